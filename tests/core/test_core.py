@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tailrace as tr
-from tailrace.core import dispatch, errors, registry, shapes
+from tailrace.core import dispatch, errors, registry, scope, shapes
 from tailrace.core.attrs import FLOATS
 from tailrace.core.convert import to_array
 from tailrace.core.opdef import OpDef
@@ -150,11 +150,11 @@ def test_an_attribute_is_never_ignored(attrs, error):
 def test_a_handler_sees_its_own_threads_ops():
     seen = []
 
-    def spy(op, inputs, attrs, name):
-        seen.append((op.name, attrs["T"]))
-        return outer(op, inputs, attrs, name)
+    def spy(bound, inputs, name):
+        seen.append((bound.op.name, bound.attrs["T"]))
+        return outer(bound, inputs, name)
 
-    with dispatch.intercept(spy) as outer:
+    with scope.intercept(spy) as outer:
         total = tr.raw_ops.AddV2(x=tr.constant(1.5), y=2)
         other = threading.Thread(target=lambda: dispatch.raw.Neg(1))
         other.start()

@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tailrace.core import dispatch, errors
+from tailrace import constant, function
+from tailrace.core import eager, errors
 from tailrace.core.dispatch import raw
-from tailrace.core.file_policy import Sandbox, fed_strings
+from tailrace.core.file_policy import Sandbox
 from tailrace.formats.checkpoint import load_checkpoint
 from tests.formats.support import RECORDED, copy, describe
 from tests.support.cases import f32, i32
@@ -51,7 +52,7 @@ def contents(folder):
 def confine(monkeypatch):
     def confine(readable=(), writable=()):
         sandbox = Sandbox(map(str, readable), map(str, writable))
-        monkeypatch.setattr(dispatch._eager_context, "files", sandbox)
+        monkeypatch.setattr(eager.default_context, "files", sandbox)
         return sandbox
 
     return confine
@@ -269,11 +270,8 @@ def test_the_sandbox_allows_what_was_granted(tmp_path, confine):
     raw.WriteFile(str(tmp_path / "one"), "x")
     with pytest.raises(errors.NotFoundError, match="no tensor named"):
         restore(own, "absent")
-    token = fed_strings.set([os.fsencode(fed)])
-    try:
-        assert restore(fed) == 4
-    finally:
-        fed_strings.reset(token)
+    restore_fed = function(lambda prefix: raw.RestoreV2(prefix, ["x"], [""], dtypes=["float32"])[0])
+    assert restore_fed(constant(str(fed))).numpy() == 4
     assert restore(box / "c") == [1, 1] and not (tmp_path / "detour").exists()
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tailrace.ops  # noqa: F401
-from tailrace.core import dispatch, dtypes, registry
+from tailrace.core import dispatch, dtypes, registry, scope
 from tailrace.core.errors import OpError
 from tailrace.core.static import Static
 from tests.support.cases import read_table, recorded_outcome
@@ -18,11 +18,11 @@ def test_known_inputs_give_the_exact_shape_or_the_error(table, name):
     """Compiled code makes no checks of its own on shapes and constant operands."""
     case, expected = read_table(table)[name], recorded_outcome(table, name)
 
-    def infer(op, inputs, attrs, _):
-        return op.infer(attrs, [Static.of(np.asarray(x), x.dtype) for x in inputs])
+    def infer(bound, inputs, _):
+        return bound.op.infer(bound.attrs, [Static.of(np.asarray(x), x.dtype) for x in inputs])
 
     try:
-        with dispatch.intercept(infer):
+        with scope.intercept(infer):
             outcome = [x.shape for x in dispatch.execute(registry.lookup(case.op), case.inputs, case.attrs)]
         outcome = outcome[: case.compared]
     except OpError as error:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tailrace.compiler.lowering.rules import RULES
-from tailrace.core import dispatch, dtypes, registry, shapes
+from tailrace.core import dispatch, dtypes, registry, scope, shapes
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import OpError
 from tailrace.core.static import Static
@@ -83,7 +83,8 @@ def test_shape_function_agrees(table, name):
         some = tuple(rng.choice([dim, None]) for dim in x.shape)
         return rng.choice([x, Static(x.dtype, x.shape), Static(x.dtype, some), Static(x.dtype)])
 
-    def check(op, inputs, attrs, _):
+    def check(bound, inputs, _):
+        op, attrs = bound.op, bound.attrs
         known = [Static.of(np.asarray(x), x.dtype) for x in inputs]
         for statics in [known, *([hide(x) for x in known] for _ in range(12))]:
             for inferred, actual in zip(op.infer(attrs, statics)[: case.compared], expected, strict=True):
@@ -91,5 +92,5 @@ def test_shape_function_agrees(table, name):
                 assert statics is not known or inferred.rank is not None
         return []
 
-    with dispatch.intercept(check):
+    with scope.intercept(check):
         eager(case)

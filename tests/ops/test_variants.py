@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tailrace.core import dispatch, dtypes, protos, registry, shapes
+from tailrace.core import dispatch, dtypes, protos, registry, scope, shapes
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import InvalidArgumentError, OpError
 from tailrace.core.opdef import as_array
@@ -331,15 +331,15 @@ def test_what_is_inferred_is_true(name, known):
             x.dtype, None if known == "dtypes" else value.shape, value if known == "values" else None
         )
 
-    def check(op, inputs, attrs, hint):
-        outputs = dispatch.run_eagerly(op, inputs, attrs, hint)
-        statics = op.infer(attrs, [inferred.get(x) or given(x) for x in inputs])
+    def check(bound, inputs, hint):
+        outputs = proceed(bound, inputs, hint)
+        statics = bound.op.infer(bound.attrs, [inferred.get(x.ref()) or given(x) for x in inputs])
         for output, static in zip(outputs, statics, strict=True):
             assert_describes(static, np.asarray(output))
-            inferred[output] = static
+            inferred[output.ref()] = static
         return outputs
 
-    with dispatch.intercept(check):
+    with scope.intercept(check) as proceed:
         eager(CASES[name])
 
 

@@ -22,13 +22,13 @@ def times(frame, steps, step, x):
     (_, count), (final, x) = (raw.Switch(merge, goes_on) for merge in merges)
     following = raw.AddV2(count, raw.OnesLike(count)), step(x, limit)
     for merge, enter, value in zip(merges, enters, following, strict=True):
-        merge.node.inputs = [enter, raw.NextIteration(value)]
+        merge.output.node.inputs = [enter.output, raw.NextIteration(value).output]
     return raw.Exit(final)
 
 
 def after(first, x):
     copy = raw.Identity(x)
-    copy.node.control_inputs = [first.node]
+    copy.output.node.control_inputs = [first.output.node]
     return copy
 
 
@@ -83,8 +83,8 @@ def test_a_called_loop_in_a_branch(mode):
         skipped, x = raw.Switch(x, raw.Greater(n, 1))
         callee = trace(doubling, x.dtype, n.dtype)[0]
         attrs = {"f": callee, "Tin": [x.dtype, n.dtype], "Tout": [x.dtype]}
-        call = new_node("call", "PartitionedCall", [x, n], **attrs)
-        return raw.Merge([skipped, *call.outputs])[0]
+        call = new_node("call", "PartitionedCall", [x.output, n.output], **attrs)
+        return raw.Merge([skipped, *map(x.graph.symbol, call.outputs)])[0]
 
     run = Runner(body, [f32(1), i32(0)], mode)
     assert [run(f32(1), i32(n))[0] for n in (1, 2, 3)] == [1, 4, 8]
@@ -103,7 +103,7 @@ def test_a_loop_whose_body_was_optimised_away(mode):
 def test_a_loop_that_lost_only_some_of_its_merges(mode):
     def body(x, n):
         final = times("loop", n, lambda x, _: raw.AddV2(x, x), x)
-        goes_on = final.node.inputs[0].node.inputs[1]
+        goes_on = x.graph.symbol(final.output.node.inputs[0].node.inputs[1])
         return final, raw.Exit(raw.Switch(raw.Enter(raw.Neg(x), frame_name="loop"), goes_on)[0])
 
     assert list(Runner(body, [f32(1), i32(0)], mode)(f32(7), i32(0))) == [7, -7]
@@ -114,7 +114,10 @@ def test_a_loop_that_lost_only_some_of_its_merges(mode):
 def test_a_lowered_case(mode, count):
     def body(x, index):
         xs, ys = (
-            new_node("case", "_SwitchN", [y, index], T=y.dtype, num_outs=count).outputs
+            map(
+                x.graph.symbol,
+                new_node("case", "_SwitchN", [y.output, index.output], T=y.dtype, num_outs=count).outputs,
+            )
             for y in (x, raw.Square(x))
         )
         return raw.Merge([raw.AddV2(raw.Mul(x, k), y) for k, (x, y) in enumerate(zip(xs, ys, strict=True))])

@@ -110,7 +110,7 @@ def test_nodes_added_later_run(session):
     session.run(["sum"], {"x": [1]})
     import_graph_def(session.graph, graph_def(node("imported", "Neg", "sum")))
     with session.graph.as_default():
-        raw.Mul(session.graph.tensor("imported"), 10, name="built")
+        raw.Mul(session.graph.symbol(session.graph.tensor("imported")), 10, name="built")
     assert session.run(["built"], {"x": [2]})[0] == -60
 
 

@@ -9,8 +9,9 @@ import numpy as np
 from tailrace.compiler.cpu import loaded
 from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
+from tailrace.core.tensor import Tensor
 from tailrace.graph.graph import Graph
-from tailrace.graph.nodes import Function, Output
+from tailrace.graph.nodes import Function
 from tailrace.runtime.profile import profile
 from tailrace.runtime.regions import Region
 from tailrace.runtime.session import Session
@@ -22,9 +23,9 @@ def trace(body, *types):
     with graph.as_default():
         params = [raw.Placeholder(dtype=dtype) for dtype in types]
         results = body(*params)
-    results = [results] if isinstance(results, Output) else list(results)
+    results = [x.output for x in ([results] if isinstance(results, Tensor) else results)]
     checks = [node for node in graph if node.op_name == "Assert" or node.op_name.startswith("Assign")]
-    return Function(body.__name__, params, results, checks), graph
+    return Function(body.__name__, [x.output for x in params], results, checks), graph
 
 
 def while_loop(cond, body, state):

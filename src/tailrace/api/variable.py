@@ -1,55 +1,209 @@
-"""A variable as a user sees it."""
+"""`tr.Variable`: state that ops read and change through its handle."""
 
-from typing import Any, Self
+import weakref
+from collections.abc import Callable
+from typing import Any, NoReturn, Self
 
-from tailrace.core.dtypes import Array, DType
-from tailrace.core.errors import OpError
+from tailrace.core import shapes
+from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
+from tailrace.core.indexing import get_item, slice_arguments
+from tailrace.core.opdef import as_array
 from tailrace.core.resources import VariableState
-from tailrace.core.shapes import TensorShape
-from tailrace.core.tensor import Tensor, constant
-from tailrace.ops.variables import assign
+from tailrace.core.scope import PLAIN, current
+from tailrace.core.shapes import Shape, TensorShape
+from tailrace.core.sparse_gradients import IndexedSlices
+from tailrace.core.tensor import Handle, Operand, Tensor
+from tailrace.graph.tracing import init_scope, lifted, note_new_variable
 
 
-class Variable:
-    """Mutable state of a loaded model. The model's next call sees an assignment."""
+class Variable(Operand):
+    """A tensor that can be assigned to. Used in an op, it stands for its value at that moment."""
 
-    def __init__(self, state: VariableState, trainable: bool) -> None:
-        self._state = state
-        self.trainable = trainable
+    handle: Tensor
+
+    def __init__(
+        self,
+        initial_value: Any = None,
+        trainable: bool | None = None,
+        validate_shape: bool = True,
+        *,
+        name: str | None = None,
+        dtype: Any = None,
+        constraint: Callable[[Tensor], Tensor] | None = None,
+        shape: Any = None,
+    ) -> None:
+        """`initial_value` may be a function that gives it. With `shape`, later values may differ in shape."""
+        if initial_value is None:
+            raise InvalidArgumentError("a variable needs an initial value").also(ValueError)
+        name = name or "Variable"
+        note_new_variable(name)
+        value = lifted(
+            convert_to_tensor(initial_value() if callable(initial_value) else initial_value, dtype)
+        )
+        declared = TensorShape(shape).dims if shape is not None else value.dims if validate_shape else None
+        with init_scope():
+            value.set_shape(declared)
+            handle = raw.VarHandleOp(dtype=value.dtype, shape=declared, debug_name=name)
+            raw.AssignVariableOp(handle, value)
+        self._adopt(handle._array.item(), trainable is not False, constraint)
+
+    @classmethod
+    def of_state(cls, state: VariableState, trainable: bool) -> Self:
+        """The variable whose state exists already, as a loaded model's does."""
+        variable = cls.__new__(cls)
+        variable._adopt(state, trainable, None)
+        return variable
+
+    def _adopt(
+        self, state: VariableState, trainable: bool, constraint: Callable[[Tensor], Tensor] | None
+    ) -> None:
+        self.state, self.dtype, self.constraint = state, state.dtype, constraint
+        self._trainable = trainable
+        self.handle = Handle(as_array(state), trainable, weakref.ref(self))
 
     @property
     def name(self) -> str:
-        return f"{self._state.name}:0"
+        return f"{self.state.name}:0"
 
     @property
-    def dtype(self) -> DType:
-        return self._state.dtype
+    def trainable(self) -> bool:
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        self._trainable = trainable
+        if isinstance(self.handle, Handle):
+            self.handle.trainable = trainable
 
     @property
-    def shape(self) -> TensorShape:
-        value = self._state.value
-        return TensorShape(self._state.shape if value is None else value.shape)
+    def device(self) -> str:
+        return self.handle.device
+
+    @property
+    def dims(self) -> Shape:
+        """As declared. Where that leaves it open, eager code gets the present value's."""
+        state = self.state
+        if shapes.is_known(state.shape) or current().graph or not state.has_value():
+            return state.shape
+        return state.read().shape
 
     def is_initialized(self) -> bool:
-        return self._state.value is not None
+        return self.state.has_value()
 
-    def read_value(self) -> Tensor:
-        return Tensor(self._state.read(), self.dtype)
+    def as_tensor(self) -> Tensor:
+        if current() is PLAIN:
+            return Tensor(self.state.read(), self.dtype)
+        return raw.ReadVariableOp(self.handle, dtype=self.dtype)
 
-    def numpy(self) -> Any:
-        return self.read_value().numpy()
+    read_value = value = as_tensor
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return self.read_value().__array__(dtype, copy)
+    def assign(
+        self, value: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
+    ) -> Any:
+        declared, value = self.state.shape, self._fitting(value)
+        raw.AssignVariableOp(self.handle, value, validate_shape=shapes.is_known(declared), name=name)
+        return self._updated(read_value)
 
-    def assign(self, value: Any) -> Self:
+    def assign_add(
+        self, delta: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
+    ) -> Any:
+        raw.AssignAddVariableOp(self.handle, self._fitting(delta), name=name)
+        return self._updated(read_value)
+
+    def assign_sub(
+        self, delta: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
+    ) -> Any:
+        raw.AssignSubVariableOp(self.handle, self._fitting(delta), name=name)
+        return self._updated(read_value)
+
+    def _fitting(self, value: Any) -> Tensor:
         try:
-            assign(
-                self._state, constant(value, self.dtype)._array, validate_shape=self._state.shape is not None
-            )
+            tensor = convert_to_tensor(value, self.dtype)
+            shapes.merge(self.state.shape, tensor.dims, "the shapes of the variable and of the value")
         except OpError as error:
-            raise error.at(f"assignment to {self.name!r}") from None
-        return self
+            raise error.also(ValueError).at(f"assignment to {self.name!r}") from None
+        return tensor
+
+    def _updated(self, read_value: bool = True) -> Any:
+        return self if read_value else None
+
+    def sparse_read(self, indices: Any, name: str | None = None) -> Tensor:
+        """Rows by number. The gradient is IndexedSlices."""
+        return raw.ResourceGather(self.handle, indices, dtype=self.dtype, name=name)
+
+    def gather_nd(self, indices: Any, name: str | None = None) -> Tensor:
+        return raw.ResourceGatherNd(self.handle, indices, dtype=self.dtype, name=name)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        """The result can be assigned to: `variable[0].assign(row)`."""
+
+        def assign(value: Any, name: str | None = None) -> Any:
+            bounds, masks = slice_arguments(key)
+            value = convert_to_tensor(value, self.dtype)
+            raw.ResourceStridedSliceAssign(self.handle, *bounds, value, **masks, name=name)
+            return self._updated()
+
+        part = get_item(self.as_tensor(), key)
+        part.assign = assign
+        return part
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        value = Tensor(self.state.read(), self.dtype)
+        return _revived, (
+            value,
+            self.trainable,
+            self.state.name,
+            self.constraint,
+            TensorShape(self.state.shape),
+        )
 
     def __repr__(self) -> str:
-        return f"<tr.Variable {self.name!r} shape={self.shape} dtype={self.dtype}>"
+        value = f", numpy={self.state.read()!r}" if self.state.has_value() and not current().graph else ""
+        return f"<tr.Variable {self.name!r} shape={self.shape} dtype={self.dtype}{value}>"
+
+
+def _revived(value: Tensor, trainable: bool, name: str, constraint: Any, shape: TensorShape) -> Variable:
+    return Variable(value, trainable, name=name, constraint=constraint, shape=shape)
+
+
+def _refuse_in_place(symbol: str, instead: str) -> Callable[[Variable, Any], NoReturn]:
+    def refuse(self: Variable, other: Any) -> NoReturn:
+        cause = f"`variable {symbol}= value` would put a tensor in the variable's place"
+        raise UnimplementedError(cause, fix=f"use variable.{instead}").also(RuntimeError)
+
+    return refuse
+
+
+def _row_scatter(op_name: str) -> Callable[..., Any]:
+    def scatter(
+        self: Variable, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None
+    ) -> Any:
+        if not isinstance(sparse_delta, IndexedSlices):
+            raise TypeError(f"sparse_delta must be IndexedSlices, not {type(sparse_delta).__name__}")
+        values = convert_to_tensor(sparse_delta.values, self.dtype)
+        getattr(raw, op_name)(self.handle, sparse_delta.indices, values, name=name)
+        return self._updated()
+
+    return scatter
+
+
+def _point_scatter(op_name: str) -> Callable[..., Any]:
+    def scatter(self: Variable, indices: Any, updates: Any, name: str | None = None) -> Any:
+        getattr(raw, op_name)(self.handle, indices, convert_to_tensor(updates, self.dtype), name=name)
+        return self._updated()
+
+    return scatter
+
+
+for _kind in ("Update", "Add", "Sub", "Mul", "Div", "Max", "Min"):
+    setattr(Variable, f"scatter_{_kind.lower()}", _row_scatter(f"ResourceScatter{_kind}"))
+for _kind in ("Update", "Add", "Sub", "Max", "Min"):
+    setattr(Variable, f"scatter_nd_{_kind.lower()}", _point_scatter(f"ResourceScatterNd{_kind}"))
+for _name, _symbol, _instead in (
+    ("iadd", "+", "assign_add(value)"),
+    ("isub", "-", "assign_sub(value)"),
+    ("imul", "*", "assign(variable * value)"),
+    ("itruediv", "/", "assign(variable / value)"),
+):
+    setattr(Variable, f"__{_name}__", _refuse_in_place(_symbol, _instead))

@@ -46,7 +46,7 @@ def fingerprint(function: Function) -> str:
     digest = hashlib.sha256(repr([x.dtype for x in function.params]).encode())
     numbers = {x.node: k for k, x in enumerate(function.params)}
     for node in function.nodes:
-        attrs = [(name, _describe(value)) for name, value in node.attrs.items()]
+        attrs = [(name, _describe(value)) for name, value in node.attrs.items() if name[0] != "_"]
         inputs = [(numbers[x.node], x.slot) for x in node.inputs]
         digest.update(repr((node.name, node.op_name, inputs, attrs)).encode())
         numbers[node] = len(numbers)

@@ -11,7 +11,9 @@ import numpy as np
 from tailrace.compiler.lowering.reductions import BATCH_NORM_OPS
 from tailrace.compiler.rebuild import Rebuilder
 from tailrace.core import dtypes, shapes
-from tailrace.core.dispatch import raw
+from tailrace.core.bound import BoundOp
+from tailrace.core.dispatch import apply, raw
+from tailrace.core.tensor import Tensor
 from tailrace.graph.nodes import Function, Node, Output
 from tailrace.ops.windows import channels_first
 
@@ -46,33 +48,37 @@ class _Folder(Rebuilder):
         )
         if rule and node.dtypes[0] is dtypes.float32 and _channels_last(node):
             with self.graph.as_default():
-                return [rule(node) or outputs[0], *outputs[1:]]
+                folded = rule(node)
+            return [outputs[0] if folded is None else self.graph.adopt(folded), *outputs[1:]]
         return outputs
 
-    def _batch_norm(self, node: Node) -> Output | None:
+    def _batch_norm(self, node: Node) -> Tensor | None:
         x, *vectors = node.inputs
         if node.attrs["is_training"] or not self.fixed.issuperset(vectors) or not (found := self._product(x)):
             return None
         product, bias = found
-        scale, offset, mean, variance = (self.copies[vector] for vector in vectors)
+        scale, offset, mean, variance = map(self._symbol, vectors)
         gain = raw.RealDiv(scale, raw.Sqrt(raw.AddV2(variance, node.attrs["epsilon"])))
-        centre = raw.Sub(bias, mean) if bias else raw.Neg(mean)
+        centre = raw.Neg(mean) if bias is None else raw.Sub(bias, mean)
         return raw.BiasAdd(
             self._scaled(product, gain), raw.AddV2(raw.Mul(centre, gain), offset), name=node.name
         )
 
-    def _scale(self, node: Node) -> Output | None:
+    def _scale(self, node: Node) -> Tensor | None:
         for x, factor in (node.inputs, node.inputs[::-1]):
             shape, own = x.static.shape or (), factor.static.shape or ()
             per_channel = 0 < len(own) <= len(shape) and shapes.size(own) == own[-1] == shape[-1]
             if per_channel and factor in self.fixed and (found := self._product(x)):
                 product, bias = found
-                gain = raw.Reshape(self.copies[factor], [own[-1]])
+                gain = raw.Reshape(self._symbol(factor), [own[-1]])
                 scaled = self._scaled(product, gain)
-                return raw.BiasAdd(scaled, raw.Mul(bias, gain), name=node.name) if bias else scaled
+                return scaled if bias is None else raw.BiasAdd(scaled, raw.Mul(bias, gain), name=node.name)
         return None
 
-    def _product(self, x: Output) -> tuple[Node, Output | None] | None:
+    def _symbol(self, x: Output) -> Tensor:
+        return self.graph.symbol(self.copies[x])
+
+    def _product(self, x: Output) -> tuple[Node, Tensor | None] | None:
         """The product with fixed weights, and its bias, of which x is the only use."""
         bias = None
         if x.node.op_name == "BiasAdd" and self.uses[x] == 1 and _channels_last(x.node):
@@ -86,12 +92,12 @@ class _Folder(Rebuilder):
             or not shapes.size(x.static.shape)
         ):
             return None
-        return node, bias and self.copies[bias]
+        return node, self._symbol(bias) if bias else None
 
-    def _scaled(self, product: Node, gain: Output) -> Output:
-        x, weights = self.inputs(product)
+    def _scaled(self, product: Node, gain: Tensor) -> Tensor:
+        x, weights = map(self._symbol, product.inputs)
         if product.op_name == "DepthwiseConv2dNative":
-            gain = raw.Reshape(gain, np.array((weights.static.shape or ())[-2:]))
+            gain = raw.Reshape(gain, np.array((weights.dims or ())[-2:]))
         elif product.attrs.get("transpose_b"):
             gain = raw.ExpandDims(gain, 1)
-        return Output(self.graph.add(product.op, [x, raw.Mul(weights, gain)], product.attrs, product.name), 0)
+        return apply(BoundOp(product.op, product.attrs), [x, raw.Mul(weights, gain)], product.name)[0]

@@ -1,115 +1,217 @@
 """The one point through which every op is executed.
 
-`execute` hands the op to the innermost handler of the calling thread or task. With none
-installed it runs at once on NumPy. A graph under construction is a handler; so is anything else
-that must see each op, which can pass it on to the handler that it replaced.
+`execute` makes tensors of an op's arguments, infers and checks its attributes, and hands it to the
+current scope. `raw` has each op as a function. What was checked once for some dtypes and attributes
+is remembered, since for small tensors that costs more than the arithmetic.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from tailrace.core import registry
-from tailrace.core.dtypes import Array, DType
+from tailrace.core import dtypes, registry
+from tailrace.core.bound import BoundOp
+from tailrace.core.dtypes import DType
+from tailrace.core.eager import failure, quiet
 from tailrace.core.errors import InvalidArgumentError, OpError, listing
-from tailrace.core.failures import explain
 from tailrace.core.opdef import Argument, Attrs, OpDef, as_array
-from tailrace.core.resources import Context
-from tailrace.core.tensor import Tensor, constant
+from tailrace.core.scope import PLAIN, current
+from tailrace.core.tensor import Operand, Tensor, constant
 
-# Takes the op, its flat inputs, all its attributes and a suggested name; gives the flat outputs.
-Handler: TypeAlias = Callable[[OpDef, Sequence[Any], Attrs, str | None], Sequence[Any]]
+_MOST_REMEMBERED = 512  # for each op
+_DEEPEST_LIST = 64
+_ABSENT: Any = object()
 
-_eager_context = Context()
-
-
-def evaluate(op: OpDef, attrs: Attrs, values: Sequence[Array], context: Context | None = None) -> list[Array]:
-    """Run an op's kernel once."""
-    try:
-        with np.errstate(all="ignore"):
-            result = op.instantiate(attrs, context)(*values)
-    except Exception as error:
-        raise explain(error, op, attrs, values) from None
-    return [as_array(x) for x in ([result] if op.has_one_output else result)]
+_remembered: defaultdict[OpDef, dict[Hashable, BoundOp]] = defaultdict(dict)
 
 
-def run_eagerly(op: OpDef, inputs: Sequence[Any], attrs: Attrs, name: str | None) -> list[Tensor]:
-    results = evaluate(op, attrs, [np.asarray(tensor) for tensor in inputs], _eager_context)
-    return [Tensor(x, dtype) for x, dtype in zip(results, op.output_dtypes(attrs), strict=True)]
+def apply(bound: BoundOp, inputs: Sequence[Tensor], name: str | None = None) -> Sequence[Tensor]:
+    """Execute an op whose flat inputs are known to suit it."""
+    return current().handler(bound, inputs, name)
 
 
-_handler: ContextVar[Handler] = ContextVar("handler", default=run_eagerly)
-
-
-@contextmanager
-def intercept(handler: Handler) -> Iterator[Handler]:
-    """Send every op to the handler. Yields the handler that it replaces."""
-    outer = _handler.get()
-    token = _handler.set(handler)
-    try:
-        yield outer
-    finally:
-        _handler.reset(token)
-
-
-def execute(op: OpDef, arguments: Sequence[Any], attrs: Attrs, name: str | None = None) -> Sequence[Any]:
+def execute(op: OpDef, arguments: Sequence[Any], attrs: Attrs, name: str | None = None) -> Sequence[Tensor]:
     """Apply an op to one value, or list of values, per argument. Type attributes are inferred."""
-    return _execute(op, arguments, attrs, name)[0]
+    return apply(*bind(op, arguments, attrs), name)
 
 
 def execute_grouped(op: OpDef, arguments: Sequence[Any], attrs: Attrs, name: str | None = None) -> list[Any]:
     """Like `execute`, but gives one tensor, or list of tensors, per output argument."""
-    flat, bound = _execute(op, arguments, attrs, name)
-    outputs = iter(flat)
-    return [list(islice(outputs, len(a.dtypes(bound)))) if a.is_list else next(outputs) for a in op.outputs]
+    bound, inputs = bind(op, arguments, attrs)
+    return grouped(bound, apply(bound, inputs, name))
 
 
-def _execute(
-    op: OpDef, arguments: Sequence[Any], attrs: Attrs, name: str | None
-) -> tuple[Sequence[Any], Attrs]:
+def grouped(bound: BoundOp, flat: Sequence[Any]) -> list[Any]:
+    """One entry per output argument."""
+    rest = iter(flat)
+    return [
+        list(islice(rest, len(a.dtypes(bound.attrs)))) if a.is_list else next(rest) for a in bound.op.outputs
+    ]
+
+
+def bind(op: OpDef, arguments: Sequence[Any], attrs: Attrs) -> tuple[BoundOp, list[Tensor]]:
+    """The op with all its attributes, and its flat inputs."""
     try:
         if len(arguments) != len(op.inputs):
             raise InvalidArgumentError(f"expected the inputs {listing(a.name for a in op.inputs)}")
         groups = _convert(op, arguments, attrs)
-        implied = op.attrs_from_inputs([[x.dtype for x in group] for group in groups])
-        bound = op.bind(implied | dict(attrs))
         inputs = [x for group in groups for x in group]
-        op.check_inputs(bound, [x.dtype for x in inputs])
-        return _handler.get()(op, inputs, bound, name), bound
+        known = _remembered[op]
+        key = _key(op, groups, inputs, attrs)
+        if (bound := known.get(key)) is None:
+            implied = op.attrs_from_inputs([[x.dtype for x in group] for group in groups])
+            bound = BoundOp(op, op.bind(implied | dict(attrs)))
+            op.check_inputs(bound.attrs, [x.dtype for x in inputs])
+            if key is not None:
+                _remember(known, key, bound)
     except OpError as error:
-        raise error.at(f"op {op.name}") from None
+        raise (error.also(TypeError) if current().graph else error).at(f"op {op.name}") from None
+    return bound, inputs
 
 
-def _is_tensor(value: Any) -> bool:
-    return isinstance(getattr(value, "dtype", None), DType)
+def _key(op: OpDef, groups: Sequence[Sequence[Tensor]], inputs: Sequence[Tensor], attrs: Attrs) -> Hashable:
+    """None for what is not to be remembered, since it would keep a function or an array alive."""
+    if op.takes_functions:
+        return None
+    settings = [(name, tuple(value) if type(value) is list else value) for name, value in attrs.items()]
+    key = (*[x.dtype for x in inputs], *map(len, groups), *settings)
+    try:
+        hash(key)
+    except TypeError:
+        return None
+    return key
+
+
+def _remember(known: dict[Hashable, BoundOp], key: Hashable, bound: BoundOp) -> None:
+    if len(known) >= _MOST_REMEMBERED:
+        known.clear()
+    known[key] = bound
+
+
+def convert_to_tensor(
+    value: Any, dtype: Any = None, dtype_hint: Any = None, name: str | None = None
+) -> Tensor:
+    """A tensor as it is, a variable's value, a list of tensors stacked, or anything else as a constant."""
+    wanted = None if dtype is None else dtypes.as_dtype(dtype)
+    if wanted is None and dtype_hint is not None and not isinstance(value, Operand):
+        try:
+            return _to_tensor(value, dtypes.as_dtype(dtype_hint))
+        except InvalidArgumentError:
+            pass  # It is only a hint.
+    tensor = _to_tensor(value, wanted)
+    if wanted is not None and tensor.dtype is not wanted:
+        error = InvalidArgumentError(f"expected {wanted}, but the tensor is {tensor.dtype}", fix="cast it")
+        raise error.also(ValueError, TypeError)
+    return tensor
+
+
+def _to_tensor(value: Any, dtype: DType | None) -> Tensor:
+    if isinstance(value, Operand):
+        return value.as_tensor()
+    if type(value) is float and dtype is dtypes.float32:
+        return current().literal(Tensor(quiet().run(np.array, value, np.float32), dtype))
+    if (inner := _first_operand(value, _DEEPEST_LIST)) is not None:
+        return raw.Pack([_to_tensor(item, inner.dtype) for item in value])
+    return current().literal(constant(value, dtype))
+
+
+def _first_operand(value: Any, depth: int) -> Operand | None:
+    if not isinstance(value, list | tuple) or set(map(type, value)) <= {int, float, bool, str, bytes}:
+        return None
+    if not depth:
+        raise InvalidArgumentError(f"lists are nested more than {_DEEPEST_LIST} deep").also(ValueError)
+    for item in value:
+        if (found := item if isinstance(item, Operand) else _first_operand(item, depth - 1)) is not None:
+            return found
+    return None
 
 
 def _convert(op: OpDef, arguments: Sequence[Any], attrs: Attrs) -> list[list[Any]]:
     """Make tensors of plain values, which take their type from the tensors beside them."""
-    pairs = [(a, list(x) if a.is_list else [x]) for a, x in zip(op.inputs, arguments, strict=True)]
-    known: dict[Any, Any] = dict(attrs)
-    for argument, values in pairs:
-        if argument.count or not (argument.is_list or argument.is_reference):
-            for tensor in filter(_is_tensor, values):
-                known.setdefault(argument.type, tensor.dtype)
+    groups = [list(x) if a.is_list else [x] for a, x in zip(op.inputs, arguments, strict=True)]
+    beside: dict[Any, Any] = dict(attrs)
+    plain = []
+    for argument, values in zip(op.inputs, groups, strict=True):
+        for k, value in enumerate(values):
+            if not isinstance(value, Operand):
+                plain.append((argument, values, k))
+            elif argument.is_reference or argument.type is dtypes.resource:
+                values[k] = getattr(value, "handle", value)
+            else:
+                values[k] = value.as_tensor()
+                beside.setdefault(argument.type, value.dtype)
+    known = dict(beside) if plain else beside
+    for argument, values, k in plain:
+        values[k] = _plain_input(op, argument, values[k], beside if hasattr(values[k], "dtype") else known)
+        known.setdefault(argument.type, values[k].dtype)
+    return groups
 
-    def to_tensor(argument: Argument, value: Any) -> Any:
-        if isinstance(argument.type, DType):
-            return constant(value, argument.type)
-        if hasattr(value, "dtype") or (argument.is_list and not argument.count):
-            return constant(value)
-        tensor = constant(value, known.get(argument.type))
-        default = op.attrs[argument.type].default
-        if not tensor._array.size and argument.type not in known and isinstance(default, DType):
-            tensor = constant(value, default)
-        known.setdefault(argument.type, tensor.dtype)
-        return tensor
 
-    return [[x if _is_tensor(x) else to_tensor(argument, x) for x in values] for argument, values in pairs]
+def _plain_input(op: OpDef, argument: Argument, value: Any, known: Attrs) -> Tensor:
+    if isinstance(argument.type, DType):
+        return _to_tensor(value, argument.type)
+    if argument.is_list and not argument.count:
+        return _to_tensor(value, None)
+    if argument.type in known:
+        return _to_tensor(value, dtypes.as_dtype(known[argument.type]))
+    tensor, default = _to_tensor(value, None), op.attrs[argument.type].default
+    is_untyped = not hasattr(value, "dtype") and 0 in (tensor.dims or ())
+    return _to_tensor(value, default) if is_untyped and isinstance(default, DType) else tensor
+
+
+def function_for(op_name: str) -> Callable[..., Any]:
+    """The op as a function that gives a tensor, a list, a tuple of flat outputs or None."""
+    known: dict[Hashable, BoundOp] = {}
+
+    def generally(inputs: Sequence[Any], attrs: dict[str, Any], key: Hashable) -> Any:
+        op, name = registry.lookup(op_name), attrs.pop("name", None)
+        named = [attrs.pop(a.name) for a in op.inputs[len(inputs) :] if a.name in attrs]
+        bound, flat = bind(op, [*inputs, *named], {k: v for k, v in attrs.items() if v is not None})
+        outputs = apply(bound, flat, name)
+        if not op.has_one_output:
+            return list(outputs) if len(op.outputs) == 1 else tuple(outputs) or None
+        if key and not (name or named or op.takes_functions or any(a.is_list for a in op.inputs)):
+            _remember(known, key, bound)
+        return outputs[0]
+
+    def call(x: Any = _ABSENT, y: Any = _ABSENT, /, *more: Any, **attrs: Any) -> Any:
+        # One or two plain tensors need no conversion, and with the scope plain, no handler either.
+        key: Hashable = None
+        if type(x) is Tensor and not more:
+            if type(y) is Tensor:
+                key = (x.dtype, y.dtype, *attrs.items()) if attrs else (x.dtype, y.dtype)
+            elif y is _ABSENT:
+                key = (x.dtype, *attrs.items()) if attrs else x.dtype
+        try:
+            bound = known[key]
+        except (KeyError, TypeError) as miss:
+            key, bound = key if type(miss) is KeyError else None, None
+        if bound is None:
+            inputs = () if x is _ABSENT else (x,) if y is _ABSENT else (x, y, *more)
+            return generally(inputs, attrs, key)
+        scope, limit, a = current(), bound.limit, x._array
+        if y is _ABSENT:
+            if scope is not PLAIN or a.size >= limit:
+                return scope.handler(bound, (x,), None)[0]
+            try:
+                result = quiet().run(bound.kernel, a)  # type: ignore[arg-type]
+            except Exception as error:
+                raise failure(error, bound, (a,)) from None
+        else:
+            b = y._array
+            if scope is not PLAIN or a.size >= limit or b.size >= limit:
+                return scope.handler(bound, (x, y), None)[0]
+            try:
+                result = quiet().run(bound.kernel, a, b)  # type: ignore[arg-type]
+            except Exception as error:
+                raise failure(error, bound, (a, b)) from None
+        return Tensor(result if type(result) is np.ndarray else as_array(result), bound.dtypes[0])
+
+    call.__name__ = op_name
+    return call
 
 
 class RawOps:
@@ -119,20 +221,10 @@ class RawOps:
     """
 
     def __getattr__(self, op_name: str) -> Callable[..., Any]:
-        op = registry.find(op_name)
-        if op is None:
+        if registry.find(op_name) is None:
             raise AttributeError(f"there is no op named {op_name!r}")
-
-        def apply(*inputs: Any, name: str | None = None, **attrs: Any) -> Any:
-            named = [attrs.pop(a.name) for a in op.inputs[len(inputs) :] if a.name in attrs]
-            outputs = execute(op, [*inputs, *named], {k: v for k, v in attrs.items() if v is not None}, name)
-            if len(op.outputs) == 1:
-                return outputs[0] if op.has_one_output else list(outputs)
-            return tuple(outputs) or None
-
-        apply.__name__ = op_name
-        setattr(self, op_name, apply)
-        return apply
+        setattr(self, op_name, function := function_for(op_name))
+        return function
 
     def __dir__(self) -> list[str]:
         return list(registry.all_ops())

@@ -9,7 +9,8 @@ and only on failure:
 """
 
 from collections.abc import Iterable
-from typing import ClassVar, Self
+from functools import cache
+from typing import Any, ClassVar, Self
 
 OK = 0
 CANCELLED = 1
@@ -48,6 +49,12 @@ class OpError(Exception):
         self.places.append(place)
         return self
 
+    def also(self, *builtins: type[Exception]) -> Self:
+        """Make it one of Python's own errors too, where TensorFlow's Python API raises that."""
+        if missing := tuple(cls for cls in builtins if not isinstance(self, cls)):
+            self.__class__ = _blend(type(self), missing)  # type: ignore[assignment, arg-type]
+        return self
+
     @property
     def message(self) -> str:
         places = self.places
@@ -60,6 +67,18 @@ class OpError(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+@cache
+def _blend(ours: type[OpError], builtins: tuple[type[Exception], ...]) -> type[OpError]:
+    def reduce(error: OpError) -> tuple[Any, ...]:
+        return _unpickle_blend, (ours(error.cause), builtins), vars(error)
+
+    return type(ours.__name__, (ours, *builtins), {"__module__": ours.__module__, "__reduce__": reduce})
+
+
+def _unpickle_blend(error: OpError, builtins: tuple[type[Exception], ...]) -> OpError:
+    return error.also(*builtins)
 
 
 class CancelledError(OpError):

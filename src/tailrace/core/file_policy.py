@@ -6,15 +6,18 @@ Every op that opens a file asks here when it runs, so no string arithmetic gets 
 """
 
 import os
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextvars import ContextVar
 from functools import cached_property
+from typing import TypeVar
 
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, PermissionDeniedError
 
+_Result = TypeVar("_Result")
 
-class FedStrings:
+
+class _FedStrings:
     """The strings that the caller fed to the call in progress. Most calls never look."""
 
     def __init__(self, arrays: Sequence[Array]) -> None:
@@ -29,6 +32,17 @@ class FedStrings:
 
 
 fed_strings: ContextVar[Container[bytes]] = ContextVar("fed_strings", default=())
+
+
+def with_fed_strings(
+    run: Callable[..., _Result], arguments: Sequence[Array], strings: Iterable[int]
+) -> _Result:
+    """Call `run`. The arguments at these positions are the caller's own strings."""
+    token = fed_strings.set(_FedStrings([arguments[k] for k in strings]))
+    try:
+        return run(*arguments)
+    finally:
+        fed_strings.reset(token)
 
 
 class FilePolicy:

@@ -14,13 +14,16 @@ An argument's type is a dtype, a type attribute, `N*T` (a list of N), a list(typ
 
 `kernel` runs when a node is readied, which may happen more than once. It names the attributes that
 it wants, and `context` if it needs resources, files or functions. State belongs in the context,
-under a key that may include `node`, which identifies the graph node (None for an eager op).
+under a key that may include `node`, which identifies the graph node (None for an eager op). A loaded
+model's nodes keep its context, and so its sandbox, wherever they are copied to: it is their `_context`.
 What it returns runs per call, on NumPy arrays. It never writes to its inputs, and may return them
 or views of them; if it keeps one beyond the call, it keeps a copy.
 
 `shape` and `expr` take the inputs by position and the attributes that they want by keyword. In all
 three a list argument is a list, and several results are a tuple. A shape function gives a shape,
 or a Static if it knows more.
+
+`grad` is written in other ops, on tensors that may be eager or symbolic: see `ops.derivatives`.
 """
 
 import re
@@ -88,6 +91,7 @@ class OpDef:
         kernel: Callable[..., Kernel],
         shape: Callable[..., Any] | None = None,
         expr: Callable[..., Any] | None = None,
+        grad: Callable[..., Any] | None = None,
         effect: Effect = Effect.NONE,
         moves: Sequence[str] = (),
     ) -> None:
@@ -98,12 +102,13 @@ class OpDef:
             raise InvalidArgumentError(f"the signature of op {name} lacks '->': {signature!r}")
         self.inputs = self._parse(inputs)
         self.outputs = self._parse(outputs)
-        self.kernel, self.shape, self.expr = kernel, shape, expr
+        self.kernel, self.shape, self.expr, self.grad = kernel, shape, expr, grad
         self.kernel_wants = kernel.__code__.co_varnames[: kernel.__code__.co_argcount]
         self.effect = effect
         # Inputs whose elements are only rearranged, so that a partly known shape vector can pass through.
         self.moves = tuple(moves)
         self._takes_lists = any(argument.is_list for argument in self.inputs)
+        self.takes_functions = any("func" in attr.kind for attr in self.attrs.values())
         self.has_one_output = len(self.outputs) == 1 and not self.outputs[0].is_list
 
     def _parse(self, text: str) -> tuple[Argument, ...]:
@@ -196,7 +201,7 @@ class OpDef:
 
     def instantiate(self, attrs: Attrs, context: Any = None) -> Kernel:
         """A function of flat inputs. It gives the result if `has_one_output`, else a flat sequence."""
-        available = {**attrs, "context": context, "node": attrs.get("_node")}
+        available = {**attrs, "context": attrs.get("_context", context), "node": attrs.get("_node")}
         kernel = self.kernel(**{name: available[name] for name in self.kernel_wants})
         if self._takes_lists:
             kernel = partial(_call_regrouped, kernel, picker(self._parts(attrs)))

@@ -8,7 +8,7 @@ from tailrace.core.errors import AlreadyExistsError, NotFoundError
 from tailrace.core.opdef import OpDef
 
 _Class = TypeVar("_Class", bound=type)
-_PARTS = ("kernel", "shape", "expr", "effect", "moves")
+_PARTS = ("kernel", "shape", "expr", "grad", "effect", "moves")
 
 _declared: dict[str, OpDef] = {}
 _homes: dict[str, str] = {}

@@ -5,10 +5,12 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, TypeVar
 
+from tailrace.core import dtypes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import FailedPreconditionError, UnimplementedError
 from tailrace.core.file_policy import FilePolicy
 from tailrace.core.shapes import Shape
+from tailrace.core.static import Static
 
 _Resource = TypeVar("_Resource")
 _versions = itertools.count(1)
@@ -26,6 +28,14 @@ class VariableState:
         self.version = 0
         self.why_empty = "nothing has been assigned to it"
         self.lock = threading.RLock()  # Held across a read, a change and a write.
+
+    def static(self) -> Static:
+        """That of its handle."""
+        return Static(dtypes.resource, (), content=Static(self.dtype, self.shape))
+
+    def has_value(self) -> bool:
+        with self.lock:
+            return self.value is not None
 
     def read(self) -> Array:
         value = self.value

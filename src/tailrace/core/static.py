@@ -28,7 +28,16 @@ class Static:
 
     @classmethod
     def of(cls, value: Array, dtype: DType | None = None) -> "Static":
+        """A variable's handle or a list is described by what it holds."""
+        if dtype is dtypes.resource or dtype is dtypes.variant:
+            describe = None if value.ndim else getattr(value.item(), "static", None)
+            if describe:
+                return describe()
         return cls(dtype or dtypes.from_numpy(value.dtype), value.shape, value)
+
+    def without_value(self) -> "Static":
+        """What holds for any tensor of this type and shape."""
+        return Static(self.dtype, self.shape, content=self.content)
 
     @classmethod
     def of_entries(cls, dtype: DType, shape: tuple[int, ...], entries: Dims) -> "Static":

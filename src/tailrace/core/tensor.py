@@ -1,6 +1,8 @@
-"""The eager tensor: an immutable value."""
+"""The tensor, an immutable value, and what it shares with things that can stand in for one."""
 
-from typing import Any
+import operator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -8,40 +10,177 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.convert import to_array
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.shapes import TensorShape
+from tailrace.core.shapes import Shape, TensorShape
+from tailrace.core.static import Static
+
+DEFAULT_DEVICE = "/job:localhost/replica:0/task:0/device:CPU:0"
 
 
 class FreshArrays(list[Array]):
     """Arrays that nothing else refers to, so that they can be handed out without a copy."""
 
 
-class Tensor:
-    """A dtype and an array that nothing writes to. Make one with `constant`."""
+class Operand:
+    """What ops take as it is: a tensor, a variable or a sparse gradient. `operators` completes the class."""
 
-    __slots__ = ("_array", "dtype")
+    __slots__ = ()
+    __array_priority__ = 100  # So that `array + operand` is our addition and not NumPy's.
+    dtype: DType
+
+    if TYPE_CHECKING:
+        _Binary = Callable[["Operand", Any], "Tensor"]
+        __add__: ClassVar[_Binary]
+        __radd__: ClassVar[_Binary]
+        __sub__: ClassVar[_Binary]
+        __rsub__: ClassVar[_Binary]
+        __mul__: ClassVar[_Binary]
+        __rmul__: ClassVar[_Binary]
+        __truediv__: ClassVar[_Binary]
+        __rtruediv__: ClassVar[_Binary]
+        __floordiv__: ClassVar[_Binary]
+        __rfloordiv__: ClassVar[_Binary]
+        __mod__: ClassVar[_Binary]
+        __rmod__: ClassVar[_Binary]
+        __pow__: ClassVar[_Binary]
+        __rpow__: ClassVar[_Binary]
+        __matmul__: ClassVar[_Binary]
+        __and__: ClassVar[_Binary]
+        __or__: ClassVar[_Binary]
+        __xor__: ClassVar[_Binary]
+        __lt__: ClassVar[_Binary]
+        __le__: ClassVar[_Binary]
+        __gt__: ClassVar[_Binary]
+        __ge__: ClassVar[_Binary]
+        __getitem__: ClassVar[_Binary]
+        __neg__: ClassVar[Callable[["Operand"], "Tensor"]]
+        __abs__: ClassVar[Callable[["Operand"], "Tensor"]]
+        __invert__: ClassVar[Callable[["Operand"], "Tensor"]]
+
+    def as_tensor(self) -> "Tensor":
+        raise NotImplementedError
+
+    @property
+    def dims(self) -> Shape:
+        """The shape as a plain tuple, with None for what is not known yet."""
+        raise NotImplementedError
+
+    @property
+    def shape(self) -> TensorShape:
+        return TensorShape(self.dims)
+
+    def get_shape(self) -> TensorShape:
+        return self.shape
+
+    @property
+    def ndim(self) -> int | None:
+        return None if (dims := self.dims) is None else len(dims)
+
+    def ref(self) -> "Reference":
+        """A key for dicts and sets, since `==` compares elements."""
+        return Reference(self)
+
+    def numpy(self) -> Any:
+        """A copy of the value: an array, or for rank 0 a NumPy scalar or bytes, as in TensorFlow."""
+        array = self.as_tensor()._array
+        return array.copy() if array.ndim else array[()]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """Without a copy, the array is read-only."""
+        view = self.as_tensor()._array.view()
+        view.flags.writeable = False
+        return np.array(view, dtype, copy=copy)
+
+    def __len__(self) -> int:
+        dims = self.dims
+        if not dims or dims[0] is None:
+            raise InvalidArgumentError(
+                f"a tensor of shape {shapes.show(dims)} has no length, and cannot be iterated over",
+                fix=None if dims == () else "use shape(x)[0], and while_loop or map_fn",
+            ).also(TypeError)
+        return dims[0]
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return map(self.as_tensor().__getitem__, range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(self.as_tensor()._array)
+
+    def __int__(self) -> int:
+        return int(self._item())
+
+    def __float__(self) -> float:
+        return float(self._item())
+
+    def __complex__(self) -> complex:
+        return complex(self._item())
+
+    def __index__(self) -> int:
+        return operator.index(self.as_tensor()._array)
+
+    def _item(self) -> Any:
+        array = self.as_tensor()._array
+        if array.size != 1:
+            raise TypeError(f"a tensor of shape {shapes.show(array.shape)} is not one number")
+        return array.item()
+
+
+class Reference:
+    __slots__ = ("_target",)
+
+    def __init__(self, target: Operand) -> None:
+        self._target = target
+
+    def deref(self) -> Operand:
+        return self._target
+
+    def __hash__(self) -> int:
+        return id(self._target)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Reference) and self._target is other._target
+
+    def __repr__(self) -> str:
+        return f"<Reference wrapping {self._target!r}>"
+
+
+class Tensor(Operand):
+    """A dtype and an array that nothing writes to. Make one with `constant`.
+
+    An instance of this very class is ready, and on the default device. Ops take their shortest path
+    on those; the subclasses are symbolic, pending, on another device, or a variable's handle.
+    """
+
+    __slots__ = ("__weakref__", "_array", "assign", "dtype")
+    assign: Callable[..., Any]  # Only a slice of a variable has it.
 
     def __init__(self, array: Array, dtype: DType) -> None:
         self._array = array
         self.dtype = dtype
 
-    @property
-    def shape(self) -> TensorShape:
-        return TensorShape(self._array.shape)
+    def as_tensor(self) -> "Tensor":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, (self._array, self.dtype)
 
     @property
-    def ndim(self) -> int:
-        return self._array.ndim
+    def dims(self) -> Shape:
+        return self._array.shape
 
-    def numpy(self) -> Any:
-        """A copy of the value: an array, or for rank 0 a NumPy scalar or bytes, as in TensorFlow."""
-        array = self._array
-        return array.copy() if array.ndim else array[()]
+    @property
+    def static(self) -> Static:
+        """What is known about it while a graph is built."""
+        return Static.of(self._array, self.dtype)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        """Without a copy, the array is read-only."""
-        view = self._array.view()
-        view.flags.writeable = False
-        return np.array(view, dtype, copy=copy)
+    @property
+    def device(self) -> str:
+        return DEFAULT_DEVICE
+
+    def set_shape(self, shape: Any) -> None:
+        try:
+            shapes.merge(self.dims, TensorShape(shape).dims, "the tensor's shape and the one that is set")
+        except InvalidArgumentError as error:
+            raise error.also(ValueError) from None
 
     def __dlpack__(self, **options: Any) -> Any:
         # Most consumers ignore DLPack's read-only flag, so they get a copy unless they forbid one.
@@ -51,35 +190,44 @@ class Tensor:
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._array.__dlpack_device__()
 
-    def __len__(self) -> int:
-        return len(self._array)
+    def __format__(self, spec: str) -> str:
+        return format(self.numpy(), spec)
 
-    def __bool__(self) -> bool:
-        return bool(self._array)
-
-    def __int__(self) -> int:
-        return int(self._array)
-
-    def __float__(self) -> float:
-        return float(self._array)
+    def __str__(self) -> str:
+        return f"tr.Tensor({self.numpy()!s}, shape={self.dims}, dtype={self.dtype})"
 
     def __repr__(self) -> str:
-        return f"<tr.Tensor: shape={self._array.shape}, dtype={self.dtype}, numpy={self._array!r}>"
+        return f"<tr.Tensor: shape={self.dims}, dtype={self.dtype}, numpy={self._array!r}>"
+
+
+class Handle(Tensor):
+    """A variable's own handle. Tapes tell from it which variable an op uses."""
+
+    __slots__ = ("trainable", "variable")
+
+    def __init__(self, array: Array, trainable: bool, variable: Callable[[], Any]) -> None:
+        """`variable` is a weak reference, so that dropping a variable frees its value at once."""
+        super().__init__(array, dtypes.resource)
+        self.trainable, self.variable = trainable, variable
 
 
 def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None = None) -> Tensor:
-    """A tensor holding a copy of the value. Python floats become float32 and ints int32."""
+    """An eager tensor holding a copy of the value. Python floats become float32 and ints int32."""
     wanted = getattr(value, "dtype", None) if dtype is None else dtypes.as_dtype(dtype)
     wanted = wanted if isinstance(wanted, DType) else None
-    array = to_array(value, wanted)
-    if shape is not None:
-        dims = TensorShape(shape).dims
-        if not shapes.is_known(dims) or array.size not in (1, shapes.size(dims)):
-            raise InvalidArgumentError(f"{array.size} values cannot fill the shape {shapes.show(dims)}")
-        try:
-            array = np.broadcast_to(array.reshape(()), dims) if array.size == 1 else array.reshape(dims)
-        except ValueError as error:
-            raise InvalidArgumentError(
-                f"cannot make a tensor of shape {shapes.show(dims)}: {error}"
-            ) from None
+    try:
+        array = to_array(value, wanted)
+        if shape is not None:
+            array = _filling(array, TensorShape(shape).dims)
+    except InvalidArgumentError as error:
+        raise error.also(TypeError, ValueError) from None
     return Tensor(array.copy(), wanted or dtypes.from_numpy(array.dtype))
+
+
+def _filling(array: Array, dims: Shape) -> Array:
+    if not shapes.is_known(dims) or array.size not in (1, shapes.size(dims)):
+        raise InvalidArgumentError(f"{array.size} values cannot fill the shape {shapes.show(dims)}")
+    try:
+        return np.broadcast_to(array.reshape(()), dims) if array.size == 1 else array.reshape(dims)
+    except ValueError as error:
+        raise InvalidArgumentError(f"cannot make a tensor of shape {shapes.show(dims)}: {error}") from None

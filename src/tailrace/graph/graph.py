@@ -1,22 +1,29 @@
 """A graph: nodes by name. It only grows, so what has been prepared from it stays valid."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
-from typing import Any
+from contextlib import contextmanager
+from typing import Self
 
 import numpy as np
 
-from tailrace.core import dispatch, registry
-from tailrace.core.errors import InvalidArgumentError, NotFoundError, OutOfRangeError
+from tailrace.core import registry
+from tailrace.core.bound import BoundOp
+from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, OutOfRangeError
 from tailrace.core.opdef import Attrs, OpDef
+from tailrace.core.scope import Scope, current, entered
+from tailrace.core.tensor import Tensor
 from tailrace.graph.inference import infer_outputs
 from tailrace.graph.nodes import Node, Output
+from tailrace.graph.symbolic import SymbolicTensor
 
 
 class Graph:
+    building_function = False
+
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
         self._suffixes: dict[str, int] = {}
+        self._symbols: dict[Output, SymbolicTensor] = {}
 
     def __iter__(self) -> Iterator[Node]:
         return iter(self.nodes.values())
@@ -58,25 +65,53 @@ class Graph:
         control_inputs: Sequence[Node] = (),
     ) -> Node:
         """Add a node, with its shapes inferred and its name made unique."""
-        node = Node(self._unused(name or op.name), op.name, tuple(inputs), attrs, tuple(control_inputs))
+        node = Node(self.unique_name(name or op.name), op.name, tuple(inputs), attrs, tuple(control_inputs))
         node.statics = infer_outputs(op, attrs, [x.static for x in inputs])
         self.nodes[node.name] = node
+        self.added(node)
         return node
 
-    def constant(self, value: Any, name: str | None = None) -> Output:
+    def added(self, node: Node) -> None:
+        """Called for each node that `add` has made."""
+
+    def constant(self, value: Tensor, name: str | None = None) -> Output:
         """A node that holds an eager tensor."""
         attrs = {"value": np.asarray(value), "dtype": value.dtype}
         return Output(self.add(registry.lookup("Const"), (), attrs, name), 0)
 
-    def as_default(self) -> AbstractContextManager[Any]:
+    def symbol(self, output: Output) -> SymbolicTensor:
+        """The tensor as ops take and give it."""
+        if output not in self._symbols:
+            self._symbols.setdefault(output, SymbolicTensor(output, self))
+        return self._symbols[output]
+
+    def adopt(self, x: Tensor) -> Output:
+        """What stands for the tensor in this graph."""
+        if not isinstance(x, SymbolicTensor):
+            return self.constant(x)
+        if x.graph is not self:
+            raise x.escaped()
+        return x.output
+
+    @contextmanager
+    def as_default(self) -> Iterator[Self]:
         """Inside this block, ops add nodes to the graph rather than run."""
-        return dispatch.intercept(self._record)
+        with entered(Scope(self._record, lambda x: self.symbol(self.constant(x)), self)):
+            yield self
 
-    def _record(self, op: OpDef, inputs: Sequence[Any], attrs: Attrs, name: str | None) -> list[Output]:
-        outputs = [x if isinstance(x, Output) else self.constant(x) for x in inputs]
-        return self.add(op, outputs, attrs, name).outputs
+    def _record(self, bound: BoundOp, inputs: Sequence[Tensor], name: str | None) -> list[SymbolicTensor]:
+        try:
+            node = self.add(bound.op, [self.adopt(x) for x in inputs], bound.attrs, name)
+        except OpError as error:
+            raise error.also(ValueError).at(f"op {bound.op.name}") from None
+        if device := current().device:
+            node.device = device
+        return [self.symbol(x) for x in node.outputs]
 
-    def _unused(self, wanted: str) -> str:
+    def __str__(self) -> str:
+        return "a graph"
+
+    def unique_name(self, wanted: str) -> str:
         name = wanted
         while name in self.nodes:
             self._suffixes[wanted] = self._suffixes.get(wanted, 0) + 1

@@ -5,13 +5,14 @@ when a call first reaches them, so the training half of a saved graph costs noth
 fail a load. Saved device names are ignored.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from tailrace.core import dtypes, registry
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError
 from tailrace.core.opdef import Attrs, Effect
+from tailrace.core.resources import Context
 from tailrace.formats.tensors import decode_shape, decode_tensor
 from tailrace.graph.graph import Graph
 from tailrace.graph.nodes import Function, Node, Output, placeholder
@@ -22,20 +23,24 @@ _LAST_VERSION_WITHOUT_SCALAR_SHAPES = 21
 _OPS_WITH_AMBIGUOUS_SHAPES = ("Placeholder", "Variable")
 
 
-def import_graph_def(graph: Graph, graph_def: Any) -> None:
-    """Add the nodes of a GraphDef, which may refer to nodes that the graph has already."""
+def import_graph_def(graph: Graph, graph_def: Any, context: Context | None = None) -> Mapping[str, Function]:
+    """Add the nodes of a GraphDef, which may refer to nodes that the graph has already. Gives its functions.
+
+    With a context, the nodes use its resources and its file policy, wherever they are later copied to.
+    """
     if (needs := graph_def.versions.min_consumer) > GRAPH_DEF_VERSION:
         raise InvalidArgumentError(
             f"the graph needs a reader of version {needs}, and this is version {GRAPH_DEF_VERSION}",
             fix="upgrade tailrace",
         )
-    library = _Library(graph_def)
+    library = _Library(graph_def, context)
     graph.insert([_ImportedNode(node_def, library, graph.node, graph.tensor) for node_def in graph_def.node])
+    return library.functions
 
 
 class _Library:
-    def __init__(self, graph_def: Any) -> None:
-        self.producer = graph_def.versions.producer
+    def __init__(self, graph_def: Any, context: Context | None) -> None:
+        self.producer, self.context = graph_def.versions.producer, context
         self.functions = {f.signature.name: _ImportedFunction(f, self) for f in graph_def.library.function}
 
     def function(self, reference: Any) -> Function:
@@ -112,6 +117,8 @@ class _ImportedNode(Node):
             attrs["shared_name"] = (
                 self.name if attrs.get("use_node_name_sharing", True) else self._scope + self.name
             )
+        if self._library.context and "context" in self.op.kernel_wants and not self.op.takes_functions:
+            attrs["_context"] = self._library.context
         return attrs
 
     @cached_property
@@ -159,7 +166,7 @@ class _ImportedFunction(Function):
         ]
 
     @cached_property
-    def _body(self) -> Graph:
+    def graph(self) -> Graph:
         body = Graph()
         nodes = [
             _ImportedNode(n, self._library, body.node, self._tensor, f"{self.name}:")
@@ -172,7 +179,7 @@ class _ImportedFunction(Function):
         """In a function a tensor is 'parameter' or 'node:output_name:position'."""
         node_name, _, rest = name.partition(":")
         output_name, _, position = rest.rpartition(":")
-        node = self._body.node(node_name)
+        node = self.graph.node(node_name)
         if not output_name:
             return Output(node, 0)
         if position.isdecimal() and len(position) < 10:
@@ -180,7 +187,7 @@ class _ImportedFunction(Function):
                 return Output(node, int(position))
             for slot, found in enumerate(_output_names(node)):
                 if found == output_name:
-                    return self._body.tensor(f"{node_name}:{slot + int(position)}")
+                    return self.graph.tensor(f"{node_name}:{slot + int(position)}")
         raise InvalidArgumentError(f"function {self.name!r} has no tensor {name!r}")
 
     @cached_property
@@ -191,9 +198,9 @@ class _ImportedFunction(Function):
     @cached_property
     def targets(self) -> Sequence[Node]:  # type: ignore[override]
         if listed := sorted(self._def.control_ret.values()):
-            return [self._body.node(name) for name in listed]
+            return [self.graph.node(name) for name in listed]
         # Functions from before control outputs existed run every op that has an effect.
-        return [n for n in self._body if (op := registry.find(n.op_name)) and op.effect is Effect.WRITES]
+        return [n for n in self.graph if (op := registry.find(n.op_name)) and op.effect is Effect.WRITES]
 
 
 def _output_names(node: Node) -> list[str]:

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tailrace.core import dtypes, shapes
-from tailrace.core.dispatch import evaluate
 from tailrace.core.dtypes import Array
+from tailrace.core.eager import evaluate
 from tailrace.core.opdef import Attrs, Effect, OpDef
 from tailrace.core.static import MAX_FOLDED_SIZE, Static
 
@@ -30,7 +30,7 @@ def infer_outputs(op: OpDef, attrs: Attrs, inputs: Sequence[Static]) -> list[Sta
 def _may_fold(op: OpDef, inputs: Sequence[Static], outputs: Sequence[Static]) -> bool:
     if op.effect is not Effect.NONE or all(x.value is not None for x in outputs):
         return False
-    if op.name == "PlaceholderWithDefault" or any("func" in attr.kind for attr in op.attrs.values()):
+    if op.name == "PlaceholderWithDefault" or op.takes_functions:
         return False
     for tensor in (*inputs, *outputs):
         size = shapes.size(tensor.shape)

@@ -4,9 +4,10 @@ A node whose op tailrace lacks is a stub: it can be listed and walked past, and 
 something needs to run it.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from tailrace.core import registry
 from tailrace.core.dtypes import DType
@@ -51,6 +52,9 @@ class Output(NamedTuple):
 
 
 class Node:
+    device = ""  # as requested
+    promised_shapes: Mapping[int, Shape] = MappingProxyType({})  # by `set_shape`, for each slot
+
     def __init__(
         self,
         name: str,
@@ -70,6 +74,14 @@ class Node:
         copy = Node(self.name, self.op_name, (), self.attrs)
         copy.origin = self.origin
         return copy
+
+    def extend(self, op_name: str, attrs: Attrs, more_inputs: Sequence[Output]) -> None:
+        """Become a node that does the same, but has more inputs and outputs after the present ones."""
+        before = self.statics
+        self.op_name, self.attrs, self.inputs = op_name, attrs, [*self.inputs, *more_inputs]
+        for name in ("op", "dtypes", "functions", "effect"):
+            vars(self).pop(name, None)
+        self.statics = [*before, *self.op.infer(attrs, [x.static for x in self.inputs])[len(before) :]]
 
     @cached_property
     def origin(self) -> "Node":
@@ -121,6 +133,12 @@ def placeholder(name: str, dtype: DType, shape: Shape = None) -> Output:
     return Output(Node(name, "Placeholder", (), {"dtype": dtype, "shape": shape}), 0)
 
 
+def original(x: Output) -> Output:
+    while x.node.op_name == "Identity":
+        x = x.node.inputs[0]
+    return x
+
+
 def dependencies(node: Node) -> list[Node]:
     return [*node.control_inputs, *(output.node for output in node.inputs)]
 
@@ -150,6 +168,8 @@ def in_order(
 class Function:
     """Parameters, results, and the targets that must run for their effects."""
 
+    graph: Any = None  # that holds its nodes, if one does
+
     def __init__(
         self, name: str, params: Sequence[Output], results: Sequence[Output], targets: Sequence[Node] = ()
     ) -> None:
@@ -171,6 +191,11 @@ class Function:
     @cached_property
     def effect(self) -> Effect:
         return max((node.effect for node in self.nodes), default=Effect.NONE)
+
+    @cached_property
+    def derived(self) -> dict[Hashable, Any]:
+        """What others have made of it, such as its gradient or its code, to live as long as it does."""
+        return {}
 
     @cached_property
     def _inferred(self) -> dict[Hashable, tuple[Sequence[Static], list[Static]]]:

@@ -1,10 +1,8 @@
 """Cut out what a call needs and flatten it into a function that is ready to run.
 
 In a prepared function, calls are inlined, pass-through ops are gone, dtypes are checked, and TF1
-references are read by explicit nodes. Its only control edges keep effects in order: a read
-follows the previous write, and a write follows everything with an effect before it. Any order
-that respects the edges is therefore correct. The functions of its loops and branches are
-prepared too.
+references are read by explicit nodes. Its only control edges keep effects in order, so any order
+that respects the edges is correct. The functions of its loops and branches are prepared too.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +13,7 @@ from tailrace.core import dtypes, registry
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, OpError, ResourceExhaustedError, UnimplementedError
 from tailrace.core.opdef import Attrs, Effect
+from tailrace.graph.effects import EffectOrder
 from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
 from tailrace.graph.rewire import rewire
 from tailrace.graph.rewrites import REWRITES
@@ -26,6 +25,7 @@ MAX_NODES = 1_000_000
 MAX_NESTING = 50
 
 _FORWARDING = {*PASS_THROUGH, "RefIdentity", "PlaceholderWithDefault"}
+_STEERING_GRADIENTS = {"IdentityN", "StopGradient", "PreventGradient"}
 # A prepared function has none of these.
 RESOLVED_OPS = frozenset([*_FORWARDING, *CALL_OPS, *FRAME_OPS, "NoOp", "Placeholder", "PlaceholderV2"])
 
@@ -64,15 +64,46 @@ def reachable(roots: Iterable[Node], fed: Mapping[Output, Any]) -> list[Node]:
 
 
 def prepare(
-    name: str, feeds: Mapping[Output, DType], fetches: Sequence[Output], targets: Sequence[Node] = ()
+    name: str,
+    feeds: Mapping[Output, DType],
+    fetches: Sequence[Output],
+    targets: Sequence[Node] = (),
+    *,
+    for_replay: bool = False,
 ) -> Function:
-    return _Flattener(_Shared()).function(name, feeds, fetches, targets)
+    """`for_replay` resolves only TF1's frames and references, and keeps all that matters to a gradient."""
+    return _Flattener(_Shared(for_replay)).function(name, feeds, fetches, targets)
+
+
+def inlined_size(function: Function) -> int:
+    """Its nodes once calls are inlined. Raises if that is too many, or if it calls itself."""
+    shared = _Shared(for_replay=False)
+    shared.check_room(size := shared.inlined_size(function))
+    return size
+
+
+def _has_v1(function: Function) -> bool:
+    if _has_v1 not in function.derived:
+        nodes = reachable(function.roots, dict.fromkeys(function.params))
+        function.derived[_has_v1] = any(node.op_name in (*FRAME_OPS, "RefIdentity") for node in nodes)
+    return function.derived[_has_v1]
+
+
+def without_v1(function: Function) -> Function:
+    """The function itself, or one that has no TF1 frames or references in it or its functions."""
+    if not _has_v1(function):
+        return function
+    if without_v1 not in function.derived:
+        function.derived[without_v1] = _Flattener(_Shared(for_replay=True))._prepare_functions(function)
+    return function.derived[without_v1]
 
 
 class _Shared:
     """What one preparation keeps across the functions that it meets."""
 
-    def __init__(self) -> None:
+    def __init__(self, for_replay: bool) -> None:
+        self.for_replay = for_replay
+        self.forwarding = _FORWARDING - _STEERING_GRADIENTS if for_replay else _FORWARDING
         self.prepared: dict[Function, Function] = {}
         self.active: list[Function] = []
         self.nodes = 0
@@ -104,8 +135,7 @@ class _Flattener:
     def __init__(self, shared: _Shared) -> None:
         self._shared = shared
         self._references: dict[Output, DType] = {}
-        self._last_write: list[Node] = []
-        self._reads: list[Node] = []
+        self._effects = EffectOrder()
         self._constants: set[Node] = set()  # Computed from constants alone.
 
     def function(
@@ -114,7 +144,7 @@ class _Flattener:
         params = {x: placeholder(x.name, dtype) for x, dtype in feeds.items()}
         copies = zip(fetches, self._copy(params, fetches, targets, ""), strict=True)
         results = [copy if x in params else self._read(copy) for x, copy in copies]
-        return Function(name, list(params.values()), results, self._last_write)
+        return Function(name, list(params.values()), results, self._effects.last_write)
 
     def _copy(
         self, given: Mapping[Output, Output], fetches: Sequence[Output], targets: Sequence[Node], scope: str
@@ -159,16 +189,16 @@ class _Flattener:
             node.op.infer(attrs, [])  # Its attributes are all that there is to check.
         if node.op_name == "RefIdentity":
             self._references[inputs[0]] = attrs["T"]
-        if node.op_name in _FORWARDING:
+        if node.op_name in self._shared.forwarding:
             return inputs
         if node.op_name == "NoOp":
             return ()
-        rewrite = REWRITES.get(node.op_name)
+        rewrite = None if self._shared.for_replay else REWRITES.get(node.op_name)
         if rewrite and (replacement := rewrite(partial(self._emit, name), inputs, attrs, self._constants)):
             return [replacement]
-        _check_signatures(node)
-        if node.op_name in CALL_OPS:
-            return self._inline(attrs["f"], inputs, f"{name}/")
+        check_signatures(node)
+        if node.op_name in CALL_OPS and not self._shared.for_replay:
+            return self._inline(attrs["f"], inputs, f"{name}/" if name else "")
         if "node" in node.op.kernel_wants:
             attrs = {"_node": node.origin, **attrs}
         if node.functions:
@@ -197,9 +227,9 @@ class _Flattener:
     def _prepare_functions(self, value: Any) -> Any:
         if isinstance(value, tuple):
             return tuple(map(self._prepare_functions, value))
-        if not isinstance(value, Function):
-            return value
         shared = self._shared
+        if not isinstance(value, Function) or (shared.for_replay and not _has_v1(value)):
+            return value
         if value not in shared.prepared:
             shared.enter(value)
             feeds = {param: param.dtype for param in value.params}
@@ -216,13 +246,9 @@ class _Flattener:
 
     def _add(self, name: str, op_name: str, inputs: Sequence[Output], attrs: Attrs) -> Node:
         node = Node(name, op_name, inputs, attrs)
-        if node.effect is Effect.WRITES:
-            node.control_inputs = self._last_write + self._reads
-            self._last_write, self._reads = [node], []
-        elif node.effect is Effect.READS and (inputs or node.functions):
-            node.control_inputs = self._last_write
-            self._reads.append(node)
-        elif op_name == "Const" or (inputs and all(x.node in self._constants for x in inputs)):
+        self._effects.append(node)
+        is_constant = op_name == "Const" or (inputs and all(x.node in self._constants for x in inputs))
+        if is_constant and node.effect is Effect.NONE:
             self._constants.add(node)
         return node
 
@@ -253,7 +279,7 @@ def _structured(
     return function
 
 
-def _check_signatures(node: Node) -> None:
+def check_signatures(node: Node) -> None:
     """A node's functions must take and give what the node says that they do."""
     attrs = node.attrs
     if node.op_name in WHILE_OPS:

@@ -1,6 +1,6 @@
 """Op declarations, one module per family. Importing the package only says where each op is."""
 
-from tailrace.core import registry
+from tailrace.core import operators, registry  # noqa: F401  (Operators dispatch to these ops.)
 from tailrace.ops.index import FAMILIES
 
 for _family, _names in FAMILIES.items():

@@ -19,6 +19,7 @@ from tailrace.core.registry import declare
 from tailrace.core.shapes import Shape
 from tailrace.core.special import EXPR_OPS, NUMPY_OPS
 from tailrace.core.static import Static
+from tailrace.ops.derivatives import Grads
 
 Builder: TypeAlias = Callable[..., Expr | None]
 
@@ -65,6 +66,7 @@ def elementwise(
     *,
     integers: tuple[Kernel, Builder | None] | None = None,
     widen: bool = True,
+    grad: Callable[..., Grads] | None = None,
 ) -> None:
     """Declare an op whose one attribute is T. `integers` replaces both parts for integer types.
 
@@ -82,7 +84,7 @@ def elementwise(
         build = parts(dtype)[1]
         return build(*operands) if build and dtype in COMPILED else None
 
-    declare(name, signature, {"T": types}, kernel=kernel, shape=broadcast_shape, expr=expr)
+    declare(name, signature, {"T": types}, kernel=kernel, shape=broadcast_shape, expr=expr, grad=grad)
 
 
 def both_forms(formula: Callable[..., Any]) -> tuple[Kernel, Builder]:

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import TypeAlias
 
+from tailrace.core import dtypes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.shapes import Shape
+from tailrace.core.static import Static
 
 Element: TypeAlias = Array | None  # None until it is set
 
@@ -28,6 +30,9 @@ class TensorList:
     ) -> "TensorList":
         chunks = [tuple(elements[i : i + _CHUNK]) for i in range(0, len(elements), _CHUNK)]
         return cls(dtype, shape, tuple(chunks), capacity)
+
+    def static(self) -> Static:
+        return Static(dtypes.variant, (), content=Static(self.dtype, self.element_shape), length=len(self))
 
     def __len__(self) -> int:
         return (len(self.chunks) - 1) * _CHUNK + len(self.chunks[-1]) if self.chunks else 0

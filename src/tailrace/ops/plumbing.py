@@ -10,6 +10,8 @@ from tailrace.core.opdef import Effect, Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
+from tailrace.ops.derivatives import Grads, no_gradient, passed_on
 
 
 def unchanged(value: Any) -> Any:
@@ -52,6 +54,8 @@ class PlaceholderV2(Placeholder):
 
 @op("input: dtype -> output: dtype", dtype=ANY, shape=Attr("shape"))
 class PlaceholderWithDefault:
+    grad = passed_on
+
     @staticmethod
     def shape(default: Static, *, shape: Shape) -> Shape:
         return shape
@@ -77,12 +81,21 @@ PASS_THROUGH: dict[str, dict[str, Any]] = {
     "Snapshot": {"T": ANY},
     "GuaranteeConst": {"T": ANY},
 }
+
+
+def _prevented(dy: Tensor, x: Tensor, *, message: str) -> Grads:
+    raise InvalidArgumentError(f"no gradient may flow here: {message}").also(LookupError)
+
+
 for _name, _attrs in PASS_THROUGH.items():
-    declare(_name, "input: T -> output: T", _attrs, kernel=lambda: unchanged, shape=unchanged)
+    _grad = {"StopGradient": no_gradient, "PreventGradient": _prevented}.get(_name, passed_on)
+    declare(_name, "input: T -> output: T", _attrs, kernel=lambda: unchanged, shape=unchanged, grad=_grad)
 
 
 @op("input: T -> output: T", shape=Attr("shape"), T=ANY)
 class EnsureShape:
+    grad = passed_on
+
     @staticmethod
     def shape(x: Static, *, shape: Shape) -> Shape:
         return shapes.merge(x.shape, shape, "the actual and the expected shape")

@@ -14,6 +14,7 @@ from tailrace.core.registry import declare, op
 from tailrace.core.resources import Context, VariableState
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
+from tailrace.ops.derivatives import passed_on
 from tailrace.ops.plumbing import unchanged
 
 # Ops with no inputs whose output is the same variable's handle on every call.
@@ -47,12 +48,7 @@ class _Handle:
 
     @staticmethod
     def kernel(container: str, shared_name: str, dtype: DType, shape: Shape, context: Context) -> Kernel:
-        def create() -> VariableState:
-            return VariableState(shared_name, dtype, shape)
-
-        state = context.resource((VariableState, container, shared_name), create) if shared_name else create()
-        handle = as_array(state)
-        return lambda: handle
+        return VarHandleOp.kernel(container, shared_name, "", dtype, shape, context)
 
 
 _NAMED: dict[str, Any] = {"container": "", "shared_name": "", "dtype": ANY, "shape": Attr("shape")}
@@ -60,7 +56,16 @@ _NAMED: dict[str, Any] = {"container": "", "shared_name": "", "dtype": ANY, "sha
 
 @op("-> resource: resource", **_NAMED, debug_name="", allowed_devices=Attr("list(string)", ()))
 class VarHandleOp(_Handle):
-    pass
+    @staticmethod
+    def kernel(  # type: ignore[override]
+        container: str, shared_name: str, debug_name: str, dtype: DType, shape: Shape, context: Context
+    ) -> Kernel:
+        def create() -> VariableState:
+            return VariableState(shared_name or debug_name, dtype, shape)
+
+        state = context.resource((VariableState, container, shared_name), create) if shared_name else create()
+        handle = as_array(state)
+        return lambda: handle
 
 
 @op("-> ref: Ref(dtype)", **_NAMED)
@@ -76,6 +81,7 @@ class VariableV2(_Handle):
 @op("resource: resource -> value: dtype", dtype=ANY)
 class ReadVariableOp:
     effect = Effect.READS
+    grad = passed_on
 
     @staticmethod
     def shape(handle: Static, *, dtype: DType) -> Shape:

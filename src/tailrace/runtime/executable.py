@@ -57,8 +57,10 @@ class Executable:
 
 
 class GraphContext(Context):
-    def __init__(self, mode: str | None = None) -> None:
+    def __init__(self, mode: str | None = None, sharing: Context | None = None) -> None:
         super().__init__()
+        if sharing:
+            self.resources, self.files = sharing.resources, sharing.files
         self.mode = mode or jit_mode()
         self.executables: dict[Function, Executable] = {}
 

@@ -97,7 +97,9 @@ class Region:
                 captures[node] = variable_named_by(node.op, node.attrs, self._context)
             elif node.op_name == "Const":
                 value = node.attrs["value"]
-                if value.size > (_MOST_FLOATS_IN_CODE if node.dtypes[0].is_floating else MAX_FOLDED_SIZE):
+                if node.dtypes[0] is dtypes.resource and (state := _variable(value)):
+                    captures[node] = state
+                elif value.size > (_MOST_FLOATS_IN_CODE if node.dtypes[0].is_floating else MAX_FOLDED_SIZE):
                     captures[node] = value
         return captures
 

@@ -11,7 +11,7 @@ from tailrace.core.convert import to_array
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, listing
 from tailrace.core.failures import out_of_memory
-from tailrace.core.file_policy import FedStrings, fed_strings
+from tailrace.core.file_policy import with_fed_strings
 from tailrace.core.shapes import Shape
 from tailrace.core.tensor import FreshArrays
 from tailrace.graph.graph import Graph
@@ -61,19 +61,13 @@ class Call:
         self.feeds, self.executable = feeds, executable
         self._strings = [k for k, feed in enumerate(feeds) if feed.dtype is dtypes.string]
 
-    def _run_with_strings(self, arguments: list[Array]) -> list[Array]:
-        token = fed_strings.set(FedStrings([arguments[k] for k in self._strings]))
-        try:
-            return self.executable.run(*arguments)
-        finally:
-            fed_strings.reset(token)
-
     def __call__(self, values: Iterable[Any]) -> list[Array]:
         """The results are the caller's own: they share no memory with inputs, constants or variables."""
         arguments = map(Feed.accept, self.feeds, values)
         try:
+            run = self.executable.run
             results = (
-                self._run_with_strings(list(arguments)) if self._strings else self.executable.run(*arguments)
+                with_fed_strings(run, list(arguments), self._strings) if self._strings else run(*arguments)
             )
             return results if type(results) is FreshArrays else [x.copy() for x in results]
         except MemoryError as error:

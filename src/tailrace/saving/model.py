@@ -73,8 +73,8 @@ class Model:
     def __init__(self, file: ModelFile, sandbox: Sandbox) -> None:
         self.file = file
         self.graph = Graph()
-        import_graph_def(self.graph, file.meta_graph.graph_def)
         self.session = Session(self.graph)
+        import_graph_def(self.graph, file.meta_graph.graph_def, self.session.context)
         self._sandbox = self.session.context.files = sandbox
 
     @cached_property
@@ -120,7 +120,7 @@ class Model:
     @cached_property
     def variables(self) -> list[Variable]:
         trainable = self._trainable_names()
-        return [Variable(state, name in trainable) for name, state in self._states.items()]
+        return [Variable.of_state(state, name in trainable) for name, state in self._states.items()]
 
     @property
     def trainable_variables(self) -> list[Variable]:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tailrace.core import dtypes
-from tailrace.graph.nodes import Function, Node, Output, in_order
+from tailrace.graph.nodes import Function, Node, Output, in_order, original
 from tailrace.graph.rewire import rewire
-from tailrace.graph.v1.surgery import identity, new_node, original
+from tailrace.graph.v1.surgery import identity, new_node
 from tailrace.ops.frames import SWITCH_N
 
 

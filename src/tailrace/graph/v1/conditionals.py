@@ -13,9 +13,9 @@ from typing import TypeAlias
 from tailrace.core import dtypes
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Effect
-from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order
+from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order, original
 from tailrace.graph.rewire import rewire
-from tailrace.graph.v1.surgery import Boundary, constant, identity, new_node, original
+from tailrace.graph.v1.surgery import Boundary, constant, identity, new_node
 from tailrace.ops.frames import FRAME_OPS, MERGE, SWITCH
 
 Guard: TypeAlias = frozenset[tuple[Output, bool]]

@@ -7,7 +7,7 @@ import numpy as np
 
 from tailrace.core import dtypes, registry
 from tailrace.core.dtypes import DType
-from tailrace.graph.nodes import Function, Node, Output, placeholder
+from tailrace.graph.nodes import Function, Node, Output, original, placeholder
 from tailrace.graph.rewire import rewire
 from tailrace.ops.frames import EXIT, MERGE
 
@@ -24,12 +24,6 @@ def constant(name: str, value: Any, after: Iterable[Node] = ()) -> Output:
 
 def identity(name: str, x: Output, after: Iterable[Node] = ()) -> Output:
     return Output(new_node(name, "Identity", [x], after, T=x.value_dtype), 0)
-
-
-def original(x: Output) -> Output:
-    while x.node.op_name == "Identity":
-        x = x.node.inputs[0]
-    return x
 
 
 def is_reference(x: Output) -> bool:

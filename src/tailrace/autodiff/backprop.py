@@ -1,0 +1,125 @@
+"""The backward pass over a list of ops that have run, or that are in a graph."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from tailrace.core import dtypes
+from tailrace.core.bound import BoundOp, is_differentiable
+from tailrace.core.dispatch import grouped
+from tailrace.core.errors import InvalidArgumentError, OpError
+from tailrace.core.sparse_gradients import SparseGradient, add_gradients
+from tailrace.core.tensor import Operand, Tensor
+from tailrace.ops.derivatives import passed_on
+
+Gradients: TypeAlias = Sequence[Operand | None]
+# From the gradients of an op's flat outputs, its inputs and its outputs, to those of its inputs. The
+# last may be left out, and any may be a function that gives it.
+Backward: TypeAlias = Callable[[Any, Sequence[Tensor], Sequence[Tensor]], Sequence[Any]]
+# The op, its inputs, its outputs, and its gradient unless that is the declared one.
+Record: TypeAlias = tuple[BoundOp, Sequence[Tensor], Sequence[Tensor], Backward | None]
+
+
+def no_gradient_error(bound: BoundOp, kind: type[OpError] = InvalidArgumentError) -> OpError:
+    return kind(
+        f"op {bound.op.name} has no gradient",
+        fix="wrap its result in stop_gradient, or give it one with custom_gradient or RegisterGradient",
+    ).also(LookupError)
+
+
+def refuse(bound: BoundOp) -> None:
+    raise no_gradient_error(bound)
+
+
+def backpropagate(
+    records: Sequence[Record],
+    targets: Sequence[Tensor],
+    seeds: Gradients,
+    sources: Sequence[Tensor],
+    on_missing: Callable[[BoundOp], None] = refuse,
+) -> list[Operand | None]:
+    """The gradient of each source, or None if no target with a seed depends on it."""
+    kept = set(map(id, sources))
+    wanted, relevant = set(kept), []
+    for record in records:
+        if not wanted.isdisjoint(map(id, record[1])):
+            relevant.append(record)
+            for k in record[0].differentiable:
+                wanted.add(id(record[2][k]))
+    found: dict[int, Operand] = {}
+    for target, seed in zip(targets, seeds, strict=True):
+        if seed is not None:
+            key = id(target)
+            found[key] = add_gradients(found[key], seed) if key in found else seed
+    for bound, inputs, outputs, backward in reversed(relevant):
+        dys, is_reached = [], False
+        for y in outputs:
+            dy = found.get(id(y)) if id(y) in kept else found.pop(id(y), None)
+            is_reached |= dy is not None
+            dys.append(dy)
+        if not is_reached:
+            continue
+        backward = backward or bound.backward or _declared_backward(bound)
+        if backward is None:
+            on_missing(bound)
+            continue
+        try:
+            for x, dx in zip(inputs, backward(dys, inputs, outputs), strict=False):
+                if dx is not None and (key := id(x)) in wanted:
+                    if type(dx) is not Tensor and (dx := _resolved(dx, x)) is None:
+                        continue
+                    found[key] = add_gradients(found[key], dx) if key in found else dx
+        except OpError as error:
+            raise error.at(f"the gradient of op {bound.op.name}") from None
+    return [found.get(id(x)) for x in sources]
+
+
+def _resolved(dx: Any, x: Tensor) -> Operand | None:
+    dx = dx if isinstance(dx, Operand) else dx()
+    if type(dx) is not Tensor and isinstance(dx, Tensor) and x.dtype is not dtypes.resource:
+        dx.set_shape(x.dims)  # In a graph the input's shape is often better known.
+    return dx if is_differentiable(x.dtype) else None
+
+
+def dense(gradient: Any) -> Any:
+    return gradient.as_tensor() if isinstance(gradient, SparseGradient) else gradient
+
+
+def _declared_backward(bound: BoundOp) -> Backward | None:
+    """The op's `grad`, which `ops.derivatives` describes, as a function of flat lists."""
+    op, attrs, grad = bound.op, bound.attrs, bound.op.grad
+    if "_gradient" in attrs:
+        return attrs["_gradient"]
+    if grad is None:
+        return None
+    if grad is passed_on:  # A sparse gradient stays so.
+        return lambda dys, inputs, outputs: dys
+    code = grad.__code__
+    names = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+    settings = {name: attrs for name in names if name == "attrs"} | {n: attrs[n] for n in names if n in attrs}
+    wants_result = "result" in names
+
+    def per_argument(flat: Sequence[Any]) -> Any:
+        parts = grouped(bound, flat)
+        return parts[0] if len(parts) == 1 else tuple(parts)
+
+    def plainly(dys: Gradients, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Any]:
+        dy = dys[0] if type(dys[0]) is Tensor else dense(dys[0])
+        dx = (
+            grad(dy, *inputs, result=outputs[0], **settings)
+            if wants_result
+            else grad(dy, *inputs, **settings)
+        )
+        return dx if type(dx) is tuple else (dx,)
+
+    def generally(dys: Gradients, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Any]:
+        arguments, result = op.group(attrs, inputs), {"result": per_argument(outputs)} if wants_result else {}
+        dx = grad(per_argument(list(map(dense, dys))), *arguments, **result, **settings)
+        flat: list[Any] = []
+        for declared, given, part in zip(
+            op.inputs, arguments, dx if type(dx) is tuple else (dx,), strict=False
+        ):
+            flat += (part or [None] * len(given)) if declared.is_list else [part]
+        return flat
+
+    bound.backward = plainly if op.has_one_output and not any(a.is_list for a in op.inputs) else generally
+    return bound.backward

@@ -1,0 +1,66 @@
+"""The tape: a layer of the scope that records the ops which depend on what it watches.
+
+It holds every tensor that it tracks, so the identity of one is never that of another.
+"""
+
+from collections.abc import Callable, Sequence
+
+from tailrace.autodiff.backprop import Record
+from tailrace.core.bound import BoundOp, is_differentiable
+from tailrace.core.scope import Handler
+from tailrace.core.tensor import Handle, Tensor
+
+
+class Tape:
+    def __init__(self, watches_variables: bool = False) -> None:
+        """With `watches_variables`, it watches each trainable variable that an op uses."""
+        self.records: list[Record] = []
+        self.handles: list[Handle] = []
+        self._tracked: set[int] = set()
+        self._watched: list[Tensor] = []
+        self._watches_variables = watches_variables
+
+    def watch(self, x: Tensor) -> None:
+        if id(x) not in self._tracked and is_differentiable(x.dtype):
+            self._tracked.add(id(x))
+            self._watched.append(x)
+            if type(x) is Handle:
+                self.handles.append(x)
+
+    def tracks(self, x: Tensor) -> bool:
+        return id(x) in self._tracked
+
+    def around(self, proceed: Handler) -> Handler:
+        tracked, record, watches_variables = self._tracked, self.records.append, self._watches_variables
+
+        def handle(bound: BoundOp, inputs: Sequence[Tensor], name: str | None) -> Sequence[Tensor]:
+            is_recorded = False
+            for x in inputs:
+                if id(x) in tracked:
+                    is_recorded = True
+                elif type(x) is Handle and x.trainable and watches_variables:
+                    self.watch(x)
+                    is_recorded = True
+            if not (is_recorded and bound.differentiable):
+                return proceed(bound, inputs, name)
+            if bound.op.takes_functions:
+                return self._record_extended(bound, inputs, lambda op, values: proceed(op, values, name))
+            outputs = proceed(bound, inputs, name)
+            for k in bound.differentiable:
+                tracked.add(id(outputs[k]))
+            record((bound, inputs, outputs, None))
+            return outputs
+
+        return handle
+
+    def _record_extended(
+        self, bound: BoundOp, inputs: Sequence[Tensor], run: Callable[..., Sequence[Tensor]]
+    ) -> Sequence[Tensor]:
+        """A call, branch or loop is replaced by one that also gives what its gradient will need."""
+        from tailrace.autodiff.functions import extend
+
+        extended, more, backward = extend(bound, inputs, [self.tracks(x) for x in inputs])
+        outputs = run(extended, inputs := [*inputs, *more])
+        self._tracked.update(id(outputs[k]) for k in extended.differentiable)
+        self.records.append((extended, inputs, outputs, backward))
+        return outputs[: len(bound.dtypes)]

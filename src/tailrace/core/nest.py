@@ -1,0 +1,131 @@
+"""Nested lists, tuples and dicts as a flat list of leaves and a structure to put others into.
+
+A dict's leaves come in the order of its sorted keys, as in TensorFlow. A class joins in by
+TensorFlow's protocol: `__tf_flatten__` gives (metadata, components), and the class method
+`__tf_unflatten__` takes them.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tailrace.core.errors import InvalidArgumentError
+
+MAX_DEPTH = 100
+
+
+class Composite:
+    """One value made of tensors. It follows the protocol, but is a leaf unless composites are expanded."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Structure:
+    """Equal for two values that differ only in their leaves."""
+
+    kind: Any = None  # None for a leaf
+    metadata: Any = None  # of a dict, its sorted keys
+    children: tuple["Structure", ...] = ()
+    # Takes the children's values and gives a container like the original.
+    build: Callable[[list[Any]], Any] | None = field(default=None, compare=False)
+
+    def fill(self, leaves: Iterable[Any]) -> Any:
+        return self._fill(iter(leaves))
+
+    def _fill(self, leaves: Iterator[Any]) -> Any:
+        return self.build([child._fill(leaves) for child in self.children]) if self.build else next(leaves)
+
+    def paths(self) -> Iterator[tuple[Any, ...]]:
+        """The keys, field names and positions that lead to each leaf."""
+        if self.kind is None:
+            yield ()
+        steps = (
+            self.metadata if self.kind is dict else getattr(self.kind, "_fields", range(len(self.children)))
+        )
+        for step, child in zip(steps, self.children, strict=True):
+            yield from ((step, *rest) for rest in child.paths())
+
+    def __str__(self) -> str:
+        parts = list(map(str, self.children))
+        if self.kind is dict:
+            return (
+                f"{{{', '.join(f'{key!r}: {part}' for key, part in zip(self.metadata, parts, strict=True))}}}"
+            )
+        return f"{self.kind.__name__}({', '.join(parts)})" if self.kind else "."
+
+
+LEAF = Structure()
+
+
+def is_nested(value: Any, expand_composites: bool = True) -> bool:
+    if isinstance(value, Composite):
+        return expand_composites
+    return isinstance(value, list | tuple | Mapping) or hasattr(type(value), "__tf_flatten__")
+
+
+def flatten(value: Any, expand_composites: bool = True) -> tuple[list[Any], Structure]:
+    leaves: list[Any] = []
+
+    def visit(part: Any, depth: int) -> Structure:
+        if not is_nested(part, expand_composites):
+            leaves.append(part)
+            return LEAF
+        if depth > MAX_DEPTH:
+            raise InvalidArgumentError(
+                f"a structure is nested more than {MAX_DEPTH} deep, or contains itself"
+            )
+        kind, metadata, children, build = _open(part)
+        return Structure(kind, metadata, tuple([visit(child, depth + 1) for child in children]), build)
+
+    return leaves, visit(value, 1)
+
+
+def open_one_level(value: Any) -> tuple[Sequence[Any], Structure]:
+    """The value's children, as if they were leaves."""
+    if not is_nested(value):
+        return [value], LEAF
+    kind, metadata, children, build = _open(value)
+    return children, Structure(kind, metadata, (LEAF,) * len(children), build)
+
+
+def _open(value: Any) -> tuple[Any, Any, Sequence[Any], Callable[[list[Any]], Any]]:
+    kind = type(value)
+    if hasattr(kind, "__tf_flatten__"):
+        metadata, components = value.__tf_flatten__()
+        return kind, metadata, components, lambda parts: kind.__tf_unflatten__(metadata, tuple(parts))
+    if not isinstance(value, Mapping):
+        return kind, None, value, (lambda parts: kind(*parts)) if hasattr(kind, "_fields") else kind
+    order = list(value)
+    try:
+        keys = tuple(sorted(order))
+    except TypeError:
+        raise InvalidArgumentError(f"a dict's keys must be sortable, but are {order}").also(
+            TypeError
+        ) from None
+    container: Any = kind if issubclass(kind, dict) else dict
+    leading = [value.default_factory] if isinstance(value, defaultdict) else []
+
+    def build(parts: list[Any]) -> Any:
+        by_key = dict(zip(keys, parts, strict=True))
+        return container(*leading, {key: by_key[key] for key in order})
+
+    return dict, keys, [value[key] for key in keys], build
+
+
+def check_same(a: Structure, b: Structure, what: str) -> None:
+    """Lists and plain tuples count as the same."""
+
+    def same(x: Structure, y: Structure) -> bool:
+        is_alike = (x.kind is y.kind and x.metadata == y.metadata) or {x.kind, y.kind} == {list, tuple}
+        return is_alike and len(x.children) == len(y.children) and all(map(same, x.children, y.children))
+
+    if not same(a, b):
+        error = InvalidArgumentError(f"{what} must have the same structure, but are {a} and {b}")
+        raise error.also(ValueError, TypeError)
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any, expand_composites: bool = True) -> Any:
+    leaves, structure = flatten(value, expand_composites)
+    return structure.fill(map(function, leaves))

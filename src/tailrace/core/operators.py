@@ -1,0 +1,104 @@
+"""Python's operators on tensors and variables. Each dispatches an op by name.
+
+Importing this module adds them to `Operand`, which dispatch itself is built on.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from tailrace.core import dtypes
+from tailrace.core.dispatch import convert_to_tensor, function_for, raw
+from tailrace.core.indexing import get_item
+from tailrace.core.tensor import Operand, Tensor
+
+_add_numbers, _divide, _multiply_matrices = map(function_for, ("AddV2", "RealDiv", "MatMul"))
+
+
+def operands(x: Any, y: Any) -> tuple[Tensor, Tensor]:
+    """Both as tensors. A plain value takes the other's dtype."""
+    if isinstance(y, Operand) and not isinstance(x, Operand):
+        return operands(y, x)[::-1]
+    x = convert_to_tensor(x)
+    return x, y.as_tensor() if isinstance(y, Operand) else convert_to_tensor(y, x.dtype)
+
+
+def add(x: Operand, y: Any) -> Tensor:
+    return raw.Add(x, y) if x.dtype is dtypes.string else _add_numbers(x, y)
+
+
+def true_divide(x: Any, y: Any) -> Tensor:
+    """Integers are divided as floats wide enough to hold them."""
+    if not (type(x) is Tensor is type(y)):
+        x, y = operands(x, y)
+    if x.dtype.is_integer and x.dtype is y.dtype:
+        wide = dtypes.float32 if x.dtype.size <= 2 else dtypes.float64
+        x, y = raw.Cast(x, DstT=wide), raw.Cast(y, DstT=wide)
+    return _divide(x, y)
+
+
+def matrix_multiply(x: Any, y: Any) -> Tensor:
+    if type(x) is Tensor is type(y) and x._array.ndim == 2 == y._array.ndim:
+        return _multiply_matrices(x, y)
+    x, y = operands(x, y)
+    is_batched = any(side.ndim is None or side.ndim > 2 for side in (x, y))
+    return raw.BatchMatMulV2(x, y) if is_batched else _multiply_matrices(x, y)
+
+
+def _logical(for_bools: str, for_integers: str) -> Callable[..., Tensor]:
+    logical, bitwise = function_for(for_bools), function_for(for_integers)
+    return lambda x, *y: (logical if x.dtype.is_bool else bitwise)(x, *y)
+
+
+def _exclusive_or(x: Operand, y: Any) -> Tensor:
+    return raw.NotEqual(x, y) if x.dtype.is_bool else raw.BitwiseXor(x, y)
+
+
+def absolute(x: Operand) -> Tensor:
+    if x.dtype.is_complex:
+        return raw.ComplexAbs(x, Tout=dtypes.float32 if x.dtype is dtypes.complex64 else dtypes.float64)
+    return raw.Abs(x)
+
+
+def _comparison(op_name: str, with_none: bool) -> Callable[[Operand, Any], Any]:
+    compare = function_for(op_name)
+    return lambda x, y: with_none if y is None else compare(x, y, incompatible_shape_error=False)
+
+
+def _reflected(method: Callable[..., Tensor]) -> Callable[[Operand, Any], Tensor]:
+    return lambda y, x: method(*operands(x, y))
+
+
+def _install() -> None:
+    arithmetic: dict[str, Callable[..., Tensor]] = {
+        "add": add,
+        "sub": function_for("Sub"),
+        "mul": function_for("Mul"),
+        "truediv": true_divide,
+        "floordiv": function_for("FloorDiv"),
+        "mod": function_for("FloorMod"),
+        "pow": function_for("Pow"),
+        "matmul": matrix_multiply,
+        "and": _logical("LogicalAnd", "BitwiseAnd"),
+        "or": _logical("LogicalOr", "BitwiseOr"),
+        "xor": _exclusive_or,
+    }
+    methods: dict[str, Any] = {
+        **arithmetic,
+        **{f"r{name}": _reflected(method) for name, method in arithmetic.items()},
+        "neg": function_for("Neg"),
+        "abs": absolute,
+        "invert": _logical("LogicalNot", "Invert"),
+        "lt": function_for("Less"),
+        "le": function_for("LessEqual"),
+        "gt": function_for("Greater"),
+        "ge": function_for("GreaterEqual"),
+        "eq": _comparison("Equal", False),
+        "ne": _comparison("NotEqual", True),
+        "getitem": get_item,
+        "hash": None,
+    }
+    for name, method in methods.items():
+        setattr(Operand, f"__{name}__", method)
+
+
+_install()

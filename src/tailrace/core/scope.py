@@ -1,0 +1,83 @@
+"""Where the calling thread's or task's ops go.
+
+An op passes through the layers, such as tapes, from the newest to the oldest. It ends at the base,
+which runs it, queues it or adds it to a graph. Unless something changes that, the scope is PLAIN,
+and ops can tell so with one comparison.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Any, Protocol, TypeAlias
+
+from tailrace.core.bound import BoundOp
+from tailrace.core.eager import run_eagerly
+from tailrace.core.tensor import Tensor
+
+# Takes the op, its flat inputs and a suggested name; gives the flat outputs.
+Handler: TypeAlias = Callable[[BoundOp, Sequence[Tensor], str | None], Sequence[Tensor]]
+
+
+class Layer(Protocol):
+    def around(self, proceed: Handler, /) -> Handler:
+        """A handler that sees each op, and passes it, or others in its place, to `proceed`."""
+
+
+class Scope:
+    __slots__ = ("base", "device", "graph", "handler", "layers", "literal")
+
+    def __init__(
+        self,
+        base: Handler,
+        literal: Callable[[Tensor], Tensor],
+        graph: Any = None,
+        device: str = "",
+        layers: tuple[Layer, ...] = (),
+    ) -> None:
+        self.base = base
+        self.literal = literal  # Makes a new constant the base's own.
+        self.graph = graph  # under construction
+        self.device = device  # as requested, so perhaps only part of a name
+        self.layers = layers
+        for layer in layers:
+            base = layer.around(base)
+        self.handler = base
+
+    def replace(self, **changes: Any) -> "Scope":
+        fields = {name: getattr(self, name) for name in ("base", "literal", "graph", "device", "layers")}
+        changed = Scope(**fields | changes)
+        return PLAIN if changed.handler is run_eagerly and not changed.device else changed
+
+
+PLAIN = Scope(run_eagerly, Tensor.as_tensor)
+_scope = ContextVar("scope", default=PLAIN)
+current, switch = _scope.get, _scope.set
+
+
+@contextmanager
+def entered(scope: Scope) -> Iterator[Scope]:
+    token = _scope.set(scope)
+    try:
+        yield scope
+    finally:
+        _scope.reset(token)
+
+
+def with_layer(layer: Layer) -> AbstractContextManager[Scope]:
+    return entered(current().replace(layers=(*current().layers, layer)))
+
+
+class _Interceptor:
+    def __init__(self, handler: Handler) -> None:
+        self._handler = handler
+
+    def around(self, proceed: Handler) -> Handler:
+        return self._handler
+
+
+@contextmanager
+def intercept(handler: Handler) -> Iterator[Handler]:
+    """Send every op to the handler. Yields the handler that it replaces."""
+    outer = current().handler
+    with with_layer(_Interceptor(handler)):
+        yield outer
