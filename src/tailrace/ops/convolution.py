@@ -16,13 +16,19 @@ from numpy.lib.stride_tricks import as_strided
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, INDEX, Attr, choice
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import declare
 from tailrace.core.shapes import Dims, Shape, show
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands, windows
+from tailrace.ops.derivatives import (
+    Grads,
+    shape_of,
+)
 from tailrace.ops.elementwise import widened
 from tailrace.ops.joining import interior, pad, padded_shape
 from tailrace.ops.windows import Window
@@ -246,6 +252,35 @@ def _filter_kernel(geometry: Geometry, dtype: DType) -> Kernel:
     return widened(gradient, dtype)
 
 
+class _Trio(NamedTuple):
+    """The names of a convolution and its two backward ops. Each one's gradients are the other two."""
+
+    forward: str
+    to_input: str
+    to_filter: str
+
+    def output(self, x: Tensor, weights: Tensor, attrs: Attrs) -> Tensor:
+        return getattr(raw, self.forward)(x, weights, **windows.geometry(attrs))
+
+    def input(self, like: Tensor, weights: Tensor, dy: Tensor, attrs: Attrs) -> Tensor:
+        return getattr(raw, self.to_input)(shape_of(like), weights, dy, **windows.geometry(attrs))
+
+    def filter(self, x: Tensor, like: Tensor, dy: Tensor, attrs: Attrs) -> Tensor:
+        return getattr(raw, self.to_filter)(x, shape_of(like), dy, **windows.geometry(attrs))
+
+    def gradients(self) -> tuple[Callable[..., Grads], ...]:
+        def of_forward(dy: Tensor, x: Tensor, weights: Tensor, *, attrs: Attrs) -> Grads:
+            return lambda: self.input(x, weights, dy, attrs), lambda: self.filter(x, weights, dy, attrs)
+
+        def of_to_input(x: Tensor, sizes: Tensor, weights: Tensor, dy: Tensor, *, attrs: Attrs) -> Grads:
+            return None, lambda: self.filter(x, weights, dy, attrs), lambda: self.output(x, weights, attrs)
+
+        def of_to_filter(weights: Tensor, x: Tensor, sizes: Tensor, dy: Tensor, *, attrs: Attrs) -> Grads:
+            return lambda: self.input(x, weights, dy, attrs), None, lambda: self.output(x, weights, attrs)
+
+        return of_forward, of_to_input, of_to_filter
+
+
 class _Direction(NamedTuple):
     """Which of a convolution's three tensors an op computes from the other two."""
 
@@ -259,7 +294,9 @@ _TO_INPUT = _Direction("input_sizes: {}, filter: T, out_backprop: T", _transpose
 _TO_FILTER = _Direction("input: T, filter_sizes: int32, out_backprop: T", _filter_shape, _filter_kernel)
 
 
-def _declare(name: str, attrs: dict[str, Any], direction: _Direction, *, depthwise: bool = False) -> None:
+def _declare(
+    name: str, attrs: dict[str, Any], direction: _Direction, grad: Callable[..., Grads], depthwise: bool
+) -> None:
     inputs = direction.inputs.format("Tshape" if "Tshape" in attrs else "int32")
     infer, build = direction.infer, direction.build
 
@@ -291,7 +328,12 @@ def _declare(name: str, attrs: dict[str, Any], direction: _Direction, *, depthwi
         return kernel(T, strides, padding, data_format, dilations, ())
 
     chosen = kernel if "explicit_paddings" in attrs else kernel_3d
-    declare(name, f"{inputs} -> output: T", attrs, kernel=chosen, shape=shape)
+    declare(name, f"{inputs} -> output: T", attrs, kernel=chosen, shape=shape, grad=grad)
+
+
+def _declare_trio(names: _Trio, *attrs: dict[str, Any], depthwise: bool = False) -> None:
+    for parts in zip(names, attrs, (_FORWARD, _TO_INPUT, _TO_FILTER), names.gradients(), strict=True):
+        _declare(*parts, depthwise)
 
 
 _PLANAR = {
@@ -311,12 +353,22 @@ _CONV_3D = {
     "dilations": Attr("list(int)", (1,) * 5),
 }
 
-_declare("Conv2D", _CONV_2D, _FORWARD)
-_declare("Conv2DBackpropInput", _CONV_2D, _TO_INPUT)
-_declare("Conv2DBackpropFilter", _CONV_2D | {"T": FLOATS}, _TO_FILTER)
-_declare("Conv3D", _CONV_3D, _FORWARD)
-_declare("Conv3DBackpropInputV2", _CONV_3D | {"Tshape": INDEX.default(dtypes.int32)}, _TO_INPUT)
-_declare("Conv3DBackpropFilterV2", _CONV_3D, _TO_FILTER)
-_declare("DepthwiseConv2dNative", _PLANAR, _FORWARD, depthwise=True)
-_declare("DepthwiseConv2dNativeBackpropInput", _PLANAR, _TO_INPUT, depthwise=True)
-_declare("DepthwiseConv2dNativeBackpropFilter", _PLANAR, _TO_FILTER, depthwise=True)
+_declare_trio(
+    _Trio("Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter"),
+    _CONV_2D,
+    _CONV_2D,
+    _CONV_2D | {"T": FLOATS},
+)
+_declare_trio(
+    _Trio("Conv3D", "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2"),
+    _CONV_3D,
+    _CONV_3D | {"Tshape": INDEX.default(dtypes.int32)},
+    _CONV_3D,
+)
+_declare_trio(
+    _Trio(
+        "DepthwiseConv2dNative", "DepthwiseConv2dNativeBackpropInput", "DepthwiseConv2dNativeBackpropFilter"
+    ),
+    *[_PLANAR] * 3,
+    depthwise=True,
+)

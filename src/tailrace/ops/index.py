@@ -156,8 +156,8 @@ FAMILIES = {
         AvgPool AvgPool3D MaxPool MaxPool3D MaxPoolV2
     """,
     "pooling_gradients": """
-        AvgPool3DGrad AvgPoolGrad MaxPool3DGrad MaxPoolGrad MaxPoolGradV2 MaxPoolGradWithArgmax
-        MaxPoolWithArgmax
+        AvgPool3DGrad AvgPoolGrad MaxPool3DGrad MaxPool3DGradGrad MaxPoolGrad MaxPoolGradGrad
+        MaxPoolGradGradV2 MaxPoolGradV2 MaxPoolGradWithArgmax MaxPoolWithArgmax
     """,
     "printing": """
         Print PrintV2 StringFormat

@@ -9,13 +9,19 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, Types, choice
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dim, Dims, Shape
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import windows
+from tailrace.ops.batch_norm_gradients import first_derivative, second_derivative
+from tailrace.ops.derivatives import (
+    Grads,
+)
 from tailrace.ops.elementwise import widened
 
 _FLOAT32 = Types(dtypes.float32)
@@ -84,6 +90,8 @@ class FusedBatchNorm:
     and then the two moments that y was made with, for the gradient.
     """
 
+    grad = first_derivative("FusedBatchNormGrad")
+
     @staticmethod
     def shape(
         x: Static, *vectors: Static, exponential_avg_factor: float, data_format: str, is_training: bool
@@ -125,12 +133,14 @@ class FusedBatchNorm:
 
 @op(_signature("U", 2), T=_NARROW_FLOATS, U=_FLOAT32, **_BATCH_NORM)
 class FusedBatchNormV2(FusedBatchNorm):
-    pass
+    grad = first_derivative("FusedBatchNormGradV2")
 
 
 @op(_signature("U", 3), T=_NARROW_FLOATS, U=_FLOAT32, **_BATCH_NORM | _ANY_FORMAT)
 class FusedBatchNormV3:
     """Adds an output for cuDNN's own use, which elsewhere is a zero."""
+
+    grad = first_derivative("FusedBatchNormGradV3")
 
     @staticmethod
     def shape(
@@ -169,6 +179,8 @@ _GRADIENT = {name: attr for name, attr in _BATCH_NORM.items() if name != "expone
 @op(_gradient_signature("T", "T", 2), T=_FLOAT32, **_GRADIENT)
 class FusedBatchNormGrad:
     """The reserves hold the mean and variance that y was made with. Only in training do they depend on x."""
+
+    grad = second_derivative
 
     @staticmethod
     def shape(*inputs: Static, data_format: str) -> tuple[Shape, ...]:
@@ -248,6 +260,10 @@ class LRN:
             return x * (bias + alpha * _nearby_sums(x * x, depth_radius)) ** -beta
 
         return widened(normalize, T)
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, *, result: Tensor, attrs: Attrs) -> Grads:
+        return raw.LRNGrad(dy, x, result, **{name: attrs[name] for name in _LRN})
 
 
 @op("input_grads: T, input_image: T, output_image: T -> output: T", **_LRN)

@@ -11,13 +11,19 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, REAL, Attr, choice
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dims, Shape, show
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands, windows
+from tailrace.ops.derivatives import (
+    Grads,
+    shape_of,
+)
 from tailrace.ops.elementwise import widened
 from tailrace.ops.joining import pad
 from tailrace.ops.windows import Window
@@ -143,6 +149,10 @@ class MaxPool:
 
         return widened(over_channels if depth > 1 else over_space, T)
 
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, *, result: Tensor, attrs: Attrs) -> Grads:
+        return raw.MaxPoolGrad(x, result, dy, **windows.geometry(attrs))
+
 
 @op("input: T, ksize: int32, strides: int32 -> output: T", padding=choice("SAME", "VALID"), **_MAX_2D)
 class MaxPoolV2:
@@ -158,6 +168,10 @@ class MaxPoolV2:
         return lambda x, ksize, strides: MaxPool.kernel(
             T, operands.vector(ksize, "ksize"), operands.vector(strides, "strides"), padding, data_format, ()
         )(x)
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, ksize: Tensor, strides: Tensor, *, result: Tensor, attrs: Attrs) -> Grads:
+        return raw.MaxPoolGradV2(x, result, dy, ksize, strides, **windows.geometry(attrs))
 
 
 class _SpatialPool:
@@ -175,6 +189,10 @@ class MaxPool3D(_SpatialPool):
             return _max_pool(x, window, -np.inf, data_format)
 
         return widened(maximum, T)
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, *, result: Tensor, attrs: Attrs) -> Grads:
+        return raw.MaxPool3DGrad(x, result, dy, **windows.geometry(attrs))
 
 
 def counts(window: Window, lengths: _Ints) -> Array:
@@ -198,7 +216,13 @@ class AvgPool(_SpatialPool):
 
         return widened(average, T)
 
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, *, attrs: Attrs) -> Grads:
+        return raw.AvgPoolGrad(shape_of(x), dy, **windows.geometry(attrs))
+
 
 @op("input: T -> output: T", **window_attrs("NDHWC", "NCDHW"), T=FLOATS)
 class AvgPool3D(AvgPool):
-    pass
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, *, attrs: Attrs) -> Grads:
+        return raw.AvgPool3DGrad(shape_of(x), dy, **windows.geometry(attrs))

@@ -5,7 +5,7 @@ while in three every element within 1e-5 of the maximum gets all of it.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import Any
 
@@ -13,14 +13,21 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, INDEX, REAL, Attr, choice
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dims, Shape
 from tailrace.core.special import NUMPY_OPS
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands, pooling, windows
+from tailrace.ops.derivatives import (
+    Grads,
+    integers,
+    shape_of,
+)
 from tailrace.ops.elementwise import widened
 from tailrace.ops.windows import Window
 
@@ -85,6 +92,22 @@ def _scatter(dy: Array, indices: Array, shape: _Ints) -> Array:
     return dx.reshape(shape)
 
 
+def _transposed_by(other: str) -> Callable[..., Grads]:
+    """The gradient of an op that moves its third input along routes which the first two only choose."""
+
+    def grad(upstream: Tensor, x: Tensor, y: Tensor, moved: Tensor, *window: Tensor, attrs: Attrs) -> Grads:
+        def moved_back() -> Tensor:
+            geometry, source, values = windows.geometry(attrs), x, upstream
+            if pads := geometry.pop("explicit_paddings", ()):  # Only MaxPoolGrad can pad like this.
+                pairs, geometry["padding"] = raw.Reshape(integers(pads), integers([4, 2])), "VALID"
+                source, values = raw.PadV2(x, pairs, -math.inf), raw.Pad(upstream, pairs)
+            return getattr(raw, other)(source, y, values, *window, **geometry)
+
+        return lambda: raw.ZerosLike(x), lambda: raw.ZerosLike(y), moved_back
+
+    return grad
+
+
 @op(
     f"{_FROM_BOTH_ENDS.format('T')} -> output: T",
     **_PLANAR | {"padding": choice("SAME", "VALID", "EXPLICIT")},
@@ -92,6 +115,8 @@ def _scatter(dy: Array, indices: Array, shape: _Ints) -> Array:
     T=_MAX_TYPE,
 )
 class MaxPoolGrad:
+    grad = _transposed_by("MaxPoolGradGrad")
+
     @staticmethod
     def shape(
         x: Static,
@@ -125,6 +150,8 @@ class MaxPoolGrad:
     T=_MAX_TYPE,
 )
 class MaxPoolGradV2:
+    grad = _transposed_by("MaxPoolGradGradV2")
+
     @staticmethod
     def shape(x: Static, *_: Static) -> Shape:
         return shapes.with_rank(x.shape, 4)
@@ -142,6 +169,7 @@ _NARROW_TYPE = (FLOATS - dtypes.float64).default(dtypes.float32)
 @op(f"{_FROM_BOTH_ENDS.format('TInput')} -> output: T", **_SOLID, T=_NARROW_TYPE, TInput=_NARROW_TYPE)
 class MaxPool3DGrad:
     shape = MaxPoolGrad.shape
+    grad = _transposed_by("MaxPool3DGradGrad")
 
     @staticmethod
     def kernel(T: DType, ksize: _Ints, strides: _Ints, padding: str, data_format: str) -> Kernel:
@@ -158,6 +186,59 @@ class MaxPool3DGrad:
             return windows.from_channels_last(dx.astype(T.numpy, copy=False), data_format)
 
         return gradient
+
+
+@op(f"{_FROM_BOTH_ENDS.format('T')} -> output: T", **_PLANAR, T=REAL)
+class MaxPoolGradGrad:
+    """From each window of `grad`, take the element at the first place where the input equals the output."""
+
+    grad = _transposed_by("MaxPoolGrad")
+
+    @staticmethod
+    def shape(
+        x: Static, y: Static, values: Static, *, ksize: _Ints, strides: _Ints, padding: str, data_format: str
+    ) -> Shape:
+        shape = shapes.merge(x.shape, values.shape, "the shapes of orig_input and grad")
+        pooled = pooling.plan(shape, ksize, strides, padding, data_format)[1]
+        return shapes.merge(y.shape, pooled, "the shapes of orig_output and of the pool's output")
+
+    @staticmethod
+    def kernel(ksize: _Ints, strides: _Ints, padding: str, data_format: str) -> Kernel:
+        def pick(*images: Array) -> Array:
+            shapes.merge(images[0].shape, images[2].shape, "the shapes of orig_input and grad")
+            window = _place(images[0].shape, images[1:2], ksize, strides, padding, data_format)
+            x, y, values = (windows.to_channels_last(image, data_format) for image in images)
+            picked = np.zeros(y.shape, values.dtype)
+            for places, met in reversed(list(_overlaps(window, x))) if y.size else ():
+                np.copyto(picked[places], values[met], where=x[met] == y[places])
+            return windows.from_channels_last(picked, data_format)
+
+        return pick
+
+
+@op(
+    f"{_FROM_BOTH_ENDS.format('T')}, ksize: int32, strides: int32 -> output: T",
+    padding=_PLANAR["padding"],
+    data_format=_PLANAR["data_format"],
+    T=REAL,
+)
+class MaxPoolGradGradV2:
+    grad = _transposed_by("MaxPoolGradV2")
+
+    @staticmethod
+    def shape(x: Static, y: Static, *_: Static) -> Shape:
+        return shapes.with_rank(y.shape, 4)
+
+    @staticmethod
+    def kernel(padding: str, data_format: str) -> Kernel:
+        return lambda x, y, values, ksize, strides: MaxPoolGradGrad.kernel(
+            operands.vector(ksize, "ksize"), operands.vector(strides, "strides"), padding, data_format
+        )(x, y, values)
+
+
+@op(f"{_FROM_BOTH_ENDS.format('T')} -> output: T", **_SOLID, T=REAL)
+class MaxPool3DGradGrad(MaxPoolGradGrad):
+    grad = _transposed_by("MaxPool3DGrad")
 
 
 _WITH_ARGMAX = {name: _PLANAR[name] for name in ("ksize", "strides", "padding")} | {
@@ -189,6 +270,20 @@ class MaxPoolWithArgmax:
 
         return widened(maximum, T)
 
+    @staticmethod
+    def grad(
+        dys: Sequence[Tensor],
+        x: Tensor,
+        *,
+        result: Sequence[Tensor],
+        attrs: Attrs,
+        include_batch_in_index: bool,
+    ) -> Grads:
+        argmax = raw.Cast(result[1], DstT=dtypes.int64)  # TensorFlow has no kernel for narrower indices.
+        return raw.MaxPoolGradWithArgmax(
+            x, dys[0], argmax, include_batch_in_index=include_batch_in_index, **windows.geometry(attrs)
+        )
+
 
 @op("input: T, grad: T, argmax: Targmax -> output: T", **_WITH_ARGMAX, Targmax=INDEX)
 class MaxPoolGradWithArgmax:
@@ -212,6 +307,14 @@ class MaxPoolGradWithArgmax:
             return _scatter(dy, indices, x.shape)
 
         return widened(gradient, T)
+
+    @staticmethod
+    def grad(
+        upstream: Tensor, x: Tensor, dy: Tensor, argmax: Tensor, *, include_batch_in_index: bool
+    ) -> Grads:
+        batch_dims = int(not include_batch_in_index)
+        flat = raw.Reshape(upstream, [shape_of(x)[0], -1] if batch_dims else integers([-1]))
+        return None, raw.GatherV2(flat, argmax, integers(batch_dims), batch_dims=batch_dims)
 
 
 def _averaged_input(sizes: Any, data_format: str) -> Dims:
@@ -250,7 +353,13 @@ class AvgPoolGrad:
 
         return widened(gradient, T)
 
+    @staticmethod
+    def grad(upstream: Tensor, *_: Tensor, attrs: Attrs) -> Grads:
+        return None, raw.AvgPool(upstream, **windows.geometry(attrs))
+
 
 @op("orig_input_shape: int32, grad: T -> output: T", **_SOLID, T=FLOATS)
 class AvgPool3DGrad(AvgPoolGrad):
-    pass
+    @staticmethod
+    def grad(upstream: Tensor, *_: Tensor, attrs: Attrs) -> Grads:
+        return None, raw.AvgPool3D(upstream, **windows.geometry(attrs))

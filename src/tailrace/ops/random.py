@@ -22,6 +22,9 @@ from tailrace.core.resources import Context
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.ops import distributions, operands
+from tailrace.ops.derivatives import (
+    no_gradient,
+)
 from tailrace.ops.distributions import RESERVE
 from tailrace.ops.operands import INDEX_32, INDEX_64
 from tailrace.ops.philox import WORDS_PER_BLOCK, Bits, Philox, fresh
@@ -111,7 +114,13 @@ def _declare_stateful(name: str, draw: Distribution) -> None:
     attrs = {**_SEEDS, "dtype": FLOATS, "T": INDEX}
     # Only the node itself sees its stream advance, so one whose result is unused may be dropped.
     declare(
-        name, "shape: T -> output: dtype", attrs, kernel=kernel, shape=_requested_shape, effect=Effect.READS
+        name,
+        "shape: T -> output: dtype",
+        attrs,
+        kernel=kernel,
+        shape=_requested_shape,
+        grad=no_gradient,
+        effect=Effect.READS,
     )
 
 
@@ -141,6 +150,7 @@ def _declare_stateless(
         {"dtype": dtype, "T": shape_type, "Tseed": seed_type},
         kernel=from_seed,
         shape=_requested_shape,
+        grad=no_gradient,
     )
     declare(
         f"{name}V2",
@@ -148,6 +158,7 @@ def _declare_stateless(
         {"dtype": dtype, "Tshape": INDEX_32},
         kernel=from_key,
         shape=_requested_shape,
+        grad=no_gradient,
     )
 
 
@@ -195,6 +206,7 @@ class _Shuffle:
 @op("value: T -> output: T", **_SEEDS, T=ANY)
 class RandomShuffle(_Shuffle):
     effect = Effect.READS
+    grad = no_gradient
 
     @staticmethod
     def kernel(seed: int, seed2: int, T: DType, context: Context, node: Hashable) -> Kernel:

@@ -4,7 +4,7 @@ Attributes list every axis in the order of `data_format`. A Window lists the spa
 Kernels compute with the channels last, whatever the format.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, TypeVar
@@ -15,6 +15,7 @@ from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedErr
 from tailrace.core.shapes import Dim, Dims, Shape, show
 
 _Entry = TypeVar("_Entry")
+_GEOMETRY = ("ksize", "strides", "dilations", "rates", "padding", "explicit_paddings", "data_format")
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,11 @@ class Window:
                     slice(first, stop),
                     slice(first * stride + shift, (stop - 1) * stride + shift + 1, stride),
                 )
+
+
+def geometry(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of an op's attributes that place its window, which its backward ops take too."""
+    return {name: attrs[name] for name in _GEOMETRY if name in attrs}
 
 
 def channels_first(data_format: str) -> bool:
