@@ -13,6 +13,7 @@ from tailrace.api.gradients import UnconnectedGradients as UnconnectedGradients
 from tailrace.api.gradients import custom_gradient as custom_gradient
 from tailrace.api.gradients import gradients as gradients
 from tailrace.api.gradients import stop_gradient as stop_gradient
+from tailrace.api.module import Module as Module
 from tailrace.api.tensor_spec import TensorSpec as TensorSpec
 from tailrace.api.variable import Variable as Variable
 from tailrace.core import dtypes as dtypes
