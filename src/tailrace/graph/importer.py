@@ -33,15 +33,26 @@ def import_graph_def(graph: Graph, graph_def: Any, context: Context | None = Non
             f"the graph needs a reader of version {needs}, and this is version {GRAPH_DEF_VERSION}",
             fix="upgrade tailrace",
         )
-    library = _Library(graph_def, context)
-    graph.insert([_ImportedNode(node_def, library, graph.node, graph.tensor) for node_def in graph_def.node])
+    library = Library(graph_def, context)
+    graph.insert([ImportedNode(node_def, library, graph.node, graph.tensor) for node_def in graph_def.node])
     return library.functions
 
 
-class _Library:
+class Library:
     def __init__(self, graph_def: Any, context: Context | None) -> None:
         self.producer, self.context = graph_def.versions.producer, context
-        self.functions = {f.signature.name: _ImportedFunction(f, self) for f in graph_def.library.function}
+        self.functions = {f.signature.name: ImportedFunction(f, self) for f in graph_def.library.function}
+        self._listed = graph_def.library
+
+    @cached_property
+    def gradients(self) -> dict[str, str]:
+        """The name of the gradient of each function that has one."""
+        return {entry.function_name: entry.gradient_func for entry in self._listed.gradient}
+
+    @cached_property
+    def registered_gradients(self) -> dict[str, str]:
+        """The name of the function for each value of the attribute `_gradient_op_type`."""
+        return {entry.registered_op_type: entry.gradient_func for entry in self._listed.registered_gradients}
 
     def function(self, reference: Any) -> Function:
         if reference.name not in self.functions:
@@ -67,23 +78,25 @@ class _Library:
         return ()
 
 
-class _ImportedNode(Node):
+class ImportedNode(Node):
+    is_as_saved = True
+
     def __init__(
         self,
         node_def: Any,
-        library: _Library,
+        library: Library,
         find_node: Callable[[str], Node],
         find_tensor: Callable[[str], Output],
         scope: str = "",
     ) -> None:
         self.name, self._scope = node_def.name, scope
-        self._def, self._library = node_def, library
+        self.definition, self.library = node_def, library
         self._find_node, self._find_tensor = find_node, find_tensor
         # Older graphs call a function by using its name as the op.
-        self._callee = library.functions.get(node_def.op)
+        self.callee = library.functions.get(node_def.op)
         # BatchFunction pools the rows of concurrent calls for throughput; here each call runs alone.
-        self._is_batched = node_def.op == "BatchFunction" and not self._callee
-        self.op_name = "StatefulPartitionedCall" if self._callee or self._is_batched else node_def.op
+        self._is_batched = node_def.op == "BatchFunction" and not self.callee
+        self.op_name = "StatefulPartitionedCall" if self.callee or self._is_batched else node_def.op
 
     @cached_property
     def attrs(self) -> Attrs:  # type: ignore[override]
@@ -94,22 +107,24 @@ class _ImportedNode(Node):
         except OpError as error:
             raise error.at(self.place) from None
 
+    def extend(self, op_name: str, attrs: Attrs, more_inputs: Sequence[Output]) -> None:
+        super().extend(op_name, attrs, more_inputs)
+        self.is_as_saved = False
+
     def _decode_attrs(self) -> Attrs:
-        if self._callee:
-            return self.op.bind(self._callee.call_attrs())
-        saved = self._def.attr
+        if self.callee:
+            return self.op.bind(self.callee.call_attrs())
+        saved = self.definition.attr
         if self._is_batched:
-            given = {name: self._library.decode(saved[name]) for name in ("f", "Tout") if name in saved}
+            given = {name: self.library.decode(saved[name]) for name in ("f", "Tout") if name in saved}
             types = [*saved["Tin"].list.type, *saved["Tcaptured"].list.type]
             return self.op.bind(given | {"Tin": tuple(map(dtypes.from_enum, types))})
         if self.is_stub:
-            return {
-                name: self._library.decode(saved[name]) for name in saved if _names_functions(saved[name])
-            }
-        attrs = self.op.bind({name: self._library.decode(saved[name]) for name in saved if name[:1] != "_"})
+            return {name: self.library.decode(saved[name]) for name in saved if _names_functions(saved[name])}
+        attrs = self.op.bind({name: self.library.decode(saved[name]) for name in saved if name[:1] != "_"})
         if self.op_name == "Const" and dtypes.from_enum(saved["value"].tensor.dtype) is not attrs["dtype"]:
             raise InvalidArgumentError(f"its value is not of type {attrs['dtype']}, as its attribute says")
-        old = self._library.producer <= _LAST_VERSION_WITHOUT_SCALAR_SHAPES
+        old = self.library.producer <= _LAST_VERSION_WITHOUT_SCALAR_SHAPES
         if old and self.op_name in _OPS_WITH_AMBIGUOUS_SHAPES and attrs["shape"] == ():
             attrs["shape"] = None
         if attrs.get("shared_name") == "":
@@ -117,17 +132,17 @@ class _ImportedNode(Node):
             attrs["shared_name"] = (
                 self.name if attrs.get("use_node_name_sharing", True) else self._scope + self.name
             )
-        if self._library.context and "context" in self.op.kernel_wants and not self.op.takes_functions:
-            attrs["_context"] = self._library.context
+        if self.library.context and "context" in self.op.kernel_wants and not self.op.takes_functions:
+            attrs["_context"] = self.library.context
         return attrs
 
     @cached_property
     def inputs(self) -> Sequence[Output]:  # type: ignore[override]
-        return [self._find(self._find_tensor, name) for name in self._def.input if name[:1] != "^"]
+        return [self._find(self._find_tensor, name) for name in self.definition.input if name[:1] != "^"]
 
     @cached_property
     def control_inputs(self) -> Sequence[Node]:  # type: ignore[override]
-        return [self._find(self._find_node, name[1:]) for name in self._def.input if name[:1] == "^"]
+        return [self._find(self._find_node, name[1:]) for name in self.definition.input if name[:1] == "^"]
 
     def _find(self, find: Callable[[str], Any], name: str) -> Any:
         try:
@@ -142,13 +157,17 @@ def _names_functions(attr: Any) -> bool:
     return attr.HasField("func") or len(attr.list.func) > 0
 
 
-class _ImportedFunction(Function):
-    def __init__(self, function_def: Any, library: _Library) -> None:
+class ImportedFunction(Function):
+    def __init__(self, function_def: Any, library: Library) -> None:
         self.name = function_def.signature.name
-        self._def, self._library = function_def, library
+        self.definition, self.library = function_def, library
+
+    @property
+    def gradient(self) -> "ImportedFunction | None":
+        return self.library.functions.get(self.library.gradients.get(self.name, ""))
 
     def call_attrs(self) -> Attrs:
-        signature = self._def.signature
+        signature = self.definition.signature
         return {"f": self, "Tin": self._types(signature.input_arg), "Tout": self._types(signature.output_arg)}
 
     def _types(self, arguments: Any) -> list[dtypes.DType]:
@@ -160,7 +179,7 @@ class _ImportedFunction(Function):
 
     @cached_property
     def params(self) -> Sequence[Output]:  # type: ignore[override]
-        arguments = self._def.signature.input_arg
+        arguments = self.definition.signature.input_arg
         return [
             placeholder(a.name, dtype) for a, dtype in zip(arguments, self._types(arguments), strict=True)
         ]
@@ -169,8 +188,8 @@ class _ImportedFunction(Function):
     def graph(self) -> Graph:
         body = Graph()
         nodes = [
-            _ImportedNode(n, self._library, body.node, self._tensor, f"{self.name}:")
-            for n in self._def.node_def
+            ImportedNode(n, self.library, body.node, self._tensor, f"{self.name}:")
+            for n in self.definition.node_def
         ]
         body.insert([*(param.node for param in self.params), *nodes])
         return body
@@ -185,29 +204,31 @@ class _ImportedFunction(Function):
         if position.isdecimal() and len(position) < 10:
             if node.is_stub:
                 return Output(node, int(position))
-            for slot, found in enumerate(_output_names(node)):
+            for slot, found in enumerate(output_names(node)):
                 if found == output_name:
                     return self.graph.tensor(f"{node_name}:{slot + int(position)}")
         raise InvalidArgumentError(f"function {self.name!r} has no tensor {name!r}")
 
     @cached_property
     def results(self) -> Sequence[Output]:  # type: ignore[override]
-        returned = self._def.ret
-        return [self._tensor(returned.get(argument.name, "")) for argument in self._def.signature.output_arg]
+        returned = self.definition.ret
+        return [
+            self._tensor(returned.get(argument.name, "")) for argument in self.definition.signature.output_arg
+        ]
 
     @cached_property
     def targets(self) -> Sequence[Node]:  # type: ignore[override]
-        if listed := sorted(self._def.control_ret.values()):
+        if listed := sorted(self.definition.control_ret.values()):
             return [self.graph.node(name) for name in listed]
         # Functions from before control outputs existed run every op that has an effect.
         return [n for n in self.graph if (op := registry.find(n.op_name)) and op.effect is Effect.WRITES]
 
 
-def _output_names(node: Node) -> list[str]:
+def output_names(node: Node) -> list[str]:
     """The name of the argument that each output belongs to, as far as the last argument's first."""
-    if isinstance(node, _ImportedNode) and node._callee:
-        return [argument.name for argument in node._callee._def.signature.output_arg]
-    if isinstance(node, _ImportedNode) and node._is_batched:
+    if isinstance(node, ImportedNode) and node.is_as_saved and node.callee:
+        return [argument.name for argument in node.callee.definition.signature.output_arg]
+    if isinstance(node, ImportedNode) and node.is_as_saved and node._is_batched:
         return ["out_tensors"]
     *leading, last = node.op.outputs or [None]
     names = [argument.name for argument in leading if argument for _ in argument.dtypes(node.attrs)]

@@ -54,6 +54,7 @@ class Output(NamedTuple):
 class Node:
     device = ""  # as requested
     promised_shapes: Mapping[int, Shape] = MappingProxyType({})  # by `set_shape`, for each slot
+    hints: Mapping[str, Any] = MappingProxyType({})  # The AttrValues that only files need, such as `_class`.
 
     def __init__(
         self,
