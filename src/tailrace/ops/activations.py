@@ -4,6 +4,7 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, NUMBERS, REAL, choice
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.expr import Expr, select
 from tailrace.core.opdef import Kernel
@@ -11,7 +12,19 @@ from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.special import NUMPY_OPS, Ops, Value
 from tailrace.core.static import Static
-from tailrace.ops.elementwise import COMPILED, INEXACT, UNARY, both_forms, elementwise, same_shape, widened
+from tailrace.core.tensor import Tensor
+from tailrace.ops.derivatives import Grads, integers
+from tailrace.ops.elementwise import (
+    COMPILED,
+    INEXACT,
+    UNARY,
+    both_forms,
+    elementwise,
+    from_result,
+    number,
+    same_shape,
+    widened,
+)
 
 _ACTIVATION = "features: T -> activations: T"
 
@@ -54,13 +67,38 @@ def _sigmoid_of_array(x: Array) -> Array:
     return np.where(np.isinf(np.exp(-x.real)), 0, y) if x.dtype.kind == "c" else y
 
 
-elementwise("Relu", _ACTIVATION, REAL, *both_forms(_relu))
-elementwise("Relu6", _ACTIVATION, REAL, *both_forms(_relu6))
-elementwise("Elu", _ACTIVATION, FLOATS, *both_forms(_elu))
-elementwise("Selu", _ACTIVATION, FLOATS, *both_forms(_selu))
-elementwise("Softplus", _ACTIVATION, FLOATS, *both_forms(_softplus))
-elementwise("Softsign", _ACTIVATION, FLOATS, *both_forms(_softsign))
-elementwise("Sigmoid", UNARY, INEXACT, _sigmoid_of_array, both_forms(_sigmoid)[1])
+def _elu_grad(dy: Tensor, x: Tensor) -> Tensor:
+    """EluGrad would work from the result, which has lost the slope far below 0."""
+    return dy * raw.Exp(raw.Minimum(x, number(0, x)))
+
+
+def _selu_grad(dy: Tensor, x: Tensor) -> Grads:
+    below = _elu_grad(number(SELU_SCALE * SELU_ALPHA, x), x)
+    return dy * raw.SelectV2(x >= number(0, x), number(SELU_SCALE, x), below)
+
+
+elementwise(
+    "Relu", _ACTIVATION, REAL, *both_forms(_relu), grad=lambda dy, x, *, result: raw.ReluGrad(dy, result)
+)
+elementwise(
+    "Relu6", _ACTIVATION, REAL, *both_forms(_relu6), grad=lambda dy, x, *, result: raw.Relu6Grad(dy, result)
+)
+elementwise("Elu", _ACTIVATION, FLOATS, *both_forms(_elu), grad=_elu_grad)
+elementwise("Selu", _ACTIVATION, FLOATS, *both_forms(_selu), grad=_selu_grad)
+elementwise(
+    "Softplus", _ACTIVATION, FLOATS, *both_forms(_softplus), grad=lambda dy, x: raw.SoftplusGrad(dy, x)
+)
+elementwise(
+    "Softsign", _ACTIVATION, FLOATS, *both_forms(_softsign), grad=lambda dy, x: raw.SoftsignGrad(dy, x)
+)
+elementwise(
+    "Sigmoid",
+    UNARY,
+    INEXACT,
+    _sigmoid_of_array,
+    both_forms(_sigmoid)[1],
+    grad=from_result("SigmoidGrad", conjugated=True),
+)
 
 
 @op(_ACTIVATION, alpha=0.2, T=FLOATS.default(dtypes.float32))
@@ -80,6 +118,10 @@ class LeakyRelu:
     def expr(x: Expr, *, alpha: float) -> Expr | None:
         return select(x > 0, x, x * leaky_slope(alpha, x.dtype)) if x.dtype in COMPILED else None
 
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, *, alpha: float) -> Grads:
+        return raw.LeakyReluGrad(dy, x, alpha=alpha)
+
 
 def leaky_slope(alpha: float, dtype: DType) -> float:
     return float(dtype.scalar(np.float32(alpha)))  # A float attribute has single precision.
@@ -93,6 +135,19 @@ def _below_peak(logits: Array) -> Array:
     """A new array in which each row's largest value is 0, so that no exponential overflows."""
     _logits_shape(logits.shape)
     return logits - np.maximum.reduce(logits, -1, keepdims=True, initial=-np.inf)
+
+
+def _without_row_sums(dx: Tensor, softmax: Tensor) -> Tensor:
+    return dx - raw.Sum(dx, integers(-1), keep_dims=True) * softmax
+
+
+def _refined(dx: Tensor, softmax: Tensor) -> Tensor:
+    """A row of a gradient of logits sums to 0. In float64 that restores what a saturated class cancels."""
+    return _without_row_sums(dx, softmax) if dx.dtype is dtypes.float64 else dx
+
+
+def softmax_gradient(dy: Tensor, softmax: Tensor) -> Tensor:
+    return _refined((dy - raw.Sum(dy * softmax, integers(-1), keep_dims=True)) * softmax, softmax)
 
 
 @op("logits: T -> softmax: T", T=FLOATS)
@@ -111,6 +166,10 @@ class Softmax:
 
         return widened(softmax, T)
 
+    @staticmethod
+    def grad(dy: Tensor, logits: Tensor, *, result: Tensor) -> Grads:
+        return softmax_gradient(dy, result)
+
 
 @op("logits: T -> logsoftmax: T", T=FLOATS)
 class LogSoftmax(Softmax):
@@ -122,6 +181,11 @@ class LogSoftmax(Softmax):
             return result
 
         return widened(log_softmax, T)
+
+    @staticmethod
+    def grad(dy: Tensor, logits: Tensor, *, result: Tensor) -> Grads:
+        softmax = raw.Exp(result)
+        return _refined(_without_row_sums(dy, softmax), softmax)
 
 
 def _biased_shape(value: Shape, bias: Shape, data_format: str) -> Shape:
@@ -150,10 +214,15 @@ class BiasAdd:
     def shape(value: Static, bias: Static, *, data_format: str = "NHWC") -> Shape:
         return _biased_shape(value.shape, bias.shape, data_format)
 
+    @staticmethod
+    def grad(dy: Tensor, value: Tensor, bias: Tensor, *, data_format: str = "NHWC") -> Grads:
+        return dy, lambda: raw.BiasAddGrad(dy, data_format=data_format)
+
 
 @op("value: T, bias: T -> output: T", T=NUMBERS)
 class BiasAddV1:
     shape = BiasAdd.shape
+    grad = BiasAdd.grad
 
     @staticmethod
     def kernel() -> Kernel:

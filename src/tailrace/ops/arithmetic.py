@@ -1,4 +1,4 @@
-"""Elementwise arithmetic, rounding, conversion between types, and the parts of complex numbers.
+"""Elementwise arithmetic and rounding.
 
 Integers wrap. Dividing one by zero is an error, where NumPy would give 0.
 """
@@ -12,22 +12,23 @@ from typing import Any
 import numpy as np
 
 from tailrace.core import dtypes, shapes
-from tailrace.core.attrs import ANY, COMPLEX, FLOATS, INDEX, NUMBERS, REAL, SIGNED, Attr
+from tailrace.core.attrs import FLOATS, INDEX, NUMBERS, REAL, SIGNED, Attr
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import (
     InternalError,
     InvalidArgumentError,
-    NotFoundError,
     OpError,
-    UnimplementedError,
 )
-from tailrace.core.expr import Expr, call, cast, maximum, minimum, not_equal, remainder, select
+from tailrace.core.expr import Expr, call, maximum, minimum, remainder, select
 from tailrace.core.opdef import Kernel
-from tailrace.core.registry import declare, op
+from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.special import EXPR_OPS, NUMPY_OPS, Ops, Value
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import variants
+from tailrace.ops.derivatives import Grads, conjugate, no_gradient, unbroadcast
 from tailrace.ops.elementwise import (
     BINARY,
     COMPILED,
@@ -35,19 +36,49 @@ from tailrace.ops.elementwise import (
     INEXACT,
     UNARY,
     both_forms,
-    broadcast_shape,
+    by_slope,
+    by_slopes,
     elementwise,
-    same_shape,
+    from_result,
+    number,
     widened,
 )
 from tailrace.ops.plumbing import unchanged
 
-elementwise("Add", BINARY, INEXACT | SIGNED | dtypes.uint8 | dtypes.string, np.add, operator.add)
-elementwise("AddV2", BINARY, NUMBERS, np.add, operator.add)
-elementwise("Sub", BINARY, NUMBERS, np.subtract, operator.sub)
-elementwise("Mul", BINARY, NUMBERS, np.multiply, operator.mul)
-elementwise("Maximum", BINARY, REAL, np.maximum, maximum)
-elementwise("Minimum", BINARY, REAL, np.minimum, minimum)
+
+def _add_grad(dy: Tensor, x: Tensor, y: Tensor) -> Grads:
+    return lambda: unbroadcast(dy, x), lambda: unbroadcast(dy, y)
+
+
+def _subtract_grad(dy: Tensor, x: Tensor, y: Tensor) -> Grads:
+    return lambda: unbroadcast(dy, x), lambda: -unbroadcast(dy, y)
+
+
+def _multiply_grad(dy: Tensor, x: Tensor, y: Tensor) -> Grads:
+    return lambda: unbroadcast(dy * conjugate(y), x), lambda: unbroadcast(dy * conjugate(x), y)
+
+
+def _extreme_grad(prefers: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Grads]:
+    """A tie goes to x, and a comparison with NaN to y."""
+
+    def grad(dy: Tensor, x: Tensor, y: Tensor) -> Grads:
+        chosen, zero = prefers(x, y), number(0, dy)
+        return (
+            lambda: unbroadcast(raw.SelectV2(chosen, dy, zero), x),
+            lambda: unbroadcast(raw.SelectV2(chosen, zero, dy), y),
+        )
+
+    return grad
+
+
+elementwise(
+    "Add", BINARY, INEXACT | SIGNED | dtypes.uint8 | dtypes.string, np.add, operator.add, grad=_add_grad
+)
+elementwise("AddV2", BINARY, NUMBERS, np.add, operator.add, grad=_add_grad)
+elementwise("Sub", BINARY, NUMBERS, np.subtract, operator.sub, grad=_subtract_grad)
+elementwise("Mul", BINARY, NUMBERS, np.multiply, operator.mul, grad=_multiply_grad)
+elementwise("Maximum", BINARY, REAL, np.maximum, maximum, grad=_extreme_grad(operator.ge))
+elementwise("Minimum", BINARY, REAL, np.minimum, minimum, grad=_extreme_grad(operator.le))
 
 
 @op("inputs: N*T -> sum: T", N=Attr("int", minimum=1), T=NUMBERS | dtypes.variant)
@@ -79,6 +110,10 @@ class AddN:
     def expr(inputs: list[Expr]) -> Expr | None:
         return reduce(operator.add, inputs) if inputs[0].dtype in COMPILED else None
 
+    @staticmethod
+    def grad(dy: Tensor, inputs: list[Tensor]) -> Grads:
+        return [dy] * len(inputs)
+
 
 def _common_shape(terms: list[Shape]) -> Shape:
     return reduce(partial(shapes.merge, what="the shapes of the terms"), terms)
@@ -90,7 +125,18 @@ def _squared_difference(x: Array, y: Array) -> Array:
     return difference
 
 
-elementwise("SquaredDifference", BINARY, INEXACT | INDEX, _squared_difference, lambda x, y: (x - y) * (x - y))
+def _squared_difference_grad(dy: Tensor, x: Tensor, y: Tensor) -> Grads:
+    return _subtract_grad((dy + conjugate(dy)) * (x - y), x, y)  # The result is real, whatever its type.
+
+
+elementwise(
+    "SquaredDifference",
+    BINARY,
+    INEXACT | INDEX,
+    _squared_difference,
+    lambda x, y: (x - y) * (x - y),
+    grad=_squared_difference_grad,
+)
 
 
 def _nonzero_divisor(divide: Kernel, error: type[OpError] = InvalidArgumentError) -> Kernel:
@@ -124,7 +170,21 @@ def _floor_mod(x: Value, y: Value, ops: Ops) -> Value:
     return ops.select(_rounded_up(left, y), left + y, left)
 
 
-elementwise("RealDiv", BINARY, INEXACT, np.divide, operator.truediv)
+def _quotient_grad(divide: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Grads]:
+    def grad(dy: Tensor, x: Tensor, y: Tensor, *, result: Tensor) -> Grads:
+        return (
+            lambda: unbroadcast(divide(dy, conjugate(y)), x),
+            lambda: -unbroadcast(dy * conjugate(divide(result, y)), y),
+        )
+
+    return grad
+
+
+def _floor_mod_grad(dy: Tensor, x: Tensor, y: Tensor) -> Grads:
+    return lambda: unbroadcast(dy, x), lambda: -unbroadcast(dy * (x // y), y)
+
+
+elementwise("RealDiv", BINARY, INEXACT, np.divide, operator.truediv, grad=_quotient_grad(operator.truediv))
 elementwise(
     "Div",
     BINARY,
@@ -132,6 +192,7 @@ elementwise(
     np.divide,
     operator.truediv,
     integers=(_nonzero_divisor(divide_toward_zero), operator.truediv),
+    grad=_quotient_grad(operator.truediv),
 )
 elementwise(
     "FloorDiv",
@@ -141,6 +202,7 @@ elementwise(
     lambda x, y: call("floor", x / y),
     integers=(_nonzero_divisor(np.floor_divide), _floor_divide),
     widen=False,
+    grad=no_gradient,
 )
 elementwise(
     "FloorMod",
@@ -148,6 +210,7 @@ elementwise(
     REAL,
     *both_forms(_floor_mod),
     integers=(_nonzero_divisor(np.remainder), partial(_floor_mod, ops=EXPR_OPS)),
+    grad=_floor_mod_grad,
 )
 # TensorFlow reports a zero divisor in the two Truncate ops as an internal error.
 elementwise(
@@ -158,10 +221,19 @@ elementwise(
     lambda x, y: call("trunc", x / y),
     integers=(_nonzero_divisor(divide_toward_zero, InternalError), operator.truediv),
     widen=False,
+    grad=no_gradient,
 )
 for _name, _error in {"Mod": InvalidArgumentError, "TruncateMod": InternalError}.items():
     _checked = _nonzero_divisor(np.fmod, _error)
     elementwise(_name, BINARY, FULL_FLOATS | INDEX, np.fmod, remainder, integers=(_checked, remainder))
+
+
+def _mul_no_nan_grad(dy: Tensor, x: Tensor, y: Tensor) -> Grads:
+    return (
+        lambda: unbroadcast(raw.MulNoNan(dy, conjugate(y)), x),
+        lambda: unbroadcast(raw.MulNoNan(conjugate(x), dy), y),
+    )
+
 
 # Each is 0 wherever one operand is, even if the other is infinite or NaN.
 _ZERO_WINS: dict[str, Callable[..., Any]] = {
@@ -171,11 +243,21 @@ _ZERO_WINS: dict[str, Callable[..., Any]] = {
     "Xlogy": lambda x, y, ops: ops.select(ops.equal(x, 0), 0, x * ops.log(y)),
     "Xlog1py": lambda x, y, ops: ops.select(ops.equal(x, 0), 0, x * ops.log1p(y)),
 }
+_ZERO_WINS_GRADS = {
+    "DivNoNan": _quotient_grad(lambda x, y: raw.DivNoNan(x, y)),
+    "MulNoNan": _mul_no_nan_grad,
+    "Xdivy": by_slopes(
+        lambda x, y: raw.Xdivy(raw.Cast(raw.NotEqual(x, number(0, x)), DstT=x.dtype), y),
+        lambda x, y: raw.Xdivy(-x, y * y),
+    ),
+    "Xlogy": by_slopes(lambda x, y: raw.Log(y), lambda x, y: raw.Xdivy(x, y)),
+    "Xlog1py": by_slopes(lambda x, y: raw.Log1p(y), lambda x, y: raw.Xdivy(x, y + number(1, y))),
+}
 for _name, _formula in _ZERO_WINS.items():
-    elementwise(_name, BINARY, INEXACT, *both_forms(_formula))
+    elementwise(_name, BINARY, INEXACT, *both_forms(_formula), grad=_ZERO_WINS_GRADS[_name])
 
-# Squares and cubes (variance, the tanh form of GELU) are many times cheaper than a general power.
-_SMALL_POWERS: dict[float, Callable[[Any], Any]] = {2: lambda x: x * x, 3: lambda x: x * x * x}
+# These (variance, the tanh form of GELU, their gradients) are many times cheaper than a general power.
+_SMALL_POWERS: dict[float, Callable[[Any], Any]] = {1: unchanged, 2: lambda x: x * x, 3: lambda x: x * x * x}
 
 
 def _power(x: Array, y: Array) -> Array:
@@ -201,25 +283,57 @@ def _integer_power(x: Array, y: Array) -> Array:
     return np.power(x, y)
 
 
-elementwise("Pow", BINARY, INEXACT | SIGNED, _power, _power_expr, integers=(_integer_power, _power_expr))
+def _power_grad(dy: Tensor, x: Tensor, y: Tensor, *, result: Tensor) -> Grads:
+    def of_exponent() -> Tensor:
+        """Where x has no logarithm, that of 1 stands in."""
+        has_log = (raw.NotEqual if x.dtype.is_complex else raw.Greater)(x, number(0, x))
+        return unbroadcast(dy * conjugate(result * raw.Log(raw.SelectV2(has_log, x, number(1, x)))), y)
+
+    return lambda: unbroadcast(dy * conjugate(y * x ** (y - number(1, y))), x), of_exponent
+
+
+elementwise(
+    "Pow",
+    BINARY,
+    INEXACT | SIGNED,
+    _power,
+    _power_expr,
+    integers=(_integer_power, _power_expr),
+    grad=_power_grad,
+)
 
 
 def _sign(x: Expr) -> Expr:
     return select(x > 0, 1, select(x < 0, -1, x + 0))  # Adding 0 keeps NaN and clears the sign of -0.
 
 
-elementwise("Neg", UNARY, INEXACT | SIGNED, np.negative, operator.neg)
-elementwise("Abs", UNARY, FLOATS | SIGNED, np.abs, abs)
-elementwise("Sign", UNARY, INEXACT | SIGNED, np.sign, _sign)
-elementwise("Square", UNARY, NUMBERS, np.square, lambda x: x * x)
-elementwise("Sqrt", UNARY, INEXACT, np.sqrt, partial(call, "sqrt"))
-elementwise("Rsqrt", UNARY, INEXACT, lambda x: 1 / np.sqrt(x), lambda x: 1 / call("sqrt", x))
+elementwise("Neg", UNARY, INEXACT | SIGNED, np.negative, operator.neg, grad=lambda dy, x: -dy)
+elementwise("Abs", UNARY, FLOATS | SIGNED, np.abs, abs, grad=lambda dy, x: dy * raw.Sign(x))
+elementwise("Sign", UNARY, INEXACT | SIGNED, np.sign, _sign, grad=lambda dy, x: raw.ZerosLike(dy))
+elementwise("Square", UNARY, NUMBERS, np.square, lambda x: x * x, grad=by_slope(lambda x: x + x))
+elementwise("Sqrt", UNARY, INEXACT, np.sqrt, partial(call, "sqrt"), grad=from_result("SqrtGrad"))
+elementwise(
+    "Rsqrt",
+    UNARY,
+    INEXACT,
+    lambda x: 1 / np.sqrt(x),
+    lambda x: 1 / call("sqrt", x),
+    grad=from_result("RsqrtGrad"),
+)
 for _name in ("Reciprocal", "Inv"):
-    elementwise(_name, UNARY, INEXACT, np.reciprocal, lambda x: 1 / x)
-elementwise("Floor", UNARY, FLOATS, np.floor, partial(call, "floor"))
-elementwise("Ceil", UNARY, FLOATS, np.ceil, partial(call, "ceil"))
-elementwise("Rint", UNARY, FULL_FLOATS, np.rint, partial(call, "rint"))
-elementwise("Round", UNARY, FLOATS | INDEX, np.rint, partial(call, "rint"), integers=(unchanged, unchanged))
+    elementwise(_name, UNARY, INEXACT, np.reciprocal, lambda x: 1 / x, grad=from_result("ReciprocalGrad"))
+elementwise("Floor", UNARY, FLOATS, np.floor, partial(call, "floor"), grad=no_gradient)
+elementwise("Ceil", UNARY, FLOATS, np.ceil, partial(call, "ceil"), grad=no_gradient)
+elementwise("Rint", UNARY, FULL_FLOATS, np.rint, partial(call, "rint"), grad=no_gradient)
+elementwise(
+    "Round",
+    UNARY,
+    FLOATS | INDEX,
+    np.rint,
+    partial(call, "rint"),
+    integers=(unchanged, unchanged),
+    grad=no_gradient,
+)
 
 
 @op("t: T, clip_value_min: T, clip_value_max: T -> output: T", T=NUMBERS - dtypes.uint32 - dtypes.uint64)
@@ -246,6 +360,15 @@ class ClipByValue:
     def expr(t: Expr, low: Expr, high: Expr) -> Expr | None:
         return _clip(t, low, high, EXPR_OPS) if t.dtype in COMPILED else None
 
+    @staticmethod
+    def grad(dy: Tensor, t: Tensor, low: Tensor, high: Tensor) -> Grads:
+        below, above, zero = t < low, t > high, number(0, dy)
+        return (
+            lambda: raw.SelectV2(below | above, zero, dy),
+            lambda: unbroadcast(raw.SelectV2(below, dy, zero), low),
+            lambda: unbroadcast(raw.SelectV2(above, dy, zero), high),
+        )
+
 
 def _clipped_shape(shape: Shape, *bounds: Shape) -> Shape:
     for bound in filter(None, bounds):
@@ -256,109 +379,3 @@ def _clipped_shape(shape: Shape, *bounds: Shape) -> Shape:
 def _clip(t: Value, low: Value, high: Value, ops: Ops) -> Value:
     capped = ops.select(high < t, high, t)
     return ops.select(capped < low, low, capped)
-
-
-_FRACTION_BITS = {
-    dtypes.complex128: 52,
-    dtypes.float64: 52,
-    dtypes.complex64: 23,
-    dtypes.float32: 23,
-    dtypes.float16: 10,
-    dtypes.bfloat16: 7,
-    dtypes.float8_e4m3fn: 3,
-    dtypes.float8_e5m2: 2,
-}
-
-
-def _bits_to_drop(source: DType, target: DType) -> int:
-    """How many low bits a truncating cast clears, so that the conversion has nothing to round."""
-    if source not in _FRACTION_BITS or target not in _FRACTION_BITS:
-        return 0
-    if target is dtypes.bfloat16 and source is not dtypes.float32:
-        return 0  # TensorFlow rounds these whatever the attribute says.
-    return max(_FRACTION_BITS[source] - _FRACTION_BITS[target], 0)
-
-
-def _clear_low_bits(x: Array, count: int) -> Array:
-    if x.dtype.kind == "c":
-        return _join_parts(_clear_low_bits(x.real, count), _clear_low_bits(x.imag, count))
-    cleared = (x.view(f"u{x.itemsize}") >> count << count).view(x.dtype)
-    return np.where(np.isnan(x), x, cleared)  # A NaN with only low bits set would become infinite.
-
-
-@op("x: SrcT -> y: DstT", SrcT=ANY, DstT=ANY, Truncate=False)
-class Cast:
-    @staticmethod
-    def shape(x: Static, *, DstT: DType) -> Shape | Static:
-        # Shape vectors often change width on their way to a Reshape or a Fill.
-        if x.partial is not None and shapes.is_known(x.shape) and DstT in INDEX.members:
-            fits = all(entry is None or abs(entry) < 2**31 for entry in x.partial)
-            return Static.of_entries(DstT, x.shape, x.partial) if fits else x.shape
-        return x.shape
-
-    @staticmethod
-    def kernel(SrcT: DType, DstT: DType, Truncate: bool) -> Kernel:
-        if SrcT is DstT:
-            return unchanged
-        to_float8 = DstT.is_floating and DstT.size == 1
-        if not (SrcT.size and DstT.size) or (to_float8 and not SrcT.is_floating):
-            fix = "use StringToNumber or AsString" if dtypes.string in (SrcT, DstT) else None
-            raise UnimplementedError(f"{SrcT} cannot be cast to {DstT}", fix=fix)
-        target = DstT.numpy
-        dropped = _bits_to_drop(SrcT, DstT) if Truncate else 0
-        real_part = SrcT.is_complex and not DstT.is_complex
-
-        def convert(x: Array) -> Array:
-            x = x.real if real_part else x
-            return (_clear_low_bits(x, dropped) if dropped else x).astype(target)
-
-        return convert
-
-    @staticmethod
-    def expr(x: Expr, *, DstT: DType, Truncate: bool) -> Expr | None:
-        if not COMPILED.issuperset((x.dtype, DstT)) or (Truncate and _bits_to_drop(x.dtype, DstT)):
-            return None
-        return not_equal(x, 0) if DstT.is_bool and not x.dtype.is_bool else cast(x, DstT)
-
-
-def _check_precision(real: DType, whole: DType) -> None:
-    if 2 * real.size != whole.size:
-        raise NotFoundError(
-            f"the parts of {whole} are not {real}", fix="set Tout to the type of the same precision"
-        )
-
-
-def _join_parts(real: Array, imag: Array) -> Array:
-    # real + 1j * imag would turn an infinite imaginary part into a NaN real one.
-    joined = np.empty(np.broadcast_shapes(real.shape, imag.shape), f"c{2 * real.itemsize}")
-    joined.real, joined.imag = real, imag
-    return joined
-
-
-_PART = FULL_FLOATS.default(dtypes.float32)
-_WHOLE = COMPLEX.default(dtypes.complex64)
-
-
-@op("real: T, imag: T -> out: Tout", T=_PART, Tout=_WHOLE)
-class Complex:
-    shape = broadcast_shape
-
-    @staticmethod
-    def kernel(T: DType, Tout: DType) -> Kernel:
-        _check_precision(T, Tout)
-        return _join_parts
-
-
-def _declare_real_valued(name: str, signature: str, function: Kernel) -> None:
-    def kernel(T: DType, Tout: DType) -> Kernel:
-        _check_precision(Tout, T)
-        return function
-
-    declare(name, signature, {"T": _WHOLE, "Tout": _PART}, kernel=kernel, shape=same_shape)
-
-
-_declare_real_valued("ComplexAbs", "x: T -> y: Tout", np.abs)
-_declare_real_valued("Real", "input: T -> output: Tout", np.real)
-_declare_real_valued("Imag", "input: T -> output: Tout", np.imag)
-_declare_real_valued("Angle", "input: T -> output: Tout", np.angle)
-declare("Conj", "input: T -> output: T", {"T": _WHOLE}, kernel=lambda: np.conj, shape=same_shape)

@@ -3,23 +3,26 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, FLOATS, INDEX, NUMBERS, REAL, Attr, Types, choice
+from tailrace.core.dispatch import function_for, raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.expr import Expr, cast
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Dims, Shape, show
 from tailrace.core.special import EXPR_OPS, NUMPY_OPS, Ops, Value
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
 from tailrace.ops.activations import SELU_ALPHA, SELU_SCALE, leaky_slope
-from tailrace.ops.elementwise import COMPILED, INEXACT, widened
+from tailrace.ops.derivatives import Grads, conjugate, shape_of
+from tailrace.ops.elementwise import COMPILED, INEXACT, number, widened
 from tailrace.ops.filling import zeros
 from tailrace.ops.joining import ConcatV2, MirrorPad
 from tailrace.ops.normalization import channel_sums
@@ -30,6 +33,9 @@ from tailrace.ops.windows import to_channels_last
 _FROM_FEATURES = "gradients: T, features: T -> backprops: T"
 _FROM_OUTPUTS = "gradients: T, outputs: T -> backprops: T"
 _FROM_Y = "y: T, dy: T -> z: T"
+
+# A pointwise gradient is linear in dy. From dz, dy and its other input, this gives that input's gradient.
+Bend: TypeAlias = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 def _equal_shapes(a: Array | Static, b: Array | Static) -> Shape:
@@ -45,8 +51,9 @@ def _pointwise_kernel(formula: Callable[..., Array], dtype: DType) -> Kernel:
     return widened(apply, dtype)
 
 
-def _pointwise(name: str, signature: str, types: Types, formula: Callable[..., Any]) -> None:
+def _pointwise(name: str, signature: str, types: Types, formula: Callable[..., Any], bend: Bend) -> None:
     """Declare an elementwise gradient. Unlike other elementwise ops, these do not broadcast."""
+    itself = function_for(name)
 
     def kernel(T: DType) -> Kernel:
         return _pointwise_kernel(formula, T)
@@ -54,7 +61,12 @@ def _pointwise(name: str, signature: str, types: Types, formula: Callable[..., A
     def expr(a: Expr, b: Expr) -> Expr | None:
         return formula(a, b, EXPR_OPS) if a.dtype in COMPILED else None
 
-    declare(name, signature, {"T": types}, kernel=kernel, shape=_equal_shapes, expr=expr)
+    def grad(dz: Tensor, a: Tensor, b: Tensor) -> Grads:
+        if signature == _FROM_Y:
+            return lambda: bend(dz, b, a), lambda: itself(conjugate(a), dz)
+        return lambda: itself(dz, b), lambda: bend(dz, a, b)
+
+    declare(name, signature, {"T": types}, kernel=kernel, shape=_equal_shapes, expr=expr, grad=grad)
 
 
 def _masked(dy: Value, passes: Value) -> Value:
@@ -121,17 +133,53 @@ def _rsqrt(y: Value, dy: Value, ops: Ops) -> Value:
     return _unless_unused(dy, dy * y * -0.5 * (y * y), ops)
 
 
-_pointwise("ReluGrad", _FROM_FEATURES, REAL, _relu)
-_pointwise("Relu6Grad", _FROM_FEATURES, REAL, _relu6)
-_pointwise("EluGrad", _FROM_OUTPUTS, FLOATS, _elu)
-_pointwise("SeluGrad", _FROM_OUTPUTS, FLOATS, _selu)
-_pointwise("SoftplusGrad", _FROM_FEATURES, FLOATS, _softplus)
-_pointwise("SoftsignGrad", _FROM_FEATURES, FLOATS, _softsign)
-_pointwise("SigmoidGrad", _FROM_Y, INEXACT, _sigmoid)
-_pointwise("TanhGrad", _FROM_Y, INEXACT, _tanh)
-_pointwise("ReciprocalGrad", _FROM_Y, INEXACT, _reciprocal)
-_pointwise("SqrtGrad", _FROM_Y, INEXACT, _sqrt)
-_pointwise("RsqrtGrad", _FROM_Y, INEXACT, _rsqrt)
+def _straight(dz: Tensor, dy: Tensor, x: Tensor) -> Tensor:
+    return raw.ZerosLike(dz)
+
+
+def _exponential_bend(dz: Tensor, dy: Tensor, y: Tensor) -> Tensor:
+    return raw.SelectV2(y < number(0, y), dz * dy, number(0, y))
+
+
+def _softplus_bend(dz: Tensor, dy: Tensor, x: Tensor) -> Tensor:
+    return dz * dy * raw.Sigmoid(x) * raw.Sigmoid(-x)
+
+
+def _softsign_bend(dz: Tensor, dy: Tensor, x: Tensor) -> Tensor:
+    return dz * dy * number(-2, x) * raw.Sign(x) / (abs(x) + number(1, x)) ** number(3, x)
+
+
+def _sigmoid_bend(dz: Tensor, dy: Tensor, y: Tensor) -> Tensor:
+    return dz * conjugate(dy * (number(1, y) - (y + y)))
+
+
+def _tanh_bend(dz: Tensor, dy: Tensor, y: Tensor) -> Tensor:
+    return dz * conjugate(dy * y) * number(-2, y)
+
+
+def _reciprocal_bend(dz: Tensor, dy: Tensor, y: Tensor) -> Tensor:
+    return conjugate(dz * y) * dy * number(-2, y)
+
+
+def _sqrt_bend(dz: Tensor, dy: Tensor, y: Tensor) -> Tensor:
+    return -conjugate(dz / y) * raw.SqrtGrad(y, dy)
+
+
+def _rsqrt_bend(dz: Tensor, dy: Tensor, y: Tensor) -> Tensor:
+    return conjugate(dz * y * y) * dy * number(-1.5, y)
+
+
+_pointwise("ReluGrad", _FROM_FEATURES, REAL, _relu, _straight)
+_pointwise("Relu6Grad", _FROM_FEATURES, REAL, _relu6, _straight)
+_pointwise("EluGrad", _FROM_OUTPUTS, FLOATS, _elu, _exponential_bend)
+_pointwise("SeluGrad", _FROM_OUTPUTS, FLOATS, _selu, _exponential_bend)
+_pointwise("SoftplusGrad", _FROM_FEATURES, FLOATS, _softplus, _softplus_bend)
+_pointwise("SoftsignGrad", _FROM_FEATURES, FLOATS, _softsign, _softsign_bend)
+_pointwise("SigmoidGrad", _FROM_Y, INEXACT, _sigmoid, _sigmoid_bend)
+_pointwise("TanhGrad", _FROM_Y, INEXACT, _tanh, _tanh_bend)
+_pointwise("ReciprocalGrad", _FROM_Y, INEXACT, _reciprocal, _reciprocal_bend)
+_pointwise("SqrtGrad", _FROM_Y, INEXACT, _sqrt, _sqrt_bend)
+_pointwise("RsqrtGrad", _FROM_Y, INEXACT, _rsqrt, _rsqrt_bend)
 
 
 @op(_FROM_FEATURES, alpha=0.2, T=FLOATS.default(dtypes.float32))
@@ -145,6 +193,10 @@ class LeakyReluGrad:
     @staticmethod
     def expr(dy: Expr, x: Expr, *, alpha: float) -> Expr | None:
         return _leaky_relu(dy, x, EXPR_OPS, leaky_slope(alpha, x.dtype)) if x.dtype in COMPILED else None
+
+    @staticmethod
+    def grad(dz: Tensor, dy: Tensor, x: Tensor, *, alpha: float) -> Grads:
+        return lambda: raw.LeakyReluGrad(dz, x, alpha=alpha), lambda: _straight(dz, dy, x)
 
 
 @op("out_backprop: T -> output: T", T=NUMBERS, data_format=choice("NHWC", "NCHW", default="NHWC"))
@@ -161,6 +213,10 @@ class BiasAddGrad:
             return channel_sums(to_channels_last(dy, data_format))
 
         return widened(total, T)
+
+    @staticmethod
+    def grad(dz: Tensor, dy: Tensor, *, data_format: str) -> Grads:
+        return raw.BiasAdd(raw.Fill(shape_of(dy), number(0, dz)), dz, data_format=data_format)
 
 
 def _broadcast_axes(s0: Array, s1: Array) -> tuple[Array, ...]:
@@ -253,6 +309,10 @@ class MirrorPadGrad:
 
         return widened(fold, T)
 
+    @staticmethod
+    def grad(dz: Tensor, dy: Tensor, paddings: Tensor, *, mode: str) -> Grads:
+        return raw.MirrorPad(dz, paddings, mode=mode)
+
 
 def _sliced_input(shape: Array | Static) -> Any:
     dims: Dims | None = operands.vector(shape, "shape")
@@ -309,3 +369,8 @@ class StridedSliceGrad:
             return dx
 
         return place
+
+    @staticmethod
+    def grad(dz: Tensor, shape: Tensor, *inputs: Tensor, attrs: Attrs) -> Grads:
+        masks = {name: value for name, value in attrs.items() if name.endswith("_mask")}
+        return None, None, None, None, raw.StridedSlice(dz, *inputs[:3], **masks)

@@ -5,21 +5,24 @@ neither. An op's expression is offered only for the types that the compiler has.
 """
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import COMPLEX, FLOATS, INTEGERS, Types
+from tailrace.core.dispatch import function_for
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.expr import Expr
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare
+from tailrace.core.scope import current
 from tailrace.core.shapes import Shape
 from tailrace.core.special import EXPR_OPS, NUMPY_OPS
 from tailrace.core.static import Static
-from tailrace.ops.derivatives import Grads
+from tailrace.core.tensor import Tensor
+from tailrace.ops.derivatives import Grads, conjugate, unbroadcast
 
 Builder: TypeAlias = Callable[..., Expr | None]
 
@@ -90,3 +93,36 @@ def elementwise(
 def both_forms(formula: Callable[..., Any]) -> tuple[Kernel, Builder]:
     """The NumPy function and the expression builder of a formula written in `special.Ops`."""
     return partial(formula, ops=NUMPY_OPS), partial(formula, ops=EXPR_OPS)
+
+
+@lru_cache(1024)
+def _number(value: float, dtype: DType) -> Array:
+    return np.array(value, dtype.numpy)
+
+
+def number(value: float, like: Tensor) -> Tensor:
+    """A scalar constant of a tensor's type, made more quickly than by conversion."""
+    return current().literal(Tensor(_number(value, like.dtype), like.dtype))
+
+
+def by_slope(slope: Callable[[Tensor], Tensor]) -> Callable[..., Grads]:
+    """The gradient of an op with one input, given its derivative as a function of that input."""
+    return lambda dy, x: dy * conjugate(slope(x))
+
+
+def by_slopes(*slopes: Callable[..., Tensor] | None) -> Callable[..., Grads]:
+    """The gradient of an op that broadcasts, given each partial derivative as a function of all inputs."""
+
+    def grad(dy: Tensor, *inputs: Tensor) -> Grads:
+        def along(slope: Callable[..., Tensor], x: Tensor) -> Tensor:
+            return unbroadcast(dy * conjugate(slope(*inputs)), x)
+
+        return tuple(slope and partial(along, slope, x) for slope, x in zip(slopes, inputs, strict=True))
+
+    return grad
+
+
+def from_result(backward_op: str, *, conjugated: bool = False) -> Callable[..., Grads]:
+    """The gradient that an op of the result and of dy gives. Some expect the result's conjugate."""
+    backward = function_for(backward_op)
+    return lambda dy, x, *, result: backward(conjugate(result) if conjugated else result, dy)

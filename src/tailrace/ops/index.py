@@ -5,9 +5,9 @@ FAMILIES = {
         BiasAdd BiasAddV1 Elu LeakyRelu LogSoftmax Relu Relu6 Selu Sigmoid Softmax Softplus Softsign
     """,
     "arithmetic": """
-        Abs Add AddN AddV2 Angle Cast Ceil ClipByValue Complex ComplexAbs Conj Div DivNoNan Floor
-        FloorDiv FloorMod Imag Inv Maximum Minimum Mod Mul MulNoNan Neg Pow Real RealDiv Reciprocal Rint
-        Round Rsqrt Sign Sqrt Square SquaredDifference Sub TruncateDiv TruncateMod Xdivy Xlog1py Xlogy
+        Abs Add AddN AddV2 Ceil ClipByValue Div DivNoNan Floor FloorDiv FloorMod Inv Maximum Minimum Mod
+        Mul MulNoNan Neg Pow RealDiv Reciprocal Rint Round Rsqrt Sign Sqrt Square SquaredDifference Sub
+        TruncateDiv TruncateMod Xdivy Xlog1py Xlogy
     """,
     "audio": """
         AudioSpectrogram DecodeWav EncodeWav Mfcc
@@ -19,6 +19,9 @@ FAMILIES = {
     """,
     "blocks": """
         BatchToSpaceND DepthToSpace SpaceToBatchND SpaceToDepth
+    """,
+    "casts": """
+        Angle Cast Complex ComplexAbs Conj Imag Real
     """,
     "color": """
         AdjustContrast AdjustContrastv2 AdjustHue AdjustSaturation HSVToRGB RGBToHSV
@@ -146,7 +149,8 @@ FAMILIES = {
         DynamicPartition DynamicStitch ParallelDynamicStitch
     """,
     "patches": """
-        Dilation2D ExtractImagePatches ExtractVolumePatches
+        Dilation2D Dilation2DBackpropFilter Dilation2DBackpropInput ExtractImagePatches
+        ExtractVolumePatches
     """,
     "plumbing": """
         Const EnsureShape GuaranteeConst Identity IdentityN NoOp Placeholder PlaceholderV2
@@ -199,7 +203,7 @@ FAMILIES = {
     """,
     "resampling": """
         ResizeArea ResizeBicubic ResizeBicubicGrad ResizeBilinearGrad ResizeNearestNeighborGrad
-        ScaleAndTranslate
+        ScaleAndTranslate ScaleAndTranslateGrad
     """,
     "resizing": """
         ResizeBilinear ResizeNearestNeighbor

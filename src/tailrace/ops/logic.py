@@ -9,6 +9,7 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, FLOATS, INTEGERS, REAL
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.expr import Expr, equal, not_equal, select
@@ -17,6 +18,8 @@ from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
 from tailrace.core.special import Ops, Value
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
+from tailrace.ops.derivatives import Grads, unbroadcast
 from tailrace.ops.elementwise import (
     BINARY,
     COMPILED,
@@ -26,6 +29,7 @@ from tailrace.ops.elementwise import (
     both_forms,
     broadcast_shape,
     elementwise,
+    number,
 )
 
 _COMPARISON = "x: T, y: T -> z: bool"
@@ -140,6 +144,14 @@ class SelectV2:
     def expr(condition: Expr, t: Expr, e: Expr) -> Expr | None:
         return select(condition, t, e) if t.dtype in COMPILED else None
 
+    @staticmethod
+    def grad(dy: Tensor, condition: Tensor, t: Tensor, e: Tensor) -> Grads:
+        return (
+            None,
+            lambda: unbroadcast(raw.SelectV2(condition, dy, number(0, dy)), t),
+            lambda: unbroadcast(raw.SelectV2(condition, number(0, dy), dy), e),
+        )
+
 
 @op(_CHOICE, T=ANY)
 class Select:
@@ -158,6 +170,11 @@ class Select:
             return np.where(condition.reshape(condition.shape + (1,) * (t.ndim - condition.ndim)), t, e)
 
         return choose
+
+    @staticmethod
+    def grad(dy: Tensor, condition: Tensor, t: Tensor, e: Tensor) -> Grads:
+        zeros = raw.ZerosLike(dy)
+        return None, lambda: raw.Select(condition, dy, zeros), lambda: raw.Select(condition, zeros, dy)
 
 
 def _selected_shape(condition: Shape, t: Shape, e: Shape) -> Shape:

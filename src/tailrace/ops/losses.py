@@ -1,18 +1,27 @@
 """Cross entropy of a softmax. Each op gives the loss of every row, and its gradient by the logits."""
 
+from functools import reduce
+from typing import TypeAlias
+
 import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, INDEX
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dims, Shape
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
+from tailrace.ops.activations import softmax_gradient
+from tailrace.ops.derivatives import Grads, integers, shape_of, unbroadcast
 from tailrace.ops.elementwise import widened
 
 _FEW_CLASSES = 32
+
+Upstream: TypeAlias = tuple[Tensor | None, Tensor | None]
 
 
 def _softmax_parts(logits: Array) -> tuple[Array, Array, Array]:
@@ -24,6 +33,18 @@ def _softmax_parts(logits: Array) -> tuple[Array, Array, Array]:
     total = np.add.reduce(softmax, 1, keepdims=True)
     softmax /= total
     return shifted, np.log(total), softmax
+
+
+def _by_row(dloss: Tensor, matrix: Tensor) -> Tensor:
+    return raw.ExpandDims(dloss, integers(-1)) * matrix
+
+
+def _logits_gradient(dy: Upstream, logits: Tensor, backprop: Tensor) -> Tensor:
+    """Only a second derivative depends on the second output, which is the softmax less the labels."""
+    dloss, dbackprop = dy
+    terms = [] if dloss is None else [_by_row(dloss, backprop)]
+    terms += [] if dbackprop is None else [softmax_gradient(dbackprop, raw.Softmax(logits))]
+    return reduce(raw.AddV2, terms)
 
 
 def _dense_shape(features: Shape, labels: Shape) -> Dims:
@@ -49,6 +70,19 @@ class SoftmaxCrossEntropyWithLogits:
             return np.einsum("bc,bc->b", labels, surprise), np.subtract(softmax, labels, order="C")
 
         return widened(cross_entropy, T)
+
+    @staticmethod
+    def grad(dy: Upstream, logits: Tensor, labels: Tensor, *, result: tuple[Tensor, Tensor]) -> Grads:
+        (dloss, dbackprop), backprop = dy, result[1]
+        is_whole = logits.dims == backprop.dims and shapes.is_known(logits.dims)
+        whole = logits if is_whole else raw.BroadcastTo(logits, shape_of(backprop))
+
+        def of_labels() -> Tensor:
+            terms = [] if dloss is None else [_by_row(dloss, raw.LogSoftmax(whole))]
+            terms += [] if dbackprop is None else [dbackprop]
+            return -unbroadcast(reduce(raw.AddV2, terms), labels)
+
+        return lambda: unbroadcast(_logits_gradient(dy, whole, backprop), logits), of_labels
 
 
 def _sparse_shape(features: Shape, labels: Shape) -> Dims:
@@ -83,3 +117,7 @@ class SparseSoftmaxCrossEntropyWithLogits:
             return log_total[:, 0] - shifted[chosen], softmax
 
         return widened(cross_entropy, T)
+
+    @staticmethod
+    def grad(dy: Upstream, logits: Tensor, labels: Tensor, *, result: tuple[Tensor, Tensor]) -> Grads:
+        return _logits_gradient(dy, logits, result[1])

@@ -7,21 +7,24 @@ The `grad_*` attributes only tell accelerators which precision they may use, so 
 import itertools
 import math
 import re
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from string import ascii_letters
 
 import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import INDEX, SIGNED, Attr, Types
+from tailrace.core.dispatch import function_for, raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, NotFoundError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dim, Dims, Shape
 from tailrace.core.static import Static
-from tailrace.ops.elementwise import INEXACT, widened
+from tailrace.core.tensor import Tensor
+from tailrace.ops.derivatives import Grads, conjugate, integers, shape_of, unbroadcast
+from tailrace.ops.elementwise import INEXACT, number, widened
 
 _TYPES = INEXACT | INDEX
 _BYTES = Types(dtypes.int8, dtypes.uint8)
@@ -67,6 +70,33 @@ class MatMul:
 
         return widened(multiply, T)
 
+    @staticmethod
+    def grad(dy: Tensor, a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b: bool) -> Grads:
+        if a.dtype.is_complex:
+            a, b = conjugate(a), conjugate(b)
+        return (
+            lambda: (
+                _PRODUCTS[transpose_b, True](b, dy)
+                if transpose_a
+                else _PRODUCTS[False, not transpose_b](dy, b)
+            ),
+            lambda: (
+                _PRODUCTS[True, transpose_a](dy, a)
+                if transpose_b
+                else _PRODUCTS[not transpose_a, False](a, dy)
+            ),
+        )
+
+
+# By which operands are transposed. A call is quicker for each attribute that it leaves out.
+_matmul = function_for("MatMul")
+_PRODUCTS: dict[tuple[bool, bool], Callable[[Tensor, Tensor], Tensor]] = {
+    (False, False): _matmul,
+    (True, False): partial(_matmul, transpose_a=True),
+    (False, True): partial(_matmul, transpose_b=True),
+    (True, True): partial(_matmul, transpose_a=True, transpose_b=True),
+}
+
 
 def _matrices(a: Shape, b: Shape) -> tuple[Dims, Dims]:
     return shapes.with_rank(a, 2, "the left operand"), shapes.with_rank(b, 2, "the right operand")
@@ -91,9 +121,41 @@ def _batch_kernel(T: DType, adj_x: bool, adj_y: bool) -> Kernel:
     return widened(multiply, T)
 
 
+def _stacked(x: Tensor) -> Tensor | None:
+    """The rows of all the matrices as one matrix, if their length is known."""
+    return raw.Reshape(x, integers([-1, x.dims[-1]])) if x.dims and x.dims[-1] else None
+
+
+def _batch_grad(dy: Tensor, x: Tensor, y: Tensor, *, adj_x: bool, adj_y: bool) -> Grads:
+    def multiply(a: Tensor, b: Tensor, adj_a: bool, adj_b: bool) -> Tensor:
+        a, b = (side if side.dtype is dy.dtype else raw.Cast(side, DstT=dy.dtype) for side in (a, b))
+        return raw.BatchMatMulV2(a, b, adj_x=adj_a, adj_y=adj_b)
+
+    def of_x() -> Tensor:
+        return unbroadcast(multiply(y, dy, adj_y, True) if adj_x else multiply(dy, y, False, not adj_y), x)
+
+    def of_y() -> Tensor:
+        left, dz = x, dy
+        # For a matrix that the whole batch shares, one product does the sum over the batch too.
+        if (
+            y.ndim == 2
+            and not adj_x
+            and (rows := _stacked(x)) is not None
+            and (drows := _stacked(dy)) is not None
+        ):
+            left, dz = rows, drows
+        return unbroadcast(
+            multiply(dz, left, True, adj_x) if adj_y else multiply(left, dz, not adj_x, False), y
+        )
+
+    return of_x if x.dtype is dy.dtype else None, of_y if y.dtype is dy.dtype else None
+
+
 @op("x: T, y: T -> output: T", T=_TYPES, **_BATCH_FLAGS)
 class BatchMatMul:
     """The first version does not broadcast."""
+
+    grad = _batch_grad
 
     @staticmethod
     def shape(x: Static, y: Static, *, adj_x: bool, adj_y: bool) -> Shape:
@@ -114,6 +176,7 @@ class BatchMatMul:
 @op("x: T, y: T -> output: T", T=_TYPES | dtypes.int16, **_BATCH_FLAGS)
 class BatchMatMulV2:
     kernel = _batch_kernel
+    grad = _batch_grad
 
     @staticmethod
     def shape(x: Static, y: Static, *, adj_x: bool, adj_y: bool) -> Shape:
@@ -132,6 +195,7 @@ class BatchMatMulV3:
     """Also multiplies bytes by bytes into int32, and bytes by bfloat16 into bfloat16."""
 
     shape = BatchMatMulV2.shape
+    grad = _batch_grad
 
     @staticmethod
     def kernel(Ta: DType, Tb: DType, Tout: DType, adj_x: bool, adj_y: bool) -> Kernel:
@@ -255,6 +319,49 @@ def _contract(x: Array, x_labels: str, y: Array, y_labels: str, output: str) -> 
     return product.reshape(product.shape[:depth] + row_shape + column_shape), batch + rows + columns
 
 
+def _einsum(terms: Sequence[str], output: str, *inputs: Tensor) -> Tensor:
+    return raw.Einsum(inputs, equation=f"{','.join(terms)}->{output}")
+
+
+def _plainest_terms(equation: str, inputs: Sequence[Tensor]) -> tuple[list[str], str]:
+    """Without the ellipsis if nothing is broadcast under it, so that a gradient can contract those axes."""
+    terms, output = _terms(equation, len(inputs))
+    if _ELLIPSIS not in output:
+        return [term.replace(_ELLIPSIS, "") for term in terms], output
+    covered = [(term, x) for term, x in zip(terms, inputs, strict=True) if _ELLIPSIS in term]
+    if len(covered) > 1 or any(x.ndim is None for _, x in covered):
+        return terms, output
+    return parse_einsum(equation, [x.ndim or _label_count(t) for t, x in zip(terms, inputs, strict=True)])
+
+
+def _length_of(x: Tensor, term: str, label: str) -> Tensor:
+    front, _, back = term.partition(_ELLIPSIS)
+    return shape_of(x)[front.index(label) if label in front else back.index(label) - len(back)]
+
+
+def _einsum_gradient(
+    dy: Tensor, inputs: Sequence[Tensor], terms: Sequence[str], output: str, k: int
+) -> Tensor:
+    """The contraction of dy with the other operand, spread along the labels that only operand k has."""
+    x, term = inputs[k], terms[k]
+    rest = [output, *(other for j, other in enumerate(terms) if j != k)]
+    labels = _distinct(term.replace(_ELLIPSIS, ""))
+    may_broadcast = _ELLIPSIS in output and len(inputs) > 1
+    target = _ELLIPSIS + labels if may_broadcast else term
+    lonely = "".join(label for label in labels if label not in "".join(rest))
+    shared = "".join(label for label in target if label not in lonely)
+    dx = _einsum(rest, shared, dy, *(conjugate(other) for j, other in enumerate(inputs) if j != k))
+    if lonely:
+        ones = raw.Fill(raw.Pack([_length_of(x, term, label) for label in lonely]), number(1, dx))
+        dx = _einsum([shared, lonely], target, dx, ones)
+    if not may_broadcast:
+        return dx
+    if term.removeprefix(_ELLIPSIS) == labels:
+        return unbroadcast(dx, x)
+    arranged = target if _ELLIPSIS in term else labels
+    return _einsum([arranged], term, unbroadcast(dx, _einsum([term], arranged, x)))
+
+
 @op("inputs: N*T -> output: T", equation=str, N=Attr("int", minimum=1), T=_TYPES)
 class Einsum:
     @staticmethod
@@ -283,3 +390,8 @@ class Einsum:
 
         compute = widened(evaluate, T)
         return lambda inputs: compute(*inputs)
+
+    @staticmethod
+    def grad(dy: Tensor, inputs: list[Tensor], *, equation: str) -> Grads:
+        terms, output = _plainest_terms(equation, inputs)
+        return [partial(_einsum_gradient, dy, inputs, terms, output, k) for k in range(len(inputs))]

@@ -19,7 +19,10 @@ from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
+from tailrace.ops import reduction_gradients as gradients
 from tailrace.ops.arithmetic import divide_toward_zero
+from tailrace.ops.derivatives import Grads
 from tailrace.ops.elementwise import widened
 from tailrace.ops.operands import INDEX_32
 
@@ -50,7 +53,9 @@ def _reduced_shape(x: Static, indices: Static, *, keep_dims: bool) -> Shape:
     return None if entries is None else shapes.unknown(len(x.shape) - len(entries))
 
 
-def _declare_reduction(name: str, types: Types | None, reducer: Reducer) -> None:
+def _declare_reduction(
+    name: str, types: Types | None, reducer: Reducer, grad: Callable[..., Grads] | None = None
+) -> None:
     """Without types, the op reduces booleans and has no attribute T."""
 
     def kernel(keep_dims: bool, T: DType) -> Kernel:
@@ -67,6 +72,7 @@ def _declare_reduction(name: str, types: Types | None, reducer: Reducer) -> None
         {"keep_dims": False, **({"T": types} if types else {}), "Tidx": INDEX_32},
         kernel=kernel if types else lambda keep_dims: kernel(keep_dims, dtypes.bool_),
         shape=_reduced_shape,
+        grad=grad,
     )
 
 
@@ -100,12 +106,12 @@ def _euclidean_norm(x: Array, axes: Axes, keep_dims: bool) -> Array:
     return np.sqrt(total, dtype=np.float64).astype(x.dtype)
 
 
-_declare_reduction("Sum", NUMBERS, partial(_fold, np.add))
-_declare_reduction("Prod", NUMBERS, partial(_fold, np.multiply))
-_declare_reduction("Mean", NUMBERS, _mean)
-_declare_reduction("EuclideanNorm", NUMBERS, _euclidean_norm)
-_declare_reduction("Max", REAL, _max)
-_declare_reduction("Min", REAL, _min)
+_declare_reduction("Sum", NUMBERS, partial(_fold, np.add), gradients.of_sum)
+_declare_reduction("Prod", NUMBERS, partial(_fold, np.multiply), gradients.of_product)
+_declare_reduction("Mean", NUMBERS, _mean, gradients.of_mean)
+_declare_reduction("EuclideanNorm", NUMBERS, _euclidean_norm, gradients.of_norm)
+_declare_reduction("Max", REAL, _max, gradients.of_extreme)
+_declare_reduction("Min", REAL, _min, gradients.of_extreme)
 _declare_reduction("All", None, partial(_fold, np.logical_and))
 _declare_reduction("Any", None, partial(_fold, np.logical_or))
 
@@ -119,6 +125,10 @@ class L2Loss:
     @staticmethod
     def kernel(T: DType) -> Kernel:
         return widened(lambda t: np.square(t).sum() / 2, T)
+
+    @staticmethod
+    def grad(dy: Tensor, t: Tensor) -> Grads:
+        return dy * t
 
 
 def _scalar_axis(axis: Array, rank: int) -> int:
@@ -175,7 +185,7 @@ _declare_search(
 _declare_search("ArgMin", np.argmin, np.fmin, INDEX, INDEX)
 
 
-def _declare_scan(name: str, combine: np.ufunc) -> None:
+def _declare_scan(name: str, combine: np.ufunc, grad: Callable[..., Grads]) -> None:
     def shape(x: Static, axis: Static) -> Shape:
         _static_axis(x, axis)
         return x.shape
@@ -196,8 +206,8 @@ def _declare_scan(name: str, combine: np.ufunc) -> None:
         return scan
 
     attrs = {"exclusive": False, "reverse": False, "T": NUMBERS, "Tidx": INDEX_32}
-    declare(name, "x: T, axis: Tidx -> out: T", attrs, kernel=kernel, shape=shape)
+    declare(name, "x: T, axis: Tidx -> out: T", attrs, kernel=kernel, shape=shape, grad=grad)
 
 
-_declare_scan("Cumsum", np.add)
-_declare_scan("Cumprod", np.multiply)
+_declare_scan("Cumsum", np.add, gradients.of_cumsum)
+_declare_scan("Cumprod", np.multiply, gradients.of_cumprod)
