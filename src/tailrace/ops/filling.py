@@ -8,13 +8,24 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, FLOATS, INDEX, NUMBERS
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dim, Shape
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands, variants
+from tailrace.ops.derivatives import (
+    Grads,
+    integers,
+    no_gradient,
+    reshaped_like,
+)
+from tailrace.ops.lengths import (
+    count_to,
+)
 
 
 def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -43,9 +54,16 @@ class Fill:
 
         return fill
 
+    @staticmethod
+    def grad(dy: Tensor, dims: Tensor, value: Tensor) -> Grads:
+        axes = count_to(raw.Rank(dy)) if dy.ndim is None else integers(range(dy.ndim))
+        return None, reshaped_like(raw.Sum(dy, axes), value)
+
 
 @op("x: T -> y: T", T=ANY - dtypes.resource)
 class ZerosLike:
+    grad = no_gradient
+
     @staticmethod
     def shape(x: Static) -> Static:
         return replace(x, value=None, partial=None)
@@ -57,6 +75,8 @@ class ZerosLike:
 
 @op("x: T -> y: T", T=NUMBERS | dtypes.bool_)
 class OnesLike:
+    grad = no_gradient
+
     @staticmethod
     def shape(x: Static) -> Shape:
         return x.shape
@@ -87,6 +107,8 @@ def _range_length(start: Array, limit: Array, delta: Array) -> int:
 
 @op("start: Tidx, limit: Tidx, delta: Tidx -> output: Tidx", Tidx=(FLOATS | INDEX).default(dtypes.int32))
 class Range:
+    grad = no_gradient
+
     @staticmethod
     def shape(start: Static, limit: Static, delta: Static) -> Shape:
         _check_bounds(start, limit, delta)
@@ -126,6 +148,8 @@ def _one_hot_shape(indices: Shape, depth: Dim, on: Array | Static, off: Array | 
 )
 class OneHot:
     """An index outside 0..depth-1, negative ones included, turns nothing on."""
+
+    grad = no_gradient
 
     @staticmethod
     def shape(indices: Static, depth: Static, on: Static, off: Static, *, axis: int) -> Shape:
@@ -186,3 +210,7 @@ class MatrixBandPart:
             return np.where(kept, x, zero)
 
         return band_part
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, lower: Tensor, upper: Tensor) -> Grads:
+        return raw.MatrixBandPart(dy, lower, upper)

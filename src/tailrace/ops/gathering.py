@@ -13,8 +13,17 @@ from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dim, Dims, Shape, show
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
+from tailrace.ops.derivatives import (
+    Grads,
+    shape_of,
+)
 from tailrace.ops.filling import zeros
+from tailrace.ops.lengths import (
+    as_length,
+)
+from tailrace.ops.ungathering import dense_gather_gradient, gather_gradient, gather_nd_gradient
 
 _INDICES = INDEX | dtypes.int16
 _POLICIES = ("", "DEFAULT", "ERROR", "IGNORE")
@@ -109,6 +118,10 @@ class GatherV2:
             params, indices, operands.scalar(axis, "the axis"), batch_dims
         )
 
+    @staticmethod
+    def grad(dy: Tensor, params: Tensor, indices: Tensor, axis: Tensor, *, batch_dims: int) -> Grads:
+        return gather_gradient(dy, shape_of(params), indices, as_length(axis), batch_dims)
+
 
 @op(
     "params: Tparams, indices: Tindices -> output: Tparams",
@@ -128,6 +141,10 @@ class Gather:
     @staticmethod
     def kernel() -> Kernel:
         return lambda params, indices: gather(params, indices, 0, 0)
+
+    @staticmethod
+    def grad(dy: Tensor, params: Tensor, indices: Tensor) -> Grads:
+        return gather_gradient(dy, shape_of(params), indices, 0, 0)
 
 
 def _gather_nd_shape(params: Shape, indices: Shape) -> Shape:
@@ -196,6 +213,10 @@ class GatherNd:
             return result.reshape(shape)
 
         return gather_nd
+
+    @staticmethod
+    def grad(dy: Tensor, params: Tensor, indices: Tensor, *, bad_indices_policy: str) -> Grads:
+        return gather_nd_gradient(dy, shape_of(params), indices, bad_indices_policy)
 
 
 @op("input: T -> index: int64", T=(NUMBERS | dtypes.bool_).default(dtypes.bool_))
@@ -271,3 +292,7 @@ class TopKV2:
             return np.take_along_axis(x, indices, -1), indices.astype(index_type.numpy)
 
         return top_k
+
+    @staticmethod
+    def grad(dy: tuple[Tensor, None], x: Tensor, *_: Tensor, result: tuple[Tensor, Tensor]) -> Grads:
+        return dense_gather_gradient(dy[0], shape_of(x), result[1], -1, -1)

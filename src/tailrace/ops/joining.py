@@ -8,14 +8,31 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, Attr, choice
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dims, Shape, show
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
+from tailrace.ops.derivatives import (
+    Grads,
+    integers,
+    known,
+    shape_of,
+)
 from tailrace.ops.filling import zeros
+from tailrace.ops.lengths import (
+    as_length,
+    as_scalar,
+    as_vector,
+    cast,
+    count_to,
+    length_of,
+    rank_of,
+)
 from tailrace.ops.operands import INDEX_32
 
 _PADDABLE = ANY - dtypes.resource - dtypes.variant
@@ -27,6 +44,13 @@ def _concat_axis(axis: Array | Static) -> Any:
 
 def _concatenate(values: list[Array], axis: Array) -> Array:
     return np.concatenate(values, _concat_axis(axis))
+
+
+def _parted(dy: Tensor, values: list[Tensor], axis: Tensor) -> list[Tensor]:
+    along = as_length(axis)
+    sizes = as_vector(*[length_of(x, along) for x in values])
+    parts: list[Tensor] = raw.SplitV(dy, sizes, as_scalar(along), num_split=len(values))
+    return parts
 
 
 @op("values: N*T, axis: Tidx -> output: T", N=Attr("int", minimum=2), T=ANY, Tidx=INDEX_32)
@@ -61,6 +85,10 @@ class ConcatV2:
     def kernel() -> Kernel:
         return _concatenate
 
+    @staticmethod
+    def grad(dy: Tensor, values: list[Tensor], axis: Tensor) -> Grads:
+        return _parted(dy, values, axis)
+
 
 @op("concat_dim: int32, values: N*T -> output: T", N=Attr("int", minimum=2), T=ANY)
 class Concat:
@@ -73,6 +101,10 @@ class Concat:
     @staticmethod
     def kernel() -> Kernel:
         return lambda axis, values: _concatenate(values, axis)
+
+    @staticmethod
+    def grad(dy: Tensor, axis: Tensor, values: list[Tensor]) -> Grads:
+        return None, _parted(dy, values, axis)
 
 
 @op("values: N*T -> output: T", N=Attr("int", minimum=1), T=ANY, axis=0)
@@ -96,6 +128,10 @@ class Pack:
             return np.stack(values, axis)
 
         return pack
+
+    @staticmethod
+    def grad(dy: Tensor, values: list[Tensor], *, axis: int) -> Grads:
+        return raw.Unpack(dy, num=len(values), axis=axis)
 
 
 def _tiled(shape: Shape, multiples: Dims) -> Dims:
@@ -122,6 +158,24 @@ class Tile:
 
         return tile
 
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, multiples: Tensor) -> Grads:
+        """Each repeated axis is split in two, and the copies are summed."""
+        counts, dims = known(multiples), x.dims
+        if counts is None or not shapes.is_known(dims):
+            split = raw.Reshape(
+                raw.Pack([cast(multiples, dtypes.int32), shape_of(x)], axis=1), integers([-1])
+            )
+            return raw.Sum(raw.Reshape(dy, split), count_to(rank_of(x)) * 2)
+        lengths: list[int] = []
+        copies = []
+        for count, dim in zip(counts, dims, strict=True):
+            if count != 1:
+                copies.append(len(lengths))
+                lengths.append(count)
+            lengths.append(dim)
+        return raw.Sum(raw.Reshape(dy, integers(lengths)), integers(copies))
+
 
 def padded_shape(shape: Shape, pads: operands.Pairs | None) -> Shape:
     if pads is None:
@@ -145,8 +199,17 @@ def interior(shape: Sequence[int], pads: Sequence[tuple[int, int]]) -> tuple[sli
     return tuple(slice(before, before + dim) for dim, (before, _) in zip(shape, pads, strict=True))
 
 
+def _unpadded(dy: Tensor, x: Tensor, paddings: Tensor, *_: Tensor) -> Grads:
+    """As in TensorFlow, the constant gets no gradient."""
+    pads = known(paddings)
+    begin = paddings[:, 0] if pads is None else integers([before for before, _ in pads])
+    return raw.Slice(dy, begin, shape_of(x, begin.dtype))
+
+
 @op("input: T, paddings: Tpaddings -> output: T", T=_PADDABLE, Tpaddings=INDEX_32)
 class Pad:
+    grad = _unpadded
+
     @staticmethod
     def shape(x: Static, paddings: Static) -> Shape:
         return padded_shape(x.shape, operands.pairs(paddings, "paddings"))
@@ -158,6 +221,8 @@ class Pad:
 
 @op("input: T, paddings: Tpaddings, constant_values: T -> output: T", T=_PADDABLE, Tpaddings=INDEX_32)
 class PadV2:
+    grad = _unpadded
+
     @staticmethod
     def shape(x: Static, paddings: Static, value: Static) -> Shape:
         operands.check_scalar(value, "constant_values")
@@ -205,3 +270,7 @@ class MirrorPad:
             return x if _mirrored_shape(x.shape, pads, mode) == x.shape else np.pad(x, pads, numpy_mode)
 
         return mirror
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, paddings: Tensor, *, mode: str) -> Grads:
+        return raw.MirrorPadGrad(dy, paddings, mode=mode)

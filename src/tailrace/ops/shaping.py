@@ -7,13 +7,26 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, NUMBERS, Attr, Types
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dims, show
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
+from tailrace.ops.derivatives import (
+    Grads,
+    integers,
+    known,
+    reshaped_like,
+    unbroadcast,
+)
+from tailrace.ops.lengths import (
+    as_scalar,
+    size_of,
+)
 from tailrace.ops.operands import INDEX_32
 
 
@@ -70,6 +83,13 @@ class Rank:
         return lambda x: np.array(x.ndim, np.int32)
 
 
+def _shaped_back(dy: Tensor, x: Tensor, *_: Tensor) -> Grads:
+    dims = x.dims
+    if dims is not None and dims.count(None) == 1 and 0 not in dims:  # Then x need not be kept.
+        return raw.Reshape(dy, integers([-1 if dim is None else dim for dim in dims]))
+    return reshaped_like(dy, x)
+
+
 def _reshaped(shape: shapes.Shape, sizes: Dims) -> Dims:
     if sizes.count(-1) > 1 or any(size is not None and size < -1 for size in sizes):
         raise InvalidArgumentError(f"the new shape {show(sizes)} may have one -1 and no other negative entry")
@@ -94,6 +114,7 @@ def _reshaped(shape: shapes.Shape, sizes: Dims) -> Dims:
 @op("tensor: T, shape: Tshape -> output: T", T=ANY, Tshape=INDEX_32)
 class Reshape:
     moves = ("tensor",)
+    grad = _shaped_back
 
     @staticmethod
     def shape(x: Static, shape: Static) -> shapes.Shape:
@@ -120,6 +141,7 @@ def _expanded(shape: Dims, axis: int) -> Dims:
 @op("input: T, dim: Tdim -> output: T", T=ANY, Tdim=INDEX_32)
 class ExpandDims:
     moves = ("input",)
+    grad = _shaped_back
 
     @staticmethod
     def shape(x: Static, dim: Static) -> shapes.Shape:
@@ -150,6 +172,7 @@ class Squeeze:
     """Drop the named axes of length 1, or all of them if none is named."""
 
     moves = ("input",)
+    grad = _shaped_back
 
     @staticmethod
     def shape(x: Static, *, squeeze_dims: tuple[int, ...]) -> shapes.Shape:
@@ -169,6 +192,13 @@ def _check_permutation(axes: Dims, lowest: int) -> None:
         raise InvalidArgumentError(f"{show(axes)} is not a permutation of 0..{len(axes) - 1}")
 
 
+def inverse_permutation(perm: Tensor) -> Tensor:
+    """Its axes may count from the end."""
+    if (axes := known(perm)) is None:
+        return raw.InvertPermutation(perm % as_scalar(size_of(perm), perm.dtype))
+    return integers(sorted(range(len(axes)), key=lambda k: axes[k] % len(axes)))
+
+
 @op("x: T, perm: Tperm -> y: T", T=ANY, Tperm=INDEX_32)
 class Transpose:
     moves = ("x",)
@@ -185,6 +215,10 @@ class Transpose:
     @staticmethod
     def kernel() -> Kernel:
         return lambda x, perm: x.transpose(operands.vector(perm, "perm"))
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, perm: Tensor) -> Grads:
+        return raw.Transpose(dy, inverse_permutation(perm))
 
 
 @op("x: T -> y: T", T=INDEX_32)
@@ -225,6 +259,10 @@ class BroadcastTo:
     @staticmethod
     def kernel() -> Kernel:
         return lambda x, shape: np.broadcast_to(x, operands.vector(shape, "the new shape"))
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, shape: Tensor) -> Grads:
+        return unbroadcast(dy, x)
 
 
 @op("s0: T, s1: T -> r0: T", T=INDEX_32)

@@ -6,13 +6,26 @@ from typing import Any
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, INDEX, NUMBERS, Attr
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dim, Dims, Shape, show
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
+from tailrace.ops.derivatives import (
+    Grads,
+    known,
+    or_zeros,
+    shape_of,
+)
+from tailrace.ops.lengths import (
+    as_length,
+    as_scalar,
+    cast,
+)
 
 _ALL = slice(None)
 MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
@@ -43,9 +56,9 @@ class Slice:
     @staticmethod
     def shape(x: Static, begin: Static, size: Static) -> Shape:
         starts, sizes = operands.vector(begin, "begin"), operands.vector(size, "size")
-        for known in (starts, sizes, x.shape):
-            if known is not None:
-                unknown = (None,) * len(known)
+        for given in (starts, sizes, x.shape):
+            if given is not None:
+                unknown = (None,) * len(given)
                 return _sliced(
                     x.shape, unknown if starts is None else starts, unknown if sizes is None else sizes
                 )
@@ -60,6 +73,15 @@ class Slice:
             return x[*key, ...]
 
         return cut
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, begin: Tensor, size: Tensor) -> Grads:
+        starts, whole, part = known(begin), x.dims, dy.dims
+        if starts and shapes.is_known(whole) and shapes.is_known(part):
+            margins = [(at, dim - at - length) for at, dim, length in zip(starts, whole, part, strict=True)]
+            return raw.Pad(dy, margins)
+        after = shape_of(x, begin.dtype) - shape_of(dy, begin.dtype) - begin
+        return raw.Pad(dy, raw.Pack([begin, after], axis=1))
 
 
 def strided_slice_key(
@@ -125,6 +147,10 @@ def _indexed(shape: Dims, key: tuple[Any, ...], uncertain: set[int]) -> Dims:
     return tuple(dims)
 
 
+def masks_of(attrs: Attrs) -> dict[str, int]:
+    return {name: attrs[name] for name in MASKS if attrs[name]}
+
+
 @op(
     "input: T, begin: Index, end: Index, strides: Index -> output: T",
     T=ANY,
@@ -188,6 +214,13 @@ class StridedSlice:
             )
         ]
 
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, *bounds: Tensor, attrs: Attrs) -> Grads:
+        index = dtypes.int64 if bounds[0].dtype is dtypes.int64 else dtypes.int32
+        return raw.StridedSliceGrad(
+            shape_of(x, index), *[cast(b, index) for b in bounds], dy, **masks_of(attrs)
+        )
+
 
 def _cut(x: Array, axis: int, lengths: Sequence[Any]) -> list[Array]:
     before = (_ALL,) * axis
@@ -212,6 +245,11 @@ def _given_lengths(dim: Dim, sizes: Dims, count: int) -> Dims:
     return tuple(rest if n is None else n for n in lengths) if lengths.count(None) == 1 else lengths
 
 
+def _rejoined(dys: Sequence[Tensor | None], parts: Sequence[Tensor], axis: Tensor) -> Tensor:
+    filled = or_zeros(dys, parts)
+    return raw.ConcatV2(filled, as_scalar(as_length(axis))) if len(filled) > 1 else filled[0]
+
+
 @op("split_dim: int32, value: T -> output: num_split*T", num_split=Attr("int", minimum=1), T=ANY)
 class Split:
     moves = ("value",)
@@ -231,6 +269,10 @@ class Split:
             return _cut(x, axis, _even_lengths(x.shape[axis], num_split))
 
         return split
+
+    @staticmethod
+    def grad(dys: list[Tensor | None], split_dim: Tensor, x: Tensor, *, result: list[Tensor]) -> Grads:
+        return None, _rejoined(dys, result, split_dim)
 
 
 @op(
@@ -263,6 +305,12 @@ class SplitV:
 
         return split
 
+    @staticmethod
+    def grad(
+        dys: list[Tensor | None], x: Tensor, sizes: Tensor, split_dim: Tensor, *, result: list[Tensor]
+    ) -> Grads:
+        return _rejoined(dys, result, split_dim)
+
 
 def _unpacked_axis(shape: Dims, axis: int, num: int) -> int:
     axis = shapes.normalize_axis(axis, len(shape))
@@ -288,6 +336,12 @@ class Unpack:
             return [x[*before, i, ...] for i in range(num)]
 
         return unpack
+
+    @staticmethod
+    def grad(dys: list[Tensor | None], x: Tensor, *, axis: int) -> Grads:
+        given = next(dy for dy in dys if dy is not None)
+        zeros = raw.ZerosLike(given) if any(dy is None for dy in dys) else None
+        return raw.Pack([zeros if dy is None else dy for dy in dys], axis=axis)
 
 
 def _reversed_axes(shape: Dims, axes: Dims) -> list[int]:
@@ -321,3 +375,7 @@ class ReverseV2:
             return x[*key, ...]
 
         return reverse
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, axis: Tensor) -> Grads:
+        return raw.ReverseV2(dy, axis)
