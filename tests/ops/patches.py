@@ -1,5 +1,7 @@
 from math import nan
 
+import numpy as np
+
 from tests.support.cases import case, f32, noise
 
 IMAGE = noise(2, 4, 5, 2)
@@ -34,3 +36,9 @@ CASES = {
     "dilation_skips_nan": dilation(f32([[[[nan], [1], [nan]]]]), noise(1, 2, 1)),
     "dilation_depths_differ": dilation(IMAGE, noise(2, 2, 1)),
 }
+for op in ("Dilation2DBackpropInput", "Dilation2DBackpropFilter"):
+    steps = {"strides": (1, 2, 1, 1), "rates": (1, 1, 2, 1), "padding": "SAME"}
+    heights, dy = np.round(noise(3, 2, 2)), noise(2, 2, 5, 2)
+    CASES[f"{op}_first_of_ties"] = case(op, np.round(IMAGE), heights, dy, **steps)
+    CASES[f"{op}_no_sum_counts"] = case(op, IMAGE * nan, heights, dy, **steps)
+    CASES[f"{op}_checks_dy"] = case(op, IMAGE, heights, dy[:1], **steps)

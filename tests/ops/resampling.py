@@ -24,6 +24,8 @@ CASES = {
     "bilinear_grad_rank_three": case("ResizeBilinearGrad", IMAGE[0], IMAGE),
     "without_antialias": scaled([2, 3], [0.4, 0.4], antialias=False),
     "moved_outside_is_zero": scaled([5, 7], [1, 1], [2.5, -3]),
+    "scaled_grad": case("ScaleAndTranslateGrad", noise(1, 3, 9, 2), IMAGE, f32([0.6, 1.3]), f32([0.5, -1])),
+    "scaled_grad_scale_zero": case("ScaleAndTranslateGrad", IMAGE, IMAGE, f32([0, 1]), f32([0, 0])),
     "scale_zero": scaled([5, 7], [0, 1]),
     "unknown_kernel": scaled([5, 7], [1, 1], kernel_type="sinc"),
 }

@@ -74,6 +74,27 @@ CASES = {
         **POOL_3D,
         **SOLID,
     ),
+    "max_second_takes_first_of_ties": case(
+        "MaxPoolGradGrad", TIED, np.round(DY), noise(2, 5, 6, 2, seed=1), **POOL, **SAME
+    ),
+    "max_second_v2": case(
+        "MaxPoolGradGradV2",
+        TIED,
+        np.round(DY),
+        noise(2, 5, 6, 2, seed=1),
+        i32([1, 3, 2, 1]),
+        i32([1, 2, 2, 1]),
+        padding="SAME",
+    ),
+    "max_second_checks_grad": case("MaxPoolGradGrad", TIED, DY, DY, **POOL, **SAME),
+    "max_second_3d": case(
+        "MaxPool3DGradGrad",
+        np.sign(noise(1, 3, 4, 5, 2)),
+        np.ones((1, 2, 4, 3, 2), "f"),
+        noise(1, 3, 4, 5, 2, seed=1),
+        **POOL_3D,
+        **SOLID,
+    ),
     "argmax_within_image": case("MaxPoolWithArgmax", TIED, **POOL, **SAME),
     "argmax_within_batch": case("MaxPoolWithArgmax", TIED, **POOL, **VALID, include_batch_in_index=True),
     "argmax_special_values": case("MaxPoolWithArgmax", SPECIAL, **HALVING),

@@ -9,6 +9,7 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, SIGNED, Types
+from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
 from tailrace.core.opdef import Kernel
@@ -16,7 +17,13 @@ from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
 from tailrace.core.special import NUMPY_OPS
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
+from tailrace.ops.derivatives import (
+    Grads,
+    integers,
+    no_gradient,
+)
 from tailrace.ops.elementwise import FULL_FLOATS, widened
 
 _ADJUSTABLE = Types(dtypes.float16, dtypes.float32).default(dtypes.float32)
@@ -68,7 +75,41 @@ def _scale_saturation(planes: Array, scale: Array) -> Array:
     return value - new_chroma * ((value - planes) / np.where(chroma > 0, chroma, 1))
 
 
-def _declare_per_pixel(name: str, function: Callable[..., Iterable[Array]], amount: str = "") -> None:
+def _hsv_gradient(dy: Tensor, rgb: Tensor) -> Grads:
+    """Of equal channels the first counts as the largest and the last as the smallest."""
+    last, one, zero = integers(-1), convert_to_tensor(1, rgb.dtype), convert_to_tensor(0, rgb.dtype)
+
+    def in_order(x: Tensor, *channels: int) -> Tensor:
+        return raw.GatherV2(x, integers(channels), last)
+
+    def weighted(weights: Tensor) -> Tensor:
+        return raw.Sum(rgb * weights, last, keep_dims=True)
+
+    def if_positive(x: Tensor) -> Tensor:
+        return raw.Cast(x > zero, DstT=rgb.dtype)
+
+    is_largest = raw.OneHot(raw.ArgMax(rgb, last), integers(3), one, zero)
+    is_smallest = raw.OneHot(2 - raw.ArgMin(in_order(rgb, 2, 1, 0), last), integers(3), one, zero)
+    # The hue moves with the channel after the largest, and against the one before it.
+    turn = in_order(is_largest, 2, 0, 1) - in_order(is_largest, 1, 2, 0)
+    value, least = weighted(is_largest), weighted(is_smallest)
+    per_value, per_chroma = raw.DivNoNan(one, value), raw.DivNoNan(one, value - least)
+    of_hue = (turn - (is_largest - is_smallest) * weighted(turn) * per_chroma) * per_chroma / 6
+    of_saturation = (is_largest * least * per_value - is_smallest) * per_value
+    d_hue, d_saturation, d_value = raw.Split(last, dy, num_split=3)
+    return (
+        d_hue * if_positive(value) * of_hue
+        + d_saturation * if_positive(rgb) * of_saturation
+        + d_value * is_largest
+    )
+
+
+def _declare_per_pixel(
+    name: str,
+    function: Callable[..., Iterable[Array]],
+    amount: str = "",
+    grad: Callable[..., Grads] | None = None,
+) -> None:
     """`function` maps three planes, and the scalar input named `amount` if any, to three planes."""
 
     def shape(images: Array | Static, *amounts: Array | Static) -> Shape:
@@ -98,11 +139,12 @@ def _declare_per_pixel(name: str, function: Callable[..., Iterable[Array]], amou
         {"T": _ADJUSTABLE if amount else FLOATS.default(dtypes.float32)},
         kernel=lambda T: widened(convert, T),
         shape=shape,
+        grad=grad,
     )
 
 
-_declare_per_pixel("RGBToHSV", _to_hsv)
-_declare_per_pixel("HSVToRGB", _to_rgb)
+_declare_per_pixel("RGBToHSV", _to_hsv, grad=_hsv_gradient)
+_declare_per_pixel("HSVToRGB", _to_rgb, grad=no_gradient)
 _declare_per_pixel("AdjustHue", _turn_hue, "delta")
 _declare_per_pixel("AdjustSaturation", _scale_saturation, "scale")
 
@@ -135,6 +177,21 @@ class AdjustContrastv2:
     @staticmethod
     def kernel(T: DType) -> Kernel:
         return widened(_scale_contrast, T)
+
+    @staticmethod
+    def grad(dy: Tensor, images: Tensor, factor: Tensor) -> Grads:
+        def mean(x: Tensor) -> Tensor:
+            return raw.Mean(x, integers([-3, -2]), keep_dims=True)
+
+        def by_images() -> Tensor:
+            scale = raw.Cast(factor, DstT=images.dtype)
+            return dy * scale + (1 - scale) * mean(dy)
+
+        def by_factor() -> Tensor:
+            upstream, x, center = (raw.Cast(v, DstT=dtypes.float32) for v in (dy, images, mean(images)))
+            return raw.Sum(raw.Reshape(upstream * (x - center), integers([-1])), integers(0))
+
+        return by_images, by_factor
 
 
 @op(

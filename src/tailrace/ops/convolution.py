@@ -162,11 +162,28 @@ def _convolve_depthwise(x: Array, weights: Array, window: Window) -> Array:
     return np.stack(parts, -1).reshape(len(x), *window.output, channels * multiplier)
 
 
+def _spread_by_planes(dy: Array, weights: Array, window: Window, padded: tuple[int, ...]) -> Array:
+    """With few channels, one product serves many taps, and sums run along rows and not along channels."""
+    fan_in, fan_out = weights.shape[-2:]
+    planes = np.zeros((fan_in, *padded[:-1]), dy.dtype)
+    reaches, filters = [reached for _, reached in window.taps()], weights.reshape(-1, fan_in, fan_out)
+    columns, step = dy.reshape(-1, fan_out).T, max(fan_out // fan_in, 1)  # The shares are as large as dy.
+    for start in range(0, len(reaches), step):
+        shares = filters[start : start + step].reshape(-1, fan_out) @ columns
+        for reached, share in zip(
+            reaches[start : start + step], shares.reshape(-1, fan_in, *dy.shape[:-1]), strict=True
+        ):
+            planes[:, *reached] += share
+    return np.stack(list(planes), -1)
+
+
 def _convolve_transposed(dy: Array, weights: Array, window: Window, shape: tuple[int, ...]) -> Array:
     """Add what each tap of the filter sends back, so that no temporary outgrows the result."""
     fan_in, fan_out = weights.shape[-2:]
     groups = shape[-1] // fan_in
     padded: Any = padded_shape(shape, window.all_pads)
+    if groups == 1 and fan_in <= 4:
+        return _spread_by_planes(dy, weights, window, padded)[interior(shape, window.all_pads)]
     dx = np.zeros(padded, dy.dtype)
     rows = np.ascontiguousarray(dy).reshape(-1, groups, fan_out // groups).transpose(1, 0, 2)
     share = np.empty((*dy.shape[:-1], shape[-1]), dy.dtype)

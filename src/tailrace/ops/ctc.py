@@ -15,13 +15,21 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import Attr
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OpError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dims, Shape
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops.activations import LogSoftmax
+from tailrace.ops.derivatives import (
+    Grads,
+    integers,
+    no_gradient,
+    or_zeros,
+)
 from tailrace.ops.elementwise import FULL_FLOATS
 
 _TYPE = FULL_FLOATS.default(dtypes.float32)
@@ -185,6 +193,12 @@ class CTCLoss:
 
         return loss
 
+    @staticmethod
+    def grad(dys: Sequence[Tensor | None], *_: Tensor, result: Sequence[Tensor]) -> Grads:
+        (of_loss,) = or_zeros(dys[:1], result[:1])
+        slopes = raw.PreventGradient(result[1], message="CTCLoss has no second derivative")
+        return raw.ExpandDims(of_loss, integers(-1)) * slopes
+
 
 def _sparse(rows: Array, labels: Array, batch: int) -> tuple[Array, Array, Array]:
     indices = np.empty((len(rows), 2), np.int64)
@@ -200,6 +214,8 @@ def _decoder_signature(prefix: str) -> str:
 @op(_decoder_signature(""), merge_repeated=False, blank_index=-1, T=_TYPE)
 class CTCGreedyDecoder:
     """Take each step's best class. The last output is minus the sum of their logits."""
+
+    grad = no_gradient
 
     @staticmethod
     def shape(logits: Static, lengths: Static) -> tuple[Shape, ...]:
@@ -319,6 +335,8 @@ def _search(scores: Array, width: int, wanted: int) -> list[_Prefix]:
 )
 class CTCBeamSearchDecoder:
     """Prefix beam search. `merge_repeated` also merges repeats that a blank kept apart."""
+
+    grad = no_gradient
 
     @staticmethod
     def shape(logits: Static, lengths: Static, *, top_paths: int) -> tuple[Any, ...]:

@@ -15,6 +15,9 @@ from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.formats.tensors import decode_array_shape, decode_tensor, encode_tensor
 from tailrace.ops import operands
+from tailrace.ops.derivatives import (
+    no_gradient,
+)
 from tailrace.ops.elementwise import same_shape
 from tailrace.ops.texts import each, items, quote, scalar_text
 
@@ -69,6 +72,8 @@ def _reinterpret(data: bytes, dtype: DType, little_endian: bool) -> Array:
 
 @op("bytes: string -> output: out_type", out_type=_RAW_TYPES | COMPLEX | dtypes.bool_, little_endian=True)
 class DecodeRaw:
+    grad = no_gradient
+
     @staticmethod
     def shape(x: Static) -> Shape:
         return shapes.concatenate(x.shape, (None,))
@@ -96,6 +101,8 @@ def _padded_count(length: int, dtype: DType) -> int:
 
 @op("input_bytes: string, fixed_length: int32 -> output: out_type", out_type=_RAW_TYPES, little_endian=True)
 class DecodePaddedRaw:
+    grad = no_gradient
+
     @staticmethod
     def shape(x: Static, fixed_length: Static, *, out_type: DType) -> Shape:
         length = operands.scalar(fixed_length, "fixed_length")
@@ -134,6 +141,8 @@ def _tensor_proto(serialized: Array, dtype: DType) -> protos.TensorProto:
 
 @op("serialized: string -> output: out_type", out_type=ANY - dtypes.resource - dtypes.variant)
 class ParseTensor:
+    grad = no_gradient
+
     @staticmethod
     def shape(serialized: Static, *, out_type: DType) -> Shape:
         operands.check_scalar(serialized, "serialized")

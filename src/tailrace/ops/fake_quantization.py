@@ -9,6 +9,7 @@ from typing import Any, Generic
 import numpy as np
 
 from tailrace.core import expr, shapes
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.expr import Expr
@@ -17,6 +18,11 @@ from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
 from tailrace.core.special import EXPR_OPS, NUMPY_OPS, Ops, Value
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
+from tailrace.ops.derivatives import (
+    Grads,
+    no_gradient,
+)
 from tailrace.ops.elementwise import same_shape
 
 _LEVELS: dict[str, Any] = {"num_bits": 8, "narrow_range": False}
@@ -85,10 +91,17 @@ class FakeQuantWithMinMaxArgs:
     def expr(x: Expr, *, min: float, max: float, num_bits: int, narrow_range: bool) -> Expr:
         return _fixed_expr_grid(x, min, max, num_bits, narrow_range).snap(x)
 
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, *, min: float, max: float, num_bits: int, narrow_range: bool) -> Grads:
+        return raw.FakeQuantWithMinMaxArgsGradient(
+            dy, x, min=min, max=max, num_bits=num_bits, narrow_range=narrow_range
+        )
+
 
 @op("gradients: float32, inputs: float32 -> backprops: float32", min=-6.0, max=6.0, **_LEVELS)
 class FakeQuantWithMinMaxArgsGradient:
     shape = _gradient_shape
+    grad = no_gradient
 
     @staticmethod
     def kernel(min: float, max: float, num_bits: int, narrow_range: bool) -> Kernel:
@@ -154,11 +167,18 @@ def _declare_with_variable_range(name: str, per_channel: bool) -> None:
 
         return gradient
 
+    def grad(dy: Tensor, *inputs: Tensor, num_bits: int, narrow_range: bool) -> Grads:
+        return getattr(raw, f"{name}Gradient")(dy, *inputs, num_bits=num_bits, narrow_range=narrow_range)
+
     inputs = "inputs: float32, min: float32, max: float32"
     backprops = "backprops_wrt_input: float32, backprop_wrt_min: float32, backprop_wrt_max: float32"
-    declare(name, f"{inputs} -> outputs: float32", _LEVELS, kernel=kernel, shape=shape, expr=snap_expr)
+    declare(
+        name, f"{inputs} -> outputs: float32", _LEVELS, kernel=kernel, shape=shape, expr=snap_expr, grad=grad
+    )
     signature = f"gradients: float32, {inputs} -> {backprops}"
-    declare(f"{name}Gradient", signature, _LEVELS, kernel=gradient_kernel, shape=gradient_shape)
+    declare(
+        f"{name}Gradient", signature, _LEVELS, kernel=gradient_kernel, shape=gradient_shape, grad=no_gradient
+    )
 
 
 _declare_with_variable_range("FakeQuantWithMinMaxVars", per_channel=False)

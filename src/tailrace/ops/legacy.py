@@ -6,12 +6,18 @@ import numpy as np
 
 from tailrace.core import dtypes, registry, shapes
 from tailrace.core.attrs import FLOATS, Attr, choice
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel, OpDef
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
+from tailrace.ops.derivatives import (
+    Grads,
+    integers,
+)
 from tailrace.ops.elementwise import widened
 
 _FLOATS = FLOATS - dtypes.bfloat16
@@ -46,6 +52,29 @@ class BatchNormWithGlobalNormalization:
             return (x - mean) * (scale / np.sqrt(variance + variance_epsilon)) + beta
 
         return widened(normalize, T)
+
+    @staticmethod
+    def grad(
+        dy: Tensor,
+        x: Tensor,
+        mean: Tensor,
+        variance: Tensor,
+        beta: Tensor,
+        gamma: Tensor,
+        *,
+        variance_epsilon: float,
+        scale_after_normalization: bool,
+    ) -> Grads:
+        pixels, inverse = integers([0, 1, 2]), raw.Rsqrt(variance + variance_epsilon)
+        gain = gamma * inverse if scale_after_normalization else inverse
+        total, moment = raw.Sum(dy, pixels), raw.Sum(dy * (x - mean), pixels)
+        return (
+            lambda: dy * gain,
+            lambda: -total * gain,
+            lambda: moment * gain * inverse * inverse * -0.5,
+            total,
+            lambda: moment * inverse if scale_after_normalization else raw.ZerosLike(gamma),
+        )
 
 
 def _bound(name: str, **attrs: Any) -> tuple[OpDef, dict[str, Any]]:

@@ -16,6 +16,9 @@ from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.formats import files
 from tailrace.ops import texts
+from tailrace.ops.derivatives import (
+    no_gradient,
+)
 from tailrace.ops.lookup_state import DenseTable, StaticTable, Table
 from tailrace.ops.numerals import parse_numbers
 
@@ -117,10 +120,10 @@ def _handle_of_scalars(*, value_dtype: DType) -> Static:
     return Static(dtypes.resource, (), content=Static(value_dtype, ()))
 
 
-_OPENS: dict[str, Any] = {"effect": Effect.READS, "shape": _scalar}
+_OPENS: dict[str, Any] = {"effect": Effect.READS, "shape": _scalar, "grad": no_gradient}
 for _op_name, _kind in (("HashTable", StaticTable), ("MutableHashTable", Table)):
     _declare_both(
-        _op_name, "-> {}", _TABLE, kernel=_table_kernel(_kind), shape=_handle_of_scalars, effect=Effect.READS
+        _op_name, "-> {}", _TABLE, kernel=_table_kernel(_kind), **_OPENS | {"shape": _handle_of_scalars}
     )
 _declare_both("MutableHashTableOfTensors", "-> {}", _SHAPED, kernel=_vector_table_kernel, **_OPENS)
 declare(
@@ -184,6 +187,7 @@ _declare_both(
     {"Tin": ANY, "Tout": ANY},
     kernel=lambda Tin, Tout: _method("find", Tin, Tout),
     shape=_found_shape,
+    grad=no_gradient,
     effect=Effect.READS,
 )
 _declare_both(

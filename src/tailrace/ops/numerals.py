@@ -14,6 +14,9 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
+from tailrace.ops.derivatives import (
+    no_gradient,
+)
 from tailrace.ops.elementwise import same_shape
 from tailrace.ops.texts import check_room, each, items, quote
 
@@ -75,6 +78,7 @@ _PARSED = Types(dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64, dtyp
 @op("string_tensor: string -> output: out_type", out_type=_PARSED.default(dtypes.float32))
 class StringToNumber:
     shape = same_shape
+    grad = no_gradient
 
     @staticmethod
     def kernel(out_type: DType) -> Kernel:

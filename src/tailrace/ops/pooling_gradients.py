@@ -36,6 +36,7 @@ _Key = tuple[slice, ...]
 
 _ALL = slice(None)
 _TIE_3D = 1e-5
+_WINDOWS_IN_CACHE = 1 << 16
 _PLANAR, _SOLID = pooling.window_attrs("NHWC", "NCHW"), pooling.window_attrs("NDHWC", "NCDHW")
 _MAX_TYPE = REAL.default(dtypes.float32)
 _FROM_BOTH_ENDS = "orig_input: {0}, orig_output: {0}, grad: T"
@@ -137,7 +138,12 @@ class MaxPoolGrad:
         def gradient(x: Array, y: Array, dy: Array) -> Array:
             window = _place(x.shape, (y, dy), ksize, strides, padding, data_format, explicit_paddings)
             x, dy = (windows.to_channels_last(image, data_format) for image in (x, dy))
-            dx = _scatter(dy, _argmax(x, window) + _image_starts(x), x.shape)
+            dx, step = np.zeros(x.shape, dy.dtype), max(_WINDOWS_IN_CACHE // (dy[:1].size or 1), 1)
+            for start in range(0, len(x) if x.size else 0, step):
+                part = slice(start, start + step)
+                indices = _argmax(x[part], window)
+                indices += _image_starts(x[part])
+                np.add.at(dx[part].ravel(), indices.ravel(), dy[part].ravel())
             return windows.from_channels_last(dx, data_format)
 
         return widened(gradient, T)

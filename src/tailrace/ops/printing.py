@@ -16,6 +16,9 @@ from tailrace.core.registry import op
 from tailrace.core.resources import Context
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
+from tailrace.ops.derivatives import (
+    passed_on,
+)
 from tailrace.ops.elementwise import same_shape
 from tailrace.ops.texts import attr_bytes, scalar_text
 
@@ -95,6 +98,7 @@ def _write(stream: Any, text: bytes) -> None:
 class Print:
     effect = Effect.WRITES
     shape = same_shape
+    grad = passed_on
 
     @staticmethod
     def kernel(

@@ -3,7 +3,7 @@
 Every step is taken in TensorFlow's order and precision, since one rounding can choose another level.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,13 +11,19 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, Types, choice
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
+from tailrace.ops.derivatives import (
+    Grads,
+    passed_on,
+)
 from tailrace.ops.elementwise import same_shape, widened
 from tailrace.ops.rounding import round_half_away, round_half_up
 
@@ -203,6 +209,7 @@ _V2_ATTRS = _ROUND_TRIP | {
 @op("input: T -> output: T", **_ROUND_TRIP, input_min=0.0, input_max=0.0)
 class QuantizeAndDequantize:
     shape = same_shape
+    grad = passed_on
 
     @staticmethod
     def kernel(
@@ -216,6 +223,7 @@ class QuantizeAndDequantize:
 @op(f"{_RANGED} -> output: T", **_V2_ATTRS)
 class QuantizeAndDequantizeV2:
     shape = same_shape
+    grad: Callable[..., Grads] = passed_on
 
     @staticmethod
     def kernel(
@@ -241,6 +249,10 @@ class QuantizeAndDequantizeV2:
 class QuantizeAndDequantizeV4(QuantizeAndDequantizeV2):
     """It differs from V2 only in its gradient."""
 
+    @staticmethod
+    def grad(dy: Tensor, *inputs: Tensor, axis: int) -> Grads:
+        return raw.QuantizeAndDequantizeV4Grad(dy, *inputs, axis=axis)
+
 
 @op(
     f"{_RANGED}, num_bits: int32 -> output: T",
@@ -252,6 +264,7 @@ class QuantizeAndDequantizeV4(QuantizeAndDequantizeV2):
 )
 class QuantizeAndDequantizeV3:
     shape = same_shape
+    grad = passed_on
 
     @staticmethod
     def kernel(T: DType, signed_input: bool, range_given: bool, narrow_range: bool, axis: int) -> Kernel:
@@ -287,3 +300,11 @@ class QuantizeAndDequantizeV4Grad:
             return grads * ((x >= start) & (x <= stop)), np.zeros_like(low), np.zeros_like(high)
 
         return gradient
+
+    @staticmethod
+    def grad(upstream: Sequence[Tensor | None], grads: Tensor, *inputs: Tensor, axis: int) -> Grads:
+        return (
+            None
+            if upstream[0] is None
+            else raw.QuantizeAndDequantizeV4Grad(upstream[0], *inputs, axis=axis)[0]
+        )

@@ -5,7 +5,7 @@ belong to the input. An LSTM's columns hold its four gates: input, cell candidat
 output, with the middle two exchanged in version 2. Steps past `seq_len_max` give zeros.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -14,13 +14,19 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import Types
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Dim, Dims, Shape
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
+from tailrace.ops.derivatives import (
+    Grads,
+    or_zeros,
+)
 from tailrace.ops.elementwise import widened
 
 _LSTM_INPUTS = ("x", "cs_prev", "h_prev", "w", "wci", "wcf", "wco", "b")
@@ -226,8 +232,22 @@ class LSTMBlockCellGrad:
         return widened(_Lstm(use_peephole).cell_gradient, T)
 
 
+def _through_time(backward_op: str) -> Callable[..., Grads]:
+    """As in TensorFlow, only the outputs cs and h pass gradients back."""
+
+    def grad(
+        dys: Sequence[Tensor | None], *inputs: Tensor, result: Sequence[Tensor], use_peephole: bool
+    ) -> Grads:
+        of_states = or_zeros((dys[1], dys[6]), (result[1], result[6]))
+        return None, *getattr(raw, backward_op)(*inputs, *result, *of_states, use_peephole=use_peephole)
+
+    return grad
+
+
 @op(f"seq_len_max: int64, {_FORWARD}", **_FIRST_VERSION)
 class BlockLSTM:
+    grad = _through_time("BlockLSTMGrad")
+
     @staticmethod
     def shape(seq_len_max: Static, *inputs: Static) -> Sequence[Shape]:
         operands.check_scalar(seq_len_max, "seq_len_max")
@@ -241,6 +261,7 @@ class BlockLSTM:
 @op(f"seq_len_max: int64, {_FORWARD}", cell_clip=0.0, use_peephole=False, T=_LSTM_TYPES)
 class BlockLSTMV2:
     shape = BlockLSTM.shape
+    grad = _through_time("BlockLSTMGradV2")
 
     @staticmethod
     def kernel(T: DType, use_peephole: bool, cell_clip: float) -> Kernel:

@@ -7,14 +7,20 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tailrace.core import dtypes, shapes
-from tailrace.core.attrs import FLOATS
+from tailrace.core.attrs import FLOATS, Types
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Dims, Shape
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands, resizing
+from tailrace.ops.derivatives import (
+    Grads,
+    no_gradient,
+)
 from tailrace.ops.elementwise import FULL_FLOATS, widened
 
 _BLOCK = 16  # Output pixels per dense piece of a band.
@@ -150,6 +156,12 @@ class ResizeBicubic(resizing.Resize):
     def kernel(align_corners: bool, half_pixel_centers: bool) -> Kernel:
         return _resize_kernel(_bicubic, align_corners, half_pixel_centers)
 
+    @staticmethod
+    def grad(dy: Tensor, images: Tensor, size: Tensor, *, attrs: Attrs) -> Grads:
+        if images.dtype not in FULL_FLOATS.members:
+            return None
+        return raw.ResizeBicubicGrad(dy, images, **resizing.conventions(attrs))
+
 
 @op(_RESIZE, T=resizing.PIXELS, align_corners=False)
 class ResizeArea:
@@ -170,33 +182,42 @@ def _spread(method: _Method, grads: Array, size: tuple[int, ...], *convention: b
     return _filter(grads, *bands, transposed=True)
 
 
-def _declare_gradient(name: str, method: _Method, types: Any) -> None:
-    def shape(grads: Array | Static, original: Array | Static) -> Dims:
-        batch, height, width, channels = shapes.with_rank(grads.shape, 4, "grads")
-        if 0 in (height, width):
-            raise InvalidArgumentError(f"grads needs pixels, but its shape is {shapes.show(grads.shape)}")
-        return (batch, *shapes.with_rank(original.shape, 4, "original_image")[1:3], channels)
+def _spread_shape(grads: Array | Static, original: Array | Static, *_: Static) -> Dims:
+    batch, height, width, channels = shapes.with_rank(grads.shape, 4, "grads")
+    if 0 in (height, width):
+        raise InvalidArgumentError(f"grads needs pixels, but its shape is {shapes.show(grads.shape)}")
+    size = shapes.with_rank(original.shape, 4, "original_image")[1:3]
+    if 0 in size:
+        raise InvalidArgumentError(
+            f"original_image has no pixels: its shape is {shapes.show(original.shape)}"
+        )
+    return (batch, *size, channels)
 
+
+def _declare_gradient(name: str, method: _Method, types: Any, grad: Callable[..., Grads]) -> None:
     def kernel(T: DType, align_corners: bool, half_pixel_centers: bool) -> Kernel:
         resizing.check_convention(align_corners, half_pixel_centers)
 
         def gradient(grads: Array, original: Array) -> Array:
-            shape(grads, original)
-            if 0 in original.shape[1:3]:
-                raise InvalidArgumentError(
-                    f"original_image has no pixels: its shape is {shapes.show(original.shape)}"
-                )
+            _spread_shape(grads, original)
             spread = _spread(method, grads, original.shape[1:3], align_corners, half_pixel_centers)
             return spread.astype(T.numpy, copy=False)
 
         return gradient
 
     attrs = {"T": types, **resizing.CONVENTIONS}
-    declare(name, "grads: float32, original_image: T -> output: T", attrs, kernel=kernel, shape=shape)
+    signature = "grads: float32, original_image: T -> output: T"
+    declare(name, signature, attrs, kernel=kernel, shape=_spread_shape, grad=grad)
 
 
-_declare_gradient("ResizeBilinearGrad", _bilinear, FLOATS)
-_declare_gradient("ResizeBicubicGrad", _bicubic, FULL_FLOATS)
+def _bicubic_again(upstream: Tensor, grads: Tensor, original: Tensor, *, attrs: Attrs) -> Grads:
+    return raw.ResizeBicubic(upstream, resizing.size_of(grads), **resizing.conventions(attrs))
+
+
+_declare_gradient(
+    "ResizeBilinearGrad", _bilinear, FLOATS, no_gradient
+)  # TensorFlow stops a second derivative here.
+_declare_gradient("ResizeBicubicGrad", _bicubic, FULL_FLOATS, _bicubic_again)
 
 
 @op(
@@ -217,6 +238,10 @@ class ResizeNearestNeighborGrad:
             return _spread(_nearest, grads, lengths, align_corners, half_pixel_centers)
 
         return lambda grads, size: widened(partial(gradient, size=size), T)(grads)
+
+    @staticmethod
+    def grad(upstream: Tensor, grads: Tensor, size: Tensor, *, attrs: Attrs) -> Grads:
+        return raw.ResizeNearestNeighbor(upstream, resizing.size_of(grads), **resizing.conventions(attrs))
 
 
 def _lanczos(x: Array, radius: int) -> Array:
@@ -256,6 +281,23 @@ def _sampled(size_in: int, size_out: int, scale: float, shift: float, kernel: st
     return _Band(size_in, size_out, inside[owners], sources, weights)
 
 
+def _sampler(kernel_type: str, antialias: bool) -> Callable[..., list[_Band]]:
+    """Gives the band of each axis from the input's size, the output's, the scale and the translation."""
+    name = kernel_type.lower()
+    if name not in _KERNELS:
+        raise InvalidArgumentError(f"kernel_type {kernel_type!r} is not one of {', '.join(_KERNELS)}")
+
+    def bands(size_in: Dims, size_out: Dims, scale: Array, translation: Array) -> list[_Band]:
+        if scale.shape != (2,) or translation.shape != (2,) or not scale.min() > 0:
+            raise InvalidArgumentError(
+                f"need two positive scales and two translations, but got {scale} and {translation}"
+            )
+        axes = zip(size_in, size_out, scale.tolist(), translation.tolist(), strict=True)
+        return [_sampled(*axis, name, antialias) for axis in axes]
+
+    return bands
+
+
 @op(
     "images: T, size: int32, scale: float32, translation: float32 -> resized_images: float32",
     T=resizing.PIXELS,
@@ -271,19 +313,61 @@ class ScaleAndTranslate:
 
     @staticmethod
     def kernel(kernel_type: str, antialias: bool) -> Kernel:
-        name = kernel_type.lower()
-        if name not in _KERNELS:
-            raise InvalidArgumentError(f"kernel_type {kernel_type!r} is not one of {', '.join(_KERNELS)}")
+        bands = _sampler(kernel_type, antialias)
 
-        def resample(images: Array, size: Array, scale: Array, translation: Array) -> Array:
+        def resample(images: Array, size: Array, *placement: Array) -> Array:
             lengths = operands.vector(size, "size")
             resizing.resized_shape(images.shape, lengths, False, False)
-            if scale.shape != (2,) or translation.shape != (2,) or not scale.min() > 0:
-                raise InvalidArgumentError(
-                    f"need two positive scales and two translations, but got {scale} and {translation}"
-                )
-            axes = zip(images.shape[1:3], lengths, scale.tolist(), translation.tolist(), strict=True)
-            bands = (_sampled(*axis, name, antialias) for axis in axes)
-            return _filter(images.astype(np.float32, copy=False), *bands)
+            return _filter(
+                images.astype(np.float32, copy=False), *bands(images.shape[1:3], lengths, *placement)
+            )
 
         return resample
+
+    @staticmethod
+    def grad(
+        dy: Tensor, images: Tensor, size: Tensor, *placement: Tensor, kernel_type: str, antialias: bool
+    ) -> Grads:
+        def by_images() -> Tensor:
+            original = raw.Cast(images, DstT=dtypes.float32)
+            spread = raw.ScaleAndTranslateGrad(
+                dy, original, *placement, kernel_type=kernel_type, antialias=antialias
+            )
+            return raw.Cast(spread, DstT=images.dtype)
+
+        return by_images
+
+
+@op(
+    "grads: T, original_image: T, scale: float32, translation: float32 -> output: T",
+    T=Types(dtypes.float32),
+    kernel_type="lanczos3",
+    antialias=True,
+)
+class ScaleAndTranslateGrad:
+    shape = _spread_shape
+
+    @staticmethod
+    def kernel(kernel_type: str, antialias: bool) -> Kernel:
+        bands = _sampler(kernel_type, antialias)
+
+        def gradient(grads: Array, original: Array, *placement: Array) -> Array:
+            shape: Any = _spread_shape(grads, original)
+            down, across = bands(shape[1:3], grads.shape[1:3], *placement)
+            return (
+                _filter(grads, down, across, transposed=True) if grads.size else np.zeros(shape, grads.dtype)
+            )
+
+        return gradient
+
+    @staticmethod
+    def grad(
+        upstream: Tensor,
+        grads: Tensor,
+        original: Tensor,
+        *placement: Tensor,
+        kernel_type: str,
+        antialias: bool,
+    ) -> Grads:
+        size = resizing.size_of(grads)
+        return raw.ScaleAndTranslate(upstream, size, *placement, kernel_type=kernel_type, antialias=antialias)

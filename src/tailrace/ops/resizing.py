@@ -8,13 +8,19 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import REAL
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dims, Shape, show
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
+from tailrace.ops.derivatives import (
+    Grads,
+    integers,
+)
 
 
 def source_step(size_in: int, size_out: int, align_corners: bool) -> np.float32:
@@ -75,6 +81,17 @@ class Resize:
         return resized_shape(images.shape, operands.vector(size, "size"), align_corners, half_pixel_centers)
 
 
+def conventions(attrs: Attrs) -> dict[str, bool]:
+    """The attributes that a resize and its backward op share."""
+    return {name: attrs[name] for name in CONVENTIONS}
+
+
+def size_of(images: Tensor) -> Tensor:
+    """The height and width, as a constant where they are known."""
+    size = images.dims and images.dims[1:3]
+    return integers(size) if shapes.is_known(size) else raw.Shape(images)[1:3]
+
+
 def mix(lower: Array, upper: Array, weight: Array) -> Array:
     """Overwrites `upper`."""
     upper -= lower
@@ -109,6 +126,10 @@ class ResizeBilinear(Resize):
 
         return resize
 
+    @staticmethod
+    def grad(dy: Tensor, images: Tensor, size: Tensor, *, attrs: Attrs) -> Grads:
+        return lambda: raw.ResizeBilinearGrad(dy, images, **conventions(attrs))
+
 
 @op("images: T, size: int32 -> resized_images: T", T=PIXELS, **CONVENTIONS)
 class ResizeNearestNeighbor(Resize):
@@ -127,3 +148,7 @@ class ResizeNearestNeighbor(Resize):
             return images
 
         return resize
+
+    @staticmethod
+    def grad(dy: Tensor, images: Tensor, size: Tensor, *, attrs: Attrs) -> Grads:
+        return raw.ResizeNearestNeighborGrad(dy, size_of(images), **conventions(attrs))

@@ -10,13 +10,20 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, INDEX, choice
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, OutOfRangeError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dim, Dims, Shape, show
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands, resizing
+from tailrace.ops.derivatives import (
+    Grads,
+    integers,
+    shape_of,
+)
 from tailrace.ops.rounding import round_half_away
 
 _VALUES_IN_CACHE = 1 << 16
@@ -132,6 +139,18 @@ class CropAndResize:
             return result
 
         return crop
+
+    @staticmethod
+    def grad(
+        dy: Tensor, image: Tensor, boxes: Tensor, owners: Tensor, crop_size: Tensor, *, method: str
+    ) -> Grads:
+        """As in TensorFlow, the boxes get the bilinear gradient whatever the method."""
+        return (
+            lambda: raw.CropAndResizeGradImage(
+                dy, boxes, owners, shape_of(image), T=image.dtype, method=method
+            ),
+            lambda: raw.CropAndResizeGradBoxes(dy, image, boxes, owners),
+        )
 
 
 @op(
@@ -317,6 +336,24 @@ class ImageProjectiveTransformV2:
             return result
 
         return warp
+
+    @staticmethod
+    def grad(
+        dy: Tensor, images: Tensor, transforms: Tensor, *_: Tensor, interpolation: str, fill_mode: str
+    ) -> Grads:
+        """TensorFlow's stand-in for a gradient: dy warped back. It is exact only if pixels map one to one."""
+
+        def by_images() -> Tensor:
+            entries = raw.PadV2(transforms, [[0, 0], [0, 1]], 1.0)
+            inverse = raw.Reshape(
+                raw.MatrixInverse(raw.Reshape(entries, integers([-1, 3, 3]))), integers([-1, 9])
+            )
+            back, size = inverse[:, :8] / inverse[:, 8:], resizing.size_of(images)
+            return raw.ImageProjectiveTransformV3(
+                dy, back, size, 0.0, interpolation=interpolation, fill_mode=fill_mode
+            )
+
+        return by_images
 
 
 @op(_TRANSFORM.format(", fill_value: float32"), **_TRANSFORM_ATTRS)
