@@ -8,13 +8,16 @@ import numpy as np
 
 from tailrace.core import shapes
 from tailrace.core.attrs import ANY, REAL, Attr, choice
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dim, Dims, Shape, show
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands, windows
+from tailrace.ops.derivatives import Grads
 from tailrace.ops.joining import interior, pad
 from tailrace.ops.operands import INDEX_32
 
@@ -63,6 +66,10 @@ class SpaceToDepth:
     def kernel(block_size: int, data_format: str) -> Kernel:
         return _regroup(_deepened, block_size, data_format, to_depth=True)
 
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, *, block_size: int, data_format: str) -> Grads:
+        return raw.DepthToSpace(dy, block_size=block_size, data_format=data_format)
+
 
 @op("input: T -> output: T", **_DEPTH)
 class DepthToSpace:
@@ -73,6 +80,10 @@ class DepthToSpace:
     @staticmethod
     def kernel(block_size: int, data_format: str) -> Kernel:
         return _regroup(_widened, block_size, data_format, to_depth=False)
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, *, block_size: int, data_format: str) -> Grads:
+        return raw.SpaceToDepth(dy, block_size=block_size, data_format=data_format)
 
 
 def _read_blocks(x: Any, block_shape: Any, margins: Any, what: str) -> tuple[Any, Any]:
@@ -143,6 +154,10 @@ class SpaceToBatchND:
 
         return to_batch
 
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, block_shape: Tensor, paddings: Tensor) -> Grads:
+        return raw.BatchToSpaceND(dy, block_shape, paddings)
+
 
 @op(
     "input: T, block_shape: Tblock_shape, crops: Tcrops -> output: T",
@@ -171,3 +186,7 @@ class BatchToSpaceND:
             return merged[interior(shape, _all_axes(cuts, x.ndim))]
 
         return to_space
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, block_shape: Tensor, crops: Tensor) -> Grads:
+        return raw.SpaceToBatchND(dy, block_shape, crops)

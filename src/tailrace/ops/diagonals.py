@@ -14,16 +14,20 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, INDEX, choice
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Dim, Dims, Shape, show
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
+from tailrace.ops.derivatives import Grads, integers
 from tailrace.ops.elementwise import INEXACT
 from tailrace.ops.filling import zeros
+from tailrace.ops.lengths import length_of
 from tailrace.ops.linear_algebra import split_matrices
-from tailrace.ops.shaping import Transpose
+from tailrace.ops.shaping import Transpose, inverse_permutation
 
 _Operand = Any  # An array in a kernel, and a Static in a shape function.
 
@@ -48,6 +52,10 @@ class Diag:
 
         return spread
 
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor) -> Grads:
+        return raw.DiagPart(dy)
+
 
 @op("input: T -> diagonal: T", T=INEXACT | INDEX)
 class DiagPart:
@@ -65,6 +73,10 @@ class DiagPart:
             return x.ravel()[:: math.prod(shape) + 1].reshape(shape).copy()
 
         return gather
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor) -> Grads:
+        return raw.Diag(dy)
 
 
 @dataclass(frozen=True)
@@ -179,13 +191,35 @@ def _replace(align: str, x: Array, diagonal: Array, k: Array) -> Array:
     return matrices
 
 
+def _build_gradient(align: str, dy: Tensor, diagonal: Tensor, k: Tensor, *_: Tensor) -> Grads:
+    return raw.MatrixDiagPartV3(dy, k, 0, align=align)
+
+
+def _part_gradient(align: str, dy: Tensor, x: Tensor, k: Tensor, *_: Tensor) -> Grads:
+    return raw.MatrixDiagV3(dy, k, length_of(x, -2), length_of(x, -1), 0, align=align)
+
+
+def _replace_gradient(align: str, dy: Tensor, x: Tensor, diagonal: Tensor, k: Tensor) -> Grads:
+    band = raw.MatrixDiagPartV3(dy, k, 0, align=align)
+    return lambda: raw.MatrixSetDiagV3(dy, raw.ZerosLike(band), k, align=align), band
+
+
 def _declare_versions(
-    name: str, signature: str, later: str, defaults: Sequence[Array], shape: Callable[..., Shape], run: Kernel
+    name: str,
+    signature: str,
+    later: str,
+    defaults: Sequence[Array],
+    shape: Callable[..., Shape],
+    run: Kernel,
+    gradient: Callable[..., Grads],
 ) -> None:
     """Version 1 has only the main diagonal. Version 2 adds the `later` inputs, and version 3 `align`."""
 
     def kernel(align: str) -> Kernel:
         return lambda *inputs: run(align, *inputs)
+
+    def grad(*inputs: Tensor, attrs: Attrs) -> Grads:
+        return gradient(attrs.get("align", "LEFT_LEFT"), *inputs)
 
     declare(
         name,
@@ -193,10 +227,11 @@ def _declare_versions(
         {"T": _VALUES},
         kernel=lambda: lambda *inputs: run("LEFT_LEFT", *inputs, *defaults),
         shape=lambda *inputs: shape(*inputs, *defaults),
+        grad=lambda *inputs: gradient("LEFT_LEFT", *inputs, integers(0)),
     )
     banded = signature.replace(" ->", f", {later} ->")
-    declare(f"{name}V2", banded, {"T": _VALUES}, kernel=lambda: kernel("LEFT_LEFT"), shape=shape)
-    declare(f"{name}V3", banded, {"T": _VALUES, "align": _ALIGN}, kernel=kernel, shape=shape)
+    declare(f"{name}V2", banded, {"T": _VALUES}, kernel=lambda: kernel("LEFT_LEFT"), shape=shape, grad=grad)
+    declare(f"{name}V3", banded, {"T": _VALUES, "align": _ALIGN}, kernel=kernel, shape=shape, grad=grad)
 
 
 _declare_versions(
@@ -206,12 +241,25 @@ _declare_versions(
     (_MAIN, _DEDUCED, _DEDUCED),
     _built_shape,
     _build,
+    _build_gradient,
 )
 _declare_versions(
-    "MatrixDiagPart", "input: T -> diagonal: T", "k: int32, padding_value: T", (_MAIN,), _part_shape, _part
+    "MatrixDiagPart",
+    "input: T -> diagonal: T",
+    "k: int32, padding_value: T",
+    (_MAIN,),
+    _part_shape,
+    _part,
+    _part_gradient,
 )
 _declare_versions(
-    "MatrixSetDiag", "input: T, diagonal: T -> output: T", "k: int32", (_MAIN,), _replaced_shape, _replace
+    "MatrixSetDiag",
+    "input: T, diagonal: T -> output: T",
+    "k: int32",
+    (_MAIN,),
+    _replaced_shape,
+    _replace,
+    _replace_gradient,
 )
 
 
@@ -223,3 +271,7 @@ class ConjugateTranspose:
     def kernel(T: dtypes.DType) -> Kernel:
         transpose = Transpose.kernel()
         return (lambda x, perm: transpose(x, perm).conj()) if T.is_complex else transpose
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, perm: Tensor) -> Grads:
+        return raw.ConjugateTranspose(dy, inverse_permutation(perm))

@@ -17,15 +17,8 @@ from tailrace.core.shapes import Dim, Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops import operands, variants
-from tailrace.ops.derivatives import (
-    Grads,
-    integers,
-    no_gradient,
-    reshaped_like,
-)
-from tailrace.ops.lengths import (
-    count_to,
-)
+from tailrace.ops.derivatives import Grads, integers, no_gradient, reshaped_like
+from tailrace.ops.lengths import count_to
 
 
 def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

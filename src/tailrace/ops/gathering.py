@@ -15,14 +15,9 @@ from tailrace.core.shapes import Dim, Dims, Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
-from tailrace.ops.derivatives import (
-    Grads,
-    shape_of,
-)
+from tailrace.ops.derivatives import Grads, shape_of
 from tailrace.ops.filling import zeros
-from tailrace.ops.lengths import (
-    as_length,
-)
+from tailrace.ops.lengths import as_length
 from tailrace.ops.ungathering import dense_gather_gradient, gather_gradient, gather_nd_gradient
 
 _INDICES = INDEX | dtypes.int16

@@ -17,22 +17,9 @@ from tailrace.core.shapes import Dims, Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
-from tailrace.ops.derivatives import (
-    Grads,
-    integers,
-    known,
-    shape_of,
-)
+from tailrace.ops.derivatives import Grads, integers, known, shape_of
 from tailrace.ops.filling import zeros
-from tailrace.ops.lengths import (
-    as_length,
-    as_scalar,
-    as_vector,
-    cast,
-    count_to,
-    length_of,
-    rank_of,
-)
+from tailrace.ops.lengths import as_length, as_scalar, as_vector, cast, count_to, length_of, rank_of
 from tailrace.ops.operands import INDEX_32
 
 _PADDABLE = ANY - dtypes.resource - dtypes.variant

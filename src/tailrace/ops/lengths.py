@@ -7,7 +7,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import DType
 from tailrace.core.tensor import Tensor
-from tailrace.ops.derivatives import integers
+from tailrace.ops.derivatives import integers, shape_of
 
 Length: TypeAlias = int | Tensor  # The tensor is an int32 scalar.
 
@@ -57,3 +57,17 @@ def product(shape: Tensor, start: Length | None, stop: Length | None = None) -> 
 
 def count_to(length: Length, dtype: DType = dtypes.int32) -> Tensor:
     return raw.Range(integers(0, dtype), as_scalar(length, dtype), integers(1, dtype))
+
+
+def with_unit_axes(x: Tensor, count: Length) -> Tensor:
+    """With more axes at the end, so that each element broadcasts over a slice."""
+    if isinstance(count, int) and count == 0:
+        return x
+    ones = integers([1] * count) if isinstance(count, int) else raw.Fill(as_vector(count), integers(1))
+    return raw.Reshape(x, raw.ConcatV2([shape_of(x), ones], integers(0)))
+
+
+def as_points(indices: Tensor) -> Tensor:
+    """For ops that take a scalar or a vector of row numbers in place of rows of coordinates."""
+    missing = 2 - rank_of(indices)
+    return with_unit_axes(indices, max(missing, 0) if isinstance(missing, int) else raw.Maximum(missing, 0))

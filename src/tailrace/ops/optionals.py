@@ -4,12 +4,15 @@ import numpy as np
 
 from tailrace.core import shapes
 from tailrace.core.attrs import ANY, Attr
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, listing
 from tailrace.core.opdef import Kernel, as_array
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
+from tailrace.ops.derivatives import Grads, or_zeros
 from tailrace.ops.variants import Optional, open_scalar
 
 
@@ -22,6 +25,11 @@ class OptionalFromValue:
     @staticmethod
     def kernel(Toutput_types: tuple[DType, ...]) -> Kernel:
         return lambda components: as_array(Optional(tuple(zip(Toutput_types, components, strict=True))))
+
+    @staticmethod
+    def grad(dy: Tensor, components: list[Tensor]) -> Grads:
+        types, dims = [x.dtype for x in components], [x.dims for x in components]
+        return raw.OptionalGetValue(dy, output_types=types, output_shapes=dims)
 
 
 @op("-> optional: variant")
@@ -82,3 +90,7 @@ class OptionalGetValue:
             return [x for _, x in components]
 
         return get
+
+    @staticmethod
+    def grad(dys: list[Tensor | None], optional: Tensor, *, result: list[Tensor]) -> Grads:
+        return raw.OptionalFromValue(or_zeros(dys, result))

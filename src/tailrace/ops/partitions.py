@@ -1,22 +1,31 @@
 """Deal the slices of a tensor out among several, and stitch several back into one."""
 
-from itertools import pairwise
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from tailrace.core import shapes
 from tailrace.core.attrs import ANY, Attr
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
+from tailrace.ops.derivatives import Grads, integers, or_zeros, reshaped_like, shape_of
 from tailrace.ops.grouping import check_range, put_rows, splits_of, stable_order
+from tailrace.ops.lengths import count_to, rank_of, size_of, with_unit_axes
 from tailrace.ops.segments import row_shape
 from tailrace.ops.variants import blank
 
 _FEW_PARTITIONS = 4  # For these, a pass over the ids for each is quicker than sorting them.
+
+
+def _numbered(x: Tensor) -> Tensor:
+    return raw.Reshape(count_to(size_of(x)), shape_of(x))
 
 
 @op(
@@ -47,6 +56,11 @@ class DynamicPartition:
             return [rows[start:stop] for start, stop in pairwise(splits.tolist())]
 
         return partition
+
+    @staticmethod
+    def grad(dys: list[Tensor | None], data: Tensor, partitions: Tensor, *, result: list[Tensor]) -> Grads:
+        origins = raw.DynamicPartition(_numbered(partitions), partitions, num_partitions=len(dys))
+        return reshaped_like(raw.DynamicStitch(origins, or_zeros(dys, result)), data)
 
 
 def _common_row_shape(indices: list[Any], data: list[Any]) -> Any:
@@ -79,6 +93,19 @@ class DynamicStitch:
             return merged
 
         return stitch
+
+    @staticmethod
+    def grad(dy: Tensor, indices: list[Tensor], data: list[Tensor]) -> Grads:
+        """A slice that was overwritten gets zeros."""
+        starts = accumulate(map(size_of, indices[:-1]), initial=0)
+        numbers = [_numbered(ids) + start for ids, start in zip(indices, starts, strict=True)]
+        winners, first = raw.DynamicStitch(indices, numbers), integers(0)
+
+        def of_part(ids: Tensor, own: Tensor) -> Tensor:
+            won = with_unit_axes(raw.Equal(raw.GatherV2(winners, ids, first), own), rank_of(dy) - 1)
+            return raw.SelectV2(won, raw.GatherV2(dy, ids, first), 0)
+
+        return None, [partial(of_part, *pair) for pair in zip(indices, numbers, strict=True)]
 
 
 @op("indices: N*int32, data: N*T -> merged: T", N=Attr("int", minimum=1), T=ANY)

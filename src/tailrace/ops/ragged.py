@@ -9,15 +9,20 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, INDEX, Attr
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dim, Shape, show
+from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
+from tailrace.ops.derivatives import Grads, integers, no_gradient, reshaped_like, shape_of, unbroadcast
 from tailrace.ops.elementwise import FULL_FLOATS
 from tailrace.ops.grouping import FEW, alike, check_range, check_sorted, put_rows, runs, splits_of, spread
+from tailrace.ops.lengths import as_scalar, count_to, length_of
 from tailrace.ops.list_types import declared_shape
 from tailrace.ops.ragged_rows import (
     SPLITS,
@@ -27,6 +32,7 @@ from tailrace.ops.ragged_rows import (
     row_count,
     row_lengths,
     uniform_splits,
+    value_splits,
 )
 from tailrace.ops.sparse_layout import Part, Shapes, part_shapes
 
@@ -77,6 +83,8 @@ def _range_lengths(starts: Array, limits: Array, deltas: Array, most: int) -> Ar
 )
 class RaggedRange:
     """A range that leads away from its limit is empty."""
+
+    grad = no_gradient
 
     @staticmethod
     def shape(*bounds: Static) -> tuple[Shape, Shape]:
@@ -150,6 +158,13 @@ class RaggedGather:
 
         return gather
 
+    @staticmethod
+    def grad(dys: tuple[Any, Tensor], nested: list[Tensor], values: Tensor, indices: Tensor) -> Grads:
+        splits, rows = value_splits(nested), raw.Reshape(indices, integers([-1]))
+        starts, limits = (raw.GatherV2(splits, at, integers(0)) for at in (rows, rows + 1))
+        _, taken = raw.RaggedRange(starts, limits, 1)
+        return None, IndexedSlices(dys[1], taken, shape_of(values))
+
 
 @op(
     "rt_nested_splits: RAGGED_RANK*Tsplits, rt_dense_values: T"
@@ -176,6 +191,10 @@ class RaggedTensorToSparse:
             return np.stack(coordinates, 1), values.ravel(), np.array(shape, np.int64)
 
         return to_sparse
+
+    @staticmethod
+    def grad(dys: tuple[None, Tensor, None], nested: list[Tensor], values: Tensor) -> Grads:
+        return None, reshaped_like(dys[1], values)
 
 
 def _ragged_kinds(kinds: tuple[str, ...], count: int) -> tuple[str, ...]:
@@ -277,3 +296,24 @@ class RaggedTensorToTensor:
             return dense.reshape(*dims, *values.shape[1:])
 
         return to_dense
+
+    @staticmethod
+    def grad(
+        dy: Tensor,
+        shape: Tensor,
+        values: Tensor,
+        default: Tensor,
+        partitions: list[Tensor],
+        *,
+        row_partition_types: Any,
+    ) -> Grads:
+        """Padding the values' numbers with -1 shows where each went."""
+        count, rank = length_of(values), len(_ragged_kinds(row_partition_types, len(partitions))) + 1
+        origins = raw.RaggedTensorToTensor(
+            shape_of(dy)[:rank], count_to(count), -1, partitions, row_partition_types=row_partition_types
+        )
+        return (
+            None,
+            lambda: raw.UnsortedSegmentSum(dy, origins, as_scalar(count)),
+            lambda: unbroadcast(raw.UnsortedSegmentSum(dy, -1 - origins, integers(1)), default),
+        )

@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, INDEX
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.shapes import Dim, Shape
+from tailrace.core.tensor import Tensor
+from tailrace.ops.derivatives import integers
 from tailrace.ops.grouping import check_sorted, spread
 
 SPLITS = INDEX.default(dtypes.int64)
@@ -52,3 +56,8 @@ def columns(lengths: Array) -> Array:
 def uniform_splits(shape: tuple[int, ...]) -> list[Array]:
     """The splits that describe each axis of a dense shape after the first."""
     return [np.arange(math.prod(shape[:axis]) + 1) * shape[axis] for axis in range(1, len(shape))]
+
+
+def value_splits(nested: Sequence[Tensor]) -> Tensor:
+    """Where each outermost row starts among the values, in ops."""
+    return reduce(lambda outer, inner: raw.GatherV2(inner, outer, integers(0)), nested)

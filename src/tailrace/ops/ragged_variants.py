@@ -7,15 +7,27 @@ import numpy as np
 
 from tailrace.core import shapes
 from tailrace.core.attrs import Attr
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel, as_array
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
+from tailrace.ops.derivatives import Grads, shape_of
 from tailrace.ops.grouping import splits_of
-from tailrace.ops.ragged_rows import SPLITS, VALUES, nested_lengths, row_count, row_lengths, uniform_splits
+from tailrace.ops.lengths import as_vector, count_to, length_of
+from tailrace.ops.ragged_rows import (
+    SPLITS,
+    VALUES,
+    nested_lengths,
+    row_count,
+    row_lengths,
+    uniform_splits,
+    value_splits,
+)
 from tailrace.ops.variants import Ragged, blank, expect, unwrap
 
 
@@ -59,6 +71,14 @@ class RaggedTensorToVariant:
             return np.fromiter(rows, object, len(rows))
 
         return encode
+
+    @staticmethod
+    def grad(dy: Tensor, nested: list[Tensor], values: Tensor, *, batched_input: bool) -> Grads:
+        if not batched_input:
+            splits = as_vector(0, length_of(values))
+        else:
+            splits = value_splits(nested) if nested else count_to(length_of(values) + 1)
+        return None, raw.RaggedTensorToVariantGradient(dy, splits, shape_of(values), Tvalues=values.dtype)
 
 
 def _open(element: Any, rank: int, values_type: DType, splits_type: DType) -> Ragged:
@@ -119,6 +139,20 @@ class RaggedTensorFromVariant:
             return [splits.astype(Tsplits.numpy, copy=False) for splits in nested], values
 
         return decode
+
+    @staticmethod
+    def grad(
+        dys: tuple[Any, Tensor],
+        encoded: Tensor,
+        *,
+        result: tuple[list[Tensor], Tensor],
+        input_ragged_rank: int,
+    ) -> Grads:
+        nested, rank = result[0], encoded.ndim
+        if rank is None:  # If the guess is wrong, the reshape says so.
+            rank = len(nested) - input_ragged_rank if input_ragged_rank >= 0 else min(len(nested), 1)
+        rows = raw.RaggedTensorToVariant(nested[max(rank - 1, 0) :], dys[1], batched_input=rank > 0)
+        return rows if encoded.ndim in (0, 1) else raw.Reshape(rows, raw.Shape(encoded))
 
 
 @op(

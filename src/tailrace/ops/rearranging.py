@@ -7,14 +7,17 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, INDEX, NUMBERS, REAL, Attr, Types
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
 from tailrace.ops.blocks import BatchToSpaceND, SpaceToBatchND
+from tailrace.ops.derivatives import Grads, no_gradient
 from tailrace.ops.filling import zeros
 from tailrace.ops.operands import INDEX_32
 
@@ -22,7 +25,7 @@ _VALUES = NUMBERS | dtypes.bool_ | dtypes.string
 _FORMATS: dict[str, Any] = {"T": INDEX_32, "src_format": "NHWC", "dst_format": "NCHW"}
 
 
-def _declare_square_blocks(name: str, general: Any, margins: str, margin_type: str) -> None:
+def _declare_square_blocks(name: str, inverse: str, general: Any, margins: str, margin_type: str) -> None:
     def shape(x: Static, margin: Static, *, block_size: int) -> Shape:
         image = Static(x.dtype, shapes.with_rank(x.shape, 4))
         return general.shape(image, Static.of(np.full(2, block_size)), margin)
@@ -36,12 +39,16 @@ def _declare_square_blocks(name: str, general: Any, margins: str, margin_type: s
 
         return move_squares
 
+    def grad(dy: Tensor, x: Tensor, margin: Tensor, *, block_size: int) -> Grads:
+        return getattr(raw, inverse)(dy, margin, block_size=block_size)
+
     attrs = {"T": REAL, margin_type: INDEX_32, "block_size": Attr("int", minimum=2)}
-    declare(name, f"input: T, {margins}: {margin_type} -> output: T", attrs, kernel=kernel, shape=shape)
+    signature = f"input: T, {margins}: {margin_type} -> output: T"
+    declare(name, signature, attrs, kernel=kernel, shape=shape, grad=grad)
 
 
-_declare_square_blocks("SpaceToBatch", SpaceToBatchND, "paddings", "Tpaddings")
-_declare_square_blocks("BatchToSpace", BatchToSpaceND, "crops", "Tidx")
+_declare_square_blocks("SpaceToBatch", "BatchToSpace", SpaceToBatchND, "paddings", "Tpaddings")
+_declare_square_blocks("BatchToSpace", "SpaceToBatch", BatchToSpaceND, "crops", "Tidx")
 
 
 class _SameShape:
@@ -117,6 +124,8 @@ def _point_count(start: Array | Static, stop: Array | Static, num: Array | Stati
 
 @op("start: T, stop: T, num: Tidx -> output: T", T=Types(dtypes.float32, dtypes.float64), Tidx=INDEX_32)
 class LinSpace:
+    grad = no_gradient
+
     @staticmethod
     def shape(start: Static, stop: Static, num: Static) -> Shape:
         return (_point_count(start, stop, num),)
@@ -174,6 +183,10 @@ class Reverse(_SameShape):
 
         return reverse
 
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, dims: Tensor) -> Grads:
+        return raw.Reverse(dy, dims)
+
 
 def _sequence_axes(shape: tuple[int, ...], lengths: Array, seq_dim: int, batch_dim: int) -> tuple[int, int]:
     if seq_dim == batch_dim or not (0 <= seq_dim < len(shape) and 0 <= batch_dim < len(shape)):
@@ -218,6 +231,10 @@ class ReverseSequence(_SameShape):
 
         return reverse
 
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int) -> Grads:
+        return raw.ReverseSequence(dy, lengths, seq_dim=seq_dim, batch_dim=batch_dim)
+
 
 @op("input: T, shift: Tshift, axis: Taxis -> output: T", T=ANY, Tshift=INDEX, Taxis=INDEX)
 class Roll(_SameShape):
@@ -239,3 +256,7 @@ class Roll(_SameShape):
             return x
 
         return roll
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, shift: Tensor, axis: Tensor) -> Grads:
+        return raw.Roll(dy, -shift, axis)

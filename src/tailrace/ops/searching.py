@@ -130,6 +130,8 @@ class InTopKV2:
 
 @op("input: T -> values: T, indices: int32", k=Attr("int", minimum=0), sorted=True, T=REAL)
 class TopK:
+    grad = TopKV2.grad
+
     @staticmethod
     def shape(x: Static, *, k: int) -> tuple[Shape, Shape]:
         return TopKV2.shape(x, Static.of(np.array(k)), index_type=dtypes.int32)

@@ -19,7 +19,7 @@ from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare
 from tailrace.core.shapes import Dim, Shape
 from tailrace.core.static import Static
-from tailrace.ops import operands
+from tailrace.ops import operands, segment_gradients
 from tailrace.ops.arithmetic import divide_toward_zero
 from tailrace.ops.elementwise import HALVES
 from tailrace.ops.grouping import (
@@ -36,6 +36,13 @@ from tailrace.ops.grouping import (
 from tailrace.ops.operands import INDEX_32
 
 Divisor: TypeAlias = Callable[[Array], Array]  # of the number of rows in each segment
+
+_GRADIENTS: dict[np.ufunc, segment_gradients.Gradient] = {
+    np.add: segment_gradients.of_sum,
+    np.multiply: segment_gradients.of_product,
+    np.maximum: segment_gradients.of_extreme,
+    np.minimum: segment_gradients.of_extreme,
+}
 
 
 def _wide(x: Array, dtype: DType) -> Array:
@@ -94,7 +101,8 @@ def _declare_sorted(name: str, types: Types, combine: np.ufunc, divisor: Divisor
         return reduce
 
     signature = "data: T, segment_ids: Tindices -> output: T"
-    declare(name, signature, {"T": types, "Tindices": INDEX}, kernel=kernel, shape=shape)
+    grad = segment_gradients.of_mean if divisor else _GRADIENTS[combine]
+    declare(name, signature, {"T": types, "Tindices": INDEX}, kernel=kernel, shape=shape, grad=grad)
 
 
 _declare_sorted("SegmentSum", NUMBERS, np.add)
@@ -158,6 +166,7 @@ def _declare_unsorted(name: str, types: Types, combine: np.ufunc, id_types: Type
         {"T": types, "Tindices": id_types, "Tnumsegments": INDEX_32},
         kernel=kernel,
         shape=_unsorted_shape,
+        grad=_GRADIENTS[combine] if name.startswith("Unsorted") else None,
     )
 
 
@@ -200,13 +209,15 @@ def _declare_sparse(name: str, types: Types, divisor: Divisor | None) -> None:
         return reduce
 
     attrs = {"T": types, **_LOOKUP_TYPES, "sparse_gradient": False}
-    declare(name, f"data: T, {_LOOKUP} -> output: T", attrs, kernel=kernel, shape=shape)
+    grad = segment_gradients.of_lookup(name)
+    declare(name, f"data: T, {_LOOKUP} -> output: T", attrs, kernel=kernel, shape=shape, grad=grad)
     declare(
         f"{name}WithNumSegments",
         f"data: T, {_LOOKUP}, num_segments: Tnumsegments -> output: T",
         attrs | {"Tnumsegments": INDEX_32},
         kernel=kernel,
         shape=shape,
+        grad=grad,
     )
 
 
@@ -259,8 +270,9 @@ def _declare_sparse_gradients(name: str, divisor: Divisor | None) -> None:
     attrs = {"T": FLOATS, **_LOOKUP_TYPES}
     dense = f"grad: T, {_LOOKUP}, output_dim0: int32 -> output: T"
     sparse = f"grad: T, {_LOOKUP}, dense_output_dim0: int32 -> output: T, sorted_unique_indices: Tidx"
-    declare(f"{name}Grad", dense, attrs, kernel=dense_kernel, shape=dense_shape)
-    declare(f"{name}GradV2", sparse, attrs, kernel=sparse_kernel, shape=sparse_shape)
+    grad = segment_gradients.of_lookup_gradient(name)
+    declare(f"{name}Grad", dense, attrs, kernel=dense_kernel, shape=dense_shape, grad=grad)
+    declare(f"{name}GradV2", sparse, attrs, kernel=sparse_kernel, shape=sparse_shape, grad=grad)
 
 
 _DIVISORS: dict[str, Divisor | None] = {"Sum": None, "Mean": np.asarray, "SqrtN": np.sqrt}

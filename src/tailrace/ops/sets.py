@@ -14,6 +14,7 @@ from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.static import Static
 from tailrace.ops import ragged_rows
+from tailrace.ops.derivatives import no_gradient
 from tailrace.ops.grouping import alike, check_sorted, first_seen, row_keys, runs, splits_of, stable_order
 from tailrace.ops.sparse_layout import (
     Part,
@@ -189,6 +190,7 @@ class EditDistance:
     """Normalising divides by the truth's length: an empty truth gives infinity, or 0 if it was matched."""
 
     shape = _distances_shape
+    grad = no_gradient
 
     @staticmethod
     def kernel(normalize: bool) -> Kernel:

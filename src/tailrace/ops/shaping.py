@@ -16,17 +16,8 @@ from tailrace.core.shapes import Dims, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
-from tailrace.ops.derivatives import (
-    Grads,
-    integers,
-    known,
-    reshaped_like,
-    unbroadcast,
-)
-from tailrace.ops.lengths import (
-    as_scalar,
-    size_of,
-)
+from tailrace.ops.derivatives import Grads, integers, known, reshaped_like, unbroadcast
+from tailrace.ops.lengths import as_scalar, size_of
 from tailrace.ops.operands import INDEX_32
 
 

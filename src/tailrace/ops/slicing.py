@@ -15,17 +15,8 @@ from tailrace.core.shapes import Dim, Dims, Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
-from tailrace.ops.derivatives import (
-    Grads,
-    known,
-    or_zeros,
-    shape_of,
-)
-from tailrace.ops.lengths import (
-    as_length,
-    as_scalar,
-    cast,
-)
+from tailrace.ops.derivatives import Grads, known, or_zeros, shape_of
+from tailrace.ops.lengths import as_length, as_scalar, cast
 
 _ALL = slice(None)
 MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")

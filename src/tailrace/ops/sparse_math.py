@@ -1,5 +1,6 @@
 """Arithmetic on sparse tensors. Half and bfloat16 sums accumulate in float32."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,13 @@ from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
-from tailrace.ops import operands
+from tailrace.core.tensor import Tensor
+from tailrace.ops import operands, sparse_derivatives
 from tailrace.ops.arithmetic import divide_toward_zero
+from tailrace.ops.derivatives import Grads, no_gradient
 from tailrace.ops.elementwise import FULL_FLOATS, INEXACT, widened
 from tailrace.ops.grouping import put_rows, reduce_into, reduce_runs, row_keys, runs
+from tailrace.ops.lengths import cast
 from tailrace.ops.products import MatMul
 from tailrace.ops.sparse_layout import (
     Part,
@@ -63,6 +67,7 @@ class SparseAdd:
     """A sum smaller than the threshold is dropped, but an entry of just one operand never is."""
 
     shape = _union_shapes
+    grad = sparse_derivatives.of_add
 
     @staticmethod
     def kernel() -> Kernel:
@@ -84,6 +89,8 @@ class SparseAdd:
     T=_ADDABLE,
 )
 class SparseAddGrad:
+    grad = no_gradient
+
     @staticmethod
     def shape(grad: Part, a: Part, b: Part, total: Part) -> tuple[Shape, ...]:
         _, rank = measure(total, grad, None)
@@ -129,7 +136,7 @@ def _divide(x: Array, y: Array) -> Array:
     return divide_toward_zero(x, y) if x.dtype.kind in "iu" else x / y
 
 
-def _declare_with_dense(name: str, function: Kernel) -> None:
+def _declare_with_dense(name: str, function: Kernel, grad: Callable[..., Grads] | None = None) -> None:
     """Only the entries are computed, and only the dense operand is broadcast."""
 
     def apply(indices: Array, values: Array, shape: Array, dense: Array) -> Array:
@@ -144,12 +151,13 @@ def _declare_with_dense(name: str, function: Kernel) -> None:
         at = tuple(0 if length == 1 else column for length, column in zip(dense.shape, columns, strict=True))
         return function(values, dense[at]) if len(values) else values
 
-    declare(name, f"{_ONE}, dense: T -> output: T", {"T": REAL}, kernel=lambda: apply, shape=_values_shape)
+    signature = f"{_ONE}, dense: T -> output: T"
+    declare(name, signature, {"T": REAL}, kernel=lambda: apply, shape=_values_shape, grad=grad)
 
 
 _declare_with_dense("SparseDenseCwiseAdd", np.add)
-_declare_with_dense("SparseDenseCwiseMul", np.multiply)
-_declare_with_dense("SparseDenseCwiseDiv", _divide)
+_declare_with_dense("SparseDenseCwiseMul", np.multiply, sparse_derivatives.of_dense_multiply)
+_declare_with_dense("SparseDenseCwiseDiv", _divide, sparse_derivatives.of_dense_divide)
 
 
 @op(f"{_ONE} -> output: T", T=FULL_FLOATS | dtypes.float16)
@@ -157,6 +165,7 @@ class SparseSoftmax:
     """Over the entries that are present. The results come in canonical order, whatever the input's."""
 
     shape = _values_shape
+    grad = sparse_derivatives.of_softmax
 
     @staticmethod
     def kernel(T: DType) -> Kernel:
@@ -197,7 +206,9 @@ def _reduced_part_shapes(*inputs: Static, keep_dims: bool) -> Shapes:
     return part_shapes(None, None if shape is None else len(shape))
 
 
-def _declare_reduction(name: str, types: Types, combine: np.ufunc) -> None:
+def _declare_reduction(
+    name: str, types: Types, combine: np.ufunc, grad: Callable[..., Grads] | None = None
+) -> None:
     """Absent entries take no part, so a maximum may be negative. Where there are none, it is 0."""
 
     def sparse_kernel(T: DType, keep_dims: bool) -> Kernel:
@@ -228,17 +239,19 @@ def _declare_reduction(name: str, types: Types, combine: np.ufunc) -> None:
 
     inputs = "input_indices: int64, input_values: T, input_shape: int64, reduction_axes: int32"
     attrs = {"keep_dims": False, "T": types}
-    declare(name, f"{inputs} -> output: T", attrs, kernel=dense_kernel, shape=_reduced_shape)
+    declare(name, f"{inputs} -> output: T", attrs, kernel=dense_kernel, shape=_reduced_shape, grad=grad)
     signature = f"{inputs} -> output_indices: int64, output_values: T, output_shape: int64"
     declare(f"{name}Sparse", signature, attrs, kernel=sparse_kernel, shape=_reduced_part_shapes)
 
 
-_declare_reduction("SparseReduceSum", NUMBERS, np.add)
+_declare_reduction("SparseReduceSum", NUMBERS, np.add, sparse_derivatives.of_reduce_sum)
 _declare_reduction("SparseReduceMax", REAL, np.maximum)
 
 
 @op("a_indices: Tindices, a_values: T, a_shape: Tindices, b: T -> output: T", T=NUMBERS, Tindices=INDEX)
 class SparseTensorDenseAdd:
+    grad = sparse_derivatives.of_dense_add
+
     @staticmethod
     def shape(indices: Part, values: Part, shape: Part, b: Part) -> Shape:
         measure(indices, values, shape)
@@ -272,6 +285,7 @@ def _product_shape(
 )
 class SparseTensorDenseMatMul:
     shape = _product_shape
+    grad = sparse_derivatives.of_dense_product
 
     @staticmethod
     def kernel(T: DType, adjoint_a: bool, adjoint_b: bool) -> Kernel:
@@ -313,3 +327,9 @@ class SparseMatMul:
     def kernel(transpose_a: bool, transpose_b: bool) -> Kernel:
         multiply = MatMul.kernel(dtypes.float32, transpose_a, transpose_b)
         return lambda a, b: multiply(a.astype(np.float32, copy=False), b.astype(np.float32, copy=False))
+
+    @staticmethod
+    def grad(dy: Tensor, a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b: bool) -> Grads:
+        a32, b32 = cast(a, dtypes.float32), cast(b, dtypes.float32)
+        parts: Any = MatMul.grad(dy, a32, b32, transpose_a=transpose_a, transpose_b=transpose_b)
+        return lambda: cast(parts[0](), a.dtype), lambda: cast(parts[1](), b.dtype)

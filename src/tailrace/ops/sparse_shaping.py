@@ -15,7 +15,8 @@ from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
-from tailrace.ops import operands
+from tailrace.ops import operands, sparse_derivatives
+from tailrace.ops.derivatives import no_gradient
 from tailrace.ops.grouping import check_range, is_sorted, put_rows, splits_of, stable_order
 from tailrace.ops.sparse_layout import (
     Part,
@@ -62,6 +63,7 @@ def _check_entries(indices: Shape, shape: Shape, values: Shape) -> None:
 )
 class SparseToDense:
     shape = _to_dense_shape
+    grad = sparse_derivatives.of_to_dense
 
     @staticmethod
     def kernel(validate_indices: bool) -> Kernel:
@@ -82,6 +84,8 @@ class SparseToDense:
     T=ANY,
 )
 class SparseReorder:
+    grad = sparse_derivatives.of_reorder
+
     @staticmethod
     def shape(indices: Static, values: Static, shape: Static) -> tuple[Shape, Shape]:
         return part_shapes(*measure(indices, values, shape))[:2]
@@ -145,6 +149,8 @@ class SparseReshape:
     T=ANY,
 )
 class SparseConcat:
+    grad = no_gradient
+
     @staticmethod
     def shape(indices: list[Any], values: list[Any], dense_shapes: list[Any]) -> Shapes:
         counts, ranks = zip(*map(measure, indices, values, dense_shapes), strict=True)
@@ -172,6 +178,8 @@ class SparseConcat:
 @op(f"indices: int64, values: T, shape: int64, start: int64, size: int64 -> {_SPARSE_OUTPUT}", T=ANY)
 class SparseSlice:
     """The window is clipped to the tensor."""
+
+    grad = sparse_derivatives.of_slice
 
     @staticmethod
     def shape(indices: Part, values: Part, shape: Part, start: Part, size: Part) -> Shapes:
@@ -288,6 +296,8 @@ _FILLED = "output_values: T, empty_row_indicator: bool, reverse_index_map: int64
     T=ANY,
 )
 class SparseFillEmptyRows:
+    grad = sparse_derivatives.of_fill_empty_rows
+
     @staticmethod
     def shape(indices: Static, values: Static, shape: Static, default: Static) -> tuple[Shape, ...]:
         count, rank = measure(indices, values, shape)
@@ -308,6 +318,8 @@ class SparseFillEmptyRows:
     T=ANY,
 )
 class RaggedFillEmptyRows:
+    grad = sparse_derivatives.of_fill_empty_rows
+
     @staticmethod
     def shape(rows: Part, values: Part, nrows: Any, default: Part) -> tuple[Any, ...]:
         entries = shapes.merge(
@@ -347,4 +359,5 @@ for _name in ("SparseFillEmptyRowsGrad", "RaggedFillEmptyRowsGrad"):
         {"T": NUMBERS},
         kernel=lambda: _unfill,
         shape=_unfill_shapes,
+        grad=sparse_derivatives.of_unfill,
     )

@@ -2,6 +2,9 @@
 
 Most TensorArrays never get here, since preparing a graph turns them into tensor lists. These serve
 the rest, above all those of gradients, which add up what is written twice.
+
+Reads and writes cannot be differentiated here. TensorFlow does it through a second mutable array for
+each backward pass, and an op's `grad` cannot tell one pass from the next. Lists have no such trouble.
 """
 
 from collections.abc import Sequence
@@ -23,6 +26,7 @@ from tailrace.core.opdef import Effect, Kernel, as_array
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
+from tailrace.ops.derivatives import no_gradient
 from tailrace.ops.filling import zeros
 
 _Resource = TypeVar("_Resource")
@@ -130,6 +134,8 @@ class _Writes:
 
 
 class _Creates(_Writes):
+    grad = no_gradient
+
     @staticmethod
     def shape(*_: Static) -> Any:
         return None, ()
