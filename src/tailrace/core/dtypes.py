@@ -48,6 +48,50 @@ class DType:
     def as_numpy_dtype(self) -> type:
         return self.numpy.type if self.size else object
 
+    @property
+    def base_dtype(self) -> "DType":
+        """Itself, since there are no reference types."""
+        return self
+
+    @property
+    def real_dtype(self) -> "DType":
+        return {complex64: float32, complex128: float64}.get(self, self)
+
+    @property
+    def is_numeric(self) -> builtins.bool:
+        return self.is_floating or self.is_complex or self.is_integer or self.is_quantized
+
+    @property
+    def is_numpy_compatible(self) -> builtins.bool:
+        return self not in (resource, variant)
+
+    @property
+    def min(self) -> Any:
+        return self._info().min
+
+    @property
+    def max(self) -> Any:
+        return self._info().max
+
+    @property
+    def limits(self) -> tuple[Any, Any]:
+        """The range of an image's intensities."""
+        return (0, 1) if self.is_floating or self.is_bool else (0, self.max)
+
+    def _info(self) -> Any:
+        if self.is_integer:
+            return np.iinfo(self.numpy)
+        if not self.is_floating:
+            raise InvalidArgumentError(f"{self} has no least or greatest value").also(TypeError)
+        if hasattr(np, self._storage):
+            return np.finfo(self.numpy)
+        import ml_dtypes
+
+        return ml_dtypes.finfo(self.numpy)
+
+    def is_compatible_with(self, other: Any) -> builtins.bool:
+        return self is as_dtype(other)
+
     def scalar(self, value: Any) -> Any:
         """The value as a NumPy scalar, which keeps an array of this type from being promoted."""
         return self.numpy.type(value)

@@ -44,14 +44,28 @@ _KEYED = "key: uint64, counter: uint64, alg: int32"
 
 
 class _Stream:
+    restarts = 0
+
     def __init__(self, seed: int, seed2: int) -> None:
-        self._next = Philox.of(seed, 0, seed2)
-        self._lock = threading.Lock()
+        self._first = self._next = Philox.of(seed, 0, seed2)
+        self._lock, self._restarts = threading.Lock(), _Stream.restarts
 
     def reserve(self, blocks: int) -> Bits:
         with self._lock:
+            if self._restarts != _Stream.restarts:
+                self._next, self._restarts = self._first, _Stream.restarts
             start, self._next = self._next, self._next.skip(blocks)
         return start
+
+
+def restart_streams() -> None:
+    _Stream.restarts += 1
+
+
+def forget_streams(context: Context, seed: int, seed2: int) -> None:
+    for key in list(context.resources):
+        if isinstance(key, tuple) and key[:3] == (_Stream, seed, seed2):
+            context.resources.pop(key, None)
 
 
 def _source(context: Context, seed: int, seed2: int, *owner: Hashable) -> Source:

@@ -1,0 +1,210 @@
+"""A tensor's shape, and its elements in another arrangement."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tailrace.api.wrapping import (
+    as_index,
+    as_shape,
+    as_tensor,
+    as_value_error,
+    axis_of,
+    check_choice,
+    converted,
+    from_op,
+    invalid,
+    lengths_of,
+    reshaped,
+    static_value,
+)
+from tailrace.core import dtypes, shapes
+from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.shapes import TensorShape
+from tailrace.core.sparse_gradients import IndexedSlices
+from tailrace.core.tensor import Operand, Tensor
+
+bitcast = from_op("Bitcast", "input", "type")
+broadcast_dynamic_shape = from_op("BroadcastArgs", "shape_x, shape_y")
+identity_n = from_op("IdentityN", "input")
+roll = from_op("Roll", "input, shift, axis")
+shape_n = from_op("ShapeN", "input", "out_type=int32")
+space_to_batch = from_op("SpaceToBatchND", "input, block_shape, paddings")
+batch_to_space = from_op("BatchToSpaceND", "input, block_shape, crops")
+
+
+def shape(input: Any, out_type: Any = None, name: str | None = None) -> Tensor:
+    """The shape as a tensor, which in a graph also has the lengths that `x.shape` lacks."""
+    dtype = dtypes.int32 if out_type is None else dtypes.as_dtype(out_type)
+    if (dense_shape := getattr(input, "dense_shape", None)) is not None:
+        return converted(as_tensor(dense_shape), dtype)
+    return raw.Shape(input, out_type=dtype, name=name)
+
+
+def size(input: Any, out_type: Any = None, name: str | None = None) -> Tensor:
+    if hasattr(input, "dense_shape"):
+        return raw.Prod(shape(input, out_type), 0, name=name)
+    return raw.Size(input, out_type=out_type, name=name)
+
+
+def rank(input: Any, name: str | None = None) -> Tensor:
+    return raw.Size(shape(input), name=name) if hasattr(input, "dense_shape") else raw.Rank(input, name=name)
+
+
+def broadcast_static_shape(shape_x: Any, shape_y: Any) -> TensorShape:
+    with as_value_error("broadcast_static_shape"):
+        return TensorShape(shapes.broadcast(TensorShape(shape_x).dims, TensorShape(shape_y).dims))
+
+
+def ensure_shape(x: Any, shape: Any, name: str | None = None) -> Tensor:
+    """The tensor, checked when the graph runs, and known to have this shape while it is built."""
+    return raw.EnsureShape(x, shape=TensorShape(shape), name=name)
+
+
+def identity(input: Any, name: str | None = None) -> Any:
+    if isinstance(input, IndexedSlices):
+        return IndexedSlices(identity(input.values, name), input.indices, input.dense_shape)
+    return raw.Identity(input, name=name)
+
+
+def reshape(tensor: Any, shape: Any, name: str | None = None) -> Tensor:
+    """One length may be -1, for whatever is left."""
+    return raw.Reshape(tensor, as_shape(shape), name=name)
+
+
+def broadcast_to(input: Any, shape: Any, name: str | None = None) -> Tensor:
+    return raw.BroadcastTo(input, as_index(shape), name=name)
+
+
+def expand_dims(input: Any, axis: Any, name: str | None = None) -> Tensor:
+    return raw.ExpandDims(input, as_index(axis), name=name)
+
+
+def squeeze(input: Any, axis: Any = None, name: str | None = None) -> Tensor:
+    axes = () if axis is None else tuple(np.ravel(axis).tolist())
+    return raw.Squeeze(input, squeeze_dims=axes, name=name)
+
+
+def transpose(a: Any, perm: Any = None, conjugate: bool = False, name: str | None = "transpose") -> Tensor:
+    """By default the axes are reversed."""
+    a = as_tensor(a)
+    if perm is None:
+        perm = raw.Range(raw.Rank(a) - 1, -1, -1) if a.ndim is None else range(a.ndim)[::-1]
+    op = raw.ConjugateTranspose if conjugate and a.dtype.is_complex else raw.Transpose
+    return op(a, as_index(perm), name=name)
+
+
+def reverse(tensor: Any, axis: Any, name: str | None = None) -> Tensor:
+    return raw.ReverseV2(tensor, as_index(axis), name=name)
+
+
+def reverse_sequence(
+    input: Any,
+    seq_lengths: Any,
+    seq_axis: int | None = None,
+    batch_axis: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    return raw.ReverseSequence(input, seq_lengths, seq_dim=seq_axis, batch_dim=batch_axis, name=name)
+
+
+def tile(input: Any, multiples: Any, name: str | None = None) -> Tensor:
+    return raw.Tile(input, as_index(multiples), name=name)
+
+
+def _alike(values: Sequence[Any]) -> list[Any]:
+    """Plain values take the type of the tensors beside them, and shapes and empty lists suit any."""
+    values = [as_index(x) if isinstance(x, TensorShape) else x for x in values]
+    typed = [x for x in values if isinstance(x, Operand)] or [
+        as_tensor(x) for x in values[:2] if not (isinstance(x, list | tuple) and not x)
+    ]
+    return [x if isinstance(x, Operand) or not typed else convert_to_tensor(x, typed[0].dtype) for x in values]
+
+
+def concat(values: Any, axis: Any, name: str | None = "concat") -> Tensor:
+    parts = _alike(values) if isinstance(values, list | tuple) else [values]
+    return raw.Identity(parts[0], name=name) if len(parts) == 1 else raw.ConcatV2(parts, as_index(axis), name=name)
+
+
+def stack(values: Any, axis: int = 0, name: str | None = "stack") -> Tensor:
+    if axis == 0 and not (isinstance(values, list | tuple) and any(isinstance(x, Operand) for x in values)):
+        return as_tensor(values)
+    parts = _alike(list(values))
+    if parts and (inner := parts[0].ndim) is not None:
+        axis = axis_of(axis, inner + 1, "stack")
+    return raw.Pack(parts, axis=axis, name=name)
+
+
+def parallel_stack(values: Any, name: str | None = "parallel_stack") -> Tensor:
+    return stack(values, 0, name)
+
+
+def unstack(value: Any, num: int | None = None, axis: int = 0, name: str | None = "unstack") -> list[Tensor]:
+    x = as_tensor(value)
+    if num is None and x.dims is not None:
+        num = x.dims[axis_of(axis, len(x.dims), "unstack")]
+    if num is None:
+        raise invalid(f"the length of axis {axis} is unknown in shape {x.shape}", "give num").at("unstack")
+    return raw.Unpack(x, num=num, axis=axis, name=name)
+
+
+def split(
+    value: Any, num_or_size_splits: Any, axis: Any = 0, num: int | None = None, name: str | None = "split"
+) -> list[Tensor]:
+    """Into a number of equal parts, or into parts of these lengths, of which one may be -1."""
+    sizes = as_index(num_or_size_splits)
+    if sizes.dims == ():
+        if (count := static_value(sizes)) is None:
+            raise invalid("the number of parts must be a constant").at("split")
+        return raw.Split(as_index(axis), value, num_split=count, name=name)
+    if (count := num or shapes.size(sizes.dims)) is None:
+        raise invalid("the number of parts is unknown", "give num").at("split")
+    return raw.SplitV(value, sizes, as_index(axis), num_split=count, name=name)
+
+
+def pad(
+    tensor: Any, paddings: Any, mode: str = "CONSTANT", constant_values: Any = 0, name: str | None = None
+) -> Tensor:
+    check_choice("mode", mode := mode.upper(), ("CONSTANT", "REFLECT", "SYMMETRIC"))
+    if mode != "CONSTANT":
+        return raw.MirrorPad(tensor, paddings, mode=mode, name=name)
+    if type(constant_values) is int and not constant_values:
+        return raw.Pad(tensor, paddings, name=name)
+    return raw.PadV2(as_tensor(tensor), paddings, constant_values, name=name)
+
+
+def repeat(input: Any, repeats: Any, axis: int | None = None, name: str | None = None) -> Tensor:
+    """Each slice along the axis so many times. Without an axis, the tensor is flattened first."""
+    x, counts = as_tensor(input), converted(as_index(repeats), dtypes.int32)
+    if axis is None or x.dims == ():
+        x, axis = reshaped(x, [-1]), axis or 0
+    if (counts.ndim or 0) > 1:
+        raise invalid(f"repeats must be a scalar or a vector, but has shape {counts.shape}").at("repeat")
+    sizes = lengths_of(x, "repeat")
+    axis = axis_of(axis, len(sizes), "repeat")
+    known = counts.static.value
+    if known is not None and (known < 0).any():
+        raise invalid(f"repeats must not be negative, but has {known.min()}").at("repeat")
+    if shapes.size(counts.dims) == 1:
+        count = reshaped(counts, []) if known is None else known.item()
+        copies = raw.Tile(raw.ExpandDims(x, axis + 1), [1] * (axis + 1) + [count] + [1] * len(sizes[axis + 1 :]))
+        return reshape(copies, [*sizes[:axis], sizes[axis] * count, *sizes[axis + 1 :]], name)
+    with as_value_error("repeat"):
+        counts = raw.BroadcastTo(counts, as_index(sizes[axis : axis + 1]))
+    if known is not None and isinstance(sizes[axis], int):
+        return raw.GatherV2(x, np.repeat(np.arange(sizes[axis]), known), axis, name=name)
+    raw.Assert(raw.All(counts >= 0, 0), ["repeats must not be negative:", counts])
+    ends, positions = raw.Cumsum(counts, 0), raw.Range(0, raw.Sum(counts, 0), 1)
+    return raw.GatherV2(x, raw.UpperBound(ends[None], positions[None])[0], axis, name=name)
+
+
+def required_space_to_batch_paddings(
+    input_shape: Any, block_shape: Any, base_paddings: Any = None, name: str | None = None
+) -> tuple[Tensor, Tensor]:
+    """The paddings that make each length a multiple of its block's, and the crops that undo them."""
+    sizes, block = (converted(as_index(x), dtypes.int32) for x in (input_shape, block_shape))
+    nothing = raw.ZerosLike(sizes)
+    before, after = (nothing, nothing) if base_paddings is None else unstack(base_paddings, 2, 1)
+    extra = -(sizes + before + after) % block
+    return stack([before, after + extra], 1, name), stack([nothing, extra], 1)

@@ -1,0 +1,3 @@
+"""`tr.linalg`."""
+
+from tailrace.api.linalg.products import matmul as matmul

@@ -1,0 +1,56 @@
+"""How the global seed and an op's own become the pair of seeds that starts its stream."""
+
+import operator
+import random
+import weakref
+from typing import Any
+
+from tailrace.core import eager
+from tailrace.core.dispatch import raw
+from tailrace.core.scope import current
+from tailrace.core.tensor import Tensor
+from tailrace.ops.random import forget_streams, restart_streams
+
+_MODULUS = 2**31 - 1
+_DEFAULT_GLOBAL_SEED = 87654321
+
+
+class _Seeds:
+    def __init__(self, seed: int | None) -> None:
+        self.seed = seed
+        self.eager_seeds = random.Random(seed)
+
+
+_global = _Seeds(None)
+_ops_seeded: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()  # in each graph
+
+
+def set_seed(seed: int | None) -> None:
+    """Set the global seed, and start every seeded stream again."""
+    global _global
+    _global = _Seeds(None if seed is None else operator.index(seed))
+    restart_streams()
+
+
+def _seed_pair(op_seed: int | None) -> tuple[int, int]:
+    """Zeros mean fresh bits."""
+    graph, seeds = current().graph, _global
+    if op_seed is None:
+        if seeds.seed is None:
+            return 0, 0
+        if graph is None:
+            op_seed = seeds.eager_seeds.randint(0, _MODULUS)
+        else:
+            op_seed = _ops_seeded[graph] = _ops_seeded.get(graph, -1) + 1
+    first = _DEFAULT_GLOBAL_SEED if seeds.seed is None else seeds.seed
+    pair = first % _MODULUS, operator.index(op_seed) % _MODULUS
+    return pair if any(pair) else (0, _MODULUS)
+
+
+def draw(op_name: str, *inputs: Any, seed: int | None, **attrs: Any) -> Tensor:
+    """Apply a stateful random op."""
+    first, second = _seed_pair(seed)
+    result = getattr(raw, op_name)(*inputs, seed=first, seed2=second, **attrs)
+    if seed is None and (first or second) and current().graph is None:
+        forget_streams(eager.default_context, first, second)  # No later call has these seeds.
+    return result

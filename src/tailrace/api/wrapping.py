@@ -1,0 +1,165 @@
+"""What the everyday functions share: wrappers made from ops, and arguments read as TensorFlow reads them."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tailrace.core import dtypes, shapes
+from tailrace.core.dispatch import convert_to_tensor, execute_grouped, function_for, raw
+from tailrace.core.dtypes import DType
+from tailrace.core.errors import InvalidArgumentError, UnimplementedError, listing
+from tailrace.core.registry import lookup
+from tailrace.core.shapes import TensorShape
+from tailrace.core.tensor import Operand, Tensor
+
+_WRAPPER = """
+def {function}({parameters}, name=None):
+    "TensorFlow's op {op}."
+    return run({arguments}) if name is None else run({arguments}, name=name)
+"""
+
+
+def from_op(op_name: str, inputs: str = "x", attrs: str = "") -> Callable[..., Any]:
+    """The op as a function: `from_op("Cumsum", "x, axis=0", "exclusive=False, reverse=False")`.
+
+    It is compiled from text, as a named tuple is, so that it has a real signature and costs one call.
+    """
+    positional, named = (re.findall(r"(?:^|, )(\w+)", text) for text in (inputs, attrs))
+    function = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", re.sub(r"V\d$", "", op_name)).lower()
+    source = _WRAPPER.format(
+        function=function,
+        op=op_name,
+        parameters=", ".join(filter(None, (inputs, attrs))),
+        arguments=", ".join([*positional, *(f"{name}={name}" for name in named)]),
+    )
+    namespace: dict[str, Any] = {"__name__": __name__, "run": function_for(op_name), **dtypes.BY_NAME}
+    exec(source, namespace)
+    return namespace[function]
+
+
+def named_outputs(op_name: str, inputs: Sequence[Any], name: str | None = None, **attrs: Any) -> Any:
+    """Apply an op with several outputs, and give them as a named tuple."""
+    return _outputs_class(op_name)(*execute_grouped(lookup(op_name), inputs, attrs, name))
+
+
+@lru_cache
+def _outputs_class(op_name: str) -> Any:
+    from collections import namedtuple
+
+    return namedtuple(op_name, [x.name for x in lookup(op_name).outputs])
+
+
+def invalid(cause: str, fix: str | None = None, also: type[Exception] = ValueError) -> InvalidArgumentError:
+    return InvalidArgumentError(cause, fix=fix).also(also)
+
+
+@contextmanager
+def as_value_error(place: str) -> Iterator[None]:
+    """For checks that TensorFlow makes in Python."""
+    try:
+        yield
+    except InvalidArgumentError as error:
+        raise error.also(ValueError).at(place) from None
+
+
+def refuse(**arguments: Any) -> None:
+    """For arguments of TensorFlow's that are implemented only at their default, None or False."""
+    for name, value in arguments.items():
+        if value is not None and value is not False:
+            raise UnimplementedError(f"the argument {name!r} is not supported", fix="leave it out")
+
+
+def check_choice(name: str, value: Any, choices: Any) -> None:
+    if not isinstance(value, str | None) or value not in choices:
+        raise invalid(f"{name} is {value!r}, but must be one of {listing(choices)}")
+
+
+def as_tensor(value: Any) -> Tensor:
+    return value.as_tensor() if isinstance(value, Operand) else convert_to_tensor(value)
+
+
+def converted(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype is dtype else raw.Cast(x, DstT=dtype)
+
+
+@lru_cache(4096)
+def index_constant(values: int | tuple[int, ...]) -> Tensor:
+    """An eager tensor, which ops take by their shortest path, and which any graph can adopt."""
+    array = np.array(values, np.int64)
+    is_narrow = not array.size or np.abs(array).max() < 2**31
+    return Tensor(array.astype(np.int32), dtypes.int32) if is_narrow else Tensor(array, dtypes.int64)
+
+
+def as_index(value: Any) -> Tensor:
+    """An axis, axes or a shape as a tensor. An empty list is one of integers."""
+    if type(value) is int:
+        return index_constant(value)
+    if isinstance(value, TensorShape):
+        value = value.dims or () if value else [None]
+    if isinstance(value, list | tuple | range):
+        if all(type(entry) is int for entry in value):
+            return index_constant(tuple(value))
+        if any(entry is None for entry in value):
+            cause = f"a shape or list of axes has an unknown entry: {list(value)}"
+            raise invalid(cause, "use shape(x)[k] rather than x.shape[k]").also(TypeError)
+    tensor = as_tensor(value)
+    return index_constant(()) if tensor.dims == (0,) and not tensor.dtype.is_integer else tensor
+
+
+def as_shape(value: Any) -> Tensor:
+    """One number stands for a vector of that length."""
+    sizes = as_index(value)
+    return raw.Reshape(sizes, index_constant((1,))) if sizes.dims == () else sizes
+
+
+def static_value(value: Any) -> Any:
+    """As a Python number or list, or None if a graph cannot know it yet."""
+    if value is None or type(value) is int:
+        return value
+    array = as_index(value).static.value
+    return None if array is None else array.tolist()
+
+
+def rank_of(x: Operand, place: str) -> int:
+    if (rank := x.ndim) is None:
+        raise invalid("the rank of the input is unknown", "declare it with ensure_shape").at(place)
+    return rank
+
+
+def axis_of(axis: Any, rank: int, place: str) -> int:
+    """A constant axis, counted from the front."""
+    if not isinstance(number := static_value(axis), int):
+        raise invalid(f"the axis must be a constant integer, but is {axis!r}").at(place)
+    with as_value_error(place):
+        return shapes.normalize_axis(number, rank)
+
+
+def length_of(x: Tensor, axis: int) -> Any:
+    """An int where the length is known, else a tensor."""
+    known = None if (dims := x.dims) is None else dims[axis]
+    return raw.Shape(x)[axis] if known is None else known
+
+
+def lengths_of(x: Tensor, place: str) -> list[Any]:
+    return [length_of(x, axis) for axis in range(rank_of(x, place))]
+
+
+def reshaped(x: Tensor, sizes: Sequence[Any]) -> Tensor:
+    return raw.Reshape(x, as_index(sizes))
+
+
+def moved_axis(x: Tensor, source: int, destination: int) -> Tensor:
+    """Where the rank is unknown, the two axes are exchanged. Either way, the opposite call undoes it."""
+    if source == destination:
+        return x
+    if (rank := x.ndim) is None:
+        axes = raw.Range(0, count := raw.Rank(x), 1)
+        a, b = source % count, destination % count
+        return raw.Transpose(x, raw.SelectV2(raw.Equal(axes, a), b, raw.SelectV2(raw.Equal(axes, b), a, axes)))
+    order = list(range(rank))
+    order.insert(destination % rank, order.pop(source))
+    return x if order == sorted(order) else raw.Transpose(x, as_index(order))
