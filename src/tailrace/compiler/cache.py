@@ -64,7 +64,7 @@ def _describe(value: Any) -> Any:
 
 
 def key(function_fingerprint: str, arguments: Sequence[Argument]) -> str:
-    described = [(argument.static.key(), argument.is_weight) for argument in arguments]
+    described = [(argument.static.key(), argument.is_weight, argument.same_as) for argument in arguments]
     return hashlib.sha256(repr((_installation(), function_fingerprint, described)).encode()).hexdigest()[:40]
 
 

@@ -39,7 +39,8 @@ def compile_function(
 ) -> Program:
     """`show`, if given, receives the name and text of each level."""
     with _one_at_a_time:
-        graph = specialize(function, [argument.static for argument in arguments])
+        aliases = {k: a.same_as for k, a in enumerate(arguments) if a.same_as is not None}
+        graph = specialize(function, [argument.static for argument in arguments], aliases)
         graph = fold_scales(graph, [p for p, a in zip(graph.params, arguments, strict=True) if a.is_weight])
         verify.graph(graph)
         kernels = _lower(graph, arguments, CpuProducts(target))

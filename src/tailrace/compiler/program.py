@@ -23,6 +23,7 @@ class Argument:
 
     static: Static
     is_weight: bool  # It stays the same from call to call, so work on it is done once.
+    same_as: int | None = None  # An earlier argument that is the same variable.
 
 
 class Action(IntEnum):

@@ -1,34 +1,35 @@
 """The driver of graph passes: it copies a function node by node, and a pass decides each copy."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tailrace.core.opdef import Attrs, Effect
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
+from tailrace.graph.effects import EffectOrder
 from tailrace.graph.graph import Graph
 from tailrace.graph.nodes import Function, Node, Output, placeholder
 
 
 class Rebuilder:
-    """Copies have their shapes inferred, and those whose values become known are constants.
-
-    Control edges are dropped: a function that reaches the compiler only reads and checks.
-    """
+    """Copies have their shapes inferred, and those whose values become known are constants."""
 
     def __init__(self) -> None:
         self.graph = Graph()
         self.copies: dict[Output, Output] = {}
-        self._checks: list[Node] = []
+        self._effects = EffectOrder()
 
-    def rebuild(self, function: Function, arguments: Sequence[Static]) -> Function:
+    def rebuild(
+        self, function: Function, arguments: Sequence[Static], aliases: Mapping[int, int] = {}
+    ) -> Function:
+        """`aliases` gives, for a handle, an earlier parameter that names the same variable."""
         params = [
             placeholder(p.node.name, x.dtype, x.shape)
             for p, x in zip(function.params, arguments, strict=True)
         ]
         for param, static in zip(params, arguments, strict=True):
             param.node.statics = [static]
-        results = self.inline(function, params)
-        return Function(function.name, params, results, self._checks)
+        results = self.inline(function, [params[aliases.get(k, k)] for k in range(len(params))])
+        return Function(function.name, params, results, self._effects.last_write)
 
     def inline(self, function: Function, arguments: Sequence[Output]) -> list[Output]:
         self.copies.update(zip(function.params, map(self._folded, arguments), strict=True))
@@ -45,8 +46,7 @@ class Rebuilder:
     def copy(self, node: Node, attrs: Attrs) -> list[Output]:
         copy = self.graph.add(node.op, self.inputs(node), attrs, node.name)
         outputs = [self._folded(x) for x in copy.outputs]
-        if copy.effect is Effect.WRITES:
-            self._checks.append(copy)
+        self._effects.append(copy)
         if copy.effect is Effect.WRITES or any(x.node is copy for x in outputs):
             self.vet(copy)
         return outputs

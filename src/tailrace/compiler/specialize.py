@@ -4,14 +4,16 @@ Afterwards every tensor has a known shape, shape arithmetic has become constants
 constants are inlined, and every node is one that can be lowered.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from tailrace.compiler.lowering.rules import shape_obstacle
+from tailrace.compiler.lowering.rules import shape_obstacle, written_by
 from tailrace.compiler.rebuild import Rebuilder
 from tailrace.core.errors import OpError
 from tailrace.core.static import Static
 from tailrace.graph.nodes import Function, Node, Output
 from tailrace.ops.control import CASE_OPS, IF_OPS, WHILE_OPS, chosen_branch, truth
+
+WRITES_IN_CONTROL_FLOW = "a variable is changed inside a loop or branch"
 
 
 class NotCompilableError(Exception):
@@ -22,8 +24,16 @@ class NotCompilableError(Exception):
         self.node, self.reason = node, reason
 
 
-def specialize(function: Function, arguments: Sequence[Static]) -> Function:
-    return _Specializer().rebuild(function, arguments)
+def specialize(function: Function, arguments: Sequence[Static], aliases: Mapping[int, int] = {}) -> Function:
+    return _Specializer().rebuild(function, arguments, aliases)
+
+
+def _nested(function: Function, arguments: Sequence[Static]) -> Function:
+    """The function of a loop, or of a branch that is not certain."""
+    special = specialize(function, arguments)
+    if writer := next(filter(written_by, special.nodes), None):
+        raise NotCompilableError(writer, WRITES_IN_CONTROL_FLOW)
+    return special
 
 
 class _Specializer(Rebuilder):
@@ -40,18 +50,18 @@ class _Specializer(Rebuilder):
         statics = [x.static for x in inputs]
         if node.op_name in WHILE_OPS:
             invariant = node.op.infer(attrs, statics)
-            attrs |= {part: specialize(attrs[part], invariant) for part in ("cond", "body")}
+            attrs |= {part: _nested(attrs[part], invariant) for part in ("cond", "body")}
         elif node.op_name in IF_OPS:
             if statics[0].value is not None:
                 return self.inline(
                     attrs["then_branch" if truth(statics[0].value) else "else_branch"], inputs[1:]
                 )
-            attrs |= {part: specialize(attrs[part], statics[1:]) for part in ("then_branch", "else_branch")}
+            attrs |= {part: _nested(attrs[part], statics[1:]) for part in ("then_branch", "else_branch")}
         elif node.op_name in CASE_OPS:
             branches, index = attrs["branches"], statics[0].integer()
             if index is not None and statics[0].rank == 0:
                 return self.inline(branches[chosen_branch(index, len(branches))], inputs[1:])
-            attrs["branches"] = tuple(specialize(branch, statics[1:]) for branch in branches)
+            attrs["branches"] = tuple(_nested(branch, statics[1:]) for branch in branches)
         return self.copy(node, attrs)
 
     def vet(self, node: Node) -> None:

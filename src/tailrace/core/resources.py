@@ -1,9 +1,12 @@
 """State that outlives a call, and the context through which kernels reach it."""
 
 import itertools
+import sys
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, TypeVar
+
+import numpy as np
 
 from tailrace.core import dtypes
 from tailrace.core.dtypes import Array, DType
@@ -17,14 +20,14 @@ _versions = itertools.count(1)
 
 
 class VariableState:
-    """A variable's current value. An update replaces the array, so earlier reads never change."""
+    """A variable's current value. An array that anything else refers to is never changed, but replaced."""
 
     # The newest version of any variable: while it stands still, nothing derived from one is stale.
     newest_version: ClassVar[int] = 0
 
     def __init__(self, name: str, dtype: DType, shape: Shape) -> None:
         self.name, self.dtype, self.shape = name, dtype, shape
-        self.value: Array | None = None
+        self._value: Array | None = None
         self.version = 0
         self.why_empty = "nothing has been assigned to it"
         self.lock = threading.RLock()  # Held across a read, a change and a write.
@@ -33,9 +36,15 @@ class VariableState:
         """That of its handle."""
         return Static(dtypes.resource, (), content=Static(self.dtype, self.shape))
 
+    @property
+    def value(self) -> Array | None:
+        if (value := self._value) is None:
+            with self.lock:  # It may only be being changed.
+                return self._value
+        return value
+
     def has_value(self) -> bool:
-        with self.lock:
-            return self.value is not None
+        return self.value is not None
 
     def read(self) -> Array:
         value = self.value
@@ -48,8 +57,20 @@ class VariableState:
 
     def write(self, value: Array | None) -> None:
         """Take ownership of an array that nothing will write to."""
-        self.value = value
+        self._value = value
         self.version = VariableState.newest_version = next(_versions)
+
+    def change(self, modify: Callable[[Array], object]) -> None:
+        """Let `modify` write to the value, which is copied first unless nothing else can see it."""
+        with self.lock:
+            value, unshared = self.read(), np.empty(0)
+            self._value = None  # From here on, nobody gains a reference without the lock.
+            try:
+                is_own = sys.getrefcount(value) == sys.getrefcount(unshared) and value.base is None
+                value = value if is_own and value.flags.carray else value.copy()
+                modify(value)
+            finally:
+                self.write(value)
 
 
 class Context:

@@ -204,9 +204,11 @@ class _Flattener:
         if node.functions:
             attrs = {key: self._prepare_functions(value) for key, value in attrs.items()}
         outputs = self._add(name, node.op_name, inputs, attrs).outputs
-        for argument, output in zip(node.op.outputs, outputs, strict=False):
+        for k, argument in enumerate(node.op.outputs):
             if argument.is_reference:
-                self._references[output] = argument.dtypes(attrs)[0]
+                if inputs and node.op.inputs[0].is_reference:  # A variable keeps its one handle.
+                    outputs[k] = inputs[0]
+                self._references[outputs[k]] = argument.dtypes(attrs)[0]
         if node.op_name in WHILE_OPS:  # What a loop leaves alone need not wait for it.
             body = attrs["body"]
             return [inputs[k] if body.results[k] == body.params[k] else x for k, x in enumerate(outputs)]

@@ -69,7 +69,11 @@ class Trace(Graph):
 
     def adopt(self, x: Tensor) -> Output:
         if isinstance(x, SymbolicTensor) and x.graph is self:
-            return x.output
+            node, value = x.output.node, x.static.value
+            if value is None or not node.inputs or node.effect or is_differentiable(x.dtype):
+                return x.output
+            # Known shape arithmetic becomes a constant, so that its users need not wait for a tensor.
+            return self.constant(Tensor(value, x.dtype))
         if id(x) not in self.captures:
             static = x.static
             if static.value is not None and not is_differentiable(x.dtype):

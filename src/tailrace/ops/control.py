@@ -8,6 +8,7 @@ import numpy as np
 
 from tailrace.core import shapes
 from tailrace.core.attrs import ANY, FLOATS, Attr
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Effect, Kernel
@@ -15,6 +16,8 @@ from tailrace.core.registry import declare, op
 from tailrace.core.resources import Context
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
+from tailrace.ops.derivatives import Grads
 
 CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
 IF_OPS = ("If", "StatelessIf")
@@ -195,6 +198,10 @@ class CheckNumerics:
     @staticmethod
     def shape(x: Static) -> Shape:
         return x.shape
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, *, message: str) -> Grads:
+        return raw.CheckNumerics(dy, message=f"the gradient of {message}")
 
     @staticmethod
     def kernel(message: str) -> Kernel:

@@ -13,7 +13,8 @@ from tailrace.core.opdef import Kernel, as_array
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dim, Shape
 from tailrace.core.static import Static
-from tailrace.ops import operands
+from tailrace.ops import list_gradients, operands
+from tailrace.ops.derivatives import no_gradient
 from tailrace.ops.list_types import (
     check_dtype,
     checked_length,
@@ -62,6 +63,8 @@ def _scattered(elements: list[Element], tensor: Array, indices: Array) -> list[E
 class TensorListScatterV2:
     """A new list with row i at position indices[i]. A length of -1 means just long enough."""
 
+    grad = list_gradients.scatter
+
     @staticmethod
     def shape(tensor: Static, indices: Static, shape: Static, num_elements: Static) -> Static:
         count, declared = shapes.size(indices.shape), declared_shape(shape)
@@ -89,6 +92,8 @@ class TensorListScatterV2:
     shape_type=INDEX,
 )
 class TensorListScatter:
+    grad = list_gradients.scatter
+
     kernel = TensorListScatterV2.kernel
 
     @staticmethod
@@ -102,6 +107,8 @@ class TensorListScatter:
 )
 class TensorListScatterIntoExistingList:
     """The list grows to reach the highest index."""
+
+    grad = list_gradients.scatter_into
 
     @staticmethod
     def shape(handle: Static, tensor: Static, indices: Static) -> Static:
@@ -138,6 +145,8 @@ class TensorListScatterIntoExistingList:
     shape_type=INDEX,
 )
 class TensorListSplit:
+    grad = list_gradients.split
+
     @staticmethod
     def shape(tensor: Static, shape: Static, lengths: Static) -> Static:
         declared = shapes.with_rank_at_least(declared_shape(shape), 1, "an element")
@@ -201,6 +210,8 @@ def _concatenate(items: TensorList, declared: Shape, leading_dims: list[int]) ->
 class TensorListConcat:
     """The first version takes no notice of the first length in `element_shape`."""
 
+    grad = list_gradients.concat
+
     @staticmethod
     def shape(handle: Static, *, element_shape: Shape) -> tuple[Shape, Shape]:
         held = handle.content.shape if handle.content and not handle.blank else None
@@ -224,6 +235,8 @@ def _any_length(shape: Shape) -> Shape:
     shape_type=INDEX,
 )
 class TensorListConcatV2:
+    grad = list_gradients.concat
+
     @staticmethod
     def shape(
         handle: Static, shape: Static, leading_dims: Static, *, element_dtype: DType
@@ -255,6 +268,8 @@ def _open_all(handles: Array, dtype: DType) -> list[TensorList]:
 class TensorListConcatLists:
     """Join each list of one tensor of lists to its counterpart in another."""
 
+    grad = no_gradient
+
     @staticmethod
     def shape(a: Static, b: Static) -> Shape | Static:
         shape = shapes.merge(a.shape, b.shape, "the shapes of the two tensors of lists")
@@ -282,6 +297,8 @@ class TensorListConcatLists:
 @op("input_handles: variant, tensor: element_dtype -> output_handles: variant", element_dtype=ANY)
 class TensorListPushBackBatch:
     """Append row i to list i. As in TensorFlow, capacities do not count here."""
+
+    grad = no_gradient
 
     @staticmethod
     def shape(handles: Static, tensor: Static) -> Shape:

@@ -12,7 +12,7 @@ from tailrace.core.opdef import Kernel, as_array
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
-from tailrace.ops import operands
+from tailrace.ops import list_gradients, operands
 from tailrace.ops.list_types import (
     checked_length,
     declared_shape,
@@ -116,6 +116,8 @@ class TensorListReserve:
     shape_type=INDEX,
 )
 class TensorListFromTensor:
+    grad = list_gradients.from_tensor
+
     @staticmethod
     def shape(tensor: Static, shape: Static) -> Static:
         return list_type(tensor.dtype, _row_shape(tensor, shape), tensor.shape[0] if tensor.shape else None)
@@ -136,6 +138,8 @@ class TensorListFromTensor:
     Tshape=INDEX.default(dtypes.int32),
 )
 class TensorListGetItem:
+    grad = list_gradients.get_item
+
     @staticmethod
     def shape(handle: Static, index: Static, shape: Static, *, element_dtype: DType) -> Shape:
         shapes.with_rank(index.shape, 0, "the index")
@@ -156,6 +160,8 @@ class TensorListGetItem:
     resize_if_index_out_of_bounds=False,
 )
 class TensorListSetItem:
+    grad = list_gradients.set_item
+
     @staticmethod
     def shape(handle: Static, index: Static, item: Static, *, resize_if_index_out_of_bounds: bool) -> Static:
         shapes.with_rank(index.shape, 0, "the index")
@@ -176,6 +182,8 @@ class TensorListSetItem:
 
 @op("input_handle: variant, tensor: element_dtype -> output_handle: variant", element_dtype=ANY)
 class TensorListPushBack:
+    grad = list_gradients.push_back
+
     @staticmethod
     def shape(handle: Static, item: Static) -> Static:
         return with_item(handle, item, None if handle.length is None else handle.length + 1)
@@ -196,6 +204,8 @@ class TensorListPushBack:
     element_dtype=ANY,
 )
 class TensorListPopBack:
+    grad = list_gradients.pop_back
+
     @staticmethod
     def shape(handle: Static, shape: Static, *, element_dtype: DType) -> tuple[Static, Shape]:
         rest = resized(handle, handle.length - 1 if handle.length else None)
@@ -215,6 +225,8 @@ class TensorListPopBack:
     "input_handle: variant, element_shape: int32 -> tensor: element_dtype", element_dtype=ANY, num_elements=-1
 )
 class TensorListStack:
+    grad = list_gradients.stack
+
     @staticmethod
     def shape(handle: Static, shape: Static, *, element_dtype: DType, num_elements: int) -> Shape:
         expected = None if num_elements == -1 else num_elements
@@ -234,6 +246,8 @@ class TensorListStack:
 
 @op("input_handle: variant, indices: int32, element_shape: int32 -> values: element_dtype", element_dtype=ANY)
 class TensorListGather:
+    grad = list_gradients.gather
+
     @staticmethod
     def shape(handle: Static, indices: Static, shape: Static, *, element_dtype: DType) -> Shape:
         count = shapes.with_rank(indices.shape, 1, "indices")
@@ -250,6 +264,8 @@ class TensorListGather:
 
 @op("input_handle: variant, size: int32 -> output_handle: variant")
 class TensorListResize:
+    grad = list_gradients.resize
+
     @staticmethod
     def shape(handle: Static, size: Static) -> Static:
         return resized(handle, checked_length(size, "size"))

@@ -7,13 +7,14 @@ Half and bfloat16 are rounded after every operation, as in TensorFlow.
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tailrace.core import shapes
 from tailrace.core.attrs import COMPLEX, FLOATS, INDEX
 from tailrace.core.dtypes import Array, DType
+from tailrace.core.expr import Expr, call
 from tailrace.core.opdef import Effect, Kernel
 from tailrace.core.registry import declare
 from tailrace.ops import operands, rows
@@ -25,6 +26,30 @@ Values: TypeAlias = Sequence[Array]
 Step: TypeAlias = Callable[..., Values]
 
 _CHUNK = 1 << 15  # Elements whose temporaries stay in the cache.
+
+
+class Update(NamedTuple):
+    """An op's formula, and its inputs: so many variables, and then tensors with these names."""
+
+    formula: Callable[..., Any]  # of arrays and NumPy scalars, or of the compiler's expressions
+    variables: int
+    tensors: Sequence[str]
+    flags: Sequence[str]
+
+    @property
+    def gradient(self) -> str:
+        return "grad" if "grad" in self.tensors else "delta"
+
+
+DENSE_UPDATES: dict[str, Update] = {}
+
+
+def _sqrt(x: Any) -> Any:
+    return call("sqrt", x) if isinstance(x, Expr) else np.sqrt(x)
+
+
+def _complement(x: Any) -> Any:
+    return (1 if isinstance(x, Expr) else type(x)(1)) - x
 
 
 def _gradient_descent(var: Array, delta: Array, *, alpha: Any) -> Values:
@@ -49,11 +74,11 @@ def _adagrad(
 ) -> Values:
     if update_slots:
         accum = accum + grad * grad
-    return var - grad * lr / (np.sqrt(accum) + epsilon), accum
+    return var - grad * lr / (_sqrt(accum) + epsilon), accum
 
 
 def _toward(average: Array, sample: Array, decay: Any) -> Array:
-    return average + (sample - average) * (type(decay)(1) - decay)
+    return average + (sample - average) * _complement(decay)
 
 
 def _adam(
@@ -70,11 +95,10 @@ def _adam(
     epsilon: Any,
     use_nesterov: bool,
 ) -> Values:
-    one = var.dtype.type(1)
-    rate = lr * np.sqrt(one - beta2_power) / (one - beta1_power)
+    rate = lr * _sqrt(_complement(beta2_power)) / _complement(beta1_power)
     m, v = _toward(m, grad, beta1), _toward(v, grad * grad, beta2)
-    direction = grad * (one - beta1) + m * beta1 if use_nesterov else m
-    return var - direction * rate / (np.sqrt(v) + epsilon), m, v
+    direction = grad * _complement(beta1) + m * beta1 if use_nesterov else m
+    return var - direction * rate / (_sqrt(v) + epsilon), m, v
 
 
 def _rms_prop(
@@ -90,7 +114,7 @@ def _rms_prop(
     mg: Array | None = None,
 ) -> Values:
     ms = _toward(ms, grad * grad, rho)
-    mom = mom * momentum + grad * lr / np.sqrt((ms if mg is None else ms - mg * mg) + epsilon)
+    mom = mom * momentum + grad * lr / _sqrt((ms if mg is None else ms - mg * mg) + epsilon)
     return var - mom, ms, mom
 
 
@@ -130,21 +154,17 @@ def _apply_sparse(step: Step, values: Values, grad: Array, indices: Array) -> Va
     return results
 
 
-def _stepper(
-    formula: Step, count: int, names: Sequence[str], dtype: DType, flags: Mapping[str, bool]
-) -> Kernel:
-    """A kernel whose inputs are `count` handles, and then tensors with these names."""
-
+def _stepper(update: Update, dtype: DType, flags: Mapping[str, bool]) -> Kernel:
     def apply(*inputs: Array) -> Array:
-        states = [variable_of(handle, dtype) for handle in inputs[:count]]
-        given = dict(zip(names, inputs[count:], strict=True))
-        grad, indices = given.pop("grad" if "grad" in given else "delta"), given.pop("indices", None)
+        states = [variable_of(handle, dtype) for handle in inputs[: update.variables]]
+        given = dict(zip(update.tensors, inputs[update.variables :], strict=True))
+        grad, indices = given.pop(update.gradient), given.pop("indices", None)
         for name, x in given.items():
             operands.check_scalar(x, name)
         scalars = {name: x[()] for name, x in given.items()}
 
         def step(*values: Array) -> Values:
-            return formula(*values, **scalars, **flags)
+            return update.formula(*values, **scalars, **flags)
 
         with ExitStack() as locks:
             for state in sorted(states, key=id):  # One order for all threads, so none waits in a circle.
@@ -167,9 +187,12 @@ def _declare(name: str, formula: Step, variables: str, tensors: str, **flags: bo
     is_resource, is_sparse = name.startswith("Resource"), "Sparse" in name
     handles = variables.split()
     names = (tensors.replace("grad", "grad indices") if is_sparse else tensors).split()
+    update = Update(formula, len(handles), names, tuple(flags))
+    if not is_sparse:
+        DENSE_UPDATES[name] = update
 
     def stepper(T: DType, **chosen: bool) -> Kernel:
-        return _stepper(formula, len(handles), names, T, chosen)
+        return _stepper(update, T, chosen)
 
     kernels: dict[tuple[str, ...], Callable[..., Kernel]] = {
         (): lambda T: stepper(T),

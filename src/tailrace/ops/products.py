@@ -65,8 +65,11 @@ class MatMul:
     @staticmethod
     def kernel(T: DType, transpose_a: bool, transpose_b: bool) -> Kernel:
         def multiply(a: Array, b: Array) -> Array:
-            _matrices(a.shape, b.shape)
-            return _multiply(a.T if transpose_a else a, b.T if transpose_b else b)
+            if a.ndim != 2 or b.ndim != 2:
+                _matrices(a.shape, b.shape)
+            a, b = a.T if transpose_a else a, b.T if transpose_b else b
+            # `dot` is quicker to call, but takes one element for a factor and skips it if it is zero.
+            return a.dot(b) if a.size > 1 < b.size else _multiply(a, b)
 
         return widened(multiply, T)
 

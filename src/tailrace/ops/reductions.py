@@ -59,11 +59,14 @@ def _declare_reduction(
     """Without types, the op reduces booleans and has no attribute T."""
 
     def kernel(keep_dims: bool, T: DType) -> Kernel:
-        def reduce(x: Array, indices: Array) -> Array:
-            axes = reduced_axes(indices.ravel().tolist(), x.ndim)
-            return widened(lambda wide: reducer(wide, axes, keep_dims), T)(x)
+        checked: dict[tuple[bytes, int], Axes] = {}  # For a small tensor, checking costs more than reducing.
 
-        return reduce
+        def reduce(x: Array, indices: Array) -> Array:
+            if (axes := checked.get(key := (indices.tobytes(), x.ndim))) is None:
+                axes = checked[key] = reduced_axes(indices.ravel().tolist(), x.ndim)
+            return reducer(x, axes, keep_dims)
+
+        return widened(reduce, T)
 
     element = "T" if types else "bool"
     declare(
@@ -77,7 +80,7 @@ def _declare_reduction(
 
 
 def _fold(combine: np.ufunc, x: Array, axes: Axes, keep_dims: bool) -> Array:
-    return combine.reduce(x, axes, x.dtype, keepdims=keep_dims)
+    return combine.reduce(x, axes, x.dtype, None, keep_dims)
 
 
 def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:

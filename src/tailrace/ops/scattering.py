@@ -1,7 +1,7 @@
 """Ops that change part of a tensor or a variable.
 
-Each kind of change is one function from a value to a new value. The op on tensors returns that, and
-the ops on TF1 references and on resources store it, so a change that fails leaves a variable as it was.
+Each kind of change is one function. The op on tensors applies it to a copy, and the ops on TF1 references
+and on resources to the variable. It checks before it writes, so a change that fails leaves a variable as it was.
 """
 
 import math
@@ -12,23 +12,29 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, FLOATS, INDEX, NUMBERS, REAL, Types
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, NotFoundError
 from tailrace.core.opdef import Effect, Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
-from tailrace.ops import operands, rows
+from tailrace.core.tensor import Tensor
+from tailrace.ops import operands, rows, scatter_gradients
+from tailrace.ops.derivatives import Grads, no_gradient
 from tailrace.ops.elementwise import same_shape
 from tailrace.ops.filling import zeros
 from tailrace.ops.gathering import check_indices, ignores_misses, points_outside
+from tailrace.ops.lengths import as_points
 from tailrace.ops.rows import Combine
 from tailrace.ops.slicing import MASKS, StridedSlice
-from tailrace.ops.variables import same_variable, updater
+from tailrace.ops.variables import modifier, same_variable, updater
 
 _VALUES = NUMBERS | dtypes.bool_ | dtypes.string
 _SCATTERED = "indices: Tindices, updates: T"
 _SLICED = "begin: Index, end: Index, strides: Index, value: T"
+# TensorFlow refuses to differentiate the other ops on references.
+_STOP_GRADIENTS = {f"Scatter{kind}" for kind in ("Add", "Sub", "Mul", "Div", "NdAdd", "NdSub", "NdUpdate")}
 
 _COMBINATIONS: dict[str, tuple[Combine, Types]] = {
     "Update": (rows.replace, _VALUES),
@@ -66,7 +72,7 @@ def _at_rows(combine: Combine) -> Kernel:
         _check_updates(updates, expected, indices, x)
         if indices.size:
             check_indices(indices, len(x))
-        return _combine_into(x.copy(), 1, indices, updates, combine)
+        return _combine_into(x, 1, indices, updates, combine)
 
     return scatter
 
@@ -113,7 +119,8 @@ def _declare_on_reference(
     name: str, inputs: str, attrs: Mapping[str, Any], kernel: Callable[..., Kernel]
 ) -> None:
     signature = f"ref: Ref(T), {inputs} -> output_ref: Ref(T)"
-    declare(name, signature, attrs, kernel=kernel, shape=same_variable, effect=Effect.WRITES)
+    grad = no_gradient if name in _STOP_GRADIENTS else None
+    declare(name, signature, attrs, kernel=kernel, shape=same_variable, grad=grad, effect=Effect.WRITES)
 
 
 def _declare_at_rows(kind: str) -> None:
@@ -124,13 +131,13 @@ def _declare_at_rows(kind: str) -> None:
         f"Scatter{kind}",
         _SCATTERED,
         {"T": FLOATS | INDEX if types is REAL else types, "Tindices": INDEX, "use_locking": kind == "Update"},
-        lambda T: updater(T, _at_rows(combine)),
+        lambda T: modifier(T, _at_rows(combine)),
     )
     declare(
         f"ResourceScatter{kind}",
         "resource: resource, indices: Tindices, updates: dtype ->",
         {"dtype": types, "Tindices": INDEX},
-        kernel=lambda dtype: updater(dtype, _at_rows(combine)),
+        kernel=lambda dtype: modifier(dtype, _at_rows(combine)),
         effect=Effect.WRITES,
     )
 
@@ -143,10 +150,11 @@ def _declare_at_points(kind: str) -> None:
         return _at_points(combine, bad_indices_policy, takes_vector=False)
 
     def on_variable(T: DType, bad_indices_policy: str) -> Kernel:
-        return updater(T, _at_points(combine, bad_indices_policy, takes_vector=True))
+        return modifier(T, _at_points(combine, bad_indices_policy, takes_vector=True, copies=False))
 
     signature = f"tensor: T, {_SCATTERED} -> output: T"
-    declare(f"TensorScatter{kind}", signature, attrs, kernel=on_tensor, shape=same_shape)
+    grad = scatter_gradients.AT_POINTS[kind]
+    declare(f"TensorScatter{kind}", signature, attrs, kernel=on_tensor, shape=same_shape, grad=grad)
     _declare_on_reference(
         f"ScatterNd{kind}", _SCATTERED, {**attrs, "use_locking": kind == "Update"}, on_variable
     )
@@ -173,6 +181,10 @@ class ScatterNdNonAliasingAdd:
     def kernel(bad_indices_policy: str) -> Kernel:
         return _at_points(rows.combining(np.add), bad_indices_policy, takes_vector=True)
 
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, indices: Tensor, updates: Tensor, *, bad_indices_policy: str) -> Grads:
+        return dy, None, lambda: raw.GatherNd(dy, as_points(indices), bad_indices_policy=bad_indices_policy)
+
 
 @op(f"{_SCATTERED}, shape: Tindices -> output: T", T=_VALUES, Tindices=INDEX, bad_indices_policy="")
 class ScatterNd:
@@ -190,6 +202,10 @@ class ScatterNd:
         return lambda indices, updates, shape: add(
             zeros(operands.vector(shape, "shape"), updates.dtype), indices, updates
         )
+
+    @staticmethod
+    def grad(dy: Tensor, indices: Tensor, *_: Tensor, bad_indices_policy: str) -> Grads:
+        return None, raw.GatherNd(dy, indices, bad_indices_policy=bad_indices_policy)
 
 
 @op("x: T, i: int32, v: T -> y: T", T=_VALUES)
@@ -237,6 +253,7 @@ declare(
     _SLICE_ATTRS,
     kernel=_at_slice,
     shape=same_shape,
+    grad=scatter_gradients.of_slice_update,
 )
 _declare_on_reference("StridedSliceAssign", _SLICED, _SLICE_ATTRS, _at_variable_slice)
 declare(

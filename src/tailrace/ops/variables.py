@@ -14,7 +14,8 @@ from tailrace.core.registry import declare, op
 from tailrace.core.resources import Context, VariableState
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
-from tailrace.ops.derivatives import passed_on
+from tailrace.core.tensor import Tensor
+from tailrace.ops.derivatives import Grads, passed_on, shape_of
 from tailrace.ops.plumbing import unchanged
 
 # Ops with no inputs whose output is the same variable's handle on every call.
@@ -115,6 +116,13 @@ class ResourceGather:
         return gather_shape(table, indices.shape, axis, axis)
 
     @staticmethod
+    def grad(dy: Tensor, handle: Tensor, indices: Tensor, *, batch_dims: int) -> Grads:
+        from tailrace.ops.ungathering import gather_gradient
+
+        axis = batch_dims + (len(indices.shape) if batch_dims < 0 else 0)
+        return gather_gradient(dy, shape_of(handle), indices, axis, axis)
+
+    @staticmethod
     def kernel(batch_dims: int, dtype: DType) -> Kernel:
         from tailrace.ops.gathering import gather
 
@@ -135,6 +143,12 @@ class ResourceGatherNd:
 
         table = Static(dtype, ReadVariableOp.shape(handle, dtype=dtype))
         return GatherNd.shape(table, indices, bad_indices_policy="")
+
+    @staticmethod
+    def grad(dy: Tensor, handle: Tensor, indices: Tensor) -> Grads:
+        from tailrace.ops.ungathering import gather_nd_gradient
+
+        return gather_nd_gradient(dy, shape_of(handle), indices)
 
     @staticmethod
     def kernel(dtype: DType) -> Kernel:
@@ -226,6 +240,16 @@ def updater(dtype: DType, updated: Kernel) -> Kernel:
         state = variable_of(handle, dtype)
         with state.lock:
             state.write(as_array(updated(state.read(), *inputs)))
+        return handle
+
+    return update
+
+
+def modifier(dtype: DType, modify: Kernel) -> Kernel:
+    """The kernel that lets `modify(value, *other_inputs)` write to part of a variable."""
+
+    def update(handle: Array, *inputs: Array) -> Array:
+        variable_of(handle, dtype).change(lambda value: modify(value, *inputs))
         return handle
 
     return update

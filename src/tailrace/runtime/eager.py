@@ -1,17 +1,23 @@
 """What the runtime lends to eager code: calls of functions, and compiled kernels for large inputs."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
 
 from tailrace.core import dtypes
 from tailrace.core.bound import BoundOp
 from tailrace.core.dtypes import Array
+from tailrace.core.errors import OpError
 from tailrace.core.file_policy import with_fed_strings
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Effect, Kernel
 from tailrace.core.resources import Context
-from tailrace.graph.nodes import Function
+from tailrace.graph.nodes import Function, Node, placeholder
 from tailrace.graph.prepare import prepare, stubs
 from tailrace.runtime.executable import Executable, GraphContext
 from tailrace.runtime.session import refuse_stubs
+
+_LARGE_FOR_A_UFUNC = 1 << 16  # NumPy makes one quick pass too, so only threads can gain.
 
 
 def executable(function: Function, context: Context) -> Executable:
@@ -34,4 +40,31 @@ def callee(function: Function, context: Context) -> Callable[..., Sequence[Array
 
 
 def large_kernel(bound: BoundOp, plain: Kernel) -> Kernel | None:
-    return None
+    """The op as a region of its own, which is compiled for shapes on which NumPy has spent as long."""
+    from tailrace.compiler.lowering import gains_alone
+    from tailrace.compiler.lowering.rules import constant_inputs, obstacle
+    from tailrace.runtime.partition import Piece
+    from tailrace.runtime.regions import Region
+
+    op, context = bound.op, GraphContext()
+    types = [dtype for argument in op.inputs for dtype in argument.dtypes(bound.attrs)]
+    node = Node(
+        op.name, op.name, [placeholder(f"input_{k}", dtype) for k, dtype in enumerate(types)], bound.attrs
+    )
+    if context.mode == "never" or op.effect is not Effect.NONE or obstacle(node) or not gains_alone(node):
+        return None
+    fixed = [node.inputs.index(x) for x in constant_inputs(node)]
+    piece = Piece(Function(op.name, node.inputs, node.outputs), fixed)
+    run = Region(piece, context, has_run=False, depth=0, is_patient=True).run
+    fewest = _LARGE_FOR_A_UFUNC if isinstance(plain, np.ufunc) else 0
+
+    def kernel(*inputs: Array) -> Any:
+        if fewest and max([x.size for x in inputs]) < fewest:
+            return plain(*inputs)
+        try:
+            results = run(*inputs)
+        except OpError:
+            return plain(*inputs)  # It raises the same, but names no node.
+        return results[0] if op.has_one_output else results
+
+    return kernel

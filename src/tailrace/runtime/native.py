@@ -1,10 +1,12 @@
-"""A region compiled for one set of input shapes, kept in step with the variables that it reads."""
+"""A region compiled for one set of input shapes, kept in step with the variables that it uses."""
 
 import threading
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 from tailrace.compiler.cpu.loaded import BoundProgram, LoadedProgram
+from tailrace.compiler.lowering.rules import layout
 from tailrace.compiler.program import Argument, Program
 from tailrace.core.dtypes import Array
 from tailrace.core.resources import VariableState
@@ -19,23 +21,33 @@ class Native:
         arguments: Sequence[Argument],
         sources: Sequence[Array | VariableState | None],
         volatile: set[VariableState],
+        written: Sequence[int],
     ) -> None:
         """`sources` has the constant or variable behind each argument, or None where the caller passes it.
 
-        A variable that keeps changing is added to `volatile`, to be an input of the next compilation.
+        A weight that keeps changing is added to `volatile`, to be an input of the next compilation.
+        The program's last outputs are the new values of the variables at the `written` positions.
         """
         self.program, self.arguments = program, arguments
         self.is_stale = False  # Once set, the region must be compiled afresh.
         self._loaded = LoadedProgram(program)
         self._sources, self._volatile = sources, volatile
-        self._shapes = [(argument.static.content or argument.static).shape for argument in arguments]
-        is_passed = all(sources[k] is None for k in program.inputs)
+        # Variables that are not weights are read on each call, and not held between calls.
+        self._unheld = [
+            (k, state, layout(argument.static))
+            for k, (state, argument) in enumerate(zip(sources, arguments, strict=True))
+            if isinstance(state, VariableState) and not argument.is_weight
+        ]
+        self._written = [state for k in written if isinstance(state := sources[k], VariableState)]
+        # One order for all threads, so that none waits in a circle.
+        self._locks = [state.lock for state in sorted(set(self._written), key=id)]
+        is_passed = not self._unheld and all(sources[k] is None for k in program.inputs)
         # With this many arguments, they are the program's inputs as they stand.
         self._direct = len(program.inputs) if is_passed else -1
         self._changes: Counter[int] = Counter()
         self._lock = threading.Lock()
         self._version = -1
-        # The value behind each argument, and the program packed for those; replaced together.
+        # The value behind each weight, and the program packed for those; replaced together.
         self._current: tuple[list[Array | None], BoundProgram | None] = [], None
 
     @property
@@ -43,34 +55,63 @@ class Native:
         return self.program.packed_bytes + self.program.arena_bytes
 
     def __call__(self, arguments: Sequence[Array], times: Array | None = None) -> list[Array] | None:
-        """None means that the interpreter must answer this call."""
+        """None means that the interpreter must answer this call. No variable has been changed then."""
         if self._version != VariableState.newest_version:
             self._refresh()
         values, bound = self._current
         if bound is None:
             return None
-        if len(arguments) != self._direct:
-            arguments = [arguments[k] if (value := values[k]) is None else value for k in self.program.inputs]
-        return bound(arguments, times)
+        if len(arguments) == self._direct:
+            return bound(arguments, times)
+        if not self._locks:
+            return self._run(bound, values, arguments, times)
+        with ExitStack() as locks:  # Concurrent updates must not be lost.
+            for lock in self._locks:
+                locks.enter_context(lock)
+            if (outputs := self._run(bound, values, arguments, times)) is not None:
+                for state in reversed(self._written):
+                    state.write(outputs.pop())
+        return outputs
+
+    def _run(
+        self,
+        bound: BoundProgram,
+        weights: list[Array | None],
+        arguments: Sequence[Array],
+        times: Array | None,
+    ) -> list[Array] | None:
+        values = weights.copy()
+        for k, state, shape in self._unheld:
+            value = values[k] = state.value
+            if value is None or value.shape != shape:
+                self.is_stale = True
+                return None
+        return bound(
+            [arguments[k] if (value := values[k]) is None else value for k in self.program.inputs], times
+        )
 
     def _refresh(self) -> None:
+        version = VariableState.newest_version
+        # Read outside our own lock, since a reader may have to wait for a variable's.
+        values = [
+            (source.value if argument.is_weight else None) if isinstance(source, VariableState) else source
+            for source, argument in zip(self._sources, self.arguments, strict=True)
+        ]
         with self._lock:
-            version = VariableState.newest_version
+            if version <= self._version:
+                return
             before, bound = self._current
-            values = [
-                source.value if isinstance(source, VariableState) else source for source in self._sources
-            ]
-            changed = [k for k in self.program.weights if before and values[k] is not before[k]]
-            self._changes.update(changed)
-            for k, source in enumerate(self._sources):
-                if isinstance(source, VariableState):
+            changed = [k for k, value in enumerate(values) if not before or value is not before[k]]
+            for k in changed:
+                if isinstance(source := self._sources[k], VariableState) and self.arguments[k].is_weight:
+                    self._changes[k] += bool(before)
                     if self._changes[k] > _CHANGES_TOLERATED:
                         self._volatile.add(source)
                         self.is_stale = True
-                    self.is_stale |= getattr(values[k], "shape", None) != self._shapes[k]
+                    self.is_stale |= getattr(values[k], "shape", None) != layout(self.arguments[k].static)
             if self.is_stale:
                 bound = None
-            elif bound is None or changed:
+            elif bound is None or not set(changed).isdisjoint(self.program.weights):
                 bound = BoundProgram(
                     self._loaded, [x for k in self.program.weights if (x := values[k]) is not None]
                 )

@@ -9,7 +9,8 @@ from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
-from tailrace.compiler.lowering.rules import constant_inputs, obstacle
+from tailrace.compiler.lowering.rules import constant_inputs, obstacle, written_by
+from tailrace.compiler.specialize import WRITES_IN_CONTROL_FLOW
 from tailrace.core import dtypes
 from tailrace.core.opdef import Effect
 from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order
@@ -33,6 +34,18 @@ class Placement:
 def is_source(node: Node) -> bool:
     """It gives the same value on every call, and belongs to no phase."""
     return node.op_name == "Const" or node.op_name in HANDLE_OPS
+
+
+def written_handles(function: Function) -> list[Output]:
+    """The parameters and sources whose variables the function, compiled, may change."""
+    found: dict[Output, None] = {}
+    for node in function.nodes:
+        handles = list(written_by(node))
+        for inner in node.functions:  # Those of a branch that is certain to be taken.
+            changed, arguments = written_handles(inner), node.inputs[len(node.inputs) - len(inner.params) :]
+            handles += [x for x, param in zip(arguments, inner.params, strict=True) if param in changed]
+        found |= dict.fromkeys(handles)
+    return list(found)
 
 
 def place(function: Function, fixed: Sequence[int], refused: Mapping[Node, str]) -> Placement:
@@ -62,7 +75,8 @@ def place(function: Function, fixed: Sequence[int], refused: Mapping[Node, str])
 def _changes_state(node: Node) -> bool:
     if node.functions:
         return any(_changes_state(inner) for function in node.functions for inner in function.nodes)
-    return node.effect is Effect.WRITES and obstacle(node) is not None  # What is native only checks.
+    only_checks = obstacle(node) is None and not written_by(node)
+    return node.effect is Effect.WRITES and not only_checks
 
 
 def _weight_work(function: Function, interpreted: Container[Node]) -> set[Node]:
@@ -108,6 +122,8 @@ def _obstacle(node: Node, derived: set[Output]) -> str | None:
         for function in node.functions:
             inner = _shape_arithmetic(function, range(len(function.params)))
             for part in function.nodes:
+                if written_by(part):
+                    return f"{part.place}: {WRITES_IN_CONTROL_FLOW}"
                 if not is_source(part) and (reason := obstacle(part)) and _obstacle(part, inner):
                     return f"{part.place}: {reason}"
     return None

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from tailrace.compiler import cache
 from tailrace.compiler.cpu.target import host_target
+from tailrace.compiler.lowering.rules import held_type
 from tailrace.compiler.program import Argument, Program
 from tailrace.compiler.specialize import NotCompilableError
 from tailrace.core import dtypes
@@ -23,6 +24,7 @@ from tailrace.graph.nodes import Function, Node
 from tailrace.ops.variables import HANDLE_OPS, variable_named_by
 from tailrace.runtime.interpreter import Interpreter
 from tailrace.runtime.partition import Piece, partition
+from tailrace.runtime.placement import written_handles
 
 if TYPE_CHECKING:
     from tailrace.runtime.executable import GraphContext
@@ -67,17 +69,20 @@ class Split:
 
 
 class Region:
-    def __init__(self, piece: Piece, context: "GraphContext", has_run: bool, depth: int) -> None:
+    def __init__(
+        self, piece: Piece, context: "GraphContext", has_run: bool, depth: int, is_patient: bool = False
+    ) -> None:
+        """A patient region compiles nothing until interpreting has cost as much."""
         self.function, self._fixed = piece.function, piece.fixed
         self._piece, self._context, self._depth = piece, context, depth
         self._handles = [k for k, x in enumerate(self.function.params) if x.dtype is dtypes.resource]
         self._is_plain = not self._fixed and not self._handles
         self.variants: dict[Hashable, Native | Split] = {}
         size = len(self.function.nodes)
-        self._eager_variants = _EAGER_VARIANTS if size <= _MOST_EAGER_NODES else 0
+        self._eager_variants = _EAGER_VARIANTS if size <= _MOST_EAGER_NODES and not is_patient else 0
         self._is_overdue = has_run and self._eager_variants > 0
         self._seconds: dict[Hashable, float] = {}  # spent interpreting each key
-        self._compile_seconds = size * _COMPILE_SECONDS_PER_NODE  # A guess, until it is measured.
+        self._compile_seconds = max(size, 5) * _COMPILE_SECONDS_PER_NODE  # A guess, until it is measured.
         self._compilations = 0
         self._volatile: set[VariableState] = set()
         self._lock = threading.Lock()
@@ -109,6 +114,20 @@ class Region:
         function = self.function
         params = [*function.params, *(node.outputs[0] for node in self._captures)]
         return Function(function.name, params, function.results, function.targets)
+
+    @cached_property
+    def _written(self) -> list[int]:
+        """The positions of the variables that it changes."""
+        written = set(written_handles(self.function))
+        return [k for k, param in enumerate(self.closed.params) if param in written]
+
+    def _with_new_values(self, arguments: Sequence[Argument]) -> Function:
+        """After its results, it gives the last value of each variable that it changes."""
+        closed, results = self.closed, list(self.closed.results)
+        for k in self._written:
+            attrs = {"dtype": held_type(arguments[k].static)}
+            results += Node("new_value", "ReadVariableOp", [closed.params[k]], attrs, closed.targets).outputs
+        return Function(closed.name, closed.params, results, closed.targets)
 
     @cached_property
     def _fingerprint(self) -> str:
@@ -175,7 +194,7 @@ class Region:
             return None
         from tailrace.runtime.native import Native
 
-        return Native(program, arguments, sources, self._volatile)
+        return Native(program, arguments, sources, self._volatile, self._written)
 
     def compile(
         self, arguments: Sequence[Argument], show: Callable[[str, str], None] | None = None
@@ -183,20 +202,26 @@ class Region:
         from tailrace.compiler.pipeline import compile_function
 
         start = time.perf_counter()
-        program = compile_function(self.closed, arguments, host_target(), show)
+        program = compile_function(self._with_new_values(arguments), arguments, host_target(), show)
         self._compile_seconds = time.perf_counter() - start
         self._compilations += 1
         return program
 
     def _describe(self, values: Sequence[Array], sources: Sequence[object]) -> list[Argument] | None:
         """None if a handle is not that of a variable with a value, which is the interpreter's to report."""
-        arguments = []
+        arguments: list[Argument] = []
+        firsts: dict[VariableState, int] = {}
+        written = {source for k in self._written if isinstance(source := sources[k], VariableState)}
         for k, (param, source) in enumerate(zip(self.closed.params, sources, strict=True)):
             if param.dtype is dtypes.resource:
                 if not isinstance(source, VariableState) or (held := source.value) is None:
                     return None
                 static = Static(param.dtype, (), content=Static(source.dtype, held.shape))
-                arguments.append(Argument(static, source not in self._volatile))
+                is_weight, first = (
+                    source not in self._volatile and source not in written,
+                    firsts.setdefault(source, k),
+                )
+                arguments.append(Argument(static, is_weight, None if first == k else first))
             elif k >= len(values):
                 arguments.append(Argument(Static(param.dtype, param.node.attrs["value"].shape), True))
             else:

@@ -194,6 +194,18 @@ class Code:
             type, f"shufflevector {vector}, {vector.type} poison, {self.sequence(type.of('i32'), lanes)}"
         )
 
+    def transposed(self, rows: Sequence[Value]) -> list[Value]:
+        """The columns of a square of vectors. Each round interleaves the two halves of the rows."""
+        type, half = rows[0].type, len(rows) // 2
+        orders = [
+            self.sequence(type.of("i32"), [start + k // 2 + k % 2 * type.lanes for k in range(type.lanes)])
+            for start in (0, half)
+        ]
+        for _ in range(half.bit_length()):
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [self.emit(type, f"shufflevector {a}, {b}, {order}") for a, b in pairs for order in orders]
+        return list(rows)
+
     def call(self, returns: Type, function: "str | Value", *args: Int) -> Value:
         values = [self.integer(arg) for arg in args]
         if isinstance(function, str):

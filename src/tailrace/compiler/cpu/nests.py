@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from tailrace.compiler import loops, scalar
 from tailrace.compiler.cpu.emitter import Emitter, Workload
 from tailrace.compiler.cpu.llvm import Value
+from tailrace.compiler.cpu.transposes import Square
 from tailrace.compiler.cpu.vectorize import Lanes, kernel_lanes
 from tailrace.compiler.index import Var, extents_of
 from tailrace.compiler.kernels import Buffer, Kernel
@@ -19,6 +20,8 @@ _VECTORS_THAT_STAY_CACHED = 8
 
 def emit_nest(e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
     kernel = loops.simplified(kernel)
+    if square := Square.of(e.target, kernel):
+        return square.emit(e, out, kernel)
     lanes = kernel_lanes(e.target, kernel)
     work = kernel.work // (lanes.width if lanes else e.target.lanes(out.dtype) if kernel.reduces else 1)
     if lanes:

@@ -8,13 +8,16 @@ from tailrace.compiler.cpu.depthwise import MOST_TAPS_IN_A_ROW, Depthwise
 from tailrace.compiler.cpu.gemm import Gemm
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.winograd import Winograd, plan_winograd
-from tailrace.compiler.index import Var
+from tailrace.compiler.index import Var, extents_of, unflatten
 from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.reductions import reduce_axes
 from tailrace.compiler.lowering.views import View
 from tailrace.core.expr import Expr
 from tailrace.ops.windows import Window
 
 _FEW_ROWS = 4
+_CACHE_BYTES_PER_TERM = 1024  # of a sum that is split: a row of a panel, and room for the other operand
+_MOST_PARTIAL_RESULTS = 1 << 20
 _COST_OF_A_DOT_PRODUCT = 20  # Its loop and the folding of its lanes, in multiply-adds.
 
 
@@ -43,7 +46,32 @@ class CpuProducts:
             few = _FEW_ROWS if scalar.consecutive_run(y, deep)[1] and run > 1 else 1
             if columns == 1 or (rows <= few and not b.is_invariant(y)):
                 return None
+        if (parts := self._in_parts(b, axes, deep, x, y)) is not None:
+            return reduce_axes(b, "add", parts, [0]).reshape(extents_of(axes))
         return Gemm(b, self.target, axes, depth, x, y).result(b, x.dtype, axes)
+
+    def _in_parts(
+        self, b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: Expr
+    ) -> View | None:
+        """A small result of a long sum, as a filter's gradient is, as a batch of shorter sums.
+
+        Each part's operands then stay in the cache, and the threads have more to share.
+        """
+        length, size = math.prod(extents_of(depth)), math.prod(extents_of(axes))
+        wanted = self.target.cache_bytes // _CACHE_BYTES_PER_TERM
+        if length < 3 * wanted or size > _MOST_PARTIAL_RESULTS or b.is_invariant(y):
+            return None
+        at = next(k for k in range(len(depth)) if math.prod(extents_of(depth[k + 1 :])) <= 2 * wanted)
+        var, inner = depth[at], math.prod(extents_of(depth[at + 1 :]))
+        sizes = [n for n in range(1, min(var.extent, 2 * wanted // inner) + 1) if var.extent % n == 0]
+        block = min(sizes, key=lambda n: abs(math.log(n * inner / wanted)))
+        if block * inner < wanted // 8:
+            return None
+        part, within = Var(length // (block * inner)), Var(block)
+        *outer, high = unflatten(part.index, [*extents_of(depth[:at]), var.extent // block])
+        split = scalar.Substitution(dict(zip(depth, [*outer, high * block + within.index], strict=False)))
+        axes, depth = [part, *axes], [within, *depth[at + 1 :]]
+        return Gemm(b, self.target, axes, depth, split(x), split(y)).result(b, x.dtype, axes)
 
     def convolve(self, b: Builder, image: View, filters: View, window: Window) -> View | None:
         channels, outputs = image.shape[-1], filters.shape[-1]
@@ -61,4 +89,7 @@ class CpuProducts:
             )
         if plan := plan_winograd(self.target, image, filters, window):
             return Winograd(b, plan, image, filters, window).result(b, image.dtype, axes)
+        return None
+
+    def correlate(self, b: Builder, image: View, dy: View, window: Window) -> View | None:
         return None

@@ -32,6 +32,9 @@ class Products(Protocol):
     def convolve(self, b: "Builder", image: View, filters: View, window: Window) -> View | None:
         """A channels-last convolution, by some better means than a contraction."""
 
+    def correlate(self, b: "Builder", image: View, dy: View, window: Window) -> View | None:
+        """Likewise, the gradient of an ungrouped convolution's filters."""
+
 
 class Builder:
     def __init__(self, products: Products) -> None:
@@ -110,7 +113,14 @@ class Builder:
 
     def stored(self, view: View) -> View:
         """The same tensor, laid out in order in a buffer."""
-        return view if view.buffer else self.compute(view.dtype, view.shape, view.at)
+        if view.buffer or not view.size:
+            return view
+        kernel = self.kernel(view)
+        if kernel.value.op == "load" and kernel.value.data[1] == kernel.address:
+            source = kernel.value.data[0]
+            if source.size == view.size and source.role is not Role.STATE:  # It lies so already.
+                return View.of(source, view.shape)
+        return self.define(view.dtype, view.shape, [kernel])
 
     def tabulate(self, value: Expr, variables: Sequence[Var]) -> Expr:
         """The value as a load from a buffer that holds it for every setting of its variables."""

@@ -63,20 +63,22 @@ def loop(b: Builder, node: Node, *initial: View) -> list[View]:
         b.emit(ExitUnless(b.flag(_truth(lower_function(b, cond, values)[0]))))
         results = lower_function(b, body, values)
         # Every new value is computed before any old one is overwritten.
-        commits = [
-            _stage(b, values[k], results[k], body.results[k].static) for k in carried if values[k].size
-        ]
-        b.block.statements += commits
+        staged = [_stage(b, values[k], results[k], body.results[k].static) for k in carried if values[k].size]
+        b.block.statements += [write for writes in staged for write in writes]
     return values
 
 
-def _stage(b: Builder, state: View, value: View, static: Static) -> Write:
-    """Compute a loop variable's next value, and give the write that commits it."""
+def _stage(b: Builder, state: View, value: View, static: Static) -> list[Write]:
+    """Compute a loop variable's next value, and give the writes that commit it."""
     assert state.buffer is not None
-    if not (isinstance(value, Updated) and value.base is state):
-        staged = View.full(state.shape, 0, state.dtype) if static.blank else b.snapshot(value)
-        return Write(state.buffer, [b.kernel(staged)])
-    return row_write(b, state, b.snapshot(value.index), b.snapshot(value.new))
+    base, updates = value, list[Updated]()
+    while isinstance(base, Updated):
+        updates.insert(0, base)
+        base = base.base
+    if base is state:
+        return [row_write(b, state, b.snapshot(update.index), b.snapshot(update.new)) for update in updates]
+    staged = View.full(state.shape, 0, state.dtype) if static.blank else b.snapshot(value)
+    return [Write(state.buffer, [b.kernel(staged)])]
 
 
 def row_write(b: Builder, state: View, index: View, row: View) -> Write:

@@ -1,6 +1,6 @@
 """Ops that read at computed positions: gathers, resizes, variables and tensor lists.
 
-A variable is its value, since a native program never writes one. A list is its elements stacked.
+A variable is its current value. A list is its elements stacked.
 """
 
 from collections.abc import Callable

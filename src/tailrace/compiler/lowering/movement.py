@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tailrace.compiler import scalar
-from tailrace.compiler.index import ZERO
+from tailrace.compiler.index import ZERO, Index
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.rules import gives_plain_tensors, integers, lowers, result_shape
 from tailrace.compiler.lowering.views import View
 from tailrace.core import expr
-from tailrace.graph.nodes import Node
+from tailrace.graph.nodes import Node, Output
 from tailrace.ops.slicing import strided_slice_key
 
 
@@ -56,41 +56,54 @@ class _Computed(NamedTuple):
     position: int
 
 
-def _slice_key(node: Node) -> list[Any]:
-    """One term for each axis: a slice, an int or a _Computed."""
-    masks = {name: value for name, value in node.attrs.items() if name.endswith("_mask")}
-    bounds: list[Any] = [
-        [_Computed(k) if n is None else n for k, n in enumerate(x.static.entries() or ())]
-        for x in node.inputs[1:]
-    ]
-    key = [term for term in strided_slice_key(*bounds, **masks) if term is not None]
-    at = key.index(Ellipsis)
-    return [*key[:at], *[slice(None)] * ((node.inputs[0].static.rank or 0) - len(key) + 1), *key[at + 1 :]]
+class SliceKey:
+    """What StridedSlice and its gradient select along each axis."""
+
+    def __init__(self, node: Node, bounds: Sequence[Output], rank: int) -> None:
+        masks = {name: value for name, value in node.attrs.items() if name.endswith("_mask")}
+        entries: list[Any] = [
+            [_Computed(k) if n is None else n for k, n in enumerate(x.static.entries() or ())] for x in bounds
+        ]
+        key = [term for term in strided_slice_key(*entries, **masks) if term is not None]
+        at = key.index(Ellipsis)
+        self._key = [*key[:at], *[slice(None)] * (rank - len(key) + 1), *key[at + 1 :]]
+
+    @staticmethod
+    def constants(node: Node) -> tuple[str, ...]:
+        return ("strides",) if node.attrs["shrink_axis_mask"] else ("begin", "end", "strides")
+
+    @property
+    def computes_only_indices(self) -> bool:
+        slices = [term for term in self._key if isinstance(term, slice)]
+        return not any(isinstance(bound, _Computed) for term in slices for bound in (term.start, term.stop))
+
+    def terms(self, b: Builder, begin: View, shape: Sequence[int]) -> list[range | Index]:
+        """A range of positions, or the one position of an axis that is dropped."""
+
+        def resolved(term: Any, length: int) -> range | Index:
+            if not isinstance(term, _Computed):
+                return range(length)[term] if isinstance(term, slice) else ZERO + term % length
+            index = begin.at([ZERO + term.position])
+            wrapped = expr.select(index < 0, index + length, index)
+            b.require_below(View.holding(wrapped), length)
+            return scalar.clamped(wrapped, length)
+
+        return list(map(resolved, self._key, shape))
 
 
-def _computes_only_indices(node: Node) -> bool:
-    slices = [term for term in _slice_key(node) if isinstance(term, slice)]
-    return not any(isinstance(bound, _Computed) for term in slices for bound in (term.start, term.stop))
+def _key(node: Node) -> SliceKey:
+    return SliceKey(node, node.inputs[1:], node.inputs[0].static.rank or 0)
 
 
 @lowers(
     "StridedSlice",
-    constants=lambda node: ("strides",) if node.attrs["shrink_axis_mask"] else ("begin", "end", "strides"),
+    constants=SliceKey.constants,
     when=gives_plain_tensors,
-    fits=_computes_only_indices,
+    fits=lambda node: _key(node).computes_only_indices,
 )
 def strided_slice(b: Builder, node: Node, x: View, begin: View, *_: View) -> View:
-    for axis, term in reversed(list(enumerate(_slice_key(node)))):
-        length = x.shape[axis]
-        if isinstance(term, slice):
-            x = x.along(axis, range(length)[term])
-        elif isinstance(term, _Computed):
-            index = begin.at([ZERO + term.position])
-            wrapped = expr.select(index < 0, index + length, index)
-            b.require_below(View.holding(wrapped), length)
-            x = x.take(axis, scalar.clamped(wrapped, length))
-        else:
-            x = x.take(axis, ZERO + term % length)
+    for axis, term in reversed(list(enumerate(_key(node).terms(b, begin, x.shape)))):
+        x = x.along(axis, term) if isinstance(term, range) else x.take(axis, term)
     return x.reshape(result_shape(node))
 
 

@@ -82,12 +82,17 @@ def l2_loss(b: Builder, node: Node, x: View) -> View:
     return pointwise(b, lambda total: total / 2, squares).reshape(())
 
 
-@lowers("Softmax", "LogSoftmax")
-def softmax(b: Builder, node: Node, x: View) -> View:
+def softmax_parts(b: Builder, x: View) -> tuple[View, View, View]:
+    """Along the last axis: x less its largest, the exponentials of that, and their sum."""
     last = [x.rank - 1]
     shifted = pointwise(b, lambda v, top: v - top, x, reduce_axes(b, "max", x, last))
     powers = pointwise(b, lambda v: expr.call("exp", v), shifted)
-    total = reduce_axes(b, "add", powers, last)
+    return shifted, powers, reduce_axes(b, "add", powers, last)
+
+
+@lowers("Softmax", "LogSoftmax")
+def softmax(b: Builder, node: Node, x: View) -> View:
+    shifted, powers, total = softmax_parts(b, x)
     if node.op_name == "Softmax":
         return pointwise(b, lambda v, scale: v * scale, powers, pointwise(b, lambda v: 1 / v, total))
     return pointwise(
@@ -95,27 +100,43 @@ def softmax(b: Builder, node: Node, x: View) -> View:
     )
 
 
-def _keeps_no_running_average(node: Node) -> bool:
-    return not node.attrs["is_training"] or node.attrs["exponential_avg_factor"] == 1
+class Channels:
+    """The axis of a tensor that has one entry of each per-channel vector, as the node's format says."""
+
+    def __init__(self, node: Node, x: View) -> None:
+        axis = 1 if channels_first(node.attrs["data_format"]) else x.rank - 1
+        self.others = [a for a in range(x.rank) if a != axis]
+        self.count = math.prod(x.shape[a] for a in self.others)
+        self._shape = [n if a == axis else 1 for a, n in enumerate(x.shape)]
+
+    def spread(self, vector: View) -> View:
+        return vector.reshape(self._shape)
+
+    def flat(self, spread: View) -> View:
+        return spread.reshape([spread.size])
 
 
-@lowers(*BATCH_NORM_OPS, when=_keeps_no_running_average, fits=lambda node: 0 not in result_shape(node))
+@lowers(*BATCH_NORM_OPS, fits=lambda node: 0 not in result_shape(node))
 def batch_norm(b: Builder, node: Node, x: View, *vectors: View) -> list[View]:
-    axis = 1 if channels_first(node.attrs["data_format"]) else x.rank - 1
-    others = [a for a in range(x.rank) if a != axis]
-    channels, count = x.shape[axis], x.size // x.shape[axis]
-    shape = [channels if a == axis else 1 for a in range(x.rank)]
-    scale, offset = (vector.reshape(shape) for vector in vectors[:2])
+    channels, factor = Channels(node, x), node.attrs["exponential_avg_factor"]
+    scale, offset = map(channels.spread, vectors[:2])
     if node.attrs["is_training"]:
-        mean = _average(b, x, others)
-        variance = _average(b, pointwise(b, lambda v, m: (v - m) * (v - m), x, mean), others)
-        estimate = pointwise(b, lambda v: v * (count / max(count - 1, 1)), variance)
+        mean = _average(b, x, channels.others)
+        variance = _average(b, pointwise(b, lambda v, m: (v - m) * (v - m), x, mean), channels.others)
+        estimates = [
+            mean,
+            pointwise(b, lambda v: v * (channels.count / max(channels.count - 1, 1)), variance),
+        ]
+        if factor != 1:
+            pairs = zip(estimates, map(channels.spread, vectors[2:]), strict=True)
+            estimates = [
+                pointwise(b, lambda new, old: old * (1 - factor) + new * factor, *pair) for pair in pairs
+            ]
     else:
-        mean, variance = (vector.reshape(shape) for vector in vectors[2:])
-        estimate = variance
+        mean, variance = estimates = list(map(channels.spread, vectors[2:]))
     gain = pointwise(b, lambda s, v: s / expr.call("sqrt", v + node.attrs["epsilon"]), scale, variance)
     y = pointwise(b, lambda v, m, g, o: (v - m) * g + o, x, mean, gain, offset)
-    moments = [vector.reshape([channels]) for vector in (mean, estimate, mean, variance)]
+    moments = map(channels.flat, (*estimates, mean, variance))
     return [y, *moments, View.full((), 0, x.dtype)][: len(node.dtypes)]
 
 

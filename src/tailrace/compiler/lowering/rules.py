@@ -33,6 +33,7 @@ class Rule:
     ignores: tuple[str, ...] = ()  # Inputs that it only hands on or never reads, so any dtype will do.
     when: Callable[[Node], bool] | None = None  # A condition on attributes and dtypes.
     fits: Callable[[Node], bool] | None = None  # A condition that needs the shapes.
+    writes: int = 0  # The first so many inputs are variables, and it returns their new values.
 
 
 RULES: dict[str, Rule] = {}
@@ -48,6 +49,11 @@ def lowers(*op_names: str, **conditions: Any) -> Callable[[_Lower], _Lower]:
 
 def rule_for(node: Node) -> Rule | None:
     return RULES.get(node.op_name) or (RULES["elementwise"] if node.op.expr else None)
+
+
+def written_by(node: Node) -> Sequence[Output]:
+    """The handles of the variables that the node changes, if it has a native form."""
+    return node.inputs[: rule.writes] if (rule := RULES.get(node.op_name)) else ()
 
 
 def gives_plain_tensors(node: Node) -> bool:
@@ -143,8 +149,9 @@ def lower_function(b: Builder, function: Function, arguments: Sequence[View]) ->
         b.label = f"{node.op_name} {node.name}"
         rule = rule_for(node) or RULES["elementwise"]
         lowered = rule.lower(b, node, *(views[x] for x in node.inputs))
+        defined = written_by(node) or node.outputs
         for output, view in zip(
-            node.outputs, [lowered] if isinstance(lowered, View) else lowered or (), strict=True
+            defined, [lowered] if isinstance(lowered, View) else lowered or (), strict=True
         ):
             # Each reader goes through every layer, so a long chain of views is cut short.
             views[output] = b.stored(view) if view.layers > _MOST_LAYERS else view

@@ -24,7 +24,7 @@ _COMBINERS = {
 }
 
 
-def _scatter(
+def scatter(
     b: Builder, base: View, updates: View, place: Callable[[Indices], Indices], combiner: str | None
 ) -> View:
     result = b.snapshot(base)
@@ -64,7 +64,7 @@ def segments(b: Builder, node: Node, data: View, ids: View, _: View) -> View:
     # A negative id drops its row.
     kept = View(data.dtype, data.shape, lambda i: expr.select(ids.at(i[:1]) < 0, nothing, data.at(i)))
     start = View.holding(nothing, result_shape(node))
-    return _scatter(b, start, kept, lambda i: [scalar.clamped(ids.at(i[:1]), count), *i[1:]], combiner)
+    return scatter(b, start, kept, lambda i: [scalar.clamped(ids.at(i[:1]), count), *i[1:]], combiner)
 
 
 def _has_a_slice_for_each_index(node: Node) -> bool:
@@ -100,7 +100,7 @@ def scatter_slices(b: Builder, node: Node, *inputs: View) -> View:
             *i[1:],
         ]
 
-    return _scatter(b, base, updates.reshape([count, *shape[depth:]]), place, _COMBINERS[node.op_name])
+    return scatter(b, base, updates.reshape([count, *shape[depth:]]), place, _COMBINERS[node.op_name])
 
 
 def _window_start(starts: View, whole: Sequence[int], window: Sequence[int]) -> list[Index]:
@@ -127,4 +127,4 @@ def read_window(b: Builder, node: Node, x: View, starts: View, _: View) -> View:
 @lowers("XlaDynamicUpdateSlice", when=_holds_numbers, fits=lambda node: _window_fits(*_shapes(node)))
 def write_window(b: Builder, node: Node, x: View, update: View, starts: View) -> View:
     corner = _window_start(b.stored(starts), x.shape, update.shape)
-    return _scatter(b, x, update, lambda i: [k + start for k, start in zip(i, corner, strict=True)], None)
+    return scatter(b, x, update, lambda i: [k + start for k, start in zip(i, corner, strict=True)], None)

@@ -4,7 +4,6 @@ Padding is made real, so that windows need no bounds checks. It costs little, be
 layer before write straight into the padded tensor.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -14,17 +13,16 @@ from tailrace.compiler import scalar
 from tailrace.compiler.index import Index, Var, indices_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.products import contract
-from tailrace.compiler.lowering.rules import integers, lowers, result_shape
+from tailrace.compiler.lowering.rules import integers, lowers
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import expr
+from tailrace.core.dtypes import DType
 from tailrace.core.expr import Expr
 from tailrace.graph.nodes import Node
-from tailrace.ops.windows import Window, channels_first, window
-
-_MOST_PHASES = 64
+from tailrace.ops.windows import Window, channels_first, split_axes, window
 
 
-def _window(node: Node, input_shape: Sequence[int], size: Sequence[int], strides: Sequence[int]) -> Window:
+def window_of(node: Node, input_shape: Sequence[int], size: Sequence[int], strides: Sequence[int]) -> Window:
     attrs = node.attrs
     extras = attrs.get("dilations"), attrs.get("explicit_paddings", ())
     return window(
@@ -32,13 +30,17 @@ def _window(node: Node, input_shape: Sequence[int], size: Sequence[int], strides
     )
 
 
-def _channels_last(node: Node, x: View, apply: Callable[[View], View]) -> View:
-    if channels_first(node.attrs["data_format"]):
-        return apply(x.move_axis(1, -1)).move_axis(-1, 1)
-    return apply(x)
+def to_channels_last(node: Node, x: View) -> View:
+    return x.move_axis(1, -1) if channels_first(node.attrs["data_format"]) else x
 
 
-def _source(w: Window, place: Indices, tap: Indices) -> list[Index]:
+def with_channels_last(node: Node, x: View, apply: Callable[[View], View]) -> View:
+    y = apply(to_channels_last(node, x))
+    return y.move_axis(-1, 1) if channels_first(node.attrs["data_format"]) else y
+
+
+def tap_source(w: Window, place: Indices, tap: Indices) -> list[Index]:
+    """What a tap meets in the padded image."""
     return [o * s + k * d for o, s, k, d in zip(place, w.strides, tap, w.dilations, strict=True)]
 
 
@@ -55,7 +57,7 @@ def convolve(b: Builder, image: View, filters: View, w: Window) -> View:
     n, group, column, channel = Var(batch), Var(groups), Var(outputs // groups), Var(depth)
     place, tap = [Var(size) for size in w.output], [Var(size) for size in w.size]
     x = padded.at(
-        [n.index, *_source(w, indices_of(place), indices_of(tap)), group.index * depth + channel.index]
+        [n.index, *tap_source(w, indices_of(place), indices_of(tap)), group.index * depth + channel.index]
     )
     y = filters.at([*indices_of(tap), channel.index, group.index * column.extent + column.index])
     return contract(b, [n, *place, group, column], [*tap, channel], x, y).reshape(shape)
@@ -63,118 +65,77 @@ def convolve(b: Builder, image: View, filters: View, w: Window) -> View:
 
 @lowers("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 def convolution(b: Builder, node: Node, image: View, filters: View) -> View:
-    w = _window(node, image.shape, filters.shape[:-2], node.attrs["strides"])
+    w = window_of(node, image.shape, filters.shape[:-2], node.attrs["strides"])
     if node.op_name == "DepthwiseConv2dNative":
         filters = filters.reshape([*w.size, 1, math.prod(filters.shape[-2:])])
-    return _channels_last(node, image, lambda x: convolve(b, x, filters, w))
+    return with_channels_last(node, image, lambda x: convolve(b, x, filters, w))
 
 
-def _is_ungrouped(node: Node) -> bool:
-    channels = result_shape(node)[1 if channels_first(node.attrs["data_format"]) else -1]
-    return (node.inputs[1].static.shape or ())[-2] == channels
-
-
-@lowers(
-    "Conv2DBackpropInput",
-    "Conv3DBackpropInputV2",
-    constants=("input_sizes",),
-    when=lambda node: math.prod(node.attrs["strides"]) <= _MOST_PHASES,
-    fits=_is_ungrouped,
-)
-def transposed_convolution(b: Builder, node: Node, _: View, filters: View, x: View) -> View:
-    w = _window(node, result_shape(node), filters.shape[:-2], node.attrs["strides"])
-    first = channels_first(node.attrs["data_format"])
-    size = result_shape(node)[2:] if first else result_shape(node)[1:-1]
-    return _channels_last(node, x, lambda image: _transposed(b, image, filters.move_axis(-2, -1), w, size))
-
-
-def _transposed(b: Builder, image: View, filters: View, w: Window, size: Sequence[int]) -> View:
-    """Outputs a stride apart meet the same taps, so each such phase is a small plain convolution."""
-    batch, depth, outputs = image.shape[0], filters.shape[-2], filters.shape[-1]
-    shape = (batch, *size, outputs)
-    if 0 in shape or not (image.size and filters.size):
-        return View.full(shape, 0, image.dtype)
-    axes = list(zip(size, w.size, w.strides, w.dilations, w.pads, image.shape[1:-1], strict=True))
-    # Output o meets input (o + pad - tap * dilation) / stride, which can fall outside the image.
-    margins = [
-        (max(((k - 1) * d - pad) // s, 0), max((n - 1 + pad) // s - length + 1, 0))
-        for n, k, s, d, (pad, _), length in axes
-    ]
-    padded = b.stored(b.pad(image, [(0, 0), *margins, (0, 0)]))
-    pieces = []
-    for phase in itertools.product(*(range(min(s, n)) for s, n in zip(w.strides, size, strict=True))):
-        into, place, taps, sources, weights = [], [], [], [], []
-        for start, (n, k, s, d, (pad, _), _), (margin, _) in zip(phase, axes, margins, strict=True):
-            met = [tap for tap in range(k) if (start + pad - tap * d) % s == 0]
-            into.append(range(start, n, s))
-            place.append(Var(len(into[-1])))
-            if met:
-                taps.append(Var(len(met)))
-                weights.append(taps[-1].index * -(s // math.gcd(s, d)) + met[-1])
-                step = d // math.gcd(s, d)
-                sources.append(
-                    place[-1].index + taps[-1].index * step + (start + pad - met[-1] * d) // s + margin
-                )
-        part = View.full((batch, *map(len, into), outputs), 0, image.dtype)
-        if len(taps) == len(place):
-            row, channel, column = Var(batch), Var(depth), Var(outputs)
-            x, y = (
-                padded.at([row.index, *sources, channel.index]),
-                filters.at([*weights, channel.index, column.index]),
-            )
-            part = contract(b, [row, *place, column], [*taps, channel], x, y)
-        pieces.append(([range(batch), *into, range(outputs)], part))
-    return b.assemble(shape, pieces)
-
-
-def _spatial(node: Node, values: Sequence[int]) -> Sequence[int]:
-    return values[2:] if channels_first(node.attrs["data_format"]) else values[1:-1]
-
-
-def _pool_settings(node: Node) -> tuple[Sequence[int], Sequence[int]]:
+def pool_settings(node: Node) -> tuple[Sequence[int], Sequence[int]]:
     if node.op_name == "MaxPoolV2":
         return integers(node, 1), integers(node, 2)
     return node.attrs["ksize"], node.attrs["strides"]
 
 
-def _pools_only_space(node: Node) -> bool:
-    return all(math.prod(values) == math.prod(_spatial(node, values)) for values in _pool_settings(node))
+def _spatial(node: Node, values: Sequence[int]) -> Sequence[int]:
+    return split_axes(values, node.attrs["data_format"])[1]
 
 
-@lowers("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D", fits=_pools_only_space)
-@lowers("MaxPoolV2", constants=("ksize", "strides"), fits=_pools_only_space)
-def pool(b: Builder, node: Node, image: View, *_: View) -> View:
-    size, strides = _pool_settings(node)
-    w = _window(node, image.shape, _spatial(node, size), strides)
-    combiner = "add" if node.op_name.startswith("Avg") else "larger" if image.dtype.is_floating else "max"
-    return _channels_last(node, image, lambda x: _pool(b, x, w, combiner))
+def pools_only_space(node: Node) -> bool:
+    return all(math.prod(values) == math.prod(_spatial(node, values)) for values in pool_settings(node))
 
 
-def _pool(b: Builder, image: View, w: Window, combiner: str) -> View:
-    dtype = image.dtype
-    padded = b.pad(image, [(0, 0), *w.pads, (0, 0)], View.holding(scalar.neutral(combiner, dtype)))
-    counts = []  # Per axis, how many taps of each window fall on the image.
-    for n, k, s, (pad, _), length in zip(w.output, w.size, w.strides, w.pads, image.shape[1:-1], strict=True):
+def pool_window(node: Node, input_shape: Sequence[int]) -> Window:
+    size, strides = pool_settings(node)
+    return window_of(node, input_shape, _spatial(node, size), strides)
+
+
+def over_window(combiner: str, dtype: DType, size: Sequence[int], term: Callable[[Indices], Expr]) -> Expr:
+    """Combine a term for each tap of a window."""
+
+    def over(tap: list[Index]) -> Expr:
+        if len(tap) == len(size):
+            return term(tap)
+        return scalar.reduce(combiner, dtype, size[len(tap)], lambda k: over([*tap, k]))
+
+    return over([])
+
+
+def tap_count(b: Builder, w: Window, size: Sequence[int], dtype: DType) -> Callable[[Indices], Expr]:
+    """How many taps of the window at a place fall on an image of this size."""
+    counts = []
+    for n, k, s, (pad, _), length in zip(w.output, w.size, w.strides, w.pads, size, strict=True):
         starts = np.arange(n) * s - pad
         counts.append(
             b.constant((np.minimum(starts + k, length) - np.maximum(starts, 0)).astype(dtype.numpy))
         )
+    return lambda place: scalar.fold("mul", [count.at([k]) for count, k in zip(counts, place, strict=True)])
+
+
+@lowers("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D", fits=pools_only_space)
+@lowers("MaxPoolV2", constants=("ksize", "strides"), fits=pools_only_space)
+def pool(b: Builder, node: Node, image: View, *_: View) -> View:
+    w = pool_window(node, image.shape)
+    combiner = "add" if node.op_name.startswith("Avg") else "larger" if image.dtype.is_floating else "max"
+    return with_channels_last(node, image, lambda x: _pool(b, x, w, combiner))
+
+
+def _pool(b: Builder, image: View, w: Window, combiner: str) -> View:
+    dtype = image.dtype
+    padded = b.pad(image, w.all_pads, View.holding(scalar.neutral(combiner, dtype)))
+    count = tap_count(b, w, image.shape[1:-1], dtype)
 
     def element(i: Indices) -> Expr:
-        def over(tap: list[Index]) -> Expr:
-            if len(tap) == len(w.size):
-                return padded.at([i[0], *_source(w, i[1:-1], tap), i[-1]])
-            return scalar.reduce(combiner, dtype, w.size[len(tap)], lambda k: over([*tap, k]))
-
+        total = over_window(
+            combiner, dtype, w.size, lambda tap: padded.at([i[0], *tap_source(w, i[1:-1], tap), i[-1]])
+        )
         if combiner == "add":
-            return over([]) / scalar.fold(
-                "mul", [count.at([k]) for count, k in zip(counts, i[1:-1], strict=True)]
-            )
+            return total / count(i[1:-1])
         # In two dimensions TensorFlow starts from the lowest finite number.
         return (
-            expr.maximum(over([]), np.finfo(dtype.numpy).min)
+            expr.maximum(total, np.finfo(dtype.numpy).min)
             if combiner == "larger" and len(w.size) == 2
-            else over([])
+            else total
         )
 
     return b.compute(dtype, (image.shape[0], *w.output, image.shape[-1]), element)

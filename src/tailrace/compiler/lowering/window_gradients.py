@@ -1,0 +1,273 @@
+"""Gradients of convolutions and of pooling. The transposed convolution is one of them."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from tailrace.compiler import scalar
+from tailrace.compiler.index import Index, Var, indices_of
+from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.products import contract
+from tailrace.compiler.lowering.reductions import reduce_axes
+from tailrace.compiler.lowering.rules import lowers, result_shape
+from tailrace.compiler.lowering.views import Indices, View
+from tailrace.compiler.lowering.windows import (
+    convolve,
+    over_window,
+    pool_settings,
+    pool_window,
+    pools_only_space,
+    tap_count,
+    tap_source,
+    to_channels_last,
+    window_of,
+    with_channels_last,
+)
+from tailrace.core import dtypes, expr
+from tailrace.core.expr import Expr
+from tailrace.graph.nodes import Node
+from tailrace.ops.windows import Window, split_axes
+
+_MOST_PHASES = 64
+_LONG_ROW = 16
+
+
+@dataclass
+class _Phase:
+    """Positions of the image a stride apart. The same taps meet them all, as in a small plain window."""
+
+    into: list[range]  # along each spatial axis
+    taps: list[range]  # of the original window, in the order in which this one has them
+    starts: list[int]  # where in the padded output the first position meets the first tap
+    window: Window
+
+    def source(self, place: Indices, tap: Indices) -> list[Index]:
+        return [k + start for k, start in zip(tap_source(self.window, place, tap), self.starts, strict=True)]
+
+    def original(self, tap: Indices) -> list[Index]:
+        return [k * taps.step + taps.start for k, taps in zip(tap, self.taps, strict=True)]
+
+
+def _margins(w: Window, size: Sequence[int]) -> list[tuple[int, int]]:
+    """Position p meets output (p + pad - tap * dilation) / stride, which can fall outside the output."""
+    axes = zip(size, w.size, w.strides, w.dilations, w.pads, w.output, strict=True)
+    spatial = [
+        (max(((k - 1) * d - pad) // s, 0), max((n - 1 + pad) // s - length + 1, 0))
+        for n, k, s, d, (pad, _), length in axes
+    ]
+    return [(0, 0), *spatial, (0, 0)]
+
+
+def _phases(w: Window, size: Sequence[int]) -> Iterator[_Phase]:
+    axes = list(zip(size, w.size, w.strides, w.dilations, w.pads, _margins(w, size)[1:-1], strict=True))
+    steps = tuple(d // math.gcd(s, d) for s, d in zip(w.strides, w.dilations, strict=True))
+    for firsts in itertools.product(*(range(min(s, n)) for s, n in zip(w.strides, size, strict=True))):
+        into, taps, starts = [], [], []
+        for first, (n, k, s, d, (pad, _), (margin, _)) in zip(firsts, axes, strict=True):
+            last = next((tap for tap in reversed(range(k)) if (first + pad - tap * d) % s == 0), -1)
+            into.append(range(first, n, s))
+            taps.append(range(last, -1, -(s // math.gcd(s, d))))
+            starts.append((first + pad - last * d) // s + margin)
+        ones, no_pads = (1,) * len(size), ((0, 0),) * len(size)
+        yield _Phase(
+            into, taps, starts, Window(tuple(map(len, taps)), ones, steps, no_pads, tuple(map(len, into)))
+        )
+
+
+def _by_phase(
+    b: Builder, like: View, w: Window, shape: Sequence[int], part: Callable[[_Phase], View]
+) -> View:
+    """The gradient of an image of this shape. No gradient reaches a phase that no tap meets."""
+    if 0 in shape or not like.size:
+        return View.full(shape, 0, like.dtype)
+    pieces = []
+    for phase in _phases(w, shape[1:-1]):
+        into = [range(shape[0]), *phase.into, range(shape[-1])]
+        pieces.append((into, part(phase) if all(phase.taps) else View.full([*map(len, into)], 0, like.dtype)))
+    return b.assemble(shape, pieces)
+
+
+def _image_shape(node: Node) -> tuple[int, ...]:
+    batch, space, channels = split_axes(result_shape(node), node.attrs["data_format"])
+    return batch, *space, channels
+
+
+def _has_few_phases(node: Node) -> bool:
+    return math.prod(node.attrs["strides"]) <= _MOST_PHASES
+
+
+def _grouped_filters(node: Node, filters: View) -> View:
+    """As [*window, channels of a group, outputs]."""
+    if node.op_name.startswith("Depthwise"):
+        return filters.reshape([*filters.shape[:-2], 1, math.prod(filters.shape[-2:])])
+    return filters
+
+
+@lowers(
+    "Conv2DBackpropInput",
+    "Conv3DBackpropInputV2",
+    "DepthwiseConv2dNativeBackpropInput",
+    constants=("input_sizes",),
+    when=_has_few_phases,
+)
+def transposed_convolution(b: Builder, node: Node, _: View, filters: View, dy: View) -> View:
+    w = window_of(node, result_shape(node), filters.shape[:-2], node.attrs["strides"])
+    filters, shape = _grouped_filters(node, filters), _image_shape(node)
+    return with_channels_last(node, dy, lambda image: _transposed(b, image, filters, w, shape))
+
+
+def _transposed(b: Builder, dy: View, filters: View, w: Window, shape: Sequence[int]) -> View:
+    """Each phase is a plain convolution, in which each group's channels and outputs have changed places."""
+    if not (filters.size and dy.size and math.prod(shape)):
+        return View.full(shape, 0, dy.dtype)
+    depth, outputs = filters.shape[-2:]
+    groups = shape[-1] // depth
+    swapped = filters.reshape([*w.size, depth, groups, outputs // groups]).move_axis(-1, -3).move_axis(-1, -2)
+    swapped = swapped.reshape([*w.size, outputs // groups, shape[-1]])
+    margins = _margins(w, shape[1:-1])
+
+    def taps_of(phase: _Phase) -> View:
+        return swapped.slice([*phase.taps, *map(range, swapped.shape[-2:])])
+
+    def as_convolution(phase: _Phase) -> View:
+        small = phase.window
+        axes = zip(
+            phase.starts, margins[1:], small.output, small.size, small.dilations, w.output, strict=False
+        )
+        pads = tuple(
+            (m - start, start - m + n + (k - 1) * d - length) for start, (m, _), n, k, d, length in axes
+        )
+        return convolve(b, dy, taps_of(phase), replace(small, pads=pads))
+
+    if groups > 1 or math.prod(w.strides) == 1:  # The back end may have a better means than a contraction.
+        return _by_phase(b, dy, w, shape, as_convolution)
+    padded = b.stored(b.pad(dy, margins))
+
+    def as_contraction(phase: _Phase) -> View:
+        row, channel, column = Var(shape[0]), Var(outputs), Var(depth)
+        place, tap = ([Var(n) for n in sizes] for sizes in (phase.window.output, phase.window.size))
+        x = padded.at([row.index, *phase.source(indices_of(place), indices_of(tap)), channel.index])
+        y = taps_of(phase).at([*indices_of(tap), channel.index, column.index])
+        return contract(b, [row, *place, column], [*tap, channel], x, y)
+
+    return _by_phase(b, dy, w, shape, as_contraction)
+
+
+@lowers(
+    "Conv2DBackpropFilter",
+    "Conv3DBackpropFilterV2",
+    "DepthwiseConv2dNativeBackpropFilter",
+    constants=("filter_sizes",),
+)
+def filter_gradient(b: Builder, node: Node, image: View, _: View, dy: View) -> View:
+    shape = result_shape(node)
+    w = window_of(node, image.shape, shape[:-2], node.attrs["strides"])
+    if not (image.size and dy.size and math.prod(shape)):
+        return View.full(shape, 0, dy.dtype)
+    image, dy = to_channels_last(node, image), to_channels_last(node, dy)
+    depth = 1 if node.op_name.startswith("Depthwise") else shape[-2]
+    groups = image.shape[-1] // depth
+    if groups == 1 and (special := b.products.correlate(b, image, dy, w)):
+        return special.reshape(shape)
+    padded = b.stored(b.pad(image, w.all_pads))
+    if depth == 1 < groups:
+        return _depthwise_filter_gradient(b, padded, dy, w).reshape(shape)
+    n, group, column, channel = Var(dy.shape[0]), Var(groups), Var(dy.shape[-1] // groups), Var(depth)
+    place, tap = [Var(size) for size in w.output], [Var(size) for size in w.size]
+    x = padded.at(
+        [n.index, *tap_source(w, indices_of(place), indices_of(tap)), group.index * depth + channel.index]
+    )
+    y = dy.at([n.index, *indices_of(place), group.index * column.extent + column.index])
+    return contract(b, [*tap, channel, group, column], [n, *place], x, y).reshape(shape)
+
+
+def _depthwise_filter_gradient(b: Builder, padded: View, dy: View, w: Window) -> View:
+    """Sums over a row or a small image, which stays in the cache for every tap, and then their total."""
+    outer = dy.shape[: -2 if dy.shape[-2] >= _LONG_ROW else 1]
+    repeats, count = dy.shape[-1] // padded.shape[-1], len(outer)
+
+    def element(i: Indices) -> Expr:
+        def term(inner: Indices) -> Expr:
+            n, *place = *i[:count], *inner
+            return padded.at([n, *tap_source(w, place, i[count:-1]), i[-1] // repeats]) * dy.at(
+                [n, *place, i[-1]]
+            )
+
+        return over_window("add", dy.dtype, dy.shape[count:-1], term)
+
+    return reduce_axes(
+        b, "add", b.snapshot(View(dy.dtype, (*outer, *w.size, dy.shape[-1]), element)), range(count)
+    )
+
+
+def _pool_gradient_fits(node: Node) -> bool:
+    return pools_only_space(node) and math.prod(pool_settings(node)[1]) <= _MOST_PHASES
+
+
+def _spread(b: Builder, w: Window, shape: Sequence[int], dy: View, winners: View | None = None) -> View:
+    """Give each position the gradients of the windows that cover it, or of those in which it won."""
+    margins = _margins(w, shape[1:-1])
+    dy, winners = b.pad(dy, margins), winners and b.pad(winners, margins)
+
+    def part(phase: _Phase) -> View:
+        def element(i: Indices) -> Expr:
+            def term(tap: Indices) -> Expr:
+                at = [i[0], *phase.source(i[1:-1], tap), i[-1]]
+                if winners is None:
+                    return dy.at(at)
+                return expr.select(
+                    expr.equal(winners.at(at), _tap_number(w, phase.original(tap))), dy.at(at), 0
+                )
+
+            return over_window("add", dy.dtype, phase.window.size, term)
+
+        return View(dy.dtype, (shape[0], *phase.window.output, shape[-1]), element)
+
+    return _by_phase(b, dy, w, shape, part)
+
+
+def _tap_number(w: Window, tap: Indices) -> Expr:
+    number = scalar.index_value(sum(k * math.prod(w.size[axis + 1 :]) for axis, k in enumerate(tap)))  # type: ignore[arg-type]
+    return (
+        expr.constant(number.value, dtypes.int32) if number.op == "const" else expr.cast(number, dtypes.int32)
+    )
+
+
+@lowers("AvgPoolGrad", "AvgPool3DGrad", constants=("orig_input_shape",), fits=_pool_gradient_fits)
+def average_pool_gradient(b: Builder, node: Node, _: View, dy: View) -> View:
+    w, shape = pool_window(node, result_shape(node)), _image_shape(node)
+
+    def spread(dy: View) -> View:
+        count = tap_count(b, w, shape[1:-1], dy.dtype)
+        return _spread(b, w, shape, b.compute(dy.dtype, dy.shape, lambda i: dy.at(i) / count(i[1:-1])))
+
+    return with_channels_last(node, dy, spread)
+
+
+@lowers("MaxPoolGrad", when=lambda node: node.dtypes[0].is_floating, fits=_pool_gradient_fits)
+def max_pool_gradient(b: Builder, node: Node, image: View, _: View, dy: View) -> View:
+    """A window's first maximum takes its gradient. One with NaN or only -inf is left to the interpreter."""
+    w, shape = pool_window(node, image.shape), _image_shape(node)
+    lowest, none = scalar.neutral("max", image.dtype), math.prod(w.size)
+    padded = b.pad(to_channels_last(node, image), w.all_pads, View.holding(lowest))
+
+    def winner(i: Indices) -> Expr:
+        def value(tap: Indices) -> Expr:
+            return padded.at([i[0], *tap_source(w, i[1:-1], tap), i[-1]])
+
+        best = over_window("max", image.dtype, w.size, value)
+        first = over_window(
+            "min",
+            dtypes.int32,
+            w.size,
+            lambda t: expr.select(expr.equal(value(t), best), _tap_number(w, t), none),
+        )
+        return expr.select(best > lowest, first, none)
+
+    def spread(dy: View) -> View:
+        winners = b.compute(dtypes.int32, dy.shape, winner)
+        b.require(winners.shape, lambda i: winners.at(i) < none)
+        return _spread(b, w, shape, dy, winners)
+
+    return with_channels_last(node, dy, spread)
