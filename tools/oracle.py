@@ -35,23 +35,29 @@ def _run_retired(definition, inputs, attrs):
         return session.run(["retired:0"])
 
 
-def evaluate(case):
-    """A table row's outputs."""
+def call_op(case, inputs):
+    """The flat outputs of a table row's op, for tensors that stand for its inputs."""
     definition = op_def(case.op)
     kinds = {attr.name: attr.type for attr in definition.attr}
     arguments = {k: tf.as_dtype(v) if kinds[k] == "type" else v for k, v in case.attrs.items()}
     if "squeeze_dims" in arguments:
         arguments["axis"] = arguments.pop("squeeze_dims")
-    inputs = list(tf.nest.map_structure(tf.constant, case.inputs))
+    inputs = list(inputs)
     for i, argument in enumerate(definition.input_arg):
         if quantized := case.quantized_type(argument.type_attr):
             inputs[i] = tf.bitcast(inputs[i], quantized)
             arguments.pop(argument.type_attr, None)
     if 0 < definition.deprecation.version <= tf.version.GRAPH_DEF_VERSION:
-        return _run_retired(definition, case.inputs, arguments)
+        return [*map(tf.constant, _run_retired(definition, case.inputs, arguments))]
     tf.random.set_seed(None)  # Drops the cached kernels, and with them the state of seeded generators.
     outputs = getattr(tf.raw_ops, case.op).__wrapped__(*inputs, **arguments)  # It takes positions.
-    return [x.numpy() for x in tf.nest.flatten(outputs) if x is not None][: case.compared]
+    return [x for x in tf.nest.flatten(outputs) if x is not None]
+
+
+def evaluate(case):
+    """A table row's outputs."""
+    outputs = call_op(case, tf.nest.map_structure(tf.constant, case.inputs))
+    return [x.numpy() for x in outputs][: case.compared]
 
 
 def run_case(case):
