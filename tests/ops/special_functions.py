@@ -15,6 +15,11 @@ CASES = {
     **{f"{op}_stays_half": case(op, noise(3, dtype="float16")) for op in UNARY[:6]},
     **{f"{op}_special_values": case(op, *edge_pairs("float64")) for op in BINARY},
     **{f"{op}_stays_single": case(op, f32([[2], [3]]), abs(noise(3))) for op in BINARY},
+    "gamma_slope_domain": case("IgammaGradA", EDGES[:, None], EDGES),
+    "gamma_slope_tails": case(
+        "IgammaGradA", f64([[1e-3], [0.4], [7], [300]]), f64([1e-8, 0.1, 6, 40, 310, 1e4])
+    ),
+    "gamma_slope_stays_single": case("IgammaGradA", f32([[2], [3]]), abs(noise(3))),
     "betainc_domain": case("Betainc", *(x.copy() for x in np.meshgrid(EDGES, EDGES, EDGES))),
     "betainc_takes_scalars": case("Betainc", f32(2), abs(noise(3)), f32(0.3)),
     "betainc_does_not_broadcast": case("Betainc", f32([2]), abs(noise(3)), f32(0.3)),

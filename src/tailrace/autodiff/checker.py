@@ -114,5 +114,6 @@ class _Line:
         left, right = _rise(wide.low, middle), _rise(middle, wide.high)
         is_bent = abs(right - left) > _BENT * (abs(right) + abs(left))
         rounding = epsilon * raw.Sum(raw.SelectV2(raw.Equal(narrow.low, narrow.high), 0, abs(middle)), 0)
-        is_resolved = abs(narrow.rise) > _RESOLVED * rounding
+        has_flat_side = (raw.Equal(left, 0) | raw.Equal(right, 0)) & (size > 0)  # as Relu has
+        is_resolved = (abs(narrow.rise) > _RESOLVED * rounding) | has_flat_side
         return raw.SelectV2((is_bent & is_resolved) | ~raw.IsFinite(wide.slope), narrow.slope, wide.slope)

@@ -105,6 +105,11 @@ def number(value: float, like: Tensor) -> Tensor:
     return current().literal(Tensor(_number(value, like.dtype), like.dtype))
 
 
+def real_part(x: Tensor) -> Tensor:
+    """In x's type. It is all that counts of the gradient of a result that is real whatever its type."""
+    return (x + conjugate(x)) * number(0.5, x) if x.dtype.is_complex else x
+
+
 def by_slope(slope: Callable[[Tensor], Tensor]) -> Callable[..., Grads]:
     """The gradient of an op with one input, given its derivative as a function of that input."""
     return lambda dy, x: dy * conjugate(slope(x))

@@ -6,14 +6,18 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import COMPLEX
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare
 from tailrace.core.shapes import Dim, Dims, Shape, show
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
-from tailrace.ops.elementwise import FULL_FLOATS
+from tailrace.ops.derivatives import Grads, integers, shape_of
+from tailrace.ops.elementwise import FULL_FLOATS, number
+from tailrace.ops.lengths import as_scalar, cast, count_to, length_of, product
 
 _COMPLEX = {"Tcomplex": COMPLEX.default(dtypes.complex64)}
 _BOTH = {"Treal": FULL_FLOATS.default(dtypes.float32), **_COMPLEX}
@@ -25,6 +29,15 @@ def _along(x: Array, axes: range, inverse: bool) -> Array:
     return x
 
 
+def _opposite(name: str) -> Any:
+    """The transform the other way, which is this one's adjoint but for a factor."""
+    return getattr(raw, name[1:] if name.startswith("I") else f"I{name}")
+
+
+def _scaled(x: Tensor, factor: Tensor, inverse: bool) -> Tensor:
+    return x / cast(factor, x.dtype) if inverse else x * cast(factor, x.dtype)
+
+
 def _declare_complex(name: str, rank: int, inverse: bool) -> None:
     def shape(x: Array | Static) -> Shape:
         return shapes.with_rank_at_least(x.shape, rank)
@@ -33,7 +46,11 @@ def _declare_complex(name: str, rank: int, inverse: bool) -> None:
         shape(x)
         return _along(x, range(-rank, 0), inverse) if x.size else x
 
-    declare(name, "input: Tcomplex -> output: Tcomplex", _COMPLEX, kernel=lambda: transform, shape=shape)
+    def grad(dy: Tensor, x: Tensor) -> Grads:
+        return _scaled(_opposite(name)(dy), as_scalar(product(shape_of(dy), -rank)), inverse)
+
+    signature = "input: Tcomplex -> output: Tcomplex"
+    declare(name, signature, _COMPLEX, kernel=lambda: transform, shape=shape, grad=grad)
 
 
 def _bins(length: Dim) -> Dim:
@@ -60,6 +77,22 @@ def _real_shape(shape: Shape, lengths: Dims | None, rank: int, inverse: bool) ->
     return (*shape[:-rank], *result)
 
 
+def _multiplicities(spectrum: Tensor, fft_length: Tensor) -> Tensor:
+    """2 for each frequency that stands for its mirror image too, and 1 for the others."""
+    bins = count_to(length_of(spectrum, -1))
+    is_alone = raw.Equal(bins, integers(0)) | raw.Equal(bins + bins, fft_length[-1])
+    return raw.SelectV2(is_alone, number(1, spectrum), number(2, spectrum))
+
+
+def _uncropped(dx: Tensor, x: Tensor) -> Tensor:
+    """With zeros for what lay beyond fft_length. An empty input may instead be shorter than that."""
+    if dx.dims == x.dims and shapes.is_known(x.dims):
+        return dx
+    wanted = shape_of(x)
+    start, missing = raw.ZerosLike(wanted), raw.Maximum(wanted - shape_of(dx), integers(0))
+    return raw.Slice(raw.Pad(dx, raw.Pack([start, missing], axis=1)), start, wanted)
+
+
 def _declare_real(name: str, rank: int, inverse: bool) -> None:
     outer_axes = range(-rank, -1)
 
@@ -83,10 +116,18 @@ def _declare_real(name: str, rank: int, inverse: bool) -> None:
 
         return transform
 
+    def grad(dy: Tensor, x: Tensor, fft_length: Tensor) -> Grads:
+        if inverse:
+            dx = _opposite(name)(dy, fft_length, Tcomplex=x.dtype)
+            dx *= _multiplicities(dx, fft_length)
+        else:
+            dx = _opposite(name)(dy / _multiplicities(dy, fft_length), fft_length, Treal=x.dtype)
+        return _uncropped(_scaled(dx, raw.Prod(fft_length, integers(0)), inverse), x)
+
     source, target = ("Tcomplex", "Treal") if inverse else ("Treal", "Tcomplex")
-    declare(
-        name, f"input: {source}, fft_length: int32 -> output: {target}", _BOTH, kernel=kernel, shape=shape
-    )
+    signature = f"input: {source}, fft_length: int32 -> output: {target}"
+    # TensorFlow has no gradient for three axes.
+    declare(name, signature, _BOTH, kernel=kernel, shape=shape, grad=grad if rank < 3 else None)
 
 
 for _rank, _suffix in enumerate(("", "2D", "3D"), 1):

@@ -253,8 +253,8 @@ FAMILIES = {
         SparseToDense
     """,
     "special_functions": """
-        BesselI0 BesselI0e BesselI1 BesselI1e Betainc CumulativeLogsumexp Digamma Erfinv Igamma Igammac
-        Lgamma Ndtri NextAfter Polygamma PopulationCount Zeta
+        BesselI0 BesselI0e BesselI1 BesselI1e Betainc CumulativeLogsumexp Digamma Erfinv Igamma
+        IgammaGradA Igammac Lgamma Ndtri NextAfter Polygamma PopulationCount Zeta
     """,
     "strings": """
         ReduceJoin StringJoin StringLength StringLower StringStrip StringUpper Substr

@@ -20,6 +20,7 @@ from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dim, Dims, Shape
 from tailrace.core.static import Static
+from tailrace.ops import linear_algebra_gradients as gradients
 from tailrace.ops import operands
 from tailrace.ops.elementwise import INEXACT, widened
 
@@ -78,6 +79,7 @@ class Cholesky:
     """Reads only the lower triangle. A matrix that is not positive definite gives NaN."""
 
     shape = _square_shape
+    grad = gradients.of_cholesky
 
     @staticmethod
     def kernel(T: DType) -> Kernel:
@@ -150,6 +152,8 @@ def _smaller(rows: Dim, columns: Dim) -> Dim:
 
 @op("input: T -> q: T, r: T", full_matrices=False, T=_FACTORED)
 class Qr:
+    grad = gradients.of_qr
+
     @staticmethod
     def shape(x: Static, *, full_matrices: bool) -> tuple[Shape, Shape]:
         batch, rows, columns = split_matrices(x.shape)
@@ -170,6 +174,8 @@ def _omitted(x: Array) -> Array:
 @op("input: T -> s: T, u: T, v: T", compute_uv=True, full_matrices=False, T=_FACTORED)
 class Svd:
     """The input is `u @ diag(s) @ adjoint(v)`. A matrix that is not finite gives NaN."""
+
+    grad = gradients.of_svd
 
     @staticmethod
     def shape(x: Static, *, compute_uv: bool, full_matrices: bool) -> tuple[Shape, ...]:
@@ -202,6 +208,8 @@ class Svd:
 class SelfAdjointEigV2:
     """Reads only the lower triangle. The eigenvalues ascend."""
 
+    grad = gradients.of_eigen
+
     @staticmethod
     def shape(x: Static, *, compute_v: bool) -> tuple[Shape, Shape]:
         return _batched(*_squares(x.shape)), _square_shape(x) if compute_v else ()
@@ -225,6 +233,8 @@ def _keep_nan(results: Array, matrices: Array) -> Array:
 
 @op("input: T -> output: T", T=_FACTORED)
 class MatrixDeterminant:
+    grad = gradients.of_determinant
+
     @staticmethod
     def shape(x: Static) -> Shape:
         return _squares(x.shape)[0]
@@ -236,6 +246,8 @@ class MatrixDeterminant:
 
 @op("input: T -> sign: T, log_abs_determinant: T", T=_FACTORED)
 class LogMatrixDeterminant:
+    grad = gradients.of_log_determinant
+
     @staticmethod
     def shape(x: Static) -> tuple[Shape, Shape]:
         return MatrixDeterminant.shape(x), MatrixDeterminant.shape(x)
@@ -253,6 +265,7 @@ class LogMatrixDeterminant:
 @op("input: T -> output: T", adjoint=False, T=_FACTORED)
 class MatrixInverse:
     shape = _square_shape
+    grad = gradients.of_inverse
 
     @staticmethod
     def kernel(T: DType, adjoint: bool) -> Kernel:
@@ -276,6 +289,8 @@ def _solution_shape(matrix: Shape, rhs: Shape, *, square: bool = True, broadcast
 
 @op(_SOLUTION, adjoint=False, T=_FACTORED)
 class MatrixSolve:
+    grad = gradients.of_solve
+
     @staticmethod
     def shape(matrix: Static, rhs: Static) -> Shape:
         return _solution_shape(matrix.shape, rhs.shape)
@@ -294,6 +309,8 @@ class MatrixSolve:
 @op(_SOLUTION, lower=True, adjoint=False, T=INEXACT)
 class MatrixTriangularSolve:
     """Reads only one triangle. Unlike in MatrixSolve, the batches broadcast."""
+
+    grad = gradients.of_triangular_solve
 
     @staticmethod
     def shape(matrix: Static, rhs: Static) -> Shape:
@@ -335,6 +352,8 @@ def _ridge(matrix: Array, rhs: Array, penalty: float) -> Array:
 class MatrixSolveLs:
     """Least squares. Without `fast` it gives the solution of least norm, and has no regularizer."""
 
+    grad = gradients.of_least_squares
+
     @staticmethod
     def shape(matrix: Static | Array, rhs: Static | Array, penalty: Static | Array) -> Shape:
         operands.check_scalar(penalty, "l2_regularizer")
@@ -367,6 +386,7 @@ def _vectors_shape(a: Static | Array, b: Static | Array) -> Dims | None:
 @op("a: T, b: T -> product: T", T=REAL)
 class Cross:
     shape = _vectors_shape
+    grad = gradients.of_cross
 
     @staticmethod
     def kernel(T: DType) -> Kernel:

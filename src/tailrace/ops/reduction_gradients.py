@@ -9,7 +9,8 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import raw
 from tailrace.core.tensor import Tensor
 from tailrace.ops.derivatives import Grads, conjugate, integers, shape_of
-from tailrace.ops.elementwise import HALVES, number
+from tailrace.ops.elementwise import HALVES, number, real_part
+from tailrace.ops.lengths import as_scalar, cast, count_to, rank_of
 
 
 def _known_axes(x: Tensor, axes: Tensor) -> list[int] | None:
@@ -22,9 +23,8 @@ def _known_axes(x: Tensor, axes: Tensor) -> list[int] | None:
 
 def _is_reduced(x: Tensor, axes: Tensor) -> Tensor:
     """A flag for each axis of x."""
-    rank = raw.Rank(x) if x.ndim is None else integers(x.ndim)
-    column = raw.Reshape(raw.Cast(axes, DstT=dtypes.int32), integers([-1, 1]))
-    each = raw.Range(integers(0), rank, integers(1))
+    rank = as_scalar(rank_of(x))
+    column, each = raw.Reshape(cast(axes, dtypes.int32), integers([-1, 1])), count_to(rank)
     return raw.Any(raw.Equal(column, each) | raw.Equal(column + rank, each), integers(0))
 
 
@@ -76,17 +76,15 @@ def of_extreme(dy: Tensor, x: Tensor, axes: Tensor, *, result: Tensor, keep_dims
 
 
 def of_norm(dy: Tensor, x: Tensor, axes: Tensor, *, result: Tensor, keep_dims: bool) -> Grads:
-    if dy.dtype.is_complex:  # The norm is real, whatever its type.
-        dy = (dy + conjugate(dy)) * number(0.5, dy)
-    return raw.DivNoNan(x, _aligned(result, x, axes, keep_dims)) * _aligned(dy, x, axes, keep_dims)
+    return raw.DivNoNan(x, _aligned(result, x, axes, keep_dims)) * _aligned(real_part(dy), x, axes, keep_dims)
 
 
-def _others_along(x: Tensor, axis: Tensor) -> Tensor:
+def product_of_others(x: Tensor, axis: Tensor) -> Tensor:
     """For each element, the product of the others. Dividing the whole product would fail at zeros."""
     return raw.Cumprod(x, axis, exclusive=True) * raw.Cumprod(x, axis, exclusive=True, reverse=True)
 
 
-def _others_along_flagged(x: Tensor, flags: Tensor) -> Tensor:
+def _product_of_others_along(x: Tensor, flags: Tensor) -> Tensor:
     """The flagged axes are moved to the front and merged."""
     zero, one = integers(0), integers(1)
     flagged = raw.Cast(flags, DstT=dtypes.int32)
@@ -94,16 +92,16 @@ def _others_along_flagged(x: Tensor, flags: Tensor) -> Tensor:
     places = raw.SelectV2(flags, front, back + raw.Sum(flagged, zero))
     moved, lengths = raw.Transpose(x, raw.InvertPermutation(places)), shape_of(x)
     sides = [raw.Prod(raw.SelectV2(side, lengths, one), zero) for side in (flags, ~flags)]
-    others = _others_along(raw.Reshape(moved, raw.Pack(sides)), zero)
+    others = product_of_others(raw.Reshape(moved, raw.Pack(sides)), zero)
     return raw.Transpose(raw.Reshape(others, shape_of(moved)), places)
 
 
 def of_product(dy: Tensor, x: Tensor, axes: Tensor, *, keep_dims: bool) -> Grads:
     dx, listed, rest = _aligned(dy, x, axes, keep_dims), _known_axes(x, axes), conjugate(x)
     if listed is None:
-        return dx * _others_along_flagged(rest, _is_reduced(x, axes))
+        return dx * _product_of_others_along(rest, _is_reduced(x, axes))
     for axis in listed:
-        dx *= _others_along(rest, integers(axis))
+        dx *= product_of_others(rest, integers(axis))
         if axis != listed[-1]:
             rest = raw.Prod(rest, integers(axis), keep_dims=True)
     return dx

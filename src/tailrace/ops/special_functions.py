@@ -4,6 +4,7 @@ SciPy evaluates the special functions. Where it and TensorFlow settle a pole or 
 differently, the functions here give TensorFlow's answer.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache, partial, reduce
 from itertools import product
@@ -13,14 +14,27 @@ import numpy as np
 
 from tailrace.core import dtypes, extras, shapes
 from tailrace.core.attrs import FLOATS, INDEX, INTEGERS, Types
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
 from tailrace.core.special import NUMPY_OPS, polynomial
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
-from tailrace.ops.elementwise import FULL_FLOATS, UNARY, broadcast_shape, same_shape, widened
+from tailrace.ops.derivatives import Grads, unbroadcast
+from tailrace.ops.elementwise import (
+    FULL_FLOATS,
+    UNARY,
+    broadcast_shape,
+    by_slope,
+    by_slopes,
+    number,
+    same_shape,
+    widened,
+)
+from tailrace.ops.lengths import cast
 
 _MANY = 2048
 _BLOCK = 32768  # As many as stay in the cache.
@@ -31,6 +45,7 @@ def _declare(
     signature: str,
     types: Types,
     function: str | Callable[..., Array],
+    grad: Callable[..., Grads] | None,
     shape: Callable[..., Shape] = broadcast_shape,
 ) -> None:
     """The function is the name of one in `scipy.special`, or takes that module before its operands."""
@@ -39,7 +54,7 @@ def _declare(
         scipy = extras.require("scipy.special")
         return widened(getattr(scipy, function) if isinstance(function, str) else partial(function, scipy), T)
 
-    declare(name, signature, {"T": types}, kernel=kernel, shape=shape)
+    declare(name, signature, {"T": types}, kernel=kernel, shape=shape, grad=grad)
 
 
 def _lgamma(scipy: Any, x: Array) -> Array:
@@ -60,6 +75,22 @@ def _igamma(scipy: Any, a: Array, x: Array) -> Array:
 
 def _igammac(scipy: Any, a: Array, x: Array) -> Array:
     return np.where(_both_infinite(a, x), 0, np.where(a > 0, scipy.gammaincc(a, x), np.nan))
+
+
+def _igamma_grad_a(scipy: Any, a: Array, x: Array) -> Array:
+    """SciPy lacks it. The log of the smaller tail is so smooth in a that differences give 11 digits."""
+    dtype, (a, x) = x.dtype, np.broadcast_arrays(a.astype(np.float64), x.astype(np.float64))
+    is_lower = scipy.gammainc(a, x) <= 0.5
+    step = np.minimum(a, np.sqrt(a)) / 200
+
+    def tail(order: Array) -> Array:
+        return np.where(is_lower, scipy.gammainc(order, x), scipy.gammaincc(order, x))
+
+    weights = {1: 45 / 60, 2: -9 / 60, 3: 1 / 60}
+    rise = sum(weight * np.log(tail(a + k * step) / tail(a - k * step)) for k, weight in weights.items())
+    slope = np.where(is_lower, 1, -1) * tail(a) * rise / step
+    is_flat = (x == 0) | ((a > 0) & (x > 0) & ~np.isfinite(slope))  # The tail underflows.
+    return np.where(is_flat, 0, slope).astype(dtype)
 
 
 def _zeta(scipy: Any, x: Array, q: Array) -> Array:
@@ -128,17 +159,59 @@ def _bessel(order: int, scaled: bool, scipy: Any, x: Array) -> Array:
     return _in_blocks(approximate, getattr(scipy, f"i{order}{'e' * scaled}"), x)
 
 
+def _bessel_grad(order: int, scaled: bool) -> Callable[..., Grads]:
+    def grad(dy: Tensor, x: Tensor, *, result: Tensor) -> Grads:
+        slope = getattr(raw, f"BesselI{1 - order}{'e' * scaled}")(x)
+        if order:  # The function over x tends to a half.
+            at_zero = raw.Equal(x, number(0, x))
+            slope -= raw.SelectV2(at_zero, number(0.5, x), result / raw.SelectV2(at_zero, number(1, x), x))
+        return dy * (slope - raw.Sign(x) * result if scaled else slope)
+
+    return grad
+
+
+def _erfinv_grad(dy: Tensor, x: Tensor, *, result: Tensor) -> Grads:
+    return dy * number(math.sqrt(math.pi) / 2, x) * raw.Exp(raw.Square(result))
+
+
+def _ndtri_grad(dy: Tensor, x: Tensor, *, result: Tensor) -> Grads:
+    return dy * number(math.sqrt(math.tau), x) * raw.Exp(raw.Square(result) * number(0.5, x))
+
+
+def _in_full_precision(op_name: str, a: Tensor, x: Tensor) -> Tensor:
+    """For the ops that lack half and bfloat16."""
+    wide = x.dtype if x.dtype in FULL_FLOATS.members else dtypes.float32
+    return cast(getattr(raw, op_name)(cast(a, wide), cast(x, wide)), x.dtype)
+
+
+def _gamma_density(a: Tensor, x: Tensor) -> Tensor:
+    return raw.Exp(raw.Xlogy(a - number(1, a), x) - x - raw.Lgamma(a))
+
+
+def _beta_density(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
+    log_beta = raw.Lgamma(a) + raw.Lgamma(b) - raw.Lgamma(a + b)
+    return raw.Exp(raw.Xlog1py(b - number(1, b), -x) + raw.Xlogy(a - number(1, a), x) - log_beta)
+
+
+_igamma_grad = by_slopes(partial(_in_full_precision, "IgammaGradA"), _gamma_density)
+_digamma_grad = by_slope(lambda x: _in_full_precision("Polygamma", number(1, x), x))
+_polygamma_grad = by_slopes(None, lambda n, x: raw.Polygamma(n + number(1, n), x))
+_zeta_grad = by_slopes(None, lambda x, q: -x * raw.Zeta(x + number(1, x), q))
+_betainc_grad = by_slopes(None, None, _beta_density)
+
 for _order, _scaled in product((0, 1), (False, True)):
-    _declare(f"BesselI{_order}{'e' * _scaled}", UNARY, FLOATS, partial(_bessel, _order, _scaled))
-_declare("Erfinv", UNARY, FLOATS, "erfinv")
-_declare("Ndtri", UNARY, FLOATS, "ndtri")
-_declare("Lgamma", UNARY, FLOATS, _lgamma)
-_declare("Digamma", UNARY, FLOATS, _digamma)
-_declare("Igamma", "a: T, x: T -> z: T", FLOATS, _igamma)
-_declare("Igammac", "a: T, x: T -> z: T", FLOATS, _igammac)
-_declare("Polygamma", "a: T, x: T -> z: T", FULL_FLOATS, _polygamma)
-_declare("Zeta", "x: T, q: T -> z: T", FULL_FLOATS, _zeta)
-_declare("Betainc", "a: T, b: T, x: T -> z: T", FULL_FLOATS, _betainc, _equal_or_scalar)
+    _name = f"BesselI{_order}{'e' * _scaled}"
+    _declare(_name, UNARY, FLOATS, partial(_bessel, _order, _scaled), _bessel_grad(_order, _scaled))
+_declare("Erfinv", UNARY, FLOATS, "erfinv", _erfinv_grad)
+_declare("Ndtri", UNARY, FLOATS, "ndtri", _ndtri_grad)
+_declare("Lgamma", UNARY, FLOATS, _lgamma, by_slope(lambda x: raw.Digamma(x)))
+_declare("Digamma", UNARY, FLOATS, _digamma, _digamma_grad)
+_declare("Igamma", "a: T, x: T -> z: T", FLOATS, _igamma, _igamma_grad)
+_declare("Igammac", "a: T, x: T -> z: T", FLOATS, _igammac, lambda dy, a, x: _igamma_grad(-dy, a, x))
+_declare("IgammaGradA", "a: T, x: T -> z: T", FULL_FLOATS, _igamma_grad_a, None)
+_declare("Polygamma", "a: T, x: T -> z: T", FULL_FLOATS, _polygamma, _polygamma_grad)
+_declare("Zeta", "x: T, q: T -> z: T", FULL_FLOATS, _zeta, _zeta_grad)
+_declare("Betainc", "a: T, b: T, x: T -> z: T", FULL_FLOATS, _betainc, _betainc_grad, _equal_or_scalar)
 
 
 @op("x1: T, x2: T -> output: T", T=FULL_FLOATS.default(dtypes.float32))
@@ -148,6 +221,10 @@ class NextAfter:
     @staticmethod
     def kernel() -> Kernel:
         return np.nextafter
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, toward: Tensor) -> Grads:
+        return lambda: unbroadcast(dy, x), lambda: raw.ZerosLike(toward)
 
 
 @op("x: T -> y: uint8", T=INTEGERS)
@@ -180,3 +257,15 @@ class CumulativeLogsumexp:
             return result
 
         return widened(scan, T)
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, axis: Tensor, *, result: Tensor, exclusive: bool, reverse: bool) -> Grads:
+        """Each exp(x) is weighted by a sum of dy / exp(result), kept as a log for each sign of dy."""
+
+        def of_positive(part: Tensor) -> Tensor:
+            is_positive = part > number(0, x)
+            logs = raw.Log(raw.SelectV2(is_positive, part, number(1, x))) - result
+            terms = raw.SelectV2(is_positive, logs, number(float(x.dtype.min), x))
+            return raw.Exp(x + raw.CumulativeLogsumexp(terms, axis, exclusive=exclusive, reverse=not reverse))
+
+        return of_positive(dy) - of_positive(-dy)
