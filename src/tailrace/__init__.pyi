@@ -2,9 +2,9 @@ from tailrace.api import linalg as linalg
 from tailrace.api import math as math
 from tailrace.api import nn as nn
 from tailrace.api import random as random
+from tailrace.api import optimizers as optimizers
 from tailrace.api import raw_ops as raw_ops
 from tailrace.api import test as test
-from tailrace.api import train as train
 from tailrace.api.arrays.creation import eye as eye
 from tailrace.api.arrays.creation import fill as fill
 from tailrace.api.arrays.creation import linspace as linspace
@@ -174,6 +174,7 @@ from tailrace.core.shapes import TensorShape as TensorShape
 from tailrace.core.sparse_gradients import IndexedSlices as IndexedSlices
 from tailrace.core.tensor import Tensor as Tensor
 from tailrace.graph.tracing import init_scope as init_scope
+from tailrace.saving import train as train
 from tailrace.saving.model import Model as Model
 from tailrace.saving.model import load as load
 

@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
+from tailrace.api.trackable import announce
 from tailrace.core import shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
@@ -44,9 +45,10 @@ class Variable(Operand):
         declared = TensorShape(shape).dims if shape is not None else value.dims if validate_shape else None
         with init_scope():
             value.set_shape(declared)
-            handle = raw.VarHandleOp(dtype=value.dtype, shape=declared, debug_name=name)
+            handle = raw.VarHandleOp(dtype=value.dtype, shape=TensorShape(declared), debug_name=name)
             raw.AssignVariableOp(handle, value)
         self._adopt(handle._array.item(), trainable is not False, constraint)
+        announce(self)
 
     @classmethod
     def of_state(cls, state: VariableState, trainable: bool) -> Self:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +16,9 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 _LFS_POINTER = b"version https://git-lfs"
 _COPY_BYTES = 1 << 22
+_SCRATCH = re.compile(r"\.(.+)\.[0-9a-f]{16}\.tmp", re.DOTALL)
+_MOST_NAME_BYTES = 255
+_scratch_in_use: set[str] = set()
 _ERRORS: dict[int | None, type[errors.OpError]] = {
     **dict.fromkeys((errno.ENOENT, errno.ENOTDIR), errors.NotFoundError),
     **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), errors.PermissionDeniedError),
@@ -58,6 +62,12 @@ def names_in(folder: Path) -> list[str]:
         return sorted(os.listdir(folder))
     except (OSError, ValueError):
         return []
+
+
+def all_names_in(folder: Path) -> list[str]:
+    """For where a name that was missed would cost data: a folder that cannot be listed is an error."""
+    with _failing_to("list", folder):
+        return sorted(os.listdir(folder))
 
 
 class File:
@@ -164,11 +174,22 @@ def discard_folder(folder: Path) -> None:
 @contextmanager
 def scratch_beside(path: Path) -> Iterator[Path]:
     """An unused name in the same folder. Whatever has that name in the end is removed."""
-    scratch = path.with_name(f".{os.urandom(8).hex()}.tmp")
+    ending = f".{os.urandom(8).hex()}.tmp"
+    stem = os.fsencode(f".{path.name}")[: _MOST_NAME_BYTES - len(ending)].decode(errors="ignore")
+    scratch = path.with_name(stem + ending)
+    _scratch_in_use.add(scratch.name)
     try:
         yield scratch
     finally:
+        _scratch_in_use.remove(scratch.name)
         discard(scratch)
+
+
+def discard_scratch(folder: Path, beside: re.Pattern[str]) -> None:
+    """Remove what `scratch_beside` left, in a process that was killed, beside files with such names."""
+    for name in names_in(folder):
+        if (match := _SCRATCH.fullmatch(name)) and beside.fullmatch(match[1]) and name not in _scratch_in_use:
+            discard(folder / name)
 
 
 @contextmanager
@@ -185,9 +206,12 @@ def is_replaceable(path: Path) -> bool:
     return not exists(path) or (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK))
 
 
-def replace_bytes(path: Path, data: bytes) -> None:
-    """Whenever this is interrupted, the path holds all of the old contents or all of the new."""
-    with _failing_to("write", path), scratch_beside(path) as scratch:
+def replace_bytes(path: Path, data: bytes, *, beside: Path | None = None) -> None:
+    """Whenever this is interrupted, the path holds all of the old contents or all of the new.
+
+    `beside` is another file of the folder, after which to name the scratch file.
+    """
+    with _failing_to("write", path), scratch_beside(beside or path) as scratch:
         with create_file(scratch) as stream:
             if exists(path):
                 _require_regular(path, status := os.stat(path))

@@ -9,7 +9,7 @@ to its object, as in `layers/0/kernel/.ATTRIBUTES/VARIABLE_VALUE`. `api.trackabl
 its children and values. A SavedModel's graph has functions too: pass `children=children_and_functions`.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -80,15 +80,8 @@ def state_of(value: Any) -> StoredState | None:
     if isinstance(value, Variable):
         state = value.state
 
-        def read() -> list[dtypes.Array]:
-            with state.lock:
-                return [state.read()]
-
-        def write(arrays: Any) -> None:
-            with state.lock:
-                state.write(*arrays)
-
-        return StoredState(VARIABLE_VALUE, {"": Static(state.dtype, state.shape)}, read, write)
+        parts = {"": Static(state.dtype, state.shape)}
+        return StoredState(VARIABLE_VALUE, parts, lambda: [state.read()], lambda arrays: state.write(*arrays))
     return value._stored_state() if isinstance(value, Trackable) else None
 
 
@@ -166,7 +159,9 @@ class ObjectGraph:
         return ((node, state) for node in self.nodes if (state := state_of(node.value)))
 
     def to_proto(self) -> protos.TrackableObjectGraph:
-        graph, leading_to_values = protos.TrackableObjectGraph(), self._leading_to_values()
+        graph = protos.TrackableObjectGraph()
+        with_values = (number for number, node in enumerate(self.nodes) if node.slots or state_of(node.value))
+        leading_to_values = ancestors([node.children.values() for node in self.nodes], with_values)
         for number, node in enumerate(self.nodes):
             proto = graph.nodes.add()
             add_references(node, proto)
@@ -177,18 +172,6 @@ class ObjectGraph:
                     name=state.attribute, full_name=full_name, checkpoint_key=node.key(state)
                 )
         return graph
-
-    def _leading_to_values(self) -> set[int]:
-        parents: dict[int, list[int]] = {}
-        for number, node in enumerate(self.nodes):
-            for child in node.children.values():
-                parents.setdefault(child, []).append(number)
-        waiting = [number for number, node in enumerate(self.nodes) if node.slots or state_of(node.value)]
-        found = set()
-        while waiting:
-            found.add(number := waiting.pop())
-            waiting += parents.pop(number, ())
-        return found
 
     def to_tensors(self) -> list[Saved]:
         """All that a checkpoint holds: the present values, which are not copied, and the graph itself."""
@@ -202,6 +185,19 @@ class ObjectGraph:
                 tensors.append(Saved(node.key(state) + suffix, array, static.dtype))
         graph = as_array(self.to_proto().SerializeToString())
         return [*tensors, Saved(OBJECT_GRAPH_KEY, graph, dtypes.string)]
+
+
+def ancestors(children: Sequence[Iterable[int]], numbers: Iterable[int]) -> set[int]:
+    """These nodes, and all that lead to one of them, given each node's children."""
+    parents: dict[int, list[int]] = {}
+    for parent, own in enumerate(children):
+        for child in own:
+            parents.setdefault(child, []).append(parent)
+    waiting, found = list(numbers), set()
+    while waiting:
+        found.add(number := waiting.pop())
+        waiting += parents.pop(number, ())
+    return found
 
 
 def add_references(node: ObjectNode, proto: Any) -> None:

@@ -11,7 +11,7 @@ from tailrace.formats.checkpoint.table import is_table
 
 SAVED_MODEL_PREFIX = "variables/variables"
 
-_STATE_FILE = "checkpoint"
+STATE_FILE = "checkpoint"
 _V2_SUFFIX = re.compile(r"(?<=.)\.(index|data-[0-9]{5}-of-[0-9]{5})\Z")
 # TensorFlow names a sharded V1 checkpoint by a pattern, with question marks for the shard.
 _V1_SUFFIX = re.compile(r"(?<=.)-[0-9?]{5}-of-([0-9?]{5})\Z")
@@ -34,7 +34,7 @@ def is_checkpoint(path: files.PathLike) -> bool:
 
 
 def find(path: Path) -> Location:
-    if path.name == _STATE_FILE and files.is_file(path) and not is_table(path):
+    if path.name == STATE_FILE and files.is_file(path) and not is_table(path):
         return at_prefix(path) or _in_folder(path.parent)
     if found := _at_name(path):
         return found
@@ -90,10 +90,14 @@ def _suggest(folder: Path, prefixes: set[str] | None = None) -> str:
     return "give the prefix that a checkpoint's files share, such as model.ckpt for model.ckpt.index"
 
 
+def read_state(path: Path) -> protos.CheckpointState:
+    """The file that says which of a folder's checkpoints is the newest."""
+    return protos.parse_text_into(protos.CheckpointState(), files.read_bytes(path), str(path))
+
+
 def _in_folder(folder: Path) -> Location:
-    if files.is_file(state := folder / _STATE_FILE) and not is_table(state):
-        text = files.read_bytes(state)
-        newest = protos.parse_text_into(protos.CheckpointState(), text, str(state)).model_checkpoint_path
+    if files.is_file(state := folder / STATE_FILE) and not is_table(state):
+        newest = read_state(state).model_checkpoint_path
         # The path is often absolute, and from the machine that trained the model.
         for name in (newest, PureWindowsPath(newest).name):
             if name and "\0" not in name and (found := _at_name(folder / name)):

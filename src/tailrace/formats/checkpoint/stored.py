@@ -24,6 +24,9 @@ from tailrace.formats.checkpoint.slices import Box
 Vet: TypeAlias = Callable[[Path], object]
 
 ALIGNMENT = 64  # A cache line, and the widest vector load.
+# Memory that starts on a huge page takes one fault for each 2 MB, and its edges no longer one for each
+# 4 KB. Those edges can cost as much as reading the tensor and checksumming it.
+_HUGE_PAGE = 1 << 21
 
 FORMAT_VERSION = 1  # Each format has had only one revision.
 
@@ -116,11 +119,12 @@ def _cover(parts: list[Box], wanted: Box) -> bool:
 
 def _allocate(box: Box, dtype: DType) -> Array:
     shape, size = slices.shape_of(box), slices.volume(box) * dtype.size
+    alignment = _HUGE_PAGE if size >= 4 * _HUGE_PAGE else ALIGNMENT
     try:
         if not size:
             return np.empty(shape, dtype.numpy)
-        memory = np.empty(size + ALIGNMENT, np.uint8)
+        memory = np.empty(size + alignment, np.uint8)
     except MemoryError:
         raise ResourceExhaustedError(f"there is no memory for {dtype}{shapes.show(shape)}") from None
-    start = -memory.ctypes.data % ALIGNMENT
+    start = -memory.ctypes.data % alignment
     return memory[start : start + size].view(dtype.numpy).reshape(shape)

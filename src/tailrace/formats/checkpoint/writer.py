@@ -7,6 +7,8 @@ goes under names that the live index does not use, and one rename of the index s
 the proper names are taken, the checkpoint is first published with a spare count, which frees them,
 and then again with the true one. Both steps make hard links, and copy only where there are none.
 
+What a killed save leaves behind, the next save to that prefix removes.
+
 Threads may save to one prefix at once, but processes may not.
 """
 
@@ -26,6 +28,8 @@ from tailrace.formats.checkpoint.stored import FORMAT_VERSION, Vet, parse_record
 from tailrace.formats.tensors import encode_shape
 
 Entries: TypeAlias = dict[bytes, protos.BundleEntryProto]
+
+_ENDINGS = r"\.(index|data-[0-9]{5,}-of-[0-9]{5,})"
 
 _publishing = threading.Lock()
 
@@ -75,10 +79,33 @@ def merge_checkpoints(sources: Sequence[str], prefix: str, vet: Vet, *, allow_mi
             files.discard(path)
 
 
+def remove_checkpoint(prefix: str) -> None:
+    """The index goes first, so that what an interruption leaves is not taken for a checkpoint."""
+    index = bundle.index_path(prefix)
+    with _publishing:
+        files.discard(index)
+        if not files.exists(index):
+            for shard in _shards_beside(index):
+                files.discard(shard)
+
+
+def discard_unfinished(stem: str) -> None:
+    """Remove what killed saves left of the checkpoints STEM-1, STEM-2 and so on. Whole ones stay."""
+    first = bundle.index_path(f"{stem}-")
+    pattern = re.compile(f"({re.escape(first.name.removesuffix('.index'))}-?[0-9]+){_ENDINGS}")
+    files.discard_scratch(first.parent, pattern)
+    with _publishing:
+        names = set(files.names_in(first.parent))
+        for match in filter(None, map(pattern.fullmatch, names)):
+            if f"{match[1]}.index" not in names:
+                files.discard(first.with_name(match[0]))
+
+
 def _make_room(prefix: str) -> Path:
     """Create the folder, but none that the prefix only passes through, and give the index's path."""
     index = _as_entry(bundle.index_path(prefix))
     files.make_folder(index.parent)
+    files.discard_scratch(index.parent, re.compile(re.escape(index.name.removesuffix(".index")) + _ENDINGS))
     return index
 
 
@@ -146,7 +173,7 @@ def _publish(index: Path, shards: Sequence[Path], entries: Entries) -> list[Path
 def _shards_beside(index: Path) -> dict[Path, int]:
     """Every data file of this prefix, live or left over, with the count in its name."""
     pattern = re.compile(re.escape(index.name.removesuffix(".index")) + r"\.data-[0-9]{5,}-of-([0-9]{5,})")
-    matches = map(pattern.fullmatch, files.names_in(index.parent))
+    matches = map(pattern.fullmatch, files.all_names_in(index.parent))
     return {index.with_name(match[0]): int(match[1]) for match in matches if match}
 
 

@@ -1,0 +1,53 @@
+"""The text file named `checkpoint`, which lists a folder's checkpoints and says which is the newest."""
+
+import os
+from collections.abc import Sequence
+from pathlib import PureWindowsPath
+
+from google.protobuf import text_format
+
+from tailrace.core import protos
+from tailrace.core.errors import InvalidArgumentError
+from tailrace.formats import files
+from tailrace.formats.checkpoint import bundle, locate
+
+
+def get_checkpoint_state(
+    checkpoint_dir: files.PathLike, latest_filename: str | None = None
+) -> protos.CheckpointState | None:
+    """None if the folder has no such file. Relative paths in it are joined to `checkpoint_dir`."""
+    path = files.as_path(checkpoint_dir or ".") / (latest_filename or locate.STATE_FILE)
+    if not files.is_file(path):
+        return None
+    state, folder = locate.read_state(path), os.fsdecode(checkpoint_dir)
+    if not state.model_checkpoint_path:
+        raise InvalidArgumentError(f"{path} names no checkpoint", fix="remove it").also(ValueError)
+    state.model_checkpoint_path = os.path.join(folder, state.model_checkpoint_path)
+    state.all_model_checkpoint_paths[:] = [os.path.join(folder, x) for x in state.all_model_checkpoint_paths]
+    return state
+
+
+def latest_checkpoint(checkpoint_dir: files.PathLike, latest_filename: str | None = None) -> str | None:
+    """The prefix of the folder's newest checkpoint, or None if it has none."""
+    if state := get_checkpoint_state(checkpoint_dir, latest_filename):
+        newest: str = state.model_checkpoint_path
+        # An absolute path may be from the machine that trained the model.
+        for prefix in (newest, os.path.join(os.fsdecode(checkpoint_dir), PureWindowsPath(newest).name)):
+            if "://" not in prefix and locate.at_prefix(files.as_path(prefix)):
+                return prefix
+    return None
+
+
+def write_state(prefixes: Sequence[str], timestamps: Sequence[float] = (), last_preserved: float = 0) -> None:
+    """Replace the file in one step. The prefixes lie in one folder, and the last is the newest."""
+    names = [os.path.basename(prefix) for prefix in prefixes]
+    state = protos.CheckpointState(
+        model_checkpoint_path=names[-1],
+        all_model_checkpoint_paths=names,
+        all_model_checkpoint_timestamps=timestamps,
+        last_preserved_timestamp=last_preserved,
+    )
+    index = bundle.index_path(prefixes[-1])
+    # Its scratch file is cleared away with the checkpoint's, and so not by a process that saves others here.
+    text = text_format.MessageToString(state)
+    files.replace_bytes(index.with_name(locate.STATE_FILE), text.encode(), beside=index)

@@ -1,0 +1,44 @@
+"""`tr.train`: checkpoints."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tailrace.formats.checkpoint import CheckpointReader, load_checkpoint
+from tailrace.formats.checkpoint.state import get_checkpoint_state, latest_checkpoint
+from tailrace.formats.files import PathLike
+
+if TYPE_CHECKING:
+    from tailrace.saving.checkpoint import Checkpoint
+    from tailrace.saving.checkpoint_manager import CheckpointManager
+
+__all__ = [
+    "Checkpoint",
+    "CheckpointManager",
+    "CheckpointReader",
+    "get_checkpoint_state",
+    "latest_checkpoint",
+    "list_variables",
+    "load_checkpoint",
+    "load_variable",
+]
+
+# Reading a checkpoint's tensors needs none of what these import.
+_ON_FIRST_USE = {"Checkpoint": "checkpoint", "CheckpointManager": "checkpoint_manager"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'tailrace.train' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"tailrace.saving.{_ON_FIRST_USE[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def list_variables(ckpt_dir_or_file: PathLike) -> list[tuple[str, list[int]]]:
+    return sorted(load_checkpoint(ckpt_dir_or_file).get_variable_to_shape_map().items())
+
+
+def load_variable(ckpt_dir_or_file: PathLike, name: str) -> object:
+    return load_checkpoint(ckpt_dir_or_file).get_tensor(name.removesuffix(":0"))
