@@ -31,19 +31,15 @@ def _scalar(value: Any) -> Tensor:
     return x if x.dims == () else raw.Reshape(x, convert_to_tensor([], dtypes.int32))
 
 
-def _unwrapped(result: Any) -> Any:
-    return result[0] if type(result) in (list, tuple) and len(result) == 1 else result
-
-
 def cond(
     pred: Any, true_fn: Body | None = None, false_fn: Body | None = None, name: str | None = None
 ) -> Any:
-    """What `true_fn()` gives if `pred` holds, else what `false_fn()` does. A list of one is unwrapped."""
+    """What `true_fn()` gives if `pred` holds, else what `false_fn()` does."""
     _check_callable(true_fn=true_fn, false_fn=false_fn)
     bodies: list[Any] = [true_fn, false_fn]
     if current().graph is None:
-        return _unwrapped(bodies[not pred]())
-    return _unwrapped(branch(_scalar(pred), bodies, "If", name or "cond"))
+        return bodies[not pred]()
+    return branch(_scalar(pred), bodies, "If", name or "cond")
 
 
 def case(
@@ -66,7 +62,7 @@ def case(
         raw.Assert(count >= 1, ["no condition of the case holds, and it has no default"])
     first = raw.ArgMax(holds, 0, output_type=dtypes.int32)
     result = switch_case(first, bodies, default, name)
-    return result if strict else _unwrapped(result)
+    return result[0] if not strict and type(result) in (list, tuple) and len(result) == 1 else result
 
 
 def switch_case(

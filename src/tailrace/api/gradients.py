@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from tailrace.api.concrete_function import variables_behind
 from tailrace.api.variable import Variable
-from tailrace.autodiff.backprop import Gradients, backpropagate, dense
+from tailrace.autodiff.backprop import Gradients, dense
 from tailrace.autodiff.tape import Tape
 from tailrace.core import dispatch, nest, registry
 from tailrace.core.bound import BoundOp, is_differentiable
@@ -165,7 +165,7 @@ class GradientTape:
         targets = [target] if type(target) is Tensor else self._targets(target)
         leaves, structure = ([sources], nest.LEAF) if type(sources) is Tensor else nest.flatten(sources)
         xs = list(map(_watchable, leaves))
-        found = backpropagate(self._tape.records[:], targets, _seeds(targets, output_gradients), xs)
+        found = self._tape.gradients(targets, _seeds(targets, output_gradients), xs)
         return structure.fill(_finished(found, xs, unconnected))
 
     def _targets(self, target: Any) -> list[Tensor]:

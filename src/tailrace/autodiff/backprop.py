@@ -9,7 +9,7 @@ from tailrace.core.dispatch import grouped
 from tailrace.core.errors import InvalidArgumentError, OpError
 from tailrace.core.sparse_gradients import SparseGradient, add_gradients
 from tailrace.core.tensor import Operand, Tensor
-from tailrace.ops.derivatives import passed_on
+from tailrace.ops.derivatives import no_gradient, passed_on
 
 Gradients: TypeAlias = Sequence[Operand | None]
 # From the gradients of an op's flat outputs, its inputs and its outputs, to those of its inputs. The
@@ -35,13 +35,16 @@ def backpropagate(
     targets: Sequence[Tensor],
     seeds: Gradients,
     sources: Sequence[Tensor],
-    on_missing: Callable[[BoundOp], None] = refuse,
+    kept: set[int],
+    on_missing: Callable[[BoundOp], None],
 ) -> list[Operand | None]:
-    """The gradient of each source, or None if no target with a seed depends on it."""
-    kept = set(map(id, sources))
+    """The gradient of each source, or None if no target with a seed depends on it.
+
+    `kept` has the identities of the sources to which a gradient may flow.
+    """
     wanted, relevant = set(kept), []
     for record in records:
-        if not wanted.isdisjoint(map(id, record[1])):
+        if not wanted.isdisjoint(map(id, record[1])) and record[0].op.grad is not no_gradient:
             relevant.append(record)
             for k in record[0].differentiable:
                 wanted.add(id(record[2][k]))

@@ -1,11 +1,10 @@
 """A function's body replayed under a tape, from which its gradient can be emitted anywhere."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tailrace.autodiff.backprop import Backward, Gradients, backpropagate, dense
+from tailrace.autodiff.backprop import Backward, Gradients, dense, refuse
 from tailrace.autodiff.tape import Tape
 from tailrace.core import dtypes
 from tailrace.core.bound import BoundOp
@@ -19,6 +18,7 @@ from tailrace.graph.nodes import Function, Node, Output
 from tailrace.graph.replay import Replay, inline
 from tailrace.graph.symbolic import SymbolicTensor
 from tailrace.graph.tracing import Trace
+from tailrace.ops.derivatives import has_known_size
 
 
 class Extension(NamedTuple):
@@ -64,8 +64,11 @@ class Linearized:
         self.residuals: list[SymbolicTensor] = []
         # The kind of gradient that each parameter has if every result has one.
         self.kinds: list[type[Operand] | None] = [Tensor if flag else None for flag in watched]
-        with suppress(OpError):  # If the gradient is ever wanted, it is raised again.
+        self._failure: OpError | None = None
+        try:
             self._probe()
+        except OpError as error:  # The gradient may never be wanted.
+            self._failure = error
 
     def _probe(self) -> None:
         probe = Trace("probe")
@@ -75,24 +78,30 @@ class Linearized:
                 for x in self.results
             ]
             gradients = self._gradients(self.results, dys, on_missing=lambda bound: None)
-            closure = probe.finish(gradients)
+            probe.finish(gradients)
         self.kinds = [
             g if g is None else IndexedSlices if isinstance(g, IndexedSlices) else Tensor for g in gradients
         ]
-        function = closure.function
-        read = {*function.results, *(x for node in function.nodes for x in node.inputs)}
+        read = [outer for outer, _ in probe.captures.values()]
         self.residuals = [
-            outer
-            for outer, inner in probe.captures.values()
-            if inner in read and isinstance(outer, SymbolicTensor) and outer.graph is self.trace
-            if outer.output.node.op_name != "Const"
+            x
+            for x in {id(x): x for x in (*read, *self._shapes_of_zeros())}.values()
+            if isinstance(x, SymbolicTensor) and x.graph is self.trace and x.output.node.op_name != "Const"
         ]
 
+    def _shapes_of_zeros(self) -> Iterator[Tensor]:
+        """When only some results have gradients, an op with several outputs may need zeros like these."""
+        for bound, inputs, outputs, backward in self._tape.records:
+            if backward or len(bound.differentiable) > 1:
+                for x in (*outputs, *(inputs if backward else ())):
+                    if self._tape.tracks(x) and not has_known_size(x.static):
+                        yield x
+
     def _gradients(
-        self, targets: Sequence[Tensor], dys: Gradients, **options: object
+        self, targets: Sequence[Tensor], dys: Gradients, on_missing: Callable[[BoundOp], None] = refuse
     ) -> list[Operand | None]:
         sources = self._sources
-        found = backpropagate(self._tape.records, targets, dys, list(sources.values()), **options)  # type: ignore[arg-type]
+        found = self._tape.gradients(targets, dys, list(sources.values()), on_missing)
         by_position = dict(zip(sources, found, strict=True))
         return [
             g if isinstance(g := by_position.get(k), IndexedSlices) else dense(g)
@@ -103,7 +112,10 @@ class Linearized:
         self, known: Mapping[Output, Tensor], targets: Sequence[Tensor], dys: Gradients
     ) -> list[Operand | None]:
         """Emit the gradient of each parameter, given what the residuals are and the targets' gradients."""
-        return _Recomputation(known, self.trace).translating(self._gradients)(targets, dys)
+        try:
+            return _Recomputation(known, self.trace).translating(self._gradients)(targets, dys)
+        except UnimplementedError as error:  # Nothing is kept for a gradient that could not be built.
+            raise self._failure or error from None
 
     def kept_besides(self, available: Sequence[Tensor]) -> list[SymbolicTensor]:
         taken = set(map(id, available))

@@ -131,7 +131,7 @@ class _Loop:
                 known, targets, [*gradients, *(_item(dy, turn, x.static) for x, dy in kept_dys)]
             )
             earlier = [
-                raw.ZerosLike(known.get(body.params[k].output, later))
+                zero_gradient(known.get(body.params[k].output, later))
                 if found[k] is None
                 else dense(found[k])
                 for k, later in zip(live, gradients, strict=True)

@@ -24,9 +24,8 @@ def gradients(
         if node not in blocked and not reached.isdisjoint(node.inputs):
             records.append(_record(graph, node, reached))
             reached.update(x for x in node.outputs if is_differentiable(x.dtype))
-    return backpropagate(
-        records, [*map(graph.symbol, targets)], seeds, [*map(graph.symbol, sources)], _refuse
-    )
+    ends, starts = ([*map(graph.symbol, outputs)] for outputs in (targets, sources))
+    return backpropagate(records, ends, seeds, starts, set(map(id, starts)), _refuse)
 
 
 def _refuse(bound: BoundOp) -> None:

@@ -5,10 +5,10 @@ It holds every tensor that it tracks, so the identity of one is never that of an
 
 from collections.abc import Callable, Sequence
 
-from tailrace.autodiff.backprop import Record
+from tailrace.autodiff.backprop import Gradients, Record, backpropagate, refuse
 from tailrace.core.bound import BoundOp, is_differentiable
 from tailrace.core.scope import Handler
-from tailrace.core.tensor import Handle, Tensor
+from tailrace.core.tensor import Handle, Operand, Tensor
 
 
 class Tape:
@@ -30,6 +30,17 @@ class Tape:
     def tracks(self, x: Tensor) -> bool:
         return id(x) in self._tracked
 
+    def gradients(
+        self,
+        targets: Sequence[Tensor],
+        seeds: Gradients,
+        sources: Sequence[Tensor],
+        on_missing: Callable[[BoundOp], None] = refuse,
+    ) -> list[Operand | None]:
+        """A source that is not tracked has none, unless it is a target too."""
+        starts = self._tracked.intersection(map(id, sources))
+        return backpropagate(self.records, targets, seeds, sources, starts, on_missing)
+
     def around(self, proceed: Handler) -> Handler:
         tracked, record, watches_variables = self._tracked, self.records.append, self._watches_variables
 
@@ -41,7 +52,7 @@ class Tape:
                 elif type(x) is Handle and x.trainable and watches_variables:
                     self.watch(x)
                     is_recorded = True
-            if not (is_recorded and bound.differentiable):
+            if not (is_recorded and bound.differentiable) or bound.op.name == "StopGradient":
                 return proceed(bound, inputs, name)
             if bound.op.takes_functions:
                 return self._record_extended(bound, inputs, lambda op, values: proceed(op, values, name))

@@ -3,6 +3,7 @@
 import itertools
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, TypeVar
 
@@ -24,6 +25,7 @@ class VariableState:
 
     # The newest version of any variable: while it stands still, nothing derived from one is stale.
     newest_version: ClassVar[int] = 0
+    all: ClassVar["weakref.WeakValueDictionary[int, VariableState]"] = weakref.WeakValueDictionary()
 
     def __init__(self, name: str, dtype: DType, shape: Shape) -> None:
         self.name, self.dtype, self.shape = name, dtype, shape
@@ -31,6 +33,7 @@ class VariableState:
         self.version = 0
         self.why_empty = "nothing has been assigned to it"
         self.lock = threading.RLock()  # Held across a read, a change and a write.
+        VariableState.all[id(self)] = self
 
     def static(self) -> Static:
         """That of its handle."""
@@ -57,8 +60,9 @@ class VariableState:
 
     def write(self, value: Array | None) -> None:
         """Take ownership of an array that nothing will write to."""
+        version = next(_versions)  # First, so that no thread runs between the new value and its version.
         self._value = value
-        self.version = VariableState.newest_version = next(_versions)
+        self.version = VariableState.newest_version = version
 
     def change(self, modify: Callable[[Array], object]) -> None:
         """Let `modify` write to the value, which is copied first unless nothing else can see it."""

@@ -189,7 +189,7 @@ class _Flattener:
             node.op.infer(attrs, [])  # Its attributes are all that there is to check.
         if node.op_name == "RefIdentity":
             self._references[inputs[0]] = attrs["T"]
-        if node.op_name in self._shared.forwarding:
+        if node.op_name in self._shared.forwarding and not (self._shared.for_replay and "_gradient" in attrs):
             return inputs
         if node.op_name == "NoOp":
             return ()

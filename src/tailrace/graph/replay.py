@@ -52,7 +52,7 @@ class Replay:
         attrs = node.attrs
         node.op.check_inputs(attrs, [x.dtype for x in inputs])
         check_signatures(node)
-        if node.op_name in ("Identity", "NoOp", "PlaceholderWithDefault"):
+        if node.op_name in ("Identity", "NoOp", "PlaceholderWithDefault") and "_gradient" not in attrs:
             return inputs
         if node.op_name in ("Placeholder", "PlaceholderV2"):
             raise InvalidArgumentError("its value is needed here, but is not known")

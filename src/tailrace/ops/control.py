@@ -8,6 +8,7 @@ import numpy as np
 
 from tailrace.core import shapes
 from tailrace.core.attrs import ANY, FLOATS, Attr
+from tailrace.core.cancellation import check_cancelled
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
@@ -111,6 +112,7 @@ class _While:
 
         def loop(state: Sequence[Array]) -> Sequence[Array]:
             while truth(goes_on(*state)[0]):
+                check_cancelled()
                 state = step(*state)
             return state
 
@@ -249,6 +251,7 @@ class For:
             if start != limit and (int(limit) - int(start)) * int(delta) <= 0:
                 raise InvalidArgumentError(f"steps of {delta} never lead from {start} to {limit}")
             for count in range(int(start), int(limit), int(delta) or 1):
+                check_cancelled()
                 state = step(np.array(count, np.int32), *state)
             return state
 

@@ -105,14 +105,22 @@ def or_zeros(dys: Sequence[Tensor | None], results: Sequence[Tensor]) -> list[Te
     return [zero_gradient(y) if dy is None else dy for dy, y in zip(dys, results, strict=True)]
 
 
+def has_known_size(x: Static) -> bool:
+    """Whether `zero_gradient` can do without the tensor itself."""
+    if x.dtype is dtypes.variant:
+        return x.content is not None and x.length is not None
+    return shapes.is_known((x.content or Static(x.dtype)).shape if x.dtype is dtypes.resource else x.shape)
+
+
 def zero_gradient(x: Tensor) -> Tensor:
     """Of a tensor, of a variable given its handle, or of a list."""
-    held = x.static.content if x.dtype in (dtypes.resource, dtypes.variant) else None
-    if held and x.dtype is dtypes.resource:
-        return raw.Fill(shape_of(x), raw.Cast(0, DstT=held.dtype))
-    if held:
-        return list_of_zeros(held, raw.TensorListLength(x))
-    return raw.ZerosLike(x)
+    if x.dtype is dtypes.variant:
+        held, length = x.static.content, x.static.length
+        if held is None:
+            return raw.ZerosLike(x)
+        return list_of_zeros(held, raw.TensorListLength(x) if length is None else length)
+    dtype = held.dtype if x.dtype is dtypes.resource and (held := x.static.content) else x.dtype
+    return raw.Fill(shape_of(x), current().literal(Tensor(_integers(0, dtype), dtype)))
 
 
 def element_shape(shape: Shape) -> Tensor:

@@ -23,7 +23,10 @@ class ListItems(SparseGradient):
 
     def added_to(self, dense: Tensor) -> Tensor:
         for index, dy in self._items:
-            dense = raw.TensorListSetItem(dense, index, _item(dense, index, dy) + dy)
+            if dy.dtype is dtypes.variant:  # An unset list of a list of lists cannot be read as zeros.
+                dense = raw.AddN([dense, raw.TensorListSetItem(zero_gradient(dense), index, dy)])
+            else:
+                dense = raw.TensorListSetItem(dense, index, _item(dense, index, dy) + dy)
         return dense
 
     def joined(self, other: Self) -> Self:

@@ -1,7 +1,7 @@
 """Ops that change part of a tensor or a variable.
 
 Each kind of change is one function. The op on tensors applies it to a copy, and the ops on TF1 references
-and on resources to the variable. It checks before it writes, so a change that fails leaves a variable as it was.
+and on resources to the variable. It checks before it writes, so a failure leaves the variable as it was.
 """
 
 import math

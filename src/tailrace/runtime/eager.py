@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.core import dtypes
 from tailrace.core.bound import BoundOp
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import OpError
-from tailrace.core.file_policy import with_fed_strings
 from tailrace.core.opdef import Effect, Kernel
 from tailrace.core.resources import Context
 from tailrace.graph.nodes import Function, Node, placeholder
@@ -33,9 +31,6 @@ def executable(function: Function, context: Context) -> Executable:
 
 def callee(function: Function, context: Context) -> Callable[..., Sequence[Array]]:
     ready = executable(function, context)
-    strings = [k for k, param in enumerate(function.params) if param.dtype is dtypes.string]
-    if strings:
-        return lambda *arguments: with_fed_strings(ready.run, arguments, strings)
     return lambda *arguments: ready.run(*arguments)
 
 

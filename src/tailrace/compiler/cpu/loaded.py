@@ -11,6 +11,7 @@ from tailrace.compiler.cpu.executor import FrameField, Status, StepField
 from tailrace.compiler.cpu.pool import allocate, pool, thread_count
 from tailrace.compiler.cpu.target import TARGETS
 from tailrace.compiler.program import FIRST_ARRAY, Action, Program, Step
+from tailrace.core.cancellation import check_cancelled
 from tailrace.core.dtypes import Array
 from tailrace.core.tensor import FreshArrays
 
@@ -101,7 +102,7 @@ class BoundProgram:
         if times is not None:
             frame.words[FrameField.TIMES] = times.ctypes.data
         while (status := self._run(frame.address, arrays)) == _PAUSED:
-            pass
+            check_cancelled()
         if times is not None:
             frame.words[FrameField.TIMES] = 0
         self._idle.append(frame)  # An interrupted call does not get here, so its frame is not used again.

@@ -16,9 +16,10 @@ from tailrace.compiler.cpu import executor, jit
 from tailrace.compiler.cpu.target import host_target
 from tailrace.compiler.program import ALIGNMENT
 from tailrace.core.dtypes import Array
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
 
 MAX_THREADS = 256
+requested_threads = 0  # by the program; 0 leaves it open
 
 
 def allocate(size: int) -> Array:
@@ -27,8 +28,20 @@ def allocate(size: int) -> Array:
     return block[-block.ctypes.data % ALIGNMENT :][:size]
 
 
+def request_threads(count: int) -> None:
+    global requested_threads
+    with _creating:
+        if _pool and count != requested_threads:
+            raise FailedPreconditionError(
+                "the number of threads cannot change once native code has run", fix="set it first"
+            ).also(RuntimeError)
+        requested_threads = count
+
+
 def thread_count() -> int:
-    """TAILRACE_THREADS, or else the processors that this process may use, within its cgroup's quota."""
+    """As requested, else TAILRACE_THREADS, else the process's processors, within its cgroup's quota."""
+    if requested_threads:
+        return min(requested_threads, MAX_THREADS)
     if text := os.environ.get("TAILRACE_THREADS"):
         if not (text.isdecimal() and len(text) < 4 and 1 <= int(text) <= MAX_THREADS):
             raise InvalidArgumentError(
