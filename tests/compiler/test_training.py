@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tailrace as tr
-from tailrace.compiler.cpu import products
+from tailrace.compiler.cpu import memory, products
 from tailrace.core import eager
 from tailrace.core.dispatch import raw
 from tailrace.runtime import regions
@@ -74,11 +74,12 @@ def test_gradients_in_three_dimensions_and_with_channels_first(machine):
 
 
 @pytest.mark.parametrize("op", ["MaxPool", "AvgPool"])
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(3))
 def test_pooling_gradients_with_ties(machine, op, seed):
     rng = random.Random(f"{machine} {op} {seed}")
     size, strides, padding = random_window(rng, 2)
     size[1] += rng.choice([0, 3])
+    strides = [1, *size, 1] if seed == 2 else strides
     x = noise(2, rng.randint(4, 9), rng.randint(7, 11), rng.choice([1, 19])).round()
     assert_gradients_compile(
         lambda x: getattr(raw, op)(x, ksize=[1, *size, 1], strides=strides, padding=padding), x
@@ -282,3 +283,14 @@ def test_large_eager_ops_are_compiled_once_that_pays(monkeypatch):
     assert len(compiled) == 1
     with pytest.raises(tr.errors.InvalidArgumentError, match="op AddV2"):
         tr.constant(np.zeros(1 << 17)) + tr.constant(np.zeros(3))
+
+
+def test_memory_is_used_again_only_when_no_view_of_it_is_left():
+    shape, dtype = (7, memory.RECYCLED_FROM // 16), np.dtype(np.float32)
+    first = memory.recycled(shape, dtype)
+    address, part = first.ctypes.data, first[2].view(np.int32)[::2]
+    del first
+    second = memory.recycled(shape, dtype)
+    assert not np.shares_memory(second, part)
+    del part
+    assert memory.recycled(shape, dtype).ctypes.data == address

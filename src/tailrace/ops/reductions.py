@@ -80,7 +80,7 @@ def _declare_reduction(
 
 
 def _fold(combine: np.ufunc, x: Array, axes: Axes, keep_dims: bool) -> Array:
-    return combine.reduce(x, axes, x.dtype, None, keep_dims)
+    return combine.reduce(x, axes, x.dtype, keepdims=keep_dims)
 
 
 def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:

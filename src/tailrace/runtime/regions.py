@@ -11,6 +11,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from tailrace.compiler import cache
 from tailrace.compiler.cpu.target import host_target
 from tailrace.compiler.lowering.rules import held_type
@@ -76,6 +78,7 @@ class Region:
         self.function, self._fixed = piece.function, piece.fixed
         self._piece, self._context, self._depth = piece, context, depth
         self._handles = [k for k, x in enumerate(self.function.params) if x.dtype is dtypes.resource]
+        self._is_patient = is_patient
         self._is_plain = not self._fixed and not self._handles
         self.variants: dict[Hashable, Native | Split] = {}
         size = len(self.function.nodes)
@@ -151,6 +154,8 @@ class Region:
                 self.variants.pop(key, None)
         start = time.perf_counter()
         results = self._interpret(*arguments)
+        if self._is_patient:  # A view would put its cost off, and so never seem worth compiling.
+            results = [np.asarray(x, order="C") for x in results]
         if len(self._seconds) >= _MOST_SIGHTINGS:
             self._seconds.clear()
         self._seconds[key] = self._seconds.get(key, 0.0) + time.perf_counter() - start

@@ -22,7 +22,7 @@ class Depthwise(CpuTile):
     def __init__(self, b: Builder, image: View, filters: View, window: Window) -> None:
         """The image is [batch, *space, channels] and the filters are [*window, channels]."""
         self.window = window
-        self.image = b.stored(b.pad(image, [(0, 0), *window.pads, (0, 0)]))
+        self.image = b.stored(b.zero_padded(image, window.all_pads))
         self.filters = b.stored(filters)
         self.operands = [buffer for view in (self.image, self.filters) if (buffer := view.buffer)]
         self.shape = (image.shape[0], *window.output, image.shape[-1])

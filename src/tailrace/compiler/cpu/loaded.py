@@ -1,5 +1,6 @@
 """A program in memory, ready to be given weights and called."""
 
+import math
 from collections.abc import Sequence
 from itertools import starmap
 
@@ -8,7 +9,8 @@ from numpy import ascontiguousarray, empty
 
 from tailrace.compiler.cpu import jit
 from tailrace.compiler.cpu.executor import FrameField, Status, StepField
-from tailrace.compiler.cpu.pool import allocate, pool, thread_count
+from tailrace.compiler.cpu.memory import RECYCLED_FROM, allocate, recycled
+from tailrace.compiler.cpu.pool import pool, thread_count
 from tailrace.compiler.cpu.target import TARGETS
 from tailrace.compiler.program import FIRST_ARRAY, Action, Program, Step
 from tailrace.core.cancellation import check_cancelled
@@ -78,6 +80,8 @@ class BoundProgram:
         self.loaded = loaded
         self._pool, self._run, self._threads = loaded.pool, loaded.pool.run, loaded.threads
         self._outputs = [(tuple(shape), np.dtype(dtype)) for dtype, shape in program.outputs]
+        is_large = any(math.prod(shape) * dtype.itemsize >= RECYCLED_FROM for shape, dtype in self._outputs)
+        self._empty = recycled if is_large else empty
         self._fixed = [allocate(program.packed_bytes), loaded.literals, *map(ascontiguousarray, weights)]
         self._idle: list[_Frame] = []
         self._pool.grow(self._threads)
@@ -97,7 +101,7 @@ class BoundProgram:
             if not self._usable:
                 return None
             frame = _Frame(self.loaded, self.loaded.call, self.loaded.program.arena_bytes, self._fixed)
-        outputs = FreshArrays(starmap(empty, self._outputs))
+        outputs = FreshArrays(starmap(self._empty, self._outputs))
         arrays = (*map(ascontiguousarray, inputs), *outputs)
         if times is not None:
             frame.words[FrameField.TIMES] = times.ctypes.data

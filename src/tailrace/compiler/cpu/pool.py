@@ -10,22 +10,13 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
 from tailrace.compiler.cpu import executor, jit
+from tailrace.compiler.cpu.memory import allocate
 from tailrace.compiler.cpu.target import host_target
-from tailrace.compiler.program import ALIGNMENT
-from tailrace.core.dtypes import Array
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
 
 MAX_THREADS = 256
 requested_threads = 0  # by the program; 0 leaves it open
-
-
-def allocate(size: int) -> Array:
-    """Bytes that start on a cache line."""
-    block = np.empty(size + ALIGNMENT, np.uint8)
-    return block[-block.ctypes.data % ALIGNMENT :][:size]
 
 
 def request_threads(count: int) -> None:

@@ -90,6 +90,3 @@ class CpuProducts:
         if plan := plan_winograd(self.target, image, filters, window):
             return Winograd(b, plan, image, filters, window).result(b, image.dtype, axes)
         return None
-
-    def correlate(self, b: Builder, image: View, dy: View, window: Window) -> View | None:
-        return None

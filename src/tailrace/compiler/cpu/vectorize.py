@@ -63,9 +63,10 @@ def reduction_lanes(target: Target, node: Expr) -> Lanes | None:
 
 
 def kernel_lanes(target: Target, kernel: Kernel) -> Lanes | None:
-    """The cheapest of: the innermost loop, the one around it, or only the reductions."""
+    """The cheapest of: the two innermost loops, the one that stores consecutively, or only the reductions."""
     most = lane_count(target, kernel.value)
-    candidates = [Lanes.of(var, most) for var in kernel.vars[:-3:-1]]
+    written = [var for var in kernel.vars[:-2] if kernel.address.stride(var) == 1]
+    candidates = [Lanes.of(var, most) for var in (*kernel.vars[:-3:-1], *written)]
     if kernel.combiner:  # Lanes must not collide.
         return next((lanes for lanes in candidates[:1] if kernel.address.stride(lanes.var) == 1), None)
     is_plain = not kernel.reduces and candidates and candidates[0].width == most

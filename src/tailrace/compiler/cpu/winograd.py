@@ -116,7 +116,7 @@ class Winograd(CpuTile):
         self.flops = 2 * math.prod(self.shape) * 9 * plan.channels
         sides = zip(window.pads, plan.grid[1:], image.shape[1:3], strict=True)
         pads = [(before, patches * plan.m + 2 - n - before) for (before, _), patches, n in sides]
-        self.image = b.stored(b.pad(image, [(0, 0), *pads, (0, 0)]))
+        self.image = b.stored(b.zero_padded(image, [(0, 0), *pads, (0, 0)]))
         assert self.image.buffer is not None
         self.operands = [self.image.buffer, self._pack_filters(b, filters), b.literal(np.zeros(1, np.int64))]
 

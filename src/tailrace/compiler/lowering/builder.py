@@ -32,9 +32,6 @@ class Products(Protocol):
     def convolve(self, b: "Builder", image: View, filters: View, window: Window) -> View | None:
         """A channels-last convolution, by some better means than a contraction."""
 
-    def correlate(self, b: "Builder", image: View, dy: View, window: Window) -> View | None:
-        """Likewise, the gradient of an ungrouped convolution's filters."""
-
 
 class Builder:
     def __init__(self, products: Products) -> None:
@@ -43,6 +40,7 @@ class Builder:
         self.call = self.block = Block(1)
         self._floor = self.call  # Nothing leaves a branch, or it would run when the branch does not.
         self.label = ""
+        self._padded: dict[object, list[tuple[Sequence[tuple[int, int]], View]]] = {}
 
     def buffer(self, dtype: DType, size: int, role: Role, block: Block | None = None) -> Buffer:
         return Buffer(self.label, dtype, size, role, block or self.block)
@@ -151,6 +149,18 @@ class Builder:
                 into = [*inner[:axis], side, *map(range, shape[axis + 1 :])]
                 pieces.append((into, fill.broadcast([len(r) for r in into])))
         return self.assemble(shape, pieces[::-1])  # The interior comes last, so it is freshest in the cache.
+
+    def zero_padded(self, view: View, pads: Sequence[tuple[int, int]]) -> View:
+        """A view that loads from the padded tensor. A copy with margins at least as wide may serve again."""
+        copies = self._padded.setdefault((view.buffer or view, view.shape), [])
+        for widths, copy in copies:
+            sides = [(a - c, z - y) for (a, z), (c, y) in zip(widths, pads, strict=True)]
+            if min(map(min, sides)) >= 0:
+                return copy.slice([range(a, n - z) for (a, z), n in zip(sides, copy.shape, strict=True)])
+        copy = self.stored(self.pad(view, pads))
+        if self.block is self.call and not (view.buffer and view.buffer.role is Role.STATE):
+            copies.append((pads, copy))
+        return copy
 
     def store(self, out: Buffer, view: View) -> None:
         if view.size:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tailrace.compiler import scalar
-from tailrace.compiler.index import Index, Var, indices_of
+from tailrace.compiler.index import ZERO, Index, Var, flatten, indices_of, unflatten
+from tailrace.compiler.kernels import Kernel
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.products import contract
 from tailrace.compiler.lowering.reductions import reduce_axes
@@ -31,6 +32,7 @@ from tailrace.ops.windows import Window, split_axes
 
 _MOST_PHASES = 64
 _LONG_ROW = 16
+_MOST_TAPS_IN_TURN = 16
 
 
 @dataclass
@@ -142,7 +144,7 @@ def _transposed(b: Builder, dy: View, filters: View, w: Window, shape: Sequence[
 
     if groups > 1 or math.prod(w.strides) == 1:  # The back end may have a better means than a contraction.
         return _by_phase(b, dy, w, shape, as_convolution)
-    padded = b.stored(b.pad(dy, margins))
+    padded = b.zero_padded(dy, margins)
 
     def as_contraction(phase: _Phase) -> View:
         row, channel, column = Var(shape[0]), Var(outputs), Var(depth)
@@ -168,9 +170,7 @@ def filter_gradient(b: Builder, node: Node, image: View, _: View, dy: View) -> V
     image, dy = to_channels_last(node, image), to_channels_last(node, dy)
     depth = 1 if node.op_name.startswith("Depthwise") else shape[-2]
     groups = image.shape[-1] // depth
-    if groups == 1 and (special := b.products.correlate(b, image, dy, w)):
-        return special.reshape(shape)
-    padded = b.stored(b.pad(image, w.all_pads))
+    padded = b.zero_padded(image, w.all_pads)
     if depth == 1 < groups:
         return _depthwise_filter_gradient(b, padded, dy, w).reshape(shape)
     n, group, column, channel = Var(dy.shape[0]), Var(groups), Var(dy.shape[-1] // groups), Var(depth)
@@ -207,18 +207,28 @@ def _pool_gradient_fits(node: Node) -> bool:
 
 def _spread(b: Builder, w: Window, shape: Sequence[int], dy: View, winners: View | None = None) -> View:
     """Give each position the gradients of the windows that cover it, or of those in which it won."""
+
+    def share(dy: View, winners: View | None, at: Indices, tap: Indices) -> Expr:
+        if winners is None:
+            return dy.at(at)
+        return expr.select(expr.equal(winners.at(at), _tap_number(w, tap)), dy.at(at), 0)
+
+    if w.size == w.strides and dy.size:
+        # The windows tile the image. Their taps are the inner loops, so each window is looked at once.
+        window, tap = tuple(map(Var, dy.shape)), tuple(map(Var, w.size))
+        at = indices_of(window)
+        covered = [shape[0], *(n * k for n, k in zip(w.output, w.size, strict=True)), shape[-1]]
+        address = flatten([at[0], *tap_source(w, at[1:-1], indices_of(tap)), at[-1]], covered)
+        kernel = Kernel((*window, *tap), address, share(dy, winners, at, indices_of(tap)), (b.label,))
+        edges = zip(w.all_pads, shape, covered, strict=True)
+        return b.pad(b.define(dy.dtype, covered, [kernel]), [(-pad, n + pad - m) for (pad, _), n, m in edges])
     margins = _margins(w, shape[1:-1])
-    dy, winners = b.pad(dy, margins), winners and b.pad(winners, margins)
+    padded = b.pad(dy, margins), winners and b.pad(winners, margins)
 
     def part(phase: _Phase) -> View:
         def element(i: Indices) -> Expr:
             def term(tap: Indices) -> Expr:
-                at = [i[0], *phase.source(i[1:-1], tap), i[-1]]
-                if winners is None:
-                    return dy.at(at)
-                return expr.select(
-                    expr.equal(winners.at(at), _tap_number(w, phase.original(tap))), dy.at(at), 0
-                )
+                return share(*padded, [i[0], *phase.source(i[1:-1], tap), i[-1]], phase.original(tap))
 
             return over_window("add", dy.dtype, phase.window.size, term)
 
@@ -228,9 +238,11 @@ def _spread(b: Builder, w: Window, shape: Sequence[int], dy: View, winners: View
 
 
 def _tap_number(w: Window, tap: Indices) -> Expr:
-    number = scalar.index_value(sum(k * math.prod(w.size[axis + 1 :]) for axis, k in enumerate(tap)))  # type: ignore[arg-type]
+    number = flatten(tap, w.size)
     return (
-        expr.constant(number.value, dtypes.int32) if number.op == "const" else expr.cast(number, dtypes.int32)
+        expr.cast(scalar.index_value(number), dtypes.int32)
+        if number.terms
+        else expr.constant(number.constant, dtypes.int32)
     )
 
 
@@ -247,27 +259,37 @@ def average_pool_gradient(b: Builder, node: Node, _: View, dy: View) -> View:
 
 @lowers("MaxPoolGrad", when=lambda node: node.dtypes[0].is_floating, fits=_pool_gradient_fits)
 def max_pool_gradient(b: Builder, node: Node, image: View, _: View, dy: View) -> View:
-    """A window's first maximum takes its gradient. One with NaN or only -inf is left to the interpreter."""
+    """A window's first maximum takes its gradient."""
     w, shape = pool_window(node, image.shape), _image_shape(node)
-    lowest, none = scalar.neutral("max", image.dtype), math.prod(w.size)
-    padded = b.pad(to_channels_last(node, image), w.all_pads, View.holding(lowest))
+    image = to_channels_last(node, image)
+    return with_channels_last(node, dy, lambda dy: _spread(b, w, shape, dy, _winners(b, image, w)))
 
-    def winner(i: Indices) -> Expr:
-        def value(tap: Indices) -> Expr:
-            return padded.at([i[0], *tap_source(w, i[1:-1], tap), i[-1]])
 
-        best = over_window("max", image.dtype, w.size, value)
-        first = over_window(
-            "min",
-            dtypes.int32,
-            w.size,
-            lambda t: expr.select(expr.equal(value(t), best), _tap_number(w, t), none),
-        )
-        return expr.select(best > lowest, first, none)
+def _winners(b: Builder, image: View, w: Window) -> View:
+    """The number of the tap that has each window's first maximum. NaN wins only by coming first."""
+    lowest, count = scalar.neutral("max", image.dtype), math.prod(w.size)
+    padded = b.pad(image, w.all_pads, View.holding(lowest))
+    shape = (image.shape[0], *w.output, image.shape[-1])
 
-    def spread(dy: View) -> View:
-        winners = b.compute(dtypes.int32, dy.shape, winner)
-        b.require(winners.shape, lambda i: winners.at(i) < none)
-        return _spread(b, w, shape, dy, winners)
+    def value(i: Indices, tap: Indices) -> Expr:
+        return padded.at([i[0], *tap_source(w, i[1:-1], tap), i[-1]])
 
-    return with_channels_last(node, dy, spread)
+    def in_turn(i: Indices) -> Expr:
+        best, *others = (value(i, unflatten(ZERO + k, w.size)) for k in range(count))
+        winner = expr.constant(0, dtypes.int32)
+        for k, other in enumerate(others, 1):
+            winner, best = expr.select(other > best, k, winner), expr.select(other > best, other, best)
+        return winner
+
+    def by_search(i: Indices) -> Expr:
+        def number(tap: Indices) -> Expr:
+            return expr.select(expr.equal(value(i, tap), best), _tap_number(w, tap), count)
+
+        best = over_window("max", image.dtype, w.size, lambda tap: value(i, tap))
+        return expr.select(best > lowest, over_window("min", dtypes.int32, w.size, number), count)
+
+    if count <= _MOST_TAPS_IN_TURN and not any(before for before, _ in w.pads):
+        return b.compute(dtypes.int32, shape, in_turn)
+    winners = b.compute(dtypes.int32, shape, by_search)
+    b.require(shape, lambda i: winners.at(i) < count)  # A window with NaN, or with only -inf, has none.
+    return winners

@@ -52,7 +52,7 @@ def convolve(b: Builder, image: View, filters: View, w: Window) -> View:
         return View.full(shape, 0, image.dtype)
     if special := b.products.convolve(b, image, filters, w):
         return special
-    padded = b.stored(b.pad(image, [(0, 0), *w.pads, (0, 0)]))
+    padded = b.zero_padded(image, w.all_pads)
     groups = image.shape[-1] // depth
     n, group, column, channel = Var(batch), Var(groups), Var(outputs // groups), Var(depth)
     place, tap = [Var(size) for size in w.output], [Var(size) for size in w.size]
