@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
 
+from tailrace.api.graph_scopes import name_scope
 from tailrace.api.trackable import Trackable
 from tailrace.api.variable import Variable
 from tailrace.core import nest
@@ -25,7 +26,8 @@ class Module(Trackable):
             raise InvalidArgumentError(
                 f"{name!r} cannot name a module", fix="use letters, digits and underscores, as for a class"
             ).also(ValueError)
-        self._name = name
+        with name_scope(name) as scope:
+            self._name, self._scope = name, scope
 
     @property
     def name(self) -> str:
@@ -33,9 +35,7 @@ class Module(Trackable):
 
     @property
     def name_scope(self) -> AbstractContextManager[str]:
-        import tailrace
-
-        return tailrace.name_scope(f"{self._name}/")
+        return name_scope(self._scope)
 
     @classmethod
     def with_name_scope(cls, method: _Method) -> _Method:

@@ -188,6 +188,8 @@ class Optimizer(Trackable):
         if (scale := self.loss_scale_factor) is not None:
             gradients = [on_values(lambda x: x / scale, gradient) for gradient in gradients]
         gradients, rate = self._clipped(gradients), self.learning_rate
+        if self.global_clipnorm and self.slots:  # Keras adds up repeated rows at this point.
+            gradients = list(map(dense, gradients, variables))
         rates = {dtype: cast_to(rate, dtype) for dtype in dict.fromkeys(x.dtype for x in variables)}
         rules = {dtype: self._rule(rate) for dtype, rate in rates.items()}
         for gradient, variable in zip(gradients, variables, strict=True):

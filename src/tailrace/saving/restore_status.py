@@ -63,10 +63,10 @@ class RestoreStatus:
         return self
 
     def assert_nontrivial_match(self) -> Self:
-        """Something matched besides the root and the count of saves."""
+        """Something matched besides the root. As in TensorFlow, `save_counter` is enough."""
         matches = self._up_to_date()
-        values = (node.value for node in self._graph().nodes if not isinstance(node.value, SaveCounter))
-        if not any(matches.number_of(value) for value in values):
+        saved, names = matches.stored.objects[0].children, self._graph().nodes[0].children
+        if not (any(matches.taken) or any(saved.get(name) for name in names)):
             raise _failure("nothing in the program but its root matches the checkpoint")
         return self
 
