@@ -47,6 +47,12 @@ def test_restores_what_tensorflow_wrote():
     assert values(*model.variables) == values(*tangle(tr, 0).variables)
 
 
+def test_a_prefix_may_end_in_a_slash(tmp_path):
+    variable = Variable(0)
+    Checkpoint(v=variable).read(Checkpoint(v=Variable(1)).write(f"{tmp_path}/folder/"))
+    assert values(variable) == [1]
+
+
 def test_restores_a_saved_model():
     root = module(tr, w=Variable([0.0, 0.0]))
     Checkpoint(root).restore(WRITTEN / "saved_model").assert_consumed()

@@ -13,7 +13,15 @@ from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError, listing
 from tailrace.core.scope import current
 from tailrace.formats import files
-from tailrace.formats.checkpoint import load_checkpoint, locate, state, writer
+from tailrace.formats.checkpoint import (
+    CheckpointReader,
+    bundle,
+    load_checkpoint,
+    locate,
+    open_prefix,
+    state,
+    writer,
+)
 from tailrace.graph.tracing import init_scope
 from tailrace.saving import deferred
 from tailrace.saving.matching import Matches, Pair, Search
@@ -144,7 +152,7 @@ class Checkpoint(Trackable):
         _require_eager("restore")
         if path is None:
             return RestoreStatus(None, self._graph)
-        matches = Matches(StoredGraph(load_checkpoint(_prefix_at(path))))
+        matches = Matches(StoredGraph(_open(_as_text(path))))
         search = Search(matches, [Pair(self._top, 0), Pair(self, 0)])
         lacking = unmatched(self._graph(), search.number_of)
         if lacking and not (allow_unmatched or expects_partial(sys._getframe(2))):
@@ -164,13 +172,14 @@ class Checkpoint(Trackable):
         """There is nothing to wait for: a checkpoint is on the disk when `save` returns."""
 
 
-def _prefix_at(path: files.PathLike) -> files.PathLike:
+def _open(path: str) -> CheckpointReader:
     """A SavedModel's folder means its variables, whatever other checkpoints lie in it."""
-    folder = files.as_path(path)
+    folder, index = files.as_path(path), bundle.index_path(path)
     if any(files.is_file(folder / name) for name in ("saved_model.pb", "saved_model.pbtxt")):
-        return folder / locate.SAVED_MODEL_PREFIX
-    index = files.as_path(f"{os.fsdecode(path)}.index")  # A prefix may end in a slash.
-    return index if index.name == ".index" and files.is_file(index) else path
+        return load_checkpoint(folder / locate.SAVED_MODEL_PREFIX)
+    if files.is_file(index):  # The prefix may end in a slash, and so look like a folder.
+        return open_prefix(str(index).removesuffix(".index"), vet=lambda _: None)
+    return load_checkpoint(path)
 
 
 def _as_text(prefix: Any) -> str:
