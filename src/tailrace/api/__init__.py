@@ -1,13 +1,13 @@
 """TensorFlow's Python names."""
 
 import tailrace.ops  # noqa: F401  (Names the op families, and gives tensors their operators.)
-from tailrace.core import eager
+from tailrace.core import eager as _eager
 
 
-def _runtime() -> eager.Backend:
+def _runtime() -> _eager.Backend:
     from tailrace.runtime import eager
 
     return eager
 
 
-eager.load_backend = _runtime
+_eager.load_backend = _runtime

@@ -11,6 +11,7 @@ from tailrace.core.bound import BoundOp
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import OpError
 from tailrace.core.failures import explain
+from tailrace.core.file_policy import keeping_fed_strings
 from tailrace.core.opdef import Attrs, Kernel, OpDef, as_array
 from tailrace.core.resources import Context
 from tailrace.core.tensor import Tensor
@@ -78,7 +79,7 @@ def failure(error: Exception, bound: BoundOp, arrays: Sequence[Array]) -> OpErro
 def _ready(bound: BoundOp, arrays: Sequence[Array], context: Context) -> Kernel:
     kernel = bound.kernel or quiet().run(bound.op.instantiate, bound.attrs, context)
     if "context" in bound.op.kernel_wants:  # It may stand for a resource that each call makes anew.
-        return kernel
+        return keeping_fed_strings(kernel) if bound.op.takes_functions else kernel
     bound.kernel, bound.limit = kernel, LARGE
     if any(array.size >= LARGE for array in arrays):
         bound.large_kernel = load_backend().large_kernel(bound, kernel) if load_backend else None

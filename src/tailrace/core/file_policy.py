@@ -45,6 +45,20 @@ def with_fed_strings(
         fed_strings.reset(token)
 
 
+def keeping_fed_strings(run: Callable[..., _Result]) -> Callable[..., _Result]:
+    """`run`, for another thread or `contextvars` context, with the strings that are fed now."""
+    fed = fed_strings.get()
+
+    def kept(*arguments: Array) -> _Result:
+        token = fed_strings.set(fed)
+        try:
+            return run(*arguments)
+        finally:
+            fed_strings.reset(token)
+
+    return kept if fed else run
+
+
 class FilePolicy:
     """Allows everything. Each method gives the path to open, or raises PermissionDeniedError."""
 

@@ -8,11 +8,13 @@ and ops can tell so with one comparison.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from tailrace.core.bound import BoundOp
 from tailrace.core.eager import run_eagerly
 from tailrace.core.tensor import Tensor
+
+_Result = TypeVar("_Result")
 
 # Takes the op, its flat inputs and a suggested name; gives the flat outputs.
 Handler: TypeAlias = Callable[[BoundOp, Sequence[Tensor], str | None], Sequence[Tensor]]
@@ -61,6 +63,18 @@ def entered(scope: Scope) -> Iterator[Scope]:
         yield scope
     finally:
         _scope.reset(token)
+
+
+def wait_for_queue() -> None:
+    """Call this before using state directly, since ops that the base has queued may yet change it."""
+    if wait := getattr(current().base, "wait", None):
+        wait()
+
+
+def in_turn(run: Callable[..., _Result], *arguments: Any) -> _Result:
+    """Do work that is not an op as the base would do one: after what is queued, and cancellably."""
+    schedule = getattr(current().base, "in_turn", None)
+    return schedule(run, *arguments) if schedule else run(*arguments)
 
 
 def with_layer(layer: Layer) -> AbstractContextManager[Scope]:

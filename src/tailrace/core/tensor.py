@@ -176,6 +176,15 @@ class Tensor(Operand):
     def device(self) -> str:
         return DEFAULT_DEVICE
 
+    @property
+    def backing_device(self) -> str:
+        """The device that holds its bytes. `device` is the one that ran its op."""
+        return self.device
+
+    @property
+    def is_in_host_memory(self) -> bool:
+        return True
+
     def set_shape(self, shape: Any) -> None:
         try:
             shapes.merge(self.dims, TensorShape(shape).dims, "the tensor's shape and the one that is set")
@@ -183,9 +192,9 @@ class Tensor(Operand):
             raise error.also(ValueError) from None
 
     def __dlpack__(self, **options: Any) -> Any:
-        # Most consumers ignore DLPack's read-only flag, so they get a copy unless they forbid one.
-        shared = options.get("copy") is False
-        return (self.__array__() if shared else self._array.copy()).__dlpack__(**options)
+        from tailrace.core.dlpack import export
+
+        return export(self, options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._array.__dlpack_device__()
@@ -203,12 +212,15 @@ class Tensor(Operand):
 class Handle(Tensor):
     """A variable's own handle. Tapes tell from it which variable an op uses."""
 
-    __slots__ = ("trainable", "variable")
+    __slots__ = ("device", "trainable", "variable")
+    device: str
 
-    def __init__(self, array: Array, trainable: bool, variable: Callable[[], Any]) -> None:
+    def __init__(
+        self, array: Array, trainable: bool, variable: Callable[[], Any], device: str = DEFAULT_DEVICE
+    ) -> None:
         """`variable` is a weak reference, so that dropping a variable frees its value at once."""
         super().__init__(array, dtypes.resource)
-        self.trainable, self.variable = trainable, variable
+        self.trainable, self.variable, self.device = trainable, variable, device
 
 
 def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None = None) -> Tensor:

@@ -1,0 +1,50 @@
+"""`tr.config`: devices, threads, and how ops and functions execute."""
+
+from tailrace.api.config import experimental, threading
+from tailrace.api.config.devices import (
+    LogicalDeviceConfiguration,
+    PhysicalDevice,
+    get_logical_device_configuration,
+    get_soft_device_placement,
+    get_visible_devices,
+    list_logical_devices,
+    list_physical_devices,
+    set_logical_device_configuration,
+    set_soft_device_placement,
+    set_visible_devices,
+)
+from tailrace.api.devices import LogicalDevice
+from tailrace.api.function import Function
+
+__all__ = [
+    "LogicalDevice",
+    "LogicalDeviceConfiguration",
+    "PhysicalDevice",
+    "experimental",
+    "experimental_functions_run_eagerly",
+    "experimental_run_functions_eagerly",
+    "functions_run_eagerly",
+    "get_logical_device_configuration",
+    "get_soft_device_placement",
+    "get_visible_devices",
+    "list_logical_devices",
+    "list_physical_devices",
+    "run_functions_eagerly",
+    "set_logical_device_configuration",
+    "set_soft_device_placement",
+    "set_visible_devices",
+    "threading",
+]
+
+
+def run_functions_eagerly(run_eagerly: bool) -> None:
+    """For debugging: every `function` calls its Python code instead of a trace."""
+    Function.runs_eagerly = bool(run_eagerly)
+
+
+def functions_run_eagerly() -> bool:
+    return Function.runs_eagerly
+
+
+experimental_run_functions_eagerly = run_functions_eagerly
+experimental_functions_run_eagerly = functions_run_eagerly

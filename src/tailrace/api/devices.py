@@ -1,0 +1,49 @@
+"""`tr.device` and `tr.executing_eagerly`."""
+
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+from tailrace.core.device_spec import DeviceSpec, merge_names
+from tailrace.core.errors import UnimplementedError
+from tailrace.core.scope import current
+from tailrace.runtime.dispatcher import choose
+
+
+class LogicalDevice(NamedTuple):
+    name: str
+    device_type: str
+
+
+class _DeviceBlock(AbstractContextManager[None]):
+    """It may be entered again, also inside itself."""
+
+    def __init__(self, name: str | None) -> None:
+        self._name = name
+        self._outer: list[str] = []
+
+    def __enter__(self) -> None:
+        outer = current().device
+        choose("" if self._name is None else merge_names(outer, self._name))
+        self._outer.append(outer)
+
+    def __exit__(self, *_: object) -> None:
+        choose(self._outer.pop())
+
+
+def device(device_name: Any) -> AbstractContextManager[None]:
+    """Ops inside this block run on the device, or in a graph are marked with it.
+
+    What the name leaves out comes from the enclosing block. None forgets the enclosing blocks.
+    """
+    if callable(device_name):
+        raise UnimplementedError("a device is chosen by name, not by a function").also(RuntimeError)
+    if isinstance(device_name, DeviceSpec):
+        device_name = device_name.to_string()
+    elif isinstance(device_name, LogicalDevice):
+        device_name = device_name.name
+    return _DeviceBlock(None if device_name is None else DeviceSpec.from_string(device_name).to_string())
+
+
+def executing_eagerly() -> bool:
+    """False while a graph is being built or a function traced."""
+    return current().graph is None

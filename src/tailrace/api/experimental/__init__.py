@@ -1,0 +1,22 @@
+"""`tr.experimental`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tailrace.api.experimental import dlpack
+from tailrace.runtime.dispatcher import active
+
+__all__ = ["async_clear_error", "async_scope", "dlpack"]
+
+
+@contextmanager
+def async_scope() -> Iterator[None]:
+    """Its end waits for all queued ops, and raises and clears their error. It does not turn queueing on."""
+    yield
+    active().context.wait()
+
+
+def async_clear_error() -> None:
+    """Wait for all queued ops, and forget their errors so that new ops can run."""
+    for executor in active().context.executors:
+        executor.finish()

@@ -1,0 +1,249 @@
+"""An op that is put together step by step and then executed, as TensorFlow's C API has it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Self
+
+from tailrace.core import dispatch, dtypes, registry
+from tailrace.core.attrs import REQUIRED, Attr
+from tailrace.core.bound import BoundOp
+from tailrace.core.device_spec import DeviceSpec
+from tailrace.core.dtypes import DType
+from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, listing
+from tailrace.core.opdef import Argument, OpDef
+from tailrace.core.scope import current
+from tailrace.core.tensor import Tensor
+from tailrace.graph.nodes import Function
+from tailrace.graph.tracing import call_op
+from tailrace.runtime.context import Context
+from tailrace.runtime.dispatcher import active, dispatching
+from tailrace.runtime.op_attrs import AttrKind, FunctionName, OpAttrs, decode_attr
+
+
+class Op:
+    """A primitive op, or a function that is registered with the context. Tapes and executors see it."""
+
+    def __init__(self, name: str, context: Context | None = None, device: str = "") -> None:
+        self.context = context or active().context
+        self.reset(name, device)
+
+    def reset(self, name: str, device: str = "") -> Self:
+        """Start again as another op, with no inputs or attributes."""
+        primitive = registry.find(name)
+        if primitive is None and name not in self.context.functions:
+            raise NotFoundError(f"{name!r} is neither an op nor a registered function")
+        self.device = device
+        self.name, self._op = name, primitive
+        self._attrs = OpAttrs(name)
+        self._inferred: set[str] = set()  # the attributes that inputs, and not the caller, have set
+        self._consume()
+        return self
+
+    def _consume(self) -> None:
+        self._inputs: list[Tensor] = []
+        self._types: list[Sequence[DType]] = []  # of each argument so far
+        self._infers = True
+
+    @property
+    def device(self) -> str:
+        """As requested. Empty means that of the enclosing `device` block, if any."""
+        return self._device
+
+    @device.setter
+    def device(self, name: str) -> None:
+        self._device = DeviceSpec.from_string(name).to_string()
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        """With lists flattened."""
+        return list(self._inputs)
+
+    @property
+    def attrs(self) -> OpAttrs:
+        """Those that have been set or inferred, without defaults."""
+        return self._attrs.copy()
+
+    def add_input(self, value: Any) -> Self:
+        """Adding a list's members one by one ends inference: set the remaining type attributes yourself."""
+        argument = self._upcoming()
+        self._inputs.append(tensor := self._converted(value, argument))
+        if argument is None or argument.is_list:
+            self._infers = False
+        else:
+            self._infer(argument, [tensor.dtype])
+        return self
+
+    def add_input_list(self, values: Iterable[Any]) -> Self:
+        argument = self._upcoming()
+        if argument and not argument.is_list:
+            raise InvalidArgumentError(f"input {argument.name!r} of op {self.name} is one tensor, not a list")
+        self._inputs += (tensors := [self._converted(value, argument) for value in values])
+        if argument:
+            self._infer(argument, [x.dtype for x in tensors])
+        return self
+
+    def _upcoming(self) -> Argument | None:
+        rest = self._op.inputs[len(self._types) :] if self._op and self._infers else ()
+        return rest[0] if rest else None
+
+    def _converted(self, value: Any, argument: Argument | None) -> Tensor:
+        wanted = argument and argument.type
+        if self._op is None and self.name in self.context.functions:
+            params = self._function().params[len(self._inputs) :]
+            wanted = params[0].dtype if params else None
+        if wanted is dtypes.resource or (argument and argument.is_reference):
+            value = getattr(value, "handle", value)
+        if isinstance(value, Tensor):
+            return value
+        wanted = self._attrs.get(wanted) if isinstance(wanted, str) else wanted
+        with self._placed():
+            return dispatch.convert_to_tensor(value, dtype_hint=wanted if isinstance(wanted, DType) else None)
+
+    def _infer(self, argument: Argument, types: Sequence[DType]) -> None:
+        op = registry.lookup(self.name)
+        self._types.append(types)
+        implied = op.attrs_from_inputs([*self._types, *[()] * (len(op.inputs) - len(self._types))])
+        for name in (argument.count, argument.type):
+            if (
+                isinstance(name, str)
+                and name in implied
+                and (name not in self._attrs or name in self._inferred)
+            ):
+                self._attrs.set(name, implied[name], op.attrs[name].kind)
+                self._inferred.add(name)
+
+    def set_attr(self, name: str, value: Any, kind: str | None = None) -> Self:
+        """The value is copied, and replaces any earlier one. A function may be given by its name.
+
+        `kind`, such as "shape" or "list(int)", must be the declared one. An attribute that the op does not
+        declare is kept but ignored, and its kind follows from the value unless it is given.
+        """
+        declared = self._declared().get(name)
+        if declared and kind not in (None, declared.kind):
+            raise InvalidArgumentError(f"attribute {name!r} of op {self.name} is {declared.kind}, not {kind}")
+        self._attrs.set(name, value, declared.kind if declared else kind)
+        self._inferred.discard(name)
+        return self
+
+    def set_attr_proto(self, name: str, serialized: bytes) -> Self:
+        """From the bytes of an AttrValue."""
+        value, kind = decode_attr(serialized, name)
+        return self.set_attr(name, value, kind)
+
+    def add_attrs(self, attrs: Mapping[str, Any]) -> Self:
+        """Add those that it lacks."""
+        kinds = attrs.kinds if isinstance(attrs, OpAttrs) else {}
+        for name, value in attrs.items():
+            if name not in self._attrs:
+                self.set_attr(name, value, None if name in self._declared() else kinds.get(name))
+        return self
+
+    def _declared(self) -> Mapping[str, Attr]:
+        return self._op.attrs if self._op else {}
+
+    def attr_kind(self, name: str) -> AttrKind:
+        if name not in self._declared():
+            raise InvalidArgumentError(
+                f"op {self.name} has no attribute {name!r}", fix=f"it has {listing(self._declared())}"
+            )
+        kind = self._declared()[name].kind
+        return AttrKind(kind[5:-1], True) if kind.startswith("list(") else AttrKind(kind, False)
+
+    def input_length(self, name: str) -> int:
+        """How many tensors the named argument stands for."""
+        return self._length(name, "input")
+
+    def output_length(self, name: str) -> int:
+        return self._length(name, "output")
+
+    def _length(self, name: str, side: str) -> int:
+        arguments: Any
+        if self._op:
+            arguments = getattr(self._op, f"{side}s")
+        else:
+            arguments = getattr(self.context.functions.definition(self.name).signature, f"{side}_arg")
+        argument = next((argument for argument in arguments if argument.name == name), None)
+        if argument is None:
+            names = listing(argument.name for argument in arguments)
+            raise InvalidArgumentError(f"op {self.name} has no {side} {name!r}", fix=f"it has {names}")
+        if not (self._op and argument.is_list):
+            return 1
+        sizing = argument.count or argument.type
+        if (value := self._attrs.get(sizing, self._op.attrs[sizing].default)) is REQUIRED:
+            raise NotFoundError(f"the length of {side} {name!r} is not known before {sizing!r} is set")
+        return value if argument.count else len(value)
+
+    def execute(self, max_outputs: int | None = None) -> list[Tensor]:
+        """Its flat outputs. The inputs are consumed, even if it fails; the attributes stay."""
+        inputs = self._inputs
+        self._consume()
+        try:
+            bound = self._bind(self._op, inputs) if self._op else self._bind_call(inputs)
+            if max_outputs is not None and len(bound.dtypes) > max_outputs:
+                raise InvalidArgumentError(f"it has {len(bound.dtypes)} outputs, but room for {max_outputs}")
+        except OpError as error:
+            raise error if error.places else error.at(f"op {self.name}") from None
+        with self._placed():
+            return list(dispatch.apply(bound, inputs))
+
+    def _placed(self) -> AbstractContextManager[None]:
+        device = self.device or None
+        if current().graph or self.context is active().context:
+            return dispatching(device)
+        return dispatching(device, chosen_context=self.context)
+
+    def _bind(self, op: OpDef, inputs: list[Tensor]) -> BoundOp:
+        singles = sum(not argument.is_list for argument in op.inputs)
+        if len(inputs) < singles:
+            raise InvalidArgumentError(
+                f"it takes the inputs {listing(a.name for a in op.inputs)}, but has {len(inputs)}"
+            )
+        attrs = op.bind({name: self._resolved(x) for name, x in self._attrs.items() if name in op.attrs})
+        op.check_inputs(attrs, [x.dtype for x in inputs])
+        return dispatch.bind(op, op.group(attrs, inputs), attrs)[0]  # It remembers the kernel.
+
+    def _resolved(self, value: Any) -> Any:
+        if isinstance(value, FunctionName):
+            return self.context.functions[value.name]
+        return tuple(map(self._resolved, value)) if type(value) is tuple else value
+
+    def _function(self) -> Function:
+        return self.context.functions[self.name]
+
+    def _bind_call(self, inputs: list[Tensor]) -> BoundOp:
+        bound = call_op(function := self._function())
+        takes, given = [x.dtype for x in function.params], [x.dtype for x in inputs]
+        if takes != given:
+            raise InvalidArgumentError(
+                f"the function takes {listing(map(str, takes))}, but is given {listing(map(str, given))}",
+                fix="a concrete function takes its captured_inputs after its arguments",
+            )
+        return bound
+
+    def __repr__(self) -> str:
+        return f"<Op {self.name} {dict(self._attrs)} with {len(self._inputs)} inputs>"
+
+
+class AttrBuilder:
+    """Asks whether a device has a kernel for an op with certain types, without making the op."""
+
+    def __init__(self, op_name: str) -> None:
+        self.op_name = op_name
+        self._types: dict[str, tuple[DType, ...]] = {}
+
+    def set_type(self, name: str, dtype: Any) -> Self:
+        return self.set_type_list(name, [dtype])
+
+    def set_type_list(self, name: str, types: Iterable[Any]) -> Self:
+        self._types[name] = tuple(map(dtypes.as_dtype, types))
+        return self
+
+    def check_can_run_on(self, device_type: str) -> None:
+        """Raises NotFoundError if there is no such kernel."""
+        op = registry.lookup(self.op_name)
+        if device_type != "CPU":
+            raise NotFoundError(f"op {op.name} has no kernel for {device_type!r} devices", fix="use 'CPU'")
+        for name, types in self._types.items():
+            allowed = op.attrs[name].choices if name in op.attrs else None
+            if refused := [str(dtype) for dtype in types if allowed and dtype not in allowed]:
+                raise NotFoundError(f"op {op.name} has no kernel for {name} = {listing(refused)}")
