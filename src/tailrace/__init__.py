@@ -35,7 +35,7 @@ def __getattr__(name: str) -> Any:
     module = importlib.import_module(home)
     value = (
         getattr(module, original)
-        if hasattr(module, original)
+        if home != __name__ and hasattr(module, original)
         else importlib.import_module(f"{home}.{original}")
     )
     globals()[name] = value

@@ -1,9 +1,20 @@
+from tailrace.api import bitwise as bitwise
+from tailrace.api import config as config
+from tailrace import compat as compat
+from tailrace.api import debugging as debugging
+from tailrace.api import graph_util as graph_util
+from tailrace.api import graphs as graphs
+from tailrace.api import eager as eager
+from tailrace.api import experimental as experimental
 from tailrace.api import linalg as linalg
+from tailrace.api import lookup as lookup
 from tailrace.api import math as math
+from tailrace.api import nest as nest
 from tailrace.api import nn as nn
-from tailrace.api import random as random
 from tailrace.api import optimizers as optimizers
+from tailrace.api import random as random
 from tailrace.api import raw_ops as raw_ops
+from tailrace.api import strings as strings
 from tailrace.api import test as test
 from tailrace.api.arrays.creation import eye as eye
 from tailrace.api.arrays.creation import fill as fill
@@ -64,19 +75,56 @@ from tailrace.api.arrays.shaping import tile as tile
 from tailrace.api.arrays.shaping import transpose as transpose
 from tailrace.api.arrays.shaping import unstack as unstack
 from tailrace.api.composite import RaggedTensor as RaggedTensor
+from tailrace.api.composite import RaggedTensorSpec as RaggedTensorSpec
 from tailrace.api.composite import SparseTensor as SparseTensor
+from tailrace.api.composite import SparseTensorSpec as SparseTensorSpec
 from tailrace.api.constants import constant as constant
 from tailrace.api.control_flow import case as case
 from tailrace.api.control_flow import cond as cond
 from tailrace.api.control_flow import switch_case as switch_case
 from tailrace.api.control_flow import while_loop as while_loop
+from tailrace.api.debugging import Assert as Assert
+from tailrace.api.debugging import assert_equal as assert_equal
+from tailrace.api.debugging import assert_greater as assert_greater
+from tailrace.api.debugging import assert_less as assert_less
+from tailrace.api.debugging import assert_rank as assert_rank
+from tailrace.api.devices import device as device
+from tailrace.api.devices import executing_eagerly as executing_eagerly
 from tailrace.api.function import function as function
 from tailrace.api.gradients import GradientTape as GradientTape
 from tailrace.api.gradients import UnconnectedGradients as UnconnectedGradients
 from tailrace.api.gradients import custom_gradient as custom_gradient
 from tailrace.api.gradients import gradients as gradients
 from tailrace.api.gradients import stop_gradient as stop_gradient
+from tailrace.api.initializers import Constant as constant_initializer  # noqa: F401
+from tailrace.api.initializers import Ones as ones_initializer  # noqa: F401
+from tailrace.api.initializers import RandomNormal as random_normal_initializer  # noqa: F401
+from tailrace.api.initializers import RandomUniform as random_uniform_initializer  # noqa: F401
+from tailrace.api.initializers import Zeros as zeros_initializer  # noqa: F401
+from tailrace.api.inspection import get_static_value as get_static_value
+from tailrace.api.inspection import is_symbolic_tensor as is_symbolic_tensor
+from tailrace.api.inspection import is_tensor as is_tensor
+from tailrace.api.inspection import newaxis as newaxis
+from tailrace.api.graph_scopes import control_dependencies as control_dependencies
+from tailrace.api.graph_scopes import get_current_name_scope as get_current_name_scope
+from tailrace.api.graph_scopes import group as group
+from tailrace.api.graph_scopes import name_scope as name_scope
+from tailrace.api.graph_scopes import no_op as no_op
+from tailrace.api.graph_util import import_graph_def as import_graph_def
+from tailrace.api.inspection import print as print
+from tailrace.api.linalg.matrices import norm as norm
+from tailrace.api.linalg.products import einsum as einsum
 from tailrace.api.linalg.products import matmul as matmul
+from tailrace.api.linalg.products import tensordot as tensordot
+from tailrace.api.mapping import foldl as foldl
+from tailrace.api.mapping import foldr as foldr
+from tailrace.api.mapping import map_fn as map_fn
+from tailrace.api.mapping import scan as scan
+from tailrace.api.mapping import vectorized_map as vectorized_map
+from tailrace.api.math.clipping import clip_by_global_norm as clip_by_global_norm
+from tailrace.api.math.clipping import clip_by_norm as clip_by_norm
+from tailrace.api.math.clipping import clip_by_value as clip_by_value
+from tailrace.api.math.clipping import saturate_cast as saturate_cast
 from tailrace.api.math.elementwise import abs as abs
 from tailrace.api.math.elementwise import acos as acos
 from tailrace.api.math.elementwise import acosh as acosh
@@ -123,6 +171,9 @@ from tailrace.api.math.elementwise import tanh as tanh
 from tailrace.api.math.elementwise import truediv as truediv
 from tailrace.api.math.elementwise import truncatediv as truncatediv
 from tailrace.api.math.elementwise import truncatemod as truncatemod
+from tailrace.api.math.ordering import argsort as argsort
+from tailrace.api.math.ordering import searchsorted as searchsorted
+from tailrace.api.math.ordering import sort as sort
 from tailrace.api.math.reductions import argmax as argmax
 from tailrace.api.math.reductions import argmin as argmin
 from tailrace.api.math.reductions import cumsum as cumsum
@@ -134,11 +185,16 @@ from tailrace.api.math.reductions import reduce_mean as reduce_mean
 from tailrace.api.math.reductions import reduce_min as reduce_min
 from tailrace.api.math.reductions import reduce_prod as reduce_prod
 from tailrace.api.math.reductions import reduce_sum as reduce_sum
+from tailrace.api.math.segments import histogram_fixed_width as histogram_fixed_width
+from tailrace.api.math.segments import histogram_fixed_width_bins as histogram_fixed_width_bins
 from tailrace.api.module import Module as Module
+from tailrace.api.strings import as_string as as_string
+from tailrace.api.tensor_array import TensorArray as TensorArray
 from tailrace.api.tensor_spec import TensorSpec as TensorSpec
 from tailrace.api.variable import Variable as Variable
 from tailrace.core import dtypes as dtypes
 from tailrace.core import errors as errors
+from tailrace.core.device_spec import DeviceSpec as DeviceSpec
 from tailrace.core.dispatch import convert_to_tensor as convert_to_tensor
 from tailrace.core.dtypes import DType as DType
 from tailrace.core.dtypes import as_dtype as as_dtype
@@ -173,8 +229,11 @@ from tailrace.core.dtypes import variant as variant
 from tailrace.core.shapes import TensorShape as TensorShape
 from tailrace.core.sparse_gradients import IndexedSlices as IndexedSlices
 from tailrace.core.tensor import Tensor as Tensor
+from tailrace.graph.graph import Graph as Graph
+from tailrace.graph.operation import Operation as Operation
 from tailrace.graph.tracing import init_scope as init_scope
 from tailrace.saving import train as train
+from tailrace.saving import saved_model as saved_model
 from tailrace.saving.model import Model as Model
 from tailrace.saving.model import load as load
 

@@ -213,10 +213,15 @@ def gradients(
     xs: Any,
     grad_ys: Any = None,
     name: str = "gradients",
+    gate_gradients: bool = False,
+    aggregation_method: Any = None,
     stop_gradients: Any = None,
     unconnected_gradients: str = "none",
 ) -> list[Any]:
-    """In a graph or a traced function, the gradient of the sum of `ys` for each of `xs`."""
+    """In a graph or a traced function, the gradient of the sum of `ys` for each of `xs`.
+
+    `gate_gradients` and `aggregation_method` steer TensorFlow's scheduling, and change no result.
+    """
     from tailrace.autodiff import symbolic
 
     targets, stops = (
@@ -227,7 +232,7 @@ def gradients(
     graph = current().graph or next((y.graph for y in targets if isinstance(y, SymbolicTensor)), None)
     if graph is None:
         raise FailedPreconditionError("gradients needs a graph", fix="use a GradientTape").also(RuntimeError)
-    with graph.as_default():
+    with graph.as_default(), graph.name_scope(name or "gradients"):
         found = symbolic.gradients(graph, targets, _seeds(targets, grad_ys), sources, stops)
         return _finished(found, sources, unconnected_gradients)
 

@@ -13,6 +13,7 @@ from inspect import Parameter, Signature
 from keyword import iskeyword
 
 import tailrace.ops  # noqa: F401  (Names the op families.)
+from tailrace.api import graph_scopes
 from tailrace.core import dispatch, registry
 from tailrace.core.attrs import ANY, REQUIRED, Attr
 from tailrace.core.opdef import Argument, OpDef
@@ -73,6 +74,8 @@ def _function(op: OpDef) -> Callable[..., typing.Any]:
         outputs = dispatch.execute_grouped(op, inputs, attrs, given.get("name"))
         return named(*outputs) if len(outputs) > 1 else outputs[0] if outputs else None
 
+    if not op.outputs:
+        apply = graph_scopes.runnable(apply)
     apply.__name__ = apply.__qualname__ = op.name
     apply.__doc__ = _docstring(op)
     apply.__signature__ = signature  # type: ignore[attr-defined]

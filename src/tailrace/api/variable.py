@@ -1,9 +1,11 @@
 """`tr.Variable`: state that ops read and change through its handle."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any, NoReturn, Self
 
+from tailrace.api.devices import device
 from tailrace.api.trackable import announce
 from tailrace.core import shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
@@ -11,17 +13,25 @@ from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedErr
 from tailrace.core.indexing import get_item, slice_arguments
 from tailrace.core.opdef import as_array
 from tailrace.core.resources import VariableState
-from tailrace.core.scope import PLAIN, current
+from tailrace.core.scope import PLAIN, current, wait_for_queue
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.sparse_gradients import IndexedSlices
-from tailrace.core.tensor import Handle, Operand, Tensor
-from tailrace.graph.tracing import init_scope, lifted, note_new_variable
+from tailrace.core.tensor import DEFAULT_DEVICE, Handle, Operand, Tensor
+from tailrace.graph.settings import current_prefix
+from tailrace.graph.tracing import init_scope, lifted, note_new_variable, outermost
 
 
 class Variable(Operand):
     """A tensor that can be assigned to. Used in an op, it stands for its value at that moment."""
 
     handle: Tensor
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if cls is Variable and outermost().graph is not None:
+            from tailrace.api.graph_variable import GraphVariable
+
+            return object.__new__(GraphVariable)  # type: ignore[return-value]
+        return object.__new__(cls)
 
     def __init__(
         self,
@@ -37,36 +47,56 @@ class Variable(Operand):
         """`initial_value` may be a function that gives it. With `shape`, later values may differ in shape."""
         if initial_value is None:
             raise InvalidArgumentError("a variable needs an initial value").also(ValueError)
-        name = name or "Variable"
+        name = current_prefix() + (name or "Variable")
         note_new_variable(name)
         value = lifted(
             convert_to_tensor(initial_value() if callable(initial_value) else initial_value, dtype)
         )
         declared = TensorShape(shape).dims if shape is not None else value.dims if validate_shape else None
-        with init_scope():
+        with _creation_scope():
             value.set_shape(declared)
-            handle = raw.VarHandleOp(dtype=value.dtype, shape=TensorShape(declared), debug_name=name)
-            raw.AssignVariableOp(handle, value)
-        self._adopt(handle._array.item(), trainable is not False, constraint)
+            self._create(name, value, declared, trainable is not False, constraint)
         announce(self)
+
+    def _create(
+        self,
+        name: str,
+        value: Tensor,
+        shape: Shape,
+        trainable: bool,
+        constraint: Callable[[Tensor], Tensor] | None,
+    ) -> None:
+        handle = raw.VarHandleOp(dtype=value.dtype, shape=TensorShape(shape), debug_name=name)
+        raw.AssignVariableOp(handle, value)
+        self._adopt(handle._array.item(), trainable, constraint, handle.device)
 
     @classmethod
     def of_state(cls, state: VariableState, trainable: bool) -> Self:
         """The variable whose state exists already, as a loaded model's does."""
-        variable = cls.__new__(cls)
+        variable = object.__new__(cls)
         variable._adopt(state, trainable, None)
         return variable
 
     def _adopt(
-        self, state: VariableState, trainable: bool, constraint: Callable[[Tensor], Tensor] | None
+        self,
+        state: VariableState,
+        trainable: bool,
+        constraint: Callable[[Tensor], Tensor] | None,
+        device: str = DEFAULT_DEVICE,
     ) -> None:
-        self.state, self.dtype, self.constraint = state, state.dtype, constraint
+        self._state, self.dtype, self.constraint = state, state.dtype, constraint
         self._trainable = trainable
-        self.handle = Handle(as_array(state), trainable, weakref.ref(self))
+        self.handle = Handle(as_array(state), trainable, weakref.ref(self), device)
+
+    @property
+    def state(self) -> VariableState:
+        """As it is once the queued ops have run."""
+        wait_for_queue()
+        return self._state
 
     @property
     def name(self) -> str:
-        return f"{self.state.name}:0"
+        return f"{self._state.name}:0"
 
     @property
     def trainable(self) -> bool:
@@ -85,8 +115,8 @@ class Variable(Operand):
     @property
     def dims(self) -> Shape:
         """As declared. Where that leaves it open, eager code gets the present value's."""
-        state = self.state
-        if shapes.is_known(state.shape) or current().graph or not state.has_value():
+        state = self._state
+        if shapes.is_known(state.shape) or current().graph or not self.is_initialized():
             return state.shape
         return state.read().shape
 
@@ -95,15 +125,20 @@ class Variable(Operand):
 
     def as_tensor(self) -> Tensor:
         if current() is PLAIN:
-            return Tensor(self.state.read(), self.dtype)
+            return Tensor(self._state.read(), self.dtype)
         return raw.ReadVariableOp(self.handle, dtype=self.dtype)
 
-    read_value = value = as_tensor
+    def value(self) -> Tensor:
+        return self.as_tensor()
+
+    def read_value(self) -> Tensor:
+        """On the device of the enclosing `device` block, if there is one."""
+        return raw.Identity(self.as_tensor()) if current().device else self.as_tensor()
 
     def assign(
         self, value: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
     ) -> Any:
-        declared, value = self.state.shape, self._fitting(value)
+        declared, value = self._state.shape, self._fitting(value)
         raw.AssignVariableOp(self.handle, value, validate_shape=shapes.is_known(declared), name=name)
         return self._updated(read_value)
 
@@ -122,7 +157,7 @@ class Variable(Operand):
     def _fitting(self, value: Any) -> Tensor:
         try:
             tensor = convert_to_tensor(value, self.dtype)
-            shapes.merge(self.state.shape, tensor.dims, "the shapes of the variable and of the value")
+            shapes.merge(self._state.shape, tensor.dims, "the shapes of the variable and of the value")
         except OpError as error:
             raise error.also(ValueError).at(f"assignment to {self.name!r}") from None
         return tensor
@@ -163,6 +198,14 @@ class Variable(Operand):
     def __repr__(self) -> str:
         value = f", numpy={self.state.read()!r}" if self.state.has_value() and not current().graph else ""
         return f"<tr.Variable {self.name!r} shape={self.shape} dtype={self.dtype}{value}>"
+
+
+@contextmanager
+def _creation_scope() -> Iterator[None]:
+    """Outside any function that is being traced, but on the device that is named inside it."""
+    requested = current().device
+    with init_scope(), device(requested) if requested else nullcontext():
+        yield
 
 
 def _revived(value: Tensor, trainable: bool, name: str, constraint: Any, shape: TensorShape) -> Variable:

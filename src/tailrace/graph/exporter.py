@@ -9,20 +9,20 @@ start with _ are Python objects here, and are never written: a node's `hints` ar
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from tailrace.core import dtypes, protos
 from tailrace.core.attrs import Attr
-from tailrace.core.errors import OpError, UnimplementedError
+from tailrace.core.errors import OpError
 from tailrace.core.opdef import Attrs, Effect
 from tailrace.core.shapes import Shape
 from tailrace.formats.tensors import encode_shape
 from tailrace.graph import loop_counters
-from tailrace.graph.importer import GRAPH_DEF_VERSION, ImportedFunction, ImportedNode, Library, output_names
-from tailrace.graph.messages import encode_attr, encode_constant, export_op
+from tailrace.graph.importer import GRAPH_DEF_VERSION, ImportedFunction, ImportedNode, Library
+from tailrace.graph.messages import encode_attr, encode_node_attr, export_op, function_references
 from tailrace.graph.names import Names, as_argument_name, as_node_name
 from tailrace.graph.nodes import Function, Node, Output
 from tailrace.ops.control import CASE_OPS, IF_OPS, WHILE_OPS
@@ -216,10 +216,8 @@ class Exporter:
                 value = list(map(self.add_function, value))
             elif self._strip_defaults and _is_default(attr, value):
                 continue
-            if node.op_name == "Const" and name == "value":
-                node_def.attr[name].tensor.CopyFrom(_constant(value, attrs["dtype"]))
-            else:
-                node_def.attr[name].CopyFrom(encode_attr(attr.kind, value))
+            encoded = encode_node_attr(node, name) if attr.kind == "tensor" else encode_attr(attr.kind, value)
+            node_def.attr[name].CopyFrom(encoded)
 
 
 class Body:
@@ -239,8 +237,7 @@ class Body:
     def enrol(self, node: Node) -> None:
         if self._in_function:
             self.names[node] = self.taken.claim(as_node_name(node.name))
-        is_as_saved = isinstance(node, ImportedNode) and node.is_as_saved
-        if node.op_name in WHILE_OPS and not is_as_saved and not loop_counters.has_counters(node):
+        if node.op_name in WHILE_OPS and node.as_saved is None and not loop_counters.has_counters(node):
             self.counted.add(node)
             if not self._in_function:
                 self.names[node] = self.taken.claim(f"{node.name}/loop")
@@ -255,7 +252,7 @@ class Body:
         name = self.names.get(node, node.name)
         if not self._in_function:
             return f"{name}:{slot}" if slot else name
-        arguments = output_names(node)
+        arguments = node.output_names
         argument = arguments[min(slot, len(arguments) - 1)]
         return f"{name}:{argument}:{slot - arguments.index(argument)}"
 
@@ -279,14 +276,6 @@ class Body:
         return starts
 
 
-def function_references(holder: Any) -> Iterator[protos.NameAttrList]:
-    """The functions that the attributes of a NodeDef name, and those that their attributes do."""
-    for attr in holder.attr.values():
-        for reference in [attr.func] if attr.HasField("func") else attr.list.func:
-            yield reference
-            yield from function_references(reference)
-
-
 def _shapes(node: Node) -> list[Shape]:
     return [(x.static.content or x.static).shape if x.is_reference else x.static.shape for x in node.outputs]
 
@@ -296,15 +285,6 @@ def _is_default(attr: Attr, value: Any) -> bool:
         with np.errstate(over="ignore"):
             return bool(np.float32(value) == np.float32(attr.default))
     return "tensor" not in attr.kind and value == attr.default
-
-
-def _constant(value: dtypes.Array, dtype: dtypes.DType) -> protos.TensorProto:
-    if dtype is dtypes.resource or dtype is dtypes.variant:
-        raise UnimplementedError(
-            f"it holds a {dtype} of this process, such as an eager variable, which a file cannot refer to",
-            fix="make the variable inside the graph, or export with saved_model.save",
-        )
-    return encode_constant(value, dtype)
 
 
 def _describe(argument: Any, x: Output) -> None:

@@ -1,4 +1,7 @@
-"""A graph: nodes by name. It only grows, so what has been prepared from it stays valid."""
+"""A graph: nodes by name. It only grows, so what has been prepared from it stays valid.
+
+The methods that have TensorFlow's names are in `surface`.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,15 +14,17 @@ from tailrace.core.bound import BoundOp
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, OutOfRangeError
 from tailrace.core.opdef import Attrs, OpDef
 from tailrace.core.scope import Scope, current, entered
+from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.inference import infer_outputs
-from tailrace.graph.nodes import Node, Output
-from tailrace.graph.symbolic import SymbolicTensor
+from tailrace.graph.names import Names, check_node_name
+from tailrace.graph.nodes import Node, Output, statics_as_read
+from tailrace.graph.settings import colocation_hint, full_name, settings_of
+from tailrace.graph.surface import GraphSurface
+from tailrace.graph.symbolic import SymbolicTensor, graph_tensor_class
 
 
-class Graph:
-    building_function = False
-
+class Graph(GraphSurface):
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
         self._suffixes: dict[str, int] = {}
@@ -50,6 +55,7 @@ class Graph:
 
     def insert(self, nodes: Sequence[Node]) -> None:
         """Add all the nodes, or none if a name is taken."""
+        self.check_not_finalized()
         named: dict[str, Node] = {}
         for node in nodes:
             if node.name in self.nodes or named.setdefault(node.name, node) is not node:
@@ -63,10 +69,11 @@ class Graph:
         attrs: Attrs,
         name: str | None = None,
         control_inputs: Sequence[Node] = (),
+        statics: Sequence[Static] | None = None,
     ) -> Node:
-        """Add a node, with its shapes inferred and its name made unique."""
+        """Add a node, with its shapes inferred and its name made unique. `statics` are the inputs'."""
         node = Node(self.unique_name(name or op.name), op.name, tuple(inputs), attrs, tuple(control_inputs))
-        node.statics = infer_outputs(op, attrs, [x.static for x in inputs])
+        node.statics = infer_outputs(op, attrs, statics or [x.static for x in inputs])
         self.nodes[node.name] = node
         self.added(node)
         return node
@@ -74,15 +81,35 @@ class Graph:
     def added(self, node: Node) -> None:
         """Called for each node that `add` has made."""
 
+    def place(self, op: OpDef, inputs: Sequence[Output], attrs: Attrs, name: str | None) -> Node:
+        """Add a node as the blocks around the caller ask: `name_scope`, `device` and the like."""
+        settings, scope, statics = settings_of(self), current(), None
+        if name or settings.prefix:
+            name = full_name(self, wanted := name or op.name)
+            if wanted.endswith("/") and name not in self.nodes:
+                self._suffixes.pop(name, None)  # A scope's name is kept for a node that asks for it.
+        if not self.building_function:
+            self.check_not_finalized()
+            check_node_name(name or "node")
+            statics = statics_as_read(op, attrs, inputs, [x.static for x in inputs])
+        node = self.add(op, inputs, attrs, name, settings.control_inputs, statics)
+        if scope.device and scope.graph is self:
+            node.device = scope.device
+        if settings.colocation:
+            node.hints = {"_class": colocation_hint(settings.colocation)}
+            node.device = next((x.device for x in settings.colocation if x.device), "")
+        return node
+
     def constant(self, value: Tensor, name: str | None = None) -> Output:
         """A node that holds an eager tensor."""
         attrs = {"value": np.asarray(value), "dtype": value.dtype}
-        return Output(self.add(registry.lookup("Const"), (), attrs, name), 0)
+        return Output(self.place(registry.lookup("Const"), (), attrs, name), 0)
 
     def symbol(self, output: Output) -> SymbolicTensor:
         """The tensor as ops take and give it."""
         if output not in self._symbols:
-            self._symbols.setdefault(output, SymbolicTensor(output, self))
+            kind = SymbolicTensor if self.building_function else graph_tensor_class(output)
+            self._symbols.setdefault(output, kind(output, self))
         return self._symbols[output]
 
     def adopt(self, x: Tensor) -> Output:
@@ -96,16 +123,18 @@ class Graph:
     @contextmanager
     def as_default(self) -> Iterator[Self]:
         """Inside this block, ops add nodes to the graph rather than run."""
-        with entered(Scope(self._record, lambda x: self.symbol(self.constant(x)), self)):
+        with entered(self.scope()):
             yield self
+
+    def scope(self) -> Scope:
+        device = current().device if current().graph is self else settings_of(self).device
+        return Scope(self._record, lambda x: self.symbol(self.constant(x)), self, device)
 
     def _record(self, bound: BoundOp, inputs: Sequence[Tensor], name: str | None) -> list[SymbolicTensor]:
         try:
-            node = self.add(bound.op, [self.adopt(x) for x in inputs], bound.attrs, name)
+            node = self.place(bound.op, [self.adopt(x) for x in inputs], bound.attrs, name)
         except OpError as error:
             raise error.also(ValueError).at(f"op {bound.op.name}") from None
-        if device := current().device:
-            node.device = device
         return [self.symbol(x) for x in node.outputs]
 
     def __str__(self) -> str:
@@ -113,7 +142,18 @@ class Graph:
 
     def unique_name(self, wanted: str) -> str:
         name = wanted
-        while name in self.nodes:
+        while name in self.nodes or name in self._suffixes:
             self._suffixes[wanted] = self._suffixes.get(wanted, 0) + 1
             name = f"{wanted}_{self._suffixes[wanted]}"
         return name
+
+    def reserve(self, wanted: str) -> str:
+        """A unique name for a scope."""
+        self._suffixes[name := self.unique_name(wanted)] = 0
+        return name
+
+    def unused_prefix(self, wanted: str) -> str:
+        """The name, with a suffix if a node has it or is under it."""
+        depth = wanted.count("/") + 1
+        taken = ("/".join(name.split("/", depth)[:depth]) for name in self.nodes)
+        return Names(taken, first_suffix=1).claim(wanted)

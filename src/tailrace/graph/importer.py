@@ -22,23 +22,36 @@ GRAPH_DEF_VERSION = 2474  # that of TensorFlow 2.22
 _LAST_VERSION_WITHOUT_SCALAR_SHAPES = 21
 _OPS_WITH_AMBIGUOUS_SHAPES = ("Placeholder", "Variable")
 
+# Applies the function with this name, as the gradient of a node in the function with that name, to the
+# gradients of the node's outputs and to the outputs themselves. Only a SavedModel says what it captures.
+SavedGradient = Callable[[str, str, Sequence[Any], Sequence[Any]], Sequence[Any]]
 
-def import_graph_def(graph: Graph, graph_def: Any, context: Context | None = None) -> Mapping[str, Function]:
+
+def import_graph_def(
+    graph: Graph, graph_def: Any, context: Context | None = None, saved_gradient: SavedGradient | None = None
+) -> Mapping[str, Function]:
     """Add the nodes of a GraphDef, which may refer to nodes that the graph has already. Gives its functions.
 
     With a context, the nodes use its resources and its file policy, wherever they are later copied to.
     """
+    check_version(graph_def)
+    library = Library(graph_def, context)
+    library.saved_gradient = saved_gradient
+    graph.insert([ImportedNode(node_def, library, graph.node, graph.tensor) for node_def in graph_def.node])
+    return library.functions
+
+
+def check_version(graph_def: Any) -> None:
     if (needs := graph_def.versions.min_consumer) > GRAPH_DEF_VERSION:
         raise InvalidArgumentError(
             f"the graph needs a reader of version {needs}, and this is version {GRAPH_DEF_VERSION}",
             fix="upgrade tailrace",
         )
-    library = Library(graph_def, context)
-    graph.insert([ImportedNode(node_def, library, graph.node, graph.tensor) for node_def in graph_def.node])
-    return library.functions
 
 
 class Library:
+    saved_gradient: SavedGradient | None = None
+
     def __init__(self, graph_def: Any, context: Context | None) -> None:
         self.producer, self.context = graph_def.versions.producer, context
         self.functions = {f.signature.name: ImportedFunction(f, self) for f in graph_def.library.function}
@@ -57,7 +70,7 @@ class Library:
     def function(self, reference: Any) -> Function:
         if reference.name not in self.functions:
             raise NotFoundError(f"the graph's library has no function named {reference.name!r}")
-        return self.functions[reference.name]
+        return self.functions[reference.name].given(reference.attr)
 
     def decode(self, attr: Any) -> Any:
         decoders: dict[str, Callable[[Any], Any]] = {
@@ -68,7 +81,9 @@ class Library:
         }
         kind = attr.WhichOneof("value")
         if kind == "placeholder":
-            raise UnimplementedError("functions with attribute parameters are not supported")
+            raise UnimplementedError(
+                f"its attribute is the parameter {attr.placeholder!r}, which has no value"
+            )
         if kind is None:
             return ()
         if kind != "list":
@@ -107,13 +122,23 @@ class ImportedNode(Node):
         except OpError as error:
             raise error.at(self.place) from None
 
+    @property
+    def as_saved(self) -> Any:
+        return self.definition if self.is_as_saved else None
+
+    @property
+    def output_names(self) -> list[str]:
+        if self.is_as_saved and self.callee:
+            return [argument.name for argument in self.callee.definition.signature.output_arg]
+        return ["out_tensors"] if self.is_as_saved and self._is_batched else super().output_names
+
     def extend(self, op_name: str, attrs: Attrs, more_inputs: Sequence[Output]) -> None:
         super().extend(op_name, attrs, more_inputs)
         self.is_as_saved = False
 
     def _decode_attrs(self) -> Attrs:
         if self.callee:
-            return self.op.bind(self.callee.call_attrs())
+            return self.op.bind(self.callee.given(self.definition.attr).call_attrs())
         saved = self.definition.attr
         if self._is_batched:
             given = {name: self.library.decode(saved[name]) for name in ("f", "Tout") if name in saved}
@@ -134,7 +159,21 @@ class ImportedNode(Node):
             )
         if self.library.context and "context" in self.op.kernel_wants and not self.op.takes_functions:
             attrs["_context"] = self.library.context
+        if "_gradient_op_type" in saved and not self.op.takes_functions:
+            attrs["_gradient"] = self._custom_gradient
         return attrs
+
+    def _custom_gradient(self, dys: Sequence[Any], inputs: Any, outputs: Sequence[Any]) -> Sequence[Any]:
+        op_type = self.definition.attr["_gradient_op_type"].s.decode(errors="replace")
+        if (name := self.library.registered_gradients.get(op_type)) and self.library.saved_gradient:
+            return self.library.saved_gradient(name, self._scope.removesuffix(":"), dys, outputs)
+        if op_type == "Identity":  # TF1's way to pass a gradient straight through an op.
+            return dys
+        error = InvalidArgumentError(
+            f"its custom gradient, {op_type!r}, was not saved with it",
+            fix="export the model again with TensorFlow 2.6 or later, or train only what follows this node",
+        )
+        raise error.also(LookupError).at(self.place)
 
     @cached_property
     def inputs(self) -> Sequence[Output]:  # type: ignore[override]
@@ -166,15 +205,21 @@ class ImportedFunction(Function):
     def gradient(self) -> "ImportedFunction | None":
         return self.library.functions.get(self.library.gradients.get(self.name, ""))
 
+    def given(self, attrs: Any) -> "ImportedFunction":
+        """With these AttrValues in the place of its attribute parameters, if it has any."""
+        if not self.definition.signature.attr:
+            return self
+        from tailrace.graph.instances import instance
+
+        return instance(self, attrs)
+
     def call_attrs(self) -> Attrs:
         signature = self.definition.signature
         return {"f": self, "Tin": self._types(signature.input_arg), "Tout": self._types(signature.output_arg)}
 
     def _types(self, arguments: Any) -> list[dtypes.DType]:
         if any(not argument.type or argument.number_attr for argument in arguments):
-            raise UnimplementedError(
-                f"function {self.name!r} has attribute parameters, which are not supported"
-            )
+            raise UnimplementedError(f"function {self.name!r} takes or gives a list, which is not supported")
         return [dtypes.from_enum(argument.type) for argument in arguments]
 
     @cached_property
@@ -204,7 +249,7 @@ class ImportedFunction(Function):
         if position.isdecimal() and len(position) < 10:
             if node.is_stub:
                 return Output(node, int(position))
-            for slot, found in enumerate(output_names(node)):
+            for slot, found in enumerate(node.output_names):
                 if found == output_name:
                     return self.graph.tensor(f"{node_name}:{slot + int(position)}")
         raise InvalidArgumentError(f"function {self.name!r} has no tensor {name!r}")
@@ -222,14 +267,3 @@ class ImportedFunction(Function):
             return [self.graph.node(name) for name in listed]
         # Functions from before control outputs existed run every op that has an effect.
         return [n for n in self.graph if (op := registry.find(n.op_name)) and op.effect is Effect.WRITES]
-
-
-def output_names(node: Node) -> list[str]:
-    """The name of the argument that each output belongs to, as far as the last argument's first."""
-    if isinstance(node, ImportedNode) and node.is_as_saved and node.callee:
-        return [argument.name for argument in node.callee.definition.signature.output_arg]
-    if isinstance(node, ImportedNode) and node.is_as_saved and node._is_batched:
-        return ["out_tensors"]
-    *leading, last = node.op.outputs or [None]
-    names = [argument.name for argument in leading if argument for _ in argument.dtypes(node.attrs)]
-    return [*names, last.name] if last else []

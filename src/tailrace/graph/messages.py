@@ -1,13 +1,15 @@
 """Attribute values and op declarations as TensorFlow's messages."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from tailrace.core import dtypes, protos
 from tailrace.core.attrs import ANY, REQUIRED
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import InvalidArgumentError, UnimplementedError
 from tailrace.core.opdef import Argument, Effect, OpDef
 from tailrace.formats.tensors import encode_shape, encode_tensor
+from tailrace.graph.nodes import Node
 
 # The field of an AttrValue that holds each kind.
 FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"} | {
@@ -56,6 +58,26 @@ def encode_constant(array: Array, dtype: DType | None = None) -> protos.TensorPr
         return encode_tensor(array, dtype)
     listed = {_LISTED[dtype]: [array.flat[0].item()]}
     return protos.TensorProto(dtype=dtype.as_datatype_enum, tensor_shape=encode_shape(array.shape), **listed)
+
+
+def encode_node_attr(node: Node, name: str) -> protos.AttrValue:
+    attr = node.op.attrs[name]
+    if node.op_name != "Const" or name != "value":
+        return encode_attr(attr.kind, node.attrs.get(name, attr.default))
+    if (dtype := node.attrs["dtype"]) is dtypes.resource or dtype is dtypes.variant:
+        raise UnimplementedError(
+            f"it holds a {dtype} of this process, such as an eager variable, which a file cannot refer to",
+            fix="make the variable inside the graph, or export with saved_model.save",
+        )
+    return protos.AttrValue(tensor=encode_constant(node.attrs[name], dtype))
+
+
+def function_references(holder: Any) -> Iterator[protos.NameAttrList]:
+    """The functions that the attributes of a NodeDef name, and those that their attributes do."""
+    for attr in holder.attr.values():
+        for reference in [attr.func] if attr.HasField("func") else attr.list.func:
+            yield reference
+            yield from function_references(reference)
 
 
 def export_op(op: OpDef) -> protos.OpDef:

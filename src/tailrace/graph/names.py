@@ -26,15 +26,16 @@ def as_argument_name(text: str) -> str:
 
 
 class Names:
-    """Gives out each name once. A clash gets the suffix _0, then _1."""
+    """Gives out each name once. A clash gets a suffix, such as _0 and then _1."""
 
-    def __init__(self, taken: Iterable[str] = ()) -> None:
-        self._next_suffix = dict.fromkeys(taken, 0)
+    def __init__(self, taken: Iterable[str] = (), first_suffix: int = 0) -> None:
+        self._first_suffix = first_suffix
+        self._next_suffix = dict.fromkeys(taken, first_suffix)
 
     def claim(self, wanted: str) -> str:
         name = wanted
         while name in self._next_suffix:
             name = f"{wanted}_{self._next_suffix[wanted]}"
             self._next_suffix[wanted] += 1
-        self._next_suffix[name] = 0
+        self._next_suffix[name] = self._first_suffix
         return name

@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from tailrace.core import registry
-from tailrace.core.dtypes import DType
+from tailrace.core.dtypes import DType, resource
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
 from tailrace.core.opdef import Attrs, Effect, OpDef
 from tailrace.core.shapes import Shape
@@ -35,7 +35,7 @@ class Output(NamedTuple):
     @property
     def is_reference(self) -> bool:
         """Whether it is a TF1 reference, whose `dtype` is that of a handle."""
-        leading = self.node.op.outputs[self.slot : self.slot + 1]
+        leading = () if self.node.is_stub else self.node.op.outputs[self.slot : self.slot + 1]
         return any(argument.is_reference for argument in leading)
 
     @property
@@ -111,6 +111,25 @@ class Node:
     def outputs(self) -> list[Output]:
         return [Output(self, slot) for slot in range(len(self.dtypes))]
 
+    @property
+    def output_names(self) -> list[str]:
+        """The name of the argument that each output belongs to, as far as the last argument's first."""
+        *leading, last = self.op.outputs or [None]
+        names = [argument.name for argument in leading if argument for _ in argument.dtypes(self.attrs)]
+        return [*names, last.name] if last else []
+
+    @property
+    def as_saved(self) -> Any:
+        """The NodeDef that gave it its op and attributes, if one did."""
+        return None
+
+    @property
+    def colocation(self) -> list[str]:
+        """The names of the nodes whose device it must share."""
+        hints = self.hints if self.as_saved is None or "_class" in self.hints else self.as_saved.attr
+        listed = hints["_class"].list.s if "_class" in hints else ()
+        return [entry[5:].decode(errors="replace") for entry in listed if entry.startswith(b"loc:@")]
+
     @cached_property
     def functions(self) -> list["Function"]:
         values = (v for attr in self.attrs.values() for v in (attr if isinstance(attr, tuple) else (attr,)))
@@ -132,6 +151,21 @@ class Node:
 
 def placeholder(name: str, dtype: DType, shape: Shape = None) -> Output:
     return Output(Node(name, "Placeholder", (), {"dtype": dtype, "shape": shape}), 0)
+
+
+def statics_as_read(
+    op: OpDef, attrs: Attrs, inputs: Sequence[Output], statics: Sequence[Static]
+) -> Sequence[Static]:
+    """Where the op takes a value and is given a TF1 reference, it sees what that refers to."""
+    if not any(static.dtype is resource for static in statics):
+        return statics
+    expected = op.input_arguments(attrs, len(inputs))
+    return [
+        static.content or Static(dtype)
+        if x.is_reference and not argument.is_reference and dtype is not resource
+        else static
+        for x, static, (argument, dtype) in zip(inputs, statics, expected, strict=True)
+    ]
 
 
 def original(x: Output) -> Output:
@@ -191,7 +225,8 @@ class Function:
 
     @cached_property
     def effect(self) -> Effect:
-        return max((node.effect for node in self.nodes), default=Effect.NONE)
+        nodes = set(in_order(self.roots, allow_cycles=True)) - {param.node for param in self.params}
+        return max((node.effect for node in nodes), default=Effect.NONE)
 
     @cached_property
     def derived(self) -> dict[Hashable, Any]:

@@ -1,16 +1,18 @@
 """The tensors that ops give while a graph is being built."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tailrace.core import shapes
-from tailrace.core.dtypes import Array
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.dtypes import Array, resource
+from tailrace.core.errors import InvalidArgumentError, OutOfRangeError
 from tailrace.core.scope import current
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.nodes import Output
+from tailrace.graph.operation import Operation, run_in_session
 
 if TYPE_CHECKING:
     from tailrace.graph.graph import Graph
@@ -45,6 +47,20 @@ class SymbolicTensor(Tensor):
         return self.output.name
 
     @property
+    def op(self) -> "Operation":
+        return self.graph.operation(self.output.node)
+
+    @property
+    def value_index(self) -> int:
+        return self.output.slot
+
+    def consumers(self) -> list["Operation"]:
+        return list(map(self.graph.operation, self.graph.readers(self.output)))
+
+    def eval(self, feed_dict: Mapping[Any, Any] | None = None, session: Any = None) -> Any:
+        return run_in_session(self, feed_dict, session)
+
+    @property
     def static(self) -> Static:
         return self.output.static
 
@@ -71,3 +87,49 @@ class SymbolicTensor(Tensor):
         return f"<tr.Tensor {self.name!r} shape={self.shape} dtype={self.dtype}>"
 
     __str__ = __repr__
+
+
+class GraphTensor(SymbolicTensor):
+    """In a graph that is not a function's, `==` is identity, so that tensors can be the keys of feeds."""
+
+    __slots__ = ()
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __ne__(self, other: object) -> bool:
+        return self is not other
+
+    def escaped(self) -> InvalidArgumentError:
+        return InvalidArgumentError(
+            f"tensor {self.name!r} belongs to a graph that is not the default one, and has no value",
+            fix="build on it inside `with graph.as_default():`, and get its value from a session",
+        ).also(TypeError, ValueError)
+
+
+class ReferenceTensor(GraphTensor):
+    """A TF1 reference. It stands for the variable's value, but ops that change that take its `handle`."""
+
+    __slots__ = ("handle",)
+
+    def __init__(self, output: Output, graph: "Graph") -> None:
+        super().__init__(output, graph)
+        self.dtype, self.handle = output.value_dtype, GraphTensor(output, graph)
+
+    @property
+    def static(self) -> Static:
+        return self.output.static.content or Static(self.dtype)
+
+    @property
+    def dims(self) -> Shape:
+        return self.static.shape
+
+    def set_shape(self, shape: Any) -> None:
+        Tensor.set_shape(self, shape)
+
+
+def graph_tensor_class(output: Output) -> type[GraphTensor]:
+    if output.slot >= len(output.node.dtypes):
+        raise OutOfRangeError(f"there is no tensor {output.name!r}: {output.node.place} has fewer outputs")
+    return ReferenceTensor if output.dtype is resource and output.is_reference else GraphTensor

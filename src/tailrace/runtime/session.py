@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, listing
 from tailrace.core.failures import out_of_memory
 from tailrace.core.file_policy import with_fed_strings
+from tailrace.core.scope import PLAIN, current, in_turn
 from tailrace.core.shapes import Shape
 from tailrace.core.tensor import FreshArrays
 from tailrace.graph.graph import Graph
-from tailrace.graph.nodes import Node, Output
+from tailrace.graph.nodes import Function, Node, Output
 from tailrace.graph.prepare import prepare, stubs
 from tailrace.runtime.executable import Executable, GraphContext
 
@@ -49,7 +51,7 @@ class Feed:
                     fix="add a leading batch axis, as x[None] does" if lacks_batch else None,
                 )
         except OpError as error:
-            raise error.at(f"input {self.label!r}") from None
+            raise error.also(ValueError).at(f"input {self.label!r}") from None
         self._accepted = array.shape
         return array
 
@@ -65,7 +67,7 @@ class Call:
         """The results are the caller's own: they share no memory with inputs, constants or variables."""
         arguments = map(Feed.accept, self.feeds, values)
         try:
-            run = self.executable.run
+            run = self.executable.run if current() is PLAIN else partial(in_turn, self.executable.run)
             results = (
                 with_fed_strings(run, list(arguments), self._strings) if self._strings else run(*arguments)
             )
@@ -119,13 +121,21 @@ class Session:
             self.unsupported_setup + stubs([*(x.node for x in fetched if x not in given), *roots], given)
         )
         types = {x: self.feed_type(x) for x in fed}
-        function = prepare("graph", types, fetched, roots)
+        function = self.function(types, fetched, roots)
         if unfed := [node.name for node in function.nodes if node.op_name in PLACEHOLDER_OPS]:
             raise UnfedError(unfed)
         checks = [
-            Feed(label, types[x], declared_shape(x)) for label, x in zip(labels or feeds, fed, strict=True)
+            Feed(label, types[x], self.feed_shape(x)) for label, x in zip(labels or feeds, fed, strict=True)
         ]
         return Call(checks, Executable(function, self.context, "never" if once else None))
+
+    def function(
+        self, feeds: Mapping[Output, DType], fetches: Sequence[Output], targets: Sequence[Node]
+    ) -> Function:
+        return prepare("graph", feeds, fetches, targets)
+
+    def feed_shape(self, tensor: Output) -> Shape:
+        return declared_shape(tensor)
 
     def feed_type(self, tensor: Output) -> DType:
         """An op that tailrace lacks can still be fed, since its consumers say what type they expect."""

@@ -1,0 +1,94 @@
+"""TF1's names for what tailrace has under TF2's.
+
+`v1_names.txt` has a line for each name that differs: the TF2 name, and TF1's parameters if those differ
+too. A lone - marks a name whose TF1 meaning is another. Any other name means the same in both.
+"""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+import tailrace
+from tailrace.api.graph_scopes import runnable
+from tailrace.core.errors import UnimplementedError
+
+# What TF2 calls a parameter that it does not have under TF1's name.
+_RENAMED = {
+    **dict.fromkeys(["dim", "dimension", "reduction_indices", "squeeze_dims"], "axis"),
+    **dict.fromkeys(["input_tensor", "string_tensor", "tensor", "value"], "input"),
+    **dict.fromkeys(["dilation_rate", "rate"], "dilations"),
+    "batch_dim": "batch_axis",
+    "bytes": "input_bytes",
+    "filter": "filters",
+    "fn1": "true_fn",
+    "fn2": "false_fn",
+    "keep_dims": "keepdims",
+    "msg": "message",
+    "preferred_dtype": "dtype_hint",
+    "seq_dim": "seq_axis",
+    "t": "x",
+    "targets": "labels",
+}
+_WITHOUT_EFFECT = ("colocate_gradients_with_ops", "optimize", "use_cudnn_on_gpu", "validate_indices")
+
+
+@functools.cache
+def _differences() -> dict[str, list[str]]:
+    with open(os.path.join(os.path.dirname(__file__), "v1_names.txt"), encoding="utf-8") as stream:
+        return {name: words for name, *words in map(str.split, stream) if name != "#"}
+
+
+class Namespace:
+    def __init__(self, path: str, **own: Any) -> None:
+        vars(self).update(own, _path=path)
+
+    def __getattr__(self, name: str) -> Any:
+        value = vars(self)[name] = find(f"{vars(self).get('_path')}.{name}")
+        return value
+
+    def __repr__(self) -> str:
+        return f"<namespace tailrace.compat.v1.{self._path}>"
+
+
+def find(path: str) -> Any:
+    modern, *parameters = _differences().get(path, [path])
+    try:
+        value = functools.reduce(getattr, modern.split("."), tailrace)
+    except AttributeError:
+        if any(name.startswith(f"{path}.") for name in _differences()):
+            return Namespace(path)
+        raise AttributeError(f"tailrace.compat.v1 has no {path!r}") from None
+    if isinstance(value, ModuleType):
+        return Namespace(path)
+    if path.rpartition(".")[2].lower().startswith(("assert", "print")):
+        value = runnable(value)
+    return _adapted(path, value, parameters) if parameters else value
+
+
+def _adapted(path: str, function: Callable[..., Any], parameters: Sequence[str]) -> Callable[..., Any]:
+    accepted = inspect.signature(function).parameters
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > len(parameters) or not kwargs.keys().isdisjoint(parameters[: len(args)]):
+            raise TypeError(f"{path} takes one value each for {', '.join(parameters)}")
+        arguments: dict[str, Any] = {}
+        for name, value in (dict(zip(parameters, args, strict=False)) | kwargs).items():
+            modern = name if name in accepted else _RENAMED.get(name, name)
+            if modern in accepted:
+                if arguments.get(modern) is not None and value is not None:
+                    raise TypeError(f"{path} is given {modern!r} under two names")
+                if value is not None or accepted[modern].default is inspect.Parameter.empty:
+                    arguments[modern] = value
+            elif name not in parameters:
+                raise TypeError(f"{path} has no parameter {name!r}")
+            elif value is not None and value is not False and name not in _WITHOUT_EFFECT:
+                raise UnimplementedError(
+                    f"the argument {name!r} of {path} is not supported", fix="leave it out"
+                )
+        return function(**arguments)
+
+    return call
