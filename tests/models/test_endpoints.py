@@ -1,5 +1,7 @@
 """The signature that is inferred for a graph without one."""
 
+from types import SimpleNamespace
+
 from tailrace.saving.endpoints import inferred_signature
 from tests.runtime.test_session import node, placeholder, session_of
 
@@ -13,4 +15,4 @@ def test_what_is_only_waited_for_is_no_output():
         node("y", "Neg", "x", "^gate"),
         node("target", "NoOp", "^y", attrs=""),
     )
-    assert list(inferred_signature("default", session).outputs) == ["y"]
+    assert list(inferred_signature("default", SimpleNamespace(session=session)).outputs) == ["y"]

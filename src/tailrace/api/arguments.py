@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tailrace.api.composite import CompositeSpec, as_parts, spec_of
 from tailrace.api.tensor_spec import TensorSpec
-from tailrace.core import nest, shapes
+from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor
 from tailrace.core.errors import InvalidArgumentError, OpError
 from tailrace.core.tensor import Tensor
@@ -125,9 +126,13 @@ class Pattern:
 
 def pattern_of(arguments: dict[str, Any]) -> tuple[Pattern, list[Tensor]]:
     """The pattern, and the tensors among the arguments. Arrays count as tensors."""
-    leaves, structure = nest.flatten(arguments)
-    leaves = [convert_to_tensor(leaf) if is_tensor_like(leaf) else leaf for leaf in leaves]
-    return Pattern(structure, tuple(map(describe, leaves))), [x for x in leaves if isinstance(x, Tensor)]
+    leaves, structure = nest.flatten(arguments, expand_composites=False)
+    described = leaves = [convert_to_tensor(leaf) if is_tensor_like(leaf) else leaf for leaf in leaves]
+    if any(isinstance(leaf, nest.Composite | CompositeSpec) for leaf in leaves):
+        # One trace serves sparse and ragged tensors with any number of values.
+        described, structure = nest.flatten(structure.fill(as_parts(spec_of(leaf)) for leaf in leaves))
+        leaves = nest.flatten(leaves)[0]
+    return Pattern(structure, tuple(map(describe, described))), [x for x in leaves if isinstance(x, Tensor)]
 
 
 def conform(name: str, value: Any, expected: Any) -> Any:
@@ -139,7 +144,10 @@ def conform(name: str, value: Any, expected: Any) -> Any:
 
 
 def _conform(value: Any, expected: Any) -> Any:
+    if isinstance(expected := spec_of(expected), CompositeSpec):
+        return expected.join(list(map(_conform, expected.split(as_parts(value)), expected.components)))
     if isinstance(expected, TensorSpec):
+        value = getattr(value, "handle", value) if expected.dtype is dtypes.resource else value
         given = value if isinstance(value, TensorSpec) else convert_to_tensor(value, expected.dtype)
         if given.dtype is not expected.dtype or not shapes.compatible(expected.shape.dims, given.shape.dims):
             raise InvalidArgumentError(
@@ -148,10 +156,13 @@ def _conform(value: Any, expected: Any) -> Any:
             )
         return given
     if not nest.is_nested(expected):
-        if describe(value) != describe(expected):
+        are_numbers = isinstance(value, int | float) and isinstance(expected, int | float)
+        if describe(value) != describe(expected) and not (are_numbers and value == expected):
             raise InvalidArgumentError(f"it is {value!r}, but the function was traced for {expected!r}")
         return value
     wanted, outline = nest.open_one_level(expected)
     parts, actual = nest.open_one_level(value)
-    nest.check_same(actual, outline, "the value and what the function takes")
+    # A loaded function knows a named tuple only by its fields.
+    if not hasattr(expected, "_fields") or getattr(value, "_fields", None) != expected._fields:
+        nest.check_same(actual, outline, "the value and what the function takes")
     return outline.fill(map(_conform, parts, wanted))

@@ -1,28 +1,58 @@
-"""Sparse and ragged tensors, as the values that signatures take and give."""
+"""Sparse and ragged tensors, as the values that signatures and functions take and give."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from tailrace.api.tensor_spec import TensorSpec
-from tailrace.core import dtypes
+from tailrace.core import dtypes, nest, shapes
 from tailrace.core.convert import to_array
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.shapes import TensorShape
-from tailrace.core.tensor import Tensor
+from tailrace.core.tensor import Operand, Tensor, constant
 
 
-class SparseTensor(NamedTuple):
+def _component(value: Any, dtype: DType | None = None) -> Any:
+    """Lists and arrays are converted only when needed, since a signature may want another dtype."""
+    if isinstance(value, list | tuple | range | np.ndarray):
+        return constant(value, None if hasattr(value, "dtype") else dtype)
+    return value
+
+
+class _SparseParts(NamedTuple):
     indices: Any
     values: Any
     dense_shape: Any
 
 
-class RaggedTensor:
+class SparseTensor(_SparseParts, nest.Composite):
+    __slots__ = ()
+
+    def __tf_flatten__(self) -> tuple[None, tuple[Any, ...]]:
+        indices, dense_shape = _sparse_positions(self)
+        return None, (_component(indices), _component(self.values), _component(dense_shape))
+
+    @classmethod
+    def __tf_unflatten__(cls, _: None, components: tuple[Any, ...]) -> Self:
+        return cls(*components)
+
+
+def _sparse_positions(value: Any) -> tuple[Any, Any]:
+    """Its indices and its dense shape."""
+    indices, dense_shape = (
+        to_array(part, dtypes.int64) if isinstance(part, list | tuple | np.ndarray) else part
+        for part in (value.indices, value.dense_shape)
+    )
+    if isinstance(indices, np.ndarray) and not indices.size:
+        indices = indices.reshape(0, len(dense_shape))
+    return indices, dense_shape
+
+
+class RaggedTensor(nest.Composite):
     """Rows of different lengths: all the values, and where each row starts at each level, outermost first."""
 
     def __init__(self, flat_values: Any, nested_row_splits: Sequence[Any]) -> None:
@@ -50,25 +80,45 @@ class RaggedTensor:
             rows = [rows[start:stop] for start, stop in pairwise(np.asarray(splits).tolist())]
         return rows
 
+    def __tf_flatten__(self) -> tuple[None, tuple[Any, ...]]:
+        splits = (_component(x, dtypes.int64) for x in self.nested_row_splits)
+        return None, (_component(self.flat_values), *splits)
+
+    @classmethod
+    def __tf_unflatten__(cls, _: None, components: tuple[Any, ...]) -> Self:
+        return cls(components[0], components[1:])
+
     def __repr__(self) -> str:
-        return f"<tr.RaggedTensor {self.to_list()}>"
+        try:
+            return f"<tr.RaggedTensor {self.to_list()}>"
+        except TypeError:  # Its parts have no values yet.
+            return f"tr.RaggedTensor({self.flat_values!r}, {self.nested_row_splits!r})"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CompositeSpec:
     """A value made of several tensors of the graph. Used as it is, it takes and gives a tuple of them."""
 
     shape: TensorShape
     dtype: DType
-    components: tuple[TensorSpec, ...]
+    components: tuple[TensorSpec, ...] = field(repr=False)
     kind = "composite"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CompositeSpec) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def _key(self) -> tuple[Any, ...]:
+        return self.kind, self.shape.dims, *(part.dtype for part in self.components)
 
     def split(self, value: Any) -> Sequence[Any]:
         if not isinstance(value, tuple) or len(value) != len(self.components):
             raise InvalidArgumentError(f"expected a tuple of its {len(self.components)} components")
         return value
 
-    def join(self, parts: Sequence[Tensor]) -> Any:
+    def join(self, parts: Sequence[Any]) -> Any:
         return tuple(parts)
 
     def parts_of(self, result: Any) -> Sequence[Tensor]:
@@ -83,6 +133,17 @@ class CompositeSpec:
 class SparseTensorSpec(CompositeSpec):
     kind = "sparse"
 
+    def __init__(
+        self, shape: Any = None, dtype: Any = dtypes.float32, *, components: Sequence[TensorSpec] = ()
+    ) -> None:
+        shape, dtype = TensorShape(shape), dtypes.as_dtype(dtype)
+        components = components or (
+            TensorSpec([None, shape.rank], dtypes.int64),
+            TensorSpec([None], dtype),
+            TensorSpec([shape.rank], dtypes.int64),
+        )
+        super().__init__(shape, dtype, tuple(components))
+
     def split(self, value: Any) -> Sequence[Any]:
         fields = SparseTensor._fields
         if isinstance(value, dict) and set(value) == set(fields):
@@ -91,10 +152,10 @@ class SparseTensorSpec(CompositeSpec):
             raise InvalidArgumentError(
                 "expected a sparse tensor", fix="pass SparseTensor(indices, values, dense_shape)"
             )
-        dense_shape, indices = (to_array(part, dtypes.int64) for part in (value.dense_shape, value.indices))
-        return indices if indices.size else indices.reshape(0, dense_shape.size), value.values, dense_shape
+        indices, dense_shape = _sparse_positions(value)
+        return indices, value.values, dense_shape
 
-    def join(self, parts: Sequence[Tensor]) -> SparseTensor:
+    def join(self, parts: Sequence[Any]) -> SparseTensor:
         return SparseTensor(*parts)
 
     @property
@@ -105,8 +166,42 @@ class SparseTensorSpec(CompositeSpec):
 class RaggedTensorSpec(CompositeSpec):
     kind = "ragged"
 
+    def __init__(
+        self,
+        shape: Any = None,
+        dtype: Any = dtypes.float32,
+        ragged_rank: int | None = None,
+        row_splits_dtype: Any = dtypes.int64,
+        *,
+        components: Sequence[TensorSpec] = (),
+    ) -> None:
+        shape, dtype = TensorShape(shape), dtypes.as_dtype(dtype)
+        if not components:
+            limit = shapes.MAX_RANK if shape.rank is None else shape.rank
+            levels = (shape.rank or 0) - 1 if ragged_rank is None else ragged_rank
+            if not 0 < levels < limit:
+                raise InvalidArgumentError(
+                    f"a ragged tensor of shape {shapes.show(shape.dims)} cannot have ragged_rank={ragged_rank}",
+                    fix="give a shape of rank 2 or more, and a ragged_rank from 1 to below that rank",
+                ).also(ValueError)
+            rows = shape.dims[0] if shape.dims else None
+            components = (
+                TensorSpec(shapes.concatenate((None,), shapes.subshape(shape.dims, levels + 1)), dtype),
+                TensorSpec([None if rows is None else rows + 1], row_splits_dtype),
+                *[TensorSpec([None], row_splits_dtype)] * (levels - 1),
+            )
+        super().__init__(shape, dtype, tuple(components))
+
+    @property
+    def ragged_rank(self) -> int:
+        return len(self.components) - 1
+
+    @property
+    def row_splits_dtype(self) -> DType:
+        return self.components[1].dtype
+
     def split(self, value: Any) -> Sequence[Any]:
-        levels = len(self.components) - 1
+        levels = self.ragged_rank
         if hasattr(value, "nested_row_splits"):
             if len(value.nested_row_splits) != levels:
                 raise InvalidArgumentError(
@@ -124,7 +219,7 @@ class RaggedTensorSpec(CompositeSpec):
         inner = self.components[0].shape[1:]
         return value or np.empty([0, *(n or 0 for n in inner.dims or ())], self.dtype.numpy), *splits
 
-    def join(self, parts: Sequence[Tensor]) -> RaggedTensor:
+    def join(self, parts: Sequence[Any]) -> RaggedTensor:
         return RaggedTensor(parts[0], parts[1:])
 
     def parts_of(self, result: RaggedTensor) -> Sequence[Tensor]:
@@ -144,3 +239,24 @@ Spec = TensorSpec | CompositeSpec
 
 def components(spec: Spec) -> Sequence[TensorSpec]:
     return (spec,) if isinstance(spec, TensorSpec) else spec.components
+
+
+def spec_of(value: Any) -> Any:
+    """That of a sparse or ragged tensor, whose parts may themselves be specs. Anything else is as it is."""
+    if not isinstance(value, SparseTensor | RaggedTensor):
+        return value
+    parts = value.__tf_flatten__()[1]
+    if not all(isinstance(part, Operand | TensorSpec) for part in parts):
+        raise InvalidArgumentError(f"the parts of a {type(value).__name__} must be tensors").also(TypeError)
+    first, second, *rest = parts
+    (length,) = shapes.with_rank((rest[0] if isinstance(value, SparseTensor) else second).shape.dims, 1)
+    if isinstance(value, SparseTensor):
+        return SparseTensorSpec(None if length is None else [None] * length, second.dtype)
+    outer = (None if length is None else length - 1, *[None] * (len(parts) - 1))
+    shape = shapes.concatenate(outer, shapes.subshape(first.shape.dims, 1))
+    return RaggedTensorSpec(shape, first.dtype, len(parts) - 1, second.dtype)
+
+
+def as_parts(value: Any) -> Any:
+    """A composite's spec as a composite of its parts' specs. Anything else is as it is."""
+    return value.join(value.components) if isinstance(value, CompositeSpec) else value

@@ -6,6 +6,7 @@ from inspect import Parameter, Signature
 from typing import Any
 
 from tailrace.api.arguments import Pattern, conform
+from tailrace.api.composite import spec_of
 from tailrace.api.tensor_spec import TensorSpec
 from tailrace.api.variable import Variable
 from tailrace.core import nest
@@ -40,6 +41,7 @@ class ConcreteFunction:
     def __init__(self, closure: Closure, signature: Signature, pattern: Pattern) -> None:
         """The closure's parameters are the pattern's tensors, in order."""
         self.closure, self.signature, self.pattern = closure, signature, pattern
+        closure.is_called_by_user = True
 
     @property
     def name(self) -> str:
@@ -57,11 +59,13 @@ class ConcreteFunction:
 
     @property
     def structured_input_signature(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return split_arguments(self.signature, self.pattern.fill(self._specs))
+        by_name = nest.map_leaves(spec_of, self.pattern.fill(self._specs), expand_composites=False)
+        return split_arguments(self.signature, by_name)
 
     @property
     def structured_outputs(self) -> Any:
-        return self.closure.pack([TensorSpec(x.static.shape, x.dtype) for x in self.closure.function.results])
+        specs = [TensorSpec(x.static.shape, x.dtype) for x in self.closure.function.results]
+        return nest.map_leaves(spec_of, self.closure.pack(specs), expand_composites=False)
 
     @property
     def inputs(self) -> list[Tensor]:

@@ -9,8 +9,8 @@ from types import MethodType
 from typing import Any, Self
 
 from tailrace.api.arguments import Pattern, conform, pattern_of
+from tailrace.api.composite import Spec
 from tailrace.api.concrete_function import ConcreteFunction, split_arguments
-from tailrace.api.tensor_spec import TensorSpec
 from tailrace.core import nest
 from tailrace.core.errors import InvalidArgumentError, OpError, listing
 from tailrace.core.static import Static
@@ -46,7 +46,7 @@ class Function:
             raise TypeError(f"{python_function!r} is not callable")
         if input_signature is not None and not (
             isinstance(input_signature, list | tuple)
-            and all(isinstance(leaf, TensorSpec) for leaf in nest.flatten(input_signature)[0])
+            and all(isinstance(leaf, Spec) for leaf in nest.flatten(input_signature)[0])
         ):
             raise TypeError(
                 f"input_signature must be a list of TensorSpecs, perhaps nested: {input_signature!r}"

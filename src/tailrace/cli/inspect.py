@@ -79,7 +79,7 @@ def describe(options: Namespace) -> Report:
         "variables": [
             _tensor(v.name, v.dtype, v.shape.dims)
             | {"trainable": v.trainable, "restored": v.is_initialized()}
-            for v in model.variables
+            for v in model._loaded_from.reviver.variables
         ],
         "assets": sorted(model.assets.values()),
         "ops": dict(

@@ -44,7 +44,7 @@ def resolve(model: Model, options: Namespace) -> tuple[Signature, dict[str, Any]
         given.append((name, value))
     if options.fetch:
         signature = signature_between(
-            "--fetch", model.session, [name for name, _ in given if name], options.fetch
+            "--fetch", model._loaded_from, [name for name, _ in given if name], options.fetch
         )
     else:
         signature = model.signatures[options.signature] if options.signature else model.default_signature

@@ -5,7 +5,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
@@ -54,6 +54,15 @@ def exists(path: Path) -> bool:
 
 def follow_links(path: Path) -> Path:
     return Path(os.path.realpath(path))
+
+
+def identity(path: Path) -> tuple[int, ...] | None:
+    """Equal for two names of one file, until that is written to. None if there is no such file."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def names_in(folder: Path) -> list[str]:
@@ -239,6 +248,26 @@ def duplicate(source: Path, path: Path) -> None:
                 for start in range(0, file.size, _COPY_BYTES):
                     stream.write(file.read(start, min(_COPY_BYTES, file.size - start)))
         _rename_durably(scratch, path)
+
+
+@contextmanager
+def locked(folder: Path, *, shared: bool = False, wait: bool = True) -> Iterator[bool]:
+    """Hold an advisory lock on the folder that has this name, or had it once the lock was granted.
+
+    Yields False, and holds none, if there is no such folder, if the system has no such locks, or if
+    another has the lock and `wait` is false. A process that dies gives its locks up.
+    """
+    with ExitStack() as stack:
+        is_held = False
+        with suppress(OSError, ImportError):
+            import fcntl
+
+            while not is_held:
+                stack.close()
+                stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+                fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB * (not wait))
+                is_held = os.path.samestat(os.fstat(descriptor), os.stat(folder))
+        yield is_held
 
 
 def _rename_durably(source: Path, path: Path) -> None:

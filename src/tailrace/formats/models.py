@@ -27,7 +27,7 @@ from tailrace.formats.checkpoint import is_checkpoint, locate
 
 Kind: TypeAlias = Literal["saved_model", "graph", "meta_graph"]
 
-_SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _MESSAGES: dict[Kind, Any] = {
     "saved_model": protos.SavedModel,
     "graph": protos.GraphDef,
@@ -55,6 +55,7 @@ class ModelFile:
     meta_graph: protos.MetaGraphDef
     tag_sets: tuple[tuple[str, ...], ...]  # Of every meta graph in the file, each sorted.
     checkpoint: str | None  # The prefix of the variables saved with the model.
+    meta_graphs: Sequence[protos.MetaGraphDef]  # All in the file, the chosen one among them.
 
     def __repr__(self) -> str:
         return f"<ModelFile: {self.kind} at {self.path}>"  # The graph's text can run to gigabytes.
@@ -71,7 +72,8 @@ def read_model(path: files.PathLike, tags: Sequence[str] | None = None) -> Model
         "meta_graph": file.with_suffix("") if file.suffix else None,
     }.get(kind)
     checkpoint = str(prefix) if prefix and locate.at_prefix(prefix) else None
-    return ModelFile(kind, file.parent if kind == "saved_model" else file, meta_graph, tag_sets, checkpoint)
+    home = file.parent if kind == "saved_model" else file
+    return ModelFile(kind, home, meta_graph, tag_sets, checkpoint, meta_graphs)
 
 
 def asset_path(model: ModelFile, filename: str) -> Path:
@@ -97,6 +99,18 @@ def asset_path(model: ModelFile, filename: str) -> Path:
     return path
 
 
+def contains_saved_model(export_dir: files.PathLike) -> bool:
+    """Whether the folder has a saved_model.pb or a saved_model.pbtxt. It may yet prove damaged."""
+    return _saved_model_file(files.as_path(export_dir)) is not None
+
+
+def version_at(path: Path) -> tuple[object, ...]:
+    """It changes whenever a save replaces the SavedModel in this folder, or its variables."""
+    return tuple(
+        files.identity(path / name) for name in (SAVED_MODEL_FILES[0], f"{locate.SAVED_MODEL_PREFIX}.index")
+    )
+
+
 def _blob_stores(folder: Path) -> list[Path]:
     """In a Hugging Face cache, each file under REPOSITORY/snapshots links into REPOSITORY/blobs."""
     return [
@@ -108,7 +122,7 @@ def _blob_stores(folder: Path) -> list[Path]:
 
 
 def _saved_model_file(folder: Path) -> Path | None:
-    return next((folder / name for name in _SAVED_MODEL_FILES if files.is_file(folder / name)), None)
+    return next((folder / name for name in SAVED_MODEL_FILES if files.is_file(folder / name)), None)
 
 
 def _find_file(path: Path) -> Path:
@@ -154,7 +168,7 @@ def _parse(file: Path) -> tuple[Kind, Sequence[protos.MetaGraphDef]]:
         kind = _KIND_OF_FIELD[first_field[1]]
         return kind, _parse_as(kind, file, data, is_text=True)
     # The tag of a SavedModel's first field, its schema version, can start neither of the others.
-    if file.name in _SAVED_MODEL_FILES or data.startswith(b"\x08"):
+    if file.name in SAVED_MODEL_FILES or data.startswith(b"\x08"):
         kinds: list[Kind] = ["saved_model", "graph"]
     else:
         kinds = ["meta_graph", "graph"] if file.suffix == ".meta" else ["graph", "meta_graph"]

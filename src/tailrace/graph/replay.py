@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from tailrace.core import dispatch, nest
+from tailrace.core import dispatch, nest, registry
 from tailrace.core.bound import BoundOp, is_differentiable
 from tailrace.core.errors import InvalidArgumentError, OpError, ResourceExhaustedError
 from tailrace.core.scope import Handler, current, entered, with_layer
@@ -18,6 +18,7 @@ from tailrace.graph.nodes import Function, Node, Output, in_order, original
 from tailrace.graph.prepare import MAX_NESTING, check_signatures, inlined_size, without_v1
 from tailrace.graph.symbolic import SymbolicTensor
 from tailrace.ops.control import CALL_OPS, WHILE_OPS
+from tailrace.ops.derivatives import or_zeros
 
 
 def inline(function: Function, arguments: Sequence[Tensor], depth: int = 0) -> list[Tensor]:
@@ -30,6 +31,20 @@ def inline(function: Function, arguments: Sequence[Tensor], depth: int = 0) -> l
     for node in function.nodes:
         replay.execute(node)
     return [replay.values[x] for x in function.results]
+
+
+def _with_gradient(results: Sequence[Tensor], arguments: Sequence[Tensor], gradient: Function) -> list[Tensor]:
+    """A library may pair a function with one from its arguments and its results' gradients to theirs."""
+    count = len(results)
+
+    def backward(dys: Sequence[Any], inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Any]:
+        if len(gradient.params) != len(inputs):
+            raise InvalidArgumentError(f"function {gradient.name!r} does not suit what it is the gradient of")
+        upstream = or_zeros([None if dy is None else dy.as_tensor() for dy in dys[:count]], outputs[:count])
+        return [*[None] * count, *inline(gradient, [*inputs[count:], *upstream])]
+
+    bound, inputs = dispatch.bind(registry.lookup("IdentityN"), [[*results, *arguments]], {})
+    return list(dispatch.apply(BoundOp(bound.op, {**bound.attrs, "_gradient": backward}), inputs)[:count])
 
 
 class Replay:
@@ -57,7 +72,9 @@ class Replay:
         if node.op_name in ("Placeholder", "PlaceholderV2"):
             raise InvalidArgumentError("its value is needed here, but is not known")
         if node.op_name in CALL_OPS:
-            return inline(attrs["f"], inputs, self._depth + 1)
+            results = inline(attrs["f"], inputs, self._depth + 1)
+            gradient = getattr(attrs["f"], "gradient", None)
+            return _with_gradient(results, inputs, gradient) if gradient and results else results
         if "node" in node.op.kernel_wants:
             attrs = {"_node": node.origin, **attrs}
         if "_gradient" in attrs:

@@ -19,11 +19,12 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.core import dispatch, eager, nest, registry
+from tailrace.core import dispatch, dtypes, eager, nest, registry
 from tailrace.core.bound import BoundOp, is_differentiable
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.file_policy import with_fed_strings
 from tailrace.core.scope import PLAIN, Scope, current, entered
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
@@ -151,6 +152,10 @@ def lifted(x: Tensor) -> Tensor:
 class Closure:
     """A function with its captures, and the structure that its results go into."""
 
+    # If so, a loaded model may read the files that the arguments name. Captures and residuals may be the
+    # model's own strings, and so may the arguments of a gradient.
+    is_called_by_user = False
+
     def __init__(
         self,
         function: Function,
@@ -178,7 +183,15 @@ class Closure:
         if isinstance(current().graph, Trace):
             # The results are new tensors, so that a tape can tell one from the argument that it passes on.
             return [raw.Identity(x) for x in inline(self.function, inputs)]
+        if current().graph is None and self._fed:
+            fed = [arguments[k]._array for k in self._fed]
+            return with_fed_strings(lambda *_: dispatch.apply(self._call_op, inputs), fed, range(len(fed)))
         return dispatch.apply(self._call_op, inputs)
+
+    @cached_property
+    def _fed(self) -> list[int]:
+        declared = self.function.params[: len(self.function.params) - len(self.captures)]
+        return [k for k, x in enumerate(declared) if x.dtype is dtypes.string and self.is_called_by_user]
 
     def pack(self, results: Sequence[Any]) -> Any:
         rest = iter(results)
@@ -203,7 +216,8 @@ class Closure:
 
     @cached_property
     def _run(self) -> Callable[..., Sequence[Array]]:
-        return eager.default_context.function(self.closed)
+        run, fed = eager.default_context.function(self.closed), self._fed
+        return (lambda *arguments: with_fed_strings(run, arguments, fed)) if fed else run
 
     def over(self, captures: Sequence[Tensor], returns_them: bool = False) -> Function:
         """The function as one that takes these captures, among which are its own."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from tailrace.api.tensor_spec import TensorSpec
 from tailrace.core import dtypes
@@ -10,8 +11,11 @@ from tailrace.core.opdef import Effect
 from tailrace.core.static import Static
 from tailrace.graph.nodes import Node, Output, dependencies, in_order
 from tailrace.graph.prepare import needed, prepare
-from tailrace.runtime.session import PLACEHOLDER_OPS, Session, declared_shape
+from tailrace.runtime.session import PLACEHOLDER_OPS, declared_shape
 from tailrace.saving.signatures import Signature
+
+if TYPE_CHECKING:
+    from tailrace.saving.model import LoadedGraph
 
 _TRAINING_SCOPES = ("gradients", "gradient_tape", "save")
 _TRAINING_PREFIXES = (
@@ -38,8 +42,9 @@ def _read_by(nodes: Iterable[Node]) -> set[Node]:
     return set(in_order(direct, lambda node: () if node.inputs else node.control_inputs, allow_cycles=True))
 
 
-def inferred_signature(name: str, session: Session) -> Signature:
+def inferred_signature(name: str, loaded: "LoadedGraph") -> Signature:
     """The outputs are the tensors that depend on a placeholder and that nothing reads."""
+    session = loaded.session
     dropped: set[Node] = set()
     live = {node for node in session.graph if node.op_name in PLACEHOLDER_OPS}
     for node in in_order(session.graph, lambda node: [x.node for x in node.inputs], allow_cycles=True):
@@ -56,11 +61,14 @@ def inferred_signature(name: str, session: Session) -> Signature:
     ends = [node for node in ends if node in live] or ends
     ends = [node for node in ends if node.is_stub or node.op.effect is not Effect.WRITES]
     fetches = [x.name for node in ends for x in ([Output(node, 0)] if node.is_stub else node.outputs)]
-    return signature_between(name, session, [], [fetch.removesuffix(":0") for fetch in fetches])
+    return signature_between(name, loaded, [], [fetch.removesuffix(":0") for fetch in fetches])
 
 
-def signature_between(name: str, session: Session, feeds: Sequence[str], fetches: Sequence[str]) -> Signature:
+def signature_between(
+    name: str, loaded: "LoadedGraph", feeds: Sequence[str], fetches: Sequence[str]
+) -> Signature:
     """Its keys are the given names. Any other placeholder that the fetches need is an input too."""
+    session = loaded.session
     fed, fetched = ({key: session.graph.tensor(key) for key in keys} for keys in (feeds, fetches))
     given = dict.fromkeys(fed.values())
     nodes = needed([x.node for x in fetched.values() if x not in given], given, allow_cycles=True)
@@ -74,7 +82,7 @@ def signature_between(name: str, session: Session, feeds: Sequence[str], fetches
         types = {x: static.dtype for x, static in inputs.items()}
         outputs = prepare(name, types, list(fetched.values())).infer(list(inputs.values()))
     return Signature(
-        name, session, _specs(fed, map(inputs.__getitem__, fed.values())), _specs(fetched, outputs)
+        name, loaded, _specs(fed, map(inputs.__getitem__, fed.values())), _specs(fetched, outputs)
     )
 
 

@@ -1,19 +1,25 @@
-"""Load a model: import its graph, restore its variables and run its init op."""
+"""Load a model: import its graph, restore its variables and run its init op.
+
+That is all that a signature needs. The saved objects come to life one by one, when they are asked for.
+"""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from tailrace.api.variable import Variable
+from tailrace.api.trackable import Slot, Trackable
 from tailrace.core import dtypes, protos
-from tailrace.core.errors import NotFoundError, OpError, listing
+from tailrace.core.errors import AbortedError, NotFoundError, OpError, listing
 from tailrace.core.file_policy import Sandbox
 from tailrace.core.opdef import as_array
 from tailrace.core.resources import VariableState
-from tailrace.formats.checkpoint import load_checkpoint
+from tailrace.formats import files
+from tailrace.formats.checkpoint import CheckpointReader, load_checkpoint
 from tailrace.formats.files import PathLike, as_path
-from tailrace.formats.models import ModelFile, asset_path, read_model
+from tailrace.formats.models import ModelFile, asset_path, read_model, version_at
 from tailrace.graph.graph import Graph
 from tailrace.graph.importer import import_graph_def
 from tailrace.graph.nodes import Node
@@ -24,10 +30,17 @@ from tailrace.saving import restore
 from tailrace.saving.endpoints import inferred_signature
 from tailrace.saving.signatures import Signature, Signatures, from_proto
 
+if TYPE_CHECKING:
+    from tailrace.api.variable import Variable
+    from tailrace.saving.reviver import Reviver
+
 DEFAULT_SIGNATURE = "serving_default"
-_INIT_SIGNATURE = "__saved_model_init_op"
-_INTERNAL_SIGNATURES = (_INIT_SIGNATURE, "__saved_model_train_op")
+INIT_SIGNATURE = "__saved_model_init_op"
+INTERNAL_SIGNATURES = (INIT_SIGNATURE, "__saved_model_train_op")
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+_MOST_ATTEMPTS = 5
+
+_Value = TypeVar("_Value")
 
 
 def load(
@@ -44,8 +57,20 @@ def load(
     place of those saved with the model. The model's ops may read its own assets and checkpoint and
     files whose paths are fed to it; `allow_read` and `allow_write` name other files or folders.
     """
-    sandbox = Sandbox(_paths(allow_read), _paths(allow_write))
-    return from_file(read_model(path, tags), checkpoint, sandbox)
+    path, readable, writable = as_path(path), _paths(allow_read), _paths(allow_write)
+    for attempt in range(_MOST_ATTEMPTS):
+        # A save may replace the files meanwhile. If one does, the next attempt makes it wait.
+        with files.locked(path, shared=True) if attempt else nullcontext():
+            version = version_at(path)
+            try:
+                model = from_file(read_model(path, tags), checkpoint, Sandbox(readable, writable))
+            except OpError:
+                if version_at(path) == version:
+                    raise
+            else:
+                if version_at(path) == version:
+                    return model
+    raise AbortedError(f"{path} keeps changing while it is read", fix="let its writer finish")
 
 
 def _paths(given: Iterable[PathLike] | PathLike) -> list[str]:
@@ -57,34 +82,66 @@ def from_file(
 ) -> "Model":
     """Without `initialize`, the model's init op does not run."""
     try:
-        model = Model(file, sandbox)
-        model._substitute_assets()
-        model._restore(file.checkpoint if checkpoint is None else checkpoint)
+        loaded = LoadedGraph(file, sandbox)
+        loaded.restore(file.checkpoint if checkpoint is None else checkpoint)
         if initialize:
-            model._initialize()
+            loaded.initialize()
     except OpError as error:
         raise error.at(f"model {str(file.path)!r}") from None
-    return model
+    return loaded.root
 
 
-class Model:
-    """A loaded model. It shares no state with any other, and any number of threads may call it."""
+class LoadedGraph:
+    """What a model is made of. It is kept apart, since a saved object's attributes may have any names."""
 
     def __init__(self, file: ModelFile, sandbox: Sandbox) -> None:
-        self.file = file
-        self.graph = Graph()
+        self.file, self.graph = file, Graph()
         self.session = Session(self.graph)
-        import_graph_def(self.graph, file.meta_graph.graph_def, self.session.context)
-        self._sandbox = self.session.context.files = sandbox
+        self.sandbox = self.session.context.files = sandbox
+        graph_def = file.meta_graph.graph_def
+        self.functions = import_graph_def(self.graph, graph_def, self.session.context, self._saved_gradient)
+        self.reader: CheckpointReader | None = None
+        self._children: dict[int, dict[str, int]] = {-1: {}}
+        self._reviver: Reviver | None = None
+        self._lock = threading.Lock()
+        self._substitute_assets()
+        self.root = Model(self, 0 if file.meta_graph.object_graph_def.nodes else -1)
+
+    @property
+    def reviver(self) -> "Reviver":
+        from tailrace.saving.reviver import Reviver
+
+        with self._lock:
+            self._reviver = self._reviver or Reviver(self)
+            return self._reviver
+
+    def children(self, number: int) -> dict[str, int]:
+        """Those of a saved object, by name. The number -1 is that of an object that was not saved."""
+        if number not in self._children:
+            listed = self.file.meta_graph.object_graph_def.nodes[number].children
+            self._children[number] = {child.local_name: child.node_id for child in listed}
+        return self._children[number]
+
+    def is_list(self, number: int) -> bool:
+        kinds = [
+            x.user_object.identifier for x in self.file.meta_graph.object_graph_def.nodes[number : number + 1]
+        ]
+        return kinds in (["trackable_list_wrapper"], ["trackable_tuple_wrapper"])
+
+    def _saved_gradient(
+        self, name: str, holder: str, dys: Sequence[Any], outputs: Sequence[Any]
+    ) -> list[Any]:
+        from tailrace.saving import saved_gradients
+
+        return saved_gradients.apply(self.reviver, name, holder, dys, outputs)
 
     @cached_property
     def signatures(self) -> Signatures:
-        """Those that were saved. A bare graph gets one, inferred from its placeholders and unread tensors."""
         saved = self.file.meta_graph.signature_def
         if not saved and self.file.kind != "saved_model":
-            return Signatures([DEFAULT_SIGNATURE], lambda name: inferred_signature(name, self.session))
-        names = sorted(name for name in saved if name not in _INTERNAL_SIGNATURES)
-        return Signatures(names, lambda name: from_proto(name, saved[name], self.session))
+            return Signatures([DEFAULT_SIGNATURE], lambda name: inferred_signature(name, self))
+        names = sorted(name for name in saved if name not in INTERNAL_SIGNATURES)
+        return Signatures(names, lambda name: from_proto(name, saved[name], self))
 
     @cached_property
     def default_signature(self) -> Signature:
@@ -98,9 +155,151 @@ class Model:
         )
         raise NotFoundError("the model has no default signature", fix=fix)
 
-    def __call__(self, /, *only: Any, **inputs: Any) -> dict[str, Any]:
-        """Call the default signature, or the only one."""
-        return self.default_signature(*only, **inputs)
+    @cached_property
+    def call(self) -> Callable[..., Any]:
+        """What calling the model does."""
+        if "__call__" not in self.children(self.root._loaded_as):
+            return self.default_signature.__call__
+        from tailrace.saving.loaded_functions import with_fallback
+
+        return with_fallback(self.root._loaded_child("__call__"), lambda: self.default_signature)
+
+    @cached_property
+    def states(self) -> dict[str, VariableState]:
+        """By the names of their nodes."""
+        return {node.name: self.state_of(node) for node in self.graph if node.op_name in HANDLE_OPS}
+
+    def state_of(self, node: Node) -> VariableState:
+        return variable_named_by(node.op, node.attrs, self.session.context)
+
+    def collection(self, name: str) -> Any:
+        collections = self.file.meta_graph.collection_def
+        return collections[name] if name in collections else protos.CollectionDef()
+
+    def restore(self, checkpoint: PathLike | None) -> None:
+        if checkpoint is None:
+            for state in self.states.values():
+                state.why_empty = "the model has no checkpoint beside it"
+            return
+        reader = self.reader = load_checkpoint(checkpoint)
+        self.sandbox.checkpoints.append(str(reader.prefix))
+        if restore_op := self.file.meta_graph.saver_def.restore_op_name:
+            restore.restore_with_saver(self.session, restore_op, reader)
+        else:
+            restore.restore_by_name(list(self.states.values()), reader)
+
+    def _substitute_assets(self) -> None:
+        """Before any node has looked up its inputs, so that all of them see the real paths."""
+        for tensor, filename in self.assets.items():
+            path = asset_path(self.file, filename)
+            self.sandbox.readable.append(os.path.realpath(path))
+            name = self.graph.node(tensor.partition(":")[0]).name
+            attrs = {"value": as_array(os.fsencode(path)), "dtype": dtypes.string}
+            self.graph.nodes[name] = Node(name, "Const", (), attrs)
+
+    def initialize(self) -> None:
+        if roots := self.init_ops:
+            self.session.unsupported_setup = stubs(roots, {})
+            if not self.session.unsupported_setup:
+                self.session.prepare([], [], [node.name for node in roots], once=True)(())
+
+    @property
+    def init_ops(self) -> list[Node]:
+        saved = self.file.meta_graph.signature_def
+        outputs = saved[INIT_SIGNATURE].outputs.values() if INIT_SIGNATURE in saved else ()
+        names = [info.name for info in outputs]
+        for collection in _INIT_COLLECTIONS:
+            names = names or list(self.collection(collection).node_list.value)
+        return [self.graph.node(name.partition(":")[0]) for name in names]
+
+    @property
+    def assets(self) -> dict[str, str]:
+        """The name of the file whose path each tensor holds."""
+        return {asset.tensor_info.name: asset.filename for asset in assets_of(self.file.meta_graph)}
+
+
+def assets_of(meta_graph: protos.MetaGraphDef) -> Sequence[protos.AssetFileDef]:
+    collections = meta_graph.collection_def
+    packed = collections["saved_model_assets"].any_list.value if "saved_model_assets" in collections else ()
+    return meta_graph.asset_file_def or [
+        protos.parse(protos.AssetFileDef, x.value, "an asset") for x in packed
+    ]
+
+
+class LoadedObject(Trackable):
+    """A saved object. Its attributes are the variables, functions and other objects that were saved with it."""
+
+    __slots__ = ("_loaded_as", "_loaded_from", "_loaded_names")
+
+    def __init__(self, loaded: LoadedGraph, number: int) -> None:
+        self._loaded_from, self._loaded_as = loaded, number
+        self._loaded_names = loaded.children(number)  # less any that are deleted
+
+    def _loaded_child(self, name: str) -> Any:
+        return self._loaded_from.reviver.get(self._loaded_names[name], name)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in LoadedObject.__slots__:
+            raise AttributeError(name)
+        if name not in self._loaded_names:
+            raise AttributeError(
+                f"the saved object has no attribute {name!r}; it has {listing(self._loaded_names)}"
+            )
+        return vars(self).setdefault(name, self._loaded_child(name))
+
+    def __delattr__(self, name: str) -> None:
+        if name not in self._loaded_names:
+            return super().__delattr__(name)
+        self._loaded_names = {key: number for key, number in self._loaded_names.items() if key != name}
+        vars(self).pop(name, None)
+        return None
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *self._loaded_names})
+
+    def _trackable_children(self) -> Mapping[str, Any]:
+        return {name: self._loaded_child(name) for name in self._loaded_names} | vars(self)
+
+    def _slot_variables(self) -> Iterable[Slot]:
+        return self._loaded_from.reviver.slots(self._loaded_as) if self._loaded_as >= 0 else ()
+
+    def __repr__(self) -> str:
+        return f"<saved object with {listing(self._loaded_names)}>"
+
+
+class _FromGraph(Generic[_Value]):
+    """Like a property, but an attribute of the same name can be set, as a saved object may need."""
+
+    def __init__(self, get: Callable[["Model"], _Value]) -> None:
+        self._get, self.__doc__ = get, get.__doc__
+
+    def __get__(self, model: "Model | None", owner: Any = None) -> _Value:
+        return self if model is None else self._get(model)  # type: ignore[return-value]
+
+
+class Model(LoadedObject):
+    """A loaded model. It shares no state with any other, and any number of threads may call it."""
+
+    __slots__ = ("signatures",)
+
+    file = _FromGraph(lambda model: model._loaded_from.file)
+    graph = _FromGraph(lambda model: model._loaded_from.graph)
+    session = _FromGraph(lambda model: model._loaded_from.session)
+    init_ops = _FromGraph(lambda model: model._loaded_from.init_ops)
+    assets = _FromGraph(lambda model: model._loaded_from.assets)
+    default_signature = _FromGraph(lambda model: model._loaded_from.default_signature)
+    tensorflow_version = _FromGraph(
+        lambda model: model._loaded_from.file.meta_graph.meta_info_def.tensorflow_version
+    )
+
+    def __init__(self, loaded: LoadedGraph, number: int) -> None:
+        super().__init__(loaded, number)
+        # Those that were saved. A bare graph gets one, inferred from its placeholders and unread tensors.
+        self.signatures = loaded.signatures
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Call the saved `__call__`. If there is none that takes these arguments, call the default signature."""
+        return self._loaded_from.call(*args, **kwargs)
 
     def run(
         self,
@@ -112,85 +311,34 @@ class Model:
 
         Gives a list of arrays, or one array if `fetches` is one name.
         """
-        targets = [targets] if isinstance(targets, str) else targets
+        session, targets = self._loaded_from.session, [targets] if isinstance(targets, str) else targets
         if isinstance(fetches, str):
-            return self.session.run([fetches], feeds, targets)[0]
-        return self.session.run(fetches, feeds, targets)
+            return session.run([fetches], feeds, targets)[0]
+        return session.run(fetches, feeds, targets)
 
-    @cached_property
-    def variables(self) -> list[Variable]:
-        trainable = self._trainable_names()
-        return [Variable.of_state(state, name in trainable) for name, state in self._states.items()]
+    def get_function(self, path: str) -> Any:
+        """The saved function at a path of attributes, keys and positions, such as "layers.0.__call__"."""
+        return self._loaded_from.reviver.function_at(path)
 
-    @property
-    def trainable_variables(self) -> list[Variable]:
-        return [variable for variable in self.variables if variable.trainable]
+    @_FromGraph
+    def variables(self) -> list["Variable"]:
+        """The saved object's list of this name, or else all of them."""
+        return self._loaded_from.reviver.root_variables()
 
-    @cached_property
-    def _states(self) -> dict[str, VariableState]:
-        return {
-            node.name: variable_named_by(node.op, node.attrs, self.session.context)
-            for node in self.graph
-            if node.op_name in HANDLE_OPS
-        }
+    @_FromGraph
+    def trainable_variables(self) -> list["Variable"]:
+        listed = self._loaded_from.reviver.listed_variables("trainable_variables")
+        return (
+            [x for x in self._loaded_from.reviver.root_variables() if x.trainable]
+            if listed is None
+            else listed
+        )
 
-    def _collection(self, name: str) -> Any:
-        collections = self.file.meta_graph.collection_def
-        return collections[name] if name in collections else protos.CollectionDef()
-
-    def _trainable_names(self) -> set[str]:
-        listed = self._collection("trainable_variables").bytes_list.value
-        names = {
-            protos.parse(protos.VariableDef, data, "a variable").variable_name.removesuffix(":0")
-            for data in listed
-        }
-        objects = self.file.meta_graph.object_graph_def.nodes
-        return names | {node.variable.name for node in objects if node.variable.trainable}
-
-    def _restore(self, checkpoint: PathLike | None) -> None:
-        if checkpoint is None:
-            for state in self._states.values():
-                state.why_empty = "the model has no checkpoint beside it"
-            return
-        reader = load_checkpoint(checkpoint)
-        self._sandbox.checkpoints.append(str(reader.prefix))
-        if restore_op := self.file.meta_graph.saver_def.restore_op_name:
-            restore.restore_with_saver(self.session, restore_op, reader)
-        else:
-            restore.restore_by_name(list(self._states.values()), reader)
-
-    def _substitute_assets(self) -> None:
-        """Before any node has looked up its inputs, so that all of them see the real paths."""
-        for tensor, filename in self.assets.items():
-            path = asset_path(self.file, filename)
-            self._sandbox.readable.append(os.path.realpath(path))
-            name = self.graph.node(tensor.partition(":")[0]).name
-            attrs = {"value": as_array(os.fsencode(path)), "dtype": dtypes.string}
-            self.graph.nodes[name] = Node(name, "Const", (), attrs)
-
-    def _initialize(self) -> None:
-        if roots := self.init_ops:
-            self.session.unsupported_setup = stubs(roots, {})
-            if not self.session.unsupported_setup:
-                self.session.prepare([], [], [node.name for node in roots], once=True)(())
-
-    @property
-    def init_ops(self) -> list[Node]:
-        saved = self.file.meta_graph.signature_def
-        outputs = saved[_INIT_SIGNATURE].outputs.values() if _INIT_SIGNATURE in saved else ()
-        names = [info.name for info in outputs]
-        for collection in _INIT_COLLECTIONS:
-            names = names or list(self._collection(collection).node_list.value)
-        return [self.graph.node(name.partition(":")[0]) for name in names]
-
-    @property
-    def assets(self) -> dict[str, str]:
-        """The name of the file whose path each tensor holds."""
-        packed = self._collection("saved_model_assets").any_list.value
-        older = [protos.parse(protos.AssetFileDef, x.value, "an asset") for x in packed]
-        return {
-            asset.tensor_info.name: asset.filename for asset in self.file.meta_graph.asset_file_def or older
-        }
+    def _trackable_children(self) -> Mapping[str, Any]:
+        children = {name: x for name, x in super()._trackable_children().items() if name != "signatures"}
+        if self._loaded_as < 0:
+            return self._loaded_from.reviver.graph_objects | children
+        return children | {"signatures": self.signatures} if "signatures" in self._loaded_names else children
 
     def __repr__(self) -> str:
-        return f"<tailrace model {str(self.file.path)!r}>"
+        return f"<tailrace model {str(self._loaded_from.file.path)!r}>"

@@ -3,18 +3,25 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tailrace.api.composite import CompositeSpec, RaggedTensorSpec, SparseTensorSpec, Spec, components
 from tailrace.api.tensor_spec import TensorSpec
 from tailrace.core import dtypes
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, listing
+from tailrace.core.scope import PLAIN, current
 from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import Tensor
 from tailrace.formats.tensors import decode_shape, decode_tensor
 from tailrace.runtime.executable import Executable
-from tailrace.runtime.session import Call, Session, UnfedError
+from tailrace.runtime.session import Call, UnfedError
+
+if TYPE_CHECKING:
+    from tailrace.api.concrete_function import ConcreteFunction
+    from tailrace.api.variable import Variable
+    from tailrace.graph.tracing import Closure
+    from tailrace.saving.model import LoadedGraph
 
 # From the inputs by key to the values that a call takes, in its order.
 _Arrange = Callable[[Mapping[str, Any]], Iterable[Any]]
@@ -29,13 +36,15 @@ class Signature:
     def __init__(
         self,
         name: str,
-        session: Session,
+        loaded: "LoadedGraph",
         inputs: Mapping[str, Spec],
         outputs: Mapping[str, Spec],
         defaults: Mapping[str, Array] | None = None,
     ) -> None:
         self.name, self.inputs, self.outputs, self.defaults = name, inputs, outputs, defaults or {}
-        self._session = session
+        self.loaded = loaded
+        self._fed: dict[Call, list[str]] = {}
+        self._closures: dict[Call, Closure] = {}
         self._calls: dict[tuple[str, ...], tuple[Call, _Arrange]] = {}
         self._results = [(key, part.dtype) for key, spec in outputs.items() for part in components(spec)]
         self._is_dense = all(isinstance(spec, TensorSpec) for spec in outputs.values())
@@ -53,6 +62,8 @@ class Signature:
             if only:
                 inputs = self._named(only, inputs)
             call, arrange = self._calls.get(tuple(inputs)) or self._resolve(tuple(inputs))
+            if current() is not PLAIN:
+                return self._call_in_scope(call, arrange(inputs))
             results = zip(self._results, call(arrange(inputs)), strict=False)
         except OpError as error:
             raise error.at(f"signature {self.name!r}") from None
@@ -65,6 +76,31 @@ class Signature:
             else spec.join(list(islice(tensors, len(spec.components))))
             for key, spec in self.outputs.items()
         }
+
+    def _call_in_scope(self, call: Call, values: Iterable[Any]) -> dict[str, Any]:
+        """Under a tape, in a trace or on a device."""
+        from tailrace.saving import lifting
+
+        if call not in self._closures:
+            self._closures[call] = lifting.closure_of(
+                self.loaded.reviver, self.name, self._fed[call], self.outputs
+            )
+        return self._closures[call](list(map(lifting.argument, call.feeds, values)))
+
+    @cached_property
+    def concrete_function(self) -> "ConcreteFunction":
+        from tailrace.saving import lifting
+
+        return lifting.concrete_function_of(self)
+
+    @property
+    def variables(self) -> tuple["Variable", ...]:
+        """Those that it uses."""
+        return self.concrete_function.variables
+
+    @property
+    def trainable_variables(self) -> tuple["Variable", ...]:
+        return self.concrete_function.trainable_variables
 
     def _named(self, values: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
         if named or len(values) != 1 or len(self.inputs) != 1:
@@ -96,7 +132,7 @@ class Signature:
         fetched = [str(part.name) for spec in self.outputs.values() for part in components(spec)]
         keys = [key for key, _ in fed.values()]
         try:
-            call = self._session.prepare(list(fed), fetched, labels=keys)
+            call = self.loaded.session.prepare(list(fed), fetched, labels=keys)
         except UnfedError as error:
             nodes = {
                 key: str(components(spec)[0].name).partition(":")[0] for key, spec in self.inputs.items()
@@ -105,6 +141,7 @@ class Signature:
                 fix = f"its inputs are {listing(self.inputs)}"
                 raise InvalidArgumentError(f"no value is given for {listing(missing)}", fix=fix) from None
             raise
+        self._fed[call] = list(fed)
         if len(specs) == len(given) and all(isinstance(spec, TensorSpec) for spec in specs.values()):
             return call, lambda inputs: map(inputs.__getitem__, keys)
 
@@ -161,13 +198,13 @@ class Signatures(Mapping[str, Signature]):
         return f"<signatures {listing(self)}>"
 
 
-def from_proto(name: str, definition: Any, session: Session) -> Signature:
+def from_proto(name: str, definition: Any, loaded: "LoadedGraph") -> Signature:
     def specs(infos: Any) -> dict[str, Spec]:
         return {key: _spec(infos[key]) for key in sorted(infos)}
 
     try:
         defaults = {key: decode_tensor(value) for key, value in definition.defaults.items()}
-        return Signature(name, session, specs(definition.inputs), specs(definition.outputs), defaults)
+        return Signature(name, loaded, specs(definition.inputs), specs(definition.outputs), defaults)
     except OpError as error:
         raise error.at(f"signature {name!r}") from None
 
@@ -185,7 +222,7 @@ def _spec(info: Any) -> Spec:
             TensorSpec([None], whole.dtype, names.values_tensor_name),
             TensorSpec([whole.shape.rank], dtypes.int64, names.dense_shape_tensor_name),
         )
-        return SparseTensorSpec(whole.shape, whole.dtype, parts)
+        return SparseTensorSpec(whole.shape, whole.dtype, components=parts)
     if not info.HasField("composite_tensor"):
         return _dense_spec(info)
     parts = tuple(map(_dense_spec, info.composite_tensor.components))
@@ -196,6 +233,6 @@ def _spec(info: Any) -> Spec:
     has_shape = state and state[0].HasField("tensor_shape_value")
     shape = TensorShape(decode_shape(state[0].tensor_shape_value) if has_shape else None)
     if type_spec.type_spec_class == type_spec.SPARSE_TENSOR_SPEC and len(parts) == 3:
-        return SparseTensorSpec(shape, parts[1].dtype, parts)
+        return SparseTensorSpec(shape, parts[1].dtype, components=parts)
     is_ragged = type_spec.type_spec_class == type_spec.RAGGED_TENSOR_SPEC and len(parts) > 1
-    return (RaggedTensorSpec if is_ragged else CompositeSpec)(shape, parts[0].dtype, parts)
+    return (RaggedTensorSpec if is_ragged else CompositeSpec)(shape, parts[0].dtype, components=parts)
