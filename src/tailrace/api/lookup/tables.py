@@ -183,7 +183,7 @@ class StaticVocabularyTable(Trackable):
             if self._table is None:
                 return bucket
             known = self._table.lookup(keys, name)
-            return raw.SelectV2(known != -1, known, bucket + self._table.size())
+            return raw.SelectV2(raw.NotEqual(known, -1), known, bucket + self._table.size())
 
         return _on_values(ids, keys, self.key_dtype)
 
