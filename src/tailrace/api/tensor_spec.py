@@ -1,11 +1,15 @@
 """The description of a tensor that a function takes or gives."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import reduce
+from typing import Any, Self
 
 from tailrace.core import dtypes
 from tailrace.core.dtypes import DType
+from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.shapes import TensorShape
+from tailrace.core.tensor import Operand, Tensor
 
 
 @dataclass(init=False, unsafe_hash=True)
@@ -16,3 +20,37 @@ class TensorSpec:
 
     def __init__(self, shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> None:
         self.shape, self.dtype, self.name = TensorShape(shape), dtypes.as_dtype(dtype), name
+
+    @classmethod
+    def from_tensor(cls, tensor: Any, name: str | None = None) -> Self:
+        if not isinstance(tensor, Operand):
+            raise InvalidArgumentError(f"expected a tensor, not a {type(tensor).__name__}").also(ValueError)
+        return cls(tensor.dims, tensor.dtype, name)
+
+    @classmethod
+    def from_spec(cls, spec: "TensorSpec", name: str | None = None) -> Self:
+        return cls(spec.shape, spec.dtype, name or spec.name)
+
+    @property
+    def value_type(self) -> type[Tensor]:
+        return Tensor
+
+    def is_compatible_with(self, spec_or_tensor: Any) -> bool:
+        """Whether one tensor could fit both. Names do not count."""
+        other = spec_or_tensor
+        if not hasattr(other, "dtype") or not hasattr(other, "shape"):
+            return False
+        return self.dtype == other.dtype and self.shape.is_compatible_with(other.shape)
+
+    def is_subtype_of(self, other: Any) -> bool:
+        is_alike = isinstance(other, TensorSpec) and self.dtype is other.dtype
+        return is_alike and other.name in (None, self.name) and self.shape.is_subtype_of(other.shape)
+
+    def most_specific_common_supertype(self, others: Sequence[Any]) -> "TensorSpec | None":
+        if not all(isinstance(x, TensorSpec) and x.dtype is self.dtype for x in others):
+            return None
+        shape = reduce(TensorShape.most_specific_compatible_shape, (x.shape for x in others), self.shape)
+        return TensorSpec(shape, self.dtype, self.name if all(x.name == self.name for x in others) else None)
+
+    def __repr__(self) -> str:
+        return f"TensorSpec(shape={self.shape}, dtype={self.dtype!r}, name={self.name!r})"

@@ -1,6 +1,7 @@
 """What the everyday functions share: wrappers made from ops, and arguments read as TensorFlow reads them."""
 
 import re
+from collections import namedtuple
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -14,6 +15,7 @@ from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError, listing
 from tailrace.core.registry import lookup
 from tailrace.core.shapes import TensorShape
+from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.tensor import Operand, Tensor
 
 _WRAPPER = """
@@ -48,8 +50,6 @@ def named_outputs(op_name: str, inputs: Sequence[Any], name: str | None = None, 
 
 @lru_cache
 def _outputs_class(op_name: str) -> Any:
-    from collections import namedtuple
-
     return namedtuple(op_name, [x.name for x in lookup(op_name).outputs])
 
 
@@ -159,7 +159,27 @@ def moved_axis(x: Tensor, source: int, destination: int) -> Tensor:
     if (rank := x.ndim) is None:
         axes = raw.Range(0, count := raw.Rank(x), 1)
         a, b = source % count, destination % count
-        return raw.Transpose(x, raw.SelectV2(raw.Equal(axes, a), b, raw.SelectV2(raw.Equal(axes, b), a, axes)))
+        return raw.Transpose(
+            x, raw.SelectV2(raw.Equal(axes, a), b, raw.SelectV2(raw.Equal(axes, b), a, axes))
+        )
     order = list(range(rank))
     order.insert(destination % rank, order.pop(source))
     return x if order == sorted(order) else raw.Transpose(x, as_index(order))
+
+
+def as_rows(x: Tensor) -> Tensor:
+    """A matrix with the same last axis."""
+    if x.ndim == 2:
+        return x
+    outer = shapes.size(shapes.subshape(x.dims, 0, -1))
+    return reshaped(x, [raw.Prod(raw.Shape(x)[:-1], 0) if outer is None else outer, length_of(x, -1)])
+
+
+def values_of(x: Any) -> Tensor:
+    """Of IndexedSlices, the rows that they hold."""
+    return x.values if isinstance(x, IndexedSlices) else as_tensor(x)
+
+
+def with_values(x: Any, values: Tensor) -> Any:
+    """The inverse of `values_of`."""
+    return IndexedSlices(values, x.indices, x.dense_shape) if isinstance(x, IndexedSlices) else values

@@ -6,7 +6,7 @@ InvalidArgumentError on a contradiction.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, TypeAlias, TypeGuard
 
@@ -135,19 +135,40 @@ def normalize_axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
+def _checked(check: Callable[..., Shape], *arguments: Any) -> Shape:
+    try:
+        return check(*arguments)
+    except InvalidArgumentError as error:
+        raise error.also(ValueError) from None
+
+
 class TensorShape:
     """A tensor's shape as TensorFlow's Python API presents it."""
 
     __slots__ = ("dims",)
 
-    def __init__(self, dims: "Iterable[Dim] | TensorShape | None") -> None:
+    dims: Shape
+
+    def __init__(self, dims: "Iterable[Dim] | TensorShape | int | None") -> None:
+        if type(dims) is tuple and len(dims) <= MAX_RANK:
+            for dim in dims:
+                if type(dim) is not int or dim < 0:
+                    break
+            else:
+                self.dims = dims
+                return
         if isinstance(dims, TensorShape):
-            dims = dims.dims
-        self.dims: Shape = None if dims is None else from_sizes(dims)
+            self.dims = dims.dims
+        elif dims is None:
+            self.dims = None
+        else:
+            self.dims = _checked(from_sizes, dims if isinstance(dims, Iterable) else [dims])
 
     @property
     def rank(self) -> int | None:
         return None if self.dims is None else len(self.dims)
+
+    ndims = rank
 
     def as_list(self) -> list[Dim]:
         return list(self._ranked())
@@ -162,7 +183,43 @@ class TensorShape:
         return compatible(self.dims, TensorShape(other).dims)
 
     def merge_with(self, other: Any) -> "TensorShape":
-        return TensorShape(merge(self.dims, TensorShape(other).dims))
+        return TensorShape(_checked(merge, self.dims, TensorShape(other).dims))
+
+    def most_specific_compatible_shape(self, other: Any) -> "TensorShape":
+        return TensorShape(relax(self.dims, TensorShape(other).dims))
+
+    def is_subtype_of(self, other: Any) -> bool:
+        return isinstance(other, TensorShape) and relax(self.dims, other.dims) == other.dims
+
+    def concatenate(self, other: Any) -> "TensorShape":
+        return TensorShape(concatenate(self.dims, TensorShape(other).dims))
+
+    __add__ = concatenate
+
+    def __radd__(self, other: Any) -> "TensorShape":
+        return TensorShape(other).concatenate(self)
+
+    def with_rank(self, rank: int | None) -> "TensorShape":
+        return self if rank is None else TensorShape(_checked(with_rank, self.dims, rank, "the tensor"))
+
+    def with_rank_at_least(self, rank: int) -> "TensorShape":
+        return TensorShape(_checked(with_rank_at_least, self.dims, rank, "the tensor"))
+
+    def with_rank_at_most(self, rank: int) -> "TensorShape":
+        return TensorShape(_checked(with_rank_at_most, self.dims, rank, "the tensor"))
+
+    def assert_has_rank(self, rank: int) -> None:
+        self.with_rank(rank)
+
+    def assert_same_rank(self, other: Any) -> None:
+        self.with_rank(TensorShape(other).rank)
+
+    def assert_is_compatible_with(self, other: Any) -> None:
+        self.merge_with(other)
+
+    def assert_is_fully_defined(self) -> None:
+        if not is_known(self.dims):
+            raise InvalidArgumentError(f"the shape {self} is not fully defined").also(ValueError)
 
     def _ranked(self) -> Dims:
         if self.dims is None:
@@ -183,10 +240,13 @@ class TensorShape:
             return self if isinstance(key, slice) else None
         return TensorShape(self.dims[key]) if isinstance(key, slice) else self.dims[key]
 
-    def __eq__(self, other: object) -> bool:
+    def __eq__(self, other: Any) -> bool:
         if isinstance(other, TensorShape):
             return self.dims == other.dims
-        return self.dims == tuple(other) if isinstance(other, list | tuple) else NotImplemented
+        if other is None:
+            return self.dims is None
+        is_vector = isinstance(other, list | tuple) or getattr(other, "ndim", None) == 1
+        return self.dims == tuple(other) if is_vector else NotImplemented
 
     def __hash__(self) -> int:
         return hash(self.dims)

@@ -74,7 +74,9 @@ def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: int
     step = (last - first) / converted(raw.Maximum(count - 1, 1), first.dtype)
     positions = raw.Range(0, count, 1)
     first, last = converted(first, step.dtype), converted(last, step.dtype)
-    values = raw.SelectV2(raw.Equal(positions, count - 1), last, first + step * converted(positions, step.dtype))
+    values = raw.SelectV2(
+        raw.Equal(positions, count - 1), last, first + step * converted(positions, step.dtype)
+    )
     values = raw.SelectV2(raw.Equal(positions, 0), first, values, name=name)
     rank = rank_of(values, "linspace")
     order = np.insert(np.arange(rank - 1), axis_of(axis, rank, "linspace"), rank - 1).tolist()
@@ -119,7 +121,9 @@ def one_hot(
     return raw.OneHot(indices, depth, on, off, axis=axis, name=name)
 
 
-def sequence_mask(lengths: Any, maxlen: Any = None, dtype: Any = dtypes.bool_, name: str | None = None) -> Tensor:
+def sequence_mask(
+    lengths: Any, maxlen: Any = None, dtype: Any = dtypes.bool_, name: str | None = None
+) -> Tensor:
     """Along a new last axis, true at the first `lengths` positions."""
     lengths = as_tensor(lengths)
     maxlen = raw.Maximum(raw.Max(raw.Reshape(lengths, [-1]), 0), 0) if maxlen is None else as_tensor(maxlen)
@@ -137,5 +141,8 @@ def meshgrid(*args: Any, indexing: str = "xy", name: str | None = "meshgrid") ->
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
     sizes = as_index([length_of(vectors[axis], 0) for axis in axes])
-    lines = (reshaped(x, [-1 if k == own else 1 for k in sorted(axes)]) for x, own in zip(vectors, axes, strict=True))
+    lines = (
+        reshaped(x, [-1 if k == own else 1 for k in sorted(axes)])
+        for x, own in zip(vectors, axes, strict=True)
+    )
     return [raw.BroadcastTo(line, sizes, name=name) for line in lines]

@@ -64,7 +64,9 @@ def gather_nd(
         params, indices = as_tensor(params), as_tensor(indices)
         sizes = lengths_of(indices, "gather_nd")
         if not 0 < batch_dims < min(len(sizes), params.ndim or math.inf):
-            raise invalid(f"batch_dims is {batch_dims}, but must be less than the ranks of params and indices")
+            raise invalid(
+                f"batch_dims is {batch_dims}, but must be less than the ranks of params and indices"
+            )
         positions = []
         for axis in range(batch_dims):
             line = reshaped(raw.Range(0, sizes[axis], 1), [-1] + [1] * (len(sizes) - axis - 1))

@@ -18,11 +18,12 @@ from tailrace.api.wrapping import (
     lengths_of,
     reshaped,
     static_value,
+    values_of,
+    with_values,
 )
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.shapes import TensorShape
-from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.tensor import Operand, Tensor
 
 bitcast = from_op("Bitcast", "input", "type")
@@ -63,9 +64,7 @@ def ensure_shape(x: Any, shape: Any, name: str | None = None) -> Tensor:
 
 
 def identity(input: Any, name: str | None = None) -> Any:
-    if isinstance(input, IndexedSlices):
-        return IndexedSlices(identity(input.values, name), input.indices, input.dense_shape)
-    return raw.Identity(input, name=name)
+    return with_values(input, raw.Identity(values_of(input), name=name))
 
 
 def reshape(tensor: Any, shape: Any, name: str | None = None) -> Tensor:
@@ -119,12 +118,18 @@ def _alike(values: Sequence[Any]) -> list[Any]:
     typed = [x for x in values if isinstance(x, Operand)] or [
         as_tensor(x) for x in values[:2] if not (isinstance(x, list | tuple) and not x)
     ]
-    return [x if isinstance(x, Operand) or not typed else convert_to_tensor(x, typed[0].dtype) for x in values]
+    return [
+        x if isinstance(x, Operand) or not typed else convert_to_tensor(x, typed[0].dtype) for x in values
+    ]
 
 
 def concat(values: Any, axis: Any, name: str | None = "concat") -> Tensor:
     parts = _alike(values) if isinstance(values, list | tuple) else [values]
-    return raw.Identity(parts[0], name=name) if len(parts) == 1 else raw.ConcatV2(parts, as_index(axis), name=name)
+    return (
+        raw.Identity(parts[0], name=name)
+        if len(parts) == 1
+        else raw.ConcatV2(parts, as_index(axis), name=name)
+    )
 
 
 def stack(values: Any, axis: int = 0, name: str | None = "stack") -> Tensor:
@@ -188,7 +193,9 @@ def repeat(input: Any, repeats: Any, axis: int | None = None, name: str | None =
         raise invalid(f"repeats must not be negative, but has {known.min()}").at("repeat")
     if shapes.size(counts.dims) == 1:
         count = reshaped(counts, []) if known is None else known.item()
-        copies = raw.Tile(raw.ExpandDims(x, axis + 1), [1] * (axis + 1) + [count] + [1] * len(sizes[axis + 1 :]))
+        copies = raw.Tile(
+            raw.ExpandDims(x, axis + 1), [1] * (axis + 1) + [count] + [1] * len(sizes[axis + 1 :])
+        )
         return reshape(copies, [*sizes[:axis], sizes[axis] * count, *sizes[axis + 1 :]], name)
     with as_value_error("repeat"):
         counts = raw.BroadcastTo(counts, as_index(sizes[axis : axis + 1]))

@@ -1,14 +1,13 @@
 """Functions of each element, or of each pair of elements after broadcasting."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from tailrace.api.wrapping import as_tensor, converted, from_op, invalid
+from tailrace.api.wrapping import as_tensor, converted, from_op, invalid, values_of, with_values
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import convert_to_tensor, raw
-from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.tensor import Operand, Tensor
-
 
 sin, cos, tan, asin, acos, atan = map(from_op, ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan"))
 sinh, cosh, tanh, asinh, acosh, atanh = map(from_op, ("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"))
@@ -118,13 +117,11 @@ def polyval(coeffs: Sequence[Any], x: Any, name: str | None = None) -> Tensor:
 
 def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Any:
     """IndexedSlices stay sparse."""
-    x = x if isinstance(x, Operand) else as_tensor(x)
-    scalar = convert_to_tensor(scalar, x.dtype)
+    values = values_of(x)
+    scalar = convert_to_tensor(scalar, values.dtype)
     if scalar.dims != ():
         raise invalid(f"scalar_mul takes a scalar, not a tensor of shape {scalar.shape}")
-    if isinstance(x, IndexedSlices):
-        return IndexedSlices(multiply(scalar, x.values, name), x.indices, x.dense_shape)
-    return multiply(scalar, x, name)
+    return with_values(x, multiply(scalar, values, name))
 
 
 def complex(real: Any, imag: Any, name: str | None = None) -> Tensor:
@@ -150,7 +147,7 @@ def angle(input: Any, name: str | None = None) -> Tensor:
     x = as_tensor(input)
     if x.dtype.is_complex:
         return raw.Angle(x, Tout=x.dtype.real_dtype, name=name)
-    return multiply(converted(x < 0, x.dtype), 3.141592653589793, name)
+    return multiply(converted(x < 0, x.dtype), math.pi, name)
 
 
 def conj(x: Any, name: str | None = None) -> Tensor:
@@ -160,8 +157,5 @@ def conj(x: Any, name: str | None = None) -> Tensor:
 
 def cast(x: Any, dtype: Any, name: str | None = None) -> Any:
     """A plain value first becomes a tensor of its default type. IndexedSlices stay sparse."""
-    dtype = dtypes.as_dtype(dtype)
-    if isinstance(x, IndexedSlices):
-        return IndexedSlices(cast(x.values, dtype, name), x.indices, x.dense_shape)
-    x = as_tensor(x)
-    return x if x.dtype is dtype else raw.Cast(x, DstT=dtype, name=name)
+    values, dtype = values_of(x), dtypes.as_dtype(dtype)
+    return with_values(x, values if values.dtype is dtype else raw.Cast(values, DstT=dtype, name=name))

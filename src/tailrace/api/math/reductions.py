@@ -23,7 +23,9 @@ def reduced_axes(x: Tensor, axis: Any) -> Tensor:
 def _reduction(function_name: str, op_name: str) -> Callable[..., Tensor]:
     run = function_for(op_name)
 
-    def reduce(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Tensor:
+    def reduce(
+        input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
+    ) -> Tensor:
         """Reduce along an axis or a list of axes, or by default along all."""
         if type(input_tensor) is Tensor and name is None and not keepdims:
             if axis is None:
@@ -75,7 +77,9 @@ def reduce_variance(
     return reduce_mean(squares, axis, keepdims, name)
 
 
-def reduce_std(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Tensor:
+def reduce_std(
+    input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
+) -> Tensor:
     return raw.Sqrt(reduce_variance(input_tensor, axis, keepdims), name=name)
 
 
@@ -100,7 +104,9 @@ def count_nonzero(
     """The empty string counts as zero."""
     x = as_tensor(input)
     is_set = x if x.dtype.is_bool else raw.NotEqual(x, "" if x.dtype is dtypes.string else 0)
-    return converted(reduce_sum(converted(is_set, dtypes.int64), axis, keepdims, name), dtypes.as_dtype(dtype))
+    return converted(
+        reduce_sum(converted(is_set, dtypes.int64), axis, keepdims, name), dtypes.as_dtype(dtype)
+    )
 
 
 def zero_fraction(value: Any, name: str | None = None) -> Tensor:

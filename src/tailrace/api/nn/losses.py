@@ -5,6 +5,7 @@ from typing import Any
 
 from tailrace.api.math.reductions import reduce_sum
 from tailrace.api.wrapping import (
+    as_rows,
     as_tensor,
     as_value_error,
     converted,
@@ -36,10 +37,6 @@ def _precise(logits: Tensor) -> Tensor:
     return converted(logits, dtypes.float32) if logits.dtype.size == 2 else logits
 
 
-def _rows(x: Tensor) -> Tensor:
-    return x if x.ndim == 2 else reshaped(x, [-1, length_of(x, -1)])
-
-
 def sparse_softmax_cross_entropy_with_logits(labels: Any, logits: Any, name: str | None = None) -> Tensor:
     """Each label is the number of a class. The logits have one more axis, the last."""
     labels, logits = as_tensor(labels), as_tensor(logits)
@@ -52,7 +49,7 @@ def sparse_softmax_cross_entropy_with_logits(labels: Any, logits: Any, name: str
     if not shapes.is_known(outer) or not shapes.is_known(labels.dims):
         sizes = raw.Shape(labels), raw.Shape(logits)[:-1]
         raw.Assert(raw.All(raw.Equal(*sizes), 0), ["the labels' and the logits' shapes differ:", *sizes])
-    losses = sparse_softmax_cross_entropy_with_logits(reshaped(labels, [-1]), _rows(logits), name)
+    losses = sparse_softmax_cross_entropy_with_logits(reshaped(labels, [-1]), as_rows(logits), name)
     return raw.Reshape(losses, shape_of(labels))
 
 
@@ -63,11 +60,13 @@ def softmax_cross_entropy_with_logits(
     logits = as_tensor(logits)
     scores = _precise(logits)
     scores, targets = (moved_axis(x, axis, -1) for x in (scores, converted(as_tensor(labels), scores.dtype)))
-    losses = raw.SoftmaxCrossEntropyWithLogits(_rows(scores), _rows(targets), name=name)[0]
+    losses = raw.SoftmaxCrossEntropyWithLogits(as_rows(scores), as_rows(targets), name=name)[0]
     return converted(losses if scores.ndim == 2 else raw.Reshape(losses, shape_of(scores)[:-1]), logits.dtype)
 
 
-def sigmoid_cross_entropy_with_logits(labels: Any = None, logits: Any = None, name: str | None = None) -> Tensor:
+def sigmoid_cross_entropy_with_logits(
+    labels: Any = None, logits: Any = None, name: str | None = None
+) -> Tensor:
     labels, logits = _matching(labels, logits, "sigmoid_cross_entropy_with_logits")
     # With relu and abs, the gradient at 0 would be wrong.
     is_positive = logits >= 0

@@ -22,7 +22,9 @@ def _pool(kind: str, spatial: int | None, usual_format: str | None) -> Callable[
     ) -> Tensor:
         """`ksize` and `strides` are one number, one for each spatial axis, or one for each axis."""
         x = as_tensor(input)
-        layout = Layout.of(spatial or (len(data_format) if data_format else rank_of(x, "a pool")) - 2, data_format)
+        layout = Layout.of(
+            spatial or (len(data_format) if data_format else rank_of(x, "a pool")) - 2, data_format
+        )
         op = getattr(raw, f"{kind}Pool3D" if layout.spatial == 3 else f"{kind}Pool")
         attrs = {"ksize": layout.per_axis(ksize, "ksize"), "strides": layout.per_axis(strides, "strides")}
         return layout.apply(lambda x: op(x, **attrs, **layout.padding(padding), name=name), x)
@@ -60,7 +62,9 @@ def pool(
         if max(steps) > 1 or padding != "VALID":
             raise invalid("a pool with dilations must have strides of 1 and 'VALID' padding")
         paddings, crops = required_space_to_batch_paddings(raw.Shape(x)[1:-1], block := gaps[1:-1])
-        return raw.BatchToSpaceND(op(raw.SpaceToBatchND(x, block, paddings), window, 1, padding), block, crops)
+        return raw.BatchToSpaceND(
+            op(raw.SpaceToBatchND(x, block, paddings), window, 1, padding), block, crops
+        )
 
     return layout.apply(pooled, as_tensor(input))
 

@@ -32,7 +32,7 @@ def set_seed(seed: int | None) -> None:
     restart_streams()
 
 
-def _seed_pair(op_seed: int | None) -> tuple[int, int]:
+def seed_pair(op_seed: int | None) -> tuple[int, int]:
     """Zeros mean fresh bits."""
     graph, seeds = current().graph, _global
     if op_seed is None:
@@ -49,7 +49,7 @@ def _seed_pair(op_seed: int | None) -> tuple[int, int]:
 
 def draw(op_name: str, *inputs: Any, seed: int | None, **attrs: Any) -> Tensor:
     """Apply a stateful random op."""
-    first, second = _seed_pair(seed)
+    first, second = seed_pair(seed)
     result = getattr(raw, op_name)(*inputs, seed=first, seed2=second, **attrs)
     if seed is None and (first or second) and current().graph is None:
         forget_streams(eager.default_context, first, second)  # No later call has these seeds.

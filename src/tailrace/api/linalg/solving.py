@@ -1,0 +1,118 @@
+"""Decompositions of matrices, and what follows from them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tailrace.api.arrays.creation import eye
+from tailrace.api.arrays.selection import gather
+from tailrace.api.control_flow import while_loop
+from tailrace.api.linalg.matrices import band_part, diag_part
+from tailrace.api.linalg.products import matmul
+from tailrace.api.math.elementwise import real
+from tailrace.api.math.reductions import reduce_max, reduce_sum
+from tailrace.api.wrapping import as_tensor, converted, from_op, length_of, named_outputs, rank_of
+from tailrace.core import dtypes
+from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.tensor import Tensor
+
+cholesky, det = (from_op(name, "input") for name in ("Cholesky", "MatrixDeterminant"))
+inv = from_op("MatrixInverse", "input", "adjoint=False")
+solve = from_op("MatrixSolve", "matrix, rhs", "adjoint=False")
+triangular_solve = from_op("MatrixTriangularSolve", "matrix, rhs", "lower=True, adjoint=False")
+lstsq = from_op("MatrixSolveLs", "matrix, rhs, l2_regularizer=0.0", "fast=True")
+
+# Below a norm of 1, this degree of Padé approximant to exp is exact in float64.
+_PADE_DEGREE = 8
+
+
+def cholesky_solve(chol: Any, rhs: Any, name: str | None = None) -> Tensor:
+    return triangular_solve(chol, triangular_solve(chol, rhs), adjoint=True, name=name)
+
+
+def logdet(matrix: Any, name: str | None = None) -> Tensor:
+    """Of a Hermitian, positive definite matrix."""
+    return 2 * reduce_sum(raw.Log(real(diag_part(cholesky(matrix)))), -1, name=name)
+
+
+def slogdet(input: Any, name: str | None = None) -> Any:
+    """(sign, log_abs_determinant)"""
+    return named_outputs("LogMatrixDeterminant", [input], name)
+
+
+def qr(input: Any, full_matrices: bool = False, name: str | None = None) -> Any:
+    """(q, r)"""
+    return named_outputs("Qr", [input], name, full_matrices=full_matrices)
+
+
+def lu(input: Any, output_idx_type: Any = dtypes.int32, name: str | None = None) -> Any:
+    """(lu, p): both triangles in one matrix, and the order of the rows."""
+    return named_outputs("Lu", [input], name, output_idx_type=output_idx_type)
+
+
+def lu_solve(
+    lower_upper: Any, perm: Any, rhs: Any, validate_args: bool = False, name: str | None = None
+) -> Tensor:
+    """The ops always check their arguments."""
+    factors, perm = as_tensor(lower_upper), as_tensor(perm)
+    rhs = convert_to_tensor(rhs, factors.dtype)
+    rhs = raw.BroadcastTo(rhs, raw.BroadcastArgs(raw.Shape(rhs), raw.Shape(perm[..., None])))
+    perm = raw.BroadcastTo(perm, raw.Shape(rhs)[:-1])
+    lower = factors - band_part(factors, 0, -1) + eye(length_of(factors, -1), dtype=factors.dtype)
+    permuted = gather(rhs, perm, batch_dims=rank_of(rhs, "lu_solve") - 2)
+    return triangular_solve(factors, triangular_solve(lower, permuted), lower=False, name=name)
+
+
+def svd(tensor: Any, full_matrices: bool = False, compute_uv: bool = True, name: str | None = None) -> Any:
+    """(s, u, v), where the tensor is u @ diag(s) @ adjoint(v); or without `compute_uv`, s."""
+    s, u, v = raw.Svd(tensor, compute_uv=compute_uv, full_matrices=full_matrices, name=name)
+    return (real(s), u, v) if compute_uv else real(s)
+
+
+def eigh(tensor: Any, name: str | None = None) -> tuple[Tensor, Tensor]:
+    """The eigenvalues of a Hermitian matrix, rising, and its eigenvectors as columns."""
+    return raw.SelfAdjointEigV2(tensor, name=name)
+
+
+def eigvalsh(tensor: Any, name: str | None = None) -> Tensor:
+    return raw.SelfAdjointEigV2(tensor, compute_v=False, name=name)[0]
+
+
+def _rounding_error(a: Tensor) -> Tensor:
+    longest = raw.Maximum(length_of(a, -1), length_of(a, -2))
+    return converted(longest, a.dtype) * np.finfo(a.dtype.numpy).eps
+
+
+def pinv(a: Any, rcond: Any = None, validate_args: bool = False, name: str | None = None) -> Tensor:
+    """Singular values up to `rcond` times the greatest count as zero. The ops always check their arguments."""
+    s, u, v = svd(a := as_tensor(a))
+    cutoff = reduce_max(s, -1) * (10 * _rounding_error(a) if rcond is None else rcond)
+    s = raw.SelectV2(s > cutoff[..., None], s, math.inf)
+    return matmul(v / s[..., None, :], u, adjoint_b=True, name=name)
+
+
+def matrix_rank(a: Any, tol: Any = None, validate_args: bool = False, name: str | None = None) -> Tensor:
+    """The number of singular values above `tol`. The ops always check their arguments."""
+    s = svd(a := convert_to_tensor(a, dtype_hint=dtypes.float32), compute_uv=False)
+    tol = _rounding_error(a) * reduce_max(s, -1, True) if tol is None else tol
+    return reduce_sum(converted(s > tol, dtypes.int32), -1, name=name)
+
+
+def expm(input: Any, name: str | None = None) -> Tensor:
+    """The matrix exponential, by scaling and squaring."""
+    x = as_tensor(input)
+    norms = raw.StopGradient(reduce_max(reduce_sum(abs(x), -2, True), -1, True))
+    halvings = raw.SelectV2(raw.IsFinite(norms), raw.Maximum(raw.Ceil(raw.Log(norms) / math.log(2)), 0), 0)
+    scaled = x / converted(2**halvings, x.dtype)
+    term = above = below = eye(length_of(x, -1), dtype=x.dtype)
+    for k in range(1, _PADE_DEGREE + 1):
+        term = matmul(term, scaled) * ((_PADE_DEGREE - k + 1) / (k * (2 * _PADE_DEGREE - k + 1)))
+        above, below = above + term, below - term if k % 2 else below + term
+    most = reduce_max(halvings)
+    return while_loop(
+        lambda turn, _: turn < most,
+        lambda turn, y: (turn + 1, raw.SelectV2(turn < halvings, matmul(y, y), y)),
+        (raw.ZerosLike(most), solve(below, above)),
+        name=name,
+    )[1]

@@ -1,0 +1,77 @@
+"""Limits on values and on norms. Of IndexedSlices, the values are clipped, and they stay sparse."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tailrace.api.math.reductions import reduce_sum
+from tailrace.api.wrapping import as_tensor, converted, invalid, values_of, with_values
+from tailrace.core import dtypes, shapes
+from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.tensor import Operand, Tensor
+
+
+def _unwidened(t: Any, values: Tensor, clipped: Tensor) -> Any:
+    if not shapes.compatible(values.dims, clipped.dims):
+        raise invalid(f"the limits would broadcast a tensor of shape {values.shape} to {clipped.shape}")
+    return with_values(t, clipped)
+
+
+def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None) -> Any:
+    values = values_of(t)
+    return _unwidened(t, values, raw.Maximum(raw.Minimum(values, clip_value_max), clip_value_min, name=name))
+
+
+def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = None) -> Any:
+    """Scaled down where the Euclidean norm along the axes, by default all, exceeds `clip_norm`."""
+    values = values_of(t)
+    squares = reduce_sum(values * values, axes, True)
+    is_positive = squares > 0  # The root has no gradient at 0.
+    norm = raw.SelectV2(is_positive, raw.Sqrt(raw.SelectV2(is_positive, squares, 1)), squares)
+    return _unwidened(t, values, raw.RealDiv(values * clip_norm, raw.Maximum(norm, clip_norm), name=name))
+
+
+def _listed(t_list: Any) -> list[Any]:
+    if isinstance(t_list, Operand | str | np.ndarray) or not isinstance(t_list, Iterable):
+        raise invalid(f"t_list must be a list of tensors, not a {type(t_list).__name__}", also=TypeError)
+    return list(t_list)
+
+
+def global_norm(t_list: Any, name: str | None = None) -> Tensor:
+    """The Euclidean norm of all the tensors together. None is skipped."""
+    halves = [raw.L2Loss(values_of(t)) for t in _listed(t_list) if t is not None]
+    return raw.Sqrt(raw.AddN(halves or [0.0]) * 2, name=name)
+
+
+def clip_by_global_norm(
+    t_list: Any, clip_norm: Any, use_norm: Any = None, name: str | None = None
+) -> tuple[list[Any], Tensor]:
+    """All scaled by one factor, and their norm before. If that is not finite, all become NaN."""
+    t_list = _listed(t_list)
+    norm = global_norm(t_list, name) if use_norm is None else as_tensor(use_norm)
+    limit = convert_to_tensor(clip_norm, norm.dtype)
+    scale = limit * raw.Minimum(1 / norm, 1 / limit) + (norm - norm)
+
+    def clipped(t: Any) -> Any:
+        values = values_of(t)
+        return with_values(t, values * converted(scale, values.dtype))
+
+    return [None if t is None else clipped(t) for t in t_list], norm
+
+
+def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Tensor:
+    """A cast in which what does not fit becomes the least or the greatest value that does."""
+    x, dtype = as_tensor(value), dtypes.as_dtype(dtype)
+    source, target = x.dtype.real_dtype, dtype.real_dtype
+    if x.dtype.is_complex and dtype.is_complex:
+        parts = (saturate_cast(part(x, Tout=source), target) for part in (raw.Real, raw.Imag))
+        return raw.Complex(*parts, Tout=dtype, name=name)
+    x = converted(x, source)
+    for limit, own, bounded in ((target.min, source.min, raw.Maximum), (target.max, source.max, raw.Minimum)):
+        if abs(int(limit)) < abs(int(own)):
+            nearest = source.scalar(limit if source.is_floating else int(limit))
+            if abs(int(nearest)) > abs(int(limit)):
+                nearest = np.nextafter(nearest, source.scalar(0))
+            x = bounded(x, nearest)
+    return x if x.dtype is dtype else raw.Cast(x, DstT=dtype, name=name)

@@ -1,0 +1,134 @@
+"""`tr.strings`. What splits text gives a vector for one string, and a ragged tensor for several."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tailrace.api.composite import RaggedTensor
+from tailrace.api.math.reductions import reduced_axes
+from tailrace.api.wrapping import as_index, as_tensor, converted, from_op, invalid, lengths_of, reshaped
+from tailrace.core import dtypes
+from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.tensor import Operand, Tensor
+
+__all__ = [
+    *("as_string", "bytes_split", "format", "join", "length", "lower", "reduce_join", "regex_full_match"),
+    *("regex_replace", "split", "strip", "substr", "to_hash_bucket", "to_hash_bucket_fast"),
+    *("to_hash_bucket_strong", "to_number", "unicode_decode", "unicode_encode", "unicode_split"),
+    *("unsorted_segment_join", "upper"),
+]
+
+as_string = from_op("AsString", "input", "precision=-1, scientific=False, shortest=False, width=-1, fill=''")
+join = from_op("StringJoin", "inputs", "separator=''")
+length = from_op("StringLength", "input", "unit='BYTE'")
+lower, upper = (from_op(name, "input", "encoding=''") for name in ("StringLower", "StringUpper"))
+regex_full_match = from_op("RegexFullMatch", "input, pattern")
+regex_replace = from_op("RegexReplace", "input, pattern, rewrite", "replace_global=True")
+strip = from_op("StringStrip", "input")
+substr = from_op("Substr", "input, pos, len", "unit='BYTE'")
+to_hash_bucket = from_op("StringToHashBucket", "input", "num_buckets")
+to_hash_bucket_fast = from_op("StringToHashBucketFast", "input", "num_buckets")
+to_hash_bucket_strong = from_op("StringToHashBucketStrong", "input", "num_buckets, key")
+to_number = from_op("StringToNumber", "input", "out_type=float32")
+unsorted_segment_join = from_op("UnsortedSegmentJoin", "inputs, segment_ids, num_segments", "separator=''")
+
+
+def format(
+    template: str, inputs: Any, placeholder: str = "{}", summarize: int = 3, name: str | None = None
+) -> Tensor:
+    """The template with a tensor, or each of a list, in place of the placeholders."""
+    inputs = [inputs] if isinstance(inputs, Operand) else list(inputs)
+    if (count := template.count(placeholder)) != len(inputs):
+        raise invalid(f"the template has {count} placeholders for {len(inputs)} tensors")
+    return raw.StringFormat(
+        inputs, template=template, placeholder=placeholder, summarize=summarize, name=name
+    )
+
+
+def reduce_join(
+    inputs: Any, axis: Any = None, keepdims: bool = False, separator: str = "", name: str | None = None
+) -> Tensor:
+    x = as_tensor(inputs)
+    axes = reduced_axes(x, axis)
+    return raw.ReduceJoin(x, axes, keep_dims=bool(keepdims), separator=separator, name=name)
+
+
+def _regrouped(pieces: Tensor, splits: Tensor, text: Tensor) -> Any:
+    """The pieces of each string, given where they start, in the arrangement of the strings."""
+    sizes = lengths_of(text, "splitting text")
+    result: Any = RaggedTensor.from_row_splits(pieces, splits) if sizes else pieces
+    for axis in range(len(sizes) - 1, 0, -1):
+        rows, width = (
+            converted(x, dtypes.int64) for x in (raw.Prod(as_index(sizes[:axis]), 0), as_index(sizes[axis]))
+        )
+        result = RaggedTensor.from_row_splits(result, raw.Range(0, rows + 1, 1) * width)
+    return result
+
+
+def _from_sparse(sparse: Sequence[Tensor], text: Tensor) -> Any:
+    indices, pieces, dense_shape = sparse
+    counts = raw.UnsortedSegmentSum(raw.OnesLike(rows := indices[:, 0]), rows, dense_shape[0])
+    return _regrouped(pieces, raw.Pad(raw.Cumsum(counts, 0), [[1, 0]]), text)
+
+
+def split(input: Any, sep: Any = None, maxsplit: int = -1, name: str | None = None) -> Any:
+    """As Python's: by default at runs of white space."""
+    text = convert_to_tensor(input, dtypes.string)
+    sparse = raw.StringSplitV2(reshaped(text, [-1]), "" if sep is None else sep, maxsplit=maxsplit, name=name)
+    return _from_sparse(sparse, text)
+
+
+def bytes_split(input: Any, name: str | None = None) -> Any:
+    text = convert_to_tensor(input, dtypes.string)
+    return _from_sparse(raw.StringSplit(reshaped(text, [-1]), "", skip_empty=False, name=name), text)
+
+
+def unicode_decode(
+    input: Any,
+    input_encoding: str,
+    errors: str = "replace",
+    replacement_char: int = 0xFFFD,
+    replace_control_characters: bool = False,
+    name: str | None = None,
+) -> Any:
+    text = convert_to_tensor(input, dtypes.string)
+    attrs = {"errors": errors, "replacement_char": replacement_char, "input_encoding": input_encoding}
+    splits, codes = raw.UnicodeDecode(
+        reshaped(text, [-1]), **attrs, replace_control_characters=replace_control_characters, name=name
+    )
+    return _regrouped(codes, splits, text)
+
+
+def unicode_split(
+    input: Any,
+    input_encoding: str,
+    errors: str = "replace",
+    replacement_char: int = 0xFFFD,
+    name: str | None = None,
+) -> Any:
+    """Into characters."""
+    text = convert_to_tensor(input, dtypes.string)
+    codes = unicode_decode(reshaped(text, [-1]), input_encoding, errors, replacement_char)
+    characters = unicode_encode(codes.flat_values[:, None], input_encoding, errors, replacement_char, name)
+    return _regrouped(characters, codes.row_splits, text)
+
+
+def unicode_encode(
+    input: Any,
+    output_encoding: str,
+    errors: str = "replace",
+    replacement_char: int = 0xFFFD,
+    name: str | None = None,
+) -> Any:
+    """A string from the code points along the last axis."""
+    attrs = {"errors": errors, "replacement_char": replacement_char, "output_encoding": output_encoding}
+    if isinstance(input, RaggedTensor):
+        if isinstance(input.values, RaggedTensor) or as_tensor(input.values).ndim != 1:
+            inner = unicode_encode(input.values, output_encoding, errors, replacement_char, name)
+            return RaggedTensor.from_row_splits(inner, input.row_splits)
+        return raw.UnicodeEncode(input.values, input.row_splits, **attrs, name=name)
+    codes = convert_to_tensor(input, dtypes.int32)
+    if codes.dims == ():
+        raise invalid("unicode_encode takes code points along an axis, not one number")
+    *outer, width = lengths_of(codes, "unicode_encode")
+    splits = raw.Range(0, raw.Prod(as_index(outer), 0) + 1, 1) * width
+    return reshaped(raw.UnicodeEncode(reshaped(codes, [-1]), splits, **attrs, name=name), outer)
