@@ -146,7 +146,8 @@ def test_export_then_import_changes_nothing(graph):
         y = tr.while_loop(lambda x: x < 9, lambda x: tr.cond(x > 2, lambda: x * 2, lambda: x + 1), [feed])[0]
     graph_def = graph.as_graph_def()
     graph_def.versions.bad_consumers.append(5)
-    assert graphs.import_graph(other := tr.Graph(), b"") == ([], [], []) and not other.get_operations()
+    other = tr.Graph()
+    assert graphs.import_graph(other, b"") == ([], [], []) and not other.get_operations()
     graphs.import_graph(other, graph_def.SerializeToString())
     again = other.as_graph_def()
     assert (again.node, again.versions) == (graph_def.node, graph_def.versions)

@@ -201,6 +201,18 @@ def training_reads_before_it_updates(tf, v1, graph):
 
 
 @program
+def tapes_watch_variables(tf, v1, graph):
+    a, frozen = tf.Variable(2.0), tf.Variable(5.0, trainable=False)
+    with tf.GradientTape() as tape:
+        b = tf.Variable(3.0)
+        y = tf.function(lambda: a * a)() * b * frozen
+    *gradients, none = tape.gradient(y, [a, b, frozen])
+    with v1.Session() as session:
+        session.run(v1.global_variables_initializer())
+        return session.run(gradients), none
+
+
+@program
 def assertions_can_be_waited_for(tf, v1, graph):
     x = v1.placeholder(tf.float32, [])
     checks = [v1.assert_positive(x), tf.raw_ops.Assert(condition=x < 5, data=[x])]
@@ -356,7 +368,8 @@ def without_eager_execution(tf, v1):
     try:
         v1.reset_default_graph()
         graph, x = v1.get_default_graph(), v1.placeholder(tf.float32, name="x")
-        session = v1.InteractiveSession()
+        with tf.device("/cpu:0"):
+            session = v1.InteractiveSession()
         found = [tf.executing_eagerly(), x.graph is graph, (x * 2).eval({x: 2})]
         session.close()
         with tf.Graph().as_default():

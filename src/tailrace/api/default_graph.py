@@ -10,18 +10,23 @@ class _Global:
     scope: Scope | None = None  # While eager execution is disabled.
 
 
+def _is_in_global_scope() -> bool:
+    """A tape or a `device` block leaves a copy of the scope behind, which has the same `literal`."""
+    return _Global.scope is not None and current().literal is _Global.scope.literal
+
+
 def get_default_graph() -> Graph:
     return current().graph or _Global.graph
 
 
 def reset_default_graph() -> None:
     """Put a new graph in the place of the global one."""
-    if current().graph is not None and current() is not _Global.scope:
+    if current().graph is not None and not _is_in_global_scope():
         raise FailedPreconditionError(
             "the default graph cannot be reset inside a block that has a graph", fix="leave the block first"
         ).also(AssertionError)
     _Global.graph = Graph()
-    if current() is _Global.scope:
+    if _is_in_global_scope():
         switch(PLAIN)
         disable_eager_execution()
 
@@ -35,7 +40,7 @@ def disable_eager_execution() -> None:
 
 
 def enable_eager_execution() -> None:
-    if current() is _Global.scope:
+    if _is_in_global_scope():
         switch(PLAIN)
     elif current().graph is not None:
         raise FailedPreconditionError("eager execution cannot begin inside a graph's block").also(ValueError)

@@ -5,12 +5,14 @@ from typing import Any
 
 from tailrace.api.graph_scopes import control_dependencies, last_operation
 from tailrace.api.variable import Variable
+from tailrace.autodiff.tape import Tape
 from tailrace.core.dispatch import raw
 from tailrace.core.resources import VariableState
 from tailrace.core.scope import current
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.tensor import Tensor
 from tailrace.graph.operation import run_in_session
+from tailrace.graph.tracing import Trace
 
 
 class GraphKeys:
@@ -63,6 +65,23 @@ class GraphVariable(Variable):
         graph.add_to_collection(GraphKeys.GLOBAL_VARIABLES, self)
         if trainable:
             graph.add_to_collection(GraphKeys.TRAINABLE_VARIABLES, self)
+
+    @property
+    def handle(self) -> Tensor:
+        """Asking for it is a use, which tapes must hear of, also those outside a function."""
+        scope = current()
+        while self.trainable:
+            for layer in scope.layers:
+                if isinstance(layer, Tape):
+                    layer.notice(self._handle)
+            if not isinstance(scope.graph, Trace):
+                break
+            scope = scope.graph.outer
+        return self._handle
+
+    @handle.setter
+    def handle(self, handle: Tensor) -> None:
+        self._handle = handle
 
     def as_tensor(self) -> Tensor:
         return raw.ReadVariableOp(self.handle, dtype=self.dtype)

@@ -27,6 +27,11 @@ class Tape:
             if type(x) is Handle:
                 self.handles.append(x)
 
+    def notice(self, handle: Tensor) -> None:
+        """For a trainable variable of a graph, whose handle looks like any other tensor."""
+        if self._watches_variables:
+            self.watch(handle)
+
     def tracks(self, x: Tensor) -> bool:
         return id(x) in self._tracked
 

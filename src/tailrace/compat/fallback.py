@@ -32,7 +32,13 @@ _RENAMED = {
     "t": "x",
     "targets": "labels",
 }
-_WITHOUT_EFFECT = ("colocate_gradients_with_ops", "optimize", "use_cudnn_on_gpu", "validate_indices")
+_WITHOUT_EFFECT = (
+    "colocate_gradients_with_ops",
+    "optimize",
+    "partition_strategy",
+    "use_cudnn_on_gpu",
+    "validate_indices",
+)
 
 
 @functools.cache
@@ -68,6 +74,11 @@ def find(path: str) -> Any:
     return _adapted(path, value, parameters) if parameters else value
 
 
+def _is_sharded(table: Any) -> bool:
+    """TF1 deals rows out to shards in turn, and TF2 in blocks."""
+    return isinstance(table, list | tuple) and len(table) > 1 and hasattr(table[0], "dtype")
+
+
 def _adapted(path: str, function: Callable[..., Any], parameters: Sequence[str]) -> Callable[..., Any]:
     accepted = inspect.signature(function).parameters
 
@@ -89,6 +100,8 @@ def _adapted(path: str, function: Callable[..., Any], parameters: Sequence[str])
                 raise UnimplementedError(
                     f"the argument {name!r} of {path} is not supported", fix="leave it out"
                 )
+        if "partition_strategy" in parameters and _is_sharded(args[0] if args else kwargs.get(parameters[0])):
+            raise UnimplementedError(f"{path} takes one table, not shards", fix="use TF2's function")
         return function(**arguments)
 
     return call

@@ -86,9 +86,9 @@ class _Import:
         if name in self._nodes:
             raise InvalidArgumentError(f"two nodes are named {name!r}")
         node = self._nodes[name] = DeclaredNode(node_def, self._library, self._node, self._tensor)
-        if registry.find(node.op_name) is None and op_name not in lacking_ops():
+        if registry.find_or_discover(node.op_name) is None and op_name not in lacking_ops():
             raise NotFoundError(
-                f"neither tailrace nor TensorFlow has an op named {op_name!r}",
+                f"neither tailrace nor TensorFlow has an op named {op_name!r}{registry.broken_plugins()}",
                 fix="if it is a custom op, register it first; `tr.load` accepts it as long as it is not run",
             ).at(node.place)
         node.device = node_def.device or self._options.default_device
@@ -109,10 +109,12 @@ class _Import:
             self._used.add(key)
             return self._inputs[key]
         node, slot = self._own(key[0]), key[1]
-        if slot and slot >= len(node.dtypes):
-            raise InvalidArgumentError(
-                f"there is no tensor {name!r}: its node has {len(node.dtypes)} outputs"
-            )
+        try:
+            count = len(node.dtypes)
+        except OpError:  # That is reported if the node is ever used.
+            count = slot + 1
+        if slot >= count:
+            raise InvalidArgumentError(f"there is no tensor {name!r}: its node has {count} outputs")
         return Output(node, slot)
 
     def finish(self) -> ImportResults:
@@ -132,20 +134,14 @@ class _Import:
             for node in nodes:
                 if not needs(node):
                     node.control_inputs = list(dict.fromkeys([*node.control_inputs, *after]))
-        outputs = [self._returned(name) for name in options.return_tensors]
+        outputs = [graph.symbol(self._tensor(name)) for name in options.return_tensors]
         returned = [self._own(name) for name in options.return_operations]
         self._rename(self._prefix())
         graph.insert(nodes)
         graph.library.merge(self._library)
         if nodes:
             graph.library.merge_versions(self._def.versions)
-        return ImportResults([*map(graph.symbol, outputs)], [*map(graph.operation, returned)], unused)
-
-    def _returned(self, name: str) -> Output:
-        x = self._tensor(name)
-        if x.slot >= len(x.node.dtypes):
-            raise InvalidArgumentError(f"there is no tensor {name!r}: its node has no outputs")
-        return x
+        return ImportResults(outputs, [*map(graph.operation, returned)], unused)
 
     def _is_unused(self, key: tuple[str, int]) -> bool:
         node = self._nodes.get(key[0])

@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from tailrace.core import dtypes, protos
+from tailrace.core.attrs import REQUIRED
 from tailrace.core.errors import InvalidArgumentError, NotFoundError
 from tailrace.graph.nodes import Node
 
@@ -78,7 +79,8 @@ class Operation:
 
     def _attr_names(self) -> list[str]:
         node, saved = self.node, self.node.as_saved
-        declared = () if node.is_stub or self.type != node.op_name else node.op.attrs
+        attrs = {} if node.is_stub or self.type != node.op_name else node.op.attrs
+        declared = [name for name, attr in attrs.items() if saved is None or attr.default is not REQUIRED]
         return [*declared, *node.hints, *(() if saved is None else saved.attr)]
 
     def attr_value(self, name: str) -> protos.AttrValue:
