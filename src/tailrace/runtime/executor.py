@@ -154,7 +154,7 @@ def _finish_all() -> None:
     deadline = time.monotonic() + _SECONDS_AT_EXIT
     late = [executor for executor in list(_executors.values()) if not executor._ends_by(deadline)]
     for executor in late:
-        print(f"tailrace: cancelled {len(executor._jobs)} ops that were queued at exit", file=sys.stderr)
+        print("tailrace: cancelled the ops that were still queued at exit", file=sys.stderr)
         executor.cancel()
     for executor in late:
         executor._ends_by(deadline + _SECONDS_AT_EXIT)

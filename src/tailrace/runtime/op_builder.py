@@ -29,9 +29,11 @@ class Op:
 
     def reset(self, name: str, device: str = "") -> Self:
         """Start again as another op, with no inputs or attributes."""
-        primitive = registry.find(name)
+        primitive = None if name in self.context.functions else registry.find_or_discover(name)
         if primitive is None and name not in self.context.functions:
-            raise NotFoundError(f"{name!r} is neither an op nor a registered function")
+            raise NotFoundError(
+                f"{name!r} is neither an op nor a registered function{registry.broken_plugins()}"
+            )
         self.device = device
         self.name, self._op = name, primitive
         self._attrs = OpAttrs(name)
@@ -95,9 +97,12 @@ class Op:
             value = getattr(value, "handle", value)
         if isinstance(value, Tensor):
             return value
-        wanted = self._attrs.get(wanted) if isinstance(wanted, str) else wanted
+        if isinstance(wanted, str) and self._op:
+            is_current = wanted in [earlier.type for earlier in self._op.inputs[: len(self._types)]]
+            wanted = self._attrs.get(wanted) if is_current or wanted not in self._inferred else None
+        is_untyped = isinstance(wanted, DType) and not hasattr(value, "dtype")
         with self._placed():
-            return dispatch.convert_to_tensor(value, dtype_hint=wanted if isinstance(wanted, DType) else None)
+            return dispatch.convert_to_tensor(value, dtype_hint=wanted if is_untyped else None)
 
     def _infer(self, argument: Argument, types: Sequence[DType]) -> None:
         op = registry.lookup(self.name)
@@ -240,10 +245,4 @@ class AttrBuilder:
 
     def check_can_run_on(self, device_type: str) -> None:
         """Raises NotFoundError if there is no such kernel."""
-        op = registry.lookup(self.op_name)
-        if device_type != "CPU":
-            raise NotFoundError(f"op {op.name} has no kernel for {device_type!r} devices", fix="use 'CPU'")
-        for name, types in self._types.items():
-            allowed = op.attrs[name].choices if name in op.attrs else None
-            if refused := [str(dtype) for dtype in types if allowed and dtype not in allowed]:
-                raise NotFoundError(f"op {op.name} has no kernel for {name} = {listing(refused)}")
+        registry.lookup(self.op_name).check_kernel(device_type, self._types)
