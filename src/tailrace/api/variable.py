@@ -132,8 +132,9 @@ class Variable(Operand):
         return self.as_tensor()
 
     def read_value(self) -> Tensor:
-        """On the device of the enclosing `device` block, if there is one."""
-        return raw.Identity(self.as_tensor()) if current().device else self.as_tensor()
+        """On the device where ops now run, which need not be the variable's."""
+        is_elsewhere = current().device or (current().graph is None and self.device != DEFAULT_DEVICE)
+        return raw.Identity(self.as_tensor()) if is_elsewhere else self.as_tensor()
 
     def assign(
         self, value: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
