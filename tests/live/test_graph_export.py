@@ -113,7 +113,7 @@ def test_function(name):
 def test_graph(name):
     """GRAPH-9"""
     with Graph().as_default() as graph:
-        x = tr.raw_ops.Placeholder(dtype=tr.float32, shape=[None, 2], name="x")
+        x = tr.compat.v1.placeholder(tr.float32, [None, 2], "x")
         y = PROGRAMS[name](tr, x, tr.constant(W))
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         graph_def = tf.compat.v1.GraphDef.FromString(export_graph(graph).SerializeToString())
