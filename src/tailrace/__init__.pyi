@@ -1,11 +1,11 @@
+from tailrace import compat as compat
 from tailrace.api import bitwise as bitwise
 from tailrace.api import config as config
-from tailrace import compat as compat
 from tailrace.api import debugging as debugging
-from tailrace.api import graph_util as graph_util
-from tailrace.api import graphs as graphs
 from tailrace.api import eager as eager
 from tailrace.api import experimental as experimental
+from tailrace.api import graph_util as graph_util
+from tailrace.api import graphs as graphs
 from tailrace.api import linalg as linalg
 from tailrace.api import lookup as lookup
 from tailrace.api import math as math
@@ -96,6 +96,12 @@ from tailrace.api.gradients import UnconnectedGradients as UnconnectedGradients
 from tailrace.api.gradients import custom_gradient as custom_gradient
 from tailrace.api.gradients import gradients as gradients
 from tailrace.api.gradients import stop_gradient as stop_gradient
+from tailrace.api.graph_scopes import control_dependencies as control_dependencies
+from tailrace.api.graph_scopes import get_current_name_scope as get_current_name_scope
+from tailrace.api.graph_scopes import group as group
+from tailrace.api.graph_scopes import name_scope as name_scope
+from tailrace.api.graph_scopes import no_op as no_op
+from tailrace.api.graph_util import import_graph_def as import_graph_def
 from tailrace.api.initializers import Constant as constant_initializer  # noqa: F401
 from tailrace.api.initializers import Ones as ones_initializer  # noqa: F401
 from tailrace.api.initializers import RandomNormal as random_normal_initializer  # noqa: F401
@@ -105,12 +111,6 @@ from tailrace.api.inspection import get_static_value as get_static_value
 from tailrace.api.inspection import is_symbolic_tensor as is_symbolic_tensor
 from tailrace.api.inspection import is_tensor as is_tensor
 from tailrace.api.inspection import newaxis as newaxis
-from tailrace.api.graph_scopes import control_dependencies as control_dependencies
-from tailrace.api.graph_scopes import get_current_name_scope as get_current_name_scope
-from tailrace.api.graph_scopes import group as group
-from tailrace.api.graph_scopes import name_scope as name_scope
-from tailrace.api.graph_scopes import no_op as no_op
-from tailrace.api.graph_util import import_graph_def as import_graph_def
 from tailrace.api.inspection import print as print
 from tailrace.api.linalg.matrices import norm as norm
 from tailrace.api.linalg.products import einsum as einsum
@@ -232,8 +232,8 @@ from tailrace.core.tensor import Tensor as Tensor
 from tailrace.graph.graph import Graph as Graph
 from tailrace.graph.operation import Operation as Operation
 from tailrace.graph.tracing import init_scope as init_scope
-from tailrace.saving import train as train
 from tailrace.saving import saved_model as saved_model
+from tailrace.saving import train as train
 from tailrace.saving.model import Model as Model
 from tailrace.saving.model import load as load
 

@@ -77,7 +77,9 @@ def run_natively(body, *inputs):
         copy[...] = x
     runner = Runner(body, inputs, "always")
     with (
-        mock.patch.multiple(loaded, empty=fenced, recycled=fenced, allocate=lambda size: fenced([size], np.uint8)),
+        mock.patch.multiple(
+            loaded, empty=fenced, recycled=fenced, allocate=lambda size: fenced([size], np.uint8)
+        ),
         mock.patch.object(Region, "_interpret", side_effect=AssertionError("the interpreter was asked")),
     ):
         results = runner(*guarded)

@@ -17,6 +17,7 @@ from tailrace.compiler.index import Index, Var, extents_of, position, unflatten
 from tailrace.compiler.kernels import Buffer, Kernel, KernelProgram, Loop, Role, Write
 from tailrace.compiler.scalar import Substitution
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import typical
 
 MAX_KERNEL_NODES = 160
 # Scalar operations that may be repeated per element to save storing it and loading it back.
@@ -51,7 +52,9 @@ class _Fusion:
             self.after_tile.add(out)
         else:
             upstream = max((self.chain_cost.get(x, 0) for x in sources), default=0)
-            self.chain_cost[out] = upstream + kernel.work / kernel.size - 2  # less a load and a store
+            self.chain_cost[out] = (
+                upstream + kernel.work / typical(kernel.size) - 2
+            )  # less a load and a store
 
     def run(self) -> None:
         gone, writes = set(), self.program.writes()
@@ -110,13 +113,15 @@ class _Fusion:
                 return False
             if any(load not in reader.evaluations for load in loads):  # It is part of the address.
                 return False
-            crowded = producer.work > _SERIAL_WORK and reader.size < min(_ENOUGH_TO_SHARE, producer.size)
+            crowded = producer.work > _SERIAL_WORK and typical(reader.size) < min(
+                _ENOUGH_TO_SHARE, typical(producer.size)
+            )
             if producer.reduces and (reader.tile or crowded):
                 return False
             evaluations += sum(reader.evaluations[load] for load in loads)
         if buffer in self.after_tile:
             return len(readers) == 1 and _one_to_one(buffer, readers[0]) is not None
-        repeats = evaluations / buffer.size - 1
+        repeats = evaluations / typical(buffer.size) - 1
         return repeats <= 0 or (
             len(readers) == 1 and repeats * max(self.chain_cost[buffer], 2) <= _REPEAT_BUDGET
         )

@@ -3,7 +3,8 @@
 An Index is a constant plus multiples of atoms. An atom is a loop variable, a quotient or
 remainder of an Index by a constant, or a value computed at run time. Every atom has a known
 range, and the operators use the ranges to simplify, so that a reshape followed by its inverse
-leaves no division behind. The operand of a quotient or remainder is never negative.
+leaves no division behind. The operand of a quotient or remainder is never negative. Any int
+here may be a Size.
 """
 
 import itertools
@@ -14,6 +15,7 @@ from typing import TypeAlias
 from weakref import WeakValueDictionary
 
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import common_factor, is_multiple, sample, surely_below
 
 _serials = itertools.count()
 
@@ -105,9 +107,9 @@ class Index:
         return stride
 
     def __add__(self, other: "Index | int") -> "Index":
-        if isinstance(other, int):
-            return Index(self.terms, self.constant + other)
-        return combine([(self, 1), (other, 1)])
+        if isinstance(other, Index):
+            return combine([(self, 1), (other, 1)])
+        return Index(self.terms, self.constant + other)
 
     __radd__ = __add__
 
@@ -122,7 +124,7 @@ class Index:
 
     def __floordiv__(self, divisor: int) -> "Index":
         whole, rest = self._split(divisor)
-        if rest.high < divisor:
+        if surely_below(rest.high, divisor):
             return whole
         if factored := rest._factor(divisor):
             factor, upper, _ = factored
@@ -130,34 +132,36 @@ class Index:
         match rest.terms:
             case ((Division(is_remainder=False) as inner, 1),):
                 return whole + (inner.base + rest.constant * inner.divisor) // (inner.divisor * divisor)
-            case ((Division() as inner, 1),) if not rest.constant and inner.divisor % divisor == 0:
+            case ((Division() as inner, 1),) if not rest.constant and is_multiple(inner.divisor, divisor):
                 return whole + inner.base // divisor % (inner.divisor // divisor)
         return whole + _division(rest, divisor, False)
 
     def __mod__(self, divisor: int) -> "Index":
         _, rest = self._split(divisor)
-        if rest.high < divisor:
+        if surely_below(rest.high, divisor):
             return rest
         if factored := rest._factor(divisor):
             factor, upper, lower = factored
             return upper % (divisor // factor) * factor + lower
         for atom, k in rest.terms:
-            if isinstance(atom, Division) and atom.is_remainder and atom.divisor * k % divisor == 0:
+            if isinstance(atom, Division) and atom.is_remainder and is_multiple(atom.divisor * k, divisor):
                 return combine([(rest, 1), (atom.index, -k), (atom.base, k)]) % divisor
         return _division(rest, divisor, True)
 
     def _split(self, divisor: int) -> tuple["Index", "Index"]:
         """whole and rest, where self = whole * divisor + rest and 0 <= rest.low < divisor."""
-        rest = Index(tuple(term for term in self.terms if term[1] % divisor), self.constant)
+        rest = Index(tuple(term for term in self.terms if not is_multiple(term[1], divisor)), self.constant)
         carry = rest.low // divisor
-        whole = tuple((atom, k // divisor) for atom, k in self.terms if k % divisor == 0)
+        whole = tuple((atom, k // divisor) for atom, k in self.terms if is_multiple(k, divisor))
         return Index(whole, carry), rest + -carry * divisor
 
     def _factor(self, divisor: int) -> tuple[int, "Index", "Index"] | None:
         """A factor of the divisor such that self = upper * factor + lower, with lower below the factor."""
-        for factor in sorted({math.gcd(k, divisor) for _, k in self.terms} - {1}, reverse=True):
+        for factor in sorted(
+            {common_factor(k, divisor) for _, k in self.terms} - {1}, key=sample, reverse=True
+        ):
             upper, lower = self._split(factor)
-            if lower.high < factor:
+            if surely_below(lower.high, factor):
                 return factor, upper, lower
         return None
 
@@ -195,7 +199,9 @@ def combine(parts: Iterable[tuple[Index, int]]) -> Index:
         constant += index.constant * factor
         for atom, k in index.terms:
             multiples[atom] = multiples.get(atom, 0) + k * factor
-    terms = sorted((term for term in multiples.items() if term[1]), key=lambda t: (-abs(t[1]), t[0].serial))
+    terms = sorted(
+        (term for term in multiples.items() if term[1]), key=lambda t: (-abs(sample(t[1])), t[0].serial)
+    )
     total = Index(tuple(terms), constant)
     for atom, k in terms:
         if (

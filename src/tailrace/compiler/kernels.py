@@ -7,16 +7,17 @@ Whatever can go wrong is a `Require` on a flag that some kernel computed.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from typing import Protocol, TypeAlias
 
 from tailrace.compiler import scalar
-from tailrace.compiler.index import Index, Var, extents_of
+from tailrace.compiler.index import Division, Index, Var, extents_of
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import Assignment, is_symbolic, typical
 
 
 class Role(Enum):
@@ -38,6 +39,7 @@ class Buffer:
     role: Role
     block: "Block"  # Its contents stay the same while this block runs once.
     data: Array | None = None  # of a literal
+    fill: Callable[[Assignment], Array] | None = None  # gives those of a literal that depends on Sizes
 
     @property
     def nbytes(self) -> int:
@@ -86,6 +88,19 @@ class Kernel:
             dict.fromkeys([*(self.tile.operands if self.tile else ()), *(x.data[0] for x in self.loads)])
         )
 
+    @property
+    def is_symbolic(self) -> bool:
+        """Whether it depends on the lengths that a call gives."""
+        indices = [self.address, *filter(None, map(scalar.index_of, self.nodes))]
+        divisions = [atom for index in indices for atom in index.atoms if isinstance(atom, Division)]
+        indices += [atom.base for atom in divisions]
+        return any(node.op == "size" for node in self.nodes) or is_symbolic(
+            self.size,
+            *(node.data[1].extent for node in self.nodes if node.op == "reduce"),
+            *(atom.divisor for atom in divisions),
+            *(number for index in indices for number in (index.constant, *dict(index.terms).values())),
+        )
+
     @cached_property
     def reduces(self) -> bool:
         return any(node.op == "reduce" for node in self.nodes)
@@ -95,7 +110,7 @@ class Kernel:
         """How often each expression is computed."""
         counts: dict[Expr, int] = {}
         for node, loops in scalar.placements(self.value, self.vars):
-            counts[node] = counts.get(node, 0) + math.prod(extents_of(loops))
+            counts[node] = counts.get(node, 0) + math.prod([typical(var.extent) for var in loops])
         return counts
 
     @property
@@ -106,7 +121,7 @@ class Kernel:
     @cached_property
     def work(self) -> int:
         """Scalar operations, apart from the tile's."""
-        return self.size + sum(count * scalar.cost(node) for node, count in self.evaluations.items())
+        return typical(self.size) + sum(count * scalar.cost(node) for node, count in self.evaluations.items())
 
 
 @dataclass(eq=False)

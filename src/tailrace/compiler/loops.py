@@ -8,6 +8,7 @@ from tailrace.compiler import scalar
 from tailrace.compiler.index import ZERO, Division, Index, Var, extents_of
 from tailrace.compiler.kernels import Kernel
 from tailrace.compiler.scalar import Substitution
+from tailrace.core.sizes import is_multiple
 
 
 def reindexed(kernel: Kernel, variables: Sequence[Var], values: Mapping[Var, Index]) -> Kernel:
@@ -32,10 +33,14 @@ def split_divided(kernel: Kernel, indices: Sequence[Index] | None = None) -> Ker
             if not isinstance(atom, Division):
                 continue
             for var, k in atom.base.terms:
-                inner = atom.divisor // abs(k)
-                if not isinstance(var, Var) or var not in kernel.vars or atom.divisor % k:
+                if (
+                    not isinstance(var, Var)
+                    or var not in kernel.vars
+                    or not is_multiple(atom.divisor, abs(k))
+                ):
                     continue
-                if 1 < inner < var.extent and var.extent % inner == 0:
+                inner = atom.divisor // abs(k)
+                if inner not in (1, var.extent) and is_multiple(var.extent, inner):
                     high, low = Var(var.extent // inner), Var(inner)
                     at = kernel.vars.index(var)
                     variables = (*kernel.vars[:at], high, low, *kernel.vars[at + 1 :])

@@ -68,6 +68,7 @@ def compile_function(
             scratch_bytes=generator.scratch_bytes,
             literals=plan.literals,
             code=generator.object_code(),
+            varying=plan.varying,
         )
 
 

@@ -67,6 +67,8 @@ class _KernelText:
     def _definition(self, node: Expr) -> str:
         if node.op == "load":
             return f"{self._buffer(node.data[0])}[{self._index(node.data[1])}]"
+        if node.op == "size":
+            return str(node.data)
         if node.op == "index":
             return self._index(node.data)
         head = (

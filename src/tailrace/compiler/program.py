@@ -6,10 +6,13 @@ come the weights, the inputs and the outputs, one array each.
 
 import json
 import struct
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from typing import Any
 
+from tailrace.core.dtypes import Array
+from tailrace.core.sizes import Assignment, ceil_div, is_symbolic
 from tailrace.core.static import Static
 
 ARENA, PACKED, LITERALS, FIRST_ARRAY = range(4)
@@ -24,6 +27,10 @@ class Argument:
     static: Static
     is_weight: bool  # It stays the same from call to call, so work on it is done once.
     same_as: int | None = None  # An earlier argument that is the same variable.
+
+    @property
+    def is_symbolic(self) -> bool:
+        return is_symbolic(*(self.static.shape or ()), *(self.static.partial or ()))
 
 
 class Action(IntEnum):
@@ -63,6 +70,27 @@ class Program:
     scratch_bytes: int  # for each thread
     literals: bytes
     code: bytes  # an object file
+    # Among the literals, the offset of each that depends on the call, and what gives its values.
+    varying: list[tuple[int, Callable[[Assignment], Array]]] = field(default_factory=list)
+
+    def assigned(self, value: Assignment) -> "Program":
+        """A program that was compiled for Sizes, as it is for one call's lengths."""
+        literals = bytearray(self.literals)
+        for offset, fill in self.varying:
+            data = fill(value).tobytes()
+            literals[offset : offset + len(data)] = data
+        steps = []
+        for number, step in enumerate(self.call):
+            operands, units = [(slot, value(offset)) for slot, offset in step.operands], value(step.units)
+            run = Step(
+                step.action, operands, step.target, step.symbol, units, step.shares, value(step.cycles)
+            )
+            steps.append(run if units else Step(Action.JUMP, target=number + 1))
+        outputs = [(dtype, [*map(value, shape)]) for dtype, shape in self.outputs]
+        arena = value(self.arena_bytes)
+        return replace(
+            self, call=steps, outputs=outputs, arena_bytes=arena, literals=bytes(literals), varying=[]
+        )
 
     def to_bytes(self) -> bytes:
         plan = {f.name: getattr(self, f.name) for f in fields(self) if f.type is not bytes}
@@ -81,4 +109,4 @@ class Program:
 
 
 def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return ceil_div(size, ALIGNMENT) * ALIGNMENT

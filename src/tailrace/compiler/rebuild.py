@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from tailrace.core.opdef import Attrs, Effect
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
@@ -55,7 +57,12 @@ class Rebuilder:
         """Called for each copy that was not folded away."""
 
     def _folded(self, x: Output) -> Output:
-        value = x.static.value
-        return (
-            x if value is None or x.node.op_name == "Const" else self.graph.constant(Tensor(value, x.dtype))
+        static = x.static
+        if not static.is_settled or x.node.op_name == "Const":
+            return x
+        value = (
+            np.array(static.partial, object).reshape((-1,) * (static.rank or 0))
+            if static.value is None
+            else static.value
         )
+        return self.graph.constant(Tensor(value, x.dtype))

@@ -2,6 +2,7 @@
 
 op           data                value
 load         (Buffer, Index)     an element of a buffer
+size         Size                a length that the call gives, as int64
 index        Index               the index itself, as int64
 reduce       (combiner, Var)     its one argument, combined over the variable's range
 accumulator  Index               what a tile computed for this column of the current row
@@ -17,6 +18,7 @@ from tailrace.compiler.index import ZERO, Dynamic, Index, Var, dynamic_index
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import DType
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import is_symbolic, surely_below
 
 if TYPE_CHECKING:
     from tailrace.compiler.kernels import Buffer
@@ -43,9 +45,9 @@ def index_value(index: Index) -> Expr:
 
 def clamped(value: Expr, extent: int) -> Index:
     """An integer as an index. Clamping makes every load safe; a separate check reports bad values."""
-    if extent <= 1:
+    if extent in (0, 1):
         return ZERO
-    if value.op == "const":
+    if value.op == "const" and not is_symbolic(extent):
         return ZERO + min(max(value.value, 0), extent - 1)
     inside = expr.minimum(expr.maximum(expr.cast(value, dtypes.int64), 0), extent - 1)
     return dynamic_index(inside, extent, free(inside))
@@ -73,7 +75,7 @@ def reduce(combiner: str, dtype: DType, extent: int, term: Callable[[Index], Exp
 
     The combiner "larger" is a max that skips NaN.
     """
-    if extent <= _MOST_UNROLLED:
+    if surely_below(extent, _MOST_UNROLLED + 1):
         start = [neutral(combiner, dtype)] if combiner == "larger" or not extent else []
         return fold(combiner, start + [term(ZERO + i) for i in range(extent)])
     var = Var(extent)
@@ -131,7 +133,7 @@ def placements(root: Expr, loops: Loops) -> Iterator[tuple[Expr, Loops]]:
 
 def consecutive_run(node: Expr, variables: Sequence[Var]) -> tuple[list[Var], list[Var]]:
     """The leading variables, and the trailing ones over which a load reads consecutive elements."""
-    leading, run, length = [var for var in variables if var.extent > 1], list[Var](), 1
+    leading, run, length = [var for var in variables if var.extent != 1], list[Var](), 1
     while leading and node.op == "load" and node.data[1].stride(leading[-1]) == length:
         run.insert(0, leading.pop())
         length *= run[0].extent

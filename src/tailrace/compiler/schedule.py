@@ -1,7 +1,9 @@
 """Flatten blocks into steps and jumps, and give every buffer its place in memory."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from tailrace.compiler.kernels import (
     Block,
@@ -15,6 +17,7 @@ from tailrace.compiler.kernels import (
     Write,
 )
 from tailrace.compiler.program import ARENA, FIRST_ARRAY, LITERALS, PACKED, Action, Step, aligned
+from tailrace.core.sizes import is_symbolic, maximum, typical
 
 
 @dataclass
@@ -42,6 +45,7 @@ class Schedule:
     arena_bytes: int
     packed_bytes: int
     literals: bytes
+    varying: list[tuple[int, Any]]  # as in `Program`
     arrays: list[Buffer]  # the weights, inputs and outputs, by slot
 
 
@@ -55,10 +59,14 @@ def schedule(program: KernelProgram, emit: Callable[[Buffer, Kernel], Launch]) -
     arrays += program.outputs
     places = {buffer: (FIRST_ARRAY + slot, 0) for slot, buffer in enumerate(arrays)}
     literals, packed_bytes = bytearray(), 0
+    varying = []
     for buffer in used:
-        if buffer.data is not None:
+        if buffer.role is Role.LITERAL:
             places[buffer] = LITERALS, len(literals)
-            literals += buffer.data.tobytes().ljust(aligned(buffer.nbytes), b"\0")
+            varying += [(len(literals), buffer.fill)] if buffer.fill else []
+            literals += (b"" if buffer.data is None else buffer.data.tobytes()).ljust(
+                aligned(buffer.nbytes), b"\0"
+            )
         elif buffer not in places and buffer in early and buffer in late:
             places[buffer] = PACKED, packed_bytes
             packed_bytes += aligned(buffer.nbytes)
@@ -70,7 +78,7 @@ def schedule(program: KernelProgram, emit: Callable[[Buffer, Kernel], Launch]) -
         for launch in stage.launches:
             launch.step.operands = [(places[x][0], places[x][1] + offset) for x, offset in launch.operands]
     steps = [[launch.step for launch in stage.launches] for stage in (prepare, call)]
-    return Schedule(steps[0], steps[1], arenas[0], arenas[1], packed_bytes, bytes(literals), arrays)
+    return Schedule(steps[0], steps[1], arenas[0], arenas[1], packed_bytes, bytes(literals), varying, arrays)
 
 
 def _linearize(root: Block, emit: Callable[[Buffer, Kernel], Launch]) -> Stage:
@@ -119,6 +127,8 @@ def _lifetimes(stage: Stage) -> dict[Buffer, range]:
 
 def plan_arena(lifetimes: dict[Buffer, range]) -> tuple[dict[Buffer, int], int]:
     """Put each buffer in the lowest gap that fits, which keeps the working set small."""
+    if is_symbolic(*(buffer.size for buffer in lifetimes)):
+        return _plan_compartments(lifetimes)
     offsets: dict[Buffer, int] = {}
     live: list[tuple[int, int, int]] = []  # start, end and time of death
     size = 0
@@ -133,3 +143,20 @@ def plan_arena(lifetimes: dict[Buffer, range]) -> tuple[dict[Buffer, int], int]:
         live.append((offset, offset + needed, span.stop))
         size = max(size, offset + needed)
     return offsets, size
+
+
+def _plan_compartments(lifetimes: dict[Buffer, range]) -> tuple[dict[Buffer, int], int]:
+    """Where sizes vary, buffers take turns in compartments, each as large as its largest."""
+    sizes: list[int] = []
+    free_from: list[int] = []
+    homes = {}
+    for buffer, span in lifetimes.items():
+        needed = aligned(buffer.nbytes)
+        free = [k for k, time in enumerate(free_from) if time <= span.start]
+        home = homes[buffer] = min(
+            free, key=lambda k: abs(typical(sizes[k]) - typical(needed)), default=len(sizes)
+        )
+        sizes[home : home + 1] = [maximum(sizes[home], needed) if free else needed]
+        free_from[home : home + 1] = [span.stop]
+    starts = list(itertools.accumulate(sizes, initial=0))
+    return {buffer: starts[home] for buffer, home in homes.items()}, starts[-1]

@@ -6,14 +6,35 @@ constants are inlined, and every node is one that can be lowered.
 
 from collections.abc import Mapping, Sequence
 
-from tailrace.compiler.lowering.rules import shape_obstacle, written_by
+import numpy as np
+
+from tailrace.compiler.lowering.rules import constant_inputs, inputs_named, shape_obstacle, written_by
 from tailrace.compiler.rebuild import Rebuilder
 from tailrace.core.errors import OpError
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
 from tailrace.graph.nodes import Function, Node, Output
 from tailrace.ops.control import CASE_OPS, IF_OPS, WHILE_OPS, chosen_branch, truth
 
 WRITES_IN_CONTROL_FLOW = "a variable is changed inside a loop or branch"
+# The inputs, among those that must be known when compiling, that may be known as Sizes.
+_LENGTHS = [
+    "begin",
+    "dims",
+    "element_shape",
+    "end",
+    "input_sizes",
+    "limit",
+    "multiples",
+    "num_elements",
+    "num_segments",
+    "orig_input_shape",
+    "paddings",
+    "shape",
+    "size",
+    "size_splits",
+    "start",
+]
 
 
 class NotCompilableError(Exception):
@@ -46,6 +67,7 @@ class _Specializer(Rebuilder):
             raise NotCompilableError(node, error.cause) from None
 
     def _specialize(self, node: Node) -> Sequence[Output]:
+        self._fix_operands(node)
         attrs, inputs = dict(node.attrs), self.inputs(node)
         statics = [x.static for x in inputs]
         if node.op_name in WHILE_OPS:
@@ -58,11 +80,26 @@ class _Specializer(Rebuilder):
                 )
             attrs |= {part: _nested(attrs[part], statics[1:]) for part in ("then_branch", "else_branch")}
         elif node.op_name in CASE_OPS:
-            branches, index = attrs["branches"], statics[0].integer()
+            branches, index = attrs["branches"], None if statics[0].partial else statics[0].integer()
             if index is not None and statics[0].rank == 0:
                 return self.inline(branches[chosen_branch(index, len(branches))], inputs[1:])
             attrs["branches"] = tuple(_nested(branch, statics[1:]) for branch in branches)
         return self.copy(node, attrs)
+
+    def _fix_operands(self, node: Node) -> None:
+        """Only lengths and positions may stay symbolic. An axis, say, is taken to be what the sample has."""
+        for x in node.inputs:
+            static = self.copies[x].static
+            if (
+                static.partial
+                and static.is_settled
+                and x in constant_inputs(node)
+                and x not in inputs_named(node, _LENGTHS)
+            ):
+                value = np.array([int(entry or 0) for entry in static.partial], x.dtype.numpy)
+                self.copies[x] = self.graph.constant(
+                    Tensor(value.reshape((-1,) * (static.rank or 0)), x.dtype)
+                )
 
     def vet(self, node: Node) -> None:
         if node.op_name != "Const" and (reason := shape_obstacle(node)):

@@ -7,6 +7,7 @@ from tailrace.compiler.lowering.rules import shape_obstacle
 from tailrace.compiler.program import ARENA, MOST_OPERANDS, PACKED, Action
 from tailrace.compiler.schedule import Schedule
 from tailrace.core.errors import InternalError
+from tailrace.core.sizes import sample
 from tailrace.graph.nodes import Function
 
 
@@ -31,7 +32,9 @@ def kernels(program: KernelProgram) -> None:
             place = kernel.labels[0]
             accesses: list[tuple[Buffer, Index]] = [(out, kernel.address), *(x.data for x in kernel.loads)]
             for buffer, address in accesses:
-                if address.low < 0 or address.high >= buffer.size:
+                if sample(kernel.size) and (
+                    sample(address.low) < 0 or sample(address.high) >= sample(buffer.size)
+                ):
                     raise _fail(
                         "kernel", place, f"{address.low}..{address.high} is outside {buffer.size} elements"
                     )
@@ -40,7 +43,7 @@ def kernels(program: KernelProgram) -> None:
             for buffer in kernel.reads:
                 if buffer.role in (Role.TEMPORARY, Role.STATE) and buffer not in written:
                     raise _fail("kernel", place, f"{buffer.name} is read before it is written")
-        if out.role is not Role.STATE and sum(kernel.size for kernel in write.kernels) != out.size:
+        if out.role is not Role.STATE and sample(sum(kernel.size for kernel in write.kernels) - out.size):
             raise _fail("kernel", out.name, "its kernels do not cover it once")
         written.add(out)
 
@@ -54,5 +57,7 @@ def schedule(plan: Schedule) -> None:
                 raise _fail("schedule", f"step {number}", "it jumps out of the program")
             if len(step.operands) > MOST_OPERANDS:
                 raise _fail("schedule", f"step {number}", "it has too many operands")
-            if any(offset >= limits.get(slot, offset + 1) for slot, offset in step.operands):
+            if sample(step.units) and any(
+                slot in limits and sample(offset) >= sample(limits[slot]) for slot, offset in step.operands
+            ):
                 raise _fail("schedule", f"step {number}", "an operand lies outside its area")

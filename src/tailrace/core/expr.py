@@ -17,6 +17,7 @@ import numpy as np
 
 from tailrace.core import dtypes
 from tailrace.core.dtypes import DType
+from tailrace.core.sizes import Size
 
 Operand: TypeAlias = "Expr | float"
 
@@ -84,6 +85,8 @@ class Expr:
 
 
 def constant(value: Any, dtype: DType) -> Expr:
+    if type(value) is Size:
+        return cast(Expr("size", dtypes.int64, data=value), dtype)
     # Keyed by its bytes, since 0.0 == -0.0 and NaN != NaN.
     with np.errstate(all="ignore"):
         return Expr("const", dtype, data=np.asarray(value).astype(dtype.numpy).tobytes())

@@ -11,6 +11,7 @@ from itertools import zip_longest
 from typing import Any, TypeAlias, TypeGuard
 
 from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.sizes import Size
 
 Dim: TypeAlias = int | None
 Dims: TypeAlias = tuple[Dim, ...]
@@ -25,9 +26,13 @@ def show(shape: Sequence[Dim] | None) -> str:
     return f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
 
 
+def _whole(size: Any) -> Any:
+    return size if type(size) is Size else int(size)
+
+
 def from_sizes(sizes: Iterable[Dim]) -> Dims:
     """Read lengths from outside, where -1 means unknown."""
-    dims = tuple(None if size is None or size == -1 else int(size) for size in sizes)
+    dims = tuple(None if size is None or size == -1 else _whole(size) for size in sizes)
     if len(dims) > MAX_RANK:
         raise InvalidArgumentError(f"a shape has rank {len(dims)}, but the limit is {MAX_RANK}")
     if any(dim is not None and dim < 0 for dim in dims):

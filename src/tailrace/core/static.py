@@ -8,6 +8,7 @@ import numpy as np
 from tailrace.core import dtypes, shapes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.shapes import Dim, Dims, Shape
+from tailrace.core.sizes import is_symbolic
 
 # Larger values are never computed ahead of a call, and are compared by identity.
 MAX_FOLDED_SIZE = 4096
@@ -18,7 +19,7 @@ class Static:
     dtype: DType
     shape: Shape = None
     value: Array | None = None
-    # The entries of an integer scalar or vector that is only partly known, such as [?, 10].
+    # The entries of an integer scalar or vector that is only partly known, such as [?, 10], or has Sizes.
     partial: Dims | None = None
     # For a variable's handle, its value; for a tensor list, each of its elements.
     content: "Static | None" = None
@@ -42,7 +43,7 @@ class Static:
     @classmethod
     def of_entries(cls, dtype: DType, shape: tuple[int, ...], entries: Dims) -> "Static":
         """An integer scalar or vector, a constant if all its entries are known."""
-        if None in entries:
+        if None in entries or is_symbolic(*entries):
             return cls(dtype, shape, partial=entries)
         return cls(dtype, shape, np.array(entries).astype(dtype.numpy).reshape(shape))
 
@@ -59,8 +60,15 @@ class Static:
         count = shapes.size(self.shape)
         return None if count is None or count > 2 * shapes.MAX_RANK else (None,) * count
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether its value is known, if only in terms of Sizes."""
+        return self.value is not None or (self.partial is not None and None not in self.partial)
+
     def integer(self) -> Dim:
         """The value of an integer tensor with one element."""
+        if self.partial is not None and len(self.partial) == 1:
+            return self.partial[0]
         return None if self.value is None or self.value.size != 1 else int(self.value.item())
 
     def relax(self, other: "Static") -> "Static":

@@ -265,7 +265,9 @@ def locked(folder: Path, *, shared: bool = False, wait: bool = True) -> Iterator
             while not is_held:
                 stack.close()
                 stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
-                fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB * (not wait))
+                fcntl.flock(
+                    descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB * (not wait)
+                )
                 is_held = os.path.samestat(os.fstat(descriptor), os.stat(folder))
         yield is_held
 

@@ -13,6 +13,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.dtypes import Array
 from tailrace.core.eager import evaluate
 from tailrace.core.opdef import Attrs, Effect, OpDef
+from tailrace.core.sizes import is_symbolic
 from tailrace.core.static import MAX_FOLDED_SIZE, Static
 
 
@@ -20,6 +21,10 @@ def infer_outputs(op: OpDef, attrs: Attrs, inputs: Sequence[Static]) -> list[Sta
     outputs = op.infer(attrs, inputs)
     if not _may_fold(op, inputs, outputs):
         return outputs
+    if any(x.partial and is_symbolic(*x.partial) for x in inputs):
+        from tailrace.graph.size_arithmetic import fold_sizes
+
+        return fold_sizes(op, attrs, inputs, outputs) or outputs
     values = [x.value for x in inputs if x.value is not None]
     if len(values) == len(inputs):
         results = evaluate(op, attrs, values)
@@ -28,13 +33,18 @@ def infer_outputs(op: OpDef, attrs: Attrs, inputs: Sequence[Static]) -> list[Sta
 
 
 def _may_fold(op: OpDef, inputs: Sequence[Static], outputs: Sequence[Static]) -> bool:
-    if op.effect is not Effect.NONE or all(x.value is not None for x in outputs):
+    if op.effect is not Effect.NONE or all(x.is_settled for x in outputs):
         return False
     if op.name == "PlaceholderWithDefault" or op.takes_functions:
         return False
     for tensor in (*inputs, *outputs):
         size = shapes.size(tensor.shape)
-        if size is None or size > MAX_FOLDED_SIZE or tensor.dtype in (dtypes.resource, dtypes.variant):
+        if (
+            size is None
+            or is_symbolic(size)
+            or size > MAX_FOLDED_SIZE
+            or tensor.dtype in (dtypes.resource, dtypes.variant)
+        ):
             return False
     return True
 

@@ -33,7 +33,9 @@ def inline(function: Function, arguments: Sequence[Tensor], depth: int = 0) -> l
     return [replay.values[x] for x in function.results]
 
 
-def _with_gradient(results: Sequence[Tensor], arguments: Sequence[Tensor], gradient: Function) -> list[Tensor]:
+def _with_gradient(
+    results: Sequence[Tensor], arguments: Sequence[Tensor], gradient: Function
+) -> list[Tensor]:
     """A library may pair a function with one from its arguments and its results' gradients to theirs."""
     count = len(results)
 

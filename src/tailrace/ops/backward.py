@@ -219,13 +219,13 @@ class BiasAddGrad:
         return raw.BiasAdd(raw.Fill(shape_of(dy), number(0, dz)), dz, data_format=data_format)
 
 
-def _broadcast_axes(s0: Array, s1: Array) -> tuple[Array, ...]:
+def _broadcast_axes(s0: Any, s1: Any, dtype: Any) -> tuple[Array, ...]:
     given = operands.vector(s0, "s0"), operands.vector(s1, "s1")
     rank = len(shapes.broadcast(*given) or ())
     if given[0] == given[1]:
-        return (np.zeros(0, s0.dtype),) * 2
+        return (np.zeros(0, dtype),) * 2
     aligned = [(1,) * (rank - len(dims)) + dims for dims in given]
-    return tuple(np.array([axis for axis, n in enumerate(dims) if n == 1], s0.dtype) for dims in aligned)
+    return tuple(np.array([axis for axis, n in enumerate(dims) if n == 1], dtype) for dims in aligned)
 
 
 @op("s0: T, s1: T -> r0: T, r1: T", T=INDEX_32)
@@ -234,15 +234,15 @@ class BroadcastGradientArgs:
 
     @staticmethod
     def shape(s0: Static, s1: Static) -> Sequence[Shape | Static]:
-        if s0.value is not None and s1.value is not None:
-            return [Static.of(axes) for axes in _broadcast_axes(s0.value, s1.value)]
+        if s0.is_settled and s1.is_settled:
+            return [Static.of(axes) for axes in _broadcast_axes(s0, s1, s0.dtype.numpy)]
         operands.vector(s0, "s0")
         operands.vector(s1, "s1")
         return (None,), (None,)
 
     @staticmethod
     def kernel() -> Kernel:
-        return _broadcast_axes
+        return lambda s0, s1: _broadcast_axes(s0, s1, s0.dtype)
 
 
 @op(

@@ -14,6 +14,7 @@ from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dim, Shape
+from tailrace.core.sizes import length_of, span
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops import operands, variants
@@ -106,6 +107,9 @@ class Range:
     def shape(start: Static, limit: Static, delta: Static) -> Shape:
         _check_bounds(start, limit, delta)
         if start.value is None or limit.value is None or delta.value is None:
+            first, end, step = start.integer(), limit.integer(), delta.integer()
+            if first is not None and end is not None and step is not None and step > 0 and first <= end:
+                return (length_of(span(first, end, int(step))),)
             return (None,)
         return (_range_length(start.value, limit.value, delta.value),)
 

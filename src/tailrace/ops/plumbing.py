@@ -9,6 +9,7 @@ from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Effect, Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
+from tailrace.core.sizes import is_symbolic
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.derivatives import Grads, no_gradient, passed_on
@@ -23,6 +24,8 @@ class Const:
     @staticmethod
     def shape(*, value: Array, dtype: DType) -> Static:
         if value.dtype != dtype.numpy:
+            if value.dtype.hasobject and is_symbolic(*value.flat):  # The compiler makes these.
+                return Static.of_entries(dtype, value.shape, tuple(value.flat))
             raise InvalidArgumentError(f"the value is {value.dtype}, but the attribute 'dtype' is {dtype}")
         return Static.of(value, dtype)
 

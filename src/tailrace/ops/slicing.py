@@ -12,6 +12,7 @@ from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dim, Dims, Shape, show
+from tailrace.core.sizes import length_of, sliced
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
@@ -132,7 +133,7 @@ def _indexed(shape: Dims, key: tuple[Any, ...], uncertain: set[int]) -> Dims:
         else:
             axis, dim = next(axes)
             if isinstance(term, slice):
-                dims.append(None if dim is None or position in uncertain else len(range(dim)[term]))
+                dims.append(None if dim is None or position in uncertain else length_of(sliced(dim, term)))
             elif dim is not None and not -dim <= term < dim:
                 raise InvalidArgumentError(f"index {term} is outside axis {axis} of shape {show(shape)}")
     return tuple(dims)

@@ -1,11 +1,12 @@
-"""A region compiled for one set of input shapes, kept in step with the variables that it uses."""
+"""A region compiled for some input shapes, kept in step with the variables that it uses."""
 
 import threading
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
+from typing import Any
 
-from tailrace.compiler.cpu.loaded import BoundProgram, LoadedProgram
+from tailrace.compiler.cpu.loaded import BoundProgram, Layout, LoadedProgram
 from tailrace.compiler.lowering.rules import layout
 from tailrace.compiler.program import Argument, Program
 from tailrace.core.dtypes import Array
@@ -30,7 +31,9 @@ class Native:
         """
         self.program, self.arguments = program, arguments
         self.is_stale = False  # Once set, the region must be compiled afresh.
-        self._loaded = LoadedProgram(program)
+        self.loaded = LoadedProgram(program)
+        # A program for Sizes has a layout for each call's lengths, which the caller passes.
+        self._layout: Any = None if any(a.is_symbolic for a in arguments) else Layout(self.loaded, program)
         self._sources, self._volatile = sources, volatile
         # Variables that are not weights are read on each call, and not held between calls.
         self._unheld = [
@@ -54,7 +57,9 @@ class Native:
     def nbytes(self) -> int:
         return self.program.packed_bytes + self.program.arena_bytes
 
-    def __call__(self, arguments: Sequence[Array], times: Array | None = None) -> list[Array] | None:
+    def __call__(
+        self, arguments: Sequence[Array], times: Array | None = None, sized: Layout | None = None
+    ) -> list[Array] | None:
         """None means that the interpreter must answer this call. No variable has been changed then."""
         if self._version != VariableState.newest_version:
             self._refresh()
@@ -62,13 +67,13 @@ class Native:
         if bound is None:
             return None
         if len(arguments) == self._direct:
-            return bound(arguments, times)
+            return bound(arguments, sized or self._layout, times)
         if not self._locks:
-            return self._run(bound, values, arguments, times)
+            return self._run(bound, values, arguments, sized or self._layout, times)
         with ExitStack() as locks:  # Concurrent updates must not be lost.
             for lock in self._locks:
                 locks.enter_context(lock)
-            if (outputs := self._run(bound, values, arguments, times)) is not None:
+            if (outputs := self._run(bound, values, arguments, sized or self._layout, times)) is not None:
                 for state in reversed(self._written):
                     state.write(outputs.pop())
         return outputs
@@ -78,6 +83,7 @@ class Native:
         bound: BoundProgram,
         weights: list[Array | None],
         arguments: Sequence[Array],
+        sized: Layout,
         times: Array | None,
     ) -> list[Array] | None:
         values = weights.copy()
@@ -87,7 +93,9 @@ class Native:
                 self.is_stale = True
                 return None
         return bound(
-            [arguments[k] if (value := values[k]) is None else value for k in self.program.inputs], times
+            [arguments[k] if (value := values[k]) is None else value for k in self.program.inputs],
+            sized,
+            times,
         )
 
     def _refresh(self) -> None:
@@ -113,6 +121,6 @@ class Native:
                 bound = None
             elif bound is None or not set(changed).isdisjoint(self.program.weights):
                 bound = BoundProgram(
-                    self._loaded, [x for k in self.program.weights if (x := values[k]) is not None]
+                    self.loaded, [x for k in self.program.weights if (x := values[k]) is not None]
                 )
             self._current, self._version = (values, bound), version

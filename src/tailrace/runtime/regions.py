@@ -1,12 +1,13 @@
 """Run a function's regions as native code, compiled for each set of shapes that recurs.
 
 A region is interpreted the first time that it meets some shapes and compiled the second. When
-shapes keep changing, or the region is huge, it waits until interpreting has cost as much as
-compiling would.
+shapes keep changing, it is compiled once for all of them, and then for one only if that is very common.
+A huge region waits until interpreting has cost as much as compiling would.
 """
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -25,11 +26,13 @@ from tailrace.core.static import MAX_FOLDED_SIZE, Static
 from tailrace.graph.nodes import Function, Node
 from tailrace.ops.variables import HANDLE_OPS, variable_named_by
 from tailrace.runtime.interpreter import Interpreter
+from tailrace.runtime.outlines import Outline, Pattern
 from tailrace.runtime.partition import Piece, partition
 from tailrace.runtime.placement import written_handles
 
 if TYPE_CHECKING:
     from tailrace.runtime.executable import GraphContext
+    from tailrace.runtime.general import General
     from tailrace.runtime.native import Native
 
 _MOST_FLOATS_IN_CODE = 16  # Larger constants are weights. Integers up to MAX_FOLDED_SIZE may be shapes.
@@ -40,6 +43,11 @@ _MOST_VARIANTS = 64
 _VARIANT_BYTES = 1 << 30
 _MOST_SIGHTINGS = 4096
 _MOST_RESPLITS = 32
+_FEWEST_SHAPES = 4
+_MOST_OUTLINES = 32
+_MOST_GENERALIZATIONS = 6
+_SHARE_BEFORE_GENERALIZING = 0.05
+_GAIN_OF_EXACT_SHAPES = 0.1  # over a program for many
 
 
 def _variable(handle: Array) -> VariableState | None:
@@ -87,6 +95,9 @@ class Region:
         self._seconds: dict[Hashable, float] = {}  # spent interpreting each key
         self._compile_seconds = max(size, 5) * _COMPILE_SECONDS_PER_NODE  # A guess, until it is measured.
         self._compilations = 0
+        self._generals: list[General] = []  # for many shapes each, the newest first
+        self._outlines: deque[Outline] = deque(maxlen=_MOST_OUTLINES)
+        self._seconds_on_new_shapes, self._attempts = 0.0, 0
         self._volatile: set[VariableState] = set()
         self._lock = threading.Lock()
         # A profiler sets this to be told of each native call and to time its steps.
@@ -153,22 +164,80 @@ class Region:
             if variant.is_stale:
                 self.variants.pop(key, None)
         start = time.perf_counter()
-        results = self._interpret(*arguments)
-        if self._is_patient:  # A view would put its cost off, and so never seem worth compiling.
-            results = [np.asarray(x, order="C") for x in results]
+        if self._generals and (results := self._run_general(key, arguments)) is not None:
+            seconds = (time.perf_counter() - start) * _GAIN_OF_EXACT_SHAPES
+        else:
+            results = self._interpret(*arguments)
+            if self._is_patient:  # A view would put its cost off, and so never seem worth compiling.
+                results = [np.asarray(x, order="C") for x in results]
+            seconds = time.perf_counter() - start
+            if key not in self._seconds and self._attempts < _MOST_GENERALIZATIONS:
+                self._note_new_shapes(arguments, seconds)
         if len(self._seconds) >= _MOST_SIGHTINGS:
             self._seconds.clear()
-        self._seconds[key] = self._seconds.get(key, 0.0) + time.perf_counter() - start
+        self._seconds[key] = self._seconds.get(key, 0.0) + seconds
         return results
+
+    def _run_general(self, key: Hashable, arguments: Sequence[Array]) -> list[Array] | None:
+        for general in self._generals:
+            native = general.native
+            if layout := general.layouts.get(key) or general.layout(key, self._outline(arguments)):
+                results = native(arguments, self.observer and self.observer(self, native), layout)
+                if native.is_stale:
+                    self._generals, self._attempts = [], 0
+                return results
+        return None
+
+    def _outline(self, values: Sequence[Array]) -> Outline:
+        return Outline.of(values, self._fixed, tuple(_variable(values[k]) for k in self._handles))
+
+    def _note_new_shapes(self, values: Sequence[Array], seconds: float) -> None:
+        """Compile for all shapes, once meeting new ones has cost a fair part of what that will."""
+        self._outlines.append(outline := self._outline(values))
+        self._seconds_on_new_shapes += seconds
+        alike = [other for other in list(self._outlines) if other.form == outline.form]
+        share = 1 if self._is_patient else _SHARE_BEFORE_GENERALIZING
+        is_due = len(alike) >= _FEWEST_SHAPES and self._seconds_on_new_shapes >= share * self._compile_seconds
+        if is_due and self._lock.acquire(blocking=False):
+            try:
+                self._attempts += 1
+                if general := self._generalize(values, alike):
+                    self._generals = [general, *self._generals[:1]]
+                # Each further attempt must be paid for in full.
+                self._seconds_on_new_shapes = -self._compile_seconds * (self._attempts - 1)
+            finally:
+                self._lock.release()
+
+    def _generalize(self, values: Sequence[Array], calls: Sequence[Outline]) -> "General | None":
+        from tailrace.runtime.general import General
+        from tailrace.runtime.native import Native
+
+        sources = self._sources(values)
+        concrete, pattern = self._describe(values, sources), Pattern.of(calls)
+        if concrete is None or pattern is None:
+            return None
+        arguments = pattern.arguments(concrete, len(values))
+        try:
+            program = self.compile(arguments)
+        except NotCompilableError:
+            return None
+        return General(pattern, Native(program, arguments, sources, self._volatile, self._written))
+
+    def _sources(self, values: Sequence[Array]) -> list[Array | VariableState | None]:
+        passed = [_variable(x) if k in self._handles else None for k, x in enumerate(values)]
+        return [*passed, *self._captures.values()]
 
     def _new_variant(self, key: Hashable, values: Sequence[Array]) -> "Native | Split | None":
         seconds = self._seconds.get(key)
         always = self._context.mode == "always"
-        threshold = 0.0 if self._compilations < self._eager_variants else self._compile_seconds
+        threshold = (
+            0.0 if self._compilations < self._eager_variants and not self._generals else self._compile_seconds
+        )
         is_due = always or self._is_overdue or (seconds is not None and seconds >= threshold)
         self._is_overdue = False
         # Other threads are not kept waiting for a compilation; the interpreter answers them meanwhile.
-        if not (is_due or seconds is None) or not self._lock.acquire(blocking=always):
+        may_be_cached = seconds is None and not self._generals
+        if not (is_due or may_be_cached) or not self._lock.acquire(blocking=always):
             return None
         try:
             if key not in self.variants and (variant := self._build(values, is_due)):
@@ -179,9 +248,7 @@ class Region:
             self._lock.release()
 
     def _build(self, values: Sequence[Array], may_compile: bool) -> "Native | Split | None":
-        sources: list[Array | VariableState | None]
-        sources = [_variable(x) if k in self._handles else None for k, x in enumerate(values)]
-        sources += self._captures.values()
+        sources = self._sources(values)
         arguments = self._describe(values, sources)
         if arguments is None:
             return None

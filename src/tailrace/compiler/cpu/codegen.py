@@ -9,6 +9,7 @@ from tailrace.compiler.cpu.tiles import CpuTile
 from tailrace.compiler.kernels import Buffer, Kernel
 from tailrace.compiler.program import Action, Step, aligned
 from tailrace.compiler.schedule import Launch
+from tailrace.core.sizes import is_symbolic, lowest, minimum, typical
 
 _BYTES_A_CYCLE = 24  # from the shared cache
 
@@ -24,14 +25,20 @@ class CodeGenerator:
         workload = tile.emit(e, out, kernel) if isinstance(tile, CpuTile) else emit_nest(e, out, kernel)
         e.code.finish(e.status)
         self.scratch_bytes = max(self.scratch_bytes, aligned(workload.scratch_bytes))
-        traffic = kernel.size * out.dtype.size + sum(_bytes_read(kernel, buffer) for buffer in kernel.reads)
+        traffic = typical(kernel.size) * out.dtype.size + sum(
+            _bytes_read(kernel, buffer) for buffer in kernel.reads
+        )
         ops = dict.fromkeys(label.split()[0] for label in kernel.labels)
+        units, cycles = workload.units, max(workload.cycles, traffic // _BYTES_A_CYCLE)
+        if is_symbolic(kernel.size):  # A kernel that turns out to be empty has no units.
+            units = units if (lowest(kernel.size) or 0) > 0 else units * minimum(kernel.size, 1)
+            cycles = kernel.size * cycles // typical(kernel.size)
         step = Step(
             Action.RUN,
             symbol=self.module.define(e.code),
-            units=workload.units,
+            units=units,
             shares=workload.shares,
-            cycles=max(workload.cycles, traffic // _BYTES_A_CYCLE),
+            cycles=cycles,
             flops=tile.flops if tile else kernel.arithmetic,
             traffic=traffic,
             label=kernel.labels[0].partition(" ")[2],
@@ -45,6 +52,6 @@ class CodeGenerator:
 
 def _bytes_read(kernel: Kernel, buffer: Buffer) -> int:
     if kernel.tile and buffer in kernel.tile.operands:
-        return buffer.nbytes
+        return typical(buffer.nbytes)
     loaded = sum(kernel.evaluations.get(load, 1) for load in kernel.loads if load.data[0] is buffer)
-    return min(loaded, buffer.size) * buffer.dtype.size
+    return min(loaded, typical(buffer.size)) * buffer.dtype.size

@@ -7,11 +7,12 @@ import math
 
 from tailrace.compiler.cpu.emitter import Emitter, Workload
 from tailrace.compiler.cpu.llvm import Value, Variable, type_of
-from tailrace.compiler.cpu.tiles import CpuTile, Epilogue, ceil_div
+from tailrace.compiler.cpu.tiles import CpuTile, Epilogue
 from tailrace.compiler.index import ZERO, Var, extents_of, flatten, indices_of
 from tailrace.compiler.kernels import Buffer, Kernel
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
+from tailrace.core.sizes import ceil_div, is_multiple, is_symbolic, typical
 from tailrace.ops.windows import Window
 
 MOST_TAPS_IN_A_ROW = 15
@@ -26,7 +27,7 @@ class Depthwise(CpuTile):
         self.filters = b.stored(filters)
         self.operands = [buffer for view in (self.image, self.filters) if (buffer := view.buffer)]
         self.shape = (image.shape[0], *window.output, image.shape[-1])
-        self.flops = 2 * math.prod(self.shape) * math.prod(window.size)
+        self.flops = 2 * typical(math.prod(self.shape)) * math.prod(window.size)
 
     def __str__(self) -> str:
         return f"depthwise {'x'.join(map(str, self.window.size))} to {'x'.join(map(str, self.shape))}"
@@ -39,8 +40,9 @@ class Depthwise(CpuTile):
         lanes = epilogue.lanes
         vector = type_of(dtype, lanes.width)
         # Strips are equally wide, so the last overlaps the one before it.
-        strip = Var(ceil_div(across.extent, _WIDEST_STRIP))
-        width = ceil_div(across.extent, strip.extent)
+        length = ceil_div(typical(across.extent), 2) if is_symbolic(across.extent) else across.extent
+        width = min(ceil_div(length, ceil_div(length, _WIDEST_STRIP)), across.extent)
+        strip = Var(ceil_div(across.extent, width))
         left, taps = Var(across.extent - width + 1), [Var(size) for size in w.size[:-1]]
         channel = lanes.vector.index * lanes.width
         above = [
@@ -68,7 +70,9 @@ class Depthwise(CpuTile):
                 code.store(total.get(), code.offset(sums, vector, k * lanes.width))
 
         unit_vars = [batch, *rows] + (
-            [] if math.prod(self.shape[:-2]) >= 16 or across.extent % width else [strip]
+            []
+            if typical(math.prod(self.shape[:-2])) >= 16 or not is_multiple(across.extent, width)
+            else [strip]
         )
         with code.loop(e.begin, e.end) as unit, e.scope(place := e.digits(unit, unit_vars)):
             with code.loop(0, 1 if strip in unit_vars else strip.extent) as s:

@@ -8,15 +8,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tailrace.compiler import scalar
 from tailrace.compiler.cpu import instructions
 from tailrace.compiler.cpu.approximations import approximations
 from tailrace.compiler.cpu.llvm import BYTE, I64, PTR, Code, Int, Module, Type, Value, Variable, type_of
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.vectorize import Lanes, reduction_lanes
-from tailrace.compiler.index import Atom, Division, Dynamic, Index, Var, extents_of, row_major
-from tailrace.compiler.kernels import Buffer
+from tailrace.compiler.index import ZERO, Atom, Division, Dynamic, Index, Var, extents_of, row_major
+from tailrace.compiler.kernels import Block, Buffer, Role
+from tailrace.core import dtypes
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import Size
 
 # A kernel takes its operands' addresses, a range of units and its thread's scratch memory.
 # It returns 0, or 1 to leave the call to the interpreter.
@@ -41,6 +45,21 @@ class Emitter:
         self._operands: dict[Buffer, tuple[Value, int]] = {}
         self._known: dict[Any, Value] = {}  # variables, atoms and expressions in scope
         self._masks: dict[Var, Value | None] = {}  # lane variables in scope
+        # The lengths that it needs come in a table of its own, so that kernels alike can share their code.
+        self._sizes: dict[Size, Value] = {}
+        self._table = Buffer("sizes", dtypes.int64, 0, Role.LITERAL, Block(1))
+        self.code.size_of = self._size
+
+    def _size(self, size: Size) -> Value:
+        if size not in self._sizes:
+            with self.code.at_entry():
+                self._sizes[size] = self.code.load(I64, self.address(self._table, ZERO + len(self._sizes)))
+            sizes = list(self._sizes)
+            self._table.size, self._table.fill = (
+                len(sizes),
+                lambda value: np.array([*map(value, sizes)], np.int64),
+            )
+        return self._sizes[size]
 
     @property
     def operands(self) -> list[tuple[Buffer, int]]:
@@ -59,13 +78,14 @@ class Emitter:
     def digits(self, number: Value, variables: Sequence[Var]) -> dict[Any, Value]:
         """The variables at an iteration of their loops."""
         places = zip(variables, row_major(extents_of(variables)), strict=True)
-        real = [(var, stride) for var, stride in places if var.extent > 1]
+        real = [(var, stride) for var, stride in places if var.extent != 1]
         return {var: number // s % var.extent if k else number // s for k, (var, s) in enumerate(real)}
 
     def across(self, lanes: Lanes, vector: Value, body: Callable[[Value | None], None]) -> None:
         """Emit the body for one vector. It gets the mask of the lanes that exist, or None for all."""
         code, width = self.code, lanes.width
-        whole, rest = divmod(lanes.var.extent, width)
+        whole = lanes.var.extent // width
+        rest = lanes.var.extent - whole * width
         numbers = Type("i32", width)
 
         def emit(count: Int | None) -> None:
@@ -118,6 +138,8 @@ class Emitter:
         code, op, dtype = self.code, node.op, node.dtype
         if op == "const":
             return code.constant(type_of(dtype), node.value)
+        if op == "size":
+            return self._size(node.data)
         lane = self._lane(scalar.free(node))
         width = lane.extent if lane else 1
         if op == "load":

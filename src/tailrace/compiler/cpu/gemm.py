@@ -14,13 +14,14 @@ from tailrace.compiler import loops, scalar
 from tailrace.compiler.cpu.emitter import Emitter, Workload
 from tailrace.compiler.cpu.llvm import PTR, type_of
 from tailrace.compiler.cpu.target import Target
-from tailrace.compiler.cpu.tiles import LINE_BYTES, CpuTile, Epilogue, RegisterTile, ceil_div
+from tailrace.compiler.cpu.tiles import LINE_BYTES, CpuTile, Epilogue, RegisterTile
 from tailrace.compiler.index import ZERO, Var, extents_of, position
 from tailrace.compiler.kernels import Buffer, Kernel
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.compiler.scalar import Substitution
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import ceil_div, is_multiple, typical
 
 
 class Gemm(CpuTile):
@@ -34,7 +35,7 @@ class Gemm(CpuTile):
         self.m = math.prod(var.extent for var in outer if var not in self.batch)
         self.n, self.k = column.extent, math.prod(extents_of(depth))
         self.batches = math.prod(extents_of(self.batch))
-        self.flops = 2 * self.batches * self.m * self.n * self.k
+        self.flops = 2 * typical(self.batches * self.m * self.n * self.k)
         self.tile = RegisterTile.choose(target, x.dtype, self.m, self.n, self.k)
 
         variables = [*self.batch, *depth, column]
@@ -48,23 +49,25 @@ class Gemm(CpuTile):
             x.data if x.op == "load" else (b.literal(np.full(1, x.value, x.dtype.numpy)), ZERO)
         )
         self.row_address = Substitution(dict.fromkeys(depth, ZERO)).index(address)
-        offsets, self.run = _runs([(var.extent, address.stride(var) or 0) for var in depth if var.extent > 1])
-        self.taps = b.literal(np.array(offsets, np.int64))
+        offsets, self.run = _runs(
+            [(var.extent, address.stride(var) or 0) for var in depth if var.extent != 1]
+        )
+        self.taps = b.lengths(offsets)
         computed = [
             node.data[0] for node in scalar.walk(scalar.index_value(self.row_address)) if node.op == "load"
         ]
         self.operands = [self.left, self.panels, self.taps, *computed]
 
     def __str__(self) -> str:
-        batch = f"{self.batches}x" if self.batches > 1 else ""
+        batch = f"{self.batches}x" if self.batches != 1 else ""
         return f"product {batch}{self.m}x{self.k}x{self.n} in {self.tile} tiles"
 
     def _panels_per_group(self, target: Target, panels: int) -> int:
         """Rows are swept once per group of panels. The operand that is read again should stay cached."""
-        budget = target.cache_bytes // 2
-        if self.m < self.n and self.left.nbytes // self.batches <= budget:
+        budget, batches, panels = target.cache_bytes // 2, typical(self.batches), typical(panels)
+        if typical(self.m) < typical(self.n) and typical(self.left.nbytes) // batches <= budget:
             return 1
-        fitting = max(budget // (self.panels.nbytes // self.batches // panels), 1)
+        fitting = max(budget // (typical(self.panels.nbytes) // batches // panels), 1)
         return ceil_div(panels, ceil_div(panels, fitting))
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
@@ -103,7 +106,7 @@ class Gemm(CpuTile):
                     tile.multiply(code, rows, taps, self.run, panel, sums, code.offset(panel, element, ahead))
                     count = (
                         tile.rows
-                        if self.m % tile.rows == 0
+                        if is_multiple(self.m, tile.rows)
                         else (code.integer(self.m) - first_row).at_most(tile.rows)
                     )
                     with code.loop(0, count) as r:
@@ -111,7 +114,7 @@ class Gemm(CpuTile):
                         epilogue.store_row(
                             e.digits(first_row + r, row_vars), row_sums, p * tile.vectors, tile.vectors
                         )
-        cycles = int(self.batches * tile.cycles(self.m, self.n, self.k)) + epilogue.cycles
+        cycles = int(typical(self.batches) * tile.cycles(self.m, self.n, self.k)) + epilogue.cycles
         return Workload(math.prod(extents_of(unit_vars)), cycles)
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias, Union
 
 from tailrace.core.dtypes import DType
+from tailrace.core.sizes import Size
 
 
 class Type(NamedTuple):
@@ -123,6 +124,7 @@ class Code:
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._count = 0
+        self.size_of: Callable[[Size], Value] | None = None  # Emits a length that the call gives.
 
     def text(self) -> str:
         body = "\n".join([*self._entry, *self._lines])
@@ -146,7 +148,10 @@ class Code:
         yield
         self._lines = lines
 
-    def constant(self, type: Type, number: float) -> Value:
+    def constant(self, type: Type, number: "float | Size") -> Value:
+        if isinstance(number, Size):
+            assert self.size_of is not None
+            return self.splat(self.convert("trunc", self.size_of(number), type.element), type.lanes)
         if type.is_float:
             if type.element == "float":
                 (number,) = struct.unpack("f", struct.pack("f", number))

@@ -12,7 +12,7 @@ from tailrace.compiler.cpu.executor import FrameField, Status, StepField
 from tailrace.compiler.cpu.memory import RECYCLED_FROM, allocate, recycled
 from tailrace.compiler.cpu.pool import pool, thread_count
 from tailrace.compiler.cpu.target import TARGETS
-from tailrace.compiler.program import FIRST_ARRAY, Action, Program, Step
+from tailrace.compiler.program import ARENA, FIRST_ARRAY, LITERALS, PACKED, Action, Program, Step
 from tailrace.core.cancellation import check_cancelled
 from tailrace.core.dtypes import Array
 from tailrace.core.tensor import FreshArrays
@@ -24,28 +24,43 @@ _PAUSED = int(Status.PAUSED)
 class LoadedProgram:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.pool = pool()
+        self.pool, self.available = pool(), thread_count()
         self._library = jit.Library(program.code, TARGETS[program.target])
+        symbols = {step.symbol for step in (*program.prepare, *program.call) if step.action == Action.RUN}
+        self.addresses = {symbol: self._library.address(symbol) for symbol in symbols}
+
+
+class Layout:
+    """One stage of a program with all its lengths known, as the executor reads it."""
+
+    def __init__(self, loaded: LoadedProgram, program: Program, is_call: bool = True) -> None:
+        steps = program.call if is_call else program.prepare
+        self.arena_bytes = program.arena_bytes if is_call else program.prepare_arena_bytes
+        self.outputs = [(tuple(shape), np.dtype(dtype)) for dtype, shape in program.outputs if is_call]
+        is_large = any(math.prod(shape) * dtype.itemsize >= RECYCLED_FROM for shape, dtype in self.outputs)
+        self.empty = recycled if is_large else empty
         self.literals = allocate(len(program.literals))
         self.literals[:] = np.frombuffer(program.literals, np.uint8)
-        available = thread_count()
-        self.threads = max(_threads_for(step, available) for step in (*program.prepare, *program.call))
-        self.prepare, self.call = (self._table(steps) for steps in (program.prepare, program.call))
-
-    def _table(self, steps: Sequence[Step]) -> Array:
-        """The steps as the executor reads them, followed by their operands."""
-        records: list[int] = []
+        self.threads = 1
+        records: list[int] = []  # The steps, followed by their operands.
         operands: list[int] = []
         for step in steps:
-            target = self._library.address(step.symbol) if step.action == Action.RUN else step.target
-            records += [step.action, target, step.units, _threads_for(step, self.threads), step.shares]
+            threads = _threads_for(step, loaded.available)
+            self.threads = max(self.threads, threads)
+            records += [
+                step.action,
+                loaded.addresses.get(step.symbol, step.target),
+                step.units,
+                threads,
+                step.shares,
+            ]
             records += [
                 min(step.cycles, 1 << 40),
                 len(step.operands),
                 len(steps) * len(StepField) + len(operands),
             ]
             operands += [number for operand in step.operands for number in operand]
-        return np.array(records + operands, np.int64)
+        self.table = np.array(records + operands, np.int64)
 
 
 def _threads_for(step: Step, available: int) -> int:
@@ -55,53 +70,63 @@ def _threads_for(step: Step, available: int) -> int:
 class _Frame:
     """The memory of one call in progress."""
 
-    __slots__ = ("address", "arena", "scratch", "words")
+    __slots__ = ("address", "arena", "layout", "scratch", "words")
 
-    def __init__(self, loaded: LoadedProgram, steps: Array, arena_bytes: int, fixed: Sequence[Array]) -> None:
+    def __init__(self, loaded: LoadedProgram, packed: Array, weights: Sequence[Array]) -> None:
         program = loaded.program
-        self.arena, self.scratch = allocate(arena_bytes), allocate(program.scratch_bytes * loaded.threads)
-        slots = [x.ctypes.data for x in (self.arena, *fixed)]
+        self.arena, self.scratch = allocate(0), allocate(program.scratch_bytes * loaded.available)
+        slots = [0] * FIRST_ARRAY + [x.ctypes.data for x in weights]
+        slots[PACKED] = packed.ctypes.data
         passed = len(program.inputs) + len(program.outputs)
         self.words = words = np.array([0] * FrameField.SLOTS + slots + [0] * passed, np.int64)
-        words[FrameField.STEPS], words[FrameField.POOL] = steps.ctypes.data, loaded.pool.address
-        words[FrameField.SCRATCH], words[FrameField.SCRATCH_BYTES] = (
-            self.scratch.ctypes.data,
-            program.scratch_bytes,
-        )
-        words[FrameField.FIRST_PASSED] = FIRST_ARRAY + len(program.weights)
+        words[FrameField.POOL], words[FrameField.FIRST_PASSED] = loaded.pool.address, len(slots)
+        words[FrameField.SCRATCH] = self.scratch.ctypes.data
+        words[FrameField.SCRATCH_BYTES] = program.scratch_bytes
         self.address = words.ctypes.data
+        self.layout: Layout | None = None
+
+    def adopt(self, layout: Layout) -> None:
+        if len(self.arena) < layout.arena_bytes:
+            self.arena = allocate(layout.arena_bytes)
+        self.words[FrameField.STEPS] = layout.table.ctypes.data
+        self.words[FrameField.SLOTS + ARENA] = self.arena.ctypes.data
+        self.words[FrameField.SLOTS + LITERALS] = layout.literals.ctypes.data
+        self.layout = layout
 
 
 class BoundProgram:
     """A program with one set of weights, packed. Any number of threads may call it."""
 
     def __init__(self, loaded: LoadedProgram, weights: Sequence[Array]) -> None:
-        program = loaded.program
         self.loaded = loaded
-        self._pool, self._run, self._threads = loaded.pool, loaded.pool.run, loaded.threads
-        self._outputs = [(tuple(shape), np.dtype(dtype)) for dtype, shape in program.outputs]
-        is_large = any(math.prod(shape) * dtype.itemsize >= RECYCLED_FROM for shape, dtype in self._outputs)
-        self._empty = recycled if is_large else empty
-        self._fixed = [allocate(program.packed_bytes), loaded.literals, *map(ascontiguousarray, weights)]
+        self._pool, self._run = loaded.pool, loaded.pool.run
+        self._packed, self._weights = (
+            allocate(loaded.program.packed_bytes),
+            [*map(ascontiguousarray, weights)],
+        )
         self._idle: list[_Frame] = []
-        self._pool.grow(self._threads)
-        frame = _Frame(loaded, loaded.prepare, program.prepare_arena_bytes, self._fixed)
-        self._usable = self._run(frame.address, ()) == Status.DONE
+        self._usable = True
+        self._usable = self((), Layout(loaded, loaded.program, is_call=False)) is not None
+        self._idle.clear()
 
-    def __call__(self, inputs: Sequence[Array], times: Array | None = None) -> list[Array] | None:
+    def __call__(
+        self, inputs: Sequence[Array], layout: Layout, times: Array | None = None
+    ) -> list[Array] | None:
         """None means that a check failed, and the interpreter must answer.
 
         `times`, if given, gains the nanoseconds and the number of runs of each step.
         """
-        if self._pool.threads < self._threads:
-            self._pool.grow(self._threads)
+        if self._pool.threads < layout.threads:
+            self._pool.grow(layout.threads)
         try:
             frame = self._idle.pop()
         except IndexError:
             if not self._usable:
                 return None
-            frame = _Frame(self.loaded, self.loaded.call, self.loaded.program.arena_bytes, self._fixed)
-        outputs = FreshArrays(starmap(self._empty, self._outputs))
+            frame = _Frame(self.loaded, self._packed, self._weights)
+        if frame.layout is not layout:
+            frame.adopt(layout)
+        outputs = FreshArrays(starmap(layout.empty, layout.outputs))
         arrays = (*map(ascontiguousarray, inputs), *outputs)
         if times is not None:
             frame.words[FrameField.TIMES] = times.ctypes.data

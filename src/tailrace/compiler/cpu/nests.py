@@ -11,6 +11,7 @@ from tailrace.compiler.cpu.vectorize import Lanes, kernel_lanes
 from tailrace.compiler.index import Var, extents_of
 from tailrace.compiler.kernels import Buffer, Kernel
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import is_multiple, sample, typical
 
 _PLENTY_OF_UNITS = 32
 _ENOUGH_UNITS = 8
@@ -61,12 +62,12 @@ def _blocked(kernel: Kernel, lanes: Lanes) -> Kernel:
     for load in () if kernel.reduces or kernel.combiner else kernel.loads:
         address = load.data[1]
         if (
-            abs(address.stride(lanes.var) or 0) < _ELEMENTS_IN_A_LINE
-            or lanes.vector.extent < _VECTORS_THAT_STAY_CACHED
+            abs(sample(address.stride(lanes.var) or 0)) < _ELEMENTS_IN_A_LINE
+            or typical(lanes.vector.extent) < _VECTORS_THAT_STAY_CACHED
         ):
             continue
         for at, var in enumerate(kernel.vars):
-            size = max(n for n in range(1, _ELEMENTS_IN_A_LINE + 1) if var.extent % n == 0)
+            size = max(n for n in range(1, _ELEMENTS_IN_A_LINE + 1) if is_multiple(var.extent, n))
             if address.stride(var) == 1 and size > 1:
                 high, low = Var(var.extent // size), Var(size)
                 variables = [*kernel.vars[:at], high, *kernel.vars[at + 1 :], low]
@@ -85,5 +86,5 @@ def _shared_loops(kernel: Kernel) -> Sequence[Var]:
             _ENOUGH_UNITS if innermost else _PLENTY_OF_UNITS
         ):
             return kernel.vars[:depth]
-        units *= var.extent
+        units *= typical(var.extent)
     return kernel.vars

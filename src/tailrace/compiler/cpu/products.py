@@ -13,12 +13,20 @@ from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.reductions import reduce_axes
 from tailrace.compiler.lowering.views import View
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import is_symbolic, typical
 from tailrace.ops.windows import Window
 
 _FEW_ROWS = 4
+_LEAST_VARYING = 16
 _CACHE_BYTES_PER_TERM = 1024  # of a sum that is split: a row of a panel, and room for the other operand
 _MOST_PARTIAL_RESULTS = 1 << 20
 _COST_OF_A_DOT_PRODUCT = 20  # Its loop and the folding of its lanes, in multiply-adds.
+
+
+def _count(variables: Sequence[Var]) -> int:
+    """How often their loops run. A length that varies is taken not to be small."""
+    extents = extents_of(variables)
+    return math.prod(max(typical(n), _LEAST_VARYING) if is_symbolic(n) else n for n in extents)
 
 
 class CpuProducts:
@@ -28,20 +36,17 @@ class CpuProducts:
     def contract(
         self, b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: Expr
     ) -> View | None:
-        deep = [var for var in depth if var.extent > 1]
+        deep = [var for var in depth if var.extent != 1]
         if not x.dtype.is_floating or not deep:
             return None
         # With few columns most of a tile's lanes are empty, and vectors do better along the depth.
-        run = math.prod(var.extent for var in scalar.consecutive_run(x, deep)[1])
-        lanes, columns = self.target.lanes(x.dtype), axes[-1].extent
-        steps = math.prod(var.extent for var in deep) / run * math.ceil(run / lanes)
-        if (
-            columns * (2 * steps + _COST_OF_A_DOT_PRODUCT) < math.prod(var.extent for var in deep)
-            and columns < lanes
-        ):
+        run, terms = _count(scalar.consecutive_run(x, deep)[1]), _count(deep)
+        lanes, columns = self.target.lanes(x.dtype), _count(axes[-1:])
+        steps = terms / run * math.ceil(run / lanes)
+        if columns * (2 * steps + _COST_OF_A_DOT_PRODUCT) < terms and columns < lanes:
             return None
         if len(deep) == 1:
-            rows = math.prod(var.extent for var in axes[:-1] if var not in scalar.free(y))
+            rows = _count([var for var in axes[:-1] if var not in scalar.free(y)])
             # Dot products would use one lane of a tile, and packing pays only if the panels are used again.
             few = _FEW_ROWS if scalar.consecutive_run(y, deep)[1] and run > 1 else 1
             if columns == 1 or (rows <= few and not b.is_invariant(y)):
@@ -59,7 +64,12 @@ class CpuProducts:
         """
         length, size = math.prod(extents_of(depth)), math.prod(extents_of(axes))
         wanted = self.target.cache_bytes // _CACHE_BYTES_PER_TERM
-        if length < 3 * wanted or size > _MOST_PARTIAL_RESULTS or b.is_invariant(y):
+        if (
+            is_symbolic(length, size)
+            or length < 3 * wanted
+            or size > _MOST_PARTIAL_RESULTS
+            or b.is_invariant(y)
+        ):
             return None
         at = next(k for k in range(len(depth)) if math.prod(extents_of(depth[k + 1 :])) <= 2 * wanted)
         var, inner = depth[at], math.prod(extents_of(depth[at + 1 :]))

@@ -6,9 +6,10 @@ program's products share. Its result goes through the first-level cache to the e
 keeps the code of each layer short.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tailrace.compiler import loops
@@ -16,21 +17,19 @@ from tailrace.compiler.cpu.emitter import Emitter, Workload
 from tailrace.compiler.cpu.llvm import I64, PTR, VOID, Code, Int, Module, Type, Value, Variable, type_of
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.vectorize import Lanes
-from tailrace.compiler.index import Var, extents_of, position
+from tailrace.compiler.index import Var, extents_of, flatten, indices_of, position
 from tailrace.compiler.kernels import Buffer, Kernel
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
 from tailrace.core.dtypes import DType
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import Span, ceil_div, is_multiple, is_symbolic, span, surely_below, typical
 
 _MOST_ROWS = 8  # Each needs a general register.
 _MOST_VECTORS = 8
 _FMA_LATENCY = 4
+_EVEN_ROWS = 24
 LINE_BYTES = 64
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 class CpuTile(ABC):
@@ -56,7 +55,10 @@ class RegisterTile:
 
     @classmethod
     def choose(cls, target: Target, dtype: DType, rows: int, columns: int, depth: int) -> "RegisterTile":
-        lanes = target.lanes(dtype)
+        lanes, depth = target.lanes(dtype), typical(depth)
+        # Where a length varies, no tile should be favoured for dividing it, and a narrow one wastes less.
+        rows = ceil_div(typical(rows), _EVEN_ROWS) * _EVEN_ROWS if is_symbolic(rows) else rows
+        columns = (2 if typical(columns) <= 6 * lanes else 4) * lanes if is_symbolic(columns) else columns
         candidates = [
             cls(dtype, height, width, lanes)
             for height in range(min(rows, _MOST_ROWS), 0, -1)
@@ -80,6 +82,7 @@ class RegisterTile:
 
     def cycles(self, rows: int, columns: int, depth: int) -> float:
         """At two multiply-adds and two loads a cycle, with the panel coming from the second-level cache."""
+        rows, columns, depth = map(typical, (rows, columns, depth))
         loads = (self.rows + self.vectors) / 2
         step = max(self.rows * self.vectors / 2, loads, _FMA_LATENCY, 2 * self.vectors) + loads / 8
         return ceil_div(rows, self.rows) * ceil_div(columns, self.columns) * (depth * step + 20)
@@ -87,10 +90,16 @@ class RegisterTile:
     def pack(self, b: Builder, matrix: View, batch_rank: int) -> Buffer:
         """[*batch, *depth, n] as [*batch, panel, *depth, columns], with zeros after the last column."""
         *leading, n = matrix.shape
+        if is_symbolic(n):  # What lies after the last column reaches no result, so it is left as it is.
+            shape = [*leading[:batch_rank], ceil_div(n, self.columns), *leading[batch_rank:], self.columns]
+            kernel = b.kernel(matrix)
+            *i, j = indices_of(kernel.vars)
+            address = flatten([*i[:batch_rank], j // self.columns, *i[batch_rank:], j % self.columns], shape)
+            return b.partly_filled(self.dtype, math.prod(shape), replace(kernel, address=address))
         whole, rest = divmod(n, self.columns)
 
-        def piece(panels: range, columns: range, part: View) -> tuple[list[range], View]:
-            into = [*map(range, leading[:batch_rank]), panels, *map(range, leading[batch_rank:]), columns]
+        def piece(panels: range, columns: range, part: View) -> tuple[list[Span], View]:
+            into = [*map(span, leading[:batch_rank]), panels, *map(span, leading[batch_rank:]), columns]
             return into, part.reshape([*leading, len(panels), len(columns)]).move_axis(-2, batch_rank)
 
         last, tail = range(whole, ceil_div(n, self.columns)), range(n - rest, n)
@@ -170,11 +179,9 @@ class Epilogue:
         """`sums` holds up to `most` vectors of columns, of which the first is number `first` in the row."""
         e, lanes, kernel = self._e, self.lanes, self._kernel
         code, count = e.code, lanes.vector.extent
-        stop: Int = (
-            min(most, count)
-            if count <= most or count % most == 0
-            else (code.integer(count) - first).at_most(most)
-        )
+        stop: Int = most if is_multiple(count, most) else count
+        if not (is_multiple(count, most) or surely_below(count, most)):
+            stop = (code.integer(count) - first).at_most(most)
         vector = type_of(self._dtype, lanes.width)
 
         def store(k: Value) -> None:

@@ -10,11 +10,11 @@ from tailrace.compiler import loops, scalar
 from tailrace.compiler.cpu.emitter import Emitter, Workload
 from tailrace.compiler.cpu.llvm import Value, type_of
 from tailrace.compiler.cpu.target import Target
-from tailrace.compiler.cpu.tiles import ceil_div
 from tailrace.compiler.cpu.vectorize import Lanes, lane_count
 from tailrace.compiler.index import Var, extents_of
 from tailrace.compiler.kernels import Buffer, Kernel
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import ceil_div, surely_below, typical
 
 _MOST_TURNED = 3
 _SQUARES_IN_A_BAND = 4  # Reading neighbouring squares in turn uses up the cache lines that they share.
@@ -31,14 +31,14 @@ class Square:
     def of(cls, target: Target, kernel: Kernel) -> "Square | None":
         written = next((var for var in kernel.vars if kernel.address.stride(var) == 1), None)
         side = lane_count(target, kernel.value)
-        if kernel.reduces or kernel.combiner or written is None or written.extent < side:
+        if kernel.reduces or kernel.combiner or written is None or not surely_below(side - 1, written.extent):
             return None
         turned = tuple(load for load in kernel.loads if load.data[1].stride(written) not in (0, 1))
         if not 0 < len(turned) <= _MOST_TURNED or any(x.dtype.size < 4 or scalar.children(x) for x in turned):
             return None
         for read in kernel.vars:
             if (
-                read.extent >= side
+                surely_below(side - 1, read.extent)
                 and read is not written
                 and all(x.data[1].stride(read) == 1 for x in turned)
             ):
@@ -86,4 +86,4 @@ class Square:
                 e.scope(place | {top: (i * side).at_most(top.high), left: (j * side).at_most(left.high)}),
             ):
                 e.across(lanes, code.integer(0), turn)
-        return Workload(math.prod(extents_of(unit_vars)), (kernel.work + 4 * kernel.size) // side)
+        return Workload(math.prod(extents_of(unit_vars)), (kernel.work + 4 * typical(kernel.size)) // side)

@@ -9,6 +9,7 @@ from tailrace.compiler.index import Index, Var, extents_of
 from tailrace.compiler.kernels import Kernel
 from tailrace.core import dtypes
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import ceil_div, is_multiple, is_symbolic, typical
 
 _COST_OF_A_STRIDED_LANE = 2
 _COST_OF_FOLDING_LANES = 12
@@ -25,8 +26,8 @@ class Lanes:
 
     @classmethod
     def of(cls, var: Var, most: int) -> "Lanes":
-        width = min(most, 1 << (var.extent - 1).bit_length())
-        return cls(var, Var(-(-var.extent // width)), Var(width))
+        width = most if is_symbolic(var.extent) else min(most, 1 << (var.extent - 1).bit_length())
+        return cls(var, Var(ceil_div(var.extent, width)), Var(width))
 
     @property
     def width(self) -> int:
@@ -53,7 +54,9 @@ def reduction_lanes(target: Target, node: Expr) -> Lanes | None:
     """For a reduction that is not already computed across lanes."""
     var, body = node.data[1], node.args[0]
     most = lane_count(target, body)
-    lanes = Lanes.of(var, 2 * most if var.extent % (2 * most) == 0 and var.extent >= 8 * most else most)
+    lanes = Lanes.of(
+        var, 2 * most if is_multiple(var.extent, 2 * most) and typical(var.extent) >= 8 * most else most
+    )
     inner = [x for x in scalar.walk(body) if var in scalar.free(x)]
     if any(x.op == "load" and _is_strided(x.data[1], lanes) for x in inner):
         work = sum(map(scalar.cost, inner))
@@ -75,9 +78,9 @@ def kernel_lanes(target: Target, kernel: Kernel) -> Lanes | None:
     reductions = {x.data[1]: reduction_lanes(target, x) for x in kernel.nodes if x.op == "reduce"}
     best = min([*candidates, None], key=lambda lanes: _cost(kernel, lanes, reductions))
     # A short sum down long columns is bound by latency, so it takes several vectors at a time.
-    if best and best.var.extent >= 32 * most and len(kernel.nodes) <= _SHORT:
+    if best and typical(best.var.extent) >= 32 * most and len(kernel.nodes) <= _SHORT:
         columns = any(x.op == "reduce" and best.var in scalar.free(x) for x in kernel.nodes)
-        is_even = best.var.extent % (4 * most) == 0 and not any(
+        is_even = is_multiple(best.var.extent, 4 * most) and not any(
             _is_strided(x, best) for x in _addresses(kernel)
         )
         return Lanes.of(best.var, 4 * most) if columns and is_even else best
@@ -93,9 +96,9 @@ def _cost(kernel: Kernel, outer: Lanes | None, reductions: dict[Var, Lanes | Non
         lanes = (
             outer if outer and outer.var in loops else next(filter(None, map(reductions.get, loops)), None)
         )
-        count: float = math.prod(extents_of(loops))
+        count: float = math.prod(map(typical, extents_of(loops)))
         if lanes:
-            count *= lanes.vector.extent / lanes.var.extent
+            count *= typical(lanes.vector.extent) / typical(lanes.var.extent)
             if address and _is_strided(address, lanes):
                 weight = _COST_OF_A_STRIDED_LANE * lanes.width
         return count * weight

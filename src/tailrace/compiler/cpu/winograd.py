@@ -20,7 +20,7 @@ from tailrace.compiler import scalar
 from tailrace.compiler.cpu.emitter import Emitter, Workload
 from tailrace.compiler.cpu.llvm import BIT, PTR, Code, Value, Variable, type_of
 from tailrace.compiler.cpu.target import Target
-from tailrace.compiler.cpu.tiles import LINE_BYTES, CpuTile, Epilogue, RegisterTile, ceil_div
+from tailrace.compiler.cpu.tiles import LINE_BYTES, CpuTile, Epilogue, RegisterTile
 from tailrace.compiler.cpu.vectorize import Lanes
 from tailrace.compiler.index import ZERO, Index, Var, flatten
 from tailrace.compiler.kernels import Buffer, Kernel
@@ -28,6 +28,7 @@ from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core.dtypes import Array, float32
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import ceil_div, is_multiple, typical
 from tailrace.ops.windows import Window
 
 # Interpolation points, besides infinity. Those of F(4, 3) round less than the usual ±1 and ±2.
@@ -71,7 +72,7 @@ class Plan:
         # Filters that stay in the cache need no reuse; the rest are read once for each block.
         cached = planes * channels * outputs * 4 <= target.cache_bytes // 2
         room = target.cache_bytes * (0.2 if cached else 0.7) / (planes * (channels + tile.columns) * 4)
-        strips = ceil_div(patches, tile.rows)
+        strips = ceil_div(typical(patches), tile.rows)
         most = max(int(min(room, _MOST_PATCHES)) // tile.rows, 1)
         return cls(m, grid, channels, outputs, tile, ceil_div(strips, ceil_div(strips, most)) * tile.rows)
 
@@ -81,7 +82,7 @@ class Plan:
 
     @property
     def cycles(self) -> float:
-        patches, lanes = math.prod(self.grid), self.tile.lanes
+        patches, lanes = typical(math.prod(self.grid)), self.tile.lanes
         products = self.planes * self.tile.cycles(patches, self.outputs, self.channels)
         transforming = (
             patches * self.planes * 4 * (ceil_div(self.channels, lanes) + ceil_div(self.outputs, lanes))
@@ -113,7 +114,7 @@ class Winograd(CpuTile):
     def __init__(self, b: Builder, plan: Plan, image: View, filters: View, window: Window) -> None:
         self.plan = plan
         self.shape = (image.shape[0], *window.output, plan.outputs)
-        self.flops = 2 * math.prod(self.shape) * 9 * plan.channels
+        self.flops = 2 * typical(math.prod(self.shape)) * 9 * plan.channels
         sides = zip(window.pads, plan.grid[1:], image.shape[1:3], strict=True)
         pads = [(before, patches * plan.m + 2 - n - before) for (before, _), patches, n in sides]
         self.image = b.stored(b.zero_padded(image, [(0, 0), *pads, (0, 0)]))
@@ -155,7 +156,7 @@ class Winograd(CpuTile):
         any_lane = code.call(BIT, f"llvm.vector.reduce.or.{unordered.type.suffix}", unordered)
         e.status = code.convert("zext", any_lane, "i64")
         # A share that starts within a block transforms that block again.
-        shares = 8 if panels == 1 else min(max(blocks // 8, 1), 8)
+        shares = 8 if panels == 1 else min(max(typical(blocks) // 8, 1), 8)
         return Workload(blocks * panels, int(plan.cycles), shares, emitter.scratch_floats * 4)
 
 
@@ -247,7 +248,7 @@ class _BlockEmitter:
         batch, row, column, _ = self.kernel.vars
         top, left = patch[self.grid[1]] * m, patch[self.grid[2]] * m
         height, width = (
-            m if var.extent % m == 0 else (code.integer(var.extent) - start).at_most(m)
+            m if is_multiple(var.extent, m) else (code.integer(var.extent) - start).at_most(m)
             for var, start in ((row, top), (column, left))
         )
         with code.loop(0, height) as y, code.loop(0, width) as x:

@@ -11,6 +11,7 @@ from tailrace.compiler.lowering.rules import gives_plain_tensors, lowers, result
 from tailrace.compiler.lowering.scattering import scatter
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
+from tailrace.core.sizes import length_of, span
 from tailrace.graph.nodes import Node
 
 
@@ -83,13 +84,13 @@ def slice_gradient(b: Builder, node: Node, _: View, begin: View, end: View, stri
     zeros = View.full(shape, 0, dy.dtype)
     if not (dy.size and math.prod(shape)):
         return zeros
-    dy = dy.reshape([len(term) if isinstance(term, range) else 1 for term in terms])
-    spans = [term if isinstance(term, range) else range(term.constant, term.constant + 1) for term in terms]
-    if all(span.step == 1 for span in spans) and not any(isinstance(t, Index) and t.terms for t in terms):
-        return b.pad(dy, [(span.start, n - span.stop) for span, n in zip(spans, shape, strict=True)])
+    dy = dy.reshape([1 if isinstance(term, Index) else length_of(term) for term in terms])
+    spans = [span(term.constant, term.constant + 1) if isinstance(term, Index) else term for term in terms]
+    if all(part.step == 1 for part in spans) and not any(isinstance(t, Index) and t.terms for t in terms):
+        return b.pad(dy, [(part.start, n - part.stop) for part, n in zip(spans, shape, strict=True)])
 
     def place(i: Indices) -> Indices:
-        return [k * t.step + t.start if isinstance(t, range) else t for k, t in zip(i, terms, strict=True)]
+        return [t if isinstance(t, Index) else k * t.step + t.start for k, t in zip(i, terms, strict=True)]
 
     return scatter(b, zeros, dy, place, None)
 

@@ -5,9 +5,9 @@ work on weights out of calls and invariant work out of loops.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from tailrace.compiler.lowering.views import Element, View
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import Span, is_symbolic, length_of, sample, span, surely_below
 from tailrace.ops.windows import Window
 
 
@@ -79,12 +80,29 @@ class Builder:
         dtype, data = dtypes.from_numpy(value.dtype), np.ascontiguousarray(value)
         return Buffer(self.label, dtype, data.size, Role.LITERAL, self.prepare, data)
 
+    def table(self, make: Callable[..., Array], *lengths: int) -> View:
+        """The array that `make` gives for these lengths. Its shape must not depend on them."""
+        example = make(*map(sample, lengths))
+        if not is_symbolic(*lengths):
+            return self.constant(example)
+        buffer = self.buffer(dtypes.from_numpy(example.dtype), example.size, Role.LITERAL, self.call)
+        buffer.fill = lambda value: make(*map(value, lengths))
+        return View.of(buffer, example.shape)
+
+    def lengths(self, entries: Sequence[Any], dtype: DType = dtypes.int64) -> Buffer:
+        """A literal of integers, some of which may be Sizes."""
+        if not is_symbolic(*entries):
+            return self.literal(np.array(entries, dtype.numpy))
+        buffer = self.table(lambda *values: np.array(values, dtype.numpy), *entries).buffer
+        assert buffer is not None
+        return buffer
+
     def is_invariant(self, value: Expr) -> bool:
         """Whether work on the value would be done once for many runs of the current block."""
         return all(x.data[0].block.depth < self.block.depth for x in scalar.walk(value) if x.op == "load")
 
     def kernel(
-        self, view: View, shape: Sequence[int] | None = None, into: Sequence[range] | None = None
+        self, view: View, shape: Sequence[int] | None = None, into: Sequence[Span] | None = None
     ) -> Kernel:
         """A kernel that stores the view, perhaps into part of a tensor of a larger shape."""
         variables = tuple(map(Var, view.shape))
@@ -98,7 +116,8 @@ class Builder:
         """The tensor that the kernels fill."""
         blocks = (buffer.block for kernel in kernels for buffer in kernel.reads)
         block = max(blocks, key=lambda block: block.depth, default=self.prepare)
-        if 0 < block.depth < self._floor.depth:
+        is_per_call = block.depth > 0 or any(kernel.is_symbolic for kernel in kernels)
+        if is_per_call and block.depth < self._floor.depth:
             block = self._floor
         out = self.buffer(dtype, math.prod(shape), Role.TEMPORARY, block)
         block.statements.append(Write(out, kernels))
@@ -126,7 +145,7 @@ class Builder:
         kernel = Kernel(used, position(used), value, (self.label,))
         return self.define(value.dtype, [var.extent for var in used], [kernel]).at(indices_of(used))
 
-    def assemble(self, shape: Sequence[int], pieces: Sequence[tuple[Sequence[range], View]]) -> View:
+    def assemble(self, shape: Sequence[int], pieces: Sequence[tuple[Sequence[Span], View]]) -> View:
         """A tensor made of views that between them cover it once."""
         filled = [(into, view) for into, view in pieces if view.size]
         if len(filled) <= 1:
@@ -137,17 +156,16 @@ class Builder:
 
     def pad(self, view: View, pads: Sequence[tuple[int, int]], fill: View | None = None) -> View:
         """Surround the view with a scalar, zero by default. A negative amount crops."""
-        view = view.slice(
-            [range(max(-a, 0), n + min(z, 0)) for (a, z), n in zip(pads, view.shape, strict=True)]
-        )
+        sides = zip(pads, view.shape, strict=True)
+        view = view.slice([span(-a if a < 0 else 0, n + z if z < 0 else n) for (a, z), n in sides])
         fill = fill or View.full((), 0, view.dtype)
-        inner = [range(max(a, 0), max(a, 0) + n) for (a, _), n in zip(pads, view.shape, strict=True)]
+        inner = [span(max(a, 0), max(a, 0) + n) for (a, _), n in zip(pads, view.shape, strict=True)]
         shape = [r.stop + max(z, 0) for r, (_, z) in zip(inner, pads, strict=True)]
         pieces = [(inner, view)]
         for axis, kept in enumerate(inner):
-            for side in (range(kept.start), range(kept.stop, shape[axis])):
-                into = [*inner[:axis], side, *map(range, shape[axis + 1 :])]
-                pieces.append((into, fill.broadcast([len(r) for r in into])))
+            for side in (span(kept.start), span(kept.stop, shape[axis])):
+                into = [*inner[:axis], side, *map(span, shape[axis + 1 :])]
+                pieces.append((into, fill.broadcast([length_of(r) for r in into])))
         return self.assemble(shape, pieces[::-1])  # The interior comes last, so it is freshest in the cache.
 
     def zero_padded(self, view: View, pads: Sequence[tuple[int, int]]) -> View:
@@ -155,8 +173,8 @@ class Builder:
         copies = self._padded.setdefault((view.buffer or view, view.shape), [])
         for widths, copy in copies:
             sides = [(a - c, z - y) for (a, z), (c, y) in zip(widths, pads, strict=True)]
-            if min(map(min, sides)) >= 0:
-                return copy.slice([range(a, n - z) for (a, z), n in zip(sides, copy.shape, strict=True)])
+            if all(surely_below(-1, spare) for side in sides for spare in side):
+                return copy.slice([span(a, n - z) for (a, z), n in zip(sides, copy.shape, strict=True)])
         copy = self.stored(self.pad(view, pads))
         if self.block is self.call and not (view.buffer and view.buffer.role is Role.STATE):
             copies.append((pads, copy))
@@ -165,6 +183,12 @@ class Builder:
     def store(self, out: Buffer, view: View) -> None:
         if view.size:
             self.emit(Write(out, [self.kernel(view)]))
+
+    def partly_filled(self, dtype: DType, size: int, kernel: Kernel) -> Buffer:
+        """A buffer of which the kernel writes all that will matter."""
+        out = self.buffer(dtype, size, Role.STATE)
+        self.emit(Write(out, [kernel]))
+        return out
 
     def overwrite(self, state: View, view: View) -> None:
         assert state.buffer is not None
@@ -191,7 +215,7 @@ class Builder:
     def require_below(self, indices: View, limit: int) -> None:
         def in_range(i: Sequence[Index]) -> Expr:
             value = indices.at(i)
-            if value.op == "const":
+            if value.op == "const" and not is_symbolic(limit):
                 return expr.constant(0 <= value.value < limit, dtypes.bool_)
             value = expr.cast(value, dtypes.int64)
             return (value >= 0) & (value < limit)

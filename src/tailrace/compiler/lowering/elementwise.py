@@ -62,6 +62,8 @@ def add_n(b: Builder, node: Node, *inputs: View) -> View:
 def constant(b: Builder, node: Node) -> View:
     if node.dtypes[0] not in NATIVE_TYPES:  # Only an assertion's message gets here, and nothing reads it.
         return View.full(result_shape(node), 0, dtypes.bool_)
+    if node.statics[0].partial:
+        return View.of(b.lengths(node.statics[0].partial, node.dtypes[0]), result_shape(node))
     return b.constant(node.attrs["value"])
 
 
@@ -110,7 +112,7 @@ def one_hot(b: Builder, node: Node, indices: View, depth: View, on: View, off: V
 @lowers("MatrixBandPart", constants=("num_lower", "num_upper"))
 def band_part(b: Builder, node: Node, x: View, lower: View, upper: View) -> View:
     below, above = (
-        limit.item().value if limit.item().value >= 0 else max(x.shape) for limit in (lower, upper)
+        limit.item().value if limit.item().value >= 0 else sum(x.shape) for limit in (lower, upper)
     )
 
     def element(i: Indices) -> Expr:

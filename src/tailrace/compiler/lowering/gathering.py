@@ -3,8 +3,9 @@
 A variable is its current value. A list is its elements stacked.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tailrace.compiler import scalar
 from tailrace.compiler.index import Index
@@ -13,6 +14,7 @@ from tailrace.compiler.lowering.rules import gives_plain_tensors, integers, lowe
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import is_symbolic
 from tailrace.graph.nodes import Node
 from tailrace.ops.resizing import bilinear_sources, nearest_sources
 
@@ -88,24 +90,37 @@ def reverse_sequence(b: Builder, node: Node, x: View, lengths: View) -> View:
     return x.remap(x.shape, source)
 
 
+def _sources(
+    node: Node, axis: int, find: Callable[..., Any], part: int | None = None
+) -> Callable[[int], Any]:
+    """From an input's length to where along this axis each output comes from."""
+    settings = int(result_shape(node)[axis]), node.attrs["align_corners"], node.attrs["half_pixel_centers"]
+    return lambda length: find(length, *settings) if part is None else find(length, *settings)[part]
+
+
 @lowers("ResizeNearestNeighbor", constants=("size",))
 def resize_nearest(b: Builder, node: Node, image: View, _: View) -> View:
-    for axis, size in enumerate(integers(node, 1), 1):
-        sources = nearest_sources(
-            image.shape[axis], size, node.attrs["align_corners"], node.attrs["half_pixel_centers"]
+    for axis in (1, 2):
+        image = _gather_unchecked(
+            b, image, b.table(_sources(node, axis, nearest_sources), image.shape[axis]), axis
         )
-        image = _gather_unchecked(b, image, b.constant(sources), axis)
     return image
+
+
+def _differ(a: Sequence[int], b: Sequence[int]) -> Expr:
+    pairs = zip(a, b, strict=True)
+    return scalar.fold("or", [expr.not_equal(expr.constant(m - n, dtypes.int64), 0) for m, n in pairs])
 
 
 @lowers("ResizeBilinear", constants=("size",))
 def resize_bilinear(b: Builder, node: Node, image: View, _: View) -> View:
     if result_shape(node) == image.shape:  # Blending would turn an infinity into NaN.
         return b.compute(dtypes.float32, image.shape, lambda i: expr.cast(image.at(i), dtypes.float32))
-    conventions = node.attrs["align_corners"], node.attrs["half_pixel_centers"]
+    if is_symbolic(*image.shape[1:3]):
+        b.require((), lambda _: _differ(result_shape(node)[1:3], image.shape[1:3]))
     rows, columns = (
-        [b.constant(table) for table in bilinear_sources(image.shape[axis], size, *conventions)]
-        for axis, size in enumerate(integers(node, 1), 1)
+        [b.table(_sources(node, axis, bilinear_sources, part), image.shape[axis]) for part in range(3)]
+        for axis in (1, 2)
     )
 
     def blend(tables: list[View], k: Index, extent: int, sample: Callable[[Index], Expr]) -> Expr:

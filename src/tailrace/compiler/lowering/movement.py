@@ -10,6 +10,7 @@ from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.rules import gives_plain_tensors, integers, lowers, result_shape
 from tailrace.compiler.lowering.views import View
 from tailrace.core import expr
+from tailrace.core.sizes import Span, is_symbolic, sliced, span
 from tailrace.graph.nodes import Node, Output
 from tailrace.ops.slicing import strided_slice_key
 
@@ -18,9 +19,15 @@ def _pairs(values: Sequence[int]) -> list[tuple[int, int]]:
     return list(zip(values[::2], values[1::2], strict=True))
 
 
+def _squeezes_known_axes(node: Node) -> bool:
+    """A length that varies may turn out to be 1."""
+    return bool(node.attrs["squeeze_dims"]) or not is_symbolic(*result_shape(node))
+
+
 @lowers("Reshape", constants=("shape",), when=gives_plain_tensors)
 @lowers("ExpandDims", constants=("dim",), when=gives_plain_tensors)
-@lowers("Squeeze", "EnsureShape", when=gives_plain_tensors)
+@lowers("Squeeze", when=gives_plain_tensors, fits=_squeezes_known_axes)
+@lowers("EnsureShape", when=gives_plain_tensors)
 def reshape(b: Builder, node: Node, x: View, *_: View) -> View:
     return x.reshape(result_shape(node))
 
@@ -77,12 +84,16 @@ class SliceKey:
         slices = [term for term in self._key if isinstance(term, slice)]
         return not any(isinstance(bound, _Computed) for term in slices for bound in (term.start, term.stop))
 
-    def terms(self, b: Builder, begin: View, shape: Sequence[int]) -> list[range | Index]:
+    def terms(self, b: Builder, begin: View, shape: Sequence[int]) -> list[Span | Index]:
         """A range of positions, or the one position of an axis that is dropped."""
 
-        def resolved(term: Any, length: int) -> range | Index:
+        def resolved(term: Any, length: int) -> Span | Index:
             if not isinstance(term, _Computed):
-                return range(length)[term] if isinstance(term, slice) else ZERO + term % length
+                return (
+                    sliced(length, term)
+                    if isinstance(term, slice)
+                    else ZERO + (term + length if term < 0 else term)
+                )
             index = begin.at([ZERO + term.position])
             wrapped = expr.select(index < 0, index + length, index)
             b.require_below(View.holding(wrapped), length)
@@ -103,14 +114,16 @@ def _key(node: Node) -> SliceKey:
 )
 def strided_slice(b: Builder, node: Node, x: View, begin: View, *_: View) -> View:
     for axis, term in reversed(list(enumerate(_key(node).terms(b, begin, x.shape)))):
-        x = x.along(axis, term) if isinstance(term, range) else x.take(axis, term)
+        x = x.take(axis, term) if isinstance(term, Index) else x.along(axis, term)
     return x.reshape(result_shape(node))
 
 
 @lowers("ReverseV2", constants=("axis",), when=gives_plain_tensors)
 def reverse(b: Builder, node: Node, x: View, _: View) -> View:
     axes = {axis % x.rank for axis in integers(node, 1)} if x.rank else set()
-    return x.slice([range(n)[:: -1 if axis in axes else 1] for axis, n in enumerate(x.shape)])
+    return x.slice(
+        [sliced(n, slice(None, None, -1 if axis in axes else 1)) for axis, n in enumerate(x.shape)]
+    )
 
 
 @lowers("Split", constants=("split_dim",), when=gives_plain_tensors)
@@ -120,7 +133,7 @@ def split(b: Builder, node: Node, *inputs: View) -> list[View]:
     ends = itertools.accumulate(
         (result_shape(node, slot)[axis] for slot in range(len(node.dtypes))), initial=0
     )
-    return [x.along(axis % x.rank, range(*bounds)) for bounds in itertools.pairwise(ends)]
+    return [x.along(axis % x.rank, span(*bounds)) for bounds in itertools.pairwise(ends)]
 
 
 @lowers("Unpack", when=gives_plain_tensors)
@@ -133,7 +146,7 @@ def concatenate(b: Builder, parts: Sequence[View], axis: int) -> View:
     ends = list(itertools.accumulate((part.shape[axis] for part in parts), initial=0))
     shape[axis] = ends[-1]
     pieces = [
-        ([range(*bounds) if a == axis % len(shape) else range(n) for a, n in enumerate(shape)], part)
+        ([span(*bounds) if a == axis % len(shape) else span(n) for a, n in enumerate(shape)], part)
         for part, bounds in zip(parts, itertools.pairwise(ends), strict=True)
     ]
     return b.assemble(shape, pieces)

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Sequence
-
-import numpy as np
+from typing import Any
 
 from tailrace.compiler import scalar
 from tailrace.compiler.index import Index, Var, extents_of, indices_of, unflatten
@@ -12,6 +11,7 @@ from tailrace.compiler.lowering.reductions import reduce_axes
 from tailrace.compiler.lowering.rules import lowers, result_shape
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.compiler.scalar import Substitution, consecutive_run
+from tailrace.core import shapes
 from tailrace.core.expr import Expr
 from tailrace.graph.nodes import Node
 from tailrace.ops.products import parse_einsum
@@ -68,7 +68,8 @@ def matmul(b: Builder, node: Node, x: View, y: View) -> View:
 
 def multiply(b: Builder, x: View, y: View) -> View:
     """Matrices, with any leading axes broadcast."""
-    shape = (*np.broadcast_shapes(x.shape[:-2], y.shape[:-2]), x.shape[-2], y.shape[-1])
+    batch_shape: Any = shapes.broadcast(x.shape[:-2], y.shape[:-2])
+    shape = (*batch_shape, x.shape[-2], y.shape[-1])
     if not (x.size and y.size):
         return View.full(shape, 0, x.dtype)
     x, y = (side.broadcast(shape[:-2] + side.shape[-2:]) for side in (x, y))
@@ -89,7 +90,7 @@ def einsum(b: Builder, node: Node, *inputs: View) -> View:
         return View.full(result_shape(node), 0, inputs[0].dtype)
     lengths: dict[str, int] = {}
     for names, x in zip(labels, inputs, strict=True):
-        lengths |= {name: max(n, lengths.get(name, 1)) for name, n in zip(names, x.shape, strict=True)}
+        lengths |= {name: n for name, n in zip(names, x.shape, strict=True) if lengths.get(name, 1) == 1}
     variables = {name: Var(n) for name, n in lengths.items()}
     factors = [
         x.broadcast([lengths[name] for name in names]).at([variables[name].index for name in names])

@@ -11,6 +11,7 @@ from tailrace.compiler.lowering.rules import integers, lowers, result_shape
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import is_multiple, maximum, span, typical
 from tailrace.graph.nodes import Node
 from tailrace.ops.reductions import reduced_axes
 from tailrace.ops.windows import channels_first
@@ -22,16 +23,23 @@ _BLOCK = 1024
 _COMBINERS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min", "All": "and", "Any": "or"}
 
 
+def _is_long(length: int, combiner: str, x: View) -> bool:
+    """A length that varies, but is usually short, is summed in one run as long as rounding allows."""
+    if typical(length) > 2 * _BLOCK:
+        return length > _BLOCK
+    return combiner == "add" and x.dtype.is_floating and length > 4 * _BLOCK
+
+
 def reduce_axis(b: Builder, combiner: str, x: View, axis: int) -> View:
     """The axis is kept, with length 1."""
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    if length > 2 * _BLOCK:
-        block = next((n for n in range(_BLOCK, _BLOCK // 8, -16) if length % n == 0), _BLOCK)
-        whole = length // block * block
-        blocks = x.along(axis, range(whole)).reshape([*before, whole // block, block, *after])
+    if _is_long(length, combiner, x):
+        block = next((n for n in range(_BLOCK, _BLOCK // 8, -16) if is_multiple(length, n)), _BLOCK)
+        whole = length if is_multiple(length, block) else (length - 1) // block * block
+        blocks = x.along(axis, span(whole)).reshape([*before, whole // block, block, *after])
         parts = [reduce_axis(b, combiner, blocks, axis + 1).reshape([*before, whole // block, *after])]
-        if whole < length:
-            parts.append(reduce_axis(b, combiner, x.along(axis, range(whole, length)), axis))
+        if whole != length:
+            parts.append(reduce_axis(b, combiner, x.along(axis, span(whole, length)), axis))
         return reduce_axis(b, combiner, concatenate(b, parts, axis), axis)
 
     def element(i: Indices) -> Expr:
@@ -125,7 +133,7 @@ def batch_norm(b: Builder, node: Node, x: View, *vectors: View) -> list[View]:
         variance = _average(b, pointwise(b, lambda v, m: (v - m) * (v - m), x, mean), channels.others)
         estimates = [
             mean,
-            pointwise(b, lambda v: v * (channels.count / max(channels.count - 1, 1)), variance),
+            pointwise(b, lambda v: v * channels.count / maximum(channels.count - 1, 1), variance),
         ]
         if factor != 1:
             pairs = zip(estimates, map(channels.spread, vectors[2:]), strict=True)

@@ -15,6 +15,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import INTEGERS
 from tailrace.core.expr import Expr
 from tailrace.core.opdef import call_with_attrs
+from tailrace.core.sizes import is_symbolic, typical
 from tailrace.core.static import Static
 from tailrace.graph.nodes import Function, Node, Output
 
@@ -99,7 +100,7 @@ def shape_obstacle(node: Node) -> str | None:
     if reason := obstacle(node):
         return reason
     rule = rule_for(node) or RULES["elementwise"]
-    if any(x.static.value is None for x in constant_inputs(node)):
+    if not all(x.static.is_settled for x in constant_inputs(node)):
         return "its shape depends on the data"
     for x in node.outputs:
         held = x.static.content
@@ -107,7 +108,9 @@ def shape_obstacle(node: Node) -> str | None:
             return f"{held.dtype} has no native form"
         if not is_settled(x.static):
             return "its shape depends on the data"
-        if math.prod(n or 1 for n in layout(x.static) or ()) > _MOST_ELEMENTS:
+        if any(is_symbolic(n) and n < 1 for n in layout(x.static) or ()):
+            return "a length that varies is zero"
+        if math.prod(typical(n) or 1 for n in layout(x.static) or ()) > _MOST_ELEMENTS:
             return "it is too large"
     return None if rule.fits is None or rule.fits(node) else "the op has no native form for these shapes"
 
@@ -138,8 +141,7 @@ def held_type(static: Static) -> dtypes.DType:
 
 def integers(node: Node, position: int) -> list[int]:
     """The values of an input that the rule declared constant."""
-    value = node.inputs[position].static.value
-    return [] if value is None else value.ravel().tolist()
+    return list(node.inputs[position].static.entries() or ())  # type: ignore[arg-type]
 
 
 def lower_function(b: Builder, function: Function, arguments: Sequence[View]) -> list[View]:

@@ -15,6 +15,7 @@ from tailrace.compiler.kernels import Buffer
 from tailrace.core import expr
 from tailrace.core.dtypes import DType
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import Span, length_of, span
 
 Indices: TypeAlias = Sequence[Index]
 Element: TypeAlias = Callable[[Indices], Expr]
@@ -66,7 +67,7 @@ class View:
 
     def transpose(self, order: Sequence[int]) -> "View":
         shape = [self.shape[axis] for axis in order]
-        moved = [axis for axis in order if self.shape[axis] > 1]
+        moved = [axis for axis in order if self.shape[axis] != 1]
         if moved == sorted(moved):
             return self.reshape(shape)
         return self.remap(shape, lambda i: [i[order.index(axis)] for axis in range(self.rank)])
@@ -84,14 +85,14 @@ class View:
             shape, lambda i: [ZERO if n == 1 else k for k, n in zip(i[skipped:], self.shape, strict=True)]
         )
 
-    def slice(self, ranges: Sequence[range]) -> "View":
-        if all(r == range(n) for r, n in zip(ranges, self.shape, strict=True)):
+    def slice(self, ranges: Sequence[Span]) -> "View":
+        if all(r == span(n) for r, n in zip(ranges, self.shape, strict=True)):
             return self
-        shape = [len(r) for r in ranges]
+        shape = [length_of(r) for r in ranges]
         return self.remap(shape, lambda i: [k * r.step + r.start for k, r in zip(i, ranges, strict=True)])
 
-    def along(self, axis: int, taken: range) -> "View":
-        return self.slice([taken if a == axis else range(n) for a, n in enumerate(self.shape)])
+    def along(self, axis: int, taken: Span) -> "View":
+        return self.slice([taken if a == axis else span(n) for a, n in enumerate(self.shape)])
 
     def take(self, axis: int, index: Index) -> "View":
         """One position of an axis, which is dropped."""

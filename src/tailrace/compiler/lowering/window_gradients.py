@@ -27,6 +27,7 @@ from tailrace.compiler.lowering.windows import (
 )
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import length_of, span
 from tailrace.graph.nodes import Node
 from tailrace.ops.windows import Window, split_axes
 
@@ -85,8 +86,10 @@ def _by_phase(
         return View.full(shape, 0, like.dtype)
     pieces = []
     for phase in _phases(w, shape[1:-1]):
-        into = [range(shape[0]), *phase.into, range(shape[-1])]
-        pieces.append((into, part(phase) if all(phase.taps) else View.full([*map(len, into)], 0, like.dtype)))
+        into = [span(shape[0]), *phase.into, range(shape[-1])]
+        pieces.append(
+            (into, part(phase) if all(phase.taps) else View.full([*map(length_of, into)], 0, like.dtype))
+        )
     return b.assemble(shape, pieces)
 
 
@@ -251,8 +254,10 @@ def average_pool_gradient(b: Builder, node: Node, _: View, dy: View) -> View:
     w, shape = pool_window(node, result_shape(node)), _image_shape(node)
 
     def spread(dy: View) -> View:
-        count = tap_count(b, w, shape[1:-1], dy.dtype)
-        return _spread(b, w, shape, b.compute(dy.dtype, dy.shape, lambda i: dy.at(i) / count(i[1:-1])))
+        def share(i: Indices) -> Expr:
+            return dy.at(i) / tap_count(w, shape[1:-1], i[1:-1], dy.dtype)
+
+        return _spread(b, w, shape, b.compute(dy.dtype, dy.shape, share))
 
     return with_channels_last(node, dy, spread)
 

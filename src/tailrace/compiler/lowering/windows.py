@@ -15,7 +15,7 @@ from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.products import contract
 from tailrace.compiler.lowering.rules import integers, lowers
 from tailrace.compiler.lowering.views import Indices, View
-from tailrace.core import expr
+from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import DType
 from tailrace.core.expr import Expr
 from tailrace.graph.nodes import Node
@@ -101,15 +101,13 @@ def over_window(combiner: str, dtype: DType, size: Sequence[int], term: Callable
     return over([])
 
 
-def tap_count(b: Builder, w: Window, size: Sequence[int], dtype: DType) -> Callable[[Indices], Expr]:
+def tap_count(w: Window, size: Sequence[int], place: Indices, dtype: DType) -> Expr:
     """How many taps of the window at a place fall on an image of this size."""
-    counts = []
-    for n, k, s, (pad, _), length in zip(w.output, w.size, w.strides, w.pads, size, strict=True):
-        starts = np.arange(n) * s - pad
-        counts.append(
-            b.constant((np.minimum(starts + k, length) - np.maximum(starts, 0)).astype(dtype.numpy))
-        )
-    return lambda place: scalar.fold("mul", [count.at([k]) for count, k in zip(counts, place, strict=True)])
+    count = expr.constant(1, dtypes.int64)
+    for at, k, s, pads, length in zip(place, w.size, w.strides, w.pads, size, strict=True):
+        start = scalar.index_value(at * s - pads[0])
+        count *= expr.minimum(start + k, length) - expr.maximum(start, 0) if any(pads) else k
+    return expr.cast(count, dtype)
 
 
 @lowers("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D", fits=pools_only_space)
@@ -123,14 +121,13 @@ def pool(b: Builder, node: Node, image: View, *_: View) -> View:
 def _pool(b: Builder, image: View, w: Window, combiner: str) -> View:
     dtype = image.dtype
     padded = b.pad(image, w.all_pads, View.holding(scalar.neutral(combiner, dtype)))
-    count = tap_count(b, w, image.shape[1:-1], dtype)
 
     def element(i: Indices) -> Expr:
         total = over_window(
             combiner, dtype, w.size, lambda tap: padded.at([i[0], *tap_source(w, i[1:-1], tap), i[-1]])
         )
         if combiner == "add":
-            return total / count(i[1:-1])
+            return total / tap_count(w, image.shape[1:-1], i[1:-1], dtype)
         # In two dimensions TensorFlow starts from the lowest finite number.
         return (
             expr.maximum(total, np.finfo(dtype.numpy).min)

@@ -1,0 +1,341 @@
+"""Lengths that are known only when a program is called, so that one program serves many shapes.
+
+A Size is a polynomial in unknowns, and stands in wherever an int does. It has a sample: its value in
+one call that has been seen. What cannot be decided for every value is decided as for the sample, and
+leaves a guard, which a later call must meet to use the program:
+
+    a < b      guards the outcome           a % 4    if the sample is a multiple, guards that and is 0
+    int(a)     guards the very value        a == b   only if they are the same polynomial; no guard
+
+So code that has never heard of sizes stays right, and at worst narrows the program. The one thing that
+it must not do is rely on two lengths being different. Heuristics ask for `typical(a)`, which guards nothing.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+Monomial: TypeAlias = tuple["Unknown", ...]  # in order of age
+
+
+class Unknown:
+    """A length that the caller gives, or the floored quotient or the maximum of two sizes."""
+
+    def __init__(
+        self, space: "Space", operation: str, operands: tuple[Any, ...], sample: int, least: int | None
+    ):
+        self.space, self.operation, self.operands = space, operation, operands
+        self.sample, self.least = sample, least
+        self.serial = len(space.unknowns)
+
+
+class Space:
+    """The unknowns of one program, and what it assumes of them."""
+
+    def __init__(self) -> None:
+        self.unknowns: dict[tuple[Any, ...], Unknown] = {}
+        self.guards: dict[Size, None] = {}  # None of them may be negative.
+
+    def given(self, position: int, sample: int) -> Any:
+        """The length at this position of those that a call gives. It is at least 1."""
+        return self.unknown("given", (position,), sample, 1)
+
+    def unknown(self, operation: str, operands: tuple[Any, ...], sample: int, least: int | None) -> Any:
+        key = operation, *operands
+        if key not in self.unknowns:
+            self.unknowns[key] = Unknown(self, operation, operands, sample, least)
+        return Size({(self.unknowns[key],): 1})
+
+    def assign(self, lengths: Sequence[int]) -> "Assignment | None":
+        """None if these lengths break a guard."""
+        assignment = Assignment()
+        for unknown in self.unknowns.values():
+            if unknown.operation == "given":
+                if (value := lengths[unknown.operands[0]]) < 1:
+                    return None
+            else:
+                a, b = map(assignment, unknown.operands)
+                value = max(a, b) if unknown.operation == "max" else a // (b or 1)
+            assignment.values.append(value)
+        return assignment if all(assignment(guard) >= 0 for guard in self.guards) else None
+
+
+class Assignment:
+    """Call it with a size, or an int, for the value in one call."""
+
+    def __init__(self) -> None:
+        self.values: list[int] = []
+
+    def __call__(self, size: Any) -> int:
+        if type(size) is not Size:
+            return size
+        total = 0
+        for monomial, k in size.terms.items():
+            for unknown in monomial:
+                k *= self.values[unknown.serial]
+            total += k
+        return total
+
+
+def _terms(x: Any) -> Mapping[Monomial, int]:
+    return x.terms if type(x) is Size else {(): int(x)}
+
+
+def _sum(terms: Iterable[tuple[Monomial, int]]) -> Any:
+    total: dict[Monomial, int] = {}
+    for monomial, k in terms:
+        total[monomial] = total.get(monomial, 0) + k
+    total = {monomial: k for monomial, k in total.items() if k}
+    return Size(total) if any(total) else total.get((), 0)
+
+
+def _rank(monomial: Monomial) -> tuple[int, list[int]]:
+    return len(monomial), [unknown.serial for unknown in reversed(monomial)]
+
+
+def _divided(a: Any, b: Any) -> tuple[Any, Any]:
+    """q and r with a = q * b + r, where no term of r is a multiple of the leading term of b."""
+    lead, factor = max(_terms(b).items(), key=lambda term: _rank(term[0]))
+    quotient = 0
+    while True:
+        for monomial, k in sorted(_terms(a).items(), key=lambda term: _rank(term[0]), reverse=True):
+            if k and k % factor == 0 and all(monomial.count(u) >= lead.count(u) for u in lead):
+                rest = list(monomial)
+                for unknown in lead:
+                    rest.remove(unknown)
+                part = _sum([(tuple(rest), k // factor)])
+                quotient, a = quotient + part, a - part * b
+                break
+        else:
+            return quotient, a
+
+
+class Size:
+    """It is never a constant: arithmetic that cancels the unknowns gives an int."""
+
+    __slots__ = ("_hash", "sample", "space", "terms")
+
+    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        self.terms = terms
+        self.space = next(monomial for monomial in terms if monomial)[0].space
+        self.sample = sum([k * math.prod([u.sample for u in monomial]) for monomial, k in terms.items()])
+        self._hash = hash(frozenset(terms.items()))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Size and self.terms == other.terms
+
+    def __add__(self, other: Any) -> Any:
+        if not isinstance(other, int | Size):
+            return NotImplemented
+        return _sum([*self.terms.items(), *_terms(other).items()]) if other else self
+
+    def __mul__(self, other: Any) -> Any:
+        if not isinstance(other, int | Size):
+            return NotImplemented
+        if other == 1:
+            return self
+        pairs = itertools.product(self.terms.items(), _terms(other).items())
+        return _sum((tuple(sorted(m + n, key=lambda u: u.serial)), j * k) for (m, j), (n, k) in pairs)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -other if isinstance(other, int | Size) else NotImplemented
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    def __floordiv__(self, other: Any) -> Any:
+        return _floor(self.space, self, other)
+
+    def __rfloordiv__(self, other: Any) -> Any:
+        return _floor(self.space, other, self)
+
+    def __mod__(self, other: Any) -> Any:
+        return _remainder(self, other)
+
+    def __rmod__(self, other: Any) -> Any:
+        return _remainder(other, self)
+
+    def __lt__(self, other: Any) -> bool:
+        return _decide(other - self - 1)
+
+    def __le__(self, other: Any) -> bool:
+        return _decide(other - self)
+
+    def __gt__(self, other: Any) -> bool:
+        return _decide(self - other - 1)
+
+    def __ge__(self, other: Any) -> bool:
+        return _decide(self - other)
+
+    def __abs__(self) -> Any:
+        return self if self >= 0 else -self
+
+    def __index__(self) -> int:
+        _decide(self - self.sample)
+        _decide(self.sample - self)
+        return self.sample
+
+    def __truediv__(self, other: Any) -> float:
+        return int(self) / other
+
+    def __rtruediv__(self, other: Any) -> float:
+        return other / int(self)
+
+    def __repr__(self) -> str:
+        def name(u: Unknown) -> str:
+            return f"n{u.operands[0]}" if u.operation == "given" else f"{u.operation}{u.operands}"
+
+        parts = ("*".join([str(k)] * (k != 1 or not m) + [*map(name, m)]) for m, k in self.terms.items())
+        return "+".join(parts).replace("+-", "-")
+
+
+def lowest(x: Any) -> int | None:
+    """A lower bound, where the polynomial can only grow with its unknowns."""
+    if type(x) is not Size:
+        return x
+    shifted: list[tuple[Monomial, int]] = []
+    for monomial, k in x.terms.items():
+        floors = [u.least for u in monomial if u.least is not None]
+        if len(floors) < len(monomial):
+            return None
+        # Each unknown is its least value plus something that is not negative.
+        for chosen in itertools.product((False, True), repeat=len(monomial)):
+            fixed = math.prod(least for least, is_free in zip(floors, chosen, strict=True) if not is_free)
+            shifted.append((tuple(itertools.compress(monomial, chosen)), k * fixed))
+    terms = _terms(_sum(shifted))
+    return terms.get((), 0) if all(k > 0 for monomial, k in terms.items() if monomial) else None
+
+
+def surely_below(a: Any, b: Any) -> bool:
+    """Whether a < b is certain. It guards nothing."""
+    gap = b - a
+    return gap > 0 if type(gap) is not Size else gap.sample > 0 and (lowest(gap) or 0) > 0
+
+
+def _decide(x: Any) -> bool:
+    """Whether x is not negative."""
+    if type(x) is not Size:
+        return x >= 0
+    holding = x if x.sample >= 0 else -1 - x
+    if not surely_below(-1, holding):
+        x.space.guards[holding] = None
+    return x.sample >= 0
+
+
+def _floor(space: Space, a: Any, b: Any) -> Any:
+    if b < 0:
+        return -a // -b
+    if type(b) is Size and b < 1:
+        raise ZeroDivisionError("a length is divided by one that is zero")
+    quotient, rest = _divided(a, b)
+    if type(rest) is not Size and (type(b) is not Size or rest in (0, -1)):
+        return quotient + rest // sample(b)
+    if surely_below(0, -rest):  # In this form, rounding up has a lower bound.
+        return quotient - _floor(space, b - 1 - rest, b)
+    least = lowest(rest)
+    bound = None if least is None else least // b if type(b) is int else min(least, 0)
+    return quotient + space.unknown("floor", (rest, b), sample(rest) // sample(b), bound)
+
+
+def _remainder(a: Any, b: Any) -> Any:
+    rest = a - a // b * b
+    return int(rest) if sample(rest) == 0 else rest
+
+
+def sample(x: Any) -> int:
+    return x.sample if type(x) is Size else x
+
+
+def typical(x: Any) -> int:
+    """A length to tune for. It guards nothing."""
+    return max(x.sample, 1) if type(x) is Size else x
+
+
+def is_symbolic(*lengths: Any) -> bool:
+    return Size in map(type, lengths)
+
+
+def is_multiple(a: Any, b: Any) -> bool:
+    """Whether that is certain. It guards nothing."""
+    return _divided(a, b)[1] == 0 if type(a) is Size or type(b) is Size else a % b == 0
+
+
+def common_factor(a: Any, b: Any) -> Any:
+    """Of ints, the greatest. b is positive."""
+    if not is_symbolic(a, b):
+        return math.gcd(a, b)
+    if sample(a) > 0 and is_multiple(b, a):
+        return a
+    shared = [
+        u for u in dict.fromkeys(next(iter(_terms(b)))) if all(u in m for x in (a, b) for m in _terms(x))
+    ]
+    return _sum([(tuple(shared), math.gcd(*_terms(a).values(), *_terms(b).values()))])
+
+
+def ceil_div(a: Any, b: Any) -> Any:
+    return a // b if is_multiple(a, b) else (a + b - 1) // b
+
+
+def maximum(a: Any, b: Any) -> Any:
+    """Unlike `max`, it guards nothing."""
+    if surely_below(b - 1, a):
+        return a
+    if surely_below(a, b + 1):
+        return b
+    least = max((bound for bound in map(lowest, (a, b)) if bound is not None), default=None)
+    return (a - b).space.unknown("max", (a, b), max(sample(a), sample(b)), least)
+
+
+def minimum(a: Any, b: Any) -> Any:
+    return a + b - maximum(a, b)
+
+
+class Run(NamedTuple):
+    """A `range` whose bounds are sizes."""
+
+    start: Any
+    stop: Any
+    step: int = 1
+
+
+Span: TypeAlias = range | Run
+
+
+def span(start: Any, stop: Any = None, step: int = 1) -> Span:
+    """Like `range`, with a positive step."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    if not is_symbolic(start, stop):
+        return range(start, stop, step)
+    return Run(start, stop if stop + step > start else start, step)
+
+
+def length_of(positions: Span) -> Any:
+    if isinstance(positions, range):
+        return len(positions)
+    start, stop, step = positions
+    return ceil_div(stop - start, step) if step > 0 else ceil_div(start - stop, -step)
+
+
+def sliced(length: Any, key: slice) -> Span:
+    """`range(length)[key]`"""
+    if not is_symbolic(length, key.start, key.stop, key.step):
+        return range(length)[key]
+    step = 1 if key.step is None else int(key.step)
+    first, last = (0, length) if step > 0 else (-1, length - 1)
+
+    def bound(given: Any, default: Any) -> Any:
+        return default if given is None else max(given + length, first) if given < 0 else min(given, last)
+
+    if step > 0:
+        return span(bound(key.start, first), bound(key.stop, last), step)
+    start, stop = bound(key.start, last), bound(key.stop, first)
+    return Run(start, stop if stop <= start else start, step)

@@ -1,0 +1,81 @@
+"""Shape arithmetic on integer scalars and vectors whose entries are Sizes."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tailrace.core import dtypes, shapes
+from tailrace.core.eager import evaluate
+from tailrace.core.opdef import Attrs, OpDef
+from tailrace.core.sizes import maximum, minimum
+from tailrace.core.static import Static
+
+_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    "Add": operator.add,
+    "AddV2": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Neg": operator.neg,
+    "FloorDiv": lambda a, b: a // b if b > 0 else None,
+    "FloorMod": lambda a, b: a % b if b > 0 else None,
+    "Maximum": maximum,
+    "Minimum": minimum,
+    "Cast": lambda a: a,
+    "Less": operator.lt,
+    "LessEqual": operator.le,
+    "Greater": operator.gt,
+    "GreaterEqual": operator.ge,
+    "Equal": lambda a, b: a <= b <= a,
+    "NotEqual": lambda a, b: not a <= b <= a,
+}
+_REDUCTIONS: dict[str, Callable[..., Any]] = {"Prod": math.prod, "Sum": sum}
+
+
+def fold_sizes(op: OpDef, attrs: Attrs, inputs: Sequence[Static], outputs: Sequence[Static]) -> list[Static]:
+    """The outputs with their entries, or nothing if the op is not such arithmetic."""
+    types = (dtypes.int32, dtypes.int64, dtypes.bool_)
+    if not all(x.dtype in types and x.rank in (0, 1) for x in (*inputs, *outputs)):
+        return []
+    if not all(x.is_settled for x in inputs):
+        return []
+    entries: list[Any] = [x.entries() for x in inputs]
+    if op.name in _ELEMENTWISE and not (op.name == "Cast" and outputs[0].dtype.is_bool):
+        count = shapes.size(outputs[0].shape) or 0
+        results = [tuple(map(_ELEMENTWISE[op.name], *(x * count if len(x) == 1 else x for x in entries)))]
+    elif op.name in _REDUCTIONS and inputs[1].value is not None:
+        results = [(_REDUCTIONS[op.name](entries[0]),) if entries[1] else entries[0]]
+    else:
+        results = _moved(op, attrs, inputs)
+    fitting = [result for result, x in zip(results, outputs, strict=False) if _fits(result, x)]
+    if len(fitting) < len(outputs):
+        return []
+    return [Static.of_entries(x.dtype, x.shape, result) for x, result in zip(outputs, results, strict=True)]  # type: ignore[arg-type]
+
+
+def _fits(entries: Sequence[Any], output: Static) -> bool:
+    """Arithmetic that would wrap around is left to run."""
+    limit = 1 << (8 * output.dtype.size - 1)
+    return None not in entries and all(-limit <= entry < limit for entry in entries)
+
+
+def _moved(op: OpDef, attrs: Attrs, inputs: Sequence[Static]) -> list[tuple[Any, ...]]:
+    """Run an op that only moves entries on their positions in one table."""
+    table: list[Any] = []
+    values = []
+    for x, (argument, _) in zip(inputs, op.input_arguments(attrs, len(inputs)), strict=True):
+        entries = x.entries() or ()
+        if argument.name in op.moves and op.name != "Cast" and not x.dtype.is_bool:
+            values.append(
+                np.arange(len(table), len(table) + len(entries), dtype=x.dtype.numpy).reshape(
+                    (-1,) * (x.rank or 0)
+                )
+            )
+            table += entries
+        elif x.value is not None:
+            values.append(x.value)
+        else:
+            return []
+    return [tuple(table[k] for k in result.ravel().tolist()) for result in evaluate(op, attrs, values)]

@@ -1,0 +1,206 @@
+"""One program for many shapes: the algebra of Sizes, and programs against the interpreter."""
+
+import operator
+import random
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import tailrace as tr
+from tailrace.compiler.cpu import loaded
+from tailrace.compiler.lowering.rules import RULES
+from tailrace.core import dispatch, registry, sizes
+from tailrace.core.errors import OpError
+from tailrace.runtime import regions
+from tests.support.cases import noise, read_table, recorded_outcome, table_names
+from tests.support.graphs import Runner, fenced
+
+OPERATIONS = [
+    *[operator.add, operator.sub, operator.mul] * 2,
+    *(operator.floordiv, operator.mod, sizes.ceil_div, sizes.maximum, sizes.minimum, max, min),
+]
+
+
+def calculation(rng, lengths):
+    """Every value on the way, and what is claimed of pairs of them."""
+    values, claims = [*lengths, 1, 2, 3, 16], []
+    for _ in range(8):
+        operation, a, b = rng.choice(OPERATIONS), rng.choice(values), rng.choice(values)
+        if operation not in (operator.floordiv, operator.mod, sizes.ceil_div) or b > 0:
+            values.append(operation(a, b))
+            claims.append((a, b))
+    key = slice(*(rng.choice([None, *values]) for _ in "ab"), rng.choice([1, 2, -1, -3]))
+    taken = sizes.sliced(lengths[0], key)
+    count = sizes.length_of(taken)
+    return [*values, count, count * taken.start], claims
+
+
+def test_whatever_meets_the_guards_computes_as_ints_do():
+    served = 0
+    for seed in range(400):
+        rng, space = random.Random(seed), sizes.Space()
+        values, claims = calculation(
+            random.Random(seed), [space.given(k, rng.randint(1, 40)) for k in range(2)]
+        )
+        for lengths in ([rng.randint(1, 40) for _ in range(2)] for _ in range(10)):
+            if value := space.assign(lengths):
+                served += 1
+                assert list(map(value, values)) == calculation(random.Random(seed), lengths)[0]
+                for a, b in claims:
+                    assert value(a) < value(b) or not sizes.surely_below(a, b)
+                    assert not value(b) or value(a) % value(b) == 0 or not sizes.is_multiple(a, b)
+    assert served > 1500
+
+
+@pytest.fixture
+def generalizing(monkeypatch):
+    """Two shapes are enough, and no program is for one shape only. Gives a list of the calls so served."""
+    monkeypatch.setattr(regions, "_FEWEST_SHAPES", 2)
+    monkeypatch.setattr(regions, "_SHARE_BEFORE_GENERALIZING", 0)
+    monkeypatch.setattr(regions, "_MOST_GENERALIZATIONS", 1)
+    monkeypatch.setattr("tailrace.runtime.executable._SMALL_JOB", -1)
+    monkeypatch.setattr(regions.Region, "_new_variant", lambda *_: None)
+    served, run = [], regions.Region._run_general
+
+    def spy(*arguments):
+        served.extend([results] if (results := run(*arguments)) is not None else [])
+        return results
+
+    monkeypatch.setattr(regions.Region, "_run_general", spy)
+    with mock.patch.multiple(loaded, empty=fenced, recycled=fenced, allocate=lambda n: fenced([n], np.uint8)):
+        yield served
+
+
+def outcome(run, inputs):
+    guarded = [fenced(x.shape, x.dtype) for x in inputs]
+    for copy, x in zip(guarded, inputs, strict=True):
+        copy[...] = x
+    try:
+        return [np.asarray(x) for x in run(*guarded)]
+    except OpError as error:
+        return str(error)
+
+
+def assert_agree(body, calls):
+    compiled, interpreted = (Runner(body, calls[0], mode) for mode in ("auto", "never"))
+    for inputs in calls:
+        got, want = outcome(compiled, inputs), outcome(interpreted, inputs)
+        if isinstance(want, str) or isinstance(got, str):
+            assert isinstance(want, str) and isinstance(got, str)
+            continue
+        for a, b in zip(got, want, strict=True):
+            assert (a.shape, a.dtype) == (b.shape, b.dtype)
+            scale = np.abs(b[np.isfinite(b)].astype(float)).max(initial=1)
+            np.testing.assert_allclose(a, b, rtol=0, atol=2e-5 * scale * (b.dtype.kind == "f"))
+
+
+def attention(x):
+    batch, length = tr.shape(x)[0], tr.shape(x)[1]
+    x = x + tr.gather(noise(200, 24), tr.range(length)) + tr.constant(noise(1, 200, 24))[:, :length]
+    q, k, v = (
+        tr.transpose(
+            tr.reshape(tr.reshape(x, [-1, 24]) @ (0.2 * noise(24, 24, seed=s)), [batch, length, 3, 8]),
+            [0, 2, 1, 3],
+        )
+        for s in range(3)
+    )
+    causal = tr.linalg.band_part(tr.ones([length, length]), -1, 0)
+    scores = tr.nn.softmax(tr.matmul(q, k, transpose_b=True) + (causal - 1) * 1e9)
+    y = tr.reshape(tr.transpose(scores @ v, [0, 2, 1, 3]), [batch, length, -1])
+    return y, tr.reduce_mean(y, 1) / tr.cast(length, tr.float32), tr.shape(y) * 2
+
+
+def recurrence(x):
+    def turn(t, state, outputs):
+        state = tr.tanh(inputs.read(t) @ noise(24, 24) * 0.2 + state)
+        return t + 1, state, outputs.write(t, state)
+
+    x.set_shape([None, None, 24])
+    steps = tr.shape(x)[1]
+    inputs = tr.TensorArray(tr.float32, steps).unstack(tr.transpose(x, [1, 0, 2]))
+    state = 0, tr.zeros([tr.shape(x)[0], 24]), tr.TensorArray(tr.float32, steps)
+    return tr.while_loop(lambda t, *_: t < steps, turn, state)[2].stack()[::-1]
+
+
+def images(x):
+    x = tr.tile(x[:, :, None], [1, 1, 9, 1])
+    x = tr.nn.relu(tr.raw_ops.Conv2D(x, 0.1 * noise(3, 3, 24, 32), strides=[1] * 4, padding="SAME"))
+    x = tr.raw_ops.DepthwiseConv2dNative(x, noise(3, 3, 32, 1), strides=[1, 2, 2, 1], padding="SAME")
+    x = tr.raw_ops.MaxPool(x, ksize=[1, 3, 3, 1], strides=[1, 1, 2, 1], padding="SAME")
+    return tr.raw_ops.Conv2D(
+        tr.transpose(x, [0, 2, 1, 3]), noise(2, 3, 32, 5), strides=[1] * 4, padding="SAME"
+    )
+
+
+def joins(x):
+    left, right = tr.split(x, 2, -1)
+    y = tr.pad(tr.concat([left, right[:, 1:], x[:, -1:, :12]], 1), [[0, 1], [2, 0], [0, 0]])
+    return y, tr.argmax(y, 1), tr.reduce_max(y), tr.reduce_sum(tr.tile(x, [1, 9, 1]))
+
+
+def training(x):
+    x.set_shape([None, None, 24])
+    weights = [tr.constant(noise(24, 10)), tr.constant(noise(10))]
+    with tr.GradientTape() as tape:
+        tape.watch([x, weights])
+        hidden = tr.tanh(x @ weights[0] + weights[1])
+        loss = tr.reduce_mean(tr.square(hidden * tr.reduce_mean(x, -1, keepdims=True))[:, 0])
+    return tape.gradient(loss, [x, *weights])
+
+
+@pytest.mark.parametrize("body", [attention, recurrence, images, joins, training])
+def test_one_program_serves_many_shapes(machine, generalizing, body):
+    shapes = [(2, 20), (3, 37), (1, 2), (1, 16), (4, 129), (24, 24), (7, 7), (2, 64), (1, 3)]
+    assert_agree(body, [[noise(*shape, 24)] for shape in shapes])
+    assert len(generalizing) >= (4 if body in (images, joins) else 7)  # These guard against tiny inputs.
+
+
+def test_a_call_that_breaks_a_guard_gets_the_interpreters_answer(generalizing):
+    assert_agree(attention, [[noise(2, length, 24)] for length in (5, 9, 200, 201, 0)])
+    assert len(generalizing) == 1
+
+
+def test_a_squeeze_sees_a_length_of_one(generalizing):
+    assert_agree(lambda x: tr.squeeze(tr.exp(x)) * 2, [[noise(n, 1, 3)] for n in (5, 3, 1, 4)])
+
+
+def native_rows():
+    for table in table_names():
+        for name, case in read_table(table).items():
+            arrays = [x for part in case.inputs for x in (part if isinstance(part, list) else [part])]
+            is_native = case.op in RULES and all(
+                x.dtype.name in ("float32", "int32", "int64", "bool") for x in arrays
+            )
+            is_plain = is_native and all(x.size and (abs(x.astype(float)) < 1e4).all() for x in arrays)
+            if is_plain and not isinstance(recorded_outcome(table, name), str):
+                yield pytest.param(case, id=f"{table}-{name}")
+
+
+@pytest.mark.parametrize("case", list(native_rows()))
+def test_every_rule_at_other_lengths(generalizing, case, request):
+    """Some of a row's lengths vary. Whether the op then still fits its inputs or not, both tiers agree."""
+    rng, op = random.Random(request.node.name), registry.lookup(case.op)
+    constants = RULES[case.op].constants
+    constants = ("shape", "begin", "end", "strides") if callable(constants) else constants
+    groups = [part if isinstance(part, list) else [part] for part in case.inputs]
+    fed = [x for a, group in zip(op.inputs, groups, strict=True) if a.name not in constants for x in group]
+    lengths = sorted({n for x in fed for n in x.shape})
+    varied = rng.sample(lengths, min(len(lengths), rng.choice([1, 1, 2])))
+
+    def body(*tensors):
+        rest = iter(tensors)
+        parts = [
+            g if a.name in constants else [next(rest) for _ in g]
+            for a, g in zip(op.inputs, groups, strict=True)
+        ]
+        arguments = [part if a.is_list else part[0] for a, part in zip(op.inputs, parts, strict=True)]
+        return dispatch.execute(op, arguments, case.attrs)[: case.compared]
+
+    def call(change):
+        new = {n: change(n) for n in varied}
+        return [np.resize(x, [new.get(n, n) for n in x.shape]) for x in fed]
+
+    changes = [lambda n: n + 2, lambda n: 3 * n, lambda n: 1, lambda n: n, lambda n: n + 17, lambda n: 2]
+    if fed and op.outputs:
+        assert_agree(body, [call(change) for change in changes])
