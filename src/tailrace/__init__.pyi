@@ -12,6 +12,7 @@ from tailrace.api import math as math
 from tailrace.api import nest as nest
 from tailrace.api import nn as nn
 from tailrace.api import optimizers as optimizers
+from tailrace.api import plugins as plugins
 from tailrace.api import random as random
 from tailrace.api import raw_ops as raw_ops
 from tailrace.api import strings as strings
@@ -91,6 +92,8 @@ from tailrace.api.debugging import assert_rank as assert_rank
 from tailrace.api.devices import device as device
 from tailrace.api.devices import executing_eagerly as executing_eagerly
 from tailrace.api.function import function as function
+from tailrace.api.gradient_wrappers import grad_pass_through as grad_pass_through
+from tailrace.api.gradient_wrappers import recompute_grad as recompute_grad
 from tailrace.api.gradients import GradientTape as GradientTape
 from tailrace.api.gradients import UnconnectedGradients as UnconnectedGradients
 from tailrace.api.gradients import custom_gradient as custom_gradient
@@ -188,6 +191,11 @@ from tailrace.api.math.reductions import reduce_sum as reduce_sum
 from tailrace.api.math.segments import histogram_fixed_width as histogram_fixed_width
 from tailrace.api.math.segments import histogram_fixed_width_bins as histogram_fixed_width_bins
 from tailrace.api.module import Module as Module
+from tailrace.api.plugins.gradients import RegisterGradient as RegisterGradient
+from tailrace.api.plugins.gradients import no_gradient as no_gradient
+from tailrace.api.plugins.ops import load_op_library as load_op_library
+from tailrace.api.py_function import numpy_function as numpy_function
+from tailrace.api.py_function import py_function as py_function
 from tailrace.api.strings import as_string as as_string
 from tailrace.api.tensor_array import TensorArray as TensorArray
 from tailrace.api.tensor_spec import TensorSpec as TensorSpec

@@ -16,7 +16,7 @@ import tailrace.ops  # noqa: F401  (Names the op families.)
 from tailrace.api import graph_scopes
 from tailrace.core import dispatch, registry
 from tailrace.core.attrs import ANY, REQUIRED, Attr
-from tailrace.core.opdef import Argument, OpDef
+from tailrace.core.opdef import LABEL, Argument, OpDef
 
 # Where TensorFlow's Python names are not those in its graphs.
 _RENAMED = {
@@ -34,9 +34,10 @@ _RENAMED = {
 
 
 def __getattr__(name: str) -> Callable[..., typing.Any]:
-    op = None if name.startswith("__") else registry.find(name)
+    find = registry.find_or_discover if name[:1].isupper() else registry.find
+    op = None if name.startswith("__") else find(name)
     if op is None:
-        raise AttributeError(f"there is no op named {name!r}")
+        raise AttributeError(f"there is no op named {name!r}{registry.broken_plugins()}")
     function = globals()[name] = _function(op)
     return function
 
@@ -46,7 +47,7 @@ def __dir__() -> list[str]:
 
 
 def _keyword(op: OpDef, name: str) -> str:
-    return f"{name}_" if iskeyword(name) else _RENAMED.get(op.name, {}).get(name, name)
+    return f"{name}_" if iskeyword(name) or name == "name" else _RENAMED.get(op.name, {}).get(name, name)
 
 
 def _free_attrs(op: OpDef) -> dict[str, Attr]:
@@ -58,9 +59,11 @@ def _free_attrs(op: OpDef) -> dict[str, Attr]:
 def _function(op: OpDef) -> Callable[..., typing.Any]:
     declared = {_keyword(op, name): name for name in _free_attrs(op)}
     signature = _signature(op)
-    named = namedtuple(op.name, [x.name for x in op.outputs], rename=True)  # type: ignore[misc]
+    title = f"{op.name}_" if iskeyword(op.name) else op.name.replace(">", "_")
+    named = namedtuple(title, [x.name for x in op.outputs], rename=True)  # type: ignore[misc]
 
     def apply(*args: typing.Any, **keywords: typing.Any) -> typing.Any:
+        label = {LABEL: keywords.pop(LABEL)} if op.is_plugin and LABEL in keywords else {}
         try:
             given = signature.bind(*args, **keywords).arguments
         except TypeError as error:
@@ -71,7 +74,7 @@ def _function(op: OpDef) -> Callable[..., typing.Any]:
             for keyword, name in declared.items()
             if given.get(keyword) is not None or op.attrs[name].default is REQUIRED
         }
-        outputs = dispatch.execute_grouped(op, inputs, attrs, given.get("name"))
+        outputs = dispatch.execute_grouped(op, inputs, attrs | label, given.get("name"))
         return named(*outputs) if len(outputs) > 1 else outputs[0] if outputs else None
 
     if not op.outputs:
@@ -83,13 +86,13 @@ def _function(op: OpDef) -> Callable[..., typing.Any]:
 
 
 def _signature(op: OpDef) -> Signature:
-    defaults = {name: attr.default for name, attr in _free_attrs(op).items()} | {"name": None}
+    defaults = {name: attr.default for name, attr in _free_attrs(op).items()}
     inputs = [Parameter(_keyword(op, x.name), Parameter.POSITIONAL_OR_KEYWORD) for x in op.inputs]
     attrs = [
         Parameter(_keyword(op, name), Parameter.KEYWORD_ONLY, default=Parameter.empty if x is REQUIRED else x)
         for name, x in defaults.items()
     ]
-    return Signature([*inputs, *attrs])
+    return Signature([*inputs, *attrs, Parameter("name", Parameter.KEYWORD_ONLY, default=None)])
 
 
 def _docstring(op: OpDef) -> str:

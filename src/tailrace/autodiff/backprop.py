@@ -61,14 +61,14 @@ def backpropagate(
             dys.append(dy)
         if not is_reached:
             continue
-        backward = backward or bound.backward or _declared_backward(bound)
+        backward = backward or bound.backward or declared_backward(bound)
         if backward is None:
             on_missing(bound)
             continue
         try:
             for x, dx in zip(inputs, backward(dys, inputs, outputs), strict=False):
                 if dx is not None and (key := id(x)) in wanted:
-                    if type(dx) is not Tensor and (dx := _resolved(dx, x)) is None:
+                    if type(dx) is not Tensor and (dx := resolved(dx, x)) is None:
                         continue
                     found[key] = add_gradients(found[key], dx) if key in found else dx
         except OpError as error:
@@ -76,7 +76,7 @@ def backpropagate(
     return [found.get(id(x)) for x in sources]
 
 
-def _resolved(dx: Any, x: Tensor) -> Operand | None:
+def resolved(dx: Any, x: Tensor) -> Operand | None:
     dx = dx if isinstance(dx, Operand) else dx()
     if type(dx) is not Tensor and isinstance(dx, Tensor) and x.dtype is not dtypes.resource:
         dx.set_shape(x.dims)  # In a graph the input's shape is often better known.
@@ -87,7 +87,7 @@ def dense(gradient: Any) -> Any:
     return gradient.as_tensor() if isinstance(gradient, SparseGradient) else gradient
 
 
-def _declared_backward(bound: BoundOp) -> Backward | None:
+def declared_backward(bound: BoundOp) -> Backward | None:
     """The op's `grad`, which `ops.derivatives` describes, as a function of flat lists."""
     op, attrs, grad = bound.op, bound.attrs, bound.op.grad
     if "_gradient" in attrs:
@@ -96,6 +96,9 @@ def _declared_backward(bound: BoundOp) -> Backward | None:
         return None
     if grad is passed_on:  # A sparse gradient stays so.
         return lambda dys, inputs, outputs: dys
+    if for_node := getattr(grad, "for_node", None):  # It follows TensorFlow's convention.
+        bound.backward = for_node(bound)
+        return bound.backward
     code = grad.__code__
     names = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
     settings = {name: attrs for name in names if name == "attrs"} | {n: attrs[n] for n in names if n in attrs}

@@ -12,7 +12,7 @@ from typing import Any
 from tailrace.autodiff.backprop import Gradients, dense
 from tailrace.autodiff.linearized import Extension, Linearized, gradient_static, standing_for
 from tailrace.autodiff.loops import extend_loop
-from tailrace.core import dtypes
+from tailrace.core import dtypes, registry
 from tailrace.core.bound import BoundOp
 from tailrace.core.dispatch import raw
 from tailrace.core.scope import current
@@ -74,7 +74,8 @@ class _Call:
 
 
 def _extend_call(function: Function, inputs: Sequence[Tensor], watched: tuple[bool, ...]) -> Extension:
-    calls: dict[Hashable, _Call] = function.derived.setdefault((_Call, watched), {})
+    revision = registry.gradient_revision
+    calls: dict[Hashable, _Call] = function.derived.setdefault((_Call, watched, revision), {})
     statics = [x.static.without_value() for x in inputs]
     key = tuple([static.key() for static in statics])
     if (call := calls.get(key)) is None:

@@ -13,7 +13,7 @@ from rich.console import Console
 from tailrace.api.composite import CompositeSpec, Spec, components
 from tailrace.cli import display
 from tailrace.cli.request import tags_of
-from tailrace.core import shapes
+from tailrace.core import registry, shapes
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import OpError
 from tailrace.core.file_policy import Sandbox
@@ -61,6 +61,8 @@ def describe(options: Namespace) -> Report:
     setup = reachable(model.init_ops, {})
     needs = {name: setup + _needs(model, signature) for name, signature in model.signatures.items()}
     nodes = {node for listed in needs.values() for node in listed} or set(model.graph)
+    if any(node.is_stub for node in nodes):
+        registry.discover()
     return {
         "kind": file.kind,
         "path": options.path,

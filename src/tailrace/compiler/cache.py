@@ -48,7 +48,7 @@ def fingerprint(function: Function) -> str:
     for node in function.nodes:
         attrs = [(name, _describe(value)) for name, value in node.attrs.items() if name[0] != "_"]
         inputs = [(numbers[x.node], x.slot) for x in node.inputs]
-        digest.update(repr((node.name, node.op_name, inputs, attrs)).encode())
+        digest.update(repr((node.name, node.op_name, inputs, attrs, node.op.code_key(node.attrs))).encode())
         numbers[node] = len(numbers)
     digest.update(repr([(numbers[x.node], x.slot) for x in function.results]).encode())
     return digest.hexdigest()

@@ -33,6 +33,7 @@ from enum import IntEnum
 from functools import partial
 from itertools import accumulate, pairwise
 from operator import itemgetter
+from types import MappingProxyType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -47,6 +48,7 @@ Attrs: TypeAlias = Mapping[str, Any]
 Kernel: TypeAlias = Callable[..., Any]
 
 MAX_LIST_LENGTH = 1 << 20
+LABEL = "_kernel"  # The attribute by which a node asks for one of a plugin's labelled kernels.
 
 _ARGUMENT = re.compile(r"(\w+): (Ref\()?(?:(\w+) ?\* ?)?(\w+)(?(2)\))")
 _NUMPY_VALUES = (np.ndarray, np.generic)
@@ -82,6 +84,10 @@ class Argument:
 
 
 class OpDef:
+    is_plugin = False  # Users' code runs it, so it is never run ahead of its turn.
+    is_listed = True
+    flags: Mapping[str, Any] = MappingProxyType({})  # Further fields of its OpDef message.
+
     def __init__(
         self,
         name: str,
@@ -219,6 +225,23 @@ class OpDef:
             for dtype, result in zip(types, results, strict=True)
         ]
 
+    def check_kernel(self, device_type: str, types: Mapping[str, tuple[DType, ...]]) -> None:
+        """Raises NotFoundError unless such a device can run it with these values of type attributes."""
+        if device_type != "CPU":
+            raise NotFoundError(f"op {self.name} has no kernel for {device_type!r} devices", fix="use 'CPU'")
+        for name, given in types.items():
+            allowed = self.attrs[name].choices if name in self.attrs else None
+            if refused := [str(dtype) for dtype in given if allowed and dtype not in allowed]:
+                raise NotFoundError(f"op {self.name} has no kernel for {name} = {listing(refused)}")
+
+    def saved_hints(self, attrs: Attrs) -> Mapping[str, str]:
+        """Those of a node's attributes that start with _ and that a file must keep. Raises if it cannot."""
+        return {}
+
+    def code_key(self, attrs: Attrs) -> str:
+        """What a node's compiled code depends on, besides its attributes and tailrace's own source."""
+        return ""
+
     def __repr__(self) -> str:
         return f"<op {self.name}>"
 
@@ -240,6 +263,8 @@ def call_with_attrs(function: Callable[..., Any], inputs: Sequence[Any], attrs: 
     """Pass the inputs by position, and those attributes that the function names as keyword-only."""
     code = function.__code__
     names = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+    if names == ("all_attrs",):
+        return function(*inputs, all_attrs=attrs)
     return function(*inputs, **{name: attrs[name] for name in names if name in attrs})
 
 

@@ -1,17 +1,32 @@
-"""The table of ops by name. Each family of ops is imported when one of its ops is first wanted."""
+"""The table of ops by name. Each family of ops is imported when one of its ops is first wanted.
+
+Users add to it at any time, so what has found an op missing can ask to be told when it arrives.
+Installed plugins are loaded by `discover`, which is called only where a missing op would be an error.
+"""
 
 import importlib
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from tailrace.core.errors import AlreadyExistsError, NotFoundError
 from tailrace.core.opdef import OpDef
 
 _Class = TypeVar("_Class", bound=type)
+_Holder = TypeVar("_Holder")
 _PARTS = ("kernel", "shape", "expr", "grad", "effect", "moves")
 
 _declared: dict[str, OpDef] = {}
 _homes: dict[str, str] = {}
+_waiting: dict[str, "WeakKeyDictionary[Any, Callable[[Any], object]]"] = {}
+_early_gradients: dict[str, Callable[..., Any]] = {}  # for ops that are yet to be declared
+_lock = threading.RLock()
+
+# While these are empty and false, the runtime does nothing on behalf of plugins.
+optimizers: list[Any] = []
+has_plugin_ops = False
+gradient_revision = 0  # What was differentiated at an earlier one may have lacked a gradient.
 
 
 def add_family(module: str, names: Iterable[str]) -> None:
@@ -21,9 +36,21 @@ def add_family(module: str, names: Iterable[str]) -> None:
 
 def declare(name: str, signature: str, attrs: Mapping[str, Any], **parts: Any) -> OpDef:
     """Declare an op from its parts. Families of similar ops call this in a loop."""
-    if name in _declared:
-        raise AlreadyExistsError(f"op {name} is already declared")
-    definition = _declared[name] = OpDef(name, signature, attrs, **parts)
+    return add(OpDef(name, signature, attrs, **parts))
+
+
+def add(definition: OpDef) -> OpDef:
+    global has_plugin_ops
+    name = definition.name
+    with _lock:
+        if name in _declared or (definition.is_plugin and name in _homes):
+            raise AlreadyExistsError(f"op {name} is already declared")
+        definition.grad = _early_gradients.pop(name, definition.grad)
+        _declared[name] = definition
+        has_plugin_ops |= definition.is_plugin
+        waiting = list(_waiting.pop(name, {}).items())
+    for holder, refresh in waiting:
+        refresh(holder)
     return definition
 
 
@@ -44,14 +71,62 @@ def find(name: str) -> OpDef | None:
     return _declared.get(name)
 
 
+def find_or_discover(name: str) -> OpDef | None:
+    if (definition := find(name)) is None:
+        discover()
+    return definition or find(name)
+
+
 def lookup(name: str) -> OpDef:
-    definition = find(name)
+    definition = find_or_discover(name)
     if definition is None:
-        raise NotFoundError(f"there is no op named {name!r}")
+        raise NotFoundError(f"there is no op named {name!r}{broken_plugins()}")
     return definition
 
 
 def all_ops() -> dict[str, OpDef]:
     for module in set(_homes.values()):
         importlib.import_module(module)
-    return dict(sorted(_declared.items()))
+    return {name: definition for name, definition in sorted(_declared.items()) if definition.is_listed}
+
+
+def is_missing(name: str, holder: _Holder, refresh: Callable[[_Holder], object]) -> bool:
+    """If it is, `refresh` gets the holder once the op is declared, in the order in which holders asked."""
+    if find(name):
+        return False
+    with _lock:
+        if missing := name not in _declared:
+            _waiting.setdefault(name, WeakKeyDictionary()).setdefault(holder, refresh)
+    return missing
+
+
+def discover() -> None:
+    """Load the installed plugins, if that has not been done."""
+    from tailrace.core import entry_points
+
+    entry_points.load_all()
+
+
+def broken_plugins() -> str:
+    """What to add to the message about something that is missing."""
+    from tailrace.core import entry_points
+
+    return "".join(f"; {failure}" for failure in entry_points.failures)
+
+
+def set_gradient(name: str, grad: Callable[..., Any]) -> None:
+    """The op may be declared later."""
+    global gradient_revision
+    find(name)
+    with _lock:
+        if gradient_of(name) is not None:
+            raise AlreadyExistsError(f"op {name} has a gradient already").also(KeyError)
+        if name in _declared:
+            _declared[name].grad = grad
+        else:
+            _early_gradients[name] = grad
+        gradient_revision += 1
+
+
+def gradient_of(name: str) -> Callable[..., Any] | None:
+    return definition.grad if (definition := find(name)) else _early_gradients.get(name)

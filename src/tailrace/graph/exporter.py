@@ -208,6 +208,8 @@ class Exporter:
             roles = {"cond": "cond", "body": "body"} if gains_counters else {"body": "counted body"}
         if gains_counters:
             attrs = loop_counters.counted_attrs(attrs)
+        for name, text in node.op.saved_hints(attrs).items():
+            node_def.attr[name].CopyFrom(encode_attr("string", text))
         for name, attr in node.op.attrs.items():
             value = attrs.get(name, attr.default)
             if attr.kind == "func":

@@ -10,8 +10,9 @@ from functools import cached_property
 from typing import Any
 
 from tailrace.core import dtypes, registry
+from tailrace.core.bound import BoundOp
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError
-from tailrace.core.opdef import Attrs, Effect
+from tailrace.core.opdef import LABEL, Attrs, Effect
 from tailrace.core.resources import Context
 from tailrace.formats.tensors import decode_shape, decode_tensor
 from tailrace.graph.graph import Graph
@@ -114,6 +115,14 @@ class ImportedNode(Node):
         self.op_name = "StatefulPartitionedCall" if self.callee or self._is_batched else node_def.op
 
     @cached_property
+    def is_stub(self) -> bool:
+        return registry.is_missing(self.op_name, self, ImportedNode._gain_op)
+
+    def _gain_op(self) -> None:
+        for name in ("is_stub", "attrs", "dtypes", "functions", "effect", "_slots"):
+            vars(self).pop(name, None)
+
+    @cached_property
     def attrs(self) -> Attrs:  # type: ignore[override]
         try:
             return self._decode_attrs()
@@ -146,7 +155,8 @@ class ImportedNode(Node):
             return self.op.bind(given | {"Tin": tuple(map(dtypes.from_enum, types))})
         if self.is_stub:
             return {name: self.library.decode(saved[name]) for name in saved if _names_functions(saved[name])}
-        attrs = self.op.bind({name: self.library.decode(saved[name]) for name in saved if name[:1] != "_"})
+        names = (name for name in saved if name[:1] != "_" or (name == LABEL and self.op.is_plugin))
+        attrs = self.op.bind({name: self.library.decode(saved[name]) for name in names})
         if self.op_name == "Const" and dtypes.from_enum(saved["value"].tensor.dtype) is not attrs["dtype"]:
             raise InvalidArgumentError(f"its value is not of type {attrs['dtype']}, as its attribute says")
         old = self.library.producer <= _LAST_VERSION_WITHOUT_SCALAR_SHAPES
@@ -169,9 +179,11 @@ class ImportedNode(Node):
             return self.library.saved_gradient(name, self._scope.removesuffix(":"), dys, outputs)
         if op_type == "Identity":  # TF1's way to pass a gradient straight through an op.
             return dys
+        if for_node := getattr(registry.gradient_of(op_type), "for_node", None):  # by RegisterGradient
+            return for_node(BoundOp(self.op, self.attrs))(dys, inputs, outputs)
         error = InvalidArgumentError(
             f"its custom gradient, {op_type!r}, was not saved with it",
-            fix="export the model again with TensorFlow 2.6 or later, or train only what follows this node",
+            fix="supply it with RegisterGradient, or export the model again with TensorFlow 2.6 or later",
         )
         raise error.also(LookupError).at(self.place)
 
@@ -247,12 +259,22 @@ class ImportedFunction(Function):
         if not output_name:
             return Output(node, 0)
         if position.isdecimal() and len(position) < 10:
-            if node.is_stub:
+            if node.is_stub and registry.is_missing(node.op_name, self, ImportedFunction._forget_edges):
                 return Output(node, int(position))
             for slot, found in enumerate(node.output_names):
                 if found == output_name:
                     return self.graph.tensor(f"{node_name}:{slot + int(position)}")
         raise InvalidArgumentError(f"function {self.name!r} has no tensor {name!r}")
+
+    def _forget_edges(self) -> None:
+        """A stub has gained its op, so only now is it known which output each name stands for."""
+        for node in self.graph:
+            if node.as_saved is not None:
+                vars(node).pop("inputs", None)
+        for name in ("results", "targets", "nodes", "effect"):
+            vars(self).pop(name, None)
+        for function in self.library.functions.values():
+            vars(function).pop("derived", None)
 
     @cached_property
     def results(self) -> Sequence[Output]:  # type: ignore[override]

@@ -35,7 +35,7 @@ def infer_outputs(op: OpDef, attrs: Attrs, inputs: Sequence[Static]) -> list[Sta
 def _may_fold(op: OpDef, inputs: Sequence[Static], outputs: Sequence[Static]) -> bool:
     if op.effect is not Effect.NONE or all(x.is_settled for x in outputs):
         return False
-    if op.name == "PlaceholderWithDefault" or op.takes_functions:
+    if op.name == "PlaceholderWithDefault" or op.takes_functions or op.is_plugin:
         return False
     for tensor in (*inputs, *outputs):
         size = shapes.size(tensor.shape)

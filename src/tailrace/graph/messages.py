@@ -10,6 +10,7 @@ from tailrace.core.errors import InvalidArgumentError, UnimplementedError
 from tailrace.core.opdef import Argument, Effect, OpDef
 from tailrace.formats.tensors import encode_shape, encode_tensor
 from tailrace.graph.nodes import Node
+from tailrace.ops.frames import FRAME_OPS
 
 # The field of an AttrValue that holds each kind.
 FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"} | {
@@ -88,6 +89,7 @@ def export_op(op: OpDef) -> protos.OpDef:
         output_arg=list(map(_export_argument, op.outputs)),
         is_stateful=is_stateful(op),
     )
+    message.MergeFrom(protos.OpDef(**op.flags))
     for name, attr in op.attrs.items():
         entry = message.attr.add(name=name, type=attr.kind)
         if attr.default is not REQUIRED:
@@ -101,7 +103,11 @@ def export_op(op: OpDef) -> protos.OpDef:
 
 
 def is_stateful(op: OpDef) -> bool:
-    """As TensorFlow uses the word, which covers neither feeds nor changes made through a reference."""
+    """As TensorFlow uses the word, which leaves out feeds, TF1's control flow and ops on references."""
+    if "is_stateful" in op.flags:
+        return op.flags["is_stateful"]
+    if op.name in FRAME_OPS:
+        return False
     if op.name.startswith("Placeholder") or any(argument.is_reference for argument in op.inputs):
         return False
     return op.effect is not Effect.NONE or op.name in _STATEFUL_FOR_THEIR_FUNCTIONS

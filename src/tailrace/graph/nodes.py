@@ -17,6 +17,8 @@ from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.graph.inference import infer_outputs
 
+SUPPLY_THE_OP = "install a plugin, or register the op with tr.plugins.register_op and register_kernel"
+
 
 class Output(NamedTuple):
     """One tensor of a graph."""
@@ -95,7 +97,9 @@ class Node:
     @cached_property
     def op(self) -> OpDef:
         if self.is_stub:
-            raise UnimplementedError(f"op {self.op_name} is not supported")
+            raise UnimplementedError(
+                f"op {self.op_name} is not supported{registry.broken_plugins()}", fix=SUPPLY_THE_OP
+            )
         return registry.lookup(self.op_name)
 
     @cached_property

@@ -51,6 +51,14 @@ def stubs(roots: Iterable[Node], fed: Mapping[Output, Any]) -> list[Node]:
     return [node for node in reachable(roots, fed) if node.is_stub]
 
 
+def lacking_after_discovery(roots: Sequence[Node], fed: Mapping[Output, Any]) -> list[Node]:
+    """Like `stubs`, but if there are any, the installed plugins are loaded first."""
+    if not stubs(roots, fed):
+        return []
+    registry.discover()
+    return stubs(roots, fed)
+
+
 def reachable(roots: Iterable[Node], fed: Mapping[Output, Any]) -> list[Node]:
     """The needed nodes, and those of every function that they may call."""
     nodes = needed(roots, fed, allow_cycles=True)

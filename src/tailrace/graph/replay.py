@@ -12,10 +12,17 @@ from typing import Any
 from tailrace.core import dispatch, nest, registry
 from tailrace.core.bound import BoundOp, is_differentiable
 from tailrace.core.errors import InvalidArgumentError, OpError, ResourceExhaustedError
+from tailrace.core.opdef import Effect
 from tailrace.core.scope import Handler, current, entered, with_layer
 from tailrace.core.tensor import Tensor
 from tailrace.graph.nodes import Function, Node, Output, in_order, original
-from tailrace.graph.prepare import MAX_NESTING, check_signatures, inlined_size, without_v1
+from tailrace.graph.prepare import (
+    MAX_NESTING,
+    check_signatures,
+    inlined_size,
+    lacking_after_discovery,
+    without_v1,
+)
 from tailrace.graph.symbolic import SymbolicTensor
 from tailrace.ops.control import CALL_OPS, WHILE_OPS
 from tailrace.ops.derivatives import or_zeros
@@ -26,6 +33,8 @@ def inline(function: Function, arguments: Sequence[Tensor], depth: int = 0) -> l
         raise ResourceExhaustedError(f"functions are nested more than {MAX_NESTING} deep")
     if not depth:
         inlined_size(function)
+        if function.effect is Effect.WRITES:  # As a stub's is.
+            lacking_after_discovery(function.roots, dict.fromkeys(function.params))
     function = without_v1(function)
     replay = Replay(dict(zip(function.params, arguments, strict=True)), function.graph, depth)
     for node in function.nodes:

@@ -205,7 +205,7 @@ class Closure:
     def closed(self) -> Function:
         """The function with its captures as constants, which the compiler can treat as weights."""
         count = len(self.function.params) - len(self.captures)
-        params = [placeholder(x.node.name, x.dtype) for x in self.function.params[:count]]
+        params = [placeholder(x.node.name, x.dtype, x.static.shape) for x in self.function.params[:count]]
         held = [
             Output(Node(param.node.name, "Const", (), {"value": np.asarray(x), "dtype": x.dtype}), 0)
             for param, x in zip(self.function.params[count:], self.captures, strict=True)

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from tailrace.core import registry
 from tailrace.core.bound import BoundOp
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import OpError
 from tailrace.core.opdef import Effect, Kernel
 from tailrace.core.resources import Context
 from tailrace.graph.nodes import Function, Node, placeholder
-from tailrace.graph.prepare import prepare, stubs
+from tailrace.graph.prepare import lacking_after_discovery, prepare
 from tailrace.runtime.executable import Executable, GraphContext
-from tailrace.runtime.session import refuse_stubs
+from tailrace.runtime.session import declared_shape, executable_for, refuse_stubs
 
 _LARGE_FOR_A_UFUNC = 1 << 16  # NumPy makes one quick pass too, so only threads can gain.
 
@@ -22,10 +23,15 @@ def executable(function: Function, context: Context) -> Executable:
     """The function, ready to run on the context's resources. Its code lives as long as the function."""
     key = Executable, context
     if key not in function.derived:
-        refuse_stubs(stubs(function.roots, dict.fromkeys(function.params)))
+        refuse_stubs(lacking_after_discovery(function.roots, dict.fromkeys(function.params)))
         feeds = {param: param.dtype for param in function.params}
         prepared = prepare(function.name, feeds, function.results, function.targets)
-        function.derived.setdefault(key, Executable(prepared, GraphContext(sharing=context)))
+        if registry.optimizers:
+            from tailrace.runtime.optimizing import optimized
+
+            feed_shapes = list(map(declared_shape, function.params))
+            prepared = optimized(prepared, feed_shapes, ["output"] * len(function.results))
+        function.derived.setdefault(key, executable_for(prepared, GraphContext(sharing=context)))
     return function.derived[key]
 
 

@@ -49,7 +49,7 @@ def _with_constants_folded(function: Function) -> Function:
         most = max(
             given if obstacle(node) else 0, MAX_FOLDED_SIZE
         )  # Native code does large work on weights once.
-        if given > most or dtypes.variant in node.dtypes:
+        if given > most or dtypes.variant in node.dtypes or node.op.is_plugin:
             continue
         with suppress(OpError):  # The interpreter will raise it.
             statics = [Static.of(value, x.dtypes[0]) for value, x in zip(values, inputs, strict=True)]

@@ -1,15 +1,17 @@
 """Run any part of a graph, by the names of the tensors to feed and fetch."""
 
+import threading
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tailrace.core import dtypes, shapes
+from tailrace.core import dtypes, registry, shapes
 from tailrace.core.convert import to_array
 from tailrace.core.dtypes import Array, DType
+from tailrace.core.eager import quiet
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, listing
 from tailrace.core.failures import out_of_memory
 from tailrace.core.file_policy import with_fed_strings
@@ -17,8 +19,8 @@ from tailrace.core.scope import PLAIN, current, in_turn
 from tailrace.core.shapes import Shape
 from tailrace.core.tensor import FreshArrays
 from tailrace.graph.graph import Graph
-from tailrace.graph.nodes import Function, Node, Output
-from tailrace.graph.prepare import prepare, stubs
+from tailrace.graph.nodes import SUPPLY_THE_OP, Function, Node, Output
+from tailrace.graph.prepare import lacking_after_discovery, prepare, reachable
 from tailrace.runtime.executable import Executable, GraphContext
 
 PLACEHOLDER_OPS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
@@ -84,7 +86,29 @@ class Session:
         self.context = GraphContext(mode)
         # Nodes that should have run to set the graph up, but whose ops tailrace lacks.
         self.unsupported_setup: list[Node] = []
+        self._postponed: list[tuple[Collection[str], Callable[[], object]]] = []
+        self._setup_lock, self._is_resuming = threading.RLock(), False
         self._calls: dict[tuple[tuple[str, ...], ...], Call] = {}
+
+    def postpone(self, op_names: Collection[str], set_up: Callable[[], object]) -> None:
+        """Do this before the first call after one of these ops has been registered."""
+        self._postponed.append((op_names, set_up))
+
+    def resume_setup(self) -> None:
+        """What fails stays to be done, so no call sees a model that is half set up."""
+        if not self._postponed:
+            return
+        registry.discover()
+        with self._setup_lock:
+            if self._is_resuming:
+                return
+            self._is_resuming = True
+            try:
+                for entry in [x for x in self._postponed if any(map(registry.find, x[0]))]:
+                    quiet().run(entry[1])
+                    self._postponed.remove(entry)
+            finally:
+                self._is_resuming = False
 
     def run(
         self, fetches: Sequence[str], feeds: Mapping[str, Any] | None = None, targets: Sequence[str] = ()
@@ -112,14 +136,16 @@ class Session:
             raise InvalidArgumentError(
                 "there is nothing to run", fix="name a tensor to fetch or a node to run"
             )
+        self.resume_setup()
         fed, fetched = ([self.graph.tensor(name) for name in names] for names in (feeds, fetches))
         roots = [self.graph.node(name) for name in targets]
         if repeated := [x.name for x, count in Counter(fed).items() if count > 1]:
             raise InvalidArgumentError(f"{listing(repeated)} is fed twice")
         given = dict.fromkeys(fed)
-        refuse_stubs(
-            self.unsupported_setup + stubs([*(x.node for x in fetched if x not in given), *roots], given)
-        )
+        ends = [*(x.node for x in fetched if x not in given), *roots]
+        refuse_stubs(self.unsupported_setup + lacking_after_discovery(ends, given))
+        for name in (*feeds, *fetches):  # A stub's outputs could not be counted.
+            self.graph.tensor(name)
         types = {x: self.feed_type(x) for x in fed}
         function = self.function(types, fetched, roots)
         if unfed := [node.name for node in function.nodes if node.op_name in PLACEHOLDER_OPS]:
@@ -127,7 +153,11 @@ class Session:
         checks = [
             Feed(label, types[x], self.feed_shape(x)) for label, x in zip(labels or feeds, fed, strict=True)
         ]
-        return Call(checks, Executable(function, self.context, "never" if once else None))
+        if registry.optimizers:
+            from tailrace.runtime.optimizing import optimized
+
+            function = optimized(function, [x.shape for x in checks], [x.node.name for x in fetched])
+        return Call(checks, executable_for(function, self.context, "never" if once else None))
 
     def function(
         self, feeds: Mapping[Output, DType], fetches: Sequence[Output], targets: Sequence[Node]
@@ -151,6 +181,15 @@ class Session:
         )
 
 
+def executable_for(function: Function, context: GraphContext, mode: str | None = None) -> Executable:
+    """For a prepared function that is a whole run, rather than part of a loop or branch."""
+    if registry.has_plugin_ops and any(node.op.is_plugin for node in reachable(function.roots, {})):
+        from tailrace.runtime.steps import SteppedExecutable
+
+        return SteppedExecutable(function, context, mode)
+    return Executable(function, context, mode)
+
+
 def declared_shape(tensor: Output) -> Shape:
     return tensor.node.attrs["shape"] if tensor.node.op_name in PLACEHOLDER_OPS else None
 
@@ -160,6 +199,6 @@ def refuse_stubs(nodes: Sequence[Node]) -> None:
         first = {node.op_name: node.name for node in reversed(nodes)}
         ops = ", ".join(f"{op} (node {name!r})" for op, name in sorted(first.items()))
         raise UnimplementedError(
-            f"the model needs ops that tailrace lacks: {ops}",
-            fix="feed the tensors that these ops produce, or export the model without them",
+            f"the model needs ops that tailrace lacks: {ops}{registry.broken_plugins()}",
+            fix=f"{SUPPLY_THE_OP}; or feed the tensors that these ops produce",
         )

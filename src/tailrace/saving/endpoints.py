@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tailrace.api.tensor_spec import TensorSpec
-from tailrace.core import dtypes
+from tailrace.core import dtypes, registry
 from tailrace.core.errors import OpError
 from tailrace.core.opdef import Effect
 from tailrace.core.static import Static
@@ -59,9 +59,21 @@ def inferred_signature(name: str, loaded: "LoadedGraph") -> Signature:
         node for node in kept if node not in read and node.op_name not in (*PLACEHOLDER_OPS, "Switch", "Exit")
     ]
     ends = [node for node in ends if node in live] or ends
+    if any(node.is_stub for node in ends):
+        registry.discover()
     ends = [node for node in ends if node.is_stub or node.op.effect is not Effect.WRITES]
     fetches = [x.name for node in ends for x in ([Output(node, 0)] if node.is_stub else node.outputs)]
-    return signature_between(name, loaded, [], [fetch.removesuffix(":0") for fetch in fetches])
+    signature = signature_between(name, loaded, [], [fetch.removesuffix(":0") for fetch in fetches])
+    for node in ends:
+        if node.is_stub:
+            registry.is_missing(node.op_name, signature, _infer_again)
+    return signature
+
+
+def _infer_again(signature: Signature) -> None:
+    """In place, since its user may hold it. Only now is it known what a former stub gives."""
+    with suppress(OpError):  # A call reports it.
+        signature.__dict__ = vars(inferred_signature(signature.name, signature.loaded)).copy()
 
 
 def signature_between(
@@ -71,6 +83,8 @@ def signature_between(
     session = loaded.session
     fed, fetched = ({key: session.graph.tensor(key) for key in keys} for keys in (feeds, fetches))
     given = dict.fromkeys(fed.values())
+    if any(x.node.is_stub and x not in given for x in fetched.values()):
+        registry.discover()
     nodes = needed([x.node for x in fetched.values() if x not in given], given, allow_cycles=True)
     fed |= {node.name: Output(node, 0) for node in nodes if node.op_name in PLACEHOLDER_OPS}
     inputs = {x: Static(session.feed_type(x), declared_shape(x)) for x in fed.values()}

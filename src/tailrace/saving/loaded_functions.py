@@ -69,6 +69,11 @@ def saved_order(signature: inspect.Signature, pattern: Pattern) -> list[int]:
 
 class _SavedClosure(Closure):
     shapes: Sequence[Shape]  # of the results, as saved, which may say more than inference finds
+    resume_setup: Callable[[], None]  # An op that the model's tables were waiting for may have arrived.
+
+    def __call__(self, arguments: Sequence[Tensor]) -> Any:
+        self.resume_setup()
+        return super().__call__(arguments)
 
     def call_flat(self, arguments: Sequence[Tensor]) -> Sequence[Tensor]:
         results = super().call_flat(arguments)
@@ -131,6 +136,7 @@ class LoadedConcreteFunction(ConcreteFunction):
         function = reordered(self.body, sorted(range(len(order)), key=order.__getitem__))
         closure = _SavedClosure(function, captures, structure, [isinstance(x, TensorSpec) for x in leaves])
         closure.shapes, closure.is_called_by_user = [spec.shape.dims for spec in results], True
+        closure.resume_setup = self.reviver.loaded.session.resume_setup
         return closure
 
     def tensors_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:

@@ -200,7 +200,9 @@ class LoadedGraph:
     def initialize(self) -> None:
         if roots := self.init_ops:
             self.session.unsupported_setup = stubs(roots, {})
-            if not self.session.unsupported_setup:
+            if lacking := {node.op_name for node in self.session.unsupported_setup}:
+                self.session.postpone(lacking, self.initialize)
+            else:
                 self.session.prepare([], [], [node.name for node in roots], once=True)(())
 
     @property

@@ -5,9 +5,9 @@ restore ops are not run: they name files, and they fail as a whole, whereas here
 the checkpoint lacks fails only when it is read.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
-from tailrace.core import dtypes, shapes
+from tailrace.core import dtypes, registry, shapes
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Effect
 from tailrace.core.resources import VariableState
@@ -27,10 +27,23 @@ def restore_by_name(states: Sequence[VariableState], reader: CheckpointReader) -
         _restore(state, reader, state.name, "")
 
 
-def restore_with_saver(session: Session, restore_op: str, reader: CheckpointReader) -> None:
-    name = restore_op.removesuffix(":0")
-    for node in prepare("restore", {}, [], [session.graph.node(name)]).nodes:
-        if node.is_stub or node.effect is not Effect.WRITES:
+def restore_with_saver(
+    session: Session, restore_op: str, reader: CheckpointReader, only: Container[str] | None = None
+) -> None:
+    """What needs an op that tailrace lacks is restored if that op is ever registered."""
+    roots = [session.graph.node(restore_op.removesuffix(":0"))]
+    nodes = prepare("restore", {}, [], roots).nodes
+    if any(node.is_stub and node.op_name not in _RESTORE_OPS for node in nodes):
+        registry.discover()
+        nodes = prepare("restore", {}, [], roots).nodes
+    lacking, waiting = {node.op_name for node in nodes if node.is_stub} - set(_RESTORE_OPS), set[str]()
+    if lacking:
+        session.postpone(lacking, lambda: restore_with_saver(session, restore_op, reader, waiting))
+    for node in nodes:
+        if node.op_name in lacking or (waiting and any(x.node.name in waiting for x in node.inputs)):
+            waiting.add(node.name)
+            continue
+        if node.is_stub or node.effect is not Effect.WRITES or (only is not None and node.name not in only):
             continue
         if node.op_name in _ASSIGN_OPS and node.inputs[0].node.op_name in HANDLE_OPS:
             handle, value = node.inputs[0].node, node.inputs[1]
@@ -78,8 +91,7 @@ def _run_on_stored_tensors(write: Node, session: Session, reader: CheckpointRead
         for x in node.inputs
         if x.node.op_name in _RESTORE_OPS
     }
-    unsupported = any(node.is_stub and node.op_name not in _RESTORE_OPS for node in nodes)
-    if unsupported or not stored or not all(reader.has_tensor(name) for name, _ in stored.values()):
+    if not stored or not all(reader.has_tensor(name) for name, _ in stored.values()):
         return
     values = [reader.restore(name, spec, None) for name, spec in stored.values()]
     for node in nodes:

@@ -20,7 +20,7 @@ from tailrace.core.tensor import Tensor
 from tailrace.formats.models import asset_path
 from tailrace.formats.tensors import decode_shape
 from tailrace.graph.nodes import Function, Output
-from tailrace.graph.prepare import prepare, stubs
+from tailrace.graph.prepare import lacking_after_discovery, prepare
 from tailrace.graph.tracing import init_scope
 from tailrace.ops.lookup_state import StaticTable, Table
 from tailrace.ops.variables import HANDLE_OPS
@@ -295,13 +295,14 @@ class Reviver:
 
     def handle(self, x: Output) -> Tensor:
         """The value of a resource tensor of the graph, as the one tensor that stands for that resource."""
+        self.loaded.session.resume_setup()
+        refuse_stubs(lacking_after_discovery([x.node], {}))
         function = prepare("resource", {}, [x], for_replay=False)
         if x.is_reference:  # It would be read, and a table cannot be.
             function = Function("resource", [], function.results[0].node.inputs)
         return self._handle_from(function, self.loaded.session.context)
 
     def _handle_from(self, function: Function, context: Context) -> Tensor:
-        refuse_stubs(stubs(function.roots, {}))
         (array,) = Interpreter(function, context)()
         return self._handles.setdefault(array.item(), Tensor(array, dtypes.resource))
 
@@ -322,6 +323,7 @@ class Reviver:
         body = self.function(create.concrete_functions[0].name)
         if body.params or [x.dtype for x in body.results] != [dtypes.resource]:
             raise UnimplementedError(f"the model's resource {number} is created from other objects")
+        refuse_stubs(lacking_after_discovery(body.roots, {}))
         function, context = prepare(body.name, {}, body.results, body.targets), Context()
         context.files = self.loaded.sandbox
         for node in function.nodes:

@@ -1,0 +1,42 @@
+"""Load the plugins that installed packages offer:
+
+    [project.entry-points."tailrace.ops"]
+    my_ops = "my_package.ops"
+
+An entry names a module to import, or a function to call. All are loaded together and once, whichever
+op was missing, so that nothing in a model chooses what is imported.
+"""
+
+import threading
+from contextvars import Context
+from importlib import metadata
+
+GROUP = "tailrace.ops"
+
+failures: list[str] = []
+_is_loaded = False
+_lock = threading.RLock()
+
+
+def load_all() -> None:
+    """A broken plugin is noted in `failures`, and does not keep the others from loading."""
+    global _is_loaded
+    with _lock:
+        if _is_loaded:
+            return
+        _is_loaded = True  # First, since a plugin may itself look for an op that is missing.
+        for entry in sorted(metadata.entry_points(group=GROUP), key=lambda entry: entry.name):
+            try:
+                Context().run(_load, entry)  # Outside any trace or tape that met the missing op.
+            except (Exception, SystemExit) as error:
+                package = f" of package {entry.dist.name!r}" if entry.dist else ""
+                failures.append(
+                    f"plugin {entry.name!r} ({entry.value}){package} failed to load: "
+                    f"{type(error).__name__}: {error}"
+                )
+
+
+def _load(entry: metadata.EntryPoint) -> None:
+    loaded = entry.load()
+    if entry.attr:
+        loaded()
