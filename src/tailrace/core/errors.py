@@ -8,6 +8,7 @@ and only on failure:
       fix:   keep ids in 0..4999
 """
 
+import re
 from collections.abc import Iterable
 from functools import cache
 from typing import Any, ClassVar, Self
@@ -32,6 +33,15 @@ UNAUTHENTICATED = 16
 
 _MOST_PLACES_SHOWN = 6
 
+# A key pasted into a URL may hold slashes, which a port cannot.
+_USERINFO = r"://(?:[^/\s]*@|[^/\s:\[]*:(?!\d*/)[^\s@:]*@)"
+_QUERY = r"""(?i)(https?://[^\s?]{0,2048}|://[^\s?]{0,2048}(?=\?[\w-]+=))\?[^\s]*[^\s'",:;)\]]"""
+
+
+def redact(text: str) -> str:
+    """Without the user names, passwords and query strings of its URLs, any of which may be a secret."""
+    return re.sub(_QUERY, r"\1", re.sub(_USERINFO, "://", text)) if "://" in text else text
+
 
 class OpError(Exception):
     """The base of every error that tailrace raises for a model, a file or an input."""
@@ -39,14 +49,14 @@ class OpError(Exception):
     error_code: ClassVar[int] = UNKNOWN
 
     def __init__(self, cause: str, *, fix: str | None = None) -> None:
-        super().__init__(cause)
-        self.cause = cause
-        self.fix = fix
+        self.cause = redact(cause)
+        super().__init__(self.cause)
+        self.fix = fix and redact(fix)
         self.places: list[str] = []
 
     def at(self, place: str) -> Self:
         """Add the next enclosing place, for `raise error.at(...)`."""
-        self.places.append(place)
+        self.places.append(redact(place))
         return self
 
     def also(self, *builtins: type[Exception]) -> Self:

@@ -1,0 +1,156 @@
+"""http:// and https://, read-only, through the session of fsspec's HTTP filesystem. Paths stay whole URLs."""
+
+import asyncio
+import os
+import re
+import weakref
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import fsspec
+
+from tailrace.core import errors, extras
+from tailrace.core.urls import Url
+from tailrace.storage.local import Spool
+from tailrace.storage.plugin import Stat
+from tailrace.storage.settings import Settings
+from tailrace.storage.stores import failures
+from tailrace.storage.stores.base import Store, nanoseconds
+
+_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
+_MOST_COPIES = 8
+
+
+class _Refused(Exception):
+    """An answer with this status."""
+
+
+class _Copy:
+    """A whole file, fetched once, from a server that sends no ranges."""
+
+    def __init__(self) -> None:
+        self.lock = asyncio.Lock()
+        self.spool = Spool()
+        self.version: str | None = None
+        weakref.finalize(self, self.spool.close)
+
+    async def fill(self, answer: Any) -> int:
+        self.version, stream = None, self.spool.stream
+        stream.seek(0)
+        async for data in answer.content.iter_any():
+            stream.write(data)
+        self.version = _version(answer)
+        return stream.truncate()
+
+
+class HttpStore(Store):
+    can_list = False
+    credentials_fix = "put USER:PASSWORD@ in the URL, or give headers to storage.configure"
+
+    def configure(self, settings: Settings, options: dict[str, Any]) -> None:
+        super().configure(settings, options)
+        self._copies: dict[str, _Copy] = {}  # Only the client's loop touches it.
+
+    def connect(self, options: dict[str, Any]) -> Any:
+        aiohttp, seconds = extras.require("aiohttp", f"{self.scheme}://"), self.settings.timeout
+        timeout = aiohttp.ClientTimeout(sock_connect=seconds, sock_read=seconds)
+        session = {"timeout": timeout, "trust_env": True} | options.pop("client_kwargs", {})
+        self._copies = {}
+        return fsspec.filesystem(
+            self.scheme, client_kwargs=session, encoded=True, skip_instance_cache=True, **options
+        )
+
+    def translate_name(self, url: str) -> str:
+        if not (parsed := Url.parse(url)).host:
+            raise errors.InvalidArgumentError(f"{url} names no host")
+        return os.fspath(parsed)
+
+    def url(self, path: str) -> str:
+        return str(Url.parse(path))
+
+    def require_writable(self, path: str) -> None:
+        raise errors.UnimplementedError(
+            f"cannot change {self.url(path)}: {self.scheme}:// is read-only",
+            fix="use s3://, gs:// or a folder",
+        )
+
+    def explain(self, error: Exception) -> failures.Failure:
+        return failures.of_status(error.args[0]) if isinstance(error, _Refused) else super().explain(error)
+
+    @asynccontextmanager
+    async def _get(self, client: Any, path: str, start: int, end: int) -> AsyncIterator[Any]:
+        options = dict(client.kwargs)
+        headers = options.pop("headers", {}) | {
+            "Range": f"bytes={start}-{end - 1}",
+            "Accept-Encoding": "identity",
+        }
+        session = await client.set_session()
+        async with session.get(client.encode_url(path), headers=headers, **options) as answer:
+            if answer.status not in (200, 206):
+                raise _Refused(answer.status)
+            yield answer
+
+    def _copy_of(self, path: str) -> _Copy:
+        self._copies[path] = copy = self._copies.pop(path, None) or _Copy()
+        if len(self._copies) > _MOST_COPIES:
+            del self._copies[next(iter(self._copies))]
+        return copy
+
+    def head(self, path: str) -> Stat | None:
+        """By GET, which is all that a signed URL allows."""
+
+        async def describe(client: Any) -> Stat:
+            async with self._get(client, path, 0, 1) as answer:
+                if answer.url.path.endswith("/"):
+                    return Stat(0, is_directory=True)
+                length = _length(answer)
+                if answer.status == 200:
+                    async with (copy := self._copy_of(path)).lock:
+                        copy.version = None  # A date, to the second, is too coarse to vouch for it.
+                        length = await copy.fill(answer) if length is None else length
+                elif length is None:
+                    raise errors.UnimplementedError(f"the server of {self.url(path)} does not give its size")
+                modified = 0
+                with suppress(ValueError):
+                    modified = nanoseconds(parsedate_to_datetime(answer.headers.get("Last-Modified", "")))
+                return Stat(length, modified, version=_version(answer))
+
+        try:
+            return self.request("find", path, describe)
+        except errors.OutOfRangeError:  # It has not even one byte.
+            return Stat(0)
+        except errors.NotFoundError:
+            return None
+
+    def read_range(self, path: str, version: Stat, start: int, end: int) -> tuple[bytes, str | None]:
+        async def read(client: Any) -> tuple[bytes, str | None]:
+            if path not in self._copies:
+                async with self._get(client, path, start, end) as answer:
+                    if answer.status == 206:
+                        sent = _RANGE.match(answer.headers.get("Content-Range", ""))
+                        if not sent or int(sent[1]) != start:
+                            raise errors.InternalError(f"the server of {self.url(path)} sent the wrong range")
+                        return await answer.read(), _version(answer)
+            async with (copy := self._copy_of(path)).lock:
+                if copy.version is None:
+                    async with self._get(client, path, 0, version.length) as answer:
+                        await copy.fill(answer)
+                copy.spool.stream.seek(start)
+                return copy.spool.stream.read(end - start), copy.version
+
+        return self.request("read", path, read)
+
+    def names(self, path: str, *, limit: int | None = None, deep: bool = False) -> list[str]:
+        raise errors.UnimplementedError(f"cannot list {self.url(path)}: {self.scheme}:// has no listings")
+
+
+def _length(answer: Any) -> int | None:
+    if answer.status == 206:
+        return int(sent[2]) if (sent := _RANGE.match(answer.headers.get("Content-Range", ""))) else None
+    return answer.content_length if answer.headers.get("Content-Encoding", "identity") == "identity" else None
+
+
+def _version(answer: Any) -> str:
+    return f"{answer.headers.get('ETag') or answer.headers.get('Last-Modified')} {_length(answer)}"

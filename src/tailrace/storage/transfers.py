@@ -1,0 +1,173 @@
+"""Fetch many ranges of a file at once, check what arrives, and report progress."""
+
+import hashlib
+import os
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias, TypeVar
+
+import google_crc32c
+
+from tailrace.core.errors import DataLossError, redact
+from tailrace.storage.caches import Fetch
+from tailrace.storage.plugin import Stat
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+# Hears, from any thread, of a path without its secrets, more bytes expected of it, and more bytes moved.
+Listener: TypeAlias = Callable[[str, int, int], object]
+
+PARALLEL_REQUESTS = 16
+_LEAST_REQUEST_BYTES, _MOST_REQUEST_BYTES = 1 << 22, 1 << 25
+_REQUESTS_PER_FILE = 8  # While they stay within those sizes.
+_MOST_GAP_BYTES = 1 << 16  # Unwanted bytes cost less than another request, up to here.
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def watching(listener: Listener) -> Iterator[None]:
+    """Call `listener(path, more_expected, more_done)` as this thread's downloads and uploads advance."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def reporter(path: str | os.PathLike[str], expected: int) -> Callable[[int], object]:
+    """Announce a transfer, and give the function by which any thread reports bytes of it."""
+    if (listener := _listener.get()) is None:
+        return lambda done: None
+    listener(shown := redact(os.fspath(path)), expected, 0)
+    return lambda done: listener(shown, 0, done)
+
+
+def in_parallel(action: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+        return list(pool.map(action, items))
+
+
+@dataclass(slots=True)
+class _Request:
+    start: int
+    end: int
+    unread: int  # Of the wanted bytes. When none is left, the answer is dropped.
+    answer: Future[bytes] | None = None
+
+
+class Download:
+    """Spans of one file, each an offset and a size, that are fetched in the background to be read once."""
+
+    def __init__(self, path: str | os.PathLike[str], fetch: Fetch, spans: Iterable[tuple[int, int]]) -> None:
+        self._requests = _plan(spans)
+        self._starts = [request.start for request in self._requests]
+        self._fetch = fetch
+        self._report = reporter(path, sum(request.end - request.start for request in self._requests))
+        self._failure: BaseException | None = None
+
+    def start(self, pool: ThreadPoolExecutor) -> None:
+        for request in self._requests:
+            request.answer = pool.submit(self._get, request.start, request.end - request.start)
+
+    def _get(self, offset: int, size: int) -> bytes:
+        if self._failure:  # Each request that is still waiting would take as long again to fail.
+            raise self._failure
+        try:
+            data = self._fetch(offset, size)
+        except BaseException as error:
+            self._failure = error
+            raise
+        self._report(size)
+        return data
+
+    def _covering(self, offset: int, size: int) -> list[_Request] | None:
+        found, at, end = [], bisect_right(self._starts, offset) - 1, offset + size
+        while offset < end:
+            if not 0 <= at < len(self._requests):
+                return None
+            request = self._requests[at]
+            if not request.start <= offset < request.end or request.answer is None:
+                return None
+            found.append(request)
+            offset, at = request.end, at + 1
+        return found
+
+    def covers(self, offset: int, size: int) -> bool:
+        return self._covering(offset, size) is not None
+
+    def take(self, offset: int, size: int) -> Iterator[memoryview]:
+        """The parts of a span that it covers, as they arrive."""
+        for request in self._covering(offset, size) or ():
+            if request.answer:
+                first, last = max(offset - request.start, 0), offset + size - request.start
+                part = memoryview(request.answer.result())[first:last]
+                request.unread -= len(part)
+                if request.unread <= 0:
+                    request.answer = None
+                yield part
+
+
+def _plan(spans: Iterable[tuple[int, int]]) -> list[_Request]:
+    """Join neighbours, and cut what is long."""
+    ordered = sorted(set(spans))
+    share = -(-sum(size for _, size in ordered) // _REQUESTS_PER_FILE)
+    most = min(max(share, _LEAST_REQUEST_BYTES), _MOST_REQUEST_BYTES)
+    requests: list[_Request] = []
+    for start, size in ordered:
+        end, start = start + size, max(start, requests[-1].end) if requests else start
+        while start < end:
+            last = requests[-1] if requests else None
+            if not last or start - last.end > _MOST_GAP_BYTES or start - last.start >= most:
+                requests.append(last := _Request(start, start, 0))
+            last.end = min(end, last.start + most)
+            last.unread += last.end - start
+            start = last.end
+    return requests
+
+
+@contextmanager
+def running(downloads: Iterable[Download]) -> Iterator[None]:
+    """Requests that have not begun when the block ends never do."""
+    pool = ThreadPoolExecutor(PARALLEL_REQUESTS, "tailrace-download")
+    try:
+        for download in downloads:
+            download.start(pool)
+        yield
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def fetch_span(path: str | os.PathLike[str], fetch: Fetch, offset: int, size: int) -> bytes:
+    if size <= _LEAST_REQUEST_BYTES:
+        report = reporter(path, size)
+        data = fetch(offset, size) if size else b""
+        report(size)
+        return data
+    with running([download := Download(path, fetch, [(offset, size)])]):
+        return b"".join(download.take(offset, size))
+
+
+class Digest:
+    """The checksum of a file that is read from its start, to compare with the one that its store keeps."""
+
+    def __init__(self, path: object, version: Stat) -> None:
+        self._path, self._expected = path, version.checksum
+        is_md5 = version.checksum and version.checksum[0] == "md5"
+        self._sum: Any = hashlib.md5(usedforsecurity=False) if is_md5 else google_crc32c.Checksum()
+
+    def add(self, data: bytes) -> Self:
+        if self._expected:
+            self._sum.update(data)
+        return self
+
+    def verify(self) -> None:
+        if self._expected and self._sum.digest() != self._expected[1]:
+            raise DataLossError(
+                f"the {self._expected[0]} of {self._path} is not the one that its store has on record",
+                fix="read it again; if this lasts, upload it again",
+            )
