@@ -2,10 +2,13 @@ from tailrace import compat as compat
 from tailrace.api import bitwise as bitwise
 from tailrace.api import config as config
 from tailrace.api import debugging as debugging
+from tailrace.api import dtypes as dtypes
 from tailrace.api import eager as eager
 from tailrace.api import experimental as experimental
 from tailrace.api import graph_util as graph_util
 from tailrace.api import graphs as graphs
+from tailrace.api import image as image
+from tailrace.api import io as io
 from tailrace.api import linalg as linalg
 from tailrace.api import lookup as lookup
 from tailrace.api import math as math
@@ -15,6 +18,8 @@ from tailrace.api import optimizers as optimizers
 from tailrace.api import plugins as plugins
 from tailrace.api import random as random
 from tailrace.api import raw_ops as raw_ops
+from tailrace.api import signal as signal
+from tailrace.api import sparse as sparse
 from tailrace.api import strings as strings
 from tailrace.api import test as test
 from tailrace.api.arrays.creation import eye as eye
@@ -200,7 +205,6 @@ from tailrace.api.strings import as_string as as_string
 from tailrace.api.tensor_array import TensorArray as TensorArray
 from tailrace.api.tensor_spec import TensorSpec as TensorSpec
 from tailrace.api.variable import Variable as Variable
-from tailrace.core import dtypes as dtypes
 from tailrace.core import errors as errors
 from tailrace.core.device_spec import DeviceSpec as DeviceSpec
 from tailrace.core.dispatch import convert_to_tensor as convert_to_tensor
@@ -242,6 +246,7 @@ from tailrace.graph.operation import Operation as Operation
 from tailrace.graph.tracing import init_scope as init_scope
 from tailrace.saving import saved_model as saved_model
 from tailrace.saving import train as train
+from tailrace.saving.freezing import freeze as freeze
 from tailrace.saving.model import Model as Model
 from tailrace.saving.model import load as load
 

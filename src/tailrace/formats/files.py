@@ -18,6 +18,7 @@ _LFS_POINTER = b"version https://git-lfs"
 _COPY_BYTES = 1 << 22
 _SCRATCH = re.compile(r"\.(.+)\.[0-9a-f]{16}\.tmp", re.DOTALL)
 _MOST_NAME_BYTES = 255
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # macOS's RENAME_SWAP is 2 as well.
 _scratch_in_use: set[str] = set()
 _ERRORS: dict[int | None, type[errors.OpError]] = {
     **dict.fromkeys((errno.ENOENT, errno.ENOTDIR), errors.NotFoundError),
@@ -50,6 +51,28 @@ def is_folder(path: Path) -> bool:
 
 def exists(path: Path) -> bool:
     return os.path.exists(path)
+
+
+def is_link(path: Path) -> bool:
+    return os.path.islink(path)
+
+
+def is_mount(path: Path) -> bool:
+    return os.path.ismount(path)
+
+
+def is_writable(path: Path) -> bool:
+    return os.access(path, os.W_OK)
+
+
+def is_scratch(path: Path) -> bool:
+    return _SCRATCH.fullmatch(path.name) is not None
+
+
+def inode(path: Path) -> int:
+    """That of the entry itself, even if it is a symbolic link."""
+    with _failing_to("read", path):
+        return os.lstat(path).st_ino
 
 
 def follow_links(path: Path) -> Path:
@@ -240,13 +263,11 @@ def overwrite_bytes(path: Path, data: bytes) -> None:
 
 def duplicate(source: Path, path: Path) -> None:
     """Give a file's contents a second name, in one step: by a hard link where there are any."""
-    with _open_regular(source) as file, _failing_to("write", path), scratch_beside(path) as scratch:
+    with _open_regular(source), _failing_to("write", path), scratch_beside(path) as scratch:
         try:
             os.link(follow_links(source), scratch)
         except OSError:
-            with create_file(scratch) as stream:
-                for start in range(0, file.size, _COPY_BYTES):
-                    stream.write(file.read(start, min(_COPY_BYTES, file.size - start)))
+            copy(source, scratch)
         _rename_durably(scratch, path)
 
 
@@ -274,9 +295,85 @@ def locked(folder: Path, *, shared: bool = False, wait: bool = True) -> Iterator
 
 def _rename_durably(source: Path, path: Path) -> None:
     os.replace(source, path)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
     with suppress(OSError):  # Not every system lets a folder be opened or synced.
-        folder = os.open(path.parent, os.O_RDONLY)
+        descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            os.fsync(descriptor)
         finally:
-            os.close(folder)
+            os.close(descriptor)
+
+
+def rename(source: Path, path: Path) -> None:
+    with _failing_to("write", path):
+        _rename_durably(source, path)
+
+
+def exchange(first: Path, second: Path) -> None:
+    """Swap two folders in one step, which Linux and macOS can do on most local file systems."""
+    with _failing_to("exchange", second):
+        _swap(os.fsencode(first), os.fsencode(second))
+    sync_folder(second.parent)
+
+
+def _swap(first: bytes, second: bytes) -> None:
+    import ctypes
+
+    library = ctypes.CDLL(None, use_errno=True) if os.name == "posix" else None
+    if library and hasattr(library, "renameat2"):
+        status = library.renameat2(_AT_FDCWD, first, _AT_FDCWD, second, _RENAME_EXCHANGE)
+    elif library and hasattr(library, "renamex_np"):
+        status = library.renamex_np(first, second, _RENAME_EXCHANGE)
+    else:
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+    if status:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+
+
+def link(source: Path, path: Path) -> None:
+    """A second name for the entry itself, even if that is a symbolic link."""
+    with _failing_to("link to", source):
+        os.link(source, path, follow_symlinks=False)
+
+
+def copy(source: Path, path: Path) -> None:
+    with _open_regular(source) as file, create_file(path) as stream:
+        for start in range(0, file.size, _COPY_BYTES):
+            stream.write(file.read(start, min(_COPY_BYTES, file.size - start)))
+
+
+def remove(path: Path) -> None:
+    """Unlike `discard`, it fails if the file stays."""
+    with _failing_to("remove", path), suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def create_folder(folder: Path, like: Path) -> None:
+    """One that did not exist. If there is a folder `like`, others may do no more in it than in that."""
+    with _failing_to("create", folder):
+        os.mkdir(folder, stat.S_IMODE(os.stat(like).st_mode) | 0o700 if is_folder(like) else 0o777)
+
+
+def walk(folder: Path) -> list[tuple[Path, bool]]:
+    """The place of everything below the folder, outer first, and whether it is a folder. No link is followed."""
+    found = [(Path(), True)]
+    with _failing_to("list", folder):
+        device = os.stat(folder).st_dev
+        for above, is_open in found:  # It grows meanwhile.
+            for name in sorted(os.listdir(folder / above)) if is_open else ():
+                status = os.lstat(folder / above / name)
+                if stat.S_ISDIR(status.st_mode) and status.st_dev != device:
+                    raise errors.FailedPreconditionError(f"{folder / above / name} is a mount point")
+                found.append((above / name, stat.S_ISDIR(status.st_mode)))
+    return found[1:]
+
+
+def discard_tree(folder: Path) -> None:
+    """Remove a folder and all that is in it, as far as that can be done."""
+    with suppress(errors.OpError):
+        for place, is_open in reversed(walk(folder)):
+            (discard_folder if is_open else discard)(folder / place)
+    discard_folder(folder)

@@ -3,12 +3,14 @@
 In that form a tape can differentiate it, and a trace can take it in.
 """
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tailrace.api.composite import Spec, as_parts
 from tailrace.api.concrete_function import ConcreteFunction
 from tailrace.api.function import Function as TracedFunction
+from tailrace.api.tensor_spec import TensorSpec
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.errors import InvalidArgumentError, OpError
@@ -19,7 +21,8 @@ from tailrace.graph.rewire import rewire
 from tailrace.graph.tracing import Closure
 from tailrace.ops.variables import HANDLE_OPS
 from tailrace.runtime.session import Feed
-from tailrace.saving.reviver import Reviver, is_table
+from tailrace.saving.loaded_resources import makes_table, modernized
+from tailrace.saving.reviver import Reviver
 
 
 def closure_of(reviver: Reviver, name: str, fed: Sequence[str], outputs: Mapping[str, Spec]) -> Closure:
@@ -36,13 +39,15 @@ def closure_of(reviver: Reviver, name: str, fed: Sequence[str], outputs: Mapping
         if node.op_name in HANDLE_OPS
         else reviver.handle(Output(node, 0))
         for node in function.nodes
-        if node.op_name in HANDLE_OPS or is_table(node)
+        if node.op_name in HANDLE_OPS or makes_table(node)
     }
     captures = {id(handle): handle for handle in handles.values()}
     params = {key: placeholder(f"resource_{k}", dtypes.resource) for k, key in enumerate(captures)}
     function = rewire(function, {x: params[id(handle)] for x, handle in handles.items()}, {})
     function.params = [*function.params, *params.values()]
-    closure = Closure(function, [*objects.values(), *captures.values()], structure, [True] * len(leaves))
+    closure = Closure(
+        modernized(function), [*objects.values(), *captures.values()], structure, [True] * len(leaves)
+    )
     closure.is_called_by_user = True
     return closure
 
@@ -86,4 +91,16 @@ def concrete_function_of(signature: Any) -> ConcreteFunction:
         return signature(**inputs)
 
     call.__name__ = signature.name
-    return TracedFunction(call).get_concrete_function(**signature.structured_input_signature[1])
+    return TracedFunction(call).get_concrete_function(
+        **{key: _named(key, x) for key, x in signature.inputs.items()}
+    )
+
+
+def _named(key: str, spec: Spec) -> Any:
+    """After the key, rather than after the tensors of the graph."""
+    if isinstance(spec, TensorSpec):
+        return TensorSpec(spec.shape, spec.dtype, key)
+    named = copy.copy(spec)
+    parts = zip(spec.component_names, spec.components, strict=True)
+    vars(named)["components"] = tuple(_named(f"{key}_{name}", part) for name, part in parts)
+    return named

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from tailrace.api.trackable import Slot, Trackable
 from tailrace.core import dtypes, protos
+from tailrace.core.dtypes import Array
 from tailrace.core.errors import AbortedError, NotFoundError, OpError, listing
 from tailrace.core.file_policy import Sandbox
 from tailrace.core.opdef import as_array
@@ -101,6 +102,9 @@ class LoadedGraph:
         graph_def = file.meta_graph.graph_def
         self.functions = import_graph_def(self.graph, graph_def, self.session.context, self._saved_gradient)
         self.reader: CheckpointReader | None = None
+        self.unused_tensors: dict[
+            str, Array
+        ] = {}  # Those of the checkpoint that a save has had to carry over.
         self._children: dict[int, dict[str, int]] = {-1: {}}
         self._reviver: Reviver | None = None
         self._lock = threading.Lock()

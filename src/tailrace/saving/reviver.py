@@ -2,32 +2,30 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
 from tailrace.api.asset import Asset
 from tailrace.api.concrete_function import ConcreteFunction
 from tailrace.api.function import Function as TracedFunction
-from tailrace.api.trackable import Slot, StoredState, Trackable
+from tailrace.api.trackable import Slot, Trackable
 from tailrace.api.variable import Variable
 from tailrace.core import dtypes, protos
-from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError, listing
 from tailrace.core.resources import Context, VariableState
-from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.formats.models import asset_path
 from tailrace.formats.tensors import decode_shape
 from tailrace.graph.nodes import Function, Output
 from tailrace.graph.prepare import lacking_after_discovery, prepare
 from tailrace.graph.tracing import init_scope
-from tailrace.ops.lookup_state import StaticTable, Table
 from tailrace.ops.variables import HANDLE_OPS
 from tailrace.runtime.interpreter import Interpreter
 from tailrace.runtime.session import refuse_stubs
 from tailrace.saving import bindings
 from tailrace.saving.loaded_functions import LoadedConcreteFunction, LoadedFunction
+from tailrace.saving.loaded_resources import GraphTable, LoadedResource, creator_of, makes_table
 from tailrace.saving.model import LoadedGraph, LoadedObject, assets_of
 from tailrace.saving.objects import children_of
 from tailrace.saving.signatures import Signature
@@ -41,32 +39,6 @@ _LONGEST_GAP = 1 << 20  # A list leaves out the items that could not be saved.
 class _CallableObject(LoadedObject):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return (vars(self).get("__call__") or self._loaded_child("__call__"))(*args, **kwargs)
-
-
-class LoadedResource(LoadedObject):
-    """A table, or another resource. Ops take its `resource_handle`."""
-
-    @cached_property
-    def resource_handle(self) -> Tensor:
-        return self._loaded_from.reviver.resource_handle(self._loaded_as)
-
-    def _stored_state(self) -> StoredState | None:
-        reviver = self._loaded_from.reviver
-        is_stored = self._loaded_as in reviver.stored_handles if reviver.objects.nodes else True
-        table = self.resource_handle._array.item() if is_stored else None
-        if not isinstance(table, Table) or (isinstance(table, StaticTable) and not reviver.objects.nodes):
-            return None
-
-        def read() -> Sequence[Array]:
-            with table.lock:
-                return table.export()
-
-        def write(arrays: Sequence[Array]) -> None:
-            with table.lock:
-                table.load(*arrays)
-
-        parts = {"-keys": Static(table.key_dtype), "-values": Static(table.value_dtype)}
-        return StoredState("table", parts, read, write)
 
 
 class Reviver:
@@ -297,10 +269,7 @@ class Reviver:
         """The value of a resource tensor of the graph, as the one tensor that stands for that resource."""
         self.loaded.session.resume_setup()
         refuse_stubs(lacking_after_discovery([x.node], {}))
-        function = prepare("resource", {}, [x], for_replay=False)
-        if x.is_reference:  # It would be read, and a table cannot be.
-            function = Function("resource", [], function.results[0].node.inputs)
-        return self._handle_from(function, self.loaded.session.context)
+        return self._handle_from(creator_of(x), self.loaded.session.context)
 
     def _handle_from(self, function: Function, context: Context) -> Tensor:
         (array,) = Interpreter(function, context)()
@@ -346,14 +315,6 @@ class Reviver:
             "tables": self._tables(),
         }
 
-    def _tables(self) -> list[LoadedResource]:
-        handles = [self.handle(Output(node, 0)) for node in self.loaded.graph if is_table(node)]
-        tables = []
-        for handle in {id(handle): handle for handle in handles}.values():
-            tables.append(LoadedResource(self.loaded, -1))
-            tables[-1].resource_handle = handle
-        return tables
-
-
-def is_table(node: Any) -> bool:
-    return "HashTable" in node.op_name and not node.is_stub
+    def _tables(self) -> list[GraphTable]:
+        tables = [GraphTable(self.loaded, Output(node, 0)) for node in self.loaded.graph if makes_table(node)]
+        return list({id(table.resource_handle): table for table in tables}.values())

@@ -25,6 +25,10 @@ ANY_ARGUMENTS = inspect.Signature(
 _PLAIN_FIELDS = {bool: "bool_value", int: "int64_value", float: "float64_value", str: "string_value"}
 
 
+class UnsaveableError(UnimplementedError):
+    """A value has no form in the file."""
+
+
 class VariableSpec(TensorSpec):
     """An argument that is a variable, which the function takes by its handle."""
 
@@ -99,7 +103,6 @@ def _decode_type_spec(proto: protos.TypeSpecProto) -> Any:
 
 
 def encode(value: Any) -> protos.StructuredValue:
-    """Raises UnimplementedError for an object that has no form in the file."""
     proto, value = protos.StructuredValue(), spec_of(value)
     if value is None:
         proto.none_value.SetInParent()
@@ -107,7 +110,7 @@ def encode(value: Any) -> protos.StructuredValue:
         try:
             setattr(proto, field, value)
         except ValueError:
-            raise UnimplementedError(f"the value {value!r} cannot be saved") from None
+            raise UnsaveableError(f"the value {value!r} cannot be saved") from None
     elif isinstance(value, VariableSpec | CompositeSpec | IndexedSlices):
         proto.type_spec_value.CopyFrom(encode_type_spec(value))
     elif isinstance(value, TensorSpec):
@@ -142,7 +145,7 @@ def _encode_container(value: Any, proto: protos.StructuredValue) -> None:
             proto.dict_value.fields[key].CopyFrom(encode(item))
     else:
         kind = "dict with keys that are not strings" if isinstance(value, Mapping) else type(value).__name__
-        raise UnimplementedError(
+        raise UnsaveableError(
             f"a {kind} cannot be saved",
             fix="use tensors, numbers, strings and None, alone or in lists, tuples and dicts",
         )
@@ -169,7 +172,7 @@ def encode_type_spec(spec: Any) -> protos.TypeSpecProto:
         )
         kind, count = "INDEXED_SLICES", 2 + (whole is not None)
     else:
-        raise UnimplementedError("a composite tensor of an unknown class cannot be saved")
+        raise UnsaveableError("a composite tensor of an unknown class cannot be saved")
     return protos.TypeSpecProto(
         type_spec_class=f"{kind}_SPEC",
         type_state=encode(state),

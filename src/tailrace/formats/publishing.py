@@ -1,0 +1,183 @@
+"""Put a SavedModel in a folder, so that an interruption leaves the old one or the new one, whole.
+
+The model is first written to a hidden folder beside the target. A new target is that folder, renamed.
+A folder without a model is given the files one by one, the graph last.
+
+To replace a model, the hidden folder gets hard links to all the target's other files, and the two are
+exchanged in one rename. That completes the save. The original, now out of sight, is then brought up to
+date and exchanged back, so it keeps its owner and permissions and stays the working directory of whoever
+is in it. Where no exchange is possible, only the variables may differ: a checkpoint replaces itself safely.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from google.protobuf.message import EncodeError
+
+from tailrace.core import protos
+from tailrace.core.errors import (
+    FailedPreconditionError,
+    OpError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+)
+from tailrace.formats import files
+from tailrace.formats.checkpoint.locate import SAVED_MODEL_PREFIX
+from tailrace.formats.checkpoint.writer import Saved, merge_checkpoints, write_checkpoint
+from tailrace.formats.models import SAVED_MODEL_FILES, contains_saved_model
+
+_GRAPH = Path(SAVED_MODEL_FILES[0])
+_FINGERPRINT = "fingerprint.pb"  # A checksum of the old version, which TensorFlow can do without.
+_DESCRIPTIONS = (*SAVED_MODEL_FILES, _FINGERPRINT)
+_VARIABLES = re.compile(re.escape(SAVED_MODEL_PREFIX) + r"\.(index|data-[0-9]+-of-[0-9]+)")
+_LONGEST_STEM = 50
+
+
+def write_saved_model(
+    path: files.PathLike, model: protos.SavedModel, tensors: Iterable[Saved], copies: Mapping[Path, Path]
+) -> None:
+    """`copies` has the source of each further file, such as an asset, by its place in the folder."""
+    target, graph = files.follow_links(files.as_path(path)), serialized(model)
+    if files.exists(target) and not files.is_folder(target):
+        raise FailedPreconditionError(
+            f"{target} is a file, but a SavedModel is a folder", fix="choose another path"
+        )
+    if files.exists(target) and not files.is_writable(target):
+        raise PermissionDeniedError(f"cannot write to {target}: it is read-only")
+    with _hidden_folder(target) as staged:
+        for place, source in copies.items():
+            files.make_folder((staged / place).parent)
+            files.copy(source, staged / place)
+        write_checkpoint(str(staged / SAVED_MODEL_PREFIX), tensors)
+        with files.create_file(staged / _GRAPH) as stream:
+            stream.write(graph)
+        _publish(staged, target)
+
+
+def serialized(message: protos.SavedModel) -> bytes:
+    try:
+        if len(data := message.SerializeToString(deterministic=True)) < 2**31:
+            return data
+    except EncodeError:
+        pass
+    raise ResourceExhaustedError(
+        "the graph is over 2 GiB, which no graph file can be",
+        fix="keep large tensors in variables, not constants",
+    )
+
+
+@contextmanager
+def _hidden_folder(target: Path) -> Iterator[Path]:
+    """Beside the target, or failing that inside it. Its lock tells it from what a killed save has left."""
+    is_confined = files.exists(target) and (files.is_mount(target) or not files.is_writable(target.parent))
+    home, stem = target if is_confined else target.parent, f".{target.name[:_LONGEST_STEM]}."
+    files.make_folder(home)
+    for name in files.names_in(home):
+        if re.fullmatch(re.escape(stem) + r"[0-9a-f]{16}\.saving", name) and not files.is_link(home / name):
+            with files.locked(home / name, wait=False) as is_abandoned:
+                if is_abandoned:
+                    files.discard_tree(home / name)
+    with ExitStack() as stack:
+        while True:  # Another save may take it for abandoned before it is locked.
+            folder = home / f"{stem}{os.urandom(8).hex()}.saving"
+            files.create_folder(folder, like=target)
+            stack.callback(files.discard_tree, folder)
+            if stack.enter_context(files.locked(folder)) or files.exists(folder):
+                break
+        yield folder
+
+
+def _publish(staged: Path, target: Path) -> None:
+    new = [place for place, is_folder in files.walk(staged) if not is_folder]
+    if not files.exists(target):
+        _sync(staged)
+        try:
+            return files.rename(staged, target)
+        except OpError:
+            if not files.is_folder(target):  # Otherwise another save has just made it.
+                raise
+    with files.locked(target):
+        for folder in {target / parent for place in new for parent in place.parents[:-1]}:
+            if files.is_link(folder) or (files.exists(folder) and not files.is_folder(folder)):
+                raise FailedPreconditionError(
+                    f"{folder} is a link or a file, where the model needs a folder of its own",
+                    fix="move it away, or save to another path",
+                )
+        if not contains_saved_model(target):
+            return _install(staged, target, new)
+        try:
+            return _exchange(staged, target, new)
+        except ResourceExhaustedError:
+            raise
+        except OpError as error:
+            return _replace_variables(staged, target, new, error.cause)
+
+
+def _is_replaced(place: Path, new: Iterable[Path]) -> bool:
+    return place in new or str(place) in _DESCRIPTIONS or bool(_VARIABLES.fullmatch(place.as_posix()))
+
+
+def _install(source: Path, folder: Path, new: list[Path]) -> None:
+    """The folder holds no model until it holds all of the new one."""
+    stale = [Path("variables", name) for name in files.names_in(folder / "variables")]
+    for place in [*map(Path, _DESCRIPTIONS), *stale]:
+        if _is_replaced(place, ()):
+            files.remove(folder / place)
+    for place in sorted(new, key=lambda place: place == _GRAPH):
+        files.make_folder((folder / place).parent)
+        files.duplicate(source / place, folder / place)
+
+
+def _exchange(staged: Path, target: Path, new: list[Path]) -> None:
+    if staged.parent == target:
+        raise FailedPreconditionError("it is a mount point, or the folder above it is read-only")
+    replaced, carried = set(new), set()
+    for place, is_folder in files.walk(target):
+        if is_folder:
+            if not files.is_folder(staged / place):
+                files.create_folder(staged / place, like=target / place)
+        elif not _is_replaced(place, replaced):
+            files.link(target / place, staged / place)
+            carried.add((place, files.inode(staged / place)))
+    _sync(staged)
+    files.exchange(staged, target)
+    with suppress(OpError):  # The save is complete whether or not this works.
+        _install(target, staged, new)
+        files.exchange(staged, target)
+    with suppress(OpError):  # What another program has written meanwhile is in the folder that is to go.
+        for place, is_folder in files.walk(staged):
+            if is_folder:
+                files.make_folder(target / place)
+            elif not _is_replaced(place, replaced) and (place, files.inode(staged / place)) not in carried:
+                if not files.is_scratch(place):
+                    files.rename(staged / place, target / place)
+
+
+def _sync(folder: Path) -> None:
+    for inner in [*(folder / place for place, is_folder in files.walk(folder) if is_folder), folder]:
+        files.sync_folder(inner)
+
+
+def _replace_variables(staged: Path, target: Path, new: list[Path], obstacle: str) -> None:
+    others = [place for place in new if not _VARIABLES.fullmatch(place.as_posix())]
+    if not all(
+        files.is_file(target / place) and _is_same(staged / place, target / place) for place in others
+    ):
+        raise FailedPreconditionError(
+            f"{target} holds another model, and cannot be replaced in one step: {obstacle}",
+            fix="save to a new folder, or delete the old model first; an interrupted overwrite would mix the two",
+        )
+    files.remove(target / _FINGERPRINT)
+    merge_checkpoints([str(staged / SAVED_MODEL_PREFIX)], str(target / SAVED_MODEL_PREFIX), lambda path: None)
+
+
+def _is_same(new: Path, old: Path) -> bool:
+    first, second = (files.read_bytes(path, verbatim=True) for path in (new, old))
+    if first == second or new.name != _GRAPH.name:
+        return first == second
+    with suppress(OpError):  # TensorFlow writes the entries of a map in any order.
+        return first == serialized(protos.parse(protos.SavedModel, second, str(old)))
+    return False
