@@ -13,12 +13,12 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from grpc_tools import protoc
 
 FOLDER = Path(__file__).parent.parent / "src/tailrace/core/protos"
-TARGET = FOLDER / "descriptors.binpb"
+FOLDERS = [FOLDER, FOLDER / "cluster"]  # Each has a set of its own, so that a load parses only the first.
 
 
-def compile_protos():
+def compile_protos(folder):
     """Our files, each after those that it imports."""
-    names = sorted(path.name for path in FOLDER.glob("*.proto"))
+    names = sorted(path.relative_to(FOLDER).as_posix() for path in folder.glob("*.proto"))
     includes = [f"-I{FOLDER}", f"-I{resources.files('grpc_tools') / '_proto'}"]
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "set")
@@ -49,11 +49,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--check", action="store_true", help="fail if the committed set is out of date")
     check = parser.parse_args().check
-    compiled = compile_protos()
-    if not check:
-        TARGET.write_bytes(compiled.SerializeToString(deterministic=True))
-    elif by_name(compiled) != by_name(normalize(FileDescriptorSet.FromString(TARGET.read_bytes()))):
-        sys.exit(f"{TARGET.name} is out of date: run python -m tools.build_protos")
+    for folder in FOLDERS:
+        compiled, target = compile_protos(folder), folder / "descriptors.binpb"
+        if not check:
+            target.write_bytes(compiled.SerializeToString(deterministic=True))
+        elif by_name(compiled) != by_name(normalize(FileDescriptorSet.FromString(target.read_bytes()))):
+            sys.exit(f"{target} is out of date: run python -m tools.build_protos")
 
 
 if __name__ == "__main__":

@@ -25,22 +25,23 @@ from tailrace.core.errors import InvalidArgumentError
 _LONGEST_REASON = 300  # The text parser quotes the line at fault, which may hold a whole tensor.
 
 
-def _build_pool() -> Any:
-    pool: Any = descriptor_pool.DescriptorPool()
-    for standard in (any_pb2, wrappers_pb2):
-        pool.AddSerializedFile(standard.DESCRIPTOR.serialized_pb)
-    with open(os.path.join(os.path.dirname(__file__), "descriptors.binpb"), "rb") as stream:
+def add_descriptors(folder: str) -> None:
+    with open(os.path.join(folder, "descriptors.binpb"), "rb") as stream:
         for file in descriptor_pb2.FileDescriptorSet.FromString(stream.read()).file:
-            pool.AddSerializedFile(file.SerializeToString())
-    return pool
+            _pool.AddSerializedFile(file.SerializeToString())
 
 
-_pool = _build_pool()
+_pool: Any = descriptor_pool.DescriptorPool()
+for _standard in (any_pb2, wrappers_pb2):
+    _pool.AddSerializedFile(_standard.DESCRIPTOR.serialized_pb)
+add_descriptors(os.path.dirname(__file__))
 
 
-def _message(name: str) -> Any:
+def message_class(name: str) -> Any:
     return message_factory.GetMessageClass(_pool.FindMessageTypeByName(f"tensorflow.{name}"))
 
+
+_message = message_class
 
 AssetFileDef: Any = _message("AssetFileDef")
 AttrValue: Any = _message("AttrValue")
