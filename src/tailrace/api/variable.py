@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any, NoReturn, Self
 
 from tailrace.api.devices import device
+from tailrace.api.foreign_state import ForeignState
 from tailrace.api.trackable import announce
 from tailrace.core import shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
@@ -25,6 +26,7 @@ class Variable(Operand):
     """A tensor that can be assigned to. Used in an op, it stands for its value at that moment."""
 
     handle: Tensor
+    _is_local = True  # If not, its value is on a foreign device, and only ops reach it.
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if cls is Variable and outermost().graph is not None:
@@ -68,7 +70,10 @@ class Variable(Operand):
     ) -> None:
         handle = raw.VarHandleOp(dtype=value.dtype, shape=TensorShape(shape), debug_name=name)
         raw.AssignVariableOp(handle, value)
-        self._adopt(handle._array.item(), trainable, constraint, handle.device)
+        if (handle := handle.settled()).owner is None:
+            self._adopt(handle._array.item(), trainable, constraint, handle.device)
+        else:
+            self._adopt(ForeignState(name, value.dtype, shape, handle), trainable, constraint)
 
     @classmethod
     def of_state(cls, state: VariableState, trainable: bool) -> Self:
@@ -87,6 +92,9 @@ class Variable(Operand):
         self._state, self.dtype, self.constraint = state, state.dtype, constraint
         self._trainable = trainable
         self.handle = Handle(as_array(state), trainable, weakref.ref(self), device)
+        if isinstance(state, ForeignState):
+            self._is_local = False
+            self.handle.owner, self.handle.device = state.handle.owner, state.handle.device
 
     @property
     def state(self) -> VariableState:
@@ -118,13 +126,13 @@ class Variable(Operand):
         state = self._state
         if shapes.is_known(state.shape) or current().graph or not self.is_initialized():
             return state.shape
-        return state.read().shape
+        return state.read().shape if self._is_local else self.as_tensor().dims
 
     def is_initialized(self) -> bool:
         return self.state.has_value()
 
     def as_tensor(self) -> Tensor:
-        if current() is PLAIN:
+        if current() is PLAIN and self._is_local:
             return Tensor(self._state.read(), self.dtype)
         return raw.ReadVariableOp(self.handle, dtype=self.dtype)
 
@@ -197,6 +205,9 @@ class Variable(Operand):
         )
 
     def __repr__(self) -> str:
+        if not self._is_local:
+            declared = TensorShape(self._state.shape)
+            return f"<tr.Variable {self.name!r} shape={declared} dtype={self.dtype} device={self.device!r}>"
         value = f", numpy={self.state.read()!r}" if self.state.has_value() and not current().graph else ""
         return f"<tr.Variable {self.name!r} shape={self.shape} dtype={self.dtype}{value}>"
 

@@ -37,6 +37,17 @@ class Backend(Protocol):
 load_backend: Callable[[], Backend] | None = None
 
 
+class Detour(Protocol):
+    """How an op that is not placed reaches a device whose tensors hold no local array."""
+
+    def is_needed(self, bound: BoundOp, inputs: Sequence[Tensor]) -> bool: ...
+
+    def __call__(self, bound: BoundOp, inputs: Sequence[Tensor], name: str | None) -> list[Tensor]: ...
+
+
+detour: Detour | None = None  # The runtime sets it with the first such device.
+
+
 class EagerContext(Context):
     def function(self, function: Any) -> Callable[..., Sequence[Array]]:
         return load_backend().callee(function, self) if load_backend else super().function(function)
@@ -55,15 +66,18 @@ def evaluate(op: OpDef, attrs: Attrs, values: Sequence[Array], context: Context 
 
 
 def run_eagerly(
-    bound: BoundOp, inputs: Sequence[Tensor], name: str | None = None, context: Context = default_context
+    bound: BoundOp, inputs: Sequence[Tensor], name: str | None = None, context: Context | None = None
 ) -> list[Tensor]:
+    """Without a context, the op has not been placed yet."""
+    if detour is not None and context is None and detour.is_needed(bound, inputs):
+        return detour(bound, inputs, name)
     arrays, kernel = [], bound.kernel
     for tensor in inputs:
         arrays.append(array := tensor._array)
         if array.size >= bound.limit:
             kernel = bound.large_kernel
     try:
-        result = quiet().run(kernel or _ready(bound, arrays, context), *arrays)
+        result = quiet().run(kernel or _ready(bound, arrays, context or default_context), *arrays)
     except Exception as error:
         raise failure(error, bound, arrays) from None
     if bound.op.has_one_output:

@@ -152,12 +152,17 @@ class Tensor(Operand):
 
     __slots__ = ("__weakref__", "_array", "assign", "dtype")
     assign: Callable[..., Any]  # Only a slice of a variable has it.
+    owner: Any = None  # Its device, if that is foreign: see `runtime.devices`.
 
     def __init__(self, array: Array, dtype: DType) -> None:
         self._array = array
         self.dtype = dtype
 
     def as_tensor(self) -> "Tensor":
+        return self
+
+    def settled(self) -> "Tensor":
+        """What a device is given in its place. This waits for a queued op."""
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -212,7 +217,7 @@ class Tensor(Operand):
 class Handle(Tensor):
     """A variable's own handle. Tapes tell from it which variable an op uses."""
 
-    __slots__ = ("device", "trainable", "variable")
+    __slots__ = ("device", "owner", "trainable", "variable")
     device: str
 
     def __init__(
@@ -220,7 +225,10 @@ class Handle(Tensor):
     ) -> None:
         """`variable` is a weak reference, so that dropping a variable frees its value at once."""
         super().__init__(array, dtypes.resource)
-        self.trainable, self.variable, self.device = trainable, variable, device
+        self.trainable, self.variable, self.device, self.owner = trainable, variable, device, None
+
+    def settled(self) -> Tensor:
+        return self if self.owner is None else self._array.item().handle
 
 
 def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None = None) -> Tensor:

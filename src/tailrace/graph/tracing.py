@@ -171,7 +171,9 @@ class Closure:
 
     def __call__(self, arguments: Sequence[Tensor]) -> Any:
         """The arguments must have the parameters' dtypes."""
-        if current() is PLAIN:
+        if current() is PLAIN and not (
+            eager.detour and eager.detour.is_needed(self._call_op, [*arguments, *self.captures])
+        ):
             results = self._run(*[x._array for x in arguments])
             if self._is_single:
                 return Tensor(results[0], self._dtypes[0])
@@ -184,7 +186,7 @@ class Closure:
             # The results are new tensors, so that a tape can tell one from the argument that it passes on.
             return [raw.Identity(x) for x in inline(self.function, inputs)]
         if current().graph is None and self._fed:
-            fed = [arguments[k]._array for k in self._fed]
+            fed = [arguments[k]._array for k in self._fed if arguments[k].settled().owner is None]
             return with_fed_strings(lambda *_: dispatch.apply(self._call_op, inputs), fed, range(len(fed)))
         return dispatch.apply(self._call_op, inputs)
 

@@ -3,16 +3,22 @@
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 from tailrace.core import dtypes, eager
 from tailrace.core.bound import BoundOp
 from tailrace.core.device_spec import DeviceSpec
-from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, listing
+from tailrace.core.errors import (
+    AlreadyExistsError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    OpError,
+    listing,
+)
 from tailrace.core.tensor import Tensor
-from tailrace.runtime.devices import CpuDevice, Device
-from tailrace.runtime.dispatcher import checked_policy, dispatching
+from tailrace.runtime.devices import CpuDevice, Device, ForeignDevice
+from tailrace.runtime.dispatcher import checked_policy, dispatching, open_detour
 from tailrace.runtime.executor import Executor
 from tailrace.runtime.function_table import FunctionTable
 
@@ -38,6 +44,8 @@ class Context:
         self.executors = _Executors()  # those that have taken its ops
         self._devices: dict[str, Device] = {}
         self._selected: dict[tuple[str, bool], Device] = {}
+        self._foreign: tuple[ForeignDevice, ...] = ()
+        self._changing = threading.RLock()  # Readers need none, since the tables are replaced whole.
         self._is_closed = False
         self._add_cpus(cpu_count, None)
 
@@ -46,11 +54,48 @@ class Context:
             cause = f"a context has from 1 to {_MOST_CPUS} CPUs, not {count!r}"
             raise InvalidArgumentError(cause).also(ValueError)
         cpus = [CpuDevice(k, None if k else first_state) for k in range(count)]
-        self._devices, self._selected = {cpu.name: cpu for cpu in cpus}, {}
+        self._set_devices(cpus)
 
     @property
     def devices(self) -> list[Device]:
-        return list(self._devices.values())
+        """Without the custom ones."""
+        return [device for device in self._devices.values() if not device.is_custom]
+
+    def add_device(self, device: Device) -> None:
+        """It belongs to the context from now on. If it is refused, it is closed."""
+        spec = device.spec
+        with self._changing:
+            try:
+                self._check_open()
+                if None in (spec.job, spec.replica, spec.task, spec.device_type, spec.device_index):
+                    raise InvalidArgumentError(
+                        f"{device.name!r} is only part of a device's name",
+                        fix="write it like '/job:localhost/replica:0/task:0/device:CUSTOM:0'",
+                    )
+                if any(spec == other.spec for other in (*self.devices, *self._foreign)):
+                    raise AlreadyExistsError(f"there is a device {device.name!r} already")
+            except OpError:
+                device.close()
+                raise
+            open_detour()
+            self._set_devices([*self._devices.values(), device])
+
+    def remove_device(self, device: Device) -> None:
+        """Close it, unless it has been removed before. Its tensors go on referring to it."""
+        with self._changing:
+            if self._devices.get(device.name) is not device:
+                return
+            self._set_devices([other for other in self._devices.values() if other is not device])
+        device.close()
+
+    def _set_devices(self, devices: Sequence[Device]) -> None:
+        self._devices = {device.name: device for device in devices}
+        self._foreign = tuple(device for device in devices if isinstance(device, ForeignDevice))
+        self._selected = {}
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise FailedPreconditionError("the context is closed")
 
     @contextmanager
     def as_default(self) -> Iterator[Self]:
@@ -68,15 +113,15 @@ class Context:
         return self._selected.get((name, self.soft_placement)) or self._select(name, self.soft_placement)
 
     def _select(self, name: str, is_soft: bool) -> Device:
-        if self._is_closed:
-            raise FailedPreconditionError("the context is closed")
-        wanted = DeviceSpec.from_string(name)
+        self._check_open()
+        wanted, selected = DeviceSpec.from_string(name), self._selected
+        devices = [*self.devices, *(device for device in self._foreign if device.is_custom)]
         anywhere = wanted.replace(device_type=None, device_index=None)
         for spec in (wanted, anywhere) if is_soft else (wanted,):
-            if device := next((device for device in self.devices if spec.matches(device.spec)), None):
-                if len(self._selected) >= _MOST_SELECTIONS_KEPT:
-                    self._selected.clear()
-                self._selected[name, is_soft] = device
+            if device := next((device for device in devices if spec.matches(device.spec)), None):
+                if len(selected) >= _MOST_SELECTIONS_KEPT:
+                    selected.clear()
+                selected[name, is_soft] = device
                 return device
         raise InvalidArgumentError(
             f"there is no device {name!r}", fix=f"use one of {listing(self._devices, most=8)}"
@@ -84,15 +129,46 @@ class Context:
 
     def place(self, requested: str, bound: BoundOp, inputs: Sequence[Tensor]) -> Device:
         """An op that takes a resource runs where that is. Others, and calls, run where they are asked to."""
+        if eager.detour and (device := self._place_abroad(requested, bound, inputs)):
+            return device
         for x in inputs:
             if x.dtype is dtypes.resource and not bound.op.takes_functions and x.device in self._devices:
                 return self._devices[x.device]
         return self.select(requested)
 
+    def _place_abroad(self, requested: str, bound: BoundOp, inputs: Sequence[Tensor]) -> Device | None:
+        """The foreign device that the op goes to, if there is one."""
+        owned = [(x, owner) for x in inputs if (owner := self._owner(x))]
+        custom = list(dict.fromkeys(owner for _, owner in owned if owner.is_custom))
+        if len(custom) > 1:
+            raise InvalidArgumentError(
+                f"its inputs are on two custom devices, {custom[0].name} and {custom[1].name}",
+                fix="copy or unpack those of one first",
+            )
+        holder = next((owner for x, owner in owned if x.dtype is dtypes.resource), None)
+        is_call = bound.op.takes_functions
+        if holder and (holder.is_custom or not is_call):
+            return holder
+        if not is_call and any(x.dtype is dtypes.resource for x in inputs):  # That is on a CPU.
+            named = self._devices.get(requested)
+            return named if named and named.is_custom else None
+        if requested and isinstance(named := self.select(requested), ForeignDevice):
+            return named
+        attracting = (owner for _, owner in owned if not requested and owner.attracts(bound, inputs))
+        return holder or self.claimant(bound) or next(attracting, None)
+
+    def _owner(self, x: Tensor) -> ForeignDevice | None:
+        # A pending tensor knows only the name.
+        device = x.owner or (None if type(x) is Tensor else self._devices.get(x.device))
+        return device if isinstance(device, ForeignDevice) else None
+
+    def claimant(self, bound: BoundOp) -> ForeignDevice | None:
+        devices = self._foreign if bound.op.takes_functions else ()
+        return next((device for device in devices if device.claims(bound)), None)
+
     def move(self, tensor: Tensor, destination: Device) -> Tensor:
-        """A ready tensor's value on another device, by way of the host."""
-        source = self._devices.get(tensor.backing_device)
-        return destination.copy_in(source.copy_out(tensor) if source else Tensor(tensor._array, tensor.dtype))
+        """A ready tensor's value on another device."""
+        return destination.receive(tensor, tensor.owner or self._devices.get(tensor.backing_device))
 
     def wait(self) -> None:
         """Wait for every executor that has taken its ops. Their errors are cleared, and the first raised."""
@@ -106,9 +182,11 @@ class Context:
             self._is_closed, self._selected = True, {}
             self.executor.cancel()
             self.executor.finish()
-            devices, self._devices, self.functions = self.devices, {}, FunctionTable()
-            for device in devices:
-                device.close()
+            devices, self.functions = list(self._devices.values()), FunctionTable()
+            self._set_devices([])
+            with ExitStack() as closing:  # The newest first, and all of them even if one raises.
+                for device in devices:
+                    closing.callback(device.close)
 
 
 class _Executors:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tailrace.core import dtypes
+from tailrace.core import dtypes, eager
 from tailrace.core.bound import BoundOp
 from tailrace.core.cancellation import Cancellable, run_cancellably
 from tailrace.core.eager import run_eagerly
@@ -21,7 +21,6 @@ from tailrace.core.scope import PLAIN, current, switch
 from tailrace.core.tensor import Tensor
 from tailrace.graph.tracing import outermost
 from tailrace.runtime.devices import Device
-from tailrace.runtime.pending import PendingTensor
 
 if TYPE_CHECKING:
     from tailrace.runtime.context import Context
@@ -55,23 +54,25 @@ class Dispatcher:
         return self.chosen_policy or self.context.device_policy
 
     def __call__(self, bound: BoundOp, inputs: Sequence[Tensor], name: str | None) -> Sequence[Tensor]:
-        context, executor = self.context, self.executor
+        context, executor, requested = self.context, self.executor, current().device
         try:
-            device = context.place(current().device, bound, inputs)
-            if (policy := self.policy) != "silent":
+            device = context.place(requested, bound, inputs)
+            if (policy := self.policy) != "silent" and not device.is_custom:
                 _check_policy(policy, device, bound, inputs)
         except OpError as error:
             raise error.at(f"op {bound.op.name}") from None
         if not (executor.is_async or self.managers):
-            return _execute(context, device, bound, inputs, name)
-        run = partial(run_cancellably, self.managers, _execute, context, device, bound, inputs, name)
+            return _execute(context, device, bound, inputs, name, requested)
+        run = partial(
+            run_cancellably, self.managers, _execute, context, device, bound, inputs, name, requested
+        )
         if not executor.is_async:
             return run()
         context.executors.add(executor)
         return executor.enqueue(keeping_fed_strings(run), bound, inputs, device.name)
 
     def literal(self, tensor: Tensor) -> Tensor:
-        return self.context.select(current().device).copy_in(tensor)
+        return self.context.select(current().device).literal(tensor)
 
     def wait(self) -> None:
         self.executor.wait()
@@ -89,12 +90,31 @@ def _default_context() -> "Context":
 
 
 def _execute(
-    context: "Context", device: Device, bound: BoundOp, inputs: Sequence[Tensor], name: str | None
+    context: "Context",
+    device: Device,
+    bound: BoundOp,
+    inputs: Sequence[Tensor],
+    name: str | None,
+    requested: str,
 ) -> Sequence[Tensor]:
-    ready = [x.result() if type(x) is PendingTensor else x for x in inputs]
-    return device.execute(
-        bound, [x if x.device == device.name else context.move(x, device) for x in ready], name
-    )
+    return device.run(context, bound, [x.settled() for x in inputs], name, requested)
+
+
+class _Detour:
+    """From the plain path, for the ops that concern a foreign device."""
+
+    def is_needed(self, bound: BoundOp, inputs: Sequence[Tensor]) -> bool:
+        for x in inputs:
+            if type(x) is not Tensor and x.settled().owner is not None:
+                return True
+        return bound.op.takes_functions and _default_context().claimant(bound) is not None
+
+    def __call__(self, bound: BoundOp, inputs: Sequence[Tensor], name: str | None) -> list[Tensor]:
+        return list(_NO_CHOICES(bound, [x.settled() for x in inputs], name))
+
+
+def open_detour() -> None:
+    eager.detour = _Detour()
 
 
 def _check_policy(policy: str, device: Device, bound: BoundOp, inputs: Sequence[Tensor]) -> None:

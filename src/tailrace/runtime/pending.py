@@ -52,6 +52,9 @@ class PendingTensor(Tensor):
             raise fresh(outcome)
         return outcome
 
+    def settled(self) -> Tensor:
+        return self.result()
+
     @property
     def _array(self) -> Array:
         return self.result()._array
