@@ -9,8 +9,10 @@ from tailrace.core.errors import FailedPreconditionError
 _EXTRAS = {
     "PIL": ("images", "pillow"),
     "aiohttp": ("http", "aiohttp"),
+    "cffi": ("c", "cffi"),
     "gcsfs": ("gcs", "gcsfs"),
     "grpc": ("cluster", "grpcio"),
+    "mpi4py": ("mpi", "mpi4py"),
     "ray": ("ray", "ray"),
     "s3fs": ("s3", "s3fs"),
     "scipy": ("scipy", "scipy"),
