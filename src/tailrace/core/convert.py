@@ -33,7 +33,10 @@ def to_array(value: Any, dtype: DType | None = None) -> Array:
 
 def _default_dtype(value: Any, array: Array) -> DType:
     dtype = dtypes.from_numpy(array.dtype)
-    if hasattr(value, "dtype"):
+    first = value
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if hasattr(value, "dtype") or isinstance(first, np.ndarray | np.floating):
         return dtype
     if dtype is dtypes.int64 and np.array_equal(array, array.astype(np.int32)):
         return dtypes.int32

@@ -17,6 +17,7 @@ from tailrace.core.bound import BoundOp
 from tailrace.core.dtypes import DType
 from tailrace.core.eager import failure, quiet
 from tailrace.core.errors import InvalidArgumentError, OpError, listing
+from tailrace.core.nest import Composite
 from tailrace.core.opdef import Argument, Attrs, OpDef, as_array
 from tailrace.core.scope import PLAIN, current
 from tailrace.core.tensor import Operand, Tensor, constant
@@ -113,6 +114,9 @@ def _to_tensor(value: Any, dtype: DType | None) -> Tensor:
         return value.as_tensor()
     if type(value) is float and dtype is dtypes.float32:
         return current().literal(Tensor(quiet().run(np.array, value, np.float32), dtype))
+    if isinstance(value, Composite):
+        error = InvalidArgumentError(f"expected a dense tensor, not a {type(value).__name__}")
+        raise error.also(TypeError, ValueError)
     if (inner := _first_operand(value, _DEEPEST_LIST)) is not None:
         return raw.Pack([_to_tensor(item, inner.dtype) for item in value])
     return current().literal(constant(value, dtype))
