@@ -16,6 +16,7 @@ from tailrace.api import nest as nest
 from tailrace.api import nn as nn
 from tailrace.api import optimizers as optimizers
 from tailrace.api import plugins as plugins
+from tailrace.api import ragged as ragged
 from tailrace.api import random as random
 from tailrace.api import raw_ops as raw_ops
 from tailrace.api import signal as signal

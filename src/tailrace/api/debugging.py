@@ -1,4 +1,4 @@
-"""`tr.debugging`. A check fails as soon as it can: while a graph is built if it is known, else when it runs."""
+"""`tr.debugging`. A check fails while a graph is built if that can be known, and else when it runs."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -9,9 +9,8 @@ from tailrace.api.math.reductions import reduce_all, reduce_any
 from tailrace.api.wrapping import as_index, as_tensor, from_op, invalid, length_of
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import raw
-from tailrace.core.eager import evaluate
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.registry import lookup
+from tailrace.core.scope import PLAIN, entered
 from tailrace.core.tensor import Operand, Tensor
 
 __all__ = [
@@ -41,10 +40,10 @@ def _require(holds: Tensor, data: list[Any], message: Any, summarize: int | None
     if known:
         return
     tensors = [as_tensor(x) for x in ([] if message is None else [message]) + data]
-    if known is not None and all(x.static.value is not None for x in tensors):
-        op, types = lookup("Assert"), [x.dtype for x in tensors]
-        shown = 3 if summarize is None else _MOST_SHOWN if summarize < 0 else summarize
-        evaluate(op, op.bind({"T": types, "summarize": shown}), [known, *(x.static.value for x in tensors)])
+    values = [Tensor(value, x.dtype) for x in tensors if (value := x.static.value) is not None]
+    if known is not None and len(values) == len(tensors):
+        with entered(PLAIN):
+            Assert(False, values, summarize)
     Assert(verdict, tensors, summarize, name)
 
 

@@ -129,7 +129,7 @@ def _start(rows: _Rows, initializer: Any, reverse: bool) -> tuple[Any, int]:
     """The first accumulator, and how many rows it has used."""
     if initializer is None:
         return rows[rows.count - 1 if reverse else 0], 1
-    return nest.map_leaves(as_tensor, initializer), 0
+    return initializer, 0
 
 
 def scan(
@@ -146,6 +146,7 @@ def scan(
     """Each value of `accumulator = fn(accumulator, row)`, stacked. By default it starts as the first row."""
     rows = _Rows(elems, "scan")
     first, skipped = _start(rows, initializer, reverse)
+    first = nest.map_leaves(as_tensor, first)
     results = _Results(_specs(first), rows.count, infer_shape)
     arrays = (
         results.write(results.empty, rows.count - 1 if reverse else 0, first) if skipped else results.empty

@@ -1,6 +1,6 @@
-"""`tr.nest`: lists, tuples and dicts within each other. A dict's leaves come in the order of its sorted keys."""
+"""`tr.nest`: nested lists, tuples and dicts. A dict's leaves come in the order of its sorted keys."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MappingView, Sequence
 from typing import Any
 
 from tailrace.api.wrapping import invalid
@@ -14,6 +14,7 @@ def is_nested(seq: Any) -> bool:
 
 
 def flatten(structure: Any, expand_composites: bool = False) -> list[Any]:
+    structure = list(structure) if isinstance(structure, MappingView | range) else structure
     return nest.flatten(structure, expand_composites)[0]
 
 

@@ -1,11 +1,21 @@
 """`tr.strings`. What splits text gives a vector for one string, and a ragged tensor for several."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tailrace.api.composite import RaggedTensor
 from tailrace.api.math.reductions import reduced_axes
-from tailrace.api.wrapping import as_index, as_tensor, converted, from_op, invalid, lengths_of, reshaped
+from tailrace.api.ragged import row_splits_to_segment_ids
+from tailrace.api.wrapping import (
+    as_index,
+    as_tensor,
+    converted,
+    from_op,
+    invalid,
+    lengths_of,
+    over_values,
+    reshaped,
+)
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.tensor import Operand, Tensor
@@ -17,18 +27,25 @@ __all__ = [
     *("unsorted_segment_join", "upper"),
 ]
 
-as_string = from_op("AsString", "input", "precision=-1, scientific=False, shortest=False, width=-1, fill=''")
+
+def _elementwise(op_name: str, inputs: str, attrs: str = "") -> Callable[..., Any]:
+    return over_values(from_op(op_name, inputs, attrs))
+
+
+as_string = _elementwise(
+    "AsString", "input", "precision=-1, scientific=False, shortest=False, width=-1, fill=''"
+)
 join = from_op("StringJoin", "inputs", "separator=''")
-length = from_op("StringLength", "input", "unit='BYTE'")
-lower, upper = (from_op(name, "input", "encoding=''") for name in ("StringLower", "StringUpper"))
-regex_full_match = from_op("RegexFullMatch", "input, pattern")
-regex_replace = from_op("RegexReplace", "input, pattern, rewrite", "replace_global=True")
-strip = from_op("StringStrip", "input")
+length = _elementwise("StringLength", "input", "unit='BYTE'")
+lower, upper = (_elementwise(name, "input", "encoding=''") for name in ("StringLower", "StringUpper"))
+regex_full_match = _elementwise("RegexFullMatch", "input, pattern")
+regex_replace = _elementwise("RegexReplace", "input, pattern, rewrite", "replace_global=True")
+strip = _elementwise("StringStrip", "input")
 substr = from_op("Substr", "input, pos, len", "unit='BYTE'")
-to_hash_bucket = from_op("StringToHashBucket", "input", "num_buckets")
-to_hash_bucket_fast = from_op("StringToHashBucketFast", "input", "num_buckets")
-to_hash_bucket_strong = from_op("StringToHashBucketStrong", "input", "num_buckets, key")
-to_number = from_op("StringToNumber", "input", "out_type=float32")
+to_hash_bucket = _elementwise("StringToHashBucket", "input", "num_buckets")
+to_hash_bucket_fast = _elementwise("StringToHashBucketFast", "input", "num_buckets")
+to_hash_bucket_strong = _elementwise("StringToHashBucketStrong", "input", "num_buckets, key")
+to_number = _elementwise("StringToNumber", "input", "out_type=float32")
 unsorted_segment_join = from_op("UnsortedSegmentJoin", "inputs, segment_ids, num_segments", "separator=''")
 
 
@@ -46,9 +63,17 @@ def format(
 
 def reduce_join(
     inputs: Any, axis: Any = None, keepdims: bool = False, separator: str = "", name: str | None = None
-) -> Tensor:
+) -> Any:
+    """Of a ragged tensor, only along the last axis."""
+    if isinstance(inputs, RaggedTensor) and axis == -1 and not keepdims:
+        if isinstance(inputs.values, RaggedTensor) or as_tensor(inputs.values).ndim != 1:
+            joined = reduce_join(inputs.values, -1, separator=separator, name=name)
+            return RaggedTensor.from_row_splits(joined, inputs.row_splits)
+        rows, count = row_splits_to_segment_ids(inputs.row_splits), raw.Size(inputs.row_splits) - 1
+        return unsorted_segment_join(inputs.values, rows, count, separator, name)
     x = as_tensor(inputs)
     axes = reduced_axes(x, axis)
+    axes = axes[::-1] if axis is None else axes  # The first of them is joined first.
     return raw.ReduceJoin(x, axes, keep_dims=bool(keepdims), separator=separator, name=name)
 
 

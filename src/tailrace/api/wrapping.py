@@ -4,11 +4,12 @@ import re
 from collections import namedtuple
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, wraps
 from typing import Any
 
 import numpy as np
 
+from tailrace.api.composite import RaggedTensor, SparseTensor
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, execute_grouped, function_for, raw
 from tailrace.core.dtypes import DType
@@ -41,6 +42,12 @@ def from_op(op_name: str, inputs: str = "x", attrs: str = "") -> Callable[..., A
     namespace: dict[str, Any] = {"__name__": __name__, "run": function_for(op_name), **dtypes.BY_NAME}
     exec(source, namespace)
     return namespace[function]
+
+
+def renamed(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
+    """For one of a family that a factory makes."""
+    function.__name__ = function.__qualname__ = name
+    return function
 
 
 def named_outputs(op_name: str, inputs: Sequence[Any], name: str | None = None, **attrs: Any) -> Any:
@@ -153,17 +160,17 @@ def reshaped(x: Tensor, sizes: Sequence[Any]) -> Tensor:
 
 
 def moved_axis(x: Tensor, source: int, destination: int) -> Tensor:
-    """Where the rank is unknown, the two axes are exchanged. Either way, the opposite call undoes it."""
+    """The other axes keep their order."""
     if source == destination:
         return x
     if (rank := x.ndim) is None:
-        axes = raw.Range(0, count := raw.Rank(x), 1)
-        a, b = source % count, destination % count
-        return raw.Transpose(
-            x, raw.SelectV2(raw.Equal(axes, a), b, raw.SelectV2(raw.Equal(axes, b), a, axes))
-        )
+        count = raw.Rank(x)
+        moved, place, others = source % count, destination % count, raw.Range(0, count - 1, 1)
+        others += converted(others >= moved, dtypes.int32)
+        return raw.Transpose(x, raw.ConcatV2([others[:place], moved[None], others[place:]], 0))
+    source, destination = (axis_of(axis, rank, "moving an axis") for axis in (source, destination))
     order = list(range(rank))
-    order.insert(destination % rank, order.pop(source))
+    order.insert(destination, order.pop(source))
     return x if order == sorted(order) else raw.Transpose(x, as_index(order))
 
 
@@ -183,3 +190,18 @@ def values_of(x: Any) -> Tensor:
 def with_values(x: Any, values: Tensor) -> Any:
     """The inverse of `values_of`."""
     return IndexedSlices(values, x.indices, x.dense_shape) if isinstance(x, IndexedSlices) else values
+
+
+def over_values(function: Callable[..., Tensor]) -> Callable[..., Any]:
+    """Let a function of each element take a sparse or ragged first argument, and give one like it."""
+
+    @wraps(function)
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        if not args or not isinstance(x := args[0], IndexedSlices | SparseTensor | RaggedTensor):
+            return function(*args, **kwargs)
+        values = mapped(x.values, *args[1:], **kwargs)
+        if isinstance(x, RaggedTensor):
+            return RaggedTensor.from_row_splits(values, x.row_splits)
+        return x._replace(values=values) if isinstance(x, SparseTensor) else with_values(x, values)
+
+    return mapped

@@ -87,7 +87,7 @@ class DType:
             return np.finfo(self.numpy)
         import ml_dtypes
 
-        return ml_dtypes.finfo(self.numpy)
+        return ml_dtypes.finfo(self.numpy)  # type: ignore[no-untyped-call]
 
     def is_compatible_with(self, other: Any) -> builtins.bool:
         return self is as_dtype(other)

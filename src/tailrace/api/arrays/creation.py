@@ -57,13 +57,17 @@ def range(
     start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name: str | None = "range"
 ) -> Tensor:
     """As Python's. Without a dtype, it is the widest of the arguments'."""
+    return raw.Range(*range_bounds(start, limit, delta, dtype), name=name)
+
+
+def range_bounds(start: Any, limit: Any, delta: Any, dtype: Any) -> list[Tensor]:
     given = (0, start, delta) if limit is None else (start, limit, delta)
     bounds = [x.as_tensor() if isinstance(x, Operand) else convert_to_tensor(x, dtype) for x in given]
     if dtype is None:
         if unfit := [x.dtype for x in bounds if x.dtype not in _RANGE_TYPES]:
             raise invalid(f"a range cannot be made of {unfit[0]}", "give a dtype", TypeError)
         dtype = max((x.dtype for x in bounds), key=_RANGE_TYPES.index)
-    return raw.Range(*[converted(x, dtypes.as_dtype(dtype)) for x in bounds], name=name)
+    return [converted(x, dtypes.as_dtype(dtype)) for x in bounds]
 
 
 def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: int = 0) -> Tensor:

@@ -1,6 +1,7 @@
 """A tensor's shape, and its elements in another arrangement."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,16 +19,13 @@ from tailrace.api.wrapping import (
     lengths_of,
     reshaped,
     static_value,
-    values_of,
-    with_values,
 )
-from tailrace.core import dtypes, shapes
+from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import Operand, Tensor
 
 bitcast = from_op("Bitcast", "input", "type")
-broadcast_dynamic_shape = from_op("BroadcastArgs", "shape_x, shape_y")
 identity_n = from_op("IdentityN", "input")
 roll = from_op("Roll", "input, shift, axis")
 shape_n = from_op("ShapeN", "input", "out_type=int32")
@@ -53,6 +51,10 @@ def rank(input: Any, name: str | None = None) -> Tensor:
     return raw.Size(shape(input), name=name) if hasattr(input, "dense_shape") else raw.Rank(input, name=name)
 
 
+def broadcast_dynamic_shape(shape_x: Any, shape_y: Any) -> Tensor:
+    return raw.BroadcastArgs(as_index(shape_x), as_index(shape_y))
+
+
 def broadcast_static_shape(shape_x: Any, shape_y: Any) -> TensorShape:
     with as_value_error("broadcast_static_shape"):
         return TensorShape(shapes.broadcast(TensorShape(shape_x).dims, TensorShape(shape_y).dims))
@@ -64,7 +66,9 @@ def ensure_shape(x: Any, shape: Any, name: str | None = None) -> Tensor:
 
 
 def identity(input: Any, name: str | None = None) -> Any:
-    return with_values(input, raw.Identity(values_of(input), name=name))
+    if isinstance(input, nest.Composite):
+        return nest.map_leaves(lambda x: None if x is None else raw.Identity(x, name=name), input)
+    return raw.Identity(input, name=name)
 
 
 def reshape(tensor: Any, shape: Any, name: str | None = None) -> Tensor:
@@ -112,15 +116,18 @@ def tile(input: Any, multiples: Any, name: str | None = None) -> Tensor:
     return raw.Tile(input, as_index(multiples), name=name)
 
 
+def _holds_tensors(value: Any) -> bool:
+    return any(isinstance(leaf, Operand) for leaf in nest.flatten(value, expand_composites=False)[0])
+
+
 def _alike(values: Sequence[Any]) -> list[Any]:
-    """Plain values take the type of the tensors beside them, and shapes and empty lists suit any."""
-    values = [as_index(x) if isinstance(x, TensorShape) else x for x in values]
-    typed = [x for x in values if isinstance(x, Operand)] or [
-        as_tensor(x) for x in values[:2] if not (isinstance(x, list | tuple) and not x)
-    ]
-    return [
-        x if isinstance(x, Operand) or not typed else convert_to_tensor(x, typed[0].dtype) for x in values
-    ]
+    """Plain values take the type of the tensors beside them, or else of the first that is not empty."""
+    parts = [as_index(x) if isinstance(x, TensorShape) else x for x in values]
+    if all(isinstance(x, Operand) for x in parts):
+        return parts
+    filled = (x for x in parts if not isinstance(x, list | tuple) or x)
+    dtype = as_tensor(next(chain(filter(_holds_tensors, parts), filled), [])).dtype
+    return [x if isinstance(x, Operand) else convert_to_tensor(x, dtype) for x in parts]
 
 
 def concat(values: Any, axis: Any, name: str | None = "concat") -> Tensor:

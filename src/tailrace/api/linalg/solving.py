@@ -85,7 +85,7 @@ def _rounding_error(a: Tensor) -> Tensor:
 
 
 def pinv(a: Any, rcond: Any = None, validate_args: bool = False, name: str | None = None) -> Tensor:
-    """Singular values up to `rcond` times the greatest count as zero. The ops always check their arguments."""
+    """Singular values up to `rcond` times the greatest count as zero. Arguments are always checked."""
     s, u, v = svd(a := as_tensor(a))
     cutoff = reduce_max(s, -1) * (10 * _rounding_error(a) if rcond is None else rcond)
     s = raw.SelectV2(s > cutoff[..., None], s, math.inf)

@@ -51,7 +51,7 @@ def clip_by_global_norm(
     t_list = _listed(t_list)
     norm = global_norm(t_list, name) if use_norm is None else as_tensor(use_norm)
     limit = convert_to_tensor(clip_norm, norm.dtype)
-    scale = limit * raw.Minimum(1 / norm, 1 / limit) + (norm - norm)
+    scale = raw.Minimum(limit / norm, 1) + (norm - norm)
 
     def clipped(t: Any) -> Any:
         values = values_of(t)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tailrace.api.wrapping import as_tensor, converted, from_op, invalid, values_of, with_values
+from tailrace.api.wrapping import as_tensor, converted, from_op, invalid, over_values, values_of, with_values
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.tensor import Operand, Tensor
@@ -13,7 +13,7 @@ sin, cos, tan, asin, acos, atan = map(from_op, ("Sin", "Cos", "Tan", "Asin", "Ac
 sinh, cosh, tanh, asinh, acosh, atanh = map(from_op, ("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"))
 exp, expm1, log, log1p, sigmoid = map(from_op, ("Exp", "Expm1", "Log", "Log1p", "Sigmoid"))
 sqrt, rsqrt, square, reciprocal = map(from_op, ("Sqrt", "Rsqrt", "Square", "Reciprocal"))
-floor, ceil, rint, sign, negative = map(from_op, ("Floor", "Ceil", "Rint", "Sign", "Neg"))
+floor, ceil, rint, negative = map(from_op, ("Floor", "Ceil", "Rint", "Neg"))
 erf, erfc, erfinv, ndtri = map(from_op, ("Erf", "Erfc", "Erfinv", "Ndtri"))
 lgamma, digamma = map(from_op, ("Lgamma", "Digamma"))
 bessel_i0, bessel_i0e, bessel_i1, bessel_i1e = (from_op(f"BesselI{k}") for k in ("0", "0e", "1", "1e"))
@@ -61,6 +61,13 @@ divide = truediv
 
 def abs(x: Any, name: str | None = None) -> Tensor:
     return _named(operators.absolute(as_tensor(x)), name)
+
+
+def sign(x: Any, name: str | None = None) -> Tensor:
+    x = as_tensor(x)
+    return (
+        divide_no_nan(x, converted(abs(x), x.dtype), name) if x.dtype.is_complex else raw.Sign(x, name=name)
+    )
 
 
 def round(x: Any, name: str | None = None) -> Tensor:
@@ -155,7 +162,8 @@ def conj(x: Any, name: str | None = None) -> Tensor:
     return raw.Conj(x, name=name) if x.dtype.is_complex else x
 
 
+@over_values
 def cast(x: Any, dtype: Any, name: str | None = None) -> Any:
-    """A plain value first becomes a tensor of its default type. IndexedSlices stay sparse."""
-    values, dtype = values_of(x), dtypes.as_dtype(dtype)
-    return with_values(x, values if values.dtype is dtype else raw.Cast(values, DstT=dtype, name=name))
+    """A plain value first becomes a tensor of its default type. Sparse and ragged tensors stay so."""
+    x, dtype = as_tensor(x), dtypes.as_dtype(dtype)
+    return x if x.dtype is dtype else raw.Cast(x, DstT=dtype, name=name)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.api.math.elementwise import conj, real
-from tailrace.api.wrapping import as_index, as_tensor, converted, from_op, index_constant, invalid
+from tailrace.api.wrapping import as_index, as_tensor, converted, from_op, index_constant, invalid, renamed
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import function_for, raw
 from tailrace.core.tensor import Tensor
@@ -36,8 +36,7 @@ def _reduction(function_name: str, op_name: str) -> Callable[..., Tensor]:
         x = as_tensor(input_tensor)
         return run(x, reduced_axes(x, axis), keep_dims=bool(keepdims), name=name)
 
-    reduce.__name__ = reduce.__qualname__ = function_name
-    return reduce
+    return renamed(reduce, function_name)
 
 
 reduce_sum, reduce_mean, reduce_prod, reduce_max, reduce_min, reduce_all, reduce_any = (
@@ -59,8 +58,7 @@ def _position(op_name: str) -> Callable[..., Tensor]:
         """The first position of the extreme value along an axis, by default axis 0."""
         return run(input, as_index(0 if axis is None else axis), output_type=output_type, name=name)
 
-    position.__name__ = position.__qualname__ = op_name.lower()
-    return position
+    return renamed(position, op_name.lower())
 
 
 argmax, argmin = map(_position, ("ArgMax", "ArgMin"))
@@ -140,7 +138,7 @@ def _monotonic(op_name: str) -> Callable[..., Tensor]:
 is_non_decreasing, is_strictly_increasing = map(_monotonic, ("LessEqual", "Less"))
 
 
-def _along_axis(op_name: str) -> Callable[..., Tensor]:
+def _along_axis(function_name: str, op_name: str) -> Callable[..., Tensor]:
     run = function_for(op_name)
 
     def normalized(logits: Any, axis: Any = None, name: str | None = None) -> Tensor:
@@ -156,7 +154,7 @@ def _along_axis(op_name: str) -> Callable[..., Tensor]:
             return raw.RealDiv(exponentials, total, name=name)
         return raw.Sub(shifted, raw.Log(total), name=name)
 
-    return normalized
+    return renamed(normalized, function_name)
 
 
-softmax, log_softmax = map(_along_axis, ("Softmax", "LogSoftmax"))
+softmax, log_softmax = map(_along_axis, ("softmax", "log_softmax"), ("Softmax", "LogSoftmax"))

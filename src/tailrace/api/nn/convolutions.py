@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.api.nn.windows import Layout
-from tailrace.api.wrapping import as_index, as_tensor, converted, invalid, rank_of
+from tailrace.api.wrapping import as_index, as_tensor, converted, invalid, rank_of, renamed
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import raw
 from tailrace.core.tensor import Tensor
@@ -49,7 +49,7 @@ def _convolution(spatial: int, usual_format: str) -> Callable[..., Tensor]:
         """Filters are [*window, in, out]. With fewer `in` than the input has channels, it is grouped."""
         return _convolve(Layout.of(spatial, data_format), input, filters, strides, padding, dilations, name)
 
-    return convolve
+    return renamed(convolve, f"conv{spatial}d")
 
 
 conv2d, conv3d = _convolution(2, "NHWC"), _convolution(3, "NDHWC")
@@ -97,7 +97,7 @@ def _transposed(spatial: int | None, usual_format: str | None) -> Callable[..., 
         attrs = _attrs(layout, strides, padding, dilations)
         return layout.apply(lambda x: op(sizes, layout.filters(filters), x, **attrs, name=name), input)
 
-    return convolve
+    return renamed(convolve, f"conv{spatial}d_transpose" if spatial else "conv_transpose")
 
 
 conv1d_transpose, conv2d_transpose, conv3d_transpose, conv_transpose = map(

@@ -5,7 +5,7 @@ from typing import Any
 
 from tailrace.api.arrays.shaping import required_space_to_batch_paddings
 from tailrace.api.nn.windows import Layout
-from tailrace.api.wrapping import as_tensor, check_choice, invalid, named_outputs, rank_of
+from tailrace.api.wrapping import as_tensor, check_choice, invalid, named_outputs, rank_of, renamed
 from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
 from tailrace.core.tensor import Tensor
@@ -29,7 +29,7 @@ def _pool(kind: str, spatial: int | None, usual_format: str | None) -> Callable[
         attrs = {"ksize": layout.per_axis(ksize, "ksize"), "strides": layout.per_axis(strides, "strides")}
         return layout.apply(lambda x: op(x, **attrs, **layout.padding(padding), name=name), x)
 
-    return pooled
+    return renamed(pooled, f"{kind.lower()}_pool" + (f"{spatial}d" if spatial else ""))
 
 
 _FORMS = ((1, "NWC"), (2, "NHWC"), (3, "NDHWC"), (None, None))

@@ -5,7 +5,7 @@ from enum import Enum
 from typing import Any
 
 from tailrace.api.random.stateful import scaled, stretched
-from tailrace.api.wrapping import as_shape, as_tensor, converted, invalid
+from tailrace.api.wrapping import as_shape, as_tensor, invalid
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import DType
@@ -31,12 +31,8 @@ def algorithm_number(alg: Any) -> int:
 
 
 def _key(seed: Any, alg: Any) -> Key:
-    number = algorithm_number("auto_select" if alg is None else alg)
-    if number == Algorithm.AUTO_SELECT.value:
-        key, counter = raw.StatelessRandomGetKeyCounter(as_tensor(seed))
-        return key, counter, number
-    halves = converted(raw.EnsureShape(seed, shape=(2,)), dtypes.uint32)
-    return raw.Bitcast(halves[None], type=dtypes.uint64), convert_to_tensor([0, 0], dtypes.uint64), number
+    key, counter = raw.StatelessRandomGetKeyCounter(as_tensor(seed))
+    return key, counter, algorithm_number("auto_select" if alg is None else alg)
 
 
 def keyed_uniform(

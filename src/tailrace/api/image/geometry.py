@@ -1,0 +1,218 @@
+"""Images, [height, width, channels] or a batch of them, resized, cropped, padded and turned."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tailrace.api.control_flow import switch_case
+from tailrace.api.debugging import assert_non_negative, assert_positive
+from tailrace.api.random.stateful import uniform
+from tailrace.api.wrapping import as_index, as_tensor, check_choice, converted, invalid, length_of, moved_axis
+from tailrace.core import dtypes
+from tailrace.core.dispatch import raw
+from tailrace.core.tensor import Tensor
+from tailrace.ops.derivatives import shape_of
+
+
+class ResizeMethod:
+    BILINEAR = "bilinear"
+    NEAREST_NEIGHBOR = "nearest"
+    BICUBIC = "bicubic"
+    AREA = "area"
+    LANCZOS3 = "lanczos3"
+    LANCZOS5 = "lanczos5"
+    GAUSSIAN = "gaussian"
+    MITCHELLCUBIC = "mitchellcubic"
+
+
+_METHODS = [value for name, value in vars(ResizeMethod).items() if name.isupper()]
+_PLAIN_RESIZES = {
+    "bilinear": "ResizeBilinear",
+    "bicubic": "ResizeBicubic",
+    "nearest": "ResizeNearestNeighbor",
+}
+_SMOOTHING_KERNELS = {"bilinear": "triangle", "bicubic": "keyscubic"}
+
+
+def as_images(value: Any) -> Tensor:
+    """If its rank is unknown, it is taken to be one image."""
+    x = as_tensor(value)
+    if x.ndim not in (None, 3, 4):
+        raise invalid(f"an image has rank 3 and a batch rank 4, but the shape is {x.shape}")
+    return raw.EnsureShape(x, shape=(None,) * 3) if x.ndim is None else x
+
+
+def _extent(x: Tensor) -> Tensor:
+    return as_index([length_of(x, -3), length_of(x, -2)])
+
+
+def _floats(x: Any) -> Tensor:
+    return converted(as_tensor(x), dtypes.float32)
+
+
+def _integers(x: Any) -> Tensor:
+    return converted(as_index(x), dtypes.int32)
+
+
+def resize(
+    images: Any,
+    size: Any,
+    method: str = "bilinear",
+    preserve_aspect_ratio: bool = False,
+    antialias: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """The result is float32, but for the method "nearest"."""
+    check_choice("method", method, _METHODS)
+    x, size = as_images(images), as_index(size)
+    if not size.dtype.is_integer or not size.shape.is_compatible_with([2]):
+        raise invalid(
+            f"size must be two integers, height and width, but is {size.dtype} of shape {size.shape}"
+        )
+    if x.ndim == 3:
+        return resize(x[None], size, method, preserve_aspect_ratio, antialias, name)[0]
+    size, extent = _integers(size), _floats(_extent(x))
+    if preserve_aspect_ratio:
+        size = raw.Maximum(_integers(raw.Round(extent * raw.Min(_floats(size) / extent, 0))), 1)
+    if method == "area":
+        return raw.ResizeArea(x, size, name=name)
+    if method == "nearest" or (method in _PLAIN_RESIZES and not antialias):
+        return getattr(raw, _PLAIN_RESIZES[method])(x, size, half_pixel_centers=True, name=name)
+    kernel, scale = _SMOOTHING_KERNELS.get(method, method), _floats(size) / extent
+    return raw.ScaleAndTranslate(x, size, scale, [0, 0], kernel_type=kernel, antialias=antialias, name=name)
+
+
+def _cropped(x: Tensor, corner: Tensor, extent: Tensor) -> Tensor:
+    batch = x.ndim == 4
+    return raw.Slice(x, [*[0] * batch, corner[0], corner[1], 0], [*[-1] * batch, extent[0], extent[1], -1])
+
+
+def _padded(x: Tensor, corner: Tensor, extent: Tensor) -> Tensor:
+    margins = raw.Pack([corner, extent - corner - _extent(x)], axis=1)
+    assert_non_negative(margins, "the image, at its offset, must lie within the target")
+    padded = raw.Pad(x, raw.Pad(margins, [[int(x.ndim == 4), 1], [0, 0]]))
+    padded.set_shape(x.shape[:-3] + extent.static.entries() + x.shape[-1:])
+    return padded
+
+
+def crop_to_bounding_box(
+    image: Any, offset_height: Any, offset_width: Any, target_height: Any, target_width: Any
+) -> Tensor:
+    x, corner = as_images(image), _integers([offset_height, offset_width])
+    extent = _integers([target_height, target_width])
+    assert_positive(extent, "the box must not be empty")
+    assert_non_negative([corner, _extent(x) - corner - extent], "the box must lie within the image")
+    return _cropped(x, corner, extent)
+
+
+def pad_to_bounding_box(
+    image: Any, offset_height: Any, offset_width: Any, target_height: Any, target_width: Any
+) -> Tensor:
+    corner, extent = _integers([offset_height, offset_width]), _integers([target_height, target_width])
+    return _padded(as_images(image), corner, extent)
+
+
+def resize_with_crop_or_pad(image: Any, target_height: Any, target_width: Any) -> Tensor:
+    """Around the centre."""
+    x, target = as_images(image), _integers([target_height, target_width])
+    assert_positive(target, "the target must not be empty")
+    gain = target - _extent(x)
+    x = _cropped(x, raw.Maximum(-gain // 2, 0), raw.Minimum(target, _extent(x)))
+    return _padded(x, raw.Maximum(gain // 2, 0), target)
+
+
+def resize_with_pad(
+    image: Any, target_height: Any, target_width: Any, method: str = "bilinear", antialias: bool = False
+) -> Tensor:
+    """As large as fits without distortion, in the middle of zeros."""
+    x, target = as_images(image), _integers([target_height, target_width])
+    extent = _floats(_extent(x))
+    fitted = extent / raw.Max(extent / _floats(target), 0)
+    corner = raw.Maximum(_integers(raw.Floor((_floats(target) - fitted) / 2)), 0)
+    return _padded(resize(x, _integers(raw.Floor(fitted)), method, antialias=antialias), corner, target)
+
+
+def central_crop(image: Any, central_fraction: Any) -> Tensor:
+    if not isinstance(central_fraction, Tensor) and not 0 < central_fraction <= 1:
+        raise invalid(f"central_fraction must be in (0, 1], but is {central_fraction}")
+    extent = converted(_extent(x := as_images(image)), dtypes.float64)
+    if isinstance(central_fraction, Tensor):
+        central_fraction = converted(central_fraction, dtypes.float64)
+    corner = _integers((extent - extent * central_fraction) / 2)
+    return _cropped(x, corner, _extent(x) - 2 * corner)
+
+
+def random_crop(value: Any, size: Any, seed: int | None = None, name: str | None = None) -> Tensor:
+    """`size` has a length for each axis."""
+    x, size = as_tensor(value), _integers(size)
+    assert_non_negative(room := shape_of(x) - size, "the crop must be no larger than the tensor")
+    draws = uniform(shape_of(room), maxval=dtypes.int32.max, dtype=dtypes.int32, seed=seed)
+    return raw.Slice(x, draws % (room + 1), size, name=name)
+
+
+def _flips(axis: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+    def flip(image: Any) -> Tensor:
+        return raw.ReverseV2(as_images(image), [axis])
+
+    def random_flip(image: Any, seed: int | None = None) -> Tensor:
+        """Each image with a probability of one half."""
+        x = as_images(image)
+        if x.ndim == 3:
+            return raw.SelectV2(uniform([], seed=seed) < 0.5, flip(x), x)
+        return raw.SelectV2(uniform([length_of(x, 0), 1, 1, 1], seed=seed) > 0.5, flip(x), x)
+
+    return flip, random_flip
+
+
+flip_up_down, random_flip_up_down = _flips(-3)
+flip_left_right, random_flip_left_right = _flips(-2)
+
+
+def transpose(image: Any, name: str | None = None) -> Tensor:
+    return moved_axis(as_images(image), -3, -2)
+
+
+def rot90(image: Any, k: Any = 1, name: str | None = None) -> Tensor:
+    """Anticlockwise, k times."""
+    x = as_images(image)
+    turns: list[Callable[[], Tensor]] = [
+        lambda: x,
+        lambda: transpose(flip_left_right(x)),
+        lambda: flip_up_down(flip_left_right(x)),
+        lambda: flip_left_right(transpose(x)),
+    ]
+    if isinstance(k, int):
+        return turns[k % 4]()
+    return switch_case(_integers(k) % 4, turns)
+
+
+def extract_patches(
+    images: Any, sizes: Any, strides: Any, rates: Any, padding: str, name: str | None = None
+) -> Tensor:
+    return raw.ExtractImagePatches(
+        images, ksizes=sizes, strides=strides, rates=rates, padding=padding, name=name
+    )
+
+
+def crop_and_resize(
+    image: Any,
+    boxes: Any,
+    box_indices: Any,
+    crop_size: Any,
+    method: str = "bilinear",
+    extrapolation_value: float = 0.0,
+    name: str | None = None,
+) -> Tensor:
+    attrs = {"method": method, "extrapolation_value": extrapolation_value}
+    return raw.CropAndResize(image, boxes, box_indices, crop_size, **attrs, name=name)
+
+
+def non_max_suppression(
+    boxes: Any,
+    scores: Any,
+    max_output_size: Any,
+    iou_threshold: Any = 0.5,
+    score_threshold: Any = float("-inf"),
+    name: str | None = None,
+) -> Tensor:
+    """The positions of the best boxes that overlap no better one too much."""
+    return raw.NonMaxSuppressionV3(boxes, scores, max_output_size, iou_threshold, score_threshold, name=name)

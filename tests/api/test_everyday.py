@@ -1,0 +1,28 @@
+"""The everyday functions give TensorFlow's values, gradients and errors, eagerly and traced."""
+
+import pytest
+
+import tailrace as tr
+from tests.support import everyday
+
+SKIPPED_MODES = {"static": {"open"}, "eager": {"traced", "open"}}
+
+
+def cases():
+    for number, (table, program) in enumerate(everyday.programs()):
+        for mode in ("eager", "traced", "open"):
+            if mode not in SKIPPED_MODES.get(everyday.note(program), ()):
+                yield pytest.param(program, mode, id=f"{table}-{number}-{mode}")
+
+
+@pytest.mark.parametrize(("program", "mode"), list(cases()))
+def test_matches_tensorflow(program, mode):
+    want = everyday.recorded(program, mode)
+    if not isinstance(want, str):
+        everyday.assert_same_values(everyday.outcome(tr, program, mode), want)
+        return
+    with pytest.raises(tr.errors.OpError) as raised:
+        everyday.outcome(tr, program, mode)
+    # In a graph, the class depends on whether the check could be made while it was built.
+    if mode == "eager" and everyday.note(program) != "any error":
+        assert want in [cls.__name__ for cls in type(raised.value).__mro__]
