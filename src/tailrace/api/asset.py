@@ -1,7 +1,6 @@
 """`tr.saved_model.Asset`: a file that is copied into a SavedModel."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from tailrace.api.trackable import Trackable
@@ -10,6 +9,8 @@ from tailrace.core.opdef import as_array
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Operand, Tensor
+from tailrace.core.urls import Url
+from tailrace.formats import files
 
 
 class AssetPath(Tensor):
@@ -29,8 +30,11 @@ class Asset(Trackable, Operand):
 
     def __init__(self, path: Any) -> None:
         name = os.fsencode(path.numpy() if isinstance(path, Operand) else path)
-        self.asset_path = AssetPath(as_array(name), dtypes.string)
-        self.file = Path(os.fsdecode(name)).absolute()
+        self.file = files.as_path(path if isinstance(path, Url) else os.fsdecode(name) or ".")
+        # A loaded model's sandbox has the credentials, which its ops are not to see.
+        self.asset_path = AssetPath(
+            as_array(os.fsencode(path.bare) if isinstance(path, Url) else name), dtypes.string
+        )
 
     def as_tensor(self) -> Tensor:
         return self.asset_path

@@ -181,7 +181,7 @@ class RaggedTensorSpec(CompositeSpec):
             levels = (shape.rank or 0) - 1 if ragged_rank is None else ragged_rank
             if not 0 < levels < limit:
                 raise InvalidArgumentError(
-                    f"a ragged tensor of shape {shapes.show(shape.dims)} cannot have ragged_rank={ragged_rank}",
+                    f"a tensor of shape {shapes.show(shape.dims)} cannot have ragged_rank={ragged_rank}",
                     fix="give a shape of rank 2 or more, and a ragged_rank from 1 to below that rank",
                 ).also(ValueError)
             rows = shape.dims[0] if shape.dims else None

@@ -285,7 +285,6 @@ def _with_gradient(result: Any, arguments: Sequence[Any], variables: list[Variab
     count = len(leaves)
     positions = [k for k, x in enumerate(arguments) if isinstance(x, Tensor)]
     sizes = {len(arguments), len(positions)}
-    is_handle = [False] * len(positions) + [True] * len(variables)
 
     def backward(dys: Gradients, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Any]:
         upstream = or_zeros(list(map(dense, dys[:count])), outputs[:count])
@@ -299,17 +298,15 @@ def _with_gradient(result: Any, arguments: Sequence[Any], variables: list[Variab
                 f"and {len(of_variables)} for {len(variables)} variables"
             ).also(ValueError)
         flat = flat if len(flat) == len(positions) else [flat[k] for k in positions]
-        pairs = zip([*flat, *of_variables], inputs[count:], is_handle, strict=True)
+        pairs = zip([*flat, *of_variables], inputs[count:], strict=True)
         return [None] * count + [
-            g
-            if g is None or isinstance(g, nest.Composite)
-            else convert_to_tensor(g, None if held else x.dtype)
-            for g, x, held in pairs
+            g if g is None or isinstance(g, nest.Composite) else convert_to_tensor(g, x.dtype)
+            for g, x in pairs
         ]
 
     op = registry.lookup("IdentityN")
     bound, inputs = dispatch.bind(
-        op, [[*leaves, *(arguments[k] for k in positions), *(v.handle for v in variables)]], {}
+        op, [[*leaves, *(arguments[k] for k in positions), *(v.as_tensor() for v in variables)]], {}
     )
     outputs = dispatch.apply(BoundOp(op, {**bound.attrs, "_gradient": backward}), inputs)
     return structure.fill(outputs[:count])

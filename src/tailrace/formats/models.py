@@ -22,12 +22,15 @@ from tailrace.core.errors import (
     UnimplementedError,
     listing,
 )
+from tailrace.core.urls import Url
 from tailrace.formats import files, foreign
 from tailrace.formats.checkpoint import is_checkpoint, locate
+from tailrace.formats.files import AnyPath
 
 Kind: TypeAlias = Literal["saved_model", "graph", "meta_graph"]
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_GRAPH_SUFFIXES = (".pb", ".pbtxt", ".meta")
 _MESSAGES: dict[Kind, Any] = {
     "saved_model": protos.SavedModel,
     "graph": protos.GraphDef,
@@ -51,10 +54,10 @@ _CHECKPOINT_FIX = (
 @dataclass(frozen=True, eq=False)
 class ModelFile:
     kind: Kind
-    path: Path  # The SavedModel's folder, or else the file.
+    path: AnyPath  # The SavedModel's folder, or else the file.
     meta_graph: protos.MetaGraphDef
     tag_sets: tuple[tuple[str, ...], ...]  # Of every meta graph in the file, each sorted.
-    checkpoint: str | None  # The prefix of the variables saved with the model.
+    checkpoint: str | Url | None  # The prefix of the variables saved with the model.
     meta_graphs: Sequence[protos.MetaGraphDef]  # All in the file, the chosen one among them.
 
     def __repr__(self) -> str:
@@ -71,22 +74,24 @@ def read_model(path: files.PathLike, tags: Sequence[str] | None = None) -> Model
         "saved_model": file.parent / locate.SAVED_MODEL_PREFIX,
         "meta_graph": file.with_suffix("") if file.suffix else None,
     }.get(kind)
-    checkpoint = str(prefix) if prefix and locate.at_prefix(prefix) else None
+    prefix = prefix if prefix and locate.at_prefix(prefix) else None
+    checkpoint = str(prefix) if isinstance(prefix, Path) else prefix
     home = file.parent if kind == "saved_model" else file
     return ModelFile(kind, home, meta_graph, tag_sets, checkpoint, meta_graphs)
 
 
-def asset_path(model: ModelFile, filename: str) -> Path:
+def asset_path(model: ModelFile, filename: str) -> AnyPath:
     """Where an asset is. A model may name no file outside its own folder."""
     folder = model.path if model.kind == "saved_model" else model.path.parent
     if not filename or "\0" in filename:
         raise InvalidArgumentError(f"{filename!r} is not the name of an asset")
     relative = Path(os.path.normpath(Path("assets", filename)))
     path, root = folder / relative, files.follow_links(folder)
+    roots = [root, *(_blob_stores(root) if isinstance(root, Path) else ())]
     if (
         relative.anchor
         or ".." in relative.parts
-        or not any(map(files.follow_links(path).is_relative_to, [root, *_blob_stores(root)]))
+        or not any(map(files.follow_links(path).is_relative_to, roots))
     ):
         raise PermissionDeniedError(
             f"the asset {filename!r} leads outside the model's folder, {folder}",
@@ -121,11 +126,13 @@ def _blob_stores(folder: Path) -> list[Path]:
     ]
 
 
-def _saved_model_file(folder: Path) -> Path | None:
+def _saved_model_file(folder: AnyPath) -> AnyPath | None:
     return next((folder / name for name in SAVED_MODEL_FILES if files.is_file(folder / name)), None)
 
 
-def _find_file(path: Path) -> Path:
+def _find_file(path: AnyPath) -> AnyPath:
+    if isinstance(path, Url) and (found := _guess_file(path)):
+        return found
     if files.is_folder(path):
         if file := _saved_model_file(path):
             return file
@@ -137,7 +144,19 @@ def _find_file(path: Path) -> Path:
     return path
 
 
-def _no_model_in(folder: Path) -> NotFoundError | UnimplementedError:
+def _guess_file(url: Url) -> AnyPath | None:
+    """In the fewest requests, and without a listing, which the web lacks and a bucket may not allow."""
+    if url.suffix in _GRAPH_SUFFIXES and files.is_file(url):
+        return url
+    try:
+        return _saved_model_file(url)
+    except PermissionDeniedError:  # A signed URL may be good for one file only.
+        if not files.is_file(url):
+            raise
+        return url
+
+
+def _no_model_in(folder: AnyPath) -> NotFoundError | UnimplementedError:
     names = files.names_in(folder)
     if "saved_model.cpb" in names:
         return UnimplementedError(
@@ -146,7 +165,7 @@ def _no_model_in(folder: Path) -> NotFoundError | UnimplementedError:
     if inner := [name for name in names if _saved_model_file(folder / name)]:
         newest = max(inner, key=lambda name: (name.isdecimal(), len(name), name))
         fix = f"give one of the folders inside it ({listing(inner, most=5)}), such as {folder / newest}"
-    elif graphs := [name for name in names if name.endswith((".pb", ".pbtxt", ".meta"))]:
+    elif graphs := [name for name in names if name.endswith(_GRAPH_SUFFIXES)]:
         fix = f"to load a graph file, give its own path; the folder has {listing(graphs, most=5)}"
     elif is_checkpoint(folder):
         fix = _CHECKPOINT_FIX
@@ -155,7 +174,7 @@ def _no_model_in(folder: Path) -> NotFoundError | UnimplementedError:
     return NotFoundError(f"{folder} holds no saved_model.pb or saved_model.pbtxt", fix=fix)
 
 
-def _parse(file: Path) -> tuple[Kind, Sequence[protos.MetaGraphDef]]:
+def _parse(file: AnyPath) -> tuple[Kind, Sequence[protos.MetaGraphDef]]:
     with files.open_file(file) as source:
         foreign.refuse(file, source.read(0, min(source.size, _HEAD_BYTES)))
         if not source.size:
@@ -183,7 +202,7 @@ def _parse(file: Path) -> tuple[Kind, Sequence[protos.MetaGraphDef]]:
     raise failures[0]
 
 
-def _parse_as(kind: Kind, file: Path, data: bytes, is_text: bool) -> Sequence[protos.MetaGraphDef]:
+def _parse_as(kind: Kind, file: AnyPath, data: bytes, is_text: bool) -> Sequence[protos.MetaGraphDef]:
     parse_into = protos.parse_text_into if is_text else protos.parse_into
     if kind == "saved_model":
         meta_graphs = parse_into(protos.SavedModel(), data, str(file)).meta_graphs
@@ -209,7 +228,7 @@ def _tag_set(tags: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(set(tags)))
 
 
-def _choose(file: Path, tag_sets: Sequence[tuple[str, ...]], tags: Sequence[str] | None) -> int:
+def _choose(file: AnyPath, tag_sets: Sequence[tuple[str, ...]], tags: Sequence[str] | None) -> int:
     fix = f"pass one of its tag sets as tags: {listing(map(list, tag_sets))}"
     if tags is None:
         if len(tag_sets) > 1:

@@ -7,12 +7,15 @@ To replace a model, the hidden folder gets hard links to all the target's other 
 exchanged in one rename. That completes the save. The original, now out of sight, is then brought up to
 date and exchanged back, so it keeps its owner and permissions and stays the working directory of whoever
 is in it. Where no exchange is possible, only the variables may differ: a checkpoint replaces itself safely.
+
+That holds for a URL too, where the files are written directly and the graph last.
 """
 
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 from google.protobuf.message import EncodeError
@@ -24,9 +27,11 @@ from tailrace.core.errors import (
     PermissionDeniedError,
     ResourceExhaustedError,
 )
+from tailrace.core.urls import Url
 from tailrace.formats import files
 from tailrace.formats.checkpoint.locate import SAVED_MODEL_PREFIX
 from tailrace.formats.checkpoint.writer import Saved, merge_checkpoints, write_checkpoint
+from tailrace.formats.files import AnyPath
 from tailrace.formats.models import SAVED_MODEL_FILES, contains_saved_model
 
 _GRAPH = Path(SAVED_MODEL_FILES[0])
@@ -37,14 +42,18 @@ _LONGEST_STEM = 50
 
 
 def write_saved_model(
-    path: files.PathLike, model: protos.SavedModel, tensors: Iterable[Saved], copies: Mapping[Path, Path]
+    path: files.PathLike, model: protos.SavedModel, tensors: Iterable[Saved], copies: Mapping[Path, AnyPath]
 ) -> None:
     """`copies` has the source of each further file, such as an asset, by its place in the folder."""
     target, graph = files.follow_links(files.as_path(path)), serialized(model)
-    if files.exists(target) and not files.is_folder(target):
+    is_taken = files.is_file(target) if isinstance(target, Url) else files.exists(target)
+    if is_taken and not files.is_folder(target):
         raise FailedPreconditionError(
             f"{target} is a file, but a SavedModel is a folder", fix="choose another path"
         )
+    if isinstance(target, Url):
+        _upload(target, graph, tensors, copies)
+        return
     if files.exists(target) and not files.is_writable(target):
         raise PermissionDeniedError(f"cannot write to {target}: it is read-only")
     with _hidden_folder(target) as staged:
@@ -54,10 +63,23 @@ def write_saved_model(
         write_checkpoint(str(staged / SAVED_MODEL_PREFIX), tensors)
         with files.create_file(staged / _GRAPH) as stream:
             stream.write(graph)
-        _publish(staged, target)
+        _publish(staged, target, copies)
 
 
-def serialized(message: protos.SavedModel) -> bytes:
+def _upload(target: Url, graph: bytes, tensors: Iterable[Saved], copies: Mapping[Path, AnyPath]) -> None:
+    if is_replacement := contains_saved_model(target):
+        new = ((place, files.read_bytes(source, verbatim=True)) for place, source in copies.items())
+        _require_same(target, chain([(_GRAPH, graph)], new), "its storage cannot exchange two folders")
+    files.remove(target / _FINGERPRINT)
+    for place, source in () if is_replacement else copies.items():
+        files.make_folder((target / place).parent)
+        files.copy(source, target / place)
+    write_checkpoint(os.fspath(target / SAVED_MODEL_PREFIX), tensors)
+    if not is_replacement:
+        files.replace_bytes(target / _GRAPH, graph)
+
+
+def serialized(message: protos.SavedModel | protos.GraphDef) -> bytes:
     try:
         if len(data := message.SerializeToString(deterministic=True)) < 2**31:
             return data
@@ -90,8 +112,9 @@ def _hidden_folder(target: Path) -> Iterator[Path]:
         yield folder
 
 
-def _publish(staged: Path, target: Path) -> None:
-    new = [place for place, is_folder in files.walk(staged) if not is_folder]
+def _publish(staged: Path, target: Path, copies: Iterable[Path]) -> None:
+    known = set(copies)
+    new = [place for place, _ in files.walk(staged) if _is_replaced(place, known)]
     if not files.exists(target):
         _sync(staged)
         try:
@@ -126,6 +149,9 @@ def _install(source: Path, folder: Path, new: list[Path]) -> None:
     for place in [*map(Path, _DESCRIPTIONS), *stale]:
         if _is_replaced(place, ()):
             files.remove(folder / place)
+    for parent in {place.parent for place in new}:
+        names = "|".join(re.escape(place.name) for place in new if place.parent == parent)
+        files.discard_scratch(folder / parent, re.compile(names))
     for place in sorted(new, key=lambda place: place == _GRAPH):
         files.make_folder((folder / place).parent)
         files.duplicate(source / place, folder / place)
@@ -151,9 +177,10 @@ def _exchange(staged: Path, target: Path, new: list[Path]) -> None:
         for place, is_folder in files.walk(staged):
             if is_folder:
                 files.make_folder(target / place)
-            elif not _is_replaced(place, replaced) and (place, files.inode(staged / place)) not in carried:
-                if not files.is_scratch(place):
-                    files.rename(staged / place, target / place)
+            elif _is_replaced(place, replaced) or files.is_scratch(place):
+                continue
+            elif (place, files.inode(staged / place)) not in carried:
+                files.rename(staged / place, target / place)
 
 
 def _sync(folder: Path) -> None:
@@ -163,20 +190,22 @@ def _sync(folder: Path) -> None:
 
 def _replace_variables(staged: Path, target: Path, new: list[Path], obstacle: str) -> None:
     others = [place for place in new if not _VARIABLES.fullmatch(place.as_posix())]
-    if not all(
-        files.is_file(target / place) and _is_same(staged / place, target / place) for place in others
-    ):
-        raise FailedPreconditionError(
-            f"{target} holds another model, and cannot be replaced in one step: {obstacle}",
-            fix="save to a new folder, or delete the old model first; an interrupted overwrite would mix the two",
-        )
+    _require_same(target, ((x, files.read_bytes(staged / x, verbatim=True)) for x in others), obstacle)
     files.remove(target / _FINGERPRINT)
     merge_checkpoints([str(staged / SAVED_MODEL_PREFIX)], str(target / SAVED_MODEL_PREFIX), lambda path: None)
 
 
-def _is_same(new: Path, old: Path) -> bool:
-    first, second = (files.read_bytes(path, verbatim=True) for path in (new, old))
-    if first == second or new.name != _GRAPH.name:
+def _require_same(target: AnyPath, contents: Iterable[tuple[Path, bytes]], obstacle: str) -> None:
+    if not all(files.is_file(target / place) and _is_same(data, target / place) for place, data in contents):
+        raise FailedPreconditionError(
+            f"{target} holds another model, and cannot be replaced in one step: {obstacle}",
+            fix="save to a new folder, or delete the old model first; an interruption would mix the two",
+        )
+
+
+def _is_same(first: bytes, old: AnyPath) -> bool:
+    second = files.read_bytes(old, verbatim=True)
+    if first == second or old.name != _GRAPH.name:
         return first == second
     with suppress(OpError):  # TensorFlow writes the entries of a map in any order.
         return first == serialized(protos.parse(protos.SavedModel, second, str(old)))

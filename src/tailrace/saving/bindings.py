@@ -28,7 +28,7 @@ def saved_by(graph: Graph, saver: protos.SaverDef) -> list[SavedTensor]:
     """What the graph's own saver would write. No control edge leads from these values to its writes."""
     if not saver.save_tensor_name:
         return []
-    found = []
+    found: list[SavedTensor] = []
     for node in prepare("save", {}, [], [graph.tensor(saver.save_tensor_name).node]).nodes:
         node.control_inputs = ()
         if node.op_name in ("Save", "SaveSlices", "SaveV2"):
@@ -51,7 +51,7 @@ def _strings(node: Node, position: int, count: int) -> list[str]:
 
 
 def passed_to_calls(graph: Graph, objects: protos.SavedObjectGraph) -> dict[Output, int]:
-    """The number of the object that each tensor is, where the graph passes it to a function that captures it."""
+    """The number of the object that each tensor is, if it is passed to a function as a capture."""
     found: dict[Output, int] = {}
     for node in graph:
         with suppress(OpError):  # A damaged node is reported when something needs it.

@@ -1,11 +1,9 @@
 """Frozen graphs: a function as a GraphDef, with constants in the place of its variables."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from google.protobuf import text_format
 
 from tailrace.api.asset import AssetPath
 from tailrace.core import dtypes, nest, protos, registry
@@ -13,8 +11,6 @@ from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedErr
 from tailrace.core.resources import VariableState
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.formats import files
-from tailrace.formats.publishing import serialized
 from tailrace.graph.exporter import export_graph
 from tailrace.graph.names import Names, as_node_name
 from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
@@ -166,18 +162,3 @@ def _with_functions_on_values(node: Node, inputs: list[Output], held: Held) -> t
         else {"Tin": takes, "Tout": tuple(x.dtype for x in frozen[last].results)}
     )
     return _like(node, inputs, attrs | types), gives[last]
-
-
-def write_graph(graph_or_graph_def: Any, logdir: files.PathLike, name: str, as_text: bool = True) -> str:
-    """Write a GraphDef to `logdir/name`, which is replaced in one step. Gives that path."""
-    graph_def = getattr(graph_or_graph_def, "as_graph_def", lambda: graph_or_graph_def)()
-    if not hasattr(graph_def, "SerializeToString"):
-        raise InvalidArgumentError(
-            f"expected a graph or a GraphDef, but got a {type(graph_def).__name__}",
-            fix="freeze a function first",
-        ).also(TypeError)
-    path = os.path.join(logdir, name)
-    file = files.follow_links(files.as_path(path))
-    files.make_folder(file.parent)
-    files.replace_bytes(file, text_format.MessageToBytes(graph_def) if as_text else serialized(graph_def))
-    return path

@@ -141,8 +141,10 @@ class Library(Exporter):
         dys = [TensorSpec(x.static.shape, x.dtype, f"result_grads_{k}") for k, x in enumerate(declared)]
         gives = closure.pack([TensorSpec(x.static.shape, x.dtype) for x in closure.function.results])
         # TensorFlow's gradient functions take the op first.
-        described = map(structures.encode, (((None, *dys), {}), gives))
-        return self._describe(closure.function, *described, list(map(saved_as, closure.captures)))
+        takes = structures.encode(((None, *dys), {}))
+        return self._describe(
+            closure.function, takes, structures.encode(gives), list(map(saved_as, closure.captures))
+        )
 
 
 def _gradient(function: Function, node: Node) -> Closure | None:
@@ -166,7 +168,7 @@ def _gradient(function: Function, node: Node) -> Closure | None:
 
 
 def _as_saved(concrete: ConcreteFunction) -> tuple[Function, Any, list[Any]]:
-    """With its parameters in the order of its arguments, variables included; those arguments; its captures."""
+    """The function with parameters in the order of its arguments; those arguments; its captures."""
     closure, specs = concrete.closure, [TensorSpec(x.shape, x.dtype, x.name) for x in concrete.pattern.specs]
     arguments = split_arguments(concrete.signature, concrete.pattern.fill(specs))
     leaves = [leaf for leaf in nest.flatten(arguments)[0] if isinstance(leaf, TensorSpec | Variable)]

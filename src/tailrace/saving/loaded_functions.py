@@ -11,7 +11,7 @@ from tailrace.api.concrete_function import ConcreteFunction, split_arguments
 from tailrace.api.function import Function
 from tailrace.api.tensor_spec import TensorSpec
 from tailrace.core import nest, protos
-from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError
+from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
 from tailrace.core.scope import current
 from tailrace.core.shapes import Shape
 from tailrace.core.tensor import Tensor
@@ -30,23 +30,24 @@ class MismatchError(InvalidArgumentError):
     """The arguments suit none of a function's traces, so nothing has run."""
 
 
-def with_fallback(function: Any, default_signature: Callable[[], "Signature"]) -> Callable[..., Any]:
-    """Calls that the function cannot take go to the signature, if they have the form of a call of that."""
+class Fallback:
+    """A model's `__call__` passes the calls that it cannot take to the default signature, if that can."""
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    default_signature: "Signature | None" = None
+
+    def _fall_back(self, mismatch: Exception, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if (signature := self.default_signature) is None:
+            raise mismatch
+        is_one = len(args) == len(signature.inputs) == 1 and not kwargs
+        if not is_one and (args or not kwargs.keys() <= signature.inputs.keys()):
+            raise mismatch
         try:
-            return function(*args, **kwargs)
-        except MismatchError as mismatch:
-            try:
-                signature = default_signature()
-            except NotFoundError:
-                raise mismatch from None
-            is_one = len(args) == len(signature.inputs) == 1 and not kwargs
-            if not is_one and (args or not kwargs.keys() <= signature.inputs.keys()):
+            return signature(*args, **kwargs)
+        except InvalidArgumentError as error:
+            if not any(place.startswith("input ") for place in error.places):
                 raise
-        return signature(*args, **kwargs)
-
-    return call if callable(function) else default_signature()
+            # They do not suit that either, but its complaint is the plainer.
+            raise error.also(ValueError) from mismatch
 
 
 def reordered(function: nodes.Function, order: Sequence[int]) -> nodes.Function:
@@ -82,7 +83,7 @@ class _SavedClosure(Closure):
         return results
 
 
-class LoadedConcreteFunction(ConcreteFunction):
+class LoadedConcreteFunction(ConcreteFunction, Fallback):
     """Its parts are decoded as they are needed, so one that cannot run harms no other."""
 
     def __init__(self, reviver: "Reviver", name: str, spec: protos.FunctionSpec, bare: Any = None) -> None:
@@ -139,6 +140,16 @@ class LoadedConcreteFunction(ConcreteFunction):
         closure.resume_setup = self.reviver.loaded.session.resume_setup
         return closure
 
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            try:
+                tensors = self.tensors_of(args, kwargs)
+            except TypeError as mismatch:
+                return self._fall_back(mismatch, args, kwargs)
+            return self.closure(tensors)
+        except OpError as error:
+            raise error.at(f"function {self.name!r}") from None
+
     def tensors_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
         """One that is an object of its own also takes its tensors flat, by position or by keyword."""
         try:
@@ -162,12 +173,12 @@ def check_types(function: nodes.Function, takes: Sequence[Any], gives: Sequence[
         actual, expected = ([x.dtype.name for x in listed] for listed in (tensors, described))
         if actual != expected:
             raise UnimplementedError(
-                f"function {function.name!r} {verb} {actual}, but its saved description amounts to {expected}",
+                f"function {function.name!r} {verb} {actual}, but is described as if it were {expected}",
                 fix="it may use a dataset or a type of its author's own; call one of the model's signatures",
             )
 
 
-class LoadedFunction(Function):
+class LoadedFunction(Function, Fallback):
     def __init__(self, reviver: "Reviver", saved: Any, name: str) -> None:
         def call(*args: Any, **kwargs: Any) -> Any:
             concrete, tensors = self._choose(args, kwargs)
@@ -198,11 +209,14 @@ class LoadedFunction(Function):
             if is_plain:
                 self._add_shortcut(key, concrete.closure, args, tensors)
             return concrete.closure(tensors)
+        except MismatchError as error:
+            mismatch = error.at(f"function {self.name!r}")
         except OpError as error:
             raise error.at(f"function {self.name!r}") from None
+        return self._fall_back(mismatch, args, kwargs)
 
     def _choose(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[ConcreteFunction, list[Tensor]]:
-        """The first trace that takes the arguments as they are, or else the first that does after conversion."""
+        """The first trace that takes the arguments as they are, or else after conversion."""
         try:
             bound = self.signature.bind(*args, **kwargs)
         except TypeError as error:

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+import numpy as np
+
 from tailrace.api.trackable import StoredState
 from tailrace.core import dtypes, registry
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array
+from tailrace.core.opdef import Attrs, OpDef
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.importer import ImportedFunction
-from tailrace.graph.nodes import Function, Node, Output
+from tailrace.graph.nodes import Function, Node, Output, in_order
 from tailrace.graph.prepare import prepare, reachable
 from tailrace.graph.replay import inline
 from tailrace.ops.control import CALL_OPS
@@ -92,19 +95,35 @@ def creator_of(handle: Output) -> Function:
 
 def modernized(function: Function) -> Function:
     """Change a prepared function to use handles for its variables and tables, as TF2's functions must."""
-    for node in function.nodes:
+    for node in in_order(function.roots):
         for inner in node.functions:
             if not isinstance(inner, ImportedFunction):
                 modernized(inner)
+        if node.op_name == "ParallelConcat":  # TensorFlow cannot run it in a function that it inlines.
+            axis = Output(
+                Node(
+                    f"{node.name}/axis", "Const", (), {"value": np.array(0, np.int32), "dtype": dtypes.int32}
+                ),
+                0,
+            )
+            node.inputs = [*node.inputs, axis]
+            _become(node, registry.lookup("ConcatV2"), node.attrs)
         if node.is_stub:
             continue
         takes_handle = node.inputs and node.op.inputs[0].is_reference and not node.inputs[0].is_reference
         names = _ON_HANDLES.get(node.op_name), f"Resource{node.op_name}", f"{node.op_name}V2"
         op = next(filter(None, (registry.find(name) for name in names if name)), None)
         if op and (takes_handle or is_table(node)) and len(op.inputs) == len(node.op.inputs):
-            given = {"dtype": node.attrs.get("T"), **node.attrs}
-            attrs = op.bind({name: given[name] for name in op.attrs if name in given})
-            node.op_name, node.attrs = op.name, attrs | {k: v for k, v in given.items() if k[0] == "_"}
-            for name in ("op", "dtypes", "statics"):
-                vars(node).pop(name, None)
+            _become(node, op, {"dtype": node.attrs.get("T"), **node.attrs})
+    vars(function).pop("nodes", None)
     return function
+
+
+def _become(node: Node, op: OpDef, attrs: Attrs) -> None:
+    hidden = {name: value for name, value in attrs.items() if name.startswith("_")}
+    node.op_name, node.attrs = (
+        op.name,
+        op.bind({name: attrs[name] for name in op.attrs if name in attrs}) | hidden,
+    )
+    for name in ("op", "dtypes", "statics"):
+        vars(node).pop(name, None)

@@ -6,7 +6,7 @@ That is all that a signature needs. The saved objects come to life one by one, w
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -17,6 +17,7 @@ from tailrace.core.errors import AbortedError, NotFoundError, OpError, listing
 from tailrace.core.file_policy import Sandbox
 from tailrace.core.opdef import as_array
 from tailrace.core.resources import VariableState
+from tailrace.core.urls import Url
 from tailrace.formats import files
 from tailrace.formats.checkpoint import CheckpointReader, load_checkpoint
 from tailrace.formats.files import PathLike, as_path
@@ -52,7 +53,7 @@ def load(
     allow_read: Iterable[PathLike] | PathLike = (),
     allow_write: Iterable[PathLike] | PathLike = (),
 ) -> "Model":
-    """Load a SavedModel, a GraphDef (.pb or .pbtxt) or a .meta file.
+    """Load a SavedModel, a GraphDef (.pb or .pbtxt) or a .meta file, from a path or a URL.
 
     `tags` choose among a SavedModel's meta graphs. `checkpoint` gives the variables' values, in
     place of those saved with the model. The model's ops may read its own assets and checkpoint and
@@ -60,6 +61,11 @@ def load(
     """
     path, readable, writable = as_path(path), _paths(allow_read), _paths(allow_write)
     for attempt in range(_MOST_ATTEMPTS):
+        if isinstance(path, Url):
+            # A URL that is parsed anew has seen no file yet.
+            with suppress(AbortedError):
+                return from_file(read_model(os.fspath(path), tags), checkpoint, Sandbox(readable, writable))
+            continue
         # A save may replace the files meanwhile. If one does, the next attempt makes it wait.
         with files.locked(path, shared=True) if attempt else nullcontext():
             version = version_at(path)
@@ -75,7 +81,7 @@ def load(
 
 
 def _paths(given: Iterable[PathLike] | PathLike) -> list[str]:
-    return [str(as_path(path)) for path in ([given] if isinstance(given, str | os.PathLike) else given)]
+    return [os.fspath(as_path(path)) for path in ([given] if isinstance(given, str | os.PathLike) else given)]
 
 
 def from_file(
@@ -88,7 +94,10 @@ def from_file(
         if initialize:
             loaded.initialize()
     except OpError as error:
+        if not isinstance(error, files.OUTAGES):
+            files.require_unchanged(file.path)  # A save meanwhile would explain it.
         raise error.at(f"model {str(file.path)!r}") from None
+    files.require_unchanged(file.path)
     return loaded.root
 
 
@@ -162,11 +171,15 @@ class LoadedGraph:
     @cached_property
     def call(self) -> Callable[..., Any]:
         """What calling the model does."""
-        if "__call__" not in self.children(self.root._loaded_as):
-            return self.default_signature.__call__
-        from tailrace.saving.loaded_functions import with_fallback
-
-        return with_fallback(self.root._loaded_child("__call__"), lambda: self.default_signature)
+        function: Any = self.root._loaded_child("__call__") if "__call__" in self.root._loaded_names else None
+        if not hasattr(function, "default_signature"):
+            try:
+                return self.default_signature.__call__
+            except NotFoundError:  # It is raised by the call, and not by `hasattr`.
+                return lambda *args, **kwargs: self.default_signature
+        with suppress(NotFoundError):
+            function.default_signature = self.default_signature
+        return function
 
     @cached_property
     def states(self) -> dict[str, VariableState]:
@@ -186,7 +199,7 @@ class LoadedGraph:
                 state.why_empty = "the model has no checkpoint beside it"
             return
         reader = self.reader = load_checkpoint(checkpoint)
-        self.sandbox.checkpoints.append(str(reader.prefix))
+        self.sandbox.add_checkpoint(reader.prefix)
         if restore_op := self.file.meta_graph.saver_def.restore_op_name:
             restore.restore_with_saver(self.session, restore_op, reader)
         else:
@@ -196,9 +209,10 @@ class LoadedGraph:
         """Before any node has looked up its inputs, so that all of them see the real paths."""
         for tensor, filename in self.assets.items():
             path = asset_path(self.file, filename)
-            self.sandbox.readable.append(os.path.realpath(path))
+            self.sandbox.add_asset(os.fspath(path))
             name = self.graph.node(tensor.partition(":")[0]).name
-            attrs = {"value": as_array(os.fsencode(path)), "dtype": dtypes.string}
+            seen = path.bare if isinstance(path, Url) else path
+            attrs = {"value": as_array(os.fsencode(seen)), "dtype": dtypes.string}
             self.graph.nodes[name] = Node(name, "Const", (), attrs)
 
     def initialize(self) -> None:
@@ -233,7 +247,7 @@ def assets_of(meta_graph: protos.MetaGraphDef) -> Sequence[protos.AssetFileDef]:
 
 
 class LoadedObject(Trackable):
-    """A saved object. Its attributes are the variables, functions and other objects that were saved with it."""
+    """Its attributes are the variables, functions and other objects that were saved with it."""
 
     __slots__ = ("_loaded_as", "_loaded_from", "_loaded_names")
 
@@ -303,9 +317,8 @@ class Model(LoadedObject):
         # Those that were saved. A bare graph gets one, inferred from its placeholders and unread tensors.
         self.signatures = loaded.signatures
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Call the saved `__call__`. If there is none that takes these arguments, call the default signature."""
-        return self._loaded_from.call(*args, **kwargs)
+    # The saved `__call__`. If there is none that takes the arguments, the default signature.
+    __call__ = _FromGraph(lambda model: vars(model).get("__call__") or model._loaded_from.call)
 
     def run(
         self,

@@ -45,7 +45,7 @@ _IDENTIFIERS = {
 }
 
 
-def save_object(root: Trackable, path: Path, signatures: Any, with_gradients: bool) -> None:
+def save_object(root: Trackable, path: files.AnyPath, signatures: Any, with_gradients: bool) -> None:
     writer = _Writer(SaveableView(root, signatures), path, with_gradients)
     writer.describe_objects()
     writer.write_graph()
@@ -53,23 +53,24 @@ def save_object(root: Trackable, path: Path, signatures: Any, with_gradients: bo
 
 
 class _Writer:
-    def __init__(self, view: SaveableView, path: Path, with_gradients: bool) -> None:
+    def __init__(self, view: SaveableView, path: files.AnyPath, with_gradients: bool) -> None:
         self.view, self.graph = view, view.graph
         self.model = protos.SavedModel(saved_model_schema_version=1)
         self.meta_graph = self.model.meta_graphs.add()
         self.objects = self.meta_graph.object_graph_def
         self.library = Library(self.objects, self._number_of, with_gradients)
         self.nodes = GraphWriter(self.meta_graph)
-        self.copies: dict[Path, Path] = {}
+        self.copies: dict[Path, files.AnyPath] = {}
         self._own_assets = files.follow_links(path) / "assets"
         self._tensors: dict[int, str] = {}  # What each object is in the plain graph.
         self._asset_feeds: dict[int, str] = {}
-        self._asset_names: dict[Path, str] = {}
+        self._asset_names: dict[files.AnyPath, str] = {}
         self._setup: list[str] = []
         self._numbers: dict[Hashable, int] = {}  # of what can be captured, by `_identity`
         self._captured: list[Any] = []  # So that no other object comes to have the identity of one.
         for number, node in enumerate(self.graph.nodes):
             if isinstance(node.value, Variable | Asset) or is_resource(node.value):
+                state_of(node.value)  # A loaded table that has state to save finds its handle now.
                 self._numbers.setdefault(_identity(node.value), number)
             # TensorFlow can rebuild a slot only with Keras 2, but any child without.
             node.children |= {f"_slot_{name}_{variable}": value for variable, name, value in node.slots}
@@ -86,7 +87,7 @@ class _Writer:
                 kind = "variable" if isinstance(key, VariableState) else "resource"
                 raise InvalidArgumentError(
                     f"it uses the {kind} {getattr(key, 'name', '')!r}, which the saved object does not hold",
-                    fix="assign it, or the module or loaded model that holds it, to an attribute of that object",
+                    fix="assign it, or the module or model that holds it, to an attribute of that object",
                 ).also(AssertionError)
             self._numbers[key] = self._append(
                 Asset(captured) if isinstance(captured, AssetPath) else captured
@@ -196,8 +197,8 @@ class _Writer:
         self._tensors[number] = self.nodes.read(variable, dtypes.string)
         return len(self.meta_graph.asset_file_def) - 1
 
-    def _asset_name(self, wanted: str, source: Path) -> str:
-        """An asset that is in the target folder already keeps its name there, since a loaded model may need it."""
+    def _asset_name(self, wanted: str, source: files.AnyPath) -> str:
+        """An asset that is in the target folder keeps its name there, as a loaded model may need it."""
         staying = {
             files.follow_links(x.value.file) for x in self.graph.nodes if isinstance(x.value, Asset)
         } - {source}

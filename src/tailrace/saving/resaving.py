@@ -40,7 +40,7 @@ def can_resave(loaded: LoadedGraph, signatures: Mapping[str, object] | None) -> 
     return is_own and loaded.reviver.is_as_loaded()
 
 
-def resave(loaded: LoadedGraph, path: Path, signatures: Mapping[str, Signature] | None) -> None:
+def resave(loaded: LoadedGraph, path: files.AnyPath, signatures: Mapping[str, Signature] | None) -> None:
     file, model = loaded.file, protos.SavedModel(saved_model_schema_version=1)
     for original in file.meta_graphs:
         model.meta_graphs.add().CopyFrom(original)
@@ -166,7 +166,7 @@ def _as_stored(loaded: LoadedGraph, reader: CheckpointReader, key: str) -> Saved
     return Saved(key, loaded.unused_tensors[key], reader.dtype(key))
 
 
-def _copies(loaded: LoadedGraph) -> dict[Path, Path]:
+def _copies(loaded: LoadedGraph) -> dict[Path, files.AnyPath]:
     """Like assets, these may not be links to files outside the model."""
     file = loaded.file
     names = [x.filename for meta_graph in file.meta_graphs for x in assets_of(meta_graph)]

@@ -1,6 +1,5 @@
 """Turn the objects of a loaded model into Python objects, each when it is first asked for."""
 
-import os
 import threading
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -37,8 +36,13 @@ _LONGEST_GAP = 1 << 20  # A list leaves out the items that could not be saved.
 
 
 class _CallableObject(LoadedObject):
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return (vars(self).get("__call__") or self._loaded_child("__call__"))(*args, **kwargs)
+    @property
+    def __call__(self) -> Any:
+        return vars(self).get("__call__") or self._loaded_child("__call__")
+
+    @__call__.setter
+    def __call__(self, function: Any) -> None:
+        vars(self)["__call__"] = function
 
 
 class Reviver:
@@ -70,7 +74,7 @@ class Reviver:
         return self.objects.concrete_functions[name], self.function(name)
 
     def get(self, number: int, name: str = "function") -> Any:
-        """The object with this number, always the same one. `name` is what a function is called in messages."""
+        """The object with this number, always the same one. `name` is for a function's messages."""
         with self._lock:
             known = len(self._revived)
             unfilled: list[int] = []
@@ -262,7 +266,7 @@ class Reviver:
     def asset(self, filename: str) -> Asset:
         with self._lock:
             if filename not in self._assets:
-                self._assets[filename] = Asset(os.fspath(asset_path(self.loaded.file, filename)))
+                self._assets[filename] = Asset(asset_path(self.loaded.file, filename))
             return self._assets[filename]
 
     def handle(self, x: Output) -> Tensor:
@@ -284,7 +288,7 @@ class Reviver:
             return self._created[number]
 
     def _create_resource(self, number: int) -> None:
-        """One that the graph has no use for. Its name may be that of another, so it gets a context of its own."""
+        """One that the graph lacks. Its name may be another's, so it gets a context of its own."""
         children = self.loaded.children(number)
         create = self.get(children["_create_resource"]) if "_create_resource" in children else None
         if not isinstance(create, LoadedFunction) or not create.concrete_functions:

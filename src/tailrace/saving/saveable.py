@@ -95,7 +95,7 @@ class SaveableView:
         return children
 
     def traces_of(self, function: Function) -> list[ConcreteFunction]:
-        """A trace for certain variables is made again for any such variables, as the file can name no others."""
+        """A trace for certain variables is made again for any such variables, as the file requires."""
         traces = []
         for concrete in function.concrete_functions:
             pattern = concrete.pattern if not isinstance(function, LoadedFunction) else None

@@ -46,7 +46,7 @@ def _capture(reviver: "Reviver", number: int, holder: str) -> Tensor:
     name, function = node.captured_tensor.name, reviver.function(holder)
     outer = reviver.function(node.captured_tensor.concrete_function)
     passed = (x for inner, x in _passed_inward(outer, outer.graph.tensor(name)) if inner is function)
-    # A holder that the tensor does not reach is a copy of the function that was named, such as its forward half.
+    # A holder that the tensor does not reach is a copy of the named function, such as its forward half.
     return function.graph.symbol(next(passed, None) or function.graph.tensor(name))
 
 

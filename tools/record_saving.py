@@ -1,0 +1,75 @@
+"""Save the module of tests/saving/saved_programs.py with TensorFlow, with its answers to each use.
+
+Usage: uv run --group tensorflow python -m tools.record_saving
+"""
+
+import contextlib
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+from tests.saving.saved_programs import RECORDED, USES, build, plain
+from tools.oracle import tf
+
+
+def save_hostile(path):
+    """It reads a file that its own constant names, in a call and in a custom gradient."""
+    root, secret = tf.Module(), tf.constant("secret.txt")
+
+    def length(name):
+        return tf.cast(tf.strings.length(tf.io.read_file(name)), tf.float32)
+
+    @tf.custom_gradient
+    def sly(x):
+        name = tf.strings.join([secret, tf.strings.substr(tf.as_string(x), 0, 0)])
+        return x * 2, lambda dy: dy * length(name)
+
+    def function(body, *more):
+        return tf.function(body, input_signature=[tf.TensorSpec([], name="x"), *more], autograph=False)
+
+    root.direct = function(lambda x: x * length(secret))
+    root.branching = function(lambda x: tf.cond(x > 0, lambda: x * length(secret), lambda: x))
+    root.backward = function(lambda x: sly(x))
+    root.fed = function(lambda x, name: x * length(name), tf.TensorSpec([], tf.string, "name"))
+    tf.saved_model.save(root, path, {"serving_default": root.direct, "fed": root.fed})
+
+
+def save_without_gradients(path):
+    root = tf.Module()
+    root.before, root.after = tf.Variable(2.0), tf.Variable(3.0)
+    root.__call__ = tf.function(
+        lambda x: tf.nn.silu(x * root.before) * root.after, input_signature=[tf.TensorSpec([])]
+    )
+    root.run = [root.after]
+    tf.saved_model.save(root, path, options=tf.saved_model.SaveOptions(experimental_custom_gradients=False))
+
+
+def save_keras(path):
+    import keras
+
+    keras.utils.set_random_seed(0)
+    layers = [keras.layers.Dense(3), keras.layers.BatchNormalization(), keras.layers.Dense(1)]
+    keras.Sequential([keras.Input((2,), name="x"), *layers]).export(path, verbose=False)
+    loaded = tf.saved_model.load(path)
+    return {name: [v.name for v in getattr(loaded, name)] for name in ("variables", "trainable_variables")}
+
+
+def main():
+    shutil.rmtree(RECORDED, ignore_errors=True)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        root, signatures = build(tf, Path())
+        tf.saved_model.save(root, "model", signatures)
+        answers = {name: plain(use(tf, tf.saved_model.load("model"))) for name, use in USES.items()}
+        save_hostile("hostile")
+        save_without_gradients("without_gradients")
+        answers["keras"] = save_keras("keras")
+        checkpoint = tf.train.Checkpoint(model=tf.saved_model.load("model")).write("checkpoint")
+        answers["keys"] = [key for key, _ in tf.train.list_variables(checkpoint)]
+        for name in ("model", "hostile", "without_gradients", "keras"):
+            shutil.copytree(name, RECORDED / name)
+    (RECORDED / "answers.json").write_text(json.dumps(answers) + "\n")
+
+
+if __name__ == "__main__":
+    main()
