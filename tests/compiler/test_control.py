@@ -86,6 +86,35 @@ def test_invariant_work_leaves_the_loop():
     assert [kernel.runs for kernel in found.kernels if "Erf" in kernel.step.detail] == [1]
 
 
+@pytest.mark.parametrize("direction", [1, -1])
+def test_products_of_each_turns_input_are_taken_before_the_loop(machine, direction):
+    def step(_, at, h, inputs):
+        row = raw.MatMul(raw.TensorListGetItem(inputs, at, [-1, 9], **FLOAT), noise(9, 19))
+        return raw.AddV2(at, direction), raw.Tanh(raw.AddV2(row, raw.MatMul(h, noise(19, 19)))), inputs
+
+    def rnn(x, h, first, n):
+        return counted(n, step, [first, h, raw.TensorListFromTensor(x, [-1, 9])])[1]
+
+    found = assert_compiles(rnn, noise(7, 3, 9), noise(3, 19), i32(3 - 2 * direction), i32(5))
+    assert sorted(kernel.runs for kernel in found.kernels if "MatMul" in kernel.step.detail) == [1, 5]
+
+
+STEPS = {
+    "elementwise": lambda a, b: (raw.AddV2(a, b), raw.Mul(b, 0.5)),
+    "later_reader": lambda a, b: (raw.Mul(a, 0.5), raw.AddV2(a, b)),
+    "own_neighbours": lambda a, b: (raw.AddV2(a, raw.ReverseV2(a, [1])), b),
+    "own_sum": lambda a, b: (raw.Sub(a, raw.Mean(a, [1], keep_dims=True)), b),
+    "own_product": lambda a, b: (raw.AddV2(a, raw.Tanh(raw.MatMul(a, b))), b),
+    "product_then_self": lambda a, b: (raw.AddV2(a, raw.MatMul(b, b)), raw.Neg(b)),
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_state_is_updated_in_place_only_where_that_is_safe(machine, name):
+    a, b = noise(37, 37), noise(37, 37, seed=1) / 8
+    assert_compiles(lambda n, *state: counted(n, lambda _, *x: STEPS[name](*x), state), i32(4), a, b)
+
+
 def guarded(x, k):
     raw.Assert(raw.Less(k, 3), [const(b"too large:", object), k])
     return raw.Neg(x)

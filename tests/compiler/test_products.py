@@ -70,6 +70,16 @@ def test_depthwise(machine, shape, size, stride):
     assert any("depthwise" in detail and "Relu6" in detail for detail in details(found))
 
 
+@pytest.mark.parametrize("activation", [raw.Relu, lambda x: raw.Mul(x, raw.Sigmoid(x))])
+@pytest.mark.parametrize("channels", [24, 48, 64, 96])
+def test_short_and_long_epilogues(machine, activation, channels):
+    def block(x):
+        x = activation(raw.Conv2D(x, noise(1, 1, 7, channels), **SAME))
+        return activation(raw.DepthwiseConv2dNative(x, noise(3, 3, channels, 1), **SAME))
+
+    assert_compiles(block, noise(1, 5, 11, 7))
+
+
 def test_volumes_and_channels_first(machine):
     filters, strides = noise(2, 3, 3, 5, 18), [1, 1, 2, 1, 2]
 

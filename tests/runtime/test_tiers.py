@@ -41,6 +41,20 @@ def test_shapes_are_compiled_when_they_recur(compilations, mode, counts):
     assert seen == counts
 
 
+def test_a_repeated_call_still_checks_and_converts_its_inputs():
+    signature = tr.load(EXAMPLE / "model").signatures["serving_default"]
+    ((name, spec),) = signature.inputs.items()
+    x = noise(2, *spec.shape[1:])
+    want, *_ = [signature(**{name: x}) for _ in range(4)]
+    for same in (x, np.asfortranarray(x), x.tolist(), tr.constant(x)):
+        for key, got in signature(**{name: same}).items():
+            assert_close(got.numpy(), want[key].numpy())
+    assert all(len(y.numpy()) == 1 for y in signature(**{name: x[:1]}).values())
+    for bad in ({name: x[..., 1:]}, {name: x, "extra": x}, {"other": x}):
+        with pytest.raises(tr.errors.InvalidArgumentError):
+            signature(**bad)
+
+
 def test_a_huge_region_is_interpreted_until_compiling_pays(compilations, monkeypatch):
     monkeypatch.setattr(regions, "_MOST_EAGER_NODES", 1)
     for seconds, count in ((1e6, 0), (0.0, 1)):

@@ -40,6 +40,7 @@ class Buffer:
     block: "Block"  # Its contents stay the same while this block runs once.
     data: Array | None = None  # of a literal
     fill: Callable[[Assignment], Array] | None = None  # gives those of a literal that depends on Sizes
+    is_staging: bool = False  # It holds a loop variable's next value, and only the copy to that reads it.
 
     @property
     def nbytes(self) -> int:
@@ -54,6 +55,10 @@ class Tile(Protocol):
 
     @property
     def flops(self) -> int: ...
+
+    @property
+    def may_repeat(self) -> bool:
+        """Whether it may store an element twice."""
 
 
 @dataclass(frozen=True, eq=False)

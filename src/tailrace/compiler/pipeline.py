@@ -1,7 +1,7 @@
 """The stages of compilation, in order.
 
     graph     specialize, fold_scales     known shapes, constants folded
-    kernels   lowering, fusion            loop nests and tiles over buffers
+    kernels   lowering, fusion, in_place  loop nests and tiles over buffers
     schedule  schedule, a back end        steps, offsets in memory and object code
 
 Each level is checked by `verify` and can be shown by `printing`.
@@ -17,6 +17,7 @@ from tailrace.compiler.cpu.products import CpuProducts
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.fold_scales import fold_scales
 from tailrace.compiler.fusion import fuse
+from tailrace.compiler.in_place import update_in_place
 from tailrace.compiler.kernels import KernelProgram, Role
 from tailrace.compiler.lowering.builder import Builder, Products
 from tailrace.compiler.lowering.rules import NATIVE_TYPES, held_type, layout, lower_function
@@ -45,6 +46,7 @@ def compile_function(
         verify.graph(graph)
         kernels = _lower(graph, arguments, CpuProducts(target))
         fuse(kernels)
+        update_in_place(kernels)
         verify.kernels(kernels)
         generator = CodeGenerator(target)
         plan = schedule(kernels, generator.launch)

@@ -19,6 +19,8 @@ DEFAULT_DEVICE = "/job:localhost/replica:0/task:0/device:CPU:0"
 class FreshArrays(list[Array]):
     """Arrays that nothing else refers to, so that they can be handed out without a copy."""
 
+    __slots__ = ()
+
 
 class Operand:
     """What ops take as it is: a tensor, a variable or a sparse gradient. `operators` completes the class."""
@@ -80,9 +82,7 @@ class Operand:
         return Reference(self)
 
     def numpy(self) -> Any:
-        """A copy of the value: an array, or for rank 0 a NumPy scalar or bytes, as in TensorFlow."""
-        array = self.as_tensor()._array
-        return array.copy() if array.ndim else array[()]
+        return self.as_tensor().numpy()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         """Without a copy, the array is read-only."""
@@ -164,6 +164,11 @@ class Tensor(Operand):
     def settled(self) -> "Tensor":
         """What a device is given in its place. This waits for a queued op."""
         return self
+
+    def numpy(self) -> Any:
+        """A copy of the value: an array, or for rank 0 a NumPy scalar or bytes, as in TensorFlow."""
+        array = self._array
+        return array.copy() if array.ndim else array[()]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor, (self._array, self.dtype)

@@ -67,7 +67,7 @@ class Native:
         if bound is None:
             return None
         if len(arguments) == self._direct:
-            return bound(arguments, sized or self._layout, times)
+            return bound.run(arguments, sized or self._layout, times)
         if not self._locks:
             return self._run(bound, values, arguments, sized or self._layout, times)
         with ExitStack() as locks:  # Concurrent updates must not be lost.
@@ -92,7 +92,7 @@ class Native:
             if value is None or value.shape != shape:
                 self.is_stale = True
                 return None
-        return bound(
+        return bound.run(
             [arguments[k] if (value := values[k]) is None else value for k in self.program.inputs],
             sized,
             times,

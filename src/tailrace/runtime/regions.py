@@ -29,6 +29,7 @@ from tailrace.runtime.interpreter import Interpreter
 from tailrace.runtime.outlines import Outline, Pattern
 from tailrace.runtime.partition import Piece, partition
 from tailrace.runtime.placement import written_handles
+from tailrace.runtime.shortcut import Shortcut
 
 if TYPE_CHECKING:
     from tailrace.runtime.executable import GraphContext
@@ -70,10 +71,12 @@ class Split:
         regions = {node: Region(inner, context, has_run, depth) for node, inner in parts.pieces.items()}
         self.regions, self.interpreted = list(regions.values()), parts.interpreted
         self.run: Callable[..., list[Array]]
+        self.whole: Region | None = None  # if one region is all of it
         outer = parts.outer
         whole = next(iter(regions)) if len(outer.nodes) == len(regions) == 1 else None
         if whole and whole.inputs == list(outer.params) and whole.outputs == list(outer.results):
-            self.run = regions[whole].run
+            self.whole = regions[whole]
+            self.run = self.whole.run
         else:
             self.run = Interpreter(outer, context, {node: region.run for node, region in regions.items()})
 
@@ -177,6 +180,15 @@ class Region:
             self._seconds.clear()
         self._seconds[key] = self._seconds.get(key, 0.0) + seconds
         return results
+
+    def shortcut(self, keys: Sequence[Hashable], arguments: Sequence[Array]) -> Shortcut | None:
+        """For further calls like this one, if it has code for just these shapes."""
+        variant = self.variants.get(tuple([x.shape for x in arguments])) if self._is_plain else None
+        return (
+            None
+            if variant is None or isinstance(variant, Split)
+            else Shortcut(keys, arguments, self, variant)
+        )
 
     def _run_general(self, key: Hashable, arguments: Sequence[Array]) -> list[Array] | None:
         for general in self._generals:

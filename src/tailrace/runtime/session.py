@@ -22,6 +22,7 @@ from tailrace.graph.graph import Graph
 from tailrace.graph.nodes import SUPPLY_THE_OP, Function, Node, Output
 from tailrace.graph.prepare import lacking_after_discovery, prepare, reachable
 from tailrace.runtime.executable import Executable, GraphContext
+from tailrace.runtime.shortcut import Shortcut
 
 PLACEHOLDER_OPS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 _MOST_CALLS_KEPT = 256
@@ -64,16 +65,19 @@ class Call:
     def __init__(self, feeds: Sequence[Feed], executable: Executable) -> None:
         self.feeds, self.executable = feeds, executable
         self._strings = [k for k, feed in enumerate(feeds) if feed.dtype is dtypes.string]
+        self.shortcut: Shortcut | None = None  # for calls like the last, given the values by their labels
 
     def __call__(self, values: Iterable[Any]) -> list[Array]:
         """The results are the caller's own: they share no memory with inputs, constants or variables."""
-        arguments = map(Feed.accept, self.feeds, values)
+        arguments = list(map(Feed.accept, self.feeds, values))
         try:
             run = self.executable.run if current() is PLAIN else partial(in_turn, self.executable.run)
-            results = (
-                with_fed_strings(run, list(arguments), self._strings) if self._strings else run(*arguments)
-            )
-            return results if type(results) is FreshArrays else [x.copy() for x in results]
+            results = with_fed_strings(run, arguments, self._strings) if self._strings else run(*arguments)
+            if type(results) is not FreshArrays:
+                return [x.copy() for x in results]
+            if (split := self.executable.split) and split.whole:
+                self.shortcut = split.whole.shortcut([feed.label for feed in self.feeds], arguments)
+            return results
         except MemoryError as error:
             raise out_of_memory(error) from None
 
@@ -121,6 +125,8 @@ class Session:
             if len(self._calls) >= _MOST_CALLS_KEPT:
                 self._calls.clear()
             self._calls[key] = call
+        if call.shortcut and current() is PLAIN and (results := call.shortcut.run(feeds)) is not None:
+            return results
         return call(map(feeds.__getitem__, key[0]))
 
     def prepare(

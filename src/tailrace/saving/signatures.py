@@ -16,6 +16,7 @@ from tailrace.core.tensor import Tensor
 from tailrace.formats.tensors import decode_shape, decode_tensor
 from tailrace.runtime.executable import Executable
 from tailrace.runtime.session import Call, UnfedError
+from tailrace.runtime.shortcut import Shortcut
 
 if TYPE_CHECKING:
     from tailrace.api.concrete_function import ConcreteFunction
@@ -47,6 +48,8 @@ class Signature:
         self._closures: dict[Call, Closure] = {}
         self._calls: dict[tuple[str, ...], tuple[Call, _Arrange]] = {}
         self._results = [(key, part.dtype) for key, spec in outputs.items() for part in components(spec)]
+        self._numbered = [(k, *result) for k, result in enumerate(self._results)]
+        self._shortcut: Shortcut | None = None
         self._is_dense = all(isinstance(spec, TensorSpec) for spec in outputs.values())
 
     @cached_property
@@ -61,6 +64,11 @@ class Signature:
         try:
             if only:
                 inputs = self._named(only, inputs)
+            if self._shortcut and current() is PLAIN and (arrays := self._shortcut.run(inputs)) is not None:
+                outputs = {}
+                for k, key, dtype in self._numbered:
+                    outputs[key] = Tensor(arrays[k], dtype)
+                return outputs
             call, arrange = self._calls.get(tuple(inputs)) or self._resolve(tuple(inputs))
             if current() is not PLAIN:
                 return self._call_in_scope(call, arrange(inputs))
@@ -68,6 +76,7 @@ class Signature:
         except OpError as error:
             raise error.at(f"signature {self.name!r}") from None
         if self._is_dense:
+            self._shortcut = call.shortcut
             return {key: Tensor(array, dtype) for (key, dtype), array in results}
         tensors = (Tensor(array, dtype) for (_, dtype), array in results)
         return {

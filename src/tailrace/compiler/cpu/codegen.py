@@ -12,6 +12,7 @@ from tailrace.compiler.schedule import Launch
 from tailrace.core.sizes import is_symbolic, lowest, minimum, typical
 
 _BYTES_A_CYCLE = 24  # from the shared cache
+_OWN_BYTES_A_CYCLE = 56  # from a core's own
 
 
 class CodeGenerator:
@@ -29,7 +30,9 @@ class CodeGenerator:
             _bytes_read(kernel, buffer) for buffer in kernel.reads
         )
         ops = dict.fromkeys(label.split()[0] for label in kernel.labels)
-        units, cycles = workload.units, max(workload.cycles, traffic // _BYTES_A_CYCLE)
+        stays_close = out.block.depth > 1 and traffic <= self.target.cache_bytes // 2  # from turn to turn
+        rate = _OWN_BYTES_A_CYCLE if stays_close else _BYTES_A_CYCLE
+        units, cycles = workload.units, max(workload.cycles, traffic // rate)
         if is_symbolic(kernel.size):  # A kernel that turns out to be empty has no units.
             units = units if (lowest(kernel.size) or 0) > 0 else units * minimum(kernel.size, 1)
             cycles = kernel.size * cycles // typical(kernel.size)

@@ -20,6 +20,8 @@ _WIDEST_STRIP = 8
 
 
 class Depthwise(CpuTile):
+    may_repeat = True
+
     def __init__(self, b: Builder, image: View, filters: View, window: Window) -> None:
         """The image is [batch, *space, channels] and the filters are [*window, channels]."""
         self.window = window
@@ -36,7 +38,10 @@ class Depthwise(CpuTile):
         code, w, dtype = e.code, self.window, self.image.dtype
         image, filters = self.operands
         batch, *rows, across, _ = kernel.vars
-        epilogue = Epilogue(e, out, kernel, dtype)
+        in_pairs = Epilogue.is_long(e.target, kernel) and is_multiple(
+            self.shape[-1], 2 * e.target.lanes(dtype)
+        )
+        epilogue = Epilogue(e, out, kernel, dtype, 2 if in_pairs else 1)
         lanes = epilogue.lanes
         vector = type_of(dtype, lanes.width)
         # Strips are equally wide, so the last overlaps the one before it.
@@ -80,7 +85,5 @@ class Depthwise(CpuTile):
                 with e.scope({left: start}), code.loop(0, lanes.vector.extent) as v:
                     e.across(lanes, v, accumulate)
                     with code.loop(0, width) as k:
-                        epilogue.store_row(
-                            {across: start + k}, code.offset(sums, vector, k * lanes.width), v, 1
-                        )
+                        epilogue.store_row({across: start + k}, code.offset(sums, vector, k * lanes.width), v)
         return Workload(math.prod(extents_of(unit_vars)), self.flops // lanes.width // 2 + epilogue.cycles)

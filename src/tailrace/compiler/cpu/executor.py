@@ -34,9 +34,8 @@ _SPINS_BEFORE_YIELD = 1 << 10
 _CYCLES_BEFORE_PAUSE = 1 << 27  # A loop returns to Python now and then, so that signals are handled.
 _MXCSR_FLUSH_TO_ZERO, _FPCR_FLUSH_TO_ZERO = 0x8040, 1 << 24
 
-# Arrays are passed as a Python tuple, since asking NumPy for each address costs more than a small model.
+# Arrays are passed as a Python list, since asking NumPy for each address costs more than a small model.
 _OBJECT_WORDS = object.__basicsize__ // 8
-_TUPLE_ITEMS = tuple.__basicsize__ // 8
 
 
 def executor_module(target: Target) -> str:
@@ -209,7 +208,7 @@ def _run(module: Module, target: Target) -> Code:
         frame.follow(FrameField.POOL),
     )
     with code.when(arrays[_OBJECT_WORDS] > 0), code.loop(0, arrays[_OBJECT_WORDS]) as k:
-        slots[frame[FrameField.FIRST_PASSED] + k] = arrays.follow(k + _TUPLE_ITEMS)[_OBJECT_WORDS]
+        slots[frame[FrameField.FIRST_PASSED] + k] = arrays.follow(_OBJECT_WORDS + 1).follow(k)[_OBJECT_WORDS]
     restore = _flush_denormals(code, target)
     # While another call has the pool, this one runs alone.
     owns = Variable(code.constant(BIT, 0))

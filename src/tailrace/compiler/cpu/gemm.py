@@ -77,7 +77,7 @@ class Gemm(CpuTile):
         kernel, merged = loops.merge_adjacent(kernel, among, [self.row_address])
         row_address = Substitution(merged).index(self.row_address)
         row_vars = [var for var in kernel.vars[:-1] if var not in self.batch]
-        epilogue = Epilogue(e, out, kernel, tile.dtype)
+        epilogue = Epilogue(e, out, kernel, tile.dtype, tile.vectors)
 
         panels, panel_size = ceil_div(self.n, tile.columns), self.k * tile.columns
         per_group = self._panels_per_group(e.target, panels)
@@ -103,7 +103,9 @@ class Gemm(CpuTile):
                     ahead = (
                         place[strip].at_most(ceil_div(panel_size, part) - 1) * part + per_group * panel_size
                     )
-                    tile.multiply(code, rows, taps, self.run, panel, sums, code.offset(panel, element, ahead))
+                    # A single strip reads the panels in one stream, which the processor follows by itself.
+                    upcoming = None if strip.extent == 1 else code.offset(panel, element, ahead)
+                    tile.multiply(code, rows, taps, self.run, panel, sums, upcoming)
                     count = (
                         tile.rows
                         if is_multiple(self.m, tile.rows)
@@ -111,9 +113,7 @@ class Gemm(CpuTile):
                     )
                     with code.loop(0, count) as r:
                         row_sums = code.offset(sums, element, r * tile.columns)
-                        epilogue.store_row(
-                            e.digits(first_row + r, row_vars), row_sums, p * tile.vectors, tile.vectors
-                        )
+                        epilogue.store_row(e.digits(first_row + r, row_vars), row_sums, p)
         cycles = int(typical(self.batches) * tile.cycles(self.m, self.n, self.k)) + epilogue.cycles
         return Workload(math.prod(extents_of(unit_vars)), cycles)
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from itertools import starmap
 
 import numpy as np
 from numpy import ascontiguousarray, empty
@@ -106,12 +105,10 @@ class BoundProgram:
         )
         self._idle: list[_Frame] = []
         self._usable = True
-        self._usable = self((), Layout(loaded, loaded.program, is_call=False)) is not None
+        self._usable = self.run((), Layout(loaded, loaded.program, is_call=False)) is not None
         self._idle.clear()
 
-    def __call__(
-        self, inputs: Sequence[Array], layout: Layout, times: Array | None = None
-    ) -> list[Array] | None:
+    def run(self, inputs: Sequence[Array], layout: Layout, times: Array | None = None) -> list[Array] | None:
         """None means that a check failed, and the interpreter must answer.
 
         `times`, if given, gains the nanoseconds and the number of runs of each step.
@@ -126,8 +123,12 @@ class BoundProgram:
             frame = _Frame(self.loaded, self._packed, self._weights)
         if frame.layout is not layout:
             frame.adopt(layout)
-        outputs = FreshArrays(starmap(layout.empty, layout.outputs))
-        arrays = (*map(ascontiguousarray, inputs), *outputs)
+        outputs, arrays, new = FreshArrays(), [], layout.empty  # For a few, loops are quicker than maps.
+        for x in inputs:
+            arrays.append(ascontiguousarray(x))
+        for shape, dtype in layout.outputs:
+            outputs.append(new(shape, dtype))
+        arrays += outputs
         if times is not None:
             frame.words[FrameField.TIMES] = times.ctypes.data
         while (status := self._run(frame.address, arrays)) == _PAUSED:

@@ -21,7 +21,7 @@ _VECTORS_THAT_STAY_CACHED = 8
 
 def emit_nest(e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
     kernel = loops.simplified(kernel)
-    if square := Square.of(e.target, kernel):
+    if out not in kernel.reads and (square := Square.of(e.target, kernel)):
         return square.emit(e, out, kernel)
     lanes = kernel_lanes(e.target, kernel)
     work = kernel.work // (lanes.width if lanes else e.target.lanes(out.dtype) if kernel.reduces else 1)

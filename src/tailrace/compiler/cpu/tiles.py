@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tailrace.compiler import loops
+from tailrace.compiler import loops, scalar
 from tailrace.compiler.cpu.emitter import Emitter, Workload
 from tailrace.compiler.cpu.llvm import I64, PTR, VOID, Code, Int, Module, Type, Value, Variable, type_of
 from tailrace.compiler.cpu.target import Target
@@ -29,12 +29,14 @@ _MOST_ROWS = 8  # Each needs a general register.
 _MOST_VECTORS = 8
 _FMA_LATENCY = 4
 _EVEN_ROWS = 24
+_LONG_EPILOGUE = 14  # operations
 LINE_BYTES = 64
 
 
 class CpuTile(ABC):
     operands: Sequence[Buffer]
     flops: int
+    may_repeat = False
 
     @abstractmethod
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload: ...
@@ -122,19 +124,19 @@ class RegisterTile:
         run: tuple[int, int],
         panel: Value,
         out: Value,
-        upcoming: Value,
+        upcoming: Value | None,
     ) -> None:
         """out[r, c] = the sum over taps t and k < count of rows[r][taps[t] + k * step] * panel[t, k, c].
 
         `taps` is a table with its length, and `run` is (count, step). Meanwhile one cache line for
-        each t and k is fetched from `upcoming` on.
+        each t and k is fetched from `upcoming` on, if that is given.
         """
-        name = f"tile_{self.vector.suffix}_{self.rows}x{self.vectors}"
+        name = f"tile_{self.vector.suffix}_{self.rows}x{self.vectors}{'_fetching' if upcoming else ''}"
         if name not in code.module.functions:
-            code.module.define(self._body(code.module), name)
-        code.call(VOID, name, rows, *taps, *run, panel, out, upcoming)
+            code.module.define(self._body(code.module, upcoming is not None), name)
+        code.call(VOID, name, rows, *taps, *run, panel, out, upcoming or panel)
 
-    def _body(self, module: Module) -> Code:
+    def _body(self, module: Module, fetches: bool) -> Code:
         code = Code(module, VOID, (PTR, PTR, I64, I64, I64, PTR, PTR, PTR))
         row_table, taps, tap_count, count, step, first_panel, out, first_upcoming = code.params
         element, vector = type_of(self.dtype), self.vector
@@ -152,8 +154,9 @@ class RegisterTile:
                     left = code.splat(code.load(element, code.offset(row, element, at.get())), self.lanes)
                     for total, factor in zip(row_sums, right, strict=True):
                         total.set(code.intrinsic("fmuladd", left, factor, total.get()))
-                code.prefetch(upcoming.get())
-                upcoming.set(code.offset(upcoming.get(), element, LINE_BYTES // self.dtype.size))
+                if fetches:
+                    code.prefetch(upcoming.get())
+                    upcoming.set(code.offset(upcoming.get(), element, LINE_BYTES // self.dtype.size))
                 panel.set(code.offset(panel.get(), element, self.columns))
                 at.set(at.get() + step)
         for k, total in enumerate(total for row_sums in sums for total in row_sums):
@@ -168,16 +171,24 @@ class RegisterTile:
 class Epilogue:
     """Takes rows of a tile's results through the kernel's expression to their places."""
 
-    def __init__(self, e: Emitter, out: Buffer, kernel: Kernel, dtype: DType) -> None:
+    def __init__(self, e: Emitter, out: Buffer, kernel: Kernel, dtype: DType, vectors: int = 1) -> None:
+        """A row comes `vectors` at a time. A long expression takes several at once, to hide its latency."""
         self._e, self._out, self._dtype = e, out, dtype
-        self.lanes = Lanes.of(kernel.vars[-1], e.target.lanes(dtype))
+        together = max(n for n in (1, 2, 3, 4) if vectors % n == 0) if self.is_long(e.target, kernel) else 1
+        self.lanes = Lanes.of(kernel.vars[-1], together * e.target.lanes(dtype))
+        self._most = vectors // together
         self._kernel = loops.reindexed(kernel, kernel.vars, self.lanes.substitution)
         self._sums = [node for node in self._kernel.nodes if node.op == "accumulator"]
-        self.cycles = kernel.work // self.lanes.width // 2
+        self.cycles = kernel.work // e.target.lanes(dtype) // 2
 
-    def store_row(self, place: dict[Any, Value], sums: Value, first: Value, most: int) -> None:
-        """`sums` holds up to `most` vectors of columns, of which the first is number `first` in the row."""
-        e, lanes, kernel = self._e, self.lanes, self._kernel
+    @staticmethod
+    def is_long(target: Target, kernel: Kernel) -> bool:
+        return target.has_masks and sum(map(scalar.cost, kernel.nodes)) > _LONG_EPILOGUE
+
+    def store_row(self, place: dict[Any, Value], sums: Value, part: Value) -> None:
+        """`sums` holds this part of a row's columns."""
+        e, lanes, kernel, most = self._e, self.lanes, self._kernel, self._most
+        first = part * most
         code, count = e.code, lanes.vector.extent
         stop: Int = most if is_multiple(count, most) else count
         if not (is_multiple(count, most) or surely_below(count, most)):

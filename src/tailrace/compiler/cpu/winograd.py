@@ -143,7 +143,7 @@ class Winograd(CpuTile):
         code, plan, tile = e.code, self.plan, self.plan.tile
         patches, panels = math.prod(plan.grid), ceil_div(plan.outputs, tile.columns)
         blocks = ceil_div(patches, plan.block)
-        emitter = _BlockEmitter(e, self, Epilogue(e, out, kernel, float32), kernel)
+        emitter = _BlockEmitter(e, self, Epilogue(e, out, kernel, float32, tile.vectors), kernel)
         with code.loop(e.begin, e.end) as unit:
             first, panel = unit // panels * plan.block, unit % panels
             count = (code.integer(patches) - first).at_most(plan.block)
@@ -254,7 +254,7 @@ class _BlockEmitter:
         with code.loop(0, height) as y, code.loop(0, width) as x:
             place = {batch: patch[self.grid[0]], row: top + y, column: left + x}
             sums = code.offset(pixels, _FLOAT, (y * m + x) * tile.columns)
-            self.epilogue.store_row(place, sums, panel * tile.vectors, tile.vectors)
+            self.epilogue.store_row(place, sums, panel)
 
 
 def _transform_both_axes(

@@ -41,6 +41,7 @@ class Builder:
         self.call = self.block = Block(1)
         self._floor = self.call  # Nothing leaves a branch, or it would run when the branch does not.
         self.label = ""
+        self.counters: set[Buffer | None] = set()  # loop variables that step through the whole numbers
         self._padded: dict[object, list[tuple[Sequence[tuple[int, int]], View]]] = {}
 
     def buffer(self, dtype: DType, size: int, role: Role, block: Block | None = None) -> Buffer:
@@ -100,6 +101,11 @@ class Builder:
     def is_invariant(self, value: Expr) -> bool:
         """Whether work on the value would be done once for many runs of the current block."""
         return all(x.data[0].block.depth < self.block.depth for x in scalar.walk(value) if x.op == "load")
+
+    def follows_the_turns(self, value: Expr) -> bool:
+        """Whether it depends on the innermost loop only through a counter, and work may leave that loop."""
+        changing = {x.data[0] for x in scalar.walk(value) if x.op == "load" and x.data[0].block is self.block}
+        return bool(changing) and changing <= self.counters and self._floor is not self.block
 
     def kernel(
         self, view: View, shape: Sequence[int] | None = None, into: Sequence[Span] | None = None

@@ -14,7 +14,7 @@ from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
 from tailrace.core.static import Static
-from tailrace.graph.nodes import Function, Node
+from tailrace.graph.nodes import Function, Node, Output
 from tailrace.ops.control import CASE_OPS, IF_OPS, WHILE_OPS
 
 
@@ -59,6 +59,7 @@ def loop(b: Builder, node: Node, *initial: View) -> list[View]:
     for k in carried:
         values[k] = _state(b, node.statics[k])
         _assign(b, values[k], initial[k], node.inputs[k].static)
+    b.counters.update(values[k].buffer for k in carried if _counts(body.params[k], body.results[k]))
     with b.loop([values[k] for k in carried]):
         b.emit(ExitUnless(b.flag(_truth(lower_function(b, cond, values)[0]))))
         results = lower_function(b, body, values)
@@ -66,6 +67,13 @@ def loop(b: Builder, node: Node, *initial: View) -> list[View]:
         staged = [_stage(b, values[k], results[k], body.results[k].static) for k in carried if values[k].size]
         b.block.statements += [write for writes in staged for write in writes]
     return values
+
+
+def _counts(param: Output, result: Output) -> bool:
+    """Whether each turn adds or subtracts 1."""
+    node = result.node
+    steps = [x.static.integer() for x in node.inputs if x != param and x.dtype.is_integer]
+    return node.op_name in ("Add", "AddV2", "Sub") and param in node.inputs and steps in ([1], [-1])
 
 
 def _stage(b: Builder, state: View, value: View, static: Static) -> list[Write]:
@@ -78,6 +86,8 @@ def _stage(b: Builder, state: View, value: View, static: Static) -> list[Write]:
     if base is state:
         return [row_write(b, state, b.snapshot(update.index), b.snapshot(update.new)) for update in updates]
     staged = View.full(state.shape, 0, state.dtype) if static.blank else b.snapshot(value)
+    if staged.buffer:
+        staged.buffer.is_staging = True
     return [Write(state.buffer, [b.kernel(staged)])]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tailrace.compiler import scalar
-from tailrace.compiler.index import Index, Var, extents_of, indices_of, unflatten
+from tailrace.compiler.index import Dynamic, Index, Var, extents_of, indices_of, unflatten
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.reductions import reduce_axes
 from tailrace.compiler.lowering.rules import lowers, result_shape
@@ -13,8 +13,11 @@ from tailrace.compiler.lowering.views import Indices, View
 from tailrace.compiler.scalar import Substitution, consecutive_run
 from tailrace.core import shapes
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import typical
 from tailrace.graph.nodes import Node
 from tailrace.ops.products import parse_einsum
+
+_MOST_HOISTED = 1 << 22  # elements; a larger result would leave the cache before the loop read it
 
 
 def contract(b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: Expr) -> View:
@@ -22,6 +25,8 @@ def contract(b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: 
     shape = extents_of(axes)
     if axes and axes[-1] in scalar.free(x):
         x, y = y, x
+    if hoisted := _for_all_turns(b, axes, depth, x, y):
+        return hoisted
     if axes and axes[-1] not in scalar.free(x) and (tiled := b.products.contract(b, axes, depth, x, y)):
         return tiled
     if runs := _as_dot_products(b, axes, depth, x, y):
@@ -33,6 +38,22 @@ def contract(b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: 
 
     terms = View(x.dtype, extents_of(variables), term)
     return reduce_axes(b, "add", terms, range(len(axes), len(variables))).reshape(shape)
+
+
+def _for_all_turns(b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: Expr) -> View | None:
+    """Where each turn of a loop multiplies the next rows of one tensor, multiply them all before the loop."""
+    if x.op != "load" or x.data[0].block.depth >= b.block.depth or not b.is_invariant(y):
+        return None
+    buffer, address = x.data
+    computed = [atom for atom in address.atoms if isinstance(atom, Dynamic)]
+    stride = dict(address.terms).get(computed[0]) if len(computed) == 1 else None
+    if stride is None or (row := computed[0]).free or not b.follows_the_turns(row.value):
+        return None
+    turn = Var(row.high + 1)
+    if typical(math.prod(extents_of([turn, *axes]))) > _MOST_HOISTED:
+        return None
+    every_row = scalar.load(buffer, address + (turn.index - row.index) * stride)
+    return contract(b, [turn, *axes], depth, every_row, y).take(0, row.index)
 
 
 def _as_dot_products(b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: Expr) -> View | None:
