@@ -69,17 +69,20 @@ class Call:
 
     def __call__(self, values: Iterable[Any]) -> list[Array]:
         """The results are the caller's own: they share no memory with inputs, constants or variables."""
-        arguments = list(map(Feed.accept, self.feeds, values))
         try:
-            run = self.executable.run if current() is PLAIN else partial(in_turn, self.executable.run)
-            results = with_fed_strings(run, arguments, self._strings) if self._strings else run(*arguments)
-            if type(results) is not FreshArrays:
-                return [x.copy() for x in results]
-            if (split := self.executable.split) and split.whole:
-                self.shortcut = split.whole.shortcut([feed.label for feed in self.feeds], arguments)
-            return results
+            results = self.shared(values)
+            return results if type(results) is FreshArrays else [x.copy() for x in results]
         except MemoryError as error:
             raise out_of_memory(error) from None
+
+    def shared(self, values: Iterable[Any]) -> list[Array]:
+        """For a caller that copies the results itself, unless they are FreshArrays."""
+        arguments = list(map(Feed.accept, self.feeds, values))
+        run = self.executable.run if current() is PLAIN else partial(in_turn, self.executable.run)
+        results = with_fed_strings(run, arguments, self._strings) if self._strings else run(*arguments)
+        if type(results) is FreshArrays and (split := self.executable.split) and split.whole:
+            self.shortcut = split.whole.shortcut([feed.label for feed in self.feeds], arguments)
+        return results
 
 
 class Session:
