@@ -1,5 +1,6 @@
 from tailrace import compat as compat
 from tailrace.api import bitwise as bitwise
+from tailrace.api import collectives as collectives
 from tailrace.api import config as config
 from tailrace.api import debugging as debugging
 from tailrace.api import dtypes as dtypes

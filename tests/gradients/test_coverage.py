@@ -14,6 +14,7 @@ ELSEWHERE = {
         TensorListScatterIntoExistingList TensorListSetItem TensorListSplit TensorListStack
     """,
     "test_linear_ops.py": "OptionalFromValue OptionalGetValue RaggedTensorFromVariant RaggedTensorToVariant",
+    "tests/devices": "_EagerConst",
     "test_network_ops.py": "QuantizeAndDequantize",
 }
 

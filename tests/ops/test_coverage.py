@@ -3,6 +3,7 @@
 import tailrace.ops  # noqa: F401
 from tailrace.core import registry
 from tailrace.formats.models import read_model
+from tailrace.ops.index import FAMILIES
 from tests.models.test_recorded import MODELS
 from tests.support import stateful
 from tests.support.cases import read_table, recorded_outcome, table_names
@@ -17,6 +18,7 @@ INDIRECT = {
     "_FusedBatchNormEx": "test_fused",
     "_FusedDepthwiseConv2dNative": "test_fused",
     "_SwitchN": "test_programs",  # Live only, since only TensorFlow's optimizer makes it.
+    **dict.fromkeys(FAMILIES["collectives"].split(), "test_parallel"),
     "EncodePng": "test_image_files",
     "MergeV2Checkpoints": "test_files",
     "RestoreV2": "test_files",

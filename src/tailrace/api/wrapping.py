@@ -15,6 +15,7 @@ from tailrace.core.dispatch import convert_to_tensor, execute_grouped, function_
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError, listing
 from tailrace.core.registry import lookup
+from tailrace.core.scope import current
 from tailrace.core.shapes import TensorShape
 from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.tensor import Operand, Tensor
@@ -94,11 +95,16 @@ def converted(x: Tensor, dtype: DType) -> Tensor:
 
 
 @lru_cache(4096)
-def index_constant(values: int | tuple[int, ...]) -> Tensor:
+def plain_index(values: int | tuple[int, ...]) -> Tensor:
     """An eager tensor, which ops take by their shortest path, and which any graph can adopt."""
     array = np.array(values, np.int64)
     is_narrow = not array.size or np.abs(array).max() < 2**31
     return Tensor(array.astype(np.int32), dtypes.int32) if is_narrow else Tensor(array, dtypes.int64)
+
+
+def index_constant(values: int | tuple[int, ...]) -> Tensor:
+    scope, tensor = current(), plain_index(values)
+    return scope.literal(tensor) if scope.device and scope.graph is None else tensor
 
 
 def as_index(value: Any) -> Tensor:

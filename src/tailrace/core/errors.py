@@ -34,8 +34,8 @@ UNAUTHENTICATED = 16
 _MOST_PLACES_SHOWN = 6
 
 # A key pasted into a URL may hold slashes, which a port cannot.
-_USERINFO = r"://(?:[^/\s]*@|[^/\s:\[]*:(?!\d*/)[^\s@:]*@)"
-_QUERY = r"""(?i)(https?://[^\s?]{0,2048}|://[^\s?]{0,2048}(?=\?[\w-]+=))\?[^\s]*[^\s'",:;)\]]"""
+_USERINFO = r"://(?:[^/\n]*@|[^/\s:\[]*:(?!\d*/)[^\s@:]*@)"
+_QUERY = r"""(?i)(https?://[^\s?]{0,2048}|://[^\n?]{0,2048}(?=\?[\w%.-]+=))\?[^\s]*[^\s'",:;)\]]"""
 
 
 def redact(text: str) -> str:
@@ -77,6 +77,14 @@ class OpError(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+def fresh(error: OpError) -> OpError:
+    """A copy to raise, since each caller adds its own places and traceback."""
+    copy = type(error).__new__(type(error), *error.args)
+    vars(copy).update(vars(error), places=list(error.places))
+    copy.__cause__ = error.__cause__
+    return copy
 
 
 @cache

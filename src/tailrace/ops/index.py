@@ -23,6 +23,11 @@ FAMILIES = {
     "casts": """
         Angle Cast Complex ComplexAbs Conj Imag Real
     """,
+    "collectives": """
+        CollectiveBcastRecv CollectiveBcastRecvV2 CollectiveBcastSend CollectiveBcastSendV2
+        CollectiveGather CollectiveGatherV2 CollectiveReduce CollectiveReduceV2 TPUReplicatedInput
+        TPUReplicatedOutput _EagerConst
+    """,
     "color": """
         AdjustContrast AdjustContrastv2 AdjustHue AdjustSaturation HSVToRGB RGBToHSV
     """,

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from tailrace.core import dtypes, eager
 from tailrace.core.bound import BoundOp
+from tailrace.core.collectives import Exchange, default_exchange
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.errors import (
     AlreadyExistsError,
@@ -40,6 +41,7 @@ class Context:
         """With `soft_placement`, an op that asks for a device which its task lacks runs on another."""
         self.soft_placement, self.device_policy = soft_placement, checked_policy(device_policy)
         self.functions = FunctionTable()
+        self.collectives = Exchange()
         self.executor = Executor(is_async)  # for the threads that choose none
         self.executors = _Executors()  # those that have taken its ops
         self._devices: dict[str, Device] = {}
@@ -53,7 +55,7 @@ class Context:
         if not isinstance(count, int) or not 1 <= count <= _MOST_CPUS:
             cause = f"a context has from 1 to {_MOST_CPUS} CPUs, not {count!r}"
             raise InvalidArgumentError(cause).also(ValueError)
-        cpus = [CpuDevice(k, None if k else first_state) for k in range(count)]
+        cpus = [CpuDevice(k, None if k else first_state, self.collectives) for k in range(count)]
         self._set_devices(cpus)
 
     @property
@@ -106,7 +108,10 @@ class Context:
 
     def find(self, name: str) -> Device:
         """The first device that a whole or partial name matches."""
-        return self._select(name, False)
+        return self._selected.get((name, False)) or self._select(name, False)
+
+    def has_device(self, full_name: str) -> bool:
+        return full_name in self._devices
 
     def select(self, name: str) -> Device:
         """Like `find`, but with soft placement if that is on."""
@@ -139,6 +144,8 @@ class Context:
     def _place_abroad(self, requested: str, bound: BoundOp, inputs: Sequence[Tensor]) -> Device | None:
         """The foreign device that the op goes to, if there is one."""
         owned = [(x, owner) for x in inputs if (owner := self._owner(x))]
+        if first := next((owner for _, owner in owned if owner.comes_first), None):
+            return first
         custom = list(dict.fromkeys(owner for _, owner in owned if owner.is_custom))
         if len(custom) > 1:
             raise InvalidArgumentError(
@@ -211,6 +218,7 @@ class _DefaultContext(Context):
 
     def __init__(self) -> None:
         super().__init__(soft_placement=True)
+        self.collectives = default_exchange
         self.is_in_use = False  # Once a device has been listed or chosen, they are fixed.
         self.set_cpu_count(1)
 

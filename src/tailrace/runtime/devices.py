@@ -24,9 +24,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tailrace.core.bound import BoundOp
+from tailrace.core.collectives import Exchange, acting_as, default_exchange
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.eager import EagerContext, run_eagerly
+from tailrace.core.opdef import Effect
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import DEFAULT_DEVICE, Tensor
@@ -88,6 +90,8 @@ class Device(ABC):
 
 
 class ForeignDevice(Device):
+    comes_first = False  # If so, it gets every op with an input here, wherever that is placed.
+
     def holds(self, tensor: Tensor) -> bool:
         return tensor.owner is self
 
@@ -108,11 +112,12 @@ class ForeignDevice(Device):
 
 
 class ForeignTensor(Tensor):
-    __slots__ = ("_dims", "owner", "payload")
+    __slots__ = ("_dims", "known", "owner", "payload")
     owner: ForeignDevice
 
     def __init__(self, owner: ForeignDevice, payload: Any, dtype: DType, dims: Shape = _UNASKED) -> None:
         self.owner, self.payload, self.dtype, self._dims = owner, payload, dtype, dims
+        self.known: Array | None = None  # The value of an integer constant, which may be needed as an axis.
 
     @property
     def _array(self) -> Array:  # type: ignore[override]
@@ -126,7 +131,7 @@ class ForeignTensor(Tensor):
 
     @property
     def static(self) -> Static:
-        return Static(self.dtype, self.dims)
+        return Static(self.dtype, self.dims, self.known)
 
     @property
     def device(self) -> str:
@@ -153,14 +158,21 @@ class PlacedTensor(Tensor):
 class CpuDevice(Device):
     """Each has its own named resources. All share the host's memory, so a copy between them is free."""
 
-    def __init__(self, index: int, state: EagerContext | None = None) -> None:
+    def __init__(
+        self, index: int, state: EagerContext | None = None, exchange: Exchange | None = None
+    ) -> None:
         super().__init__(DeviceSpec.from_string(DEFAULT_DEVICE).replace(device_index=index).to_string())
         self.state = state or EagerContext()
         self.memory_bytes = _host_memory()
         self._is_first = index == 0
+        self._membership = {"exchange": exchange or default_exchange, "cpu": index}
 
     def execute(self, bound: BoundOp, inputs: Sequence[Tensor], name: str | None) -> Sequence[Tensor]:
-        outputs = run_eagerly(bound, inputs, name, self.state)
+        if bound.op.effect is Effect.WRITES or bound.op.takes_functions:  # It may be, or hold, a collective.
+            with acting_as(**self._membership):
+                outputs = run_eagerly(bound, inputs, name, self.state)
+        else:
+            outputs = run_eagerly(bound, inputs, name, self.state)
         return outputs if self._is_first else list(map(self.copy_in, outputs))
 
     def copy_in(self, tensor: Tensor) -> Tensor:

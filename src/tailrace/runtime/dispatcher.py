@@ -18,9 +18,10 @@ from tailrace.core.eager import run_eagerly
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OpError, listing
 from tailrace.core.file_policy import keeping_fed_strings
 from tailrace.core.scope import PLAIN, current, switch
+from tailrace.core.shapes import MAX_RANK
 from tailrace.core.tensor import Tensor
 from tailrace.graph.tracing import outermost
-from tailrace.runtime.devices import Device
+from tailrace.runtime.devices import Device, ForeignTensor
 
 if TYPE_CHECKING:
     from tailrace.runtime.context import Context
@@ -63,8 +64,10 @@ class Dispatcher:
             raise error.at(f"op {bound.op.name}") from None
         if not (executor.is_async or self.managers):
             return _execute(context, device, bound, inputs, name, requested)
+        # Where a pending input will be is certain only once it is ready.
+        settled = None if eager.detour and executor.is_async else device
         run = partial(
-            run_cancellably, self.managers, _execute, context, device, bound, inputs, name, requested
+            run_cancellably, self.managers, _execute, context, settled, bound, inputs, name, requested
         )
         if not executor.is_async:
             return run()
@@ -72,7 +75,10 @@ class Dispatcher:
         return executor.enqueue(keeping_fed_strings(run), bound, inputs, device.name)
 
     def literal(self, tensor: Tensor) -> Tensor:
-        return self.context.select(current().device).literal(tensor)
+        made = self.context.select(current().device).literal(tensor)
+        if isinstance(made, ForeignTensor) and made.dtype.is_integer and tensor._array.size <= MAX_RANK:
+            made.known = tensor._array
+        return made
 
     def wait(self) -> None:
         self.executor.wait()
@@ -91,13 +97,14 @@ def _default_context() -> "Context":
 
 def _execute(
     context: "Context",
-    device: Device,
+    device: Device | None,
     bound: BoundOp,
     inputs: Sequence[Tensor],
     name: str | None,
     requested: str,
 ) -> Sequence[Tensor]:
-    return device.run(context, bound, [x.settled() for x in inputs], name, requested)
+    ready = [x.settled() for x in inputs]
+    return (device or context.place(requested, bound, ready)).run(context, bound, ready, name, requested)
 
 
 class _Detour:

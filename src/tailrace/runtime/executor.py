@@ -17,10 +17,10 @@ from typing import Self
 
 from tailrace.core.bound import BoundOp
 from tailrace.core.cancellation import run_cancellably
-from tailrace.core.errors import AbortedError, InternalError, InvalidArgumentError, OpError
+from tailrace.core.errors import AbortedError, InternalError, InvalidArgumentError, OpError, fresh
 from tailrace.core.tensor import Tensor
 from tailrace.runtime.dispatcher import dispatching
-from tailrace.runtime.pending import Job, Progress, fresh
+from tailrace.runtime.pending import Job, Progress
 
 _IDLE_SECONDS = 0.1
 _SECONDS_AT_EXIT = 2.0

@@ -6,7 +6,7 @@ from typing import Any
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import DType
-from tailrace.core.errors import InvalidArgumentError, OpError
+from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
 from tailrace.core.tensor import Operand, Tensor
 from tailrace.runtime.context import Context
 from tailrace.runtime.dispatcher import active, dispatching
@@ -38,7 +38,10 @@ class TensorHandle(Operand):
 
     @property
     def dims(self) -> tuple[int, ...]:
-        return self.as_tensor().dims  # type: ignore[return-value]
+        """A length is -1 if the tensor has no one value for it, as on a parallel device."""
+        if (dims := self.as_tensor().dims) is None:
+            raise UnimplementedError("the tensor's rank is not known")
+        return tuple(-1 if length is None else length for length in dims)
 
     @property
     def dims_on_device(self) -> tuple[int, ...]:
@@ -51,7 +54,8 @@ class TensorHandle(Operand):
 
     @property
     def num_elements(self) -> int:
-        return math.prod(self.dims)
+        """-1 if a length is."""
+        return -1 if -1 in (dims := self.dims) else math.prod(dims)
 
     def dim(self, index: int) -> int:
         if not 0 <= index < self.rank:
@@ -98,7 +102,10 @@ class TensorHandle(Operand):
     def copy_to(self, device: str, context: Context | None = None) -> "TensorHandle":
         """The device must exist, even with soft placement."""
         context, tensor = context or active().context, self.as_tensor()
-        with dispatching(context.find(device).name, chosen_context=context):
+        if (destination := context.find(device)).is_custom:
+            source = tensor.settled()
+            return TensorHandle(source if destination.holds(source) else context.move(source, destination))
+        with dispatching(destination.name, chosen_context=context):
             return TensorHandle(raw.Identity(tensor))
 
     def resolve(self) -> Tensor:
@@ -112,6 +119,8 @@ class TensorHandle(Operand):
             return f"TensorHandle(<pending>, dtype={self.dtype})"
         if error := self.error():
             return f"TensorHandle(<{type(error).__name__}>, dtype={self.dtype})"
+        if (owner := self._tensor.settled().owner) and owner.is_custom:
+            return f"TensorHandle({self._tensor})"
         elements = self._tensor._array.flat[:_MOST_ELEMENTS_SHOWN]
         value = " ".join(map(str, elements))
         is_cut = len(value) > _LONGEST_VALUE_SHOWN or len(elements) < self.num_elements

@@ -8,7 +8,7 @@ from tailrace.core import shapes
 from tailrace.core.bound import BoundOp
 from tailrace.core.cancellation import check_cancelled, running
 from tailrace.core.dtypes import Array
-from tailrace.core.errors import FailedPreconditionError, OpError
+from tailrace.core.errors import FailedPreconditionError, OpError, fresh
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
@@ -70,11 +70,18 @@ class PendingTensor(Tensor):
 
     @property
     def device(self) -> str:
-        return self._device
+        """Some ops leave their outputs on other devices than the one that runs them."""
+        return outcome.device if isinstance(outcome := self._outcome, Tensor) else self._device
 
     @property
     def is_in_host_memory(self) -> bool:
         return self.result().is_in_host_memory
+
+    def __str__(self) -> str:
+        return str(self.result())
+
+    def __repr__(self) -> str:
+        return repr(self.result())
 
 
 class Job:
@@ -102,11 +109,3 @@ def _expected(bound: BoundOp, inputs: Sequence[Tensor]) -> list[Static]:
             statics = [x.without_value() for x in statics]
         return [x.without_value() for x in bound.op.infer(bound.attrs, statics)]
     return [Static(dtype) for dtype in bound.dtypes]
-
-
-def fresh(error: OpError) -> OpError:
-    """A copy to raise, since each caller adds its own places and traceback."""
-    copy = type(error).__new__(type(error), *error.args)
-    vars(copy).update(vars(error), places=list(error.places))
-    copy.__cause__ = error.__cause__
-    return copy

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.api.math.elementwise import conj, real
-from tailrace.api.wrapping import as_index, as_tensor, converted, from_op, index_constant, invalid, renamed
+from tailrace.api.wrapping import as_index, as_tensor, converted, from_op, invalid, plain_index, renamed
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import function_for, raw
 from tailrace.core.tensor import Tensor
 
-_EVERY_AXIS = [index_constant(tuple(range(rank))) for rank in range(8)]
-_ONE_AXIS = {axis: index_constant(axis) for axis in range(-8, 8)}
+_EVERY_AXIS = [plain_index(tuple(range(rank))) for rank in range(8)]
+_ONE_AXIS = {axis: plain_index(axis) for axis in range(-8, 8)}
 
 
 def reduced_axes(x: Tensor, axis: Any) -> Tensor:
