@@ -97,3 +97,18 @@ def test_a_removed_device_is_closed_once_and_unknown(far):
     assert far[0].log == ["close"]
     with pytest.raises(tr.errors.InvalidArgumentError), tr.device(far[0].name):
         tr.constant(1.0) + 1
+
+
+def test_a_parallel_device_over_foreign_components(far):
+    """PAR-1 and PAR-8."""
+    device, group = tr.eager.ParallelDevice(far), tr.collectives.Group(2, timeout=30)
+    x = device.pack([tr.constant(1.0), tr.constant(2.0)])
+    with device:
+        v = tr.Variable(3.0)
+        results = [v * x, group.all_reduce(x), tr.function(lambda x: group.all_reduce(v * x) + x)(x)]
+        with pytest.raises(tr.errors.UnimplementedError, match="loop or a branch"):
+            tr.function(lambda x: tr.cond(x > 0, lambda: group.all_reduce(x), lambda: x))(x)
+    first, second = device.unpack(results)
+    device.unregister()
+    assert (list(map(float, first)), list(map(float, second))) == ([3, 3, 10], [6, 3, 11])
+    assert {y.device for y in second} == {far[1].name}

@@ -41,7 +41,7 @@ from tailrace.core.extras import require
 _DESCRIPTION_BYTES, _DIGEST_BYTES, _NOTICE_BYTES = 175, 16, 4096
 _HEADER_BYTES = 1 + _DIGEST_BYTES + _DESCRIPTION_BYTES
 _MOST_BYTES = 1 << 28  # in one call, whose counts may be limited to 32 bits
-_SECONDS_SPUN, _LONGEST_SLEEP = 0.002, 0.005
+_SECONDS_BEFORE_YIELDING, _SECONDS_SPUN, _LONGEST_SLEEP = 0.00005, 0.002, 0.005
 
 
 class MpiPeers:
@@ -125,7 +125,10 @@ class MpiPeers:
                     check_cancelled()
                     if start + waited > limit[0]:
                         raise late(f"some of the {self.size} processes joined {what}", limit[1])
-                    time.sleep(min(waited / 20, _LONGEST_SLEEP) if waited > spun else 0)
+                if waited > spun:
+                    time.sleep(min(waited / 20, _LONGEST_SLEEP))
+                elif waited > _SECONDS_BEFORE_YIELDING and hasattr(os, "sched_yield"):
+                    os.sched_yield()  # The peer may be waiting for this very core.
         except BaseException as error:
             self._unfinished.append((request, buffers))
             self.abort(error if isinstance(error, OpError) else AbortedError(f"it was stopped by {error!r}"))
