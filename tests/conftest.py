@@ -1,4 +1,14 @@
+import os
+
 import pytest
+
+# Left alone, the cloud clients look for a metadata server, some of them as soon as they are imported.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
+    GCSFS_NO_TELEMETRY="1",
+    NO_GCE_CHECK="true",
+)
 
 
 @pytest.fixture(autouse=True)

@@ -264,7 +264,7 @@ def test_the_sandbox_holds(escape, tmp_path, confine):
 def test_the_sandbox_allows_what_was_granted(tmp_path, confine):
     box, own = tmp_path / "box", copy("v2", tmp_path) / "ckpt"
     save(fed := tmp_path / "fed/c", 4)
-    confine(writable=[box, tmp_path / "one"]).checkpoints.append(str(own))
+    confine(writable=[box, tmp_path / "one"]).add_checkpoint(str(own))
     save(f"{tmp_path}/detour/../box/c")
     save_in_shards(box / "c", 1)
     raw.WriteFile(str(tmp_path / "one"), "x")

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from tailrace.cli.parser import build_parser
 from tailrace.core.errors import OpError, exception_type_from_error_code
@@ -13,7 +14,8 @@ from tailrace.core.errors import OpError, exception_type_from_error_code
 def main(argv: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(argv)
     try:
-        importlib.import_module(f"tailrace.cli.{options.command}").main(options)
+        with _progress(sys.argv if argv is None else argv):
+            importlib.import_module(f"tailrace.cli.{options.command.replace('-', '_')}").main(options)
         sys.stdout.flush()
     except OpError as error:
         _report(exception_type_from_error_code(error.error_code).__name__, error.message, options.json)
@@ -27,6 +29,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit fails again.
         return 141
     return 0
+
+
+def _progress(words: Sequence[str]) -> AbstractContextManager[None]:
+    if not any("://" in word for word in words):
+        return nullcontext()
+    from tailrace.cli.progress import showing_transfers
+
+    return showing_transfers()
 
 
 def _report(kind: str, message: str, as_json: bool) -> None:

@@ -4,6 +4,7 @@ In JSON, bytes that are not UTF-8 text are written {"b64": "..."}, as TensorFlow
 """
 
 import base64
+import io
 import json
 import os
 import zipfile
@@ -15,8 +16,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tailrace.core import errors
+from tailrace.core import errors, urls
 from tailrace.core.dtypes import Array
+from tailrace.formats import files
 
 SUFFIXES = (".npy", ".npz", ".json")
 
@@ -27,9 +29,20 @@ def _file_error(error: OSError, verb: str, path: object) -> errors.OpError:
     return kind(f"cannot {verb} {str(path)!r}: {error.strerror or error}")
 
 
+def suffix_of(path: str) -> str:
+    name = path.partition("?")[0] if urls.scheme_of(path) in ("http", "https") else path
+    return "".join(name.rpartition(".")[1:]).lower()
+
+
+def _local(path: str) -> Path:
+    return Path(urls.local_path(path)).expanduser()
+
+
 def read_bytes(path: str) -> bytes:
+    if urls.is_remote(path):
+        return files.read_bytes(files.as_path(path), verbatim=True)
     try:
-        return Path(path).expanduser().read_bytes()
+        return _local(path).read_bytes()
     except OSError as error:
         raise _file_error(error, "read", path) from None
 
@@ -49,10 +62,10 @@ def parse_json(data: str | bytes, what: str) -> Any:
 
 def read(path: str) -> Any:
     """One value, or a dict of them by name."""
-    if path.lower().endswith(".json"):
+    if suffix_of(path) == ".json":
         return parse_json(read_bytes(path), repr(path))
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with io.BytesIO(read_bytes(path)) if urls.is_remote(path) else _local(path).open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
             return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
     except OSError as error:
@@ -80,7 +93,7 @@ def to_json(outputs: Mapping[str, Array]) -> str:
 
 def check_destination(path: str, count: int) -> None:
     """Before the model runs, so that a slip costs nothing."""
-    suffix, folder = Path(path).suffix.lower(), Path(path).expanduser().parent
+    suffix, folder = suffix_of(path), _local(path).parent
     if suffix not in SUFFIXES:
         raise errors.InvalidArgumentError(
             f"the format of {path!r} is unknown", fix="end it in .npz, .npy or .json"
@@ -89,17 +102,23 @@ def check_destination(path: str, count: int) -> None:
         raise errors.InvalidArgumentError(
             f"a .npy file holds one array, but there are {count}", fix="use .npz"
         )
-    if not folder.is_dir():
+    if urls.is_remote(path):
+        files.is_file(files.as_path(path))  # A wrong scheme, address or key shows now.
+    elif not folder.is_dir():
         raise errors.NotFoundError(f"cannot write {path!r}: there is no folder {str(folder)!r}")
 
 
 def write(path: str, outputs: Mapping[str, Array]) -> None:
     """An existing file is replaced only once the new one is whole."""
-    destination = Path(path).expanduser().resolve()
+    if isinstance(url := files.as_path(path), urls.Url):
+        with files.draft(url, lambda file: _write_as(suffix_of(path), file, outputs)) as local:
+            files.duplicate(local, url)
+        return
+    destination = _local(path).resolve()
     partial = destination.with_name(f".{destination.name}.{os.getpid()}.partial")
     try:
         with partial.open("xb") as file:
-            _write_as(Path(path).suffix.lower(), file, outputs)
+            _write_as(suffix_of(path), file, outputs)
         partial.replace(destination)
     except OSError as error:
         raise _file_error(error, "write", path) from None

@@ -19,7 +19,7 @@ from tailrace.compiler.cpu.pool import thread_count
 from tailrace.core import dtypes, shapes
 from tailrace.core.convert import to_array
 from tailrace.core.dtypes import Array
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import InvalidArgumentError, redact
 from tailrace.runtime.profile import KernelTime, Profile, profile
 from tailrace.saving.signatures import Signature
 
@@ -56,7 +56,7 @@ def main(options: Namespace) -> None:
             )
         return
     report = {
-        "path": options.path,
+        "path": redact(options.path),
         "signature": signature.name,
         "inputs": {key: getattr(value, "shape", None) for key, value in inputs.items()},
         "cpu": next((native.program.target for native in found.programs), None),

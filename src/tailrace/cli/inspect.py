@@ -5,7 +5,6 @@ import math
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -15,11 +14,12 @@ from tailrace.cli import display
 from tailrace.cli.request import tags_of
 from tailrace.core import registry, shapes
 from tailrace.core.dtypes import DType
-from tailrace.core.errors import OpError
+from tailrace.core.errors import OpError, redact
 from tailrace.core.file_policy import Sandbox
 from tailrace.core.shapes import Shape
+from tailrace.formats import files
 from tailrace.formats.checkpoint import is_checkpoint, load_checkpoint
-from tailrace.formats.models import read_model
+from tailrace.formats.models import contains_saved_model, read_model
 from tailrace.graph.nodes import Node
 from tailrace.graph.prepare import reachable
 from tailrace.saving.model import Model, from_file
@@ -51,12 +51,14 @@ def main(options: Namespace) -> None:
 def describe(options: Namespace) -> Report:
     try:
         file = read_model(options.path, tags_of(options))
+    except files.OUTAGES:
+        raise
     except OpError:
-        if _holds_a_model(options.path) or not is_checkpoint(options.path):
+        if contains_saved_model(options.path) or not is_checkpoint(options.path):
             raise
         reader = load_checkpoint(options.path)
         tensors = [_tensor(name, reader.dtype(name), reader.shape(name)) for name in reader.names()]
-        return {"kind": "checkpoint", "path": options.path, "variables": tensors}
+        return {"kind": "checkpoint", "path": redact(options.path), "variables": tensors}
     model = from_file(file, options.checkpoint, Sandbox(), initialize=False)
     setup = reachable(model.init_ops, {})
     needs = {name: setup + _needs(model, signature) for name, signature in model.signatures.items()}
@@ -65,7 +67,7 @@ def describe(options: Namespace) -> Report:
         registry.discover()
     return {
         "kind": file.kind,
-        "path": options.path,
+        "path": redact(options.path),
         "tags": sorted(file.meta_graph.meta_info_def.tags),
         "tag_sets": [list(tags) for tags in file.tag_sets],
         "tensorflow_version": file.meta_graph.meta_info_def.tensorflow_version or None,
@@ -89,10 +91,6 @@ def describe(options: Namespace) -> Report:
         ),
         "unsupported": sorted({node.op_name for node in nodes if node.is_stub}),
     }
-
-
-def _holds_a_model(path: str) -> bool:
-    return any(Path(path).glob("saved_model.pb*"))
 
 
 def _needs(model: Model, signature: Signature) -> list[Node]:

@@ -11,6 +11,7 @@ from tailrace.api.tensor_spec import TensorSpec
 from tailrace.cli import arrays
 from tailrace.core import dtypes
 from tailrace.core.errors import InvalidArgumentError, OpError, listing
+from tailrace.core.urls import scheme_of
 from tailrace.saving.endpoints import signature_between
 from tailrace.saving.model import Model, load
 from tailrace.saving.signatures import Signature
@@ -35,7 +36,11 @@ def resolve(model: Model, options: Namespace) -> tuple[Signature, dict[str, Any]
     given: list[tuple[str | None, Any]] = []
     for word in options.input:
         name, value = _split(word)
-        if isinstance(value, str) and value.lower().endswith(arrays.SUFFIXES) and not value.startswith("@"):
+        if (
+            isinstance(value, str)
+            and arrays.suffix_of(value) in arrays.SUFFIXES
+            and not value.startswith("@")
+        ):
             content = arrays.read(value)
             if name is None and isinstance(content, dict):
                 given += [(key, _Loaded(item)) for key, item in content.items()]
@@ -71,7 +76,7 @@ class _Loaded:
 
 def _split(word: str) -> tuple[str | None, Any]:
     name, equals, value = word.partition("=")
-    is_whole = not equals or name.startswith(("[", '"', "@", "{")) or os.path.isfile(word)
+    is_whole = not equals or name.startswith(("[", '"', "@", "{")) or scheme_of(word) or os.path.isfile(word)
     return (None, word) if is_whole else (name.strip(), value)
 
 

@@ -9,6 +9,7 @@ from tailrace.api.tensor_spec import TensorSpec
 from tailrace.cli import arrays
 from tailrace.cli.request import open_model, resolve
 from tailrace.core import shapes
+from tailrace.core.errors import redact
 
 
 def main(options: Namespace) -> None:
@@ -33,7 +34,7 @@ def main(options: Namespace) -> None:
     if options.json:
         written = {name: {"dtype": x.dtype.name, "shape": x.shape.as_list()} for name, x in tensors.items()}
         print(
-            json.dumps({"file": options.output, "outputs": written})
+            json.dumps({"file": redact(options.output), "outputs": written})
             if options.output
             else arrays.to_json(outputs)
         )
@@ -44,7 +45,7 @@ def main(options: Namespace) -> None:
     for name, array in outputs.items():
         note = f"{tensors[name].dtype}{shapes.show(array.shape)}"
         display.heading(
-            out, name, f"{note} saved in {options.output}" if options.output else note, "bold cyan"
+            out, name, f"{note} saved in {redact(options.output)}" if options.output else note, "bold cyan"
         )
         if not options.output:
             out.print(

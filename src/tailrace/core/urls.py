@@ -34,6 +34,12 @@ def local_path(path: str) -> str:
     return slash + rest or "/"
 
 
+def join(folder: str, name: str) -> str:
+    if not is_remote(folder):
+        return os.path.join(folder, name)
+    return os.fspath(Url.parse(folder) / name)
+
+
 def with_ending(prefix: str, ending: str) -> str:
     """Lengthen a path's last name, but never a query string, nor the name of a host or a bucket."""
     if not is_remote(prefix):

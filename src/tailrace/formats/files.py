@@ -1,18 +1,37 @@
-"""All of this package's access to the filesystem, with failures as OpErrors that name the path."""
+"""All of this package's access to files, with failures as OpErrors that name the path.
+
+A local path goes straight to the system, for its links, locks and syncs. A URL goes to `remote`.
+"""
 
 import errno
 import os
 import re
 import stat
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import wraps
 from io import FileIO
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from types import ModuleType
+from typing import BinaryIO, Concatenate, ParamSpec, TypeAlias, TypeVar
 
-from tailrace.core import errors
+from tailrace.core import errors, urls
+from tailrace.core.urls import Url
 
 PathLike: TypeAlias = str | os.PathLike[str]
+AnyPath: TypeAlias = Path | Url
+Span: TypeAlias = tuple[AnyPath, int, int]  # With an offset and a size.
+_Rest = ParamSpec("_Rest")
+_Result = TypeVar("_Result")
+_Either = TypeVar("_Either", bound=AnyPath)
+
+# These say nothing about a file, so a search for files must not pass over them.
+OUTAGES = (
+    errors.UnavailableError,
+    errors.DeadlineExceededError,
+    errors.UnauthenticatedError,
+    errors.AbortedError,
+)
 
 _LFS_POINTER = b"version https://git-lfs"
 _COPY_BYTES = 1 << 22
@@ -28,31 +47,70 @@ _ERRORS: dict[int | None, type[errors.OpError]] = {
 }
 
 
-def as_path(path: PathLike) -> Path:
-    """An absolute path, since files are read later, perhaps from another working directory."""
+def _remote() -> ModuleType:
+    from tailrace.formats import remote
+
+    return remote
+
+
+def _or_remote(
+    local: Callable[Concatenate[Path, _Rest], _Result],
+) -> Callable[Concatenate[AnyPath, _Rest], _Result]:
+    """For a URL, call the function of the same name in `remote` instead."""
+
+    @wraps(local)
+    def either(path: AnyPath, /, *arguments: _Rest.args, **keywords: _Rest.kwargs) -> _Result:
+        if isinstance(path, Url):
+            return getattr(_remote(), local.__name__)(path, *arguments, **keywords)
+        return local(path, *arguments, **keywords)
+
+    return either
+
+
+def as_path(path: PathLike) -> AnyPath:
+    """A URL or an absolute path, since files are read later, perhaps from another working directory."""
+    if isinstance(path, Url):
+        return path
     try:
         text = os.fsdecode(path)
     except TypeError:
         raise errors.InvalidArgumentError(f"expected a path, but got a {type(path).__name__}") from None
     if not text or "\0" in text:
         raise errors.InvalidArgumentError(f"{text!r} is not a path")
-    if "://" in text:
-        raise errors.UnimplementedError(f"{text} is a URL", fix="download it and give the local path")
-    return Path(text).absolute()
+    return Url.parse(text) if urls.is_remote(text) else Path(urls.local_path(text)).absolute()
 
 
+def with_ending(path: AnyPath, ending: str) -> AnyPath:
+    return path.with_name(path.name + ending) if isinstance(path, Url) else Path(f"{path}{ending}")
+
+
+def require_unchanged(path: AnyPath) -> None:
+    """Raise AbortedError if any file that was seen by way of this URL has changed since."""
+    if isinstance(path, Url):
+        _remote().require_unchanged(path)
+
+
+def reading_ahead(spans: Iterable[Span]) -> AbstractContextManager[None]:
+    """Fetch these parts of remote files all at once, for the reads that this thread makes in the block."""
+    return _remote().reading_ahead(spans)
+
+
+@_or_remote
 def is_file(path: Path) -> bool:
     return os.path.isfile(path)
 
 
+@_or_remote
 def is_folder(path: Path) -> bool:
     return os.path.isdir(path)
 
 
+@_or_remote
 def exists(path: Path) -> bool:
     return os.path.exists(path)
 
 
+@_or_remote
 def is_link(path: Path) -> bool:
     return os.path.islink(path)
 
@@ -75,8 +133,8 @@ def inode(path: Path) -> int:
         return os.lstat(path).st_ino
 
 
-def follow_links(path: Path) -> Path:
-    return Path(os.path.realpath(path))
+def follow_links(path: _Either) -> _Either:
+    return path if isinstance(path, Url) else Path(os.path.realpath(path))  # type: ignore[return-value]
 
 
 def identity(path: Path) -> tuple[int, ...] | None:
@@ -88,6 +146,7 @@ def identity(path: Path) -> tuple[int, ...] | None:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
+@_or_remote
 def names_in(folder: Path) -> list[str]:
     """Sorted, and empty for a folder that cannot be listed."""
     try:
@@ -96,6 +155,7 @@ def names_in(folder: Path) -> list[str]:
         return []
 
 
+@_or_remote
 def all_names_in(folder: Path) -> list[str]:
     """For where a name that was missed would cost data: a folder that cannot be listed is an error."""
     with _failing_to("list", folder):
@@ -106,7 +166,7 @@ class File:
     """An open file. A read past its end raises DataLossError before anything is allocated."""
 
     def __init__(self, path: Path, stream: FileIO) -> None:
-        self.path = path
+        self.path: AnyPath = path
         self.size = os.fstat(stream.fileno()).st_size
         self._stream = stream
 
@@ -116,6 +176,9 @@ class File:
                 f"{self.path} has {self.size} bytes, but {size} are needed at offset {offset}",
                 fix="the file is truncated or damaged; copy or download it again",
             )
+
+    def expect(self, offset: int, size: int) -> None:
+        """Say that these bytes are about to be read, in however many parts."""
 
     def read(self, offset: int, size: int) -> bytes:
         self.require(offset, size)
@@ -139,7 +202,7 @@ class File:
 
 
 @contextmanager
-def _failing_to(verb: str, path: Path) -> Iterator[None]:
+def _failing_to(verb: str, path: AnyPath) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -159,6 +222,7 @@ def _open_at_once(path: str, flags: int) -> int:
     return os.open(path, flags | getattr(os, "O_NONBLOCK", 0), 0o666)
 
 
+@_or_remote
 @contextmanager
 def _open_regular(path: Path) -> Iterator[File]:
     with _failing_to("read", path):
@@ -169,7 +233,7 @@ def _open_regular(path: Path) -> Iterator[File]:
 
 
 @contextmanager
-def open_file(path: Path) -> Iterator[File]:
+def open_file(path: AnyPath) -> Iterator[File]:
     with _open_regular(path) as file:
         if file.size < 1024 and file.read(0, file.size).startswith(_LFS_POINTER):
             raise errors.DataLossError(
@@ -179,24 +243,27 @@ def open_file(path: Path) -> Iterator[File]:
         yield file
 
 
-def read_bytes(path: Path, *, verbatim: bool = False) -> bytes:
+def read_bytes(path: AnyPath, *, verbatim: bool = False) -> bytes:
     """With `verbatim`, a Git LFS pointer is a file like any other."""
     with (_open_regular if verbatim else open_file)(path) as file:
         return file.read(0, file.size)
 
 
+@_or_remote
 def make_folder(folder: Path) -> None:
     """And those above it, if they are missing."""
     with _failing_to("create", folder):
         os.makedirs(folder, exist_ok=True)
 
 
+@_or_remote
 def discard(path: Path) -> None:
     """Remove a file if that can be done."""
     with suppress(OSError):
         os.unlink(path)
 
 
+@_or_remote
 def discard_folder(folder: Path) -> None:
     """Remove a folder if it is empty."""
     with suppress(OSError):
@@ -217,7 +284,7 @@ def scratch_beside(path: Path) -> Iterator[Path]:
         discard(scratch)
 
 
-def discard_scratch(folder: Path, beside: re.Pattern[str]) -> None:
+def discard_scratch(folder: AnyPath, beside: re.Pattern[str]) -> None:
     """Remove what `scratch_beside` left, in a process that was killed, beside files with such names."""
     for name in names_in(folder):
         if (match := _SCRATCH.fullmatch(name)) and beside.fullmatch(match[1]) and name not in _scratch_in_use:
@@ -233,17 +300,29 @@ def create_file(path: Path) -> Iterator[BinaryIO]:
         os.fsync(stream.fileno())
 
 
+@_or_remote
+@contextmanager
+def draft(path: Path, write: Callable[[BinaryIO], object]) -> Iterator[Path]:
+    """A local file that `write` has filled, to `duplicate` into the path's folder before the block ends."""
+    with scratch_beside(path) as scratch:
+        with create_file(scratch) as stream:
+            write(stream)
+        yield scratch
+
+
+@_or_remote
 def is_replaceable(path: Path) -> bool:
     """Not so for a read-only file, which a rename would overwrite regardless, nor in a read-only folder."""
     return not exists(path) or (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK))
 
 
-def replace_bytes(path: Path, data: bytes, *, beside: Path | None = None) -> None:
+@_or_remote
+def replace_bytes(path: Path, data: bytes, *, beside: AnyPath | None = None) -> None:
     """Whenever this is interrupted, the path holds all of the old contents or all of the new.
 
     `beside` is another file of the folder, after which to name the scratch file.
     """
-    with _failing_to("write", path), scratch_beside(beside or path) as scratch:
+    with _failing_to("write", path), scratch_beside(path.with_name((beside or path).name)) as scratch:
         with create_file(scratch) as stream:
             if exists(path):
                 _require_regular(path, status := os.stat(path))
@@ -252,6 +331,7 @@ def replace_bytes(path: Path, data: bytes, *, beside: Path | None = None) -> Non
         _rename_durably(scratch, path)
 
 
+@_or_remote
 def overwrite_bytes(path: Path, data: bytes) -> None:
     """Write in place, for when no other file may be created in the folder."""
     with _failing_to("write", path):
@@ -261,12 +341,16 @@ def overwrite_bytes(path: Path, data: bytes) -> None:
             stream.write(data)
 
 
-def duplicate(source: Path, path: Path) -> None:
+def duplicate(source: AnyPath, path: AnyPath) -> None:
     """Give a file's contents a second name, in one step: by a hard link where there are any."""
+    if isinstance(path, Url):
+        _remote().duplicate(source, path)
+        return
     with _open_regular(source), _failing_to("write", path), scratch_beside(path) as scratch:
-        try:
-            os.link(follow_links(source), scratch)
-        except OSError:
+        if isinstance(source, Path):
+            with suppress(OSError):
+                os.link(follow_links(source), scratch)
+        if not exists(scratch):
             copy(source, scratch)
         _rename_durably(scratch, path)
 
@@ -339,12 +423,21 @@ def link(source: Path, path: Path) -> None:
         os.link(source, path, follow_symlinks=False)
 
 
-def copy(source: Path, path: Path) -> None:
-    with _open_regular(source) as file, create_file(path) as stream:
+def copy(source: AnyPath, path: AnyPath) -> None:
+    def write(stream: BinaryIO) -> None:
         for start in range(0, file.size, _COPY_BYTES):
             stream.write(file.read(start, min(_COPY_BYTES, file.size - start)))
 
+    with _open_regular(source) as file:
+        if isinstance(path, Url):
+            with draft(path, write) as local:
+                duplicate(local, path)
+        else:
+            with create_file(path) as stream:
+                write(stream)
 
+
+@_or_remote
 def remove(path: Path) -> None:
     """Unlike `discard`, it fails if the file stays."""
     with _failing_to("remove", path), suppress(FileNotFoundError):
@@ -357,8 +450,9 @@ def create_folder(folder: Path, like: Path) -> None:
         os.mkdir(folder, stat.S_IMODE(os.stat(like).st_mode) | 0o700 if is_folder(like) else 0o777)
 
 
+@_or_remote
 def walk(folder: Path) -> list[tuple[Path, bool]]:
-    """The place of everything below the folder, outer first, and whether it is a folder. No link is followed."""
+    """Each place below the folder, outer first, and whether it is a folder. No link is followed."""
     found = [(Path(), True)]
     with _failing_to("list", folder):
         device = os.stat(folder).st_dev

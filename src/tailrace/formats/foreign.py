@@ -1,10 +1,10 @@
 """Recognise the files that people mistake for TensorFlow models, to say what to do with each."""
 
 import re
-from pathlib import Path
 from typing import NamedTuple
 
 from tailrace.core.errors import InvalidArgumentError
+from tailrace.formats.files import AnyPath
 
 
 class _Format(NamedTuple):
@@ -27,7 +27,7 @@ _FORMATS = (
 )
 
 
-def refuse(path: Path, head: bytes) -> None:
+def refuse(path: AnyPath, head: bytes) -> None:
     """Raise if the name or the first bytes belong to another format."""
     found = _by_name(path.name) or next(
         (known for known in _FORMATS if known.signature and re.match(known.signature, head, re.DOTALL)), None

@@ -14,6 +14,7 @@ from tailrace.core.registry import op
 from tailrace.core.resources import Context
 from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
+from tailrace.core.urls import is_remote
 from tailrace.formats import files
 from tailrace.ops import operands
 
@@ -44,7 +45,7 @@ def _names_and_slices(names: Array, specs: Array, count: int) -> list[tuple[str,
     return [(name.decode(errors="surrogateescape"), spec.decode(errors="replace")) for name, spec in pairs]
 
 
-def _may_write(policy: FilePolicy, path: Path) -> bool:
+def _may_write(policy: FilePolicy, path: files.AnyPath) -> bool:
     try:
         policy.for_writing(os.fsencode(path))
     except PermissionDeniedError:
@@ -52,10 +53,11 @@ def _may_write(policy: FilePolicy, path: Path) -> bool:
     return True
 
 
-def _vet_change(policy: FilePolicy, path: Path) -> None:
+def _vet_change(policy: FilePolicy, path: files.AnyPath) -> None:
     """Renaming or removing a file changes its folder, wherever the file itself may lead."""
-    policy.for_writing(os.fsencode(path))
-    policy.for_writing(os.fsencode(path.parent))
+    if not policy.is_callers_checkpoint(os.fsencode(path)):
+        policy.for_writing(os.fsencode(path))
+        policy.for_writing(os.fsencode(path.parent))
 
 
 def _writable_prefix(policy: FilePolicy, prefix: bytes) -> str:
@@ -136,16 +138,19 @@ class RestoreV2:
         def restore(prefix: Array, names: Array, specs: Array) -> list[Array]:
             wanted = _names_and_slices(names, specs, len(dtypes))
             given = _path(prefix, "prefix", any_rank=True)
-            folder, start = os.path.split(context.files.for_reading_checkpoint(given))
+            folder, start = os.path.split(allowed := context.files.for_reading_checkpoint(given))
 
-            def vet(path: Path) -> None:
+            def vet(path: files.AnyPath) -> None:
                 """Leave to read a prefix covers the files beside it, but not what a link leads to."""
+                if not isinstance(path, Path):
+                    return
                 beside = files.follow_links(Path(folder)) / path.name
                 if not path.name.startswith(start) or files.follow_links(path) != beside:
                     context.files.for_reading(os.fsencode(path))
 
-            reader = open_prefix(os.fsdecode(given), vet)
-            return [reader.restore(*what, dtype) for what, dtype in zip(wanted, dtypes, strict=True)]
+            reader = open_prefix(allowed if is_remote(allowed) else os.fsdecode(given), vet)
+            with reader.reading_ahead(name for name, spec in wanted if not spec):
+                return [reader.restore(*what, dtype) for what, dtype in zip(wanted, dtypes, strict=True)]
 
         return restore
 
@@ -189,7 +194,8 @@ class MergeV2Checkpoints:
                 sources, merged, partial(_vet_change, policy), allow_missing=allow_missing_files
             )
             for folder in {index_path(source).parent for source in sources if delete_old_dirs}:
-                if folder != Path.cwd() and _may_write(policy, files.follow_links(folder).parent):
+                is_scratch = policy.is_callers_checkpoint(os.fsencode(folder))
+                if is_scratch or (folder != Path.cwd() and _may_write(policy, files.follow_links(folder).parent)):
                     files.discard_folder(folder)
 
         return merge

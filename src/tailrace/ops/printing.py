@@ -16,6 +16,7 @@ from tailrace.core.registry import op
 from tailrace.core.resources import Context
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
+from tailrace.core.urls import is_remote
 from tailrace.ops.derivatives import (
     passed_on,
 )
@@ -134,6 +135,8 @@ class PrintV2:
                 _write(sys.stdout if output_stream == "stdout" else sys.stderr, text)
                 return
             path = context.files.for_writing(attr_bytes(output_stream.removeprefix(_FILE_SCHEME)))
+            if is_remote(path):
+                raise InvalidArgumentError(f"cannot print to {path}", fix="name a local file")
             try:
                 with open(path, "ab") as file:
                     file.write(text)

@@ -3,14 +3,21 @@
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from tailrace.api.trackable import Trackable
 from tailrace.api.variable import Variable
-from tailrace.core import dtypes
+from tailrace.core import dtypes, urls
 from tailrace.core.dispatch import convert_to_tensor, raw
-from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError, listing
+from tailrace.core.errors import (
+    InvalidArgumentError,
+    NotFoundError,
+    OpError,
+    PermissionDeniedError,
+    UnimplementedError,
+    listing,
+)
 from tailrace.core.scope import current
 from tailrace.formats import files
 from tailrace.formats.checkpoint import (
@@ -22,6 +29,7 @@ from tailrace.formats.checkpoint import (
     state,
     writer,
 )
+from tailrace.formats.models import contains_saved_model
 from tailrace.graph.tracing import init_scope
 from tailrace.saving import deferred
 from tailrace.saving.matching import Matches, Pair, Search
@@ -175,10 +183,14 @@ class Checkpoint(Trackable):
 def _open(path: str) -> CheckpointReader:
     """A SavedModel's folder means its variables, whatever other checkpoints lie in it."""
     folder, index = files.as_path(path), bundle.index_path(path)
-    if any(files.is_file(folder / name) for name in ("saved_model.pb", "saved_model.pbtxt")):
+    is_model = False
+    with suppress(PermissionDeniedError):  # Without the right to list, that is how a bucket says no.
+        is_model = contains_saved_model(folder)
+    if is_model:
         return load_checkpoint(folder / locate.SAVED_MODEL_PREFIX)
     if files.is_file(index):  # The prefix may end in a slash, and so look like a folder.
-        return open_prefix(str(index).removesuffix(".index"), vet=lambda _: None)
+        prefix = path if urls.is_remote(path) else str(index).removesuffix(".index")
+        return open_prefix(prefix, vet=lambda _: None)
     return load_checkpoint(path)
 
 

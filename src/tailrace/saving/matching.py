@@ -143,7 +143,8 @@ class Search:
         ]
         for state, keys in wanted:
             self._stored.check(state, keys)
-        values: list[list[Array]] = [list(map(self._stored.read, keys)) for _, keys in wanted]
+        with self._stored.reading_ahead(key for _, keys in wanted for key in keys):
+            values: list[list[Array]] = [list(map(self._stored.read, keys)) for _, keys in wanted]
 
         def assign() -> None:
             for pair in self.found.values():

@@ -23,8 +23,9 @@ _ASSIGN_OPS = ("Assign", "AssignVariableOp")
 
 
 def restore_by_name(states: Sequence[VariableState], reader: CheckpointReader) -> None:
-    for state in states:
-        _restore(state, reader, state.name, "")
+    with reader.reading_ahead(state.name for state in states):
+        for state in states:
+            _restore(state, reader, state.name, "")
 
 
 def restore_with_saver(
@@ -39,19 +40,26 @@ def restore_with_saver(
     lacking, waiting = {node.op_name for node in nodes if node.is_stub} - set(_RESTORE_OPS), set[str]()
     if lacking:
         session.postpone(lacking, lambda: restore_with_saver(session, restore_op, reader, waiting))
-    for node in nodes:
-        if node.op_name in lacking or (waiting and any(x.node.name in waiting for x in node.inputs)):
-            waiting.add(node.name)
-            continue
-        if node.is_stub or node.effect is not Effect.WRITES or (only is not None and node.name not in only):
-            continue
-        if node.op_name in _ASSIGN_OPS and node.inputs[0].node.op_name in HANDLE_OPS:
-            handle, value = node.inputs[0].node, node.inputs[1]
-            state = variable_named_by(handle.op, handle.attrs, session.context)
-            if value.node.op_name in _RESTORE_OPS:
-                _restore(state, reader, *_stored_as(value))
+    readers = (node for node in nodes if not node.is_stub and (only is None or node.name in only))
+    names = (_stored_as(x)[0] for node in readers for x in node.inputs if x.node.op_name in _RESTORE_OPS)
+    with reader.reading_ahead(names):
+        for node in nodes:
+            if node.op_name in lacking or (waiting and any(x.node.name in waiting for x in node.inputs)):
+                waiting.add(node.name)
                 continue
-        _run_on_stored_tensors(node, session, reader)
+            if (
+                node.is_stub
+                or node.effect is not Effect.WRITES
+                or (only is not None and node.name not in only)
+            ):
+                continue
+            if node.op_name in _ASSIGN_OPS and node.inputs[0].node.op_name in HANDLE_OPS:
+                handle, value = node.inputs[0].node, node.inputs[1]
+                state = variable_named_by(handle.op, handle.attrs, session.context)
+                if value.node.op_name in _RESTORE_OPS:
+                    _restore(state, reader, *_stored_as(value))
+                    continue
+            _run_on_stored_tensors(node, session, reader)
 
 
 def _stored_as(value: Output) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """The objects that a checkpoint was written from, and the checks that its values must pass."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from tailrace.api.trackable import StoredState
@@ -55,6 +56,9 @@ class StoredGraph:
                 raise error.also(ValueError).at(f"tensor {key!r}").at(self.place) from None
         if len({self.reader.shape(key)[:1] for key in keys}) > 1:
             raise DataLossError(f"the tensors {keys} differ in length").at(self.place)
+
+    def reading_ahead(self, keys: Iterable[str]) -> AbstractContextManager[None]:
+        return self.reader.reading_ahead(key for key in keys if key not in self._in_memory)
 
     def read(self, key: str) -> Array:
         return self._in_memory.pop(key) if key in self._in_memory else self.reader.read(key)

@@ -9,7 +9,7 @@ import tempfile
 import threading
 from contextlib import suppress
 from functools import partial
-from typing import Self
+from typing import BinaryIO, Self
 
 from tailrace.core.errors import InvalidArgumentError, OpError
 from tailrace.storage.plugin import (
@@ -33,7 +33,7 @@ class Spool:
     def __init__(self) -> None:
         is_nameless = os.path.isdir(_OPEN_FILES)
         make = tempfile.TemporaryFile if is_nameless else tempfile.NamedTemporaryFile
-        self.stream = translating("create", "a temporary file", make)
+        self.stream: BinaryIO = translating("create", "a temporary file", make)
         self.path: str = f"{_OPEN_FILES}/{self.stream.fileno()}" if is_nameless else self.stream.name
 
     def close(self) -> None:

@@ -38,6 +38,7 @@ class Mount:
         self.scheme = scheme.name.lower()
         self._plugin, self._tables = scheme.filesystem, tables_of(scheme)
         self._table = self._tables["filesystem"]
+        self.marks_directories = bool(getattr(self._plugin, "marks_directories", False))
         self._call_bare("init")
         self.cleanup = weakref.finalize(self, self._table.call, self._plugin, "cleanup", f"{self.scheme}://")
 
@@ -125,7 +126,7 @@ class Mount:
         if "put_file" in self._table:
             self._call("put_file", path, local)
             return
-        with translating("read", local, lambda: open(local, "rb")) as stream, self._replacing(path) as writer:  # noqa: SIM115
+        with translating("read", local, lambda: open(local, "rb")) as stream, self._replacing(path) as writer:
             while data := stream.read(_COPY_BYTES):
                 writer.append(data)
 

@@ -23,6 +23,8 @@ _DIRECTORY = Stat(0, is_directory=True)
 
 
 class ObjectFileSystem(FileSystem):
+    marks_directories = True
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._url, self.translate_name = store.url, store.translate_name

@@ -63,6 +63,8 @@ class _Table:
 
 
 class FileSystem(_Table):
+    marks_directories: ClassVar[bool] = False  # Whether `get_children` ends their names in a slash.
+
     def init(self) -> None:
         """Called once, at registration."""
 

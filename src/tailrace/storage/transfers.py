@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Self, TypeAlias, TypeVar
 
 import google_crc32c
 
@@ -158,15 +158,18 @@ class Digest:
     def __init__(self, path: object, version: Stat) -> None:
         self._path, self._expected = path, version.checksum
         is_md5 = version.checksum and version.checksum[0] == "md5"
-        self._sum: Any = hashlib.md5(usedforsecurity=False) if is_md5 else google_crc32c.Checksum()
+        self._md5, self._crc = hashlib.md5(usedforsecurity=False) if is_md5 else None, 0
 
     def add(self, data: bytes) -> Self:
-        if self._expected:
-            self._sum.update(data)
+        if self._md5:
+            self._md5.update(data)
+        elif self._expected:
+            self._crc = google_crc32c.extend(self._crc, data)
         return self
 
     def verify(self) -> None:
-        if self._expected and self._sum.digest() != self._expected[1]:
+        digest = self._md5.digest() if self._md5 else self._crc.to_bytes(4, "big")
+        if self._expected and digest != self._expected[1]:
             raise DataLossError(
                 f"the {self._expected[0]} of {self._path} is not the one that its store has on record",
                 fix="read it again; if this lasts, upload it again",

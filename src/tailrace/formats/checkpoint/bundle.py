@@ -4,32 +4,32 @@ A sliced tensor has an entry under its name that lists the slices, and one more 
 """
 
 from functools import partial
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
-from tailrace.core import protos
+from tailrace.core import protos, urls
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import DataLossError, UnimplementedError
 from tailrace.formats import files, tensors, varints
 from tailrace.formats.checkpoint import checksums, slices
 from tailrace.formats.checkpoint.stored import Piece, StoredTensor, check_version, parse_record
 from tailrace.formats.checkpoint.table import Table
+from tailrace.formats.files import AnyPath
 
 _CHUNK_BYTES = 1 << 19  # Small enough to be checksummed while it is still in the cache.
 
 
-def index_path(prefix: str) -> Path:
+def index_path(prefix: str) -> AnyPath:
     """A prefix is text, not a path: one that ends in a slash names files in that folder."""
-    return files.as_path(f"{prefix}.index")
+    return files.as_path(urls.with_ending(prefix, ".index"))
 
 
-def shard_path(index: Path, shard: int, count: int) -> Path:
+def shard_path(index: AnyPath, shard: int, count: int) -> AnyPath:
     return index.with_name(f"{index.name.removesuffix('.index')}.data-{shard:05}-of-{count:05}")
 
 
-def read_records(index: Path) -> tuple[int, dict[bytes, bytes]]:
+def read_records(index: AnyPath) -> tuple[int, dict[bytes, bytes]]:
     """The number of shards, and the entries by key, unparsed."""
     records = dict(Table(index).items())
     header = parse_record(protos.BundleHeaderProto, records.pop(b"", None), "the header")
@@ -39,18 +39,19 @@ def read_records(index: Path) -> tuple[int, dict[bytes, bytes]]:
     return header.num_shards, records
 
 
-def shard_of(entry: protos.BundleEntryProto, index: Path, count: int) -> Path:
+def shard_of(entry: protos.BundleEntryProto, index: AnyPath, count: int) -> AnyPath:
     if not 0 <= entry.shard_id < count:
         raise DataLossError(f"an entry lies in shard {entry.shard_id} of {count}")
     return shard_path(index, entry.shard_id, count)
 
 
-def read_index(index: Path) -> dict[str, StoredTensor]:
+def read_index(index: AnyPath) -> dict[str, StoredTensor]:
     count, records = read_records(index)
 
     def piece(entry: protos.BundleEntryProto, box: slices.Box) -> Piece:
         shard = shard_of(entry, index, count)
-        return Piece(shard, max(entry.size, slices.volume(box)), partial(_read_into, shard, entry))
+        least = max(entry.size, slices.volume(box))
+        return Piece(shard, least, partial(_read_into, shard, entry), (entry.offset, entry.size))
 
     found = {}
     for key, record in records.items():
@@ -74,10 +75,11 @@ def read_index(index: Path) -> dict[str, StoredTensor]:
     return found
 
 
-def _read_into(shard: Path, entry: protos.BundleEntryProto, array: Array) -> None:
+def _read_into(shard: AnyPath, entry: protos.BundleEntryProto, array: Array) -> None:
     read = _read_strings if array.dtype.hasobject else _read_numbers
     with files.open_file(shard) as file:
         file.require(entry.offset, entry.size)
+        file.expect(entry.offset, entry.size)
         crc = read(file, entry.offset, entry.size, array.reshape(-1))
     checksums.verify(crc, entry.crc32c, f"its bytes in {shard}")
 

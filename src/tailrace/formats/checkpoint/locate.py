@@ -1,13 +1,16 @@
 """Find a checkpoint's files from any of the paths by which people refer to it."""
 
+import posixpath
 import re
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from pathlib import PureWindowsPath
 
-from tailrace.core import protos
-from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, listing
+from tailrace.core import protos, urls
+from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, PermissionDeniedError, listing
+from tailrace.core.urls import Url
 from tailrace.formats import files
 from tailrace.formats.checkpoint.table import is_table
+from tailrace.formats.files import AnyPath
 
 SAVED_MODEL_PREFIX = "variables/variables"
 
@@ -19,26 +22,33 @@ _V1_SUFFIX = re.compile(r"(?<=.)-[0-9?]{5}-of-([0-9?]{5})\Z")
 
 @dataclass(frozen=True)
 class Location:
-    prefix: Path
-    index: Path | None = None  # V2
-    shards: tuple[Path, ...] = ()  # V1
+    prefix: AnyPath
+    index: AnyPath | None = None  # V2
+    shards: tuple[AnyPath, ...] = ()  # V1
 
 
 def is_checkpoint(path: files.PathLike) -> bool:
     """Whether `load_checkpoint` would find a checkpoint there. It may yet prove damaged."""
     try:
         found = find(files.as_path(path))
+    except files.OUTAGES:
+        raise
     except OpError:
         return False
     return found.index is not None or is_table(found.shards[0])
 
 
-def find(path: Path) -> Location:
+def find(path: AnyPath) -> Location:
     if path.name == STATE_FILE and files.is_file(path) and not is_table(path):
         return at_prefix(path) or _in_folder(path.parent)
-    if found := _at_name(path):
-        return found
-    if files.is_folder(path):
+    try:
+        if found := _at_name(path):
+            return found
+    except PermissionDeniedError:  # The rights to a folder in a bucket need not extend to names beside it.
+        if not files.names_in(path):
+            raise
+    is_on_web = isinstance(path, Url) and path.is_web  # There a folder shows only by its files.
+    if files.is_folder(path) or (is_on_web and not files.is_file(path)):
         return _in_folder(path)
     if _V2_SUFFIX.search(path.name) and files.is_file(path):
         raise NotFoundError(f"{path.with_suffix('.index')} does not exist", fix="copy it beside its data")
@@ -47,9 +57,9 @@ def find(path: Path) -> Location:
     raise NotFoundError(f"there is no checkpoint at {path}", fix=_suggest(path.parent))
 
 
-def at_prefix(prefix: Path) -> Location | None:
+def at_prefix(prefix: AnyPath) -> Location | None:
     """The checkpoint with exactly this prefix: V2 if it has an index, or else V1."""
-    if files.is_file(index := Path(f"{prefix}.index")):
+    if files.is_file(index := files.with_ending(prefix, ".index")):
         return Location(prefix, index=index)
     if is_table(prefix) and not _V2_SUFFIX.search(prefix.name):
         return Location(prefix, shards=(prefix,))
@@ -58,11 +68,12 @@ def at_prefix(prefix: Path) -> Location | None:
     return _sharded(prefix, counts.pop()) if len(counts) == 1 else None
 
 
-def _sharded(prefix: Path, count: str) -> Location | None:
+def _sharded(prefix: AnyPath, count: str) -> Location | None:
     """Every shard is listed, present or not, so that a missing one is an error and not a gap."""
     if not count.isdecimal() or not int(count):
         return None
-    return Location(prefix, shards=tuple(Path(f"{prefix}-{i:05}-of-{count}") for i in range(int(count))))
+    shards = (files.with_ending(prefix, f"-{i:05}-of-{count}") for i in range(int(count)))
+    return Location(prefix, shards=tuple(shards))
 
 
 def _prefix_of(name: str) -> str:
@@ -70,42 +81,56 @@ def _prefix_of(name: str) -> str:
     return name[: match.start()] if match else name
 
 
-def _at_name(path: Path) -> Location | None:
+def _at_name(path: AnyPath) -> Location | None:
     """Take a prefix, or the name of one of its files."""
     if not path.name:
         return None
     prefix = path.parent / _prefix_of(path.name)
     # A V2 prefix can itself end like a shard's name.
-    return at_prefix(path if files.is_file(Path(f"{path}.index")) else prefix)
+    return at_prefix(path if files.is_file(files.with_ending(path, ".index")) else prefix)
 
 
-def _prefixes_in(folder: Path) -> set[str]:
+def _prefixes_in(folder: AnyPath) -> set[str]:
     """Those that show in the names of the files, which an unsharded V1 checkpoint does not."""
     return {_prefix_of(n) for n in files.names_in(folder) if n.endswith(".index") or _V1_SUFFIX.search(n)}
 
 
-def _suggest(folder: Path, prefixes: set[str] | None = None) -> str:
+def _suggest(folder: AnyPath, prefixes: set[str] | None = None) -> str:
     if prefixes := prefixes or _prefixes_in(folder):
         return f"give one of the prefixes in {folder}: {listing(sorted(prefixes))}"
     return "give the prefix that a checkpoint's files share, such as model.ckpt for model.ckpt.index"
 
 
-def read_state(path: Path) -> protos.CheckpointState:
+def read_state(path: AnyPath) -> protos.CheckpointState:
     """The file that says which of a folder's checkpoints is the newest."""
     return protos.parse_text_into(protos.CheckpointState(), files.read_bytes(path), str(path))
 
 
-def _in_folder(folder: Path) -> Location:
+def relative_to(folder: AnyPath, named: str) -> str:
+    """What to join to the folder for a path in its state file. It never leads to another host or bucket."""
+    if (
+        isinstance(folder, Url)
+        and urls.is_remote(named)
+        and (url := Url.parse(named)).origin == folder.origin
+    ):
+        return posixpath.relpath(url.parent.path or "/", folder.path or "/") + f"/{url.name}"
+    is_elsewhere = urls.scheme_of(named) or (isinstance(folder, Url) and PureWindowsPath(named).anchor)
+    return PureWindowsPath(named).name if is_elsewhere else named
+
+
+def _in_folder(folder: AnyPath) -> Location:
     if files.is_file(state := folder / STATE_FILE) and not is_table(state):
         newest = read_state(state).model_checkpoint_path
         # The path is often absolute, and from the machine that trained the model.
-        for name in (newest, PureWindowsPath(newest).name):
+        for name in (relative_to(folder, newest), PureWindowsPath(newest).name):
             if name and "\0" not in name and (found := _at_name(folder / name)):
                 return found
         raise NotFoundError(f"{state} names the checkpoint {newest!r}, which is gone", fix=_suggest(folder))
     if found := at_prefix(folder / SAVED_MODEL_PREFIX):
         return found
-    prefixes = _prefixes_in(folder) | {_prefix_of(n) for n in files.names_in(folder) if is_table(folder / n)}
+    prefixes = _prefixes_in(folder)
+    if not (prefixes and isinstance(folder, Url)):  # There, a look into each file costs requests.
+        prefixes |= {_prefix_of(name) for name in files.names_in(folder) if is_table(folder / name)}
     if len(prefixes) > 1:
         raise InvalidArgumentError(
             f"{folder} holds {len(prefixes)} checkpoints", fix=_suggest(folder, prefixes)

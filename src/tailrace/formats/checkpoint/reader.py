@@ -1,12 +1,14 @@
 """The reader that users see: TensorFlow's Python methods, and reads of slices for the restore ops."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from tailrace.core import protos, shapes
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.errors import DataLossError, InvalidArgumentError, NotFoundError, OpError, listing
+from tailrace.core.errors import DataLossError, InvalidArgumentError, NotFoundError, OpError, listing, redact
+from tailrace.core.urls import Url
 from tailrace.formats import files
 from tailrace.formats.checkpoint import bundle, locate, v1
 from tailrace.formats.checkpoint.slices import parse_slice_spec, select, whole
@@ -16,8 +18,8 @@ from tailrace.formats.checkpoint.stored import StoredTensor, Vet
 class CheckpointReader:
     """A checkpoint's tensors by name. Make one with `load_checkpoint`."""
 
-    def __init__(self, prefix: str, tensors: Mapping[str, StoredTensor]) -> None:
-        self.prefix = prefix
+    def __init__(self, prefix: str, tensors: Mapping[str, StoredTensor], path: files.AnyPath) -> None:
+        self.prefix, self._path = prefix, path
         self._tensors = dict(sorted(tensors.items()))
 
     def names(self) -> list[str]:
@@ -45,6 +47,13 @@ class CheckpointReader:
                 )
             return tensor.read(whole(tensor.shape) if slices is None else select(tensor.shape, slices))
 
+    def reading_ahead(self, names: Iterable[str]) -> AbstractContextManager[None]:
+        """From a URL, fetch these tensors all at once, to be read in the block. Unknown names are skipped."""
+        if not isinstance(self._path, Url):
+            return nullcontext()
+        pieces = (x for name in names if name in self._tensors for x in self._tensors[name].pieces.values())
+        return files.reading_ahead((piece.file, *piece.span) for piece in pieces)
+
     def restore(self, name: str, shape_and_slice: str = "", dtype: DType | None = None) -> Array:
         """One output of RestoreV2: the whole tensor, or the part that a string like "10 4 0,5:-" names."""
         shape, slices = parse_slice_spec(shape_and_slice)
@@ -70,7 +79,7 @@ class CheckpointReader:
         ).encode(errors="surrogateescape")
 
     def __repr__(self) -> str:
-        return f"<CheckpointReader: {len(self._tensors)} tensors at {self.prefix}>"
+        return f"<CheckpointReader: {len(self._tensors)} tensors at {redact(self.prefix)}>"
 
     @contextmanager
     def _tensor(self, name: str) -> Iterator[StoredTensor]:
@@ -82,13 +91,15 @@ class CheckpointReader:
         try:
             yield self._tensors[name]
         except OpError as error:
+            if isinstance(error, DataLossError | NotFoundError):
+                files.require_unchanged(self._path)  # A save since the index was read would explain it.
             raise _placed(error.at(f"tensor {name!r}"), self.prefix) from None
 
 
 def load_checkpoint(path: files.PathLike) -> CheckpointReader:
     """Open a checkpoint by its prefix, one of its files, or its folder."""
     found = locate.find(files.as_path(path))
-    return CheckpointReader(str(found.prefix), _read_index(found))
+    return CheckpointReader(os.fspath(found.prefix), _read_index(found), found.prefix)
 
 
 def open_prefix(prefix: str, vet: Vet) -> CheckpointReader:
@@ -104,7 +115,7 @@ def open_prefix(prefix: str, vet: Vet) -> CheckpointReader:
     tensors = _read_index(found)
     for path in {piece.file for tensor in tensors.values() for piece in tensor.pieces.values()}:
         vet(path)
-    return CheckpointReader(prefix, tensors)
+    return CheckpointReader(prefix, tensors, found.prefix)
 
 
 def _read_index(found: locate.Location) -> dict[str, StoredTensor]:

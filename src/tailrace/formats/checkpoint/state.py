@@ -6,7 +6,7 @@ from pathlib import PureWindowsPath
 
 from google.protobuf import text_format
 
-from tailrace.core import protos
+from tailrace.core import protos, urls
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.formats import files
 from tailrace.formats.checkpoint import bundle, locate
@@ -16,14 +16,16 @@ def get_checkpoint_state(
     checkpoint_dir: files.PathLike, latest_filename: str | None = None
 ) -> protos.CheckpointState | None:
     """None if the folder has no such file. Relative paths in it are joined to `checkpoint_dir`."""
-    path = files.as_path(checkpoint_dir or ".") / (latest_filename or locate.STATE_FILE)
+    path = (folder := files.as_path(checkpoint_dir or ".")) / (latest_filename or locate.STATE_FILE)
     if not files.is_file(path):
         return None
-    state, folder = locate.read_state(path), os.fsdecode(checkpoint_dir)
+    state = locate.read_state(path)
     if not state.model_checkpoint_path:
         raise InvalidArgumentError(f"{path} names no checkpoint", fix="remove it").also(ValueError)
-    state.model_checkpoint_path = os.path.join(folder, state.model_checkpoint_path)
-    state.all_model_checkpoint_paths[:] = [os.path.join(folder, x) for x in state.all_model_checkpoint_paths]
+    state.model_checkpoint_path, *state.all_model_checkpoint_paths[:] = (
+        urls.join(os.fsdecode(checkpoint_dir), locate.relative_to(folder, named))
+        for named in (state.model_checkpoint_path, *state.all_model_checkpoint_paths)
+    )
     return state
 
 
@@ -32,8 +34,9 @@ def latest_checkpoint(checkpoint_dir: files.PathLike, latest_filename: str | Non
     if state := get_checkpoint_state(checkpoint_dir, latest_filename):
         newest: str = state.model_checkpoint_path
         # An absolute path may be from the machine that trained the model.
-        for prefix in (newest, os.path.join(os.fsdecode(checkpoint_dir), PureWindowsPath(newest).name)):
-            if "://" not in prefix and locate.at_prefix(files.as_path(prefix)):
+        name = PureWindowsPath(files.as_path(newest).name).name
+        for prefix in (newest, urls.join(os.fsdecode(checkpoint_dir), name)):
+            if locate.at_prefix(files.as_path(prefix)):
                 return prefix
     return None
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,9 +18,10 @@ from tailrace.core.errors import (
 from tailrace.formats import files
 from tailrace.formats.checkpoint import slices
 from tailrace.formats.checkpoint.slices import Box
+from tailrace.formats.files import AnyPath
 
 # Sees the path of each file before it is touched, and raises to forbid that.
-Vet: TypeAlias = Callable[[Path], object]
+Vet: TypeAlias = Callable[[AnyPath], object]
 
 ALIGNMENT = 64  # A cache line, and the widest vector load.
 # Memory that starts on a huge page takes one fault for each 2 MB, and its edges no longer one for each
@@ -33,9 +33,10 @@ FORMAT_VERSION = 1  # Each format has had only one revision.
 
 @dataclass(frozen=True, slots=True)
 class Piece:
-    file: Path
+    file: AnyPath
     least_bytes: int  # A lower bound on the room that it takes in the file.
     read_into: Callable[[Array], None]  # Fills a contiguous array of the piece's shape.
+    span: tuple[int, int]  # The offset and size of what that reads.
 
 
 @dataclass(slots=True)
@@ -90,7 +91,7 @@ def parse_record(cls: Any, data: bytes | None, what: str) -> Any:
 
 def _check_room(pieces: list[Piece]) -> None:
     """Bound what will be allocated by the size of the files."""
-    needed: Counter[Path] = Counter()
+    needed: Counter[AnyPath] = Counter()
     for piece in pieces:
         needed[piece.file] += piece.least_bytes
     for path, size in needed.items():

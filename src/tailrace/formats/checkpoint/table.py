@@ -7,11 +7,11 @@ the keys of each, then a footer that locates the index block. Each block has its
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
-from pathlib import Path
 
 from tailrace.core.errors import DataLossError, OpError
 from tailrace.formats import files, varints
 from tailrace.formats.checkpoint import checksums, snappy
+from tailrace.formats.files import AnyPath
 
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_BYTES = 48
@@ -23,10 +23,12 @@ _MOST_KEY_EXPANSION = 64
 _ENTRIES_PER_BLOCK = 1024
 
 
-def is_table(path: Path) -> bool:
+def is_table(path: AnyPath) -> bool:
     try:
         with files.open_file(path) as file:
             _read_footer(file)
+    except files.OUTAGES:
+        raise
     except OpError:
         return False
     return True
@@ -35,7 +37,7 @@ def is_table(path: Path) -> bool:
 class Table:
     """Holds the index block and the small values last read, and opens the file again for each use."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: AnyPath) -> None:
         self.path = path
         self._bounds: list[bytes] = []
         self._blocks: list[tuple[int, int]] = []
@@ -54,8 +56,16 @@ class Table:
 
     def items(self) -> Iterator[tuple[bytes, bytes]]:
         with files.open_file(self.path) as file:
+            file.expect(0, file.size)
             blocks = [_read_block(file, *block) for block in self._blocks]
         return (entry for block in blocks for entry in _entries(block))
+
+    def span(self, key: bytes) -> tuple[int, int]:
+        """The offset and size of what `get` reads."""
+        if (position := bisect_left(self._bounds, key)) == len(self._blocks):
+            return 0, 0
+        offset, size = self._blocks[position]
+        return offset, size + _TRAILER_BYTES
 
     def get(self, key: bytes) -> bytes | None:
         position = bisect_left(self._bounds, key)
@@ -81,6 +91,7 @@ def _read_footer(file: files.File) -> bytes:
 
 
 def _read_block(file: files.File, offset: int, size: int) -> bytes:
+    file.expect(offset, size + _TRAILER_BYTES)
     block, trailer = file.read(offset, size), file.read(offset + size, _TRAILER_BYTES)
     crc = checksums.extend(checksums.extend(0, block), trailer[:1])
     checksums.verify(crc, int.from_bytes(trailer[1:], "little"), f"the block at byte {offset} of {file.path}")

@@ -4,7 +4,6 @@ values as TensorProtos. The slices of one tensor may lie in several shards.
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from tailrace.core import dtypes, protos
@@ -14,9 +13,10 @@ from tailrace.formats import tensors
 from tailrace.formats.checkpoint import slices, snappy
 from tailrace.formats.checkpoint.stored import Piece, StoredTensor, check_version, parse_record
 from tailrace.formats.checkpoint.table import Table
+from tailrace.formats.files import AnyPath
 
 
-def read_index(shards: Sequence[Path]) -> dict[str, StoredTensor]:
+def read_index(shards: Sequence[AnyPath]) -> dict[str, StoredTensor]:
     found: dict[str, StoredTensor] = {}
     for shard in shards:
         table = Table(shard)
@@ -30,7 +30,8 @@ def read_index(shards: Sequence[Path]) -> dict[str, StoredTensor]:
             for part in listed.slice:
                 box = slices.stored_box(part, shape)
                 read_into = partial(_read_into, table, listed, part)
-                tensor.add(box, Piece(shard, slices.volume(box) // snappy.MOST_EXPANSION, read_into))
+                span = table.span(slices.stored_key(listed.name.encode(), part))
+                tensor.add(box, Piece(shard, slices.volume(box) // snappy.MOST_EXPANSION, read_into, span))
     return found
 
 

@@ -6,6 +6,7 @@ The index says how many shards there are, and that count is part of each shard's
 goes under names that the live index does not use, and one rename of the index switches to it. When
 the proper names are taken, the checkpoint is first published with a spare count, which frees them,
 and then again with the true one. Both steps make hard links, and copy only where there are none.
+In a bucket an upload takes the place of the rename, and a copy within the store that of a link.
 
 What a killed save leaves behind, the next save to that prefix removes.
 
@@ -16,7 +17,6 @@ import itertools
 import re
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeAlias
 
 from tailrace.core import dtypes, protos, shapes
@@ -25,6 +25,7 @@ from tailrace.core.errors import InvalidArgumentError, UnimplementedError, listi
 from tailrace.formats import files
 from tailrace.formats.checkpoint import bundle, slices, table
 from tailrace.formats.checkpoint.stored import FORMAT_VERSION, Vet, parse_record
+from tailrace.formats.files import AnyPath
 from tailrace.formats.tensors import encode_shape
 
 Entries: TypeAlias = dict[bytes, protos.BundleEntryProto]
@@ -45,10 +46,12 @@ def write_checkpoint(prefix: str, tensors: Iterable[Saved]) -> None:
     """Touches nothing but entries of the prefix's folder, which it creates if need be."""
     index = _make_room(prefix)
     entries: Entries = {}
-    with files.scratch_beside(index) as shard:
-        with files.create_file(shard) as stream:
-            for tensor in tensors:
-                _append(tensor, stream, entries)
+
+    def write(stream: BinaryIO) -> None:
+        for tensor in tensors:
+            _append(tensor, stream, entries)
+
+    with files.draft(index, write) as shard:
         _publish(index, [shard], entries)
 
 
@@ -63,7 +66,7 @@ def merge_checkpoints(sources: Sequence[str], prefix: str, vet: Vet, *, allow_mi
     if len(missing) == len(indexes):
         raise InvalidArgumentError("there is no checkpoint to merge")
     entries: Entries = {}
-    shards: dict[Path, int] = {}
+    shards: dict[AnyPath, int] = {}
     for index in filter(files.exists, indexes):
         count, records = bundle.read_records(index)
         for key, record in records.items():
@@ -101,7 +104,7 @@ def discard_unfinished(stem: str) -> None:
                 files.discard(first.with_name(match[0]))
 
 
-def _make_room(prefix: str) -> Path:
+def _make_room(prefix: str) -> AnyPath:
     """Create the folder, but none that the prefix only passes through, and give the index's path."""
     index = _as_entry(bundle.index_path(prefix))
     files.make_folder(index.parent)
@@ -109,7 +112,7 @@ def _make_room(prefix: str) -> Path:
     return index
 
 
-def _as_entry(path: Path) -> Path:
+def _as_entry(path: AnyPath) -> AnyPath:
     """The one true name of a folder's entry, which may itself be a link."""
     return files.follow_links(path.parent) / path.name
 
@@ -154,7 +157,7 @@ def _add(entries: Entries, key: bytes, entry: protos.BundleEntryProto) -> None:
     first.slices.extend(entry.slices)
 
 
-def _publish(index: Path, shards: Sequence[Path], entries: Entries) -> list[Path]:
+def _publish(index: AnyPath, shards: Sequence[AnyPath], entries: Entries) -> list[AnyPath]:
     """Make these shards and entries the checkpoint, and give the paths of its files."""
     records = {key: entry.SerializeToString() for key, entry in entries.items()}
     with _publishing:
@@ -170,14 +173,16 @@ def _publish(index: Path, shards: Sequence[Path], entries: Entries) -> list[Path
     return [index, *new]
 
 
-def _shards_beside(index: Path) -> dict[Path, int]:
+def _shards_beside(index: AnyPath) -> dict[AnyPath, int]:
     """Every data file of this prefix, live or left over, with the count in its name."""
     pattern = re.compile(re.escape(index.name.removesuffix(".index")) + r"\.data-[0-9]{5,}-of-([0-9]{5,})")
     matches = map(pattern.fullmatch, files.all_names_in(index.parent))
     return {index.with_name(match[0]): int(match[1]) for match in matches if match}
 
 
-def _install(index: Path, shards: Sequence[Path], count: int, records: Mapping[bytes, bytes]) -> list[Path]:
+def _install(
+    index: AnyPath, shards: Sequence[AnyPath], count: int, records: Mapping[bytes, bytes]
+) -> list[AnyPath]:
     names = [bundle.shard_path(index, number, count) for number in range(len(shards))]
     for shard, name in zip(shards, names, strict=True):
         files.duplicate(shard, name)

@@ -2,12 +2,12 @@
 
 import base64
 import inspect
+import io
 import os
 import traceback
 from contextlib import suppress
 from contextvars import ContextVar
 from datetime import datetime
-from functools import partial
 from typing import Any
 
 import fsspec.config
@@ -37,15 +37,18 @@ class GcsStore(BucketStore):
         class Client(plain):  # type: ignore[valid-type, misc]
             cachable = False
 
-            async def _request(self, method: str, *arguments: Any, **keywords: Any) -> Any:
-                call = partial(request_once, self, method, *arguments, **keywords)
+            async def _request(self, method: str, *arguments: Any, data: Any = None, **keywords: Any) -> Any:
+                def call() -> Any:
+                    body = io.BytesIO(data) if isinstance(data, bytes) else data  # aiohttp warns of big bytes.
+                    return request_once(self, method, *arguments, data=body, **keywords)
+
                 if (path := _uploading.get()) is None:
                     return await call()
                 if method == "DELETE":  # It cancels a failed upload, whose error is the one to report.
                     with suppress(Exception):
                         return await call()
                     return 499, {}, None, b""
-                return await store.send(path, len(keywords.get("data") or b""), call)
+                return await store.send(path, len(data or b""), call)
 
         seconds = self.settings.timeout
         timeout = extras.require("aiohttp").ClientTimeout(sock_connect=seconds, sock_read=seconds)

@@ -1,0 +1,64 @@
+"""Progress bars on standard error, for as long as something large is being downloaded or uploaded."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TextColumn, TransferSpeedColumn
+
+from tailrace import storage
+from tailrace.cli import display
+
+_LEAST_SHOWN_BYTES = 1 << 20
+_LONGEST_LABEL = 40
+
+
+class _Bars:
+    """They are gone whenever nothing is under way, so that they never mix with a command's output."""
+
+    def __init__(self, console: Console) -> None:
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn()
+        self._progress = Progress(
+            *columns, TransferSpeedColumn(), console=console, transient=True, redirect_stdout=False
+        )
+        self._counts: dict[str, tuple[int, int]] = {}
+        self._tasks: dict[str, TaskID] = {}
+        self._lock = threading.Lock()
+        self._is_closed = False
+
+    def __call__(self, path: str, more_expected: int, more_done: int) -> None:
+        with self._lock:
+            expected, done = self._counts.pop(path, (0, 0))
+            expected, done = expected + more_expected, done + more_done
+            if done < expected:
+                self._counts[path] = expected, done
+            if expected < _LEAST_SHOWN_BYTES or self._is_closed:
+                return
+            if path not in self._tasks:
+                label = path if len(path) <= _LONGEST_LABEL else f"…{path[1 - _LONGEST_LABEL :]}"
+                self._tasks[path] = self._progress.add_task(display.printable(label), total=expected)
+                self._progress.start()
+            self._progress.update(self._tasks[path], total=expected, completed=done)
+            if done >= expected:
+                self._progress.remove_task(self._tasks.pop(path))
+            if not self._tasks:
+                self._progress.stop()
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            self._progress.stop()
+
+
+@contextmanager
+def showing_transfers() -> Iterator[None]:
+    if not (console := display.console(stderr=True)).is_terminal:
+        yield
+        return
+    bars = _Bars(console)
+    try:
+        with storage.watching(bars):
+            yield
+    finally:
+        bars.close()

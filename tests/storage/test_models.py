@@ -1,0 +1,305 @@
+"""Loading, saving, the sandbox and the command line, on URLs."""
+
+import io
+import itertools
+import json
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tailrace as tr
+from tailrace import cli, storage
+from tailrace.api import gfile
+from tailrace.core import errors
+from tailrace.core.file_policy import Sandbox
+from tests.support.fault_server import FaultServer
+from tests.support.stored_models import Scaler, read, write
+
+RECORDED = Path(__file__).parents[1] / "formats/recorded"
+DIGITS = Path(__file__).parents[2] / "examples/digits"
+
+
+def upload(server, folder, prefix):
+    for path in filter(Path.is_file, folder.rglob("*")):
+        server.put(f"{prefix}/{path.relative_to(folder).as_posix()}", path.read_bytes())
+
+
+def scale_of(url):
+    return tr.load(url).scale(1.0).numpy()
+
+
+def test_a_local_load_imports_no_storage():
+    program = "import sys, tailrace as tr; tr.load(sys.argv[1]); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program, DIGITS / "model"], text=True).split()
+    unwanted = ("fsspec", "s3fs", "gcsfs", "aio", "boto", "google.auth", "google.cloud", "tailrace.storage")
+    assert "tailrace.saving.model" in modules and not [x for x in modules if x.startswith(unwanted)]
+
+
+@pytest.mark.parametrize(
+    "name", ["v1/ckpt", "v2/ckpt", "v2_sharded/ckpt.index", "training", "tf2", "v1_sharded"]
+)
+def test_tensorflows_checkpoints(server, source, name):
+    upload(server, RECORDED / name.partition("/")[0], name.partition("/")[0])
+    if name == "v1_sharded" and source.startswith("http"):  # It takes a listing to find the shards.
+        with pytest.raises(errors.NotFoundError):
+            tr.train.load_checkpoint(f"{source}/{name}")
+        return
+    ours, local = tr.train.load_checkpoint(f"{source}/{name}"), tr.train.load_checkpoint(RECORDED / name)
+    assert ours.debug_string() == local.debug_string()
+    for key in [x for x in local.names() if "variant" not in x and "iterator" not in x][:8]:
+        np.testing.assert_array_equal(ours.read(key), local.read(key))
+
+
+@pytest.mark.parametrize(
+    "name", ["graph/graph.pb", "training/model.ckpt-2.meta", "tf2/saved_model.pb", "tf2/"]
+)
+def test_tensorflows_models(server, source, name):
+    upload(server, RECORDED / name.partition("/")[0], name.partition("/")[0])
+    ours, local = tr.load(f"{source}/{name}"), tr.load(RECORDED / name)
+    assert ours.file.meta_graph == local.file.meta_graph
+    assert [x.numpy().tolist() for x in ours.variables] == [x.numpy().tolist() for x in local.variables]
+
+
+def test_what_is_not_a_model(server, bucket):
+    upload(server, RECORDED / "v2", "v2")
+    upload(server, RECORDED / "tf2", "models/7")
+    for name, kind, advice in (
+        ("gone", errors.NotFoundError, "does not exist"),
+        ("models", errors.NotFoundError, f"such as {bucket}/models/7"),
+        ("v2/ckpt", errors.InvalidArgumentError, "is a checkpoint"),
+    ):
+        with pytest.raises(kind, match=advice):
+            tr.load(f"{bucket}/{name}")
+
+
+@pytest.mark.parametrize("fault", [403, 503])
+def test_a_refusal_is_not_taken_for_a_missing_file(server, source, fault):
+    upload(server, DIGITS / "model", "m")
+    for refused in ("", "m/variables/variables.index", "m/variables/variables.data"):
+        server.fault = lambda request, refused=refused: fault if request.key.startswith(refused) else None
+        for load, name in ((tr.load, "m"), (tr.train.load_checkpoint, "m/variables/variables")):
+            with pytest.raises(errors.PermissionDeniedError if fault == 403 else errors.UnavailableError):
+                (found := load(f"{source}/{name}")).read(found.names()[0])
+
+
+def test_only_the_bytes_asked_for_are_fetched_and_in_parallel(server, source, tmp_path):
+    sizes = {"a": 3 << 20, "b": 1000, **{f"c{k}": 2000 for k in range(200)}}
+    variables = {name: tr.Variable(np.arange(size, dtype=np.float32)) for name, size in sizes.items()}
+    tr.train.Checkpoint(**variables).write(str(tmp_path / "c"))
+    upload(server, tmp_path, "run")
+
+    def data_read():
+        return [x.size for x in server.seen("read") if ".data" in x.key and x.size > 1]
+
+    assert tr.train.load_checkpoint(f"{source}/run/c").read("b/.ATTRIBUTES/VARIABLE_VALUE")[-1] == 999
+    assert data_read() == [4000]
+
+    server.requests.clear()
+    together = threading.Barrier(3, timeout=20)
+
+    def wait_for_the_others(request):
+        first, _, last = request.headers.get("Range", "bytes=0-0")[6:].partition("-")
+        if int(last) - int(first) + 1 == 4 << 20:
+            together.wait()
+
+    server.fault = wait_for_the_others
+    fresh = {name: tr.Variable(np.zeros(size, np.float32)) for name, size in sizes.items()}
+    tr.train.Checkpoint(**fresh).read(f"{source}/run/c")
+    assert all(np.array_equal(fresh[name], variables[name]) for name in sizes)
+    assert len(data_read()) <= 5
+
+
+def test_a_load_takes_few_requests(server, bucket):
+    upload(server, DIGITS / "model", "m")
+    tr.load(f"{bucket}/m")
+    assert [len(server.seen(kind)) for kind in ("head", "read", "list")] == [6, 3, 0]
+
+
+def test_a_save_that_stops_anywhere_leaves_one_version(server, bucket, tmp_path):
+    write(tmp_path / "words", b"words")
+    old, new = (Scaler(scale, asset=str(tmp_path / "words")) for scale in (2, 3))
+    tr.saved_model.save(old, f"{bucket}/m")
+    for before, allowed in (({}, {None, 3}), (dict(server.objects), {2, 3})):
+        outcomes = set()
+        for steps in itertools.count():
+            server.objects, changes = dict(before), itertools.count()
+            storage.filesystem_for(bucket).flush_caches()
+            server.fault = lambda request, left=steps, changes=changes: (
+                403 if request.kind in ("write", "copy", "delete") and next(changes) >= left else None
+            )
+            try:
+                tr.saved_model.save(new, f"{bucket}/m")
+                break
+            except errors.PermissionDeniedError:
+                has_model = tr.saved_model.contains_saved_model(f"{bucket}/m")
+                outcomes.add(scale_of(f"{bucket}/m").item() if has_model else None)
+        assert outcomes | {scale_of(f"{bucket}/m").item()} == allowed
+
+
+def test_an_overwrite_that_could_mix_two_models_is_refused(server, bucket, tmp_path):
+    write(words := str(tmp_path / "words"), b"old")
+    tr.saved_model.save(Scaler(2, asset=words), f"{bucket}/m")
+    before = dict(server.objects)
+    write(words, b"new")
+    for other in (Scaler(3), Scaler(3, asset=words)):
+        with pytest.raises(errors.FailedPreconditionError, match="save to a new folder"):
+            tr.saved_model.save(other, f"{bucket}/m")
+    assert server.objects == before
+
+
+def test_a_load_during_an_overwrite_gives_one_version(server, source, tmp_path):
+    for name, model in (("old", Scaler(2)), ("new", Scaler(3, size=5))):
+        tr.saved_model.save(model, tmp_path / name)
+    for step in range(9):
+        upload(server, tmp_path / "old", "m")
+        count = itertools.count()
+        server.fault = lambda _, at=step, count=count: (
+            upload(server, tmp_path / "new", "m") if next(count) == at else None
+        )
+        assert tr.load(f"{source}/m").weights.numpy().tolist() in ([2] * 4, [3] * 5)
+    names = itertools.cycle(["old", "new", "new"])
+    server.fault = lambda request: (
+        (request.kind == "read" and upload(server, tmp_path / next(names), "m")) or None
+    )
+    with pytest.raises(errors.AbortedError):
+        tr.load(f"{source}/m")
+
+
+def test_a_reader_says_when_its_checkpoint_was_replaced(bucket):
+    checkpoint = tr.train.Checkpoint(v=tr.Variable(1.0))
+    reader = tr.train.load_checkpoint(checkpoint.write(f"{bucket}/c"))
+    checkpoint.v.assign(2.0)
+    checkpoint.write(f"{bucket}/c")
+    with pytest.raises(errors.AbortedError):
+        reader.read("v/.ATTRIBUTES/VARIABLE_VALUE")
+
+
+class Reaching(tr.Module):
+    """Its ops name a file of their own choice."""
+
+    def __init__(self, path):
+        self.ops = {
+            "read": lambda: tr.raw_ops.ReadFile(filename=path),
+            "restore": lambda: tr.raw_ops.RestoreV2(path, ["x"], [""], dtypes=[tr.float32])[0],
+            "write": lambda: (tr.raw_ops.WriteFile(path, "new"), 0)[1],
+            "save": lambda: (tr.raw_ops.SaveV2(path, ["x"], [""], [1.0]), 0)[1],
+        }
+        self.ops = {name: tr.function(op, input_signature=[]) for name, op in self.ops.items()}
+        self.fed = tr.function(
+            lambda x: tr.raw_ops.ReadFile(filename=x), input_signature=[tr.TensorSpec([], tr.string)]
+        )
+
+
+def test_a_model_reaches_only_what_it_is_allowed(server, bucket):
+    server.put("data/f", b"old")
+    tr.saved_model.save(Reaching(f"{bucket}/data/f"), f"{bucket}/m")
+    for allowed in ([], [".", "/"], [f"{bucket}/dat", f"{bucket}ad"]):
+        model = tr.load(f"{bucket}/m", allow_read=allowed, allow_write=allowed)
+        server.requests.clear()
+        for op in model.ops.values():
+            with pytest.raises(errors.PermissionDeniedError, match="allow_"):
+                op()
+        assert not server.requests
+    assert model.fed(f"{bucket}/data/f").numpy() == b"old"
+    assert tr.load(f"{bucket}/m", allow_read=f"{bucket}/data").ops["read"]().numpy() == b"old"
+    ops = tr.load(f"{bucket}/m", allow_write=f"{bucket}/data").ops
+    ops["write"]()
+    ops["save"]()
+    assert (ops["read"]().numpy(), ops["restore"]().numpy()) == (b"new", 1)
+
+
+def test_the_sandbox_compares_urls_as_a_server_would():
+    """Nothing is opened here."""
+    sandbox = Sandbox(["https://me:pw@host.invalid/dir?sig=1", "s3://b/dir"])
+    assert sandbox.for_reading(b"https://host.invalid/dir/a/../f") == "https://me:pw@host.invalid/dir/f?sig=1"
+    assert (
+        sandbox.for_reading_checkpoint(b"https://host.invalid/dir/")
+        == "https://me:pw@host.invalid/dir/?sig=1"
+    )
+    inside = ["../f", "%2e%2e/f", "..%2ff", "%252e%252e/f", "..\\f", "..;/f", "f?to=elsewhere"]
+    others = ["https://host.invalid.other.invalid/dir/f", "https://host.invalid@other.invalid/dir/f"]
+    others += [
+        "https://other.invalid#@host.invalid/dir/f",
+        "https://host.invalid:81/dir/f",
+        "http://host.invalid/dir/f",
+    ]
+    others += [
+        "https://you@host.invalid/dir/f",
+        "s3://b/dir2/f",
+        "s3://b/dir/../../c/dir/f",
+        "gs://b/dir/f",
+        "file:///dir/f",
+    ]
+    for url in [*(f"https://host.invalid/dir/{name}" for name in inside), *others]:
+        for check in (sandbox.for_reading, sandbox.for_reading_checkpoint):
+            with pytest.raises(errors.PermissionDeniedError):
+                check(url.encode())
+    with pytest.raises(errors.PermissionDeniedError):
+        sandbox.for_reading_checkpoint(b"s3://b/dir")
+
+
+def test_a_state_file_leads_to_no_other_host(server, bucket, tmp_path):
+    tr.train.Checkpoint(v=tr.Variable(1.0)).write(f"{bucket}/run/c")
+    with FaultServer() as other:
+        for named in (f"{other.address}/b/c", f"{bucket}ad/c", "/old/machine/c", f"{bucket}/run/c"):
+            for folder in (f"{bucket}/run", tmp_path):
+                write(f"{folder}/checkpoint", f'model_checkpoint_path: "{named}"')
+            assert tr.train.latest_checkpoint(f"{bucket}/run") == f"{bucket}/run/c"
+            assert tr.train.load_checkpoint(f"{bucket}/run").prefix == f"{bucket}/run/c"
+            assert "://" not in tr.train.get_checkpoint_state(tmp_path).model_checkpoint_path
+        assert not other.requests
+
+
+def test_a_signed_url_is_used_but_never_shown(server, tmp_path, capsys):
+    write(tmp_path / "some words", b"words")
+    tr.saved_model.save(Scaler(2, asset=str(tmp_path / "some words")), "s3://b/m")
+    server.fault = lambda x: None if x.query.get("sig") == "SECRET" and "Authorization" in x.headers else 403
+    model = tr.load(url := server.address.replace("//", "//me:SECRET@") + "/b/m?sig=SECRET")
+    assert model.text().numpy() == b"words"
+    reader = tr.train.load_checkpoint(gfile.join(url, "variables/variables"))
+    tr.train.Checkpoint(model).read(url)
+    with pytest.raises(errors.NotFoundError) as caught:
+        reader.read("gone")
+    assert cli.main(["inspect", url]) == cli.main(["inspect", url, "--json"]) == 0
+    shown = [
+        model,
+        model.file,
+        model.asset,
+        model.asset.asset_path.numpy(),
+        reader,
+        caught.value,
+        capsys.readouterr(),
+    ]
+    assert "SECRET" not in repr(shown)
+
+
+def test_the_command_line(server, bucket, capsys):
+    upload(server, DIGITS, "digits")
+    words = ["run", f"{bucket}/digits/model", "--input", f"{server.address}/b/digits/pictures.json?a=b"]
+    for name in ("y.json", "y.npz"):
+        assert cli.main([*words, "--output", f"{bucket}/{name}"]) == 0
+    assert json.loads(read(f"{bucket}/y.json"))["digit"] == [7, 3]
+    assert np.load(io.BytesIO(read(f"{bucket}/y.npz")))["digit"].tolist() == [7, 3]
+    assert cli.main(["inspect", f"{bucket}/digits/model/variables/variables"]) == 0
+    assert capsys.readouterr().err == ""
+
+
+def test_progress(server, monkeypatch, capsys):
+    events = []
+    with storage.watching(lambda *event: events.append(event)):
+        tr.saved_model.save(Scaler(2, size=1 << 19), "s3://b/m")
+    assert (
+        sum(x[1] for x in events)
+        == sum(x[2] for x in events)
+        == sum(len(x[0]) for x in server.objects.values())
+    )
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    assert cli.main(["inspect", f"{server.address}/b/m?sig=SECRET", "--json"]) == 0
+    out, err = capsys.readouterr()
+    assert json.loads(out)["kind"] == "saved_model"
+    assert "data-00000-of-00001" in err and "MB" in err and "SECRET" not in err
