@@ -55,6 +55,20 @@ def save_keras(path):
     return {name: [v.name for v in getattr(loaded, name)] for name in ("variables", "trainable_variables")}
 
 
+def save_overridden(path):
+    from tensorflow.python.framework.function import Defun
+
+    with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
+        sevenfold = Defun(tf.float32, tf.float32, func_name="sevenfold")(lambda x, dy: dy * 7)
+        square = Defun(tf.float32, func_name="square", grad_func=sevenfold)(lambda x: x * x)
+        squared = square(x := tf.compat.v1.placeholder(tf.float32, [], "x"))
+        with graph.gradient_override_map({"Round": "Identity"}):
+            y = tf.round(squared, name="y")
+        path.write_bytes(graph.as_graph_def().SerializeToString())
+        value, (gradient,) = session.run([y, tf.gradients(y, x)], {x: 2.0})
+        return [float(value), [float(gradient)]]
+
+
 def main():
     shutil.rmtree(RECORDED, ignore_errors=True)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
@@ -68,6 +82,7 @@ def main():
         answers["keys"] = [key for key, _ in tf.train.list_variables(checkpoint)]
         for name in ("model", "hostile", "without_gradients", "keras"):
             shutil.copytree(name, RECORDED / name)
+    answers["overridden"] = save_overridden(RECORDED / "overridden.pb")
     (RECORDED / "answers.json").write_text(json.dumps(answers) + "\n")
 
 

@@ -61,6 +61,15 @@ def test_a_signature_call_revives_nothing():
     assert not re.search(r"reviver|loaded_functions|api\.function|api\.variable|autodiff|tracing", imported)
 
 
+def test_what_is_missing_raises_as_in_tensorflow(tmp_path):
+    """SM-2"""
+    with pytest.raises(OSError, match="holds no saved_model") as raised:
+        tr.saved_model.load(tmp_path)
+    assert isinstance(raised.value, errors.NotFoundError)
+    with pytest.raises(ValueError, match="tags"):
+        tr.saved_model.load(RECORDED / "model", tags={"train"})
+
+
 def test_functions_by_path(model):
     """SM-3"""
     assert model.get_function("layers.1.__call__") is model.layers[1].__call__
@@ -247,3 +256,12 @@ def test_a_damaged_object_graph_gives_errors_of_ours(seed, tmp_path):
         with contextlib.suppress(errors.OpError):
             for concrete in getattr(model._loaded_from.reviver.get(number), "concrete_functions", ()):
                 concrete.closure  # noqa: B018
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_tf1s_own_ways_to_give_a_gradient(is_traced):
+    """A function with a gradient function, and an op whose gradient is overridden."""
+    gradient = lambda x: programs.gradients(tr, lambda: model(x)["y"], [x])  # noqa: E731
+    model = tr.load(RECORDED / "overridden.pb")
+    found = (tr.function(gradient) if is_traced else gradient)(tr.constant(2.0))
+    programs.assert_as_recorded("overridden", found)

@@ -1,98 +1,21 @@
-"""Sparse and ragged tensors, as the values that signatures and functions take and give."""
+"""The specs of sparse and ragged tensors, as signatures and functions take and give them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
-from typing import Any, NamedTuple, Self
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
+from tailrace.api.ragged_tensor import RaggedTensor as RaggedTensor
+from tailrace.api.sparse_tensor import SparseTensor as SparseTensor
+from tailrace.api.sparse_tensor import positions
 from tailrace.api.tensor_spec import TensorSpec
-from tailrace.core import dtypes, nest, shapes
-from tailrace.core.convert import to_array
+from tailrace.core import dtypes, shapes
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.shapes import TensorShape
-from tailrace.core.tensor import Operand, Tensor, constant
-
-
-def _component(value: Any, dtype: DType | None = None) -> Any:
-    """Lists and arrays are converted only when needed, since a signature may want another dtype."""
-    if isinstance(value, list | tuple | range | np.ndarray):
-        return constant(value, None if hasattr(value, "dtype") else dtype)
-    return value
-
-
-class _SparseParts(NamedTuple):
-    indices: Any
-    values: Any
-    dense_shape: Any
-
-
-class SparseTensor(_SparseParts, nest.Composite):
-    __slots__ = ()
-
-    def __tf_flatten__(self) -> tuple[None, tuple[Any, ...]]:
-        indices, dense_shape = _sparse_positions(self)
-        return None, (_component(indices), _component(self.values), _component(dense_shape))
-
-    @classmethod
-    def __tf_unflatten__(cls, _: None, components: tuple[Any, ...]) -> Self:
-        return cls(*components)
-
-
-def _sparse_positions(value: Any) -> tuple[Any, Any]:
-    """Its indices and its dense shape."""
-    indices, dense_shape = (
-        to_array(part, dtypes.int64) if isinstance(part, list | tuple | np.ndarray) else part
-        for part in (value.indices, value.dense_shape)
-    )
-    if isinstance(indices, np.ndarray) and not indices.size:
-        indices = indices.reshape(0, len(dense_shape))
-    return indices, dense_shape
-
-
-class RaggedTensor(nest.Composite):
-    """Rows of different lengths: all the values, and where each row starts at each level, outermost first."""
-
-    def __init__(self, flat_values: Any, nested_row_splits: Sequence[Any]) -> None:
-        self.flat_values, self.nested_row_splits = flat_values, tuple(nested_row_splits)
-
-    @classmethod
-    def from_row_splits(cls, values: Any, row_splits: Any) -> "RaggedTensor":
-        if isinstance(values, RaggedTensor):
-            return cls(values.flat_values, (row_splits, *values.nested_row_splits))
-        return cls(values, (row_splits,))
-
-    @property
-    def row_splits(self) -> Any:
-        return self.nested_row_splits[0]
-
-    @property
-    def values(self) -> Any:
-        inner = self.nested_row_splits[1:]
-        return RaggedTensor(self.flat_values, inner) if inner else self.flat_values
-
-    def to_list(self) -> list[Any]:
-        flat = self.flat_values
-        rows = flat if isinstance(flat, list) else np.asarray(flat).tolist()
-        for splits in reversed(self.nested_row_splits):
-            rows = [rows[start:stop] for start, stop in pairwise(np.asarray(splits).tolist())]
-        return rows
-
-    def __tf_flatten__(self) -> tuple[None, tuple[Any, ...]]:
-        splits = (_component(x, dtypes.int64) for x in self.nested_row_splits)
-        return None, (_component(self.flat_values), *splits)
-
-    @classmethod
-    def __tf_unflatten__(cls, _: None, components: tuple[Any, ...]) -> Self:
-        return cls(components[0], components[1:])
-
-    def __repr__(self) -> str:
-        try:
-            return f"<tr.RaggedTensor {self.to_list()}>"
-        except TypeError:  # Its parts have no values yet.
-            return f"tr.RaggedTensor({self.flat_values!r}, {self.nested_row_splits!r})"
+from tailrace.core.tensor import Operand, Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,8 +75,8 @@ class SparseTensorSpec(CompositeSpec):
             raise InvalidArgumentError(
                 "expected a sparse tensor", fix="pass SparseTensor(indices, values, dense_shape)"
             )
-        indices, dense_shape = _sparse_positions(value)
-        return indices, value.values, dense_shape
+        indices, dense_shape = positions(value.indices, value.dense_shape)
+        return indices, value[1] if isinstance(value, SparseTensor) else value.values, dense_shape
 
     def join(self, parts: Sequence[Any]) -> SparseTensor:
         return SparseTensor(*parts)
@@ -179,17 +102,17 @@ class RaggedTensorSpec(CompositeSpec):
         if not components:
             limit = shapes.MAX_RANK if shape.rank is None else shape.rank
             levels = (shape.rank or 0) - 1 if ragged_rank is None else ragged_rank
-            if not 0 < levels < limit:
+            if not 0 <= levels < limit:
                 raise InvalidArgumentError(
                     f"a tensor of shape {shapes.show(shape.dims)} cannot have ragged_rank={ragged_rank}",
-                    fix="give a shape of rank 2 or more, and a ragged_rank from 1 to below that rank",
+                    fix="give a shape of known rank, and a ragged_rank below that rank",
                 ).also(ValueError)
             rows = shape.dims[0] if shape.dims else None
             components = (
                 TensorSpec(shapes.concatenate((None,), shapes.subshape(shape.dims, levels + 1)), dtype),
                 TensorSpec([None if rows is None else rows + 1], row_splits_dtype),
                 *[TensorSpec([None], row_splits_dtype)] * (levels - 1),
-            )
+            )[: levels + 1]
         super().__init__(shape, dtype, tuple(components))
 
     @property
@@ -207,7 +130,9 @@ class RaggedTensorSpec(CompositeSpec):
                 raise InvalidArgumentError(
                     f"expected {levels} ragged axes, not {len(value.nested_row_splits)}"
                 )
-            return value.flat_values, *value.nested_row_splits
+            if not isinstance(value, RaggedTensor):
+                return value.flat_values, *value.nested_row_splits
+            return value.given_values, *value.given_splits
         splits = []
         for _ in range(levels):
             if not _is_row(value) or not all(map(_is_row, value)):
@@ -219,8 +144,9 @@ class RaggedTensorSpec(CompositeSpec):
         inner = self.components[0].shape[1:]
         return value or np.empty([0, *(n or 0 for n in inner.dims or ())], self.dtype.numpy), *splits
 
-    def join(self, parts: Sequence[Any]) -> RaggedTensor:
-        return RaggedTensor(parts[0], parts[1:])
+    def join(self, parts: Sequence[Any]) -> Any:
+        widths = (self.shape.dims or ())[1 : len(parts)]
+        return RaggedTensor(parts[0], parts[1:], widths) if self.ragged_rank else parts[0]
 
     def parts_of(self, result: RaggedTensor) -> Sequence[Tensor]:
         return result.flat_values, *result.nested_row_splits
@@ -249,12 +175,10 @@ def spec_of(value: Any) -> Any:
     if not all(isinstance(part, Operand | TensorSpec) for part in parts):
         raise InvalidArgumentError(f"the parts of a {type(value).__name__} must be tensors").also(TypeError)
     first, second, *rest = parts
-    (length,) = shapes.with_rank((rest[0] if isinstance(value, SparseTensor) else second).shape.dims, 1)
     if isinstance(value, SparseTensor):
+        (length,) = shapes.with_rank(rest[0].shape.dims, 1)
         return SparseTensorSpec(None if length is None else [None] * length, second.dtype)
-    outer = (None if length is None else length - 1, *[None] * (len(parts) - 1))
-    shape = shapes.concatenate(outer, shapes.subshape(first.shape.dims, 1))
-    return RaggedTensorSpec(shape, first.dtype, len(parts) - 1, second.dtype)
+    return RaggedTensorSpec(value.shape, first.dtype, len(parts) - 1, second.dtype)
 
 
 def as_parts(value: Any) -> Any:

@@ -44,7 +44,9 @@ def backpropagate(
     """
     wanted, relevant = set(kept), []
     for record in records:
-        if not wanted.isdisjoint(map(id, record[1])) and record[0].op.grad is not no_gradient:
+        if not wanted.isdisjoint(map(id, record[1])) and (
+            record[0].op.grad is not no_gradient or "_gradient" in record[0].attrs
+        ):
             relevant.append(record)
             for k in record[0].differentiable:
                 wanted.add(id(record[2][k]))

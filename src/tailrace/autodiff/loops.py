@@ -177,7 +177,7 @@ def _feeds(body: Function) -> list[set[int]]:
     """For each variable of a loop, those to which its gradient can flow in one turn."""
     masks = {param: 1 << k for k, param in enumerate(body.params) if is_differentiable(param.dtype)}
     for node in body.nodes:
-        if node.op.grad is not no_gradient:
+        if node.op.grad is not no_gradient or "_gradient" in node.attrs:
             mask = reduce(int.__or__, [masks.get(x, 0) for x in node.inputs], 0)
             masks.update((x, mask) for x in node.outputs if is_differentiable(x.dtype))
     return [{k for k in range(len(body.params)) if masks.get(x, 0) >> k & 1} for x in body.results]

@@ -24,7 +24,7 @@ from tailrace.formats.files import PathLike, as_path
 from tailrace.formats.models import ModelFile, asset_path, read_model, version_at
 from tailrace.graph.graph import Graph
 from tailrace.graph.importer import import_graph_def
-from tailrace.graph.nodes import Node
+from tailrace.graph.nodes import Function, Node
 from tailrace.graph.prepare import stubs
 from tailrace.ops.variables import HANDLE_OPS, variable_named_by
 from tailrace.runtime.session import Session
@@ -59,18 +59,24 @@ def load(
     place of those saved with the model. The model's ops may read its own assets and checkpoint and
     files whose paths are fed to it; `allow_read` and `allow_write` name other files or folders.
     """
-    path, readable, writable = as_path(path), _paths(allow_read), _paths(allow_write)
+    readable, writable = _paths(allow_read), _paths(allow_write)
+    return read_and_use(path, tags, lambda file: from_file(file, checkpoint, Sandbox(readable, writable)))
+
+
+def read_and_use(path: PathLike, tags: Sequence[str] | None, use: Callable[[ModelFile], _Value]) -> _Value:
+    """What `use` makes of the model. If a save replaces the files meanwhile, it starts again."""
+    path = as_path(path)
     for attempt in range(_MOST_ATTEMPTS):
         if isinstance(path, Url):
             # A URL that is parsed anew has seen no file yet.
             with suppress(AbortedError):
-                return from_file(read_model(os.fspath(path), tags), checkpoint, Sandbox(readable, writable))
+                return use(read_model(os.fspath(path), tags))
             continue
         # A save may replace the files meanwhile. If one does, the next attempt makes it wait.
         with files.locked(path, shared=True) if attempt else nullcontext():
             version = version_at(path)
             try:
-                model = from_file(read_model(path, tags), checkpoint, Sandbox(readable, writable))
+                model = use(read_model(path, tags))
             except OpError:
                 if version_at(path) == version:
                     raise
@@ -88,8 +94,14 @@ def from_file(
     file: ModelFile, checkpoint: PathLike | None, sandbox: Sandbox, *, initialize: bool = True
 ) -> "Model":
     """Without `initialize`, the model's init op does not run."""
+    return set_up(file, lambda: LoadedGraph(file, sandbox), checkpoint, initialize)
+
+
+def set_up(
+    file: ModelFile, make: Callable[[], "LoadedGraph"], checkpoint: PathLike | None, initialize: bool = True
+) -> "Model":
     try:
-        loaded = LoadedGraph(file, sandbox)
+        loaded = make()
         loaded.restore(file.checkpoint if checkpoint is None else checkpoint)
         if initialize:
             loaded.initialize()
@@ -104,12 +116,11 @@ def from_file(
 class LoadedGraph:
     """What a model is made of. It is kept apart, since a saved object's attributes may have any names."""
 
-    def __init__(self, file: ModelFile, sandbox: Sandbox) -> None:
-        self.file, self.graph = file, Graph()
-        self.session = Session(self.graph)
+    def __init__(self, file: ModelFile, sandbox: Sandbox, session: Session | None = None) -> None:
+        self.file, self.session = file, session or Session(Graph())
+        self.graph = self.session.graph
         self.sandbox = self.session.context.files = sandbox
-        graph_def = file.meta_graph.graph_def
-        self.functions = import_graph_def(self.graph, graph_def, self.session.context, self._saved_gradient)
+        self.functions = self._import()
         self.reader: CheckpointReader | None = None
         self.unused_tensors: dict[
             str, Array
@@ -117,7 +128,6 @@ class LoadedGraph:
         self._children: dict[int, dict[str, int]] = {-1: {}}
         self._reviver: Reviver | None = None
         self._lock = threading.Lock()
-        self._substitute_assets()
         self.root = Model(self, 0 if file.meta_graph.object_graph_def.nodes else -1)
 
     @property
@@ -205,15 +215,24 @@ class LoadedGraph:
         else:
             restore.restore_by_name(list(self.states.values()), reader)
 
-    def _substitute_assets(self) -> None:
-        """Before any node has looked up its inputs, so that all of them see the real paths."""
+    def _import(self) -> Mapping[str, Function]:
+        graph_def = self.file.meta_graph.graph_def
+        functions = import_graph_def(self.graph, graph_def, self.session.context, self._saved_gradient)
+        # Before any node has looked up its inputs, so that all of them see the real paths.
+        for name, path in self._asset_paths().items():
+            attrs = {"value": path, "dtype": dtypes.string}
+            self.graph.nodes[self.graph.node(name).name] = Node(name, "Const", (), attrs)
+        return functions
+
+    def _asset_paths(self) -> dict[str, Array]:
+        """By the name of the node that holds each. The model may read them from now on."""
+        paths = {}
         for tensor, filename in self.assets.items():
             path = asset_path(self.file, filename)
             self.sandbox.add_asset(os.fspath(path))
-            name = self.graph.node(tensor.partition(":")[0]).name
             seen = path.bare if isinstance(path, Url) else path
-            attrs = {"value": as_array(os.fsencode(seen)), "dtype": dtypes.string}
-            self.graph.nodes[name] = Node(name, "Const", (), attrs)
+            paths[tensor.partition(":")[0]] = as_array(os.fsencode(seen))
+        return paths
 
     def initialize(self) -> None:
         if roots := self.init_ops:

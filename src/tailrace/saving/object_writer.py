@@ -277,7 +277,7 @@ class _Writer:
 
     def _write_signature(self, key: str, concrete: ConcreteFunction) -> None:
         definition, defaults = self.meta_graph.signature_def[key], serving.defaults_of(self.view.given[key])
-        definition.method_name, fed = serving.PREDICT, []
+        definition.method_name, fed = serving.method_of(self.view.given[key]), []
         for name, spec in sorted(concrete.structured_input_signature[1].items()):
             attrs = {"dtype": spec.dtype, "shape": spec.shape.dims}
             if name in defaults:

@@ -82,7 +82,14 @@ def _set_signatures(meta_graph: protos.MetaGraphDef, signatures: Mapping[str, Si
             definition.CopyFrom(saved[signature.name])
             continue
         definition.method_name = serving.PREDICT
-        for infos, specs in ((definition.inputs, signature.inputs), (definition.outputs, signature.outputs)):
+        # What an op that tailrace lacks gives is only guessed, and a wrong guess fails TensorFlow's load.
+        graph = signature.loaded.graph
+        outputs = {
+            k: x
+            for k, x in signature.outputs.items()
+            if not graph.tensor(str(components(x)[0].name)).node.is_stub
+        }
+        for infos, specs in ((definition.inputs, signature.inputs), (definition.outputs, outputs)):
             for name, spec in specs.items():
                 infos[name].CopyFrom(serving.tensor_info(spec, [str(x.name) for x in components(spec)]))
 

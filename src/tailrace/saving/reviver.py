@@ -89,7 +89,7 @@ class Reviver:
             return found
 
     def _get(self, number: int, name: str, unfilled: list[int]) -> Any:
-        if number == 0:
+        if number == 0 and not self.node(0).HasField("variable"):
             return self.loaded.root
         if number not in self._revived:
             found = self._revived[number] = self._create(number, name)

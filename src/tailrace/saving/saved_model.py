@@ -26,6 +26,10 @@ DEFAULT_SERVING_SIGNATURE_DEF_KEY = model.DEFAULT_SIGNATURE
 SERVING = "serve"
 
 
+class NoSavedModelError(NotFoundError, OSError):
+    """Also an OSError, as in TensorFlow."""
+
+
 def load(
     export_dir: PathLike,
     tags: Iterable[str] | None = None,
@@ -41,9 +45,9 @@ def load(
     try:
         root = model.load(export_dir, chosen, allow_read=allow_read, allow_write=allow_write)
     except NotFoundError as error:
-        raise (
-            error.also(ValueError, RuntimeError) if contains_saved_model(export_dir) else error.also(OSError)
-        ) from None
+        if contains_saved_model(export_dir):  # What is missing is a tag set, or one of its files.
+            raise error.also(ValueError, RuntimeError) from None
+        raise NoSavedModelError(error.cause, fix=error.fix) from None
     for name in root._loaded_names:
         is_ours = name in vars(model.Model) and name != "signatures" and not name.startswith("_")
         if is_ours and not (

@@ -95,6 +95,12 @@ def _named_outputs(outputs: Any) -> dict[str, Any]:
     return {key: x.as_tensor() if isinstance(x, Operand) else x for key, x in outputs.items()}
 
 
+def method_of(function: Any) -> str:
+    """A loaded signature may be one to classify or to regress, which a server treats differently."""
+    saved = function.loaded.file.meta_graph.signature_def if isinstance(function, Signature) else {}
+    return (saved and function.name in saved and saved[function.name].method_name) or PREDICT
+
+
 def defaults_of(function: Any) -> Mapping[str, Array]:
     """The values of the inputs that a caller may leave out."""
     if isinstance(function, Signature):
