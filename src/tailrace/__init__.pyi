@@ -1,4 +1,7 @@
+from tailrace import cluster as cluster
 from tailrace import compat as compat
+from tailrace.api import audio as audio
+from tailrace.api import autograph as autograph
 from tailrace.api import bitwise as bitwise
 from tailrace.api import collectives as collectives
 from tailrace.api import config as config
@@ -17,6 +20,7 @@ from tailrace.api import nest as nest
 from tailrace.api import nn as nn
 from tailrace.api import optimizers as optimizers
 from tailrace.api import plugins as plugins
+from tailrace.api import quantization as quantization
 from tailrace.api import ragged as ragged
 from tailrace.api import random as random
 from tailrace.api import raw_ops as raw_ops
@@ -112,16 +116,22 @@ from tailrace.api.graph_scopes import group as group
 from tailrace.api.graph_scopes import name_scope as name_scope
 from tailrace.api.graph_scopes import no_op as no_op
 from tailrace.api.graph_util import import_graph_def as import_graph_def
+from tailrace.api.hessians import hessians as hessians
 from tailrace.api.initializers import Constant as constant_initializer  # noqa: F401
 from tailrace.api.initializers import Ones as ones_initializer  # noqa: F401
 from tailrace.api.initializers import RandomNormal as random_normal_initializer  # noqa: F401
 from tailrace.api.initializers import RandomUniform as random_uniform_initializer  # noqa: F401
 from tailrace.api.initializers import Zeros as zeros_initializer  # noqa: F401
+from tailrace.api.inspection import TypeSpec as TypeSpec
 from tailrace.api.inspection import get_static_value as get_static_value
+from tailrace.api.inspection import inside_function as inside_function
 from tailrace.api.inspection import is_symbolic_tensor as is_symbolic_tensor
 from tailrace.api.inspection import is_tensor as is_tensor
+from tailrace.api.inspection import make_ndarray as make_ndarray
+from tailrace.api.inspection import make_tensor_proto as make_tensor_proto
 from tailrace.api.inspection import newaxis as newaxis
 from tailrace.api.inspection import print as print
+from tailrace.api.inspection import type_spec_from_value as type_spec_from_value
 from tailrace.api.linalg.matrices import norm as norm
 from tailrace.api.linalg.products import einsum as einsum
 from tailrace.api.linalg.products import matmul as matmul
@@ -203,10 +213,14 @@ from tailrace.api.plugins.gradients import no_gradient as no_gradient
 from tailrace.api.plugins.ops import load_op_library as load_op_library
 from tailrace.api.py_function import numpy_function as numpy_function
 from tailrace.api.py_function import py_function as py_function
+from tailrace.api.sparse import edit_distance as edit_distance
 from tailrace.api.strings import as_string as as_string
 from tailrace.api.tensor_array import TensorArray as TensorArray
 from tailrace.api.tensor_spec import TensorSpec as TensorSpec
 from tailrace.api.variable import Variable as Variable
+from tailrace.api.variable import VariableAggregation as VariableAggregation
+from tailrace.api.variable import VariableSynchronization as VariableSynchronization
+from tailrace.cluster import distribute as distribute
 from tailrace.core import errors as errors
 from tailrace.core.device_spec import DeviceSpec as DeviceSpec
 from tailrace.core.dispatch import convert_to_tensor as convert_to_tensor

@@ -8,10 +8,12 @@ import inspect
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from tailrace.api.devices import device
 from tailrace.api.schedules import LearningRateSchedule, cast_to
 from tailrace.api.trackable import Trackable
 from tailrace.api.variable import Variable
@@ -267,9 +269,10 @@ def _own_variable(value: Any, dtype: DType, name: str) -> Variable:
 
 
 def _zeros_for(variable: Variable, kind: SlotKind) -> Variable:
-    with init_scope():
+    is_remote = (owner := variable.handle.owner) is not None and not owner.is_custom
+    with init_scope(), device(variable.device) if is_remote else nullcontext():
         zeros = raw.ZerosLike(variable)
-    return _own_variable(zeros, variable.dtype, f"{re.sub('[/:]', '_', variable.name)}_{kind.name}")
+        return _own_variable(zeros, variable.dtype, f"{re.sub('[/:]', '_', variable.name)}_{kind.name}")
 
 
 def _fitted(gradient: Any, variable: Variable) -> Gradient:

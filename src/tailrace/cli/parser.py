@@ -2,6 +2,9 @@
 
 import argparse
 import math
+import re
+from collections.abc import Callable
+from typing import Any
 
 from tailrace import __version__
 
@@ -104,4 +107,60 @@ def build_parser() -> argparse.ArgumentParser:
     bench.add_argument(
         "--show", choices=["graph", "kernels", "schedule", "llvm"], help="print this level of the compiler"
     )
+    _add_c_config(commands.add_parser)
+    _add_worker(commands)
     return parser
+
+
+def _add_worker(commands: Any) -> None:
+    summary = "serve as one task of a cluster, for tailrace's clients and TensorFlow's"
+    worker = commands.add_parser(
+        "worker",
+        help=summary,
+        description=f"S{summary[1:]}. If TF_CONFIG is set, it gives the task and its address.",
+        epilog="examples:\n  tailrace worker --listen 127.0.0.1:2222\n"
+        "  tailrace worker --listen 0.0.0.0:2222 --task 1 --tls-cert w.pem --tls-key w.key --tls-ca ca.pem",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = worker.add_argument
+    add("--listen", metavar="HOST:PORT", help="the address to bind (default: a free port on 127.0.0.1)")
+    add("--job", metavar="NAME", help="its job (default: worker)")
+    add("--task", type=int, metavar="N", help="its index in the job (default: 0)")
+    add("--cpus", type=int, default=1, metavar="N", help="the number of logical CPU devices")
+    add("--tls-cert", metavar="FILE", help="its certificate, for mutual TLS")
+    add("--tls-key", metavar="FILE", help="the certificate's private key")
+    add("--tls-ca", metavar="FILE", help="the authority that has signed clients and other workers")
+    add("--tls-name", metavar="NAME", help="the name in other workers' certificates, if not their host")
+    add("--insecure", action="store_true", help="allow addresses other than loopback without TLS")
+    for verb in ("read", "write"):
+        add(f"--allow-{verb}", action="append", default=[], metavar="PATH", help=f"let ops {verb} in here")
+    add("--allow-plugins", action="store_true", help="let clients run the ops of installed plugins")
+    add("--memory-limit", type=_size, metavar="SIZE", help="such as 8G (default: 80%% of the machine)")
+    add("--json", action="store_true", help="print its address as JSON, and errors as JSON too")
+
+
+def _size(text: str) -> int:
+    if not (match := re.fullmatch(r"([1-9]\d*)(?:([KMGT])i?B?)?", text, re.IGNORECASE | re.ASCII)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size, such as 512M or 8G")
+    return int(match[1]) << 10 * " KMGT".index((match[2] or " ").upper())
+
+
+def _add_c_config(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+    sub = add_parser(
+        "c-config",
+        help="build libtensorflow.so for C programs, and print the flags that use it",
+        description="Build libtensorflow.so and its headers on first use, and print the flags that use them.",
+        epilog="examples:\n  cc main.c $(tailrace c-config --cflags --libs)\n"
+        '  cmake -B build -DCMAKE_PREFIX_PATH="$(tailrace c-config --prefix)"',
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    for option, meaning in {
+        "--cflags": "the compiler's flags",
+        "--libs": "the linker's flags; with no option, both are printed",
+        "--prefix": "the folder that holds include/ and lib/",
+        "--library": "the library's path, for dlopen",
+        "--pkg-config-path": "the folder of tensorflow.pc",
+        "--json": "all of these as JSON, and errors as JSON too",
+    }.items():
+        sub.add_argument(option, action="store_true", help=f"print {meaning}")
+    sub.add_argument("--install", metavar="FOLDER", help="build it there, rather than in the user's cache")

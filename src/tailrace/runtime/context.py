@@ -41,6 +41,7 @@ class Context:
         """With `soft_placement`, an op that asks for a device which its task lacks runs on another."""
         self.soft_placement, self.device_policy = soft_placement, checked_policy(device_policy)
         self.functions = FunctionTable()
+        self.cluster: Any = None  # `cluster.Cluster.of` sets it.
         self.collectives = Exchange()
         self.executor = Executor(is_async)  # for the threads that choose none
         self.executors = _Executors()  # those that have taken its ops
@@ -89,6 +90,14 @@ class Context:
                 return
             self._set_devices([other for other in self._devices.values() if other is not device])
         device.close()
+
+    def move_to_task(self, job: str, task: int) -> None:
+        """Rename its CPUs, as those of a task of a cluster. Their resources stay."""
+        with self._changing:
+            for device in (devices := list(self._devices.values())):
+                if isinstance(device, CpuDevice):
+                    device.move_to_task(job, task)
+            self._set_devices(devices)
 
     def _set_devices(self, devices: Sequence[Device]) -> None:
         self._devices = {device.name: device for device in devices}
@@ -194,6 +203,8 @@ class Context:
             with ExitStack() as closing:  # The newest first, and all of them even if one raises.
                 for device in devices:
                     closing.callback(device.close)
+                if self.cluster:
+                    closing.callback(self.cluster.disconnect)
 
 
 class _Executors:

@@ -175,6 +175,11 @@ class CpuDevice(Device):
             outputs = run_eagerly(bound, inputs, name, self.state)
         return outputs if self._is_first else list(map(self.copy_in, outputs))
 
+    def move_to_task(self, job: str, task: int) -> None:
+        self.spec = self.spec.replace(job=job, task=task)
+        self.name = self.spec.to_string()
+        self._is_first = self.name == DEFAULT_DEVICE
+
     def copy_in(self, tensor: Tensor) -> Tensor:
         return tensor if self._is_first else PlacedTensor(tensor._array, tensor.dtype, self.name)
 

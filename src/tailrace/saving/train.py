@@ -24,16 +24,26 @@ __all__ = [
 
 # Reading a checkpoint's tensors needs none of what these import.
 _ON_FIRST_USE = {"Checkpoint": "checkpoint", "CheckpointManager": "checkpoint_manager"}
+_MESSAGES = (
+    *("BytesList", "Example", "Feature", "FeatureList", "FeatureLists", "Features", "FloatList"),
+    *("Int64List", "SequenceExample"),
+)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "ClusterSpec":  # TensorFlow has it here, but it belongs to a layer above.
+        return importlib.import_module("tailrace.cluster.spec").ClusterSpec
+    if name in _MESSAGES:
+        return importlib.import_module("tailrace.core.protos").message_class(name)
+    if name == "ExponentialMovingAverage":
+        return importlib.import_module("tailrace.api.moving_average").ExponentialMovingAverage
     if name not in _ON_FIRST_USE:
         raise AttributeError(f"module 'tailrace.train' has no attribute {name!r}")
     return getattr(importlib.import_module(f"tailrace.saving.{_ON_FIRST_USE[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted([*__all__, "ClusterSpec"])
 
 
 def list_variables(ckpt_dir_or_file: PathLike) -> list[tuple[str, list[int]]]:

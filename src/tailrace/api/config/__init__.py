@@ -1,5 +1,8 @@
 """`tr.config`: devices, threads, and how ops and functions execute."""
 
+import importlib
+from typing import Any
+
 from tailrace.api.config import experimental, threading
 from tailrace.api.config.devices import (
     LogicalDeviceConfiguration,
@@ -48,3 +51,10 @@ def functions_run_eagerly() -> bool:
 
 experimental_run_functions_eagerly = run_functions_eagerly
 experimental_functions_run_eagerly = functions_run_eagerly
+
+
+def __getattr__(name: str) -> Any:
+    """TensorFlow has these here, but they belong to a layer above, which needs gRPC."""
+    if name not in ("experimental_connect_to_cluster", "experimental_connect_to_host"):
+        raise AttributeError(f"module 'tailrace.config' has no attribute {name!r}")
+    return getattr(importlib.import_module("tailrace.cluster.connect"), name)

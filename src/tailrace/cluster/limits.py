@@ -1,0 +1,106 @@
+"""What a worker lets its clients do: how much memory they may take, and which files and code they reach."""
+
+import gc
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from tailrace.core.errors import InvalidArgumentError, PermissionDeniedError, ResourceExhaustedError
+from tailrace.core.file_policy import Sandbox
+from tailrace.graph.nodes import Node
+
+_BYTES_BETWEEN_LOOKS = 4 << 20
+_BYTES_PER_REQUEST = 4096  # Even the smallest may leave something behind.
+_SHARE_OF_MACHINE = 0.8
+_CALLBACK_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
+
+
+class MemoryLimit:
+    """It watches the whole process, so it covers tensors, variables, functions and their code alike."""
+
+    def __init__(self, limit: int | None) -> None:
+        if limit is not None and (not isinstance(limit, int) or limit <= 0):
+            raise InvalidArgumentError(f"memory_limit must be a number of bytes, not {limit!r}").also(
+                ValueError
+            )
+        self.limit = limit or int(_machine_memory() * _SHARE_OF_MACHINE)
+        self._unseen = 0
+
+    def admit(self, size: int = 0) -> None:
+        """Raises unless there is room for this many more bytes."""
+        self._unseen += size + _BYTES_PER_REQUEST
+        if self._unseen < _BYTES_BETWEEN_LOOKS:
+            return
+        if size + resident_bytes() > self.limit and size + (used := _after_tidying()) > self.limit:
+            self._unseen = _BYTES_BETWEEN_LOOKS
+            raise ResourceExhaustedError(
+                f"the worker uses {used >> 20} MiB and is asked for {size >> 20} more, "
+                f"but its limit is {self.limit >> 20} MiB",
+                fix="drop tensors or variables that it holds, or start it with a higher memory limit",
+            )
+        self._unseen = 0
+
+    def note(self, size: int) -> None:
+        """This many bytes have been taken without asking."""
+        self._unseen += size
+
+
+def resident_bytes() -> int:
+    """0 where the system does not tell."""
+    try:
+        with open("/proc/self/statm", "rb", buffering=0) as file:
+            return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    except OSError:
+        return 0
+
+
+def _after_tidying() -> int:
+    import ctypes
+
+    gc.collect()
+    with suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
+    return resident_bytes()
+
+
+def _machine_memory() -> int:
+    sizes = [1 << 62]
+    with suppress(AttributeError, ValueError, OSError):
+        sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    with suppress(ValueError, OSError), open("/sys/fs/cgroup/memory.max") as file:
+        sizes.append(int(file.read()))
+    return min(sizes)
+
+
+class WorkerFiles(Sandbox):
+    def for_reading(self, path: bytes) -> str:
+        return _granted(super().for_reading, path, "read")
+
+    def for_writing(self, path: bytes) -> str:
+        return _granted(super().for_writing, path, "write")
+
+    def for_reading_checkpoint(self, prefix: bytes) -> str:
+        return _granted(super().for_reading_checkpoint, prefix, "read")
+
+
+def _granted(ask: Callable[[bytes], str], path: bytes, verb: str) -> str:
+    try:
+        return ask(path)
+    except PermissionDeniedError:
+        raise PermissionDeniedError(
+            f"the worker may not {verb} {os.fsdecode(path)!r}",
+            fix=f"start it with --allow-{verb} FOLDER, or allow_{verb}=[FOLDER] in Python",
+        ) from None
+
+
+def refuse_callbacks(nodes: Iterable[Node], allow_plugins: bool) -> None:
+    for node in nodes:
+        if node.op_name in _CALLBACK_OPS:
+            raise PermissionDeniedError(
+                "a worker never calls Python functions for a client", fix="place the op on the client"
+            ).at(node.place)
+        if not (allow_plugins or node.is_stub) and node.op.is_plugin:
+            raise PermissionDeniedError(
+                "the worker may not run a plugin's Python code",
+                fix="start it with --allow-plugins, or allow_plugins=True in Python",
+            ).at(node.place)

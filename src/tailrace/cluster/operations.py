@@ -1,0 +1,165 @@
+"""The ops and functions that one client runs on a worker, from their messages."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from tailrace.cluster.dataflow import Dataflow, Post, has_transfers
+from tailrace.cluster.limits import refuse_callbacks
+from tailrace.cluster.remote import ANONYMOUS
+from tailrace.core import dtypes, protos, registry, shapes
+from tailrace.core.bound import BoundOp
+from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError
+from tailrace.core.opdef import LABEL
+from tailrace.core.protos.cluster import Operation
+from tailrace.core.tensor import Tensor
+from tailrace.graph.importer import GRAPH_DEF_VERSION, ImportedFunction, Library
+from tailrace.graph.nodes import Node
+from tailrace.graph.prepare import reachable
+from tailrace.graph.tracing import call_op
+from tailrace.runtime.devices import Device
+from tailrace.runtime.session import refuse_stubs
+from tailrace.runtime.spanning import as_function, devices_named_by, run_spanning
+
+if TYPE_CHECKING:
+    from tailrace.cluster.session import Session
+
+_MOST_REMEMBERED = 4096
+_LONGEST_REMEMBERED = 4096
+_FEW_ELEMENTS = 256  # No op makes a great deal of so few, unless they are sizes.
+_SIZES = (dtypes.int32, dtypes.int64)
+
+
+class Operations:
+    def __init__(self, session: "Session") -> None:
+        self._session = session
+        self._library = Library(protos.GraphDef(versions={"producer": GRAPH_DEF_VERSION}), None)
+        self._known: dict[bytes, tuple[BoundOp, Device, list[dtypes.DType]]] = {}
+
+    def register(self, request: Any) -> None:
+        functions = self._library.functions
+        for definition in (*request.library.function, request.function_def):
+            known = functions.get(name := definition.signature.name)
+            if registry.find(name):
+                raise InvalidArgumentError(f"the function {name!r} has the name of an op")
+            if known is None or known.definition != definition:
+                own = protos.FunctionDef()  # The request may hold much else.
+                own.CopyFrom(definition)
+                functions[name] = ImportedFunction(own, self._library)
+                if known:
+                    self._known.clear()
+
+    def remove(self, name: str) -> None:
+        if self._library.functions.pop(name, None):
+            self._known = {key: x for key, x in list(self._known.items()) if not x[0].op.takes_functions}
+
+    def clear(self) -> None:
+        self._library.functions.clear()
+        self._known.clear()
+
+    def run(self, operation: Operation, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        """It takes the operation's inputs and id out of it."""
+        del operation.op_inputs[:]
+        operation.id = 0
+        key = operation.SerializeToString(deterministic=True)
+        bound, device, types = self._known.get(key) or self._bind(operation, key)
+        given = [x.dtype for x in inputs]
+        if given != types:
+            bound.op.check_inputs(bound.attrs, given)
+        if bound.op.takes_functions:
+            return self._call(bound, inputs, device)
+        context = self._session.context
+        if any(x.owner for x in inputs):
+            inputs = [self._fetch(x, device) if x.owner else x for x in inputs]
+        self._admit(bound, inputs)
+        for x in inputs:
+            if x.dtype is dtypes.resource and context.has_device(x.device):
+                device = self._session.cpus.get(x.device, device)
+        return device.execute(bound, inputs, None)
+
+    def _fetch(self, x: Any, device: Device) -> Tensor:
+        if x.owner.comes_first:  # It is packed.
+            x = x.payload.get(device.name, x)
+        return self._session.context.move(x, device) if x.owner else x
+
+    def _admit(self, bound: BoundOp, inputs: Sequence[Tensor]) -> None:
+        """Refuse an op whose outputs would not fit, before it takes the memory."""
+        size = 0
+        if not inputs or any(x.dtype in _SIZES or x._array.size > _FEW_ELEMENTS for x in inputs):
+            with suppress(Exception):  # Whatever is wrong, the op reports it when it runs.
+                outputs = bound.op.infer(bound.attrs, [x.static for x in inputs])
+                size = sum((shapes.size(x.shape) or 0) * (x.dtype.size or 8) for x in outputs)
+        if bound.op.name == "AssignVariableOp":
+            size = inputs[1]._array.nbytes
+        self._session.service.memory.admit(size)
+
+    def _bind(self, operation: Operation, key: bytes) -> tuple[BoundOp, Device, list[dtypes.DType]]:
+        name = "Identity" if operation.name == "_EagerConst" else operation.name
+        if function := self._library.functions.get(name):
+            bound = call_op(self._vetted(function.given(operation.attrs)))
+        else:
+            refuse_callbacks([Node(name, name, (), {})], self._session.service.allow_plugins)
+            op = registry.lookup(name)
+            given = {
+                k: self._library.decode(x) for k, x in operation.attrs.items() if k[:1] != "_" or k == LABEL
+            }
+            if given.get("shared_name") == ANONYMOUS.encode():
+                del given["shared_name"]
+            bound = BoundOp(op, op.bind(given) | ({LABEL: given[LABEL].decode()} if LABEL in given else {}))
+            if op.takes_functions:
+                self._vetted(as_function(bound))
+        types = [dtype for argument in bound.op.inputs for dtype in argument.dtypes(bound.attrs)]
+        entry = bound, self._session.device(operation.device), types
+        if len(key) <= _LONGEST_REMEMBERED:
+            if len(self._known) >= _MOST_REMEMBERED:
+                self._known.clear()
+            self._known[key] = entry
+        return entry
+
+    def _vetted(self, function: Any) -> Any:
+        self._refuse(reachable(function.roots, dict.fromkeys(function.params)))
+        return function
+
+    def _refuse(self, nodes: Sequence[Node]) -> None:
+        if self._session.service.allow_plugins and any(node.is_stub for node in nodes):
+            registry.discover()
+        refuse_callbacks(nodes, self._session.service.allow_plugins)
+        refuse_stubs([node for node in nodes if node.is_stub])
+
+    def _call(self, bound: BoundOp, inputs: Sequence[Tensor], device: Device) -> Sequence[Tensor]:
+        session, names = self._session, devices_named_by(bound)
+        session.service.memory.admit()
+        if names <= {device.name} and not any(x.owner for x in inputs):
+            return device.execute(bound, inputs, None)
+        session.meet(list(names))
+        if packed := next((x.owner for x in inputs if x.owner and x.owner.comes_first), None):
+            outputs = packed.run(session.context, bound, inputs, None, device.name)
+        else:
+            outputs = run_spanning(session.context, as_function(bound), inputs, device)
+        return [session.context.move(x, device) if x.owner else x for x in outputs]
+
+    def run_component(self, operation: Operation, inputs: Sequence[Tensor], post: Post) -> Sequence[Tensor]:
+        if (function := self._library.functions.get(operation.name)) is None:
+            raise NotFoundError(f"no function named {operation.name!r} is registered")
+        device = self._session.device(operation.device)
+        self._session.service.memory.admit()
+        if [x.dtype for x in inputs] != [x.dtype for x in function.params]:
+            raise InvalidArgumentError(f"the inputs do not suit function {function.name!r}")
+        if Dataflow not in function.derived:
+            function.derived[Dataflow] = self._component(function)
+        ready, inputs = function.derived[Dataflow], [self._fetch(x, device) if x.owner else x for x in inputs]
+        try:
+            if isinstance(ready, BoundOp):
+                return device.execute(ready, inputs, None)
+            return [device.copy_in(x) for x in ready.run(inputs, device.execute, post)]
+        except OpError as error:
+            raise error.at(f"function {function.name!r}") from None
+
+    def _component(self, function: ImportedFunction) -> Dataflow | BoundOp:
+        if not has_transfers(function):
+            return call_op(self._vetted(function))
+        flow = Dataflow(function)
+        for unit in flow.units:
+            if unit.call:
+                self._vetted(unit.call.attrs["f"])
+        return flow

@@ -1,0 +1,252 @@
+"""A worker's methods: those of TensorFlow's EagerService and WorkerService, and tailrace's own."""
+
+import secrets
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from tailrace.cluster import spec, wire
+from tailrace.cluster.limits import MemoryLimit, WorkerFiles
+from tailrace.cluster.rendezvous import Rendezvous
+from tailrace.cluster.rpc import CLOCK, EAGER, NATIVE, NATIVE_DEVICE, WORKER, Dialing, grpc, status_of
+from tailrace.cluster.session import Session, missing_context
+from tailrace.core import protos
+from tailrace.core.cancellation import run_cancellably, running
+from tailrace.core.errors import (
+    AbortedError,
+    CancelledError,
+    InternalError,
+    InvalidArgumentError,
+    OpError,
+    ResourceExhaustedError,
+)
+from tailrace.core.failures import out_of_memory
+from tailrace.core.protos import cluster as messages
+from tailrace.runtime.threads import POOL
+
+_MOST_CONTEXTS = 1024
+
+
+class _Call:
+    """What runs for a call stops once its client has gone."""
+
+    def __init__(self, rpc: Any) -> None:
+        self.is_cancelled = not rpc.add_callback(self._end)
+
+    def _end(self) -> None:
+        self.is_cancelled = True
+
+
+@contextmanager
+def _serving(rpc: Any) -> Iterator[Callable[..., Any]]:
+    """Gives what runs a function on the call's behalf. An error becomes the call's status."""
+    try:
+        yield partial(run_cancellably, (_Call(rpc),))
+    except grpc.RpcError:
+        raise  # The client has gone.
+    except OpError as error:
+        rpc.abort(*status_of(error))
+    except MemoryError as error:
+        rpc.abort(*status_of(out_of_memory(error)))
+    except Exception as error:
+        rpc.abort(*status_of(InternalError(f"the worker failed on a request: {error!r}")))
+
+
+def unary(kind: Any, method: Callable[[Any], Any]) -> Any:
+    """The handler of a method from one message to another, or to None for an empty one."""
+
+    def handle(data: bytes, rpc: Any) -> bytes:
+        with _serving(rpc) as run:
+            response = run(method, protos.parse(kind, data, "the request"))
+            return b"" if response is None else response.SerializeToString()
+
+    return grpc.unary_unary_rpc_method_handler(handle)
+
+
+def _streaming(answer: Callable[[bytes], bytes]) -> Any:
+    def handle(requests: Iterator[bytes], rpc: Any) -> Iterator[bytes]:
+        with _serving(rpc) as run:
+            yield from map(partial(run, answer), requests)
+
+    return grpc.stream_stream_rpc_method_handler(handle)
+
+
+class Service:
+    def __init__(
+        self,
+        server_def: messages.ServerDef,
+        dialing: Dialing,
+        memory: MemoryLimit,
+        files: WorkerFiles,
+        *,
+        is_open: bool,
+        allow_plugins: bool,
+    ) -> None:
+        """Unless it `is_open`, it calls no address but loopback, whatever cluster a client describes."""
+        self.name, self.dialing, self.memory, self.files = spec.own_task(server_def), dialing, memory, files
+        self.is_open, self.allow_plugins = is_open, allow_plugins
+        count = max(server_def.default_session_config.device_count.get("CPU", 1), 1)
+        self.incarnations = [secrets.randbits(64) | 1 for _ in range(count)]
+        self.shared: list[dict[Hashable, Any]] = [{} for _ in range(count)]  # Each CPU's named resources.
+        self.rendezvous = Rendezvous()
+        self.sessions: dict[int, Session] = {}
+        self._creating = threading.Lock()
+        CLOCK.add(self._tick)
+
+    def handlers(self) -> dict[str, Any]:
+        about = messages.CloseContextRequest
+        return {
+            WORKER + "GetStatus": unary(messages.Empty, self._get_status),
+            WORKER + "RecvTensor": unary(messages.RecvTensorRequest, self._recv_tensor),
+            EAGER + "CreateContext": unary(messages.CreateContextRequest, self._create_context),
+            EAGER + "UpdateContext": unary(messages.UpdateContextRequest, self._update_context),
+            EAGER + "KeepAlive": unary(about, self._keep_alive),
+            EAGER + "WaitQueueDone": unary(about, self._keep_alive),
+            EAGER + "CloseContext": unary(about, self._close_context),
+            EAGER + "Enqueue": unary(messages.EnqueueRequest, self._enqueue),
+            EAGER + "RunComponentFunction": unary(messages.RunComponentFunctionRequest, self._run_component),
+            EAGER + "StreamingEnqueue": _streaming(self._streamed),
+            NATIVE + "Exchange": _streaming(self._exchanged),
+            NATIVE + "Put": grpc.stream_unary_rpc_method_handler(self._put),
+            NATIVE + "Get": grpc.unary_stream_rpc_method_handler(self._get),
+        }
+
+    def close(self) -> None:
+        for context_id in list(self.sessions):
+            self._drop(context_id)
+
+    def _drop(self, context_id: int) -> None:
+        if session := self.sessions.pop(context_id, None):
+            session.close()
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        for session in list(self.sessions.values()):
+            if not session.busy and 0 < session.keep_alive_secs < now - session.last_used:
+                session.last_used = now
+                POOL.submit(self._drop, session.id)
+
+    def _session(self, context_id: int) -> Session:
+        if (session := self.sessions.get(context_id)) is None:
+            raise missing_context(self.name)
+        session.last_used = time.monotonic()
+        return session
+
+    def _within(self, context_id: int, run: Callable[..., None], *arguments: Any) -> None:
+        session, outer, thread = self._session(context_id), running.sources, threading.get_ident()
+        running.sources = (*outer, session)
+        session.busy.add(thread)
+        try:
+            run(session, *arguments)
+        except CancelledError:
+            if session.is_cancelled:
+                raise missing_context(self.name) from None
+            raise
+        finally:
+            running.sources, session.last_used = outer, time.monotonic()
+            session.busy.discard(thread)
+
+    def _devices(self, task: str) -> list[dict[str, Any]]:
+        same = {
+            "device_type": "CPU",
+            "memory_limit": self.memory.limit,
+            "physical_device_desc": NATIVE_DEVICE,
+        }
+        return [
+            {"name": f"{task}/device:CPU:{k}", "incarnation": incarnation, **same}
+            for k, incarnation in enumerate(self.incarnations)
+        ]
+
+    def _get_status(self, request: Any) -> Any:
+        return messages.GetStatusResponse(device_attributes=self._devices(self.name))
+
+    def _create_context(self, request: Any) -> Any:
+        with self._creating:
+            if request.clear_existing_contexts:
+                self.close()
+            self._drop(request.context_id)
+            if len(self.sessions) >= _MOST_CONTEXTS:
+                raise ResourceExhaustedError(
+                    f"{self.name} has {_MOST_CONTEXTS} contexts already",
+                    fix="close some, or set the server def with clear_existing_contexts",
+                )
+            self.memory.admit(16 * request.ByteSize())
+            session = self.sessions[request.context_id] = Session(self, request)
+        return messages.CreateContextResponse(device_attributes=self._devices(session.name))
+
+    def _update_context(self, request: Any) -> Any:
+        session = self._session(request.context_id)
+        if request.cluster_device_attributes:  # Without them, TensorFlow only counts the update.
+            session.update(spec.parse_server_def(request.server_def), request.cluster_device_attributes)
+        session.view_id = request.context_view_id
+        return messages.GetStatusResponse(device_attributes=self._devices(session.name))
+
+    def _keep_alive(self, request: Any) -> Any:
+        return messages.KeepAliveResponse(context_view_id=self._session(request.context_id).view_id)
+
+    def _close_context(self, request: Any) -> None:
+        session = self.sessions.get(request.context_id)
+        if session and request.context_view_id >= session.view_id:  # Or it is meant for a predecessor.
+            self._drop(request.context_id)
+
+    def _enqueue(self, request: Any, inline: bool = False) -> Any:
+        response = messages.EnqueueResponse()
+        self._within(request.context_id, _handle_all, request, response, inline)
+        return response
+
+    def _exchanged(self, data: bytes) -> bytes:
+        request = protos.parse(messages.EnqueueRequest, data, "the request")
+        return self._enqueue(request, inline=True).SerializeToString()
+
+    def _streamed(self, data: bytes) -> bytes:
+        request = protos.parse(messages.EnqueueRequest, data, "the request")
+        session = self._session(request.context_id)
+        session.streaming.add(thread := threading.get_ident())
+        try:
+            return self._enqueue(request).SerializeToString()
+        finally:
+            session.last_streamed = time.monotonic()
+            session.streaming.discard(thread)
+
+    def _run_component(self, request: Any) -> Any:
+        response = messages.QueueResponse()
+        self._within(request.context_id, Session.run_component, request, response)
+        return response
+
+    def _recv_tensor(self, request: Any) -> Any:
+        if len(parts := request.rendezvous_key.split(";")) != 5:
+            raise InvalidArgumentError(f"{request.rendezvous_key[:200]!r} is not a rendezvous key")
+        if parts[1].lstrip("0") not in (f"{incarnation:x}" for incarnation in self.incarnations):
+            raise AbortedError(f"the tensor is asked of an earlier {self.name}", fix="update the server def")
+        response = messages.RecvTensorResponse()
+        if (value := self.rendezvous.receive(request.step_id, request.rendezvous_key)) is None:
+            response.is_dead, response.tensor.dtype = True, 1
+            response.tensor.tensor_shape.dim.add(size=0)
+        else:
+            wire.write(response.tensor, value._array, value.dtype)
+        return response
+
+    def _put(self, pieces: Iterator[bytes], rpc: Any) -> bytes:
+        def put(session: Session) -> None:
+            tensor, handle = wire.assemble(transfer, pieces, self.memory.admit), transfer.handle
+            session.keep(handle.op_id, handle.output_num, tensor, handle.device)
+
+        with _serving(rpc):
+            transfer = protos.parse(messages.Transfer, next(pieces, b""), "the request")
+            self._within(transfer.context_id, put)
+        return b""
+
+    def _get(self, data: bytes, rpc: Any) -> Iterator[bytes]:
+        with _serving(rpc):
+            request = protos.parse(messages.Transfer, data, "the request")
+            request.handle.ClearField("device")  # So that it is looked for only here.
+            tensor = self._session(request.context_id).find(request.handle)
+            yield from wire.chunks(messages.Transfer(), tensor._array, tensor.dtype)
+
+
+def _handle_all(session: Session, request: Any, response: Any, inline: bool) -> None:
+    for item in request.queue:
+        session.handle(item, response.queue_response.add(), inline)

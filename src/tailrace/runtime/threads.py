@@ -1,0 +1,55 @@
+"""Threads for work that mostly waits. They never hold up the process's exit, and end when idle."""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import Empty, SimpleQueue
+from typing import Any
+
+_IDLE_SECONDS = 5.0
+
+
+class ThreadPool:
+    """Work starts at once, on a new thread if need be, since it may be what the others wait for."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._idle: list[SimpleQueue[Any]] = []
+
+    def submit(self, run: Callable[..., Any], /, *arguments: Any) -> "Future[Any]":
+        future: Future[Any] = Future()
+        try:
+            inbox = self._idle.pop()
+        except IndexError:
+            inbox = SimpleQueue()
+            threading.Thread(target=self._work, args=(inbox,), name="tailrace", daemon=True).start()
+        inbox.put((future, run, arguments))
+        return future
+
+    def _work(self, inbox: "SimpleQueue[Any]") -> None:
+        while True:
+            try:
+                _fulfil(*inbox.get(timeout=_IDLE_SECONDS))
+                self._idle.append(inbox)
+            except Empty:
+                try:
+                    return self._idle.remove(inbox)
+                except ValueError:
+                    pass  # Work is on its way.
+
+
+def _fulfil(future: "Future[Any]", run: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    try:
+        result = run(*arguments)
+    except BaseException as error:
+        future.set_exception(error)
+    else:
+        future.set_result(result)
+
+
+POOL = ThreadPool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=POOL.reset)
