@@ -1,12 +1,11 @@
-"""The manual's training code and the fine-tuning example."""
+"""The code of the manuals on training and saving, and the fine-tuning example."""
 
 import json
 import re
 import runpy
 from pathlib import Path
 
-import pytest
-
+import tailrace as tr
 from tailrace import cli
 
 ROOT = Path(__file__).parents[2]
@@ -26,10 +25,31 @@ def test_the_example_teaches_the_model_and_saves_it(tmp_path, capsys):
     assert served(ROOT / "examples/digits/model") != served(tmp_path) == [9, 2]
 
 
-@pytest.mark.parametrize("page", ["training.md"])
-def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
-    """Its snippets make one program, which asserts its results."""
-    monkeypatch.chdir(tmp_path)
+def run_snippets(page, **names):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    assert snippets
-    exec("\n".join(snippets), {})
+    exec("\n".join(snippets), names)
+    return names
+
+
+def test_the_training_manuals_code_runs():
+    """It asserts its own results."""
+    assert run_snippets("training.md")["slope"] == 12
+
+
+def test_the_saving_manuals_code_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("labels.txt").write_text("no\nyes\n")
+    pretrained, encoder, x = tr.Module(), tr.Module(), tr.ones([2, 3])
+    pretrained.w, encoder.w = tr.Variable([1.0, 1.0, 1.0]), tr.Variable(tr.ones([5, 384]))
+    pretrained.__call__ = tr.function(lambda x, training=False: x * pretrained.w)
+    pretrained.__call__(x, training=True)
+    tr.saved_model.save(pretrained, "pretrained", pretrained.__call__.get_concrete_function(x))
+    encoder.__call__ = tr.function(
+        lambda ids: tr.reduce_mean(tr.gather(encoder.w, ids), 1), [tr.TensorSpec([None, 16], tr.int32)]
+    )
+    tr.saved_model.save(encoder, "encoder")
+
+    run_snippets("saving.md", batches=[(x, 2 * x)] * 3)
+    tuned = tr.load("tuned")(x).numpy()
+    assert (tuned > 1).all() and (tr.load("export/frozen.pb")(x)["output_0"].numpy() == tuned).all()
+    assert tr.load("classifier")(tr.zeros([3, 16], tr.int32))["logits"].shape == [3, 2]

@@ -191,6 +191,8 @@ class Exporter:
         node_def.device = node.device or node_def.device
         for name, hint in node.hints.items():
             node_def.attr[name].CopyFrom(hint)
+        if _is_grouped_convolution(node):  # TensorFlow would fuse it with a bias, into an op without groups.
+            node_def.attr["_grappler_do_not_remove"].b = True
         if (add_shapes or node.promised_shapes) and not node.is_stub and node.dtypes:
             shapes = [()] * (loop_counters.COUNT * gains_counters) + _shapes(node)
             node_def.attr["_output_shapes"].CopyFrom(encode_attr("list(shape)", shapes))
@@ -280,6 +282,13 @@ class Body:
 
 def _shapes(node: Node) -> list[Shape]:
     return [(x.static.content or x.static).shape if x.is_reference else x.static.shape for x in node.outputs]
+
+
+def _is_grouped_convolution(node: Node) -> bool:
+    if node.op_name != "Conv2D" or node.attrs["data_format"] != "NHWC":
+        return False
+    image, filters = (x.static.shape or () for x in node.inputs)
+    return len(image) == len(filters) == 4 and None not in (image[3], filters[2]) and image[3] != filters[2]
 
 
 def _is_default(attr: Attr, value: Any) -> bool:
