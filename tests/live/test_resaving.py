@@ -17,6 +17,11 @@ with warnings.catch_warnings(action="ignore"):
     from tests.live.exports.recording import NAMES, record
 
 QUICK = ["batched_for_serving", "feature_space", "v1_feature_columns"]
+TENSORFLOW_CANNOT_DIFFERENTIATE = {
+    "keras2_convolutions": "a grouped convolution outside XLA",
+    "keras3_convolutions": "a grouped convolution outside XLA",
+    "sparse_signature": "DeserializeSparse",
+}
 
 
 @pytest.fixture(scope="module", params=NAMES if os.environ.get("TAILRACE_ALL_EXPORTS") else QUICK)
@@ -29,8 +34,8 @@ def export(request, tmp_path_factory):
 def test_a_copy_goes_on_where_the_model_was(export, way, tmp_path):
     """SM-1, SM-3, SM-5"""
     name, calls = export
-    if way is Copies.trained and name.endswith("_convolutions") and "causal" not in name:
-        pytest.skip("TensorFlow differentiates a grouped convolution on the CPU only under XLA")
+    if way is Copies.trained and name in TENSORFLOW_CANNOT_DIFFERENTIATE:
+        pytest.skip(f"TensorFlow has no gradient for {TENSORFLOW_CANNOT_DIFFERENTIATE[name]}")
     if way(Copies(calls[:3], calls[3:5], tmp_path)) is False:
         pytest.skip("it does not apply to this model")
 

@@ -154,12 +154,14 @@ def test_late_variables_survive_the_overwriting_of_their_checkpoint(prefix):
     assert values(checkpoint.b) == [3]
 
 
-def test_a_variable_trained_before_it_was_noticed_is_left_alone(tmp_path):
+@pytest.mark.parametrize("is_another_pending", [False, True])
+def test_a_variable_trained_before_it_was_noticed_is_left_alone(tmp_path, is_another_pending):
     prefix = Checkpoint(listed=[Variable(1), Variable(2)]).write(tmp_path / "c")
+    (another := Checkpoint()).restore(prefix if is_another_pending else None)
     trained, untouched, checkpoint = Variable(0), Variable(0), Checkpoint(listed=[])
     checkpoint.restore(prefix)
     checkpoint.listed += [trained.assign(5), untouched]
-    assert values(trained, untouched) == [5, 2]
+    assert values(trained, untouched) == [5, 2] and not hasattr(another, "listed")
 
 
 def test_a_pending_restore_keeps_nothing_alive(prefix):

@@ -30,6 +30,7 @@ _USES_WATCHED = 8
 _lock = threading.RLock()
 _pending: list["Pending"] = []  # The newest comes first, and has the last word on any object.
 _uses_left: weakref.WeakKeyDictionary[VariableState, int] = weakref.WeakKeyDictionary()
+_first_version: weakref.WeakKeyDictionary[VariableState, int] = weakref.WeakKeyDictionary()
 _restored_by: weakref.WeakKeyDictionary[VariableState, int] = weakref.WeakKeyDictionary()
 _serials = itertools.count(1)
 _is_searching = False
@@ -86,8 +87,8 @@ class Pending:
         if _restored_by.get(state, 0) > self._serial:
             return False
         # One that was not noticed at once may have joined its list long ago, and been trained since.
-        is_untouched = state in _uses_left or state.version <= self._since
-        return pair.owner is None or is_untouched
+        is_new = state in _uses_left and _first_version[state] > self._since
+        return pair.owner is None or is_new or state.version <= self._since
 
     def keys(self, numbers: Iterable[int]) -> set[str]:
         return {key for number in numbers for key in self.matches.stored.objects[number].keys.values()}
@@ -157,7 +158,7 @@ def _hear(changed: Any) -> None:
     if not isinstance(changed, Variable):
         _search(changed, in_containers=isinstance(changed, Optimizer))
     elif type(changed.state) is VariableState:
-        _uses_left[changed.state] = _USES_WATCHED
+        _first_version[changed.state], _uses_left[changed.state] = changed.state.version, _USES_WATCHED
         changed.state.__class__ = _Watched
 
 
