@@ -11,7 +11,7 @@ import pytest
 
 import tailrace as tr
 from tailrace.core import errors
-from tailrace.formats import files
+from tailrace.formats import files, folders
 from tailrace.saving import restore
 from tests.saving.test_crash_safety import InterruptedStream
 
@@ -73,7 +73,7 @@ def before_each_call(patch, action):
         act()
         return InterruptedStream(builtins.open(*args, **options), act)
 
-    for owner, name in [*((os, name) for name in CALLS), (files, "_swap")]:
+    for owner, name in [*((os, name) for name in CALLS), (folders, "_swap")]:
         real = (lambda descriptor: None) if name == "fsync" else getattr(owner, name)
         patch.setattr(owner, name, lambda *args, real=real, **options: (act(), real(*args, **options))[1])
     patch.setattr(files, "open", opened, raising=False)
@@ -83,7 +83,7 @@ def without_exchange(patch):
     def refuse(*_):
         raise OSError(errno.EINVAL, "Invalid argument")
 
-    patch.setattr(files, "_swap", refuse)
+    patch.setattr(folders, "_swap", refuse)
 
 
 @pytest.fixture(params=["new", "without a model", "replacing", "without exchange"])
@@ -191,8 +191,8 @@ def test_the_folder_stays_the_same_one(tmp_path, monkeypatch):
 
 def test_what_another_program_writes_meanwhile_is_kept(tmp_path, monkeypatch):
     tr.saved_model.save(version(1, tmp_path), target := tmp_path / "model")
-    swap, count = files._swap, itertools.count()
-    monkeypatch.setattr(files, "_swap", lambda *paths: ((target / f"log{next(count)}").touch(), swap(*paths)))
+    swap, count = folders._swap, itertools.count()
+    monkeypatch.setattr(folders, "_swap", lambda *x: ((target / f"log{next(count)}").touch(), swap(*x)))
     tr.saved_model.save(version(2, tmp_path), target)
     assert sorted(path.name for path in target.glob("log*")) == ["log0", "log1"]
 

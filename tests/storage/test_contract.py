@@ -1,4 +1,4 @@
-"""What every filesystem does: local, memory://, a minimal plugin, and S3 and GCS through their real clients."""
+"""What every filesystem does: local, memory://, a minimal plugin, and S3 and GCS by their real clients."""
 
 import os
 import random
@@ -63,8 +63,9 @@ def test_paths_are_normalized(root):
 
 def test_no_path_passes_through_a_file(fs, root):
     """FS-2"""
-    for operation in ["stat", "open_reader", "open_writer", "create_dir", "recursively_create_dir", "get_children"]:
-        assert error_of(getattr(fs, operation), f"{root}/f/x/y") is FailedPreconditionError, operation
+    opening = fs.stat, fs.open_reader, fs.open_writer, fs.get_children
+    for operation in (*opening, fs.create_dir, fs.recursively_create_dir):
+        assert error_of(operation, f"{root}/f/x/y") is FailedPreconditionError
     assert error_of(fs.copy_file, f"{root}/d/g", f"{root}/f/x") is FailedPreconditionError
 
 

@@ -202,6 +202,12 @@ def test_nothing_listening(configure, bucket):
         gfile.exists(f"{bucket}/f")
 
 
+def test_a_misspelt_setting(configure):
+    configure("s3://", endpoint="x")
+    with pytest.raises(errors.InvalidArgumentError, match="'endpoint'"):
+        gfile.exists("s3://b/f")
+
+
 def test_damage_on_the_way(server, bucket):
     server.put("f", DATA)
     server.fail("read", "corrupt")

@@ -8,7 +8,7 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import wraps
 from io import FileIO
 from pathlib import Path
@@ -37,7 +37,6 @@ _LFS_POINTER = b"version https://git-lfs"
 _COPY_BYTES = 1 << 22
 _SCRATCH = re.compile(r"\.(.+)\.[0-9a-f]{16}\.tmp", re.DOTALL)
 _MOST_NAME_BYTES = 255
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # macOS's RENAME_SWAP is 2 as well.
 _scratch_in_use: set[str] = set()
 _ERRORS: dict[int | None, type[errors.OpError]] = {
     **dict.fromkeys((errno.ENOENT, errno.ENOTDIR), errors.NotFoundError),
@@ -115,22 +114,8 @@ def is_link(path: Path) -> bool:
     return os.path.islink(path)
 
 
-def is_mount(path: Path) -> bool:
-    return os.path.ismount(path)
-
-
-def is_writable(path: Path) -> bool:
-    return os.access(path, os.W_OK)
-
-
 def is_scratch(path: Path) -> bool:
     return _SCRATCH.fullmatch(path.name) is not None
-
-
-def inode(path: Path) -> int:
-    """That of the entry itself, even if it is a symbolic link."""
-    with _failing_to("read", path):
-        return os.lstat(path).st_ino
 
 
 def follow_links(path: _Either) -> _Either:
@@ -158,7 +143,7 @@ def names_in(folder: Path) -> list[str]:
 @_or_remote
 def all_names_in(folder: Path) -> list[str]:
     """For where a name that was missed would cost data: a folder that cannot be listed is an error."""
-    with _failing_to("list", folder):
+    with failing_to("list", folder):
         return sorted(os.listdir(folder))
 
 
@@ -202,7 +187,7 @@ class File:
 
 
 @contextmanager
-def _failing_to(verb: str, path: AnyPath) -> Iterator[None]:
+def failing_to(verb: str, path: AnyPath) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -225,7 +210,7 @@ def _open_at_once(path: str, flags: int) -> int:
 @_or_remote
 @contextmanager
 def _open_regular(path: Path) -> Iterator[File]:
-    with _failing_to("read", path):
+    with failing_to("read", path):
         _require_regular(path, os.stat(path))
         with FileIO(path, opener=_open_at_once) as stream:
             _require_regular(path, os.fstat(stream.fileno()))  # It may have been swapped meanwhile.
@@ -252,7 +237,7 @@ def read_bytes(path: AnyPath, *, verbatim: bool = False) -> bytes:
 @_or_remote
 def make_folder(folder: Path) -> None:
     """And those above it, if they are missing."""
-    with _failing_to("create", folder):
+    with failing_to("create", folder):
         os.makedirs(folder, exist_ok=True)
 
 
@@ -294,7 +279,7 @@ def discard_scratch(folder: AnyPath, beside: re.Pattern[str]) -> None:
 @contextmanager
 def create_file(path: Path) -> Iterator[BinaryIO]:
     """A file that did not exist, and that is on the disk when the block ends."""
-    with _failing_to("write", path), open(path, "xb") as stream:
+    with failing_to("write", path), open(path, "xb") as stream:
         yield stream
         stream.flush()
         os.fsync(stream.fileno())
@@ -322,7 +307,7 @@ def replace_bytes(path: Path, data: bytes, *, beside: AnyPath | None = None) -> 
 
     `beside` is another file of the folder, after which to name the scratch file.
     """
-    with _failing_to("write", path), scratch_beside(path.with_name((beside or path).name)) as scratch:
+    with failing_to("write", path), scratch_beside(path.with_name((beside or path).name)) as scratch:
         with create_file(scratch) as stream:
             if exists(path):
                 _require_regular(path, status := os.stat(path))
@@ -334,7 +319,7 @@ def replace_bytes(path: Path, data: bytes, *, beside: AnyPath | None = None) -> 
 @_or_remote
 def overwrite_bytes(path: Path, data: bytes) -> None:
     """Write in place, for when no other file may be created in the folder."""
-    with _failing_to("write", path):
+    with failing_to("write", path):
         if exists(path):
             _require_regular(path, os.stat(path))
         with open(path, "wb", opener=_open_at_once) as stream:
@@ -346,35 +331,13 @@ def duplicate(source: AnyPath, path: AnyPath) -> None:
     if isinstance(path, Url):
         _remote().duplicate(source, path)
         return
-    with _open_regular(source), _failing_to("write", path), scratch_beside(path) as scratch:
+    with _open_regular(source), failing_to("write", path), scratch_beside(path) as scratch:
         if isinstance(source, Path):
             with suppress(OSError):
                 os.link(follow_links(source), scratch)
         if not exists(scratch):
             copy(source, scratch)
         _rename_durably(scratch, path)
-
-
-@contextmanager
-def locked(folder: Path, *, shared: bool = False, wait: bool = True) -> Iterator[bool]:
-    """Hold an advisory lock on the folder that has this name, or had it once the lock was granted.
-
-    Yields False, and holds none, if there is no such folder, if the system has no such locks, or if
-    another has the lock and `wait` is false. A process that dies gives its locks up.
-    """
-    with ExitStack() as stack:
-        is_held = False
-        with suppress(OSError, ImportError):
-            import fcntl
-
-            while not is_held:
-                stack.close()
-                stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
-                fcntl.flock(
-                    descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB * (not wait)
-                )
-                is_held = os.path.samestat(os.fstat(descriptor), os.stat(folder))
-        yield is_held
 
 
 def _rename_durably(source: Path, path: Path) -> None:
@@ -392,35 +355,8 @@ def sync_folder(folder: Path) -> None:
 
 
 def rename(source: Path, path: Path) -> None:
-    with _failing_to("write", path):
+    with failing_to("write", path):
         _rename_durably(source, path)
-
-
-def exchange(first: Path, second: Path) -> None:
-    """Swap two folders in one step, which Linux and macOS can do on most local file systems."""
-    with _failing_to("exchange", second):
-        _swap(os.fsencode(first), os.fsencode(second))
-    sync_folder(second.parent)
-
-
-def _swap(first: bytes, second: bytes) -> None:
-    import ctypes
-
-    library = ctypes.CDLL(None, use_errno=True) if os.name == "posix" else None
-    if library and hasattr(library, "renameat2"):
-        status = library.renameat2(_AT_FDCWD, first, _AT_FDCWD, second, _RENAME_EXCHANGE)
-    elif library and hasattr(library, "renamex_np"):
-        status = library.renamex_np(first, second, _RENAME_EXCHANGE)
-    else:
-        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
-    if status:
-        raise OSError(code := ctypes.get_errno(), os.strerror(code))
-
-
-def link(source: Path, path: Path) -> None:
-    """A second name for the entry itself, even if that is a symbolic link."""
-    with _failing_to("link to", source):
-        os.link(source, path, follow_symlinks=False)
 
 
 def copy(source: AnyPath, path: AnyPath) -> None:
@@ -440,21 +376,15 @@ def copy(source: AnyPath, path: AnyPath) -> None:
 @_or_remote
 def remove(path: Path) -> None:
     """Unlike `discard`, it fails if the file stays."""
-    with _failing_to("remove", path), suppress(FileNotFoundError):
+    with failing_to("remove", path), suppress(FileNotFoundError):
         os.unlink(path)
-
-
-def create_folder(folder: Path, like: Path) -> None:
-    """One that did not exist. If there is a folder `like`, others may do no more in it than in that."""
-    with _failing_to("create", folder):
-        os.mkdir(folder, stat.S_IMODE(os.stat(like).st_mode) | 0o700 if is_folder(like) else 0o777)
 
 
 @_or_remote
 def walk(folder: Path) -> list[tuple[Path, bool]]:
     """Each place below the folder, outer first, and whether it is a folder. No link is followed."""
     found = [(Path(), True)]
-    with _failing_to("list", folder):
+    with failing_to("list", folder):
         device = os.stat(folder).st_dev
         for above, is_open in found:  # It grows meanwhile.
             for name in sorted(os.listdir(folder / above)) if is_open else ():
@@ -463,11 +393,3 @@ def walk(folder: Path) -> list[tuple[Path, bool]]:
                     raise errors.FailedPreconditionError(f"{folder / above / name} is a mount point")
                 found.append((above / name, stat.S_ISDIR(status.st_mode)))
     return found[1:]
-
-
-def discard_tree(folder: Path) -> None:
-    """Remove a folder and all that is in it, as far as that can be done."""
-    with suppress(errors.OpError):
-        for place, is_open in reversed(walk(folder)):
-            (discard_folder if is_open else discard)(folder / place)
-    discard_folder(folder)

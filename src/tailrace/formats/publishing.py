@@ -28,7 +28,7 @@ from tailrace.core.errors import (
     ResourceExhaustedError,
 )
 from tailrace.core.urls import Url
-from tailrace.formats import files
+from tailrace.formats import files, folders
 from tailrace.formats.checkpoint.locate import SAVED_MODEL_PREFIX
 from tailrace.formats.checkpoint.writer import Saved, merge_checkpoints, write_checkpoint
 from tailrace.formats.files import AnyPath
@@ -54,7 +54,7 @@ def write_saved_model(
     if isinstance(target, Url):
         _upload(target, graph, tensors, copies)
         return
-    if files.exists(target) and not files.is_writable(target):
+    if files.exists(target) and not folders.is_writable(target):
         raise PermissionDeniedError(f"cannot write to {target}: it is read-only")
     with _hidden_folder(target) as staged:
         for place, source in copies.items():
@@ -94,20 +94,22 @@ def serialized(message: protos.SavedModel | protos.GraphDef) -> bytes:
 @contextmanager
 def _hidden_folder(target: Path) -> Iterator[Path]:
     """Beside the target, or failing that inside it. Its lock tells it from what a killed save has left."""
-    is_confined = files.exists(target) and (files.is_mount(target) or not files.is_writable(target.parent))
+    is_confined = files.exists(target) and (
+        folders.is_mount(target) or not folders.is_writable(target.parent)
+    )
     home, stem = target if is_confined else target.parent, f".{target.name[:_LONGEST_STEM]}."
     files.make_folder(home)
     for name in files.names_in(home):
         if re.fullmatch(re.escape(stem) + r"[0-9a-f]{16}\.saving", name) and not files.is_link(home / name):
-            with files.locked(home / name, wait=False) as is_abandoned:
+            with folders.locked(home / name, wait=False) as is_abandoned:
                 if is_abandoned:
-                    files.discard_tree(home / name)
+                    folders.discard_tree(home / name)
     with ExitStack() as stack:
         while True:  # Another save may take it for abandoned before it is locked.
             folder = home / f"{stem}{os.urandom(8).hex()}.saving"
-            files.create_folder(folder, like=target)
-            stack.callback(files.discard_tree, folder)
-            if stack.enter_context(files.locked(folder)) or files.exists(folder):
+            folders.create_folder(folder, like=target)
+            stack.callback(folders.discard_tree, folder)
+            if stack.enter_context(folders.locked(folder)) or files.exists(folder):
                 break
         yield folder
 
@@ -122,7 +124,7 @@ def _publish(staged: Path, target: Path, copies: Iterable[Path]) -> None:
         except OpError:
             if not files.is_folder(target):  # Otherwise another save has just made it.
                 raise
-    with files.locked(target):
+    with folders.locked(target):
         for folder in {target / parent for place in new for parent in place.parents[:-1]}:
             if files.is_link(folder) or (files.exists(folder) and not files.is_folder(folder)):
                 raise FailedPreconditionError(
@@ -164,22 +166,22 @@ def _exchange(staged: Path, target: Path, new: list[Path]) -> None:
     for place, is_folder in files.walk(target):
         if is_folder:
             if not files.is_folder(staged / place):
-                files.create_folder(staged / place, like=target / place)
+                folders.create_folder(staged / place, like=target / place)
         elif not _is_replaced(place, replaced):
-            files.link(target / place, staged / place)
-            carried.add((place, files.inode(staged / place)))
+            folders.link(target / place, staged / place)
+            carried.add((place, folders.inode(staged / place)))
     _sync(staged)
-    files.exchange(staged, target)
+    folders.exchange(staged, target)
     with suppress(OpError):  # The save is complete whether or not this works.
         _install(target, staged, new)
-        files.exchange(staged, target)
+        folders.exchange(staged, target)
     with suppress(OpError):  # What another program has written meanwhile is in the folder that is to go.
         for place, is_folder in files.walk(staged):
             if is_folder:
                 files.make_folder(target / place)
             elif _is_replaced(place, replaced) or files.is_scratch(place):
                 continue
-            elif (place, files.inode(staged / place)) not in carried:
+            elif (place, folders.inode(staged / place)) not in carried:
                 files.rename(staged / place, target / place)
 
 

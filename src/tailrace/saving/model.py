@@ -18,7 +18,7 @@ from tailrace.core.file_policy import Sandbox
 from tailrace.core.opdef import as_array
 from tailrace.core.resources import VariableState
 from tailrace.core.urls import Url
-from tailrace.formats import files
+from tailrace.formats import files, folders
 from tailrace.formats.checkpoint import CheckpointReader, load_checkpoint
 from tailrace.formats.files import PathLike, as_path
 from tailrace.formats.models import ModelFile, asset_path, read_model, version_at
@@ -73,7 +73,7 @@ def read_and_use(path: PathLike, tags: Sequence[str] | None, use: Callable[[Mode
                 return use(read_model(os.fspath(path), tags))
             continue
         # A save may replace the files meanwhile. If one does, the next attempt makes it wait.
-        with files.locked(path, shared=True) if attempt else nullcontext():
+        with folders.locked(path, shared=True) if attempt else nullcontext():
             version = version_at(path)
             try:
                 model = use(read_model(path, tags))

@@ -72,6 +72,9 @@ class Store:
     # Retries
 
     def explain(self, error: Exception) -> failures.Failure:
+        if isinstance(error, TypeError) and self._options:
+            reason = f"its client does not take one of the settings {errors.listing(self._options)}"
+            return failures.Failure(errors.InvalidArgumentError, reason)
         return failures.of_exception(error)
 
     def _attempts(self, verb: str, path: str) -> failures.Attempts:
@@ -84,7 +87,7 @@ class Store:
             try:
                 result = action(client := self.client)
                 if asyncio.iscoroutine(result):
-                    return fsspec.asyn.sync(client.loop, lambda: result)  # noqa: B023
+                    return fsspec.asyn.sync(client.loop, lambda pending: pending, result)
                 return result
             except OpError as error:
                 final, failure = error, None

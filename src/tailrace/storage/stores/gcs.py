@@ -39,7 +39,9 @@ class GcsStore(BucketStore):
 
             async def _request(self, method: str, *arguments: Any, data: Any = None, **keywords: Any) -> Any:
                 def call() -> Any:
-                    body = io.BytesIO(data) if isinstance(data, bytes) else data  # aiohttp warns of big bytes.
+                    body = (
+                        io.BytesIO(data) if isinstance(data, bytes) else data
+                    )  # aiohttp warns of big bytes.
                     return request_once(self, method, *arguments, data=body, **keywords)
 
                 if (path := _uploading.get()) is None:

@@ -110,7 +110,9 @@ class HttpStore(Store):
                     async with (copy := self._copy_of(path)).lock:
                         copy.version = None  # A date, to the second, is too coarse to vouch for it.
                         length = await copy.fill(answer) if length is None else length
-                elif length is None:
+                else:
+                    self._copies.pop(path, None)
+                if length is None:
                     raise errors.UnimplementedError(f"the server of {self.url(path)} does not give its size")
                 modified = 0
                 with suppress(ValueError):
