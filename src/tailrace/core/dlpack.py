@@ -161,14 +161,35 @@ def from_dlpack(dlcapsule: Any) -> Tensor:
         if (name := _name_of(dlcapsule)) not in _LAYOUTS:
             reason = "has been consumed already" if name in _USED.values() else "does not hold a tensor"
             raise InvalidArgumentError(f"the capsule {reason}", fix="export the tensor again")
-        managed = _LAYOUTS[name].from_address(address := _pointer_of(dlcapsule, name))
+        managed = _LAYOUTS[name].from_address(_pointer_of(dlcapsule, name))
         if managed.major != 1:
             raise InvalidArgumentError(f"the capsule is of DLPack version {managed.major}, and not 1")
         dtype, dims, memory = _contents(managed.tensor)
         _rename(dlcapsule, _USED[name])
     memory = memory.toreadonly() if managed.flags & _READ_ONLY else memory
-    release = partial(_Deleter(managed.deleter), address) if managed.deleter else None
-    return wrap_memory(memory, dtype, dims, release)
+    return wrap_memory(memory, dtype, dims, partial(_delete, managed))
+
+
+def _delete(managed: Any) -> None:
+    if managed.deleter:
+        _Deleter(managed.deleter)(ctypes.addressof(managed))
+
+
+def to_address(tensor: Tensor) -> int:
+    """For C, which has a DLManagedTensor in place of a capsule."""
+    address = _pointer_of(capsule := to_dlpack(tensor), name := b"dltensor")
+    _rename(capsule, _USED[name])
+    return address
+
+
+def from_address(address: int) -> Tensor:
+    """The DLManagedTensor is taken over, unless it is refused."""
+    dtype, dims, memory = _contents(_Managed.from_address(address).tensor)
+    return wrap_memory(memory, dtype, dims, partial(delete_at, address))
+
+
+def delete_at(address: int) -> None:
+    _delete(_Managed.from_address(address))
 
 
 def _contents(given: _Description) -> tuple[DType, tuple[int, ...], memoryview]:

@@ -62,9 +62,10 @@ def restart_streams() -> None:
     _Stream.restarts += 1
 
 
-def forget_streams(context: Context, seed: int, seed2: int) -> None:
+def forget_streams(context: Context, *seeds: int) -> None:
+    """Those with this pair of seeds, or all."""
     for key in list(context.resources):
-        if isinstance(key, tuple) and key[:3] == (_Stream, seed, seed2):
+        if isinstance(key, tuple) and key[: 1 + len(seeds)] == (_Stream, *seeds):
             context.resources.pop(key, None)
 
 

@@ -38,10 +38,10 @@ class Op:
         self.name, self._op = name, primitive
         self._attrs = OpAttrs(name)
         self._inferred: set[str] = set()  # the attributes that inputs, and not the caller, have set
-        self._consume()
+        self.discard_inputs()
         return self
 
-    def _consume(self) -> None:
+    def discard_inputs(self) -> None:
         self._inputs: list[Tensor] = []
         self._types: list[Sequence[DType]] = []  # of each argument so far
         self._infers = True
@@ -59,6 +59,10 @@ class Op:
     def inputs(self) -> list[Tensor]:
         """With lists flattened."""
         return list(self._inputs)
+
+    @property
+    def input_count(self) -> int:
+        return len(self._inputs)
 
     @property
     def attrs(self) -> OpAttrs:
@@ -181,7 +185,7 @@ class Op:
     def execute(self, max_outputs: int | None = None) -> list[Tensor]:
         """Its flat outputs. The inputs are consumed, even if it fails; the attributes stay."""
         inputs = self._inputs
-        self._consume()
+        self.discard_inputs()
         try:
             bound = self._bind(self._op, inputs) if self._op else self._bind_call(inputs)
             if max_outputs is not None and len(bound.dtypes) > max_outputs:

@@ -1,0 +1,1 @@
+"""`libtensorflow.so`: TensorFlow's C API, translated onto the Python runtime. `build` makes it."""

@@ -1,0 +1,206 @@
+"""Eager contexts, with their functions, executors and cancellation."""
+
+import threading
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from tailrace.api.graphs import FunctionDefinition
+from tailrace.capi.boundary import (
+    Pointer,
+    Unfinished,
+    drop,
+    export_deleter,
+    exported,
+    is_live,
+    lookup,
+    new_handle,
+)
+from tailrace.capi.calls.settings import DeviceList, limit_threads, parse_config
+from tailrace.capi.values import bytes_at, fill, item_at
+from tailrace.core import protos
+from tailrace.runtime.cancellation import CancellationManager
+from tailrace.runtime.context import Context
+from tailrace.runtime.devices import CpuDevice
+from tailrace.runtime.dispatcher import POLICIES, dispatching
+from tailrace.runtime.executor import Executor
+
+
+class Options(Unfinished):
+    def __init__(self) -> None:
+        self.config, self.is_async, self.policy = protos.ConfigProto(), False, "silent"
+
+
+class _ThreadChoices(threading.local):
+    def __init__(self) -> None:
+        self.made: dict[str, Any] = {}  # as `dispatching` takes them
+
+
+class HeldContext(Context):
+    """In C a thread makes its choices for each context apart, and not for a block."""
+
+    def __init__(self, options: Options) -> None:
+        if options.error:
+            raise options.error
+        super().__init__(
+            options.config.device_count.get("CPU", 1),
+            soft_placement=options.config.allow_soft_placement,
+            device_policy=options.policy,
+            is_async=options.is_async,
+        )
+        limit_threads(options.config)
+        self.custom_devices: dict[str, Any] = {}
+        self.choices, self.handle = _ThreadChoices(), new_handle(self)
+
+    def as_chosen(self, manager: CancellationManager | None = None) -> AbstractContextManager[None]:
+        choices = self.choices.made | {"managers": (manager,)} if manager else self.choices.made
+        return dispatching(**choices) if choices else nullcontext()
+
+
+export_deleter("TFE_DeleteContextOptions", Options)
+export_deleter("TFE_DeleteExecutor", Executor)
+export_deleter("TFE_DeleteCancellationManager", CancellationManager)
+
+
+@exported
+def TFE_NewContextOptions() -> Options:
+    return Options()
+
+
+@exported
+def TFE_ContextOptionsSetConfig(options: Options, proto: Pointer, length: int) -> None:
+    options.config = parse_config(proto, length)
+
+
+@exported
+def TFE_ContextOptionsSetAsync(options: Options, enable: bool) -> None:
+    options.is_async = enable
+
+
+@exported
+def TFE_ContextOptionsSetDevicePlacementPolicy(options: Options, policy: int) -> None:
+    options.policy = item_at(POLICIES, policy, "placement policy")
+
+
+@exported
+def TFE_NewContext(options: Options | None) -> Pointer:
+    return HeldContext(options or Options()).handle
+
+
+@exported
+def TFE_DeleteContext(handle: Pointer) -> None:
+    if is_live(handle):
+        context = lookup(HeldContext, handle)
+        try:
+            context.executor.finish()  # What is queued runs, as in TensorFlow.
+            context.close()
+        finally:
+            drop(handle, HeldContext)
+
+
+@exported
+def TFE_ContextListDevices(context: HeldContext) -> DeviceList:
+    return DeviceList(context.devices)
+
+
+@exported
+def TFE_ContextClearCaches(context: HeldContext) -> None:
+    from tailrace.ops.random import forget_streams
+
+    for device in context.devices:
+        if isinstance(device, CpuDevice):
+            forget_streams(device.state)
+
+
+@exported
+def TFE_ContextSetSoftDevicePlacement(context: HeldContext, enable: bool) -> None:
+    context.soft_placement = enable
+
+
+@exported
+def TFE_ContextSetThreadLocalDevicePlacementPolicy(context: HeldContext, policy: int) -> None:
+    context.choices.made["chosen_policy"] = item_at(POLICIES, policy, "placement policy")
+
+
+@exported
+def TFE_ContextGetDevicePlacementPolicy(context: HeldContext) -> int:
+    return POLICIES.index(context.choices.made.get("chosen_policy", context.device_policy))
+
+
+@exported
+def TFE_ContextAddFunctionDef(context: HeldContext, proto: Pointer, length: int) -> None:
+    context.functions.add(bytes_at(proto, length))
+
+
+@exported
+def TFE_ContextAddFunction(context: HeldContext, function: FunctionDefinition) -> None:
+    context.functions.add(function.serialize())
+
+
+@exported
+def TFE_ContextRemoveFunction(context: HeldContext, name: str) -> None:
+    context.functions.remove(name)
+
+
+@exported
+def TFE_ContextHasFunction(context: HeldContext, name: str) -> bool:
+    return name in context.functions
+
+
+@exported
+def TFE_ContextGetFunctionDef(context: HeldContext, name: str, buffer: Pointer) -> None:
+    fill(buffer, context.functions.definition(name))
+
+
+@exported
+def TFE_ContextGetFunction(context: HeldContext, name: str) -> FunctionDefinition:
+    return FunctionDefinition(context.functions.definition(name))
+
+
+@exported
+def TFE_ContextAsyncWait(context: HeldContext) -> None:
+    context.wait()
+
+
+@exported
+def TFE_NewExecutor(is_async: bool, streams_remote_ops: bool, in_flight_limit: int) -> Executor:
+    return Executor(is_async, max(in_flight_limit, 0))
+
+
+@exported
+def TFE_ExecutorIsAsync(executor: Executor) -> bool:
+    return executor.is_async
+
+
+@exported
+def TFE_ExecutorWaitForAllPendingNodes(executor: Executor) -> None:
+    executor.wait()
+
+
+@exported
+def TFE_ExecutorClearError(executor: Executor) -> None:
+    executor.clear_error()
+
+
+@exported
+def TFE_ContextSetExecutorForThread(context: HeldContext, executor: Executor) -> None:
+    context.choices.made["chosen_executor"] = executor
+
+
+@exported
+def TFE_ContextGetExecutorForThread(context: HeldContext) -> Executor:
+    return context.choices.made.get("chosen_executor", context.executor)
+
+
+@exported
+def TFE_NewCancellationManager() -> CancellationManager:
+    return CancellationManager()
+
+
+@exported
+def TFE_CancellationManagerIsCancelled(manager: CancellationManager) -> bool:
+    return manager.is_cancelled
+
+
+@exported
+def TFE_CancellationManagerStartCancel(manager: CancellationManager) -> None:
+    manager.start_cancel()

@@ -1,0 +1,202 @@
+"""Handles to eager tensors, and the exchange of their memory."""
+
+import sys
+from functools import partial
+
+from tailrace.capi import tensors
+from tailrace.capi.boundary import Pointer, export_deleter, exported, ffi, lib, lookup, text
+from tailrace.capi.calls.contexts import HeldContext
+from tailrace.capi.values import allocated, bytes_at, checked, item_at, items
+from tailrace.core import dlpack, shapes
+from tailrace.core.dtypes import Array, DType
+from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.foreign_memory import lendable, wrap_memory
+from tailrace.core.tensor import Tensor
+from tailrace.runtime.handles import TensorHandle
+
+
+class SharedHandle(TensorHandle):
+    """Its memory is a TF_Tensor's, to which the client may yet write."""
+
+    __slots__ = ()
+
+    def copy(self) -> "SharedHandle":
+        return SharedHandle(self.as_tensor())
+
+
+def value_of(handle: TensorHandle) -> Tensor:
+    """As it is now, and will stay."""
+    tensor = handle.as_tensor()
+    return Tensor(tensor._array.copy(), tensor.dtype) if type(handle) is SharedHandle else tensor
+
+
+class Payload:
+    """What a custom device's tensor holds, if the device is written in C."""
+
+    data: Pointer
+
+
+class DebugInfo(tuple[int, ...]):
+    pass
+
+
+export_deleter("TFE_DeleteTensorHandle", TensorHandle)
+export_deleter("TFE_DeleteTensorDebugInfo", DebugInfo)
+
+
+@exported
+def TFE_NewTensorHandle(tensor: Pointer) -> TensorHandle:
+    if tensors.dtype_of(tensor).size:
+        return SharedHandle(tensors.shared(tensor))
+    return TensorHandle(tensors.copied(tensor))
+
+
+@exported
+def TFE_NewTensorHandleFromTensor(context: HeldContext, tensor: Pointer) -> TensorHandle:
+    return TFE_NewTensorHandle(tensor)
+
+
+@exported
+def TFE_NewTensorHandleFromScalar(dtype: DType, data: Pointer, length: int) -> TensorHandle:
+    return TensorHandle(wrap_memory(bytes_at(data, length), dtype, ()))
+
+
+@exported
+def TFE_NewTensorHandleFromDeviceMemory(
+    context: Pointer,
+    device: Pointer,
+    dtype: int,
+    dims: Pointer,
+    rank: int,
+    data: Pointer,
+    length: int,
+    deallocator: Pointer,
+    argument: Pointer,
+) -> TensorHandle:
+    release = partial(deallocator, data, length, argument) if deallocator else lambda: None
+    try:
+        found = lookup(HeldContext, context).find(text(device))
+        memory, shape = ffi.buffer(checked(data, length), length), shapes.from_sizes(items(dims, rank))
+    except BaseException:
+        release()
+        raise
+    return TensorHandle(found.copy_in(wrap_memory(memory, dtype, shape, release)))
+
+
+@exported
+def TFE_AllocateHostTensor(context: HeldContext, dtype: DType, dims: Pointer, rank: int) -> Pointer:
+    if (count := shapes.size(shapes.from_sizes(items(dims, rank)))) is None:
+        raise InvalidArgumentError("a tensor's shape cannot have a length of -1")
+    size = min(count * (dtype.size or ffi.sizeof("TF_TString")), sys.maxsize)
+    return allocated(lib.TF_AllocateTensor(dtype.as_datatype_enum, dims, rank, size))
+
+
+@exported
+def TFE_TensorHandleDataType(handle: TensorHandle) -> DType:
+    return handle.dtype
+
+
+@exported
+def TFE_TensorHandleNumDims(handle: TensorHandle) -> int:
+    return handle.rank
+
+
+@exported
+def TFE_TensorHandleNumElements(handle: TensorHandle) -> int:
+    return handle.num_elements
+
+
+@exported
+def TFE_TensorHandleDim(handle: TensorHandle, index: int) -> int:
+    return handle.dim(index)
+
+
+@exported
+def TFE_TensorHandleDeviceName(handle: TensorHandle) -> str:
+    return handle.device
+
+
+@exported
+def TFE_TensorHandleBackingDeviceName(handle: TensorHandle) -> str:
+    return handle.backing_device
+
+
+@exported
+def TFE_TensorHandleDeviceType(handle: TensorHandle) -> str:
+    return handle.device_type or ""
+
+
+@exported
+def TFE_TensorHandleDeviceID(handle: TensorHandle) -> int:
+    return handle.device_index or 0
+
+
+@exported
+def TFE_TensorHandleGetStatus(handle: TensorHandle) -> None:
+    if error := handle.error():
+        raise error
+
+
+@exported
+def TFE_TensorHandleCopySharingTensor(handle: TensorHandle) -> TensorHandle:
+    return handle.copy()
+
+
+@exported
+def TFE_TensorHandleResolve(handle: TensorHandle) -> Tensor:
+    return handle.resolve()
+
+
+@exported
+def TFE_TensorHandleCopyToDevice(handle: TensorHandle, context: HeldContext, device: str) -> TensorHandle:
+    with context.as_chosen():
+        return TensorHandle(value_of(handle)).copy_to(device, context)
+
+
+@exported
+def TFE_TensorHandleTensorDebugInfo(handle: TensorHandle) -> DebugInfo:
+    return DebugInfo(handle.dims_on_device)
+
+
+@exported
+def TFE_TensorDebugInfoOnDeviceNumDims(info: DebugInfo) -> int:
+    return len(info)
+
+
+@exported
+def TFE_TensorDebugInfoOnDeviceDim(info: DebugInfo, index: int) -> int:
+    return item_at(info, index, "dimension")
+
+
+def _memory(handle: TensorHandle) -> Array:
+    if not (tensor := handle.as_tensor().settled()).is_in_host_memory or not tensor.dtype.size:
+        raise InvalidArgumentError(f"a {tensor.dtype} tensor on {tensor.device} has no bytes in this process")
+    return lendable(tensor)
+
+
+@exported
+def TFE_TensorHandleDevicePointer(handle: TensorHandle) -> Pointer:
+    if isinstance(payload := getattr(handle.as_tensor().settled(), "payload", None), Payload):
+        return payload.data
+    return ffi.cast("void*", _memory(handle).ctypes.data)
+
+
+@exported
+def TFE_TensorHandleDeviceMemorySize(handle: TensorHandle) -> int:
+    return _memory(handle).nbytes
+
+
+@exported
+def TFE_HandleToDLPack(handle: TensorHandle) -> Pointer:
+    return ffi.cast("void*", dlpack.to_address(handle.as_tensor()))
+
+
+@exported
+def TFE_HandleFromDLPack(managed: Pointer, context: Pointer) -> TensorHandle:
+    return TensorHandle(dlpack.from_address(int(ffi.cast("uintptr_t", checked(managed)))))
+
+
+@exported
+def TFE_CallDLManagedTensorDeleter(managed: Pointer) -> None:
+    if managed:
+        dlpack.delete_at(int(ffi.cast("uintptr_t", managed)))

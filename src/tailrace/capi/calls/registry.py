@@ -1,0 +1,103 @@
+"""The lists of ops and kernels, and the libraries that would add to them."""
+
+import os
+from collections.abc import Iterable
+
+from tailrace.api import plugins
+from tailrace.api.plugins.ops import load_op_library
+from tailrace.capi.boundary import NULL, Pointer, Unfinished, export_deleter, exported
+from tailrace.capi.values import items
+from tailrace.core import protos, registry
+from tailrace.core.dtypes import DType
+from tailrace.core.errors import NotFoundError, UnimplementedError
+from tailrace.graph.messages import encode_attr
+from tailrace.runtime.op_builder import AttrBuilder
+
+
+class Library:
+    """A plugin that has been loaded. It stays so after its handle is deleted."""
+
+
+class Builder(AttrBuilder, Unfinished):
+    pass
+
+
+export_deleter("TF_DeleteLibraryHandle", Library)
+export_deleter("TF_DeletePluggableDeviceLibraryHandle", Library)
+export_deleter("TF_DeleteAttrBuilder", Builder)
+
+
+def check_exists(path: str) -> None:
+    if not os.path.isfile(path):
+        raise NotFoundError(f"there is no plugin at {path!r}")
+
+
+@exported
+def TF_LoadLibrary(path: str) -> Library:
+    load_op_library(path)
+
+
+@exported
+def TF_RegisterFilesystemPlugin(path: str) -> None:
+    check_exists(path)
+    raise UnimplementedError(
+        f"cannot load {path!r}: a filesystem plugin links against TensorFlow's C++ runtime, which is not here",
+        fix="install the filesystem's fsspec package, or a tailrace plugin for it",
+    )
+
+
+@exported
+def TF_GetOpList(library: Pointer) -> Pointer:
+    """Only graph optimizers can be loaded, and they declare no ops."""
+    return NULL, 0, NULL
+
+
+@exported
+def TF_GetAllOpList() -> bytes:
+    return plugins.op_list().SerializeToString()
+
+
+def _kernel_list(kernels: Iterable[plugins.KernelDef]) -> bytes:
+    listed = protos.KernelList()
+    for x in kernels:
+        kernel = listed.kernel.add(op=x.op, device_type=x.device_type, label=x.label, priority=x.priority)
+        for name, allowed in x.constraints.items():
+            kernel.constraint.add(name=name, allowed_values=encode_attr("list(type)", allowed))
+    return listed.SerializeToString()
+
+
+@exported
+def TF_GetAllRegisteredKernels() -> bytes:
+    return _kernel_list(plugins.kernels())
+
+
+@exported
+def TF_GetRegisteredKernelsForOp(name: str) -> bytes:
+    return _kernel_list(plugins.kernels(name) if registry.find_or_discover(name) else ())
+
+
+@exported
+def TF_OpIsStateful(name: str) -> bool:
+    return plugins.op_def(name).is_stateful
+
+
+@exported
+def TF_NewAttrBuilder(op_name: str) -> Builder:
+    return Builder(op_name)
+
+
+@exported
+def TF_AttrBuilderSetType(builder: Builder, name: str, dtype: DType) -> None:
+    builder.set_type(name, dtype)
+
+
+@exported
+def TF_AttrBuilderSetTypeList(builder: Builder, name: str, types: Pointer, count: int) -> None:
+    builder.set_type_list(name, items(types, count))
+
+
+@exported
+def TF_AttrBuilderCheckCanRunOnDevice(builder: Builder, device_type: str) -> None:
+    if builder.error:
+        raise builder.error
+    builder.check_can_run_on(device_type)
