@@ -9,6 +9,7 @@ import tailrace as tr
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 NAMESPACES = [
+    "audio",
     "bitwise",
     "debugging",
     "image",
@@ -17,8 +18,10 @@ NAMESPACES = [
     "math",
     "nest",
     "nn",
+    "quantization",
     "ragged",
     "random",
+    "sets",
     "signal",
     "sparse",
     "strings",
@@ -41,15 +44,21 @@ print(tf.reduce_mean(tf.nn.softmax(tf.matmul(x, x, transpose_b=True))))
 
 ## What differs
 
-- Sparse and ragged tensors are taken by `tr.sparse`, `tr.ragged`, `cast`, `identity`, the functions of
-  `tr.strings` that work on each element, and `strings.reduce_join` along the last axis; sparse ones also by
-  `shape`, `size`, `rank` and `nn.embedding_lookup_sparse`. Elsewhere, use `ragged.map_flat_values`.
+- Ragged tensors have TensorFlow's constructors, methods, operators and indexing. They are taken by functions
+  of each element, the reductions, `softmax`, `concat`, `stack`, `tile`, `reverse`, `expand_dims`, `squeeze`,
+  `where` with three arguments, `gather` along the axis after the batch's, `one_hot`, `map_fn`, embedding and
+  table lookups, and `tr.strings`. Other functions, `shape` and `matmul` among them, refuse them: use
+  `to_tensor` or `ragged.map_flat_values`. Rows of int32 and of int64 splits can be mixed.
+- Inside a traced function, a sparse argument's `shape` has only its rank; use `shape(x)`.
+- `hessians` needs known shapes. `io.RaggedFeature` takes no `partitions`.
+- `str(tr.float32)` is `float32`, and tensors show as `tr.Tensor`.
 - `einsum` always orders three or more operands greedily, and `vectorized_map` is a loop.
 - `tensordot`, `repeat`, `linspace`, batched `gather_nd`, `signal.frame` and splitting text need known ranks
   while tracing; declare one with `ensure_shape`. `tr.image` takes a tensor of unknown rank to be one image.
 - A `TensorArray` element can be read and written any number of times, whatever `clear_after_read` says.
 - Convolutions and pools take channels-first data on the CPU too.
-- `Assert`, the `assert_*` functions and `print` return None. In a traced function they run in program order.
+- `Assert`, the `assert_*` functions and `print` return None, also in a traced function, where they run in
+  program order. In a plain graph they return an operation for a session to run.
 - Random numbers come from Philox; ThreeFry is refused. `random.shuffle` has a gradient.
 - `TensorShape.dims` is a tuple of integers and None, not a list of `Dimension` objects.
 """

@@ -24,6 +24,7 @@ from tailrace.api import quantization as quantization
 from tailrace.api import ragged as ragged
 from tailrace.api import random as random
 from tailrace.api import raw_ops as raw_ops
+from tailrace.api import sets as sets
 from tailrace.api import signal as signal
 from tailrace.api import sparse as sparse
 from tailrace.api import strings as strings
@@ -64,6 +65,8 @@ from tailrace.api.arrays.shaping import broadcast_to as broadcast_to
 from tailrace.api.arrays.shaping import concat as concat
 from tailrace.api.arrays.shaping import ensure_shape as ensure_shape
 from tailrace.api.arrays.shaping import expand_dims as expand_dims
+from tailrace.api.arrays.shaping import fingerprint as fingerprint
+from tailrace.api.arrays.shaping import guarantee_const as guarantee_const
 from tailrace.api.arrays.shaping import identity as identity
 from tailrace.api.arrays.shaping import identity_n as identity_n
 from tailrace.api.arrays.shaping import pad as pad
@@ -115,6 +118,7 @@ from tailrace.api.graph_scopes import get_current_name_scope as get_current_name
 from tailrace.api.graph_scopes import group as group
 from tailrace.api.graph_scopes import name_scope as name_scope
 from tailrace.api.graph_scopes import no_op as no_op
+from tailrace.api.graph_scopes import tuple as tuple
 from tailrace.api.graph_util import import_graph_def as import_graph_def
 from tailrace.api.hessians import hessians as hessians
 from tailrace.api.initializers import Constant as constant_initializer  # noqa: F401
@@ -123,6 +127,7 @@ from tailrace.api.initializers import RandomNormal as random_normal_initializer 
 from tailrace.api.initializers import RandomUniform as random_uniform_initializer  # noqa: F401
 from tailrace.api.initializers import Zeros as zeros_initializer  # noqa: F401
 from tailrace.api.inspection import TypeSpec as TypeSpec
+from tailrace.api.inspection import get_logger as get_logger
 from tailrace.api.inspection import get_static_value as get_static_value
 from tailrace.api.inspection import inside_function as inside_function
 from tailrace.api.inspection import is_symbolic_tensor as is_symbolic_tensor

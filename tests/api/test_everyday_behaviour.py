@@ -164,4 +164,51 @@ def test_what_is_not_implemented_is_refused():
     with pytest.raises(tr.errors.UnimplementedError, match="ThreeFry"):
         tr.random.stateless_normal([1], [1, 2], alg="threefry")
     with pytest.raises(TypeError, match="dense tensor, not a RaggedTensor"):
-        tr.reduce_sum(tr.ragged.range([2]))
+        tr.cumsum(tr.ragged.range([2]))
+
+
+def test_set_seed_waits_for_queued_ops():
+    def draws():
+        tr.random.set_seed(1)
+        first = [tr.random.uniform([2000], seed=2) for _ in range(20)]
+        tr.random.set_seed(1)
+        return [*first, tr.random.uniform([2000], seed=2)]
+
+    try:
+        want = draws()
+        with tr.eager.Executor().as_default():
+            got = draws()
+    finally:
+        tr.random.set_seed(None)
+    np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        lambda x: tr.Assert(x[0] > 0, [x]),
+        tr.debugging.assert_positive,
+        lambda x: tr.debugging.assert_near(x, 1.0),
+        lambda x: tr.debugging.assert_none_equal(x, -1.0),
+        lambda x: tr.debugging.assert_shapes([(x, (1,))]),
+    ],
+)
+def test_a_session_runs_a_check(check):
+    with tr.Graph().as_default(), tr.compat.v1.Session() as session:
+        x = tr.compat.v1.placeholder(tr.float32, [None])
+        operation = check(x)
+        session.run([operation, tr.debugging.assert_rank(x, 1)], {x: [1]})
+        with pytest.raises(tr.errors.InvalidArgumentError):
+            session.run(operation, {x: [-1, -1]})
+
+
+def test_a_session_runs_a_print(capfd):
+    with tr.Graph().as_default(), tr.compat.v1.Session() as session:
+        operation = tr.print("x is", tr.constant([1, 2]))
+        assert not capfd.readouterr().err
+        session.run(operation)
+    assert capfd.readouterr().err == "x is [1 2]\n"
+
+
+def test_io_has_gfile(tmp_path):
+    assert tr.io.gfile.isdir(tmp_path)

@@ -57,7 +57,7 @@ def note(program):
     return program.partition("  # ")[2]
 
 
-def _arrays(tf, value):
+def tensors_in(tf, value):
     if isinstance(value, tf.SparseTensor):
         value = value.indices, value.values, value.dense_shape
     if isinstance(value, tf.RaggedTensor):
@@ -65,7 +65,7 @@ def _arrays(tf, value):
     if isinstance(value, dict):
         value = [value[key] for key in sorted(value)]
     if isinstance(value, list | tuple):
-        return [x for part in value for x in _arrays(tf, part)]
+        return [x for part in value for x in tensors_in(tf, part)]
     return [] if value is None or type(value).__name__ == "Operation" else [tf.convert_to_tensor(value)]
 
 
@@ -83,7 +83,7 @@ def outcome(tf, program, mode):
         sources = [x for x in inputs if x.dtype.is_floating and note(program) != "no gradient"]
         with tf.GradientTape() as tape:
             tape.watch(sources)
-            results = _arrays(tf, eval(code, scope | dict(zip(names, inputs, strict=True))))
+            results = tensors_in(tf, eval(code, scope | dict(zip(names, inputs, strict=True))))
             totals = [
                 _weighted_sum(tf, y)
                 for y in results
@@ -124,7 +124,7 @@ def encode(x):
     return x.dtype.name, x.shape, list(map(str, items)) if x.dtype.kind in "fc" else items.tolist()
 
 
-def _decode(dtype, shape, items):
+def decode(dtype, shape, items):
     read = bytes.fromhex if dtype == "object" else complex if "complex" in dtype else lambda item: item
     return np.array(list(map(read, items)), dtype).reshape(shape)
 
@@ -139,7 +139,7 @@ def recorded(program, mode):
     assert program in _recording(), "run: python -m tools.record_everyday"
     found = _recording()[program]
     found = found["eager"] if mode == "eager" else found.get("traced", found["eager"])
-    return found if isinstance(found, str) else [_decode(*x) for x in found]
+    return found if isinstance(found, str) else [decode(*x) for x in found]
 
 
 def assert_same_values(got, want):

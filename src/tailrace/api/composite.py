@@ -146,6 +146,11 @@ class RaggedTensorSpec(CompositeSpec):
 
     def join(self, parts: Sequence[Any]) -> Any:
         widths = (self.shape.dims or ())[1 : len(parts)]
+        for width, splits in zip(widths, parts[1:], strict=False):
+            if width is not None and type(splits) is Tensor and (np.diff(splits) != width).any():
+                raise InvalidArgumentError(
+                    f"every row must have length {width}, as in the shape {self.shape}"
+                )
         return RaggedTensor(parts[0], parts[1:], widths) if self.ragged_rank else parts[0]
 
     def parts_of(self, result: RaggedTensor) -> Sequence[Tensor]:

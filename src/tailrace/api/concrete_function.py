@@ -68,6 +68,14 @@ class ConcreteFunction:
         return nest.map_leaves(spec_of, self.closure.pack(specs), expand_composites=False)
 
     @property
+    def output_dtypes(self) -> Any:
+        return nest.map_leaves(lambda spec: getattr(spec, "dtype", None), self.structured_outputs)
+
+    @property
+    def output_shapes(self) -> Any:
+        return nest.map_leaves(lambda spec: getattr(spec, "shape", None), self.structured_outputs)
+
+    @property
     def inputs(self) -> list[Tensor]:
         return [self.graph.symbol(x) for x in self.closure.function.params]
 
@@ -114,7 +122,10 @@ class ConcreteFunction:
                 arguments[name] = conform(name, parameter.default, wanted)
         return [leaf for leaf in nest.flatten(arguments)[0] if isinstance(leaf, Tensor)]
 
-    def __repr__(self) -> str:
+    def pretty_printed_signature(self, verbose: bool = True) -> str:
         args, kwargs = self.structured_input_signature
         shown = [*map(repr, args), *(f"{name}={value!r}" for name, value in kwargs.items())]
-        return f"<ConcreteFunction {self.name}({', '.join(shown)})>"
+        return f"{self.name}({', '.join(shown)})" + (f" -> {self.structured_outputs!r}" if verbose else "")
+
+    def __repr__(self) -> str:
+        return f"<ConcreteFunction {self.pretty_printed_signature(verbose=False)}>"

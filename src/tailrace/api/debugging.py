@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tailrace.api.graph_scopes import runnable
 from tailrace.api.math.reductions import reduce_all, reduce_any
 from tailrace.api.wrapping import as_index, as_tensor, from_op, invalid, length_of
 from tailrace.core import dtypes, operators
@@ -26,6 +27,7 @@ _MOST_SHOWN = 2**31 - 1
 check_numerics = from_op("CheckNumerics", "tensor", "message")
 
 
+@runnable
 def Assert(
     condition: Any, data: Sequence[Any], summarize: int | None = None, name: str | None = None
 ) -> None:
@@ -47,7 +49,8 @@ def _require(holds: Tensor, data: list[Any], message: Any, summarize: int | None
     Assert(verdict, tensors, summarize, name)
 
 
-def _comparison(op_name: str, symbol: str) -> Callable[..., None]:
+def _comparison(op_name: str, symbol: str) -> Callable[..., Any]:
+    @runnable
     def check(
         x: Any, y: Any, message: Any = None, summarize: int | None = None, name: str | None = None
     ) -> None:
@@ -59,7 +62,8 @@ def _comparison(op_name: str, symbol: str) -> Callable[..., None]:
     return check
 
 
-def _sign(op_name: str, symbol: str) -> Callable[..., None]:
+def _sign(op_name: str, symbol: str) -> Callable[..., Any]:
+    @runnable
     def check(x: Any, message: Any = None, summarize: int | None = None, name: str | None = None) -> None:
         """For every element."""
         x = as_tensor(x)
@@ -75,12 +79,14 @@ assert_negative, assert_non_positive, assert_positive, assert_non_negative = (_s
 assert_equal = _comparison("Equal", "==")
 
 
+@runnable
 def assert_none_equal(
     x: Any, y: Any, summarize: int | None = None, message: Any = None, name: str | None = None
 ) -> None:
     _comparison("NotEqual", "!=")(x, y, message, summarize, name)
 
 
+@runnable
 def assert_near(
     x: Any,
     y: Any,
@@ -117,25 +123,30 @@ def _rank(x: Tensor) -> Tensor:
     return raw.Rank(x) if x.ndim is None else as_index(x.ndim)
 
 
+@runnable
 def assert_rank(x: Any, rank: Any, message: Any = None, name: str | None = None) -> None:
     x = as_tensor(x)
     _require_shape(raw.Equal(_rank(x), rank), x, f"rank {rank}", message, name)
 
 
+@runnable
 def assert_rank_at_least(x: Any, rank: Any, message: Any = None, name: str | None = None) -> None:
     x = as_tensor(x)
     _require_shape(_rank(x) >= rank, x, f"rank {rank} or more", message, name)
 
 
+@runnable
 def assert_rank_in(x: Any, ranks: Iterable[Any], message: Any = None, name: str | None = None) -> None:
     x, ranks = as_tensor(x), list(ranks)
     _require_shape(reduce_any(raw.Equal(_rank(x), ranks)), x, f"one of the ranks {ranks}", message, name)
 
 
+@runnable
 def assert_scalar(tensor: Any, message: Any = None, name: str | None = None) -> None:
     assert_rank(tensor, 0, message, name)
 
 
+@runnable
 def assert_shapes(
     shapes: Any, data: Any = None, summarize: int | None = None, message: Any = None, name: str | None = None
 ) -> None:

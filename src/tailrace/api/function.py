@@ -130,6 +130,9 @@ class Function:
             concrete for pattern, concrete in list(self._traces.by_pattern.items()) if not pattern.is_dead
         ]
 
+    def pretty_printed_concrete_signatures(self, verbose: bool = True) -> str:
+        return "\n\n".join(x.pretty_printed_signature(verbose) for x in self.concrete_functions)
+
     def experimental_get_tracing_count(self) -> int:
         return self._traces.count
 
@@ -205,14 +208,19 @@ def function(
     autograph: bool = True,
     jit_compile: bool | None = None,
     reduce_retracing: bool = False,
+    *,
+    experimental_autograph_options: Any = None,
+    experimental_relax_shapes: bool | None = None,
+    experimental_compile: bool | None = None,
 ) -> Any:
     """Turn Python code into a graph that is compiled, as a decorator or a call.
 
     It is traced again for new dtypes, shapes, structures and Python values, unless `input_signature`
     covers them; `reduce_retracing` makes lengths unknown once they have varied. Every function is
     compiled, whatever `jit_compile` says. Python's `if` and `while` are never converted, whatever
-    `autograph` says: on a traced tensor they raise an error.
+    `autograph` says: on a traced tensor they raise an error. The experimental arguments are older names.
     """
+    reduce_retracing = reduce_retracing or bool(experimental_relax_shapes)
     if func is None:
         return functools.partial(Function, input_signature=input_signature, reduce_retracing=reduce_retracing)
     return Function(func, input_signature, reduce_retracing)

@@ -60,6 +60,17 @@ def group(*inputs: Any, name: str | None = None) -> Operation | None:
         return no_op(name or "group_deps")
 
 
+def tuple(tensors: Iterable[Any], control_inputs: Any = None, name: str | None = None) -> list[Any]:
+    """The tensors, each of which a graph gives only once all of them and the control inputs have run."""
+    tensors = list(tensors)
+    if current().graph is None:
+        return tensors
+    with control_dependencies([*(x for x in tensors if x is not None), *(control_inputs or ())]):
+        return [
+            x if x is None else group(x) if isinstance(x, Operation) else raw.Identity(x) for x in tensors
+        ]
+
+
 def runnable(function: Callable[..., Any]) -> Callable[..., Any]:
     """Decorate a function that gives None. In a plain graph it then gives an operation for its effects."""
 

@@ -1,19 +1,25 @@
 """Ask what a value is, and show it."""
 
+import logging
 import pprint
 import sys
 from typing import Any
 
 import numpy as np
 
-from tailrace.api.composite import RaggedTensor, SparseTensor
-from tailrace.api.wrapping import invalid
-from tailrace.core import dtypes, nest
+from tailrace.api.composite import RaggedTensor, SparseTensor, Spec, spec_of
+from tailrace.api.graph_scopes import runnable
+from tailrace.api.tensor_spec import TensorSpec
+from tailrace.api.wrapping import as_tensor, invalid
+from tailrace.core import dtypes, nest, protos
 from tailrace.core.dispatch import raw
-from tailrace.core.tensor import Operand, Tensor
+from tailrace.core.scope import current
+from tailrace.core.tensor import Operand, Tensor, constant
+from tailrace.formats.tensors import decode_tensor, encode_tensor
 from tailrace.graph.symbolic import SymbolicTensor
 
 newaxis = None
+TypeSpec = Spec
 
 
 def is_tensor(x: Any) -> bool:
@@ -35,6 +41,37 @@ def get_static_value(tensor: Any, partial: bool = False) -> Any:
     return np.array(static.partial, object) if partial and static.partial and tensor.ndim else None
 
 
+def inside_function() -> bool:
+    return (graph := current().graph) is not None and bool(graph.building_function)
+
+
+def type_spec_from_value(value: Any) -> Spec:
+    if isinstance(value, SparseTensor | RaggedTensor):
+        return spec_of(value)
+    return TensorSpec.from_tensor(as_tensor(value))
+
+
+def make_tensor_proto(
+    values: Any,
+    dtype: Any = None,
+    shape: Any = None,
+    verify_shape: bool = False,
+    allow_broadcast: bool = False,
+) -> Any:
+    """`shape` may rearrange the values, or repeat a single one, unless `verify_shape` is set."""
+    if isinstance(values, protos.TensorProto):
+        return values
+    if verify_shape and shape is not None and constant(values, dtype).shape != shape:
+        raise invalid(f"the values do not have the shape {shape}", also=TypeError)
+    x = constant(values, dtype, shape)
+    return encode_tensor(np.asarray(x), x.dtype)
+
+
+def make_ndarray(tensor: Any) -> Any:
+    """The values of a TensorProto."""
+    return np.array(decode_tensor(tensor))
+
+
 class _Text(str):
     """Shown without quotes inside a list."""
 
@@ -51,6 +88,7 @@ def _stream_name(stream: Any) -> str:
     return stream
 
 
+@runnable
 def print(
     *inputs: Any,
     output_stream: Any = None,
@@ -71,6 +109,9 @@ def print(
         tensors: list[Any] = []
 
         def mark(leaf: Any) -> Any:
+            if isinstance(leaf, SparseTensor | RaggedTensor):
+                parts = nest.flatten(leaf)[0]
+                return _Text(f"{type(leaf).__name__}({', '.join(map(mark, parts))})")
             if isinstance(leaf, Operand):
                 tensors.append(leaf)
             return _Text(placeholder) if isinstance(leaf, Operand) else leaf
@@ -79,3 +120,7 @@ def print(
         template = sep.join(parts)
         text = raw.StringFormat(tensors, template=template, placeholder=placeholder, summarize=summarize)
     raw.PrintV2(text, output_stream=stream, end=end, name=name)
+
+
+def get_logger() -> logging.Logger:
+    return logging.getLogger("tailrace")

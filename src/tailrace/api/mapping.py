@@ -7,17 +7,18 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
+from tailrace.api.composite import RaggedTensor, RaggedTensorSpec
 from tailrace.api.control_flow import while_loop
 from tailrace.api.tensor_array import TensorArray
 from tailrace.api.tensor_spec import TensorSpec
 from tailrace.api.wrapping import as_tensor, as_value_error, invalid, length_of
-from tailrace.core import nest, shapes
+from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import raw
 from tailrace.core.scope import current
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.tracing import trace
-from tailrace.ops.derivatives import shape_of
+from tailrace.ops.derivatives import element_shape, shape_of
 
 Function = Callable[..., Any]
 
@@ -26,21 +27,27 @@ class _Rows:
     """The slices along the first axis, each in the structure of the whole."""
 
     def __init__(self, elems: Any, place: str) -> None:
-        leaves, self.structure = nest.flatten(elems)
-        self.tensors = list(map(as_tensor, leaves))
-        if not self.tensors or any(x.dims == () for x in self.tensors):
+        leaves, self.structure = nest.flatten(elems, expand_composites=False)
+        self.tensors: list[Any] = [x if isinstance(x, RaggedTensor) else as_tensor(x) for x in leaves]
+        if not self.tensors or any(x.shape.rank == 0 for x in self.tensors):
             cause = "elems must be tensors of rank 1 or more"
             raise invalid(cause, "a list counts as a structure; use constant(list) for one tensor").at(place)
         with as_value_error(place):
             known = reduce(shapes.merge_dim, (x.shape[0] for x in self.tensors))
-        lengths = [length_of(x, 0) for x in self.tensors]
+        lengths = [
+            length_of(x.row_splits, 0) - 1 if isinstance(x, RaggedTensor) else length_of(x, 0)
+            for x in self.tensors
+        ]
         self.count = lengths[0] if known is None else known
         if len(lengths) > 1 and any(isinstance(n, Tensor) for n in lengths):
             raw.Assert(raw.All(raw.Equal(lengths, self.count), 0), ["the elems differ in length:", lengths])
-        self._arrays = [TensorArray(x.dtype, 0).unstack(x) for x in self.tensors]
+        self._readers = [
+            x.__getitem__ if isinstance(x, RaggedTensor) else TensorArray(x.dtype, 0).unstack(x).read
+            for x in self.tensors
+        ]
 
     def __getitem__(self, index: Any) -> Any:
-        return self.structure.fill(array.read(index) for array in self._arrays)
+        return self.structure.fill(read(index) for read in self._readers)
 
 
 class _Results:
@@ -100,12 +107,66 @@ def map_fn(
     rows = _Rows(elems, "map_fn")
     signature = dtype if fn_output_signature is None else fn_output_signature
     if signature is None:
-        signature = rows.structure.fill(x.dtype for x in rows.tensors)
+        signature = rows.structure.fill(
+            RaggedTensorSpec(None, x.dtype, x.ragged_rank - 1) if isinstance(x, RaggedTensor) else x.dtype
+            for x in rows.tensors
+        )
+    if any(isinstance(spec, RaggedTensorSpec) for spec in nest.flatten(signature)[0]):
+        return _map_to_ragged(fn, rows, signature, back_prop, name)
     results = _Results(signature, rows.count, infer_shape)
     arrays = _repeat(
         lambda k, arrays: results.write(arrays, k, fn(rows[k])), results.empty, rows, 0, False, name
     )
     return results.stacked(arrays, back_prop)
+
+
+def _map_to_ragged(fn: Function, rows: _Rows, signature: Any, back_prop: bool, name: str | None) -> Any:
+    """Each result is collected as its values and the lengths at each level, which are then joined."""
+    from tailrace.api.ragged.partitions import as_ragged_or_tensor, count_rows, wide, with_levels
+
+    specs, structure = nest.flatten(signature)
+    levels = [spec.ragged_rank + 1 if isinstance(spec, RaggedTensorSpec) else 0 for spec in specs]
+    empty = [
+        [
+            TensorArray(dtype, rows.count, infer_shape=False)
+            for dtype in (getattr(spec, "dtype", spec), *[dtypes.int64] * n)
+        ]
+        for spec, n in zip(specs, levels, strict=True)
+    ]
+
+    def parts(value: Any, count: int) -> list[Tensor]:
+        x = with_levels(as_ragged_or_tensor(value), count - 1)
+        if isinstance(x, RaggedTensor):
+            if x.ragged_rank >= count:
+                raise invalid(f"a result has ragged_rank={x.ragged_rank}, more than fn_output_signature says")
+            return [x.flat_values, count_rows(x)[None], *map(wide, x.nested_row_lengths())]
+        return [x, count_rows(x)[None]] if count else [x[None]]
+
+    inner: dict[int, shapes.Shape] = {}
+
+    def step(k: Any, arrays: Any) -> Any:
+        leaves, found = nest.flatten(fn(rows[k]), expand_composites=False)
+        nest.check_same(structure, found, "the expected result and what the function gives")
+        results = list(map(parts, leaves, levels))
+        inner.update((n, shapes.subshape(group[0].dims, 1)) for n, group in enumerate(results))
+        return [
+            [a.write(k, x) for a, x in zip(*pair, strict=True)] for pair in zip(arrays, results, strict=True)
+        ]
+
+    def joined(n: int, arrays: list[TensorArray]) -> Any:
+        row_shapes = [inner.get(n, ()), *[()] * levels[n]]
+        values, *lengths = map(_concatenated, arrays, row_shapes)
+        values = values if back_prop else raw.StopGradient(values)
+        return RaggedTensor.from_nested_row_lengths(values, lengths, validate=False)
+
+    return structure.fill(joined(*pair) for pair in enumerate(_repeat(step, empty, rows, 0, False, name)))
+
+
+def _concatenated(array: TensorArray, row_shape: shapes.Shape) -> Tensor:
+    shape = shapes.concatenate((None,), row_shape)
+    values = raw.TensorListConcatV2(array.flow, element_shape(shape), [], element_dtype=array.dtype)[0]
+    values.set_shape(shape)
+    return values
 
 
 def vectorized_map(fn: Function, elems: Any, fallback_to_while_loop: bool = True, warn: bool = True) -> Any:

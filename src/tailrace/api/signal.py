@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.api.arrays.creation import linspace
+from tailrace.api.math.elementwise import imag, real
 from tailrace.api.wrapping import (
     as_index,
     as_tensor,
@@ -16,6 +17,7 @@ from tailrace.api.wrapping import (
     lengths_of,
     moved_axis,
     rank_of,
+    refuse,
     renamed,
     reshaped,
     static_value,
@@ -28,6 +30,7 @@ __all__ = [
     *("fft", "fft2d", "fft3d", "fftshift", "frame", "hamming_window", "hann_window", "ifft", "ifft2d"),
     *("ifft3d", "ifftshift", "inverse_stft", "irfft", "irfft2d", "irfft3d", "linear_to_mel_weight_matrix"),
     *("mfccs_from_log_mel_spectrograms", "overlap_and_add", "rfft", "rfft2d", "rfft3d", "stft"),
+    *("dct", "idct", "inverse_stft_window_fn"),
 ]
 
 _SUFFIXES = {1: "", 2: "2D", 3: "3D"}
@@ -171,6 +174,59 @@ def inverse_stft(
     frames = _at_least(frames, as_index([frame_length]), 1)[..., :frame_length]
     frames = frames if window_fn is None else frames * window_fn(frame_length, dtype=frames.dtype)
     return overlap_and_add(frames, frame_step, name)
+
+
+def inverse_stft_window_fn(
+    frame_step: Any, forward_window_fn: Callable[..., Tensor] = hann_window, name: str | None = None
+) -> Callable[..., Tensor]:
+    """The window with which `inverse_stft` undoes `stft`."""
+
+    def window(frame_length: Any, dtype: Any) -> Tensor:
+        forward = forward_window_fn(frame_length, dtype=dtype)
+        phases = raw.Range(0, frame_length, 1) % frame_step
+        return forward / raw.GatherV2(
+            raw.UnsortedSegmentSum(forward * forward, phases, frame_step), phases, 0
+        )
+
+    return window
+
+
+def dct(
+    input: Any,
+    type: int = 2,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """The cosine transform of the last axis, cut or padded to `n`, scaled as SciPy's."""
+    if type not in (1, 2, 3, 4) or norm not in (None, "ortho") or (norm and type == 1) or (n or 1) < 0:
+        raise invalid("type must be 1 to 4, n positive, and norm None or, unless type is 1, 'ortho'")
+    refuse(axis=axis != -1)
+    x = as_tensor(input) if n is None else _at_least(as_tensor(input), as_index([n]), 1)[..., :n]
+    if type == 1:
+        return real(rfft(raw.ConcatV2([x, x[..., -2:0:-1]], -1)), name)
+    length = length_of(x, -1)
+    k, count = converted(raw.Range(0, length, 1), x.dtype), raw.Cast(length, DstT=x.dtype)
+    # Each type is a part of a longer Fourier transform, whose input is shifted by half a sample or not.
+    first = raw.SelectV2(raw.Equal(k, 0), 0.5 ** (0.5 if norm else 1) + 0 * k, 1)
+    x = x * first if type == 3 else x
+    spectrum = rfft(x, [2 * length])[..., :length] if type == 2 else rfft(x, [4 * length])[..., 1::2]
+    shift = (k if type == 2 else k + 0.5) * (0 if type == 3 else math.pi / 2 / count)
+    y = 2 * (real(spectrum) * raw.Cos(shift) + imag(spectrum) * raw.Sin(shift))
+    return raw.Mul(y, raw.Rsqrt(2 * count) * (first if type == 2 else 1), name=name) if norm else y
+
+
+def idct(
+    input: Any,
+    type: int = 2,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Without `norm`, it undoes `dct` only up to a factor."""
+    return dct(input, {2: 3, 3: 2}.get(type, type), n, axis, norm, name)
 
 
 def linear_to_mel_weight_matrix(

@@ -4,23 +4,17 @@ from typing import Any
 
 from tailrace.api.arrays.creation import zeros
 from tailrace.api.composite import SparseTensor
-from tailrace.api.wrapping import as_index, as_tensor, converted, invalid
-from tailrace.core import dtypes
+from tailrace.api.debugging import assert_equal, assert_less_equal
+from tailrace.api.wrapping import as_index, as_tensor, converted, invalid, named_outputs
+from tailrace.core import dtypes, nest
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.tensor import Tensor
 
 __all__ = [
-    *(
-        "SparseTensor",
-        "add",
-        "concat",
-        "fill_empty_rows",
-        "from_dense",
-        "reduce_max",
-        "reduce_sum",
-        "reorder",
-    ),
-    *("reshape", "retain", "slice", "softmax", "sparse_dense_matmul", "to_dense", "transpose"),
+    *("SparseTensor", "add", "concat", "expand_dims", "eye", "fill_empty_rows", "from_dense", "map_values"),
+    *("maximum", "minimum", "reduce_max", "reduce_sum", "reorder", "reset_shape", "reshape", "retain"),
+    *("segment_mean", "segment_sqrt_n", "segment_sum", "slice", "softmax", "sparse_dense_matmul", "split"),
+    *("to_dense", "to_indicator", "transpose"),
 ]
 
 
@@ -142,3 +136,94 @@ def sparse_dense_matmul(
         )
     product = raw.SparseTensorDenseMatMul(*_parts(b), sp_a, adjoint_a=not adjoint_b, adjoint_b=not adjoint_a)
     return raw.ConjugateTranspose(product, [1, 0], name=name)
+
+
+def eye(
+    num_rows: Any, num_columns: Any = None, dtype: Any = dtypes.float32, name: str | None = None
+) -> SparseTensor:
+    sizes = raw.Pack([_wide(num_rows), _wide(num_rows if num_columns is None else num_columns)])
+    diagonal = raw.Range(0, raw.Min(sizes, 0), 1)
+    return SparseTensor(raw.Pack([diagonal] * 2, axis=1), raw.Cast(raw.OnesLike(diagonal), DstT=dtype), sizes)
+
+
+def map_values(op: Any, *args: Any, **kwargs: Any) -> SparseTensor:
+    """Apply `op` with each sparse argument replaced by its values. They must all have the same indices."""
+    leaves, structure = nest.flatten((args, kwargs), expand_composites=False)
+    if not (found := [x for x in leaves if isinstance(x, SparseTensor)]):
+        raise invalid("map_values needs a sparse argument")
+    for other in found[1:]:
+        assert_equal(found[0].indices, other.indices, "the sparse arguments differ in their indices")
+    args, kwargs = structure.fill(x.values if isinstance(x, SparseTensor) else x for x in leaves)
+    return found[0].with_values(op(*args, **kwargs))
+
+
+def expand_dims(sp_input: Any, axis: Any = None, name: str | None = None) -> SparseTensor:
+    indices, values, sizes = _parts(sp_input)
+    at = (-1 if axis is None else axis) % (raw.Size(sizes) + 1)
+    indices = raw.ConcatV2([raw.Pad(indices[:, :at], [[0, 0], [0, 1]]), indices[:, at:]], 1, name=name)
+    return SparseTensor(indices, values, raw.ConcatV2([sizes[:at], [1], sizes[at:]], 0))
+
+
+def split(
+    sp_input: Any = None, num_split: Any = None, axis: Any = None, name: str | None = None
+) -> list[SparseTensor]:
+    if num_split is None or axis is None:
+        raise invalid("split needs num_split and axis")
+    parts = named_outputs("SparseSplit", [_wide(axis), *_parts(sp_input)], name, num_split=num_split)
+    return list(map(SparseTensor, *parts))
+
+
+def _extreme(op_name: str) -> Any:
+    def extreme(sp_a: Any, sp_b: Any, name: str | None = None) -> SparseTensor:
+        indices, values = getattr(raw, op_name)(*_parts(sp_a), *_parts(sp_b), name=name)
+        return SparseTensor(indices, values, sp_a.dense_shape)
+
+    return extreme
+
+
+maximum, minimum = map(_extreme, ("SparseSparseMaximum", "SparseSparseMinimum"))
+
+
+def reset_shape(sp_input: Any, new_shape: Any = None) -> SparseTensor:
+    """With a larger shape, or by default the smallest that holds the values."""
+    indices, values, sizes = _parts(sp_input)
+    if new_shape is None:
+        return SparseTensor(indices, values, raw.Maximum(raw.Max(indices, 0), -1) + 1)
+    sizes.shape.assert_is_compatible_with((larger := _wide(new_shape)).shape)
+    assert_less_equal(sizes, larger, "the new shape must be no smaller than the old")
+    return SparseTensor(indices, values, larger)
+
+
+def to_indicator(sp_input: Any, vocab_size: Any, name: str | None = None) -> Tensor:
+    """Along a last axis of this length, whether that id is among the row's values."""
+    indices, ids, sizes = _parts(sp_input)
+    marks = raw.ConcatV2([indices[:, :-1], _wide(ids)[:, None]], 1)
+    sizes = raw.ConcatV2([sizes[:-1], _wide(vocab_size)[None]], 0)
+    return raw.SparseToDense(marks, sizes, True, False, validate_indices=False, name=name)
+
+
+def _segments(op_name: str) -> Any:
+    def combine(
+        data: Any,
+        indices: Any,
+        segment_ids: Any,
+        num_segments: Any = None,
+        name: str | None = None,
+        sparse_gradient: bool = False,
+    ) -> Tensor:
+        """Combine the rows of the data that `indices` picks, by sorted segments."""
+        count = [] if num_segments is None else [num_segments]
+        op = getattr(raw, f"{op_name}WithNumSegments" if count else op_name)
+        return op(data, indices, segment_ids, *count, sparse_gradient=sparse_gradient, name=name)
+
+    return combine
+
+
+segment_sum, segment_mean, segment_sqrt_n = (_segments(f"SparseSegment{x}") for x in ("Sum", "Mean", "SqrtN"))
+
+
+def edit_distance(
+    hypothesis: Any, truth: Any, normalize: bool = True, name: str | None = "edit_distance"
+) -> Tensor:
+    """Between the sequences along the last axis. `normalize` divides by the true length."""
+    return raw.EditDistance(*_parts(hypothesis), *_parts(truth), normalize=normalize, name=name)

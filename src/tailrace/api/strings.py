@@ -6,10 +6,12 @@ from typing import Any
 from tailrace.api.composite import RaggedTensor
 from tailrace.api.math.reductions import reduced_axes
 from tailrace.api.ragged import row_splits_to_segment_ids
+from tailrace.api.ragged.partitions import as_ragged_or_tensor, rank, with_levels
 from tailrace.api.wrapping import (
     as_index,
     as_tensor,
     converted,
+    elementwise,
     from_op,
     invalid,
     lengths_of,
@@ -21,7 +23,17 @@ from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.tensor import Operand, Tensor
 
 __all__ = [
-    *("as_string", "bytes_split", "format", "join", "length", "lower", "reduce_join", "regex_full_match"),
+    *(
+        "as_string",
+        "bytes_split",
+        "format",
+        "join",
+        "length",
+        "lower",
+        "ngrams",
+        "reduce_join",
+        "regex_full_match",
+    ),
     *("regex_replace", "split", "strip", "substr", "to_hash_bucket", "to_hash_bucket_fast"),
     *("to_hash_bucket_strong", "to_number", "unicode_decode", "unicode_encode", "unicode_split"),
     *("unsorted_segment_join", "upper"),
@@ -65,10 +77,12 @@ def reduce_join(
     inputs: Any, axis: Any = None, keepdims: bool = False, separator: str = "", name: str | None = None
 ) -> Any:
     """Of a ragged tensor, only along the last axis."""
-    if isinstance(inputs, RaggedTensor) and axis == -1 and not keepdims:
+    if isinstance(inputs, RaggedTensor) and axis is None and not keepdims:
+        inputs = inputs.flat_values
+    if isinstance(inputs, RaggedTensor) and axis in (-1, (inputs.shape.rank or 0) - 1) and not keepdims:
         if isinstance(inputs.values, RaggedTensor) or as_tensor(inputs.values).ndim != 1:
             joined = reduce_join(inputs.values, -1, separator=separator, name=name)
-            return RaggedTensor.from_row_splits(joined, inputs.row_splits)
+            return RaggedTensor.of_rows(joined, inputs.row_splits)
         rows, count = row_splits_to_segment_ids(inputs.row_splits), raw.Size(inputs.row_splits) - 1
         return unsorted_segment_join(inputs.values, rows, count, separator, name)
     x = as_tensor(inputs)
@@ -80,12 +94,12 @@ def reduce_join(
 def _regrouped(pieces: Tensor, splits: Tensor, text: Tensor) -> Any:
     """The pieces of each string, given where they start, in the arrangement of the strings."""
     sizes = lengths_of(text, "splitting text")
-    result: Any = RaggedTensor.from_row_splits(pieces, splits) if sizes else pieces
+    result: Any = RaggedTensor.of_rows(pieces, splits) if sizes else pieces
     for axis in range(len(sizes) - 1, 0, -1):
         rows, width = (
             converted(x, dtypes.int64) for x in (raw.Prod(as_index(sizes[:axis]), 0), as_index(sizes[axis]))
         )
-        result = RaggedTensor.from_row_splits(result, raw.Range(0, rows + 1, 1) * width)
+        result = RaggedTensor.of_rows(result, raw.Range(0, rows + 1, 1) * width)
     return result
 
 
@@ -95,6 +109,7 @@ def _from_sparse(sparse: Sequence[Tensor], text: Tensor) -> Any:
     return _regrouped(pieces, raw.Pad(raw.Cumsum(counts, 0), [[1, 0]]), text)
 
 
+@elementwise(1)
 def split(input: Any, sep: Any = None, maxsplit: int = -1, name: str | None = None) -> Any:
     """As Python's: by default at runs of white space."""
     text = convert_to_tensor(input, dtypes.string)
@@ -102,11 +117,13 @@ def split(input: Any, sep: Any = None, maxsplit: int = -1, name: str | None = No
     return _from_sparse(sparse, text)
 
 
+@elementwise(1)
 def bytes_split(input: Any, name: str | None = None) -> Any:
     text = convert_to_tensor(input, dtypes.string)
     return _from_sparse(raw.StringSplit(reshaped(text, [-1]), "", skip_empty=False, name=name), text)
 
 
+@elementwise(1)
 def unicode_decode(
     input: Any,
     input_encoding: str,
@@ -123,6 +140,7 @@ def unicode_decode(
     return _regrouped(codes, splits, text)
 
 
+@elementwise(1)
 def unicode_split(
     input: Any,
     input_encoding: str,
@@ -149,7 +167,7 @@ def unicode_encode(
     if isinstance(input, RaggedTensor):
         if isinstance(input.values, RaggedTensor) or as_tensor(input.values).ndim != 1:
             inner = unicode_encode(input.values, output_encoding, errors, replacement_char, name)
-            return RaggedTensor.from_row_splits(inner, input.row_splits)
+            return RaggedTensor.of_rows(inner, input.row_splits)
         return raw.UnicodeEncode(input.values, input.row_splits, **attrs, name=name)
     codes = convert_to_tensor(input, dtypes.int32)
     if codes.dims == ():
@@ -157,3 +175,38 @@ def unicode_encode(
     *outer, width = lengths_of(codes, "unicode_encode")
     splits = raw.Range(0, raw.Prod(as_index(outer), 0) + 1, 1) * width
     return reshaped(raw.UnicodeEncode(reshaped(codes, [-1]), splits, **attrs, name=name), outer)
+
+
+def ngrams(
+    data: Any,
+    ngram_width: Any,
+    separator: str = " ",
+    pad_values: Any = None,
+    padding_width: int | None = None,
+    preserve_short_sequences: bool = False,
+    name: str | None = None,
+) -> Any:
+    """Runs of neighbours along the last axis, joined. A dense tensor gives a dense one."""
+    left, right = pad_values if isinstance(pad_values, list | tuple) else [pad_values or ""] * 2
+    widths = list(ngram_width) if isinstance(ngram_width, list | tuple) else [ngram_width]
+    if padding_width is not None and (pad_values is None or padding_width < 1):
+        raise invalid("padding_width must be 1 or more, and needs pad_values")
+    if min(widths, default=0) < 1:
+        raise invalid(f"each ngram_width must be 1 or more, but they are {widths}")
+    outer = as_ragged_or_tensor(data)
+    is_vector = rank(outer) == 1
+    rows = with_levels(outer[None] if is_vector else outer, max(rank(outer) - 1, 1))
+    *splits, innermost = rows.nested_row_splits
+    values, innermost = raw.StringNGrams(
+        rows.flat_values,
+        innermost,
+        separator=separator,
+        ngram_widths=widths,
+        left_pad=left,
+        right_pad=right,
+        pad_width=0 if pad_values is None else padding_width or -1,
+        preserve_short_sequences=preserve_short_sequences,
+        name=name,
+    )
+    result = RaggedTensor(values, [*splits, innermost])
+    return result if isinstance(data, RaggedTensor) else values if is_vector else result.to_tensor()

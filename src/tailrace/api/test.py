@@ -1,4 +1,4 @@
-"""`tr.test`: check gradients against central differences."""
+"""`tr.test`: check gradients against central differences, and ask about devices."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +12,13 @@ from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.tensor import Tensor
 
-__all__ = ["compute_gradient", "numerical_gradient"]
+__all__ = [
+    "compute_gradient",
+    "gpu_device_name",
+    "is_built_with_cuda",
+    "is_gpu_available",
+    "numerical_gradient",
+]
 
 
 def compute_gradient(
@@ -86,3 +92,18 @@ def _numerical_jacobian(f: Callable[..., Any], xs: list[Tensor], k: int, y: Tens
         for column in range(columns.size):
             jacobian[:, column] = (moved(column, delta) - moved(column, -delta)) / (2 * delta)
     return jacobian
+
+
+def gpu_device_name() -> str:
+    """That of the first GPU, which only a plugin can supply, or else the empty string."""
+    from tailrace.api.config import list_logical_devices
+
+    return next((device.name for device in list_logical_devices("GPU")), "")
+
+
+def is_gpu_available() -> bool:
+    return bool(gpu_device_name())
+
+
+def is_built_with_cuda() -> bool:
+    return False

@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from enum import Enum
 from typing import Any, NoReturn, Self
 
 from tailrace.api.devices import device
@@ -17,15 +18,25 @@ from tailrace.core.resources import VariableState
 from tailrace.core.scope import PLAIN, current, wait_for_queue
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.sparse_gradients import IndexedSlices
-from tailrace.core.tensor import DEFAULT_DEVICE, Handle, Operand, Tensor
+from tailrace.core.tensor import DEFAULT_DEVICE, Handle, Operand, Tensor, shown
 from tailrace.graph.settings import current_prefix
 from tailrace.graph.tracing import init_scope, lifted, note_new_variable, outermost
+
+
+class VariableSynchronization(Enum):
+    AUTO, NONE, ON_WRITE, ON_READ = range(4)
+
+
+class VariableAggregation(Enum):
+    NONE, SUM, MEAN, ONLY_FIRST_REPLICA = range(4)
 
 
 class Variable(Operand):
     """A tensor that can be assigned to. Used in an op, it stands for its value at that moment."""
 
     handle: Tensor
+    # How replicas are kept alike. A plain variable has none, so, as in TensorFlow, it only keeps them.
+    synchronization, aggregation = VariableSynchronization.AUTO, VariableAggregation.NONE
     _is_local = True  # If not, its value is on a foreign device, and only ops reach it.
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -44,11 +55,18 @@ class Variable(Operand):
         name: str | None = None,
         dtype: Any = None,
         constraint: Callable[[Tensor], Tensor] | None = None,
+        synchronization: VariableSynchronization = VariableSynchronization.AUTO,
+        aggregation: VariableAggregation = VariableAggregation.NONE,
         shape: Any = None,
     ) -> None:
         """`initial_value` may be a function that gives it. With `shape`, later values may differ in shape."""
         if initial_value is None:
             raise InvalidArgumentError("a variable needs an initial value").also(ValueError)
+        if (synchronization, aggregation) != (self.synchronization, self.aggregation):
+            self.synchronization = VariableSynchronization(synchronization or 0)
+            self.aggregation = VariableAggregation(aggregation or 0)
+        if trainable is None:
+            trainable = self.synchronization is not VariableSynchronization.ON_READ
         name = current_prefix() + (name or "Variable")
         note_new_variable(name)
         value = lifted(
@@ -208,7 +226,9 @@ class Variable(Operand):
         if not self._is_local:
             declared = TensorShape(self._state.shape)
             return f"<tr.Variable {self.name!r} shape={declared} dtype={self.dtype} device={self.device!r}>"
-        value = f", numpy={self.state.read()!r}" if self.state.has_value() and not current().graph else ""
+        value = (
+            f", numpy={shown(self.state.read())}" if self.state.has_value() and not current().graph else ""
+        )
         return f"<tr.Variable {self.name!r} shape={self.shape} dtype={self.dtype}{value}>"
 
 

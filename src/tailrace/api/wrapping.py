@@ -5,12 +5,14 @@ from collections import namedtuple
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, wraps
-from typing import Any
+from importlib import import_module
+from inspect import signature
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from tailrace.api.composite import RaggedTensor, SparseTensor
-from tailrace.core import dtypes, shapes
+from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor, execute_grouped, function_for, raw
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError, listing
@@ -19,6 +21,9 @@ from tailrace.core.scope import current
 from tailrace.core.shapes import TensorShape
 from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.tensor import Operand, Tensor
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
 
 _WRAPPER = """
 def {function}({parameters}, name=None):
@@ -203,11 +208,52 @@ def over_values(function: Callable[..., Tensor]) -> Callable[..., Any]:
 
     @wraps(function)
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        if not args or not isinstance(x := args[0], IndexedSlices | SparseTensor | RaggedTensor):
+        if not args or not isinstance(x := args[0], SparseTensor | RaggedTensor):
             return function(*args, **kwargs)
-        values = mapped(x.values, *args[1:], **kwargs)
-        if isinstance(x, RaggedTensor):
-            return RaggedTensor.from_row_splits(values, x.row_splits)
-        return x._replace(values=values) if isinstance(x, SparseTensor) else with_values(x, values)
+        return x.with_values(mapped(x.values, *args[1:], **kwargs))
 
     return mapped
+
+
+def _with_fallback(
+    function: Callable[_Parameters, _Result], fallback: Callable[..., Any]
+) -> Callable[_Parameters, _Result]:
+    """Only once the function has refused its arguments are they searched, so dense calls stay cheap."""
+
+    @wraps(function)
+    def either(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
+        try:
+            return function(*args, **kwargs)
+        except InvalidArgumentError:
+            if not any(isinstance(x, RaggedTensor) for x in nest.flatten((args, kwargs), False)[0]):
+                raise
+        return fallback(*args, **kwargs)
+
+    return either
+
+
+def or_ragged(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """Given a ragged tensor, its namesake in `ragged.arrays` runs instead."""
+
+    def namesake(*args: Any, **kwargs: Any) -> Any:
+        return getattr(import_module("tailrace.api.ragged.arrays"), function.__name__)(*args, **kwargs)
+
+    return _with_fallback(function, namesake)
+
+
+def elementwise(count: int) -> Callable[[Callable[_Parameters, _Result]], Callable[_Parameters, _Result]]:
+    """The first `count` arguments may be ragged, and broadcast against each other."""
+
+    def decorate(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+        def on_values(*args: Any, **kwargs: Any) -> Any:
+            from tailrace.api.ragged.elementwise import broadcast
+
+            call = signature(function).bind(*args, **kwargs)
+            dense: Callable[..., Any] = function
+            return broadcast(
+                lambda *values: dense(*values, *call.args[count:], **call.kwargs), *call.args[:count]
+            )
+
+        return _with_fallback(function, on_values)
+
+    return decorate

@@ -166,6 +166,14 @@ def _plain_input(op: OpDef, argument: Argument, value: Any, known: Attrs) -> Ten
     return _to_tensor(value, default) if is_untyped and isinstance(default, DType) else tensor
 
 
+def _on_composites(op: OpDef, arguments: Sequence[Any], attrs: Attrs) -> Any:
+    for argument, value in zip(op.inputs, arguments, strict=False):
+        for x in value if argument.is_list and type(value) in (list, tuple) else (value,):
+            if isinstance(x, Composite):
+                return x.apply_op(op.name, arguments, attrs)
+    return NotImplemented
+
+
 def function_for(op_name: str) -> Callable[..., Any]:
     """The op as a function that gives a tensor, a list, a tuple of flat outputs or None."""
     known: dict[Hashable, BoundOp] = {}
@@ -173,7 +181,12 @@ def function_for(op_name: str) -> Callable[..., Any]:
     def generally(inputs: Sequence[Any], attrs: dict[str, Any], key: Hashable) -> Any:
         op, name = registry.lookup(op_name), attrs.pop("name", None)
         named = [attrs.pop(a.name) for a in op.inputs[len(inputs) :] if a.name in attrs]
-        bound, flat = bind(op, [*inputs, *named], {k: v for k, v in attrs.items() if v is not None})
+        try:
+            bound, flat = bind(op, [*inputs, *named], {k: v for k, v in attrs.items() if v is not None})
+        except InvalidArgumentError:
+            if (result := _on_composites(op, [*inputs, *named], attrs)) is NotImplemented:
+                raise
+            return result
         outputs = apply(bound, flat, name)
         if not op.has_one_output:
             return list(outputs) if len(op.outputs) == 1 else tuple(outputs) or None

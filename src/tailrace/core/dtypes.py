@@ -174,4 +174,6 @@ def as_dtype(value: Any) -> DType:
         return BY_NAME[value]
     if isinstance(value, type | np.dtype):
         return _BY_PYTHON_TYPE.get(value) or from_numpy(np.dtype(value))  # type: ignore[arg-type]
-    raise InvalidArgumentError(f"{value!r} is not a dtype", fix="use a name such as 'float32'")
+    raise InvalidArgumentError(f"{value!r} is not a dtype", fix="use a name such as 'float32'").also(
+        TypeError
+    )

@@ -62,7 +62,12 @@ class OpError(Exception):
     def also(self, *builtins: type[Exception]) -> Self:
         """Make it one of Python's own errors too, where TensorFlow's Python API raises that."""
         if missing := tuple(cls for cls in builtins if not isinstance(self, cls)):
-            self.__class__ = _blend(type(self), missing)  # type: ignore[assignment, arg-type]
+            blend: Any = _blend(type(self), missing)  # type: ignore[arg-type]
+            if blend.__basicsize__ != type(self).__basicsize__:  # As AttributeError, it needs a new object.
+                larger = blend(self.cause)
+                vars(larger).update(vars(self))
+                return larger
+            self.__class__ = blend
         return self
 
     @property
@@ -115,6 +120,10 @@ class InvalidArgumentError(OpError):
     """An input, attribute or graph is malformed."""
 
     error_code = INVALID_ARGUMENT
+
+
+class OperatorNotAllowedInGraphError(TypeError):
+    """Python asked for the value of a tensor while its graph was being built."""
 
 
 class DeadlineExceededError(OpError):

@@ -20,6 +20,10 @@ class Composite:
 
     __slots__ = ()
 
+    def apply_op(self, op_name: str, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+        """Asked when an op has refused it as an input. It may give the op's result after all."""
+        return NotImplemented
+
 
 @dataclass(frozen=True, slots=True)
 class Structure:

@@ -9,6 +9,7 @@ from typing import Any
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, function_for, raw
 from tailrace.core.indexing import get_item
+from tailrace.core.nest import Composite
 from tailrace.core.tensor import Operand, Tensor
 
 _add_numbers, _divide, _multiply_matrices = map(function_for, ("AddV2", "RealDiv", "MatMul"))
@@ -29,6 +30,8 @@ def add(x: Operand, y: Any) -> Tensor:
 def true_divide(x: Any, y: Any) -> Tensor:
     """Integers are divided as floats wide enough to hold them."""
     if not (type(x) is Tensor is type(y)):
+        if isinstance(y, Composite):
+            return NotImplemented
         x, y = operands(x, y)
     if x.dtype.is_integer and x.dtype is y.dtype:
         wide = dtypes.float32 if x.dtype.size <= 2 else dtypes.float64
@@ -59,6 +62,12 @@ def absolute(x: Operand) -> Tensor:
     return raw.Abs(x)
 
 
+def _round(x: Operand, ndigits: int | None = None) -> Tensor:
+    if not ndigits:
+        return x.as_tensor() if x.dtype.is_integer else raw.Round(x)
+    return raw.Round(x * 10.0**ndigits) / 10.0**ndigits
+
+
 def _comparison(op_name: str, with_none: bool) -> Callable[[Operand, Any], Any]:
     compare = function_for(op_name)
     return lambda x, y: with_none if y is None else compare(x, y, incompatible_shape_error=False)
@@ -87,6 +96,7 @@ def _install() -> None:
         **{f"r{name}": _reflected(method) for name, method in arithmetic.items()},
         "neg": function_for("Neg"),
         "abs": absolute,
+        "round": _round,
         "invert": _logical("LogicalNot", "Invert"),
         "lt": function_for("Less"),
         "le": function_for("LessEqual"),

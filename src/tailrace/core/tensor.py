@@ -73,6 +73,12 @@ class Operand:
     def get_shape(self) -> TensorShape:
         return self.shape
 
+    def set_shape(self, shape: Any) -> None:
+        try:
+            shapes.merge(self.dims, TensorShape(shape).dims, "the tensor's shape and the one that is set")
+        except InvalidArgumentError as error:
+            raise error.also(ValueError) from None
+
     @property
     def ndim(self) -> int | None:
         return None if (dims := self.dims) is None else len(dims)
@@ -80,6 +86,8 @@ class Operand:
     def ref(self) -> "Reference":
         """A key for dicts and sets, since `==` compares elements."""
         return Reference(self)
+
+    experimental_ref = ref
 
     def numpy(self) -> Any:
         return self.as_tensor().numpy()
@@ -195,12 +203,6 @@ class Tensor(Operand):
     def is_in_host_memory(self) -> bool:
         return True
 
-    def set_shape(self, shape: Any) -> None:
-        try:
-            shapes.merge(self.dims, TensorShape(shape).dims, "the tensor's shape and the one that is set")
-        except InvalidArgumentError as error:
-            raise error.also(ValueError) from None
-
     def __dlpack__(self, **options: Any) -> Any:
         from tailrace.core.dlpack import export
 
@@ -213,10 +215,19 @@ class Tensor(Operand):
         return format(self.numpy(), spec)
 
     def __str__(self) -> str:
-        return f"tr.Tensor({self.numpy()!s}, shape={self.dims}, dtype={self.dtype})"
+        return f"tr.Tensor({on_own_lines(str(self.numpy()))}, shape={self.dims}, dtype={self.dtype})"
 
     def __repr__(self) -> str:
-        return f"<tr.Tensor: shape={self.dims}, dtype={self.dtype}, numpy={self._array!r}>"
+        return f"<tr.Tensor: shape={self.dims}, dtype={self.dtype}, numpy={shown(self._array)}>"
+
+
+def on_own_lines(text: str) -> str:
+    """So that the rows of a matrix line up."""
+    return f"\n{text}" if "\n" in text else text
+
+
+def shown(array: Array) -> str:
+    return on_own_lines(repr(array if array.ndim else array.item()))
 
 
 class Handle(Tensor):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tailrace.core import shapes
 from tailrace.core.dtypes import Array, resource
-from tailrace.core.errors import InvalidArgumentError, OutOfRangeError
+from tailrace.core.errors import InvalidArgumentError, OperatorNotAllowedInGraphError, OutOfRangeError
 from tailrace.core.scope import current
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.static import Static
@@ -34,7 +34,13 @@ class SymbolicTensor(Tensor):
             f"tensor {self.name!r} has no value while {self.graph} is being built",
             fix="branch with cond, loop with while_loop and print with tr.print; "
             "Python's if and while, and NumPy, need a value",
-        ).also(TypeError)
+        ).also(OperatorNotAllowedInGraphError)
+
+    def numpy(self) -> Any:
+        try:
+            return super().numpy()
+        except InvalidArgumentError as error:
+            raise error.also(AttributeError) from None  # In TensorFlow, it lacks the method.
 
     def escaped(self) -> InvalidArgumentError:
         return InvalidArgumentError(

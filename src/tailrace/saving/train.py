@@ -43,7 +43,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted([*__all__, "ClusterSpec"])
+    return sorted([*__all__, *_MESSAGES, "ClusterSpec", "ExponentialMovingAverage"])
 
 
 def list_variables(ckpt_dir_or_file: PathLike) -> list[tuple[str, list[int]]]:

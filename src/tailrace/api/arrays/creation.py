@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tailrace.api.ragged_tensor import RaggedTensor
 from tailrace.api.wrapping import (
     as_index,
     as_shape,
@@ -11,6 +12,7 @@ from tailrace.api.wrapping import (
     axis_of,
     check_choice,
     converted,
+    elementwise,
     invalid,
     length_of,
     rank_of,
@@ -43,11 +45,13 @@ def ones(shape: Any, dtype: Any = dtypes.float32, name: str | None = None, layou
     return fill(shape, _scalar(1, dtypes.as_dtype(dtype)), name, layout)
 
 
+@elementwise(1)
 def zeros_like(input: Any, dtype: Any = None, name: str | None = None, layout: Any = None) -> Tensor:
     x = as_tensor(input)
     return zeros(shape_of(x), x.dtype if dtype is None else dtype, name, layout)
 
 
+@elementwise(1)
 def ones_like(input: Any, dtype: Any = None, name: str | None = None, layout: Any = None) -> Tensor:
     x = as_tensor(input)
     return ones(shape_of(x), x.dtype if dtype is None else dtype, name, layout)
@@ -115,6 +119,14 @@ def one_hot(
     name: str | None = None,
 ) -> Tensor:
     """An index outside 0..depth-1 gives a row of `off_value`."""
+    if isinstance(indices, RaggedTensor):
+        axis = axis_of(-1 if axis is None else axis, len(indices.shape) + 1, "one_hot") - indices.ragged_rank
+        if axis < 1:
+            raise invalid("the axis of one_hot must come after the ragged axes")
+        rows: Any = indices.with_flat_values(
+            one_hot(indices.flat_values, depth, on_value, off_value, axis, dtype)
+        )
+        return rows
     given = [None if x is None else convert_to_tensor(x, dtype_hint=dtype) for x in (on_value, off_value)]
     found = {x.dtype for x in given if x is not None} | (set() if dtype is None else {dtypes.as_dtype(dtype)})
     if len(found) > 1:

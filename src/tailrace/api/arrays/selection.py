@@ -12,6 +12,7 @@ from tailrace.api.wrapping import (
     invalid,
     lengths_of,
     named_outputs,
+    or_ragged,
     reshaped,
     static_value,
 )
@@ -38,6 +39,7 @@ def scatter_nd(
     return raw.ScatterNd(indices, updates, sizes, bad_indices_policy=bad_indices_policy, name=name)
 
 
+@or_ragged
 def gather(
     params: Any,
     indices: Any,

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tailrace.api.ragged_tensor import RaggedTensor
 from tailrace.api.wrapping import (
     as_index,
     as_shape,
@@ -17,6 +18,7 @@ from tailrace.api.wrapping import (
     from_op,
     invalid,
     lengths_of,
+    or_ragged,
     reshaped,
     static_value,
 )
@@ -26,6 +28,7 @@ from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import Operand, Tensor
 
 bitcast = from_op("Bitcast", "input", "type")
+guarantee_const = from_op("GuaranteeConst", "input")
 identity_n = from_op("IdentityN", "input")
 roll = from_op("Roll", "input, shift, axis")
 shape_n = from_op("ShapeN", "input", "out_type=int32")
@@ -41,6 +44,7 @@ def shape(input: Any, out_type: Any = None, name: str | None = None) -> Tensor:
     return raw.Shape(input, out_type=dtype, name=name)
 
 
+@or_ragged
 def size(input: Any, out_type: Any = None, name: str | None = None) -> Tensor:
     if hasattr(input, "dense_shape"):
         return raw.Prod(shape(input, out_type), 0, name=name)
@@ -48,6 +52,8 @@ def size(input: Any, out_type: Any = None, name: str | None = None) -> Tensor:
 
 
 def rank(input: Any, name: str | None = None) -> Tensor:
+    if isinstance(input, RaggedTensor):
+        return raw.Rank(input.flat_values, name=name) + input.ragged_rank
     return raw.Size(shape(input), name=name) if hasattr(input, "dense_shape") else raw.Rank(input, name=name)
 
 
@@ -80,10 +86,12 @@ def broadcast_to(input: Any, shape: Any, name: str | None = None) -> Tensor:
     return raw.BroadcastTo(input, as_index(shape), name=name)
 
 
+@or_ragged
 def expand_dims(input: Any, axis: Any, name: str | None = None) -> Tensor:
     return raw.ExpandDims(input, as_index(axis), name=name)
 
 
+@or_ragged
 def squeeze(input: Any, axis: Any = None, name: str | None = None) -> Tensor:
     axes = () if axis is None else tuple(np.ravel(axis).tolist())
     return raw.Squeeze(input, squeeze_dims=axes, name=name)
@@ -98,6 +106,7 @@ def transpose(a: Any, perm: Any = None, conjugate: bool = False, name: str | Non
     return op(a, as_index(perm), name=name)
 
 
+@or_ragged
 def reverse(tensor: Any, axis: Any, name: str | None = None) -> Tensor:
     return raw.ReverseV2(tensor, as_index(axis), name=name)
 
@@ -112,6 +121,7 @@ def reverse_sequence(
     return raw.ReverseSequence(input, seq_lengths, seq_dim=seq_axis, batch_dim=batch_axis, name=name)
 
 
+@or_ragged
 def tile(input: Any, multiples: Any, name: str | None = None) -> Tensor:
     return raw.Tile(input, as_index(multiples), name=name)
 
@@ -130,6 +140,7 @@ def _alike(values: Sequence[Any]) -> list[Any]:
     return [x if isinstance(x, Operand) else convert_to_tensor(x, dtype) for x in parts]
 
 
+@or_ragged
 def concat(values: Any, axis: Any, name: str | None = "concat") -> Tensor:
     parts = _alike(values) if isinstance(values, list | tuple) else [values]
     return (
@@ -139,6 +150,7 @@ def concat(values: Any, axis: Any, name: str | None = "concat") -> Tensor:
     )
 
 
+@or_ragged
 def stack(values: Any, axis: int = 0, name: str | None = "stack") -> Tensor:
     if axis == 0 and not (isinstance(values, list | tuple) and any(isinstance(x, Operand) for x in values)):
         return as_tensor(values)
@@ -222,3 +234,8 @@ def required_space_to_batch_paddings(
     before, after = (nothing, nothing) if base_paddings is None else unstack(base_paddings, 2, 1)
     extra = -(sizes + before + after) % block
     return stack([before, after + extra], 1, name), stack([nothing, extra], 1)
+
+
+def fingerprint(data: Any, method: str = "farmhash64", name: str | None = None) -> Tensor:
+    """Eight bytes for each row."""
+    return raw.Fingerprint(data, method, name=name)

@@ -4,12 +4,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from tailrace.api.linalg.products import tensordot
 from tailrace.api.math.clipping import saturate_cast
 from tailrace.api.math.reductions import reduce_mean, reduce_std, reduce_sum
 from tailrace.api.random.stateful import uniform
+from tailrace.api.random.stateless import stateless_uniform
 from tailrace.api.wrapping import as_tensor, converted, from_op, invalid, length_of
 from tailrace.core import dtypes, operators
-from tailrace.core.dispatch import raw
+from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.tensor import Tensor
 
 _WITHIN_IMAGE = (-1, -2, -3)
@@ -63,28 +65,65 @@ def adjust_saturation(image: Any, saturation_factor: Any, name: str | None = Non
     return _in_floats(image, lambda x: raw.AdjustSaturation(x, saturation_factor, name=name))
 
 
-def _randomly_by_delta(adjust: Callable[[Any, Any], Tensor], most: float) -> Callable[..., Tensor]:
-    def adjusted(image: Any, max_delta: float, seed: int | None = None) -> Tensor:
+Adjustment = Callable[..., Tensor]
+
+
+def _randomly_by_delta(adjust: Adjustment, most: float) -> tuple[Adjustment, Adjustment]:
+    def bounds(max_delta: float) -> tuple[float, float]:
         if not 0 <= max_delta <= most:
             raise invalid(f"max_delta must be from 0 to {most}, but is {max_delta}")
-        return adjust(image, uniform([], -max_delta, max_delta, seed=seed))
+        return -max_delta, max_delta
 
-    return adjusted
+    def stateful(image: Any, max_delta: float, seed: int | None = None) -> Tensor:
+        return adjust(image, uniform([], *bounds(max_delta), seed=seed))
+
+    def stateless(image: Any, max_delta: float, seed: Any) -> Tensor:
+        return adjust(image, stateless_uniform([], seed, *bounds(max_delta)))
+
+    return stateful, stateless
 
 
-def _randomly_by_factor(adjust: Callable[[Any, Any], Tensor]) -> Callable[..., Tensor]:
+def _factors(lower: float, upper: float) -> tuple[float, float]:
+    if not 0 <= lower < upper:
+        raise invalid(f"the bounds must be 0 <= lower < upper, but are {lower} and {upper}")
+    return lower, upper
+
+
+def _randomly_by_factor(adjust: Adjustment) -> Adjustment:
     def adjusted(image: Any, lower: float, upper: float, seed: int | None = None) -> Tensor:
-        if not 0 <= lower < upper:
-            raise invalid(f"the bounds must be 0 <= lower < upper, but are {lower} and {upper}")
-        return adjust(image, uniform([], lower, upper, seed=seed))
+        return adjust(image, uniform([], *_factors(lower, upper), seed=seed))
 
     return adjusted
 
 
-random_brightness = _randomly_by_delta(adjust_brightness, math.inf)
-random_hue = _randomly_by_delta(adjust_hue, 0.5)
+random_brightness, stateless_random_brightness = _randomly_by_delta(adjust_brightness, math.inf)
+random_hue, stateless_random_hue = _randomly_by_delta(adjust_hue, 0.5)
 random_contrast = _randomly_by_factor(adjust_contrast)
 random_saturation = _randomly_by_factor(adjust_saturation)
+
+
+def stateless_random_contrast(image: Any, lower: float, upper: float, seed: Any) -> Tensor:
+    return adjust_contrast(image, stateless_uniform([], seed, *_factors(lower, upper)))
+
+
+def stateless_random_saturation(image: Any, lower: float, upper: float, seed: Any = None) -> Tensor:
+    return adjust_saturation(image, stateless_uniform([], seed, *_factors(lower, upper)))
+
+
+def _mixing(*weights: tuple[float, float, float]) -> Adjustment:
+    """Each new channel is a weighted sum of the old ones."""
+
+    def convert(images: Any) -> Tensor:
+        return tensordot(x := as_tensor(images), convert_to_tensor(weights, x.dtype), [[-1], [1]])
+
+    return convert
+
+
+_LUMA = (0.299, 0.587, 0.114)
+rgb_to_yuv = _mixing(_LUMA, (-0.14714119, -0.28886916, 0.43601035), (0.61497538, -0.51496512, -0.10001026))
+yuv_to_rgb = _mixing((1, 0, 1.13988303), (1, -0.394642334, -0.58062185), (1, 2.03206185, 0))
+rgb_to_yiq = _mixing(_LUMA, (0.59590059, -0.27455667, -0.32134392), (0.2115, -0.52273617, 0.31119955))
+yiq_to_rgb = _mixing((1, 0.95598634, 0.6208248), (1, -0.27201283, -0.64720424), (1, -1.10674021, 1.70423049))
 
 
 def rgb_to_grayscale(images: Any, name: str | None = None) -> Tensor:

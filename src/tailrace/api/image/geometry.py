@@ -1,12 +1,23 @@
 """Images, [height, width, channels] or a batch of them, resized, cropped, padded and turned."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tailrace.api.control_flow import switch_case
 from tailrace.api.debugging import assert_non_negative, assert_positive
 from tailrace.api.random.stateful import uniform
-from tailrace.api.wrapping import as_index, as_tensor, check_choice, converted, invalid, length_of, moved_axis
+from tailrace.api.random.stateless import stateless_uniform
+from tailrace.api.wrapping import (
+    as_index,
+    as_tensor,
+    check_choice,
+    converted,
+    invalid,
+    length_of,
+    moved_axis,
+    named_outputs,
+)
 from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
 from tailrace.core.tensor import Tensor
@@ -141,30 +152,43 @@ def central_crop(image: Any, central_fraction: Any) -> Tensor:
     return _cropped(x, corner, _extent(x) - 2 * corner)
 
 
-def random_crop(value: Any, size: Any, seed: int | None = None, name: str | None = None) -> Tensor:
-    """`size` has a length for each axis."""
+def _random_crop(value: Any, size: Any, draw: Callable[..., Tensor], name: str | None) -> Tensor:
     x, size = as_tensor(value), _integers(size)
     assert_non_negative(room := shape_of(x) - size, "the crop must be no larger than the tensor")
-    draws = uniform(shape_of(room), maxval=dtypes.int32.max, dtype=dtypes.int32, seed=seed)
+    draws = draw(shape_of(room), maxval=dtypes.int32.max, dtype=dtypes.int32)
     return raw.Slice(x, draws % (room + 1), size, name=name)
 
 
-def _flips(axis: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+def random_crop(value: Any, size: Any, seed: int | None = None, name: str | None = None) -> Tensor:
+    """`size` has a length for each axis."""
+    return _random_crop(value, size, partial(uniform, seed=seed), name)
+
+
+def stateless_random_crop(value: Any, size: Any, seed: Any, name: str | None = None) -> Tensor:
+    return _random_crop(value, size, partial(stateless_uniform, seed=seed), name)
+
+
+def _flips(axis: int) -> tuple[Callable[..., Tensor], ...]:
     def flip(image: Any) -> Tensor:
         return raw.ReverseV2(as_images(image), [axis])
 
+    def flip_half(x: Tensor, draw: Callable[..., Tensor], seed: Any) -> Tensor:
+        if x.ndim == 3:
+            return raw.SelectV2(draw([], seed=seed) < 0.5, flip(x), x)
+        return raw.SelectV2(draw([length_of(x, 0), 1, 1, 1], seed=seed) > 0.5, flip(x), x)
+
     def random_flip(image: Any, seed: int | None = None) -> Tensor:
         """Each image with a probability of one half."""
-        x = as_images(image)
-        if x.ndim == 3:
-            return raw.SelectV2(uniform([], seed=seed) < 0.5, flip(x), x)
-        return raw.SelectV2(uniform([length_of(x, 0), 1, 1, 1], seed=seed) > 0.5, flip(x), x)
+        return flip_half(as_images(image), uniform, seed)
 
-    return flip, random_flip
+    def stateless_random_flip(image: Any, seed: Any) -> Tensor:
+        return flip_half(as_images(image), stateless_uniform, seed)
+
+    return flip, random_flip, stateless_random_flip
 
 
-flip_up_down, random_flip_up_down = _flips(-3)
-flip_left_right, random_flip_left_right = _flips(-2)
+flip_up_down, random_flip_up_down, stateless_random_flip_up_down = _flips(-3)
+flip_left_right, random_flip_left_right, stateless_random_flip_left_right = _flips(-2)
 
 
 def transpose(image: Any, name: str | None = None) -> Tensor:
@@ -216,3 +240,35 @@ def non_max_suppression(
 ) -> Tensor:
     """The positions of the best boxes that overlap no better one too much."""
     return raw.NonMaxSuppressionV3(boxes, scores, max_output_size, iou_threshold, score_threshold, name=name)
+
+
+def non_max_suppression_with_scores(
+    boxes: Any,
+    scores: Any,
+    max_output_size: Any,
+    iou_threshold: Any = 0.5,
+    score_threshold: Any = float("-inf"),
+    soft_nms_sigma: Any = 0.0,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """With a sigma, overlapping boxes lose some of their score rather than their place."""
+    limits = max_output_size, iou_threshold, score_threshold, soft_nms_sigma
+    return raw.NonMaxSuppressionV5(boxes, scores, *limits, name=name)[:2]
+
+
+def combined_non_max_suppression(
+    boxes: Any,
+    scores: Any,
+    max_output_size_per_class: Any,
+    max_total_size: Any,
+    iou_threshold: Any = 0.5,
+    score_threshold: Any = float("-inf"),
+    pad_per_class: bool = False,
+    clip_boxes: bool = True,
+    name: str | None = None,
+) -> Any:
+    """For each image and class."""
+    inputs = boxes, scores, max_output_size_per_class, max_total_size, iou_threshold, score_threshold
+    return named_outputs(
+        "CombinedNonMaxSuppression", inputs, name, pad_per_class=pad_per_class, clip_boxes=clip_boxes
+    )

@@ -14,12 +14,14 @@ from tailrace.api.io.codecs import encode_base64 as encode_base64
 from tailrace.api.io.codecs import encode_jpeg as encode_jpeg
 from tailrace.api.io.codecs import encode_png as encode_png
 from tailrace.api.io.codecs import extract_jpeg_shape as extract_jpeg_shape
+from tailrace.api.io.codecs import is_jpeg as is_jpeg
 from tailrace.api.io.codecs import parse_tensor as parse_tensor
 from tailrace.api.io.codecs import read_file as read_file
 from tailrace.api.io.codecs import serialize_tensor as serialize_tensor
 from tailrace.api.io.codecs import write_file as write_file
 from tailrace.api.io.examples import FixedLenFeature as FixedLenFeature
 from tailrace.api.io.examples import FixedLenSequenceFeature as FixedLenSequenceFeature
+from tailrace.api.io.examples import RaggedFeature as RaggedFeature
 from tailrace.api.io.examples import VarLenFeature as VarLenFeature
 from tailrace.api.io.examples import parse_example as parse_example
 from tailrace.api.io.examples import parse_single_example as parse_single_example

@@ -74,3 +74,7 @@ def decode_csv(
     defaults = [convert_to_tensor([], x) if isinstance(x, DType) else as_tensor(x) for x in record_defaults]
     attrs = {"field_delim": field_delim, "use_quote_delim": use_quote_delim, "na_value": na_value}
     return raw.DecodeCSV(records, defaults, **attrs, select_cols=select_cols, name=name)
+
+
+def is_jpeg(contents: Any, name: str | None = None) -> Tensor:
+    return raw.Equal(raw.Substr(contents, 0, 3), b"\xff\xd8\xff", name=name)

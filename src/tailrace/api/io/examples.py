@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tailrace.api.composite import SparseTensor
-from tailrace.api.wrapping import as_index, invalid, named_outputs
+from tailrace.api.ragged_tensor import RaggedTensor
+from tailrace.api.wrapping import as_index, invalid, named_outputs, refuse
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.shapes import TensorShape
@@ -34,6 +35,16 @@ class VarLenFeature(NamedTuple):
     dtype: Any
 
 
+class RaggedFeature(NamedTuple):
+    """Any number of values: a vector for one message, and a ragged tensor for several."""
+
+    dtype: Any
+    value_key: str | None = None
+    partitions: Any = ()
+    row_splits_dtype: Any = dtypes.int32
+    validate: bool = False
+
+
 def _dense(key: str, feature: Any) -> tuple[shapes.Shape, Tensor]:
     """The shape and the default as the op takes them."""
     if not isinstance(feature, FixedLenFeature | FixedLenSequenceFeature):
@@ -60,21 +71,26 @@ def parse_example(
     """Each feature of one message, or of a vector of them."""
     if not features:
         raise invalid("there are no features to parse")
+    serialized = convert_to_tensor(serialized, dtypes.string)
     sparse = sorted(key for key, feature in features.items() if isinstance(feature, VarLenFeature))
-    dense = {key: _dense(key, features[key]) for key in sorted(features) if key not in sparse}
+    ragged = {key: feature for key, feature in sorted(features.items()) if isinstance(feature, RaggedFeature)}
+    refuse(partitions=any(feature.partitions for feature in ragged.values()))
+    dense = {key: _dense(key, features[key]) for key in sorted(features.keys() - {*sparse, *ragged})}
     names, defaults = [] if example_names is None else example_names, [value for _, value in dense.values()]
     parsed = named_outputs(
         "ParseExampleV2",
-        [serialized, names, sparse, list(dense), [], defaults],
+        [serialized, names, sparse, list(dense), [x.value_key or key for key, x in ragged.items()], defaults],
         name,
         num_sparse=len(sparse),
         sparse_types=[features[key].dtype for key in sparse],
         dense_shapes=[dims for dims, _ in dense.values()],
-        ragged_value_types=[],
-        ragged_split_types=[],
+        ragged_value_types=[x.dtype for x in ragged.values()],
+        ragged_split_types=[x.row_splits_dtype for x in ragged.values()],
     )
     values = [*map(SparseTensor, *parsed[:3]), *parsed.dense_values]
-    return dict(zip([*sparse, *dense], values, strict=True))
+    is_one = serialized.dims == ()
+    values += parsed.ragged_values if is_one else map(RaggedTensor.of_rows, *parsed[4:])
+    return dict(zip([*sparse, *dense, *ragged], values, strict=True))
 
 
 def parse_single_example(

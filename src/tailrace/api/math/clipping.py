@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tailrace.api.math.reductions import reduce_sum
-from tailrace.api.wrapping import as_tensor, converted, invalid, values_of, with_values
+from tailrace.api.wrapping import as_tensor, converted, elementwise, invalid, values_of, with_values
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.tensor import Operand, Tensor
@@ -18,6 +18,7 @@ def _unwidened(t: Any, values: Tensor, clipped: Tensor) -> Any:
     return with_values(t, clipped)
 
 
+@elementwise(3)
 def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None) -> Any:
     values = values_of(t)
     return _unwidened(t, values, raw.Maximum(raw.Minimum(values, clip_value_max), clip_value_min, name=name))
@@ -60,6 +61,7 @@ def clip_by_global_norm(
     return [None if t is None else clipped(t) for t in t_list], norm
 
 
+@elementwise(1)
 def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Tensor:
     """A cast in which what does not fit becomes the least or the greatest value that does."""
     x, dtype = as_tensor(value), dtypes.as_dtype(dtype)

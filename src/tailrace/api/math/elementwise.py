@@ -4,9 +4,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tailrace.api.wrapping import as_tensor, converted, from_op, invalid, over_values, values_of, with_values
+from tailrace.api.wrapping import (
+    as_tensor,
+    converted,
+    elementwise,
+    from_op,
+    invalid,
+    over_values,
+    values_of,
+    with_values,
+)
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.nest import Composite
 from tailrace.core.tensor import Operand, Tensor
 
 sin, cos, tan, asin, acos, atan = map(from_op, ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan"))
@@ -43,6 +53,8 @@ zeta = from_op("Zeta", "x, q")
 def add(x: Any, y: Any, name: str | None = None) -> Tensor:
     """Strings are joined."""
     if not isinstance(x, Operand):
+        if isinstance(x, Composite) or isinstance(y, Composite):
+            return x + y
         x, y = operators.operands(x, y)
     return (raw.Add if x.dtype is dtypes.string else raw.AddV2)(x, y, name=name)
 
@@ -53,16 +65,20 @@ def _named(x: Tensor, name: str | None) -> Tensor:
 
 def truediv(x: Any, y: Any, name: str | None = None) -> Tensor:
     """Integers are divided as floats."""
+    if isinstance(x, Composite) or isinstance(y, Composite):
+        return x / y
     return _named(operators.true_divide(x, y), name)
 
 
 divide = truediv
 
 
+@over_values
 def abs(x: Any, name: str | None = None) -> Tensor:
     return _named(operators.absolute(as_tensor(x)), name)
 
 
+@over_values
 def sign(x: Any, name: str | None = None) -> Tensor:
     x = as_tensor(x)
     return (
@@ -70,6 +86,7 @@ def sign(x: Any, name: str | None = None) -> Tensor:
     )
 
 
+@elementwise(1)
 def round(x: Any, name: str | None = None) -> Tensor:
     """Halves go to the even neighbour."""
     x = as_tensor(x)
@@ -90,14 +107,17 @@ def accumulate_n(
     return total
 
 
+@elementwise(2)
 def logical_xor(x: Any, y: Any, name: str | None = "LogicalXor") -> Tensor:
     return raw.NotEqual(convert_to_tensor(x, dtypes.bool_), convert_to_tensor(y, dtypes.bool_), name=name)
 
 
+@elementwise(1)
 def log_sigmoid(x: Any, name: str | None = None) -> Tensor:
     return negative(softplus(negative(x)), name)
 
 
+@elementwise(1)
 def reciprocal_no_nan(x: Any, name: str | None = None) -> Tensor:
     return divide_no_nan(1, as_tensor(x), name)
 
@@ -131,6 +151,7 @@ def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Any:
     return with_values(x, multiply(scalar, values, name))
 
 
+@elementwise(2)
 def complex(real: Any, imag: Any, name: str | None = None) -> Tensor:
     real, imag = as_tensor(real), as_tensor(imag)
     if real.dtype is not imag.dtype or real.dtype not in (dtypes.float32, dtypes.float64):
@@ -140,16 +161,19 @@ def complex(real: Any, imag: Any, name: str | None = None) -> Tensor:
     return raw.Complex(real, imag, Tout=dtype, name=name)
 
 
+@elementwise(1)
 def real(input: Any, name: str | None = None) -> Tensor:
     x = as_tensor(input)
     return raw.Real(x, Tout=x.dtype.real_dtype, name=name) if x.dtype.is_complex else x
 
 
+@elementwise(1)
 def imag(input: Any, name: str | None = None) -> Tensor:
     x = as_tensor(input)
     return raw.Imag(x, Tout=x.dtype.real_dtype, name=name) if x.dtype.is_complex else raw.ZerosLike(x)
 
 
+@elementwise(1)
 def angle(input: Any, name: str | None = None) -> Tensor:
     x = as_tensor(input)
     if x.dtype.is_complex:
@@ -157,6 +181,7 @@ def angle(input: Any, name: str | None = None) -> Tensor:
     return multiply(converted(x < 0, x.dtype), math.pi, name)
 
 
+@elementwise(1)
 def conj(x: Any, name: str | None = None) -> Tensor:
     x = as_tensor(x)
     return raw.Conj(x, name=name) if x.dtype.is_complex else x
@@ -165,5 +190,5 @@ def conj(x: Any, name: str | None = None) -> Tensor:
 @over_values
 def cast(x: Any, dtype: Any, name: str | None = None) -> Any:
     """A plain value first becomes a tensor of its default type. Sparse and ragged tensors stay so."""
-    x, dtype = as_tensor(x), dtypes.as_dtype(dtype)
-    return x if x.dtype is dtype else raw.Cast(x, DstT=dtype, name=name)
+    values, dtype = values_of(x), dtypes.as_dtype(dtype)
+    return with_values(x, values if values.dtype is dtype else raw.Cast(values, DstT=dtype, name=name))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.api.math.elementwise import conj, real
+from tailrace.api.ragged_tensor import RaggedTensor
 from tailrace.api.wrapping import as_index, as_tensor, converted, from_op, invalid, plain_index, renamed
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import function_for, raw
@@ -33,6 +34,10 @@ def _reduction(function_name: str, op_name: str) -> Callable[..., Tensor]:
                     return run(input_tensor, _EVERY_AXIS[rank])
             elif type(axis) is int and axis in _ONE_AXIS:
                 return run(input_tensor, _ONE_AXIS[axis])
+        if isinstance(input_tensor, RaggedTensor):
+            from tailrace.api.ragged import reductions
+
+            return reductions.reduce(op_name, input_tensor, axis, keepdims)
         x = as_tensor(input_tensor)
         return run(x, reduced_axes(x, axis), keep_dims=bool(keepdims), name=name)
 
@@ -67,7 +72,7 @@ argmax, argmin = map(_position, ("ArgMax", "ArgMin"))
 def reduce_variance(
     input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
 ) -> Tensor:
-    x = as_tensor(input_tensor)
+    x: Any = input_tensor if isinstance(input_tensor, RaggedTensor) else as_tensor(input_tensor)
     if x.dtype.is_integer:
         raise invalid(f"a variance needs real or complex numbers, not {x.dtype}", "cast them", TypeError)
     deviations = x - reduce_mean(x, axis, True)
@@ -143,6 +148,10 @@ def _along_axis(function_name: str, op_name: str) -> Callable[..., Tensor]:
 
     def normalized(logits: Any, axis: Any = None, name: str | None = None) -> Tensor:
         """Along an axis, by default the last."""
+        if isinstance(logits, RaggedTensor):
+            from tailrace.api.ragged import reductions
+
+            return reductions.softmax(logits, axis, op_name == "LogSoftmax")
         x = as_tensor(logits)
         if axis is None or (isinstance(axis, int) and axis in (-1, (x.ndim or 0) - 1)):
             return run(x, name=name)

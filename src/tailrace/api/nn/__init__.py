@@ -11,6 +11,7 @@ from tailrace.api.math.reductions import l2_normalize as l2_normalize
 from tailrace.api.math.reductions import log_softmax as log_softmax
 from tailrace.api.math.reductions import softmax as softmax
 from tailrace.api.math.reductions import zero_fraction as zero_fraction
+from tailrace.api.nn import experimental as experimental
 from tailrace.api.nn.activations import bias_add as bias_add
 from tailrace.api.nn.activations import crelu as crelu
 from tailrace.api.nn.activations import depth_to_space as depth_to_space
@@ -38,8 +39,12 @@ from tailrace.api.nn.convolutions import depthwise_conv2d as depthwise_conv2d
 from tailrace.api.nn.convolutions import dilation2d as dilation2d
 from tailrace.api.nn.convolutions import erosion2d as erosion2d
 from tailrace.api.nn.convolutions import separable_conv2d as separable_conv2d
+from tailrace.api.nn.ctc import ctc_beam_search_decoder as ctc_beam_search_decoder
+from tailrace.api.nn.ctc import ctc_greedy_decoder as ctc_greedy_decoder
+from tailrace.api.nn.ctc import ctc_loss as ctc_loss
 from tailrace.api.nn.embeddings import embedding_lookup as embedding_lookup
 from tailrace.api.nn.embeddings import embedding_lookup_sparse as embedding_lookup_sparse
+from tailrace.api.nn.embeddings import safe_embedding_lookup_sparse as safe_embedding_lookup_sparse
 from tailrace.api.nn.losses import compute_average_loss as compute_average_loss
 from tailrace.api.nn.losses import l2_loss as l2_loss
 from tailrace.api.nn.losses import log_poisson_loss as log_poisson_loss
@@ -54,6 +59,8 @@ from tailrace.api.nn.normalization import batch_normalization as batch_normaliza
 from tailrace.api.nn.normalization import local_response_normalization as local_response_normalization
 from tailrace.api.nn.normalization import local_response_normalization as lrn  # noqa: F401
 from tailrace.api.nn.normalization import moments as moments
+from tailrace.api.nn.normalization import normalize_moments as normalize_moments
+from tailrace.api.nn.normalization import sufficient_statistics as sufficient_statistics
 from tailrace.api.nn.normalization import weighted_moments as weighted_moments
 from tailrace.api.nn.pools import avg_pool as avg_pool
 from tailrace.api.nn.pools import avg_pool1d as avg_pool1d

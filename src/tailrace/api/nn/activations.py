@@ -2,12 +2,15 @@
 
 import math
 import re
+from collections.abc import Callable
+from functools import partial
 from numbers import Real
 from typing import Any
 
+from tailrace.api.ragged_tensor import RaggedTensor
 from tailrace.api.random.seeds import seed_pair
 from tailrace.api.random.stateful import uniform
-from tailrace.api.wrapping import as_tensor, converted, from_op, invalid, length_of
+from tailrace.api.wrapping import as_tensor, converted, elementwise, from_op, invalid, length_of, refuse
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.tensor import Tensor
@@ -19,6 +22,7 @@ space_to_depth, depth_to_space = (
 )
 
 
+@elementwise(1)
 def leaky_relu(features: Any, alpha: Any = 0.2, name: str | None = None) -> Tensor:
     x = as_tensor(features)
     return raw.LeakyRelu(
@@ -32,6 +36,7 @@ def crelu(features: Any, axis: int = -1, name: str | None = None) -> Tensor:
     return relu(raw.ConcatV2([x, -x], axis), name)
 
 
+@elementwise(1)
 def gelu(features: Any, approximate: bool = False, name: str | None = None) -> Tensor:
     x = as_tensor(features)
     if not x.dtype.is_floating:
@@ -43,6 +48,7 @@ def gelu(features: Any, approximate: bool = False, name: str | None = None) -> T
     return raw.Mul(0.5 * x, raw.Erfc(-x * math.sqrt(0.5)), name=name)
 
 
+@elementwise(1)
 def silu(features: Any, beta: Any = 1.0) -> Tensor:
     x = as_tensor(features)
     is_plain = isinstance(beta, float) and beta == 1
@@ -59,8 +65,17 @@ def bias_add(value: Any, bias: Any, data_format: str | None = None, name: str | 
 
 def dropout(
     x: Any, rate: Any, noise_shape: Any = None, seed: int | None = None, name: str | None = None
-) -> Tensor:
+) -> Any:
     """Zero elements with probability `rate`, and scale the rest up. In `noise_shape`, None is x's length."""
+    if isinstance(rate, Real) and rate == 0:
+        seed_pair(seed)  # So that later random ops get the seeds that they get at any other rate.
+    return dropout_by(partial(uniform, seed=seed), x, rate, noise_shape, name)
+
+
+def dropout_by(draw: Callable[..., Tensor], x: Any, rate: Any, noise_shape: Any, name: str | None) -> Any:
+    if isinstance(x, RaggedTensor):
+        refuse(noise_shape=noise_shape)
+        return x.with_flat_values(dropout_by(draw, x.flat_values, rate, None, name))
     x = as_tensor(x)
     if not x.dtype.is_floating:
         raise invalid(f"dropout takes floats, not {x.dtype}", "cast them")
@@ -71,7 +86,6 @@ def dropout(
     elif not 0 <= (rate := float(rate)) < 1:
         raise invalid(f"the rate of dropout must be in [0, 1), but is {rate}")
     elif rate == 0:
-        seed_pair(seed)  # So that later random ops get the seeds that they get at any other rate.
         return x
     else:
         kept = x * (1 / (1 - rate))
@@ -81,4 +95,4 @@ def dropout(
         noise_shape = [
             length_of(x, k - len(noise_shape)) if n is None else n for k, n in enumerate(noise_shape)
         ]
-    return raw.SelectV2(uniform(noise_shape, dtype=x.dtype, seed=seed) >= rate, kept, 0, name=name)
+    return raw.SelectV2(draw(noise_shape, dtype=x.dtype) >= rate, kept, 0, name=name)

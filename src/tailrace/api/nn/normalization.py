@@ -1,9 +1,10 @@
 """Means and variances, and values brought to a standard scale."""
 
+import math
 from typing import Any
 
 from tailrace.api.math.reductions import reduce_mean, reduce_sum
-from tailrace.api.wrapping import as_tensor, converted, from_op
+from tailrace.api.wrapping import as_tensor, converted, from_op, length_of
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.tensor import Tensor
@@ -47,3 +48,23 @@ def batch_normalization(
     factor = factor if scale is None else factor * scale
     shift = -(factor * mean) if offset is None else offset - factor * mean
     return raw.AddV2(x * converted(factor, x.dtype), converted(shift, x.dtype), name=name)
+
+
+def sufficient_statistics(
+    x: Any, axes: Any, shift: Any = None, keepdims: bool = False, name: str | None = None
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    """The count, the sum of x - shift and of its squares, and the shift."""
+    x, axes = as_tensor(x), sorted(set(axes))
+    shift = None if shift is None else as_tensor(shift)
+    count = raw.Cast(math.prod(length_of(x, axis) for axis in axes), DstT=x.dtype)
+    x = x if shift is None else x - shift
+    return count, reduce_sum(x, axes, keepdims), reduce_sum(raw.Square(x), axes, keepdims), shift
+
+
+def normalize_moments(
+    counts: Any, mean_ss: Any, variance_ss: Any, shift: Any, name: str | None = None
+) -> tuple[Tensor, Tensor]:
+    """The mean and the variance, from `sufficient_statistics`."""
+    share = raw.Reciprocal(counts)
+    mean = share * mean_ss
+    return mean if shift is None else mean + shift, share * variance_ss - raw.Square(mean)

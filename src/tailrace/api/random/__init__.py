@@ -1,5 +1,6 @@
 """`tr.random`."""
 
+from tailrace.api.random import experimental as experimental
 from tailrace.api.random.generator import Generator as Generator
 from tailrace.api.random.generator import create_rng_state as create_rng_state
 from tailrace.api.random.generator import get_global_generator as get_global_generator

@@ -7,7 +7,7 @@ from typing import Any
 
 from tailrace.core import eager
 from tailrace.core.dispatch import raw
-from tailrace.core.scope import current
+from tailrace.core.scope import current, wait_for_queue
 from tailrace.core.tensor import Tensor
 from tailrace.ops.random import forget_streams, restart_streams
 
@@ -28,6 +28,7 @@ _ops_seeded: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
 def set_seed(seed: int | None) -> None:
     """Set the global seed, and start every seeded stream again."""
     global _global
+    wait_for_queue()  # Queued ops draw from the streams as they are now.
     _global = _Seeds(None if seed is None else operator.index(seed))
     restart_streams()
 

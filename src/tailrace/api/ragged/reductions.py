@@ -1,0 +1,64 @@
+"""Sums and the like along the axes of a ragged tensor. An empty row gives the operation's identity."""
+
+from typing import Any
+
+from tailrace.api.ragged.arrays import expand_dims
+from tailrace.api.ragged.partitions import count_rows, rank, spans, splits_of, take, wide
+from tailrace.api.ragged_tensor import RaggedTensor
+from tailrace.api.wrapping import axis_of, converted, invalid, static_value
+from tailrace.core import dtypes
+from tailrace.core.dispatch import raw
+from tailrace.core.tensor import Tensor
+
+
+def _segments(op_name: str, x: Any, ids: Tensor, count: Any) -> Any:
+    if not isinstance(x, RaggedTensor):
+        return getattr(raw, f"UnsortedSegment{op_name}")(x, ids, count)
+    lengths = wide(x.row_lengths())
+    splits = splits_of(raw.Maximum(raw.UnsortedSegmentMax(lengths, ids, count), 0))
+    starts = take(splits, ids)
+    values = _segments(op_name, x.values, spans(starts, starts + lengths)[1], splits[-1])
+    return RaggedTensor.of_rows(values, converted(splits, x.row_splits.dtype))
+
+
+def _along(op_name: str, x: Any, axis: int) -> Any:
+    if not isinstance(x, RaggedTensor):
+        return getattr(raw, op_name)(x, axis)
+    if axis > 1:
+        return x.with_values(_along(op_name, x.values, axis - 1))
+    if axis:
+        return _segments(op_name, x.values, x.value_rowids(), count_rows(x))
+    return _segments(op_name, x, raw.Fill([count_rows(x)], 0), 1).values
+
+
+def _each(x: Any, function: Any) -> Any:
+    return x.with_flat_values(function(x.flat_values)) if isinstance(x, RaggedTensor) else function(x)
+
+
+def reduce(op_name: str, x: RaggedTensor, axis: Any, keepdims: bool) -> Any:
+    if op_name == "Mean":
+        total, count = (reduce("Sum", part, axis, keepdims) for part in (x, _each(x, raw.OnesLike)))
+        return total / count
+    if op_name in ("All", "Any"):
+        ones = _each(x, lambda values: converted(values, dtypes.int32))
+        return reduce("Prod" if op_name == "All" else "Sum", ones, axis, keepdims) > 0
+    if op_name == "EuclideanNorm":
+        return raw.Sqrt(reduce("Sum", raw.Square(x), axis, keepdims))
+    if (given := list(range(rank(x))) if axis is None else static_value(axis)) is None:
+        raise invalid("the axes of a ragged tensor to reduce must be constants")
+    axes = sorted(
+        {axis_of(k, rank(x), "a reduction") for k in (given if isinstance(given, list) else [given])}
+    )
+    result: Any = x
+    for k in reversed(axes):
+        result = _along(op_name, result, k)
+    for k in axes if keepdims else ():
+        result = expand_dims(result, k)
+    return result
+
+
+def softmax(x: RaggedTensor, axis: Any, in_logarithms: bool) -> Any:
+    axis = -1 if axis is None else axis
+    shifted = raw.Sub(x, reduce("Max", raw.StopGradient(x), axis, True))
+    total = reduce("Sum", exponentials := raw.Exp(shifted), axis, True)
+    return shifted - raw.Log(total) if in_logarithms else exponentials / total

@@ -1,0 +1,45 @@
+"""Whole programs as TensorFlow's users write them. Each takes the module, and `jit` to trace with."""
+
+import gzip
+import inspect
+import json
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from tests.api.user_programs import data, numerics, training
+from tests.support import everyday
+
+RECORDING = Path(__file__).with_name("recorded.json.gz")
+MODES = ("eager", "traced")
+PROGRAMS = {
+    name: program
+    for module in (training, numerics, data)
+    for name, program in inspect.getmembers(module, inspect.isfunction)
+    if program.__module__ == module.__name__
+}
+
+
+def _untraced(function=None, **_):
+    return function or _untraced
+
+
+def outcome(tf, name, mode):
+    jit = _untraced if mode == "eager" else partial(tf.function, autograph=False)
+    tf.random.set_seed(everyday.SEED)
+    try:
+        results = everyday.tensors_in(tf, PROGRAMS[name](tf, jit))
+    finally:
+        tf.random.set_seed(None)
+    return [np.asarray(y.numpy(), object if y.dtype == tf.string else None) for y in results]
+
+
+@cache
+def _recording():
+    return json.loads(gzip.decompress(RECORDING.read_bytes()))
+
+
+def recorded(name, mode):
+    assert name in _recording(), "run: python -m tools.record_user_programs"
+    return [everyday.decode(*x) for x in _recording()[name][mode]]
