@@ -195,7 +195,9 @@ class MergeV2Checkpoints:
             )
             for folder in {index_path(source).parent for source in sources if delete_old_dirs}:
                 is_scratch = policy.is_callers_checkpoint(os.fsencode(folder))
-                if is_scratch or (folder != Path.cwd() and _may_write(policy, files.follow_links(folder).parent)):
+                if is_scratch or (
+                    folder != Path.cwd() and _may_write(policy, files.follow_links(folder).parent)
+                ):
                     files.discard_folder(folder)
 
         return merge
