@@ -8,6 +8,8 @@ from enum import StrEnum
 from typing import Any, Self
 
 from tailrace.api.concrete_function import variables_behind
+from tailrace.api.ragged_tensor import RaggedTensor
+from tailrace.api.sparse_tensor import SparseTensor
 from tailrace.api.variable import Variable
 from tailrace.autodiff.backprop import Gradients, dense
 from tailrace.autodiff.tape import Tape
@@ -24,6 +26,21 @@ from tailrace.ops.derivatives import or_zeros, zero_gradient
 class UnconnectedGradients(StrEnum):
     NONE = "none"
     ZERO = "zero"
+
+
+def _laid_out(gradients: Any, sources: Any) -> Any:
+    """The gradient for a ragged or sparse tensor has that tensor's rows or indices."""
+
+    def like(source: Any, gradient: Any) -> Any:
+        if isinstance(source, RaggedTensor):
+            values = gradient.flat_values
+            return None if values is None else source.with_flat_values(convert_to_tensor(values))
+        if isinstance(source, SparseTensor):
+            return None if gradient.values is None else source.with_values(convert_to_tensor(gradient.values))
+        return gradient
+
+    leaves, structure = nest.flatten(sources, expand_composites=False)
+    return structure.fill(map(like, leaves, nest.flatten(gradients, expand_composites=False)[0]))
 
 
 def _watchable(value: Any) -> Tensor:
@@ -166,7 +183,9 @@ class GradientTape:
         leaves, structure = ([sources], nest.LEAF) if type(sources) is Tensor else nest.flatten(sources)
         xs = list(map(_watchable, leaves))
         found = self._tape.gradients(targets, _seeds(targets, output_gradients), xs)
-        return structure.fill(_finished(found, xs, unconnected))
+        result = structure.fill(_finished(found, xs, unconnected))
+        # Ragged and sparse tensors hold integers, which other sources hardly ever do.
+        return _laid_out(result, sources) if any(x.dtype.is_integer for x in xs) else result
 
     def _targets(self, target: Any) -> list[Tensor]:
         leaves = nest.flatten(target)[0]

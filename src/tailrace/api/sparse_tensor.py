@@ -76,7 +76,7 @@ class SparseTensor(_Parts, nest.Composite):
     def _scaled(self, op: Callable[..., Tensor], dense: Any) -> Self:
         return self.with_values(op(self.indices, self.values, self.dense_shape, dense))
 
-    def __mul__(self, dense: Any) -> Self:  # type: ignore[override]
+    def __mul__(self, dense: Any) -> Self:
         return self._scaled(raw.SparseDenseCwiseMul, dense)
 
     __rmul__ = __mul__

@@ -197,3 +197,15 @@ def detection(tf, jit):
         return best.nmsed_boxes, best.valid_detections, soft, overlap / (0.5 - overlap)
 
     return detect(tf.constant(abs(noise(5, 2)) / 4), tf.constant(abs(noise(5, 2, seed=1))))
+
+
+def gradients_of_composites(tf, jit):
+    @jit
+    def run(x, unused):
+        with tf.GradientTape() as tape:
+            tape.watch([x, unused])
+            y = x * x
+        slope, nothing = tape.gradient(y, [x, unused])
+        return slope, nothing is None
+
+    return run(tf.ragged.constant(ROWS, tf.float32), tf.ragged.constant([[1.0], []]))
