@@ -118,18 +118,6 @@ def function_with_a_local_variable(tf):
 
 
 @program
-def function_sees_earlier_assignments(tf):
-    a, b = two_variables(tf)
-    total = tf.function(lambda: a + b)
-    seen = []
-    for k in range(20):
-        a.assign(float(k))
-        b.assign_add(a)
-        seen.append(total())
-    return seen[-1]
-
-
-@program
 def dense_layers_across_workers(tf):
     w, v = two_variables(tf, grid(8, 16), grid(16, 4))
     bias, kernel = two_variables(tf, grid(1, 16)[0], grid(4, 2).reshape(2, 2, 1, 2))
@@ -144,6 +132,23 @@ def dense_layers_across_workers(tf):
             return tf.nn.softmax(tf.matmul(hidden, v)), tf.tanh(tf.abs(tf.sin(pooled)))
 
     return [forward(tf.constant(grid(2, 8))) for _ in range(3)][-1]
+
+
+@program
+def gradients_of_a_convolutional_network(tf):
+    kernel, gain = two_variables(tf, grid(9, 2).reshape(3, 3, 1, 2), [0.5, 1.5])
+
+    @tf.function
+    def gradients(x):
+        with tf.device(B), tf.GradientTape() as tape:
+            y = tf.nn.bias_add(tf.nn.conv2d(x, kernel, 1, "SAME"), gain)
+            y = tf.nn.avg_pool2d(tf.nn.max_pool2d(tf.nn.relu(y), 2, 2, "VALID"), 2, 1, "SAME")
+            y = tf.matmul(y, tf.transpose(y, [0, 1, 3, 2]))
+            loss = tf.reduce_mean(tf.nn.softmax(y) * tf.nn.gelu(y))
+        with tf.device(B):
+            return loss, tape.gradient(loss, [kernel, gain])
+
+    return gradients(tf.constant(grid(8, 4).reshape(2, 4, 4, 1)))
 
 
 @program

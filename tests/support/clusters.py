@@ -4,8 +4,10 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
+import time
 from functools import cache
 from pathlib import Path
 
@@ -104,4 +106,27 @@ def run_isolated(*arguments, env=None, timeout=300):
 def ray_environment(home):
     """With all of these, Ray asks for no cloud metadata and looks for no route to the outside."""
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-    return {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    off = ("RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV")
+    return {"HOME": str(home), "RAY_TMPDIR": str(home), **dict.fromkeys(off, "0")}
+
+
+def definition(*workers, job="worker", **config):
+    """A client's server def. A worker may also be given by its address."""
+    import tailrace as tr
+
+    tasks = {k: getattr(worker, "address", worker) for k, worker in enumerate(workers) if worker}
+    return tr.cluster.server_def({"localhost": ["localhost:0"], job: tasks}, "localhost", config=config)
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as trial:
+        return f"127.0.0.1:{trial.getsockname()[1]}"
+
+
+def eventually(holds, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not holds():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True

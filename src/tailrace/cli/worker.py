@@ -14,8 +14,6 @@ from tailrace.core.errors import InvalidArgumentError
 
 
 def main(options: Namespace) -> None:
-    import tailrace.api  # noqa: F401  (It lends the runtime to eager ops.)
-
     server = Server(
         _server_def(options),
         listen=options.listen,

@@ -195,6 +195,7 @@ class _Change:
         self._server_def, self._keep_alive = server_def, keep_alive
         self._timeout = (timeout_ms or TIMEOUT_MS) / 1000
         self._new_tasks: list[Task] = []
+        self._created: list[Task] = []
         self._own = spec.own_task(server_def)
         self._local = [
             DeviceAttributes(
@@ -215,17 +216,18 @@ class _Change:
         try:
             members = _for_each(wanted, lambda name: self._find(name, wanted[name], old.get(name), retries))
             devices = [*(x for member in members.values() for x in member.devices), *self._local]
-            _for_each(
-                [k for k, x in members.items() if x.is_new],
-                lambda k: self._create(members[k], devices, clear),
-            )
-            if members.keys() != old.keys() or any(member.is_new for member in members.values()):
-                _for_each(
-                    [k for k, x in members.items() if not x.is_new],
-                    lambda k: self._update(members[k], devices),
-                )
+            if len({x.incarnation for x in devices}) < len(devices):
+                raise InvalidArgumentError("two tasks are one and the same worker", fix="start one for each")
+            new = [name for name, member in members.items() if member.is_new]
+            # A later view, so that closing the context of a predecessor at the same address spares it.
+            view_id = max((member.task.view_id + 1 for member in old.values()), default=0)
+            _for_each(new, lambda name: self._create(members[name].task, devices, view_id, clear))
+            if new or members.keys() != old.keys():
+                _for_each(members.keys() - new, lambda name: self._update(members[name].task, devices))
         except BaseException:
-            _close(self._new_tasks)
+            _close(self._created)
+            for task in self._new_tasks:
+                task.peer.close()
             raise
         return members
 
@@ -269,18 +271,18 @@ class _Change:
         old.task.view_id = protos.parse(messages.KeepAliveResponse, answer, "the answer").context_view_id
         return True
 
-    def _create(self, member: _Member, devices: list[DeviceAttributes], clear: bool) -> None:
+    def _create(self, task: Task, devices: list[DeviceAttributes], view_id: int, clear: bool) -> None:
         request = messages.CreateContextRequest(
-            keep_alive_secs=self._keep_alive, clear_existing_contexts=clear
+            keep_alive_secs=self._keep_alive, context_view_id=view_id, clear_existing_contexts=clear
         )
-        self._call(member.task, EAGER + "CreateContext", self._describe(request, member.task, devices))
+        task.view_id = view_id
+        self._created.append(task)
+        self._call(task, EAGER + "CreateContext", self._describe(request, task, devices))
 
-    def _update(self, member: _Member, devices: list[DeviceAttributes]) -> None:
-        request = messages.UpdateContextRequest(context_view_id=member.task.view_id + 1)
-        self._call(
-            member.task, EAGER + "UpdateContext", self._describe(request, member.task, devices), patient=True
-        )
-        member.task.view_id += 1
+    def _update(self, task: Task, devices: list[DeviceAttributes]) -> None:
+        request = messages.UpdateContextRequest(context_view_id=task.view_id + 1)
+        self._call(task, EAGER + "UpdateContext", self._describe(request, task, devices), patient=True)
+        task.view_id += 1
 
     def _describe(self, request: Any, task: Task, devices: list[DeviceAttributes]) -> Any:
         place = DeviceSpec.from_string(task.peer.name)

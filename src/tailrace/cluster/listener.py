@@ -13,7 +13,7 @@ _MOST_CALLS = 2048  # Each has a thread, and TensorFlow makes one for each tenso
 _LARGEST_MESSAGE = (1 << 31) - 1
 
 
-class _Methods(grpc.GenericRpcHandler):  # type: ignore[name-defined, misc]
+class _Methods(grpc.GenericRpcHandler):  # type: ignore[misc]
     def __init__(self, handlers: Mapping[str, Any]) -> None:
         self._handlers = handlers
 

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from tailrace.cluster.client_rewrites import ONEDNN_ADVICE, is_onednn_op, restore_plain_ops
 from tailrace.cluster.dataflow import Dataflow, Post, has_transfers
 from tailrace.cluster.limits import refuse_callbacks
 from tailrace.cluster.remote import ANONYMOUS
+from tailrace.cluster.rendezvous import RECV_OPS, SEND_OPS
 from tailrace.core import dtypes, protos, registry, shapes
 from tailrace.core.bound import BoundOp
-from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError
+from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError, listing
 from tailrace.core.opdef import LABEL
 from tailrace.core.protos.cluster import Operation
 from tailrace.core.tensor import Tensor
@@ -42,9 +44,10 @@ class Operations:
             known = functions.get(name := definition.signature.name)
             if registry.find(name):
                 raise InvalidArgumentError(f"the function {name!r} has the name of an op")
-            if known is None or known.definition != definition:
-                own = protos.FunctionDef()  # The request may hold much else.
-                own.CopyFrom(definition)
+            own = protos.FunctionDef()  # The request may hold much else.
+            own.CopyFrom(definition)
+            restore_plain_ops(own)
+            if known is None or known.definition != own:
                 functions[name] = ImportedFunction(own, self._library)
                 if known:
                     self._known.clear()
@@ -124,6 +127,8 @@ class Operations:
         if self._session.service.allow_plugins and any(node.is_stub for node in nodes):
             registry.discover()
         refuse_callbacks(nodes, self._session.service.allow_plugins)
+        if found := [node.op_name for node in nodes if is_onednn_op(node.op_name)]:
+            raise UnimplementedError(f"the worker lacks {listing(sorted(set(found)))}", fix=ONEDNN_ADVICE)
         refuse_stubs([node for node in nodes if node.is_stub])
 
     def _call(self, bound: BoundOp, inputs: Sequence[Tensor], device: Device) -> Sequence[Tensor]:
@@ -158,8 +163,8 @@ class Operations:
     def _component(self, function: ImportedFunction) -> Dataflow | BoundOp:
         if not has_transfers(function):
             return call_op(self._vetted(function))
-        flow = Dataflow(function)
-        for unit in flow.units:
-            if unit.call:
-                self._vetted(unit.call.attrs["f"])
-        return flow
+        nodes = [node for node in function.graph if node.op_name not in (*SEND_OPS, *RECV_OPS)]
+        self._refuse(nodes)
+        for callee in dict.fromkeys(callee for node in nodes for callee in node.functions):
+            self._vetted(callee)
+        return Dataflow(function)

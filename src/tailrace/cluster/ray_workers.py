@@ -1,5 +1,6 @@
 """Workers as actors on a Ray cluster. One that dies is replaced, and the server def updated."""
 
+import os
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -30,13 +31,9 @@ class _Worker:
     """It runs in the actor."""
 
     def start(self, job: str, index: int, client_node: str, options: dict[str, Any]) -> tuple[str, int]:
-        import os
-
-        import ray
-
         from tailrace.cluster.server import Server
 
-        is_open = options.get("tls") or options.get("insecure")
+        ray, is_open = require("ray"), options.get("tls") or options.get("insecure")
         if not is_open and ray.get_runtime_context().get_node_id() != client_node:
             raise PermissionDeniedError(
                 "Ray placed the worker on another machine, but it may listen only on loopback",

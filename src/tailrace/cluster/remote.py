@@ -123,7 +123,7 @@ class RemoteDevice(ForeignDevice):
         task = self.task
         operation = (request := task.request()).queue.add().operation
         operation.MergeFromString(template)
-        operation.id = op_id = new_id()
+        operation.id = op_id = task.new_op_id()
         for x in inputs:
             if (ref := x.payload.ref) is None:
                 wire.write(operation.op_inputs.add().tensor, x.payload.value, x.dtype)
@@ -143,7 +143,7 @@ class RemoteDevice(ForeignDevice):
                 outputs.append(RemoteTensor(self, Remote(None, array), dtype, array.shape))
             else:
                 dims = tuple([dim.size for dim in shapes[k].dim])
-                outputs.append(RemoteTensor(self, Remote(Ref(op_id, k, task.released)), dtype, dims))
+                outputs.append(RemoteTensor(self, Remote(task.hold(op_id, k)), dtype, dims))
         return outputs
 
     def copy_in(self, tensor: Tensor) -> Tensor:

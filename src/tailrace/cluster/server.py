@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterable
 from typing import Any, Self
 
+import tailrace.api  # noqa: F401  (It lends the runtime to eager ops.)
 from tailrace.cluster import spec
 from tailrace.cluster.limits import MemoryLimit, WorkerFiles
 from tailrace.cluster.listener import Listener
@@ -19,7 +20,7 @@ _running: set["Server"] = set()  # As in TensorFlow, a server goes on though not
 
 
 def _paths(given: Any) -> list[str]:
-    return list(map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given))
+    return [os.fspath(x) for x in ([given] if isinstance(given, str | os.PathLike) else given)]
 
 
 class Server:

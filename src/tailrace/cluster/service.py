@@ -66,14 +66,6 @@ def unary(kind: Any, method: Callable[[Any], Any]) -> Any:
     return grpc.unary_unary_rpc_method_handler(handle)
 
 
-def _streaming(answer: Callable[[bytes], bytes]) -> Any:
-    def handle(requests: Iterator[bytes], rpc: Any) -> Iterator[bytes]:
-        with _serving(rpc) as run:
-            yield from map(partial(run, answer), requests)
-
-    return grpc.stream_stream_rpc_method_handler(handle)
-
-
 class Service:
     def __init__(
         self,
@@ -108,8 +100,8 @@ class Service:
             EAGER + "CloseContext": unary(about, self._close_context),
             EAGER + "Enqueue": unary(messages.EnqueueRequest, self._enqueue),
             EAGER + "RunComponentFunction": unary(messages.RunComponentFunctionRequest, self._run_component),
-            EAGER + "StreamingEnqueue": _streaming(self._streamed),
-            NATIVE + "Exchange": _streaming(self._exchanged),
+            EAGER + "StreamingEnqueue": grpc.stream_stream_rpc_method_handler(self._stream),
+            NATIVE + "Exchange": grpc.stream_stream_rpc_method_handler(self._exchange),
             NATIVE + "Put": grpc.stream_unary_rpc_method_handler(self._put),
             NATIVE + "Get": grpc.unary_stream_rpc_method_handler(self._get),
         }
@@ -131,7 +123,7 @@ class Service:
 
     def _session(self, context_id: int) -> Session:
         if (session := self.sessions.get(context_id)) is None:
-            raise missing_context(self.name)
+            raise missing_context()
         session.last_used = time.monotonic()
         return session
 
@@ -143,7 +135,7 @@ class Service:
             run(session, *arguments)
         except CancelledError:
             if session.is_cancelled:
-                raise missing_context(self.name) from None
+                raise missing_context() from None
             raise
         finally:
             running.sources, session.last_used = outer, time.monotonic()
@@ -201,15 +193,26 @@ class Service:
         request = protos.parse(messages.EnqueueRequest, data, "the request")
         return self._enqueue(request, inline=True).SerializeToString()
 
-    def _streamed(self, data: bytes) -> bytes:
+    def _streamed(self, data: bytes) -> Iterator[bytes]:
+        """The stream counts as busy until its answer has been taken."""
         request = protos.parse(messages.EnqueueRequest, data, "the request")
         session = self._session(request.context_id)
         session.streaming.add(thread := threading.get_ident())
         try:
-            return self._enqueue(request).SerializeToString()
+            yield self._enqueue(request).SerializeToString()
         finally:
             session.last_streamed = time.monotonic()
             session.streaming.discard(thread)
+
+    def _stream(self, requests: Iterator[bytes], rpc: Any) -> Iterator[bytes]:
+        with _serving(rpc) as run:
+            for answering in map(self._streamed, requests):
+                yield run(next, answering)
+                next(answering, None)
+
+    def _exchange(self, requests: Iterator[bytes], rpc: Any) -> Iterator[bytes]:
+        with _serving(rpc) as run:
+            yield from map(partial(run, self._exchanged), requests)
 
     def _run_component(self, request: Any) -> Any:
         response = messages.QueueResponse()

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 _MOST_DEVICES = 1 << 14
 _SECONDS_TO_CATCH_UP = 2.0
-_SECONDS_OF_QUIET = 0.0005
+_SECONDS_OF_QUIET = 0.002
 
 
 class _Resources(dict[Hashable, Any]):
@@ -220,7 +220,6 @@ class Session:
             self.service.memory.admit()
             self.service.rendezvous.send(_signed(self.id), Edge.of(operation.attrs).key(), inputs[0])
         elif name in RECV_OPS:
-            self.streaming.discard(threading.get_ident())  # What it waits for may wait for the stream.
             edge = Edge.of(operation.attrs)
             if (received := self.receive(_signed(self.id), edge, edge.key())) is None:
                 raise InvalidArgumentError(f"the tensor {edge.name!r} has no value")
@@ -247,7 +246,7 @@ class Session:
         while self.streaming or time.monotonic() - self.last_streamed < _SECONDS_OF_QUIET:
             if time.monotonic() > deadline:
                 return
-            time.sleep(_SECONDS_OF_QUIET)
+            time.sleep(_SECONDS_OF_QUIET / 4)
 
     def _answer(
         self, op_id: int, slots: Sequence[int], outputs: Sequence[Tensor], response: Any, inline: bool
@@ -289,8 +288,8 @@ def _signed(number: int) -> int:
     return number - (number >> 63 << 64)
 
 
-def missing_context(name: str) -> AbortedError:
+def missing_context() -> AbortedError:
     return AbortedError(
-        f"{name} does not know this client: it has restarted, or the context has expired or was cleared",
+        "the worker does not know this client: it has restarted, or the context has expired or was cleared",
         fix="connect again, or update the server def",
     )

@@ -118,7 +118,7 @@ def parse_server_def(data: Any) -> ServerDef:
     if isinstance(data, str):
         server_def = protos.parse_text_into(ServerDef(), data.encode(), "the server def")
     elif isinstance(data, bytes | bytearray | memoryview) or _is_message(data, "ServerDef"):
-        binary = data.SerializeToString() if _is_message(data, "ServerDef") else bytes(data)  # type: ignore[union-attr]
+        binary = data.SerializeToString() if _is_message(data, "ServerDef") else bytes(data)
         server_def = protos.parse(ServerDef, binary, "the server def")
     else:
         raise _invalid(f"a {type(data).__name__} is not a server def", "make one with server_def", TypeError)

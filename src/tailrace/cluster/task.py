@@ -9,7 +9,7 @@ import secrets
 import threading
 import time
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +25,7 @@ from tailrace.graph.messages import function_references
 from tailrace.graph.nodes import Function
 
 RETURN_VALUES = -1  # As an operation's id.
+_FIRST_SHORT_ID = 1 << 30
 
 # A worker that runs a function for a client numbers tensors in the same contexts as that client.
 new_id = itertools.count((1 << 40) + secrets.randbits(61)).__next__
@@ -54,7 +55,28 @@ class Task:
         self._registering = threading.Lock()
         self._keep_alive_secs, self._last_kept = keep_alive_secs, time.monotonic()
         self._was_used = False
+        self._held: Counter[int] = Counter()  # For TensorFlow's worker, the outputs under each id in use.
+        self._numbering = threading.Lock()
         CLOCK.add(self._tick)
+
+    def new_op_id(self) -> int:
+        """TensorFlow's worker keeps only 32 bits, and its own client counts from 1."""
+        op_id = new_id()
+        while not self.peer.is_native and (op_id := _FIRST_SHORT_ID + op_id % _FIRST_SHORT_ID) in self._held:
+            op_id = new_id()
+        return op_id
+
+    def hold(self, op_id: int, slot: int) -> Ref:
+        if not self.peer.is_native:
+            with self._numbering:
+                self._held[op_id] += 1
+        return Ref(op_id, slot, self.released)
+
+    def _let_go(self, op_id: int) -> None:
+        with self._numbering:
+            self._held[op_id] -= 1
+            if not self._held[op_id]:
+                del self._held[op_id]
 
     def check_present(self) -> None:
         if self.why_gone:
@@ -77,6 +99,8 @@ class Task:
             else:
                 handle = request.queue.add().handle_to_decref
                 handle.op_id, handle.output_num = released
+                if not self.peer.is_native:
+                    self._let_go(released[0])
         return request
 
     def enqueue(self, request: EnqueueRequest) -> Any:
@@ -93,7 +117,7 @@ class Task:
 
     def put(self, array: Array, dtype: DType, device: str) -> Ref:
         self.check_present()
-        op_id = new_id()
+        op_id = self.new_op_id()
         if self.peer.is_native:
             transfer = Transfer(context_id=self.context_id, handle={"op_id": op_id, "device": device})
             self.peer.upload(NATIVE + "Put", wire.chunks(transfer, array, dtype))
@@ -102,7 +126,7 @@ class Task:
             sending.op_id, sending.device_name = op_id, device
             wire.write(sending.tensors.add(), array, dtype)
             self.enqueue(request)
-        return Ref(op_id, 0, self.released)
+        return self.hold(op_id, 0)
 
     def get(self, ref: Ref, dtype: DType, device: str) -> Tensor:
         self.check_present()

@@ -119,9 +119,9 @@ def chunks(transfer: Transfer, array: Array, dtype: DType) -> Iterator[bytes]:
 
     def pieces() -> Iterator[bytes]:
         yield transfer.SerializeToString()
-        for view in map(memoryview, parts):
-            for start in range(0, len(view), CHUNK):
-                yield view[start : start + CHUNK].tobytes()
+        for part in parts:
+            for start in range(0, len(part), CHUNK):
+                yield memoryview(part)[start : start + CHUNK].tobytes()
 
     return pieces()
 

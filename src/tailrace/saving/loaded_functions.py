@@ -35,6 +35,11 @@ class Fallback:
 
     default_signature: "Signature | None" = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tailrace.saving import pickling
+
+        return pickling.reduce_function(self)
+
     def _fall_back(self, mismatch: Exception, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if (signature := self.default_signature) is None:
             raise mismatch
@@ -186,7 +191,7 @@ class LoadedFunction(Function, Fallback):
 
         call.__name__ = name
         super().__init__(call)
-        self.spec = saved.function_spec
+        self.reviver, self.spec = reviver, saved.function_spec
         self._saved = [LoadedConcreteFunction(reviver, x, self.spec) for x in saved.concrete_functions]
         self._traces.signature = structures.decode_signature(self.spec)
         self.__signature__ = self._traces.signature

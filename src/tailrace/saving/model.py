@@ -130,6 +130,11 @@ class LoadedGraph:
         self._lock = threading.Lock()
         self.root = Model(self, 0 if file.meta_graph.object_graph_def.nodes else -1)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tailrace.saving import pickling
+
+        return pickling.revive, (pickling.snapshot(self),)
+
     @property
     def reviver(self) -> "Reviver":
         from tailrace.saving.reviver import Reviver
@@ -292,6 +297,13 @@ class LoadedObject(Trackable):
         self._loaded_names = {key: number for key, number in self._loaded_names.items() if key != name}
         vars(self).pop(name, None)
         return None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tailrace.saving import pickling
+
+        own = {*self._loaded_names, "resource_handle"}
+        added = {name: x for name, x in vars(self).items() if name not in own}
+        return pickling.saved_object, (self._loaded_from, self._loaded_as), added
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *self._loaded_names})

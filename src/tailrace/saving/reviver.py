@@ -156,6 +156,16 @@ class Reviver:
             return found.as_tensor()
         raise UnimplementedError(f"a function captures the model's object {number}, which is not a tensor")
 
+    def revived(self) -> dict[int, Any]:
+        """The objects that have been asked for so far."""
+        with self._lock:
+            return dict(self._revived)
+
+    def created(self) -> dict[int, Any]:
+        """The resources that the graph lacks, and that have been made so far."""
+        with self._lock:
+            return {number: handle._array.item() for number, handle in self._created.items()}
+
     def is_as_loaded(self) -> bool:
         """Whether every object has the children that it was saved with."""
         with self._lock:

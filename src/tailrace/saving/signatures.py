@@ -52,6 +52,11 @@ class Signature:
         self._shortcut: Shortcut | None = None
         self._is_dense = all(isinstance(spec, TensorSpec) for spec in outputs.values())
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tailrace.saving import pickling
+
+        return pickling.signature, (self.loaded, self.name)
+
     @cached_property
     def structured_input_signature(self) -> tuple[tuple[()], dict[str, Spec]]:
         return (), _named_by_key(self.inputs)
@@ -196,6 +201,9 @@ class Signatures(Mapping[str, Signature]):
             )
         signature = self._by_name[name] = self._by_name[name] or self._create(name)
         return signature
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._by_name)
