@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -120,6 +121,11 @@ def test_a_failed_start_is_never_ok(stale, opened, installation, tmp_path):
     assert (
         output.count(f"0 {errors.FAILED_PRECONDITION} libtensorflow cannot") == output.count("c-config") == 2
     )
+
+
+def test_the_manual_lists_every_function():
+    listed = (FOLDER.parents[1] / "docs/c-api.md").read_text().partition("## Every function")[2]
+    assert set(re.findall(r"TFE?_\w+", listed)) == {x.name for x in table.functions().values()}
 
 
 INSIDE_PYTHON = """

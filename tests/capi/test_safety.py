@@ -37,7 +37,7 @@ def test_a_timeout_stops_an_endless_loop(program, tmp_path):
     assert run_c(program, tmp_path, "deadline") == PASSED
 
 
-def test_the_config_sets_the_number_of_threads(program, tmp_path):
+def test_the_config_sets_the_number_of_threads_also_after_a_fork(program, tmp_path):
     assert run_c(program, tmp_path, "thread_options", TAILRACE_THREADS="1") == PASSED
 
 

@@ -108,7 +108,7 @@ def _gate(function: Function) -> str:
         body = f"if ({entered}) {call};"
     else:
         body = f"{function.result} failed = {{{function.failure}}};\n  return {entered} ? {call} : failed;"
-    source = f"static {function.prototype('py_')};\n{function.prototype()} {{\n  {body}\n}}"
+    source = f"static {function.prototype('py_')};\n{function.prototype()} {{\n  TR_UNWATCHED;\n  {body}\n}}"
     if alias := _MANGLED.get(function.name):
         source += (
             f'\nTF_CAPI_EXPORT __typeof__({function.name}) {alias} __attribute__((alias("{function.name}")));'

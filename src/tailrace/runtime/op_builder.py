@@ -1,7 +1,7 @@
 """An op that is put together step by step and then executed, as TensorFlow's C API has it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 from tailrace.core import dispatch, dtypes, registry
@@ -53,7 +53,7 @@ class Op:
 
     @device.setter
     def device(self, name: str) -> None:
-        self._device = DeviceSpec.from_string(name).to_string()
+        self._device = "" if name == "" else DeviceSpec.from_string(name).to_string()
 
     @property
     def inputs(self) -> list[Tensor]:
@@ -109,8 +109,12 @@ class Op:
             return dispatch.convert_to_tensor(value, dtype_hint=wanted if is_untyped else None)
 
     def _infer(self, argument: Argument, types: Sequence[DType]) -> None:
-        op = registry.lookup(self.name)
+        op, position = self._op or registry.lookup(self.name), len(self._types)
         self._types.append(types)
+        if not argument.is_list and any(
+            x.type == argument.type and _is_plain(x) for x in op.inputs[:position]
+        ):
+            return  # An earlier input has said it.
         implied = op.attrs_from_inputs([*self._types, *[()] * (len(op.inputs) - len(self._types))])
         for name in (argument.count, argument.type):
             if (
@@ -198,7 +202,7 @@ class Op:
     def _placed(self) -> AbstractContextManager[None]:
         device = self.device or None
         if current().graph or self.context is active().context:
-            return dispatching(device)
+            return dispatching(device) if device else nullcontext()
         return dispatching(device, chosen_context=self.context)
 
     def _bind(self, op: OpDef, inputs: list[Tensor]) -> BoundOp:
@@ -231,6 +235,10 @@ class Op:
 
     def __repr__(self) -> str:
         return f"<Op {self.name} {dict(self._attrs)} with {len(self._inputs)} inputs>"
+
+
+def _is_plain(argument: Argument) -> bool:
+    return not (argument.is_list or argument.is_reference)
 
 
 class AttrBuilder:

@@ -6,13 +6,14 @@ write a checkpoint where the caller tells it to.
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
 from tailrace.core import dtypes, protos
 from tailrace.core.dtypes import Array
-from tailrace.core.errors import InvalidArgumentError, NotFoundError
+from tailrace.core.errors import InvalidArgumentError, NotFoundError, PermissionDeniedError
 from tailrace.core.file_policy import Sandbox
 from tailrace.formats.models import ModelFile, contains_saved_model
 from tailrace.graph.merging import import_graph, own_copy, split_name
@@ -29,6 +30,20 @@ _SAVED_UNDER = re.compile(rf"{_CHECKPOINT_FILES}|_temp(_[0-9a-f]+)?(/part(-\d+-o
 _fed_prefixes: ContextVar[Sequence[str]] = ContextVar("fed_prefixes", default=())
 
 
+def _allowed(verb: str) -> list[str]:
+    """C has no argument for these."""
+    return list(filter(None, os.environ.get(f"TAILRACE_ALLOW_{verb}", "").split(os.pathsep)))
+
+
+@contextmanager
+def _advising(verb: str) -> Iterator[None]:
+    try:
+        yield
+    except PermissionDeniedError as error:
+        error.fix = f"if you trust it, list the file or its folder in TAILRACE_ALLOW_{verb}"
+        raise
+
+
 class SaverSandbox(Sandbox):
     """A graph may have several savers and names only one, so a saver's input is told by what it is not.
 
@@ -36,10 +51,14 @@ class SaverSandbox(Sandbox):
     signature never names a file to write, and whatever is fed, only a checkpoint's files can be written.
     """
 
-    def __init__(self, file: ModelFile, readable: Sequence[str], writable: Sequence[str]) -> None:
-        super().__init__(readable, writable)
+    def __init__(self, file: ModelFile) -> None:
+        super().__init__(_allowed("READ"), _allowed("WRITE"))
         signatures = file.meta_graph.signature_def.values()
         self._data = {split_name(x.name) for signature in signatures for x in signature.inputs.values()}
+
+    for_reading = _advising("READ")(Sandbox.for_reading)
+    for_reading_checkpoint = _advising("READ")(Sandbox.for_reading_checkpoint)
+    for_writing = _advising("WRITE")(Sandbox.for_writing)
 
     def granting(
         self, run: Callable[[list[Array]], _Result], feeds: Mapping[str, dtypes.DType]
@@ -84,9 +103,7 @@ class _SessionModel(LoadedGraph):
         return self.graph.library.functions
 
 
-def load_into(
-    session: GraphSession, folder: str, tags: Sequence[str], readable: Sequence[str], writable: Sequence[str]
-) -> protos.MetaGraphDef:
+def load_into(session: GraphSession, folder: str, tags: Sequence[str]) -> protos.MetaGraphDef:
     """The session's graph must be empty, and is so again after a failure. Saved devices need not exist."""
     graph = session.graph
     if graph.nodes or len(graph.library):
@@ -101,7 +118,7 @@ def load_into(
 
     def load(file: ModelFile) -> protos.MetaGraphDef:
         empty()  # A save may have spoiled an earlier attempt.
-        set_up(file, lambda: _SessionModel(file, SaverSandbox(file, readable, writable), session), None)
+        set_up(file, lambda: _SessionModel(file, SaverSandbox(file), session), None)
         return file.meta_graph
 
     session.config.allow_soft_placement = True

@@ -1,6 +1,7 @@
 // What tailrace promises beyond TensorFlow. The argument names the check.
 #include <dirent.h>
 #include <pthread.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "helpers.h"
@@ -198,6 +199,13 @@ static void thread_options(void) {
     EXPECT(*floats(run(session, y, x, input)) == 512);
   }
   EXPECT(thread_count() == before + 2);
+  if (!fork()) {
+    TF_Tensor* input = filled(512 * 512, 2);
+    TF_SetShape(input, (int64_t[]){512, 512}, 2);
+    _exit(*floats(run(session, y, x, input)) != 2048 || thread_count() < 3);
+  }
+  int outcome;
+  EXPECT(wait(&outcome) > 0 && outcome == 0);
 }
 
 static void sandbox(void) {
@@ -222,6 +230,7 @@ static void sandbox(void) {
   EXPECT_CODE(getenv("TAILRACE_ALLOW_WRITE") ? TF_OK : TF_PERMISSION_DENIED);
   TF_Output neighbour = constant(graph, "neighbour", word("recorded/counter/calls.json"));
   fetch(session, finish(unary(graph, "ReadFile", "read", neighbour))), EXPECT_CODE(TF_PERMISSION_DENIED);
+  EXPECT(strstr(TF_Message(status), "TAILRACE_ALLOW_READ"));
 }
 
 static TF_Buffer* server_def(const char* job, const char* worker) {

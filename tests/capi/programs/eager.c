@@ -86,6 +86,9 @@ static void attributes(void) {
   op = new_op(context, "EnsureShape", x, NULL);
   TFE_OpSetAttrShape(op, "shape", (int64_t[]){-1, 3}, 2, status);
   execute(op), show_code("shape");
+  op = new_op(context, "Fill", handle_of(tensor_of(TF_INT64, (int64_t[]){1}, 1, (int64_t[]){2}, 8)), handle_of(real(1)));
+  TFE_OpSetAttrType(op, "index_type", TF_INT32);
+  show_handle("an input outranks a later attribute", execute(op));
   op = new_op(context, "Const", NULL, NULL);
   TF_Tensor* value = whole(7);
   TFE_OpSetAttrTensor(op, "value", value, status), TFE_OpSetAttrType(op, "dtype", TF_INT32);

@@ -116,7 +116,9 @@ static void loops(void) {
   outer.body_outputs[1] = outputs[1];
   TF_FinishWhile(&outer, status, outputs), OK();
   named(graph, "outer/cond/less"), named(graph, "outer/body/inner/body/twice");
-  TF_Session* session = new_session(graph);
+  TF_SessionOptions* options = TF_NewSessionOptions();
+  TF_SetConfig(options, "\x52\x05\x52\x03\x98\x01\x01", 7, status);  // No Grappler, which breaks nested loops.
+  TF_Session* session = TF_NewSession(graph, options, status);
   for (int k = 1; k < 4; k++) show("doubled six times", run(session, outputs[1], x, real(k)));
   TF_DeleteSession(session, status), TF_DeleteGraph(graph);
 

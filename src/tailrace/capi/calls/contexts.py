@@ -1,7 +1,8 @@
 """Eager contexts, with their functions, executors and cancellation."""
 
 import threading
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 from tailrace.api.graphs import FunctionDefinition
@@ -18,10 +19,11 @@ from tailrace.capi.boundary import (
 from tailrace.capi.calls.settings import DeviceList, limit_threads, parse_config
 from tailrace.capi.values import bytes_at, fill, item_at
 from tailrace.core import protos
+from tailrace.core.scope import Scope, entered
 from tailrace.runtime.cancellation import CancellationManager
 from tailrace.runtime.context import Context
 from tailrace.runtime.devices import CpuDevice
-from tailrace.runtime.dispatcher import POLICIES, dispatching
+from tailrace.runtime.dispatcher import POLICIES, Dispatcher
 from tailrace.runtime.executor import Executor
 
 
@@ -31,8 +33,13 @@ class Options(Unfinished):
 
 
 class _ThreadChoices(threading.local):
-    def __init__(self) -> None:
-        self.made: dict[str, Any] = {}  # as `dispatching` takes them
+    def __init__(self, context: Context) -> None:
+        self.dispatcher = Dispatcher(context)
+        self.change()
+
+    def change(self, **choices: Any) -> None:
+        self.dispatcher = replace(self.dispatcher, **choices)
+        self.scope = Scope(self.dispatcher, self.dispatcher.literal)
 
 
 class HeldContext(Context):
@@ -49,11 +56,13 @@ class HeldContext(Context):
         )
         limit_threads(options.config)
         self.custom_devices: dict[str, Any] = {}
-        self.choices, self.handle = _ThreadChoices(), new_handle(self)
+        self.choices, self.handle = _ThreadChoices(self), new_handle(self)
 
-    def as_chosen(self, manager: CancellationManager | None = None) -> AbstractContextManager[None]:
-        choices = self.choices.made | {"managers": (manager,)} if manager else self.choices.made
-        return dispatching(**choices) if choices else nullcontext()
+    def as_chosen(self, manager: CancellationManager | None = None) -> AbstractContextManager[Scope]:
+        """Ops run as the calling thread has chosen, whatever Python code may be calling C."""
+        if manager is None:
+            return entered(self.choices.scope)
+        return entered(self.choices.scope.replace(base=replace(self.choices.dispatcher, managers=(manager,))))
 
 
 export_deleter("TFE_DeleteContextOptions", Options)
@@ -118,12 +127,12 @@ def TFE_ContextSetSoftDevicePlacement(context: HeldContext, enable: bool) -> Non
 
 @exported
 def TFE_ContextSetThreadLocalDevicePlacementPolicy(context: HeldContext, policy: int) -> None:
-    context.choices.made["chosen_policy"] = item_at(POLICIES, policy, "placement policy")
+    context.choices.change(chosen_policy=item_at(POLICIES, policy, "placement policy"))
 
 
 @exported
 def TFE_ContextGetDevicePlacementPolicy(context: HeldContext) -> int:
-    return POLICIES.index(context.choices.made.get("chosen_policy", context.device_policy))
+    return POLICIES.index(context.choices.dispatcher.policy)
 
 
 @exported
@@ -183,12 +192,12 @@ def TFE_ExecutorClearError(executor: Executor) -> None:
 
 @exported
 def TFE_ContextSetExecutorForThread(context: HeldContext, executor: Executor) -> None:
-    context.choices.made["chosen_executor"] = executor
+    context.choices.change(chosen_executor=executor)
 
 
 @exported
 def TFE_ContextGetExecutorForThread(context: HeldContext) -> Executor:
-    return context.choices.made.get("chosen_executor", context.executor)
+    return context.choices.dispatcher.executor
 
 
 @exported

@@ -1,5 +1,7 @@
 """Put an eager op together, and execute it."""
 
+from typing import Any, Self
+
 from tailrace.capi.boundary import NULL, Pointer, Unfinished, drop, exported, is_live, lookup, new_handle
 from tailrace.capi.calls.contexts import HeldContext
 from tailrace.capi.calls.handles import value_of
@@ -18,6 +20,11 @@ class HeldOp(Op, Unfinished):
         super().__init__(name, context)
         self.input_handles: dict[int, Pointer] = {}  # by position, for TFE_OpGetFlatInput
         self.lent: list[Pointer] = []  # the handles that it has had to make for that
+
+    def set_attr(self, name: str, value: Any, kind: str | None = None) -> Self:
+        """What its inputs imply stands, as in TensorFlow: cppflow sets a default after adding them."""
+        is_implied = name in self._inferred and self.input_count
+        return self if is_implied else super().set_attr(name, value, kind)
 
     def forget_inputs(self) -> None:
         self.input_handles.clear()

@@ -41,7 +41,7 @@ def TF_LoadLibrary(path: str) -> Library:
 def TF_RegisterFilesystemPlugin(path: str) -> None:
     check_exists(path)
     raise UnimplementedError(
-        f"cannot load {path!r}: a filesystem plugin links against TensorFlow's C++ runtime, which is not here",
+        f"cannot load {path!r}: such a plugin links against TensorFlow's C++ runtime, which is not here",
         fix="install the filesystem's fsspec package, or a tailrace plugin for it",
     )
 

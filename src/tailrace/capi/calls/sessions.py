@@ -1,7 +1,6 @@
 """Sessions: made for a graph or loaded from a SavedModel, and run."""
 
 import itertools
-import os
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -247,11 +246,9 @@ def TF_LoadSessionFromSavedModel(
         _run_options(run_options)
     if meta_graph_def:
         check_empty(meta_graph_def)
-    allowed = (os.environ.get(f"TAILRACE_ALLOW_{verb}", "").split(os.pathsep) for verb in ("READ", "WRITE"))
-    readable, writable = (list(filter(None, paths)) for paths in allowed)
     with held.lock:
         session, held.is_imported = Session(held, options), True
-        meta_graph = load_into(session, folder, texts(tags, tag_count), readable, writable)
+        meta_graph = load_into(session, folder, texts(tags, tag_count))
         held.sandbox = cast(SaverSandbox, session.context.files)
     if meta_graph_def:
         fill(meta_graph_def, meta_graph)

@@ -57,7 +57,7 @@ _FORMS: dict[str, tuple[str | None, Callable[..., Any]]] = {
 
 def _export_setter(c_name: str, target_class: type, kind: str | None, read: Callable[..., Any]) -> None:
     def set_attr(target: Pointer, name: str, *given: Pointer) -> None:
-        lookup(target_class, target).set_attr(name, read(*given), kind)  # type: ignore[attr-defined]
+        lookup(target_class, target).set_attr(name, read(*given), kind)
 
     export(c_name, set_attr)
 

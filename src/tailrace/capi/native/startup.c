@@ -15,6 +15,18 @@ static char tr_failure[2048];  // Why Python cannot be used, or empty.
 
 static int cffi_start_python(void);
 
+// A leak sanitizer would report all that the interpreter still holds at exit, so it is told to look away.
+void __lsan_disable(void) __attribute__((weak, visibility("default")));
+void __lsan_enable(void) __attribute__((weak, visibility("default")));
+
+static bool tr_stop_watching(void) { return __lsan_disable && (__lsan_disable(), true); }
+
+static void tr_resume_watching(bool* was_stopped) {
+  if (*was_stopped) __lsan_enable();
+}
+
+#define TR_UNWATCHED bool was_stopped __attribute__((cleanup(tr_resume_watching))) = tr_stop_watching()
+
 static bool tr_fail(const char* reason) {
   snprintf(tr_failure, sizeof tr_failure,
            "libtensorflow cannot use the Python at %s: %s\n"
@@ -43,6 +55,23 @@ static void tr_make_global(void* symbol) {
   if (dladdr(symbol, &library)) dlopen(library.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
 }
 
+// A server may load a model and then fork. Python must be told, unless it is Python that forks.
+static __thread bool tr_is_forking;
+static __thread PyGILState_STATE tr_state_before_fork;
+
+static void tr_before_fork(void) {
+  tr_is_forking = !PyGILState_Check();
+  if (tr_is_forking) tr_state_before_fork = PyGILState_Ensure(), PyOS_BeforeFork();
+}
+
+static void tr_after_fork_in_parent(void) {
+  if (tr_is_forking) PyOS_AfterFork_Parent(), PyGILState_Release(tr_state_before_fork);
+}
+
+static void tr_after_fork_in_child(void) {
+  if (tr_is_forking) PyOS_AfterFork_Child(), PyEval_SaveThread();  // Its one thread keeps its state.
+}
+
 static bool tr_start_interpreter(void) {
   if (access(TR_PYTHON, X_OK)) return tr_fail("it has been moved or removed");
   tr_make_global(Py_InitializeFromConfig);
@@ -50,6 +79,7 @@ static bool tr_start_interpreter(void) {
   PyPreConfig_InitIsolatedConfig(&early);
   early.isolated = 0;
   early.utf8_mode = 1;
+  if (__lsan_disable) early.allocator = PYMEM_ALLOCATOR_MALLOC;  // It does not follow pointers in Python's arenas.
   PyStatus status = Py_PreInitialize(&early);
   PyConfig config;
   PyConfig_InitIsolatedConfig(&config);
@@ -66,6 +96,7 @@ static bool tr_start_interpreter(void) {
     Py_XDECREF(folder);
   }
   PyEval_SaveThread();
+  pthread_atfork(tr_before_fork, tr_after_fork_in_parent, tr_after_fork_in_child);
   return true;
 }
 
@@ -120,6 +151,7 @@ __attribute__((noinline)) static bool tr_enter(int module, TF_Status* status) {
 
 static void tr_release(void* data, size_t length, void* key) {
   if (*tr_failure) return;
+  TR_UNWATCHED;
   char reason[1];
   PyGILState_STATE state = PyGILState_Ensure();
   tr_succeeded(tr_call("release", Py_BuildValue("(N)", PyLong_FromVoidPtr(key))), reason, sizeof reason);
