@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 from argparse import Namespace
 from typing import Any
 
@@ -25,7 +26,7 @@ def main(options: Namespace) -> None:
         memory_limit=options.memory_limit,
     )
     with server:
-        signal.signal(signal.SIGTERM, lambda *_: server.stop())
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         task = spec.own_task(server.server_def)
         if options.json:
             print(json.dumps({"task": task, "address": server.bound_address, "pid": os.getpid()}), flush=True)

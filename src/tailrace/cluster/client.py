@@ -4,6 +4,7 @@ The client calls the workers and never the other way round, so it listens on no 
 """
 
 import atexit
+import os
 import secrets
 import threading
 import weakref
@@ -326,7 +327,12 @@ def _close(tasks: Iterable[Task]) -> None:
             finally:
                 last.close()
 
-    _for_each(tasks, close)
+    tasks = list(tasks)
+    try:
+        _for_each(tasks, close)
+    except RuntimeError:  # Some Pythons start no thread at exit.
+        for task in tasks:
+            close(task)
 
 
 def _check_numbers(least: int, **numbers: Any) -> None:
@@ -344,3 +350,7 @@ _creating = threading.Lock()
 def _disconnect_all() -> None:
     for cluster in list(_clusters):
         cluster.disconnect()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_clusters.clear)  # They stay the parent's to close.

@@ -119,10 +119,10 @@ class Peer:
     def call(self, method: str, request: Any, timeout: float | None = None, patient: bool = False) -> bytes:
         """If `patient`, it waits for the peer to come up."""
         with self._failures():
-            call = self._channel.unary_unary(method).future(
-                request.SerializeToString(), timeout, wait_for_ready=patient
-            )
-            with self._watching(call):
+            send, data = self._channel.unary_unary(method), request.SerializeToString()
+            if timeout and not running.sources:  # This needs no thread, so it works at exit too.
+                return send(data, timeout, wait_for_ready=patient)
+            with self._watching(call := send.future(data, timeout, wait_for_ready=patient)):
                 return call.result()
 
     def post(self, method: str, request: Any) -> None:
