@@ -45,7 +45,7 @@ PROBLEMS = {
     "ERF": (erf_over_x, 15.0, (5, 5)),
     "ERFC": (scaled_erfc, 10.1, (4, 5)),
     "TANH": (tanh_over_x, 81.0, (4, 4)),
-    "EXP": (lambda r: 2 * math.exp(r), 0.3466, (6, 0), -0.3466),
+    "EXP": (lambda r: 2 * math.exp(r), 0.3466, (5, 0), -0.3466),
 }
 for name, problem in PROBLEMS.items():
     *polynomials, worst = fit(*problem)

@@ -28,12 +28,58 @@ def test_matmul(machine, m, k, n, dtype):
     assert_compiles(dense, noise(m, k, dtype=dtype), noise(n, k, dtype=dtype))
 
 
-@pytest.fixture(params=[2, 4])
+@pytest.fixture(params=[0, 1, 2])
 def force_winograd(request, monkeypatch):
-    def plan(target, image, filters, w):
-        return winograd.Plan.of(target, request.param, image.shape[0], w.output, *filters.shape[2:])
+    """Takes the most planes, the fewest, or some others."""
+
+    def plan(target, image, filters, w, may_pair):
+        plans = [
+            winograd.Plan.of(target, x, image.shape[0], w, filters, may_pair) for x in winograd.choices(w)
+        ]
+        plans.sort(key=lambda plan: -plan.planes)
+        return plans[(0, -1, len(plans) // 2)[request.param]]
 
     monkeypatch.setattr(products, "plan_winograd", plan)
+
+
+@pytest.mark.parametrize(
+    ("space", "size", "strides", "dilations"),
+    [
+        ((1, 50), (1, 2), (1, 1), (1, 1)),
+        ((17, 9), (7, 1), (1, 1), (1, 1)),
+        ((11, 12), (5, 4), (1, 1), (1, 1)),
+        ((11, 12), (3, 3), (1, 2), (1, 1)),
+        ((11, 12), (3, 5), (1, 1), (2, 1)),
+        ((11, 12), (6, 2), (1, 1), (1, 3)),
+        ((5, 6, 7), (3, 3, 3), (1, 1, 1), (1, 1, 1)),
+        ((5, 6, 7), (2, 3, 2), (2, 1, 1), (1, 1, 1)),
+    ],
+)
+def test_winograd_along_any_axes(machine, force_winograd, space, size, strides, dilations):
+    filters, convolve = noise(*size, 11, 21), raw.Conv2D if len(space) == 2 else raw.Conv3D
+    attrs = {"strides": [1, *strides, 1], "dilations": [1, *dilations, 1], "padding": "SAME"}
+    found = assert_compiles(lambda x: convolve(x, filters, **attrs), noise(2, *space, 11))
+    assert any("winograd" in detail for detail in details(found))
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize(
+    ("size", "stride", "channels"),
+    [(2, 2, 32), (4, 2, 25), (5, 2, 3), (3, 2, 2), (3, 3, 16), (1, 2, 1), (7, 4, 5)],
+)
+def test_transposed_convolution_takes_its_phases_together(machine, padding, size, stride, channels):
+    shape, filters = [2, 24, 21, channels], noise(size, size, channels, 9)
+    small = [-(-(n if padding == "SAME" else n - size + 1) // stride) for n in shape[1:3]]
+
+    def upsample(x):
+        y = raw.Conv2DBackpropInput(shape, filters, x, strides=[1, stride, stride, 1], padding=padding)
+        return raw.Mul(y, raw.Sigmoid(y))
+
+    x = noise(2, *small, 9)
+    assert_compiles(upsample, x)
+    x[0, 2, 2, 0] = np.inf
+    got, want = (Runner(upsample, [x], mode)(x)[0] for mode in ("always", "never"))
+    np.testing.assert_array_equal(np.isfinite(got), np.isfinite(want))
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from tailrace.core.special import EXPR_OPS, polynomial
 # Lowest power first, from tools/fit_special.py. tanh(x) = x P(x²) / Q(x²), and 2 exp(r) = P(r) near 0.
 _TANH_P = (1.0, 0.13383982, 0.003498997, 2.0661275e-05, 1.3419833e-08)
 _TANH_Q = (1.0, 0.46717304, 0.02589021, 0.000329104, 7.8047356e-07)
-_EXP_P = (2.0, 2.0, 0.9999999, 0.33332863, 0.083336, 0.016748324, 0.0027687293)
+_EXP_P = (2.0, 1.9999994, 0.999983, 0.33335274, 0.08379593, 0.016580617)
 _LN2_HIGH = 0.693359375  # Times any exponent it is exact.
 _LN2_LOW = float(Context(prec=40).ln(2) - Decimal(_LN2_HIGH))
 
@@ -39,7 +39,7 @@ _FORMATS = {
 }
 
 
-def exp(x: Expr) -> Expr:
+def exp(x: Expr, has_fma: bool) -> Expr:
     """x = n ln 2 + r, and the result is 2 ** (n - 1) times a polynomial for 2 exp(r)."""
     form = _FORMATS[x.dtype]
     x = minimum(maximum(x, (0.75 - form.bias) * math.log(2)), (form.bias + 1.25) * math.log(2))
@@ -47,7 +47,10 @@ def exp(x: Expr) -> Expr:
     magic = 1.5 * 2**form.mantissa + form.bias - 1
     shifted = fma(x, 1 / math.log(2), magic)
     n = shifted - magic
-    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+    if has_fma and x.dtype is float32:  # ln 2 happens to round so well that 128 times its error is 2 units.
+        r = fma(n, -math.log(2), x)
+    else:
+        r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
     return polynomial(r, form.twice_exp, EXPR_OPS) * bitcast(
         bitcast(shifted, form.bits) << form.mantissa, x.dtype
     )
@@ -157,10 +160,12 @@ def _square_excess_in_float64(x: Expr, square: Expr) -> Expr:
 @cache
 def approximations(dtype: DType, has_fma: bool) -> dict[str, Callable[..., Expr]]:
     """The functions of this dtype that need no call to the C library."""
-    functions: list[Callable[..., Expr]] = [exp, expm1, log, log1p, tanh] if dtype.is_floating else []
-    if dtype is not float32:
-        return {function.__name__: function for function in functions}
-    ops = EXPR_OPS if has_fma else replace(EXPR_OPS, square_excess=_square_excess_in_float64)
-    errors = {"erf": partial(special.erf, ops=ops), "erfc": partial(special.erfc, ops=ops)}
-    functions += [pow, sin, cos]
-    return {**{function.__name__: function for function in functions}, **errors}
+    if not dtype.is_floating:
+        return {}
+    found: dict[str, Callable[..., Expr]] = {f.__name__: f for f in (expm1, log, log1p, tanh)}
+    found["exp"] = partial(exp, has_fma=has_fma)
+    if dtype is float32:
+        ops = EXPR_OPS if has_fma else replace(EXPR_OPS, square_excess=_square_excess_in_float64)
+        found |= {"erf": partial(special.erf, ops=ops), "erfc": partial(special.erfc, ops=ops)}
+        found |= {"pow": pow, "sin": sin, "cos": cos}
+    return found

@@ -38,10 +38,8 @@ class Depthwise(CpuTile):
         code, w, dtype = e.code, self.window, self.image.dtype
         image, filters = self.operands
         batch, *rows, across, _ = kernel.vars
-        in_pairs = Epilogue.is_long(e.target, kernel) and is_multiple(
-            self.shape[-1], 2 * e.target.lanes(dtype)
-        )
-        epilogue = Epilogue(e, out, kernel, dtype, 2 if in_pairs else 1)
+        most = 2 if is_multiple(self.shape[-1], 2 * e.target.lanes(dtype)) else 1
+        epilogue = Epilogue(e, out, kernel, dtype, Epilogue.side_by_side(e.target, kernel, dtype, most))
         lanes = epilogue.lanes
         vector = type_of(dtype, lanes.width)
         # Strips are equally wide, so the last overlaps the one before it.

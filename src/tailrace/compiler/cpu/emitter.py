@@ -6,7 +6,7 @@ depends on a lane variable is a vector; any other is a scalar, broadcast where i
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,11 +20,13 @@ from tailrace.compiler.index import ZERO, Atom, Division, Dynamic, Index, Var, e
 from tailrace.compiler.kernels import Block, Buffer, Role
 from tailrace.core import dtypes
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import Size
+from tailrace.core.sizes import Size, is_symbolic
 
 # A kernel takes its operands' addresses, a range of units and its thread's scratch memory.
 # It returns 0, or 1 to leave the call to the interpreter.
 KERNEL_PARAMS = (PTR, I64, I64, PTR)
+Body: TypeAlias = Callable[[Value | None], None]  # It gets the mask of the lanes that exist, or None for all.
+_SHORT = 24  # operations
 
 
 class Workload(NamedTuple):
@@ -43,6 +45,7 @@ class Emitter:
         self._operand_table, self.begin, self.end, self.scratch = self.code.params
         self.status = self.code.integer(0)
         self._operands: dict[Buffer, tuple[Value, int]] = {}
+        self._own: dict[Buffer, int] = {}  # offsets in the thread's scratch memory
         self._known: dict[Any, Value] = {}  # variables, atoms and expressions in scope
         self._masks: dict[Var, Value | None] = {}  # lane variables in scope
         # The lengths that it needs come in a table of its own, so that kernels alike can share their code.
@@ -72,6 +75,9 @@ class Emitter:
         yield
         self._known, self._masks = outer
 
+    def place_in_scratch(self, buffer: Buffer, offset: int) -> None:
+        self._own[buffer] = offset
+
     def bind(self, expression: Expr, value: Value) -> None:
         self._known[expression] = value
 
@@ -81,32 +87,44 @@ class Emitter:
         real = [(var, stride) for var, stride in places if var.extent != 1]
         return {var: number // s % var.extent if k else number // s for k, (var, s) in enumerate(real)}
 
-    def across(self, lanes: Lanes, vector: Value, body: Callable[[Value | None], None]) -> None:
-        """Emit the body for one vector. It gets the mask of the lanes that exist, or None for all."""
+    def along(self, lanes: Lanes, value: Expr, body: Body) -> None:
+        """Loop over the vectors. If the value is short, a second copy of the body spares the rest a mask."""
+        extent, nodes = lanes.var.extent, scalar.walk(value)
+        inner = [x for x in nodes if lanes.lane in scalar.free(x)]
+        is_short = sum(map(scalar.cost, inner)) <= _SHORT and not any(x.op == "reduce" for x in inner)
+        if is_short and not is_symbolic(extent) and extent % lanes.width and extent > lanes.width:
+            whole, rest = divmod(extent, lanes.width)
+            with self.code.loop(0, whole) as vector:
+                self._with_lanes(lanes, vector, None, body)
+            self._with_lanes(lanes, self.code.integer(whole), rest, body)
+            return
+        with self.code.loop(0, lanes.vector.extent) as vector:
+            self.across(lanes, vector, body)
+
+    def across(self, lanes: Lanes, vector: Value, body: Body) -> None:
+        """Emit the body for one vector."""
         code, width = self.code, lanes.width
         whole = lanes.var.extent // width
         rest = lanes.var.extent - whole * width
-        numbers = Type("i32", width)
-
-        def emit(count: Int | None) -> None:
-            with self.scope({lanes.vector: vector}):
-                mask = None
-                if count is not None:
-                    limit = code.splat(code.convert("trunc", code.integer(count), "i32"), width)
-                    mask = code.sequence(numbers, range(width)) < limit
-                if width > 1:
-                    self._masks[lanes.lane] = mask
-                body(mask)
-
         if not (rest and whole):
-            emit(rest or None)
+            self._with_lanes(lanes, vector, rest or None, body)
         elif self.target.has_masks:
-            emit(code.select(vector < whole, code.integer(width), rest))
+            self._with_lanes(lanes, vector, code.select(vector < whole, code.integer(width), rest), body)
         else:
             with code.when(vector < whole):
-                emit(None)
+                self._with_lanes(lanes, vector, None, body)
             with code.when(vector >= whole):
-                emit(rest)
+                self._with_lanes(lanes, vector, rest, body)
+
+    def _with_lanes(self, lanes: Lanes, vector: Value, count: Int | None, body: Body) -> None:
+        code, width, mask = self.code, lanes.width, None
+        with self.scope({lanes.vector: vector}):
+            if count is not None:
+                limit = code.splat(code.convert("trunc", code.integer(count), "i32"), width)
+                mask = code.sequence(Type("i32", width), range(width)) < limit
+            if width > 1:
+                self._masks[lanes.lane] = mask
+            body(mask)
 
     def hoist(self, root: Expr) -> None:
         """Emit the parts of an expression whose variables are all known already."""
@@ -175,8 +193,7 @@ class Emitter:
             )
             total.set(code.select(mask, after, before) if mask else after)
 
-        with code.loop(0, lanes.vector.extent) as vector:
-            self.across(lanes, vector, add_term)
+        self.along(lanes, body, add_term)
         result = total.get()
         while (n := result.type.lanes) > width:
             halves = [code.lanes_of(result, half) for half in (range(n // 2), range(n // 2, n))]
@@ -192,12 +209,7 @@ class Emitter:
     def address(self, buffer: Buffer, index: Index) -> Value:
         """One address if the lanes are consecutive, else one for each."""
         code, element = self.code, BYTE if buffer.dtype.is_bool else type_of(buffer.dtype)
-        if buffer not in self._operands:
-            # Its first constant offset goes in the operand, so kernels that differ only there share code.
-            with code.at_entry():
-                pointer = code.load(PTR, code.offset(self._operand_table, PTR, len(self._operands)))
-            self._operands[buffer] = pointer, index.constant
-        pointer, origin = self._operands[buffer]
+        pointer, origin = self._start(buffer, index)
         lane = self._lane(index.free)
         varying = Index(tuple(term for term in index.terms if lane in term[0].free), 0)
         uniform = Index(tuple(term for term in index.terms if lane not in term[0].free), 0)
@@ -211,6 +223,18 @@ class Emitter:
         return code.offset(
             pointer, element, self._index(varying, Type("i32" if narrow else "i64", lane.extent))
         )
+
+    def _start(self, buffer: Buffer, index: Index) -> tuple[Value, int]:
+        """The address of some element, and its number."""
+        code = self.code
+        if buffer in self._own:
+            return code.offset(self.scratch, BYTE, self._own[buffer]), 0
+        if buffer not in self._operands:
+            # Its first constant offset goes in the operand, so kernels that differ only there share code.
+            with code.at_entry():
+                pointer = code.load(PTR, code.offset(self._operand_table, PTR, len(self._operands)))
+            self._operands[buffer] = pointer, index.constant
+        return self._operands[buffer]
 
     def _index(self, index: Index, type: Type) -> Value:
         key = (index, type)

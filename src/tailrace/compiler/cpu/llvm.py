@@ -107,6 +107,11 @@ class Module:
         self.functions[name] = f"define {code.returns} @{name}{text}"
         return name
 
+    def share(self, name: str, build: Callable[[], "Code"]) -> None:
+        """Add a function that kernels call, if it is not there yet."""
+        if name not in self.functions:
+            self.define(build(), name)
+
     def text(self) -> str:
         declared = (text for name, text in self.declarations.items() if name not in self.functions)
         attributes = (
@@ -199,6 +204,22 @@ class Code:
             type, f"shufflevector {vector}, {vector.type} poison, {self.sequence(type.of('i32'), lanes)}"
         )
 
+    def sum_of_lanes(self, vector: Value) -> Value:
+        while (n := vector.type.lanes) > 1:
+            vector = self.binary(
+                "fadd", *(self.lanes_of(vector, half) for half in (range(n // 2), range(n // 2, n)))
+            )
+        return vector
+
+    def any_lane(self, mask: Value) -> Value:
+        return self.call(BIT, f"llvm.vector.reduce.or.{mask.type.suffix}", mask)
+
+    def shifted_in(self, before: Value, vector: Value) -> Value:
+        """Each lane's predecessor, the first one's being the last of `before`."""
+        type = vector.type
+        order = self.sequence(type.of("i32"), range(type.lanes - 1, 2 * type.lanes - 1))
+        return self.emit(type, f"shufflevector {before}, {vector}, {order}")
+
     def transposed(self, rows: Sequence[Value]) -> list[Value]:
         """The columns of a square of vectors. Each round interleaves the two halves of the rows."""
         type, half = rows[0].type, len(rows) // 2
@@ -257,6 +278,12 @@ class Code:
 
     def _masking(self, type: Type, mask: Value | None) -> tuple[Value, Value]:
         return self.constant(I32, 1), mask or self.constant(type.of("i1"), 1)
+
+    def keep_alive(self, *vectors: Value) -> None:
+        """Up to here, so that the instruction before cannot take their registers for its result."""
+        self.do(
+            f'call void asm sideeffect "", "{",".join("v" * len(vectors))}"({", ".join(map(str, vectors))})'
+        )
 
     def prefetch(self, address: Value) -> None:
         """Into the second-level cache. Any address is safe."""

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tailrace.compiler import loops, scalar
 from tailrace.compiler.cpu.emitter import Emitter, Workload
 from tailrace.compiler.cpu.llvm import Value
+from tailrace.compiler.cpu.rows import Phases
 from tailrace.compiler.cpu.transposes import Square
-from tailrace.compiler.cpu.vectorize import Lanes, kernel_lanes
+from tailrace.compiler.cpu.vectorize import Lanes, kernel_lanes, row_lanes
 from tailrace.compiler.index import Var, extents_of
 from tailrace.compiler.kernels import Buffer, Kernel
+from tailrace.compiler.program import aligned
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import is_multiple, sample, typical
+from tailrace.core.sizes import ceil_div, is_multiple, sample, typical
 
 _PLENTY_OF_UNITS = 32
 _ENOUGH_UNITS = 8
@@ -24,37 +27,66 @@ def emit_nest(e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
     if out not in kernel.reads and (square := Square.of(e.target, kernel)):
         return square.emit(e, out, kernel)
     lanes = kernel_lanes(e.target, kernel)
-    work = kernel.work // (lanes.width if lanes else e.target.lanes(out.dtype) if kernel.reduces else 1)
-    if lanes:
-        kernel = _blocked(kernel, lanes)
-        variables = [lanes.vector if var is lanes.var else var for var in kernel.vars]
-        kernel = loops.reindexed(kernel, variables, lanes.substitution)
+    most = e.target.lanes(out.dtype)
+    cycles = kernel.work // (min(lanes.width, most) if lanes else most if kernel.reduces else 1) // 2
+    if (lanes is None or lanes.var is kernel.vars[-1]) and (phases := Phases.of(kernel, lanes is None)):
+        return _emit_phases(e, out, phases, cycles)
+    nest = _Nest(e, out, _blocked(kernel, lanes) if lanes else kernel, lanes)
+    shared = () if kernel.combiner else _shared_loops(nest.kernel)
+    e.hoist(nest.kernel.value)
+    with e.code.loop(e.begin, e.end) as unit:
+        place = dict.fromkeys(shared, e.code.integer(0)) | e.digits(unit, shared)
+        nest.enter(place, nest.kernel.vars[len(shared) :])
+    return Workload(math.prod(extents_of(shared)), cycles)
 
-    def descend(remaining: Sequence[Var]) -> None:
+
+class _Nest:
+    def __init__(self, e: Emitter, out: Buffer, kernel: Kernel, lanes: Lanes | None) -> None:
+        if lanes:
+            variables = [lanes.vector if var is lanes.var else var for var in kernel.vars]
+            kernel = loops.reindexed(kernel, variables, lanes.substitution)
+        self._e, self._out, self.kernel, self._lanes = e, out, kernel, lanes
+
+    def enter(self, bindings: dict[Var, Value], inner: Sequence[Var]) -> None:
+        e, lanes = self._e, self._lanes
+        with e.scope(bindings):
+            if lanes and lanes.vector in bindings:
+                e.across(lanes, bindings[lanes.vector], lambda _: self._descend(inner))
+            else:
+                self._descend(inner)
+
+    def _descend(self, remaining: Sequence[Var]) -> None:
+        e, out, kernel, value = self._e, self._out, self.kernel, self.kernel.value
         if not remaining:
-            value = kernel.value
             if kernel.combiner not in (None, "replace"):
                 # Built here, inside every loop, so that the load is never hoisted.
                 value = Expr(str(kernel.combiner), out.dtype, (scalar.load(out, kernel.address), value))
             e.store(out, kernel.address, value)
             return
         var, *inner = remaining
-        e.hoist(kernel.value)
+        e.hoist(value)
+        if self._lanes and var is self._lanes.vector:
+            e.along(self._lanes, value, lambda _: self._descend(inner))
+            return
         with e.code.loop(0, var.extent) as counter:
-            enter({var: counter}, inner)
+            self.enter({var: counter}, inner)
 
-    def enter(bindings: dict[Var, Value], inner: Sequence[Var]) -> None:
-        with e.scope(bindings):
-            if lanes and lanes.vector in bindings:
-                e.across(lanes, bindings[lanes.vector], lambda _: descend(inner))
-            else:
-                descend(inner)
 
-    shared = () if kernel.combiner else _shared_loops(kernel)
-    e.hoist(kernel.value)
-    with e.code.loop(e.begin, e.end) as unit:
-        enter(dict.fromkeys(shared, e.code.integer(0)) | e.digits(unit, shared), kernel.vars[len(shared) :])
-    return Workload(math.prod(extents_of(shared)), work // 2)
+def _emit_phases(e: Emitter, out: Buffer, phases: Phases, cycles: int) -> Workload:
+    outer = phases.rows
+    code, rows, block = e.code, math.prod(extents_of(outer)), phases.slot.extent
+    scratch_bytes = 0
+    for buffer, _ in phases.early:
+        e.place_in_scratch(buffer, scratch_bytes)
+        scratch_bytes += aligned(buffer.nbytes)
+    with code.loop(e.begin, e.end) as unit:
+        count = (code.integer(rows) - unit * block).at_most(block)
+        for buffer, kernel in (*phases.early, (out, phases.last)):
+            whole = replace(kernel, vars=(*outer, *kernel.vars))
+            nest = _Nest(e, buffer, kernel, row_lanes(e.target, whole) if kernel.vars else None)
+            with code.loop(0, count) as slot:
+                nest.enter({phases.slot: slot} | e.digits(unit * block + slot, outer), nest.kernel.vars)
+    return Workload(ceil_div(rows, block), cycles, scratch_bytes=scratch_bytes)
 
 
 def _blocked(kernel: Kernel, lanes: Lanes) -> Kernel:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from tailrace.compiler import scalar
 from tailrace.compiler.cpu.depthwise import MOST_TAPS_IN_A_ROW, Depthwise
-from tailrace.compiler.cpu.gemm import Gemm
+from tailrace.compiler.cpu.gemm import Gemm, PairedGemm, Product
+from tailrace.compiler.cpu.pairs import PairedTile, best_tile
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.winograd import Winograd, plan_winograd
 from tailrace.compiler.index import Var, extents_of, unflatten
@@ -17,6 +18,8 @@ from tailrace.core.sizes import is_symbolic, typical
 from tailrace.ops.windows import Window
 
 _FEW_ROWS = 4
+
+_LONG_RUN = 32
 _LEAST_VARYING = 16
 _CACHE_BYTES_PER_TERM = 1024  # of a sum that is split: a row of a panel, and room for the other operand
 _MOST_PARTIAL_RESULTS = 1 << 20
@@ -53,7 +56,7 @@ class CpuProducts:
                 return None
         if (parts := self._in_parts(b, axes, deep, x, y)) is not None:
             return reduce_axes(b, "add", parts, [0]).reshape(extents_of(axes))
-        return Gemm(b, self.target, axes, depth, x, y).result(b, x.dtype, axes)
+        return self._tiled(b, axes, depth, x, y)
 
     def _in_parts(
         self, b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: Expr
@@ -81,7 +84,16 @@ class CpuProducts:
         *outer, high = unflatten(part.index, [*extents_of(depth[:at]), var.extent // block])
         split = scalar.Substitution(dict(zip(depth, [*outer, high * block + within.index], strict=False)))
         axes, depth = [part, *axes], [within, *depth[at + 1 :]]
-        return Gemm(b, self.target, axes, depth, split(x), split(y)).result(b, x.dtype, axes)
+        return self._tiled(b, axes, depth, split(x), split(y))
+
+    def _tiled(self, b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: Expr) -> View:
+        product = Product(b, axes, depth, x, y)
+        count, step = product.run
+        has_long_runs = not is_symbolic(count, step) and step == 1 and count >= _LONG_RUN
+        may_pair = has_long_runs and b.is_weight(y) and not product.batch
+        tile = best_tile(self.target, x.dtype, (product.m, product.n, product.k), may_pair)
+        gemm = PairedGemm(b, product, tile) if isinstance(tile, PairedTile) else Gemm(b, product, tile)
+        return gemm.result(b, x.dtype, axes)
 
     def convolve(self, b: Builder, image: View, filters: View, window: Window) -> View | None:
         channels, outputs = image.shape[-1], filters.shape[-1]
@@ -97,6 +109,7 @@ class CpuProducts:
             return Depthwise(b, image, filters.reshape([*window.size, outputs]), window).result(
                 b, image.dtype, axes
             )
-        if plan := plan_winograd(self.target, image, filters, window):
+        is_weight = b.is_weight(filters.at([Var(n).index for n in filters.shape]))
+        if plan := plan_winograd(self.target, image, filters, window, is_weight):
             return Winograd(b, plan, image, filters, window).result(b, image.dtype, axes)
         return None

@@ -19,6 +19,7 @@ class Target:
     registers: int
     has_masks: bool  # Whether a masked load or store costs no more than a whole one.
     cache_bytes: int  # A core's L2, as is typical of these processors.
+    has_spare_adders: bool = False  # Whether it can start two additions beside two multiply-adds.
 
     @property
     def has_fma(self) -> bool:
@@ -30,11 +31,13 @@ class Target:
 
 _V3 = ("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_ZEN5 = (*_V4, "sse4a", "avx512vp2intersect")  # The last two are not used, but no other processor has both.
 
 # The best of each architecture comes first.
 TARGETS = {
     target.name: target
     for target in (
+        Target("zen5", "x86_64", "x86-64-v4", _ZEN5, 64, 32, True, 1 << 20, has_spare_adders=True),
         Target("avx512", "x86_64", "x86-64-v4", _V4, 64, 32, True, 1 << 20),
         Target("avx2", "x86_64", "x86-64-v3", _V3, 32, 16, False, 512 << 10),
         Target("sse2", "x86_64", "x86-64", (), 16, 16, False, 256 << 10),

@@ -16,7 +16,7 @@ from tailrace.compiler import loops, scalar
 from tailrace.compiler.cpu.emitter import Emitter, Workload
 from tailrace.compiler.cpu.llvm import I64, PTR, VOID, Code, Int, Module, Type, Value, Variable, type_of
 from tailrace.compiler.cpu.target import Target
-from tailrace.compiler.cpu.vectorize import Lanes
+from tailrace.compiler.cpu.vectorize import Lanes, is_consecutive
 from tailrace.compiler.index import Var, extents_of, flatten, indices_of, position
 from tailrace.compiler.kernels import Buffer, Kernel
 from tailrace.compiler.lowering.builder import Builder
@@ -132,8 +132,7 @@ class RegisterTile:
         each t and k is fetched from `upcoming` on, if that is given.
         """
         name = f"tile_{self.vector.suffix}_{self.rows}x{self.vectors}{'_fetching' if upcoming else ''}"
-        if name not in code.module.functions:
-            code.module.define(self._body(code.module, upcoming is not None), name)
+        code.module.share(name, lambda: self._body(code.module, upcoming is not None))
         code.call(VOID, name, rows, *taps, *run, panel, out, upcoming or panel)
 
     def _body(self, module: Module, fetches: bool) -> Code:
@@ -172,9 +171,9 @@ class Epilogue:
     """Takes rows of a tile's results through the kernel's expression to their places."""
 
     def __init__(self, e: Emitter, out: Buffer, kernel: Kernel, dtype: DType, vectors: int = 1) -> None:
-        """A row comes `vectors` at a time. A long expression takes several at once, to hide its latency."""
+        """A row comes `vectors` at a time."""
         self._e, self._out, self._dtype = e, out, dtype
-        together = max(n for n in (1, 2, 3, 4) if vectors % n == 0) if self.is_long(e.target, kernel) else 1
+        together = self.side_by_side(e.target, kernel, dtype, vectors)
         self.lanes = Lanes.of(kernel.vars[-1], together * e.target.lanes(dtype))
         self._most = vectors // together
         self._kernel = loops.reindexed(kernel, kernel.vars, self.lanes.substitution)
@@ -182,8 +181,14 @@ class Epilogue:
         self.cycles = kernel.work // e.target.lanes(dtype) // 2
 
     @staticmethod
-    def is_long(target: Target, kernel: Kernel) -> bool:
-        return target.has_masks and sum(map(scalar.cost, kernel.nodes)) > _LONG_EPILOGUE
+    def side_by_side(target: Target, kernel: Kernel, dtype: DType, vectors: int) -> int:
+        """How many of a row's vectors to take at once. Several hide the latency of a long expression."""
+        if target.has_masks and sum(map(scalar.cost, kernel.nodes)) > _LONG_EPILOGUE:
+            for count in (4, 3, 2):
+                lanes = Lanes.of(kernel.vars[-1], count * target.lanes(dtype))
+                if vectors % count == 0 and is_consecutive(kernel, lanes):
+                    return count
+        return 1
 
     def store_row(self, place: dict[Any, Value], sums: Value, part: Value) -> None:
         """`sums` holds this part of a row's columns."""

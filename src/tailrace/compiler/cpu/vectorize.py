@@ -14,6 +14,8 @@ from tailrace.core.sizes import ceil_div, is_multiple, is_symbolic, typical
 _COST_OF_A_STRIDED_LANE = 2
 _COST_OF_FOLDING_LANES = 12
 _SHORT = 12  # expressions
+_LONG, _TOO_LONG = 14, 120  # operations; the second is about what the registers hold
+_WORTH_MORE_CODE = 100_000  # operations
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,9 @@ def reduction_lanes(target: Target, node: Expr) -> Lanes | None:
         work = sum(map(scalar.cost, inner))
         if any(x.op == "reduce" for x in inner) or work < 4 * sum(x.op == "load" for x in inner):
             return None
+    elif target.registers > 16 and _is_long(inner) and not any(x.op == "reduce" for x in inner):
+        wider = _several(target, Lanes.of(var, most))
+        return lanes if any(x.op == "load" and _is_strided(x.data[1], wider) for x in inner) else wider
     return lanes
 
 
@@ -73,22 +78,52 @@ def kernel_lanes(target: Target, kernel: Kernel) -> Lanes | None:
     if kernel.combiner:  # Lanes must not collide.
         return next((lanes for lanes in candidates[:1] if kernel.address.stride(lanes.var) == 1), None)
     is_plain = not kernel.reduces and candidates and candidates[0].width == most
-    if is_plain and not any(_is_strided(x, candidates[0]) for x in _addresses(kernel)):
-        return candidates[0]
+    if is_plain and is_consecutive(kernel, candidates[0]):
+        return _widened(target, kernel, candidates[0])
     reductions = {x.data[1]: reduction_lanes(target, x) for x in kernel.nodes if x.op == "reduce"}
     best = min([*candidates, None], key=lambda lanes: _cost(kernel, lanes, reductions))
-    # A short sum down long columns is bound by latency, so it takes several vectors at a time.
-    if best and typical(best.var.extent) >= 32 * most and len(kernel.nodes) <= _SHORT:
-        columns = any(x.op == "reduce" and best.var in scalar.free(x) for x in kernel.nodes)
-        is_even = is_multiple(best.var.extent, 4 * most) and not any(
-            _is_strided(x, best) for x in _addresses(kernel)
-        )
-        return Lanes.of(best.var, 4 * most) if columns and is_even else best
-    return best
+    return best and _widened(target, kernel, best)
 
 
-def _addresses(kernel: Kernel) -> list[Index]:
-    return [kernel.address, *(load.data[1] for load in kernel.loads)]
+def row_lanes(target: Target, kernel: Kernel) -> Lanes:
+    return _widened(target, kernel, Lanes.of(kernel.vars[-1], lane_count(target, kernel.value)))
+
+
+def _widened(target: Target, kernel: Kernel, lanes: Lanes) -> Lanes:
+    """A long expression, or a sum down columns, is bound by latency unless it takes several vectors."""
+    inner = [x for x in kernel.nodes if lanes.var in scalar.free(x)]
+    sums_columns = any(x.op == "reduce" for x in inner)
+    if sums_columns and len(kernel.nodes) <= _SHORT:
+        least = 8
+    elif target.registers > 16 and _is_long(inner) and kernel.work > _WORTH_MORE_CODE:
+        least = 1 if lanes.var is not kernel.vars[0] else 8  # Threads need something to share.
+    else:
+        return lanes
+    wider = _several(target, lanes, least)
+    # Around a long sum, a gather is as good as nothing.
+    return wider if (sums_columns and _is_long(inner)) or is_consecutive(kernel, wider) else lanes
+
+
+def _is_long(nodes: list[Expr]) -> bool:
+    return _LONG < sum(map(scalar.cost, nodes)) < _TOO_LONG
+
+
+def _several(target: Target, lanes: Lanes, least: int = 1) -> Lanes:
+    """As many vectors at once as leave the loop `least` turns, and waste few lanes in the last."""
+    length = typical(lanes.var.extent)
+    for count in (4, 2):
+        width = count * lanes.width
+        is_even = is_multiple(lanes.var.extent, width)
+        wastes = ceil_div(length, width) * count > 1.08 * ceil_div(length, lanes.width)
+        fits = is_even or (target.has_masks and not wastes and not is_symbolic(lanes.var.extent))
+        if fits and length >= least * width:
+            return Lanes.of(lanes.var, width)
+    return lanes
+
+
+def is_consecutive(kernel: Kernel, lanes: Lanes) -> bool:
+    """Whether it needs no gather or scatter."""
+    return not any(_is_strided(x, lanes) for x in (kernel.address, *(load.data[1] for load in kernel.loads)))
 
 
 def _cost(kernel: Kernel, outer: Lanes | None, reductions: dict[Var, Lanes | None]) -> float:

@@ -102,6 +102,10 @@ class Builder:
         """Whether work on the value would be done once for many runs of the current block."""
         return all(x.data[0].block.depth < self.block.depth for x in scalar.walk(value) if x.op == "load")
 
+    def is_weight(self, value: Expr) -> bool:
+        """Whether work on the value would be done once for many calls."""
+        return all(x.data[0].block is self.prepare for x in scalar.walk(value) if x.op == "load")
+
     def follows_the_turns(self, value: Expr) -> bool:
         """Whether it depends on the innermost loop only through a counter, and work may leave that loop."""
         changing = {x.data[0] for x in scalar.walk(value) if x.op == "load" and x.data[0].block is self.block}

@@ -12,6 +12,7 @@ from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.products import contract
 from tailrace.compiler.lowering.reductions import reduce_axes
 from tailrace.compiler.lowering.rules import lowers, result_shape
+from tailrace.compiler.lowering.upsampling import all_phases_at_once
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.compiler.lowering.windows import (
     convolve,
@@ -147,6 +148,8 @@ def _transposed(b: Builder, dy: View, filters: View, w: Window, shape: Sequence[
 
     if groups > 1 or math.prod(w.strides) == 1:  # The back end may have a better means than a contraction.
         return _by_phase(b, dy, w, shape, as_convolution)
+    if merged := all_phases_at_once(b, dy, swapped, w, shape):
+        return merged
     padded = b.zero_padded(dy, margins)
 
     def as_contraction(phase: _Phase) -> View:
