@@ -166,6 +166,20 @@ def test_training_resumes_from_a_checkpoint_of_remote_variables(is_traced, tmp_p
         assert [x.device for x in slots] == [x.device for x in variables]
 
 
+def test_a_seed_gives_the_same_numbers_on_a_worker_each_time():
+    noise = tr.function(lambda: tr.random.normal([2], seed=3))
+
+    def draws(device):
+        tr.random.set_seed(1)
+        with tr.device(device):
+            return [tr.random.uniform([2]).numpy(), noise().numpy(), noise().numpy()]
+
+    try:
+        np.testing.assert_allclose([draws(A), draws(A)], [draws(None)] * 2, rtol=1e-6)
+    finally:
+        tr.random.set_seed(None)
+
+
 def test_threads_share_a_worker():
     counter, _ = two_variables(tr, 0)
     with ThreadPoolExecutor(12) as pool:

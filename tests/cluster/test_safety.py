@@ -2,7 +2,10 @@
 
 import datetime
 import random
+import socket
 import sys
+import time
+from contextlib import ExitStack, suppress
 
 import grpc
 import numpy as np
@@ -18,7 +21,7 @@ from tailrace.cluster import wire
 from tailrace.cluster.rpc import EAGER, NATIVE, WORKER
 from tailrace.core.protos import cluster as messages
 from tests.support.cluster_programs import A, B
-from tests.support.clusters import NO_NAMESPACE, definition, namespace, run_isolated
+from tests.support.clusters import NO_NAMESPACE, definition, eventually, namespace, run_isolated
 
 _OTHER_ADDRESS = """
 import subprocess
@@ -186,6 +189,33 @@ def test_memory_is_bounded(cluster, start):
     boast = messages.Transfer(context_id=task.context_id, header=header, size=1 << 40)
     with pytest.raises(errors.ResourceExhaustedError):
         task.peer.upload(NATIVE + "Put", iter([boast.SerializeToString()]))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_messages_that_never_end_are_cut_off(start):
+    worker, size = start("--memory-limit", "160M"), 9 << 20
+    host, port = worker.address.split(":")
+
+    def frame(kind, flags, payload, stream=1):
+        return len(payload).to_bytes(3) + bytes([kind, flags]) + stream.to_bytes(4) + payload
+
+    def begin_message():
+        """HTTP/2 by hand, since gRPC sends only whole messages."""
+        fields = {":method": "POST", ":scheme": "http", ":path": EAGER + "Enqueue", ":authority": host}
+        fields |= {"content-type": "application/grpc", "te": "trailers"}
+        headers = b"".join(bytes([0, len(k), *k.encode(), len(v), *v.encode()]) for k, v in fields.items())
+        connection = stack.enter_context(socket.create_connection((host, int(port)), timeout=30))
+        connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(4, 0, b"", 0) + frame(4, 1, b"", 0))
+        connection.sendall(frame(1, 4, headers) + frame(0, 0, b"\0" + size.to_bytes(4)))
+        for _ in range(3):
+            time.sleep(0.005)  # For its window to open.
+            connection.sendall(frame(0, 0, bytes(1 << 14)) * 180)
+
+    with ExitStack() as stack:
+        for _ in range(50):
+            with suppress(OSError):
+                begin_message()
+        assert eventually(lambda: worker.megabytes < 300)
 
 
 def test_damaged_requests_get_errors_and_do_no_harm(connected):

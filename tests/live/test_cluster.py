@@ -8,7 +8,12 @@ from tests.support.cluster_programs import PROGRAMS, assert_same
 from tests.support.clusters import NO_NAMESPACE, ROOT, namespace, run_isolated
 
 pytestmark = pytest.mark.skipif(not namespace(), reason=NO_NAMESPACE)
-PAIRS = ["tailrace:tensorflow", "tensorflow:tailrace", "tailrace:tailrace+tensorflow"]
+PAIRS = [
+    "tailrace:tensorflow",
+    "tensorflow:tailrace",
+    "tailrace:tailrace+tensorflow",
+    "tensorflow:tensorflow+tailrace",
+]
 RECORDED = json.loads((ROOT / "tests/cluster/recorded.json").read_text())
 
 _FROZEN = """

@@ -29,6 +29,7 @@ from tailrace.runtime.threads import POOL
 TIMEOUT_MS = 60_000
 _SECONDS_BETWEEN_CHECKS = 0.1
 _SECONDS_TO_FINISH = 2.0
+_LARGEST_MESSAGE = 4 << 20
 
 
 class Coordination:
@@ -46,7 +47,7 @@ class Coordination:
         self._lock, self._listener = threading.Lock(), None
         if leader == self.task:
             self._leader = _Leader(list(addresses))
-            self._listener = Listener(address, self._leader.handlers(), tls, insecure)
+            self._listener = Listener(address, self._leader.handlers(), tls, insecure, _LARGEST_MESSAGE)
             self._listener.start()
             address = self._listener.address
         self._peer = Peer(leader, address, Dialing(tls))
@@ -134,7 +135,7 @@ class _Leader:
                     self._changed.notify_all()
                     return method(request)
 
-            return unary(CoordinationRequest, handle)
+            return unary(self._memory, CoordinationRequest, handle)
 
         names = ("insert", "get", "delete", "barrier", "report", "watch")
         methods = {"Join": lambda request: None} | {name.title(): getattr(self, f"_{name}") for name in names}

@@ -2,8 +2,9 @@
 
 import gc
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from typing import Any
 
 from tailrace.core.errors import InvalidArgumentError, PermissionDeniedError, ResourceExhaustedError
 from tailrace.core.file_policy import Sandbox
@@ -24,7 +25,30 @@ class MemoryLimit:
                 ValueError
             )
         self.limit = limit or int(_machine_memory() * _SHARE_OF_MACHINE)
-        self._unseen = 0
+        self._unseen = self._last_size = 0
+        self._receiving: set[Any] = set()  # The calls that wait for a message.
+
+    def arriving(self, messages: Iterator[bytes], call: Any) -> Iterator[bytes]:
+        """A message takes memory before it is whole, so meanwhile its call may be cut off."""
+        try:
+            self._receiving.add(call)
+            for message in messages:
+                self._receiving.discard(call)
+                yield message
+                self._receiving.add(call)
+        finally:
+            self._receiving.discard(call)
+
+    def cut_off_excess(self) -> None:
+        """Call this often. It acts only on growth beyond what one message on top of the limit explains."""
+        before, self._last_size = self._last_size, resident_bytes() if self._receiving else 0
+        if self._last_size > max(self.limit + self.largest_message, before):
+            for call in list(self._receiving):
+                call.cancel()
+
+    @property
+    def largest_message(self) -> int:
+        return self.limit // 8
 
     def admit(self, size: int = 0) -> None:
         """Raises unless there is room for this many more bytes."""

@@ -64,7 +64,7 @@ class Server:
             is_open=bool(tls or insecure),
             allow_plugins=allow_plugins,
         )
-        self._listener = Listener(address, self._service.handlers(), tls, insecure, memory.limit // 8)
+        self._listener = Listener(address, self._service.handlers(), tls, insecure, memory.largest_message)
         self.address = str(known_as._replace(port=known_as.port or self._listener.address.port))
         self._stopped = threading.Event()
         if start:

@@ -55,15 +55,16 @@ def _serving(rpc: Any) -> Iterator[Callable[..., Any]]:
         rpc.abort(*status_of(InternalError(f"the worker failed on a request: {error!r}")))
 
 
-def unary(kind: Any, method: Callable[[Any], Any]) -> Any:
+def unary(memory: MemoryLimit, kind: Any, method: Callable[[Any], Any]) -> Any:
     """The handler of a method from one message to another, or to None for an empty one."""
 
-    def handle(data: bytes, rpc: Any) -> bytes:
+    def handle(requests: Iterator[bytes], rpc: Any) -> bytes:
         with _serving(rpc) as run:
-            response = run(method, protos.parse(kind, data, "the request"))
-            return b"" if response is None else response.SerializeToString()
+            request = protos.parse(kind, next(memory.arriving(requests, rpc), b""), "the request")
+            return b"" if (response := run(method, request)) is None else response.SerializeToString()
 
-    return grpc.unary_unary_rpc_method_handler(handle)
+    # On the wire it is the same as a unary one, but its message can be cut off while it arrives.
+    return grpc.stream_unary_rpc_method_handler(handle)
 
 
 class Service:
@@ -89,21 +90,21 @@ class Service:
         CLOCK.add(self._tick)
 
     def handlers(self) -> dict[str, Any]:
-        about = messages.CloseContextRequest
+        about, one = messages.CloseContextRequest, partial(unary, self.memory)
         return {
-            WORKER + "GetStatus": unary(messages.Empty, self._get_status),
-            WORKER + "RecvTensor": unary(messages.RecvTensorRequest, self._recv_tensor),
-            EAGER + "CreateContext": unary(messages.CreateContextRequest, self._create_context),
-            EAGER + "UpdateContext": unary(messages.UpdateContextRequest, self._update_context),
-            EAGER + "KeepAlive": unary(about, self._keep_alive),
-            EAGER + "WaitQueueDone": unary(about, self._keep_alive),
-            EAGER + "CloseContext": unary(about, self._close_context),
-            EAGER + "Enqueue": unary(messages.EnqueueRequest, self._enqueue),
-            EAGER + "RunComponentFunction": unary(messages.RunComponentFunctionRequest, self._run_component),
+            WORKER + "GetStatus": one(messages.Empty, self._get_status),
+            WORKER + "RecvTensor": one(messages.RecvTensorRequest, self._recv_tensor),
+            EAGER + "CreateContext": one(messages.CreateContextRequest, self._create_context),
+            EAGER + "UpdateContext": one(messages.UpdateContextRequest, self._update_context),
+            EAGER + "KeepAlive": one(about, self._keep_alive),
+            EAGER + "WaitQueueDone": one(about, self._keep_alive),
+            EAGER + "CloseContext": one(about, self._close_context),
+            EAGER + "Enqueue": one(messages.EnqueueRequest, self._enqueue),
+            EAGER + "RunComponentFunction": one(messages.RunComponentFunctionRequest, self._run_component),
             EAGER + "StreamingEnqueue": grpc.stream_stream_rpc_method_handler(self._stream),
             NATIVE + "Exchange": grpc.stream_stream_rpc_method_handler(self._exchange),
             NATIVE + "Put": grpc.stream_unary_rpc_method_handler(self._put),
-            NATIVE + "Get": grpc.unary_stream_rpc_method_handler(self._get),
+            NATIVE + "Get": grpc.stream_stream_rpc_method_handler(self._get),
         }
 
     def close(self) -> None:
@@ -115,6 +116,7 @@ class Service:
             session.close()
 
     def _tick(self) -> None:
+        self.memory.cut_off_excess()
         now = time.monotonic()
         for session in list(self.sessions.values()):
             if not session.busy and 0 < session.keep_alive_secs < now - session.last_used:
@@ -186,7 +188,7 @@ class Service:
 
     def _enqueue(self, request: Any, inline: bool = False) -> Any:
         response = messages.EnqueueResponse()
-        self._within(request.context_id, _handle_all, request, response, inline)
+        self._within(request.context_id, Session.handle_all, request, response, inline)
         return response
 
     def _exchanged(self, data: bytes) -> bytes:
@@ -206,13 +208,13 @@ class Service:
 
     def _stream(self, requests: Iterator[bytes], rpc: Any) -> Iterator[bytes]:
         with _serving(rpc) as run:
-            for answering in map(self._streamed, requests):
+            for answering in map(self._streamed, self.memory.arriving(requests, rpc)):
                 yield run(next, answering)
                 next(answering, None)
 
     def _exchange(self, requests: Iterator[bytes], rpc: Any) -> Iterator[bytes]:
         with _serving(rpc) as run:
-            yield from map(partial(run, self._exchanged), requests)
+            yield from map(partial(run, self._exchanged), self.memory.arriving(requests, rpc))
 
     def _run_component(self, request: Any) -> Any:
         response = messages.QueueResponse()
@@ -237,19 +239,17 @@ class Service:
             tensor, handle = wire.assemble(transfer, pieces, self.memory.admit), transfer.handle
             session.keep(handle.op_id, handle.output_num, tensor, handle.device)
 
+        pieces = self.memory.arriving(pieces, rpc)
         with _serving(rpc):
             transfer = protos.parse(messages.Transfer, next(pieces, b""), "the request")
             self._within(transfer.context_id, put)
         return b""
 
-    def _get(self, data: bytes, rpc: Any) -> Iterator[bytes]:
+    def _get(self, requests: Iterator[bytes], rpc: Any) -> Iterator[bytes]:
         with _serving(rpc):
-            request = protos.parse(messages.Transfer, data, "the request")
+            request = protos.parse(
+                messages.Transfer, next(self.memory.arriving(requests, rpc), b""), "the request"
+            )
             request.handle.ClearField("device")  # So that it is looked for only here.
             tensor = self._session(request.context_id).find(request.handle)
             yield from wire.chunks(messages.Transfer(), tensor._array, tensor.dtype)
-
-
-def _handle_all(session: Session, request: Any, response: Any, inline: bool) -> None:
-    for item in request.queue:
-        session.handle(item, response.queue_response.add(), inline)

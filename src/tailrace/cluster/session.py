@@ -24,6 +24,7 @@ from tailrace.core.errors import (
 )
 from tailrace.core.protos import cluster as messages
 from tailrace.core.tensor import Tensor
+from tailrace.ops.random import restart_streams_of
 from tailrace.runtime.context import Context
 from tailrace.runtime.devices import CpuDevice, Device
 
@@ -42,7 +43,9 @@ class _Resources(dict[Hashable, Any]):
         self._shared = shared
 
     def _table(self, key: Any) -> Any:
-        is_named = isinstance(key, tuple) and len(key) == 3 and isinstance(key[2], str)
+        is_named = (
+            isinstance(key, tuple) and isinstance(key[0], type) and isinstance(key[-1], str) and len(key) == 3
+        )
         return self._shared if is_named else super()
 
     def get(self, key: Hashable, default: Any = None, /) -> Any:
@@ -73,7 +76,7 @@ class Session:
         self.steps = {_signed(self.id)}  # Those that may have left tensors at the rendezvous.
         self.busy: set[int] = set()  # The threads that are in a request,
         self.streaming: set[int] = set()  # and those among them that work on one from TensorFlow's stream.
-        self.last_streamed = 0.0
+        self.last_streamed, self._reseedings = 0.0, 0
         self._addresses: dict[str, str] = {}
         self._attributes: dict[str, list[messages.DeviceAttributes]] = {}
         self._peers: dict[str, Task] = {}
@@ -148,7 +151,15 @@ class Session:
             raise InvalidArgumentError(f"{name} is not a device of {self.name}")
         return device
 
-    def handle(self, item: messages.QueueItem, response: Any, inline: bool) -> None:
+    def handle_all(self, request: messages.EnqueueRequest, response: Any, inline: bool) -> None:
+        if request.reseedings > self._reseedings:
+            self._reseedings = request.reseedings
+            for cpu in self.cpus.values():
+                restart_streams_of(cpu.state)
+        for item in request.queue:
+            self._handle(item, response.queue_response.add(), inline)
+
+    def _handle(self, item: messages.QueueItem, response: Any, inline: bool) -> None:
         """With `inline`, small outputs are sent back and not kept."""
         match kind := item.WhichOneof("item"):
             case "operation":

@@ -23,6 +23,7 @@ from tailrace.core.tensor import Tensor
 from tailrace.graph.exporter import Exporter
 from tailrace.graph.messages import function_references
 from tailrace.graph.nodes import Function
+from tailrace.ops.random import restart_count
 
 RETURN_VALUES = -1  # As an operation's id.
 _FIRST_SHORT_ID = 1 << 30
@@ -87,7 +88,7 @@ class Task:
 
     def request(self) -> EnqueueRequest:
         """It starts with what has been released."""
-        request = EnqueueRequest(context_id=self.context_id)
+        request = EnqueueRequest(context_id=self.context_id, reseedings=restart_count())
         self._was_used = True
         while self.released:
             try:

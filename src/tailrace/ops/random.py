@@ -62,6 +62,16 @@ def restart_streams() -> None:
     _Stream.restarts += 1
 
 
+def restart_count() -> int:
+    return _Stream.restarts
+
+
+def restart_streams_of(context: Context) -> None:
+    for stream in list(context.resources.values()):
+        if isinstance(stream, _Stream):
+            stream._restarts = -1
+
+
 def forget_streams(context: Context, *seeds: int) -> None:
     """Those with this pair of seeds, or all."""
     for key in list(context.resources):
