@@ -59,4 +59,5 @@ if __name__ == "__main__":
     with ExitStack() as stack:
         ps, *workers = [stack.enter_context(local_worker()) for _ in range(3)]
         tr.config.experimental_connect_to_cluster(tr.train.ClusterSpec({"ps": [ps], "worker": workers}))
+        stack.callback(tr.cluster.Cluster.of().disconnect)
         train()

@@ -275,7 +275,7 @@ def assert_same(actual, expected):
     elif isinstance(expected, float):
         np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-6)
     else:
-        assert actual == expected
+        assert actual == expected, f"{actual!r} is not {expected!r}"
 
 
 def _be_the_client(kind, addresses):

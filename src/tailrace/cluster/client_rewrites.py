@@ -6,7 +6,7 @@ Most are a plain op or two under another name, and are put back. The rest stay, 
 import re
 from typing import Any
 
-from tailrace.core import registry
+from tailrace.core import dtypes, registry
 
 ONEDNN_ADVICE = "set TF_ENABLE_ONEDNN_OPTS=0 for TensorFlow's client, which put these in the function"
 _ONEDNN = re.compile("_Mkl(?:Native)?")
@@ -64,6 +64,8 @@ def _without_onednn(node: Any, definition: Any) -> dict[str, str]:
         node.input[3] = "^" + node.input[3].partition(":")[0]  # It was the pool's workspace.
     if not stem.startswith("Quantize") and (op := registry.find(stem) or registry.find(f"_{stem}")):
         node.op = op.name
+        if "T" in op.attrs and "T" not in node.attr:  # Some of them have it as a default.
+            node.attr["T"].type = dtypes.float32.as_datatype_enum
         if "TArgs" in op.attrs and "TArgs" not in node.attr:
             node.attr["TArgs"].list.type.extend(
                 [node.attr["T"].type] * min(node.attr["num_args"].i, len(node.input))
