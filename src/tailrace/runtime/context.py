@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from tailrace.core import dtypes, eager
 from tailrace.core.bound import BoundOp
+from tailrace.core.cancellation import check_cancelled
 from tailrace.core.collectives import Exchange, default_exchange
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.errors import (
@@ -106,6 +107,7 @@ class Context:
 
     def _check_open(self) -> None:
         if self._is_closed:
+            check_cancelled()  # A queued op that had just begun.
             raise FailedPreconditionError("the context is closed")
 
     @contextmanager
@@ -195,8 +197,8 @@ class Context:
     def close(self) -> None:
         """Cancel what its own executor has queued, and free its resources. Its tensors stay valid."""
         if not self._is_closed:
-            self._is_closed, self._selected = True, {}
             self.executor.cancel()
+            self._is_closed, self._selected = True, {}
             self.executor.finish()
             devices, self.functions = list(self._devices.values()), FunctionTable()
             self._set_devices([])
