@@ -100,6 +100,124 @@ def sinkhorn() -> Built:
     return tf.Module(), call, {"x": normal(3, 130, 5)}
 
 
+def keyword_spotter() -> Built:
+    def body(x: tf.Tensor) -> tf.Tensor:
+        spectra = tf.abs(tf.signal.stft(x, 400, 160, 512))
+        x = tf.math.log(spectra @ tf.signal.linear_to_mel_weight_matrix(40, 257, 16000) + 1e-3)
+        for width, size in ((47, 5), (61, 9), (83, 13)):
+            x = layers.SeparableConv1D(width, size, padding="same")(x)
+            x = layers.ReLU()(layers.BatchNormalization()(x))
+        return layers.Dense(12)(layers.GlobalMaxPool1D()(x))
+
+    return functional(normal(4, 16000), body)
+
+
+def style_transfer() -> Built:
+    def unit(x: tf.Tensor, width: int, size: int, stride: int = 1) -> tf.Tensor:
+        x = tf.pad(x, [[0, 0], *[[size // 2] * 2] * 2, [0, 0]], "REFLECT")
+        x = layers.Conv2D(width, size, stride)(x)
+        mean, variance = tf.nn.moments(x, [1, 2], keepdims=True)
+        return tf.nn.relu((x - mean) * tf.math.rsqrt(variance + 1e-5))
+
+    def body(x: tf.Tensor) -> tf.Tensor:
+        x = unit(unit(unit(x, 20, 9), 40, 3, 2), 80, 3, 2)
+        for _ in range(3):
+            x += unit(unit(x, 80, 3), 80, 3)
+        x = unit(layers.UpSampling2D()(x), 40, 3)
+        x = unit(layers.UpSampling2D(interpolation="bilinear")(x), 20, 3)
+        return layers.Conv2D(3, 9, padding="same", activation="tanh")(x)
+
+    return functional(normal(1, 160, 200, 3), body)
+
+
+def recommender() -> Built:
+    tables, weights = tf.Variable(normal(50_000, 24)), tf.Variable(normal(3, 624, 624) / 25)
+    tower = keras.Sequential([layers.Dense(211, "relu"), layers.Dense(24)])
+    tower.build((None, 624))
+
+    def call(ids: tf.Tensor) -> tf.Tensor:
+        x = first = tf.reshape(tf.gather(tables, ids), [-1, 624])
+        for k in range(3):
+            x = first * tf.tanh(x @ weights[k]) + x
+        return tf.math.top_k(tf.matmul(tower(x), tables[:3000], transpose_b=True), 10).values
+
+    module = tf.Module()
+    module.parts = tables, weights, tower
+    return module, call, {"ids": np.random.default_rng(0).integers(0, 50_000, (32, 26), np.int32)}
+
+
+def graph_network() -> Built:
+    senders, receivers = np.random.default_rng(0).integers(0, 700, (2, 4000))
+    module = tf.Module()
+    module.rounds = [
+        (layers.Dense(37, "swish"), layers.Dense(37), layers.LayerNormalization()) for _ in range(4)
+    ]
+
+    def call(x: tf.Tensor) -> tf.Tensor:
+        for message, update, norm in module.rounds:
+            sent = message(tf.concat([tf.gather(x, senders), tf.gather(x, receivers)], 1))
+            x = norm(x + update(tf.math.unsorted_segment_sum(sent, receivers, tf.shape(x)[0])))
+        return x
+
+    call(normal(700, 37))
+    return module, call, {"x": normal(700, 37)}
+
+
+def heartbeat() -> Built:
+    def body(x: tf.Tensor) -> tf.Tensor:
+        for width in (27, 54, 108):
+            x = y = layers.Conv1D(width, 15, 2, "same")(x)
+            for size in (7, 3):
+                y = layers.Conv1D(width, size, padding="same")(layers.ReLU()(layers.BatchNormalization()(y)))
+            x = layers.AveragePooling1D()(x + y)
+        return layers.Dense(5)(layers.LSTM(50)(x))
+
+    return functional(normal(24, 2500, 12), body)
+
+
+def brain_scan() -> Built:
+    def block(x: tf.Tensor, width: int) -> tf.Tensor:
+        return layers.PReLU(shared_axes=[1, 2, 3])(layers.Conv3D(width, 3, padding="same")(x))
+
+    def body(x: tf.Tensor) -> tf.Tensor:
+        skip = block(block(x, 13), 13)
+        x = block(block(layers.Conv3D(26, 2, 2)(skip), 26), 26)
+        x = block(layers.Concatenate()([layers.Conv3DTranspose(13, 2, 2)(x), skip]), 13)
+        return layers.Conv3D(4, 1, activation="softmax")(x)
+
+    return functional(normal(1, 40, 48, 40, 2), body)
+
+
+def decoder() -> Built:
+    def body(x: tf.Tensor) -> tf.Tensor:
+        def norm(x: tf.Tensor) -> tf.Tensor:
+            return x * tf.math.rsqrt(tf.reduce_mean(x * x, -1, keepdims=True) + 1e-6)
+
+        for _ in range(3):
+            x += layers.MultiHeadAttention(5, 56)(norm(x), norm(x), use_causal_mask=True)
+            x += layers.Dense(280)(layers.Dense(750, "swish")(norm(x)) * layers.Dense(750)(norm(x)))
+        return layers.Dense(1001)(x[:, -1])
+
+    return functional(normal(1, 600, 280), body)
+
+
+def pendulums() -> Built:
+    def slope(y: tf.Tensor) -> tf.Tensor:
+        angle, speed = y[..., 0], y[..., 1]
+        return tf.stack([speed, 0.3 * (tf.roll(angle, 1, 1) - angle) - tf.sin(angle) - 0.2 * speed], -1)
+
+    def step(k: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        k1 = slope(y)
+        k2 = slope(y + 0.01 * k1)
+        k3 = slope(y + 0.01 * k2)
+        return k + 1, y + (k1 + 2 * k2 + 2 * k3 + slope(y + 0.02 * k3)) / 300
+
+    def call(x: tf.Tensor) -> tf.Tensor:
+        return tf.cumsum(tf.while_loop(lambda k, _: k < 100, step, (0, x))[1], 1)
+
+    return tf.Module(), call, {"x": normal(64, 23, 2)}
+
+
 applications = keras.applications
 MODELS: dict[str, Callable[[], Built]] = {
     "wavenet": wavenet,
@@ -116,6 +234,19 @@ MODELS: dict[str, Callable[[], Built]] = {
     "mobilenet_v3": lambda: from_keras(
         applications.MobileNetV3Small((160, 160, 3), weights=None, classifier_activation=None),
         normal(4, 160, 160, 3),
+    ),
+    "keyword_spotter": keyword_spotter,
+    "style_transfer": style_transfer,
+    "recommender": recommender,
+    "graph_network": graph_network,
+    "heartbeat": heartbeat,
+    "brain_scan": brain_scan,
+    "decoder": decoder,
+    "pendulums": pendulums,
+    "regnet": lambda: image_classifier(applications.RegNetY004, 2),
+    "nasnet": lambda: from_keras(
+        applications.NASNetMobile(weights=None, include_top=False, input_shape=(160, 160, 3)),
+        normal(1, 160, 160, 3),
     ),
 }
 

@@ -20,12 +20,13 @@ from tailrace.compiler.index import ZERO, Atom, Division, Dynamic, Index, Var, e
 from tailrace.compiler.kernels import Block, Buffer, Role
 from tailrace.core import dtypes
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import Size, is_symbolic
+from tailrace.core.sizes import Size, ceil_div, is_symbolic, typical
 
 # A kernel takes its operands' addresses, a range of units and its thread's scratch memory.
 # It returns 0, or 1 to leave the call to the interpreter.
 KERNEL_PARAMS = (PTR, I64, I64, PTR)
 Body: TypeAlias = Callable[[Value | None], None]  # It gets the mask of the lanes that exist, or None for all.
+_SUMMED_AT_ONCE = 32  # A long sum is taken in parts, which round less.
 _SHORT = 24  # operations
 
 
@@ -193,7 +194,18 @@ class Emitter:
             )
             total.set(code.select(mask, after, before) if mask else after)
 
-        self.along(lanes, body, add_term)
+        turns = lanes.vector.extent
+        if combiner == "add" and dtype.is_floating and typical(turns) > 4 * _SUMMED_AT_ONCE:
+            zero, grand = total.get(), Variable(total.get())
+            with code.loop(0, ceil_div(turns, _SUMMED_AT_ONCE)) as part:
+                first = part * _SUMMED_AT_ONCE
+                total.set(zero)
+                with code.loop(first, (first + _SUMMED_AT_ONCE).at_most(turns)) as vector:
+                    self.across(lanes, vector, add_term)
+                grand.set(code.binary("fadd", grand.get(), total.get()))
+            total = grand
+        else:
+            self.along(lanes, body, add_term)
         result = total.get()
         while (n := result.type.lanes) > width:
             halves = [code.lanes_of(result, half) for half in (range(n // 2), range(n // 2, n))]
