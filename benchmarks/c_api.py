@@ -1,7 +1,7 @@
-"""Time TF_SessionRun beside TensorFlow's own library and beside our Python call, and watch its memory.
+"""Time TF_SessionRun and eager ops beside TensorFlow's own library and our Python calls, and watch memory.
 
 Usage: uv run --group tensorflow python benchmarks/c_api.py MODELS [NAME...]
-MODELS is the folder that make_models.py has filled.
+MODELS is the folder that make_models.py has filled. A name is a model's, or `eager`.
 """
 
 import importlib.util
@@ -11,7 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,18 +22,19 @@ import tailrace as tr
 from tailrace.capi.build import install
 
 ROUNDS, SECONDS_PER_ROUND = 15, 0.2
+OPS = 500  # in a round
 
 
-def build(scratch):
+def build(scratch, name):
     ours = install()
     libraries = {"tailrace from C": ours.libs}
     if found := importlib.util.find_spec("tensorflow"):
         wheel = Path(found.origin).parent
         names = ["-l:libtensorflow_cc.so.2", "-l:libtensorflow_framework.so.2"]
         libraries["TensorFlow from C"] = [f"-L{wheel}", f"-Wl,-rpath,{wheel},--allow-shlib-undefined", *names]
-    programs = {label: scratch / label for label in libraries}
+    programs = {label: scratch / f"{name} {label}" for label in libraries}
     for label, flags in libraries.items():
-        source = Path(__file__).with_suffix(".c")
+        source = Path(__file__).with_name(f"{name}.c")
         subprocess.run(["cc", "-O2", source, "-o", programs[label], *ours.cflags, *flags], check=True)
     return programs
 
@@ -50,10 +53,39 @@ def describe(folder):
 def median_seconds(call, count):
     seconds = []
     for _ in range(count):
-        start = time.perf_counter()
+        began = time.perf_counter()
         call()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(time.perf_counter() - began)
     return statistics.median(seconds)
+
+
+def start(*command):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    return subprocess.Popen(command, text=True, bufsize=1, **pipes)
+
+
+def one_round(process):
+    process.stdin.write("\n")
+    return float(process.stdout.readline())
+
+
+def compare_eager(programs):
+    """The mean of a short round, since reading the clock would weigh on one op."""
+    x = tr.constant([[1.0, 2.0], [3.0, 4.0]])
+    calls = {
+        "add": lambda: x + x,
+        "matmul": lambda: tr.matmul(x, x, transpose_b=True),
+        "round_trip": lambda: ((y := tr.constant(x.numpy())) + y).numpy(),
+    }
+    for name, call in calls.items():
+        print(f"eager {name}")
+        with ExitStack() as stack:
+            running = {label: stack.enter_context(start(x, name, str(OPS))) for label, x in programs.items()}
+            rounds = {"tailrace from Python": lambda call=call: timeit.timeit(call, number=OPS) / OPS}
+            rounds |= {label: partial(one_round, process) for label, process in running.items()}
+            seconds = [[run() for run in rounds.values()] for _ in range(4 * ROUNDS)]
+        for label, best in zip(rounds, np.min(seconds, axis=0), strict=True):
+            print(f"  {label:21} {best * 1e6:10.1f} us", flush=True)
 
 
 def compare(programs, arguments, call):
@@ -63,18 +95,14 @@ def compare(programs, arguments, call):
     with ExitStack() as stack:
         running = {}
         for label, program in programs.items():
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-            process = subprocess.Popen(
-                [program, "time", str(count), *arguments], text=True, bufsize=1, **pipes
-            )
+            process = start(program, "time", str(count), *arguments)
             running[label], rounds[label] = stack.enter_context(process), []
             first, mib = map(float, process.stdout.readline().split())
             notes[label] = f"first answer after {first:.2f} s, {mib:.0f} MiB"
         for _ in range(ROUNDS):
             rounds["tailrace from Python"].append(median_seconds(call, count))
             for label, process in running.items():
-                process.stdin.write("\n")
-                rounds[label].append(float(process.stdout.readline()))
+                rounds[label].append(one_round(process))
     for label, seconds in rounds.items():
         print(f"  {label:21} {min(seconds) * 1e6:10.1f} us  {notes.get(label, '')}", flush=True)
 
@@ -82,8 +110,11 @@ def compare(programs, arguments, call):
 def main():
     models, *names = sys.argv[1:]
     with tempfile.TemporaryDirectory() as scratch:
-        programs = build(Path(scratch))
-        for name in names or ["mlp", "resnet50"]:
+        programs = build(Path(scratch), "c_api")
+        for name in names or ["eager", "mlp", "resnet50"]:
+            if name == "eager":
+                compare_eager(build(Path(scratch), "c_api_eager"))
+                continue
             print(name)
             arguments, call = describe(Path(models, name))
             compare(programs, arguments, call)

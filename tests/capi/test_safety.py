@@ -2,6 +2,7 @@
 
 import pytest
 
+from tailrace.capi import table
 from tests.support.c_programs import FOLDER, STRICT, compile_c, run_c
 
 PASSED = "passed\n"
@@ -16,6 +17,60 @@ def program(installation, tmp_path_factory):
 def test_null_released_and_mistaken_handles_are_errors(program, tmp_path):
     """EAGER-3, EAGER-4, EAGER-9, CORE-2, CORE-4."""
     assert run_c(program, tmp_path, "bad_handles") == PASSED
+
+
+def test_work_that_outlasts_its_graph_or_a_failure(program, tmp_path):
+    assert run_c(program, tmp_path, "unfinished_work") == PASSED
+
+
+LIVE = {
+    "TF_Graph*": "graph",
+    "TF_Operation*": "x.oper",
+    "TF_Output": "x",
+    "TF_OperationDescription*": 'TF_NewOperation(graph, "NoOp", "n")',
+    "TF_Session*": "new_session(graph)",
+    "TF_SessionOptions*": "TF_NewSessionOptions()",
+    "TF_ImportGraphDefOptions*": "TF_NewImportGraphDefOptions()",
+    "TF_Buffer*": "TF_NewBuffer()",
+    "TF_Tensor*": "square()",
+    "TFE_Context*": "new_context(0)",
+    "TFE_ContextOptions*": "TFE_NewContextOptions()",
+    "TFE_Op*": 'new_op(new_context(0), "Neg", NULL, NULL)',
+    "TFE_TensorHandle*": "handle_of(square())",
+}
+
+
+def arguments(function, live, number):
+    for x in function.parameters:
+        kind = x.type.removeprefix("const ")
+        if kind == table.STATUS or (live and (kind in LIVE or x.type == "const char*")):
+            yield "status" if kind == table.STATUS else LIVE.get(kind, '"T"')
+        else:
+            yield "NULL" if "(" in kind else str(number) if kind in ("int", "int64_t") else f"({kind}){{0}}"
+
+
+def test_every_call_survives_null_pointers_and_negative_counts(installation, tmp_path):
+    """With null handles and with good ones. None may crash, or fail in a way that nobody foresaw."""
+    setup = 'graph = TF_NewGraph(), x = placeholder(graph, "x", TF_FLOAT);'
+    shown = 'printf("line %d: %s\\n", __LINE__, TF_Message(status));'
+    calls = [
+        f"{setup} {x.name}({', '.join(arguments(x, live, number))}); {shown}"
+        for x in table.functions().values()
+        for live, number in [(False, 0), (True, 0), (True, 1), (True, -1)]
+        if x.is_python
+    ]
+    includes = ["<unistd.h>", '"helpers.h"', *(f'"{header.path}"' for header in table.headers())]
+    opening = "int main(void) { TF_Graph* graph; TF_Output x; status = TF_NewStatus(); dup2(1, 2);"
+    (source := tmp_path / "calls.c").write_text(
+        "\n".join([*(f"#include {name}" for name in includes), opening, *calls, 'puts("passed"); }'])
+    )
+    output = run_c(compile_c(source, tmp_path / "calls", *installation.cflags, *installation.libs), tmp_path)
+    assert output.endswith(PASSED)
+    assert [line for line in output.splitlines() if "tailrace raised" in line or "Traceback" in line] == []
+
+
+def test_repeated_runs_follow_their_inputs_and_variables(program, tmp_path):
+    assert run_c(program, tmp_path, "repeated_runs") == PASSED
 
 
 def test_a_write_in_place_changes_nothing_else(program, tmp_path):
@@ -55,6 +110,12 @@ def test_an_op_runs_on_a_server_of_this_process(program, tmp_path):
     """NET-1 to NET-4, NET-8, NET-15, DLP-2."""
     pytest.importorskip("grpc")
     assert run_c(program, tmp_path, "cluster") == PASSED
+
+
+def test_retries_wait_for_a_late_worker(program, tmp_path):
+    """NET-12."""
+    pytest.importorskip("grpc")
+    assert run_c(program, tmp_path, "late_worker") == PASSED
 
 
 def test_a_graph_optimizer_loads_and_other_plugins_say_why_not(program, installation, tmp_path):

@@ -17,7 +17,7 @@ import traceback
 import types
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar, get_args
 
 from _tailrace_capi import ffi, lib
@@ -34,6 +34,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 NULL: Pointer = ffi.NULL
 implementations: dict[str, Callable[..., Any]] = {}  # by their C names
+_VOID_POINTER = ffi.typeof("void*")
 _addresses = itertools.count(1 << 16, 16)
 _objects: dict[Pointer, Any] = {}
 _texts: dict[Pointer, dict[str, Pointer]] = {}  # The C strings that last as long as each handle.
@@ -54,7 +55,7 @@ def release(address: int) -> None:
 
 
 def new_handle(value: object) -> Pointer:
-    _objects[handle := ffi.cast("void*", next(_addresses))] = value
+    _objects[handle := ffi.cast(_VOID_POINTER, next(_addresses))] = value
     return handle
 
 
@@ -73,14 +74,15 @@ def drop(handle: Pointer, kind: type[_Object]) -> _Object | None:
     """End a handle, and give its object. One that is null or has ended gives None."""
     if not isinstance(_objects.get(handle), kind):
         return None
-    _texts.pop(handle, None)
+    if _texts:
+        _texts.pop(handle, None)
     return _objects.pop(handle, None)
 
 
 def text(pointer: Pointer) -> str:
     if not pointer:
         raise InvalidArgumentError("a string is null")
-    return ffi.string(pointer).decode(errors="surrogateescape")
+    return ffi.string(pointer).decode("utf-8", "surrogateescape")
 
 
 def encoded(value: str) -> bytes:
@@ -126,28 +128,45 @@ def export_deleter(name: str, kind: type) -> None:
 def export(name: str, function: Callable[..., Any]) -> None:
     declared, implementations[name] = table.functions()[name], function
     *annotations, returns = function.__annotations__.values()
-    kinds = [x.type for x in declared.parameters]
-    status = kinds.index(table.STATUS) if declared.status else None
-    conversions = [(k, convert) for k, x in enumerate(annotations) if (convert := _from_c(x))]
-    to_c, failure = TO_C.get(returns, new_handle), _failure(declared)
-
-    def call(*arguments: Any) -> Any:
-        try:
-            values = [*arguments]
-            if status is not None:
-                del values[status]
-            for k, convert in conversions:
-                values[k] = convert(values[k])
-            result = function(*values)
-            if returns is str:
-                return kept_text(arguments[0], result)
-            return to_c(result) if to_c else result
-        except BaseException as error:
-            _report(_as_op_error(error), name, NULL if status is None else arguments[status], arguments)
-            _free_locals(error)
-            return failure
-
+    names: dict[str, Any] = {
+        "function": function,
+        "find": _objects.get,
+        "lookup": lookup,
+        "kept_text": kept_text,
+    }
+    names |= {"to_c": TO_C.get(returns, new_handle), "fail": partial(_fail, declared, _failure(declared))}
+    parameters = [f"a{k}" for k in range(len(declared.parameters))]
+    status = next(
+        (a for a, x in zip(parameters, declared.parameters, strict=True) if x.type == table.STATUS), None
+    )
+    values = [a for a in parameters if a != status]
+    for k, (a, annotation) in enumerate(zip(values, annotations, strict=False)):
+        if annotation not in FROM_C and isinstance(annotation, type):
+            names[f"c{k}"], values[k] = (
+                annotation,
+                f"x if isinstance(x := find({a}), c{k}) else lookup(c{k}, {a})",
+            )
+        elif convert := _from_c(annotation):
+            names[f"c{k}"], values[k] = convert, f"c{k}({a})"
+    result = f"function({', '.join(values)})"
+    result = f"kept_text(a0, {result})" if returns is str else f"to_c({result})" if names["to_c"] else result
+    exec(_entry(", ".join(parameters), result, status, "a0" if parameters else None), names)
+    call: Any = names["call"]
+    call.__code__ = call.__code__.replace(co_name=name)  # Its own, since Python tunes code to its globals.
     ffi.def_extern(f"py_{name}")(call)
+
+
+@cache
+def _entry(parameters: str, result: str, status: str | None, first: str | None) -> types.CodeType:
+    """Written out for each signature, since a loop over the arguments would cost more than most calls do."""
+    source = f"""
+def call({parameters}):
+    try:
+        return {result}
+    except BaseException as error:
+        return fail(error, {status}, {first})
+"""
+    return compile(source, "<a call from C>", "exec")
 
 
 def _from_c(annotation: Any) -> Callable[[Any], Any] | None:
@@ -183,14 +202,17 @@ def _free_locals(error: BaseException | None) -> None:
         error.__traceback__, error = None, error.__context__
 
 
-def _report(error: OpError, name: str, status: Pointer, arguments: tuple[Any, ...]) -> None:
+def _fail(declared: table.Function, result: Any, raised: BaseException, status: Pointer, first: Any) -> Any:
+    error = _as_op_error(raised)
     if status:
         set_status(status, error)
-    elif arguments and isinstance(first := _objects.get(arguments[0]), Unfinished):
-        first.error = first.error or error
+    elif not declared.status and isinstance(target := _objects.get(first), Unfinished):
+        target.error = target.error or error
     else:
         with suppress(Exception):
-            print(f"libtensorflow: {name}: {error}", file=sys.stderr)
+            print(f"libtensorflow: {declared.name}: {error}", file=sys.stderr)
+    _free_locals(raised)
+    return result
 
 
 def set_status(status: Pointer, error: OpError) -> None:

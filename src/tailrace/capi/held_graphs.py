@@ -47,6 +47,11 @@ class HeldGraph:
         self.graph.as_graph_element(endpoint[0])
         return tensor_at(endpoint)
 
+    def check_live(self) -> None:
+        """For what was begun in it, and may outlast it."""
+        if not self._owners:
+            raise InvalidArgumentError("the TF_Graph is deleted")
+
     def retain(self) -> None:
         with self.lock:
             self._owners += 1

@@ -1,6 +1,6 @@
 """An op that is put together step by step and then executed, as TensorFlow's C API has it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ from tailrace.core.bound import BoundOp
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, listing
-from tailrace.core.opdef import Argument, OpDef
+from tailrace.core.opdef import OpDef
 from tailrace.core.scope import current
 from tailrace.core.tensor import Tensor
 from tailrace.graph.nodes import Function
@@ -18,6 +18,7 @@ from tailrace.graph.tracing import call_op
 from tailrace.runtime.context import Context
 from tailrace.runtime.dispatcher import active, dispatching
 from tailrace.runtime.op_attrs import AttrKind, FunctionName, OpAttrs, decode_attr
+from tailrace.runtime.op_drafts import Draft, attr_step, blanks
 
 
 class Op:
@@ -29,22 +30,20 @@ class Op:
 
     def reset(self, name: str, device: str = "") -> Self:
         """Start again as another op, with no inputs or attributes."""
-        primitive = None if name in self.context.functions else registry.find_or_discover(name)
-        if primitive is None and name not in self.context.functions:
+        op = None
+        if name not in self.context.functions and (op := registry.find_or_discover(name)) is None:
             raise NotFoundError(
                 f"{name!r} is neither an op nor a registered function{registry.broken_plugins()}"
             )
-        self.device = device
-        self.name, self._op = name, primitive
-        self._attrs = OpAttrs(name)
-        self._inferred: set[str] = set()  # the attributes that inputs, and not the caller, have set
-        self.discard_inputs()
+        self._device = "" if device == "" else _full_name(device)
+        self.name, self._op = name, op
+        self._draft = blanks.get(op or name) or Draft.blank(op, name)
+        self._inputs: list[Tensor] = []
         return self
 
     def discard_inputs(self) -> None:
-        self._inputs: list[Tensor] = []
-        self._types: list[Sequence[DType]] = []  # of each argument so far
-        self._infers = True
+        self._inputs = []
+        self._draft = self._draft.after.get(None) or self._draft.without_inputs()
 
     @property
     def device(self) -> str:
@@ -53,7 +52,7 @@ class Op:
 
     @device.setter
     def device(self, name: str) -> None:
-        self._device = "" if name == "" else DeviceSpec.from_string(name).to_string()
+        self._device = "" if name == "" else _full_name(name)
 
     @property
     def inputs(self) -> list[Tensor]:
@@ -67,32 +66,27 @@ class Op:
     @property
     def attrs(self) -> OpAttrs:
         """Those that have been set or inferred, without defaults."""
-        return self._attrs.copy()
+        return self._draft.attrs.copy()
 
     def add_input(self, value: Any) -> Self:
         """Adding a list's members one by one ends inference: set the remaining type attributes yourself."""
-        argument = self._upcoming()
-        self._inputs.append(tensor := self._converted(value, argument))
-        if argument is None or argument.is_list:
-            self._infers = False
-        else:
-            self._infer(argument, [tensor.dtype])
+        tensor, draft = value if type(value) is Tensor else self._converted(value), self._draft
+        self._draft = draft.after.get(tensor.dtype) or draft.with_input(tensor.dtype)
+        self._inputs.append(tensor)
         return self
 
     def add_input_list(self, values: Iterable[Any]) -> Self:
-        argument = self._upcoming()
-        if argument and not argument.is_list:
+        draft = self._draft
+        if (argument := draft.upcoming) and not argument.is_list:
             raise InvalidArgumentError(f"input {argument.name!r} of op {self.name} is one tensor, not a list")
-        self._inputs += (tensors := [self._converted(value, argument) for value in values])
-        if argument:
-            self._infer(argument, [x.dtype for x in tensors])
+        tensors = [x if type(x) is Tensor else self._converted(x) for x in values]
+        types = tuple([x.dtype for x in tensors])
+        self._draft = draft.after.get(types) or draft.with_input_list(types)
+        self._inputs += tensors
         return self
 
-    def _upcoming(self) -> Argument | None:
-        rest = self._op.inputs[len(self._types) :] if self._op and self._infers else ()
-        return rest[0] if rest else None
-
-    def _converted(self, value: Any, argument: Argument | None) -> Tensor:
+    def _converted(self, value: Any) -> Tensor:
+        draft, argument = self._draft, self._draft.upcoming
         wanted = argument and argument.type
         if self._op is None and self.name in self.context.functions:
             params = self._function().params[len(self._inputs) :]
@@ -102,28 +96,11 @@ class Op:
         if isinstance(value, Tensor):
             return value
         if isinstance(wanted, str) and self._op:
-            is_current = wanted in [earlier.type for earlier in self._op.inputs[: len(self._types)]]
-            wanted = self._attrs.get(wanted) if is_current or wanted not in self._inferred else None
+            is_current = wanted in [earlier.type for earlier in self._op.inputs[: len(draft.types or ())]]
+            wanted = draft.attrs.get(wanted) if is_current or wanted not in draft.inferred else None
         is_untyped = isinstance(wanted, DType) and not hasattr(value, "dtype")
         with self._placed():
             return dispatch.convert_to_tensor(value, dtype_hint=wanted if is_untyped else None)
-
-    def _infer(self, argument: Argument, types: Sequence[DType]) -> None:
-        op, position = self._op or registry.lookup(self.name), len(self._types)
-        self._types.append(types)
-        if not argument.is_list and any(
-            x.type == argument.type and _is_plain(x) for x in op.inputs[:position]
-        ):
-            return  # An earlier input has said it.
-        implied = op.attrs_from_inputs([*self._types, *[()] * (len(op.inputs) - len(self._types))])
-        for name in (argument.count, argument.type):
-            if (
-                isinstance(name, str)
-                and name in implied
-                and (name not in self._attrs or name in self._inferred)
-            ):
-                self._attrs.set(name, implied[name], op.attrs[name].kind)
-                self._inferred.add(name)
 
     def set_attr(self, name: str, value: Any, kind: str | None = None) -> Self:
         """The value is copied, and replaces any earlier one. A function may be given by its name.
@@ -131,11 +108,8 @@ class Op:
         `kind`, such as "shape" or "list(int)", must be the declared one. An attribute that the op does not
         declare is kept but ignored, and its kind follows from the value unless it is given.
         """
-        declared = self._declared().get(name)
-        if declared and kind not in (None, declared.kind):
-            raise InvalidArgumentError(f"attribute {name!r} of op {self.name} is {declared.kind}, not {kind}")
-        self._attrs.set(name, value, declared.kind if declared else kind)
-        self._inferred.discard(name)
+        draft, step = self._draft, attr_step(name, value, kind)
+        self._draft = (draft.after.get(step) if step else None) or draft.with_attr(name, value, kind)
         return self
 
     def set_attr_proto(self, name: str, serialized: bytes) -> Self:
@@ -147,7 +121,7 @@ class Op:
         """Add those that it lacks."""
         kinds = attrs.kinds if isinstance(attrs, OpAttrs) else {}
         for name, value in attrs.items():
-            if name not in self._attrs:
+            if name not in self._draft.attrs:
                 self.set_attr(name, value, None if name in self._declared() else kinds.get(name))
         return self
 
@@ -182,20 +156,27 @@ class Op:
         if not (self._op and argument.is_list):
             return 1
         sizing = argument.count or argument.type
-        if (value := self._attrs.get(sizing, self._op.attrs[sizing].default)) is REQUIRED:
+        if (value := self._draft.attrs.get(sizing, self._op.attrs[sizing].default)) is REQUIRED:
             raise NotFoundError(f"the length of {side} {name!r} is not known before {sizing!r} is set")
         return value if argument.count else len(value)
 
     def execute(self, max_outputs: int | None = None) -> list[Tensor]:
         """Its flat outputs. The inputs are consumed, even if it fails; the attributes stay."""
-        inputs = self._inputs
+        inputs, draft = self._inputs, self._draft
         self.discard_inputs()
         try:
-            bound = self._bind(self._op, inputs) if self._op else self._bind_call(inputs)
+            # While inference lasts, the draft has seen every input's dtype.
+            if (known := draft.bound) and (draft.types is not None or known[1] == [x.dtype for x in inputs]):
+                bound = known[0]
+            else:
+                bound = self._bind(self._op, draft, inputs) if self._op else self._bind_call(inputs)
             if max_outputs is not None and len(bound.dtypes) > max_outputs:
                 raise InvalidArgumentError(f"it has {len(bound.dtypes)} outputs, but room for {max_outputs}")
         except OpError as error:
             raise error if error.places else error.at(f"op {self.name}") from None
+        scope = current()
+        if self._device in ("", scope.device) and getattr(scope.base, "chosen_context", None) is self.context:
+            return list(scope.handler(bound, inputs, None))
         with self._placed():
             return list(dispatch.apply(bound, inputs))
 
@@ -205,15 +186,18 @@ class Op:
             return dispatching(device) if device else nullcontext()
         return dispatching(device, chosen_context=self.context)
 
-    def _bind(self, op: OpDef, inputs: list[Tensor]) -> BoundOp:
+    def _bind(self, op: OpDef, draft: Draft, inputs: list[Tensor]) -> BoundOp:
         singles = sum(not argument.is_list for argument in op.inputs)
         if len(inputs) < singles:
             raise InvalidArgumentError(
                 f"it takes the inputs {listing(a.name for a in op.inputs)}, but has {len(inputs)}"
             )
-        attrs = op.bind({name: self._resolved(x) for name, x in self._attrs.items() if name in op.attrs})
-        op.check_inputs(attrs, [x.dtype for x in inputs])
-        return dispatch.bind(op, op.group(attrs, inputs), attrs)[0]  # It remembers the kernel.
+        attrs = op.bind({name: self._resolved(x) for name, x in draft.attrs.items() if name in op.attrs})
+        op.check_inputs(attrs, types := [x.dtype for x in inputs])
+        bound = dispatch.bind(op, op.group(attrs, inputs), attrs)[0]  # It remembers the kernel.
+        if not op.takes_functions:  # A name may come to stand for another function.
+            draft.bound = bound, types
+        return bound
 
     def _resolved(self, value: Any) -> Any:
         if isinstance(value, FunctionName):
@@ -234,11 +218,11 @@ class Op:
         return bound
 
     def __repr__(self) -> str:
-        return f"<Op {self.name} {dict(self._attrs)} with {len(self._inputs)} inputs>"
+        return f"<Op {self.name} {dict(self._draft.attrs)} with {len(self._inputs)} inputs>"
 
 
-def _is_plain(argument: Argument) -> bool:
-    return not (argument.is_list or argument.is_reference)
+def _full_name(device: str) -> str:
+    return DeviceSpec.from_string(device).to_string()
 
 
 class AttrBuilder:

@@ -58,6 +58,47 @@ static void bad_handles(void) {
   REFUSED(TFE_NewTensorHandle(TF_AllocateTensor(TF_RESOURCE, NULL, 0, 64), status), NULL);
 }
 
+static void unfinished_work(void) {
+  TF_Graph* graph = TF_NewGraph();
+  TF_Output x = placeholder(graph, "x", TF_FLOAT), last;
+  TF_OperationDescription* description = TF_NewOperation(graph, "NoOp", "late");
+  TF_WhileParams loop = TF_NewWhile(graph, &x, 1, status);
+  loop.name = "loop", loop.body_outputs[0] = loop.body_inputs[0];
+  loop.cond_output = finish(binary(loop.cond_graph, "Less", "less", loop.cond_inputs[0], loop.cond_inputs[0]));
+  TF_DeleteGraph(graph);
+  REFUSED(TF_FinishOperation(description, status), NULL);
+  TF_FinishWhile(&loop, status, &last), EXPECT_CODE(TF_INVALID_ARGUMENT);
+
+  // A failure with nowhere to go does not stay with the op.
+  TFE_TensorHandle *input = handle_of(real(2)), *result;
+  TFE_Op* op = new_op(new_context(0), "Neg", NULL, NULL);
+  TFE_Execute(op, &result, &(int){1}, NULL), EXPECT(!result);
+  TFE_OpAddInput(op, input, status), EXPECT(first_of(execute(op)) == -2);
+}
+
+// Once a run is compiled it takes a shorter path, which must notice other shapes, dtypes and weights.
+static void repeated_runs(void) {
+  TF_Graph* graph = TF_NewGraph();
+  TF_OperationDescription* description = TF_NewOperation(graph, "VarHandleOp", "v");
+  TF_SetAttrType(description, "dtype", TF_FLOAT), TF_SetAttrShape(description, "shape", NULL, 0);
+  TF_Output v = finish(description), x = placeholder(graph, "x", TF_FLOAT);
+  TF_Output set = finish(binary(graph, "AssignVariableOp", "set", v, x));
+  description = unary(graph, "ReadVariableOp", "read", v), TF_SetAttrType(description, "dtype", TF_FLOAT);
+  TF_Output y = finish(binary(graph, "Mul", "y", finish(description), finish(unary(graph, "Square", "square", x))));
+  TF_Session* session = new_session(graph);
+  for (int k = 0; k < 60; k++) {
+    if (k % 20 == 0) run_target(session, set, x, real(k / 20 + 1)), OK();
+    int count = k % 7 == 6 ? 5 : 3;
+    TF_Tensor* result = run(session, y, x, filled(count, k));
+    EXPECT(TF_Dim(result, 0) == count && floats(result)[count - 1] == (k / 20 + 1) * k * k);
+  }
+  run(session, y, x, whole(1)), EXPECT_CODE(TF_INVALID_ARGUMENT);
+  TF_Tensor* empty = TF_NewTensor(TF_FLOAT, (int64_t[]){0}, 1, NULL, 0, NULL, NULL);
+  EXPECT(TFE_TensorHandleNumElements(TFE_NewTensorHandle(empty, status), status) == 0);
+  EXPECT(TF_Dim(run(session, y, x, empty), 0) == 0);
+  TF_CloseSession(session, status), run(session, y, x, filled(3, 1)), EXPECT_CODE(TF_CANCELLED);
+}
+
 // Small results are copied out, and large ones handed over. Later runs are compiled.
 static void writes_in_place(void) {
   for (int64_t count = 2; count < 1000000; count *= 500) {
@@ -102,6 +143,10 @@ static TF_Tensor* counted(float value) {
   return TF_NewTensor(TF_FLOAT, NULL, 0, data, sizeof value, count_free, NULL);
 }
 
+static void owner_ref(TStringOwnerCApi* owner) { ++*(int*)owner->obj; }
+
+static bool owner_unref(TStringOwnerCApi* owner) { return !--*(int*)owner->obj; }
+
 static void deallocators(void) {
   TFE_Context* context = new_context(0);
   TFE_TensorHandle *x = handle_of(counted(1)), *copy = TFE_TensorHandleCopySharingTensor(x, status);
@@ -124,6 +169,12 @@ static void deallocators(void) {
   EXPECT(first_of(x) == 5 && freed == 3);
   TFE_DeleteTensorHandle(x), EXPECT(freed == 4);
   EXPECT(!TFE_HandleToDLPack(handle_of(word("text")), status)), EXPECT_CODE(TF_INVALID_ARGUMENT);
+
+  int references = 0;
+  TStringOwnerCApi owner = {owner_ref, owner_unref, &references};
+  TF_Tensor* strings = TFE_AllocateHostTensor(context, TF_STRING, NULL, 0, status);
+  TF_TString_AssignViewWithOwner(TF_TensorData(strings), "text", 4, &owner), EXPECT(references == 1);
+  TF_DeleteTensor(strings), EXPECT(references == 0);
 }
 
 // Each thread races to start the library.
@@ -263,6 +314,36 @@ static void cluster(void) {
   TFE_DeleteTensorHandle(product), TFE_DeleteContext(context), TF_DeleteServer(server);
 }
 
+static void* start_late(void* argument) {
+  TF_Buffer* definition = argument;
+  TF_Status* own = TF_NewStatus();
+  usleep(300000);
+  TF_Server* server = TF_NewServer(definition->data, definition->length, own);
+  TF_ServerStart(server, own), EXPECT(TF_GetCode(own) == TF_OK);
+  return server;
+}
+
+static void late_worker(void) {
+  TF_Buffer* definition = server_def("worker", "127.0.0.1:0");
+  void* server = TF_NewServer(definition->data, definition->length, status);
+  OK(), TF_ServerStart(server, status), OK();
+  char* address = strdup(TF_ServerTarget(server) + strlen("grpc://"));
+  TF_DeleteServer(server);  // It only found a free port.
+  definition = server_def("client", address);
+  TFE_Context* context = new_context(0);
+  TFE_ContextSetServerDefWithTimeoutAndRetries(context, 0, definition->data, definition->length, 20000, 0, status, false);
+  EXPECT_CODE(TF_UNAVAILABLE);
+  pthread_t starter;
+  pthread_create(&starter, NULL, start_late, server_def("worker", address));
+  TFE_ContextSetServerDefWithTimeoutAndRetries(context, 0, definition->data, definition->length, 20000, 12, status, true);
+  OK(), pthread_join(starter, &server);
+  TFE_Op* op = new_op(context, "Neg", handle_of(real(3)), NULL);
+  TFE_OpSetDevice(op, "/job:worker/replica:0/task:0/device:CPU:0", status);
+  TFE_TensorHandle* result = execute(op);
+  OK(), EXPECT(strstr(TFE_TensorHandleDeviceName(result, status), "/job:worker/") && first_of(result) == -3);
+  TFE_DeleteTensorHandle(result), TFE_DeleteContext(context), TF_DeleteServer(server);
+}
+
 static void plugins(void) {
   EXPECT(!TF_LoadLibrary("./cpp.so", status) && strstr(TF_Message(status), "C++")), EXPECT_CODE(TF_UNIMPLEMENTED);
   EXPECT(!TF_LoadPluggableDeviceLibrary("./cpp.so", status) && strstr(TF_Message(status), "C++"));
@@ -285,6 +366,7 @@ int main(int argc, char** argv) {
   status = TF_NewStatus();
 #define CHECK(name) if (!strcmp(argv[1], #name)) return name(), puts("passed"), 0
   CHECK(bad_handles); CHECK(writes_in_place); CHECK(deallocators); CHECK(threads); CHECK(deadline);
-  CHECK(thread_options); CHECK(sandbox); CHECK(cluster); CHECK(plugins);
+  CHECK(thread_options); CHECK(sandbox); CHECK(cluster); CHECK(plugins); CHECK(late_worker);
+  CHECK(unfinished_work); CHECK(repeated_runs);
   return 2;
 }

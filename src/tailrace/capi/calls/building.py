@@ -51,6 +51,7 @@ def TF_FinishOperation(handle: Pointer) -> Pointer:
     if description.error:
         raise description.error.at(description.place)
     with description.held.lock:
+        description.held.check_live()
         return description.held.handle(description.finish())
 
 
@@ -76,7 +77,8 @@ _loops: dict[Pointer, _Loop] = {}  # by the handle of the condition's graph
 
 @exported
 def TF_NewWhile(held: HeldGraph, inputs: Pointer, count: int) -> Pointer:
-    loop = _Loop(held, inputs, count)
+    with held.lock:
+        loop = _Loop(held, inputs, count)
     _loops[loop.graphs[0]] = loop
     return ffi.new("TF_WhileParams*", loop.fields)[0]
 
@@ -92,6 +94,7 @@ def TF_FinishWhile(params: Pointer, outputs: Pointer) -> None:
         builder.name = text(params.name) if params.name else None
         checked(outputs)
         with loop.held.lock:
+            loop.held.check_live()
             write(outputs, list(map(output_of, builder.finish())))
     finally:
         TF_AbortWhile(params)

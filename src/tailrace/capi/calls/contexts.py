@@ -1,7 +1,6 @@
 """Eager contexts, with their functions, executors and cancellation."""
 
 import threading
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +18,7 @@ from tailrace.capi.boundary import (
 from tailrace.capi.calls.settings import DeviceList, limit_threads, parse_config
 from tailrace.capi.values import bytes_at, fill, item_at
 from tailrace.core import protos
-from tailrace.core.scope import Scope, entered
+from tailrace.core.scope import Scope
 from tailrace.runtime.cancellation import CancellationManager
 from tailrace.runtime.context import Context
 from tailrace.runtime.devices import CpuDevice
@@ -58,11 +57,13 @@ class HeldContext(Context):
         self.custom_devices: dict[str, Any] = {}
         self.choices, self.handle = _ThreadChoices(self), new_handle(self)
 
-    def as_chosen(self, manager: CancellationManager | None = None) -> AbstractContextManager[Scope]:
-        """Ops run as the calling thread has chosen, whatever Python code may be calling C."""
-        if manager is None:
-            return entered(self.choices.scope)
-        return entered(self.choices.scope.replace(base=replace(self.choices.dispatcher, managers=(manager,))))
+    def scope(self, device: str = "", manager: CancellationManager | None = None) -> Scope:
+        """In it ops run as the calling thread has chosen, whatever Python code may be calling C."""
+        if not (device or manager):
+            return self.choices.scope
+        dispatcher = self.choices.dispatcher
+        base = replace(dispatcher, managers=(manager,)) if manager else dispatcher
+        return Scope(base, dispatcher.literal, device=device)
 
 
 export_deleter("TFE_DeleteContextOptions", Options)

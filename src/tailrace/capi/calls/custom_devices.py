@@ -53,7 +53,7 @@ class _Loans(ExitStack):
         op.device = given.device
         op.add_attrs({name: x for name, x in given.attrs.items() if not is_call and name[0] != "_"})
         for x in given.inputs:
-            op.add_input(x)
+            op.add_input(x).input_handles.append(NULL)
         self.callback(TFE_DeleteOp, handle := new_handle(op))
         return handle
 

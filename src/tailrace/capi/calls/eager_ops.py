@@ -4,8 +4,9 @@ from typing import Any, Self
 
 from tailrace.capi.boundary import NULL, Pointer, Unfinished, drop, exported, is_live, lookup, new_handle
 from tailrace.capi.calls.contexts import HeldContext
-from tailrace.capi.calls.handles import value_of
+from tailrace.capi.calls.handles import Handle, value_of
 from tailrace.capi.values import ATTR_KINDS, checked, fill, item_at, items, write
+from tailrace.core.scope import current, switch
 from tailrace.runtime.cancellation import CancellationManager
 from tailrace.runtime.handles import TensorHandle
 from tailrace.runtime.op_builder import Op
@@ -15,21 +16,31 @@ class HeldOp(Op, Unfinished):
     context: HeldContext
     manager: CancellationManager | None = None
     attrs_handle: Pointer = NULL
+    lent: tuple[Pointer, ...] = ()  # the handles that it has had to make for TFE_OpGetFlatInput
 
     def __init__(self, name: str, context: HeldContext) -> None:
-        super().__init__(name, context)
-        self.input_handles: dict[int, Pointer] = {}  # by position, for TFE_OpGetFlatInput
-        self.lent: list[Pointer] = []  # the handles that it has had to make for that
+        self.context = context
+        self.input_handles: list[Pointer] = []
+        self.reset(name)
 
     def set_attr(self, name: str, value: Any, kind: str | None = None) -> Self:
         """What its inputs imply stands, as in TensorFlow: cppflow sets a default after adding them."""
-        is_implied = name in self._inferred and self.input_count
-        return self if is_implied else super().set_attr(name, value, kind)
+        is_implied = name in self._draft.inferred and self._inputs
+        return self if is_implied else Op.set_attr(self, name, value, kind)
+
+    def handle_of_input(self, index: int) -> Pointer:
+        tensor = item_at(self._inputs, index, "input")
+        if not is_live(self.input_handles[index]):
+            self.input_handles[index] = handle = new_handle(Handle(tensor))
+            self.lent += (handle,)
+        return self.input_handles[index]
 
     def forget_inputs(self) -> None:
-        self.input_handles.clear()
-        while self.lent:
-            drop(self.lent.pop(), TensorHandle)
+        self.input_handles = []
+        if self.lent:
+            lent, self.lent = self.lent, ()
+            for handle in lent:
+                drop(handle, TensorHandle)
 
 
 @exported
@@ -39,7 +50,7 @@ def TFE_NewOp(context: HeldContext, name: str) -> HeldOp:
 
 @exported
 def TFE_DeleteOp(handle: Pointer) -> None:
-    if op := drop(handle, HeldOp):
+    if (op := drop(handle, HeldOp)) and (op.lent or op.attrs_handle):
         op.forget_inputs()
         drop(op.attrs_handle, HeldOp)
 
@@ -78,13 +89,13 @@ def TFE_OpSetCancellationManager(op: HeldOp, manager: CancellationManager | None
 @exported
 def TFE_OpAddInput(op: HeldOp, handle: Pointer) -> None:
     op.add_input(value_of(lookup(TensorHandle, handle)))
-    op.input_handles[op.input_count - 1] = handle
+    op.input_handles.append(handle)
 
 
 @exported
 def TFE_OpAddInputList(op: HeldOp, handles: Pointer, count: int) -> None:
     op.add_input_list([value_of(lookup(TensorHandle, handle)) for handle in items(handles, count)])
-    op.input_handles.update(enumerate(items(handles, count), op.input_count - count))
+    op.input_handles += items(handles, count)
 
 
 @exported
@@ -94,11 +105,7 @@ def TFE_OpGetFlatInputCount(op: HeldOp) -> int:
 
 @exported
 def TFE_OpGetFlatInput(op: HeldOp, index: int) -> Pointer:
-    tensor = item_at(op.inputs, index, "input")
-    if not is_live(op.input_handles.get(index)):
-        op.lent.append(new_handle(TensorHandle(tensor)))
-        op.input_handles[index] = op.lent[-1]
-    return op.input_handles[index]
+    return op.handle_of_input(index)
 
 
 @exported
@@ -142,16 +149,19 @@ def TFE_OpAttrsSerialize(op: HeldOp, buffer: Pointer) -> None:
 
 @exported
 def TFE_Execute(op: HeldOp, outputs: Pointer, count: Pointer) -> None:
-    room = checked(count)[0]
-    write(outputs, [NULL] * room if outputs else [])
+    room, scope = checked(count)[0] * bool(outputs), current()
+    for k in range(room):
+        outputs[k] = NULL
     try:
         if op.error:
             op.discard_inputs()
             raise op.error
-        with op.context.as_chosen(op.manager):
-            results = op.execute(room if outputs else 0)
+        switch(op.context.scope(op.device, op.manager))
+        results = op.execute(room)
     finally:
+        switch(scope)
         op.error = None
         op.forget_inputs()
-    write(outputs, [new_handle(TensorHandle(x)) for x in results])
+    for k, tensor in enumerate(results):
+        outputs[k] = new_handle(Handle(tensor))
     count[0] = len(results)

@@ -26,13 +26,15 @@ def TF_DeleteGraph(handle: Pointer) -> None:
 
 @exported
 def TF_GraphOperationByName(held: HeldGraph, name: str) -> Pointer:
-    return held.handle(operation) if (operation := held.graph.find_operation(name)) else NULL
+    with held.lock:  # Or it might find a node of an import that is about to fail.
+        return held.handle(operation) if (operation := held.graph.find_operation(name)) else NULL
 
 
 @exported
 def TF_GraphNextOperation(held: HeldGraph, position: Pointer) -> Pointer:
-    if (operation := held.operation_at(checked(position)[0])) is None:
-        return NULL
+    with held.lock:
+        if (operation := held.operation_at(checked(position)[0])) is None:
+            return NULL
     position[0] += 1
     return held.handle(operation)
 

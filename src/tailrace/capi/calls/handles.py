@@ -4,18 +4,28 @@ import sys
 from functools import partial
 
 from tailrace.capi import tensors
-from tailrace.capi.boundary import Pointer, export_deleter, exported, ffi, lib, lookup, text
+from tailrace.capi.boundary import NULL, Pointer, export_deleter, exported, ffi, lib, lookup, text
 from tailrace.capi.calls.contexts import HeldContext
 from tailrace.capi.values import allocated, bytes_at, checked, item_at, items
-from tailrace.core import dlpack, shapes
+from tailrace.core import dlpack, dtypes, shapes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.foreign_memory import lendable, wrap_memory
+from tailrace.core.scope import entered
 from tailrace.core.tensor import Tensor
 from tailrace.runtime.handles import TensorHandle
 
 
-class SharedHandle(TensorHandle):
+class Handle(TensorHandle):
+    """For what is known to be a tensor."""
+
+    __slots__ = ()
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+
+
+class SharedHandle(Handle):
     """Its memory is a TF_Tensor's, to which the client may yet write."""
 
     __slots__ = ()
@@ -88,6 +98,8 @@ def TFE_AllocateHostTensor(context: HeldContext, dtype: DType, dims: Pointer, ra
     if (count := shapes.size(shapes.from_sizes(items(dims, rank)))) is None:
         raise InvalidArgumentError("a tensor's shape cannot have a length of -1")
     size = min(count * (dtype.size or ffi.sizeof("TF_TString")), sys.maxsize)
+    if dtype is dtypes.string:  # Deleting it frees its strings.
+        return allocated(lib.tr_new_tensor(lib.TF_STRING, dims, rank, NULL, size))
     return allocated(lib.TF_AllocateTensor(dtype.as_datatype_enum, dims, rank, size))
 
 
@@ -149,7 +161,7 @@ def TFE_TensorHandleResolve(handle: TensorHandle) -> Tensor:
 
 @exported
 def TFE_TensorHandleCopyToDevice(handle: TensorHandle, context: HeldContext, device: str) -> TensorHandle:
-    with context.as_chosen():
+    with entered(context.scope()):
         return TensorHandle(value_of(handle)).copy_to(device, context)
 
 

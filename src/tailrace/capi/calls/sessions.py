@@ -1,6 +1,7 @@
 """Sessions: made for a graph or loaded from a SavedModel, and run."""
 
 import itertools
+import struct
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -9,7 +10,7 @@ from tailrace.capi import tensors
 from tailrace.capi.boundary import NULL, Pointer, drop, export_deleter, exported, ffi, lib, lookup
 from tailrace.capi.calls.settings import DeviceList, limit_threads, parse_config
 from tailrace.capi.held_graphs import HeldGraph, endpoints, operations
-from tailrace.capi.values import check_empty, contents, fill, items, texts, write
+from tailrace.capi.values import check_empty, checked, contents, fill, items, texts, write
 from tailrace.core import dtypes, protos
 from tailrace.core.cancellation import run_cancellably
 from tailrace.core.dtypes import Array, DType
@@ -20,12 +21,15 @@ from tailrace.core.errors import (
     NotFoundError,
     UnimplementedError,
 )
+from tailrace.core.scope import PLAIN, current
 from tailrace.core.tensor import FreshArrays
 from tailrace.graph.symbolic import SymbolicTensor
 from tailrace.runtime.graph_session import GraphSession
 from tailrace.runtime.partial_run import PartialRun
 
 _MOST_PLANS_KEPT = 256
+_ENDPOINT_SIZE = ffi.sizeof("TF_Output")
+_endpoints = struct.Struct("Pi0P").iter_unpack  # of TF_Outputs, whose padding may hold anything
 _numbers = itertools.count(1)
 
 
@@ -70,7 +74,14 @@ class _Plan:
         self.fed, self.types = request.fed, [x.dtype for x in request.fetched]
         with session.held.lock:
             call = session.prepare(request.feeds, request.fetches, request.targets)
-        self.run: Callable[[list[Array]], list[Array]] = call.shared
+        labels = [feed.label for feed in call.feeds]
+
+        def run(values: list[Array]) -> list[Array]:
+            shortcut = call.shortcut if current() is PLAIN else None
+            results = shortcut.run(dict(zip(labels, values))) if shortcut else None  # noqa: B905
+            return call.shared(values) if results is None else results
+
+        self.run: Callable[[list[Array]], list[Array]] = run
         if dtypes.variant in self.types:  # A list would go on looking at the caller's memory.
             self.run = lambda values: call.shared([x.copy() for x in values])
         if sandbox := session.held.sandbox:
@@ -131,10 +142,16 @@ def TF_SessionRun(
     target_count: int,
     run_metadata: Pointer,
 ) -> None:
-    write(output_values, [NULL] * output_count)
+    checked(output_values, output_count)
+    for k in range(output_count):
+        output_values[k] = NULL
     session = lookup(Session, handle)
-    ends = [(x.oper, x.index) for x in items(inputs, input_count) + items(outputs, output_count)]
-    key = (input_count, *ends, *items(targets, target_count))
+    key = (
+        input_count,
+        *_endpoints(ffi.buffer(checked(inputs, input_count), input_count * _ENDPOINT_SIZE)),
+        *_endpoints(ffi.buffer(checked(outputs, output_count), output_count * _ENDPOINT_SIZE)),
+        *(items(targets, target_count) if target_count else ()),
+    )
     if (plan := session.plans.get(key)) is None:
         session.check_open()
         plan = _Plan(
