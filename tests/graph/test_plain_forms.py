@@ -256,6 +256,7 @@ def test_bad_loops_leave_no_trace(graph):
         ("cond_output", None),
         ("cond_output", neg),
         ("body_outputs", [None] * 2),
+        ("body_outputs", [neg] * 2),
     ]:
         with refused(graph), counting_loop(graph, ["feed:0", "three:0"], "loop", tr.negative) as loop:
             setattr(loop, field, value)
@@ -263,7 +264,11 @@ def test_bad_loops_leave_no_trace(graph):
     with refused(graph, match="dtypes"):
         counting_loop(graph, ["feed:0", "three:0"], "loop", lambda x: x > 0).finish()
     with refused(graph, tr.errors.FailedPreconditionError):
+        loop = counting_loop(graph, ["feed:0", "three:0"], "loop", tr.negative)
+        loop.abort()
         loop.finish()
+    counting_loop(graph, ["feed:0", "three:0"], "loop", tr.negative).finish()
+    assert graph.find_operation("loop/cond/more")
 
 
 def test_gradients():
@@ -280,6 +285,19 @@ def test_gradients():
             graphs.add_gradients(graph, ys, sources, prefix=prefix)
     with pytest.raises(NotFound, match="no gradient"):
         graphs.add_gradients(graph, [underived], [x])
+
+
+def test_gradients_pass_through_tensor_arrays():
+    """GRAPH-16"""
+    ops = tr.raw_ops
+    with tr.Graph().as_default() as graph:
+        x = tr.compat.v1.placeholder(tr.float32, [3], "x")
+        handle, flow = ops.TensorArrayV3(size=2, dtype=tr.float32, clear_after_read=False)
+        flow = ops.TensorArraySplitV3(handle=handle, value=x * x, lengths=[1, 2], flow_in=flow)
+        held = {"handle": handle, "flow_in": flow, "dtype": tr.float32}
+        y = ops.TensorArrayConcatV3(**held)[0] * ops.TensorArrayReadV3(index=0, **held)
+    found = run(graph, [y, *graphs.add_gradients(graph, [y], [x])], x=[1, 2, 3])
+    assert found == [[1, 4, 9], [30, 4, 6]]
 
 
 def test_variables_persist_across_concurrent_runs():

@@ -21,9 +21,9 @@ OPS = registry.all_ops()
 UNDECLARED = {
     "autodiff differentiates their functions": "Case If While StatelessCase StatelessIf StatelessWhile",
     "TensorFlow's function only raises": "SparseDenseCwiseAdd SparseSparseMaximum SparseSparseMinimum",
-    "TF1 frames, references and tensor arrays are not differentiated": """
+    "they become While, If, handles and lists first; see test_first_version_gradients.py": """
         Enter Exit Merge NextIteration Switch RefEnter RefExit RefMerge RefNextIteration RefSwitch
-        RefIdentity Assign AssignAdd AssignSub TensorArrayConcatV3 TensorArrayGatherV3 TensorArrayReadV3
+        RefIdentity TensorArrayConcatV3 TensorArrayGatherV3 TensorArrayReadV3
         TensorArrayScatterV3 TensorArraySplitV3 TensorArrayWriteV3
     """,
 }

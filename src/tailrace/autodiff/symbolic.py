@@ -9,14 +9,13 @@ from tailrace.core.bound import BoundOp, is_differentiable
 from tailrace.core.errors import NotFoundError, UnimplementedError
 from tailrace.core.opdef import Effect
 from tailrace.core.tensor import Operand, Tensor
-from tailrace.graph.downstream import downstream, under_v1_control
+from tailrace.graph.downstream import downstream, is_v1_control, under_v1_control
 from tailrace.graph.graph import Graph
 from tailrace.graph.nodes import Function, Node, Output, in_order
 from tailrace.graph.prepare import prepare
 from tailrace.graph.tracing import call_op, function_name
 from tailrace.ops.control import CALL_OPS
 from tailrace.ops.derivatives import zero_gradient
-from tailrace.ops.frames import FRAME_OPS
 
 
 def gradients(
@@ -49,7 +48,7 @@ def _through_a_call(
     nodes = _leading_to(targets, blocked)
     starts = set(sources)
     moved = downstream(nodes, lambda node: not starts.isdisjoint(node.inputs))
-    if not any(node.op_name in FRAME_OPS for node in moved - blocked):
+    if not any(map(is_v1_control, moved - blocked)):
         return list(targets)
     nodes = in_order([y.node for y in targets], allow_cycles=True)
     inside = under_v1_control(nodes)

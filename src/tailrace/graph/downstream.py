@@ -22,6 +22,10 @@ def downstream(nodes: Sequence[Node], is_start: Callable[[Node], bool]) -> set[N
     return found
 
 
+def is_v1_control(node: Node) -> bool:
+    return node.op_name in FRAME_OPS or node.op_name.startswith("TensorArray")
+
+
 def under_v1_control(nodes: Sequence[Node]) -> set[Node]:
     """Those that TF1's control flow may run many times or never, and which cannot be taken on their own."""
-    return downstream(nodes, lambda node: node.op_name in FRAME_OPS or node.op_name.startswith("TensorArray"))
+    return downstream(nodes, is_v1_control)

@@ -145,6 +145,7 @@ class _Flattener:
         self._references: dict[Output, DType] = {}
         self._effects = EffectOrder()
         self._constants: set[Node] = set()  # Computed from constants alone.
+        self._emitted: dict[object, Node] = {}  # by rewrites
 
     def function(
         self, name: str, feeds: Mapping[Output, DType], fetches: Sequence[Output], targets: Sequence[Node]
@@ -157,6 +158,14 @@ class _Flattener:
     def _copy(
         self, given: Mapping[Output, Output], fetches: Sequence[Output], targets: Sequence[Node], scope: str
     ) -> list[Output]:
+        names = {node.op_name for node in needed(_roots(given, fetches, targets), given, allow_cycles=True)}
+        is_whole_graph = not self._shared.active
+        # Only as a list does a TensorArray have a gradient.
+        wants_lists = self._shared.for_replay and is_whole_graph and "TensorArrayV3" in names
+        if wants_lists or not names.isdisjoint(FRAME_OPS):
+            function = _structured(given, fetches, targets, is_whole_graph=is_whole_graph)
+            given = dict(zip(function.params, given.values(), strict=True))
+            fetches, targets = function.results, function.targets
         copies: dict[Node, Sequence[Output]] = {}
 
         def copied(x: Output) -> Output:
@@ -164,12 +173,7 @@ class _Flattener:
                 return given[x]
             return Output(copies[x.node][0].node, x.slot) if x.node.is_stub else copies[x.node][x.slot]
 
-        roots = [*(x.node for x in fetches if x not in given), *targets]
-        if any(node.op_name in FRAME_OPS for node in needed(roots, given, allow_cycles=True)):
-            function = _structured(given, fetches, targets, is_whole_graph=not self._shared.active)
-            arguments = dict(zip(function.params, given.values(), strict=True))
-            return self._copy(arguments, function.results, function.targets, scope)
-        nodes = needed(roots, given)
+        nodes = needed(_roots(given, fetches, targets), given)
         self._shared.check_room(len(nodes))
         self._shared.nodes += len(nodes)
         for node in nodes:
@@ -222,8 +226,13 @@ class _Flattener:
             return [inputs[k] if body.results[k] == body.params[k] else x for k, x in enumerate(outputs)]
         return outputs
 
-    def _emit(self, name: str, op_name: str, /, *inputs: Output, **attrs: Any) -> Output:
-        return Output(self._add(name, op_name, inputs, registry.lookup(op_name).bind(attrs)), 0)
+    def _emit(self, name: str, op_name: str, /, *inputs: Output, named: str = "", **attrs: Any) -> Output:
+        key = (op_name, inputs, *attrs.items()) if inputs else object()
+        if key not in self._emitted:
+            self._emitted[key] = self._add(
+                named or name, op_name, inputs, registry.lookup(op_name).bind(attrs)
+            )
+        return Output(self._emitted[key], 0)
 
     def _inline(self, callee: Function, arguments: Sequence[Output], scope: str) -> list[Output]:
         self._shared.check_room(self._shared.inlined_size(callee))
@@ -261,6 +270,10 @@ class _Flattener:
         if is_constant and node.effect is Effect.NONE:
             self._constants.add(node)
         return node
+
+
+def _roots(given: Mapping[Output, Output], fetches: Sequence[Output], targets: Sequence[Node]) -> list[Node]:
+    return [*(x.node for x in fetches if x not in given), *targets]
 
 
 def _structured(

@@ -15,7 +15,7 @@ from tailrace.core.resources import Context, VariableState
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.ops.derivatives import Grads, passed_on, shape_of
+from tailrace.ops.derivatives import Grads, no_gradient, passed_on, shape_of
 from tailrace.ops.plumbing import unchanged
 
 # Ops with no inputs whose output is the same variable's handle on every call.
@@ -282,6 +282,7 @@ def _declare_update(name: str, combine: Callable[[Array, Array], Any]) -> None:
         kernel=lambda T: updater(T, updated),
         shape=same_variable,
         effect=Effect.WRITES,
+        grad=no_gradient,
     )
 
 
@@ -301,6 +302,7 @@ declare(
     kernel=lambda T, validate_shape: _assigner(T, validate_shape),
     shape=same_variable,
     effect=Effect.WRITES,
+    grad=no_gradient,
 )
 declare(
     "RefIdentity", "input: Ref(T) -> output: Ref(T)", {"T": ANY}, kernel=lambda: unchanged, shape=unchanged

@@ -8,14 +8,14 @@ A graph that does anything else with a TensorArray, such as take its gradient, i
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from tailrace.core import dtypes
+from tailrace.core import dtypes, shapes
 from tailrace.graph.nodes import Function, Node, Output, dependencies
 from tailrace.graph.rewire import rewire
 from tailrace.graph.v1.surgery import constant, new_node
 from tailrace.ops.frames import FRAME_OPS, MERGE, SWITCH, SWITCH_N
 
-_WRITERS = ("TensorArrayWriteV3", "TensorArrayScatterV3")
-_READERS = ("TensorArrayReadV3", "TensorArrayGatherV3", "TensorArraySizeV3")
+_WRITERS = ("TensorArrayWriteV3", "TensorArrayScatterV3", "TensorArraySplitV3")
+_READERS = ("TensorArrayReadV3", "TensorArrayGatherV3", "TensorArrayConcatV3", "TensorArraySizeV3")
 
 
 def replace_tensor_arrays(function: Function, nodes: Sequence[Node]) -> Function:
@@ -146,6 +146,13 @@ def _on_lists(node: Node, flows: dict[Output, Node]) -> Node:
             )
         case "TensorArraySizeV3":
             return new_node(name, "TensorListLength", [flow], after)
+        case "TensorArrayConcatV3":
+            rows = shapes.concatenate((None,), node.attrs["element_shape_except0"])
+            return new_node(name, "TensorListConcat", [flow], after, **held, element_shape=rows)
+        case "TensorArraySplitV3":
+            declared = new_node(name, "TensorListElementShape", [flow], after, shape_type=dtypes.int32)
+            inputs = [node.inputs[1], Output(declared, 0), node.inputs[2]]
+            return new_node(name, "TensorListSplit", inputs, after, **held, shape_type=dtypes.int32)
         case "TensorArrayWriteV3":
             inputs = [flow, *node.inputs[1:3]]
             return new_node(
