@@ -224,6 +224,12 @@ def plumbing(tf, x, w):
 
 
 @function
+def ops_that_pass_their_input_on(tf, x, w):
+    default = tf.raw_ops.PlaceholderWithDefault(input=x @ w, shape=[None, 4])
+    return tf.raw_ops.Identity(input=default * x)
+
+
+@function
 def custom_gradient_in_a_loop(tf, x, w):
     @tf.custom_gradient
     def softened(y):
@@ -407,6 +413,36 @@ def embedding_gradients_stay_sparse(tf):
         gradient = tape.gradient(y, table)
         found.append((isinstance(gradient, tf.IndexedSlices), tf.convert_to_tensor(gradient)))
     return found
+
+
+@script
+def the_values_of_composites_can_be_watched(tf):
+    """Also if they were given as lists."""
+
+    def both():
+        sparse = tf.SparseTensor([[0, 1], [1, 0]], [2.0, 3.0], [2, 2])
+        ragged = tf.RaggedTensor.from_nested_row_splits([1.0, 2.0, 3.0], [[0, 2], [0, 1, 3]])
+        with tf.GradientTape() as tape:
+            tape.watch([sparse.values, ragged.flat_values])
+            product = traced(tf, lambda: tf.sparse.sparse_dense_matmul(sparse, [[1.0], [5.0]]))()
+            y = tf.reduce_sum(product) * tf.reduce_sum(ragged * ragged)
+        return tape.gradient(y, [sparse.values, ragged.values.values])
+
+    return both(), traced(tf, both)()
+
+
+@script
+def complex_values_and_lists_are_recorded(tf):
+    """GRAD-1"""
+
+    def through_a_list(x):
+        with tf.GradientTape() as tape:
+            tape.watch(items := as_list(tf, x))
+            y = read(tf, "GetItem", items, index=1) ** 2
+        return read(tf, "GetItem", tape.gradient(y, items), index=1)
+
+    slope = gradient_at(tf, lambda z: z * z, np.complex64(1 + 2j))
+    return tf.math.real(slope), tf.math.imag(slope), through_a_list(tf.constant(X))
 
 
 @script

@@ -9,7 +9,7 @@ import tailrace as tr
 from tailrace.core import eager
 from tailrace.runtime.eager import executable
 from tailrace.runtime.profile import profile
-from tests.autodiff.programs import FUNCTIONS, SCRIPTS, W, X, derivatives, plain, recorded
+from tests.autodiff.programs import FUNCTIONS, SCRIPTS, W, X, derivatives, gradient_at, plain, recorded
 from tests.support.cases import assert_close
 
 
@@ -115,3 +115,27 @@ def test_our_own_error_classes():
     assert isinstance(SCRIPTS["a_tape_answers_once"](tr)[1], tr.errors.FailedPreconditionError)
     lacking = SCRIPTS["missing_gradients"](tr)[3]
     assert isinstance(lacking, tr.errors.InvalidArgumentError) and "op Lu" in str(lacking)
+
+
+@pytest.mark.parametrize("stage", [lambda f: f, tr.function], ids=["eager", "traced"])
+def test_a_sparse_source_gets_a_sparse_gradient(stage):
+    """TensorFlow refuses such a source."""
+    x, unused = (tr.SparseTensor([[0, 1], [1, 0]], [2.0, 3.0], [2, 2]) for _ in range(2))
+
+    def gradients(x, unused):
+        with tr.GradientTape(persistent=True) as tape:
+            tape.watch([x, unused])
+            y = tr.sparse.sparse_dense_matmul(x, [[1.0], [5.0]])
+        return tape.gradient(y, [x, unused]), tape.gradient(y, unused, unconnected_gradients="zero")
+
+    (found, nothing), zeros = stage(gradients)(x, unused)
+    assert tr.sparse.to_dense(found).numpy().tolist() == [[0, 5], [1, 0]] and nothing is None
+    assert zeros.values.numpy().tolist() == [0, 0] and np.array_equal(zeros.indices, x.indices)
+
+
+@pytest.mark.parametrize("stage", [lambda f: f, tr.function], ids=["eager", "traced"])
+@pytest.mark.parametrize("name", ["GuaranteeConst", "Snapshot"])
+def test_copies_pass_their_gradient_on(name, stage):
+    """TensorFlow has none for them."""
+    copy = stage(lambda x: getattr(tr.raw_ops, name)(input=x * x))
+    assert gradient_at(tr, copy, [1.0, 3.0]).numpy().tolist() == [2, 6]

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tailrace.api.sparse_tensor import component
+from tailrace.api.sparse_tensor import Conversions, component
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import DType
@@ -42,6 +42,7 @@ class RaggedTensor(nest.Composite):
     ) -> None:
         """`widths` has, for each level, the length of its rows if they are known to have one."""
         self.given_values, self.given_splits = flat_values, tuple(nested_row_splits)
+        self._values = Conversions()
         self.nested_row_splits = tuple(component(x, dtypes.int64) for x in self.given_splits)
         self.widths = tuple(widths) or (None,) * len(self.nested_row_splits)
 
@@ -72,7 +73,7 @@ class RaggedTensor(nest.Composite):
 
     @property
     def flat_values(self) -> Any:
-        return component(self.given_values)
+        return self._values.of(self.given_values)
 
     @property
     def row_splits(self) -> Any:
@@ -81,7 +82,7 @@ class RaggedTensor(nest.Composite):
     @property
     def values(self) -> Any:
         inner = self.nested_row_splits[1:]
-        return RaggedTensor(self.given_values, inner, self.widths[1:]) if inner else self.flat_values
+        return RaggedTensor(self.flat_values, inner, self.widths[1:]) if inner else self.flat_values
 
     @property
     def dtype(self) -> DType:

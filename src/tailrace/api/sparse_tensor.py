@@ -1,6 +1,7 @@
 """`tr.SparseTensor`. What works on one is in `sparse`, which is imported when it is needed."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from tailrace.core import dtypes, nest
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import DType
+from tailrace.core.scope import current
 from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import Tensor
 
@@ -21,6 +23,21 @@ def component(value: Any, dtype: DType | None = None) -> Any:
     if isinstance(value, list | tuple | np.ndarray):
         return convert_to_tensor(value, None if hasattr(value, "dtype") else dtype)
     return value
+
+
+class Conversions(dict[Any, Any]):
+    """A part as a tensor, by graph. Every read must give the same one, since that is what a tape watches."""
+
+    def of(self, part: Any) -> Any:
+        if isinstance(part, Tensor):
+            return part
+        here = graph = current().graph
+        while graph not in self and graph is not None and graph.building_function:
+            graph = graph.outer.graph
+        return self[graph] if graph in self else self.setdefault(here, component(part))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Conversions, ()
 
 
 def positions(indices: Any, dense_shape: Any) -> tuple[Any, Any]:
@@ -44,8 +61,11 @@ class _Parts(NamedTuple):
 class SparseTensor(_Parts, nest.Composite):
     """Zeros, but for these values at these indices. As a tuple, it has its parts as they were given."""
 
-    __slots__ = ()
     __array_priority__ = 100
+
+    @cached_property
+    def _values(self) -> Conversions:
+        return Conversions()
 
     @property
     def indices(self) -> Any:
@@ -53,7 +73,7 @@ class SparseTensor(_Parts, nest.Composite):
 
     @property
     def values(self) -> Any:
-        return component(self[1])
+        return self._values.of(self[1])
 
     @property
     def dense_shape(self) -> Any:
