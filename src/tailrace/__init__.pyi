@@ -29,6 +29,7 @@ from tailrace.api import signal as signal
 from tailrace.api import sparse as sparse
 from tailrace.api import strings as strings
 from tailrace.api import test as test
+from tailrace.api import version as version
 from tailrace.api.arrays.creation import eye as eye
 from tailrace.api.arrays.creation import fill as fill
 from tailrace.api.arrays.creation import linspace as linspace

@@ -50,6 +50,43 @@ def names(items):
     return [item.name for item in items]
 
 
+@program
+def seeded_random_numbers(tf, v1, graph):
+    v1.set_random_seed(3)
+    first, own = tf.random.uniform([2]), tf.random.normal([2], seed=5)
+    branch = tf.cond(first[0] < 2, lambda: tf.random.uniform([2]), lambda: first)
+    graph.seed += 1
+    drawn = [first, own, branch, tf.random.truncated_normal([2]), tf.random.shuffle(tf.range(5))]
+    with v1.Session() as session, v1.Session() as other:
+        return graph.seed, session.run(drawn), session.run([first, own]), other.run(first)
+
+
+@eager_program
+def a_graph_has_a_seed_of_its_own(tf, v1):
+    def reseeded():
+        tf.random.set_seed(8)
+        return tf.random.uniform([2])
+
+    tf.random.set_seed(7)
+    with tf.Graph().as_default() as graph, v1.Session() as session:
+        unseeded = graph.seed, session.run(tf.random.uniform([2], seed=1))
+        tf.random.set_seed(9)
+    found = unseeded, tf.function(reseeded, autograph=False)().numpy(), tf.random.uniform([2]).numpy()
+    tf.random.set_seed(None)
+    return found
+
+
+@eager_program
+def shapes_and_versions_as_files_have_them(tf, v1):
+    protos = [tf.TensorShape(dims).as_proto() for dims in (None, [], [None, 0, 2])]
+    version, producer = tf.version, tf.Graph().as_graph_def().versions.producer
+    return (
+        [(proto.SerializeToString(), str(tf.TensorShape(proto))) for proto in protos],
+        [tf.__version__ == version.VERSION, producer == version.GRAPH_DEF_VERSION],
+        [version.GRAPH_DEF_VERSION_MIN_CONSUMER, version.GRAPH_DEF_VERSION_MIN_PRODUCER],
+    )
+
+
 def dims(tensor):
     return None if tensor.shape.rank is None else tensor.shape.as_list()
 

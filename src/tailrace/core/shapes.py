@@ -147,6 +147,15 @@ def _checked(check: Callable[..., Shape], *arguments: Any) -> Shape:
         raise error.also(ValueError) from None
 
 
+def as_proto(shape: Shape) -> Any:
+    """A TensorShapeProto."""
+    from tailrace.core import protos
+
+    if shape is None:
+        return protos.TensorShapeProto(unknown_rank=True)
+    return protos.TensorShapeProto(dim=[{"size": -1 if dim is None else dim} for dim in shape])
+
+
 class TensorShape:
     """A tensor's shape as TensorFlow's Python API presents it."""
 
@@ -164,8 +173,10 @@ class TensorShape:
                 return
         if isinstance(dims, TensorShape):
             self.dims = dims.dims
-        elif dims is None:
+        elif dims is None or getattr(dims, "unknown_rank", False):
             self.dims = None
+        elif hasattr(dims, "unknown_rank"):  # A TensorShapeProto, perhaps TensorFlow's own.
+            self.dims = _checked(from_sizes, [dim.size for dim in dims.dim])  # type: ignore[union-attr]
         else:
             self.dims = _checked(from_sizes, dims if isinstance(dims, Iterable) else [dims])
 
@@ -177,6 +188,9 @@ class TensorShape:
 
     def as_list(self) -> list[Dim]:
         return list(self._ranked())
+
+    def as_proto(self) -> Any:
+        return as_proto(self.dims)
 
     def num_elements(self) -> Dim:
         return size(self.dims)

@@ -98,9 +98,7 @@ def decode_tensor(proto: protos.TensorProto) -> Array:
 
 
 def encode_shape(shape: Shape) -> protos.TensorShapeProto:
-    if shape is None:
-        return protos.TensorShapeProto(unknown_rank=True)
-    return protos.TensorShapeProto(dim=[{"size": -1 if dim is None else dim} for dim in shape])
+    return shapes.as_proto(shape)
 
 
 def encode_tensor(array: Array, dtype: DType | None = None) -> protos.TensorProto:

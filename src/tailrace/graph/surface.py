@@ -31,6 +31,7 @@ class GraphSurface:
     nodes: dict[str, Node]
     building_function = False
     finalized = False
+    seed: int | None = None  # Of its random ops. Until a trace is given one, it has that of its surroundings.
     _indexed = 0  # How many nodes `_readers` covers.
 
     @property

@@ -9,6 +9,7 @@ from tailrace.core import eager
 from tailrace.core.dispatch import raw
 from tailrace.core.scope import current, wait_for_queue
 from tailrace.core.tensor import Tensor
+from tailrace.graph.tracing import Trace
 from tailrace.ops.random import forget_streams, restart_streams
 
 _MODULUS = 2**31 - 1
@@ -26,24 +27,34 @@ _ops_seeded: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
 
 
 def set_seed(seed: int | None) -> None:
-    """Set the global seed, and start every seeded stream again."""
+    """Set the seed of the graph being built, or else the global one, which restarts every seeded stream."""
     global _global
+    seed = None if seed is None else operator.index(seed)
+    if (graph := current().graph) is not None:
+        graph.seed = seed
+        return
     wait_for_queue()  # Queued ops draw from the streams as they are now.
-    _global = _Seeds(None if seed is None else operator.index(seed))
+    _global = _Seeds(seed)
     restart_streams()
+
+
+def _seed_in(graph: Any) -> int | None:
+    while isinstance(graph, Trace) and "seed" not in vars(graph):
+        graph = graph.outer.graph
+    return _global.seed if graph is None else graph.seed
 
 
 def seed_pair(op_seed: int | None) -> tuple[int, int]:
     """Zeros mean fresh bits."""
-    graph, seeds = current().graph, _global
+    seed = _seed_in(graph := current().graph)
     if op_seed is None:
-        if seeds.seed is None:
+        if seed is None:
             return 0, 0
         if graph is None:
-            op_seed = seeds.eager_seeds.randint(0, _MODULUS)
+            op_seed = _global.eager_seeds.randint(0, _MODULUS)
         else:
             op_seed = _ops_seeded[graph] = _ops_seeded.get(graph, -1) + 1
-    first = _DEFAULT_GLOBAL_SEED if seeds.seed is None else seeds.seed
+    first = _DEFAULT_GLOBAL_SEED if seed is None else operator.index(seed)
     pair = first % _MODULUS, operator.index(op_seed) % _MODULUS
     return pair if any(pair) else (0, _MODULUS)
 
