@@ -27,6 +27,15 @@ def test_one_class_for_each_status_code():
         errors.exception_type_from_error_code(errors.OK)
 
 
+@pytest.mark.parametrize("first", [ValueError, KeyError, OSError])
+@pytest.mark.parametrize("second", [TypeError, OSError, FileNotFoundError])
+def test_an_error_can_be_several_builtins(first, second):
+    error = errors.NotFoundError("it is gone", fix="look again").at("here").also(first).also(second)
+    for each in (error, errors.fresh(error), pickle.loads(pickle.dumps(error))):
+        assert all(isinstance(each, cls) for cls in (errors.NotFoundError, first, second))
+        assert (each.args, each.places, each.fix) == (("it is gone",), ["here"], "look again")
+
+
 def test_an_error_gives_place_cause_and_fix_and_survives_pickling():
     """CORE-2"""
     error = errors.NotFoundError("it is gone", fix="put it back").at("node 'a'").at("signature 's'")

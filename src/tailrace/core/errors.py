@@ -64,9 +64,7 @@ class OpError(Exception):
         if missing := tuple(cls for cls in builtins if not isinstance(self, cls)):
             blend: Any = _blend(type(self), missing)  # type: ignore[arg-type]
             if blend.__basicsize__ != type(self).__basicsize__:  # As AttributeError, it needs a new object.
-                larger = blend(self.cause)
-                vars(larger).update(vars(self))
-                return larger
+                return _copy_as(blend, self)  # type: ignore[return-value]
             self.__class__ = blend
         return self
 
@@ -86,7 +84,16 @@ class OpError(Exception):
 
 def fresh(error: OpError) -> OpError:
     """A copy to raise, since each caller adds its own places and traceback."""
-    copy = type(error).__new__(type(error), *error.args)
+    return _copy_as(type(error), error)
+
+
+def _copy_as(cls: type[OpError], error: OpError) -> OpError:
+    # Only the builtin that gives a blend its layout can allocate it, and that need not be its first.
+    layout: Any = cls
+    while layout.__module__ != "builtins":
+        layout = layout.__base__
+    copy: OpError = layout.__new__(cls)
+    copy.args = error.args
     vars(copy).update(vars(error), places=list(error.places))
     copy.__cause__ = error.__cause__
     return copy
