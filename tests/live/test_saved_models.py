@@ -136,3 +136,33 @@ def test_a_frozen_graph(tmp_path, as_text):
     with tf.Graph().as_default(), v1.Session() as session:
         tf.import_graph_def(graph_def, name="")
         np.testing.assert_allclose(session.run("output_0:0", {"ids:0": [2, 0, 1]}), model.recur([2, 0, 1]))
+
+
+def test_tf1_tables_that_are_made_inside_a_function(tmp_path):
+    """Two models name their tables alike, and each is filled outside the function that reads it."""
+
+    def table():
+        return tf.raw_ops.HashTableV2(key_dtype=tf.string, value_dtype=tf.int32, shared_name="words")
+
+    def find(x):
+        return tf.raw_ops.LookupTableFindV2(table_handle=table(), keys=x, default_value=-1)
+
+    for value in (1, 2):
+        with tf.Graph().as_default(), v1.Session() as session:
+            fill = tf.raw_ops.LookupTableImportV2(table_handle=table(), keys=["a"], values=[value])
+            x = v1.placeholder(tf.string, [None])
+            y = tf.function(find, autograph=False)(x)
+            v1.saved_model.simple_save(session, str(tmp_path / str(value)), {"x": x}, {"y": y}, fill)
+    root = tr.Module()
+    root.models = [tr.load(tmp_path / name) for name in "12"]
+    root.both = tr.function(
+        lambda x: tr.stack([model.signatures["serving_default"](x=x)["y"] for model in root.models]),
+        [tr.TensorSpec([None], tr.string)],
+    )
+    tr.saved_model.save(root, folder := tmp_path / "wrapped")
+    found = [
+        root.both(["a", "b"]).numpy(),
+        *(m.saved_model.load(str(folder)).both(m.constant(["a", "b"])).numpy() for m in (tr, tf)),
+        served(folder, "serving_default", x=["a", "b"])["output_0"],
+    ]
+    assert [y.tolist() for y in found] == [[[1, -1], [2, -1]]] * 4

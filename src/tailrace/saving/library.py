@@ -94,6 +94,8 @@ class Library(Exporter):
         if is_table(node):  # Two loads of one model name their tables alike.
             owner = node.attrs.get("_context"), node.attrs.get("shared_name") or node.attrs.get("_node", node)
             node_def.attr["shared_name"].s = b"table_%d" % self._tables.setdefault(owner, len(self._tables))
+            if node.op_name == "HashTableV2":  # Or TensorFlow's loader gives each node a table of its own.
+                node_def.attr["use_node_name_sharing"].b = True
 
     def _carry_gradient(self, node_def: protos.NodeDef, library: Any) -> None:
         """Loaded gradients are traced again like the others, since what they capture is numbered anew."""
