@@ -11,6 +11,7 @@ import tailrace as tr
 from tailrace.api.experimental.dlpack import from_dlpack, to_dlpack
 from tailrace.core import dtypes
 from tailrace.core.errors import InvalidArgumentError
+from tests.devices.programs import on
 
 # data, device kind and index, rank, type code, bits, lanes, shape, strides, byte offset, manager, deleter
 LAYOUT = struct.Struct("PiiiBBHPPQPP")
@@ -92,14 +93,17 @@ def test_round_trip(dtype, shape):
         assert fields_of(to_dlpack(x))[4:7] == (4, 16, 1)
 
 
-def test_what_cannot_be_exported():
+def test_what_cannot_be_exported(context):
     """DLP-2"""
 
     class Remote(tr.Tensor):
         is_in_host_memory = False
 
     remote = Remote(np.zeros(1, np.float32), tr.float32)
-    for x in (tr.constant("a"), tr.constant(1, tr.qint8), tr.Variable(1.0).handle, remote):
+    with context.as_default():
+        members = [on(tr, name, lambda: tr.constant(1.0)) for name in ("CPU:0", "CPU:1")]
+        packed = tr.eager.pack_tensors(members)
+    for x in (tr.constant("a"), tr.constant(1, tr.qint8), tr.Variable(1.0).handle, remote, packed):
         with pytest.raises(InvalidArgumentError):
             to_dlpack(x)
 

@@ -116,6 +116,16 @@ def test_the_in_flight_limit(gate):
         Executor(in_flight_limit=-1)
 
 
+def test_a_limit_of_zero_never_blocks(gate):
+    """ASYNC-4"""
+    x = tr.constant(1)
+    with Executor(in_flight_limit=0).as_default():
+        queued = [-x for _ in range(1000)]
+        assert not TensorHandle(queued[0]).is_ready
+        gate.set()
+    assert set(map(int, queued)) == {-1}
+
+
 def test_many_threads_share_an_executor_and_pass_on_its_results():
     v, shared = tr.Variable(0), Executor(in_flight_limit=4)
 

@@ -24,7 +24,10 @@ def test_queries(context):
 
 @pytest.mark.parametrize(
     "query",
-    ["dtype", "rank", "num_elements", "device", "backing_device", "device_index", "copy", "resolve", "error"],
+    [
+        *("dtype", "rank", "num_elements", "dims_on_device", "copy", "resolve", "error"),
+        *("device", "backing_device", "device_type", "device_index"),
+    ],
 )
 def test_a_null_or_released_handle(query):
     """EAGER-4"""

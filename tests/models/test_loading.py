@@ -36,6 +36,19 @@ def test_signatures_describe_themselves(digits):
         digits.signatures["predict"]
 
 
+def test_an_absent_shape_in_a_signature_is_unknown(digits, tmp_path):
+    """RUN-3"""
+    file = shutil.copytree(EXAMPLE / "model", tmp_path / "model") / "saved_model.pb"
+    saved = protos.SavedModel.FromString(file.read_bytes())
+    ((key, info),) = saved.meta_graphs[0].signature_def["serving_default"].inputs.items()
+    info.ClearField("tensor_shape")
+    file.write_bytes(saved.SerializeToString())
+    signature, x = tr.load(file.parent).signatures["serving_default"], noise(2, 8, 8)
+    assert signature.inputs[key].shape.rank is None
+    for name, y in digits.signatures["serving_default"](x).items():
+        np.testing.assert_array_equal(signature(x)[name], y)
+
+
 def test_tags():
     """SM-1, SM-2"""
     path = path_of("composite_v1")
