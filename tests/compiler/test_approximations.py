@@ -25,7 +25,9 @@ EXACT = {
 def test_float32_functions_are_within_ten_ulps_everywhere(machine, op):
     every_size = np.arange(0, 2**32, 104_729, dtype=np.uint32).view(np.float32)
     specials = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 88.72, 88.73]
-    x = np.concatenate([every_size, np.linspace(-12, 12, 20_001), specials], dtype=np.float32)
+    x = np.concatenate(
+        [every_size, np.linspace(-12, 12, 20_001), np.arange(6000) * np.pi / 2, specials], dtype=np.float32
+    )
     x = x[~((x != 0) & (abs(x) < TINY))]  # These count as zero.
     (got,), _ = run_natively(lambda x: getattr(raw, op)(x), x)
     with np.errstate(all="ignore"):

@@ -101,3 +101,17 @@ def test_large_transposes_and_column_sums(machine, shape):
         return raw.Transpose(raw.Neg(x), [1, 0]), raw.Sum(y, 0), raw.Max(y, 0)
 
     assert_compiles(both, noise(*shape), noise(*shape, seed=1))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "uint8"])
+@pytest.mark.parametrize("count", [2, 3, 4])
+@pytest.mark.parametrize("length", [5, 64, 77])
+def test_lanes_a_few_elements_apart(machine, dtype, count, length):
+    def rotate(x):
+        first, *rest = raw.Unpack(x, num=count, axis=1)
+        parts = [*rest, raw.ReverseV2(first, [0])]
+        return raw.Pack([raw.Mul(x, x) for x in parts], axis=1), raw.Pack(
+            [raw.Less(x, first) for x in parts], axis=1
+        )
+
+    assert_compiles(rotate, noise(length, count, dtype=dtype))

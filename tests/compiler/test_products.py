@@ -126,6 +126,52 @@ def test_short_and_long_epilogues(machine, activation, channels):
     assert_compiles(block, noise(1, 5, 11, 7))
 
 
+@pytest.mark.parametrize(("channels", "group", "stride"), [(24, 8, 1), (40, 4, 2), (6, 2, 1), (64, 8, 2)])
+def test_narrow_groups(machine, channels, group, stride):
+    filters, attrs = noise(3, 3, group, channels), SAME | {"strides": [1, stride, stride, 1]}
+
+    def layer(x):
+        y = raw.Conv2D(x, filters, **attrs)
+        return raw.Mul(y, raw.Sigmoid(y))
+
+    assert_compiles(layer, noise(2, 7, 11, channels))
+
+
+@pytest.mark.parametrize(
+    ("size", "outputs", "stride", "dilation"), [(9, 3, 1, 1), (3, 2, 1, 2), (5, 1, 2, 1)]
+)
+def test_taps_become_outputs_where_there_are_few(machine, size, outputs, stride, dilation):
+    attrs = SAME | {"strides": [1, stride, stride, 1], "dilations": [1, dilation, dilation, 1]}
+    assert_compiles(lambda x: raw.Conv2D(x, noise(size, size, 33, outputs), **attrs), noise(2, 21, 30, 33))
+
+
+@pytest.mark.parametrize(
+    ("heads", "queries", "keys", "depth"), [(6, 77, 101, 24), (1, 300, 130, 9), (40, 9, 100, 16)]
+)
+@pytest.mark.parametrize("by_einsum", [False, True])
+def test_attention_is_one_step(machine, heads, queries, keys, depth, by_einsum):
+    def attend(q, k, v, mask):
+        if by_einsum:
+            scores = raw.Einsum([k, q], equation="bkhd,bqhd->bhqk")
+            return raw.Einsum([raw.Softmax(raw.AddV2(scores, mask)), v], equation="bhqk,bkhd->bqhd")
+        q, k, v = (raw.Transpose(x, [0, 2, 1, 3]) for x in (q, k, v))
+        scores = raw.Mul(raw.BatchMatMulV2(q, k, adj_y=True), 0.3)
+        return raw.Tanh(raw.BatchMatMulV2(raw.Softmax(raw.AddV2(scores, mask)), v))
+
+    inputs = [noise(2, n, heads, depth, seed=seed) / 2 for seed, n in enumerate((queries, keys, keys))]
+    found = assert_compiles(attend, *inputs, noise(2, 1, queries, keys))
+    assert sum("attention" in detail for detail in details(found)) == 1
+
+
+def test_scores_that_are_wanted_or_read_across_rows_are_stored(machine):
+    def attend(q, k, v):
+        weights = raw.Softmax(raw.BatchMatMulV2(q, k, adj_y=True))
+        across = raw.Softmax(raw.Transpose(raw.BatchMatMulV2(k, q, adj_y=True), [0, 2, 1]))
+        return weights, raw.BatchMatMulV2(weights, v), raw.BatchMatMulV2(across, v)
+
+    assert_compiles(attend, *(noise(3, 120, 20, seed=seed) / 2 for seed in range(3)))
+
+
 def test_volumes_and_channels_first(machine):
     filters, strides = noise(2, 3, 3, 5, 18), [1, 1, 2, 1, 2]
 
@@ -139,11 +185,11 @@ def test_volumes_and_channels_first(machine):
     assert_compiles(both_ways, noise(2, 5, 7, 6, 9))
 
 
-@pytest.mark.parametrize(("size", "channels", "outputs"), [(5, 8, 1), (3, 33, 2), (1, 200, 3)])
+@pytest.mark.parametrize(("size", "channels", "outputs"), [(5, 8, 1), (3, 33, 2), (1, 200, 3), (1, 200, 1)])
 def test_few_outputs_use_dot_products(machine, size, channels, outputs):
     filters = noise(size, size, channels, outputs)
     found = assert_compiles(lambda x: raw.Relu(raw.Conv2D(x, filters, **SAME)), noise(2, 9, 7, channels))
-    assert outputs > 1 or not any("tiles" in detail for detail in details(found))
+    assert outputs * size > 1 or not any("tiles" in detail for detail in details(found))
 
 
 @pytest.mark.parametrize("steps", [0, 4, 6])

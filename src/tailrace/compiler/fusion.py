@@ -17,7 +17,7 @@ from tailrace.compiler.index import Index, Var, extents_of, position, unflatten
 from tailrace.compiler.kernels import Buffer, Kernel, KernelProgram, Loop, Role, Write
 from tailrace.compiler.scalar import Substitution
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import typical
+from tailrace.core.sizes import is_multiple, typical
 
 MAX_KERNEL_NODES = 160
 # Scalar operations that may be repeated per element to save storing it and loading it back.
@@ -25,6 +25,7 @@ _REPEAT_BUDGET = 20
 # A reduction with more work than this keeps its own kernel if its reader has too few elements to share out.
 _SERIAL_WORK = 100_000
 _ENOUGH_TO_SHARE = 16
+_FEW_COLUMNS = 8
 
 
 def fuse(program: KernelProgram) -> None:
@@ -176,5 +177,18 @@ def _absorb(write: Write, reader: Kernel) -> list[Kernel]:
         values = {var: piece.address // stride % var.extent for var, stride in strides.items()}
         substitute = Substitution(values, {load: piece.value})
         address, value = substitute.index(reader.address), substitute(reader.value)
+        if piece.tile and _scatters(address, piece.vars[-1]):
+            return []
         absorbed.append(replace(piece, address=address, value=value, labels=piece.labels + reader.labels))
     return absorbed
+
+
+def _scatters(address: Index, column: Var) -> bool:
+    """Whether a tile's columns would land far apart. A kernel of its own transposes them much faster."""
+    if not is_multiple(column.extent, _FEW_COLUMNS):
+        return typical(column.extent) > _FEW_COLUMNS and address.stride(column) not in (1, None)
+    high, low = Var(column.extent // _FEW_COLUMNS), Var(_FEW_COLUMNS)
+    return Substitution({column: high.index * _FEW_COLUMNS + low.index}).index(address).stride(low) not in (
+        1,
+        None,
+    )

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from tailrace.compiler import printing, verify
+from tailrace.compiler.cpu.attention import fuse_attention
 from tailrace.compiler.cpu.codegen import CodeGenerator
 from tailrace.compiler.cpu.products import CpuProducts
 from tailrace.compiler.cpu.target import Target
@@ -46,6 +47,7 @@ def compile_function(
         verify.graph(graph)
         kernels = _lower(graph, arguments, CpuProducts(target))
         fuse(kernels)
+        fuse_attention(kernels)
         update_in_place(kernels)
         verify.kernels(kernels)
         generator = CodeGenerator(target)

@@ -20,6 +20,9 @@ from tailrace.core.special import EXPR_OPS, polynomial
 _TANH_P = (1.0, 0.13383982, 0.003498997, 2.0661275e-05, 1.3419833e-08)
 _TANH_Q = (1.0, 0.46717304, 0.02589021, 0.000329104, 7.8047356e-07)
 _EXP_P = (2.0, 1.9999994, 0.999983, 0.33335274, 0.08379593, 0.016580617)
+_MODEST_ANGLE = 8192.0
+_PI_HIGH = round(math.pi * 2**32) / 2**32  # Times the half turns in a modest angle it is exact.
+_PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)
 _LN2_HIGH = 0.693359375  # Times any exponent it is exact.
 _LN2_LOW = float(Context(prec=40).ln(2) - Decimal(_LN2_HIGH))
 
@@ -139,9 +142,16 @@ def _sine(x: Expr, quarter_turns: int) -> Expr:
     turns = fold("add", [product - call("rint", product) for product in products])
     half_turns = turns * 2 + quarter_turns / 2
     whole = call("rint", half_turns)
-    r = cast((half_turns - whole) * math.pi, float32)
+    any_size = _signed_sine(cast((half_turns - whole) * math.pi, float32), cast(whole, int32))
+    count = call("rint", fma(x, 1 / math.pi, quarter_turns / 2))
+    times = cast(count - quarter_turns / 2, float64)
+    r = cast(fma(times, -_PI_LOW, fma(times, -_PI_HIGH, cast(x, float64))), float32)
+    return Expr("usually", float32, (abs(x) < _MODEST_ANGLE, _signed_sine(r, cast(count, int32)), any_size))
+
+
+def _signed_sine(r: Expr, half_turns: Expr) -> Expr:
     sine = r * polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)], EXPR_OPS)
-    return bitcast(bitcast(sine, int32) ^ (cast(whole, int32) << 31), float32)
+    return bitcast(bitcast(sine, int32) ^ (half_turns << 31), float32)
 
 
 def sin(x: Expr) -> Expr:

@@ -1,6 +1,7 @@
 """Depthwise convolution: a strip of neighbouring outputs in registers, a vector of channels at a time.
 
-Each input vector is loaded once for all the outputs of the strip that use it.
+Each input vector is loaded once for all the outputs of the strip that use it. Groups that are
+narrower than a vector go the same way, with each of their channels in turn spread over their lanes.
 """
 
 import math
@@ -15,7 +16,7 @@ from tailrace.compiler.lowering.views import View
 from tailrace.core.sizes import ceil_div, is_multiple, is_symbolic, typical
 from tailrace.ops.windows import Window
 
-MOST_TAPS_IN_A_ROW = 15
+MOST_TERMS_IN_A_ROW = 40
 _WIDEST_STRIP = 8
 
 
@@ -23,13 +24,13 @@ class Depthwise(CpuTile):
     may_repeat = True
 
     def __init__(self, b: Builder, image: View, filters: View, window: Window) -> None:
-        """The image is [batch, *space, channels] and the filters are [*window, channels]."""
+        """The image is [batch, *space, channels] and the filters are [*window, group, channels]."""
         self.window = window
         self.image = b.stored(b.zero_padded(image, window.all_pads))
         self.filters = b.stored(filters)
         self.operands = [buffer for view in (self.image, self.filters) if (buffer := view.buffer)]
         self.shape = (image.shape[0], *window.output, image.shape[-1])
-        self.flops = 2 * typical(math.prod(self.shape)) * math.prod(window.size)
+        self.flops = 2 * typical(math.prod(self.shape)) * math.prod(filters.shape[:-1])
 
     def __str__(self) -> str:
         return f"depthwise {'x'.join(map(str, self.window.size))} to {'x'.join(map(str, self.shape))}"
@@ -53,22 +54,30 @@ class Depthwise(CpuTile):
         ]
         sums = code.stack(type_of(dtype), max(width * lanes.width, 2))
 
+        group = self.filters.shape[-2]
+
+        def pixel(x: int, mask: Value | None) -> Value:
+            at = flatten([batch.index, *above, left.index * w.strides[-1] + x, channel], self.image.shape)
+            return code.load(vector, e.address(image, at), mask)
+
         def accumulate(mask: Value | None) -> None:
             totals = [Variable(code.constant(vector, 0)) for _ in range(width)]
             with code.loop(0, math.prod(w.size[:-1])) as tap_row, e.scope(e.digits(tap_row, taps)):
-                pixels: dict[int, Value] = {}
-                for tap in range(w.size[-1]):
-                    at = flatten([*indices_of(taps), ZERO + tap, channel], self.filters.shape)
-                    weight = code.load(vector, e.address(filters, at), mask)
-                    for k, total in enumerate(totals):
-                        x = k * w.strides[-1] + tap * w.dilations[-1]
-                        if x not in pixels:
-                            at = flatten(
-                                [batch.index, *above, left.index * w.strides[-1] + x, channel],
-                                self.image.shape,
-                            )
-                            pixels[x] = code.load(vector, e.address(image, at), mask)
-                        total.set(code.intrinsic("fmuladd", pixels[x], weight, total.get()))
+                for member in range(group):
+                    order = [lane - lane % group + member for lane in range(lanes.width)]
+                    pixels: dict[int, Value] = {}
+                    for tap in range(w.size[-1]):
+                        at = flatten(
+                            [*indices_of(taps), ZERO + tap, ZERO + member, channel], self.filters.shape
+                        )
+                        weight = code.load(vector, e.address(filters, at), mask)
+                        for k, total in enumerate(totals):
+                            x = k * w.strides[-1] + tap * w.dilations[-1]
+                            if x not in pixels:
+                                pixels[x] = (
+                                    pixel(x, mask) if group == 1 else code.shuffled(pixel(x, mask), order)
+                                )
+                            total.set(code.intrinsic("fmuladd", pixels[x], weight, total.get()))
             for k, total in enumerate(totals):
                 code.store(total.get(), code.offset(sums, vector, k * lanes.width))
 

@@ -15,7 +15,7 @@ from tailrace.compiler.cpu import instructions
 from tailrace.compiler.cpu.approximations import approximations
 from tailrace.compiler.cpu.llvm import BYTE, I64, PTR, Code, Int, Module, Type, Value, Variable, type_of
 from tailrace.compiler.cpu.target import Target
-from tailrace.compiler.cpu.vectorize import Lanes, reduction_lanes
+from tailrace.compiler.cpu.vectorize import Lanes, is_small_step, reduction_lanes
 from tailrace.compiler.index import ZERO, Atom, Division, Dynamic, Index, Var, extents_of, row_major
 from tailrace.compiler.kernels import Block, Buffer, Role
 from tailrace.core import dtypes
@@ -46,7 +46,7 @@ class Emitter:
         self._operand_table, self.begin, self.end, self.scratch = self.code.params
         self.status = self.code.integer(0)
         self._operands: dict[Buffer, tuple[Value, int]] = {}
-        self._own: dict[Buffer, int] = {}  # offsets in the thread's scratch memory
+        self._own: dict[Buffer, Int] = {}  # offsets in the thread's scratch memory
         self._known: dict[Any, Value] = {}  # variables, atoms and expressions in scope
         self._masks: dict[Var, Value | None] = {}  # lane variables in scope
         # The lengths that it needs come in a table of its own, so that kernels alike can share their code.
@@ -76,7 +76,7 @@ class Emitter:
         yield
         self._known, self._masks = outer
 
-    def place_in_scratch(self, buffer: Buffer, offset: int) -> None:
+    def place_in_scratch(self, buffer: Buffer, offset: Int) -> None:
         self._own[buffer] = offset
 
     def bind(self, expression: Expr, value: Value) -> None:
@@ -143,7 +143,11 @@ class Emitter:
         pending = [root]  # Operands first, without recursion: a fused kernel can be a long chain.
         while pending:
             node = pending[-1]
-            missing = [] if node.op == "reduce" else [x for x in node.args if x not in self._known]
+            missing = (
+                []
+                if node.op == "reduce"
+                else [x for x in node.args[: 2 if node.op == "usually" else None] if x not in self._known]
+            )
             if missing and node not in self._known:
                 pending += reversed(missing)
             elif pending.pop() not in self._known:
@@ -162,14 +166,19 @@ class Emitter:
         lane = self._lane(scalar.free(node))
         width = lane.extent if lane else 1
         if op == "load":
-            address, mask = self.address(*node.data), self._masks[lane] if lane else None
-            if dtype.is_bool:
-                return code.load(Type("i8", width), address, mask).differs(0)
-            return code.load(type_of(dtype, width), address, mask)
+            (buffer, index), mask = node.data, self._masks[lane] if lane else None
+            type = Type("i8", width) if dtype.is_bool else type_of(dtype, width)
+            if spaced := self._spaced(buffer, index):
+                value = code.load_spaced(type, *spaced, mask)
+            else:
+                value = code.load(type, self.address(buffer, index), mask)
+            return value.differs(0) if dtype.is_bool else value
         if op == "index":
             return self._index(node.data, Type("i64", width))
         if op == "reduce":
             return self._reduce(node, width)
+        if op == "usually":
+            return self._usually(node, width)
         if expand := approximations(dtype, self.target.has_fma).get(op):
             return self.value(expand(*node.args))
         args = [code.splat(self.value(arg), width) for arg in node.args]
@@ -178,6 +187,15 @@ class Emitter:
         if op == "bitcast":
             return code.convert("bitcast", args[0], type_of(dtype).element)
         return instructions.operation(code, op, node.args[-1].dtype, args)
+
+    def _usually(self, node: Expr, width: int) -> Value:
+        """A select whose second value is computed only if some lane needs it."""
+        code = self.code
+        holds, usual = (code.splat(self.value(x), width) for x in node.args[:2])
+        result, fails = Variable(usual), holds.equals(0)
+        with code.when(code.any_lane(fails) if width > 1 else fails), self.scope():
+            result.set(code.select(holds, usual, code.splat(self.value(node.args[2]), width)))
+        return result.get()
 
     def _reduce(self, node: Expr, width: int) -> Value:
         code, dtype, (combiner, var), (body,) = self.code, node.dtype, node.data, node.args
@@ -216,7 +234,18 @@ class Emitter:
         lane = self._lane(index.free)
         value = self.code.splat(self.value(node), lane.extent if lane else 1)
         value = self.code.convert("zext", value, "i8") if buffer.dtype.is_bool else value
-        self.code.store(value, self.address(buffer, index), self._masks[lane] if lane else None)
+        mask = self._masks[lane] if lane else None
+        if spaced := self._spaced(buffer, index):
+            self.code.store_spaced(value, *spaced, mask)
+        else:
+            self.code.store(value, self.address(buffer, index), mask)
+
+    def _spaced(self, buffer: Buffer, index: Index) -> tuple[Value, int] | None:
+        """The first lane's address and the step, if that is small but not 1."""
+        lane = self._lane(index.free)
+        if lane and (step := index.stride(lane)) and is_small_step(self.target, step):
+            return self.address(buffer, index - lane.index * step), step
+        return None
 
     def address(self, buffer: Buffer, index: Index) -> Value:
         """One address if the lanes are consecutive, else one for each."""

@@ -99,6 +99,7 @@ class TiledProduct(CpuTile):
         self.product, self.tile = product, tile
         self.operands = [*product.operands, *packed]
         self.flops = 2 * typical(product.batches * product.m * product.n * product.k)
+        self.cycles = int(typical(product.batches) * tile.cycles(product.m, product.n, product.k))
 
     def __str__(self) -> str:
         p = self.product
@@ -143,8 +144,33 @@ class Gemm(TiledProduct):
                     upcoming = None if strip.extent == 1 else code.offset(panel, element, ahead)
                     tile.multiply(code, rows, taps, product.run, panel, sums, upcoming)
                     strips.store(first_row, p, sums)
-        cycles = typical(product.batches) * tile.cycles(product.m, product.n, product.k)
-        return Workload(math.prod(extents_of(unit_vars)), int(cycles) + strips.epilogue.cycles)
+        return Workload(math.prod(extents_of(unit_vars)), self.cycles + strips.epilogue.cycles)
+
+    def emit_rows(
+        self, e: Emitter, out: Buffer, kernel: Kernel, batch: Value, start: Value, stop: Value
+    ) -> None:
+        """A few whole strips of one matrix, whose panels are in the cache."""
+        code, tile, product = e.code, self.tile, self.product
+        element, strips = type_of(tile.dtype), Strips(e, out, kernel, product, tile)
+        panels, sums = ceil_div(product.n, tile.columns), code.stack(element, tile.rows * tile.columns)
+        with (
+            e.scope(dict.fromkeys(product.batch, code.integer(0)) | e.digits(batch, product.batch)),
+            code.loop(0, (stop - start + (tile.rows - 1)) // tile.rows) as strip,
+        ):
+            first_row = start + strip * tile.rows
+            rows, taps = strips.find(first_row)
+            with code.loop(0, panels) as p:
+                at = (batch * panels + p) * (product.k * tile.columns)
+                tile.multiply(
+                    code,
+                    rows,
+                    taps,
+                    product.run,
+                    code.offset(e.address(self.panels, ZERO), element, at),
+                    sums,
+                    None,
+                )
+                strips.store(first_row, p, sums)
 
 
 class PairedGemm(TiledProduct):
@@ -201,7 +227,7 @@ class PairedGemm(TiledProduct):
                 with code.when(stop.equals(depth)):
                     strips.store(first_row, p, sums)
         blocks = ceil_div(total, per_block)
-        cycles = int(tile.cycles(product.m, product.n, product.k)) + strips.epilogue.cycles
+        cycles = self.cycles + strips.epilogue.cycles
         # A share that starts within a block balances that block again.
         shares = min(max(typical(blocks) // 4, 1), 8)
         return Workload(blocks * weights.panels, cycles, shares, 4 * per_block * room)

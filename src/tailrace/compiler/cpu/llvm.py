@@ -204,6 +204,12 @@ class Code:
             type, f"shufflevector {vector}, {vector.type} poison, {self.sequence(type.of('i32'), lanes)}"
         )
 
+    def shuffled(self, vector: Value, order: Sequence[int]) -> Value:
+        """A number past its last lane gives zero."""
+        type = Type(vector.type.element, len(order))
+        zeros, numbers = self.constant(vector.type, 0), self.sequence(type.of("i32"), order)
+        return self.emit(type, f"shufflevector {vector}, {zeros}, {numbers}")
+
     def sum_of_lanes(self, vector: Value) -> Value:
         while (n := vector.type.lanes) > 1:
             vector = self.binary(
@@ -276,6 +282,28 @@ class Code:
         name = f"llvm.masked.{kind}.{value.type.suffix}.{address.type.suffix}"
         self.call(VOID, name, value, address, *self._masking(value.type, mask))
 
+    def load_spaced(self, type: Type, address: Value, step: int, mask: Value | None) -> Value:
+        """Lanes a few elements apart, by one wide load, which is much quicker than a gather."""
+        start, order, wanted = self._spacing(type, address, step, mask)
+        return self.shuffled(self.load(wanted.type.of(type.element), start, wanted), order)
+
+    def store_spaced(self, value: Value, address: Value, step: int, mask: Value | None) -> None:
+        start, order, wanted = self._spacing(value.type, address, step, mask)
+        self.store(self.shuffled(value, _inverse(order, wanted.type.lanes)), start, wanted)
+
+    def _spacing(
+        self, type: Type, first: Value, step: int, mask: Value | None
+    ) -> tuple[Value, list[int], Value]:
+        """Where the lanes' span starts, each one's place in it, and a mask of those places."""
+        lowest = min(step, 0) * (type.lanes - 1)
+        order = [lane * step - lowest for lane in range(type.lanes)]
+        every = mask or self.constant(type.of("i1"), 1)
+        return (
+            self.offset(first, type, lowest),
+            order,
+            self.shuffled(every, _inverse(order, abs(step) * type.lanes)),
+        )
+
     def _masking(self, type: Type, mask: Value | None) -> tuple[Value, Value]:
         return self.constant(I32, 1), mask or self.constant(type.of("i1"), 1)
 
@@ -337,3 +365,7 @@ class Code:
         yield current
         counter.set(following := current + 1)
         self.jump_if(following < stop, top)
+
+
+def _inverse(order: Sequence[int], length: int) -> list[int]:
+    return [order.index(place) if place in order else len(order) for place in range(length)]

@@ -30,7 +30,9 @@ def emit_nest(e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
     most = e.target.lanes(out.dtype)
     cycles = kernel.work // (min(lanes.width, most) if lanes else most if kernel.reduces else 1) // 2
     if (lanes is None or lanes.var is kernel.vars[-1]) and (phases := Phases.of(kernel, lanes is None)):
-        return _emit_phases(e, out, phases, cycles)
+        rows, block = math.prod(extents_of(phases.rows)), phases.slot.extent
+        used = emit_phases(e, out, phases, e.begin * block, (e.end * block).at_most(rows))
+        return Workload(ceil_div(rows, block), cycles, scratch_bytes=used)
     nest = _Nest(e, out, _blocked(kernel, lanes) if lanes else kernel, lanes)
     shared = () if kernel.combiner else _shared_loops(nest.kernel)
     e.hoist(nest.kernel.value)
@@ -72,21 +74,20 @@ class _Nest:
             self.enter({var: counter}, inner)
 
 
-def _emit_phases(e: Emitter, out: Buffer, phases: Phases, cycles: int) -> Workload:
-    outer = phases.rows
-    code, rows, block = e.code, math.prod(extents_of(outer)), phases.slot.extent
-    scratch_bytes = 0
+def emit_phases(e: Emitter, out: Buffer, phases: Phases, start: Value, stop: Value, used: int = 0) -> int:
+    """For these rows. So many bytes of scratch memory are used before, and it gives how many are after."""
+    code, block = e.code, phases.slot.extent
     for buffer, _ in phases.early:
-        e.place_in_scratch(buffer, scratch_bytes)
-        scratch_bytes += aligned(buffer.nbytes)
-    with code.loop(e.begin, e.end) as unit:
-        count = (code.integer(rows) - unit * block).at_most(block)
+        e.place_in_scratch(buffer, used)
+        used += aligned(buffer.nbytes)
+    with code.loop(0, (stop - start + (block - 1)) // block) as number:
+        first = start + number * block
         for buffer, kernel in (*phases.early, (out, phases.last)):
-            whole = replace(kernel, vars=(*outer, *kernel.vars))
+            whole = replace(kernel, vars=(*phases.rows, *kernel.vars))
             nest = _Nest(e, buffer, kernel, row_lanes(e.target, whole) if kernel.vars else None)
-            with code.loop(0, count) as slot:
-                nest.enter({phases.slot: slot} | e.digits(unit * block + slot, outer), nest.kernel.vars)
-    return Workload(ceil_div(rows, block), cycles, scratch_bytes=scratch_bytes)
+            with code.loop(0, (stop - first).at_most(block)) as slot:
+                nest.enter({phases.slot: slot} | e.digits(first + slot, phases.rows), nest.kernel.vars)
+    return used
 
 
 def _blocked(kernel: Kernel, lanes: Lanes) -> Kernel:

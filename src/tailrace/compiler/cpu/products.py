@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 from tailrace.compiler import scalar
-from tailrace.compiler.cpu.depthwise import MOST_TAPS_IN_A_ROW, Depthwise
+from tailrace.compiler.cpu.depthwise import MOST_TERMS_IN_A_ROW, Depthwise
+from tailrace.compiler.cpu.few_outputs import convolve_by_taps, taps_as_outputs
 from tailrace.compiler.cpu.gemm import Gemm, PairedGemm, Product
 from tailrace.compiler.cpu.pairs import PairedTile, best_tile
 from tailrace.compiler.cpu.target import Target
@@ -98,17 +99,20 @@ class CpuProducts:
     def convolve(self, b: Builder, image: View, filters: View, window: Window) -> View | None:
         channels, outputs = image.shape[-1], filters.shape[-1]
         axes = [Var(n) for n in (image.shape[0], *window.output, outputs)]
-        if (
-            filters.shape[-2] == 1 < channels
-            and image.dtype.is_floating
-            and window.size[-1] <= MOST_TAPS_IN_A_ROW
-        ):
+        if not image.dtype.is_floating:
+            return None
+        group, lanes = filters.shape[-2], self.target.lanes(image.dtype)
+        is_fixed = not is_symbolic(channels, group, outputs, *window.size)
+        has_narrow_groups = (
+            is_fixed and channels == outputs and group < min(lanes, channels) and lanes % group == 0
+        )
+        if (group == 1 < channels or has_narrow_groups) and window.size[-1] * group <= MOST_TERMS_IN_A_ROW:
             repeats = outputs // channels
             if repeats > 1:
                 image = image.remap([*image.shape[:-1], outputs], lambda i: [*i[:-1], i[-1] // repeats])
-            return Depthwise(b, image, filters.reshape([*window.size, outputs]), window).result(
-                b, image.dtype, axes
-            )
+            return Depthwise(b, image, filters, window).result(b, image.dtype, axes)
+        if is_fixed and group == channels and (count := taps_as_outputs(filters, window, lanes)):
+            return convolve_by_taps(b, image, filters, window, count)
         is_weight = b.is_weight(filters.at([Var(n).index for n in filters.shape]))
         if plan := plan_winograd(self.target, image, filters, window, is_weight):
             return Winograd(b, plan, image, filters, window).result(b, image.dtype, axes)

@@ -45,6 +45,11 @@ def lane_count(target: Target, value: Expr) -> int:
     return target.lanes(dtypes.float64 if wide else value.dtype)
 
 
+def is_small_step(target: Target, step: int | None) -> bool:
+    """Whether lanes this far apart are reached by shuffles."""
+    return target.has_masks and not is_symbolic(step) and step in (-1, 2, 3, 4)
+
+
 def _is_strided(index: Index, lanes: Lanes) -> bool:
     stride = index.stride(lanes.var)
     if stride is None:
@@ -81,7 +86,7 @@ def kernel_lanes(target: Target, kernel: Kernel) -> Lanes | None:
     if is_plain and is_consecutive(kernel, candidates[0]):
         return _widened(target, kernel, candidates[0])
     reductions = {x.data[1]: reduction_lanes(target, x) for x in kernel.nodes if x.op == "reduce"}
-    best = min([*candidates, None], key=lambda lanes: _cost(kernel, lanes, reductions))
+    best = min([*candidates, None], key=lambda lanes: _cost(target, kernel, lanes, reductions))
     return best and _widened(target, kernel, best)
 
 
@@ -126,7 +131,7 @@ def is_consecutive(kernel: Kernel, lanes: Lanes) -> bool:
     return not any(_is_strided(x, lanes) for x in (kernel.address, *(load.data[1] for load in kernel.loads)))
 
 
-def _cost(kernel: Kernel, outer: Lanes | None, reductions: dict[Var, Lanes | None]) -> float:
+def _cost(target: Target, kernel: Kernel, outer: Lanes | None, reductions: dict[Var, Lanes | None]) -> float:
     def total(weight: int, address: Index | None, loops: scalar.Loops) -> float:
         lanes = (
             outer if outer and outer.var in loops else next(filter(None, map(reductions.get, loops)), None)
@@ -135,7 +140,9 @@ def _cost(kernel: Kernel, outer: Lanes | None, reductions: dict[Var, Lanes | Non
         if lanes:
             count *= typical(lanes.vector.extent) / typical(lanes.var.extent)
             if address and _is_strided(address, lanes):
-                weight = _COST_OF_A_STRIDED_LANE * lanes.width
+                step = address.stride(lanes.var)
+                is_small = step and is_small_step(target, step)
+                weight = 2 * abs(step or 0) if is_small else _COST_OF_A_STRIDED_LANE * lanes.width
         return count * weight
 
     cost = total(1, kernel.address, kernel.vars)

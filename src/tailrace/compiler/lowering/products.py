@@ -109,6 +109,8 @@ def einsum(b: Builder, node: Node, *inputs: View) -> View:
     labels, result = parse_einsum(node.attrs["equation"], [x.rank for x in inputs])
     if not all(x.size for x in inputs):
         return View.full(result_shape(node), 0, inputs[0].dtype)
+    if len(inputs) == 2 and result and result[-1] not in labels[1]:  # Columns should be stored side by side.
+        labels, inputs = labels[::-1], inputs[::-1]
     lengths: dict[str, int] = {}
     for names, x in zip(labels, inputs, strict=True):
         lengths |= {name: n for name, n in zip(names, x.shape, strict=True) if lengths.get(name, 1) == 1}

@@ -46,12 +46,14 @@ def tap_source(w: Window, place: Indices, tap: Indices) -> list[Index]:
 
 def convolve(b: Builder, image: View, filters: View, w: Window) -> View:
     """The filters are [*window, channels of a group, outputs]."""
-    batch, depth, outputs = image.shape[0], filters.shape[-2], filters.shape[-1]
-    shape = (batch, *w.output, outputs)
+    shape = (image.shape[0], *w.output, filters.shape[-1])
     if 0 in shape or not (image.size and filters.size):
         return View.full(shape, 0, image.dtype)
-    if special := b.products.convolve(b, image, filters, w):
-        return special
+    return b.products.convolve(b, image, filters, w) or contract_windows(b, image, filters, w)
+
+
+def contract_windows(b: Builder, image: View, filters: View, w: Window) -> View:
+    batch, (depth, outputs) = image.shape[0], filters.shape[-2:]
     padded = b.zero_padded(image, w.all_pads)
     groups = image.shape[-1] // depth
     n, group, column, channel = Var(batch), Var(groups), Var(outputs // groups), Var(depth)
@@ -60,7 +62,7 @@ def convolve(b: Builder, image: View, filters: View, w: Window) -> View:
         [n.index, *tap_source(w, indices_of(place), indices_of(tap)), group.index * depth + channel.index]
     )
     y = filters.at([*indices_of(tap), channel.index, group.index * column.extent + column.index])
-    return contract(b, [n, *place, group, column], [*tap, channel], x, y).reshape(shape)
+    return contract(b, [n, *place, group, column], [*tap, channel], x, y).reshape([batch, *w.output, outputs])
 
 
 @lowers("Conv2D", "Conv3D", "DepthwiseConv2dNative")
