@@ -34,7 +34,8 @@ argument names. [Differences from TensorFlow](differences.md) lists where result
 
 A mark under Native means that the compiler takes the op, for float32, float64, bool and integer
 tensors whose shapes do not depend on the data, or that it is gone before the graph runs. The others
-run on NumPy between native regions.
+run on NumPy between native regions. So do TopK for more than 128 elements, and the diagonal ops for bands.
+A float32 RFFT of up to 2048 samples is native where only ComplexAbs, Real or Imag reads it.
 
 Under Types, floats are float16, bfloat16, float32 and float64; reals are floats and integers; numbers
 are reals and complex. `tools/document_ops.py` writes this page from the registry.
@@ -76,11 +77,12 @@ def index():
 def page():
     from tailrace.compiler.lowering.rules import RULES
     from tailrace.graph.prepare import RESOLVED_OPS
+    from tailrace.graph.rewrites import FUSED_OPS
     from tailrace.ops.variables import HANDLE_OPS
     from tailrace.runtime.placement import SHAPE_OPS
 
-    ops = {name: op for name, op in registry.all_ops().items() if name != "_DeadTensor"}
-    native, rows = {*RULES, *RESOLVED_OPS, *HANDLE_OPS, *SHAPE_OPS}, []
+    ops = {name: op for name, op in registry.all_ops().items() if name not in registry.PRIVATE_OPS}
+    native, rows = {*RULES, *FUSED_OPS, *RESOLVED_OPS, *HANDLE_OPS, *SHAPE_OPS}, []
     for name, op in ops.items():
         types = "; ".join(f"`{key}` {describe(a.choices)}" for key, a in op.attrs.items() if "type" in a.kind)
         rows.append(f"| {name} | {'✓' if op.expr or name in native else ''} | {types} |\n")

@@ -73,4 +73,4 @@ def test_every_op_has_recorded_results():
     recorded = {row.op for table in tables for row in succeeding(table)}
     recorded |= {op for script in SCRIPTS.values() for op, _ in script}
     recorded = recorded.union(*map(in_sequence, succeeding("test_variants")), *map(in_model, MODELS))
-    assert set(registry.all_ops()) - recorded - {"_DeadTensor"} == set(INDIRECT)
+    assert set(registry.all_ops()) - recorded - set(registry.PRIVATE_OPS) == set(INDIRECT)

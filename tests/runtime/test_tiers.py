@@ -245,12 +245,12 @@ def test_weights_stay_weights_in_every_region():
     def tied(x):
         stored = const(noise(40, 8, dtype="float16"))
         table = raw.Transpose(raw.Cast(stored, DstT=dtypes.float32), [1, 0])
-        return raw.MatMul(raw.Cumsum(raw.MatMul(x, table), 1), table, transpose_b=True)
+        return raw.MatMul(raw.CumulativeLogsumexp(raw.MatMul(x, table), 1), table, transpose_b=True)
 
     runner = Runner(tied, [noise(3, 8)], "always")
     assert_close(runner(noise(3, 8))[0], Runner(tied, [noise(3, 8)], "never")(noise(3, 8))[0], 1e-4)
     found = runner.profile(noise(3, 8))
-    assert [node.op_name for node in found.interpreted] == ["Cumsum"] and len(found.kernels) == 2
+    assert [node.op_name for node in found.interpreted] == ["CumulativeLogsumexp"] and len(found.kernels) == 2
 
 
 @pytest.mark.parametrize(("seconds", "compiles"), [(1e9, False), (0.0, True)])

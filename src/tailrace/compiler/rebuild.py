@@ -17,6 +17,7 @@ class Rebuilder:
 
     def __init__(self) -> None:
         self.graph = Graph()
+        self.graph.building_function = True  # Its nodes may have names that a user's graph would refuse.
         self.copies: dict[Output, Output] = {}
         self._effects = EffectOrder()
 

@@ -16,6 +16,8 @@ from tailrace.core.opdef import OpDef
 _Class = TypeVar("_Class", bound=type)
 _Holder = TypeVar("_Holder")
 _PARTS = ("kernel", "shape", "expr", "grad", "effect", "moves")
+# Only tailrace's own passes over a graph make these.
+PRIVATE_OPS = ("_DeadTensor", "_Magnitude", "_RealFFT")
 
 _declared: dict[str, OpDef] = {}
 _homes: dict[str, str] = {}

@@ -14,7 +14,7 @@ from tailrace.ops.philox import WORDS_PER_BLOCK, Bits, Fresh
 RESERVE = 256
 
 _MANTISSA_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23}
-_SMALLEST_UNIFORM = 1e-7  # Keeps Box-Muller's logarithm finite.
+SMALLEST_UNIFORM = 1e-7  # Keeps Box-Muller's logarithm finite.
 _TRUNCATION = 2
 _FEW_ROWS = 32
 
@@ -60,7 +60,7 @@ def integers(bits: Bits, count: int, dtype: DType, minval: Array, maxval: Array)
 def _box_muller(words: Array, dtype: DType) -> Array:
     """Pairs of normal variates, as float32 for the narrower types."""
     values = _to_unit_interval(words.ravel(), dtype if dtype.size == 8 else dtypes.float32)
-    radius = np.sqrt(-2 * np.log(np.maximum(values[::2], _SMALLEST_UNIFORM)))
+    radius = np.sqrt(-2 * np.log(np.maximum(values[::2], SMALLEST_UNIFORM)))
     angle = np.multiply(values[1::2], math.tau, dtype=np.float64).astype(values.dtype, copy=False)
     np.multiply(np.sin(angle), radius, out=values[::2])
     np.multiply(np.cos(angle), radius, out=values[1::2])

@@ -26,9 +26,9 @@ from tailrace.ops.products import MatMul
 
 _Ints = tuple[int, ...]
 
-_ARGUMENT_COUNTS = {("BiasAdd",): 1, ("BiasAdd", "Add"): 2, ("FusedBatchNorm",): 4}
+ARGUMENT_COUNTS = {("BiasAdd",): 1, ("BiasAdd", "Add"): 2, ("FusedBatchNorm",): 4}
 _PLAIN_ACTIVATIONS = ("Relu", "Relu6", "Elu", "Tanh", "Sigmoid")
-_ACTIVATIONS = (*_PLAIN_ACTIVATIONS, "LeakyRelu", "GeluApproximate", "GeluExact")
+ACTIVATIONS = (*_PLAIN_ACTIVATIONS, "LeakyRelu", "GeluApproximate", "GeluExact")
 _EPILOGUE = {
     "num_args": Attr("int", minimum=0),
     "fused_ops": Attr("list(string)", ()),
@@ -67,16 +67,16 @@ def _fuse(
 ) -> Kernel:
     if not fused_ops:
         raise InvalidArgumentError("fused_ops is empty, but must name what follows the product")
-    activate = _activation(fused_ops[-1], dtype, alpha) if fused_ops[-1] in _ACTIVATIONS else None
+    activate = _activation(fused_ops[-1], dtype, alpha) if fused_ops[-1] in ACTIVATIONS else None
     steps = fused_ops[:-1] if activate else fused_ops
-    if steps not in _ARGUMENT_COUNTS:
+    if steps not in ARGUMENT_COUNTS:
         raise UnimplementedError(
             f"the fusion of {listing(fused_ops)} is not supported",
             fix="export the graph as it was before TensorFlow optimized it",
         )
-    if num_args != _ARGUMENT_COUNTS[steps]:
+    if num_args != ARGUMENT_COUNTS[steps]:
         raise InvalidArgumentError(
-            f"num_args is {num_args}, but {listing(steps)} takes {_ARGUMENT_COUNTS[steps]} arguments"
+            f"num_args is {num_args}, but {listing(steps)} takes {ARGUMENT_COUNTS[steps]} arguments"
         )
     add_bias = _kernel("BiasAdd", dtype, data_format=data_format)
 

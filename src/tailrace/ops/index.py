@@ -76,7 +76,7 @@ FAMILIES = {
         Fill MatrixBandPart OneHot OnesLike Range ZerosLike
     """,
     "fourier": """
-        FFT FFT2D FFT3D IFFT IFFT2D IFFT3D IRFFT IRFFT2D IRFFT3D RFFT RFFT2D RFFT3D
+        FFT FFT2D FFT3D IFFT IFFT2D IFFT3D IRFFT IRFFT2D IRFFT3D RFFT RFFT2D RFFT3D _Magnitude _RealFFT
     """,
     "frames": """
         ControlTrigger Enter Exit FakeParam LoopCond Merge NextIteration RefEnter RefExit RefMerge

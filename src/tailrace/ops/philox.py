@@ -13,12 +13,13 @@ import numpy as np
 from tailrace.core.dtypes import Array
 
 WORDS_PER_BLOCK = 4
+ALGORITHM, AUTO_SELECT = 1, 3  # The numbers by which ops ask for it.
+SCRAMBLING_KEY = 0x02461E29_3EC8F720
 
 _WORD, _HALF = 2**32 - 1, 2**64 - 1
 _MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 _KEY_STEPS = 0x9E3779B9, 0xBB67AE85
 _ROUNDS = 10
-_SCRAMBLING_KEY = 0x02461E29_3EC8F720
 _MOST_PACKED = 128  # Up to this many blocks, one long Python integer is quicker than an array.
 _CHUNK = 8192  # Blocks whose working set stays in the cache.
 
@@ -31,10 +32,11 @@ class Bits(Protocol):
         """A new matrix with a row of four words for each of these uint64 positions."""
 
 
-def _encrypt(key: int, low: Any, high: Any, ones: int = 1) -> tuple[Any, Any]:
+def encrypt(key: Any, low: Any, high: Any, ones: int = 1) -> tuple[Any, Any]:
     """Map the halves of counters to the halves of blocks, in 64-bit lanes.
 
     The lanes are the elements of uint64 arrays, or parts of an integer: `ones` has a 1 in each.
+    The compiler passes expressions.
     """
     mask, k0, k1 = _WORD * ones, key & _WORD, key >> 32
     a, b, c, d = low & mask, low >> 32, high & mask, high >> 32
@@ -64,7 +66,7 @@ class Philox(NamedTuple):
     @classmethod
     def scrambled(cls, seed: int, seed2: int) -> "Philox":
         """The stream of a stateless op's seeds, which need not look random themselves."""
-        key, high = _encrypt(_SCRAMBLING_KEY, seed & _HALF, seed2 & _HALF)
+        key, high = encrypt(SCRAMBLING_KEY, seed & _HALF, seed2 & _HALF)
         return cls.of(key, 0, high)
 
     def halves(self) -> tuple[int, int]:
@@ -83,15 +85,15 @@ class Philox(NamedTuple):
             low = positions[start : start + _CHUNK] + np.uint64(first)
             high = (low < first) + np.uint64(upper)
             chunk = result[start : start + _CHUNK]
-            encrypt = _encrypt if len(low) > _MOST_PACKED else _encrypt_packed
-            chunk[:, 0], chunk[:, 1] = encrypt(self.key, low, high)
+            method = encrypt if len(low) > _MOST_PACKED else _encrypt_packed
+            chunk[:, 0], chunk[:, 1] = method(self.key, low, high)
         return result.view(np.uint32)
 
 
 def _encrypt_packed(key: int, low: Array, high: Array) -> tuple[Array, Array]:
     ones = int.from_bytes((1).to_bytes(8, "little") * len(low), "little")
     lows, highs = (int.from_bytes(x.tobytes(), "little") for x in (low, high))
-    packed = _encrypt(key, lows, highs, ones)
+    packed = encrypt(key, lows, highs, ones)
     first, second = (np.frombuffer(x.to_bytes(low.nbytes, "little"), np.uint64) for x in packed)
     return first, second
 

@@ -27,7 +27,7 @@ from tailrace.ops.derivatives import (
 )
 from tailrace.ops.distributions import RESERVE
 from tailrace.ops.operands import INDEX_32, INDEX_64
-from tailrace.ops.philox import WORDS_PER_BLOCK, Bits, Philox, fresh
+from tailrace.ops.philox import ALGORITHM, AUTO_SELECT, WORDS_PER_BLOCK, Bits, Philox, fresh
 from tailrace.ops.variables import variable_of
 
 # Takes bits, a count, a dtype and the op's bounds if it has any.
@@ -35,7 +35,7 @@ Distribution: TypeAlias = Callable[..., Array]
 # Gives the bits for one call, which may use this many blocks.
 Source: TypeAlias = Callable[[int], Bits]
 
-_PHILOX, _THREEFRY, _AUTO_SELECT = 1, 2, 3
+_THREEFRY = 2
 _STATE_SIZE = 3  # A generator's variable holds the counter's halves, then the key.
 
 _SEEDS = {"seed": 0, "seed2": 0}
@@ -97,9 +97,9 @@ def _seeded(seed: Array) -> Philox:
 
 def _check_algorithm(alg: Array, for_threefry: type[OpError]) -> None:
     number = operands.scalar(alg, "alg")
-    if number not in (_PHILOX, _AUTO_SELECT):
+    if number not in (ALGORITHM, AUTO_SELECT):
         raise (for_threefry if number == _THREEFRY else InvalidArgumentError)(
-            f"random algorithm {number} is not supported", fix=f"use Philox, which is number {_PHILOX}"
+            f"random algorithm {number} is not supported", fix=f"use Philox, which is number {ALGORITHM}"
         )
 
 
@@ -306,7 +306,7 @@ def _key_and_counter(seed: Array) -> tuple[Array, Array]:
 
 
 def _algorithm() -> Array:
-    return np.array(_PHILOX, np.int32)
+    return np.array(ALGORITHM, np.int32)
 
 
 declare("StatelessRandomGetAlg", "-> alg: int32", {}, kernel=lambda: _algorithm, shape=lambda: ())

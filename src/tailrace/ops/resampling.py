@@ -107,7 +107,8 @@ def _keys_cubic(x: Array, slope: float = -0.5) -> Array:
     return np.where(x < 1, near, (((x - 5) * x + 8) * x - 4) * slope * (x < 2))
 
 
-def _bicubic(size_in: int, size_out: int, align_corners: bool, centers: bool) -> _Band:
+def bicubic_taps(size_in: int, size_out: int, align_corners: bool, centers: bool) -> tuple[Array, Array]:
+    """For each output pixel, four input pixels, which may lie beyond the edge, and their weights."""
     positions = resizing.source_positions(size_in, size_out, align_corners, centers)[:, None] - 0.5 * centers
     below, offsets = np.floor(positions), np.arange(-1, 3)
     fraction = np.rint((positions - below) * _CUBIC_STEPS) / _CUBIC_STEPS
@@ -116,7 +117,11 @@ def _bicubic(size_in: int, size_out: int, align_corners: bool, centers: bool) ->
     if centers:  # Pixels beyond the edge are left out, where the older convention repeats the edge.
         weights *= (sources >= 0) & (sources < size_in)
         weights /= weights.sum(1, keepdims=True)
-    return _Band.of_rows(size_in, sources, weights)
+    return sources, weights
+
+
+def _bicubic(size_in: int, size_out: int, align_corners: bool, centers: bool) -> _Band:
+    return _Band.of_rows(size_in, *bicubic_taps(size_in, size_out, align_corners, centers))
 
 
 def _spans(starts: Array, stops: Array) -> tuple[Array, Array]:

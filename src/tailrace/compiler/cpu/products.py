@@ -8,6 +8,7 @@ from tailrace.compiler.cpu.depthwise import MOST_TERMS_IN_A_ROW, Depthwise
 from tailrace.compiler.cpu.few_outputs import convolve_by_taps, taps_as_outputs
 from tailrace.compiler.cpu.gemm import Gemm, PairedGemm, Product
 from tailrace.compiler.cpu.pairs import PairedTile, best_tile
+from tailrace.compiler.cpu.sweeps import Sweeps
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.winograd import Winograd, plan_winograd
 from tailrace.compiler.index import Var, extents_of, unflatten
@@ -33,7 +34,7 @@ def _count(variables: Sequence[Var]) -> int:
     return math.prod(max(typical(n), _LEAST_VARYING) if is_symbolic(n) else n for n in extents)
 
 
-class CpuProducts:
+class CpuProducts(Sweeps):
     def __init__(self, target: Target) -> None:
         self.target = target
 

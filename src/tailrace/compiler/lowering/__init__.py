@@ -3,13 +3,18 @@
 from tailrace.compiler.lowering import (  # noqa: F401  (Importing them registers their rules.)
     backward,
     control,
+    diagonals,
     elementwise,
     gathering,
     movement,
+    neighbourhoods,
+    ordering,
     products,
+    random,
     recurrent,
     reductions,
     scattering,
+    spectra,
     variables,
     window_gradients,
     windows,
@@ -17,7 +22,10 @@ from tailrace.compiler.lowering import (  # noqa: F401  (Importing them register
 from tailrace.compiler.lowering.rules import rule_for
 from tailrace.graph.nodes import Node
 
-_ARITHMETIC = {m.__name__ for m in (backward, products, recurrent, reductions, window_gradients, windows)}
+_ARITHMETIC = {
+    m.__name__
+    for m in (backward, neighbourhoods, ordering, products, recurrent, reductions, window_gradients, windows)
+}
 
 
 def gains_alone(node: Node) -> bool:

@@ -23,7 +23,7 @@ from tailrace.ops.windows import Window
 
 
 class Products(Protocol):
-    """How a back end multiplies. Each method may decline, and plain loops are used instead."""
+    """What a back end has tiles for. Where a method gives None, plain loops are used instead."""
 
     def contract(
         self, b: "Builder", axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: Expr
@@ -32,6 +32,12 @@ class Products(Protocol):
 
     def convolve(self, b: "Builder", image: View, filters: View, window: Window) -> View | None:
         """A channels-last convolution, by some better means than a contraction."""
+
+    def scan(self, b: "Builder", x: View, combiner: str, *, exclusive: bool, reverse: bool) -> View:
+        """Running totals along the middle one of three axes, which has more than one element."""
+
+    def rank(self, b: "Builder", x: View, count: int) -> View:
+        """The int32 positions of each row's largest, in order, with ties to the earlier. None is NaN."""
 
 
 class Builder:

@@ -2,6 +2,7 @@
 
 from tailrace.compiler import scalar
 from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.movement import concatenate
 from tailrace.compiler.lowering.rules import (
     NATIVE_TYPES,
     element_of,
@@ -96,6 +97,32 @@ def count(b: Builder, node: Node, start: View, limit: View, delta: View) -> View
         return start.item() + expr.cast(scalar.index_value(i[0]), start.dtype) * delta.item()
 
     return View(start.dtype, result_shape(node), element)
+
+
+@lowers("LinSpace", constants=("num",))
+def evenly_spaced(b: Builder, node: Node, start: View, stop: View, _: View) -> View:
+    (count,), first, last = result_shape(node), start.item(), stop.item()
+
+    def element(i: Indices) -> Expr:
+        k = scalar.index_value(i[0])
+        inner = expr.cast(k, first.dtype) * ((last - first) / (count - 1)) + first
+        return expr.select(k < 1, first, expr.select(k < count - 1, inner, last))
+
+    return b.compute(first.dtype, [count], element)
+
+
+@lowers("Bitcast", when=lambda node: node.inputs[0].dtype.size == node.dtypes[0].size)
+def bitcast(b: Builder, node: Node, x: View) -> View:
+    return b.compute(node.dtypes[0], x.shape, lambda i: expr.bitcast(x.at(i), node.dtypes[0]))
+
+
+@lowers("Cross")
+def cross(b: Builder, node: Node, x: View, y: View) -> View:
+    def component(j: int, k: int) -> View:
+        (xj, xk), (yj, yk) = ([v.along(v.rank - 1, range(a, a + 1)) for a in (j, k)] for v in (x, y))
+        return View(x.dtype, xj.shape, lambda i: xj.at(i) * yk.at(i) - xk.at(i) * yj.at(i))
+
+    return concatenate(b, [component(1, 2), component(2, 0), component(0, 1)], -1) if x.size else x
 
 
 @lowers("OneHot", constants=("depth",))

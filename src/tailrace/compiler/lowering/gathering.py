@@ -21,10 +21,10 @@ from tailrace.ops.resizing import bilinear_sources, nearest_sources
 
 def gather(b: Builder, table: View, indices: View, axis: int, batch_dims: int = 0) -> View:
     b.require_below(indices, table.shape[axis])
-    return _gather_unchecked(b, table, indices, axis, batch_dims)
+    return gather_unchecked(b, table, indices, axis, batch_dims)
 
 
-def _gather_unchecked(b: Builder, table: View, indices: View, axis: int, batch_dims: int = 0) -> View:
+def gather_unchecked(b: Builder, table: View, indices: View, axis: int, batch_dims: int = 0) -> View:
     end = axis + indices.rank - batch_dims
     shape = table.shape[:axis] + indices.shape[batch_dims:] + table.shape[axis + 1 :]
     indices = b.stored(indices) if indices.layers else indices  # Keeps chains of gathers from nesting.
@@ -48,7 +48,7 @@ def gather_axis(b: Builder, node: Node, table: View, indices: View, *_: View) ->
     return gather(b, table, indices, axis, batch_dims)
 
 
-@lowers("GatherNd", when=gives_plain_tensors)
+@lowers("GatherNd", "ResourceGatherNd", when=gives_plain_tensors)
 def gather_nd(b: Builder, node: Node, table: View, indices: View) -> View:
     outer = indices.rank - 1
     indices = b.stored(indices)
@@ -101,7 +101,7 @@ def _sources(
 @lowers("ResizeNearestNeighbor", constants=("size",))
 def resize_nearest(b: Builder, node: Node, image: View, _: View) -> View:
     for axis in (1, 2):
-        image = _gather_unchecked(
+        image = gather_unchecked(
             b, image, b.table(_sources(node, axis, nearest_sources), image.shape[axis]), axis
         )
     return image

@@ -1,6 +1,7 @@
 """Ops that rearrange elements. Most are views; those that join tensors are assembled from pieces."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,10 +10,12 @@ from tailrace.compiler.index import ZERO, Index
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.rules import gives_plain_tensors, integers, lowers, result_shape
 from tailrace.compiler.lowering.views import View
-from tailrace.core import expr
-from tailrace.core.sizes import Span, is_symbolic, sliced, span
+from tailrace.core import dtypes, expr
+from tailrace.core.sizes import Span, is_symbolic, sliced, span, typical
 from tailrace.graph.nodes import Node, Output
 from tailrace.ops.slicing import strided_slice_key
+
+_LONG_ROW = 16
 
 
 def _pairs(values: Sequence[int]) -> list[tuple[int, int]]:
@@ -118,9 +121,16 @@ def strided_slice(b: Builder, node: Node, x: View, begin: View, *_: View) -> Vie
     return x.reshape(result_shape(node))
 
 
+def _has_a_flag_for_each_axis(node: Node) -> bool:
+    return 0 not in result_shape(node) and node.inputs[1].static.shape == (len(result_shape(node)),)
+
+
+@lowers("Reverse", constants=("dims",), fits=_has_a_flag_for_each_axis)
 @lowers("ReverseV2", constants=("axis",), when=gives_plain_tensors)
 def reverse(b: Builder, node: Node, x: View, _: View) -> View:
-    axes = {axis % x.rank for axis in integers(node, 1)} if x.rank else set()
+    given = integers(node, 1) if x.rank else []
+    named = itertools.compress(range(x.rank), given) if node.op_name == "Reverse" else given
+    axes = {axis % x.rank for axis in named}
     return x.slice(
         [sliced(n, slice(None, None, -1 if axis in axes else 1)) for axis, n in enumerate(x.shape)]
     )
@@ -165,6 +175,38 @@ def concat(b: Builder, node: Node, *inputs: View) -> View:
     return concatenate(b, inputs[:-1], integers(node, -1)[0])
 
 
+def _has_a_shift_for_each_axis(node: Node) -> bool:
+    rank, (shift, axis) = len(result_shape(node)), (x.static.shape for x in node.inputs[1:])
+    return (
+        rank > 0
+        and shift == axis
+        and len(axis or ()) < 2
+        and all(-rank <= a < rank for a in integers(node, 2))
+    )
+
+
+@lowers("Roll", constants=("axis",), when=gives_plain_tensors, fits=_has_a_shift_for_each_axis)
+def roll(b: Builder, node: Node, x: View, shifts: View, _: View) -> View:
+    for k, axis in enumerate(integers(node, 2) if x.size else ()):
+        x = _rolled(b, x, axis % x.rank, shifts.reshape([shifts.size]).at([ZERO + k]))
+    return x
+
+
+def _rolled(b: Builder, x: View, axis: int, shift: expr.Expr) -> View:
+    """Where the axis is among the innermost, wrapping its index would make each load a gather."""
+    n, has_long_rows = x.shape[axis], typical(math.prod(x.shape[axis + 1 :])) >= _LONG_ROW
+    if shift.op == "const" and not is_symbolic(n):
+        start = ZERO + (cut := -shift.value % n)
+        if not (cut and has_long_rows):
+            return concatenate(b, [x.along(axis, span(cut, n)), x.along(axis, span(cut))], axis)
+    else:
+        rest = expr.remainder(expr.cast(shift, dtypes.int64), n)
+        start = scalar.clamped(expr.select(rest > 0, n - rest, -rest), n)
+    if has_long_rows:
+        return x.remap(x.shape, lambda i: [*i[:axis], (i[axis] + start) % n, *i[axis + 1 :]])
+    return concatenate(b, [x, x], axis).remap(x.shape, lambda i: [*i[:axis], i[axis] + start, *i[axis + 1 :]])
+
+
 @lowers("Pack", when=gives_plain_tensors)
 def pack(b: Builder, node: Node, *inputs: View) -> View:
     axis = node.attrs["axis"] % (inputs[0].rank + 1)
@@ -203,21 +245,27 @@ def _on_spatial_axes(pairs: Sequence[tuple[int, int]], rank: int) -> list[tuple[
     return [(0, 0), *pairs, *[(0, 0)] * (rank - len(pairs) - 1)]
 
 
+def _block_shape(node: Node) -> list[int]:
+    return [node.attrs["block_size"]] * 2 if "block_size" in node.attrs else integers(node, 1)
+
+
+@lowers("SpaceToBatch", constants=("paddings",))
 @lowers("SpaceToBatchND", constants=("block_shape", "paddings"))
 def space_to_batch(b: Builder, node: Node, x: View, *_: View) -> View:
-    block, shape = integers(node, 1), result_shape(node)
+    block, shape = _block_shape(node), result_shape(node)
     m = len(block)
-    x = b.pad(x, _on_spatial_axes(_pairs(integers(node, 2)), x.rank))
+    x = b.pad(x, _on_spatial_axes(_pairs(integers(node, -1)), x.rank))
     x = x.reshape([x.shape[0], *itertools.chain(*zip(shape[1:], block, strict=False)), *shape[m + 1 :]])
     order = [*range(2, 2 * m + 1, 2), 0, *range(1, 2 * m, 2), *range(2 * m + 1, x.rank)]
     return x.transpose(order).reshape(shape)
 
 
+@lowers("BatchToSpace", constants=("crops",))
 @lowers("BatchToSpaceND", constants=("block_shape", "crops"))
 def batch_to_space(b: Builder, node: Node, x: View, *_: View) -> View:
-    block, batch, rest = integers(node, 1), result_shape(node)[0], x.shape[1:]
+    block, batch, rest = _block_shape(node), result_shape(node)[0], x.shape[1:]
     m = len(block)
     order = [m, *itertools.chain(*((m + 1 + i, i) for i in range(m))), *range(2 * m + 1, m + x.rank)]
     grown = [batch, *(n * k for n, k in zip(rest, block, strict=False)), *rest[m:]]
     y = x.reshape([*block, batch, *rest]).transpose(order).reshape(grown)
-    return b.pad(y, _on_spatial_axes(_pairs([-n for n in integers(node, 2)]), x.rank))
+    return b.pad(y, _on_spatial_axes(_pairs([-n for n in integers(node, -1)]), x.rank))

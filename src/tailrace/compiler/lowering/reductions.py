@@ -90,6 +90,12 @@ def l2_loss(b: Builder, node: Node, x: View) -> View:
     return pointwise(b, lambda total: total / 2, squares).reshape(())
 
 
+@lowers("EuclideanNorm", constants=("reduction_indices",), when=lambda node: node.dtypes[0].is_floating)
+def euclidean_norm(b: Builder, node: Node, x: View, _: View) -> View:
+    squares = reduce_axes(b, "add", pointwise(b, lambda v: v * v, x), reduced_axes(integers(node, 1), x.rank))
+    return pointwise(b, lambda total: expr.call("sqrt", total), squares).reshape(result_shape(node))
+
+
 def softmax_parts(b: Builder, x: View) -> tuple[View, View, View]:
     """Along the last axis: x less its largest, the exponentials of that, and their sum."""
     last = [x.rank - 1]
@@ -146,6 +152,21 @@ def batch_norm(b: Builder, node: Node, x: View, *vectors: View) -> list[View]:
     y = pointwise(b, lambda v, m, g, o: (v - m) * g + o, x, mean, gain, offset)
     moments = map(channels.flat, (*estimates, mean, variance))
     return [y, *moments, View.full((), 0, x.dtype)][: len(node.dtypes)]
+
+
+def _has_plain_epilogue(node: Node) -> bool:
+    shape, sides = result_shape(node), [x.static.shape for x in node.inputs[5:]]
+    return 0 not in shape and sides in ([], [shape]) and node.attrs["activation_mode"] in ("Identity", "Relu")
+
+
+@lowers("_FusedBatchNormEx", fits=_has_plain_epilogue)
+def batch_norm_and_more(b: Builder, node: Node, *inputs: View) -> list[View]:
+    y, *moments = batch_norm(b, node, *inputs[:5])
+    for side in inputs[5:]:
+        y = pointwise(b, lambda v, other: v + other, y, side)
+    if node.attrs["activation_mode"] == "Relu":
+        y = pointwise(b, lambda v: expr.maximum(v, 0), y)
+    return [y, *moments]
 
 
 @lowers("ArgMax", "ArgMin", constants=("dimension",), when=lambda node: not node.inputs[0].dtype.is_bool)

@@ -5,6 +5,8 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from tailrace.compiler import scalar
 from tailrace.compiler.index import ZERO, Index, flatten, indices_of
 from tailrace.compiler.kernels import Write
@@ -17,8 +19,12 @@ from tailrace.graph.nodes import Node
 _COMBINERS = {
     "ScatterNd": "add",
     "TensorScatterAdd": "add",
+    "TensorScatterMax": "max",
+    "TensorScatterMin": "min",
     "TensorScatterSub": "sub",
     "TensorScatterUpdate": "replace",
+    "UnsortedSegmentMax": "max",
+    "UnsortedSegmentMin": "min",
     "UnsortedSegmentProd": "mul",
     "UnsortedSegmentSum": "add",
 }
@@ -33,6 +39,12 @@ def scatter(
         address = flatten(place(indices_of(kernel.vars)), base.shape)
         b.emit(Write(result.buffer, [replace(kernel, address=address, combiner=combiner)]))
     return result
+
+
+def require_numbers(b: Builder, x: View) -> None:
+    """Leave NaN to the interpreter."""
+    if x.dtype.is_floating and x.size:
+        b.require(x.shape, lambda i: expr.equal(x.at(i), x.at(i)))
 
 
 def _shapes(node: Node) -> list[tuple[int, ...]]:
@@ -52,6 +64,8 @@ def _has_a_row_for_each_id(node: Node) -> bool:
 @lowers(
     "UnsortedSegmentSum",
     "UnsortedSegmentProd",
+    "UnsortedSegmentMax",
+    "UnsortedSegmentMin",
     constants=("num_segments",),
     when=_holds_numbers,
     fits=_has_a_row_for_each_id,
@@ -59,6 +73,8 @@ def _has_a_row_for_each_id(node: Node) -> bool:
 def segments(b: Builder, node: Node, data: View, ids: View, _: View) -> View:
     combiner, (count, *row) = _COMBINERS[node.op_name], result_shape(node)
     nothing = scalar.neutral(combiner, data.dtype)
+    if data.dtype.is_floating and math.isinf(nothing.value):  # TensorFlow starts from a finite extreme.
+        nothing = expr.constant(math.copysign(np.finfo(data.dtype.numpy).max, nothing.value), data.dtype)
     ids, data = b.stored(ids.reshape([ids.size])), data.reshape([ids.size, *row])
     b.require(ids.shape, lambda i: expr.cast(ids.at(i), dtypes.int64) < count)
     # A negative id drops its row.
@@ -80,6 +96,8 @@ def _has_a_slice_for_each_index(node: Node) -> bool:
     "TensorScatterAdd",
     "TensorScatterSub",
     "TensorScatterUpdate",
+    "TensorScatterMax",
+    "TensorScatterMin",
     when=_holds_numbers,
     fits=_has_a_slice_for_each_index,
 )
@@ -93,6 +111,8 @@ def scatter_slices(b: Builder, node: Node, *inputs: View) -> View:
     columns = [table.take(1, ZERO + axis) for axis in range(depth)]
     for column, limit in zip(columns, shape, strict=False):
         b.require_below(column, limit)
+    if _COMBINERS[node.op_name] in ("max", "min"):
+        require_numbers(b, updates)
 
     def place(i: Indices) -> Indices:
         return [
@@ -101,6 +121,19 @@ def scatter_slices(b: Builder, node: Node, *inputs: View) -> View:
         ]
 
     return scatter(b, base, updates.reshape([count, *shape[depth:]]), place, _COMBINERS[node.op_name])
+
+
+@lowers("InvertPermutation")
+def invert_permutation(b: Builder, node: Node, x: View) -> View:
+    if not x.size:
+        return x
+    x, places = b.stored(x), View(x.dtype, x.shape, lambda i: expr.cast(scalar.index_value(i[0]), x.dtype))
+    inverse = scatter(
+        b, View.full(x.shape, 0, x.dtype), places, lambda i: [scalar.clamped(x.at(i), x.size)], "replace"
+    )
+    # Only a permutation holds every number.
+    b.require(x.shape, lambda i: expr.equal(x.at([scalar.clamped(inverse.at(i), x.size)]), places.at(i)))
+    return inverse
 
 
 def _window_start(starts: View, whole: Sequence[int], window: Sequence[int]) -> list[Index]:

@@ -1,0 +1,78 @@
+"""Ops for which order matters: running totals, the largest few, and places among boundaries."""
+
+import math
+
+import numpy as np
+
+from tailrace.compiler import scalar
+from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.gathering import gather_unchecked
+from tailrace.compiler.lowering.reductions import pointwise
+from tailrace.compiler.lowering.rules import integers, lowers, result_shape
+from tailrace.compiler.lowering.scattering import require_numbers
+from tailrace.compiler.lowering.views import View
+from tailrace.core import dtypes, expr
+from tailrace.core.expr import Expr
+from tailrace.graph.nodes import Node
+
+_MOST_RANKED = 128  # An insertion takes time in proportion.
+_FEW_BOUNDARIES = 192  # Comparing with each of these beats a search, which gathers.
+
+
+@lowers("Cumsum", "Cumprod", constants=("axis",))
+def scan(b: Builder, node: Node, x: View, _: View) -> View:
+    axis, combiner = integers(node, 1)[0] % x.rank, "add" if node.op_name == "Cumsum" else "mul"
+    exclusive, reverse = node.attrs["exclusive"], node.attrs["reverse"]
+    if not x.size or x.shape[axis] == 1:
+        return View.holding(scalar.neutral(combiner, x.dtype), x.shape) if exclusive else x
+    runs = x.reshape([math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])])
+    return b.products.scan(b, runs, combiner, exclusive=exclusive, reverse=reverse).reshape(x.shape)
+
+
+def _ranks_few(node: Node) -> bool:
+    length = (node.inputs[0].static.shape or (0,))[-1] or 0
+    return result_shape(node)[-1] <= _MOST_RANKED and length < 2**31 - _MOST_RANKED
+
+
+@lowers("TopK", fits=_ranks_few)
+@lowers("TopKV2", constants=("k",), fits=_ranks_few)
+def top_k(b: Builder, node: Node, x: View, *_: View) -> list[View]:
+    shape = result_shape(node)
+    if 0 in shape or x.shape[-1] == 1:
+        return [x.remap(shape, lambda i: i), View.full(shape, 0, node.dtypes[1])]
+    rows = b.stored(x.reshape([math.prod(shape[:-1]), x.shape[-1]]))
+    require_numbers(b, rows)
+    places = b.products.rank(b, rows, shape[-1])
+    values = b.stored(gather_unchecked(b, rows, places, 1, batch_dims=1))
+    return [
+        values.reshape(shape),
+        pointwise(b, lambda k: expr.cast(k, node.dtypes[1]), places).reshape(shape),
+    ]
+
+
+def _boundaries_rise(node: Node) -> bool:
+    edges = np.array(node.attrs["boundaries"], np.float32)
+    return bool((edges[:-1] <= edges[1:]).all())
+
+
+@lowers("Bucketize", when=_boundaries_rise)
+def bucketize(b: Builder, node: Node, x: View) -> View:
+    compared = dtypes.float64 if x.dtype is dtypes.float64 else dtypes.float32
+    edges = np.array(node.attrs["boundaries"], np.float32).astype(compared.numpy)
+    table, none = b.literal(edges), expr.constant(0, dtypes.int32)
+
+    def count(value: Expr) -> Expr:
+        return scalar.reduce(
+            "add", none.dtype, len(edges), lambda k: expr.select(value < scalar.load(table, k), none, 1)
+        )
+
+    def search(value: Expr) -> Expr:
+        found, remaining = none, len(edges)
+        while remaining:
+            step = max(remaining // 2, 1)
+            probe = scalar.load(table, scalar.clamped(found, len(edges) - step + 1) + (step - 1))
+            found, remaining = expr.select(value < probe, found, found + step), remaining - step
+        return found
+
+    locate = count if len(edges) <= _FEW_BOUNDARIES else search
+    return b.compute(dtypes.int32, x.shape, lambda i: locate(expr.cast(x.at(i), compared)))
