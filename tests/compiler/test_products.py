@@ -172,6 +172,27 @@ def test_scores_that_are_wanted_or_read_across_rows_are_stored(machine):
     assert_compiles(attend, *(noise(3, 120, 20, seed=seed) / 2 for seed in range(3)))
 
 
+@pytest.mark.parametrize(
+    ("shape", "outputs", "padding"),
+    [((9, 12, 11, 19), 21, "SAME"), ((3, 26, 18, 70), 83, "VALID"), ((70, 4, 4, 16), 16, "SAME")],
+)
+def test_winograd_filter_gradient(machine, shape, outputs, padding):
+    def gradients(x, dy):
+        filters, attrs = noise(3, 3, shape[-1], outputs), SAME | {"padding": padding}
+        return raw.Conv2DBackpropInput(shape, filters, dy, **attrs), raw.Conv2DBackpropFilter(
+            x, filters.shape, dy, **attrs
+        )
+
+    x, dy = (
+        noise(*shape),
+        noise(shape[0], *(n - 2 * (padding == "VALID") for n in shape[1:3]), outputs, seed=1),
+    )
+    assert any("winograd sums" in detail for detail in details(assert_compiles(gradients, x, dy)))
+    dy[0, 1, 1, 0] = np.inf
+    got, want = (Runner(gradients, [x, dy], mode)(x, dy)[1] for mode in ("always", "never"))
+    np.testing.assert_array_equal(np.isfinite(got), np.isfinite(want))
+
+
 def test_volumes_and_channels_first(machine):
     filters, strides = noise(2, 3, 3, 5, 18), [1, 1, 2, 1, 2]
 

@@ -11,6 +11,7 @@ from tailrace.compiler.cpu.pairs import PairedTile, best_tile
 from tailrace.compiler.cpu.sweeps import Sweeps
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.winograd import Winograd, plan_winograd
+from tailrace.compiler.cpu.winograd_gradient import winograd_filter_gradient
 from tailrace.compiler.index import Var, extents_of, unflatten
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.reductions import reduce_axes
@@ -96,6 +97,9 @@ class CpuProducts(Sweeps):
         tile = best_tile(self.target, x.dtype, (product.m, product.n, product.k), may_pair)
         gemm = PairedGemm(b, product, tile) if isinstance(tile, PairedTile) else Gemm(b, product, tile)
         return gemm.result(b, x.dtype, axes)
+
+    def filter_gradient(self, b: Builder, image: View, dy: View, window: Window) -> View | None:
+        return winograd_filter_gradient(b, self.target, image, dy, window)
 
     def convolve(self, b: Builder, image: View, filters: View, window: Window) -> View | None:
         channels, outputs = image.shape[-1], filters.shape[-1]

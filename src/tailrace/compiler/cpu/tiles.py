@@ -121,7 +121,7 @@ class RegisterTile:
         code: Code,
         rows: Value,
         taps: tuple[Value, int],
-        run: tuple[int, int],
+        run: tuple[Int, int],
         panel: Value,
         out: Value,
         upcoming: Value | None,

@@ -45,10 +45,15 @@ def transform_input(
     vector: Type,
     patch: Value,
     steps: Sequence[Int],
-    channels: int,
+    channels: Int,
     planes: tuple[Value, int],
+    is_result: bool = False,
 ) -> None:
-    """Spread a patch, whose axes have these steps, over evenly spaced planes. Whole vectors are stored."""
+    """Spread a patch, whose axes have these steps, over evenly spaced planes. Whole vectors are stored.
+
+    A patch of the result, as a gradient has, goes through the transpose of the output's transform.
+    """
+    by_axis = [matrices(axis)[2].T if is_result else matrices(axis)[0] for axis in axes]
 
     def body() -> Code:
         code = Code(module, VOID, (PTR, PTR, I64, I64, *[I64] * len(axes)))
@@ -68,11 +73,11 @@ def transform_input(
                     address = code.offset(address, _FLOAT, stride * k if k else 0)
                 return code.load(vector, address, mask)
 
-            _along_axes(code, [matrices(axis)[0] for axis in axes], read, _storing(code, place, apart))
+            _along_axes(code, by_axis, read, _storing(code, place, apart))
         code.finish()
         return code
 
-    module, name = code.module, _name("to_planes", axes)
+    module, name = code.module, _name("result_to_planes" if is_result else "to_planes", axes)
     module.share(name, body)
     code.call(VOID, name, patch, *planes, channels, *steps)
 

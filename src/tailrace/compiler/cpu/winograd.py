@@ -151,7 +151,7 @@ class Winograd(CpuTile):
         """As [plane, depth, outputs]."""
         plan = self.plan
         for a, transform in plan.axes.items():
-            filters = _times(b.constant(matrices(transform)[1].astype(np.float32)), filters, a)
+            filters = times(b.constant(matrices(transform)[1].astype(np.float32)), filters, a)
         order = [*plan.axes, *(a for a in range(filters.rank) if a not in plan.axes)]
         return filters.transpose(order).reshape([plan.planes, plan.depth, plan.outputs])
 
@@ -166,7 +166,7 @@ class Winograd(CpuTile):
             is_new = unit.equals(e.begin) | panel.equals(0)
             with code.when(is_new), code.loop(0, count) as k:
                 emitter.transform_input(first, k)
-            emitter.multiply(panel, count, is_new)
+            emitter.multiply(first, panel, count, is_new)
             with code.loop(0, count) as k:
                 emitter.transform_output(first, k, panel)
         is_poisoned = code.any_lane(code.compare("fcmp uno", emitter.poison.get(), 0))
@@ -176,7 +176,9 @@ class Winograd(CpuTile):
         return Workload(blocks * panels, int(plan.cycles), shares, emitter.scratch_floats * 4)
 
 
-def _times(matrix: View, x: View, axis: int) -> View:
+def times(matrix: View, x: View, axis: int) -> View:
+    """The matrix applied along one axis."""
+
     def element(i: Indices) -> Expr:
         def term(k: Index) -> Expr:
             return matrix.at([i[axis], k]) * x.at([*i[:axis], k, *i[axis + 1 :]])
@@ -205,26 +207,33 @@ class _BlockEmitter:
         self.grid, self.transforms = [Var(n) for n in plan.grid], list(plan.axes.values())
         self.poison = Variable(self.code.constant(plan.tile.vector, 0))  # NaN once a result is not finite
 
-    def transform_input(self, first: Value, k: Value) -> None:
-        e, code, plan, w = self.e, self.code, self.plan, self.winograd.window
-        shape, (batch, *space) = self.winograd.image.shape, self.grid
+    def _patch(self, number: Value, tap: Value) -> Value:
+        """The address of its corner."""
+        e, plan, w, (batch, *space) = self.e, self.plan, self.winograd.window, self.grid
         taps = {a: Var(n) for a, n in plan.taps.items()}
         corner = [
             at.index * (plan.axes[a].m if a in plan.axes else w.strides[a])
             + (taps[a].index * w.dilations[a] if a in taps else 0)
             for a, at in enumerate(space)
         ]
-        steps = [row_major(shape)[a + 1] for a in plan.axes]
+        with e.scope(e.digits(number, self.grid) | e.digits(tap, list(taps.values()))):
+            return e.address(
+                self.winograd.operands[0], flatten([batch.index, *corner, ZERO], self.winograd.image.shape)
+            )
+
+    def transform_input(self, first: Value, k: Value) -> None:
+        code, plan = self.code, self.plan
+        steps = [row_major(self.winograd.image.shape)[a + 1] for a in plan.axes]
         with code.loop(0, plan.depth // plan.run) as tap:
-            with e.scope(e.digits(first + k, self.grid) | e.digits(tap, list(taps.values()))):
-                patch = e.address(self.winograd.operands[0], flatten([batch.index, *corner, ZERO], shape))
             planes = (
-                code.offset(e.scratch, _FLOAT, k * self.patch_floats + tap * plan.run),
+                code.offset(self.e.scratch, _FLOAT, k * self.patch_floats + tap * plan.run),
                 self.input_plane,
             )
-            transform_input(code, self.transforms, plan.tile.vector, patch, steps, plan.run, planes)
+            transform_input(
+                code, self.transforms, plan.tile.vector, self._patch(first + k, tap), steps, plan.run, planes
+            )
 
-    def multiply(self, panel: Value, count: Value, is_new: Value) -> None:
+    def multiply(self, first: Value, panel: Value, count: Value, is_new: Value) -> None:
         e, code, plan, tile = self.e, self.code, self.plan, self.plan.tile
         (_, filters, no_offset), balanced = self.winograd.operands, self.winograd.balanced
         strips, slab = (count + (tile.rows - 1)) // tile.rows, plan.depth * tile.columns
@@ -239,20 +248,24 @@ class _BlockEmitter:
                 code.store(row((strip * tile.rows + r).at_most(count - 1)), code.offset(rows, PTR, r))
             return rows, (e.address(no_offset, ZERO), 1)
 
+        # Where the filters stay in the cache, it is the next block's pixels that are worth fetching.
+        pixels = self._patch(first + plan.block, code.integer(plan.depth // plan.run - 1))
         with code.loop(0, plan.planes) as plane, code.loop(0, strips) as strip:
             number, at = panel * plan.planes + plane, strip * (tile.rows * tile.columns)
             sums = code.offset(self.products, _FLOAT, plane * self.product_plane + at)
             if balanced and isinstance(tile, PairedTile):
-                first = row(strip * tile.rows)
+                top = row(strip * tile.rows)
                 with code.when(is_new):
-                    balance_rows(code, tile, *rows_and_taps(), plan.depth, balanced.scales(e, plane), first)
+                    balance_rows(code, tile, *rows_and_taps(), plan.depth, balanced.scales(e, plane), top)
                 following = balanced.panel(e, number + 1)
                 ahead = tile.fetching(following, plan.depth, strip, strips, plan.block // tile.rows)
-                tile.multiply_pairs(code, first, balanced.panel(e, number), plan.depth, sums, ahead)
+                tile.multiply_pairs(code, top, balanced.panel(e, number), plan.depth, sums, ahead)
             else:
                 weights = code.offset(e.address(filters, ZERO), _FLOAT, number * slab)
                 part = plan.depth * LINE_BYTES // 4
                 upcoming = code.offset(weights, _FLOAT, strip.at_most(ceil_div(slab, part) - 1) * part + slab)
+                if plan.is_cached:
+                    upcoming = code.offset(pixels, _FLOAT, (plane * strips + strip) * part)
                 tile.multiply(code, *rows_and_taps(), (plan.depth, 1), weights, sums, upcoming)
 
     def transform_output(self, first: Value, k: Value, panel: Value) -> None:

@@ -39,6 +39,9 @@ class Products(Protocol):
     def rank(self, b: "Builder", x: View, count: int) -> View:
         """The int32 positions of each row's largest, in order, with ties to the earlier. None is NaN."""
 
+    def filter_gradient(self, b: "Builder", image: View, dy: View, window: Window) -> View | None:
+        """Likewise for the gradient of its filters, where there is one group."""
+
 
 class Builder:
     def __init__(self, products: Products) -> None:

@@ -176,6 +176,8 @@ def filter_gradient(b: Builder, node: Node, image: View, _: View, dy: View) -> V
     image, dy = to_channels_last(node, image), to_channels_last(node, dy)
     depth = 1 if node.op_name.startswith("Depthwise") else shape[-2]
     groups = image.shape[-1] // depth
+    if groups == 1 and (special := b.products.filter_gradient(b, image, dy, w)):
+        return special.reshape(shape)
     padded = b.zero_padded(image, w.all_pads)
     if depth == 1 < groups:
         return _depthwise_filter_gradient(b, padded, dy, w).reshape(shape)
