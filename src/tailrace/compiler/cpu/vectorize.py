@@ -132,17 +132,22 @@ def is_consecutive(kernel: Kernel, lanes: Lanes) -> bool:
 
 
 def _cost(target: Target, kernel: Kernel, outer: Lanes | None, reductions: dict[Var, Lanes | None]) -> float:
+    native = lane_count(target, kernel.value)
+
     def total(weight: int, address: Index | None, loops: scalar.Loops) -> float:
         lanes = (
             outer if outer and outer.var in loops else next(filter(None, map(reductions.get, loops)), None)
         )
         count: float = math.prod(map(typical, extents_of(loops)))
         if lanes:
-            count *= typical(lanes.vector.extent) / typical(lanes.var.extent)
+            registers = ceil_div(lanes.width, native)
+            count *= registers * typical(lanes.vector.extent) / typical(lanes.var.extent)
             if address and _is_strided(address, lanes):
                 step = address.stride(lanes.var)
                 is_small = step and is_small_step(target, step)
-                weight = 2 * abs(step or 0) if is_small else _COST_OF_A_STRIDED_LANE * lanes.width
+                weight = (
+                    2 * abs(step or 0) if is_small else _COST_OF_A_STRIDED_LANE * lanes.width // registers
+                )
         return count * weight
 
     cost = total(1, kernel.address, kernel.vars)
