@@ -115,3 +115,15 @@ def test_lanes_a_few_elements_apart(machine, dtype, count, length):
         )
 
     assert_compiles(rotate, noise(length, count, dtype=dtype))
+
+
+@pytest.mark.parametrize(("dtype", "power"), [("float32", 2), ("float32", 3), ("float64", 2)])
+def test_small_powers_are_products(dtype, power):
+    found = assert_compiles(lambda x: raw.Pow(x, np.array(power, dtype)), noise(100, dtype=dtype))
+    assert [kernel.step.flops for kernel in found.kernels] == [100 * (power - 1)]
+
+
+@pytest.mark.parametrize("axes", [[0, 1, 2], [1, 2]])
+def test_work_around_a_long_reduction_can_be_shared(axes):
+    found = assert_compiles(lambda x: raw.Sub(x, raw.Mean(x, axes, keep_dims=True)), noise(2, 500, 500))
+    assert min(k.step.units for k in found.kernels if k.step.traffic > 100_000) > 8

@@ -193,6 +193,14 @@ def test_winograd_filter_gradient(machine, shape, outputs, padding):
     np.testing.assert_array_equal(np.isfinite(got), np.isfinite(want))
 
 
+@pytest.mark.parametrize(("channels", "repeats", "size"), [(1, 1, 3), (1, 2, 5), (3, 1, 5), (3, 2, 2)])
+def test_stencils(machine, channels, repeats, size):
+    filters, attrs = noise(size, size, channels, repeats), SAME | {"dilations": [1, 1, 2, 1]}
+    assert_compiles(
+        lambda x: raw.Abs(raw.DepthwiseConv2dNative(x, filters, **attrs)), noise(2, 9, 45, channels)
+    )
+
+
 def test_volumes_and_channels_first(machine):
     filters, strides = noise(2, 3, 3, 5, 18), [1, 1, 2, 1, 2]
 

@@ -9,22 +9,24 @@ Buffers are visited from last to first, and each meets one of three ends:
 - kept.
 """
 
+import math
 from collections import defaultdict
 from dataclasses import replace
 
 from tailrace.compiler import loops
 from tailrace.compiler.index import Index, Var, extents_of, position, unflatten
 from tailrace.compiler.kernels import Buffer, Kernel, KernelProgram, Loop, Role, Write
-from tailrace.compiler.scalar import Substitution
+from tailrace.compiler.scalar import Substitution, free
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import is_multiple, typical
 
 MAX_KERNEL_NODES = 160
 # Scalar operations that may be repeated per element to save storing it and loading it back.
 _REPEAT_BUDGET = 20
-# A reduction with more work than this keeps its own kernel if its reader has too few elements to share out.
+# With more work than this in it or in its reader, a reduction stays apart if together they have few shares.
 _SERIAL_WORK = 100_000
-_ENOUGH_TO_SHARE = 16
+_ENOUGH_TO_SHARE = 8
+_ELEMENTS_IN_A_SHARE, _LANES = 4096, 16
 _FEW_COLUMNS = 8
 
 
@@ -114,9 +116,10 @@ class _Fusion:
                 return False
             if any(load not in reader.evaluations for load in loads):  # It is part of the address.
                 return False
-            crowded = producer.work > _SERIAL_WORK and typical(reader.size) < min(
-                _ENOUGH_TO_SHARE, typical(producer.size)
-            )
+            shares = min((_shares_of(load, reader) for load in loads), default=_ENOUGH_TO_SHARE)
+            is_long = producer.work > _SERIAL_WORK and shares < typical(producer.size)
+            spreads = reader.work > 4 * _SERIAL_WORK and typical(reader.size) > _ELEMENTS_IN_A_SHARE * shares
+            crowded = shares < _ENOUGH_TO_SHARE and (is_long or spreads)
             if producer.reduces and (reader.tile or crowded):
                 return False
             evaluations += sum(reader.evaluations[load] for load in loads)
@@ -130,6 +133,18 @@ class _Fusion:
 
 def _loads_of(buffer: Buffer, kernel: Kernel) -> list[Expr]:
     return [load for load in kernel.loads if load.data[0] is buffer]
+
+
+def _shares_of(load: Expr, kernel: Kernel) -> int:
+    """Among how many threads the work could be divided if it were done where this load is."""
+    inner = max((k + 1 for k, var in enumerate(kernel.vars) if var in free(load)), default=0)
+    places = math.prod(map(typical, extents_of(kernel.vars[:inner])))
+    is_across_lanes = (
+        inner == len(kernel.vars) > 0
+        and not free(load) <= set(kernel.vars)
+        and load.data[1].stride(kernel.vars[-1]) == 1
+    )
+    return -(-places // _LANES) if is_across_lanes else places
 
 
 def _inline(buffer: Buffer, producer: Kernel, reader: Kernel) -> Kernel:

@@ -6,13 +6,14 @@ from tailrace.compiler.cpu.llvm import Module
 from tailrace.compiler.cpu.nests import emit_nest
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles import CpuTile
-from tailrace.compiler.kernels import Buffer, Kernel
+from tailrace.compiler.kernels import Buffer, Kernel, Role
 from tailrace.compiler.program import Action, Step, aligned
 from tailrace.compiler.schedule import Launch
 from tailrace.core.sizes import is_symbolic, lowest, minimum, typical
 
 _BYTES_A_CYCLE = 24  # from the shared cache
 _OWN_BYTES_A_CYCLE = 56  # from a core's own
+_PASSED_BYTES_A_CYCLE = 12  # from another core's
 
 
 class CodeGenerator:
@@ -30,9 +31,15 @@ class CodeGenerator:
             _bytes_read(kernel, buffer) for buffer in kernel.reads
         )
         ops = dict.fromkeys(label.split()[0] for label in kernel.labels)
-        stays_close = out.block.depth > 1 and traffic <= self.target.cache_bytes // 2  # from turn to turn
+        is_in_loop = any(x.block.depth > 1 for x in (out, *kernel.reads))
+        stays_close = is_in_loop and traffic <= self.target.cache_bytes // 2  # from turn to turn
         rate = _OWN_BYTES_A_CYCLE if stays_close else _BYTES_A_CYCLE
         units, cycles = workload.units, max(workload.cycles, traffic // rate)
+        if stays_close:  # Threads would pass what each turn changes back and forth.
+            changing = sum(
+                typical(x.nbytes) for x in {out, *kernel.reads} if x.block.depth > 1 or x.role is Role.STATE
+            )
+            cycles = max(cycles - min(changing, traffic) // _PASSED_BYTES_A_CYCLE, cycles // 8)
         if is_symbolic(kernel.size):  # A kernel that turns out to be empty has no units.
             units = units if (lowest(kernel.size) or 0) > 0 else units * minimum(kernel.size, 1)
             cycles = kernel.size * cycles // typical(kernel.size)

@@ -8,6 +8,7 @@ from tailrace.compiler.cpu.depthwise import MOST_TERMS_IN_A_ROW, Depthwise
 from tailrace.compiler.cpu.few_outputs import convolve_by_taps, taps_as_outputs
 from tailrace.compiler.cpu.gemm import Gemm, PairedGemm, Product
 from tailrace.compiler.cpu.pairs import PairedTile, best_tile
+from tailrace.compiler.cpu.stencils import stencil
 from tailrace.compiler.cpu.sweeps import Sweeps
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.winograd import Winograd, plan_winograd
@@ -111,10 +112,16 @@ class CpuProducts(Sweeps):
         has_narrow_groups = (
             is_fixed and channels == outputs and group < min(lanes, channels) and lanes % group == 0
         )
-        if (group == 1 < channels or has_narrow_groups) and window.size[-1] * group <= MOST_TERMS_IN_A_ROW:
-            repeats = outputs // channels
-            if repeats > 1:
+        is_stencil = is_fixed and group == 1 and outputs <= 2 and window.strides[-1] == 1
+        is_stencil = is_stencil and typical(window.output[-1]) >= lanes
+        is_depthwise = (group == 1 < channels or has_narrow_groups) and window.size[
+            -1
+        ] * group <= MOST_TERMS_IN_A_ROW
+        if is_stencil or is_depthwise:
+            if (repeats := outputs // channels) > 1:
                 image = image.remap([*image.shape[:-1], outputs], lambda i: [*i[:-1], i[-1] // repeats])
+            if is_stencil:
+                return stencil(b, image, filters, window)
             return Depthwise(b, image, filters, window).result(b, image.dtype, axes)
         if is_fixed and group == channels and (count := taps_as_outputs(filters, window, lanes)):
             return convolve_by_taps(b, image, filters, window, count)

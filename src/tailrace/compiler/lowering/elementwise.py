@@ -24,7 +24,11 @@ def _operands(node: Node) -> list[Expr]:
 
 
 def _formula(node: Node) -> Expr | None:
-    return element_of(node, _operands(node))
+    """An op may have a better expression for a constant second operand, as Pow has."""
+    operands, last = _operands(node), node.inputs[-1].static if len(node.inputs) == 2 else None
+    if last and last.value is not None and last.value.size == 1 and last.dtype in NATIVE_TYPES:
+        operands[1] = expr.constant(last.value.flat[0], last.dtype)
+    return element_of(node, operands)
 
 
 @lowers("elementwise", when=lambda node: _formula(node) is not None)
