@@ -16,6 +16,7 @@ EXACT = {
     "Erf": np.vectorize(math.erf),
     "Erfc": np.vectorize(math.erfc),
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Softplus": lambda x: np.logaddexp(x, 0),
     "Sin": np.sin,
     "Cos": np.cos,
 }

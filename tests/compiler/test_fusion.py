@@ -127,3 +127,13 @@ def test_small_powers_are_products(dtype, power):
 def test_work_around_a_long_reduction_can_be_shared(axes):
     found = assert_compiles(lambda x: raw.Sub(x, raw.Mean(x, axes, keep_dims=True)), noise(2, 500, 500))
     assert min(k.step.units for k in found.kernels if k.step.traffic > 100_000) > 8
+
+
+@pytest.mark.parametrize(("centres", "depth"), [(23, 11), (8, 5), (40, 64)])
+def test_tables_of_distances(machine, centres, depth):
+    def shares(x, y):
+        return raw.Softmax(
+            raw.Neg(raw.Sum(raw.SquaredDifference(raw.ExpandDims(x, 2), raw.ExpandDims(y, 1)), 3))
+        )
+
+    assert_compiles(shares, noise(2, 70, depth) / 4, noise(2, centres, depth, seed=1) / 4)

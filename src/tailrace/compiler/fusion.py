@@ -23,6 +23,7 @@ from tailrace.core.sizes import is_multiple, typical
 MAX_KERNEL_NODES = 160
 # Scalar operations that may be repeated per element to save storing it and loading it back.
 _REPEAT_BUDGET = 20
+_COST_OF_A_REDUCTION = 12  # besides its terms
 # With more work than this in it or in its reader, a reduction stays apart if together they have few shares.
 _SERIAL_WORK = 100_000
 _ENOUGH_TO_SHARE = 8
@@ -55,6 +56,11 @@ class _Fusion:
             self.after_tile.add(out)
         else:
             upstream = max((self.chain_cost.get(x, 0) for x in sources), default=0)
+            if kernel.reduces:  # Each term brings its own chain.
+                terms = (
+                    self.chain_cost.get(x, 0) * typical(x.size) for x in kernel.reads if x.block is out.block
+                )
+                upstream = max(terms, default=0) / typical(out.size) + _COST_OF_A_REDUCTION
             self.chain_cost[out] = (
                 upstream + kernel.work / typical(kernel.size) - 2
             )  # less a load and a store

@@ -24,6 +24,7 @@ from tailrace.compiler.lowering.builder import Builder, Products
 from tailrace.compiler.lowering.rules import NATIVE_TYPES, held_type, layout, lower_function
 from tailrace.compiler.lowering.views import View
 from tailrace.compiler.program import Argument, Program
+from tailrace.compiler.relayout import transpose_small_operands
 from tailrace.compiler.schedule import schedule
 from tailrace.compiler.specialize import specialize
 from tailrace.core import dtypes
@@ -48,6 +49,7 @@ def compile_function(
         kernels = _lower(graph, arguments, CpuProducts(target))
         fuse(kernels)
         fuse_attention(kernels)
+        transpose_small_operands(kernels)
         update_in_place(kernels)
         verify.kernels(kernels)
         generator = CodeGenerator(target)

@@ -76,13 +76,15 @@ def log(x: Expr) -> Expr:
     series = square * polynomial(square, [2 / (2 * k + 3) for k in range(_FORMATS[x.dtype].terms)], EXPR_OPS)
     power = cast(n, x.dtype)
     result = fma(power, _LN2_HIGH, fma(power, _LN2_LOW, fma(s, series - f, f)))
-    # The square root is what the result should be at NaN, at infinity and below zero.
-    special_case = select(equal(x, 0), -math.inf, call("sqrt", x))
+    special_case = select(equal(x, 0), -math.inf, select(x < 0, math.nan, x))
     return select((x > 0) & (x < math.inf), result, special_case)
 
 
 def log1p(x: Expr) -> Expr:
     """The quotient corrects for the rounding of 1 + x."""
+    if x.dtype is float32 and x.op == "exp" and x.args[0].op == "neg" and x.args[0].args[0].op == "abs":
+        s = x / (x + 2)  # As in softplus, x is from 0 to 1, so the series will do.
+        return s * polynomial(s * s, [2 / k for k in range(1, 15, 2)], EXPR_OPS)
     u = x + 1
     return select(equal(u, 1) | equal(u, math.inf), x, call("log", u) * (x / (u - 1)))
 
