@@ -94,14 +94,16 @@ class Draft:
 
 def attr_step(name: str, value: Any, kind: str | None) -> Hashable:
     """None for what is not remembered, since it is large, or would keep a function or an array alive."""
-    if (form := type(value)) in _ATOMS:
+    form: Any = type(value)
+    if form in _ATOMS:
         return name, kind, form, value
     return None if (key := _key(value)) is None else (name, kind, key)
 
 
 def _key(value: Any, depth: int = _DEEPEST) -> Hashable:
     """It tells apart what `==` does not: 1, 1.0 and True, or 0.0 and -0.0."""
-    if (form := type(value)) in _ATOMS:
+    form: Any = type(value)
+    if form in _ATOMS:
         return form, value
     if form is float:
         return form, value.hex()

@@ -134,13 +134,10 @@ class _PlaneSums(CpuTile):
                     ahead = code.offset(
                         ahead, _FLOAT, plane // 2 * (rows // tile.rows * _PATCHES * tile.lanes)
                     )
-                    operands = (
-                        code.offset(x, _FLOAT, plane * n)
-                        for x, n in ((e.scratch, left_plane), (right, right_plane))
-                    )
-                    self._accumulate(
-                        e, *operands, count, ahead, code.offset(totals, _FLOAT, plane * (rows * columns))
-                    )
+                    pixels = code.offset(e.scratch, _FLOAT, plane * left_plane)
+                    gradients = code.offset(right, _FLOAT, plane * right_plane)
+                    sums = code.offset(totals, _FLOAT, plane * (rows * columns))
+                    self._accumulate(e, pixels, gradients, count, ahead, sums)
         cycles = int(_PLANES * self.blocks * panels * groups * tile.cycles(rows, columns, _PATCHES))
         return Workload(
             parts * panels * groups, cycles, scratch_bytes=4 * _PLANES * (left_plane + right_plane)
