@@ -1,4 +1,4 @@
-"""Export the models that no tuning has been based on. Once one has been, it belongs in make_other_models.py.
+"""Export the models that no tuning has been based on. Once one has been, it belongs in another batch.
 
 Usage: make_fresh_models.py OUT_DIR [NAME ...], or MAKE_MODELS=this file for setup.sh.
 """
@@ -11,120 +11,142 @@ from make_models import Built, from_keras, keras, layers, main, normal
 from make_other_models import functional, stack
 
 
-def mixer() -> Built:
+def normed(x: tf.Tensor) -> tf.Tensor:
+    return layers.ReLU()(layers.BatchNormalization()(x))
+
+
+def conformer() -> Built:
     def body(x: tf.Tensor) -> tf.Tensor:
-        x = layers.Reshape((81, 150))(layers.Conv2D(150, 8, 8)(x))
-        for _ in range(4):
-            tokens = layers.Permute((2, 1))(layers.LayerNormalization()(x))
-            x += layers.Permute((2, 1))(
-                layers.Dense(81)(tf.nn.gelu(layers.Dense(100)(tokens), approximate=True))
-            )
-            x += layers.Dense(150)(
-                tf.nn.gelu(layers.Dense(500)(layers.LayerNormalization()(x)), approximate=True)
-            )
-        return layers.Dense(10)(layers.GlobalAveragePooling1D()(x))
-
-    return functional(normal(7, 72, 72, 3), body)
-
-
-def detector() -> Built:
-    def unit(x: tf.Tensor, width: int, size: int, stride: int = 1) -> tf.Tensor:
-        x = layers.Conv2D(width, size, stride, "same", kernel_initializer="he_normal")(x)
-        return x * tf.tanh(tf.nn.softplus(x))
-
-    def body(x: tf.Tensor) -> tf.Tensor:
-        for width in (22, 44, 88, 176):
-            x = unit(x, width, 3, 2)
-            first, second = tf.split(x, 2, -1)
-            x = unit(
-                tf.concat([first, second + unit(unit(second, width // 2, 1), width // 2, 3)], -1), width, 1
-            )
-        x = tf.concat([x, *(layers.MaxPool2D(size, 1, "same")(x) for size in (5, 9))], -1)
-        return tf.sigmoid(layers.Conv2D(75, 1)(x))
-
-    return functional(normal(1, 288, 352, 3), body)
-
-
-def super_resolution() -> Built:
-    def body(x: tf.Tensor) -> tf.Tensor:
-        x = layers.Conv2D(42, 5, padding="same", activation="tanh")(x)
+        x = layers.Conv1D(132, 5, 2, "same", activation="relu")(x)
         for _ in range(3):
-            x += 0.1 * layers.Conv2D(42, 3, padding="same")(
-                layers.Conv2D(42, 3, padding="same", activation="relu")(x)
+            x += 0.5 * layers.Dense(132)(layers.Dense(528, "swish")(layers.LayerNormalization()(x)))
+            y = layers.LayerNormalization()(x)
+            x += layers.MultiHeadAttention(4, 33)(y, y)
+            value, gate = tf.split(layers.Conv1D(264, 1)(x), 2, -1)
+            x += layers.Conv1D(132, 1)(
+                normed(layers.DepthwiseConv1D(31, padding="same")(value * tf.sigmoid(gate)))
             )
-        return tf.nn.depth_to_space(layers.Conv2D(27, 3, padding="same")(x), 3)
+        return tf.nn.log_softmax(layers.Dense(29)(x))
 
-    return functional(normal(1, 90, 120, 3), body)
+    return functional(normal(3, 310, 80), body)
 
 
-def text_classifier() -> Built:
-    ids = keras.Input((None,), dtype=tf.int32)
-    words = layers.Embedding(20_000, 100)(ids)
-    pooled = [
-        layers.GlobalMaxPool1D()(layers.Conv1D(100, size, activation="relu")(words)) for size in (3, 4, 5)
+def shufflenet() -> Built:
+    def body(x: tf.Tensor) -> tf.Tensor:
+        for width in (58, 116, 232):
+            x = layers.MaxPool2D(3, 2, "same")(
+                normed(layers.SeparableConv2D(2 * width, 3, padding="same")(x))
+            )
+            for _ in range(3):
+                kept, y = tf.split(x, 2, -1)
+                y = normed(
+                    layers.SeparableConv2D(width, 3, padding="same")(normed(layers.Conv2D(width, 1)(y)))
+                )
+                x = layers.Reshape(x.shape[1:])(tf.stack([kept, y], -1))
+        return layers.Dense(100)(layers.GlobalAveragePooling2D()(x))
+
+    return functional(normal(6, 64, 64, 3), body)
+
+
+def segmenter() -> Built:
+    def body(x: tf.Tensor) -> tf.Tensor:
+        for width in (19, 38, 77):
+            x = normed(layers.Conv2D(width, 3, 2, "same")(x))
+        scales = [normed(layers.Conv2D(50, 3, padding="same", dilation_rate=rate)(x)) for rate in (1, 3, 6)]
+        return tf.nn.softmax(tf.image.resize(layers.Conv2D(21, 1)(tf.concat(scales, -1)), (257, 257)))
+
+    return functional(normal(1, 257, 257, 3), body)
+
+
+def gestures() -> Built:
+    def body(x: tf.Tensor) -> tf.Tensor:
+        x = layers.Conv3D(23, (3, 7, 7), (1, 2, 2), "same", activation="relu")(x)
+        for width in (45, 90):
+            x = normed(layers.Conv3D(width, (1, 3, 3), padding="same")(x))
+            x = layers.AveragePooling3D()(normed(layers.Conv3D(width, (3, 1, 1), padding="same")(x)))
+        return layers.Dense(27)(layers.Flatten()(x))
+
+    return functional(normal(2, 12, 56, 56, 3), body)
+
+
+def forecaster() -> Built:
+    parts = [
+        layers.Conv1D(31, 3, padding="causal", activation="elu"),
+        layers.SimpleRNN(67, return_sequences=True),
     ]
-    model = keras.Model(ids, layers.Dense(4, "softmax")(layers.Concatenate()(pooled)))
-    return model, model, {"ids": np.random.default_rng(0).integers(0, 20_000, (48, 70), np.int32)}
+    return stack(normal(64, 96, 7), *parts, layers.GRU(43), layers.Dense(24))
 
 
-def point_cloud() -> Built:
+def radiance_field() -> Built:
     def body(x: tf.Tensor) -> tf.Tensor:
-        for width in (35, 70, 333):
-            x = layers.ReLU()(layers.BatchNormalization()(layers.Conv1D(width, 1)(x)))
-        return layers.Dense(40)(layers.Dense(129, "relu")(layers.GlobalMaxPool1D()(x)))
+        angles = layers.Reshape((48, 18))(x[..., None] * 2.0 ** np.arange(6, dtype=np.float32))
+        y = tf.concat([x, tf.sin(angles), tf.cos(angles)], -1)
+        for _ in range(4):
+            y = layers.Dense(110, "relu")(y)
+        y = layers.Dense(4)(y)
+        opacity = 1 - tf.exp(-tf.nn.softplus(y[..., 3:]) / 8)
+        return tf.reduce_sum(
+            opacity * tf.math.cumprod(1 - opacity, 1, exclusive=True) * tf.sigmoid(y[..., :3]), 1
+        )
 
-    return functional(normal(5, 1000, 3), body)
+    return functional(normal(64, 48, 3), body)
 
 
-def nowcaster() -> Built:
-    cell = layers.ConvLSTM2D(19, 3, padding="same", return_sequences=True)
-    return stack(normal(2, 8, 30, 30, 5), cell, layers.Conv3D(1, 3, padding="same", activation="sigmoid"))
-
-
-def denoiser() -> Built:
-    def block(x: tf.Tensor, width: int) -> tf.Tensor:
-        return layers.Conv2D(width, 3, padding="same")(tf.nn.silu(layers.GroupNormalization(8)(x)))
-
+def board_game() -> Built:
     def body(x: tf.Tensor) -> tf.Tensor:
-        skip = block(layers.Conv2D(56, 3, padding="same")(x), 56)
-        x = block(layers.AveragePooling2D()(skip), 104)
-        flat = layers.Reshape((256, 104))(x)
-        x += layers.Reshape((16, 16, 104))(layers.MultiHeadAttention(4, 26)(flat, flat))
-        return block(block(tf.concat([layers.UpSampling2D()(x), skip], -1), 56), 4)
+        x = normed(layers.Conv2D(72, 3, padding="same")(x))
+        for _ in range(6):
+            y = layers.Conv2D(72, 3, padding="same")(normed(layers.Conv2D(72, 3, padding="same")(x)))
+            x = tf.nn.relu(x + layers.BatchNormalization()(y))
+        return layers.Dense(82, "softmax")(layers.Flatten()(normed(layers.Conv2D(2, 1)(x))))
 
-    return functional(normal(3, 32, 32, 4), body)
-
-
-def autoencoder() -> Built:
-    down = [layers.Conv1D(width, 9, 4, "same", activation="selu") for width in (15, 30, 61)]
-    up = [layers.Conv1DTranspose(width, 9, 4, "same", activation="selu") for width in (30, 15, 2)]
-    return stack(normal(64, 1024, 2), *down, *up)
+    return functional(normal(16, 9, 9, 17), body)
 
 
-def clustering() -> Built:
+def gravity() -> Built:
+    def step(k: tf.Tensor, place: tf.Tensor, speed: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        apart = place[:, None] - place[:, :, None]
+        pull = tf.reduce_sum(apart * (tf.reduce_sum(apart**2, -1, keepdims=True) + 0.3) ** -1.5, 2)
+        return k + 1, place + 0.01 * speed, speed + 0.01 * pull
+
     def call(x: tf.Tensor) -> tf.Tensor:
-        def step(k: tf.Tensor, centres: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            shares = tf.nn.softmax(-tf.reduce_sum((x[:, None] - centres) ** 2, -1) / 4)
-            return k + 1, tf.matmul(shares, x, transpose_a=True) / tf.reduce_sum(shares, 0)[:, None]
+        return tf.while_loop(lambda k, *_: k < 20, step, (0, x, tf.zeros_like(x)))[1]
 
-        return tf.while_loop(lambda k, _: k < 15, step, (0, tf.ensure_shape(x[:23], [23, 11])))[1]
+    return tf.Module(), call, {"x": normal(2, 190, 3)}
 
-    return tf.Module(), call, {"x": normal(3000, 11)}
+
+def conjugate_gradients() -> Built:
+    def call(x: tf.Tensor) -> tf.Tensor:
+        matrix = tf.matmul(x, x, transpose_b=True) / 90 + tf.eye(210)
+
+        def dot(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+            return tf.reduce_sum(a * b, -1, keepdims=True)
+
+        def step(k: tf.Tensor, y: tf.Tensor, rest: tf.Tensor, way: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            moved = tf.linalg.matvec(matrix, way)
+            length = dot(rest, rest) / dot(way, moved)
+            less = rest - length * moved
+            return k + 1, y + length * way, less, less + dot(less, less) / dot(rest, rest) * way
+
+        first = x[..., 0]
+        return tf.while_loop(lambda k, *_: k < 12, step, (0, tf.zeros_like(first), first, first))[1]
+
+    return tf.Module(), call, {"x": normal(5, 210, 90)}
 
 
 MODELS: dict[str, Callable[[], Built]] = {
-    "mixer": mixer,
-    "detector": detector,
-    "super_resolution": super_resolution,
-    "text_classifier": text_classifier,
-    "point_cloud": point_cloud,
-    "nowcaster": nowcaster,
-    "denoiser": denoiser,
-    "autoencoder": autoencoder,
-    "clustering": clustering,
-    "xception": lambda: from_keras(
-        keras.applications.Xception(weights=None, include_top=False, input_shape=(171, 171, 3)),
-        normal(2, 171, 171, 3),
+    "conformer": conformer,
+    "shufflenet": shufflenet,
+    "segmenter": segmenter,
+    "gestures": gestures,
+    "forecaster": forecaster,
+    "radiance_field": radiance_field,
+    "board_game": board_game,
+    "gravity": gravity,
+    "conjugate_gradients": conjugate_gradients,
+    "vgg16": lambda: from_keras(
+        keras.applications.VGG16(weights=None, include_top=False, input_shape=(100, 140, 3)),
+        normal(1, 100, 140, 3),
     ),
 }
 

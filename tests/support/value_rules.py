@@ -84,7 +84,7 @@ def complex_infinities(t):
 
 @values(
     "AudioSpectrogram|Mfcc|I?R?FFT(.D)?|RGBToHSV|HSVToRGB|Adjust(Hue|Saturation|Contrast)|LRN(Grad)?"
-    "|ScaleAndTranslate|ImageProjectiveTransformV.|CTCLoss|CumulativeLogsumexp|Conv3DBackpropFilterV2"
+    "|ScaleAndTranslate(Grad)?|ImageProjectiveTransformV.|CTCLoss|CumulativeLogsumexp|Conv3DBackpropFilterV2"
     "|DepthwiseConv2dNativeBackprop.*|Lu|Qr|MatrixSolveLs|(Log)?MatrixDeterminant"
 )
 def reach_of_nan(t):
