@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import tailrace as tr
-from tailrace.compiler.cpu import memory, products
-from tailrace.core import eager
+from tailrace.compiler.cpu import products
+from tailrace.core import eager, memory
 from tailrace.core.dispatch import raw
 from tailrace.runtime import regions
 from tailrace.runtime.eager import executable

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from enum import StrEnum
 from typing import Any, Self
 
+import numpy as np
+
 from tailrace.api.concrete_function import variables_behind
 from tailrace.api.ragged_tensor import RaggedTensor
 from tailrace.api.sparse_tensor import SparseTensor
@@ -16,8 +18,9 @@ from tailrace.autodiff.tape import Tape
 from tailrace.core import dispatch, nest, registry
 from tailrace.core.bound import BoundOp, is_differentiable
 from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, listing
-from tailrace.core.scope import Scope, current, switch, with_layer
+from tailrace.core.scope import PLAIN, Scope, current, switch, with_layer
 from tailrace.core.tensor import Operand, Tensor
 from tailrace.graph.symbolic import SymbolicTensor
 from tailrace.ops.derivatives import or_zeros, zero_gradient
@@ -54,8 +57,16 @@ def _watchable(value: Any) -> Tensor:
     ).also(ValueError, TypeError)
 
 
+@functools.cache
+def _one(dtype: DType) -> Array:
+    return np.ones((), dtype.numpy)
+
+
 def _seeds(targets: Sequence[Tensor], given: Any) -> Gradients:
     """The gradient of each target: ones, unless given."""
+    is_one_loss = given is None and len(targets) == 1 and type(targets[0]) is Tensor and targets[0].dims == ()
+    if is_one_loss and (dtype := targets[0].dtype).is_floating and current() is PLAIN:
+        return [Tensor(_one(dtype), dtype)]
     upstream = [None] * len(targets) if given is None else nest.flatten(given, expand_composites=False)[0]
     if len(upstream) != len(targets):
         cause = f"{len(upstream)} upstream gradients are given for {len(targets)} targets"
@@ -180,7 +191,10 @@ class GradientTape:
         self, target: Any, sources: Any, output_gradients: Any = None, unconnected: str = "none"
     ) -> Any:
         targets = [target] if type(target) is Tensor else self._targets(target)
-        leaves, structure = ([sources], nest.LEAF) if type(sources) is Tensor else nest.flatten(sources)
+        if type(sources) is Tensor and unconnected == "none":  # As below, but a small problem is mostly this.
+            (only,) = self._tape.gradients(targets, _seeds(targets, output_gradients), [sources])
+            return only if type(only) is Tensor else _finished([only], [sources], unconnected)[0]
+        leaves, structure = nest.flatten(sources)
         xs = list(map(_watchable, leaves))
         found = self._tape.gradients(targets, _seeds(targets, output_gradients), xs)
         result = structure.fill(_finished(found, xs, unconnected))

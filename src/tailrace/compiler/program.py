@@ -12,11 +12,11 @@ from enum import IntEnum
 from typing import Any
 
 from tailrace.core.dtypes import Array
+from tailrace.core.memory import ALIGNMENT
 from tailrace.core.sizes import Assignment, ceil_div, is_symbolic
 from tailrace.core.static import Static
 
 ARENA, PACKED, LITERALS, FIRST_ARRAY = range(4)
-ALIGNMENT = 64
 MOST_OPERANDS = 1024
 
 

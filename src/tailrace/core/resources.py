@@ -1,7 +1,6 @@
 """State that outlives a call, and the context through which kernels reach it."""
 
 import itertools
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -13,6 +12,7 @@ from tailrace.core import dtypes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import FailedPreconditionError, UnimplementedError
 from tailrace.core.file_policy import FilePolicy
+from tailrace.core.memory import is_unshared
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 
@@ -70,8 +70,7 @@ class VariableState:
             value, unshared = self.read(), np.empty(0)
             self._value = None  # From here on, nobody gains a reference without the lock.
             try:
-                is_own = sys.getrefcount(value) == sys.getrefcount(unshared) and value.base is None
-                value = value if is_own and value.flags.carray else value.copy()
+                value = value if is_unshared(value, unshared) else value.copy()
                 modify(value)
             finally:
                 self.write(value)

@@ -1,6 +1,8 @@
 """The tensor, an immutable value, and what it shares with things that can stand in for one."""
 
 import operator
+import sys
+import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -10,10 +12,13 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.convert import to_array
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.memory import is_unshared
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.static import Static
 
 DEFAULT_DEVICE = "/job:localhost/replica:0/task:0/device:CPU:0"
+_WORTH_HANDING_OVER = 1 << 14  # elements
+_COUNTS_EVERY_HOLDER = sys.version_info < (3, 14)  # Later, a call may borrow its caller's reference.
 
 
 class FreshArrays(list[Array]):
@@ -176,6 +181,13 @@ class Tensor(Operand):
     def numpy(self) -> Any:
         """A copy of the value: an array, or for rank 0 a NumPy scalar or bytes, as in TensorFlow."""
         array = self._array
+        if array.size > _WORTH_HANDING_OVER and _COUNTS_EVERY_HOLDER and type(self) is Tensor:
+            # In `f(x).numpy()` the tensor is about to go, so nobody could tell its own array from a copy.
+            like = object()
+            if sys.getrefcount(self) == sys.getrefcount(like) and not weakref.getweakrefcount(self):
+                del self._array
+                if is_unshared(array, like):
+                    return array
         return array.copy() if array.ndim else array[()]
 
     def __reduce__(self) -> tuple[Any, ...]:

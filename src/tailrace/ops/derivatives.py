@@ -63,6 +63,8 @@ def known(x: Tensor) -> Any:
 def shape_of(x: Tensor, dtype: DType = dtypes.int32) -> Tensor:
     """A constant where it can be. Of a handle, the shape is the variable's."""
     is_handle = x.dtype is dtypes.resource
+    if type(x) is Tensor and not is_handle:
+        return current().literal(Tensor(_integers(x._array.shape, dtype), dtype))
     dims = (x.static.content or Static(x.dtype)).shape if is_handle else x.dims
     if shapes.is_known(dims):
         return integers(dims, dtype)
@@ -76,6 +78,8 @@ def reshaped_like(gradient: Tensor, x: Tensor) -> Tensor:
 
 def unbroadcast(gradient: Tensor, x: Tensor) -> Tensor:
     """Sum a gradient over the axes along which x was broadcast to its shape."""
+    if type(gradient) is Tensor is type(x) and gradient._array.shape == x._array.shape:
+        return gradient
     whole, own = gradient.dims, x.dims
     if whole is None or own is None:
         return _unbroadcast_at_run_time(gradient, x)

@@ -41,9 +41,12 @@ class Fill:
     @staticmethod
     def kernel() -> Kernel:
         def fill(dims: Array, value: Array) -> Array:
-            operands.check_scalar(value, "the value", any_rank=value.ndim == 1)
-            filled = np.empty(operands.vector(dims, "dims", or_scalar=True), value.dtype)
-            filled[...] = value.reshape(())
+            if value.ndim:
+                operands.check_scalar(value, "the value", any_rank=value.ndim == 1)
+                value = value.reshape(())
+            sizes = dims.tolist() if dims.ndim == 1 else operands.vector(dims, "dims", or_scalar=True)
+            filled = np.empty(sizes, value.dtype)
+            filled[...] = value
             return filled
 
         return fill

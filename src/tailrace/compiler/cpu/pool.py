@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from tailrace.compiler.cpu import executor, jit
-from tailrace.compiler.cpu.memory import allocate
 from tailrace.compiler.cpu.target import host_target
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
+from tailrace.core.memory import allocate
 
 MAX_THREADS = 256
 requested_threads = 0  # by the program; 0 leaves it open

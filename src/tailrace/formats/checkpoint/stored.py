@@ -15,6 +15,7 @@ from tailrace.core.errors import (
     ResourceExhaustedError,
     UnimplementedError,
 )
+from tailrace.core.memory import ALIGNMENT
 from tailrace.formats import files
 from tailrace.formats.checkpoint import slices
 from tailrace.formats.checkpoint.slices import Box
@@ -23,7 +24,6 @@ from tailrace.formats.files import AnyPath
 # Sees the path of each file before it is touched, and raises to forbid that.
 Vet: TypeAlias = Callable[[AnyPath], object]
 
-ALIGNMENT = 64  # A cache line, and the widest vector load.
 # Memory that starts on a huge page takes one fault for each 2 MB, and its edges no longer one for each
 # 4 KB. Those edges can cost as much as reading the tensor and checksumming it.
 _HUGE_PAGE = 1 << 21
