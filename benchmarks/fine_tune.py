@@ -16,7 +16,8 @@ from pathlib import Path
 
 import numpy as np
 
-STEPS, RATE, TOLERANCE = 10, 1e-3, 1e-3
+# At ten times this rate MobileNet is chaotic: TensorFlow with and without oneDNN differ by 2e-3.
+STEPS, RATE, TOLERANCE = 10, 1e-4, 1e-4
 MODELS = ("lstm", "mobilenet_v2", "minilm_1x16")
 
 

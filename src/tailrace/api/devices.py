@@ -41,7 +41,9 @@ def device(device_name: Any) -> AbstractContextManager[None]:
         device_name = device_name.to_string()
     elif isinstance(device_name, LogicalDevice):
         device_name = device_name.name
-    return _DeviceBlock(None if device_name is None else DeviceSpec.from_string(device_name).to_string())
+    if device_name is not None and not isinstance(device_name, str):
+        DeviceSpec.from_string(device_name)  # It explains what is wrong.
+    return _DeviceBlock(None if device_name is None else merge_names("", device_name))
 
 
 def executing_eagerly() -> bool:

@@ -17,7 +17,7 @@ from tailrace.core.cancellation import Cancellable, run_cancellably
 from tailrace.core.eager import run_eagerly
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OpError, listing
 from tailrace.core.file_policy import keeping_fed_strings
-from tailrace.core.scope import PLAIN, current, switch
+from tailrace.core.scope import PLAIN, Scope, current, switch
 from tailrace.core.shapes import MAX_RANK
 from tailrace.core.tensor import Tensor
 from tailrace.graph.tracing import outermost
@@ -160,10 +160,12 @@ def choose(device: str | None = None, **choices: Any) -> None:
     device = scope.device if device is None else device
     if scope.graph is None:
         dispatcher = replace(active(), **choices) if choices else active()
-        if device or dispatcher != _NO_CHOICES:
-            switch(scope.replace(base=dispatcher, literal=dispatcher.literal, device=device))
+        if device or (dispatcher is not _NO_CHOICES and dispatcher != _NO_CHOICES):
+            switch(Scope(dispatcher, dispatcher.literal, None, device, scope.layers))
         else:
-            switch(scope.replace(base=run_eagerly, literal=PLAIN.literal, device=""))
+            switch(
+                scope.replace(base=run_eagerly, literal=PLAIN.literal, device="") if scope.layers else PLAIN
+            )
     elif choices:
         raise FailedPreconditionError(
             f"how ops execute cannot change while {scope.graph} is being built",
