@@ -16,14 +16,22 @@ from cases import Case, open_tailrace
 import tailrace as tr
 
 FLOAT, DOUBLE = tr.float32.as_datatype_enum, tr.float64.as_datatype_enum
+WIDER = {FLOAT: DOUBLE, tr.complex64.as_datatype_enum: tr.complex128.as_datatype_enum}
+# A graph leaves out the types that are the defaults.
+DEFAULT_TYPES = {
+    "MaxPool": {"T": tr.float32},
+    "LeakyRelu": {"T": tr.float32},
+    "RFFT": {"Treal": tr.float32, "Tcomplex": tr.complex64},
+    "ComplexAbs": {"T": tr.complex64, "Tout": tr.float32},
+}
 LIMIT = 10
 
 
 def widen_attr(attr):
-    if attr.type == FLOAT:
-        attr.type = DOUBLE
+    if attr.type in WIDER:
+        attr.type = WIDER[attr.type]
     if attr.list.type:
-        attr.list.type[:] = [DOUBLE if dtype == FLOAT else dtype for dtype in attr.list.type]
+        attr.list.type[:] = [WIDER.get(dtype, dtype) for dtype in attr.list.type]
     if attr.tensor.dtype == FLOAT:
         attr.tensor.CopyFrom(tr.make_tensor_proto(tr.make_ndarray(attr.tensor).astype(np.float64)))
 
@@ -60,7 +68,7 @@ def spell_out_batch_norm(graph, node):
 
 
 def keep_in_float32(graph, node):
-    """For an op that has no float64 form and only selects, so that this costs one rounding."""
+    """For an op that gives no float64. These select or interpolate, so it costs about one rounding."""
     name, node.name, node.attr["T"].type = node.name, f"{node.name}/narrow", FLOAT
     for cast, source, types in (
         (f"{name}/in", node.input[0], (DOUBLE, FLOAT)),
@@ -78,15 +86,15 @@ def reference(case):
             spell_out_batch_norm(graph, node)
     functions = graph.library.function
     for node in (*graph.node, *(node for function in functions for node in function.node_def)):
+        for name, dtype in DEFAULT_TYPES.get(node.op, {}).items():
+            node.attr[name].type = dtype.as_datatype_enum
         for attr in node.attr.values():
             widen_attr(attr)
-        if node.op in ("MaxPool", "LeakyRelu"):  # These leave out a type that is the default.
-            node.attr["T"].type = DOUBLE
-    for node in [node for node in graph.node if node.op == "MaxPool3D"]:
+    for node in [node for node in graph.node if node.op in ("MaxPool3D", "ResizeBilinear")]:
         keep_in_float32(graph, node)
     for signature in (function.signature for function in functions):
         for argument in (*signature.input_arg, *signature.output_arg):
-            argument.type = DOUBLE if argument.type == FLOAT else argument.type
+            argument.type = WIDER.get(argument.type, argument.type)
     inputs = [x.astype(np.float64) if x.dtype == np.float32 else x for x in case.inputs]
     with tempfile.TemporaryDirectory() as folder:
         model = tr.load(tr.io.write_graph(graph, folder, "wide.pb", as_text=False))
