@@ -61,6 +61,15 @@ def test_float64_functions_are_within_ten_ulps_everywhere(machine, op):
         np.testing.assert_allclose(got, EXACT[op](x), rtol=10 * 2.0**-52, atol=2 * np.finfo(np.float64).tiny)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_tanh_of_softplus_is_within_ten_ulps(machine, dtype):
+    x = np.concatenate([np.linspace(-120, 120, 40_001), [np.inf, -np.inf, np.nan, 1e30, -1e30]], dtype=dtype)
+    (got,), _ = run_natively(lambda x: raw.Tanh(raw.Softplus(x)), x)
+    with np.errstate(all="ignore"):
+        want = np.tanh(np.logaddexp(x.astype(np.float64), 0))
+    np.testing.assert_allclose(got, want, rtol=10 * np.finfo(dtype).eps, atol=2 * np.finfo(dtype).tiny)
+
+
 def test_denormals_are_flushed_only_inside_native_code(machine):
     x = np.full(5000, TINY, np.float32)
     (got,), _ = run_natively(lambda x: raw.Mul(x, 0.25), x)

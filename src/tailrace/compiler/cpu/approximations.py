@@ -89,7 +89,19 @@ def log1p(x: Expr) -> Expr:
     return select(equal(u, 1) | equal(u, math.inf), x, call("log", u) * (x / (u - 1)))
 
 
+def _under_softplus(y: Expr) -> Expr | None:
+    """The x of which this is the softplus, if it is one."""
+    if y.op != "add" or y.args[0].op != "max":
+        return None
+    x = y.args[0].args[0]
+    return x if y is maximum(x, 0) + call("log1p", call("exp", -abs(x))) else None
+
+
 def tanh(x: Expr) -> Expr:
+    if (inner := _under_softplus(x)) is not None:  # As in mish. The logarithm cancels.
+        power = call("exp", minimum(inner, 20.0))
+        rise = power * (power + 2)
+        return rise / (rise + 2)
     if x.dtype is float64:
         rise = call("expm1", minimum(x * 2, 40.0))
         return rise / (rise + 2)
