@@ -199,7 +199,10 @@ def errors_that_programs_catch(tf, jit):
         (lambda: tf.io.read_file("no such file"), tf.errors.NotFoundError),
         (lambda: tf.function(lambda y: 1 if y else 0, autograph=False)(v[0]), TypeError),
         (lambda: tf.function(lambda y: y.numpy(), autograph=False)(x), AttributeError),
-        (lambda: tf.function(bool, autograph=False)(v[0]), tf.errors.OperatorNotAllowedInGraphError),
+        (
+            lambda: tf.function(lambda y: not y, autograph=False)(v[0]),
+            tf.errors.OperatorNotAllowedInGraphError,
+        ),
         (lambda: tf.function(lambda y: y, [tf.TensorSpec([1])], False)(x), TypeError),
         (lambda: tf.RaggedTensor.from_row_splits([1, 2], [0, 3]), (invalid, ValueError)),
         (lambda: tf.ragged.constant([[1], []]) + tf.ragged.constant([[], [1]]) * [1, 2, 3], invalid),
