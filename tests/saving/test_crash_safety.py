@@ -1,6 +1,5 @@
 """A save is stopped, or fails, at each of its calls to the filesystem in turn."""
 
-import builtins
 import errno
 import itertools
 import os
@@ -10,56 +9,18 @@ import pytest
 
 import tailrace as tr
 from tailrace import errors
-from tailrace.formats import files
 from tests.support.checkpoint_programs import values
+from tests.support.interruptions import interrupt
 
 CALLS = ("chmod", "fsync", "link", "listdir", "mkdir", "open", "replace", "unlink")
 
 
-class InterruptedStream:
-    """Each write reaches the file in two halves."""
-
-    def __init__(self, stream, action):
-        self._stream, self._action = stream, action
-
-    def write(self, data):
-        for half in (data[: len(data) // 2], data[len(data) // 2 :]):
-            self._action()
-            self._stream.write(half)
-            self._stream.flush()
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self._stream.close()
-
-    def __getattr__(self, name):
-        return getattr(self._stream, name)
-
-
 def before_each_call(patch, action, has_links):
-    busy = []
-
-    def act():
-        if not busy:  # The action may use the filesystem itself.
-            busy.append(True)
-            try:
-                action()
-            finally:
-                busy.clear()
-
     def no_link(*_):
         raise OSError(errno.EPERM, "no hard links here")
 
-    def opened(*args, **options):
-        act()
-        return InterruptedStream(builtins.open(*args, **options), act)
-
-    for name in CALLS:
-        real = getattr(os, name) if has_links or name != "link" else no_link
-        patch.setattr(os, name, lambda *args, real=real, **options: (act(), real(*args, **options))[1])
-    patch.setattr(files, "open", opened, raising=False)
+    calls = {(os, name): getattr(os, name) for name in CALLS}
+    interrupt(patch, action, calls if has_links else calls | {(os, "link"): no_link})
 
 
 def version(number):

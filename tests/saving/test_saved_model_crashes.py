@@ -1,6 +1,5 @@
 """A SavedModel's save is killed, or fails, at each of its calls to the filesystem in turn."""
 
-import builtins
 import errno
 import itertools
 import os
@@ -11,9 +10,9 @@ import pytest
 
 import tailrace as tr
 from tailrace.core import errors
-from tailrace.formats import files, folders
+from tailrace.formats import folders
 from tailrace.saving import restore
-from tests.saving.test_crash_safety import InterruptedStream
+from tests.support.interruptions import interrupt
 
 CALLS = ("chmod", "fsync", "link", "listdir", "lstat", "mkdir", "open", "replace", "rmdir", "unlink")
 THEIRS = {
@@ -59,24 +58,9 @@ def assert_their_files(folder):
 
 
 def before_each_call(patch, action):
-    busy = []
-
-    def act():
-        if not busy:  # The action may use the filesystem itself.
-            busy.append(True)
-            try:
-                action()
-            finally:
-                busy.clear()
-
-    def opened(*args, **options):
-        act()
-        return InterruptedStream(builtins.open(*args, **options), act)
-
-    for owner, name in [*((os, name) for name in CALLS), (folders, "_swap")]:
-        real = (lambda descriptor: None) if name == "fsync" else getattr(owner, name)
-        patch.setattr(owner, name, lambda *args, real=real, **options: (act(), real(*args, **options))[1])
-    patch.setattr(files, "open", opened, raising=False)
+    calls = {(os, name): getattr(os, name) for name in CALLS}
+    calls |= {(os, "fsync"): lambda descriptor: None, (folders, "_swap"): folders._swap}
+    interrupt(patch, action, calls)
 
 
 def without_exchange(patch):

@@ -5,9 +5,9 @@ from typing import Any
 
 from tailrace.api.graph_scopes import runnable
 from tailrace.api.variable import Variable
-from tailrace.api.wrapping import as_tensor, converted, invalid, refuse
+from tailrace.api.wrapping import as_tensor, invalid, refuse
 from tailrace.core import dtypes
-from tailrace.core.dispatch import raw
+from tailrace.core.dispatch import converted, raw
 from tailrace.core.tensor import Reference
 from tailrace.graph.tracing import init_scope
 

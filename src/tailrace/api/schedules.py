@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tailrace.core import dtypes
-from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.tensor import Operand, Tensor
@@ -23,8 +23,7 @@ __all__ = [
 
 def cast_to(value: Any, dtype: DType) -> Tensor:
     """A number, a tensor or a variable, cast if need be."""
-    tensor = convert_to_tensor(value, dtype_hint=dtype)
-    return tensor if tensor.dtype is dtype else raw.Cast(tensor, DstT=dtype)
+    return converted(convert_to_tensor(value, dtype_hint=dtype), dtype)
 
 
 def _rate(value: Any) -> Tensor:

@@ -10,7 +10,6 @@ from tailrace.api.wrapping import (
     as_index,
     as_tensor,
     axis_of,
-    converted,
     from_op,
     invalid,
     length_of,
@@ -23,7 +22,7 @@ from tailrace.api.wrapping import (
     static_value,
 )
 from tailrace.core import dtypes
-from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.tensor import Tensor
 
 __all__ = [

@@ -10,7 +10,6 @@ from tailrace.api.ragged.partitions import as_ragged_or_tensor, rank, with_level
 from tailrace.api.wrapping import (
     as_index,
     as_tensor,
-    converted,
     elementwise,
     from_op,
     invalid,
@@ -19,7 +18,7 @@ from tailrace.api.wrapping import (
     reshaped,
 )
 from tailrace.core import dtypes
-from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.tensor import Operand, Tensor
 
 __all__ = [

@@ -13,8 +13,7 @@ import numpy as np
 
 from tailrace.api.composite import RaggedTensor, SparseTensor
 from tailrace.core import dtypes, nest, shapes
-from tailrace.core.dispatch import convert_to_tensor, execute_grouped, function_for, raw
-from tailrace.core.dtypes import DType
+from tailrace.core.dispatch import convert_to_tensor, converted, execute_grouped, function_for, raw
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError, listing
 from tailrace.core.registry import lookup
 from tailrace.core.scope import current
@@ -93,10 +92,6 @@ def check_choice(name: str, value: Any, choices: Any) -> None:
 
 def as_tensor(value: Any) -> Tensor:
     return value.as_tensor() if isinstance(value, Operand) else convert_to_tensor(value)
-
-
-def converted(x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype is dtype else raw.Cast(x, DstT=dtype)
 
 
 @lru_cache(4096)

@@ -15,7 +15,13 @@ from tailrace.core.errors import InvalidArgumentError, ResourceExhaustedError, U
 from tailrace.core.protos.cluster import Transfer
 from tailrace.core.tensor import Tensor
 from tailrace.formats import varints
-from tailrace.formats.tensors import SavedVariant, decode_array_shape, decode_tensor, encode_shape
+from tailrace.formats.tensors import (
+    SavedVariant,
+    decode_array_shape,
+    decode_tensor,
+    encode_shape,
+    stored_dtype,
+)
 
 # A value of up to this many bytes travels with the op that makes or takes it, which saves a round trip.
 SMALL = 4096
@@ -82,16 +88,11 @@ def _write_variant(proto: protos.VariantTensorDataProto, element: Any) -> None:
             parts = [*((dtypes.from_numpy(x.dtype), x) for x in splits), (dtype, values)]
         case SavedVariant():
             proto.type_name, proto.metadata = element.type_name, element.metadata
-            parts = [(_dtype_of(x), x) for x in element.tensors]
+            parts = [(stored_dtype(x), x) for x in element.tensors]
         case _:
             raise UnimplementedError(f"a {type(element).__name__} cannot be copied to another task")
     for dtype, array in parts:
         write(proto.tensors.add(), array, dtype)
-
-
-def _dtype_of(array: Array) -> DType:
-    is_variant = array.size and isinstance(array.flat[0], SavedVariant)
-    return dtypes.variant if is_variant else dtypes.from_numpy(array.dtype)
 
 
 def read(proto: protos.TensorProto) -> Tensor:

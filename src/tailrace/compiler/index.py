@@ -8,13 +8,13 @@ here may be a Size.
 """
 
 import itertools
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TypeAlias
 from weakref import WeakValueDictionary
 
 from tailrace.core.expr import Expr
+from tailrace.core.shapes import row_major
 from tailrace.core.sizes import common_factor, is_multiple, sample, surely_below
 
 _serials = itertools.count()
@@ -227,11 +227,6 @@ def _rejoin(total: Index, multiples: Mapping[Atom, int], low: Division, k: int) 
         if high.terms and all(multiples.get(atom) == m * k * c for atom, m in high.terms):
             return combine([(total, 1), (low.index, -k), (high, -k * c), (base % (c * d) if d else base, k)])
     return None
-
-
-def row_major(shape: Sequence[int]) -> list[int]:
-    """The stride of each axis."""
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def flatten(indices: Sequence[Index], shape: Sequence[int]) -> Index:

@@ -248,3 +248,8 @@ class RawOps:
 
 
 raw = RawOps()
+
+
+def converted(x: Tensor, dtype: DType, name: str | None = None) -> Tensor:
+    """Cast only if need be."""
+    return x if x.dtype is dtype else raw.Cast(x, DstT=dtype, name=name)

@@ -31,6 +31,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.foreign_memory import lendable, wrap_memory
+from tailrace.core.shapes import row_major
 from tailrace.core.tensor import Tensor
 
 _CPU = 1
@@ -101,13 +102,9 @@ class _Exported(np.ndarray[Any, Any]):
     element_strides: Any
 
 
-def _compact_strides(dims: tuple[int, ...]) -> list[int]:
-    return [math.prod(dims[axis + 1 :]) for axis in range(len(dims))]
-
-
 def _capsule(array: Array, dtype: DType, options: dict[str, Any]) -> Any:
     exported = array.view(np.complex128 if dtype.size == 16 else f"u{dtype.size}").view(_Exported)
-    exported.element_strides = (c_int64 * array.ndim)(*_compact_strides(array.shape))
+    exported.element_strides = (c_int64 * array.ndim)(*row_major(array.shape))
     capsule = exported.__dlpack__(**options)
     name = _name_of(capsule)
     description = _LAYOUTS[name].from_address(_pointer_of(capsule, name)).tensor
@@ -210,7 +207,7 @@ def _contents(given: _Description) -> tuple[DType, tuple[int, ...], memoryview]:
         raise InvalidArgumentError(f"the tensor has shape {shapes.show(dims)}, and no such memory")
     if not size:
         return dtype, dims, memoryview(bytearray())
-    compact = _compact_strides(dims)
+    compact = row_major(dims)
     strides = given.strides[: given.ndim] if given.strides else compact
     if any(length != 1 and a != b for length, a, b in zip(dims, strides, compact, strict=True)):
         raise InvalidArgumentError(

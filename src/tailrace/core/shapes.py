@@ -51,6 +51,11 @@ def size(shape: Shape) -> Dim:
     return math.prod(shape) if is_known(shape) else None
 
 
+def row_major(shape: Sequence[int]) -> list[int]:
+    """The stride of each axis."""
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
 def unknown(rank: int | None) -> Shape:
     return None if rank is None else (None,) * rank
 

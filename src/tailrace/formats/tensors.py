@@ -64,6 +64,12 @@ class SavedVariant:
     tensors: tuple[Array, ...] = ()
 
 
+def stored_dtype(x: Array) -> DType:
+    """Of one of a SavedVariant's tensors."""
+    holds_variants = x.size and isinstance(x.flat[0], SavedVariant)
+    return dtypes.variant if holds_variants else dtypes.from_numpy(x.dtype)
+
+
 _BLANKS: dict[DType, Any] = {
     dtypes.string: b"",
     dtypes.resource: SavedHandle(),

@@ -315,8 +315,7 @@ class MirrorPadGrad:
 
 
 def _sliced_input(shape: Array | Static) -> Any:
-    dims: Dims | None = operands.vector(shape, "shape")
-    operands.check_not_negative(dims, "shape")
+    dims: Dims | None = operands.counts(shape, "shape")
     return dims
 
 

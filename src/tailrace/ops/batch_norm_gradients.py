@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from tailrace.core import dtypes
-from tailrace.core.dispatch import raw
-from tailrace.core.dtypes import DType
+from tailrace.core.dispatch import converted, raw
 from tailrace.core.tensor import Tensor
 from tailrace.ops import windows
 from tailrace.ops.derivatives import Grads, integers, or_zeros, zero_gradient
@@ -42,10 +41,6 @@ def first_derivative(backward_op: str) -> Callable[..., Grads]:
     return grad
 
 
-def _cast(x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype is dtype else raw.Cast(x, DstT=dtype)
-
-
 def second_derivative(
     upstream: Sequence[Tensor | None],
     dy: Tensor,
@@ -63,7 +58,7 @@ def second_derivative(
     axes = integers([axis for axis in range(rank) if axis != channel_axis])
     per_channel = integers([-1 if axis == channel_axis else 1 for axis in range(rank)])
     of_dx, *vectors = or_zeros(upstream[:3], result[:3])
-    of_dx, dy, x = (_cast(image, dtypes.float32) for image in (of_dx, dy, x))
+    of_dx, dy, x = (converted(image, dtypes.float32) for image in (of_dx, dy, x))
     of_dscale, of_doffset, scale = (raw.Reshape(vector, per_channel) for vector in (*vectors, scale))
 
     def mean(image: Tensor) -> Tensor:
@@ -91,10 +86,10 @@ def second_derivative(
                 + mean(dy * normal) * projected_of_dx
                 + mean(of_dx * projected_dy) * normal
             )
-        return _cast(total * inverse, dtype)
+        return converted(total * inverse, dtype)
 
     return (
-        lambda: _cast(gain * projected_of_dx + of_dscale * normal + of_doffset, dtype),
+        lambda: converted(gain * projected_of_dx + of_dscale * normal + of_doffset, dtype),
         by_x,
         lambda: raw.Sum(of_dx * projected_dy * inverse, axes),
     )

@@ -125,7 +125,7 @@ def _to_batch_order(count: int, rank: int) -> list[int]:
     return [*range(2, end, 2), 0, *range(1, end, 2), *range(end, rank)]
 
 
-def _all_axes(pairs: list[tuple[int, int]], rank: int) -> list[tuple[int, int]]:
+def for_all_axes(pairs: list[tuple[int, int]], rank: int) -> list[tuple[int, int]]:
     return [(0, 0), *pairs, *[(0, 0)] * (rank - len(pairs) - 1)]
 
 
@@ -149,7 +149,7 @@ class SpaceToBatchND:
             block, pads = _read_blocks(x, block_shape, paddings, "paddings")
             shape: Any = _batched(x.shape, block, pads)
             split = chain.from_iterable(zip(shape[1:], block, strict=False))
-            parts = pad(x, _all_axes(pads, x.ndim)).reshape((len(x), *split, *shape[len(block) + 1 :]))
+            parts = pad(x, for_all_axes(pads, x.ndim)).reshape((len(x), *split, *shape[len(block) + 1 :]))
             return parts.transpose(_to_batch_order(len(block), parts.ndim)).reshape(shape)
 
         return to_batch
@@ -183,7 +183,7 @@ class BatchToSpaceND:
             whole: Any = _unbatched(x.shape, block, [(0, 0)] * len(block))
             parts = x.reshape((*block, shape[0], *x.shape[1:]))
             merged = parts.transpose(np.argsort(_to_batch_order(len(block), parts.ndim))).reshape(whole)
-            return merged[interior(shape, _all_axes(cuts, x.ndim))]
+            return merged[interior(shape, for_all_axes(cuts, x.ndim))]
 
         return to_space
 

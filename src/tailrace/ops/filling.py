@@ -33,8 +33,7 @@ class Fill:
 
     @staticmethod
     def shape(dims: Static, value: Static) -> Shape:
-        sizes = operands.vector(dims, "dims", or_scalar=True)
-        operands.check_not_negative(sizes, "dims")
+        sizes = operands.counts(dims, "dims", or_scalar=True)
         operands.check_scalar(value, "the value", any_rank=value.rank == 1)
         return sizes
 

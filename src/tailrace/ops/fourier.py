@@ -6,7 +6,7 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import COMPLEX
-from tailrace.core.dispatch import raw
+from tailrace.core.dispatch import converted, raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.expr import Expr, call, equal, maximum, minimum, select
@@ -18,7 +18,7 @@ from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
 from tailrace.ops.derivatives import Grads, integers, shape_of
 from tailrace.ops.elementwise import FULL_FLOATS, number
-from tailrace.ops.lengths import as_scalar, cast, count_to, length_of, product
+from tailrace.ops.lengths import as_scalar, count_to, length_of, product
 
 _COMPLEX = {"Tcomplex": COMPLEX.default(dtypes.complex64)}
 _BOTH = {"Treal": FULL_FLOATS.default(dtypes.float32), **_COMPLEX}
@@ -36,7 +36,7 @@ def _opposite(name: str) -> Any:
 
 
 def _scaled(x: Tensor, factor: Tensor, inverse: bool) -> Tensor:
-    return x / cast(factor, x.dtype) if inverse else x * cast(factor, x.dtype)
+    return x / converted(factor, x.dtype) if inverse else x * converted(factor, x.dtype)
 
 
 def _declare_complex(name: str, rank: int, inverse: bool) -> None:

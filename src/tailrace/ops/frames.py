@@ -26,36 +26,32 @@ def _only_in_graphs() -> Kernel:
     raise InvalidArgumentError("TF1 control flow exists only in graphs", fix="use If or While")
 
 
-def _without_value(x: Static) -> Static:
-    return Static(x.dtype, x.shape, content=x.content)
-
-
 def _declare(name: str, signature: str, shape: Any, **attrs: Any) -> None:
     declare(name, signature, attrs, kernel=_only_in_graphs, shape=shape, effect=Effect.READS)
 
 
 _FRAME = {"frame_name": str, "is_constant": False, "parallel_iterations": 10}
 for _prefix, _t, _ts in (("", "T", "N*T"), ("Ref", "Ref(T)", "Ref(N*T)")):
-    _declare(f"{_prefix}Enter", f"data: {_t} -> output: {_t}", _without_value, T=ANY, **_FRAME)
-    _declare(f"{_prefix}Exit", f"data: {_t} -> output: {_t}", _without_value, T=ANY)
-    _declare(f"{_prefix}NextIteration", f"data: {_t} -> output: {_t}", _without_value, T=ANY)
+    _declare(f"{_prefix}Enter", f"data: {_t} -> output: {_t}", Static.without_value, T=ANY, **_FRAME)
+    _declare(f"{_prefix}Exit", f"data: {_t} -> output: {_t}", Static.without_value, T=ANY)
+    _declare(f"{_prefix}NextIteration", f"data: {_t} -> output: {_t}", Static.without_value, T=ANY)
     _declare(
         f"{_prefix}Switch",
         f"data: {_t}, pred: bool -> output_false: {_t}, output_true: {_t}",
-        lambda data, _: (_without_value(data),) * 2,
+        lambda data, _: (data.without_value(),) * 2,
         T=ANY,
     )
     _declare(
         f"{_prefix}Merge",
         f"inputs: {_ts} -> output: {_t}, value_index: int32",
-        lambda inputs: (_without_value(reduce(Static.relax, inputs)), ()),
+        lambda inputs: (reduce(Static.relax, inputs).without_value(), ()),
         T=ANY,
         N=Attr("int", minimum=1),
     )
 _declare(
     SWITCH_N,
     "data: T, output_index: int32 -> outputs: num_outs*T",
-    lambda data, _, *, num_outs: [_without_value(data)] * num_outs,
+    lambda data, _, *, num_outs: [data.without_value()] * num_outs,
     num_outs=Attr("int", minimum=1),
     T=ANY,
 )

@@ -138,8 +138,7 @@ class DecodeJpeg:
 class DecodeAndCropJpeg:
     @staticmethod
     def shape(contents: Static, crop_window: Static, *, channels: int) -> Shape:
-        window = operands.vector(crop_window, "crop_window")
-        operands.check_not_negative(window, "crop_window")
+        window = operands.counts(crop_window, "crop_window")
         size = shapes.with_rank(window, 4, "a crop window's top, left, height and width")[2:]
         return (*size, channels if channels > 0 else None)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, Attr, choice
-from tailrace.core.dispatch import raw
+from tailrace.core.dispatch import converted, raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
@@ -19,7 +19,7 @@ from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
 from tailrace.ops.derivatives import Grads, integers, known, shape_of
 from tailrace.ops.filling import zeros
-from tailrace.ops.lengths import as_length, as_scalar, as_vector, cast, count_to, length_of, rank_of
+from tailrace.ops.lengths import as_length, as_scalar, as_vector, count_to, length_of, rank_of
 from tailrace.ops.operands import INDEX_32
 
 _PADDABLE = ANY - dtypes.resource - dtypes.variant
@@ -151,7 +151,7 @@ class Tile:
         counts, dims = known(multiples), x.dims
         if counts is None or not shapes.is_known(dims):
             split = raw.Reshape(
-                raw.Pack([cast(multiples, dtypes.int32), shape_of(x)], axis=1), integers([-1])
+                raw.Pack([converted(multiples, dtypes.int32), shape_of(x)], axis=1), integers([-1])
             )
             return raw.Sum(raw.Reshape(dy, split), count_to(rank_of(x)) * 2)
         lengths: list[int] = []

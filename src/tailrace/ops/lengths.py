@@ -4,7 +4,7 @@ import math
 from typing import Any, TypeAlias
 
 from tailrace.core import dtypes, shapes
-from tailrace.core.dispatch import raw
+from tailrace.core.dispatch import converted, raw
 from tailrace.core.dtypes import DType
 from tailrace.core.tensor import Tensor
 from tailrace.ops.derivatives import integers, shape_of
@@ -12,19 +12,15 @@ from tailrace.ops.derivatives import integers, shape_of
 Length: TypeAlias = int | Tensor  # The tensor is an int32 scalar.
 
 
-def cast(x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype is dtype else raw.Cast(x, DstT=dtype)
-
-
 def as_length(x: Tensor) -> Length:
     """Of an integer tensor with one element."""
     if (number := x.static.integer()) is not None:
         return number
-    return cast(x if x.dims == () else raw.Reshape(x, integers(())), dtypes.int32)
+    return converted(x if x.dims == () else raw.Reshape(x, integers(())), dtypes.int32)
 
 
 def as_scalar(length: Length, dtype: DType = dtypes.int32) -> Tensor:
-    return integers(length, dtype) if isinstance(length, int) else cast(length, dtype)
+    return integers(length, dtype) if isinstance(length, int) else converted(length, dtype)
 
 
 def as_vector(*lengths: Any) -> Tensor:
@@ -52,7 +48,7 @@ def product(shape: Tensor, start: Length | None, stop: Length | None = None) -> 
     entries = None if isinstance(start, Tensor) or isinstance(stop, Tensor) else shape.static.entries()
     if entries is not None and shapes.is_known(part := entries[start:stop]):
         return math.prod(part)
-    return cast(raw.Prod(shape[start:stop], integers(0)), dtypes.int32)
+    return converted(raw.Prod(shape[start:stop], integers(0)), dtypes.int32)
 
 
 def count_to(length: Length, dtype: DType = dtypes.int32) -> Tensor:

@@ -10,12 +10,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tailrace.core.dispatch import raw
+from tailrace.core.dispatch import converted, raw
 from tailrace.core.errors import UnimplementedError
 from tailrace.core.tensor import Tensor
 from tailrace.ops.derivatives import Grads, conjugate, integers, or_zeros, unbroadcast
 from tailrace.ops.elementwise import number, real_part
-from tailrace.ops.lengths import Length, as_scalar, cast, count_to, length_of
+from tailrace.ops.lengths import Length, as_scalar, count_to, length_of
 from tailrace.ops.reduction_gradients import product_of_others
 
 Upstream: TypeAlias = tuple[Tensor | None, ...]
@@ -55,7 +55,7 @@ def _per_matrix(x: Tensor) -> Tensor:
 
 
 def _identity(rows: Length, columns: Length, like: Tensor) -> Tensor:
-    return cast(raw.Equal(_as_column(count_to(rows)), count_to(columns)), like.dtype)
+    return converted(raw.Equal(_as_column(count_to(rows)), count_to(columns)), like.dtype)
 
 
 def _exceeds(a: Length, b: Length) -> bool | Tensor:
@@ -149,7 +149,7 @@ class _Spectrum:
 
     def __init__(self, a: Tensor) -> None:
         self.s, self.u, self.v = raw.Svd(a)
-        sizes = cast(self.s, a.dtype.real_dtype)
+        sizes = converted(self.s, a.dtype.real_dtype)
         epsilon = number(float(np.finfo(sizes.dtype.numpy).eps), sizes)
         cutoff = epsilon * as_scalar(length_of(a, -1), sizes.dtype) * sizes[..., :1]
         self.is_significant = sizes > cutoff
@@ -219,7 +219,7 @@ def of_least_squares(
         top, left = a[..., :count, :], a[..., :count]
         gram = _either(is_wide, lambda: _times(top, top, adj_y=True), lambda: _times(left, left, adj_x=True))
         known = _either(is_wide, lambda: rhs[..., :count, :], lambda: dy[..., :count, :])
-        solved = raw.MatrixSolve(gram + cast(penalty, a.dtype) * _identity(count, count, a), known)
+        solved = raw.MatrixSolve(gram + converted(penalty, a.dtype) * _identity(count, count, a), known)
         return _of_coefficients(drhs, result) + _either(
             is_wide,
             lambda: _times(_identity(rows, count, a) @ solved, dy - _times(a, drhs, adj_x=True), adj_y=True),

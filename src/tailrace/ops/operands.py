@@ -57,6 +57,17 @@ def vector(x: Array | Static, what: str, *, or_scalar: bool = False) -> Dims | N
 
 
 @overload
+def counts(x: Array, what: str, *, or_scalar: bool = False) -> tuple[int, ...]: ...
+@overload
+def counts(x: Static, what: str, *, or_scalar: bool = False) -> Dims | None: ...
+def counts(x: Array | Static, what: str, *, or_scalar: bool = False) -> Dims | None:
+    """A vector's entries, none of them negative."""
+    entries = vector(x, what, or_scalar=or_scalar)
+    check_not_negative(entries, what)
+    return entries
+
+
+@overload
 def pairs(x: Array, what: str) -> list[tuple[int, int]]: ...
 @overload
 def pairs(x: Static, what: str) -> Pairs | None: ...

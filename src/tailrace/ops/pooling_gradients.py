@@ -324,8 +324,7 @@ class MaxPoolGradWithArgmax:
 
 
 def _averaged_input(sizes: Any, data_format: str) -> Dims:
-    dims = operands.vector(sizes, "orig_input_shape")
-    operands.check_not_negative(dims, "orig_input_shape")
+    dims = operands.counts(sizes, "orig_input_shape")
     return shapes.with_rank(dims, len(data_format), "the tensor of orig_input_shape")
 
 

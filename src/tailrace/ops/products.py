@@ -15,7 +15,7 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import INDEX, SIGNED, Attr, Types
-from tailrace.core.dispatch import function_for, raw
+from tailrace.core.dispatch import converted, function_for, raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, NotFoundError
 from tailrace.core.opdef import Kernel
@@ -131,7 +131,7 @@ def _stacked(x: Tensor) -> Tensor | None:
 
 def _batch_grad(dy: Tensor, x: Tensor, y: Tensor, *, adj_x: bool, adj_y: bool) -> Grads:
     def multiply(a: Tensor, b: Tensor, adj_a: bool, adj_b: bool) -> Tensor:
-        a, b = (side if side.dtype is dy.dtype else raw.Cast(side, DstT=dy.dtype) for side in (a, b))
+        a, b = (converted(side, dy.dtype) for side in (a, b))
         return raw.BatchMatMulV2(a, b, adj_x=adj_a, adj_y=adj_b)
 
     def of_x() -> Tensor:

@@ -171,8 +171,7 @@ class RaggedTensorToVariantGradient:
     @staticmethod
     def kernel(Tvalues: DType) -> Kernel:
         def join(grads: Array, splits: Array, shape: Array) -> Array:
-            dims = operands.vector(shape, "dense_values_shape")
-            operands.check_not_negative(dims, "dense_values_shape")
+            dims = operands.counts(shape, "dense_values_shape")
 
             def values(row: int, grad: Any) -> Array:
                 if isinstance(grad, Ragged):

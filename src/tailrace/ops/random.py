@@ -116,9 +116,7 @@ def _keyed(
 
 
 def _requested_shape(shape: Array | Static, *_: Static) -> Any:
-    sizes = operands.vector(shape, "shape")
-    operands.check_not_negative(sizes, "shape")
-    return sizes
+    return operands.counts(shape, "shape")
 
 
 def _sample(draw: Distribution, source: Source, dtype: DType, shape: Array, *bounds: Array) -> Array:

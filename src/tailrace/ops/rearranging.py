@@ -104,9 +104,7 @@ class Empty:
 
     @staticmethod
     def shape(shape: Static) -> Shape:
-        sizes = operands.vector(shape, "shape")
-        operands.check_not_negative(sizes, "shape")
-        return sizes
+        return operands.counts(shape, "shape")
 
     @staticmethod
     def kernel(dtype: DType) -> Kernel:

@@ -6,11 +6,11 @@ Known axes need no shapes, or constant ones. Otherwise a mask of the reduced axe
 import math
 
 from tailrace.core import dtypes, shapes
-from tailrace.core.dispatch import raw
+from tailrace.core.dispatch import converted, raw
 from tailrace.core.tensor import Tensor
 from tailrace.ops.derivatives import Grads, conjugate, integers, shape_of
 from tailrace.ops.elementwise import HALVES, number, real_part
-from tailrace.ops.lengths import as_scalar, cast, count_to, rank_of
+from tailrace.ops.lengths import as_scalar, count_to, rank_of
 
 
 def _known_axes(x: Tensor, axes: Tensor) -> list[int] | None:
@@ -24,7 +24,7 @@ def _known_axes(x: Tensor, axes: Tensor) -> list[int] | None:
 def _is_reduced(x: Tensor, axes: Tensor) -> Tensor:
     """A flag for each axis of x."""
     rank = as_scalar(rank_of(x))
-    column, each = raw.Reshape(cast(axes, dtypes.int32), integers([-1, 1])), count_to(rank)
+    column, each = raw.Reshape(converted(axes, dtypes.int32), integers([-1, 1])), count_to(rank)
     return raw.Any(raw.Equal(column, each) | raw.Equal(column + rank, each), integers(0))
 
 

@@ -192,9 +192,7 @@ class ScatterNd:
 
     @staticmethod
     def shape(indices: Static, updates: Static, shape: Static) -> Shape:
-        sizes = operands.vector(shape, "shape")
-        operands.check_not_negative(sizes, "shape")
-        return sizes
+        return operands.counts(shape, "shape")
 
     @staticmethod
     def kernel(bad_indices_policy: str) -> Kernel:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from tailrace.core import dtypes
-from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.tensor import Tensor
 from tailrace.ops.derivatives import Grads, integers, shape_of
-from tailrace.ops.lengths import as_scalar, cast, length_of, rank_of, size_of, with_unit_axes
+from tailrace.ops.lengths import as_scalar, length_of, rank_of, size_of, with_unit_axes
 
 Gradient: TypeAlias = Callable[..., Grads]
 
@@ -32,12 +32,12 @@ class _Segments:
             segments = raw.ConcatV2(
                 [raw.Fill(row_shape, convert_to_tensor(0, segments.dtype)), segments], first
             )
-            ids = raw.Maximum(cast(ids, dtypes.int64), -1) + 1
+            ids = raw.Maximum(converted(ids, dtypes.int64), -1) + 1
         return raw.GatherV2(segments, ids, first)
 
     def count(self, is_counted: Tensor) -> Tensor:
         """For each element, how many in its segment are counted."""
-        return self.spread(self.reduced(cast(is_counted, dtypes.int32)))
+        return self.spread(self.reduced(converted(is_counted, dtypes.int32)))
 
 
 def of_sum(dy: Tensor, data: Tensor, ids: Tensor, *num_segments: Tensor) -> Grads:
@@ -46,7 +46,7 @@ def of_sum(dy: Tensor, data: Tensor, ids: Tensor, *num_segments: Tensor) -> Grad
 
 def of_mean(dy: Tensor, data: Tensor, ids: Tensor) -> Grads:
     segments = _Segments(dy, ids, ())
-    sizes = cast(segments.count(raw.OnesLike(ids)), dy.dtype)
+    sizes = converted(segments.count(raw.OnesLike(ids)), dy.dtype)
     return segments.spread(dy) / with_unit_axes(sizes, rank_of(dy) - 1)
 
 
@@ -54,7 +54,7 @@ def of_extreme(dy: Tensor, data: Tensor, ids: Tensor, *num_segments: Tensor, res
     """Rows that tie share the gradient."""
     segments = _Segments(dy, ids, num_segments)
     won = raw.Equal(data, segments.spread(result))
-    winners = cast(raw.Maximum(segments.count(won), integers(1)), dy.dtype)
+    winners = converted(raw.Maximum(segments.count(won), integers(1)), dy.dtype)
     return raw.SelectV2(won, segments.spread(dy) / winners, 0)
 
 

@@ -237,8 +237,7 @@ class BroadcastTo:
 
     @staticmethod
     def shape(x: Static, shape: Static) -> shapes.Shape:
-        target = operands.vector(shape, "the new shape")
-        operands.check_not_negative(target, "the new shape")
+        target = operands.counts(shape, "the new shape")
         if target is None or x.shape is None:
             return target
         fixed = tuple(None if dim == 1 else dim for dim in x.shape)

@@ -6,7 +6,7 @@ from typing import Any
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, INDEX, NUMBERS, Attr
-from tailrace.core.dispatch import raw
+from tailrace.core.dispatch import converted, raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Attrs, Kernel
@@ -17,7 +17,7 @@ from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops import operands
 from tailrace.ops.derivatives import Grads, known, or_zeros, shape_of
-from tailrace.ops.lengths import as_length, as_scalar, cast
+from tailrace.ops.lengths import as_length, as_scalar
 
 _ALL = slice(None)
 MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
@@ -210,7 +210,7 @@ class StridedSlice:
     def grad(dy: Tensor, x: Tensor, *bounds: Tensor, attrs: Attrs) -> Grads:
         index = dtypes.int64 if bounds[0].dtype is dtypes.int64 else dtypes.int32
         return raw.StridedSliceGrad(
-            shape_of(x, index), *[cast(b, index) for b in bounds], dy, **masks_of(attrs)
+            shape_of(x, index), *[converted(b, index) for b in bounds], dy, **masks_of(attrs)
         )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.core import dtypes
-from tailrace.core.dispatch import raw
+from tailrace.core.dispatch import converted, raw
 from tailrace.core.tensor import Tensor
 from tailrace.ops.derivatives import (
     Grads,
@@ -15,7 +15,7 @@ from tailrace.ops.derivatives import (
     shape_of,
     unbroadcast,
 )
-from tailrace.ops.lengths import as_points, as_scalar, as_vector, cast, count_to, length_of, rank_of, size_of
+from tailrace.ops.lengths import as_points, as_scalar, as_vector, count_to, length_of, rank_of, size_of
 
 Several = tuple[Any, ...]  # the outputs, or their gradients
 
@@ -96,7 +96,7 @@ def of_softmax(dy: Tensor, indices: Tensor, values: Tensor, shape: Tensor, *, re
     ordered, origins = raw.SparseReorder(indices, _places(indices), shape)
     rows, first = ordered[:, :-1], integers(0)
     starts_row = raw.Any(raw.NotEqual(rows, raw.Roll(rows, integers(1), first)), integers(1))
-    row_numbers = raw.Cumsum(cast(starts_row, dtypes.int32), first)
+    row_numbers = raw.Cumsum(converted(starts_row, dtypes.int32), first)
     sums = raw.UnsortedSegmentSum(dy * result, row_numbers, as_scalar(length_of(indices) + 1))
     return None, _unmoved((dy - raw.GatherV2(sums, row_numbers, first)) * result, origins, indices)
 

@@ -43,9 +43,7 @@ def part_shapes(count: Dim, rank: Dim) -> Shapes:
 
 
 def dense_shape(shape: Any) -> Any:
-    lengths = operands.vector(shape, "a sparse tensor's shape")
-    operands.check_not_negative(lengths, "a sparse tensor's shape")
-    return lengths
+    return operands.counts(shape, "a sparse tensor's shape")
 
 
 def first_length(shape: Part) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import COMPLEX, INDEX, NUMBERS, REAL, SIGNED, Types
+from tailrace.core.dispatch import converted
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
@@ -19,7 +20,6 @@ from tailrace.ops.arithmetic import divide_toward_zero
 from tailrace.ops.derivatives import Grads, no_gradient
 from tailrace.ops.elementwise import FULL_FLOATS, INEXACT, widened
 from tailrace.ops.grouping import put_rows, reduce_into, reduce_runs, row_keys, runs
-from tailrace.ops.lengths import cast
 from tailrace.ops.products import MatMul
 from tailrace.ops.sparse_layout import (
     Part,
@@ -330,6 +330,6 @@ class SparseMatMul:
 
     @staticmethod
     def grad(dy: Tensor, a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b: bool) -> Grads:
-        a32, b32 = cast(a, dtypes.float32), cast(b, dtypes.float32)
+        a32, b32 = converted(a, dtypes.float32), converted(b, dtypes.float32)
         parts: Any = MatMul.grad(dy, a32, b32, transpose_a=transpose_a, transpose_b=transpose_b)
-        return lambda: cast(parts[0](), a.dtype), lambda: cast(parts[1](), b.dtype)
+        return lambda: converted(parts[0](), a.dtype), lambda: converted(parts[1](), b.dtype)

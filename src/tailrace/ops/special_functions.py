@@ -14,7 +14,7 @@ import numpy as np
 
 from tailrace.core import dtypes, extras, shapes
 from tailrace.core.attrs import FLOATS, INDEX, INTEGERS, Types
-from tailrace.core.dispatch import raw
+from tailrace.core.dispatch import converted, raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
@@ -34,7 +34,6 @@ from tailrace.ops.elementwise import (
     same_shape,
     widened,
 )
-from tailrace.ops.lengths import cast
 
 _MANY = 2048
 _BLOCK = 32768  # As many as stay in the cache.
@@ -181,7 +180,7 @@ def _ndtri_grad(dy: Tensor, x: Tensor, *, result: Tensor) -> Grads:
 def _in_full_precision(op_name: str, a: Tensor, x: Tensor) -> Tensor:
     """For the ops that lack half and bfloat16."""
     wide = x.dtype if x.dtype in FULL_FLOATS.members else dtypes.float32
-    return cast(getattr(raw, op_name)(cast(a, wide), cast(x, wide)), x.dtype)
+    return converted(getattr(raw, op_name)(converted(a, wide), converted(x, wide)), x.dtype)
 
 
 def _gamma_density(a: Tensor, x: Tensor) -> Tensor:

@@ -1,11 +1,11 @@
 """The gradients of gathers, from a tensor or a variable alike: each part goes back where it came from."""
 
 from tailrace.core import dtypes, shapes
-from tailrace.core.dispatch import raw
+from tailrace.core.dispatch import converted, raw
 from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.tensor import Operand, Tensor
 from tailrace.ops.derivatives import integers, shape_of
-from tailrace.ops.lengths import Length, as_scalar, as_vector, cast, count_to, product, rank_of, size_of
+from tailrace.ops.lengths import Length, as_scalar, as_vector, count_to, product, rank_of, size_of
 
 
 def gather_gradient(
@@ -19,7 +19,7 @@ def gather_gradient(
         if entries and shapes.is_known(row := entries[1:]):
             rows = as_vector(count, *row)
         else:
-            rows = raw.ConcatV2([as_vector(count), cast(table_shape[1:], dtypes.int32)], integers(0))
+            rows = raw.ConcatV2([as_vector(count), converted(table_shape[1:], dtypes.int32)], integers(0))
         dy, indices = raw.Reshape(dy, rows), raw.Reshape(indices, integers([-1]))
     return IndexedSlices(dy, _wide(indices), table_shape)
 
@@ -55,7 +55,7 @@ def _swapped(x: Tensor, first: Length, second: Length, third: Length, last: Leng
 
 def _wide(indices: Tensor) -> Tensor:
     """Gathers take int16, but scatters do not."""
-    return cast(indices, dtypes.int32) if indices.dtype is dtypes.int16 else indices
+    return converted(indices, dtypes.int32) if indices.dtype is dtypes.int16 else indices
 
 
 def gather_nd_gradient(
@@ -63,7 +63,7 @@ def gather_nd_gradient(
 ) -> Operand:
     """IndexedSlices for a column of row numbers, and otherwise dense."""
     indices, dims = _wide(indices), indices.dims
-    table_shape = cast(table_shape, indices.dtype)
+    table_shape = converted(table_shape, indices.dtype)
     if dims and dims[1:] == (1,) and bad_indices_policy != "IGNORE":
         return IndexedSlices(dy, raw.Squeeze(indices, squeeze_dims=(1,)), table_shape)
     if dims and dims[-1] == 0:  # Each index took the whole table.

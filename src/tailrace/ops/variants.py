@@ -15,7 +15,7 @@ from tailrace.core import dtypes, protos, shapes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import DataLossError, InternalError, InvalidArgumentError
 from tailrace.formats import varints
-from tailrace.formats.tensors import SavedVariant, decode_shape
+from tailrace.formats.tensors import SavedVariant, decode_shape, stored_dtype
 from tailrace.ops.list_value import Element, TensorList
 
 _Kind = TypeVar("_Kind")
@@ -71,11 +71,6 @@ def _describe(value: Any) -> str:
     return (value.type_name or "nothing") if isinstance(value, SavedVariant) else type(value).__name__
 
 
-def _stored_dtype(x: Array) -> DType:
-    holds_variants = x.size and isinstance(x.flat[0], SavedVariant)
-    return dtypes.variant if holds_variants else dtypes.from_numpy(x.dtype)
-
-
 def _decode_list(saved: SavedVariant) -> TensorList:
     """The metadata is varints (unset count, unset positions, dtype, capacity), then the element shape."""
     count, at = varints.read(saved.metadata, 0)
@@ -87,9 +82,9 @@ def _decode_list(saved: SavedVariant) -> TensorList:
         raise DataLossError(f"its unset positions are not {count} different ones below {length}")
     for x in saved.tensors:
         if x.dtype != dtype.numpy or (
-            x.size and (_stored_dtype(x) is dtypes.variant) != (dtype is dtypes.variant)
+            x.size and (stored_dtype(x) is dtypes.variant) != (dtype is dtypes.variant)
         ):
-            raise DataLossError(f"a list of {dtype} has a {_stored_dtype(x)} element")
+            raise DataLossError(f"a list of {dtype} has a {stored_dtype(x)} element")
         shapes.merge(shape, x.shape, "the shapes of the stored list's elements")
     stored = iter(saved.tensors)
     elements = [None if i in gaps else next(stored) for i in range(length)]
@@ -97,13 +92,13 @@ def _decode_list(saved: SavedVariant) -> TensorList:
 
 
 def _decode_optional(saved: SavedVariant) -> Optional:
-    return Optional(tuple((_stored_dtype(x), x) for x in saved.tensors) if any(saved.metadata) else None)
+    return Optional(tuple((stored_dtype(x), x) for x in saved.tensors) if any(saved.metadata) else None)
 
 
 def _decode_ragged(saved: SavedVariant) -> Ragged:
     if not saved.tensors:
         raise DataLossError("it has no values")
-    return Ragged(saved.tensors[:-1], saved.tensors[-1], _stored_dtype(saved.tensors[-1]))
+    return Ragged(saved.tensors[:-1], saved.tensors[-1], stored_dtype(saved.tensors[-1]))
 
 
 _DECODERS = {

@@ -161,8 +161,7 @@ class CropAndResize:
 class CropAndResizeGradImage:
     @staticmethod
     def shape(grads: Static, boxes: Static, owners: Static, image_size: Static) -> Shape:
-        dims = operands.vector(image_size, "image_size")
-        operands.check_not_negative(dims, "image_size")
+        dims = operands.counts(image_size, "image_size")
         return shapes.with_rank(dims, 4, "the image")
 
     @staticmethod

@@ -11,7 +11,6 @@ from tailrace.api.wrapping import (
     as_tensor,
     axis_of,
     check_choice,
-    converted,
     elementwise,
     invalid,
     length_of,
@@ -20,7 +19,7 @@ from tailrace.api.wrapping import (
     reshaped,
 )
 from tailrace.core import dtypes
-from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.dtypes import DType
 from tailrace.core.tensor import Operand, Tensor
 from tailrace.ops.derivatives import shape_of

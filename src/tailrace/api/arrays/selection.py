@@ -7,7 +7,6 @@ from tailrace.api.wrapping import (
     as_index,
     as_tensor,
     axis_of,
-    converted,
     from_op,
     invalid,
     lengths_of,
@@ -17,7 +16,7 @@ from tailrace.api.wrapping import (
     static_value,
 )
 from tailrace.core import dtypes, indexing
-from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.tensor import Tensor
 
 dynamic_partition = from_op("DynamicPartition", "data, partitions", "num_partitions")

@@ -14,7 +14,6 @@ from tailrace.api.wrapping import (
     as_value_error,
     axis_of,
     check_choice,
-    converted,
     from_op,
     invalid,
     lengths_of,
@@ -23,7 +22,7 @@ from tailrace.api.wrapping import (
     static_value,
 )
 from tailrace.core import dtypes, nest, shapes
-from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import Operand, Tensor
 

@@ -12,14 +12,13 @@ from tailrace.api.wrapping import (
     as_index,
     as_tensor,
     check_choice,
-    converted,
     invalid,
     length_of,
     moved_axis,
     named_outputs,
 )
 from tailrace.core import dtypes
-from tailrace.core.dispatch import raw
+from tailrace.core.dispatch import converted, raw
 from tailrace.core.tensor import Tensor
 from tailrace.ops.derivatives import shape_of
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from tailrace.api.math.elementwise import conj
 from tailrace.api.math.reductions import reduce_max, reduce_sum
-from tailrace.api.wrapping import as_tensor, axis_of, converted, from_op, invalid, moved_axis, rank_of
-from tailrace.core.dispatch import raw
+from tailrace.api.wrapping import as_tensor, axis_of, from_op, invalid, moved_axis, rank_of
+from tailrace.core.dispatch import converted, raw
 from tailrace.core.tensor import Tensor
 
 band_part = from_op("MatrixBandPart", "input, num_lower, num_upper")

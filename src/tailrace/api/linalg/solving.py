@@ -12,9 +12,9 @@ from tailrace.api.linalg.matrices import band_part, diag_part
 from tailrace.api.linalg.products import matmul
 from tailrace.api.math.elementwise import real
 from tailrace.api.math.reductions import reduce_max, reduce_sum
-from tailrace.api.wrapping import as_tensor, converted, from_op, length_of, named_outputs, rank_of
+from tailrace.api.wrapping import as_tensor, from_op, length_of, named_outputs, rank_of
 from tailrace.core import dtypes
-from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.tensor import Tensor
 
 cholesky, det = (from_op(name, "input") for name in ("Cholesky", "MatrixDeterminant"))

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from tailrace.api.math.reductions import reduce_sum
-from tailrace.api.wrapping import as_tensor, converted, elementwise, invalid, values_of, with_values
+from tailrace.api.wrapping import as_tensor, elementwise, invalid, values_of, with_values
 from tailrace.core import dtypes, shapes
-from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.tensor import Operand, Tensor
 
 
@@ -76,4 +76,4 @@ def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Tensor:
             if abs(int(nearest)) > abs(int(limit)):
                 nearest = np.nextafter(nearest, source.scalar(0))
             x = bounded(x, nearest)
-    return x if x.dtype is dtype else raw.Cast(x, DstT=dtype, name=name)
+    return converted(x, dtype, name)

@@ -6,7 +6,6 @@ from typing import Any
 
 from tailrace.api.wrapping import (
     as_tensor,
-    converted,
     elementwise,
     from_op,
     invalid,
@@ -15,7 +14,7 @@ from tailrace.api.wrapping import (
     with_values,
 )
 from tailrace.core import dtypes, operators
-from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.nest import Composite
 from tailrace.core.tensor import Operand, Tensor
 
@@ -191,4 +190,4 @@ def conj(x: Any, name: str | None = None) -> Tensor:
 def cast(x: Any, dtype: Any, name: str | None = None) -> Any:
     """A plain value first becomes a tensor of its default type. Sparse and ragged tensors stay so."""
     values, dtype = values_of(x), dtypes.as_dtype(dtype)
-    return with_values(x, values if values.dtype is dtype else raw.Cast(values, DstT=dtype, name=name))
+    return with_values(x, converted(values, dtype, name))

@@ -8,7 +8,6 @@ from tailrace.api.wrapping import (
     as_tensor,
     axis_of,
     check_choice,
-    converted,
     from_op,
     invalid,
     length_of,
@@ -16,7 +15,7 @@ from tailrace.api.wrapping import (
     named_outputs,
 )
 from tailrace.core import dtypes, operators
-from tailrace.core.dispatch import raw
+from tailrace.core.dispatch import converted, raw
 from tailrace.core.tensor import Tensor
 from tailrace.ops.derivatives import shape_of
 

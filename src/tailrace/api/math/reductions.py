@@ -5,9 +5,9 @@ from typing import Any
 
 from tailrace.api.math.elementwise import conj, real
 from tailrace.api.ragged_tensor import RaggedTensor
-from tailrace.api.wrapping import as_index, as_tensor, converted, from_op, invalid, plain_index, renamed
+from tailrace.api.wrapping import as_index, as_tensor, from_op, invalid, plain_index, renamed
 from tailrace.core import dtypes, shapes
-from tailrace.core.dispatch import function_for, raw
+from tailrace.core.dispatch import converted, function_for, raw
 from tailrace.core.tensor import Tensor
 
 _EVERY_AXIS = [plain_index(tuple(range(rank))) for rank in range(8)]

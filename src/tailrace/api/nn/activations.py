@@ -10,9 +10,9 @@ from typing import Any
 from tailrace.api.ragged_tensor import RaggedTensor
 from tailrace.api.random.seeds import seed_pair
 from tailrace.api.random.stateful import uniform
-from tailrace.api.wrapping import as_tensor, converted, elementwise, from_op, invalid, length_of, refuse
+from tailrace.api.wrapping import as_tensor, elementwise, from_op, invalid, length_of, refuse
 from tailrace.core import dtypes
-from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.tensor import Tensor
 from tailrace.ops.derivatives import shape_of
 

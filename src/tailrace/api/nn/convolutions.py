@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.api.nn.windows import Layout
-from tailrace.api.wrapping import as_index, as_tensor, converted, invalid, rank_of, renamed
+from tailrace.api.wrapping import as_index, as_tensor, invalid, rank_of, renamed
 from tailrace.core import dtypes, operators
-from tailrace.core.dispatch import raw
+from tailrace.core.dispatch import converted, raw
 from tailrace.core.tensor import Tensor
 
 

@@ -8,7 +8,6 @@ from tailrace.api.wrapping import (
     as_rows,
     as_tensor,
     as_value_error,
-    converted,
     from_op,
     invalid,
     length_of,
@@ -16,7 +15,7 @@ from tailrace.api.wrapping import (
     reshaped,
 )
 from tailrace.core import dtypes, shapes
-from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.tensor import Tensor
 from tailrace.ops.derivatives import shape_of
 

@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 from tailrace.api.math.reductions import reduce_mean, reduce_sum
-from tailrace.api.wrapping import as_tensor, converted, from_op, length_of
+from tailrace.api.wrapping import as_tensor, from_op, length_of
 from tailrace.core import dtypes
-from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.tensor import Tensor
 
 local_response_normalization = from_op("LRN", "input", "depth_radius=5, bias=1, alpha=1, beta=0.5")

@@ -18,9 +18,9 @@ from tailrace.api.ragged.partitions import (
     with_levels,
 )
 from tailrace.api.ragged_tensor import RaggedTensor
-from tailrace.api.wrapping import as_tensor, axis_of, converted, invalid, static_value
+from tailrace.api.wrapping import as_tensor, axis_of, invalid, static_value
 from tailrace.core import dtypes
-from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError
 from tailrace.core.tensor import Operand, Tensor
 

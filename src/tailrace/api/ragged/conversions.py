@@ -15,9 +15,9 @@ from tailrace.api.ragged.partitions import (
 )
 from tailrace.api.ragged_tensor import RaggedTensor
 from tailrace.api.sparse_tensor import SparseTensor
-from tailrace.api.wrapping import as_tensor, converted, invalid
+from tailrace.api.wrapping import as_tensor, invalid
 from tailrace.core import dtypes
-from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import Operand, Tensor
 

@@ -9,9 +9,9 @@ from tailrace.api.module import Module
 from tailrace.api.random.stateful import scaled
 from tailrace.api.random.stateless import Algorithm, Key, algorithm_number, keyed_uniform
 from tailrace.api.variable import Variable
-from tailrace.api.wrapping import as_shape, as_tensor, converted, invalid
+from tailrace.api.wrapping import as_shape, as_tensor, invalid
 from tailrace.core import dtypes
-from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.tensor import Operand, Tensor
 from tailrace.graph.tracing import init_scope
 

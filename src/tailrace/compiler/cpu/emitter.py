@@ -16,10 +16,11 @@ from tailrace.compiler.cpu.approximations import approximations
 from tailrace.compiler.cpu.llvm import BYTE, I64, PTR, Code, Int, Module, Type, Value, Variable, type_of
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.vectorize import Lanes, is_small_step, reduction_lanes
-from tailrace.compiler.index import ZERO, Atom, Division, Dynamic, Index, Var, extents_of, row_major
+from tailrace.compiler.index import ZERO, Atom, Division, Dynamic, Index, Var, extents_of
 from tailrace.compiler.kernels import Block, Buffer, Role
 from tailrace.core import dtypes
 from tailrace.core.expr import Expr
+from tailrace.core.shapes import row_major
 from tailrace.core.sizes import Size, ceil_div, is_symbolic, typical
 
 # A kernel takes its operands' addresses, a range of units and its thread's scratch memory.

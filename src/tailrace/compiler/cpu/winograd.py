@@ -25,12 +25,13 @@ from tailrace.compiler.cpu.pairs import PairedTile, best_tile
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles import LINE_BYTES, CpuTile, Epilogue, RegisterTile
 from tailrace.compiler.cpu.transforms import POINTS, Transform, matrices, transform_input, transform_output
-from tailrace.compiler.index import ZERO, Index, Var, flatten, row_major
+from tailrace.compiler.index import ZERO, Index, Var, flatten
 from tailrace.compiler.kernels import Buffer, Kernel
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core.dtypes import float32
 from tailrace.core.expr import Expr
+from tailrace.core.shapes import row_major
 from tailrace.core.sizes import ceil_div, is_multiple, typical
 from tailrace.ops.windows import Window
 

@@ -13,6 +13,7 @@ from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
 from tailrace.core.sizes import Span, is_symbolic, sliced, span, typical
 from tailrace.graph.nodes import Node, Output
+from tailrace.ops.blocks import for_all_axes
 from tailrace.ops.slicing import strided_slice_key
 
 _LONG_ROW = 16
@@ -241,10 +242,6 @@ def exchange_depth(b: Builder, node: Node, x: View) -> View:
     return y.move_axis(3, 1) if first else y
 
 
-def _on_spatial_axes(pairs: Sequence[tuple[int, int]], rank: int) -> list[tuple[int, int]]:
-    return [(0, 0), *pairs, *[(0, 0)] * (rank - len(pairs) - 1)]
-
-
 def _block_shape(node: Node) -> list[int]:
     return [node.attrs["block_size"]] * 2 if "block_size" in node.attrs else integers(node, 1)
 
@@ -254,7 +251,7 @@ def _block_shape(node: Node) -> list[int]:
 def space_to_batch(b: Builder, node: Node, x: View, *_: View) -> View:
     block, shape = _block_shape(node), result_shape(node)
     m = len(block)
-    x = b.pad(x, _on_spatial_axes(_pairs(integers(node, -1)), x.rank))
+    x = b.pad(x, for_all_axes(_pairs(integers(node, -1)), x.rank))
     x = x.reshape([x.shape[0], *itertools.chain(*zip(shape[1:], block, strict=False)), *shape[m + 1 :]])
     order = [*range(2, 2 * m + 1, 2), 0, *range(1, 2 * m, 2), *range(2 * m + 1, x.rank)]
     return x.transpose(order).reshape(shape)
@@ -268,4 +265,4 @@ def batch_to_space(b: Builder, node: Node, x: View, *_: View) -> View:
     order = [m, *itertools.chain(*((m + 1 + i, i) for i in range(m))), *range(2 * m + 1, m + x.rank)]
     grown = [batch, *(n * k for n, k in zip(rest, block, strict=False)), *rest[m:]]
     y = x.reshape([*block, batch, *rest]).transpose(order).reshape(grown)
-    return b.pad(y, _on_spatial_axes(_pairs([-n for n in integers(node, -1)]), x.rank))
+    return b.pad(y, for_all_axes(_pairs([-n for n in integers(node, -1)]), x.rank))

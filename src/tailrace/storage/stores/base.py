@@ -226,6 +226,9 @@ class BucketStore(Store):
         """Keys and common prefixes, and the token of the next page."""
         raise NotImplementedError
 
+    def copy(self, source: str, target: str) -> None:
+        self.request(f"copy {self.url(source)} to", target, lambda client: client._cp_file(source, target))
+
 
 class GivenStore(Store):
     def __init__(self, scheme: str, client: Any) -> None:

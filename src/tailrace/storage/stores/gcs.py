@@ -132,9 +132,6 @@ class GcsStore(BucketStore):
         upload = extras.require("gcsfs.core", "gs://").simple_upload  # Its paths lose a final slash.
         self.request("create", path, lambda client: upload(client, bucket, key, b""))
 
-    def copy(self, source: str, target: str) -> None:
-        self.request(f"copy {self.url(source)} to", target, lambda client: client._cp_file(source, target))
-
     def compose(self, path: str, version: Stat, addition: str) -> None:
         sources = [{"name": x.partition("/")[2]} for x in (path, addition)]
         length = version.length + (added.length if (added := self.head(addition)) else 0)

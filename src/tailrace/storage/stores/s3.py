@@ -126,8 +126,5 @@ class S3Store(BucketStore):
     def mark(self, path: str) -> None:
         self._call("create", f"{path}/", "put_object", Body=b"")
 
-    def copy(self, source: str, target: str) -> None:
-        self.request(f"copy {self.url(source)} to", target, lambda client: client._cp_file(source, target))
-
     def delete(self, path: str) -> None:
         self._call("remove", path, "delete_object")
