@@ -30,10 +30,10 @@ from tailrace.core.errors import (
 )
 from tailrace.core.protos import cluster as messages
 from tailrace.core.protos.cluster import DeviceAttributes, ServerDef
+from tailrace.core.threads import POOL
 from tailrace.runtime.context import Context
 from tailrace.runtime.devices import CpuDevice
 from tailrace.runtime.dispatcher import active
-from tailrace.runtime.threads import POOL
 
 if TYPE_CHECKING:
     from tailrace.cluster.coordination import Coordination

@@ -24,7 +24,7 @@ from tailrace.core.errors import (
     listing,
 )
 from tailrace.core.protos.cluster import CoordinationRequest, CoordinationResponse, ServerDef
-from tailrace.runtime.threads import POOL
+from tailrace.core.threads import POOL
 
 TIMEOUT_MS = 60_000
 _SECONDS_BETWEEN_CHECKS = 0.1

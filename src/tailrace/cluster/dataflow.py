@@ -21,13 +21,13 @@ from tailrace.core.bound import BoundOp
 from tailrace.core.cancellation import check_cancelled, run_cancellably, running
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.tensor import Tensor
+from tailrace.core.threads import POOL
 from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order
 from tailrace.graph.stages import cut_out, is_plain_constant
 from tailrace.graph.tracing import call_op
 from tailrace.ops.control import chosen_branch, truth
 from tailrace.ops.frames import ENTER, EXIT, FRAME_OPS, MERGE, NEXT_ITERATION, SWITCH, SWITCH_N
 from tailrace.ops.hashes import hash_one, murmur
-from tailrace.runtime.threads import POOL
 
 _SPECIAL_OPS = frozenset([*FRAME_OPS, *SEND_OPS, *RECV_OPS])
 _CONTROL = -1  # As a slot.

@@ -25,7 +25,7 @@ from tailrace.core.errors import (
 )
 from tailrace.core.failures import out_of_memory
 from tailrace.core.protos import cluster as messages
-from tailrace.runtime.threads import POOL
+from tailrace.core.threads import POOL
 
 _MOST_CONTEXTS = 1024
 

@@ -4,13 +4,11 @@ Its tensors hold one part per component. The parts of an op share a Launch, by w
 each other, and the first to fail cancels the rest.
 """
 
-import os
-import sys
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from functools import cache, cached_property, partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, Self
 
 from tailrace.core import dtypes, nest, shapes
@@ -26,6 +24,7 @@ from tailrace.core.opdef import Effect
 from tailrace.core.scope import current
 from tailrace.core.shapes import Shape
 from tailrace.core.tensor import DEFAULT_DEVICE, Operand, Tensor, constant
+from tailrace.core.threads import POOL
 from tailrace.graph.nodes import Function
 from tailrace.graph.replay import inline
 from tailrace.graph.tracing import init_scope
@@ -251,12 +250,6 @@ class _Failures(list[BaseException]):
         return bool(self)
 
 
-@cache
-def _threads(process: int) -> ThreadPoolExecutor:
-    """Unbounded, since a part that waited for a thread would hold up the collectives of the others."""
-    return ThreadPoolExecutor(sys.maxsize, "tailrace component")
-
-
 def _together(tasks: Sequence[Callable[[], Sequence[Tensor]]], width: int) -> list[Sequence[Tensor]]:
     """The first runs on the calling thread. Once all have ended, the earliest error is raised."""
     failures = _Failures()
@@ -276,7 +269,7 @@ def _together(tasks: Sequence[Callable[[], Sequence[Tensor]]], width: int) -> li
     others = []
     try:
         for k in range(1, len(tasks)):
-            others.append(_threads(os.getpid()).submit(keeping_fed_strings(attempt), k))
+            others.append(POOL.submit(keeping_fed_strings(attempt), k))
         first = attempt(0)
         wait(others)
     except BaseException as error:  # Such as an interrupt, which the others should not outlive.

@@ -18,6 +18,7 @@ from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.errors import OpError
 from tailrace.core.file_policy import keeping_fed_strings
 from tailrace.core.tensor import Tensor
+from tailrace.core.threads import POOL
 from tailrace.graph.nodes import Function, Node, Output, placeholder
 from tailrace.graph.prepare import lacking_after_discovery
 from tailrace.graph.spanning import ANYWHERE, Places, Plan, Step, divide, requested_devices
@@ -25,7 +26,6 @@ from tailrace.graph.tracing import call_op
 from tailrace.ops.control import CALL_OPS, IF_OPS, WHILE_OPS, chosen_branch, truth
 from tailrace.runtime.devices import Device, ForeignDevice, ForeignTensor, PlacedTensor
 from tailrace.runtime.session import refuse_stubs
-from tailrace.runtime.threads import POOL
 
 if TYPE_CHECKING:
     from tailrace.runtime.context import Context

@@ -3,16 +3,19 @@
 import hashlib
 import os
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Self, TypeAlias, TypeVar
+from functools import partial
+from typing import Any, Self, TypeAlias, TypeVar
 
 import google_crc32c
 
 from tailrace.core.errors import DataLossError, redact
+from tailrace.core.threads import POOL, fulfil
 from tailrace.storage.caches import Fetch
 from tailrace.storage.plugin import Stat
 
@@ -47,9 +50,44 @@ def reporter(path: str | os.PathLike[str], expected: int) -> Callable[[int], obj
     return lambda done: listener(shown, 0, done)
 
 
+@contextmanager
+def _started(jobs: Iterable[Callable[[], _Result]]) -> Iterator[list[Future[_Result]]]:
+    """Run the jobs in order, several at a time. Those that have not begun when the block ends never do."""
+    waiting: deque[tuple[Future[Any], Callable[[], Any]]] = deque((Future(), job) for job in jobs)
+    answers = [answer for answer, _ in waiting]
+
+    def take_each() -> Iterator[tuple[Future[Any], Callable[[], Any]]]:
+        with suppress(IndexError):
+            while True:
+                yield waiting.popleft()
+
+    def work() -> None:
+        for answer, job in take_each():
+            fulfil(answer, job, ())
+
+    try:
+        for started in range(min(len(answers), PARALLEL_REQUESTS)):
+            try:
+                POOL.submit(work)
+            except RuntimeError:  # No thread can be started, as while Python 3.12 exits.
+                if not started:
+                    work()
+                break
+        yield answers
+    finally:
+        for answer, _ in take_each():
+            answer.cancel()
+
+
 def in_parallel(action: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
-    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-        return list(pool.map(action, items))
+    """After a failure no more are begun, and it is raised once those under way have ended."""
+    answers: list[Future[_Result]] = []
+    try:
+        with _started(partial(action, item) for item in items) as answers:
+            return [answer.result() for answer in answers]
+    except Exception:
+        wait([answer for answer in answers if not answer.cancelled()])
+        raise
 
 
 @dataclass(slots=True)
@@ -70,15 +108,12 @@ class Download:
         self._report = reporter(path, sum(request.end - request.start for request in self._requests))
         self._failure: BaseException | None = None
 
-    def start(self, pool: ThreadPoolExecutor) -> None:
-        for request in self._requests:
-            request.answer = pool.submit(self._get, request.start, request.end - request.start)
-
-    def _get(self, offset: int, size: int) -> bytes:
+    def _get(self, request: _Request) -> bytes:
+        size = request.end - request.start
         if self._failure:  # Each request that is still waiting would take as long again to fail.
             raise self._failure
         try:
-            data = self._fetch(offset, size)
+            data = self._fetch(request.start, size)
         except BaseException as error:
             self._failure = error
             raise
@@ -133,13 +168,11 @@ def _plan(spans: Iterable[tuple[int, int]]) -> list[_Request]:
 @contextmanager
 def running(downloads: Iterable[Download]) -> Iterator[None]:
     """Requests that have not begun when the block ends never do."""
-    pool = ThreadPoolExecutor(PARALLEL_REQUESTS, "tailrace-download")
-    try:
-        for download in downloads:
-            download.start(pool)
+    requests = [(download, request) for download in downloads for request in download._requests]
+    with _started(partial(download._get, request) for download, request in requests) as answers:
+        for _, request in reversed(requests):
+            request.answer = answers.pop()  # Only the request holds it, so it is freed once it is read.
         yield
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def fetch_span(path: str | os.PathLike[str], fetch: Fetch, offset: int, size: int) -> bytes:

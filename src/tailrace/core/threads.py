@@ -1,4 +1,7 @@
-"""Threads for work that mostly waits. They never hold up the process's exit, and end when idle."""
+"""Threads for work that mostly waits. They never hold up the process's exit, and end when idle.
+
+Unlike the standard library's pool, this one still takes work once the main thread has returned.
+"""
 
 import os
 import threading
@@ -32,7 +35,7 @@ class ThreadPool:
     def _work(self, inbox: "SimpleQueue[Any]") -> None:
         while True:
             try:
-                _fulfil(*inbox.get(timeout=_IDLE_SECONDS))
+                fulfil(*inbox.get(timeout=_IDLE_SECONDS))
                 self._idle.append(inbox)
             except Empty:
                 try:
@@ -41,7 +44,7 @@ class ThreadPool:
                     pass  # Work is on its way.
 
 
-def _fulfil(future: "Future[Any]", run: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+def fulfil(future: "Future[Any]", run: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
     try:
         result = run(*arguments)
     except BaseException as error:
