@@ -25,6 +25,7 @@ from tailrace.ops.elementwise import (
     same_shape,
     widened,
 )
+from tailrace.ops.summation import row_totals
 
 _ACTIVATION = "features: T -> activations: T"
 
@@ -161,7 +162,7 @@ class Softmax:
         def softmax(logits: Array) -> Array:
             result = _below_peak(logits)
             np.exp(result, out=result)
-            result /= np.add.reduce(result, -1, keepdims=True)
+            result /= row_totals(result)
             return result
 
         return widened(softmax, T)
@@ -177,7 +178,7 @@ class LogSoftmax(Softmax):
     def kernel(T: DType) -> Kernel:
         def log_softmax(logits: Array) -> Array:
             result = _below_peak(logits)
-            result -= np.log(np.add.reduce(np.exp(result), -1, keepdims=True))
+            result -= np.log(row_totals(np.exp(result)))
             return result
 
         return widened(log_softmax, T)

@@ -25,9 +25,9 @@ from tailrace.ops.derivatives import Grads, conjugate, shape_of
 from tailrace.ops.elementwise import COMPILED, INEXACT, number, widened
 from tailrace.ops.filling import zeros
 from tailrace.ops.joining import ConcatV2, MirrorPad
-from tailrace.ops.normalization import channel_sums
 from tailrace.ops.operands import INDEX_32
 from tailrace.ops.slicing import StridedSlice
+from tailrace.ops.summation import channel_totals
 from tailrace.ops.windows import to_channels_last
 
 _FROM_FEATURES = "gradients: T, features: T -> backprops: T"
@@ -210,7 +210,7 @@ class BiasAddGrad:
     def kernel(T: DType, data_format: str) -> Kernel:
         def total(dy: Array) -> Array:
             BiasAddGrad.shape(dy, data_format=data_format)
-            return channel_sums(to_channels_last(dy, data_format))
+            return channel_totals(to_channels_last(dy, data_format))
 
         return widened(total, T)
 

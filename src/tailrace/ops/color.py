@@ -25,6 +25,7 @@ from tailrace.ops.derivatives import (
     no_gradient,
 )
 from tailrace.ops.elementwise import FULL_FLOATS, widened
+from tailrace.ops.summation import total
 
 _ADJUSTABLE = Types(dtypes.float16, dtypes.float32).default(dtypes.float32)
 _PIXELS_IN_CACHE = 1 << 14
@@ -162,8 +163,8 @@ def _scale_contrast(images: Array, factor: Array) -> Array:
         return images
     height, width, channels = images.shape[-3:]
     rows = images.reshape(-1, height, width * channels)
-    totals = rows.sum(1).reshape(-1, 1, width, channels).sum(2, dtype=np.float64)
-    mean = np.tile((totals / (height * width)).astype(np.float32), width)
+    totals = total(rows.reshape(-1, height * width, channels), (1,), True)
+    mean = np.tile(totals / (height * width), width)
     result = rows - mean
     result *= factor
     result += mean

@@ -17,6 +17,7 @@ from tailrace.ops import operands, ragged_rows, sparse_layout
 from tailrace.ops.elementwise import FULL_FLOATS, widened
 from tailrace.ops.grouping import FEW, check_range, first_seen, row_keys
 from tailrace.ops.operands import INDEX_32
+from tailrace.ops.summation import combine_at
 
 _COUNTS = FULL_FLOATS | INDEX
 _BINCOUNT_ATTRS = {"Tidx": INDEX, "T": _COUNTS, "binary_output": False}
@@ -41,7 +42,7 @@ def _count(
     if binary:
         bins.reshape(-1)[slots] = 1
     else:
-        np.add.at(bins.reshape(-1), slots, weights.dtype.type(1) if terms is None else terms)
+        combine_at(np.add, bins.reshape(-1), slots, np.ones((), weights.dtype) if terms is None else terms)
     return bins
 
 

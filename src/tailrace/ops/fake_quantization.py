@@ -24,6 +24,7 @@ from tailrace.ops.derivatives import (
     no_gradient,
 )
 from tailrace.ops.elementwise import same_shape
+from tailrace.ops.summation import total
 
 _LEVELS: dict[str, Any] = {"num_bits": 8, "narrow_range": False}
 _ALMOST_HALF = 0.5 - 2**-25
@@ -161,7 +162,7 @@ def _declare_with_variable_range(name: str, per_channel: bool) -> None:
             grid = _Grid(low[()], high[()], levels, NUMPY_OPS)
             axes = tuple(range(x.ndim - per_channel))
             below, above = (
-                np.where(grid.unset, 0, (grads * side).sum(axes)) for side in (x < grid.low, x > grid.high)
+                np.where(grid.unset, 0, total(grads * side, axes)) for side in (x < grid.low, x > grid.high)
             )
             return grads * (grid.holds(x) | grid.unset), below, above
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
+from tailrace.ops.summation import SHORT, combine_at, reduce_axes
 
 FEW = 48  # Up to here, Python's own loops finish before NumPy's have started.
 
@@ -161,10 +162,12 @@ def reduce_runs(
             batch = members[first : first + step]
             at = starts[batch] + offsets
             terms = data.take(at if rows is None else rows[at], 0)
-            if weights is None:
-                put_rows(result, batch, combine.reduce(terms, 0, data.dtype))
-            else:
+            if weights is not None and length <= SHORT:
                 put_rows(result, batch, np.einsum("ij,ij...->j...", weights[at], terms))
+                continue
+            if weights is not None:
+                terms *= per_row(weights[at], data)
+            put_rows(result, batch, reduce_axes(combine, terms, (0,)))
     return result
 
 
@@ -189,7 +192,7 @@ def reduce_into(
         return result
     # `at` is quick only for vectors.
     flat = ids if width == 1 else (ids.astype(np.intp)[:, None] * width + np.arange(width)).ravel()
-    combine.at(result.reshape(-1), flat, _terms(data, rows, weights).ravel())
+    combine_at(combine, result.reshape(-1), flat, _terms(data, rows, weights).ravel())
     return result
 
 

@@ -18,6 +18,7 @@ from tailrace.core.tensor import Tensor
 from tailrace.ops.activations import softmax_gradient
 from tailrace.ops.derivatives import Grads, integers, shape_of, unbroadcast
 from tailrace.ops.elementwise import widened
+from tailrace.ops.summation import row_totals
 
 _FEW_CLASSES = 32
 
@@ -30,7 +31,7 @@ def _softmax_parts(logits: Array) -> tuple[Array, Array, Array]:
         logits = np.asfortranarray(logits)
     shifted = logits - np.maximum.reduce(logits, 1, keepdims=True, initial=-np.inf)
     softmax = np.exp(shifted)
-    total = np.add.reduce(softmax, 1, keepdims=True)
+    total = row_totals(softmax)
     softmax /= total
     return shifted, np.log(total), softmax
 
@@ -67,7 +68,8 @@ class SoftmaxCrossEntropyWithLogits:
                 logits, labels = np.broadcast_arrays(logits, labels)
             shifted, log_total, softmax = _softmax_parts(logits)
             surprise = np.subtract(log_total, shifted, out=shifted)
-            return np.einsum("bc,bc->b", labels, surprise), np.subtract(softmax, labels, order="C")
+            surprise *= labels
+            return row_totals(surprise)[:, 0], np.subtract(softmax, labels, order="C")
 
         return widened(cross_entropy, T)
 

@@ -1,6 +1,5 @@
 """Batch normalization and local response normalization, with their gradients."""
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
@@ -23,11 +22,11 @@ from tailrace.ops.derivatives import (
     Grads,
 )
 from tailrace.ops.elementwise import widened
+from tailrace.ops.summation import channel_totals
 
 _FLOAT32 = Types(dtypes.float32)
 _NARROW_FLOATS = FLOATS - dtypes.float64
 _VECTORS = ("scale", "offset", "mean", "variance")
-_STRIPES = 32
 
 
 def _batch_norm_shapes(
@@ -52,19 +51,8 @@ def _per_channel(x: Shape, vectors: Mapping[str, Shape], data_format: str) -> tu
     return None if x is None else tuple(dims), dims[axis]
 
 
-def channel_sums(x: Array) -> Array:
-    """Sum over all axes but the last. NumPy alone adds row after row, which is slow and drifts."""
-    rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    while len(rows) > 4 * _STRIPES and rows.flags.c_contiguous and rows.size:
-        whole = len(rows) - len(rows) % _STRIPES
-        stripes = np.add.reduce(rows[:whole].reshape(_STRIPES, -1, x.shape[-1]), 0, x.dtype)
-        rows = np.concatenate((stripes, rows[whole:]))
-    wide = np.float64 if x.dtype == np.float32 else x.dtype
-    return np.add.reduce(rows, 0, wide).astype(x.dtype, copy=False)
-
-
 def _channel_means(x: Array) -> Array:
-    return channel_sums(x) / (x.size // x.shape[-1])
+    return channel_totals(x) / (x.size // x.shape[-1])
 
 
 def _signature(statistic: str, reserves: int) -> str:
@@ -199,7 +187,7 @@ class FusedBatchNormGrad:
             if not x.size:
                 return inputs[1], *[np.zeros_like(scale)] * 2, *unused
             inverse, dx = 1 / np.sqrt(variance + epsilon), x - mean
-            d_offset, d_scale = channel_sums(dy), channel_sums(dy * dx) * inverse
+            d_offset, d_scale = channel_totals(dy), channel_totals(dy * dx) * inverse
             if is_training:
                 count = x.size // scale.size
                 dx *= d_scale * inverse / -count

@@ -8,6 +8,7 @@ from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, REAL, Attr, choice
@@ -26,6 +27,7 @@ from tailrace.ops.derivatives import (
 )
 from tailrace.ops.elementwise import widened
 from tailrace.ops.joining import pad
+from tailrace.ops.summation import SHORT, reduce_axes
 from tailrace.ops.windows import Window
 
 _Ints = tuple[int, ...]
@@ -53,7 +55,11 @@ def _pool(combine: np.ufunc, x: Array, window: Window, identity: Any) -> Array:
         x = pad(x, pads, identity)
         before = (slice(None),) * (axis + 1)
         if window.output[axis] == 1:
-            x = combine.reduce(x[*before, :size], axis + 1, keepdims=True)
+            x = reduce_axes(combine, x[*before, :size], (axis + 1,), True)
+            continue
+        if size > SHORT and window.output[axis]:
+            spans = sliding_window_view(x, size, axis + 1)[*before, window.reach(axis, 0)]
+            x = reduce_axes(combine, spans, (x.ndim,))
             continue
         first, *rest = (x[*before, window.reach(axis, offset)] for offset in range(size))
         x = combine(first, rest[0]) if rest else first

@@ -25,6 +25,7 @@ from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.derivatives import Grads, conjugate, integers, shape_of, unbroadcast
 from tailrace.ops.elementwise import INEXACT, number, widened
+from tailrace.ops.summation import SHORT_PRODUCT, matrix_product, total
 
 _TYPES = INEXACT | INDEX
 _BYTES = Types(dtypes.int8, dtypes.uint8)
@@ -41,7 +42,7 @@ def _multiply(x: Array, y: Array) -> Array:
     if y.ndim == 2 and x.ndim > 2:  # One large product is faster than one per batch entry.
         rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
         return _multiply(rows, y).reshape(*x.shape[:-1], y.shape[-1])
-    return np.matmul(_for_blas(x), _for_blas(y))
+    return matrix_product(_for_blas(x), _for_blas(y))
 
 
 def _matrix_shape(x: Shape, y: Shape, flip_x: bool, flip_y: bool) -> Dims:
@@ -69,7 +70,7 @@ class MatMul:
                 _matrices(a.shape, b.shape)
             a, b = a.T if transpose_a else a, b.T if transpose_b else b
             # `dot` is quicker to call, but takes one element for a factor and skips it if it is zero.
-            return a.dot(b) if a.size > 1 < b.size else _multiply(a, b)
+            return a.dot(b) if a.size > 1 < b.size and len(b) <= SHORT_PRODUCT else _multiply(a, b)
 
         return widened(multiply, T)
 
@@ -299,7 +300,7 @@ def _keep_only(x: Array, labels: str, wanted: str) -> tuple[Array, str]:
     """Take the diagonals, and sum over the labels that are not wanted."""
     x, labels = _diagonal(x, labels), _distinct(labels)
     if summed := tuple(axis for axis, label in enumerate(labels) if label not in wanted):
-        x = np.add.reduce(x, summed, x.dtype)
+        x = total(x, summed)
     return x, "".join(label for label in labels if label in wanted)
 
 

@@ -28,6 +28,7 @@ from tailrace.ops.derivatives import (
     or_zeros,
 )
 from tailrace.ops.elementwise import widened
+from tailrace.ops.summation import channel_totals
 
 _LSTM_INPUTS = ("x", "cs_prev", "h_prev", "w", "wci", "wcf", "wco", "b")
 _LSTM_OUTPUTS = ("i", "cs", "f", "o", "ci", "co", "h")
@@ -141,7 +142,7 @@ class _Lstm:
         if not self.use_peephole:
             return [np.zeros(cs.shape[-1], cs.dtype)] * 3
         d_i, _, d_f, d_o = self.split(d_gates)
-        return [np.einsum("bc,bc->c", *pair) for pair in ((d_i, cs_prev), (d_f, cs_prev), (d_o, cs))]
+        return [channel_totals(d * c) for d, c in ((d_i, cs_prev), (d_f, cs_prev), (d_o, cs))]
 
     def cell(self, *inputs: Array) -> Sequence[Array]:
         x, cs_prev, h_prev, w, *peepholes, b = inputs
@@ -191,7 +192,7 @@ class _Lstm:
         np.matmul(d_gates, w[:features].T, out=_rows(d_x[:steps]))
         d_w = _rows(np.concatenate((x[:steps], h_prev), 2)).T @ d_gates
         d_peepholes = self.peephole_gradients(d_gates, _rows(cs_prev), _rows(saved[1][:steps]))
-        return d_x, d_cs, d_h, d_w, *d_peepholes, d_gates.sum(0)
+        return d_x, d_cs, d_h, d_w, *d_peepholes, channel_totals(d_gates)
 
 
 def _rows(x: Array) -> Array:

@@ -25,6 +25,7 @@ from tailrace.ops.arithmetic import divide_toward_zero
 from tailrace.ops.derivatives import Grads
 from tailrace.ops.elementwise import widened
 from tailrace.ops.operands import INDEX_32
+from tailrace.ops.summation import reduce_axes, total
 
 Axes: TypeAlias = tuple[int, ...]
 Reducer: TypeAlias = Callable[..., Array]  # of x, axes and keep_dims
@@ -79,10 +80,6 @@ def _declare_reduction(
     )
 
 
-def _fold(combine: np.ufunc, x: Array, axes: Axes, keep_dims: bool) -> Array:
-    return combine.reduce(x, axes, x.dtype, keepdims=keep_dims)
-
-
 def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
     return (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
@@ -98,25 +95,25 @@ def _min(x: Array, axes: Axes, keep_dims: bool) -> Array:
 def _mean(x: Array, axes: Axes, keep_dims: bool) -> Array:
     count = math.prod(x.shape[axis] for axis in axes)
     if x.dtype.kind not in "iu":
-        return _fold(np.add, x, axes, keep_dims) / count
+        return total(x, axes, keep_dims) / count
     # Integers are summed in 64 bits, and the mean of none is 0.
-    total = x.sum(axes, f"{x.dtype.kind}8", keepdims=keep_dims)
-    return divide_toward_zero(total, max(count, 1)).astype(x.dtype)
+    sums = x.sum(axes, f"{x.dtype.kind}8", keepdims=keep_dims)
+    return divide_toward_zero(sums, max(count, 1)).astype(x.dtype)
 
 
 def _euclidean_norm(x: Array, axes: Axes, keep_dims: bool) -> Array:
-    total = _fold(np.add, (x * x.conj()).real, axes, keep_dims)
-    return np.sqrt(total, dtype=np.float64).astype(x.dtype)
+    squares = total((x * x.conj()).real, axes, keep_dims)
+    return np.sqrt(squares, dtype=np.float64).astype(x.dtype)
 
 
-_declare_reduction("Sum", NUMBERS, partial(_fold, np.add), gradients.of_sum)
-_declare_reduction("Prod", NUMBERS, partial(_fold, np.multiply), gradients.of_product)
+_declare_reduction("Sum", NUMBERS, total, gradients.of_sum)
+_declare_reduction("Prod", NUMBERS, partial(reduce_axes, np.multiply), gradients.of_product)
 _declare_reduction("Mean", NUMBERS, _mean, gradients.of_mean)
 _declare_reduction("EuclideanNorm", NUMBERS, _euclidean_norm, gradients.of_norm)
 _declare_reduction("Max", REAL, _max, gradients.of_extreme)
 _declare_reduction("Min", REAL, _min, gradients.of_extreme)
-_declare_reduction("All", None, partial(_fold, np.logical_and))
-_declare_reduction("Any", None, partial(_fold, np.logical_or))
+_declare_reduction("All", None, partial(reduce_axes, np.logical_and))
+_declare_reduction("Any", None, partial(reduce_axes, np.logical_or))
 
 
 @op("t: T -> output: T", T=FLOATS)
