@@ -15,6 +15,7 @@ from tailrace.compiler.lowering.rules import gives_plain_tensors, layout, lowers
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.graph.nodes import Node
+from tailrace.ops.summation import SHORT
 
 _COMBINERS = {
     "ScatterNd": "add",
@@ -80,7 +81,15 @@ def segments(b: Builder, node: Node, data: View, ids: View, _: View) -> View:
     # A negative id drops its row.
     kept = View(data.dtype, data.shape, lambda i: expr.select(ids.at(i[:1]) < 0, nothing, data.at(i)))
     start = View.holding(nothing, result_shape(node))
-    return scatter(b, start, kept, lambda i: [scalar.clamped(ids.at(i[:1]), count), *i[1:]], combiner)
+    # Many rows may meet in one segment, where a running float32 sum would drift.
+    if combiner == "add" and data.dtype is dtypes.float32 and ids.size > SHORT and ids.size >= count:
+        start, kept = (_as_type(x, dtypes.float64) for x in (start, kept))
+    sums = scatter(b, start, kept, lambda i: [scalar.clamped(ids.at(i[:1]), count), *i[1:]], combiner)
+    return sums if sums.dtype is data.dtype else _as_type(sums, data.dtype)
+
+
+def _as_type(x: View, dtype: dtypes.DType) -> View:
+    return View(dtype, x.shape, lambda i: expr.cast(x.at(i), dtype))
 
 
 def _has_a_slice_for_each_index(node: Node) -> bool:
