@@ -31,6 +31,7 @@ from tailrace.ops.derivatives import (
 )
 from tailrace.ops.elementwise import widened
 from tailrace.ops.joining import interior, pad, padded_shape
+from tailrace.ops.summation import total_of_products
 from tailrace.ops.windows import Window
 
 _PATCH_BUDGET = 1 << 19  # Elements copied out for one matrix product: enough for BLAS, and near the cache.
@@ -202,9 +203,8 @@ def _correlate(x: Array, dy: Array, window: Window, fan_in: int) -> Array:
     groups, fan_out = x.shape[-1] // fan_in, dy.shape[-1]
     if fan_in == 1 and groups > 4:
         x, step = pad(x, window.all_pads), fan_out // groups
-        subscripts = "{0}c,{0}c->c".format("bijk"[: x.ndim - 1])
         columns = [np.ascontiguousarray(dy[..., m::step]) for m in range(step)]
-        sums = [[np.einsum(subscripts, x[reached], part) for part in columns] for _, reached in window.taps()]
+        sums = [[total_of_products(x[reached], part) for part in columns] for _, reached in window.taps()]
         return np.array(sums).mT.ravel()
     total = np.zeros((groups, math.prod(window.size) * fan_in, fan_out // groups), x.dtype)
     for block, rows in _patch_rows(x, window, groups):

@@ -28,7 +28,7 @@ from tailrace.ops.derivatives import (
     or_zeros,
 )
 from tailrace.ops.elementwise import widened
-from tailrace.ops.summation import channel_totals
+from tailrace.ops.summation import channel_totals, total_of_products
 
 _LSTM_INPUTS = ("x", "cs_prev", "h_prev", "w", "wci", "wcf", "wco", "b")
 _LSTM_OUTPUTS = ("i", "cs", "f", "o", "ci", "co", "h")
@@ -142,7 +142,7 @@ class _Lstm:
         if not self.use_peephole:
             return [np.zeros(cs.shape[-1], cs.dtype)] * 3
         d_i, _, d_f, d_o = self.split(d_gates)
-        return [channel_totals(d * c) for d, c in ((d_i, cs_prev), (d_f, cs_prev), (d_o, cs))]
+        return [total_of_products(*pair) for pair in ((d_i, cs_prev), (d_f, cs_prev), (d_o, cs))]
 
     def cell(self, *inputs: Array) -> Sequence[Array]:
         x, cs_prev, h_prev, w, *peepholes, b = inputs

@@ -6,6 +6,7 @@ it adds one term after another, and the float32 mean of two million rows is then
 
 import itertools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -20,10 +21,13 @@ _VECTOR_BLOCK, _MATRIX_BLOCK = 1024, 1 << 16
 SHORT_PRODUCT = 4 * _VECTOR_BLOCK  # Up to this inner length, BLAS alone will do.
 
 
+_reduce: Callable[..., Array] = np.add.reduce
+
+
 def total(x: Array, axes: tuple[int, ...], keep_dims: bool = False) -> Array:
     """The sum in x's own type, which is not a half. Axes count from the front."""
     if x.size <= SHORT or _is_accurate_in_numpy(x, axes):
-        return np.add.reduce(x, axes, x.dtype, keepdims=keep_dims)
+        return _reduce(x, axes, x.dtype, keepdims=keep_dims)
     in_memory = sorted(range(x.ndim), key=lambda axis: (x.shape[axis] > 1, -abs(x.strides[axis])))
     sums, is_summed = x.transpose(in_memory), [axis in axes for axis in in_memory]
     shape = [1 if summed else length for summed, length in zip(is_summed, sums.shape, strict=True)]
@@ -50,12 +54,12 @@ def _total_along(x: Array, axis: int) -> Array:
     """The axes of x are in the order of memory. The summed one is kept."""
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if length <= 4 * _FAN_IN or (not after and x.strides[axis]):
-        return np.add.reduce(x, axis, keepdims=True)
+        return _reduce(x, axis, keepdims=True)
     groups = length // _FAN_IN
     blocks = max(groups // max(_LANES // math.prod(after), 1), 1)
     lanes, leading = groups // blocks, (slice(None),) * axis
     whole = blocks * _FAN_IN * lanes
-    partial = np.add.reduce(x[*leading, :whole].reshape(*before, blocks, _FAN_IN, lanes, *after), axis + 1)
+    partial = _reduce(x[*leading, :whole].reshape(*before, blocks, _FAN_IN, lanes, *after), axis + 1)
     sums = _total_along(partial.reshape(*before, blocks * lanes, *after), axis)
     return sums if whole == length else sums + _total_along(x[*leading, whole:], axis)
 
@@ -72,9 +76,14 @@ def channel_totals(x: Array) -> Array:
     return total(x, tuple(range(x.ndim - 1)))
 
 
+def total_of_products(x: Array, y: Array) -> Array:
+    """`channel_totals(x * y)`, without making all the products first if that can be done in short runs."""
+    return channel_totals(np.einsum("...jc,...jc->...c", x, y) if x.shape[-2] <= SHORT else x * y)
+
+
 def row_totals(x: Array) -> Array:
     """The sum of floats over the last axis, which is kept."""
-    return np.add.reduce(x, -1, keepdims=True) if x.flags.c_contiguous else total(x, (x.ndim - 1,), True)
+    return _reduce(x, -1, keepdims=True) if x.flags.c_contiguous else total(x, (x.ndim - 1,), True)
 
 
 def matrix_product(x: Array, y: Array) -> Array:
