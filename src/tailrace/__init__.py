@@ -14,6 +14,8 @@ import re
 from functools import cache
 from typing import Any
 
+from tailrace.core import locks as _locks  # noqa: F401  (From here on, a fork waits for our imports.)
+
 __version__ = "0.2.0"
 
 

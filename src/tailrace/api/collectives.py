@@ -8,7 +8,6 @@ Everything here is made of TensorFlow's collective ops, so it works inside `tr.f
 """
 
 import math
-import threading
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -19,6 +18,7 @@ from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OpError, listing
+from tailrace.core.locks import new_lock
 from tailrace.core.tensor import Tensor
 from tailrace.runtime.dispatcher import active
 
@@ -26,7 +26,7 @@ __all__ = ["Group", "World", "abort", "join_mpi"]
 
 _REDUCTIONS = {"sum": "Add", "mean": "Add", "min": "Min", "max": "Max", "product": "Mul"}
 _SENDABLE = (dtypes.bool_, dtypes.float16, dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64)
-_joining = threading.Lock()
+_joining = new_lock()
 
 
 class Group:

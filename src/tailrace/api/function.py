@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from types import MethodType
@@ -13,6 +12,7 @@ from tailrace.api.composite import Spec
 from tailrace.api.concrete_function import ConcreteFunction, split_arguments
 from tailrace.core import nest
 from tailrace.core.errors import InvalidArgumentError, OpError, listing
+from tailrace.core.locks import new_lock
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.symbolic import SymbolicTensor
@@ -29,7 +29,7 @@ class _Traces:
         # For calls with only plain tensors, by their dtypes and shapes: the closure, and their order in it.
         self.shortcuts: dict[Hashable, tuple[Closure, list[int] | None]] = {}
         self.count = 0
-        self.lock = threading.RLock()
+        self.lock = new_lock()
         self.signature: inspect.Signature | None = None
 
 

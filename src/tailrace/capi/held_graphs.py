@@ -1,7 +1,6 @@
 """What C's view of a graph adds to it: a handle for each operation, a lock, and a count of its owners."""
 
 import gc
-import threading
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from tailrace.capi.boundary import FROM_C, Pointer, drop, lookup, new_handle
 from tailrace.capi.values import items
 from tailrace.core.errors import InvalidArgumentError, OutOfRangeError
+from tailrace.core.locks import new_lock
 from tailrace.graph.graph import Graph
 from tailrace.graph.operation import Operation
 from tailrace.graph.symbolic import SymbolicTensor
@@ -24,7 +24,7 @@ _SHARE_OF_TIME_COLLECTING = 0.2
 
 class HeldGraph:
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.lock = graph, threading.RLock()
+        self.graph, self.lock = graph, new_lock()
         self.sandbox: SaverSandbox | None = None  # for all the sessions of a loaded model
         self.is_imported = False
         self._owners = 1

@@ -1,6 +1,5 @@
 """Progress bars on standard error, for as long as something large is being downloaded or uploaded."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,6 +8,7 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TextColum
 
 from tailrace import storage
 from tailrace.cli import display
+from tailrace.core.locks import new_lock
 
 _LEAST_SHOWN_BYTES = 1 << 20
 _LONGEST_LABEL = 40
@@ -24,7 +24,7 @@ class _Bars:
         )
         self._counts: dict[str, tuple[int, int]] = {}
         self._tasks: dict[str, TaskID] = {}
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._is_closed = False
 
     def __call__(self, path: str, more_expected: int, more_done: int) -> None:

@@ -4,9 +4,7 @@ The client calls the workers and never the other way round, so it listens on no 
 """
 
 import atexit
-import os
 import secrets
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -28,6 +26,7 @@ from tailrace.core.errors import (
     UnavailableError,
     listing,
 )
+from tailrace.core.locks import after_fork_in_child, new_lock
 from tailrace.core.protos import cluster as messages
 from tailrace.core.protos.cluster import DeviceAttributes, ServerDef
 from tailrace.core.threads import POOL
@@ -61,7 +60,7 @@ class Cluster:
         self._devices: dict[str, list[RemoteDevice]] = {}
         self._dialing, self._context_id = Dialing(), 0
         self._coordination: Coordination | None = None
-        self._changing = threading.RLock()
+        self._changing = new_lock()
         _clusters.add(self)
 
     @classmethod
@@ -343,7 +342,7 @@ def _check_numbers(least: int, **numbers: Any) -> None:
 
 
 _clusters: "weakref.WeakSet[Cluster]" = weakref.WeakSet()
-_creating = threading.Lock()
+_creating = new_lock()
 
 
 @atexit.register
@@ -352,5 +351,4 @@ def _disconnect_all() -> None:
         cluster.disconnect()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_clusters.clear)  # They stay the parent's to close.
+after_fork_in_child(_clusters.clear)  # They stay the parent's to close.

@@ -1,6 +1,5 @@
 """Keys, barriers and errors that the clients of one job share. The leader keeps them, and serves the rest."""
 
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -23,6 +22,7 @@ from tailrace.core.errors import (
     fresh,
     listing,
 )
+from tailrace.core.locks import Condition, new_lock
 from tailrace.core.protos.cluster import CoordinationRequest, CoordinationResponse, ServerDef
 from tailrace.core.threads import POOL
 
@@ -44,7 +44,7 @@ class Coordination:
         self.task, address = spec.own_task(server_def), Address.parse(addresses[leader])
         self.error: OpError | None = None  # The one that a task has reported.
         self._callbacks: list[Callable[[OpError], object]] = []
-        self._lock, self._listener = threading.Lock(), None
+        self._lock, self._listener = new_lock(), None
         if leader == self.task:
             self._leader = _Leader(list(addresses))
             self._listener = Listener(address, self._leader.handlers(), tls, insecure, _LARGEST_MESSAGE)
@@ -122,7 +122,7 @@ class _Leader:
         self._barriers: dict[str, _Barrier] = {}
         self._error: OpError | None = None
         self._is_closed = False
-        self._changed = threading.Condition()
+        self._changed = Condition()
 
     def handlers(self) -> dict[str, Any]:
         def handler(method: Callable[[Any], Any]) -> Any:

@@ -19,6 +19,7 @@ from tailrace.core.errors import (
     UnavailableError,
 )
 from tailrace.core.extras import require
+from tailrace.core.locks import new_lock
 from tailrace.runtime.context import Context
 
 _Result = TypeVar("_Result")
@@ -90,7 +91,7 @@ class RayWorkers:
         self._actors: dict[_Place, Any] = {}
         self._started: dict[_Place, tuple[str, int]] = {}
         self._is_behind = False  # Whether the server def has yet to learn of a replacement.
-        self._lock, self._closed = threading.RLock(), threading.Event()
+        self._lock, self._closed = new_lock(), threading.Event()
         try:
             self._start(self._places)
             self.cluster.set_server_def(self._server_def(), tls=tls, failure_timeout_ms=failure_timeout_ms)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tailrace.core.cancellation import check_cancelled
 from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.locks import Condition, new_lock
 from tailrace.core.tensor import Tensor
 
 SEND_OPS = ("_Send", "_HostSend")
@@ -33,10 +34,10 @@ class Edge(NamedTuple):
 
 
 class _Slot:
-    def __init__(self, lock: threading.Lock) -> None:
+    def __init__(self, lock: threading.RLock) -> None:
         self.values: deque[Tensor | None] = deque()
         self.waiters = 0
-        self.filled = threading.Condition(lock)
+        self.filled = Condition(lock)
 
 
 class Rendezvous:
@@ -44,7 +45,7 @@ class Rendezvous:
 
     def __init__(self) -> None:
         self._steps: dict[int, dict[str, _Slot]] = {}
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def _slot(self, step: int, key: str) -> _Slot:
         slots = self._steps.setdefault(step, {})

@@ -21,6 +21,7 @@ from tailrace.core import errors
 from tailrace.core.cancellation import check_cancelled, running
 from tailrace.core.errors import CancelledError, OpError, UnavailableError
 from tailrace.core.extras import require
+from tailrace.core.locks import after_fork_in_child, new_lock
 from tailrace.core.protos.cluster import Empty
 
 grpc = require("grpc", "a cluster")
@@ -235,7 +236,7 @@ class _Clock:
 
     def __init__(self) -> None:
         self._methods: list[weakref.WeakMethod[Callable[[], None]]] = []
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def add(self, method: Callable[[], None]) -> None:
         with self._lock:
@@ -260,5 +261,4 @@ class _Clock:
 
 
 CLOCK = _Clock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=CLOCK.__init__)  # type: ignore[misc]
+after_fork_in_child(CLOCK.__init__)  # type: ignore[misc]

@@ -24,6 +24,7 @@ from tailrace.core.errors import (
     ResourceExhaustedError,
 )
 from tailrace.core.failures import out_of_memory
+from tailrace.core.locks import new_lock
 from tailrace.core.protos import cluster as messages
 from tailrace.core.threads import POOL
 
@@ -86,7 +87,7 @@ class Service:
         self.shared: list[dict[Hashable, Any]] = [{} for _ in range(count)]  # Each CPU's named resources.
         self.rendezvous = Rendezvous()
         self.sessions: dict[int, Session] = {}
-        self._creating = threading.Lock()
+        self._creating = new_lock()
         CLOCK.add(self._tick)
 
     def handlers(self) -> dict[str, Any]:

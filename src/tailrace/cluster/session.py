@@ -1,6 +1,5 @@
 """One client's context on a worker: its tensors and functions, and its view of the other tasks."""
 
-import threading
 import time
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -22,6 +21,7 @@ from tailrace.core.errors import (
     ResourceExhaustedError,
     UnimplementedError,
 )
+from tailrace.core.locks import new_lock
 from tailrace.core.protos import cluster as messages
 from tailrace.core.tensor import Tensor
 from tailrace.ops.random import restart_streams_of
@@ -80,7 +80,7 @@ class Session:
         self._addresses: dict[str, str] = {}
         self._attributes: dict[str, list[messages.DeviceAttributes]] = {}
         self._peers: dict[str, Task] = {}
-        self._changing = threading.RLock()
+        self._changing = new_lock()
         self.update(server_def, request.cluster_device_attributes)
 
     def update(self, server_def: Any, devices: Sequence[messages.DeviceAttributes]) -> None:

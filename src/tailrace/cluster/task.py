@@ -6,7 +6,6 @@ released is told later, with the next request or within a moment.
 
 import itertools
 import secrets
-import threading
 import time
 import weakref
 from collections import Counter, deque
@@ -18,6 +17,7 @@ from tailrace.cluster.rpc import CLOCK, EAGER, NATIVE, Peer
 from tailrace.core import protos
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InternalError, InvalidArgumentError
+from tailrace.core.locks import new_lock
 from tailrace.core.protos.cluster import CloseContextRequest, EnqueueRequest, EnqueueResponse, Transfer
 from tailrace.core.tensor import Tensor
 from tailrace.graph.exporter import Exporter
@@ -53,11 +53,11 @@ class Task:
         self.why_gone: str | None = None
         self.released: deque[tuple[int, int] | str] = deque()  # Tensors, and the names of functions.
         self._registered: weakref.WeakKeyDictionary[Function, str] = weakref.WeakKeyDictionary()
-        self._registering = threading.Lock()
+        self._registering = new_lock()
         self._keep_alive_secs, self._last_kept = keep_alive_secs, time.monotonic()
         self._was_used = False
         self._held: Counter[int] = Counter()  # For TensorFlow's worker, the outputs under each id in use.
-        self._numbering = threading.Lock()
+        self._numbering = new_lock()
         CLOCK.add(self._tick)
 
     def new_op_id(self) -> int:

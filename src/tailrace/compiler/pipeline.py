@@ -8,7 +8,6 @@ Each level is checked by `verify` and can be shown by `printing`.
 """
 
 import math
-import threading
 from collections.abc import Callable, Sequence
 
 from tailrace.compiler import printing, verify
@@ -28,10 +27,11 @@ from tailrace.compiler.relayout import transpose_small_operands
 from tailrace.compiler.schedule import schedule
 from tailrace.compiler.specialize import specialize
 from tailrace.core import dtypes
+from tailrace.core.locks import new_lock
 from tailrace.graph.nodes import Function
 
 # Expressions are interned in tables that all compilations share.
-_one_at_a_time = threading.Lock()
+_one_at_a_time = new_lock()
 
 
 def compile_function(

@@ -26,6 +26,7 @@ from tailrace.core.errors import (
     UnimplementedError,
     fresh,
 )
+from tailrace.core.locks import Condition
 
 MERGES = {"Min": np.minimum, "Max": np.maximum, "Mul": np.multiply, "Add": np.add}
 _TIMEOUT_VARIABLE, _DEFAULT_TIMEOUT = "TAILRACE_COLLECTIVE_TIMEOUT", "300"
@@ -79,7 +80,7 @@ class Exchange:
     def __init__(self) -> None:
         self.peers: Peers | None = None
         self._meetings: dict[Hashable, _Meeting] = {}
-        self._changed = threading.Condition()
+        self._changed = Condition()
         self._abortion: OpError | None = None
 
     def abort(self, error: OpError) -> None:

@@ -7,7 +7,6 @@ correct the type. So their deleter is C, which is safe on any thread and while P
 import ctypes
 import math
 import sys
-import threading
 from ctypes import (
     POINTER,
     Structure,
@@ -31,6 +30,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.foreign_memory import lendable, wrap_memory
+from tailrace.core.locks import new_lock
 from tailrace.core.shapes import row_major
 from tailrace.core.tensor import Tensor
 
@@ -93,7 +93,7 @@ _view_of = ctypes.PYFUNCTYPE(py_object, c_void_p, ctypes.c_ssize_t, c_int)(
     ("PyMemoryView_FromMemory", ctypes.pythonapi)
 )
 _Deleter = ctypes.PYFUNCTYPE(None, c_void_p)
-_consuming = threading.Lock()
+_consuming = new_lock()
 
 
 class _Exported(np.ndarray[Any, Any]):

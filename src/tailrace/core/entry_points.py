@@ -7,15 +7,16 @@ An entry names a module to import, or a function to call. All are loaded togethe
 op was missing, so that nothing in a model chooses what is imported.
 """
 
-import threading
 from contextvars import Context
 from importlib import metadata
+
+from tailrace.core.locks import new_lock
 
 GROUP = "tailrace.ops"
 
 failures: list[str] = []
 _is_loaded = False
-_lock = threading.RLock()
+_lock = new_lock()
 
 
 def load_all() -> None:

@@ -5,12 +5,12 @@ Installed plugins are loaded by `discover`, which is called only where a missing
 """
 
 import importlib
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from tailrace.core.errors import AlreadyExistsError, NotFoundError
+from tailrace.core.locks import new_lock
 from tailrace.core.opdef import OpDef
 
 _Class = TypeVar("_Class", bound=type)
@@ -23,7 +23,7 @@ _declared: dict[str, OpDef] = {}
 _homes: dict[str, str] = {}
 _waiting: dict[str, "WeakKeyDictionary[Any, Callable[[Any], object]]"] = {}
 _early_gradients: dict[str, Callable[..., Any]] = {}  # for ops that are yet to be declared
-_lock = threading.RLock()
+_lock = new_lock()
 
 # While these are empty and false, the runtime does nothing on behalf of plugins.
 optimizers: list[Any] = []

@@ -1,7 +1,6 @@
 """State that outlives a call, and the context through which kernels reach it."""
 
 import itertools
-import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, TypeVar
@@ -12,6 +11,7 @@ from tailrace.core import dtypes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import FailedPreconditionError, UnimplementedError
 from tailrace.core.file_policy import FilePolicy
+from tailrace.core.locks import new_lock
 from tailrace.core.memory import is_unshared
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
@@ -32,7 +32,7 @@ class VariableState:
         self._value: Array | None = None
         self.version = 0
         self.why_empty = "nothing has been assigned to it"
-        self.lock = threading.RLock()  # Held across a read, a change and a write.
+        self.lock = new_lock()  # Held across a read, a change and a write.
         VariableState.all[id(self)] = self
 
     def static(self) -> Static:

@@ -3,12 +3,13 @@
 Unlike the standard library's pool, this one still takes work once the main thread has returned.
 """
 
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 from typing import Any
+
+from tailrace.core.locks import after_fork_in_child
 
 _IDLE_SECONDS = 5.0
 
@@ -54,5 +55,4 @@ def fulfil(future: "Future[Any]", run: Callable[..., Any], arguments: tuple[Any,
 
 
 POOL = ThreadPool()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=POOL.reset)
+after_fork_in_child(POOL.reset)

@@ -1,7 +1,6 @@
 """The three kinds of lookup table. Each is a dict from Python keys to values; they differ in their rules."""
 
 import math
-import threading
 from collections.abc import Iterable
 from functools import reduce
 from itertools import repeat
@@ -17,6 +16,7 @@ from tailrace.core.errors import (
     InvalidArgumentError,
     UnimplementedError,
 )
+from tailrace.core.locks import new_lock
 from tailrace.ops import hashes
 from tailrace.ops.filling import zeros
 from tailrace.ops.texts import items
@@ -32,7 +32,7 @@ class Table:
         self.key_shape: tuple[int, ...] = ()
         self.value_shape = value_shape
         self.entries: dict[Any, Any] = {}
-        self.lock = threading.Lock()
+        self.lock = new_lock()
 
     def check_dtypes(self, keys: DType, values: DType | None = None) -> None:
         if keys is not self.key_dtype or (values or self.value_dtype) is not self.value_dtype:

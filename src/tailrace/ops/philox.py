@@ -4,13 +4,13 @@ Philox turns a 64-bit key and a 128-bit counter into a block of four 32-bit word
 stream depends only on the counter plus n, so any set of blocks can be computed at once.
 """
 
-import os
 from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tailrace.core.dtypes import Array
+from tailrace.core.locks import after_fork_in_child
 
 WORDS_PER_BLOCK = 4
 ALGORITHM, AUTO_SELECT = 1, 3  # The numbers by which ops ask for it.
@@ -113,5 +113,4 @@ class Fresh:
 
 
 fresh = cache(Fresh)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=fresh.cache_clear)  # Or each child would repeat its parent.
+after_fork_in_child(fresh.cache_clear)  # Or each child would repeat its parent.

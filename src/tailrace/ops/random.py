@@ -6,7 +6,6 @@ or in V2 a key, a counter and the number of an algorithm.
 """
 
 import math
-import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
@@ -16,6 +15,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, FLOATS, INDEX, Attr, Types
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
+from tailrace.core.locks import new_lock
 from tailrace.core.opdef import Effect, Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.resources import Context
@@ -48,7 +48,7 @@ class _Stream:
 
     def __init__(self, seed: int, seed2: int) -> None:
         self._first = self._next = Philox.of(seed, 0, seed2)
-        self._lock, self._restarts = threading.Lock(), _Stream.restarts
+        self._lock, self._restarts = new_lock(), _Stream.restarts
 
     def reserve(self, blocks: int) -> Bits:
         with self._lock:

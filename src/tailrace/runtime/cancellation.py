@@ -1,10 +1,10 @@
 """Stop work from another thread."""
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
+from tailrace.core.locks import new_lock
 from tailrace.runtime.dispatcher import active, dispatching
 
 
@@ -14,7 +14,7 @@ class CancellationManager:
     def __init__(self) -> None:
         self.is_cancelled = False
         self._callbacks: list[Callable[[], object]] = []
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def start_cancel(self) -> None:
         """The first call runs the callbacks, all of them even if one raises. It does not wait for ops."""

@@ -1,6 +1,5 @@
 """A context: devices with their resources, registered functions, and defaults for how ops execute."""
 
-import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -18,6 +17,7 @@ from tailrace.core.errors import (
     OpError,
     listing,
 )
+from tailrace.core.locks import new_lock
 from tailrace.core.tensor import Tensor
 from tailrace.runtime.devices import CpuDevice, Device, ForeignDevice
 from tailrace.runtime.dispatcher import checked_policy, dispatching, open_detour
@@ -49,7 +49,7 @@ class Context:
         self._devices: dict[str, Device] = {}
         self._selected: dict[tuple[str, bool], Device] = {}
         self._foreign: tuple[ForeignDevice, ...] = ()
-        self._changing = threading.RLock()  # Readers need none, since the tables are replaced whole.
+        self._changing = new_lock()  # Readers need none, since the tables are replaced whole.
         self._is_closed = False
         self._add_cpus(cpu_count, None)
 
@@ -214,7 +214,7 @@ class _Executors:
 
     def __init__(self) -> None:
         self._members: weakref.WeakSet[Executor] = weakref.WeakSet()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def add(self, executor: Executor) -> None:
         if executor not in self._members:

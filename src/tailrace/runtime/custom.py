@@ -11,7 +11,6 @@ The methods run outside the caller's `device` blocks, tapes and executor, so the
 """
 
 import itertools
-import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -29,6 +28,7 @@ from tailrace.core.errors import (
     UnimplementedError,
     listing,
 )
+from tailrace.core.locks import new_lock
 from tailrace.core.opdef import Attrs
 from tailrace.core.scope import PLAIN, Scope, entered
 from tailrace.core.shapes import Shape, TensorShape
@@ -40,7 +40,7 @@ from tailrace.runtime.executor import Executor
 
 _Result = TypeVar("_Result")
 _LAZY: Any = object()
-_naming = threading.RLock()
+_naming = new_lock()
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,6 @@ exit: what is still queued then has a few seconds to finish, and is cancelled af
 """
 
 import atexit
-import os
 import sys
 import threading
 import time
@@ -18,6 +17,7 @@ from typing import Self
 from tailrace.core.bound import BoundOp
 from tailrace.core.cancellation import run_cancellably
 from tailrace.core.errors import AbortedError, InternalError, InvalidArgumentError, OpError, fresh
+from tailrace.core.locks import Condition, after_fork_in_child
 from tailrace.core.tensor import Tensor
 from tailrace.runtime.dispatcher import dispatching
 from tailrace.runtime.pending import Job, Progress
@@ -162,12 +162,11 @@ def _finish_all() -> None:
 
 def _forget_threads() -> None:
     for executor in list(_executors.values()):
-        executor._progress.changed, executor._progress.worker = threading.Condition(), None
+        executor._progress.changed, executor._progress.worker = Condition(), None
         if executor._jobs:
             executor._fail(
                 AbortedError("the process forked while ops were queued", fix="wait before forking")
             )
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_threads)
+after_fork_in_child(_forget_threads)

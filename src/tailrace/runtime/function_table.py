@@ -1,11 +1,11 @@
 """The functions that a context can run by name."""
 
-import threading
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from tailrace.core import registry
 from tailrace.core.errors import InvalidArgumentError, NotFoundError
+from tailrace.core.locks import new_lock
 from tailrace.graph.nodes import Function
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ class FunctionTable:
     def __init__(self) -> None:
         self._functions: dict[str, Function] = {}
         self._counts: Counter[str] = Counter()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def __contains__(self, name: object) -> bool:
         return name in self._functions

@@ -11,7 +11,6 @@ import hashlib
 import json
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -37,6 +36,7 @@ from tailrace.core.errors import (
     fresh,
 )
 from tailrace.core.extras import require
+from tailrace.core.locks import new_lock
 
 _DESCRIPTION_BYTES, _DIGEST_BYTES, _NOTICE_BYTES = 175, 16, 4096
 _HEADER_BYTES = 1 + _DIGEST_BYTES + _DESCRIPTION_BYTES
@@ -51,7 +51,7 @@ class MpiPeers:
         given = self._mpi.COMM_WORLD if communicator is None else communicator
         self.rank: int = given.rank
         self.size: int = given.size
-        self._turn = threading.Lock()
+        self._turn = new_lock()
         self._done = 0  # collectives so far
         self._failure: OpError | None = None
         self._leavers: dict[int, int] = {}  # How many collectives each had done when it left.

@@ -1,6 +1,5 @@
 """A region compiled for some input shapes, kept in step with the variables that it uses."""
 
-import threading
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -10,6 +9,7 @@ from tailrace.compiler.cpu.loaded import BoundProgram, Layout, LoadedProgram
 from tailrace.compiler.lowering.rules import layout
 from tailrace.compiler.program import Argument, Program
 from tailrace.core.dtypes import Array
+from tailrace.core.locks import new_lock
 from tailrace.core.resources import VariableState
 
 _CHANGES_TOLERATED = 2
@@ -48,7 +48,7 @@ class Native:
         # With this many arguments, they are the program's inputs as they stand.
         self._direct = len(program.inputs) if is_passed else -1
         self._changes: Counter[int] = Counter()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._version = -1
         # The value behind each weight, and the program packed for those; replaced together.
         self._current: tuple[list[Array | None], BoundProgram | None] = [], None

@@ -1,12 +1,12 @@
 """One run of a graph in several steps, between which the caller sees results and supplies more feeds."""
 
-import threading
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tailrace.core import dtypes
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError, listing
+from tailrace.core.locks import new_lock
 from tailrace.core.opdef import Effect
 from tailrace.graph.downstream import under_v1_control
 from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
@@ -38,7 +38,7 @@ class PartialRun:
         nodes = needed(roots, self._unfed, allow_cycles=True)
         self._wanted = {*self._unfetched, *(x for node in nodes for x in node.inputs)}
         self._unkept = under_v1_control(nodes)
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self.is_finished = False
 
     def run(

@@ -9,6 +9,7 @@ from tailrace.core.bound import BoundOp
 from tailrace.core.cancellation import check_cancelled, running
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import FailedPreconditionError, OpError, fresh
+from tailrace.core.locks import Condition
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
@@ -20,7 +21,7 @@ class Progress:
     """What the readers of one executor's results wait on."""
 
     def __init__(self) -> None:
-        self.changed = threading.Condition()
+        self.changed = Condition()
         self.worker: threading.Thread | None = None
 
     def wait_until(self, holds: Callable[[], object]) -> None:

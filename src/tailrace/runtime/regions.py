@@ -5,7 +5,6 @@ shapes keep changing, it is compiled once for all of them, and then for one only
 A huge region waits until interpreting has cost as much as compiling would.
 """
 
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -21,6 +20,7 @@ from tailrace.compiler.program import Argument, Program
 from tailrace.compiler.specialize import NotCompilableError
 from tailrace.core import dtypes
 from tailrace.core.dtypes import Array
+from tailrace.core.locks import holding, new_lock
 from tailrace.core.resources import VariableState
 from tailrace.core.static import MAX_FOLDED_SIZE, Static
 from tailrace.graph.nodes import Function, Node
@@ -102,7 +102,7 @@ class Region:
         self._outlines: deque[Outline] = deque(maxlen=_MOST_OUTLINES)
         self._seconds_on_new_shapes, self._attempts = 0.0, 0
         self._volatile: set[VariableState] = set()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         # A profiler sets this to be told of each native call and to time its steps.
         self.observer: Callable[[Region, Native], Array] | None = None
 
@@ -210,15 +210,15 @@ class Region:
         alike = [other for other in list(self._outlines) if other.form == outline.form]
         share = 1 if self._is_patient else _SHARE_BEFORE_GENERALIZING
         is_due = len(alike) >= _FEWEST_SHAPES and self._seconds_on_new_shapes >= share * self._compile_seconds
-        if is_due and self._lock.acquire(blocking=False):
-            try:
-                self._attempts += 1
-                if general := self._generalize(values, alike):
-                    self._generals = [general, *self._generals[:1]]
-                # Each further attempt must be paid for in full.
-                self._seconds_on_new_shapes = -self._compile_seconds * (self._attempts - 1)
-            finally:
-                self._lock.release()
+        if is_due:
+            holding([self._lock], self._add_general, values, alike, wait=False)
+
+    def _add_general(self, values: Sequence[Array], calls: Sequence[Outline]) -> None:
+        self._attempts += 1
+        if general := self._generalize(values, calls):
+            self._generals = [general, *self._generals[:1]]
+        # Each further attempt must be paid for in full.
+        self._seconds_on_new_shapes = -self._compile_seconds * (self._attempts - 1)
 
     def _generalize(self, values: Sequence[Array], calls: Sequence[Outline]) -> "General | None":
         from tailrace.runtime.general import General
@@ -249,15 +249,14 @@ class Region:
         self._is_overdue = False
         # Other threads are not kept waiting for a compilation; the interpreter answers them meanwhile.
         may_be_cached = seconds is None and not self._generals
-        if not (is_due or may_be_cached) or not self._lock.acquire(blocking=always):
-            return None
-        try:
-            if key not in self.variants and (variant := self._build(values, is_due)):
-                self._make_room()
-                self.variants[key] = variant
-            return self.variants.get(key)
-        finally:
-            self._lock.release()
+        if is_due or may_be_cached:
+            holding([self._lock], self._add_variant, key, values, is_due, wait=always)
+        return self.variants.get(key)
+
+    def _add_variant(self, key: Hashable, values: Sequence[Array], may_compile: bool) -> None:
+        if key not in self.variants and (variant := self._build(values, may_compile)):
+            self._make_room()
+            self.variants[key] = variant
 
     def _build(self, values: Sequence[Array], may_compile: bool) -> "Native | Split | None":
         sources = self._sources(values)

@@ -1,6 +1,5 @@
 """Run any part of a graph, by the names of the tensors to feed and fetch."""
 
-import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
@@ -15,6 +14,7 @@ from tailrace.core.eager import quiet
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, listing
 from tailrace.core.failures import out_of_memory
 from tailrace.core.file_policy import with_fed_strings
+from tailrace.core.locks import new_lock
 from tailrace.core.scope import PLAIN, current, in_turn
 from tailrace.core.shapes import Shape
 from tailrace.core.tensor import FreshArrays
@@ -94,7 +94,7 @@ class Session:
         # Nodes that should have run to set the graph up, but whose ops tailrace lacks.
         self.unsupported_setup: list[Node] = []
         self._postponed: list[tuple[Collection[str], Callable[[], object]]] = []
-        self._setup_lock, self._is_resuming = threading.RLock(), False
+        self._setup_lock, self._is_resuming = new_lock(), False
         self._calls: dict[tuple[tuple[str, ...], ...], Call] = {}
 
     def postpone(self, op_names: Collection[str], set_up: Callable[[], object]) -> None:

@@ -6,7 +6,6 @@ objects, so nothing notices an `append`; instead, a new variable has them search
 """
 
 import itertools
-import threading
 import weakref
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +17,7 @@ from tailrace.api.optimizer import Optimizer
 from tailrace.api.variable import Variable
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import OpError
+from tailrace.core.locks import new_lock
 from tailrace.core.resources import VariableState
 from tailrace.formats import files
 from tailrace.formats.checkpoint import bundle
@@ -27,7 +27,7 @@ from tailrace.saving.objects import children_of, identity
 # A new variable is looked for at this many of its uses, which leaves room for some before its `append`.
 _USES_WATCHED = 8
 
-_lock = threading.RLock()
+_lock = new_lock()
 _pending: list["Pending"] = []  # The newest comes first, and has the last word on any object.
 _uses_left: weakref.WeakKeyDictionary[VariableState, int] = weakref.WeakKeyDictionary()
 _first_version: weakref.WeakKeyDictionary[VariableState, int] = weakref.WeakKeyDictionary()

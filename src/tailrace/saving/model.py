@@ -4,7 +4,6 @@ That is all that a signature needs. The saved objects come to life one by one, w
 """
 
 import os
-import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from functools import cached_property
@@ -15,6 +14,7 @@ from tailrace.core import dtypes, protos
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import AbortedError, NotFoundError, OpError, listing
 from tailrace.core.file_policy import Sandbox
+from tailrace.core.locks import new_lock
 from tailrace.core.opdef import as_array
 from tailrace.core.resources import VariableState
 from tailrace.core.urls import Url
@@ -127,7 +127,7 @@ class LoadedGraph:
         ] = {}  # Those of the checkpoint that a save has had to carry over.
         self._children: dict[int, dict[str, int]] = {-1: {}}
         self._reviver: Reviver | None = None
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self.root = Model(self, 0 if file.meta_graph.object_graph_def.nodes else -1)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -4,7 +4,6 @@ The copy reads neither the checkpoint nor the files that filled its tables, so i
 Objects, functions and signatures pickle as the model and a way to find them in it.
 """
 
-import threading
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -15,6 +14,7 @@ from tailrace.core import protos
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import UnimplementedError
 from tailrace.core.file_policy import Sandbox
+from tailrace.core.locks import new_lock
 from tailrace.core.opdef import OpDef
 from tailrace.core.resources import VariableState
 from tailrace.core.scope import wait_for_queue
@@ -50,7 +50,7 @@ class _Held(NamedTuple):
             resource.write(value if value is None or value.flags.writeable else value.copy())
         else:
             resource = object.__new__(self.kind) if resource is None else resource
-            vars(resource).update(fields, lock=threading.Lock())
+            vars(resource).update(fields, lock=new_lock())
         return resource
 
 

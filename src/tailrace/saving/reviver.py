@@ -1,6 +1,5 @@
 """Turn the objects of a loaded model into Python objects, each when it is first asked for."""
 
-import threading
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -12,6 +11,7 @@ from tailrace.api.trackable import Slot, Trackable
 from tailrace.api.variable import Variable
 from tailrace.core import dtypes, protos
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError, listing
+from tailrace.core.locks import new_lock
 from tailrace.core.resources import Context, VariableState
 from tailrace.core.tensor import Tensor
 from tailrace.formats.models import asset_path
@@ -49,7 +49,7 @@ class Reviver:
     def __init__(self, loaded: LoadedGraph) -> None:
         self.loaded, self.objects = loaded, loaded.file.meta_graph.object_graph_def
         self._asset_defs = assets_of(loaded.file.meta_graph)
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._revived: dict[int, Any] = {}
         self._variables: dict[VariableState, Variable] = {}
         self._assets: dict[str, Asset] = {}

@@ -3,7 +3,6 @@
 fsspec's own belong to one open file, and know nothing of age, of versions or of other threads.
 """
 
-import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -12,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeAlias, TypeVar
 
 from tailrace.core.errors import InternalError, OutOfRangeError
+from tailrace.core.locks import new_lock
 
 _Value = TypeVar("_Value")
 Clock: TypeAlias = Callable[[], float]
@@ -24,7 +24,7 @@ class ExpiringCache(Generic[_Value]):
     def __init__(self, max_age: float, max_entries: int, clock: Clock = time.monotonic) -> None:
         self._max_age, self._max_entries, self._clock = max_age, max_entries, clock
         self._entries: OrderedDict[Hashable, tuple[float, _Value]] = OrderedDict()
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._removals = 0
 
     def get(self, key: Hashable) -> _Value | None:
@@ -88,7 +88,7 @@ class BlockCache:
         self._files: dict[str, _File] = {}
         self._sizes: OrderedDict[tuple[str, int], int] = OrderedDict()  # The least recently used first.
         self._size = 0
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     @property
     def size(self) -> int:

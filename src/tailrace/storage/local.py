@@ -6,12 +6,12 @@ import os
 import shutil
 import stat
 import tempfile
-import threading
 from contextlib import suppress
 from functools import partial
 from typing import BinaryIO, Self
 
 from tailrace.core.errors import InvalidArgumentError, OpError
+from tailrace.core.locks import new_lock
 from tailrace.storage.plugin import (
     FileSystem,
     Reader,
@@ -50,7 +50,7 @@ class Spool:
 class LocalReader(Reader):
     def __init__(self, path: str) -> None:
         self._stream = open(path, "rb", buffering=0)  # noqa: SIM115
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def read(self, offset: int, size: int) -> bytes:
         parts = []

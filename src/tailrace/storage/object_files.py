@@ -1,6 +1,5 @@
 """Open files on an object store, where an object can only be replaced whole."""
 
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Protocol
@@ -8,6 +7,7 @@ from typing import Protocol
 import google_crc32c
 
 from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.locks import new_lock
 from tailrace.storage import transfers
 from tailrace.storage.local import Spool
 from tailrace.storage.plugin import Reader, Region, Stat, Writer
@@ -31,7 +31,7 @@ class ObjectReader(Reader):
     def __init__(self, objects: Versions, path: str, url: str, version: Stat) -> None:
         self._objects, self._path, self._url = objects, path, url
         self._version = self._newest = version
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._given: dict[int, dict[int, int]] = {}  # The CRC of each run of bytes, by its end and start.
         self._digest, self._digested = transfers.Digest(url, version), 0
         self._has_ended = False

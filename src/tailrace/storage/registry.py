@@ -2,10 +2,10 @@
 
 import importlib
 import os
-import threading
 from typing import Any
 
 from tailrace.core import errors, urls
+from tailrace.core.locks import new_lock
 from tailrace.storage import local
 from tailrace.storage.mount import Mount
 from tailrace.storage.plugin import Scheme
@@ -21,7 +21,7 @@ _BUILT_IN = {
     "s3": ("s3", "S3Store"),
 }
 
-_lock = threading.RLock()
+_lock = new_lock()
 _local = local.LocalFileSystem()
 _mounts = {name: Mount(local.scheme(name, _local)) for name in ("", "file")}
 

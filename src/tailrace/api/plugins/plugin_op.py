@@ -5,7 +5,6 @@ It is never folded: a graph can be built without a kernel, and a kernel runs whe
 """
 
 import hashlib
-import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache, reduce
 from typing import Any
@@ -26,6 +25,7 @@ from tailrace.core.errors import (
     NotFoundError,
 )
 from tailrace.core.expr import Expr
+from tailrace.core.locks import new_lock
 from tailrace.core.opdef import LABEL, Attrs, Effect, Kernel, OpDef
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.static import Static
@@ -49,7 +49,7 @@ class PluginOp(OpDef):
         self.kernels: tuple[KernelDef, ...] = ()  # from the highest priority down
         self._shape_wants = () if shape is None else self.wanted_by("the shape function", shape)
         self._compiled: set[KernelDef] = set()
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     def wanted_by(self, what: str, function: Any) -> tuple[str, ...]:
         return user_code.wanted_attrs(what, function, [x.name for x in self.inputs], self.attrs)

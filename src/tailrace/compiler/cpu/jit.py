@@ -5,6 +5,11 @@ from functools import cache
 from llvmlite import binding
 
 from tailrace.compiler.cpu.target import Target, host_architecture
+from tailrace.core.locks import awaited_by_fork
+from tailrace.core.signals import uninterrupted
+
+# Every call into LLVM holds this. Ctrl-C inside llvmlite could leave it held, or free an object twice.
+awaited_by_fork.append(binding.ffi.lib._lock)
 
 
 @cache
@@ -23,6 +28,7 @@ def _machine(target: Target) -> binding.TargetMachine:
     )
 
 
+@uninterrupted
 def compile_module(text: str, target: Target) -> bytes:
     """The emitter has already hoisted and shared what it can, so only variables need a pass."""
     machine = _machine(target)
@@ -38,10 +44,16 @@ def compile_module(text: str, target: Target) -> bytes:
 class Library:
     """Loaded code, which stays in memory as long as this object."""
 
+    @uninterrupted
     def __init__(self, code: bytes, target: Target) -> None:
         self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(target))
         self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
+    @uninterrupted
     def address(self, symbol: str) -> int:
         return self._engine.get_function_address(symbol)
+
+    @uninterrupted
+    def __del__(self) -> None:
+        vars(self).clear()

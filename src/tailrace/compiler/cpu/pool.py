@@ -13,6 +13,7 @@ from pathlib import Path
 from tailrace.compiler.cpu import executor, jit
 from tailrace.compiler.cpu.target import host_target
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
+from tailrace.core.locks import after_fork_in_child, new_lock
 from tailrace.core.memory import allocate
 
 MAX_THREADS = 256
@@ -59,7 +60,7 @@ class Pool:
         self._memory = allocate(8 * (executor.POOL_SEATS + MAX_THREADS * executor.LINE_WORDS))
         self.address = self._memory.ctypes.data
         self._reset()
-        os.register_at_fork(after_in_child=self._reset)
+        after_fork_in_child(self._reset)
         # Its threads never return, so their code and memory must outlast the interpreter's shutdown.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
@@ -68,7 +69,7 @@ class Pool:
         libc = ctypes.CDLL(None)
         libc.pthread_mutex_init(ctypes.c_void_p(self.address + 8 * executor.POOL_MUTEX), None)
         libc.pthread_cond_init(ctypes.c_void_p(self.address + 8 * executor.POOL_CONDITION), None)
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self.threads = 1  # The caller is the first.
 
     def grow(self, threads: int) -> None:
@@ -80,7 +81,7 @@ class Pool:
 
 
 _pool: Pool | None = None
-_creating = threading.Lock()
+_creating = new_lock()
 
 
 def pool() -> Pool:

@@ -15,13 +15,13 @@ Threads may save to one prefix at once, but processes may not.
 
 import itertools
 import re
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import BinaryIO, NamedTuple, TypeAlias
 
 from tailrace.core import dtypes, protos, shapes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError, listing
+from tailrace.core.locks import new_lock
 from tailrace.formats import files
 from tailrace.formats.checkpoint import bundle, slices, table
 from tailrace.formats.checkpoint.stored import FORMAT_VERSION, Vet, parse_record
@@ -32,7 +32,7 @@ Entries: TypeAlias = dict[bytes, protos.BundleEntryProto]
 
 _ENDINGS = r"\.(index|data-[0-9]{5,}-of-[0-9]{5,})"
 
-_publishing = threading.Lock()
+_publishing = new_lock()
 
 
 class Saved(NamedTuple):

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-import threading
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -15,6 +14,7 @@ import fsspec.asyn
 
 from tailrace.core import errors
 from tailrace.core.errors import NotFoundError, OpError
+from tailrace.core.locks import new_lock
 from tailrace.core.urls import Url
 from tailrace.storage import transfers
 from tailrace.storage.plugin import Stat, changed
@@ -37,7 +37,7 @@ class Store:
 
     def __init__(self, scheme: str) -> None:
         self.scheme = scheme
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self.configure(Settings(), {})
 
     def configure(self, settings: Settings, options: dict[str, Any]) -> None:
