@@ -55,6 +55,9 @@ print(tf.reduce_mean(tf.nn.softmax(tf.matmul(x, x, transpose_b=True))))
 - `einsum` always orders three or more operands greedily, and `vectorized_map` is a loop.
 - `tensordot`, `repeat`, `linspace`, batched `gather_nd`, `signal.frame` and splitting text need known ranks
   while tracing; declare one with `ensure_shape`. `tr.image` takes a tensor of unknown rank to be one image.
+- `saturate_cast` saturates to and from 64-bit integers, and `norm` is right for the smallest values.
+  TensorFlow's overflow there, or give the root of the least normal number.
+- A list of objects that have `__tf_tensor__` is converted as a list of tensors is.
 - A `TensorArray` element can be read and written any number of times, whatever `clear_after_read` says.
 - Convolutions and pools take channels-first data on the CPU too.
 - `Assert`, the `assert_*` functions and `print` return None, also in a traced function, where they run in

@@ -1,6 +1,10 @@
 """What recorded programs cannot show: state between calls, sparse gradients, compilation and files."""
 
+import inspect
+import itertools
+import pickle
 import sys
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -10,6 +14,7 @@ from tailrace.core import eager
 from tailrace.runtime.eager import executable
 from tailrace.runtime.profile import profile
 from tests.support.cases import assert_close, noise
+from tools import document_api
 
 
 @pytest.fixture(autouse=True)
@@ -212,3 +217,37 @@ def test_a_session_runs_a_print(capfd):
 
 def test_io_has_gfile(tmp_path):
     assert tr.io.gfile.isdir(tmp_path)
+
+
+def test_saturate_cast_of_64_bit_integers():
+    """TensorFlow's own limits overflow for these types."""
+    for source, target in itertools.product(
+        (tr.float32, tr.float64, tr.int64, tr.uint64), (tr.int64, tr.uint64)
+    ):
+        values = [source.min, 5, source.max]
+        got = tr.saturate_cast(tr.constant(values, source), target).numpy().tolist()
+        assert got[:2] == [max(int(source.min), target.min), 5]
+        assert 0 <= min(int(source.max), target.max) - got[2] <= (2**40 if source.is_floating else 0)
+
+
+def test_public_functions_are_pickled_by_name():
+    paths = [
+        *document_api.NAMESPACES,
+        "lookup",
+        "io.gfile",
+        "config",
+        "graphs",
+        "plugins",
+        "raw_ops",
+        "compat.v1",
+    ]
+    namespaces = [tr, tr.compat.v1.ragged, tr.compat.v1.nn, *(attrgetter(path)(tr) for path in paths)]
+    values = [getattr(space, name) for space in namespaces for name in document_api.public_names(space)]
+    values += [tr.compat.v1.reduce_sum, tr.compat.v1.nn.softmax, tr.compat.v1.assert_equal]
+    functions = list(filter(inspect.isfunction, values))
+    assert len(functions) > 1000 and pickle.loads(pickle.dumps(functions)) == functions
+
+
+def test_large_integers_are_not_rounded_on_the_way_in():
+    assert tr.constant([1, 2**63 + 1], tr.uint64).numpy().tolist() == [1, 2**63 + 1]
+    assert tr.constant([1.0, 2**53 + 1], tr.int64).numpy().tolist() == [1, 2**53 + 1]

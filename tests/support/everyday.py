@@ -7,12 +7,15 @@ A comment after it narrows what is compared:
     eager        it cannot be traced          any error    the class of the error may differ
 """
 
+import collections
 import gzip
 import json
 import re
 import tempfile
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -42,6 +45,33 @@ INPUTS = {
     "s": strings([b" a b  c", b"", "n\u00e9 b".encode()]),
 }
 EXAMPLE = b"\n\r\n\x0b\n\x01n\x12\x06\x1a\x04\n\x02\x01\x02"  # The feature "n" is [1, 2].
+
+
+class Wrapped:
+    """It is a tensor only by TensorFlow's protocol."""
+
+    def __init__(self, tensor):
+        self._tensor = tensor
+
+    def __tf_tensor__(self, dtype=None, name=None):
+        return self._tensor
+
+
+@dataclass
+class Attrs:
+    """As the `attrs` package marks its classes."""
+
+    second: object
+    first: object
+    __attrs_attrs__ = SimpleNamespace(name="second"), SimpleNamespace(name="first")
+
+
+_ITEMS = {"b": 1, "a": [2]}
+COLLECTIONS = [
+    *(_ITEMS.keys(), _ITEMS.values(), _ITEMS.items(), range(2), {1}, b"ab", Attrs(1, [2])),
+    *(kind(_ITEMS) for kind in (collections.ChainMap, collections.OrderedDict, collections.UserDict)),
+    *(kind([1, [2]]) for kind in (collections.deque, collections.UserList)),
+]
 
 
 def programs():
@@ -76,6 +106,9 @@ def outcome(tf, program, mode):
     names = [name for name in INPUTS if name in words]
     tf.random.set_seed(SEED)
     scope = {"tf": tf, "np": np, "S": tf.TensorShape, "example": EXAMPLE}
+    scope |= {"Wrapped": Wrapped, "COLLECTIONS": COLLECTIONS}
+    scope["FLOATS"] = [tf.float16, tf.bfloat16, tf.float32, tf.float64]
+    scope["INTEGERS"] = [tf.int8, tf.uint8, tf.int16, tf.uint16, tf.int32, tf.uint32]
     if "generator" in words:
         scope["generator"] = tf.random.Generator.from_seed(SEED)
 

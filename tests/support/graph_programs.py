@@ -51,6 +51,46 @@ def names(items):
 
 
 @program
+def composite_fetches(tf, v1, graph):
+    ragged = tf.ragged.constant([[[1, 2], []], [[3]]]) * 2
+    sparse, slices = tf.sparse.from_dense([0, 5]), tf.IndexedSlices(tf.ones([1, 2]), tf.constant([3]))
+    with v1.Session() as session:
+        rows, rest = session.run([ragged, {"sparse": sparse, "slices": slices}])
+        described = rows.to_list(), rows.shape, rows.ragged_rank, str(rows.dtype), rows.values.to_list()
+        kinds = [type(x).__name__ for x in (rows, *rest.values())]
+        return described, kinds, rows.flat_values, rows.nested_row_splits, rest
+
+
+@program
+def composite_feeds(tf, v1, graph):
+    ragged, sparse = (
+        v1.ragged.placeholder(tf.int32, 1, [], "r"),
+        v1.sparse_placeholder(tf.float32, [None, 2], "s"),
+    )
+    slices = tf.IndexedSlices(v1.placeholder(tf.float32, [None]), v1.placeholder(tf.int32, [None]))
+    sums, dense = tf.reduce_sum(ragged, 1), tf.sparse.to_dense(sparse)
+    rows, entries = v1.ragged.constant_value([[1, 2], [], [3]]), ([[1, 0]], [7.0], [2, 2])
+    with v1.Session() as session:
+        return [
+            rows.values,
+            names([ragged.flat_values, ragged.row_splits, sparse.indices, sparse.values, sparse.dense_shape]),
+            session.run(sums, {ragged: rows}),
+            session.run(sums, {ragged: session.run(ragged + 1, {ragged: rows})}),
+            [session.run(dense, {sparse: x}) for x in (entries, v1.SparseTensorValue(*entries))],
+            session.make_callable(dense, [sparse])(entries),
+            session.run(slices.values * 2, {slices: ([1.5], [4], None)}),
+            failure(session.run, dense, {sparse: 1.0}),
+        ]
+
+
+@program
+def errors_wait_for_a_fetch(tf, v1, graph):
+    quotient, other = tf.constant(1) // 0, tf.constant(2)
+    with v1.Session() as session:
+        return session.run(other), failure(session.run, quotient)
+
+
+@program
 def seeded_random_numbers(tf, v1, graph):
     v1.set_random_seed(3)
     first, own = tf.random.uniform([2]), tf.random.normal([2], seed=5)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tailrace.api.wrapping import from_op, named_outputs
+from tailrace.core.naming import name_functions
 
 __all__ = ["decode_wav", "encode_wav"]
 
@@ -16,3 +17,6 @@ def decode_wav(
     return named_outputs(
         "DecodeWav", [contents], name, desired_channels=desired_channels, desired_samples=desired_samples
     )
+
+
+name_functions(__name__)

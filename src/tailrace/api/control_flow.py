@@ -12,7 +12,7 @@ from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.scope import current
 from tailrace.core.shapes import Shape, TensorShape
-from tailrace.core.tensor import Operand, Tensor
+from tailrace.core.tensor import Operand, Tensor, stands_for_tensor
 from tailrace.graph.control_flow import branch, loop
 from tailrace.ops.control import chosen_branch
 
@@ -38,7 +38,7 @@ def cond(
     _check_callable(true_fn=true_fn, false_fn=false_fn)
     bodies: list[Any] = [true_fn, false_fn]
     if current().graph is None:
-        return bodies[not pred]()
+        return bodies[not (convert_to_tensor(pred) if stands_for_tensor(pred) else pred)]()
     return branch(_scalar(pred), bodies, "If", name or "cond")
 
 

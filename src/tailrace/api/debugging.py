@@ -1,4 +1,4 @@
-"""`tr.debugging`. A check fails while a graph is built if that can be known, and else when it runs."""
+"""`tr.debugging`. A check that is sure to run and to fail does so while its graph is built."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -11,7 +11,8 @@ from tailrace.api.wrapping import as_index, as_tensor, from_op, invalid, length_
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.scope import PLAIN, entered
+from tailrace.core.naming import name_functions
+from tailrace.core.scope import PLAIN, current, entered
 from tailrace.core.tensor import Operand, Tensor
 
 __all__ = [
@@ -43,7 +44,8 @@ def _require(holds: Tensor, data: list[Any], message: Any, summarize: int | None
         return
     tensors = [as_tensor(x) for x in ([] if message is None else [message]) + data]
     values = [Tensor(value, x.dtype) for x in tensors if (value := x.static.value) is not None]
-    if known is not None and len(values) == len(tensors):
+    graph = current().graph
+    if known is not None and len(values) == len(tensors) and not (graph and graph.may_be_skipped):
         with entered(PLAIN):
             Assert(False, values, summarize)
     Assert(verdict, tensors, summarize, name)
@@ -202,3 +204,6 @@ def assert_same_float_dtype(tensors: Any = None, dtype: Any = None) -> dtypes.DT
 
 def is_numeric_tensor(tensor: Any) -> bool:
     return isinstance(tensor, Tensor) and tensor.dtype.is_numeric
+
+
+name_functions(__name__)

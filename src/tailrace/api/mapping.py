@@ -14,6 +14,7 @@ from tailrace.api.tensor_spec import TensorSpec
 from tailrace.api.wrapping import as_tensor, as_value_error, invalid, length_of
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import raw
+from tailrace.core.naming import name_functions
 from tailrace.core.scope import current
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
@@ -240,3 +241,6 @@ def _fold(reverse: bool) -> Function:
 
 
 foldl, foldr = _fold(reverse=False), _fold(reverse=True)
+
+
+name_functions(__name__)

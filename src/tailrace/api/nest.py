@@ -1,6 +1,6 @@
-"""`tr.nest`: nested lists, tuples and dicts. A dict's leaves come in the order of its sorted keys."""
+"""`tr.nest`: nested sequences, mappings and `attrs` instances, as `core.nest` describes them."""
 
-from collections.abc import Callable, ItemsView, KeysView, Sequence, ValuesView
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tailrace.api.wrapping import invalid
@@ -8,15 +8,12 @@ from tailrace.core import nest
 
 __all__ = ["assert_same_structure", "flatten", "is_nested", "map_structure", "pack_sequence_as"]
 
-_VIEWS = (KeysView, ValuesView, ItemsView, range)
-
 
 def is_nested(seq: Any) -> bool:
     return nest.is_nested(seq, expand_composites=False)
 
 
 def flatten(structure: Any, expand_composites: bool = False) -> list[Any]:
-    structure = list(structure) if isinstance(structure, _VIEWS) else structure
     return nest.flatten(structure, expand_composites)[0]
 
 

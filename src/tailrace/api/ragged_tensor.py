@@ -35,7 +35,6 @@ class RaggedTensor(nest.Composite):
 
     __array_priority__ = 100
     __array_ufunc__ = None
-    __hash__ = None  # type: ignore[assignment]
 
     def __init__(
         self, flat_values: Any, nested_row_splits: Sequence[Any], widths: Sequence[int | None] = ()
@@ -178,6 +177,10 @@ class RaggedTensor(nest.Composite):
     @classmethod
     def __tf_unflatten__(cls, widths: tuple[int | None, ...], components: tuple[Any, ...]) -> Self:
         return cls(components[0], components[1:], widths)
+
+    def __hash__(self) -> int:
+        """As for tensors, only one of a plain graph has a hash, so that it can be a key of feeds."""
+        return hash(self.flat_values) ^ id(self)
 
     def __repr__(self) -> str:
         try:

@@ -6,31 +6,18 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tailrace.api.composite import SparseTensor
 from tailrace.api.default_graph import get_default_graph
+from tailrace.api.session_values import fed_parts, value_of
 from tailrace.core import dtypes, nest, protos
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
 from tailrace.core.scope import PLAIN, entered
-from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.tensor import Operand
 from tailrace.graph.graph import Graph
 from tailrace.graph.operation import Operation, default_session
 from tailrace.graph.symbolic import SymbolicTensor
 from tailrace.runtime.graph_session import GraphSession
 from tailrace.runtime.partial_run import PartialRun
-
-
-class SparseTensorValue(NamedTuple):
-    indices: Any
-    values: Any
-    dense_shape: Any
-
-
-class IndexedSlicesValue(NamedTuple):
-    values: Any
-    indices: Any
-    dense_shape: Any
 
 
 class DeviceAttributes(NamedTuple):
@@ -52,11 +39,8 @@ class _Fetches:
 
     def _add(self, leaf: Any) -> Callable[[Iterator[Array]], Any]:
         if isinstance(leaf, nest.Composite):
-            parts, structure = nest.flatten(leaf)
-            takers = [_nothing if part is None else self._add(part) for part in parts]
-            kind = IndexedSlicesValue if isinstance(leaf, IndexedSlices) else SparseTensorValue
-            build = kind._make if isinstance(leaf, IndexedSlices | SparseTensor) else structure.fill
-            return lambda results: build([take(results) for take in takers])
+            takers = [_nothing if part is None else self._add(part) for part in nest.flatten(leaf)[0]]
+            return lambda results: value_of(leaf, [take(results) for take in takers])
         element = self._graph.as_graph_element(leaf)
         if isinstance(element, Operation):
             self.targets.append(element.name)
@@ -134,7 +118,7 @@ class Session:
     def _feeds(self, feed_dict: Mapping[Any, Any] | None) -> dict[str, Any]:
         feeds = {}
         for key, value in (feed_dict or {}).items():
-            for part, entry in zip(key, value, strict=True) if isinstance(key, tuple) else [(key, value)]:
+            for part, entry in fed_parts(key, value):
                 tensor = self._feedable.get(part)
                 if tensor is None:
                     tensor = self._feedable[part] = self._tensor_to_feed(part)
@@ -151,13 +135,13 @@ class Session:
 
     def make_callable(self, fetches: Any, feed_list: Sequence[Any] | None = None) -> Callable[..., Any]:
         """A function that takes a value for each of `feed_list`."""
-        keys = list(map(self._tensor_to_feed, feed_list or ()))
+        keys = [x if isinstance(x, nest.Composite) else self._tensor_to_feed(x) for x in feed_list or ()]
         self._plan(fetches)
         return lambda *values: self.run(fetches, dict(zip(keys, values, strict=True)))
 
     def partial_run_setup(self, fetches: Any, feeds: Any = None) -> PartialRun:
         """The handle for `partial_run`, which may then feed and fetch each of these once."""
-        plan, keys = self._plan(fetches), [] if feeds is None else nest.flatten(feeds)[0]
+        plan, keys = self._plan(fetches), [x for x in nest.flatten(feeds)[0] if x is not None]
         return self._session.partial_run(
             [self._tensor_to_feed(x).name for x in keys], plan.tensors, plan.targets
         )

@@ -17,12 +17,12 @@ from tailrace.api.wrapping import (
     moved_axis,
     rank_of,
     refuse,
-    renamed,
     reshaped,
     static_value,
 )
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 
 __all__ = [
@@ -84,7 +84,7 @@ def _shift(sign: int) -> Callable[..., Tensor]:
 fftshift, ifftshift = _shift(1), _shift(-1)
 
 
-def _raised_cosine(function_name: str, mean: float) -> Callable[..., Tensor]:
+def _raised_cosine(mean: float) -> Callable[..., Tensor]:
     def window(
         window_length: Any, periodic: bool = True, dtype: Any = dtypes.float32, name: str | None = None
     ) -> Tensor:
@@ -96,10 +96,10 @@ def _raised_cosine(function_name: str, mean: float) -> Callable[..., Tensor]:
         angles = raw.DivNoNan(2 * math.pi * converted(raw.Range(0, length, 1), dtype), period)
         return raw.SelectV2(raw.Equal(length, 1), 1, mean - (1 - mean) * raw.Cos(angles), name=name)
 
-    return renamed(window, function_name)
+    return window
 
 
-hann_window, hamming_window = _raised_cosine("hann_window", 0.5), _raised_cosine("hamming_window", 0.54)
+hann_window, hamming_window = _raised_cosine(0.5), _raised_cosine(0.54)
 
 
 def _frame_positions(count: Any, length: Any, step: Any) -> Tensor:
@@ -261,3 +261,6 @@ def mfccs_from_log_mel_spectrograms(log_mel_spectrograms: Any, name: str | None 
     count = raw.Cast(length, DstT=dtypes.float64)
     basis = raw.Cos((positions[:, None] + 0.5) * positions * math.pi / count) * raw.Sqrt(2 / count)
     return raw.Einsum([x, converted(basis, x.dtype)], equation="...n,nk->...k", name=name)
+
+
+name_functions(__name__)

@@ -8,6 +8,7 @@ from tailrace.api.debugging import assert_equal, assert_less_equal
 from tailrace.api.wrapping import as_index, as_tensor, invalid, named_outputs
 from tailrace.core import dtypes, nest
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 
 __all__ = [
@@ -227,3 +228,6 @@ def edit_distance(
 ) -> Tensor:
     """Between the sequences along the last axis. `normalize` divides by the true length."""
     return raw.EditDistance(*_parts(hypothesis), *_parts(truth), normalize=normalize, name=name)
+
+
+name_functions(__name__)

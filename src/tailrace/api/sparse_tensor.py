@@ -11,9 +11,13 @@ from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import DType
 from tailrace.core.scope import current
 from tailrace.core.shapes import TensorShape
-from tailrace.core.tensor import Tensor
+from tailrace.core.tensor import Operand, Tensor, stands_for_tensor
 
 _KEEPING_ZEROS = frozenset({"Abs", "Erf", "Erfinv", "Neg", "Sign", "Sqrt", "Square", "Tanh"})
+
+
+def _converts_itself(value: Any) -> bool:
+    return stands_for_tensor(value) and not isinstance(value, Operand)
 
 
 def component(value: Any, dtype: DType | None = None) -> Any:
@@ -22,6 +26,8 @@ def component(value: Any, dtype: DType | None = None) -> Any:
         value = list(value)
     if isinstance(value, list | tuple | np.ndarray):
         return convert_to_tensor(value, None if hasattr(value, "dtype") else dtype)
+    if _converts_itself(value):
+        return convert_to_tensor(value)
     return value
 
 
@@ -43,7 +49,7 @@ class Conversions(dict[Any, Any]):
 def positions(indices: Any, dense_shape: Any) -> tuple[Any, Any]:
     indices, dense_shape = (
         convert_to_tensor(part, dtypes.int64)
-        if isinstance(part, list | tuple | np.ndarray | TensorShape)
+        if isinstance(part, list | tuple | np.ndarray | TensorShape) or _converts_itself(part)
         else part
         for part in (indices, dense_shape)
     )
@@ -62,6 +68,7 @@ class SparseTensor(_Parts, nest.Composite):
     """Zeros, but for these values at these indices. As a tuple, it has its parts as they were given."""
 
     __array_priority__ = 100
+    __hash__ = object.__hash__  # So that it can be a key of a session's feeds.
 
     @cached_property
     def _values(self) -> Conversions:

@@ -19,6 +19,7 @@ from tailrace.api.wrapping import (
 )
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Operand, Tensor
 
 __all__ = [
@@ -209,3 +210,6 @@ def ngrams(
     )
     result = RaggedTensor(values, [*splits, innermost])
     return result if isinstance(data, RaggedTensor) else values if is_vector else result.to_tensor()
+
+
+name_functions(__name__)

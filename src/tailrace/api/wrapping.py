@@ -49,12 +49,6 @@ def from_op(op_name: str, inputs: str = "x", attrs: str = "") -> Callable[..., A
     return namespace[function]
 
 
-def renamed(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
-    """For one of a family that a factory makes."""
-    function.__name__ = function.__qualname__ = name
-    return function
-
-
 def named_outputs(op_name: str, inputs: Sequence[Any], name: str | None = None, **attrs: Any) -> Any:
     """Apply an op with several outputs, and give them as a named tuple."""
     return _outputs_class(op_name)(*execute_grouped(lookup(op_name), inputs, attrs, name))

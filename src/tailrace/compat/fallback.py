@@ -14,6 +14,7 @@ from typing import Any
 import tailrace
 from tailrace.api.graph_scopes import runnable
 from tailrace.core.errors import UnimplementedError
+from tailrace.core.naming import named
 
 # What TF2 calls a parameter that it does not have under TF1's name.
 _RENAMED = {
@@ -69,9 +70,9 @@ def find(path: str) -> Any:
         raise AttributeError(f"tailrace.compat.v1 has no {path!r}") from None
     if isinstance(value, ModuleType):
         return Namespace(path)
-    if path.rpartition(".")[2].lower().startswith(("assert", "print")):
-        value = runnable(value)
-    return _adapted(path, value, parameters) if parameters else value
+    adapted = runnable(value) if path.rpartition(".")[2].lower().startswith(("assert", "print")) else value
+    adapted = _adapted(path, adapted, parameters) if parameters else adapted
+    return value if adapted is value else named(adapted, "tailrace.compat.v1", path)
 
 
 def _is_sharded(table: Any) -> bool:

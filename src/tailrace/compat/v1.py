@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as _np
+
 import tailrace as _tr
 from tailrace.api import graph_scopes as _scopes
 from tailrace.api.default_graph import (
@@ -17,13 +19,17 @@ from tailrace.api.default_graph import (
     reset_default_graph,
 )
 from tailrace.api.graph_variable import GraphKeys
-from tailrace.api.session import InteractiveSession, Session, SparseTensorValue
+from tailrace.api.session import InteractiveSession, Session
+from tailrace.api.session_values import RaggedTensorValue as _RaggedTensorValue
+from tailrace.api.session_values import SparseTensorValue
+from tailrace.api.session_values import value_of as _value_of
 from tailrace.api.variable import Variable as _Variable
 from tailrace.api.wrapped_function import wrap_function
 from tailrace.compat import fallback as _fallback
 from tailrace.core.dispatch import convert_to_tensor as _convert
 from tailrace.core.dispatch import raw as _raw
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
+from tailrace.core.naming import name_functions as _name_functions
 from tailrace.core.protos import (
     AttrValue,
     ConfigProto,
@@ -33,7 +39,9 @@ from tailrace.core.protos import (
     NameAttrList,
     NodeDef,
 )
+from tailrace.core.scope import PLAIN as _PLAIN
 from tailrace.core.scope import current as _current
+from tailrace.core.scope import entered as _entered
 from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import Tensor
 from tailrace.graph.operation import Operation, default_session
@@ -63,6 +71,43 @@ def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tenso
 
 def placeholder_with_default(input: Any, shape: Any, name: str | None = None) -> Tensor:
     return _raw.PlaceholderWithDefault(input, shape=TensorShape(shape), name=name)
+
+
+def sparse_placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Any:
+    """It is fed a SparseTensorValue, or a tuple of the indices, the values and the dense shape."""
+    rank = None if shape is None else len(shape)
+    parts = ("indices", _tr.int64, [None, rank]), ("values", dtype, [None]), ("shape", _tr.int64, [rank])
+    return _tr.SparseTensor(
+        *(placeholder(kind, dims, name and f"{name}/{part}") for part, kind, dims in parts)
+    )
+
+
+def _ragged_placeholder(
+    dtype: Any, ragged_rank: int, value_shape: Any = None, name: str | None = None
+) -> Any:
+    """It is fed a RaggedTensorValue, or nested lists."""
+    if not ragged_rank:
+        return placeholder(dtype, value_shape, name)
+    with name_scope(name, "RaggedPlaceholder"):
+        values = placeholder(dtype, TensorShape([None]).concatenate(value_shape), "flat_values")
+        splits = [placeholder(_tr.int64, [None], f"row_splits_{k}") for k in range(ragged_rank)]
+    return _tr.RaggedTensor(values, splits)
+
+
+def _ragged_constant_value(
+    pylist: Any,
+    dtype: Any = None,
+    ragged_rank: int | None = None,
+    inner_shape: Any = None,
+    row_splits_dtype: Any = "int64",
+) -> Any:
+    """Without a dtype, Python's numbers have 64 bits, as in NumPy."""
+    if dtype is None and (numbers := _np.array(_tr.nest.flatten(pylist))).dtype.kind in "if":
+        dtype = numbers.dtype
+    with _entered(_PLAIN):
+        ragged = _tr.ragged.constant(pylist, dtype, ragged_rank, inner_shape, None, row_splits_dtype)
+        parts = [x.numpy() for x in _tr.nest.flatten(ragged, expand_composites=True)]
+    return _value_of(ragged, parts)
 
 
 def name_scope(
@@ -200,3 +245,12 @@ def _dropout(
 
 
 nn = _fallback.Namespace("nn", dropout=_dropout)
+sparse = _fallback.Namespace("sparse", placeholder=sparse_placeholder)
+ragged = _fallback.Namespace(
+    "ragged",
+    placeholder=_ragged_placeholder,
+    constant_value=_ragged_constant_value,
+    RaggedTensorValue=_RaggedTensorValue,
+)
+
+_name_functions(__name__)

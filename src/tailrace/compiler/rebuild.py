@@ -9,6 +9,7 @@ from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.effects import EffectOrder
 from tailrace.graph.graph import Graph
+from tailrace.graph.inference import Deferred
 from tailrace.graph.nodes import Function, Node, Output, placeholder
 
 
@@ -18,6 +19,7 @@ class Rebuilder:
     def __init__(self) -> None:
         self.graph = Graph()
         self.graph.building_function = True  # Its nodes may have names that a user's graph would refuse.
+        self.graph.deferred = Deferred.NOTHING  # Native code trusts the shape functions.
         self.copies: dict[Output, Output] = {}
         self._effects = EffectOrder()
 

@@ -12,6 +12,8 @@ from tailrace.core import dtypes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 
+_WIDE_INTEGERS = (dtypes.int64, dtypes.uint64)
+
 
 def to_array(value: Any, dtype: DType | None = None) -> Array:
     """The result may share memory with the value."""
@@ -21,6 +23,8 @@ def to_array(value: Any, dtype: DType | None = None) -> Array:
         array = np.asarray(value, object if dtype is dtypes.string else None)
         if array.dtype.kind in "SU" and not hasattr(value, "dtype"):
             array = np.asarray(value, object)  # Fixed-width strings drop trailing NUL bytes.
+        elif dtype in _WIDE_INTEGERS and array.dtype.kind == "f" and not hasattr(value, "dtype"):
+            array = np.asarray(value, object)  # NumPy has rounded any integers above 2**53.
     except ValueError as error:
         raise InvalidArgumentError(
             f"the value is not a rectangular array ({error})", fix="make all rows the same length"

@@ -20,7 +20,7 @@ from tailrace.core.errors import InvalidArgumentError, OpError, listing
 from tailrace.core.nest import Composite
 from tailrace.core.opdef import Argument, Attrs, OpDef, as_array
 from tailrace.core.scope import PLAIN, current
-from tailrace.core.tensor import Operand, Tensor, constant
+from tailrace.core.tensor import Operand, Tensor, constant, of_dtype, stands_for_tensor
 
 _MOST_REMEMBERED = 512  # for each op
 _DEEPEST_LIST = 64
@@ -95,40 +95,54 @@ def _remember(known: dict[Hashable, BoundOp], key: Hashable, bound: BoundOp) -> 
 def convert_to_tensor(
     value: Any, dtype: Any = None, dtype_hint: Any = None, name: str | None = None
 ) -> Tensor:
-    """A tensor as it is, a variable's value, a list of tensors stacked, or anything else as a constant."""
+    """A tensor as it is, a variable's value, a list of tensors stacked, or anything else as a constant.
+
+    An object with the method `__tf_tensor__` converts itself.
+    """
     wanted = None if dtype is None else dtypes.as_dtype(dtype)
-    if wanted is None and dtype_hint is not None and not isinstance(value, Operand):
+    if wanted is None and dtype_hint is not None and not stands_for_tensor(value):
         try:
             return _to_tensor(value, dtypes.as_dtype(dtype_hint))
         except InvalidArgumentError:
             pass  # It is only a hint.
-    tensor = _to_tensor(value, wanted)
-    if wanted is not None and tensor.dtype is not wanted:
-        error = InvalidArgumentError(f"expected {wanted}, but the tensor is {tensor.dtype}", fix="cast it")
-        raise error.also(ValueError, TypeError)
-    return tensor
+    return of_dtype(_to_tensor(value, wanted, name), wanted)
 
 
-def _to_tensor(value: Any, dtype: DType | None) -> Tensor:
+def _to_tensor(value: Any, dtype: DType | None, name: str | None = None) -> Tensor:
     if isinstance(value, Operand):
         return value.as_tensor()
     if type(value) is float and dtype is dtypes.float32:
         return current().literal(Tensor(quiet().run(np.array, value, np.float32), dtype))
+    if stands_for_tensor(value):
+        if not isinstance(tensor := value.__tf_tensor__(dtype, name), Operand):
+            cause = f"{type(value).__name__}.__tf_tensor__ gave a {type(tensor).__name__}, not a tensor"
+            raise InvalidArgumentError(cause, fix="return convert_to_tensor(...)").also(TypeError)
+        return tensor.as_tensor()
     if isinstance(value, Composite):
         error = InvalidArgumentError(f"expected a dense tensor, not a {type(value).__name__}")
         raise error.also(TypeError, ValueError)
-    if (inner := _first_operand(value, _DEEPEST_LIST)) is not None:
-        return raw.Pack([_to_tensor(item, inner.dtype) for item in value])
+    if (inner := _first_tensor(value, _DEEPEST_LIST)) is not None:
+        own = inner.dtype if isinstance(inner, Operand) else _to_tensor(inner, dtype).dtype
+        return _stacked(value, dtype or own, casts=dtype not in (None, own))
     return current().literal(constant(value, dtype))
 
 
-def _first_operand(value: Any, depth: int) -> Operand | None:
+def _stacked(value: Any, dtype: DType, casts: bool) -> Tensor:
+    """As in TensorFlow, a list's tensors are cast if another type is wanted than the first one's."""
+    if _first_tensor(value, _DEEPEST_LIST) is not None:
+        return raw.Pack([_stacked(item, dtype, casts) for item in value])
+    tensor = _to_tensor(value, dtype)
+    return converted(tensor, dtype) if casts else tensor
+
+
+def _first_tensor(value: Any, depth: int) -> Any:
+    """In nested lists, the first item that stands for a tensor, or None."""
     if not isinstance(value, list | tuple) or set(map(type, value)) <= {int, float, bool, str, bytes}:
         return None
     if not depth:
         raise InvalidArgumentError(f"lists are nested more than {_DEEPEST_LIST} deep").also(ValueError)
     for item in value:
-        if (found := item if isinstance(item, Operand) else _first_operand(item, depth - 1)) is not None:
+        if (found := item if stands_for_tensor(item) else _first_tensor(item, depth - 1)) is not None:
             return found
     return None
 

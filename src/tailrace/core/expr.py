@@ -17,6 +17,7 @@ import numpy as np
 
 from tailrace.core import dtypes
 from tailrace.core.dtypes import DType
+from tailrace.core.naming import name_functions
 from tailrace.core.sizes import Size
 
 Operand: TypeAlias = "Expr | float"
@@ -135,3 +136,6 @@ def call(function: str, x: Expr, *more: Operand) -> Expr:
     if function not in MATH_FUNCTIONS or not x.dtype.is_floating:
         raise TypeError(f"there is no function {function} of {x.dtype}")
     return Expr(function, x.dtype, (x, *(like(x, other) for other in more)))
+
+
+name_functions(__name__)

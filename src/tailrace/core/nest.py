@@ -1,14 +1,25 @@
-"""Nested lists, tuples and dicts as a flat list of leaves and a structure to put others into.
+"""Nested containers as a flat list of leaves and a structure to put others into.
 
-A dict's leaves come in the order of its sorted keys, as in TensorFlow. A class joins in by
+As in TensorFlow, containers are sequences other than text, mappings, their views, and instances of
+`attrs` classes. A mapping's leaves come in the order of its sorted keys. Another class joins in by
 TensorFlow's protocol: `__tf_flatten__` gives (metadata, components), and the class method
 `__tf_unflatten__` takes them.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    Callable,
+    Hashable,
+    Iterable,
+    Iterator,
+    Mapping,
+    MappingView,
+    MutableMapping,
+    Sequence,
+)
 from dataclasses import dataclass, field
-from typing import Any
+from functools import lru_cache
+from typing import Any, cast
 
 from tailrace.core.errors import InvalidArgumentError
 
@@ -66,7 +77,15 @@ LEAF = Structure()
 def is_nested(value: Any, expand_composites: bool = True) -> bool:
     if isinstance(value, Composite):
         return expand_composites
-    return isinstance(value, list | tuple | Mapping) or hasattr(type(value), "__tf_flatten__")
+    return _is_container(cast(Hashable, type(value)))
+
+
+@lru_cache(1024)
+def _is_container(kind: type) -> bool:
+    if issubclass(kind, str | bytes):
+        return False
+    is_collection = issubclass(kind, Sequence | Mapping | MappingView)
+    return is_collection or hasattr(kind, "__tf_flatten__") or hasattr(kind, "__attrs_attrs__")
 
 
 def flatten(value: Any, expand_composites: bool = True) -> tuple[list[Any], Structure]:
@@ -99,8 +118,18 @@ def _open(value: Any) -> tuple[Any, Any, Sequence[Any], Callable[[list[Any]], An
     if hasattr(kind, "__tf_flatten__"):
         metadata, components = value.__tf_flatten__()
         return kind, metadata, components, lambda parts: kind.__tf_unflatten__(metadata, tuple(parts))
-    if not isinstance(value, Mapping):
-        return kind, None, value, (lambda parts: kind(*parts)) if hasattr(kind, "_fields") else kind
+    if kind is list or kind is tuple:
+        return kind, None, value, kind
+    if isinstance(value, Mapping):
+        return _open_mapping(value)
+    if hasattr(kind, "__attrs_attrs__"):
+        return kind, None, [getattr(value, x.name) for x in kind.__attrs_attrs__], lambda parts: kind(*parts)
+    if isinstance(value, MappingView | range):  # Neither can be made from its items.
+        return kind, None, list(cast(Iterable[Any], value)), list
+    return kind, None, value, (lambda parts: kind(*parts)) if hasattr(kind, "_fields") else kind
+
+
+def _open_mapping(value: Mapping[Any, Any]) -> tuple[Any, Any, Sequence[Any], Callable[[list[Any]], Any]]:
     order = list(value)
     try:
         keys = tuple(sorted(order))
@@ -108,12 +137,18 @@ def _open(value: Any) -> tuple[Any, Any, Sequence[Any], Callable[[list[Any]], An
         raise InvalidArgumentError(f"a dict's keys must be sortable, but are {order}").also(
             TypeError
         ) from None
-    container: Any = kind if issubclass(kind, dict) else dict
+    container: Any = type(value) if isinstance(value, MutableMapping) else dict
     leading = [value.default_factory] if isinstance(value, defaultdict) else []
 
     def build(parts: list[Any]) -> Any:
         by_key = dict(zip(keys, parts, strict=True))
-        return container(*leading, {key: by_key[key] for key in order})
+        items = {key: by_key[key] for key in order}
+        try:
+            return container(*leading, items)
+        except TypeError:  # Its class takes no items.
+            rebuilt = container()
+            rebuilt.update(items)
+            return rebuilt
 
     return dict, keys, [value[key] for key in keys], build
 

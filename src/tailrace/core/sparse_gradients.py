@@ -22,6 +22,8 @@ class SparseGradient(Operand):
 class IndexedSlices(SparseGradient, Composite):
     """Row `indices[k]` of a tensor of `dense_shape` is `values[k]`. Rows that are named twice add up."""
 
+    __hash__ = object.__hash__  # So that it can be a key of a session's feeds.
+
     def __init__(self, values: Any, indices: Any, dense_shape: Any = None) -> None:
         self.values, self.indices = convert_to_tensor(values), convert_to_tensor(indices)
         self.dense_shape = None if dense_shape is None else convert_to_tensor(dense_shape)

@@ -66,6 +66,10 @@ class Operand:
     def as_tensor(self) -> "Tensor":
         raise NotImplementedError
 
+    def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> "Tensor":
+        """TensorFlow's protocol, by which an object of any class can stand for a tensor."""
+        return of_dtype(self.as_tensor(), None if dtype is None else dtypes.as_dtype(dtype))
+
     @property
     def dims(self) -> Shape:
         """The shape as a plain tuple, with None for what is not known yet."""
@@ -231,6 +235,17 @@ class Tensor(Operand):
 
     def __repr__(self) -> str:
         return f"<tr.Tensor: shape={self.dims}, dtype={self.dtype}, numpy={shown(self._array)}>"
+
+
+def stands_for_tensor(value: Any) -> bool:
+    return hasattr(value, "__tf_tensor__") and not isinstance(value, type)
+
+
+def of_dtype(tensor: Tensor, wanted: DType | None) -> Tensor:
+    if wanted is not None and tensor.dtype is not wanted:
+        error = InvalidArgumentError(f"expected {wanted}, but the tensor is {tensor.dtype}", fix="cast it")
+        raise error.also(ValueError, TypeError)
+    return tensor
 
 
 def on_own_lines(text: str) -> str:

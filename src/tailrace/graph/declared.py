@@ -19,7 +19,7 @@ from tailrace.core.opdef import Argument
 from tailrace.core.static import Static
 from tailrace.formats.tensors import decode_shape
 from tailrace.graph.importer import ImportedNode
-from tailrace.graph.inference import infer_outputs
+from tailrace.graph.inference import Deferred, infer_or_defer
 from tailrace.graph.nodes import Node, Output, in_order, statics_as_read
 from tailrace.ops.frames import MERGE, NEXT_ITERATION
 
@@ -100,7 +100,9 @@ class DeclaredNode(ImportedNode):
     def infer(self, inputs: Sequence[Static]) -> list[Static]:
         """Raises if the inputs do not suit the node."""
         op, attrs = self.op, self.attrs
-        return infer_outputs(op, attrs, statics_as_read(op, attrs, self.inputs, inputs))
+        return infer_or_defer(
+            op, attrs, statics_as_read(op, attrs, self.inputs, inputs), Deferred.KERNEL_ERRORS
+        )
 
     def best_guess(self, inputs: Sequence[Static]) -> list[Static]:
         """What is wrong with a node is reported if it ever has to run."""

@@ -16,7 +16,7 @@ from tailrace.core.opdef import Attrs, OpDef
 from tailrace.core.scope import Scope, current, entered
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.graph.inference import infer_outputs
+from tailrace.graph.inference import Deferred, infer_or_defer
 from tailrace.graph.names import Names, check_node_name
 from tailrace.graph.nodes import Node, Output, statics_as_read
 from tailrace.graph.settings import colocation_hint, full_name, settings_of
@@ -25,6 +25,8 @@ from tailrace.graph.symbolic import SymbolicTensor, graph_tensor_class
 
 
 class Graph(GraphSurface):
+    deferred = Deferred.KERNEL_ERRORS
+
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
         self._suffixes: dict[str, int] = {}
@@ -73,7 +75,7 @@ class Graph(GraphSurface):
     ) -> Node:
         """Add a node, with its shapes inferred and its name made unique. `statics` are the inputs'."""
         node = Node(self.unique_name(name or op.name), op.name, tuple(inputs), attrs, tuple(control_inputs))
-        node.statics = infer_outputs(op, attrs, statics or [x.static for x in inputs])
+        node.statics = infer_or_defer(op, attrs, statics or [x.static for x in inputs], self.deferred)
         self.nodes[node.name] = node
         self.added(node)
         return node
@@ -136,6 +138,20 @@ class Graph(GraphSurface):
         except OpError as error:
             raise error.also(ValueError).at(f"op {bound.op.name}") from None
         return [self.symbol(x) for x in node.outputs]
+
+    @contextmanager
+    def replaying(self) -> Iterator[None]:
+        """Inside this block, nodes come from a function that need not suit its arguments unless it runs."""
+        before, self.deferred = self.deferred, Deferred.BAD_SHAPES
+        try:
+            yield
+        finally:
+            self.deferred = before
+
+    @property
+    def may_be_skipped(self) -> bool:
+        """Whether it is a branch, a loop's body, or a function that one may call."""
+        return self.deferred >= Deferred.BAD_VALUES
 
     def __str__(self) -> str:
         return "a graph"

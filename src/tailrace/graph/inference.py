@@ -5,16 +5,58 @@ results of pure ops on constants are computed, and partly known vectors such as 
 carried through the ops that only move their entries.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from enum import IntEnum
 
 import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.dtypes import Array
 from tailrace.core.eager import evaluate
+from tailrace.core.errors import OpError
 from tailrace.core.opdef import Attrs, Effect, OpDef
 from tailrace.core.sizes import is_symbolic
 from tailrace.core.static import MAX_FOLDED_SIZE, Static
+
+
+class Deferred(IntEnum):
+    """The errors that wait until a node runs, since it may never. Each level includes those before it."""
+
+    NOTHING = 0
+    KERNEL_ERRORS = 1  # met while folding constants
+    BAD_VALUES = 2  # an index, a size or an empty axis, which is what a condition usually guards against
+    BAD_SHAPES = 3
+
+
+def infer_or_defer(op: OpDef, attrs: Attrs, inputs: Sequence[Static], deferred: Deferred) -> list[Static]:
+    """If an error is deferred, the outputs are inferred from as much of the inputs as gives none."""
+    try:
+        return infer_outputs(op, attrs, inputs)
+    except OpError:
+        for vaguer in _vaguer(inputs, deferred):
+            with suppress(OpError):
+                return op.infer(attrs, vaguer)
+        raise
+
+
+def _vaguer(inputs: Sequence[Static], deferred: Deferred) -> Iterator[Sequence[Static]]:
+    if deferred >= Deferred.KERNEL_ERRORS:
+        yield inputs
+    if deferred >= Deferred.BAD_VALUES:
+        yield (inputs := [_without_empty_axes(x) for x in inputs])
+        yield (inputs := [x.without_value() for x in inputs])
+    if deferred >= Deferred.BAD_SHAPES:
+        yield [Static(x.dtype, shapes.unknown(x.rank), content=x.content) for x in inputs]
+        yield [Static(x.dtype) for x in inputs]
+
+
+def _without_empty_axes(x: Static) -> Static:
+    if x.value is not None and x.rank == 1 and x.dtype.is_integer:  # It may be a list of no axes.
+        return x
+    shape = x.shape and tuple(None if type(length) is int and not length else length for length in x.shape)
+    return x if shape == x.shape else replace(x.without_value(), shape=shape)
 
 
 def infer_outputs(op: OpDef, attrs: Attrs, inputs: Sequence[Static]) -> list[Static]:

@@ -15,7 +15,7 @@ from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedErr
 from tailrace.core.opdef import Attrs, Effect, OpDef
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
-from tailrace.graph.inference import infer_outputs
+from tailrace.graph.inference import Deferred, infer_or_defer
 
 SUPPLY_THE_OP = "install a plugin, or register the op with tr.plugins.register_op and register_kernel"
 
@@ -242,13 +242,17 @@ class Function:
         return {}
 
     def infer(self, arguments: Sequence[Static]) -> list[Static]:
-        """What is known about the results, given what is known about the arguments."""
+        """What is known about the results, given what is known about the arguments.
+
+        Arguments that do not suit it are no error yet, since a branch or a loop's body may never run.
+        """
         key = tuple(argument.key() for argument in arguments)  # Nested loops ask again and again.
         if (entry := self._inferred.get(key)) is None:
             known = dict(zip(self.params, arguments, strict=True))
             for node in self.nodes:
                 try:
-                    statics = infer_outputs(node.op, node.attrs, [known[x] for x in node.inputs])
+                    inputs = [known[x] for x in node.inputs]
+                    statics = infer_or_defer(node.op, node.attrs, inputs, Deferred.BAD_SHAPES)
                 except OpError as error:
                     raise error.at(node.place) from None
                 known.update(zip(node.outputs, statics, strict=True))

@@ -6,7 +6,7 @@ which have no Python code, are differentiated in this way.
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from tailrace.core import dispatch, nest, registry
@@ -58,6 +58,11 @@ def _with_gradient(
     return list(dispatch.apply(BoundOp(bound.op, {**bound.attrs, "_gradient": backward}), inputs)[:count])
 
 
+def _replaying() -> AbstractContextManager[None]:
+    graph = current().graph
+    return graph.replaying() if graph and graph.may_be_skipped else nullcontext()
+
+
 class Replay:
     """What each tensor of one graph stands for in the current scope."""
 
@@ -66,12 +71,13 @@ class Replay:
         self._graph, self._depth = graph, depth
 
     def execute(self, node: Node) -> None:
-        try:
-            outputs = self._outputs(node, [self.values[x] for x in node.inputs])
-        except OpError as error:
-            raise error.at(node.place) from None
-        for slot, shape in node.promised_shapes.items():
-            outputs[slot].set_shape(shape)
+        with _replaying():
+            try:
+                outputs = self._outputs(node, [self.values[x] for x in node.inputs])
+            except OpError as error:
+                raise error.at(node.place) from None
+            for slot, shape in node.promised_shapes.items():
+                outputs[slot].set_shape(shape)
         self.values.update(zip(node.outputs, outputs, strict=True))
 
     def _outputs(self, node: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
@@ -129,7 +135,7 @@ class Replay:
         def translated(*arguments: Any) -> Any:
             # What is computed on the way belongs to the scope of this call alone.
             replay = type(self)(self.values, self._graph)
-            with with_layer(replay):
+            with with_layer(replay), _replaying():
                 return nest.map_leaves(replay.translate, function(*arguments))
 
         return translated

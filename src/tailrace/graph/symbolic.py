@@ -11,6 +11,7 @@ from tailrace.core.scope import current
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
+from tailrace.graph.inference import Deferred
 from tailrace.graph.nodes import Output
 from tailrace.graph.operation import Operation, run_in_session
 
@@ -80,6 +81,8 @@ class SymbolicTensor(Tensor):
 
     def set_shape(self, shape: Any) -> None:
         """Say more about the shape than can be inferred. Nothing checks it when the graph runs."""
+        if self.graph.deferred is Deferred.BAD_SHAPES and not self.shape.is_compatible_with(shape):
+            return
         super().set_shape(shape)
         merged, (node, slot) = shapes.merge(self.dims, TensorShape(shape).dims), self.output
         if merged != self.dims:

@@ -30,6 +30,7 @@ from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.effects import EffectOrder
 from tailrace.graph.graph import Graph
+from tailrace.graph.inference import Deferred
 from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
 from tailrace.graph.replay import Replay, inline
 from tailrace.graph.symbolic import SymbolicTensor
@@ -49,6 +50,8 @@ class Trace(Graph):
         super().__init__()
         self.name = name
         self.outer = current()
+        if self.outer.graph is not None:  # A plain call is checked again when it is inlined.
+            self.deferred = Deferred.BAD_VALUES
         self.params: list[SymbolicTensor] = []
         self.captures: dict[int, tuple[Tensor, Output]] = {}  # by the identity of the outer tensor
         self.examples: dict[Output, Tensor] = {}  # The arguments of the call that is being traced.

@@ -17,6 +17,7 @@ from tailrace.api.wrapping import (
 )
 from tailrace.core import dtypes, indexing
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 
 dynamic_partition = from_op("DynamicPartition", "data, partitions", "num_partitions")
@@ -138,3 +139,6 @@ def unique(x: Any, out_idx: Any = dtypes.int32, name: str | None = None) -> Any:
 
 def unique_with_counts(x: Any, out_idx: Any = dtypes.int32, name: str | None = None) -> Any:
     return named_outputs("UniqueWithCounts", [x], name, out_idx=out_idx)
+
+
+name_functions(__name__)

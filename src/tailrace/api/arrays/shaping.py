@@ -23,8 +23,9 @@ from tailrace.api.wrapping import (
 )
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.naming import name_functions
 from tailrace.core.shapes import TensorShape
-from tailrace.core.tensor import Operand, Tensor
+from tailrace.core.tensor import Operand, Tensor, stands_for_tensor
 
 bitcast = from_op("Bitcast", "input", "type")
 guarantee_const = from_op("GuaranteeConst", "input")
@@ -135,7 +136,9 @@ def _alike(values: Sequence[Any]) -> list[Any]:
     if all(isinstance(x, Operand) for x in parts):
         return parts
     filled = (x for x in parts if not isinstance(x, list | tuple) or x)
-    dtype = as_tensor(next(chain(filter(_holds_tensors, parts), filled), [])).dtype
+    dtype = as_tensor(
+        next(chain(filter(stands_for_tensor, parts), filter(_holds_tensors, parts), filled), [])
+    ).dtype
     return [x if isinstance(x, Operand) else convert_to_tensor(x, dtype) for x in parts]
 
 
@@ -238,3 +241,6 @@ def required_space_to_batch_paddings(
 def fingerprint(data: Any, method: str = "farmhash64", name: str | None = None) -> Tensor:
     """Eight bytes for each row."""
     return raw.Fingerprint(data, method, name=name)
+
+
+name_functions(__name__)

@@ -12,6 +12,7 @@ from tailrace.api.random.stateless import stateless_uniform
 from tailrace.api.wrapping import as_tensor, from_op, invalid, length_of
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 
 _WITHIN_IMAGE = (-1, -2, -3)
@@ -161,3 +162,6 @@ def psnr(a: Any, b: Any, max_val: Any, name: str | None = None) -> Tensor:
     a, b, peak = (convert_image_dtype(x, dtypes.float32) for x in (a, b, peak))
     error = reduce_mean(raw.SquaredDifference(a, b), _WITHIN_IMAGE)
     return raw.Mul(2 * raw.Log(peak) - raw.Log(error), 10 / math.log(10), name=name)
+
+
+name_functions(__name__)

@@ -19,6 +19,7 @@ from tailrace.api.wrapping import (
 )
 from tailrace.core import dtypes
 from tailrace.core.dispatch import converted, raw
+from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 from tailrace.ops.derivatives import shape_of
 
@@ -271,3 +272,6 @@ def combined_non_max_suppression(
     return named_outputs(
         "CombinedNonMaxSuppression", inputs, name, pad_per_class=pad_per_class, clip_boxes=clip_boxes
     )
+
+
+name_functions(__name__)

@@ -6,6 +6,7 @@ from tailrace.api.wrapping import as_tensor, from_op
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import DType
+from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 
 _JPEG_OPTIONS = (
@@ -78,3 +79,6 @@ def decode_csv(
 
 def is_jpeg(contents: Any, name: str | None = None) -> Tensor:
     return raw.Equal(raw.Substr(contents, 0, 3), b"\xff\xd8\xff", name=name)
+
+
+name_functions(__name__)

@@ -3,10 +3,12 @@
 import math
 from typing import Any
 
+from tailrace.api.math.clipping import root_of_squares
 from tailrace.api.math.elementwise import conj
 from tailrace.api.math.reductions import reduce_max, reduce_sum
 from tailrace.api.wrapping import as_tensor, axis_of, from_op, invalid, moved_axis, rank_of
 from tailrace.core.dispatch import converted, raw
+from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 
 band_part = from_op("MatrixBandPart", "input, num_lower, num_upper")
@@ -73,7 +75,7 @@ def norm(
     if is_matrix and ord == 2:
         result = _spectral_norm(x, axis)
     elif ord in ("euclidean", "fro", 2):
-        return raw.Sqrt(reduce_sum(x * conj(x), axis, keepdims), name=name)
+        return root_of_squares(reduce_sum(x * conj(x), axis, keepdims), name)
     elif is_matrix:
         summed, greatest = axis if ord == 1 else axis[::-1]
         result = reduce_max(reduce_sum(abs(x), summed, True), greatest, True)
@@ -103,3 +105,6 @@ def normalize(
     x = as_tensor(tensor)
     length = converted(norm(x, ord, axis, True, name), x.dtype)
     return x / length, length
+
+
+name_functions(__name__)

@@ -15,6 +15,7 @@ from tailrace.api.math.reductions import reduce_max, reduce_sum
 from tailrace.api.wrapping import as_tensor, from_op, length_of, named_outputs, rank_of
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 
 cholesky, det = (from_op(name, "input") for name in ("Cholesky", "MatrixDeterminant"))
@@ -116,3 +117,6 @@ def expm(input: Any, name: str | None = None) -> Tensor:
         (raw.ZerosLike(most), solve(below, above)),
         name=name,
     )[1]
+
+
+name_functions(__name__)

@@ -24,13 +24,23 @@ def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | 
     return _unwidened(t, values, raw.Maximum(raw.Minimum(values, clip_value_max), clip_value_min, name=name))
 
 
+def root_of_squares(squares: Tensor, name: str | None = None) -> Tensor:
+    """A square root whose gradient at 0 is 0, not infinite."""
+    is_zero = raw.Equal(squares, 0)
+    return raw.SelectV2(
+        is_zero, raw.ZerosLike(squares), raw.Sqrt(raw.SelectV2(is_zero, 1, squares)), name=name
+    )
+
+
 def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = None) -> Any:
     """Scaled down where the Euclidean norm along the axes, by default all, exceeds `clip_norm`."""
     values = values_of(t)
-    squares = reduce_sum(values * values, axes, True)
-    is_positive = squares > 0  # The root has no gradient at 0.
-    norm = raw.SelectV2(is_positive, raw.Sqrt(raw.SelectV2(is_positive, squares, 1)), squares)
-    return _unwidened(t, values, raw.RealDiv(values * clip_norm, raw.Maximum(norm, clip_norm), name=name))
+    limit = raw.Maximum(converted(convert_to_tensor(clip_norm, dtype_hint=values.dtype), values.dtype), 0)
+    is_unlimited = raw.IsInf(limit)
+    limit = raw.SelectV2(is_unlimited, 1, limit)
+    norm = root_of_squares(reduce_sum(values * values, axes, True))
+    clipped = values * limit / raw.Maximum(norm, limit)
+    return _unwidened(t, values, raw.SelectV2(is_unlimited, values, clipped, name=name))
 
 
 def _listed(t_list: Any) -> list[Any]:
@@ -67,13 +77,24 @@ def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Tensor:
     x, dtype = as_tensor(value), dtypes.as_dtype(dtype)
     source, target = x.dtype.real_dtype, dtype.real_dtype
     if x.dtype.is_complex and dtype.is_complex:
+        if dtype.size >= x.dtype.size:
+            return converted(x, dtype, name)
         parts = (saturate_cast(part(x, Tout=source), target) for part in (raw.Real, raw.Imag))
         return raw.Complex(*parts, Tout=dtype, name=name)
+    low, high = (
+        _nearest(min(a, b, key=abs), source) for a, b in zip(_range(source), _range(target), strict=True)
+    )
     x = converted(x, source)
-    for limit, own, bounded in ((target.min, source.min, raw.Maximum), (target.max, source.max, raw.Minimum)):
-        if abs(int(limit)) < abs(int(own)):
-            nearest = source.scalar(limit if source.is_floating else int(limit))
-            if abs(int(nearest)) > abs(int(limit)):
-                nearest = np.nextafter(nearest, source.scalar(0))
-            x = bounded(x, nearest)
+    if source.is_floating or (low, high) != _range(source):  # Infinity fits no type.
+        x = raw.Maximum(raw.Minimum(x, high), low)
     return converted(x, dtype, name)
+
+
+def _range(dtype: dtypes.DType) -> tuple[int, int]:
+    return int(dtype.min), int(dtype.max)
+
+
+def _nearest(limit: int, dtype: dtypes.DType) -> Any:
+    """The value of this type that is nearest to the limit without passing it."""
+    nearest = dtype.scalar(float(limit) if dtype.is_floating else limit)
+    return np.nextafter(nearest, dtype.scalar(0)) if abs(int(nearest)) > abs(limit) else nearest

@@ -15,6 +15,7 @@ from tailrace.api.wrapping import (
 )
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.naming import name_functions
 from tailrace.core.nest import Composite
 from tailrace.core.tensor import Operand, Tensor
 
@@ -191,3 +192,6 @@ def cast(x: Any, dtype: Any, name: str | None = None) -> Any:
     """A plain value first becomes a tensor of its default type. Sparse and ragged tensors stay so."""
     values, dtype = values_of(x), dtypes.as_dtype(dtype)
     return with_values(x, converted(values, dtype, name))
+
+
+name_functions(__name__)

@@ -16,6 +16,7 @@ from tailrace.api.wrapping import (
 )
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import converted, raw
+from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 from tailrace.ops.derivatives import shape_of
 
@@ -72,3 +73,6 @@ def searchsorted(
     return raw.Reshape(
         bound(as_rows(sequence), as_rows(values), out_type=out_type), shape_of(values), name=name
     )
+
+
+name_functions(__name__)

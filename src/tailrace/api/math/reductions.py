@@ -5,9 +5,10 @@ from typing import Any
 
 from tailrace.api.math.elementwise import conj, real
 from tailrace.api.ragged_tensor import RaggedTensor
-from tailrace.api.wrapping import as_index, as_tensor, from_op, invalid, plain_index, renamed
+from tailrace.api.wrapping import as_index, as_tensor, from_op, invalid, plain_index
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import converted, function_for, raw
+from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 
 _EVERY_AXIS = [plain_index(tuple(range(rank))) for rank in range(8)]
@@ -21,7 +22,7 @@ def reduced_axes(x: Tensor, axis: Any) -> Tensor:
     return raw.Range(0, raw.Rank(x), 1) if x.ndim is None else as_index(range(x.ndim))
 
 
-def _reduction(function_name: str, op_name: str) -> Callable[..., Tensor]:
+def _reduction(op_name: str) -> Callable[..., Tensor]:
     run = function_for(op_name)
 
     def reduce(
@@ -41,13 +42,13 @@ def _reduction(function_name: str, op_name: str) -> Callable[..., Tensor]:
         x = as_tensor(input_tensor)
         return run(x, reduced_axes(x, axis), keep_dims=bool(keepdims), name=name)
 
-    return renamed(reduce, function_name)
+    return reduce
 
 
 reduce_sum, reduce_mean, reduce_prod, reduce_max, reduce_min, reduce_all, reduce_any = (
-    _reduction(f"reduce_{name.lower()}", name) for name in ("Sum", "Mean", "Prod", "Max", "Min", "All", "Any")
+    _reduction(name) for name in ("Sum", "Mean", "Prod", "Max", "Min", "All", "Any")
 )
-reduce_euclidean_norm = _reduction("reduce_euclidean_norm", "EuclideanNorm")
+reduce_euclidean_norm = _reduction("EuclideanNorm")
 cumsum, cumprod, cumulative_logsumexp = (
     from_op(name, "x, axis=0", "exclusive=False, reverse=False")
     for name in ("Cumsum", "Cumprod", "CumulativeLogsumexp")
@@ -63,7 +64,7 @@ def _position(op_name: str) -> Callable[..., Tensor]:
         """The first position of the extreme value along an axis, by default axis 0."""
         return run(input, as_index(0 if axis is None else axis), output_type=output_type, name=name)
 
-    return renamed(position, op_name.lower())
+    return position
 
 
 argmax, argmin = map(_position, ("ArgMax", "ArgMin"))
@@ -143,7 +144,7 @@ def _monotonic(op_name: str) -> Callable[..., Tensor]:
 is_non_decreasing, is_strictly_increasing = map(_monotonic, ("LessEqual", "Less"))
 
 
-def _along_axis(function_name: str, op_name: str) -> Callable[..., Tensor]:
+def _along_axis(op_name: str) -> Callable[..., Tensor]:
     run = function_for(op_name)
 
     def normalized(logits: Any, axis: Any = None, name: str | None = None) -> Tensor:
@@ -163,7 +164,10 @@ def _along_axis(function_name: str, op_name: str) -> Callable[..., Tensor]:
             return raw.RealDiv(exponentials, total, name=name)
         return raw.Sub(shifted, raw.Log(total), name=name)
 
-    return renamed(normalized, function_name)
+    return normalized
 
 
-softmax, log_softmax = map(_along_axis, ("softmax", "log_softmax"), ("Softmax", "LogSoftmax"))
+softmax, log_softmax = map(_along_axis, ("Softmax", "LogSoftmax"))
+
+
+name_functions(__name__)

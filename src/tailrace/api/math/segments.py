@@ -6,6 +6,7 @@ from tailrace.api.math.reductions import reduce_all, reduce_max
 from tailrace.api.wrapping import as_index, as_tensor, from_op, invalid, reshaped
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 from tailrace.ops.derivatives import shape_of
 
@@ -100,3 +101,6 @@ def histogram_fixed_width_bins(
     raw.Assert((low < high) & (count > 0), ["the range must rise, and nbins must be positive"])
     bins = raw.Maximum(raw.Minimum(raw.Floor(count * fractions), count - 1), 0)
     return raw.Cast(bins, DstT=dtype, name=name)
+
+
+name_functions(__name__)

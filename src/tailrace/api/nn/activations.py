@@ -13,6 +13,7 @@ from tailrace.api.random.stateful import uniform
 from tailrace.api.wrapping import as_tensor, elementwise, from_op, invalid, length_of, refuse
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 from tailrace.ops.derivatives import shape_of
 
@@ -96,3 +97,6 @@ def dropout_by(draw: Callable[..., Tensor], x: Any, rate: Any, noise_shape: Any,
             length_of(x, k - len(noise_shape)) if n is None else n for k, n in enumerate(noise_shape)
         ]
     return raw.SelectV2(draw(noise_shape, dtype=x.dtype) >= rate, kept, 0, name=name)
+
+
+name_functions(__name__)

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.api.nn.windows import Layout
-from tailrace.api.wrapping import as_index, as_tensor, invalid, rank_of, renamed
+from tailrace.api.wrapping import as_index, as_tensor, invalid, rank_of
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import converted, raw
+from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 
 
@@ -49,7 +50,7 @@ def _convolution(spatial: int, usual_format: str) -> Callable[..., Tensor]:
         """Filters are [*window, in, out]. With fewer `in` than the input has channels, it is grouped."""
         return _convolve(Layout.of(spatial, data_format), input, filters, strides, padding, dilations, name)
 
-    return renamed(convolve, f"conv{spatial}d")
+    return convolve
 
 
 conv2d, conv3d = _convolution(2, "NHWC"), _convolution(3, "NDHWC")
@@ -97,7 +98,7 @@ def _transposed(spatial: int | None, usual_format: str | None) -> Callable[..., 
         attrs = _attrs(layout, strides, padding, dilations)
         return layout.apply(lambda x: op(sizes, layout.filters(filters), x, **attrs, name=name), input)
 
-    return renamed(convolve, f"conv{spatial}d_transpose" if spatial else "conv_transpose")
+    return convolve
 
 
 conv1d_transpose, conv2d_transpose, conv3d_transpose, conv_transpose = map(
@@ -168,3 +169,6 @@ def erosion2d(
 ) -> Tensor:
     mirrored = raw.ReverseV2(filters, [0, 1])
     return raw.Neg(dilation2d(raw.Neg(value), mirrored, strides, padding, data_format, dilations), name=name)
+
+
+name_functions(__name__)

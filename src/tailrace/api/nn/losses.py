@@ -16,6 +16,7 @@ from tailrace.api.wrapping import (
 )
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 from tailrace.ops.derivatives import shape_of
 
@@ -112,3 +113,6 @@ def compute_average_loss(
 def scale_regularization_loss(regularization_loss: Any) -> Tensor:
     """The sum over the number of replicas, of which there is one."""
     return reduce_sum(regularization_loss)
+
+
+name_functions(__name__)

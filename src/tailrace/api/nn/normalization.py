@@ -7,6 +7,7 @@ from tailrace.api.math.reductions import reduce_mean, reduce_sum
 from tailrace.api.wrapping import as_tensor, from_op, length_of
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 
 local_response_normalization = from_op("LRN", "input", "depth_radius=5, bias=1, alpha=1, beta=0.5")
@@ -68,3 +69,6 @@ def normalize_moments(
     share = raw.Reciprocal(counts)
     mean = share * mean_ss
     return mean if shift is None else mean + shift, share * variance_ss - raw.Square(mean)
+
+
+name_functions(__name__)

@@ -5,9 +5,10 @@ from typing import Any
 
 from tailrace.api.arrays.shaping import required_space_to_batch_paddings
 from tailrace.api.nn.windows import Layout
-from tailrace.api.wrapping import as_tensor, check_choice, invalid, named_outputs, rank_of, renamed
+from tailrace.api.wrapping import as_tensor, check_choice, invalid, named_outputs, rank_of
 from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
+from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 
 
@@ -29,7 +30,7 @@ def _pool(kind: str, spatial: int | None, usual_format: str | None) -> Callable[
         attrs = {"ksize": layout.per_axis(ksize, "ksize"), "strides": layout.per_axis(strides, "strides")}
         return layout.apply(lambda x: op(x, **attrs, **layout.padding(padding), name=name), x)
 
-    return renamed(pooled, f"{kind.lower()}_pool" + (f"{spatial}d" if spatial else ""))
+    return pooled
 
 
 _FORMS = ((1, "NWC"), (2, "NHWC"), (3, "NDHWC"), (None, None))
@@ -85,3 +86,6 @@ def max_pool_with_argmax(
     attrs = {"ksize": layout.per_axis(ksize, "ksize"), "strides": layout.per_axis(strides, "strides")}
     more = {"padding": padding, "Targmax": output_dtype, "include_batch_in_index": include_batch_in_index}
     return named_outputs("MaxPoolWithArgmax", [input], name, **attrs, **more)
+
+
+name_functions(__name__)

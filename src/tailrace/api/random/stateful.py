@@ -7,6 +7,7 @@ from tailrace.api.random.seeds import draw
 from tailrace.api.wrapping import as_shape, invalid
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 
 
@@ -78,3 +79,6 @@ def categorical(
 ) -> Tensor:
     """For each row of logits, so many numbers of classes."""
     return draw("Multinomial", logits, num_samples, seed=seed, output_dtype=dtype, name=name)
+
+
+name_functions(__name__)

@@ -10,6 +10,7 @@ from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import UnimplementedError
+from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 
 Key = tuple[Any, Any, int]  # the key, the counter and the algorithm's number
@@ -98,3 +99,6 @@ def fold_in(seed: Any, data: Any, alg: Any = "auto_select") -> Tensor:
     """A new seed that depends on an integer too."""
     data = as_tensor(data)
     return raw.Pack([stateless_uniform([], seed, None, None, data.dtype, alg=alg), data])
+
+
+name_functions(__name__)
