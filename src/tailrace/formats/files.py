@@ -13,7 +13,7 @@ from functools import wraps
 from io import FileIO
 from pathlib import Path
 from types import ModuleType
-from typing import BinaryIO, Concatenate, ParamSpec, TypeAlias, TypeVar
+from typing import BinaryIO, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 from tailrace.core import errors, urls
 from tailrace.core.urls import Url
@@ -114,8 +114,9 @@ def is_link(path: Path) -> bool:
     return os.path.islink(path)
 
 
-def is_scratch(path: Path) -> bool:
-    return _SCRATCH.fullmatch(path.name) is not None
+def scratch_for(name: str) -> str | None:
+    """The name beside which `scratch_beside` gave this one, if it did."""
+    return match[1] if (match := _SCRATCH.fullmatch(name)) else None
 
 
 def follow_links(path: _Either) -> _Either:
@@ -129,6 +130,22 @@ def identity(path: Path) -> tuple[int, ...] | None:
     except OSError:
         return None
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class Revision(NamedTuple):
+    modified: int  # In nanoseconds, by the clock of whatever stores the file, or 0 if that has none.
+    tag: object
+
+
+@_or_remote
+def revision(path: Path) -> Revision | None:
+    """As it is now, whatever is cached. It changes when the file does, and is None if there is none."""
+    with failing_to("read", path), suppress(FileNotFoundError, NotADirectoryError):
+        with suppress(PermissionError):
+            os.close(_open_at_once(str(path), os.O_RDONLY))  # This makes NFS ask its server.
+        status = os.stat(path)
+        return Revision(status.st_mtime_ns, (status.st_ino, status.st_size))
+    return None
 
 
 @_or_remote
@@ -272,7 +289,7 @@ def scratch_beside(path: Path) -> Iterator[Path]:
 def discard_scratch(folder: AnyPath, beside: re.Pattern[str]) -> None:
     """Remove what `scratch_beside` left, in a process that was killed, beside files with such names."""
     for name in names_in(folder):
-        if (match := _SCRATCH.fullmatch(name)) and beside.fullmatch(match[1]) and name not in _scratch_in_use:
+        if (helped := scratch_for(name)) and beside.fullmatch(helped) and name not in _scratch_in_use:
             discard(folder / name)
 
 

@@ -3,14 +3,19 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from tailrace.core import errors
+from tailrace.core.locks import after_fork_in_child
 from tailrace.formats.files import discard, discard_folder, failing_to, is_folder, sync_folder, walk
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # macOS's RENAME_SWAP is 2 as well.
+_Result = TypeVar("_Result")
+
+_locks: dict[int, int] = {}  # The process that opened each descriptor.
 
 
 def is_mount(path: Path) -> bool:
@@ -27,26 +32,45 @@ def inode(path: Path) -> int:
         return os.lstat(path).st_ino
 
 
-@contextmanager
-def locked(folder: Path, *, shared: bool = False, wait: bool = True) -> Iterator[bool]:
-    """Hold an advisory lock on the folder that has this name, or had it once the lock was granted.
+def while_locked(folder: Path, action: Callable[[], _Result], *, shared: bool = False) -> _Result:
+    """Call `action` under an advisory lock on the folder that has this name once the lock is granted.
 
-    Yields False, and holds none, if there is no such folder, if the system has no such locks, or if
-    another has the lock and `wait` is false. A process that dies gives its locks up.
+    It is called without one if there is no such folder, or if the system has no such locks.
     """
-    with ExitStack() as stack:
-        is_held = False
-        with suppress(OSError, ImportError):
-            import fcntl
+    try:
+        import fcntl
 
-            while not is_held:
-                stack.close()
-                stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
-                fcntl.flock(
-                    descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB * (not wait)
-                )
-                is_held = os.path.samestat(os.fstat(descriptor), os.stat(folder))
-        yield is_held
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except (OSError, ImportError):
+        descriptor = None
+    if descriptor is None:
+        return action()
+    process, is_current = os.getpid(), True
+    try:
+        _locks[descriptor] = process
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+            is_current = os.path.samestat(os.fstat(descriptor), os.stat(folder))
+        if is_current:
+            return action()
+    finally:
+        if descriptor in _locks and _locks[descriptor] == process:  # No call, so no Ctrl-C, precedes these.
+            del _locks[descriptor]
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child that was just forked may share it yet.
+            except OSError:
+                pass
+            finally:
+                os.close(descriptor)
+    return while_locked(folder, action, shared=shared)
+
+
+def _leave_locks_to_parent() -> None:
+    while _locks:
+        os.close(_locks.popitem()[0])
+
+
+after_fork_in_child(_leave_locks_to_parent)
 
 
 def exchange(first: Path, second: Path) -> None:

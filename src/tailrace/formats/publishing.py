@@ -9,12 +9,15 @@ date and exchanged back, so it keeps its owner and permissions and stays the wor
 is in it. Where no exchange is possible, only the variables may differ: a checkpoint replaces itself safely.
 
 That holds for a URL too, where the files are written directly and the graph last.
+
+Saves to one target take turns, from start to end.
 """
 
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -22,13 +25,14 @@ from google.protobuf.message import EncodeError
 
 from tailrace.core import protos
 from tailrace.core.errors import (
+    AbortedError,
     FailedPreconditionError,
     OpError,
     PermissionDeniedError,
     ResourceExhaustedError,
 )
 from tailrace.core.urls import Url
-from tailrace.formats import files, folders
+from tailrace.formats import files, folders, turns
 from tailrace.formats.checkpoint.locate import SAVED_MODEL_PREFIX
 from tailrace.formats.checkpoint.writer import Saved, merge_checkpoints, write_checkpoint
 from tailrace.formats.files import AnyPath
@@ -52,18 +56,28 @@ def write_saved_model(
             f"{target} is a file, but a SavedModel is a folder", fix="choose another path"
         )
     if isinstance(target, Url):
-        _upload(target, graph, tensors, copies)
+        files.make_folder(target)
+        turns.take(target / _GRAPH, partial(_upload, target, graph, tensors, copies))
         return
     if files.exists(target) and not folders.is_writable(target):
         raise PermissionDeniedError(f"cannot write to {target}: it is read-only")
-    with _hidden_folder(target) as staged:
-        for place, source in copies.items():
-            files.make_folder((staged / place).parent)
-            files.copy(source, staged / place)
-        write_checkpoint(str(staged / SAVED_MODEL_PREFIX), tensors)
-        with files.create_file(staged / _GRAPH) as stream:
-            stream.write(graph)
-        _publish(staged, target, copies)
+    is_confined = files.exists(target) and (
+        folders.is_mount(target) or not folders.is_writable(target.parent)
+    )
+    stem = (target if is_confined else target.parent) / target.name[:_LONGEST_STEM]
+
+    def save() -> None:
+        with _hidden_folder(stem, like=target) as staged:
+            for place, source in copies.items():
+                files.make_folder((staged / place).parent)
+                files.copy(source, staged / place)
+            write_checkpoint(str(staged / SAVED_MODEL_PREFIX), tensors)
+            with files.create_file(staged / _GRAPH) as stream:
+                stream.write(graph)
+            _publish(staged, target, copies)
+
+    files.make_folder(stem.parent)
+    turns.take(files.with_ending(stem, ".saving"), save)
 
 
 def _upload(target: Url, graph: bytes, tensors: Iterable[Saved], copies: Mapping[Path, AnyPath]) -> None:
@@ -72,10 +86,12 @@ def _upload(target: Url, graph: bytes, tensors: Iterable[Saved], copies: Mapping
         _require_same(target, chain([(_GRAPH, graph)], new), "its storage cannot exchange two folders")
     files.remove(target / _FINGERPRINT)
     for place, source in () if is_replacement else copies.items():
+        turns.require_held()
         files.make_folder((target / place).parent)
         files.copy(source, target / place)
     write_checkpoint(os.fspath(target / SAVED_MODEL_PREFIX), tensors)
     if not is_replacement:
+        turns.require_held()
         files.replace_bytes(target / _GRAPH, graph)
 
 
@@ -92,26 +108,18 @@ def serialized(message: protos.SavedModel | protos.GraphDef) -> bytes:
 
 
 @contextmanager
-def _hidden_folder(target: Path) -> Iterator[Path]:
-    """Beside the target, or failing that inside it. Its lock tells it from what a killed save has left."""
-    is_confined = files.exists(target) and (
-        folders.is_mount(target) or not folders.is_writable(target.parent)
-    )
-    home, stem = target if is_confined else target.parent, f".{target.name[:_LONGEST_STEM]}."
-    files.make_folder(home)
-    for name in files.names_in(home):
-        if re.fullmatch(re.escape(stem) + r"[0-9a-f]{16}\.saving", name) and not files.is_link(home / name):
-            with folders.locked(home / name, wait=False) as is_abandoned:
-                if is_abandoned:
-                    folders.discard_tree(home / name)
-    with ExitStack() as stack:
-        while True:  # Another save may take it for abandoned before it is locked.
-            folder = home / f"{stem}{os.urandom(8).hex()}.saving"
-            folders.create_folder(folder, like=target)
-            stack.callback(folders.discard_tree, folder)
-            if stack.enter_context(folders.locked(folder)) or files.exists(folder):
-                break
+def _hidden_folder(stem: Path, like: Path) -> Iterator[Path]:
+    """The caller has the turn, so any other such folder is what a killed save has left."""
+    for name in files.names_in(stem.parent):
+        is_ours = re.fullmatch(rf"\.{re.escape(stem.name)}\.[0-9a-f]{{16}}\.saving", name)
+        if is_ours and not files.is_link(stem.parent / name):
+            folders.discard_tree(stem.parent / name)
+    folder = stem.parent / f".{stem.name}.{os.urandom(8).hex()}.saving"
+    try:
+        folders.create_folder(folder, like)
         yield folder
+    finally:
+        folders.discard_tree(folder)
 
 
 def _publish(staged: Path, target: Path, copies: Iterable[Path]) -> None:
@@ -119,26 +127,31 @@ def _publish(staged: Path, target: Path, copies: Iterable[Path]) -> None:
     new = [place for place, _ in files.walk(staged) if _is_replaced(place, known)]
     if not files.exists(target):
         _sync(staged)
+        turns.require_held()
         try:
             return files.rename(staged, target)
         except OpError:
-            if not files.is_folder(target):  # Otherwise another save has just made it.
+            if not files.is_folder(target):  # Otherwise another program has just made it.
                 raise
-    with folders.locked(target):
-        for folder in {target / parent for place in new for parent in place.parents[:-1]}:
-            if files.is_link(folder) or (files.exists(folder) and not files.is_folder(folder)):
-                raise FailedPreconditionError(
-                    f"{folder} is a link or a file, where the model needs a folder of its own",
-                    fix="move it away, or save to another path",
-                )
-        if not contains_saved_model(target):
-            return _install(staged, target, new)
-        try:
-            return _exchange(staged, target, new)
-        except ResourceExhaustedError:
-            raise
-        except OpError as error:
-            return _replace_variables(staged, target, new, error.cause)
+    return folders.while_locked(target, partial(_replace, staged, target, new))  # A load may hold it up.
+
+
+def _replace(staged: Path, target: Path, new: list[Path]) -> None:
+    turns.require_held()
+    for folder in {target / parent for place in new for parent in place.parents[:-1]}:
+        if files.is_link(folder) or (files.exists(folder) and not files.is_folder(folder)):
+            raise FailedPreconditionError(
+                f"{folder} is a link or a file, where the model needs a folder of its own",
+                fix="move it away, or save to another path",
+            )
+    if not contains_saved_model(target):
+        return _install(staged, target, new)
+    try:
+        return _exchange(staged, target, new)
+    except (ResourceExhaustedError, AbortedError):
+        raise
+    except OpError as error:
+        return _replace_variables(staged, target, new, error.cause)
 
 
 def _is_replaced(place: Path, new: Iterable[Path]) -> bool:
@@ -171,15 +184,17 @@ def _exchange(staged: Path, target: Path, new: list[Path]) -> None:
             folders.link(target / place, staged / place)
             carried.add((place, folders.inode(staged / place)))
     _sync(staged)
+    turns.require_held()
     folders.exchange(staged, target)
     with suppress(OpError):  # The save is complete whether or not this works.
         _install(target, staged, new)
+        turns.require_held()
         folders.exchange(staged, target)
     with suppress(OpError):  # What another program has written meanwhile is in the folder that is to go.
         for place, is_folder in files.walk(staged):
             if is_folder:
                 files.make_folder(target / place)
-            elif _is_replaced(place, replaced) or files.is_scratch(place):
+            elif _is_replaced(place, replaced) or files.scratch_for(place.name):
                 continue
             elif (place, folders.inode(staged / place)) not in carried:
                 files.rename(staged / place, target / place)

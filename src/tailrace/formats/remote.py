@@ -17,7 +17,7 @@ from typing import BinaryIO
 from tailrace.core import errors
 from tailrace.core.errors import NotFoundError, OpError, PermissionDeniedError, UnimplementedError
 from tailrace.core.urls import Url
-from tailrace.formats.files import AnyPath, File, Span
+from tailrace.formats.files import AnyPath, File, Revision, Span
 from tailrace.storage import Stat, filesystem_for, transfers
 from tailrace.storage.local import Spool
 from tailrace.storage.plugin import changed, translating
@@ -50,6 +50,10 @@ def require_unchanged(url: Url) -> None:
         for (file, pin), now in zip(group, in_parallel(_current, (file for file, _ in group)), strict=True):
             if now != pin.version:
                 raise changed(file)
+
+
+def revision(url: Url) -> Revision | None:
+    return Revision(found.mtime_nsec, found) if (found := _current(url)) else None
 
 
 def is_file(url: Url) -> bool:

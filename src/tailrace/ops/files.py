@@ -133,7 +133,7 @@ class RestoreV2:
 
     @staticmethod
     def kernel(dtypes: tuple[DType, ...], context: Context) -> Kernel:
-        from tailrace.formats.checkpoint import open_prefix
+        from tailrace.formats.checkpoint import open_prefix, until_unchanged
 
         def restore(prefix: Array, names: Array, specs: Array) -> list[Array]:
             wanted = _names_and_slices(names, specs, len(dtypes))
@@ -152,7 +152,7 @@ class RestoreV2:
             with reader.reading_ahead(name for name, spec in wanted if not spec):
                 return [reader.restore(*what, dtype) for what, dtype in zip(wanted, dtypes, strict=True)]
 
-        return restore
+        return lambda *inputs: until_unchanged(partial(restore, *inputs))
 
 
 @op(f"{_NAMED}, tensors: dtypes ->", dtypes=ANY.list(minimum=1))

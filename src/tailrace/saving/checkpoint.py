@@ -2,8 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from tailrace.api.trackable import Trackable
@@ -27,6 +27,7 @@ from tailrace.formats.checkpoint import (
     locate,
     open_prefix,
     state,
+    until_unchanged,
     writer,
 )
 from tailrace.formats.models import contains_saved_model
@@ -121,22 +122,27 @@ class Checkpoint(Trackable):
         """Write to PREFIX-1, then PREFIX-2 and so on, and note it for `latest_checkpoint`."""
         _refuse_options(options)
         stem = _as_text(file_prefix)
-        with self._next_save(stem) as number:
-            prefix: str = self.write(f"{stem}-{number}")
-            state.write_state([prefix])
-        return prefix
+        count = self._save_next(stem, lambda count: state.write_state([self.write(f"{stem}-{count}")]))
+        return f"{stem}-{count}"
 
-    @contextmanager
-    def _next_save(self, stem: str) -> Iterator[int]:
-        """Count a save, unless it fails."""
+    def _save_next(
+        self, stem: str, save: Callable[[int], object], then: Callable[[], object] = lambda: None
+    ) -> int:
+        """In one turn, call `save` with the next count, and `then`. If `save` fails, it is not counted."""
         _require_eager("save")
-        writer.discard_unfinished(stem)
-        self.save_counter.assign_add(1)
-        try:
-            yield int(self.save_counter)
-        except OpError:
-            self.save_counter.assign_sub(1)
-            raise
+
+        def count_and_save() -> None:
+            counts.append(int(self.save_counter.assign_add(1)))
+            try:
+                save(counts[0])
+            except OpError:
+                self.save_counter.assign_sub(1)
+                raise
+            then()
+
+        counts: list[int] = []
+        writer.extend_series(stem, count_and_save)
+        return counts[0]
 
     def restore(
         self, save_path: files.PathLike | None, options: None = None, *, allow_unmatched: bool = False
@@ -160,10 +166,16 @@ class Checkpoint(Trackable):
         _require_eager("restore")
         if path is None:
             return RestoreStatus(None, self._graph)
-        matches = Matches(StoredGraph(_open(_as_text(path))))
+        text, caller = _as_text(path), sys._getframe(2)
+        return until_unchanged(
+            lambda: self._restore_from(_open(text), lambda: allow_unmatched or expects_partial(caller))
+        )
+
+    def _restore_from(self, reader: CheckpointReader, may_lack: Callable[[], bool]) -> RestoreStatus:
+        matches = Matches(StoredGraph(reader))
         search = Search(matches, [Pair(self._top, 0), Pair(self, 0)])
         lacking = unmatched(self._graph(), search.number_of)
-        if lacking and not (allow_unmatched or expects_partial(sys._getframe(2))):
+        if lacking and not may_lack():
             unused = sorted(matches.stored.with_values() - {pair.number for pair in search.found.values()})
             spare = [key for number in unused for key in matches.stored.objects[number].keys.values()]
             error = NotFoundError(

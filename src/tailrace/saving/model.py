@@ -5,8 +5,9 @@ That is all that a signature needs. The saved objects come to life one by one, w
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext, suppress
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from tailrace.api.trackable import Slot, Trackable
@@ -73,17 +74,21 @@ def read_and_use(path: PathLike, tags: Sequence[str] | None, use: Callable[[Mode
                 return use(read_model(os.fspath(path), tags))
             continue
         # A save may replace the files meanwhile. If one does, the next attempt makes it wait.
-        with folders.locked(path, shared=True) if attempt else nullcontext():
-            version = version_at(path)
-            try:
-                model = use(read_model(path, tags))
-            except OpError:
-                if version_at(path) == version:
-                    raise
-            else:
-                if version_at(path) == version:
-                    return model
+        once = partial(_unless_replaced, path, lambda: use(read_model(path, tags)))
+        if found := folders.while_locked(path, once, shared=True) if attempt else once():
+            return found[0]
     raise AbortedError(f"{path} keeps changing while it is read", fix="let its writer finish")
+
+
+def _unless_replaced(path: Path, read: Callable[[], _Value]) -> tuple[_Value] | None:
+    version = version_at(path)
+    try:
+        found = read()
+    except OpError:
+        if version_at(path) == version:
+            raise
+        return None
+    return (found,) if version_at(path) == version else None
 
 
 def _paths(given: Iterable[PathLike] | PathLike) -> list[str]:

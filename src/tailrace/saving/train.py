@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tailrace.formats.checkpoint import CheckpointReader, load_checkpoint
+from tailrace.formats.checkpoint import CheckpointReader, load_checkpoint, until_unchanged
 from tailrace.formats.checkpoint.state import get_checkpoint_state, latest_checkpoint
 from tailrace.formats.files import PathLike
 
@@ -51,4 +51,4 @@ def list_variables(ckpt_dir_or_file: PathLike) -> list[tuple[str, list[int]]]:
 
 
 def load_variable(ckpt_dir_or_file: PathLike, name: str) -> object:
-    return load_checkpoint(ckpt_dir_or_file).get_tensor(name.removesuffix(":0"))
+    return until_unchanged(lambda: load_checkpoint(ckpt_dir_or_file).get_tensor(name.removesuffix(":0")))

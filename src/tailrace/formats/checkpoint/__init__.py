@@ -11,7 +11,14 @@ before anything is allocated; a mismatch raises DataLossError.
 """
 
 from tailrace.formats.checkpoint.locate import is_checkpoint
-from tailrace.formats.checkpoint.reader import CheckpointReader, load_checkpoint, open_prefix
+from tailrace.formats.checkpoint.reader import CheckpointReader, load_checkpoint, open_prefix, until_unchanged
 from tailrace.formats.checkpoint.slices import parse_slice_spec
 
-__all__ = ["CheckpointReader", "is_checkpoint", "load_checkpoint", "open_prefix", "parse_slice_spec"]
+__all__ = [
+    "CheckpointReader",
+    "is_checkpoint",
+    "load_checkpoint",
+    "open_prefix",
+    "parse_slice_spec",
+    "until_unchanged",
+]

@@ -125,6 +125,10 @@ def _in_folder(folder: AnyPath) -> Location:
         for name in (relative_to(folder, newest), PureWindowsPath(newest).name):
             if name and "\0" not in name and (found := _at_name(folder / name)):
                 return found
+        if isinstance(state, Url):
+            files.require_unchanged(state)
+        elif read_state(state).model_checkpoint_path != newest:  # A manager has just retired it.
+            return _in_folder(folder)
         raise NotFoundError(f"{state} names the checkpoint {newest!r}, which is gone", fix=_suggest(folder))
     if found := at_prefix(folder / SAVED_MODEL_PREFIX):
         return found

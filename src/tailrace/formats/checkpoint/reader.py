@@ -1,26 +1,57 @@
 """The reader that users see: TensorFlow's Python methods, and reads of slices for the restore ops."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Any, TypeVar
 
 from tailrace.core import protos, shapes
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.errors import DataLossError, InvalidArgumentError, NotFoundError, OpError, listing, redact
+from tailrace.core.errors import (
+    AbortedError,
+    DataLossError,
+    InvalidArgumentError,
+    NotFoundError,
+    OpError,
+    listing,
+    redact,
+)
 from tailrace.core.urls import Url
 from tailrace.formats import files
 from tailrace.formats.checkpoint import bundle, locate, v1
 from tailrace.formats.checkpoint.slices import parse_slice_spec, select, whole
 from tailrace.formats.checkpoint.stored import StoredTensor, Vet
 
+_Result = TypeVar("_Result")
+_MOST_ATTEMPTS = 8
+
 
 class CheckpointReader:
     """A checkpoint's tensors by name. Make one with `load_checkpoint`."""
 
-    def __init__(self, prefix: str, tensors: Mapping[str, StoredTensor], path: files.AnyPath) -> None:
-        self.prefix, self._path = prefix, path
-        self._tensors = dict(sorted(tensors.items()))
+    def __init__(self, prefix: str, found: locate.Location) -> None:
+        self.prefix, self._path, self._index = prefix, found.prefix, found.index
+        self._identity = self._local_identity()
+        try:
+            self._tensors = dict(sorted(_read_index(found).items()))
+        except (DataLossError, NotFoundError):
+            self._require_unchanged()
+            raise
+        if self._identity != self._local_identity():  # The index was read in several parts.
+            self._require_unchanged()
+
+    def _local_identity(self) -> object:
+        return files.identity(self._index) if isinstance(self._index, Path) else None
+
+    def _require_unchanged(self) -> None:
+        """A save replaces the index before it touches a shard that the index names."""
+        files.require_unchanged(self._path)
+        if self._local_identity() != self._identity:
+            raise AbortedError(
+                f"checkpoint {self.prefix} was replaced or removed while it was being read",
+                fix="open it again",
+            ) from None
 
     def names(self) -> list[str]:
         """In sorted order. A sliced tensor appears once."""
@@ -92,14 +123,27 @@ class CheckpointReader:
             yield self._tensors[name]
         except OpError as error:
             if isinstance(error, DataLossError | NotFoundError):
-                files.require_unchanged(self._path)  # A save since the index was read would explain it.
+                self._require_unchanged()  # A save since the index was read would explain it.
             raise _placed(error.at(f"tensor {name!r}"), self.prefix) from None
 
 
 def load_checkpoint(path: files.PathLike) -> CheckpointReader:
     """Open a checkpoint by its prefix, one of its files, or its folder."""
-    found = locate.find(files.as_path(path))
-    return CheckpointReader(os.fspath(found.prefix), _read_index(found), found.prefix)
+
+    def open_once() -> CheckpointReader:
+        found = locate.find(files.as_path(path))
+        return CheckpointReader(os.fspath(found.prefix), found)
+
+    # A parsed URL keeps to the versions that it has seen, so there another try would end alike.
+    return open_once() if isinstance(path, Url) else until_unchanged(open_once)
+
+
+def until_unchanged(read: Callable[[], _Result]) -> _Result:
+    """Call `read`, which opens a checkpoint and reads from it, and again if a save overtakes it."""
+    for _ in range(_MOST_ATTEMPTS - 1):
+        with suppress(AbortedError):
+            return read()
+    return read()
 
 
 def open_prefix(prefix: str, vet: Vet) -> CheckpointReader:
@@ -112,10 +156,10 @@ def open_prefix(prefix: str, vet: Vet) -> CheckpointReader:
         if not files.is_file(single):
             raise NotFoundError(f"there is no checkpoint at {prefix}", fix="give its exact prefix")
         found = locate.Location(single, shards=(single,))
-    tensors = _read_index(found)
-    for path in {piece.file for tensor in tensors.values() for piece in tensor.pieces.values()}:
+    reader = CheckpointReader(prefix, found)
+    for path in {piece.file for tensor in reader._tensors.values() for piece in tensor.pieces.values()}:
         vet(path)
-    return CheckpointReader(prefix, tensors, found.prefix)
+    return reader
 
 
 def _read_index(found: locate.Location) -> dict[str, StoredTensor]:

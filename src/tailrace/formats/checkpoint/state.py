@@ -8,7 +8,7 @@ from google.protobuf import text_format
 
 from tailrace.core import protos, urls
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.formats import files
+from tailrace.formats import files, turns
 from tailrace.formats.checkpoint import bundle, locate
 
 
@@ -31,13 +31,15 @@ def get_checkpoint_state(
 
 def latest_checkpoint(checkpoint_dir: files.PathLike, latest_filename: str | None = None) -> str | None:
     """The prefix of the folder's newest checkpoint, or None if it has none."""
-    if state := get_checkpoint_state(checkpoint_dir, latest_filename):
+    gone = None  # A manager may remove the one that was named, once it has recorded a newer one.
+    while (state := get_checkpoint_state(checkpoint_dir, latest_filename)) and state != gone:
         newest: str = state.model_checkpoint_path
         # An absolute path may be from the machine that trained the model.
         name = PureWindowsPath(files.as_path(newest).name).name
         for prefix in (newest, urls.join(os.fsdecode(checkpoint_dir), name)):
             if locate.at_prefix(files.as_path(prefix)):
                 return prefix
+        gone = state
     return None
 
 
@@ -53,4 +55,5 @@ def write_state(prefixes: Sequence[str], timestamps: Sequence[float] = (), last_
     index = bundle.index_path(prefixes[-1])
     # Its scratch file is cleared away with the checkpoint's, and so not by a process that saves others here.
     text = text_format.MessageToString(state)
+    turns.require_held()
     files.replace_bytes(index.with_name(locate.STATE_FILE), text.encode(), beside=index)

@@ -8,21 +8,21 @@ the proper names are taken, the checkpoint is first published with a spare count
 and then again with the true one. Both steps make hard links, and copy only where there are none.
 In a bucket an upload takes the place of the rename, and a copy within the store that of a link.
 
-What a killed save leaves behind, the next save to that prefix removes.
-
-Threads may save to one prefix at once, but processes may not.
+Whatever changes a prefix's files first waits for its turn (see `turns`), and then removes what a killed
+save has left behind.
 """
 
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import BinaryIO, NamedTuple, TypeAlias
 
 from tailrace.core import dtypes, protos, shapes
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.errors import InvalidArgumentError, UnimplementedError, listing
-from tailrace.core.locks import new_lock
-from tailrace.formats import files
+from tailrace.core.errors import AbortedError, InvalidArgumentError, OpError, UnimplementedError, listing
+from tailrace.formats import files, turns
 from tailrace.formats.checkpoint import bundle, slices, table
 from tailrace.formats.checkpoint.stored import FORMAT_VERSION, Vet, parse_record
 from tailrace.formats.files import AnyPath
@@ -31,8 +31,6 @@ from tailrace.formats.tensors import encode_shape
 Entries: TypeAlias = dict[bytes, protos.BundleEntryProto]
 
 _ENDINGS = r"\.(index|data-[0-9]{5,}-of-[0-9]{5,})"
-
-_publishing = new_lock()
 
 
 class Saved(NamedTuple):
@@ -51,8 +49,11 @@ def write_checkpoint(prefix: str, tensors: Iterable[Saved]) -> None:
         for tensor in tensors:
             _append(tensor, stream, entries)
 
-    with files.draft(index, write) as shard:
-        _publish(index, [shard], entries)
+    def save() -> None:
+        with files.draft(index, write) as shard:
+            _publish(index, [shard], entries)
+
+    _in_turn(index, save)
 
 
 def merge_checkpoints(sources: Sequence[str], prefix: str, vet: Vet, *, allow_missing: bool = False) -> None:
@@ -60,14 +61,15 @@ def merge_checkpoints(sources: Sequence[str], prefix: str, vet: Vet, *, allow_mi
     indexes = [bundle.index_path(source) for source in sources]
     for index in indexes:
         vet(index)
-    missing = [index for index in indexes if not files.exists(index)]
+    revisions = {index: files.revision(index) for index in indexes}
+    missing = [index for index in indexes if not revisions[index]]
     if missing and not allow_missing:
         raise InvalidArgumentError(f"cannot merge {listing(map(str, missing))}, which do not exist")
     if len(missing) == len(indexes):
         raise InvalidArgumentError("there is no checkpoint to merge")
     entries: Entries = {}
     shards: dict[AnyPath, int] = {}
-    for index in filter(files.exists, indexes):
+    for index in filter(revisions.get, indexes):
         count, records = bundle.read_records(index)
         for key, record in records.items():
             entry = parse_record(protos.BundleEntryProto, record, f"an entry of {index}")
@@ -76,40 +78,84 @@ def merge_checkpoints(sources: Sequence[str], prefix: str, vet: Vet, *, allow_mi
             _add(entries, key, entry)
     for shard in shards:
         vet(shard)
-    kept = set(_publish(_make_room(prefix), list(shards), entries))
-    for path in (*indexes, *shards):
-        if _as_entry(path) not in kept:  # A source may also be the destination.
-            files.discard(path)
+    merged = _make_room(prefix)
+
+    def require_same_sources() -> None:
+        """A save replaces an index before it touches a shard that the index names."""
+        if replaced := [str(index) for index, was in revisions.items() if files.revision(index) != was]:
+            raise AbortedError(f"another save has replaced {listing(replaced)} meanwhile", fix="save again")
+
+    def merge() -> None:
+        kept = set(_publish(merged, list(shards), entries, require_same_sources))
+        for path in (*indexes, *shards):
+            if _as_entry(path) not in kept:  # A source may also be the destination.
+                files.discard(path)
+
+    _in_turn(merged, merge)
 
 
 def remove_checkpoint(prefix: str) -> None:
     """The index goes first, so that what an interruption leaves is not taken for a checkpoint."""
     index = bundle.index_path(prefix)
-    with _publishing:
+
+    def remove() -> None:
         files.discard(index)
-        if not files.exists(index):
-            for shard in _shards_beside(index):
-                files.discard(shard)
+        _discard_orphans(index)
+
+    _in_turn(index, remove)
 
 
-def discard_unfinished(stem: str) -> None:
-    """Remove what killed saves left of the checkpoints STEM-1, STEM-2 and so on. Whole ones stay."""
-    first = bundle.index_path(f"{stem}-")
+def extend_series(stem: str, save: Callable[[], object]) -> None:
+    """Call `save` while no other is adding to the checkpoints STEM-1, STEM-2 and so on, or retiring any."""
+    first = _make_room(f"{stem}-")
+
+    def tidy_and_save() -> None:
+        _discard_unfinished(first)
+        save()
+
+    turns.take(first.with_suffix(".series"), tidy_and_save)
+
+
+def _discard_unfinished(first: AnyPath) -> None:
+    """Remove what killed saves left of a series. Whole checkpoints stay."""
     pattern = re.compile(f"({re.escape(first.name.removesuffix('.index'))}-?[0-9]+){_ENDINGS}")
-    files.discard_scratch(first.parent, pattern)
-    with _publishing:
-        names = set(files.names_in(first.parent))
-        for match in filter(None, map(pattern.fullmatch, names)):
-            if f"{match[1]}.index" not in names:
-                files.discard(first.with_name(match[0]))
+    names, unfinished = set(files.names_in(first.parent)), set()
+    for name in names:
+        helped = files.scratch_for(name) or turns.claimed_name(name)
+        if (match := pattern.fullmatch(helped or name)) and (helped or f"{match[1]}.index" not in names):
+            unfinished.add(first.with_name(f"{match[1]}.index"))
+    for index in unfinished:
+        with suppress(OpError):
+            _in_turn(index, partial(_discard_orphans, index), wait=False)
+
+
+def _discard_orphans(index: AnyPath) -> None:
+    """Remove the shards, if their index is gone."""
+    if not files.revision(index):
+        _discard_all(_shards_beside(index))
+
+
+def _discard_all(shards: Iterable[AnyPath]) -> None:
+    for shard in shards:
+        turns.require_held()
+        files.discard(shard)
 
 
 def _make_room(prefix: str) -> AnyPath:
     """Create the folder, but none that the prefix only passes through, and give the index's path."""
     index = _as_entry(bundle.index_path(prefix))
     files.make_folder(index.parent)
-    files.discard_scratch(index.parent, re.compile(re.escape(index.name.removesuffix(".index")) + _ENDINGS))
     return index
+
+
+def _in_turn(index: AnyPath, change: Callable[[], object], *, wait: bool = True) -> None:
+    own = re.compile(re.escape(index.name.removesuffix(".index")) + _ENDINGS)
+
+    def tidy_and_change() -> None:
+        files.discard_scratch(index.parent, own)
+        change()
+
+    turns.take(index, tidy_and_change, wait=wait)
 
 
 def _as_entry(path: AnyPath) -> AnyPath:
@@ -157,19 +203,22 @@ def _add(entries: Entries, key: bytes, entry: protos.BundleEntryProto) -> None:
     first.slices.extend(entry.slices)
 
 
-def _publish(index: AnyPath, shards: Sequence[AnyPath], entries: Entries) -> list[AnyPath]:
-    """Make these shards and entries the checkpoint, and give the paths of its files."""
+def _publish(
+    index: AnyPath, shards: Sequence[AnyPath], entries: Entries, check: Callable[[], None] | None = None
+) -> list[AnyPath]:
+    """Make these shards and entries the checkpoint, and give the paths of its files.
+
+    `check` may call that off, once the shards have been taken and before anything depends on them.
+    """
     records = {key: entry.SerializeToString() for key, entry in entries.items()}
-    with _publishing:
-        old = _shards_beside(index)
-        taken = set(old.values())
-        if len(shards) in taken:
-            spare = next(count for count in itertools.count(len(shards)) if count not in taken)
-            shards = _install(index, shards, spare, records)
-            old.update(dict.fromkeys(shards, spare))
-        new = _install(index, shards, len(shards), records)
-        for path in old.keys() - new:
-            files.discard(path)
+    old = _shards_beside(index)
+    taken = set(old.values())
+    if len(shards) in taken:
+        spare = next(count for count in itertools.count(len(shards)) if count not in taken)
+        shards, check = _install(index, shards, spare, records, check), None
+        old.update(dict.fromkeys(shards, spare))
+    new = _install(index, shards, len(shards), records, check)
+    _discard_all(old.keys() - new)
     return [index, *new]
 
 
@@ -181,12 +230,20 @@ def _shards_beside(index: AnyPath) -> dict[AnyPath, int]:
 
 
 def _install(
-    index: AnyPath, shards: Sequence[AnyPath], count: int, records: Mapping[bytes, bytes]
+    index: AnyPath,
+    shards: Sequence[AnyPath],
+    count: int,
+    records: Mapping[bytes, bytes],
+    check: Callable[[], None] | None,
 ) -> list[AnyPath]:
     names = [bundle.shard_path(index, number, count) for number in range(len(shards))]
     for shard, name in zip(shards, names, strict=True):
+        turns.require_held()
         files.duplicate(shard, name)
+    if check:
+        check()
     header = protos.BundleHeaderProto(num_shards=count)
     header.version.producer = FORMAT_VERSION
+    turns.require_held()
     files.replace_bytes(index, table.encode({b"": header.SerializeToString(), **records}))
     return names

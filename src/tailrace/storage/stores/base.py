@@ -249,6 +249,10 @@ class MemoryStore(GivenStore):
     def __init__(self, scheme: str) -> None:
         super().__init__(scheme, fsspec.filesystem("memory"))
 
+    def request(self, verb: str, path: str, action: Callable[[Any], Any]) -> Any:
+        with self._lock:  # A listing fails if another thread adds a file meanwhile.
+            return super().request(verb, path, action)
+
     def upload(self, client: Any, local: str, path: str, progress: Any) -> None:
         with open(local, "rb") as stream:
             client.pipe_file(path, stream.read())
