@@ -44,8 +44,8 @@ def answer(run):
         return {"error": type(error).__name__}
 
 
-def save_module(root, signatures, calls):
-    tf.saved_model.save(root, "model", signatures=signatures)
+def save_module(root, signatures, calls, options=None):
+    tf.saved_model.save(root, "model", signatures=signatures, options=options)
     loaded = tf.saved_model.load("model")
     return [
         {"signature": name, "inputs": {key: encode(x) for key, x in inputs.items()}}
@@ -433,6 +433,67 @@ def composite_v1():
 
 
 @model
+def replicas():
+    """A node for each replica of a variable, of which the saver restores only the first."""
+    root = tf.Module()
+    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+        root.w = tf.Variable(noise(4, 2))
+        root.mean = tf.Variable(
+            [1.0, 2.0],
+            trainable=False,
+            synchronization=tf.VariableSynchronization.ON_READ,
+            aggregation=tf.VariableAggregation.MEAN,
+        )
+    root.f = function(spec("x", [None, 4]))(lambda x: x @ root.w - root.mean)
+    policy = tf.saved_model.experimental.VariablePolicy.EXPAND_DISTRIBUTED_VARIABLES
+    options = tf.saved_model.SaveOptions(experimental_variable_policy=policy)
+    return save_module(root, root.f, [("serving_default", {"x": noise(3, 4)})] * 2, options)
+
+
+@model
+def keywords():
+    """Inputs whose names are not Python's."""
+    root = tf.Module()
+    root.f = function(spec("image/raw", [2]), spec("2nd", [2]))(lambda x, y: x - 2 * y)
+    spellings = [("image/raw", "2nd"), ("image_raw", "arg_2nd"), ("arg_2nd", "image/raw")] * 2
+    calls = [("serving_default", {a: noise(2), b: noise(2, seed=1)}) for a, b in spellings]
+    return save_module(root, root.f, calls)
+
+
+@model
+def iterator_v1():
+    """The init op also starts an input pipeline, and sets two things from datasets."""
+    with v1_session() as session:
+        ids = v1.placeholder(tf.int64, [None], "ids")
+        names = tf.lookup.StaticHashTable(
+            tf.lookup.KeyValueTensorInitializer([0, 1], ["no", "yes"], tf.int64), "?"
+        )
+        numbers = v1.data.Dataset.range(4)
+        iterator = v1.data.make_initializable_iterator(numbers.map(names.lookup))
+        total, doubled, starts = (v1.Variable(np.int64(1), use_resource=True) for _ in range(3))
+        with tf.control_dependencies([total.assign(numbers.reduce(np.int64(0), tf.add))]):
+            doubling = doubled.assign(total.read_value() * 2)
+        init = tf.group(iterator.initializer, v1.tables_initializer(), doubling, starts.assign_add(1))
+        outputs = {
+            "names": names.lookup(ids),
+            "starts": ids + starts,
+            "total": ids + total,
+            "doubled": ids + doubled,
+        }
+        session.run(v1.global_variables_initializer())
+        signatures = {
+            name: v1.saved_model.predict_signature_def({"ids": ids}, {"y": y}) for name, y in outputs.items()
+        }
+        builder = v1.saved_model.Builder("model")
+        builder.add_meta_graph_and_variables(session, ["serve"], signatures, main_op=init)
+        builder.save()
+        session.run(init)
+        return [
+            run_graph(session, [outputs[name]], {ids: [1, 0, 5]}) for name in ("names", "starts", "starts")
+        ]
+
+
+@model
 def files_v1():
     """Ops that reach for files, for the tests of what a loaded model may touch."""
     with v1_session() as session:
@@ -454,6 +515,8 @@ def files_v1():
 
 
 if __name__ == "__main__":
+    (cpu,) = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     for name in sys.argv[1:] or BUILDERS:
         # Relative paths keep the recording machine's folders out of the files.
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):

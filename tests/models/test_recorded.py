@@ -1,5 +1,7 @@
 """Whole models give TensorFlow's answers, call after call."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -21,6 +23,9 @@ MODELS = [
     "references_v1",
     "functional",
     "retired_v1",
+    "replicas",
+    "keywords",
+    "iterator_v1",
 ]
 
 
@@ -70,3 +75,26 @@ def test_sparse_ragged_and_default_inputs():
     for wrong, words in [({"sparse": [1.0]}, "expected a sparse"), ({"ragged": [1, 2]}, "expected a ragged")]:
         with pytest.raises(tr.errors.InvalidArgumentError, match=words):
             signature(**{"sparse": sparse, "ragged": rows} | wrong)
+
+
+@pytest.mark.parametrize("name", ["total", "doubled"])
+def test_a_signature_is_refused_if_its_part_of_the_init_op_cannot_run(name):
+    with pytest.raises(tr.errors.UnimplementedError, match="ReduceDataset"):
+        tr.load(path_of("iterator_v1")).signatures[name](ids=[1])
+
+
+def test_replicas_are_one_variable(tmp_path):
+    model, x = tr.load(path_of("replicas")), np.zeros((1, 4), np.float32)
+    tr.saved_model.save(model, tmp_path / "again")
+    for copy in (model, pickle.loads(pickle.dumps(model)), tr.load(tmp_path / "again")):
+        copy.mean.assign([5, 7])
+        assert (
+            copy.default_signature(x=x)["output_0"].numpy().tolist()
+            == copy.f(x).numpy().tolist()
+            == [[-5, -7]]
+        )
+
+
+def test_an_input_has_one_value_however_it_is_spelled():
+    with pytest.raises(tr.errors.InvalidArgumentError, match="two names"):
+        tr.load(path_of("keywords"))(**{"image/raw": [1, 2], "image_raw": [1, 2], "2nd": [3, 4]})

@@ -180,6 +180,29 @@ def test_restoring_and_initializing_wait_for_their_ops(tmp_path):
     assert [model.run("y:0"), model.run(["y"])[0]] == [50, 50]
 
 
+def test_the_parts_of_an_init_op_run_once_each(tmp_path):
+    with tr.Graph().as_default() as graph:
+        for name, step in (("early", tr.constant(1.0)), ("late", tr.cos(1.0))):
+            variable = tr.Variable(0.0, name=name)
+            with tr.control_dependencies([variable.initializer]):
+                graph.add_to_collection("updates", variable.assign_add(step))
+            tr.identity(variable, f"read_{name}")
+        tr.group(graph.get_collection("updates"), name="init")
+    meta = protos.MetaGraphDef(graph_def=graph.as_graph_def())
+    meta.collection_def["legacy_init_op"].node_list.value.append("init")
+    for node in meta.graph_def.node:
+        node.op = "Start" if node.op == "Cos" else node.op
+    (tmp_path / "model.meta").write_bytes(meta.SerializeToString())
+    model = tr.load(tmp_path / "model.meta")
+    assert model.run("read_early:0") == 1
+    with pytest.raises(errors.UnimplementedError, match="Start"):
+        model.run("read_late:0")
+    model.variables[0].assign(5)
+    plugins.register_op("Start", "x: T", "y: T", "T: type")
+    plugins.register_kernel("Start")(lambda x: x * 10)
+    assert model.run(["read_early:0", "read_late:0"]) == [5, 10]
+
+
 def test_a_saved_gradient_name_can_be_registered(tmp_path):
     model = load_text(
         tmp_path,

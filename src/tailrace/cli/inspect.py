@@ -5,6 +5,7 @@ import math
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 from rich.console import Console
@@ -22,6 +23,7 @@ from tailrace.formats.checkpoint import is_checkpoint, load_checkpoint
 from tailrace.formats.models import contains_saved_model, read_model
 from tailrace.graph.nodes import Node
 from tailrace.graph.prepare import reachable
+from tailrace.graph.setup import Setup
 from tailrace.saving.model import Model, from_file
 from tailrace.saving.signatures import Signature
 
@@ -60,11 +62,14 @@ def describe(options: Namespace) -> Report:
         tensors = [_tensor(name, reader.dtype(name), reader.shape(name)) for name in reader.names()]
         return {"kind": "checkpoint", "path": redact(options.path), "variables": tensors}
     model = from_file(file, options.checkpoint, Sandbox(), initialize=False)
-    setup = reachable(model.init_ops, {})
-    needs = {name: setup + _needs(model, signature) for name, signature in model.signatures.items()}
-    nodes = {node for listed in needs.values() for node in listed} or set(model.graph)
-    if any(node.is_stub for node in nodes):
+    init = reachable(model.init_ops, {})
+    needs = {name: _needs(model, signature) for name, signature in model.signatures.items()}
+    if any(node.is_stub for node in chain(init, *needs.values(), () if needs else model.graph)):
         registry.discover()
+    setup = Setup(model.init_ops) if any(node.is_stub for node in init) else None
+    for listed in needs.values():
+        listed += (setup.runnable.nodes + setup.lacking_for(listed)) if setup else init
+    nodes = {node for listed in needs.values() for node in listed} or set(model.graph)
     return {
         "kind": file.kind,
         "path": redact(options.path),

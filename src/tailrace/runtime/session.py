@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,6 +23,9 @@ from tailrace.graph.nodes import SUPPLY_THE_OP, Function, Node, Output
 from tailrace.graph.prepare import lacking_after_discovery, prepare, reachable
 from tailrace.runtime.executable import Executable, GraphContext
 from tailrace.runtime.shortcut import Shortcut
+
+if TYPE_CHECKING:
+    from tailrace.graph.setup import Setup
 
 PLACEHOLDER_OPS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 _MOST_CALLS_KEPT = 256
@@ -91,8 +94,7 @@ class Session:
     def __init__(self, graph: Graph, mode: str | None = None) -> None:
         self.graph = graph
         self.context = GraphContext(mode)
-        # Nodes that should have run to set the graph up, but whose ops tailrace lacks.
-        self.unsupported_setup: list[Node] = []
+        self.unfinished_setup: Setup | None = None  # if its init op needs ops that tailrace lacks
         self._postponed: list[tuple[Collection[str], Callable[[], object]]] = []
         self._setup_lock, self._is_resuming = new_lock(), False
         self._calls: dict[tuple[tuple[str, ...], ...], Call] = {}
@@ -152,7 +154,7 @@ class Session:
             raise InvalidArgumentError(f"{listing(repeated)} is fed twice")
         given = dict.fromkeys(fed)
         ends = [*(x.node for x in fetched if x not in given), *roots]
-        refuse_stubs(self.unsupported_setup + lacking_after_discovery(ends, given))
+        self.refuse_lacking(ends, given)
         for name in (*feeds, *fetches):  # A stub's outputs could not be counted.
             self.graph.tensor(name)
         types = {x: self.feed_type(x) for x in fed}
@@ -167,6 +169,13 @@ class Session:
 
             function = optimized(function, [x.shape for x in checks], [x.node.name for x in fetched])
         return Call(checks, executable_for(function, self.context, "never" if once else None))
+
+    def refuse_lacking(self, roots: Sequence[Node], fed: Mapping[Output, Any]) -> None:
+        """Raise if they need a missing op, or something that one should have set up."""
+        setup = self.unfinished_setup
+        refuse_stubs(
+            (setup.lacking_for(reachable(roots, fed)) if setup else []) + lacking_after_discovery(roots, fed)
+        )
 
     def function(
         self, feeds: Mapping[Output, DType], fetches: Sequence[Output], targets: Sequence[Node]

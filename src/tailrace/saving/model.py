@@ -4,6 +4,7 @@ That is all that a signature needs. The saved objects come to life one by one, w
 """
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
@@ -28,7 +29,7 @@ from tailrace.graph.importer import import_graph_def
 from tailrace.graph.nodes import Function, Node
 from tailrace.graph.prepare import stubs
 from tailrace.ops.variables import HANDLE_OPS, variable_named_by
-from tailrace.runtime.session import Session
+from tailrace.runtime.session import Session, executable_for
 from tailrace.saving import restore
 from tailrace.saving.endpoints import inferred_signature
 from tailrace.saving.signatures import Signature, Signatures, from_proto
@@ -224,6 +225,25 @@ class LoadedGraph:
             restore.restore_with_saver(self.session, restore_op, reader)
         else:
             restore.restore_by_name(list(self.states.values()), reader)
+        if any(state.value is None for state in self.states.values()):
+            self._join_replicas()
+
+    def _join_replicas(self) -> None:
+        """A distributed variable may have a node for each replica, of which the saver restores one."""
+        from tailrace.saving.bindings import passed_to_calls
+
+        replicas: defaultdict[int, list[VariableState]] = defaultdict(list)
+        for x, number in passed_to_calls(self.graph, self.file.meta_graph.object_graph_def).items():
+            if x.node.op_name in HANDLE_OPS:
+                replicas[number].append(self.state_of(x.node))
+        restored = {
+            x: max(group, key=lambda y: y.value is not None) for group in replicas.values() for x in group
+        }
+        resources = self.session.context.resources
+        for key, x in list(resources.items()):
+            if isinstance(x, VariableState) and x.value is None:
+                resources[key] = restored.get(x, x)
+        del self.states
 
     def _import(self) -> Mapping[str, Function]:
         graph_def = self.file.meta_graph.graph_def
@@ -244,13 +264,23 @@ class LoadedGraph:
             paths[tensor.partition(":")[0]] = as_array(os.fsencode(seen))
         return paths
 
-    def initialize(self) -> None:
-        if roots := self.init_ops:
-            self.session.unsupported_setup = stubs(roots, {})
-            if lacking := {node.op_name for node in self.session.unsupported_setup}:
-                self.session.postpone(lacking, self.initialize)
-            else:
-                self.session.prepare([], [], [node.name for node in roots], once=True)(())
+    def initialize(self, done: frozenset[str] = frozenset()) -> None:
+        """Run the init op. What needs a missing op waits for it; `done` names what ran meanwhile."""
+        roots, session = self.init_ops, self.session
+        session.unfinished_setup = None
+        if not roots:
+            return
+        if not done and not stubs(roots, {}):
+            session.prepare([], [], [node.name for node in roots], once=True)(())
+            return
+        from tailrace.graph.setup import Setup
+
+        setup = Setup(roots, done)
+        executable_for(setup.runnable, session.context, "never").run()
+        if setup.lacking:
+            session.unfinished_setup = setup
+            done |= {node.name for node in setup.runnable.nodes}
+            session.postpone({node.op_name for node in setup.lacking}, lambda: self.initialize(done))
 
     @property
     def init_ops(self) -> list[Node]:

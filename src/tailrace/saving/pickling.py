@@ -87,7 +87,7 @@ def snapshot(loaded: LoadedGraph) -> Snapshot:
         {key: held[x] for key, x in resources.items() if _is_named(key)},
         {k: (x.trainable, held.get(x.state) or _Held.of(x.state)) for k, x in variables.items()},
         {k: _Held.of(x) for k, x in reviver.created().items() if isinstance(x, Table)},
-        bool(loaded.session.unsupported_setup) or any(map(_is_a_plugins, resources)),
+        bool(loaded.session.unfinished_setup) or any(map(_is_a_plugins, resources)),
     )
 
 
@@ -120,15 +120,15 @@ class _Copy(LoadedGraph):
 def revive(taken: Snapshot) -> LoadedGraph:
     loaded = _Copy(taken)
     resources = loaded.session.context.resources
-    resources.update((key, held.put()) for key, held in taken.resources.items())
+    made = {id(held): held.put() for held in taken.resources.values()}  # Several keys may share one.
+    resources.update((key, made[id(held)]) for key, held in taken.resources.items())
     if taken.must_initialize:
         loaded.initialize()
         for key, held in taken.resources.items():
             held.put(resources[key])
-    named = set(map(id, taken.resources.values()))
     for number, (trainable, held) in taken.variables.items():
         (variable := loaded.reviver.get(number)).trainable = trainable
-        if id(held) not in named:
+        if id(held) not in made:
             held.put(variable.state)
     for number, held in taken.created.items():
         held.put(loaded.reviver.resource_handle(number)._array.item())

@@ -282,7 +282,7 @@ class Reviver:
     def handle(self, x: Output) -> Tensor:
         """The value of a resource tensor of the graph, as the one tensor that stands for that resource."""
         self.loaded.session.resume_setup()
-        refuse_stubs(lacking_after_discovery([x.node], {}))
+        self.loaded.session.refuse_lacking([x.node], {})
         return self._handle_from(creator_of(x), self.loaded.session.context)
 
     def _handle_from(self, function: Function, context: Context) -> Tensor:

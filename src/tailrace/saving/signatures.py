@@ -1,5 +1,6 @@
 """A model's named entry points."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
@@ -123,16 +124,28 @@ class Signature:
             )
         return dict.fromkeys(self.inputs, values[0])
 
+    def key_of(self, name: str) -> str:
+        """As in TensorFlow, an input such as 'image/raw' also goes by the keyword `image_raw`."""
+        alike = [key for key in self.inputs if _as_keyword(key) == _as_keyword(name)]
+        return alike[0] if name not in self.inputs and len(alike) == 1 else name
+
     def executable(self, keys: Iterable[str]) -> Executable:
         """What runs when these inputs are given."""
         return self._resolve(tuple(keys))[0].executable
 
     def _resolve(self, given: tuple[str, ...]) -> tuple[Call, _Arrange]:
         """Inputs that have a default, or that the outputs do not need, may be left out."""
-        if unknown := [key for key in given if key not in self.inputs]:
+        keys = list(map(self.key_of, given))
+        if unknown := [key for key in keys if key not in self.inputs]:
             raise InvalidArgumentError(
                 f"it has no input {listing(unknown)}", fix=f"its inputs are {listing(self.inputs)}"
             )
+        if len(set(keys)) < len(keys):
+            raise InvalidArgumentError(f"an input is given under two names, among {listing(given)}")
+        if keys != list(given):
+            call, arrange = self._resolve(tuple(keys))
+            self._calls[given] = call, lambda inputs: arrange(dict(zip(keys, inputs.values(), strict=True)))
+            return self._calls[given]
         ordered = tuple(key for key in self.inputs if key in given)
         entry = self._calls[given] = self._calls[ordered] = self._calls.get(ordered) or self._prepare(ordered)
         return entry
@@ -168,6 +181,11 @@ class Signature:
 
     def __repr__(self) -> str:
         return f"<signature {self.name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"
+
+
+def _as_keyword(name: str) -> str:
+    word = re.sub(r"\W", "_", name)
+    return word if word[:1].isalpha() else f"arg_{word}"
 
 
 def _split(key: str, spec: Spec, value: Any) -> Sequence[Any]:
