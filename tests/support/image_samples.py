@@ -47,6 +47,7 @@ def png(color_type, depth, interlaced=False, size=(5, 7), declared=None, **chunk
     height, width = declared or size
     parts = {"IHDR": struct.pack(">IIBB2xB", width, height, depth, color_type, interlaced)}
     if color_type == 3:
+        parts |= {name: body for name, body in chunks.items() if name != "tRNS"}
         parts["PLTE"] = pixels(2**depth, 3).tobytes()
     stream = zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows), 0)
     named = [(name.encode(), body) for name, body in (parts | chunks | {"IDAT": stream, "IEND": b""}).items()]

@@ -1,7 +1,8 @@
-"""PNG of every depth and colour type, converted as TensorFlow has libpng do it. Gamma is ignored."""
+"""PNG of every depth and colour type, converted as TensorFlow has libpng do it."""
 
 import struct
 import zlib
+from itertools import takewhile
 
 import numpy as np
 
@@ -22,6 +23,7 @@ _COLOR_TYPES = {
 }
 _MODE_BY_BYTES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _GRAY_WEIGHTS = np.array([9797, 19234, 3737], np.uint32)  # Of 2**15.
+_ONE, _SRGB_GAMMA = 100_000, 45455
 
 
 def _read_chunks(data: bytes) -> dict[bytes, bytes]:
@@ -61,6 +63,45 @@ def _look_up(indices: Array, palette: bytes, opacities: bytes) -> Array:
     return table.take(indices[..., 0], 0)
 
 
+def _gamma(chunks: dict[bytes, bytes]) -> int:
+    """The power of the light that the samples hold, in units of 1 / _ONE."""
+    early = dict(takewhile(lambda chunk: chunk[0] not in (b"PLTE", b"IDAT"), chunks.items()))
+    if len(early.get(b"sRGB", b"")) == 1:
+        return _SRGB_GAMMA
+    return (len(stated := early.get(b"gAMA", b"")) == 4 and int.from_bytes(stated)) or _ONE
+
+
+def _inverse(gamma: int) -> int:
+    return max(round(_ONE * _ONE / gamma), 1)
+
+
+def _is_linear(gamma: int) -> bool:
+    return abs(gamma - _ONE) <= _ONE // 20
+
+
+def _raised(samples: Array, gamma: int, dropped_bits: int) -> Array:
+    """To a power, by a table that leaves out each sample's lowest bits."""
+    most = np.iinfo(samples.dtype).max
+    levels = np.linspace(0, 1, (most >> dropped_bits) + 1) ** (1 if _is_linear(gamma) else gamma / _ONE)
+    return (levels * most + 0.5).astype(samples.dtype)[samples >> dropped_bits]
+
+
+def _to_gray(colors: Array, chunks: dict[bytes, bytes], wide: bool) -> Array:
+    """The channels are weighted as amounts of light, if the file says how its samples relate to those."""
+    gamma, is_deep = _gamma(chunks), colors.itemsize == 2
+    if _is_linear(gamma) and _is_linear(_inverse(gamma)):
+        return ((colors @ _GRAY_WEIGHTS + is_deep * (1 << 14)) >> 15).astype(colors.dtype)
+    significant = min(max(chunks.get(b"sBIT", b"")[:3], default=0) or 16, 16 if wide else 11)
+    dropped = min(16 - significant, 8) if is_deep else 0
+    light = (_raised(colors, _inverse(gamma), dropped) @ _GRAY_WEIGHTS + (1 << 14)) >> 15
+    gray = _raised(light.astype(colors.dtype), _inverse(_inverse(gamma)), dropped)
+    already_gray = _raised(colors[..., 0], _ONE, dropped)
+    if is_deep and not wide:  # These alone are rounded to a byte, and not cut.
+        halfway = ((np.arange(255) * 257 + 128) * (0xFFFF >> dropped) + 0x8000) // 0xFFFF
+        already_gray = halfway.searchsorted(colors[..., 0] >> dropped).astype(np.uint16) << 8
+    return np.where((colors == colors[..., :1]).all(2), already_gray, gray)
+
+
 def _with_channels(samples: Array, channels: int, depth: int, clear: bytes) -> Array:
     """`clear` is the one colour that is transparent, if there is one."""
     count, most = samples.shape[2], np.iinfo(samples.dtype).max
@@ -72,9 +113,6 @@ def _with_channels(samples: Array, channels: int, depth: int, clear: bytes) -> A
         colors = colors * (most // (2**depth - 1))
     if channels == count > 1:
         return samples
-    if channels == 1 and count > 2:
-        gray = (colors @ _GRAY_WEIGHTS + (depth == 16) * (1 << 14)) >> 15
-        return gray.astype(samples.dtype)[..., None]
     if channels > 2 and count < 3:
         colors = colors.repeat(3, 2)
     return with_alpha(colors, alpha) if channels == 4 else colors
@@ -92,7 +130,10 @@ def decode(data: bytes, channels: int, wide: bool) -> Array:
     clear = chunks.get(b"tRNS", b"")
     if color_type == _INDEXED:
         samples, clear = _look_up(samples, chunks.get(b"PLTE", b""), clear), b""
-    pixels = _with_channels(samples, channels or samples.shape[2], depth, clear)
+    if channels == 1 and samples.shape[2] > 2:
+        pixels = _to_gray(samples[..., :3], chunks, wide)[..., None]
+    else:
+        pixels = _with_channels(samples, channels or samples.shape[2], depth, clear)
     if wide == (depth == 16):
         return pixels
     return pixels * np.uint16(257) if wide else (pixels >> 8).astype(np.uint8)
