@@ -19,6 +19,7 @@ from tailrace.ops.derivatives import (
     integers,
 )
 from tailrace.ops.elementwise import widened
+from tailrace.ops.resizing import bilinear
 
 _FLOATS = FLOATS - dtypes.bfloat16
 
@@ -139,6 +140,13 @@ class FusedResizeAndPadConv2D:
     def kernel(
         T: DType, resize_align_corners: bool, mode: str, strides: tuple[int, ...], padding: str
     ) -> Kernel:
-        resize = _kernel("ResizeBilinear", T=T, align_corners=resize_align_corners)
-        convolve = FusedPadConv2D.kernel(T, mode, strides, padding)
-        return lambda x, size, *rest: convolve(resize(x, size).astype(x.dtype, copy=False), *rest)
+        convolve, wide = (
+            FusedPadConv2D.kernel(T, mode, strides, padding),
+            np.promote_types(T.numpy, np.float32),
+        )
+
+        def resize_and_convolve(x: Array, size: Array, *rest: Array) -> Array:
+            resized = bilinear(x, size, wide, resize_align_corners, False)
+            return convolve(resized.astype(x.dtype, copy=False), *rest)
+
+        return resize_and_convolve

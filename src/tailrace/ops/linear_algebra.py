@@ -337,7 +337,7 @@ def _ridge(matrix: Array, rhs: Array, penalty: float) -> Array:
     """Solve the normal equations, in whichever of their two forms is smaller."""
     adjoint, tall = _adjoint(matrix), matrix.shape[-2] >= matrix.shape[-1]
     gram = adjoint @ matrix if tall else matrix @ adjoint
-    gram += penalty * np.eye(gram.shape[-1], dtype=gram.dtype)
+    gram += np.diag(np.full(gram.shape[-1], penalty, gram.dtype))
     try:
         np.linalg.cholesky(gram)
         return np.linalg.solve(gram, adjoint @ rhs) if tall else adjoint @ np.linalg.solve(gram, rhs)

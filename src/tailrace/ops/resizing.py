@@ -5,6 +5,7 @@ or less can choose another pixel.
 """
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import REAL
@@ -100,6 +101,21 @@ def mix(lower: Array, upper: Array, weight: Array) -> Array:
     return upper
 
 
+def bilinear(images: Array, size: Array, dtype: DTypeLike, *convention: bool) -> Array:
+    lengths = operands.vector(size, "size")
+    if resized_shape(images.shape, lengths, *convention) == images.shape:
+        return images.astype(dtype, copy=False)
+    top, bottom, down = bilinear_sources(images.shape[1], lengths[0], *convention)
+    left, right, across = bilinear_sources(images.shape[2], lengths[1], *convention)
+    # Each row that is read at all is mixed across once.
+    used, position = np.unique([top, bottom], return_inverse=True)
+    top, bottom = position.reshape(2, -1)
+    rows = images.take(used, 1)
+    sides = (rows.take(side, 2).astype(dtype, copy=False) for side in (left, right))
+    rows = mix(next(sides), next(sides), across[:, None])
+    return mix(rows.take(top, 1), rows.take(bottom, 1), down[:, None, None])
+
+
 PIXELS = REAL - dtypes.uint32 - dtypes.uint64
 CONVENTIONS = {"align_corners": False, "half_pixel_centers": False}
 
@@ -108,23 +124,7 @@ CONVENTIONS = {"align_corners": False, "half_pixel_centers": False}
 class ResizeBilinear(Resize):
     @staticmethod
     def kernel(align_corners: bool, half_pixel_centers: bool) -> Kernel:
-        convention = align_corners, half_pixel_centers
-
-        def resize(images: Array, size: Array) -> Array:
-            lengths = operands.vector(size, "size")
-            if resized_shape(images.shape, lengths, *convention) == images.shape:
-                return images.astype(np.float32, copy=False)
-            top, bottom, down = bilinear_sources(images.shape[1], lengths[0], *convention)
-            left, right, across = bilinear_sources(images.shape[2], lengths[1], *convention)
-            # Each row that is read at all is mixed across once.
-            used, position = np.unique([top, bottom], return_inverse=True)
-            top, bottom = position.reshape(2, -1)
-            rows = images.take(used, 1)
-            sides = (rows.take(side, 2).astype(np.float32, copy=False) for side in (left, right))
-            rows = mix(next(sides), next(sides), across[:, None])
-            return mix(rows.take(top, 1), rows.take(bottom, 1), down[:, None, None])
-
-        return resize
+        return lambda images, size: bilinear(images, size, np.float32, align_corners, half_pixel_centers)
 
     @staticmethod
     def grad(dy: Tensor, images: Tensor, size: Tensor, *, attrs: Attrs) -> Grads:
