@@ -30,16 +30,19 @@ def crop(boxes, **attrs):
 
 
 CASES = {
-    # TensorFlow cuts off the second derivative of this one.
-    "bilinear": row(case("ResizeBilinear", IMAGES, SIZE, half_pixel_centers=True), numerical=1),
+    "bilinear": row(case("ResizeBilinear", IMAGES, SIZE, half_pixel_centers=True), tensorflow=1),
     "bilinear_half": row(
-        case("ResizeBilinear", IMAGES.astype("float16"), SIZE, align_corners=True), numerical=0
+        case("ResizeBilinear", IMAGES.astype("float16"), SIZE, align_corners=True), tensorflow=1
     ),
     "nearest": row(case("ResizeNearestNeighbor", IMAGES, SIZE, half_pixel_centers=True), tensorflow=1),
     "bicubic": row(case("ResizeBicubic", IMAGES, SIZE, align_corners=True), tensorflow=1),
-    "bicubic_half_gets_none": row(case("ResizeBicubic", IMAGES.astype("float16"), SIZE), numerical=0),
     "scaled": case("ScaleAndTranslate", IMAGES, SIZE, *PLACEMENT, kernel_type="gaussian"),
-    # TensorFlow has no gradients for these three.
+    # TensorFlow has no gradients for these six.
+    "bicubic_half": row(case("ResizeBicubic", IMAGES.astype("float16"), SIZE), tensorflow=0),
+    "bilinear_backward": row(case("ResizeBilinearGrad", LARGER, IMAGES, align_corners=True), tensorflow=0),
+    "to_rgb_in_each_sixth": row(
+        case("HSVToRGB", f32([[k / 6 + 0.05, 0.7, 0.4] for k in range(6)])), tensorflow=0
+    ),
     "nearest_backward": row(
         case("ResizeNearestNeighborGrad", LARGER, i32([3, 4]), align_corners=True), tensorflow=0
     ),

@@ -27,7 +27,9 @@ CASES = {
             ),
         }.items()
     },
-    "complex_product": row(case("SegmentProd", complex_noise(5), SORTED), numerical=0),  # Not conjugated.
+    "complex_product": row(
+        case("SegmentProd", complex_noise(5), SORTED), tensorflow=0
+    ),  # It omits a conjugate.
     # For these two, TensorFlow's second derivatives hold NaN.
     "empty_segment": row(case("SegmentMax", ROWS, SORTED * 2), tensorflow=1),
     "unsorted_zeros": row(case("UnsortedSegmentProd", ZEROS, UNSORTED, i32(3)), tensorflow=1, numerical=1),

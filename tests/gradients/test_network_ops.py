@@ -52,10 +52,9 @@ def test_the_first_quantize_and_dequantize_passes_gradients_on():
     assert_close(derivative(lambda x: raw.QuantizeAndDequantize(x) * 3)(x).numpy(), np.full(4, 3, "f"))
 
 
-@pytest.mark.parametrize("op", ["HSVToRGB", "RandomShuffle"])
-def test_some_ops_stop_gradients_without_an_error(op):
+def test_some_ops_stop_gradients_without_an_error():
     """GRAD-7."""
-    assert derivative(getattr(raw, op))(tr.constant(noise(2, 3))) is None
+    assert derivative(raw.RandomShuffle)(tr.constant(noise(2, 3))) is None
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -30,9 +30,10 @@ UNDECLARED = {
 # We have a gradient for these, and TensorFlow has none.
 EXTRA = {
     "they pass their input on": "GuaranteeConst Snapshot",
+    "it has a derivative": "HSVToRGB",
     "they make a second derivative work": """
         MaxPoolGradGradV2 MaxPoolGradWithArgmax RaggedFillEmptyRowsGrad SparseFillEmptyRowsGrad
-        ResizeBicubicGrad ResizeNearestNeighborGrad ScaleAndTranslateGrad
+        ResizeBicubicGrad ResizeBilinearGrad ResizeNearestNeighborGrad ScaleAndTranslateGrad
         SparseSegmentMeanGrad SparseSegmentMeanGradV2 SparseSegmentSqrtNGrad SparseSegmentSqrtNGradV2
         SparseSegmentSumGrad SparseSegmentSumGradV2
     """,

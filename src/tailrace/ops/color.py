@@ -22,7 +22,6 @@ from tailrace.ops import operands
 from tailrace.ops.derivatives import (
     Grads,
     integers,
-    no_gradient,
 )
 from tailrace.ops.elementwise import FULL_FLOATS, widened
 from tailrace.ops.summation import total
@@ -105,6 +104,20 @@ def _hsv_gradient(dy: Tensor, rgb: Tensor) -> Grads:
     )
 
 
+def _rgb_gradient(dy: Tensor, hsv: Tensor) -> Grads:
+    """Where two sixths of the circle of hues meet, the slope is that of the later."""
+    last = integers(-1)
+    hue, saturation, value = raw.Split(last, hsv, num_split=3)
+    sixth, ones = raw.Floor(hue * 6), raw.OnesLike(hue)
+    rises, falls = (
+        raw.Cast(raw.Equal(sixth, convert_to_tensor(sixths, hsv.dtype)), DstT=hsv.dtype)
+        for sixths in ([4, 0, 2], [1, 3, 5])  # of red, green and blue
+    )
+    below_white = raw.HSVToRGB(raw.ConcatV2([hue, ones, ones], last)) - 1
+    slopes = (rises - falls) * saturation * value * 6, below_white * value, below_white * saturation + 1
+    return raw.ConcatV2([raw.Sum(dy * slope, last, keep_dims=True) for slope in slopes], last)
+
+
 def _declare_per_pixel(
     name: str,
     function: Callable[..., Iterable[Array]],
@@ -145,7 +158,7 @@ def _declare_per_pixel(
 
 
 _declare_per_pixel("RGBToHSV", _to_hsv, grad=_hsv_gradient)
-_declare_per_pixel("HSVToRGB", _to_rgb, grad=no_gradient)
+_declare_per_pixel("HSVToRGB", _to_rgb, grad=_rgb_gradient)
 _declare_per_pixel("AdjustHue", _turn_hue, "delta")
 _declare_per_pixel("AdjustSaturation", _scale_saturation, "scale")
 

@@ -186,8 +186,7 @@ def interior(shape: Sequence[int], pads: Sequence[tuple[int, int]]) -> tuple[sli
     return tuple(slice(before, before + dim) for dim, (before, _) in zip(shape, pads, strict=True))
 
 
-def _unpadded(dy: Tensor, x: Tensor, paddings: Tensor, *_: Tensor) -> Grads:
-    """As in TensorFlow, the constant gets no gradient."""
+def _unpadded(dy: Tensor, x: Tensor, paddings: Tensor) -> Tensor:
     pads = known(paddings)
     begin = paddings[:, 0] if pads is None else integers([before for before, _ in pads])
     return raw.Slice(dy, begin, shape_of(x, begin.dtype))
@@ -208,8 +207,6 @@ class Pad:
 
 @op("input: T, paddings: Tpaddings, constant_values: T -> output: T", T=_PADDABLE, Tpaddings=INDEX_32)
 class PadV2:
-    grad = _unpadded
-
     @staticmethod
     def shape(x: Static, paddings: Static, value: Static) -> Shape:
         operands.check_scalar(value, "constant_values")
@@ -222,6 +219,14 @@ class PadV2:
             return pad(x, operands.pairs(paddings, "paddings"), value)
 
         return pad_with
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, paddings: Tensor, value: Tensor) -> Grads:
+        def of_value() -> Tensor:
+            is_inside = raw.Pad(raw.Fill(shape_of(x), True), paddings)
+            return raw.Sum(raw.Reshape(raw.SelectV2(is_inside, 0, dy), integers([-1])), integers(0))
+
+        return lambda: _unpadded(dy, x, paddings), None, of_value
 
 
 def _mirrored_shape(shape: Shape, pads: operands.Pairs | None, mode: str) -> Shape:

@@ -19,7 +19,6 @@ from tailrace.core.tensor import Tensor
 from tailrace.ops import operands, resizing
 from tailrace.ops.derivatives import (
     Grads,
-    no_gradient,
 )
 from tailrace.ops.elementwise import FULL_FLOATS, widened
 
@@ -163,9 +162,10 @@ class ResizeBicubic(resizing.Resize):
 
     @staticmethod
     def grad(dy: Tensor, images: Tensor, size: Tensor, *, attrs: Attrs) -> Grads:
-        if images.dtype not in FULL_FLOATS.members:
-            return None
-        return raw.ResizeBicubicGrad(dy, images, **resizing.conventions(attrs))
+        if images.dtype in FULL_FLOATS.members:
+            return raw.ResizeBicubicGrad(dy, images, **resizing.conventions(attrs))
+        wide = raw.Cast(images, DstT=dy.dtype)
+        return raw.Cast(raw.ResizeBicubicGrad(dy, wide, **resizing.conventions(attrs)), DstT=images.dtype)
 
 
 @op(_RESIZE, T=resizing.PIXELS, align_corners=False)
@@ -199,7 +199,7 @@ def _spread_shape(grads: Array | Static, original: Array | Static, *_: Static) -
     return (batch, *size, channels)
 
 
-def _declare_gradient(name: str, method: _Method, types: Any, grad: Callable[..., Grads]) -> None:
+def _declare_gradient(resize: str, method: _Method, types: Any) -> None:
     def kernel(T: DType, align_corners: bool, half_pixel_centers: bool) -> Kernel:
         resizing.check_convention(align_corners, half_pixel_centers)
 
@@ -210,19 +210,16 @@ def _declare_gradient(name: str, method: _Method, types: Any, grad: Callable[...
 
         return gradient
 
+    def grad(upstream: Tensor, grads: Tensor, original: Tensor, *, attrs: Attrs) -> Grads:
+        return getattr(raw, resize)(upstream, resizing.size_of(grads), **resizing.conventions(attrs))
+
     attrs = {"T": types, **resizing.CONVENTIONS}
     signature = "grads: float32, original_image: T -> output: T"
-    declare(name, signature, attrs, kernel=kernel, shape=_spread_shape, grad=grad)
+    declare(f"{resize}Grad", signature, attrs, kernel=kernel, shape=_spread_shape, grad=grad)
 
 
-def _bicubic_again(upstream: Tensor, grads: Tensor, original: Tensor, *, attrs: Attrs) -> Grads:
-    return raw.ResizeBicubic(upstream, resizing.size_of(grads), **resizing.conventions(attrs))
-
-
-_declare_gradient(
-    "ResizeBilinearGrad", _bilinear, FLOATS, no_gradient
-)  # TensorFlow stops a second derivative here.
-_declare_gradient("ResizeBicubicGrad", _bicubic, FULL_FLOATS, _bicubic_again)
+_declare_gradient("ResizeBilinear", _bilinear, FLOATS)
+_declare_gradient("ResizeBicubic", _bicubic, FULL_FLOATS)
 
 
 @op(

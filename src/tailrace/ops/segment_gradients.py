@@ -7,7 +7,7 @@ from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.tensor import Tensor
-from tailrace.ops.derivatives import Grads, integers, shape_of
+from tailrace.ops.derivatives import Grads, conjugate, integers, shape_of
 from tailrace.ops.lengths import as_scalar, length_of, rank_of, size_of, with_unit_axes
 
 Gradient: TypeAlias = Callable[..., Grads]
@@ -59,13 +59,13 @@ def of_extreme(dy: Tensor, data: Tensor, ids: Tensor, *num_segments: Tensor, res
 
 
 def of_product(dy: Tensor, data: Tensor, ids: Tensor, *num_segments: Tensor, result: Tensor) -> Grads:
-    """The product of the other rows, found without dividing by zero. TensorFlow does not conjugate it."""
+    """The product of the other rows, found without dividing by zero."""
     segments = _Segments(dy, ids, num_segments)
     is_zero = raw.Equal(data, 0)
     factors = raw.SelectV2(is_zero, 1, data)
     without_zeros = segments.spread(segments.reduced(factors, raw.UnsortedSegmentProd))
     others = raw.SelectV2(is_zero, without_zeros, segments.spread(result) / factors)
-    return raw.SelectV2(segments.count(is_zero) > 1, 0, segments.spread(dy)) * others
+    return raw.SelectV2(segments.count(is_zero) > 1, 0, segments.spread(dy)) * conjugate(others)
 
 
 def of_lookup(name: str) -> Gradient:
