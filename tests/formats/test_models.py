@@ -171,8 +171,12 @@ def test_assets_in_a_hugging_face_cache(tmp_path):
     (repository / "other").write_text("")
     (folder / "assets/linked").symlink_to("../../../../blobs/hash")
     (folder / "assets/escape").symlink_to("../../../../other")
+    (tmp_path / "blobs/ab").mkdir(parents=True)
+    (tmp_path / "blobs/ab/abcd").write_text("shared")
+    (repository / "blobs/tag").symlink_to("../../blobs/ab/abcd")
+    (folder / "assets/shared").symlink_to("../../../../blobs/tag")
     model = read_model(folder)
-    assert asset_path(model, "linked").read_text() == "blob"
+    assert [asset_path(model, name).read_text() for name in ("linked", "shared")] == ["blob", "shared"]
     for name in ("escape", "../../../../blobs/hash"):
         with pytest.raises(errors.PermissionDeniedError):
             asset_path(model, name)

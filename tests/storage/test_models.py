@@ -6,7 +6,9 @@ import json
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,8 +16,10 @@ import pytest
 import tailrace as tr
 from tailrace import cli, storage
 from tailrace.api import gfile
-from tailrace.core import errors
+from tailrace.core import errors, protos
 from tailrace.core.file_policy import Sandbox
+from tailrace.formats import turns
+from tailrace.formats.models import read_model
 from tests.support.fault_server import FaultServer
 from tests.support.stored_models import Scaler, read, write
 
@@ -303,3 +307,92 @@ def test_progress(server, monkeypatch, capsys):
     out, err = capsys.readouterr()
     assert json.loads(out)["kind"] == "saved_model"
     assert "data-00000-of-00001" in err and "MB" in err and "SECRET" not in err
+
+
+@pytest.mark.parametrize("source", ["s3", "http"], indirect=True)
+def test_without_the_right_to_list(server, source):
+    """Then a bucket refuses to say that a file is missing."""
+    for name in ("tf2", "v2", "training", "v1"):
+        upload(server, RECORDED / name, name)
+    bare = protos.SavedModel(saved_model_schema_version=1)
+    bare.meta_graphs.add().graph_def.node.add(name="nothing", op="NoOp")
+    server.put("bare/saved_model.pbtxt", str(bare).encode())
+    server.fault = lambda x: 403 if x.kind == "list" or x.key not in server.objects else None
+    for name in ("training", "training/checkpoint", "tf2", "v2/ckpt.index", "v1/ckpt"):
+        local = tr.train.load_checkpoint(RECORDED / name)
+        assert tr.train.load_checkpoint(f"{source}/{name}").debug_string() == local.debug_string()
+    tr.train.Checkpoint().read(f"{source}/training")
+    assert read_model(f"{source}/bare").checkpoint is None
+    for search in (tr.train.load_checkpoint, tr.train.latest_checkpoint, tr.load):
+        with pytest.raises(errors.PermissionDeniedError):
+            search(f"{source}/gone")
+
+
+@pytest.mark.parametrize("scheme", ["s3", "gs", "memory"])
+@pytest.mark.parametrize("how", ["write", "manage", "export"])
+def test_savers_take_turns(server, scheme, how):
+    folder = f"{scheme}://b/turns-{how}"
+
+    def save(scale):
+        checkpoint = tr.train.Checkpoint(model := Scaler(scale))
+        if how == "write":
+            return checkpoint.write(f"{folder}/c")
+        if how == "manage":
+            return tr.train.CheckpointManager(checkpoint, folder, 1).save(scale)
+        return tr.saved_model.save(model, folder)
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(save, (2, 3, 4)))
+    tr.train.Checkpoint(model := Scaler(0)).read(folder)
+    assert model.weights.numpy().tolist() in ([2] * 4, [3] * 4, [4] * 4)
+    names = [name for _, _, names in gfile.walk(folder) for name in names]
+    assert len(names) == 2 + (how != "write")
+    gfile.rmtree(folder)
+
+
+def test_a_claim_in_a_bucket_holds_while_it_is_renewed(server, bucket, monkeypatch):
+    clock, renewals = itertools.count(step=10), iter(range(8))
+    monkeypatch.setattr(
+        turns, "time", SimpleNamespace(monotonic=clock.__next__, time_ns=lambda: 1, sleep=bool)
+    )
+    server.put(claim := f".c.index.{'0' * 16}-{'0' * 12}-1-{'0' * 8}.lock", b"")
+
+    def renew(request):
+        if request.kind == "head" and request.key == claim and (count := next(renewals, None)) is not None:
+            server.put(claim, bytes([count]))
+
+    server.fault = renew
+    tr.train.Checkpoint(v=tr.Variable(1.0)).write(f"{bucket}/c")
+    assert next(renewals, None) is None and sorted(server.objects) == ["c.data-00000-of-00001", "c.index"]
+
+
+_AFTER_MAIN = """
+import sys, threading
+import tailrace as tr
+from tailrace import storage
+
+unclosed = []
+
+def use():
+    storage.configure("s3", endpoint_url=sys.argv[1], key="key", secret="secret")
+    storage.configure("gs", endpoint_url=sys.argv[1], token="anon")
+    for bucket in ("s3://b", "gs://b", sys.argv[1] + "/b"):
+        checkpoint = tr.train.Checkpoint(v=tr.Variable(1.0))
+        checkpoint.read(bucket + "/c" if "http" in bucket else checkpoint.write(bucket + "/c"))
+    with tr.eager.ParallelDevice(["CPU:0", "CPU:0"]):
+        tr.function(tr.math.lgamma)(tr.constant(1.0))
+    print("done")
+    unclosed.append(tr.io.gfile.GFile("gs://b/unclosed", "w"))
+    unclosed[-1].write("last words")
+
+threading.Thread(target=lambda: (threading.main_thread().join(), use())).start()
+"""
+
+
+@pytest.mark.skipif((3, 12) <= sys.version_info < (3, 12, 3), reason="these start no thread by then")
+def test_a_thread_may_outlive_the_main_one(server):
+    ended = subprocess.run(
+        [sys.executable, "-c", _AFTER_MAIN, server.address], capture_output=True, text=True
+    )
+    assert (ended.stderr, set(ended.stdout.split())) == ("", {"done"})
+    assert server.objects["unclosed"][0] == b"last words"

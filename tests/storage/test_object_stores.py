@@ -1,16 +1,27 @@
 """The real clients against a server that counts requests, pages its listings and fails on demand."""
 
+import asyncio
+import itertools
 import random
 import re
+import signal
 import sys
+import threading
+import time
 import traceback
+from contextlib import nullcontext
+from email.utils import formatdate
+from types import SimpleNamespace
 
+import fsspec.asyn
 import pytest
 
 from tailrace import storage
 from tailrace.api import gfile
 from tailrace.core import errors
+from tailrace.storage.stores import base, failures, s3, s3_environment
 from tests.support import object_stores
+from tests.support.fault_server import FaultServer
 from tests.support.stored_models import read, write
 
 DATA = random.Random(3).randbytes(1000)
@@ -97,8 +108,12 @@ def test_short_reads_and_growth(server, source):
     server.put("f", b"abc")
     with storage.filesystem_for(source).open_reader(f"{source}/f") as reader:
         server.fail("read", "short")
+        if source.startswith("http"):  # A web server may send a part of a range.
+            assert reader.read(0, 3) == b"abc"
+            server.fail("read", then="short")
         with pytest.raises(errors.InternalError):
             reader.read(0, 3)
+        server.fail("read")
         with pytest.raises(errors.OutOfRangeError):
             reader.read(0, 5)
         server.put("f", b"abcde")
@@ -301,3 +316,182 @@ def test_a_server_without_ranges_sends_a_file_once(server):
     with storage.filesystem_for("http://").open_reader(f"{server.address}/b/whole") as reader:
         assert [reader.read(at, 5) for at in (900, 0, 50)] == [DATA[at : at + 5] for at in (900, 0, 50)]
     assert len(server.requests) == 2  # The first is dropped after its headers.
+
+
+@pytest.fixture(params=["upload", "copy"])
+def in_parts(request, server, monkeypatch):
+    """Makes s3://b/g from ten parts. There is an older one."""
+    for name in ("_PART_BYTES", "_COPIED_PART_BYTES"):
+        monkeypatch.setattr(s3, name, 100)
+    server.put("f", DATA)
+    server.put("g", DATA[::-1])
+    if request.param == "upload":
+        return lambda: write("s3://b/g", DATA)
+    return lambda: gfile.copy("s3://b/f", "s3://b/g", overwrite=True)
+
+
+def test_each_part_is_retried_by_itself(server, in_parts):
+    count = itertools.count(1)
+    server.fault = lambda x: (503, "SlowDown") if x.kind == "part" and next(count) % 4 == 0 else None
+    in_parts()
+    assert (read("s3://b/g"), server.uploads) == (DATA, {})
+    assert (len(server.seen("begin")), len(server.seen("part"))) == (1, 13)
+
+
+@pytest.mark.parametrize("fault", [503, "lose the answer"])
+def test_so_is_the_last_step(server, in_parts, fault):
+    server.fail("finish", fault)
+    in_parts()
+    assert (read("s3://b/g"), server.uploads, len(server.seen("part"))) == (DATA, {}, 10)
+
+
+@pytest.mark.parametrize(
+    ("kind", "fault"), [("part", 503), ("finish", 403), ("finish", (404, "NoSuchUpload"))]
+)
+def test_a_failure_leaves_no_parts_to_pay_for(server, in_parts, kind, fault):
+    aborts = iter([503])
+    server.fault = lambda x: fault if x.kind == kind else next(aborts, None) if x.kind == "abort" else None
+    with pytest.raises(errors.OpError):
+        in_parts()
+    assert (read("s3://b/g"), server.uploads) == (DATA[::-1], {})
+
+
+def test_nor_does_ctrl_c(server, in_parts):
+    count = itertools.count()
+
+    def interrupt(request):
+        if request.kind == "part" and next(count) == 5:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            return "stall"
+        return None
+
+    server.fault = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        in_parts()
+    assert (server.objects["g"][0], server.uploads) == (DATA[::-1], {})
+
+
+def test_parts_grow_rather_than_run_out(server, in_parts, monkeypatch):
+    monkeypatch.setattr(s3, "_MOST_PARTS", 3)
+    in_parts()
+    assert (read("s3://b/g"), len(server.seen("part"))) == (DATA, 3)
+
+
+@pytest.mark.parametrize("in_parts", ["copy"], indirect=True)
+def test_a_copy_in_parts_never_mixes_two_versions(server, in_parts):
+    server.fault = lambda x: server.put("f", bytes(1000)) if x.query.get("partNumber") == "7" else None
+    with pytest.raises(errors.AbortedError):
+        in_parts()
+    assert (read("s3://b/g"), server.uploads) == (DATA[::-1], {})
+
+
+def test_a_copy_may_be_silent_for_longer(server, configure, bucket, monkeypatch):
+    monkeypatch.setattr(base, "_PATIENCE", 1000)
+    configure(bucket, timeout=0.25)
+    server.put("f", DATA)
+    server.fault = lambda request: time.sleep(0.3) if request.kind == "copy" else None
+    gfile.copy(f"{bucket}/f", f"{bucket}/g {{h}}")
+    assert (server.objects["g {h}"][0], len(server.seen("copy"))) == (DATA, 1)
+
+
+def test_a_rewrite_goes_on_where_it_failed(server):
+    server.put("f", DATA)
+    server.fail("copy", "not done", 503, "not done")
+    gfile.copy("gs://b/f", "gs://b/g")
+    assert [x.query.get("rewriteToken") for x in server.seen("copy")] == [None, "x", "x", "xx"]
+    assert read("gs://b/g") == DATA
+
+
+@pytest.mark.parametrize("is_passing", [True, False])
+def test_a_token_that_cannot_be_renewed(server, configure, is_passing):
+    from google.auth import credentials, exceptions
+
+    class Flaky(credentials.Credentials):
+        failures_left = 0
+
+        def refresh(self, request):
+            if self.failures_left:
+                self.failures_left -= 1
+                raise exceptions.RefreshError("no token", retryable=is_passing)
+            self.token = "fresh"
+
+    configure("gs://", token=(token := Flaky()))
+    write("gs://b/f", b"first")
+    token.token, token.failures_left = None, 3
+    with nullcontext() if is_passing else pytest.raises(errors.UnauthenticatedError):
+        write("gs://b/f", DATA)
+    assert server.objects["f"][0] == (DATA if is_passing else b"first")
+
+
+@pytest.mark.parametrize("source", ["s3", "http"], indirect=True)
+def test_retry_after(server, source, monkeypatch):
+    monkeypatch.setattr(base, "time", SimpleNamespace(sleep=(pauses := []).append))
+    monkeypatch.setattr(failures, "time", SimpleNamespace(time=lambda: 1e9))
+    server.put("f", DATA)
+    headers = ["8", formatdate(1e9 + 20, usegmt=True), formatdate(0, usegmt=True), "soon"]
+    server.fail("read", *((429, "SlowDown", {"Retry-After": x}) for x in headers))
+    assert read(f"{source}/f") == DATA and list(map(int, pauses)) == [8, 20, 0, 0]
+    server.fail("read", (503, "Down", {"Retry-After": "3600"}))
+    with pytest.raises(errors.UnavailableError, match="a pause of 3600 s"):
+        read(f"{source}/f")
+
+
+def test_a_header_wins_over_netrc_and_stays_with_its_host(server, configure, monkeypatch, tmp_path):
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password secret")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    configure("http://", headers={"authorization": "Bearer x"})
+    with FaultServer() as other:
+        other.put("f", DATA)
+        server.fail("read", then=(302, "Moved", {"Location": f"{other.address}/b/f"}))
+        assert read(f"{server.address}/b/f") == DATA
+    assert {x.headers["Authorization"] for x in server.requests} == {"Bearer x"}
+    assert "Bearer x" not in {x.headers.get("Authorization") for x in other.requests}
+    server.reset()
+    assert not gfile.exists(server.address.replace("//", "//a:b@") + "/b/f")
+    assert server.requests[0].headers["Authorization"] == "Basic YTpi"
+
+
+def test_tensorflows_s3_variables(server, configure, monkeypatch):
+    variables = {"S3_ENDPOINT": server.address.removeprefix("http://"), "S3_USE_HTTPS": "0"}
+    for name, value in (variables | {"AWS_REGION": "eu-west-2", "S3_REQUEST_TIMEOUT_MSEC": "45000"}).items():
+        monkeypatch.setenv(name, value)
+    assert s3_environment.completed({})["endpoint_url"] == server.address  # Or the next would go elsewhere.
+    configure("s3://", None)
+    write("s3://b/f", DATA)
+    assert "/eu-west-2/s3/" in server.seen("write")[0].headers["Authorization"]
+    assert storage.filesystem_for("s3://").get_option("timeout") == [45]
+
+
+def test_which_s3_setting_wins(monkeypatch, tmp_path):
+    """Nothing is opened here."""
+    for name, text in {"file": "one", "0123abcd.0": "two", "notes": "no"}.items():
+        (tmp_path / name).write_text(text)
+    variables = {"S3_ENDPOINT": "a.invalid", "S3_REGION": "there", "S3_VERIFY_SSL": "0"}
+    for name, value in (variables | {"S3_CA_FILE": tmp_path / "file", "S3_CA_PATH": tmp_path}).items():
+        monkeypatch.setenv(name, str(value))
+    assert s3_environment.completed({"client_kwargs": {"region_name": "here"}}) == {
+        "endpoint_url": "https://a.invalid",
+        "client_kwargs": {"region_name": "here", "verify": False},
+    }
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "https://b.invalid")
+    options = s3_environment.completed({})
+    assert "endpoint_url" not in options and options["client_kwargs"]["region_name"] == "there"
+    assert read(options["client_kwargs"]["verify"]).split() == [b"one", b"two"]
+
+
+def test_ctrl_c_ends_an_upload(server, bucket):
+    """Or a retry could land after a later save."""
+    tasks = []
+
+    def interrupt(request):
+        if request.kind == "write":
+            tasks.extend(asyncio.all_tasks(fsspec.asyn.get_loop()) - earlier)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            return "stall"
+        return None
+
+    server.fault, earlier = interrupt, asyncio.all_tasks(loop := fsspec.asyn.get_loop())
+    with pytest.raises(KeyboardInterrupt):
+        write(f"{bucket}/f", DATA)
+    asyncio.run_coroutine_threadsafe(asyncio.wait(tasks), loop).result()
+    assert any(task.cancelled() for task in tasks) and len(server.seen("write")) == 1

@@ -19,11 +19,13 @@ from xml.sax.saxutils import escape
 import google_crc32c
 
 PAGE = 3
+_OF_OBJECTS = ("head", "read", "copy", "compose", "delete")
 
 
 @dataclass
 class Request:
-    kind: str  # head, read, list, write, copy, compose or delete
+    # head, read, list, write, copy, compose, delete; of an upload in parts: begin, part, finish or abort
+    kind: str
     key: str
     query: dict
     headers: dict
@@ -31,8 +33,9 @@ class Request:
 
 
 class FaultServer(ThreadingHTTPServer):
-    """`fault(request)` is called before each answer, and may give a status, a (status, S3 code) pair, or
-    "reset", "stall", "cut", "stall midway", "short", "corrupt", "no ranges" or "lose the answer"."""
+    """`fault(request)` is called before each answer, and may give a status, a (status, S3 code) pair
+    with perhaps headers, or "reset", "stall", "cut", "stall midway", "short", "corrupt", "no ranges",
+    "not done" or "lose the answer"."""
 
     request_queue_size = 64
 
@@ -45,8 +48,10 @@ class FaultServer(ThreadingHTTPServer):
 
     def reset(self):
         self.objects, self.requests, self.fault = {}, [], lambda request: None
+        self.uploads, self.tags = {}, {}  # The parts of those that are open; ETags that are no MD5.
 
     def put(self, key, data):
+        self.tags.pop(key, None)
         self.objects[key] = (
             data,
             next(self.generations),
@@ -97,7 +102,9 @@ class _Handler(BaseHTTPRequestHandler):
             self._reset()
         elif isinstance(self.fault, int | tuple):
             self._refuse(*self.fault if isinstance(self.fault, tuple) else [self.fault])
-        elif bucket != "b" or (kind not in ("list", "write") and key not in self.server.objects):
+        elif "uploadId" in self.query and self.query["uploadId"] not in self.server.uploads:
+            self._refuse(404, "NoSuchUpload")
+        elif bucket != "b" or (kind in _OF_OBJECTS and key not in self.server.objects):
             self._refuse(404, "NoSuchKey")
         else:
             getattr(self, f"_{kind}")(key)
@@ -119,6 +126,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _parse_s3(self, path):
         bucket, _, key = unquote(path[1:]).partition("/")
+        if "uploadId" in self.query:
+            return bucket, {"PUT": "part", "POST": "finish", "DELETE": "abort"}[self.command], key
+        if self.command == "POST":
+            return bucket, "begin", key
         if source := self.headers["x-amz-copy-source"]:
             self.target = key
             return bucket, "copy", unquote(source).lstrip("/").partition("/")[2]
@@ -145,11 +156,11 @@ class _Handler(BaseHTTPRequestHandler):
         self.close_connection |= is_cut
         return None
 
-    def _refuse(self, status, code="Refused"):
+    def _refuse(self, status, code="Refused", headers=()):
         """Like real stores, it repeats the request, secrets and all."""
         echo = f"{self.path} {self.headers}"
         xml = f"<Error><Code>{code}</Code><Message>{escape(echo)}</Message></Error>".encode()
-        self._answer(status, {"error": {"code": status, "message": echo}} if self.is_gcs else xml)
+        self._answer(status, {"error": {"code": status, "message": echo}} if self.is_gcs else xml, headers)
 
     def _described(self, key):
         data, generation, md5, crc = self.server.objects[key]
@@ -163,7 +174,7 @@ class _Handler(BaseHTTPRequestHandler):
         return described | {name: base64.b64encode(digest).decode() for name, digest in sums.items()}
 
     def _tag(self, key):
-        return f'"{self.server.objects[key][2].hex()}"'
+        return self.server.tags.get(key) or f'"{self.server.objects[key][2].hex()}"'
 
     def _head(self, key):
         if self.is_gcs:
@@ -174,8 +185,8 @@ class _Handler(BaseHTTPRequestHandler):
             )
 
     def _read(self, key):
-        data, generation, md5, _ = self.server.objects[key]
-        headers = {"ETag": f'"{md5.hex()}"', "x-goog-generation": generation}
+        data, generation, _, _ = self.server.objects[key]
+        headers = {"ETag": self._tag(key), "x-goog-generation": generation}
         if self.query.get("generation", str(generation)) != str(generation):
             return self._refuse(404)
         if self.headers.get("If-Match", headers["ETag"]) != headers["ETag"]:
@@ -197,11 +208,12 @@ class _Handler(BaseHTTPRequestHandler):
         names = sorted(
             {prefix + ("".join(x.partition("/")[:2]) if "delimiter" in query else x) for x in rests}
         )
-        start = int(query.get("pageToken") or query.get("continuation-token") or 0)
+        last = bytes.fromhex(query.get("pageToken") or query.get("continuation-token") or "").decode()
+        start = sum(name <= last for name in names) if last else 0
         end = start + min(PAGE, int(query.get("maxResults") or query.get("max-keys") or PAGE))
         folders = [x for x in names[start:end] if "delimiter" in query and x != prefix and x.endswith("/")]
         keys = [x for x in names[start:end] if x not in folders]
-        token = str(end) if end < len(names) else ""
+        token = names[end - 1].encode().hex() if end < len(names) else ""
         if self.is_gcs:
             page = {"items": [{"name": key} for key in keys], "prefixes": folders}
             return self._answer(200, page | ({"nextPageToken": token} if token else {}))
@@ -215,9 +227,41 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.put(key, self.body + b"!" * (self.fault == "corrupt"))
         self._answer(200, self._described(key) if self.is_gcs else b"", {"ETag": self._tag(key)})
 
+    def _begin(self, _):
+        self.server.uploads[name := str(next(self.server.generations))] = {}
+        self._answer(200, f"<Result><UploadId>{name}</UploadId></Result>".encode())
+
+    def _part(self, _):
+        data = self.body
+        if source := self.headers["x-amz-copy-source"]:
+            key = unquote(source).lstrip("/").partition("/")[2]
+            if self.headers["x-amz-copy-source-if-match"] not in (None, self._tag(key)):
+                return self._refuse(412, "PreconditionFailed")
+            first, last = map(int, self.headers["x-amz-copy-source-range"].removeprefix("bytes=").split("-"))
+            data = self.server.objects[key][0][first : last + 1]
+        self.server.uploads[self.query["uploadId"]][int(self.query["partNumber"])] = data
+        tag = f'"{hashlib.md5(data).hexdigest()}"'
+        body = f"<CopyPartResult><ETag>{tag}</ETag></CopyPartResult>".encode() if source else b""
+        return self._answer(200, body, {"ETag": tag})
+
+    def _finish(self, key):
+        parts = [data for _, data in sorted(self.server.uploads.pop(self.query["uploadId"]).items())]
+        self.server.put(key, b"".join(parts))
+        digests = b"".join(hashlib.md5(data).digest() for data in parts)
+        self.server.tags[key] = f'"{hashlib.md5(digests).hexdigest()}-{len(parts)}"'
+        self._answer(200, b"<CompleteMultipartUploadResult></CompleteMultipartUploadResult>")
+
+    def _abort(self, _):
+        del self.server.uploads[self.query["uploadId"]]
+        self._answer(204)
+
     def _copy(self, key):
+        if self.fault == "not done":
+            return self._answer(
+                200, {"done": False, "rewriteToken": self.query.get("rewriteToken", "") + "x"}
+            )
         self.server.put(self.target, self.server.objects[key][0])
-        self._answer(200, {"done": True} if self.is_gcs else b"<CopyObjectResult></CopyObjectResult>")
+        return self._answer(200, {"done": True} if self.is_gcs else b"<CopyObjectResult></CopyObjectResult>")
 
     def _compose(self, key):
         if int(self.query["ifGenerationMatch"]) != self.server.objects[key][1]:

@@ -1,9 +1,11 @@
 """Libraries that only some ops or kinds of storage need, imported when first needed."""
 
 import importlib
+import threading
 from typing import Any
 
 from tailrace.core.errors import FailedPreconditionError
+from tailrace.core.locks import new_lock
 
 # The extra of pyproject.toml that installs each top-level module, and the package in it.
 _EXTRAS = {
@@ -18,10 +20,26 @@ _EXTRAS = {
     "scipy": ("scipy", "scipy"),
 }
 
+_late_import = new_lock()
+
+
+def import_module(module: str) -> Any:
+    """Even once the main thread has returned, when the standard library's pools refuse to be imported."""
+    if getattr(threading, "_SHUTTING_DOWN", False):
+        with _late_import:
+            register = vars(threading)["_register_atexit"]
+            try:
+                vars(threading)["_register_atexit"] = lambda *_: None  # Its moment has passed.
+                for pool in ("thread", "process"):
+                    importlib.import_module(f"concurrent.futures.{pool}")
+            finally:
+                vars(threading)["_register_atexit"] = register
+    return importlib.import_module(module)
+
 
 def require(module: str, user: str = "this op") -> Any:
     try:
-        return importlib.import_module(module)
+        return import_module(module)
     except ImportError as error:
         extra, package = _EXTRAS[module.partition(".")[0]]
         raise FailedPreconditionError(

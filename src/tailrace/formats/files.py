@@ -89,6 +89,23 @@ def require_unchanged(path: AnyPath) -> None:
         _remote().require_unchanged(path)
 
 
+def first_found(*searches: Callable[[], _Result | None]) -> _Result | None:
+    """Without the right to list, a bucket refuses to say that a file is missing.
+
+    So a refusal does not end the search, and is raised only if nothing is found.
+    """
+    refusal = None
+    for search in searches:
+        try:
+            if found := search():
+                return found
+        except errors.PermissionDeniedError as error:
+            refusal = refusal or error
+    if refusal:
+        raise refusal
+    return None
+
+
 def reading_ahead(spans: Iterable[Span]) -> AbstractContextManager[None]:
     """Fetch these parts of remote files all at once, for the reads that this thread makes in the block."""
     return _remote().reading_ahead(spans)

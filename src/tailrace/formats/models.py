@@ -11,6 +11,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -41,6 +42,7 @@ _KIND_OF_FIELD = {
 }
 _FIRST_TEXT_FIELD = re.compile(rb"(?:\s++|#[^\n]*+)*+(\w++)\s*+[:{<]")
 _OP_NAME = re.compile(r"[\w>.]+")
+_VARIABLE_OPS = ("VarHandleOp", "Variable", "VariableV2")
 _HEAD_BYTES = 64
 _MAX_FILE_BYTES = 2**31 - 1  # Protobuf's own limit.
 
@@ -74,10 +76,19 @@ def read_model(path: files.PathLike, tags: Sequence[str] | None = None) -> Model
         "saved_model": file.parent / locate.SAVED_MODEL_PREFIX,
         "meta_graph": file.with_suffix("") if file.suffix else None,
     }.get(kind)
-    prefix = prefix if prefix and locate.at_prefix(prefix) else None
+    prefix = prefix if prefix and _has_checkpoint(meta_graph, prefix) else None
     checkpoint = str(prefix) if isinstance(prefix, Path) else prefix
     home = file.parent if kind == "saved_model" else file
     return ModelFile(kind, home, meta_graph, tag_sets, checkpoint, meta_graphs)
+
+
+def _has_checkpoint(meta_graph: protos.MetaGraphDef, prefix: AnyPath) -> bool:
+    try:
+        return locate.at_prefix(prefix) is not None
+    except PermissionDeniedError:  # A bucket may say that of a missing file. If one is needed, a read will.
+        return meta_graph.HasField("saver_def") or any(
+            x.op in _VARIABLE_OPS for x in meta_graph.graph_def.node
+        )
 
 
 def asset_path(model: ModelFile, filename: str) -> AnyPath:
@@ -117,17 +128,24 @@ def version_at(path: Path) -> tuple[object, ...]:
 
 
 def _blob_stores(folder: Path) -> list[Path]:
-    """In a Hugging Face cache, each file under REPOSITORY/snapshots links into REPOSITORY/blobs."""
+    """In a Hugging Face cache, a file under REPOSITORY/snapshots links into REPOSITORY/blobs.
+
+    From there it may lead on into the blobs that all of the cache's repositories share.
+    """
     return [
-        parent.parent / "blobs"
+        home / "blobs"
         for parent in folder.parents
+        for home in (parent.parent, parent.parent.parent)
         if parent.name == "snapshots"
         and parent.parent.name.startswith(("models--", "datasets--", "spaces--"))
     ]
 
 
 def _saved_model_file(folder: AnyPath) -> AnyPath | None:
-    return next((folder / name for name in SAVED_MODEL_FILES if files.is_file(folder / name)), None)
+    def if_present(name: str) -> AnyPath | None:
+        return folder / name if files.is_file(folder / name) else None
+
+    return files.first_found(*(partial(if_present, name) for name in SAVED_MODEL_FILES))
 
 
 def _find_file(path: AnyPath) -> AnyPath:

@@ -195,12 +195,14 @@ class Checkpoint(Trackable):
 def _open(path: str) -> CheckpointReader:
     """A SavedModel's folder means its variables, whatever other checkpoints lie in it."""
     folder, index = files.as_path(path), bundle.index_path(path)
-    is_model = False
+    is_model = has_index = False
     with suppress(PermissionDeniedError):  # Without the right to list, that is how a bucket says no.
         is_model = contains_saved_model(folder)
     if is_model:
         return load_checkpoint(folder / locate.SAVED_MODEL_PREFIX)
-    if files.is_file(index):  # The prefix may end in a slash, and so look like a folder.
+    with suppress(PermissionDeniedError):
+        has_index = files.is_file(index)
+    if has_index:  # The prefix may end in a slash, and so look like a folder.
         prefix = path if urls.is_remote(path) else str(index).removesuffix(".index")
         return open_prefix(prefix, vet=lambda _: None)
     return load_checkpoint(path)

@@ -34,7 +34,7 @@ class ObjectFileSystem(FileSystem):
 
     def configure(self, **given: Any) -> None:
         self._settings = chosen = settings.settings_from(
-            self._store.default_settings | given, self._store.environment_prefix
+            given, self._store.environment_prefix, self._store.default_settings()
         )
         self._given = given
         self._store.configure(chosen, {name: x for name, x in given.items() if name not in settings.NAMES})

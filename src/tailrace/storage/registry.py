@@ -1,10 +1,9 @@
 """Which plugin serves which scheme. Built-in and installed ones are loaded when a path first needs them."""
 
-import importlib
 import os
 from typing import Any
 
-from tailrace.core import errors, urls
+from tailrace.core import errors, extras, urls
 from tailrace.core.locks import new_lock
 from tailrace.storage import local
 from tailrace.storage.mount import Mount
@@ -91,10 +90,9 @@ def _installed() -> Any:
 
 def _load(name: str, path: str) -> None:
     if name in _BUILT_IN:
-        from tailrace.storage import objects
-
         module, cls = _BUILT_IN[name]
-        store = getattr(importlib.import_module(f"tailrace.storage.stores.{module}"), cls)(name)
+        store = getattr(extras.import_module(f"tailrace.storage.stores.{module}"), cls)(name)
+        objects = extras.import_module("tailrace.storage.objects")
         _mounts[name] = Mount(objects.scheme(store))
         return
     for entry in _installed().select(name=name):

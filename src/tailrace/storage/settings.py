@@ -25,9 +25,9 @@ class Settings:
 NAMES = tuple(field.name for field in fields(Settings))
 
 
-def settings_from(given: dict[str, Any], environment_prefix: str) -> Settings:
+def settings_from(given: dict[str, Any], environment_prefix: str, defaults: dict[str, Any]) -> Settings:
     """What is not given comes from the environment, as in GCS_STAT_CACHE_MAX_AGE, or has its default."""
-    values = {}
+    values = dict(defaults)
     for name in NAMES:
         prefix = "TAILRACE_STORAGE" if name in _EVERY_STORE else environment_prefix
         variable = f"{prefix}_{name.upper()}"

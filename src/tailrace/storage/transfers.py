@@ -5,7 +5,7 @@ import os
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -51,7 +51,9 @@ def reporter(path: str | os.PathLike[str], expected: int) -> Callable[[int], obj
 
 
 @contextmanager
-def _started(jobs: Iterable[Callable[[], _Result]]) -> Iterator[list[Future[_Result]]]:
+def _started(
+    jobs: Iterable[Callable[[], _Result]], most: int = PARALLEL_REQUESTS
+) -> Iterator[list[Future[_Result]]]:
     """Run the jobs in order, several at a time. Those that have not begun when the block ends never do."""
     waiting: deque[tuple[Future[Any], Callable[[], Any]]] = deque((Future(), job) for job in jobs)
     answers = [answer for answer, _ in waiting]
@@ -66,7 +68,7 @@ def _started(jobs: Iterable[Callable[[], _Result]]) -> Iterator[list[Future[_Res
             fulfil(answer, job, ())
 
     try:
-        for started in range(min(len(answers), PARALLEL_REQUESTS)):
+        for started in range(min(len(answers), most)):
             try:
                 POOL.submit(work)
             except RuntimeError:  # No thread can be started, as while Python 3.12 exits.
@@ -79,15 +81,24 @@ def _started(jobs: Iterable[Callable[[], _Result]]) -> Iterator[list[Future[_Res
             answer.cancel()
 
 
-def in_parallel(action: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+def in_parallel(
+    action: Callable[[_Item], _Result], items: Iterable[_Item], most: int = PARALLEL_REQUESTS
+) -> list[_Result]:
     """After a failure no more are begun, and it is raised once those under way have ended."""
-    answers: list[Future[_Result]] = []
-    try:
-        with _started(partial(action, item) for item in items) as answers:
-            return [answer.result() for answer in answers]
-    except Exception:
-        wait([answer for answer in answers if not answer.cancelled()])
-        raise
+    failures: list[Exception] = []
+
+    def attempt(item: _Item) -> Any:
+        try:
+            return None if failures else action(item)
+        except Exception as error:
+            failures.append(error)
+            return None
+
+    with _started((partial(attempt, item) for item in items), most) as answers:
+        results = [answer.result() for answer in answers]
+    if failures:
+        raise failures[0]
+    return results
 
 
 @dataclass(slots=True)

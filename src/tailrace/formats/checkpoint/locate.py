@@ -2,7 +2,9 @@
 
 import posixpath
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import PureWindowsPath
 
 from tailrace.core import protos, urls
@@ -40,11 +42,16 @@ def is_checkpoint(path: files.PathLike) -> bool:
 
 def find(path: AnyPath) -> Location:
     if path.name == STATE_FILE and files.is_file(path) and not is_table(path):
-        return at_prefix(path) or _in_folder(path.parent)
+        with suppress(PermissionDeniedError):
+            if found := at_prefix(path):
+                return found
+        return _in_folder(path.parent)
     try:
         if found := _at_name(path):
             return found
-    except PermissionDeniedError:  # The rights to a folder in a bucket need not extend to names beside it.
+    except PermissionDeniedError:  # It may be a folder: the rights to that need not reach names beside it.
+        with suppress(NotFoundError, PermissionDeniedError):
+            return _in_folder(path)
         if not files.names_in(path):
             raise
     is_on_web = isinstance(path, Url) and path.is_web  # There a folder shows only by its files.
@@ -59,8 +66,16 @@ def find(path: AnyPath) -> Location:
 
 def at_prefix(prefix: AnyPath) -> Location | None:
     """The checkpoint with exactly this prefix: V2 if it has an index, or else V1."""
-    if files.is_file(index := files.with_ending(prefix, ".index")):
-        return Location(prefix, index=index)
+    return files.first_found(partial(_v2_at, prefix), partial(_v1_at, prefix))
+
+
+def _v2_at(prefix: AnyPath) -> Location | None:
+    return (
+        Location(prefix, index=index) if files.is_file(index := files.with_ending(prefix, ".index")) else None
+    )
+
+
+def _v1_at(prefix: AnyPath) -> Location | None:
     if is_table(prefix) and not _V2_SUFFIX.search(prefix.name):
         return Location(prefix, shards=(prefix,))
     names = [name for name in files.names_in(prefix.parent) if name.startswith(prefix.name)]
@@ -87,7 +102,7 @@ def _at_name(path: AnyPath) -> Location | None:
         return None
     prefix = path.parent / _prefix_of(path.name)
     # A V2 prefix can itself end like a shard's name.
-    return at_prefix(path if files.is_file(files.with_ending(path, ".index")) else prefix)
+    return files.first_found(partial(_v2_at, path), partial(at_prefix, prefix))
 
 
 def _prefixes_in(folder: AnyPath) -> set[str]:
@@ -119,19 +134,28 @@ def relative_to(folder: AnyPath, named: str) -> str:
 
 
 def _in_folder(folder: AnyPath) -> Location:
+    of_model = partial(at_prefix, folder / SAVED_MODEL_PREFIX)
+    return files.first_found(partial(_newest_in, folder), of_model) or _only_one_in(folder)
+
+
+def _newest_in(folder: AnyPath) -> Location | None:
     if files.is_file(state := folder / STATE_FILE) and not is_table(state):
         newest = read_state(state).model_checkpoint_path
         # The path is often absolute, and from the machine that trained the model.
-        for name in (relative_to(folder, newest), PureWindowsPath(newest).name):
-            if name and "\0" not in name and (found := _at_name(folder / name)):
-                return found
+        names = [
+            x for x in (relative_to(folder, newest), PureWindowsPath(newest).name) if x and "\0" not in x
+        ]
+        if found := files.first_found(*(partial(_at_name, folder / name) for name in names)):
+            return found
         if isinstance(state, Url):
             files.require_unchanged(state)
         elif read_state(state).model_checkpoint_path != newest:  # A manager has just retired it.
-            return _in_folder(folder)
+            return _newest_in(folder)
         raise NotFoundError(f"{state} names the checkpoint {newest!r}, which is gone", fix=_suggest(folder))
-    if found := at_prefix(folder / SAVED_MODEL_PREFIX):
-        return found
+    return None
+
+
+def _only_one_in(folder: AnyPath) -> Location:
     prefixes = _prefixes_in(folder)
     if not (prefixes and isinstance(folder, Url)):  # There, a look into each file costs requests.
         prefixes |= {_prefix_of(name) for name in files.names_in(folder) if is_table(folder / name)}

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import PureWindowsPath
 
 from google.protobuf import text_format
@@ -36,11 +37,15 @@ def latest_checkpoint(checkpoint_dir: files.PathLike, latest_filename: str | Non
         newest: str = state.model_checkpoint_path
         # An absolute path may be from the machine that trained the model.
         name = PureWindowsPath(files.as_path(newest).name).name
-        for prefix in (newest, urls.join(os.fsdecode(checkpoint_dir), name)):
-            if locate.at_prefix(files.as_path(prefix)):
-                return prefix
+        prefixes = (newest, urls.join(os.fsdecode(checkpoint_dir), name))
+        if found := files.first_found(*(partial(_if_present, prefix) for prefix in prefixes)):
+            return found
         gone = state
     return None
+
+
+def _if_present(prefix: str) -> str | None:
+    return prefix if locate.at_prefix(files.as_path(prefix)) else None
 
 
 def write_state(prefixes: Sequence[str], timestamps: Sequence[float] = (), last_preserved: float = 0) -> None:

@@ -19,11 +19,12 @@ from tailrace.core.urls import Url
 from tailrace.storage import transfers
 from tailrace.storage.plugin import Stat, changed
 from tailrace.storage.settings import Settings
-from tailrace.storage.stores import failures
+from tailrace.storage.stores import failures, loops
 
 _Result = TypeVar("_Result")
 
 _BYTES_PER_TIMEOUT = 1 << 20  # An upload that is slower than this has stalled.
+_PATIENCE = 12  # Times the timeout, for a request that a store answers only once it has moved the data.
 
 
 class Store:
@@ -32,7 +33,6 @@ class Store:
     can_list: ClassVar[bool] = True
     can_compose: ClassVar[bool] = False
     environment_prefix: ClassVar[str] = ""
-    default_settings: ClassVar[dict[str, Any]] = {}
     credentials_fix: ClassVar[str] = "check the credentials of its client"
 
     def __init__(self, scheme: str) -> None:
@@ -40,19 +40,24 @@ class Store:
         self._lock = new_lock()
         self.configure(Settings(), {})
 
+    def default_settings(self) -> dict[str, Any]:
+        return {}
+
     def configure(self, settings: Settings, options: dict[str, Any]) -> None:
         with self._lock:
             self.settings, self._options = settings, options
-            self._clients: dict[int, Any] = {}  # By process, since a client does not survive a fork.
+            # By process, since a client does not survive a fork, and by timeout.
+            self._clients: dict[tuple[int, float], Any] = {}
 
-    @property
-    def client(self) -> Any:
+    def _client(self, timeout: float) -> Any:
         with self._lock:
-            if os.getpid() not in self._clients:
-                self._clients[os.getpid()] = self.connect(dict(self._options))
-            return self._clients[os.getpid()]
+            if (key := (os.getpid(), timeout)) not in self._clients:
+                self._clients[key] = client = self.connect(dict(self._options), timeout)
+                if getattr(client, "async_impl", False) and client.loop is fsspec.asyn.get_loop():
+                    loops.outlive_main_thread(client.loop)
+            return self._clients[key]
 
-    def connect(self, options: dict[str, Any]) -> Any:
+    def connect(self, options: dict[str, Any], timeout: float) -> Any:
         raise NotImplementedError
 
     # Names
@@ -80,14 +85,14 @@ class Store:
     def _attempts(self, verb: str, path: str) -> failures.Attempts:
         return failures.Attempts(f"{verb} {self.url(path)}", self.settings.retries, self.credentials_fix)
 
-    def request(self, verb: str, path: str, action: Callable[[Any], Any]) -> Any:
+    def request(self, verb: str, path: str, action: Callable[[Any], Any], *, is_slow: bool = False) -> Any:
         """Call `action` with the client. A coroutine that it gives is run on the client's loop."""
         attempts = self._attempts(verb, path)
         while True:
             try:
-                result = action(client := self.client)
+                result = action(client := self._client(self.settings.timeout * (_PATIENCE if is_slow else 1)))
                 if asyncio.iscoroutine(result):
-                    return fsspec.asyn.sync(client.loop, lambda pending: pending, result)
+                    return loops.run(result, client.loop)
                 return result
             except OpError as error:
                 final, failure = error, None
@@ -226,16 +231,13 @@ class BucketStore(Store):
         """Keys and common prefixes, and the token of the next page."""
         raise NotImplementedError
 
-    def copy(self, source: str, target: str) -> None:
-        self.request(f"copy {self.url(source)} to", target, lambda client: client._cp_file(source, target))
-
 
 class GivenStore(Store):
     def __init__(self, scheme: str, client: Any) -> None:
         super().__init__(scheme)
         self._given = client
 
-    def connect(self, options: dict[str, Any]) -> Any:
+    def connect(self, options: dict[str, Any], timeout: float) -> Any:
         if options:
             raise errors.InvalidArgumentError(f"{self.scheme}:// has no setting {errors.listing(options)}")
         return self._given
@@ -244,12 +246,13 @@ class GivenStore(Store):
 class MemoryStore(GivenStore):
     """The one that fsspec shares across the process."""
 
-    default_settings: ClassVar[dict[str, Any]] = {"stat_cache_max_age": 0}
-
     def __init__(self, scheme: str) -> None:
         super().__init__(scheme, fsspec.filesystem("memory"))
 
-    def request(self, verb: str, path: str, action: Callable[[Any], Any]) -> Any:
+    def default_settings(self) -> dict[str, Any]:
+        return {"stat_cache_max_age": 0}
+
+    def request(self, verb: str, path: str, action: Callable[[Any], Any], *, is_slow: bool = False) -> Any:
         with self._lock:  # A listing fails if another thread adds a file meanwhile.
             return super().request(verb, path, action)
 

@@ -5,6 +5,9 @@ No text from a client or a server is passed on, since it can hold a signed URL, 
 
 import random
 import re
+import time
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
 from tailrace.core import errors
@@ -12,6 +15,7 @@ from tailrace.core.errors import OpError
 
 FIRST_PAUSE = 0.2
 _LONGEST_PAUSE = 10.0
+_LONGEST_ASKED_PAUSE = 60.0
 _MOST_STALLS = 2
 
 
@@ -19,6 +23,7 @@ class Failure(NamedTuple):
     kind: type[OpError]
     reason: str
     is_transient: bool = False
+    retry_after: float = 0  # The seconds for which the server asks to be left alone.
 
 
 STALLED = Failure(errors.DeadlineExceededError, "the server stopped answering", True)
@@ -47,6 +52,20 @@ def of_status(status: int, code: str = "") -> Failure:
     if status not in _BY_STATUS and (status >= 500 or status in (408, 429)):
         return Failure(errors.UnavailableError, reason, True)
     return Failure(_BY_STATUS.get(status, errors.FailedPreconditionError), reason)
+
+
+def with_retry_after(failure: Failure, header: str | None) -> Failure:
+    """A Retry-After header gives seconds or a date."""
+    if not (header and failure.is_transient):
+        return failure
+    with suppress(ValueError, OverflowError):
+        seconds = (
+            float(header) if header.isdecimal() else parsedate_to_datetime(header).timestamp() - time.time()
+        )
+        if seconds > _LONGEST_ASKED_PAUSE:
+            return Failure(failure.kind, f"{failure.reason}, and asks for a pause of {seconds:.0f} s")
+        return failure._replace(retry_after=seconds)
+    return failure
 
 
 def of_exception(error: BaseException) -> Failure:
@@ -83,7 +102,8 @@ class Attempts:
         self._count += 1
         self._stalls += failure is STALLED
         if failure.is_transient and self._count <= self._retries and self._stalls < _MOST_STALLS:
-            return min(FIRST_PAUSE * 2 ** min(self._count - 1, 16), _LONGEST_PAUSE) * random.uniform(0.5, 1)
+            backoff = min(FIRST_PAUSE * 2 ** min(self._count - 1, 16), _LONGEST_PAUSE)
+            return max(failure.retry_after, 0) + backoff * random.uniform(0.5, 1)
         fixes: dict[type[OpError], str] = {
             errors.UnauthenticatedError: self._credentials_fix,
             errors.PermissionDeniedError: "check that the credentials in use have this right",

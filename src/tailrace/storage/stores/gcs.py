@@ -9,6 +9,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
+from urllib.parse import quote
 
 import fsspec.config
 
@@ -27,7 +28,7 @@ class GcsStore(BucketStore):
     environment_prefix = "GCS"
     credentials_fix = "set GOOGLE_APPLICATION_CREDENTIALS, or run: gcloud auth application-default login"
 
-    def connect(self, options: dict[str, Any]) -> Any:
+    def connect(self, options: dict[str, Any], timeout: float) -> Any:
         # Its telemetry asks for the cloud's metadata server, even when no credentials are wanted.
         os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
         plain, store = extras.require("gcsfs.core", "gs://").GCSFileSystem, self
@@ -52,9 +53,10 @@ class GcsStore(BucketStore):
                     return 499, {}, None, b""
                 return await store.send(path, len(data or b""), call)
 
-        seconds = self.settings.timeout
-        timeout = extras.require("aiohttp").ClientTimeout(sock_connect=seconds, sock_read=seconds)
-        defaults: dict[str, Any] = {"requests_timeout": timeout, "consistency": "md5"}
+        limits = extras.require("aiohttp").ClientTimeout(
+            sock_connect=self.settings.timeout, sock_read=timeout
+        )
+        defaults: dict[str, Any] = {"requests_timeout": limits, "consistency": "md5"}
         if os.environ.get("STORAGE_EMULATOR_HOST", "default") not in ("", "default"):
             defaults["token"] = "anon"  # As in Google's own clients.
         return Client(
@@ -64,6 +66,8 @@ class GcsStore(BucketStore):
     def explain(self, error: Exception) -> failures.Failure:
         """gcsfs keeps the status of only some answers, and gives the others a class each."""
         names = {cls.__name__ for cls in type(error).__mro__}
+        if _is_passing_refresh_failure(error):
+            return failures.Failure(errors.UnavailableError, "the access token could not be renewed", True)
         if "HttpError" in names and str(code := getattr(error, "code", "")).isdecimal():
             return failures.of_status(int(code))
         if "ChecksumError" in names:
@@ -87,7 +91,12 @@ class GcsStore(BucketStore):
     def _call(self, verb: str, path: str, method: str, route: str = "", **fields: Any) -> Any:
         bucket, _, key = path.partition("/")
         route = f"b/{{}}/o/{{}}{route}"
-        return self.request(verb, path, lambda client: client._call(method, route, bucket, key, **fields))
+        return self.request(
+            verb,
+            path,
+            lambda client: client._call(method, route, bucket, key, **fields),
+            is_slow=method == "POST",
+        )
 
     def head(self, path: str) -> Stat | None:
         try:
@@ -132,6 +141,17 @@ class GcsStore(BucketStore):
         upload = extras.require("gcsfs.core", "gs://").simple_upload  # Its paths lose a final slash.
         self.request("create", path, lambda client: upload(client, bucket, key, b""))
 
+    def copy(self, source: str, target: str) -> None:
+        """Across locations or classes it takes several requests, each of which goes on from the last."""
+        bucket, _, key = target.partition("/")
+        route = f"/rewriteTo/b/{quote(bucket, safe='')}/o/{quote(key, safe='')}"
+        verb, fields = (
+            f"make {self.url(target)} a copy of",
+            {"json_out": True, "headers": {"Content-Type": "application/json"}},
+        )
+        while not (answer := self._call(verb, source, "POST", route, **fields))["done"]:
+            fields["rewriteToken"] = answer["rewriteToken"]
+
     def compose(self, path: str, version: Stat, addition: str) -> None:
         sources = [{"name": x.partition("/")[2]} for x in (path, addition)]
         length = version.length + (added.length if (added := self.head(addition)) else 0)
@@ -145,3 +165,14 @@ class GcsStore(BucketStore):
 
     def delete(self, path: str) -> None:
         self._call("remove", path, "DELETE")
+
+
+def _is_passing_refresh_failure(error: BaseException | None) -> bool:
+    """gcsfs makes a 401 of any failure to get a token, even an outage of the server that issues them."""
+    while error:
+        if getattr(error, "retryable", False) or (
+            error.__cause__ and type(error.__cause__).__name__ == "TransportError"
+        ):
+            return True
+        error = error.__cause__
+    return False

@@ -6,6 +6,7 @@ import re
 import weakref
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -22,9 +23,12 @@ from tailrace.storage.stores.base import Store, nanoseconds
 _RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 _MOST_COPIES = 8
 
+# The origin that a task asks, and the Authorization header that is for that origin alone.
+_authorization: ContextVar[tuple[Any, str] | None] = ContextVar("authorization", default=None)
+
 
 class _Refused(Exception):
-    """An answer with this status."""
+    """An answer with this status, and this Retry-After header."""
 
 
 class _Copy:
@@ -53,10 +57,21 @@ class HttpStore(Store):
         super().configure(settings, options)
         self._copies: dict[str, _Copy] = {}  # Only the client's loop touches it.
 
-    def connect(self, options: dict[str, Any]) -> Any:
-        aiohttp, seconds = extras.require("aiohttp", f"{self.scheme}://"), self.settings.timeout
-        timeout = aiohttp.ClientTimeout(sock_connect=seconds, sock_read=seconds)
-        session = {"timeout": timeout, "trust_env": True} | options.pop("client_kwargs", {})
+    def connect(self, options: dict[str, Any], timeout: float) -> Any:
+        aiohttp = extras.require("aiohttp", f"{self.scheme}://")
+
+        class Request(aiohttp.ClientRequest):  # type: ignore[name-defined, misc]
+            """The header is added last, since aiohttp refuses it when a netrc file knows the host."""
+
+            def __init__(self, *arguments: Any, **keywords: Any) -> None:
+                super().__init__(*arguments, **keywords)
+                if (given := _authorization.get()) and self.method == "GET" and self.url.origin() == given[0]:
+                    self.headers["Authorization"] = given[1]
+
+        limits = aiohttp.ClientTimeout(sock_connect=timeout, sock_read=timeout)
+        session = {"timeout": limits, "trust_env": True, "request_class": Request}
+        session |= options.pop("client_kwargs", {})
+        options["headers"] = {**session.pop("headers", {}), **options.get("headers", {})}
         self._copies = {}
         return fsspec.filesystem(
             self.scheme, client_kwargs=session, encoded=True, skip_instance_cache=True, **options
@@ -77,7 +92,9 @@ class HttpStore(Store):
         )
 
     def explain(self, error: Exception) -> failures.Failure:
-        return failures.of_status(error.args[0]) if isinstance(error, _Refused) else super().explain(error)
+        if isinstance(error, _Refused):
+            return failures.with_retry_after(failures.of_status(error.args[0]), error.args[1])
+        return super().explain(error)
 
     @asynccontextmanager
     async def _get(self, client: Any, path: str, start: int, end: int) -> AsyncIterator[Any]:
@@ -86,10 +103,13 @@ class HttpStore(Store):
             "Range": f"bytes={start}-{end - 1}",
             "Accept-Encoding": "identity",
         }
-        session = await client.set_session()
-        async with session.get(client.encode_url(path), headers=headers, **options) as answer:
+        session, url = await client.set_session(), client.encode_url(path)
+        for name in [name for name in headers if name.lower() == "authorization"]:
+            value = headers.pop(name)
+            _authorization.set(None if url.user else (url.origin(), value))
+        async with session.get(url, headers=headers, **options) as answer:
             if answer.status not in (200, 206):
-                raise _Refused(answer.status)
+                raise _Refused(answer.status, answer.headers.get("Retry-After"))
             yield answer
 
     def _copy_of(self, path: str) -> _Copy:
@@ -125,6 +145,14 @@ class HttpStore(Store):
             return Stat(0)
         except errors.NotFoundError:
             return None
+
+    def get(self, path: str, version: Stat, start: int, end: int) -> bytes:
+        """A server may send less of a range than was asked for."""
+        parts = []
+        while start < end and (part := super().get(path, version, start, end)):
+            parts.append(part)
+            start += len(part)
+        return b"".join(parts)
 
     def read_range(self, path: str, version: Stat, start: int, end: int) -> tuple[bytes, str | None]:
         async def read(client: Any) -> tuple[bytes, str | None]:
