@@ -68,13 +68,32 @@ def test_each_form_of_output(cli, tmp_path):
 def test_text_inputs_and_outputs(cli, tmp_path):
     (tmp_path / "word").write_bytes(b"cat")
     answers = [
-        cli("run", path_of("vocabulary"), "-i", x, "--json") for x in ("words=cat", '["cat"]', "@word")
+        cli("run", path_of("vocabulary"), "-i", x, "--json")
+        for x in ("words=cat", '["cat"]', "@word", '"cat"')
     ]
-    assert answers[0] == answers[1] == answers[2] and answers[0]["text"] == "the\ncat\nsat\n"
+    assert answers[0] == answers[1] == answers[2] == answers[3] and answers[0]["text"] == "the\ncat\nsat\n"
     (tmp_path / "binary").write_bytes(b"\xff\0")
-    fetch = "run", path_of("files_v1"), "--fetch", "read_fed", "-i", "folder=binary"
+    fetch = "run", path_of("files_v1"), "--fetch", "read_fed", "-i", 'folder="binary"'
     assert cli(*fetch, "--json") == {"read_fed": {"b64": "/wA="}}
     assert "use .json" in cli(*fetch, "-o", "y.npz", status=1) and not list(tmp_path.glob("*y.npz*"))
+
+
+@pytest.mark.parametrize(
+    "word",
+    ["absent.csv", "words=my notes.TXT", "present", "words=data/absent", "./no/such", "memory://a/b", "a.7z"],
+)
+def test_a_files_name_is_not_taken_for_text(cli, tmp_path, word):
+    (tmp_path / "present").touch()
+    (tmp_path / "data").mkdir()
+    assert "looks like a file's name" in cli("run", path_of("vocabulary"), "-i", word, status=1)
+
+
+@pytest.mark.parametrize("text", ["The end.", "and/or", "3.14", "well...no", "", '"absent.csv"', '"a.json"'])
+def test_text_is_not_taken_for_a_files_name(cli, text):
+    plain, listed = (
+        cli("run", path_of("vocabulary"), "-i", f"words={x}", "--json") for x in (text, json.dumps([text]))
+    )
+    assert plain == listed
 
 
 def test_sparse_and_ragged_values(cli):

@@ -12,7 +12,7 @@ _INPUT_HELP = """\
 inputs:
   --input x=x.npy         an array; also x=x.npz (its only array, or the one named x) or x=x.json
   --input 'x=[[1, 2]]'    a value written as JSON
-  --input text=hello      text, for a string input
+  --input text=hello      text, for a string input; as 'text="a.csv"' if it looks like a path
   --input image=@cat.jpg  a file's bytes, for a string input
   --input inputs.npz      several inputs by name; also a .json file that holds an object
   The name may be left out if there is only one input. Values are converted to the input's dtype,

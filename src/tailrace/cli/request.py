@@ -1,6 +1,7 @@
 """What the options ask for: a model, one of its entry points, and input values."""
 
 import os
+import re
 from argparse import Namespace
 from typing import Any
 
@@ -10,11 +11,13 @@ from tailrace.api.composite import Spec
 from tailrace.api.tensor_spec import TensorSpec
 from tailrace.cli import arrays
 from tailrace.core import dtypes
-from tailrace.core.errors import InvalidArgumentError, OpError, listing
+from tailrace.core.errors import InvalidArgumentError, OpError, listing, redact
 from tailrace.core.urls import scheme_of
 from tailrace.saving.endpoints import signature_between
 from tailrace.saving.model import Model, load
 from tailrace.saving.signatures import Signature
+
+_PATH = re.compile(r"^(\w+://|[.~]*/)\S*$|\w\.\d?[A-Za-z][A-Za-z\d]{0,7}$")  # A URL, a root or an extension
 
 
 def tags_of(options: Namespace) -> list[str] | None:
@@ -107,8 +110,24 @@ def _inline(word: str, spec: Spec) -> Any:
                 f"the format of {word!r} is unknown", fix="use a .npy, .npz or .json file"
             )
         return arrays.parse_json(word, repr(word if len(word) < 60 else word[:57] + "..."))
+    item: Any
     if word.startswith(("[", '"')):
-        return arrays.parse_json(word, "the text")
+        item = arrays.parse_json(word, "the text")
+    elif word.startswith("@"):
+        item = arrays.read_bytes(word[1:])
+    elif _looks_like_a_path(word):
+        shown = redact(word)
+        raise InvalidArgumentError(
+            f"{shown!r} looks like a file's name, but only .npy, .npz and .json files hold values",
+            fix=f"write @{shown} for the file's bytes, or '\"{shown}\"' for this text",
+        )
+    else:
+        item = os.fsencode(word)
     # One string stands for a batch of one, where the input wants a batch.
-    item = arrays.read_bytes(word[1:]) if word.startswith("@") else os.fsencode(word)
-    return np.array(item, object).reshape((1,) * (spec.shape.rank or 0))
+    return item if isinstance(item, list) else np.array(item, object).reshape((1,) * (spec.shape.rank or 0))
+
+
+def _looks_like_a_path(word: str) -> bool:
+    """Also if there is no such file, since its name may be mistyped."""
+    path = os.path.expanduser(word)
+    return os.path.lexists(path) or os.path.isdir(os.path.dirname(path)) or bool(_PATH.search(word))
