@@ -18,6 +18,7 @@ def test_program_prints_what_tensorflow_did(name, installation, tmp_path):
     functions: FUNC-1, FUNC-2, FUNC-4, FUNC-5, FUNC-7 to FUNC-9, GRAPH-14 to GRAPH-17, EAGER-24 to EAGER-26.
     models: ABI-4, ABI-6, SM-1, SM-2, SM-5, CKPT-1 to CKPT-5.
     registry: SHAPE-1 to SHAPE-6, REG-1, REG-2, REG-8, EAGER-23.
+    bindings: what Go and .NET use.
     devices: DEV-1 to DEV-4, DEV-7, DEV-8, PACK-1, PACK-2, ASYNC-1 to ASYNC-3, EAGER-21, EAGER-30.
     """
     if not shutil.which(compiler_for(PROGRAMS[name])[0]):

@@ -55,7 +55,6 @@ BAD_NODES = {
     "list_for_tensor": lambda g: build(g, "Neg", "n", ["feed:0"]),
     "dtype": lambda g: build(g, "Neg", "n", "feed:0", T=tr.float32),
     "shape": lambda g: build(g, "MatMul", "n", "three:0", "three:0"),
-    "name": lambda g: build(g, "NoOp", "no spaces"),
     "device": lambda g: build(g, "NoOp", "n").set_device("/cpu:x"),
     "class": lambda g: build(g, "NoOp", "n", _class="loc:@feed"),
 }

@@ -1,5 +1,6 @@
 """C programs are compiled once, with the headers in TensorFlow's wheel, and linked to each library."""
 
+import fnmatch
 import re
 import subprocess
 from pathlib import Path
@@ -64,3 +65,21 @@ def test_an_optimizer_that_was_compiled_for_tensorflow_loads(installation, tmp_p
         FOLDER / "checks/safety.c", tmp_path / "safety", *installation.cflags, *installation.libs
     )
     assert run_c(program, tmp_path, "plugins") == "passed\n"
+
+
+def test_the_manual_lists_all_that_is_absent():
+    headers = Path(CFLAGS[1], "tensorflow/c")
+    symbols = subprocess.check_output(
+        ["nm", "-D", "--defined-only", *headers.parents[2].glob("lib*.so.2")], text=True
+    )
+    absent = set(re.findall(r" (TFE?_\w+)", symbols)) - table.functions().keys()
+    section = (FOLDER.parents[1] / "docs/c-api.md").read_text().split("## What is absent")[1].split("##")[0]
+    unlisted = set(absent)
+    for entry in re.findall(r"`([\w*]+\.h|TF[\w*]+)`", section.replace("`TF_SetAttr`", "")):
+        if entry.endswith(".h"):
+            meant = absent.intersection(re.findall(r"\w+", next(headers.rglob(entry)).read_text()))
+        else:
+            meant = set(fnmatch.filter(absent, entry))
+        assert meant, f"{entry} is not absent"
+        unlisted -= meant
+    assert not unlisted

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from tailrace.capi.boundary import FROM_C, Pointer, drop, lookup, new_handle
 from tailrace.capi.values import items
+from tailrace.core import protos
 from tailrace.core.errors import InvalidArgumentError, OutOfRangeError
 from tailrace.core.locks import new_lock
 from tailrace.graph.graph import Graph
+from tailrace.graph.nodes import Output
 from tailrace.graph.operation import Operation
 from tailrace.graph.symbolic import SymbolicTensor
 
@@ -27,6 +29,7 @@ class HeldGraph:
         self.graph, self.lock = graph, new_lock()
         self.sandbox: SaverSandbox | None = None  # for all the sessions of a loaded model
         self.is_imported = False
+        self.handle_data: dict[Output, protos.HandleData] = {}  # as the client has set it
         self._owners = 1
         self._handles: dict[Operation, Pointer] = {}
         self._listed: list[Operation] = []
@@ -64,7 +67,7 @@ class HeldGraph:
         del _held[self.graph]
         while self._handles:
             drop(self._handles.popitem()[1], Operation)
-        del self.graph, self._listed
+        del self.graph, self._listed, self.handle_data
         if self.is_imported:
             _collector.collect()
 

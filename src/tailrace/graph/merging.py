@@ -28,6 +28,7 @@ class ImportOptions:
     control_map: dict[str, Operation] = field(default_factory=dict)  # What to wait for instead of a node.
     control_dependencies: list[Operation] = field(default_factory=list)  # Every new node runs after these.
     refuse_unused_mappings: bool = False  # Fail, rather than list them.
+    validate_colocation: bool = False  # Fail, rather than ignore colocation with a node that is absent.
     return_tensors: list[str] = field(default_factory=list)
     return_operations: list[str] = field(default_factory=list)
 
@@ -179,7 +180,9 @@ class _Import:
             if "_class" in attrs:
                 try:
                     leaders = [names.get(name) or self._node(name).name for name in node.colocation]
-                except OpError:  # Freezing often leaves the name of a variable that it has removed.
+                except OpError as error:  # Freezing often leaves the name of a variable that it has removed.
+                    if self._options.validate_colocation:
+                        raise error.at(f"the colocation of {node.place}") from None
                     leaders = []
                 attrs["_class"].list.s[:] = [f"loc:@{name}".encode() for name in leaders]
             if node.op_name in ENTER and "frame_name" in attrs:

@@ -41,6 +41,7 @@ class Context:
     ) -> None:
         """With `soft_placement`, an op that asks for a device which its task lacks runs on another."""
         self.soft_placement, self.device_policy = soft_placement, checked_policy(device_policy)
+        self.logs_placement = False
         self.functions = FunctionTable()
         self.cluster: Any = None  # `cluster.Cluster.of` sets it.
         self.collectives = Exchange()

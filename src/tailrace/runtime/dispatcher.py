@@ -4,6 +4,7 @@ A thread's choices are the fields of an immutable Dispatcher. While it has made 
 device, the base is `run_eagerly` and none of this runs.
 """
 
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -62,6 +63,8 @@ class Dispatcher:
                 _check_policy(policy, device, bound, inputs)
         except OpError as error:
             raise error.at(f"op {bound.op.name}") from None
+        if context.logs_placement:
+            print(f"Executing op {bound.op.name} in device {device.name}", file=sys.stderr, flush=True)
         if not (executor.is_async or self.managers):
             return _execute(context, device, bound, inputs, name, requested)
         # Where a pending input will be is certain only once it is ready.

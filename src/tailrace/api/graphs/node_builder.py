@@ -13,7 +13,6 @@ from tailrace.core.opdef import OpDef
 from tailrace.graph.declared import DeclaredNode, lacking_ops
 from tailrace.graph.graph import Graph
 from tailrace.graph.messages import encode_attr
-from tailrace.graph.names import check_node_name
 from tailrace.graph.nodes import Function, Node, Output
 from tailrace.graph.operation import Operation
 from tailrace.graph.prepare import check_signatures
@@ -27,7 +26,10 @@ class AttrParameter(NamedTuple):
 
 
 class NodeBuilder:
-    """`op_type` is an op or one of the graph's functions. Types and lengths follow from the inputs."""
+    """`op_type` is an op or one of the graph's functions. Types and lengths follow from the inputs.
+
+    As in TensorFlow, the name may be any text, although an import takes only the usual ones.
+    """
 
     def __init__(self, graph: Graph, op_type: str, name: str) -> None:
         self._graph, self._op_type, self._name = graph, op_type, name
@@ -98,7 +100,7 @@ class NodeBuilder:
                 raise UnimplementedError(f"op {self._op_type} is not supported")
             raise InvalidArgumentError(f"{self._op_type!r} is neither an op nor a function of the graph")
         DeviceSpec.from_string(self._device)
-        node_def = protos.NodeDef(name=check_node_name(self._name), op=self._op_type, device=self._device)
+        node_def = protos.NodeDef(name=self._name, op=self._op_type, device=self._device)
         groups = [[endpoint(graph, x) for x in group] for group, _ in self._inputs]
         for name, (value, kind) in self._attrs.items():
             node_def.attr[name].CopyFrom(self._encoded(op, name, value, kind))

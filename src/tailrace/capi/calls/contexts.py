@@ -1,6 +1,7 @@
 """Eager contexts, with their functions, executors and cancellation."""
 
 import threading
+import weakref
 from dataclasses import replace
 from typing import Any
 
@@ -54,6 +55,9 @@ class HeldContext(Context):
             is_async=options.is_async,
         )
         limit_threads(options.config)
+        self.logs_placement = options.config.log_device_placement
+        self.steps: list[None] = []  # One for each that is open, since a list changes atomically.
+        self.step_resources: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.custom_devices: dict[str, Any] = {}
         self.choices, self.handle = _ThreadChoices(self), new_handle(self)
 
@@ -119,6 +123,23 @@ def TFE_ContextClearCaches(context: HeldContext) -> None:
     for device in context.devices:
         if isinstance(device, CpuDevice):
             forget_streams(device.state)
+
+
+@exported
+def TFE_ContextStartStep(context: HeldContext) -> None:
+    context.steps.append(None)
+
+
+@exported
+def TFE_ContextEndStep(context: HeldContext) -> None:
+    del context.steps[-1:]
+    while not context.steps and context.step_resources:
+        context.step_resources.popitem()[1].closed = True
+
+
+@exported
+def TFE_ContextSetLogDevicePlacement(context: HeldContext, enable: bool) -> None:
+    context.logs_placement = enable
 
 
 @exported

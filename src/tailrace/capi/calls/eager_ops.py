@@ -7,9 +7,12 @@ from tailrace.capi.calls.contexts import HeldContext
 from tailrace.capi.calls.handles import Handle, value_of
 from tailrace.capi.values import ATTR_KINDS, checked, fill, item_at, items, write
 from tailrace.core.scope import current, switch
+from tailrace.core.tensor import Tensor
 from tailrace.runtime.cancellation import CancellationManager
 from tailrace.runtime.handles import TensorHandle
 from tailrace.runtime.op_builder import Op
+
+_STEP_RESOURCE_OPS = frozenset({"StackV2", "TensorArrayV3", "TensorArrayGradV3"})
 
 
 class HeldOp(Op, Unfinished):
@@ -162,6 +165,9 @@ def TFE_Execute(op: HeldOp, outputs: Pointer, count: Pointer) -> None:
         switch(scope)
         op.error = None
         op.forget_inputs()
+    if op.name in _STEP_RESOURCE_OPS and type(results[0]) is Tensor:
+        resource = results[0]._array.flat[0]
+        op.context.step_resources[id(resource)] = resource
     for k, tensor in enumerate(results):
         outputs[k] = new_handle(Handle(tensor))
     count[0] = len(results)

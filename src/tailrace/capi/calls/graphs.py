@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tailrace.api.graphs import queries
-from tailrace.capi.boundary import NULL, Pointer, drop, exported
+from tailrace.capi.boundary import NULL, Pointer, drop, exported, ffi
 from tailrace.capi.held_graphs import Endpoint, HeldGraph, handle_of, holder, output_of, tensor_at
 from tailrace.capi.tensors import new_tensor
 from tailrace.capi.values import checked, fill, item_at, shape_at, write
@@ -43,6 +43,15 @@ def TF_GraphNextOperation(held: HeldGraph, position: Pointer) -> Pointer:
 def TF_GraphToGraphDef(held: HeldGraph, buffer: Pointer) -> None:
     with held.lock:
         fill(buffer, held.graph.as_graph_def())
+
+
+@exported
+def TF_GraphDebugString(held: HeldGraph, length: Pointer) -> Pointer:
+    with held.lock:
+        data = str(held.graph.as_graph_def()).encode()
+    write(length, [len(data)])
+    fill(buffer := ffi.new("TF_Buffer*"), data + b"\0")  # That allocates with malloc.
+    return ffi.cast("char*", buffer.data)
 
 
 @exported

@@ -54,6 +54,11 @@ def TF_ImportGraphDefOptionsSetUniquifyPrefix(options: Options, enable: bool) ->
 
 
 @exported
+def TF_ImportGraphDefOptionsSetValidateColocationConstraints(options: Options, enable: bool) -> None:
+    options.validate_colocation = enable
+
+
+@exported
 def TF_ImportGraphDefOptionsAddInputMapping(
     options: Options, name: str, index: int, tensor: Endpoint
 ) -> None:
