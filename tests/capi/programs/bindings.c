@@ -31,6 +31,7 @@ static void names(void) {
 
 static void set_attr(TF_Graph* graph, TF_Output node, const char* name, const char* proto, size_t length) {
   TF_Buffer* value = TF_NewBufferFromString(proto, length);
+  TF_SetStatus(status, TF_OK, "");
   TF_SetAttr(graph, node.oper, name, value, status), show_code(name);
   TF_DeleteBuffer(value);
 }
@@ -38,11 +39,11 @@ static void set_attr(TF_Graph* graph, TF_Output node, const char* name, const ch
 static void attributes(void) {
   TF_Graph* graph = TF_NewGraph();
   TF_Output x = constant(graph, "x", square()), y = finish(binary(graph, "MatMul", "y", x, x));
-  set_attr(graph, y, "transpose_b", BYTES("\xff"));
   set_attr(graph, y, "transpose_a", BYTES("\x28\x01"));
   set_attr(graph, y, "_user_specified_name", BYTES("\x12\x02ok"));
   TF_Buffer* value = TF_NewBuffer();
   TF_OperationGetAttrValueProto(y.oper, "_user_specified_name", value, status), show_bytes("hint", value);
+  set_attr(graph, y, "transpose_b", BYTES("\xff")), TF_SetStatus(status, TF_OK, "");
   TF_Tensor* folded;
   EXPECT(TF_TryEvaluateConstant(graph, y, &folded, status));
   show("folded", folded);
