@@ -19,9 +19,9 @@ def hashed(dense, strong):
     return case("SparseCrossHashed", *lists(WORDS, NUMBERS), dense, i64(0), bools(strong), i64([3, -4]))
 
 
-def ragged(order, out, splits=(0, 2, 2, 3, 3)):
+def ragged(order, out, splits=(0, 2, 2, 3, 3), sparse=WORDS):
     attrs = {"hashed_output": out == "int64", "num_buckets": 1000, "hash_key": 5, "input_order": order}
-    inputs = [i64([1, 2, 3])], [i32(splits)], *lists(WORDS), [DENSE_WORDS]
+    inputs = [i64([1, 2, 3])], [i32(splits)], *lists(sparse), [DENSE_WORDS]
     return case("RaggedCross", *inputs, out_values_type=out, out_row_splits_type="int32", **attrs)
 
 
@@ -38,6 +38,7 @@ CASES = {
     "strong": hashed([DENSE_WORDS], True),
     "ragged_in_given_order": ragged("DRS", "string"),
     "ragged_hashed": ragged("SDR", "int64"),
+    "ragged_keeps_unsorted_rows": ragged("DRS", "string", sparse=UNSORTED),
     "ragged_order_incomplete": ragged("RS", "string"),
     "ragged_splits_overrun": ragged("RSD", "string", (0, 2, 2, 3, 9)),
 }

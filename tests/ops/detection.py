@@ -29,6 +29,7 @@ CASES = {
     ),
     "hard_with_scores": case("NonMaxSuppressionV5", BOXES, SCORES, i32(20), HALF, ZERO, ZERO),
     "soft_ignores_iou": case("NonMaxSuppressionV5", BOXES, SCORES, i32(40), ZERO, HALF, f32(0.1)),
+    "soft_sigma_of_nan": case("NonMaxSuppressionV5", BOXES, SCORES, ALL, HALF, ZERO, f32(nan)),
     "soft_negative_scores": case("NonMaxSuppressionV5", BOXES[:20], SCORES[:20], ALL, HALF, f32(-9), HALF),
     "negative_sigma": case("NonMaxSuppressionV5", BOXES, SCORES, ALL, HALF, ZERO, f32(-1)),
     "asymmetric": case("NonMaxSuppressionWithOverlaps", noise(20, 20), noise(20), ALL, f32(1), f32(-1)),

@@ -18,6 +18,7 @@ CASES = {
     "even_needs_scaled": case("QuantizeV2", X, *RANGE, T="qint8", round_mode="HALF_TO_EVEN"),
     "range_is_widened": case("QuantizeV2", X, f32(0), f32(0), T="quint8", ensure_minimum_range=0.5),
     "range_reversed": case("QuantizeV2", X, *RANGE[::-1], T="quint8"),
+    "range_of_nan": case("QuantizeAndDequantizeV4", X, f32(np.nan), f32(1), range_given=True),
     "to_bfloat16": case("Dequantize", u8([0, 7, 255]), *RANGE, T="quint8", dtype="bfloat16"),
     "ranges_without_axis": case("Dequantize", u8([0, 7, 255]), *RANGES, T="quint8"),
     "old_round_trip": case("QuantizeAndDequantize", X, range_given=True, input_min=-1.0, input_max=0.5),

@@ -1,6 +1,7 @@
 """Feature crosses: for each row, every way to pick one value from each column, joined or hashed."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -41,12 +42,14 @@ def _dense_column(x: Array) -> _Column:
     return _Column(x.ravel(), np.full(len(x), x.shape[1]))
 
 
-def _sparse_column(indices: Array, values: Array, shape: Array) -> _Column:
+def _sparse_column(indices: Array, values: Array, shape: Array, keeps_strays: bool = False) -> _Column:
     shapes.with_rank(values.shape, 1, "a sparse input's values")
     shapes.merge(indices.shape, (len(values), 2), "the actual and the expected shape of the indices")
     shapes.merge(shape.shape, (2,), "the actual and the expected shape of a sparse input's shape")
     rows, batch = indices[:, 0], shape.item(0)
     operands.check_not_negative([batch], "the number of rows")
+    if keeps_strays:  # An entry whose row has gone by joins the current one.
+        rows = np.maximum.accumulate(rows.clip(0))
     misplaced = (rows < 0) | (rows >= batch)
     misplaced[1:] |= rows[1:] < rows[:-1]
     if misplaced.any():  # TensorFlow reads no further.
@@ -214,7 +217,7 @@ class RaggedCross:
         def cross(*inputs: list[Array]) -> tuple[Array, Array]:
             kinds = {
                 "R": _columns(_ragged_column, *inputs[:2]),
-                "S": _columns(_sparse_column, *inputs[2:5]),
+                "S": _columns(partial(_sparse_column, keeps_strays=True), *inputs[2:5]),
                 "D": _columns(_dense_column, inputs[5]),
             }
             letters = "".join(letter * len(columns) for letter, columns in kinds.items())

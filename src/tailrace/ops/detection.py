@@ -95,7 +95,7 @@ def _demote(scores: Array, overlaps: _Overlaps, floor: Any, sigma: Any, limit: i
         chosen.append(candidates[best])
         final.append(current[best])
         overlap = overlaps(candidates[best : best + 1], candidates)[0]
-        current = current * np.exp(rate * overlap * overlap).astype(scores.dtype, copy=False)
+        current = current * np.exp(rate * overlap * overlap)
         alive = current > floor
         alive[best] = False
         candidates, current = candidates[alive], current[alive]
@@ -104,7 +104,7 @@ def _demote(scores: Array, overlaps: _Overlaps, floor: Any, sigma: Any, limit: i
 
 def _number(x: Array, what: str, low: float = -np.inf, high: float = np.inf) -> Any:
     operands.check_scalar(x, what)
-    if x.item() < low or x.item() > high or (np.isnan(x) and np.isfinite(high)):
+    if x.item() < low or x.item() > high or (np.isnan(x) and low > -np.inf):
         raise InvalidArgumentError(f"{what} must be between {low} and {high}, but is {x}")
     return x[()]
 
@@ -137,7 +137,7 @@ def _select(
     threshold = _number(iou_threshold, "iou_threshold", 0, 1).astype(scores.dtype)
     floor = _number(score_threshold, "score_threshold").astype(scores.dtype)
     if sigma := _number(soft_nms_sigma, "soft_nms_sigma", 0):
-        chosen, final = _demote(scores, _box_overlaps(boxes), floor, sigma, limit)
+        chosen, final = _demote(scores.astype(np.float32), _box_overlaps(boxes), floor, float(sigma), limit)
     else:
         chosen = _suppress(_ranked(scores, floor), _box_overlaps(boxes), threshold, limit)
         final = scores[chosen]

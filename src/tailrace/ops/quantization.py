@@ -56,8 +56,10 @@ def _aligned(x: Array, low: Array, high: Array, axis: int) -> tuple[Array, Array
 
 
 def _check_order(low: Array, high: Array) -> None:
-    if (low > high).any():
-        raise InvalidArgumentError(f"the minimum {low.squeeze()} is above the maximum {high.squeeze()}")
+    if not (low <= high).all():
+        raise InvalidArgumentError(
+            f"the minimum {low.squeeze()} must be at most the maximum {high.squeeze()}"
+        )
 
 
 def _clamp(x: Array, low: Any, high: Any) -> Array:
