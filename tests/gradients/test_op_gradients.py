@@ -36,6 +36,7 @@ from tailrace.core.dispatch import raw
 from tailrace.core.errors import OpError
 from tests.support import gradient_cases as cases
 from tests.support.cases import TOLERANCES, assert_close
+from tests.support.tiers import checked_tier
 
 ROWS = [pytest.param(t, name, id=f"{t}-{name}") for t in cases.table_names() for name in cases.read_table(t)]
 
@@ -49,6 +50,12 @@ TRACES = {
 }
 # How much more a derivative may be off than an op, of which it takes several in another order.
 SLACK = (4, 16)
+# Rows that are left to the interpreter in part, although all their ops have native rules for their types.
+NOT_NATIVE = {
+    "the rules take no diagonal but the main one": "diagonals-*_band",
+    "or these attributes": "gathering-nd_miss_ignored products-diagonal_times products-trace",
+    "or these shapes": "losses-sparse_empty",
+}
 
 
 def run(case, inputs):
@@ -123,7 +130,8 @@ def test_traced(table, name, trace, monkeypatch):
 
     arguments = [inputs[k] for k in fed], upstream, weights
     signature = [[tr.TensorSpec(known_of(x.dims), x.dtype) for x in group] for group in arguments]
-    assert_same(tr.function(body, input_signature=signature)(*arguments), wanted)
+    with checked_tier(f"{table}-{name}", NOT_NATIVE, trace == "compiled"):
+        assert_same(tr.function(body, input_signature=signature)(*arguments), wanted)
 
 
 def widened(x):

@@ -5,17 +5,15 @@ The variations are the same in every run. TAILRACE_VARIATIONS says how many each
 
 import os
 
-import numpy as np
 import pytest
 
 import tailrace.ops  # noqa: F401
-from tailrace.core.errors import OpError
-from tests.ops.test_tables import eager
+from tests.ops.test_tables import outcome_or_refusal
 from tests.support.cases import table_names
 from tests.support.excuses import excuse
+from tests.support.expectations import Trial, agree
 from tests.support.mutations import valid_rows, variation
-from tests.support.value_rules import Trial, agree
-from tests.support.worker import Refusal, Worker
+from tests.support.worker import Worker
 
 VARIATIONS = int(os.environ.get("TAILRACE_VARIATIONS", "10"))
 
@@ -26,18 +24,11 @@ def worker():
     started.close()
 
 
-def run_here(case):
-    try:
-        return [np.asarray(x) for x in eager(case)][: case.compared]
-    except OpError as error:
-        return Refusal(type(error).__name__, str(error))
-
-
 def difference(case, worker):
-    ours = run_here(case)
+    ours = outcome_or_refusal(case)
     for _ in range(2):
         theirs = worker.run(case)
-        if agree(ours, theirs) or excuse(Trial(case, ours, theirs, worker.run)):
+        if agree(ours, theirs) or excuse(Trial(case, theirs, worker.run), ours):
             return None
         worker.close()  # An earlier bad input may have damaged its memory, so a fresh one gets a say.
     return f"{case}\n  tailrace: {ours}\n  TensorFlow: {theirs}"

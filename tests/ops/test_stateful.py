@@ -14,15 +14,20 @@ from tailrace.core.shapes import TensorShape
 from tests.support import stateful
 from tests.support.cases import assert_same_outcome, f32, i32, noise, read_table, recorded_outcome
 from tests.support.graphs import Runner
+from tests.support.tiers import checked_tier
 
 ROWS = [pytest.param(t, name, id=f"{t}-{name}") for t in stateful.table_names() for name in read_table(t)]
+NOT_NATIVE = {"the variable gets another shape": "stateful.variables-*_changes_shape"}
 
 
 @pytest.mark.parametrize("mode", ["never", "always"])
 @pytest.mark.parametrize(("table", "name"), ROWS)
 def test_matches_tensorflow(table, name, mode):
-    outcome = stateful.run_in_tailrace(read_table(table)[name], mode)
-    assert_same_outcome(outcome, recorded_outcome(table, name))
+    wanted = recorded_outcome(table, name)
+    is_compiled = mode == "always" and not isinstance(wanted, str)
+    # Only the interpreter can give a variable its first value.
+    with checked_tier(f"{table}-{name}", NOT_NATIVE, is_compiled, only="op"):
+        assert_same_outcome(stateful.run_in_tailrace(read_table(table)[name], mode), wanted)
 
 
 def handle(**names):
@@ -122,6 +127,7 @@ def test_a_forked_child_draws_its_own_numbers():
     script = """
 import os
 from tailrace import raw_ops
+from tests.support.tiers import checked_tier
 draw = lambda: os.write(1, f"{raw_ops.RandomUniform([4], dtype='float64').numpy().tolist()}\\n".encode())
 draw()
 child = os.fork()

@@ -14,8 +14,39 @@ from tailrace.core.tensor import constant
 from tailrace.graph.graph import Graph
 from tailrace.runtime.session import Session
 from tests.support.cases import assert_same_outcome, read_table, recorded_outcome, table_names
+from tests.support.tiers import checked_tier
+from tests.support.worker import Refusal
 
 ROWS = [pytest.param(t, name, id=f"{t}-{name}") for t in table_names() for name in read_table(t)]
+
+# Valid rows that are left to the interpreter, although their op has a native rule for their types.
+NOT_NATIVE = {
+    "the rule does not take these types": """
+        arithmetic-pow_integers_wrap arithmetic-pow_unused_negative_exponent products-batch_v3_widens_first
+        random-RandomNormal_float64 reductions-Mean_stays_int8 reductions-Mean_of_nothing_in_int32
+        reductions-EuclideanNorm_stays_int8 reductions-EuclideanNorm_of_nothing_in_int32
+        reductions-mean_truncates_toward_zero reductions-mean_does_not_overflow reductions-mean_is_exact_in_*
+        reductions-mean_count_exceeds_the_type reductions-norm_truncates_integers reductions-Arg*_of_bools
+        scattering-bools_are_ored shaping-bitcast_scalar_to_bytes shaping-bitcast_bytes_to_scalar
+        window_gradients-max_of_integers xla-update_bools
+    """,
+    "or these attributes": """
+        arithmetic-cast_truncate_to_single pooling-max_over_channels products-einsum_inflates_a_diagonal
+        scattering-misses_ignored scattering-all_miss
+    """,
+    "or any diagonal but the main one": """
+        diagonals-build_band_above diagonals-*_v2_aligns_left diagonals-*_LEFT diagonals-*_RIGHT
+    """,
+    "or these shapes": """
+        losses-no_rows losses-sparse_no_rows patches-rates_wider_than_the_image random-counter_too_long
+        window_gradients-batch_norm_no_images
+    """,
+    "the result's shape depends on what is fed": "slicing-slice_to_end slicing-slice_empty_at_end",
+    "native code meets a NaN or an index out of range, and hands over": """
+        gathering-gather_empty_*_unchecked gathering-nd_ignores_misses reductions-Arg*_passes_over_nan
+        scattering-nan_Max scattering-nan_Min
+    """,
+}
 
 
 def eager(case):
@@ -26,12 +57,19 @@ def eager(case):
     return dispatch.execute(definition, inputs, case.attrs)
 
 
+def outcome_or_refusal(case):
+    try:
+        return [np.asarray(x) for x in eager(case)][: case.compared]
+    except OpError as error:
+        return Refusal(type(error).__name__, str(error))
+
+
 def in_graph(case, mode):
     """Inputs that native code must know, such as axes, are constants; the rest are fed."""
     graph, feeds = Graph(), {}
     definition = registry.lookup(case.op)
     constants = RULES[case.op].constants if case.op in RULES else ()
-    constants = ("begin", "end", "strides") if callable(constants) else constants
+    constants = ("shape", "begin", "end", "strides") if callable(constants) else constants
 
     def to_input(argument, value):
         if isinstance(value, list):
@@ -65,7 +103,8 @@ def compiled(case):
 def test_matches_tensorflow(table, name, run):
     case = read_table(table)[name]
     try:
-        outcome = [np.asarray(x) for x in run(case)][: case.compared]
+        with checked_tier(f"{table}-{name}", NOT_NATIVE, run is compiled):
+            outcome = [np.asarray(x) for x in run(case)][: case.compared]
     except OpError as error:
         outcome = type(error).__name__
     assert_same_outcome(outcome, recorded_outcome(table, name))

@@ -16,6 +16,7 @@ from tailrace.ops.list_value import TensorList
 from tailrace.runtime.session import Session
 from tests.support.cases import TABLES, assert_same_outcome, f32, i32, i64, noise, recorded_outcome, strings
 from tests.support.sequences import Sequence, Stored, step
+from tests.support.tiers import checked_tier
 
 CONSTANTS = TABLES / "recorded" / "variant_constants.npz"
 X, ROW = noise(3, 2), f32([5, 6])
@@ -298,11 +299,18 @@ def compiled(sequence):
     return in_graph(sequence, "always")
 
 
+NOT_NATIVE = {
+    "a list holds lists": "list_of_lists stacked_lists stored_nested",
+    "the result's shape depends on what is fed": "gather_borrows_only_from_chosen",
+}
+
+
 @pytest.mark.parametrize("run", [eager, interpreted, compiled])
 @pytest.mark.parametrize("name", CASES)
 def test_matches_tensorflow(name, run):
     try:
-        outcome = [np.asarray(x) for x in run(CASES[name])]
+        with checked_tier(name, NOT_NATIVE, run is compiled):
+            outcome = [np.asarray(x) for x in run(CASES[name])]
     except OpError as error:
         outcome = type(error).__name__
     assert_same_outcome(outcome, recorded_outcome("test_variants", name))

@@ -4,10 +4,13 @@ import re
 
 import numpy as np
 
-from tests.support.value_rules import VALUE_RULES, is_singular
+from tests.support.expectations import is_finite
+from tests.support.malformed import is_malformed
+from tests.support.value_rules import VALUE_RULES, is_regular
 from tests.support.worker import CRASH, Refusal
 
-# What TensorFlow's CPU kernels lack, by op and by their complaint. We run it, or find another fault.
+# What TensorFlow's CPU kernels lack, by op and by their complaint. We run it, or find another fault, and
+# there is nothing to compare with unless a value rule finds something.
 LACKING = [
     (".*", "Could not find device for node|No OpKernel was registered"),
     ("ToBool", "cannot be converted to a boolean"),
@@ -15,6 +18,8 @@ LACKING = [
     ("Conv2DBackpropInput", "grouped convolutions are not supported"),
     ("Conv2DBackpropFilter", "does not have enough elements, requested 0"),
     ("FusedBatchNormGrad.*", "only support NHWC"),
+    ("Conv3D.*", "only supports dilated rates of 1|must have the same number of channels"),
+    ("MaxPool3DGradGrad", "received empty tensor"),
     ("LSTMBlockCell", "is empty"),
     ("Fused(ResizeAnd)?PadConv2D", "can't be empty"),
     ("QuantizeAndDequantizeV[24]", "input_min must be a scalar"),  # even with an axis
@@ -25,39 +30,19 @@ LACKING = [
     ("StatelessRandomUniformFullInt", "Invalid seed type"),
 ]
 
-# Malformed input that TensorFlow does not check, or checks with another class, by op and by our complaint.
-MALFORMED = [
-    ("(Sigmoid|Tanh|Reciprocal|R?[sS]qrt)Grad", "shapes of a gradient and of its tensor must be equal"),
+# Bad input that both refuse, but with different classes, by op and by our complaint.
+OTHER_CLASS = [
     (".*(Conv|Pool).*", "must be 1 for the batch and the channels|(dilations|ksize) must be positive"),
     (".*Conv.*", "the filter needs taps|channels must be a multiple of"),
     ("Extract(Image|Volume)Patches", "(ksizes|strides|dilations) must be positive"),
-    (
-        "DepthwiseConv2dNativeBackprop.*",
-        "shapes of out_backprop and of the convolution's output|does not fit",
-    ),
-    ("MaxPool.*", "but the padding is|must be a vector|cannot pool channels|reaches outside an input"),
-    (
-        "AvgPool(3D)?Grad",
-        "shapes of what comes back and of the pool's output|does not fit in an axis of length 0",
-    ),
-    ("(Ragged|Sparse)Bincount", "numbers of values and of weights"),
-    ("SparseCrossHashed", "must be a scalar|expected shape of salt"),
-    ("MatrixDiagPartV.|ParseExample|StatelessRandomUniformInt", "must be a scalar"),
-    ("Einsum", "must be equal, but are 0 and"),
-    ("QuantizeAndDequantizeV3", "is above the maximum"),
-    ("QuantizeV2|Dequantize", "axis must be -1 or|MIN_FIRST cannot"),
-    ("Ragged.*", "row (splits|ids) (must|cannot|describe)|rows must be a scalar|shape of the indices"),
-    ("Sparse(Reorder|FillEmptyRows)", "shape cannot be negative"),
-    ("Parse.*", "'utf-8' codec can't decode"),
-    ("Unpack", "into 0 tensors"),
+    ("MaxPool.*", "cannot pool channels|NCHW_VECT_C"),
+    ("QuantizeV2|Dequantize", "MIN_FIRST cannot"),
     ("UnsortedSegmentJoin", "the shape of segment_ids and the start"),
+    ("Einsum", "must be equal, but are 0 and"),
     ("Range", "array is too big"),
     ("EncodeJpeg", "sides are 1 to"),
-    ("LSTMBlockCell(Grad)?|BlockLSTMGrad(V2)?", "call for|the batch sizes"),
     ("EditDistance|SetSize|SparseReduce.*", "which is outside shape"),
-    ("FusedPadConv2D", "paddings must have an entry for each axis"),
     ("EditDistance", "must be sorted"),
-    ("ParseSequenceExample", "serialized must have rank 1"),
     ("SparseSliceGrad", "are not in the input"),
     ("ComplexAbs|Real|Imag|Angle", "the parts of complex"),
 ]
@@ -69,27 +54,44 @@ def _is_listed(complaints, op, outcome):
     )
 
 
-def excuse(t):
-    """Why the outcomes may differ, or None."""
-    op = t.case.op
-    if op in ("ArgMax", "ArgMin") and t.case.inputs[1].dtype == np.int16:
-        return "TensorFlow reads four bytes of an int16 axis."
-    if isinstance(t.ours, list) and isinstance(t.theirs, list):
-        with np.errstate(all="ignore"):
-            return next(
-                (rule.__doc__ for ops, rule in VALUE_RULES if re.fullmatch(ops, op) and rule(t)), None
-            )
-    if isinstance(t.ours, Refusal) and "the kernel failed" in t.ours.message:
+def expectations(t):
+    """The rules that cover a trial, each with what it expects."""
+    for ops, or_refusal, rule in VALUE_RULES:
+        if (
+            re.fullmatch(ops, t.case.op)
+            and (or_refusal or isinstance(t.theirs, list))
+            and (expected := rule(t))
+        ):
+            yield rule, expected
+
+
+@np.errstate(all="ignore")
+def excuse(t, ours):
+    """Why our outcome may differ from TensorFlow's, or None."""
+    op, is_refused = t.case.op, isinstance(ours, Refusal)
+    if is_refused and "the kernel failed" in ours.message:
         return None
+    covering = dict(expectations(t))
+    for rule, expected in covering.items():
+        if expected.admits(ours):
+            return rule.__doc__
     if t.theirs == CRASH:
         return "TensorFlow aborts or hangs."
-    if _is_listed(LACKING, op, t.theirs):
+    if _is_listed(LACKING, op, t.theirs) and not any(isinstance(x.outcome, list) for x in covering.values()):
         return "TensorFlow's CPU kernel lacks it."
-    if _is_listed(MALFORMED, op, t.ours):
-        return "The input is malformed."
-    if _is_listed([("Decode(AndCrop)?Jpeg", "accurate DCT is not supported")], op, t.ours):
+    if isinstance(t.theirs, Refusal) and _is_listed(OTHER_CLASS, op, ours):
+        return "Both refuse the input."
+    if is_refused and ours.error in ("InvalidArgumentError", "UnimplementedError") and is_malformed(t):
+        return "The input is malformed, and TensorFlow does not check."
+    if _asks_for_the_accurate_dct(t.case) and _is_listed([(op, "accurate DCT is not supported")], op, ours):
         return "Pillow lacks it."
-    verdicts = [x.message for x in (t.ours, t.theirs) if isinstance(x, Refusal)]
-    if any(re.search("not invertible|no eigenvalues", x) for x in verdicts) and is_singular(t.case.inputs[0]):
+    complaints = " ".join(x.message for x in (ours, t.theirs) if isinstance(x, Refusal))
+    if "not invertible" in complaints and not is_regular(t.case.inputs[0]).all():
         return "Whether a matrix is found singular depends on rounding, and on how NaN is pivoted."
+    if "no eigenvalues" in complaints and not is_finite(t.case.inputs[0]).all():
+        return "TensorFlow refuses only some matrices that are not finite."
     return None
+
+
+def _asks_for_the_accurate_dct(case):
+    return case.attrs.get("dct_method") == "INTEGER_ACCURATE" and case.attrs.get("fancy_upscaling") is False
