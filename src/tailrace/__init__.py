@@ -15,6 +15,7 @@ from functools import cache
 from typing import Any
 
 from tailrace.core import locks as _locks  # noqa: F401  (From here on, a fork waits for our imports.)
+from tailrace.core.signals import uninterrupted as _uninterrupted
 
 __version__ = "0.2.0"
 
@@ -27,6 +28,7 @@ def _homes() -> dict[str, tuple[str, str]]:
     return {public: (module, name) for module, name, public in found}
 
 
+@_uninterrupted  # Some modules, such as NumPy's, cannot be imported a second time.
 def __getattr__(name: str) -> Any:
     if name == "__all__":
         return __dir__()

@@ -1,6 +1,6 @@
 """The state of a variable on a foreign device, for code such as checkpoints that uses states directly."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tailrace.core.dispatch import raw
@@ -43,8 +43,3 @@ class ForeignState(VariableState):
                 raw.DestroyResourceOp(self.handle)
             else:
                 raw.AssignVariableOp(self.handle, self.handle.owner.literal(Tensor(value, self.dtype)))
-
-    def change(self, modify: Callable[[Array], object]) -> None:
-        with self.lock:
-            modify(value := self.read().copy())
-            self.write(value)

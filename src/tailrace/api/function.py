@@ -4,6 +4,7 @@ import functools
 import inspect
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from contextvars import copy_context
 from types import MethodType
 from typing import Any, Self
 
@@ -192,9 +193,14 @@ class Function:
         params = [graph.parameter(Static(spec.dtype, spec.shape.dims), name) for spec, name in pairs]
         graph.examples = {param.output: x for param, x in zip(params, examples, strict=False)}
         args, kwargs = split_arguments(self.signature, pattern.fill(params))
-        try:
+
+        def run() -> Closure:
             with graph.as_default():
-                return graph.finish(self.python_function(*args, **kwargs)), created
+                return graph.finish(self.python_function(*args, **kwargs))
+
+        try:
+            # In a context of its own, since Ctrl-C as a block is entered or left would leave its scope set.
+            return copy_context().run(run), created
         finally:
             graph.examples = {}
 

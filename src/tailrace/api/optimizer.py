@@ -24,6 +24,7 @@ from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedErr
 from tailrace.core.resources import VariableState
 from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.tensor import Tensor
+from tailrace.core.undo import all_or_nothing
 from tailrace.graph.tracing import init_scope
 
 Gradient: TypeAlias = Tensor | IndexedSlices
@@ -176,6 +177,7 @@ class Optimizer(Trackable):
         self.apply([gradient for gradient, _ in pairs], [variable for _, variable in pairs])
         return self._iterations
 
+    @all_or_nothing
     def apply(self, grads: Iterable[Any], trainable_variables: Iterable[Variable] | None = None) -> None:
         """Take one step. Without variables, the gradients are for those that it was built with."""
         if not (grads := list(grads)):

@@ -10,31 +10,41 @@ op was missing, so that nothing in a model chooses what is imported.
 from contextvars import Context
 from importlib import metadata
 
-from tailrace.core.locks import new_lock
+from tailrace.core.locks import ThreadFlag, new_lock
+from tailrace.core.signals import uninterrupted
 
 GROUP = "tailrace.ops"
 
 failures: list[str] = []
 _is_loaded = False
-_lock = new_lock()
+_lock, _loading = new_lock(), ThreadFlag()
 
 
 def load_all() -> None:
     """A broken plugin is noted in `failures`, and does not keep the others from loading."""
-    global _is_loaded
     with _lock:
-        if _is_loaded:
+        if _is_loaded or _loading.is_set:  # A plugin may itself look for an op that is missing.
             return
-        _is_loaded = True  # First, since a plugin may itself look for an op that is missing.
-        for entry in sorted(metadata.entry_points(group=GROUP), key=lambda entry: entry.name):
-            try:
-                Context().run(_load, entry)  # Outside any trace or tape that met the missing op.
-            except (Exception, SystemExit) as error:
-                package = f" of package {entry.dist.name!r}" if entry.dist else ""
-                failures.append(
-                    f"plugin {entry.name!r} ({entry.value}){package} failed to load: "
-                    f"{type(error).__name__}: {error}"
-                )
+        try:
+            _loading.is_set = True
+            _load_each()
+        finally:
+            _loading.is_set = False
+
+
+@uninterrupted
+def _load_each() -> None:
+    global _is_loaded
+    for entry in sorted(metadata.entry_points(group=GROUP), key=lambda entry: entry.name):
+        try:
+            Context().run(_load, entry)  # Outside any trace or tape that met the missing op.
+        except (Exception, SystemExit) as error:
+            package = f" of package {entry.dist.name!r}" if entry.dist else ""
+            failures.append(
+                f"plugin {entry.name!r} ({entry.value}){package} failed to load: "
+                f"{type(error).__name__}: {error}"
+            )
+    _is_loaded = True
 
 
 def _load(entry: metadata.EntryPoint) -> None:

@@ -26,14 +26,15 @@ from typing import Any, TypeVar
 _Result = TypeVar("_Result")
 _MOST_SECONDS_FOR_IMPORTS = 20.0  # One may itself be waiting for the thread that forks.
 
-_locks: weakref.WeakSet[RLock] = weakref.WeakSet()
+# A WeakSet's callback is Python code, which could swallow Ctrl-C.
+_locks: set[weakref.ref[RLock]] = set()
 awaited_by_fork: list[AbstractContextManager[Any]] = []
 _forking = threading.local()
 
 
 def new_lock() -> RLock:
     """It is reentrant, which lets a child tell its own thread's locks from the others'."""
-    _locks.add(lock := RLock())
+    _locks.add(weakref.ref(lock := RLock(), _locks.discard))
     return lock
 
 
@@ -44,6 +45,12 @@ class Condition(threading.Condition):
 
     def __init__(self, lock: RLock | None = None) -> None:
         super().__init__(lock or new_lock())
+
+
+class ThreadFlag(threading.local):
+    """For telling re-entry under a lock. A plain flag would stay set in a child that has lost the thread."""
+
+    is_set = False
 
 
 def holding(
@@ -80,24 +87,26 @@ def _is_importing_for_us(frame: FrameType | None) -> bool:
     return False
 
 
-def _others_are_importing() -> bool:
+def _frames_of_other_threads() -> list[FrameType]:
     frames = sys._current_frames()
     del frames[threading.get_ident()]
-    return any(map(_is_importing_for_us, frames.values()))
+    return list(frames.values())
 
 
 def _before_fork() -> None:
     held = _forking.held = ExitStack()
+    _forking.is_alone = False
     deadline = time.monotonic() + _MOST_SECONDS_FOR_IMPORTS
     while True:
         _imp.acquire_lock()  # No import starts while this is held, but none can end either.
         held.callback(_imp.release_lock)
-        if not _others_are_importing() or time.monotonic() > deadline:
+        if not any(map(_is_importing_for_us, _frames_of_other_threads())) or time.monotonic() > deadline:
             break
         held.close()
         time.sleep(0.002)
     for lock in awaited_by_fork:
         held.enter_context(lock)
+    _forking.is_alone = not _frames_of_other_threads()
 
 
 def _after_fork() -> None:
@@ -114,7 +123,9 @@ def _locks_of_cached_properties() -> Iterator[RLock]:
 
 def _free_orphaned_locks() -> None:
     _after_fork()
-    for lock in [*_locks, *_locks_of_cached_properties()]:
+    if getattr(_forking, "is_alone", False):
+        return
+    for lock in [*filter(None, [ref() for ref in list(_locks)]), *_locks_of_cached_properties()]:
         if lock.acquire(blocking=False):
             lock.release()
         else:

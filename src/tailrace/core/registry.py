@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 from tailrace.core.errors import AlreadyExistsError, NotFoundError
 from tailrace.core.locks import new_lock
 from tailrace.core.opdef import OpDef
+from tailrace.core.signals import uninterrupted
 
 _Class = TypeVar("_Class", bound=type)
 _Holder = TypeVar("_Holder")
@@ -21,6 +22,7 @@ PRIVATE_OPS = ("_DeadTensor", "_Magnitude", "_RealFFT")
 
 _declared: dict[str, OpDef] = {}
 _homes: dict[str, str] = {}
+_imported: set[str] = set()  # the families that are known to be whole
 _waiting: dict[str, "WeakKeyDictionary[Any, Callable[[Any], object]]"] = {}
 _early_gradients: dict[str, Callable[..., Any]] = {}  # for ops that are yet to be declared
 _lock = new_lock()
@@ -45,7 +47,9 @@ def add(definition: OpDef) -> OpDef:
     global has_plugin_ops
     name = definition.name
     with _lock:
-        if name in _declared or (definition.is_plugin and name in _homes):
+        # A module whose import was interrupted runs again, and then replaces what it had declared.
+        is_settled = definition.is_plugin or _homes.get(name) in _imported
+        if is_settled and (name in _declared or name in _homes):
             raise AlreadyExistsError(f"op {name} is already declared")
         definition.grad = _early_gradients.pop(name, definition.grad)
         _declared[name] = definition
@@ -67,9 +71,15 @@ def op(signature: str, /, **attrs: Any) -> Callable[[_Class], _Class]:
     return register
 
 
+@uninterrupted
+def _import_family(module: str) -> None:
+    importlib.import_module(module)
+    _imported.add(module)
+
+
 def find(name: str) -> OpDef | None:
-    if name not in _declared and name in _homes:
-        importlib.import_module(_homes[name])
+    if (home := _homes.get(name)) and home not in _imported:
+        _import_family(home)
     return _declared.get(name)
 
 
@@ -87,8 +97,8 @@ def lookup(name: str) -> OpDef:
 
 
 def all_ops() -> dict[str, OpDef]:
-    for module in set(_homes.values()):
-        importlib.import_module(module)
+    for module in set(_homes.values()) - _imported:
+        _import_family(module)
     return {name: definition for name, definition in sorted(_declared.items()) if definition.is_listed}
 
 

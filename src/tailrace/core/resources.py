@@ -1,13 +1,14 @@
 """State that outlives a call, and the context through which kernels reach it."""
 
-import itertools
 import weakref
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ClassVar, TypeVar
+from _thread import RLock
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from operator import setitem
+from typing import Any, ClassVar, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from tailrace.core import dtypes
+from tailrace.core import dtypes, undo
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import FailedPreconditionError, UnimplementedError
 from tailrace.core.file_policy import FilePolicy
@@ -17,22 +18,26 @@ from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 
 _Resource = TypeVar("_Resource")
-_versions = itertools.count(1)
+# Takes a matrix over a variable's value, and the numbers of the rows that are about to be overwritten.
+KeepRows: TypeAlias = Callable[[Array, Array], None]
 
 
 class VariableState:
     """A variable's current value. An array that anything else refers to is never changed, but replaced."""
 
-    # The newest version of any variable: while it stands still, nothing derived from one is stale.
-    newest_version: ClassVar[int] = 0
+    newest_version: ClassVar[int] = 0  # of any variable
+    # While this stands still, no variable has changed since it was last asked to `watch`.
+    watched_changes: ClassVar[int] = 0
     all: ClassVar["weakref.WeakValueDictionary[int, VariableState]"] = weakref.WeakValueDictionary()
 
     def __init__(self, name: str, dtype: DType, shape: Shape) -> None:
         self.name, self.dtype, self.shape = name, dtype, shape
         self._value: Array | None = None
         self.version = 0
+        self.author: int | None = None
         self.why_empty = "nothing has been assigned to it"
         self.lock = new_lock()  # Held across a read, a change and a write.
+        self._is_watched = self._is_changing = False
         VariableState.all[id(self)] = self
 
     def static(self) -> Static:
@@ -41,8 +46,10 @@ class VariableState:
 
     @property
     def value(self) -> Array | None:
-        if (value := self._value) is None:
-            with self.lock:  # It may only be being changed.
+        value = self._value  # First, so that `change` sees this reference unless it is seen here.
+        if self._is_changing:
+            del value
+            with self.lock:
                 return self._value
         return value
 
@@ -58,22 +65,74 @@ class VariableState:
             )
         return value
 
-    def write(self, value: Array | None) -> None:
-        """Take ownership of an array that nothing will write to."""
-        version = next(_versions)  # First, so that no thread runs between the new value and its version.
-        self._value = value
-        self.version = VariableState.newest_version = version
+    def watch(self) -> Array | None:
+        """The value. Its next change will advance `watched_changes`."""
+        self._is_watched = True
+        return self.value
 
-    def change(self, modify: Callable[[Array], object]) -> None:
-        """Let `modify` write to the value, which is copied first unless nothing else can see it."""
+    def write(self, value: Array | None) -> None:
+        """Take ownership of an array that nothing will write to. Unlike `update`, it is never undone."""
         with self.lock:
-            value, unshared = self.read(), np.empty(0)
-            self._value = None  # From here on, nobody gains a reference without the lock.
+            self._store(value, None)
+
+    def update(self, value: Array | None) -> None:
+        """An op's write, which is part of the thread's step. The caller holds the lock."""
+        undo.before_replacing(self, self.value)
+        self._store(value, self.author)
+
+    def revert(self, original: Callable[[Any], Any]) -> None:
+        """A variable that got its first value in the step keeps that."""
+        self._store(original(self._value), None)
+
+    def _store(self, value: Array | None, author: int | None) -> None:
+        # This calls nothing and frees nothing, so no thread or signal comes between its lines.
+        _outgoing, self._value, self.author = self._value, value, author
+        self.version = VariableState.newest_version = VariableState.newest_version + 1
+        if self._is_watched:
+            self._is_watched = False
+            VariableState.watched_changes += 1
+
+    def change(self, modify: Callable[[Array, KeepRows | None], object]) -> None:
+        """Let `modify` write to rows of the value, which is copied first unless nothing else can see it."""
+        with self.lock:
+            self.read()
             try:
-                value = value if is_unshared(value, unshared) else value.copy()
-                modify(value)
+                self._is_changing = True  # From here on, nobody gains a reference without the lock.
+                self._change(modify)
             finally:
-                self.write(value)
+                self._is_changing = False
+
+    @undo.all_or_nothing
+    def _change(self, modify: Callable[[Array, KeepRows | None], object]) -> None:
+        held_once = [np.empty(0)]
+        is_ours_alone = is_unshared(cast(Array, self._value), held_once[0])
+        value = cast(Array, self._value)
+        if is_ours_alone:
+            modify(value, self._keep_rows)
+            self._store(value, self.author)
+        else:
+            modify(value := value.copy(), None)
+            self.update(value)
+
+    def _keep_rows(self, matrix: Array, rows: Array) -> None:
+        def save() -> undo.Patch:
+            shape, kept = matrix.shape, matrix.take(rows, 0)
+            return lambda value: setitem(value.reshape(shape), rows, kept)
+
+        rows = rows.copy()  # They may be the caller's array.
+        undo.before_patching(self, self._value, len(rows) * matrix.shape[1], matrix.size, save)
+
+
+def locks_of(states: Iterable[VariableState]) -> list[RLock]:
+    """In one order for all threads, so that none waits in a circle."""
+    return [state.lock for state in sorted(set(states), key=id)]
+
+
+@undo.all_or_nothing
+def update_together(states: Sequence[VariableState], values: Sequence[Array]) -> None:
+    """The caller holds their locks."""
+    for state, value in zip(states, values, strict=True):
+        state.update(value)
 
 
 class Context:

@@ -1,14 +1,14 @@
 """The three kinds of lookup table. Each is a dict from Python keys to values; they differ in their rules."""
 
 import math
-from collections.abc import Iterable
-from functools import reduce
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from tailrace.core import dtypes, shapes
+from tailrace.core import dtypes, shapes, undo
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import (
     AbortedError,
@@ -24,6 +24,8 @@ from tailrace.ops.texts import items
 
 class Table:
     """A table that can change at any time. Its users hold `lock`."""
+
+    author: int | None = None
 
     def __init__(
         self, name: str, key_dtype: DType, value_dtype: DType, value_shape: tuple[int, ...] = ()
@@ -56,16 +58,32 @@ class Table:
         return self._as_values(map(self.entries.get, self._keys(keys), fallbacks)).reshape(shape)
 
     def insert(self, keys: Array, values: Array) -> None:
-        self.entries.update(self._pairs(keys, values))
+        pairs = self._pairs(keys, values)
+        self._before_changing(keys)
+        self.entries.update(pairs)
 
+    @undo.all_or_nothing
     def remove(self, keys: Array) -> None:
         self._values_shape(keys)
+        self._before_changing(keys)
         for key in self._keys(keys):
             self.entries.pop(key, None)
 
     def load(self, keys: Array, values: Array) -> None:
         """Replace the contents with what `export` gave."""
-        self.entries = dict(self._pairs(keys, values))
+        entries = dict(self._pairs(keys, values))
+        undo.before_replacing(self, self.entries)
+        self.entries = entries
+
+    def revert(self, original: Callable[[Any], Any]) -> None:
+        self.entries = original(self.entries)
+
+    def _before_changing(self, keys: Array) -> None:
+        def save() -> undo.Patch:
+            named = self._keys(keys)
+            return partial(_put_back, named, list(map(self.entries.get, named)))
+
+        undo.before_patching(self, self.entries, keys.size, len(self.entries), save)
 
     def export(self) -> tuple[Array, Array]:
         values = self._as_values(self.entries.values()).reshape(len(self.entries), *self.value_shape)
@@ -100,6 +118,14 @@ class Table:
             values.shape, self._values_shape(keys), "the actual and the expected shape of the values"
         )
         return zip(self._keys(keys), self._values(values), strict=True)
+
+
+def _put_back(keys: Sequence[Any], values: Sequence[Any], entries: dict[Any, Any]) -> None:
+    for key, value in zip(keys, values, strict=True):
+        if value is None:
+            entries.pop(key, None)
+        else:
+            entries[key] = value
 
 
 class StaticTable(Table):
@@ -158,9 +184,17 @@ class DenseTable(Table):
 
     def insert(self, keys: Array, values: Array) -> None:
         pairs = list(self._pairs(keys, values))
-        while len(self.entries) + len(pairs) > self._buckets * self._max_load:
-            self._buckets *= 2
+        self._make_room(len(self.entries) + len(pairs))
+        self._before_changing(keys)
         self.entries.update(pairs)
+
+    def revert(self, original: Callable[[Any], Any]) -> None:
+        super().revert(original)
+        self._make_room(len(self.entries))
+
+    def _make_room(self, count: int) -> None:
+        while count > self._buckets * self._max_load:
+            self._buckets *= 2
 
     def load(self, keys: Array, values: Array) -> None:
         buckets = _checked_buckets(len(keys) if keys.ndim else 0)
@@ -171,8 +205,9 @@ class DenseTable(Table):
                 f"but have {shapes.show(keys.shape)} and {shapes.show(values.shape)}"
             )
         pairs = zip(self._split(keys), self._values(values), strict=True)
-        self.entries = {key: value for key, value in pairs if key not in self._reserved}
-        self._buckets = buckets
+        entries = {key: value for key, value in pairs if key not in self._reserved}
+        undo.before_replacing(self, self.entries)
+        self.entries, self._buckets = entries, buckets
 
     def export(self) -> tuple[Array, Array]:
         keys = np.full((self._buckets, self._empty.size), self._empty, self._empty.dtype)

@@ -6,7 +6,6 @@ Half and bfloat16 are rounded after every operation, as in TensorFlow.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,8 +14,10 @@ from tailrace.core import shapes
 from tailrace.core.attrs import COMPLEX, FLOATS, INDEX
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.expr import Expr, call
+from tailrace.core.locks import holding
 from tailrace.core.opdef import Effect, Kernel
 from tailrace.core.registry import declare
+from tailrace.core.resources import locks_of, update_together
 from tailrace.ops import operands, rows
 from tailrace.ops.gathering import check_indices
 from tailrace.ops.variables import same_variable, variable_of
@@ -166,17 +167,16 @@ def _stepper(update: Update, dtype: DType, flags: Mapping[str, bool]) -> Kernel:
         def step(*values: Array) -> Values:
             return update.formula(*values, **scalars, **flags)
 
-        with ExitStack() as locks:
-            for state in sorted(states, key=id):  # One order for all threads, so none waits in a circle.
-                locks.enter_context(state.lock)
+        def change() -> None:
             old = [state.read() for state in states]
             for slot in old[1:]:
                 shapes.merge(old[0].shape, slot.shape, "the shapes of the variable and of its slots")
             new = (
                 _apply_dense(step, old, grad) if indices is None else _apply_sparse(step, old, grad, indices)
             )
-            for state, value in zip(states, new, strict=True):
-                state.write(np.asarray(value, dtype.numpy))
+            update_together(states, [np.asarray(value, dtype.numpy) for value in new])
+
+        holding(locks_of(states), change)
         return inputs[0]
 
     return apply

@@ -347,7 +347,7 @@ class RngReadAndSkip:
                     )
                 new = old.copy()
                 new.view(np.uint64)[:2] = Philox.of(0, *old[:2].tolist()).skip(blocks).halves()
-                state.write(new)
+                state.update(new)
             return old[:_STATE_SIZE]
 
         return read_and_skip

@@ -17,6 +17,7 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, NotFoundError
 from tailrace.core.opdef import Effect, Kernel
 from tailrace.core.registry import declare, op
+from tailrace.core.resources import KeepRows
 from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
@@ -55,16 +56,21 @@ def _check_updates(updates: Array, expected: tuple[int, ...], indices: Array, x:
         )
 
 
-def _combine_into(x: Array, depth: int, numbers: Array, updates: Array, combine: Combine) -> Array:
+def _combine_into(
+    x: Array, depth: int, numbers: Array, updates: Array, combine: Combine, keep: KeepRows | None = None
+) -> Array:
     """`numbers` count along the first `depth` axes of x, taken as one."""
     if updates.size:
         width = math.prod(x.shape[depth:])
-        combine(x.reshape(-1, width), numbers.astype(np.intp, copy=False).ravel(), updates.reshape(-1, width))
+        matrix, numbers = x.reshape(-1, width), numbers.astype(np.intp, copy=False).ravel()
+        if keep:
+            keep(matrix, numbers)
+        combine(matrix, numbers, updates.reshape(-1, width))
     return x
 
 
 def _at_rows(combine: Combine) -> Kernel:
-    def scatter(x: Array, indices: Array, updates: Array) -> Array:
+    def scatter(x: Array, indices: Array, updates: Array, keep: KeepRows | None = None) -> Array:
         shapes.with_rank_at_least(x.shape, 1, "the variable")
         expected = indices.shape + x.shape[1:]
         if not updates.ndim:
@@ -72,7 +78,7 @@ def _at_rows(combine: Combine) -> Kernel:
         _check_updates(updates, expected, indices, x)
         if indices.size:
             check_indices(indices, len(x))
-        return _combine_into(x, 1, indices, updates, combine)
+        return _combine_into(x, 1, indices, updates, combine, keep)
 
     return scatter
 
@@ -84,7 +90,7 @@ def _at_points(combine: Combine, policy: str, *, takes_vector: bool, copies: boo
     except NotFoundError as error:  # TensorFlow's scatters and gathers differ in the class.
         raise InvalidArgumentError(error.cause, fix=error.fix) from None
 
-    def scatter(x: Array, indices: Array, updates: Array) -> Array:
+    def scatter(x: Array, indices: Array, updates: Array, keep: KeepRows | None = None) -> Array:
         shapes.with_rank_at_least(x.shape, 1, "the tensor")
         if indices.ndim == 1 and takes_vector:
             indices = indices[:, None]
@@ -98,7 +104,7 @@ def _at_points(combine: Combine, policy: str, *, takes_vector: bool, copies: boo
         if not indices.size:
             return x
         numbers, inside = _row_numbers(x.shape, indices, ignore)
-        return _combine_into(x.copy() if copies else x, depth, numbers, updates[inside], combine)
+        return _combine_into(x.copy() if copies else x, depth, numbers, updates[inside], combine, keep)
 
     return scatter
 

@@ -209,7 +209,7 @@ class DestroyResourceOp:
             with state.lock:
                 if state.value is not None:
                     state.why_empty = "it was destroyed"
-                    state.write(None)
+                    state.update(None)
                 elif not ignore_lookup_error:
                     raise NotFoundError(f"variable {state.name!r} cannot be destroyed: {state.why_empty}")
 
@@ -222,7 +222,7 @@ def assign(state: VariableState, value: Array, validate_shape: bool) -> None:
         if validate_shape:
             current = state.shape if state.value is None else state.value.shape
             shapes.merge(current, value.shape, f"the shapes of variable {state.name!r} and of its new value")
-        state.write(value)
+        state.update(value)
 
 
 def _assigner(dtype: DType, validate_shape: bool) -> Kernel:
@@ -239,17 +239,17 @@ def updater(dtype: DType, updated: Kernel) -> Kernel:
     def update(handle: Array, *inputs: Array) -> Array:
         state = variable_of(handle, dtype)
         with state.lock:
-            state.write(as_array(updated(state.read(), *inputs)))
+            state.update(as_array(updated(state.read(), *inputs)))
         return handle
 
     return update
 
 
 def modifier(dtype: DType, modify: Kernel) -> Kernel:
-    """The kernel that lets `modify(value, *other_inputs)` write to part of a variable."""
+    """The kernel that lets `modify(value, *other_inputs, keep_rows)` write to rows of a variable."""
 
     def update(handle: Array, *inputs: Array) -> Array:
-        variable_of(handle, dtype).change(lambda value: modify(value, *inputs))
+        variable_of(handle, dtype).change(lambda value, keep_rows: modify(value, *inputs, keep_rows))
         return handle
 
     return update

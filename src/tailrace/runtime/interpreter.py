@@ -13,6 +13,7 @@ from tailrace.core.errors import OpError
 from tailrace.core.failures import explain
 from tailrace.core.opdef import as_array, picker
 from tailrace.core.resources import Context
+from tailrace.core.undo import all_or_nothing
 from tailrace.graph.nodes import Function, Node, Output
 
 Callee = Callable[..., Sequence[Array]]
@@ -49,6 +50,7 @@ class Interpreter:
         except OpError as error:
             raise error.at(node.place) from None
 
+    @all_or_nothing
     @np.errstate(all="ignore")
     def __call__(self, *arguments: Array) -> list[Array]:
         """The results may share memory with the arguments, constants and variables."""

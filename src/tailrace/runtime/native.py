@@ -2,17 +2,19 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack
-from typing import Any
+from typing import Any, TypeAlias
 
 from tailrace.compiler.cpu.loaded import BoundProgram, Layout, LoadedProgram
 from tailrace.compiler.lowering.rules import layout
 from tailrace.compiler.program import Argument, Program
 from tailrace.core.dtypes import Array
-from tailrace.core.locks import new_lock
-from tailrace.core.resources import VariableState
+from tailrace.core.locks import holding, new_lock
+from tailrace.core.resources import VariableState, locks_of, update_together
 
 _CHANGES_TOLERATED = 2
+
+# The count of changes that was seen, the value behind each weight, and the program packed for those.
+_Weights: TypeAlias = tuple[int, list[Array | None], BoundProgram | None]
 
 
 class Native:
@@ -42,16 +44,13 @@ class Native:
             if isinstance(state, VariableState) and not argument.is_weight
         ]
         self._written = [state for k in written if isinstance(state := sources[k], VariableState)]
-        # One order for all threads, so that none waits in a circle.
-        self._locks = [state.lock for state in sorted(set(self._written), key=id)]
+        self._locks = locks_of(self._written)
         is_passed = not self._unheld and all(sources[k] is None for k in program.inputs)
         # With this many arguments, they are the program's inputs as they stand.
         self._direct = len(program.inputs) if is_passed else -1
         self._changes: Counter[int] = Counter()
         self._lock = new_lock()
-        self._version = -1
-        # The value behind each weight, and the program packed for those; replaced together.
-        self._current: tuple[list[Array | None], BoundProgram | None] = [], None
+        self._current: _Weights = -1, [], None
 
     @property
     def nbytes(self) -> int:
@@ -61,22 +60,17 @@ class Native:
         self, arguments: Sequence[Array], times: Array | None = None, sized: Layout | None = None
     ) -> list[Array] | None:
         """None means that the interpreter must answer this call. No variable has been changed then."""
-        if self._version != VariableState.newest_version:
-            self._refresh()
-        values, bound = self._current
+        seen, values, bound = self._current
+        if seen != VariableState.watched_changes:
+            _, values, bound = self._refresh()
         if bound is None:
             return None
         if len(arguments) == self._direct:
             return bound.run(arguments, sized or self._layout, times)
         if not self._locks:
             return self._run(bound, values, arguments, sized or self._layout, times)
-        with ExitStack() as locks:  # Concurrent updates must not be lost.
-            for lock in self._locks:
-                locks.enter_context(lock)
-            if (outputs := self._run(bound, values, arguments, sized or self._layout, times)) is not None:
-                for state in reversed(self._written):
-                    state.write(outputs.pop())
-        return outputs
+        # Concurrent updates must not be lost.
+        return holding(self._locks, self._step, bound, values, arguments, sized or self._layout, times)
 
     def _run(
         self,
@@ -98,17 +92,33 @@ class Native:
             times,
         )
 
-    def _refresh(self) -> None:
-        version = VariableState.newest_version
+    def _step(
+        self,
+        bound: BoundProgram,
+        weights: list[Array | None],
+        arguments: Sequence[Array],
+        sized: Layout,
+        times: Array | None,
+    ) -> list[Array] | None:
+        if (outputs := self._run(bound, weights, arguments, sized, times)) is not None:
+            first = len(outputs) - len(self._written)
+            update_together(self._written, outputs[first:])
+            del outputs[first:]
+        return outputs
+
+    def _refresh(self) -> _Weights:
+        seen = VariableState.watched_changes  # First, so that it cannot cover a change that `values` lacks.
+        if self.is_stale:
+            return seen, [], None
         # Read outside our own lock, since a reader may have to wait for a variable's.
         values = [
-            (source.value if argument.is_weight else None) if isinstance(source, VariableState) else source
+            (source.watch() if argument.is_weight else None) if isinstance(source, VariableState) else source
             for source, argument in zip(self._sources, self.arguments, strict=True)
         ]
         with self._lock:
-            if version <= self._version:
-                return
-            before, bound = self._current
+            packed_at, before, bound = self._current
+            if seen <= packed_at:
+                return self._current
             changed = [k for k, value in enumerate(values) if not before or value is not before[k]]
             for k in changed:
                 if isinstance(source := self._sources[k], VariableState) and self.arguments[k].is_weight:
@@ -123,4 +133,5 @@ class Native:
                 bound = BoundProgram(
                     self.loaded, [x for k in self.program.weights if (x := values[k]) is not None]
                 )
-            self._current, self._version = (values, bound), version
+            self._current = seen, values, bound
+            return self._current

@@ -14,7 +14,7 @@ from tailrace.core.eager import quiet
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, listing
 from tailrace.core.failures import out_of_memory
 from tailrace.core.file_policy import with_fed_strings
-from tailrace.core.locks import new_lock
+from tailrace.core.locks import ThreadFlag, new_lock
 from tailrace.core.scope import PLAIN, current, in_turn
 from tailrace.core.shapes import Shape
 from tailrace.core.tensor import FreshArrays
@@ -96,7 +96,7 @@ class Session:
         self.context = GraphContext(mode)
         self.unfinished_setup: Setup | None = None  # if its init op needs ops that tailrace lacks
         self._postponed: list[tuple[Collection[str], Callable[[], object]]] = []
-        self._setup_lock, self._is_resuming = new_lock(), False
+        self._setup_lock, self._resuming = new_lock(), ThreadFlag()
         self._calls: dict[tuple[tuple[str, ...], ...], Call] = {}
 
     def postpone(self, op_names: Collection[str], set_up: Callable[[], object]) -> None:
@@ -109,15 +109,15 @@ class Session:
             return
         registry.discover()
         with self._setup_lock:
-            if self._is_resuming:
+            if self._resuming.is_set:
                 return
-            self._is_resuming = True
+            self._resuming.is_set = True
             try:
                 for entry in [x for x in self._postponed if any(map(registry.find, x[0]))]:
                     quiet().run(entry[1])
                     self._postponed.remove(entry)
             finally:
-                self._is_resuming = False
+                self._resuming.is_set = False
 
     def run(
         self, fetches: Sequence[str], feeds: Mapping[str, Any] | None = None, targets: Sequence[str] = ()

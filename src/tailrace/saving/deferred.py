@@ -7,8 +7,8 @@ objects, so nothing notices an `append`; instead, a new variable has them search
 
 import itertools
 import weakref
-from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from tailrace.api.optimizer import Optimizer
 from tailrace.api.variable import Variable
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import OpError
-from tailrace.core.locks import new_lock
+from tailrace.core.locks import ThreadFlag, new_lock
 from tailrace.core.resources import VariableState
 from tailrace.formats import files
 from tailrace.formats.checkpoint import bundle
@@ -33,7 +33,7 @@ _uses_left: weakref.WeakKeyDictionary[VariableState, int] = weakref.WeakKeyDicti
 _first_version: weakref.WeakKeyDictionary[VariableState, int] = weakref.WeakKeyDictionary()
 _restored_by: weakref.WeakKeyDictionary[VariableState, int] = weakref.WeakKeyDictionary()
 _serials = itertools.count(1)
-_is_searching = False
+_in_search = ThreadFlag()
 
 
 class Pending:
@@ -97,13 +97,16 @@ class Pending:
 def begin(matches: Matches, first: Search, root: Any) -> None:
     """Assign what the first search found, and go on from there."""
     assign = first.read()
-    with _searching():
+
+    def start() -> None:
         assign()
         new = Pending(matches, root)
         new.note(first)
         offered = new.keys(matches.stored.with_values())
         _pending[:] = [x for x in _pending if x.root() is not root or not x.keys(x.unclaimed) <= offered]
         _pending.insert(0, new)
+
+    _searching(start)
 
 
 def catch_up() -> None:
@@ -123,24 +126,23 @@ def release(prefix: str) -> None:
 
 
 def _search(changed: Any, *, in_containers: bool = False, everywhere: bool = False) -> None:
-    with _lock:
-        if not _is_searching:
-            with _searching():
-                for pending in _pending:
-                    others = pending.owners if everywhere else pending.growing if in_containers else ()
-                    pending.search([*others, identity(changed)])
+    def search() -> None:
+        for pending in _pending:
+            others = pending.owners if everywhere else pending.growing if in_containers else ()
+            pending.search([*others, identity(changed)])
+
+    if not _in_search.is_set:
+        _searching(search)
 
 
-@contextmanager
-def _searching() -> Iterator[None]:
+def _searching(work: Callable[[], None]) -> None:
     """Meanwhile, the use of a variable starts no further search."""
-    global _is_searching
     with _lock:
-        _is_searching = True
         try:
-            yield
+            _in_search.is_set = True
+            work()
         finally:
-            _is_searching = False
+            _in_search.is_set = False
             _tidy()
 
 
@@ -177,7 +179,7 @@ class _Watched(VariableState):
 
     def write(self, value: Array | None) -> None:
         _before_use(self)
-        VariableState.write(self, value)
+        self._store(value, None)  # Without its lock, whose holder may be waiting for this search.
 
 
 def _before_use(state: VariableState) -> None:

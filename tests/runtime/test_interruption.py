@@ -1,0 +1,345 @@
+"""Ctrl-C, a fork or another thread at every moment of a change to variables and tables."""
+
+import itertools
+import os
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import tailrace as tr
+from tailrace.core import locks
+from tailrace.runtime.native import Native
+from tests.support.moments import interrupted, on_another_thread, run_with
+
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+
+
+class Counters:
+    """Each part goes up by one in a step, so a torn step shows as a disagreement."""
+
+    def __init__(self):
+        self.plain = [tr.Variable(np.zeros(4, "f4")) for _ in range(3)]
+        self.rows = tr.Variable(np.zeros((8, 512), "f4"))  # So wide that each row is changed by itself.
+        self.table = tr.lookup.experimental.MutableHashTable(tr.int64, tr.int64, 0)
+        self.table.insert(np.arange(10, 20), np.arange(10))
+        self.one, self.ones = tr.constant(1.0), tr.ones(4)
+        self.two_rows = tr.IndexedSlices(tr.ones([2, 512]), tr.constant([1, 5]))
+
+    def add(self):
+        for variable in self.plain:
+            variable.assign_add(self.ones)
+
+    def scatter(self):
+        self.rows.scatter_add(self.two_rows)
+
+    def everything(self):
+        self.scatter()
+        self.add()
+        keys = tr.constant([1, 2], tr.int64)
+        counts = self.table.lookup(keys) + 1
+        self.table.remove(keys)
+        self.table.insert(keys, counts)
+
+    def of_plain(self):
+        return {float(x) for variable in self.plain for x in variable.numpy()}
+
+    def of_rows(self):
+        return set(np.unique(self.rows.numpy()[[1, 5]]).tolist())
+
+    def of_everything(self):
+        counts = self.table.lookup(tr.constant([1, 2], tr.int64)).numpy().tolist()
+        return self.of_plain() | self.of_rows() | set(counts)
+
+
+def free_locks():
+    return all(locks.holding([lock], bool, 1, wait=False) for ref in list(locks._locks) if (lock := ref()))
+
+
+def assert_whole(run, counts, step=1):
+    seen = set()
+    for moment in interrupted(run, step):
+        now = counts()
+        assert len(now) == 1, f"torn at moment {moment}"
+        seen |= now
+        assert on_another_thread(free_locks), f"a lock is held after moment {moment}"
+    assert seen
+    [before] = counts()
+    on_another_thread(run)
+    assert counts() == {before + 1}
+
+
+def test_an_interrupted_scatter_changes_all_its_rows_or_none():
+    counters = Counters()
+    counters.scatter()
+    assert_whole(counters.scatter, counters.of_rows)
+
+
+def test_a_scatter_in_a_step_still_writes_in_place(monkeypatch):
+    monkeypatch.setenv("TAILRACE_JIT", "never")
+    counters = Counters()
+    step = tr.function(counters.everything)
+    step()
+    address = counters.rows.state.value.ctypes.data
+    step()
+    assert counters.rows.state.value.ctypes.data == address
+
+
+@pytest.mark.parametrize("mode", ["never", "always"])
+@pytest.mark.parametrize(("work", "counts"), [("add", "of_plain"), ("everything", "of_everything")])
+def test_an_interrupted_step_is_stored_whole_or_not_at_all(monkeypatch, mode, work, counts):
+    monkeypatch.setenv("TAILRACE_JIT", mode)
+    counters = Counters()
+    step = tr.function(getattr(counters, work))
+    step()
+    assert_whole(step, getattr(counters, counts))
+
+
+def test_a_long_interpreted_loop_is_undone_whole(monkeypatch):
+    """It changes more rows and keys than there are, so the patches give way to copies."""
+    monkeypatch.setenv("TAILRACE_JIT", "never")
+    counters = Counters()
+    loop = tr.function(
+        lambda: tr.while_loop(lambda n: n < 9, lambda n: [counters.everything() or n + 1], [0])
+    )
+    loop()
+    for _ in interrupted(loop, step=53):
+        [count] = counters.of_everything()
+        assert count % 9 == 0
+
+
+def test_an_interrupted_optimizer_op_changes_the_variable_with_its_slot():
+    counters = Counters()
+    variable, slot, _ = counters.plain
+    minus_one, zero = tr.constant(-1.0), tr.constant(0.0)
+
+    def run():  # The slot becomes the gradient, and the variable gains that.
+        tr.raw_ops.ResourceApplyMomentum(
+            var=variable.handle, accum=slot.handle, lr=minus_one, grad=counters.ones, momentum=zero
+        )
+
+    for _ in interrupted(run):
+        assert variable.numpy()[0] == slot.numpy()[0]
+        variable.assign(np.zeros(4, "f4")), slot.assign(np.zeros(4, "f4"))
+        assert on_another_thread(free_locks)
+
+
+def test_an_interrupted_eager_optimizer_updates_every_variable_or_none():
+    counters, optimizer = Counters(), tr.optimizers.SGD(1.0)
+    gradients = [-counters.ones] * 3
+
+    def run():
+        optimizer.apply(gradients, counters.plain)
+
+    run()
+    assert_whole(run, lambda: counters.of_plain() | {int(optimizer.iterations)}, step=3)
+
+
+def failing_step(counters, action):
+    def step():
+        counters.add()
+        tr.numpy_function(action, [], [])
+
+    return tr.function(step)
+
+
+def test_an_error_keeps_the_effects_before_it_as_in_tensorflow():
+    counters = Counters()
+    with pytest.raises(tr.errors.OpError):
+        failing_step(counters, lambda: 1 / 0)()
+    assert counters.of_plain() == {1}
+
+
+def test_undoing_spares_what_another_thread_has_assigned_since():
+    counters = Counters()
+
+    def assign_and_interrupt():
+        on_another_thread(lambda: counters.plain[0].assign(np.full(4, 7, "f4")))
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        failing_step(counters, assign_and_interrupt)()
+    assert [variable.numpy()[0] for variable in counters.plain] == [7, 0, 0]
+
+
+def test_a_cancelled_step_is_undone(monkeypatch):
+    monkeypatch.setenv("TAILRACE_JIT", "never")
+    counters, manager = Counters(), tr.eager.CancellationManager()
+
+    def turn(n):
+        counters.add()
+        tr.numpy_function(manager.start_cancel, [], [])
+        return [n]
+
+    with pytest.raises(tr.errors.CancelledError), manager.as_default():
+        tr.function(lambda: tr.while_loop(lambda n: n < 1, turn, [0]))()
+    assert counters.of_plain() == {0}
+
+
+@pytest.fixture
+def weighted(monkeypatch):
+    """A compiled function that gives its weight, which stays a weight however often it changes."""
+    monkeypatch.setenv("TAILRACE_JIT", "always")
+    monkeypatch.setattr("tailrace.runtime.native._CHANGES_TOLERATED", np.inf)
+    weight, x = tr.Variable(np.zeros((8, 8), "f4")), tr.eye(8)
+    product = tr.function(lambda x: x @ weight)
+    product(x)
+    return lambda n: weight.assign(np.full((8, 8), n, "f4")), lambda: product(x).numpy()[0, 0], weight
+
+
+def test_compiled_code_sees_an_assignment_whatever_ran_in_the_middle_of_it(weighted):
+    assign, call, _ = weighted
+    other = tr.Variable(0)
+    for moment in itertools.count():
+        lasted = run_with(
+            lambda: on_another_thread(lambda: (other.assign_add(1), call())),
+            moment,
+            lambda: assign(moment + 1),  # noqa: B023
+        )
+        assert call() == moment + 1
+        if not lasted:
+            break
+
+
+def test_compiled_code_sees_an_assignment_made_in_the_middle_of_a_call(weighted):
+    assign, call, _ = weighted
+    for moment in itertools.count():
+        assign(-1)
+        if not run_with(lambda: on_another_thread(lambda: assign(moment)), moment, call):  # noqa: B023
+            break
+        assert call() == moment
+
+
+def test_compiled_code_agrees_with_an_interrupted_assignment(weighted):
+    assign, call, weight = weighted
+    numbers = itertools.count(1)
+    for _ in interrupted(lambda: assign(next(numbers))):
+        assert call() == weight.numpy()[0, 0]
+
+
+def test_writing_to_a_variable_costs_other_functions_nothing(weighted):
+    _, call, _ = weighted
+    other = tr.Variable(0)
+    with mock.patch.object(Native, "_refresh") as refresh:
+        other.assign_add(1)
+        assert call() == 0 and not refresh.called
+
+
+def test_ops_run_eagerly_after_an_interrupted_trace():
+    x = tr.ones(2)
+    tr.function(tr.negative).get_concrete_function(x)
+    for _ in interrupted(lambda: tr.function(tr.negative).get_concrete_function(x)):
+        assert tr.executing_eagerly()
+
+
+def test_ctrl_c_while_compiling_leaves_the_compiler_to_other_threads(monkeypatch):
+    monkeypatch.setenv("TAILRACE_JIT", "always")
+    monkeypatch.setenv("TAILRACE_CACHE_DIR", os.devnull)
+    x = tr.ones(3)
+
+    def traced():
+        function = tr.function(lambda x: x + x)
+        function.get_concrete_function(x)
+        return function
+
+    fresh = [traced()]
+    fresh[0](x)
+    fresh[0] = traced()
+    for _ in interrupted(lambda: fresh[0](x), step=401):
+        assert on_another_thread(lambda: fresh[0](x)).numpy().tolist() == [2, 2, 2]
+        fresh[0] = traced()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_child_gets_whole_steps_of_another_thread(monkeypatch):
+    monkeypatch.setenv("TAILRACE_JIT", "never")
+    counters = Counters()
+    step = tr.function(counters.everything)
+    step()
+
+    def fork():
+        if not (child := os.fork()):
+            status = 1
+            try:
+                [before] = counters.of_everything()
+                on_another_thread(step)
+                status = counters.of_everything() != {before + 1}
+            finally:
+                os._exit(status)
+        statuses.append(os.waitpid(child, 0)[1])
+
+    statuses = []
+    for moment in itertools.count(0, 23):
+        if not run_with(lambda: on_another_thread(fork), moment, step):
+            break
+    assert set(statuses) == {0}
+
+
+def run_python(code):
+    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2]), "TAILRACE_CACHE_DIR": os.devnull}
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", textwrap.dedent(code)]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_a_child_works_while_another_thread_imports_traces_and_compiles():
+    code = """
+        import os, signal, sys, threading, time, numpy as np, tailrace as tr
+        os.environ["TAILRACE_JIT"] = "always"
+        x, has_arrived = tr.ones([4, 4]), threading.Semaphore(0)
+        function = tr.function(lambda x: tr.nn.softmax(x @ x))
+        places = {"declare", "_run_python", "_captures", "fuse", "LLVM", "_refresh"}
+
+        def linger(frame, event, _):
+            is_in_llvm = frame.f_code.co_name == "__enter__" and "llvmlite" in frame.f_code.co_filename
+            place = "LLVM" if is_in_llvm else frame.f_code.co_name
+            if event == "return" and place in places:
+                places.remove(place)
+                has_arrived.release()
+                time.sleep(0.1)
+
+        threading.setprofile(linger)
+        thread = threading.Thread(target=function, args=[x])
+        thread.start()
+        threading.setprofile(None)
+        children = []
+        for _ in range(6):
+            has_arrived.acquire()
+            if not (child := os.fork()):
+                signal.alarm(60)
+                os._exit(not np.allclose(function(x), 0.25))
+            children.append(child)
+        print({os.waitpid(child, 0)[1] for child in children})
+    """
+    assert run_python(code) == "{0}\n"
+
+
+def test_a_family_whose_import_was_cut_short_is_declared_again():
+    code = """
+        import sys, tailrace as tr
+        variable, rows = tr.Variable([0.0, 0.0]), tr.IndexedSlices([1.0], [1])
+
+        def interrupt(frame, event, result):
+            if frame.f_code.co_name == "declare" and getattr(result, "name", "") == "ResourceScatterAdd":
+                raise KeyboardInterrupt
+
+        try:
+            sys.setprofile(interrupt)
+            import tailrace.ops.scattering
+        except KeyboardInterrupt:
+            print(variable.scatter_add(rows).numpy(), variable.scatter_sub(rows).numpy())
+    """
+    assert run_python(code) == "[0. 1.] [0. 0.]\n"
+
+
+def test_the_source_keeps_no_lock_that_a_child_would_not_free():
+    kept_lock = re.compile(r"^(_?\w+ =| +self\.\w+).*threading\.(R?Lock|Condition)\(", re.MULTILINE)
+    assert not [x.name for x in Path(tr.__file__).parent.rglob("*.py") if kept_lock.search(x.read_text())]
