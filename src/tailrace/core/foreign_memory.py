@@ -10,7 +10,7 @@ import numpy as np
 from tailrace.core import dtypes, shapes
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.resources import VariableState
+from tailrace.core.resources import VariableState, changes
 from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import Tensor
 
@@ -70,7 +70,7 @@ def lendable(tensor: Tensor) -> Array:
     If it is not so yet, the tensor moves to a copy, which changes nothing that can be observed.
     """
     array = tensor._array
-    held = _held_by_variables(VariableState.newest_version)
+    held = _held_by_variables(changes.newest_version)
     if not array.flags.carray or id(_owner(array)) in held:
         array = tensor._array = array.copy()
     return array

@@ -22,12 +22,20 @@ _Resource = TypeVar("_Resource")
 KeepRows: TypeAlias = Callable[[Array, Array], None]
 
 
+class _Changes:
+    """Counts over all variables. Assigning to a class's attribute would slow every use of its instances."""
+
+    def __init__(self) -> None:
+        self.newest_version = 0
+        self.watched = 0  # While it stands still, no variable has changed since it was asked to `watch`.
+
+
+changes = _Changes()
+
+
 class VariableState:
     """A variable's current value. An array that anything else refers to is never changed, but replaced."""
 
-    newest_version: ClassVar[int] = 0  # of any variable
-    # While this stands still, no variable has changed since it was last asked to `watch`.
-    watched_changes: ClassVar[int] = 0
     all: ClassVar["weakref.WeakValueDictionary[int, VariableState]"] = weakref.WeakValueDictionary()
 
     def __init__(self, name: str, dtype: DType, shape: Shape) -> None:
@@ -66,7 +74,7 @@ class VariableState:
         return value
 
     def watch(self) -> Array | None:
-        """The value. Its next change will advance `watched_changes`."""
+        """The value. Its next change will advance `changes.watched`."""
         self._is_watched = True
         return self.value
 
@@ -87,10 +95,10 @@ class VariableState:
     def _store(self, value: Array | None, author: int | None) -> None:
         # This calls nothing and frees nothing, so no thread or signal comes between its lines.
         _outgoing, self._value, self.author = self._value, value, author
-        self.version = VariableState.newest_version = VariableState.newest_version + 1
+        self.version = changes.newest_version = changes.newest_version + 1
         if self._is_watched:
             self._is_watched = False
-            VariableState.watched_changes += 1
+            changes.watched += 1
 
     def change(self, modify: Callable[[Array, KeepRows | None], object]) -> None:
         """Let `modify` write to rows of the value, which is copied first unless nothing else can see it."""

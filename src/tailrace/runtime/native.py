@@ -9,7 +9,7 @@ from tailrace.compiler.lowering.rules import layout
 from tailrace.compiler.program import Argument, Program
 from tailrace.core.dtypes import Array
 from tailrace.core.locks import holding, new_lock
-from tailrace.core.resources import VariableState, locks_of, update_together
+from tailrace.core.resources import VariableState, changes, locks_of, update_together
 
 _CHANGES_TOLERATED = 2
 
@@ -61,7 +61,7 @@ class Native:
     ) -> list[Array] | None:
         """None means that the interpreter must answer this call. No variable has been changed then."""
         seen, values, bound = self._current
-        if seen != VariableState.watched_changes:
+        if seen != changes.watched:
             _, values, bound = self._refresh()
         if bound is None:
             return None
@@ -107,7 +107,7 @@ class Native:
         return outputs
 
     def _refresh(self) -> _Weights:
-        seen = VariableState.watched_changes  # First, so that it cannot cover a change that `values` lacks.
+        seen = changes.watched  # First, so that it cannot cover a change that `values` lacks.
         if self.is_stale:
             return seen, [], None
         # Read outside our own lock, since a reader may have to wait for a variable's.

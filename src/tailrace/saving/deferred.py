@@ -18,7 +18,7 @@ from tailrace.api.variable import Variable
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import OpError
 from tailrace.core.locks import ThreadFlag, new_lock
-from tailrace.core.resources import VariableState
+from tailrace.core.resources import VariableState, changes
 from tailrace.formats import files
 from tailrace.formats.checkpoint import bundle
 from tailrace.saving.matching import Matches, Pair, Search
@@ -41,7 +41,7 @@ class Pending:
         self.matches, self.root = matches, weakref.ref(root)
         self.unclaimed = matches.stored.with_values() - matches.taken
         self._relevant = matches.stored.leading_to(self.unclaimed)
-        self._since = VariableState.newest_version
+        self._since = changes.newest_version
         self._serial = next(_serials)
         self.owners: dict[Hashable, tuple[weakref.ref[Any], int]] = {}
         # Those of them with a list or dict that lacks something which was saved in it.
