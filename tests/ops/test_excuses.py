@@ -63,6 +63,16 @@ COVERED = {
     "tiny_complex": case("Log1p", np.array([1e-9j, 1j])),
     "complex_infinities": case("Reciprocal", c64([2j, inf, 0])),
     "reach_of_nan": case("LRN", ending_in(inf, IMAGES)),
+    "nan_times_padding": case(
+        "Conv3DBackpropFilterV2",
+        IMAGES[None],
+        i32([1, 1, 2, 1, 2]),
+        ending_in(nan, noise(1, 2, 4, 4, 2)),
+        strides=[1] * 5,
+        padding="SAME",
+    ),
+    "nan_among_entries": case("SparseReduceMax", SPARSE[0], f32([nan, 1]), i64([2]), i32([0])),
+    "endless_parameter": case("Betainc", f32(2), f32([1, inf]), f32(0.3)),
     "no_colour": case("RGBToHSV", ending_in(nan, noise(2, 3))),
     "nan_spreads_onward": case("CumulativeLogsumexp", f32([1, nan, 2]), i32(0)),
     "pooled_nan": case(
@@ -104,6 +114,9 @@ COVERED = {
     ),
     "unsorted_row": case("LowerBound", f32([[1, 2], [2, 1]]), f32([[2], [2]])),
     "unordered_indices": case("SparseAddGrad", f32([1, 2]), i64([[1], [0], [0]]), i64([[1]]), SPARSE[0]),
+    "unordered_sets": case(
+        "SetSize", i64([[0, 0], [1, 0], [0, 1]]), i64([1, 2, 3]), i64([2, 2]), validate_indices=False
+    ),
     "negative_indices": case("SparseReshape", i64([[3], [-1]]), i64([4]), i64([2, 2])),
     "unset_memory": case("Empty", i32([2]), dtype="float32"),
     "fingerprint_of_nothing": case("Fingerprint", noise(2, 0), strings(b"farmhash64")),
@@ -123,6 +136,7 @@ COVERED = {
         padding="SAME",
         dilations=[1, 2, 2, 1],
     ),
+    "vector_of_rows": case("ScatterNdNonAliasingAdd", DIAGONAL, i32([1, 0]), DIAGONAL),
     "range_of_one_slice": case("QuantizeV2", DIAGONAL[:1], -ONE, ONE, T="quint8", axis=0),
     "formatted_complex": case("StringFormat", [c64([1j] * 7)]),
     "no_booleans_shown": case("StringFormat", [bools([True])], summarize=0),

@@ -169,14 +169,20 @@ def negative_length(t, given):
     return (t.case.inputs[2] < 0).any()
 
 
-@fault("EditDistance|SetSize")
-def misplaced_indices(t, given):
-    inputs = t.case.inputs
-    return any(
-        ((indices < 0) | (indices >= shape)).any()
-        or indices[:, :-1].tolist() != sorted(indices[:, :-1].tolist())
-        for indices, shape in zip(inputs[::3], inputs[2::3], strict=True)
-    )
+@fault("EditDistance")
+def sequences_out_of_order(t, given):
+    return any(x[:, :-1].tolist() != sorted(x[:, :-1].tolist()) for x in t.case.inputs[::3])
+
+
+@fault("EditDistance|SetSize|SparseReduce.*")
+def index_outside_the_shape(t, given):
+    tensors = zip(t.case.inputs[::3], t.case.inputs[2::3], strict=False)
+    return any(((indices < 0) | (indices >= shape)).any() for indices, shape in tensors)
+
+
+@fault("CropAndResizeGradBoxes")
+def endless_box(t, given):
+    return not np.isfinite(given["boxes"]).all()
 
 
 @fault("Parse.*")

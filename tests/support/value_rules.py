@@ -153,6 +153,33 @@ def reach_of_nan(t):
     )
 
 
+@values("Conv3DBackpropFilterV2")
+def nan_times_padding(t):
+    """We multiply the gradient by the padding's zeros, as TensorFlow does only in 2-D."""
+    return Expected(t.theirs, [is_finite(t.case.inputs[2]).all((0, 1, 2, 3))])
+
+
+@values("SparseReduceMax(Sparse)?")
+def nan_among_entries(t):
+    """It is the maximum, as in a dense tensor. In TensorFlow that depends on its place."""
+    entries = t.case.inputs[1]
+    if not (is_inexact(entries) and np.isnan(entries).any()):
+        return None
+    marks = t.ask(_with_input(t.case, 1, np.isnan(entries).astype(entries.dtype)))
+    return Expected(
+        [
+            _replaced(y, mark > 0, np.nan) if is_inexact(y) else y
+            for y, mark in zip(t.theirs, marks, strict=True)
+        ]
+    )
+
+
+@values("Betainc")
+def endless_parameter(t):
+    """We give the limit where TensorFlow gives NaN."""
+    return Expected(t.theirs, [~np.isinf(t.case.inputs[0]) & ~np.isinf(t.case.inputs[1])])
+
+
 @values("RGBToHSV|HSVToRGB|Adjust(Hue|Saturation|Contrast)")
 def no_colour(t):
     """A pixel with a channel that is not finite has no hue, and an amount that is NaN no meaning."""
@@ -406,6 +433,14 @@ def unordered_indices(t):
     )
 
 
+@values("SetSize")
+def unordered_sets(t):
+    """Told not to check the order, TensorFlow counts only each set's last run of members."""
+    indices, members, shape = t.case.inputs
+    order = np.lexsort(indices.T[::-1])
+    return Expected(t.ask(replace(t.case, inputs=(indices[order], members[order], shape))))
+
+
 @values("SparseReshape")
 def negative_indices(t):
     """Neither checks them, and C++ divides them differently."""
@@ -492,6 +527,13 @@ def dilated_gradient(t):
         spread[taps] = given
     plain = t.ask(_with_attrs(_with_input(t.case, 1, spread), dilations=[1] * 4))
     return Expected([plain[0][taps]] if of_filter and isinstance(plain, list) else plain)
+
+
+@values("ScatterNdNonAliasingAdd")
+def vector_of_rows(t):
+    """Given a vector of row numbers, TensorFlow applies only the first update."""
+    indices = t.case.inputs[1]
+    return indices.ndim == 1 and Expected(t.ask(_with_input(t.case, 1, indices[:, None])))
 
 
 @values("QuantizeV2")
