@@ -30,7 +30,7 @@ INTRODUCTION = """\
 # Functions
 
 tailrace has these of TensorFlow's Python names, with TensorFlow's arguments, defaults, results and
-gradients, so a program without Keras runs after `import tailrace as tf`. They work eagerly and inside
+gradients. A program that uses only these runs after `import tailrace as tf`. They work eagerly and inside
 `tr.function`. Every [op](ops.md) is also a function in `tr.raw_ops`.
 `tools/document_api.py` writes this page.
 
@@ -54,7 +54,8 @@ print(tf.reduce_mean(tf.nn.softmax(tf.matmul(x, x, transpose_b=True))))
 - `str(tr.float32)` is `float32`, and tensors show as `tr.Tensor`.
 - `einsum` always orders three or more operands greedily, and `vectorized_map` is a loop.
 - `tensordot`, `repeat`, `linspace`, batched `gather_nd`, `signal.frame` and splitting text need known ranks
-  while tracing; declare one with `ensure_shape`. `tr.image` takes a tensor of unknown rank to be one image.
+  while tracing; declare one with `ensure_shape`. `tr.image` takes a tensor of unknown rank to be one image,
+  and raises an error if it is a batch.
 - `saturate_cast` saturates to and from 64-bit integers, and `norm` is right for the smallest values.
   TensorFlow's overflow there, or give the root of the least normal number.
 - A list of objects that have `__tf_tensor__` is converted as a list of tensors is.

@@ -92,7 +92,9 @@ def test_a_bitcast_shares_storage():
 def test_tensors_are_immutable():
     source = np.ones(3, np.float32)
     tensor, same = tr.constant(source), tr.raw_ops.Identity(input=source)
-    source[0] = tensor.numpy()[1] = np.from_dlpack(tensor)[2] = 7
+    source[0] = tensor.numpy()[1] = 7
+    if (imported := np.from_dlpack(tensor)).flags.writeable:  # From NumPy 2.2.5 on.
+        imported[2] = 7
     with pytest.raises(ValueError, match="read-only"):
         np.asarray(tensor)[0] = 7
     assert tensor.numpy().tolist() == same.numpy().tolist() == [1, 1, 1]

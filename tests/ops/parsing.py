@@ -14,12 +14,16 @@ def feature(key, values):
 
 
 def example(**features):
-    message = protos.Example(features={"feature": {k: feature(k, v) for k, v in features.items()}})
+    features = {k: protos.message_class("Feature")(**feature(k, v)) for k, v in features.items()}
+    message = protos.Example(features={"feature": features})
     return message.SerializeToString(deterministic=True)
 
 
 def sequence(context, **lists):
-    steps = {k: {"feature": [feature(k, v) for v in values]} for k, values in lists.items()}
+    steps = {
+        k: protos.message_class("FeatureList")(feature=[feature(k, v) for v in values])
+        for k, values in lists.items()
+    }
     message = protos.SequenceExample(feature_lists={"feature_list": steps})
     return context + message.SerializeToString(deterministic=True)
 

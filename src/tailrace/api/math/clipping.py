@@ -91,10 +91,16 @@ def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Tensor:
 
 
 def _range(dtype: dtypes.DType) -> tuple[int, int]:
-    return int(dtype.min), int(dtype.max)
+    return (
+        (int(float(dtype.min)), int(float(dtype.max)))
+        if dtype.is_floating
+        else (int(dtype.min), int(dtype.max))
+    )
 
 
 def _nearest(limit: int, dtype: dtypes.DType) -> Any:
     """The value of this type that is nearest to the limit without passing it."""
-    nearest = dtype.scalar(float(limit) if dtype.is_floating else limit)
-    return np.nextafter(nearest, dtype.scalar(0)) if abs(int(nearest)) > abs(limit) else nearest
+    if not dtype.is_floating:
+        return dtype.scalar(limit)
+    nearest = dtype.scalar(float(limit))
+    return np.nextafter(nearest, dtype.scalar(0)) if abs(float(nearest)) > abs(limit) else nearest
