@@ -182,6 +182,20 @@ def test_a_reader_says_when_its_checkpoint_was_replaced(bucket):
         reader.read("v/.ATTRIBUTES/VARIABLE_VALUE")
 
 
+def test_the_newest_is_found_while_the_record_changes(server, bucket):
+    for name in "ab":
+        tr.train.Checkpoint(v=tr.Variable(1.0)).write(f"{bucket}/{name}")
+    server.put("checkpoint", b'model_checkpoint_path: "a"')
+
+    def replace(request):
+        if request.kind == "read":
+            server.put("checkpoint", b'model_checkpoint_path: "b"')
+            server.fail("read")
+
+    server.fault = replace
+    assert tr.train.latest_checkpoint(bucket) == f"{bucket}/b"
+
+
 class Reaching(tr.Module):
     """Its ops name a file of their own choice."""
 
@@ -353,7 +367,7 @@ def test_savers_take_turns(server, scheme, how):
 def test_a_claim_in_a_bucket_holds_while_it_is_renewed(server, bucket, monkeypatch):
     clock, renewals = itertools.count(step=10), iter(range(8))
     monkeypatch.setattr(
-        turns, "time", SimpleNamespace(monotonic=clock.__next__, time_ns=lambda: 1, sleep=bool)
+        turns, "time", SimpleNamespace(monotonic=clock.__next__, time=float, time_ns=int, sleep=bool)
     )
     server.put(claim := f".c.index.{'0' * 16}-{'0' * 12}-1-{'0' * 8}.lock", b"")
 
@@ -364,6 +378,27 @@ def test_a_claim_in_a_bucket_holds_while_it_is_renewed(server, bucket, monkeypat
     server.fault = renew
     tr.train.Checkpoint(v=tr.Variable(1.0)).write(f"{bucket}/c")
     assert next(renewals, None) is None and sorted(server.objects) == ["c.data-00000-of-00001", "c.index"]
+
+
+@pytest.mark.parametrize("kind", ["write", "copy"])
+def test_a_saver_that_has_lost_its_turn_sends_no_more(server, bucket, monkeypatch, kind):
+    """It was cut off in the middle of a step, and another saver has removed its claim."""
+    checkpoint = tr.train.Checkpoint(v=tr.Variable(1.0))
+    checkpoint.write(f"{bucket}/c")
+
+    def cut_off(request):
+        if request.kind != kind or ".data" not in request.key:
+            return None
+        server.objects = {key: x for key, x in server.objects.items() if not key.endswith(".lock")}
+        monkeypatch.setattr(turns, "LEASE_SECONDS", 0)
+        server.fault = lambda _: None
+        server.requests.clear()
+        return 503
+
+    server.fault = cut_off
+    with pytest.raises(errors.AbortedError, match="took over"):
+        checkpoint.write(f"{bucket}/c")
+    assert not server.seen(kind)
 
 
 _AFTER_MAIN = """

@@ -8,7 +8,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from typing import BinaryIO
 from tailrace.core import errors
 from tailrace.core.errors import NotFoundError, OpError, PermissionDeniedError, UnimplementedError
 from tailrace.core.urls import Url
+from tailrace.formats import turns
 from tailrace.formats.files import AnyPath, File, Revision, Span
 from tailrace.storage import Stat, filesystem_for, transfers
 from tailrace.storage.local import Spool
@@ -205,11 +206,13 @@ def draft(url: Url, write: Callable[[BinaryIO], object]) -> Iterator[Path]:
 
 
 def duplicate(source: AnyPath, url: Url) -> None:
+    """It may take many requests, and stops between two of them if this thread loses its turn."""
     url.pins.pop(url, None)
+    (context := copy_context()).run(transfers.permit.set, turns.check_when_overdue())
     if isinstance(source, Url):
-        filesystem_for(source).copy_file(os.fspath(source), os.fspath(url), filesystem_for(url))
+        context.run(filesystem_for(source).copy_file, os.fspath(source), os.fspath(url), filesystem_for(url))
     else:
-        filesystem_for(url).put_file(str(source), os.fspath(url))
+        context.run(filesystem_for(url).put_file, str(source), os.fspath(url))
 
 
 def replace_bytes(url: Url, data: bytes, *, beside: object = None) -> None:

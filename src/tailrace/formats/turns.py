@@ -17,7 +17,7 @@ import re
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -62,8 +62,24 @@ def take(path: AnyPath, action: Callable[[], object], *, wait: bool = True) -> N
 
 def require_held() -> None:
     """Call this before each step that would harm a saver who has taken over."""
-    for claim in list(_claims.values()):
-        if claim.is_this_threads and files.revision(claim.path) is None:
+    _require(_held())
+
+
+def check_when_overdue() -> Callable[[], None] | None:
+    """A `require_held` for any thread to call on this one's behalf, which is free while renewals succeed."""
+    held = [claim for claim in _held() if claim.renewed]
+    return (
+        (lambda: _require(x for x in held if time.time() - x.renewed > LEASE_SECONDS / 2)) if held else None
+    )
+
+
+def _held() -> list["_Claim"]:
+    return [claim for claim in list(_claims.values()) if claim.is_this_threads]
+
+
+def _require(claims: Iterable["_Claim"]) -> None:
+    for claim in claims:
+        if files.revision(claim.path) is None:
             raise AbortedError(
                 f"the turn to write {claim.subject} was lost: its folder was removed, "
                 f"or another save took over after this one had been silent for {LEASE_SECONDS:g} s",
@@ -86,6 +102,7 @@ class _Claim:
         self.rank = f"{arrival:016x}-{_machine()}-{os.getpid()}-{os.urandom(4).hex()}.lock"
         self.path = subject.with_name(f".{_shortened(subject.name)}.{self.rank}")
         self.user: int | None = None  # The thread, while it holds the claim.
+        self.renewed = 0.0  # By the wall clock, which goes on while a machine sleeps.
 
     @property
     def is_this_threads(self) -> bool:
@@ -99,7 +116,7 @@ class _Claim:
                 with suppress(RuntimeError):  # No thread can be started, as while Python 3.12 exits.
                     keeper = POOL.submit(self._keep, in_use)
                 self.user, _claims[self.path.name] = threading.get_ident(), self
-                files.overwrite_bytes(self.path, b"")
+                self._write(b"")
                 return use(self)
         finally:
             self.user = None
@@ -110,8 +127,13 @@ class _Claim:
         while not in_use.acquire(timeout=LEASE_SECONDS / _RENEWALS_PER_LEASE):
             with suppress(OpError):
                 if files.revision(self.path):  # One that was found void must not come back.
-                    files.overwrite_bytes(self.path, os.urandom(8))
+                    self._write(os.urandom(8))
         self._remove()
+
+    def _write(self, contents: bytes) -> None:
+        began = time.time()
+        files.overwrite_bytes(self.path, contents)
+        self.renewed = began
 
     def _remove(self) -> None:
         files.discard(self.path)

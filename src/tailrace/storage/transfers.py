@@ -30,6 +30,8 @@ _REQUESTS_PER_FILE = 8  # While they stay within those sizes.
 _MOST_GAP_BYTES = 1 << 16  # Unwanted bytes cost less than another request, up to here.
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+# If set, it is called before each request that may change an object, and raises to call that off.
+permit: ContextVar[Callable[[], None] | None] = ContextVar("permit", default=None)
 
 
 @contextmanager

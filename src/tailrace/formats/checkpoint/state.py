@@ -11,13 +11,18 @@ from tailrace.core import protos, urls
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.formats import files, turns
 from tailrace.formats.checkpoint import bundle, locate
+from tailrace.formats.checkpoint.reader import until_unchanged
 
 
 def get_checkpoint_state(
     checkpoint_dir: files.PathLike, latest_filename: str | None = None
 ) -> protos.CheckpointState | None:
     """None if the folder has no such file. Relative paths in it are joined to `checkpoint_dir`."""
-    path = (folder := files.as_path(checkpoint_dir or ".")) / (latest_filename or locate.STATE_FILE)
+    return until_unchanged(partial(_read_state, checkpoint_dir, latest_filename or locate.STATE_FILE))
+
+
+def _read_state(checkpoint_dir: files.PathLike, name: str) -> protos.CheckpointState | None:
+    path = (folder := files.as_path(checkpoint_dir or ".")) / name
     if not files.is_file(path):
         return None
     state = locate.read_state(path)

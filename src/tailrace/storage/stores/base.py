@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import Context
 from datetime import datetime
 from typing import Any, ClassVar, TypeVar
 
@@ -86,9 +87,14 @@ class Store:
         return failures.Attempts(f"{verb} {self.url(path)}", self.settings.retries, self.credentials_fix)
 
     def request(self, verb: str, path: str, action: Callable[[Any], Any], *, is_slow: bool = False) -> Any:
-        """Call `action` with the client. A coroutine that it gives is run on the client's loop."""
+        """Call `action` with the client. A coroutine that it gives is run on the client's loop.
+
+        A request `is_slow` if the store makes an object from data that it has, before it answers.
+        """
         attempts = self._attempts(verb, path)
         while True:
+            if is_slow and (permit := transfers.permit.get()):
+                permit()
             try:
                 result = action(client := self._client(self.settings.timeout * (_PATIENCE if is_slow else 1)))
                 if asyncio.iscoroutine(result):
@@ -107,6 +113,8 @@ class Store:
         """One request of an upload, tried again by itself. No client notices a server that stops reading."""
         attempts = self._attempts("write", path)
         while True:
+            if permit := transfers.permit.get():
+                await asyncio.to_thread(Context().run, permit)  # Its own requests are no part of the upload.
             try:
                 return await asyncio.wait_for(
                     action(), self.settings.timeout * (2 + size / _BYTES_PER_TIMEOUT)
