@@ -26,10 +26,9 @@ def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | 
 
 def root_of_squares(squares: Tensor, name: str | None = None) -> Tensor:
     """A square root whose gradient at 0 is 0, not infinite."""
-    is_zero = raw.Equal(squares, 0)
-    return raw.SelectV2(
-        is_zero, raw.ZerosLike(squares), raw.Sqrt(raw.SelectV2(is_zero, 1, squares)), name=name
-    )
+    is_zero = raw.Equal(squares, raw.ZerosLike(squares))
+    root = raw.Sqrt(squares + converted(is_zero, squares.dtype))
+    return raw.Mul(root, converted(~is_zero, squares.dtype), name=name)
 
 
 def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = None) -> Any:
