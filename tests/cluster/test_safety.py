@@ -95,6 +95,15 @@ def test_other_addresses_need_tls_or_the_insecure_flag():
     assert run_isolated("-c", _OTHER_ADDRESS).splitlines() == [*["refused"] * 4, "4999", "does not call out"]
 
 
+def test_a_name_that_means_loopback_only_here_is_refused(monkeypatch):
+    found = [(socket.AF_INET, socket.SOCK_STREAM, 6, "", ("127.0.1.1", 0))]
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: found)
+    with pytest.raises(errors.InvalidArgumentError, match=r"(?s)'node1' means 127\.0\.1\.1.*--listen"):
+        tr.distribute.Server({"worker": ["node1:0"]}, insecure=True)
+    with tr.distribute.Server({"worker": ["node1:0"]}, listen="127.0.0.1:0") as server:
+        assert server.bound_address.startswith("127.0.0.1:")
+
+
 def test_tls_is_mutual(cluster, start, tmp_path):
     holder = certificates(tmp_path / "ours")
     tls, client = holder("workers"), holder("client")

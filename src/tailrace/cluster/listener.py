@@ -1,5 +1,6 @@
 """A port on which methods are served. Beyond loopback it needs mutual TLS, or to be called insecure."""
 
+import ipaddress
 import socket
 from collections.abc import Mapping
 from typing import Any
@@ -44,6 +45,7 @@ class Listener:
         largest_message: int = _LARGEST_MESSAGE,
     ) -> None:
         check_exposure(address, tls, insecure)
+        _check_reachable(address)
         credentials = tls and tls.for_server()
         options = {
             "grpc.so_reuseport": 0,
@@ -75,6 +77,20 @@ class Listener:
         """The port is free when it returns. Calls in progress have `grace` seconds to finish."""
         self.start()  # gRPC frees only the port of a server that has started.
         self._server.stop(grace).wait()
+
+
+def _check_reachable(address: Address) -> None:
+    """Debian's and Ubuntu's /etc/hosts give 127.0.1.1 for the machine's own name."""
+    try:
+        found = [] if address.ip else [str(x[4][0]) for x in socket.getaddrinfo(address.host, address.port)]
+    except (OSError, UnicodeError):
+        return  # Binding it will say why.
+    if found and all(ipaddress.ip_address(ip).is_loopback for ip in found):
+        raise InvalidArgumentError(
+            f"here the name {address.host!r} means {found[0]}, which no other machine can reach",
+            fix=f"name this machine by its IP address, or give a worker --listen 0.0.0.0:{address.port} "
+            f"(listen=... in Python); if only this machine calls it, use {Address(found[0], address.port)}",
+        ).also(ValueError)
 
 
 def _check_free(address: Address) -> None:
