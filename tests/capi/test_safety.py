@@ -11,7 +11,8 @@ PASSED = "passed\n"
 @pytest.fixture(scope="module")
 def program(installation, tmp_path_factory):
     output = tmp_path_factory.mktemp("safety") / "safety"
-    return compile_c(FOLDER / "checks/safety.c", output, *STRICT, *installation.cflags, *installation.libs)
+    flags = *STRICT, *installation.cflags, *installation.libs, "-lm"
+    return compile_c(FOLDER / "checks/safety.c", output, *flags)
 
 
 def test_null_released_and_mistaken_handles_are_errors(program, tmp_path):
@@ -94,6 +95,14 @@ def test_a_timeout_stops_an_endless_loop(program, tmp_path):
 
 def test_the_config_sets_the_number_of_threads_also_after_a_fork(program, tmp_path):
     assert run_c(program, tmp_path, "thread_options", TAILRACE_THREADS="1") == PASSED
+
+
+def test_one_thread_asked_for_is_one_thread(program, tmp_path):
+    assert run_c(program, tmp_path, "one_thread") == PASSED
+
+
+def test_the_hosts_rounding_mode_changes_no_result_and_is_kept(program, tmp_path):
+    assert run_c(program, tmp_path, "rounding_mode") == PASSED
 
 
 def test_a_loaded_model_writes_only_the_checkpoint_that_it_is_told_to(program, tmp_path):

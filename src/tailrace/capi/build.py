@@ -194,7 +194,7 @@ def _compile(compiler: list[str], scratch: Path) -> bytes:
         *compiler,
         *("-shared", "-fPIC", "-O1", "-w", "-pthread", "-fvisibility=hidden", "-D_CFFI_NO_LIMITED_API"),
         *(f"-I{path}" for path in includes),
-        *(str(source), "-o", str(output), str(libpython), "-ldl"),
+        *(str(source), "-o", str(output), str(libpython), "-ldl", "-lm"),
         *(word for option in linking for word in ("-Xlinker", option)),
     ]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace")

@@ -108,7 +108,8 @@ def _gate(function: Function) -> str:
         body = f"if ({entered}) {call};"
     else:
         body = f"{function.result} failed = {{{function.failure}}};\n  return {entered} ? {call} : failed;"
-    source = f"static {function.prototype('py_')};\n{function.prototype()} {{\n  TR_UNWATCHED;\n  {body}\n}}"
+    body = f"TR_UNWATCHED;\n  TR_TO_NEAREST;\n  {body}"
+    source = f"static {function.prototype('py_')};\n{function.prototype()} {{\n  {body}\n}}"
     if alias := _MANGLED.get(function.name):
         source += (
             f'\nTF_CAPI_EXPORT __typeof__({function.name}) {alias} __attribute__((alias("{function.name}")));'

@@ -15,11 +15,11 @@ from tailrace.api.tensor_spec import TensorSpec
 from tailrace.cli import display
 from tailrace.cli.display import amount
 from tailrace.cli.request import key_of, open_model, resolve
-from tailrace.compiler.cpu.pool import thread_count
 from tailrace.core import dtypes, shapes
 from tailrace.core.convert import to_array
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, redact
+from tailrace.core.thread_limit import thread_count
 from tailrace.runtime.profile import KernelTime, Profile, profile
 from tailrace.saving.signatures import Signature
 

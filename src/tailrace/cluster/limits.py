@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from tailrace.core import cgroups
 from tailrace.core.errors import InvalidArgumentError, PermissionDeniedError, ResourceExhaustedError
 from tailrace.core.file_policy import Sandbox
 from tailrace.graph.nodes import Node
@@ -88,11 +89,9 @@ def _after_tidying() -> int:
 
 
 def _machine_memory() -> int:
-    sizes = [1 << 62]
+    sizes = [cgroups.memory_bytes() or 1 << 62]
     with suppress(AttributeError, ValueError, OSError):
         sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    with suppress(ValueError, OSError), open("/sys/fs/cgroup/memory.max") as file:
-        sizes.append(int(file.read()))
     return min(sizes)
 
 

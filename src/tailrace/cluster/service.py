@@ -13,7 +13,7 @@ from tailrace.cluster.limits import MemoryLimit, WorkerFiles
 from tailrace.cluster.rendezvous import Rendezvous
 from tailrace.cluster.rpc import CLOCK, EAGER, NATIVE, NATIVE_DEVICE, WORKER, Dialing, grpc, status_of
 from tailrace.cluster.session import Session, missing_context
-from tailrace.core import protos
+from tailrace.core import protos, thread_limit
 from tailrace.core.cancellation import run_cancellably, running
 from tailrace.core.errors import (
     AbortedError,
@@ -88,6 +88,7 @@ class Service:
         self.rendezvous = Rendezvous()
         self.sessions: dict[int, Session] = {}
         self._creating = new_lock()
+        thread_limit.request_if_open(server_def.default_session_config.intra_op_parallelism_threads)
         CLOCK.add(self._tick)
 
     def handlers(self) -> dict[str, Any]:

@@ -93,20 +93,27 @@ def _frames_of_other_threads() -> list[FrameType]:
     return list(frames.values())
 
 
+def is_only_thread() -> bool:
+    """Of those that are running Python code."""
+    return not _frames_of_other_threads()
+
+
 def _before_fork() -> None:
     held = _forking.held = ExitStack()
     _forking.is_alone = False
     deadline = time.monotonic() + _MOST_SECONDS_FOR_IMPORTS
     while True:
+        awaited = awaited_by_fork.copy()  # An import may add to them.
+        for lock in awaited:
+            held.enter_context(lock)
         _imp.acquire_lock()  # No import starts while this is held, but none can end either.
         held.callback(_imp.release_lock)
-        if not any(map(_is_importing_for_us, _frames_of_other_threads())) or time.monotonic() > deadline:
+        is_importing = any(map(_is_importing_for_us, _frames_of_other_threads()))
+        if (awaited == awaited_by_fork and not is_importing) or time.monotonic() > deadline:
             break
         held.close()
         time.sleep(0.002)
-    for lock in awaited_by_fork:
-        held.enter_context(lock)
-    _forking.is_alone = not _frames_of_other_threads()
+    _forking.is_alone = is_only_thread()
 
 
 def _after_fork() -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.core import shapes
+from tailrace.core import blas, shapes
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
@@ -234,4 +234,4 @@ class Mfcc:
             energies = np.sqrt(spectrogram[..., used], dtype=np.float64) @ filters
             return (np.log(np.maximum(energies, 1e-12)) @ _cosines(channels, count)).astype(np.float32)
 
-        return cepstrum
+        return blas.on_one_thread(cepstrum)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tailrace.core import dtypes, shapes
+from tailrace.core import blas, dtypes, shapes
 from tailrace.core.attrs import FLOATS, INDEX, Attr, choice
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
@@ -227,7 +227,7 @@ def forward_kernel(geometry: Geometry, dtype: DType) -> Kernel:
         y = convolve(windows.to_channels_last(x, data_format), weights, window)
         return windows.from_channels_last(y, data_format)
 
-    return widened(forward, dtype)
+    return widened(blas.on_one_thread(forward), dtype)
 
 
 def _transposed_shape(geometry: Geometry, input_sizes: Static, weights: Static, dy: Static) -> Shape:
@@ -250,7 +250,7 @@ def _transposed_kernel(geometry: Geometry, dtype: DType) -> Kernel:
         dx = widened(spread, dtype)(windows.to_channels_last(dy, data_format), weights)
         return windows.from_channels_last(dx, data_format)
 
-    return transposed
+    return blas.on_one_thread(transposed)
 
 
 def _filter_shape(geometry: Geometry, x: Static, filter_sizes: Static, dy: Static) -> Shape:
@@ -266,7 +266,7 @@ def _filter_kernel(geometry: Geometry, dtype: DType) -> Kernel:
         x, dy = (windows.to_channels_last(image, geometry.data_format) for image in (x, dy))
         return _correlate(x, dy, window, 1 if geometry.depthwise else sizes[-2]).reshape(sizes)
 
-    return widened(gradient, dtype)
+    return widened(blas.on_one_thread(gradient), dtype)
 
 
 class _Trio(NamedTuple):

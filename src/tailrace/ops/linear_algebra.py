@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from tailrace.core import dtypes, shapes
+from tailrace.core import blas, dtypes, shapes
 from tailrace.core.attrs import INDEX, REAL
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
@@ -33,6 +33,11 @@ def split_matrices(shape: Shape, what: str = "the input") -> tuple[Shape, Dim, D
     """The batch shape, and the numbers of rows and columns."""
     shape = shapes.with_rank_at_least(shape, 2, what)
     return (None, None, None) if shape is None else (shape[:-2], shape[-2], shape[-1])
+
+
+def _on_lapack(kernel: Kernel, dtype: DType) -> Kernel:
+    """It works on some 128 columns at a time, so its calls of BLAS are that many times a matrix's size."""
+    return widened(lambda x, *rest: blas.call(128 * math.prod(x.shape[-2:]), kernel, x, *rest), dtype)
 
 
 def _squares(shape: Shape) -> tuple[Shape, Dim]:
@@ -87,7 +92,7 @@ class Cholesky:
             _squares(x.shape)
             return _cholesky(x)
 
-        return widened(factor, T)
+        return _on_lapack(factor, T)
 
 
 def _substitute(lower: Array, x: Array, *, unit: bool = False) -> None:
@@ -143,7 +148,7 @@ class Lu:
                 raise _singular(x)
             return stack.reshape(x.shape), order.reshape(x.shape[:-1])
 
-        return widened(factor, T)
+        return _on_lapack(factor, T)
 
 
 def _smaller(rows: Dim, columns: Dim) -> Dim:
@@ -163,7 +168,7 @@ class Qr:
     @staticmethod
     def kernel(T: DType, full_matrices: bool) -> Kernel:
         # Adding 0 clears the sign of a zero pivot, which LAPACK would follow and TensorFlow does not.
-        return widened(lambda x: np.linalg.qr(x + 0, "complete" if full_matrices else "reduced"), T)
+        return _on_lapack(lambda x: np.linalg.qr(x + 0, "complete" if full_matrices else "reduced"), T)
 
 
 def _omitted(x: Array) -> Array:
@@ -201,7 +206,7 @@ class Svd:
                 output[spoiled] = np.nan
             return *outputs, *[_omitted(x)] * (3 - len(outputs))
 
-        return widened(decompose, T)
+        return _on_lapack(decompose, T)
 
 
 @op("input: T -> e: T, v: T", compute_v=True, T=_FACTORED)
@@ -223,7 +228,7 @@ class SelfAdjointEigV2:
             values, vectors = np.linalg.eigh(x) if compute_v else (np.linalg.eigvalsh(x), _omitted(x))
             return values.astype(x.dtype, copy=False), vectors
 
-        return widened(decompose, T)
+        return _on_lapack(decompose, T)
 
 
 def _keep_nan(results: Array, matrices: Array) -> Array:
@@ -241,7 +246,7 @@ class MatrixDeterminant:
 
     @staticmethod
     def kernel(T: DType) -> Kernel:
-        return widened(lambda x: _keep_nan(np.linalg.det(x), x), T)
+        return _on_lapack(lambda x: _keep_nan(np.linalg.det(x), x), T)
 
 
 @op("input: T -> sign: T, log_abs_determinant: T", T=_FACTORED)
@@ -259,7 +264,7 @@ class LogMatrixDeterminant:
             size = _keep_nan(size, x)
             return np.where(np.isnan(size), size, sign), size.astype(x.dtype)
 
-        return widened(determinant, T)
+        return _on_lapack(determinant, T)
 
 
 @op("input: T -> output: T", adjoint=False, T=_FACTORED)
@@ -273,7 +278,7 @@ class MatrixInverse:
             _squares(x.shape)
             return _solving(np.linalg.inv, _adjoint(x) if adjoint else x)
 
-        return widened(invert, T)
+        return _on_lapack(invert, T)
 
 
 def _solution_shape(matrix: Shape, rhs: Shape, *, square: bool = True, broadcast: bool = False) -> Shape:
@@ -303,7 +308,7 @@ class MatrixSolve:
                 _solving(np.linalg.solve, _adjoint(matrix) if adjoint else matrix, rhs) if rhs.size else rhs
             )
 
-        return widened(solve, T)
+        return _on_lapack(solve, T)
 
 
 @op(_SOLUTION, lower=True, adjoint=False, T=INEXACT)
@@ -330,7 +335,7 @@ class MatrixTriangularSolve:
                 _substitute(np.ascontiguousarray(triangle), x)
             return x[..., rows, :]
 
-        return widened(solve, T)
+        return _on_lapack(solve, T)
 
 
 def _ridge(matrix: Array, rhs: Array, penalty: float) -> Array:
@@ -373,7 +378,7 @@ class MatrixSolveLs:
             cutoff = np.finfo(matrix.dtype).eps * min(matrix.shape[-2:])
             return np.where(finite, np.linalg.pinv(np.where(finite, matrix, 0), cutoff) @ rhs, math.nan)
 
-        return widened(solve, T)
+        return _on_lapack(solve, T)
 
 
 def _vectors_shape(a: Static | Array, b: Static | Array) -> Dims | None:

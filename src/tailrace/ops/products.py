@@ -13,7 +13,7 @@ from string import ascii_letters
 
 import numpy as np
 
-from tailrace.core import dtypes, shapes
+from tailrace.core import blas, dtypes, shapes
 from tailrace.core.attrs import INDEX, SIGNED, Attr, Types
 from tailrace.core.dispatch import converted, function_for, raw
 from tailrace.core.dtypes import Array, DType
@@ -70,7 +70,8 @@ class MatMul:
                 _matrices(a.shape, b.shape)
             a, b = a.T if transpose_a else a, b.T if transpose_b else b
             # `dot` is quicker to call, but takes one element for a factor and skips it if it is zero.
-            return a.dot(b) if a.size > 1 < b.size and len(b) <= SHORT_PRODUCT else _multiply(a, b)
+            is_small = len(b) <= SHORT_PRODUCT and len(a) * b.size <= blas.NEVER_THREADED
+            return a.dot(b) if is_small and a.size > 1 < b.size else _multiply(a, b)
 
         return widened(multiply, T)
 

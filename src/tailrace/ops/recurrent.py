@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.core import dtypes, shapes
+from tailrace.core import blas, dtypes, shapes
 from tailrace.core.attrs import Types
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
@@ -213,7 +213,7 @@ class LSTMBlockCell:
 
     @staticmethod
     def kernel(T: DType, use_peephole: bool, forget_bias: float, cell_clip: float) -> Kernel:
-        return widened(_Lstm(use_peephole, forget_bias, cell_clip).cell, T)
+        return widened(blas.on_one_thread(_Lstm(use_peephole, forget_bias, cell_clip).cell), T)
 
 
 @op(
@@ -230,7 +230,7 @@ class LSTMBlockCellGrad:
 
     @staticmethod
     def kernel(T: DType, use_peephole: bool) -> Kernel:
-        return widened(_Lstm(use_peephole).cell_gradient, T)
+        return widened(blas.on_one_thread(_Lstm(use_peephole).cell_gradient), T)
 
 
 def _through_time(backward_op: str) -> Callable[..., Grads]:
@@ -256,7 +256,7 @@ class BlockLSTM:
 
     @staticmethod
     def kernel(T: DType, use_peephole: bool, forget_bias: float, cell_clip: float) -> Kernel:
-        return widened(_Lstm(use_peephole, forget_bias, cell_clip).block, T)
+        return widened(blas.on_one_thread(_Lstm(use_peephole, forget_bias, cell_clip).block), T)
 
 
 @op(f"seq_len_max: int64, {_FORWARD}", cell_clip=0.0, use_peephole=False, T=_LSTM_TYPES)
@@ -266,7 +266,9 @@ class BlockLSTMV2:
 
     @staticmethod
     def kernel(T: DType, use_peephole: bool, cell_clip: float) -> Kernel:
-        return widened(_Lstm(use_peephole, cell_clip=cell_clip, forget_first=True).block, T)
+        return widened(
+            blas.on_one_thread(_Lstm(use_peephole, cell_clip=cell_clip, forget_first=True).block), T
+        )
 
 
 def _declare_block_gradient(name: str, *, forget_first: bool) -> None:
@@ -276,7 +278,7 @@ def _declare_block_gradient(name: str, *, forget_first: bool) -> None:
         return [x.shape for x in inputs[:8]]
 
     def kernel(T: DType, use_peephole: bool) -> Kernel:
-        return widened(_Lstm(use_peephole, forget_first=forget_first).block_gradient, T)
+        return widened(blas.on_one_thread(_Lstm(use_peephole, forget_first=forget_first).block_gradient), T)
 
     outputs = _arguments(*(f"{name}_grad" for name in _LSTM_INPUTS))
     signature = f"seq_len_max: int64, {_arguments(*_BLOCK_GRADIENT_INPUTS)} -> {outputs}"
@@ -310,7 +312,7 @@ class GRUBlockCell:
             np.tanh(c, c)
             return r, u, c, u * (h_prev - c) + c
 
-        return cell
+        return blas.on_one_thread(cell)
 
 
 @op(
@@ -338,4 +340,4 @@ class GRUBlockCellGrad:
             d_x = via_gates[:, :features] + via_candidate[:, :features]
             return d_x, via_gates[:, features:] + d_reset_state * r + d_h * u, d_c, d_gates
 
-        return gradient
+        return blas.on_one_thread(gradient)

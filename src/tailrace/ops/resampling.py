@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tailrace.core import dtypes, shapes
+from tailrace.core import blas, dtypes, shapes
 from tailrace.core.attrs import FLOATS, Types
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
@@ -69,6 +69,7 @@ class _Band:
         return result
 
 
+@blas.on_one_thread
 def _filter(images: Array, down: _Band, across: _Band, *, transposed: bool = False) -> Array:
     # The zeros of a dense block would spread an infinity or a NaN over its neighbours.
     dense = images.dtype.kind == "f" and bool(np.isfinite(images).all())

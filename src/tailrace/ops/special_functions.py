@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.core import dtypes, extras, shapes
+from tailrace.core import dtypes, extras, shapes, thread_limit
 from tailrace.core.attrs import FLOATS, INDEX, INTEGERS, Types
 from tailrace.core.dispatch import converted, raw
 from tailrace.core.dtypes import Array, DType
@@ -51,6 +51,7 @@ def _declare(
 
     def kernel(T: DType) -> Kernel:
         scipy = extras.require("scipy.special")
+        thread_limit.apply_to_blas()
         return widened(getattr(scipy, function) if isinstance(function, str) else partial(function, scipy), T)
 
     declare(name, signature, {"T": types}, kernel=kernel, shape=shape, grad=grad)

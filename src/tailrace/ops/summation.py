@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tailrace.core import blas
 from tailrace.core.dtypes import Array
 
 SHORT = 1024  # So many terms may be added one after another, as compiled code does too.
@@ -88,6 +89,13 @@ def row_totals(x: Array) -> Array:
 
 def matrix_product(x: Array, y: Array) -> Array:
     """`np.matmul` of matrices or of batches of them, with a long inner axis summed in blocks."""
+    size = x.shape[-2] * x.shape[-1] * y.shape[-1]
+    return (
+        _product_in_blocks(x, y) if size <= blas.NEVER_THREADED else blas.call(size, _product_in_blocks, x, y)
+    )
+
+
+def _product_in_blocks(x: Array, y: Array) -> Array:
     (rows, length), columns = x.shape[-2:], y.shape[-1]
     block = _VECTOR_BLOCK if 1 in (rows, columns) else _MATRIX_BLOCK
     if length <= 4 * block or x.dtype.kind in "iu":

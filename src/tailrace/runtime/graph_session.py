@@ -3,16 +3,15 @@
 import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tailrace.core import dtypes, protos
+from tailrace.core import dtypes, protos, thread_limit
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.errors import CancelledError, FailedPreconditionError, InvalidArgumentError, OpError
+from tailrace.core.errors import CancelledError, InvalidArgumentError, OpError
 from tailrace.core.opdef import Effect
 from tailrace.core.shapes import Shape
 from tailrace.graph.downstream import under_v1_control
@@ -38,11 +37,7 @@ class GraphSession(Session):
         cpus = self.config.device_count.get("CPU", 1)
         self._placer = Context(cpus, soft_placement=self.config.allow_soft_placement)
         self._check_shapes = check_shapes
-        if (threads := self.config.intra_op_parallelism_threads) > 0:
-            from tailrace.compiler.cpu import pool
-
-            with suppress(FailedPreconditionError):  # As in TensorFlow, the process has one pool, made once.
-                pool.request_threads(threads)
+        thread_limit.request_if_open(self.config.intra_op_parallelism_threads)
         self.is_closed = False
 
     @property

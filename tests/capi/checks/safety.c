@@ -1,5 +1,6 @@
 // What tailrace promises beyond TensorFlow. The argument names the check.
 #include <dirent.h>
+#include <fenv.h>
 #include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -259,6 +260,30 @@ static void thread_options(void) {
   EXPECT(wait(&outcome) > 0 && outcome == 0);
 }
 
+static void one_thread(void) {
+  TF_Graph* graph = TF_NewGraph();
+  TF_Output x = placeholder(graph, "x", TF_FLOAT), y = finish(binary(graph, "MatMul", "y", x, x));
+  TF_SessionOptions* options = TF_NewSessionOptions();
+  TF_SetConfig(options, "\x10\x01\x28\x01", 4, status);
+  TF_Session* session = TF_NewSession(graph, options, status);
+  for (int k = 0; k < 3; k++) {
+    TF_Tensor* input = filled(1024 * 1024, 1);
+    TF_SetShape(input, (int64_t[]){1024, 1024}, 2);
+    EXPECT(*floats(run(session, y, x, input)) == 1024 && thread_count() == 1);
+  }
+}
+
+// To nearest, the sum is 1. The first run is interpreted, and the last compiled.
+static void rounding_mode(void) {
+  volatile float one = 1, tiny = 1e-20f;
+  fesetround(FE_UPWARD);
+  TF_Graph* graph = TF_NewGraph();
+  TF_Output x = placeholder(graph, "x", TF_FLOAT);
+  TF_Output y = finish(binary(graph, "AddV2", "y", x, constant(graph, "tiny", real(tiny))));
+  TF_Session* session = new_session(graph);
+  for (int k = 0; k < 3; k++) EXPECT(*floats(run(session, y, x, real(1))) == 1 && one + tiny > 1);
+}
+
 static void sandbox(void) {
   TF_Graph* graph = TF_NewGraph();
   load("recorded/vocabulary/model", "serve", graph, NULL), OK();
@@ -367,6 +392,6 @@ int main(int argc, char** argv) {
 #define CHECK(name) if (!strcmp(argv[1], #name)) return name(), puts("passed"), 0
   CHECK(bad_handles); CHECK(writes_in_place); CHECK(deallocators); CHECK(threads); CHECK(deadline);
   CHECK(thread_options); CHECK(sandbox); CHECK(cluster); CHECK(plugins); CHECK(late_worker);
-  CHECK(unfinished_work); CHECK(repeated_runs);
+  CHECK(unfinished_work); CHECK(repeated_runs); CHECK(one_thread); CHECK(rounding_mode);
   return 2;
 }

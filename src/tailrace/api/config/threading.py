@@ -2,6 +2,7 @@
 
 import operator
 
+from tailrace.core import thread_limit
 from tailrace.core.errors import InvalidArgumentError
 
 _inter_op_threads = 0
@@ -14,16 +15,12 @@ def _checked(num_threads: int) -> int:
 
 
 def get_intra_op_parallelism_threads() -> int:
-    from tailrace.compiler.cpu import pool
-
-    return pool.requested_threads
+    return thread_limit.requested
 
 
 def set_intra_op_parallelism_threads(num_threads: int) -> None:
-    """The most threads that one native call uses, the caller's included. Set it before any has run."""
-    from tailrace.compiler.cpu import pool
-
-    pool.request_threads(_checked(num_threads))
+    """The most threads that one call uses, the caller's included. Set it before native code has run."""
+    thread_limit.request(_checked(num_threads))
 
 
 def get_inter_op_parallelism_threads() -> int:

@@ -16,9 +16,9 @@ from tailrace.capi.boundary import (
     lookup,
     new_handle,
 )
-from tailrace.capi.calls.settings import DeviceList, limit_threads, parse_config
+from tailrace.capi.calls.settings import DeviceList, parse_config
 from tailrace.capi.values import bytes_at, fill, item_at
-from tailrace.core import protos
+from tailrace.core import protos, thread_limit
 from tailrace.core.scope import Scope
 from tailrace.runtime.cancellation import CancellationManager
 from tailrace.runtime.context import Context
@@ -54,7 +54,7 @@ class HeldContext(Context):
             device_policy=options.policy,
             is_async=options.is_async,
         )
-        limit_threads(options.config)
+        thread_limit.request_if_open(options.config.intra_op_parallelism_threads)
         self.logs_placement = options.config.log_device_placement
         self.steps: list[None] = []  # One for each that is open, since a list changes atomically.
         self.step_resources: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from tailrace.capi import tensors
 from tailrace.capi.boundary import NULL, Pointer, drop, export_deleter, exported, ffi, lib, lookup
-from tailrace.capi.calls.settings import DeviceList, limit_threads, parse_config
+from tailrace.capi.calls.settings import DeviceList, parse_config
 from tailrace.capi.held_graphs import HeldGraph, endpoints, operations
 from tailrace.capi.values import check_empty, checked, contents, fill, items, texts, write
 from tailrace.core import dtypes, protos
@@ -48,7 +48,6 @@ class Session(GraphSession):
         if options.target:
             raise NotFoundError(f"there is no session target {options.target!r}", fix="leave it empty")
         super().__init__(held.graph, options.config, check_shapes=False)
-        limit_threads(self.config)
         self.held, self.context.files = held, held.sandbox or self.context.files
         self.timeout_ms: int = self.config.operation_timeout_in_ms
         self.plans: dict[tuple[Any, ...], _Plan] = {}  # by the handles of what is fed, fetched and run

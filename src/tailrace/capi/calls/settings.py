@@ -1,39 +1,17 @@
 """What sessions and contexts have in common: a config, and a list of devices."""
 
-import ctypes
-import sys
 from collections.abc import Iterable
-from contextlib import suppress
 
 from tailrace.capi.boundary import Pointer, export_deleter, exported
 from tailrace.capi.values import bytes_at, item_at
 from tailrace.core import protos
-from tailrace.core.errors import FailedPreconditionError
 from tailrace.runtime.devices import Device
 
 _FULL_TRACE = 3
-_BLAS_SETTERS = ("scipy_openblas_set_num_threads64_", "openblas_set_num_threads", "MKL_Set_Num_Threads")
 
 
 def parse_config(proto: Pointer, length: int) -> protos.ConfigProto:
     return protos.parse(protos.ConfigProto, bytes_at(proto, length), "the config")
-
-
-def limit_threads(config: protos.ConfigProto) -> None:
-    """For the process. A C client has no other way to reach NumPy's BLAS, which interpreted ops use."""
-    if (count := config.intra_op_parallelism_threads) <= 0:
-        return
-    from tailrace.compiler.cpu import pool
-
-    try:
-        pool.request_threads(count)
-    except FailedPreconditionError:  # As in TensorFlow, the pool is made once.
-        return
-    with suppress(OSError, KeyError):
-        numpy = ctypes.CDLL(sys.modules["numpy._core._multiarray_umath"].__file__)
-        for name in _BLAS_SETTERS:
-            if hasattr(numpy, name):
-                getattr(numpy, name)(min(count, pool.MAX_THREADS))
 
 
 @exported

@@ -5,6 +5,7 @@
 // call from the destructors of their globals. If the host is itself Python, that one is used.
 
 #include <dlfcn.h>
+#include <fenv.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -26,6 +27,26 @@ static void tr_resume_watching(bool* was_stopped) {
 }
 
 #define TR_UNWATCHED bool was_stopped __attribute__((cleanup(tr_resume_watching))) = tr_stop_watching()
+
+// Python and NumPy assume rounding to nearest, so the host's mode is set aside during a call.
+typedef struct {
+  bool is_saved;
+  fenv_t saved;
+} tr_rounding;
+
+static void tr_round_to_nearest(tr_rounding* host) {
+  volatile float one = 1, tiny = 1e-20f;  // fegetround would miss a mode that was set for SSE alone.
+  host->is_saved = one + tiny != one - tiny && !fegetenv(&host->saved);
+  if (host->is_saved) fesetround(FE_TONEAREST);
+}
+
+static void tr_restore_rounding(tr_rounding* host) {
+  if (host->is_saved) fesetenv(&host->saved);
+}
+
+#define TR_TO_NEAREST \
+  tr_rounding host_rounding __attribute__((cleanup(tr_restore_rounding))); \
+  tr_round_to_nearest(&host_rounding)
 
 static bool tr_fail(const char* reason) {
   snprintf(tr_failure, sizeof tr_failure,

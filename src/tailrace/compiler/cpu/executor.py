@@ -32,7 +32,8 @@ _IDLE, _POSTED, _RUNNING = range(3)
 _SPINS_BEFORE_SLEEP = 1 << 14
 _SPINS_BEFORE_YIELD = 1 << 10
 _CYCLES_BEFORE_PAUSE = 1 << 27  # A loop returns to Python now and then, so that signals are handled.
-_MXCSR_FLUSH_TO_ZERO, _FPCR_FLUSH_TO_ZERO = 0x8040, 1 << 24
+# Round to nearest, trap nothing, and flush denormal numbers to zero.
+_MXCSR, _FPCR = 0x9FC0, 1 << 24
 
 # Arrays are passed as a Python list, since asking NumPy for each address costs more than a small model.
 _OBJECT_WORDS = object.__basicsize__ // 8
@@ -96,15 +97,15 @@ def _relax(code: Code, target: Target, spins: Variable) -> None:
         code.call(I32, "sched_yield")
 
 
-def _flush_denormals(code: Code, target: Target) -> Callable[[], object]:
-    """As TensorFlow's threads do. Gives what restores the previous mode."""
+def _set_float_mode(code: Code, target: Target) -> Callable[[], object]:
+    """That of TensorFlow's threads, whatever the caller's is. Gives what restores the previous mode."""
     if target.architecture == "aarch64":
         mode = code.call(I64, "llvm.aarch64.get.fpcr")
-        code.call(VOID, "llvm.aarch64.set.fpcr", mode | _FPCR_FLUSH_TO_ZERO)
+        code.call(VOID, "llvm.aarch64.set.fpcr", code.integer(_FPCR))
         return lambda: code.call(VOID, "llvm.aarch64.set.fpcr", mode)
     before, after = code.stack(I32), code.stack(I32)
     code.call(VOID, "llvm.x86.sse.stmxcsr", before)
-    code.store(code.load(I32, before) | _MXCSR_FLUSH_TO_ZERO, after)
+    code.store(code.constant(I32, _MXCSR), after)
     code.call(VOID, "llvm.x86.sse.ldmxcsr", after)
     return lambda: code.call(VOID, "llvm.x86.sse.ldmxcsr", before)
 
@@ -173,7 +174,7 @@ def _work(module: Module, target: Target) -> Code:
     code = Code(module, VOID, (PTR, I64))
     pool, thread = _Words(code.params[0]), code.params[1]
     seat, spins = _seat(pool, thread), Variable(code.integer(0))
-    _flush_denormals(code, target)
+    _set_float_mode(code, target)
     with code.forever():
         with code.when(seat.peek(SeatField.STATE).equals(_POSTED)):
             with code.when(seat.swap(SeatField.STATE, _POSTED, _RUNNING)):
@@ -209,7 +210,7 @@ def _run(module: Module, target: Target) -> Code:
     )
     with code.when(arrays[_OBJECT_WORDS] > 0), code.loop(0, arrays[_OBJECT_WORDS]) as k:
         slots[frame[FrameField.FIRST_PASSED] + k] = arrays.follow(_OBJECT_WORDS + 1).follow(k)[_OBJECT_WORDS]
-    restore = _flush_denormals(code, target)
+    restore = _set_float_mode(code, target)
     # While another call has the pool, this one runs alone.
     owns = Variable(code.constant(BIT, 0))
     arguments, times = _Words(code.stack(I64, MOST_OPERANDS)), frame.follow(FrameField.TIMES)

@@ -8,13 +8,14 @@ from numpy import ascontiguousarray, empty
 
 from tailrace.compiler.cpu import jit
 from tailrace.compiler.cpu.executor import FrameField, Status, StepField
-from tailrace.compiler.cpu.pool import pool, thread_count
+from tailrace.compiler.cpu.pool import pool
 from tailrace.compiler.cpu.target import TARGETS
 from tailrace.compiler.program import ARENA, FIRST_ARRAY, LITERALS, PACKED, Action, Program, Step
 from tailrace.core.cancellation import check_cancelled
 from tailrace.core.dtypes import Array
 from tailrace.core.memory import RECYCLED_FROM, allocate, recycled
 from tailrace.core.tensor import FreshArrays
+from tailrace.core.thread_limit import thread_count
 
 _CYCLES_WORTH_A_THREAD = 4000
 _PAUSED = int(Status.PAUSED)

@@ -1,0 +1,59 @@
+"""How many threads one call may compute on, in native code and in BLAS alike."""
+
+import os
+from contextlib import suppress
+
+from tailrace.core import blas, cgroups
+from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
+
+MAX_THREADS = 256
+requested = 0  # by the program; 0 leaves it open
+_is_fixed = False
+
+
+def request(count: int) -> None:
+    global requested
+    if _is_fixed and count != requested:
+        raise FailedPreconditionError(
+            "the number of threads cannot change once native code has run", fix="set it first"
+        ).also(RuntimeError)
+    requested = count
+    apply_to_blas()
+
+
+def request_if_open(count: int) -> None:
+    """For a ConfigProto's count. As in TensorFlow, the process has one pool, which is made once."""
+    if count > 0 and not _is_fixed:
+        request(count)
+
+
+def fix() -> None:
+    global _is_fixed
+    _is_fixed = True
+
+
+def thread_count() -> int:
+    """As requested, else TAILRACE_THREADS, else the process's processors, within its cgroup's quota."""
+    return min(_chosen() or _processors(), MAX_THREADS)
+
+
+def apply_to_blas() -> None:
+    """Call this whenever a library with a BLAS may have been loaded."""
+    with suppress(InvalidArgumentError):  # Whatever needs the count reports that.
+        blas.limit(_chosen())
+
+
+def _chosen() -> int:
+    text = os.environ.get("TAILRACE_THREADS")
+    if requested or not text:
+        return requested
+    if not (text.isdecimal() and len(text) < 4 and 1 <= int(text) <= MAX_THREADS):
+        raise InvalidArgumentError(
+            f"TAILRACE_THREADS is {text!r}", fix=f"use a number from 1 to {MAX_THREADS}"
+        )
+    return int(text)
+
+
+def _processors() -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(count, cgroups.processors() or count)
