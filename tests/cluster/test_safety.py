@@ -4,6 +4,7 @@ import datetime
 import random
 import socket
 import sys
+import threading
 import time
 from contextlib import ExitStack, suppress
 
@@ -248,3 +249,19 @@ def test_damaged_requests_get_errors_and_do_no_harm(connected):
         task.peer.call(EAGER + "KeepAlive", messages.CloseContextRequest(context_id=1))
     with tr.device(A):
         assert tr.constant(1) + 1 == 2
+
+
+def test_a_function_waits_for_streamed_work_unless_that_waits_for_a_tensor(cluster, monkeypatch):
+    monkeypatch.setattr("tailrace.cluster.session._SECONDS_TO_CATCH_UP", 0.0)
+    with tr.distribute.Server.create_local_server() as server:
+        cluster.set_server_def(definition(server))
+        [session] = server._service.sessions.values()
+        session.streaming.add(1)
+        function = threading.Thread(target=session._catch_up, daemon=True)
+        function.start()
+        function.join(0.1)
+        assert function.is_alive()
+        session.receiving.add(1)
+        function.join(30)
+        assert not function.is_alive()
+        cluster.disconnect()

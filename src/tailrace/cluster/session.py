@@ -1,5 +1,6 @@
 """One client's context on a worker: its tensors and functions, and its view of the other tasks."""
 
+import threading
 import time
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -75,7 +76,8 @@ class Session:
         self.operations = Operations(self)
         self.steps = {_signed(self.id)}  # Those that may have left tensors at the rendezvous.
         self.busy: set[int] = set()  # The threads that are in a request,
-        self.streaming: set[int] = set()  # and those among them that work on one from TensorFlow's stream.
+        self.streaming: set[int] = set()  # those among them that work on one from TensorFlow's stream,
+        self.receiving: set[int] = set()  # or wait for a tensor.
         self.last_streamed, self._reseedings = 0.0, 0
         self._addresses: dict[str, str] = {}
         self._attributes: dict[str, list[messages.DeviceAttributes]] = {}
@@ -251,13 +253,20 @@ class Session:
         self._answer(operation.id, request.output_num, outputs, response, inline=False)
 
     def _catch_up(self) -> None:
-        """TensorFlow starts a function without waiting for the assignments on its stream."""
-        deadline = time.monotonic() + _SECONDS_TO_CATCH_UP
+        """TensorFlow starts a function without waiting for the assignments on its stream.
+
+        Work in progress is waited for however long it takes, unless it awaits a tensor, which may be ours.
+        """
+        patience = _SECONDS_TO_CATCH_UP
         time.sleep(0)
         while self.streaming or time.monotonic() - self.last_streamed < _SECONDS_OF_QUIET:
-            if time.monotonic() > deadline:
+            check_cancelled()
+            if patience < 0:
                 return
+            start = time.monotonic()
             time.sleep(_SECONDS_OF_QUIET / 4)
+            if self.streaming <= self.receiving:
+                patience -= time.monotonic() - start
 
     def _answer(
         self, op_id: int, slots: Sequence[int], outputs: Sequence[Tensor], response: Any, inline: bool
@@ -274,6 +283,13 @@ class Session:
                 self.tensors[op_id, slot] = x
 
     def receive(self, step: int, edge: Edge, key: str) -> Tensor | None:
+        try:
+            self.receiving.add(threading.get_ident())
+            return self._receive(step, edge, key)
+        finally:
+            self.receiving.discard(threading.get_ident())
+
+    def _receive(self, step: int, edge: Edge, key: str) -> Tensor | None:
         if (task := spec.task_of(edge.source)) == self.name:
             return self.service.rendezvous.receive(step, key)
         request = messages.RecvTensorRequest(step_id=step, rendezvous_key=key, request_id=new_id())

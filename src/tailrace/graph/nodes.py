@@ -136,14 +136,13 @@ class Node:
 
     @cached_property
     def functions(self) -> list["Function"]:
-        values = (v for attr in self.attrs.values() for v in (attr if isinstance(attr, tuple) else (attr,)))
-        return [value for value in values if isinstance(value, Function)]
+        return functions_in(self.attrs)
 
     @cached_property
     def effect(self) -> Effect:
         if self.is_stub:
             return Effect.WRITES
-        return max([self.op.effect, *(function.effect for function in self.functions)])
+        return effect_of(self.op, self.attrs)
 
     @property
     def place(self) -> str:
@@ -264,3 +263,12 @@ class Function:
 
     def __repr__(self) -> str:
         return f"<function {self.name}>"
+
+
+def functions_in(attrs: Attrs) -> list[Function]:
+    values = (v for attr in attrs.values() for v in (attr if isinstance(attr, tuple) else (attr,)))
+    return [value for value in values if isinstance(value, Function)]
+
+
+def effect_of(op: OpDef, attrs: Attrs) -> Effect:
+    return max([op.effect, *(function.effect for function in functions_in(attrs))])

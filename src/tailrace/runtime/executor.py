@@ -1,7 +1,7 @@
 """Run ops in order on a thread of their own, while the caller goes on.
 
-The thread exists only while there is work, and a moment longer. It does not hold up the process's
-exit: what is still queued then has a few seconds to finish, and is cancelled after that.
+The thread exists only while there is work, and a moment longer. The process's exit waits for every
+queued op that has an effect. The rest then have a few seconds to finish, and are cancelled after that.
 """
 
 import atexit
@@ -11,14 +11,16 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Self
 
 from tailrace.core.bound import BoundOp
 from tailrace.core.cancellation import run_cancellably
 from tailrace.core.errors import AbortedError, InternalError, InvalidArgumentError, OpError, fresh
 from tailrace.core.locks import Condition, after_fork_in_child
+from tailrace.core.opdef import Effect
 from tailrace.core.tensor import Tensor
+from tailrace.graph.nodes import effect_of
 from tailrace.runtime.dispatcher import dispatching
 from tailrace.runtime.pending import Job, Progress
 
@@ -141,6 +143,14 @@ class Executor:
             job.finish(error)
         self._jobs.clear()
 
+    def _finish_effects(self) -> None:
+        with self._progress.changed:
+            jobs = [x for x in self._jobs if effect_of(x.bound.op, x.bound.attrs) is Effect.WRITES]
+            if jobs:
+                self._progress.wait_until(lambda: jobs[-1] not in self._jobs)
+                if error := self._error:
+                    print(f"tailrace: a queued op failed at exit: {error}", file=sys.stderr)
+
     def _ends_by(self, deadline: float) -> bool:
         with self._progress.changed:
             return self._progress.changed.wait_for(lambda: not self._jobs, deadline - time.monotonic())
@@ -151,6 +161,9 @@ _executors: weakref.WeakValueDictionary[int, Executor] = weakref.WeakValueDictio
 
 @atexit.register
 def _finish_all() -> None:
+    with suppress(KeyboardInterrupt):  # Ctrl-C gives up on them.
+        for executor in list(_executors.values()):
+            executor._finish_effects()
     deadline = time.monotonic() + _SECONDS_AT_EXIT
     late = [executor for executor in list(_executors.values()) if not executor._ends_by(deadline)]
     for executor in late:

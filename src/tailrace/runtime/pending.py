@@ -94,7 +94,7 @@ class Job:
         device: str,
         progress: Progress,
     ) -> None:
-        self.run = run
+        self.run, self.bound = run, bound
         self.outputs = [PendingTensor(static, device, progress) for static in _expected(bound, inputs)]
 
     def finish(self, outcome: Sequence[Tensor] | OpError) -> None:
