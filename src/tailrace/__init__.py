@@ -19,6 +19,9 @@ from tailrace.core.signals import uninterrupted as _uninterrupted
 
 __version__ = "0.2.0"
 
+if os.environ.get("TAILRACE_THREADS"):
+    importlib.import_module("tailrace.core.thread_limit").load_numpy()
+
 
 @cache
 def _homes() -> dict[str, tuple[str, str]]:

@@ -1,8 +1,10 @@
 """Ctrl-C, a fork or another thread at every moment of a change to variables and tables."""
 
+import contextvars
 import itertools
 import os
 import re
+import signal
 import subprocess
 import sys
 import textwrap
@@ -13,7 +15,8 @@ import numpy as np
 import pytest
 
 import tailrace as tr
-from tailrace.core import locks
+from tailrace.core import locks, signals
+from tailrace.runtime.dispatcher import dispatching
 from tailrace.runtime.native import Native
 from tests.support.moments import interrupted, on_another_thread, run_with
 
@@ -279,6 +282,34 @@ def test_a_child_gets_whole_steps_of_another_thread(monkeypatch):
         if not run_with(lambda: on_another_thread(fork), moment, step):
             break
     assert set(statuses) == {0}
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_child_hears_ctrl_c_though_its_parent_was_putting_it_off():
+    handler = signal.getsignal(signal.SIGINT)
+
+    def fork():
+        if not (child := os.fork()):
+            os._exit(signal.getsignal(signal.SIGINT) != handler)
+        return os.waitpid(child, 0)[1]
+
+    assert signals.uninterrupted(on_another_thread)(fork) == 0
+
+
+def test_an_op_interrupted_as_it_is_queued_runs_at_most_once():
+    counters, executors = Counters(), []
+
+    def queue():
+        with dispatching(chosen_executor=executors[-1]):
+            counters.plain[0].assign_add(counters.ones)
+
+    executors.append(tr.eager.Executor())
+    for _ in interrupted(lambda: contextvars.copy_context().run(queue)):
+        assert on_another_thread(lambda: (queue(), executors[-1].wait()))
+        assert counters.plain[0].numpy()[0] in (1, 2)
+        counters.plain[0].assign(np.zeros(4, "f4"))
+        executors.append(tr.eager.Executor())
 
 
 def run_python(code):

@@ -83,25 +83,36 @@ def test_without_cgroups_there_is_no_limit(monkeypatch, tmp_path):
     assert (cgroups.processors.__wrapped__(), cgroups.memory_bytes()) == (None, None)
 
 
+def after_some_ops(ask, **env):
+    """How many threads the process has once it has asked, how many in the end, and how many BLAS uses."""
+    code = f"""if True:
+        import os, tailrace as tr
+        {ask}
+        before, x = len(os.listdir("/proc/self/task")), tr.ones([1024, 1024])
+        x @ x, tr.nn.conv2d(tr.ones([1, 9, 9, 4]), tr.ones([3, 3, 4, 4]), 1, "SAME"), tr.math.lgamma(2.0)
+        from tailrace.core import blas
+        print(before, len(os.listdir("/proc/self/task")), blas._library(blas._NUMPY).get())
+    """
+    env |= {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
+    return list(map(int, subprocess.check_output([sys.executable, "-c", code], env=env).split()))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
+def test_the_environment_can_keep_the_process_to_one_thread():
+    assert after_some_ops("", TAILRACE_THREADS="1") == [1, 1, 1]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
 @pytest.mark.parametrize(
     "ask",
     [
-        "os.environ['TAILRACE_THREADS'] = '1'",
         "tr.config.threading.set_intra_op_parallelism_threads(1)",
         "tr.compat.v1.Session(config=tr.compat.v1.ConfigProto(intra_op_parallelism_threads=1))",
     ],
 )
-def test_one_thread_asked_for_is_one_thread(ask):
-    code = f"""if True:
-        import os, numpy, tailrace as tr
-        {ask}
-        x = tr.ones([1024, 1024])
-        x @ x, tr.nn.conv2d(tr.ones([1, 9, 9, 4]), tr.ones([3, 3, 4, 4]), 1, "SAME"), tr.math.lgamma(2.0)
-        print(len(os.listdir("/proc/self/task")))
-    """
-    env = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
-    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True) == "1\n"
+def test_once_one_thread_is_asked_for_no_other_starts_or_computes(ask):
+    before, after, used = after_some_ops(ask)
+    assert (after, used) == (before, 1)
 
 
 @pytest.fixture

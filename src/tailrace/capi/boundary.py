@@ -23,7 +23,7 @@ from typing import Any, TypeAlias, TypeVar, get_args
 from _tailrace_capi import ffi, lib
 
 from tailrace.capi import table
-from tailrace.core import errors
+from tailrace.core import errors, thread_limit
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OpError
 
 __all__ = ["ffi", "lib"]
@@ -46,6 +46,7 @@ def load(module: str, fingerprint: str) -> None:
         raise FailedPreconditionError(
             "the library was built for another version of tailrace", fix="run `tailrace c-config` again"
         )
+    thread_limit.load_numpy()
     importlib.import_module(f"tailrace.capi.calls.{module}")
 
 

@@ -6,6 +6,7 @@ the process's, so it is changed only while a kernel runs, unless the user has as
 """
 
 import ctypes
+import os
 import sys
 from _thread import get_ident
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tailrace.core import cgroups
-from tailrace.core.locks import after_fork_in_child, awaited_by_fork, is_only_thread, new_lock
+from tailrace.core.locks import after_fork_in_child, awaited_by_fork, new_lock
 
 _Result = TypeVar("_Result")
 
@@ -25,6 +26,8 @@ _OPENBLAS = [f"{x}openblas_{{}}_num_threads{y}" for x in ("scipy_", "") for y in
 _ACCESSORS = [(x.format("get"), x.format("set")) for x in _OPENBLAS]
 _ACCESSORS.append(("MKL_Get_Max_Threads", "MKL_Set_Num_Threads"))
 
+_SETTINGS = ("OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", "OMP_NUM_THREADS")
+
 
 class _Library:
     """The BLAS that an extension module is linked to. One that we do not know counts as having one thread."""
@@ -32,13 +35,10 @@ class _Library:
     def __init__(self, module: str) -> None:
         self.get: Callable[[], int] = lambda: 1
         self.set: Callable[[int], object] = lambda count: None
-        self.end_threads: Callable[[], object] = lambda: None
         library = ctypes.PyDLL(sys.modules[module].__file__)
         for getter, setter in _ACCESSORS:
             if hasattr(library, getter) and hasattr(library, setter):
                 self.get, self.set = library[getter], library[setter]
-                if getter.startswith("scipy_"):  # It is the wheel's own, so only Python calls it.
-                    self.end_threads = getattr(library, "blas_thread_shutdown_", self.end_threads)
                 break
         self.unlimited = self.get()
 
@@ -56,6 +56,24 @@ def _library(module: str) -> _Library:
     return _libraries.get(module) or _libraries.setdefault(module, _Library(module))
 
 
+def load_without_threads(load: Callable[[], _Result], processors: int) -> _Result:
+    """Import NumPy or SciPy. OpenBLAS would start a thread for each processor, and nothing ends them."""
+    global _own_count
+    absent = {_NUMPY, _SCIPY} - sys.modules.keys()
+    if not absent or any(name in os.environ for name in _SETTINGS):
+        return load()
+    try:
+        os.environ[_SETTINGS[0]] = "1"
+        loaded = load()
+    finally:
+        os.environ.pop(_SETTINGS[0], None)
+    for module in absent & sys.modules.keys():
+        _library(module).unlimited = processors
+        if module == _NUMPY:
+            _own_count = processors  # They start with the first limit or kernel.
+    return loaded
+
+
 def limit(count: int) -> None:
     """For the whole process, from now on. 0 takes a limit back."""
     global _own_count
@@ -64,13 +82,11 @@ def limit(count: int) -> None:
             if module in sys.modules and count != _limits.get(module, 0):
                 library, _limits[module] = _library(module), count
                 threads = min(count or library.unlimited, library.unlimited)
-                if module == _NUMPY and _own_count:
+                if module == _NUMPY:
                     _own_count = threads
-                    continue
-                if threads != library.get():
+                    _adjust()
+                else:
                     library.set(threads)
-                if threads == 1 and is_only_thread():  # They were started as it was loaded.
-                    library.end_threads()
 
 
 def on_one_thread(kernel: Callable[..., _Result]) -> Callable[..., _Result]:
@@ -110,7 +126,6 @@ def _adjust() -> None:
 def _forget_other_threads() -> None:
     for thread in _allowed.keys() - {get_ident()}:
         del _allowed[thread]
-    if _own_count:
         _adjust()
 
 

@@ -93,11 +93,6 @@ def _frames_of_other_threads() -> list[FrameType]:
     return list(frames.values())
 
 
-def is_only_thread() -> bool:
-    """Of those that are running Python code."""
-    return not _frames_of_other_threads()
-
-
 def _before_fork() -> None:
     held = _forking.held = ExitStack()
     _forking.is_alone = False
@@ -113,7 +108,7 @@ def _before_fork() -> None:
             break
         held.close()
         time.sleep(0.002)
-    _forking.is_alone = is_only_thread()
+    _forking.is_alone = not _frames_of_other_threads()
 
 
 def _after_fork() -> None:

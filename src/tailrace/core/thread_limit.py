@@ -1,10 +1,16 @@
 """How many threads one call may compute on, in native code and in BLAS alike."""
 
+import importlib
 import os
+import sys
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from tailrace.core import blas, cgroups
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
+
+_Result = TypeVar("_Result")
 
 MAX_THREADS = 256
 requested = 0  # by the program; 0 leaves it open
@@ -18,7 +24,7 @@ def request(count: int) -> None:
             "the number of threads cannot change once native code has run", fix="set it first"
         ).also(RuntimeError)
     requested = count
-    apply_to_blas()
+    blas.limit(_valid_choice())
 
 
 def request_if_open(count: int) -> None:
@@ -37,10 +43,26 @@ def thread_count() -> int:
     return min(_chosen() or _processors(), MAX_THREADS)
 
 
-def apply_to_blas() -> None:
-    """Call this whenever a library with a BLAS may have been loaded."""
+def load_numpy() -> None:
+    """Before a count is asked for, so that no more threads than that are ever started."""
+    if "numpy" not in sys.modules:
+        blas.load_without_threads(lambda: importlib.import_module("numpy"), _processors())
+    blas.limit(_valid_choice())
+
+
+def load_scipy(load: Callable[[], _Result]) -> _Result:
+    """It brings a BLAS of its own."""
+    if not (count := _valid_choice()):
+        return load()
+    loaded = blas.load_without_threads(load, _processors())
+    blas.limit(count)
+    return loaded
+
+
+def _valid_choice() -> int:
     with suppress(InvalidArgumentError):  # Whatever needs the count reports that.
-        blas.limit(_chosen())
+        return _chosen()
+    return 0
 
 
 def _chosen() -> int:

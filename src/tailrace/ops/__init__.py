@@ -1,8 +1,7 @@
 """Op declarations, one module per family. Importing the package only says where each op is."""
 
-from tailrace.core import operators, registry, thread_limit  # noqa: F401  (Operators dispatch to these ops.)
+from tailrace.core import operators, registry  # noqa: F401  (Operators dispatch to these ops.)
 from tailrace.ops.index import FAMILIES
 
-thread_limit.apply_to_blas()
 for _family, _names in FAMILIES.items():
     registry.add_family(f"{__name__}.{_family}", _names.split())

@@ -50,8 +50,7 @@ def _declare(
     """The function is the name of one in `scipy.special`, or takes that module before its operands."""
 
     def kernel(T: DType) -> Kernel:
-        scipy = extras.require("scipy.special")
-        thread_limit.apply_to_blas()
+        scipy = thread_limit.load_scipy(partial(extras.require, "scipy.special"))
         return widened(getattr(scipy, function) if isinstance(function, str) else partial(function, scipy), T)
 
     declare(name, signature, {"T": types}, kernel=kernel, shape=shape, grad=grad)

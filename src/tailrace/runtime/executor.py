@@ -19,6 +19,7 @@ from tailrace.core.cancellation import run_cancellably
 from tailrace.core.errors import AbortedError, InternalError, InvalidArgumentError, OpError, fresh
 from tailrace.core.locks import Condition, after_fork_in_child
 from tailrace.core.opdef import Effect
+from tailrace.core.signals import uninterrupted
 from tailrace.core.tensor import Tensor
 from tailrace.graph.nodes import effect_of
 from tailrace.runtime.dispatcher import dispatching
@@ -70,9 +71,7 @@ class Executor:
                 progress.wait_until(lambda: len(self._jobs) < self.in_flight_limit)
             self._raise_error()
             if progress.worker is None:
-                worker = threading.Thread(target=self._work, name="tailrace executor", daemon=True)
-                worker.start()
-                progress.worker = worker
+                self._start_worker()
             self._jobs.append(job)
             if len(self._jobs) == 1:
                 progress.changed.notify_all()
@@ -106,6 +105,12 @@ class Executor:
     def _raise_error(self) -> None:
         if error := self._error:
             raise fresh(error)
+
+    @uninterrupted
+    def _start_worker(self) -> None:
+        worker = threading.Thread(target=self._work, name="tailrace executor", daemon=True)
+        worker.start()
+        self._progress.worker = worker
 
     def _work(self) -> None:
         changed = self._progress.changed

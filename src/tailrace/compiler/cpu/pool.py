@@ -12,6 +12,7 @@ from tailrace.compiler.cpu.target import host_target
 from tailrace.core import thread_limit
 from tailrace.core.locks import after_fork_in_child, new_lock
 from tailrace.core.memory import allocate
+from tailrace.core.signals import uninterrupted
 
 
 class Pool:
@@ -37,6 +38,7 @@ class Pool:
         self._lock = new_lock()
         self.threads = 1  # The caller is the first.
 
+    @uninterrupted
     def grow(self, threads: int) -> None:
         with self._lock, suppress(RuntimeError):  # Whoever is running takes over a missing thread's work.
             while self.threads < threads:
