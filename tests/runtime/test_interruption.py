@@ -65,16 +65,12 @@ def free_locks():
 
 
 def assert_whole(run, counts, step=1):
-    seen = set()
     for moment in interrupted(run, step):
-        now = counts()
-        assert len(now) == 1, f"torn at moment {moment}"
-        seen |= now
+        before = counts()
+        assert len(before) == 1, f"torn at moment {moment}"
         assert on_another_thread(free_locks), f"a lock is held after moment {moment}"
-    assert seen
-    [before] = counts()
-    on_another_thread(run)
-    assert counts() == {before + 1}
+        on_another_thread(run)  # It also mends what would give the next call other moments.
+        assert counts() == {before.pop() + 1}
 
 
 def test_an_interrupted_scatter_changes_all_its_rows_or_none():

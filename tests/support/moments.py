@@ -8,22 +8,39 @@ import threading
 
 
 def run_with(action, moment, run):
-    """Whether `run` lasted until that moment: a function starting, or a call returning."""
+    """Whether `run` lasted until that moment: a function starting, a call returning or a loop turning."""
     remaining = [moment]
 
-    def count(frame, event, _):
+    def count():
+        remaining[0] -= 1
+        if remaining[0] == -1:
+            sys.setprofile(None)
+            action()
+
+    def on_calls(frame, event, _):
         is_yield = event == "return" and frame.f_code.co_flags & inspect.CO_GENERATOR
         if event in ("call", "return", "c_return") and not is_yield and frame.f_code is not run_with.__code__:
-            remaining[0] -= 1
-            if remaining[0] < 0:
-                sys.setprofile(None)
-                action()
+            count()
 
-    sys.setprofile(count)
+    def follow(frame, *_):
+        place = [-1]
+
+        def on_lines(frame, event, _):
+            before, place[0] = place[0], frame.f_lasti
+            if event == "line" and place[0] < before:
+                count()
+            return on_lines
+
+        return on_lines if remaining[0] >= 0 else None
+
+    outer = sys.gettrace()
+    sys.settrace(follow)
+    sys.setprofile(on_calls)
     try:
         run()
     finally:
         sys.setprofile(None)
+        sys.settrace(outer)
     return remaining[0] < 0
 
 
