@@ -1,40 +1,33 @@
-import math
-
 import numpy as np
 import pytest
 
 from tailrace.core.dispatch import raw
+from tests.support.function_promises import PROMISES, TINY, broken_promises
 from tests.support.graphs import run_natively
 
-TINY = np.finfo(np.float32).tiny
-EXACT = {
-    "Exp": np.exp,
-    "Expm1": np.expm1,
-    "Log": np.log,
-    "Log1p": np.log1p,
-    "Tanh": np.tanh,
-    "Erf": np.vectorize(math.erf),
-    "Erfc": np.vectorize(math.erfc),
-    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "Softplus": lambda x: np.logaddexp(x, 0),
-    "Sin": np.sin,
-    "Cos": np.cos,
-}
 
-
-@pytest.mark.parametrize("op", EXACT)
-def test_float32_functions_are_within_ten_ulps_everywhere(machine, op):
+@pytest.mark.parametrize("name", PROMISES)
+def test_float32_functions_keep_their_promises(machine, name):
+    """On a sample; tools/check_functions.py tries every float32."""
     every_size = np.arange(0, 2**32, 104_729, dtype=np.uint32).view(np.float32)
-    specials = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 88.72, 88.73]
+    specials = [0.0, -0.0, np.inf, -np.inf, np.nan, 88.72, 88.73, *2.0 ** np.arange(-126, 128)]
+    peaks = np.arange(6000)[:, None] * np.pi / 2 + [-1e-4, 0, 1e-4]
+    whole = [*range(-130, 130), *np.arange(4096) ** 2]
     x = np.concatenate(
-        [every_size, np.linspace(-12, 12, 20_001), np.arange(6000) * np.pi / 2, specials], dtype=np.float32
+        [every_size, np.linspace(-12, 12, 20_001), *peaks.T, whole, specials], dtype=np.float32
     )
-    x = x[~((x != 0) & (abs(x) < TINY))]  # These count as zero.
-    (got,), _ = run_natively(lambda x: getattr(raw, op)(x), x)
-    with np.errstate(all="ignore"):
-        want = EXACT[op](x.astype(np.float64)).astype(np.float32)
-    np.testing.assert_allclose(got, want, rtol=10 * 2.0**-23, atol=2 * TINY)
-    np.testing.assert_array_equal(np.signbit(got[x == 0]), np.signbit(want[x == 0]))
+    (got,), _ = run_natively(lambda x: PROMISES[name].op(x), x)
+    assert not broken_promises(name, x, got)
+
+
+def test_powers_that_are_floats_are_exact(machine):
+    roots, exponents = np.arange(1, 4096.0)[:, None], np.arange(-24, 25) / 2
+    powers = roots ** (2 * exponents)
+    (got,), _ = run_natively(lambda x, y: raw.Pow(x, y), np.float32(roots**2), np.float32(exponents))
+    with np.errstate(over="ignore"):
+        is_float = (powers == np.float32(powers)) & (powers >= TINY)
+    assert is_float.sum() > 12_000
+    np.testing.assert_array_equal(got[is_float], powers[is_float])
 
 
 def test_pow_is_within_ten_ulps_with_cs_special_cases(machine):
@@ -50,15 +43,25 @@ def test_pow_is_within_ten_ulps_with_cs_special_cases(machine):
     np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
 
 
-@pytest.mark.parametrize("op", ["Exp", "Expm1", "Log", "Log1p", "Tanh"])
-def test_float64_functions_are_within_ten_ulps_everywhere(machine, op):
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh"])
+def test_float64_functions_are_within_ten_ulps_and_their_ranges(machine, name):
     sizes = np.geomspace(1e-307, 1e308, 20_000)
     x = np.concatenate(
-        [sizes, -sizes, np.linspace(-3, 3, 9001), np.linspace(-712, 712, 9001), [np.inf, -np.inf, np.nan]]
+        [
+            sizes,
+            -sizes,
+            np.linspace(-3, 3, 9001),
+            np.linspace(-712, 712, 9001),
+            [0, 1, np.inf, -np.inf, np.nan],
+        ]
     )
-    (got,), _ = run_natively(lambda x: getattr(raw, op)(x), x)
+    promise = PROMISES[name]
+    (got,), _ = run_natively(lambda x: promise.op(x), x)
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(got, EXACT[op](x), rtol=10 * 2.0**-52, atol=2 * np.finfo(np.float64).tiny)
+        want = promise.exact(x)
+    np.testing.assert_allclose(got, want, rtol=10 * 2.0**-52, atol=2 * np.finfo(np.float64).tiny)
+    assert not ((got < promise.low) | (got > promise.high)).any()
+    np.testing.assert_array_equal(got[is_point := (x == 0) | (want == 0)], want[is_point])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

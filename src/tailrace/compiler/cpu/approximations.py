@@ -1,6 +1,7 @@
 """Math functions as branch-free arithmetic, so that they vectorise.
 
-Each is within a few units in the last place, and treats NaN and the infinities as C does.
+Each is within a few units in the last place, keeps the function's range and sign, is exact where the true
+value is a float, and treats NaN and the infinities as C does.
 Results too small to be normal numbers become zero, as they do in TensorFlow.
 """
 
@@ -21,7 +22,7 @@ _TANH_P = (1.0, 0.13383982, 0.003498997, 2.0661275e-05, 1.3419833e-08)
 _TANH_Q = (1.0, 0.46717304, 0.02589021, 0.000329104, 7.8047356e-07)
 _EXP_P = (2.0, 1.9999994, 0.999983, 0.33335274, 0.08379593, 0.016580617)
 _MODEST_ANGLE = 8192.0
-_PI_HIGH = round(math.pi * 2**32) / 2**32  # Times the half turns in a modest angle it is exact.
+_PI_HIGH = round(math.pi * 2**32) / 2**32  # Times the quarter turns in a modest angle it is exact.
 _PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)
 _LN2_HIGH = 0.693359375  # Times any exponent it is exact.
 _LN2_LOW = float(Context(prec=40).ln(2) - Decimal(_LN2_HIGH))
@@ -42,21 +43,28 @@ _FORMATS = {
 }
 
 
+def _rounder(dtype: DType) -> float:
+    """Adding this rounds to an integer n, and leaves the exponent of 2 ** n in the low bits."""
+    return 1.5 * 2 ** _FORMATS[dtype].mantissa + _FORMATS[dtype].bias
+
+
+def _power_of_two(rounded: Expr) -> Expr:
+    form = _FORMATS[rounded.dtype]
+    return bitcast(bitcast(rounded, form.bits) << form.mantissa, rounded.dtype)
+
+
 def exp(x: Expr, has_fma: bool) -> Expr:
     """x = n ln 2 + r, and the result is 2 ** (n - 1) times a polynomial for 2 exp(r)."""
     form = _FORMATS[x.dtype]
     x = minimum(maximum(x, (0.75 - form.bias) * math.log(2)), (form.bias + 1.25) * math.log(2))
-    # Adding this rounds to an integer, and leaves a float's exponent in the low bits.
-    magic = 1.5 * 2**form.mantissa + form.bias - 1
+    magic = _rounder(x.dtype) - 1
     shifted = fma(x, 1 / math.log(2), magic)
     n = shifted - magic
     if has_fma and x.dtype is float32:  # ln 2 happens to round so well that 128 times its error is 2 units.
         r = fma(n, -math.log(2), x)
     else:
         r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    return polynomial(r, form.twice_exp, EXPR_OPS) * bitcast(
-        bitcast(shifted, form.bits) << form.mantissa, x.dtype
-    )
+    return polynomial(r, form.twice_exp, EXPR_OPS) * _power_of_two(shifted)
 
 
 def _split_exponent(x: Expr) -> tuple[Expr, Expr]:
@@ -119,20 +127,18 @@ def expm1(x: Expr) -> Expr:
 
 
 def pow(x: Expr, y: Expr) -> Expr:
-    """exp(y log |x|), with the exponent in float64 because exp magnifies its error."""
+    """2 ** (y log2 |x|), in float64 and far nearer than half a unit, so that rounding finds exact results."""
     size = abs(x)
     n, m = (cast(part, float64) for part in _split_exponent(size))
     s = (m - 1) / (m + 1)
-    logarithm = fma(n, math.log(2), s * polynomial(s * s, [2 / k for k in range(1, 15, 2)], EXPR_OPS))
+    logarithm = fma(s, polynomial(s * s, [2 / k / math.log(2) for k in range(1, 15, 2)], EXPR_OPS), n)
     is_ordinary = (size > 0) & (size < math.inf)
     logarithm = select(is_ordinary, logarithm, cast(select(equal(size, 0), -math.inf, size), float64))
     exponent = minimum(maximum(logarithm * cast(y, float64), -200.0), 200.0)
-    head = cast(exponent, float32)
-    result = select(
-        equal(size, 1) & equal(y, y),
-        1,
-        call("exp", head) * (1 + cast(exponent - cast(head, float64), float32)),
-    )
+    shifted = exponent + _rounder(float64)
+    series = [math.log(2) ** k / math.factorial(k) for k in range(9)]
+    power = polynomial(exponent - (shifted - _rounder(float64)), series, EXPR_OPS) * _power_of_two(shifted)
+    result = select(equal(size, 1) & equal(y, y), 1, cast(power, float32))
     is_whole, is_even = equal(call("floor", y), y), equal(call("floor", y / 2), y / 2)
     result = select((bitcast(x, int32) < 0) & is_whole & ~is_even, -result, result)
     return select(equal(y, 0) | equal(x, 1), 1, select((x < 0) & is_ordinary & ~is_whole, math.nan, result))
@@ -153,19 +159,24 @@ def _inverse_of_two_pi() -> list[float]:
 def _sine(x: Expr, quarter_turns: int) -> Expr:
     """sin(x + quarter_turns π / 2). Whole turns are dropped exactly, however large x is."""
     products = [cast(x, float64) * piece for piece in _inverse_of_two_pi()]
-    turns = fold("add", [product - call("rint", product) for product in products])
-    half_turns = turns * 2 + quarter_turns / 2
-    whole = call("rint", half_turns)
-    any_size = _signed_sine(cast((half_turns - whole) * math.pi, float32), cast(whole, int32))
-    count = call("rint", fma(x, 1 / math.pi, quarter_turns / 2))
-    times = cast(count - quarter_turns / 2, float64)
-    r = cast(fma(times, -_PI_LOW, fma(times, -_PI_HIGH, cast(x, float64))), float32)
-    return Expr("usually", float32, (abs(x) < _MODEST_ANGLE, _signed_sine(r, cast(count, int32)), any_size))
+    quarters = fold("add", [product - call("rint", product) for product in products]) * 4
+    whole = call("rint", quarters)
+    any_size = _in_quadrant(
+        cast((quarters - whole) * (math.pi / 2), float32), cast(whole, int32) + quarter_turns
+    )
+    count = call("rint", x * (2 / math.pi))
+    times = cast(count, float64)
+    r = cast(fma(times, -_PI_LOW / 2, fma(times, -_PI_HIGH / 2, cast(x, float64))), float32)
+    modest = _in_quadrant(r, cast(count, int32) + quarter_turns)
+    return Expr("usually", float32, (abs(x) < _MODEST_ANGLE, modest, any_size))
 
 
-def _signed_sine(r: Expr, half_turns: Expr) -> Expr:
-    sine = r * polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)], EXPR_OPS)
-    return bitcast(bitcast(sine, int32) ^ (half_turns << 31), float32)
+def _in_quadrant(r: Expr, quarter_turns: Expr) -> Expr:
+    """The sine of so many quarter turns and r. A peak is 1 less something, so it never passes 1."""
+    square, terms = r * r, [(-1) ** (k // 2) / math.factorial(k) for k in range(10)]
+    sine = fma(r * square, polynomial(square, terms[3::2], EXPR_OPS), r)
+    value = select(equal(quarter_turns & 1, 0), sine, polynomial(square, terms[::2], EXPR_OPS))
+    return bitcast(bitcast(value, int32) ^ (quarter_turns >> 1 << 31), float32)
 
 
 def sin(x: Expr) -> Expr:
