@@ -11,16 +11,18 @@ Buffers are visited from last to first, and each meets one of three ends:
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tailrace.compiler import loops
-from tailrace.compiler.index import Index, Var, extents_of, position, unflatten
+from tailrace.compiler.index import Division, Index, Var, extents_of, position, unflatten
 from tailrace.compiler.kernels import Buffer, Kernel, KernelProgram, Loop, Role, Write
 from tailrace.compiler.scalar import Substitution, free
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import is_multiple, typical
 
 MAX_KERNEL_NODES = 160
+_MOST_DIVISIONS = 12  # in an address. Reshapes that do not cancel nest them, and simplifying those is slow.
 # Scalar operations that may be repeated per element to save storing it and loading it back.
 _REPEAT_BUDGET = 20
 _COST_OF_A_REDUCTION = 12  # besides its terms
@@ -120,6 +122,8 @@ class _Fusion:
             loads = _loads_of(buffer, reader)
             if len(reader.nodes) + len(loads) * len(producer.nodes) > MAX_KERNEL_NODES:
                 return False
+            if _nests_too_deeply([load.data[1] for load in loads], producer):
+                return False
             if any(load not in reader.evaluations for load in loads):  # It is part of the address.
                 return False
             shares = min((_shares_of(load, reader) for load in loads), default=_ENOUGH_TO_SHARE)
@@ -139,6 +143,13 @@ class _Fusion:
 
 def _loads_of(buffer: Buffer, kernel: Kernel) -> list[Expr]:
     return [load for load in kernel.loads if load.data[0] is buffer]
+
+
+def _nests_too_deeply(addresses: Sequence[Index], inner: Kernel) -> bool:
+    def divisions(indices: Iterable[Index]) -> int:
+        return max((sum(isinstance(atom, Division) for atom in x.atoms) for x in indices), default=0)
+
+    return divisions(addresses) + divisions(load.data[1] for load in inner.loads) > _MOST_DIVISIONS
 
 
 def _shares_of(load: Expr, kernel: Kernel) -> int:

@@ -92,9 +92,9 @@ class Index:
 
     @cached_property
     def atoms(self) -> list[Atom]:
-        """Every atom, those inside divisions included."""
+        """Every atom once, those inside divisions included."""
         inner = [a for atom, _ in self.terms if isinstance(atom, Division) for a in atom.base.atoms]
-        return [atom for atom, _ in self.terms] + inner
+        return list(dict.fromkeys([atom for atom, _ in self.terms] + inner))
 
     def stride(self, var: Var) -> int | None:
         """How far one step of the variable moves the index, or None if that varies."""
@@ -165,17 +165,8 @@ class Index:
                 return factor, upper, lower
         return None
 
-    def substitute(self, values: Mapping[Var, "Index"], dynamic: Callable[[Dynamic], "Index"]) -> "Index":
-        parts = []
-        for atom, k in self.terms:
-            if isinstance(atom, Division):
-                base = atom.base.substitute(values, dynamic)
-                parts.append((base % atom.divisor if atom.is_remainder else base // atom.divisor, k))
-            elif isinstance(atom, Dynamic):
-                parts.append((dynamic(atom), k))
-            else:
-                parts.append((values.get(atom) or atom.index, k))  # type: ignore[call-overload]
-        return combine(parts) + self.constant
+    def mapped(self, replacement: Callable[[Atom], "Index"]) -> "Index":
+        return combine([(replacement(atom), k) for atom, k in self.terms]) + self.constant
 
 
 ZERO = Index((), 0)

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tailrace.compiler.index import ZERO, Dynamic, Index, Var, dynamic_index
+from tailrace.compiler.index import ZERO, Atom, Division, Dynamic, Index, Var, dynamic_index
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import DType
 from tailrace.core.expr import Expr
@@ -153,15 +153,26 @@ class Substitution:
     def __init__(self, values: Mapping[Var, Index], replaced: Mapping[Expr, Expr] | None = None) -> None:
         self._values = values
         self._done = dict(replaced or {})
+        self._atoms: dict[
+            Atom, Index
+        ] = {}  # Nested divisions share operands, and must not be redone for each.
 
     def index(self, index: Index) -> Index:
         if index.free.isdisjoint(self._values) and not any(isinstance(a, Dynamic) for a in index.atoms):
             return index
-        return index.substitute(self._values, self._dynamic)
+        return index.mapped(self._atom)
 
-    def _dynamic(self, atom: Dynamic) -> Index:
-        value = self(atom.value)
-        return dynamic_index(value, atom.high + 1, free(value))
+    def _atom(self, atom: Atom) -> Index:
+        if isinstance(atom, Var):
+            return self._values.get(atom) or atom.index
+        if atom not in self._atoms:
+            if isinstance(atom, Division):
+                base = self.index(atom.base)
+                self._atoms[atom] = base % atom.divisor if atom.is_remainder else base // atom.divisor
+            elif isinstance(atom, Dynamic):
+                value = self(atom.value)
+                self._atoms[atom] = dynamic_index(value, atom.high + 1, free(value))
+        return self._atoms[atom]
 
     def __call__(self, node: Expr) -> Expr:
         result = self._done.get(node)
