@@ -18,8 +18,8 @@ from tailrace.core.locks import after_fork_in_child, awaited_by_fork, new_lock
 
 _Result = TypeVar("_Result")
 
-# In multiplications. BLAS itself keeps up to the first on one thread; the second takes one some 20 ms.
-NEVER_THREADED, _WORTH_THREADS = 1 << 18, 1 << 30
+# In multiplications. BLAS itself keeps up to the first on one thread; the second takes one some 5 ms.
+NEVER_THREADED, _WORTH_THREADS = 1 << 18, 1 << 28
 
 _NUMPY, _SCIPY = "numpy._core._multiarray_umath", "scipy.special._ufuncs"
 _OPENBLAS = [f"{x}openblas_{{}}_num_threads{y}" for x in ("scipy_", "") for y in ("64_", "")]
