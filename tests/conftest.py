@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from tailrace.runtime import fallback
+
 # Left alone, the cloud clients look for a metadata server, some of them as soon as they are imported.
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -17,3 +19,11 @@ def private_settings(monkeypatch, tmp_path):
     for name in ("TAILRACE_JIT", "TAILRACE_CPU", "TAILRACE_THREADS"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("TAILRACE_CACHE_DIR", str(tmp_path / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def no_fallback(monkeypatch, request):
+    """A fault in the compiler must fail the test, where a user would get the interpreter's answer."""
+    if not request.node.get_closest_marker("falls_back"):
+        reason = fallback.reason_to_interpret
+        monkeypatch.setattr(fallback, "reason_to_interpret", lambda error, mode: reason(error, "always"))

@@ -15,7 +15,7 @@ def kernels(body, *inputs):
 
 
 @pytest.mark.parametrize("kind", ["plain", "biased", "depthwise"])
-def test_batch_norm_goes_into_the_weights(kind):
+def test_batch_norm_goes_into_the_epilogue(kind):
     def block(x):
         convolve = raw.DepthwiseConv2dNative if kind == "depthwise" else raw.Conv2D
         y = convolve(x, noise(2, 2, 12, 2 if kind == "depthwise" else 24), **PLAIN)
@@ -23,19 +23,19 @@ def test_batch_norm_goes_into_the_weights(kind):
         vectors = [noise(24, seed=seed) for seed in range(3)]
         return raw.Relu(raw.FusedBatchNormV3(y, *vectors, noise(24) + 3, is_training=False)[0])
 
-    assert "FusedBatchNorm" not in " ".join(found := kernels(block, noise(1, 9, 9, 12)))
-    assert "Relu" in found[-1] and len(found) == 1 + (kind == "depthwise")
+    found = kernels(block, noise(1, 9, 9, 12))
+    assert "FusedBatchNormV3 Relu" in found[-1] and len(found) == 1 + (kind == "depthwise")
 
 
 @pytest.mark.parametrize("transpose_b", [False, True])
-def test_scale_goes_into_the_weights(transpose_b):
+def test_scale_goes_into_the_epilogue(transpose_b):
     def dense(x):
         return raw.Mul(
             noise(20), raw.BiasAdd(raw.MatMul(x, noise(20, 20), transpose_b=transpose_b), noise(20, seed=1))
         )
 
     (only,) = kernels(dense, noise(5, 20))
-    assert "Mul" not in only.split()
+    assert "Mul" in only.split() and "product" in only
 
 
 def test_a_shared_product_is_not_scaled_in_place():

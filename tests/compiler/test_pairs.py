@@ -4,18 +4,17 @@ import numpy as np
 import pytest
 
 from tailrace.compiler.cpu import loaded, pairs
-from tailrace.compiler.cpu.target import host_targets
 from tailrace.core.dispatch import raw
 from tests.support.cases import noise
 from tests.support.graphs import assert_compiles, run_natively
+from tests.support.targets import use_target
 
-pytestmark = pytest.mark.skipif("zen5" not in host_targets(), reason="this processor has no paired tile")
 M, K, N = 45, 200, 100
 
 
 @pytest.fixture(autouse=True, params=[1, 3])
 def always_paired(request, monkeypatch):
-    monkeypatch.setenv("TAILRACE_CPU", "zen5")
+    use_target(monkeypatch, "zen5")
     monkeypatch.setenv("TAILRACE_THREADS", str(request.param))
     monkeypatch.setattr(loaded, "_CYCLES_WORTH_A_THREAD", 1)
     monkeypatch.setattr(pairs, "_WORTH_PAIRING", np.inf)
@@ -91,7 +90,7 @@ def test_error_is_that_of_a_plain_sum(name, monkeypatch):
     x, w = HARD[name]
     exact, sizes = x.astype(np.float64) @ w, abs(x.astype(np.float64)) @ abs(w) + 1e-300
     paired = product(x, w)
-    monkeypatch.setenv("TAILRACE_CPU", "avx512")
+    use_target(monkeypatch, "avx512")
     (plain,), _ = run_natively(lambda x: raw.MatMul(x, w), x)
     assert (abs(paired - exact) / sizes).max() <= 2 * (abs(plain - exact) / sizes).max()
 

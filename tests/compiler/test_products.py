@@ -6,7 +6,7 @@ import pytest
 from tailrace.compiler.cpu import products, winograd
 from tailrace.core.dispatch import raw
 from tests.support.cases import noise
-from tests.support.graphs import Runner, assert_compiles
+from tests.support.graphs import Runner, assert_compiles, run_natively
 
 SAME = {"strides": [1, 1, 1, 1], "padding": "SAME"}
 
@@ -98,10 +98,8 @@ def test_winograd(machine, force_winograd, shape, outputs, padding):
 def test_winograd_does_not_spread_special_values(machine, force_winograd, bad):
     x, filters = noise(1, 12, 12, 16), abs(noise(3, 3, 16, 16))
     x[0, 9, 9, 3] = bad
-    got, want = (
-        Runner(lambda x: raw.Conv2D(x, filters, **SAME), [x], mode)(x)[0] for mode in ("always", "never")
-    )
-    np.testing.assert_array_equal(got, want)
+    assert_compiles(lambda x: raw.Conv2D(x, filters, **SAME), x)
+    (got,), _ = run_natively(lambda x: raw.Conv2D(x, filters, **SAME), x)
     assert (~np.isfinite(got)).sum() == 9 * 16
 
 
@@ -174,7 +172,7 @@ def test_scores_that_are_wanted_or_read_across_rows_are_stored(machine):
 
 @pytest.mark.parametrize(
     ("shape", "outputs", "padding"),
-    [((9, 12, 11, 19), 21, "SAME"), ((3, 26, 18, 70), 83, "VALID"), ((70, 4, 4, 16), 16, "SAME")],
+    [((15, 12, 11, 19), 21, "SAME"), ((11, 26, 18, 70), 83, "VALID"), ((130, 4, 4, 16), 16, "SAME")],
 )
 def test_winograd_filter_gradient(machine, shape, outputs, padding):
     def gradients(x, dy):

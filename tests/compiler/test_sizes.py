@@ -14,7 +14,7 @@ from tailrace.core import dispatch, registry, sizes
 from tailrace.core.errors import OpError
 from tailrace.runtime import regions
 from tests.support.cases import noise, read_table, recorded_outcome, table_names
-from tests.support.graphs import Runner, fenced
+from tests.support.graphs import Runner, fenced, fenced_copy
 
 OPERATIONS = [
     *[operator.add, operator.sub, operator.mul] * 2,
@@ -73,11 +73,8 @@ def generalizing(monkeypatch):
 
 
 def outcome(run, inputs):
-    guarded = [fenced(x.shape, x.dtype) for x in inputs]
-    for copy, x in zip(guarded, inputs, strict=True):
-        copy[...] = x
     try:
-        return [np.asarray(x) for x in run(*guarded)]
+        return [np.asarray(x) for x in run(*map(fenced_copy, inputs))]
     except OpError as error:
         return str(error)
 

@@ -7,24 +7,14 @@ import pytest
 from tailrace.compiler.cpu import jit
 from tailrace.compiler.cpu.executor import executor_module
 from tailrace.compiler.cpu.target import TARGETS, host_architecture
-from tailrace.compiler.pipeline import compile_function
-from tailrace.compiler.program import Argument
-from tailrace.core import dtypes, errors
+from tailrace.core import errors
 from tailrace.core.dispatch import raw
-from tailrace.core.static import Static
-from tailrace.graph.prepare import prepare
 from tests.support.cases import noise
-from tests.support.graphs import Runner, trace
+from tests.support.graphs import Runner
 from tests.support.random_graphs import RandomGraph
+from tests.support.targets import compile_for
 
 ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
-
-
-def compile_for(target, body, inputs, show=None):
-    traced, _ = trace(body, *(dtypes.from_numpy(x.dtype) for x in inputs))
-    function = prepare("f", {x: x.dtype for x in traced.params}, traced.results)
-    arguments = [Argument(Static(dtypes.from_numpy(x.dtype), x.shape), False) for x in inputs]
-    return compile_function(function, arguments, target, show)
 
 
 def assert_is_object_for(target, code):

@@ -70,11 +70,15 @@ def fenced(shape, dtype):
     return memory[end - size : end].view(dtype).reshape(shape)
 
 
+def fenced_copy(x):
+    copy = fenced(x.shape, x.dtype)
+    copy[...] = x
+    return copy
+
+
 def run_natively(body, *inputs):
     """The results of one native program, with no help from the interpreter and no stray memory access."""
-    guarded = [fenced(x.shape, x.dtype) for x in inputs]
-    for copy, x in zip(guarded, inputs, strict=True):
-        copy[...] = x
+    guarded = [*map(fenced_copy, inputs)]
     runner = Runner(body, inputs, "always")
     with (
         mock.patch.multiple(

@@ -12,10 +12,10 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import llvmlite
 import numpy as np
 
 from tailrace.compiler.cpu.target import TARGETS, host_target
@@ -36,9 +36,10 @@ def folder() -> Path:
 def _installation() -> str:
     """Changes with any edit or upgrade of the code that decides what a program is."""
     root = Path(__file__).parents[1]
-    files = (path for layer in ("core", "ops", "graph", "compiler") for path in (root / layer).rglob("*.py"))
+    files = [path for layer in ("core", "ops", "graph", "compiler") for path in (root / layer).rglob("*.py")]
+    files += [Path(spec.origin)] if (spec := find_spec("llvmlite")) and spec.origin else []
     stamps = sorted((str(path), (status := path.stat()).st_size, status.st_mtime_ns) for path in files)
-    return repr((llvmlite.__version__, stamps))
+    return repr(stamps)
 
 
 def fingerprint(function: Function) -> str:

@@ -1,6 +1,6 @@
 """The stages of compilation, in order.
 
-    graph     specialize, fold_scales     known shapes, constants folded
+    graph     specialize                  known shapes, constants folded
     kernels   lowering, fusion, in_place  loop nests and tiles over buffers
     schedule  schedule, a back end        steps, offsets in memory and object code
 
@@ -9,17 +9,17 @@ Each level is checked by `verify` and can be shown by `printing`.
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import closing
 
 from tailrace.compiler import printing, verify
 from tailrace.compiler.cpu.attention import fuse_attention
 from tailrace.compiler.cpu.codegen import CodeGenerator
 from tailrace.compiler.cpu.products import CpuProducts
 from tailrace.compiler.cpu.target import Target
-from tailrace.compiler.fold_scales import fold_scales
 from tailrace.compiler.fusion import fuse
 from tailrace.compiler.in_place import update_in_place
 from tailrace.compiler.kernels import KernelProgram, Role
-from tailrace.compiler.lowering.builder import Builder, Products
+from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.rules import NATIVE_TYPES, held_type, layout, lower_function
 from tailrace.compiler.lowering.views import View
 from tailrace.compiler.program import Argument, Program
@@ -41,12 +41,11 @@ def compile_function(
     show: Callable[[str, str], None] | None = None,
 ) -> Program:
     """`show`, if given, receives the name and text of each level."""
-    with _one_at_a_time:
+    with _one_at_a_time, closing(Builder(CpuProducts(target))) as builder:
         aliases = {k: a.same_as for k, a in enumerate(arguments) if a.same_as is not None}
         graph = specialize(function, [argument.static for argument in arguments], aliases)
-        graph = fold_scales(graph, [p for p, a in zip(graph.params, arguments, strict=True) if a.is_weight])
         verify.graph(graph)
-        kernels = _lower(graph, arguments, CpuProducts(target))
+        kernels = _lower(builder, graph, arguments)
         fuse(kernels)
         fuse_attention(kernels)
         transpose_small_operands(kernels)
@@ -78,8 +77,7 @@ def compile_function(
         )
 
 
-def _lower(function: Function, arguments: Sequence[Argument], products: Products) -> KernelProgram:
-    b = Builder(products)
+def _lower(b: Builder, function: Function, arguments: Sequence[Argument]) -> KernelProgram:
     views = []
     for param, argument in zip(function.params, arguments, strict=True):
         b.label = param.node.name

@@ -34,7 +34,7 @@ def _divide_by_constant(
 def _old_batch_norm(
     emit: Emit, inputs: Sequence[Output], attrs: Attrs, constants: Container[Node]
 ) -> Output | None:
-    """As the newer op, which the compiler folds into weights."""
+    """As the newer op, which the compiler takes."""
     if attrs["T"] is not dtypes.float32:
         return None
     x, mean, variance, beta, gamma = inputs

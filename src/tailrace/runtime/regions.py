@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tailrace.compiler import cache
+from tailrace.compiler.cpu.prerequisites import require_executable_memory
 from tailrace.compiler.cpu.target import host_target
 from tailrace.compiler.lowering.rules import held_type
 from tailrace.compiler.program import Argument, Program
@@ -26,9 +27,10 @@ from tailrace.core.resources import VariableState
 from tailrace.core.static import MAX_FOLDED_SIZE, Static
 from tailrace.graph.nodes import Function, Node
 from tailrace.ops.variables import HANDLE_OPS, variable_named_by
+from tailrace.runtime import fallback
 from tailrace.runtime.interpreter import Interpreter
 from tailrace.runtime.outlines import Outline, Pattern
-from tailrace.runtime.partition import Piece, partition
+from tailrace.runtime.partition import Partition, Piece, partition
 from tailrace.runtime.placement import written_handles
 from tailrace.runtime.shortcut import Shortcut
 
@@ -68,7 +70,11 @@ class Split:
         depth: int = 0,
     ) -> None:
         """`has_run` says that the function has been interpreted, so that its next call compiles."""
-        parts = partition(piece, refused)
+        try:
+            parts = partition(piece, refused)
+        except Exception as error:
+            reason = fallback.reason_to_interpret(error, context.mode)
+            parts = Partition(piece.function, {}, dict.fromkeys(piece.function.nodes, reason))
         regions = {node: Region(inner, context, has_run, depth) for node, inner in parts.pieces.items()}
         self.regions, self.interpreted = list(regions.values()), parts.interpreted
         self.run: Callable[..., list[Array]]
@@ -162,9 +168,12 @@ class Region:
         if isinstance(variant, Split):
             return variant.run(*arguments)
         if variant is not None:
-            results = variant(arguments, self.observer and self.observer(self, variant))
-            if results is not None:
-                return results
+            try:
+                results = variant(arguments, self.observer and self.observer(self, variant))
+                if results is not None:
+                    return results
+            except MemoryError as error:  # The interpreter needs no packed weights.
+                fallback.reason_to_interpret(error, self._context.mode)
             if variant.is_stale:
                 self.variants.pop(key, None)
         start = time.perf_counter()
@@ -194,11 +203,14 @@ class Region:
     def _run_general(self, key: Hashable, arguments: Sequence[Array]) -> list[Array] | None:
         for general in self._generals:
             native = general.native
-            if layout := general.layouts.get(key) or general.layout(key, self._outline(arguments)):
-                results = native(arguments, self.observer and self.observer(self, native), layout)
-                if native.is_stale:
-                    self._generals, self._attempts = [], 0
-                return results
+            try:
+                if layout := general.layouts.get(key) or general.layout(key, self._outline(arguments)):
+                    results = native(arguments, self.observer and self.observer(self, native), layout)
+                    if native.is_stale:
+                        self._generals, self._attempts = [], 0
+                    return results
+            except (MemoryError, ArithmeticError) as error:  # Lengths may be too large for its tables.
+                fallback.reason_to_interpret(error, self._context.mode)
         return None
 
     def _outline(self, values: Sequence[Array]) -> Outline:
@@ -216,8 +228,11 @@ class Region:
 
     def _add_general(self, values: Sequence[Array], calls: Sequence[Outline]) -> None:
         self._attempts += 1
-        if general := self._generalize(values, calls):
-            self._generals = [general, *self._generals[:1]]
+        try:
+            if general := self._generalize(values, calls):
+                self._generals = [general, *self._generals[:1]]
+        except Exception as error:  # Programs for single shapes may still compile.
+            fallback.reason_to_interpret(error, self._context.mode)
         # Each further attempt must be paid for in full.
         self._seconds_on_new_shapes = -self._compile_seconds * (self._attempts - 1)
 
@@ -255,11 +270,23 @@ class Region:
         return self.variants.get(key)
 
     def _add_variant(self, key: Hashable, values: Sequence[Array], may_compile: bool) -> None:
-        if key not in self.variants and (variant := self._build(values, may_compile)):
+        variant: Native | Split | None
+        try:
+            variant = None if key in self.variants else self._build(values, may_compile)
+        except NotCompilableError as error:
+            variant = self._without([error.node] if self._depth < _MOST_RESPLITS else None, error.reason)
+        except Exception as error:
+            variant = self._without(None, fallback.reason_to_interpret(error, self._context.mode))
+        if variant:
             self._make_room()
             self.variants[key] = variant
 
-    def _build(self, values: Sequence[Array], may_compile: bool) -> "Native | Split | None":
+    def _without(self, refused: Sequence[Node] | None, reason: str) -> Split:
+        """The region with these nodes interpreted, or all of them."""
+        reasons = dict.fromkeys(refused or self.function.nodes, reason)
+        return Split(self._piece, self._context, True, reasons, self._depth + 1)
+
+    def _build(self, values: Sequence[Array], may_compile: bool) -> "Native | None":
         sources = self._sources(values)
         arguments = self._describe(values, sources)
         if arguments is None:
@@ -267,12 +294,7 @@ class Region:
         key = cache.key(self._fingerprint, arguments)
         program = cache.load(key)
         if program is None and may_compile:
-            try:
-                program = self.compile(arguments)
-            except NotCompilableError as error:
-                refused = [error.node] if self._depth < _MOST_RESPLITS else self.function.nodes
-                reasons = dict.fromkeys(refused, error.reason)
-                return Split(self._piece, self._context, True, reasons, self._depth + 1)
+            program = self.compile(arguments)
             cache.store(key, program)
         if program is None:
             return None
@@ -285,6 +307,7 @@ class Region:
     ) -> Program:
         from tailrace.compiler.pipeline import compile_function
 
+        require_executable_memory()
         start = time.perf_counter()
         program = compile_function(self._with_new_values(arguments), arguments, host_target(), show)
         gc.collect(1)  # Freed later, the compiler's interned objects could swallow a Ctrl-C.

@@ -9,6 +9,7 @@ import numpy as np
 
 from tailrace.compiler.cpu.emitter import Emitter, Workload
 from tailrace.compiler.cpu.llvm import I64, PTR, VOID, Code, Int, Module, Type, Value, Variable, type_of
+from tailrace.compiler.cpu.survey import Survey
 from tailrace.compiler.cpu.tiles import CpuTile, RegisterTile
 from tailrace.compiler.index import ZERO, Var
 from tailrace.compiler.kernels import Buffer, Kernel
@@ -20,10 +21,10 @@ from tailrace.core.sizes import ceil_div
 NOTES = 2  # A row or column has a correction, and then the scale that restores its results.
 _FLOAT = type_of(float32)
 _EXPONENT = 0x7F800000
-_DEAD_ROW, _DEAD_COLUMN, _LARGEST_SCALE = 2.0**-60, 2.0**-100, 2.0**30
-_TINY = 2.0**-12  # of a balanced weight
+_LEAST_SHARE, _DEAD_COLUMN, _LARGEST_SCALE = 2.0**-126, 2.0**-100, 2.0**30
 # Times the square root of the depth; for a row, also times its mean square. Chance seldom goes so far.
 _MOST_OF_A_COLUMN, _MOST_OF_A_ROW = 24, 7
+_LEAST_MARGIN = 1 / 32  # Times a row's norm and the square root of the depth, with which the error grows.
 
 
 def in_threes(depth: int) -> int:
@@ -36,9 +37,9 @@ def row_floats(depth: int, lanes: int) -> int:
 
 
 class BalancedWeights(CpuTile):
-    """Matrices [batch, depth, n] as [panel, batch, notes and depth, columns], and then [batch, depth] scales.
+    """Matrices [batch, depth, n] as [panel, batch, notes and depth, columns], and then [batch, 1 + depth].
 
-    A row of the other operand is multiplied by those scales.
+    Those are the margin that a row of the other operand needs, in norms, and the scales that it takes.
     """
 
     flops = 0
@@ -48,10 +49,11 @@ class BalancedWeights(CpuTile):
         self.panels = ceil_div(self.n, tile.columns)
         self.panel_floats = (NOTES + in_threes(self.depth)) * tile.columns
         self.first_scale = self.panels * self.batch * self.panel_floats
-        self.operands = [tile.pack(b, matrices, 0)]
-        buffer = self.result(b, float32, [Var(self.first_scale + self.batch * self.depth)]).buffer
-        assert buffer is not None
-        self.buffer = buffer
+        matrices = b.stored(matrices)
+        self.survey = Survey(b, matrices.reshape([self.batch, 1, self.depth, self.n]))
+        self.operands = [b.in_memory(matrices), self.survey.buffer]
+        size = self.first_scale + self.batch * (1 + self.depth)
+        self.buffer = b.in_memory(self.result(b, float32, [Var(size)]))
 
     def __str__(self) -> str:
         return "balanced weights"
@@ -61,23 +63,29 @@ class BalancedWeights(CpuTile):
         return e.code.offset(e.address(self.buffer, ZERO), _FLOAT, number * self.panel_floats)
 
     def scales(self, e: Emitter, matrix: Value) -> Value:
-        return e.code.offset(e.address(self.buffer, ZERO), _FLOAT, matrix * self.depth + self.first_scale)
+        at = matrix * (1 + self.depth) + (self.first_scale + 1)
+        return e.code.offset(e.address(self.buffer, ZERO), _FLOAT, at)
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
         code, tile = e.code, self.tile
         code.module.share("balance_weights", lambda: _balancing_weights(code.module, tile.vector))
-        plain_floats = self.depth * tile.columns
+        root = math.sqrt(self.depth)
         with code.loop(e.begin, e.end) as matrix:
-            plain = code.offset(e.address(self.operands[0], ZERO), _FLOAT, matrix * plain_floats)
-            places = plain, self.panel(e, matrix), self.scales(e, matrix), e.scratch
-            steps = self.batch * plain_floats, self.batch * self.panel_floats
-            limits = [
-                code.constant(_FLOAT, x)
-                for x in (1 / self.n, 1 / self.depth, _MOST_OF_A_COLUMN * math.sqrt(self.depth))
-            ]
-            sizes = ceil_div(self.panels * tile.columns, tile.lanes), tile.vectors, self.depth
-            code.call(VOID, "balance_weights", *places, *steps, *sizes, *limits)
-        return Workload(self.batch, out.size, scratch_bytes=4 * self.depth * tile.lanes)
+            plain = code.offset(e.address(self.operands[0], ZERO), _FLOAT, matrix * (self.depth * self.n))
+            scales, (shares, exposure) = self.scales(e, matrix), self.survey.locate(e, matrix)
+            margin = code.binary("fadd", code.load(_FLOAT, exposure), _LEAST_MARGIN * root)
+            code.store(margin, code.offset(scales, _FLOAT, -1))
+            places = plain, shares, self.panel(e, matrix), scales, e.scratch
+            sizes = (
+                self.n,
+                self.batch * self.panel_floats,
+                self.panels * tile.vectors,
+                tile.vectors,
+                self.depth,
+            )
+            limits = [code.constant(_FLOAT, x) for x in (1 / self.depth, _MOST_OF_A_COLUMN * root)]
+            code.call(VOID, "balance_weights", *places, *sizes, *limits)
+        return Workload(self.batch, out.size, scratch_bytes=4 * self.depth)
 
 
 def _power_of_two(x: Value, least: float, most: float) -> Value:
@@ -88,19 +96,18 @@ def _power_of_two(x: Value, least: float, most: float) -> Value:
 
 
 def _balancing_weights(module: Module, vector: Type) -> Code:
-    code = Code(module, VOID, (*[PTR] * 4, *[I64] * 5, *[_FLOAT] * 3))
-    plain, out, scales, scratch, plain_step, out_step, vectors, width, depth, *floats = code.params
-    per_column, per_row, limit = floats
+    code = Code(module, VOID, (*[PTR] * 5, *[I64] * 5, *[_FLOAT] * 2))
+    plain, shares, out, scales, inverses, n, out_step, vectors, width, depth, per_row, limit = code.params
     lanes, zero, columns = vector.lanes, code.constant(vector, 0), width * vector.lanes
 
-    def place(matrix: Value, step: Value, v: Value, k: Int) -> Value:
-        return code.offset(matrix, _FLOAT, v // width * step + v % width * lanes + columns * k)
+    def place(v: Value, k: Int) -> Value:
+        return code.offset(out, _FLOAT, v // width * out_step + v % width * lanes + columns * k)
 
-    def of_row(k: Value) -> Value:
-        return code.offset(scratch, _FLOAT, k * lanes)
-
-    def weight(v: Value, k: Value) -> Value:
-        return code.load(vector, place(plain, plain_step, v, k))
+    def scaled_weight(v: Value, k: Value) -> Value:
+        mask = code.first_lanes(n - v * lanes, lanes)
+        weight = code.load(vector, code.offset(plain, _FLOAT, k * n + v * lanes), mask)
+        inverse = code.load(_FLOAT, code.offset(inverses, _FLOAT, k))
+        return code.binary("fmul", weight, code.splat(inverse, lanes))
 
     def size(x: Value) -> Value:
         return code.intrinsic("fabs", x)
@@ -108,57 +115,35 @@ def _balancing_weights(module: Module, vector: Type) -> Code:
     def inverse(x: Value) -> Value:
         return code.binary("fdiv", code.like(x, 1), x)
 
-    # A row's scale is its mean share of a column, so that no large column decides it alone.
     with code.loop(0, depth) as k:
-        code.store(zero, of_row(k))
-    with code.loop(0, vectors) as v:
-        total = Variable(code.constant(vector, _DEAD_COLUMN))
-        with code.loop(0, depth) as k:
-            total.set(code.binary("fadd", total.get(), size(weight(v, k))))
-        per_total = inverse(total.get())
-        with code.loop(0, depth) as k:
-            share = code.binary("fmul", size(weight(v, k)), per_total)
-            share = code.select(code.compare("fcmp ord", share, 0), share, 0)
-            code.store(code.binary("fadd", code.load(vector, of_row(k)), share), of_row(k))
-    with code.loop(0, depth) as k:
-        mean = code.binary("fmul", code.sum_of_lanes(code.load(vector, of_row(k))), per_column)
-        scale, coin = _power_of_two(mean, _DEAD_ROW, 1), k * k * 0x9E3779B1 & 1 << 31
+        share = code.load(_FLOAT, code.offset(shares, _FLOAT, k))
+        scale, coin = _power_of_two(share, _LEAST_SHARE, 1), k * k * 0x9E3779B1 & 1 << 31
         scale = code.select(coin.equals(0), scale, code.binary("fmul", scale, -1))
-        code.store(scale, code.offset(scales, _FLOAT, k))
-        code.store(code.splat(inverse(scale), lanes), of_row(k))
+        code.store(inverse(scale), code.offset(inverses, _FLOAT, k))
+        # What meets only zeros must not pass for a term.
+        code.store(code.select(code.compare("fcmp une", share, 0), scale, 0), code.offset(scales, _FLOAT, k))
 
     with code.loop(0, vectors) as v:
-        total, own, odd, before = (Variable(zero) for _ in range(4))
+        total, own, before = (Variable(zero) for _ in range(3))
         with code.loop(0, depth) as k:
-            total.set(
-                code.binary(
-                    "fadd", total.get(), size(code.binary("fmul", weight(v, k), code.load(vector, of_row(k))))
-                )
-            )
+            total.set(code.binary("fadd", total.get(), size(scaled_weight(v, k))))
         mean = code.binary("fmul", total.get(), code.splat(per_row, lanes))
         scale = _power_of_two(mean, _DEAD_COLUMN, _LARGEST_SCALE)
         per_scale = inverse(scale)
         for last in (1, 2):
-            code.store(zero, place(out, out_step, v, (depth + 2) // 3 * 3 + (NOTES - last)))
+            code.store(zero, place(v, (depth + 2) // 3 * 3 + (NOTES - last)))
         with code.loop(0, depth) as k:
-            given, by_row = weight(v, k), code.load(vector, of_row(k))
-            x = code.binary("fmul", code.binary("fmul", given, by_row), per_scale)
-            code.store(x, place(out, out_step, v, k + NOTES))
+            x = code.binary("fmul", scaled_weight(v, k), per_scale)
+            code.store(x, place(v, k + NOTES))
             with code.when((k % 3).equals(1)):
                 own.set(code.intrinsic("fmuladd", before.get(), x, own.get()))
             before.set(x)
-            # Learned weights are seldom tiny or whole. Masks and sparse matrices need a plain sum's error.
-            is_tiny = code.compare("fcmp ult", size(x), _TINY)
-            is_odd = is_tiny | code.compare("fcmp oeq", code.intrinsic("rint", given), given)
-            is_alive = code.compare("fcmp olt", size(by_row), 1 / _DEAD_ROW)
-            odd.set(code.select(is_odd & is_alive, code.binary("fadd", odd.get(), 1), odd.get()))
-        few = code.splat(code.convert("sitofp", depth // 128 + 2, "float"), lanes)
-        is_usual = code.compare("fcmp ole", odd.get(), few) | code.compare("fcmp oeq", scale, _DEAD_COLUMN)
-        is_fit = is_usual & code.compare("fcmp olt", size(own.get()), code.splat(limit, lanes))
-        code.store(code.select(is_fit, own.get(), math.nan), place(out, out_step, v, 0))
-        code.store(
-            code.select(code.compare("fcmp une", total.get(), 0), scale, 0), place(out, out_step, v, 1)
-        )
+        is_fit = code.compare("fcmp olt", size(own.get()), code.splat(limit, lanes))
+        is_fit &= code.compare("fcmp ole", mean, 2 * _LARGEST_SCALE)
+        is_dead = code.compare("fcmp oeq", total.get(), 0)
+        is_fit &= is_dead | code.compare("fcmp oge", mean, _DEAD_COLUMN)
+        code.store(code.select(is_fit, own.get(), math.nan), place(v, 0))
+        code.store(code.select(is_dead, zero, scale), place(v, 1))
     code.finish()
     return code
 
@@ -186,7 +171,7 @@ def _balancing_rows(module: Module, vector: Type, height: int) -> Code:
     lanes, numbers = vector.lanes, vector.of("i32")
     zero, depth = code.constant(vector, 0), tap_count * count
     sources = [code.load(PTR, code.offset(row_table, PTR, r)) for r in range(height)]
-    squares = [Variable(zero) for _ in sources]
+    sizes, squares = ([Variable(zero) for _ in sources] for _ in range(2))
 
     def place(r: int, at: Int) -> Value:
         return code.offset(out, _FLOAT, stride * r + at)
@@ -194,28 +179,30 @@ def _balancing_rows(module: Module, vector: Type, height: int) -> Code:
     for r in range(height):
         code.store(zero, place(r, depth))
     with code.loop(0, tap_count) as tap, code.loop(0, (count + (lanes - 1)) // lanes) as v:
-        left = code.splat(code.convert("trunc", count - v * lanes, "i32"), lanes)
-        mask, k = code.sequence(numbers, range(lanes)) < left, tap * count + v * lanes
+        mask, k = code.first_lanes(count - v * lanes, lanes), tap * count + v * lanes
         at = code.load(I64, code.offset(taps, I64, tap)) + v * lanes
         scale = code.load(vector, code.offset(scales, _FLOAT, k), mask)
         given = [code.load(vector, code.offset(source, _FLOAT, at), mask) for source in sources]
-        for r, total in enumerate(squares):  # All are read first, as they may lie where they are written.
-            x = code.binary("fmul", given[r], scale)
+        for r in range(height):
+            x = code.binary("fmul", given[r], scale)  # All are read first, as they may lie where x goes.
             code.store(x, place(r, k))
-            total.set(code.intrinsic("fmuladd", x, x, total.get()))
+            sizes[r].set(code.binary("fadd", sizes[r].get(), code.intrinsic("fabs", x)))
+            squares[r].set(code.intrinsic("fmuladd", x, x, squares[r].get()))
 
-    factors, limits = [], []
-    for r, total in enumerate(squares):
-        mean = code.binary("fmul", code.sum_of_lanes(total.get()), per_term)
-        bits = code.convert("bitcast", mean, "i32") & _EXPONENT
-        root = code.binary("lshr", bits + (127 << 23), 1) & _EXPONENT
-        code.store(code.convert("bitcast", root, "float"), place(r, stride - 1))
-        factor = code.convert("bitcast", code.like(root, 254 << 23) - root, "float")
-        factors.append(code.splat(factor, lanes))
-        most = code.binary("fmul", code.binary("fmul", code.binary("fmul", mean, factor), factor), limit)
-        limits.append(
-            code.select((bits > 8 << 23) & (bits < _EXPONENT), most, 0)
-        )  # if the squares fit a float
+    # From here a lane stands for a row.
+    size, square = (code.sums_of_lanes([x.get() for x in totals]) for totals in (sizes, squares))
+    margin = code.splat(code.load(_FLOAT, code.offset(scales, _FLOAT, -1)), lanes)
+    mean = code.binary("fmul", square, code.splat(per_term, lanes))
+    bits = code.convert("bitcast", mean, "i32") & _EXPONENT
+    is_fit = code.compare("fcmp oge", size, code.binary("fmul", margin, code.intrinsic("sqrt", square)))
+    is_fit &= (bits > 32 << 23) & (bits < _EXPONENT)  # if the squares fit a float
+    # A row that will be summed plainly keeps its size, lest its small values underflow beside an outlier.
+    root = code.select(is_fit, code.binary("lshr", bits + (127 << 23), 1) & _EXPONENT, 127 << 23)
+    factor = code.convert("bitcast", code.like(root, 254 << 23) - root, "float")
+    most = code.binary("fmul", code.binary("fmul", mean, factor), factor)
+    most = code.select(is_fit, code.binary("fmul", most, code.splat(limit, lanes)), 0)
+    factors = [code.shuffled(factor, [r] * lanes) for r in range(height)]
+
     corrections, previous = ([Variable(zero) for _ in sources] for _ in range(2))
     phase = Variable(code.sequence(numbers, [k % 3 for k in range(lanes)]))
     with code.loop(0, (depth + (lanes - 1)) // lanes) as v:
@@ -227,9 +214,10 @@ def _balancing_rows(module: Module, vector: Type, height: int) -> Code:
             pairs = code.intrinsic("fmuladd", code.shifted_in(before.get(), x), x, total.get())
             total.set(code.select(ends_a_pair, pairs, total.get()))
             before.set(x)
-    for r, total in enumerate(corrections):
-        own = code.sum_of_lanes(total.get())
-        is_small = code.compare("fcmp olt", code.intrinsic("fabs", own), limits[r])
-        code.store(code.select(is_small, own, math.nan), place(r, stride - NOTES))
+    own = code.sums_of_lanes([total.get() for total in corrections])
+    own = code.select(code.compare("fcmp olt", code.intrinsic("fabs", own), most), own, math.nan)
+    for r in range(height):
+        for note, values in enumerate((own, code.convert("bitcast", root, "float"))):
+            code.store(code.lanes_of(values, range(r, r + 1)), place(r, stride - (NOTES - note)))
     code.finish()
     return code

@@ -25,7 +25,7 @@ class CodeGenerator:
     def launch(self, out: Buffer, kernel: Kernel) -> Launch:
         e, tile = Emitter(self.module, self.target), kernel.tile
         workload = tile.emit(e, out, kernel) if isinstance(tile, CpuTile) else emit_nest(e, out, kernel)
-        e.code.finish(e.status)
+        e.code.finish()
         self.scratch_bytes = max(self.scratch_bytes, aligned(workload.scratch_bytes))
         traffic = typical(kernel.size) * out.dtype.size + sum(
             _bytes_read(kernel, buffer) for buffer in kernel.reads

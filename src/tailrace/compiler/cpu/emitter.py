@@ -4,6 +4,7 @@ Each expression is emitted once, in the outermost loop where its variables are k
 depends on a lane variable is a vector; any other is a scalar, broadcast where it is needed.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
@@ -13,7 +14,7 @@ import numpy as np
 from tailrace.compiler import scalar
 from tailrace.compiler.cpu import instructions
 from tailrace.compiler.cpu.approximations import approximations
-from tailrace.compiler.cpu.llvm import BYTE, I64, PTR, Code, Int, Module, Type, Value, Variable, type_of
+from tailrace.compiler.cpu.llvm import BYTE, I64, PTR, VOID, Code, Int, Module, Type, Value, Variable, type_of
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.vectorize import Lanes, is_small_step, reduction_lanes
 from tailrace.compiler.index import ZERO, Atom, Division, Dynamic, Index, Var, extents_of
@@ -24,10 +25,9 @@ from tailrace.core.shapes import row_major
 from tailrace.core.sizes import Size, ceil_div, is_symbolic, typical
 
 # A kernel takes its operands' addresses, a range of units and its thread's scratch memory.
-# It returns 0, or 1 to leave the call to the interpreter.
 KERNEL_PARAMS = (PTR, I64, I64, PTR)
 Body: TypeAlias = Callable[[Value | None], None]  # It gets the mask of the lanes that exist, or None for all.
-_SUMMED_AT_ONCE = 32  # A long sum is taken in parts, which round less.
+_SUMMED_AT_ONCE = 32  # at the least. A long sum is taken in parts, which round less.
 _SHORT = 24  # operations
 
 
@@ -43,9 +43,8 @@ class Workload(NamedTuple):
 class Emitter:
     def __init__(self, module: Module, target: Target) -> None:
         self.target = target
-        self.code = Code(module, I64, KERNEL_PARAMS)
+        self.code = Code(module, VOID, KERNEL_PARAMS)
         self._operand_table, self.begin, self.end, self.scratch = self.code.params
-        self.status = self.code.integer(0)
         self._operands: dict[Buffer, tuple[Value, int]] = {}
         self._own: dict[Buffer, Int] = {}  # offsets in the thread's scratch memory
         self._known: dict[Any, Value] = {}  # variables, atoms and expressions in scope
@@ -119,12 +118,9 @@ class Emitter:
                 self._with_lanes(lanes, vector, rest, body)
 
     def _with_lanes(self, lanes: Lanes, vector: Value, count: Int | None, body: Body) -> None:
-        code, width, mask = self.code, lanes.width, None
+        mask = None if count is None else self.code.first_lanes(count, lanes.width)
         with self.scope({lanes.vector: vector}):
-            if count is not None:
-                limit = code.splat(code.convert("trunc", code.integer(count), "i32"), width)
-                mask = code.sequence(Type("i32", width), range(width)) < limit
-            if width > 1:
+            if lanes.width > 1:
                 self._masks[lanes.lane] = mask
             body(mask)
 
@@ -216,10 +212,11 @@ class Emitter:
         turns = lanes.vector.extent
         if combiner == "add" and dtype.is_floating and typical(turns) > 4 * _SUMMED_AT_ONCE:
             zero, grand = total.get(), Variable(total.get())
-            with code.loop(0, ceil_div(turns, _SUMMED_AT_ONCE)) as part:
-                first = part * _SUMMED_AT_ONCE
+            at_once = max(math.isqrt(typical(turns)), _SUMMED_AT_ONCE)
+            with code.loop(0, ceil_div(turns, at_once)) as part:
+                first = part * at_once
                 total.set(zero)
-                with code.loop(first, (first + _SUMMED_AT_ONCE).at_most(turns)) as vector:
+                with code.loop(first, (first + at_once).at_most(turns)) as vector:
                     self.across(lanes, vector, add_term)
                 grand.set(code.binary("fadd", grand.get(), total.get()))
             total = grand

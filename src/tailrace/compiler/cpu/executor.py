@@ -23,8 +23,8 @@ FrameField = IntEnum("FrameField", "NEXT STEPS POOL SCRATCH SCRATCH_BYTES TIMES 
 JobField = IntEnum("JobField", "KERNEL ARGUMENTS THREADS PIECE SCRATCH SCRATCH_BYTES", start=0)
 # What different threads write lies in different cache lines.
 LINE_WORDS = 16
-POOL_OWNED, POOL_JOB, POOL_DEFERRED, POOL_ASLEEP, POOL_MUTEX, POOL_CONDITION, POOL_SEATS = range(
-    0, 7 * LINE_WORDS, LINE_WORDS
+POOL_OWNED, POOL_JOB, POOL_ASLEEP, POOL_MUTEX, POOL_CONDITION, POOL_SEATS = range(
+    0, 6 * LINE_WORDS, LINE_WORDS
 )
 SeatField = IntEnum("SeatField", "STATE NEXT END", start=0)
 _IDLE, _POSTED, _RUNNING = range(3)
@@ -125,15 +125,14 @@ def _drain(module: Module, target: Target) -> Code:
             begin = seat.add(SeatField.NEXT, piece)
             code.jump_if(begin >= end, done)
             arguments = job.pointer(JobField.ARGUMENTS), begin, (begin + piece).at_most(end), scratch
-            with code.when(code.call(I64, job.pointer(JobField.KERNEL), *arguments).differs(0)):
-                pool.publish(POOL_DEFERRED, 1)
+            code.call(VOID, job.pointer(JobField.KERNEL), *arguments)
     code.finish()
     return code
 
 
 def _share(module: Module, target: Target) -> Code:
-    """share(frame, step, arguments): run a step on several threads, and give its status."""
-    code = Code(module, I64, (PTR, PTR, PTR))
+    """share(frame, step, arguments): run a step on several threads."""
+    code = Code(module, VOID, (PTR, PTR, PTR))
     frame, step = _Words(code.params[0]), _Words(code.params[1])
     pool = frame.follow(FrameField.POOL)
     job, units, threads = pool.part(POOL_JOB), step[StepField.UNITS], step[StepField.THREADS]
@@ -163,9 +162,7 @@ def _share(module: Module, target: Target) -> Code:
             with code.when(state.equals(_POSTED)):
                 code.jump_if(seat.swap(SeatField.STATE, _POSTED, _IDLE), done)
             _relax(code, target, spins)
-    status = pool[POOL_DEFERRED]
-    pool[POOL_DEFERRED] = 0
-    code.finish(status)
+    code.finish()
     return code
 
 
@@ -234,20 +231,19 @@ def _run(module: Module, target: Target) -> Code:
         with code.when(action.equals(Action.RUN)):
             with code.when(profiling):
                 started.set(_now(code))
-            wanted, outcome = step[StepField.THREADS] > 1, Variable(code.integer(0))
+            wanted = step[StepField.THREADS] > 1
             with code.when(wanted & owns.get().equals(0)):
                 owns.set(pool.swap(POOL_OWNED, 0, 1))
             shared = wanted & owns.get()
             with code.when(shared):
-                outcome.set(code.call(I64, "share", frame.address, step.address, arguments.address))
+                code.call(VOID, "share", frame.address, step.address, arguments.address)
             with code.when(shared.equals(0)):
                 whole = arguments.address, 0, step[StepField.UNITS], frame.pointer(FrameField.SCRATCH)
-                outcome.set(code.call(I64, step.pointer(StepField.TARGET), *whole))
+                code.call(VOID, step.pointer(StepField.TARGET), *whole)
             with code.when(profiling):
                 times[number * 2] += _now(code) - started.get()
                 times[number * 2 + 1] += 1
             spent.set(spent.get() + step[StepField.CYCLES] + 32)
-            leave_if(outcome.get().differs(0), Status.DEFERRED)
         with code.when(action.equals(Action.JUMP)):
             upcoming.set(step[StepField.TARGET])
             with code.when(spent.get() > _CYCLES_BEFORE_PAUSE):

@@ -6,14 +6,14 @@ convolution needs no im2col buffer and a transposed or sliced operand needs no c
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tailrace.compiler import loops, scalar
 from tailrace.compiler.cpu.balancing import BalancedWeights, balance_rows, in_threes
 from tailrace.compiler.cpu.emitter import Emitter, Workload
-from tailrace.compiler.cpu.llvm import PTR, Value, type_of
+from tailrace.compiler.cpu.llvm import PTR, Int, Value, type_of
 from tailrace.compiler.cpu.pairs import PairedTile
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles import LINE_BYTES, CpuTile, Epilogue, RegisterTile
@@ -52,9 +52,7 @@ class Product:
             x.data if x.op == "load" else (b.literal(np.full(1, x.value, x.dtype.numpy)), ZERO)
         )
         self.row_address = Substitution(dict.fromkeys(depth, ZERO)).index(address)
-        offsets, self.run = _runs(
-            [(var.extent, address.stride(var) or 0) for var in depth if var.extent != 1]
-        )
+        offsets, self.run = runs([(var.extent, address.stride(var) or 0) for var in depth if var.extent != 1])
         self.taps = b.lengths(offsets)
         computed = [
             node.data[0] for node in scalar.walk(scalar.index_value(self.row_address)) if node.op == "load"
@@ -79,19 +77,26 @@ class Strips:
             return self._e.address(self._product.left, self._address)
 
     def find(self, first_row: Value) -> tuple[Value, tuple[Value, int]]:
-        """Tables of the rows' addresses and of the taps."""
+        return self.find_rows(lambda r: first_row + r)
+
+    def find_rows(self, number: Callable[[Value], Value]) -> tuple[Value, tuple[Value, int]]:
+        """Tables of the rows' addresses and of the taps, given the number of each row of the tile."""
         code, taps = self._e.code, self._product.taps
         rows = code.stack(PTR, max(self._tile.rows, 2))
         with code.loop(0, self._tile.rows) as r:
-            code.store(self.row(first_row + r), code.offset(rows, PTR, r))
+            code.store(self.row(number(r)), code.offset(rows, PTR, r))
         return rows, (self._e.address(taps, ZERO), taps.size)
 
     def store(self, first_row: Value, panel: Value, sums: Value) -> None:
         code, tile, m = self._e.code, self._tile, self._product.m
         count = tile.rows if is_multiple(m, tile.rows) else (code.integer(m) - first_row).at_most(tile.rows)
+        self.store_rows(lambda r: first_row + r, count, panel, sums)
+
+    def store_rows(self, number: Callable[[Value], Value], count: Int, panel: Value, sums: Value) -> None:
+        code, tile = self._e.code, self._tile
         with code.loop(0, count) as r:
             row_sums = code.offset(sums, type_of(tile.dtype), r * tile.columns)
-            self.epilogue.store_row(self._e.digits(first_row + r, self._vars), row_sums, panel)
+            self.epilogue.store_row(self._e.digits(number(r), self._vars), row_sums, panel)
 
 
 class TiledProduct(CpuTile):
@@ -198,10 +203,9 @@ class PairedGemm(TiledProduct):
         code, tile, product, weights = e.code, self.tile, self.product, self.weights
         element, strips = type_of(tile.dtype), Strips(e, out, kernel, product, tile)
         total, per_block = ceil_div(product.m, tile.rows), self._strips_per_block(e.target)
-        # A long panel is taken in turns, so that the part which the strips share stays in the cache.
+        # A long panel is taken in turns, which round less and keep what the strips share in the cache.
         depth = in_threes(product.k)
-        turns = 1 if per_block == 1 else ceil_div(depth, _MOST_TERMS)
-        terms = in_threes(ceil_div(depth, turns))
+        terms = in_threes(ceil_div(depth, ceil_div(depth, _MOST_TERMS)))
         room = tile.strip_floats(product.k) + tile.rows * tile.columns
         with code.loop(e.begin, e.end) as unit, code.loop(0, ceil_div(depth, terms)) as turn:
             first, p = unit // weights.panels * per_block, unit % weights.panels
@@ -233,7 +237,7 @@ class PairedGemm(TiledProduct):
         return Workload(blocks * weights.panels, cycles, shares, 4 * per_block * room)
 
 
-def _runs(depth: list[tuple[int, int]]) -> tuple[list[int], tuple[int, int]]:
+def runs(depth: list[tuple[int, int]]) -> tuple[list[int], tuple[int, int]]:
     """Nested (extent, stride) loops as the offsets of equal runs, and a run's (count, step)."""
     count, step = depth.pop() if depth else (1, 1)
     while depth and depth[-1][1] == count * step:

@@ -1,25 +1,25 @@
 """The calls into LLVM: IR text to an object file, and an object file into this process."""
 
 from functools import cache
+from typing import Any
 
-from llvmlite import binding
-
+from tailrace.compiler.cpu.prerequisites import llvm, require_executable_memory, require_room
 from tailrace.compiler.cpu.target import Target, host_architecture
-from tailrace.core.locks import awaited_by_fork
 from tailrace.core.signals import uninterrupted
 
-# Every call into LLVM holds this. Ctrl-C inside llvmlite could leave it held, or free an object twice.
-awaited_by_fork.append(binding.ffi.lib._lock)
+_WORKING_BYTES = 32 << 20
+_BYTES_FOR_A_CHARACTER = 64  # of IR text
 
 
 @cache
-def _initialize() -> None:
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
+def _initialized() -> Any:
+    llvm().initialize_all_targets()
+    llvm().initialize_all_asmprinters()
+    return llvm()
 
 
-def _machine(target: Target) -> binding.TargetMachine:
-    _initialize()
+def _machine(target: Target) -> Any:
+    binding = _initialized()
     native = target.architecture == host_architecture()
     triple = binding.get_process_triple() if native else f"{target.architecture}-unknown-linux-gnu"
     # The large code model lets code, constants and the C library lie anywhere in memory.
@@ -31,6 +31,8 @@ def _machine(target: Target) -> binding.TargetMachine:
 @uninterrupted
 def compile_module(text: str, target: Target) -> bytes:
     """The emitter has already hoisted and shared what it can, so only variables need a pass."""
+    binding = llvm()
+    require_room(_WORKING_BYTES + _BYTES_FOR_A_CHARACTER * len(text))
     machine = _machine(target)
     with binding.create_context() as context, binding.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -46,6 +48,9 @@ class Library:
 
     @uninterrupted
     def __init__(self, code: bytes, target: Target) -> None:
+        binding = llvm()
+        require_executable_memory()
+        require_room(_WORKING_BYTES + 4 * len(code))
         self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(target))
         self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
         self._engine.finalize_object()

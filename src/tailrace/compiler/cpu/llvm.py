@@ -217,6 +217,27 @@ class Code:
             )
         return vector
 
+    def sums_of_lanes(self, vectors: Sequence[Value]) -> Value:
+        """Lane k is the sum of vector k's lanes. There may be fewer vectors than lanes."""
+        type = vectors[0].type
+        for step in (1 << k for k in range(type.lanes.bit_length() - 1)):
+            # Two vectors are folded into one, and one bit of a lane's number says which it takes from.
+            kept = [k + type.lanes * bool(k & step) for k in range(type.lanes)]
+            orders = [self.sequence(type.of("i32"), order) for order in (kept, [k ^ step for k in kept])]
+            vectors = [
+                self.binary(
+                    "fadd", *(self.emit(type, f"shufflevector {a}, {b}, {order}") for order in orders)
+                )
+                for a, b in zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+            ]
+        (sums,) = vectors
+        return sums
+
+    def first_lanes(self, count: Int, lanes: int) -> Value:
+        """A mask of the lanes below the count."""
+        limit = self.splat(self.convert("trunc", self.integer(count), "i32"), lanes)
+        return self.sequence(Type("i32", lanes), range(lanes)) < limit
+
     def any_lane(self, mask: Value) -> Value:
         return self.call(BIT, f"llvm.vector.reduce.or.{mask.type.suffix}", mask)
 

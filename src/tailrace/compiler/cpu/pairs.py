@@ -11,7 +11,8 @@ multipliers all busy: three terms in the time of two.
 Adding a to b loses the smaller, so both are first brought near 1 by powers of two, which is exact.
 Weights are balanced once, by rows and columns, and each row of the other operand as it is used.
 Random signs keep the sum of a1 a2 from growing. The error is then close to that of a plain sum.
-Where it might not be, the row's or column's correction is NaN, and the tile takes every term plainly.
+Where it might not be, as `survey` explains, the row's or column's correction is NaN, and the tile takes
+every term plainly.
 """
 
 from dataclasses import dataclass
@@ -78,7 +79,6 @@ class PairedTile(RegisterTile):
         rows = [code.offset(first_row, _FLOAT, stride * r) for r in range(self.rows)]
         sums = [[Variable(code.constant(self.vector, 0)) for _ in range(self.vectors)] for _ in rows]
         totals = [total for row_sums in sums for total in row_sums]
-        places = [code.offset(out, _FLOAT, k * self.lanes) for k in range(len(totals))]
 
         def left(row: Value, k: Value) -> Value:
             return code.splat(code.load(_FLOAT, code.offset(row, _FLOAT, k)), self.lanes)
@@ -111,9 +111,6 @@ class PairedTile(RegisterTile):
                 negated = code.emit(self.vector, f"fneg {of_row}")
                 for of_column, total in zip(of_columns, row_sums, strict=True):
                     total.set(code.binary("fsub", negated, of_column))
-        with code.when(start > 0):
-            for total, place in zip(totals, places, strict=True):
-                total.set(code.load(self.vector, place))
         with code.when(is_fit.equals(0)), code.loop(start, stop) as k:
             plain_term(k, right(code.offset(panel, _FLOAT, k * self.columns), NOTES))
         weights, upcoming = (
@@ -127,14 +124,14 @@ class PairedTile(RegisterTile):
                 code.prefetch(upcoming.get())
                 upcoming.set(code.offset(upcoming.get(), _FLOAT, LINE_BYTES // 4))
             weights.set(code.offset(weights.get(), _FLOAT, 3 * self.columns))
+        self.add_earlier_parts(totals, out, start > 0)
         with code.when(stop.equals(depth)):
             scales = right(panel, 1)
             for row, row_sums in zip(rows, sums, strict=True):
                 root = left(row, stride - 1)
                 for total, scale in zip(row_sums, scales, strict=True):
                     total.set(code.binary("fmul", code.binary("fmul", total.get(), scale), root))
-        for total, place in zip(totals, places, strict=True):
-            code.store(total.get(), place)
+        self.store_sums(totals, out)
         code.finish()
         return code
 

@@ -127,5 +127,5 @@ class CpuProducts(Sweeps):
             return convolve_by_taps(b, image, filters, window, count)
         is_weight = b.is_weight(filters.at([Var(n).index for n in filters.shape]))
         if plan := plan_winograd(self.target, image, filters, window, is_weight):
-            return Winograd(b, plan, image, filters, window).result(b, image.dtype, axes)
+            return Winograd(b, self.target, plan, image, filters, window).result(b, image.dtype, axes)
         return None

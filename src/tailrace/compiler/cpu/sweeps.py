@@ -24,18 +24,12 @@ class Sweeps:
     """The CPU's part of the `Products` protocol that is not about products."""
 
     def scan(self, b: Builder, x: View, combiner: str, *, exclusive: bool, reverse: bool) -> View:
-        tile = Scan(_in_memory(b, x), combiner, exclusive, reverse)
+        tile = Scan(b.in_memory(x), combiner, exclusive, reverse)
         return tile.result(b, x.dtype, [Var(n) for n in x.shape])
 
     def rank(self, b: Builder, x: View, count: int) -> View:
         rows, length = x.shape
-        return Ranking(_in_memory(b, x), length).result(b, dtypes.int32, [Var(rows), Var(count)])
-
-
-def _in_memory(b: Builder, x: View) -> Buffer:
-    buffer = b.stored(x).buffer
-    assert buffer is not None
-    return buffer
+        return Ranking(b.in_memory(x), length).result(b, dtypes.int32, [Var(rows), Var(count)])
 
 
 def _lanes_along(e: Emitter, var: Var, dtype: dtypes.DType) -> Lanes:

@@ -55,9 +55,9 @@ def host_architecture() -> str | None:
 @cache
 def host_targets() -> dict[str, Target]:
     """The targets whose code runs here."""
-    from llvmlite import binding
+    from tailrace.compiler.cpu.prerequisites import llvm
 
-    features = binding.get_host_cpu_features() if host_architecture() == "x86_64" else {}
+    features = llvm().get_host_cpu_features() if host_architecture() == "x86_64" else {}
     return {
         name: target
         for name, target in TARGETS.items()
@@ -65,10 +65,16 @@ def host_targets() -> dict[str, Target]:
     }
 
 
+def requested_target() -> str | None:
+    if (name := os.environ.get("TAILRACE_CPU")) and name not in TARGETS:
+        raise InvalidArgumentError(f"TAILRACE_CPU is {name!r}", fix=f"use one of {listing(TARGETS)}")
+    return name or None
+
+
 def host_target() -> Target:
     """The best one, unless TAILRACE_CPU names another."""
     available = host_targets()
-    name = os.environ.get("TAILRACE_CPU") or next(iter(available))
+    name = requested_target() or next(iter(available))
     if name not in available:
         raise InvalidArgumentError(
             f"TAILRACE_CPU is {name!r}, which this processor cannot run",

@@ -14,7 +14,7 @@ from typing import Any
 
 from tailrace.compiler import loops, scalar
 from tailrace.compiler.cpu.emitter import Emitter, Workload
-from tailrace.compiler.cpu.llvm import I64, PTR, VOID, Code, Int, Module, Type, Value, Variable, type_of
+from tailrace.compiler.cpu.llvm import BIT, I64, PTR, VOID, Code, Int, Module, Type, Value, Variable, type_of
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.vectorize import Lanes, is_consecutive
 from tailrace.compiler.index import Var, extents_of, flatten, indices_of, position
@@ -31,6 +31,7 @@ _FMA_LATENCY = 4
 _EVEN_ROWS = 24
 _LONG_EPILOGUE = 14  # operations
 LINE_BYTES = 64
+TERMS_IN_A_PART = 512  # A sum of twice as many is taken in parts, which round less.
 
 
 class CpuTile(ABC):
@@ -41,11 +42,13 @@ class CpuTile(ABC):
     @abstractmethod
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload: ...
 
-    def result(self, b: Builder, dtype: DType, axes: Sequence[Var]) -> View:
-        """The tensor that the tile computes, with no epilogue yet."""
+    def kernel(self, b: Builder, dtype: DType, axes: Sequence[Var]) -> Kernel:
+        """With no epilogue yet."""
         address = position(axes)
-        kernel = Kernel(tuple(axes), address, Expr("accumulator", dtype, data=address), (b.label,), self)
-        return b.define(dtype, extents_of(axes), [kernel])
+        return Kernel(tuple(axes), address, Expr("accumulator", dtype, data=address), (b.label,), self)
+
+    def result(self, b: Builder, dtype: DType, axes: Sequence[Var]) -> View:
+        return b.define(dtype, extents_of(axes), [self.kernel(b, dtype, axes)])
 
 
 @dataclass(frozen=True)
@@ -112,9 +115,7 @@ class RegisterTile:
             piece(last, range(rest, self.columns), zeros),
         ]
         shape = [*leading[:batch_rank], last.stop, *leading[batch_rank:], self.columns]
-        packed = b.stored(b.assemble(shape, pieces)).buffer
-        assert packed is not None
-        return packed
+        return b.in_memory(b.assemble(shape, pieces))
 
     def multiply(
         self,
@@ -129,22 +130,27 @@ class RegisterTile:
         """out[r, c] = the sum over taps t and k < count of rows[r][taps[t] + k * step] * panel[t, k, c].
 
         `taps` is a table with its length, and `run` is (count, step). Meanwhile one cache line for
-        each t and k is fetched from `upcoming` on, if that is given.
+        each t and k is fetched from `upcoming` on, if that is given. A computed count must be small.
         """
-        name = f"tile_{self.vector.suffix}_{self.rows}x{self.vectors}{'_fetching' if upcoming else ''}"
-        code.module.share(name, lambda: self._body(code.module, upcoming is not None))
+        fetches, (count, _) = upcoming is not None, run
+        is_long = not isinstance(count, Value) and not surely_below(taps[1] * count, 2 * TERMS_IN_A_PART)
+        name = (
+            f"tile_{self.vector.suffix}_{self.rows}x{self.vectors}{'_fetching' * fetches}{'_long' * is_long}"
+        )
+        code.module.share(name, lambda: self._body(code.module, fetches, is_long))
         code.call(VOID, name, rows, *taps, *run, panel, out, upcoming or panel)
 
-    def _body(self, module: Module, fetches: bool) -> Code:
+    def _body(self, module: Module, fetches: bool, is_long: bool) -> Code:
         code = Code(module, VOID, (PTR, PTR, I64, I64, I64, PTR, PTR, PTR))
         row_table, taps, tap_count, count, step, first_panel, out, first_upcoming = code.params
         element, vector = type_of(self.dtype), self.vector
         rows = [code.load(PTR, code.offset(row_table, PTR, r)) for r in range(self.rows)]
         sums = [[Variable(code.constant(vector, 0)) for _ in range(self.vectors)] for _ in rows]
+        totals = [total for row_sums in sums for total in row_sums]
         panel, upcoming = Variable(first_panel), Variable(first_upcoming)
-        with code.loop(0, tap_count) as tap:
-            at = Variable(code.load(I64, code.offset(taps, I64, tap)))
-            with code.loop(0, count):
+
+        def add_terms(number: Value) -> None:
+            with code.loop(0, number):
                 right = [
                     code.load(vector, code.offset(panel.get(), element, v * self.lanes))
                     for v in range(self.vectors)
@@ -158,10 +164,38 @@ class RegisterTile:
                     upcoming.set(code.offset(upcoming.get(), element, LINE_BYTES // self.dtype.size))
                 panel.set(code.offset(panel.get(), element, self.columns))
                 at.set(at.get() + step)
-        for k, total in enumerate(total for row_sums in sums for total in row_sums):
-            code.store(total.get(), code.offset(out, element, k * self.lanes))
+
+        pending, has_parts = Variable(code.integer(0)), Variable(code.constant(BIT, 0))
+        with code.loop(0, tap_count) as tap:
+            at = Variable(code.load(I64, code.offset(taps, I64, tap)))
+            if not is_long:
+                add_terms(count)
+            else:
+                with code.loop(0, (count + (TERMS_IN_A_PART - 1)) // TERMS_IN_A_PART) as part:
+                    with code.when(pending.get() >= TERMS_IN_A_PART):
+                        self.add_earlier_parts(totals, out, has_parts.get())
+                        self.store_sums(totals, out)
+                        for variable in (pending, *totals):
+                            variable.set(code.like(variable.get(), 0))
+                        has_parts.set(code.constant(BIT, 1))
+                    add_terms(number := (count - part * TERMS_IN_A_PART).at_most(TERMS_IN_A_PART))
+                    pending.set(pending.get() + number)
+        if is_long:
+            self.add_earlier_parts(totals, out, has_parts.get())
+        self.store_sums(totals, out)
         code.finish()
         return code
+
+    def add_earlier_parts(self, totals: Sequence[Variable], out: Value, has_parts: Value) -> None:
+        code = out.code
+        with code.when(has_parts):
+            for k, total in enumerate(totals):
+                earlier = code.load(self.vector, code.offset(out, self.vector, k * self.lanes))
+                total.set(code.binary("fadd", total.get(), earlier))
+
+    def store_sums(self, totals: Sequence[Variable], out: Value) -> None:
+        for k, total in enumerate(totals):
+            out.code.store(total.get(), out.code.offset(out, self.vector, k * self.lanes))
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.columns}"

@@ -60,8 +60,7 @@ def transform_input(
         source, target, apart, count, *strides = code.params
         lanes = vector.lanes
         with code.loop(0, (count + (lanes - 1)) // lanes) as v:
-            left = code.splat(code.convert("trunc", count - v * lanes, "i32"), lanes)
-            mask = code.sequence(vector.of("i32"), range(lanes)) < left
+            mask = code.first_lanes(count - v * lanes, lanes)
             corner, place = (
                 code.offset(source, _FLOAT, v * lanes),
                 Variable(code.offset(target, _FLOAT, v * lanes)),
@@ -89,35 +88,29 @@ def transform_output(
     planes: tuple[Value, int],
     columns: int,
     pixels: Value,
-) -> Value:
-    """Gather a patch's pixels from the planes. Gives a vector with a NaN if any is not finite."""
+    is_filter: bool = False,
+) -> None:
+    """Gather a patch's pixels from the planes, or a filter's gradient by the transpose of its transform."""
+    by_axis = [matrices(axis)[1].T if is_filter else matrices(axis)[2] for axis in axes]
 
     def body() -> Code:
-        code = Code(module, vector, (PTR, I64, PTR, I64))
+        code = Code(module, VOID, (PTR, I64, PTR, I64))
         source, apart, target, count = code.params
-        poison = Variable(code.constant(vector, 0))
         with code.loop(0, count // vector.lanes) as v:
             first, place = (code.offset(x, _FLOAT, v * vector.lanes) for x in (source, target))
-            store, found = _storing(code, Variable(place), count), list[Value]()
+            write = _storing(code, Variable(place), count)
 
             def read(at: Sequence[int]) -> Value:
                 plane = int(np.ravel_multi_index(tuple(at), [axis.points for axis in axes]))
                 return code.load(vector, code.offset(first, _FLOAT, apart * plane if plane else 0))
 
-            def write(value: Value) -> None:
-                store(value)
-                found.append(value)
-
-            _along_axes(code, [matrices(axis)[2] for axis in axes], read, write)
-            while len(found) > 1:
-                found = [*found[2:], code.binary("fadd", *found[:2])]
-            poison.set(code.intrinsic("fmuladd", found[0], code.constant(vector, 0), poison.get()))
-        code.finish(poison.get())
+            _along_axes(code, by_axis, read, write)
+        code.finish()
         return code
 
-    module, name = code.module, _name("from_planes", axes)
+    module, name = code.module, _name("filter_from_planes" if is_filter else "from_planes", axes)
     module.share(name, body)
-    return code.call(vector, name, *planes, pixels, columns)
+    code.call(VOID, name, *planes, pixels, columns)
 
 
 def _name(prefix: str, axes: Sequence[Transform]) -> str:

@@ -4,8 +4,8 @@ A thread transforms a block of input patches into its scratch memory, multiplies
 by the transformed filters with a register tile, and transforms the products back, so the larger
 intermediate tensors never leave its cache. Taps along any other axis count as more channels.
 
-The transforms mix neighbouring pixels, which would spread a NaN and turn an infinity into one. The
-kernel therefore watches for results that are not finite, and leaves such a call to the interpreter.
+The transforms mix neighbouring pixels, so an outlier or a NaN would reach results whose windows do not hold
+it, and whole numbers would not stay exact. A patch that `winograd_guard` does not admit is summed plainly.
 """
 
 import itertools
@@ -20,19 +20,22 @@ import numpy as np
 from tailrace.compiler import scalar
 from tailrace.compiler.cpu.balancing import BalancedWeights, balance_rows, row_floats
 from tailrace.compiler.cpu.emitter import Emitter, Workload
-from tailrace.compiler.cpu.llvm import PTR, Value, Variable, type_of
+from tailrace.compiler.cpu.gemm import runs
+from tailrace.compiler.cpu.llvm import I64, PTR, Value, Variable, type_of
 from tailrace.compiler.cpu.pairs import PairedTile, best_tile
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles import LINE_BYTES, CpuTile, Epilogue, RegisterTile
 from tailrace.compiler.cpu.transforms import POINTS, Transform, matrices, transform_input, transform_output
-from tailrace.compiler.index import ZERO, Index, Var, flatten
+from tailrace.compiler.cpu.winograd_guard import PatchGuard
+from tailrace.compiler.index import ZERO, Index, Var, flatten, indices_of
 from tailrace.compiler.kernels import Buffer, Kernel
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import Indices, View
+from tailrace.compiler.lowering.windows import tap_source
 from tailrace.core.dtypes import float32
 from tailrace.core.expr import Expr
 from tailrace.core.shapes import row_major
-from tailrace.core.sizes import ceil_div, is_multiple, typical
+from tailrace.core.sizes import ceil_div, is_multiple, is_symbolic, typical
 from tailrace.ops.windows import Window
 
 _BYTES_A_CYCLE = 8  # from memory, for weights that a large model cannot keep in the cache
@@ -41,7 +44,7 @@ _SHARE_IF_CACHED, _SHARE_OTHERWISE = 0.2, 0.7  # of the cache, for a block
 _MOST_PATCHES = 48
 _MOST_PLANES = 36  # More would round too much.
 _MOST_TAPS = 7
-_FEWEST_OUTPUTS = 8  # With fewer it may be a stencil that counts, whose whole numbers must stay exact.
+_FEWEST_OUTPUTS = 8
 _FLOAT = type_of(float32)
 
 
@@ -81,6 +84,11 @@ class Plan:
         return math.prod(axis.points for axis in self.axes.values())
 
     @property
+    def results(self) -> int:
+        """Of a patch, for each filter."""
+        return math.prod(axis.m for axis in self.axes.values())
+
+    @property
     def depth(self) -> int:
         return math.prod(self.taps.values()) * self.run
 
@@ -118,7 +126,9 @@ def choices(w: Window) -> Iterator[dict[int, Transform]]:
 def plan_winograd(target: Target, image: View, filters: View, w: Window, may_pair: bool) -> Plan | None:
     """The best, if it clearly beats the direct method."""
     batch, channels, outputs = image.shape[0], image.shape[-1], filters.shape[-1]
-    if filters.shape[-2] != channels or image.dtype is not float32 or outputs < _FEWEST_OUTPUTS:
+    if is_symbolic(*filters.shape) or filters.shape[-2] != channels:
+        return None
+    if image.dtype is not float32 or outputs < _FEWEST_OUTPUTS:
         return None
     problem = batch * math.prod(w.output), outputs, math.prod(w.size) * channels
     direct = _with_memory(best_tile(target, float32, problem, may_pair).cycles(*problem), filters.size)
@@ -128,7 +138,9 @@ def plan_winograd(target: Target, image: View, filters: View, w: Window, may_pai
 
 
 class Winograd(CpuTile):
-    def __init__(self, b: Builder, plan: Plan, image: View, filters: View, window: Window) -> None:
+    def __init__(
+        self, b: Builder, target: Target, plan: Plan, image: View, filters: View, window: Window
+    ) -> None:
         self.plan, self.window = plan, window
         self.shape = (image.shape[0], *window.output, plan.outputs)
         self.flops = 2 * typical(math.prod(self.shape)) * math.prod(window.size) * image.shape[-1]
@@ -137,11 +149,16 @@ class Winograd(CpuTile):
             before = pads[a + 1][0]
             pads[a + 1] = before, plan.grid[a + 1] * m + r - 1 - image.shape[a + 1] - before
         self.image = b.stored(b.zero_padded(image, pads))
-        assert self.image.buffer is not None
+        filters = b.stored(filters)
+        self.guard = PatchGuard(b, target, self.image, filters, window, plan.axes)
         planes = self._transformed(b, filters)
         self.balanced = BalancedWeights(b, plan.tile, planes) if isinstance(plan.tile, PairedTile) else None
-        packed = self.balanced.buffer if self.balanced else plan.tile.pack(b, planes, 0)
-        self.operands = [self.image.buffer, packed, b.literal(np.zeros(1, np.int64))]
+        self.packed = self.balanced.buffer if self.balanced else plan.tile.pack(b, planes, 0)
+        self.pixels, self.filters = b.in_memory(self.image), b.in_memory(filters)
+        steps = [d * step for d, step in zip(window.dilations, row_major(self.image.shape)[1:], strict=False)]
+        offsets, self.run = runs([*zip(window.size, steps, strict=True), (image.shape[-1], 1)])
+        self.taps = b.lengths(offsets)  # of a plain sum; the first is 0
+        self.operands = [self.pixels, self.packed, self.filters, self.taps, *self.guard.operands]
 
     def __str__(self) -> str:
         plan, shape = self.plan, "x".join(map(str, self.shape))
@@ -152,7 +169,7 @@ class Winograd(CpuTile):
         """As [plane, depth, outputs]."""
         plan = self.plan
         for a, transform in plan.axes.items():
-            filters = times(b.constant(matrices(transform)[1].astype(np.float32)), filters, a)
+            filters = _times(b.constant(matrices(transform)[1].astype(np.float32)), filters, a)
         order = [*plan.axes, *(a for a in range(filters.rank) if a not in plan.axes)]
         return filters.transpose(order).reshape([plan.planes, plan.depth, plan.outputs])
 
@@ -165,19 +182,19 @@ class Winograd(CpuTile):
             first, panel = unit // panels * plan.block, unit % panels
             count = (code.integer(patches) - first).at_most(plan.block)
             is_new = unit.equals(e.begin) | panel.equals(0)
-            with code.when(is_new), code.loop(0, count) as k:
-                emitter.transform_input(first, k)
-            emitter.multiply(first, panel, count, is_new)
+            with code.when(is_new):
+                emitter.transform_inputs(first, count)
+            admitted = emitter.admitted.get()
+            with code.when(admitted > 0):
+                emitter.multiply(first, panel, admitted, is_new)
             with code.loop(0, count) as k:
-                emitter.transform_output(first, k, panel)
-        is_poisoned = code.any_lane(code.compare("fcmp uno", emitter.poison.get(), 0))
-        e.status = code.convert("zext", is_poisoned, "i64")
+                emitter.finish(k, panel)
         # A share that starts within a block transforms that block again.
         shares = 8 if panels == 1 else min(max(typical(blocks) // 8, 1), 8)
         return Workload(blocks * panels, int(plan.cycles), shares, emitter.scratch_floats * 4)
 
 
-def times(matrix: View, x: View, axis: int) -> View:
+def _times(matrix: View, x: View, axis: int) -> View:
     """The matrix applied along one axis."""
 
     def element(i: Indices) -> Expr:
@@ -190,7 +207,7 @@ def times(matrix: View, x: View, axis: int) -> View:
 
 
 class _BlockEmitter:
-    """Scratch memory holds inputs[plane][patch][depth], then products[plane][patch][column]."""
+    """Scratch memory holds inputs[plane][patch][depth], products[plane][patch][column] and a plain panel."""
 
     def __init__(self, e: Emitter, winograd: Winograd, epilogue: Epilogue, kernel: Kernel) -> None:
         self.e, self.code, self.winograd, self.epilogue, self.kernel = e, e.code, winograd, epilogue, kernel
@@ -203,10 +220,15 @@ class _BlockEmitter:
         skew = LINE_BYTES // 4  # Keeps the planes out of one another's cache sets.
         self.input_plane = plan.block * self.patch_floats + skew
         self.product_plane = plan.block * plan.tile.columns + skew
-        self.scratch_floats = plan.planes * (self.input_plane + self.product_plane)
+        transformed = plan.planes * (self.input_plane + self.product_plane)
+        self.plain_depth = winograd.filters.size // plan.outputs
+        self.scratch_floats = transformed + self.plain_depth * plan.tile.columns
+        self.plain_panel = self.code.offset(e.scratch, _FLOAT, transformed)
         self.products = self.code.offset(e.scratch, _FLOAT, plan.planes * self.input_plane)
         self.grid, self.transforms = [Var(n) for n in plan.grid], list(plan.axes.values())
-        self.poison = Variable(self.code.constant(plan.tile.vector, 0))  # NaN once a result is not finite
+        self.order = self.code.stack(I64, max(plan.block, 2))  # the block's patches, the admitted ones first
+        self.admitted = Variable(self.code.integer(0))
+        self.plain_number = Variable(self.code.integer(-1))  # of the panel that lies in scratch memory
 
     def _patch(self, number: Value, tap: Value) -> Value:
         """The address of its corner."""
@@ -218,11 +240,25 @@ class _BlockEmitter:
             for a, at in enumerate(space)
         ]
         with e.scope(e.digits(number, self.grid) | e.digits(tap, list(taps.values()))):
-            return e.address(
-                self.winograd.operands[0], flatten([batch.index, *corner, ZERO], self.winograd.image.shape)
-            )
+            return self._pixel([batch.index, *corner])
 
-    def transform_input(self, first: Value, k: Value) -> None:
+    def _pixel(self, place: Indices) -> Value:
+        return self.e.address(self.winograd.pixels, flatten([*place, ZERO], self.winograd.image.shape))
+
+    def transform_inputs(self, first: Value, count: Value) -> None:
+        e, code = self.e, self.code
+        self.admitted.set(code.integer(0))
+        with code.loop(0, count) as k:
+            with e.scope(e.digits(first + k, self.grid)):
+                is_admitted = e.value(self.winograd.guard.admits(indices_of(self.grid)))
+            slot = self.admitted.get()
+            from_the_end = count - 1 - (k - slot)
+            code.store(first + k, code.offset(self.order, I64, code.select(is_admitted, slot, from_the_end)))
+            with code.when(is_admitted):
+                self._transform_input(first + k, slot)
+                self.admitted.set(slot + 1)
+
+    def _transform_input(self, number: Value, k: Value) -> None:
         code, plan = self.code, self.plan
         steps = [row_major(self.winograd.image.shape)[a + 1] for a in plan.axes]
         with code.loop(0, plan.depth // plan.run) as tap:
@@ -231,12 +267,12 @@ class _BlockEmitter:
                 self.input_plane,
             )
             transform_input(
-                code, self.transforms, plan.tile.vector, self._patch(first + k, tap), steps, plan.run, planes
+                code, self.transforms, plan.tile.vector, self._patch(number, tap), steps, plan.run, planes
             )
 
     def multiply(self, first: Value, panel: Value, count: Value, is_new: Value) -> None:
         e, code, plan, tile = self.e, self.code, self.plan, self.plan.tile
-        (_, filters, no_offset), balanced = self.winograd.operands, self.winograd.balanced
+        filters, balanced = self.winograd.packed, self.winograd.balanced
         strips, slab = (count + (tile.rows - 1)) // tile.rows, plan.depth * tile.columns
 
         def row(patch: Value) -> Value:
@@ -247,7 +283,7 @@ class _BlockEmitter:
             rows = code.stack(PTR, max(tile.rows, 2))
             for r in range(tile.rows):
                 code.store(row((strip * tile.rows + r).at_most(count - 1)), code.offset(rows, PTR, r))
-            return rows, (e.address(no_offset, ZERO), 1)
+            return rows, (e.address(self.winograd.taps, ZERO), 1)
 
         # Where the filters stay in the cache, it is the next block's pixels that are worth fetching.
         pixels = self._patch(first + plan.block, code.integer(plan.depth // plan.run - 1))
@@ -269,13 +305,40 @@ class _BlockEmitter:
                     upcoming = code.offset(pixels, _FLOAT, (plane * strips + strip) * part)
                 tile.multiply(code, *rows_and_taps(), (plan.depth, 1), weights, sums, upcoming)
 
-    def transform_output(self, first: Value, k: Value, panel: Value) -> None:
+    def _sum_plainly(self, patch: dict[Any, Value], panel: Value, pixels: Value) -> None:
+        """Few calls need this, so the filters are packed for it only now."""
+        e, code, plan, winograd = self.e, self.code, self.plan, self.winograd
+        tile, (batch, *space) = plan.tile, indices_of(self.grid)
+        with code.when(self.plain_number.get().differs(panel)):
+            self.plain_number.set(panel)
+            with code.loop(0, self.plain_depth) as k, code.loop(0, tile.vectors) as v:
+                column = panel * tile.columns + v * tile.lanes
+                source = code.offset(e.address(winograd.filters, ZERO), _FLOAT, k * plan.outputs + column)
+                mask = code.first_lanes(code.integer(plan.outputs) - column, tile.lanes)
+                target = code.offset(self.plain_panel, _FLOAT, k * tile.columns + v * tile.lanes)
+                code.store(code.load(tile.vector, source, mask), target)
+        within = [Var(plan.axes[a].m if a in plan.axes else 1) for a in range(len(space))]
+        results = [at * var.extent + var.index for at, var in zip(space, within, strict=True)]
+        corner = [batch, *tap_source(winograd.window, results, [ZERO] * len(space))]
+        rows, taps = code.stack(PTR, max(tile.rows, 2)), (e.address(winograd.taps, ZERO), winograd.taps.size)
+        with code.loop(0, ceil_div(plan.results, tile.rows)) as strip:
+            with code.loop(0, tile.rows) as r:
+                with e.scope(patch | e.digits((strip * tile.rows + r).at_most(plan.results - 1), within)):
+                    code.store(self._pixel(corner), code.offset(rows, PTR, r))
+            sums = code.offset(pixels, _FLOAT, strip * (tile.rows * tile.columns))
+            tile.multiply(code, rows, taps, winograd.run, self.plain_panel, sums, self.plain_panel)
+
+    def finish(self, k: Value, panel: Value) -> None:
+        """Take a patch's results, from the planes or by plain sums, through the epilogue."""
         e, code, plan, tile = self.e, self.code, self.plan, self.plan.tile
-        pixels = code.stack(_FLOAT, math.prod(m for m, _ in self.transforms) * tile.columns)
-        planes = code.offset(self.products, _FLOAT, k * tile.columns), self.product_plane
-        poison = transform_output(code, self.transforms, tile.vector, planes, tile.columns, pixels)
-        self.poison.set(code.binary("fadd", self.poison.get(), poison))
-        patch = dict.fromkeys(self.grid, code.integer(0)) | e.digits(first + k, self.grid)
+        pixels = code.stack(_FLOAT, ceil_div(plan.results, tile.rows) * tile.rows * tile.columns)
+        number = code.load(I64, code.offset(self.order, I64, k))
+        patch = dict.fromkeys(self.grid, code.integer(0)) | e.digits(number, self.grid)
+        with code.when(k < self.admitted.get()):
+            planes = code.offset(self.products, _FLOAT, k * tile.columns), self.product_plane
+            transform_output(code, self.transforms, tile.vector, planes, tile.columns, pixels)
+        with code.when(k >= self.admitted.get()):
+            self._sum_plainly(patch, panel, pixels)
         place: dict[Any, Value] = {
             var: patch[at] for var, at in zip(self.kernel.vars, self.grid, strict=False)
         }

@@ -2,32 +2,43 @@
 
 Patches of the image and of the result's gradient are both spread over Winograd's planes. In each plane
 their products are summed over the patches, and the transposed filter transform turns the sums into taps.
+
+The planes round in proportion to all that they mix, where a plain sum rounds in proportion to its own terms.
+The patches are therefore summed in a few parts, whose magnitudes add up to no more than the terms' do.
+Results for which that is too little, as those of a channel that is seldom active, are summed again plainly.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tailrace.compiler import scalar
 from tailrace.compiler.cpu.emitter import Emitter, Workload
 from tailrace.compiler.cpu.llvm import PTR, Int, Value, type_of
+from tailrace.compiler.cpu.repairs import repair_product
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles import CpuTile, RegisterTile
-from tailrace.compiler.cpu.transforms import Transform, matrices, transform_input
-from tailrace.compiler.cpu.winograd import times
+from tailrace.compiler.cpu.transforms import Transform, transform_input, transform_output
+from tailrace.compiler.cpu.winograd_guard import LEAST_SQUARE
 from tailrace.compiler.index import ZERO, Index, Var, indices_of
 from tailrace.compiler.kernels import Buffer, Kernel
 from tailrace.compiler.lowering.builder import Builder
-from tailrace.compiler.lowering.reductions import reduce_axes
-from tailrace.compiler.lowering.views import View
+from tailrace.compiler.lowering.reductions import pointwise, reduce_axes
+from tailrace.compiler.lowering.views import Indices, View
+from tailrace.compiler.lowering.windows import tap_source
+from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import float32
+from tailrace.core.expr import Expr
 from tailrace.core.sizes import ceil_div, is_symbolic
 from tailrace.ops.windows import Window
 
 _AXIS = Transform(4, 3)
 _PLANES = _AXIS.points**2
 _CHANNELS, _PATCHES = 32, 32  # at a time, so that the planes and their sums stay in the cache
-_ENOUGH_UNITS = 8
+_PARTS, _FEWEST_PATCHES = 8, 128
+# As fractions of a channel's largest value times the norm of a channel of the gradient:
+_LEAST_TERMS, _MOST_ERROR = 2.0**-8, 2.0**-17
 _FEWEST_CHANNELS, _FEWEST_PIXELS = 16, 9  # the second for each patch, of its 16
 _FLOAT = type_of(float32)
 
@@ -41,20 +52,41 @@ def winograd_filter_gradient(b: Builder, target: Target, image: View, dy: View, 
     ):
         return None
     grid = (dy.shape[0], *(ceil_div(n, _AXIS.m) for n in w.output))
-    if not 2 * _PATCHES <= math.prod(grid) <= math.prod(dy.shape[:-1]) // _FEWEST_PIXELS:
+    if not _FEWEST_PATCHES <= math.prod(grid) <= math.prod(dy.shape[:-1]) // _FEWEST_PIXELS:
         return None
-    tile = _PlaneSums(b, target, image, dy, w, grid)
-    _, panels, groups, _, rows, columns = tile.shape
-    sums = reduce_axes(
-        b, "add", tile.result(b, float32, [Var(math.prod(tile.shape))]).reshape(tile.shape), [0]
-    )
-    sums = b.stored(sums).reshape([panels, groups, _AXIS.points, _AXIS.points, rows, columns])
-    on_filter = b.constant(matrices(_AXIS)[1].T.astype(np.float32))
-    taps = b.snapshot(times(on_filter, b.snapshot(times(on_filter, sums, 2)), 3)).along(4, range(tile.group))
-    taps = taps.transpose([2, 3, 1, 4, 0, 5]).reshape([3, 3, groups * tile.group, panels * columns])
-    taps = b.stored(taps.slice([*map(range, (3, 3, image.shape[-1], dy.shape[-1]))]))
-    b.require(taps.shape, lambda i: abs(taps.at(i)) < math.inf)  # The transforms would spread a NaN.
-    return taps
+    tile = _PartialGradients(b, target, image, dy, w, grid)
+    _, panels, groups, _, _, columns = tile.shape
+    parts = tile.result(b, float32, [Var(math.prod(tile.shape))]).reshape(tile.shape)
+    parts = parts.along(4, range(tile.group)).transpose([0, 3, 2, 4, 1, 5])
+    parts = parts.reshape([_PARTS, 9, groups * tile.group, panels * columns])
+    parts = parts.slice([*map(range, (_PARTS, 9, image.shape[-1], dy.shape[-1]))])
+
+    def over_pixels(combiner: str, x: View, term: Callable[[Expr], Expr]) -> View:
+        return reduce_axes(b, combiner, pointwise(b, term, x), range(3)).reshape(x.shape[-1:])
+
+    largest = over_pixels("max", image, abs)
+    squares = over_pixels("add", dy, lambda v: expr.fma(v, v, expr.minimum(abs(v), LEAST_SQUARE)))
+    norms = pointwise(b, lambda v: expr.call("sqrt", v), squares)
+
+    def each_part(i: Indices) -> list[Expr]:
+        return [parts.at([ZERO + k, *i]) for k in range(_PARTS)]
+
+    def is_accurate(i: Indices) -> Expr:
+        scale, sizes = largest.at(i[1:2]) * norms.at(i[2:]), [abs(part) for part in each_part(i)]
+        terms, error = scalar.fold("add", sizes), scale * _MOST_ERROR
+        has_enough = (terms >= scale * _LEAST_TERMS) & (terms < math.inf)
+        # A plain sum of a single term is exact, and so is one of whole numbers.
+        has_several = terms - scalar.fold("larger", sizes) >= error
+        fractions = scalar.fold("larger", [abs(size - expr.call("rint", size)) for size in sizes])
+        return has_enough & has_several & ((fractions >= error) | (terms > 2.0**24))
+
+    shape = parts.shape[1:]
+    gradient = b.snapshot(View(float32, shape, lambda i: scalar.fold("add", each_part(i))))
+    axes, depth = [Var(n) for n in (3, 3, *shape[1:])], [Var(n) for n in dy.shape[:-1]]
+    (*tap, channel, column), (batch, *place) = indices_of(axes), indices_of(depth)
+    factors = tile.padded.at([batch, *tap_source(w, place, tap), channel]), dy.at([batch, *place, column])
+    repair_product(b, target, gradient, b.compute(dtypes.bool_, shape, is_accurate), axes, depth, factors)
+    return gradient
 
 
 class _Patches:
@@ -72,23 +104,24 @@ class _Patches:
         self.channels = padded.shape[-1]
 
 
-class _PlaneSums(CpuTile):
+class _PartialGradients(CpuTile):
+    """As [part, panel, group of channels, tap, channel, column]."""
+
     def __init__(
         self, b: Builder, target: Target, image: View, dy: View, w: Window, grid: tuple[int, ...]
     ) -> None:
         self.grid, self.patches = [Var(n) for n in grid], math.prod(grid)
         spare = [n * _AXIS.m - length for n, length in zip(grid[1:], w.output, strict=True)]
         pads = [(before, after + more) for (before, after), more in zip(w.pads, spare, strict=True)]
-        self.image = _Patches(b.zero_padded(image, [(0, 0), *pads, (0, 0)]), self.grid)
+        self.padded = b.zero_padded(image, [(0, 0), *pads, (0, 0)])
+        self.image = _Patches(self.padded, self.grid)
         self.dy = _Patches(b.zero_padded(dy, [(0, 0), *((0, more) for more in spare), (0, 0)]), self.grid)
         self.operands = [self.image.buffer, self.dy.buffer, b.literal(np.zeros(1, np.int64))]
         self.flops = 2 * 9 * dy.size * image.shape[-1]
         self.group = min(_CHANNELS, image.shape[-1])
         self.tile = tile = RegisterTile.choose(target, float32, self.group, min(dy.shape[-1], 64), _PATCHES)
         panels, groups = ceil_div(dy.shape[-1], tile.columns), ceil_div(image.shape[-1], self.group)
-        self.blocks = ceil_div(self.patches, _PATCHES)
-        parts = min(ceil_div(_ENOUGH_UNITS, panels * groups), self.blocks)
-        self.shape = parts, panels, groups, _PLANES, ceil_div(self.group, tile.rows) * tile.rows, tile.columns
+        self.shape = _PARTS, panels, groups, 9, ceil_div(self.group, tile.rows) * tile.rows, tile.columns
 
     def __str__(self) -> str:
         return f"winograd sums {self.image.channels}x{self.patches}x{self.dy.channels} in {self.tile} tiles"
@@ -101,6 +134,7 @@ class _PlaneSums(CpuTile):
             _PATCHES * width + tile.lanes for width in widths
         )  # skewed, for the cache's sake
         right = code.offset(e.scratch, _FLOAT, _PLANES * left_plane)
+        totals, total_plane = code.offset(right, _FLOAT, _PLANES * right_plane), rows * columns + tile.lanes
 
         def spread(
             source: _Patches, first: Value, width: int, planes: tuple[Value, int], is_result: bool
@@ -109,14 +143,13 @@ class _PlaneSums(CpuTile):
             patch = code.offset(e.address(source.buffer, source.corner), _FLOAT, first)
             transform_input(code, [_AXIS] * 2, tile.vector, patch, source.steps, count, planes, is_result)
 
+        blocks = ceil_div(self.patches, parts * _PATCHES)  # in a part
         with code.loop(e.begin, e.end) as unit:
             part, panel, group = unit // (panels * groups), unit // groups % panels, unit % groups
-            totals = code.offset(e.address(out, ZERO), _FLOAT, unit * (_PLANES * rows * columns))
-            with code.loop(0, _PLANES * rows * tile.vectors) as v:
-                code.store(code.constant(tile.vector, 0), code.offset(totals, _FLOAT, v * tile.lanes))
-            with code.loop(part * self.blocks // parts, (part + 1) * self.blocks // parts) as block:
-                count = (code.integer(self.patches) - block * _PATCHES).at_most(_PATCHES)
-                with code.loop(0, count) as k, e.scope(e.digits(block * _PATCHES + k, self.grid)):
+            with code.loop(part * blocks, (part + 1) * blocks) as block:
+                first, following = (n * self.patches // (parts * blocks) for n in (block, block + 1))
+                count = following - first
+                with code.loop(0, count) as k, e.scope(e.digits(first + k, self.grid)):
                     planes = code.offset(e.scratch, _FLOAT, k * _CHANNELS), left_plane
                     spread(self.image, group * self.group, self.group, planes, False)
                     spread(
@@ -126,7 +159,7 @@ class _PlaneSums(CpuTile):
                         (code.offset(right, _FLOAT, k * columns), right_plane),
                         True,
                     )
-                with e.scope(e.digits((block + 1) * _PATCHES, self.grid)):
+                with e.scope(e.digits(following, self.grid)):
                     upcoming = [e.address(x.buffer, x.corner) for x in (self.image, self.dy)]
                 with code.loop(0, _PLANES) as plane:
                     # Planes take turns to fetch the next block's pixels from either tensor.
@@ -136,15 +169,25 @@ class _PlaneSums(CpuTile):
                     )
                     pixels = code.offset(e.scratch, _FLOAT, plane * left_plane)
                     gradients = code.offset(right, _FLOAT, plane * right_plane)
-                    sums = code.offset(totals, _FLOAT, plane * (rows * columns))
-                    self._accumulate(e, pixels, gradients, count, ahead, sums)
-        cycles = int(_PLANES * self.blocks * panels * groups * tile.cycles(rows, columns, _PATCHES))
-        return Workload(
-            parts * panels * groups, cycles, scratch_bytes=4 * _PLANES * (left_plane + right_plane)
-        )
+                    sums = code.offset(totals, _FLOAT, plane * total_plane)
+                    self._accumulate(e, pixels, gradients, count, ahead, sums, block > part * blocks)
+            taps = code.offset(e.address(out, ZERO), _FLOAT, unit * (9 * rows * columns))
+            transform_output(
+                code, [_AXIS] * 2, tile.vector, (totals, total_plane), rows * columns, taps, True
+            )
+        cycles = int(_PLANES * panels * groups * tile.cycles(rows, columns, self.patches))
+        scratch_floats = _PLANES * (left_plane + right_plane + total_plane)
+        return Workload(parts * panels * groups, cycles, scratch_bytes=4 * scratch_floats)
 
     def _accumulate(
-        self, e: Emitter, left: Value, right: Value, count: Value, ahead: Value, totals: Value
+        self,
+        e: Emitter,
+        left: Value,
+        right: Value,
+        count: Value,
+        ahead: Value,
+        totals: Value,
+        is_later: Value,
     ) -> None:
         code, tile = e.code, self.tile
         rows, sums = code.stack(PTR, max(tile.rows, 2)), code.stack(_FLOAT, tile.rows * tile.columns)
@@ -153,10 +196,10 @@ class _PlaneSums(CpuTile):
                 channel = (strip * tile.rows + r).at_most(self.group - 1)
                 code.store(code.offset(left, _FLOAT, channel), code.offset(rows, PTR, r))
             upcoming = code.offset(ahead, _FLOAT, strip * (_PATCHES * tile.lanes))
-            tile.multiply(
-                code, rows, (e.address(self.operands[2], ZERO), 1), (count, _CHANNELS), right, sums, upcoming
-            )
-            first = code.offset(totals, _FLOAT, strip * (tile.rows * tile.columns))
-            for at in range(0, tile.rows * tile.columns, tile.lanes):
-                total, term = (code.load(tile.vector, code.offset(x, _FLOAT, at)) for x in (first, sums))
-                code.store(code.binary("fadd", total, term), code.offset(first, _FLOAT, at))
+            first, taps = code.offset(totals, _FLOAT, strip * (tile.rows * tile.columns)), self.operands[2]
+            into = code.select(is_later, sums, first)
+            tile.multiply(code, rows, (e.address(taps, ZERO), 1), (count, _CHANNELS), right, into, upcoming)
+            with code.when(is_later):
+                for at in range(0, tile.rows * tile.columns, tile.lanes):
+                    total, term = (code.load(tile.vector, code.offset(x, _FLOAT, at)) for x in (first, sums))
+                    code.store(code.binary("fadd", total, term), code.offset(first, _FLOAT, at))

@@ -149,7 +149,7 @@ def batch_norm(b: Builder, node: Node, x: View, *vectors: View) -> list[View]:
     else:
         mean, variance = estimates = list(map(channels.spread, vectors[2:]))
     gain = pointwise(b, lambda s, v: s / expr.call("sqrt", v + node.attrs["epsilon"]), scale, variance)
-    y = pointwise(b, lambda v, m, g, o: (v - m) * g + o, x, mean, gain, offset)
+    y = pointwise(b, lambda v, m, g, o: expr.fma(v - m, g, o), x, mean, gain, offset)
     moments = map(channels.flat, (*estimates, mean, variance))
     return [y, *moments, View.full((), 0, x.dtype)][: len(node.dtypes)]
 

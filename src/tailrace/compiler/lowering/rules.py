@@ -13,9 +13,10 @@ from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import INTEGERS
+from tailrace.core.errors import InternalError
 from tailrace.core.expr import Expr
 from tailrace.core.opdef import call_with_attrs
-from tailrace.core.sizes import is_symbolic, typical
+from tailrace.core.sizes import is_symbolic, sample, typical
 from tailrace.core.static import Static
 from tailrace.graph.nodes import Function, Node, Output
 
@@ -144,6 +145,17 @@ def integers(node: Node, position: int) -> list[int]:
     return list(node.inputs[position].static.entries() or ())  # type: ignore[arg-type]
 
 
+def _with_shape(view: View, inferred: tuple[int, ...] | None) -> View:
+    """A rule may fix a length that varies, as a resize does. Later rules still know it as a Size."""
+    if inferred is None or view.shape == inferred:
+        return view
+    if [*map(sample, view.shape)] != [*map(sample, inferred)]:
+        raise InternalError(f"a rule gave the shape {shapes.show(view.shape)} for {shapes.show(inferred)}")
+    for own, length in zip(view.shape, inferred, strict=True):
+        int(own - length)  # Guards that they stay equal.
+    return View(view.dtype, inferred, view.at, None, view.layers)
+
+
 def lower_function(b: Builder, function: Function, arguments: Sequence[View]) -> list[View]:
     views = dict(zip(function.params, arguments, strict=True))
     outer_label = b.label
@@ -155,6 +167,7 @@ def lower_function(b: Builder, function: Function, arguments: Sequence[View]) ->
         for output, view in zip(
             defined, [lowered] if isinstance(lowered, View) else lowered or (), strict=True
         ):
+            view = _with_shape(view, layout(output.static)) if output.dtype in NATIVE_TYPES else view
             # Each reader goes through every layer, so a long chain of views is cut short.
             views[output] = b.stored(view) if view.layers > _MOST_LAYERS else view
     b.label = outer_label

@@ -1,0 +1,34 @@
+"""Compile for any target, and run its kernels here."""
+
+from dataclasses import replace
+
+from tailrace.compiler.cpu import llvm, target
+from tailrace.compiler.pipeline import compile_function
+from tailrace.compiler.program import Argument
+from tailrace.core import dtypes
+from tailrace.core.static import Static
+from tailrace.graph.prepare import prepare
+from tests.support.graphs import trace
+
+
+def compile_for(cpu, body, inputs, show=None, weights=()):
+    """The inputs at the positions in `weights` are packed once."""
+    types = [dtypes.from_numpy(x.dtype) for x in inputs]
+    traced, _ = trace(body, *types)
+    function = prepare("f", {x: x.dtype for x in traced.params}, traced.results)
+    arguments = [Argument(Static(types[k], x.shape), k in weights) for k, x in enumerate(inputs)]
+    return compile_function(function, arguments, cpu, show)
+
+
+def use_target(monkeypatch, name):
+    """Where the host lacks its instructions, LLVM splits wide vectors and expands masks."""
+    if name not in target.host_targets():
+        host = next(iter(target.host_targets().values()))
+        emulated = replace(
+            target.TARGETS[name], architecture=host.architecture, cpu=host.cpu, needs=host.needs
+        )
+        monkeypatch.setitem(target.TARGETS, name, emulated)
+        monkeypatch.setitem(target.host_targets(), name, emulated)
+        monkeypatch.setattr(llvm.Code, "keep_alive", lambda *_: None)  # It names whole registers.
+    monkeypatch.setenv("TAILRACE_CPU", name)
+    return target.TARGETS[name]
