@@ -192,6 +192,19 @@ def test_the_guards_admit_usual_operands(compiled, monkeypatch, cpu, name, modul
     assert (quick == compiled(cpu, name)(x, w)).mean() < 0.3
 
 
+@pytest.mark.parametrize("shortfall", [1, 1e-2, 1e-3, 1e-4])
+def test_a_filters_gradient_over_many_pixels_of_one_sign(shortfall):
+    """The planes' sums, and so their rounding, grow with the count of pixels and not with its root."""
+    method = filter_gradient((24, 64, 64, 16), 16, "winograd sums")
+    x = np.random.default_rng(0).uniform(0.5, 1, method.x) if shortfall < 1 else np.ones(method.x)
+    x[:, :, 1::2] *= shortfall
+    x = x.astype(np.float32)
+    (got,), found = run_natively(lambda x: method.op(x, x), x)
+    (want,) = Runner(lambda x: method.op(x, x), [wide := x.astype(np.float64)], "never")(wide)
+    assert any(method.shown in kernel.step.detail for kernel in found.kernels)
+    np.testing.assert_allclose(got, want, rtol=EPSILONS * 2.0**-23 * (shortfall < 1))
+
+
 def test_a_scale_is_applied_after_the_sum(machine):
     rng = np.random.default_rng(0)
     x, w = (rng.integers(1, 4, shape).astype(np.float32) for shape in ((16, 64), (64, 32)))

@@ -47,6 +47,19 @@ def _spoil(rng, x, decades):
             x *= units.reshape([-1] + [1] * (x.ndim - 1 - axis))
 
 
+def _near_the_limit(rng, x, w, channel_axis):
+    """Some outputs give little weight to all that their windows hold, and moderate outliers lie close by."""
+    if channel_axis is None:  # Both are images, and are large in the same columns.
+        for operand in (x, w):
+            operand[:, :, 1::2] *= 10 ** rng.uniform(-5, -1)
+        return
+    weights = np.moveaxis(w, channel_axis, 0)
+    is_slight = rng.random(x.shape[-1]) < rng.choice([0.1, 0.5, 0.9])
+    weights[is_slight[: len(weights)], ..., 0] /= 10 ** rng.uniform(0.7, 2.3)
+    is_outlier = rng.random((*x.shape[:-1], 1)) < 0.03
+    x *= np.where(is_slight, 1, is_outlier * 10 ** rng.uniform(-1, 2))
+
+
 KINDS = ["normal"] * 4 + ["rectified", "one sign", "heavy tails", "constant", "whole", "binary", "one hot"]
 
 
@@ -60,6 +73,8 @@ def hard_operands(seed, x_shape, w_shape, channel_axis=-2):
         x[..., channel] = 10 ** rng.uniform(0, rng.choice([4, 30]))
         ignoring = np.moveaxis(w, channel_axis, 0)[channel]
         ignoring[..., rng.integers(ignoring.shape[-1]) :] = 0
+    if seed % 8 == 5:
+        _near_the_limit(rng, x, w, channel_axis)
     for operand, decades in ((x, 30), (w, rng.choice([6, 30]))):
         for _ in range(rng.choice([0, 0, 1, 1, 2])):
             _spoil(rng, operand, decades)

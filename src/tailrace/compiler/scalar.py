@@ -153,9 +153,8 @@ class Substitution:
     def __init__(self, values: Mapping[Var, Index], replaced: Mapping[Expr, Expr] | None = None) -> None:
         self._values = values
         self._done = dict(replaced or {})
-        self._atoms: dict[
-            Atom, Index
-        ] = {}  # Nested divisions share operands, and must not be redone for each.
+        # Nested divisions share operands, which must not be redone for each.
+        self._atoms: dict[Atom, Index] = {}
 
     def index(self, index: Index) -> Index:
         if index.free.isdisjoint(self._values) and not any(isinstance(a, Dynamic) for a in index.atoms):

@@ -24,7 +24,7 @@ _EXPONENT = 0x7F800000
 _LEAST_SHARE, _DEAD_COLUMN, _LARGEST_SCALE = 2.0**-126, 2.0**-100, 2.0**30
 # Times the square root of the depth; for a row, also times its mean square. Chance seldom goes so far.
 _MOST_OF_A_COLUMN, _MOST_OF_A_ROW = 24, 7
-_LEAST_MARGIN = 1 / 32  # Times a row's norm and the square root of the depth, with which the error grows.
+_LEAST_MARGIN = 1 / 48  # of the product of a row's norm and a column's, with which the error grows
 
 
 def in_threes(depth: int) -> int:
@@ -72,8 +72,9 @@ class BalancedWeights(CpuTile):
         root = math.sqrt(self.depth)
         with code.loop(e.begin, e.end) as matrix:
             plain = code.offset(e.address(self.operands[0], ZERO), _FLOAT, matrix * (self.depth * self.n))
-            scales, (shares, exposure) = self.scales(e, matrix), self.survey.locate(e, matrix)
-            margin = code.binary("fadd", code.load(_FLOAT, exposure), _LEAST_MARGIN * root)
+            scales, (shares, *found) = self.scales(e, matrix), self.survey.locate(e, matrix)
+            exposure, unevenness = (code.load(_FLOAT, address) for address in found)
+            margin = code.binary("fadd", exposure, code.binary("fmul", unevenness, _LEAST_MARGIN * root))
             code.store(margin, code.offset(scales, _FLOAT, -1))
             places = plain, shares, self.panel(e, matrix), scales, e.scratch
             sizes = (

@@ -33,7 +33,7 @@ from tailrace.core.dtypes import float32
 from tailrace.core.sizes import ceil_div
 
 _FLOAT = type_of(float32)
-_SMALL = 1 / 64
+_SMALL = 1 / 16
 _LARGEST_SIZE = 2.0**50  # of a column, so that nothing overflows on the way to a finite result
 _FIXED_POINT_BITS = 18  # A column that fits in so few is as good as whole numbers.
 _LEAST_SHARE = 2.0**-100
@@ -57,10 +57,10 @@ class Survey(CpuTile):
     def __str__(self) -> str:
         return "survey of weights"
 
-    def locate(self, e: Emitter, matrix: Value) -> tuple[Value, Value]:
-        """The addresses of its channels' shares and of its exposure."""
+    def locate(self, e: Emitter, matrix: Value) -> list[Value]:
+        """The addresses of its channels' shares, its exposure and its unevenness."""
         shares = e.code.offset(e.address(self.buffer, ZERO), _FLOAT, matrix * self._length)
-        return shares, e.code.offset(shares, _FLOAT, self._length - 2)
+        return [shares, *(e.code.offset(shares, _FLOAT, self._length - k) for k in (2, 1))]
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
         code, lanes, (source,) = e.code, e.target.lanes(float32), self.operands

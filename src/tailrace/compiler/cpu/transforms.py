@@ -39,6 +39,12 @@ def matrices(transform: Transform) -> tuple[Array, Array, Array]:
     return np.array([*on_input, at_infinity[0]]), np.array([*on_filter, at_infinity[1]]), np.array(on_output)
 
 
+def amplification(transform: Transform) -> Array:
+    """For each place in a patch, how strongly its value's rounding reaches the output that it reaches most."""
+    on_input, on_filter, on_output = matrices(transform)
+    return np.sqrt((on_output**2 * (on_filter**2).sum(1)) @ on_input**2).max(0)
+
+
 def transform_input(
     code: Code,
     axes: Sequence[Transform],

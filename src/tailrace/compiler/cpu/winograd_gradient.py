@@ -10,16 +10,17 @@ Results for which that is too little, as those of a channel that is seldom activ
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 
 from tailrace.compiler import scalar
 from tailrace.compiler.cpu.emitter import Emitter, Workload
-from tailrace.compiler.cpu.llvm import PTR, Int, Value, type_of
+from tailrace.compiler.cpu.llvm import PTR, Code, Int, Type, Value, type_of
 from tailrace.compiler.cpu.repairs import repair_product
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles import CpuTile, RegisterTile
-from tailrace.compiler.cpu.transforms import Transform, transform_input, transform_output
+from tailrace.compiler.cpu.transforms import Transform, matrices, transform_input, transform_output
 from tailrace.compiler.cpu.winograd_guard import LEAST_SQUARE
 from tailrace.compiler.index import ZERO, Index, Var, indices_of
 from tailrace.compiler.kernels import Buffer, Kernel
@@ -37,8 +38,8 @@ _AXIS = Transform(4, 3)
 _PLANES = _AXIS.points**2
 _CHANNELS, _PATCHES = 32, 32  # at a time, so that the planes and their sums stay in the cache
 _PARTS, _FEWEST_PATCHES = 8, 128
-# As fractions of a channel's largest value times the norm of a channel of the gradient:
-_LEAST_TERMS, _MOST_ERROR = 2.0**-8, 2.0**-17
+_LEAST_TERMS, _MOST_ERROR = 2.0**-8, 2.0**-17  # as fractions of the scale of the rounding
+_RESULTS = 10  # nine taps, and the size of the planes' sums
 _FEWEST_CHANNELS, _FEWEST_PIXELS = 16, 9  # the second for each patch, of its 16
 _FLOAT = type_of(float32)
 
@@ -58,8 +59,8 @@ def winograd_filter_gradient(b: Builder, target: Target, image: View, dy: View, 
     _, panels, groups, _, _, columns = tile.shape
     parts = tile.result(b, float32, [Var(math.prod(tile.shape))]).reshape(tile.shape)
     parts = parts.along(4, range(tile.group)).transpose([0, 3, 2, 4, 1, 5])
-    parts = parts.reshape([_PARTS, 9, groups * tile.group, panels * columns])
-    parts = parts.slice([*map(range, (_PARTS, 9, image.shape[-1], dy.shape[-1]))])
+    parts = parts.reshape([_PARTS, _RESULTS, groups * tile.group, panels * columns])
+    parts = parts.slice([*map(range, (_PARTS, _RESULTS, image.shape[-1], dy.shape[-1]))])
 
     def over_pixels(combiner: str, x: View, term: Callable[[Expr], Expr]) -> View:
         return reduce_axes(b, combiner, pointwise(b, term, x), range(3)).reshape(x.shape[-1:])
@@ -72,7 +73,9 @@ def winograd_filter_gradient(b: Builder, target: Target, image: View, dy: View, 
         return [parts.at([ZERO + k, *i]) for k in range(_PARTS)]
 
     def is_accurate(i: Indices) -> Expr:
-        scale, sizes = largest.at(i[1:2]) * norms.at(i[2:]), [abs(part) for part in each_part(i)]
+        # Terms of either sign round in proportion to their norm, and those that pile up to their sum.
+        scale = largest.at(i[1:2]) * norms.at(i[2:]) + scalar.fold("add", each_part([ZERO + 9, *i[1:]]))
+        sizes = [abs(part) for part in each_part(i)]
         terms, error = scalar.fold("add", sizes), scale * _MOST_ERROR
         has_enough = (terms >= scale * _LEAST_TERMS) & (terms < math.inf)
         # A plain sum of a single term is exact, and so is one of whole numbers.
@@ -80,13 +83,25 @@ def winograd_filter_gradient(b: Builder, target: Target, image: View, dy: View, 
         fractions = scalar.fold("larger", [abs(size - expr.call("rint", size)) for size in sizes])
         return has_enough & has_several & ((fractions >= error) | (terms > 2.0**24))
 
-    shape = parts.shape[1:]
+    shape = (9, *parts.shape[2:])
     gradient = b.snapshot(View(float32, shape, lambda i: scalar.fold("add", each_part(i))))
     axes, depth = [Var(n) for n in (3, 3, *shape[1:])], [Var(n) for n in dy.shape[:-1]]
     (*tap, channel, column), (batch, *place) = indices_of(axes), indices_of(depth)
     factors = tile.padded.at([batch, *tap_source(w, place, tap), channel]), dy.at([batch, *place, column])
     repair_product(b, target, gradient, b.compute(dtypes.bool_, shape, is_accurate), axes, depth, factors)
     return gradient
+
+
+def _weigh_planes(code: Code, vector: Type, planes: tuple[Value, int], count: int, out: Value) -> None:
+    """Add up the magnitudes of the planes' sums, each by as much as it can count in a tap."""
+    (first, apart), shares = planes, abs(matrices(_AXIS)[1]).max(1)
+    with code.loop(0, count // vector.lanes) as v:
+        sums, totals = code.offset(first, _FLOAT, v * vector.lanes), [code.constant(vector, 0)] * 4
+        for plane, share in enumerate(np.outer(shares, shares).flat):
+            size = code.intrinsic("fabs", code.load(vector, code.offset(sums, _FLOAT, plane * apart)))
+            totals = [*totals[1:], code.intrinsic("fmuladd", size, code.like(size, share), totals[0])]
+        total = reduce(lambda a, b: code.binary("fadd", a, b), totals)
+        code.store(total, code.offset(out, _FLOAT, v * vector.lanes))
 
 
 class _Patches:
@@ -105,7 +120,7 @@ class _Patches:
 
 
 class _PartialGradients(CpuTile):
-    """As [part, panel, group of channels, tap, channel, column]."""
+    """As [part, panel, group of channels, result, channel, column]."""
 
     def __init__(
         self, b: Builder, target: Target, image: View, dy: View, w: Window, grid: tuple[int, ...]
@@ -121,7 +136,14 @@ class _PartialGradients(CpuTile):
         self.group = min(_CHANNELS, image.shape[-1])
         self.tile = tile = RegisterTile.choose(target, float32, self.group, min(dy.shape[-1], 64), _PATCHES)
         panels, groups = ceil_div(dy.shape[-1], tile.columns), ceil_div(image.shape[-1], self.group)
-        self.shape = _PARTS, panels, groups, 9, ceil_div(self.group, tile.rows) * tile.rows, tile.columns
+        self.shape = (
+            _PARTS,
+            panels,
+            groups,
+            _RESULTS,
+            ceil_div(self.group, tile.rows) * tile.rows,
+            tile.columns,
+        )
 
     def __str__(self) -> str:
         return f"winograd sums {self.image.channels}x{self.patches}x{self.dy.channels} in {self.tile} tiles"
@@ -171,10 +193,12 @@ class _PartialGradients(CpuTile):
                     gradients = code.offset(right, _FLOAT, plane * right_plane)
                     sums = code.offset(totals, _FLOAT, plane * total_plane)
                     self._accumulate(e, pixels, gradients, count, ahead, sums, block > part * blocks)
-            taps = code.offset(e.address(out, ZERO), _FLOAT, unit * (9 * rows * columns))
+            taps = code.offset(e.address(out, ZERO), _FLOAT, unit * (_RESULTS * rows * columns))
             transform_output(
                 code, [_AXIS] * 2, tile.vector, (totals, total_plane), rows * columns, taps, True
             )
+            sizes = code.offset(taps, _FLOAT, 9 * rows * columns)
+            _weigh_planes(code, tile.vector, (totals, total_plane), rows * columns, sizes)
         cycles = int(_PLANES * panels * groups * tile.cycles(rows, columns, self.patches))
         scratch_floats = _PLANES * (left_plane + right_plane + total_plane)
         return Workload(parts * panels * groups, cycles, scratch_bytes=4 * scratch_floats)

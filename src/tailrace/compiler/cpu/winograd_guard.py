@@ -1,11 +1,15 @@
 """Which patches of an image may go through Winograd's transforms. `survey` explains the bound.
 
-The transforms round in proportion to the norm of the whole patch, so each window in it needs a margin
-of a fair part of that. A patch that holds NaN, an infinity or a value too large to square has none.
+The transforms round in proportion to the norm of the whole patch, in which they amplify some places more
+than others. So each window in it needs a margin of a fair part of that.
+A patch that holds NaN, an infinity or a value too large to square has none.
 """
 
 import math
 from collections.abc import Mapping
+from functools import reduce
+
+import numpy as np
 
 from tailrace.compiler import scalar
 from tailrace.compiler.cpu.emitter import Emitter, Workload
@@ -13,7 +17,7 @@ from tailrace.compiler.cpu.llvm import I64, PTR, VOID, Code, Module, Type, Varia
 from tailrace.compiler.cpu.survey import Survey
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles import CpuTile
-from tailrace.compiler.cpu.transforms import POINTS, Transform
+from tailrace.compiler.cpu.transforms import Transform, amplification
 from tailrace.compiler.index import ZERO, Var, flatten
 from tailrace.compiler.kernels import Buffer, Kernel
 from tailrace.compiler.lowering.builder import Builder
@@ -26,7 +30,7 @@ from tailrace.core.sizes import ceil_div, span, typical
 from tailrace.ops.windows import Window
 
 _FLOAT = type_of(float32)
-_LEAST_MARGIN = 0.5  # of the patch's norm, for even weights; twice that with the points that round most
+_LEAST_MARGIN = 1 / 8  # of the patch's amplified norm, for even weights
 # Squares that underflow must not make a norm look small.
 LEAST_SQUARE, _LEAST_SQUARED_SHARE = 2.0**-100, 2.0**-120
 
@@ -45,11 +49,10 @@ class PatchGuard:
         self._window, self._steps = w, [axes[a].m if a in axes else 1 for a in range(len(w.size))]
         survey = Survey(b, filters.reshape([1, math.prod(w.size), *filters.shape[-2:]]))
         norms = _PixelNorms(b, target, image, survey)
-        rounds_most = any(axis.points == max(POINTS) for axis in axes.values())
-        self._squares, self._least = (
-            norms.squares,
-            survey.unevenness.item() * (_LEAST_MARGIN * 2**rounds_most),
-        )
+        self._squares, self._least = norms.squares, survey.unevenness.item() * _LEAST_MARGIN
+        by_axis = [amplification(axes[a]) ** 2 if a in axes else np.ones(r) for a, r in enumerate(w.size)]
+        gains = reduce(np.multiply.outer, by_axis).astype(np.float32)
+        self._gains = View.of(b.literal(gains), gains.shape)
 
         def margin(i: Indices) -> Expr:
             def weighted(pixels: View, power: int) -> Expr:
@@ -68,17 +71,17 @@ class PatchGuard:
 
         covered = [ceil_div(n, m) * m for n, m in zip(w.output, self._steps, strict=True)]
         self._margins = b.compute(float32, [image.shape[0], *covered], margin)
-        self.operands = [survey.buffer, norms.buffer, b.in_memory(self._margins)]
+        self.operands = [survey.buffer, norms.buffer, *map(b.in_memory, (self._margins, self._gains))]
 
     def admits(self, patch: Indices) -> Expr:
         """For the patch at this place in the batch and the grid."""
         w, steps, (batch, *place) = self._window, self._steps, patch
         first = [k * m for k, m in zip(place, steps, strict=True)]
-        spans = [m + r - 1 for m, r in zip(steps, w.size, strict=True)]
-        squares = over_window(
-            "add", float32, spans, lambda tap: self._squares.at([batch, *tap_source(w, first, tap)])
-        )
-        least = expr.call("sqrt", squares) * self._least
+
+        def amplified(tap: Indices) -> Expr:
+            return self._squares.at([batch, *tap_source(w, first, tap)]) * self._gains.at(tap)
+
+        least = expr.call("sqrt", over_window("add", float32, self._gains.shape, amplified)) * self._least
 
         def is_wide(within: Indices) -> Expr:
             return self._margins.at([batch, *(k + j for k, j in zip(first, within, strict=True))]) >= least
@@ -109,7 +112,7 @@ class _PixelNorms(CpuTile):
         code, lanes, channels = e.code, self._lanes, self._survey.channels
         name, has_tail = f"pixel_norms_{channels % lanes > 0:d}", channels % lanes > 0
         code.module.share(name, lambda: _norms(code.module, type_of(float32, lanes), has_tail))
-        image, (shares, _) = e.address(self.operands[0], ZERO), self._survey.locate(e, code.integer(0))
+        image, (shares, *_) = e.address(self.operands[0], ZERO), self._survey.locate(e, code.integer(0))
         sums = e.address(out, ZERO)
         squares = code.offset(sums, _FLOAT, self._groups * (lanes // 2))
         code.call(VOID, name, image, shares, sums, squares, e.begin, e.end, self._pixels, channels)

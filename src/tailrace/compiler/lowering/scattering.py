@@ -82,7 +82,7 @@ def segments(b: Builder, node: Node, data: View, ids: View, _: View) -> View:
     kept = View(data.dtype, data.shape, lambda i: expr.select(ids.at(i[:1]) < 0, nothing, data.at(i)))
     start = View.holding(nothing, result_shape(node))
     # Many rows may meet in one segment, where a running float32 sum would drift.
-    if combiner == "add" and data.dtype is dtypes.float32 and ids.size > SHORT and ids.size >= count:
+    if combiner == "add" and data.dtype is dtypes.float32 and ids.size > SHORT:
         start, kept = (_as_type(x, dtypes.float64) for x in (start, kept))
     sums = scatter(b, start, kept, lambda i: [scalar.clamped(ids.at(i[:1]), count), *i[1:]], combiner)
     return sums if sums.dtype is data.dtype else _as_type(sums, data.dtype)
