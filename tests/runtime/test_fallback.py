@@ -69,6 +69,15 @@ def test_without_memory_for_packed_weights_the_interpreter_answers(monkeypatch):
     assert run.profile(noise(3, 8)).kernels
 
 
+def test_a_compilation_that_lacked_memory_is_tried_again(monkeypatch):
+    monkeypatch.setattr(regions, "_SECONDS_BEFORE_TRYING_AGAIN", -1)
+    run = Runner(layer, [noise(3, 8)], "auto")
+    with monkeypatch.context() as scarce:
+        scarce.setattr(pipeline, "fuse", raising(MemoryError()))
+        assert_answers(run, [3, 3, 3])
+    assert run.profile(noise(3, 8)).kernels
+
+
 @pytest.mark.parametrize("name", ["TAILRACE_CPU", "TAILRACE_THREADS"])
 def test_a_bad_setting_is_not_hidden(monkeypatch, name):
     monkeypatch.setenv(name, "lots")

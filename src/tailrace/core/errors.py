@@ -133,6 +133,10 @@ class OperatorNotAllowedInGraphError(TypeError):
     """Python asked for the value of a tensor while its graph was being built."""
 
 
+class BadSetting(ValueError):
+    """Marks an error in the user's settings, which no fallback may hide."""
+
+
 class DeadlineExceededError(OpError):
     """The time allowed ran out."""
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from tailrace.core import blas, cgroups
-from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
+from tailrace.core.errors import BadSetting, FailedPreconditionError, InvalidArgumentError
 
 _Result = TypeVar("_Result")
 
@@ -72,7 +72,7 @@ def _chosen() -> int:
     if not (text.isdecimal() and len(text) < 4 and 1 <= int(text) <= MAX_THREADS):
         raise InvalidArgumentError(
             f"TAILRACE_THREADS is {text!r}", fix=f"use a number from 1 to {MAX_THREADS}"
-        )
+        ).also(BadSetting)
     return int(text)
 
 

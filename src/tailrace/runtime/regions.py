@@ -47,6 +47,7 @@ _MOST_VARIANTS = 64
 _VARIANT_BYTES = 1 << 30
 _MOST_SIGHTINGS = 4096
 _MOST_RESPLITS = 32
+_SECONDS_BEFORE_TRYING_AGAIN = 60
 _FEWEST_SHAPES = 4
 _MOST_OUTLINES = 32
 _MOST_GENERALIZATIONS = 6
@@ -78,6 +79,7 @@ class Split:
         regions = {node: Region(inner, context, has_run, depth) for node, inner in parts.pieces.items()}
         self.regions, self.interpreted = list(regions.values()), parts.interpreted
         self.run: Callable[..., list[Array]]
+        self.expiry = 0.0  # If set, when compiling is worth another try.
         self.whole: Region | None = None  # if one region is all of it
         outer = parts.outer
         whole = next(iter(regions)) if len(outer.nodes) == len(regions) == 1 else None
@@ -166,6 +168,9 @@ class Region:
             key += tuple([_variable(arguments[k]) for k in self._handles])
         variant = self.variants.get(key) or self._new_variant(key, arguments)
         if isinstance(variant, Split):
+            if variant.expiry and time.monotonic() > variant.expiry:
+                self.variants.pop(key, None)
+                self._is_overdue = True
             return variant.run(*arguments)
         if variant is not None:
             try:
@@ -277,6 +282,8 @@ class Region:
             variant = self._without([error.node] if self._depth < _MOST_RESPLITS else None, error.reason)
         except Exception as error:
             variant = self._without(None, fallback.reason_to_interpret(error, self._context.mode))
+            if fallback.may_pass(error):
+                variant.expiry = time.monotonic() + _SECONDS_BEFORE_TRYING_AGAIN
         if variant:
             self._make_room()
             self.variants[key] = variant

@@ -3,9 +3,8 @@
 from functools import cache
 from typing import Any
 
-from tailrace.compiler.cpu.prerequisites import llvm, require_executable_memory, require_room
+from tailrace.compiler.cpu.prerequisites import calls_llvm, llvm, require_executable_memory, require_room
 from tailrace.compiler.cpu.target import Target, host_architecture
-from tailrace.core.signals import uninterrupted
 
 _WORKING_BYTES = 32 << 20
 _BYTES_FOR_A_CHARACTER = 64  # of IR text
@@ -28,7 +27,7 @@ def _machine(target: Target) -> Any:
     )
 
 
-@uninterrupted
+@calls_llvm
 def compile_module(text: str, target: Target) -> bytes:
     """The emitter has already hoisted and shared what it can, so only variables need a pass."""
     binding = llvm()
@@ -46,7 +45,7 @@ def compile_module(text: str, target: Target) -> bytes:
 class Library:
     """Loaded code, which stays in memory as long as this object."""
 
-    @uninterrupted
+    @calls_llvm
     def __init__(self, code: bytes, target: Target) -> None:
         binding = llvm()
         require_executable_memory()
@@ -55,10 +54,10 @@ class Library:
         self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
-    @uninterrupted
+    @calls_llvm
     def address(self, symbol: str) -> int:
         return self._engine.get_function_address(symbol)
 
-    @uninterrupted
+    @calls_llvm
     def __del__(self) -> None:
         vars(self).clear()

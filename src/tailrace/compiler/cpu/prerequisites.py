@@ -3,14 +3,21 @@
 import ctypes
 import mmap
 import os
-from functools import cache
-from typing import Any
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
 
 from tailrace.core.errors import FailedPreconditionError, ResourceExhaustedError
-from tailrace.core.locks import awaited_by_fork
+from tailrace.core.locks import awaited_by_fork, new_lock
+from tailrace.core.signals import uninterrupted
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 _LLVM_BYTES = 224 << 20  # its library, mapped, and what that allocates as it starts
 _OR_INTERPRET = "or unset TAILRACE_JIT to let the interpreter answer"
+
+awaited_by_fork.append(_in_llvm := new_lock())
 
 
 @cache
@@ -23,9 +30,22 @@ def llvm() -> Any:
         raise FailedPreconditionError(
             f"LLVM cannot be loaded ({error})", fix=f"run: pip install llvmlite; {_OR_INTERPRET}"
         ) from None
-    # Every call into LLVM holds this. Ctrl-C inside llvmlite could leave it held, or free an object twice.
-    awaited_by_fork.append(binding.ffi.lib._lock)
     return binding
+
+
+def calls_llvm(run: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """A fork or Ctrl-C inside llvmlite could leave its lock held, or free an object twice, so both wait."""
+
+    @wraps(run)
+    def call(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        with _in_llvm:
+            return run(*arguments, **options)
+
+    return uninterrupted(call)
+
+
+def host_features() -> dict[str, bool]:
+    return calls_llvm(llvm().get_host_cpu_features)()
 
 
 def require_room(size: int) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from tailrace.core.dtypes import DType
-from tailrace.core.errors import InvalidArgumentError, listing
+from tailrace.core.errors import BadSetting, InvalidArgumentError, listing
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,9 @@ def host_architecture() -> str | None:
 @cache
 def host_targets() -> dict[str, Target]:
     """The targets whose code runs here."""
-    from tailrace.compiler.cpu.prerequisites import llvm
+    from tailrace.compiler.cpu.prerequisites import host_features
 
-    features = llvm().get_host_cpu_features() if host_architecture() == "x86_64" else {}
+    features = host_features() if host_architecture() == "x86_64" else {}
     return {
         name: target
         for name, target in TARGETS.items()
@@ -65,19 +65,13 @@ def host_targets() -> dict[str, Target]:
     }
 
 
-def requested_target() -> str | None:
-    if (name := os.environ.get("TAILRACE_CPU")) and name not in TARGETS:
-        raise InvalidArgumentError(f"TAILRACE_CPU is {name!r}", fix=f"use one of {listing(TARGETS)}")
-    return name or None
-
-
 def host_target() -> Target:
     """The best one, unless TAILRACE_CPU names another."""
     available = host_targets()
-    name = requested_target() or next(iter(available))
+    name = os.environ.get("TAILRACE_CPU") or next(iter(available))
     if name not in available:
         raise InvalidArgumentError(
             f"TAILRACE_CPU is {name!r}, which this processor cannot run",
             fix=f"use one of {listing(available)}",
-        )
+        ).also(BadSetting)
     return available[name]

@@ -40,7 +40,7 @@ def matrices(transform: Transform) -> tuple[Array, Array, Array]:
 
 
 def amplification(transform: Transform) -> Array:
-    """For each place in a patch, how strongly its value's rounding reaches the output that it reaches most."""
+    """For each place in a patch, the most by which its value's rounding is multiplied in any output."""
     on_input, on_filter, on_output = matrices(transform)
     return np.sqrt((on_output**2 * (on_filter**2).sum(1)) @ on_input**2).max(0)
 
