@@ -367,6 +367,19 @@ def test_a_family_whose_import_was_cut_short_is_declared_again():
     assert run_python(code) == "[0. 1.] [0. 0.]\n"
 
 
+@pytest.mark.skipif(os.name != "posix", reason="it calls the C library")
+def test_a_handler_that_c_code_has_set_stays():
+    code = """
+        import ctypes, signal
+        libc = ctypes.CDLL(None)
+        libc.signal(signal.SIGINT, libc.getpid)
+        import tailrace as tr
+        tr.constant(1.0) + 1
+        signal.raise_signal(signal.SIGINT)
+    """
+    run_python(code)
+
+
 def test_the_source_keeps_no_lock_that_a_child_would_not_free():
     kept_lock = re.compile(r"^(_?\w+ =| +self\.\w+).*threading\.(R?Lock|Condition)\(", re.MULTILINE)
     assert not [x.name for x in Path(tr.__file__).parent.rglob("*.py") if kept_lock.search(x.read_text())]

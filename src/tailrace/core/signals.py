@@ -1,22 +1,27 @@
 """Put Ctrl-C off during brief work in other people's code, which an exception could leave broken."""
 
+import ctypes
 import signal
 import threading
 from collections.abc import Callable
 from functools import wraps
 from types import FrameType
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, TypeAlias, TypeVar
 
 from tailrace.core.locks import after_fork_in_child
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+_Handler: TypeAlias = Callable[[int, FrameType | None], object]
+
+_sigaction = getattr(ctypes.pythonapi, "sigaction", lambda *_: 0)  # Windows has none.
+_Action = ctypes.c_uint64 * 64  # Room for any system's `struct sigaction`.
 
 
 class _Postponer:
     """A signal's handler that only takes note."""
 
-    def __init__(self, handler: Callable[[int, FrameType | None], object]) -> None:
+    def __init__(self, handler: _Handler) -> None:
         self.handler, self.thread = handler, threading.get_ident()
         self.received: list[FrameType | None] = []
 
@@ -24,8 +29,17 @@ class _Postponer:
         self.received.append(frame)
 
 
+def _set_handler(handler: _Handler) -> None:
+    """Only Python's. The system's stays, since C code may have set one that Python does not know of."""
+    _sigaction(signal.SIGINT, None, action := _Action())
+    try:
+        signal.signal(signal.SIGINT, handler)
+    finally:
+        _sigaction(signal.SIGINT, action, None)
+
+
 def uninterrupted(run: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """SIGINT's handler runs once the call has ended. This costs two system calls."""
+    """Python's handler of SIGINT runs once the call has ended. This costs six system calls."""
 
     @wraps(run)
     def call(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
@@ -33,13 +47,13 @@ def uninterrupted(run: Callable[_Arguments, _Result]) -> Callable[_Arguments, _R
         if not callable(handler) or threading.current_thread() is not threading.main_thread():
             return run(*arguments, **options)
         try:
-            signal.signal(signal.SIGINT, postponer := _Postponer(handler))
+            _set_handler(postponer := _Postponer(handler))
         except ValueError:  # In an embedded interpreter, `threading` can mistake the main thread.
             return run(*arguments, **options)
         try:
             return run(*arguments, **options)
         finally:
-            signal.signal(signal.SIGINT, handler)
+            _set_handler(handler)
             if postponer.received:
                 handler(signal.SIGINT, postponer.received.pop())
 
@@ -50,7 +64,7 @@ def _end_lost_threads_calls() -> None:
     while isinstance(found := signal.getsignal(signal.SIGINT), _Postponer):
         if found.thread == threading.get_ident():
             return
-        signal.signal(signal.SIGINT, found.handler)
+        _set_handler(found.handler)
 
 
 after_fork_in_child(_end_lost_threads_calls)

@@ -7,6 +7,7 @@
 #include <dlfcn.h>
 #include <fenv.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -93,6 +94,18 @@ static void tr_after_fork_in_child(void) {
   if (tr_is_forking) PyOS_AfterFork_Child(), PyEval_SaveThread();  // Its one thread keeps its state.
 }
 
+// The first import of `signal`, by whatever module, takes SIGINT if it has its default action.
+static void tr_leave_sigint_to_host(void) {
+  struct sigaction before;
+  sigaction(SIGINT, NULL, &before);
+  PyObject* module = PyImport_ImportModule("_signal");
+  if (module && before.sa_handler == SIG_DFL) {
+    Py_XDECREF(PyObject_CallMethod(module, "signal", "iN", SIGINT, PyObject_GetAttrString(module, "SIG_DFL")));
+  }
+  Py_XDECREF(module);
+  PyErr_Clear();
+}
+
 static bool tr_start_interpreter(void) {
   if (access(TR_PYTHON, X_OK)) return tr_fail("it has been moved or removed");
   tr_make_global(Py_InitializeFromConfig);
@@ -110,6 +123,7 @@ static bool tr_start_interpreter(void) {
   if (!PyStatus_Exception(status)) status = Py_InitializeFromConfig(&config);
   PyConfig_Clear(&config);
   if (PyStatus_Exception(status)) return tr_fail(status.err_msg ? status.err_msg : "it exited");
+  tr_leave_sigint_to_host();
   static const char* const search_path[] = {TR_SEARCH_PATH};
   for (int k = 0; search_path[k]; k++) {
     PyObject* folder = PyUnicode_DecodeFSDefault(search_path[k]);
