@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import tailrace as tr
-from tailrace.core import locks, signals
+from tailrace.core import locks, registry, signals
 from tailrace.runtime.dispatcher import dispatching
 from tailrace.runtime.native import Native
 from tests.support.moments import interrupted, on_another_thread, run_with
@@ -352,10 +352,12 @@ def test_a_child_works_while_another_thread_imports_traces_and_compiles():
 def test_a_family_whose_import_was_cut_short_is_declared_again():
     code = """
         import sys, tailrace as tr
+        from tailrace.core import registry
         variable, rows = tr.Variable([0.0, 0.0]), tr.IndexedSlices([1.0], [1])
 
         def interrupt(frame, event, result):
             if frame.f_code.co_name == "declare" and getattr(result, "name", "") == "ResourceScatterAdd":
+                registry.find(result.name)
                 raise KeyboardInterrupt
 
         try:
@@ -365,6 +367,17 @@ def test_a_family_whose_import_was_cut_short_is_declared_again():
             print(variable.scatter_add(rows).numpy(), variable.scatter_sub(rows).numpy())
     """
     assert run_python(code) == "[0. 1.] [0. 0.]\n"
+
+
+def test_a_family_cannot_declare_an_op_twice(tmp_path, monkeypatch):
+    declaration = "declare('Twice', 'x: int32 -> y: int32', {}, kernel=lambda: abs)\n"
+    source = "from tailrace.core.registry import declare\n" + declaration * 2
+    (tmp_path / "careless_family.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(registry, "_declared", {})
+    monkeypatch.setattr(registry, "_homes", {"Twice": "careless_family"})
+    with pytest.raises(tr.errors.AlreadyExistsError):
+        registry.find("Twice")
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it calls the C library")

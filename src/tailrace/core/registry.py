@@ -5,7 +5,9 @@ Installed plugins are loaded by `discover`, which is called only where a missing
 """
 
 import importlib
+import sys
 from collections.abc import Callable, Iterable, Mapping
+from types import FrameType, ModuleType
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -21,6 +23,7 @@ _PARTS = ("kernel", "shape", "expr", "grad", "effect", "moves")
 PRIVATE_OPS = ("_DeadTensor", "_Magnitude", "_RealFFT")
 
 _declared: dict[str, OpDef] = {}
+_declarers: dict[str, ModuleType | None] = {}  # the module whose import declared each op
 _homes: dict[str, str] = {}
 _imported: set[str] = set()  # the families that are known to be whole
 _waiting: dict[str, "WeakKeyDictionary[Any, Callable[[Any], object]]"] = {}
@@ -43,16 +46,31 @@ def declare(name: str, signature: str, attrs: Mapping[str, Any], **parts: Any) -
     return add(OpDef(name, signature, attrs, **parts))
 
 
+def _is_being_imported(module: ModuleType | None) -> bool:
+    return getattr(getattr(module, "__spec__", None), "_initializing", False)
+
+
+def _running_import() -> ModuleType | None:
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    module = sys.modules.get(frame.f_globals.get("__name__", "")) if frame else None
+    return module if _is_being_imported(module) else None
+
+
+def _is_abandoned(name: str) -> bool:
+    """Python forgets a module whose import was cut short, so the next import declares its ops again."""
+    return (module := _declarers.get(name)) is not None and sys.modules.get(module.__name__) is not module
+
+
 def add(definition: OpDef) -> OpDef:
     global has_plugin_ops
     name = definition.name
     with _lock:
-        # A module whose import was interrupted runs again, and then replaces what it had declared.
-        is_settled = definition.is_plugin or _homes.get(name) in _imported
-        if is_settled and (name in _declared or name in _homes):
+        if (definition.is_plugin and name in _homes) or (name in _declared and not _is_abandoned(name)):
             raise AlreadyExistsError(f"op {name} is already declared")
         definition.grad = _early_gradients.pop(name, definition.grad)
-        _declared[name] = definition
+        _declared[name], _declarers[name] = definition, _running_import()
         has_plugin_ops |= definition.is_plugin
         waiting = list(_waiting.pop(name, {}).items())
     for holder, refresh in waiting:
@@ -73,8 +91,8 @@ def op(signature: str, /, **attrs: Any) -> Callable[[_Class], _Class]:
 
 @uninterrupted
 def _import_family(module: str) -> None:
-    importlib.import_module(module)
-    _imported.add(module)
+    if not _is_being_imported(importlib.import_module(module)):  # Its own import may look up an op.
+        _imported.add(module)
 
 
 def find(name: str) -> OpDef | None:
