@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -49,6 +50,7 @@ def assert_runs_and_differentiates(f, model):
 def install(tmp_path, monkeypatch):
     """Makes a package with one module and one entry point look installed."""
     monkeypatch.setattr(entry_points, "_is_loaded", False)
+    monkeypatch.setattr(entry_points, "_tried", set())
     monkeypatch.syspath_prepend(tmp_path)
     names = []
 
@@ -102,6 +104,27 @@ def test_a_broken_plugin_is_named(install, source):
     for _ in range(2):
         with pytest.raises(errors.OpError, match=r"plugin 'broken' .* failed to load: .*no_such_module"):
             model(X)
+
+
+def test_ctrl_c_stops_a_plugins_import_and_the_next_lookup_begins_it_again(install, monkeypatch):
+    install("first", "import tailrace as tr\ndef register(): tr.plugins.register_op('First')", ":register")
+    source = """if True:
+        import os, signal, tailrace as tr
+        tr.plugins.register_op("Early")
+        if os.environ.pop("HANGS", None):
+            signal.raise_signal(signal.SIGINT)
+            raise SystemExit("it went on")
+        tr.plugins.register_op("Late")
+    """
+    install("slow", source)
+    monkeypatch.setenv("HANGS", "1")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            entry_points.load_all()
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert tr.raw_ops.Late.__name__ == "Late" and not entry_points.failures
 
 
 def load_text(tmp_path, text):

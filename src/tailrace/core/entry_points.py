@@ -11,12 +11,12 @@ from contextvars import Context
 from importlib import metadata
 
 from tailrace.core.locks import ThreadFlag, new_lock
-from tailrace.core.signals import uninterrupted
 
 GROUP = "tailrace.ops"
 
 failures: list[str] = []
 _is_loaded = False
+_tried: set[tuple[str, str]] = set()  # After Ctrl-C, the next call goes on with the others.
 _lock, _loading = new_lock(), ThreadFlag()
 
 
@@ -32,10 +32,11 @@ def load_all() -> None:
             _loading.is_set = False
 
 
-@uninterrupted
 def _load_each() -> None:
     global _is_loaded
     for entry in sorted(metadata.entry_points(group=GROUP), key=lambda entry: entry.name):
+        if (entry.name, entry.value) in _tried:
+            continue
         try:
             Context().run(_load, entry)  # Outside any trace or tape that met the missing op.
         except (Exception, SystemExit) as error:
@@ -44,6 +45,7 @@ def _load_each() -> None:
                 f"plugin {entry.name!r} ({entry.value}){package} failed to load: "
                 f"{type(error).__name__}: {error}"
             )
+        _tried.add((entry.name, entry.value))
     _is_loaded = True
 
 
