@@ -29,7 +29,7 @@ from tailrace.formats.files import AnyPath
 
 LEASE_SECONDS = 30.0
 _RENEWALS_PER_LEASE = 6
-_LONGEST_NAME_BYTES = 180  # Longer names that begin alike share their turns.
+_LONGEST_NAME_BYTES = 180
 # The name, and then the time of arrival, the machine, the process and a random number.
 _CLAIM = re.compile(r"\.(.*)\.([0-9a-f]{16})-([0-9a-f]{12})-([0-9]{1,9})-[0-9a-f]{8}\.lock", re.DOTALL)
 
@@ -93,7 +93,10 @@ def claimed_name(name: str) -> str | None:
 
 
 def _shortened(name: str) -> str:
-    return os.fsencode(name)[:_LONGEST_NAME_BYTES].decode(errors="ignore")
+    if len(whole := os.fsencode(name)) <= _LONGEST_NAME_BYTES:
+        return whole.decode(errors="ignore")
+    digest = hashlib.sha256(os.fsencode(name.casefold())).hexdigest()[:16]
+    return whole[: _LONGEST_NAME_BYTES - len(digest)].decode(errors="ignore") + digest
 
 
 class _Claim:
