@@ -25,6 +25,7 @@ from typing import Any, TypeVar
 
 _Result = TypeVar("_Result")
 _MOST_SECONDS_FOR_IMPORTS = 20.0  # One may itself be waiting for the thread that forks.
+_PAUSE_SECONDS = 0.002
 
 # A WeakSet's callback is Python code, which could swallow Ctrl-C.
 _locks: set[weakref.ref[RLock]] = set()
@@ -93,6 +94,15 @@ def _frames_of_other_threads() -> list[FrameType]:
     return list(frames.values())
 
 
+def _let_imports_run() -> None:
+    """`logging` may have taken its lock for this fork already, and many modules get a logger as they load."""
+    lock = getattr(sys.modules.get("logging"), "_lock", None)
+    try:
+        threading.Condition(lock).wait(_PAUSE_SECONDS)  # It lets go of the lock meanwhile.
+    except RuntimeError:  # This thread does not hold it.
+        time.sleep(_PAUSE_SECONDS)
+
+
 def _before_fork() -> None:
     held = _forking.held = ExitStack()
     _forking.is_alone = False
@@ -107,7 +117,7 @@ def _before_fork() -> None:
         if (awaited == awaited_by_fork and not is_importing) or time.monotonic() > deadline:
             break
         held.close()
-        time.sleep(0.002)
+        _let_imports_run()
     _forking.is_alone = not _frames_of_other_threads()
 
 
