@@ -349,6 +349,36 @@ def test_a_child_works_while_another_thread_imports_traces_and_compiles():
     assert run_python(code) == "{0}\n"
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_a_fork_waits_for_an_import_that_gets_a_logger(tmp_path):
+    (tmp_path / "client.py").write_text(
+        "import __main__, logging, time; __main__.has_begun.set(); time.sleep(0.2); logging.getLogger('a')"
+    )
+    code = f"""
+        import os, sys, threading, tailrace, logging
+        from tailrace.core import extras
+        sys.path.append({str(tmp_path)!r})
+        has_begun = threading.Event()
+        threading.Thread(target=extras.import_module, args=["client"]).start()
+        has_begun.wait()
+        if not (child := os.fork()):
+            os._exit(sys.modules["client"].__spec__._initializing)
+        print(os.waitpid(child, 0)[1])
+    """
+    assert run_python(code) == "0\n"
+
+
+def test_an_interrupted_restore_assigns_every_value_or_none(tmp_path):
+    counters = Counters()
+    checkpoint = tr.train.Checkpoint(plain=counters.plain, rows=counters.rows, table=counters.table)
+    counters.everything()
+    checkpoint.read(prefix := checkpoint.write(tmp_path / "early"))
+    counters.everything()
+    for moment in interrupted(lambda: checkpoint.read(prefix), step=23):
+        assert len(counters.of_everything()) == 1, f"torn at moment {moment}"
+        counters.everything()
+
+
 def test_a_family_whose_import_was_cut_short_is_declared_again():
     code = """
         import sys, tailrace as tr

@@ -13,7 +13,7 @@ import pytest
 import tailrace as tr
 from tailrace import errors
 from tailrace.formats import files, folders, turns
-from tailrace.formats.checkpoint import bundle, reader, writer
+from tailrace.formats.checkpoint import bundle, reader, state, writer
 from tests.saving.test_crash_safety import manage, newest, restored, save, version, write
 
 FORK = multiprocessing.get_context("fork")
@@ -62,6 +62,23 @@ def as_another_machine():
 def how(request, tmp_path):
     request.param(tmp_path, 1)
     return request.param
+
+
+@pytest.mark.parametrize("stem", ["x" * 200, "名" * 70], ids=["ascii", "wide"])
+def test_a_save_under_a_long_name_does_not_meet_itself(tmp_path, stem):
+    prefix = tr.train.Checkpoint(v=tr.Variable(1.0)).save(tmp_path / stem)
+    assert tr.train.latest_checkpoint(tmp_path) == prefix and not hidden(tmp_path)
+
+
+@pytest.mark.parametrize("place", [(state, "write_state"), (writer, "remove_checkpoint")], ids=lambda x: x[1])
+def test_ctrl_c_leaves_no_checkpoint_that_the_manager_never_removes(tmp_path, monkeypatch, place):
+    manager = tr.train.CheckpointManager(tr.train.Checkpoint(v=tr.Variable(1.0)), tmp_path, max_to_keep=1)
+    manager.save()
+    before(monkeypatch, *place, lambda: signal.default_int_handler(signal.SIGINT, None))
+    with pytest.raises(KeyboardInterrupt):
+        manager.save()
+    last = manager.save()
+    assert [str(path) for path in tmp_path.glob("*.index")] == [f"{last}.index"]
 
 
 @pytest.mark.parametrize("is_one_machine", [True, False])

@@ -13,7 +13,6 @@ from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.errors import (
     InvalidArgumentError,
     NotFoundError,
-    OpError,
     PermissionDeniedError,
     UnimplementedError,
     listing,
@@ -132,11 +131,12 @@ class Checkpoint(Trackable):
         _require_eager("save")
 
         def count_and_save() -> None:
-            counts.append(int(self.save_counter.assign_add(1)))
+            before = int(self.save_counter)
             try:
+                counts.append(int(self.save_counter.assign_add(1)))
                 save(counts[0])
-            except OpError:
-                self.save_counter.assign_sub(1)
+            except BaseException:  # The next save takes its number, and so replaces what it has left.
+                self.save_counter.assign(before)
                 raise
             then()
 

@@ -118,12 +118,13 @@ class CheckpointManager:
 
     def _retire(self, prefixes: list[str]) -> None:
         for prefix in prefixes:
-            saved_at = self._times.pop(prefix)
+            saved_at = self._times[prefix]
             if self._hours and saved_at - self._hours * 3600 >= self._last_preserved:
                 self._last_preserved = saved_at
             else:
                 deferred.release(prefix)
                 writer.remove_checkpoint(prefix)
+            del self._times[prefix]  # Only now, so that the next save removes what Ctrl-C has spared.
         self._record(self._times)
 
     def _record(self, times: dict[str, float]) -> None:

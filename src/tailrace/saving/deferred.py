@@ -19,6 +19,7 @@ from tailrace.core.dtypes import Array
 from tailrace.core.errors import OpError
 from tailrace.core.locks import ThreadFlag, new_lock
 from tailrace.core.resources import VariableState, changes
+from tailrace.core.signals import uninterrupted
 from tailrace.formats import files
 from tailrace.formats.checkpoint import bundle
 from tailrace.saving.matching import Matches, Pair, Search
@@ -98,6 +99,7 @@ def begin(matches: Matches, first: Search, root: Any) -> None:
     """Assign what the first search found, and go on from there."""
     assign = first.read()
 
+    @uninterrupted
     def start() -> None:
         assign()
         new = Pending(matches, root)

@@ -9,6 +9,7 @@ from tailrace.api.optimizer import Optimizer
 from tailrace.api.trackable import Trackable
 from tailrace.api.variable import Variable
 from tailrace.core.dtypes import Array
+from tailrace.core.signals import uninterrupted
 from tailrace.saving.objects import children_of, identity, state_of
 from tailrace.saving.stored_graph import StoredGraph
 
@@ -146,6 +147,7 @@ class Search:
         with self._stored.reading_ahead(key for _, keys in wanted for key in keys):
             values: list[list[Array]] = [list(map(self._stored.read, keys)) for _, keys in wanted]
 
+        @uninterrupted
         def assign() -> None:
             for pair in self.found.values():
                 self._matches.add(pair.value, pair.number)
