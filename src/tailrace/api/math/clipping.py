@@ -9,6 +9,7 @@ from tailrace.api.math.reductions import reduce_sum
 from tailrace.api.wrapping import as_tensor, elementwise, invalid, values_of, with_values
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.scope import PLAIN, current
 from tailrace.core.tensor import Operand, Tensor
 
 
@@ -26,6 +27,8 @@ def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | 
 
 def root_of_squares(squares: Tensor, name: str | None = None) -> Tensor:
     """A square root whose gradient at 0 is 0, not infinite."""
+    if current() is PLAIN:  # Nothing will ask for a gradient.
+        return raw.Sqrt(squares, name=name)
     is_zero = raw.Equal(squares, raw.ZerosLike(squares))
     root = raw.Sqrt(squares + converted(is_zero, squares.dtype))
     return raw.Mul(root, converted(~is_zero, squares.dtype), name=name)
