@@ -1,11 +1,13 @@
 """`tr.device` and `tr.executing_eagerly`."""
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
+from tailrace.core.blocks import Block
 from tailrace.core.device_spec import DeviceSpec, merge_names
 from tailrace.core.errors import UnimplementedError
-from tailrace.core.scope import current
+from tailrace.core.scope import current, switch
 from tailrace.runtime.dispatcher import choose
 
 
@@ -14,20 +16,21 @@ class LogicalDevice(NamedTuple):
     device_type: str
 
 
-class _DeviceBlock(AbstractContextManager[None]):
-    """It may be entered again, also inside itself."""
-
+class _DeviceBlock(Block[None]):
     def __init__(self, name: str | None) -> None:
         self._name = name
-        self._outer: list[str] = []
 
-    def __enter__(self) -> None:
-        outer = current().device
-        choose("" if self._name is None else merge_names(outer, self._name))
-        self._outer.append(outer)
-
-    def __exit__(self, *_: object) -> None:
-        choose(self._outer.pop())
+    def _inside(self) -> Iterator[None]:
+        outer = current()
+        choose("" if self._name is None else merge_names(outer.device, self._name))
+        inner = current()
+        try:
+            yield
+        finally:
+            if current() is inner:
+                switch(outer)
+            else:  # A tape may have ended inside the block.
+                choose(outer.device)
 
 
 def device(device_name: Any) -> AbstractContextManager[None]:

@@ -1,8 +1,9 @@
 """The state of a variable on a foreign device, for code such as checkpoints that uses states directly."""
 
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
 
+from tailrace.core.blocks import block
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.resources import VariableState
@@ -18,9 +19,9 @@ class ForeignState(VariableState):
     def __init__(self, name: str, dtype: DType, shape: Shape, handle: Tensor) -> None:
         super().__init__(name, dtype, shape)
         self.handle = handle
-        del VariableState.all[id(self)]  # That is for finding local memory.
+        VariableState.all.remove(weakref.ref(self))  # That is for finding local memory.
 
-    @contextmanager
+    @block
     def _there(self) -> Iterator[None]:
         with init_scope(), dispatching(self.handle.device):
             yield

@@ -3,7 +3,6 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from enum import StrEnum
 from typing import Any, Self
 
@@ -16,6 +15,7 @@ from tailrace.api.variable import Variable
 from tailrace.autodiff.backprop import Gradients, dense
 from tailrace.autodiff.tape import Tape
 from tailrace.core import dispatch, nest, registry
+from tailrace.core.blocks import Block, block
 from tailrace.core.bound import BoundOp, is_differentiable
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import Array, DType
@@ -94,7 +94,7 @@ def _finished(found: Gradients, sources: Sequence[Tensor], unconnected: str) -> 
     ]
 
 
-class GradientTape:
+class GradientTape(Block["GradientTape"]):
     """Records the ops that run inside `with`, to give gradients afterwards.
 
     It watches each trainable variable that is used, and the tensors passed to `watch`. Unless it is
@@ -102,31 +102,40 @@ class GradientTape:
     """
 
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
-        self._persistent, self._watches_variables = persistent, watch_accessed_variables
+        self._persistent = persistent
         self._tape = Tape(watch_accessed_variables)
         self._is_spent = False
         self._scopes: tuple[Scope, Scope] | None = None  # before and after it began to record
 
-    def __enter__(self) -> Self:
+    def _inside(self) -> Iterator[Self]:
         if self._scopes:
             raise FailedPreconditionError("the tape is recording already").also(ValueError)
+        try:
+            self._start()
+            yield self
+        finally:
+            scopes, self._scopes = self._scopes, None
+            self._leave(scopes)
+
+    def _start(self) -> None:
         if self._is_spent:
             self.reset()
         outer = current()
         inner = Scope(outer.base, outer.literal, outer.graph, outer.device, (*outer.layers, self._tape))
         self._scopes = outer, inner
         switch(inner)
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        if self._scopes:
-            (outer, inner), now, self._scopes = self._scopes, current(), None
-            # Tapes need not end in the order in which they began.
-            switch(
-                outer
-                if now is inner
-                else now.replace(layers=tuple(x for x in now.layers if x is not self._tape))
-            )
+    def _stop(self) -> None:
+        if scopes := self._scopes:
+            self._scopes = None
+            self._leave(scopes)
+
+    def _leave(self, scopes: tuple[Scope, Scope] | None) -> None:
+        now = current()
+        if scopes and now is scopes[1]:
+            switch(scopes[0])
+        elif self._tape in now.layers:  # Tapes need not end in the order in which they began.
+            switch(now.replace(layers=tuple(x for x in now.layers if x is not self._tape)))
 
     def watch(self, tensor: Any) -> None:
         for x in [tensor] if type(tensor) is Tensor else nest.flatten(tensor)[0]:
@@ -137,23 +146,20 @@ class GradientTape:
 
     def reset(self) -> None:
         """Forget what has been recorded and watched."""
-        was_recording = self._scopes is not None
-        self.__exit__()
-        self._tape, self._is_spent = Tape(self._watches_variables), False
-        if was_recording:
-            self.__enter__()
+        self._tape.forget()
+        self._is_spent = False
 
-    @contextmanager
+    @block
     def stop_recording(self) -> Iterator[None]:
         if not self._scopes:
             raise FailedPreconditionError("the tape is not recording").also(RuntimeError)
-        self.__exit__()
+        self._stop()
         try:
             yield
         finally:
-            self.__enter__()
+            self._start()
 
-    @contextmanager
+    @block
     def _answering(self) -> Iterator[Callable[..., Any]]:
         """Yields a function that is `gradient`, but may be called again and again."""
         self._begin_answer()
@@ -168,7 +174,7 @@ class GradientTape:
                 "the tape has given its gradients already", fix="make it with persistent=True to ask again"
             ).also(RuntimeError)
         if not self._persistent:
-            self.__exit__()
+            self._stop()
 
     def _end_answer(self) -> None:
         if not self._persistent:

@@ -1,12 +1,13 @@
 """`tr.name_scope`, `tr.control_dependencies`, `tr.group` and `tr.no_op`."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
 from typing import Any
 
 from tailrace.core import nest
+from tailrace.core.blocks import Block
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.scope import current
@@ -14,23 +15,17 @@ from tailrace.graph.operation import Operation
 from tailrace.graph.settings import current_prefix, prefixed
 
 
-class name_scope:
+class name_scope(Block[str]):
     """Inside this block, the names of new nodes and variables start with `name/`. It gives the prefix."""
 
     def __init__(self, name: str) -> None:
         if not isinstance(name, str):
             raise InvalidArgumentError(f"the name of a scope must be text, not {name!r}").also(ValueError)
         self.name = name
-        self._open: list[AbstractContextManager[str]] = []
 
-    def __enter__(self) -> str:
-        block = prefixed(current().graph, self.name)
-        prefix = block.__enter__()
-        self._open.append(block)
-        return prefix
-
-    def __exit__(self, *_: object) -> None:
-        self._open.pop().__exit__(None, None, None)
+    def _inside(self) -> Iterator[str]:
+        with prefixed(current().graph, self.name) as prefix:
+            yield prefix
 
 
 def get_current_name_scope() -> str:

@@ -1,7 +1,7 @@
 """TF1's `Session`: structures of tensors, operations, variables and names, run on a `GraphSession`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from tailrace.api.default_graph import get_default_graph
 from tailrace.api.session_values import fed_parts, value_of
 from tailrace.core import dtypes, nest, protos
+from tailrace.core.blocks import Block, block
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
 from tailrace.core.scope import PLAIN, entered
@@ -61,7 +62,7 @@ def _next_value(results: Iterator[Array]) -> Any:
     return value if (value := next(results)).ndim else value[()]
 
 
-class Session:
+class Session(Block["Session"]):
     """Runs parts of a graph, and holds the values of its variables. Inside `with`, both are the defaults."""
 
     def __init__(self, target: str = "", graph: Graph | None = None, config: Any = None) -> None:
@@ -75,7 +76,6 @@ class Session:
         self.graph = get_default_graph() if graph is None else graph
         config = protos.ConfigProto(allow_soft_placement=True) if config is None else config
         self._session = GraphSession(self.graph, config)
-        self._blocks: list[ExitStack] = []
         self._plans: dict[Any, _Fetches] = {}
         self._feedable: dict[Any, SymbolicTensor] = {}
 
@@ -157,7 +157,7 @@ class Session:
     def close(self) -> None:
         self._session.close()
 
-    @contextmanager
+    @block
     def as_default(self) -> Iterator[Self]:
         """Inside this block, `tensor.eval()` and `operation.run()` use it."""
         token = default_session.set(self)
@@ -166,14 +166,12 @@ class Session:
         finally:
             default_session.reset(token)
 
-    def __enter__(self) -> Self:
-        self._blocks.append(blocks := ExitStack())
-        blocks.enter_context(self.graph.as_default())
-        return blocks.enter_context(self.as_default())
-
-    def __exit__(self, *_: object) -> None:
-        self._blocks.pop().close()
-        self.close()
+    def _inside(self) -> Iterator[Self]:
+        with self.graph.as_default(), self.as_default():
+            try:
+                yield self
+            finally:
+                self.close()
 
 
 class InteractiveSession(Session):

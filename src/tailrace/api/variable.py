@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from enum import Enum
 from typing import Any, NoReturn, Self
 
@@ -10,6 +10,7 @@ from tailrace.api.devices import device
 from tailrace.api.foreign_state import ForeignState
 from tailrace.api.trackable import announce
 from tailrace.core import shapes
+from tailrace.core.blocks import block
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
 from tailrace.core.indexing import get_item, slice_arguments
@@ -232,7 +233,7 @@ class Variable(Operand):
         return f"<tr.Variable {self.name!r} shape={self.shape} dtype={self.dtype}{value}>"
 
 
-@contextmanager
+@block
 def _creation_scope() -> Iterator[None]:
     """Outside any function that is being traced, but on the device that is named inside it."""
     requested = current().device

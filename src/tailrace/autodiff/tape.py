@@ -32,6 +32,10 @@ class Tape:
         if self._watches_variables:
             self.watch(handle)
 
+    def forget(self) -> None:
+        for held in (self._tracked, self.records, self.handles, self._watched):
+            held.clear()
+
     def tracks(self, x: Tensor) -> bool:
         return id(x) in self._tracked
 

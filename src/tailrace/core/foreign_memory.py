@@ -85,5 +85,5 @@ def _owner(array: Array) -> Array:
 @lru_cache(1)
 def _held_by_variables(version: int) -> "weakref.WeakValueDictionary[int, Array]":
     """By identity. It holds until any variable is written, so that writing need keep no account."""
-    values = (state.value for ref in VariableState.all.valuerefs() if (state := ref()) is not None)
+    values = (state.value for ref in VariableState.all.copy() if (state := ref()) is not None)
     return weakref.WeakValueDictionary({id(x): x for x in (_owner(x) for x in values if x is not None)})

@@ -18,9 +18,27 @@ ALIGNMENT = 64  # A cache line, and the widest vector load.
 RECYCLED_FROM = 1 << 20  # bytes
 _MOST_IDLE_BYTES = 64 << 20
 
-# Oldest first. Only atomic operations touch it, since a block can come back in any thread at any time.
-_idle: deque[Array] = deque()
-_lent: set[int] = set()  # the identities of the arrays that blocks have been given out as
+
+class _Loan(weakref.ref[Array]):
+    """Refers to the array that a block has been given out as."""
+
+    block: Array
+
+
+class _Lent(np.ndarray):
+    """A view of a block, which lives as long as the array that was made of it."""
+
+    loan: _Loan
+
+
+# Only atomic operations touch these, since a block can come back in any thread at any time.
+_idle: deque[Array] = deque()  # oldest first
+# Blocks come back through `append`, since Python code would swallow Ctrl-C. So each range of sizes, by its
+# number of bits, has a limit of its own until the next is taken.
+_returned: dict[int, deque[Any]] = {
+    bits: deque(maxlen=_MOST_IDLE_BYTES >> bits)
+    for bits in range((RECYCLED_FROM - 1).bit_length(), _MOST_IDLE_BYTES.bit_length())
+}
 
 
 def allocate(size: int) -> Array:
@@ -34,15 +52,20 @@ def recycled(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     size = math.prod(shape) * dtype.itemsize
     if not RECYCLED_FROM <= size <= _MOST_IDLE_BYTES:
         return np.empty(shape, dtype)
-    block = _take(size)
-    root = np.frombuffer(block.data, dtype)  # Every view of the result refers to it.
-    _lent.add(id(root))
-    weakref.finalize(root, _give_back, block, id(root)).atexit = False
+    lent = (block := _take(size)).view(_Lent)
+    root = np.frombuffer(lent.data, dtype)  # Every view of the result refers to it.
+    lent.loan = _Loan(root, _returned[(size - 1).bit_length()].append)
+    lent.loan.block = block
     return root.reshape(shape)
 
 
 def _take(size: int) -> Array:
     try:
+        for loans in _returned.values():
+            while loans:
+                _idle.append(loans.popleft().block)
+        while sum(map(len, list(_idle))) > _MOST_IDLE_BYTES:
+            _idle.popleft()
         for _ in range(len(_idle)):
             if len(block := _idle.pop()) == size:
                 return block
@@ -52,16 +75,6 @@ def _take(size: int) -> Array:
     return allocate(size)
 
 
-def _give_back(block: Array, root: int) -> None:
-    _lent.discard(root)
-    _idle.append(block)
-    try:
-        while sum(map(len, list(_idle))) > _MOST_IDLE_BYTES:
-            _idle.popleft()
-    except IndexError:
-        pass
-
-
 def is_unshared(array: Array, like: object) -> bool:
     """Whether only its caller can reach the array's memory. That holds `like`, a new object, just as it."""
     if sys.getrefcount(array) != sys.getrefcount(like) or not array.flags.carray:
@@ -69,4 +82,5 @@ def is_unshared(array: Array, like: object) -> bool:
     if array.base is None:
         return array.flags.owndata
     only_view = np.empty(1)[:]
-    return id(array.base) in _lent and sys.getrefcount(array.base) == sys.getrefcount(only_view.base)
+    is_lent = type(getattr(getattr(array.base, "base", None), "obj", None)) is _Lent
+    return is_lent and sys.getrefcount(array.base) == sys.getrefcount(only_view.base)

@@ -36,7 +36,8 @@ changes = _Changes()
 class VariableState:
     """A variable's current value. An array that anything else refers to is never changed, but replaced."""
 
-    all: ClassVar["weakref.WeakValueDictionary[int, VariableState]"] = weakref.WeakValueDictionary()
+    # A WeakSet's callback is Python code, which could swallow Ctrl-C.
+    all: ClassVar[set["weakref.ref[VariableState]"]] = set()
 
     def __init__(self, name: str, dtype: DType, shape: Shape) -> None:
         self.name, self.dtype, self.shape = name, dtype, shape
@@ -46,7 +47,7 @@ class VariableState:
         self.why_empty = "nothing has been assigned to it"
         self.lock = new_lock()  # Held across a read, a change and a write.
         self._is_watched = self._is_changing = False
-        VariableState.all[id(self)] = self
+        VariableState.all.add(weakref.ref(self, VariableState.all.discard))
 
     def static(self) -> Static:
         """That of its handle."""

@@ -6,10 +6,10 @@ and ops can tell so with one comparison.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
+from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias, TypeVar
 
+from tailrace.core.blocks import block, setting
 from tailrace.core.bound import BoundOp
 from tailrace.core.eager import run_eagerly
 from tailrace.core.tensor import Tensor
@@ -52,11 +52,11 @@ class Scope:
 
 
 PLAIN = Scope(run_eagerly, Tensor.as_tensor)
-_scope = ContextVar("scope", default=PLAIN)
+_scope = setting("scope", PLAIN)
 current, switch = _scope.get, _scope.set
 
 
-@contextmanager
+@block
 def entered(scope: Scope) -> Iterator[Scope]:
     token = _scope.set(scope)
     try:
@@ -89,7 +89,7 @@ class _Interceptor:
         return self._handler
 
 
-@contextmanager
+@block
 def intercept(handler: Handler) -> Iterator[Handler]:
     """Send every op to the handler. Yields the handler that it replaces."""
     outer = current().handler

@@ -4,12 +4,12 @@ The methods that have TensorFlow's names are in `surface`.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Self
 
 import numpy as np
 
 from tailrace.core import registry
+from tailrace.core.blocks import block
 from tailrace.core.bound import BoundOp
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, OutOfRangeError
 from tailrace.core.opdef import Attrs, OpDef
@@ -122,7 +122,7 @@ class Graph(GraphSurface):
             raise x.escaped()
         return x.output
 
-    @contextmanager
+    @block
     def as_default(self) -> Iterator[Self]:
         """Inside this block, ops add nodes to the graph rather than run."""
         with entered(self.scope()):
@@ -139,7 +139,7 @@ class Graph(GraphSurface):
             raise error.also(ValueError).at(f"op {bound.op.name}") from None
         return [self.symbol(x) for x in node.outputs]
 
-    @contextmanager
+    @block
     def replaying(self) -> Iterator[None]:
         """Inside this block, nodes come from a function that need not suit its arguments unless it runs."""
         before, self.deferred = self.deferred, Deferred.BAD_SHAPES

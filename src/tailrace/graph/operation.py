@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tailrace.core import dtypes, protos
 from tailrace.core.attrs import REQUIRED
+from tailrace.core.blocks import setting
 from tailrace.core.errors import InvalidArgumentError, NotFoundError
 from tailrace.graph.nodes import Node
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from tailrace.graph.graph import Graph
     from tailrace.graph.symbolic import SymbolicTensor
 
-default_session: ContextVar[Any] = ContextVar("default_session", default=None)
+default_session: ContextVar[Any] = setting("default_session", None)
 
 
 def run_in_session(fetch: Any, feed_dict: Mapping[Any, Any] | None, session: Any) -> Any:

@@ -4,12 +4,12 @@ Each graph has settings of its own, and eager code has those of the graph None.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from tailrace.core import protos
+from tailrace.core.blocks import block, setting
 from tailrace.core.scope import current
 from tailrace.graph.names import check_node_name
 from tailrace.graph.nodes import Node
@@ -23,14 +23,14 @@ class Settings(NamedTuple):
 
 
 NONE = Settings()
-_by_graph: ContextVar[Mapping[Any, Settings]] = ContextVar("settings", default=MappingProxyType({}))
+_by_graph: ContextVar[Mapping[Any, Settings]] = setting("settings", MappingProxyType({}))
 
 
 def settings_of(graph: Any) -> Settings:
     return _by_graph.get().get(graph, NONE)
 
 
-@contextmanager
+@block
 def changed(graph: Any, **changes: Any) -> Iterator[None]:
     token = _by_graph.set({**_by_graph.get(), graph: settings_of(graph)._replace(**changes)})
     try:
@@ -44,7 +44,7 @@ def full_name(graph: Any, name: str) -> str:
     return name[:-1] if name.endswith("/") else settings_of(graph).prefix + name
 
 
-@contextmanager
+@block
 def prefixed(graph: Any, name: str | None) -> Iterator[str]:
     """Yields the prefix, which in a graph no earlier block has had unless it is given with its slash."""
     prefix = ""

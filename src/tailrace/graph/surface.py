@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, cast
 
 from tailrace.core import protos, registry
+from tailrace.core.blocks import block
 from tailrace.core.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -211,7 +212,7 @@ class GraphSurface:
         added = () if op is None else self.nodes_behind([getattr(op, "handle", op)])
         return settings.changed(self, colocation=(*before, *added))
 
-    @contextmanager
+    @block
     def device(self, device_name_or_function: Any) -> Iterator[None]:
         """New nodes ask for this device. What its name leaves open is taken from the enclosing block."""
         from tailrace.core.device_spec import DeviceSpec, merge_names

@@ -1,9 +1,10 @@
 """Stop work from another thread."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any, Self
 
+from tailrace.core.blocks import block
 from tailrace.core.locks import new_lock
 from tailrace.runtime.dispatcher import active, dispatching
 
@@ -39,7 +40,7 @@ class CancellationManager:
                 self._callbacks.remove(callback)
             return is_registered
 
-    @contextmanager
+    @block
     def as_default(self) -> Iterator[Self]:
         """It governs the ops and functions that are started inside this block, as do any outer ones."""
         with dispatching(managers=(*active().managers, self)):

@@ -2,10 +2,11 @@
 
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any, Self
 
 from tailrace.core import dtypes, eager
+from tailrace.core.blocks import block
 from tailrace.core.bound import BoundOp
 from tailrace.core.cancellation import check_cancelled
 from tailrace.core.collectives import Exchange, default_exchange
@@ -111,7 +112,7 @@ class Context:
             check_cancelled()  # A queued op that had just begun.
             raise FailedPreconditionError("the context is closed")
 
-    @contextmanager
+    @block
     def as_default(self) -> Iterator[Self]:
         """The calling thread's ops run in it inside this block, whose end waits for its own executor."""
         with dispatching(chosen_context=self):

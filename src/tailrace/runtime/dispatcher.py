@@ -7,12 +7,12 @@ device, the base is `run_eagerly` and none of this runs.
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tailrace.core import dtypes, eager
+from tailrace.core.blocks import block
 from tailrace.core.bound import BoundOp
 from tailrace.core.cancellation import Cancellable, run_cancellably
 from tailrace.core.eager import run_eagerly
@@ -178,7 +178,7 @@ def choose(device: str | None = None, **choices: Any) -> None:
         switch(scope.replace(device=device))
 
 
-@contextmanager
+@block
 def dispatching(device: str | None = None, **choices: Any) -> Iterator[None]:
     """`choose` for one block. Only what it changed is put back, since a tape may end inside the block."""
     before = {field: getattr(active(), field) for field in choices}
@@ -190,7 +190,7 @@ def dispatching(device: str | None = None, **choices: Any) -> Iterator[None]:
         choose(device_before, **before)
 
 
-@contextmanager
+@block
 def device_policy(policy: str) -> Iterator[None]:
     """What happens, inside this block, to an input that is on another device than its op."""
     with dispatching(chosen_policy=checked_policy(policy)):

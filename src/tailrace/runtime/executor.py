@@ -11,9 +11,10 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Self
 
+from tailrace.core.blocks import block
 from tailrace.core.bound import BoundOp
 from tailrace.core.cancellation import run_cancellably
 from tailrace.core.errors import AbortedError, InternalError, InvalidArgumentError, OpError, fresh
@@ -46,7 +47,7 @@ class Executor:
         self._progress, self._stop = Progress(), _Stop()
         _executors[id(self)] = self
 
-    @contextmanager
+    @block
     def as_default(self) -> Iterator[Self]:
         """The calling thread's ops go to it inside this block, whose end waits for them as `wait` does."""
         try:

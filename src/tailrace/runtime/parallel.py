@@ -4,14 +4,14 @@ Its tensors hold one part per component. The parts of an op share a Launch, by w
 each other, and the first to fail cancels the rest.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
 from functools import cached_property, partial, reduce
 from typing import Any, Self
 
 from tailrace.core import dtypes, nest, shapes
+from tailrace.core.blocks import Block
 from tailrace.core.bound import BoundOp
 from tailrace.core.cancellation import run_cancellably, running
 from tailrace.core.collectives import Launch, acting_as, member
@@ -34,10 +34,8 @@ from tailrace.runtime.custom import CustomDevice, DeviceOp, summary_of
 from tailrace.runtime.devices import CpuDevice
 from tailrace.runtime.dispatcher import active, dispatching
 
-_blocks: ContextVar[tuple[AbstractContextManager[None], ...]] = ContextVar("blocks", default=())
 
-
-class ParallelDevice(CustomDevice):
+class ParallelDevice(CustomDevice, Block["ParallelDevice"]):
     """Inside `with device:`, ops, functions and variables exist once on each component."""
 
     def __init__(
@@ -57,16 +55,9 @@ class ParallelDevice(CustomDevice):
         self._remote = {d.name for d in devices if not (d.is_custom or isinstance(d, CpuDevice))}
         self.register(name, context)
 
-    def __enter__(self) -> Self:
-        block = self._placed()
-        block.__enter__()
-        _blocks.set((*_blocks.get(), block))
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        *outer, block = _blocks.get()
-        _blocks.set(tuple(outer))
-        block.__exit__(None, None, None)
+    def _inside(self) -> Iterator[Self]:
+        with self._placed():
+            yield self
 
     def _placed(self) -> AbstractContextManager[None]:
         _require_eager()

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 from tailrace.api.graphs.functions import FunctionDefinition
 from tailrace.core import dtypes
+from tailrace.core.blocks import block
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from tailrace.core.scope import PLAIN, current, entered, intercept
 from tailrace.core.shapes import TensorShape
@@ -65,7 +66,7 @@ class Execution(ABC):
 
 
 class EagerExecution(Execution):
-    @contextmanager
+    @block
     def as_default(self) -> Iterator[Self]:
         with entered(PLAIN) if current().graph else nullcontext():
             with (
