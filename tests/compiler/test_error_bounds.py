@@ -205,6 +205,27 @@ def test_a_filters_gradient_over_many_pixels_of_one_sign(shortfall):
     np.testing.assert_allclose(got, want, rtol=EPSILONS * 2.0**-23 * (shortfall < 1))
 
 
+@pytest.mark.parametrize("loudness", [1, 30, 100, 458])
+def test_flat_operands_of_one_sign_with_a_loud_tap(loudness):
+    """Every channel rounds alike, and at the border the loud tap meets only padding."""
+    method = convolution((1, 24, 24, 256), (3, 3, 256, 32), "winograd")
+    x, w = np.full(method.x, 0.7, np.float32), np.full(method.w, 0.01, np.float32)
+    w[0, 0, :, 0] *= loudness
+    (got,), found = run_natively(lambda x: method.op(x, w), x)
+    (want,) = Runner(lambda x, w: method.op(x, w), wide := [x.astype("f8"), w.astype("f8")], "never")(*wide)
+    assert any(method.shown in kernel.step.detail for kernel in found.kernels)
+    np.testing.assert_allclose(got, want, rtol=EPSILONS * 2.0**-23)
+
+
+def test_a_weight_that_is_not_finite_reaches_only_its_own_results_when_transposed():
+    method = transposed((1, 6, 6, 8), (3, 3, 8, 8), "", 1)
+    dy, w = np.ones(method.x, np.float32), np.ones(method.w, np.float32)
+    w[0, 0, 0, 0] = np.nan
+    got, want = (Runner(lambda dy: method.op(dy, w), [dy], mode)(dy)[0] for mode in ("always", "never"))
+    np.testing.assert_array_equal(got, want)
+    assert np.isnan(got).sum() == 5 * 5
+
+
 def test_a_scale_is_applied_after_the_sum(machine):
     rng = np.random.default_rng(0)
     x, w = (rng.integers(1, 4, shape).astype(np.float32) for shape in ((16, 64), (64, 32)))

@@ -158,6 +158,25 @@ def test_a_call_that_breaks_a_guard_gets_the_interpreters_answer(generalizing):
     assert len(generalizing) == 1
 
 
+def test_a_sum_that_turns_out_long_is_taken_in_parts(generalizing):
+    def gradient(x):
+        attrs = {"filter_sizes": [1, 1, 8, 1], "strides": [1] * 4, "padding": "VALID"}
+        return tr.raw_ops.DepthwiseConv2dNativeBackpropFilter(input=x, out_backprop=x, **attrs)
+
+    assert_agree(gradient, [[np.full((1, 1, n, 8), 0.1, np.float32)] for n in (21, 37, 40_001)])
+    assert len(generalizing) == 1
+
+
+def test_a_resize_may_fix_a_length_that_later_ops_still_see(generalizing):
+    def enlarged(x):
+        x.set_shape([None, None, None, 8])
+        y = tr.image.resize(x, tr.shape(x)[1:3] * 2, "nearest")
+        return tr.matmul(y, tr.tanh(y), transpose_b=True)
+
+    assert_agree(enlarged, [[noise(*shape, 8)] for shape in [(2, 3, 4), (3, 5, 7), (4, 5, 7), (2, 6, 6)]])
+    assert len(generalizing) == 1
+
+
 def test_a_squeeze_sees_a_length_of_one(generalizing):
     assert_agree(lambda x: tr.squeeze(tr.exp(x)) * 2, [[noise(n, 1, 3)] for n in (5, 3, 1, 4)])
 

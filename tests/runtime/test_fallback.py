@@ -3,8 +3,11 @@
 import gc
 import json
 import os
+import platform
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -123,6 +126,20 @@ def test_bench_says_why_the_compiler_cannot_start(cause):
         pytest.skip("this kernel cannot forbid executable memory")
     assert any(cause in node["reason"] for node in json.loads(auto.stdout)["interpreted"])
     assert always.returncode == 1 and cause in always.stderr and "Traceback" not in always.stderr
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or platform.machine() != "x86_64", reason="stacks may be no smaller"
+)
+def test_a_thread_with_a_small_stack_does_not_compile():
+    run, before = Runner(layer, [noise(3, 8)], "auto"), threading.stack_size(64 << 10)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(assert_answers, run, [3, 3, 3]).result()
+    finally:
+        threading.stack_size(before)
+    assert all("stack" in reason for reason in run.profile(noise(3, 8)).interpreted.values())
+    assert not run.profile(noise(3, 8)).kernels
 
 
 def test_a_compilation_leaves_no_expressions_behind():

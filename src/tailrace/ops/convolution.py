@@ -31,7 +31,7 @@ from tailrace.ops.derivatives import (
 )
 from tailrace.ops.elementwise import widened
 from tailrace.ops.joining import interior, pad, padded_shape
-from tailrace.ops.summation import total_of_products
+from tailrace.ops.summation import matrix_product, total_of_products
 from tailrace.ops.windows import Window
 
 _PATCH_BUDGET = 1 << 19  # Elements copied out for one matrix product: enough for BLAS, and near the cache.
@@ -208,7 +208,8 @@ def _correlate(x: Array, dy: Array, window: Window, fan_in: int) -> Array:
         return np.array(sums).mT.ravel()
     total = np.zeros((groups, math.prod(window.size) * fan_in, fan_out // groups), x.dtype)
     for block, rows in _patch_rows(x, window, groups):
-        total += rows.mT @ np.ascontiguousarray(dy[block]).reshape(rows.shape[1], groups, -1).swapaxes(0, 1)
+        columns = np.ascontiguousarray(dy[block]).reshape(rows.shape[1], groups, -1).swapaxes(0, 1)
+        total += matrix_product(rows.mT, columns)
     return total.swapaxes(0, 1).ravel()
 
 

@@ -271,27 +271,31 @@ class Region:
         # Other threads are not kept waiting for a compilation; the interpreter answers them meanwhile.
         may_be_cached = seconds is None and not self._generals
         if is_due or may_be_cached:
-            holding([self._lock], self._add_variant, key, values, is_due, wait=always)
+            try:
+                holding([self._lock], self._add_variant, key, values, is_due, wait=always)
+            except MemoryError as error:  # Even for splitting the region again.
+                fallback.reason_to_interpret(error, self._context.mode)
         return self.variants.get(key)
 
     def _add_variant(self, key: Hashable, values: Sequence[Array], may_compile: bool) -> None:
-        variant: Native | Split | None
+        variant: Native | Split | None = None
+        refused: dict[Node, str] = {}
+        expiry = 0.0
         try:
             variant = None if key in self.variants else self._build(values, may_compile)
         except NotCompilableError as error:
-            variant = self._without([error.node] if self._depth < _MOST_RESPLITS else None, error.reason)
+            nodes = [error.node] if self._depth < _MOST_RESPLITS else self.function.nodes
+            refused = dict.fromkeys(nodes, error.reason)
         except Exception as error:
-            variant = self._without(None, fallback.reason_to_interpret(error, self._context.mode))
-            if fallback.may_pass(error):
-                variant.expiry = time.monotonic() + _SECONDS_BEFORE_TRYING_AGAIN
+            reason = fallback.reason_to_interpret(error, self._context.mode)
+            refused = dict.fromkeys(self.function.nodes, reason)
+            expiry = time.monotonic() + _SECONDS_BEFORE_TRYING_AGAIN if fallback.may_pass(error) else 0.0
+        if refused:  # Only now has the error let go of the compiler's memory.
+            variant = Split(self._piece, self._context, True, refused, self._depth + 1)
+            variant.expiry = expiry
         if variant:
             self._make_room()
             self.variants[key] = variant
-
-    def _without(self, refused: Sequence[Node] | None, reason: str) -> Split:
-        """The region with these nodes interpreted, or all of them."""
-        reasons = dict.fromkeys(refused or self.function.nodes, reason)
-        return Split(self._piece, self._context, True, reasons, self._depth + 1)
 
     def _build(self, values: Sequence[Array], may_compile: bool) -> "Native | None":
         sources = self._sources(values)

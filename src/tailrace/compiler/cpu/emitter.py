@@ -22,7 +22,7 @@ from tailrace.compiler.kernels import Block, Buffer, Role
 from tailrace.core import dtypes
 from tailrace.core.expr import Expr
 from tailrace.core.shapes import row_major
-from tailrace.core.sizes import Size, ceil_div, is_symbolic, typical
+from tailrace.core.sizes import Size, ceil_div, is_symbolic, surely_below, typical
 
 # A kernel takes its operands' addresses, a range of units and its thread's scratch memory.
 KERNEL_PARAMS = (PTR, I64, I64, PTR)
@@ -210,9 +210,10 @@ class Emitter:
             total.set(code.select(mask, after, before) if mask else after)
 
         turns = lanes.vector.extent
-        if combiner == "add" and dtype.is_floating and typical(turns) > 4 * _SUMMED_AT_ONCE:
+        if combiner == "add" and dtype.is_floating and not surely_below(turns, 4 * _SUMMED_AT_ONCE + 1):
             zero, grand = total.get(), Variable(total.get())
-            at_once = max(math.isqrt(typical(turns)), _SUMMED_AT_ONCE)
+            least = 8 * _SUMMED_AT_ONCE if is_symbolic(turns) else _SUMMED_AT_ONCE  # It may be far longer.
+            at_once = max(math.isqrt(typical(turns)), least)
             with code.loop(0, ceil_div(turns, at_once)) as part:
                 first = part * at_once
                 total.set(zero)

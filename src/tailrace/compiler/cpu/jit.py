@@ -3,7 +3,13 @@
 from functools import cache
 from typing import Any
 
-from tailrace.compiler.cpu.prerequisites import calls_llvm, llvm, require_executable_memory, require_room
+from tailrace.compiler.cpu.prerequisites import (
+    calls_llvm,
+    llvm,
+    require_executable_memory,
+    require_room,
+    require_stack,
+)
 from tailrace.compiler.cpu.target import Target, host_architecture
 
 _WORKING_BYTES = 32 << 20
@@ -18,6 +24,7 @@ def _initialized() -> Any:
 
 
 def _machine(target: Target) -> Any:
+    require_stack()
     binding = _initialized()
     native = target.architecture == host_architecture()
     triple = binding.get_process_triple() if native else f"{target.architecture}-unknown-linux-gnu"

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import threading
 from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
@@ -15,6 +16,7 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 _LLVM_BYTES = 224 << 20  # its library, mapped, and what that allocates as it starts
+_STACK_BYTES = 120 << 10
 _OR_INTERPRET = "or unset TAILRACE_JIT to let the interpreter answer"
 
 awaited_by_fork.append(_in_llvm := new_lock())
@@ -24,6 +26,7 @@ awaited_by_fork.append(_in_llvm := new_lock())
 def llvm() -> Any:
     """llvmlite's `binding` module."""
     require_room(_LLVM_BYTES)
+    require_stack()
     try:
         from llvmlite import binding
     except (ImportError, OSError) as error:
@@ -57,6 +60,20 @@ def require_room(size: int) -> None:
             f"LLVM needs {size >> 20} MiB of address space, which the process cannot get",
             fix=f"raise its memory limit, {_OR_INTERPRET}",
         ) from None
+
+
+def require_stack() -> None:
+    """Where the C library tells a thread's size."""
+    if hasattr(libc := _libc(), "pthread_getattr_np"):
+        attributes, size = ctypes.create_string_buffer(128), ctypes.c_size_t(_STACK_BYTES)
+        if not libc.pthread_getattr_np(ctypes.c_void_p(threading.get_ident()), attributes):
+            libc.pthread_attr_getstacksize(attributes, ctypes.byref(size))
+            libc.pthread_attr_destroy(attributes)
+        if size.value < _STACK_BYTES:
+            raise ResourceExhaustedError(
+                f"LLVM needs a stack of {_STACK_BYTES >> 10} KiB, but this thread has {size.value >> 10}",
+                fix=f"give the thread more, {_OR_INTERPRET}",
+            )
 
 
 def require_executable_memory() -> None:

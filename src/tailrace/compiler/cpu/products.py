@@ -11,6 +11,7 @@ from tailrace.compiler.cpu.pairs import PairedTile, best_tile
 from tailrace.compiler.cpu.stencils import stencil
 from tailrace.compiler.cpu.sweeps import Sweeps
 from tailrace.compiler.cpu.target import Target
+from tailrace.compiler.cpu.tiles import TERMS_IN_A_PART
 from tailrace.compiler.cpu.winograd import Winograd, plan_winograd
 from tailrace.compiler.cpu.winograd_gradient import winograd_filter_gradient
 from tailrace.compiler.index import Var, extents_of, unflatten
@@ -114,9 +115,9 @@ class CpuProducts(Sweeps):
         )
         is_stencil = is_fixed and group == 1 and outputs <= 2 and window.strides[-1] == 1
         is_stencil = is_stencil and typical(window.output[-1]) >= lanes
-        is_depthwise = (group == 1 < channels or has_narrow_groups) and window.size[
-            -1
-        ] * group <= MOST_TERMS_IN_A_ROW
+        is_short = window.size[-1] * group <= MOST_TERMS_IN_A_ROW
+        is_short = is_short and math.prod(window.size) * group < 2 * TERMS_IN_A_PART
+        is_depthwise = (group == 1 < channels or has_narrow_groups) and is_short
         if is_stencil or is_depthwise:
             if (repeats := outputs // channels) > 1:
                 image = image.remap([*image.shape[:-1], outputs], lambda i: [*i[:-1], i[-1] // repeats])

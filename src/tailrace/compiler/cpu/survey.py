@@ -15,7 +15,8 @@ weights are seldom small and meet many inputs of like size, which leaves a wide 
 row or weights with many zeros leave none. Whole numbers count as zeros, because a plain sum of them is exact.
 
 Large weights add to the rounding instead. The *unevenness* is the largest root mean square of any column's
-weights, over what their channels alone would lead one to expect.
+weights, over what their channels alone would lead one to expect. In a column of nearly one sign, the
+channels' errors may pile up and not cancel, which multiplies that by up to the root of their count.
 """
 
 import math
@@ -37,7 +38,7 @@ _SMALL = 1 / 16
 _LARGEST_SIZE = 2.0**50  # of a column, so that nothing overflows on the way to a finite result
 _FIXED_POINT_BITS = 18  # A column that fits in so few is as good as whole numbers.
 _LEAST_SHARE = 2.0**-100
-_OPERATIONS, _TOTALS = 24, 5  # for each weight, and for each column
+_OPERATIONS, _TOTALS = 26, 6  # for each weight, and for each column
 
 
 class Survey(CpuTile):
@@ -80,7 +81,7 @@ def _surveying(module: Module, vector: Type) -> Code:
     lanes, zero = vector.lanes, code.constant(vector, 0)
     vectors = (columns + (lanes - 1)) // lanes
     totals = [code.offset(scratch, _FLOAT, vectors * (k * lanes)) for k in range(_TOTALS)]
-    sizes, inverses, shortfalls, squares, fractions = totals
+    sizes, inverses, shortfalls, squares, fractions, signed = totals
 
     def at(array: Value, v: Value) -> Value:
         return code.offset(array, _FLOAT, v * lanes)
@@ -95,9 +96,11 @@ def _surveying(module: Module, vector: Type) -> Code:
             row = code.offset(weights, _FLOAT, (tap * channels + channel) * columns)
             yield row, [code.offset(found, _FLOAT, k) for k in (channel, channels + tap)]
 
+    def read(row: Value, v: Value) -> Value:
+        return code.load(vector, at(row, v), code.first_lanes(columns - v * lanes, lanes))
+
     def magnitude(row: Value, v: Value) -> Value:
-        mask = code.first_lanes(columns - v * lanes, lanes)
-        return code.intrinsic("fabs", code.load(vector, at(row, v), mask))
+        return code.intrinsic("fabs", read(row, v))
 
     def is_whole(x: Value) -> Value:
         return code.compare("fcmp oeq", code.intrinsic("rint", x), x)
@@ -108,6 +111,7 @@ def _surveying(module: Module, vector: Type) -> Code:
         code.store(code.constant(_FLOAT, 0), code.offset(found, _FLOAT, k))
     with each_row() as (row, _), code.loop(0, vectors) as v:
         add_to(at(sizes, v), magnitude(row, v))
+        add_to(at(signed, v), read(row, v))
 
     # Each column that is not all zeros has the same say in the shares.
     alive = Variable(zero)
@@ -148,9 +152,13 @@ def _surveying(module: Module, vector: Type) -> Code:
 
     # Even without small weights, one input alone must leave no margin.
     exposure, unevenness = (Variable(code.constant(vector, 1)) for _ in range(2))
-    rows = code.splat(code.convert("sitofp", taps * channels, "float"), lanes)
+    rows, depth = (code.splat(code.convert("sitofp", n, "float"), lanes) for n in (taps * channels, channels))
     with code.loop(0, vectors) as v:
-        size, _, short, square, fraction = (code.load(vector, at(x, v)) for x in totals)
+        size, inverse, short, square, fraction, net = (code.load(vector, at(x, v)) for x in totals)
+        bias = code.binary("fmul", net, inverse)
+        for _ in range(3):  # Trained weights lean to one sign too, by less than a half.
+            bias = code.binary("fmul", bias, bias)
+        square = code.intrinsic("fmuladd", code.binary("fmul", bias, depth), square, square)
         is_usual = code.compare("fcmp ogt", fraction, 0) | code.compare("fcmp oeq", size, 0)
         short = code.select(is_usual & code.compare("fcmp olt", size, _LARGEST_SIZE), short, math.inf)
         for worst, value in ((exposure, short), (unevenness, code.binary("fdiv", square, rows))):

@@ -10,7 +10,7 @@ from tailrace.compiler.index import ZERO, Index, Var, flatten, indices_of, unfla
 from tailrace.compiler.kernels import Kernel
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.products import contract
-from tailrace.compiler.lowering.reductions import reduce_axes
+from tailrace.compiler.lowering.reductions import pointwise, reduce_axes
 from tailrace.compiler.lowering.rules import lowers, result_shape
 from tailrace.compiler.lowering.upsampling import all_phases_at_once
 from tailrace.compiler.lowering.views import Indices, View
@@ -127,6 +127,9 @@ def _transposed(b: Builder, dy: View, filters: View, w: Window, shape: Sequence[
     """Each phase is a plain convolution, in which each group's channels and outputs have changed places."""
     if not (filters.size and dy.size and math.prod(shape)):
         return View.full(shape, 0, dy.dtype)
+    # Here taps meet the zeros of a margin, and would make NaN of results that they have no part in.
+    is_finite = reduce_axes(b, "and", pointwise(b, lambda x: abs(x) < math.inf, filters), range(filters.rank))
+    b.require((), lambda _: is_finite.item())
     depth, outputs = filters.shape[-2:]
     groups = shape[-1] // depth
     swapped = filters.reshape([*w.size, depth, groups, outputs // groups]).move_axis(-1, -3).move_axis(-1, -2)
