@@ -133,8 +133,13 @@ def ones(*shape):
 @pytest.mark.parametrize(
     ("run", "expected"),
     [
-        (lambda: tr.nn.conv2d(ones(2, 9, 9, 4), ones(3, 3, 4, 4), 1, "SAME"), [8, 1, 8]),
-        (lambda: tr.nn.conv2d_transpose(ones(2, 9, 9, 4), ones(3, 3, 4, 4), [2, 9, 9, 4], 1), [8, 1, 8]),
+        (lambda: tr.nn.conv2d(ones(2, 9, 9, 4), ones(3, 3, 4, 4), 1, "SAME"), [8]),
+        (lambda: tr.nn.conv2d(ones(2, 9, 9, 32), ones(3, 3, 32, 32), 1, "SAME"), [8, 1, 8]),
+        (lambda: tr.nn.conv2d(ones(1, 8, 8, 512), ones(3, 3, 512, 1024), 1, "SAME"), [8, 4, 8]),
+        (lambda: tr.linalg.inv(tr.eye(3)), [8]),
+        (lambda: tr.linalg.eigh(tr.eye(40)), [8, 1, 8]),
+        (lambda: tr.linalg.solve(tr.eye(3), ones(3, 4096)), [8, 1, 8]),
+        (lambda: tr.nn.conv2d_transpose(ones(2, 9, 9, 64), ones(3, 3, 4, 64), [2, 9, 9, 4], 1), [8, 1, 8]),
         (lambda: ones(64, 256) @ ones(256, 256), [8, 1, 8]),
         (lambda: ones(3, 128, 64) @ ones(3, 64, 128), [8, 1, 8]),
         (lambda: tr.linalg.inv(tr.eye(200)), [8, 1, 8]),
@@ -148,8 +153,11 @@ def test_only_long_calls_of_blas_use_threads_and_numpy_keeps_its_own(counts, run
 
 
 def test_an_interrupted_kernel_does_not_keep_blas_from_its_threads(counts):
-    for _ in interrupted(blas.on_one_thread(list)):
-        blas.on_one_thread(list)()
+    def run():
+        blas.call(blas.NEVER_THREADED + 1, list)
+
+    for _ in interrupted(run):
+        run()
         assert counts[-1] == 8
 
 

@@ -10,7 +10,6 @@ import os
 import sys
 from _thread import get_ident
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 from tailrace.core import cgroups
@@ -89,14 +88,14 @@ def limit(count: int) -> None:
                     library.set(threads)
 
 
-def on_one_thread(kernel: Callable[..., _Result]) -> Callable[..., _Result]:
-    """For a kernel that makes many short calls."""
-    return partial(call, 0, kernel)
+def matmul(x: Any, y: Any, out: Any = None) -> Any:
+    """`np.matmul` of matrices or of batches of them. This module must load before NumPy does."""
+    return call(x.shape[-2] * x.shape[-1] * y.shape[-1], sys.modules[_NUMPY].matmul, x, y, out)
 
 
 def call(multiplications: int, run: Callable[..., _Result], *arguments: Any, **options: Any) -> _Result:
     """Run work whose calls of BLAS are each about this large."""
-    if (thread := get_ident()) in _allowed:
+    if multiplications <= NEVER_THREADED or (thread := get_ident()) in _allowed:
         return run(*arguments, **options)
     most = (cgroups.processors() or sys.maxsize) if multiplications >= _WORTH_THREADS else 1
     try:

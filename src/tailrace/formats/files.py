@@ -176,9 +176,9 @@ def names_in(folder: Path) -> list[str]:
 
 @_or_remote
 def all_names_in(folder: Path) -> list[str]:
-    """For where a name that was missed would cost data: a folder that cannot be listed is an error."""
+    """Unsorted. A name that was missed would cost data, so a folder that cannot be listed is an error."""
     with failing_to("list", folder):
-        return sorted(os.listdir(folder))
+        return os.listdir(folder)
 
 
 class File:

@@ -231,7 +231,8 @@ class Mfcc:
             used, filters = _mel_filters(bins, rate, lower, upper, channels)
             if not filters.shape[1]:
                 return np.zeros(shape, np.float32)
-            energies = np.sqrt(spectrogram[..., used], dtype=np.float64) @ filters
-            return (np.log(np.maximum(energies, 1e-12)) @ _cosines(channels, count)).astype(np.float32)
+            energies = blas.matmul(np.sqrt(spectrogram[..., used], dtype=np.float64), filters)
+            logarithms = np.log(np.maximum(energies, 1e-12))
+            return blas.matmul(logarithms, _cosines(channels, count)).astype(np.float32)
 
-        return blas.on_one_thread(cepstrum)
+        return cepstrum

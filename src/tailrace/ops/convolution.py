@@ -140,7 +140,7 @@ def _convolve(x: Array, weights: Array, window: Window) -> Array:
     y = np.empty((len(x), *window.output, fan_out), x.dtype)
     filters = weights.reshape(taps * fan_in, groups, -1).transpose(1, 0, 2)
     for block, rows in _patch_rows(x, window, groups):
-        np.matmul(rows, filters, out=y[block].reshape(rows.shape[1], groups, -1).transpose(1, 0, 2))
+        blas.matmul(rows, filters, out=y[block].reshape(rows.shape[1], groups, -1).transpose(1, 0, 2))
     return y
 
 
@@ -170,7 +170,7 @@ def _spread_by_planes(dy: Array, weights: Array, window: Window, padded: tuple[i
     reaches, filters = [reached for _, reached in window.taps()], weights.reshape(-1, fan_in, fan_out)
     columns, step = dy.reshape(-1, fan_out).T, max(fan_out // fan_in, 1)  # The shares are as large as dy.
     for start in range(0, len(reaches), step):
-        shares = filters[start : start + step].reshape(-1, fan_out) @ columns
+        shares = blas.matmul(filters[start : start + step].reshape(-1, fan_out), columns)
         for reached, share in zip(
             reaches[start : start + step], shares.reshape(-1, fan_in, *dy.shape[:-1]), strict=True
         ):
@@ -193,7 +193,7 @@ def _convolve_transposed(dy: Array, weights: Array, window: Window, shape: tuple
         if groups == fan_out and fan_in == 1:  # Each product would be of single numbers.
             np.multiply(dy, weights[tap][0], out=share)
         else:
-            np.matmul(rows, weights[tap].reshape(fan_in, groups, -1).transpose(1, 2, 0), out=grouped_share)
+            blas.matmul(rows, weights[tap].reshape(fan_in, groups, -1).transpose(1, 2, 0), out=grouped_share)
         dx[reached] += share
     return dx[interior(shape, window.all_pads)]
 
@@ -228,7 +228,7 @@ def forward_kernel(geometry: Geometry, dtype: DType) -> Kernel:
         y = convolve(windows.to_channels_last(x, data_format), weights, window)
         return windows.from_channels_last(y, data_format)
 
-    return widened(blas.on_one_thread(forward), dtype)
+    return widened(forward, dtype)
 
 
 def _transposed_shape(geometry: Geometry, input_sizes: Static, weights: Static, dy: Static) -> Shape:
@@ -251,7 +251,7 @@ def _transposed_kernel(geometry: Geometry, dtype: DType) -> Kernel:
         dx = widened(spread, dtype)(windows.to_channels_last(dy, data_format), weights)
         return windows.from_channels_last(dx, data_format)
 
-    return blas.on_one_thread(transposed)
+    return transposed
 
 
 def _filter_shape(geometry: Geometry, x: Static, filter_sizes: Static, dy: Static) -> Shape:
@@ -267,7 +267,7 @@ def _filter_kernel(geometry: Geometry, dtype: DType) -> Kernel:
         x, dy = (windows.to_channels_last(image, geometry.data_format) for image in (x, dy))
         return _correlate(x, dy, window, 1 if geometry.depthwise else sizes[-2]).reshape(sizes)
 
-    return widened(blas.on_one_thread(gradient), dtype)
+    return widened(gradient, dtype)
 
 
 class _Trio(NamedTuple):

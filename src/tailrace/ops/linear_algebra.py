@@ -35,9 +35,19 @@ def split_matrices(shape: Shape, what: str = "the input") -> tuple[Shape, Dim, D
     return (None, None, None) if shape is None else (shape[:-2], shape[-2], shape[-1])
 
 
+_NEVER_THREADED_ELEMENTS = 16 * 16  # LAPACK turns to threads far sooner than a product does.
+
+
 def _on_lapack(kernel: Kernel, dtype: DType) -> Kernel:
     """It works on some 128 columns at a time, so its calls of BLAS are that many times a matrix's size."""
-    return widened(lambda x, *rest: blas.call(128 * math.prod(x.shape[-2:]), kernel, x, *rest), dtype)
+
+    def run(*matrices: Array) -> Any:
+        size = max([math.prod(x.shape[-2:]) for x in matrices])
+        if size <= _NEVER_THREADED_ELEMENTS:
+            return kernel(*matrices)
+        return blas.call(blas.NEVER_THREADED + 128 * size, kernel, *matrices)
+
+    return widened(run, dtype)
 
 
 def _squares(shape: Shape) -> tuple[Shape, Dim]:

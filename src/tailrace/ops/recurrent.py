@@ -147,7 +147,7 @@ class _Lstm:
     def cell(self, *inputs: Array) -> Sequence[Array]:
         x, cs_prev, h_prev, w, *peepholes, b = inputs
         outputs = np.empty((7, *_check(_LSTM_INPUTS, 2, inputs)), x.dtype)
-        gates = np.concatenate((x, h_prev), 1) @ w
+        gates = blas.matmul(np.concatenate((x, h_prev), 1), w)
         gates += b
         self.step(gates, cs_prev, peepholes, outputs)
         return tuple(outputs)
@@ -165,11 +165,11 @@ class _Lstm:
         steps, (_, batch, features) = _steps(seq_len_max, x), x.shape
         if outputs.size:
             # What the inputs add to the gates does not depend on the state: one product serves all steps.
-            projected = _rows(x[:steps]) @ w[:features]
+            projected = blas.matmul(_rows(x[:steps]), w[:features])
             projected += b
             recurrent = w[features:]
             for t, gates in enumerate(projected.reshape(steps, batch, len(b))):
-                gates += h @ recurrent
+                gates += blas.matmul(h, recurrent)
                 self.step(gates, cs, peepholes, outputs[:, t])
                 cs, h = outputs[1, t], outputs[6, t]
         return tuple(outputs)
@@ -186,11 +186,11 @@ class _Lstm:
         for t in reversed(range(steps if d_gates.size else 0)):
             values = [*(value[t] for value in saved), cs_grad[t] + d_cs, h_grad[t] + d_h]
             d_cs = self.step_back(cs_prev[t], peepholes, values, d_gates[t])
-            d_h = d_gates[t] @ w[features:].T
+            d_h = blas.matmul(d_gates[t], w[features:].T)
         d_gates = _rows(d_gates)
         d_x = np.zeros(x.shape, x.dtype)
-        np.matmul(d_gates, w[:features].T, out=_rows(d_x[:steps]))
-        d_w = _rows(np.concatenate((x[:steps], h_prev), 2)).T @ d_gates
+        blas.matmul(d_gates, w[:features].T, out=_rows(d_x[:steps]))
+        d_w = blas.matmul(_rows(np.concatenate((x[:steps], h_prev), 2)).T, d_gates)
         d_peepholes = self.peephole_gradients(d_gates, _rows(cs_prev), _rows(saved[1][:steps]))
         return d_x, d_cs, d_h, d_w, *d_peepholes, channel_totals(d_gates)
 
@@ -213,7 +213,7 @@ class LSTMBlockCell:
 
     @staticmethod
     def kernel(T: DType, use_peephole: bool, forget_bias: float, cell_clip: float) -> Kernel:
-        return widened(blas.on_one_thread(_Lstm(use_peephole, forget_bias, cell_clip).cell), T)
+        return widened(_Lstm(use_peephole, forget_bias, cell_clip).cell, T)
 
 
 @op(
@@ -230,7 +230,7 @@ class LSTMBlockCellGrad:
 
     @staticmethod
     def kernel(T: DType, use_peephole: bool) -> Kernel:
-        return widened(blas.on_one_thread(_Lstm(use_peephole).cell_gradient), T)
+        return widened(_Lstm(use_peephole).cell_gradient, T)
 
 
 def _through_time(backward_op: str) -> Callable[..., Grads]:
@@ -256,7 +256,7 @@ class BlockLSTM:
 
     @staticmethod
     def kernel(T: DType, use_peephole: bool, forget_bias: float, cell_clip: float) -> Kernel:
-        return widened(blas.on_one_thread(_Lstm(use_peephole, forget_bias, cell_clip).block), T)
+        return widened(_Lstm(use_peephole, forget_bias, cell_clip).block, T)
 
 
 @op(f"seq_len_max: int64, {_FORWARD}", cell_clip=0.0, use_peephole=False, T=_LSTM_TYPES)
@@ -266,9 +266,7 @@ class BlockLSTMV2:
 
     @staticmethod
     def kernel(T: DType, use_peephole: bool, cell_clip: float) -> Kernel:
-        return widened(
-            blas.on_one_thread(_Lstm(use_peephole, cell_clip=cell_clip, forget_first=True).block), T
-        )
+        return widened(_Lstm(use_peephole, cell_clip=cell_clip, forget_first=True).block, T)
 
 
 def _declare_block_gradient(name: str, *, forget_first: bool) -> None:
@@ -278,7 +276,7 @@ def _declare_block_gradient(name: str, *, forget_first: bool) -> None:
         return [x.shape for x in inputs[:8]]
 
     def kernel(T: DType, use_peephole: bool) -> Kernel:
-        return widened(blas.on_one_thread(_Lstm(use_peephole, forget_first=forget_first).block_gradient), T)
+        return widened(_Lstm(use_peephole, forget_first=forget_first).block_gradient, T)
 
     outputs = _arguments(*(f"{name}_grad" for name in _LSTM_INPUTS))
     signature = f"seq_len_max: int64, {_arguments(*_BLOCK_GRADIENT_INPUTS)} -> {outputs}"
@@ -303,16 +301,16 @@ class GRUBlockCell:
             _, cells = _check(_GRU_INPUTS, 2, inputs)
             x, h_prev, w_ru, w_c, b_ru, b_c = inputs
             joined = np.concatenate((x, h_prev), 1)
-            gates = joined @ w_ru
+            gates = blas.matmul(joined, w_ru)
             gates += b_ru
             r, u = _sigmoid(gates[:, :cells]), _sigmoid(gates[:, cells:])
             np.multiply(h_prev, r, joined[:, x.shape[1] :])
-            c = joined @ w_c
+            c = blas.matmul(joined, w_c)
             c += b_c
             np.tanh(c, c)
             return r, u, c, u * (h_prev - c) + c
 
-        return blas.on_one_thread(cell)
+        return cell
 
 
 @op(
@@ -332,12 +330,12 @@ class GRUBlockCellGrad:
             x, h_prev, w_ru, w_c, _, _, r, u, c, d_h = inputs
             features = x.shape[1]
             d_c = d_h * (1 - u) * (1 - c * c)
-            via_candidate = d_c @ w_c.T
+            via_candidate = blas.matmul(d_c, w_c.T)
             d_reset_state = via_candidate[:, features:]
             d_r, d_u = d_reset_state * h_prev * r * (1 - r), d_h * (h_prev - c) * u * (1 - u)
             d_gates = np.concatenate((d_r, d_u), 1)
-            via_gates = d_gates @ w_ru.T
+            via_gates = blas.matmul(d_gates, w_ru.T)
             d_x = via_gates[:, :features] + via_candidate[:, :features]
             return d_x, via_gates[:, features:] + d_reset_state * r + d_h * u, d_c, d_gates
 
-        return blas.on_one_thread(gradient)
+        return gradient

@@ -63,13 +63,12 @@ class _Band:
             return result
         for targets, sources, matrix in self._blocks:
             if transposed:
-                result[:, sources] += matrix.T @ x[:, targets]
+                result[:, sources] += blas.matmul(matrix.T, x[:, targets])
             else:
-                np.matmul(matrix, x[:, sources], out=result[:, targets])
+                blas.matmul(matrix, x[:, sources], out=result[:, targets])
         return result
 
 
-@blas.on_one_thread
 def _filter(images: Array, down: _Band, across: _Band, *, transposed: bool = False) -> Array:
     # The zeros of a dense block would spread an infinity or a NaN over its neighbours.
     dense = images.dtype.kind == "f" and bool(np.isfinite(images).all())

@@ -89,10 +89,7 @@ def row_totals(x: Array) -> Array:
 
 def matrix_product(x: Array, y: Array) -> Array:
     """`np.matmul` of matrices or of batches of them, with a long inner axis summed in blocks."""
-    size = x.shape[-2] * x.shape[-1] * y.shape[-1]
-    return (
-        _product_in_blocks(x, y) if size <= blas.NEVER_THREADED else blas.call(size, _product_in_blocks, x, y)
-    )
+    return blas.call(x.shape[-2] * x.shape[-1] * y.shape[-1], _product_in_blocks, x, y)
 
 
 def _product_in_blocks(x: Array, y: Array) -> Array:
