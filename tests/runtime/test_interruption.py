@@ -139,6 +139,18 @@ def test_an_interrupted_eager_optimizer_updates_every_variable_or_none():
     assert_whole(run, lambda: counters.of_plain() | {int(optimizer.iterations)}, step=3)
 
 
+def test_an_optimizers_step_is_undone_under_a_queue_too():
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    variable, optimizer = tr.Variable(0.0, constraint=interrupt), tr.optimizers.SGD(1.0)
+    with tr.eager.Executor().as_default():
+        variable.assign_add(5.0)
+        with pytest.raises(KeyboardInterrupt):
+            optimizer.apply([1.0], [variable])
+        assert (float(variable), int(optimizer.iterations)) == (5, 0)
+
+
 def failing_step(counters, action):
     def step():
         counters.add()

@@ -26,6 +26,7 @@ from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.tensor import Tensor
 from tailrace.core.undo import all_or_nothing
 from tailrace.graph.tracing import init_scope
+from tailrace.runtime.dispatcher import unqueued
 
 Gradient: TypeAlias = Tensor | IndexedSlices
 # Takes the gradient, the variable and its slots.
@@ -177,9 +178,12 @@ class Optimizer(Trackable):
         self.apply([gradient for gradient, _ in pairs], [variable for _, variable in pairs])
         return self._iterations
 
-    @all_or_nothing
     def apply(self, grads: Iterable[Any], trainable_variables: Iterable[Variable] | None = None) -> None:
         """Take one step. Without variables, the gradients are for those that it was built with."""
+        unqueued(self._step, grads, trainable_variables)
+
+    @all_or_nothing
+    def _step(self, grads: Iterable[Any], trainable_variables: Iterable[Variable] | None) -> None:
         if not (grads := list(grads)):
             return
         if trainable_variables is None and not self.built:
@@ -226,7 +230,7 @@ class Optimizer(Trackable):
                 "compute the loss from the variables, inside the tape's block",
             )
         if missing:
-            warnings.warn(f"Gradients do not exist for variables {listing(missing)}", stacklevel=3)
+            warnings.warn(f"Gradients do not exist for variables {listing(missing)}", stacklevel=6)
         pairs = [pair for pair in pairs if pair[0] is not None]
         return [_fitted(*pair) for pair in pairs], [variable for _, variable in pairs]
 

@@ -157,6 +157,17 @@ def active() -> Dispatcher:
     return base if isinstance(base, Dispatcher) else _NO_CHOICES
 
 
+def unqueued(run: Callable[..., _Result], *arguments: Any) -> _Result:
+    """Wait for the calling thread's queue, and run the call's ops on this thread, which can undo them."""
+    if not isinstance(base := current().base, Dispatcher) or not base.executor.is_async:
+        return run(*arguments)
+    from tailrace.runtime.executor import Executor
+
+    base.wait()
+    with dispatching(chosen_executor=Executor(is_async=False)):
+        return run(*arguments)
+
+
 def choose(device: str | None = None, **choices: Any) -> None:
     """Change the calling thread's device, or fields of its Dispatcher, from now on."""
     scope = current()
