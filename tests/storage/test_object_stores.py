@@ -356,19 +356,24 @@ def test_a_failure_leaves_no_parts_to_pay_for(server, in_parts, kind, fault):
     assert (read("s3://b/g"), server.uploads) == (DATA[::-1], {})
 
 
-def test_nor_does_ctrl_c(server, in_parts):
-    count = itertools.count()
+@pytest.mark.parametrize("fault", [None, 503])
+def test_nor_does_ctrl_c(server, in_parts, fault):
+    """S3 may store a part that arrives during the abort, so none may be under way or be tried again."""
+    is_aborted, overtaken = threading.Event(), []
 
     def interrupt(request):
-        if request.kind == "part" and next(count) == 5:
+        if request.kind == "abort":
+            is_aborted.set()
+        elif request.query.get("partNumber") == "6":
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            return "stall"
+            overtaken.append(is_aborted.wait(0.2))
+            return fault
         return None
 
     server.fault = interrupt
     with pytest.raises(KeyboardInterrupt):
         in_parts()
-    assert (server.objects["g"][0], server.uploads) == (DATA[::-1], {})
+    assert (server.objects["g"][0], server.uploads, overtaken) == (DATA[::-1], {}, [False])
 
 
 def test_parts_grow_rather_than_run_out(server, in_parts, monkeypatch):

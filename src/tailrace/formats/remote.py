@@ -48,7 +48,8 @@ def require_unchanged(url: Url) -> None:
     pins = list(url.pins.items())
     first = [entry for entry in pins if entry[1].version][:1]
     for group in (first, [entry for entry in pins if entry not in first]):
-        for (file, pin), now in zip(group, in_parallel(_current, (file for file, _ in group)), strict=True):
+        versions = in_parallel(_current, (file for file, _ in group), only_reads=True)
+        for (file, pin), now in zip(group, versions, strict=True):
             if now != pin.version:
                 raise changed(file)
 
@@ -162,7 +163,7 @@ def reading_ahead(spans: Iterable[Span]) -> Iterator[None]:
         if isinstance(path, Url):
             by_file[path].append((offset, size))
     downloads = {}
-    for (url, wanted), pin in zip(by_file.items(), in_parallel(_pin, by_file), strict=True):
+    for (url, wanted), pin in zip(by_file.items(), in_parallel(_pin, by_file, only_reads=True), strict=True):
         if pin.version and pin.version.length > _MOST_KEPT_BYTES:
             inside = [(at, size) for at, size in wanted if 0 <= at <= at + size <= pin.version.length]
             downloads[url] = Download(url, _fetcher(url, pin.version), inside)

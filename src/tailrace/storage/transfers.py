@@ -7,14 +7,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, TypeAlias, TypeVar
 
 import google_crc32c
 
-from tailrace.core.errors import DataLossError, redact
+from tailrace.core.errors import CancelledError, DataLossError, redact
 from tailrace.core.threads import POOL, fulfil
 from tailrace.storage.caches import Fetch
 from tailrace.storage.plugin import Stat
@@ -54,9 +54,12 @@ def reporter(path: str | os.PathLike[str], expected: int) -> Callable[[int], obj
 
 @contextmanager
 def _started(
-    jobs: Iterable[Callable[[], _Result]], most: int = PARALLEL_REQUESTS
+    jobs: Iterable[Callable[[], _Result]], most: int = PARALLEL_REQUESTS, *, join: bool = False
 ) -> Iterator[list[Future[_Result]]]:
-    """Run the jobs in order, several at a time. Those that have not begun when the block ends never do."""
+    """Run the jobs in order, several at a time. Those that have not begun when the block ends never do.
+
+    With `join`, its end waits for the others, even after Ctrl-C. A second Ctrl-C gives up on them.
+    """
     waiting: deque[tuple[Future[Any], Callable[[], Any]]] = deque((Future(), job) for job in jobs)
     answers = [answer for answer, _ in waiting]
 
@@ -81,23 +84,45 @@ def _started(
     finally:
         for answer, _ in take_each():
             answer.cancel()
+        for answer in answers if join else ():
+            if not answer.cancelled():
+                answer.exception()
 
 
 def in_parallel(
-    action: Callable[[_Item], _Result], items: Iterable[_Item], most: int = PARALLEL_REQUESTS
+    action: Callable[[_Item], _Result],
+    items: Iterable[_Item],
+    most: int = PARALLEL_REQUESTS,
+    *,
+    only_reads: bool = False,
 ) -> list[_Result]:
-    """After a failure no more are begun, and it is raised once those under way have ended."""
-    failures: list[Exception] = []
+    """After a failure no more are begun, and it is raised once those under way have ended.
+
+    So is Ctrl-C, unless the action only reads: a write must not land after the caller has cleaned up.
+    """
+    failures: list[BaseException] = []
+    outer_permit = permit.get()
+
+    def require_wanted() -> None:
+        if failures:
+            raise CancelledError("the transfer that this request belongs to has ended")
+        if outer_permit:
+            outer_permit()
 
     def attempt(item: _Item) -> Any:
+        (context := copy_context()).run(permit.set, require_wanted)
         try:
-            return None if failures else action(item)
+            return None if failures else context.run(action, item)
         except Exception as error:
             failures.append(error)
             return None
 
-    with _started((partial(attempt, item) for item in items), most) as answers:
-        results = [answer.result() for answer in answers]
+    with _started((partial(attempt, item) for item in items), most, join=not only_reads) as answers:
+        try:
+            results = [answer.result() for answer in answers]
+        except BaseException as error:
+            failures.append(error)
+            raise
     if failures:
         raise failures[0]
     return results
