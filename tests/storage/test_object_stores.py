@@ -19,7 +19,7 @@ import pytest
 from tailrace import storage
 from tailrace.api import gfile
 from tailrace.core import errors
-from tailrace.storage.stores import base, failures, s3, s3_environment
+from tailrace.storage.stores import base, failures, loops, s3, s3_environment
 from tests.support import object_stores
 from tests.support.fault_server import FaultServer
 from tests.support.stored_models import read, write
@@ -484,18 +484,32 @@ def test_which_s3_setting_wins(monkeypatch, tmp_path):
     assert read(options["client_kwargs"]["verify"]).split() == [b"one", b"two"]
 
 
+def test_the_loop_that_fsspec_shares_is_left_alone(server, bucket, monkeypatch):
+    monkeypatch.setattr(fsspec.asyn, "get_loop", None)
+    write(f"{bucket}/f", DATA)
+    assert read(f"{bucket}/f") == read(f"{server.address}/b/f") == DATA
+
+
+def test_a_request_on_its_clients_loop_is_refused(server, bucket):
+    async def on_loop():
+        read(f"{bucket}/f")
+
+    with pytest.raises(errors.FailedPreconditionError, match="wait for itself"):
+        loops.run(on_loop(), loops.ours())
+
+
 def test_ctrl_c_ends_an_upload(server, bucket):
     """Or a retry could land after a later save."""
     tasks = []
 
     def interrupt(request):
         if request.kind == "write":
-            tasks.extend(asyncio.all_tasks(fsspec.asyn.get_loop()) - earlier)
+            tasks.extend(asyncio.all_tasks(loops.ours()) - earlier)
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             return "stall"
         return None
 
-    server.fault, earlier = interrupt, asyncio.all_tasks(loop := fsspec.asyn.get_loop())
+    server.fault, earlier = interrupt, asyncio.all_tasks(loop := loops.ours())
     with pytest.raises(KeyboardInterrupt):
         write(f"{bucket}/f", DATA)
     asyncio.run_coroutine_threadsafe(asyncio.wait(tasks), loop).result()

@@ -33,6 +33,13 @@ class ThreadPool:
         inbox.put((future, run, arguments))
         return future
 
+    def try_submit(self, run: Callable[..., Any], /, *arguments: Any) -> "Future[Any] | None":
+        """None if no thread can be started, as while Python 3.12 exits."""
+        try:
+            return self.submit(run, *arguments)
+        except RuntimeError:
+            return None
+
     def _work(self, inbox: "SimpleQueue[Any]") -> None:
         while True:
             try:

@@ -116,8 +116,7 @@ class _Claim:
         keeper, in_use = None, threading.Lock()
         try:
             with in_use:
-                with suppress(RuntimeError):  # No thread can be started, as while Python 3.12 exits.
-                    keeper = POOL.submit(self._keep, in_use)
+                keeper = POOL.try_submit(self._keep, in_use)
                 self.user, _claims[self.path.name] = threading.get_ident(), self
                 self._write(b"")
                 return use(self)

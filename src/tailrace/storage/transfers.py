@@ -74,9 +74,7 @@ def _started(
 
     try:
         for started in range(min(len(answers), most)):
-            try:
-                POOL.submit(work)
-            except RuntimeError:  # No thread can be started, as while Python 3.12 exits.
+            if not POOL.try_submit(work):
                 if not started:
                     work()
                 break

@@ -11,7 +11,6 @@ from datetime import datetime
 from typing import Any, ClassVar, TypeVar
 
 import fsspec
-import fsspec.asyn
 
 from tailrace.core import errors
 from tailrace.core.errors import NotFoundError, OpError
@@ -53,9 +52,7 @@ class Store:
     def _client(self, timeout: float) -> Any:
         with self._lock:
             if (key := (os.getpid(), timeout)) not in self._clients:
-                self._clients[key] = client = self.connect(dict(self._options), timeout)
-                if getattr(client, "async_impl", False) and client.loop is fsspec.asyn.get_loop():
-                    loops.outlive_main_thread(client.loop)
+                self._clients[key] = self.connect(dict(self._options), timeout)
             return self._clients[key]
 
     def connect(self, options: dict[str, Any], timeout: float) -> Any:

@@ -15,7 +15,7 @@ import fsspec.config
 
 from tailrace.core import errors, extras
 from tailrace.storage.plugin import Stat
-from tailrace.storage.stores import failures
+from tailrace.storage.stores import failures, loops
 from tailrace.storage.stores.base import BucketStore, nanoseconds
 
 _CHUNK_BYTES = 1 << 24
@@ -56,7 +56,7 @@ class GcsStore(BucketStore):
         limits = extras.require("aiohttp").ClientTimeout(
             sock_connect=self.settings.timeout, sock_read=timeout
         )
-        defaults: dict[str, Any] = {"requests_timeout": limits, "consistency": "md5"}
+        defaults: dict[str, Any] = {"requests_timeout": limits, "consistency": "md5", "loop": loops.ours()}
         if os.environ.get("STORAGE_EMULATOR_HOST", "default") not in ("", "default"):
             defaults["token"] = "anon"  # As in Google's own clients.
         return Client(

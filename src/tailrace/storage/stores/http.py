@@ -17,7 +17,7 @@ from tailrace.core.urls import Url
 from tailrace.storage.local import Spool
 from tailrace.storage.plugin import Stat
 from tailrace.storage.settings import Settings
-from tailrace.storage.stores import failures
+from tailrace.storage.stores import failures, loops
 from tailrace.storage.stores.base import Store, nanoseconds
 
 _RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
@@ -72,6 +72,7 @@ class HttpStore(Store):
         session = {"timeout": limits, "trust_env": True, "request_class": Request}
         session |= options.pop("client_kwargs", {})
         options["headers"] = {**session.pop("headers", {}), **options.get("headers", {})}
+        options.setdefault("loop", loops.ours())
         self._copies = {}
         return fsspec.filesystem(
             self.scheme, client_kwargs=session, encoded=True, skip_instance_cache=True, **options

@@ -1,11 +1,13 @@
-"""Run a client's coroutines on its event loop, from any other thread."""
+"""The event loop of the clients that tailrace makes, and how other threads run coroutines on a loop."""
 
 import asyncio
+import os
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+from tailrace.core.errors import FailedPreconditionError
 from tailrace.core.threads import POOL, fulfil
 
 
@@ -16,23 +18,32 @@ class _OurThreads(ThreadPoolExecutor):
         future: Future[Any] = Future()
         future.set_running_or_notify_cancel()  # A loop would cancel it, which cannot stop a thread.
         work = partial(fulfil, future, partial(run, **keywords), arguments)
-        try:
-            POOL.submit(work)
-        except RuntimeError:  # No thread can be started, as while Python 3.12 exits.
+        if not POOL.try_submit(work):
             work()
         return future
 
 
-def outlive_main_thread(loop: asyncio.AbstractEventLoop) -> None:
-    """Clients look up names and read files in the loop's pool, and its own ends with the main thread."""
+@cache
+def _loop_of(process: int) -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
     loop.set_default_executor(_OurThreads())
+    POOL.submit(loop.run_forever)
+    return loop
+
+
+def ours() -> asyncio.AbstractEventLoop:
+    """Clients look up names and read files in a loop's pool, and fsspec's ends with the main thread."""
+    return _loop_of(os.getpid())
 
 
 def run(coroutine: Coroutine[Any, Any, Any], loop: asyncio.AbstractEventLoop) -> Any:
     """Ctrl-C cancels it, so that no upload goes on behind the caller's back."""
-    if asyncio._get_running_loop() is loop:  # It would wait for itself.
+    if asyncio._get_running_loop() is loop:
         coroutine.close()
-        raise NotImplementedError
+        raise FailedPreconditionError(
+            "a request was made on the thread of its client's event loop, so it would wait for itself",
+            fix="make it on another thread, such as with asyncio.to_thread",
+        )
     outcome = asyncio.run_coroutine_threadsafe(coroutine, loop)
     try:
         return outcome.result()

@@ -13,7 +13,7 @@ import fsspec.config
 from tailrace.core import errors, extras
 from tailrace.storage import transfers
 from tailrace.storage.plugin import Stat, translating
-from tailrace.storage.stores import failures, s3_environment
+from tailrace.storage.stores import failures, loops, s3_environment
 from tailrace.storage.stores.base import BucketStore, nanoseconds
 
 _PART_BYTES = 1 << 24
@@ -56,7 +56,7 @@ class S3Store(BucketStore):
         options = s3_environment.completed(fsspec.config.apply_config(Client, options))
         ours = {"retries": {"total_max_attempts": 1}, "max_pool_connections": transfers.PARALLEL_REQUESTS}
         options["config_kwargs"] = ours | (options.get("config_kwargs") or {})
-        return Client(**options | {"use_listings_cache": False})
+        return Client(**{"loop": loops.ours()} | options | {"use_listings_cache": False})
 
     def explain(self, error: Exception) -> failures.Failure:
         answer = getattr(error.__cause__, "response", None) or getattr(error, "response", None)
