@@ -1,8 +1,10 @@
 """What recorded programs cannot show: state between calls, sparse gradients, compilation and files."""
 
+import importlib
 import inspect
 import itertools
 import pickle
+import pkgutil
 import sys
 from operator import attrgetter
 
@@ -10,6 +12,7 @@ import numpy as np
 import pytest
 
 import tailrace as tr
+from tailrace import api
 from tailrace.core import eager
 from tailrace.runtime.eager import executable
 from tailrace.runtime.profile import profile
@@ -246,6 +249,17 @@ def test_public_functions_are_pickled_by_name():
     values += [tr.compat.v1.reduce_sum, tr.compat.v1.nn.softmax, tr.compat.v1.assert_equal]
     functions = list(filter(inspect.isfunction, values))
     assert len(functions) > 1000 and pickle.loads(pickle.dumps(functions)) == functions
+
+
+def test_no_module_of_the_api_forgets_to_name_the_functions_that_factories_made():
+    found = [x.name for x in pkgutil.walk_packages(api.__path__, "tailrace.api.")]
+    unnamed = [
+        f"{module}.{name}"
+        for module in [*found, "tailrace.compat.v1", "tailrace.core.expr"]
+        for name, value in vars(importlib.import_module(module)).items()
+        if inspect.isfunction(value) and "<" in value.__qualname__ and not name.startswith("_")
+    ]
+    assert not unnamed, "end these modules with name_functions(__name__)"
 
 
 def test_large_integers_are_not_rounded_on_the_way_in():

@@ -70,7 +70,7 @@ class Native:
         if not self._locks:
             return self._run(bound, values, arguments, sized or self._layout, times)
         # Concurrent updates must not be lost.
-        return holding(self._locks, self._step, bound, values, arguments, sized or self._layout, times)
+        return holding(self._locks, self._run, bound, values, arguments, sized or self._layout, times)
 
     def _run(
         self,
@@ -86,21 +86,8 @@ class Native:
             if value is None or value.shape != shape:
                 self.is_stale = True
                 return None
-        return bound.run(
-            [arguments[k] if (value := values[k]) is None else value for k in self.program.inputs],
-            sized,
-            times,
-        )
-
-    def _step(
-        self,
-        bound: BoundProgram,
-        weights: list[Array | None],
-        arguments: Sequence[Array],
-        sized: Layout,
-        times: Array | None,
-    ) -> list[Array] | None:
-        if (outputs := self._run(bound, weights, arguments, sized, times)) is not None:
+        inputs = [arguments[k] if (value := values[k]) is None else value for k in self.program.inputs]
+        if (outputs := bound.run(inputs, sized, times)) is not None and self._written:
             first = len(outputs) - len(self._written)
             update_together(self._written, outputs[first:])
             del outputs[first:]
