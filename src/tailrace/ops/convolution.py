@@ -208,8 +208,8 @@ def _correlate(x: Array, dy: Array, window: Window, fan_in: int) -> Array:
         return np.array(sums).mT.ravel()
     total = np.zeros((groups, math.prod(window.size) * fan_in, fan_out // groups), x.dtype)
     for block, rows in _patch_rows(x, window, groups):
-        columns = np.ascontiguousarray(dy[block]).reshape(rows.shape[1], groups, -1).swapaxes(0, 1)
-        total += matrix_product(rows.mT, columns)
+        grouped = np.ascontiguousarray(dy[block]).reshape(rows.shape[1], groups, -1).swapaxes(0, 1)
+        total += matrix_product(rows.mT, grouped)
     return total.swapaxes(0, 1).ravel()
 
 
