@@ -8,6 +8,7 @@ import pytest
 
 import tailrace as tr
 from tailrace.core import memory, scope
+from tailrace.core.resources import VariableState
 from tailrace.graph.operation import default_session
 from tailrace.graph.settings import current_prefix
 from tests.support.moments import interrupted
@@ -87,7 +88,11 @@ def test_a_block_decorates_a_function():
 
 
 @pytest.mark.parametrize(
-    "make", [lambda: tr.Variable(1.0), lambda: memory.recycled((memory.RECYCLED_FROM,), np.dtype("u1"))]
+    "make",
+    [
+        lambda: VariableState("v", tr.float32, ()),
+        lambda: memory.recycled((memory.RECYCLED_FROM,), np.dtype("u1")),
+    ],
 )
 def test_freeing_runs_no_python_code_that_would_swallow_ctrl_c(make):
     held, calls = [make()], []

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import tailrace as tr
-from tailrace.core import locks, registry, signals
+from tailrace.core import file_policy, locks, registry, signals
 from tailrace.runtime.dispatcher import dispatching
 from tailrace.runtime.native import Native
 from tests.support.moments import interrupted, on_another_thread, run_with
@@ -368,7 +368,7 @@ def test_a_fork_waits_for_an_import_that_gets_a_logger(tmp_path):
     )
     code = f"""
         import os, sys, threading, tailrace, logging
-        from tailrace.core import extras
+        from tailrace.core import file_policy, extras
         sys.path.append({str(tmp_path)!r})
         has_begun = threading.Event()
         threading.Thread(target=extras.import_module, args=["client"]).start()
@@ -394,7 +394,7 @@ def test_an_interrupted_restore_assigns_every_value_or_none(tmp_path):
 def test_a_family_whose_import_was_cut_short_is_declared_again():
     code = """
         import sys, tailrace as tr
-        from tailrace.core import registry
+        from tailrace.core import file_policy, registry
         variable, rows = tr.Variable([0.0, 0.0]), tr.IndexedSlices([1.0], [1])
 
         def interrupt(frame, event, result):
@@ -433,6 +433,41 @@ def test_a_handler_that_c_code_has_set_stays():
         signal.raise_signal(signal.SIGINT)
     """
     run_python(code)
+
+
+@pytest.mark.parametrize(
+    ("module", "call"),
+    [
+        ("tailrace.compiler.lowering.gathering", "tr.function(lambda x: x * x)(tr.ones(2))"),
+        ("asyncio.queues", "tr.io.gfile.exists('memory://a')"),
+    ],
+)
+def test_a_first_use_works_after_ctrl_c_in_its_imports(module, call):
+    code = f"""
+        import os, signal, sys, tailrace as tr
+        os.environ["TAILRACE_JIT"] = "always"
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        once = [{module!r}]
+
+        def interrupt(event, details):
+            if event == "import" and details[0] in once:
+                once.clear()
+                signal.raise_signal(signal.SIGINT)
+
+        sys.addaudithook(interrupt)
+        try:
+            {call}
+        except KeyboardInterrupt:
+            {call}
+            print("done")
+    """
+    assert run_python(code) == "done\n"
+
+
+def test_a_fed_path_is_forgotten_after_an_interrupted_call():
+    fed = [np.array(b"path", object)]
+    for _ in interrupted(lambda: file_policy.with_fed_strings(id, fed, [0])):
+        assert b"path" not in file_policy.fed_strings.get()
 
 
 def test_the_source_keeps_no_lock_that_a_child_would_not_free():

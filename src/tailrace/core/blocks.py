@@ -17,6 +17,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 from weakref import ref
 
 _Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 _Value = TypeVar("_Value")
 
 _settings: list[tuple[ContextVar[Any], Any]] = []
@@ -37,6 +38,18 @@ def setting(name: str, default: _Value) -> ContextVar[_Value]:
     """A variable that blocks set. One that is cut short puts it back."""
     _settings.append((variable := ContextVar(name, default=default), default))
     return variable
+
+
+def call_with(
+    variable: ContextVar[_Value], value: _Value, run: Callable[..., _Result], *arguments: Any
+) -> _Result:
+    """The variable has the value during this call. Ctrl-C could come between setting it and a `try`."""
+    outer = variable.get()
+    try:
+        variable.set(value)
+        return run(*arguments)
+    finally:
+        variable.set(outer)
 
 
 def _abandon(inside: Any, before: Context, _: object) -> None:

@@ -1,11 +1,13 @@
 """Libraries that only some ops or kinds of storage need, imported when first needed."""
 
 import importlib
+import sys
 import threading
 from typing import Any
 
 from tailrace.core.errors import FailedPreconditionError
 from tailrace.core.locks import new_lock
+from tailrace.core.signals import uninterrupted
 
 # The extra of pyproject.toml that installs each top-level module, and the package in it.
 _EXTRAS = {
@@ -24,6 +26,12 @@ _late_import = new_lock()
 
 
 def import_module(module: str) -> Any:
+    """Ctrl-C waits for it, since a package whose import was cut short may never import again."""
+    return importlib.import_module(module) if module in sys.modules else _import_whole(module)
+
+
+@uninterrupted
+def _import_whole(module: str) -> Any:
     """Even once the main thread has returned, when the standard library's pools refuse to be imported."""
     if getattr(threading, "_SHUTTING_DOWN", False):
         with _late_import:

@@ -11,10 +11,11 @@ import os
 from collections.abc import Callable, Container, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 from tailrace.core import urls
+from tailrace.core.blocks import call_with
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, PermissionDeniedError
 from tailrace.core.urls import Url
@@ -43,25 +44,13 @@ def with_fed_strings(
     run: Callable[..., _Result], arguments: Sequence[Array], strings: Iterable[int]
 ) -> _Result:
     """Call `run`. The arguments at these positions are the caller's own strings."""
-    token = fed_strings.set(_FedStrings([arguments[k] for k in strings]))
-    try:
-        return run(*arguments)
-    finally:
-        fed_strings.reset(token)
+    return call_with(fed_strings, _FedStrings([arguments[k] for k in strings]), run, *arguments)
 
 
 def keeping_fed_strings(run: Callable[..., _Result]) -> Callable[..., _Result]:
     """`run`, for another thread or `contextvars` context, with the strings that are fed now."""
     fed = fed_strings.get()
-
-    def kept(*arguments: Array) -> _Result:
-        token = fed_strings.set(fed)
-        try:
-            return run(*arguments)
-        finally:
-            fed_strings.reset(token)
-
-    return kept if fed else run
+    return partial(call_with, fed_strings, fed, run) if fed else run
 
 
 class FilePolicy:

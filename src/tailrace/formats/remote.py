@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tailrace.core import errors
+from tailrace.core.blocks import block, setting
 from tailrace.core.errors import NotFoundError, OpError, PermissionDeniedError, UnimplementedError
 from tailrace.core.urls import Url
 from tailrace.formats import turns
@@ -26,7 +27,7 @@ from tailrace.storage.transfers import Download, in_parallel
 
 _MOST_KEPT_BYTES = 1 << 18  # A file this small is fetched whole, once, since an index is read in many bits.
 
-_ahead: ContextVar[Mapping[Url, Download] | None] = ContextVar("ahead", default=None)
+_ahead: ContextVar[Mapping[Url, Download] | None] = setting("ahead", None)
 
 
 @dataclass
@@ -155,7 +156,7 @@ def _open_regular(url: Url) -> Iterator[File]:
         yield _RemoteFile(url, pin, version, stack)
 
 
-@contextmanager
+@block
 def reading_ahead(spans: Iterable[Span]) -> Iterator[None]:
     """Spans that are not in their files are left for their readers to report."""
     by_file: defaultdict[Url, list[tuple[int, int]]] = defaultdict(list)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from tailrace.core import extras
 from tailrace.core.dtypes import Array
 from tailrace.core.locks import after_fork_in_child
 
@@ -102,7 +103,8 @@ class Fresh:
     """Bits that never repeat, whatever position is asked for. Threads may share it."""
 
     def __init__(self) -> None:
-        self.generator = np.random.Generator(np.random.SFC64())
+        random = extras.import_module("numpy.random")
+        self.generator: np.random.Generator = random.Generator(random.SFC64())
         self._draw: Any = self.generator.bit_generator.random_raw
 
     def words(self, count: int) -> Array:

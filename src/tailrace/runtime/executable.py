@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tailrace.core import shapes
+from tailrace.core import extras, shapes
 from tailrace.core.dtypes import Array
 from tailrace.core.resources import Context
 from tailrace.graph.nodes import Function
@@ -38,6 +38,7 @@ class Executable:
         return interpret(*arguments)
 
     def _split_and_run(self, *arguments: Array, has_run: bool = False) -> list[Array]:
+        extras.import_module("tailrace.compiler.lowering")  # Cut short, it would lack rules for good.
         from tailrace.runtime.partition import Piece
         from tailrace.runtime.regions import Split
 

@@ -75,8 +75,8 @@ def optimized(function: Function, feed_shapes: Sequence[Shape], fetch_names: Seq
     """A prepared function with the same signature. What an optimizer itself runs is left as it is."""
     if _is_optimizing.get():
         return function
-    token = _is_optimizing.set(True)
     try:
+        _is_optimizing.set(True)
         for optimizer in [x for x in registry.optimizers if x.device_type == "CPU"]:
             try:
                 source = _Export(function, feed_shapes, fetch_names)
@@ -85,7 +85,7 @@ def optimized(function: Function, feed_shapes: Sequence[Shape], fetch_names: Seq
             except OpError as error:
                 raise error.at(str(optimizer)) from None
     finally:
-        _is_optimizing.reset(token)
+        _is_optimizing.set(False)
     return function
 
 

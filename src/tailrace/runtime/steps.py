@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable
 from contextvars import ContextVar
 
+from tailrace.core.blocks import call_with
 from tailrace.core.dtypes import Array
 from tailrace.runtime.executable import Executable
 
@@ -28,8 +29,4 @@ class SteppedExecutable(Executable):
         self._run = run
 
     def _step(self, *arguments: Array) -> list[Array]:
-        token = _step.set(next(_numbers))
-        try:
-            return self._run(*arguments)
-        finally:
-            _step.reset(token)
+        return call_with(_step, next(_numbers), self._run, *arguments)

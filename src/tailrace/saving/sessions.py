@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from tailrace.core import dtypes, protos
+from tailrace.core.blocks import call_with
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, PermissionDeniedError
 from tailrace.core.file_policy import Sandbox
@@ -71,13 +72,8 @@ class SaverSandbox(Sandbox):
         ]
 
         def granted(values: list[Array]) -> _Result:
-            token = _fed_prefixes.set(
-                [os.fsdecode(values[k].item()) for k in positions if values[k].size == 1]
-            )
-            try:
-                return run(values)
-            finally:
-                _fed_prefixes.reset(token)
+            prefixes = [os.fsdecode(values[k].item()) for k in positions if values[k].size == 1]
+            return call_with(_fed_prefixes, prefixes, run, values)
 
         return granted if positions else run
 
