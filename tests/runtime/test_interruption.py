@@ -470,6 +470,16 @@ def test_a_fed_path_is_forgotten_after_an_interrupted_call():
         assert b"path" not in file_policy.fed_strings.get()
 
 
+def test_ctrl_c_while_waiting_for_a_condition_is_raised_as_itself():
+    def wait():
+        with condition:
+            condition.wait(0)
+
+    condition = locks.Condition()
+    for _ in interrupted(wait):
+        assert on_another_thread(free_locks)
+
+
 def test_the_source_keeps_no_lock_that_a_child_would_not_free():
     kept_lock = re.compile(r"^(_?\w+ =| +self\.\w+).*threading\.(R?Lock|Condition)\(", re.MULTILINE)
     assert not [x.name for x in Path(tr.__file__).parent.rglob("*.py") if kept_lock.search(x.read_text())]

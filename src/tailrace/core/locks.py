@@ -47,6 +47,14 @@ class Condition(threading.Condition):
     def __init__(self, lock: RLock | None = None) -> None:
         super().__init__(lock or new_lock())
 
+    def wait(self, timeout: float | None = None) -> bool:
+        try:
+            return super().wait(timeout)
+        except KeyboardInterrupt:  # It can come just after the lock is let go of, before that `try`.
+            if not self._is_owned():  # type: ignore[attr-defined]
+                self.acquire()
+            raise
+
 
 class ThreadFlag(threading.local):
     """For telling re-entry under a lock. A plain flag would stay set in a child that has lost the thread."""
