@@ -177,6 +177,16 @@ def test_a_resize_may_fix_a_length_that_later_ops_still_see(generalizing):
     assert len(generalizing) == 1
 
 
+def test_a_transposed_convolution_whose_filters_vary(generalizing):
+    def upsample(dy, w):
+        return tr.raw_ops.Conv2DBackpropInput(
+            input_sizes=[3, 2, 2, 4], filter=w, out_backprop=dy, strides=[1, 2, 2, 1], padding="SAME"
+        )
+
+    assert_agree(upsample, [[noise(3, 1, 1, 9), noise(1, size, 4, 9)] for size in (3, 5, 5, 2, 1, 4)])
+    assert generalizing
+
+
 def test_a_squeeze_sees_a_length_of_one(generalizing):
     assert_agree(lambda x: tr.squeeze(tr.exp(x)) * 2, [[noise(n, 1, 3)] for n in (5, 3, 1, 4)])
 

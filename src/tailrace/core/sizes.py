@@ -164,6 +164,12 @@ class Size:
     def __rmod__(self, other: Any) -> Any:
         return _remainder(other, self)
 
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
     def __lt__(self, other: Any) -> bool:
         return _decide(other - self - 1)
 

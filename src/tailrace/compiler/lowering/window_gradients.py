@@ -127,9 +127,10 @@ def _transposed(b: Builder, dy: View, filters: View, w: Window, shape: Sequence[
     """Each phase is a plain convolution, in which each group's channels and outputs have changed places."""
     if not (filters.size and dy.size and math.prod(shape)):
         return View.full(shape, 0, dy.dtype)
-    # Here taps meet the zeros of a margin, and would make NaN of results that they have no part in.
-    is_finite = reduce_axes(b, "and", pointwise(b, lambda x: abs(x) < math.inf, filters), range(filters.rank))
-    b.require((), lambda _: is_finite.item())
+    if filters.dtype.is_floating:  # Taps meet the zeros of a margin, where an infinity would make NaN.
+        is_finite = pointwise(b, lambda x: abs(x) < math.inf, filters)
+        all_finite = reduce_axes(b, "and", is_finite, range(filters.rank))  # once, if they are weights
+        b.require((), lambda _: all_finite.item())
     depth, outputs = filters.shape[-2:]
     groups = shape[-1] // depth
     swapped = filters.reshape([*w.size, depth, groups, outputs // groups]).move_axis(-1, -3).move_axis(-1, -2)
