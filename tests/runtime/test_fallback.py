@@ -15,7 +15,8 @@ import pytest
 
 from tailrace.compiler import pipeline
 from tailrace.compiler.cpu import loaded
-from tailrace.core import errors, expr
+from tailrace.compiler.kernels import Buffer, Kernel
+from tailrace.core import errors
 from tailrace.core.dispatch import raw
 from tailrace.runtime import regions
 from tests.support.cases import noise
@@ -142,14 +143,14 @@ def test_a_thread_with_a_small_stack_does_not_compile():
     assert not run.profile(noise(3, 8)).kernels
 
 
-def test_a_compilation_leaves_no_expressions_behind():
-    def interned_after(rows):
-        Runner(layer, [noise(rows, 8)], "always")(noise(rows, 8))
-        while gc.collect():
-            pass
-        return len(expr._interned)
+def test_a_compilation_leaves_no_kernels_behind():
+    def alive():
+        gc.collect()
+        return sum(type(x) in (Kernel, Buffer) for x in gc.get_objects())
 
-    assert interned_after(5) >= interned_after(6)
+    before = alive()
+    Runner(layer, [noise(5, 8)], "always")(noise(5, 8))
+    assert alive() <= before
 
 
 def test_programs_whose_every_length_changes():

@@ -11,7 +11,6 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TypeAlias
-from weakref import WeakValueDictionary
 
 from tailrace.core.expr import Expr
 from tailrace.core.shapes import row_major
@@ -61,7 +60,7 @@ class Dynamic(Atom):
         self.value = value
 
 
-_atoms: "WeakValueDictionary[object, Atom]" = WeakValueDictionary()
+interned_atoms: dict[object, Atom] = {}
 
 Terms: TypeAlias = tuple[tuple[Atom, int], ...]
 
@@ -174,12 +173,12 @@ ZERO = Index((), 0)
 
 def _division(base: Index, divisor: int, is_remainder: bool) -> Index:
     key = (base, divisor, is_remainder)
-    return (_atoms.get(key) or _atoms.setdefault(key, Division(*key))).index
+    return (interned_atoms.get(key) or interned_atoms.setdefault(key, Division(*key))).index
 
 
 def dynamic_index(value: Expr, extent: int, free: frozenset[Var]) -> Index:
     key = (value, extent)
-    return (_atoms.get(key) or _atoms.setdefault(key, Dynamic(value, extent, free))).index
+    return (interned_atoms.get(key) or interned_atoms.setdefault(key, Dynamic(value, extent, free))).index
 
 
 def combine(parts: Iterable[tuple[Index, int]]) -> Index:

@@ -9,9 +9,8 @@ Each level is checked by `verify` and can be shown by `printing`.
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import closing
 
-from tailrace.compiler import printing, verify
+from tailrace.compiler import printing, scalar, verify
 from tailrace.compiler.cpu.attention import fuse_attention
 from tailrace.compiler.cpu.codegen import CodeGenerator
 from tailrace.compiler.cpu.products import CpuProducts
@@ -41,11 +40,11 @@ def compile_function(
     show: Callable[[str, str], None] | None = None,
 ) -> Program:
     """`show`, if given, receives the name and text of each level."""
-    with _one_at_a_time, closing(Builder(CpuProducts(target))) as builder:
+    with _one_at_a_time, scalar.interning():
         aliases = {k: a.same_as for k, a in enumerate(arguments) if a.same_as is not None}
         graph = specialize(function, [argument.static for argument in arguments], aliases)
         verify.graph(graph)
-        kernels = _lower(builder, graph, arguments)
+        kernels = _lower(Builder(CpuProducts(target)), graph, arguments)
         fuse(kernels)
         fuse_attention(kernels)
         transpose_small_operands(kernels)

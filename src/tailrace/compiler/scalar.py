@@ -9,12 +9,12 @@ accumulator  Index               what a tile computed for this column of the cur
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeAlias
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tailrace.compiler.index import ZERO, Atom, Division, Dynamic, Index, Var, dynamic_index
+from tailrace.compiler.index import ZERO, Atom, Division, Dynamic, Index, Var, dynamic_index, interned_atoms
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import DType
 from tailrace.core.expr import Expr
@@ -26,7 +26,17 @@ if TYPE_CHECKING:
 Loops: TypeAlias = tuple[Var, ...]
 
 _MOST_UNROLLED = 4
-_free: "WeakKeyDictionary[Expr, frozenset[Var]]" = WeakKeyDictionary()
+_free: dict[Expr, frozenset[Var]] = {}
+
+
+@contextmanager
+def interning() -> Iterator[None]:
+    """Expressions and indices that are made inside are forgotten at the end."""
+    try:
+        yield
+    finally:
+        for table in (expr.interned, interned_atoms, _free):
+            table.clear()
 
 
 def load(buffer: "Buffer", address: Index) -> Expr:

@@ -11,7 +11,6 @@ their divisors are not zero.
 
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -28,7 +27,8 @@ MATH_FUNCTIONS = frozenset(
     "sin cos tan asin acos atan atan2 sinh cosh asinh acosh atanh".split()
 )
 
-_interned: "WeakValueDictionary[Hashable, Expr]" = WeakValueDictionary()
+# Each compilation empties it. Weak references would run Python code as they die, which swallows Ctrl-C.
+interned: dict[Hashable, "Expr"] = {}
 
 
 def _operator(op: str, *, swap: bool = False, compare: bool = False) -> Callable[["Expr", Operand], "Expr"]:
@@ -42,7 +42,7 @@ def _operator(op: str, *, swap: bool = False, compare: bool = False) -> Callable
 class Expr:
     """An operation on other expressions. Leaves and reductions keep their details in `data`."""
 
-    __slots__ = ("__weakref__", "args", "data", "dtype", "op")
+    __slots__ = ("args", "data", "dtype", "op")
     op: str
     dtype: DType
     args: tuple["Expr", ...]
@@ -50,11 +50,11 @@ class Expr:
 
     def __new__(cls, op: str, dtype: DType, args: tuple["Expr", ...] = (), data: Hashable = None) -> "Expr":
         key = (op, id(dtype), args, data)
-        expr = _interned.get(key)
+        expr = interned.get(key)
         if expr is None:
             expr = object.__new__(cls)
             expr.op, expr.dtype, expr.args, expr.data = op, dtype, args, data
-            _interned[key] = expr
+            interned[key] = expr
         return expr
 
     __add__, __radd__ = _operator("add"), _operator("add", swap=True)

@@ -5,7 +5,6 @@ shapes keep changing, it is compiled once for all of them, and then for one only
 A huge region waits until interpreting has cost as much as compiling would.
 """
 
-import gc
 import time
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -321,7 +320,6 @@ class Region:
         require_executable_memory()
         start = time.perf_counter()
         program = compile_function(self._with_new_values(arguments), arguments, host_target(), show)
-        gc.collect(1)  # Freed later, the compiler's interned objects could swallow a Ctrl-C.
         self._compile_seconds = time.perf_counter() - start
         self._compilations += 1
         return program

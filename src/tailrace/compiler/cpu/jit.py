@@ -1,5 +1,7 @@
 """The calls into LLVM: IR text to an object file, and an object file into this process."""
 
+import sys
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -65,6 +67,6 @@ class Library:
     def address(self, symbol: str) -> int:
         return self._engine.get_function_address(symbol)
 
-    @calls_llvm
-    def __del__(self) -> None:
-        vars(self).clear()
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_exiting():  # Modules may have lost their names by then.
+            calls_llvm(vars(self).clear)()

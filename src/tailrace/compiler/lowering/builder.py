@@ -46,22 +46,12 @@ class Products(Protocol):
 class Builder:
     def __init__(self, products: Products) -> None:
         self.products = products
-        self._blocks: list[Block] = []
-        self.prepare = self._new_block(0)
-        self.call = self.block = self._new_block(1)
+        self.prepare = Block(0)
+        self.call = self.block = Block(1)
         self._floor = self.call  # Nothing leaves a branch, or it would run when the branch does not.
         self.label = ""
         self.counters: set[Buffer | None] = set()  # loop variables that step through the whole numbers
         self._padded: dict[object, list[tuple[Sequence[tuple[int, int]], View]]] = {}
-
-    def _new_block(self, depth: int) -> Block:
-        self._blocks.append(Block(depth))
-        return self._blocks[-1]
-
-    def close(self) -> None:
-        """Let go of the kernels. The table of interned loads holds their buffers, and so their blocks."""
-        for block in self._blocks:
-            block.statements = []
 
     def buffer(self, dtype: DType, size: int, role: Role, block: Block | None = None) -> Buffer:
         return Buffer(self.label, dtype, size, role, block or self.block)
@@ -72,7 +62,7 @@ class Builder:
     @contextmanager
     def loop(self, state: Sequence[View]) -> Iterator[None]:
         """Repeat what is emitted inside, which changes the state, until an ExitUnless."""
-        outer, self.block = self.block, self._new_block(self.block.depth + 1)
+        outer, self.block = self.block, Block(self.block.depth + 1)
         buffers = [view.buffer for view in state if view.buffer]
         for buffer in buffers:
             buffer.block = self.block
@@ -85,7 +75,7 @@ class Builder:
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
         flag, outer, floor = self.flag(condition), self.block, self._floor
-        self.block = self._floor = self._new_block(outer.depth + 1)
+        self.block = self._floor = Block(outer.depth + 1)
         yield
         outer.statements.append(When(flag, self.block))
         self.block, self._floor = outer, floor
