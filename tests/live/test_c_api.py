@@ -62,7 +62,7 @@ def test_an_optimizer_that_was_compiled_for_tensorflow_loads(installation, tmp_p
     (tmp_path / "cpp.so").write_bytes(Path(CFLAGS[1], "tensorflow/c/c_api.h").read_bytes())
     compile_c(FOLDER / "checks/optimizer.c", tmp_path / "optimizer.so", "-shared", "-fPIC", *CFLAGS)
     program = compile_c(
-        FOLDER / "checks/safety.c", tmp_path / "safety", *installation.cflags, *installation.libs
+        FOLDER / "checks/safety.c", tmp_path / "safety", *installation.cflags, *installation.libs, "-lm"
     )
     assert run_c(program, tmp_path, "plugins") == "passed\n"
 
