@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tailrace.runtime import fallback
+from tailrace.runtime.jit import fallback
 
 # Left alone, the cloud clients look for a metadata server, some of them as soon as they are imported.
 os.environ.update(

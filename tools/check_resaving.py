@@ -12,7 +12,7 @@ import numpy as np
 
 import tailrace as tr
 from benchmarks.cases import Case, to_numpy
-from tailrace.saving.endpoints import signature_between
+from tailrace.saving.load.inferred_signatures import signature_between
 from tools.oracle import tf
 
 v1 = tf.compat.v1

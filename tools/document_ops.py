@@ -60,12 +60,12 @@ def index():
 
     def note(name, *args, **parts):
         importing = next(frame for frame in inspect.stack(0) if frame.function == "<module>")
-        families[Path(importing.filename).stem].append(name)
+        families[importing.frame.f_globals["__name__"].removeprefix("tailrace.ops.")].append(name)
         return declare(name, *args, **parts)
 
     with mock.patch.object(registry, "OpDef", note):
-        for module in pkgutil.iter_modules(tailrace.ops.__path__):
-            importlib.import_module(f"tailrace.ops.{module.name}")
+        for module in pkgutil.walk_packages(tailrace.ops.__path__, "tailrace.ops."):
+            importlib.import_module(module.name)
     wrap = textwrap.TextWrapper(104, " " * 8, " " * 8).fill
     entries = (
         f'    "{family}": """\n{wrap(" ".join(sorted(names)))}\n    """,\n'
@@ -76,10 +76,10 @@ def index():
 
 def page():
     from tailrace.compiler.lowering.rules import RULES
-    from tailrace.graph.prepare import RESOLVED_OPS
-    from tailrace.graph.rewrites import FUSED_OPS
-    from tailrace.ops.variables import HANDLE_OPS
-    from tailrace.runtime.placement import SHAPE_OPS
+    from tailrace.graph.passes.prepare import RESOLVED_OPS
+    from tailrace.graph.passes.rewrites import FUSED_OPS
+    from tailrace.ops.state.variables import HANDLE_OPS
+    from tailrace.runtime.jit.tier_assignment import SHAPE_OPS
 
     ops = {name: op for name, op in registry.all_ops().items() if name not in registry.PRIVATE_OPS}
     native, rows = {*RULES, *FUSED_OPS, *RESOLVED_OPS, *HANDLE_OPS, *SHAPE_OPS}, []
@@ -89,7 +89,7 @@ def page():
     return INTRODUCTION.format(count=len(ops)) + "".join(rows)
 
 
-for name, text in [("src/tailrace/ops/index.py", index()), ("docs/ops.md", page())]:
+for name, text in [("src/tailrace/ops/catalog.py", index()), ("docs/ops.md", page())]:
     if "--check" not in sys.argv:
         (ROOT / name).write_text(text, "utf-8")
     elif (ROOT / name).read_text("utf-8") != text:

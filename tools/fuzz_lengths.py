@@ -17,7 +17,7 @@ import numpy as np
 
 import tailrace as tr
 from tailrace.compiler import pipeline  # noqa: F401  (Imported once, for all the children.)
-from tailrace.runtime import executable, fallback, native, regions
+from tailrace.runtime.jit import executable, fallback, native, regions
 from tests.support.changing_lengths import calls, program
 
 MOST_SECONDS = 120  # for one program

@@ -106,7 +106,7 @@ from tailrace.api.debugging import assert_less as assert_less
 from tailrace.api.debugging import assert_rank as assert_rank
 from tailrace.api.devices import device as device
 from tailrace.api.devices import executing_eagerly as executing_eagerly
-from tailrace.api.function import function as function
+from tailrace.api.functions.function import function as function
 from tailrace.api.gradient_wrappers import grad_pass_through as grad_pass_through
 from tailrace.api.gradient_wrappers import recompute_grad as recompute_grad
 from tailrace.api.gradients import GradientTape as GradientTape
@@ -263,13 +263,13 @@ from tailrace.core.dtypes import variant as variant
 from tailrace.core.shapes import TensorShape as TensorShape
 from tailrace.core.sparse_gradients import IndexedSlices as IndexedSlices
 from tailrace.core.tensor import Tensor as Tensor
-from tailrace.graph.graph import Graph as Graph
-from tailrace.graph.operation import Operation as Operation
-from tailrace.graph.tracing import init_scope as init_scope
+from tailrace.graph.build.graph import Graph as Graph
+from tailrace.graph.build.operation import Operation as Operation
+from tailrace.graph.build.tracing import init_scope as init_scope
 from tailrace.saving import saved_model as saved_model
 from tailrace.saving import train as train
-from tailrace.saving.freezing import freeze as freeze
-from tailrace.saving.model import Model as Model
-from tailrace.saving.model import load as load
+from tailrace.saving.load.model import Model as Model
+from tailrace.saving.load.model import load as load
+from tailrace.saving.save.freezing import freeze as freeze
 
 __version__: str

@@ -14,8 +14,8 @@ import pytest
 import tailrace as tr
 from tailrace import api
 from tailrace.core import eager
-from tailrace.runtime.eager import executable
-from tailrace.runtime.profile import profile
+from tailrace.runtime.jit.eager import executable
+from tailrace.runtime.jit.profile import profile
 from tests.support.cases import assert_close, noise
 from tools import document_api
 

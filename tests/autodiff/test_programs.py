@@ -7,8 +7,8 @@ import pytest
 
 import tailrace as tr
 from tailrace.core import eager
-from tailrace.runtime.eager import executable
-from tailrace.runtime.profile import profile
+from tailrace.runtime.jit.eager import executable
+from tailrace.runtime.jit.profile import profile
 from tests.autodiff.programs import FUNCTIONS, SCRIPTS, W, X, derivatives, gradient_at, plain, recorded
 from tests.support.cases import assert_close
 

@@ -138,7 +138,7 @@ for name in ("TF_NewGraph", "TF_NewStatus"):
 graph, status = ctypes.c_void_p(library.TF_NewGraph()), ctypes.c_void_p(library.TF_NewStatus())
 
 from tailrace.capi import boundary
-from tailrace.graph.graph import Graph
+from tailrace.graph.build.graph import Graph
 
 def interrupt(self):
     raise SystemExit

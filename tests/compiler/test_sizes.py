@@ -12,7 +12,7 @@ from tailrace.compiler.cpu import loaded
 from tailrace.compiler.lowering.rules import RULES
 from tailrace.core import dispatch, registry, sizes
 from tailrace.core.errors import OpError
-from tailrace.runtime import regions
+from tailrace.runtime.jit import regions
 from tests.support.cases import noise, read_table, recorded_outcome, table_names
 from tests.support.graphs import Runner, fenced, fenced_copy
 
@@ -59,7 +59,7 @@ def generalizing(monkeypatch):
     monkeypatch.setattr(regions, "_FEWEST_SHAPES", 2)
     monkeypatch.setattr(regions, "_SHARE_BEFORE_GENERALIZING", 0)
     monkeypatch.setattr(regions, "_MOST_GENERALIZATIONS", 1)
-    monkeypatch.setattr("tailrace.runtime.executable._SMALL_JOB", -1)
+    monkeypatch.setattr("tailrace.runtime.jit.executable._SMALL_JOB", -1)
     monkeypatch.setattr(regions.Region, "_new_variant", lambda *_: None)
     served, run = [], regions.Region._run_general
 

@@ -11,9 +11,9 @@ import tailrace as tr
 from tailrace.compiler.cpu import products
 from tailrace.core import eager, memory
 from tailrace.core.dispatch import raw
-from tailrace.runtime import regions
-from tailrace.runtime.eager import executable
-from tailrace.runtime.profile import profile
+from tailrace.runtime.jit import regions
+from tailrace.runtime.jit.eager import executable
+from tailrace.runtime.jit.profile import profile
 from tests.support.cases import assert_close, i32, noise
 from tests.support.graphs import Runner, assert_compiles
 

@@ -9,8 +9,8 @@ import pytest
 import tailrace as tr
 from tailrace.core import memory, scope
 from tailrace.core.resources import VariableState
-from tailrace.graph.operation import default_session
-from tailrace.graph.settings import current_prefix
+from tailrace.graph.build.node_scopes import current_prefix
+from tailrace.graph.build.operation import default_session
 from tests.support.moments import interrupted
 
 TAPE = tr.GradientTape(persistent=True)

@@ -12,8 +12,8 @@ from tailrace.compiler.cpu import loaded
 from tailrace.core.errors import CancelledError, FailedPreconditionError, InvalidArgumentError
 from tailrace.core.file_policy import Sandbox
 from tailrace.core.scope import PLAIN, current
-from tailrace.ops import control
-from tailrace.runtime.devices import CpuDevice
+from tailrace.ops.control import functional
+from tailrace.runtime.devices.device import CpuDevice
 from tests.devices.support import MATRIX, SQUARED, endless, run_python
 from tests.support.models import path_of
 
@@ -162,7 +162,7 @@ def test_an_already_cancelled_manager():
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-@pytest.mark.parametrize(("mode", "home"), [("never", control), ("always", loaded)])
+@pytest.mark.parametrize(("mode", "home"), [("never", functional), ("always", loaded)])
 def test_cancelling_stops_an_endless_loop(mode, home, is_async, monkeypatch):
     """ASYNC-5"""
     monkeypatch.setenv("TAILRACE_JIT", mode)
@@ -215,7 +215,7 @@ def test_a_forked_child_does_not_wait_for_its_parents_queue():
         run_python("""
         import os, threading
         import tailrace as tr
-        from tailrace.runtime.devices import CpuDevice
+        from tailrace.runtime.devices.device import CpuDevice
 
         gate, entered, execute = threading.Event(), threading.Event(), CpuDevice.execute
         CpuDevice.execute = lambda *given: entered.set() or (gate.wait() and execute(*given))

@@ -5,7 +5,7 @@ import pytest
 
 import tailrace as tr
 from tailrace.core.eager import EagerContext, run_eagerly
-from tailrace.runtime.devices import ForeignDevice, ForeignTensor
+from tailrace.runtime.devices.device import ForeignDevice, ForeignTensor
 
 
 class Far(ForeignDevice):

@@ -9,7 +9,7 @@ import pytest
 import tailrace as tr
 from tailrace.api.eager import Op
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.runtime import op_drafts
+from tailrace.runtime.eager import op_drafts
 from tests.devices.support import MATRIX
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import tailrace as tr
 from tailrace.core import errors
-from tailrace.runtime.devices import CpuDevice
+from tailrace.runtime.devices.device import CpuDevice
 from tests.autodiff.programs import plain, raised
 from tests.autodiff.test_programs import assert_same
 from tests.devices.programs import RECORDED, SCRIPTS

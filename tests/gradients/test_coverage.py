@@ -2,7 +2,7 @@
 
 import tailrace.ops  # noqa: F401
 from tailrace.core import registry
-from tailrace.ops.derivatives import no_gradient
+from tailrace.ops.common.gradients import no_gradient
 from tests.support.gradient_cases import read_table, table_names
 
 ELSEWHERE = {

@@ -9,7 +9,7 @@ import tailrace as tr
 import tailrace.ops
 from tailrace.core import dtypes, registry
 from tailrace.core.bound import is_differentiable
-from tailrace.ops.derivatives import no_gradient
+from tailrace.ops.common.gradients import no_gradient
 from tests.support.cases import assert_close, f32, noise
 from tests.support.gradient_cases import complex_noise
 from tools.oracle import tf

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from tailrace.core import errors, protos
-from tailrace.graph.graph import Graph
-from tailrace.graph.importer import import_graph_def
-from tailrace.runtime.session import Session
-from tailrace.runtime.settings import MODES
+from tailrace.graph.build.graph import Graph
+from tailrace.graph.proto.importer import import_graph_def
+from tailrace.runtime.jit.settings import MODES
+from tailrace.runtime.sessions.session import Session
 from tests.support.programs import optimized, program
 from tools.oracle import tf
 

@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from tailrace.saving.endpoints import inferred_signature
+from tailrace.saving.load.inferred_signatures import inferred_signature
 from tests.runtime.test_session import node, placeholder, session_of
 
 

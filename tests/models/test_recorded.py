@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tailrace as tr
-from tailrace.runtime.profile import profile
+from tailrace.runtime.jit.profile import profile
 from tests.support.cases import assert_close
 from tests.support.models import calls_of, decode, make_call, path_of
 

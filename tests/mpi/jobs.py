@@ -9,7 +9,7 @@ import pytest
 
 import tailrace as tr
 from tailrace.core.dispatch import raw
-from tailrace.runtime import mpi
+from tailrace.runtime.devices import mpi
 
 errors = tr.errors
 

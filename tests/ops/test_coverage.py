@@ -3,7 +3,7 @@
 import tailrace.ops  # noqa: F401
 from tailrace.core import registry
 from tailrace.formats.models import read_model
-from tailrace.ops.index import FAMILIES
+from tailrace.ops.catalog import FAMILIES
 from tests.models.test_recorded import MODELS
 from tests.support import stateful
 from tests.support.cases import read_table, recorded_outcome, table_names

@@ -9,8 +9,8 @@ import tailrace.ops  # noqa: F401
 from tailrace.core import dtypes, registry, special
 from tailrace.core.expr import Expr, constant
 from tailrace.core.opdef import call_with_attrs
-from tailrace.ops.arithmetic import divide_toward_zero
-from tailrace.ops.elementwise import COMPILED
+from tailrace.ops.common.elementwise import COMPILED
+from tailrace.ops.math.arithmetic import divide_toward_zero
 from tests.support.cases import noise
 from tests.support.edges import edge_values
 

@@ -8,7 +8,7 @@ import pytest
 import tailrace.ops  # noqa: F401
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import UnimplementedError
-from tailrace.ops import convolution
+from tailrace.ops.nn import convolution
 from tests.support.cases import assert_close, i32, noise, read_table, recorded_outcome
 
 

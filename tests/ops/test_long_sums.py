@@ -8,7 +8,7 @@ import pytest
 
 import tailrace as tr
 from tailrace.core.dispatch import raw
-from tailrace.ops.summation import total
+from tailrace.ops.common.summation import total
 from tests.support.cases import array, f32, i32, i64
 from tests.support.graphs import run_natively
 

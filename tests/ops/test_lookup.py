@@ -6,8 +6,8 @@ import tailrace as tr
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import PermissionDeniedError
 from tailrace.core.file_policy import Sandbox
-from tailrace.graph.graph import Graph
-from tailrace.runtime.session import Session
+from tailrace.graph.build.graph import Graph
+from tailrace.runtime.sessions.session import Session
 from tests.support.cases import TABLES, i64, strings
 from tests.support.table_scripts import SCRIPTS, WORDS, run_script
 

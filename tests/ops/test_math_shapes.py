@@ -7,7 +7,7 @@ import tailrace.ops  # noqa: F401
 from tailrace.core import dtypes, registry
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.static import Static
-from tailrace.ops.products import parse_einsum
+from tailrace.ops.linalg.products import parse_einsum
 
 UNKNOWN = Static(dtypes.float32)
 LENIENT = {"incompatible_shape_error": False}

@@ -11,8 +11,8 @@ from tailrace.core.dispatch import raw
 from tailrace.core.errors import OpError
 from tailrace.core.static import Static
 from tailrace.core.tensor import constant
-from tailrace.graph.graph import Graph
-from tailrace.runtime.session import Session
+from tailrace.graph.build.graph import Graph
+from tailrace.runtime.sessions.session import Session
 from tests.support.cases import assert_same_outcome, read_table, recorded_outcome, table_names
 from tests.support.tiers import checked_tier
 from tests.support.worker import Refusal

@@ -7,8 +7,8 @@ from tailrace.core.dispatch import raw
 from tailrace.core.errors import PermissionDeniedError, ResourceExhaustedError
 from tailrace.core.file_policy import Sandbox
 from tailrace.formats import examples
-from tailrace.graph.graph import Graph
-from tailrace.runtime.session import Session
+from tailrace.graph.build.graph import Graph
+from tailrace.runtime.sessions.session import Session
 from tests.ops.parsing import KEYS, LONG_KEY, SEQUENCES, TYPES, VARIED
 from tests.support.cases import i32, i64, strings
 

@@ -11,9 +11,9 @@ from tailrace.core.errors import InvalidArgumentError, OpError
 from tailrace.core.opdef import as_array
 from tailrace.core.static import Static
 from tailrace.formats.tensors import decode_tensor
-from tailrace.graph.graph import Graph
-from tailrace.ops.list_value import TensorList
-from tailrace.runtime.session import Session
+from tailrace.graph.build.graph import Graph
+from tailrace.ops.lists.value import TensorList
+from tailrace.runtime.sessions.session import Session
 from tests.support.cases import TABLES, assert_same_outcome, f32, i32, i64, noise, recorded_outcome, strings
 from tests.support.sequences import Sequence, Stored, step
 from tests.support.tiers import checked_tier

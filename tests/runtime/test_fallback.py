@@ -18,7 +18,7 @@ from tailrace.compiler.cpu import loaded
 from tailrace.compiler.kernels import Buffer, Kernel
 from tailrace.core import errors
 from tailrace.core.dispatch import raw
-from tailrace.runtime import regions
+from tailrace.runtime.jit import regions
 from tests.support.cases import noise
 from tests.support.graphs import Runner
 

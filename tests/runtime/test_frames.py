@@ -5,8 +5,8 @@ import pytest
 
 from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
-from tailrace.graph.v1.surgery import new_node
-from tailrace.runtime.settings import MODES
+from tailrace.graph.passes.v1.surgery import new_node
+from tailrace.runtime.jit.settings import MODES
 from tests.support.cases import f32, i32
 from tests.support.graphs import Runner, const, trace
 

@@ -16,8 +16,8 @@ import pytest
 
 import tailrace as tr
 from tailrace.core import file_policy, locks, registry, signals
-from tailrace.runtime.dispatcher import dispatching
-from tailrace.runtime.native import Native
+from tailrace.runtime.devices.dispatcher import dispatching
+from tailrace.runtime.jit.native import Native
 from tests.support.moments import interrupted, on_another_thread, run_with
 
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -196,7 +196,7 @@ def test_a_cancelled_step_is_undone(monkeypatch):
 def weighted(monkeypatch):
     """A compiled function that gives its weight, which stays a weight however often it changes."""
     monkeypatch.setenv("TAILRACE_JIT", "always")
-    monkeypatch.setattr("tailrace.runtime.native._CHANGES_TOLERATED", np.inf)
+    monkeypatch.setattr("tailrace.runtime.jit.native._CHANGES_TOLERATED", np.inf)
     weight, x = tr.Variable(np.zeros((8, 8), "f4")), tr.eye(8)
     product = tr.function(lambda x: x @ weight)
     product(x)
@@ -404,7 +404,7 @@ def test_a_family_whose_import_was_cut_short_is_declared_again():
 
         try:
             sys.setprofile(interrupt)
-            import tailrace.ops.scattering
+            import tailrace.ops.array.scattering
         except KeyboardInterrupt:
             print(variable.scatter_add(rows).numpy(), variable.scatter_sub(rows).numpy())
     """

@@ -5,9 +5,9 @@ import pytest
 
 from tailrace.core import dtypes, errors, protos
 from tailrace.core.dispatch import raw
-from tailrace.graph.graph import Graph
-from tailrace.graph.importer import import_graph_def
-from tailrace.runtime.session import Session
+from tailrace.graph.build.graph import Graph
+from tailrace.graph.proto.importer import import_graph_def
+from tailrace.runtime.sessions.session import Session
 
 FLOAT = "attr { key: 'T' value { type: DT_FLOAT } }"
 

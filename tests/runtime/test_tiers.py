@@ -14,7 +14,7 @@ import tailrace as tr
 from tailrace.compiler import cache, pipeline
 from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
-from tailrace.runtime import executable, regions
+from tailrace.runtime.jit import executable, regions
 from tests.support.cases import assert_close, i32, noise, strings
 from tests.support.graphs import Runner, const, while_loop
 from tests.support.models import EXAMPLE

@@ -11,7 +11,7 @@ import pytest
 import tailrace as tr
 from tailrace.core import errors
 from tailrace.formats import folders
-from tailrace.saving import restore
+from tailrace.saving.load import restore
 from tests.support.interruptions import interrupt
 
 CALLS = ("chmod", "fsync", "link", "listdir", "lstat", "mkdir", "open", "replace", "rmdir", "unlink")

@@ -40,7 +40,7 @@ def test_a_local_load_imports_no_storage():
     program = "import sys, tailrace as tr; tr.load(sys.argv[1]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program, DIGITS / "model"], text=True).split()
     unwanted = ("fsspec", "s3fs", "gcsfs", "aio", "boto", "google.auth", "google.cloud", "tailrace.storage")
-    assert "tailrace.saving.model" in modules and not [x for x in modules if x.startswith(unwanted)]
+    assert "tailrace.saving.load.model" in modules and not [x for x in modules if x.startswith(unwanted)]
 
 
 @pytest.mark.parametrize(

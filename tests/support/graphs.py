@@ -10,11 +10,11 @@ from tailrace.compiler.cpu import loaded
 from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
 from tailrace.core.tensor import Tensor
-from tailrace.graph.graph import Graph
+from tailrace.graph.build.graph import Graph
 from tailrace.graph.nodes import Function
-from tailrace.runtime.profile import profile
-from tailrace.runtime.regions import Region
-from tailrace.runtime.session import Session
+from tailrace.runtime.jit.profile import profile
+from tailrace.runtime.jit.regions import Region
+from tailrace.runtime.sessions.session import Session
 
 
 def trace(body, *types):

@@ -10,8 +10,8 @@ from tailrace.core import dtypes, registry
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import OpError
 from tailrace.core.shapes import TensorShape
-from tailrace.graph.graph import Graph
-from tailrace.runtime.session import Session
+from tailrace.graph.build.graph import Graph
+from tailrace.runtime.sessions.session import Session
 from tests.support.cases import TABLES
 
 RUNS = 2

@@ -7,7 +7,7 @@ from tailrace.compiler.pipeline import compile_function
 from tailrace.compiler.program import Argument
 from tailrace.core import dtypes
 from tailrace.core.static import Static
-from tailrace.graph.prepare import prepare
+from tailrace.graph.passes.prepare import prepare
 from tests.support.graphs import trace
 
 

@@ -7,7 +7,7 @@ from unittest import mock
 from tailrace.compiler.lowering.rules import NATIVE_TYPES, rule_for
 from tailrace.core import dtypes
 from tailrace.runtime.interpreter import Interpreter
-from tailrace.runtime.placement import is_source
+from tailrace.runtime.jit.tier_assignment import is_source
 
 _HELD_NATIVELY = NATIVE_TYPES | {dtypes.resource, dtypes.variant}
 

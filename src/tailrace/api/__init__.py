@@ -5,7 +5,7 @@ from tailrace.core import eager as _eager
 
 
 def _runtime() -> _eager.Backend:
-    from tailrace.runtime import eager
+    from tailrace.runtime.jit import eager
 
     return eager
 

@@ -20,7 +20,7 @@ from tailrace.core.dtypes import DType
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OpError, listing
 from tailrace.core.locks import new_lock
 from tailrace.core.tensor import Tensor
-from tailrace.runtime.dispatcher import active
+from tailrace.runtime.devices.dispatcher import active
 
 __all__ = ["Group", "World", "abort", "join_mpi"]
 
@@ -114,7 +114,7 @@ def join_mpi(communicator: Any = None, timeout: float = 0) -> World:
 
     Every process calls it. Without mpiexec, the world is this process alone.
     """
-    from tailrace.runtime.mpi import MpiPeers
+    from tailrace.runtime.devices.mpi import MpiPeers
 
     exchange = active().context.collectives
     with _joining:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tailrace.api.arguments import covers
+from tailrace.api.functions.arguments import covers
 from tailrace.api.tensor_spec import TensorSpec
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
@@ -13,8 +13,8 @@ from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.scope import current
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.tensor import Operand, Tensor, stands_for_tensor
-from tailrace.graph.control_flow import branch, loop
-from tailrace.ops.control import chosen_branch
+from tailrace.graph.build.control_flow import branch, loop
+from tailrace.ops.control.functional import chosen_branch
 
 Body = Callable[[], Any]
 

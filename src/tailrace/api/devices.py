@@ -8,7 +8,7 @@ from tailrace.core.blocks import Block
 from tailrace.core.device_spec import DeviceSpec, merge_names
 from tailrace.core.errors import UnimplementedError
 from tailrace.core.scope import current, switch
-from tailrace.runtime.dispatcher import choose
+from tailrace.runtime.devices.dispatcher import choose
 
 
 class LogicalDevice(NamedTuple):

@@ -1,16 +1,16 @@
 """`tr.eager`: what TensorFlow offers only in C, as classes, context managers and exceptions."""
 
 from tailrace.core.foreign_memory import wrap_memory
-from tailrace.runtime.cancellation import CancellationManager
-from tailrace.runtime.context import Context
-from tailrace.runtime.custom import CustomDevice, DeviceOp, LoggingDevice
-from tailrace.runtime.devices import Device
-from tailrace.runtime.dispatcher import active, device_policy
-from tailrace.runtime.executor import Executor
-from tailrace.runtime.handles import TensorHandle
-from tailrace.runtime.op_builder import AttrBuilder, Op
-from tailrace.runtime.packed import pack_tensors
-from tailrace.runtime.parallel import ParallelDevice
+from tailrace.runtime.devices.cancellation import CancellationManager
+from tailrace.runtime.devices.context import Context
+from tailrace.runtime.devices.custom import CustomDevice, DeviceOp, LoggingDevice
+from tailrace.runtime.devices.device import Device
+from tailrace.runtime.devices.dispatcher import active, device_policy
+from tailrace.runtime.devices.op_queue import Executor
+from tailrace.runtime.devices.packed import pack_tensors
+from tailrace.runtime.devices.parallel import ParallelDevice
+from tailrace.runtime.eager.handles import TensorHandle
+from tailrace.runtime.eager.op_builder import AttrBuilder, Op
 
 __all__ = [
     "AttrBuilder",

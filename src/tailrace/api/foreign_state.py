@@ -9,8 +9,8 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.resources import VariableState
 from tailrace.core.shapes import Shape
 from tailrace.core.tensor import Tensor
-from tailrace.graph.tracing import init_scope
-from tailrace.runtime.dispatcher import dispatching
+from tailrace.graph.build.tracing import init_scope
+from tailrace.runtime.devices.dispatcher import dispatching
 
 
 class ForeignState(VariableState):

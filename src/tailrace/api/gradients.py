@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tailrace.api.concrete_function import variables_behind
+from tailrace.api.functions.concrete_function import variables_behind
 from tailrace.api.ragged_tensor import RaggedTensor
 from tailrace.api.sparse_tensor import SparseTensor
 from tailrace.api.variable import Variable
@@ -22,8 +22,8 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, listing
 from tailrace.core.scope import PLAIN, Scope, current, switch, with_layer
 from tailrace.core.tensor import Operand, Tensor
-from tailrace.graph.symbolic import SymbolicTensor
-from tailrace.ops.derivatives import or_zeros, zero_gradient
+from tailrace.graph.build.symbolic import SymbolicTensor
+from tailrace.ops.common.gradients import or_zeros, zero_gradient
 
 
 class UnconnectedGradients(StrEnum):

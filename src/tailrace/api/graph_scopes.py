@@ -11,8 +11,8 @@ from tailrace.core.blocks import Block
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.scope import current
-from tailrace.graph.operation import Operation
-from tailrace.graph.settings import current_prefix, prefixed
+from tailrace.graph.build.node_scopes import current_prefix, prefixed
+from tailrace.graph.build.operation import Operation
 
 
 class name_scope(Block[str]):

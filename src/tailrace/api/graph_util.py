@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.api.default_graph import get_default_graph
+from tailrace.api.v1.default_graph import get_default_graph
 from tailrace.core import dtypes, protos
 from tailrace.core.dispatch import convert_to_tensor
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, listing
-from tailrace.graph.graph import Graph
-from tailrace.graph.merging import ImportOptions, import_graph, own_copy, split_name
-from tailrace.graph.messages import encode_attr, encode_constant
-from tailrace.graph.settings import settings_of
-from tailrace.ops.variables import HANDLE_OPS
+from tailrace.graph.build.graph import Graph
+from tailrace.graph.build.node_scopes import settings_of
+from tailrace.graph.proto.merging import ImportOptions, import_graph, own_copy, split_name
+from tailrace.graph.proto.messages import encode_attr, encode_constant
+from tailrace.ops.state.variables import HANDLE_OPS
 
 __all__ = ["convert_variables_to_constants", "extract_sub_graph", "import_graph_def"]
 

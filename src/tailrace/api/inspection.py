@@ -16,7 +16,7 @@ from tailrace.core.dispatch import raw
 from tailrace.core.scope import current
 from tailrace.core.tensor import Operand, Tensor, constant
 from tailrace.formats.tensors import decode_tensor, encode_tensor
-from tailrace.graph.symbolic import SymbolicTensor
+from tailrace.graph.build.symbolic import SymbolicTensor
 
 newaxis = None
 TypeSpec = Spec

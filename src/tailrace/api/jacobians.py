@@ -8,9 +8,9 @@ from tailrace.core import nest
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.tensor import Tensor
-from tailrace.graph.control_flow import loop
-from tailrace.graph.tracing import trace
-from tailrace.ops.derivatives import element_shape, list_of_zeros, shape_of
+from tailrace.graph.build.control_flow import loop
+from tailrace.graph.build.tracing import trace
+from tailrace.ops.common.gradients import element_shape, list_of_zeros, shape_of
 
 
 def jacobian(gradient: Callable[..., Any], target: Any, sources: Any, batch_axes: int) -> Any:

@@ -18,8 +18,8 @@ from tailrace.core.naming import name_functions
 from tailrace.core.scope import current
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.graph.tracing import trace
-from tailrace.ops.derivatives import element_shape, shape_of
+from tailrace.graph.build.tracing import trace
+from tailrace.ops.common.gradients import element_shape, shape_of
 
 Function = Callable[..., Any]
 

@@ -9,7 +9,7 @@ from tailrace.api.wrapping import as_tensor, invalid, refuse
 from tailrace.core import dtypes
 from tailrace.core.dispatch import converted, raw
 from tailrace.core.tensor import Reference
-from tailrace.graph.tracing import init_scope
+from tailrace.graph.build.tracing import init_scope
 
 
 class ExponentialMovingAverage:

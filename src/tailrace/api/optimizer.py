@@ -25,8 +25,8 @@ from tailrace.core.resources import VariableState
 from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.tensor import Tensor
 from tailrace.core.undo import all_or_nothing
-from tailrace.graph.tracing import init_scope
-from tailrace.runtime.dispatcher import unqueued
+from tailrace.graph.build.tracing import init_scope
+from tailrace.runtime.devices.dispatcher import unqueued
 
 Gradient: TypeAlias = Tensor | IndexedSlices
 # Takes the gradient, the variable and its slots.

@@ -23,7 +23,7 @@ from tailrace.core.opdef import Attrs, Effect, Kernel, OpDef, as_array
 from tailrace.core.scope import current
 from tailrace.core.shapes import Shape
 from tailrace.core.tensor import Tensor
-from tailrace.ops.derivatives import Grads, no_gradient
+from tailrace.ops.common.gradients import Grads, no_gradient
 
 _Callback = Callable[[Sequence[Array]], list[Array]]
 

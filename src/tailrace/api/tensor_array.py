@@ -11,7 +11,7 @@ from tailrace.core.nest import Composite
 from tailrace.core.scope import current
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.tensor import Tensor
-from tailrace.ops.derivatives import element_shape as shape_argument
+from tailrace.ops.common.gradients import element_shape as shape_argument
 
 
 @dataclass(frozen=True, slots=True)

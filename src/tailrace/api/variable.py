@@ -20,8 +20,8 @@ from tailrace.core.scope import PLAIN, current, wait_for_queue
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.tensor import DEFAULT_DEVICE, Handle, Operand, Tensor, shown
-from tailrace.graph.settings import current_prefix
-from tailrace.graph.tracing import init_scope, lifted, note_new_variable, outermost
+from tailrace.graph.build.node_scopes import current_prefix
+from tailrace.graph.build.tracing import init_scope, lifted, note_new_variable, outermost
 
 
 class VariableSynchronization(Enum):
@@ -42,7 +42,7 @@ class Variable(Operand):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if cls is Variable and outermost().graph is not None:
-            from tailrace.api.graph_variable import GraphVariable
+            from tailrace.api.v1.graph_variable import GraphVariable
 
             return object.__new__(GraphVariable)  # type: ignore[return-value]
         return object.__new__(cls)

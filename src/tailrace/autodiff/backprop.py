@@ -9,7 +9,7 @@ from tailrace.core.dispatch import grouped
 from tailrace.core.errors import InvalidArgumentError, OpError
 from tailrace.core.sparse_gradients import SparseGradient, add_gradients
 from tailrace.core.tensor import Operand, Tensor
-from tailrace.ops.derivatives import no_gradient, passed_on
+from tailrace.ops.common.gradients import no_gradient, passed_on
 
 Gradients: TypeAlias = Sequence[Operand | None]
 # From the gradients of an op's flat outputs, its inputs and its outputs, to those of its inputs. The

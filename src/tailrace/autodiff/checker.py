@@ -8,8 +8,8 @@ from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.scope import current
 from tailrace.core.tensor import Tensor
-from tailrace.graph.control_flow import loop
-from tailrace.ops.derivatives import reshaped_like
+from tailrace.graph.build.control_flow import loop
+from tailrace.ops.common.gradients import reshaped_like
 
 _EPSILONS = {dtypes.bfloat16: 2**-7, dtypes.float16: 2**-10, dtypes.float32: 2**-23, dtypes.float64: 2**-52}
 _BENT = 0.02  # the relative gap between the slopes on either side from which a step is too wide

@@ -19,13 +19,13 @@ from tailrace.core.scope import current
 from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.static import Static
 from tailrace.core.tensor import Operand, Tensor
-from tailrace.graph.control_flow import branch
+from tailrace.graph.build.control_flow import branch
+from tailrace.graph.build.symbolic import SymbolicTensor
+from tailrace.graph.build.tracing import Closure, call_op, trace
 from tailrace.graph.nodes import Function
-from tailrace.graph.symbolic import SymbolicTensor
-from tailrace.graph.tracing import Closure, call_op, trace
-from tailrace.ops.control import CALL_OPS, CASE_OPS, IF_OPS, WHILE_OPS
-from tailrace.ops.derivatives import list_of_zeros, shape_of, zero_gradient
-from tailrace.ops.variants import blank
+from tailrace.ops.common.gradients import list_of_zeros, shape_of, zero_gradient
+from tailrace.ops.control.functional import CALL_OPS, CASE_OPS, IF_OPS, WHILE_OPS
+from tailrace.ops.lists.variants import blank
 
 _EXACT_SHAPES = 2  # Calls with yet other shapes share one gradient that assumes less.
 _MOST_SHAPES_REMEMBERED = 1024

@@ -14,11 +14,11 @@ from tailrace.core.scope import with_layer
 from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.static import Static
 from tailrace.core.tensor import Operand, Tensor
+from tailrace.graph.build.replay import Replay, inline
+from tailrace.graph.build.symbolic import SymbolicTensor
+from tailrace.graph.build.tracing import Trace
 from tailrace.graph.nodes import Function, Node, Output
-from tailrace.graph.replay import Replay, inline
-from tailrace.graph.symbolic import SymbolicTensor
-from tailrace.graph.tracing import Trace
-from tailrace.ops.derivatives import has_known_size
+from tailrace.ops.common.gradients import has_known_size
 
 
 class Extension(NamedTuple):

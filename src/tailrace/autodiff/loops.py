@@ -16,12 +16,12 @@ from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.opdef import Effect
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.graph.control_flow import loop
+from tailrace.graph.build.control_flow import loop
+from tailrace.graph.build.replay import Replay, inline
+from tailrace.graph.build.symbolic import SymbolicTensor
+from tailrace.graph.build.tracing import function_name, trace
 from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
-from tailrace.graph.replay import Replay, inline
-from tailrace.graph.symbolic import SymbolicTensor
-from tailrace.graph.tracing import function_name, trace
-from tailrace.ops.derivatives import element_shape, list_of_zeros, no_gradient, zero_gradient
+from tailrace.ops.common.gradients import element_shape, list_of_zeros, no_gradient, zero_gradient
 
 
 def extend_loop(

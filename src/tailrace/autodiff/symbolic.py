@@ -9,13 +9,13 @@ from tailrace.core.bound import BoundOp, is_differentiable
 from tailrace.core.errors import NotFoundError, UnimplementedError
 from tailrace.core.opdef import Effect
 from tailrace.core.tensor import Operand, Tensor
-from tailrace.graph.downstream import downstream, is_v1_control, under_v1_control
-from tailrace.graph.graph import Graph
+from tailrace.graph.build.graph import Graph
+from tailrace.graph.build.tracing import call_op, function_name
 from tailrace.graph.nodes import Function, Node, Output, in_order
-from tailrace.graph.prepare import prepare
-from tailrace.graph.tracing import call_op, function_name
-from tailrace.ops.control import CALL_OPS
-from tailrace.ops.derivatives import zero_gradient
+from tailrace.graph.passes.downstream import downstream, is_v1_control, under_v1_control
+from tailrace.graph.passes.prepare import prepare
+from tailrace.ops.common.gradients import zero_gradient
+from tailrace.ops.control.functional import CALL_OPS
 
 
 def gradients(

@@ -10,13 +10,13 @@ from tailrace.capi.values import items
 from tailrace.core import protos
 from tailrace.core.errors import InvalidArgumentError, OutOfRangeError
 from tailrace.core.locks import new_lock
-from tailrace.graph.graph import Graph
+from tailrace.graph.build.graph import Graph
+from tailrace.graph.build.operation import Operation
+from tailrace.graph.build.symbolic import SymbolicTensor
 from tailrace.graph.nodes import Output
-from tailrace.graph.operation import Operation
-from tailrace.graph.symbolic import SymbolicTensor
 
 if TYPE_CHECKING:
-    from tailrace.saving.sessions import SaverSandbox
+    from tailrace.saving.load.sessions import SaverSandbox
 
 # A TF_Output or TF_Input. Its number has not been checked.
 Endpoint: TypeAlias = tuple[Operation, int]

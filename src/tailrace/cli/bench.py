@@ -20,8 +20,8 @@ from tailrace.core.convert import to_array
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, redact
 from tailrace.core.thread_limit import thread_count
-from tailrace.runtime.profile import KernelTime, Profile, profile
-from tailrace.saving.signatures import Signature
+from tailrace.runtime.jit.profile import KernelTime, Profile, profile
+from tailrace.saving.load.signatures import Signature
 
 Report = dict[str, Any]
 

@@ -22,10 +22,10 @@ from tailrace.formats import files
 from tailrace.formats.checkpoint import is_checkpoint, load_checkpoint
 from tailrace.formats.models import contains_saved_model, read_model
 from tailrace.graph.nodes import Node
-from tailrace.graph.prepare import reachable
-from tailrace.graph.setup import Setup
-from tailrace.saving.model import Model, from_file
-from tailrace.saving.signatures import Signature
+from tailrace.graph.passes.init_op import Setup
+from tailrace.graph.passes.prepare import reachable
+from tailrace.saving.load.model import Model, from_file
+from tailrace.saving.load.signatures import Signature
 
 Report = dict[str, Any]
 

@@ -13,9 +13,9 @@ from tailrace.cli import arrays
 from tailrace.core import dtypes
 from tailrace.core.errors import InvalidArgumentError, OpError, listing, redact
 from tailrace.core.urls import scheme_of
-from tailrace.saving.endpoints import signature_between
-from tailrace.saving.model import Model, load
-from tailrace.saving.signatures import Signature
+from tailrace.saving.load.inferred_signatures import signature_between
+from tailrace.saving.load.model import Model, load
+from tailrace.saving.load.signatures import Signature
 
 _PATH = re.compile(r"^(\w+://|[.~]*/)\S*$|\w\.\d?[A-Za-z][A-Za-z\d]{0,7}$")  # A URL, a root or an extension
 

@@ -30,9 +30,9 @@ from tailrace.core.locks import after_fork_in_child, new_lock
 from tailrace.core.protos import cluster as messages
 from tailrace.core.protos.cluster import DeviceAttributes, ServerDef
 from tailrace.core.threads import POOL
-from tailrace.runtime.context import Context
-from tailrace.runtime.devices import CpuDevice
-from tailrace.runtime.dispatcher import active
+from tailrace.runtime.devices.context import Context
+from tailrace.runtime.devices.device import CpuDevice
+from tailrace.runtime.devices.dispatcher import active
 
 if TYPE_CHECKING:
     from tailrace.cluster.coordination import Coordination

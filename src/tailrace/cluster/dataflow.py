@@ -22,12 +22,12 @@ from tailrace.core.cancellation import check_cancelled, run_cancellably, running
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.tensor import Tensor
 from tailrace.core.threads import POOL
+from tailrace.graph.build.tracing import call_op
 from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order
-from tailrace.graph.stages import cut_out, is_plain_constant
-from tailrace.graph.tracing import call_op
-from tailrace.ops.control import chosen_branch, truth
-from tailrace.ops.frames import ENTER, EXIT, FRAME_OPS, MERGE, NEXT_ITERATION, SWITCH, SWITCH_N
-from tailrace.ops.hashes import hash_one, murmur
+from tailrace.graph.passes.stages import cut_out, is_plain_constant
+from tailrace.ops.control.functional import chosen_branch, truth
+from tailrace.ops.control.v1_frames import ENTER, EXIT, FRAME_OPS, MERGE, NEXT_ITERATION, SWITCH, SWITCH_N
+from tailrace.ops.text.hash_functions import hash_one, murmur
 
 _SPECIAL_OPS = frozenset([*FRAME_OPS, *SEND_OPS, *RECV_OPS])
 _CONTROL = -1  # As a slot.

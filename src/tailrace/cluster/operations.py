@@ -15,13 +15,13 @@ from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, U
 from tailrace.core.opdef import LABEL
 from tailrace.core.protos.cluster import Operation
 from tailrace.core.tensor import Tensor
-from tailrace.graph.importer import GRAPH_DEF_VERSION, ImportedFunction, Library
+from tailrace.graph.build.tracing import call_op
 from tailrace.graph.nodes import Node
-from tailrace.graph.prepare import reachable
-from tailrace.graph.tracing import call_op
-from tailrace.runtime.devices import Device
-from tailrace.runtime.session import refuse_stubs
-from tailrace.runtime.spanning import as_function, devices_named_by, run_spanning
+from tailrace.graph.passes.prepare import reachable
+from tailrace.graph.proto.importer import GRAPH_DEF_VERSION, ImportedFunction, Library
+from tailrace.runtime.devices.device import Device
+from tailrace.runtime.devices.multi_device import as_function, devices_named_by, run_spanning
+from tailrace.runtime.sessions.session import refuse_stubs
 
 if TYPE_CHECKING:
     from tailrace.cluster.session import Session

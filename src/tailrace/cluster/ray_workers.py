@@ -20,7 +20,7 @@ from tailrace.core.errors import (
 )
 from tailrace.core.extras import require
 from tailrace.core.locks import new_lock
-from tailrace.runtime.context import Context
+from tailrace.runtime.devices.context import Context
 
 _Result = TypeVar("_Result")
 _Place = tuple[str, int]

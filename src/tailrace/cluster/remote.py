@@ -15,13 +15,13 @@ from tailrace.core.errors import InternalError, OpError, UnimplementedError
 from tailrace.core.protos.cluster import DeviceAttributes, Operation
 from tailrace.core.shapes import Shape
 from tailrace.core.tensor import Tensor
-from tailrace.graph.messages import encode_attr, encode_constant
 from tailrace.graph.nodes import Function
-from tailrace.runtime.devices import Device, ForeignDevice, ForeignTensor
-from tailrace.runtime.spanning import as_function, devices_named_by, run_spanning
+from tailrace.graph.proto.messages import encode_attr, encode_constant
+from tailrace.runtime.devices.device import Device, ForeignDevice, ForeignTensor
+from tailrace.runtime.devices.multi_device import as_function, devices_named_by, run_spanning
 
 if TYPE_CHECKING:
-    from tailrace.runtime.context import Context
+    from tailrace.runtime.devices.context import Context
 
 # As a resource's shared name, it asks for a new one that is freed with its last handle.
 ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"

@@ -25,9 +25,9 @@ from tailrace.core.errors import (
 from tailrace.core.locks import new_lock
 from tailrace.core.protos import cluster as messages
 from tailrace.core.tensor import Tensor
-from tailrace.ops.random import restart_streams_of
-from tailrace.runtime.context import Context
-from tailrace.runtime.devices import CpuDevice, Device
+from tailrace.ops.random.sampling import restart_streams_of
+from tailrace.runtime.devices.context import Context
+from tailrace.runtime.devices.device import CpuDevice, Device
 
 if TYPE_CHECKING:
     from tailrace.cluster.service import Service
@@ -195,7 +195,7 @@ class Session:
         return tensor
 
     def _pack(self, request: Any) -> None:
-        from tailrace.runtime.packed import pack_tensors
+        from tailrace.runtime.devices.packed import pack_tensors
 
         members = [
             self.find(x.remote_handle)

@@ -20,10 +20,10 @@ from tailrace.core.errors import InternalError, InvalidArgumentError
 from tailrace.core.locks import new_lock
 from tailrace.core.protos.cluster import CloseContextRequest, EnqueueRequest, EnqueueResponse, Transfer
 from tailrace.core.tensor import Tensor
-from tailrace.graph.exporter import Exporter
-from tailrace.graph.messages import function_references
 from tailrace.graph.nodes import Function
-from tailrace.ops.random import restart_count
+from tailrace.graph.proto.exporter import Exporter
+from tailrace.graph.proto.messages import function_references
+from tailrace.ops.random.sampling import restart_count
 
 RETURN_VALUES = -1  # As an operation's id.
 _FIRST_SHORT_ID = 1 << 30

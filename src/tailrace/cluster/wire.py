@@ -68,8 +68,8 @@ def _check_fits(size: int) -> None:
 
 
 def _write_variant(proto: protos.VariantTensorDataProto, element: Any) -> None:
-    from tailrace.ops.list_value import TensorList
-    from tailrace.ops.variants import Optional, Ragged
+    from tailrace.ops.lists.value import TensorList
+    from tailrace.ops.lists.variants import Optional, Ragged
 
     parts: list[tuple[DType, Array]]
     match element:

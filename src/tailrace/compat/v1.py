@@ -12,19 +12,19 @@ import numpy as _np
 
 import tailrace as _tr
 from tailrace.api import graph_scopes as _scopes
-from tailrace.api.default_graph import (
+from tailrace.api.functions.wrapped_function import wrap_function
+from tailrace.api.v1.default_graph import (
     disable_eager_execution,
     enable_eager_execution,
     get_default_graph,
     reset_default_graph,
 )
-from tailrace.api.graph_variable import GraphKeys
-from tailrace.api.session import InteractiveSession, Session
-from tailrace.api.session_values import RaggedTensorValue as _RaggedTensorValue
-from tailrace.api.session_values import SparseTensorValue
-from tailrace.api.session_values import value_of as _value_of
+from tailrace.api.v1.graph_variable import GraphKeys
+from tailrace.api.v1.session import InteractiveSession, Session
+from tailrace.api.v1.session_values import RaggedTensorValue as _RaggedTensorValue
+from tailrace.api.v1.session_values import SparseTensorValue
+from tailrace.api.v1.session_values import value_of as _value_of
 from tailrace.api.variable import Variable as _Variable
-from tailrace.api.wrapped_function import wrap_function
 from tailrace.compat import fallback as _fallback
 from tailrace.core.dispatch import convert_to_tensor as _convert
 from tailrace.core.dispatch import raw as _raw
@@ -44,7 +44,7 @@ from tailrace.core.scope import current as _current
 from tailrace.core.scope import entered as _entered
 from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import Tensor
-from tailrace.graph.operation import Operation, default_session
+from tailrace.graph.build.operation import Operation, default_session
 
 disable_v2_behavior, enable_v2_behavior = disable_eager_execution, enable_eager_execution
 

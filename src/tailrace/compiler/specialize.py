@@ -14,7 +14,7 @@ from tailrace.core.errors import OpError
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.nodes import Function, Node, Output
-from tailrace.ops.control import CASE_OPS, IF_OPS, WHILE_OPS, chosen_branch, truth
+from tailrace.ops.control.functional import CASE_OPS, IF_OPS, WHILE_OPS, chosen_branch, truth
 
 WRITES_IN_CONTROL_FLOW = "a variable is changed inside a loop or branch"
 # The inputs, among those that must be known when compiling, that may be known as Sizes.

@@ -15,7 +15,7 @@ from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedErr
 from tailrace.core.opdef import Attrs, Effect, OpDef
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
-from tailrace.graph.inference import Deferred, infer_or_defer
+from tailrace.graph.build.inference import Deferred, infer_or_defer
 
 SUPPLY_THE_OP = "install a plugin, or register the op with tr.plugins.register_op and register_kernel"
 

@@ -1,7 +1,7 @@
 """Op declarations, one module per family. Importing the package only says where each op is."""
 
 from tailrace.core import operators, registry  # noqa: F401  (Operators dispatch to these ops.)
-from tailrace.ops.index import FAMILIES
+from tailrace.ops.catalog import FAMILIES
 
 for _family, _names in FAMILIES.items():
     registry.add_family(f"{__name__}.{_family}", _names.split())

@@ -16,14 +16,14 @@ from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, l
 from tailrace.core.opdef import LABEL, Attrs, Effect
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.static import Static
-from tailrace.graph.exporter import Exporter
-from tailrace.graph.graph import Graph
-from tailrace.graph.inference import infer_outputs
-from tailrace.graph.merging import import_graph, own_copy
+from tailrace.graph.build.graph import Graph
+from tailrace.graph.build.inference import infer_outputs
 from tailrace.graph.names import Names, as_argument_name, as_node_name
 from tailrace.graph.nodes import Function, Node, Output, placeholder
-from tailrace.graph.prepare import prepare, reachable
-from tailrace.runtime.session import refuse_stubs
+from tailrace.graph.passes.prepare import prepare, reachable
+from tailrace.graph.proto.exporter import Exporter
+from tailrace.graph.proto.merging import import_graph, own_copy
+from tailrace.runtime.sessions.session import refuse_stubs
 
 _is_optimizing = ContextVar("is_optimizing", default=False)
 

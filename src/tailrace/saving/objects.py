@@ -13,8 +13,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tailrace.api.concrete_function import ConcreteFunction
-from tailrace.api.function import Function
+from tailrace.api.functions.concrete_function import ConcreteFunction
+from tailrace.api.functions.function import Function
 from tailrace.api.trackable import StoredState, Trackable
 from tailrace.api.variable import Variable
 from tailrace.core import dtypes, protos

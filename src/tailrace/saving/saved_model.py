@@ -10,7 +10,7 @@ from tailrace.core.errors import InvalidArgumentError, NotFoundError, Unimplemen
 from tailrace.core.scope import current, wait_for_queue
 from tailrace.formats.files import PathLike, as_path
 from tailrace.formats.models import contains_saved_model
-from tailrace.saving import model
+from tailrace.saving.load import model
 
 __all__ = [
     "DEFAULT_SERVING_SIGNATURE_DEF_KEY",
@@ -68,8 +68,8 @@ def save(obj: Any, export_dir: PathLike, signatures: Any = None, options: SaveOp
     `signatures` is a function that has an input signature, a concrete function or a loaded signature,
     or a dict of those. By default a loaded model keeps its own, and a module's only such function is used.
     """
-    from tailrace.graph.tracing import init_scope
-    from tailrace.saving import object_writer, resaving, serving
+    from tailrace.graph.build.tracing import init_scope
+    from tailrace.saving.save import object_writer, resaving, serving
 
     if not isinstance(obj, Trackable):
         raise InvalidArgumentError(

@@ -8,8 +8,8 @@ from tailrace.formats.checkpoint.state import get_checkpoint_state, latest_check
 from tailrace.formats.files import PathLike
 
 if TYPE_CHECKING:
-    from tailrace.saving.checkpoint import Checkpoint
-    from tailrace.saving.checkpoint_manager import CheckpointManager
+    from tailrace.saving.checkpoint.checkpoint import Checkpoint
+    from tailrace.saving.checkpoint.manager import CheckpointManager
 
 __all__ = [
     "Checkpoint",
@@ -23,7 +23,7 @@ __all__ = [
 ]
 
 # Reading a checkpoint's tensors needs none of what these import.
-_ON_FIRST_USE = {"Checkpoint": "checkpoint", "CheckpointManager": "checkpoint_manager"}
+_ON_FIRST_USE = {"Checkpoint": "checkpoint.checkpoint", "CheckpointManager": "checkpoint.manager"}
 _MESSAGES = (
     *("BytesList", "Example", "Feature", "FeatureList", "FeatureLists", "Features", "FloatList"),
     *("Int64List", "SequenceExample"),

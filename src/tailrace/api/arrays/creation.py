@@ -22,7 +22,7 @@ from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.dtypes import DType
 from tailrace.core.tensor import Operand, Tensor
-from tailrace.ops.derivatives import shape_of
+from tailrace.ops.common.gradients import shape_of
 
 _RANGE_TYPES = (dtypes.int32, dtypes.int64, dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64)
 

@@ -17,7 +17,7 @@ from tailrace.api.config.devices import (
     set_visible_devices,
 )
 from tailrace.api.devices import LogicalDevice
-from tailrace.api.function import Function
+from tailrace.api.functions.function import Function
 
 __all__ = [
     "LogicalDevice",

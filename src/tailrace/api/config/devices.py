@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from tailrace.api.devices import LogicalDevice
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
-from tailrace.runtime.context import DEFAULT_CONTEXT
-from tailrace.runtime.dispatcher import active
+from tailrace.runtime.devices.context import DEFAULT_CONTEXT
+from tailrace.runtime.devices.dispatcher import active
 
 
 class PhysicalDevice(NamedTuple):

@@ -9,8 +9,8 @@ from tailrace.api.config.devices import (
     set_visible_devices,
 )
 from tailrace.api.config.devices import set_logical_device_configuration as set_virtual_device_configuration
-from tailrace.runtime.dispatcher import active, checked_policy, choose
-from tailrace.runtime.executor import Executor
+from tailrace.runtime.devices.dispatcher import active, checked_policy, choose
+from tailrace.runtime.devices.op_queue import Executor
 
 __all__ = [
     "VirtualDeviceConfiguration",

@@ -22,9 +22,9 @@ from tailrace.api.graphs.queries import (
     read_attr,
 )
 from tailrace.api.graphs.while_builder import WhileBuilder
-from tailrace.graph.merging import ImportOptions, ImportResults, import_graph
-from tailrace.runtime.graph_session import GraphSession as Session
-from tailrace.runtime.partial_run import PartialRun
+from tailrace.graph.proto.merging import ImportOptions, ImportResults, import_graph
+from tailrace.runtime.sessions.graph_session import GraphSession as Session
+from tailrace.runtime.sessions.partial_run import PartialRun
 
 __all__ = [
     "AttrMetadata",

@@ -13,13 +13,13 @@ from tailrace.core.scope import PLAIN, current, entered, intercept
 from tailrace.core.shapes import TensorShape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.graph.messages import encode_attr
+from tailrace.graph.build.symbolic import SymbolicTensor
+from tailrace.graph.build.tracing import Trace, function_name
 from tailrace.graph.names import check_node_name
-from tailrace.graph.symbolic import SymbolicTensor
-from tailrace.graph.tracing import Trace, function_name
-from tailrace.runtime.context import Context
-from tailrace.runtime.dispatcher import active, dispatching
-from tailrace.runtime.op_builder import Op
+from tailrace.graph.proto.messages import encode_attr
+from tailrace.runtime.devices.context import Context
+from tailrace.runtime.devices.dispatcher import active, dispatching
+from tailrace.runtime.eager.op_builder import Op
 
 
 class OutputList(list[Tensor | None]):

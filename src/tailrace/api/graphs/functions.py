@@ -9,15 +9,15 @@ from tailrace.api.graphs.queries import endpoint
 from tailrace.core import dispatch, protos
 from tailrace.core.errors import InvalidArgumentError, listing
 from tailrace.core.tensor import Tensor
-from tailrace.graph.exporter import Body, Exporter, export_graph
-from tailrace.graph.graph import Graph
-from tailrace.graph.importer import GRAPH_DEF_VERSION, ImportedFunction, Library
-from tailrace.graph.messages import is_stateful
+from tailrace.graph.build.graph import Graph
+from tailrace.graph.build.tracing import call_op
 from tailrace.graph.names import Names, as_argument_name, check_node_name
 from tailrace.graph.nodes import Function, Node, Output
-from tailrace.graph.tracing import call_op
-from tailrace.runtime.function_table import as_function
-from tailrace.runtime.op_attrs import OpAttrs
+from tailrace.graph.proto.exporter import Body, Exporter, export_graph
+from tailrace.graph.proto.importer import GRAPH_DEF_VERSION, ImportedFunction, Library
+from tailrace.graph.proto.messages import is_stateful
+from tailrace.runtime.devices.function_table import as_function
+from tailrace.runtime.eager.op_attrs import OpAttrs
 
 
 class FunctionDefinition(ImportedFunction):

@@ -7,11 +7,11 @@ from tailrace.api.gradients import gradients
 from tailrace.api.graphs.queries import endpoint
 from tailrace.autodiff.backprop import dense
 from tailrace.core.errors import InvalidArgumentError, listing
-from tailrace.graph.graph import Graph
+from tailrace.graph.build.graph import Graph
+from tailrace.graph.build.symbolic import SymbolicTensor
 from tailrace.graph.names import check_node_name
 from tailrace.graph.nodes import in_order
-from tailrace.graph.symbolic import SymbolicTensor
-from tailrace.ops.derivatives import zero_gradient
+from tailrace.ops.common.gradients import zero_gradient
 
 
 def add_gradients(

@@ -10,13 +10,13 @@ from tailrace.core.attrs import REQUIRED
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OpError, UnimplementedError
 from tailrace.core.opdef import OpDef
-from tailrace.graph.declared import DeclaredNode, lacking_ops
-from tailrace.graph.graph import Graph
-from tailrace.graph.messages import encode_attr
+from tailrace.graph.build.declared import DeclaredNode, lacking_ops
+from tailrace.graph.build.graph import Graph
+from tailrace.graph.build.operation import Operation
 from tailrace.graph.nodes import Function, Node, Output
-from tailrace.graph.operation import Operation
-from tailrace.graph.prepare import check_signatures
-from tailrace.runtime.op_attrs import OpAttrs
+from tailrace.graph.passes.prepare import check_signatures
+from tailrace.graph.proto.messages import encode_attr
+from tailrace.runtime.eager.op_attrs import OpAttrs
 
 
 class AttrParameter(NamedTuple):

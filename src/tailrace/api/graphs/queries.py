@@ -9,13 +9,13 @@ from tailrace.core.opdef import Effect
 from tailrace.core.scope import PLAIN, entered
 from tailrace.core.tensor import Tensor
 from tailrace.formats.tensors import decode_shape, decode_tensor
-from tailrace.graph.graph import Graph
-from tailrace.graph.messages import FIELDS
+from tailrace.graph.build.graph import Graph
+from tailrace.graph.build.operation import Operation
+from tailrace.graph.build.symbolic import SymbolicTensor
+from tailrace.graph.build.tracing import call_op
 from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
-from tailrace.graph.operation import Operation
-from tailrace.graph.rewire import rewire
-from tailrace.graph.symbolic import SymbolicTensor
-from tailrace.graph.tracing import call_op
+from tailrace.graph.passes.rewire import rewire
+from tailrace.graph.proto.messages import FIELDS
 
 _KINDS = {field: kind for kind, field in FIELDS.items()} | {"placeholder": "placeholder"}
 

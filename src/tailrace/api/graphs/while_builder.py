@@ -7,10 +7,10 @@ from tailrace.api.graphs.queries import endpoint
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
-from tailrace.graph.graph import Graph
-from tailrace.graph.merging import ImportOptions, import_graph
-from tailrace.graph.operation import Operation
-from tailrace.graph.symbolic import SymbolicTensor
+from tailrace.graph.build.graph import Graph
+from tailrace.graph.build.operation import Operation
+from tailrace.graph.build.symbolic import SymbolicTensor
+from tailrace.graph.proto.merging import ImportOptions, import_graph
 
 
 class WhileBuilder:

@@ -21,7 +21,7 @@ from tailrace.core import dtypes
 from tailrace.core.dispatch import converted, raw
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
-from tailrace.ops.derivatives import shape_of
+from tailrace.ops.common.gradients import shape_of
 
 
 class ResizeMethod:

@@ -8,7 +8,7 @@ from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.graph.tracing import lifted
+from tailrace.graph.build.tracing import lifted
 
 
 class TableInitializer(Trackable):

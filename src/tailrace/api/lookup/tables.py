@@ -14,7 +14,7 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.graph.tracing import init_scope, lifted
+from tailrace.graph.build.tracing import init_scope, lifted
 
 
 def _on_values(function: Callable[[Tensor], Tensor], keys: Any, dtype: DType) -> Any:

@@ -18,7 +18,7 @@ from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import converted, raw
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
-from tailrace.ops.derivatives import shape_of
+from tailrace.ops.common.gradients import shape_of
 
 invert_permutation = from_op("InvertPermutation")
 

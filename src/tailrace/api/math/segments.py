@@ -8,7 +8,7 @@ from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
-from tailrace.ops.derivatives import shape_of
+from tailrace.ops.common.gradients import shape_of
 
 segment_sum, segment_mean, segment_prod, segment_max, segment_min = (
     from_op(f"Segment{kind}", "data, segment_ids") for kind in ("Sum", "Mean", "Prod", "Max", "Min")

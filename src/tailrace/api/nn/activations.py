@@ -15,7 +15,7 @@ from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
-from tailrace.ops.derivatives import shape_of
+from tailrace.ops.common.gradients import shape_of
 
 relu, relu6, elu, selu = (from_op(name, "features") for name in ("Relu", "Relu6", "Elu", "Selu"))
 space_to_depth, depth_to_space = (

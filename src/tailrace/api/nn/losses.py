@@ -18,7 +18,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
-from tailrace.ops.derivatives import shape_of
+from tailrace.ops.common.gradients import shape_of
 
 l2_loss = from_op("L2Loss", "t")
 

@@ -9,9 +9,9 @@ from tailrace.core.bound import BoundOp, is_differentiable
 from tailrace.core.dispatch import convert_to_tensor
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError
 from tailrace.core.tensor import Tensor
+from tailrace.graph.build.operation import Operation
 from tailrace.graph.nodes import Node
-from tailrace.graph.operation import Operation
-from tailrace.ops import derivatives
+from tailrace.ops.common import gradients
 
 _Gradient = TypeVar("_Gradient", bound=Callable[..., Any])
 
@@ -40,7 +40,7 @@ class _Registered:
     def for_node(self, bound: BoundOp) -> Callable[..., Sequence[Any]]:
         def backward(dys: Gradients, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Any]:
             grads = [
-                derivatives.zero_gradient(y) if dy is None and _is_number(y) else dense(dy)
+                gradients.zero_gradient(y) if dy is None and _is_number(y) else dense(dy)
                 for dy, y in zip(dys, outputs, strict=True)
             ]
             result = self(RecordedOp(bound, inputs, outputs), *grads)
@@ -99,7 +99,7 @@ class RegisterGradient:
 
 def no_gradient(op_type: str) -> None:
     """Say that no gradient flows through an op, so that meeting it in a backward pass is no error."""
-    registry.set_gradient(_checked_name(op_type), derivatives.no_gradient)
+    registry.set_gradient(_checked_name(op_type), gradients.no_gradient)
 
 
 def lookup_gradient(op_type: str) -> Callable[..., Any]:
@@ -112,7 +112,7 @@ def lookup_gradient(op_type: str) -> Callable[..., Any]:
 
     def gradient(op: Any, *grads: Any) -> list[Any]:
         found: Sequence[Any] = ()
-        if grad is not derivatives.no_gradient:
+        if grad is not gradients.no_gradient:
             own = registry.lookup(op_type)
             attrs = op.bound.attrs if isinstance(op, RecordedOp) else op.node.attrs
             bound = BoundOp(own, own.bind({name: attrs[name] for name in own.attrs if name in attrs}))

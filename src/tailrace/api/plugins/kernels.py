@@ -17,8 +17,8 @@ from tailrace.core.expr import Expr
 from tailrace.core.opdef import Attrs, OpDef
 from tailrace.core.shapes import TensorShape
 from tailrace.core.static import Static
-from tailrace.ops.variants import blank
-from tailrace.runtime.steps import step_id
+from tailrace.ops.lists.variants import blank
+from tailrace.runtime.jit.steps import step_id
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from tailrace.core.attrs import Attr
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError, listing
 from tailrace.core.opdef import OpDef
-from tailrace.graph.messages import export_op
+from tailrace.graph.proto.messages import export_op
 
 _Implementation = TypeVar("_Implementation")
 _OP_NAME = re.compile(r"_?[A-Z][A-Za-z0-9_]*(>[A-Z][A-Za-z0-9_]*)*")

@@ -16,8 +16,8 @@ from tailrace.core import dtypes, protos
 from tailrace.core.attrs import NUMBERS, REAL, Attr
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, OpError, listing
-from tailrace.graph.importer import Library
-from tailrace.graph.messages import FIELDS
+from tailrace.graph.proto.importer import Library
+from tailrace.graph.proto.messages import FIELDS
 
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _ATTR = re.compile(

@@ -13,7 +13,7 @@ from tailrace.api.wrapping import as_shape, as_tensor, invalid
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.tensor import Operand, Tensor
-from tailrace.graph.tracing import init_scope
+from tailrace.graph.build.tracing import init_scope
 
 _STATE_SIZE = 3  # the counter's halves, then the key
 _WORD = 2**64

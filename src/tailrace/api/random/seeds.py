@@ -9,8 +9,8 @@ from tailrace.core import eager
 from tailrace.core.dispatch import raw
 from tailrace.core.scope import current, wait_for_queue
 from tailrace.core.tensor import Tensor
-from tailrace.graph.tracing import Trace
-from tailrace.ops.random import forget_streams, restart_streams
+from tailrace.graph.build.tracing import Trace
+from tailrace.ops.random.sampling import forget_streams, restart_streams
 
 _MODULUS = 2**31 - 1
 _DEFAULT_GLOBAL_SEED = 87654321

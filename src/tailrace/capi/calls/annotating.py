@@ -9,12 +9,12 @@ from tailrace.core import dtypes, protos
 from tailrace.core.errors import InvalidArgumentError, OpError
 from tailrace.core.static import Static
 from tailrace.formats.tensors import decode_shape, encode_shape
-from tailrace.graph.declared import DeclaredNode
-from tailrace.graph.downstream import downstream
-from tailrace.graph.graph import Graph
+from tailrace.graph.build.declared import DeclaredNode
+from tailrace.graph.build.graph import Graph
+from tailrace.graph.build.operation import Operation
 from tailrace.graph.nodes import Node
-from tailrace.graph.operation import Operation
-from tailrace.graph.prepare import check_signatures
+from tailrace.graph.passes.downstream import downstream
+from tailrace.graph.passes.prepare import check_signatures
 
 
 @exported

@@ -20,11 +20,11 @@ from tailrace.capi.calls.settings import DeviceList, parse_config
 from tailrace.capi.values import bytes_at, fill, item_at
 from tailrace.core import protos, thread_limit
 from tailrace.core.scope import Scope
-from tailrace.runtime.cancellation import CancellationManager
-from tailrace.runtime.context import Context
-from tailrace.runtime.devices import CpuDevice
-from tailrace.runtime.dispatcher import POLICIES, Dispatcher
-from tailrace.runtime.executor import Executor
+from tailrace.runtime.devices.cancellation import CancellationManager
+from tailrace.runtime.devices.context import Context
+from tailrace.runtime.devices.device import CpuDevice
+from tailrace.runtime.devices.dispatcher import POLICIES, Dispatcher
+from tailrace.runtime.devices.op_queue import Executor
 
 
 class Options(Unfinished):
@@ -118,7 +118,7 @@ def TFE_ContextListDevices(context: HeldContext) -> DeviceList:
 
 @exported
 def TFE_ContextClearCaches(context: HeldContext) -> None:
-    from tailrace.ops.random import forget_streams
+    from tailrace.ops.random.sampling import forget_streams
 
     for device in context.devices:
         if isinstance(device, CpuDevice):

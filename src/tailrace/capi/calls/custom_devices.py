@@ -25,10 +25,10 @@ from tailrace.core import dtypes
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.errors import InternalError, InvalidArgumentError
 from tailrace.core.tensor import DEFAULT_DEVICE, Tensor
-from tailrace.ops.control import CALL_OPS
-from tailrace.runtime.custom import CustomDevice, DeviceOp
-from tailrace.runtime.handles import TensorHandle
-from tailrace.runtime.packed import pack_tensors
+from tailrace.ops.control.functional import CALL_OPS
+from tailrace.runtime.devices.custom import CustomDevice, DeviceOp
+from tailrace.runtime.devices.packed import pack_tensors
+from tailrace.runtime.eager.handles import TensorHandle
 
 
 class _Payload(Payload):

@@ -8,9 +8,9 @@ from tailrace.capi.calls.handles import Handle, value_of
 from tailrace.capi.values import ATTR_KINDS, checked, fill, item_at, items, write
 from tailrace.core.scope import current, switch
 from tailrace.core.tensor import Tensor
-from tailrace.runtime.cancellation import CancellationManager
-from tailrace.runtime.handles import TensorHandle
-from tailrace.runtime.op_builder import Op
+from tailrace.runtime.devices.cancellation import CancellationManager
+from tailrace.runtime.eager.handles import TensorHandle
+from tailrace.runtime.eager.op_builder import Op
 
 _STEP_RESOURCE_OPS = frozenset({"StackV2", "TensorArrayV3", "TensorArrayGradV3"})
 

@@ -7,8 +7,8 @@ from tailrace.capi.boundary import NULL, Pointer, drop, exported, ffi
 from tailrace.capi.held_graphs import Endpoint, HeldGraph, handle_of, holder, output_of, tensor_at
 from tailrace.capi.tensors import new_tensor
 from tailrace.capi.values import checked, fill, item_at, shape_at, write
-from tailrace.graph.graph import Graph
-from tailrace.graph.operation import Operation
+from tailrace.graph.build.graph import Graph
+from tailrace.graph.build.operation import Operation
 
 _REFERENCE = 100  # is added to the number of a dtype
 

@@ -13,7 +13,7 @@ from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.foreign_memory import lendable, wrap_memory
 from tailrace.core.scope import entered
 from tailrace.core.tensor import Tensor
-from tailrace.runtime.handles import TensorHandle
+from tailrace.runtime.eager.handles import TensorHandle
 
 
 class Handle(TensorHandle):

@@ -27,8 +27,8 @@ from tailrace.capi.values import contents, fill, items, new_buffer, write, write
 from tailrace.core import protos
 from tailrace.core.errors import FailedPreconditionError, UnimplementedError
 from tailrace.formats.tensors import encode_shape
-from tailrace.graph.graph import Graph
-from tailrace.graph.merging import import_graph
+from tailrace.graph.build.graph import Graph
+from tailrace.graph.proto.merging import import_graph
 from tailrace.runtime.optimizing import TensorProperties
 
 _ENTRY = "TF_InitGraph"

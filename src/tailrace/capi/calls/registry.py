@@ -10,8 +10,8 @@ from tailrace.capi.values import items
 from tailrace.core import protos, registry
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import NotFoundError, UnimplementedError
-from tailrace.graph.messages import encode_attr
-from tailrace.runtime.op_builder import AttrBuilder
+from tailrace.graph.proto.messages import encode_attr
+from tailrace.runtime.eager.op_builder import AttrBuilder
 
 
 class Library:

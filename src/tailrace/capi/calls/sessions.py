@@ -23,9 +23,9 @@ from tailrace.core.errors import (
 )
 from tailrace.core.scope import PLAIN, current
 from tailrace.core.tensor import FreshArrays
-from tailrace.graph.symbolic import SymbolicTensor
-from tailrace.runtime.graph_session import GraphSession
-from tailrace.runtime.partial_run import PartialRun
+from tailrace.graph.build.symbolic import SymbolicTensor
+from tailrace.runtime.sessions.graph_session import GraphSession
+from tailrace.runtime.sessions.partial_run import PartialRun
 
 _MOST_PLANS_KEPT = 256
 _ENDPOINT_SIZE = ffi.sizeof("TF_Output")
@@ -256,7 +256,7 @@ def TF_LoadSessionFromSavedModel(
     held: HeldGraph,
     meta_graph_def: Pointer,
 ) -> Session:
-    from tailrace.saving.sessions import SaverSandbox, load_into
+    from tailrace.saving.load.sessions import SaverSandbox, load_into
 
     if run_options:
         _run_options(run_options)

@@ -10,7 +10,7 @@ from tailrace.capi.values import byte_strings, bytes_at, items, shape_at
 from tailrace.core import dtypes, protos
 from tailrace.core.shapes import Shape
 from tailrace.formats.tensors import decode_shape
-from tailrace.runtime.op_builder import Op
+from tailrace.runtime.eager.op_builder import Op
 
 
 def _shape_from_proto(data: bytes) -> Shape:

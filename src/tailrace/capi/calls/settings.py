@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from tailrace.capi.boundary import Pointer, export_deleter, exported
 from tailrace.capi.values import bytes_at, item_at
 from tailrace.core import protos
-from tailrace.runtime.devices import Device
+from tailrace.runtime.devices.device import Device
 
 _FULL_TRACE = 3
 

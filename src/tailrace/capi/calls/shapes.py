@@ -24,7 +24,7 @@ from tailrace.core import registry, shapes
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, UnimplementedError
 from tailrace.core.shapes import Shape, TensorShape
-from tailrace.runtime.op_builder import Op
+from tailrace.runtime.eager.op_builder import Op
 
 
 @exported

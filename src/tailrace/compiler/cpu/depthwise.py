@@ -14,7 +14,7 @@ from tailrace.compiler.kernels import Buffer, Kernel
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
 from tailrace.core.sizes import ceil_div, is_multiple, is_symbolic, typical
-from tailrace.ops.windows import Window
+from tailrace.ops.nn.windows import Window
 
 MOST_TERMS_IN_A_ROW = 40
 _WIDEST_STRIP = 8

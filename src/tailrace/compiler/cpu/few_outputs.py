@@ -13,7 +13,7 @@ from tailrace.compiler.lowering.views import Indices, View
 from tailrace.compiler.lowering.windows import contract_windows, over_window
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import ceil_div, typical
-from tailrace.ops.windows import Window
+from tailrace.ops.nn.windows import Window
 
 
 def taps_as_outputs(filters: View, w: Window, lanes: int) -> int:

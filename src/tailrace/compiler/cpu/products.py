@@ -20,7 +20,7 @@ from tailrace.compiler.lowering.reductions import reduce_axes
 from tailrace.compiler.lowering.views import View
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import is_symbolic, typical
-from tailrace.ops.windows import Window
+from tailrace.ops.nn.windows import Window
 
 _FEW_ROWS = 4
 

@@ -4,7 +4,7 @@ from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.compiler.lowering.windows import over_window, tap_source
 from tailrace.core.expr import Expr
-from tailrace.ops.windows import Window
+from tailrace.ops.nn.windows import Window
 
 
 def stencil(b: Builder, image: View, filters: View, w: Window) -> View:

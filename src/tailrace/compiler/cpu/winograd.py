@@ -36,7 +36,7 @@ from tailrace.core.dtypes import float32
 from tailrace.core.expr import Expr
 from tailrace.core.shapes import row_major
 from tailrace.core.sizes import ceil_div, is_multiple, is_symbolic, typical
-from tailrace.ops.windows import Window
+from tailrace.ops.nn.windows import Window
 
 _BYTES_A_CYCLE = 8  # from memory, for weights that a large model cannot keep in the cache
 _SHARED_BYTES_A_CYCLE = 20  # from the shared cache

@@ -32,7 +32,7 @@ from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import float32
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import ceil_div, is_symbolic
-from tailrace.ops.windows import Window
+from tailrace.ops.nn.windows import Window
 
 _AXIS = Transform(4, 3)
 _PLANES = _AXIS.points**2

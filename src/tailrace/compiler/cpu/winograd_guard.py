@@ -27,7 +27,7 @@ from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import float32
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import ceil_div, span, typical
-from tailrace.ops.windows import Window
+from tailrace.ops.nn.windows import Window
 
 _FLOAT = type_of(float32)
 _LEAST_MARGIN = 1 / 8  # of the patch's amplified norm, for even weights

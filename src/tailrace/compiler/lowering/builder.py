@@ -19,7 +19,7 @@ from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import Span, is_symbolic, length_of, sample, span, surely_below
-from tailrace.ops.windows import Window
+from tailrace.ops.nn.windows import Window
 
 
 class Products(Protocol):

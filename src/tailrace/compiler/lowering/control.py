@@ -15,7 +15,7 @@ from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
 from tailrace.core.static import Static
 from tailrace.graph.nodes import Function, Node, Output
-from tailrace.ops.control import CASE_OPS, IF_OPS, WHILE_OPS
+from tailrace.ops.control.functional import CASE_OPS, IF_OPS, WHILE_OPS
 
 
 def _truth(condition: View) -> Expr:

@@ -16,7 +16,7 @@ from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import is_symbolic
 from tailrace.graph.nodes import Node
-from tailrace.ops.resizing import bilinear_sources, nearest_sources
+from tailrace.ops.image.resizing import bilinear_sources, nearest_sources
 
 
 def gather(b: Builder, table: View, indices: View, axis: int, batch_dims: int = 0) -> View:

@@ -13,8 +13,8 @@ from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
 from tailrace.core.sizes import Span, is_symbolic, sliced, span, typical
 from tailrace.graph.nodes import Node, Output
-from tailrace.ops.blocks import for_all_axes
-from tailrace.ops.slicing import strided_slice_key
+from tailrace.ops.array.slicing import strided_slice_key
+from tailrace.ops.array.space_to_batch import for_all_axes
 
 _LONG_ROW = 16
 

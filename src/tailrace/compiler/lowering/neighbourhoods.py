@@ -14,7 +14,7 @@ from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import Array
 from tailrace.core.expr import Expr
 from tailrace.graph.nodes import Node
-from tailrace.ops.windows import Window, window
+from tailrace.ops.nn.windows import Window, window
 
 
 def _patch_window(node: Node) -> Window:
@@ -59,7 +59,7 @@ def local_response(b: Builder, node: Node, x: View) -> View:
 
 
 def _bicubic_table(node: Node, part: int, size_out: int, size_in: int) -> Array:
-    from tailrace.ops.resampling import bicubic_taps
+    from tailrace.ops.image.resize_filters import bicubic_taps
 
     taps = bicubic_taps(size_in, size_out, node.attrs["align_corners"], node.attrs["half_pixel_centers"])
     return taps[0].clip(0, size_in - 1).T.copy() if part == 0 else taps[1].T.astype("float32", order="C")

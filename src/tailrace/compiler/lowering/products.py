@@ -15,7 +15,7 @@ from tailrace.core import shapes
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import typical
 from tailrace.graph.nodes import Node
-from tailrace.ops.products import parse_einsum
+from tailrace.ops.linalg.products import parse_einsum
 
 _MOST_HOISTED = 1 << 22  # elements; a larger result would leave the cache before the loop read it
 

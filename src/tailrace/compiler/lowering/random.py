@@ -12,8 +12,8 @@ from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
 from tailrace.graph.nodes import Node
-from tailrace.ops import philox
-from tailrace.ops.distributions import SMALLEST_UNIFORM
+from tailrace.ops.random import philox
+from tailrace.ops.random.distributions import SMALLEST_UNIFORM
 
 
 def _entry(vector: View, k: int) -> Expr:

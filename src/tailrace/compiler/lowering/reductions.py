@@ -13,8 +13,8 @@ from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import is_multiple, maximum, span, typical
 from tailrace.graph.nodes import Node
-from tailrace.ops.reductions import reduced_axes
-from tailrace.ops.windows import channels_first
+from tailrace.ops.math.reductions import reduced_axes
+from tailrace.ops.nn.windows import channels_first
 
 BATCH_NORM_OPS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 

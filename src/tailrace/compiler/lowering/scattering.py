@@ -15,7 +15,7 @@ from tailrace.compiler.lowering.rules import gives_plain_tensors, layout, lowers
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.graph.nodes import Node
-from tailrace.ops.summation import SHORT
+from tailrace.ops.common.summation import SHORT
 
 _COMBINERS = {
     "ScatterNd": "add",

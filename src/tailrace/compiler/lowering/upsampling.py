@@ -12,7 +12,7 @@ from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
 from tailrace.compiler.lowering.windows import convolve
 from tailrace.core.sizes import ceil_div, is_symbolic
-from tailrace.ops.windows import Window
+from tailrace.ops.nn.windows import Window
 
 _FEW_CHANNELS, _LINE = 8, 16
 _MOST_WASTE, _MOST_WASTE_WITH_FEW = 1.5, 3

@@ -12,7 +12,7 @@ from tailrace.compiler.lowering.rules import held_type, layout, lowers
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core.expr import Expr
 from tailrace.graph.nodes import Node
-from tailrace.ops.optimizers import DENSE_UPDATES, Update
+from tailrace.ops.state.optimizers import DENSE_UPDATES, Update
 
 
 def _matches(node: Node, *, tensors: Sequence[int], scalars: Sequence[int] = ()) -> bool:

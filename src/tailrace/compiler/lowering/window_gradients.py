@@ -30,7 +30,7 @@ from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import length_of, span
 from tailrace.graph.nodes import Node
-from tailrace.ops.windows import Window, split_axes
+from tailrace.ops.nn.windows import Window, split_axes
 
 _MOST_PHASES = 64
 _LONG_ROW = 16

@@ -19,7 +19,7 @@ from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import DType
 from tailrace.core.expr import Expr
 from tailrace.graph.nodes import Node
-from tailrace.ops.windows import Window, channels_first, split_axes, window
+from tailrace.ops.nn.windows import Window, channels_first, split_axes, window
 
 
 def window_of(node: Node, input_shape: Sequence[int], size: Sequence[int], strides: Sequence[int]) -> Window:

@@ -1,0 +1,232 @@
+"""`tr.function`: trace Python code once for each pattern of arguments, and run the traces compiled."""
+
+import functools
+import inspect
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import copy_context
+from types import MethodType
+from typing import Any, Self
+
+from tailrace.api.composite import Spec
+from tailrace.api.functions.arguments import Pattern, conform, pattern_of
+from tailrace.api.functions.concrete_function import ConcreteFunction, split_arguments
+from tailrace.core import nest
+from tailrace.core.errors import InvalidArgumentError, OpError, listing
+from tailrace.core.locks import new_lock
+from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
+from tailrace.graph.build.symbolic import SymbolicTensor
+from tailrace.graph.build.tracing import Closure, Trace
+
+_MOST_SHORTCUTS = 4096
+
+
+class _Traces:
+    """What one function, or one object's method, has been traced for."""
+
+    def __init__(self) -> None:
+        self.by_pattern: dict[Pattern, ConcreteFunction] = {}
+        # For calls with only plain tensors, by their dtypes and shapes: the closure, and their order in it.
+        self.shortcuts: dict[Hashable, tuple[Closure, list[int] | None]] = {}
+        self.count = 0
+        self.lock = new_lock()
+        self.signature: inspect.Signature | None = None
+
+
+class Function:
+    runs_eagerly = False  # For debugging, `config.run_functions_eagerly` turns tracing off.
+
+    def __init__(
+        self,
+        python_function: Callable[..., Any],
+        input_signature: Sequence[Any] | None = None,
+        reduce_retracing: bool = False,
+    ) -> None:
+        if not callable(python_function):
+            raise TypeError(f"{python_function!r} is not callable")
+        if input_signature is not None and not (
+            isinstance(input_signature, list | tuple)
+            and all(isinstance(leaf, Spec) for leaf in nest.flatten(input_signature)[0])
+        ):
+            raise TypeError(
+                f"input_signature must be a list of TensorSpecs, perhaps nested: {input_signature!r}"
+            )
+        functools.update_wrapper(self, python_function, updated=())
+        self.python_function = python_function
+        self.name: str = getattr(python_function, "__name__", type(python_function).__name__)
+        self.input_signature = None if input_signature is None else tuple(input_signature)
+        self._reduce_retracing = reduce_retracing
+        self._traces = _Traces()
+        self._of_instances: dict[int, _Traces] = {}
+
+    def __get__(self, instance: Any, owner: Any = None) -> Self:
+        """As a method, it has traces of its own for each object, which last as long as the object."""
+        if instance is None or isinstance(self.python_function, MethodType):
+            return self
+        if (traces := self._of_instances.get(id(instance))) is None:
+            weakref.finalize(instance, self._of_instances.pop, id(instance), None)
+            traces = self._of_instances.setdefault(id(instance), _Traces())
+        method, bound = object.__new__(type(self)), MethodType(self.python_function, instance)
+        method.__dict__ = {**self.__dict__, "python_function": bound, "__wrapped__": bound, "_traces": traces}
+        return method
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Function) and self._traces is other._traces
+
+    def __hash__(self) -> int:
+        return id(self._traces)
+
+    @property
+    def signature(self) -> inspect.Signature:
+        traces = self._traces
+        traces.signature = traces.signature or inspect.signature(self.python_function)
+        return traces.signature
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if Function.runs_eagerly:
+            return self.python_function(*args, **kwargs)
+        key: Any = None if kwargs else ()
+        for x in args:
+            if key is None or type(x) is not Tensor:
+                key = None
+                break
+            key += (x.dtype, x._array.shape)
+        try:
+            if shortcut := self._traces.shortcuts.get(key):
+                closure, order = shortcut
+                return closure(args if order is None else [args[k] for k in order])
+            pattern, tensors = self._pattern(args, kwargs)
+            if len(tensors) != len(pattern.specs):
+                raise TypeError(f"{self.name} was given a TensorSpec; that is for get_concrete_function")
+            concrete = self._covering(pattern) or self._trace(pattern, tensors)
+            if key is not None and concrete.pattern in self._traces.by_pattern:
+                self._add_shortcut(key, concrete.closure, args, tensors)
+            return concrete.closure(tensors)
+        except OpError as error:
+            raise error.at(f"function {self.name!r}") from None
+
+    def _add_shortcut(
+        self, key: Hashable, closure: Closure, args: Sequence[Any], tensors: Sequence[Tensor]
+    ) -> None:
+        positions = {id(x): k for k, x in enumerate(args)}
+        order = [positions.get(id(x), -1) for x in tensors]
+        if sorted(order) == list(range(len(args))):
+            if len(self._traces.shortcuts) >= _MOST_SHORTCUTS:
+                self._traces.shortcuts.clear()
+            self._traces.shortcuts[key] = closure, None if order == sorted(order) else order
+
+    def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        """The trace for such arguments, in which a TensorSpec may stand for a tensor."""
+        if self.input_signature is not None and not (args or kwargs):
+            args = self.input_signature
+        pattern, tensors = self._pattern(args, kwargs)
+        examples = tensors if len(tensors) == len(pattern.specs) else ()
+        return self._traces.by_pattern.get(pattern) or self._trace(pattern, examples)
+
+    @property
+    def concrete_functions(self) -> list[ConcreteFunction]:
+        """The traces so far."""
+        return [
+            concrete for pattern, concrete in list(self._traces.by_pattern.items()) if not pattern.is_dead
+        ]
+
+    def pretty_printed_concrete_signatures(self, verbose: bool = True) -> str:
+        return "\n\n".join(x.pretty_printed_signature(verbose) for x in self.concrete_functions)
+
+    def experimental_get_tracing_count(self) -> int:
+        return self._traces.count
+
+    def _pattern(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Pattern, list[Tensor]]:
+        bound = self.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        if self.input_signature is None:
+            return pattern_of(dict(bound.arguments))
+        declared = self.signature.bind(*self.input_signature)
+        declared.apply_defaults()
+        given = {
+            name: conform(name, bound.arguments[name], wanted) for name, wanted in declared.arguments.items()
+        }
+        return pattern_of(dict(declared.arguments))[0], pattern_of(given)[1]
+
+    def _covering(self, pattern: Pattern) -> ConcreteFunction | None:
+        """The most particular of the traces that can take such arguments."""
+        best = self._traces.by_pattern.get(pattern)
+        for known, concrete in () if best else list(self._traces.by_pattern.items()):
+            if known.covers(pattern) and (best is None or best.pattern.covers(known)):
+                best = concrete
+        return best
+
+    def _trace(self, pattern: Pattern, examples: Sequence[Tensor]) -> ConcreteFunction:
+        traces = self._traces
+        with traces.lock:
+            for known in list(traces.by_pattern):
+                if known.is_dead:
+                    del traces.by_pattern[known]
+                elif self._reduce_retracing and known.differs_only_in_shapes(pattern):
+                    pattern = pattern.relaxed(known)
+            if pattern in traces.by_pattern:
+                return traces.by_pattern[pattern]
+            closure, created = self._run_python(pattern, examples)
+            if (
+                created and not traces.count
+            ):  # Code that makes its variables once takes another path next time.
+                closure, created = self._run_python(pattern, examples)
+            if created:
+                raise InvalidArgumentError(
+                    f"it makes the variable {listing(created)} anew on a later call",
+                    fix="make variables outside the function, or only if they do not exist yet",
+                ).also(ValueError)
+            traces.count += 1
+            concrete = ConcreteFunction(closure, self.signature, pattern)
+            if not any(
+                isinstance(x, SymbolicTensor) for x in closure.captures
+            ):  # Those are for one graph only.
+                traces.by_pattern[pattern] = concrete
+                traces.shortcuts.clear()
+            return concrete
+
+    def _run_python(self, pattern: Pattern, examples: Sequence[Tensor]) -> tuple[Closure, list[str]]:
+        graph = Trace(self.name)
+        created = graph.new_variables = []
+        pairs = zip(pattern.specs, pattern.names(), strict=True)
+        params = [graph.parameter(Static(spec.dtype, spec.shape.dims), name) for spec, name in pairs]
+        graph.examples = {param.output: x for param, x in zip(params, examples, strict=False)}
+        args, kwargs = split_arguments(self.signature, pattern.fill(params))
+
+        def run() -> Closure:
+            with graph.as_default():
+                return graph.finish(self.python_function(*args, **kwargs))
+
+        try:
+            # In a context of its own, since Ctrl-C as a block is entered or left would leave its scope set.
+            return copy_context().run(run), created
+        finally:
+            graph.examples = {}
+
+    def __repr__(self) -> str:
+        return f"<tr.function {self.name}>"
+
+
+def function(
+    func: Callable[..., Any] | None = None,
+    input_signature: Sequence[Any] | None = None,
+    autograph: bool = True,
+    jit_compile: bool | None = None,
+    reduce_retracing: bool = False,
+    *,
+    experimental_autograph_options: Any = None,
+    experimental_relax_shapes: bool | None = None,
+    experimental_compile: bool | None = None,
+) -> Any:
+    """Turn Python code into a graph that is compiled, as a decorator or a call.
+
+    It is traced again for new dtypes, shapes, structures and Python values, unless `input_signature`
+    covers them; `reduce_retracing` makes lengths unknown once they have varied. Every function is
+    compiled, whatever `jit_compile` says. Python's `if` and `while` are never converted, whatever
+    `autograph` says: on a traced tensor they raise an error. The experimental arguments are older names.
+    """
+    reduce_retracing = reduce_retracing or bool(experimental_relax_shapes)
+    if func is None:
+        return functools.partial(Function, input_signature=input_signature, reduce_retracing=reduce_retracing)
+    return Function(func, input_signature, reduce_retracing)

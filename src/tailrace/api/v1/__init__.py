@@ -1,0 +1,1 @@
+"""TF1's sessions, and the graphs and variables that they run."""

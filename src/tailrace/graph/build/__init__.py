@@ -1,0 +1,1 @@
+"""Graphs that a program builds or traces."""

@@ -1,0 +1,1 @@
+"""Transformations of a function's nodes."""

@@ -1,0 +1,192 @@
+"""Divide a function among devices, which are only names here.
+
+A node that takes a resource goes where that is. Any other goes where it asks to, or else to the caller's
+device. The result is a sequence of steps, each an ordinary function for one device, which wait only for
+earlier steps. So each can be compiled whole, and no two can wait for each other. A branch or loop that
+itself spans devices is a step with no device: whoever runs the plan runs its functions as plans in turn.
+
+Effects keep their order on each device. Those that take no resource, such as assertions, keep their order
+with all others.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tailrace.core import dtypes
+from tailrace.core.device_spec import merge_names
+from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, listing
+from tailrace.core.opdef import Effect
+from tailrace.graph.build.effects import EffectOrder
+from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order, original, placeholder
+from tailrace.graph.passes.prepare import check_signatures, inlined_size, reachable, without_v1
+from tailrace.graph.passes.stages import Stage, cut_out, is_plain_constant
+from tailrace.graph.proto.importer import ImportedNode
+from tailrace.ops.control.functional import CALL_OPS, CASE_OPS, IF_OPS, WHILE_OPS
+
+ANYWHERE = ""  # The home of a value, which can be copied.
+
+
+class Places(NamedTuple):
+    default: str  # The caller's device.
+    host: str  # Where what belongs to this process stays, such as a call of Python code.
+    resolve: Callable[[str, str], str]  # The whole name for a requested one, given the default.
+
+
+class Step(NamedTuple):
+    device: str  # For a branch or loop that spans devices, the default of its functions.
+    stage: Stage
+    after: frozenset[int]  # The steps that it waits for.
+    control: Node | None  # That branch or loop.
+
+
+class Plan(NamedTuple):
+    params: Sequence[Output]
+    steps: list[Step]
+    results: Sequence[Output]
+
+
+def requested_device(node: Node) -> str:
+    """The devices that a loaded model was saved with mean nothing here."""
+    if isinstance(node, ImportedNode) and not node.device and node.library.context is None:
+        return str(node.definition.device)
+    return node.device
+
+
+def requested_devices(function: Function) -> frozenset[str]:
+    """The names that its nodes ask for, in called functions too."""
+    if requested_devices not in function.derived:
+        nodes = reachable(function.roots, dict.fromkeys(function.params))
+        function.derived[requested_devices] = frozenset(filter(None, map(requested_device, nodes)))
+    return function.derived[requested_devices]
+
+
+def divide(function: Function, homes: Sequence[str], places: Places) -> Plan:
+    """`homes` has the device of each argument that is a resource, and ANYWHERE for the others."""
+    inlined_size(function)
+    flat = _Flattened(function, homes, places)
+    device_of, spanning = flat.device_of, flat.spanning
+    nodes = set(in_order([*flat.writes, *(x.node for x in flat.results)]))
+    # A node's depth counts the crossings before it, so the nodes of one device and depth can run as one.
+    groups: defaultdict[Any, list[Node]] = defaultdict(list)
+    group_of: dict[Node, tuple[int, Any]] = {}
+    returned = {x.node for x in flat.results}
+    for node, device in device_of.items():
+        if node in nodes and (node in returned or not is_plain_constant(node)):
+            where = node if node in spanning else device
+            before = [group_of[other] for other in dependencies(node) if other in group_of]
+            depth = max((depth + (other != where) for depth, other in before), default=0)
+            group_of[node] = depth, where
+            groups[depth, where].append(node)
+    wanted = {x for node, key in group_of.items() for x in node.inputs if group_of.get(x.node) != key}
+    wanted.update(flat.results)
+    numbers = {key: number for number, key in enumerate(sorted(groups, key=lambda key: key[0]))}
+    steps = []
+    for key, number in numbers.items():
+        members = groups[key]
+        after = {numbers[group_of[x]] for node in members for x in dependencies(node) if x in group_of}
+        control = members[0] if members[0] in spanning else None
+        stage = cut_out(function.name, members, control.outputs if control else wanted)
+        steps.append(Step(device_of[members[0]], stage, frozenset(after - {number}), control))
+    return Plan(flat.params, steps, flat.results)
+
+
+def _belongs_to_host(node: Node) -> bool:
+    """Python code, and a loaded model's tables and sandbox, exist only in this process."""
+    is_held = node.op_name == "Const" and node.attrs["dtype"] in (dtypes.resource, dtypes.variant)
+    return is_held or "_callback" in node.attrs or "_context" in node.attrs
+
+
+class _Flattened:
+    """A copy with calls inlined, a device for each node, and only the control edges that order effects."""
+
+    def __init__(self, function: Function, homes: Sequence[str], places: Places) -> None:
+        self._places = places
+        self.params = [placeholder(x.node.name, x.dtype) for x in function.params]
+        self.homes = {x: home for x, home in zip(self.params, homes, strict=True) if home}
+        self.device_of: dict[Node, str] = {}  # In order.
+        self.spanning: set[Node] = set()
+        self.writes: list[Node] = []
+        self._orders: defaultdict[str, EffectOrder] = defaultdict(EffectOrder)
+        self._barrier: list[Node] = []
+        self._since_barrier: list[Node] = []
+        self.results = self._inline(function, self.params, "", "")
+
+    def _inline(
+        self, function: Function, arguments: Sequence[Output], scope: str, asked: str
+    ) -> list[Output]:
+        function = without_v1(function)
+        values = dict(zip(function.params, arguments, strict=True))
+        for node in function.nodes:
+            try:
+                outputs = self._copy(node, [values[x] for x in node.inputs], scope + node.name, asked)
+            except OpError as error:
+                raise error.at(node.place) from None
+            values.update(zip(node.outputs, outputs, strict=True))
+        return [values[x] for x in function.results]
+
+    def _copy(self, node: Node, inputs: list[Output], name: str, outer: str) -> Sequence[Output]:
+        node.op.check_inputs(node.attrs, [x.dtype for x in inputs])
+        check_signatures(node)
+        own = requested_device(node)
+        asked = merge_names(outer, own) if own else outer
+        if node.op_name in CALL_OPS:
+            return self._inline(node.attrs["f"], inputs, f"{name}/", asked)
+        is_forwarded = node.op_name in ("Identity", "IdentityN", "NoOp")
+        if is_forwarded and not (own and all(x.dtype is not dtypes.resource for x in inputs)):
+            return inputs
+        copy = node.blank_copy()
+        copy.name, copy.inputs = name, inputs
+        default = self._places.resolve(asked, self._places.default) if asked else self._places.default
+        device = self.device_of[copy] = self._choose(copy, default)
+        self._order(copy, device)
+        outputs = copy.outputs
+        if node.op_name in WHILE_OPS:  # A resource that a loop leaves alone is the same one afterwards.
+            body = node.attrs["body"]
+            for k, x in enumerate(inputs):
+                if x.dtype is dtypes.resource and original(body.results[k]) == body.params[k]:
+                    outputs[k] = x
+        self.homes.update((x, device) for x in outputs if x.dtype is dtypes.resource and x.node is copy)
+        return outputs
+
+    def _choose(self, node: Node, default: str) -> str:
+        homes = [self.homes.get(x, ANYWHERE) for x in node.inputs]
+        found = set(filter(None, homes))
+        if not node.functions:
+            if len(found) > 1:
+                raise InvalidArgumentError(
+                    f"its resources are on different devices: {listing(sorted(found))}",
+                    fix="make them on one device, as a variable and its optimizer's slots must be",
+                )
+            return found.pop() if found else self._places.host if _belongs_to_host(node) else default
+        for function in node.functions:
+            passed = homes[len(homes) - len(function.params) :]
+            passed = passed if len(passed) == len(function.params) else [ANYWHERE, *homes[3:]]
+            inner = _Flattened(function, passed, self._places._replace(default=default))
+            found.update(device for x, device in inner.device_of.items() if not is_plain_constant(x))
+            if inner.spanning:
+                self.spanning.add(node)
+        if len(found) < 2 and node not in self.spanning:
+            return found.pop() if found else default
+        if node.op_name not in (*IF_OPS, *CASE_OPS, *WHILE_OPS):
+            raise UnimplementedError(f"its functions span devices: {listing(sorted(found))}")
+        self.spanning.add(node)
+        return default
+
+    def _order(self, node: Node, device: str) -> None:
+        if node.effect is Effect.NONE:
+            return
+        if node.effect is Effect.WRITES:
+            self.writes.append(node)
+        # The members of a collective wait for each other, so they must not be put in order.
+        is_confined = node.op_name.startswith("Collective") or any(
+            x.dtype is dtypes.resource for x in node.inputs
+        )
+        if node in self.spanning or (node.effect is Effect.WRITES and not is_confined):
+            node.control_inputs = [*self._barrier, *self._since_barrier]
+            self._barrier, self._since_barrier = [node], []
+            self._orders.clear()
+        else:
+            node.control_inputs = self._barrier
+            self._orders[device].append(node)
+            self._since_barrier.append(node)

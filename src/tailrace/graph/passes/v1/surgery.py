@@ -1,0 +1,69 @@
+"""Make nodes, and cut parts of a graph out as functions."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tailrace.core import dtypes, registry
+from tailrace.core.dtypes import DType
+from tailrace.graph.nodes import Function, Node, Output, original, placeholder
+from tailrace.graph.passes.rewire import rewire
+from tailrace.ops.control.v1_frames import EXIT, MERGE
+
+
+def new_node(
+    name: str, op_name: str, inputs: Sequence[Output], after: Iterable[Node] = (), /, **attrs: Any
+) -> Node:
+    return Node(name, op_name, inputs, registry.lookup(op_name).bind(attrs), tuple(after))
+
+
+def constant(name: str, value: Any, after: Iterable[Node] = ()) -> Output:
+    return Output(new_node(name, "Const", (), after, value=np.array(value, np.int32), dtype=dtypes.int32), 0)
+
+
+def identity(name: str, x: Output, after: Iterable[Node] = ()) -> Output:
+    return Output(new_node(name, "Identity", [x], after, T=x.value_dtype), 0)
+
+
+def is_reference(x: Output) -> bool:
+    """Whether it names a variable. A reference that leaves a loop or a conditional is read instead."""
+    x = original(x)
+    return x.is_reference and x.node.op_name not in (*MERGE, *EXIT)
+
+
+class Boundary:
+    """What the functions of one If or While take from the graph around them."""
+
+    def __init__(self, members: Iterable[Node], is_inside: Callable[[Node], bool]) -> None:
+        members = list(members)
+        self.captures = list(
+            dict.fromkeys(x for node in members for x in node.inputs if not is_inside(x.node))
+        )
+        self.controls = list(
+            dict.fromkeys(n for node in members for n in node.control_inputs if not is_inside(n))
+        )
+        self.types: list[DType] = [
+            dtypes.resource if is_reference(x) else x.value_dtype for x in self.captures
+        ]
+
+    def function(
+        self,
+        name: str,
+        leading: Sequence[Output],
+        results: Sequence[Output],
+        moved: Mapping[Output, Output],
+        stand_ins: Mapping[Node, Node | None],
+        *,
+        returns_captures: bool = False,
+    ) -> Function:
+        """Its parameters are the leading ones, then one for each capture."""
+        params = [placeholder(x.node.name, dtype) for x, dtype in zip(self.captures, self.types, strict=True)]
+        inside = {
+            x: Output(new_node(x.node.name, "RefIdentity", [param], T=x.value_dtype), 0)
+            if is_reference(x)
+            else param
+            for x, param in zip(self.captures, params, strict=True)
+        }
+        function = Function(name, [*leading, *params], [*results, *(params if returns_captures else ())])
+        return rewire(function, {**inside, **moved}, {**dict.fromkeys(self.controls), **stand_ins})

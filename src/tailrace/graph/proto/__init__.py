@@ -1,0 +1,1 @@
+"""Graphs and functions from TensorFlow's messages, and back."""

@@ -1,0 +1,216 @@
+"""Ops that make tensors of constants and simple patterns."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tailrace.core import dtypes, shapes
+from tailrace.core.attrs import ANY, FLOATS, INDEX, NUMBERS
+from tailrace.core.dispatch import raw
+from tailrace.core.dtypes import Array, DType
+from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.opdef import Kernel
+from tailrace.core.registry import op
+from tailrace.core.shapes import Dim, Shape
+from tailrace.core.sizes import length_of, span
+from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
+from tailrace.ops.common import operands
+from tailrace.ops.common.gradients import Grads, integers, no_gradient, reshaped_like
+from tailrace.ops.common.shape_arithmetic import count_to
+from tailrace.ops.lists import variants
+
+
+def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Like `np.zeros`, but the zero of strings is the empty string."""
+    return np.full(shape, b"", object) if dtype.kind == "O" else np.zeros(shape, dtype)
+
+
+@op("dims: index_type, value: T -> output: T", T=ANY, index_type=INDEX.default(dtypes.int32))
+class Fill:
+    moves = ("value",)
+
+    @staticmethod
+    def shape(dims: Static, value: Static) -> Shape:
+        sizes = operands.counts(dims, "dims", or_scalar=True)
+        operands.check_scalar(value, "the value", any_rank=value.rank == 1)
+        return sizes
+
+    @staticmethod
+    def kernel() -> Kernel:
+        def fill(dims: Array, value: Array) -> Array:
+            if value.ndim:
+                operands.check_scalar(value, "the value", any_rank=value.ndim == 1)
+                value = value.reshape(())
+            sizes = dims.tolist() if dims.ndim == 1 else operands.vector(dims, "dims", or_scalar=True)
+            filled = np.empty(sizes, value.dtype)
+            filled[...] = value
+            return filled
+
+        return fill
+
+    @staticmethod
+    def grad(dy: Tensor, dims: Tensor, value: Tensor) -> Grads:
+        axes = count_to(raw.Rank(dy)) if dy.ndim is None else integers(range(dy.ndim))
+        return None, reshaped_like(raw.Sum(dy, axes), value)
+
+
+@op("x: T -> y: T", T=ANY - dtypes.resource)
+class ZerosLike:
+    grad = no_gradient
+
+    @staticmethod
+    def shape(x: Static) -> Static:
+        return replace(x, value=None, partial=None)
+
+    @staticmethod
+    def kernel(T: DType) -> Kernel:
+        return lambda x: variants.zeros_like(x, T)
+
+
+@op("x: T -> y: T", T=NUMBERS | dtypes.bool_)
+class OnesLike:
+    grad = no_gradient
+
+    @staticmethod
+    def shape(x: Static) -> Shape:
+        return x.shape
+
+    @staticmethod
+    def kernel() -> Kernel:
+        return lambda x: np.ones(x.shape, x.dtype)
+
+
+def _check_bounds(*bounds: Array | Static) -> None:
+    for name, bound in zip(("start", "limit", "delta"), bounds, strict=True):
+        operands.check_scalar(bound, name, any_rank=len(bound.shape or ()) == 1)
+
+
+def _range_length(start: Array, limit: Array, delta: Array) -> int:
+    first, last, step = start.item(), limit.item(), delta.item()
+    if not ((step > 0 and first <= last) or (step < 0 and first >= last)):
+        raise InvalidArgumentError(f"steps of {step} do not lead from {first} to {last}")
+    if start.dtype.kind == "i":
+        length = -((first - last) // step)
+    else:
+        with np.errstate(all="ignore"):
+            length = np.abs((limit - start) / delta).item()  # Rounded as the dtype rounds.
+    if not length < 2**63:
+        raise InvalidArgumentError(f"steps of {step} from {first} to {last} are too many")
+    return math.ceil(length)
+
+
+@op("start: Tidx, limit: Tidx, delta: Tidx -> output: Tidx", Tidx=(FLOATS | INDEX).default(dtypes.int32))
+class Range:
+    grad = no_gradient
+
+    @staticmethod
+    def shape(start: Static, limit: Static, delta: Static) -> Shape:
+        _check_bounds(start, limit, delta)
+        if start.value is None or limit.value is None or delta.value is None:
+            first, end, step = start.integer(), limit.integer(), delta.integer()
+            if first is not None and end is not None and step is not None and step > 0 and first <= end:
+                return (length_of(span(first, end, int(step))),)
+            return (None,)
+        return (_range_length(start.value, limit.value, delta.value),)
+
+    @staticmethod
+    def kernel(Tidx: DType) -> Kernel:
+        def count(start: Array, limit: Array, delta: Array) -> Array:
+            _check_bounds(start, limit, delta)
+            steps = np.arange(_range_length(start, limit, delta)).astype(Tidx.numpy, copy=False)
+            steps *= delta
+            steps += start
+            return steps
+
+        return count
+
+
+def _one_hot_shape(indices: Shape, depth: Dim, on: Array | Static, off: Array | Static, axis: int) -> Shape:
+    operands.check_scalar(on, "on_value")
+    operands.check_scalar(off, "off_value")
+    operands.check_not_negative([depth], "depth")
+    if axis < -1:
+        raise InvalidArgumentError(f"axis is {axis}, but the only negative axis allowed here is -1")
+    if indices is None:
+        return None
+    axis = shapes.normalize_axis(axis, len(indices) + 1)
+    return (*indices[:axis], depth, *indices[axis:])
+
+
+@op(
+    "indices: TI, depth: int32, on_value: T, off_value: T -> output: T",
+    axis=-1,
+    T=ANY,
+    TI=(INDEX | dtypes.int8 | dtypes.uint8).default(dtypes.int64),
+)
+class OneHot:
+    """An index outside 0..depth-1, negative ones included, turns nothing on."""
+
+    grad = no_gradient
+
+    @staticmethod
+    def shape(indices: Static, depth: Static, on: Static, off: Static, *, axis: int) -> Shape:
+        return _one_hot_shape(indices.shape, operands.scalar(depth, "depth"), on, off, axis)
+
+    @staticmethod
+    def kernel(axis: int) -> Kernel:
+        def one_hot(indices: Array, depth: Array, on: Array, off: Array) -> Array:
+            length = operands.scalar(depth, "depth")
+            shape: Any = _one_hot_shape(indices.shape, length, on, off, axis)
+            result = np.empty(shape, off.dtype)
+            result[...] = off
+            if result.size:
+                rows = indices.reshape(math.prod(shape[:axis]), -1)
+                outer, inner = np.nonzero((rows >= 0) & (rows < length))
+                result.reshape(len(rows), length, -1)[outer, rows[outer, inner], inner] = on
+            return result
+
+        return one_hot
+
+
+def _check_band(shape: Shape, lower: Dim, upper: Dim) -> None:
+    rows, columns = (shapes.with_rank_at_least(shape, 2) or (None, None))[-2:]
+    for name, count, most in (("num_lower", lower, rows), ("num_upper", upper, columns)):
+        if count is not None and most is not None and count > most:
+            raise InvalidArgumentError(
+                f"{name} is {count}, but can be at most {most} for shape {shapes.show(shape)}",
+                fix="pass -1 to keep the whole triangle",
+            )
+
+
+@op(
+    "input: T, num_lower: Tindex, num_upper: Tindex -> band: T",
+    T=NUMBERS | dtypes.bool_,
+    Tindex=INDEX.default(dtypes.int64),
+)
+class MatrixBandPart:
+    """Zero all but some diagonals below and above the main one. A negative count keeps them all."""
+
+    @staticmethod
+    def shape(x: Static, lower: Static, upper: Static) -> Shape:
+        _check_band(x.shape, operands.scalar(lower, "num_lower"), operands.scalar(upper, "num_upper"))
+        return x.shape
+
+    @staticmethod
+    def kernel(T: DType) -> Kernel:
+        zero = T.scalar(0)
+
+        def band_part(x: Array, num_lower: Array, num_upper: Array) -> Array:
+            lower, upper = operands.scalar(num_lower, "num_lower"), operands.scalar(num_upper, "num_upper")
+            _check_band(x.shape, lower, upper)
+            if not x.size:
+                return x
+            rows, columns = x.shape[-2:]
+            kept = np.tri(rows, columns, columns if upper < 0 else upper, bool)
+            if lower >= 0:
+                kept &= ~np.tri(rows, columns, -lower - 1, bool)
+            return np.where(kept, x, zero)
+
+        return band_part
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, lower: Tensor, upper: Tensor) -> Grads:
+        return raw.MatrixBandPart(dy, lower, upper)

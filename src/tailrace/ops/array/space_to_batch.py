@@ -1,0 +1,193 @@
+"""Ops that move blocks of space into the channels or the batch, and back."""
+
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from tailrace.core import shapes
+from tailrace.core.attrs import ANY, REAL, Attr, choice
+from tailrace.core.dispatch import raw
+from tailrace.core.dtypes import Array
+from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.opdef import Kernel
+from tailrace.core.registry import op
+from tailrace.core.shapes import Dim, Dims, Shape, show
+from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
+from tailrace.ops.array.joining import interior, pad
+from tailrace.ops.common import operands
+from tailrace.ops.common.gradients import Grads
+from tailrace.ops.common.operands import INDEX_32
+from tailrace.ops.nn import windows
+
+_DEPTH: dict[str, Any] = {
+    "T": ANY,
+    "block_size": Attr("int", minimum=2),
+    "data_format": choice("NHWC", "NCHW", "NCHW_VECT_C", default="NHWC"),
+}
+
+
+def _deepened(shape: Shape, block: int, data_format: str) -> Dims:
+    batch, spatial, channels = windows.split_shape(shape, data_format)
+    lengths = [operands.divide(length, block, "the height and the width each") for length in spatial]
+    return windows.join_axes(batch, lengths, shapes.size((channels, block, block)), data_format)
+
+
+def _widened(shape: Shape, block: int, data_format: str) -> Dims:
+    batch, spatial, channels = windows.split_shape(shape, data_format)
+    depth = operands.divide(channels, block * block, "the number of channels")
+    return windows.join_axes(batch, [shapes.size((length, block)) for length in spatial], depth, data_format)
+
+
+def _regroup(reshaped: Callable[..., Any], block: int, data_format: str, *, to_depth: bool) -> Kernel:
+    """Both directions swap the row within a block with the column of blocks."""
+
+    def regroup(x: Array) -> Array:
+        batch, spatial, channels = windows.split_axes(reshaped(x.shape, block, data_format), data_format)
+        x = windows.to_channels_last(x, data_format)
+        rows, columns = spatial if to_depth else x.shape[1:3]
+        swapped = (block, columns) if to_depth else (columns, block)
+        parts = x.reshape(batch, rows, *swapped, block * min(channels, x.shape[-1]))
+        return windows.from_channels_last(
+            parts.swapaxes(2, 3).reshape(batch, *spatial, channels), data_format
+        )
+
+    return regroup
+
+
+@op("input: T -> output: T", **_DEPTH)
+class SpaceToDepth:
+    @staticmethod
+    def shape(x: Static, *, block_size: int, data_format: str) -> Shape:
+        return _deepened(x.shape, block_size, data_format)
+
+    @staticmethod
+    def kernel(block_size: int, data_format: str) -> Kernel:
+        return _regroup(_deepened, block_size, data_format, to_depth=True)
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, *, block_size: int, data_format: str) -> Grads:
+        return raw.DepthToSpace(dy, block_size=block_size, data_format=data_format)
+
+
+@op("input: T -> output: T", **_DEPTH)
+class DepthToSpace:
+    @staticmethod
+    def shape(x: Static, *, block_size: int, data_format: str) -> Shape:
+        return _widened(x.shape, block_size, data_format)
+
+    @staticmethod
+    def kernel(block_size: int, data_format: str) -> Kernel:
+        return _regroup(_widened, block_size, data_format, to_depth=False)
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, *, block_size: int, data_format: str) -> Grads:
+        return raw.SpaceToDepth(dy, block_size=block_size, data_format=data_format)
+
+
+def _read_blocks(x: Any, block_shape: Any, margins: Any, what: str) -> tuple[Any, Any]:
+    """The block's lengths and the margins of its axes, or None if their count is unknown."""
+    block, pairs = operands.vector(block_shape, "block_shape"), operands.pairs(margins, what)
+    if block is None and pairs is None:
+        return None, None
+    block = (None,) * len(pairs) if block is None else block
+    pairs = [(None, None)] * len(block) if pairs is None else pairs
+    shapes.merge_dim(len(block), len(pairs), f"the lengths of block_shape and {what}")
+    shapes.with_rank_at_least(x.shape, len(block) + 1)
+    if any(length is not None and length < 1 for length in block):
+        raise InvalidArgumentError(f"block_shape must be positive, but is {show(block)}")
+    return block, pairs
+
+
+def _batched(shape: Dims, block: Dims, pads: operands.Pairs) -> Dims:
+    lengths = [
+        operands.divide(operands.add(length, *pair), side, f"each padded spatial length of {show(shape)}")
+        for length, side, pair in zip(shape[1:], block, pads, strict=False)
+    ]
+    return (shapes.size((shape[0], *block)), *lengths, *shape[len(block) + 1 :])
+
+
+def _unbatched(shape: Dims, block: Dims, crops: operands.Pairs) -> Dims:
+    lengths: list[Dim] = []
+    for length, side, pair in zip(shape[1:], block, crops, strict=False):
+        whole, cropped = shapes.size((length, side)), operands.add(*pair)
+        if whole is not None and cropped is not None and cropped > whole:
+            raise InvalidArgumentError(f"cannot crop {show(pair)} from an axis of length {whole}")
+        lengths.append(None if whole is None or cropped is None else whole - cropped)
+    batch = operands.divide(shape[0], shapes.size(block), "the batch size")
+    return (batch, *lengths, *shape[len(block) + 1 :])
+
+
+def _to_batch_order(count: int, rank: int) -> list[int]:
+    """Reorders (batch, blocks 1, side 1, blocks 2, side 2, ..., rest) to (sides, batch, blocks, rest)."""
+    end = 2 * count + 1
+    return [*range(2, end, 2), 0, *range(1, end, 2), *range(end, rank)]
+
+
+def for_all_axes(pairs: list[tuple[int, int]], rank: int) -> list[tuple[int, int]]:
+    return [(0, 0), *pairs, *[(0, 0)] * (rank - len(pairs) - 1)]
+
+
+@op(
+    "input: T, block_shape: Tblock_shape, paddings: Tpaddings -> output: T",
+    T=REAL,
+    Tblock_shape=INDEX_32,
+    Tpaddings=INDEX_32,
+)
+class SpaceToBatchND:
+    """Pad the spatial axes, then make a batch of each position within a block."""
+
+    @staticmethod
+    def shape(x: Static, block_shape: Static, paddings: Static) -> Shape:
+        block, pads = _read_blocks(x, block_shape, paddings, "paddings")
+        return shapes.unknown(x.rank) if block is None or x.shape is None else _batched(x.shape, block, pads)
+
+    @staticmethod
+    def kernel() -> Kernel:
+        def to_batch(x: Array, block_shape: Array, paddings: Array) -> Array:
+            block, pads = _read_blocks(x, block_shape, paddings, "paddings")
+            shape: Any = _batched(x.shape, block, pads)
+            split = chain.from_iterable(zip(shape[1:], block, strict=False))
+            parts = pad(x, for_all_axes(pads, x.ndim)).reshape((len(x), *split, *shape[len(block) + 1 :]))
+            return parts.transpose(_to_batch_order(len(block), parts.ndim)).reshape(shape)
+
+        return to_batch
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, block_shape: Tensor, paddings: Tensor) -> Grads:
+        return raw.BatchToSpaceND(dy, block_shape, paddings)
+
+
+@op(
+    "input: T, block_shape: Tblock_shape, crops: Tcrops -> output: T",
+    T=REAL,
+    Tblock_shape=INDEX_32,
+    Tcrops=INDEX_32,
+)
+class BatchToSpaceND:
+    """The inverse of SpaceToBatchND."""
+
+    @staticmethod
+    def shape(x: Static, block_shape: Static, crops: Static) -> Shape:
+        block, cuts = _read_blocks(x, block_shape, crops, "crops")
+        return (
+            shapes.unknown(x.rank) if block is None or x.shape is None else _unbatched(x.shape, block, cuts)
+        )
+
+    @staticmethod
+    def kernel() -> Kernel:
+        def to_space(x: Array, block_shape: Array, crops: Array) -> Array:
+            block, cuts = _read_blocks(x, block_shape, crops, "crops")
+            shape: Any = _unbatched(x.shape, block, cuts)
+            whole: Any = _unbatched(x.shape, block, [(0, 0)] * len(block))
+            parts = x.reshape((*block, shape[0], *x.shape[1:]))
+            merged = parts.transpose(np.argsort(_to_batch_order(len(block), parts.ndim))).reshape(whole)
+            return merged[interior(shape, for_all_axes(cuts, x.ndim))]
+
+        return to_space
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, block_shape: Tensor, crops: Tensor) -> Grads:
+        return raw.SpaceToBatchND(dy, block_shape, crops)

@@ -1,0 +1,1 @@
+"""What the families of ops share. No op is declared here."""

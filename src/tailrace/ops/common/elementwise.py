@@ -1,0 +1,133 @@
+"""Declare ops that apply one function to every element, broadcasting as NumPy does.
+
+Half and bfloat16 are computed in float32 and rounded once, so most functions given here meet
+neither. An op's expression is offered only for the types that the compiler has.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache, partial, reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tailrace.core import dtypes, shapes
+from tailrace.core.attrs import COMPLEX, FLOATS, INTEGERS, Types
+from tailrace.core.dispatch import function_for
+from tailrace.core.dtypes import Array, DType
+from tailrace.core.expr import Expr
+from tailrace.core.opdef import Kernel
+from tailrace.core.registry import declare
+from tailrace.core.scope import current
+from tailrace.core.shapes import Shape
+from tailrace.core.special import EXPR_OPS, NUMPY_OPS
+from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
+from tailrace.ops.common.gradients import Grads, conjugate, unbroadcast
+
+Builder: TypeAlias = Callable[..., Expr | None]
+
+UNARY = "x: T -> y: T"
+BINARY = "x: T, y: T -> z: T"
+
+HALVES = Types(dtypes.float16, dtypes.bfloat16)
+FULL_FLOATS = Types(dtypes.float32, dtypes.float64)
+INEXACT = FLOATS | COMPLEX
+COMPILED = frozenset((FULL_FLOATS | INTEGERS | dtypes.bool_).members)
+
+
+def same_shape(x: Static, *_: Any) -> Shape:
+    """The shape of the first input."""
+    return x.shape
+
+
+def broadcast_shape(*inputs: Static) -> Shape:
+    return reduce(shapes.broadcast, [x.shape for x in inputs])
+
+
+def widened(function: Kernel, dtype: DType) -> Kernel:
+    """Run a function in float32 if `dtype` is narrower. Inputs and results of other types pass untouched."""
+    if dtype not in HALVES.members:
+        return function
+    narrow = dtype.numpy
+
+    def narrowed(y: Array) -> Array:
+        return y.astype(narrow) if y.dtype == np.float32 else y
+
+    def in_float32(*inputs: Array) -> Array | tuple[Array, ...]:
+        result = function(*(x.astype(np.float32) if x.dtype == narrow else x for x in inputs))
+        return tuple(map(narrowed, result)) if isinstance(result, tuple) else narrowed(result)
+
+    return in_float32
+
+
+def elementwise(
+    name: str,
+    signature: str,
+    types: Types,
+    function: Kernel,
+    builder: Builder,
+    *,
+    integers: tuple[Kernel, Builder | None] | None = None,
+    widen: bool = True,
+    grad: Callable[..., Grads] | None = None,
+) -> None:
+    """Declare an op whose one attribute is T. `integers` replaces both parts for integer types.
+
+    Without `widen` the function gets halves as they are, for ops where each rounding shows.
+    """
+
+    def parts(dtype: DType) -> tuple[Kernel, Builder | None]:
+        return integers if integers and dtype.is_integer else (function, builder)
+
+    def kernel(T: DType) -> Kernel:
+        return widened(parts(T)[0], T) if widen else parts(T)[0]
+
+    def expr(*operands: Expr) -> Expr | None:
+        dtype = operands[-1].dtype
+        build = parts(dtype)[1]
+        return build(*operands) if build and dtype in COMPILED else None
+
+    declare(name, signature, {"T": types}, kernel=kernel, shape=broadcast_shape, expr=expr, grad=grad)
+
+
+def both_forms(formula: Callable[..., Any]) -> tuple[Kernel, Builder]:
+    """The NumPy function and the expression builder of a formula written in `special.Ops`."""
+    return partial(formula, ops=NUMPY_OPS), partial(formula, ops=EXPR_OPS)
+
+
+@lru_cache(1024)
+def _number(value: float, dtype: DType) -> Array:
+    return np.array(value, dtype.numpy)
+
+
+def number(value: float, like: Tensor) -> Tensor:
+    """A scalar constant of a tensor's type, made more quickly than by conversion."""
+    return current().literal(Tensor(_number(value, like.dtype), like.dtype))
+
+
+def real_part(x: Tensor) -> Tensor:
+    """In x's type. It is all that counts of the gradient of a result that is real whatever its type."""
+    return (x + conjugate(x)) * number(0.5, x) if x.dtype.is_complex else x
+
+
+def by_slope(slope: Callable[[Tensor], Tensor]) -> Callable[..., Grads]:
+    """The gradient of an op with one input, given its derivative as a function of that input."""
+    return lambda dy, x: dy * conjugate(slope(x))
+
+
+def by_slopes(*slopes: Callable[..., Tensor] | None) -> Callable[..., Grads]:
+    """The gradient of an op that broadcasts, given each partial derivative as a function of all inputs."""
+
+    def grad(dy: Tensor, *inputs: Tensor) -> Grads:
+        def along(slope: Callable[..., Tensor], x: Tensor) -> Tensor:
+            return unbroadcast(dy * conjugate(slope(*inputs)), x)
+
+        return tuple(slope and partial(along, slope, x) for slope, x in zip(slopes, inputs, strict=True))
+
+    return grad
+
+
+def from_result(backward_op: str, *, conjugated: bool = False) -> Callable[..., Grads]:
+    """The gradient that an op of the result and of dy gives. Some expect the result's conjugate."""
+    backward = function_for(backward_op)
+    return lambda dy, x, *, result: backward(conjugate(result) if conjugated else result, dy)

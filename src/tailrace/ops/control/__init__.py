@@ -1,0 +1,1 @@
+"""Calls, branches, loops, assertions and collectives."""

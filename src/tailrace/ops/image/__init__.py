@@ -1,0 +1,1 @@
+"""Ops that decode, resize and adjust images, and select among boxes."""

@@ -1,0 +1,324 @@
+"""Non-maximum suppression: keep the best boxes, and drop or demote those that overlap them.
+
+Equal scores rank by index. Overlaps are computed in float32 whatever the type of the boxes.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tailrace.core import dtypes, shapes
+from tailrace.core.attrs import Types
+from tailrace.core.dtypes import Array
+from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.opdef import Kernel
+from tailrace.core.registry import op
+from tailrace.core.shapes import Dim, Shape, show
+from tailrace.core.static import Static
+from tailrace.ops.common import operands
+
+# From the indices of some chosen boxes and some candidates to a [chosen, candidates] matrix.
+_Overlaps: TypeAlias = Callable[[Array, Array], Array]
+
+_BLOCK = 128  # Candidates that are compared with each other at once.
+_HALF_OR_FLOAT = Types(dtypes.float16, dtypes.float32).default(dtypes.float32)
+
+
+def _extents(boxes: Array) -> Array:
+    """Rows of top, left, bottom, right and area. A box may be given by either diagonal."""
+    corners = boxes.T.astype(np.float32, order="C")
+    low, high = np.minimum(corners[:2], corners[2:]), np.maximum(corners[:2], corners[2:])
+    sides = high - low
+    return np.concatenate([low, high, sides[:1] * sides[1:]])
+
+
+def _intersection_over_union(extents: Array, chosen: Array, candidates: Array) -> Array:
+    a, b = extents.take(chosen, 1)[:, :, None], extents.take(candidates, 1)[:, None]
+    sides = np.minimum(a[2:4], b[2:4])
+    sides -= np.maximum(a[:2], b[:2])
+    np.maximum(sides, 0, out=sides)
+    shared = sides[0] * sides[1]
+    return np.fmax(shared / (a[4] + b[4] - shared), 0)  # Two boxes without area do not overlap.
+
+
+def _box_overlaps(boxes: Array) -> _Overlaps:
+    return partial(_intersection_over_union, _extents(boxes))
+
+
+def _ranked(scores: Array, threshold: Any) -> Array:
+    """The indices of the scores above the threshold, best first."""
+    (candidates,) = np.nonzero(scores > threshold)
+    # One integer holds score and index, since NumPy's stable sort is ten times slower than its plain one.
+    bits = (0 - scores[candidates].astype(np.float32)).view(np.int32).astype(np.int64)
+    keys = (bits ^ (bits >> 31 & 0x7FFFFFFF)) << 32 | candidates
+    keys.sort()
+    return keys & 0xFFFFFFFF
+
+
+def _survivors(clashes: Array) -> list[int]:
+    """Go down a square matrix, keeping each row that no kept row clashes with."""
+    rows = np.packbits(clashes, 1, bitorder="little")
+    packed, width = rows.tobytes(), rows.shape[1]
+    kept, waiting = [], (1 << len(rows)) - 1
+    while waiting:
+        first = waiting & -waiting
+        row = first.bit_length() - 1
+        kept.append(row)
+        waiting &= ~(first | int.from_bytes(packed[row * width : (row + 1) * width], "little"))
+    return kept
+
+
+def _suppress(ranked: Array, overlaps: _Overlaps, threshold: Any, limit: int) -> Array:
+    chosen, step = ranked[:0], min(_BLOCK, 2 * limit + 16)
+    for start in range(0, len(ranked), step):
+        if len(chosen) >= limit:
+            break
+        block = ranked[start : start + step]
+        for first in range(0, len(chosen), _BLOCK):
+            block = block[~(overlaps(chosen[first : first + _BLOCK], block) > threshold).any(0)]
+        if len(block):
+            chosen = np.concatenate([chosen, block[_survivors(overlaps(block, block) > threshold)]])
+    return chosen[:limit]
+
+
+def _demote(scores: Array, overlaps: _Overlaps, floor: Any, sigma: Any, limit: int) -> tuple[Array, Array]:
+    """Soft suppression (Bodla et al., 2017): each choice scales down the scores of the boxes it overlaps."""
+    (candidates,) = np.nonzero(scores > floor)
+    current, rate = scores[candidates], np.float32(-0.5 / sigma)
+    chosen: list[int] = []
+    final = []
+    while len(candidates) and len(chosen) < limit:
+        # Scaling raises a negative score, but not its rank.
+        best = np.minimum(current, scores[candidates]).argmax()
+        chosen.append(candidates[best])
+        final.append(current[best])
+        overlap = overlaps(candidates[best : best + 1], candidates)[0]
+        current = current * np.exp(rate * overlap * overlap)
+        alive = current > floor
+        alive[best] = False
+        candidates, current = candidates[alive], current[alive]
+    return np.array(chosen, np.intp), np.array(final, scores.dtype)
+
+
+def _number(x: Array, what: str, low: float = -np.inf, high: float = np.inf) -> Any:
+    operands.check_scalar(x, what)
+    if x.item() < low or x.item() > high or (np.isnan(x) and low > -np.inf):
+        raise InvalidArgumentError(f"{what} must be between {low} and {high}, but is {x}")
+    return x[()]
+
+
+def _check_one_each(scores: Array, table: Array, columns: int, what: str) -> None:
+    if scores.ndim != 1 or table.shape != (len(scores), columns):
+        raise InvalidArgumentError(
+            f"{what} of shape {show(table.shape)} and scores of shape {show(scores.shape)} "
+            f"must have shapes [n, {columns}] and [n]"
+        )
+
+
+_NO_FLOOR = np.array(-np.inf, np.float32)
+_NO_SIGMA = np.array(0, np.float32)
+
+
+def _select(
+    boxes: Array,
+    scores: Array,
+    max_output_size: Array,
+    iou_threshold: Array,
+    score_threshold: Array = _NO_FLOOR,
+    soft_nms_sigma: Array = _NO_SIGMA,
+    *,
+    padded: bool = False,
+) -> tuple[Array, Array, Array]:
+    """The chosen indices, their scores and their count."""
+    _check_one_each(scores, boxes, 4, "boxes")
+    limit = int(_number(max_output_size, "max_output_size", 0))
+    threshold = _number(iou_threshold, "iou_threshold", 0, 1).astype(scores.dtype)
+    floor = _number(score_threshold, "score_threshold").astype(scores.dtype)
+    if sigma := _number(soft_nms_sigma, "soft_nms_sigma", 0):
+        chosen, final = _demote(scores.astype(np.float32), _box_overlaps(boxes), floor, float(sigma), limit)
+    else:
+        chosen = _suppress(_ranked(scores, floor), _box_overlaps(boxes), threshold, limit)
+        final = scores[chosen]
+    length, count = limit if padded else len(chosen), len(chosen)
+    indices, kept_scores = np.zeros(length, np.int32), np.zeros(length, scores.dtype)
+    indices[:count], kept_scores[:count] = chosen, final
+    return indices, kept_scores, np.array(count, np.int32)
+
+
+class _Indices:
+    @staticmethod
+    def shape(*inputs: Static) -> Shape:
+        return (None,)
+
+    @staticmethod
+    def kernel() -> Kernel:
+        return lambda *inputs: _select(*inputs)[0]
+
+
+@op("boxes: float32, scores: float32, max_output_size: int32 -> selected_indices: int32", iou_threshold=0.5)
+class NonMaxSuppression:
+    shape = _Indices.shape
+
+    @staticmethod
+    def kernel(iou_threshold: float) -> Kernel:
+        threshold = np.array(iou_threshold, np.float32)
+        return lambda boxes, scores, limit: _select(boxes, scores, limit, threshold)[0]
+
+
+_V2_INPUTS = "boxes: T, scores: T, max_output_size: int32, iou_threshold: T_threshold"
+_V3_INPUTS = f"{_V2_INPUTS}, score_threshold: T_threshold"
+_TYPES = {"T": _HALF_OR_FLOAT, "T_threshold": _HALF_OR_FLOAT}
+
+
+@op(f"{_V2_INPUTS} -> selected_indices: int32", **_TYPES)
+class NonMaxSuppressionV2(_Indices):
+    pass
+
+
+@op(f"{_V3_INPUTS} -> selected_indices: int32", **_TYPES)
+class NonMaxSuppressionV3(_Indices):
+    pass
+
+
+def _selection_shape(max_output_size: Static, padded: bool) -> Shape:
+    shape = (operands.scalar(max_output_size, "max_output_size") if padded else None,)
+    operands.check_not_negative(shape, "max_output_size")
+    return shape
+
+
+@op(f"{_V3_INPUTS} -> selected_indices: int32, valid_outputs: int32", **_TYPES, pad_to_max_output_size=False)
+class NonMaxSuppressionV4:
+    @staticmethod
+    def shape(*inputs: Static, pad_to_max_output_size: bool) -> tuple[Shape, Shape]:
+        return _selection_shape(inputs[2], pad_to_max_output_size), ()
+
+    @staticmethod
+    def kernel(pad_to_max_output_size: bool) -> Kernel:
+        return lambda *inputs: _select(*inputs, padded=pad_to_max_output_size)[::2]
+
+
+@op(
+    "boxes: T, scores: T, max_output_size: int32, iou_threshold: T, score_threshold: T, soft_nms_sigma: T"
+    " -> selected_indices: int32, selected_scores: T, valid_outputs: int32",
+    T=_HALF_OR_FLOAT,
+    pad_to_max_output_size=False,
+)
+class NonMaxSuppressionV5:
+    @staticmethod
+    def shape(*inputs: Static, pad_to_max_output_size: bool) -> tuple[Shape, Shape, Shape]:
+        selection = _selection_shape(inputs[2], pad_to_max_output_size)
+        return selection, selection, ()
+
+    @staticmethod
+    def kernel(pad_to_max_output_size: bool) -> Kernel:
+        return partial(_select, padded=pad_to_max_output_size)
+
+
+@op(
+    "overlaps: float32, scores: float32, max_output_size: int32, overlap_threshold: float32,"
+    " score_threshold: float32 -> selected_indices: int32"
+)
+class NonMaxSuppressionWithOverlaps(_Indices):
+    @staticmethod
+    def kernel() -> Kernel:
+        def select(overlaps: Array, scores: Array, limit: Array, threshold: Array, floor: Array) -> Array:
+            _check_one_each(scores, overlaps, scores.size, "overlaps")
+            return _suppress(
+                _ranked(scores, _number(floor, "score_threshold")),
+                lambda chosen, candidates: overlaps[candidates, chosen[:, None]],
+                _number(threshold, "overlap_threshold"),
+                int(_number(limit, "max_output_size", 0)),
+            ).astype(np.int32)
+
+        return select
+
+
+def _combined_shape(
+    boxes: Shape, scores: Shape, each: Dim, total: Dim, pad_per_class: bool
+) -> tuple[Dim, Dim]:
+    """The batch size and the number of detections for each image."""
+    batch, count, classes = shapes.with_rank(scores, 3, "scores")
+    fits = any(shapes.compatible(boxes, (batch, count, versions, 4)) for versions in (1, classes))
+    if not fits:
+        raise InvalidArgumentError(
+            f"boxes must have 4 corners for one class or for each, but has shape {show(boxes)} "
+            f"beside scores of shape {show(scores)}"
+        )
+    if any(size is not None and size < 1 for size in (each, total)):
+        raise InvalidArgumentError(f"the sizes per class and in all must be positive, not {each} and {total}")
+    if not pad_per_class:
+        return batch, total
+    most = shapes.size((each, classes))
+    return batch, None if most is None or total is None else min(most, total)
+
+
+def _best_of_all_classes(
+    boxes: Array, scores: Array, threshold: Any, floor: Any, each: int, total: int
+) -> tuple[Array, Array]:
+    """The box and class of each detection in one image, best first.
+
+    All classes go down one ranking together, so the work ends as soon as enough are found.
+    """
+    classes = scores.shape[1]
+    ranked = _ranked(scores.ravel(), floor)
+    chosen, room = ranked[:0], np.full(classes, each)
+    for start in range(0, len(ranked), _BLOCK):
+        if len(chosen) >= total or not room.any():
+            break
+        block = ranked[start : start + _BLOCK]
+        block = block[room[block % classes] > 0]
+        if not len(block):
+            continue
+        both = np.concatenate([chosen, block])
+        index, label = np.divmod(both, classes)
+        extents = _extents(boxes[index, label % boxes.shape[1]])
+        everyone, known = np.arange(len(both)), len(chosen)
+        clashes = _intersection_over_union(extents, everyone, everyone[known:]) > threshold
+        clashes &= label[:, None] == label[known:]
+        (free,) = np.nonzero(~clashes[:known].any(0))
+        kept = []
+        for candidate in block[free[_survivors(clashes[known + free][:, free])]].tolist():
+            if room[candidate % classes]:
+                room[candidate % classes] -= 1
+                kept.append(candidate)
+        chosen = np.concatenate([chosen, np.array(kept, chosen.dtype)])
+    return np.divmod(chosen[:total], classes)
+
+
+@op(
+    "boxes: float32, scores: float32, max_output_size_per_class: int32, max_total_size: int32,"
+    " iou_threshold: float32, score_threshold: float32"
+    " -> nmsed_boxes: float32, nmsed_scores: float32, nmsed_classes: float32, valid_detections: int32",
+    pad_per_class=False,
+    clip_boxes=True,
+)
+class CombinedNonMaxSuppression:
+    @staticmethod
+    def shape(
+        boxes: Static, scores: Static, each: Static, total: Static, *thresholds: Static, pad_per_class: bool
+    ) -> tuple[Shape, ...]:
+        rows = _combined_shape(boxes.shape, scores.shape, each.integer(), total.integer(), pad_per_class)
+        return (*rows, 4), rows, rows, rows[:1]
+
+    @staticmethod
+    def kernel(pad_per_class: bool, clip_boxes: bool) -> Kernel:
+        def select(
+            boxes: Array, scores: Array, per_class: Array, in_all: Array, iou: Array, score_threshold: Array
+        ) -> tuple[Array, ...]:
+            each = operands.scalar(per_class, "max_output_size_per_class")
+            total = operands.scalar(in_all, "max_total_size")
+            rows: Any = _combined_shape(boxes.shape, scores.shape, each, total, pad_per_class)
+            thresholds = _number(iou, "iou_threshold", 0, 1), _number(score_threshold, "score_threshold")
+            corners, counts = np.zeros((*rows, 4), np.float32), np.zeros(rows[0], np.int32)
+            best, labels = np.zeros(rows, np.float32), np.zeros(rows, np.float32)
+            for i in range(len(scores) if scores.size else 0):
+                index, label = _best_of_all_classes(boxes[i], scores[i], *thresholds, each, rows[1])
+                counts[i] = count = len(index)
+                found = boxes[i, index, label % boxes.shape[2]]
+                corners[i, :count] = found.clip(0, 1) if clip_boxes else found
+                best[i, :count], labels[i, :count] = scores[i, index, label], label
+            return corners, best, labels, counts
+
+        return select

@@ -1,0 +1,1 @@
+"""Containers of tensors: lists, TensorArrays and optionals."""

@@ -1,0 +1,1 @@
+"""Arithmetic, comparisons, casts, reductions and searches."""

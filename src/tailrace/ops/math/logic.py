@@ -1,0 +1,208 @@
+"""Comparisons, tests of floats, choice by a condition, and boolean and bitwise operations."""
+
+import operator
+from collections.abc import Callable
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from tailrace.core import dtypes, shapes
+from tailrace.core.attrs import ANY, FLOATS, INTEGERS, REAL
+from tailrace.core.dispatch import raw
+from tailrace.core.dtypes import Array, DType
+from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.expr import Expr, equal, not_equal, select
+from tailrace.core.opdef import Kernel
+from tailrace.core.registry import declare, op
+from tailrace.core.shapes import Shape
+from tailrace.core.special import Ops, Value
+from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
+from tailrace.ops.common.elementwise import (
+    BINARY,
+    COMPILED,
+    FULL_FLOATS,
+    UNARY,
+    Builder,
+    both_forms,
+    broadcast_shape,
+    elementwise,
+    number,
+)
+from tailrace.ops.common.gradients import Grads, unbroadcast
+
+_COMPARISON = "x: T, y: T -> z: bool"
+_TEST = "x: T -> y: bool"
+
+elementwise("Less", _COMPARISON, REAL, np.less, operator.lt)
+elementwise("LessEqual", _COMPARISON, REAL, np.less_equal, operator.le)
+elementwise("Greater", _COMPARISON, REAL, np.greater, operator.gt)
+elementwise("GreaterEqual", _COMPARISON, REAL, np.greater_equal, operator.ge)
+
+_MANY_STRINGS = 512
+
+
+def _can_broadcast(a: Shape, b: Shape) -> bool | None:
+    """None if it depends on lengths that are unknown."""
+    if a is None or b is None:
+        return None
+    pairs = [pair for pair in zip_longest(a[::-1], b[::-1], fillvalue=1) if 1 not in pair]
+    if any(x != y for x, y in pairs if None not in (x, y)):
+        return False
+    return None if any(None in pair for pair in pairs) else True
+
+
+def _declare_equality(name: str, compare: Kernel, build: Builder, *, if_incompatible: bool) -> None:
+    """With the shape error turned off, shapes that do not broadcast give one constant scalar."""
+
+    def shape(x: Static, y: Static, *, incompatible_shape_error: bool) -> Shape | Static:
+        possible = incompatible_shape_error or _can_broadcast(x.shape, y.shape)
+        if possible is None:
+            return None
+        return broadcast_shape(x, y) if possible else Static.of(np.array(if_incompatible))
+
+    def lenient(x: Array, y: Array) -> Array:
+        if x.shape == y.shape or _can_broadcast(x.shape, y.shape):
+            return compare(x, y)
+        return np.array(if_incompatible)
+
+    def strings(x: Array, y: Array) -> Array:
+        if x.size < _MANY_STRINGS or y.ndim or y.item():
+            return compare(x, y)
+        # A padding mask. The padding is nearly always one object, which its address gives away at once.
+        (others,) = (np.frombuffer(x.tobytes(), np.uintp) != id(b"")).nonzero()
+        mask = np.full(x.size, compare(y, y))
+        mask[others] = compare(x.take(others), y)
+        return mask.reshape(x.shape)
+
+    def kernel(T: DType, incompatible_shape_error: bool) -> Kernel:
+        return lenient if not incompatible_shape_error else strings if T is dtypes.string else compare
+
+    declare(
+        name,
+        _COMPARISON,
+        {"T": ANY - dtypes.resource - dtypes.variant, "incompatible_shape_error": True},
+        kernel=kernel,
+        shape=shape,
+        expr=lambda x, y: build(x, y) if x.dtype in COMPILED else None,
+    )
+
+
+_declare_equality("Equal", np.equal, equal, if_incompatible=False)
+_declare_equality("NotEqual", np.not_equal, not_equal, if_incompatible=True)
+
+
+@op(_COMPARISON, T=FULL_FLOATS, tolerance=1e-5)
+class ApproximateEqual:
+    @staticmethod
+    def shape(x: Static, y: Static) -> Shape:
+        return shapes.merge(x.shape, y.shape)
+
+    @staticmethod
+    def kernel(tolerance: float) -> Kernel:
+        def compare(x: Array, y: Array) -> Array:
+            shapes.merge(x.shape, y.shape)
+            return _within(x, y, tolerance)
+
+        return compare
+
+    @staticmethod
+    def expr(x: Expr, y: Expr, *, tolerance: float) -> Expr:
+        return _within(x, y, tolerance)
+
+
+def _within(x: Value, y: Value, tolerance: float) -> Value:
+    return abs(x - y) <= float(np.float32(tolerance))  # A float attribute has single precision.
+
+
+elementwise("IsNan", _TEST, FLOATS, np.isnan, lambda x: not_equal(x, x))
+elementwise("IsInf", _TEST, FLOATS, np.isinf, lambda x: equal(abs(x), np.inf))
+elementwise("IsFinite", _TEST, FLOATS, np.isfinite, lambda x: abs(x) < np.inf)
+
+
+def _declare_boolean(name: str, signature: str, function: Kernel, build: Builder) -> None:
+    declare(name, signature, {}, kernel=lambda: function, shape=broadcast_shape, expr=build)
+
+
+_declare_boolean("LogicalAnd", "x: bool, y: bool -> z: bool", np.logical_and, lambda x, y: x & y)
+_declare_boolean("LogicalOr", "x: bool, y: bool -> z: bool", np.logical_or, lambda x, y: x | y)
+_declare_boolean("LogicalNot", "x: bool -> y: bool", np.logical_not, lambda x: ~x)
+
+_CHOICE = "condition: bool, t: T, e: T -> output: T"
+
+
+@op(_CHOICE, T=ANY)
+class SelectV2:
+    shape = broadcast_shape
+
+    @staticmethod
+    def kernel() -> Kernel:
+        return np.where
+
+    @staticmethod
+    def expr(condition: Expr, t: Expr, e: Expr) -> Expr | None:
+        return select(condition, t, e) if t.dtype in COMPILED else None
+
+    @staticmethod
+    def grad(dy: Tensor, condition: Tensor, t: Tensor, e: Tensor) -> Grads:
+        return (
+            None,
+            lambda: unbroadcast(raw.SelectV2(condition, dy, number(0, dy)), t),
+            lambda: unbroadcast(raw.SelectV2(condition, number(0, dy), dy), e),
+        )
+
+
+@op(_CHOICE, T=ANY)
+class Select:
+    """The condition is a scalar, has the branches' shape, or is a vector that picks whole rows."""
+
+    @staticmethod
+    def shape(condition: Static, t: Static, e: Static) -> Shape:
+        return _selected_shape(condition.shape, t.shape, e.shape)
+
+    @staticmethod
+    def kernel() -> Kernel:
+        def choose(condition: Array, t: Array, e: Array) -> Array:
+            _selected_shape(condition.shape, t.shape, e.shape)
+            if not condition.ndim:
+                return t if condition else e
+            return np.where(condition.reshape(condition.shape + (1,) * (t.ndim - condition.ndim)), t, e)
+
+        return choose
+
+    @staticmethod
+    def grad(dy: Tensor, condition: Tensor, t: Tensor, e: Tensor) -> Grads:
+        zeros = raw.ZerosLike(dy)
+        return None, lambda: raw.Select(condition, dy, zeros), lambda: raw.Select(condition, zeros, dy)
+
+
+def _selected_shape(condition: Shape, t: Shape, e: Shape) -> Shape:
+    shape = shapes.merge(t, e, "the shapes of the two branches")
+    if not condition:
+        return shape
+    if len(condition) > 1:
+        return shapes.merge(condition, shape, "the shapes of the condition and the branches")
+    if shape == ():
+        raise InvalidArgumentError(f"a condition of shape {shapes.show(condition)} cannot choose a scalar")
+    if shape is None:
+        return None
+    return (shapes.merge_dim(condition[0], shape[0], "the condition's length and the row count"), *shape[1:])
+
+
+def _shift(move: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """TensorFlow clamps the count to 0..width-1, where NumPy shifts every bit out."""
+
+    def formula(x: Value, count: Value, ops: Ops) -> Value:
+        width = 8 * (x.dtype.size if isinstance(x.dtype, DType) else x.dtype.itemsize)
+        return move(x, ops.minimum(ops.maximum(count, 0), width - 1))
+
+    return formula
+
+
+elementwise("BitwiseAnd", BINARY, INTEGERS, np.bitwise_and, operator.and_)
+elementwise("BitwiseOr", BINARY, INTEGERS, np.bitwise_or, operator.or_)
+elementwise("BitwiseXor", BINARY, INTEGERS, np.bitwise_xor, operator.xor)
+elementwise("Invert", UNARY, INTEGERS, np.invert, operator.invert)
+elementwise("LeftShift", BINARY, INTEGERS, *both_forms(_shift(operator.lshift)))
+elementwise("RightShift", BINARY, INTEGERS, *both_forms(_shift(operator.rshift)))

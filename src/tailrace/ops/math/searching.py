@@ -1,0 +1,173 @@
+"""Find where values fall: among sorted boundaries, in a ranking, or in a shape."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tailrace.core import dtypes, shapes
+from tailrace.core.attrs import INDEX, REAL, Attr
+from tailrace.core.dtypes import Array, DType
+from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.opdef import Kernel
+from tailrace.core.registry import declare, op
+from tailrace.core.shapes import Shape
+from tailrace.core.static import Static
+from tailrace.ops.array.gathering import TopKV2
+from tailrace.ops.common import operands
+from tailrace.ops.common.elementwise import FULL_FLOATS, HALVES, same_shape
+from tailrace.ops.common.grouping import check_range, check_sorted
+from tailrace.ops.common.operands import INDEX_32
+
+_FEW_BOUNDARIES = 64  # Comparing with each of these beats a search, whose branches are unpredictable.
+
+
+@op("input: T -> output: int32", T=FULL_FLOATS | INDEX, boundaries=Attr("list(float)"))
+class Bucketize:
+    """How many boundaries each value has reached. Integers are compared as float32, and NaN is last."""
+
+    shape = same_shape
+
+    @staticmethod
+    def kernel(T: DType, boundaries: tuple[float, ...]) -> Kernel:
+        compared = np.float64 if T is dtypes.float64 else np.float32
+        edges = np.array(boundaries, np.float32).astype(compared)
+        check_sorted(edges, "boundaries")
+
+        def bucketize(x: Array) -> Array:
+            x = x.astype(compared, copy=False)
+            if len(edges) > _FEW_BOUNDARIES or x.size < 4096:
+                return edges.searchsorted(x, "right").astype(np.int32)
+            buckets = np.full(x.shape, len(edges), np.uint8)
+            for edge in edges:
+                buckets -= (x < edge).view(np.uint8)
+            return buckets.astype(np.int32)
+
+        return bucketize
+
+
+def _bounds_shape(haystack: Array | Static, needles: Array | Static) -> Shape:
+    rows, _ = shapes.with_rank(haystack.shape, 2, "sorted_inputs")
+    batch, count = shapes.with_rank(needles.shape, 2, "values")
+    return shapes.merge_dim(rows, batch, "the numbers of rows in sorted_inputs and values"), count
+
+
+def _bisect(haystack: Array, needles: Array, upper: bool) -> Array:
+    """A binary search of all rows in step, without branches."""
+    rows, length = haystack.shape
+    flat, origins = haystack.ravel(), np.arange(rows)[:, None] * length
+    found = origins.repeat(needles.shape[1], 1)
+    while length:
+        step = max(length // 2, 1)
+        probes = flat[step - 1 :].take(found)
+        found += step * (~(needles < probes) if upper else probes < needles)
+        length -= step
+    return found - origins
+
+
+def _declare_bound(name: str, *, upper: bool) -> None:
+    def kernel(T: DType, out_type: DType) -> Kernel:
+        def search(haystack: Array, needles: Array) -> Array:
+            _bounds_shape(haystack, needles)
+            if T in HALVES.members:
+                haystack, needles = haystack.astype(np.float32), needles.astype(np.float32)
+            if not needles.size or len(needles) > 8 or needles.size > 1024:
+                return _bisect(haystack, needles, upper).astype(out_type.numpy)
+            pairs = zip(haystack, needles, strict=True)
+            found = np.array([row.searchsorted(x, "right" if upper else "left") for row, x in pairs])
+            if T.is_floating and not upper:
+                found[np.isnan(needles)] = 0  # Nothing is below NaN, though NumPy sorts it last.
+            return found.astype(out_type.numpy)
+
+        return search
+
+    signature = "sorted_inputs: T, values: T -> output: out_type"
+    declare(name, signature, {"T": REAL, "out_type": INDEX_32}, kernel=kernel, shape=_bounds_shape)
+
+
+_declare_bound("LowerBound", upper=False)
+_declare_bound("UpperBound", upper=True)
+
+
+def _targets_shape(predictions: Array | Static, targets: Array | Static) -> Shape:
+    rows, _ = shapes.with_rank(predictions.shape, 2, "predictions")
+    return shapes.merge((rows,), targets.shape, "the shape of one target for each row and that of targets")
+
+
+def _in_top(predictions: Array, targets: Array, k: int) -> Array:
+    """Ties count as in. A target that is no class, or a row that is not all finite, is out."""
+    _targets_shape(predictions, targets)
+    valid = (targets >= 0) & (targets < predictions.shape[1])
+    if not predictions.size:
+        return valid
+    chosen = predictions[np.arange(len(targets)), targets * valid]
+    finite = np.isfinite(predictions)
+    if not finite.all():
+        valid &= finite.all(1)
+    return valid & (np.einsum("ij->i", predictions > chosen[:, None], dtype=np.int32) < k)
+
+
+@op("predictions: float32, targets: T -> precision: bool", k=int, T=INDEX_32)
+class InTopK:
+    shape = _targets_shape
+
+    @staticmethod
+    def kernel(k: int) -> Kernel:
+        return lambda predictions, targets: _in_top(predictions, targets, k)
+
+
+@op("predictions: float32, targets: T, k: T -> precision: bool", T=INDEX_32)
+class InTopKV2:
+    @staticmethod
+    def shape(predictions: Static, targets: Static, k: Static) -> Shape:
+        operands.check_scalar(k, "k")
+        return _targets_shape(predictions, targets)
+
+    @staticmethod
+    def kernel() -> Kernel:
+        return lambda predictions, targets, k: _in_top(predictions, targets, operands.scalar(k, "k"))
+
+
+@op("input: T -> values: T, indices: int32", k=Attr("int", minimum=0), sorted=True, T=REAL)
+class TopK:
+    grad = TopKV2.grad
+
+    @staticmethod
+    def shape(x: Static, *, k: int) -> tuple[Shape, Shape]:
+        return TopKV2.shape(x, Static.of(np.array(k)), index_type=dtypes.int32)
+
+    @staticmethod
+    def kernel(T: DType, k: int) -> Kernel:
+        top_k, count = TopKV2.kernel(T, dtypes.int32), np.array(k)
+        return lambda x: top_k(x, count)
+
+
+@op("indices: Tidx, dims: Tidx -> output: Tidx", Tidx=INDEX_32)
+class UnravelIndex:
+    """The coordinates of flat positions, with a row for each axis."""
+
+    @staticmethod
+    def shape(indices: Array | Static, dims: Array | Static) -> Any:
+        positions = shapes.with_rank_at_most(indices.shape, 1, "indices")
+        return shapes.concatenate(shapes.with_rank(dims.shape, 1, "dims"), positions)
+
+    @staticmethod
+    def kernel(Tidx: DType) -> Kernel:
+        limit = np.iinfo(Tidx.numpy).max
+
+        def unravel(indices: Array, dims: Array) -> Array:
+            result = np.empty(UnravelIndex.shape(indices, dims), indices.dtype)
+            lengths = shapes.from_sizes(dims.tolist())
+            if not indices.size:
+                raise InvalidArgumentError("indices cannot be empty")
+            if not shapes.is_known(lengths) or not 0 < math.prod(lengths) <= limit:
+                raise InvalidArgumentError(
+                    f"dims must be positive, with a product that fits in {Tidx}, but is {dims.tolist()}"
+                )
+            check_range(indices, math.prod(lengths), "indices")
+            for axis in reversed(range(len(lengths))):
+                outer = indices // lengths[axis]
+                result[axis], indices = indices - outer * lengths[axis], outer
+            return result
+
+        return unravel

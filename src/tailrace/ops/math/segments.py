@@ -1,0 +1,282 @@
+"""Reduce the rows that share a segment id.
+
+Sorted ops give 0 for a segment without rows (1 for a product). Unsorted ones start every segment
+from the identity, which for a maximum is the lowest finite value, and drop rows with a negative id.
+Half and bfloat16 accumulate in float32.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tailrace.core import dtypes, shapes
+from tailrace.core.attrs import FLOATS, INDEX, NUMBERS, REAL, Types
+from tailrace.core.dtypes import Array, DType
+from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.opdef import Kernel
+from tailrace.core.registry import declare
+from tailrace.core.shapes import Dim, Shape
+from tailrace.core.static import Static
+from tailrace.ops.common import operands
+from tailrace.ops.common.elementwise import HALVES
+from tailrace.ops.common.grouping import (
+    check_range,
+    check_sorted,
+    extremes,
+    per_row,
+    put_rows,
+    reduce_into,
+    reduce_runs,
+    runs,
+    stable_order,
+)
+from tailrace.ops.common.operands import INDEX_32
+from tailrace.ops.math import segment_gradients
+from tailrace.ops.math.arithmetic import divide_toward_zero
+
+Divisor: TypeAlias = Callable[[Array], Array]  # of the number of rows in each segment
+
+_GRADIENTS: dict[np.ufunc, segment_gradients.Gradient] = {
+    np.add: segment_gradients.of_sum,
+    np.multiply: segment_gradients.of_product,
+    np.maximum: segment_gradients.of_extreme,
+    np.minimum: segment_gradients.of_extreme,
+}
+
+
+def _wide(x: Array, dtype: DType) -> Array:
+    return x.astype(np.float32) if dtype in HALVES.members else x
+
+
+def _with_rows(count: Dim, data: Shape) -> Shape:
+    return shapes.concatenate((count,), shapes.subshape(shapes.with_rank_at_least(data, 1, "data"), 1))
+
+
+def _ids_reach(ids: Static) -> Dim:
+    """How many segments sorted ids make."""
+    return None if ids.value is None else check_range(ids.value, None, "segment_ids") + 1
+
+
+def _reduce_sorted(
+    combine: np.ufunc,
+    divisor: Divisor | None,
+    data: Array,
+    ids: Array,
+    rows: Array | None = None,
+    count: int | None = None,
+) -> Array:
+    check_sorted(ids, "segment_ids")
+    starts, lengths = runs(ids)
+    present = ids[starts]
+    highest = check_range(present, count, "the distinct segment_ids")
+    reduced = reduce_runs(combine, data, starts, lengths, rows)
+    if divisor:
+        divide = divide_toward_zero if data.dtype.kind in "iu" else np.divide
+        reduced = divide(reduced, per_row(divisor(lengths).astype(data.dtype), data))
+    count = highest + 1 if count is None else count
+    if len(present) == count:
+        return reduced
+    result = (np.ones if combine is np.multiply else np.zeros)((count, *data.shape[1:]), data.dtype)
+    put_rows(result, present, reduced)
+    return result
+
+
+def _check_one_id_per_row(data: Shape, ids: Shape) -> None:
+    (count,) = shapes.with_rank(ids, 1, "segment_ids")
+    shapes.with_rank_at_least(data, 1, "data")
+    shapes.merge_dim(data[0] if data else None, count, "the numbers of rows and of segment_ids")
+
+
+def _declare_sorted(name: str, types: Types, combine: np.ufunc, divisor: Divisor | None = None) -> None:
+    def shape(data: Static, ids: Static) -> Shape:
+        _check_one_id_per_row(data.shape, ids.shape)
+        return _with_rows(_ids_reach(ids), data.shape)
+
+    def kernel(T: DType) -> Kernel:
+        def reduce(data: Array, ids: Array) -> Array:
+            _check_one_id_per_row(data.shape, ids.shape)
+            return _reduce_sorted(combine, divisor, _wide(data, T), ids).astype(data.dtype, copy=False)
+
+        return reduce
+
+    signature = "data: T, segment_ids: Tindices -> output: T"
+    grad = segment_gradients.of_mean if divisor else _GRADIENTS[combine]
+    declare(name, signature, {"T": types, "Tindices": INDEX}, kernel=kernel, shape=shape, grad=grad)
+
+
+_declare_sorted("SegmentSum", NUMBERS, np.add)
+_declare_sorted("SegmentMean", NUMBERS, np.add, np.asarray)
+_declare_sorted("SegmentProd", NUMBERS, np.multiply)
+_declare_sorted("SegmentMax", REAL, np.maximum)
+_declare_sorted("SegmentMin", REAL, np.minimum)
+
+
+def row_shape(data: Shape, ids: Shape, what: str) -> Shape:
+    """The shape of the slices of data, given one id for each: the ids' shape starts the data's."""
+    if data is None or ids is None:
+        return None
+    if data[: len(ids)] != ids:
+        shapes.merge(data[: len(ids)], ids, f"the first axes of data and the shape of {what}")
+    return data[len(ids) :]
+
+
+def _identity(combine: np.ufunc, dtype: DType) -> Any:
+    if combine.identity is not None:
+        return combine.identity
+    if dtype is dtypes.bfloat16:
+        highest = float.fromhex("0x1.fep127")
+        return -highest if combine is np.maximum else highest
+    limits: Any = (np.iinfo if dtype.is_integer else np.finfo)(dtype.numpy)
+    return limits.min if combine is np.maximum else limits.max
+
+
+def _unsorted_shape(data: Static, ids: Static, num_segments: Static) -> Shape:
+    return shapes.concatenate(
+        (operands.count(num_segments, "num_segments"),), row_shape(data.shape, ids.shape, "segment_ids")
+    )
+
+
+def _declare_unsorted(name: str, types: Types, combine: np.ufunc, id_types: Types = INDEX) -> None:
+    def kernel(T: DType) -> Kernel:
+        identity = _identity(combine, T)
+
+        def reduce(data: Array, ids: Array, num_segments: Array) -> Array:
+            count = operands.count(num_segments, "num_segments")
+            inner: Any = row_shape(data.shape, ids.shape, "segment_ids")
+            data, ids, kept = _wide(data, T).reshape(ids.size, *inner), ids.ravel(), None
+            result = np.zeros((count, *inner), data.dtype)
+            if identity:
+                result[...] = identity
+            lowest, highest = extremes(ids)
+            if highest >= count and data.size:
+                raise InvalidArgumentError(f"a segment id is {highest}, but there are {count} segments")
+            if lowest < 0:
+                (kept,) = (ids >= 0).nonzero()
+                ids = ids[kept]
+            if data.size:
+                reduce_into(combine, result, ids, data, kept)
+            return result.astype(T.numpy, copy=False)
+
+        return reduce
+
+    declare(
+        name,
+        "data: T, segment_ids: Tindices, num_segments: Tnumsegments -> output: T",
+        {"T": types, "Tindices": id_types, "Tnumsegments": INDEX_32},
+        kernel=kernel,
+        shape=_unsorted_shape,
+        grad=_GRADIENTS[combine] if name.startswith("Unsorted") else None,
+    )
+
+
+_declare_unsorted("UnsortedSegmentSum", NUMBERS, np.add, INDEX | dtypes.int16)
+_declare_unsorted("UnsortedSegmentProd", NUMBERS, np.multiply)
+_declare_unsorted("UnsortedSegmentMax", REAL, np.maximum)
+_declare_unsorted("UnsortedSegmentMin", REAL, np.minimum)
+# TensorFlow runs this one only under XLA, where the order of the ids is merely a hint.
+_declare_unsorted("SegmentSumV2", NUMBERS, np.add)
+
+_LOOKUP = "indices: Tidx, segment_ids: Tsegmentids"
+_LOOKUP_TYPES = {"Tidx": INDEX_32, "Tsegmentids": INDEX_32}
+
+
+@lru_cache(256)
+def _check_lookup(data: Shape, indices: Shape, ids: Shape) -> None:
+    shapes.with_rank_at_least(data, 1, "data")
+    shapes.merge(shapes.with_rank(indices, 1, "indices"), ids, "the shapes of indices and segment_ids")
+
+
+def _declare_sparse(name: str, types: Types, divisor: Divisor | None) -> None:
+    """Ops that reduce `data[indices]`. `sparse_gradient` only chooses the form of their gradient."""
+
+    def shape(data: Static, indices: Static, ids: Static, num_segments: Static | None = None) -> Shape:
+        _check_lookup(data.shape, indices.shape, ids.shape)
+        return _with_rows(
+            operands.count(num_segments, "num_segments") if num_segments else _ids_reach(ids), data.shape
+        )
+
+    def kernel(T: DType) -> Kernel:
+        def reduce(data: Array, indices: Array, ids: Array, num_segments: Array | None = None) -> Array:
+            _check_lookup(data.shape, indices.shape, ids.shape)
+            count = None if num_segments is None else operands.count(num_segments, "num_segments")
+            check_range(indices, len(data), "indices")
+            if T in HALVES.members or not data.flags.c_contiguous:  # Either would copy the whole table.
+                result = _reduce_sorted(np.add, divisor, _wide(data[indices], T), ids, None, count)
+                return result.astype(data.dtype, copy=False)
+            return _reduce_sorted(np.add, divisor, data, ids, indices, count)
+
+        return reduce
+
+    attrs = {"T": types, **_LOOKUP_TYPES, "sparse_gradient": False}
+    grad = segment_gradients.of_lookup(name)
+    declare(name, f"data: T, {_LOOKUP} -> output: T", attrs, kernel=kernel, shape=shape, grad=grad)
+    declare(
+        f"{name}WithNumSegments",
+        f"data: T, {_LOOKUP}, num_segments: Tnumsegments -> output: T",
+        attrs | {"Tnumsegments": INDEX_32},
+        kernel=kernel,
+        shape=shape,
+        grad=grad,
+    )
+
+
+def _table_length(grad: Any, indices: Any, ids: Any, dim0: Any) -> Any:
+    _check_lookup(grad.shape, indices.shape, ids.shape)
+    length = operands.scalar(dim0, "output_dim0")
+    operands.check_not_negative([length], "output_dim0")
+    return length
+
+
+def _declare_sparse_gradients(name: str, divisor: Divisor | None) -> None:
+    """The second version gives only the rows that were looked up, and the first all of them."""
+
+    def sparse_shape(grad: Static, indices: Static, ids: Static, dim0: Static) -> tuple[Shape, Shape]:
+        _table_length(grad, indices, ids, dim0)
+        return _with_rows(None, grad.shape), (None,)
+
+    def dense_shape(grad: Static, indices: Static, ids: Static, dim0: Static) -> Shape:
+        return _with_rows(_table_length(grad, indices, ids, dim0), grad.shape)
+
+    def sparse_kernel(T: DType) -> Kernel:
+        def sparse(grad: Array, indices: Array, ids: Array, dim0: Array) -> tuple[Array, Array]:
+            length = _table_length(grad, indices, ids, dim0)
+            if not (length and len(indices)):
+                return grad[:0], indices[:0]
+            check_range(indices, length, "indices")
+            check_range(ids, len(grad), "segment_ids")
+            shares = _wide(grad, T)
+            if divisor:
+                counts = np.maximum(np.bincount(ids, minlength=len(grad)), 1)
+                shares = shares / per_row(divisor(counts).astype(shares.dtype), shares)
+            order = stable_order(indices)
+            starts, lengths = runs(indices[order])
+            totals = reduce_runs(np.add, shares, starts, lengths, ids[order])
+            return totals.astype(grad.dtype, copy=False), indices[order[starts]]
+
+        return sparse
+
+    def dense_kernel(T: DType) -> Kernel:
+        sparse = sparse_kernel(T)
+
+        def dense(grad: Array, indices: Array, ids: Array, dim0: Array) -> Array:
+            totals, rows = sparse(grad, indices, ids, dim0)
+            result = np.zeros((dim0.item(), *grad.shape[1:]), grad.dtype)
+            put_rows(result, rows, totals)
+            return result
+
+        return dense
+
+    attrs = {"T": FLOATS, **_LOOKUP_TYPES}
+    dense = f"grad: T, {_LOOKUP}, output_dim0: int32 -> output: T"
+    sparse = f"grad: T, {_LOOKUP}, dense_output_dim0: int32 -> output: T, sorted_unique_indices: Tidx"
+    grad = segment_gradients.of_lookup_gradient(name)
+    declare(f"{name}Grad", dense, attrs, kernel=dense_kernel, shape=dense_shape, grad=grad)
+    declare(f"{name}GradV2", sparse, attrs, kernel=sparse_kernel, shape=sparse_shape, grad=grad)
+
+
+_DIVISORS: dict[str, Divisor | None] = {"Sum": None, "Mean": np.asarray, "SqrtN": np.sqrt}
+for _name, _divisor in _DIVISORS.items():
+    _declare_sparse(f"SparseSegment{_name}", FLOATS if _divisor else REAL, _divisor)
+    _declare_sparse_gradients(f"SparseSegment{_name}", _divisor)

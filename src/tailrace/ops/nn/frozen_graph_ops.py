@@ -1,0 +1,152 @@
+"""Ops that only old frozen graphs hold: the first batch norm, and what `optimize_for_inference` fused."""
+
+from typing import Any
+
+import numpy as np
+
+from tailrace.core import dtypes, registry, shapes
+from tailrace.core.attrs import FLOATS, Attr, choice
+from tailrace.core.dispatch import raw
+from tailrace.core.dtypes import Array, DType
+from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.opdef import Kernel, OpDef
+from tailrace.core.registry import op
+from tailrace.core.shapes import Shape
+from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
+from tailrace.ops.common.elementwise import widened
+from tailrace.ops.common.gradients import (
+    Grads,
+    integers,
+)
+from tailrace.ops.image.resizing import bilinear
+
+_FLOATS = FLOATS - dtypes.bfloat16
+
+
+def _normalized_shape(x: Array | Static, *vectors: Array | Static) -> Shape:
+    *leading, channels = shapes.with_rank(x.shape, 4, "t")
+    for name, vector in zip(("m", "v", "beta", "gamma"), vectors, strict=True):
+        (length,) = shapes.with_rank(vector.shape, 1, name)
+        channels = shapes.merge_dim(channels, length, f"the channels of t and the length of {name}")
+    return *leading, channels
+
+
+@op(
+    "t: T, m: T, v: T, beta: T, gamma: T -> result: T",
+    T=_FLOATS,
+    variance_epsilon=float,
+    scale_after_normalization=bool,
+)
+class BatchNormWithGlobalNormalization:
+    """In a prepared graph it is a FusedBatchNorm, if of float32."""
+
+    @staticmethod
+    def shape(x: Static, *vectors: Static) -> Shape:
+        return _normalized_shape(x, *vectors)
+
+    @staticmethod
+    def kernel(T: DType, variance_epsilon: float, scale_after_normalization: bool) -> Kernel:
+        def normalize(x: Array, mean: Array, variance: Array, beta: Array, gamma: Array) -> Array:
+            _normalized_shape(x, mean, variance, beta, gamma)
+            scale = gamma if scale_after_normalization else 1
+            return (x - mean) * (scale / np.sqrt(variance + variance_epsilon)) + beta
+
+        return widened(normalize, T)
+
+    @staticmethod
+    def grad(
+        dy: Tensor,
+        x: Tensor,
+        mean: Tensor,
+        variance: Tensor,
+        beta: Tensor,
+        gamma: Tensor,
+        *,
+        variance_epsilon: float,
+        scale_after_normalization: bool,
+    ) -> Grads:
+        pixels, inverse = integers([0, 1, 2]), raw.Rsqrt(variance + variance_epsilon)
+        gain = gamma * inverse if scale_after_normalization else inverse
+        total, moment = raw.Sum(dy, pixels), raw.Sum(dy * (x - mean), pixels)
+        return (
+            lambda: dy * gain,
+            lambda: -total * gain,
+            lambda: moment * gain * inverse * inverse * -0.5,
+            total,
+            lambda: moment * inverse if scale_after_normalization else raw.ZerosLike(gamma),
+        )
+
+
+def _bound(name: str, **attrs: Any) -> tuple[OpDef, dict[str, Any]]:
+    definition = registry.lookup(name)
+    return definition, definition.bind(attrs)
+
+
+def _inferred(name: str, *inputs: Static, **attrs: Any) -> Static:
+    definition, bound = _bound(name, T=inputs[0].dtype, **attrs)
+    return definition.infer(bound, inputs)[0]
+
+
+def _kernel(name: str, **attrs: Any) -> Kernel:
+    return OpDef.instantiate(*_bound(name, **attrs))
+
+
+_PADDED_CONVOLUTION = {
+    "mode": choice("REFLECT", "SYMMETRIC"),
+    "strides": Attr("list(int)"),
+    "padding": choice("SAME", "VALID"),
+}
+
+
+@op("input: T, paddings: int32, filter: T -> output: T", T=FLOATS, **_PADDED_CONVOLUTION)
+class FusedPadConv2D:
+    @staticmethod
+    def shape(
+        x: Static, paddings: Static, weights: Static, *, mode: str, strides: tuple[int, ...], padding: str
+    ) -> Shape:
+        padded = _inferred("MirrorPad", x, paddings, mode=mode)
+        return _inferred("Conv2D", padded, weights, strides=strides, padding=padding).shape
+
+    @staticmethod
+    def kernel(T: DType, mode: str, strides: tuple[int, ...], padding: str) -> Kernel:
+        pad = _kernel("MirrorPad", T=T, mode=mode)
+        convolve = _kernel("Conv2D", T=T, strides=strides, padding=padding)
+
+        def pad_and_convolve(x: Array, paddings: Array, weights: Array) -> Array:
+            padded = pad(x, paddings)
+            if paddings[::3].any():
+                raise InvalidArgumentError(f"only height and width may be padded, not {paddings.tolist()}")
+            return convolve(padded, weights)
+
+        return pad_and_convolve
+
+
+@op(
+    "input: T, size: int32, paddings: int32, filter: T -> output: T",
+    T=_FLOATS,
+    resize_align_corners=False,
+    **_PADDED_CONVOLUTION,
+)
+class FusedResizeAndPadConv2D:
+    @staticmethod
+    def shape(
+        x: Static, size: Static, *rest: Static, mode: str, strides: tuple[int, ...], padding: str
+    ) -> Shape:
+        resized = Static(x.dtype, _inferred("ResizeBilinear", x, size).shape)
+        return FusedPadConv2D.shape(resized, *rest, mode=mode, strides=strides, padding=padding)
+
+    @staticmethod
+    def kernel(
+        T: DType, resize_align_corners: bool, mode: str, strides: tuple[int, ...], padding: str
+    ) -> Kernel:
+        convolve, wide = (
+            FusedPadConv2D.kernel(T, mode, strides, padding),
+            np.promote_types(T.numpy, np.float32),
+        )
+
+        def resize_and_convolve(x: Array, size: Array, *rest: Array) -> Array:
+            resized = bilinear(x, size, wide, resize_align_corners, False)
+            return convolve(resized.astype(x.dtype, copy=False), *rest)
+
+        return resize_and_convolve

@@ -1,0 +1,241 @@
+"""Sliding windows that are copied out whole, or combined by grayscale dilation."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tailrace.core import dtypes, shapes
+from tailrace.core.attrs import NUMBERS, REAL, Attr, choice
+from tailrace.core.dispatch import raw
+from tailrace.core.dtypes import Array, DType
+from tailrace.core.opdef import Attrs, Kernel
+from tailrace.core.registry import declare, op
+from tailrace.core.shapes import Dims, Shape
+from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
+from tailrace.ops.array.joining import pad
+from tailrace.ops.common.elementwise import widened
+from tailrace.ops.common.gradients import (
+    Grads,
+    integers,
+    shape_of,
+)
+from tailrace.ops.nn import windows
+from tailrace.ops.nn.pooling import lowest_value
+from tailrace.ops.nn.windows import Window
+
+_Ints = tuple[int, ...]
+_PADDING = choice("SAME", "VALID")
+_PER_AXIS = Attr("list(int)", minimum=4)
+
+
+def _plan(
+    shape: Shape, ksizes: _Ints, strides: _Ints, rates: _Ints | None, padding: str
+) -> tuple[Window, Dims]:
+    """The window, and the shape of the output. Only images have rates."""
+    layout = "NHWC" if rates else "NDHWC"
+    batch, _, channels = windows.split_shape(shape, layout)
+    size = windows.spatial_steps(ksizes, "ksizes", layout)
+    window = windows.partial_window(shape, size, strides, padding, layout, rates)
+    return window, (batch, *window.output, shapes.size((*size, channels)))
+
+
+def _extract(x: Array, window: Window, shape: Any) -> Array:
+    result = np.zeros(shape, x.dtype)
+    if not result.size:
+        return result
+    if sum(map(sum, window.pads)) <= sum(x.shape[1:-1]):
+        x = pad(x, window.all_pads)
+        spatial = np.array(x.strides[1:-1])
+        steps = (x.strides[0], *spatial * window.strides, *spatial * window.dilations, x.strides[-1])
+        view = np.lib.stride_tricks.as_strided(x, (*shape[:-1], *window.size, x.shape[-1]), steps)
+        result.reshape(view.shape)[...] = view
+    else:  # Wide rates would make the padded input far larger than the output.
+        taps = result.reshape(*shape[:-1], *window.size, x.shape[-1])
+        for tap in np.ndindex(window.size):
+            targets, sources = _overlap(window, tap, x.shape)
+            taps[*targets, *tap] = x[sources]
+    return result
+
+
+def _overlap(window: Window, tap: _Ints, shape: _Ints) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
+    """The outputs for which a position in the window is not padding, and the inputs that it meets there."""
+    targets, sources = [slice(None)], [slice(None)]
+    for axis, offset in enumerate(tap):
+        shift, stride = offset * window.dilations[axis] - window.pads[axis][0], window.strides[axis]
+        first = max(0, -(shift // stride))
+        stop = max(first, min(window.output[axis], -((shift - shape[axis + 1]) // stride)))
+        targets.append(slice(first, stop))
+        sources.append(slice(first * stride + shift, stop * stride + shift, stride))
+    return tuple(targets), tuple(sources)
+
+
+def _added_back(dy: Tensor, x: Tensor, rank: int, extract: Callable[[Tensor], Tensor]) -> Tensor:
+    """Patches of the pixels' numbers tell where each part of dy belongs. Padding gets -1, and is dropped."""
+    shape = shape_of(x)
+    pixels, channels = shape[: rank - 1], shape[rank - 1 :]
+    count = raw.Prod(pixels, integers(0))
+    numbers = raw.Reshape(raw.Range(1, count + 1, 1), raw.ConcatV2([pixels, integers([1])], integers(0)))
+    sources = extract(numbers) - 1
+    parts = raw.Reshape(dy, raw.ConcatV2([shape_of(sources), channels], integers(0)))
+    return raw.Reshape(raw.UnsortedSegmentSum(parts, sources, count), shape)
+
+
+@op(
+    "images: T -> patches: T",
+    ksizes=_PER_AXIS,
+    strides=_PER_AXIS,
+    rates=_PER_AXIS,
+    T=NUMBERS | dtypes.bool_,
+    padding=_PADDING,
+)
+class ExtractImagePatches:
+    @staticmethod
+    def shape(images: Static, *, ksizes: _Ints, strides: _Ints, rates: _Ints, padding: str) -> Shape:
+        return _plan(images.shape, ksizes, strides, rates, padding)[1]
+
+    @staticmethod
+    def kernel(ksizes: _Ints, strides: _Ints, rates: _Ints, padding: str) -> Kernel:
+        return lambda x: _extract(x, *_plan(x.shape, ksizes, strides, rates, padding))
+
+    @staticmethod
+    def grad(dy: Tensor, images: Tensor, *, ksizes: _Ints, attrs: Attrs) -> Grads:
+        return _added_back(
+            dy, images, 4, partial(raw.ExtractImagePatches, ksizes=ksizes, **windows.geometry(attrs))
+        )
+
+
+@op(
+    "input: T -> patches: T",
+    ksizes=Attr("list(int)", minimum=5),
+    strides=Attr("list(int)", minimum=5),
+    T=REAL,
+    padding=_PADDING,
+)
+class ExtractVolumePatches:
+    @staticmethod
+    def shape(x: Static, *, ksizes: _Ints, strides: _Ints, padding: str) -> Shape:
+        return _plan(x.shape, ksizes, strides, None, padding)[1]
+
+    @staticmethod
+    def kernel(ksizes: _Ints, strides: _Ints, padding: str) -> Kernel:
+        def extract(x: Array) -> Array:
+            window, shape = _plan(x.shape, ksizes, strides, None, padding)
+            if (
+                padding == "SAME"
+            ):  # Unlike every other op, this one centres windows that stop short of the end.
+                axes = zip(x.shape[1:], window.output, window.strides, window.size, strict=False)
+                spare = [max(0, length - (count - 1) * step - size) for length, count, step, size in axes]
+                x = x[:, *(slice(unused // 2, None) for unused in spare)]
+            return _extract(x, window, shape)
+
+        return extract
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, *, ksizes: _Ints, attrs: Attrs) -> Grads:
+        return _added_back(
+            dy, x, 5, partial(raw.ExtractVolumePatches, ksizes=ksizes, **windows.geometry(attrs))
+        )
+
+
+def _dilation_plan(
+    x: Shape, heights: Shape, strides: _Ints, rates: _Ints, padding: str
+) -> tuple[Window, Dims]:
+    batch, _, channels = windows.split_shape(x, "NHWC")
+    *size, depth = shapes.with_rank(heights, 3, "the filter")
+    window = windows.partial_window(x, size, strides, padding, "NHWC", rates)
+    return window, (batch, *window.output, shapes.merge_dim(channels, depth, "the input and filter depths"))
+
+
+_DILATION = {"T": REAL, "strides": _PER_AXIS, "rates": _PER_AXIS, "padding": _PADDING}
+
+
+@op("input: T, filter: T -> output: T", **_DILATION)
+class Dilation2D:
+    """The largest sum of input and filter in each window. Padding and NaN never count."""
+
+    @staticmethod
+    def shape(x: Static, heights: Static, *, strides: _Ints, rates: _Ints, padding: str) -> Shape:
+        return _dilation_plan(x.shape, heights.shape, strides, rates, padding)[1]
+
+    @staticmethod
+    def kernel(T: DType, strides: _Ints, rates: _Ints, padding: str) -> Kernel:
+        lowest = lowest_value(T)
+
+        def dilate(x: Array, heights: Array) -> Array:
+            shape: Any
+            window, shape = _dilation_plan(x.shape, heights.shape, strides, rates, padding)
+            result = np.full(shape, lowest, x.dtype)
+            for tap in np.ndindex(window.size) if result.size else ():
+                targets, sources = _overlap(window, tap, x.shape)
+                best = result[targets]
+                # A whole row of heights lets NumPy run along rows and not only along channels.
+                np.fmax(best, x[sources] + heights[tap][None].repeat(best.shape[2], 0), out=best)
+            return result
+
+        return widened(dilate, T)
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, heights: Tensor, *, attrs: Attrs) -> Grads:
+        return (
+            lambda: raw.Dilation2DBackpropInput(x, heights, dy, **windows.geometry(attrs)),
+            lambda: raw.Dilation2DBackpropFilter(x, heights, dy, **windows.geometry(attrs)),
+        )
+
+
+def _winners(x: Array, heights: Array, window: Window, lowest: Any) -> Array:
+    """The number of the first tap that gives each window's largest sum, or 0 if none counts."""
+    best = np.full((len(x), *window.output, x.shape[-1]), lowest, x.dtype)
+    winners = np.zeros(best.shape, np.intp)
+    for number, tap in enumerate(np.ndindex(window.size)):
+        targets, sources = _overlap(window, tap, x.shape)
+        sums = x[sources] + heights[tap]
+        np.copyto(winners[targets], number, where=sums > best[targets])
+        np.fmax(best[targets], sums, out=best[targets])
+    return winners
+
+
+def _declare_dilation_gradient(name: str, output: str, *, of_filter: bool) -> None:
+    def shape(
+        x: Array | Static,
+        heights: Array | Static,
+        dy: Array | Static,
+        *,
+        strides: _Ints,
+        rates: _Ints,
+        padding: str,
+    ) -> Dims:
+        dilated = _dilation_plan(x.shape, heights.shape, strides, rates, padding)[1]
+        shapes.merge(dy.shape, dilated, "the shapes of out_backprop and of the dilation's output")
+        return shapes.with_rank(heights.shape, 3) if of_filter else shapes.with_rank(x.shape, 4)
+
+    def kernel(T: DType, strides: _Ints, rates: _Ints, padding: str) -> Kernel:
+        def gradient(x: Array, heights: Array, dy: Array) -> Array:
+            dims: Any = shape(x, heights, dy, strides=strides, rates=rates, padding=padding)
+            total = np.zeros(dims, dy.dtype)
+            if not (dy.size and total.size):
+                return total
+            window, _ = _dilation_plan(x.shape, heights.shape, strides, rates, padding)
+            image, *places, channel = np.ix_(*map(range, dy.shape))
+            tap = np.divmod(_winners(x, heights, window, lowest_value(T)), window.size[1] or 1)
+            met = (
+                np.maximum(place * stride + offset * rate - before, 0)
+                for place, offset, stride, rate, (before, _) in zip(
+                    places, tap, window.strides, window.dilations, window.pads, strict=True
+                )
+            )
+            indices = np.ravel_multi_index((*tap, channel) if of_filter else (image, *met, channel), dims)
+            np.add.at(total.ravel(), indices.ravel(), dy.ravel())
+            return total
+
+        return widened(gradient, T)
+
+    declare(
+        name, f"input: T, filter: T, out_backprop: T -> {output}: T", _DILATION, kernel=kernel, shape=shape
+    )
+
+
+_declare_dilation_gradient("Dilation2DBackpropInput", "in_backprop", of_filter=False)
+_declare_dilation_gradient("Dilation2DBackpropFilter", "filter_backprop", of_filter=True)

@@ -1,0 +1,371 @@
+"""The gradients of pooling, and the maximum that tells where it was found.
+
+Ties follow TensorFlow's CPU: in two dimensions a window's first maximum takes the whole gradient,
+while in three every element within 1e-5 of the maximum gets all of it.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from tailrace.core import dtypes, shapes
+from tailrace.core.attrs import FLOATS, INDEX, REAL, Attr, choice
+from tailrace.core.dispatch import raw
+from tailrace.core.dtypes import Array, DType
+from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.opdef import Attrs, Kernel
+from tailrace.core.registry import op
+from tailrace.core.shapes import Dims, Shape
+from tailrace.core.special import NUMPY_OPS
+from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
+from tailrace.ops.common import operands
+from tailrace.ops.common.elementwise import widened
+from tailrace.ops.common.gradients import (
+    Grads,
+    integers,
+    shape_of,
+)
+from tailrace.ops.nn import pooling, windows
+from tailrace.ops.nn.windows import Window
+
+_Ints = tuple[int, ...]
+_Key = tuple[slice, ...]
+
+_ALL = slice(None)
+_TIE_3D = 1e-5
+_WINDOWS_IN_CACHE = 1 << 16
+_PLANAR, _SOLID = pooling.window_attrs("NHWC", "NCHW"), pooling.window_attrs("NDHWC", "NCDHW")
+_MAX_TYPE = REAL.default(dtypes.float32)
+_FROM_BOTH_ENDS = "orig_input: {0}, orig_output: {0}, grad: T"
+
+
+def _place(x: Shape, pooled: Sequence[Array | Static], *attrs: Any) -> Window:
+    """The window over x, once the tensors that should have the pooled shape are seen to have it."""
+    window, expected = pooling.plan(x, *attrs)
+    for y in pooled:
+        shapes.merge(y.shape, expected, "the shapes of what comes back and of the pool's output")
+    return window
+
+
+def _overlaps(window: Window, x: Array) -> Iterator[tuple[_Key, _Key]]:
+    """Each position within the window in order, as parts of the output and of x that correspond."""
+    for pairs in product(*(window.overlaps(axis, n) for axis, n in enumerate(x.shape[1:-1]))):
+        places, met = zip(*pairs, strict=True)
+        yield (_ALL, *places), (_ALL, *met)
+
+
+def _pooled_size(window: Window, x: Array) -> int:
+    return x.size and math.prod(window.output)
+
+
+def _argmax(x: Array, window: Window) -> Array:
+    """The flat index within its image of each window's first maximum. NaN wins only by coming first."""
+    batch, height, width, channels = x.shape
+    if not _pooled_size(window, x):
+        return np.zeros((batch, *window.output, channels), np.int64)
+    rows, columns = (
+        np.maximum(np.arange(count) * stride - before, 0)
+        for count, stride, (before, _) in zip(window.output, window.strides, window.pads, strict=True)
+    )
+    positions = np.arange(height * width, dtype=np.min_scalar_type(height * width)).reshape(
+        1, height, width, 1
+    )
+    best, first = x[:, rows[:, None], columns], positions[:, rows[:, None], columns]
+    stuck, found = best != best, np.broadcast_to(first, best.shape).copy()
+    for places, met in _overlaps(window, x):
+        # Positions only grow, so a maximum does the work of a selection, without its branches.
+        np.maximum(found[places], (x[met] > best[places]) * positions[met], out=found[places])
+        np.fmax(best[places], x[met], out=best[places])
+    np.copyto(found, first, where=stuck)
+    return found * np.int64(channels) + np.arange(channels)
+
+
+def _image_starts(x: Array) -> Array:
+    return np.arange(len(x)).reshape(-1, 1, 1, 1) * math.prod(x.shape[1:])
+
+
+def _scatter(dy: Array, indices: Array, shape: _Ints) -> Array:
+    dx = np.zeros(math.prod(shape), dy.dtype)
+    np.add.at(dx, indices.ravel(), dy.ravel())
+    return dx.reshape(shape)
+
+
+def _transposed_by(other: str) -> Callable[..., Grads]:
+    """The gradient of an op that moves its third input along routes which the first two only choose."""
+
+    def grad(upstream: Tensor, x: Tensor, y: Tensor, moved: Tensor, *window: Tensor, attrs: Attrs) -> Grads:
+        def moved_back() -> Tensor:
+            geometry, source, values = windows.geometry(attrs), x, upstream
+            if pads := geometry.pop("explicit_paddings", ()):  # Only MaxPoolGrad can pad like this.
+                pairs, geometry["padding"] = raw.Reshape(integers(pads), integers([4, 2])), "VALID"
+                source, values = raw.PadV2(x, pairs, -math.inf), raw.Pad(upstream, pairs)
+            return getattr(raw, other)(source, y, values, *window, **geometry)
+
+        return lambda: raw.ZerosLike(x), lambda: raw.ZerosLike(y), moved_back
+
+    return grad
+
+
+@op(
+    f"{_FROM_BOTH_ENDS.format('T')} -> output: T",
+    **_PLANAR | {"padding": choice("SAME", "VALID", "EXPLICIT")},
+    explicit_paddings=Attr("list(int)", ()),
+    T=_MAX_TYPE,
+)
+class MaxPoolGrad:
+    grad = _transposed_by("MaxPoolGradGrad")
+
+    @staticmethod
+    def shape(
+        x: Static,
+        *pooled: Static,
+        ksize: _Ints,
+        strides: _Ints,
+        padding: str,
+        data_format: str,
+        explicit_paddings: _Ints = (),
+    ) -> Shape:
+        _place(x.shape, pooled, ksize, strides, padding, data_format, explicit_paddings)
+        return shapes.with_rank(x.shape, len(data_format))
+
+    @staticmethod
+    def kernel(
+        T: DType, ksize: _Ints, strides: _Ints, padding: str, data_format: str, explicit_paddings: _Ints
+    ) -> Kernel:
+        def gradient(x: Array, y: Array, dy: Array) -> Array:
+            window = _place(x.shape, (y, dy), ksize, strides, padding, data_format, explicit_paddings)
+            x, dy = (windows.to_channels_last(image, data_format) for image in (x, dy))
+            dx, step = np.zeros(x.shape, dy.dtype), max(_WINDOWS_IN_CACHE // (dy[:1].size or 1), 1)
+            for start in range(0, len(x) if x.size else 0, step):
+                part = slice(start, start + step)
+                indices = _argmax(x[part], window)
+                indices += _image_starts(x[part])
+                np.add.at(dx[part].ravel(), indices.ravel(), dy[part].ravel())
+            return windows.from_channels_last(dx, data_format)
+
+        return widened(gradient, T)
+
+
+@op(
+    f"{_FROM_BOTH_ENDS.format('T')}, ksize: int32, strides: int32 -> output: T",
+    padding=_PLANAR["padding"],
+    data_format=_PLANAR["data_format"],
+    T=_MAX_TYPE,
+)
+class MaxPoolGradV2:
+    grad = _transposed_by("MaxPoolGradGradV2")
+
+    @staticmethod
+    def shape(x: Static, *_: Static) -> Shape:
+        return shapes.with_rank(x.shape, 4)
+
+    @staticmethod
+    def kernel(T: DType, padding: str, data_format: str) -> Kernel:
+        return lambda x, y, dy, ksize, strides: MaxPoolGrad.kernel(
+            T, operands.vector(ksize, "ksize"), operands.vector(strides, "strides"), padding, data_format, ()
+        )(x, y, dy)
+
+
+_NARROW_TYPE = (FLOATS - dtypes.float64).default(dtypes.float32)
+
+
+@op(f"{_FROM_BOTH_ENDS.format('TInput')} -> output: T", **_SOLID, T=_NARROW_TYPE, TInput=_NARROW_TYPE)
+class MaxPool3DGrad:
+    shape = MaxPoolGrad.shape
+    grad = _transposed_by("MaxPool3DGradGrad")
+
+    @staticmethod
+    def kernel(T: DType, ksize: _Ints, strides: _Ints, padding: str, data_format: str) -> Kernel:
+        def gradient(*images: Array) -> Array:
+            window = _place(images[0].shape, images[1:], ksize, strides, padding, data_format)
+            x, y, dy = (
+                windows.to_channels_last(v, data_format).astype(np.float32, copy=False) for v in images
+            )
+            dx = np.zeros(x.shape, np.float32)
+            for places, met in _overlaps(window, x) if _pooled_size(window, x) else ():
+                dx[met] += NUMPY_OPS.select(
+                    abs(x[met] - y[places]) < _TIE_3D, dy[places], np.zeros((), dx.dtype)
+                )
+            return windows.from_channels_last(dx.astype(T.numpy, copy=False), data_format)
+
+        return gradient
+
+
+@op(f"{_FROM_BOTH_ENDS.format('T')} -> output: T", **_PLANAR, T=REAL)
+class MaxPoolGradGrad:
+    """From each window of `grad`, take the element at the first place where the input equals the output."""
+
+    grad = _transposed_by("MaxPoolGrad")
+
+    @staticmethod
+    def shape(
+        x: Static, y: Static, values: Static, *, ksize: _Ints, strides: _Ints, padding: str, data_format: str
+    ) -> Shape:
+        shape = shapes.merge(x.shape, values.shape, "the shapes of orig_input and grad")
+        pooled = pooling.plan(shape, ksize, strides, padding, data_format)[1]
+        return shapes.merge(y.shape, pooled, "the shapes of orig_output and of the pool's output")
+
+    @staticmethod
+    def kernel(ksize: _Ints, strides: _Ints, padding: str, data_format: str) -> Kernel:
+        def pick(*images: Array) -> Array:
+            shapes.merge(images[0].shape, images[2].shape, "the shapes of orig_input and grad")
+            window = _place(images[0].shape, images[1:2], ksize, strides, padding, data_format)
+            x, y, values = (windows.to_channels_last(image, data_format) for image in images)
+            picked = np.zeros(y.shape, values.dtype)
+            for places, met in reversed(list(_overlaps(window, x))) if y.size else ():
+                np.copyto(picked[places], values[met], where=x[met] == y[places])
+            return windows.from_channels_last(picked, data_format)
+
+        return pick
+
+
+@op(
+    f"{_FROM_BOTH_ENDS.format('T')}, ksize: int32, strides: int32 -> output: T",
+    padding=_PLANAR["padding"],
+    data_format=_PLANAR["data_format"],
+    T=REAL,
+)
+class MaxPoolGradGradV2:
+    grad = _transposed_by("MaxPoolGradV2")
+
+    @staticmethod
+    def shape(x: Static, y: Static, *_: Static) -> Shape:
+        return shapes.with_rank(y.shape, 4)
+
+    @staticmethod
+    def kernel(padding: str, data_format: str) -> Kernel:
+        return lambda x, y, values, ksize, strides: MaxPoolGradGrad.kernel(
+            operands.vector(ksize, "ksize"), operands.vector(strides, "strides"), padding, data_format
+        )(x, y, values)
+
+
+@op(f"{_FROM_BOTH_ENDS.format('T')} -> output: T", **_SOLID, T=REAL)
+class MaxPool3DGradGrad(MaxPoolGradGrad):
+    grad = _transposed_by("MaxPool3DGrad")
+
+
+_WITH_ARGMAX = {name: _PLANAR[name] for name in ("ksize", "strides", "padding")} | {
+    "include_batch_in_index": False,
+    "T": REAL,
+}
+
+
+@op("input: T -> output: T, argmax: Targmax", **_WITH_ARGMAX, Targmax=INDEX.default(dtypes.int64))
+class MaxPoolWithArgmax:
+    @staticmethod
+    def shape(x: Static, *, ksize: _Ints, strides: _Ints, padding: str) -> tuple[Shape, Shape]:
+        shape = pooling.plan(x.shape, ksize, strides, padding, "NHWC")[1]
+        return shape, shape
+
+    @staticmethod
+    def kernel(
+        T: DType, Targmax: DType, ksize: _Ints, strides: _Ints, padding: str, include_batch_in_index: bool
+    ) -> Kernel:
+        def maximum(x: Array) -> tuple[Array, Array]:
+            if not x.size:
+                raise InvalidArgumentError(
+                    f"the input cannot be empty, but its shape is {shapes.show(x.shape)}"
+                )
+            within = _argmax(x, _place(x.shape, (), ksize, strides, padding, "NHWC"))
+            indices = within + _image_starts(x)
+            chosen = indices if include_batch_in_index else within
+            return x.ravel()[indices], chosen.astype(Targmax.numpy, copy=False)
+
+        return widened(maximum, T)
+
+    @staticmethod
+    def grad(
+        dys: Sequence[Tensor],
+        x: Tensor,
+        *,
+        result: Sequence[Tensor],
+        attrs: Attrs,
+        include_batch_in_index: bool,
+    ) -> Grads:
+        argmax = raw.Cast(result[1], DstT=dtypes.int64)  # TensorFlow has no kernel for narrower indices.
+        return raw.MaxPoolGradWithArgmax(
+            x, dys[0], argmax, include_batch_in_index=include_batch_in_index, **windows.geometry(attrs)
+        )
+
+
+@op("input: T, grad: T, argmax: Targmax -> output: T", **_WITH_ARGMAX, Targmax=INDEX)
+class MaxPoolGradWithArgmax:
+    @staticmethod
+    def shape(x: Static, *pooled: Static, ksize: _Ints, strides: _Ints, padding: str) -> Shape:
+        return MaxPoolGrad.shape(
+            x, *pooled, ksize=ksize, strides=strides, padding=padding, data_format="NHWC"
+        )
+
+    @staticmethod
+    def kernel(T: DType, ksize: _Ints, strides: _Ints, padding: str, include_batch_in_index: bool) -> Kernel:
+        def gradient(x: Array, dy: Array, argmax: Array) -> Array:
+            _place(x.shape, (dy, argmax), ksize, strides, padding, "NHWC")
+            indices = argmax if include_batch_in_index else argmax + _image_starts(x)
+            if indices.size and (indices.min() < 0 or indices.max() >= x.size):
+                raise InvalidArgumentError(
+                    f"argmax ranges from {argmax.min()} to {argmax.max()}, "
+                    f"which reaches outside an input of shape {shapes.show(x.shape)}",
+                    fix="give include_batch_in_index the value that it had in the pooling",
+                )
+            return _scatter(dy, indices, x.shape)
+
+        return widened(gradient, T)
+
+    @staticmethod
+    def grad(
+        upstream: Tensor, x: Tensor, dy: Tensor, argmax: Tensor, *, include_batch_in_index: bool
+    ) -> Grads:
+        batch_dims = int(not include_batch_in_index)
+        flat = raw.Reshape(upstream, [shape_of(x)[0], -1] if batch_dims else integers([-1]))
+        return None, raw.GatherV2(flat, argmax, integers(batch_dims), batch_dims=batch_dims)
+
+
+def _averaged_input(sizes: Any, data_format: str) -> Dims:
+    dims = operands.counts(sizes, "orig_input_shape")
+    return shapes.with_rank(dims, len(data_format), "the tensor of orig_input_shape")
+
+
+@op("orig_input_shape: int32, grad: T -> output: T", **_PLANAR, T=FLOATS)
+class AvgPoolGrad:
+    @staticmethod
+    def shape(
+        sizes: Static, dy: Static, *, ksize: _Ints, strides: _Ints, padding: str, data_format: str
+    ) -> Shape:
+        shape = _averaged_input(sizes, data_format)
+        _place(shape, (dy,), ksize, strides, padding, data_format)
+        return shape
+
+    @staticmethod
+    def kernel(T: DType, ksize: _Ints, strides: _Ints, padding: str, data_format: str) -> Kernel:
+        def gradient(sizes: Array, dy: Array) -> Array:
+            shape: Any = _averaged_input(sizes, data_format)
+            window = _place(shape, (dy,), ksize, strides, padding, data_format)
+            if not dy.size:
+                return np.zeros(shape, dy.dtype)
+            _, lengths, _ = windows.split_axes(shape, data_format)
+            dy = windows.to_channels_last(dy, data_format) / pooling.counts(window, lengths).astype(dy.dtype)
+            # Spread along one axis after another; the first last, where the runs are longest.
+            for axis, length in reversed(list(enumerate(lengths))):
+                spread: Any = operands.replace(dy.shape, axis + 1, length)
+                dx, before = np.zeros(spread, dy.dtype), (_ALL,) * (axis + 1)
+                for places, met in window.overlaps(axis, length):
+                    dx[*before, met] += dy[*before, places]
+                dy = dx
+            return windows.from_channels_last(dy, data_format)
+
+        return widened(gradient, T)
+
+    @staticmethod
+    def grad(upstream: Tensor, *_: Tensor, attrs: Attrs) -> Grads:
+        return None, raw.AvgPool(upstream, **windows.geometry(attrs))
+
+
+@op("orig_input_shape: int32, grad: T -> output: T", **_SOLID, T=FLOATS)
+class AvgPool3DGrad(AvgPoolGrad):
+    @staticmethod
+    def grad(upstream: Tensor, *_: Tensor, attrs: Attrs) -> Grads:
+        return None, raw.AvgPool3D(upstream, **windows.geometry(attrs))

@@ -1,0 +1,1 @@
+"""Ops that map floats to few levels."""

@@ -1,0 +1,1 @@
+"""Random ops, with TensorFlow's streams of bits."""

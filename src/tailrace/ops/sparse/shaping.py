@@ -1,0 +1,364 @@
+"""Ops that move the entries of sparse tensors without changing their values."""
+
+import math
+from functools import lru_cache, partial, reduce
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tailrace.core import dtypes, shapes
+from tailrace.core.attrs import ANY, INDEX, NUMBERS, Attr
+from tailrace.core.dtypes import Array
+from tailrace.core.errors import InternalError, InvalidArgumentError
+from tailrace.core.opdef import Kernel
+from tailrace.core.registry import declare, op
+from tailrace.core.shapes import Shape, show
+from tailrace.core.static import Static
+from tailrace.ops.common import operands
+from tailrace.ops.common.gradients import no_gradient
+from tailrace.ops.common.grouping import check_range, is_sorted, put_rows, splits_of, stable_order
+from tailrace.ops.sparse import gradients
+from tailrace.ops.sparse.layout import (
+    Part,
+    Shapes,
+    check_has_room,
+    check_inside,
+    checked_positions,
+    dense_shape,
+    first_length,
+    flat_positions,
+    in_order,
+    measure,
+    part_shapes,
+    values_at,
+)
+
+_SPARSE_OUTPUT = "output_indices: int64, output_values: T, output_shape: int64"
+_MAX_SIZE = 2**63 - 1
+
+
+def _to_dense_shape(indices: Part, shape: Part, values: Part, default: Part) -> Any:
+    operands.check_scalar(default, "default_value")
+    lengths = dense_shape(shape)
+    _check_entries(indices.shape, shape.shape, values.shape)
+    return lengths
+
+
+@lru_cache(256)
+def _check_entries(indices: Shape, shape: Shape, values: Shape) -> None:
+    """Indices may be a scalar or a vector where the result is a vector. One value serves for all."""
+    shapes.with_rank_at_most(values, 1, "sparse_values")
+    if shapes.with_rank_at_most(indices, 2, "sparse_indices") is not None:
+        count, rank = (*(indices or ()), 1, 1)[:2]
+        shapes.merge(shape, (rank,), "the shapes of output_shape and of one index")
+        if values:
+            shapes.merge_dim(count, values[0], "the numbers of indices and of values")
+
+
+@op(
+    "sparse_indices: Tindices, output_shape: Tindices, sparse_values: T, default_value: T -> dense: T",
+    validate_indices=True,
+    T=ANY - dtypes.resource - dtypes.variant,
+    Tindices=INDEX,
+)
+class SparseToDense:
+    shape = _to_dense_shape
+    grad = gradients.of_to_dense
+
+    @staticmethod
+    def kernel(validate_indices: bool) -> Kernel:
+        def to_dense(indices: Array, shape: Array, values: Array, default: Array) -> Array:
+            lengths = _to_dense_shape(indices, shape, values, default)
+            indices = indices if indices.ndim == 2 else indices.reshape(-1, 1)
+            positions = checked_positions(indices, lengths, validate_indices)
+            dense = np.empty(lengths, values.dtype)
+            dense[...] = default
+            dense.ravel()[positions] = values
+            return dense
+
+        return to_dense
+
+
+@op(
+    "input_indices: int64, input_values: T, input_shape: int64 -> output_indices: int64, output_values: T",
+    T=ANY,
+)
+class SparseReorder:
+    grad = gradients.of_reorder
+
+    @staticmethod
+    def shape(indices: Static, values: Static, shape: Static) -> tuple[Shape, Shape]:
+        return part_shapes(*measure(indices, values, shape))[:2]
+
+    @staticmethod
+    def kernel() -> Kernel:
+        def reorder(indices: Array, values: Array, shape: Array) -> tuple[Array, Array]:
+            measure(indices, values, shape)
+            dense_shape(shape)
+            return in_order(indices, values)
+
+        return reorder
+
+
+@lru_cache(256)
+def _resolved_shape(old: tuple[int, ...], new: tuple[int, ...]) -> tuple[int, ...]:
+    """The new shape with its -1, if it has one, worked out."""
+    size = math.prod(old)
+    known = math.prod(length for length in new if length != -1)
+    if new.count(-1) == 1 and known > 0:
+        new = operands.replace(new, new.index(-1), size // known)  # type: ignore[assignment]
+    if min(new, default=0) < 0 or math.prod(new) != size or size > _MAX_SIZE:
+        raise InvalidArgumentError(f"a sparse tensor of shape {show(old)} cannot take the shape {show(new)}")
+    return new
+
+
+@op(
+    "input_indices: int64, input_shape: int64, new_shape: int64 -> output_indices: int64, output_shape: int64"
+)
+class SparseReshape:
+    @staticmethod
+    def shape(indices: Part, shape: Part, new_shape: Part) -> tuple[Shape, Shape]:
+        count, _ = measure(indices, None, shape)
+        (rank,) = shapes.with_rank(new_shape.shape, 1, "new_shape")
+        return (count, rank), (rank,)
+
+    @staticmethod
+    def kernel() -> Kernel:
+        def reshape(indices: Array, shape: Array, new_shape: Array) -> tuple[Array, Array]:
+            count, _ = measure(indices, None, shape)
+            old = dense_shape(shape)
+            new = _resolved_shape(old, operands.vector(new_shape, "new_shape"))
+            if new == old:
+                return indices, shape
+            check_has_room(count, old)
+            result = np.empty((count, len(new)), np.int64)
+            positions = flat_positions(indices, old)
+            for axis in range(len(new) - 1, 0, -1) if count else ():
+                outer = positions // new[axis]
+                result[:, axis], positions = positions - outer * new[axis], outer
+            result[:, :1] = positions[:, None]
+            return result, np.array(new, np.int64)
+
+        return reshape
+
+
+@op(
+    f"indices: N*int64, values: N*T, shapes: N*int64 -> {_SPARSE_OUTPUT}",
+    concat_dim=int,
+    N=Attr("int", minimum=2),
+    T=ANY,
+)
+class SparseConcat:
+    grad = no_gradient
+
+    @staticmethod
+    def shape(indices: list[Any], values: list[Any], dense_shapes: list[Any]) -> Shapes:
+        counts, ranks = zip(*map(measure, indices, values, dense_shapes), strict=True)
+        rank = reduce(partial(shapes.merge_dim, what="the ranks of the sparse tensors"), ranks)
+        return part_shapes(operands.add(*counts), rank)
+
+    @staticmethod
+    def kernel(concat_dim: int) -> Kernel:
+        def concatenate(indices: list[Array], values: list[Array], dense_shapes: list[Array]) -> Any:
+            SparseConcat.shape(indices, values, dense_shapes)
+            axis = shapes.normalize_axis(concat_dim, len(dense_shapes[0]))
+            common = operands.replace(dense_shape(dense_shapes[0]), axis, None)
+            joined, start, offset = np.concatenate(indices), 0, 0
+            for part, lengths in zip(indices, map(dense_shape, dense_shapes), strict=True):
+                shapes.merge(common, lengths, f"the shapes, but for axis {axis},")
+                check_has_room(len(part), lengths)
+                joined[start : start + len(part), axis] += offset
+                start, offset = start + len(part), offset + lengths[axis]
+            shape = np.array(operands.replace(common, axis, offset), np.int64)
+            return *in_order(joined, np.concatenate(values)), shape
+
+        return concatenate
+
+
+@op(f"indices: int64, values: T, shape: int64, start: int64, size: int64 -> {_SPARSE_OUTPUT}", T=ANY)
+class SparseSlice:
+    """The window is clipped to the tensor."""
+
+    grad = gradients.of_slice
+
+    @staticmethod
+    def shape(indices: Part, values: Part, shape: Part, start: Part, size: Part) -> Shapes:
+        _, rank = measure(indices, values, shape)
+        for name, vector in (("start", start), ("size", size)):
+            shapes.merge(vector.shape, (rank,), f"the shapes of {name} and of the dense shape")
+        return part_shapes(None, rank)
+
+    @staticmethod
+    def kernel() -> Kernel:
+        def crop(indices: Array, values: Array, shape: Array, start: Array, size: Array) -> Any:
+            SparseSlice.shape(indices, values, shape, start, size)
+            inside, lengths = np.ones(len(values), bool), []
+            windows = zip(indices.T, dense_shape(shape), start.tolist(), size.tolist(), strict=True)
+            for column, length, first, count in windows:
+                inside &= (column >= first) & (column < first + count)
+                lengths.append(min(count, length - first) if first < length else 0)
+            operands.check_not_negative(lengths, "size")
+            return indices.compress(inside, 0) - start, values.compress(inside), np.array(lengths, np.int64)
+
+        return crop
+
+
+@op(
+    "backprop_val_grad: T, input_indices: int64, input_start: int64, output_indices: int64 -> val_grad: T",
+    T=NUMBERS,
+)
+class SparseSliceGrad:
+    @staticmethod
+    def shape(grad: Part, indices: Part, start: Part, kept: Part) -> Shape:
+        measure(kept, grad, start)
+        return (measure(indices, None, start)[0],)
+
+    @staticmethod
+    def kernel() -> Kernel:
+        def uncrop(grad: Array, indices: Array, start: Array, kept: Array) -> Array:
+            SparseSliceGrad.shape(grad, indices, start, kept)
+            result, unused = values_at(kept + start, grad, indices)
+            if unused:  # TensorFlow counts this as its own fault.
+                raise InternalError(
+                    f"{unused} of output_indices are not in the input, once shifted by the start"
+                )
+            return result
+
+        return uncrop
+
+
+@op(
+    "split_dim: int64, indices: int64, values: T, shape: int64"
+    " -> output_indices: num_split*int64, output_values: num_split*T, output_shape: num_split*int64",
+    num_split=Attr("int", minimum=1),
+    T=ANY,
+)
+class SparseSplit:
+    """Where the length does not divide, the first pieces are one longer."""
+
+    @staticmethod
+    def shape(axis: Static, indices: Static, values: Static, shape: Static, *, num_split: int) -> Any:
+        return [[part] * num_split for part in part_shapes(None, measure(indices, values, shape)[1])]
+
+    @staticmethod
+    def kernel(num_split: int) -> Kernel:
+        def split(split_dim: Array, indices: Array, values: Array, shape: Array) -> Any:
+            _, rank = measure(indices, values, shape)
+            axis = shapes.normalize_axis(operands.scalar(split_dim, "split_dim"), rank)
+            length = dense_shape(shape)[axis]
+            if num_split > length:
+                raise InvalidArgumentError(f"an axis of length {length} cannot make {num_split} pieces")
+            check_inside(indices, shape.tolist())
+            piece_shapes = shape[None].repeat(num_split, 0)
+            piece_shapes[:, axis] = length // num_split + (np.arange(num_split) < length % num_split)
+            offsets = splits_of(piece_shapes[:, axis])
+            pieces = offsets[1:].searchsorted(indices[:, axis], "right")
+            order = stable_order(pieces)
+            indices, values = indices.take(order, 0), values[order]
+            indices[:, axis] -= offsets[pieces[order]]
+            bounds = splits_of(np.bincount(pieces, minlength=num_split)).tolist()
+            spans = [slice(*span) for span in pairwise(bounds)]
+            return [indices[span] for span in spans], [values[span] for span in spans], list(piece_shapes)
+
+        return split
+
+
+def _fill_empty_rows(indices: Array, values: Array, height: int, default: Array) -> tuple[Array, ...]:
+    """Sort the entries by row, and put the default at the start of each row that has none."""
+    operands.check_scalar(default, "default_value")
+    rows = np.ascontiguousarray(indices[:, 0])
+    check_range(rows, height, "the rows of indices")
+    is_empty = np.ones(height, bool)
+    is_empty[rows] = False
+    (empty_rows,) = is_empty.nonzero()
+    slots = np.arange(len(rows))
+    if not is_sorted(rows):
+        slots[stable_order(rows)] = slots.copy()
+    elif not len(empty_rows):
+        return indices, values, is_empty, slots
+    slots += is_empty.cumsum()[rows]
+    total = len(rows) + len(empty_rows)
+    is_new = np.ones(total, bool)
+    is_new[slots] = False
+    (new_slots,) = is_new.nonzero()
+    filled_indices, filled = np.zeros((total, indices.shape[1]), np.int64), np.empty(total, values.dtype)
+    put_rows(filled_indices, slots, indices)
+    filled_indices[new_slots, 0] = empty_rows
+    filled[slots], filled[new_slots] = values, default
+    return filled_indices, filled, is_empty, slots
+
+
+_FILLED = "output_values: T, empty_row_indicator: bool, reverse_index_map: int64"
+
+
+@op(
+    f"indices: int64, values: T, dense_shape: int64, default_value: T -> output_indices: int64, {_FILLED}",
+    T=ANY,
+)
+class SparseFillEmptyRows:
+    grad = gradients.of_fill_empty_rows
+
+    @staticmethod
+    def shape(indices: Static, values: Static, shape: Static, default: Static) -> tuple[Shape, ...]:
+        count, rank = measure(indices, values, shape)
+        return (None, rank), (None,), (first_length(shape),), (count,)
+
+    @staticmethod
+    def kernel() -> Kernel:
+        def fill(indices: Array, values: Array, shape: Array, default: Array) -> tuple[Array, ...]:
+            measure(indices, values, shape)
+            return _fill_empty_rows(indices, values, first_length(shape), default)
+
+        return fill
+
+
+@op(
+    f"value_rowids: int64, values: T, nrows: int64, default_value: T"
+    f" -> output_value_rowids: int64, {_FILLED}",
+    T=ANY,
+)
+class RaggedFillEmptyRows:
+    grad = gradients.of_fill_empty_rows
+
+    @staticmethod
+    def shape(rows: Part, values: Part, nrows: Any, default: Part) -> tuple[Any, ...]:
+        entries = shapes.merge(
+            shapes.with_rank(rows.shape, 1), values.shape, "the shapes of row ids and values"
+        )
+        height = operands.scalar(nrows, "nrows")
+        operands.check_not_negative([height], "nrows")
+        return (None,), (None,), (height,), entries
+
+    @staticmethod
+    def kernel() -> Kernel:
+        def fill(rows: Array, values: Array, nrows: Array, default: Array) -> tuple[Array, ...]:
+            RaggedFillEmptyRows.shape(rows, values, nrows, default)
+            indices, *others = _fill_empty_rows(rows[:, None], values, nrows.item(), default)
+            return indices[:, 0], *others
+
+        return fill
+
+
+def _unfill_shapes(slots: Part, grad: Part) -> tuple[Shape, Shape]:
+    shapes.with_rank(grad.shape, 1, "grad_values")
+    return shapes.with_rank(slots.shape, 1, "reverse_index_map"), ()
+
+
+def _unfill(slots: Array, grad: Array) -> tuple[Array, Array]:
+    _unfill_shapes(slots, grad)
+    check_range(slots, len(grad), "reverse_index_map")
+    is_default = np.ones(len(grad), bool)
+    is_default[slots] = False
+    return grad[slots], grad.compress(is_default).sum(dtype=grad.dtype)
+
+
+for _name in ("SparseFillEmptyRowsGrad", "RaggedFillEmptyRowsGrad"):
+    declare(
+        _name,
+        "reverse_index_map: int64, grad_values: T -> d_values: T, d_default_value: T",
+        {"T": NUMBERS},
+        kernel=lambda: _unfill,
+        shape=_unfill_shapes,
+        grad=gradients.of_unfill,
+    )

@@ -1,0 +1,1 @@
+"""Variables, and the optimizers' updates to them."""

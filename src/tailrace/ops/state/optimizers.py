@@ -1,0 +1,231 @@
+"""One step of an optimizer, applied to a variable and to the slots that hold the optimizer's state.
+
+Each is one elementwise formula from old values to new, with its parameters named as the op's inputs.
+A dense op applies it to every element, and a sparse one to the rows named, once for each mention.
+Half and bfloat16 are rounded after every operation, as in TensorFlow.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tailrace.core import shapes
+from tailrace.core.attrs import COMPLEX, FLOATS, INDEX
+from tailrace.core.dtypes import Array, DType
+from tailrace.core.expr import Expr, call
+from tailrace.core.locks import holding
+from tailrace.core.opdef import Effect, Kernel
+from tailrace.core.registry import declare
+from tailrace.core.resources import locks_of, update_together
+from tailrace.ops.array import row_updates
+from tailrace.ops.array.gathering import check_indices
+from tailrace.ops.common import operands
+from tailrace.ops.state.variables import same_variable, variable_of
+
+Values: TypeAlias = Sequence[Array]
+# Takes the variable, its slots and the gradient, whole or in part, and gives the new variable and slots.
+Step: TypeAlias = Callable[..., Values]
+
+_CHUNK = 1 << 15  # Elements whose temporaries stay in the cache.
+
+
+class Update(NamedTuple):
+    """An op's formula, and its inputs: so many variables, and then tensors with these names."""
+
+    formula: Callable[..., Any]  # of arrays and NumPy scalars, or of the compiler's expressions
+    variables: int
+    tensors: Sequence[str]
+    flags: Sequence[str]
+
+    @property
+    def gradient(self) -> str:
+        return "grad" if "grad" in self.tensors else "delta"
+
+
+DENSE_UPDATES: dict[str, Update] = {}
+
+
+def _sqrt(x: Any) -> Any:
+    return call("sqrt", x) if isinstance(x, Expr) else np.sqrt(x)
+
+
+def _complement(x: Any) -> Any:
+    return (1 if isinstance(x, Expr) else type(x)(1)) - x
+
+
+def _gradient_descent(var: Array, delta: Array, *, alpha: Any) -> Values:
+    return (var - delta * alpha,)
+
+
+def _momentum(var: Array, accum: Array, grad: Array, *, lr: Any, momentum: Any, use_nesterov: bool) -> Values:
+    accum = accum * momentum + grad
+    return var - (grad * lr + accum * momentum * lr if use_nesterov else accum * lr), accum
+
+
+def _keras_momentum(
+    var: Array, accum: Array, grad: Array, *, lr: Any, momentum: Any, use_nesterov: bool
+) -> Values:
+    descent = grad * lr
+    accum = accum * momentum - descent
+    return var + (accum * momentum - descent if use_nesterov else accum), accum
+
+
+def _adagrad(
+    var: Array, accum: Array, grad: Array, *, lr: Any, update_slots: bool, epsilon: Any = 0
+) -> Values:
+    if update_slots:
+        accum = accum + grad * grad
+    return var - grad * lr / (_sqrt(accum) + epsilon), accum
+
+
+def _toward(average: Array, sample: Array, decay: Any) -> Array:
+    return average + (sample - average) * _complement(decay)
+
+
+def _adam(
+    var: Array,
+    m: Array,
+    v: Array,
+    grad: Array,
+    *,
+    beta1_power: Any,
+    beta2_power: Any,
+    lr: Any,
+    beta1: Any,
+    beta2: Any,
+    epsilon: Any,
+    use_nesterov: bool,
+) -> Values:
+    rate = lr * _sqrt(_complement(beta2_power)) / _complement(beta1_power)
+    m, v = _toward(m, grad, beta1), _toward(v, grad * grad, beta2)
+    direction = grad * _complement(beta1) + m * beta1 if use_nesterov else m
+    return var - direction * rate / (_sqrt(v) + epsilon), m, v
+
+
+def _rms_prop(
+    var: Array,
+    ms: Array,
+    mom: Array,
+    grad: Array,
+    *,
+    lr: Any,
+    rho: Any,
+    momentum: Any,
+    epsilon: Any,
+    mg: Array | None = None,
+) -> Values:
+    ms = _toward(ms, grad * grad, rho)
+    mom = mom * momentum + grad * lr / _sqrt((ms if mg is None else ms - mg * mg) + epsilon)
+    return var - mom, ms, mom
+
+
+def _centered_rms_prop(var: Array, mg: Array, ms: Array, mom: Array, grad: Array, **scalars: Any) -> Values:
+    mg = _toward(mg, grad, scalars["rho"])
+    var, ms, mom = _rms_prop(var, ms, mom, grad, mg=mg, **scalars)
+    return var, mg, ms, mom
+
+
+def _apply_dense(step: Step, values: Values, grad: Array) -> Values:
+    shapes.merge(values[0].shape, grad.shape, "the shapes of the variable and of the gradient")
+    if grad.size <= _CHUNK:
+        return step(*values, grad)
+    flat = [x.ravel() for x in (*values, grad)]
+    results = [np.empty(grad.size, grad.dtype) for _ in values]
+    for start in range(0, grad.size, _CHUNK):
+        part = slice(start, start + _CHUNK)
+        for result, new in zip(results, step(*(x[part] for x in flat)), strict=True):
+            result[part] = new
+    return [result.reshape(grad.shape) for result in results]
+
+
+def _apply_sparse(step: Step, values: Values, grad: Array, indices: Array) -> Values:
+    shape = values[0].shape
+    shapes.with_rank_at_least(shape, 1, "the variable")
+    shapes.with_rank(indices.shape, 1, "indices")
+    shapes.merge(indices.shape + shape[1:], grad.shape, "the shapes of the rows named and of the gradient")
+    if not indices.size:
+        return values
+    check_indices(indices, shape[0])
+    results = [x.copy() for x in values]
+    for part in row_updates.rounds(indices):
+        chosen = indices[part]
+        changed = _apply_dense(step, [x.take(chosen, 0) for x in results], grad[part])
+        for result, new in zip(results, changed, strict=True):
+            result[chosen] = new
+    return results
+
+
+def _stepper(update: Update, dtype: DType, flags: Mapping[str, bool]) -> Kernel:
+    def apply(*inputs: Array) -> Array:
+        states = [variable_of(handle, dtype) for handle in inputs[: update.variables]]
+        given = dict(zip(update.tensors, inputs[update.variables :], strict=True))
+        grad, indices = given.pop(update.gradient), given.pop("indices", None)
+        for name, x in given.items():
+            operands.check_scalar(x, name)
+        scalars = {name: x[()] for name, x in given.items()}
+
+        def step(*values: Array) -> Values:
+            return update.formula(*values, **scalars, **flags)
+
+        def change() -> None:
+            old = [state.read() for state in states]
+            for slot in old[1:]:
+                shapes.merge(old[0].shape, slot.shape, "the shapes of the variable and of its slots")
+            new = (
+                _apply_dense(step, old, grad) if indices is None else _apply_sparse(step, old, grad, indices)
+            )
+            update_together(states, [np.asarray(value, dtype.numpy) for value in new])
+
+        holding(locks_of(states), change)
+        return inputs[0]
+
+    return apply
+
+
+def _declare(name: str, formula: Step, variables: str, tensors: str, **flags: bool) -> None:
+    """The start of the name says which form it is. Updates take locks whatever `use_locking` says."""
+    is_resource, is_sparse = name.startswith("Resource"), "Sparse" in name
+    handles = variables.split()
+    names = (tensors.replace("grad", "grad indices") if is_sparse else tensors).split()
+    update = Update(formula, len(handles), names, tuple(flags))
+    if not is_sparse:
+        DENSE_UPDATES[name] = update
+
+    def stepper(T: DType, **chosen: bool) -> Kernel:
+        return _stepper(update, T, chosen)
+
+    kernels: dict[tuple[str, ...], Callable[..., Kernel]] = {
+        (): lambda T: stepper(T),
+        ("use_nesterov",): lambda T, use_nesterov: stepper(T, use_nesterov=use_nesterov),
+        ("update_slots",): lambda T, update_slots: stepper(T, update_slots=update_slots),
+    }
+    inputs = [f"{x}: {'resource' if is_resource else 'Ref(T)'}" for x in handles]
+    inputs += [f"{x}: {'Tindices' if x == 'indices' else 'T'}" for x in names]
+    declare(
+        name,
+        f"{', '.join(inputs)} -> {'' if is_resource else 'out: Ref(T)'}",
+        {"T": FLOATS | COMPLEX, **({"Tindices": INDEX} if is_sparse else {}), "use_locking": False, **flags},
+        kernel=kernels[tuple(flags)],
+        shape=None if is_resource else same_variable,
+        effect=Effect.WRITES,
+    )
+
+
+for _form in ("Apply", "ResourceApply"):
+    _declare(f"{_form}GradientDescent", _gradient_descent, "var", "alpha delta")
+    _declare(
+        f"{_form}Adam",
+        _adam,
+        "var m v",
+        "beta1_power beta2_power lr beta1 beta2 epsilon grad",
+        use_nesterov=False,
+    )
+for _form in ("Apply", "ResourceApply", "ResourceSparseApply"):
+    _declare(f"{_form}Momentum", _momentum, "var accum", "lr grad momentum", use_nesterov=False)
+for _form in ("ResourceApply", "ResourceSparseApply"):
+    _declare(f"{_form}KerasMomentum", _keras_momentum, "var accum", "lr grad momentum", use_nesterov=False)
+    _declare(f"{_form}Adagrad", _adagrad, "var accum", "lr grad", update_slots=True)
+    _declare(f"{_form}AdagradV2", _adagrad, "var accum", "lr epsilon grad", update_slots=True)
+    _declare(f"{_form}RMSProp", _rms_prop, "var ms mom", "lr rho momentum epsilon grad")
+    _declare(f"{_form}CenteredRMSProp", _centered_rms_prop, "var mg ms mom", "lr rho momentum epsilon grad")

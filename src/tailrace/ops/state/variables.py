@@ -1,0 +1,311 @@
+"""Variables: TF2's resource handles and TF1's references, which are the same thing here."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tailrace.core import dtypes, shapes
+from tailrace.core.attrs import ANY, INDEX, NUMBERS, Attr
+from tailrace.core.dtypes import Array, DType
+from tailrace.core.errors import InvalidArgumentError, NotFoundError, UnimplementedError
+from tailrace.core.opdef import Attrs, Effect, Kernel, OpDef, as_array
+from tailrace.core.registry import declare, op
+from tailrace.core.resources import Context, VariableState
+from tailrace.core.shapes import Shape
+from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
+from tailrace.ops.array.identities import unchanged
+from tailrace.ops.common.gradients import Grads, no_gradient, passed_on, shape_of
+
+# Ops with no inputs whose output is the same variable's handle on every call.
+HANDLE_OPS = frozenset({"VarHandleOp", "Variable", "VariableV2"})
+
+
+def variable_named_by(handle_op: OpDef, attrs: Attrs, context: Context) -> VariableState:
+    """The variable that one of HANDLE_OPS gives in this context."""
+    return handle_op.instantiate(attrs, context)().item()
+
+
+def variable_of(handle: Array, dtype: DType | None = None) -> VariableState:
+    state = handle.item() if handle.size == 1 else None
+    if not isinstance(state, VariableState):
+        raise InvalidArgumentError("the input is not a variable's handle")
+    if dtype is not None and state.dtype is not dtype:
+        raise InvalidArgumentError(f"variable {state.name!r} holds {state.dtype}, but is used as {dtype}")
+    return state
+
+
+def _content(handle: Static) -> Shape:
+    return handle.content.shape if handle.content else None
+
+
+class _Handle:
+    effect = Effect.READS
+
+    @staticmethod
+    def shape(*, dtype: DType, shape: Shape) -> Static:
+        return Static(dtypes.resource, (), content=Static(dtype, shape))
+
+    @staticmethod
+    def kernel(container: str, shared_name: str, dtype: DType, shape: Shape, context: Context) -> Kernel:
+        return VarHandleOp.kernel(container, shared_name, "", dtype, shape, context)
+
+
+_NAMED: dict[str, Any] = {"container": "", "shared_name": "", "dtype": ANY, "shape": Attr("shape")}
+
+
+@op("-> resource: resource", **_NAMED, debug_name="", allowed_devices=Attr("list(string)", ()))
+class VarHandleOp(_Handle):
+    @staticmethod
+    def kernel(  # type: ignore[override]
+        container: str, shared_name: str, debug_name: str, dtype: DType, shape: Shape, context: Context
+    ) -> Kernel:
+        def create() -> VariableState:
+            return VariableState(shared_name or debug_name, dtype, shape)
+
+        state = context.resource((VariableState, container, shared_name), create) if shared_name else create()
+        handle = as_array(state)
+        return lambda: handle
+
+
+@op("-> ref: Ref(dtype)", **_NAMED)
+class Variable(_Handle):
+    pass
+
+
+@op("-> ref: Ref(dtype)", **_NAMED)
+class VariableV2(_Handle):
+    pass
+
+
+@op("resource: resource -> value: dtype", dtype=ANY)
+class ReadVariableOp:
+    effect = Effect.READS
+    grad = passed_on
+
+    @staticmethod
+    def shape(handle: Static, *, dtype: DType) -> Shape:
+        if handle.content and handle.content.dtype is not dtype:
+            raise InvalidArgumentError(f"the variable holds {handle.content.dtype}, but is read as {dtype}")
+        return _content(handle)
+
+    @staticmethod
+    def kernel(dtype: DType) -> Kernel:
+        return lambda handle: variable_of(handle, dtype).read()
+
+
+@op(
+    "resource: resource, indices: Tindices -> output: dtype",
+    batch_dims=0,
+    validate_indices=True,  # TensorFlow's CPU kernel checks them either way.
+    dtype=ANY,
+    Tindices=INDEX,
+)
+class ResourceGather:
+    effect = Effect.READS
+
+    @staticmethod
+    def shape(handle: Static, indices: Static, *, batch_dims: int, dtype: DType) -> Shape:
+        from tailrace.ops.array.gathering import gather_shape
+
+        table = ReadVariableOp.shape(handle, dtype=dtype)
+        if batch_dims < 0 and indices.rank is None:
+            return None
+        axis = batch_dims + (indices.rank or 0 if batch_dims < 0 else 0)
+        return gather_shape(table, indices.shape, axis, axis)
+
+    @staticmethod
+    def grad(dy: Tensor, handle: Tensor, indices: Tensor, *, batch_dims: int) -> Grads:
+        from tailrace.ops.array.gather_gradients import gather_gradient
+
+        axis = batch_dims + (len(indices.shape) if batch_dims < 0 else 0)
+        return gather_gradient(dy, shape_of(handle), indices, axis, axis)
+
+    @staticmethod
+    def kernel(batch_dims: int, dtype: DType) -> Kernel:
+        from tailrace.ops.array.gathering import gather
+
+        def read_rows(handle: Array, indices: Array) -> Array:
+            axis = batch_dims + (indices.ndim if batch_dims < 0 else 0)
+            return gather(variable_of(handle, dtype).read(), indices, axis, axis)
+
+        return read_rows
+
+
+@op("resource: resource, indices: Tindices -> output: dtype", dtype=ANY, Tindices=INDEX)
+class ResourceGatherNd:
+    effect = Effect.READS
+
+    @staticmethod
+    def shape(handle: Static, indices: Static, *, dtype: DType) -> Shape:
+        from tailrace.ops.array.gathering import GatherNd
+
+        table = Static(dtype, ReadVariableOp.shape(handle, dtype=dtype))
+        return GatherNd.shape(table, indices, bad_indices_policy="")
+
+    @staticmethod
+    def grad(dy: Tensor, handle: Tensor, indices: Tensor) -> Grads:
+        from tailrace.ops.array.gather_gradients import gather_nd_gradient
+
+        return gather_nd_gradient(dy, shape_of(handle), indices)
+
+    @staticmethod
+    def kernel(dtype: DType) -> Kernel:
+        from tailrace.ops.array.gathering import GatherNd
+
+        gather = GatherNd.kernel(bad_indices_policy="")
+        return lambda handle, indices: gather(variable_of(handle, dtype).read(), indices)
+
+
+@op("input: resource -> output: out_type", out_type=INDEX.default(dtypes.int32))
+class VariableShape:
+    effect = Effect.READS
+
+    @staticmethod
+    def shape(handle: Static, *, out_type: DType) -> Static | Shape:
+        dims = _content(handle)
+        return (None,) if dims is None else Static.of_entries(out_type, (len(dims),), dims)
+
+    @staticmethod
+    def kernel(out_type: DType) -> Kernel:
+        return lambda handle: np.array(variable_of(handle).read().shape, out_type.numpy)
+
+
+class _IsInitialized:
+    effect = Effect.READS
+
+    @staticmethod
+    def shape(handle: Static) -> Shape:
+        return ()
+
+    @staticmethod
+    def kernel() -> Kernel:
+        return lambda handle: np.array(variable_of(handle).value is not None)
+
+
+@op("resource: resource -> is_initialized: bool")
+class VarIsInitializedOp(_IsInitialized):
+    pass
+
+
+@op("ref: Ref(dtype) -> is_initialized: bool", dtype=ANY)
+class IsVariableInitialized(_IsInitialized):
+    pass
+
+
+@op("resource: resource ->", ignore_lookup_error=True)
+class DestroyResourceOp:
+    """Free a variable's value. Its handle stays valid, and it can be assigned again."""
+
+    effect = Effect.WRITES
+
+    @staticmethod
+    def kernel(ignore_lookup_error: bool) -> Kernel:
+        def destroy(handle: Array) -> None:
+            if handle.size == 1 and not isinstance(handle.item(), VariableState):
+                raise UnimplementedError("the resource is not a variable, and only those can be destroyed")
+            state = variable_of(handle)
+            with state.lock:
+                if state.value is not None:
+                    state.why_empty = "it was destroyed"
+                    state.update(None)
+                elif not ignore_lookup_error:
+                    raise NotFoundError(f"variable {state.name!r} cannot be destroyed: {state.why_empty}")
+
+        return destroy
+
+
+def assign(state: VariableState, value: Array, validate_shape: bool) -> None:
+    """Give the variable an array that nothing else will write to."""
+    with state.lock:
+        if validate_shape:
+            current = state.shape if state.value is None else state.value.shape
+            shapes.merge(current, value.shape, f"the shapes of variable {state.name!r} and of its new value")
+        state.update(value)
+
+
+def _assigner(dtype: DType, validate_shape: bool) -> Kernel:
+    def store(handle: Array, value: Array) -> Array:
+        assign(variable_of(handle, dtype), value.copy(), validate_shape)  # It may be the caller's array.
+        return handle
+
+    return store
+
+
+def updater(dtype: DType, updated: Kernel) -> Kernel:
+    """The kernel that gives a variable `updated(value, *other_inputs)`, which must be a new array."""
+
+    def update(handle: Array, *inputs: Array) -> Array:
+        state = variable_of(handle, dtype)
+        with state.lock:
+            state.update(as_array(updated(state.read(), *inputs)))
+        return handle
+
+    return update
+
+
+def modifier(dtype: DType, modify: Kernel) -> Kernel:
+    """The kernel that lets `modify(value, *other_inputs, keep_rows)` write to rows of a variable."""
+
+    def update(handle: Array, *inputs: Array) -> Array:
+        variable_of(handle, dtype).change(lambda value, keep_rows: modify(value, *inputs, keep_rows))
+        return handle
+
+    return update
+
+
+def same_variable(handle: Static, *_: Static) -> Static:
+    return handle
+
+
+_ON_HANDLE = "resource: resource, value: dtype ->"
+_ON_REFERENCE = "ref: Ref(T), value: T -> output_ref: Ref(T)"
+
+
+def _declare_update(name: str, combine: Callable[[Array, Array], Any]) -> None:
+    def updated(value: Array, change: Array) -> Any:
+        shapes.merge(value.shape, change.shape, "the shapes of the variable and of the update")
+        return combine(value, change)
+
+    declare(
+        f"{name}VariableOp",
+        _ON_HANDLE,
+        {"dtype": NUMBERS},
+        kernel=lambda dtype: updater(dtype, updated),
+        effect=Effect.WRITES,
+    )
+    declare(
+        name,
+        _ON_REFERENCE,
+        {"T": NUMBERS, "use_locking": False},  # Every update takes the variable's lock.
+        kernel=lambda T: updater(T, updated),
+        shape=same_variable,
+        effect=Effect.WRITES,
+        grad=no_gradient,
+    )
+
+
+_declare_update("AssignAdd", np.add)
+_declare_update("AssignSub", np.subtract)
+declare(
+    "AssignVariableOp",
+    _ON_HANDLE,
+    {"dtype": ANY, "validate_shape": False},
+    kernel=_assigner,
+    effect=Effect.WRITES,
+)
+declare(
+    "Assign",
+    _ON_REFERENCE,
+    {"T": ANY, "validate_shape": True, "use_locking": True},
+    kernel=lambda T, validate_shape: _assigner(T, validate_shape),
+    shape=same_variable,
+    effect=Effect.WRITES,
+    grad=no_gradient,
+)
+declare(
+    "RefIdentity", "input: Ref(T) -> output: Ref(T)", {"T": ANY}, kernel=lambda: unchanged, shape=unchanged
+)
+# Reads never copy here, so there is nothing to disable.
+declare("DisableCopyOnRead", "resource: resource ->", {}, kernel=lambda: unchanged)

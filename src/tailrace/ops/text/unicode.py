@@ -1,0 +1,149 @@
+"""Between encoded strings and code points, with Python's codecs in the place of ICU's."""
+
+import codecs
+import re
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from tailrace.core import dtypes, shapes
+from tailrace.core.attrs import INDEX, choice
+from tailrace.core.dtypes import Array, DType
+from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.opdef import Kernel
+from tailrace.core.registry import declare, op
+from tailrace.core.shapes import Shape
+from tailrace.core.static import Static
+from tailrace.ops.common import operands
+from tailrace.ops.text import string_arrays
+
+_LAST_CODE_POINT = 0x10FFFF
+_LAST_CONTROL = 0x1F
+_SURROGATES = 0xD800
+_SHARED: dict[str, Any] = {
+    "errors": choice("strict", "replace", "ignore", default="replace"),
+    "replacement_char": 0xFFFD,
+    "Tsplits": INDEX.default(dtypes.int64),
+}
+# Without a byte order in their name, these are big-endian to TensorFlow.
+_BIG_ENDIAN = {"utf-16": "utf-16-be", "utf-32": "utf-32-be"}
+# Codecs that are not character sets, or in which a character's bytes depend on those before it.
+_UNUSABLE = re.compile(r".*(escape|2022|-sig)|utf-7|hz|idna|punycode|charmap|undefined")
+
+# Decoding never gives a surrogate, so one can stand for a malformed sequence and tell its length.
+_MARK_ERRORS = "tailrace.mark"
+codecs.register_error(_MARK_ERRORS, lambda e: (chr(_SURROGATES + e.end - e.start), e.end))
+
+
+def _is_surrogate(points: Any) -> Any:
+    return points >> 11 == _SURROGATES >> 11
+
+
+def _check_replacement(replacement_char: int) -> None:
+    if not 0 <= replacement_char <= _LAST_CODE_POINT:
+        raise InvalidArgumentError(f"replacement_char is {replacement_char}, which is not a code point")
+
+
+def _find_codec(name: str) -> str:
+    try:
+        b"\0".decode(name, "ignore")  # This refuses codecs that do not give text.
+        if not _UNUSABLE.match(codec := codecs.lookup(name).name):
+            return _BIG_ENDIAN.get(codec, codec)
+    except (LookupError, ValueError):
+        pass
+    raise InvalidArgumentError(f"input_encoding {name!r} is not a supported character set")
+
+
+def _byte_sizes(points: Array, codec: str) -> Array:
+    """How many bytes each code point was decoded from."""
+    if codec == "utf-8":
+        sizes = np.searchsorted([0, 0x80, 0x800, 0x10000], points, "right")
+    else:
+        distinct, which = np.unique(points, return_inverse=True)
+        sizes = np.array([len(chr(p).encode(codec, "replace")) for p in distinct.tolist()], np.int64)[which]
+    return np.where(_is_surrogate(points), points - _SURROGATES, sizes)
+
+
+def _declare_decoder(name: str, with_offsets: bool) -> None:
+    def shape(x: Static) -> tuple[Shape, ...]:
+        return ((operands.add(shapes.size(x.shape), 1),), (None,), (None,))[: 2 + with_offsets]
+
+    def kernel(
+        input_encoding: str,
+        errors: str,
+        replacement_char: int,
+        replace_control_characters: bool,
+        Tsplits: DType,
+    ) -> Kernel:
+        codec = _find_codec(input_encoding)
+        _check_replacement(replacement_char)
+
+        def decode(x: Array) -> tuple[Array, ...]:
+            lines = [text.decode(codec, _MARK_ERRORS) for text in string_arrays.items(x)]
+            splits = np.fromiter(accumulate(map(len, lines), initial=0), np.int64, len(lines) + 1)
+            points = np.frombuffer("".join(lines).encode("utf-32-le", "surrogatepass"), np.int32)
+            offsets = []
+            if with_offsets:
+                starts = string_arrays.splits_of(_byte_sizes(points, codec))
+                offsets = [starts[:-1] - starts[splits[:-1]].repeat(splits[1:] - splits[:-1])]
+            unwanted = _is_surrogate(points)
+            if errors == "strict" and unwanted.any():
+                text = x.flat[splits.searchsorted(unwanted.argmax(), "right") - 1]
+                raise InvalidArgumentError(f"{string_arrays.quote(text)} is not valid {input_encoding}")
+            if replace_control_characters:
+                unwanted |= points <= _LAST_CONTROL
+            if errors != "ignore":
+                return splits.astype(Tsplits.numpy), np.where(unwanted, replacement_char, points), *offsets
+            kept = ~unwanted
+            return (
+                string_arrays.splits_of(kept, Tsplits.numpy)[splits],
+                points[kept],
+                *(x[kept] for x in offsets),
+            )
+
+        return decode
+
+    outputs = "row_splits: Tsplits, char_values: int32" + ", char_to_byte_starts: int64" * with_offsets
+    attrs = {"input_encoding": str, **_SHARED, "replace_control_characters": False}
+    declare(name, f"input: string -> {outputs}", attrs, kernel=kernel, shape=shape)
+
+
+_declare_decoder("UnicodeDecode", with_offsets=False)
+_declare_decoder("UnicodeDecodeWithOffsets", with_offsets=True)
+
+
+@op(
+    "input_values: int32, input_splits: Tsplits -> output: string",
+    output_encoding=choice("UTF-8", "UTF-16-BE", "UTF-32-BE"),
+    **_SHARED,
+)
+class UnicodeEncode:
+    @staticmethod
+    def shape(points: Static, splits: Static) -> Shape:
+        shapes.with_rank(points.shape, 1, "input_values")
+        (bounds,) = shapes.with_rank(splits.shape, 1, "input_splits")
+        return (bounds - 1 if bounds else None,)
+
+    @staticmethod
+    def kernel(output_encoding: str, errors: str, replacement_char: int) -> Kernel:
+        _check_replacement(replacement_char)
+        replacement = 0xFFFD if _is_surrogate(replacement_char) else replacement_char
+
+        def encode(points: Array, splits: Array) -> Array:
+            shapes.with_rank(points.shape, 1, "input_values")
+            bounds = string_arrays.read_splits(splits, len(points), "input_splits")
+            invalid = (points.view(np.uint32) > _LAST_CODE_POINT) | _is_surrogate(points)
+            if invalid.any():
+                if errors == "strict":
+                    raise InvalidArgumentError(f"{points[invalid][0]} is not the code point of a character")
+                if errors == "ignore":
+                    points, bounds = points[~invalid], string_arrays.splits_of(~invalid)[splits].tolist()
+                else:
+                    points = np.where(invalid, replacement, points)
+            text = points.tobytes().decode("utf-32-le")
+            return string_arrays.vector_of(
+                [text[start:stop].encode(output_encoding) for start, stop in pairwise(bounds)]
+            )
+
+        return encode

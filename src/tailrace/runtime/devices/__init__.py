@@ -1,0 +1,1 @@
+"""Devices, the contexts that hold them, and the way of an op to one."""

@@ -1,0 +1,180 @@
+"""Run a call, branch or loop whose nodes and variables are on several devices, of any kind.
+
+`graph.spanning` divides it. Steps that are ready run at the same time, and the devices copy what crosses
+between them. The first failure cancels the other steps, and is the one that is raised.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any
+
+from tailrace.core import dtypes
+from tailrace.core.bound import BoundOp
+from tailrace.core.cancellation import check_cancelled, run_cancellably, running
+from tailrace.core.device_spec import DeviceSpec
+from tailrace.core.errors import OpError
+from tailrace.core.file_policy import keeping_fed_strings
+from tailrace.core.tensor import Tensor
+from tailrace.core.threads import POOL
+from tailrace.graph.build.tracing import call_op
+from tailrace.graph.nodes import Function, Node, Output, placeholder
+from tailrace.graph.passes.device_split import ANYWHERE, Places, Plan, Step, divide, requested_devices
+from tailrace.graph.passes.prepare import lacking_after_discovery
+from tailrace.ops.control.functional import CALL_OPS, IF_OPS, WHILE_OPS, chosen_branch, truth
+from tailrace.runtime.devices.device import Device, ForeignDevice, ForeignTensor, PlacedTensor
+from tailrace.runtime.sessions.session import refuse_stubs
+
+if TYPE_CHECKING:
+    from tailrace.runtime.devices.context import Context
+
+_MOST_PLANS = 32  # for each function
+
+
+def functions_of(bound: BoundOp) -> list[Function]:
+    return Node("", bound.op.name, (), bound.attrs).functions
+
+
+def devices_named_by(bound: BoundOp) -> frozenset[str]:
+    if bound.op.name in CALL_OPS:
+        return requested_devices(bound.attrs["f"])
+    return frozenset().union(*map(requested_devices, functions_of(bound)))
+
+
+def as_function(bound: BoundOp) -> Function:
+    """A call's function, or one that holds just this branch or loop."""
+    if bound.op.name in CALL_OPS:
+        return bound.attrs["f"]
+    first, *rest = functions_of(bound)
+    if (key := (bound.op, *rest)) not in first.derived:
+        types = [dtype for argument in bound.op.inputs for dtype in argument.dtypes(bound.attrs)]
+        params = [placeholder(f"input_{k}", dtype) for k, dtype in enumerate(types)]
+        node = Node(bound.op.name, bound.op.name, params, bound.attrs)
+        first.derived[key] = Function(bound.op.name, params, node.outputs, [node])
+    return first.derived[key]
+
+
+def run_spanning(
+    context: "Context", function: Function, inputs: Sequence[Tensor], default: Device
+) -> list[Tensor]:
+    """The inputs are ready, but anywhere. Each output stays where it was computed."""
+    plan = _plan(context, function, inputs, default)
+    values = dict(zip(plan.params, inputs, strict=True))
+    if all(k - 1 in step.after for k, step in enumerate(plan.steps) if k):
+        _run_in_turn(context, plan, values)
+    else:
+        _run_together(context, plan, values)
+    return [_alias(values[x]) for x in plan.results]
+
+
+def _plan(context: "Context", function: Function, inputs: Sequence[Tensor], default: Device) -> Plan:
+    names, homes = tuple(x.name for x in context.devices), tuple(_home(context, x) for x in inputs)
+    plans = function.derived.setdefault(divide, {})
+    if (plan := plans.get(key := (default.name, homes, names, context.soft_placement))) is None:
+        refuse_stubs(lacking_after_discovery(function.roots, dict.fromkeys(function.params)))
+        if len(plans) >= _MOST_PLANS:
+            plans.clear()
+        places = Places(default.name, names[0], partial(_resolve, context))
+        plan = plans[key] = divide(function, homes, places)
+    return plan
+
+
+def _home(context: "Context", x: Tensor) -> str:
+    if x.dtype is not dtypes.resource:
+        return ANYWHERE
+    if x.owner:
+        return str(x.owner.name)
+    local = [device.name for device in context.devices if not isinstance(device, ForeignDevice)]
+    return x.device if x.device in local else local[0]
+
+
+def _resolve(context: "Context", requested: str, default: str) -> str:
+    """What the name leaves out is the default's, as far as that is in the job that it names."""
+    wanted, around = DeviceSpec.from_string(requested), DeviceSpec.from_string(default)
+    if wanted.matches(around):
+        return default
+    if wanted.job in (None, around.job):
+        wanted = around.replace(device_type=None, device_index=None).make_merged_spec(wanted)
+    return context.select(wanted.to_string()).name
+
+
+def _alias(x: Tensor) -> Tensor:
+    """Tapes need each output to be a new tensor."""
+    if isinstance(x, ForeignTensor):
+        alias = type(x).__new__(type(x))
+        alias.owner, alias.payload, alias.dtype, alias._dims = x.owner, x.payload, x.dtype, x._dims
+        return alias
+    return Tensor(x._array, x.dtype) if type(x) is Tensor else PlacedTensor(x._array, x.dtype, x.device)
+
+
+def _take(values: dict[Output, Tensor], uses: Counter[Output], step: Step) -> list[Tensor]:
+    """Its inputs. Those that no other step needs are freed when it ends."""
+    uses.subtract(step.stage.inputs)
+    return [values[x] if uses[x] else values.pop(x) for x in step.stage.inputs]
+
+
+def _uses(plan: Plan) -> Counter[Output]:
+    return Counter([*plan.results, *(x for step in plan.steps for x in step.stage.inputs)])
+
+
+def _run_in_turn(context: "Context", plan: Plan, values: dict[Output, Tensor]) -> None:
+    uses = _uses(plan)
+    for step in plan.steps:
+        outputs = _run_step(context, step, _take(values, uses, step))
+        values.update(zip(step.stage.outputs, outputs, strict=True))
+
+
+class _Stop:
+    is_cancelled = False
+
+
+def _run_together(context: "Context", plan: Plan, values: dict[Output, Tensor]) -> None:
+    stop, uses = _Stop(), _uses(plan)
+    run = keeping_fed_strings(partial(run_cancellably, (*running.sources, stop), _run_step, context))
+    waiting, done = dict(enumerate(plan.steps)), set[int]()
+    started: dict[Future[Any], int] = {}
+    finished: SimpleQueue[Future[Any]] = SimpleQueue()
+    try:
+        while waiting or started:
+            for number in [number for number, step in waiting.items() if step.after <= done]:
+                step = waiting.pop(number)
+                started[future := POOL.submit(run, step, _take(values, uses, step))] = number
+                future.add_done_callback(finished.put)
+            done.add(number := started.pop(future := finished.get()))
+            values.update(zip(plan.steps[number].stage.outputs, future.result(), strict=True))
+    finally:
+        stop.is_cancelled = True
+        for future in started:
+            future.exception()
+
+
+def _run_step(context: "Context", step: Step, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    check_cancelled()
+    device, function = context.select(step.device), step.stage.function
+    if step.control is not None:
+        given = dict(zip(step.stage.inputs, inputs, strict=True))
+        arguments = [
+            given[x] if x in given else Tensor(x.node.attrs["value"], x.dtype) for x in step.control.inputs
+        ]
+        try:
+            return _run_control(step.control, arguments, partial(run_spanning, context, default=device))
+        except OpError as error:
+            raise error.at(step.control.place) from None
+    if (bound := function.derived.get(call_op)) is None:
+        bound = function.derived[call_op] = call_op(function)
+    return device.execute(bound, [x if device.holds(x) else context.move(x, device) for x in inputs], None)
+
+
+def _run_control(node: Node, inputs: list[Tensor], call: Callable[..., list[Tensor]]) -> list[Tensor]:
+    attrs = node.attrs
+    if node.op_name in WHILE_OPS:
+        while truth(call(attrs["cond"], inputs)[0]._array):
+            check_cancelled()
+            inputs = call(attrs["body"], inputs)
+        return inputs
+    choice, *arguments = inputs
+    if node.op_name in IF_OPS:
+        return call(attrs["then_branch" if truth(choice._array) else "else_branch"], arguments)
+    return call(attrs["branches"][chosen_branch(int(choice), len(attrs["branches"]))], arguments)

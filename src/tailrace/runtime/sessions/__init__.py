@@ -1,0 +1,1 @@
+"""Run parts of a graph by the names of tensors."""

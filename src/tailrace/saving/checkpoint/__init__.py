@@ -1,0 +1,1 @@
+"""Save the values of a program's objects, and restore them."""

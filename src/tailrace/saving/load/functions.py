@@ -1,0 +1,267 @@
+"""The functions of a loaded model. They have no Python code: a call picks one of the saved traces."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from tailrace.api.functions.arguments import Pattern, conform, pattern_of
+from tailrace.api.functions.concrete_function import ConcreteFunction, split_arguments
+from tailrace.api.functions.function import Function
+from tailrace.api.tensor_spec import TensorSpec
+from tailrace.core import nest, protos
+from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
+from tailrace.core.scope import current
+from tailrace.core.shapes import Shape
+from tailrace.core.tensor import Tensor
+from tailrace.graph import nodes
+from tailrace.graph.build.tracing import Closure
+from tailrace.saving import structures
+
+if TYPE_CHECKING:
+    from tailrace.saving.load.reviver import Reviver
+    from tailrace.saving.load.signatures import Signature
+
+_MOST_TRACES_SHOWN = 8
+
+
+class MismatchError(InvalidArgumentError):
+    """The arguments suit none of a function's traces, so nothing has run."""
+
+
+class Fallback:
+    """A model's `__call__` passes the calls that it cannot take to the default signature, if that can."""
+
+    default_signature: "Signature | None" = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tailrace.saving.load import pickling
+
+        return pickling.reduce_function(self)
+
+    def _fall_back(self, mismatch: Exception, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if (signature := self.default_signature) is None:
+            raise mismatch
+        is_one = len(args) == len(signature.inputs) == 1 and not kwargs
+        if not is_one and (args or not kwargs.keys() <= signature.inputs.keys()):
+            raise mismatch
+        try:
+            return signature(*args, **kwargs)
+        except InvalidArgumentError as error:
+            if not any(place.startswith("input ") for place in error.places):
+                raise
+            # They do not suit that either, but its complaint is the plainer.
+            raise error.also(ValueError) from mismatch
+
+
+def reordered(function: nodes.Function, order: Sequence[int]) -> nodes.Function:
+    """The function as one whose parameter k is its parameter `order[k]`. Any that follow stay in place."""
+    if list(order) == list(range(len(order))):
+        return function
+    params = [*(function.params[k] for k in order), *function.params[len(order) :]]
+    moved = nodes.Function(function.name, params, function.results, function.targets)
+    moved.graph = function.graph
+    return moved
+
+
+def saved_order(signature: inspect.Signature, pattern: Pattern) -> list[int]:
+    """The positions of the pattern's tensors, in the order in which a saved function takes them."""
+    marks = [TensorSpec(None) for _ in pattern.specs]
+    positions = {id(mark): k for k, mark in enumerate(marks)}
+    leaves = nest.flatten(split_arguments(signature, pattern.fill(marks)))[0]
+    return [positions[id(leaf)] for leaf in leaves if id(leaf) in positions]
+
+
+class _SavedClosure(Closure):
+    shapes: Sequence[Shape]  # of the results, as saved, which may say more than inference finds
+    resume_setup: Callable[[], None]  # An op that the model's tables were waiting for may have arrived.
+
+    def __call__(self, arguments: Sequence[Tensor]) -> Any:
+        self.resume_setup()
+        return super().__call__(arguments)
+
+    def call_flat(self, arguments: Sequence[Tensor]) -> Sequence[Tensor]:
+        results = super().call_flat(arguments)
+        for result, shape in zip(results, self.shapes, strict=True) if current().graph else ():
+            result.set_shape(shape)
+        return results
+
+
+class LoadedConcreteFunction(ConcreteFunction, Fallback):
+    """Its parts are decoded as they are needed, so one that cannot run harms no other."""
+
+    def __init__(self, reviver: "Reviver", name: str, spec: protos.FunctionSpec, bare: Any = None) -> None:
+        """`bare` is its SavedBareConcreteFunction, if it is an object of its own."""
+        self.reviver, self.spec, self.bare = reviver, spec, bare
+        self.saved, self.body = reviver.concrete_function(name)
+
+    @property
+    def name(self) -> str:
+        return self.body.name
+
+    @cached_property
+    def _bound(self) -> inspect.BoundArguments:
+        match structures.decode(self.saved.canonicalized_input_signature):
+            case [[*args], dict(kwargs)]:
+                with suppress(TypeError):
+                    bound = structures.decode_signature(self.spec).bind(*args, **kwargs)
+                    bound.apply_defaults()
+                    return bound
+                return structures.ANY_ARGUMENTS.bind(*args, **kwargs)
+        # A function that was cut out of a TF1 graph takes plain tensors.
+        params = self.body.params[: len(self.body.params) - len(self.saved.bound_inputs)]
+        return structures.ANY_ARGUMENTS.bind(*(TensorSpec(None, x.dtype) for x in params))
+
+    @cached_property
+    def signature(self) -> inspect.Signature:  # type: ignore[override]
+        return self._bound.signature
+
+    @cached_property
+    def pattern(self) -> Pattern:  # type: ignore[override]
+        return pattern_of(structures.expanded(dict(self._bound.arguments)))[0]
+
+    @property
+    def structured_input_signature(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return self._bound.args, self._bound.kwargs
+
+    @cached_property
+    def structured_outputs(self) -> Any:
+        described = structures.decode(self.saved.output_signature)
+        return (
+            [TensorSpec(None, x.dtype) for x in self.body.results] or None if described is None else described
+        )
+
+    @cached_property
+    def closure(self) -> Closure:  # type: ignore[override]
+        captures = list(map(self.reviver.tensor, self.saved.bound_inputs))
+        order, specs = saved_order(self.signature, self.pattern), self.pattern.specs
+        leaves, structure = nest.flatten(structures.expanded(self.structured_outputs))
+        results = [leaf for leaf in leaves if isinstance(leaf, TensorSpec)]
+        check_types(self.body, [*(specs[k] for k in order), *captures], results)
+        function = reordered(self.body, sorted(range(len(order)), key=order.__getitem__))
+        closure = _SavedClosure(function, captures, structure, [isinstance(x, TensorSpec) for x in leaves])
+        closure.shapes, closure.is_called_by_user = [spec.shape.dims for spec in results], True
+        closure.resume_setup = self.reviver.loaded.session.resume_setup
+        return closure
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            try:
+                tensors = self.tensors_of(args, kwargs)
+            except TypeError as mismatch:
+                return self._fall_back(mismatch, args, kwargs)
+            return self.closure(tensors)
+        except OpError as error:
+            raise error.at(f"function {self.name!r}") from None
+
+    def tensors_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+        """One that is an object of its own also takes its tensors flat, by position or by keyword."""
+        try:
+            return super().tensors_of(args, kwargs)
+        except TypeError:
+            keywords = list(self.bare.argument_keywords) if self.bare else []
+            order = saved_order(self.signature, self.pattern)
+            if not order or len(keywords) != len(order) or len(args) > len(order):
+                raise
+            if sorted(kwargs) != sorted(keywords[len(args) :]):
+                raise
+        given, names = (
+            dict(zip(keywords, args, strict=False)) | kwargs,
+            dict(zip(order, keywords, strict=True)),
+        )
+        return [conform(names[k], given[names[k]], spec) for k, spec in enumerate(self.pattern.specs)]
+
+
+def check_types(function: nodes.Function, takes: Sequence[Any], gives: Sequence[Any]) -> None:
+    for verb, tensors, described in (("takes", function.params, takes), ("gives", function.results, gives)):
+        actual, expected = ([x.dtype.name for x in listed] for listed in (tensors, described))
+        if actual != expected:
+            raise UnimplementedError(
+                f"function {function.name!r} {verb} {actual}, but is described as if it were {expected}",
+                fix="it may use a dataset or a type of its author's own; call one of the model's signatures",
+            )
+
+
+class LoadedFunction(Function, Fallback):
+    def __init__(self, reviver: "Reviver", saved: Any, name: str) -> None:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            concrete, tensors = self._choose(args, kwargs)
+            return concrete.closure(tensors)
+
+        call.__name__ = name
+        super().__init__(call)
+        self.reviver, self.spec = reviver, saved.function_spec
+        self._saved = [LoadedConcreteFunction(reviver, x, self.spec) for x in saved.concrete_functions]
+        self._traces.signature = structures.decode_signature(self.spec)
+        self.__signature__ = self._traces.signature
+        declared = structures.decode(self.spec.input_signature)
+        self.input_signature = tuple(declared) if isinstance(declared, list | tuple) else None
+
+    @property
+    def concrete_functions(self) -> list[ConcreteFunction]:
+        """Those that were saved."""
+        return list(self._saved)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        is_plain = not kwargs and all(type(x) is Tensor for x in args)
+        key = tuple([(x.dtype, x._array.shape) for x in args]) if is_plain else None
+        try:
+            if shortcut := self._traces.shortcuts.get(key):
+                closure, order = shortcut
+                return closure(args if order is None else [args[k] for k in order])
+            concrete, tensors = self._choose(args, kwargs)
+            if is_plain:
+                self._add_shortcut(key, concrete.closure, args, tensors)
+            return concrete.closure(tensors)
+        except MismatchError as error:
+            mismatch = error.at(f"function {self.name!r}")
+        except OpError as error:
+            raise error.at(f"function {self.name!r}") from None
+        return self._fall_back(mismatch, args, kwargs)
+
+    def _choose(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[ConcreteFunction, list[Tensor]]:
+        """The first trace that takes the arguments as they are, or else after conversion."""
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise MismatchError(str(error), fix=f"its parameters are {self.signature}").also(
+                TypeError
+            ) from None
+        bound.apply_defaults()
+        given = dict(bound.arguments)
+        with suppress(OpError):
+            pattern, tensors = pattern_of(given)
+            for concrete in self._saved:
+                if concrete.pattern.covers(pattern) and len(tensors) == len(pattern.specs):
+                    return concrete, tensors
+        failures = []
+        for concrete in self._saved:
+            expected = concrete.pattern.fill(concrete.pattern.specs)
+            if expected.keys() != given.keys():
+                continue
+            try:
+                leaves = nest.flatten({name: conform(name, given[name], expected[name]) for name in given})[0]
+            except OpError as error:
+                failures.append(error)
+                continue
+            if any(isinstance(leaf, TensorSpec) for leaf in leaves):
+                raise TypeError(f"{self.name} was given a TensorSpec; that is for get_concrete_function")
+            return concrete, [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+        raise self._mismatch(failures).also(ValueError, TypeError)
+
+    def _mismatch(self, failures: Sequence[OpError]) -> OpError:
+        if not self._saved:
+            return MismatchError(
+                "it was never traced before the model was saved",
+                fix="call it, or give it an input_signature, before saving",
+            )
+        reasons = dict.fromkeys(": ".join([*error.places[-1:], error.cause]) for error in failures)
+        shown = "".join(f"\n    {concrete!r}" for concrete in self._saved[:_MOST_TRACES_SHOWN])
+        cause = "; ".join(list(reasons)[:_MOST_TRACES_SHOWN])
+        return MismatchError(
+            f"no saved trace takes these arguments: {cause}", fix=f"call it as one of:{shown}"
+        )
+
+    def __repr__(self) -> str:
+        return f"<loaded function {self.name}{self.signature}>"

@@ -1,0 +1,1 @@
+"""From objects to a SavedModel or a frozen graph."""
