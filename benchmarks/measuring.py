@@ -1,0 +1,72 @@
+"""The one timer and the one table that the benchmarks share.
+
+The things compared take turns, so that a change in the machine's load falls on all of them. A turn
+gives the median time of a call, which ignores stray interruptions. The figure is the lowest of the
+turns, which ignores a turn when the machine was busy.
+
+It needs only the standard library, because the peers' Python imports it too.
+"""
+
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import repeat
+from typing import TypeVar
+
+TURNS = 5
+TURN_SECONDS = 0.3
+WARM_UP_CALLS = 4  # By then tailrace has compiled what it will, and TensorFlow has traced.
+LEAST_SAMPLES = 3
+SAMPLE_SECONDS = 1e-4  # Quicker calls are timed in batches, so that reading the clock adds nothing.
+
+Job = Callable[[], object]
+Name = TypeVar("Name")
+
+
+def elapsed(job: Job, calls: int = 1) -> float:
+    """The seconds that so many calls take together, from whatever state the job is in."""
+    start = time.perf_counter()
+    for _ in repeat(None, calls):
+        job()
+    return time.perf_counter() - start
+
+
+def turn(job: Job, seconds: float = TURN_SECONDS) -> float:
+    """Call a job for about so many seconds, and give the median seconds of a call."""
+    end = time.perf_counter() + seconds
+    calls, samples = 1, []
+    while len(samples) < LEAST_SAMPLES or time.perf_counter() < end:
+        samples.append(elapsed(job, calls) / calls)
+        calls = max(1, int(SAMPLE_SECONDS / samples[-1]))
+    return statistics.median(samples)
+
+
+def lowest_of_turns(turns: Mapping[Name, Callable[[], float]]) -> dict[Name, float]:
+    """Each contender's lowest figure, given a function that takes its turn, perhaps in another process."""
+    rounds = [{name: take_turn() for name, take_turn in turns.items()} for _ in range(TURNS)]
+    return {name: min(figures[name] for figures in rounds) for name in turns}
+
+
+def time_jobs(jobs: Mapping[Name, Job], seconds: float = TURN_SECONDS) -> dict[Name, float]:
+    """The seconds that a warm call of each job takes."""
+    for job in jobs.values():
+        elapsed(job, WARM_UP_CALLS)
+    return lowest_of_turns({name: lambda job=job: turn(job, seconds) for name, job in jobs.items()})
+
+
+def figure(value: object) -> str:
+    """A float to three significant digits, or all of its whole part. None is a missing result."""
+    if value is None:
+        return "none"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
+    return str(value)
+
+
+def print_table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print Markdown whose columns also line up in a terminal. The first column names the row."""
+    cells = [list(heads), *([figure(value) for value in row] for row in rows)]
+    widths = [max(4, *map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+    for name, *values in cells:
+        print("|", " | ".join([name.ljust(widths[0]), *map(str.rjust, values, widths[1:])]), "|", flush=True)
