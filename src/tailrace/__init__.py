@@ -14,13 +14,13 @@ import re
 from functools import cache
 from typing import Any
 
-from tailrace.core import locks as _locks  # noqa: F401  (From here on, a fork waits for our imports.)
-from tailrace.core.signals import uninterrupted as _uninterrupted
+from tailrace.core.process import locks as _locks  # noqa: F401  (From here on, a fork waits for our imports.)
+from tailrace.core.process.signals import uninterrupted as _uninterrupted
 
 __version__ = "0.2.0"
 
 if os.environ.get("TAILRACE_THREADS"):
-    importlib.import_module("tailrace.core.thread_limit").load_numpy()
+    importlib.import_module("tailrace.core.process.thread_limit").load_numpy()
 
 
 @cache

@@ -13,7 +13,7 @@ import pytest
 
 import tailrace as tr
 from tailrace import api
-from tailrace.core import eager
+from tailrace.core import eager_execution
 from tailrace.runtime.jit.eager import executable
 from tailrace.runtime.jit.profile import profile
 from tests.support.cases import assert_close, noise
@@ -43,10 +43,10 @@ def test_set_seed_restarts_eager_and_traced_streams():
 
 def test_seeded_eager_calls_leave_no_streams_behind():
     tr.random.set_seed(3)
-    before = len(eager.default_context.resources)
+    before = len(eager_execution.default_context.resources)
     for _ in range(20):
         tr.nn.dropout([1.0], 0.5)
-    assert len(eager.default_context.resources) == before
+    assert len(eager_execution.default_context.resources) == before
 
 
 def test_a_generator_goes_on_from_a_checkpoint(tmp_path):
@@ -97,7 +97,7 @@ def test_compiles_whole(monkeypatch, program):
     concrete = traced.get_concrete_function(x)
     assert concrete.structured_outputs.shape == program(x).shape
     assert not profile(
-        executable(concrete.closure.closed, eager.default_context), lambda: traced(x), 1
+        executable(concrete.closure.closed, eager_execution.default_context), lambda: traced(x), 1
     ).interpreted
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tailrace as tr
-from tailrace.core import eager
+from tailrace.core import eager_execution
 from tailrace.runtime.jit.eager import executable
 from tailrace.runtime.jit.profile import profile
 from tests.autodiff.programs import FUNCTIONS, SCRIPTS, W, X, derivatives, gradient_at, plain, recorded
@@ -96,7 +96,7 @@ def test_compiled_gradients(name, monkeypatch):
     assert_same(plain(first_order(x))["list"], recorded()[name]["list"][:3])
     if name in ("both_branches", "counted_loop", "loop_that_swaps_and_forgets", "recurrence_over_lists"):
         closed = first_order.get_concrete_function(x).closure.closed
-        found = profile(executable(closed, eager.default_context), lambda: first_order(x), 1)
+        found = profile(executable(closed, eager_execution.default_context), lambda: first_order(x), 1)
         assert len(found.programs) == 1 and not found.interpreted
 
 

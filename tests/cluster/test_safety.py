@@ -252,7 +252,7 @@ def test_damaged_requests_get_errors_and_do_no_harm(connected):
 
 
 def test_a_function_waits_for_streamed_work_unless_that_waits_for_a_tensor(cluster, monkeypatch):
-    monkeypatch.setattr("tailrace.cluster.session._SECONDS_TO_CATCH_UP", 0.0)
+    monkeypatch.setattr("tailrace.cluster.worker_context._SECONDS_TO_CATCH_UP", 0.0)
     with tr.distribute.Server.create_local_server() as server:
         cluster.set_server_def(definition(server))
         [session] = server._service.sessions.values()

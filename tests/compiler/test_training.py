@@ -9,8 +9,9 @@ import pytest
 
 import tailrace as tr
 from tailrace.compiler.cpu import products
-from tailrace.core import eager, memory
+from tailrace.core import eager_execution
 from tailrace.core.dispatch import raw
+from tailrace.core.process import memory
 from tailrace.runtime.jit import regions
 from tailrace.runtime.jit.eager import executable
 from tailrace.runtime.jit.profile import profile
@@ -148,7 +149,9 @@ def outcome_by_mode(monkeypatch, make):
         outcomes.append([np.asarray(x) for x in (*(step() for _ in range(3)), *variables)])
         if mode == "always":
             found = profile(
-                executable(step.get_concrete_function().closure.closed, eager.default_context), step, 1
+                executable(step.get_concrete_function().closure.closed, eager_execution.default_context),
+                step,
+                1,
             )
     for got, want in zip(*outcomes, strict=True):
         assert_close(got, want)
@@ -275,7 +278,7 @@ def test_large_eager_ops_are_compiled_once_that_pays(monkeypatch):
     compiled = []
     compile_region = regions.Region.compile
     monkeypatch.setattr(regions.Region, "compile", lambda *args: compiled.append(1) or compile_region(*args))
-    x = noise(3, 5, math.ceil(eager.LARGE / 15) + 1)
+    x = noise(3, 5, math.ceil(eager_execution.LARGE / 15) + 1)
     for _ in range(3):
         assert_close(
             raw.LeakyRelu(tr.constant(x), alpha=0.375).numpy(), np.where(x > 0, x, x * np.float32(0.375))

@@ -10,7 +10,7 @@ import tailrace as tr
 from tailrace.api.eager import CancellationManager, Executor, TensorHandle
 from tailrace.compiler.cpu import loaded
 from tailrace.core.errors import CancelledError, FailedPreconditionError, InvalidArgumentError
-from tailrace.core.file_policy import Sandbox
+from tailrace.core.paths.file_policy import Sandbox
 from tailrace.core.scope import PLAIN, current
 from tailrace.ops.control import functional
 from tailrace.runtime.devices.device import CpuDevice

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tailrace as tr
-from tailrace.core.eager import EagerContext, run_eagerly
+from tailrace.core.eager_execution import EagerContext, run_eagerly
 from tailrace.runtime.devices.device import ForeignDevice, ForeignTensor
 
 

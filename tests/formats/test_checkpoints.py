@@ -6,7 +6,7 @@ import pytest
 from tailrace.core import dtypes, errors, protos
 from tailrace.formats.checkpoint import bundle, is_checkpoint, load_checkpoint, parse_slice_spec, snappy
 from tailrace.formats.checkpoint.slices import stored_key
-from tailrace.formats.checkpoint.table import Table
+from tailrace.formats.checkpoint.table import SortedTable
 from tests.formats.support import (
     RECORDED,
     SNAPPY_SAMPLE,
@@ -30,7 +30,7 @@ def values(reader):
 @contextmanager
 def edited(folder, key, cls=protos.BundleEntryProto):
     """Change one record of an index, and keep its checksums valid."""
-    records = dict(Table(folder / "ckpt.index").items())
+    records = dict(SortedTable(folder / "ckpt.index").items())
     message = cls.FromString(records[key])
     yield message, records
     write_table(folder / "ckpt.index", as_block(records | {key: message.SerializeToString()}))
@@ -179,7 +179,7 @@ def test_slice_specs():
 def test_flipped_data(tmp_path, name):
     """CKPT-7"""
     folder = copy("v2", tmp_path)
-    entry = protos.BundleEntryProto.FromString(Table(folder / "ckpt.index").get(name.encode()))
+    entry = protos.BundleEntryProto.FromString(SortedTable(folder / "ckpt.index").get(name.encode()))
     data = bytearray((folder / SHARD).read_bytes())
     data[entry.offset + entry.size - 1] ^= 1
     (folder / SHARD).write_bytes(data)
@@ -295,7 +295,7 @@ def test_malformed_index(tmp_path, name):
 def test_compressed_index(tmp_path):
     """CKPT-3"""
     index = copy("v2", tmp_path) / "ckpt.index"
-    block = as_block(dict(Table(index).items()))
+    block = as_block(dict(SortedTable(index).items()))
     literal = bytes([61 << 2]) + (len(block) - 1).to_bytes(2, "little") + block
     write_table(index, varint(len(block)) + literal, compression=1)
     assert values(load_checkpoint(index)) == CHECKPOINTS["v2"]["values"]

@@ -7,7 +7,7 @@ import pytest
 
 from tailrace.core.errors import DataLossError, OpError
 from tailrace.formats.checkpoint import load_checkpoint
-from tailrace.formats.checkpoint.table import Table
+from tailrace.formats.checkpoint.table import SortedTable
 from tailrace.formats.models import read_model
 from tailrace.formats.tensors import decode_tensor
 from tests.formats.support import as_block, copy, describe, expected, write_table
@@ -62,7 +62,7 @@ def test_index_with_valid_checksums(tmp_path, path):
             with suppress(OpError):
                 assert reader.read(name).shape == reader.shape(name)
 
-    assert count_refusals(attempt, mutations(as_block(dict(Table(file).items())), path), OpError)
+    assert count_refusals(attempt, mutations(as_block(dict(SortedTable(file).items())), path), OpError)
 
 
 @pytest.mark.parametrize(

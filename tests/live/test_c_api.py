@@ -34,7 +34,7 @@ def test_every_signature_is_tensorflows(installation, tmp_path):
     lines = [f'#include "{header.path}"' for header in table.headers()]
     for header in table.headers():
         for x in header.items:
-            if isinstance(x, table.Function) and x.module != "plugin":
+            if isinstance(x, table.CFunction) and x.module != "plugin":
                 pointer = f"{x.result} (*use_{x.name})({', '.join(p.declaration for p in x.parameters)})"
                 lines.append(f"{pointer} = {header.namespace}::{x.name};")
     (source := tmp_path / "all.cc").write_text("\n".join([*lines, "int main() {}"]))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tailrace as tr
-from tailrace.api.tensor_spec import TensorSpec
+from tailrace.api.values.tensor_spec import TensorSpec
 
 with warnings.catch_warnings(action="ignore"):
     from tests.live.exports.recording import NAMES, record

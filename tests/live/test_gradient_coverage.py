@@ -8,7 +8,7 @@ import pytest
 import tailrace as tr
 import tailrace.ops
 from tailrace.core import dtypes, registry
-from tailrace.core.bound import is_differentiable
+from tailrace.core.bound_op import is_differentiable
 from tailrace.ops.common.gradients import no_gradient
 from tests.support.cases import assert_close, f32, noise
 from tests.support.gradient_cases import complex_noise

@@ -9,14 +9,14 @@ from tools.document_api import NAMESPACES, public_names
 from tools.oracle import tf
 
 HOMES = (
-    "arrays",
+    *("arrays.creation", "arrays.selection", "arrays.shaping"),
     "debugging",
-    "initializers",
-    "inspection",
+    "state.initializers",
+    "values.inspection",
     "linalg",
-    "mapping",
+    "control.mapping",
     "math",
-    "tensor_array",
+    "control.tensor_array",
     "wrapping",
 )
 # Theirs takes a flag for partitioned variables, which belong to distribution strategies.

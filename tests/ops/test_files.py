@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from tailrace import constant, function
-from tailrace.core import eager, errors
+from tailrace.core import eager_execution, errors
 from tailrace.core.dispatch import raw
-from tailrace.core.file_policy import Sandbox
+from tailrace.core.paths.file_policy import Sandbox
 from tailrace.formats.checkpoint import load_checkpoint
 from tests.formats.support import RECORDED, copy, describe
 from tests.support.cases import f32, i32
@@ -52,7 +52,7 @@ def contents(folder):
 def confine(monkeypatch):
     def confine(readable=(), writable=()):
         sandbox = Sandbox(map(str, readable), map(str, writable))
-        monkeypatch.setattr(eager.default_context, "files", sandbox)
+        monkeypatch.setattr(eager_execution.default_context, "files", sandbox)
         return sandbox
 
     return confine

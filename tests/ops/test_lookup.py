@@ -5,7 +5,7 @@ import pytest
 import tailrace as tr
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import PermissionDeniedError
-from tailrace.core.file_policy import Sandbox
+from tailrace.core.paths.file_policy import Sandbox
 from tailrace.graph.build.graph import Graph
 from tailrace.runtime.sessions.session import Session
 from tests.support.cases import TABLES, i64, strings

@@ -5,7 +5,7 @@ import pytest
 from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import PermissionDeniedError, ResourceExhaustedError
-from tailrace.core.file_policy import Sandbox
+from tailrace.core.paths.file_policy import Sandbox
 from tailrace.formats import examples
 from tailrace.graph.build.graph import Graph
 from tailrace.runtime.sessions.session import Session

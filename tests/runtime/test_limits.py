@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tailrace as tr
-from tailrace.core import blas, cgroups
+from tailrace.core.process import blas, cgroups
 from tests.support.moments import interrupted
 
 _V1_MOUNTS = [("cpu,cpuacct", "cgroup", "rw,cpu,cpuacct"), ("memory", "cgroup", "rw,memory")]

@@ -16,8 +16,8 @@ import pytest
 
 import tailrace as tr
 from tailrace import errors
-from tailrace.api import trackable
-from tailrace.api.trackable import Slot
+from tailrace.api.state import trackable
+from tailrace.api.state.trackable import Slot
 from tailrace.core import protos
 from tailrace.core.opdef import as_array
 from tailrace.formats.checkpoint.writer import Saved, write_checkpoint

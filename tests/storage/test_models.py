@@ -17,7 +17,7 @@ import tailrace as tr
 from tailrace import cli, storage
 from tailrace.api import gfile
 from tailrace.core import errors, protos
-from tailrace.core.file_policy import Sandbox
+from tailrace.core.paths.file_policy import Sandbox
 from tailrace.formats import turns
 from tailrace.formats.models import read_model
 from tests.support.fault_server import FaultServer

@@ -13,12 +13,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from tailrace.api.variable import Variable
+from tailrace.api.state.variable import Variable
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OpError, listing
-from tailrace.core.locks import new_lock
+from tailrace.core.process.locks import new_lock
 from tailrace.core.tensor import Tensor
 from tailrace.runtime.devices.dispatcher import active
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.api.graph_scopes import runnable
+from tailrace.api.control.graph_scopes import runnable
 from tailrace.api.math.reductions import reduce_all, reduce_any
 from tailrace.api.wrapping import as_index, as_tensor, from_op, invalid, length_of
 from tailrace.core import dtypes, operators

@@ -1,6 +1,6 @@
 """`tr.eager`: what TensorFlow offers only in C, as classes, context managers and exceptions."""
 
-from tailrace.core.foreign_memory import wrap_memory
+from tailrace.core.interop.foreign_memory import wrap_memory
 from tailrace.runtime.devices.cancellation import CancellationManager
 from tailrace.runtime.devices.context import Context
 from tailrace.runtime.devices.custom import CustomDevice, DeviceOp, LoggingDevice

@@ -13,7 +13,7 @@ from inspect import Parameter, Signature
 from keyword import iskeyword
 
 import tailrace.ops  # noqa: F401  (Names the op families.)
-from tailrace.api import graph_scopes
+from tailrace.api.control import graph_scopes
 from tailrace.core import dispatch, registry
 from tailrace.core.attrs import ANY, REQUIRED, Attr
 from tailrace.core.opdef import LABEL, Argument, OpDef

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tailrace.api.sparse_tensor import SparseTensor
+from tailrace.api.values.sparse_tensor import SparseTensor
 from tailrace.api.wrapping import invalid
 from tailrace.core.dispatch import raw
 from tailrace.core.tensor import Tensor

@@ -3,8 +3,8 @@
 from typing import Any
 
 from tailrace.api.arrays.creation import zeros
-from tailrace.api.composite import SparseTensor
 from tailrace.api.debugging import assert_equal, assert_less_equal
+from tailrace.api.values.composite import SparseTensor
 from tailrace.api.wrapping import as_index, as_tensor, invalid, named_outputs
 from tailrace.core import dtypes, nest
 from tailrace.core.dispatch import convert_to_tensor, converted, raw

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tailrace.api.composite import RaggedTensor
 from tailrace.api.math.reductions import reduced_axes
 from tailrace.api.ragged import row_splits_to_segment_ids
 from tailrace.api.ragged.partitions import as_ragged_or_tensor, rank, with_levels
+from tailrace.api.values.composite import RaggedTensor
 from tailrace.api.wrapping import (
     as_index,
     as_tensor,

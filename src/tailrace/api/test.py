@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.api.gradients import GradientTape
+from tailrace.api.differentiation.gradients import GradientTape
 from tailrace.autodiff.checker import check_delta, numerical_gradient
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import Array

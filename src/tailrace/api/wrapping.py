@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from tailrace.api.composite import RaggedTensor, SparseTensor
+from tailrace.api.values.composite import RaggedTensor, SparseTensor
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor, converted, execute_grouped, function_for, raw
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError, listing

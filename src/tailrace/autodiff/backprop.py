@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from tailrace.core import dtypes
-from tailrace.core.bound import BoundOp, is_differentiable
+from tailrace.core.bound_op import BoundOp, is_differentiable
 from tailrace.core.dispatch import grouped
 from tailrace.core.errors import InvalidArgumentError, OpError
 from tailrace.core.sparse_gradients import SparseGradient, add_gradients

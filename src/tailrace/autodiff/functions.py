@@ -13,7 +13,7 @@ from tailrace.autodiff.backprop import Gradients, dense
 from tailrace.autodiff.linearized import Extension, Linearized, gradient_static, standing_for
 from tailrace.autodiff.loops import extend_loop
 from tailrace.core import dtypes, registry
-from tailrace.core.bound import BoundOp
+from tailrace.core.bound_op import BoundOp
 from tailrace.core.dispatch import raw
 from tailrace.core.scope import current
 from tailrace.core.sparse_gradients import IndexedSlices

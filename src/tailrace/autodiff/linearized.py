@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tailrace.autodiff.backprop import Backward, Gradients, dense, refuse
 from tailrace.autodiff.tape import Tape
 from tailrace.core import dtypes
-from tailrace.core.bound import BoundOp
+from tailrace.core.bound_op import BoundOp
 from tailrace.core.errors import OpError, UnimplementedError
 from tailrace.core.opdef import Effect
 from tailrace.core.scope import with_layer

@@ -11,7 +11,7 @@ from typing import Any
 from tailrace.autodiff.backprop import Gradients, dense
 from tailrace.autodiff.linearized import Extension, Linearized
 from tailrace.core import dtypes, shapes
-from tailrace.core.bound import BoundOp, is_differentiable
+from tailrace.core.bound_op import BoundOp, is_differentiable
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.opdef import Effect
 from tailrace.core.static import Static

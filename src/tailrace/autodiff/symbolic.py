@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 from tailrace.autodiff.backprop import Backward, Gradients, Record, backpropagate, dense, no_gradient_error
 from tailrace.autodiff.functions import extend
 from tailrace.core import dispatch
-from tailrace.core.bound import BoundOp, is_differentiable
+from tailrace.core.bound_op import BoundOp, is_differentiable
 from tailrace.core.errors import NotFoundError, UnimplementedError
 from tailrace.core.opdef import Effect
 from tailrace.core.tensor import Operand, Tensor

@@ -6,16 +6,16 @@ It holds every tensor that it tracks, so the identity of one is never that of an
 from collections.abc import Callable, Sequence
 
 from tailrace.autodiff.backprop import Gradients, Record, backpropagate, refuse
-from tailrace.core.bound import BoundOp, is_differentiable
+from tailrace.core.bound_op import BoundOp, is_differentiable
 from tailrace.core.scope import Handler
-from tailrace.core.tensor import Handle, Operand, Tensor
+from tailrace.core.tensor import Operand, Tensor, VariableHandle
 
 
 class Tape:
     def __init__(self, watches_variables: bool = False) -> None:
         """With `watches_variables`, it watches each trainable variable that an op uses."""
         self.records: list[Record] = []
-        self.handles: list[Handle] = []
+        self.handles: list[VariableHandle] = []
         self._tracked: set[int] = set()
         self._watched: list[Tensor] = []
         self._watches_variables = watches_variables
@@ -24,7 +24,7 @@ class Tape:
         if id(x) not in self._tracked and is_differentiable(x.dtype):
             self._tracked.add(id(x))
             self._watched.append(x)
-            if type(x) is Handle:
+            if type(x) is VariableHandle:
                 self.handles.append(x)
 
     def notice(self, handle: Tensor) -> None:
@@ -58,7 +58,7 @@ class Tape:
             for x in inputs:
                 if id(x) in tracked:
                     is_recorded = True
-                elif type(x) is Handle and x.trainable and watches_variables:
+                elif type(x) is VariableHandle and x.trainable and watches_variables:
                     self.watch(x)
                     is_recorded = True
             if not (is_recorded and bound.differentiable) or bound.op.name == "StopGradient":

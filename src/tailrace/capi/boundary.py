@@ -23,8 +23,9 @@ from typing import Any, TypeAlias, TypeVar, get_args
 from _tailrace_capi import ffi, lib
 
 from tailrace.capi import table
-from tailrace.core import errors, thread_limit
+from tailrace.core import errors
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OpError
+from tailrace.core.process import thread_limit
 
 __all__ = ["ffi", "lib"]
 
@@ -177,7 +178,7 @@ def _from_c(annotation: Any) -> Callable[[Any], Any] | None:
     return FROM_C.get(annotation, partial(lookup, annotation))
 
 
-def _failure(declared: table.Function) -> Any:
+def _failure(declared: table.CFunction) -> Any:
     if declared.result == "void":
         return None
     kind = ffi.typeof(declared.result).kind
@@ -203,7 +204,7 @@ def _free_locals(error: BaseException | None) -> None:
         error.__traceback__, error = None, error.__context__
 
 
-def _fail(declared: table.Function, result: Any, raised: BaseException, status: Pointer, first: Any) -> Any:
+def _fail(declared: table.CFunction, result: Any, raised: BaseException, status: Pointer, first: Any) -> Any:
     error = _as_op_error(raised)
     if status:
         set_status(status, error)

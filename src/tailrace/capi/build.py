@@ -26,7 +26,7 @@ from tailrace.capi import emit, table
 from tailrace.capi.table import SONAME
 from tailrace.compiler import cache
 from tailrace.core.errors import FailedPreconditionError, PermissionDeniedError, UnimplementedError
-from tailrace.core.extras import require
+from tailrace.core.process.extras import require
 
 _LINKS = ("libtensorflow.so", "libtensorflow_framework.so")
 _MANIFEST = "lib/tailrace-build.json"

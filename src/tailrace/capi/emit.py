@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 
 from tailrace.capi import table
-from tailrace.capi.table import NATIVE, Function, Header
-from tailrace.core.extras import require
+from tailrace.capi.table import NATIVE, CFunction, CHeader
+from tailrace.core.process.extras import require
 
 TENSORFLOW_VERSION = "2.22.1"
 MODULE = "_tailrace_capi"
@@ -36,7 +36,7 @@ def header_files() -> dict[str, str]:
     return {x.path: _header(x) for x in table.headers()} | {_STRINGS: (NATIVE / "ctstring.h").read_text()}
 
 
-def _header(header: Header) -> str:
+def _header(header: CHeader) -> str:
     guard = re.sub(r"\W", "_", header.path).upper() + "_"  # Clients test for these.
     opening = f"namespace {header.namespace} {{\n" if header.namespace else ""
     lines = [
@@ -56,7 +56,7 @@ def _include(name: str) -> str:
     return f'#include "{name if name.startswith("tensorflow/") else f"tensorflow/c/{name}"}"'
 
 
-def _exported(function: Function) -> str:
+def _exported(function: CFunction) -> str:
     return textwrap.fill(f"TF_CAPI_EXPORT {function.prototype()};", _WIDTH, subsequent_indent="    ")
 
 
@@ -86,7 +86,7 @@ def library_source(python: str, search_path: Sequence[str], has_user_site: bool)
     return source.getvalue()
 
 
-def _declarations(implemented: Sequence[Function]) -> str:
+def _declarations(implemented: Sequence[CFunction]) -> str:
     """The C that Python sees."""
     items = [x for header in table.headers() for x in header.items]
     types = [x for x in items if isinstance(x, str) and x.startswith("typedef")]
@@ -101,7 +101,7 @@ def _declarations(implemented: Sequence[Function]) -> str:
     )
 
 
-def _gate(function: Function) -> str:
+def _gate(function: CFunction) -> str:
     entered = f"tr_enter({table.modules().index(function.module)}, {function.status or 'NULL'})"
     call = f"py_{function.name}({', '.join(x.name for x in function.parameters)})"
     if function.result == "void":

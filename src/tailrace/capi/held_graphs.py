@@ -9,7 +9,7 @@ from tailrace.capi.boundary import FROM_C, Pointer, drop, lookup, new_handle
 from tailrace.capi.values import items
 from tailrace.core import protos
 from tailrace.core.errors import InvalidArgumentError, OutOfRangeError
-from tailrace.core.locks import new_lock
+from tailrace.core.process.locks import new_lock
 from tailrace.graph.build.graph import Graph
 from tailrace.graph.build.operation import Operation
 from tailrace.graph.build.symbolic import SymbolicTensor

@@ -24,7 +24,7 @@ class Parameter(NamedTuple):
     declaration: str
 
 
-class Function(NamedTuple):
+class CFunction(NamedTuple):
     name: str
     result: str
     parameters: list[Parameter]
@@ -45,21 +45,21 @@ class Function(NamedTuple):
 
 
 @dataclass
-class Header:
+class CHeader:
     path: str
     includes: list[str]
     namespace: str = ""
-    items: list[str | Function] = field(default_factory=list)  # Text is a comment, a macro or a type.
+    items: list[str | CFunction] = field(default_factory=list)  # Text is a comment, a macro or a type.
 
 
 @cache
-def headers() -> list[Header]:
-    found: list[Header] = []
+def headers() -> list[CHeader]:
+    found: list[CHeader] = []
     module = statement = ""
     for line in TABLE.read_text().splitlines():
         directive, *words = line.split() or [""]
         if directive == "@header":
-            found.append(Header(words[0], words[1:]))
+            found.append(CHeader(words[0], words[1:]))
         elif directive == "@in":
             module = words[0]
         elif directive == "@namespace":
@@ -79,13 +79,13 @@ def headers() -> list[Header]:
     return found
 
 
-def _function(statement: str, module: str) -> Function:
+def _function(statement: str, module: str) -> CFunction:
     match = _SIGNATURE.fullmatch(" ".join(statement.split()))
     if match is None:
         raise ValueError(f"{TABLE} has a malformed signature: {statement}")
     result, name, listed, failure = match.groups()
     parameters = [_parameter(text) for text in _COMMA.split(listed) if text != "void"]
-    return Function(name, result, parameters, module, failure or ("-1" if result.startswith("int") else "0"))
+    return CFunction(name, result, parameters, module, failure or ("-1" if result.startswith("int") else "0"))
 
 
 def _parameter(declaration: str) -> Parameter:
@@ -94,8 +94,8 @@ def _parameter(declaration: str) -> Parameter:
 
 
 @cache
-def functions() -> dict[str, Function]:
-    return {x.name: x for header in headers() for x in header.items if isinstance(x, Function)}
+def functions() -> dict[str, CFunction]:
+    return {x.name: x for header in headers() for x in header.items if isinstance(x, CFunction)}
 
 
 def modules() -> list[str]:

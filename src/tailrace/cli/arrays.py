@@ -16,8 +16,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tailrace.core import errors, urls
+from tailrace.core import errors
 from tailrace.core.dtypes import Array
+from tailrace.core.paths import urls
 from tailrace.formats import files
 
 SUFFIXES = (".npy", ".npz", ".json")

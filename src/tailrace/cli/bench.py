@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from rich.console import Console
 
-from tailrace.api.composite import Spec
-from tailrace.api.tensor_spec import TensorSpec
+from tailrace.api.values.composite import Spec
+from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.cli import display
 from tailrace.cli.display import amount
 from tailrace.cli.request import key_of, open_model, resolve
@@ -19,7 +19,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.convert import to_array
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, redact
-from tailrace.core.thread_limit import thread_count
+from tailrace.core.process.thread_limit import thread_count
 from tailrace.runtime.jit.profile import KernelTime, Profile, profile
 from tailrace.saving.load.signatures import Signature
 

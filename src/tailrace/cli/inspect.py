@@ -10,13 +10,13 @@ from typing import Any
 
 from rich.console import Console
 
-from tailrace.api.composite import CompositeSpec, Spec, components
+from tailrace.api.values.composite import CompositeSpec, Spec, components
 from tailrace.cli import display
 from tailrace.cli.request import tags_of
 from tailrace.core import registry, shapes
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import OpError, redact
-from tailrace.core.file_policy import Sandbox
+from tailrace.core.paths.file_policy import Sandbox
 from tailrace.core.shapes import Shape
 from tailrace.formats import files
 from tailrace.formats.checkpoint import is_checkpoint, load_checkpoint

@@ -8,7 +8,7 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TextColum
 
 from tailrace import storage
 from tailrace.cli import display
-from tailrace.core.locks import new_lock
+from tailrace.core.process.locks import new_lock
 
 _LEAST_SHOWN_BYTES = 1 << 20
 _LONGEST_LABEL = 40

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.api.composite import Spec
-from tailrace.api.tensor_spec import TensorSpec
+from tailrace.api.values.composite import Spec
+from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.cli import arrays
 from tailrace.core import dtypes
 from tailrace.core.errors import InvalidArgumentError, OpError, listing, redact
-from tailrace.core.urls import scheme_of
+from tailrace.core.paths.urls import scheme_of
 from tailrace.saving.load.inferred_signatures import signature_between
 from tailrace.saving.load.model import Model, load
 from tailrace.saving.load.signatures import Signature

@@ -5,7 +5,7 @@ from argparse import Namespace
 
 import numpy as np
 
-from tailrace.api.tensor_spec import TensorSpec
+from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.cli import arrays
 from tailrace.cli.request import open_model, resolve
 from tailrace.core import shapes

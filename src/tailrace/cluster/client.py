@@ -26,10 +26,10 @@ from tailrace.core.errors import (
     UnavailableError,
     listing,
 )
-from tailrace.core.locks import after_fork_in_child, new_lock
+from tailrace.core.process.locks import after_fork_in_child, new_lock
+from tailrace.core.process.threads import POOL
 from tailrace.core.protos import cluster as messages
 from tailrace.core.protos.cluster import DeviceAttributes, ServerDef
-from tailrace.core.threads import POOL
 from tailrace.runtime.devices.context import Context
 from tailrace.runtime.devices.device import CpuDevice
 from tailrace.runtime.devices.dispatcher import active

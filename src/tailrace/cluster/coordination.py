@@ -22,9 +22,9 @@ from tailrace.core.errors import (
     fresh,
     listing,
 )
-from tailrace.core.locks import Condition, new_lock
+from tailrace.core.process.locks import Condition, new_lock
+from tailrace.core.process.threads import POOL
 from tailrace.core.protos.cluster import CoordinationRequest, CoordinationResponse, ServerDef
-from tailrace.core.threads import POOL
 
 TIMEOUT_MS = 60_000
 _SECONDS_BETWEEN_CHECKS = 0.1

@@ -17,11 +17,11 @@ import numpy as np
 
 from tailrace.cluster.rendezvous import RECV_OPS, SEND_OPS, Edge
 from tailrace.core import dtypes
-from tailrace.core.bound import BoundOp
+from tailrace.core.bound_op import BoundOp
 from tailrace.core.cancellation import check_cancelled, run_cancellably, running
 from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.process.threads import POOL
 from tailrace.core.tensor import Tensor
-from tailrace.core.threads import POOL
 from tailrace.graph.build.tracing import call_op
 from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order
 from tailrace.graph.passes.stages import cut_out, is_plain_constant

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from tailrace.core import cgroups
 from tailrace.core.errors import InvalidArgumentError, PermissionDeniedError, ResourceExhaustedError
-from tailrace.core.file_policy import Sandbox
+from tailrace.core.paths.file_policy import Sandbox
+from tailrace.core.process import cgroups
 from tailrace.graph.nodes import Node
 
 _BYTES_BETWEEN_LOOKS = 4 << 20

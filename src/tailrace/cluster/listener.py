@@ -8,7 +8,7 @@ from typing import Any
 from tailrace.cluster.rpc import grpc
 from tailrace.cluster.security import TLS, Address
 from tailrace.core.errors import InvalidArgumentError, PermissionDeniedError, UnavailableError
-from tailrace.core.threads import POOL
+from tailrace.core.process.threads import POOL
 
 _MOST_CALLS = 2048  # Each has a thread, and TensorFlow makes one for each tensor that a function receives.
 _LARGEST_MESSAGE = (1 << 31) - 1

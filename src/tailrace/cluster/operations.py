@@ -10,7 +10,7 @@ from tailrace.cluster.limits import refuse_callbacks
 from tailrace.cluster.remote import ANONYMOUS
 from tailrace.cluster.rendezvous import RECV_OPS, SEND_OPS
 from tailrace.core import dtypes, protos, registry, shapes
-from tailrace.core.bound import BoundOp
+from tailrace.core.bound_op import BoundOp
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError, listing
 from tailrace.core.opdef import LABEL
 from tailrace.core.protos.cluster import Operation
@@ -24,7 +24,7 @@ from tailrace.runtime.devices.multi_device import as_function, devices_named_by,
 from tailrace.runtime.sessions.session import refuse_stubs
 
 if TYPE_CHECKING:
-    from tailrace.cluster.session import Session
+    from tailrace.cluster.worker_context import WorkerContext
 
 _MOST_REMEMBERED = 4096
 _LONGEST_REMEMBERED = 4096
@@ -33,7 +33,7 @@ _SIZES = (dtypes.int32, dtypes.int64)
 
 
 class Operations:
-    def __init__(self, session: "Session") -> None:
+    def __init__(self, session: "WorkerContext") -> None:
         self._session = session
         self._library = Library(protos.GraphDef(versions={"producer": GRAPH_DEF_VERSION}), None)
         self._known: dict[bytes, tuple[BoundOp, Device, list[dtypes.DType]]] = {}

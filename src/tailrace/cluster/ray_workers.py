@@ -18,8 +18,8 @@ from tailrace.core.errors import (
     PermissionDeniedError,
     UnavailableError,
 )
-from tailrace.core.extras import require
-from tailrace.core.locks import new_lock
+from tailrace.core.process.extras import require
+from tailrace.core.process.locks import new_lock
 from tailrace.runtime.devices.context import Context
 
 _Result = TypeVar("_Result")

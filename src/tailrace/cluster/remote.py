@@ -8,7 +8,7 @@ from tailrace.cluster import wire
 from tailrace.cluster.spec import task_of
 from tailrace.cluster.task import Ref, Task, new_id
 from tailrace.core import dtypes
-from tailrace.core.bound import BoundOp
+from tailrace.core.bound_op import BoundOp
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InternalError, OpError, UnimplementedError

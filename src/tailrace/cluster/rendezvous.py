@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tailrace.core.cancellation import check_cancelled
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.locks import Condition, new_lock
+from tailrace.core.process.locks import Condition, new_lock
 from tailrace.core.tensor import Tensor
 
 SEND_OPS = ("_Send", "_HostSend")

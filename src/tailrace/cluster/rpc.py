@@ -20,8 +20,8 @@ from tailrace.cluster.security import TLS, Address
 from tailrace.core import errors
 from tailrace.core.cancellation import check_cancelled, running
 from tailrace.core.errors import CancelledError, OpError, UnavailableError
-from tailrace.core.extras import require
-from tailrace.core.locks import after_fork_in_child, new_lock
+from tailrace.core.process.extras import require
+from tailrace.core.process.locks import after_fork_in_child, new_lock
 from tailrace.core.protos.cluster import Empty
 
 grpc = require("grpc", "a cluster")

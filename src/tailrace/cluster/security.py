@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tailrace.core.errors import InvalidArgumentError, NotFoundError
-from tailrace.core.extras import require
+from tailrace.core.process.extras import require
 
 _ADDRESS = re.compile(r"(?:grpc://)?(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]*)):(\d{1,5})", re.ASCII)
 

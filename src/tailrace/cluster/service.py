@@ -12,8 +12,8 @@ from tailrace.cluster import spec, wire
 from tailrace.cluster.limits import MemoryLimit, WorkerFiles
 from tailrace.cluster.rendezvous import Rendezvous
 from tailrace.cluster.rpc import CLOCK, EAGER, NATIVE, NATIVE_DEVICE, WORKER, Dialing, grpc, status_of
-from tailrace.cluster.session import Session, missing_context
-from tailrace.core import protos, thread_limit
+from tailrace.cluster.worker_context import WorkerContext, missing_context
+from tailrace.core import protos
 from tailrace.core.cancellation import run_cancellably, running
 from tailrace.core.errors import (
     AbortedError,
@@ -23,10 +23,11 @@ from tailrace.core.errors import (
     OpError,
     ResourceExhaustedError,
 )
-from tailrace.core.failures import out_of_memory
-from tailrace.core.locks import new_lock
+from tailrace.core.kernel_errors import out_of_memory
+from tailrace.core.process import thread_limit
+from tailrace.core.process.locks import new_lock
+from tailrace.core.process.threads import POOL
 from tailrace.core.protos import cluster as messages
-from tailrace.core.threads import POOL
 
 _MOST_CONTEXTS = 1024
 
@@ -86,7 +87,7 @@ class Service:
         self.incarnations = [secrets.randbits(64) | 1 for _ in range(count)]
         self.shared: list[dict[Hashable, Any]] = [{} for _ in range(count)]  # Each CPU's named resources.
         self.rendezvous = Rendezvous()
-        self.sessions: dict[int, Session] = {}
+        self.sessions: dict[int, WorkerContext] = {}
         self._creating = new_lock()
         thread_limit.request_if_open(server_def.default_session_config.intra_op_parallelism_threads)
         CLOCK.add(self._tick)
@@ -125,7 +126,7 @@ class Service:
                 session.last_used = now
                 POOL.submit(self._drop, session.id)
 
-    def _session(self, context_id: int) -> Session:
+    def _session(self, context_id: int) -> WorkerContext:
         if (session := self.sessions.get(context_id)) is None:
             raise missing_context()
         session.last_used = time.monotonic()
@@ -170,7 +171,7 @@ class Service:
                     fix="close some, or set the server def with clear_existing_contexts",
                 )
             self.memory.admit(16 * request.ByteSize())
-            session = self.sessions[request.context_id] = Session(self, request)
+            session = self.sessions[request.context_id] = WorkerContext(self, request)
         return messages.CreateContextResponse(device_attributes=self._devices(session.name))
 
     def _update_context(self, request: Any) -> Any:
@@ -190,7 +191,7 @@ class Service:
 
     def _enqueue(self, request: Any, inline: bool = False) -> Any:
         response = messages.EnqueueResponse()
-        self._within(request.context_id, Session.handle_all, request, response, inline)
+        self._within(request.context_id, WorkerContext.handle_all, request, response, inline)
         return response
 
     def _exchanged(self, data: bytes) -> bytes:
@@ -220,7 +221,7 @@ class Service:
 
     def _run_component(self, request: Any) -> Any:
         response = messages.QueueResponse()
-        self._within(request.context_id, Session.run_component, request, response)
+        self._within(request.context_id, WorkerContext.run_component, request, response)
         return response
 
     def _recv_tensor(self, request: Any) -> Any:
@@ -237,7 +238,7 @@ class Service:
         return response
 
     def _put(self, pieces: Iterator[bytes], rpc: Any) -> bytes:
-        def put(session: Session) -> None:
+        def put(session: WorkerContext) -> None:
             tensor, handle = wire.assemble(transfer, pieces, self.memory.admit), transfer.handle
             session.keep(handle.op_id, handle.output_num, tensor, handle.device)
 

@@ -17,7 +17,7 @@ from tailrace.cluster.rpc import CLOCK, EAGER, NATIVE, Peer
 from tailrace.core import protos
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InternalError, InvalidArgumentError
-from tailrace.core.locks import new_lock
+from tailrace.core.process.locks import new_lock
 from tailrace.core.protos.cluster import CloseContextRequest, EnqueueRequest, EnqueueResponse, Transfer
 from tailrace.core.tensor import Tensor
 from tailrace.graph.nodes import Function

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 import tailrace
-from tailrace.api.graph_scopes import runnable
+from tailrace.api.control.graph_scopes import runnable
 from tailrace.core.errors import UnimplementedError
 from tailrace.core.naming import named
 

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as _np
 
 import tailrace as _tr
-from tailrace.api import graph_scopes as _scopes
+from tailrace.api.control import graph_scopes as _scopes
 from tailrace.api.functions.wrapped_function import wrap_function
+from tailrace.api.state.variable import Variable as _Variable
 from tailrace.api.v1.default_graph import (
     disable_eager_execution,
     enable_eager_execution,
@@ -24,7 +25,6 @@ from tailrace.api.v1.session import InteractiveSession, Session
 from tailrace.api.v1.session_values import RaggedTensorValue as _RaggedTensorValue
 from tailrace.api.v1.session_values import SparseTensorValue
 from tailrace.api.v1.session_values import value_of as _value_of
-from tailrace.api.variable import Variable as _Variable
 from tailrace.compat import fallback as _fallback
 from tailrace.core.dispatch import convert_to_tensor as _convert
 from tailrace.core.dispatch import raw as _raw

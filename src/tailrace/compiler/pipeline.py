@@ -26,7 +26,7 @@ from tailrace.compiler.relayout import transpose_small_operands
 from tailrace.compiler.schedule import schedule
 from tailrace.compiler.specialize import specialize
 from tailrace.core import dtypes
-from tailrace.core.locks import new_lock
+from tailrace.core.process.locks import new_lock
 from tailrace.graph.nodes import Function
 
 # Expressions are interned in tables that all compilations share.

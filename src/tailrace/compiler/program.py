@@ -12,7 +12,7 @@ from enum import IntEnum
 from typing import Any
 
 from tailrace.core.dtypes import Array
-from tailrace.core.memory import ALIGNMENT
+from tailrace.core.process.memory import ALIGNMENT
 from tailrace.core.sizes import Assignment, ceil_div, is_symbolic
 from tailrace.core.static import Static
 

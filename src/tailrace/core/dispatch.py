@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from tailrace.core import dtypes, registry
-from tailrace.core.bound import BoundOp
+from tailrace.core.bound_op import BoundOp
 from tailrace.core.dtypes import DType
-from tailrace.core.eager import failure, quiet
+from tailrace.core.eager_execution import failure, quiet
 from tailrace.core.errors import InvalidArgumentError, OpError, listing
 from tailrace.core.nest import Composite
 from tailrace.core.opdef import Argument, Attrs, OpDef, as_array

@@ -10,7 +10,7 @@ op was missing, so that nothing in a model chooses what is imported.
 from contextvars import Context
 from importlib import metadata
 
-from tailrace.core.locks import ThreadFlag, new_lock
+from tailrace.core.process.locks import ThreadFlag, new_lock
 
 GROUP = "tailrace.ops"
 

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from tailrace.core.errors import AlreadyExistsError, NotFoundError
-from tailrace.core.locks import new_lock
 from tailrace.core.opdef import OpDef
-from tailrace.core.signals import uninterrupted
+from tailrace.core.process.locks import new_lock
+from tailrace.core.process.signals import uninterrupted
 
 _Class = TypeVar("_Class", bound=type)
 _Holder = TypeVar("_Holder")

@@ -11,9 +11,9 @@ import numpy as np
 from tailrace.core import dtypes, undo
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import FailedPreconditionError, UnimplementedError
-from tailrace.core.file_policy import FilePolicy
-from tailrace.core.locks import new_lock
-from tailrace.core.memory import is_unshared
+from tailrace.core.paths.file_policy import FilePolicy
+from tailrace.core.process.locks import new_lock
+from tailrace.core.process.memory import is_unshared
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 
@@ -144,7 +144,7 @@ def update_together(states: Sequence[VariableState], values: Sequence[Array]) ->
         state.update(value)
 
 
-class Context:
+class KernelContext:
     """What a kernel may use besides its inputs. Each loaded model has its own."""
 
     def __init__(self) -> None:

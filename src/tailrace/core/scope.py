@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from tailrace.core.blocks import block, setting
-from tailrace.core.bound import BoundOp
-from tailrace.core.eager import run_eagerly
+from tailrace.core.bound_op import BoundOp
+from tailrace.core.eager_execution import run_eagerly
+from tailrace.core.process.with_blocks import block, setting
 from tailrace.core.tensor import Tensor
 
 _Result = TypeVar("_Result")

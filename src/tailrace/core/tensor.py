@@ -12,7 +12,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.convert import to_array
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.memory import is_unshared
+from tailrace.core.process.memory import is_unshared
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.static import Static
 
@@ -220,7 +220,7 @@ class Tensor(Operand):
         return True
 
     def __dlpack__(self, **options: Any) -> Any:
-        from tailrace.core.dlpack import export
+        from tailrace.core.interop.dlpack import export
 
         return export(self, options)
 
@@ -257,7 +257,7 @@ def shown(array: Array) -> str:
     return on_own_lines(repr(array if array.ndim else array.item()))
 
 
-class Handle(Tensor):
+class VariableHandle(Tensor):
     """A variable's own handle. Tapes tell from it which variable an op uses."""
 
     __slots__ = ("device", "owner", "trainable", "variable")

@@ -11,8 +11,8 @@ from functools import wraps
 from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 from tailrace.core.errors import CancelledError, OpError
-from tailrace.core.locks import after_fork_in_child
-from tailrace.core.signals import uninterrupted
+from tailrace.core.process.locks import after_fork_in_child
+from tailrace.core.process.signals import uninterrupted
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Patch: TypeAlias = Callable[[Any], object]  # It writes some earlier entries into an array or a dict.

@@ -15,8 +15,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import BinaryIO, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
-from tailrace.core import errors, urls
-from tailrace.core.urls import Url
+from tailrace.core import errors
+from tailrace.core.paths import urls
+from tailrace.core.paths.urls import Url
 
 PathLike: TypeAlias = str | os.PathLike[str]
 AnyPath: TypeAlias = Path | Url

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from tailrace.core import errors
-from tailrace.core.locks import after_fork_in_child
+from tailrace.core.process.locks import after_fork_in_child
 from tailrace.formats.files import discard, discard_folder, failing_to, is_folder, sync_folder, walk
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # macOS's RENAME_SWAP is 2 as well.

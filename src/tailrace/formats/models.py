@@ -23,7 +23,7 @@ from tailrace.core.errors import (
     UnimplementedError,
     listing,
 )
-from tailrace.core.urls import Url
+from tailrace.core.paths.urls import Url
 from tailrace.formats import files, foreign
 from tailrace.formats.checkpoint import is_checkpoint, locate
 from tailrace.formats.files import AnyPath

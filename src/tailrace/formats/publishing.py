@@ -31,7 +31,7 @@ from tailrace.core.errors import (
     PermissionDeniedError,
     ResourceExhaustedError,
 )
-from tailrace.core.urls import Url
+from tailrace.core.paths.urls import Url
 from tailrace.formats import files, folders, turns
 from tailrace.formats.checkpoint.locate import SAVED_MODEL_PREFIX
 from tailrace.formats.checkpoint.writer import Saved, merge_checkpoints, write_checkpoint

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tailrace.core import errors
-from tailrace.core.blocks import block, setting
 from tailrace.core.errors import NotFoundError, OpError, PermissionDeniedError, UnimplementedError
-from tailrace.core.urls import Url
+from tailrace.core.paths.urls import Url
+from tailrace.core.process.with_blocks import block, setting
 from tailrace.formats import turns
 from tailrace.formats.files import AnyPath, File, Revision, Span
 from tailrace.storage import Stat, filesystem_for, transfers

@@ -23,7 +23,7 @@ from functools import cache
 from pathlib import Path
 
 from tailrace.core.errors import AbortedError, OpError
-from tailrace.core.threads import POOL
+from tailrace.core.process.threads import POOL
 from tailrace.formats import files
 from tailrace.formats.files import AnyPath
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import OpError
-from tailrace.core.failures import explain
+from tailrace.core.kernel_errors import explain
 from tailrace.core.opdef import as_array, picker
-from tailrace.core.resources import Context
+from tailrace.core.resources import KernelContext
 from tailrace.core.undo import all_or_nothing
 from tailrace.graph.nodes import Function, Node, Output
 
@@ -21,7 +21,7 @@ Callee = Callable[..., Sequence[Array]]
 
 class Interpreter:
     def __init__(
-        self, function: Function, context: Context, callees: Mapping[Node, Callee] | None = None
+        self, function: Function, context: KernelContext, callees: Mapping[Node, Callee] | None = None
     ) -> None:
         """Nodes in `callees` are run by those, and report their own errors."""
         self._callees = callees or {}
@@ -44,7 +44,7 @@ class Interpreter:
             self._steps.append((node, self._kernel(node, context), inputs, first, is_single, finished))
         self._results = picker([slots[x] for x in function.results])
 
-    def _kernel(self, node: Node, context: Context) -> Callable[..., Any]:
+    def _kernel(self, node: Node, context: KernelContext) -> Callable[..., Any]:
         try:
             return self._callees.get(node) or node.op.instantiate(node.attrs, context)
         except OpError as error:

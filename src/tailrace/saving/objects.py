@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 from tailrace.api.functions.concrete_function import ConcreteFunction
 from tailrace.api.functions.function import Function
-from tailrace.api.trackable import StoredState, Trackable
-from tailrace.api.variable import Variable
+from tailrace.api.state.trackable import StoredState, Trackable
+from tailrace.api.state.variable import Variable
 from tailrace.core import dtypes, protos
 from tailrace.core.errors import InvalidArgumentError, OpError
 from tailrace.core.opdef import as_array

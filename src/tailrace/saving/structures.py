@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.api.composite import CompositeSpec, RaggedTensorSpec, SparseTensorSpec, as_parts, spec_of
-from tailrace.api.tensor_spec import TensorSpec
+from tailrace.api.values.composite import CompositeSpec, RaggedTensorSpec, SparseTensorSpec, as_parts, spec_of
+from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes, nest, protos
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError

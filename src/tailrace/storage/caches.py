@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeAlias, TypeVar
 
 from tailrace.core.errors import InternalError, OutOfRangeError
-from tailrace.core.locks import new_lock
+from tailrace.core.process.locks import new_lock
 
 _Value = TypeVar("_Value")
 Clock: TypeAlias = Callable[[], float]

@@ -4,14 +4,14 @@ import weakref
 from typing import Any, Self
 
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OutOfRangeError
-from tailrace.storage.plugin import Table
+from tailrace.storage.plugin import CheckedTable
 
 
 class EndOfFile(OutOfRangeError):
     data = b""  # What was obtained before it.
 
 
-def _release(table: Table, file: object, path: str) -> None:
+def _release(table: CheckedTable, file: object, path: str) -> None:
     try:
         if "close" in table:
             table.call(file, "close", path)
@@ -20,7 +20,7 @@ def _release(table: Table, file: object, path: str) -> None:
 
 
 class _Handle:
-    def __init__(self, table: Table, file: object, path: str) -> None:
+    def __init__(self, table: CheckedTable, file: object, path: str) -> None:
         self._table, self._file, self._path = table, file, path
         self._release = weakref.finalize(self, _release, table, file, path)
 

@@ -11,7 +11,7 @@ from functools import partial
 from typing import BinaryIO, Self
 
 from tailrace.core.errors import InvalidArgumentError, OpError
-from tailrace.core.locks import new_lock
+from tailrace.core.process.locks import new_lock
 from tailrace.storage.plugin import (
     FileSystem,
     Reader,

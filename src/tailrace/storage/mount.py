@@ -10,12 +10,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from tailrace.core import errors, urls
+from tailrace.core import errors
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, OpError
+from tailrace.core.paths import urls
 from tailrace.storage import patterns
 from tailrace.storage.handles import ReadHandle, RegionHandle, WriteHandle
 from tailrace.storage.local import LocalWriter, Spool
-from tailrace.storage.plugin import Scheme, Stat, Table, changed, tables_of, translating, with_undeleted
+from tailrace.storage.plugin import (
+    CheckedTable,
+    Scheme,
+    Stat,
+    changed,
+    tables_of,
+    translating,
+    with_undeleted,
+)
 
 _COPY_BYTES = 1 << 25
 
@@ -102,7 +111,7 @@ class Mount:
         if "put_file" in self._table:
             with Spool() as spool:
                 with WriteHandle(
-                    Table("", "writer", LocalWriter), LocalWriter(spool.path, "wb"), path
+                    CheckedTable("", "writer", LocalWriter), LocalWriter(spool.path, "wb"), path
                 ) as writer:
                     yield writer
                 self.put_file(spool.path, path)

@@ -7,7 +7,7 @@ from typing import Protocol
 import google_crc32c
 
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.locks import new_lock
+from tailrace.core.process.locks import new_lock
 from tailrace.storage import transfers
 from tailrace.storage.local import Spool
 from tailrace.storage.plugin import Reader, Region, Stat, Writer

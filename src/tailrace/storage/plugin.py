@@ -92,7 +92,7 @@ class Scheme:
     region: type | None = None
 
 
-class Table:
+class CheckedTable:
     """A checked copy of a class's entries, which later edits to the class do not reach."""
 
     def __init__(self, scheme: str, kind: str, source: object) -> None:
@@ -127,14 +127,16 @@ class Table:
         return translating(name, place, lambda: entry(*arguments, **keywords))
 
 
-def tables_of(scheme: Scheme) -> dict[str, Table]:
+def tables_of(scheme: Scheme) -> dict[str, CheckedTable]:
     if scheme.filesystem is None or isinstance(scheme.filesystem, type):
         raise errors.FailedPreconditionError(
             f"the scheme {scheme.name!r} has no filesystem", fix="give an instance of a storage.FileSystem"
         )
     sources = {kind: getattr(scheme, kind) for kind in _ENTRIES}
     tables = {
-        kind: Table(scheme.name, kind, source) for kind, source in sources.items() if source is not None
+        kind: CheckedTable(scheme.name, kind, source)
+        for kind, source in sources.items()
+        if source is not None
     }
     for opener, kind in _OPENS.items():
         if opener in tables["filesystem"] and kind not in tables:

@@ -3,8 +3,10 @@
 import os
 from typing import Any
 
-from tailrace.core import errors, extras, urls
-from tailrace.core.locks import new_lock
+from tailrace.core import errors
+from tailrace.core.paths import urls
+from tailrace.core.process import extras
+from tailrace.core.process.locks import new_lock
 from tailrace.storage import local
 from tailrace.storage.mount import Mount
 from tailrace.storage.plugin import Scheme

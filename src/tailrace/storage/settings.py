@@ -11,7 +11,7 @@ _EVERY_STORE = ("timeout", "retries")
 
 
 @dataclass(frozen=True)
-class Settings:
+class StoreSettings:
     timeout: float = 10.0  # Seconds of silence after which a request has stalled.
     retries: int = 5
     read_cache_block_size_mb: int = 64
@@ -22,10 +22,10 @@ class Settings:
     append_mode: str = ""
 
 
-NAMES = tuple(field.name for field in fields(Settings))
+NAMES = tuple(field.name for field in fields(StoreSettings))
 
 
-def settings_from(given: dict[str, Any], environment_prefix: str, defaults: dict[str, Any]) -> Settings:
+def settings_from(given: dict[str, Any], environment_prefix: str, defaults: dict[str, Any]) -> StoreSettings:
     """What is not given comes from the environment, as in GCS_STAT_CACHE_MAX_AGE, or has its default."""
     values = dict(defaults)
     for name in NAMES:
@@ -35,11 +35,11 @@ def settings_from(given: dict[str, Any], environment_prefix: str, defaults: dict
             values[name] = _checked(name, given[name], name)
         elif prefix and os.environ.get(variable):
             values[name] = _checked(name, os.environ[variable], variable)
-    return Settings(**values)
+    return StoreSettings(**values)
 
 
 def _checked(name: str, given: Any, source: str) -> Any:
-    kind = type(getattr(Settings, name))
+    kind = type(getattr(StoreSettings, name))
     text = given.decode(errors="replace") if isinstance(given, bytes) else str(given)
     if kind is str:
         if text not in ("", "compose"):

@@ -15,7 +15,7 @@ from typing import Any, Self, TypeAlias, TypeVar
 import google_crc32c
 
 from tailrace.core.errors import CancelledError, DataLossError, redact
-from tailrace.core.threads import POOL, fulfil
+from tailrace.core.process.threads import POOL, fulfil
 from tailrace.storage.caches import Fetch
 from tailrace.storage.plugin import Stat
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.api.ragged_tensor import RaggedTensor
+from tailrace.api.values.ragged_tensor import RaggedTensor
 from tailrace.api.wrapping import (
     as_index,
     as_shape,

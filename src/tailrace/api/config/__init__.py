@@ -16,7 +16,7 @@ from tailrace.api.config.devices import (
     set_soft_device_placement,
     set_visible_devices,
 )
-from tailrace.api.devices import LogicalDevice
+from tailrace.api.control.device_scopes import LogicalDevice
 from tailrace.api.functions.function import Function
 
 __all__ = [

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tailrace.api.devices import LogicalDevice
+from tailrace.api.control.device_scopes import LogicalDevice
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
 from tailrace.runtime.devices.context import DEFAULT_CONTEXT
 from tailrace.runtime.devices.dispatcher import active

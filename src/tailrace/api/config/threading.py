@@ -2,8 +2,8 @@
 
 import operator
 
-from tailrace.core import thread_limit
 from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.process import thread_limit
 
 _inter_op_threads = 0
 

@@ -1,5 +1,5 @@
 """`tr.experimental.dlpack`."""
 
-from tailrace.core.dlpack import from_dlpack, to_dlpack
+from tailrace.core.interop.dlpack import from_dlpack, to_dlpack
 
 __all__ = ["from_dlpack", "to_dlpack"]

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.api.composite import CompositeSpec, as_parts, spec_of
-from tailrace.api.tensor_spec import TensorSpec
+from tailrace.api.values.composite import CompositeSpec, as_parts, spec_of
+from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor
 from tailrace.core.errors import InvalidArgumentError, OpError

@@ -5,13 +5,13 @@ from functools import cached_property
 from inspect import Parameter, Signature
 from typing import Any
 
-from tailrace.api.composite import spec_of
 from tailrace.api.functions.arguments import Pattern, conform
-from tailrace.api.tensor_spec import TensorSpec
-from tailrace.api.variable import Variable
+from tailrace.api.state.variable import Variable
+from tailrace.api.values.composite import spec_of
+from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import nest
 from tailrace.core.errors import OpError
-from tailrace.core.tensor import Handle, Tensor
+from tailrace.core.tensor import Tensor, VariableHandle
 from tailrace.graph.build.tracing import Closure
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -31,7 +31,7 @@ def variables_behind(tensors: Iterable[Tensor]) -> list[Variable]:
         if (variable := x.variable()) is not None
         else Variable.of_state(x._array.item(), x.trainable)
         for x in tensors
-        if isinstance(x, Handle)
+        if isinstance(x, VariableHandle)
     ]
 
 

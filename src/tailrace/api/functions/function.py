@@ -8,12 +8,12 @@ from contextvars import copy_context
 from types import MethodType
 from typing import Any, Self
 
-from tailrace.api.composite import Spec
 from tailrace.api.functions.arguments import Pattern, conform, pattern_of
 from tailrace.api.functions.concrete_function import ConcreteFunction, split_arguments
+from tailrace.api.values.composite import Spec
 from tailrace.core import nest
 from tailrace.core.errors import InvalidArgumentError, OpError, listing
-from tailrace.core.locks import new_lock
+from tailrace.core.process.locks import new_lock
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.symbolic import SymbolicTensor

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tailrace.api.functions.concrete_function import variables_behind
-from tailrace.api.tensor_spec import TensorSpec
-from tailrace.api.variable import Variable
+from tailrace.api.state.variable import Variable
+from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import nest, shapes
 from tailrace.core.dispatch import convert_to_tensor
 from tailrace.core.errors import InvalidArgumentError, OpError, listing

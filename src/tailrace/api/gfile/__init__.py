@@ -7,13 +7,13 @@ from contextlib import suppress
 from typing import Any
 
 from tailrace.api.gfile.stream import AnyPath, GFile, as_text
-from tailrace.core import urls
 from tailrace.core.errors import (
     AlreadyExistsError,
     FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
 )
+from tailrace.core.paths import urls
 from tailrace.storage import Stat, filesystem_for, schemes
 from tailrace.storage.mount import child
 

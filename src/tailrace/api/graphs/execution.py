@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from tailrace.api.graphs.functions import FunctionDefinition
 from tailrace.core import dtypes
-from tailrace.core.blocks import block
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from tailrace.core.process.with_blocks import block
 from tailrace.core.scope import PLAIN, current, entered, intercept
 from tailrace.core.shapes import TensorShape
 from tailrace.core.static import Static

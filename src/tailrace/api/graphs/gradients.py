@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tailrace.api.gradients import gradients
+from tailrace.api.differentiation.gradients import gradients
 from tailrace.api.graphs.queries import endpoint
 from tailrace.autodiff.backprop import dense
 from tailrace.core.errors import InvalidArgumentError, listing

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tailrace.api.control_flow import switch_case
+from tailrace.api.control.flow import switch_case
 from tailrace.api.debugging import assert_non_negative, assert_positive
 from tailrace.api.random.stateful import uniform
 from tailrace.api.random.stateless import stateless_uniform

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tailrace.api.composite import SparseTensor
-from tailrace.api.ragged_tensor import RaggedTensor
+from tailrace.api.values.composite import SparseTensor
+from tailrace.api.values.ragged_tensor import RaggedTensor
 from tailrace.api.wrapping import as_index, invalid, named_outputs, refuse
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw

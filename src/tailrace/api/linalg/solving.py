@@ -7,7 +7,7 @@ import numpy as np
 
 from tailrace.api.arrays.creation import eye
 from tailrace.api.arrays.selection import gather
-from tailrace.api.control_flow import while_loop
+from tailrace.api.control.flow import while_loop
 from tailrace.api.linalg.matrices import band_part, diag_part
 from tailrace.api.linalg.products import matmul
 from tailrace.api.math.elementwise import real

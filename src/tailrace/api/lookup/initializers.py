@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from tailrace.api.asset import Asset
-from tailrace.api.trackable import Trackable
+from tailrace.api.state.asset import Asset
+from tailrace.api.state.trackable import Trackable
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import DType

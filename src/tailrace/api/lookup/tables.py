@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.api.composite import RaggedTensor, SparseTensor
 from tailrace.api.lookup.initializers import TableInitializer
-from tailrace.api.trackable import StoredState, Trackable
+from tailrace.api.state.trackable import StoredState, Trackable
+from tailrace.api.values.composite import RaggedTensor, SparseTensor
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import Array, DType

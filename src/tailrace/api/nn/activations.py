@@ -7,9 +7,9 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
-from tailrace.api.ragged_tensor import RaggedTensor
 from tailrace.api.random.seeds import seed_pair
 from tailrace.api.random.stateful import uniform
+from tailrace.api.values.ragged_tensor import RaggedTensor
 from tailrace.api.wrapping import as_tensor, elementwise, from_op, invalid, length_of, refuse
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tailrace.api.nn.windows import Layout
+from tailrace.api.nn.windows import AxisLayout
 from tailrace.api.wrapping import as_index, as_tensor, invalid, rank_of
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import converted, raw
@@ -11,13 +11,13 @@ from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 
 
-def _attrs(layout: Layout, strides: Any, padding: Any, dilations: Any) -> dict[str, Any]:
+def _attrs(layout: AxisLayout, strides: Any, padding: Any, dilations: Any) -> dict[str, Any]:
     steps, gaps = layout.per_axis(strides, "strides"), layout.per_axis(dilations, "dilations")
     return {"strides": steps, "dilations": gaps, **layout.padding(padding)}
 
 
 def _convolve(
-    layout: Layout, input: Any, filters: Any, strides: Any, padding: Any, dilations: Any, name: str | None
+    layout: AxisLayout, input: Any, filters: Any, strides: Any, padding: Any, dilations: Any, name: str | None
 ) -> Tensor:
     input, filters = operators.operands(input, filters)
     op, attrs = raw.Conv3D if layout.spatial == 3 else raw.Conv2D, _attrs(layout, strides, padding, dilations)
@@ -34,7 +34,7 @@ def conv1d(
     name: str | None = None,
 ) -> Tensor:
     """Filters are [width, in, out]."""
-    return _convolve(Layout.of(1, data_format), input, filters, stride, padding, dilations, name)
+    return _convolve(AxisLayout.of(1, data_format), input, filters, stride, padding, dilations, name)
 
 
 def _convolution(spatial: int, usual_format: str) -> Callable[..., Tensor]:
@@ -48,7 +48,9 @@ def _convolution(spatial: int, usual_format: str) -> Callable[..., Tensor]:
         name: str | None = None,
     ) -> Tensor:
         """Filters are [*window, in, out]. With fewer `in` than the input has channels, it is grouped."""
-        return _convolve(Layout.of(spatial, data_format), input, filters, strides, padding, dilations, name)
+        return _convolve(
+            AxisLayout.of(spatial, data_format), input, filters, strides, padding, dilations, name
+        )
 
     return convolve
 
@@ -67,7 +69,7 @@ def convolution(
 ) -> Tensor:
     """Over as many axes as the filters have."""
     input, filters = operators.operands(input, filters)
-    layout = Layout.of((filters.ndim or rank_of(input, "convolution")) - 2, data_format)
+    layout = AxisLayout.of((filters.ndim or rank_of(input, "convolution")) - 2, data_format)
     return _convolve(layout, input, filters, strides, padding, dilations, name)
 
 
@@ -89,7 +91,7 @@ def _transposed(spatial: int | None, usual_format: str | None) -> Callable[..., 
         """The gradient of a convolution for its input. Filters are [*window, out, in]."""
         input, filters = operators.operands(input, filters)
         sizes = converted(as_index(output_shape), dtypes.int32)
-        layout = Layout.of(spatial or len(sizes) - 2, data_format)
+        layout = AxisLayout.of(spatial or len(sizes) - 2, data_format)
         if not sizes.shape.is_compatible_with([layout.spatial + 2]):
             raise invalid(f"output_shape must have {layout.spatial + 2} entries, but has shape {sizes.shape}")
         if layout.channels_first or layout.spatial == 1:
@@ -122,7 +124,7 @@ def depthwise_conv2d(
     name: str | None = None,
 ) -> Tensor:
     """The filter is [height, width, in, multiplier]."""
-    layout = Layout.of(2, data_format)
+    layout = AxisLayout.of(2, data_format)
     attrs = _attrs(layout, strides, padding, dilations)
     return layout.apply(lambda x: raw.DepthwiseConv2dNative(x, filter, **attrs, name=name), as_tensor(input))
 
@@ -151,7 +153,7 @@ def dilation2d(
     name: str | None = None,
 ) -> Tensor:
     """The greatest sum of an element and its filter entry in each window."""
-    layout = Layout.of(2, data_format)
+    layout = AxisLayout.of(2, data_format)
     attrs = {"strides": layout.per_axis(strides, "strides"), "rates": layout.per_axis(dilations, "dilations")}
     return layout.apply(
         lambda x: raw.Dilation2D(x, filters, **attrs, padding=padding, name=name), as_tensor(input)

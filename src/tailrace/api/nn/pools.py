@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.api.arrays.shaping import required_space_to_batch_paddings
-from tailrace.api.nn.windows import Layout
+from tailrace.api.nn.windows import AxisLayout
 from tailrace.api.wrapping import as_tensor, check_choice, invalid, named_outputs, rank_of
 from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
@@ -23,7 +23,7 @@ def _pool(kind: str, spatial: int | None, usual_format: str | None) -> Callable[
     ) -> Tensor:
         """`ksize` and `strides` are one number, one for each spatial axis, or one for each axis."""
         x = as_tensor(input)
-        layout = Layout.of(
+        layout = AxisLayout.of(
             spatial or (len(data_format) if data_format else rank_of(x, "a pool")) - 2, data_format
         )
         op = getattr(raw, f"{kind}Pool3D" if layout.spatial == 3 else f"{kind}Pool")
@@ -50,7 +50,7 @@ def pool(
 ) -> Tensor:
     """Either kind of pool, over as many axes as the window has, and perhaps with gaps in it."""
     check_choice("pooling_type", pooling_type, ("MAX", "AVG"))
-    layout = Layout.of(len(window_shape), data_format)
+    layout = AxisLayout.of(len(window_shape), data_format)
     window, steps, gaps = (
         layout.per_axis(value, what)
         for value, what in ((window_shape, "window_shape"), (strides, "strides"), (dilations, "dilations"))
@@ -82,7 +82,7 @@ def max_pool_with_argmax(
 ) -> Any:
     """(output, argmax), where argmax has the flat positions of the greatest values."""
     check_choice("data_format", data_format, ("NHWC",))
-    layout = Layout.of(2, data_format)
+    layout = AxisLayout.of(2, data_format)
     attrs = {"ksize": layout.per_axis(ksize, "ksize"), "strides": layout.per_axis(strides, "strides")}
     more = {"padding": padding, "Targmax": output_dtype, "include_batch_in_index": include_batch_in_index}
     return named_outputs("MaxPoolWithArgmax", [input], name, **attrs, **more)

@@ -14,14 +14,14 @@ _SPATIAL_LETTERS = {1: "W", 2: "HW", 3: "DHW"}
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class AxisLayout:
     """Where the axes are. Ops always get channels last, and a window over one axis as one over two."""
 
     spatial: int
     channels_first: bool
 
     @classmethod
-    def of(cls, spatial: int, data_format: str | None) -> "Layout":
+    def of(cls, spatial: int, data_format: str | None) -> "AxisLayout":
         if spatial not in _SPATIAL_LETTERS:
             raise invalid(f"the input must have 1 to 3 spatial axes, but has {spatial}")
         letters = _SPATIAL_LETTERS[spatial]

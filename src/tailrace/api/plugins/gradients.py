@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from tailrace.autodiff.backprop import Gradients, declared_backward, dense, resolved
 from tailrace.core import dtypes, nest, registry, shapes
-from tailrace.core.bound import BoundOp, is_differentiable
+from tailrace.core.bound_op import BoundOp, is_differentiable
 from tailrace.core.dispatch import convert_to_tensor
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError
 from tailrace.core.tensor import Tensor

@@ -25,8 +25,8 @@ from tailrace.core.errors import (
     NotFoundError,
 )
 from tailrace.core.expr import Expr
-from tailrace.core.locks import new_lock
 from tailrace.core.opdef import LABEL, Attrs, Effect, Kernel, OpDef
+from tailrace.core.process.locks import new_lock
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.static import Static
 

@@ -15,7 +15,7 @@ import numpy as np
 from tailrace.core import dtypes, errors
 from tailrace.core.convert import to_array
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.eager import quiet
+from tailrace.core.eager_execution import quiet
 from tailrace.core.errors import InvalidArgumentError, OpError
 from tailrace.core.opdef import as_array
 from tailrace.core.tensor import Operand

@@ -17,7 +17,7 @@ from tailrace.api.ragged.partitions import (
     wide,
     with_levels,
 )
-from tailrace.api.ragged_tensor import RaggedTensor
+from tailrace.api.values.ragged_tensor import RaggedTensor
 from tailrace.api.wrapping import as_tensor, axis_of, invalid, static_value
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw

@@ -13,8 +13,8 @@ from tailrace.api.ragged.partitions import (
     wide,
     with_levels,
 )
-from tailrace.api.ragged_tensor import RaggedTensor
-from tailrace.api.sparse_tensor import SparseTensor
+from tailrace.api.values.ragged_tensor import RaggedTensor
+from tailrace.api.values.sparse_tensor import SparseTensor
 from tailrace.api.wrapping import as_tensor, invalid
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tailrace.api.arrays.creation import range_bounds
-from tailrace.api.ragged_tensor import RaggedTensor
+from tailrace.api.values.ragged_tensor import RaggedTensor
 from tailrace.api.wrapping import as_index, invalid
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tailrace.api.debugging import assert_equal, assert_non_negative
-from tailrace.api.ragged_tensor import RaggedTensor
+from tailrace.api.values.ragged_tensor import RaggedTensor
 from tailrace.api.wrapping import as_tensor, invalid, length_of, rank_of, static_value
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw

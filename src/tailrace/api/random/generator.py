@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from tailrace.api.module import Module
 from tailrace.api.random.stateful import scaled
 from tailrace.api.random.stateless import Algorithm, Key, algorithm_number, keyed_uniform
-from tailrace.api.variable import Variable
+from tailrace.api.state.module import Module
+from tailrace.api.state.variable import Variable
 from tailrace.api.wrapping import as_shape, as_tensor, invalid
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw

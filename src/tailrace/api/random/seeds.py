@@ -5,7 +5,7 @@ import random
 import weakref
 from typing import Any
 
-from tailrace.core import eager
+from tailrace.core import eager_execution
 from tailrace.core.dispatch import raw
 from tailrace.core.scope import current, wait_for_queue
 from tailrace.core.tensor import Tensor
@@ -64,5 +64,5 @@ def draw(op_name: str, *inputs: Any, seed: int | None, **attrs: Any) -> Tensor:
     first, second = seed_pair(seed)
     result = getattr(raw, op_name)(*inputs, seed=first, seed2=second, **attrs)
     if seed is None and (first or second) and current().graph is None:
-        forget_streams(eager.default_context, first, second)  # No later call has these seeds.
+        forget_streams(eager_execution.default_context, first, second)  # No later call has these seeds.
     return result

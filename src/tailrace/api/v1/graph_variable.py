@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tailrace.api.graph_scopes import control_dependencies, last_operation
-from tailrace.api.variable import Variable
+from tailrace.api.control.graph_scopes import control_dependencies, last_operation
+from tailrace.api.state.variable import Variable
 from tailrace.autodiff.tape import Tape
 from tailrace.core.dispatch import raw
 from tailrace.core.resources import VariableState

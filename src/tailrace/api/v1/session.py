@@ -9,9 +9,9 @@ import numpy as np
 from tailrace.api.v1.default_graph import get_default_graph
 from tailrace.api.v1.session_values import fed_parts, value_of
 from tailrace.core import dtypes, nest, protos
-from tailrace.core.blocks import Block, block
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
+from tailrace.core.process.with_blocks import WithBlock, block
 from tailrace.core.scope import PLAIN, entered
 from tailrace.core.tensor import Operand
 from tailrace.graph.build.graph import Graph
@@ -62,7 +62,7 @@ def _next_value(results: Iterator[Array]) -> Any:
     return value if (value := next(results)).ndim else value[()]
 
 
-class Session(Block["Session"]):
+class Session(WithBlock["Session"]):
     """Runs parts of a graph, and holds the values of its variables. Inside `with`, both are the defaults."""
 
     def __init__(self, target: str = "", graph: Graph | None = None, config: Any = None) -> None:

@@ -6,7 +6,7 @@ from functools import reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from tailrace.api.composite import RaggedTensor, SparseTensor, spec_of
+from tailrace.api.values.composite import RaggedTensor, SparseTensor, spec_of
 from tailrace.core import nest
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError

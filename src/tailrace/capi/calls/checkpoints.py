@@ -8,52 +8,52 @@ from tailrace.core.errors import InvalidArgumentError
 from tailrace.formats.checkpoint import load_checkpoint
 
 
-class Reader:
+class OpenCheckpoint:
     def __init__(self, prefix: str) -> None:
         self.checkpoint = load_checkpoint(prefix)
         self.names = self.checkpoint.names()
 
 
-export_deleter("TF_DeleteCheckpointReader", Reader)
+export_deleter("TF_DeleteCheckpointReader", OpenCheckpoint)
 
 
 @exported
-def TF_NewCheckpointReader(prefix: str) -> Reader:
-    return Reader(prefix)
+def TF_NewCheckpointReader(prefix: str) -> OpenCheckpoint:
+    return OpenCheckpoint(prefix)
 
 
 @exported
-def TF_CheckpointReaderSize(reader: Reader) -> int:
+def TF_CheckpointReaderSize(reader: OpenCheckpoint) -> int:
     return len(reader.names)
 
 
 @exported
-def TF_CheckpointReaderGetVariable(reader: Reader, index: int) -> str:
+def TF_CheckpointReaderGetVariable(reader: OpenCheckpoint, index: int) -> str:
     return item_at(reader.names, index, "tensor")
 
 
 @exported
-def TF_CheckpointReaderHasTensor(reader: Reader, name: str) -> bool:
+def TF_CheckpointReaderHasTensor(reader: OpenCheckpoint, name: str) -> bool:
     return reader.checkpoint.has_tensor(name)
 
 
 @exported
-def TF_CheckpointReaderGetVariableDataType(reader: Reader, name: str) -> DType:
+def TF_CheckpointReaderGetVariableDataType(reader: OpenCheckpoint, name: str) -> DType:
     return reader.checkpoint.dtype(name)
 
 
 @exported
-def TF_CheckpointReaderGetVariableNumDims(reader: Reader, name: str) -> int:
+def TF_CheckpointReaderGetVariableNumDims(reader: OpenCheckpoint, name: str) -> int:
     return len(reader.checkpoint.shape(name))
 
 
 @exported
-def TF_CheckpointReaderGetVariableShape(reader: Reader, name: str, dims: Pointer, rank: int) -> None:
+def TF_CheckpointReaderGetVariableShape(reader: OpenCheckpoint, name: str, dims: Pointer, rank: int) -> None:
     if len(shape := reader.checkpoint.shape(name)) != rank:
         raise InvalidArgumentError(f"tensor {name!r} has rank {len(shape)}, not {rank}")
     write(dims, shape)
 
 
 @exported
-def TF_CheckpointReaderGetTensor(reader: Reader, name: str) -> Pointer:
+def TF_CheckpointReaderGetTensor(reader: OpenCheckpoint, name: str) -> Pointer:
     return new_tensor(reader.checkpoint.read(name), reader.checkpoint.dtype(name), is_fresh=True)

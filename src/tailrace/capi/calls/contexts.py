@@ -18,7 +18,8 @@ from tailrace.capi.boundary import (
 )
 from tailrace.capi.calls.settings import DeviceList, parse_config
 from tailrace.capi.values import bytes_at, fill, item_at
-from tailrace.core import protos, thread_limit
+from tailrace.core import protos
+from tailrace.core.process import thread_limit
 from tailrace.core.scope import Scope
 from tailrace.runtime.devices.cancellation import CancellationManager
 from tailrace.runtime.devices.context import Context
@@ -27,7 +28,7 @@ from tailrace.runtime.devices.dispatcher import POLICIES, Dispatcher
 from tailrace.runtime.devices.op_queue import Executor
 
 
-class Options(Unfinished):
+class ContextOptions(Unfinished):
     def __init__(self) -> None:
         self.config, self.is_async, self.policy = protos.ConfigProto(), False, "silent"
 
@@ -45,7 +46,7 @@ class _ThreadChoices(threading.local):
 class HeldContext(Context):
     """In C a thread makes its choices for each context apart, and not for a block."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: ContextOptions) -> None:
         if options.error:
             raise options.error
         super().__init__(
@@ -70,34 +71,34 @@ class HeldContext(Context):
         return Scope(base, dispatcher.literal, device=device)
 
 
-export_deleter("TFE_DeleteContextOptions", Options)
+export_deleter("TFE_DeleteContextOptions", ContextOptions)
 export_deleter("TFE_DeleteExecutor", Executor)
 export_deleter("TFE_DeleteCancellationManager", CancellationManager)
 
 
 @exported
-def TFE_NewContextOptions() -> Options:
-    return Options()
+def TFE_NewContextOptions() -> ContextOptions:
+    return ContextOptions()
 
 
 @exported
-def TFE_ContextOptionsSetConfig(options: Options, proto: Pointer, length: int) -> None:
+def TFE_ContextOptionsSetConfig(options: ContextOptions, proto: Pointer, length: int) -> None:
     options.config = parse_config(proto, length)
 
 
 @exported
-def TFE_ContextOptionsSetAsync(options: Options, enable: bool) -> None:
+def TFE_ContextOptionsSetAsync(options: ContextOptions, enable: bool) -> None:
     options.is_async = enable
 
 
 @exported
-def TFE_ContextOptionsSetDevicePlacementPolicy(options: Options, policy: int) -> None:
+def TFE_ContextOptionsSetDevicePlacementPolicy(options: ContextOptions, policy: int) -> None:
     options.policy = item_at(POLICIES, policy, "placement policy")
 
 
 @exported
-def TFE_NewContext(options: Options | None) -> Pointer:
-    return HeldContext(options or Options()).handle
+def TFE_NewContext(options: ContextOptions | None) -> Pointer:
+    return HeldContext(options or ContextOptions()).handle
 
 
 @exported

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from tailrace.capi.boundary import NULL, Pointer, Unfinished, drop, exported, is_live, lookup, new_handle
 from tailrace.capi.calls.contexts import HeldContext
-from tailrace.capi.calls.handles import Handle, value_of
+from tailrace.capi.calls.handles import KnownHandle, value_of
 from tailrace.capi.values import ATTR_KINDS, checked, fill, item_at, items, write
 from tailrace.core.scope import current, switch
 from tailrace.core.tensor import Tensor
@@ -34,7 +34,7 @@ class HeldOp(Op, Unfinished):
     def handle_of_input(self, index: int) -> Pointer:
         tensor = item_at(self._inputs, index, "input")
         if not is_live(self.input_handles[index]):
-            self.input_handles[index] = handle = new_handle(Handle(tensor))
+            self.input_handles[index] = handle = new_handle(KnownHandle(tensor))
             self.lent += (handle,)
         return self.input_handles[index]
 
@@ -169,5 +169,5 @@ def TFE_Execute(op: HeldOp, outputs: Pointer, count: Pointer) -> None:
         resource = results[0]._array.flat[0]
         op.context.step_resources[id(resource)] = resource
     for k, tensor in enumerate(results):
-        outputs[k] = new_handle(Handle(tensor))
+        outputs[k] = new_handle(KnownHandle(tensor))
     count[0] = len(results)

@@ -7,16 +7,17 @@ from tailrace.capi import tensors
 from tailrace.capi.boundary import NULL, Pointer, export_deleter, exported, ffi, lib, lookup, text
 from tailrace.capi.calls.contexts import HeldContext
 from tailrace.capi.values import allocated, bytes_at, checked, item_at, items
-from tailrace.core import dlpack, dtypes, shapes
+from tailrace.core import dtypes, shapes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.foreign_memory import lendable, wrap_memory
+from tailrace.core.interop import dlpack
+from tailrace.core.interop.foreign_memory import lendable, wrap_memory
 from tailrace.core.scope import entered
 from tailrace.core.tensor import Tensor
 from tailrace.runtime.eager.handles import TensorHandle
 
 
-class Handle(TensorHandle):
+class KnownHandle(TensorHandle):
     """For what is known to be a tensor."""
 
     __slots__ = ()
@@ -25,7 +26,7 @@ class Handle(TensorHandle):
         self._tensor = tensor
 
 
-class SharedHandle(Handle):
+class SharedHandle(KnownHandle):
     """Its memory is a TF_Tensor's, to which the client may yet write."""
 
     __slots__ = ()

@@ -8,7 +8,7 @@ from tailrace.graph.build.operation import Operation
 from tailrace.graph.proto.merging import ImportOptions, ImportResults, import_graph, split_name
 
 
-class Options(ImportOptions, Unfinished):
+class UnfinishedImportOptions(ImportOptions, Unfinished):
     pass
 
 
@@ -24,79 +24,87 @@ class Results:
         self.indexes = ffi.new("int[]", [index for _, index in unused])
 
 
-export_deleter("TF_DeleteImportGraphDefOptions", Options)
+export_deleter("TF_DeleteImportGraphDefOptions", UnfinishedImportOptions)
 export_deleter("TF_DeleteImportGraphDefResults", Results)
 
 
 @exported
-def TF_NewImportGraphDefOptions() -> Options:
-    return Options()
+def TF_NewImportGraphDefOptions() -> UnfinishedImportOptions:
+    return UnfinishedImportOptions()
 
 
 @exported
-def TF_ImportGraphDefOptionsSetPrefix(options: Options, prefix: str) -> None:
+def TF_ImportGraphDefOptionsSetPrefix(options: UnfinishedImportOptions, prefix: str) -> None:
     options.prefix = prefix
 
 
 @exported
-def TF_ImportGraphDefOptionsSetDefaultDevice(options: Options, device: str) -> None:
+def TF_ImportGraphDefOptionsSetDefaultDevice(options: UnfinishedImportOptions, device: str) -> None:
     options.default_device = device
 
 
 @exported
-def TF_ImportGraphDefOptionsSetUniquifyNames(options: Options, enable: bool) -> None:
+def TF_ImportGraphDefOptionsSetUniquifyNames(options: UnfinishedImportOptions, enable: bool) -> None:
     options.uniquify_names = enable
 
 
 @exported
-def TF_ImportGraphDefOptionsSetUniquifyPrefix(options: Options, enable: bool) -> None:
+def TF_ImportGraphDefOptionsSetUniquifyPrefix(options: UnfinishedImportOptions, enable: bool) -> None:
     options.uniquify_prefix = enable
 
 
 @exported
-def TF_ImportGraphDefOptionsSetValidateColocationConstraints(options: Options, enable: bool) -> None:
+def TF_ImportGraphDefOptionsSetValidateColocationConstraints(
+    options: UnfinishedImportOptions, enable: bool
+) -> None:
     options.validate_colocation = enable
 
 
 @exported
 def TF_ImportGraphDefOptionsAddInputMapping(
-    options: Options, name: str, index: int, tensor: Endpoint
+    options: UnfinishedImportOptions, name: str, index: int, tensor: Endpoint
 ) -> None:
     options.input_map[f"{name}:{index}"] = tensor_at(tensor)
 
 
 @exported
-def TF_ImportGraphDefOptionsRemapControlDependency(options: Options, name: str, operation: Operation) -> None:
+def TF_ImportGraphDefOptionsRemapControlDependency(
+    options: UnfinishedImportOptions, name: str, operation: Operation
+) -> None:
     options.control_map[name] = operation
 
 
 @exported
-def TF_ImportGraphDefOptionsAddControlDependency(options: Options, operation: Operation) -> None:
+def TF_ImportGraphDefOptionsAddControlDependency(
+    options: UnfinishedImportOptions, operation: Operation
+) -> None:
     options.control_dependencies.append(operation)
 
 
 @exported
-def TF_ImportGraphDefOptionsAddReturnOutput(options: Options, name: str, index: int) -> None:
+def TF_ImportGraphDefOptionsAddReturnOutput(options: UnfinishedImportOptions, name: str, index: int) -> None:
     options.return_tensors.append(f"{name}:{index}")
 
 
 @exported
-def TF_ImportGraphDefOptionsNumReturnOutputs(options: Options) -> int:
+def TF_ImportGraphDefOptionsNumReturnOutputs(options: UnfinishedImportOptions) -> int:
     return len(options.return_tensors)
 
 
 @exported
-def TF_ImportGraphDefOptionsAddReturnOperation(options: Options, name: str) -> None:
+def TF_ImportGraphDefOptionsAddReturnOperation(options: UnfinishedImportOptions, name: str) -> None:
     options.return_operations.append(name)
 
 
 @exported
-def TF_ImportGraphDefOptionsNumReturnOperations(options: Options) -> int:
+def TF_ImportGraphDefOptionsNumReturnOperations(options: UnfinishedImportOptions) -> int:
     return len(options.return_operations)
 
 
 @exported
-def TF_GraphImportGraphDefWithResults(held: HeldGraph, graph_def: bytes, options: Options | None) -> Results:
+def TF_GraphImportGraphDefWithResults(
+    held: HeldGraph, graph_def: bytes, options: UnfinishedImportOptions | None
+) -> Results:
     if options and options.error:
         raise options.error
     with held.lock:
@@ -105,13 +113,15 @@ def TF_GraphImportGraphDefWithResults(held: HeldGraph, graph_def: bytes, options
 
 
 @exported
-def TF_GraphImportGraphDef(held: HeldGraph, graph_def: bytes, options: Options | None) -> None:
+def TF_GraphImportGraphDef(
+    held: HeldGraph, graph_def: bytes, options: UnfinishedImportOptions | None
+) -> None:
     TF_GraphImportGraphDefWithResults(held, graph_def, options)
 
 
 @exported
 def TF_GraphImportGraphDefWithReturnOutputs(
-    held: HeldGraph, graph_def: bytes, options: Options, outputs: Pointer, count: int
+    held: HeldGraph, graph_def: bytes, options: UnfinishedImportOptions, outputs: Pointer, count: int
 ) -> None:
     if count != len(options.return_tensors):
         raise InvalidArgumentError(f"the options ask for {len(options.return_tensors)} outputs, not {count}")

@@ -21,7 +21,7 @@ from tailrace.capi.boundary import (
     text,
     with_status,
 )
-from tailrace.capi.calls.registry import Library, check_exists
+from tailrace.capi.calls.registry import PluginLibrary, check_exists
 from tailrace.capi.table import SONAME
 from tailrace.capi.values import contents, fill, items, new_buffer, write, write_strings
 from tailrace.core import protos
@@ -38,12 +38,12 @@ _loaded: set[int] = set()  # the addresses of their entry points
 
 
 @exported
-def TF_LoadPluggableDeviceLibrary(path: str) -> Library:
+def TF_LoadPluggableDeviceLibrary(path: str) -> PluginLibrary:
     address = _entry_point(path)
     if address not in _loaded:
         _register(ffi.cast("void(*)(TP_OptimizerRegistrationParams*, TF_Status*)", address))
         _loaded.add(address)
-    return Library()
+    return PluginLibrary()
 
 
 def _entry_point(path: str) -> int:

@@ -14,17 +14,17 @@ from tailrace.graph.proto.messages import encode_attr
 from tailrace.runtime.eager.op_builder import AttrBuilder
 
 
-class Library:
+class PluginLibrary:
     """A plugin that has been loaded. It stays so after its handle is deleted."""
 
 
-class Builder(AttrBuilder, Unfinished):
+class UnfinishedAttrs(AttrBuilder, Unfinished):
     pass
 
 
-export_deleter("TF_DeleteLibraryHandle", Library)
-export_deleter("TF_DeletePluggableDeviceLibraryHandle", Library)
-export_deleter("TF_DeleteAttrBuilder", Builder)
+export_deleter("TF_DeleteLibraryHandle", PluginLibrary)
+export_deleter("TF_DeletePluggableDeviceLibraryHandle", PluginLibrary)
+export_deleter("TF_DeleteAttrBuilder", UnfinishedAttrs)
 
 
 def check_exists(path: str) -> None:
@@ -33,7 +33,7 @@ def check_exists(path: str) -> None:
 
 
 @exported
-def TF_LoadLibrary(path: str) -> Library:
+def TF_LoadLibrary(path: str) -> PluginLibrary:
     load_op_library(path)
 
 
@@ -82,22 +82,22 @@ def TF_OpIsStateful(name: str) -> bool:
 
 
 @exported
-def TF_NewAttrBuilder(op_name: str) -> Builder:
-    return Builder(op_name)
+def TF_NewAttrBuilder(op_name: str) -> UnfinishedAttrs:
+    return UnfinishedAttrs(op_name)
 
 
 @exported
-def TF_AttrBuilderSetType(builder: Builder, name: str, dtype: DType) -> None:
+def TF_AttrBuilderSetType(builder: UnfinishedAttrs, name: str, dtype: DType) -> None:
     builder.set_type(name, dtype)
 
 
 @exported
-def TF_AttrBuilderSetTypeList(builder: Builder, name: str, types: Pointer, count: int) -> None:
+def TF_AttrBuilderSetTypeList(builder: UnfinishedAttrs, name: str, types: Pointer, count: int) -> None:
     builder.set_type_list(name, items(types, count))
 
 
 @exported
-def TF_AttrBuilderCheckCanRunOnDevice(builder: Builder, device_type: str) -> None:
+def TF_AttrBuilderCheckCanRunOnDevice(builder: UnfinishedAttrs, device_type: str) -> None:
     if builder.error:
         raise builder.error
     builder.check_can_run_on(device_type)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.api import plugins
-from tailrace.api.tensor_spec import TensorSpec
+from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.capi import tensors
 from tailrace.capi.boundary import (
     NULL,

@@ -13,9 +13,9 @@ from tailrace.compiler.cpu.target import TARGETS
 from tailrace.compiler.program import ARENA, FIRST_ARRAY, LITERALS, PACKED, Action, Program, Step
 from tailrace.core.cancellation import check_cancelled
 from tailrace.core.dtypes import Array
-from tailrace.core.memory import RECYCLED_FROM, allocate, recycled
+from tailrace.core.process.memory import RECYCLED_FROM, allocate, recycled
+from tailrace.core.process.thread_limit import thread_count
 from tailrace.core.tensor import FreshArrays
-from tailrace.core.thread_limit import thread_count
 
 _CYCLES_WORTH_A_THREAD = 4000
 _PAUSED = int(Status.PAUSED)

@@ -9,10 +9,10 @@ from contextlib import suppress
 
 from tailrace.compiler.cpu import executor, jit
 from tailrace.compiler.cpu.target import host_target
-from tailrace.core import thread_limit
-from tailrace.core.locks import after_fork_in_child, new_lock
-from tailrace.core.memory import allocate
-from tailrace.core.signals import uninterrupted
+from tailrace.core.process import thread_limit
+from tailrace.core.process.locks import after_fork_in_child, new_lock
+from tailrace.core.process.memory import allocate
+from tailrace.core.process.signals import uninterrupted
 
 
 class Pool:

@@ -9,8 +9,8 @@ from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 from tailrace.core.errors import FailedPreconditionError, ResourceExhaustedError
-from tailrace.core.locks import awaited_by_fork, new_lock
-from tailrace.core.signals import uninterrupted
+from tailrace.core.process.locks import awaited_by_fork, new_lock
+from tailrace.core.process.signals import uninterrupted
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")

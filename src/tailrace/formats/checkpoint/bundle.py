@@ -8,13 +8,14 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tailrace.core import protos, urls
+from tailrace.core import protos
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import DataLossError, UnimplementedError
+from tailrace.core.paths import urls
 from tailrace.formats import files, tensors, varints
 from tailrace.formats.checkpoint import checksums, slices
-from tailrace.formats.checkpoint.stored import Piece, StoredTensor, check_version, parse_record
-from tailrace.formats.checkpoint.table import Table
+from tailrace.formats.checkpoint.stored import StoredPiece, StoredTensor, check_version, parse_record
+from tailrace.formats.checkpoint.table import SortedTable
 from tailrace.formats.files import AnyPath
 
 _CHUNK_BYTES = 1 << 19  # Small enough to be checksummed while it is still in the cache.
@@ -31,7 +32,7 @@ def shard_path(index: AnyPath, shard: int, count: int) -> AnyPath:
 
 def read_records(index: AnyPath) -> tuple[int, dict[bytes, bytes]]:
     """The number of shards, and the entries by key, unparsed."""
-    records = dict(Table(index).items())
+    records = dict(SortedTable(index).items())
     header = parse_record(protos.BundleHeaderProto, records.pop(b"", None), "the header")
     check_version(header.version)
     if header.endianness != protos.BundleHeaderProto.LITTLE:
@@ -48,10 +49,10 @@ def shard_of(entry: protos.BundleEntryProto, index: AnyPath, count: int) -> AnyP
 def read_index(index: AnyPath) -> dict[str, StoredTensor]:
     count, records = read_records(index)
 
-    def piece(entry: protos.BundleEntryProto, box: slices.Box) -> Piece:
+    def piece(entry: protos.BundleEntryProto, box: slices.Box) -> StoredPiece:
         shard = shard_of(entry, index, count)
         least = max(entry.size, slices.volume(box))
-        return Piece(shard, least, partial(_read_into, shard, entry), (entry.offset, entry.size))
+        return StoredPiece(shard, least, partial(_read_into, shard, entry), (entry.offset, entry.size))
 
     found = {}
     for key, record in records.items():

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import PureWindowsPath
 
-from tailrace.core import protos, urls
+from tailrace.core import protos
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, PermissionDeniedError, listing
-from tailrace.core.urls import Url
+from tailrace.core.paths import urls
+from tailrace.core.paths.urls import Url
 from tailrace.formats import files
 from tailrace.formats.checkpoint.table import is_table
 from tailrace.formats.files import AnyPath

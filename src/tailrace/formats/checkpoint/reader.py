@@ -17,7 +17,7 @@ from tailrace.core.errors import (
     listing,
     redact,
 )
-from tailrace.core.urls import Url
+from tailrace.core.paths.urls import Url
 from tailrace.formats import files
 from tailrace.formats.checkpoint import bundle, locate, v1
 from tailrace.formats.checkpoint.slices import parse_slice_spec, select, whole

@@ -7,8 +7,9 @@ from pathlib import PureWindowsPath
 
 from google.protobuf import text_format
 
-from tailrace.core import protos, urls
+from tailrace.core import protos
 from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.paths import urls
 from tailrace.formats import files, turns
 from tailrace.formats.checkpoint import bundle, locate
 from tailrace.formats.checkpoint.reader import until_unchanged

@@ -15,7 +15,7 @@ from tailrace.core.errors import (
     ResourceExhaustedError,
     UnimplementedError,
 )
-from tailrace.core.memory import ALIGNMENT
+from tailrace.core.process.memory import ALIGNMENT
 from tailrace.formats import files
 from tailrace.formats.checkpoint import slices
 from tailrace.formats.checkpoint.slices import Box
@@ -32,7 +32,7 @@ FORMAT_VERSION = 1  # Each format has had only one revision.
 
 
 @dataclass(frozen=True, slots=True)
-class Piece:
+class StoredPiece:
     file: AnyPath
     least_bytes: int  # A lower bound on the room that it takes in the file.
     read_into: Callable[[Array], None]  # Fills a contiguous array of the piece's shape.
@@ -43,13 +43,13 @@ class Piece:
 class StoredTensor:
     dtype_number: int  # Not a DType, so that an unsupported type fails only when it is asked for.
     shape: tuple[int, ...]
-    pieces: dict[Box, Piece] = field(default_factory=dict)
+    pieces: dict[Box, StoredPiece] = field(default_factory=dict)
 
     @property
     def dtype(self) -> DType:
         return dtypes.from_enum(self.dtype_number)
 
-    def add(self, box: Box, piece: Piece) -> None:
+    def add(self, box: Box, piece: StoredPiece) -> None:
         if box in self.pieces and slices.volume(box):
             raise DataLossError(f"a tensor of shape {shapes.show(self.shape)} has the same slice twice")
         self.pieces[box] = piece
@@ -89,7 +89,7 @@ def parse_record(cls: Any, data: bytes | None, what: str) -> Any:
         raise DataLossError(error.cause) from None
 
 
-def _check_room(pieces: list[Piece]) -> None:
+def _check_room(pieces: list[StoredPiece]) -> None:
     """Bound what will be allocated by the size of the files."""
     needed: Counter[AnyPath] = Counter()
     for piece in pieces:

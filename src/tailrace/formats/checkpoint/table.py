@@ -34,7 +34,7 @@ def is_table(path: AnyPath) -> bool:
     return True
 
 
-class Table:
+class SortedTable:
     """Holds the index block and the small values last read, and opens the file again for each use."""
 
     def __init__(self, path: AnyPath) -> None:

@@ -11,15 +11,15 @@ from tailrace.core.dtypes import Array
 from tailrace.core.errors import DataLossError, InvalidArgumentError
 from tailrace.formats import tensors
 from tailrace.formats.checkpoint import slices, snappy
-from tailrace.formats.checkpoint.stored import Piece, StoredTensor, check_version, parse_record
-from tailrace.formats.checkpoint.table import Table
+from tailrace.formats.checkpoint.stored import StoredPiece, StoredTensor, check_version, parse_record
+from tailrace.formats.checkpoint.table import SortedTable
 from tailrace.formats.files import AnyPath
 
 
 def read_index(shards: Sequence[AnyPath]) -> dict[str, StoredTensor]:
     found: dict[str, StoredTensor] = {}
     for shard in shards:
-        table = Table(shard)
+        table = SortedTable(shard)
         header = parse_record(protos.SavedTensorSlices, table.get(b""), f"the header of {shard}")
         check_version(header.meta.versions)
         for listed in header.meta.tensor:
@@ -31,11 +31,13 @@ def read_index(shards: Sequence[AnyPath]) -> dict[str, StoredTensor]:
                 box = slices.stored_box(part, shape)
                 read_into = partial(_read_into, table, listed, part)
                 span = table.span(slices.stored_key(listed.name.encode(), part))
-                tensor.add(box, Piece(shard, slices.volume(box) // snappy.MOST_EXPANSION, read_into, span))
+                tensor.add(
+                    box, StoredPiece(shard, slices.volume(box) // snappy.MOST_EXPANSION, read_into, span)
+                )
     return found
 
 
-def _read_into(table: Table, listed: Any, part: protos.TensorSliceProto, array: Array) -> None:
+def _read_into(table: SortedTable, listed: Any, part: protos.TensorSliceProto, array: Array) -> None:
     what = f"its data in {table.path}"
     record = parse_record(
         protos.SavedTensorSlices, table.get(slices.stored_key(listed.name.encode(), part)), what

@@ -14,7 +14,7 @@ import numpy as np
 
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError
-from tailrace.core.extras import require
+from tailrace.core.process.extras import require
 from tailrace.formats.images.streams import check_size, decompress, unpack
 
 _MARKER = re.compile(rb"\xff[^\x00\xff]")

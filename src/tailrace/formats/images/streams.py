@@ -7,7 +7,7 @@ import numpy as np
 
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.extras import require
+from tailrace.core.process.extras import require
 
 _MOST_VALUES = 1 << 29  # TensorFlow's limit.
 _ALWAYS_ALLOWED = 1 << 24

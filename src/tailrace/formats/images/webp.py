@@ -6,7 +6,7 @@ import numpy as np
 
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.extras import require
+from tailrace.core.process.extras import require
 from tailrace.formats.images.streams import check_size, unpack
 
 _ANIMATED = 2

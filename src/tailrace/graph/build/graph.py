@@ -9,10 +9,10 @@ from typing import Self
 import numpy as np
 
 from tailrace.core import registry
-from tailrace.core.blocks import block
-from tailrace.core.bound import BoundOp
+from tailrace.core.bound_op import BoundOp
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, OutOfRangeError
 from tailrace.core.opdef import Attrs, OpDef
+from tailrace.core.process.with_blocks import block
 from tailrace.core.scope import Scope, current, entered
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor

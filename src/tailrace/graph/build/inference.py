@@ -14,7 +14,7 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.dtypes import Array
-from tailrace.core.eager import evaluate
+from tailrace.core.eager_execution import evaluate
 from tailrace.core.errors import OpError
 from tailrace.core.opdef import Attrs, Effect, OpDef
 from tailrace.core.sizes import is_symbolic

@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from tailrace.core import protos
-from tailrace.core.blocks import block, setting
+from tailrace.core.process.with_blocks import block, setting
 from tailrace.core.scope import current
 from tailrace.graph.names import check_node_name
 from tailrace.graph.nodes import Node

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from tailrace.core import dtypes, protos
 from tailrace.core.attrs import REQUIRED
-from tailrace.core.blocks import setting
 from tailrace.core.errors import InvalidArgumentError, NotFoundError
+from tailrace.core.process.with_blocks import setting
 from tailrace.graph.nodes import Node
 
 if TYPE_CHECKING:

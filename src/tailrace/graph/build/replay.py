@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from tailrace.core import dispatch, nest, registry
-from tailrace.core.bound import BoundOp, is_differentiable
+from tailrace.core.bound_op import BoundOp, is_differentiable
 from tailrace.core.errors import InvalidArgumentError, OpError, ResourceExhaustedError
 from tailrace.core.opdef import Effect
 from tailrace.core.scope import Handler, current, entered, with_layer

@@ -8,7 +8,6 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, cast
 
 from tailrace.core import protos, registry
-from tailrace.core.blocks import block
 from tailrace.core.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -16,6 +15,7 @@ from tailrace.core.errors import (
     OpError,
     UnimplementedError,
 )
+from tailrace.core.process.with_blocks import block
 from tailrace.core.scope import current, entered
 from tailrace.core.tensor import Operand
 from tailrace.graph.build import node_scopes

@@ -19,12 +19,12 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.core import dispatch, dtypes, eager, nest, registry
-from tailrace.core.bound import BoundOp, is_differentiable
+from tailrace.core import dispatch, dtypes, eager_execution, nest, registry
+from tailrace.core.bound_op import BoundOp, is_differentiable
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.file_policy import with_fed_strings
+from tailrace.core.paths.file_policy import with_fed_strings
 from tailrace.core.scope import PLAIN, Scope, current, entered
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
@@ -175,7 +175,8 @@ class Closure:
     def __call__(self, arguments: Sequence[Tensor]) -> Any:
         """The arguments must have the parameters' dtypes."""
         if current() is PLAIN and not (
-            eager.detour and eager.detour.is_needed(self._call_op, [*arguments, *self.captures])
+            eager_execution.detour
+            and eager_execution.detour.is_needed(self._call_op, [*arguments, *self.captures])
         ):
             results = self._run(*[x._array for x in arguments])
             if self._is_single:
@@ -221,7 +222,7 @@ class Closure:
 
     @cached_property
     def _run(self) -> Callable[..., Sequence[Array]]:
-        run, fed = eager.default_context.function(self.closed), self._fed
+        run, fed = eager_execution.default_context.function(self.closed), self._fed
         return (lambda *arguments: with_fed_strings(run, arguments, fed)) if fed else run
 
     def over(self, captures: Sequence[Tensor], returns_them: bool = False) -> Function:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tailrace.core import dtypes, shapes
-from tailrace.core.eager import evaluate
+from tailrace.core.eager_execution import evaluate
 from tailrace.core.opdef import Attrs, OpDef
 from tailrace.core.sizes import maximum, minimum
 from tailrace.core.static import Static

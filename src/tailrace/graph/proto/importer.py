@@ -10,10 +10,10 @@ from functools import cached_property
 from typing import Any
 
 from tailrace.core import dtypes, registry
-from tailrace.core.bound import BoundOp
+from tailrace.core.bound_op import BoundOp
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError
 from tailrace.core.opdef import LABEL, Attrs, Effect
-from tailrace.core.resources import Context
+from tailrace.core.resources import KernelContext
 from tailrace.formats.tensors import decode_shape, decode_tensor
 from tailrace.graph.build.graph import Graph
 from tailrace.graph.nodes import Function, Node, Output, placeholder
@@ -29,7 +29,10 @@ SavedGradient = Callable[[str, str, Sequence[Any], Sequence[Any]], Sequence[Any]
 
 
 def import_graph_def(
-    graph: Graph, graph_def: Any, context: Context | None = None, saved_gradient: SavedGradient | None = None
+    graph: Graph,
+    graph_def: Any,
+    context: KernelContext | None = None,
+    saved_gradient: SavedGradient | None = None,
 ) -> Mapping[str, Function]:
     """Add the nodes of a GraphDef, which may refer to nodes that the graph has already. Gives its functions.
 
@@ -53,7 +56,7 @@ def check_version(graph_def: Any) -> None:
 class Library:
     saved_gradient: SavedGradient | None = None
 
-    def __init__(self, graph_def: Any, context: Context | None) -> None:
+    def __init__(self, graph_def: Any, context: KernelContext | None) -> None:
         self.producer, self.context = graph_def.versions.producer, context
         self.functions = {f.signature.name: ImportedFunction(f, self) for f in graph_def.library.function}
         self._listed = graph_def.library

@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tailrace.core import blas
 from tailrace.core.dtypes import Array
+from tailrace.core.process import blas
 
 SHORT = 1024  # So many terms may be added one after another, as compiled code does too.
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, FLOATS, INDEX, Attr, choice
-from tailrace.core.collectives import MERGES, Collective, member
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, NotFoundError
 from tailrace.core.opdef import Effect, Kernel
@@ -15,6 +14,7 @@ from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.ops.array.identities import unchanged
 from tailrace.ops.common.gradients import no_gradient, passed_on
+from tailrace.ops.control.collective_groups import MERGES, Collective, member
 
 _GATHERED = (FLOATS - dtypes.bfloat16) | INDEX
 _BROADCAST = _GATHERED | dtypes.bool_

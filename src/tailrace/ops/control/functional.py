@@ -14,7 +14,7 @@ from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Effect, Kernel
 from tailrace.core.registry import declare, op
-from tailrace.core.resources import Context
+from tailrace.core.resources import KernelContext
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
@@ -53,7 +53,7 @@ class _Call:
         return f.infer(arguments)
 
     @staticmethod
-    def kernel(f: Callee, context: Context) -> Kernel:
+    def kernel(f: Callee, context: KernelContext) -> Kernel:
         function = context.function(f)
         return lambda arguments: function(*arguments)
 
@@ -68,7 +68,7 @@ class _If:
         return _either([then_branch, else_branch], arguments)
 
     @staticmethod
-    def kernel(then_branch: Callee, else_branch: Callee, context: Context) -> Kernel:
+    def kernel(then_branch: Callee, else_branch: Callee, context: KernelContext) -> Kernel:
         if_true, if_false = context.function(then_branch), context.function(else_branch)
         return lambda cond, arguments: (if_true if truth(cond) else if_false)(*arguments)
 
@@ -82,7 +82,7 @@ class _Case:
         return _either(branches, arguments)
 
     @staticmethod
-    def kernel(branches: Sequence[Callee], context: Context) -> Kernel:
+    def kernel(branches: Sequence[Callee], context: KernelContext) -> Kernel:
         functions = [context.function(branch) for branch in branches]
 
         def switch(index: Array, arguments: list[Array]) -> Sequence[Array]:
@@ -107,7 +107,7 @@ class _While:
         return _invariant(state, body.infer)
 
     @staticmethod
-    def kernel(cond: Callee, body: Callee, context: Context) -> Kernel:
+    def kernel(cond: Callee, body: Callee, context: KernelContext) -> Kernel:
         goes_on, step = context.function(cond), context.function(body)
 
         def loop(state: Sequence[Array]) -> Sequence[Array]:
@@ -242,7 +242,7 @@ class For:
         return _invariant(state, lambda values: body.infer([Static(start.dtype, ()), *values]))
 
     @staticmethod
-    def kernel(body: Callee, context: Context) -> Kernel:
+    def kernel(body: Callee, context: KernelContext) -> Kernel:
         step = context.function(body)
 
         def loop(start: Array, limit: Array, delta: Array, state: Sequence[Array]) -> Sequence[Array]:

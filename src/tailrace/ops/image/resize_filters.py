@@ -6,12 +6,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tailrace.core import blas, dtypes, shapes
+from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, Types
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Attrs, Kernel
+from tailrace.core.process import blas
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Dims, Shape
 from tailrace.core.static import Static

@@ -8,13 +8,13 @@ from typing import Any
 from tailrace.core.attrs import ANY
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, PermissionDeniedError
-from tailrace.core.file_policy import FilePolicy
 from tailrace.core.opdef import Effect, Kernel
+from tailrace.core.paths.file_policy import FilePolicy
+from tailrace.core.paths.urls import is_remote
 from tailrace.core.registry import op
-from tailrace.core.resources import Context
+from tailrace.core.resources import KernelContext
 from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
-from tailrace.core.urls import is_remote
 from tailrace.formats import files
 from tailrace.ops.common import operands
 
@@ -78,7 +78,7 @@ class ReadFile(_GivesString):
     effect = Effect.READS
 
     @staticmethod
-    def kernel(context: Context) -> Kernel:
+    def kernel(context: KernelContext) -> Kernel:
         def read(filename: Array) -> bytes:
             path = files.as_path(context.files.for_reading(_path(filename, "filename")))
             return files.read_bytes(path, verbatim=True)
@@ -91,7 +91,7 @@ class WriteFile:
     effect = Effect.WRITES
 
     @staticmethod
-    def kernel(context: Context) -> Kernel:
+    def kernel(context: KernelContext) -> Kernel:
         def write(filename: Array, contents: Array) -> None:
             data = _one(contents, "contents")
             path = files.follow_links(files.as_path(context.files.for_writing(_path(filename, "filename"))))
@@ -132,7 +132,7 @@ class RestoreV2:
         return found
 
     @staticmethod
-    def kernel(dtypes: tuple[DType, ...], context: Context) -> Kernel:
+    def kernel(dtypes: tuple[DType, ...], context: KernelContext) -> Kernel:
         from tailrace.formats.checkpoint import open_prefix, until_unchanged
 
         def restore(prefix: Array, names: Array, specs: Array) -> list[Array]:
@@ -160,7 +160,7 @@ class SaveV2:
     effect = Effect.WRITES
 
     @staticmethod
-    def kernel(dtypes: tuple[DType, ...], context: Context) -> Kernel:
+    def kernel(dtypes: tuple[DType, ...], context: KernelContext) -> Kernel:
         from tailrace.formats.checkpoint.writer import Saved, write_checkpoint
 
         def save(prefix: Array, names: Array, specs: Array, tensors: list[Array]) -> None:
@@ -182,7 +182,7 @@ class MergeV2Checkpoints:
     effect = Effect.WRITES
 
     @staticmethod
-    def kernel(delete_old_dirs: bool, allow_missing_files: bool, context: Context) -> Kernel:
+    def kernel(delete_old_dirs: bool, allow_missing_files: bool, context: KernelContext) -> Kernel:
         from tailrace.formats.checkpoint.bundle import index_path
         from tailrace.formats.checkpoint.writer import merge_checkpoints
 

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from tailrace.core import blas, dtypes, shapes
+from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import INDEX, REAL
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
 from tailrace.core.opdef import Kernel
+from tailrace.core.process import blas
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dim, Dims, Shape
 from tailrace.core.static import Static

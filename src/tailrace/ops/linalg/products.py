@@ -13,12 +13,13 @@ from string import ascii_letters
 
 import numpy as np
 
-from tailrace.core import blas, dtypes, shapes
+from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import INDEX, SIGNED, Attr, Types
 from tailrace.core.dispatch import converted, function_for, raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, NotFoundError
 from tailrace.core.opdef import Kernel
+from tailrace.core.process import blas
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dim, Dims, Shape
 from tailrace.core.static import Static

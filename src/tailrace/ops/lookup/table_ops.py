@@ -11,7 +11,7 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, OpError, OutOfRangeError
 from tailrace.core.opdef import Effect, Kernel, as_array
 from tailrace.core.registry import declare
-from tailrace.core.resources import Context
+from tailrace.core.resources import KernelContext
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.formats import files
@@ -40,7 +40,7 @@ def _declare_both(name: str, signature: str, attrs: dict[str, Any], **parts: Any
 
 
 def _handle(
-    context: Context, container: str, owner: Any, create: Callable[[], Table], *types: DType
+    context: KernelContext, container: str, owner: Any, create: Callable[[], Table], *types: DType
 ) -> Array:
     """A table belongs to its shared name or, lacking one, to its node. An eager op may have neither."""
     table = context.resource((Table, container, owner), create) if owner else create()
@@ -62,7 +62,12 @@ def _value_shape(shape: Shape, ranks: tuple[int, ...]) -> tuple[int, ...]:
 
 def _table_kernel(kind: type[Table], value_shape: tuple[int, ...] = ()) -> Callable[..., Kernel]:
     def kernel(
-        container: str, shared_name: str, key_dtype: DType, value_dtype: DType, context: Context, node: Any
+        container: str,
+        shared_name: str,
+        key_dtype: DType,
+        value_dtype: DType,
+        context: KernelContext,
+        node: Any,
     ) -> Kernel:
         name, types = _name(shared_name, node), (key_dtype, value_dtype)
         handle = _handle(
@@ -79,7 +84,7 @@ def _vector_table_kernel(
     key_dtype: DType,
     value_dtype: DType,
     value_shape: Shape,
-    context: Context,
+    context: KernelContext,
     node: Any,
 ) -> Kernel:
     kernel = _table_kernel(Table, _value_shape(value_shape, (1,)))
@@ -94,7 +99,7 @@ def _dense_table_kernel(
     value_shape: Shape,
     initial_num_buckets: int,
     max_load_factor: float,
-    context: Context,
+    context: KernelContext,
     node: Any,
 ) -> Kernel:
     if not 0 < max_load_factor < 1:
@@ -269,7 +274,7 @@ def _read_column(lines: list[bytes], index: int, delimiter: bytes, dtype: DType,
 
 
 def _file_initializer(
-    key_index: int, value_index: int, vocab_size: int, delimiter: str, offset: int, context: Context
+    key_index: int, value_index: int, vocab_size: int, delimiter: str, offset: int, context: KernelContext
 ) -> Kernel:
     if len(mark := string_arrays.attr_bytes(delimiter)) != 1:
         raise InvalidArgumentError(f"the delimiter must be one byte, but is {delimiter!r}")

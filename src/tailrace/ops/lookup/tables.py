@@ -16,7 +16,7 @@ from tailrace.core.errors import (
     InvalidArgumentError,
     UnimplementedError,
 )
-from tailrace.core.locks import new_lock
+from tailrace.core.process.locks import new_lock
 from tailrace.ops.array.filling import zeros
 from tailrace.ops.text import hash_functions
 from tailrace.ops.text.string_arrays import items

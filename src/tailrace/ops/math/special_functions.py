@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.core import dtypes, extras, shapes, thread_limit
+from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, INDEX, INTEGERS, Types
 from tailrace.core.dispatch import converted, raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.opdef import Kernel
+from tailrace.core.process import extras, thread_limit
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
 from tailrace.core.special import NUMPY_OPS, polynomial

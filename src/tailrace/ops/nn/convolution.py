@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tailrace.core import blas, dtypes, shapes
+from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, INDEX, Attr, choice
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Attrs, Kernel
+from tailrace.core.process import blas
 from tailrace.core.registry import declare
 from tailrace.core.shapes import Dims, Shape, show
 from tailrace.core.static import Static

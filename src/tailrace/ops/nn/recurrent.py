@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.core import blas, dtypes, shapes
+from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import Types
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
+from tailrace.core.process import blas
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Dim, Dims, Shape
 from tailrace.core.static import Static

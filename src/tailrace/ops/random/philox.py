@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tailrace.core import extras
 from tailrace.core.dtypes import Array
-from tailrace.core.locks import after_fork_in_child
+from tailrace.core.process import extras
+from tailrace.core.process.locks import after_fork_in_child
 
 WORDS_PER_BLOCK = 4
 ALGORITHM, AUTO_SELECT = 1, 3  # The numbers by which ops ask for it.

@@ -15,10 +15,10 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, FLOATS, INDEX, Attr, Types
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
-from tailrace.core.locks import new_lock
 from tailrace.core.opdef import Effect, Kernel
+from tailrace.core.process.locks import new_lock
 from tailrace.core.registry import declare, op
-from tailrace.core.resources import Context
+from tailrace.core.resources import KernelContext
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.ops.common import operands
@@ -67,20 +67,20 @@ def restart_count() -> int:
     return _Stream.restarts
 
 
-def restart_streams_of(context: Context) -> None:
+def restart_streams_of(context: KernelContext) -> None:
     for stream in list(context.resources.values()):
         if isinstance(stream, _Stream):
             stream._restarts = -1
 
 
-def forget_streams(context: Context, *seeds: int) -> None:
+def forget_streams(context: KernelContext, *seeds: int) -> None:
     """Those with this pair of seeds, or all."""
     for key in list(context.resources):
         if isinstance(key, tuple) and key[: 1 + len(seeds)] == (_Stream, *seeds):
             context.resources.pop(key, None)
 
 
-def _source(context: Context, seed: int, seed2: int, *owner: Hashable) -> Source:
+def _source(context: KernelContext, seed: int, seed2: int, *owner: Hashable) -> Source:
     """Eager calls have no node, and share a stream if their op and attributes are the same."""
     if not seed and not seed2:
         return lambda blocks: fresh()
@@ -131,7 +131,9 @@ def _sample(draw: Distribution, source: Source, dtype: DType, shape: Array, *bou
 
 
 def _declare_stateful(name: str, draw: Distribution) -> None:
-    def kernel(seed: int, seed2: int, dtype: DType, T: DType, context: Context, node: Hashable) -> Kernel:
+    def kernel(
+        seed: int, seed2: int, dtype: DType, T: DType, context: KernelContext, node: Hashable
+    ) -> Kernel:
         source = _source(context, seed, seed2, name, node, dtype, T)
         return lambda shape: _sample(draw, source, dtype, shape)
 
@@ -210,7 +212,9 @@ class RandomUniformInt:
     shape = _requested_shape
 
     @staticmethod
-    def kernel(seed: int, seed2: int, Tout: DType, T: DType, context: Context, node: Hashable) -> Kernel:
+    def kernel(
+        seed: int, seed2: int, Tout: DType, T: DType, context: KernelContext, node: Hashable
+    ) -> Kernel:
         source = _source(context, seed, seed2, RandomUniformInt, node, Tout, T)
         return lambda *inputs: _sample(distributions.integers, source, Tout, *inputs)
 
@@ -233,7 +237,7 @@ class RandomShuffle(_Shuffle):
     grad = no_gradient
 
     @staticmethod
-    def kernel(seed: int, seed2: int, T: DType, context: Context, node: Hashable) -> Kernel:
+    def kernel(seed: int, seed2: int, T: DType, context: KernelContext, node: Hashable) -> Kernel:
         source = _source(context, seed, seed2, RandomShuffle, node, T)
         return lambda x: _shuffle(source, x)
 
@@ -275,7 +279,7 @@ class Multinomial:
 
     @staticmethod
     def kernel(
-        seed: int, seed2: int, T: DType, output_dtype: DType, context: Context, node: Hashable
+        seed: int, seed2: int, T: DType, output_dtype: DType, context: KernelContext, node: Hashable
     ) -> Kernel:
         source = _source(context, seed, seed2, Multinomial, node, T, output_dtype)
         return lambda logits, num_samples: _multinomial(source, output_dtype, logits, num_samples)

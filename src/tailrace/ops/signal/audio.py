@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.core import blas, shapes
+from tailrace.core import shapes
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
+from tailrace.core.process import blas
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dims, Shape
 from tailrace.core.static import Static

@@ -14,8 +14,8 @@ from tailrace.core import shapes
 from tailrace.core.attrs import COMPLEX, FLOATS, INDEX
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.expr import Expr, call
-from tailrace.core.locks import holding
 from tailrace.core.opdef import Effect, Kernel
+from tailrace.core.process.locks import holding
 from tailrace.core.registry import declare
 from tailrace.core.resources import locks_of, update_together
 from tailrace.ops.array import row_updates

@@ -11,7 +11,7 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, UnimplementedError
 from tailrace.core.opdef import Attrs, Effect, Kernel, OpDef, as_array
 from tailrace.core.registry import declare, op
-from tailrace.core.resources import Context, VariableState
+from tailrace.core.resources import KernelContext, VariableState
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
@@ -22,7 +22,7 @@ from tailrace.ops.common.gradients import Grads, no_gradient, passed_on, shape_o
 HANDLE_OPS = frozenset({"VarHandleOp", "Variable", "VariableV2"})
 
 
-def variable_named_by(handle_op: OpDef, attrs: Attrs, context: Context) -> VariableState:
+def variable_named_by(handle_op: OpDef, attrs: Attrs, context: KernelContext) -> VariableState:
     """The variable that one of HANDLE_OPS gives in this context."""
     return handle_op.instantiate(attrs, context)().item()
 
@@ -48,7 +48,9 @@ class _Handle:
         return Static(dtypes.resource, (), content=Static(dtype, shape))
 
     @staticmethod
-    def kernel(container: str, shared_name: str, dtype: DType, shape: Shape, context: Context) -> Kernel:
+    def kernel(
+        container: str, shared_name: str, dtype: DType, shape: Shape, context: KernelContext
+    ) -> Kernel:
         return VarHandleOp.kernel(container, shared_name, "", dtype, shape, context)
 
 
@@ -59,7 +61,7 @@ _NAMED: dict[str, Any] = {"container": "", "shared_name": "", "dtype": ANY, "sha
 class VarHandleOp(_Handle):
     @staticmethod
     def kernel(  # type: ignore[override]
-        container: str, shared_name: str, debug_name: str, dtype: DType, shape: Shape, context: Context
+        container: str, shared_name: str, debug_name: str, dtype: DType, shape: Shape, context: KernelContext
     ) -> Kernel:
         def create() -> VariableState:
             return VariableState(shared_name or debug_name, dtype, shape)

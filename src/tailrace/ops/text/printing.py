@@ -12,11 +12,11 @@ from tailrace.core.attrs import ANY
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
 from tailrace.core.opdef import Effect, Kernel
+from tailrace.core.paths.urls import is_remote
 from tailrace.core.registry import op
-from tailrace.core.resources import Context
+from tailrace.core.resources import KernelContext
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
-from tailrace.core.urls import is_remote
 from tailrace.ops.common.elementwise import same_shape
 from tailrace.ops.common.gradients import (
     passed_on,
@@ -103,7 +103,7 @@ class Print:
 
     @staticmethod
     def kernel(
-        U: tuple[DType, ...], message: str, first_n: int, summarize: int, context: Context, node: Any
+        U: tuple[DType, ...], message: str, first_n: int, summarize: int, context: KernelContext, node: Any
     ) -> Kernel:
         calls = context.resource((Print, node), itertools.count) if node else itertools.count()
 
@@ -121,7 +121,7 @@ class PrintV2:
     effect = Effect.WRITES
 
     @staticmethod
-    def kernel(output_stream: str, end: str, context: Context) -> Kernel:
+    def kernel(output_stream: str, end: str, context: KernelContext) -> Kernel:
         to_file = output_stream.startswith(_FILE_SCHEME)
         if not to_file and output_stream not in ("stdout", *_STDERR_NAMES):
             raise InvalidArgumentError(

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any, Self
 
-from tailrace.core.blocks import block
-from tailrace.core.locks import new_lock
+from tailrace.core.process.locks import new_lock
+from tailrace.core.process.with_blocks import block
 from tailrace.runtime.devices.dispatcher import active, dispatching
 
 

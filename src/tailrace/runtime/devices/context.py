@@ -5,11 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, Self
 
-from tailrace.core import dtypes, eager
-from tailrace.core.blocks import block
-from tailrace.core.bound import BoundOp
+from tailrace.core import dtypes, eager_execution
+from tailrace.core.bound_op import BoundOp
 from tailrace.core.cancellation import check_cancelled
-from tailrace.core.collectives import Exchange, default_exchange
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.errors import (
     AlreadyExistsError,
@@ -18,8 +16,10 @@ from tailrace.core.errors import (
     OpError,
     listing,
 )
-from tailrace.core.locks import new_lock
+from tailrace.core.process.locks import new_lock
+from tailrace.core.process.with_blocks import block
 from tailrace.core.tensor import Tensor
+from tailrace.ops.control.collective_groups import Exchange, default_exchange
 from tailrace.runtime.devices.device import CpuDevice, Device, ForeignDevice
 from tailrace.runtime.devices.dispatcher import checked_policy, dispatching, open_detour
 from tailrace.runtime.devices.function_table import FunctionTable
@@ -55,7 +55,7 @@ class Context:
         self._is_closed = False
         self._add_cpus(cpu_count, None)
 
-    def _add_cpus(self, count: int, first_state: eager.EagerContext | None) -> None:
+    def _add_cpus(self, count: int, first_state: eager_execution.EagerContext | None) -> None:
         if not isinstance(count, int) or not 1 <= count <= _MOST_CPUS:
             cause = f"a context has from 1 to {_MOST_CPUS} CPUs, not {count!r}"
             raise InvalidArgumentError(cause).also(ValueError)
@@ -147,7 +147,7 @@ class Context:
 
     def place(self, requested: str, bound: BoundOp, inputs: Sequence[Tensor]) -> Device:
         """An op that takes a resource runs where that is. Others, and calls, run where they are asked to."""
-        if eager.detour and (device := self._place_abroad(requested, bound, inputs)):
+        if eager_execution.detour and (device := self._place_abroad(requested, bound, inputs)):
             return device
         for x in inputs:
             if x.dtype is dtypes.resource and not bound.op.takes_functions and x.device in self._devices:
@@ -238,7 +238,7 @@ class _DefaultContext(Context):
         self.set_cpu_count(1)
 
     def set_cpu_count(self, count: int) -> None:
-        self._add_cpus(count, eager.default_context)
+        self._add_cpus(count, eager_execution.default_context)
 
     @property
     def devices(self) -> list[Device]:

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 from tailrace.core import dtypes
-from tailrace.core.bound import BoundOp
+from tailrace.core.bound_op import BoundOp
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.errors import (
     FailedPreconditionError,
@@ -28,8 +28,8 @@ from tailrace.core.errors import (
     UnimplementedError,
     listing,
 )
-from tailrace.core.locks import new_lock
 from tailrace.core.opdef import Attrs
+from tailrace.core.process.locks import new_lock
 from tailrace.core.scope import PLAIN, Scope, entered
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.tensor import DEFAULT_DEVICE, Tensor

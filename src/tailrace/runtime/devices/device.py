@@ -23,15 +23,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tailrace.core.bound import BoundOp
-from tailrace.core.collectives import Exchange, acting_as, default_exchange
+from tailrace.core.bound_op import BoundOp
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.eager import EagerContext, run_eagerly
+from tailrace.core.eager_execution import EagerContext, run_eagerly
 from tailrace.core.opdef import Effect
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import DEFAULT_DEVICE, Tensor
+from tailrace.ops.control.collective_groups import Exchange, acting_as, default_exchange
 
 if TYPE_CHECKING:
     from tailrace.runtime.devices.context import Context

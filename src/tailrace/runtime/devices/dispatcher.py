@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tailrace.core import dtypes, eager
-from tailrace.core.blocks import block
-from tailrace.core.bound import BoundOp
+from tailrace.core import dtypes, eager_execution
+from tailrace.core.bound_op import BoundOp
 from tailrace.core.cancellation import Cancellable, run_cancellably
-from tailrace.core.eager import run_eagerly
+from tailrace.core.eager_execution import run_eagerly
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OpError, listing
-from tailrace.core.file_policy import keeping_fed_strings
+from tailrace.core.paths.file_policy import keeping_fed_strings
+from tailrace.core.process.with_blocks import block
 from tailrace.core.scope import PLAIN, Scope, current, switch
 from tailrace.core.shapes import MAX_RANK
 from tailrace.core.tensor import Tensor
@@ -68,7 +68,7 @@ class Dispatcher:
         if not (executor.is_async or self.managers):
             return _execute(context, device, bound, inputs, name, requested)
         # Where a pending input will be is certain only once it is ready.
-        settled = None if eager.detour and executor.is_async else device
+        settled = None if eager_execution.detour and executor.is_async else device
         run = partial(
             run_cancellably, self.managers, _execute, context, settled, bound, inputs, name, requested
         )
@@ -124,7 +124,7 @@ class _Detour:
 
 
 def open_detour() -> None:
-    eager.detour = _Detour()
+    eager_execution.detour = _Detour()
 
 
 def _check_policy(policy: str, device: Device, bound: BoundOp, inputs: Sequence[Tensor]) -> None:

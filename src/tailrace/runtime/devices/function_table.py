@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tailrace.core import registry
 from tailrace.core.errors import InvalidArgumentError, NotFoundError
-from tailrace.core.locks import new_lock
+from tailrace.core.process.locks import new_lock
 from tailrace.graph.nodes import Function
 
 if TYPE_CHECKING:

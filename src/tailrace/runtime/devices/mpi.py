@@ -18,14 +18,6 @@ from typing import Any
 import numpy as np
 
 from tailrace.core.cancellation import check_cancelled
-from tailrace.core.collectives import (
-    Collective,
-    check_one_sender,
-    combined,
-    default_timeout,
-    disagreement,
-    late,
-)
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import (
     AbortedError,
@@ -35,8 +27,16 @@ from tailrace.core.errors import (
     exception_type_from_error_code,
     fresh,
 )
-from tailrace.core.extras import require
-from tailrace.core.locks import new_lock
+from tailrace.core.process.extras import require
+from tailrace.core.process.locks import new_lock
+from tailrace.ops.control.collective_groups import (
+    Collective,
+    check_one_sender,
+    combined,
+    default_timeout,
+    disagreement,
+    late,
+)
 
 _DESCRIPTION_BYTES, _DIGEST_BYTES, _NOTICE_BYTES = 175, 16, 4096
 _HEADER_BYTES = 1 + _DIGEST_BYTES + _DESCRIPTION_BYTES

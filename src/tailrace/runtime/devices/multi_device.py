@@ -12,13 +12,13 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from tailrace.core import dtypes
-from tailrace.core.bound import BoundOp
+from tailrace.core.bound_op import BoundOp
 from tailrace.core.cancellation import check_cancelled, run_cancellably, running
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.errors import OpError
-from tailrace.core.file_policy import keeping_fed_strings
+from tailrace.core.paths.file_policy import keeping_fed_strings
+from tailrace.core.process.threads import POOL
 from tailrace.core.tensor import Tensor
-from tailrace.core.threads import POOL
 from tailrace.graph.build.tracing import call_op
 from tailrace.graph.nodes import Function, Node, Output, placeholder
 from tailrace.graph.passes.device_split import ANYWHERE, Places, Plan, Step, divide, requested_devices

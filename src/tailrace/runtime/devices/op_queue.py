@@ -14,13 +14,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Self
 
-from tailrace.core.blocks import block
-from tailrace.core.bound import BoundOp
+from tailrace.core.bound_op import BoundOp
 from tailrace.core.cancellation import run_cancellably
 from tailrace.core.errors import AbortedError, InternalError, InvalidArgumentError, OpError, fresh
-from tailrace.core.locks import Condition, after_fork_in_child
 from tailrace.core.opdef import Effect
-from tailrace.core.signals import uninterrupted
+from tailrace.core.process.locks import Condition, after_fork_in_child
+from tailrace.core.process.signals import uninterrupted
+from tailrace.core.process.with_blocks import block
 from tailrace.core.tensor import Tensor
 from tailrace.graph.nodes import effect_of
 from tailrace.runtime.devices.dispatcher import dispatching

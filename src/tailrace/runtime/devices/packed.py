@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
-from tailrace.core.bound import BoundOp
+from tailrace.core.bound_op import BoundOp
 from tailrace.core.device_spec import DeviceSpec, merge_names
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, listing
 from tailrace.core.opdef import Attrs

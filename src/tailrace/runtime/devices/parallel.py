@@ -11,23 +11,23 @@ from functools import cached_property, partial, reduce
 from typing import Any, Self
 
 from tailrace.core import dtypes, nest, shapes
-from tailrace.core.blocks import Block
-from tailrace.core.bound import BoundOp
+from tailrace.core.bound_op import BoundOp
 from tailrace.core.cancellation import run_cancellably, running
-from tailrace.core.collectives import Launch, acting_as, member
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.dispatch import raw
-from tailrace.core.eager import LARGE
+from tailrace.core.eager_execution import LARGE
 from tailrace.core.errors import InternalError, InvalidArgumentError, OpError, UnimplementedError, listing
-from tailrace.core.file_policy import keeping_fed_strings
 from tailrace.core.opdef import Effect
+from tailrace.core.paths.file_policy import keeping_fed_strings
+from tailrace.core.process.threads import POOL
+from tailrace.core.process.with_blocks import WithBlock
 from tailrace.core.scope import current
 from tailrace.core.shapes import Shape
 from tailrace.core.tensor import DEFAULT_DEVICE, Operand, Tensor, constant
-from tailrace.core.threads import POOL
 from tailrace.graph.build.replay import inline
 from tailrace.graph.build.tracing import init_scope
 from tailrace.graph.nodes import Function
+from tailrace.ops.control.collective_groups import CollectiveLaunch, acting_as, member
 from tailrace.ops.control.functional import CALL_OPS
 from tailrace.runtime.devices.context import Context
 from tailrace.runtime.devices.custom import CustomDevice, DeviceOp, summary_of
@@ -35,7 +35,7 @@ from tailrace.runtime.devices.device import CpuDevice
 from tailrace.runtime.devices.dispatcher import active, dispatching
 
 
-class ParallelDevice(CustomDevice, Block["ParallelDevice"]):
+class ParallelDevice(CustomDevice, WithBlock["ParallelDevice"]):
     """Inside `with device:`, ops, functions and variables exist once on each component."""
 
     def __init__(
@@ -244,7 +244,11 @@ class _Failures(list[BaseException]):
 def _together(tasks: Sequence[Callable[[], Sequence[Tensor]]], width: int) -> list[Sequence[Tensor]]:
     """The first runs on the calling thread. Once all have ended, the earliest error is raised."""
     failures = _Failures()
-    sources, launch, seat = (*running.sources, failures), member.launch or Launch(width), member.seat
+    sources, launch, seat = (
+        (*running.sources, failures),
+        member.launch or CollectiveLaunch(width),
+        member.seat,
+    )
 
     def attempt(k: Any) -> Sequence[Tensor]:
         try:

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from tailrace.core import shapes
-from tailrace.core.bound import BoundOp
+from tailrace.core.bound_op import BoundOp
 from tailrace.core.cancellation import check_cancelled, running
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import FailedPreconditionError, OpError, fresh
-from tailrace.core.locks import Condition
+from tailrace.core.process.locks import Condition
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor

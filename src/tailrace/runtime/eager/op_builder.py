@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from tailrace.core import dispatch, dtypes, registry
 from tailrace.core.attrs import REQUIRED, Attr
-from tailrace.core.bound import BoundOp
+from tailrace.core.bound_op import BoundOp
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, listing

@@ -8,7 +8,7 @@ and checks then run once, and a later step costs one look-up.
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from tailrace.core.bound import BoundOp
+from tailrace.core.bound_op import BoundOp
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Argument, OpDef

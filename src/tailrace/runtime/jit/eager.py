@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from tailrace.core import registry
-from tailrace.core.bound import BoundOp
+from tailrace.core.bound_op import BoundOp
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import OpError
 from tailrace.core.opdef import Effect, Kernel
-from tailrace.core.resources import Context
+from tailrace.core.resources import KernelContext
 from tailrace.graph.nodes import Function, Node, placeholder
 from tailrace.graph.passes.prepare import lacking_after_discovery, prepare
 from tailrace.runtime.jit.executable import Executable, GraphContext
@@ -19,7 +19,7 @@ from tailrace.runtime.sessions.session import declared_shape, executable_for, re
 _LARGE_FOR_A_UFUNC = 1 << 16  # NumPy makes one quick pass too, so only threads can gain.
 
 
-def executable(function: Function, context: Context) -> Executable:
+def executable(function: Function, context: KernelContext) -> Executable:
     """The function, ready to run on the context's resources. Its code lives as long as the function."""
     key = Executable, context
     if key not in function.derived:
@@ -35,7 +35,7 @@ def executable(function: Function, context: Context) -> Executable:
     return function.derived[key]
 
 
-def callee(function: Function, context: Context) -> Callable[..., Sequence[Array]]:
+def callee(function: Function, context: KernelContext) -> Callable[..., Sequence[Array]]:
     ready = executable(function, context)
     return lambda *arguments: ready.run(*arguments)
 

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tailrace.core import extras, shapes
+from tailrace.core import shapes
 from tailrace.core.dtypes import Array
-from tailrace.core.resources import Context
+from tailrace.core.process import extras
+from tailrace.core.resources import KernelContext
 from tailrace.graph.nodes import Function
 from tailrace.runtime.interpreter import Callee, Interpreter
 from tailrace.runtime.jit.settings import jit_mode
@@ -57,15 +58,15 @@ class Executable:
         )
 
 
-class GraphContext(Context):
-    def __init__(self, mode: str | None = None, sharing: Context | None = None) -> None:
+class GraphContext(KernelContext):
+    def __init__(self, mode: str | None = None, sharing: KernelContext | None = None) -> None:
         super().__init__()
         if sharing:
             self.resources, self.files = sharing.resources, sharing.files
         self.mode = mode or jit_mode()
         self.executables: dict[Function, Executable] = {}
 
-    def reluctant(self) -> Context:
+    def reluctant(self) -> KernelContext:
         return _ReluctantContext(self) if self.mode == "auto" else self
 
     def function(self, function: Function) -> Callee:
@@ -75,7 +76,7 @@ class GraphContext(Context):
         return lambda *arguments: executable.run(*arguments)
 
 
-class _ReluctantContext(Context):
+class _ReluctantContext(KernelContext):
     """For interpreting what may later be compiled whole: its loops compile only if they run long."""
 
     def __init__(self, willing: GraphContext) -> None:

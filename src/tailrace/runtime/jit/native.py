@@ -8,7 +8,7 @@ from tailrace.compiler.cpu.loaded import BoundProgram, Layout, LoadedProgram
 from tailrace.compiler.lowering.rules import layout
 from tailrace.compiler.program import Argument, Program
 from tailrace.core.dtypes import Array
-from tailrace.core.locks import holding, new_lock
+from tailrace.core.process.locks import holding, new_lock
 from tailrace.core.resources import VariableState, changes, locks_of, update_together
 
 _CHANGES_TOLERATED = 2

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tailrace.compiler.lowering.rules import obstacle
 from tailrace.core import dtypes, shapes
-from tailrace.core.eager import evaluate
+from tailrace.core.eager_execution import evaluate
 from tailrace.core.errors import OpError
 from tailrace.core.opdef import Attrs, Effect
 from tailrace.core.static import MAX_FOLDED_SIZE, Static

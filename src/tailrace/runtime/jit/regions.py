@@ -21,7 +21,7 @@ from tailrace.compiler.program import Argument, Program
 from tailrace.compiler.specialize import NotCompilableError
 from tailrace.core import dtypes
 from tailrace.core.dtypes import Array
-from tailrace.core.locks import holding, new_lock
+from tailrace.core.process.locks import holding, new_lock
 from tailrace.core.resources import VariableState
 from tailrace.core.static import MAX_FOLDED_SIZE, Static
 from tailrace.graph.nodes import Function, Node

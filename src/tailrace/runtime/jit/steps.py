@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Callable
 from contextvars import ContextVar
 
-from tailrace.core.blocks import call_with
 from tailrace.core.dtypes import Array
+from tailrace.core.process.with_blocks import call_with
 from tailrace.runtime.jit.executable import Executable
 
 _numbers = itertools.count(1)

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tailrace.core import dtypes, protos, thread_limit
+from tailrace.core import dtypes, protos
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import CancelledError, InvalidArgumentError, OpError
 from tailrace.core.opdef import Effect
+from tailrace.core.process import thread_limit
 from tailrace.core.shapes import Shape
 from tailrace.graph.build.graph import Graph
 from tailrace.graph.nodes import Function, Node, Output

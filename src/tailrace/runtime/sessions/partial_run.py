@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from tailrace.core import dtypes
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError, listing
-from tailrace.core.locks import new_lock
 from tailrace.core.opdef import Effect
+from tailrace.core.process.locks import new_lock
 from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
 from tailrace.graph.passes.downstream import under_v1_control
 from tailrace.graph.passes.prepare import needed, prepare

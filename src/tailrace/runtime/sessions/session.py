@@ -10,11 +10,11 @@ import numpy as np
 from tailrace.core import dtypes, registry, shapes
 from tailrace.core.convert import to_array
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.eager import quiet
+from tailrace.core.eager_execution import quiet
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, listing
-from tailrace.core.failures import out_of_memory
-from tailrace.core.file_policy import with_fed_strings
-from tailrace.core.locks import ThreadFlag, new_lock
+from tailrace.core.kernel_errors import out_of_memory
+from tailrace.core.paths.file_policy import with_fed_strings
+from tailrace.core.process.locks import ThreadFlag, new_lock
 from tailrace.core.scope import PLAIN, current, in_turn
 from tailrace.core.shapes import Shape
 from tailrace.core.tensor import FreshArrays

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from tailrace.api.trackable import Trackable
-from tailrace.api.variable import Variable
-from tailrace.core import dtypes, urls
+from tailrace.api.state.trackable import Trackable
+from tailrace.api.state.variable import Variable
+from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.errors import (
     InvalidArgumentError,
@@ -17,6 +17,7 @@ from tailrace.core.errors import (
     UnimplementedError,
     listing,
 )
+from tailrace.core.paths import urls
 from tailrace.core.scope import current
 from tailrace.formats import files
 from tailrace.formats.checkpoint import (

@@ -12,14 +12,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from tailrace.api import trackable
-from tailrace.api.optimizer import Optimizer
-from tailrace.api.variable import Variable
+from tailrace.api.state import trackable
+from tailrace.api.state.variable import Variable
+from tailrace.api.training.base_optimizer import Optimizer
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import OpError
-from tailrace.core.locks import ThreadFlag, new_lock
+from tailrace.core.process.locks import ThreadFlag, new_lock
+from tailrace.core.process.signals import uninterrupted
 from tailrace.core.resources import VariableState, changes
-from tailrace.core.signals import uninterrupted
 from tailrace.formats import files
 from tailrace.formats.checkpoint import bundle
 from tailrace.saving.checkpoint.matching import Matches, Pair, Search

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
-from tailrace.api.optimizer import Optimizer
-from tailrace.api.trackable import Trackable
-from tailrace.api.variable import Variable
+from tailrace.api.state.trackable import Trackable
+from tailrace.api.state.variable import Variable
+from tailrace.api.training.base_optimizer import Optimizer
 from tailrace.core.dtypes import Array
-from tailrace.core.signals import uninterrupted
+from tailrace.core.process.signals import uninterrupted
 from tailrace.saving.checkpoint.stored_objects import StoredGraph
 from tailrace.saving.objects import children_of, identity, state_of
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, Self
 
-from tailrace.api.variable import Variable
+from tailrace.api.state.variable import Variable
 from tailrace.core.errors import FailedPreconditionError, OpError, listing
 from tailrace.saving.checkpoint import deferred
 from tailrace.saving.checkpoint.matching import Matches

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
-from tailrace.api.trackable import StoredState
+from tailrace.api.state.trackable import StoredState
 from tailrace.core import dtypes, protos, shapes
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import DataLossError, InvalidArgumentError, OpError

@@ -7,7 +7,7 @@ tensors of the function that holds the node, or of one that calls it.
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tailrace.api.tensor_spec import TensorSpec
+from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.autodiff.backprop import Gradients, dense
 from tailrace.core import nest
 from tailrace.core.errors import InvalidArgumentError

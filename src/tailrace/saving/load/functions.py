@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tailrace.api.functions.arguments import Pattern, conform, pattern_of
 from tailrace.api.functions.concrete_function import ConcreteFunction, split_arguments
 from tailrace.api.functions.function import Function
-from tailrace.api.tensor_spec import TensorSpec
+from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import nest, protos
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
 from tailrace.core.scope import current

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from tailrace.api.tensor_spec import TensorSpec
+from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes, registry
 from tailrace.core.errors import OpError
 from tailrace.core.opdef import Effect

@@ -11,15 +11,15 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from tailrace.api.trackable import Slot, Trackable
+from tailrace.api.state.trackable import Slot, Trackable
 from tailrace.core import dtypes, protos
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import AbortedError, NotFoundError, OpError, listing
-from tailrace.core.file_policy import Sandbox
-from tailrace.core.locks import new_lock
 from tailrace.core.opdef import as_array
+from tailrace.core.paths.file_policy import Sandbox
+from tailrace.core.paths.urls import Url
+from tailrace.core.process.locks import new_lock
 from tailrace.core.resources import VariableState
-from tailrace.core.urls import Url
 from tailrace.formats import files, folders
 from tailrace.formats.checkpoint import CheckpointReader, load_checkpoint
 from tailrace.formats.files import PathLike, as_path
@@ -35,7 +35,7 @@ from tailrace.saving.load.inferred_signatures import inferred_signature
 from tailrace.saving.load.signatures import Signature, Signatures, from_proto
 
 if TYPE_CHECKING:
-    from tailrace.api.variable import Variable
+    from tailrace.api.state.variable import Variable
     from tailrace.saving.load.reviver import Reviver
 
 DEFAULT_SIGNATURE = "serving_default"

@@ -9,13 +9,13 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tailrace.api.variable import Variable
+from tailrace.api.state.variable import Variable
 from tailrace.core import protos
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import UnimplementedError
-from tailrace.core.file_policy import Sandbox
-from tailrace.core.locks import new_lock
 from tailrace.core.opdef import OpDef
+from tailrace.core.paths.file_policy import Sandbox
+from tailrace.core.process.locks import new_lock
 from tailrace.core.resources import VariableState
 from tailrace.core.scope import wait_for_queue
 from tailrace.formats.checkpoint import CheckpointReader, load_checkpoint

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tailrace.api.trackable import StoredState
+from tailrace.api.state.trackable import StoredState
 from tailrace.core import dtypes, registry
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array

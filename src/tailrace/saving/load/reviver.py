@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from tailrace.api.asset import Asset
 from tailrace.api.functions.concrete_function import ConcreteFunction
 from tailrace.api.functions.function import Function as TracedFunction
-from tailrace.api.trackable import Slot, Trackable
-from tailrace.api.variable import Variable
+from tailrace.api.state.asset import Asset
+from tailrace.api.state.trackable import Slot, Trackable
+from tailrace.api.state.variable import Variable
 from tailrace.core import dtypes, protos
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError, listing
-from tailrace.core.locks import new_lock
-from tailrace.core.resources import Context, VariableState
+from tailrace.core.process.locks import new_lock
+from tailrace.core.resources import KernelContext, VariableState
 from tailrace.core.tensor import Tensor
 from tailrace.formats.models import asset_path
 from tailrace.formats.tensors import decode_shape
@@ -285,7 +285,7 @@ class Reviver:
         self.loaded.session.refuse_lacking([x.node], {})
         return self._handle_from(creator_of(x), self.loaded.session.context)
 
-    def _handle_from(self, function: Function, context: Context) -> Tensor:
+    def _handle_from(self, function: Function, context: KernelContext) -> Tensor:
         (array,) = Interpreter(function, context)()
         return self._handles.setdefault(array.item(), Tensor(array, dtypes.resource))
 
@@ -307,7 +307,7 @@ class Reviver:
         if body.params or [x.dtype for x in body.results] != [dtypes.resource]:
             raise UnimplementedError(f"the model's resource {number} is created from other objects")
         refuse_stubs(lacking_after_discovery(body.roots, {}))
-        function, context = prepare(body.name, {}, body.results, body.targets), Context()
+        function, context = prepare(body.name, {}, body.results, body.targets), KernelContext()
         context.files = self.loaded.sandbox
         for node in function.nodes:
             node.attrs = {**node.attrs, "_context": context} if "_context" in node.attrs else node.attrs

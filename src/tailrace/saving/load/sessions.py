@@ -12,10 +12,10 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from tailrace.core import dtypes, protos
-from tailrace.core.blocks import call_with
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, PermissionDeniedError
-from tailrace.core.file_policy import Sandbox
+from tailrace.core.paths.file_policy import Sandbox
+from tailrace.core.process.with_blocks import call_with
 from tailrace.formats.models import ModelFile, contains_saved_model
 from tailrace.graph.nodes import Function
 from tailrace.graph.proto.merging import import_graph, own_copy, split_name

@@ -7,10 +7,10 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tailrace.api.composite import Spec, as_parts
 from tailrace.api.functions.concrete_function import ConcreteFunction
 from tailrace.api.functions.function import Function as TracedFunction
-from tailrace.api.tensor_spec import TensorSpec
+from tailrace.api.values.composite import Spec, as_parts
+from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.errors import InvalidArgumentError, OpError

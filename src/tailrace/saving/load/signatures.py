@@ -6,8 +6,8 @@ from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from tailrace.api.composite import CompositeSpec, RaggedTensorSpec, SparseTensorSpec, Spec, components
-from tailrace.api.tensor_spec import TensorSpec
+from tailrace.api.values.composite import CompositeSpec, RaggedTensorSpec, SparseTensorSpec, Spec, components
+from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, listing
@@ -21,7 +21,7 @@ from tailrace.runtime.sessions.session import Call, UnfedError
 
 if TYPE_CHECKING:
     from tailrace.api.functions.concrete_function import ConcreteFunction
-    from tailrace.api.variable import Variable
+    from tailrace.api.state.variable import Variable
     from tailrace.graph.build.tracing import Closure
     from tailrace.saving.load.model import LoadedGraph
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.api.asset import AssetPath
+from tailrace.api.state.asset import AssetPath
 from tailrace.core import dtypes, nest, protos, registry
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
 from tailrace.core.resources import VariableState

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from tailrace.api.composite import spec_of
 from tailrace.api.functions.concrete_function import ConcreteFunction, split_arguments
-from tailrace.api.tensor_spec import TensorSpec
-from tailrace.api.variable import Variable
+from tailrace.api.state.variable import Variable
+from tailrace.api.values.composite import spec_of
+from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.autodiff.linearized import gradient_static
 from tailrace.core import nest, protos
 from tailrace.core.errors import OpError, UnimplementedError
@@ -45,7 +45,7 @@ class _Renumbered(Names):
         return super().claim(f"{numbered[1]}{next(self._numbers)}" if numbered else wanted)
 
 
-class Library(Exporter):
+class SavedLibrary(Exporter):
     def __init__(
         self, objects: protos.SavedObjectGraph, number_of: Callable[[Any], int], with_gradients: bool
     ) -> None:

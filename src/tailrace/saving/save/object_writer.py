@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.api.asset import Asset, AssetPath
-from tailrace.api.composite import components
 from tailrace.api.functions.concrete_function import ConcreteFunction
 from tailrace.api.functions.function import Function
-from tailrace.api.trackable import Trackable
-from tailrace.api.variable import Variable
+from tailrace.api.state.asset import Asset, AssetPath
+from tailrace.api.state.trackable import Trackable
+from tailrace.api.state.variable import Variable
+from tailrace.api.values.composite import components
 from tailrace.core import dtypes, protos
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError
 from tailrace.core.resources import VariableState
@@ -33,7 +33,7 @@ from tailrace.saving.load.signatures import Signatures
 from tailrace.saving.objects import OBJECT_GRAPH_KEY, ObjectNode, state_of
 from tailrace.saving.save import serving
 from tailrace.saving.save.graph_writer import GraphWriter, Stored
-from tailrace.saving.save.library import CapturedTensor, Library
+from tailrace.saving.save.library import CapturedTensor, SavedLibrary
 from tailrace.saving.save.saveable import (
     SaveableView,
     SignatureMap,
@@ -65,7 +65,7 @@ class _Writer:
         self.model = protos.SavedModel(saved_model_schema_version=1)
         self.meta_graph = self.model.meta_graphs.add()
         self.objects = self.meta_graph.object_graph_def
-        self.library = Library(self.objects, self._number_of, with_gradients)
+        self.library = SavedLibrary(self.objects, self._number_of, with_gradients)
         self.nodes = GraphWriter(self.meta_graph)
         self.copies: dict[Path, files.AnyPath] = {}
         self._own_assets = files.follow_links(path) / "assets"

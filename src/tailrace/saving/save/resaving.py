@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from tailrace.api.composite import components
-from tailrace.api.variable import Variable
+from tailrace.api.state.variable import Variable
+from tailrace.api.values.composite import components
 from tailrace.core import dtypes, protos
 from tailrace.core.errors import OpError, UnimplementedError
 from tailrace.core.opdef import as_array

@@ -7,9 +7,9 @@ from typing import Any
 from tailrace.api.functions.arguments import Same
 from tailrace.api.functions.concrete_function import ConcreteFunction, split_arguments
 from tailrace.api.functions.function import Function
-from tailrace.api.tensor_spec import TensorSpec
-from tailrace.api.trackable import StoredState, Trackable
-from tailrace.api.variable import Variable
+from tailrace.api.state.trackable import StoredState, Trackable
+from tailrace.api.state.variable import Variable
+from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes, nest
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError

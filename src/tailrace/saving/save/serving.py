@@ -4,10 +4,16 @@ from collections.abc import Mapping, Sequence
 from inspect import Parameter
 from typing import Any
 
-from tailrace.api.composite import CompositeSpec, RaggedTensor, SparseTensor, SparseTensorSpec, components
 from tailrace.api.functions.concrete_function import ConcreteFunction
 from tailrace.api.functions.function import Function
-from tailrace.api.tensor_spec import TensorSpec
+from tailrace.api.values.composite import (
+    CompositeSpec,
+    RaggedTensor,
+    SparseTensor,
+    SparseTensorSpec,
+    components,
+)
+from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes, protos
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, OpError, listing

@@ -14,11 +14,11 @@ import fsspec
 
 from tailrace.core import errors
 from tailrace.core.errors import NotFoundError, OpError
-from tailrace.core.locks import new_lock
-from tailrace.core.urls import Url
+from tailrace.core.paths.urls import Url
+from tailrace.core.process.locks import new_lock
 from tailrace.storage import transfers
 from tailrace.storage.plugin import Stat, changed
-from tailrace.storage.settings import Settings
+from tailrace.storage.settings import StoreSettings
 from tailrace.storage.stores import failures, loops
 
 _Result = TypeVar("_Result")
@@ -38,12 +38,12 @@ class Store:
     def __init__(self, scheme: str) -> None:
         self.scheme = scheme
         self._lock = new_lock()
-        self.configure(Settings(), {})
+        self.configure(StoreSettings(), {})
 
     def default_settings(self) -> dict[str, Any]:
         return {}
 
-    def configure(self, settings: Settings, options: dict[str, Any]) -> None:
+    def configure(self, settings: StoreSettings, options: dict[str, Any]) -> None:
         with self._lock:
             self.settings, self._options = settings, options
             # By process, since a client does not survive a fork, and by timeout.

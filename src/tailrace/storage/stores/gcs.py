@@ -13,7 +13,8 @@ from urllib.parse import quote
 
 import fsspec.config
 
-from tailrace.core import errors, extras
+from tailrace.core import errors
+from tailrace.core.process import extras
 from tailrace.storage.plugin import Stat
 from tailrace.storage.stores import failures, loops
 from tailrace.storage.stores.base import BucketStore, nanoseconds

@@ -12,11 +12,12 @@ from typing import Any
 
 import fsspec
 
-from tailrace.core import errors, extras
-from tailrace.core.urls import Url
+from tailrace.core import errors
+from tailrace.core.paths.urls import Url
+from tailrace.core.process import extras
 from tailrace.storage.local import Spool
 from tailrace.storage.plugin import Stat
-from tailrace.storage.settings import Settings
+from tailrace.storage.settings import StoreSettings
 from tailrace.storage.stores import failures, loops
 from tailrace.storage.stores.base import Store, nanoseconds
 
@@ -53,7 +54,7 @@ class HttpStore(Store):
     can_list = False
     credentials_fix = "put USER:PASSWORD@ in the URL, or give headers to storage.configure"
 
-    def configure(self, settings: Settings, options: dict[str, Any]) -> None:
+    def configure(self, settings: StoreSettings, options: dict[str, Any]) -> None:
         super().configure(settings, options)
         self._copies: dict[str, _Copy] = {}  # Only the client's loop touches it.
 

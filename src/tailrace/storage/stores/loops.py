@@ -8,7 +8,7 @@ from functools import cache, partial
 from typing import Any
 
 from tailrace.core.errors import FailedPreconditionError
-from tailrace.core.threads import POOL, fulfil
+from tailrace.core.process.threads import POOL, fulfil
 
 
 class _OurThreads(ThreadPoolExecutor):

@@ -10,7 +10,8 @@ from typing import Any
 
 import fsspec.config
 
-from tailrace.core import errors, extras
+from tailrace.core import errors
+from tailrace.core.process import extras
 from tailrace.storage import transfers
 from tailrace.storage.plugin import Stat, translating
 from tailrace.storage.stores import failures, loops, s3_environment

@@ -1,0 +1,1 @@
+"""Branches and loops, and the scopes that name, order and place ops."""

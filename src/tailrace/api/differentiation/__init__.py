@@ -1,0 +1,1 @@
+"""Tapes, symbolic and custom gradients, Jacobians and Hessians."""

@@ -1,0 +1,287 @@
+"""`tr.Variable`: state that ops read and change through its handle."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from enum import Enum
+from typing import Any, NoReturn, Self
+
+from tailrace.api.control.device_scopes import device
+from tailrace.api.state.foreign_state import ForeignState
+from tailrace.api.state.trackable import announce
+from tailrace.core import shapes
+from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
+from tailrace.core.indexing import get_item, slice_arguments
+from tailrace.core.opdef import as_array
+from tailrace.core.process.with_blocks import block
+from tailrace.core.resources import VariableState
+from tailrace.core.scope import PLAIN, current, wait_for_queue
+from tailrace.core.shapes import Shape, TensorShape
+from tailrace.core.sparse_gradients import IndexedSlices
+from tailrace.core.tensor import DEFAULT_DEVICE, Operand, Tensor, VariableHandle, shown
+from tailrace.graph.build.node_scopes import current_prefix
+from tailrace.graph.build.tracing import init_scope, lifted, note_new_variable, outermost
+
+
+class VariableSynchronization(Enum):
+    AUTO, NONE, ON_WRITE, ON_READ = range(4)
+
+
+class VariableAggregation(Enum):
+    NONE, SUM, MEAN, ONLY_FIRST_REPLICA = range(4)
+
+
+class Variable(Operand):
+    """A tensor that can be assigned to. Used in an op, it stands for its value at that moment."""
+
+    handle: Tensor
+    # How replicas are kept alike. A plain variable has none, so, as in TensorFlow, it only keeps them.
+    synchronization, aggregation = VariableSynchronization.AUTO, VariableAggregation.NONE
+    _is_local = True  # If not, its value is on a foreign device, and only ops reach it.
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if cls is Variable and outermost().graph is not None:
+            from tailrace.api.v1.graph_variable import GraphVariable
+
+            return object.__new__(GraphVariable)  # type: ignore[return-value]
+        return object.__new__(cls)
+
+    def __init__(
+        self,
+        initial_value: Any = None,
+        trainable: bool | None = None,
+        validate_shape: bool = True,
+        *,
+        name: str | None = None,
+        dtype: Any = None,
+        constraint: Callable[[Tensor], Tensor] | None = None,
+        synchronization: VariableSynchronization = VariableSynchronization.AUTO,
+        aggregation: VariableAggregation = VariableAggregation.NONE,
+        shape: Any = None,
+    ) -> None:
+        """`initial_value` may be a function that gives it. With `shape`, later values may differ in shape."""
+        if initial_value is None:
+            raise InvalidArgumentError("a variable needs an initial value").also(ValueError)
+        if (synchronization, aggregation) != (self.synchronization, self.aggregation):
+            self.synchronization = VariableSynchronization(synchronization or 0)
+            self.aggregation = VariableAggregation(aggregation or 0)
+        if trainable is None:
+            trainable = self.synchronization is not VariableSynchronization.ON_READ
+        name = current_prefix() + (name or "Variable")
+        note_new_variable(name)
+        value = lifted(
+            convert_to_tensor(initial_value() if callable(initial_value) else initial_value, dtype)
+        )
+        declared = TensorShape(shape).dims if shape is not None else value.dims if validate_shape else None
+        with _creation_scope():
+            value.set_shape(declared)
+            self._create(name, value, declared, trainable is not False, constraint)
+        announce(self)
+
+    def _create(
+        self,
+        name: str,
+        value: Tensor,
+        shape: Shape,
+        trainable: bool,
+        constraint: Callable[[Tensor], Tensor] | None,
+    ) -> None:
+        handle = raw.VarHandleOp(dtype=value.dtype, shape=TensorShape(shape), debug_name=name)
+        raw.AssignVariableOp(handle, value)
+        if (handle := handle.settled()).owner is None:
+            self._adopt(handle._array.item(), trainable, constraint, handle.device)
+        else:
+            self._adopt(ForeignState(name, value.dtype, shape, handle), trainable, constraint)
+
+    @classmethod
+    def of_state(cls, state: VariableState, trainable: bool) -> Self:
+        """The variable whose state exists already, as a loaded model's does."""
+        variable = object.__new__(cls)
+        variable._adopt(state, trainable, None)
+        return variable
+
+    def _adopt(
+        self,
+        state: VariableState,
+        trainable: bool,
+        constraint: Callable[[Tensor], Tensor] | None,
+        device: str = DEFAULT_DEVICE,
+    ) -> None:
+        self._state, self.dtype, self.constraint = state, state.dtype, constraint
+        self._trainable = trainable
+        self.handle = VariableHandle(as_array(state), trainable, weakref.ref(self), device)
+        if isinstance(state, ForeignState):
+            self._is_local = False
+            self.handle.owner, self.handle.device = state.handle.owner, state.handle.device
+
+    @property
+    def state(self) -> VariableState:
+        """As it is once the queued ops have run."""
+        wait_for_queue()
+        return self._state
+
+    @property
+    def name(self) -> str:
+        return f"{self._state.name}:0"
+
+    @property
+    def trainable(self) -> bool:
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        self._trainable = trainable
+        if isinstance(self.handle, VariableHandle):
+            self.handle.trainable = trainable
+
+    @property
+    def device(self) -> str:
+        return self.handle.device
+
+    @property
+    def dims(self) -> Shape:
+        """As declared. Where that leaves it open, eager code gets the present value's."""
+        state = self._state
+        if shapes.is_known(state.shape) or current().graph or not self.is_initialized():
+            return state.shape
+        return state.read().shape if self._is_local else self.as_tensor().dims
+
+    def is_initialized(self) -> bool:
+        return self.state.has_value()
+
+    def as_tensor(self) -> Tensor:
+        if current() is PLAIN and self._is_local:
+            return Tensor(self._state.read(), self.dtype)
+        return raw.ReadVariableOp(self.handle, dtype=self.dtype)
+
+    def value(self) -> Tensor:
+        return self.as_tensor()
+
+    def read_value(self) -> Tensor:
+        """On the device where ops now run, which need not be the variable's."""
+        is_elsewhere = current().device or (current().graph is None and self.device != DEFAULT_DEVICE)
+        return raw.Identity(self.as_tensor()) if is_elsewhere else self.as_tensor()
+
+    def assign(
+        self, value: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
+    ) -> Any:
+        declared, value = self._state.shape, self._fitting(value)
+        raw.AssignVariableOp(self.handle, value, validate_shape=shapes.is_known(declared), name=name)
+        return self._updated(read_value)
+
+    def assign_add(
+        self, delta: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
+    ) -> Any:
+        raw.AssignAddVariableOp(self.handle, self._fitting(delta), name=name)
+        return self._updated(read_value)
+
+    def assign_sub(
+        self, delta: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
+    ) -> Any:
+        raw.AssignSubVariableOp(self.handle, self._fitting(delta), name=name)
+        return self._updated(read_value)
+
+    def _fitting(self, value: Any) -> Tensor:
+        try:
+            tensor = convert_to_tensor(value, self.dtype)
+            shapes.merge(self._state.shape, tensor.dims, "the shapes of the variable and of the value")
+        except OpError as error:
+            raise error.also(ValueError).at(f"assignment to {self.name!r}") from None
+        return tensor
+
+    def _updated(self, read_value: bool = True) -> Any:
+        return self if read_value else None
+
+    def sparse_read(self, indices: Any, name: str | None = None) -> Tensor:
+        """Rows by number. The gradient is IndexedSlices."""
+        return raw.ResourceGather(self.handle, indices, dtype=self.dtype, name=name)
+
+    def gather_nd(self, indices: Any, name: str | None = None) -> Tensor:
+        return raw.ResourceGatherNd(self.handle, indices, dtype=self.dtype, name=name)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        """The result can be assigned to: `variable[0].assign(row)`."""
+
+        def assign(value: Any, name: str | None = None) -> Any:
+            bounds, masks = slice_arguments(key)
+            value = convert_to_tensor(value, self.dtype)
+            raw.ResourceStridedSliceAssign(self.handle, *bounds, value, **masks, name=name)
+            return self._updated()
+
+        part = get_item(self.as_tensor(), key)
+        part.assign = assign
+        return part
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        value = Tensor(self.state.read(), self.dtype)
+        return _revived, (
+            value,
+            self.trainable,
+            self.state.name,
+            self.constraint,
+            TensorShape(self.state.shape),
+        )
+
+    def __repr__(self) -> str:
+        if not self._is_local:
+            declared = TensorShape(self._state.shape)
+            return f"<tr.Variable {self.name!r} shape={declared} dtype={self.dtype} device={self.device!r}>"
+        value = (
+            f", numpy={shown(self.state.read())}" if self.state.has_value() and not current().graph else ""
+        )
+        return f"<tr.Variable {self.name!r} shape={self.shape} dtype={self.dtype}{value}>"
+
+
+@block
+def _creation_scope() -> Iterator[None]:
+    """Outside any function that is being traced, but on the device that is named inside it."""
+    requested = current().device
+    with init_scope(), device(requested) if requested else nullcontext():
+        yield
+
+
+def _revived(value: Tensor, trainable: bool, name: str, constraint: Any, shape: TensorShape) -> Variable:
+    return Variable(value, trainable, name=name, constraint=constraint, shape=shape)
+
+
+def _refuse_in_place(symbol: str, instead: str) -> Callable[[Variable, Any], NoReturn]:
+    def refuse(self: Variable, other: Any) -> NoReturn:
+        cause = f"`variable {symbol}= value` would put a tensor in the variable's place"
+        raise UnimplementedError(cause, fix=f"use variable.{instead}").also(RuntimeError)
+
+    return refuse
+
+
+def _row_scatter(op_name: str) -> Callable[..., Any]:
+    def scatter(
+        self: Variable, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None
+    ) -> Any:
+        if not isinstance(sparse_delta, IndexedSlices):
+            raise TypeError(f"sparse_delta must be IndexedSlices, not {type(sparse_delta).__name__}")
+        values = convert_to_tensor(sparse_delta.values, self.dtype)
+        getattr(raw, op_name)(self.handle, sparse_delta.indices, values, name=name)
+        return self._updated()
+
+    return scatter
+
+
+def _point_scatter(op_name: str) -> Callable[..., Any]:
+    def scatter(self: Variable, indices: Any, updates: Any, name: str | None = None) -> Any:
+        getattr(raw, op_name)(self.handle, indices, convert_to_tensor(updates, self.dtype), name=name)
+        return self._updated()
+
+    return scatter
+
+
+for _kind in ("Update", "Add", "Sub", "Mul", "Div", "Max", "Min"):
+    setattr(Variable, f"scatter_{_kind.lower()}", _row_scatter(f"ResourceScatter{_kind}"))
+for _kind in ("Update", "Add", "Sub", "Max", "Min"):
+    setattr(Variable, f"scatter_nd_{_kind.lower()}", _point_scatter(f"ResourceScatterNd{_kind}"))
+for _name, _symbol, _instead in (
+    ("iadd", "+", "assign_add(value)"),
+    ("isub", "-", "assign_sub(value)"),
+    ("imul", "*", "assign(variable * value)"),
+    ("itruediv", "/", "assign(variable / value)"),
+):
+    setattr(Variable, f"__{_name}__", _refuse_in_place(_symbol, _instead))

@@ -1,0 +1,191 @@
+"""The specs of sparse and ragged tensors, as signatures and functions take and give them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from tailrace.api.values.ragged_tensor import RaggedTensor as RaggedTensor
+from tailrace.api.values.sparse_tensor import SparseTensor as SparseTensor
+from tailrace.api.values.sparse_tensor import positions
+from tailrace.api.values.tensor_spec import TensorSpec
+from tailrace.core import dtypes, shapes
+from tailrace.core.dtypes import DType
+from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.shapes import TensorShape
+from tailrace.core.tensor import Operand, Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class CompositeSpec:
+    """A value made of several tensors of the graph. Used as it is, it takes and gives a tuple of them."""
+
+    shape: TensorShape
+    dtype: DType
+    components: tuple[TensorSpec, ...] = field(repr=False)
+    kind = "composite"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CompositeSpec) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def _key(self) -> tuple[Any, ...]:
+        return self.kind, self.shape.dims, *(part.dtype for part in self.components)
+
+    def split(self, value: Any) -> Sequence[Any]:
+        if not isinstance(value, tuple) or len(value) != len(self.components):
+            raise InvalidArgumentError(f"expected a tuple of its {len(self.components)} components")
+        return value
+
+    def join(self, parts: Sequence[Any]) -> Any:
+        return tuple(parts)
+
+    def parts_of(self, result: Any) -> Sequence[Tensor]:
+        """The inverse of `join`."""
+        return result
+
+    @property
+    def component_names(self) -> Sequence[str]:
+        return [str(k) for k in range(len(self.components))]
+
+
+class SparseTensorSpec(CompositeSpec):
+    kind = "sparse"
+
+    def __init__(
+        self, shape: Any = None, dtype: Any = dtypes.float32, *, components: Sequence[TensorSpec] = ()
+    ) -> None:
+        shape, dtype = TensorShape(shape), dtypes.as_dtype(dtype)
+        components = components or (
+            TensorSpec([None, shape.rank], dtypes.int64),
+            TensorSpec([None], dtype),
+            TensorSpec([shape.rank], dtypes.int64),
+        )
+        super().__init__(shape, dtype, tuple(components))
+
+    def split(self, value: Any) -> Sequence[Any]:
+        fields = SparseTensor._fields
+        if isinstance(value, dict) and set(value) == set(fields):
+            value = SparseTensor(**value)
+        if not all(hasattr(value, name) for name in fields):
+            raise InvalidArgumentError(
+                "expected a sparse tensor", fix="pass SparseTensor(indices, values, dense_shape)"
+            )
+        indices, dense_shape = positions(value.indices, value.dense_shape)
+        return indices, value[1] if isinstance(value, SparseTensor) else value.values, dense_shape
+
+    def join(self, parts: Sequence[Any]) -> SparseTensor:
+        return SparseTensor(*parts)
+
+    @property
+    def component_names(self) -> Sequence[str]:
+        return SparseTensor._fields
+
+
+class RaggedTensorSpec(CompositeSpec):
+    kind = "ragged"
+
+    def __init__(
+        self,
+        shape: Any = None,
+        dtype: Any = dtypes.float32,
+        ragged_rank: int | None = None,
+        row_splits_dtype: Any = dtypes.int64,
+        *,
+        components: Sequence[TensorSpec] = (),
+    ) -> None:
+        shape, dtype = TensorShape(shape), dtypes.as_dtype(dtype)
+        if not components:
+            limit = shapes.MAX_RANK if shape.rank is None else shape.rank
+            levels = (shape.rank or 0) - 1 if ragged_rank is None else ragged_rank
+            if not 0 <= levels < limit:
+                raise InvalidArgumentError(
+                    f"a tensor of shape {shapes.show(shape.dims)} cannot have ragged_rank={ragged_rank}",
+                    fix="give a shape of known rank, and a ragged_rank below that rank",
+                ).also(ValueError)
+            rows = shape.dims[0] if shape.dims else None
+            components = (
+                TensorSpec(shapes.concatenate((None,), shapes.subshape(shape.dims, levels + 1)), dtype),
+                TensorSpec([None if rows is None else rows + 1], row_splits_dtype),
+                *[TensorSpec([None], row_splits_dtype)] * (levels - 1),
+            )[: levels + 1]
+        super().__init__(shape, dtype, tuple(components))
+
+    @property
+    def ragged_rank(self) -> int:
+        return len(self.components) - 1
+
+    @property
+    def row_splits_dtype(self) -> DType:
+        return self.components[1].dtype
+
+    def split(self, value: Any) -> Sequence[Any]:
+        levels = self.ragged_rank
+        if hasattr(value, "nested_row_splits"):
+            if len(value.nested_row_splits) != levels:
+                raise InvalidArgumentError(
+                    f"expected {levels} ragged axes, not {len(value.nested_row_splits)}"
+                )
+            if not isinstance(value, RaggedTensor):
+                return value.flat_values, *value.nested_row_splits
+            return value.given_values, *value.given_splits
+        splits = []
+        for _ in range(levels):
+            if not _is_row(value) or not all(map(_is_row, value)):
+                raise InvalidArgumentError(
+                    "expected a ragged tensor", fix="pass nested lists or a RaggedTensor"
+                )
+            splits.append(list(accumulate(map(len, value), initial=0)))
+            value = [item for row in value for item in row]
+        inner = self.components[0].shape[1:]
+        return value or np.empty([0, *(n or 0 for n in inner.dims or ())], self.dtype.numpy), *splits
+
+    def join(self, parts: Sequence[Any]) -> Any:
+        widths = (self.shape.dims or ())[1 : len(parts)]
+        for width, splits in zip(widths, parts[1:], strict=False):
+            if width is not None and type(splits) is Tensor and (np.diff(splits) != width).any():
+                raise InvalidArgumentError(
+                    f"every row must have length {width}, as in the shape {self.shape}"
+                )
+        return RaggedTensor(parts[0], parts[1:], widths) if self.ragged_rank else parts[0]
+
+    def parts_of(self, result: RaggedTensor) -> Sequence[Tensor]:
+        return result.flat_values, *result.nested_row_splits
+
+    @property
+    def component_names(self) -> Sequence[str]:
+        return ["flat_values", *(f"row_splits_{k}" for k in range(len(self.components) - 1))]
+
+
+def _is_row(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+
+
+Spec = TensorSpec | CompositeSpec
+
+
+def components(spec: Spec) -> Sequence[TensorSpec]:
+    return (spec,) if isinstance(spec, TensorSpec) else spec.components
+
+
+def spec_of(value: Any) -> Any:
+    """That of a sparse or ragged tensor, whose parts may themselves be specs. Anything else is as it is."""
+    if not isinstance(value, SparseTensor | RaggedTensor):
+        return value
+    parts = value.__tf_flatten__()[1]
+    if not all(isinstance(part, Operand | TensorSpec) for part in parts):
+        raise InvalidArgumentError(f"the parts of a {type(value).__name__} must be tensors").also(TypeError)
+    first, second, *rest = parts
+    if isinstance(value, SparseTensor):
+        (length,) = shapes.with_rank(rest[0].shape.dims, 1)
+        return SparseTensorSpec(None if length is None else [None] * length, second.dtype)
+    return RaggedTensorSpec(value.shape, first.dtype, len(parts) - 1, second.dtype)
+
+
+def as_parts(value: Any) -> Any:
+    """A composite's spec as a composite of its parts' specs. Anything else is as it is."""
+    return value.join(value.components) if isinstance(value, CompositeSpec) else value

@@ -1,0 +1,104 @@
+"""Run one op at once: on its NumPy kernel, or on a compiled one if its inputs are large."""
+
+import sys
+from collections.abc import Callable, Sequence
+from contextvars import Context as Variables
+from typing import Any, Protocol
+
+import numpy as np
+
+from tailrace.core.bound_op import BoundOp
+from tailrace.core.dtypes import Array
+from tailrace.core.errors import OpError
+from tailrace.core.kernel_errors import explain
+from tailrace.core.opdef import Attrs, Kernel, OpDef, as_array
+from tailrace.core.paths.file_policy import keeping_fed_strings
+from tailrace.core.resources import KernelContext
+from tailrace.core.tensor import Tensor
+
+# From this many elements in one input, native code is worth the cost of calling it.
+LARGE = 1 << 12
+
+# Running in a copy of this silences NumPy's warnings at a tenth of the cost of np.errstate.
+_silenced = Variables()
+_silenced.run(np.seterr, all="ignore")
+quiet = _silenced.copy
+
+
+class Backend(Protocol):
+    """What the runtime lends to eager ops."""
+
+    def callee(self, function: Any, context: KernelContext) -> Callable[..., Sequence[Array]]: ...
+
+    def large_kernel(self, bound: BoundOp, plain: Kernel) -> Kernel | None: ...
+
+
+# The API sets this to a function that imports the runtime.
+load_backend: Callable[[], Backend] | None = None
+
+
+class Detour(Protocol):
+    """How an op that is not placed reaches a device whose tensors hold no local array."""
+
+    def is_needed(self, bound: BoundOp, inputs: Sequence[Tensor]) -> bool: ...
+
+    def __call__(self, bound: BoundOp, inputs: Sequence[Tensor], name: str | None) -> list[Tensor]: ...
+
+
+detour: Detour | None = None  # The runtime sets it with the first such device.
+
+
+class EagerContext(KernelContext):
+    def function(self, function: Any) -> Callable[..., Sequence[Array]]:
+        return load_backend().callee(function, self) if load_backend else super().function(function)
+
+
+default_context = EagerContext()
+
+
+def evaluate(
+    op: OpDef, attrs: Attrs, values: Sequence[Array], context: KernelContext | None = None
+) -> list[Array]:
+    """Run an op's kernel once."""
+    try:
+        result = quiet().run(lambda: op.instantiate(attrs, context)(*values))
+    except Exception as error:
+        raise explain(error, op, attrs, values) from None
+    return [as_array(x) for x in ([result] if op.has_one_output else result)]
+
+
+def run_eagerly(
+    bound: BoundOp, inputs: Sequence[Tensor], name: str | None = None, context: KernelContext | None = None
+) -> list[Tensor]:
+    """Without a context, the op has not been placed yet."""
+    if detour is not None and context is None and detour.is_needed(bound, inputs):
+        return detour(bound, inputs, name)
+    arrays, kernel = [], bound.kernel
+    for tensor in inputs:
+        arrays.append(array := tensor._array)
+        if array.size >= bound.limit:
+            kernel = bound.large_kernel
+    try:
+        result = quiet().run(kernel or _ready(bound, arrays, context or default_context), *arrays)
+    except Exception as error:
+        raise failure(error, bound, arrays) from None
+    if bound.op.has_one_output:
+        return [Tensor(result if type(result) is np.ndarray else as_array(result), bound.dtypes[0])]
+    return list(map(Tensor, map(as_array, result), bound.dtypes))
+
+
+def failure(error: Exception, bound: BoundOp, arrays: Sequence[Array]) -> OpError:
+    explained = explain(error, bound.op, bound.attrs, arrays)
+    return explained if bound.op.takes_functions else explained.at(f"op {bound.op.name}")
+
+
+def _ready(bound: BoundOp, arrays: Sequence[Array], context: KernelContext) -> Kernel:
+    kernel = bound.kernel or quiet().run(bound.op.instantiate, bound.attrs, context)
+    if "context" in bound.op.kernel_wants:  # It may stand for a resource that each call makes anew.
+        return keeping_fed_strings(kernel) if bound.op.takes_functions else kernel
+    bound.kernel, bound.limit = kernel, LARGE
+    if any(array.size >= LARGE for array in arrays):
+        bound.large_kernel = load_backend().large_kernel(bound, kernel) if load_backend else None
+        bound.limit = LARGE if bound.large_kernel else sys.maxsize
+        return bound.large_kernel or kernel
+    return kernel

@@ -1,0 +1,1 @@
+"""Tensors that share memory with other libraries."""

@@ -1,0 +1,1 @@
+"""What concerns the whole process: threads, locks, memory, limits, late imports, Ctrl-C and forks."""

@@ -1,0 +1,81 @@
+"""How many threads one call may compute on, in native code and in BLAS alike."""
+
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from tailrace.core.errors import BadSetting, FailedPreconditionError, InvalidArgumentError
+from tailrace.core.process import blas, cgroups
+
+_Result = TypeVar("_Result")
+
+MAX_THREADS = 256
+requested = 0  # by the program; 0 leaves it open
+_is_fixed = False
+
+
+def request(count: int) -> None:
+    global requested
+    if _is_fixed and count != requested:
+        raise FailedPreconditionError(
+            "the number of threads cannot change once native code has run", fix="set it first"
+        ).also(RuntimeError)
+    requested = count
+    blas.limit(_valid_choice())
+
+
+def request_if_open(count: int) -> None:
+    """For a ConfigProto's count. As in TensorFlow, the process has one pool, which is made once."""
+    if count > 0 and not _is_fixed:
+        request(count)
+
+
+def fix() -> None:
+    global _is_fixed
+    _is_fixed = True
+
+
+def thread_count() -> int:
+    """As requested, else TAILRACE_THREADS, else the process's processors, within its cgroup's quota."""
+    return min(_chosen() or _processors(), MAX_THREADS)
+
+
+def load_numpy() -> None:
+    """Before a count is asked for, so that no more threads than that are ever started."""
+    if "numpy" not in sys.modules:
+        blas.load_without_threads(lambda: importlib.import_module("numpy"), _processors())
+    blas.limit(_valid_choice())
+
+
+def load_scipy(load: Callable[[], _Result]) -> _Result:
+    """It brings a BLAS of its own."""
+    if not (count := _valid_choice()):
+        return load()
+    loaded = blas.load_without_threads(load, _processors())
+    blas.limit(count)
+    return loaded
+
+
+def _valid_choice() -> int:
+    with suppress(InvalidArgumentError):  # Whatever needs the count reports that.
+        return _chosen()
+    return 0
+
+
+def _chosen() -> int:
+    text = os.environ.get("TAILRACE_THREADS")
+    if requested or not text:
+        return requested
+    if not (text.isdecimal() and len(text) < 4 and 1 <= int(text) <= MAX_THREADS):
+        raise InvalidArgumentError(
+            f"TAILRACE_THREADS is {text!r}", fix=f"use a number from 1 to {MAX_THREADS}"
+        ).also(BadSetting)
+    return int(text)
+
+
+def _processors() -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(count, cgroups.processors() or count)
