@@ -1,6 +1,6 @@
 import pytest
 
-from tailrace.compiler.cpu import loaded
+from tailrace.compiler.cpu.runtime import loader
 from tailrace.compiler.cpu.target import host_targets
 
 
@@ -12,5 +12,5 @@ def machine(request, monkeypatch):
     cpu, threads = request.param
     monkeypatch.setenv("TAILRACE_CPU", cpu)
     monkeypatch.setenv("TAILRACE_THREADS", str(threads))
-    monkeypatch.setattr(loaded, "_CYCLES_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(loader, "_CYCLES_WORTH_A_THREAD", 1)
     return request.param_index

@@ -11,17 +11,17 @@ import numpy as np
 import pytest
 
 import tailrace as tr
-from tailrace.compiler.cpu import (
-    balancing,
-    loaded,
-    pairs,
-    products,
+from tailrace.compiler.cpu.runtime import loader
+from tailrace.compiler.cpu.target import TARGETS
+from tailrace.compiler.cpu.tiles import (
+    paired_kernel,
+    paired_scaling,
+    selection,
     winograd,
     winograd_gradient,
     winograd_guard,
 )
-from tailrace.compiler.cpu.target import TARGETS
-from tailrace.compiler.cpu.transforms import Transform
+from tailrace.compiler.cpu.tiles.winograd_transforms import Transform
 from tailrace.core.dispatch import raw
 from tests.support.graphs import Runner, fenced, fenced_copy, run_natively
 from tests.support.hard_operands import hard_operands
@@ -117,27 +117,27 @@ def compiled(monkeypatch):
         method = METHODS[name]
         target = use_target(monkeypatch, cpu)
         monkeypatch.setenv("TAILRACE_THREADS", "2")
-        monkeypatch.setattr(loaded, "_CYCLES_WORTH_A_THREAD", 1)
-        monkeypatch.setattr(loaded, "allocate", lambda size: fenced([size], np.uint8))
-        monkeypatch.setattr(pairs, "_WORTH_PAIRING", np.inf)
+        monkeypatch.setattr(loader, "_CYCLES_WORTH_A_THREAD", 1)
+        monkeypatch.setattr(loader, "allocate", lambda size: fenced([size], np.uint8))
+        monkeypatch.setattr(paired_kernel, "_WORTH_PAIRING", np.inf)
 
         def plan(target, image, filters, w, may_pair):
             axes = method.transforms
             return axes and winograd.Plan.of(target, axes, image.shape[0], w, filters, may_pair)
 
-        monkeypatch.setattr(products, "plan_winograd", plan)
+        monkeypatch.setattr(selection, "plan_winograd", plan)
 
         examples = [np.empty(shape, np.float32) for shape in (method.x, method.w)]
         program = compile_for(target, lambda x, w: method.op(x, w), examples, weights=[1] * method.is_weight)
         shown = " ".join(step.detail for step in program.call)
         assert method.shown in shown and ("paired" in shown) == target.has_spare_adders
-        code = loaded.LoadedProgram(program)
+        code = loader.LoadedProgram(program)
 
         def run(*operands):
             weights, inputs = (
                 [fenced_copy(operands[k]) for k in part] for part in (program.weights, program.inputs)
             )
-            (result,) = loaded.BoundProgram(code, weights).run(inputs, loaded.Layout(code, program))
+            (result,) = code.bind(weights).run(inputs, code.layout(program))
             return result
 
         return run
@@ -180,7 +180,7 @@ def test_each_result_is_as_good_as_a_plain_sum_of_its_own_terms(compiled, cpu, n
         ("avx2", "winograd 4x4", winograd_guard, "_LEAST_MARGIN"),
         ("avx512", "winograd of 2 taps", winograd_guard, "_LEAST_MARGIN"),
         ("avx2", "winograd filter gradient", winograd_gradient, "_LEAST_TERMS"),
-        ("zen5", "product", balancing, "_LEAST_MARGIN"),
+        ("zen5", "product", paired_scaling, "_LEAST_MARGIN"),
     ],
 )
 def test_the_guards_admit_usual_operands(compiled, monkeypatch, cpu, name, module, limit):

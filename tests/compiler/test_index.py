@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from tailrace.compiler.index import ZERO, Var, flatten, position, unflatten
-from tailrace.compiler.scalar import Substitution
+from tailrace.compiler.ir.index import ZERO, Var, flatten, position, unflatten
+from tailrace.compiler.ir.scalar import Substitution
 from tailrace.core.dispatch import raw
 from tests.support.cases import noise
 from tests.support.graphs import assert_compiles

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tailrace.compiler.cpu import loaded, pairs
+from tailrace.compiler.cpu.runtime import loader
+from tailrace.compiler.cpu.tiles import paired_kernel
 from tailrace.core.dispatch import raw
 from tests.support.cases import noise
 from tests.support.graphs import assert_compiles, run_natively
@@ -16,8 +17,8 @@ M, K, N = 45, 200, 100
 def always_paired(request, monkeypatch):
     use_target(monkeypatch, "zen5")
     monkeypatch.setenv("TAILRACE_THREADS", str(request.param))
-    monkeypatch.setattr(loaded, "_CYCLES_WORTH_A_THREAD", 1)
-    monkeypatch.setattr(pairs, "_WORTH_PAIRING", np.inf)
+    monkeypatch.setattr(loader, "_CYCLES_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(paired_kernel, "_WORTH_PAIRING", np.inf)
 
 
 def is_paired(found):

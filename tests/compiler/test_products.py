@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tailrace.compiler.cpu import products, winograd
+from tailrace.compiler.cpu.tiles import selection, winograd
 from tailrace.core.dispatch import raw
 from tests.support.cases import noise
 from tests.support.graphs import Runner, assert_compiles, run_natively
@@ -39,7 +39,7 @@ def force_winograd(request, monkeypatch):
         plans.sort(key=lambda plan: -plan.planes)
         return plans[(0, -1, len(plans) // 2)[request.param]]
 
-    monkeypatch.setattr(products, "plan_winograd", plan)
+    monkeypatch.setattr(selection, "plan_winograd", plan)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tailrace as tr
-from tailrace.compiler.cpu import loaded
+from tailrace.compiler.cpu.runtime import loader
 from tailrace.compiler.lowering.rules import RULES
 from tailrace.core import dispatch, registry, sizes
 from tailrace.core.errors import OpError
@@ -68,7 +68,7 @@ def generalizing(monkeypatch):
         return results
 
     monkeypatch.setattr(regions.Region, "_run_general", spy)
-    with mock.patch.multiple(loaded, empty=fenced, recycled=fenced, allocate=lambda n: fenced([n], np.uint8)):
+    with mock.patch.multiple(loader, empty=fenced, recycled=fenced, allocate=lambda n: fenced([n], np.uint8)):
         yield served
 
 

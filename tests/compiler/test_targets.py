@@ -4,9 +4,9 @@ import struct
 
 import pytest
 
-from tailrace.compiler.cpu import jit
-from tailrace.compiler.cpu.executor import executor_module
+from tailrace.compiler.cpu.runtime.step_runner import executor_module
 from tailrace.compiler.cpu.target import TARGETS, host_architecture
+from tailrace.compiler.llvm import jit
 from tailrace.core import errors
 from tailrace.core.dispatch import raw
 from tests.support.cases import noise

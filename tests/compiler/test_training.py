@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tailrace as tr
-from tailrace.compiler.cpu import products
+from tailrace.compiler.cpu.tiles import selection
 from tailrace.core import eager_execution
 from tailrace.core.dispatch import raw
 from tailrace.core.process import memory
@@ -127,7 +127,7 @@ def test_slice_gradient_at_a_computed_index():
 
 @pytest.mark.parametrize(("m", "k", "n"), [(9, 96, 32), (20, 7 * 13, 5), (3, 101, 17)])
 def test_a_long_sum_in_parts(machine, monkeypatch, m, k, n):
-    monkeypatch.setattr(products, "_CACHE_BYTES_PER_TERM", 1 << 16)
+    monkeypatch.setattr(selection, "_CACHE_BYTES_PER_TERM", 1 << 16)
     assert_compiles(lambda x, y: raw.MatMul(x, y, transpose_a=True), noise(k, m), noise(k, n))
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import tailrace as tr
 from tailrace.api.eager import CancellationManager, Executor, TensorHandle
-from tailrace.compiler.cpu import loaded
+from tailrace.compiler.cpu.runtime import loader
 from tailrace.core.errors import CancelledError, FailedPreconditionError, InvalidArgumentError
 from tailrace.core.paths.file_policy import Sandbox
 from tailrace.core.scope import PLAIN, current
@@ -162,7 +162,7 @@ def test_an_already_cancelled_manager():
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-@pytest.mark.parametrize(("mode", "home"), [("never", functional), ("always", loaded)])
+@pytest.mark.parametrize(("mode", "home"), [("never", functional), ("always", loader)])
 def test_cancelling_stops_an_endless_loop(mode, home, is_async, monkeypatch):
     """ASYNC-5"""
     monkeypatch.setenv("TAILRACE_JIT", mode)

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 from tailrace.compiler import pipeline
-from tailrace.compiler.cpu import loaded
-from tailrace.compiler.kernels import Buffer, Kernel
+from tailrace.compiler.cpu.runtime import loader
+from tailrace.compiler.ir.kernels import Buffer, Kernel
 from tailrace.core import errors
 from tailrace.core.dispatch import raw
 from tailrace.runtime.jit import regions
@@ -49,7 +49,7 @@ def assert_answers(run, rows):
         (regions, "partition", KeyError("lost")),
         (pipeline, "fuse", RecursionError("lost")),
         (pipeline, "schedule", errors.InvalidArgumentError("lost")),
-        (loaded.jit, "Library", OSError("lost")),
+        (loader.jit, "Library", OSError("lost")),
     ],
 )
 def test_a_fault_in_any_stage_leaves_the_call_to_the_interpreter(monkeypatch, module, name, error):
@@ -67,7 +67,7 @@ def test_without_memory_for_packed_weights_the_interpreter_answers(monkeypatch):
     run = Runner(layer, [noise(3, 8)], "auto")
     with monkeypatch.context() as scarce:
         scarce.setattr(
-            loaded, "allocate", lambda size: raising(MemoryError())() if size > 200 else np.empty(size, "u1")
+            loader, "allocate", lambda size: raising(MemoryError())() if size > 200 else np.empty(size, "u1")
         )
         assert_answers(run, [3, 3, 3])
     assert run.profile(noise(3, 8)).kernels

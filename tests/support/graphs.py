@@ -6,7 +6,7 @@ from unittest import mock
 
 import numpy as np
 
-from tailrace.compiler.cpu import loaded
+from tailrace.compiler.cpu.runtime import loader
 from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
 from tailrace.core.tensor import Tensor
@@ -82,7 +82,7 @@ def run_natively(body, *inputs):
     runner = Runner(body, inputs, "always")
     with (
         mock.patch.multiple(
-            loaded, empty=fenced, recycled=fenced, allocate=lambda size: fenced([size], np.uint8)
+            loader, empty=fenced, recycled=fenced, allocate=lambda size: fenced([size], np.uint8)
         ),
         mock.patch.object(Region, "_interpret", side_effect=AssertionError("the interpreter was asked")),
     ):

@@ -2,22 +2,24 @@
 
 from dataclasses import replace
 
-from tailrace.compiler.cpu import llvm, target
+from tailrace.compiler.backend import CompileOptions
+from tailrace.compiler.cpu import target
+from tailrace.compiler.ir.program import Argument
+from tailrace.compiler.llvm import builder
 from tailrace.compiler.pipeline import compile_function
-from tailrace.compiler.program import Argument
 from tailrace.core import dtypes
 from tailrace.core.static import Static
 from tailrace.graph.passes.prepare import prepare
 from tests.support.graphs import trace
 
 
-def compile_for(cpu, body, inputs, show=None, weights=()):
+def compile_for(cpu, body, inputs, show=None, weights=(), threads=2):
     """The inputs at the positions in `weights` are packed once."""
     types = [dtypes.from_numpy(x.dtype) for x in inputs]
     traced, _ = trace(body, *types)
     function = prepare("f", {x: x.dtype for x in traced.params}, traced.results)
     arguments = [Argument(Static(types[k], x.shape), k in weights) for k, x in enumerate(inputs)]
-    return compile_function(function, arguments, cpu, show)
+    return compile_function(function, arguments, CompileOptions(cpu.name, threads), show)
 
 
 def use_target(monkeypatch, name):
@@ -29,6 +31,6 @@ def use_target(monkeypatch, name):
         )
         monkeypatch.setitem(target.TARGETS, name, emulated)
         monkeypatch.setitem(target.host_targets(), name, emulated)
-        monkeypatch.setattr(llvm.Code, "keep_alive", lambda *_: None)  # It names whole registers.
+        monkeypatch.setattr(builder.Code, "keep_alive", lambda *_: None)  # It names whole registers.
     monkeypatch.setenv("TAILRACE_CPU", name)
     return target.TARGETS[name]

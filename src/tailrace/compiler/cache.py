@@ -1,15 +1,17 @@
 """Finished programs on disk, one file each, so that a later process skips the compiler.
 
-A key covers the graph, the shapes and this installation of tailrace, but not the weights, which
-are arguments. The files hold code that will run, so they are used only if they belong to the user
-and nobody else can write to them. Any other file, and any failure to read or write, is a miss.
+A key covers the graph, the shapes, the compile options and this installation of tailrace, but not
+the weights, which are arguments. A file's suffix is its target, since machines may share a folder.
+
+The files hold code that will run, so they are used only if they belong to the user and nobody else
+can write to them. Any other file, and any failure to read or write, is a miss.
 """
 
 import hashlib
 import os
 import stat
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
@@ -18,8 +20,9 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.compiler.cpu.target import TARGETS, host_target
-from tailrace.compiler.program import Argument, Program
+from tailrace.compiler import backend_for
+from tailrace.compiler.backend import CompileOptions
+from tailrace.compiler.ir.program import Argument, Program
 from tailrace.graph.nodes import Function
 
 MAX_BYTES = 256 << 20
@@ -64,20 +67,22 @@ def _describe(value: Any) -> Any:
     return fingerprint(value) if isinstance(value, Function) else value
 
 
-def key(function_fingerprint: str, arguments: Sequence[Argument]) -> str:
+def key(function_fingerprint: str, arguments: Sequence[Argument], options: CompileOptions) -> str:
     described = [(argument.static.key(), argument.is_weight, argument.same_as) for argument in arguments]
-    return hashlib.sha256(repr((_installation(), function_fingerprint, described)).encode()).hexdigest()[:40]
+    parts = _installation(), function_fingerprint, described, options
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:40]
 
 
 def _seal(name: str, data: bytes) -> bytes:
     return hashlib.sha256(name.encode() + data).digest()
 
 
-def load(key: str) -> Program | None:
+def load(key: str, options: CompileOptions) -> Program | None:
+    backend = backend_for(options.target)
     # Finding the host's instruction set loads LLVM, which a miss can do without.
-    if not any(os.path.isfile(folder() / f"{key}.{name}") for name in TARGETS):
+    if not any(os.path.isfile(folder() / f"{key}.{name}") for name in backend.targets):
         return None
-    path = folder() / f"{key}.{host_target().name}"
+    path = folder() / f"{key}.{backend.target(options)}"
     with suppress(OSError), open(path, "rb") as file:
         status = os.fstat(file.fileno())
         if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
@@ -98,14 +103,14 @@ def store(key: str, program: Program) -> None:
         with open(descriptor, "wb") as file:
             file.write(_seal(path.name, data) + data)
         os.replace(partial, path)
-        _evict(path.parent)
+        _evict(path.parent, backend_for(program.target).targets)
 
 
-def _evict(directory: Path) -> None:
+def _evict(directory: Path, targets: Iterable[str]) -> None:
     """Only files with our suffixes go, in case the folder holds something else too."""
     ours = [
         (path.stat(), path)
-        for suffix in (*TARGETS, "partial")
+        for suffix in (*targets, "partial")
         for path in directory.glob(f"{'[0-9a-f]' * 40}*.{suffix}")
     ]
     total = 0

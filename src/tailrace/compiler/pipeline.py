@@ -10,20 +10,18 @@ Each level is checked by `verify` and can be shown by `printing`.
 import math
 from collections.abc import Callable, Sequence
 
-from tailrace.compiler import printing, scalar, verify
-from tailrace.compiler.cpu.attention import fuse_attention
-from tailrace.compiler.cpu.codegen import CodeGenerator
-from tailrace.compiler.cpu.products import CpuProducts
-from tailrace.compiler.cpu.target import Target
-from tailrace.compiler.fusion import fuse
-from tailrace.compiler.in_place import update_in_place
-from tailrace.compiler.kernels import KernelProgram, Role
+from tailrace.compiler import backend_for
+from tailrace.compiler.backend import CompileOptions
+from tailrace.compiler.ir import printing, scalar, verify
+from tailrace.compiler.ir.kernels import KernelProgram, Role
+from tailrace.compiler.ir.program import Argument, Program
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.rules import NATIVE_TYPES, held_type, layout, lower_function
 from tailrace.compiler.lowering.views import View
-from tailrace.compiler.program import Argument, Program
-from tailrace.compiler.relayout import transpose_small_operands
-from tailrace.compiler.schedule import schedule
+from tailrace.compiler.passes.fusion import fuse
+from tailrace.compiler.passes.in_place import update_in_place
+from tailrace.compiler.passes.relayout import transpose_small_operands
+from tailrace.compiler.passes.schedule import schedule
 from tailrace.compiler.specialize import specialize
 from tailrace.core import dtypes
 from tailrace.core.process.locks import new_lock
@@ -36,31 +34,32 @@ _one_at_a_time = new_lock()
 def compile_function(
     function: Function,
     arguments: Sequence[Argument],
-    target: Target,
+    options: CompileOptions,
     show: Callable[[str, str], None] | None = None,
 ) -> Program:
     """`show`, if given, receives the name and text of each level."""
+    backend = backend_for(options.target)
+    generator = backend.code_generator(options)
     with _one_at_a_time, scalar.interning():
         aliases = {k: a.same_as for k, a in enumerate(arguments) if a.same_as is not None}
         graph = specialize(function, [argument.static for argument in arguments], aliases)
         verify.graph(graph)
-        kernels = _lower(Builder(CpuProducts(target)), graph, arguments)
-        fuse(kernels)
-        fuse_attention(kernels)
+        kernels = _lower(Builder(generator.tiles), graph, arguments)
+        fuse(kernels, generator.lanes)
+        generator.optimize(kernels)
         transpose_small_operands(kernels)
         update_in_place(kernels)
         verify.kernels(kernels)
-        generator = CodeGenerator(target)
         plan = schedule(kernels, generator.launch)
         verify.schedule(plan)
         if show:
             show("graph", printing.graph(graph))
             show("kernels", printing.kernels(kernels))
             show("schedule", printing.schedule(plan))
-            show("llvm", generator.module.text())
+            show("llvm", generator.text())
         positions = {buffer: k for k, buffer in enumerate(kernels.arguments)}
         return Program(
-            target=target.name,
+            target=backend.target(options),
             weights=[positions[x] for x in plan.arrays if x.role is Role.WEIGHT],
             inputs=[positions[x] for x in plan.arrays if x.role is Role.INPUT],
             outputs=[(x.dtype.name, list(layout(x.static) or ())) for x in graph.results],

@@ -1,1 +1,42 @@
-"""The CPU back end: kernels to LLVM IR to object code, and the native runtime that runs them."""
+"""The CPU back end: kernels to LLVM IR to object code, and the native runtime that runs them.
+
+Its parts are imported when they are first used: a program from the cache needs no code generator.
+"""
+
+from typing import TYPE_CHECKING
+
+from tailrace.compiler.backend import CodeGenerator, CompileOptions, LoadedProgram
+from tailrace.compiler.cpu.target import TARGETS, host_architecture, host_target
+from tailrace.core.process.thread_limit import thread_count
+
+if TYPE_CHECKING:
+    from tailrace.compiler.ir.program import Program
+
+
+class CpuBackend:
+    targets = TARGETS.keys()
+
+    def supports_host(self) -> bool:
+        return host_architecture() is not None
+
+    def default_options(self) -> CompileOptions:
+        # Rounded up to 2, 4, 8 and so on, so that similar machines and settings share cached programs.
+        return CompileOptions(threads=max(2, 1 << (thread_count() - 1).bit_length()))
+
+    def target(self, options: CompileOptions) -> str:
+        return options.target or host_target().name
+
+    def code_generator(self, options: CompileOptions) -> CodeGenerator:
+        from tailrace.compiler.cpu.generator import CpuCodeGenerator
+
+        return CpuCodeGenerator(TARGETS[self.target(options)], options.threads)
+
+    def require_loading(self) -> None:
+        from tailrace.compiler.llvm.jit import require_executable_memory
+
+        require_executable_memory()
+
+    def load(self, program: "Program") -> LoadedProgram:
+        from tailrace.compiler.cpu.runtime import loader
+
+        return loader.LoadedProgram(program)

@@ -55,7 +55,7 @@ def host_architecture() -> str | None:
 @cache
 def host_targets() -> dict[str, Target]:
     """The targets whose code runs here."""
-    from tailrace.compiler.cpu.prerequisites import host_features
+    from tailrace.compiler.llvm.jit import host_features
 
     features = host_features() if host_architecture() == "x86_64" else {}
     return {

@@ -2,8 +2,8 @@
 
 import math
 
-from tailrace.compiler import scalar
-from tailrace.compiler.index import Index
+from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.index import Index
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.movement import SliceKey
 from tailrace.compiler.lowering.reductions import Channels, pointwise, reduce_axes, softmax_parts

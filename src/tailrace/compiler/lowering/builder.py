@@ -11,9 +11,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tailrace.compiler import scalar
-from tailrace.compiler.index import Index, Var, flatten, indices_of, position
-from tailrace.compiler.kernels import Block, Buffer, Kernel, Loop, Require, Role, Statement, When, Write
+from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.index import Index, Var, flatten, indices_of, position
+from tailrace.compiler.ir.kernels import Block, Buffer, Kernel, Loop, Require, Role, Statement, When, Write
 from tailrace.compiler.lowering.views import Element, View
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import Array, DType
@@ -22,7 +22,7 @@ from tailrace.core.sizes import Span, is_symbolic, length_of, sample, span, sure
 from tailrace.ops.nn.windows import Window
 
 
-class Products(Protocol):
+class Tiles(Protocol):
     """What a back end has tiles for. Where a method gives None, plain loops are used instead."""
 
     def contract(
@@ -36,7 +36,7 @@ class Products(Protocol):
     def scan(self, b: "Builder", x: View, combiner: str, *, exclusive: bool, reverse: bool) -> View:
         """Running totals along the middle one of three axes, which has more than one element."""
 
-    def rank(self, b: "Builder", x: View, count: int) -> View:
+    def top_k(self, b: "Builder", x: View, count: int) -> View:
         """The int32 positions of each row's largest, in order, with ties to the earlier. None is NaN."""
 
     def filter_gradient(self, b: "Builder", image: View, dy: View, window: Window) -> View | None:
@@ -44,8 +44,8 @@ class Products(Protocol):
 
 
 class Builder:
-    def __init__(self, products: Products) -> None:
-        self.products = products
+    def __init__(self, tiles: Tiles) -> None:
+        self.tiles = tiles
         self.prepare = Block(0)
         self.call = self.block = Block(1)
         self._floor = self.call  # Nothing leaves a branch, or it would run when the branch does not.

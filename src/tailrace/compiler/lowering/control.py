@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tailrace.compiler import scalar
-from tailrace.compiler.index import flatten, indices_of
-from tailrace.compiler.kernels import ExitUnless, Role, Write
+from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.index import flatten, indices_of
+from tailrace.compiler.ir.kernels import ExitUnless, Role, Write
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.gathering import Updated
 from tailrace.compiler.lowering.rules import NATIVE_TYPES, held_type, layout, lower_function, lowers

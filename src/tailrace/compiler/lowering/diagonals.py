@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from tailrace.compiler import scalar
+from tailrace.compiler.ir import scalar
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.rules import integers, lowers, result_shape
 from tailrace.compiler.lowering.scattering import scatter

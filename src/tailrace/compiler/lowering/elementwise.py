@@ -1,6 +1,7 @@
 """Constants, and ops that compute each element from the same place in their inputs."""
 
-from tailrace.compiler import scalar
+from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.scalar import Substitution
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.movement import concatenate
 from tailrace.compiler.lowering.rules import (
@@ -11,7 +12,6 @@ from tailrace.compiler.lowering.rules import (
     result_shape,
 )
 from tailrace.compiler.lowering.views import Indices, View
-from tailrace.compiler.scalar import Substitution
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
 from tailrace.graph.nodes import Node

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tailrace.compiler import scalar
-from tailrace.compiler.index import Index
+from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.index import Index
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.rules import gives_plain_tensors, integers, lowers, result_shape
 from tailrace.compiler.lowering.views import Indices, View

@@ -5,8 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tailrace.compiler import scalar
-from tailrace.compiler.index import ZERO, Index
+from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.index import ZERO, Index
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.rules import gives_plain_tensors, integers, lowers, result_shape
 from tailrace.compiler.lowering.views import View

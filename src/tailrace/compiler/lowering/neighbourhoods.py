@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
-from tailrace.compiler import scalar
-from tailrace.compiler.index import ZERO
+from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.index import ZERO
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.reductions import pointwise
 from tailrace.compiler.lowering.rules import layout, lowers, result_shape

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tailrace.compiler import scalar
+from tailrace.compiler.ir import scalar
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.gathering import gather_unchecked
 from tailrace.compiler.lowering.reductions import pointwise
@@ -26,7 +26,7 @@ def scan(b: Builder, node: Node, x: View, _: View) -> View:
     if not x.size or x.shape[axis] == 1:
         return View.holding(scalar.neutral(combiner, x.dtype), x.shape) if exclusive else x
     runs = x.reshape([math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])])
-    return b.products.scan(b, runs, combiner, exclusive=exclusive, reverse=reverse).reshape(x.shape)
+    return b.tiles.scan(b, runs, combiner, exclusive=exclusive, reverse=reverse).reshape(x.shape)
 
 
 def _ranks_few(node: Node) -> bool:
@@ -42,7 +42,7 @@ def top_k(b: Builder, node: Node, x: View, *_: View) -> list[View]:
         return [x.remap(shape, lambda i: i), View.full(shape, 0, node.dtypes[1])]
     rows = b.stored(x.reshape([math.prod(shape[:-1]), x.shape[-1]]))
     require_numbers(b, rows)
-    places = b.products.rank(b, rows, shape[-1])
+    places = b.tiles.top_k(b, rows, shape[-1])
     values = b.stored(gather_unchecked(b, rows, places, 1, batch_dims=1))
     return [
         values.reshape(shape),

@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tailrace.compiler import scalar
-from tailrace.compiler.index import Dynamic, Index, Var, extents_of, indices_of, unflatten
+from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.index import Dynamic, Index, Var, extents_of, indices_of, unflatten
+from tailrace.compiler.ir.scalar import Substitution, consecutive_run
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.reductions import reduce_axes
 from tailrace.compiler.lowering.rules import lowers, result_shape
 from tailrace.compiler.lowering.views import Indices, View
-from tailrace.compiler.scalar import Substitution, consecutive_run
 from tailrace.core import shapes
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import typical
@@ -27,7 +27,7 @@ def contract(b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: 
         x, y = y, x
     if hoisted := _for_all_turns(b, axes, depth, x, y):
         return hoisted
-    if axes and axes[-1] not in scalar.free(x) and (tiled := b.products.contract(b, axes, depth, x, y)):
+    if axes and axes[-1] not in scalar.free(x) and (tiled := b.tiles.contract(b, axes, depth, x, y)):
         return tiled
     if runs := _as_dot_products(b, axes, depth, x, y):
         return runs

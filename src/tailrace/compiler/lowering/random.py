@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from tailrace.compiler import scalar
-from tailrace.compiler.index import ZERO
+from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.index import ZERO
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.movement import concatenate
 from tailrace.compiler.lowering.rules import layout, lowers, result_shape

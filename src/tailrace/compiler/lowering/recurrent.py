@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from tailrace.compiler import scalar
-from tailrace.compiler.kernels import ExitUnless
+from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.kernels import ExitUnless
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.control import row_write
 from tailrace.compiler.lowering.movement import concatenate

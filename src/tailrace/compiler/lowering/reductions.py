@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 
-from tailrace.compiler import scalar
+from tailrace.compiler.ir import scalar
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.movement import concatenate
 from tailrace.compiler.lowering.rules import integers, lowers, result_shape

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tailrace.compiler import scalar
-from tailrace.compiler.index import ZERO, Index, flatten, indices_of
-from tailrace.compiler.kernels import Write
+from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.index import ZERO, Index, flatten, indices_of
+from tailrace.compiler.ir.kernels import Write
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.rules import gives_plain_tensors, layout, lowers, result_shape
 from tailrace.compiler.lowering.views import Indices, View

@@ -10,8 +10,8 @@ import math
 
 import numpy as np
 
-from tailrace.compiler import scalar
-from tailrace.compiler.index import ZERO, Var, indices_of
+from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.index import ZERO, Var, indices_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.products import contract, multiply
 from tailrace.compiler.lowering.rules import integers, lowers, result_shape

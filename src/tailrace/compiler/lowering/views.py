@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tailrace.compiler import scalar
-from tailrace.compiler.index import ZERO, Index, flatten, unflatten
-from tailrace.compiler.kernels import Buffer
+from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.index import ZERO, Index, flatten, unflatten
+from tailrace.compiler.ir.kernels import Buffer
 from tailrace.core import expr
 from tailrace.core.dtypes import DType
 from tailrace.core.expr import Expr

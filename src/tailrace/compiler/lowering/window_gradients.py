@@ -5,9 +5,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tailrace.compiler import scalar
-from tailrace.compiler.index import ZERO, Index, Var, flatten, indices_of, unflatten
-from tailrace.compiler.kernels import Kernel
+from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.index import ZERO, Index, Var, flatten, indices_of, unflatten
+from tailrace.compiler.ir.kernels import Kernel
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.products import contract
 from tailrace.compiler.lowering.reductions import pointwise, reduce_axes
@@ -180,7 +180,7 @@ def filter_gradient(b: Builder, node: Node, image: View, _: View, dy: View) -> V
     image, dy = to_channels_last(node, image), to_channels_last(node, dy)
     depth = 1 if node.op_name.startswith("Depthwise") else shape[-2]
     groups = image.shape[-1] // depth
-    if groups == 1 and (special := b.products.filter_gradient(b, image, dy, w)):
+    if groups == 1 and (special := b.tiles.filter_gradient(b, image, dy, w)):
         return special.reshape(shape)
     padded = b.zero_padded(image, w.all_pads)
     if depth == 1 < groups:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tailrace.compiler import scalar
-from tailrace.compiler.index import Index, Var, indices_of
+from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.index import Index, Var, indices_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.products import contract
 from tailrace.compiler.lowering.rules import integers, lowers
@@ -49,7 +49,7 @@ def convolve(b: Builder, image: View, filters: View, w: Window) -> View:
     shape = (image.shape[0], *w.output, filters.shape[-1])
     if 0 in shape or not (image.size and filters.size):
         return View.full(shape, 0, image.dtype)
-    return b.products.convolve(b, image, filters, w) or contract_windows(b, image, filters, w)
+    return b.tiles.convolve(b, image, filters, w) or contract_windows(b, image, filters, w)
 
 
 def contract_windows(b: Builder, image: View, filters: View, w: Window) -> View:

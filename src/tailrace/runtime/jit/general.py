@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from tailrace.compiler.cpu.loaded import Layout
+from tailrace.compiler.backend import Layout
 from tailrace.runtime.jit.native import Native
 from tailrace.runtime.jit.shape_patterns import Outline, Pattern
 
@@ -21,5 +21,5 @@ class General:
             return None
         if len(self.layouts) >= _MOST_LAYOUTS:
             self.layouts.clear()
-        layout = self.layouts[key] = Layout(self.native.loaded, self.native.program.assigned(value))
+        layout = self.layouts[key] = self.native.loaded.layout(self.native.program.assigned(value))
         return layout

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from tailrace.compiler.cpu.loaded import BoundProgram, Layout, LoadedProgram
+from tailrace.compiler import backend_for
+from tailrace.compiler.backend import BoundProgram, Layout
+from tailrace.compiler.ir.program import Argument, Program
 from tailrace.compiler.lowering.rules import layout
-from tailrace.compiler.program import Argument, Program
 from tailrace.core.dtypes import Array
 from tailrace.core.process.locks import holding, new_lock
 from tailrace.core.resources import VariableState, changes, locks_of, update_together
@@ -33,9 +34,9 @@ class Native:
         """
         self.program, self.arguments = program, arguments
         self.is_stale = False  # Once set, the region must be compiled afresh.
-        self.loaded = LoadedProgram(program)
+        self.loaded = backend_for(program.target).load(program)
         # A program for Sizes has a layout for each call's lengths, which the caller passes.
-        self._layout: Any = None if any(a.is_symbolic for a in arguments) else Layout(self.loaded, program)
+        self._layout: Any = None if any(a.is_symbolic for a in arguments) else self.loaded.layout(program)
         self._sources, self._volatile = sources, volatile
         # Variables that are not weights are read on each call, and not held between calls.
         self._unheld = [
@@ -117,8 +118,6 @@ class Native:
             if self.is_stale:
                 bound = None
             elif bound is None or not set(changed).isdisjoint(self.program.weights):
-                bound = BoundProgram(
-                    self.loaded, [x for k in self.program.weights if (x := values[k]) is not None]
-                )
+                bound = self.loaded.bind([x for k in self.program.weights if (x := values[k]) is not None])
             self._current = seen, values, bound
             return self._current

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tailrace.compiler.program import Action, Step
+from tailrace.compiler.ir.program import Action, Step
 from tailrace.core.dtypes import Array
 from tailrace.graph.nodes import Node
 from tailrace.runtime.jit.executable import Executable

@@ -13,11 +13,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tailrace.compiler import cache
-from tailrace.compiler.cpu.prerequisites import require_executable_memory
-from tailrace.compiler.cpu.target import host_target
+from tailrace.compiler import backend_for, cache
+from tailrace.compiler.ir.program import Argument, Program
 from tailrace.compiler.lowering.rules import held_type
-from tailrace.compiler.program import Argument, Program
 from tailrace.compiler.specialize import NotCompilableError
 from tailrace.core import dtypes
 from tailrace.core.dtypes import Array
@@ -301,8 +299,9 @@ class Region:
         arguments = self._describe(values, sources)
         if arguments is None:
             return None
-        key = cache.key(self._fingerprint, arguments)
-        program = cache.load(key)
+        options = backend_for().default_options()
+        key = cache.key(self._fingerprint, arguments, options)
+        program = cache.load(key, options)
         if program is None and may_compile:
             program = self.compile(arguments)
             cache.store(key, program)
@@ -317,9 +316,12 @@ class Region:
     ) -> Program:
         from tailrace.compiler.pipeline import compile_function
 
-        require_executable_memory()
+        backend = backend_for()
+        backend.require_loading()
         start = time.perf_counter()
-        program = compile_function(self._with_new_values(arguments), arguments, host_target(), show)
+        program = compile_function(
+            self._with_new_values(arguments), arguments, backend.default_options(), show
+        )
         self._compile_seconds = time.perf_counter() - start
         self._compilations += 1
         return program

@@ -2,7 +2,7 @@
 
 import os
 
-from tailrace.compiler.cpu.target import host_architecture
+from tailrace.compiler import backend_for
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError
 
 MODES = ("auto", "always", "never")
@@ -13,6 +13,7 @@ def jit_mode() -> str:
     mode = os.environ.get("TAILRACE_JIT") or "auto"
     if mode not in MODES:
         raise InvalidArgumentError(f"TAILRACE_JIT is {mode!r}", fix="use auto, always or never")
-    if host_architecture() is None and mode == "always":
+    is_supported = backend_for().supports_host()
+    if not is_supported and mode == "always":
         raise UnimplementedError("the compiler has no back end for this platform", fix="unset TAILRACE_JIT")
-    return mode if host_architecture() else "never"
+    return mode if is_supported else "never"

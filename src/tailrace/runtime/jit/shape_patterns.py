@@ -10,7 +10,7 @@ from collections.abc import Container, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tailrace.compiler.program import Argument
+from tailrace.compiler.ir.program import Argument
 from tailrace.core.dtypes import Array
 from tailrace.core.sizes import Space
 from tailrace.core.static import MAX_FOLDED_SIZE, Static

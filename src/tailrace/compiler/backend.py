@@ -1,0 +1,117 @@
+"""What the rest of tailrace may ask of a back end, and the options that a program is compiled with.
+
+    backend = backend_for()
+    program = compile_function(function, arguments, backend.default_options())
+    loaded = backend.load(program)
+    outputs = loaded.bind(weights).run(inputs, loaded.layout(program))
+
+Every process that runs a graph imports this, so it imports the compiler's levels only for their types.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+from tailrace.core.dtypes import Array
+from tailrace.core.errors import InvalidArgumentError, listing
+
+if TYPE_CHECKING:
+    from tailrace.compiler.ir.kernels import Buffer, Kernel, KernelProgram
+    from tailrace.compiler.ir.program import Program
+    from tailrace.compiler.lowering.builder import Tiles
+    from tailrace.compiler.passes.schedule import Launch
+
+PRECISIONS = ("float32",)
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    """What decides a program besides its function and arguments. It is part of the key in the cache."""
+
+    # The instruction set. None is the host's, which is found only when it is needed, since that loads LLVM.
+    target: str | None = None
+    # How many threads the work is split for. The program runs on any number, and gives the same bits.
+    threads: int = 1
+    precision: str = "float32"  # of products of float32 tensors
+
+    def __post_init__(self) -> None:
+        if self.precision not in PRECISIONS:
+            raise InvalidArgumentError(
+                f"there is no precision {self.precision!r}", fix=f"use {listing(PRECISIONS)}"
+            )
+        if self.threads < 1:
+            raise InvalidArgumentError(f"cannot compile for {self.threads} threads", fix="use 1 or more")
+
+
+class Backend(Protocol):
+    """One kind of hardware. Only `target`, `code_generator` and `load` may be slow the first time."""
+
+    @property
+    def targets(self) -> Collection[str]: ...
+
+    def supports_host(self) -> bool:
+        """Whether this machine can run its programs at all."""
+
+    def default_options(self) -> CompileOptions:
+        """For programs that this process will run, under its present settings."""
+
+    def target(self, options: CompileOptions) -> str:
+        """The target that the options name or stand for."""
+
+    def code_generator(self, options: CompileOptions) -> "CodeGenerator": ...
+
+    def require_loading(self) -> None:
+        """Raise an error if the process may not load code just now, so that none is compiled in vain."""
+
+    def load(self, program: "Program") -> "LoadedProgram": ...
+
+
+class CodeGenerator(Protocol):
+    """A back end's part in one compilation, in the order of use."""
+
+    @property
+    def tiles(self) -> "Tiles": ...
+
+    @property
+    def lanes(self) -> int:
+        """The most consecutive elements that one thread works on at once."""
+
+    def optimize(self, program: "KernelProgram") -> None:
+        """Its own passes, which follow fusion."""
+
+    def launch(self, out: "Buffer", kernel: "Kernel") -> "Launch":
+        """Generate a kernel's code, and give the step that runs it."""
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The memory that those steps need for each thread."""
+
+    def text(self) -> str:
+        """The code so far, for people to read."""
+
+    def object_code(self) -> bytes: ...
+
+
+Layout: TypeAlias = (
+    Any  # A program's steps and memory for one set of lengths. Only its back end looks inside.
+)
+
+
+class LoadedProgram(Protocol):
+    """A program's code, in memory."""
+
+    def layout(self, program: "Program") -> Layout:
+        """For the program itself or, if its lengths vary, for one that `Program.assigned` made of it."""
+
+    def bind(self, weights: Sequence[Array]) -> "BoundProgram":
+        """Pack the arguments that `Program.weights` lists."""
+
+
+class BoundProgram(Protocol):
+    """A loaded program with one set of weights. Any number of threads may run it at once."""
+
+    def run(self, inputs: Sequence[Array], layout: Layout, times: Array | None = None) -> list[Array] | None:
+        """None means that a check failed, and the interpreter must answer.
+
+        `times`, if given, gains the nanoseconds and the number of runs of each step.
+        """

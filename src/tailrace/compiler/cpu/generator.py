@@ -1,0 +1,78 @@
+"""Gather a program's kernels into one module. Kernels with the same code share a function."""
+
+from tailrace.compiler.cpu.codegen.emitter import Emitter
+from tailrace.compiler.cpu.codegen.loop_nests import emit_nest
+from tailrace.compiler.cpu.target import Target
+from tailrace.compiler.cpu.tiles.attention import fuse_attention
+from tailrace.compiler.cpu.tiles.base import CpuTile
+from tailrace.compiler.cpu.tiles.selection import CpuTiles
+from tailrace.compiler.ir.kernels import Buffer, Kernel, KernelProgram, Role
+from tailrace.compiler.ir.program import Action, Step, aligned
+from tailrace.compiler.llvm import jit
+from tailrace.compiler.llvm.builder import Module
+from tailrace.compiler.passes.schedule import Launch
+from tailrace.core.sizes import is_symbolic, lowest, minimum, typical
+
+_BYTES_A_CYCLE = 24  # from the shared cache
+_OWN_BYTES_A_CYCLE = 56  # from a core's own
+_PASSED_BYTES_A_CYCLE = 12  # from another core's
+
+
+class CpuCodeGenerator:
+    lanes = 16  # as in the widest vectors, so that every target fuses alike
+
+    def __init__(self, target: Target, threads: int) -> None:
+        self.target, self.threads = target, threads
+        self.tiles = CpuTiles(target)
+        self.module = Module()
+        self.scratch_bytes = 0
+
+    def optimize(self, program: KernelProgram) -> None:
+        fuse_attention(program)
+
+    def launch(self, out: Buffer, kernel: Kernel) -> Launch:
+        e, tile = Emitter(self.module, self.target, self.threads), kernel.tile
+        workload = tile.emit(e, out, kernel) if isinstance(tile, CpuTile) else emit_nest(e, out, kernel)
+        e.code.finish()
+        self.scratch_bytes = max(self.scratch_bytes, aligned(workload.scratch_bytes))
+        traffic = typical(kernel.size) * out.dtype.size + sum(
+            _bytes_read(kernel, buffer) for buffer in kernel.reads
+        )
+        ops = dict.fromkeys(label.split()[0] for label in kernel.labels)
+        is_in_loop = any(x.block.depth > 1 for x in (out, *kernel.reads))
+        stays_close = is_in_loop and traffic <= self.target.cache_bytes // 2  # from turn to turn
+        rate = _OWN_BYTES_A_CYCLE if stays_close else _BYTES_A_CYCLE
+        units, cycles = workload.units, max(workload.cycles, traffic // rate)
+        if stays_close:  # Threads would pass what each turn changes back and forth.
+            changing = sum(
+                typical(x.nbytes) for x in {out, *kernel.reads} if x.block.depth > 1 or x.role is Role.STATE
+            )
+            cycles = max(cycles - min(changing, traffic) // _PASSED_BYTES_A_CYCLE, cycles // 8)
+        if is_symbolic(kernel.size):  # A kernel that turns out to be empty has no units.
+            units = units if (lowest(kernel.size) or 0) > 0 else units * minimum(kernel.size, 1)
+            cycles = kernel.size * cycles // typical(kernel.size)
+        step = Step(
+            Action.RUN,
+            symbol=self.module.define(e.code),
+            units=units,
+            shares=workload.shares,
+            cycles=cycles,
+            flops=tile.flops if tile else kernel.arithmetic,
+            traffic=traffic,
+            label=kernel.labels[0].partition(" ")[2],
+            detail=" ".join(ops) + (f": {tile}" if tile else ""),
+        )
+        return Launch(step, e.operands)
+
+    def text(self) -> str:
+        return self.module.text()
+
+    def object_code(self) -> bytes:
+        return jit.compile_module(self.text(), self.target)
+
+
+def _bytes_read(kernel: Kernel, buffer: Buffer) -> int:
+    if kernel.tile and buffer in kernel.tile.operands:
+        return typical(buffer.nbytes)
+    loaded = sum(kernel.evaluations.get(load, 1) for load in kernel.loads if load.data[0] is buffer)
+    return min(loaded, typical(buffer.size)) * buffer.dtype.size

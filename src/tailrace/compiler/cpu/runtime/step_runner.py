@@ -1,0 +1,262 @@
+"""The native code that every program shares: the loop over steps, and the threads' side of the pool.
+
+`run` walks a table of steps. For a step worth sharing it gives each thread a range of units and
+posts the job. Threads take pieces of their own range, which keeps data in their caches from one
+step to the next, and then of the others'. A posted job that a thread has not picked up is taken
+back, so a sleeping or preempted thread delays nobody.
+
+The structures below are arrays of 64-bit words, laid out by `pool` and `loaded`.
+"""
+
+import time
+from collections.abc import Callable
+from enum import IntEnum
+
+from tailrace.compiler.cpu.target import Target
+from tailrace.compiler.ir.program import MOST_OPERANDS, Action
+from tailrace.compiler.llvm.builder import BIT, BYTE, I32, I64, PTR, VOID, Code, Int, Module, Value, Variable
+
+Status = IntEnum("Status", "DONE PAUSED DEFERRED", start=0)
+StepField = IntEnum("StepField", "ACTION TARGET UNITS THREADS SHARES CYCLES COUNT OPERANDS", start=0)
+# A frame ends with the address of each slot.
+FrameField = IntEnum("FrameField", "NEXT STEPS POOL SCRATCH SCRATCH_BYTES TIMES FIRST_PASSED SLOTS", start=0)
+JobField = IntEnum("JobField", "KERNEL ARGUMENTS THREADS PIECE SCRATCH SCRATCH_BYTES", start=0)
+# What different threads write lies in different cache lines.
+LINE_WORDS = 16
+POOL_OWNED, POOL_JOB, POOL_ASLEEP, POOL_MUTEX, POOL_CONDITION, POOL_SEATS = range(
+    0, 6 * LINE_WORDS, LINE_WORDS
+)
+SeatField = IntEnum("SeatField", "STATE NEXT END", start=0)
+_IDLE, _POSTED, _RUNNING = range(3)
+
+_SPINS_BEFORE_SLEEP = 1 << 14
+_SPINS_BEFORE_YIELD = 1 << 10
+_CYCLES_BEFORE_PAUSE = 1 << 27  # A loop returns to Python now and then, so that signals are handled.
+# Round to nearest, trap nothing, and flush denormal numbers to zero.
+_MXCSR, _FPCR = 0x9FC0, 1 << 24
+
+# Arrays are passed as a Python list, since asking NumPy for each address costs more than a small model.
+_OBJECT_WORDS = object.__basicsize__ // 8
+
+
+def executor_module(target: Target) -> str:
+    module = Module()
+    for name, build in (("drain", _drain), ("share", _share), ("run", _run), ("work", _work)):
+        module.define(build(module, target), name)
+    return module.text()
+
+
+class _Words:
+    def __init__(self, address: Value) -> None:
+        self.code, self.address = address.code, address
+
+    def at(self, word: Int) -> Value:
+        return self.code.offset(self.address, I64, int(word) if isinstance(word, int) else word)
+
+    def __getitem__(self, word: Int) -> Value:
+        return self.code.load(I64, self.at(word))
+
+    def __setitem__(self, word: Int, value: Int) -> None:
+        self.code.store(self.code.integer(value), self.at(word))
+
+    def pointer(self, word: Int) -> Value:
+        return self.code.load(PTR, self.at(word))
+
+    def part(self, word: Int) -> "_Words":
+        return _Words(self.at(word))
+
+    def follow(self, word: Int) -> "_Words":
+        return _Words(self.pointer(word))
+
+    def peek(self, word: int) -> Value:
+        return self.code.emit(I64, f"load atomic i64, {self.at(word)} seq_cst, align 8")
+
+    def publish(self, word: int, value: int, order: str = "seq_cst") -> None:
+        self.code.do(f"store atomic i64 {value}, {self.at(word)} {order}, align 8")
+
+    def add(self, word: int, amount: Value) -> Value:
+        return self.code.emit(I64, f"atomicrmw add {self.at(word)}, {amount} monotonic")
+
+    def swap(self, word: int, expected: int, value: int) -> Value:
+        """Whether the word was as expected and has been replaced."""
+        pair = self.code.emit(I64, f"cmpxchg {self.at(word)}, i64 {expected}, i64 {value} seq_cst seq_cst")
+        return self.code.emit(BIT, f"extractvalue {{i64, i1}} {pair.ref}, 1")
+
+
+def _seat(pool: _Words, thread: Value) -> _Words:
+    return pool.part(thread * LINE_WORDS + POOL_SEATS)
+
+
+def _relax(code: Code, target: Target, spins: Variable) -> None:
+    if target.architecture == "x86_64":
+        code.call(VOID, "llvm.x86.sse2.pause")
+    else:
+        code.call(VOID, "llvm.aarch64.isb", code.constant(I32, 15))
+    spins.set(spins.get() + 1)
+    with code.when((spins.get() % _SPINS_BEFORE_YIELD).equals(0)):
+        code.call(I32, "sched_yield")
+
+
+def _set_float_mode(code: Code, target: Target) -> Callable[[], object]:
+    """That of TensorFlow's threads, whatever the caller's is. Gives what restores the previous mode."""
+    if target.architecture == "aarch64":
+        mode = code.call(I64, "llvm.aarch64.get.fpcr")
+        code.call(VOID, "llvm.aarch64.set.fpcr", code.integer(_FPCR))
+        return lambda: code.call(VOID, "llvm.aarch64.set.fpcr", mode)
+    before, after = code.stack(I32), code.stack(I32)
+    code.call(VOID, "llvm.x86.sse.stmxcsr", before)
+    code.store(code.constant(I32, _MXCSR), after)
+    code.call(VOID, "llvm.x86.sse.ldmxcsr", after)
+    return lambda: code.call(VOID, "llvm.x86.sse.ldmxcsr", before)
+
+
+def _drain(module: Module, target: Target) -> Code:
+    """drain(pool, thread): run pieces of the posted job until none is left."""
+    code = Code(module, VOID, (PTR, I64))
+    pool, thread = _Words(code.params[0]), code.params[1]
+    job = pool.part(POOL_JOB)
+    threads, piece = job[JobField.THREADS], job[JobField.PIECE]
+    scratch = code.offset(job.pointer(JobField.SCRATCH), BYTE, thread * job[JobField.SCRATCH_BYTES])
+    with code.loop(0, threads) as k:
+        seat = _seat(pool, (thread + k) % threads)
+        end = seat[SeatField.END]
+        with code.forever() as done:
+            code.jump_if(seat.peek(SeatField.NEXT) >= end, done)
+            begin = seat.add(SeatField.NEXT, piece)
+            code.jump_if(begin >= end, done)
+            arguments = job.pointer(JobField.ARGUMENTS), begin, (begin + piece).at_most(end), scratch
+            code.call(VOID, job.pointer(JobField.KERNEL), *arguments)
+    code.finish()
+    return code
+
+
+def _share(module: Module, target: Target) -> Code:
+    """share(frame, step, arguments): run a step on several threads."""
+    code = Code(module, VOID, (PTR, PTR, PTR))
+    frame, step = _Words(code.params[0]), _Words(code.params[1])
+    pool = frame.follow(FrameField.POOL)
+    job, units, threads = pool.part(POOL_JOB), step[StepField.UNITS], step[StepField.THREADS]
+    pieces = threads * step[StepField.SHARES]
+    job[JobField.KERNEL], job[JobField.ARGUMENTS] = step[StepField.TARGET], code.params[2]
+    job[JobField.THREADS], job[JobField.PIECE] = threads, (units + pieces - 1) // pieces
+    job[JobField.SCRATCH], job[JobField.SCRATCH_BYTES] = (
+        frame[FrameField.SCRATCH],
+        frame[FrameField.SCRATCH_BYTES],
+    )
+    with code.loop(0, threads) as t:
+        seat = _seat(pool, t)
+        seat[SeatField.NEXT], seat[SeatField.END] = units * t // threads, units * (t + 1) // threads
+    with code.loop(1, threads) as t:
+        _seat(pool, t).publish(SeatField.STATE, _POSTED)
+    with code.when(pool.peek(POOL_ASLEEP).differs(0)):
+        code.call(I32, "pthread_mutex_lock", pool.at(POOL_MUTEX))
+        pool.publish(POOL_ASLEEP, 0)
+        code.call(I32, "pthread_mutex_unlock", pool.at(POOL_MUTEX))
+        code.call(I32, "pthread_cond_broadcast", pool.at(POOL_CONDITION))
+    code.call(VOID, "drain", pool.address, 0)
+    with code.loop(1, threads) as t:
+        seat, spins = _seat(pool, t), Variable(code.integer(0))
+        with code.forever() as done:
+            state = seat.peek(SeatField.STATE)
+            code.jump_if(state.equals(_IDLE), done)
+            with code.when(state.equals(_POSTED)):
+                code.jump_if(seat.swap(SeatField.STATE, _POSTED, _IDLE), done)
+            _relax(code, target, spins)
+    code.finish()
+    return code
+
+
+def _work(module: Module, target: Target) -> Code:
+    """work(pool, thread): a pool thread's whole life. It spins for a while after a job, then sleeps."""
+    code = Code(module, VOID, (PTR, I64))
+    pool, thread = _Words(code.params[0]), code.params[1]
+    seat, spins = _seat(pool, thread), Variable(code.integer(0))
+    _set_float_mode(code, target)
+    with code.forever():
+        with code.when(seat.peek(SeatField.STATE).equals(_POSTED)):
+            with code.when(seat.swap(SeatField.STATE, _POSTED, _RUNNING)):
+                code.call(VOID, "drain", pool.address, thread)
+                seat.publish(SeatField.STATE, _IDLE, "release")
+            spins.set(code.integer(0))
+        _relax(code, target, spins)
+        with code.when(spins.get() > _SPINS_BEFORE_SLEEP):
+            code.call(I32, "pthread_mutex_lock", pool.at(POOL_MUTEX))
+            pool.publish(POOL_ASLEEP, 1)
+            with code.when(seat.peek(SeatField.STATE).differs(_POSTED)):
+                code.call(I32, "pthread_cond_wait", pool.at(POOL_CONDITION), pool.at(POOL_MUTEX))
+            code.call(I32, "pthread_mutex_unlock", pool.at(POOL_MUTEX))
+            spins.set(code.integer(0))
+    code.finish()
+    return code
+
+
+def _now(code: Code) -> Value:
+    clock = _Words(code.stack(I64, 2))
+    code.call(I32, "clock_gettime", code.constant(I32, time.CLOCK_MONOTONIC), clock.address)
+    return clock[0] * 1_000_000_000 + clock[1]
+
+
+def _run(module: Module, target: Target) -> Code:
+    """run(frame, arrays): run steps from the frame's next one, and give a Status."""
+    code = Code(module, I64, (PTR, PTR))
+    frame, arrays = _Words(code.params[0]), _Words(code.params[1])
+    slots, steps, pool = (
+        frame.part(FrameField.SLOTS),
+        frame.follow(FrameField.STEPS),
+        frame.follow(FrameField.POOL),
+    )
+    with code.when(arrays[_OBJECT_WORDS] > 0), code.loop(0, arrays[_OBJECT_WORDS]) as k:
+        slots[frame[FrameField.FIRST_PASSED] + k] = arrays.follow(_OBJECT_WORDS + 1).follow(k)[_OBJECT_WORDS]
+    restore = _set_float_mode(code, target)
+    # While another call has the pool, this one runs alone.
+    owns = Variable(code.constant(BIT, 0))
+    arguments, times = _Words(code.stack(I64, MOST_OPERANDS)), frame.follow(FrameField.TIMES)
+    profiling = frame[FrameField.TIMES].differs(0)
+    upcoming = Variable(frame[FrameField.NEXT])
+    status, spent, started = (Variable(code.integer(0)) for _ in range(3))
+    frame[FrameField.NEXT] = 0
+
+    def leave_if(condition: Value, outcome: int) -> None:
+        status.set(code.integer(int(outcome)))
+        code.jump_if(condition, done)
+
+    with code.forever() as done:
+        number = upcoming.get()
+        upcoming.set(number + 1)
+        step = steps.part(number * len(StepField))
+        action, operands = step[StepField.ACTION], steps.part(step[StepField.OPERANDS])
+        leave_if(action.equals(Action.STOP), Status.DONE)
+        with code.when(step[StepField.COUNT] > 0), code.loop(0, step[StepField.COUNT]) as k:
+            arguments[k] = slots[operands[k * 2]] + operands[k * 2 + 1]
+        with code.when(action.equals(Action.RUN)):
+            with code.when(profiling):
+                started.set(_now(code))
+            wanted = step[StepField.THREADS] > 1
+            with code.when(wanted & owns.get().equals(0)):
+                owns.set(pool.swap(POOL_OWNED, 0, 1))
+            shared = wanted & owns.get()
+            with code.when(shared):
+                code.call(VOID, "share", frame.address, step.address, arguments.address)
+            with code.when(shared.equals(0)):
+                whole = arguments.address, 0, step[StepField.UNITS], frame.pointer(FrameField.SCRATCH)
+                code.call(VOID, step.pointer(StepField.TARGET), *whole)
+            with code.when(profiling):
+                times[number * 2] += _now(code) - started.get()
+                times[number * 2 + 1] += 1
+            spent.set(spent.get() + step[StepField.CYCLES] + 32)
+        with code.when(action.equals(Action.JUMP)):
+            upcoming.set(step[StepField.TARGET])
+            with code.when(spent.get() > _CYCLES_BEFORE_PAUSE):
+                frame[FrameField.NEXT] = upcoming.get()
+                leave_if(code.constant(BIT, 1), Status.PAUSED)
+        with (
+            code.when(action >= Action.JUMP_UNLESS),
+            code.when(code.load(BYTE, arguments.pointer(0)).equals(0)),
+        ):
+            leave_if(action.equals(Action.REQUIRE), Status.DEFERRED)
+            upcoming.set(step[StepField.TARGET])
+    with code.when(owns.get()):
+        pool.publish(POOL_OWNED, 0, "release")
+    restore()
+    code.finish(status.get())
+    return code

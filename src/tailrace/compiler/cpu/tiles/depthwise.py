@@ -1,0 +1,96 @@
+"""Depthwise convolution: a strip of neighbouring outputs in registers, a vector of channels at a time.
+
+Each input vector is loaded once for all the outputs of the strip that use it. Groups that are
+narrower than a vector go the same way, with each of their channels in turn spread over their lanes.
+"""
+
+import math
+
+from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
+from tailrace.compiler.cpu.tiles.base import CpuTile, Epilogue
+from tailrace.compiler.ir.index import ZERO, Var, extents_of, flatten, indices_of
+from tailrace.compiler.ir.kernels import Buffer, Kernel
+from tailrace.compiler.llvm.builder import Value, Variable, type_of
+from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.views import View
+from tailrace.core.sizes import ceil_div, is_multiple, is_symbolic, typical
+from tailrace.ops.nn.windows import Window
+
+MOST_TERMS_IN_A_ROW = 40
+_WIDEST_STRIP = 8
+
+
+class Depthwise(CpuTile):
+    may_repeat = True
+
+    def __init__(self, b: Builder, image: View, filters: View, window: Window) -> None:
+        """The image is [batch, *space, channels] and the filters are [*window, group, channels]."""
+        self.window = window
+        self.image = b.stored(b.zero_padded(image, window.all_pads))
+        self.filters = b.stored(filters)
+        self.operands = [buffer for view in (self.image, self.filters) if (buffer := view.buffer)]
+        self.shape = (image.shape[0], *window.output, image.shape[-1])
+        self.flops = 2 * typical(math.prod(self.shape)) * math.prod(filters.shape[:-1])
+
+    def __str__(self) -> str:
+        return f"depthwise {'x'.join(map(str, self.window.size))} to {'x'.join(map(str, self.shape))}"
+
+    def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
+        code, w, dtype = e.code, self.window, self.image.dtype
+        image, filters = self.operands
+        batch, *rows, across, _ = kernel.vars
+        most = 2 if is_multiple(self.shape[-1], 2 * e.target.lanes(dtype)) else 1
+        epilogue = Epilogue(e, out, kernel, dtype, Epilogue.side_by_side(e.target, kernel, dtype, most))
+        lanes = epilogue.lanes
+        vector = type_of(dtype, lanes.width)
+        # Strips are equally wide, so the last overlaps the one before it.
+        length = ceil_div(typical(across.extent), 2) if is_symbolic(across.extent) else across.extent
+        width = min(ceil_div(length, ceil_div(length, _WIDEST_STRIP)), across.extent)
+        strip = Var(ceil_div(across.extent, width))
+        left, taps = Var(across.extent - width + 1), [Var(size) for size in w.size[:-1]]
+        channel = lanes.vector.index * lanes.width
+        above = [
+            o.index * s + t.index * d for o, t, s, d in zip(rows, taps, w.strides, w.dilations, strict=False)
+        ]
+        sums = code.stack(type_of(dtype), max(width * lanes.width, 2))
+
+        group = self.filters.shape[-2]
+
+        def pixel(x: int, mask: Value | None) -> Value:
+            at = flatten([batch.index, *above, left.index * w.strides[-1] + x, channel], self.image.shape)
+            return code.load(vector, e.address(image, at), mask)
+
+        def accumulate(mask: Value | None) -> None:
+            totals = [Variable(code.constant(vector, 0)) for _ in range(width)]
+            with code.loop(0, math.prod(w.size[:-1])) as tap_row, e.scope(e.digits(tap_row, taps)):
+                for member in range(group):
+                    order = [lane - lane % group + member for lane in range(lanes.width)]
+                    pixels: dict[int, Value] = {}
+                    for tap in range(w.size[-1]):
+                        at = flatten(
+                            [*indices_of(taps), ZERO + tap, ZERO + member, channel], self.filters.shape
+                        )
+                        weight = code.load(vector, e.address(filters, at), mask)
+                        for k, total in enumerate(totals):
+                            x = k * w.strides[-1] + tap * w.dilations[-1]
+                            if x not in pixels:
+                                pixels[x] = (
+                                    pixel(x, mask) if group == 1 else code.shuffled(pixel(x, mask), order)
+                                )
+                            total.set(code.intrinsic("fmuladd", pixels[x], weight, total.get()))
+            for k, total in enumerate(totals):
+                code.store(total.get(), code.offset(sums, vector, k * lanes.width))
+
+        unit_vars = [batch, *rows] + (
+            []
+            if typical(math.prod(self.shape[:-2])) >= 16 or not is_multiple(across.extent, width)
+            else [strip]
+        )
+        with code.loop(e.begin, e.end) as unit, e.scope(place := e.digits(unit, unit_vars)):
+            with code.loop(0, 1 if strip in unit_vars else strip.extent) as s:
+                start = (place.get(strip, s) * width).at_most(left.extent - 1)
+                with e.scope({left: start}), code.loop(0, lanes.vector.extent) as v:
+                    e.across(lanes, v, accumulate)
+                    with code.loop(0, width) as k:
+                        epilogue.store_row({across: start + k}, code.offset(sums, vector, k * lanes.width), v)
+        return Workload(math.prod(extents_of(unit_vars)), self.flops // lanes.width // 2 + epilogue.cycles)

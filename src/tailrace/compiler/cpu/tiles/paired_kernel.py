@@ -1,0 +1,150 @@
+"""A register tile that outruns the multipliers, on processors whose adders are separate units.
+
+Winograd's identity for inner products (1968) takes two terms with one multiplication:
+
+    a1 b1 + a2 b2 = (a1 + b2)(a2 + b1) - a1 a2 - b1 b2
+
+The last two products belong to a row or a column alone, so they are summed once and not for each
+result. Of every three terms, two are paired and one is not, which keeps two adders and two
+multipliers all busy: three terms in the time of two.
+
+Adding a to b loses the smaller, so both are first brought near 1 by powers of two, which is exact.
+Weights are balanced once, by rows and columns, and each row of the other operand as it is used.
+Random signs keep the sum of a1 a2 from growing. The error is then close to that of a plain sum.
+Where it might not be, as `survey` explains, the row's or column's correction is NaN, and the tile takes
+every term plainly.
+"""
+
+from dataclasses import dataclass
+
+from tailrace.compiler.cpu.target import Target
+from tailrace.compiler.cpu.tiles.base import LINE_BYTES, RegisterTile
+from tailrace.compiler.cpu.tiles.paired_scaling import NOTES, in_threes, row_floats
+from tailrace.compiler.llvm.builder import I64, PTR, VOID, Code, Int, Module, Value, Variable, type_of
+from tailrace.core.dtypes import DType, float32
+from tailrace.core.sizes import ceil_div, is_symbolic, typical
+
+_FLOAT = type_of(float32)
+# Rows and vectors, with the terms that a lane was measured to take in a cycle. A plain tile takes 2.
+_RATES = {(7, 3): 2.8, (6, 3): 2.75, (8, 2): 2.63, (7, 2): 2.55, (5, 4): 2.57, (4, 4): 2.55}
+_FEW_ROWS = 8  # With so few, the time goes into reading the weights.
+_WORTH_PAIRING = 0.93  # of a plain tile's time
+_MOST_FETCHED = 4  # lines for three terms
+
+
+@dataclass(frozen=True)
+class PairedTile(RegisterTile):
+    def cycles(self, rows: int, columns: int, depth: int) -> float:
+        product = self.rows * self.vectors * (depth / _RATES[self.rows, self.vectors] + 3) + 25
+        balancing = self.rows * (5 * ceil_div(depth, self.lanes) + 30)
+        return ceil_div(typical(rows), self.rows) * (ceil_div(columns, self.columns) * product + balancing)
+
+    def strip_floats(self, depth: int) -> int:
+        return self.rows * row_floats(depth, self.lanes)
+
+    def fetching(
+        self, following: Value, terms: int, strip: Value, strips: Value, most: int
+    ) -> tuple[Value, int]:
+        """Have the last of up to `most` strips each fetch a part of the weights that follow."""
+        code, lines = following.code, min(ceil_div(3 * self.vectors, most), _MOST_FETCHED)
+        parts = ceil_div(3 * self.vectors, lines)
+        part = code.intrinsic("smax", strip + parts - strips.at_most(most), code.integer(0))
+        part = code.select(strips < parts, strip, part)
+        return code.offset(following, _FLOAT, part * (lines * terms // 3 * LINE_BYTES // 4)), lines
+
+    def multiply_pairs(
+        self,
+        code: Code,
+        rows: Value,
+        panel: Value,
+        depth: int,
+        out: Value,
+        ahead: tuple[Value, int],
+        terms: tuple[Int, Int] | None = None,
+    ) -> None:
+        """out = a balanced strip times a balanced panel.
+
+        `ahead` is where to fetch from meanwhile, and how many lines for three terms. A long sum may be
+        taken in turns, each from and to a multiple of three `terms`, and `out` holds it in between.
+        """
+        (upcoming, lines), padded = ahead, in_threes(depth)
+        name = f"pairs_{self.rows}x{self.vectors}_{lines}"
+        code.module.share(name, lambda: self._paired_body(code.module, lines))
+        lengths = row_floats(depth, self.lanes), padded, *(terms or (0, padded))
+        code.call(VOID, name, rows, panel, out, upcoming, *lengths)
+
+    def _paired_body(self, module: Module, lines: int) -> Code:
+        code = Code(module, VOID, (*[PTR] * 4, *[I64] * 4))
+        first_row, panel, out, first_upcoming, stride, depth, start, stop = code.params
+        rows = [code.offset(first_row, _FLOAT, stride * r) for r in range(self.rows)]
+        sums = [[Variable(code.constant(self.vector, 0)) for _ in range(self.vectors)] for _ in rows]
+        totals = [total for row_sums in sums for total in row_sums]
+
+        def left(row: Value, k: Value) -> Value:
+            return code.splat(code.load(_FLOAT, code.offset(row, _FLOAT, k)), self.lanes)
+
+        def right(source: Value, k: int) -> list[Value]:
+            starts = range(k * self.columns, (k + 1) * self.columns, self.lanes)
+            return [code.load(self.vector, code.offset(source, _FLOAT, at)) for at in starts]
+
+        def plain_term(k: Value, weights: list[Value]) -> None:
+            for row, row_sums in zip(rows, sums, strict=True):
+                a = left(row, k)
+                for total, weight in zip(row_sums, weights, strict=True):
+                    total.set(code.intrinsic("fmuladd", a, weight, total.get()))
+
+        def paired_terms(k: Value, firsts: list[Value], seconds: list[Value]) -> None:
+            for row, row_sums in zip(rows, sums, strict=True):
+                a1, a2 = left(row, k), left(row, k + 1)
+                for total, b1, b2 in zip(row_sums, firsts, seconds, strict=True):
+                    factors = code.binary("fadd", a1, b2), code.binary("fadd", a2, b1)
+                    total.set(code.intrinsic("fmuladd", *factors, total.get()))
+                    code.keep_alive(*factors)  # Else LLVM moves every sum, and runs out of registers.
+
+        of_rows, of_columns = [left(row, stride - NOTES) for row in rows], right(panel, 0)
+        every = of_columns[0]
+        for x in (*of_columns[1:], *of_rows):
+            every = code.binary("fadd", every, x)
+        is_fit = code.any_lane(code.compare("fcmp uno", every, 0)).equals(0)
+        with code.when(is_fit & start.equals(0)):
+            for of_row, row_sums in zip(of_rows, sums, strict=True):
+                negated = code.emit(self.vector, f"fneg {of_row}")
+                for of_column, total in zip(of_columns, row_sums, strict=True):
+                    total.set(code.binary("fsub", negated, of_column))
+        with code.when(is_fit.equals(0)), code.loop(start, stop) as k:
+            plain_term(k, right(code.offset(panel, _FLOAT, k * self.columns), NOTES))
+        weights, upcoming = (
+            Variable(code.offset(panel, _FLOAT, (start + NOTES) * self.columns)),
+            Variable(first_upcoming),
+        )
+        with code.when(is_fit), code.loop(start // 3, stop // 3) as three:
+            paired_terms(three * 3, right(weights.get(), 0), right(weights.get(), 1))
+            plain_term(three * 3 + 2, right(weights.get(), 2))
+            for _ in range(lines):
+                code.prefetch(upcoming.get())
+                upcoming.set(code.offset(upcoming.get(), _FLOAT, LINE_BYTES // 4))
+            weights.set(code.offset(weights.get(), _FLOAT, 3 * self.columns))
+        self.add_earlier_parts(totals, out, start > 0)
+        with code.when(stop.equals(depth)):
+            scales = right(panel, 1)
+            for row, row_sums in zip(rows, sums, strict=True):
+                root = left(row, stride - 1)
+                for total, scale in zip(row_sums, scales, strict=True):
+                    total.set(code.binary("fmul", code.binary("fmul", total.get(), scale), root))
+        self.store_sums(totals, out)
+        code.finish()
+        return code
+
+    def __str__(self) -> str:
+        return f"paired {super().__str__()}"
+
+
+def best_tile(target: Target, dtype: DType, sizes: tuple[int, int, int], may_pair: bool) -> RegisterTile:
+    """For these rows, columns and depth. Only weights may be paired, as balancing them takes a while."""
+    plain, (rows, columns, depth) = RegisterTile.choose(target, dtype, *sizes), sizes
+    if not (may_pair and target.has_spare_adders and dtype is float32) or is_symbolic(columns, depth):
+        return plain
+    tiles = (PairedTile(dtype, *shape, plain.lanes) for shape in _RATES)
+    paired = min(tiles, key=lambda tile: tile.cycles(*sizes))
+    pays = paired.cycles(*sizes) < _WORTH_PAIRING * plain.cycles(*sizes)
+    return paired if pays and typical(rows) > _FEW_ROWS else plain

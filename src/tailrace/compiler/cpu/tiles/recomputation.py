@@ -1,0 +1,79 @@
+"""Sum again, plainly, those rows of a product that a quicker method did not get accurate."""
+
+from collections.abc import Sequence
+
+from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
+from tailrace.compiler.cpu.target import Target
+from tailrace.compiler.cpu.tiles.base import RegisterTile
+from tailrace.compiler.cpu.tiles.gemm import Product, Strips, TiledProduct
+from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.index import ZERO, Var
+from tailrace.compiler.ir.kernels import Buffer, Kernel, Write
+from tailrace.compiler.llvm.builder import BYTE, I64, Value, Variable, type_of
+from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.reductions import reduce_axes
+from tailrace.compiler.lowering.views import View
+from tailrace.core import dtypes
+from tailrace.core.expr import Expr
+from tailrace.core.sizes import ceil_div
+
+_ENOUGH_UNITS = 4
+_USUAL_SHARE = 1 / 8  # of the rows
+
+
+def repair_product(
+    b: Builder,
+    target: Target,
+    result: View,
+    is_accurate: View,
+    axes: Sequence[Var],
+    depth: Sequence[Var],
+    factors: tuple[Expr, Expr],
+) -> None:
+    """`result` is a snapshot of the factors' product, summed over the depth, and is changed in place."""
+    rows, columns = result.size // axes[-1].extent, axes[-1].extent
+    tile = RegisterTile.choose(target, result.dtype, rows, columns, 1)
+    panels = ceil_div(columns, tile.columns)
+    pads, true = [(0, 0), (0, panels * tile.columns - columns)], View.full((), True, dtypes.bool_)
+    by_panel = b.pad(is_accurate.reshape([rows, columns]), pads, true).reshape([rows, panels, tile.columns])
+    kept = b.snapshot(reduce_axes(b, "and", by_panel, [2])).reshape([rows * panels])
+    with b.when(~scalar.reduce("and", dtypes.bool_, kept.size, lambda k: kept.at([k]))):
+        repair = _Repair(b, Product(b, axes, depth, *factors), tile, b.in_memory(kept))
+        b.emit(Write(b.in_memory(result), [repair.kernel(b, result.dtype, axes)]))
+
+
+class _Repair(TiledProduct):
+    def __init__(self, b: Builder, product: Product, tile: RegisterTile, kept: Buffer) -> None:
+        """`kept` says, for each row and panel, whether to leave it."""
+        self.panels, self.kept = tile.pack(b, product.right, 0), kept
+        super().__init__(product, tile, self.panels, kept)
+        self.flops = 0
+
+    def __str__(self) -> str:
+        return f"repair of a {super().__str__()}"
+
+    def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
+        code, tile, product = e.code, self.tile, self.product
+        element, strips = type_of(tile.dtype), Strips(e, out, kernel, product, tile)
+        panels = ceil_div(product.n, tile.columns)
+        parts = min(ceil_div(_ENOUGH_UNITS, panels), product.m)
+        chosen, sums = code.stack(I64, max(tile.rows, 2)), code.stack(element, tile.rows * tile.columns)
+        count = Variable(code.integer(0))
+
+        def number(r: Value) -> Value:
+            return code.load(I64, code.offset(chosen, I64, r.at_most(count.get() - 1)))
+
+        with code.loop(e.begin, e.end) as unit:
+            p, part = unit // parts, unit % parts
+            panel = code.offset(e.address(self.panels, ZERO), element, p * (product.k * tile.columns))
+            start, stop = (n * product.m // parts for n in (part, part + 1))
+            with code.loop(start, stop) as row:
+                is_kept = code.load(BYTE, code.offset(e.address(self.kept, ZERO), BYTE, row * panels + p))
+                with code.when(is_kept.equals(0)):
+                    code.store(row, code.offset(chosen, I64, count.get()))
+                    count.set(count.get() + 1)
+                with code.when(count.get().equals(tile.rows) | (row.equals(stop - 1) & (count.get() > 0))):
+                    tile.multiply(code, *strips.find_rows(number), product.run, panel, sums, None)
+                    strips.store_rows(number, count.get(), p, sums)
+                    count.set(code.integer(0))
+        return Workload(panels * parts, int(self.cycles * _USUAL_SHARE))

@@ -1,0 +1,132 @@
+"""Choose how the CPU computes each product."""
+
+import math
+from collections.abc import Sequence
+
+from tailrace.compiler.cpu.target import Target
+from tailrace.compiler.cpu.tiles.base import TERMS_IN_A_PART
+from tailrace.compiler.cpu.tiles.depthwise import MOST_TERMS_IN_A_ROW, Depthwise
+from tailrace.compiler.cpu.tiles.few_outputs import convolve_by_taps, taps_as_outputs
+from tailrace.compiler.cpu.tiles.gemm import Gemm, PairedGemm, Product
+from tailrace.compiler.cpu.tiles.paired_kernel import PairedTile, best_tile
+from tailrace.compiler.cpu.tiles.scan import Sweeps
+from tailrace.compiler.cpu.tiles.stencils import stencil
+from tailrace.compiler.cpu.tiles.winograd import Winograd, plan_winograd
+from tailrace.compiler.cpu.tiles.winograd_gradient import winograd_filter_gradient
+from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.index import Var, extents_of, unflatten
+from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.reductions import reduce_axes
+from tailrace.compiler.lowering.views import View
+from tailrace.core.expr import Expr
+from tailrace.core.sizes import is_symbolic, typical
+from tailrace.ops.nn.windows import Window
+
+_FEW_ROWS = 4
+
+_LONG_RUN = 32
+_LEAST_VARYING = 16
+_CACHE_BYTES_PER_TERM = 1024  # of a sum that is split: a row of a panel, and room for the other operand
+_MOST_PARTIAL_RESULTS = 1 << 20
+_COST_OF_A_DOT_PRODUCT = 20  # Its loop and the folding of its lanes, in multiply-adds.
+
+
+def _count(variables: Sequence[Var]) -> int:
+    """How often their loops run. A length that varies is taken not to be small."""
+    extents = extents_of(variables)
+    return math.prod(max(typical(n), _LEAST_VARYING) if is_symbolic(n) else n for n in extents)
+
+
+class CpuTiles(Sweeps):
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    def contract(
+        self, b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: Expr
+    ) -> View | None:
+        deep = [var for var in depth if var.extent != 1]
+        if not x.dtype.is_floating or not deep:
+            return None
+        # With few columns most of a tile's lanes are empty, and vectors do better along the depth.
+        run, terms = _count(scalar.consecutive_run(x, deep)[1]), _count(deep)
+        lanes, columns = self.target.lanes(x.dtype), _count(axes[-1:])
+        steps = terms / run * math.ceil(run / lanes)
+        if columns * (2 * steps + _COST_OF_A_DOT_PRODUCT) < terms and columns < lanes:
+            return None
+        if len(deep) == 1:
+            rows = _count([var for var in axes[:-1] if var not in scalar.free(y)])
+            # Dot products would use one lane of a tile, and packing pays only if the panels are used again.
+            few = _FEW_ROWS if scalar.consecutive_run(y, deep)[1] and run > 1 else 1
+            if columns == 1 or (rows <= few and not b.is_invariant(y)):
+                return None
+        if (parts := self._in_parts(b, axes, deep, x, y)) is not None:
+            return reduce_axes(b, "add", parts, [0]).reshape(extents_of(axes))
+        return self._tiled(b, axes, depth, x, y)
+
+    def _in_parts(
+        self, b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: Expr
+    ) -> View | None:
+        """A small result of a long sum, as a filter's gradient is, as a batch of shorter sums.
+
+        Each part's operands then stay in the cache, and the threads have more to share.
+        """
+        length, size = math.prod(extents_of(depth)), math.prod(extents_of(axes))
+        wanted = self.target.cache_bytes // _CACHE_BYTES_PER_TERM
+        if (
+            is_symbolic(length, size)
+            or length < 3 * wanted
+            or size > _MOST_PARTIAL_RESULTS
+            or b.is_invariant(y)
+        ):
+            return None
+        at = next(k for k in range(len(depth)) if math.prod(extents_of(depth[k + 1 :])) <= 2 * wanted)
+        var, inner = depth[at], math.prod(extents_of(depth[at + 1 :]))
+        sizes = [n for n in range(1, min(var.extent, 2 * wanted // inner) + 1) if var.extent % n == 0]
+        block = min(sizes, key=lambda n: abs(math.log(n * inner / wanted)))
+        if block * inner < wanted // 8:
+            return None
+        part, within = Var(length // (block * inner)), Var(block)
+        *outer, high = unflatten(part.index, [*extents_of(depth[:at]), var.extent // block])
+        split = scalar.Substitution(dict(zip(depth, [*outer, high * block + within.index], strict=False)))
+        axes, depth = [part, *axes], [within, *depth[at + 1 :]]
+        return self._tiled(b, axes, depth, split(x), split(y))
+
+    def _tiled(self, b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: Expr) -> View:
+        product = Product(b, axes, depth, x, y)
+        count, step = product.run
+        has_long_runs = not is_symbolic(count, step) and step == 1 and count >= _LONG_RUN
+        may_pair = has_long_runs and b.is_weight(y) and not product.batch
+        tile = best_tile(self.target, x.dtype, (product.m, product.n, product.k), may_pair)
+        gemm = PairedGemm(b, product, tile) if isinstance(tile, PairedTile) else Gemm(b, product, tile)
+        return gemm.result(b, x.dtype, axes)
+
+    def filter_gradient(self, b: Builder, image: View, dy: View, window: Window) -> View | None:
+        return winograd_filter_gradient(b, self.target, image, dy, window)
+
+    def convolve(self, b: Builder, image: View, filters: View, window: Window) -> View | None:
+        channels, outputs = image.shape[-1], filters.shape[-1]
+        axes = [Var(n) for n in (image.shape[0], *window.output, outputs)]
+        if not image.dtype.is_floating:
+            return None
+        group, lanes = filters.shape[-2], self.target.lanes(image.dtype)
+        is_fixed = not is_symbolic(channels, group, outputs, *window.size)
+        has_narrow_groups = (
+            is_fixed and channels == outputs and group < min(lanes, channels) and lanes % group == 0
+        )
+        is_stencil = is_fixed and group == 1 and outputs <= 2 and window.strides[-1] == 1
+        is_stencil = is_stencil and typical(window.output[-1]) >= lanes
+        is_short = window.size[-1] * group <= MOST_TERMS_IN_A_ROW
+        is_short = is_short and math.prod(window.size) * group < 2 * TERMS_IN_A_PART
+        is_depthwise = (group == 1 < channels or has_narrow_groups) and is_short
+        if is_stencil or is_depthwise:
+            if (repeats := outputs // channels) > 1:
+                image = image.remap([*image.shape[:-1], outputs], lambda i: [*i[:-1], i[-1] // repeats])
+            if is_stencil:
+                return stencil(b, image, filters, window)
+            return Depthwise(b, image, filters, window).result(b, image.dtype, axes)
+        if is_fixed and group == channels and (count := taps_as_outputs(filters, window, lanes)):
+            return convolve_by_taps(b, image, filters, window, count)
+        is_weight = b.is_weight(filters.at([Var(n).index for n in filters.shape]))
+        if plan := plan_winograd(self.target, image, filters, window, is_weight):
+            return Winograd(b, self.target, plan, image, filters, window).result(b, image.dtype, axes)
+        return None

@@ -1,0 +1,1 @@
+"""What the compiler works on: indices, scalar expressions, kernels over buffers, and finished programs."""

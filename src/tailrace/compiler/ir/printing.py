@@ -1,0 +1,110 @@
+"""Each level of the compiler as text, for `tailrace bench --show`."""
+
+from collections.abc import Callable, Iterator
+
+from tailrace.compiler.ir.index import Atom, Division, Dynamic, Index
+from tailrace.compiler.ir.kernels import Block, Buffer, Kernel, KernelProgram, Loop, When, Write
+from tailrace.compiler.ir.program import FIRST_ARRAY, Action
+from tailrace.compiler.passes.schedule import Schedule
+from tailrace.core.expr import Expr
+from tailrace.graph.nodes import Function
+
+
+def graph(function: Function, indent: str = "") -> str:
+    lines = [f"function {function.name}({', '.join(f'{x.name}: {x.static}' for x in function.params)})"]
+    for node in function.nodes:
+        results = ", ".join(map(str, node.statics))
+        lines.append(f"  {node.name} = {node.op_name}({', '.join(x.name for x in node.inputs)}): {results}")
+        lines += [graph(inner, indent + "    ").removeprefix(indent) for inner in node.functions]
+    lines.append(f"  return {', '.join(x.name for x in function.results)}")
+    return "\n".join(indent + line for line in lines)
+
+
+def kernels(program: KernelProgram) -> str:
+    names: dict[object, str] = {}
+
+    def name(buffer: Buffer) -> str:
+        return names.setdefault(buffer, f"{buffer.role.value}{len(names)}")
+
+    def lines(block: Block, indent: str) -> Iterator[str]:
+        for statement in block.statements:
+            if isinstance(statement, Write):
+                for kernel in statement.kernels:
+                    yield from (indent + line for line in _KernelText(name).lines(statement.out, kernel))
+                continue
+            flag = "" if isinstance(statement, Loop) else f" {name(statement.flag)}"
+            yield f"{indent}{type(statement).__name__}{flag}"
+            if isinstance(statement, Loop | When):
+                yield from lines(statement.body, indent + "  ")
+
+    return "\n".join(["prepare", *lines(program.prepare, "  "), "call", *lines(program.call, "  ")])
+
+
+class _KernelText:
+    def __init__(self, buffer_name: Callable[[Buffer], str]) -> None:
+        self._buffer = buffer_name
+        self._vars: dict[Atom, str] = {}
+        self._values: dict[Expr, str] = {}
+
+    def lines(self, out: Buffer, kernel: Kernel) -> Iterator[str]:
+        loops = ", ".join(f"{self._atom(var)} < {var.high + 1}" for var in kernel.vars if var.high)
+        yield f"for {loops or 'once'}:  # {kernel.labels[0]}"
+        if kernel.tile:
+            yield f"  tile {kernel.tile} of {', '.join(map(self._buffer, kernel.tile.operands))}"
+        for node in dict.fromkeys([*kernel.nodes, *kernel.loads]):
+            if node.op != "const":
+                yield f"  {self._value(node)} = {self._definition(node)}"
+        place = f"{self._buffer(out)}[{self._index(kernel.address)}]"
+        yield f"  {place} {kernel.combiner or ''}= {self._value(kernel.value)}"
+
+    def _value(self, node: Expr) -> str:
+        return (
+            f"{node.value:g}"
+            if node.op == "const"
+            else self._values.setdefault(node, f"v{len(self._values)}")
+        )
+
+    def _definition(self, node: Expr) -> str:
+        if node.op == "load":
+            return f"{self._buffer(node.data[0])}[{self._index(node.data[1])}]"
+        if node.op == "size":
+            return str(node.data)
+        if node.op == "index":
+            return self._index(node.data)
+        head = (
+            f"{node.data[0]} over {self._atom(node.data[1])} < {node.data[1].extent}"
+            if node.op == "reduce"
+            else node.op
+        )
+        return f"{head} {', '.join(map(self._value, node.args))}".strip()
+
+    def _index(self, index: Index) -> str:
+        terms = [self._atom(atom) + (f" * {k}" if k != 1 else "") for atom, k in index.terms]
+        return " + ".join(terms + ([str(index.constant)] if index.constant or not terms else []))
+
+    def _atom(self, atom: Atom) -> str:
+        if isinstance(atom, Division):
+            return f"({self._index(atom.base)}) {'%' if atom.is_remainder else '//'} {atom.divisor}"
+        if isinstance(atom, Dynamic):
+            return self._value(atom.value)
+        return self._vars.setdefault(atom, f"i{len(self._vars)}")
+
+
+def schedule(plan: Schedule) -> str:
+    areas = [
+        "arena",
+        "packed",
+        "literals",
+        *(f"{x.role.value}{FIRST_ARRAY + k}" for k, x in enumerate(plan.arrays)),
+    ]
+    lines = [f"arena {plan.arena_bytes} bytes, packed weights {plan.packed_bytes} bytes"]
+    for title, steps in (("prepare", plan.prepare), ("call", plan.call)):
+        lines.append(title)
+        for number, step in enumerate(steps):
+            operands = ", ".join(f"{areas[slot]}+{offset}" for slot, offset in step.operands)
+            if step.action == Action.RUN:
+                lines.append(f"{number:5}  {step.symbol}({operands}) in {step.units} units  # {step.label}")
+            else:
+                jump = f" to {step.target}" if step.action in (Action.JUMP, Action.JUMP_UNLESS) else ""
+                lines.append(f"{number:5}  {Action(step.action).name.lower()} {operands}{jump}")
+    return "\n".join(lines)

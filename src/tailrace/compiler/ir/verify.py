@@ -1,0 +1,63 @@
+"""The invariants of each level. A broken one is a bug in tailrace, caught before any code runs."""
+
+from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.index import Index
+from tailrace.compiler.ir.kernels import Buffer, KernelProgram, Role
+from tailrace.compiler.ir.program import ARENA, MOST_OPERANDS, PACKED, Action
+from tailrace.compiler.lowering.rules import shape_obstacle
+from tailrace.compiler.passes.schedule import Schedule
+from tailrace.core.errors import InternalError
+from tailrace.core.sizes import sample
+from tailrace.graph.nodes import Function
+
+
+def _fail(level: str, place: str, problem: str) -> InternalError:
+    fix = "report this; meanwhile TAILRACE_JIT=never runs the model without the compiler"
+    return InternalError(f"the compiler's {level} level is inconsistent: {problem}", fix=fix).at(place)
+
+
+def graph(function: Function) -> None:
+    """Every node can be lowered."""
+    for node in function.nodes:
+        if node.op_name != "Const" and (reason := shape_obstacle(node)):
+            raise _fail("graph", node.place, reason)
+
+
+def kernels(program: KernelProgram) -> None:
+    """Buffers are written before they are read, in full, and no address can leave its buffer."""
+    written: set[Buffer] = set()
+    for write in program.writes():
+        out = write.out
+        for kernel in write.kernels:
+            place = kernel.labels[0]
+            accesses: list[tuple[Buffer, Index]] = [(out, kernel.address), *(x.data for x in kernel.loads)]
+            for buffer, address in accesses:
+                if sample(kernel.size) and (
+                    sample(address.low) < 0 or sample(address.high) >= sample(buffer.size)
+                ):
+                    raise _fail(
+                        "kernel", place, f"{address.low}..{address.high} is outside {buffer.size} elements"
+                    )
+            if kernel.value.dtype is not out.dtype or not scalar.free(kernel.value) <= set(kernel.vars):
+                raise _fail("kernel", place, "the value has the wrong type or an unbound variable")
+            for buffer in kernel.reads:
+                if buffer.role in (Role.TEMPORARY, Role.STATE) and buffer not in written:
+                    raise _fail("kernel", place, f"{buffer.name} is read before it is written")
+        if out.role is not Role.STATE and sample(sum(kernel.size for kernel in write.kernels) - out.size):
+            raise _fail("kernel", out.name, "its kernels do not cover it once")
+        written.add(out)
+
+
+def schedule(plan: Schedule) -> None:
+    """Jumps land on steps, and operands start inside their areas."""
+    for steps, arena in ((plan.prepare, plan.prepare_arena_bytes), (plan.call, plan.arena_bytes)):
+        limits = {ARENA: arena, PACKED: plan.packed_bytes}
+        for number, step in enumerate(steps):
+            if step.action in (Action.JUMP, Action.JUMP_UNLESS) and not 0 <= step.target < len(steps):
+                raise _fail("schedule", f"step {number}", "it jumps out of the program")
+            if len(step.operands) > MOST_OPERANDS:
+                raise _fail("schedule", f"step {number}", "it has too many operands")
+            if sample(step.units) and any(
+                slot in limits and sample(offset) >= sample(limits[slot]) for slot, offset in step.operands
+            ):
+                raise _fail("schedule", f"step {number}", "an operand lies outside its area")

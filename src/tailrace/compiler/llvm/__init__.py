@@ -1,0 +1,1 @@
+"""Writing, assembling and loading LLVM IR, for any processor."""

@@ -1,0 +1,1 @@
+"""Transformations of kernels that serve every back end, and the step from kernels to a schedule."""

@@ -1,0 +1,162 @@
+"""Flatten blocks into steps and jumps, and give every buffer its place in memory."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tailrace.compiler.ir.kernels import (
+    Block,
+    Buffer,
+    ExitUnless,
+    Kernel,
+    KernelProgram,
+    Loop,
+    Require,
+    Role,
+    Write,
+)
+from tailrace.compiler.ir.program import ARENA, FIRST_ARRAY, LITERALS, PACKED, Action, Step, aligned
+from tailrace.core.sizes import is_symbolic, maximum, typical
+
+
+@dataclass
+class Launch:
+    """A step whose operands are still buffers, each with a byte offset."""
+
+    step: Step
+    operands: Sequence[tuple[Buffer, int]] = ()
+
+
+@dataclass
+class Stage:
+    launches: list[Launch] = field(default_factory=list)
+    loops: list[range] = field(default_factory=list)  # inner ones first
+
+    def buffers(self) -> dict[Buffer, None]:
+        return {buffer: None for launch in self.launches for buffer, _ in launch.operands}
+
+
+@dataclass
+class Schedule:
+    prepare: list[Step]
+    call: list[Step]
+    prepare_arena_bytes: int
+    arena_bytes: int
+    packed_bytes: int
+    literals: bytes
+    varying: list[tuple[int, Any]]  # as in `Program`
+    arrays: list[Buffer]  # the weights, inputs and outputs, by slot
+
+
+def schedule(program: KernelProgram, emit: Callable[[Buffer, Kernel], Launch]) -> Schedule:
+    prepare, call = _linearize(program.prepare, emit), _linearize(program.call, emit)
+    early, late = prepare.buffers(), call.buffers()
+    used = early | late
+    arrays = [
+        x for role in (Role.WEIGHT, Role.INPUT) for x in program.arguments if x in used and x.role is role
+    ]
+    arrays += program.outputs
+    places = {buffer: (FIRST_ARRAY + slot, 0) for slot, buffer in enumerate(arrays)}
+    literals, packed_bytes = bytearray(), 0
+    varying = []
+    for buffer in used:
+        if buffer.role is Role.LITERAL:
+            places[buffer] = LITERALS, len(literals)
+            varying += [(len(literals), buffer.fill)] if buffer.fill else []
+            literals += (b"" if buffer.data is None else buffer.data.tobytes()).ljust(
+                aligned(buffer.nbytes), b"\0"
+            )
+        elif buffer not in places and buffer in early and buffer in late:
+            places[buffer] = PACKED, packed_bytes
+            packed_bytes += aligned(buffer.nbytes)
+    arenas = []
+    for stage in (prepare, call):
+        offsets, size = plan_arena({b: span for b, span in _lifetimes(stage).items() if b not in places})
+        places |= {buffer: (ARENA, offset) for buffer, offset in offsets.items()}
+        arenas.append(size)
+        for launch in stage.launches:
+            launch.step.operands = [(places[x][0], places[x][1] + offset) for x, offset in launch.operands]
+    steps = [[launch.step for launch in stage.launches] for stage in (prepare, call)]
+    return Schedule(steps[0], steps[1], arenas[0], arenas[1], packed_bytes, bytes(literals), varying, arrays)
+
+
+def _linearize(root: Block, emit: Callable[[Buffer, Kernel], Launch]) -> Stage:
+    stage = Stage()
+    launches = stage.launches
+
+    def control(action: Action, flag: Buffer | None = None, target: int = 0) -> Step:
+        launches.append(Launch(Step(action, target=target), [(flag, 0)] if flag else []))
+        return launches[-1].step
+
+    def visit(block: Block, exits: list[Step]) -> None:
+        for statement in block.statements:
+            if isinstance(statement, Write):
+                launches.extend(emit(statement.out, kernel) for kernel in statement.kernels)
+            elif isinstance(statement, Require):
+                control(Action.REQUIRE, statement.flag)
+            elif isinstance(statement, ExitUnless):
+                exits.append(control(Action.JUMP_UNLESS, statement.flag))
+            else:
+                start = len(launches)
+                leaving = [] if isinstance(statement, Loop) else [control(Action.JUMP_UNLESS, statement.flag)]
+                visit(statement.body, leaving)
+                if isinstance(statement, Loop):
+                    control(Action.JUMP, target=start)
+                    stage.loops.append(range(start, len(launches)))
+                for jump in leaving:
+                    jump.target = len(launches)
+
+    visit(root, [])
+    control(Action.STOP)
+    return stage
+
+
+def _lifetimes(stage: Stage) -> dict[Buffer, range]:
+    """From the first step that touches a buffer to the last, in order of the first."""
+    spans: dict[Buffer, range] = {}
+    for time, launch in enumerate(stage.launches):
+        for buffer, _ in launch.operands:
+            spans[buffer] = range(spans[buffer].start if buffer in spans else time, time + 1)
+    for loop in stage.loops:  # What enters a loop is needed again on every turn.
+        for buffer, span in spans.items():
+            if span.start < loop.start < span.stop:
+                spans[buffer] = range(span.start, max(span.stop, loop.stop))
+    return spans
+
+
+def plan_arena(lifetimes: dict[Buffer, range]) -> tuple[dict[Buffer, int], int]:
+    """Put each buffer in the lowest gap that fits, which keeps the working set small."""
+    if is_symbolic(*(buffer.size for buffer in lifetimes)):
+        return _plan_compartments(lifetimes)
+    offsets: dict[Buffer, int] = {}
+    live: list[tuple[int, int, int]] = []  # start, end and time of death
+    size = 0
+    for buffer, span in lifetimes.items():
+        live = sorted(entry for entry in live if entry[2] > span.start)
+        offset, needed = 0, aligned(buffer.nbytes)
+        for start, end, _ in live:
+            if start - offset >= needed:
+                break
+            offset = end
+        offsets[buffer] = offset
+        live.append((offset, offset + needed, span.stop))
+        size = max(size, offset + needed)
+    return offsets, size
+
+
+def _plan_compartments(lifetimes: dict[Buffer, range]) -> tuple[dict[Buffer, int], int]:
+    """Where sizes vary, buffers take turns in compartments, each as large as its largest."""
+    sizes: list[int] = []
+    free_from: list[int] = []
+    homes = {}
+    for buffer, span in lifetimes.items():
+        needed = aligned(buffer.nbytes)
+        free = [k for k, time in enumerate(free_from) if time <= span.start]
+        home = homes[buffer] = min(
+            free, key=lambda k: abs(typical(sizes[k]) - typical(needed)), default=len(sizes)
+        )
+        sizes[home : home + 1] = [maximum(sizes[home], needed) if free else needed]
+        free_from[home : home + 1] = [span.stop]
+    starts = list(itertools.accumulate(sizes, initial=0))
+    return {buffer: starts[home] for buffer, home in homes.items()}, starts[-1]
