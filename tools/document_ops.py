@@ -14,9 +14,12 @@ from unittest import mock
 
 import tailrace.ops
 from tailrace.core import attrs, dtypes, registry
+from tailrace.core.opdef import OpRole
 
 ROOT = Path(__file__).parents[1]
-INDEX_HEADING = '"""The ops that each family declares. tools/document_ops.py writes this file."""'
+INDEX_HEADING = '"""Where each op is declared, and its role. tools/document_ops.py writes this file."""'
+# Ops with these roles are gone, or have become arguments, before native code runs.
+RESOLVED = {OpRole[name] for name in ("PLACEHOLDER", "IDENTITY", "SHAPE", "VARIABLE", "CALL", "V1_CONTROL")}
 GROUPS = {
     "any": attrs.ANY,
     "numbers": attrs.NUMBERS,
@@ -54,38 +57,43 @@ def describe(choices):
     return ", ".join([*words, *map(str, rest)])
 
 
+def table(names_by_key):
+    wrap = textwrap.TextWrapper(104, " " * 8, " " * 8).fill
+    entries = (
+        f'    "{key}": """\n{wrap(" ".join(sorted(names)))}\n    """,\n'
+        for key, names in sorted(names_by_key.items())
+    )
+    return f"{{\n{''.join(entries)}}}"
+
+
 def index():
     """It must run before anything else has imported a family."""
-    families, declare = defaultdict(list), registry.OpDef
+    families, roles, declare = defaultdict(list), defaultdict(list), registry.OpDef
 
     def note(name, *args, **parts):
         importing = next(frame for frame in inspect.stack(0) if frame.function == "<module>")
         families[importing.frame.f_globals["__name__"].removeprefix("tailrace.ops.")].append(name)
+        if role := parts.get("role"):
+            roles[role.name].append(name)
         return declare(name, *args, **parts)
 
     with mock.patch.object(registry, "OpDef", note):
         for module in pkgutil.walk_packages(tailrace.ops.__path__, "tailrace.ops."):
             importlib.import_module(module.name)
-    wrap = textwrap.TextWrapper(104, " " * 8, " " * 8).fill
-    entries = (
-        f'    "{family}": """\n{wrap(" ".join(sorted(names)))}\n    """,\n'
-        for family, names in sorted(families.items())
-    )
-    return f"{INDEX_HEADING}\n\nFAMILIES = {{\n{''.join(entries)}}}\n"
+    return f"{INDEX_HEADING}\n\nFAMILIES = {table(families)}\n\nROLES = {table(roles)}\n"
 
 
 def page():
     from tailrace.compiler.lowering.rules import RULES
-    from tailrace.graph.passes.prepare import RESOLVED_OPS
     from tailrace.graph.passes.rewrites import FUSED_OPS
-    from tailrace.ops.state.variables import HANDLE_OPS
-    from tailrace.runtime.jit.tier_assignment import SHAPE_OPS
 
-    ops = {name: op for name, op in registry.all_ops().items() if name not in registry.PRIVATE_OPS}
-    native, rows = {*RULES, *FUSED_OPS, *RESOLVED_OPS, *HANDLE_OPS, *SHAPE_OPS}, []
+    ops = registry.all_ops()
+    native, rows = {*RULES, *FUSED_OPS, "NoOp"}, []
     for name, op in ops.items():
         types = "; ".join(f"`{key}` {describe(a.choices)}" for key, a in op.attrs.items() if "type" in a.kind)
-        rows.append(f"| {name} | {'✓' if op.expr or name in native else ''} | {types} |\n")
+        rows.append(
+            f"| {name} | {'✓' if op.expr or name in native or op.role in RESOLVED else ''} | {types} |\n"
+        )
     return INTRODUCTION.format(count=len(ops)) + "".join(rows)
 
 

@@ -13,7 +13,7 @@ from tests.support.cases import read_table, table_names
 from tests.support.mutations import valid_rows
 from tools.oracle import cpu_kernels, op_def, tf
 
-OPS = {name: op for name, op in registry.all_ops().items() if name not in registry.PRIVATE_OPS}
+OPS = registry.all_ops()
 PUBLIC = [name for name in OPS if not name.startswith(("_", "Xla"))]  # `tf.raw_ops` lacks the others.
 
 HANDLES = {"resource", "variant"}

@@ -18,7 +18,7 @@ INDIRECT = {
     "_FusedBatchNormEx": "test_fused",
     "_FusedDepthwiseConv2dNative": "test_fused",
     "_SwitchN": "test_programs",  # Live only, since only TensorFlow's optimizer makes it.
-    **dict.fromkeys(FAMILIES["collectives"].split(), "test_parallel"),
+    **dict.fromkeys(FAMILIES["control.collectives"].split(), "test_parallel"),
     "EncodePng": "test_image_files",
     "MergeV2Checkpoints": "test_files",
     "RestoreV2": "test_files",
@@ -73,4 +73,4 @@ def test_every_op_has_recorded_results():
     recorded = {row.op for table in tables for row in succeeding(table)}
     recorded |= {op for script in SCRIPTS.values() for op, _ in script}
     recorded = recorded.union(*map(in_sequence, succeeding("test_variants")), *map(in_model, MODELS))
-    assert set(registry.all_ops()) - recorded - set(registry.PRIVATE_OPS) == set(INDIRECT)
+    assert set(registry.all_ops()) - recorded == set(INDIRECT)

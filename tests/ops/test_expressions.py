@@ -7,9 +7,8 @@ import pytest
 
 import tailrace.ops  # noqa: F401
 from tailrace.core import dtypes, registry, special
-from tailrace.core.expr import Expr, constant
+from tailrace.core.expr import NATIVE_TYPES, Expr, constant
 from tailrace.core.opdef import call_with_attrs
-from tailrace.ops.common.elementwise import COMPILED
 from tailrace.ops.math.arithmetic import divide_toward_zero
 from tests.support.cases import noise
 from tests.support.edges import edge_values
@@ -61,7 +60,7 @@ def evaluate(expr, inputs):
 
 def variants():
     """Every op that has an expression, with each type that the compiler has."""
-    compiled = sorted(COMPILED, key=str)
+    compiled = sorted(NATIVE_TYPES, key=str)
     for op in registry.all_ops().values():
         if op.name == "Cast":
             yield from ((op, {"SrcT": source, "DstT": target}) for source in compiled for target in compiled)

@@ -4,8 +4,9 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from unittest import mock
 
-from tailrace.compiler.lowering.rules import NATIVE_TYPES, rule_for
+from tailrace.compiler.lowering.rules import rule_for
 from tailrace.core import dtypes
+from tailrace.core.expr import NATIVE_TYPES
 from tailrace.runtime.interpreter import Interpreter
 from tailrace.runtime.jit.tier_assignment import is_source
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from tailrace.api.v1.default_graph import get_default_graph
-from tailrace.core import dtypes, protos
+from tailrace.core import dtypes, protos, registry
 from tailrace.core.dispatch import convert_to_tensor
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, listing
+from tailrace.core.opdef import OpRole
 from tailrace.graph.build.graph import Graph
 from tailrace.graph.build.node_scopes import settings_of
 from tailrace.graph.proto.merging import ImportOptions, import_graph, own_copy, split_name
 from tailrace.graph.proto.messages import encode_attr, encode_constant
-from tailrace.ops.state.variables import HANDLE_OPS
 
 __all__ = ["convert_variables_to_constants", "extract_sub_graph", "import_graph_def"]
 
@@ -95,7 +95,7 @@ def convert_variables_to_constants(
 ) -> protos.GraphDef:
     """What the outputs need, with the values that the variables have in the session in their place."""
     graph_def = extract_sub_graph(input_graph_def, output_node_names)
-    chosen = {node.name for node in graph_def.node if node.op in HANDLE_OPS} - {
+    chosen = {node.name for node in graph_def.node if registry.role_of(node.op) is OpRole.VARIABLE} - {
         *(variable_names_blacklist or ())
     }
     chosen &= chosen if variable_names_whitelist is None else set(variable_names_whitelist)

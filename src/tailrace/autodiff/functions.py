@@ -15,6 +15,7 @@ from tailrace.autodiff.loops import extend_loop
 from tailrace.core import dtypes, registry
 from tailrace.core.bound_op import BoundOp
 from tailrace.core.dispatch import raw
+from tailrace.core.opdef import OpRole
 from tailrace.core.scope import current
 from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.static import Static
@@ -24,7 +25,6 @@ from tailrace.graph.build.symbolic import SymbolicTensor
 from tailrace.graph.build.tracing import Closure, call_op, trace
 from tailrace.graph.nodes import Function
 from tailrace.ops.common.gradients import list_of_zeros, shape_of, zero_gradient
-from tailrace.ops.control.functional import CALL_OPS, CASE_OPS, IF_OPS, WHILE_OPS
 from tailrace.ops.lists.variants import blank
 
 _EXACT_SHAPES = 2  # Calls with yet other shapes share one gradient that assumes less.
@@ -35,12 +35,11 @@ def extend(
     bound: BoundOp, inputs: Sequence[Tensor], watched: Sequence[bool], in_place: bool = False
 ) -> Extension:
     """`in_place` says that the op is in a graph already, so that nothing can be put before it."""
-    name = bound.op.name
-    if name in CALL_OPS:
+    if bound.op.role is OpRole.CALL:
         return _extend_call(bound.attrs["f"], inputs, tuple(watched))
-    if name in WHILE_OPS:
+    if bound.op.role is OpRole.WHILE:
         return extend_loop(bound, inputs, watched, in_place)
-    if name in (*IF_OPS, *CASE_OPS):
+    if bound.op.role in (OpRole.IF, OpRole.CASE):
         return _extend_branch(bound, inputs, watched)
     return Extension(bound, (), None)
 
@@ -92,7 +91,7 @@ def _extend_call(function: Function, inputs: Sequence[Tensor], watched: tuple[bo
 
 def _extend_branch(bound: BoundOp, inputs: Sequence[Tensor], watched: Sequence[bool]) -> Extension:
     """Each branch gives its own residuals, and stand-ins for those of the others."""
-    attrs, is_if = bound.attrs, bound.op.name in IF_OPS
+    attrs, is_if = bound.attrs, bound.op.role is OpRole.IF
     functions = (attrs["then_branch"], attrs["else_branch"]) if is_if else attrs["branches"]
     bodies = [Linearized(function, [x.static for x in inputs[1:]], watched[1:]) for function in functions]
     kept = [x for body in bodies for x in body.kept_besides([*body.params, *body.results])]

@@ -7,7 +7,7 @@ from tailrace.autodiff.functions import extend
 from tailrace.core import dispatch
 from tailrace.core.bound_op import BoundOp, is_differentiable
 from tailrace.core.errors import NotFoundError, UnimplementedError
-from tailrace.core.opdef import Effect
+from tailrace.core.opdef import Effect, OpRole
 from tailrace.core.tensor import Operand, Tensor
 from tailrace.graph.build.graph import Graph
 from tailrace.graph.build.tracing import call_op, function_name
@@ -15,7 +15,6 @@ from tailrace.graph.nodes import Function, Node, Output, in_order
 from tailrace.graph.passes.downstream import downstream, is_v1_control, under_v1_control
 from tailrace.graph.passes.prepare import prepare
 from tailrace.ops.common.gradients import zero_gradient
-from tailrace.ops.control.functional import CALL_OPS
 
 
 def gradients(
@@ -86,7 +85,7 @@ def _refuse(bound: BoundOp) -> None:
 
 def _record(graph: Graph, node: Node, reached: set[Output]) -> Record:
     bound, backward = BoundOp(node.op, node.attrs), None
-    if node.op_name in CALL_OPS and (gradient := getattr(node.attrs["f"], "gradient", None)):
+    if node.role is OpRole.CALL and (gradient := getattr(node.attrs["f"], "gradient", None)):
         backward = _calling(gradient)
     elif node.functions:
         watched = [x in reached for x in node.inputs]

@@ -20,16 +20,16 @@ from tailrace.core import dtypes
 from tailrace.core.bound_op import BoundOp
 from tailrace.core.cancellation import check_cancelled, run_cancellably, running
 from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.opdef import OpRole
 from tailrace.core.process.threads import POOL
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.tracing import call_op
 from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order
 from tailrace.graph.passes.stages import cut_out, is_plain_constant
 from tailrace.ops.control.functional import chosen_branch, truth
-from tailrace.ops.control.v1_frames import ENTER, EXIT, FRAME_OPS, MERGE, NEXT_ITERATION, SWITCH, SWITCH_N
+from tailrace.ops.control.v1_frames import ENTER, EXIT, MERGE, NEXT_ITERATION, SWITCH, SWITCH_N
 from tailrace.ops.text.hash_functions import hash_one, murmur
 
-_SPECIAL_OPS = frozenset([*FRAME_OPS, *SEND_OPS, *RECV_OPS])
 _CONTROL = -1  # As a slot.
 _DONE: Any = object()  # What a control edge carries.
 _SECONDS_BETWEEN_CHECKS = 0.25
@@ -92,11 +92,11 @@ class Dataflow:
                 node.dtypes = (dtypes.from_enum(node.as_saved.attr["tensor_type"].type),)
             elif node.op_name in SEND_OPS:
                 node.dtypes = ()
-        special = [node for node in nodes if node.op_name in _SPECIAL_OPS]
+        special = [node for node in nodes if _is_special(node)]
         self.units = [_Unit(node, node.inputs, node.control_inputs) for node in special]
         for unit in self.units:
             unit.outputs = unit.node.outputs
-        self._add_ordinary([node for node in nodes if node.op_name not in _SPECIAL_OPS], nodes)
+        self._add_ordinary([node for node in nodes if not _is_special(node)], nodes)
         self.readers: defaultdict[Output, list[tuple[_Unit, int]]] = defaultdict(list)
         for unit in self.units:
             for position, x in enumerate(unit.inputs):
@@ -112,7 +112,7 @@ class Dataflow:
         for node in in_order(ordinary, lambda node: filter(is_ordinary, dependencies(node))):
             found = 0
             for x in (*node.inputs, *(Output(other, _CONTROL) for other in node.control_inputs)):
-                is_special = x.node.op_name in _SPECIAL_OPS
+                is_special = _is_special(x.node)
                 found |= bits.setdefault(x, 1 << len(bits)) if is_special else sources.get(x.node, 0)
             sources[node] = found
             groups[found].append(node)
@@ -260,3 +260,7 @@ class _Run:
 
 def _index(number: int) -> Tensor:
     return Tensor(np.array(number, np.int32), dtypes.int32)
+
+
+def _is_special(node: Node) -> bool:
+    return node.role is OpRole.V1_CONTROL or node.op_name in (*SEND_OPS, *RECV_OPS)

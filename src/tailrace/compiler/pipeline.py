@@ -16,7 +16,7 @@ from tailrace.compiler.ir import printing, scalar, verify
 from tailrace.compiler.ir.kernels import KernelProgram, Role
 from tailrace.compiler.ir.program import Argument, Program
 from tailrace.compiler.lowering.builder import Builder
-from tailrace.compiler.lowering.rules import NATIVE_TYPES, held_type, layout, lower_function
+from tailrace.compiler.lowering.rules import held_type, layout, lower_function
 from tailrace.compiler.lowering.views import View
 from tailrace.compiler.passes.fusion import fuse
 from tailrace.compiler.passes.in_place import update_in_place
@@ -24,6 +24,7 @@ from tailrace.compiler.passes.relayout import transpose_small_operands
 from tailrace.compiler.passes.schedule import schedule
 from tailrace.compiler.specialize import specialize
 from tailrace.core import dtypes
+from tailrace.core.expr import NATIVE_TYPES
 from tailrace.core.process.locks import new_lock
 from tailrace.graph.nodes import Function
 

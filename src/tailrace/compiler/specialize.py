@@ -8,33 +8,16 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tailrace.compiler.lowering.rules import constant_inputs, inputs_named, shape_obstacle, written_by
+from tailrace.compiler.lowering.rules import constant_inputs, length_inputs, shape_obstacle, written_by
 from tailrace.compiler.rebuild import Rebuilder
 from tailrace.core.errors import OpError
+from tailrace.core.opdef import OpRole
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.nodes import Function, Node, Output
-from tailrace.ops.control.functional import CASE_OPS, IF_OPS, WHILE_OPS, chosen_branch, truth
+from tailrace.ops.control.functional import chosen_branch, truth
 
 WRITES_IN_CONTROL_FLOW = "a variable is changed inside a loop or branch"
-# The inputs, among those that must be known when compiling, that may be known as Sizes.
-_LENGTHS = [
-    "begin",
-    "dims",
-    "element_shape",
-    "end",
-    "input_sizes",
-    "limit",
-    "multiples",
-    "num_elements",
-    "num_segments",
-    "orig_input_shape",
-    "paddings",
-    "shape",
-    "size",
-    "size_splits",
-    "start",
-]
 
 
 class NotCompilableError(Exception):
@@ -70,16 +53,16 @@ class _Specializer(Rebuilder):
         self._fix_operands(node)
         attrs, inputs = dict(node.attrs), self.inputs(node)
         statics = [x.static for x in inputs]
-        if node.op_name in WHILE_OPS:
+        if node.role is OpRole.WHILE:
             invariant = node.op.infer(attrs, statics)
             attrs |= {part: _nested(attrs[part], invariant) for part in ("cond", "body")}
-        elif node.op_name in IF_OPS:
+        elif node.role is OpRole.IF:
             if statics[0].value is not None:
                 return self.inline(
                     attrs["then_branch" if truth(statics[0].value) else "else_branch"], inputs[1:]
                 )
             attrs |= {part: _nested(attrs[part], statics[1:]) for part in ("then_branch", "else_branch")}
-        elif node.op_name in CASE_OPS:
+        elif node.role is OpRole.CASE:
             branches, index = attrs["branches"], None if statics[0].partial else statics[0].integer()
             if index is not None and statics[0].rank == 0:
                 return self.inline(branches[chosen_branch(index, len(branches))], inputs[1:])
@@ -94,7 +77,7 @@ class _Specializer(Rebuilder):
                 static.partial
                 and static.is_settled
                 and x in constant_inputs(node)
-                and x not in inputs_named(node, _LENGTHS)
+                and x not in length_inputs(node)
             ):
                 value = np.array([int(entry or 0) for entry in static.partial], x.dtype.numpy)
                 self.copies[x] = self.graph.constant(

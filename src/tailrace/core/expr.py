@@ -15,11 +15,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tailrace.core import dtypes
+from tailrace.core.attrs import INTEGERS
 from tailrace.core.dtypes import DType
 from tailrace.core.naming import name_functions
 from tailrace.core.sizes import Size
 
 Operand: TypeAlias = "Expr | float"
+
+# The types that expressions, and so native code, can have.
+NATIVE_TYPES = frozenset([dtypes.float32, dtypes.float64, dtypes.bool_, *INTEGERS.members])
+
 
 # Functions of floats with the meaning that C's math library gives them.
 MATH_FUNCTIONS = frozenset(

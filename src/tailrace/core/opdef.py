@@ -23,13 +23,16 @@ or views of them; if it keeps one beyond the call, it keeps a copy.
 three a list argument is a list, and several results are a tuple. A shape function gives a shape,
 or a Static if it knows more.
 
-`grad` is written in other ops, on tensors that may be eager or symbolic: see `ops.derivatives`.
+`grad` is written in other ops, on tensors that may be eager or symbolic: see `ops.common.gradients`.
+
+Other facts, such as `effect` and `role`, are plain attributes of the class. Passes ask for those, and
+keep no lists of ops.
 """
 
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 from functools import partial
 from itertools import accumulate, pairwise
 from operator import itemgetter
@@ -63,6 +66,22 @@ class Effect(IntEnum):
     WRITES = 2  # It changes state or is there to raise: never dropped or reordered.
 
 
+class OpRole(Enum):
+    """The part that an op plays in a graph, where passes must treat it specially. Most ops have none."""
+
+    PLACEHOLDER = auto()  # It stands for a value that a caller feeds.
+    IDENTITY = auto()  # Its outputs are its inputs.
+    SHAPE = auto()  # It reads only its inputs' shapes.
+    VARIABLE = auto()  # It has no inputs, and gives the same variable's handle on every call.
+    TABLE = auto()  # It gives a lookup table's handle.
+    CALL = auto()
+    IF = auto()
+    CASE = auto()
+    WHILE = auto()
+    V1_CONTROL = auto()  # Switch, Merge and the ops of frames, which deal in dead tensors.
+    COLLECTIVE = auto()  # It waits for its peers on other devices.
+
+
 @dataclass(frozen=True)
 class Argument:
     name: str
@@ -85,8 +104,6 @@ class Argument:
 
 class OpDef:
     is_plugin = False  # Users' code runs it, so it is never run ahead of its turn.
-    is_listed = True
-    flags: Mapping[str, Any] = MappingProxyType({})  # Further fields of its OpDef message.
 
     def __init__(
         self,
@@ -99,7 +116,10 @@ class OpDef:
         expr: Callable[..., Any] | None = None,
         grad: Callable[..., Any] | None = None,
         effect: Effect = Effect.NONE,
+        role: OpRole | None = None,
         moves: Sequence[str] = (),
+        is_listed: bool = True,
+        flags: Mapping[str, Any] = MappingProxyType({}),
     ) -> None:
         self.name = name
         self.attrs: dict[str, Attr] = {key: as_attr(value) for key, value in attrs.items()}
@@ -110,7 +130,9 @@ class OpDef:
         self.outputs = self._parse(outputs)
         self.kernel, self.shape, self.expr, self.grad = kernel, shape, expr, grad
         self.kernel_wants = kernel.__code__.co_varnames[: kernel.__code__.co_argcount]
-        self.effect = effect
+        self.effect, self.role = effect, role
+        self.is_listed = is_listed  # It is not if only tailrace itself makes nodes of it.
+        self.flags = flags  # Further fields of its OpDef message.
         # Inputs whose elements are only rearranged, so that a partly known shape vector can pass through.
         self.moves = tuple(moves)
         self._takes_lists = any(argument.is_list for argument in self.inputs)

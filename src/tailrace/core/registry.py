@@ -12,19 +12,18 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from tailrace.core.errors import AlreadyExistsError, NotFoundError
-from tailrace.core.opdef import OpDef
+from tailrace.core.opdef import OpDef, OpRole
 from tailrace.core.process.locks import new_lock
 from tailrace.core.process.signals import uninterrupted
 
 _Class = TypeVar("_Class", bound=type)
 _Holder = TypeVar("_Holder")
-_PARTS = ("kernel", "shape", "expr", "grad", "effect", "moves")
-# Only tailrace's own passes over a graph make these.
-PRIVATE_OPS = ("_DeadTensor", "_Magnitude", "_RealFFT")
+_PARTS = ("kernel", "shape", "expr", "grad", "effect", "role", "moves", "is_listed")
 
 _declared: dict[str, OpDef] = {}
 _declarers: dict[str, ModuleType | None] = {}  # the module whose import declared each op
 _homes: dict[str, str] = {}
+_roles: dict[str, OpRole] = {}
 _imported: set[str] = set()  # the families that are known to be whole
 _waiting: dict[str, "WeakKeyDictionary[Any, Callable[[Any], object]]"] = {}
 _early_gradients: dict[str, Callable[..., Any]] = {}  # for ops that are yet to be declared
@@ -39,6 +38,16 @@ gradient_revision = 0  # What was differentiated at an earlier one may have lack
 def add_family(module: str, names: Iterable[str]) -> None:
     """Say which ops importing the module will declare."""
     _homes.update(dict.fromkeys(names, module))
+
+
+def add_role(role: OpRole, names: Iterable[str]) -> None:
+    """Say which ops will be declared with the role."""
+    _roles.update(dict.fromkeys(names, role))
+
+
+def role_of(name: str) -> OpRole | None:
+    """It imports nothing, so a whole graph can be searched without loading ops that will never run."""
+    return _roles.get(name)
 
 
 def declare(name: str, signature: str, attrs: Mapping[str, Any], **parts: Any) -> OpDef:

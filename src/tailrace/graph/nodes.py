@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tailrace.core import registry
 from tailrace.core.dtypes import DType, resource
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
-from tailrace.core.opdef import Attrs, Effect, OpDef
+from tailrace.core.opdef import Attrs, Effect, OpDef, OpRole
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.graph.build.inference import Deferred, infer_or_defer
@@ -101,6 +101,10 @@ class Node:
                 f"op {self.op_name} is not supported{registry.broken_plugins()}", fix=SUPPLY_THE_OP
             )
         return registry.lookup(self.op_name)
+
+    @property
+    def role(self) -> OpRole | None:
+        return registry.role_of(self.op_name)
 
     @cached_property
     def dtypes(self) -> tuple[DType, ...]:

@@ -1,4 +1,4 @@
-"""The ops that each family declares. tools/document_ops.py writes this file."""
+"""Where each op is declared, and its role. tools/document_ops.py writes this file."""
 
 FAMILIES = {
     "array.diagonals": """
@@ -290,5 +290,44 @@ FAMILIES = {
     """,
     "text.unicode": """
         UnicodeDecode UnicodeDecodeWithOffsets UnicodeEncode
+    """,
+}
+
+ROLES = {
+    "CALL": """
+        PartitionedCall StatefulPartitionedCall
+    """,
+    "CASE": """
+        Case StatelessCase
+    """,
+    "COLLECTIVE": """
+        CollectiveBcastRecv CollectiveBcastRecvV2 CollectiveBcastSend CollectiveBcastSendV2
+        CollectiveGather CollectiveGatherV2 CollectiveReduce CollectiveReduceV2
+    """,
+    "IDENTITY": """
+        GuaranteeConst Identity IdentityN PreventGradient RefIdentity Snapshot StopGradient
+    """,
+    "IF": """
+        If StatelessIf
+    """,
+    "PLACEHOLDER": """
+        Placeholder PlaceholderV2 PlaceholderWithDefault
+    """,
+    "SHAPE": """
+        Rank Shape ShapeN Size TensorListLength VariableShape
+    """,
+    "TABLE": """
+        HashTable HashTableV2 MutableDenseHashTable MutableDenseHashTableV2 MutableHashTable
+        MutableHashTableOfTensors MutableHashTableOfTensorsV2 MutableHashTableV2
+    """,
+    "V1_CONTROL": """
+        ControlTrigger Enter Exit LoopCond Merge NextIteration RefEnter RefExit RefMerge
+        RefNextIteration RefSwitch Switch _SwitchN
+    """,
+    "VARIABLE": """
+        VarHandleOp Variable VariableV2
+    """,
+    "WHILE": """
+        StatelessWhile While
     """,
 }

@@ -29,12 +29,12 @@ _Callback = Callable[[Sequence[Array]], list[Array]]
 
 
 class _CallbackOp(OpDef):
-    is_plugin, is_listed = True, False
+    is_plugin = True
 
     def __init__(self, name: str, effect: Effect, grad: Callable[..., Grads]) -> None:
         attrs = {"Tin": ANY.list(), "Tout": ANY.list()}
         super().__init__(name, "input: Tin -> output: Tout", attrs, kernel=self.instantiate, grad=grad)
-        self.effect, self.kernel_wants = effect, ()
+        self.effect, self.kernel_wants, self.is_listed = effect, (), False
 
     def instantiate(self, attrs: Attrs, context: Any = None) -> Kernel:
         if (callback := attrs.get("_callback")) is None:

@@ -21,11 +21,11 @@ from tailrace.capi.calls.contexts import HeldContext
 from tailrace.capi.calls.eager_ops import HeldOp, TFE_DeleteOp
 from tailrace.capi.calls.handles import Payload, value_of
 from tailrace.capi.values import checked, contents, items
-from tailrace.core import dtypes
+from tailrace.core import dtypes, registry
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.errors import InternalError, InvalidArgumentError
+from tailrace.core.opdef import OpRole
 from tailrace.core.tensor import DEFAULT_DEVICE, Tensor
-from tailrace.ops.control.functional import CALL_OPS
 from tailrace.runtime.devices.custom import CustomDevice, DeviceOp
 from tailrace.runtime.devices.packed import pack_tensors
 from tailrace.runtime.eager.handles import TensorHandle
@@ -48,7 +48,7 @@ class _Loans(ExitStack):
         return handle
 
     def op(self, context: HeldContext, given: DeviceOp) -> Pointer:
-        is_call = given.name in CALL_OPS and given.attrs["f"].name in context.functions
+        is_call = registry.role_of(given.name) is OpRole.CALL and given.attrs["f"].name in context.functions
         op = HeldOp(given.attrs["f"].name if is_call else given.name, context)
         op.device = given.device
         op.add_attrs({name: x for name, x in given.attrs.items() if not is_call and name[0] != "_"})

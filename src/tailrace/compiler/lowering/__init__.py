@@ -19,17 +19,3 @@ from tailrace.compiler.lowering import (  # noqa: F401  (Importing them register
     window_gradients,
     windows,
 )
-from tailrace.compiler.lowering.rules import rule_for
-from tailrace.graph.nodes import Node
-
-_ARITHMETIC = {
-    m.__name__
-    for m in (backward, neighbourhoods, ordering, products, recurrent, reductions, window_gradients, windows)
-}
-
-
-def gains_alone(node: Node) -> bool:
-    """Whether the op is worth compiling on its own. Most that only move elements are views in NumPy."""
-    rule = rule_for(node)
-    is_arithmetic = rule is not None and getattr(rule.lower, "__module__", None) in _ARITHMETIC
-    return is_arithmetic or node.op.expr is not None or node.op_name in ("BiasAdd", "Transpose")

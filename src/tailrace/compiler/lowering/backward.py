@@ -7,7 +7,7 @@ from tailrace.compiler.ir.index import Index
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.movement import SliceKey
 from tailrace.compiler.lowering.reductions import Channels, pointwise, reduce_axes, softmax_parts
-from tailrace.compiler.lowering.rules import gives_plain_tensors, lowers, result_shape
+from tailrace.compiler.lowering.rules import Gain, gives_plain_tensors, lowers, result_shape
 from tailrace.compiler.lowering.scattering import scatter
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
@@ -31,13 +31,13 @@ def _cross_entropy(b: Builder, logits: View, labels: View, is_one_hot: bool) -> 
     return [loss.reshape(logits.shape[:1]), pointwise(b, lambda p, t, y: p / t - y, powers, total, labels)]
 
 
-@lowers("SoftmaxCrossEntropyWithLogits", fits=_has_elements)
+@lowers("SoftmaxCrossEntropyWithLogits", fits=_has_elements, gain=Gain.WHEN_LARGE)
 def cross_entropy(b: Builder, node: Node, logits: View, labels: View) -> list[View]:
     shape = result_shape(node, 1)
     return _cross_entropy(b, logits.broadcast(shape), labels.broadcast(shape), is_one_hot=False)
 
 
-@lowers("SparseSoftmaxCrossEntropyWithLogits", fits=_has_elements)
+@lowers("SparseSoftmaxCrossEntropyWithLogits", fits=_has_elements, gain=Gain.WHEN_LARGE)
 def sparse_cross_entropy(b: Builder, node: Node, logits: View, labels: View) -> list[View]:
     b.require_below(labels, logits.shape[1])
 
@@ -48,13 +48,19 @@ def sparse_cross_entropy(b: Builder, node: Node, logits: View, labels: View) -> 
     return _cross_entropy(b, logits, View(logits.dtype, logits.shape, one_hot), is_one_hot=True)
 
 
-@lowers("BiasAddGrad")
+@lowers("BiasAddGrad", gain=Gain.WHEN_LARGE)
 def bias_gradient(b: Builder, node: Node, dy: View) -> View:
     channels = Channels(node, dy)
     return channels.flat(reduce_axes(b, "add", dy, channels.others))
 
 
-@lowers("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3", fits=_has_elements)
+@lowers(
+    "FusedBatchNormGrad",
+    "FusedBatchNormGradV2",
+    "FusedBatchNormGradV3",
+    fits=_has_elements,
+    gain=Gain.WHEN_LARGE,
+)
 def batch_norm_gradient(b: Builder, node: Node, dy: View, x: View, *vectors: View) -> list[View]:
     channels = Channels(node, x)
     scale, mean, variance = map(channels.spread, vectors[:3])
@@ -74,9 +80,11 @@ def batch_norm_gradient(b: Builder, node: Node, dy: View, x: View, *vectors: Vie
 
 @lowers(
     "StridedSliceGrad",
-    constants=lambda node: ("shape", *SliceKey.constants(node)),
+    constants=("strides",),
+    lengths=lambda node: ("shape", *SliceKey.lengths(node)),
     when=gives_plain_tensors,
     fits=lambda node: _key(node).computes_only_indices,
+    gain=Gain.WHEN_LARGE,
 )
 def slice_gradient(b: Builder, node: Node, _: View, begin: View, end: View, strides: View, dy: View) -> View:
     shape = result_shape(node)

@@ -9,13 +9,13 @@ from tailrace.compiler.ir.index import flatten, indices_of
 from tailrace.compiler.ir.kernels import ExitUnless, Role, Write
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.gathering import Updated
-from tailrace.compiler.lowering.rules import NATIVE_TYPES, held_type, layout, lower_function, lowers
+from tailrace.compiler.lowering.rules import held_type, layout, lower_function, lowers
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
-from tailrace.core.expr import Expr
+from tailrace.core.expr import NATIVE_TYPES, Expr
+from tailrace.core.opdef import OpRole
 from tailrace.core.static import Static
 from tailrace.graph.nodes import Function, Node, Output
-from tailrace.ops.control.functional import CASE_OPS, IF_OPS, WHILE_OPS
 
 
 def _truth(condition: View) -> Expr:
@@ -41,7 +41,7 @@ def _assign(b: Builder, state: View, value: View, static: Static) -> None:
 
 def _carries_no_handles(node: Node) -> bool:
     """Which variable a handle names must not depend on the data."""
-    if node.op_name in WHILE_OPS:
+    if node.role is OpRole.WHILE:
         body = node.attrs["body"]
         return all(
             x.dtype is not dtypes.resource or x == p for x, p in zip(body.results, body.params, strict=True)
@@ -49,7 +49,7 @@ def _carries_no_handles(node: Node) -> bool:
     return dtypes.resource not in node.dtypes
 
 
-@lowers(*WHILE_OPS, when=_carries_no_handles)
+@lowers("While", "StatelessWhile", when=_carries_no_handles)
 def loop(b: Builder, node: Node, *initial: View) -> list[View]:
     cond, body = node.attrs["cond"], node.attrs["body"]
     carried = [
@@ -112,7 +112,7 @@ def _branches(
     return results
 
 
-@lowers(*IF_OPS, ignores=("input",), when=_carries_no_handles)
+@lowers("If", "StatelessIf", ignores=("input",), when=_carries_no_handles)
 def if_else(b: Builder, node: Node, condition: View, *arguments: View) -> list[View]:
     taken = _truth(condition)
     return _branches(
@@ -120,7 +120,7 @@ def if_else(b: Builder, node: Node, condition: View, *arguments: View) -> list[V
     )
 
 
-@lowers(*CASE_OPS, ignores=("input",), when=_carries_no_handles)
+@lowers("Case", "StatelessCase", ignores=("input",), when=_carries_no_handles)
 def switch(b: Builder, node: Node, index: View, *arguments: View) -> list[View]:
     *numbered, default = node.attrs["branches"]
     k = index.item()

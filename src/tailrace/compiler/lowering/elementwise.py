@@ -4,16 +4,10 @@ from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.scalar import Substitution
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.movement import concatenate
-from tailrace.compiler.lowering.rules import (
-    NATIVE_TYPES,
-    element_of,
-    gives_plain_tensors,
-    lowers,
-    result_shape,
-)
+from tailrace.compiler.lowering.rules import Gain, element_of, gives_plain_tensors, lowers, result_shape
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
-from tailrace.core.expr import Expr
+from tailrace.core.expr import NATIVE_TYPES, Expr
 from tailrace.graph.nodes import Node
 
 _MOST_ADDENDS = 16
@@ -31,7 +25,7 @@ def _formula(node: Node) -> Expr | None:
     return element_of(node, operands)
 
 
-@lowers("elementwise", when=lambda node: _formula(node) is not None)
+@lowers("elementwise", when=lambda node: _formula(node) is not None, gain=Gain.WHEN_LARGE)
 def elementwise(b: Builder, node: Node, *inputs: View) -> View:
     shape, formula, operands = result_shape(node), _formula(node), _operands(node)
     assert formula is not None
@@ -50,7 +44,7 @@ def _is_not_zero(x: Expr) -> Expr:
     return expr.constant(x.value != 0, dtypes.bool_) if x.op == "const" else expr.not_equal(x, 0)
 
 
-@lowers("AddN", when=gives_plain_tensors)
+@lowers("AddN", when=gives_plain_tensors, gain=Gain.WHEN_LARGE)
 def add_n(b: Builder, node: Node, *inputs: View) -> View:
     def total(views: tuple[View, ...]) -> View:
         return b.compute(
@@ -72,7 +66,7 @@ def constant(b: Builder, node: Node) -> View:
     return b.constant(node.attrs["value"])
 
 
-@lowers("BiasAdd", "BiasAddV1")
+@lowers("BiasAdd", "BiasAddV1", gain=Gain.WHEN_LARGE)
 def bias_add(b: Builder, node: Node, x: View, bias: View) -> View:
     axis = 1 if node.attrs.get("data_format") == "NCHW" else -1
     return b.compute(x.dtype, x.shape, lambda i: x.at(i) + bias.at([i[axis]]))
@@ -85,7 +79,7 @@ def select_rows(b: Builder, node: Node, condition: View, x: View, y: View) -> Vi
     )
 
 
-@lowers("Fill", constants=("dims",))
+@lowers("Fill", lengths=("dims",))
 def fill(b: Builder, node: Node, dims: View, value: View) -> View:
     return value.reshape(()).broadcast(result_shape(node))
 
@@ -95,7 +89,7 @@ def fill_like(b: Builder, node: Node, x: View) -> View:
     return View.full(x.shape, node.op_name == "OnesLike", x.dtype)
 
 
-@lowers("Range", constants=("start", "limit", "delta"))
+@lowers("Range", constants=("delta",), lengths=("start", "limit"))
 def count(b: Builder, node: Node, start: View, limit: View, delta: View) -> View:
     def element(i: Indices) -> Expr:
         return start.item() + expr.cast(scalar.index_value(i[0]), start.dtype) * delta.item()

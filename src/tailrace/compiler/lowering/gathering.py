@@ -98,7 +98,7 @@ def _sources(
     return lambda length: find(length, *settings) if part is None else find(length, *settings)[part]
 
 
-@lowers("ResizeNearestNeighbor", constants=("size",))
+@lowers("ResizeNearestNeighbor", lengths=("size",))
 def resize_nearest(b: Builder, node: Node, image: View, _: View) -> View:
     for axis in (1, 2):
         image = gather_unchecked(
@@ -112,7 +112,7 @@ def _differ(a: Sequence[int], b: Sequence[int]) -> Expr:
     return scalar.fold("or", [expr.not_equal(expr.constant(m - n, dtypes.int64), 0) for m, n in pairs])
 
 
-@lowers("ResizeBilinear", constants=("size",))
+@lowers("ResizeBilinear", lengths=("size",))
 def resize_bilinear(b: Builder, node: Node, image: View, _: View) -> View:
     if result_shape(node) == image.shape:  # Blending would turn an infinity into NaN.
         return b.compute(dtypes.float32, image.shape, lambda i: expr.cast(image.at(i), dtypes.float32))
@@ -146,7 +146,7 @@ def same(b: Builder, node: Node, x: View, *_: View) -> View:
     return x
 
 
-@lowers("TensorListReserve", constants=("element_shape", "num_elements"))
+@lowers("TensorListReserve", lengths=("element_shape", "num_elements"))
 def reserve(b: Builder, node: Node, *_: View) -> View:
     return View.full(result_shape(node), 0, node.attrs["element_dtype"])
 

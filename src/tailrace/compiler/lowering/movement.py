@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Index
 from tailrace.compiler.lowering.builder import Builder
-from tailrace.compiler.lowering.rules import gives_plain_tensors, integers, lowers, result_shape
+from tailrace.compiler.lowering.rules import Gain, gives_plain_tensors, integers, lowers, result_shape
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
 from tailrace.core.sizes import Span, is_symbolic, sliced, span, typical
@@ -28,7 +28,7 @@ def _squeezes_known_axes(node: Node) -> bool:
     return bool(node.attrs["squeeze_dims"]) or not is_symbolic(*result_shape(node))
 
 
-@lowers("Reshape", constants=("shape",), when=gives_plain_tensors)
+@lowers("Reshape", lengths=("shape",), when=gives_plain_tensors)
 @lowers("ExpandDims", constants=("dim",), when=gives_plain_tensors)
 @lowers("Squeeze", when=gives_plain_tensors, fits=_squeezes_known_axes)
 @lowers("EnsureShape", when=gives_plain_tensors)
@@ -36,22 +36,22 @@ def reshape(b: Builder, node: Node, x: View, *_: View) -> View:
     return x.reshape(result_shape(node))
 
 
-@lowers("Transpose", constants=("perm",), when=gives_plain_tensors)
+@lowers("Transpose", constants=("perm",), when=gives_plain_tensors, gain=Gain.WHEN_LARGE)
 def transpose(b: Builder, node: Node, x: View, _: View) -> View:
     return x.transpose([axis % x.rank for axis in integers(node, 1)]) if x.rank > 1 else x
 
 
-@lowers("BroadcastTo", constants=("shape",), when=gives_plain_tensors)
+@lowers("BroadcastTo", lengths=("shape",), when=gives_plain_tensors)
 def broadcast(b: Builder, node: Node, x: View, _: View) -> View:
     return x.broadcast(result_shape(node))
 
 
-@lowers("Tile", constants=("multiples",), when=gives_plain_tensors)
+@lowers("Tile", lengths=("multiples",), when=gives_plain_tensors)
 def tile(b: Builder, node: Node, x: View, _: View) -> View:
     return x.remap(result_shape(node), lambda i: [k % n for k, n in zip(i, x.shape, strict=True)])
 
 
-@lowers("Slice", constants=("size",), when=gives_plain_tensors)
+@lowers("Slice", lengths=("size",), when=gives_plain_tensors)
 def plain_slice(b: Builder, node: Node, x: View, begin: View, _: View) -> View:
     shape, starts = result_shape(node), []
     for axis, known in enumerate(node.inputs[1].static.entries() or ()):
@@ -80,8 +80,8 @@ class SliceKey:
         self._key = [*key[:at], *[slice(None)] * (rank - len(key) + 1), *key[at + 1 :]]
 
     @staticmethod
-    def constants(node: Node) -> tuple[str, ...]:
-        return ("strides",) if node.attrs["shrink_axis_mask"] else ("begin", "end", "strides")
+    def lengths(node: Node) -> tuple[str, ...]:
+        return () if node.attrs["shrink_axis_mask"] else ("begin", "end")
 
     @property
     def computes_only_indices(self) -> bool:
@@ -112,7 +112,8 @@ def _key(node: Node) -> SliceKey:
 
 @lowers(
     "StridedSlice",
-    constants=SliceKey.constants,
+    constants=("strides",),
+    lengths=SliceKey.lengths,
     when=gives_plain_tensors,
     fits=lambda node: _key(node).computes_only_indices,
 )
@@ -126,7 +127,7 @@ def _has_a_flag_for_each_axis(node: Node) -> bool:
     return 0 not in result_shape(node) and node.inputs[1].static.shape == (len(result_shape(node)),)
 
 
-@lowers("Reverse", constants=("dims",), fits=_has_a_flag_for_each_axis)
+@lowers("Reverse", lengths=("dims",), fits=_has_a_flag_for_each_axis)
 @lowers("ReverseV2", constants=("axis",), when=gives_plain_tensors)
 def reverse(b: Builder, node: Node, x: View, _: View) -> View:
     given = integers(node, 1) if x.rank else []
@@ -138,7 +139,7 @@ def reverse(b: Builder, node: Node, x: View, _: View) -> View:
 
 
 @lowers("Split", constants=("split_dim",), when=gives_plain_tensors)
-@lowers("SplitV", constants=("size_splits", "split_dim"), when=gives_plain_tensors)
+@lowers("SplitV", constants=("split_dim",), lengths=("size_splits",), when=gives_plain_tensors)
 def split(b: Builder, node: Node, *inputs: View) -> list[View]:
     x, (axis,) = (inputs[1], integers(node, 0)) if node.op_name == "Split" else (inputs[0], integers(node, 2))
     ends = itertools.accumulate(
@@ -214,12 +215,12 @@ def pack(b: Builder, node: Node, *inputs: View) -> View:
     return concatenate(b, [x.reshape([*x.shape[:axis], 1, *x.shape[axis:]]) for x in inputs], axis)
 
 
-@lowers("Pad", "PadV2", constants=("paddings",), when=gives_plain_tensors)
+@lowers("Pad", "PadV2", lengths=("paddings",), when=gives_plain_tensors)
 def pad(b: Builder, node: Node, x: View, _: View, fill: View | None = None) -> View:
     return b.pad(x, _pairs(integers(node, 1)), fill)
 
 
-@lowers("MirrorPad", constants=("paddings",), when=gives_plain_tensors)
+@lowers("MirrorPad", lengths=("paddings",), when=gives_plain_tensors)
 def mirror_pad(b: Builder, node: Node, x: View, _: View) -> View:
     skip = int(node.attrs["mode"] == "REFLECT")
     for axis, (before, after) in enumerate(_pairs(integers(node, 1))):
@@ -246,8 +247,8 @@ def _block_shape(node: Node) -> list[int]:
     return [node.attrs["block_size"]] * 2 if "block_size" in node.attrs else integers(node, 1)
 
 
-@lowers("SpaceToBatch", constants=("paddings",))
-@lowers("SpaceToBatchND", constants=("block_shape", "paddings"))
+@lowers("SpaceToBatch", lengths=("paddings",))
+@lowers("SpaceToBatchND", constants=("block_shape",), lengths=("paddings",))
 def space_to_batch(b: Builder, node: Node, x: View, *_: View) -> View:
     block, shape = _block_shape(node), result_shape(node)
     m = len(block)

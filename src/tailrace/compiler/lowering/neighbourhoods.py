@@ -7,7 +7,7 @@ from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.reductions import pointwise
-from tailrace.compiler.lowering.rules import layout, lowers, result_shape
+from tailrace.compiler.lowering.rules import Gain, layout, lowers, result_shape
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.compiler.lowering.windows import tap_source
 from tailrace.core import dtypes, expr
@@ -28,7 +28,7 @@ def _pads_little(node: Node) -> bool:
     return 0 not in result_shape(node) and sum(map(sum, _patch_window(node).pads)) <= 2 * sum(shape[1:-1])
 
 
-@lowers("ExtractImagePatches", fits=_pads_little)
+@lowers("ExtractImagePatches", fits=_pads_little, gain=Gain.WHEN_LARGE)
 def patches(b: Builder, node: Node, image: View) -> View:
     w = _patch_window(node)
     padded = b.pad(image, w.all_pads)
@@ -46,7 +46,7 @@ def _inverse_power(x: Expr, exponent: float) -> Expr:
     return 1 / powers[exponent] if exponent in powers else expr.call("pow", x, -exponent)
 
 
-@lowers("LRN", fits=lambda node: 0 not in result_shape(node))
+@lowers("LRN", fits=lambda node: 0 not in result_shape(node), gain=Gain.WHEN_LARGE)
 def local_response(b: Builder, node: Node, x: View) -> View:
     attrs, radius = node.attrs, min(node.attrs["depth_radius"], x.shape[-1] - 1)
     squares = b.pad(pointwise(b, lambda v: v * v, x), [(0, 0)] * 3 + [(radius, radius)])
@@ -78,7 +78,7 @@ def _filtered(b: Builder, node: Node, image: View, axis: int) -> View:
     return b.compute(dtypes.float32, shape, lambda i: scalar.fold("add", [term(i, tap) for tap in range(4)]))
 
 
-@lowers("ResizeBicubic", constants=("size",))
+@lowers("ResizeBicubic", lengths=("size",), gain=Gain.WHEN_LARGE)
 def resize_bicubic(b: Builder, node: Node, image: View, _: View) -> View:
     # Mixing across is the slower pass, so it is done where there are fewer rows.
     for axis in (1, 2) if result_shape(node)[1] < image.shape[1] else (2, 1):

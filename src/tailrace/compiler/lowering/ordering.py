@@ -8,7 +8,7 @@ from tailrace.compiler.ir import scalar
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.gathering import gather_unchecked
 from tailrace.compiler.lowering.reductions import pointwise
-from tailrace.compiler.lowering.rules import integers, lowers, result_shape
+from tailrace.compiler.lowering.rules import Gain, integers, lowers, result_shape
 from tailrace.compiler.lowering.scattering import require_numbers
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
@@ -19,7 +19,7 @@ _MOST_RANKED = 128  # An insertion takes time in proportion.
 _FEW_BOUNDARIES = 192  # Comparing with each of these beats a search, which gathers.
 
 
-@lowers("Cumsum", "Cumprod", constants=("axis",))
+@lowers("Cumsum", "Cumprod", constants=("axis",), gain=Gain.WHEN_LARGE)
 def scan(b: Builder, node: Node, x: View, _: View) -> View:
     axis, combiner = integers(node, 1)[0] % x.rank, "add" if node.op_name == "Cumsum" else "mul"
     exclusive, reverse = node.attrs["exclusive"], node.attrs["reverse"]
@@ -34,8 +34,8 @@ def _ranks_few(node: Node) -> bool:
     return result_shape(node)[-1] <= _MOST_RANKED and length < 2**31 - _MOST_RANKED
 
 
-@lowers("TopK", fits=_ranks_few)
-@lowers("TopKV2", constants=("k",), fits=_ranks_few)
+@lowers("TopK", fits=_ranks_few, gain=Gain.WHEN_LARGE)
+@lowers("TopKV2", constants=("k",), fits=_ranks_few, gain=Gain.WHEN_LARGE)
 def top_k(b: Builder, node: Node, x: View, *_: View) -> list[View]:
     shape = result_shape(node)
     if 0 in shape or x.shape[-1] == 1:
@@ -55,7 +55,7 @@ def _boundaries_rise(node: Node) -> bool:
     return bool((edges[:-1] <= edges[1:]).all())
 
 
-@lowers("Bucketize", when=_boundaries_rise)
+@lowers("Bucketize", when=_boundaries_rise, gain=Gain.WHEN_LARGE)
 def bucketize(b: Builder, node: Node, x: View) -> View:
     compared = dtypes.float64 if x.dtype is dtypes.float64 else dtypes.float32
     edges = np.array(node.attrs["boundaries"], np.float32).astype(compared.numpy)

@@ -9,7 +9,7 @@ from tailrace.compiler.ir.index import Dynamic, Index, Var, extents_of, indices_
 from tailrace.compiler.ir.scalar import Substitution, consecutive_run
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.reductions import reduce_axes
-from tailrace.compiler.lowering.rules import lowers, result_shape
+from tailrace.compiler.lowering.rules import Gain, lowers, result_shape
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import shapes
 from tailrace.core.expr import Expr
@@ -79,7 +79,7 @@ def _one_type(node: Node) -> bool:
     return all(x.dtype is node.dtypes[0] for x in node.inputs) and not node.dtypes[0].is_bool
 
 
-@lowers("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", when=_one_type)
+@lowers("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", when=_one_type, gain=Gain.ALWAYS)
 def matmul(b: Builder, node: Node, x: View, y: View) -> View:
     attrs = node.attrs
     x = x.move_axis(-2, -1) if attrs.get("transpose_a") or attrs.get("adj_x") else x
@@ -104,7 +104,7 @@ def _distinct_outputs(node: Node) -> bool:
     return len(set(result)) == len(result)
 
 
-@lowers("Einsum", when=lambda node: _one_type(node) and _distinct_outputs(node))
+@lowers("Einsum", when=lambda node: _one_type(node) and _distinct_outputs(node), gain=Gain.ALWAYS)
 def einsum(b: Builder, node: Node, *inputs: View) -> View:
     labels, result = parse_einsum(node.attrs["equation"], [x.rank for x in inputs])
     if not all(x.size for x in inputs):

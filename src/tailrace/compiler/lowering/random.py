@@ -81,10 +81,10 @@ def _is_float32(node: Node) -> bool:
     return node.dtypes[0] is dtypes.float32
 
 
-@lowers("StatelessRandomUniform", constants=("shape",), fits=_takes_seeds)
-@lowers("StatelessRandomUniformV2", constants=("shape",), fits=_takes_a_key)
-@lowers("StatelessRandomNormal", constants=("shape",), when=_is_float32, fits=_takes_seeds)
-@lowers("StatelessRandomNormalV2", constants=("shape",), when=_is_float32, fits=_takes_a_key)
+@lowers("StatelessRandomUniform", lengths=("shape",), fits=_takes_seeds)
+@lowers("StatelessRandomUniformV2", lengths=("shape",), fits=_takes_a_key)
+@lowers("StatelessRandomNormal", lengths=("shape",), when=_is_float32, fits=_takes_seeds)
+@lowers("StatelessRandomNormalV2", lengths=("shape",), when=_is_float32, fits=_takes_a_key)
 def sample(b: Builder, node: Node, _: View, *inputs: View) -> View:
     (key, counter), dtype, shape = _stream(b, inputs), node.dtypes[0], result_shape(node)
 

@@ -9,7 +9,7 @@ from tailrace.compiler.lowering.control import row_write
 from tailrace.compiler.lowering.movement import concatenate
 from tailrace.compiler.lowering.products import multiply
 from tailrace.compiler.lowering.reductions import pointwise
-from tailrace.compiler.lowering.rules import lowers, result_shape
+from tailrace.compiler.lowering.rules import Gain, lowers, result_shape
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
@@ -61,12 +61,12 @@ def _lstm_step(b: Builder, node: Node, gates: View, before: View, peepholes: Seq
     return [i, cs, f, o, ci, co, pointwise(b, lambda p, q: p * q, o, co)]
 
 
-@lowers("LSTMBlockCell", fits=_has_elements)
+@lowers("LSTMBlockCell", fits=_has_elements, gain=Gain.WHEN_LARGE)
 def lstm_cell(b: Builder, node: Node, x: View, cs: View, h: View, w: View, *rest: View) -> list[View]:
     return _lstm_step(b, node, _affine(b, concatenate(b, [x, h], 1), w, rest[3]), cs, rest[:3])
 
 
-@lowers("BlockLSTM", "BlockLSTMV2", fits=_has_elements)
+@lowers("BlockLSTM", "BlockLSTMV2", fits=_has_elements, gain=Gain.WHEN_LARGE)
 def lstm_layer(
     b: Builder, node: Node, steps: View, x: View, cs: View, h: View, w: View, *rest: View
 ) -> list[View]:
@@ -92,7 +92,7 @@ def lstm_layer(
     return outputs
 
 
-@lowers("GRUBlockCell", fits=_has_elements)
+@lowers("GRUBlockCell", fits=_has_elements, gain=Gain.WHEN_LARGE)
 def gru_cell(b: Builder, node: Node, x: View, h: View, *parameters: View) -> list[View]:
     w_gates, w_candidate, b_gates, b_candidate = parameters
     r, u = _columns(pointwise(b, _sigmoid, _affine(b, concatenate(b, [x, h], 1), w_gates, b_gates)), 2)

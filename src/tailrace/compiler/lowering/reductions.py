@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.movement import concatenate
-from tailrace.compiler.lowering.rules import integers, lowers, result_shape
+from tailrace.compiler.lowering.rules import Gain, integers, lowers, result_shape
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
@@ -68,13 +68,18 @@ def pointwise(b: Builder, function: Callable[..., Expr], x: View, *others: View)
     return b.compute(dtype, x.shape, lambda i: function(*(view.at(i) for view in views)))
 
 
-@lowers(*_COMBINERS, constants=("reduction_indices",))
+@lowers(*_COMBINERS, constants=("reduction_indices",), gain=Gain.WHEN_LARGE)
 def reduction(b: Builder, node: Node, x: View, _: View) -> View:
     axes = reduced_axes(integers(node, 1), x.rank)
     return reduce_axes(b, _COMBINERS[node.op_name], x, axes).reshape(result_shape(node))
 
 
-@lowers("Mean", constants=("reduction_indices",), when=lambda node: node.dtypes[0].is_floating)
+@lowers(
+    "Mean",
+    constants=("reduction_indices",),
+    when=lambda node: node.dtypes[0].is_floating,
+    gain=Gain.WHEN_LARGE,
+)
 def mean(b: Builder, node: Node, x: View, _: View) -> View:
     return _average(b, x, reduced_axes(integers(node, 1), x.rank)).reshape(result_shape(node))
 
@@ -84,13 +89,18 @@ def _average(b: Builder, x: View, axes: Sequence[int]) -> View:
     return pointwise(b, lambda total: total / count, reduce_axes(b, "add", x, axes))
 
 
-@lowers("L2Loss")
+@lowers("L2Loss", gain=Gain.WHEN_LARGE)
 def l2_loss(b: Builder, node: Node, x: View) -> View:
     squares = reduce_axes(b, "add", pointwise(b, lambda v: v * v, x), range(x.rank))
     return pointwise(b, lambda total: total / 2, squares).reshape(())
 
 
-@lowers("EuclideanNorm", constants=("reduction_indices",), when=lambda node: node.dtypes[0].is_floating)
+@lowers(
+    "EuclideanNorm",
+    constants=("reduction_indices",),
+    when=lambda node: node.dtypes[0].is_floating,
+    gain=Gain.WHEN_LARGE,
+)
 def euclidean_norm(b: Builder, node: Node, x: View, _: View) -> View:
     squares = reduce_axes(b, "add", pointwise(b, lambda v: v * v, x), reduced_axes(integers(node, 1), x.rank))
     return pointwise(b, lambda total: expr.call("sqrt", total), squares).reshape(result_shape(node))
@@ -104,7 +114,7 @@ def softmax_parts(b: Builder, x: View) -> tuple[View, View, View]:
     return shifted, powers, reduce_axes(b, "add", powers, last)
 
 
-@lowers("Softmax", "LogSoftmax")
+@lowers("Softmax", "LogSoftmax", gain=Gain.WHEN_LARGE)
 def softmax(b: Builder, node: Node, x: View) -> View:
     shifted, powers, total = softmax_parts(b, x)
     if node.op_name == "Softmax":
@@ -130,7 +140,7 @@ class Channels:
         return spread.reshape([spread.size])
 
 
-@lowers(*BATCH_NORM_OPS, fits=lambda node: 0 not in result_shape(node))
+@lowers(*BATCH_NORM_OPS, fits=lambda node: 0 not in result_shape(node), gain=Gain.WHEN_LARGE)
 def batch_norm(b: Builder, node: Node, x: View, *vectors: View) -> list[View]:
     channels, factor = Channels(node, x), node.attrs["exponential_avg_factor"]
     scale, offset = map(channels.spread, vectors[:2])
@@ -159,7 +169,7 @@ def _has_plain_epilogue(node: Node) -> bool:
     return 0 not in shape and sides in ([], [shape]) and node.attrs["activation_mode"] in ("Identity", "Relu")
 
 
-@lowers("_FusedBatchNormEx", fits=_has_plain_epilogue)
+@lowers("_FusedBatchNormEx", fits=_has_plain_epilogue, gain=Gain.WHEN_LARGE)
 def batch_norm_and_more(b: Builder, node: Node, *inputs: View) -> list[View]:
     y, *moments = batch_norm(b, node, *inputs[:5])
     for side in inputs[5:]:
@@ -169,7 +179,13 @@ def batch_norm_and_more(b: Builder, node: Node, *inputs: View) -> list[View]:
     return [y, *moments]
 
 
-@lowers("ArgMax", "ArgMin", constants=("dimension",), when=lambda node: not node.inputs[0].dtype.is_bool)
+@lowers(
+    "ArgMax",
+    "ArgMin",
+    constants=("dimension",),
+    when=lambda node: not node.inputs[0].dtype.is_bool,
+    gain=Gain.WHEN_LARGE,
+)
 def arg_extreme(b: Builder, node: Node, x: View, _: View) -> View:
     """The first position that holds the extreme value. Rows with NaN are left to the interpreter."""
     axis = integers(node, 1)[0] % x.rank

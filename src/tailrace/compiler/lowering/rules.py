@@ -7,35 +7,44 @@ of each input, and returns a view of each output. It never fails: `obstacle` has
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, TypeVar
 
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, shapes
-from tailrace.core.attrs import INTEGERS
 from tailrace.core.errors import InternalError
-from tailrace.core.expr import Expr
+from tailrace.core.expr import NATIVE_TYPES, Expr
 from tailrace.core.opdef import call_with_attrs
 from tailrace.core.sizes import is_symbolic, sample, typical
 from tailrace.core.static import Static
 from tailrace.graph.nodes import Function, Node, Output
 
-NATIVE_TYPES = frozenset([dtypes.float32, dtypes.float64, dtypes.bool_, *INTEGERS.members])
 _MOST_LAYERS = 12
 _MOST_ELEMENTS = 1 << 36
 
 _Lower = TypeVar("_Lower", bound=Callable[..., Any])
 
 
+class Gain(IntEnum):
+    """When an op's native code is quicker than its NumPy kernel."""
+
+    WHEN_FUSED = 0  # With its neighbours. Most ops that only move elements are views in NumPy too.
+    WHEN_LARGE = 1  # Alone too, on large tensors.
+    ALWAYS = 2  # It does enough work to be worth a native call of its own.
+
+
 @dataclass(frozen=True)
 class Rule:
     lower: Callable[..., Any]
-    # Inputs whose values must be known when compiling.
-    constants: tuple[str, ...] | Callable[[Node], tuple[str, ...]] = ()
+    constants: tuple[str, ...] = ()  # Inputs whose values must be known when compiling.
+    # Inputs that must be known too, but may be known as Sizes: lengths and positions.
+    lengths: tuple[str, ...] | Callable[[Node], tuple[str, ...]] = ()
     ignores: tuple[str, ...] = ()  # Inputs that it only hands on or never reads, so any dtype will do.
     when: Callable[[Node], bool] | None = None  # A condition on attributes and dtypes.
     fits: Callable[[Node], bool] | None = None  # A condition that needs the shapes.
     writes: int = 0  # The first so many inputs are variables, and it returns their new values.
+    gain: Gain = Gain.WHEN_FUSED
 
 
 RULES: dict[str, Rule] = {}
@@ -74,11 +83,24 @@ def inputs_named(node: Node, names: Sequence[str]) -> list[Output]:
     return [x for x, (argument, _) in zip(node.inputs, arguments, strict=False) if argument.name in names]
 
 
+def _length_names(node: Node) -> tuple[str, ...]:
+    names = rule.lengths if (rule := RULES.get(node.op_name)) else ()
+    return names(node) if callable(names) else names
+
+
+def length_inputs(node: Node) -> list[Output]:
+    """Those of `constant_inputs` that may be known as Sizes."""
+    return inputs_named(node, _length_names(node))
+
+
 def constant_inputs(node: Node) -> list[Output]:
     """Those whose values must be known when compiling."""
-    rule = rule_for(node)
-    names = rule.constants if rule else ()
-    return inputs_named(node, names(node) if callable(names) else names)
+    rule = RULES.get(node.op_name)
+    return inputs_named(node, (*rule.constants, *_length_names(node))) if rule else []
+
+
+def gain_of(node: Node) -> Gain:
+    return rule.gain if (rule := rule_for(node)) else Gain.WHEN_FUSED
 
 
 def obstacle(node: Node) -> str | None:

@@ -67,7 +67,7 @@ def _has_a_row_for_each_id(node: Node) -> bool:
     "UnsortedSegmentProd",
     "UnsortedSegmentMax",
     "UnsortedSegmentMin",
-    constants=("num_segments",),
+    lengths=("num_segments",),
     when=_holds_numbers,
     fits=_has_a_row_for_each_id,
 )
@@ -100,7 +100,7 @@ def _has_a_slice_for_each_index(node: Node) -> bool:
     return is_plain and updates == indices[:-1] + whole[indices[-1] :]
 
 
-@lowers("ScatterNd", constants=("shape",), when=_holds_numbers, fits=_has_a_slice_for_each_index)
+@lowers("ScatterNd", lengths=("shape",), when=_holds_numbers, fits=_has_a_slice_for_each_index)
 @lowers(
     "TensorScatterAdd",
     "TensorScatterSub",

@@ -11,7 +11,7 @@ from tailrace.compiler.ir.kernels import Kernel
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.products import contract
 from tailrace.compiler.lowering.reductions import pointwise, reduce_axes
-from tailrace.compiler.lowering.rules import lowers, result_shape
+from tailrace.compiler.lowering.rules import Gain, lowers, result_shape
 from tailrace.compiler.lowering.upsampling import all_phases_at_once
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.compiler.lowering.windows import (
@@ -114,8 +114,9 @@ def _grouped_filters(node: Node, filters: View) -> View:
     "Conv2DBackpropInput",
     "Conv3DBackpropInputV2",
     "DepthwiseConv2dNativeBackpropInput",
-    constants=("input_sizes",),
+    lengths=("input_sizes",),
     when=_has_few_phases,
+    gain=Gain.ALWAYS,
 )
 def transposed_convolution(b: Builder, node: Node, _: View, filters: View, dy: View) -> View:
     w = window_of(node, result_shape(node), filters.shape[:-2], node.attrs["strides"])
@@ -171,6 +172,7 @@ def _transposed(b: Builder, dy: View, filters: View, w: Window, shape: Sequence[
     "Conv3DBackpropFilterV2",
     "DepthwiseConv2dNativeBackpropFilter",
     constants=("filter_sizes",),
+    gain=Gain.ALWAYS,
 )
 def filter_gradient(b: Builder, node: Node, image: View, _: View, dy: View) -> View:
     shape = result_shape(node)
@@ -258,7 +260,9 @@ def _tap_number(w: Window, tap: Indices) -> Expr:
     )
 
 
-@lowers("AvgPoolGrad", "AvgPool3DGrad", constants=("orig_input_shape",), fits=_pool_gradient_fits)
+@lowers(
+    "AvgPoolGrad", "AvgPool3DGrad", lengths=("orig_input_shape",), fits=_pool_gradient_fits, gain=Gain.ALWAYS
+)
 def average_pool_gradient(b: Builder, node: Node, _: View, dy: View) -> View:
     w, shape = pool_window(node, result_shape(node)), _image_shape(node)
 
@@ -271,7 +275,9 @@ def average_pool_gradient(b: Builder, node: Node, _: View, dy: View) -> View:
     return with_channels_last(node, dy, spread)
 
 
-@lowers("MaxPoolGrad", when=lambda node: node.dtypes[0].is_floating, fits=_pool_gradient_fits)
+@lowers(
+    "MaxPoolGrad", when=lambda node: node.dtypes[0].is_floating, fits=_pool_gradient_fits, gain=Gain.ALWAYS
+)
 def max_pool_gradient(b: Builder, node: Node, image: View, _: View, dy: View) -> View:
     """A window's first maximum takes its gradient."""
     w, shape = pool_window(node, image.shape), _image_shape(node)

@@ -13,7 +13,7 @@ from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Index, Var, indices_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.products import contract
-from tailrace.compiler.lowering.rules import integers, lowers
+from tailrace.compiler.lowering.rules import Gain, integers, lowers
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import DType
@@ -65,7 +65,7 @@ def contract_windows(b: Builder, image: View, filters: View, w: Window) -> View:
     return contract(b, [n, *place, group, column], [*tap, channel], x, y).reshape([batch, *w.output, outputs])
 
 
-@lowers("Conv2D", "Conv3D", "DepthwiseConv2dNative")
+@lowers("Conv2D", "Conv3D", "DepthwiseConv2dNative", gain=Gain.ALWAYS)
 def convolution(b: Builder, node: Node, image: View, filters: View) -> View:
     w = window_of(node, image.shape, filters.shape[:-2], node.attrs["strides"])
     if node.op_name == "DepthwiseConv2dNative":
@@ -112,8 +112,8 @@ def tap_count(w: Window, size: Sequence[int], place: Indices, dtype: DType) -> E
     return expr.cast(count, dtype)
 
 
-@lowers("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D", fits=pools_only_space)
-@lowers("MaxPoolV2", constants=("ksize", "strides"), fits=pools_only_space)
+@lowers("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D", fits=pools_only_space, gain=Gain.ALWAYS)
+@lowers("MaxPoolV2", constants=("ksize", "strides"), fits=pools_only_space, gain=Gain.ALWAYS)
 def pool(b: Builder, node: Node, image: View, *_: View) -> View:
     w = pool_window(node, image.shape)
     combiner = "add" if node.op_name.startswith("Avg") else "larger" if image.dtype.is_floating else "max"

@@ -12,7 +12,7 @@ from typing import Any
 from tailrace.core import dispatch, nest, registry
 from tailrace.core.bound_op import BoundOp, is_differentiable
 from tailrace.core.errors import InvalidArgumentError, OpError, ResourceExhaustedError
-from tailrace.core.opdef import Effect
+from tailrace.core.opdef import Effect, OpRole
 from tailrace.core.scope import Handler, current, entered, with_layer
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.symbolic import SymbolicTensor
@@ -25,7 +25,6 @@ from tailrace.graph.passes.prepare import (
     without_v1,
 )
 from tailrace.ops.common.gradients import or_zeros
-from tailrace.ops.control.functional import CALL_OPS, WHILE_OPS
 
 
 def inline(function: Function, arguments: Sequence[Tensor], depth: int = 0) -> list[Tensor]:
@@ -88,7 +87,7 @@ class Replay:
             return inputs
         if node.op_name in ("Placeholder", "PlaceholderV2"):
             raise InvalidArgumentError("its value is needed here, but is not known")
-        if node.op_name in CALL_OPS:
+        if node.role is OpRole.CALL:
             results = inline(attrs["f"], inputs, self._depth + 1)
             gradient = getattr(attrs["f"], "gradient", None)
             return _with_gradient(results, inputs, gradient) if gradient and results else results
@@ -98,7 +97,7 @@ class Replay:
             attrs = {**attrs, "_gradient": self.translating(attrs["_gradient"])}
         with entered(current().replace(device=node.device)) if node.device else nullcontext():
             outputs = dispatch.apply(BoundOp(node.op, attrs), inputs, node.name.rpartition("/")[2])
-        if node.op_name in WHILE_OPS:  # What a loop leaves alone is the same tensor afterwards.
+        if node.role is OpRole.WHILE:  # What a loop leaves alone is the same tensor afterwards.
             pairs = zip(attrs["body"].results, attrs["body"].params, inputs, outputs, strict=True)
             return [before if original(result) == param else after for result, param, before, after in pairs]
         return outputs

@@ -16,13 +16,12 @@ from typing import Any, NamedTuple
 from tailrace.core import dtypes
 from tailrace.core.device_spec import merge_names
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, listing
-from tailrace.core.opdef import Effect
+from tailrace.core.opdef import Effect, OpRole
 from tailrace.graph.build.effects import EffectOrder
 from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order, original, placeholder
 from tailrace.graph.passes.prepare import check_signatures, inlined_size, reachable, without_v1
 from tailrace.graph.passes.stages import Stage, cut_out, is_plain_constant
 from tailrace.graph.proto.importer import ImportedNode
-from tailrace.ops.control.functional import CALL_OPS, CASE_OPS, IF_OPS, WHILE_OPS
 
 ANYWHERE = ""  # The home of a value, which can be copied.
 
@@ -130,7 +129,7 @@ class _Flattened:
         check_signatures(node)
         own = requested_device(node)
         asked = merge_names(outer, own) if own else outer
-        if node.op_name in CALL_OPS:
+        if node.role is OpRole.CALL:
             return self._inline(node.attrs["f"], inputs, f"{name}/", asked)
         is_forwarded = node.op_name in ("Identity", "IdentityN", "NoOp")
         if is_forwarded and not (own and all(x.dtype is not dtypes.resource for x in inputs)):
@@ -141,7 +140,7 @@ class _Flattened:
         device = self.device_of[copy] = self._choose(copy, default)
         self._order(copy, device)
         outputs = copy.outputs
-        if node.op_name in WHILE_OPS:  # A resource that a loop leaves alone is the same one afterwards.
+        if node.role is OpRole.WHILE:  # A resource that a loop leaves alone is the same one afterwards.
             body = node.attrs["body"]
             for k, x in enumerate(inputs):
                 if x.dtype is dtypes.resource and original(body.results[k]) == body.params[k]:
@@ -168,7 +167,7 @@ class _Flattened:
                 self.spanning.add(node)
         if len(found) < 2 and node not in self.spanning:
             return found.pop() if found else default
-        if node.op_name not in (*IF_OPS, *CASE_OPS, *WHILE_OPS):
+        if node.role not in (OpRole.IF, OpRole.CASE, OpRole.WHILE):
             raise UnimplementedError(f"its functions span devices: {listing(sorted(found))}")
         self.spanning.add(node)
         return default

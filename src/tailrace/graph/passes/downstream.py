@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+from tailrace.core.opdef import OpRole
 from tailrace.graph.nodes import Node, dependencies
-from tailrace.ops.control.v1_frames import FRAME_OPS
 
 
 def downstream(nodes: Sequence[Node], is_start: Callable[[Node], bool]) -> set[Node]:
@@ -23,7 +23,7 @@ def downstream(nodes: Sequence[Node], is_start: Callable[[Node], bool]) -> set[N
 
 
 def is_v1_control(node: Node) -> bool:
-    return node.op_name in FRAME_OPS or node.op_name.startswith("TensorArray")
+    return node.role is OpRole.V1_CONTROL or node.op_name.startswith("TensorArray")
 
 
 def under_v1_control(nodes: Sequence[Node]) -> set[Node]:

@@ -12,22 +12,16 @@ from typing import Any
 from tailrace.core import dtypes, registry
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, OpError, ResourceExhaustedError, UnimplementedError
-from tailrace.core.opdef import Attrs, Effect
+from tailrace.core.opdef import Attrs, Effect, OpRole
 from tailrace.graph.build.effects import EffectOrder
 from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
 from tailrace.graph.passes.rewire import rewire
 from tailrace.graph.passes.rewrites import REWRITES
-from tailrace.ops.array.identities import PASS_THROUGH
-from tailrace.ops.control.functional import CALL_OPS, CASE_OPS, IF_OPS, WHILE_OPS
-from tailrace.ops.control.v1_frames import FRAME_OPS
 
 MAX_NODES = 1_000_000
 MAX_NESTING = 50
 
-_FORWARDING = {*PASS_THROUGH, "RefIdentity", "PlaceholderWithDefault"}
 _STEERING_GRADIENTS = {"IdentityN", "StopGradient", "PreventGradient"}
-# A prepared function has none of these.
-RESOLVED_OPS = frozenset([*_FORWARDING, *CALL_OPS, *FRAME_OPS, "NoOp", "Placeholder", "PlaceholderV2"])
 
 
 def needed(roots: Iterable[Node], fed: Mapping[Output, Any], allow_cycles: bool = False) -> list[Node]:
@@ -93,7 +87,9 @@ def inlined_size(function: Function) -> int:
 def _has_v1(function: Function) -> bool:
     if _has_v1 not in function.derived:
         nodes = reachable(function.roots, dict.fromkeys(function.params))
-        function.derived[_has_v1] = any(node.op_name in (*FRAME_OPS, "RefIdentity") for node in nodes)
+        function.derived[_has_v1] = any(
+            node.role is OpRole.V1_CONTROL or node.op_name == "RefIdentity" for node in nodes
+        )
     return function.derived[_has_v1]
 
 
@@ -111,7 +107,6 @@ class _Shared:
 
     def __init__(self, for_replay: bool) -> None:
         self.for_replay = for_replay
-        self.forwarding = _FORWARDING - _STEERING_GRADIENTS if for_replay else _FORWARDING
         self.prepared: dict[Function, Function] = {}
         self.active: list[Function] = []
         self.nodes = 0
@@ -133,7 +128,7 @@ class _Shared:
         if function not in self._sizes:
             self.enter(function)
             nodes = needed(function.roots, {}, allow_cycles=True)
-            calls = (node.attrs["f"] for node in nodes if node.op_name in CALL_OPS)
+            calls = (node.attrs["f"] for node in nodes if node.role is OpRole.CALL)
             self._sizes[function] = len(nodes) + sum(map(self.inlined_size, calls))
             self.active.pop()
         return self._sizes[function]
@@ -162,7 +157,7 @@ class _Flattener:
         is_whole_graph = not self._shared.active
         # Only as a list does a TensorArray have a gradient.
         wants_lists = self._shared.for_replay and is_whole_graph and "TensorArrayV3" in names
-        if wants_lists or not names.isdisjoint(FRAME_OPS):
+        if wants_lists or OpRole.V1_CONTROL in map(registry.role_of, names):
             function = _structured(given, fetches, targets, is_whole_graph=is_whole_graph)
             given = dict(zip(function.params, given.values(), strict=True))
             fetches, targets = function.results, function.targets
@@ -201,7 +196,9 @@ class _Flattener:
             node.op.infer(attrs, [])  # Its attributes are all that there is to check.
         if node.op_name == "RefIdentity":
             self._references[inputs[0]] = attrs["T"]
-        if node.op_name in self._shared.forwarding and not (self._shared.for_replay and "_gradient" in attrs):
+        forwards = node.role is OpRole.IDENTITY or node.op_name == "PlaceholderWithDefault"
+        steers_gradients = node.op_name in _STEERING_GRADIENTS or "_gradient" in attrs
+        if forwards and not (self._shared.for_replay and steers_gradients):
             return inputs
         if node.op_name == "NoOp":
             return ()
@@ -209,7 +206,7 @@ class _Flattener:
         if rewrite and (replacement := rewrite(partial(self._emit, name), inputs, attrs, self._constants)):
             return [replacement]
         check_signatures(node)
-        if node.op_name in CALL_OPS and not self._shared.for_replay:
+        if node.role is OpRole.CALL and not self._shared.for_replay:
             return self._inline(attrs["f"], inputs, f"{name}/" if name else "")
         if "node" in node.op.kernel_wants:
             attrs = {"_node": node.origin, **attrs}
@@ -221,7 +218,7 @@ class _Flattener:
                 if inputs and node.op.inputs[0].is_reference:  # A variable keeps its one handle.
                     outputs[k] = inputs[0]
                 self._references[outputs[k]] = argument.dtypes(attrs)[0]
-        if node.op_name in WHILE_OPS:  # What a loop leaves alone need not wait for it.
+        if node.role is OpRole.WHILE:  # What a loop leaves alone need not wait for it.
             body = attrs["body"]
             return [inputs[k] if body.results[k] == body.params[k] else x for k, x in enumerate(outputs)]
         return outputs
@@ -297,7 +294,7 @@ def _structured(
             raise error.at(node.place) from None
     function = v1.structured(function, is_whole_graph=is_whole_graph)
     for node in function.nodes:
-        if node.op_name in FRAME_OPS:
+        if node.role is OpRole.V1_CONTROL:
             raise InvalidArgumentError("it is not part of a whole loop or conditional").at(node.place)
     return function
 
@@ -305,14 +302,14 @@ def _structured(
 def check_signatures(node: Node) -> None:
     """A node's functions must take and give what the node says that they do."""
     attrs = node.attrs
-    if node.op_name in WHILE_OPS:
+    if node.role is OpRole.WHILE:
         _check_signature(attrs["body"], attrs["T"], attrs["T"])
         _check_signature(
             attrs["cond"], attrs["T"], [x.dtype for x in attrs["cond"].results[:1]] or [dtypes.bool_]
         )
     elif node.op_name == "For":
         _check_signature(attrs["body"], [dtypes.int32, *attrs["T"]], attrs["T"])
-    elif node.op_name in (*CALL_OPS, *IF_OPS, *CASE_OPS):
+    elif node.role in (OpRole.CALL, OpRole.IF, OpRole.CASE):
         for function in node.functions:
             _check_signature(function, attrs["Tin"], attrs["Tout"])
 

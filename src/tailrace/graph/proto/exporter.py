@@ -17,7 +17,7 @@ import numpy as np
 from tailrace.core import dtypes, protos
 from tailrace.core.attrs import Attr
 from tailrace.core.errors import OpError
-from tailrace.core.opdef import Attrs, Effect
+from tailrace.core.opdef import Attrs, Effect, OpRole
 from tailrace.core.shapes import Shape
 from tailrace.formats.tensors import encode_shape
 from tailrace.graph.names import Names, as_argument_name, as_node_name
@@ -25,7 +25,6 @@ from tailrace.graph.nodes import Function, Node, Output
 from tailrace.graph.proto import loop_counters
 from tailrace.graph.proto.importer import GRAPH_DEF_VERSION, ImportedFunction, ImportedNode, Library
 from tailrace.graph.proto.messages import encode_attr, encode_node_attr, export_op, function_references
-from tailrace.ops.control.functional import CASE_OPS, IF_OPS, WHILE_OPS
 
 __all__ = ["Body", "Exporter", "encode_attr", "export_function", "export_graph", "export_op"]
 
@@ -204,9 +203,9 @@ class Exporter:
     def _write_attrs(self, node: Node, node_def: protos.NodeDef, gains_counters: bool) -> None:
         attrs: Attrs = node.attrs
         roles: dict[str, _Role] = {}
-        if node.op_name in (*IF_OPS, *CASE_OPS, *WHILE_OPS):
+        if node.role in (OpRole.IF, OpRole.CASE, OpRole.WHILE):
             attrs = {**attrs, "output_shapes": tuple(_shapes(node))}
-            node_def.attr["_lower_using_switch_merge"].b = node.op_name not in CASE_OPS
+            node_def.attr["_lower_using_switch_merge"].b = node.role is not OpRole.CASE
             roles = {"cond": "cond", "body": "body"} if gains_counters else {"body": "counted body"}
         if gains_counters:
             attrs = loop_counters.counted_attrs(attrs)
@@ -241,7 +240,7 @@ class Body:
     def enrol(self, node: Node) -> None:
         if self._in_function:
             self.names[node] = self.taken.claim(as_node_name(node.name))
-        if node.op_name in WHILE_OPS and node.as_saved is None and not loop_counters.has_counters(node):
+        if node.role is OpRole.WHILE and node.as_saved is None and not loop_counters.has_counters(node):
             self.counted.add(node)
             if not self._in_function:
                 self.names[node] = self.taken.claim(f"{node.name}/loop")

@@ -7,10 +7,9 @@ from tailrace.core import dtypes, protos
 from tailrace.core.attrs import ANY, REQUIRED
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError
-from tailrace.core.opdef import Argument, Effect, OpDef
+from tailrace.core.opdef import Argument, Effect, OpDef, OpRole
 from tailrace.formats.tensors import encode_shape, encode_tensor
 from tailrace.graph.nodes import Node
-from tailrace.ops.control.v1_frames import FRAME_OPS
 
 # The field of an AttrValue that holds each kind.
 FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"} | {
@@ -23,7 +22,6 @@ _LISTED = {
     dtypes.int64: "int64_val",
     dtypes.bool_: "bool_val",
 }
-_STATEFUL_FOR_THEIR_FUNCTIONS = ("Case", "If", "StatefulPartitionedCall", "While")
 
 
 def encode_attr(kind: str, value: Any) -> protos.AttrValue:
@@ -106,11 +104,11 @@ def is_stateful(op: OpDef) -> bool:
     """As TensorFlow uses the word, which leaves out feeds, TF1's control flow and ops on references."""
     if "is_stateful" in op.flags:
         return op.flags["is_stateful"]
-    if op.name in FRAME_OPS:
+    if op.role in (OpRole.PLACEHOLDER, OpRole.V1_CONTROL) or any(
+        argument.is_reference for argument in op.inputs
+    ):
         return False
-    if op.name.startswith("Placeholder") or any(argument.is_reference for argument in op.inputs):
-        return False
-    return op.effect is not Effect.NONE or op.name in _STATEFUL_FOR_THEIR_FUNCTIONS
+    return op.effect is not Effect.NONE
 
 
 def _export_argument(argument: Argument) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """Ops that supply values or pass them on unchanged."""
 
+from collections.abc import Callable
 from typing import Any
 
 from tailrace.core import shapes
 from tailrace.core.attrs import ANY, Attr
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Effect, Kernel
+from tailrace.core.opdef import Effect, Kernel, OpRole
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
 from tailrace.core.sizes import is_symbolic
@@ -36,6 +37,7 @@ class Const:
 
 @op("-> output: dtype", dtype=ANY, shape=Attr("shape", None))
 class Placeholder:
+    role = OpRole.PLACEHOLDER
     effect = Effect.READS
 
     @staticmethod
@@ -57,6 +59,7 @@ class PlaceholderV2(Placeholder):
 
 @op("input: dtype -> output: dtype", dtype=ANY, shape=Attr("shape"))
 class PlaceholderWithDefault:
+    role = OpRole.PLACEHOLDER
     grad = passed_on
 
     @staticmethod
@@ -75,24 +78,21 @@ class NoOp:
         return lambda: None
 
 
-# Their outputs are their inputs, so a prepared graph does without them.
-PASS_THROUGH: dict[str, dict[str, Any]] = {
-    "Identity": {"T": ANY},
-    "IdentityN": {"T": ANY.list(minimum=1)},
-    "StopGradient": {"T": ANY},
-    "PreventGradient": {"T": ANY, "message": ""},
-    "Snapshot": {"T": ANY},
-    "GuaranteeConst": {"T": ANY},
-}
-
-
 def _prevented(dy: Tensor, x: Tensor, *, message: str) -> Grads:
     raise InvalidArgumentError(f"no gradient may flow here: {message}").also(LookupError)
 
 
-for _name, _attrs in PASS_THROUGH.items():
-    _grad = {"StopGradient": no_gradient, "PreventGradient": _prevented}.get(_name, passed_on)
-    declare(_name, "input: T -> output: T", _attrs, kernel=lambda: unchanged, shape=unchanged, grad=_grad)
+def _identity(name: str, grad: Callable[..., Grads], **attrs: Any) -> None:
+    parts: dict[str, Any] = {"kernel": lambda: unchanged, "shape": unchanged, "grad": grad}
+    declare(name, "input: T -> output: T", attrs, role=OpRole.IDENTITY, **parts)
+
+
+_identity("Identity", passed_on, T=ANY)
+_identity("IdentityN", passed_on, T=ANY.list(minimum=1))
+_identity("StopGradient", no_gradient, T=ANY)
+_identity("PreventGradient", _prevented, T=ANY, message="")
+_identity("Snapshot", passed_on, T=ANY)
+_identity("GuaranteeConst", passed_on, T=ANY)
 
 
 @op("input: T -> output: T", shape=Attr("shape"), T=ANY)

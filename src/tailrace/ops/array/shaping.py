@@ -10,7 +10,7 @@ from tailrace.core.attrs import ANY, NUMBERS, Attr, Types
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Kernel, OpRole
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dims, show
 from tailrace.core.static import Static
@@ -29,6 +29,8 @@ def _lengths(dtype: DType, shape: tuple[int, ...], entries: Dims) -> Static:
 
 @op("input: T -> output: out_type", T=ANY, out_type=INDEX_32)
 class Shape:
+    role = OpRole.SHAPE
+
     @staticmethod
     def shape(x: Static, *, out_type: DType) -> Static:
         return Static(out_type, (None,)) if x.shape is None else _lengths(out_type, (len(x.shape),), x.shape)
@@ -41,6 +43,8 @@ class Shape:
 
 @op("input: N*T -> output: N*out_type", N=Attr("int", minimum=1), T=ANY, out_type=INDEX_32)
 class ShapeN:
+    role = OpRole.SHAPE
+
     @staticmethod
     def shape(xs: list[Static], *, out_type: DType) -> list[Static]:
         return [Shape.shape(x, out_type=out_type) for x in xs]
@@ -53,6 +57,8 @@ class ShapeN:
 
 @op("input: T -> output: out_type", T=ANY, out_type=INDEX_32)
 class Size:
+    role = OpRole.SHAPE
+
     @staticmethod
     def shape(x: Static, *, out_type: DType) -> Static:
         return _lengths(out_type, (), (shapes.size(x.shape),))
@@ -65,6 +71,8 @@ class Size:
 
 @op("input: T -> output: int32", T=ANY)
 class Rank:
+    role = OpRole.SHAPE
+
     @staticmethod
     def shape(x: Static) -> Static:
         return Static.of_entries(dtypes.int32, (), (x.rank,))

@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tailrace.core import dtypes, shapes
-from tailrace.core.attrs import COMPLEX, FLOATS, INTEGERS, Types
+from tailrace.core.attrs import COMPLEX, FLOATS, Types
 from tailrace.core.dispatch import function_for
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.expr import Expr
+from tailrace.core.expr import NATIVE_TYPES, Expr
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare
 from tailrace.core.scope import current
@@ -32,7 +32,6 @@ BINARY = "x: T, y: T -> z: T"
 HALVES = Types(dtypes.float16, dtypes.bfloat16)
 FULL_FLOATS = Types(dtypes.float32, dtypes.float64)
 INEXACT = FLOATS | COMPLEX
-COMPILED = frozenset((FULL_FLOATS | INTEGERS | dtypes.bool_).members)
 
 
 def same_shape(x: Static, *_: Any) -> Shape:
@@ -85,7 +84,7 @@ def elementwise(
     def expr(*operands: Expr) -> Expr | None:
         dtype = operands[-1].dtype
         build = parts(dtype)[1]
-        return build(*operands) if build and dtype in COMPILED else None
+        return build(*operands) if build and dtype in NATIVE_TYPES else None
 
     declare(name, signature, {"T": types}, kernel=kernel, shape=broadcast_shape, expr=expr, grad=grad)
 

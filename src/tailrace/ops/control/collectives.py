@@ -8,7 +8,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, FLOATS, INDEX, Attr, choice
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, NotFoundError
-from tailrace.core.opdef import Effect, Kernel
+from tailrace.core.opdef import Effect, Kernel, OpRole
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
@@ -64,9 +64,12 @@ def _gathered(x: Static, group_size: int | None) -> Shape:
     return (None if rows is None or group_size is None or group_size < 1 else rows * group_size, *x.shape[1:])
 
 
-class _Together:
+class _Collective:
+    role = OpRole.COLLECTIVE
     effect = Effect.WRITES  # Its peers wait for it, so it is never dropped or reordered.
 
+
+class _Together(_Collective):
     @staticmethod
     def shape(x: Static, *keys: Any) -> Shape:
         return x.shape
@@ -103,9 +106,7 @@ class CollectiveReduceV2(_Together):
 
 
 @op("input: T -> data: T", T=_GATHERED, **_KEYED, shape=Attr("shape"), **_TIMED)
-class CollectiveGather:
-    effect = Effect.WRITES
-
+class CollectiveGather(_Collective):
     @staticmethod
     def shape(x: Static, *, group_size: int) -> Shape:
         return _gathered(x, group_size)
@@ -116,9 +117,7 @@ class CollectiveGather:
 
 
 @op(f"input: T, {_KEYS}, {_TOKENS} -> data: T", T=_GATHERED, **_ORDERED)
-class CollectiveGatherV2:
-    effect = Effect.WRITES
-
+class CollectiveGatherV2(_Collective):
     @staticmethod
     def shape(x: Static, group_size: Static, *others: Any) -> Shape:
         return _gathered(x, group_size.integer())
@@ -149,9 +148,7 @@ class CollectiveBcastSendV2(_Together):
 
 
 @op("-> data: T", T=_BROADCAST, **_KEYED, shape=Attr("shape"), **_TIMED)
-class CollectiveBcastRecv:
-    effect = Effect.WRITES
-
+class CollectiveBcastRecv(_Collective):
     @staticmethod
     def shape(*, shape: Shape) -> Shape:
         return shape
@@ -164,9 +161,7 @@ class CollectiveBcastRecv:
 
 
 @op(f"{_KEYS}, shape: Tshape -> data: T", T=_BROADCAST, Tshape=INDEX.default(dtypes.int32), **_TIMED)
-class CollectiveBcastRecvV2:
-    effect = Effect.WRITES
-
+class CollectiveBcastRecvV2(_Collective):
     @staticmethod
     def shape(group_size: Static, group_key: Static, instance_key: Static, shape: Static) -> Shape:
         return shape.entries()

@@ -12,18 +12,13 @@ from tailrace.core.cancellation import check_cancelled
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Effect, Kernel
+from tailrace.core.opdef import Effect, Kernel, OpRole
 from tailrace.core.registry import declare, op
 from tailrace.core.resources import KernelContext
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.gradients import Grads
-
-CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
-IF_OPS = ("If", "StatelessIf")
-CASE_OPS = ("Case", "StatelessCase")
-WHILE_OPS = ("While", "StatelessWhile")
 
 
 class Callee(Protocol):
@@ -48,6 +43,8 @@ def _either(branches: Sequence[Callee], arguments: Sequence[Static]) -> list[Sta
 
 
 class _Call:
+    role = OpRole.CALL
+
     @staticmethod
     def shape(arguments: list[Static], *, f: Callee) -> list[Static]:
         return f.infer(arguments)
@@ -59,6 +56,8 @@ class _Call:
 
 
 class _If:
+    role = OpRole.IF
+
     @staticmethod
     def shape(
         cond: Static, arguments: list[Static], *, then_branch: Callee, else_branch: Callee
@@ -74,6 +73,8 @@ class _If:
 
 
 class _Case:
+    role = OpRole.CASE
+
     @staticmethod
     def shape(index: Static, arguments: list[Static], *, branches: Sequence[Callee]) -> list[Static]:
         shapes.with_rank(index.shape, 0, "the branch index")
@@ -102,6 +103,8 @@ def _invariant(state: list[Static], step: Callable[[list[Static]], list[Static]]
 
 
 class _While:
+    role = OpRole.WHILE
+
     @staticmethod
     def shape(state: list[Static], *, body: Callee) -> list[Static]:
         return _invariant(state, body.infer)
@@ -119,16 +122,19 @@ class _While:
         return loop
 
 
-def _declare_all(names: Sequence[str], signature: str, parts: Any, **attrs: Any) -> None:
-    for name in names:
-        declare(name, signature, attrs, kernel=parts.kernel, shape=parts.shape)
+def _declare_both(stateful: str, stateless: str, signature: str, parts: Any, **attrs: Any) -> None:
+    """They differ only in what they tell TensorFlow. Here a node's effects are those of its functions."""
+    shared = {"kernel": parts.kernel, "shape": parts.shape, "role": parts.role}
+    declare(stateful, signature, attrs, flags={"is_stateful": True}, **shared)
+    declare(stateless, signature, attrs, **shared)
 
 
 _FUNCTION = Attr("func")
 _TYPES = {"Tin": ANY.list(), "Tout": ANY.list()}
 _HINTS = Attr("list(shape)", ())  # Shapes are inferred from the functions, since saved ones can be stale.
-_declare_all(
-    CALL_OPS,
+_declare_both(
+    "StatefulPartitionedCall",
+    "PartitionedCall",
     "args: Tin -> output: Tout",
     _Call,
     **_TYPES,
@@ -137,8 +143,9 @@ _declare_all(
     config_proto="",
     executor_type="",
 )
-_declare_all(
-    IF_OPS,
+_declare_both(
+    "If",
+    "StatelessIf",
     "cond: Tcond, input: Tin -> output: Tout",
     _If,
     Tcond=ANY,
@@ -147,16 +154,18 @@ _declare_all(
     else_branch=_FUNCTION,
     output_shapes=_HINTS,
 )
-_declare_all(
-    CASE_OPS,
+_declare_both(
+    "Case",
+    "StatelessCase",
     "branch_index: int32, input: Tin -> output: Tout",
     _Case,
     **_TYPES,
     branches=Attr("list(func)", minimum=1),
     output_shapes=_HINTS,
 )
-_declare_all(
-    WHILE_OPS,
+_declare_both(
+    "While",
+    "StatelessWhile",
     "input: T -> output: T",
     _While,
     T=ANY.list(),

@@ -8,7 +8,7 @@ import numpy as np
 from tailrace.core.attrs import ANY, Attr
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Effect, Kernel
+from tailrace.core.opdef import Effect, Kernel, OpRole
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
@@ -17,9 +17,6 @@ ENTER, EXIT, SWITCH, MERGE, NEXT_ITERATION = (
     (name, f"Ref{name}") for name in ("Enter", "Exit", "Switch", "Merge", "NextIteration")
 )
 SWITCH_N = "_SwitchN"
-FRAME_OPS = frozenset(
-    [*ENTER, *EXIT, *SWITCH, SWITCH_N, *MERGE, *NEXT_ITERATION, "LoopCond", "ControlTrigger"]
-)
 
 
 def _only_in_graphs() -> Kernel:
@@ -27,7 +24,15 @@ def _only_in_graphs() -> Kernel:
 
 
 def _declare(name: str, signature: str, shape: Any, **attrs: Any) -> None:
-    declare(name, signature, attrs, kernel=_only_in_graphs, shape=shape, effect=Effect.READS)
+    declare(
+        name,
+        signature,
+        attrs,
+        kernel=_only_in_graphs,
+        shape=shape,
+        effect=Effect.READS,
+        role=OpRole.V1_CONTROL,
+    )
 
 
 _FRAME = {"frame_name": str, "is_constant": False, "parallel_iterations": 10}
@@ -63,6 +68,7 @@ _declare("ControlTrigger", "->", None)
 class _DeadTensor:
     """Stands for a tensor in the branch that a TF1 conditional did not take."""
 
+    is_listed = False
     effect = Effect.READS
 
     @staticmethod

@@ -8,7 +8,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, INDEX
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Kernel, as_array
+from tailrace.core.opdef import Kernel, OpRole, as_array
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
@@ -278,6 +278,8 @@ class TensorListResize:
 
 @op("input_handle: variant -> length: int32")
 class TensorListLength:
+    role = OpRole.SHAPE
+
     @staticmethod
     def shape(handle: Static) -> Static:
         return Static.of_entries(dtypes.int32, (), (handle.length,))

@@ -9,7 +9,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, INDEX, Attr
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, OpError, OutOfRangeError
-from tailrace.core.opdef import Effect, Kernel, as_array
+from tailrace.core.opdef import Effect, Kernel, OpRole, as_array
 from tailrace.core.registry import declare
 from tailrace.core.resources import KernelContext
 from tailrace.core.shapes import Shape
@@ -125,7 +125,7 @@ def _handle_of_scalars(*, value_dtype: DType) -> Static:
     return Static(dtypes.resource, (), content=Static(value_dtype, ()))
 
 
-_OPENS: dict[str, Any] = {"effect": Effect.READS, "shape": _scalar, "grad": no_gradient}
+_OPENS: dict[str, Any] = {"role": OpRole.TABLE, "effect": Effect.READS, "shape": _scalar, "grad": no_gradient}
 for _op_name, _kind in (("HashTable", StaticTable), ("MutableHashTable", Table)):
     _declare_both(
         _op_name, "-> {}", _TABLE, kernel=_table_kernel(_kind), **_OPENS | {"shape": _handle_of_scalars}

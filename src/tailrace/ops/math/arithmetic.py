@@ -20,7 +20,7 @@ from tailrace.core.errors import (
     InvalidArgumentError,
     OpError,
 )
-from tailrace.core.expr import Expr, call, maximum, minimum, remainder, select
+from tailrace.core.expr import NATIVE_TYPES, Expr, call, maximum, minimum, remainder, select
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
@@ -30,7 +30,6 @@ from tailrace.core.tensor import Tensor
 from tailrace.ops.array.identities import unchanged
 from tailrace.ops.common.elementwise import (
     BINARY,
-    COMPILED,
     FULL_FLOATS,
     INEXACT,
     UNARY,
@@ -108,7 +107,7 @@ class AddN:
 
     @staticmethod
     def expr(inputs: list[Expr]) -> Expr | None:
-        return reduce(operator.add, inputs) if inputs[0].dtype in COMPILED else None
+        return reduce(operator.add, inputs) if inputs[0].dtype in NATIVE_TYPES else None
 
     @staticmethod
     def grad(dy: Tensor, inputs: list[Tensor]) -> Grads:
@@ -358,7 +357,7 @@ class ClipByValue:
 
     @staticmethod
     def expr(t: Expr, low: Expr, high: Expr) -> Expr | None:
-        return _clip(t, low, high, EXPR_OPS) if t.dtype in COMPILED else None
+        return _clip(t, low, high, EXPR_OPS) if t.dtype in NATIVE_TYPES else None
 
     @staticmethod
     def grad(dy: Tensor, t: Tensor, low: Tensor, high: Tensor) -> Grads:

@@ -12,7 +12,7 @@ from tailrace.core.attrs import ANY, FLOATS, INTEGERS, REAL
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.expr import Expr, equal, not_equal, select
+from tailrace.core.expr import NATIVE_TYPES, Expr, equal, not_equal, select
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
@@ -21,7 +21,6 @@ from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.elementwise import (
     BINARY,
-    COMPILED,
     FULL_FLOATS,
     UNARY,
     Builder,
@@ -85,7 +84,7 @@ def _declare_equality(name: str, compare: Kernel, build: Builder, *, if_incompat
         {"T": ANY - dtypes.resource - dtypes.variant, "incompatible_shape_error": True},
         kernel=kernel,
         shape=shape,
-        expr=lambda x, y: build(x, y) if x.dtype in COMPILED else None,
+        expr=lambda x, y: build(x, y) if x.dtype in NATIVE_TYPES else None,
     )
 
 
@@ -142,7 +141,7 @@ class SelectV2:
 
     @staticmethod
     def expr(condition: Expr, t: Expr, e: Expr) -> Expr | None:
-        return select(condition, t, e) if t.dtype in COMPILED else None
+        return select(condition, t, e) if t.dtype in NATIVE_TYPES else None
 
     @staticmethod
     def grad(dy: Tensor, condition: Tensor, t: Tensor, e: Tensor) -> Grads:

@@ -6,7 +6,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, NUMBERS, REAL, choice
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.expr import Expr, select
+from tailrace.core.expr import NATIVE_TYPES, Expr, select
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
@@ -14,7 +14,6 @@ from tailrace.core.special import NUMPY_OPS, Ops, Value
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.elementwise import (
-    COMPILED,
     INEXACT,
     UNARY,
     both_forms,
@@ -117,7 +116,7 @@ class LeakyRelu:
 
     @staticmethod
     def expr(x: Expr, *, alpha: float) -> Expr | None:
-        return select(x > 0, x, x * leaky_slope(alpha, x.dtype)) if x.dtype in COMPILED else None
+        return select(x > 0, x, x * leaky_slope(alpha, x.dtype)) if x.dtype in NATIVE_TYPES else None
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, *, alpha: float) -> Grads:

@@ -12,7 +12,7 @@ from tailrace.core.attrs import ANY, FLOATS, INDEX, NUMBERS, REAL, Attr, Types, 
 from tailrace.core.dispatch import function_for, raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.expr import Expr, cast
+from tailrace.core.expr import NATIVE_TYPES, Expr, cast
 from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Dims, Shape, show
@@ -23,7 +23,7 @@ from tailrace.ops.array.filling import zeros
 from tailrace.ops.array.joining import ConcatV2, MirrorPad
 from tailrace.ops.array.slicing import StridedSlice
 from tailrace.ops.common import operands
-from tailrace.ops.common.elementwise import COMPILED, INEXACT, number, widened
+from tailrace.ops.common.elementwise import INEXACT, number, widened
 from tailrace.ops.common.gradients import Grads, conjugate, shape_of
 from tailrace.ops.common.operands import INDEX_32
 from tailrace.ops.common.summation import channel_totals
@@ -59,7 +59,7 @@ def _pointwise(name: str, signature: str, types: Types, formula: Callable[..., A
         return _pointwise_kernel(formula, T)
 
     def expr(a: Expr, b: Expr) -> Expr | None:
-        return formula(a, b, EXPR_OPS) if a.dtype in COMPILED else None
+        return formula(a, b, EXPR_OPS) if a.dtype in NATIVE_TYPES else None
 
     def grad(dz: Tensor, a: Tensor, b: Tensor) -> Grads:
         if signature == _FROM_Y:
@@ -192,7 +192,7 @@ class LeakyReluGrad:
 
     @staticmethod
     def expr(dy: Expr, x: Expr, *, alpha: float) -> Expr | None:
-        return _leaky_relu(dy, x, EXPR_OPS, leaky_slope(alpha, x.dtype)) if x.dtype in COMPILED else None
+        return _leaky_relu(dy, x, EXPR_OPS, leaky_slope(alpha, x.dtype)) if x.dtype in NATIVE_TYPES else None
 
     @staticmethod
     def grad(dz: Tensor, dy: Tensor, x: Tensor, *, alpha: float) -> Grads:

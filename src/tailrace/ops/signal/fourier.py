@@ -141,6 +141,8 @@ for _rank, _suffix in enumerate(("", "2D", "3D"), 1):
 class _RealFFT:
     """RFFT with no complex type, which native code lacks. Only `graph/passes/rewrites.py` makes one."""
 
+    is_listed = False
+
     @staticmethod
     def shape(x: Static, fft_length: Static) -> tuple[Shape, Shape]:
         shape = _real_shape(x.shape, operands.vector(fft_length, "fft_length"), 1, False)
@@ -161,6 +163,8 @@ class _RealFFT:
 @op("real: float32, imag: float32 -> y: float32")
 class _Magnitude:
     """ComplexAbs of the two results of a `_RealFFT`."""
+
+    is_listed = False
 
     @staticmethod
     def shape(real: Static, imag: Static) -> Shape:

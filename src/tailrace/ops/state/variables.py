@@ -9,7 +9,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, INDEX, NUMBERS, Attr
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, UnimplementedError
-from tailrace.core.opdef import Attrs, Effect, Kernel, OpDef, as_array
+from tailrace.core.opdef import Attrs, Effect, Kernel, OpDef, OpRole, as_array
 from tailrace.core.registry import declare, op
 from tailrace.core.resources import KernelContext, VariableState
 from tailrace.core.shapes import Shape
@@ -18,12 +18,9 @@ from tailrace.core.tensor import Tensor
 from tailrace.ops.array.identities import unchanged
 from tailrace.ops.common.gradients import Grads, no_gradient, passed_on, shape_of
 
-# Ops with no inputs whose output is the same variable's handle on every call.
-HANDLE_OPS = frozenset({"VarHandleOp", "Variable", "VariableV2"})
-
 
 def variable_named_by(handle_op: OpDef, attrs: Attrs, context: KernelContext) -> VariableState:
-    """The variable that one of HANDLE_OPS gives in this context."""
+    """The variable that an op with the role VARIABLE gives in this context."""
     return handle_op.instantiate(attrs, context)().item()
 
 
@@ -41,6 +38,7 @@ def _content(handle: Static) -> Shape:
 
 
 class _Handle:
+    role = OpRole.VARIABLE
     effect = Effect.READS
 
     @staticmethod
@@ -162,6 +160,7 @@ class ResourceGatherNd:
 
 @op("input: resource -> output: out_type", out_type=INDEX.default(dtypes.int32))
 class VariableShape:
+    role = OpRole.SHAPE
     effect = Effect.READS
 
     @staticmethod
@@ -307,7 +306,12 @@ declare(
     grad=no_gradient,
 )
 declare(
-    "RefIdentity", "input: Ref(T) -> output: Ref(T)", {"T": ANY}, kernel=lambda: unchanged, shape=unchanged
+    "RefIdentity",
+    "input: Ref(T) -> output: Ref(T)",
+    {"T": ANY},
+    kernel=lambda: unchanged,
+    shape=unchanged,
+    role=OpRole.IDENTITY,
 )
 # Reads never copy here, so there is nothing to disable.
 declare("DisableCopyOnRead", "resource: resource ->", {}, kernel=lambda: unchanged)

@@ -16,6 +16,7 @@ from tailrace.core.bound_op import BoundOp
 from tailrace.core.cancellation import check_cancelled, run_cancellably, running
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.errors import OpError
+from tailrace.core.opdef import OpRole
 from tailrace.core.paths.file_policy import keeping_fed_strings
 from tailrace.core.process.threads import POOL
 from tailrace.core.tensor import Tensor
@@ -23,7 +24,7 @@ from tailrace.graph.build.tracing import call_op
 from tailrace.graph.nodes import Function, Node, Output, placeholder
 from tailrace.graph.passes.device_split import ANYWHERE, Places, Plan, Step, divide, requested_devices
 from tailrace.graph.passes.prepare import lacking_after_discovery
-from tailrace.ops.control.functional import CALL_OPS, IF_OPS, WHILE_OPS, chosen_branch, truth
+from tailrace.ops.control.functional import chosen_branch, truth
 from tailrace.runtime.devices.device import Device, ForeignDevice, ForeignTensor, PlacedTensor
 from tailrace.runtime.sessions.session import refuse_stubs
 
@@ -38,14 +39,14 @@ def functions_of(bound: BoundOp) -> list[Function]:
 
 
 def devices_named_by(bound: BoundOp) -> frozenset[str]:
-    if bound.op.name in CALL_OPS:
+    if bound.op.role is OpRole.CALL:
         return requested_devices(bound.attrs["f"])
     return frozenset().union(*map(requested_devices, functions_of(bound)))
 
 
 def as_function(bound: BoundOp) -> Function:
     """A call's function, or one that holds just this branch or loop."""
-    if bound.op.name in CALL_OPS:
+    if bound.op.role is OpRole.CALL:
         return bound.attrs["f"]
     first, *rest = functions_of(bound)
     if (key := (bound.op, *rest)) not in first.derived:
@@ -169,12 +170,12 @@ def _run_step(context: "Context", step: Step, inputs: Sequence[Tensor]) -> Seque
 
 def _run_control(node: Node, inputs: list[Tensor], call: Callable[..., list[Tensor]]) -> list[Tensor]:
     attrs = node.attrs
-    if node.op_name in WHILE_OPS:
+    if node.role is OpRole.WHILE:
         while truth(call(attrs["cond"], inputs)[0]._array):
             check_cancelled()
             inputs = call(attrs["body"], inputs)
         return inputs
     choice, *arguments = inputs
-    if node.op_name in IF_OPS:
+    if node.role is OpRole.IF:
         return call(attrs["then_branch" if truth(choice._array) else "else_branch"], arguments)
     return call(attrs["branches"][chosen_branch(int(choice), len(attrs["branches"]))], arguments)

@@ -6,12 +6,11 @@ from typing import Any, NoReturn
 from tailrace.core.bound_op import BoundOp
 from tailrace.core.device_spec import DeviceSpec, merge_names
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, listing
-from tailrace.core.opdef import Attrs
+from tailrace.core.opdef import Attrs, OpRole
 from tailrace.core.static import Static
 from tailrace.core.tensor import DEFAULT_DEVICE, Operand, Tensor
 from tailrace.graph.build.tracing import call_op
 from tailrace.graph.nodes import Function, Node, Output, original, placeholder
-from tailrace.ops.control.functional import CALL_OPS, CASE_OPS, IF_OPS, WHILE_OPS
 from tailrace.runtime.devices.context import Context
 from tailrace.runtime.devices.custom import pack_on
 from tailrace.runtime.devices.device import ForeignDevice, ForeignTensor
@@ -122,12 +121,12 @@ def _spread_call(
         node = Node(bound.op.name, bound.op.name, params, bound.attrs)
         whole = (
             bound.attrs["f"]
-            if bound.op.name in CALL_OPS
+            if bound.op.role is OpRole.CALL
             else Function(node.name, params, node.outputs, [node])
         )
         return call_op(_Spreader(whole, packs, context, requested).function(loops=False))
 
-    if bound.op.name not in CALL_OPS:
+    if bound.op.role is not OpRole.CALL:
         return spread()
     derived, key = bound.attrs["f"].derived, (_Spreader, *packs.items(), requested)
     return derived.get(key) or derived.setdefault(key, spread())
@@ -177,8 +176,8 @@ class _Spreader:
             self._members[node.outputs[0]], self._after[node] = self._members[node.inputs[0]], controls
             return
         # A branch's selector is its own input, and not its functions'.
-        first = 1 if node.op_name in (*IF_OPS, *CASE_OPS) else 0
-        passes_on = node.op_name in (*CALL_OPS, *IF_OPS, *CASE_OPS, *WHILE_OPS)
+        first = 1 if node.role in (OpRole.IF, OpRole.CASE) else 0
+        passes_on = node.role in (OpRole.CALL, OpRole.IF, OpRole.CASE, OpRole.WHILE)
         packs = {k: self._members[x] for k, x in enumerate(node.inputs) if x in self._members and k >= first}
         packs = packs if passes_on else {}
         given = [x if k in packs else self._value(x, device) for k, x in enumerate(node.inputs)]
@@ -188,7 +187,7 @@ class _Spreader:
         if packs:
             inner = {k - first: tuple(members) for k, members in packs.items()}
             copy.attrs = self._attrs(node, inner, device, copy.inputs[first:])
-        kept = packs if node.op_name in WHILE_OPS else {}
+        kept = packs if node.role is OpRole.WHILE else {}
         self._members |= {node.outputs[k]: members for k, members in kept.items()}
         self._values.update(zip([y for y in node.outputs if y.slot not in kept], copy.outputs, strict=False))
 
@@ -204,7 +203,7 @@ class _Spreader:
             {name: spread(name, x) for name, x in node.attrs.items()},
             tuple(x.dtype for x in inputs),
         )
-        return attrs | ({"T": types, "output_shapes": ()} if node.op_name in WHILE_OPS else {"Tin": types})
+        return attrs | ({"T": types, "output_shapes": ()} if node.role is OpRole.WHILE else {"Tin": types})
 
 
 def _rearranged(

@@ -17,7 +17,7 @@ from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.dispatch import raw
 from tailrace.core.eager_execution import LARGE
 from tailrace.core.errors import InternalError, InvalidArgumentError, OpError, UnimplementedError, listing
-from tailrace.core.opdef import Effect
+from tailrace.core.opdef import Effect, OpRole
 from tailrace.core.paths.file_policy import keeping_fed_strings
 from tailrace.core.process.threads import POOL
 from tailrace.core.process.with_blocks import WithBlock
@@ -28,7 +28,6 @@ from tailrace.graph.build.replay import inline
 from tailrace.graph.build.tracing import init_scope
 from tailrace.graph.nodes import Function
 from tailrace.ops.control.collective_groups import CollectiveLaunch, acting_as, member
-from tailrace.ops.control.functional import CALL_OPS
 from tailrace.runtime.devices.context import Context
 from tailrace.runtime.devices.custom import CustomDevice, DeviceOp, summary_of
 from tailrace.runtime.devices.device import CpuDevice
@@ -186,13 +185,15 @@ class ParallelDevice(CustomDevice, WithBlock["ParallelDevice"]):
         return is_passive and all(x.owner is None and x._array.size < LARGE for row in rows for x in row)
 
     def _run_one(self, op: DeviceOp, component: str, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        if component in self._remote and _is_collective(op.name):  # Its members meet in this process.
+        if (
+            component in self._remote and op.bound.op.role is OpRole.COLLECTIVE
+        ):  # Its members meet in this process.
             there = self.context.find(component)
             return [self.context.move(y, there) for y in op.run_on(DEFAULT_DEVICE, inputs)]
         return op.run_on(component, inputs)
 
     def _call_op_by_op(self, op: DeviceOp) -> Sequence[Tensor]:
-        if op.name not in CALL_OPS:
+        if op.bound.op.role is not OpRole.CALL:
             raise UnimplementedError(
                 "on remote components, a collective cannot be inside a loop or a branch",
                 fix="write that loop or branch in Python",
@@ -220,16 +221,12 @@ def _tensor(leaf: Any) -> Tensor:
     return leaf.as_tensor()
 
 
-def _is_collective(op_name: str) -> bool:
-    return op_name.startswith("Collective")
-
-
 def _has_collectives(bound: BoundOp) -> bool:
     def is_in(function: Function) -> bool:
-        if _is_collective not in function.derived:
-            found = any(_is_collective(x.op_name) or any(map(is_in, x.functions)) for x in function.nodes)
-            function.derived[_is_collective] = found
-        return function.derived[_is_collective]
+        if _has_collectives not in function.derived:
+            found = any(x.role is OpRole.COLLECTIVE or any(map(is_in, x.functions)) for x in function.nodes)
+            function.derived[_has_collectives] = found
+        return function.derived[_has_collectives]
 
     values = (v for attr in bound.attrs.values() for v in (attr if isinstance(attr, tuple) else (attr,)))
     return any(is_in(value) for value in values if isinstance(value, Function))

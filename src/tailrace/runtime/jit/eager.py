@@ -42,8 +42,7 @@ def callee(function: Function, context: KernelContext) -> Callable[..., Sequence
 
 def large_kernel(bound: BoundOp, plain: Kernel) -> Kernel | None:
     """The op as a region of its own, which is compiled for shapes on which NumPy has spent as long."""
-    from tailrace.compiler.lowering import gains_alone
-    from tailrace.compiler.lowering.rules import constant_inputs, obstacle
+    from tailrace.compiler.lowering.rules import Gain, constant_inputs, gain_of, obstacle
     from tailrace.runtime.jit.partition import Piece
     from tailrace.runtime.jit.regions import Region
 
@@ -52,7 +51,12 @@ def large_kernel(bound: BoundOp, plain: Kernel) -> Kernel | None:
     node = Node(
         op.name, op.name, [placeholder(f"input_{k}", dtype) for k, dtype in enumerate(types)], bound.attrs
     )
-    if context.mode == "never" or op.effect is not Effect.NONE or obstacle(node) or not gains_alone(node):
+    if (
+        context.mode == "never"
+        or op.effect is not Effect.NONE
+        or obstacle(node)
+        or gain_of(node) is Gain.WHEN_FUSED
+    ):
         return None
     fixed = [node.inputs.index(x) for x in constant_inputs(node)]
     piece = Piece(Function(op.name, node.inputs, node.outputs), fixed)

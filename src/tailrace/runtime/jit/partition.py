@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tailrace.compiler.lowering.rules import obstacle
+from tailrace.compiler.lowering.rules import Gain, gain_of, obstacle
 from tailrace.core import dtypes, shapes
 from tailrace.core.eager_execution import evaluate
 from tailrace.core.errors import OpError
@@ -130,4 +130,4 @@ class _Splitter:
 
 
 def _is_heavy(node: Node) -> bool:
-    return bool(node.functions) or any(word in node.op_name for word in ("Conv", "Pool", "MatMul", "Einsum"))
+    return bool(node.functions) or gain_of(node) is Gain.ALWAYS

@@ -19,11 +19,12 @@ from tailrace.compiler.lowering.rules import held_type
 from tailrace.compiler.specialize import NotCompilableError
 from tailrace.core import dtypes
 from tailrace.core.dtypes import Array
+from tailrace.core.opdef import OpRole
 from tailrace.core.process.locks import holding, new_lock
 from tailrace.core.resources import VariableState
 from tailrace.core.static import MAX_FOLDED_SIZE, Static
 from tailrace.graph.nodes import Function, Node
-from tailrace.ops.state.variables import HANDLE_OPS, variable_named_by
+from tailrace.ops.state.variables import variable_named_by
 from tailrace.runtime.interpreter import Interpreter
 from tailrace.runtime.jit import fallback
 from tailrace.runtime.jit.partition import Partition, Piece, partition
@@ -121,7 +122,7 @@ class Region:
         """Variables and large constants, which become arguments."""
         captures: dict[Node, Array | VariableState] = {}
         for node in self.function.nodes:
-            if node.op_name in HANDLE_OPS:
+            if node.role is OpRole.VARIABLE:
                 captures[node] = variable_named_by(node.op, node.attrs, self._context)
             elif node.op_name == "Const":
                 value = node.attrs["value"]

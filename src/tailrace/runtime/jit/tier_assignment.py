@@ -12,12 +12,9 @@ from dataclasses import dataclass
 from tailrace.compiler.lowering.rules import constant_inputs, obstacle, written_by
 from tailrace.compiler.specialize import WRITES_IN_CONTROL_FLOW
 from tailrace.core import dtypes
-from tailrace.core.opdef import Effect
+from tailrace.core.opdef import Effect, OpRole
 from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order
-from tailrace.ops.control.functional import WHILE_OPS
-from tailrace.ops.state.variables import HANDLE_OPS
 
-SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank", "VariableShape", "TensorListLength"})
 _ATTEMPTS_TO_GATHER = 8
 
 
@@ -33,7 +30,7 @@ class Placement:
 
 def is_source(node: Node) -> bool:
     """It gives the same value on every call, and belongs to no phase."""
-    return node.op_name == "Const" or node.op_name in HANDLE_OPS
+    return node.op_name == "Const" or node.role is OpRole.VARIABLE
 
 
 def written_handles(function: Function) -> list[Output]:
@@ -99,7 +96,7 @@ def _shape_arithmetic(function: Function, fixed: Sequence[int]) -> set[Output]:
     derived = {function.params[k] for k in fixed}
     for node in function.nodes:
         is_pure = node.effect is Effect.NONE and not node.functions
-        if node.op_name in SHAPE_OPS or (is_pure and derived.issuperset(node.inputs)):
+        if node.role is OpRole.SHAPE or (is_pure and derived.issuperset(node.inputs)):
             derived.update(x for x in node.outputs if x.dtype is not dtypes.variant)
     return derived
 
@@ -109,7 +106,7 @@ def is_whole(x: Output) -> bool:
 
 
 def _obstacle(node: Node, derived: set[Output]) -> str | None:
-    if node.op_name in SHAPE_OPS:
+    if node.role is OpRole.SHAPE:
         return None
     if node.dtypes and all(x in derived and is_whole(x) for x in node.outputs):
         return None  # It will be folded.
@@ -118,7 +115,7 @@ def _obstacle(node: Node, derived: set[Output]) -> str | None:
     if not derived.issuperset(constant_inputs(node)):
         return "its shape depends on the data"
     # A branch on a constant needs only the side that it takes.
-    if node.op_name in WHILE_OPS or (node.functions and node.inputs[0] not in derived):
+    if node.role is OpRole.WHILE or (node.functions and node.inputs[0] not in derived):
         for function in node.functions:
             inner = _shape_arithmetic(function, range(len(function.params)))
             for part in function.nodes:

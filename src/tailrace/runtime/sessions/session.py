@@ -13,6 +13,7 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.eager_execution import quiet
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, listing
 from tailrace.core.kernel_errors import out_of_memory
+from tailrace.core.opdef import OpRole
 from tailrace.core.paths.file_policy import with_fed_strings
 from tailrace.core.process.locks import ThreadFlag, new_lock
 from tailrace.core.scope import PLAIN, current, in_turn
@@ -27,7 +28,6 @@ from tailrace.runtime.jit.shortcut import Shortcut
 if TYPE_CHECKING:
     from tailrace.graph.passes.init_op import Setup
 
-PLACEHOLDER_OPS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 _MOST_CALLS_KEPT = 256
 
 
@@ -159,7 +159,7 @@ class Session:
             self.graph.tensor(name)
         types = {x: self.feed_type(x) for x in fed}
         function = self.function(types, fetched, roots)
-        if unfed := [node.name for node in function.nodes if node.op_name in PLACEHOLDER_OPS]:
+        if unfed := [node.name for node in function.nodes if node.role is OpRole.PLACEHOLDER]:
             raise UnfedError(unfed)
         checks = [
             Feed(label, types[x], self.feed_shape(x)) for label, x in zip(labels or feeds, fed, strict=True)
@@ -209,7 +209,7 @@ def executable_for(function: Function, context: GraphContext, mode: str | None =
 
 
 def declared_shape(tensor: Output) -> Shape:
-    return tensor.node.attrs["shape"] if tensor.node.op_name in PLACEHOLDER_OPS else None
+    return tensor.node.attrs["shape"] if tensor.node.role is OpRole.PLACEHOLDER else None
 
 
 def refuse_stubs(nodes: Sequence[Node]) -> None:

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from tailrace.core import dtypes, protos
 from tailrace.core.errors import InvalidArgumentError, OpError
+from tailrace.core.opdef import OpRole
 from tailrace.graph.build.graph import Graph
 from tailrace.graph.nodes import Node, Output
 from tailrace.graph.passes.prepare import prepare
-from tailrace.ops.control.functional import CALL_OPS
 from tailrace.saving.objects import OBJECT_GRAPH_KEY
 
 
@@ -55,7 +55,7 @@ def passed_to_calls(graph: Graph, objects: protos.SavedObjectGraph) -> dict[Outp
     found: dict[Output, int] = {}
     for node in graph:
         with suppress(OpError):  # A damaged node is reported when something needs it.
-            if node.op_name in CALL_OPS and (name := node.attrs["f"].name) in objects.concrete_functions:
+            if node.role is OpRole.CALL and (name := node.attrs["f"].name) in objects.concrete_functions:
                 numbers = objects.concrete_functions[name].bound_inputs
                 found |= zip(reversed(node.inputs), reversed(numbers), strict=False)
     return found

@@ -11,11 +11,11 @@ from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.autodiff.backprop import Gradients, dense
 from tailrace.core import nest
 from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.opdef import OpRole
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.replay import inline
 from tailrace.graph.nodes import Function, Output
 from tailrace.ops.common.gradients import or_zeros
-from tailrace.ops.control.functional import CASE_OPS, IF_OPS
 from tailrace.saving import structures
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def _passed_inward(function: Function, x: Output) -> Iterator[tuple[Function, Ou
         for node in function.graph:
             if x not in node.inputs:
                 continue
-            arguments = node.inputs[1:] if node.op_name in (*IF_OPS, *CASE_OPS) else node.inputs
+            arguments = node.inputs[1:] if node.role in (OpRole.IF, OpRole.CASE) else node.inputs
             if node.op_name == "Identity":
                 found = [(function, Output(node, 0))]
             else:

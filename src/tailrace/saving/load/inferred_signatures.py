@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes, registry
 from tailrace.core.errors import OpError
-from tailrace.core.opdef import Effect
+from tailrace.core.opdef import Effect, OpRole
 from tailrace.core.static import Static
 from tailrace.graph.nodes import Node, Output, dependencies, in_order
 from tailrace.graph.passes.prepare import needed, prepare
-from tailrace.runtime.sessions.session import PLACEHOLDER_OPS, declared_shape
+from tailrace.runtime.sessions.session import declared_shape
 from tailrace.saving.load.signatures import Signature
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def inferred_signature(name: str, loaded: "LoadedGraph") -> Signature:
     """The outputs are the tensors that depend on a placeholder and that nothing reads."""
     session = loaded.session
     dropped: set[Node] = set()
-    live = {node for node in session.graph if node.op_name in PLACEHOLDER_OPS}
+    live = {node for node in session.graph if node.role is OpRole.PLACEHOLDER}
     for node in in_order(session.graph, lambda node: [x.node for x in node.inputs], allow_cycles=True):
         sources = [x.node for x in node.inputs]
         if _is_housekeeping(node) or not dropped.isdisjoint(sources):
@@ -56,7 +56,9 @@ def inferred_signature(name: str, loaded: "LoadedGraph") -> Signature:
     kept = [node for node in session.graph if node not in dropped]
     read = _read_by(kept)
     ends = [
-        node for node in kept if node not in read and node.op_name not in (*PLACEHOLDER_OPS, "Switch", "Exit")
+        node
+        for node in kept
+        if node not in read and node.role is not OpRole.PLACEHOLDER and node.op_name not in ("Switch", "Exit")
     ]
     ends = [node for node in ends if node in live] or ends
     if any(node.is_stub for node in ends):
@@ -86,7 +88,7 @@ def signature_between(
     if any(x.node.is_stub and x not in given for x in fetched.values()):
         registry.discover()
     nodes = needed([x.node for x in fetched.values() if x not in given], given, allow_cycles=True)
-    fed |= {node.name: Output(node, 0) for node in nodes if node.op_name in PLACEHOLDER_OPS}
+    fed |= {node.name: Output(node, 0) for node in nodes if node.role is OpRole.PLACEHOLDER}
     inputs = {x: Static(session.feed_type(x), declared_shape(x)) for x in fed.values()}
     outputs = [
         inputs.get(x) or Static(dtypes.variant if x.node.is_stub else session.feed_type(x))

@@ -15,7 +15,7 @@ from tailrace.api.state.trackable import Slot, Trackable
 from tailrace.core import dtypes, protos
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import AbortedError, NotFoundError, OpError, listing
-from tailrace.core.opdef import as_array
+from tailrace.core.opdef import OpRole, as_array
 from tailrace.core.paths.file_policy import Sandbox
 from tailrace.core.paths.urls import Url
 from tailrace.core.process.locks import new_lock
@@ -28,7 +28,7 @@ from tailrace.graph.build.graph import Graph
 from tailrace.graph.nodes import Function, Node
 from tailrace.graph.passes.prepare import stubs
 from tailrace.graph.proto.importer import import_graph_def
-from tailrace.ops.state.variables import HANDLE_OPS, variable_named_by
+from tailrace.ops.state.variables import variable_named_by
 from tailrace.runtime.sessions.session import Session, executable_for
 from tailrace.saving.load import restore
 from tailrace.saving.load.inferred_signatures import inferred_signature
@@ -205,7 +205,7 @@ class LoadedGraph:
     @cached_property
     def states(self) -> dict[str, VariableState]:
         """By the names of their nodes."""
-        return {node.name: self.state_of(node) for node in self.graph if node.op_name in HANDLE_OPS}
+        return {node.name: self.state_of(node) for node in self.graph if node.role is OpRole.VARIABLE}
 
     def state_of(self, node: Node) -> VariableState:
         return variable_named_by(node.op, node.attrs, self.session.context)
@@ -234,7 +234,7 @@ class LoadedGraph:
 
         replicas: defaultdict[int, list[VariableState]] = defaultdict(list)
         for x, number in passed_to_calls(self.graph, self.file.meta_graph.object_graph_def).items():
-            if x.node.op_name in HANDLE_OPS:
+            if x.node.role is OpRole.VARIABLE:
                 replicas[number].append(self.state_of(x.node))
         restored = {
             x: max(group, key=lambda y: y.value is not None) for group in replicas.values() for x in group

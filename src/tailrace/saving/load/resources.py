@@ -9,14 +9,13 @@ from tailrace.api.state.trackable import StoredState
 from tailrace.core import dtypes, registry
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array
-from tailrace.core.opdef import Attrs, OpDef
+from tailrace.core.opdef import Attrs, OpDef, OpRole
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.replay import inline
 from tailrace.graph.nodes import Function, Node, Output, in_order
 from tailrace.graph.passes.prepare import prepare, reachable
 from tailrace.graph.proto.importer import ImportedFunction
-from tailrace.ops.control.functional import CALL_OPS
 from tailrace.ops.lookup.tables import StaticTable, Table
 from tailrace.saving.load.model import LoadedGraph, LoadedObject
 
@@ -76,12 +75,12 @@ class GraphTable(LoadedResource):
 
 
 def is_table(node: Node) -> bool:
-    return "HashTable" in node.op_name and not node.is_stub
+    return node.role is OpRole.TABLE
 
 
 def makes_table(node: Node) -> bool:
     """Itself, or as a call, which is how a graph holds the tables of a TF2 model that was loaded into it."""
-    if node.op_name not in CALL_OPS or node.inputs or node.dtypes != (dtypes.resource,):
+    if node.role is not OpRole.CALL or node.inputs or node.dtypes != (dtypes.resource,):
         return is_table(node)
     return any(map(is_table, reachable([node], {})))
 

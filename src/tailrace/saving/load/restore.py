@@ -9,12 +9,12 @@ from collections.abc import Container, Sequence
 
 from tailrace.core import dtypes, registry, shapes
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Effect
+from tailrace.core.opdef import Effect, OpRole
 from tailrace.core.resources import VariableState
 from tailrace.formats.checkpoint import CheckpointReader
 from tailrace.graph.nodes import Node, Output, in_order
 from tailrace.graph.passes.prepare import prepare
-from tailrace.ops.state.variables import HANDLE_OPS, variable_named_by
+from tailrace.ops.state.variables import variable_named_by
 from tailrace.runtime.interpreter import Interpreter
 from tailrace.runtime.sessions.session import Session
 
@@ -53,7 +53,7 @@ def restore_with_saver(
                 or (only is not None and node.name not in only)
             ):
                 continue
-            if node.op_name in _ASSIGN_OPS and node.inputs[0].node.op_name in HANDLE_OPS:
+            if node.op_name in _ASSIGN_OPS and node.inputs[0].node.role is OpRole.VARIABLE:
                 handle, value = node.inputs[0].node, node.inputs[1]
                 state = variable_named_by(handle.op, handle.attrs, session.context)
                 if value.node.op_name in _RESTORE_OPS:

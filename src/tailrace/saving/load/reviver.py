@@ -11,6 +11,7 @@ from tailrace.api.state.trackable import Slot, Trackable
 from tailrace.api.state.variable import Variable
 from tailrace.core import dtypes, protos
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError, listing
+from tailrace.core.opdef import OpRole
 from tailrace.core.process.locks import new_lock
 from tailrace.core.resources import KernelContext, VariableState
 from tailrace.core.tensor import Tensor
@@ -19,7 +20,6 @@ from tailrace.formats.tensors import decode_shape
 from tailrace.graph.build.tracing import init_scope
 from tailrace.graph.nodes import Function, Output
 from tailrace.graph.passes.prepare import lacking_after_discovery, prepare
-from tailrace.ops.state.variables import HANDLE_OPS
 from tailrace.runtime.interpreter import Interpreter
 from tailrace.runtime.sessions.session import refuse_stubs
 from tailrace.saving.load import bindings
@@ -250,7 +250,7 @@ class Reviver:
 
     def _state_of(self, number: int) -> VariableState | None:
         handle = self.stored_handles.get(number) or self._passed_as.get(number)
-        return self.loaded.state_of(handle.node) if handle and handle.node.op_name in HANDLE_OPS else None
+        return self.loaded.state_of(handle.node) if handle and handle.node.role is OpRole.VARIABLE else None
 
     def _saved_variable(self, number: int, saved: Any) -> Variable:
         if state := self._state_of(number):

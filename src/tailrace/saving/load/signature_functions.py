@@ -14,12 +14,12 @@ from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.errors import InvalidArgumentError, OpError
+from tailrace.core.opdef import OpRole
 from tailrace.core.tensor import Operand, Tensor
 from tailrace.graph.build.tracing import Closure
 from tailrace.graph.nodes import Output, placeholder
 from tailrace.graph.passes.prepare import needed, prepare
 from tailrace.graph.passes.rewire import rewire
-from tailrace.ops.state.variables import HANDLE_OPS
 from tailrace.runtime.sessions.session import Feed
 from tailrace.saving.load.resources import makes_table, modernized
 from tailrace.saving.load.reviver import Reviver
@@ -36,10 +36,10 @@ def closure_of(reviver: Reviver, name: str, fed: Sequence[str], outputs: Mapping
     # A TF1 variable or table is a reference, which `prepare` must see to know where it is read.
     handles = {
         Output(node, 0): reviver.variable(reviver.loaded.state_of(node)).handle
-        if node.op_name in HANDLE_OPS
+        if node.role is OpRole.VARIABLE
         else reviver.handle(Output(node, 0))
         for node in function.nodes
-        if node.op_name in HANDLE_OPS or makes_table(node)
+        if node.role is OpRole.VARIABLE or makes_table(node)
     }
     captures = {id(handle): handle for handle in handles.values()}
     params = {key: placeholder(f"resource_{k}", dtypes.resource) for k, key in enumerate(captures)}

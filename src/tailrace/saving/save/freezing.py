@@ -8,13 +8,13 @@ import numpy as np
 from tailrace.api.state.asset import AssetPath
 from tailrace.core import dtypes, nest, protos, registry
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
+from tailrace.core.opdef import OpRole
 from tailrace.core.resources import VariableState
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.names import Names, as_node_name
 from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
 from tailrace.graph.proto.exporter import export_graph
-from tailrace.ops.control.functional import CALL_OPS, CASE_OPS, IF_OPS, WHILE_OPS
 from tailrace.saving.load.model import Model
 from tailrace.saving.save import serving
 
@@ -128,7 +128,7 @@ def _on_values(node: Node, inputs: list[Output], held: Held) -> tuple[Node, Held
             "batch_dims": attrs["batch_dims"],
         }
         return _node(node.name, "GatherV2", [*inputs, axis], **settings).node, ()
-    if op_name in (*CALL_OPS, *IF_OPS, *CASE_OPS, *WHILE_OPS):
+    if registry.role_of(op_name) in (OpRole.CALL, OpRole.IF, OpRole.CASE, OpRole.WHILE):
         return _with_functions_on_values(node, inputs, held)
     name = next(state.name for state in held if state)
     raise InvalidArgumentError(
@@ -138,7 +138,7 @@ def _on_values(node: Node, inputs: list[Output], held: Held) -> tuple[Node, Held
 
 
 def _with_functions_on_values(node: Node, inputs: list[Output], held: Held) -> tuple[Node, Held]:
-    first = int(node.op_name in (*IF_OPS, *CASE_OPS))  # Their first input chooses the branch.
+    first = int(node.role in (OpRole.IF, OpRole.CASE))  # Their first input chooses the branch.
     frozen, gives = {}, {}
     for function in node.functions:
         params = [
@@ -154,11 +154,11 @@ def _with_functions_on_values(node: Node, inputs: list[Output], held: Held) -> t
         for key, value in node.attrs.items()
         if key in node.op.attrs
     }
-    last = node.attrs["body"] if node.op_name in WHILE_OPS else node.functions[-1]
+    last = node.attrs["body"] if node.role is OpRole.WHILE else node.functions[-1]
     takes = tuple(x.dtype for x in inputs[first:])
     types = (
         {"T": takes}
-        if node.op_name in WHILE_OPS
+        if node.role is OpRole.WHILE
         else {"Tin": takes, "Tout": tuple(x.dtype for x in frozen[last].results)}
     )
     return _like(node, inputs, attrs | types), gives[last]

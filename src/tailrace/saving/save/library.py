@@ -10,8 +10,9 @@ from tailrace.api.state.variable import Variable
 from tailrace.api.values.composite import spec_of
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.autodiff.linearized import gradient_static
-from tailrace.core import nest, protos
+from tailrace.core import nest, protos, registry
 from tailrace.core.errors import OpError, UnimplementedError
+from tailrace.core.opdef import OpRole
 from tailrace.graph.build.graph import Graph
 from tailrace.graph.build.replay import Replay
 from tailrace.graph.build.symbolic import SymbolicTensor
@@ -20,7 +21,6 @@ from tailrace.graph.names import Names
 from tailrace.graph.nodes import Function, Node
 from tailrace.graph.proto.exporter import Exporter
 from tailrace.graph.proto.importer import ImportedNode
-from tailrace.ops.control.functional import CALL_OPS, WHILE_OPS
 from tailrace.saving import structures
 from tailrace.saving.load.functions import LoadedConcreteFunction, reordered
 from tailrace.saving.load.resources import is_table
@@ -85,7 +85,7 @@ class SavedLibrary(Exporter):
         for node, node_def in self._written.items():
             is_imported = isinstance(node, ImportedNode)
             is_custom = "_gradient_op_type" in node_def.attr if is_imported else "_gradient" in node.attrs
-            if is_custom and node.op_name not in CALL_OPS and not node.is_stub:
+            if is_custom and node.role is not OpRole.CALL and not node.is_stub:
                 self._custom.append((self._names[function, role], function, node, self._written))
 
     def _annotate_node(self, node: Node, node_def: protos.NodeDef) -> None:
@@ -135,7 +135,9 @@ class SavedLibrary(Exporter):
                     f"it uses {x.name!r}, which is outside the branch or loop that holds it"
                 )
             counters = (
-                len(node_def.attr["T"].list.type) - len(output.node.dtypes) if node_def.op in WHILE_OPS else 0
+                len(node_def.attr["T"].list.type) - len(output.node.dtypes)
+                if registry.role_of(node_def.op) is OpRole.WHILE
+                else 0
             )
             return CapturedTensor(holder, f"{node_def.name}:{output.slot + counters}")
 

@@ -11,7 +11,7 @@ from tailrace.api.state.variable import Variable
 from tailrace.api.values.composite import components
 from tailrace.core import dtypes, protos
 from tailrace.core.errors import OpError, UnimplementedError
-from tailrace.core.opdef import as_array
+from tailrace.core.opdef import OpRole, as_array
 from tailrace.formats import files
 from tailrace.formats.checkpoint import CheckpointReader
 from tailrace.formats.checkpoint.writer import Saved
@@ -20,7 +20,6 @@ from tailrace.formats.publishing import write_saved_model
 from tailrace.formats.tensors import encode_tensor
 from tailrace.graph.nodes import Function
 from tailrace.graph.passes.prepare import stubs
-from tailrace.ops.state.variables import HANDLE_OPS
 from tailrace.runtime.interpreter import Interpreter
 from tailrace.saving.load.bindings import SavedTensor, saved_by
 from tailrace.saving.load.model import INTERNAL_SIGNATURES, LoadedGraph, assets_of
@@ -99,7 +98,7 @@ def _saved_by_saver(loaded: LoadedGraph) -> list[Saved]:
     tensors, computed = [], []
     for saved in saved_by(loaded.graph, loaded.file.meta_graph.saver_def):
         node = saved.value.node
-        if node.op_name == "ReadVariableOp" and node.inputs[0].node.op_name in HANDLE_OPS:
+        if node.op_name == "ReadVariableOp" and node.inputs[0].node.role is OpRole.VARIABLE:
             state = loaded.state_of(node.inputs[0].node)
             if (value := state.value) is not None:
                 tensors.append(Saved(saved.key, value, state.dtype, saved.shape_and_slice))

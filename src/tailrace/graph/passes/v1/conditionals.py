@@ -12,18 +12,18 @@ from typing import TypeAlias
 
 from tailrace.core import dtypes
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Effect
+from tailrace.core.opdef import Effect, OpRole
 from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order, original
 from tailrace.graph.passes.rewire import rewire
 from tailrace.graph.passes.v1.surgery import Boundary, constant, identity, new_node
-from tailrace.ops.control.v1_frames import FRAME_OPS, MERGE, SWITCH
+from tailrace.ops.control.v1_frames import MERGE, SWITCH
 
 Guard: TypeAlias = frozenset[tuple[Output, bool]]
 _ALWAYS: Guard = frozenset()
 
 
 def replace_conditionals(function: Function) -> Function:
-    if not any(node.op_name in FRAME_OPS for node in function.nodes):
+    if not any(node.role is OpRole.V1_CONTROL for node in function.nodes):
         return function
     function = _Guards(function).with_unguarded_ends()
     guards = _Guards(function)
@@ -54,7 +54,7 @@ def _has_effect(node: Node) -> bool:
 
     return any(
         part.is_stub
-        or (part.op.effect is not Effect.NONE and part.op_name not in (*FRAME_OPS, "Placeholder"))
+        or (part.op.effect is not Effect.NONE and part.role not in (OpRole.V1_CONTROL, OpRole.PLACEHOLDER))
         for part in in_order([node], parts, allow_cycles=True)
     )
 

@@ -9,10 +9,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from tailrace.core import dtypes, shapes
+from tailrace.core.opdef import OpRole
 from tailrace.graph.nodes import Function, Node, Output, dependencies
 from tailrace.graph.passes.rewire import rewire
 from tailrace.graph.passes.v1.surgery import constant, new_node
-from tailrace.ops.control.v1_frames import FRAME_OPS, MERGE, SWITCH, SWITCH_N
+from tailrace.ops.control.v1_frames import MERGE, SWITCH, SWITCH_N
 
 _WRITERS = ("TensorArrayWriteV3", "TensorArrayScatterV3", "TensorArraySplitV3")
 _READERS = ("TensorArrayReadV3", "TensorArrayGatherV3", "TensorArrayConcatV3", "TensorArraySizeV3")
@@ -46,7 +47,7 @@ def _carried(node: Node) -> list[Output]:
     """The outputs through which a node passes on its data."""
     if node.op_name in (*SWITCH, SWITCH_N):
         return node.outputs
-    return node.outputs[:1] if node.op_name in (*FRAME_OPS, "Identity") else []
+    return node.outputs[:1] if node.role is OpRole.V1_CONTROL or node.op_name == "Identity" else []
 
 
 def _spread(
