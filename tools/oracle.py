@@ -15,6 +15,12 @@ tf.raw_ops.XlaDynamicSlice = gen_xla_ops.XlaDynamicSlice
 tf.raw_ops.XlaDynamicUpdateSlice = gen_xla_ops.XlaDynamicUpdateSlice
 
 
+def split_cpu(count):
+    """Make so many logical devices, which is possible only before the first op."""
+    (cpu,) = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
+
+
 def cpu_kernels(op):
     registered = kernels.get_registered_kernels_for_op(op).kernel
     return [kernel for kernel in registered if kernel.device_type in ("CPU", "DEFAULT") and not kernel.label]

@@ -1,17 +1,15 @@
-"""Programs that take TensorFlow or tailrace as `tf`. tools/record_autodiff.py records the outcomes."""
+"""Programs that take TensorFlow or tailrace as `tf`. `tools.record autodiff` records the outcomes."""
 
 import collections
-import json
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from tests.support.cases import noise
+from tests.support.recordings import read_recording
 
-RECORDED = Path(__file__).parent / "recorded.json"
+RECORDING = Path(__file__).parent / "recorded.json"
 X, W = 0.5 * noise(3, 4), 0.5 * noise(4, 4, seed=1)
-ERROR_CLASSES = {"InvalidArgumentError", "LookupError", "RuntimeError", "TypeError", "ValueError"}
 Pair = collections.namedtuple("Pair", "left right")
 
 # Functions of a matrix x like X and a variable w like W, whose derivatives are taken in every way.
@@ -47,23 +45,6 @@ def derivatives(tf, f, x, w):
     return [y, *first, *map(tf.convert_to_tensor, second)]
 
 
-def plain(value):
-    """As JSON holds it."""
-    if isinstance(value, Exception):  # Ours may be of more classes than TensorFlow's, but not of fewer.
-        return {"error": sorted({cls.__name__ for cls in type(value).__mro__} & ERROR_CLASSES)}
-    if hasattr(value, "dense_shape"):
-        return {"slices": plain([value.indices, value.values, value.dense_shape])}
-    if hasattr(value, "numpy") or isinstance(value, np.ndarray | np.generic):
-        array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
-        items = array.astype(str) if array.dtype.kind in "OS" else array
-        return {"tensor": items.tolist(), "dtype": "string" if array.dtype.kind in "OS" else array.dtype.name}
-    if isinstance(value, dict):
-        return {"dict": [[key, plain(item)] for key, item in value.items()]}
-    if isinstance(value, list | tuple):
-        return {type(value).__name__: [plain(item) for item in value]}
-    return value
-
-
 def raised(action):
     try:
         action()
@@ -72,9 +53,8 @@ def raised(action):
     return None
 
 
-@cache
 def recorded():
-    return json.loads(RECORDED.read_text())
+    return read_recording(RECORDING)
 
 
 def lists(tf, op, **arguments):

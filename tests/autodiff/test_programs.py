@@ -9,35 +9,15 @@ import tailrace as tr
 from tailrace.core import eager_execution
 from tailrace.runtime.jit.eager import executable
 from tailrace.runtime.jit.profile import profile
-from tests.autodiff.programs import FUNCTIONS, SCRIPTS, W, X, derivatives, gradient_at, plain, recorded
-from tests.support.cases import assert_close
-
-
-def assert_same(got, want):
-    if isinstance(want, dict):
-        assert isinstance(got, dict) and got.keys() == want.keys(), (got, want)
-        if "error" in want:
-            assert set(got["error"]) >= set(want["error"])
-        elif want.get("dtype", "").startswith("float"):
-            assert got["dtype"] == want["dtype"]
-            # Second derivatives through several turns of a loop gather more rounding than one op does.
-            assert_close(*(np.array(x["tensor"], x["dtype"]) for x in (got, want)), 5e-5)
-        elif "tensor" in want:
-            assert got == want
-        else:
-            assert_same(*got.values(), *want.values())
-    elif isinstance(want, list):
-        for a, b in zip(got, want, strict=True):
-            assert_same(a, b)
-    else:
-        assert got == want
+from tests.autodiff.programs import FUNCTIONS, SCRIPTS, W, X, derivatives, gradient_at, recorded
+from tests.support.recordings import assert_same_typed, typed
 
 
 @pytest.mark.parametrize("mode", ["never", "always"])
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_script(name, mode, monkeypatch):
     monkeypatch.setenv("TAILRACE_JIT", mode)
-    assert_same(plain(SCRIPTS[name](tr)), recorded()[name])
+    assert_same_typed(typed(SCRIPTS[name](tr)), recorded()[name])
 
 
 def eagerly(f, x, w):
@@ -78,7 +58,7 @@ def symbolically(f, x, w):
 def test_first_and_second_derivatives(name, way):
     """GRAD-4, TRACE-1"""
     w = tr.Variable(W)
-    assert_same(plain(way(partial(FUNCTIONS[name], tr, w=w), tr.constant(X), w)), recorded()[name])
+    assert_same_typed(typed(way(partial(FUNCTIONS[name], tr, w=w), tr.constant(X), w)), recorded()[name])
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -93,7 +73,7 @@ def test_compiled_gradients(name, monkeypatch):
             y = tr.reduce_sum(tr.sin(FUNCTIONS[name](tr, x, w)))
         return [y, *map(tr.convert_to_tensor, tape.gradient(y, [x, w], unconnected_gradients="zero"))]
 
-    assert_same(plain(first_order(x))["list"], recorded()[name]["list"][:3])
+    assert_same_typed(typed(first_order(x))["list"], recorded()[name]["list"][:3])
     if name in ("both_branches", "counted_loop", "loop_that_swaps_and_forgets", "recurrence_over_lists"):
         closed = first_order.get_concrete_function(x).closure.closed
         found = profile(executable(closed, eager_execution.default_context), lambda: first_order(x), 1)

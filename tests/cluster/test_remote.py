@@ -3,17 +3,26 @@
 import json
 import runpy
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tailrace as tr
-from tests.support.cluster_programs import PROGRAMS, A, B, assert_same, grid, outcome, two_variables
+from tests.support.cluster_programs import (
+    PROGRAMS,
+    RECORDING,
+    A,
+    B,
+    assert_same,
+    grid,
+    outcome,
+    two_variables,
+)
 from tests.support.clusters import ROOT, eventually
+from tests.support.recordings import read_recording
 
 C = "/job:worker/task:2"
-RECORDED = json.loads(Path(__file__).with_name("recorded.json").read_text())
+RECORDED = read_recording(RECORDING)
 pytestmark = pytest.mark.usefixtures("connected")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.autodiff.programs import raised
 
-RECORDED = Path(__file__).with_name("parallel_recorded.json")
+RECORDING = Path(__file__).with_name("parallel_recorded.json")
 SCRIPTS = {}
 PAIR = ["CPU:0", "CPU:1"]
 

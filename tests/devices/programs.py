@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.autodiff.programs import raised
 
-RECORDED = Path(__file__).with_name("recorded.json")
+RECORDING = Path(__file__).with_name("recorded.json")
 SCRIPTS = {}
 
 

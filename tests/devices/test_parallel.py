@@ -1,6 +1,5 @@
 """The parallel device, and collectives within one process."""
 
-import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,10 +8,9 @@ import pytest
 
 import tailrace as tr
 from tailrace.core.dispatch import raw
-from tests.autodiff.programs import plain
-from tests.autodiff.test_programs import assert_same
-from tests.devices.parallel_programs import PAIR, RECORDED, SCRIPTS, inside, packed
+from tests.devices.parallel_programs import PAIR, RECORDING, SCRIPTS, inside, packed
 from tests.devices.support import CPU, endless
+from tests.support.recordings import assert_same_typed, read_recording, typed
 
 Parallel, errors = tr.eager.ParallelDevice, tr.errors
 
@@ -43,8 +41,8 @@ def test_matches_tensorflow(name, mode, monkeypatch):
     """The programs name what they cover: PAR-1 to PAR-8, PAR-10 and PAR-11."""
     monkeypatch.setenv("TAILRACE_JIT", mode.replace("async", "auto"))
     with tr.eager.Executor(mode == "async" and name != "misuse").as_default():
-        got = plain(SCRIPTS[name](tr, Parallel))
-    assert_same(got, json.loads(RECORDED.read_text())[name])
+        got = typed(SCRIPTS[name](tr, Parallel))
+    assert_same_typed(got, read_recording(RECORDING)[name])
 
 
 def test_components_run_at_the_same_time():

@@ -8,10 +8,10 @@ import pytest
 import tailrace as tr
 from tailrace.core import errors
 from tailrace.runtime.devices.device import CpuDevice
-from tests.autodiff.programs import plain, raised
-from tests.autodiff.test_programs import assert_same
-from tests.devices.programs import RECORDED, SCRIPTS
+from tests.autodiff.programs import raised
+from tests.devices.programs import RECORDING, SCRIPTS
 from tests.devices.support import CPU, MATRIX, SQUARED, run_python
+from tests.support.recordings import assert_same_typed, read_recording, typed
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
@@ -19,7 +19,7 @@ def test_as_tensorflow_does(name, context):
     """EAGER-2, EAGER-9, EAGER-10, EAGER-27, EAGER-28, EAGER-31, ASYNC-1, DLP-2 and DLP-4."""
     context.soft_placement = True
     with context.as_default():
-        assert_same(plain(SCRIPTS[name](tr)), json.loads(RECORDED.read_text())[name])
+        assert_same_typed(typed(SCRIPTS[name](tr)), read_recording(RECORDING)[name])
 
 
 def test_configuration():
@@ -27,17 +27,18 @@ def test_configuration():
     lines = run_python("""
         import json, os, threading
         import tailrace as tr
-        from tests.autodiff.programs import plain, raised
+        from tests.autodiff.programs import raised
         from tests.devices.programs import configure
+        from tests.support.recordings import typed
 
-        print(json.dumps(plain(configure(tr))))
+        print(json.dumps(typed(configure(tr))))
         os.environ["TAILRACE_JIT"], os.environ["TAILRACE_THREADS"] = "always", "1"
         tr.function(lambda x: x @ x)(tr.ones([256, 256]))
         print(threading.active_count())
         late = raised(lambda: tr.config.threading.set_intra_op_parallelism_threads(2))
         print(isinstance(late, RuntimeError))
     """).stdout.splitlines()
-    assert_same(json.loads(lines[0]), json.loads(RECORDED.read_text())["configure"])
+    assert_same_typed(json.loads(lines[0]), read_recording(RECORDING)["configure"])
     assert lines[1:] == ["3", "True"]
 
 

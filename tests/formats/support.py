@@ -1,4 +1,4 @@
-"""Shared by the tests of the formats and by tools/record_formats.py, which writes `recorded/`."""
+"""Shared by the tests of the formats and by `tools.record formats`, which writes `recorded/`."""
 
 import json
 import shutil

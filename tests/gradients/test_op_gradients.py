@@ -1,6 +1,6 @@
 """Every op's gradient is TensorFlow's and the numerical checker's, however it is run.
 
-A table is a module here with a dict CASES. `python -m tools.record_gradients TABLE` records it.
+A table is a module here with a dict CASES. `python -m tools.record gradients/TABLE` records it.
 
     CASES = {
         "broadcast": case("Mul", noise(2, 3), noise(3)),  # as in tests/ops, whose rows can be reused

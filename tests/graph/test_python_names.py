@@ -1,17 +1,14 @@
 """Graphs and sessions under TensorFlow's Python names give what TensorFlow gives."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import tailrace as tr
 import tailrace.compat.v1 as v1
-from tests.support.graph_programs import PROGRAMS, plain
+from tests.support.graph_programs import FIRST_VERSION_GRAPH, PROGRAMS, RECORDING, describe
+from tests.support.recordings import plain, read_recording
 
-FOLDER = Path(__file__).with_name("recorded")
-RECORDED = json.loads((FOLDER / "programs.json").read_text())
+RECORDED = read_recording(RECORDING)
 
 
 def assert_same(ours, theirs):
@@ -33,13 +30,13 @@ def assert_same(ours, theirs):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_program(name):
     """GRAPH-3, GRAPH-7, GRAPH-12, GRAPH-16, RUN-1, RUN-2, RUN-3, RUN-5, RUN-6, RUN-7, RUN-8"""
-    assert_same(plain(PROGRAMS[name](tr)), RECORDED[name])
+    assert_same(plain(PROGRAMS[name](tr), describe), RECORDED[name])
 
 
 @pytest.fixture
 def first_version():
     with tr.Graph().as_default() as graph:
-        tr.import_graph_def((FOLDER / "first_version.pb").read_bytes(), name="")
+        tr.import_graph_def(FIRST_VERSION_GRAPH.read_bytes(), name="")
         yield graph.get_tensor_by_name
 
 
@@ -54,7 +51,7 @@ def test_gradients_pass_through_references_and_loops(first_version):
     with v1.Session() as session:
         session.run("w/Assign")
         found = session.run([y, *tr.gradients(y, [x, w])], {x: [1.5, -1]})
-        assert_same(plain(found), RECORDED["first_version_graph"])
+        assert_same(plain(found, describe), RECORDED["first_version_graph"])
         assert session.run(v1.assign_add(w, [1, 1])).tolist() == [3, 4] == session.run(w).tolist()
 
 

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from tests.support.cluster_programs import PROGRAMS, assert_same
-from tests.support.clusters import NO_NAMESPACE, ROOT, namespace, run_isolated
+from tests.support.cluster_programs import PROGRAMS, RECORDING, assert_same
+from tests.support.clusters import NO_NAMESPACE, namespace, run_isolated
+from tests.support.recordings import read_recording
 
 pytestmark = pytest.mark.skipif(not namespace(), reason=NO_NAMESPACE)
 PAIRS = [
@@ -14,7 +15,7 @@ PAIRS = [
     "tailrace:tailrace+tensorflow",
     "tensorflow:tensorflow+tailrace",
 ]
-RECORDED = json.loads((ROOT / "tests/cluster/recorded.json").read_text())
+RECORDED = read_recording(RECORDING)
 
 _FROZEN = """
 import tailrace as tr

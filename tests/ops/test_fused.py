@@ -1,4 +1,4 @@
-"""The optimizer's fused ops. TensorFlow runs them only in graphs: `tools/record_fused.py` records them."""
+"""The optimizer's fused ops. TensorFlow runs them only in graphs, so they are recorded there."""
 
 import math
 

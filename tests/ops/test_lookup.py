@@ -1,5 +1,3 @@
-import json
-
 import pytest
 
 import tailrace as tr
@@ -8,10 +6,11 @@ from tailrace.core.errors import PermissionDeniedError
 from tailrace.core.paths.file_policy import Sandbox
 from tailrace.graph.build.graph import Graph
 from tailrace.runtime.sessions.session import Session
-from tests.support.cases import TABLES, i64, strings
-from tests.support.table_scripts import SCRIPTS, WORDS, run_script
+from tests.support.cases import i64, strings
+from tests.support.recordings import read_recording
+from tests.support.table_scripts import RECORDING, SCRIPTS, WORDS, run_script
 
-RECORDED = json.loads((TABLES / "recorded" / "lookup.json").read_text())
+RECORDED = read_recording(RECORDING)
 
 
 @pytest.mark.parametrize("name", SCRIPTS)

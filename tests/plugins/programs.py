@@ -1,6 +1,12 @@
-"""Spec strings and small programs whose outcomes tools/record_plugins.py takes from TensorFlow."""
+"""Spec strings and small programs whose outcomes `tools.record plugins` takes from TensorFlow."""
+
+from pathlib import Path
 
 import numpy as np
+
+from tests.support.recordings import plain
+
+RECORDING = Path(__file__).with_name("recorded.json")
 
 # The inputs, outputs and attributes of each op.
 DECLARATIONS = {
@@ -51,9 +57,7 @@ def program(function):
     return function
 
 
-def plain(value):
-    if isinstance(value, list | tuple):
-        return [plain(x) for x in value]
+def describe(value):
     if value is None or isinstance(value, str | bool):
         return value
     array = np.asarray(value)
@@ -63,8 +67,9 @@ def plain(value):
 
 def outcome(run, tf, is_traced):
     """A program wraps in `stage` what is to be eager or traced."""
+    stage = (lambda f: tf.function(f, autograph=False)) if is_traced else lambda f: f
     try:
-        return plain(run(tf, (lambda f: tf.function(f, autograph=False)) if is_traced else lambda f: f))
+        return plain(run(tf, stage), describe)
     except tf.errors.OpError as error:
         return type(error).__name__
 

@@ -1,8 +1,5 @@
 """Registered gradients, and Python functions as ops."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -10,8 +7,9 @@ import tailrace as tr
 from tailrace import errors, plugins
 from tests.plugins import programs
 from tests.plugins.programs import gradient
+from tests.support.recordings import plain, read_recording
 
-RECORDED = json.loads(Path(__file__).with_name("recorded.json").read_text())
+RECORDED = read_recording(programs.RECORDING)
 STAGES = pytest.mark.parametrize("stage", [lambda f: f, tr.function], ids=["eager", "traced"])
 
 
@@ -57,7 +55,7 @@ def test_a_gradient_can_borrow_another(stage):
 
 def test_a_gradient_sees_what_it_does_in_tensorflow():
     """GRAD-8"""
-    assert programs.plain(programs.seen_by_gradient(tr)) == RECORDED["seen_by_gradient"]
+    assert plain(programs.seen_by_gradient(tr), programs.describe) == RECORDED["seen_by_gradient"]
 
 
 @STAGES

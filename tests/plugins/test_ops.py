@@ -1,8 +1,5 @@
 """Declaring ops, their shape functions, and inference."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 from google.protobuf import text_format
@@ -10,9 +7,10 @@ from google.protobuf import text_format
 import tailrace as tr
 from tailrace import errors, plugins
 from tailrace.core import protos
-from tests.plugins.programs import DECLARATIONS
+from tests.plugins.programs import DECLARATIONS, RECORDING
+from tests.support.recordings import read_recording
 
-RECORDED = json.loads(Path(__file__).with_name("recorded.json").read_text())
+RECORDED = read_recording(RECORDING)
 
 
 @pytest.mark.parametrize("name", DECLARATIONS)

@@ -1,13 +1,14 @@
 """One module with everything that a SavedModel can hold, and uses of it once it is loaded.
 
-Each takes `tf`, which is TensorFlow or tailrace. tools/record_saving.py records TensorFlow's side.
+Each takes `tf`, which is TensorFlow or tailrace. `tools.record saved_objects` records TensorFlow's side.
 """
 
-import json
 from collections import namedtuple
 from pathlib import Path
 
 import numpy as np
+
+from tests.support.recordings import assert_same_plain, plain, read_recording
 
 RECORDED = Path(__file__).parent / "recorded" / "saved_objects"
 Pair = namedtuple("Pair", ["left", "right"])
@@ -216,31 +217,8 @@ def training(tf, m):
     return [step(X) for _ in range(3)], variables, m.steps
 
 
-def plain(value):
-    """As JSON holds it."""
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(plain, value))
-    if hasattr(value, "numpy"):
-        return plain(np.asarray(value.numpy()).tolist())
-    return value.decode() if isinstance(value, bytes) else value
-
-
 def assert_as_recorded(name, result):
-    def compare(actual, expected):
-        if isinstance(expected, dict):
-            assert actual.keys() == expected.keys()
-            compare([actual[key] for key in expected], list(expected.values()))
-        elif isinstance(expected, list):
-            for pair in zip(actual, expected, strict=True):
-                compare(*pair)
-        elif isinstance(expected, float):
-            np.testing.assert_allclose(actual, expected, rtol=2e-5, atol=1e-6)
-        else:
-            assert (actual, type(actual)) == (expected, type(expected))
-
-    compare(plain(result), json.loads((RECORDED / "answers.json").read_text())[name])
+    assert_same_plain(plain(result), read_recording(RECORDED / "answers.json")[name], rtol=2e-5)
 
 
 def written_by(tr, folder):

@@ -12,6 +12,7 @@ from tests.saving import saved_programs as programs
 from tests.saving.saved_programs import RECORDED, X
 from tests.support.cases import noise
 from tests.support.models import calls_of, decode, path_of
+from tests.support.recordings import plain
 
 SCALAR = [tr.TensorSpec([])]
 
@@ -98,7 +99,7 @@ def test_assets_of_one_name_stay_apart(tmp_path):
     read = tr.function(lambda: [tr.raw_ops.ReadFile(filename=x) for x in assets], [])
     tr.saved_model.save(holding(held=assets[:1], read=read), tmp_path / "model")
     for function in (read, tr.load(tmp_path / "model").read):
-        assert programs.plain(function()) == ["one", "assets"]
+        assert plain(function()) == ["one", "assets"]
 
 
 @pytest.mark.parametrize("change", ["nothing", "attribute", "item", "deletion"])

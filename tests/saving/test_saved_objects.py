@@ -18,6 +18,7 @@ from tests.saving import saved_programs as programs
 from tests.saving.saved_programs import RECORDED, X
 from tests.support.cases import noise
 from tests.support.models import calls_of, path_of
+from tests.support.recordings import plain
 
 
 @pytest.fixture(scope="module")
@@ -231,10 +232,7 @@ def test_a_signature_with_composites_and_defaults_in_a_trace():
     found = tr.function(lambda **inputs: signature(**inputs))(
         sparse=tr.SparseTensor(*given["sparse"]), ragged=rows
     )
-    assert (
-        programs.plain(found["sparse"]) == expected["sparse"]
-        and found["ragged"].to_list() == expected["ragged"]
-    )
+    assert plain(found["sparse"]) == expected["sparse"] and found["ragged"].to_list() == expected["ragged"]
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -1,10 +1,8 @@
-"""`io.gfile` on local files, against what TensorFlow's did (tools/record_gfile.py)."""
+"""`io.gfile` on local files, against what TensorFlow's did (`tools.record gfile`)."""
 
 import io
-import json
 import os
 import random
-from pathlib import Path
 
 import pytest
 
@@ -12,11 +10,12 @@ import tailrace as tr
 from tailrace import storage
 from tailrace.api.gfile import stream
 from tailrace.core import errors
-from tests.support.gfile_programs import PROGRAMS, outcome
+from tests.support.gfile_programs import PROGRAMS, RECORDING, outcome
+from tests.support.recordings import read_recording
 from tests.support.stored_models import read, write
 
 gfile = tr.io.gfile
-RECORDED = json.loads(Path(__file__).with_name("recorded_gfile.json").read_text())
+RECORDED = read_recording(RECORDING)
 # TensorFlow empties the target of these.
 DESTRUCTIVE = (
     "copy('a.txt', 'a.txt', True)",

@@ -1,7 +1,7 @@
 """Rows of the differential tables in tests/ops, and the outcomes recorded for them.
 
-A table is a module with a dict CASES. `tools/record_ops.py` runs each row in TensorFlow and stores
-the outputs, or the error class, in tests/ops/recorded/<table>.npz.
+A table is a module with a dict CASES. `python -m tools.record ops/<table>` runs each row in TensorFlow
+and stores the outputs, or the error class, in tests/ops/recorded/<table>.npz.
 """
 
 import hashlib
@@ -106,7 +106,7 @@ def _recording(table):
 def recorded_outcome(table, name):
     stored = _recording(table)
     fingerprint, verdict, *dtypes = stored[name].item().decode().split() if name in stored else ("", "")
-    assert fingerprint == read_table(table)[name].fingerprint(), f"run tools/record_ops.py {table}"
+    assert fingerprint == read_table(table)[name].fingerprint(), f"run: python -m tools.record ops/{table}"
     return [_decode(d, stored[f"{name}:{i}"]) for i, d in enumerate(dtypes)] if verdict == "OK" else verdict
 
 

@@ -3,11 +3,13 @@
 import collections
 import gc
 import os
+from pathlib import Path
 
 import numpy as np
 
 from tailrace.core import protos
 
+RECORDING = Path(__file__).parents[1] / "saving/recorded/training.json"
 PROGRAMS = {}
 Point = collections.namedtuple("Point", "x y")
 

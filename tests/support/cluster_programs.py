@@ -11,8 +11,10 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from tests.support.clusters import Worker
+from tests.support.clusters import ROOT, Worker
+from tests.support.recordings import assert_same_plain, plain
 
+RECORDING = ROOT / "tests/cluster/recorded.json"
 A, B = "/job:worker/task:0", "/job:worker/task:1"
 PROGRAMS = {}
 
@@ -253,13 +255,6 @@ def works_after_failures(tf):
 
 
 def outcome(tf, name):
-    def plain(x):
-        if isinstance(x, list | tuple):
-            return list(map(plain, x))
-        if isinstance(x, bytes):
-            return x.decode()
-        return plain(np.asarray(x.numpy()).tolist()) if hasattr(x, "numpy") else x
-
     try:
         return plain(PROGRAMS[name](tf))
     except tf.errors.OpError as error:
@@ -269,13 +264,7 @@ def outcome(tf, name):
 
 
 def assert_same(actual, expected):
-    if isinstance(expected, list) and isinstance(actual, list):
-        for pair in zip(actual, expected, strict=True):
-            assert_same(*pair)
-    elif isinstance(expected, float):
-        np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-6)
-    else:
-        assert actual == expected, f"{actual!r} is not {expected!r}"
+    assert_same_plain(actual, expected, rtol=1e-4)
 
 
 def _be_the_client(kind, addresses):

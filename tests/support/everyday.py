@@ -8,18 +8,16 @@ A comment after it narrows what is compared:
 """
 
 import collections
-import gzip
-import json
 import re
 import tempfile
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 
 from tests.support.cases import assert_close, f32, i32, noise, strings
+from tests.support.recordings import read_recording
 
 FOLDER = Path(__file__).parents[1] / "api" / "everyday_programs"
 RECORDING = FOLDER / "recorded.json.gz"
@@ -162,15 +160,10 @@ def decode(dtype, shape, items):
     return np.array(list(map(read, items)), dtype).reshape(shape)
 
 
-@cache
-def _recording():
-    return json.loads(gzip.decompress(RECORDING.read_bytes()))
-
-
 def recorded(program, mode):
     """A list of arrays, or the name of an error's class. Only random programs differ once traced."""
-    assert program in _recording(), "run: python -m tools.record_everyday"
-    found = _recording()[program]
+    assert program in read_recording(RECORDING), "run: python -m tools.record everyday"
+    found = read_recording(RECORDING)[program]
     found = found["eager"] if mode == "eager" else found.get("traced", found["eager"])
     return found if isinstance(found, str) else [decode(*x) for x in found]
 

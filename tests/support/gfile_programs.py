@@ -5,6 +5,7 @@ import tempfile
 from contextlib import chdir
 from pathlib import Path
 
+RECORDING = Path(__file__).parents[1] / "storage/recorded_gfile.json"
 FILES = {
     "a.txt": b"one\ntwo\r\nthr\ree",
     "b.txt": "naïve\n".encode(),

@@ -142,7 +142,8 @@ def _recording(table):
 def recorded_derivatives(table, name):
     """A list for each order that TensorFlow gave."""
     fingerprint, orders = _recording(table).get(name, ("", []))
-    assert fingerprint == read_table(table)[name].fingerprint(), f"run tools.record_gradients {table}"
+    is_current = fingerprint == read_table(table)[name].fingerprint()
+    assert is_current, f"run: python -m tools.record gradients/{table}"
     return orders
 
 

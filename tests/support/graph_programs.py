@@ -1,7 +1,13 @@
 """Programs that build and run graphs under TensorFlow's Python names. Each takes `tf` or `tr`."""
 
+from pathlib import Path
+
 import numpy as np
 
+from tests.support.recordings import plain
+
+RECORDING = Path(__file__).parents[1] / "graph/recorded/programs.json"
+FIRST_VERSION_GRAPH = RECORDING.with_name("first_version.pb")
 PROGRAMS = {}
 
 
@@ -32,17 +38,13 @@ def failure(function, *args, **kwargs):
     return "no error"
 
 
-def plain(value):
-    """As JSON."""
+def describe(value):
+    """What counts of one result. Whether a session gives an array or a NumPy scalar is part of it."""
     if isinstance(value, Failure):
         return {"raises": value.classes}
     if isinstance(value, np.ndarray | np.generic):
         rounded = np.round(value.astype(float), 4) if value.dtype.kind == "f" else value
-        return [type(value).__name__, str(value.dtype), plain(rounded.tolist())]
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [type(value).__name__, str(value.dtype), plain(rounded.tolist(), describe)]
     return repr(value) if isinstance(value, bytes) else value
 
 

@@ -1,4 +1,4 @@
-"""The models in tests/models/recorded, which tools/record_models.py saved with TensorFlow."""
+"""The models in tests/models/recorded, which `tools.record models` saved with TensorFlow."""
 
 import json
 from pathlib import Path

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from tests.support.cases import bools, f32, i32, i64, strings
+from tests.support.cases import TABLES, bools, f32, i32, i64, strings
 
+RECORDING = TABLES / "recorded" / "lookup.json"
 WORDS = strings([b"a", b"b\0", b""])
 QUERY = strings([[b"b", b"b\0"], [b"", b"a"]])
 SIZE, EXPORT = ("LookupTableSizeV2", {}), ("LookupTableExportV2", {})
@@ -132,7 +133,7 @@ SCRIPTS = {
 }
 
 
-def _plain(x):
+def _describe(x):
     x = np.asarray(x)
     return [x.dtype.name, list(x.shape), repr(x.ravel().tolist())]
 
@@ -163,6 +164,6 @@ def run_script(name, library, folder):
             order = np.asarray(result[0]).argsort()
             result = tuple(np.asarray(x)[order] for x in result)
         outcomes.append(
-            [_plain(x) for x in (result if isinstance(result, tuple) else [result]) if x is not None]
+            [_describe(x) for x in (result if isinstance(result, tuple) else [result]) if x is not None]
         )
     return outcomes

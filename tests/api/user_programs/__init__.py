@@ -1,15 +1,14 @@
 """Whole programs as TensorFlow's users write them. Each takes the module, and `jit` to trace with."""
 
-import gzip
 import inspect
-import json
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from tests.api.user_programs import data, numerics, training
 from tests.support import everyday
+from tests.support.recordings import read_recording
 
 RECORDING = Path(__file__).with_name("recorded.json.gz")
 MODES = ("eager", "traced")
@@ -35,11 +34,6 @@ def outcome(tf, name, mode):
     return [np.asarray(y.numpy(), object if y.dtype == tf.string else None) for y in results]
 
 
-@cache
-def _recording():
-    return json.loads(gzip.decompress(RECORDING.read_bytes()))
-
-
 def recorded(name, mode):
-    assert name in _recording(), "run: python -m tools.record_user_programs"
-    return [everyday.decode(*x) for x in _recording()[name][mode]]
+    assert name in read_recording(RECORDING), "run: python -m tools.record user_programs"
+    return [everyday.decode(*x) for x in read_recording(RECORDING)[name][mode]]

@@ -1,7 +1,5 @@
 """Save small models with TensorFlow into tests/models/recorded, with its answers to a few calls.
 
-Usage: uv run --group tensorflow python -m tools.record_models [NAME ...]
-
 Each folder has `model` and calls.json. A call names a signature, or tensors to feed and fetch;
 the calls are made in order on one loaded model, so that state carries over.
 """
@@ -9,7 +7,6 @@ the calls are made in order on one loaded model, so that state carries over.
 import contextlib
 import json
 import shutil
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -18,7 +15,7 @@ import numpy as np
 
 from tests.support.cases import noise
 from tests.support.models import RECORDED, encode
-from tools.oracle import tf
+from tools.oracle import split_cpu, tf
 
 v1 = tf.compat.v1
 BUILDERS = {}
@@ -514,10 +511,9 @@ def files_v1():
         return []
 
 
-if __name__ == "__main__":
-    (cpu,) = tf.config.list_physical_devices("CPU")
-    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-    for name in sys.argv[1:] or BUILDERS:
+def record_models(*names):
+    split_cpu(2)
+    for name in names or BUILDERS:
         # Relative paths keep the recording machine's folders out of the files.
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
             calls = BUILDERS[name]()

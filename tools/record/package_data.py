@@ -1,12 +1,10 @@
-"""Write how the names of `tf.compat.v1` differ from those of `tf`.
-
-Usage: uv run python -m tools.record_v1_names
-"""
+"""Write the facts about TensorFlow that ship in the package."""
 
 import inspect
 from pathlib import Path
 
-import tailrace.compat
+import tailrace
+from tailrace.core import registry
 from tools.oracle import tf
 
 NAMESPACES = "bitwise debugging dtypes gfile graph_util image io io.gfile linalg math nn random saved_model"
@@ -32,6 +30,12 @@ MOVED = {
 }
 
 
+def write_data(name, lines):
+    heading = f"# `python -m tools.record {name}` writes this file."
+    (path,) = Path(tailrace.__file__).parent.rglob(f"{name}.txt")  # It lies beside the module that reads it.
+    path.write_text("\n".join([heading, *lines, ""]))
+
+
 def symbols(root):
     found = {}
     for path in ["", *NAMESPACES.split()]:
@@ -47,7 +51,7 @@ def parameters(function):
     return [] if inspect.isclass(function) else list(inspect.signature(function).parameters)
 
 
-def main():
+def record_v1_names():
     old, new = symbols(tf.compat.v1), symbols(tf)
     homes = {}  # The TF2 name of each TF1 object.
     for path, value in old.items():
@@ -65,9 +69,27 @@ def main():
                 differs = False  # Their parameters are renamed, but are given by position.
             if differs or home != path:
                 lines.append(" ".join([path, home, *(parameters(value) if differs else ())]))
-    heading = "# tools/record_v1_names.py writes this file, and fallback.py reads it."
-    Path(tailrace.compat.__file__).with_name("v1_names.txt").write_text("\n".join([heading, *lines, ""]))
+    write_data("v1_names", lines)
 
 
-if __name__ == "__main__":
-    main()
+def describe_outputs(op):
+    words, used = [op.name], set()
+    for x in op.output_arg:
+        count = f"{x.number_attr}*" if x.number_attr else ""
+        words.append(f"{'&' * x.is_ref}{x.name}:{count}{x.type_attr or x.type_list_attr or x.type}")
+        used |= {x.number_attr, x.type_attr}
+    for attr in op.attr:
+        if attr.name in used and attr.HasField("default_value"):
+            default = attr.default_value
+            words.append(f"{attr.name}={tf.as_dtype(default.type).name if default.type else default.i}")
+    return " ".join(words)
+
+
+def record_lacking_ops():
+    """With their outputs known, they can be imported as stubs."""
+    from tensorflow.core.framework.op_def_pb2 import OpList
+    from tensorflow.python.client import pywrap_tf_session as c_api
+
+    ops = OpList.FromString(c_api.TF_GetBuffer(c_api.TF_GetAllOpList())).op
+    lines = sorted(describe_outputs(op) for op in ops if registry.find(op.name) is None)
+    write_data("lacking_ops", lines)

@@ -2,8 +2,6 @@
 
 It first checks that every field and enum value that TensorFlow declares in our messages is in our
 .proto files, with the same name, number and type.
-
-Usage: uv run --group tensorflow python -m tools.record_formats
 """
 
 import json
@@ -94,7 +92,7 @@ def samples():
     return found
 
 
-def record_constants():
+def decoded_constants():
     def parse(text):
         return text_format.Parse(text, tf.make_tensor_proto(0).__class__())
 
@@ -122,7 +120,7 @@ def serialize(tensor):
     return tf.io.serialize_tensor(tensor).numpy()
 
 
-def record_snappy():
+def snappy_compressed():
     """TensorFlow's public builds never compress an index, but tf.data exposes the same codec."""
     from tensorflow.core.framework import dataset_pb2, tensor_pb2
 
@@ -224,13 +222,13 @@ def write_tf2_model():
     os.remove("tf2/fingerprint.pb")
 
 
-def main():
+def record_formats():
     check_schema()
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)  # Relative paths keep this machine's folders out of the files.
         recorded = {
-            "constants": record_constants(),
-            "snappy": record_snappy(),
+            "constants": decoded_constants(),
+            "snappy": snappy_compressed(),
             "checkpoints": write_checkpoints(),
         }
         write_tf1_models()
@@ -242,7 +240,3 @@ def main():
         os.chdir(RECORDED)
     # Git must not convert line endings in any of these.
     Path(".gitattributes").write_text("* -text\n")
-
-
-if __name__ == "__main__":
-    main()

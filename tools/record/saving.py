@@ -1,7 +1,4 @@
-"""Save the module of tests/saving/saved_programs.py with TensorFlow, with its answers to each use.
-
-Usage: uv run --group tensorflow python -m tools.record_saving
-"""
+"""Save objects and checkpoints with TensorFlow and Keras, and record what comes of using them."""
 
 import contextlib
 import json
@@ -9,7 +6,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from tests.saving.saved_programs import RECORDED, USES, build, plain
+from tests.saving.saved_programs import RECORDED, USES, build
+from tests.support import optimizer_programs as training
+from tests.support.checkpoint_programs import PROGRAMS, RECORDING, module, tangle, values
+from tests.support.recordings import plain, write_recording
 from tools.oracle import tf
 
 
@@ -69,7 +69,7 @@ def save_overridden(path):
         return [float(value), [float(gradient)]]
 
 
-def main():
+def record_saved_objects():
     shutil.rmtree(RECORDED, ignore_errors=True)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         root, signatures = build(tf, Path())
@@ -86,5 +86,51 @@ def main():
     (RECORDED / "answers.json").write_text(json.dumps(answers) + "\n")
 
 
-if __name__ == "__main__":
-    main()
+def outcome_of(program):
+    with tempfile.TemporaryDirectory() as folder:
+        return program(tf, folder)
+
+
+def interrupted(optimizer, prefix):
+    """Save after two steps, and give the variables after two more."""
+    variables = training.new_variables(tf)
+    for step in range(4):
+        if step == 2:
+            tf.train.Checkpoint(model=variables, optimizer=optimizer).write(prefix)
+        gradients = map(tf.convert_to_tensor, training.gradients(tf, step))
+        optimizer.apply_gradients(zip(gradients, variables, strict=True))
+    return values(*variables)
+
+
+def write_checkpoints(folder):
+    import keras
+    from tensorflow.python.keras.optimizer_v2 import adam, gradient_descent
+
+    # Keras 2 rounds a beta before it subtracts it from 1, so these are exact in float32.
+    optimizers = {
+        "keras_adam": keras.optimizers.Adam(0.1, 0.5, 0.75, amsgrad=True),
+        "keras_sgd": keras.optimizers.SGD(0.1, momentum=0.9),
+        "legacy_adam": adam.Adam(0.1, 0.5, 0.75, amsgrad=True),
+        "legacy_sgd": gradient_descent.SGD(0.1, momentum=0.9),
+    }
+    expected = {name: interrupted(optimizer, f"{folder}/{name}") for name, optimizer in optimizers.items()}
+    tf.train.Checkpoint(model=tangle(tf, 0)).write(f"{folder}/tangle")
+    root = module(tf, w=tf.Variable([1.0, 2.0]))
+    root.double = tf.function(lambda: root.w * 2, input_signature=[])
+    tf.saved_model.save(root, f"{folder}/saved_model")
+    (folder / "saved_model/fingerprint.pb").unlink()
+    named = {"dense/kernel": tf.Variable([3.0]), "dense/bias": tf.Variable(4.0), "other": tf.Variable(5)}
+    tf.compat.v1.train.Saver(named).save(None, f"{folder}/by_name", write_meta_graph=False, write_state=False)
+    return expected
+
+
+def record_training():
+    shutil.rmtree(folder := RECORDING.with_name("checkpoints"), ignore_errors=True)
+    groups = {
+        "programs": {name: outcome_of(program) for name, program in PROGRAMS.items()},
+        "optimizers": {name: training.train(tf, name) for name in training.OPTIMIZERS},
+        "schedules": {name: training.rates(tf, name) for name in training.SCHEDULES},
+        "resumed": write_checkpoints(folder),
+    }
+    outcomes = {f"{group}/{name}": x for group, results in groups.items() for name, x in results.items()}
+    write_recording(RECORDING, outcomes)
