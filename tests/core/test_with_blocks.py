@@ -11,7 +11,7 @@ from tailrace.core import scope
 from tailrace.core.process import memory
 from tailrace.core.resources import VariableState
 from tailrace.graph.build.node_scopes import current_prefix
-from tailrace.graph.build.operation import default_session
+from tailrace.graph.build.symbolic import default_session
 from tests.support.moments import interrupted
 
 TAPE = tr.GradientTape(persistent=True)

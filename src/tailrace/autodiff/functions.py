@@ -10,8 +10,9 @@ from functools import partial
 from typing import Any
 
 from tailrace.autodiff.backprop import Gradients, dense
-from tailrace.autodiff.linearized import Extension, Linearized, gradient_static, standing_for
-from tailrace.autodiff.loops import extend_loop
+from tailrace.autodiff.linearized import Linearized, gradient_static, standing_for
+from tailrace.autodiff.loops import LinearizedLoop
+from tailrace.autodiff.tape import Extension, Tape
 from tailrace.core import dtypes, registry
 from tailrace.core.bound_op import BoundOp
 from tailrace.core.dispatch import raw
@@ -31,6 +32,10 @@ _EXACT_SHAPES = 2  # Calls with yet other shapes share one gradient that assumes
 _MOST_SHAPES_REMEMBERED = 1024
 
 
+def new_tape(watches_variables: bool = False) -> Tape:
+    return Tape(extend, watches_variables)
+
+
 def extend(
     bound: BoundOp, inputs: Sequence[Tensor], watched: Sequence[bool], in_place: bool = False
 ) -> Extension:
@@ -38,7 +43,7 @@ def extend(
     if bound.op.role is OpRole.CALL:
         return _extend_call(bound.attrs["f"], inputs, tuple(watched))
     if bound.op.role is OpRole.WHILE:
-        return extend_loop(bound, inputs, watched, in_place)
+        return LinearizedLoop(bound, inputs, watched, in_place, extend).extension
     if bound.op.role in (OpRole.IF, OpRole.CASE):
         return _extend_branch(bound, inputs, watched)
     return Extension(bound, (), None)
@@ -49,7 +54,7 @@ class _Call:
 
     def __init__(self, function: Function, statics: Sequence[Static], watched: Sequence[bool]) -> None:
         self.statics = statics
-        self._body = body = Linearized(function, statics, watched)
+        self._body = body = Linearized(function, statics, watched, extend)
         self._outputs = [*body.results, *body.kept_besides([*body.params, *body.results])]
         self._backward: dict[tuple[bool, ...], Closure] = {}
         self.extension = Extension(call_op(body.trace.function(self._outputs)), (), self._gradients)
@@ -93,7 +98,9 @@ def _extend_branch(bound: BoundOp, inputs: Sequence[Tensor], watched: Sequence[b
     """Each branch gives its own residuals, and stand-ins for those of the others."""
     attrs, is_if = bound.attrs, bound.op.role is OpRole.IF
     functions = (attrs["then_branch"], attrs["else_branch"]) if is_if else attrs["branches"]
-    bodies = [Linearized(function, [x.static for x in inputs[1:]], watched[1:]) for function in functions]
+    bodies = [
+        Linearized(function, [x.static for x in inputs[1:]], watched[1:], extend) for function in functions
+    ]
     kept = [x for body in bodies for x in body.kept_besides([*body.params, *body.results])]
 
     def given_by(body: Linearized) -> list[SymbolicTensor | None]:

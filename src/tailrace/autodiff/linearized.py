@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
-from tailrace.autodiff.backprop import Backward, Gradients, dense, refuse
-from tailrace.autodiff.tape import Tape
+from tailrace.autodiff.backprop import Gradients, dense, refuse
+from tailrace.autodiff.tape import Extend, Tape
 from tailrace.core import dtypes
 from tailrace.core.bound_op import BoundOp
 from tailrace.core.errors import OpError, UnimplementedError
@@ -19,14 +18,6 @@ from tailrace.graph.build.symbolic import SymbolicTensor
 from tailrace.graph.build.tracing import Trace
 from tailrace.graph.nodes import Function, Node, Output
 from tailrace.ops.common.gradients import has_known_size
-
-
-class Extension(NamedTuple):
-    """An op that does what another does, with more inputs and outputs after the original's."""
-
-    bound: BoundOp
-    more_inputs: Sequence[Tensor]
-    backward: Backward | None
 
 
 def gradient_static(x: Static) -> Static:
@@ -52,8 +43,10 @@ class Linearized:
     The trace is still open, so that whoever keeps the residuals can add the ops that do so.
     """
 
-    def __init__(self, function: Function, statics: Sequence[Static], watched: Sequence[bool]) -> None:
-        self.trace, self._tape = Trace(f"{function.name}_forward"), Tape()
+    def __init__(
+        self, function: Function, statics: Sequence[Static], watched: Sequence[bool], extend: Extend
+    ) -> None:
+        self.trace, self._tape = Trace(f"{function.name}_forward"), Tape(extend)
         pairs = zip(statics, function.params, strict=True)
         self.params = [self.trace.parameter(static, param.node.name) for static, param in pairs]
         self._sources = {k: param for k, param in enumerate(self.params) if watched[k]}

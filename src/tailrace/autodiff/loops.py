@@ -9,7 +9,8 @@ from functools import reduce
 from typing import Any
 
 from tailrace.autodiff.backprop import Gradients, dense
-from tailrace.autodiff.linearized import Extension, Linearized
+from tailrace.autodiff.linearized import Linearized
+from tailrace.autodiff.tape import Extend, Extension
 from tailrace.core import dtypes, shapes
 from tailrace.core.bound_op import BoundOp, is_differentiable
 from tailrace.core.dispatch import convert_to_tensor, raw
@@ -24,21 +25,24 @@ from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
 from tailrace.ops.common.gradients import element_shape, list_of_zeros, no_gradient, zero_gradient
 
 
-def extend_loop(
-    bound: BoundOp, inputs: Sequence[Tensor], watched: Sequence[bool], in_place: bool
-) -> Extension:
-    return _Loop(bound, inputs, watched, in_place).extension
+class LinearizedLoop:
+    """`extend` is for the calls, branches and loops in its body."""
 
-
-class _Loop:
     def __init__(
-        self, bound: BoundOp, inputs: Sequence[Tensor], watched: Sequence[bool], in_place: bool
+        self,
+        bound: BoundOp,
+        inputs: Sequence[Tensor],
+        watched: Sequence[bool],
+        in_place: bool,
+        extend: Extend,
     ) -> None:
         attrs, count = bound.attrs, len(inputs)
         self._feeds = _feeds(attrs["body"])
         self._watched = _reach({k for k in range(count) if watched[k]}, _inverted(self._feeds))
         statics = bound.op.infer(attrs, [x.static for x in inputs])
-        self._body = body = Linearized(attrs["body"], statics, [k in self._watched for k in range(count)])
+        self._body = body = Linearized(
+            attrs["body"], statics, [k in self._watched for k in range(count)], extend
+        )
         self._fixed = {k for k in range(count) if body.results[k] is body.params[k]}
         # A variable that the loop does not change is read once beside it, rather than kept on every turn.
         may_read = not in_place and all(attrs[part].effect is not Effect.WRITES for part in ("cond", "body"))

@@ -12,8 +12,8 @@ from tailrace.core.tensor import Operand, Tensor
 from tailrace.graph.build.graph import Graph
 from tailrace.graph.build.tracing import call_op, function_name
 from tailrace.graph.nodes import Function, Node, Output, in_order
-from tailrace.graph.passes.downstream import downstream, is_v1_control, under_v1_control
 from tailrace.graph.passes.prepare import prepare
+from tailrace.graph.passes.reachability import downstream, is_v1_control, under_v1_control
 from tailrace.ops.common.gradients import zero_gradient
 
 
@@ -85,7 +85,7 @@ def _refuse(bound: BoundOp) -> None:
 
 def _record(graph: Graph, node: Node, reached: set[Output]) -> Record:
     bound, backward = BoundOp(node.op, node.attrs), None
-    if node.role is OpRole.CALL and (gradient := getattr(node.attrs["f"], "gradient", None)):
+    if node.role is OpRole.CALL and (gradient := node.attrs["f"].gradient):
         backward = _calling(gradient)
     elif node.functions:
         watched = [x in reached for x in node.inputs]

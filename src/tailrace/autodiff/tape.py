@@ -4,21 +4,34 @@ It holds every tensor that it tracks, so the identity of one is never that of an
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
-from tailrace.autodiff.backprop import Gradients, Record, backpropagate, refuse
+from tailrace.autodiff.backprop import Backward, Gradients, Record, backpropagate, refuse
 from tailrace.core.bound_op import BoundOp, is_differentiable
 from tailrace.core.scope import Handler
 from tailrace.core.tensor import Operand, Tensor, VariableHandle
 
 
+class Extension(NamedTuple):
+    """An op that does what another does, with more inputs and outputs after the original's."""
+
+    bound: BoundOp
+    more_inputs: Sequence[Tensor]
+    backward: Backward | None
+
+
+# Extends a call, branch or loop, given its inputs and which of them are watched.
+Extend: TypeAlias = Callable[[BoundOp, Sequence[Tensor], Sequence[bool]], Extension]
+
+
 class Tape:
-    def __init__(self, watches_variables: bool = False) -> None:
+    def __init__(self, extend: Extend, watches_variables: bool = False) -> None:
         """With `watches_variables`, it watches each trainable variable that an op uses."""
         self.records: list[Record] = []
         self.handles: list[VariableHandle] = []
         self._tracked: set[int] = set()
         self._watched: list[Tensor] = []
-        self._watches_variables = watches_variables
+        self._extend, self._watches_variables = extend, watches_variables
 
     def watch(self, x: Tensor) -> None:
         if id(x) not in self._tracked and is_differentiable(x.dtype):
@@ -77,9 +90,7 @@ class Tape:
         self, bound: BoundOp, inputs: Sequence[Tensor], run: Callable[..., Sequence[Tensor]]
     ) -> Sequence[Tensor]:
         """A call, branch or loop is replaced by one that also gives what its gradient will need."""
-        from tailrace.autodiff.functions import extend
-
-        extended, more, backward = extend(bound, inputs, [self.tracks(x) for x in inputs])
+        extended, more, backward = self._extend(bound, inputs, [self.tracks(x) for x in inputs])
         outputs = run(extended, inputs := [*inputs, *more])
         self._tracked.update(id(outputs[k]) for k in extended.differentiable)
         self.records.append((extended, inputs, outputs, backward))

@@ -11,8 +11,7 @@ from tailrace.core import protos
 from tailrace.core.errors import InvalidArgumentError, OutOfRangeError
 from tailrace.core.process.locks import new_lock
 from tailrace.graph.build.graph import Graph
-from tailrace.graph.build.operation import Operation
-from tailrace.graph.build.symbolic import SymbolicTensor
+from tailrace.graph.build.symbolic import Operation, SymbolicTensor
 from tailrace.graph.nodes import Output
 
 if TYPE_CHECKING:

@@ -22,8 +22,8 @@ from tailrace.formats import files
 from tailrace.formats.checkpoint import is_checkpoint, load_checkpoint
 from tailrace.formats.models import contains_saved_model, read_model
 from tailrace.graph.nodes import Node
-from tailrace.graph.passes.init_op import Setup
-from tailrace.graph.passes.prepare import reachable
+from tailrace.graph.passes.init_op import InitOp
+from tailrace.graph.passes.reachability import reachable
 from tailrace.saving.load.model import Model, from_file
 from tailrace.saving.load.signatures import Signature
 
@@ -66,7 +66,7 @@ def describe(options: Namespace) -> Report:
     needs = {name: _needs(model, signature) for name, signature in model.signatures.items()}
     if any(node.is_stub for node in chain(init, *needs.values(), () if needs else model.graph)):
         registry.discover()
-    setup = Setup(model.init_ops) if any(node.is_stub for node in init) else None
+    setup = InitOp(model.init_ops) if any(node.is_stub for node in init) else None
     for listed in needs.values():
         listed += (setup.runnable.nodes + setup.lacking_for(listed)) if setup else init
     nodes = {node for listed in needs.values() for node in listed} or set(model.graph)

@@ -124,11 +124,11 @@ class Dataflow:
             else:
                 wanted.update(node.inputs)
         for members in groups.values():
-            stage, inside = cut_out(self.function.name, members, wanted), set(members)
+            part, inside = cut_out(self.function.name, members, wanted), set(members)
             after = [other for node in members for other in node.control_inputs if other not in inside]
-            self.units.append(unit := _Unit(members[0], stage.inputs, after))
-            unit.outputs, unit.members = stage.outputs, members
-            unit.call = call_op(stage.function) if stage.outputs or stage.function.targets else None
+            self.units.append(unit := _Unit(members[0], part.inputs, after))
+            unit.outputs, unit.members = part.outputs, members
+            unit.call = call_op(part.function) if part.outputs or part.function.targets else None
 
     def run(self, arguments: Sequence[Tensor], execute: "_Execute", post: Post) -> list[Tensor]:
         return _Run(self, execute, post).results(arguments)

@@ -17,8 +17,8 @@ from tailrace.core.protos.cluster import Operation
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.tracing import call_op
 from tailrace.graph.nodes import Node
-from tailrace.graph.passes.prepare import reachable
-from tailrace.graph.proto.importer import GRAPH_DEF_VERSION, ImportedFunction, Library
+from tailrace.graph.passes.reachability import reachable
+from tailrace.graph.proto.importer import ImportedFunction, ImportedLibrary
 from tailrace.runtime.devices.device import Device
 from tailrace.runtime.devices.multi_device import as_function, devices_named_by, run_spanning
 from tailrace.runtime.sessions.session import refuse_stubs
@@ -35,7 +35,7 @@ _SIZES = (dtypes.int32, dtypes.int64)
 class Operations:
     def __init__(self, session: "WorkerContext") -> None:
         self._session = session
-        self._library = Library(protos.GraphDef(versions={"producer": GRAPH_DEF_VERSION}), None)
+        self._library = ImportedLibrary()
         self._known: dict[bytes, tuple[BoundOp, Device, list[dtypes.DType]]] = {}
 
     def register(self, request: Any) -> None:

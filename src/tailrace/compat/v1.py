@@ -44,7 +44,7 @@ from tailrace.core.scope import current as _current
 from tailrace.core.scope import entered as _entered
 from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import Tensor
-from tailrace.graph.build.operation import Operation, default_session
+from tailrace.graph.build.symbolic import Operation, default_session
 
 disable_v2_behavior, enable_v2_behavior = disable_eager_execution, enable_eager_execution
 

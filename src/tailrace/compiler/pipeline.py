@@ -22,7 +22,7 @@ from tailrace.compiler.passes.fusion import fuse
 from tailrace.compiler.passes.in_place import update_in_place
 from tailrace.compiler.passes.relayout import transpose_small_operands
 from tailrace.compiler.passes.schedule import schedule
-from tailrace.compiler.specialize import specialize
+from tailrace.compiler.passes.specialize import specialize
 from tailrace.core import dtypes
 from tailrace.core.expr import NATIVE_TYPES
 from tailrace.core.process.locks import new_lock

@@ -7,9 +7,9 @@ import numpy as np
 from tailrace.core.opdef import Attrs, Effect
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.graph.build.effects import EffectOrder
 from tailrace.graph.build.graph import Graph
-from tailrace.graph.build.inference import Deferred
+from tailrace.graph.effects import EffectOrder
+from tailrace.graph.inference import Deferred
 from tailrace.graph.nodes import Function, Node, Output, placeholder
 
 

@@ -15,7 +15,7 @@ from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedErr
 from tailrace.core.opdef import Attrs, Effect, OpDef, OpRole
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
-from tailrace.graph.build.inference import Deferred, infer_or_defer
+from tailrace.graph.inference import Deferred, infer_or_defer
 
 SUPPLY_THE_OP = "install a plugin, or register the op with tr.plugins.register_op and register_kernel"
 
@@ -57,6 +57,7 @@ class Node:
     device = ""  # as requested
     promised_shapes: Mapping[int, Shape] = MappingProxyType({})  # by `set_shape`, for each slot
     hints: Mapping[str, Any] = MappingProxyType({})  # The AttrValues that only files need, such as `_class`.
+    library: Any = None  # If it was read from a NodeDef, where the names of functions in that are looked up.
 
     def __init__(
         self,
@@ -211,6 +212,8 @@ class Function:
     """Parameters, results, and the targets that must run for their effects."""
 
     graph: Any = None  # that holds its nodes, if one does
+    definition: Any = None  # The FunctionDef that it was read from, if it was.
+    library: Any = None  # In which the names in that are looked up.
 
     def __init__(
         self, name: str, params: Sequence[Output], results: Sequence[Output], targets: Sequence[Node] = ()
@@ -219,6 +222,15 @@ class Function:
         self.params = params
         self.results = results
         self.targets = targets
+
+    @property
+    def gradient(self) -> "Function | None":
+        """The function that its library pairs it with."""
+        return (
+            None
+            if self.library is None
+            else self.library.functions.get(self.library.gradients.get(self.name))
+        )
 
     @property
     def roots(self) -> list[Node]:

@@ -12,7 +12,7 @@ from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.process.with_blocks import WithBlock
 from tailrace.core.scope import current
 from tailrace.graph.build.node_scopes import current_prefix, prefixed
-from tailrace.graph.build.operation import Operation
+from tailrace.graph.build.symbolic import Operation
 
 
 class name_scope(WithBlock[str]):

@@ -13,7 +13,7 @@ from tailrace.api.state.variable import Variable
 from tailrace.api.values.ragged_tensor import RaggedTensor
 from tailrace.api.values.sparse_tensor import SparseTensor
 from tailrace.autodiff.backprop import Gradients, dense
-from tailrace.autodiff.tape import Tape
+from tailrace.autodiff.functions import new_tape
 from tailrace.core import dispatch, nest, registry
 from tailrace.core.bound_op import BoundOp, is_differentiable
 from tailrace.core.dispatch import convert_to_tensor, raw
@@ -103,7 +103,7 @@ class GradientTape(WithBlock["GradientTape"]):
 
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
         self._persistent = persistent
-        self._tape = Tape(watch_accessed_variables)
+        self._tape = new_tape(watch_accessed_variables)
         self._is_spent = False
         self._scopes: tuple[Scope, Scope] | None = None  # before and after it began to record
 
@@ -295,7 +295,7 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
     def decorated(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = nest.flatten(args)
         leaves = [_as_argument(leaf) for leaf in leaves]
-        with with_layer(observer := Tape(watches_variables=True)):
+        with with_layer(observer := new_tape(watches_variables=True)):
             result, gradient = f(*structure.fill(leaves), **kwargs)
         variables = variables_behind(observer.handles)
         if variables and not _takes_variables(gradient):

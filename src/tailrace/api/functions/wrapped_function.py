@@ -11,11 +11,10 @@ from tailrace.core.dispatch import convert_to_tensor
 from tailrace.core.errors import InvalidArgumentError, OpError, listing
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.graph.build.operation import Operation
-from tailrace.graph.build.symbolic import SymbolicTensor
+from tailrace.graph.build.symbolic import Operation, SymbolicTensor
 from tailrace.graph.build.tracing import Closure, Trace, function_name
 from tailrace.graph.nodes import Function, placeholder
-from tailrace.graph.passes.rewire import rewire
+from tailrace.graph.passes.copying import rewire
 
 
 class WrappedFunction:

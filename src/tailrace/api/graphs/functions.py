@@ -14,7 +14,8 @@ from tailrace.graph.build.tracing import call_op
 from tailrace.graph.names import Names, as_argument_name, check_node_name
 from tailrace.graph.nodes import Function, Node, Output
 from tailrace.graph.proto.exporter import Body, Exporter, export_graph
-from tailrace.graph.proto.importer import GRAPH_DEF_VERSION, ImportedFunction, Library
+from tailrace.graph.proto.importer import ImportedFunction, ImportedLibrary
+from tailrace.graph.proto.library import GRAPH_DEF_VERSION
 from tailrace.graph.proto.messages import is_stateful
 from tailrace.runtime.devices.function_table import as_function
 from tailrace.runtime.eager.op_attrs import OpAttrs
@@ -27,7 +28,7 @@ class FunctionDefinition(ImportedFunction):
         self, definition: protos.FunctionDef, callees: protos.FunctionDefLibrary | None = None
     ) -> None:
         graph_def = protos.GraphDef(library=callees, versions={"producer": GRAPH_DEF_VERSION})
-        super().__init__(definition, Library(graph_def, None))
+        super().__init__(definition, ImportedLibrary(graph_def))
         self.library.functions[self.name] = self
 
     @classmethod
@@ -97,7 +98,7 @@ def add_function(graph: Graph, function: Any, gradient: Any = None) -> str:
     graph_def = export_graph([], functions)
     if gradient is not None:
         graph_def.library.gradient.add(function_name=functions[0].name, gradient_func=functions[1].name)
-    graph.library.merge(Library(graph_def, None))
+    graph.library.merge(ImportedLibrary(graph_def))
     return functions[0].name
 
 

@@ -10,11 +10,12 @@ from tailrace.core.attrs import REQUIRED
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OpError, UnimplementedError
 from tailrace.core.opdef import OpDef
-from tailrace.graph.build.declared import DeclaredNode, lacking_ops
 from tailrace.graph.build.graph import Graph
-from tailrace.graph.build.operation import Operation
+from tailrace.graph.build.symbolic import Operation
 from tailrace.graph.nodes import Function, Node, Output
 from tailrace.graph.passes.prepare import check_signatures
+from tailrace.graph.proto.importer import ImportedLibrary
+from tailrace.graph.proto.inferred_nodes import InferredNode, lacking_ops
 from tailrace.graph.proto.messages import encode_attr
 from tailrace.runtime.eager.op_attrs import OpAttrs
 
@@ -107,7 +108,7 @@ class NodeBuilder:
         if op:
             self._complete(op, node_def, groups)
         self._write_colocation(node_def)
-        node = DeclaredNode(node_def, graph.library.for_new_nodes(), graph.node, graph.tensor)
+        node = InferredNode(node_def, ImportedLibrary.of(graph), graph.node, graph.tensor)
         node.device, node.inputs = self._device, [x for group in groups for x in group]
         node.control_inputs = list(dict.fromkeys(graph.nodes_behind(self._control_inputs)))
         if any(attr.placeholder for attr in node_def.attr.values()):

@@ -10,11 +10,10 @@ from tailrace.core.scope import PLAIN, entered
 from tailrace.core.tensor import Tensor
 from tailrace.formats.tensors import decode_shape, decode_tensor
 from tailrace.graph.build.graph import Graph
-from tailrace.graph.build.operation import Operation
-from tailrace.graph.build.symbolic import SymbolicTensor
+from tailrace.graph.build.symbolic import Operation, SymbolicTensor
 from tailrace.graph.build.tracing import call_op
 from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
-from tailrace.graph.passes.rewire import rewire
+from tailrace.graph.passes.copying import rewire
 from tailrace.graph.proto.messages import FIELDS
 
 _KINDS = {field: kind for kind, field in FIELDS.items()} | {"placeholder": "placeholder"}

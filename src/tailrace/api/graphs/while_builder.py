@@ -8,8 +8,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
 from tailrace.graph.build.graph import Graph
-from tailrace.graph.build.operation import Operation
-from tailrace.graph.build.symbolic import SymbolicTensor
+from tailrace.graph.build.symbolic import Operation, SymbolicTensor
 from tailrace.graph.proto.merging import ImportOptions, import_graph
 
 

@@ -9,7 +9,7 @@ from tailrace.core.bound_op import BoundOp, is_differentiable
 from tailrace.core.dispatch import convert_to_tensor
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError
 from tailrace.core.tensor import Tensor
-from tailrace.graph.build.operation import Operation
+from tailrace.graph.build.symbolic import Operation
 from tailrace.graph.nodes import Node
 from tailrace.ops.common import gradients
 
@@ -25,7 +25,7 @@ class RecordedOp:
 
     def get_attr(self, name: str) -> Any:
         """Defaults are included. The values have the forms that `Operation.get_attr` gives."""
-        return Operation(Node(self.name, self.type, (), self.bound.attrs), None).get_attr(name)  # type: ignore[arg-type]
+        return Operation(Node(self.name, self.type, (), self.bound.attrs), None).get_attr(name)
 
 
 class _Registered:

@@ -16,7 +16,7 @@ from tailrace.core import dtypes, protos
 from tailrace.core.attrs import NUMBERS, REAL, Attr
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, OpError, listing
-from tailrace.graph.proto.importer import Library
+from tailrace.graph.proto.importer import ImportedLibrary
 from tailrace.graph.proto.messages import FIELDS
 
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
@@ -125,7 +125,7 @@ def _value(kind: str, text: str) -> Any:
         raise InvalidArgumentError(f"{text} is not a value of kind {kind}")
     try:
         source = f"list {{ {field}: {text} }}" if is_list else f"{field}: {text}"
-        return Library(protos.GraphDef(), None).decode(text_format.Parse(source, protos.AttrValue()))
+        return ImportedLibrary(protos.GraphDef()).decode(text_format.Parse(source, protos.AttrValue()))
     except text_format.ParseError as error:
         raise InvalidArgumentError(f"{text} is not a value of kind {kind} ({error})") from None
 

@@ -11,7 +11,7 @@ from tailrace.core.resources import VariableState
 from tailrace.core.scope import current
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.tensor import Tensor
-from tailrace.graph.build.operation import run_in_session
+from tailrace.graph.build.symbolic import run_in_session
 from tailrace.graph.build.tracing import Trace
 
 

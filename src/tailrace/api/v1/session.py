@@ -15,8 +15,7 @@ from tailrace.core.process.with_blocks import WithBlock, block
 from tailrace.core.scope import PLAIN, entered
 from tailrace.core.tensor import Operand
 from tailrace.graph.build.graph import Graph
-from tailrace.graph.build.operation import Operation, default_session
-from tailrace.graph.build.symbolic import SymbolicTensor
+from tailrace.graph.build.symbolic import Operation, SymbolicTensor, default_session
 from tailrace.runtime.sessions.graph_session import GraphSession
 from tailrace.runtime.sessions.partial_run import PartialRun
 

@@ -9,12 +9,13 @@ from tailrace.core import dtypes, protos
 from tailrace.core.errors import InvalidArgumentError, OpError
 from tailrace.core.static import Static
 from tailrace.formats.tensors import decode_shape, encode_shape
-from tailrace.graph.build.declared import DeclaredNode
 from tailrace.graph.build.graph import Graph
-from tailrace.graph.build.operation import Operation
+from tailrace.graph.build.symbolic import Operation
 from tailrace.graph.nodes import Node
-from tailrace.graph.passes.downstream import downstream
 from tailrace.graph.passes.prepare import check_signatures
+from tailrace.graph.passes.reachability import downstream
+from tailrace.graph.proto.importer import ImportedLibrary
+from tailrace.graph.proto.inferred_nodes import InferredNode
 
 
 @exported
@@ -34,7 +35,7 @@ def _change(graph: Graph, node: Node, name: str, value: protos.AttrValue) -> Non
     """On an error the node is as it was."""
     try:
         declared = {key: x for key, x in node.attrs.items() if not key.startswith("_")}
-        attrs = {**node.attrs, **node.op.bind(declared | {name: graph.library.for_new_nodes().decode(value)})}
+        attrs = {**node.attrs, **node.op.bind(declared | {name: ImportedLibrary.of(graph).decode(value)})}
         changed = Node(node.name, node.op_name, node.inputs, attrs)
         if changed.dtypes != node.op.output_dtypes(node.attrs):
             raise InvalidArgumentError(f"attribute {name!r} would change the types of its outputs")
@@ -45,7 +46,7 @@ def _change(graph: Graph, node: Node, name: str, value: protos.AttrValue) -> Non
     for cached in ("functions", "effect"):
         vars(node).pop(cached, None)
     for later in downstream(list(graph), lambda x: x is node):
-        if isinstance(later, DeclaredNode):  # It infers them again.
+        if isinstance(later, InferredNode):  # It infers them again.
             vars(later).pop("statics", None)
         else:
             later.statics = [x.without_value() for x in later.statics]

@@ -5,7 +5,7 @@ from tailrace.capi.boundary import Pointer, Unfinished, drop, exported, ffi, loo
 from tailrace.capi.held_graphs import Endpoint, HeldGraph, endpoint_at, endpoints, output_of
 from tailrace.capi.values import checked, items, write
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.graph.build.operation import Operation
+from tailrace.graph.build.symbolic import Operation
 
 
 class Description(NodeBuilder, Unfinished):

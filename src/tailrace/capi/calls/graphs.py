@@ -8,7 +8,7 @@ from tailrace.capi.held_graphs import Endpoint, HeldGraph, handle_of, holder, ou
 from tailrace.capi.tensors import new_tensor
 from tailrace.capi.values import checked, fill, item_at, shape_at, write
 from tailrace.graph.build.graph import Graph
-from tailrace.graph.build.operation import Operation
+from tailrace.graph.build.symbolic import Operation
 
 _REFERENCE = 100  # is added to the number of a dtype
 

@@ -4,7 +4,7 @@ from tailrace.capi.boundary import Pointer, Unfinished, encoded, export_deleter,
 from tailrace.capi.held_graphs import Endpoint, HeldGraph, handle_of, output_of, tensor_at
 from tailrace.capi.values import checked, write
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.graph.build.operation import Operation
+from tailrace.graph.build.symbolic import Operation
 from tailrace.graph.proto.merging import ImportOptions, ImportResults, import_graph, split_name
 
 

@@ -10,7 +10,7 @@ from tailrace.capi.values import ATTR_KINDS, checked, fill, item_at, lengths, ne
 from tailrace.core import dtypes
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.formats.tensors import encode_shape
-from tailrace.graph.build.operation import Operation
+from tailrace.graph.build.symbolic import Operation
 
 
 @exported

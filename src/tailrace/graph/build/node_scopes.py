@@ -15,18 +15,18 @@ from tailrace.graph.names import check_node_name
 from tailrace.graph.nodes import Node
 
 
-class Settings(NamedTuple):
+class NodeSettings(NamedTuple):
     prefix: str = ""  # It ends with a slash, unless it is empty.
     control_inputs: tuple[Node, ...] = ()
     colocation: tuple[Node, ...] = ()
     device: str = ""  # For when the graph next becomes the default.
 
 
-NONE = Settings()
-_by_graph: ContextVar[Mapping[Any, Settings]] = setting("settings", MappingProxyType({}))
+NONE = NodeSettings()
+_by_graph: ContextVar[Mapping[Any, NodeSettings]] = setting("settings", MappingProxyType({}))
 
 
-def settings_of(graph: Any) -> Settings:
+def settings_of(graph: Any) -> NodeSettings:
     return _by_graph.get().get(graph, NONE)
 
 

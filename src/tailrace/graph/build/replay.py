@@ -17,13 +17,8 @@ from tailrace.core.scope import Handler, current, entered, with_layer
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.symbolic import SymbolicTensor
 from tailrace.graph.nodes import Function, Node, Output, in_order, original
-from tailrace.graph.passes.prepare import (
-    MAX_NESTING,
-    check_signatures,
-    inlined_size,
-    lacking_after_discovery,
-    without_v1,
-)
+from tailrace.graph.passes.prepare import MAX_NESTING, check_signatures, inlined_size, without_v1
+from tailrace.graph.passes.reachability import lacking_after_discovery
 from tailrace.ops.common.gradients import or_zeros
 
 
@@ -89,7 +84,7 @@ class Replay:
             raise InvalidArgumentError("its value is needed here, but is not known")
         if node.role is OpRole.CALL:
             results = inline(attrs["f"], inputs, self._depth + 1)
-            gradient = getattr(attrs["f"], "gradient", None)
+            gradient = attrs["f"].gradient
             return _with_gradient(results, inputs, gradient) if gradient and results else results
         if "node" in node.op.kernel_wants:
             attrs = {"_node": node.origin, **attrs}

@@ -28,11 +28,11 @@ from tailrace.core.paths.file_policy import with_fed_strings
 from tailrace.core.scope import PLAIN, Scope, current, entered
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.graph.build.effects import EffectOrder
 from tailrace.graph.build.graph import Graph
-from tailrace.graph.build.inference import Deferred
 from tailrace.graph.build.replay import Replay, inline
 from tailrace.graph.build.symbolic import SymbolicTensor
+from tailrace.graph.effects import EffectOrder
+from tailrace.graph.inference import Deferred
 from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
 
 _serials = itertools.count(1)

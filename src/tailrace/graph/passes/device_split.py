@@ -17,31 +17,32 @@ from tailrace.core import dtypes
 from tailrace.core.device_spec import merge_names
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, listing
 from tailrace.core.opdef import Effect, OpRole
-from tailrace.graph.build.effects import EffectOrder
+from tailrace.graph.effects import EffectOrder
 from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order, original, placeholder
-from tailrace.graph.passes.prepare import check_signatures, inlined_size, reachable, without_v1
-from tailrace.graph.passes.stages import Stage, cut_out, is_plain_constant
+from tailrace.graph.passes.prepare import check_signatures, inlined_size, without_v1
+from tailrace.graph.passes.reachability import reachable
+from tailrace.graph.passes.stages import CutOut, cut_out, is_plain_constant
 from tailrace.graph.proto.importer import ImportedNode
 
 ANYWHERE = ""  # The home of a value, which can be copied.
 
 
-class Places(NamedTuple):
+class DeviceChoices(NamedTuple):
     default: str  # The caller's device.
     host: str  # Where what belongs to this process stays, such as a call of Python code.
     resolve: Callable[[str, str], str]  # The whole name for a requested one, given the default.
 
 
-class Step(NamedTuple):
+class DeviceStep(NamedTuple):
     device: str  # For a branch or loop that spans devices, the default of its functions.
-    stage: Stage
+    part: CutOut
     after: frozenset[int]  # The steps that it waits for.
     control: Node | None  # That branch or loop.
 
 
-class Plan(NamedTuple):
+class DevicePlan(NamedTuple):
     params: Sequence[Output]
-    steps: list[Step]
+    steps: list[DeviceStep]
     results: Sequence[Output]
 
 
@@ -60,10 +61,10 @@ def requested_devices(function: Function) -> frozenset[str]:
     return function.derived[requested_devices]
 
 
-def divide(function: Function, homes: Sequence[str], places: Places) -> Plan:
+def divide(function: Function, homes: Sequence[str], choices: DeviceChoices) -> DevicePlan:
     """`homes` has the device of each argument that is a resource, and ANYWHERE for the others."""
     inlined_size(function)
-    flat = _Flattened(function, homes, places)
+    flat = _Flattened(function, homes, choices)
     device_of, spanning = flat.device_of, flat.spanning
     nodes = set(in_order([*flat.writes, *(x.node for x in flat.results)]))
     # A node's depth counts the crossings before it, so the nodes of one device and depth can run as one.
@@ -85,9 +86,9 @@ def divide(function: Function, homes: Sequence[str], places: Places) -> Plan:
         members = groups[key]
         after = {numbers[group_of[x]] for node in members for x in dependencies(node) if x in group_of}
         control = members[0] if members[0] in spanning else None
-        stage = cut_out(function.name, members, control.outputs if control else wanted)
-        steps.append(Step(device_of[members[0]], stage, frozenset(after - {number}), control))
-    return Plan(flat.params, steps, flat.results)
+        part = cut_out(function.name, members, control.outputs if control else wanted)
+        steps.append(DeviceStep(device_of[members[0]], part, frozenset(after - {number}), control))
+    return DevicePlan(flat.params, steps, flat.results)
 
 
 def _belongs_to_host(node: Node) -> bool:
@@ -99,8 +100,8 @@ def _belongs_to_host(node: Node) -> bool:
 class _Flattened:
     """A copy with calls inlined, a device for each node, and only the control edges that order effects."""
 
-    def __init__(self, function: Function, homes: Sequence[str], places: Places) -> None:
-        self._places = places
+    def __init__(self, function: Function, homes: Sequence[str], choices: DeviceChoices) -> None:
+        self._choices = choices
         self.params = [placeholder(x.node.name, x.dtype) for x in function.params]
         self.homes = {x: home for x, home in zip(self.params, homes, strict=True) if home}
         self.device_of: dict[Node, str] = {}  # In order.
@@ -136,7 +137,7 @@ class _Flattened:
             return inputs
         copy = node.blank_copy()
         copy.name, copy.inputs = name, inputs
-        default = self._places.resolve(asked, self._places.default) if asked else self._places.default
+        default = self._choices.resolve(asked, self._choices.default) if asked else self._choices.default
         device = self.device_of[copy] = self._choose(copy, default)
         self._order(copy, device)
         outputs = copy.outputs
@@ -157,11 +158,11 @@ class _Flattened:
                     f"its resources are on different devices: {listing(sorted(found))}",
                     fix="make them on one device, as a variable and its optimizer's slots must be",
                 )
-            return found.pop() if found else self._places.host if _belongs_to_host(node) else default
+            return found.pop() if found else self._choices.host if _belongs_to_host(node) else default
         for function in node.functions:
             passed = homes[len(homes) - len(function.params) :]
             passed = passed if len(passed) == len(function.params) else [ANYWHERE, *homes[3:]]
-            inner = _Flattened(function, passed, self._places._replace(default=default))
+            inner = _Flattened(function, passed, self._choices._replace(default=default))
             found.update(device for x, device in inner.device_of.items() if not is_plain_constant(x))
             if inner.spanning:
                 self.spanning.add(node)

@@ -10,12 +10,13 @@ from contextlib import suppress
 from tailrace.core import dtypes
 from tailrace.core.errors import OpError
 from tailrace.core.opdef import Effect
-from tailrace.graph.build.effects import EffectOrder
+from tailrace.graph.effects import EffectOrder
 from tailrace.graph.nodes import Function, Node
-from tailrace.graph.passes.prepare import prepare, reachable, stubs
+from tailrace.graph.passes.prepare import prepare
+from tailrace.graph.passes.reachability import reachable, stubs
 
 
-class Setup:
+class InitOp:
     def __init__(self, roots: Sequence[Node] = (), done: Container[str] = ()) -> None:
         """`done` names the effects that an earlier attempt has had."""
         self.lacking = stubs(roots, {})

@@ -5,7 +5,7 @@ references are read by explicit nodes. Its only control edges keep effects in or
 that respects the edges is correct. The functions of its loops and branches are prepared too.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,56 +13,16 @@ from tailrace.core import dtypes, registry
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, OpError, ResourceExhaustedError, UnimplementedError
 from tailrace.core.opdef import Attrs, Effect, OpRole
-from tailrace.graph.build.effects import EffectOrder
+from tailrace.graph.effects import EffectOrder
 from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
-from tailrace.graph.passes.rewire import rewire
+from tailrace.graph.passes.copying import rewire
+from tailrace.graph.passes.reachability import fully_fed, needed, reachable
 from tailrace.graph.passes.rewrites import REWRITES
 
 MAX_NODES = 1_000_000
 MAX_NESTING = 50
 
 _STEERING_GRADIENTS = {"IdentityN", "StopGradient", "PreventGradient"}
-
-
-def needed(roots: Iterable[Node], fed: Mapping[Output, Any], allow_cycles: bool = False) -> list[Node]:
-    """The nodes that must run when the fed tensors are given, in order."""
-    replaced = _replaced(fed)
-
-    def needs(node: Node) -> list[Node]:
-        data = [x.node for x in node.inputs if x not in fed]
-        return [other for other in node.control_inputs if other not in replaced] + data
-
-    return in_order((root for root in roots if root not in replaced), needs, allow_cycles)
-
-
-def _replaced(fed: Mapping[Output, Any]) -> set[Node]:
-    """Nodes that need not run even for a control edge, since all their outputs are fed."""
-    return {x.node for x in fed if x.node.is_stub or all(y in fed for y in x.node.outputs)}
-
-
-def stubs(roots: Iterable[Node], fed: Mapping[Output, Any]) -> list[Node]:
-    """Every needed node whose op tailrace lacks, in called functions too."""
-    return [node for node in reachable(roots, fed) if node.is_stub]
-
-
-def lacking_after_discovery(roots: Sequence[Node], fed: Mapping[Output, Any]) -> list[Node]:
-    """Like `stubs`, but if there are any, the installed plugins are loaded first."""
-    if not stubs(roots, fed):
-        return []
-    registry.discover()
-    return stubs(roots, fed)
-
-
-def reachable(roots: Iterable[Node], fed: Mapping[Output, Any]) -> list[Node]:
-    """The needed nodes, and those of every function that they may call."""
-    nodes = needed(roots, fed, allow_cycles=True)
-    seen: set[Function] = set()
-    for node in nodes:  # The list grows as functions are found.
-        for function in node.functions:
-            if function not in seen:
-                seen.add(function)
-                nodes += needed(function.roots, dict.fromkeys(function.params), allow_cycles=True)
-    return nodes
 
 
 def prepare(
@@ -284,7 +244,7 @@ def _structured(
 
     params = {x: placeholder(x.node.name, copy.dtype) for x, copy in given.items()}
     function = rewire(
-        Function("", list(params.values()), fetches, targets), params, dict.fromkeys(_replaced(given))
+        Function("", list(params.values()), fetches, targets), params, dict.fromkeys(fully_fed(given))
     )
     for node in in_order(function.roots, allow_cycles=True):
         try:

@@ -8,7 +8,7 @@ from tailrace.graph.build.tracing import function_name
 from tailrace.graph.nodes import Function, Node, Output, placeholder
 
 
-class Stage(NamedTuple):
+class CutOut(NamedTuple):
     function: Function
     inputs: list[Output]  # The tensors of the whole that its parameters stand for, and its results.
     outputs: list[Output]
@@ -21,7 +21,7 @@ def is_plain_constant(node: Node) -> bool:
     return node.attrs["dtype"].name not in ("resource", "variant")
 
 
-def cut_out(name: str, nodes: Sequence[Node], wanted: Container[Output]) -> Stage:
+def cut_out(name: str, nodes: Sequence[Node], wanted: Container[Output]) -> CutOut:
     """The nodes are in order. It gives those of their outputs that are wanted, and has all their effects."""
     copies: dict[Node, Node] = {}
     params: dict[Output, Output] = {}
@@ -43,4 +43,4 @@ def cut_out(name: str, nodes: Sequence[Node], wanted: Container[Output]) -> Stag
     outputs = [x for node in nodes for x in node.outputs if x in wanted]
     targets = [copies[node] for node in nodes if node.effect is Effect.WRITES]
     function = Function(function_name(name), list(params.values()), list(map(copied, outputs)), targets)
-    return Stage(function, list(params), outputs)
+    return CutOut(function, list(params), outputs)

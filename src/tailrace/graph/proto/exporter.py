@@ -23,7 +23,7 @@ from tailrace.formats.tensors import encode_shape
 from tailrace.graph.names import Names, as_argument_name, as_node_name
 from tailrace.graph.nodes import Function, Node, Output
 from tailrace.graph.proto import loop_counters
-from tailrace.graph.proto.importer import GRAPH_DEF_VERSION, ImportedFunction, ImportedNode, Library
+from tailrace.graph.proto.library import GRAPH_DEF_VERSION, FunctionLibrary
 from tailrace.graph.proto.messages import encode_attr, encode_node_attr, export_op, function_references
 
 __all__ = ["Body", "Exporter", "encode_attr", "export_function", "export_graph", "export_op"]
@@ -103,7 +103,7 @@ class Exporter:
     def _define(self, function: Function, role: _Role) -> None:
         name = self._names[function, role]
         try:
-            if isinstance(function, ImportedFunction):
+            if function.definition is not None:
                 definition = self._as_it_came(function)
                 if role == "plain" and (gradient := function.gradient):
                     self._gradients[name] = self.add_function(gradient)
@@ -116,7 +116,7 @@ class Exporter:
             loop_counters.add_counters(definition, is_body=role == "body")
         self.definitions[name] = definition
 
-    def _as_it_came(self, function: ImportedFunction) -> protos.FunctionDef:
+    def _as_it_came(self, function: Function) -> protos.FunctionDef:
         definition = protos.FunctionDef()
         definition.CopyFrom(function.definition)
         for node_def in definition.node_def:
@@ -126,14 +126,14 @@ class Exporter:
             self._carry_gradient(node_def, function.library)
         return definition
 
-    def _rename_functions(self, node_def: protos.NodeDef, library: Library) -> None:
+    def _rename_functions(self, node_def: protos.NodeDef, library: FunctionLibrary) -> None:
         if callee := library.functions.get(node_def.op):
             node_def.op = self.add_function(callee)
         for reference in function_references(node_def):
             if callee := library.functions.get(reference.name):
                 reference.name = self.add_function(callee)
 
-    def _carry_gradient(self, node_def: protos.NodeDef, library: Library) -> None:
+    def _carry_gradient(self, node_def: protos.NodeDef, library: FunctionLibrary) -> None:
         if "_gradient_op_type" in node_def.attr:
             op_type = node_def.attr["_gradient_op_type"].s.decode(errors="replace")
             if gradient := library.functions.get(library.registered_gradients.get(op_type, "")):
@@ -179,8 +179,8 @@ class Exporter:
         if gains_counters := node in body.counted:
             inputs[:0] = body.add_counters(node)
         node_def = body.node_defs.add()
-        if isinstance(node, ImportedNode) and node.is_as_saved:
-            node_def.CopyFrom(node.definition)
+        if node.as_saved is not None:
+            node_def.CopyFrom(node.as_saved)
             self._rename_functions(node_def, node.library)
         else:
             node_def.op = node.op_name
@@ -197,7 +197,7 @@ class Exporter:
             node_def.attr["_output_shapes"].CopyFrom(encode_attr("list(shape)", shapes))
         if self._annotate:
             self._annotate(node, node_def)
-        if isinstance(node, ImportedNode):
+        if node.library is not None:
             self._carry_gradient(node_def, node.library)
 
     def _write_attrs(self, node: Node, node_def: protos.NodeDef, gains_counters: bool) -> None:

@@ -7,21 +7,28 @@ fail a load. Saved device names are ignored.
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
-from tailrace.core import dtypes, registry
+from tailrace.core import dtypes, protos, registry
 from tailrace.core.bound_op import BoundOp
-from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError
+from tailrace.core.errors import (
+    InvalidArgumentError,
+    NotFoundError,
+    OpError,
+    ResourceExhaustedError,
+    UnimplementedError,
+)
 from tailrace.core.opdef import LABEL, Attrs, Effect
 from tailrace.core.resources import KernelContext
 from tailrace.formats.tensors import decode_shape, decode_tensor
 from tailrace.graph.build.graph import Graph
 from tailrace.graph.nodes import Function, Node, Output, placeholder
+from tailrace.graph.proto.library import GRAPH_DEF_VERSION, FunctionLibrary
 
-GRAPH_DEF_VERSION = 2474  # that of TensorFlow 2.22
 # Up to this GraphDef version, the shape [] on these ops meant "unknown".
 _LAST_VERSION_WITHOUT_SCALAR_SHAPES = 21
 _OPS_WITH_AMBIGUOUS_SHAPES = ("Placeholder", "Variable")
+_MOST_INSTANCES = 1024  # A template that calls itself could go on making new ones.
 
 # Applies the function with this name, as the gradient of a node in the function with that name, to the
 # gradients of the node's outputs and to the outputs themselves. Only a SavedModel says what it captures.
@@ -39,7 +46,7 @@ def import_graph_def(
     With a context, the nodes use its resources and its file policy, wherever they are later copied to.
     """
     check_version(graph_def)
-    library = Library(graph_def, context)
+    library = ImportedLibrary(graph_def, context)
     library.saved_gradient = saved_gradient
     graph.insert([ImportedNode(node_def, library, graph.node, graph.tensor) for node_def in graph_def.node])
     return library.functions
@@ -53,23 +60,28 @@ def check_version(graph_def: Any) -> None:
         )
 
 
-class Library:
+class ImportedLibrary(FunctionLibrary):
+    """The functions of a GraphDef, and what else it takes to decode the attributes of its nodes."""
+
+    functions: dict[str, "ImportedFunction"]
     saved_gradient: SavedGradient | None = None
 
-    def __init__(self, graph_def: Any, context: KernelContext | None) -> None:
-        self.producer, self.context = graph_def.versions.producer, context
-        self.functions = {f.signature.name: ImportedFunction(f, self) for f in graph_def.library.function}
-        self._listed = graph_def.library
+    def __init__(self, graph_def: Any = None, context: KernelContext | None = None) -> None:
+        """With no GraphDef, it is empty and of the present version."""
+        if graph_def is None:
+            graph_def = protos.GraphDef(versions={"producer": GRAPH_DEF_VERSION})
+        self.producer, self.context, listed = graph_def.versions.producer, context, graph_def.library
+        self.functions = {f.signature.name: ImportedFunction(f, self) for f in listed.function}
+        self.gradients = {x.function_name: x.gradient_func for x in listed.gradient}
+        self.registered_gradients = {
+            x.registered_op_type: x.gradient_func for x in listed.registered_gradients
+        }
 
-    @cached_property
-    def gradients(self) -> dict[str, str]:
-        """The name of the gradient of each function that has one."""
-        return {entry.function_name: entry.gradient_func for entry in self._listed.gradient}
-
-    @cached_property
-    def registered_gradients(self) -> dict[str, str]:
-        """The name of the function for each value of the attribute `_gradient_op_type`."""
-        return {entry.registered_op_type: entry.gradient_func for entry in self._listed.registered_gradients}
+    @classmethod
+    def of(cls, graph: Graph) -> Self:
+        """For NodeDefs that are added to the graph, and may call its functions."""
+        graph.library.merge(library := cls())
+        return library
 
     def function(self, reference: Any) -> Function:
         if reference.name not in self.functions:
@@ -103,7 +115,7 @@ class ImportedNode(Node):
     def __init__(
         self,
         node_def: Any,
-        library: Library,
+        library: ImportedLibrary,
         find_node: Callable[[str], Node],
         find_tensor: Callable[[str], Output],
         scope: str = "",
@@ -212,21 +224,26 @@ def _names_functions(attr: Any) -> bool:
 
 
 class ImportedFunction(Function):
-    def __init__(self, function_def: Any, library: Library) -> None:
+    def __init__(self, function_def: Any, library: ImportedLibrary) -> None:
         self.name = function_def.signature.name
         self.definition, self.library = function_def, library
-
-    @property
-    def gradient(self) -> "ImportedFunction | None":
-        return self.library.functions.get(self.library.gradients.get(self.name, ""))
 
     def given(self, attrs: Any) -> "ImportedFunction":
         """With these AttrValues in the place of its attribute parameters, if it has any."""
         if not self.definition.signature.attr:
             return self
-        from tailrace.graph.proto.instances import instance
+        from tailrace.graph.proto.templates import instantiated, parameter_values
 
-        return instance(self, attrs)
+        values, instances = (
+            parameter_values(self.definition, attrs),
+            self.derived.setdefault(instantiated, {}),
+        )
+        key = tuple(value.SerializeToString(deterministic=True) for value in values.values())
+        if key not in instances:
+            if len(instances) >= _MOST_INSTANCES:
+                raise ResourceExhaustedError(f"function {self.name!r} has over {_MOST_INSTANCES} instances")
+            instances[key] = ImportedFunction(instantiated(self.definition, values), self.library)
+        return instances[key]
 
     def call_attrs(self) -> Attrs:
         signature = self.definition.signature

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 from tailrace.core import protos, registry
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, listing
-from tailrace.graph.build.declared import DeclaredNode, lacking_ops
 from tailrace.graph.build.graph import Graph
-from tailrace.graph.build.operation import Operation
-from tailrace.graph.build.symbolic import SymbolicTensor
+from tailrace.graph.build.symbolic import Operation, SymbolicTensor
 from tailrace.graph.names import Names, check_node_name
 from tailrace.graph.nodes import Node, Output, dependencies, in_order
-from tailrace.graph.proto.importer import Library, check_version
+from tailrace.graph.proto.importer import ImportedLibrary, check_version
+from tailrace.graph.proto.inferred_nodes import InferredNode, lacking_ops
 from tailrace.ops.control.v1_frames import ENTER, NEXT_ITERATION
 
 
@@ -75,10 +74,10 @@ class _Import:
             key.lstrip("^"): graph.nodes_behind([x])[0] for key, x in options.control_map.items()
         }
         self._used: set[tuple[str, int] | str] = set()
-        self._library = Library(graph_def, None)
+        self._library = ImportedLibrary(graph_def)
         graph.library.check(self._library)
         self._library.functions |= graph.library.functions
-        self._nodes: dict[str, DeclaredNode] = {}  # by their names in the GraphDef
+        self._nodes: dict[str, InferredNode] = {}  # by their names in the GraphDef
         for node_def in graph_def.node:
             self._declare(node_def)
 
@@ -86,7 +85,7 @@ class _Import:
         name, op_name = check_node_name(node_def.name), node_def.op
         if name in self._nodes:
             raise InvalidArgumentError(f"two nodes are named {name!r}")
-        node = self._nodes[name] = DeclaredNode(node_def, self._library, self._node, self._tensor)
+        node = self._nodes[name] = InferredNode(node_def, self._library, self._node, self._tensor)
         if registry.find_or_discover(node.op_name) is None and op_name not in lacking_ops():
             raise NotFoundError(
                 f"neither tailrace nor TensorFlow has an op named {op_name!r}{registry.broken_plugins()}",

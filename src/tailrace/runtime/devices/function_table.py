@@ -10,7 +10,7 @@ from tailrace.graph.nodes import Function
 
 if TYPE_CHECKING:
     from tailrace.core import protos
-    from tailrace.graph.proto.importer import Library
+    from tailrace.graph.proto.importer import ImportedLibrary
 
 
 def as_function(value: Any) -> Function | None:
@@ -65,12 +65,11 @@ class FunctionTable:
     def definition(self, name: str) -> "protos.FunctionDef":
         return _definition(self[name])
 
-    def _library(self) -> "Library":
+    def _library(self) -> "ImportedLibrary":
         """One that finds the functions which are registered when it is asked, so they come in any order."""
-        from tailrace.core import protos
-        from tailrace.graph.proto.importer import GRAPH_DEF_VERSION, Library
+        from tailrace.graph.proto.importer import ImportedLibrary
 
-        library = Library(protos.GraphDef(versions={"producer": GRAPH_DEF_VERSION}), None)
+        library = ImportedLibrary()
         library.functions = self._functions  # type: ignore[assignment]
         return library
 

@@ -1,6 +1,6 @@
 """Run a call, branch or loop whose nodes and variables are on several devices, of any kind.
 
-`graph.spanning` divides it. Steps that are ready run at the same time, and the devices copy what crosses
+`device_split` divides it. Steps that are ready run at the same time, and the devices copy what crosses
 between them. The first failure cancels the other steps, and is the one that is raised.
 """
 
@@ -22,8 +22,15 @@ from tailrace.core.process.threads import POOL
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.tracing import call_op
 from tailrace.graph.nodes import Function, Node, Output, placeholder
-from tailrace.graph.passes.device_split import ANYWHERE, Places, Plan, Step, divide, requested_devices
-from tailrace.graph.passes.prepare import lacking_after_discovery
+from tailrace.graph.passes.device_split import (
+    ANYWHERE,
+    DeviceChoices,
+    DevicePlan,
+    DeviceStep,
+    divide,
+    requested_devices,
+)
+from tailrace.graph.passes.reachability import lacking_after_discovery
 from tailrace.ops.control.functional import chosen_branch, truth
 from tailrace.runtime.devices.device import Device, ForeignDevice, ForeignTensor, PlacedTensor
 from tailrace.runtime.sessions.session import refuse_stubs
@@ -70,15 +77,15 @@ def run_spanning(
     return [_alias(values[x]) for x in plan.results]
 
 
-def _plan(context: "Context", function: Function, inputs: Sequence[Tensor], default: Device) -> Plan:
+def _plan(context: "Context", function: Function, inputs: Sequence[Tensor], default: Device) -> DevicePlan:
     names, homes = tuple(x.name for x in context.devices), tuple(_home(context, x) for x in inputs)
     plans = function.derived.setdefault(divide, {})
     if (plan := plans.get(key := (default.name, homes, names, context.soft_placement))) is None:
         refuse_stubs(lacking_after_discovery(function.roots, dict.fromkeys(function.params)))
         if len(plans) >= _MOST_PLANS:
             plans.clear()
-        places = Places(default.name, names[0], partial(_resolve, context))
-        plan = plans[key] = divide(function, homes, places)
+        choices = DeviceChoices(default.name, names[0], partial(_resolve, context))
+        plan = plans[key] = divide(function, homes, choices)
     return plan
 
 
@@ -110,28 +117,28 @@ def _alias(x: Tensor) -> Tensor:
     return Tensor(x._array, x.dtype) if type(x) is Tensor else PlacedTensor(x._array, x.dtype, x.device)
 
 
-def _take(values: dict[Output, Tensor], uses: Counter[Output], step: Step) -> list[Tensor]:
+def _take(values: dict[Output, Tensor], uses: Counter[Output], step: DeviceStep) -> list[Tensor]:
     """Its inputs. Those that no other step needs are freed when it ends."""
-    uses.subtract(step.stage.inputs)
-    return [values[x] if uses[x] else values.pop(x) for x in step.stage.inputs]
+    uses.subtract(step.part.inputs)
+    return [values[x] if uses[x] else values.pop(x) for x in step.part.inputs]
 
 
-def _uses(plan: Plan) -> Counter[Output]:
-    return Counter([*plan.results, *(x for step in plan.steps for x in step.stage.inputs)])
+def _uses(plan: DevicePlan) -> Counter[Output]:
+    return Counter([*plan.results, *(x for step in plan.steps for x in step.part.inputs)])
 
 
-def _run_in_turn(context: "Context", plan: Plan, values: dict[Output, Tensor]) -> None:
+def _run_in_turn(context: "Context", plan: DevicePlan, values: dict[Output, Tensor]) -> None:
     uses = _uses(plan)
     for step in plan.steps:
         outputs = _run_step(context, step, _take(values, uses, step))
-        values.update(zip(step.stage.outputs, outputs, strict=True))
+        values.update(zip(step.part.outputs, outputs, strict=True))
 
 
 class _Stop:
     is_cancelled = False
 
 
-def _run_together(context: "Context", plan: Plan, values: dict[Output, Tensor]) -> None:
+def _run_together(context: "Context", plan: DevicePlan, values: dict[Output, Tensor]) -> None:
     stop, uses = _Stop(), _uses(plan)
     run = keeping_fed_strings(partial(run_cancellably, (*running.sources, stop), _run_step, context))
     waiting, done = dict(enumerate(plan.steps)), set[int]()
@@ -144,18 +151,18 @@ def _run_together(context: "Context", plan: Plan, values: dict[Output, Tensor]) 
                 started[future := POOL.submit(run, step, _take(values, uses, step))] = number
                 future.add_done_callback(finished.put)
             done.add(number := started.pop(future := finished.get()))
-            values.update(zip(plan.steps[number].stage.outputs, future.result(), strict=True))
+            values.update(zip(plan.steps[number].part.outputs, future.result(), strict=True))
     finally:
         stop.is_cancelled = True
         for future in started:
             future.exception()
 
 
-def _run_step(context: "Context", step: Step, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+def _run_step(context: "Context", step: DeviceStep, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
     check_cancelled()
-    device, function = context.select(step.device), step.stage.function
+    device, function = context.select(step.device), step.part.function
     if step.control is not None:
-        given = dict(zip(step.stage.inputs, inputs, strict=True))
+        given = dict(zip(step.part.inputs, inputs, strict=True))
         arguments = [
             given[x] if x in given else Tensor(x.node.attrs["value"], x.dtype) for x in step.control.inputs
         ]

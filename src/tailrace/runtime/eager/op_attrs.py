@@ -12,7 +12,7 @@ from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError, listing
 from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import Operand, constant
-from tailrace.graph.proto.importer import Library
+from tailrace.graph.proto.importer import ImportedLibrary
 from tailrace.graph.proto.messages import FIELDS, encode_attr
 from tailrace.runtime.devices.function_table import as_function
 
@@ -101,7 +101,7 @@ def _kind_of(name: str, value: Any) -> str:
     raise InvalidArgumentError(f"attribute {name!r} cannot be {value!r}", fix="say which kind it is")
 
 
-class _Unresolved(Library):
+class _Unresolved(ImportedLibrary):
     def function(self, reference: Any) -> Any:
         if reference.attr:
             raise UnimplementedError("functions with attribute parameters are not supported")

@@ -12,7 +12,8 @@ from tailrace.core.errors import OpError
 from tailrace.core.opdef import Effect, Kernel
 from tailrace.core.resources import KernelContext
 from tailrace.graph.nodes import Function, Node, placeholder
-from tailrace.graph.passes.prepare import lacking_after_discovery, prepare
+from tailrace.graph.passes.prepare import prepare
+from tailrace.graph.passes.reachability import lacking_after_discovery
 from tailrace.runtime.jit.executable import Executable, GraphContext
 from tailrace.runtime.sessions.session import declared_shape, executable_for, refuse_stubs
 

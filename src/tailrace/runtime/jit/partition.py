@@ -12,8 +12,8 @@ from tailrace.core.errors import OpError
 from tailrace.core.opdef import Attrs, Effect
 from tailrace.core.static import MAX_FOLDED_SIZE, Static
 from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
-from tailrace.graph.passes.rewire import rewire
-from tailrace.runtime.jit.tier_assignment import Placement, is_source, is_whole, place
+from tailrace.graph.passes.copying import rewire
+from tailrace.runtime.jit.tier_assignment import TierAssignment, assign_tiers, is_source, is_whole
 
 _FEWEST_NODES = 3  # Fewer are interpreted faster than a native call is made, unless they are heavy.
 
@@ -34,7 +34,7 @@ class Partition:
 def partition(whole: Piece, refused: Mapping[Node, str]) -> Partition:
     """`refused` are nodes that turned out not to compile."""
     function = whole.function if refused else _with_constants_folded(whole.function)
-    return _Splitter(function, place(function, whole.fixed, refused)).split()
+    return _Splitter(function, assign_tiers(function, whole.fixed, refused)).split()
 
 
 def _with_constants_folded(function: Function) -> Function:
@@ -62,12 +62,12 @@ def _with_constants_folded(function: Function) -> Function:
 
 
 class _Splitter:
-    def __init__(self, function: Function, placement: Placement) -> None:
-        self.function, self.floating = function, placement.floating
-        self.derived, self.reasons = placement.shape_arithmetic, placement.interpreted
+    def __init__(self, function: Function, tiers: TierAssignment) -> None:
+        self.function, self.floating = function, tiers.floating
+        self.derived, self.reasons = tiers.shape_arithmetic, tiers.interpreted
         self.copies: dict[Output, Output] = {}
         self.order: list[Node] = []
-        phases = placement.phases
+        phases = tiers.phases
         self.members: defaultdict[int, list[Node]] = defaultdict(list)
         for node, phase in phases.items():
             self.members[phase].append(node)

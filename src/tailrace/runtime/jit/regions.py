@@ -16,7 +16,7 @@ import numpy as np
 from tailrace.compiler import backend_for, cache
 from tailrace.compiler.ir.program import Argument, Program
 from tailrace.compiler.lowering.rules import held_type
-from tailrace.compiler.specialize import NotCompilableError
+from tailrace.compiler.passes.specialize import NotCompilableError
 from tailrace.core import dtypes
 from tailrace.core.dtypes import Array
 from tailrace.core.opdef import OpRole

@@ -10,7 +10,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from tailrace.compiler.lowering.rules import constant_inputs, obstacle, written_by
-from tailrace.compiler.specialize import WRITES_IN_CONTROL_FLOW
+from tailrace.compiler.passes.specialize import WRITES_IN_CONTROL_FLOW
 from tailrace.core import dtypes
 from tailrace.core.opdef import Effect, OpRole
 from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order
@@ -19,7 +19,7 @@ _ATTEMPTS_TO_GATHER = 8
 
 
 @dataclass
-class Placement:
+class TierAssignment:
     phases: dict[Node, int]
     # Work on weights alone has no phase. Each phase that needs it has a copy, so that in every
     # region it stays work on weights, done once.
@@ -45,7 +45,7 @@ def written_handles(function: Function) -> list[Output]:
     return list(found)
 
 
-def place(function: Function, fixed: Sequence[int], refused: Mapping[Node, str]) -> Placement:
+def assign_tiers(function: Function, fixed: Sequence[int], refused: Mapping[Node, str]) -> TierAssignment:
     """`fixed` parameters hold shape arithmetic, and `refused` nodes turned out not to compile."""
     derived = _shape_arithmetic(function, fixed)
     nodes = [node for node in function.nodes if not is_source(node)]
@@ -66,7 +66,7 @@ def place(function: Function, fixed: Sequence[int], refused: Mapping[Node, str])
             else:
                 reasons = dict.fromkeys(group, "its tensor list is also used by the interpreter") | reasons
                 floors = {}
-    return Placement(phases, floating, reasons, derived)
+    return TierAssignment(phases, floating, reasons, derived)
 
 
 def _changes_state(node: Node) -> bool:

@@ -17,8 +17,7 @@ from tailrace.core.process import thread_limit
 from tailrace.core.shapes import Shape
 from tailrace.graph.build.graph import Graph
 from tailrace.graph.nodes import Function, Node, Output
-from tailrace.graph.passes.downstream import under_v1_control
-from tailrace.graph.passes.prepare import needed
+from tailrace.graph.passes.reachability import needed, under_v1_control
 from tailrace.runtime.devices.context import Context
 from tailrace.runtime.devices.device import Device
 from tailrace.runtime.sessions.session import Session

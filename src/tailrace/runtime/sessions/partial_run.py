@@ -9,9 +9,9 @@ from tailrace.core.errors import InvalidArgumentError, UnimplementedError, listi
 from tailrace.core.opdef import Effect
 from tailrace.core.process.locks import new_lock
 from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
-from tailrace.graph.passes.downstream import under_v1_control
-from tailrace.graph.passes.prepare import needed, prepare
-from tailrace.graph.passes.rewire import rewire
+from tailrace.graph.passes.copying import rewire
+from tailrace.graph.passes.prepare import prepare
+from tailrace.graph.passes.reachability import needed, under_v1_control
 from tailrace.runtime.jit.executable import Executable
 from tailrace.runtime.sessions.session import Call, Feed
 

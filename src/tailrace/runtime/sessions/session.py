@@ -21,12 +21,13 @@ from tailrace.core.shapes import Shape
 from tailrace.core.tensor import FreshArrays
 from tailrace.graph.build.graph import Graph
 from tailrace.graph.nodes import SUPPLY_THE_OP, Function, Node, Output
-from tailrace.graph.passes.prepare import lacking_after_discovery, prepare, reachable
+from tailrace.graph.passes.prepare import prepare
+from tailrace.graph.passes.reachability import lacking_after_discovery, reachable
 from tailrace.runtime.jit.executable import Executable, GraphContext
 from tailrace.runtime.jit.shortcut import Shortcut
 
 if TYPE_CHECKING:
-    from tailrace.graph.passes.init_op import Setup
+    from tailrace.graph.passes.init_op import InitOp
 
 _MOST_CALLS_KEPT = 256
 
@@ -94,7 +95,7 @@ class Session:
     def __init__(self, graph: Graph, mode: str | None = None) -> None:
         self.graph = graph
         self.context = GraphContext(mode)
-        self.unfinished_setup: Setup | None = None  # if its init op needs ops that tailrace lacks
+        self.unfinished_setup: InitOp | None = None  # if its init op needs ops that tailrace lacks
         self._postponed: list[tuple[Collection[str], Callable[[], object]]] = []
         self._setup_lock, self._resuming = new_lock(), ThreadFlag()
         self._calls: dict[tuple[tuple[str, ...], ...], Call] = {}

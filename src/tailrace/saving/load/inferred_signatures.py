@@ -10,7 +10,8 @@ from tailrace.core.errors import OpError
 from tailrace.core.opdef import Effect, OpRole
 from tailrace.core.static import Static
 from tailrace.graph.nodes import Node, Output, dependencies, in_order
-from tailrace.graph.passes.prepare import needed, prepare
+from tailrace.graph.passes.prepare import prepare
+from tailrace.graph.passes.reachability import needed
 from tailrace.runtime.sessions.session import declared_shape
 from tailrace.saving.load.signatures import Signature
 

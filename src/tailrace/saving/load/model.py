@@ -26,7 +26,7 @@ from tailrace.formats.files import PathLike, as_path
 from tailrace.formats.models import ModelFile, asset_path, read_model, version_at
 from tailrace.graph.build.graph import Graph
 from tailrace.graph.nodes import Function, Node
-from tailrace.graph.passes.prepare import stubs
+from tailrace.graph.passes.reachability import stubs
 from tailrace.graph.proto.importer import import_graph_def
 from tailrace.ops.state.variables import variable_named_by
 from tailrace.runtime.sessions.session import Session, executable_for
@@ -273,9 +273,9 @@ class LoadedGraph:
         if not done and not stubs(roots, {}):
             session.prepare([], [], [node.name for node in roots], once=True)(())
             return
-        from tailrace.graph.passes.init_op import Setup
+        from tailrace.graph.passes.init_op import InitOp
 
-        setup = Setup(roots, done)
+        setup = InitOp(roots, done)
         executable_for(setup.runnable, session.context, "never").run()
         if setup.lacking:
             session.unfinished_setup = setup

@@ -14,7 +14,8 @@ from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.replay import inline
 from tailrace.graph.nodes import Function, Node, Output, in_order
-from tailrace.graph.passes.prepare import prepare, reachable
+from tailrace.graph.passes.prepare import prepare
+from tailrace.graph.passes.reachability import reachable
 from tailrace.graph.proto.importer import ImportedFunction
 from tailrace.ops.lookup.tables import StaticTable, Table
 from tailrace.saving.load.model import LoadedGraph, LoadedObject

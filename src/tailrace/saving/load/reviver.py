@@ -19,7 +19,8 @@ from tailrace.formats.models import asset_path
 from tailrace.formats.tensors import decode_shape
 from tailrace.graph.build.tracing import init_scope
 from tailrace.graph.nodes import Function, Output
-from tailrace.graph.passes.prepare import lacking_after_discovery, prepare
+from tailrace.graph.passes.prepare import prepare
+from tailrace.graph.passes.reachability import lacking_after_discovery
 from tailrace.runtime.interpreter import Interpreter
 from tailrace.runtime.sessions.session import refuse_stubs
 from tailrace.saving.load import bindings

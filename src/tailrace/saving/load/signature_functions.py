@@ -18,8 +18,9 @@ from tailrace.core.opdef import OpRole
 from tailrace.core.tensor import Operand, Tensor
 from tailrace.graph.build.tracing import Closure
 from tailrace.graph.nodes import Output, placeholder
-from tailrace.graph.passes.prepare import needed, prepare
-from tailrace.graph.passes.rewire import rewire
+from tailrace.graph.passes.copying import rewire
+from tailrace.graph.passes.prepare import prepare
+from tailrace.graph.passes.reachability import needed
 from tailrace.runtime.sessions.session import Feed
 from tailrace.saving.load.resources import makes_table, modernized
 from tailrace.saving.load.reviver import Reviver

@@ -25,7 +25,7 @@ from tailrace.core.tensor import Tensor
 from tailrace.formats import files
 from tailrace.formats.publishing import write_saved_model
 from tailrace.formats.tensors import encode_shape, encode_tensor
-from tailrace.graph.proto.importer import GRAPH_DEF_VERSION
+from tailrace.graph.proto.library import GRAPH_DEF_VERSION
 from tailrace.saving import structures
 from tailrace.saving.load.functions import LoadedConcreteFunction, LoadedFunction, saved_order
 from tailrace.saving.load.model import INIT_SIGNATURE

@@ -19,7 +19,7 @@ from tailrace.formats.models import ModelFile, asset_path, read_model
 from tailrace.formats.publishing import write_saved_model
 from tailrace.formats.tensors import encode_tensor
 from tailrace.graph.nodes import Function
-from tailrace.graph.passes.prepare import stubs
+from tailrace.graph.passes.reachability import stubs
 from tailrace.runtime.interpreter import Interpreter
 from tailrace.saving.load.bindings import SavedTensor, saved_by
 from tailrace.saving.load.model import INTERNAL_SIGNATURES, LoadedGraph, assets_of

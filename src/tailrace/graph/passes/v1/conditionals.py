@@ -14,7 +14,7 @@ from tailrace.core import dtypes
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Effect, OpRole
 from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order, original
-from tailrace.graph.passes.rewire import rewire
+from tailrace.graph.passes.copying import rewire
 from tailrace.graph.passes.v1.surgery import Boundary, constant, identity, new_node
 from tailrace.ops.control.v1_frames import MERGE, SWITCH
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError
 from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order, placeholder
-from tailrace.graph.passes.rewire import rewire
+from tailrace.graph.passes.copying import rewire
 from tailrace.graph.passes.v1.surgery import Boundary, identity, is_reference, new_node
 from tailrace.ops.control.v1_frames import ENTER, EXIT, MERGE, NEXT_ITERATION, SWITCH
 

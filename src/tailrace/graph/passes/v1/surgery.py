@@ -8,7 +8,7 @@ import numpy as np
 from tailrace.core import dtypes, registry
 from tailrace.core.dtypes import DType
 from tailrace.graph.nodes import Function, Node, Output, original, placeholder
-from tailrace.graph.passes.rewire import rewire
+from tailrace.graph.passes.copying import rewire
 from tailrace.ops.control.v1_frames import EXIT, MERGE
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from tailrace.core import dtypes, shapes
 from tailrace.core.opdef import OpRole
 from tailrace.graph.nodes import Function, Node, Output, dependencies
-from tailrace.graph.passes.rewire import rewire
+from tailrace.graph.passes.copying import rewire
 from tailrace.graph.passes.v1.surgery import constant, new_node
 from tailrace.ops.control.v1_frames import MERGE, SWITCH, SWITCH_N
 

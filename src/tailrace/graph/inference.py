@@ -64,7 +64,7 @@ def infer_outputs(op: OpDef, attrs: Attrs, inputs: Sequence[Static]) -> list[Sta
     if not _may_fold(op, inputs, outputs):
         return outputs
     if any(x.partial and is_symbolic(*x.partial) for x in inputs):
-        from tailrace.graph.passes.size_arithmetic import fold_sizes
+        from tailrace.graph.size_arithmetic import fold_sizes
 
         return fold_sizes(op, attrs, inputs, outputs) or outputs
     values = [x.value for x in inputs if x.value is not None]

@@ -1,6 +1,6 @@
-"""Nodes that a NodeDef declares and that users then build on, so that their dtypes and shapes matter.
+"""Imported nodes that users go on to build on, so that their dtypes and shapes matter.
 
-Both are found on first use. They are known even where the node cannot run: if tailrace lacks its op,
+Both are inferred on first use. They are known even where the node cannot run: if tailrace lacks its op,
 or one of its attributes. `lacking_ops.txt` has the outputs of the ops that only TensorFlow has.
 """
 
@@ -18,7 +18,7 @@ from tailrace.core.errors import InvalidArgumentError, OpError
 from tailrace.core.opdef import Argument
 from tailrace.core.static import Static
 from tailrace.formats.tensors import decode_shape
-from tailrace.graph.build.inference import Deferred, infer_or_defer
+from tailrace.graph.inference import Deferred, infer_or_defer
 from tailrace.graph.nodes import Node, Output, in_order, statics_as_read
 from tailrace.graph.proto.importer import ImportedNode
 from tailrace.ops.control.v1_frames import MERGE, NEXT_ITERATION
@@ -50,7 +50,7 @@ def _outputs_of_lacking(op_name: str) -> _Outputs:
     return _Outputs(arguments, defaults)
 
 
-class DeclaredNode(ImportedNode):
+class InferredNode(ImportedNode):
     @cached_property
     def _slots(self) -> list[tuple[Argument, DType]]:
         """The argument and declared dtype of each output, from only those attributes that say so."""
@@ -128,10 +128,10 @@ class DeclaredNode(ImportedNode):
 
 
 def _is_pending(node: Node) -> bool:
-    return isinstance(node, DeclaredNode) and "statics" not in vars(node)
+    return isinstance(node, InferredNode) and "statics" not in vars(node)
 
 
-def _infer_up_to(last: DeclaredNode) -> None:
+def _infer_up_to(last: InferredNode) -> None:
     """A loop is first assumed to keep the shapes that enter it, and then gone over until that is settled."""
     roots: list[Node] = [last]
 
@@ -140,7 +140,7 @@ def _infer_up_to(last: DeclaredNode) -> None:
         roots.extend(source for source in sources if source.op_name in NEXT_ITERATION)
         return [source for source in sources if source.op_name not in NEXT_ITERATION]
 
-    order = [node for node in in_order(roots, needs, allow_cycles=True) if isinstance(node, DeclaredNode)]
+    order = [node for node in in_order(roots, needs, allow_cycles=True) if isinstance(node, InferredNode)]
     found: dict[Node, Sequence[Static]] = {}
 
     def known(x: Output) -> Static | None:
