@@ -29,41 +29,46 @@ NAMESPACES = [
 INTRODUCTION = """\
 # Functions
 
-tailrace has these of TensorFlow's Python names, with TensorFlow's arguments, defaults, results and
-gradients. A program that uses only these runs after `import tailrace as tf`. They work eagerly and inside
+tailrace has the following TensorFlow names, with the same arguments, defaults, results and gradients.
+A program that uses only these runs after `import tailrace as tf`. They work eagerly and inside
 `tr.function`. Every [op](ops.md) is also a function in `tr.raw_ops`.
-`tools/document_api.py` writes this page.
+`tools/document_api.py` generates this page.
 
 ```python
 import tailrace as tf
 
-tf.random.set_seed(1)  # The numbers are TensorFlow's for this seed.
+tf.random.set_seed(1)  # The same seed produces the same numbers as in TensorFlow.
 x = tf.random.normal([8, 4])
 print(tf.reduce_mean(tf.nn.softmax(tf.matmul(x, x, transpose_b=True))))
 ```
 
 ## What differs
 
-- Ragged tensors have TensorFlow's constructors, methods, operators and indexing. They are taken by functions
-  of each element, the reductions, `softmax`, `concat`, `stack`, `tile`, `reverse`, `expand_dims`, `squeeze`,
-  `where` with three arguments, `gather` along the axis after the batch's, `one_hot`, `map_fn`, embedding and
-  table lookups, and `tr.strings`. Other functions, `shape` and `matmul` among them, refuse them: use
-  `to_tensor` or `ragged.map_flat_values`. Rows of int32 and of int64 splits can be mixed.
-- Inside a traced function, a sparse argument's `shape` has only its rank; use `shape(x)`.
-- `hessians` needs known shapes. `io.RaggedFeature` takes no `partitions`.
-- `str(tr.float32)` is `float32`, and tensors show as `tr.Tensor`.
-- `einsum` always orders three or more operands greedily, and `vectorized_map` is a loop.
-- `tensordot`, `repeat`, `linspace`, batched `gather_nd`, `signal.frame` and splitting text need known ranks
-  while tracing; declare one with `ensure_shape`. `tr.image` takes a tensor of unknown rank to be one image,
-  and raises an error if it is a batch.
-- `saturate_cast` saturates to and from 64-bit integers, and `norm` is right for the smallest values.
-  TensorFlow's overflow there, or give the root of the least normal number.
-- A list of objects that have `__tf_tensor__` is converted as a list of tensors is.
+- Ragged tensors have TensorFlow's constructors, methods, operators and indexing. int32 and int64 row splits
+  can be mixed.
+  - These functions accept ragged tensors: elementwise functions, the reductions, `softmax`, `concat`,
+    `stack`, `tile`, `reverse`, `expand_dims`, `squeeze`, `where` with three arguments, `gather` with `axis`
+    equal to `batch_dims`, `one_hot`, `map_fn`, embedding and table lookups, and `tr.strings`.
+  - Other functions reject them, including `shape` and `matmul`. Use `to_tensor` or `ragged.map_flat_values`.
+- Inside a traced function, only the rank of a sparse argument's `shape` is known; use `shape(x)`.
+- `hessians` needs known shapes.
+- `io.RaggedFeature` does not support `partitions`.
+- `str(tr.float32)` is `float32`, and tensors print as `tr.Tensor`.
+- `einsum` always chooses the contraction order of three or more operands greedily.
+- `vectorized_map` runs as a loop.
+- `tensordot`, `repeat`, `linspace`, batched `gather_nd`, `signal.frame` and string splitting need known ranks
+  while tracing; declare a rank with `ensure_shape`.
+- `tr.image` treats a tensor of unknown rank as a single image, and raises an error if it is a batch.
+- `saturate_cast` saturates when casting to and from 64-bit integers, where TensorFlow's overflows.
+- `norm` is correct for very small values, where TensorFlow's returns the square root of the smallest normal
+  number.
+- A list of objects that have `__tf_tensor__` is converted like a list of tensors.
 - A `TensorArray` element can be read and written any number of times, whatever `clear_after_read` says.
-- Convolutions and pools take channels-first data on the CPU too.
-- `Assert`, the `assert_*` functions and `print` return None, also in a traced function, where they run in
-  program order. In a plain graph they return an operation for a session to run.
-- Random numbers come from Philox; ThreeFry is refused. `random.shuffle` has a gradient.
+- Convolution and pooling accept channels-first data on the CPU.
+- `Assert`, the `assert_*` functions and `print` return None, even in a traced function, where they run in
+  program order. In a [`tr.Graph`](graphs.md) they return an operation for a session to run.
+- Random numbers come from the Philox generator; ThreeFry is not supported.
+- `random.shuffle` has a gradient.
 - `TensorShape.dims` is a tuple of integers and None, not a list of `Dimension` objects.
 """
 

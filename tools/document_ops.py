@@ -35,13 +35,16 @@ INTRODUCTION = """\
 tailrace has these {count} ops. Each is also a function, `tr.raw_ops.NAME(...)`, with TensorFlow's
 argument names. [Differences from TensorFlow](differences.md) lists where results or errors differ.
 
-A mark under Native means that the compiler takes the op, for float32, float64, bool and integer
-tensors whose shapes do not depend on the data, or that it is gone before the graph runs. The others
-run on NumPy between native regions. So do TopK for more than 128 elements, and the diagonal ops for bands.
-A float32 RFFT of up to 2048 samples is native where only ComplexAbs, Real or Imag reads it.
+**Native** marks the ops that are [compiled](usage.md#compilation), for float32, float64, bool and integer
+tensors whose shapes do not depend on the data. It also marks ops that are eliminated before the graph runs.
+Unmarked ops run on NumPy, between the compiled parts of a model. There are three special cases:
 
-Under Types, floats are float16, bfloat16, float32 and float64; reals are floats and integers; numbers
-are reals and complex. `tools/document_ops.py` writes this page from the registry.
+- TopK runs on NumPy when it selects more than 128 elements.
+- The diagonal ops run on NumPy for a band of several diagonals.
+- A float32 RFFT of up to 2048 samples is compiled if only ComplexAbs, Real or Imag consumes its result.
+
+Under **Types**, *floats* are float16, bfloat16, float32 and float64; *reals* are floats and integers; and
+*numbers* are reals and complex types. `tools/document_ops.py` generates this page from the op registry.
 
 | Op | Native | Types |
 | --- | --- | --- |
