@@ -11,7 +11,7 @@ import pytest
 import tailrace as tr
 from tailrace.core import errors
 from tailrace.formats import folders
-from tailrace.saving.load import restore
+from tailrace.saving.load import loaded_graph, restore
 from tests.support.interruptions import interrupt
 
 CALLS = ("chmod", "fsync", "link", "listdir", "lstat", "mkdir", "open", "replace", "rmdir", "unlink")
@@ -199,7 +199,7 @@ def test_nothing_is_written_over_or_through(tmp_path, obstacle):
 @pytest.mark.parametrize("moment", ["load_checkpoint", "restore_with_saver"])
 def test_a_load_that_a_save_overtakes_starts_again(tmp_path, monkeypatch, moment):
     tr.saved_model.save(version(1, tmp_path), target := tmp_path / "model")
-    owner = restore if hasattr(restore, moment) else tr.saved_model.model
+    owner = restore if hasattr(restore, moment) else loaded_graph
     real = getattr(owner, moment)
 
     def overtaken(*args):

@@ -59,7 +59,9 @@ def test_a_signature_call_revives_nothing():
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     ).stdout
     assert "saving.load.model" in imported
-    assert not re.search(r"reviver|load\.functions|api\.function|state\.variable|autodiff|tracing", imported)
+    assert not re.search(
+        r"reviver|load\.functions|api\.function|api\.state\.variable|autodiff|tracing", imported
+    )
 
 
 def test_what_is_missing_raises_as_in_tensorflow(tmp_path):

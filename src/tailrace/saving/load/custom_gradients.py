@@ -5,7 +5,7 @@ tensors of the function that holds the node, or of one that calls it.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.autodiff.backprop import Gradients, dense
@@ -17,16 +17,16 @@ from tailrace.graph.build.replay import inline
 from tailrace.graph.nodes import Function, Output
 from tailrace.ops.common.gradients import or_zeros
 from tailrace.saving import structures
-
-if TYPE_CHECKING:
-    from tailrace.saving.load.reviver import Reviver
+from tailrace.saving.load.loaded_graph import LoadedGraph
 
 
-def apply(reviver: "Reviver", name: str, holder: str, dys: Gradients, outputs: Sequence[Tensor]) -> list[Any]:
+def apply(
+    loaded: LoadedGraph, name: str, holder: str, dys: Gradients, outputs: Sequence[Tensor]
+) -> list[Any]:
     """What the gradient function `name` gives for a node of the function `holder`."""
-    saved, body = reviver.concrete_function(name)
+    saved, body = loaded.concrete_function(name)
     arguments = or_zeros(list(map(dense, dys)), outputs)
-    arguments += [_capture(reviver, number, holder) for number in saved.bound_inputs]
+    arguments += [_capture(loaded, number, holder) for number in saved.bound_inputs]
     leaves, structure = nest.flatten(structures.expanded(structures.decode(saved.output_signature)))
     if (len(arguments), sum(isinstance(x, TensorSpec) for x in leaves)) != (
         len(body.params),
@@ -38,13 +38,13 @@ def apply(reviver: "Reviver", name: str, holder: str, dys: Gradients, outputs: S
     return nest.flatten(found, expand_composites=False)[0]
 
 
-def _capture(reviver: "Reviver", number: int, holder: str) -> Tensor:
+def _capture(loaded: LoadedGraph, number: int, holder: str) -> Tensor:
     """A tensor of the holder's graph is replaced by its value in the call that is being differentiated."""
-    node = reviver.node(number)
+    node = loaded.saved_object(number)
     if not node.HasField("captured_tensor"):
-        return reviver.tensor(number)
-    name, function = node.captured_tensor.name, reviver.function(holder)
-    outer = reviver.function(node.captured_tensor.concrete_function)
+        return loaded.reviver.tensor(number)
+    name, function = node.captured_tensor.name, loaded.function(holder)
+    outer = loaded.function(node.captured_tensor.concrete_function)
     passed = (x for inner, x in _passed_inward(outer, outer.graph.tensor(name)) if inner is function)
     # A holder that the tensor does not reach is a copy of the named function, such as its forward half.
     return function.graph.symbol(next(passed, None) or function.graph.tensor(name))

@@ -18,9 +18,9 @@ from tailrace.core.tensor import Tensor
 from tailrace.graph import nodes
 from tailrace.graph.build.tracing import Closure
 from tailrace.saving import structures
+from tailrace.saving.load.loaded_graph import LoadedGraph
 
 if TYPE_CHECKING:
-    from tailrace.saving.load.reviver import Reviver
     from tailrace.saving.load.signatures import Signature
 
 _MOST_TRACES_SHOWN = 8
@@ -33,12 +33,17 @@ class MismatchError(InvalidArgumentError):
 class Fallback:
     """A model's `__call__` passes the calls that it cannot take to the default signature, if that can."""
 
+    loaded: LoadedGraph
+    name: Any
     default_signature: "Signature | None" = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from tailrace.saving.load import pickling
-
-        return pickling.reduce_function(self)
+        for number, found in self.loaded.reviver.revived().items():
+            if found is self:
+                return LoadedGraph.object_at, (self.loaded, number, self.name)
+        raise UnimplementedError(
+            "one trace of a saved function cannot be pickled", fix="pickle the function"
+        ).also(TypeError)
 
     def _fall_back(self, mismatch: Exception, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if (signature := self.default_signature) is None:
@@ -91,10 +96,10 @@ class _SavedClosure(Closure):
 class LoadedConcreteFunction(ConcreteFunction, Fallback):
     """Its parts are decoded as they are needed, so one that cannot run harms no other."""
 
-    def __init__(self, reviver: "Reviver", name: str, spec: protos.FunctionSpec, bare: Any = None) -> None:
+    def __init__(self, loaded: LoadedGraph, name: str, spec: protos.FunctionSpec, bare: Any = None) -> None:
         """`bare` is its SavedBareConcreteFunction, if it is an object of its own."""
-        self.reviver, self.spec, self.bare = reviver, spec, bare
-        self.saved, self.body = reviver.concrete_function(name)
+        self.loaded, self.spec, self.bare = loaded, spec, bare
+        self.saved, self.body = loaded.concrete_function(name)
 
     @property
     def name(self) -> str:
@@ -134,7 +139,7 @@ class LoadedConcreteFunction(ConcreteFunction, Fallback):
 
     @cached_property
     def closure(self) -> Closure:  # type: ignore[override]
-        captures = list(map(self.reviver.tensor, self.saved.bound_inputs))
+        captures = list(map(self.loaded.reviver.tensor, self.saved.bound_inputs))
         order, specs = saved_order(self.signature, self.pattern), self.pattern.specs
         leaves, structure = nest.flatten(structures.expanded(self.structured_outputs))
         results = [leaf for leaf in leaves if isinstance(leaf, TensorSpec)]
@@ -142,7 +147,7 @@ class LoadedConcreteFunction(ConcreteFunction, Fallback):
         function = reordered(self.body, sorted(range(len(order)), key=order.__getitem__))
         closure = _SavedClosure(function, captures, structure, [isinstance(x, TensorSpec) for x in leaves])
         closure.shapes, closure.is_called_by_user = [spec.shape.dims for spec in results], True
-        closure.resume_setup = self.reviver.loaded.session.resume_setup
+        closure.resume_setup = self.loaded.session.resume_setup
         return closure
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -184,15 +189,15 @@ def check_types(function: nodes.Function, takes: Sequence[Any], gives: Sequence[
 
 
 class LoadedFunction(Function, Fallback):
-    def __init__(self, reviver: "Reviver", saved: Any, name: str) -> None:
+    def __init__(self, loaded: LoadedGraph, saved: Any, name: str) -> None:
         def call(*args: Any, **kwargs: Any) -> Any:
             concrete, tensors = self._choose(args, kwargs)
             return concrete.closure(tensors)
 
         call.__name__ = name
         super().__init__(call)
-        self.reviver, self.spec = reviver, saved.function_spec
-        self._saved = [LoadedConcreteFunction(reviver, x, self.spec) for x in saved.concrete_functions]
+        self.loaded, self.spec = loaded, saved.function_spec
+        self._saved = [LoadedConcreteFunction(loaded, x, self.spec) for x in saved.concrete_functions]
         self._traces.signature = structures.decode_signature(self.spec)
         self.__signature__ = self._traces.signature
         declared = structures.decode(self.spec.input_signature)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes, registry
@@ -13,10 +12,8 @@ from tailrace.graph.nodes import Node, Output, dependencies, in_order
 from tailrace.graph.passes.prepare import prepare
 from tailrace.graph.passes.reachability import needed
 from tailrace.runtime.sessions.session import declared_shape
+from tailrace.saving.load.loaded_graph import LoadedGraph
 from tailrace.saving.load.signatures import Signature
-
-if TYPE_CHECKING:
-    from tailrace.saving.load.model import LoadedGraph
 
 _TRAINING_SCOPES = ("gradients", "gradient_tape", "save")
 _TRAINING_PREFIXES = (
@@ -43,7 +40,7 @@ def _read_by(nodes: Iterable[Node]) -> set[Node]:
     return set(in_order(direct, lambda node: () if node.inputs else node.control_inputs, allow_cycles=True))
 
 
-def inferred_signature(name: str, loaded: "LoadedGraph") -> Signature:
+def inferred_signature(name: str, loaded: LoadedGraph) -> Signature:
     """The outputs are the tensors that depend on a placeholder and that nothing reads."""
     session = loaded.session
     dropped: set[Node] = set()
@@ -80,7 +77,7 @@ def _infer_again(signature: Signature) -> None:
 
 
 def signature_between(
-    name: str, loaded: "LoadedGraph", feeds: Sequence[str], fetches: Sequence[str]
+    name: str, loaded: LoadedGraph, feeds: Sequence[str], fetches: Sequence[str]
 ) -> Signature:
     """Its keys are the given names. Any other placeholder that the fetches need is an input too."""
     session = loaded.session

@@ -6,7 +6,6 @@ Objects, functions and signatures pickle as the model and a way to find them in 
 
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from tailrace.api.state.variable import Variable
@@ -18,10 +17,10 @@ from tailrace.core.paths.file_policy import Sandbox
 from tailrace.core.process.locks import new_lock
 from tailrace.core.resources import VariableState
 from tailrace.core.scope import wait_for_queue
-from tailrace.formats.checkpoint import CheckpointReader, load_checkpoint
 from tailrace.formats.models import ModelFile
 from tailrace.ops.lookup.tables import Table
-from tailrace.saving.load.model import LoadedGraph
+from tailrace.saving.load.loaded_graph import LoadedGraph
+from tailrace.saving.load.reviver import Reviver
 
 
 class _Held(NamedTuple):
@@ -65,10 +64,14 @@ class Snapshot(NamedTuple):
     created: dict[int, _Held]  # Tables that are not in the graph.
     must_initialize: bool  # A plugin's resources cannot be copied, so they are made again.
 
+    def parsed_file(self) -> ModelFile:
+        graphs = [protos.parse(protos.MetaGraphDef, x, "the pickled model") for x in self.file.meta_graphs]
+        return replace(self.file, meta_graph=graphs[self.chosen], meta_graphs=graphs)
 
-def snapshot(loaded: LoadedGraph) -> Snapshot:
+
+def snapshot(reviver: Reviver) -> Snapshot:
     wait_for_queue()
-    file, reviver = loaded.file, loaded.reviver
+    loaded, file = reviver.loaded, reviver.loaded.file
     if not reviver.is_as_loaded():
         raise UnimplementedError(
             "the model has gained or lost variables, functions or objects since it was loaded",
@@ -83,7 +86,7 @@ def snapshot(loaded: LoadedGraph) -> Snapshot:
         next(k for k, x in enumerate(file.meta_graphs) if x is file.meta_graph),
         loaded.sandbox,
         {name: loaded.graph.node(name).attrs["value"] for name in nodes},
-        loaded.checkpoint if isinstance(loaded, _Copy) else loaded.reader and loaded.reader.prefix,
+        loaded.checkpoint,
         {key: held[x] for key, x in resources.items() if _is_named(key)},
         {k: (x.trainable, held.get(x.state) or _Held.of(x.state)) for k, x in variables.items()},
         {k: _Held.of(x) for k, x in reviver.created().items() if isinstance(x, Table)},
@@ -99,26 +102,8 @@ def _is_a_plugins(key: Any) -> bool:
     return isinstance(key[0] if isinstance(key, tuple) else key, OpDef)
 
 
-class _Copy(LoadedGraph):
-    def __init__(self, taken: Snapshot) -> None:
-        graphs = [protos.parse(protos.MetaGraphDef, x, "the pickled model") for x in taken.file.meta_graphs]
-        self._assets, self.checkpoint = taken.assets, taken.checkpoint
-        super().__init__(
-            replace(taken.file, meta_graph=graphs[taken.chosen], meta_graphs=graphs), taken.sandbox
-        )
-        del self.reader
-
-    def _asset_paths(self) -> dict[str, Array]:
-        return self._assets
-
-    @cached_property
-    def reader(self) -> CheckpointReader | None:  # type: ignore[override]
-        """Only a save needs it, for tensors that none of the graph's variables holds."""
-        return load_checkpoint(self.checkpoint) if self.checkpoint else None
-
-
-def revive(taken: Snapshot) -> LoadedGraph:
-    loaded = _Copy(taken)
+def put_back(taken: Snapshot, loaded: LoadedGraph) -> None:
+    """Give a model that was made from the snapshot's file the snapshot's state."""
     resources = loaded.session.context.resources
     made = {id(held): held.put() for held in taken.resources.values()}  # Several keys may share one.
     resources.update((key, made[id(held)]) for key, held in taken.resources.items())
@@ -132,23 +117,3 @@ def revive(taken: Snapshot) -> LoadedGraph:
             held.put(variable.state)
     for number, held in taken.created.items():
         held.put(loaded.reviver.resource_handle(number)._array.item())
-    return loaded
-
-
-def saved_object(loaded: LoadedGraph, number: int, name: str = "function") -> Any:
-    return loaded.root if number <= 0 else loaded.reviver.get(number, name)
-
-
-def signature(loaded: LoadedGraph, name: str) -> Any:
-    return loaded.signatures[name]
-
-
-def reduce_function(function: Any) -> tuple[Any, ...]:
-    """For a saved function, or one of its traces."""
-    reviver = function.reviver
-    for number, found in reviver.revived().items():
-        if found is function:
-            return saved_object, (reviver.loaded, number, function.name)
-    raise UnimplementedError(
-        "one trace of a saved function cannot be pickled", fix="pickle the function"
-    ).also(TypeError)

@@ -18,7 +18,8 @@ from tailrace.graph.passes.prepare import prepare
 from tailrace.graph.passes.reachability import reachable
 from tailrace.graph.proto.importer import ImportedFunction
 from tailrace.ops.lookup.tables import StaticTable, Table
-from tailrace.saving.load.model import LoadedGraph, LoadedObject
+from tailrace.saving.load.loaded_graph import LoadedGraph
+from tailrace.saving.load.loaded_object import LoadedObject
 
 _ON_HANDLES = {
     "Assign": "AssignVariableOp",
@@ -36,7 +37,7 @@ class LoadedResource(LoadedObject):
         return self._loaded_from.reviver.resource_handle(self._loaded_as)
 
     def _is_stored(self) -> bool:
-        return self._loaded_as in self._loaded_from.reviver.stored_handles
+        return self._loaded_as in self._loaded_from.stored_handles
 
     def _stored_state(self) -> StoredState | None:
         table = self.resource_handle._array.item() if self._is_stored() else None

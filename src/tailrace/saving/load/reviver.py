@@ -1,13 +1,13 @@
 """Turn the objects of a loaded model into Python objects, each when it is first asked for."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 from tailrace.api.functions.concrete_function import ConcreteFunction
 from tailrace.api.functions.function import Function as TracedFunction
 from tailrace.api.state.asset import Asset
-from tailrace.api.state.trackable import Slot, Trackable
+from tailrace.api.state.trackable import Trackable
 from tailrace.api.state.variable import Variable
 from tailrace.core import dtypes, protos
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError, listing
@@ -23,9 +23,9 @@ from tailrace.graph.passes.prepare import prepare
 from tailrace.graph.passes.reachability import lacking_after_discovery
 from tailrace.runtime.interpreter import Interpreter
 from tailrace.runtime.sessions.session import refuse_stubs
-from tailrace.saving.load import bindings
 from tailrace.saving.load.functions import LoadedConcreteFunction, LoadedFunction
-from tailrace.saving.load.model import LoadedGraph, LoadedObject, assets_of
+from tailrace.saving.load.loaded_graph import LoadedGraph, assets_of
+from tailrace.saving.load.loaded_object import LoadedObject
 from tailrace.saving.load.resources import GraphTable, LoadedResource, creator_of, makes_table
 from tailrace.saving.load.signatures import Signature
 from tailrace.saving.objects import children_of
@@ -48,7 +48,7 @@ class _CallableObject(LoadedObject):
 
 class Reviver:
     def __init__(self, loaded: LoadedGraph) -> None:
-        self.loaded, self.objects = loaded, loaded.file.meta_graph.object_graph_def
+        self.loaded, self.objects = loaded, loaded.objects
         self._asset_defs = assets_of(loaded.file.meta_graph)
         self._lock = new_lock()
         self._revived: dict[int, Any] = {}
@@ -56,23 +56,6 @@ class Reviver:
         self._assets: dict[str, Asset] = {}
         self._handles: dict[Any, Tensor] = {}  # by the resource itself
         self._created: dict[int, Tensor] = {}
-
-    def node(self, number: int) -> protos.SavedObject:
-        if not 0 <= number < len(self.objects.nodes):
-            raise InvalidArgumentError(
-                f"the model refers to object {number}, but has {len(self.objects.nodes)}"
-            )
-        return self.objects.nodes[number]
-
-    def function(self, name: str) -> Function:
-        if name not in self.loaded.functions:
-            raise InvalidArgumentError(f"the model refers to the function {name!r}, but lacks it")
-        return self.loaded.functions[name]
-
-    def concrete_function(self, name: str) -> tuple[protos.SavedConcreteFunction, Function]:
-        if name not in self.objects.concrete_functions:
-            raise InvalidArgumentError(f"the model does not describe its function {name!r}")
-        return self.objects.concrete_functions[name], self.function(name)
 
     def get(self, number: int, name: str = "function") -> Any:
         """The object with this number, always the same one. `name` is for a function's messages."""
@@ -90,7 +73,7 @@ class Reviver:
             return found
 
     def _get(self, number: int, name: str, unfilled: list[int]) -> Any:
-        if number == 0 and not self.node(0).HasField("variable"):
+        if number == 0 and not self.loaded.saved_object(0).HasField("variable"):
             return self.loaded.root
         if number not in self._revived:
             found = self._revived[number] = self._create(number, name)
@@ -98,15 +81,17 @@ class Reviver:
         return self._revived[number]
 
     def _create(self, number: int, name: str) -> Any:
-        node = self.node(number)
+        node = self.loaded.saved_object(number)
         match node.WhichOneof("kind"):
             case "variable":
                 return self._saved_variable(number, node.variable)
             case "function":
-                return LoadedFunction(self, node.function, name)
+                return LoadedFunction(self.loaded, node.function, name)
             case "bare_concrete_function":
                 bare = node.bare_concrete_function
-                return LoadedConcreteFunction(self, bare.concrete_function_name, bare.function_spec, bare)
+                return LoadedConcreteFunction(
+                    self.loaded, bare.concrete_function_name, bare.function_spec, bare
+                )
             case "constant" if (const := self.loaded.graph.node(node.constant.operation)).op_name == "Const":
                 return Tensor(const.attrs["value"], const.attrs["dtype"])
             case "asset" if 0 <= node.asset.asset_file_def_index < len(self._asset_defs):
@@ -139,12 +124,6 @@ class Reviver:
         if max(positions, default=0) > len(positions) + _LONGEST_GAP:
             raise InvalidArgumentError(f"the model's list {number} has an item at position {max(positions)}")
         return iter(positions.items())
-
-    def slots(self, number: int) -> list[Slot]:
-        return [
-            Slot(self.get(x.original_variable_node_id), x.slot_name, self.get(x.slot_variable_node_id))
-            for x in self.node(number).slot_variables
-        ]
 
     def tensor(self, number: int) -> Tensor:
         """The object as a function captures it."""
@@ -203,7 +182,7 @@ class Reviver:
                 raise NotFoundError(
                     f"the model has nothing at {path!r}", fix=f"{place} has {listing(children)}"
                 )
-            self.node(number := children[name])
+            self.loaded.saved_object(number := children[name])
             rest = rest[len(name) + 1 :]
         found = self.get(number, path) if number > 0 else self.loaded.root
         if not isinstance(found, LoadedFunction | LoadedConcreteFunction):
@@ -250,7 +229,7 @@ class Reviver:
         return found
 
     def _state_of(self, number: int) -> VariableState | None:
-        handle = self.stored_handles.get(number) or self._passed_as.get(number)
+        handle = self.loaded.stored_handles.get(number) or self._passed_as.get(number)
         return self.loaded.state_of(handle.node) if handle and handle.node.role is OpRole.VARIABLE else None
 
     def _saved_variable(self, number: int, saved: Any) -> Variable:
@@ -263,16 +242,8 @@ class Reviver:
         return Variable.of_state(state, saved.trainable)
 
     @cached_property
-    def stored_handles(self) -> Mapping[int, Output]:
-        return bindings.stored_handles(self.loaded.graph, self.loaded.file.meta_graph)
-
-    @cached_property
-    def passed(self) -> Mapping[Output, int]:
-        return bindings.passed_to_calls(self.loaded.graph, self.objects)
-
-    @cached_property
     def _passed_as(self) -> dict[int, Output]:
-        return {number: x for x, number in self.passed.items()}
+        return {number: x for x, number in self.loaded.passed.items()}
 
     def asset(self, filename: str) -> Asset:
         with self._lock:
@@ -292,7 +263,7 @@ class Reviver:
 
     def resource_handle(self, number: int) -> Tensor:
         with self._lock:
-            if x := self._passed_as.get(number) or self.stored_handles.get(number):
+            if x := self._passed_as.get(number) or self.loaded.stored_handles.get(number):
                 return self.handle(x)
             if number not in self._created:
                 self._create_resource(number)
@@ -304,7 +275,7 @@ class Reviver:
         create = self.get(children["_create_resource"]) if "_create_resource" in children else None
         if not isinstance(create, LoadedFunction) or not create.concrete_functions:
             raise InvalidArgumentError(f"the model does not say how to create its resource {number}")
-        body = self.function(create.concrete_functions[0].name)
+        body = self.loaded.function(create.concrete_functions[0].name)
         if body.params or [x.dtype for x in body.results] != [dtypes.resource]:
             raise UnimplementedError(f"the model's resource {number} is created from other objects")
         refuse_stubs(lacking_after_discovery(body.roots, {}))

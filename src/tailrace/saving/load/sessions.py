@@ -21,7 +21,7 @@ from tailrace.graph.nodes import Function
 from tailrace.graph.proto.merging import import_graph, own_copy, split_name
 from tailrace.graph.proto.messages import encode_attr
 from tailrace.runtime.sessions.graph_session import GraphSession
-from tailrace.saving.load.model import LoadedGraph, read_and_use, set_up
+from tailrace.saving.load.model import LoadedModel, read_and_use, set_up
 
 _Result = TypeVar("_Result")
 
@@ -85,7 +85,7 @@ class SaverSandbox(Sandbox):
         return any(name.startswith(stem) and _SAVED_UNDER.fullmatch(name, len(stem)) for stem in stems)
 
 
-class _SessionModel(LoadedGraph):
+class _SessionModel(LoadedModel):
     def _import(self) -> Mapping[str, Function]:
         graph_def = self.file.meta_graph.graph_def
         if paths := self._asset_paths():

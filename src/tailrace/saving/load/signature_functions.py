@@ -22,23 +22,23 @@ from tailrace.graph.passes.copying import rewire
 from tailrace.graph.passes.prepare import prepare
 from tailrace.graph.passes.reachability import needed
 from tailrace.runtime.sessions.session import Feed
+from tailrace.saving.load.loaded_graph import LoadedGraph
 from tailrace.saving.load.resources import makes_table, modernized
-from tailrace.saving.load.reviver import Reviver
 
 
-def closure_of(reviver: Reviver, name: str, fed: Sequence[str], outputs: Mapping[str, Spec]) -> Closure:
+def closure_of(loaded: LoadedGraph, name: str, fed: Sequence[str], outputs: Mapping[str, Spec]) -> Closure:
     """Its parameters are the fed tensors, and it gives a dict like `outputs`."""
-    graph, session = reviver.loaded.graph, reviver.loaded.session
+    graph, session = loaded.graph, loaded.session
     types = {x: session.feed_type(x) for x in map(graph.tensor, fed)}
     leaves, structure = nest.flatten({key: as_parts(spec) for key, spec in outputs.items()})
     fetches = [graph.tensor(leaf.name) for leaf in leaves]
-    objects = _objects_among(reviver, fetches, types)
+    objects = _objects_among(loaded, fetches, types)
     function = prepare(name, types | {x: y.dtype for x, y in objects.items()}, fetches, for_replay=True)
     # A TF1 variable or table is a reference, which `prepare` must see to know where it is read.
     handles = {
-        Output(node, 0): reviver.variable(reviver.loaded.state_of(node)).handle
+        Output(node, 0): loaded.reviver.variable(loaded.state_of(node)).handle
         if node.role is OpRole.VARIABLE
-        else reviver.handle(Output(node, 0))
+        else loaded.reviver.handle(Output(node, 0))
         for node in function.nodes
         if node.role is OpRole.VARIABLE or makes_table(node)
     }
@@ -54,15 +54,17 @@ def closure_of(reviver: Reviver, name: str, fed: Sequence[str], outputs: Mapping
 
 
 def _objects_among(
-    reviver: Reviver, fetches: Sequence[Output], fed: Mapping[Output, Any]
+    loaded: LoadedGraph, fetches: Sequence[Output], fed: Mapping[Output, Any]
 ) -> dict[Output, Tensor]:
     """The tensors that the fetches need and that are saved objects or assets, with their values."""
-    graph = reviver.loaded.graph
+    graph = loaded.graph
     nodes = needed([x.node for x in fetches if x not in fed], fed, allow_cycles=True)
     used = {*fetches, *(x for node in nodes for x in node.inputs)} - fed.keys()
-    assets = {graph.tensor(name): filename for name, filename in reviver.loaded.assets.items()}
-    found = {x: reviver.tensor(number) for x, number in reviver.passed.items() if x in used}
-    return found | {x: reviver.asset(filename).as_tensor() for x, filename in assets.items() if x in used}
+    assets = {graph.tensor(name): filename for name, filename in loaded.assets.items()}
+    found = {x: loaded.reviver.tensor(number) for x, number in loaded.passed.items() if x in used}
+    return found | {
+        x: loaded.reviver.asset(filename).as_tensor() for x, filename in assets.items() if x in used
+    }
 
 
 def argument(feed: Feed, value: Any) -> Tensor:

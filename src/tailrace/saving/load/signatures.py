@@ -18,12 +18,12 @@ from tailrace.formats.tensors import decode_shape, decode_tensor
 from tailrace.runtime.jit.executable import Executable
 from tailrace.runtime.jit.shortcut import Shortcut
 from tailrace.runtime.sessions.session import Call, UnfedError
+from tailrace.saving.load.loaded_graph import LoadedGraph
 
 if TYPE_CHECKING:
     from tailrace.api.functions.concrete_function import ConcreteFunction
     from tailrace.api.state.variable import Variable
     from tailrace.graph.build.tracing import Closure
-    from tailrace.saving.load.model import LoadedGraph
 
 # From the inputs by key to the values that a call takes, in its order.
 _Arrange = Callable[[Mapping[str, Any]], Iterable[Any]]
@@ -38,7 +38,7 @@ class Signature:
     def __init__(
         self,
         name: str,
-        loaded: "LoadedGraph",
+        loaded: LoadedGraph,
         inputs: Mapping[str, Spec],
         outputs: Mapping[str, Spec],
         defaults: Mapping[str, Array] | None = None,
@@ -54,9 +54,7 @@ class Signature:
         self._is_dense = all(isinstance(spec, TensorSpec) for spec in outputs.values())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from tailrace.saving.load import pickling
-
-        return pickling.signature, (self.loaded, self.name)
+        return LoadedGraph.signature, (self.loaded, self.name)
 
     @cached_property
     def structured_input_signature(self) -> tuple[tuple[()], dict[str, Spec]]:
@@ -98,7 +96,7 @@ class Signature:
 
         if call not in self._closures:
             self._closures[call] = signature_functions.closure_of(
-                self.loaded.reviver, self.name, self._fed[call], self.outputs
+                self.loaded, self.name, self._fed[call], self.outputs
             )
         return self._closures[call](list(map(signature_functions.argument, call.feeds, values)))
 
@@ -233,7 +231,7 @@ class Signatures(Mapping[str, Signature]):
         return f"<signatures {listing(self)}>"
 
 
-def from_proto(name: str, definition: Any, loaded: "LoadedGraph") -> Signature:
+def from_proto(name: str, definition: Any, loaded: LoadedGraph) -> Signature:
     def specs(infos: Any) -> dict[str, Spec]:
         return {key: _spec(infos[key]) for key in sorted(infos)}
 

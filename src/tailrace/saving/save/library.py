@@ -64,7 +64,7 @@ class SavedLibrary(Exporter):
             if isinstance(concrete, LoadedConcreteFunction):
                 function, saved = concrete.body, concrete.saved
                 takes, gives = saved.canonicalized_input_signature, saved.output_signature
-                captures = list(map(concrete.reviver.get, saved.bound_inputs))
+                captures = list(map(concrete.loaded.reviver.get, saved.bound_inputs))
             else:
                 function, arguments, captures = _as_saved(concrete)
                 takes, gives = structures.encode(arguments), structures.encode(concrete.structured_outputs)

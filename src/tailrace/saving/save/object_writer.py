@@ -28,7 +28,7 @@ from tailrace.formats.tensors import encode_shape, encode_tensor
 from tailrace.graph.proto.library import GRAPH_DEF_VERSION
 from tailrace.saving import structures
 from tailrace.saving.load.functions import LoadedConcreteFunction, LoadedFunction, saved_order
-from tailrace.saving.load.model import INIT_SIGNATURE
+from tailrace.saving.load.loaded_graph import INIT_SIGNATURE
 from tailrace.saving.load.signatures import Signatures
 from tailrace.saving.objects import OBJECT_GRAPH_KEY, ObjectNode, state_of
 from tailrace.saving.save import serving

@@ -22,7 +22,8 @@ from tailrace.graph.nodes import Function
 from tailrace.graph.passes.reachability import stubs
 from tailrace.runtime.interpreter import Interpreter
 from tailrace.saving.load.bindings import SavedTensor, saved_by
-from tailrace.saving.load.model import INTERNAL_SIGNATURES, LoadedGraph, assets_of
+from tailrace.saving.load.loaded_graph import INTERNAL_SIGNATURES, assets_of
+from tailrace.saving.load.model import LoadedModel
 from tailrace.saving.load.signatures import Signature
 from tailrace.saving.save import serving
 from tailrace.saving.save.graph_writer import GraphWriter, Stored
@@ -31,7 +32,7 @@ from tailrace.saving.save.graph_writer import GraphWriter, Stored
 _COMPANIONS = ("assets", "assets.extra", "keras_metadata.pb", "tfhub_module.pb")
 
 
-def can_resave(loaded: LoadedGraph, signatures: Mapping[str, object] | None) -> bool:
+def can_resave(loaded: LoadedModel, signatures: Mapping[str, object] | None) -> bool:
     """A plain graph's own signatures may be given other keys. An object graph would have to be told too."""
     is_own = all(isinstance(x, Signature) and x.loaded is loaded for x in (signatures or {}).values())
     if signatures is not None and loaded.file.meta_graph.object_graph_def.nodes:
@@ -39,7 +40,7 @@ def can_resave(loaded: LoadedGraph, signatures: Mapping[str, object] | None) -> 
     return is_own and loaded.reviver.is_as_loaded()
 
 
-def resave(loaded: LoadedGraph, path: files.AnyPath, signatures: Mapping[str, Signature] | None) -> None:
+def resave(loaded: LoadedModel, path: files.AnyPath, signatures: Mapping[str, Signature] | None) -> None:
     file, model = loaded.file, protos.SavedModel(saved_model_schema_version=1)
     for original in file.meta_graphs:
         model.meta_graphs.add().CopyFrom(original)
@@ -93,7 +94,7 @@ def _set_signatures(meta_graph: protos.MetaGraphDef, signatures: Mapping[str, Si
                 infos[name].CopyFrom(serving.tensor_info(spec, [str(x.name) for x in components(spec)]))
 
 
-def _saved_by_saver(loaded: LoadedGraph) -> list[Saved]:
+def _saved_by_saver(loaded: LoadedModel) -> list[Saved]:
     """A variable that has no value is left out, as it was from the checkpoint that the model came with."""
     tensors, computed = [], []
     for saved in saved_by(loaded.graph, loaded.file.meta_graph.saver_def):
@@ -113,14 +114,14 @@ def _saved_by_saver(loaded: LoadedGraph) -> list[Saved]:
     return tensors + list(_computed(loaded, computed))
 
 
-def _computed(loaded: LoadedGraph, wanted: list[SavedTensor]) -> Iterator[Saved]:
+def _computed(loaded: LoadedModel, wanted: list[SavedTensor]) -> Iterator[Saved]:
     """In one run, so that a table's keys and values belong together."""
     arrays = Interpreter(Function("save", [], [x.value for x in wanted]), loaded.session.context)()
     for saved, array in zip(wanted, arrays, strict=True):
         yield Saved(saved.key, array, saved.value.dtype, saved.shape_and_slice)
 
 
-def _saved_by_name(loaded: LoadedGraph, meta_graph: protos.MetaGraphDef) -> list[Saved]:
+def _saved_by_name(loaded: LoadedModel, meta_graph: protos.MetaGraphDef) -> list[Saved]:
     """For a graph without a saver, which is given one. Variables that the init op sets are among them."""
     writer, stored, tensors = GraphWriter(meta_graph), [], []
     for variable in loaded.reviver.variables:
@@ -165,14 +166,14 @@ def _still_holds(file: ModelFile) -> bool:
     ] and present.graph_def.library == file.meta_graph.graph_def.library
 
 
-def _as_stored(loaded: LoadedGraph, reader: CheckpointReader, key: str) -> Saved:
+def _as_stored(loaded: LoadedModel, reader: CheckpointReader, key: str) -> Saved:
     """A tensor of the checkpoint that the model was loaded with. It is kept, as a save may replace that."""
     if key not in loaded.unused_tensors:
         loaded.unused_tensors[key] = reader.read(key)
     return Saved(key, loaded.unused_tensors[key], reader.dtype(key))
 
 
-def _copies(loaded: LoadedGraph) -> dict[Path, files.AnyPath]:
+def _copies(loaded: LoadedModel) -> dict[Path, files.AnyPath]:
     """Like assets, these may not be links to files outside the model."""
     file = loaded.file
     names = [x.filename for meta_graph in file.meta_graphs for x in assets_of(meta_graph)]

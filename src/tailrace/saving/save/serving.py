@@ -21,7 +21,8 @@ from tailrace.core.tensor import Operand
 from tailrace.formats.tensors import encode_shape
 from tailrace.saving import structures
 from tailrace.saving.load.functions import saved_order
-from tailrace.saving.load.model import DEFAULT_SIGNATURE, INTERNAL_SIGNATURES
+from tailrace.saving.load.loaded_graph import INTERNAL_SIGNATURES
+from tailrace.saving.load.model import DEFAULT_SIGNATURE
 from tailrace.saving.load.signatures import Signature
 
 PREDICT = "tensorflow/serving/predict"
