@@ -60,7 +60,7 @@ print(tf.reduce_mean(tf.nn.softmax(tf.matmul(x, x, transpose_b=True))))
   while tracing; declare a rank with `ensure_shape`.
 - `tr.image` treats a tensor of unknown rank as a single image, and raises an error if it is a batch.
 - `saturate_cast` saturates when casting to and from 64-bit integers, where TensorFlow's overflows.
-- `norm` is correct for very small values, where TensorFlow's returns the square root of the smallest normal
+- `norm` does not clamp a tiny sum of squares. TensorFlow's rounds a nonzero sum up to the smallest normal
   number.
 - A list of objects that have `__tf_tensor__` is converted like a list of tensors.
 - A `TensorArray` element can be read and written any number of times, whatever `clear_after_read` says.
