@@ -23,6 +23,9 @@ or views of them; if it keeps one beyond the call, it keeps a copy.
 three a list argument is a list, and several results are a tuple. A shape function gives a shape,
 or a Static if it knows more.
 
+Any of these parts may name `attrs` to get all the attributes. One that serves several versions of an
+op gives a default to each attribute that some version lacks.
+
 `grad` is written in other ops, on tensors that may be eager or symbolic: see `ops.common.gradients`.
 
 Other facts, such as `effect` and `role`, are plain attributes of the class. Passes ask for those, and
@@ -229,8 +232,13 @@ class OpDef:
 
     def instantiate(self, attrs: Attrs, context: Any = None) -> Kernel:
         """A function of flat inputs. It gives the result if `has_one_output`, else a flat sequence."""
-        available = {**attrs, "context": attrs.get("_context", context), "node": attrs.get("_node")}
-        kernel = self.kernel(**{name: available[name] for name in self.kernel_wants})
+        given = {
+            **attrs,
+            "attrs": attrs,
+            "context": attrs.get("_context", context),
+            "node": attrs.get("_node"),
+        }
+        kernel = self.kernel(**{name: given[name] for name in self.kernel_wants if name in given})
         if self._takes_lists:
             kernel = partial(_call_regrouped, kernel, picker(self._parts(attrs)))
         is_flat = self.has_one_output or (len(self.outputs) > 1 and not any(a.is_list for a in self.outputs))
@@ -285,9 +293,8 @@ def call_with_attrs(function: Callable[..., Any], inputs: Sequence[Any], attrs: 
     """Pass the inputs by position, and those attributes that the function names as keyword-only."""
     code = function.__code__
     names = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
-    if names == ("all_attrs",):
-        return function(*inputs, all_attrs=attrs)
-    return function(*inputs, **{name: attrs[name] for name in names if name in attrs})
+    named = {name: attrs[name] for name in names if name in attrs}
+    return function(*inputs, **named | {"attrs": attrs}) if "attrs" in names else function(*inputs, **named)
 
 
 def as_array(result: Any) -> Array:

@@ -148,13 +148,13 @@ class PluginOp(OpDef):
             found = [shapes.merge(found[0], broadcast, "the declared and the broadcast shape")]
         return list(map(Static, types, found))
 
-    def _formula(self, *operands: Any, all_attrs: Attrs) -> Expr | None:
+    def _formula(self, *operands: Any, attrs: Attrs) -> Expr | None:
         with self._lock:
-            if (chosen := self._chosen(all_attrs)) is None or chosen.expr is None:
+            if (chosen := self._chosen(attrs)) is None or chosen.expr is None:
                 return None
             self._compiled.add(chosen)
-        if (formula := chosen.expr(operands, all_attrs)) is not None:
-            _check_formula(formula, self.output_dtypes(all_attrs)[0], f"the expr of op {self.name}")
+        if (formula := chosen.expr(operands, attrs)) is not None:
+            _check_formula(formula, self.output_dtypes(attrs)[0], f"the expr of op {self.name}")
         return formula
 
     def code_key(self, attrs: Attrs) -> str:
@@ -164,7 +164,7 @@ class PluginOp(OpDef):
         if not all(dtype.is_numeric or dtype.is_bool for dtype in types):
             return ""
         operands = [Expr("operand", dtype, data=slot) for slot, dtype in enumerate(types)]
-        formula = self._formula(*self.group(attrs, operands), all_attrs=attrs)
+        formula = self._formula(*self.group(attrs, operands), attrs=attrs)
 
         @cache
         def digest(x: Expr) -> str:

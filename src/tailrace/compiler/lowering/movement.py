@@ -13,7 +13,7 @@ from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
 from tailrace.core.sizes import Span, is_symbolic, sliced, span, typical
 from tailrace.graph.nodes import Node, Output
-from tailrace.ops.array.slicing import strided_slice_key
+from tailrace.ops.array.slicing import read_masks, strided_slice_key
 from tailrace.ops.array.space_to_batch import for_all_axes
 
 _LONG_ROW = 16
@@ -71,11 +71,11 @@ class SliceKey:
     """What StridedSlice and its gradient select along each axis."""
 
     def __init__(self, node: Node, bounds: Sequence[Output], rank: int) -> None:
-        masks = {name: value for name, value in node.attrs.items() if name.endswith("_mask")}
         entries: list[Any] = [
             [_Computed(k) if n is None else n for k, n in enumerate(x.static.entries() or ())] for x in bounds
         ]
-        key = [term for term in strided_slice_key(*entries, **masks) if term is not None]
+        begin, end, strides = entries
+        key = [t for t in strided_slice_key(begin, end, strides, read_masks(node.attrs)) if t is not None]
         at = key.index(Ellipsis)
         self._key = [*key[:at], *[slice(None)] * (rank - len(key) + 1), *key[at + 1 :]]
 

@@ -17,7 +17,7 @@ from tailrace.core.attrs import ANY, INDEX, choice
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Attrs, Kernel
+from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Dim, Dims, Shape, show
 from tailrace.core.tensor import Tensor
@@ -215,11 +215,11 @@ def _declare_versions(
 ) -> None:
     """Version 1 has only the main diagonal. Version 2 adds the `later` inputs, and version 3 `align`."""
 
-    def kernel(align: str) -> Kernel:
+    def kernel(align: str = "LEFT_LEFT") -> Kernel:
         return lambda *inputs: run(align, *inputs)
 
-    def grad(*inputs: Tensor, attrs: Attrs) -> Grads:
-        return gradient(attrs.get("align", "LEFT_LEFT"), *inputs)
+    def grad(*inputs: Tensor, align: str = "LEFT_LEFT") -> Grads:
+        return gradient(align, *inputs)
 
     declare(
         name,
@@ -230,7 +230,7 @@ def _declare_versions(
         grad=lambda *inputs: gradient("LEFT_LEFT", *inputs, integers(0)),
     )
     banded = signature.replace(" ->", f", {later} ->")
-    declare(f"{name}V2", banded, {"T": _VALUES}, kernel=lambda: kernel("LEFT_LEFT"), shape=shape, grad=grad)
+    declare(f"{name}V2", banded, {"T": _VALUES}, kernel=kernel, shape=shape, grad=grad)
     declare(f"{name}V3", banded, {"T": _VALUES, "align": _ALIGN}, kernel=kernel, shape=shape, grad=grad)
 
 

@@ -15,7 +15,7 @@ from tailrace.core.attrs import ANY, FLOATS, INDEX, NUMBERS, REAL, Types
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, NotFoundError
-from tailrace.core.opdef import Effect, Kernel
+from tailrace.core.opdef import Attrs, Effect, Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.resources import KeepRows
 from tailrace.core.shapes import Shape, show
@@ -234,10 +234,8 @@ class InplaceUpdate:
         return update
 
 
-def _at_slice(
-    begin_mask: int, end_mask: int, ellipsis_mask: int, new_axis_mask: int, shrink_axis_mask: int
-) -> Kernel:
-    view = StridedSlice.kernel(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
+def _at_slice(attrs: Attrs) -> Kernel:
+    view = StridedSlice.kernel(attrs)
 
     def assign(x: Array, begin: Array, end: Array, strides: Array, value: Array) -> Array:
         result = x.copy()
@@ -249,10 +247,8 @@ def _at_slice(
     return assign
 
 
-def _at_variable_slice(
-    T: DType, begin_mask: int, end_mask: int, ellipsis_mask: int, new_axis_mask: int, shrink_axis_mask: int
-) -> Kernel:
-    return updater(T, _at_slice(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask))
+def _at_variable_slice(T: DType, attrs: Attrs) -> Kernel:
+    return updater(T, _at_slice(attrs))
 
 
 _SLICE_ATTRS = {"T": ANY, "Index": INDEX, **dict.fromkeys(MASKS, 0)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
+from operator import itemgetter
 from typing import Any
 
 from tailrace.core import dtypes, shapes
@@ -21,6 +22,7 @@ from tailrace.ops.common.shape_arithmetic import as_length, as_scalar
 
 _ALL = slice(None)
 MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+read_masks = itemgetter(*MASKS)
 
 
 def _sliced(shape: Shape, begin: Dims, size: Dims) -> Dims:
@@ -77,20 +79,13 @@ class Slice:
 
 
 def strided_slice_key(
-    begin: Sequence[int],
-    end: Sequence[int],
-    strides: Sequence[int],
-    *,
-    begin_mask: int,
-    end_mask: int,
-    ellipsis_mask: int,
-    new_axis_mask: int,
-    shrink_axis_mask: int,
+    begin: Sequence[int], end: Sequence[int], strides: Sequence[int], masks: Sequence[int]
 ) -> tuple[Any, ...]:
     """The NumPy index that means the same: a term for each entry, in order.
 
     It holds exactly one Ellipsis, appended if the masks name none, so it always selects a view.
     """
+    begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask = masks
     if not len(begin) == len(end) == len(strides):
         raise InvalidArgumentError(
             f"begin {show(begin)}, end {show(end)} and strides {show(strides)} must have the same length"
@@ -153,18 +148,7 @@ class StridedSlice:
     moves = ("input",)
 
     @staticmethod
-    def shape(
-        x: Static,
-        begin: Static,
-        end: Static,
-        strides: Static,
-        *,
-        begin_mask: int,
-        end_mask: int,
-        ellipsis_mask: int,
-        new_axis_mask: int,
-        shrink_axis_mask: int,
-    ) -> Shape:
+    def shape(x: Static, begin: Static, end: Static, strides: Static, *, attrs: Attrs) -> Shape:
         given = [operands.vector(v, "begin, end and strides each") for v in (begin, end, strides)]
         count = next((len(entries) for entries in given if entries is not None), None)
         if count is None:
@@ -174,36 +158,22 @@ class StridedSlice:
             [start or 0 for start in starts],
             [stop or 0 for stop in stops],
             [1 if step is None else step for step in steps],
-            begin_mask=begin_mask,
-            end_mask=end_mask,
-            ellipsis_mask=ellipsis_mask,
-            new_axis_mask=new_axis_mask,
-            shrink_axis_mask=shrink_axis_mask,
+            read_masks(attrs),
         )
         uncertain = {
             position
-            for entries, ignored in ((starts, begin_mask), (stops, end_mask), (steps, 0))
+            for entries, ignored in ((starts, attrs["begin_mask"]), (stops, attrs["end_mask"]), (steps, 0))
             for position, entry in enumerate(entries)
             if entry is None and not ignored >> position & 1
         }
         return None if x.shape is None else _indexed(x.shape, key, uncertain)
 
     @staticmethod
-    def kernel(
-        begin_mask: int, end_mask: int, ellipsis_mask: int, new_axis_mask: int, shrink_axis_mask: int
-    ) -> Kernel:
+    def kernel(attrs: Attrs) -> Kernel:
+        masks = read_masks(attrs)
         # An operand that is no vector gives a key that cannot be built.
-        return lambda x, begin, end, strides: x[
-            strided_slice_key(
-                begin.tolist(),
-                end.tolist(),
-                strides.tolist(),
-                begin_mask=begin_mask,
-                end_mask=end_mask,
-                ellipsis_mask=ellipsis_mask,
-                new_axis_mask=new_axis_mask,
-                shrink_axis_mask=shrink_axis_mask,
-            )
+        return lambda x, begin, end, step: x[
+            strided_slice_key(begin.tolist(), end.tolist(), step.tolist(), masks)
         ]
 
     @staticmethod

@@ -1,5 +1,6 @@
 """Ops that several devices or processes run together, and those that the parallel device answers."""
 
+from operator import itemgetter
 from typing import Any, NoReturn
 
 import numpy as np
@@ -8,7 +9,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, FLOATS, INDEX, Attr, choice
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, NotFoundError
-from tailrace.core.opdef import Effect, Kernel, OpRole
+from tailrace.core.opdef import Attrs, Effect, Kernel, OpRole
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
@@ -26,6 +27,7 @@ _TIMED: dict[str, Any] = {"communication_hint": "auto", "timeout_seconds": 0.0}
 _KEYED: dict[str, Any] = {"group_size": int, "group_key": int, "instance_key": int}
 _ORDERED: dict[str, Any] = {**_TIMED, "is_stateless": False, "Nordering_token": Attr("int", 0, minimum=0)}
 _MERGING: dict[str, Any] = {"T": FLOATS | INDEX, "merge_op": choice(*MERGES), "final_op": choice("Id", "Div")}
+_keys_of = itemgetter(*_KEYED)  # The first version of each op has these as attributes.
 
 
 def _collective(kind: str, keys: tuple[Any, ...], dtype: np.dtype[Any], shape: tuple[int, ...]) -> Collective:
@@ -85,17 +87,8 @@ class _Together(_Collective):
 )
 class CollectiveReduce(_Together):
     @staticmethod
-    def kernel(
-        group_size: int,
-        group_key: int,
-        instance_key: int,
-        merge_op: str,
-        final_op: str,
-        timeout_seconds: float,
-    ) -> Kernel:
-        return lambda x: _reduce(
-            x, (group_size, group_key, instance_key), merge_op, final_op, timeout_seconds
-        )
+    def kernel(merge_op: str, final_op: str, timeout_seconds: float, attrs: Attrs) -> Kernel:
+        return lambda x: _reduce(x, _keys_of(attrs), merge_op, final_op, timeout_seconds)
 
 
 @op(f"input: T, {_KEYS}, {_TOKENS} -> data: T", **_MERGING, **_ORDERED, max_subdivs_per_device=-1)
@@ -112,8 +105,8 @@ class CollectiveGather(_Collective):
         return _gathered(x, group_size)
 
     @staticmethod
-    def kernel(group_size: int, group_key: int, instance_key: int, timeout_seconds: float) -> Kernel:
-        return lambda x: _contribute("Gather", x, (group_size, group_key, instance_key), timeout_seconds)
+    def kernel(timeout_seconds: float, attrs: Attrs) -> Kernel:
+        return lambda x: _contribute("Gather", x, _keys_of(attrs), timeout_seconds)
 
 
 @op(f"input: T, {_KEYS}, {_TOKENS} -> data: T", T=_GATHERED, **_ORDERED)
@@ -130,12 +123,10 @@ class CollectiveGatherV2(_Collective):
 @op("input: T -> data: T", T=_BROADCAST, **_KEYED, shape=Attr("shape"), **_TIMED)
 class CollectiveBcastSend(_Together):
     @staticmethod
-    def kernel(
-        group_size: int, group_key: int, instance_key: int, shape: Shape, timeout_seconds: float
-    ) -> Kernel:
+    def kernel(shape: Shape, timeout_seconds: float, attrs: Attrs) -> Kernel:
         def send(x: Array) -> Array:
             shapes.merge(x.shape, shape, "the input's shape and the declared one")
-            return _contribute("Broadcast", x, (group_size, group_key, instance_key), timeout_seconds)
+            return _contribute("Broadcast", x, _keys_of(attrs), timeout_seconds)
 
         return send
 
@@ -154,10 +145,8 @@ class CollectiveBcastRecv(_Collective):
         return shape
 
     @staticmethod
-    def kernel(
-        T: DType, group_size: int, group_key: int, instance_key: int, shape: Shape, timeout_seconds: float
-    ) -> Kernel:
-        return lambda: _receive(T, shape, (group_size, group_key, instance_key), timeout_seconds)
+    def kernel(T: DType, shape: Shape, timeout_seconds: float, attrs: Attrs) -> Kernel:
+        return lambda: _receive(T, shape, _keys_of(attrs), timeout_seconds)
 
 
 @op(f"{_KEYS}, shape: Tshape -> data: T", T=_BROADCAST, Tshape=INDEX.default(dtypes.int32), **_TIMED)

@@ -15,7 +15,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import INDEX, Types, choice
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
@@ -85,25 +85,19 @@ def _still_shape(contents: Static, *, channels: int) -> Shape:
     return None, None, channels if channels > 0 else None
 
 
-def _jpeg_reader(
-    ratio: int,
-    fancy_upscaling: bool,
-    try_recover_truncated: bool,
-    acceptable_fraction: float,
-    dct_method: str,
-) -> Callable[..., Array]:
+def _jpeg_reader(attrs: Attrs) -> Callable[..., Array]:
+    ratio, dct_method = attrs["ratio"], attrs["dct_method"]
     if ratio not in (1, 2, 4, 8):
         raise InvalidArgumentError(f"ratio must be 1, 2, 4 or 8, but is {ratio}")
     if dct_method not in ("", "INTEGER_FAST", "INTEGER_ACCURATE"):
         raise InvalidArgumentError(f"dct_method must be INTEGER_FAST or INTEGER_ACCURATE, not {dct_method!r}")
-    fast = dct_method != "INTEGER_ACCURATE"
     return partial(
         jpeg.decode,
         ratio=ratio,
-        fast=fast,
-        fancy=fancy_upscaling,
-        recover=try_recover_truncated,
-        in_part=acceptable_fraction < 1,
+        fast=dct_method != "INTEGER_ACCURATE",
+        fancy=attrs["fancy_upscaling"],
+        recover=attrs["try_recover_truncated"],
+        in_part=attrs["acceptable_fraction"] < 1,
     )
 
 
@@ -122,15 +116,8 @@ class DecodeJpeg:
     shape = _still_shape
 
     @staticmethod
-    def kernel(
-        channels: int,
-        ratio: int,
-        fancy_upscaling: bool,
-        try_recover_truncated: bool,
-        acceptable_fraction: float,
-        dct_method: str,
-    ) -> Kernel:
-        read = _jpeg_reader(ratio, fancy_upscaling, try_recover_truncated, acceptable_fraction, dct_method)
+    def kernel(channels: int, attrs: Attrs) -> Kernel:
+        read = _jpeg_reader(attrs)
         return lambda contents: _still(_decode(contents, _INTERCHANGEABLE, channels, read_jpeg=read))
 
 
@@ -143,15 +130,8 @@ class DecodeAndCropJpeg:
         return (*size, channels if channels > 0 else None)
 
     @staticmethod
-    def kernel(
-        channels: int,
-        ratio: int,
-        fancy_upscaling: bool,
-        try_recover_truncated: bool,
-        acceptable_fraction: float,
-        dct_method: str,
-    ) -> Kernel:
-        read = _jpeg_reader(ratio, fancy_upscaling, try_recover_truncated, acceptable_fraction, dct_method)
+    def kernel(channels: int, attrs: Attrs) -> Kernel:
+        read = _jpeg_reader(attrs)
 
         def decode(contents: Array, crop_window: Array) -> Array:
             if crop_window.shape != (4,):
@@ -255,31 +235,21 @@ class EncodeJpeg:
         return ()
 
     @staticmethod
-    def kernel(
-        format: str,
-        quality: int,
-        progressive: bool,
-        optimize_size: bool,
-        chroma_downsampling: bool,
-        density_unit: str,
-        x_density: int,
-        y_density: int,
-        xmp_metadata: str,
-    ) -> Kernel:
+    def kernel(format: str, quality: int, attrs: Attrs) -> Kernel:
         if not 0 <= quality <= 100:
             raise InvalidArgumentError(f"quality must be between 0 and 100, but is {quality}")
-        density = (1 if density_unit == "in" else 2, x_density, y_density)
+        density = (1 if attrs["density_unit"] == "in" else 2, attrs["x_density"], attrs["y_density"])
 
         def encode(image: Array) -> bytes:
             EncodeJpeg.shape(image, format=format)
             return jpeg.encode(
                 image,
                 quality=quality,
-                progressive=progressive,
-                optimize=optimize_size,
-                subsample=chroma_downsampling,
+                progressive=attrs["progressive"],
+                optimize=attrs["optimize_size"],
+                subsample=attrs["chroma_downsampling"],
                 density=density,
-                xmp=xmp_metadata.encode(errors="surrogateescape"),
+                xmp=attrs["xmp_metadata"].encode(errors="surrogateescape"),
             )
 
         return encode

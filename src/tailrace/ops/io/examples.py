@@ -6,17 +6,15 @@ from typing import Any, TypeAlias
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import INDEX, Attr, Types
-from tailrace.core.dtypes import Array, DType
+from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.ops.io.features import Group, output_shapes, parse
 from tailrace.ops.text.string_arrays import attr_bytes, items, scalar_text
 
-_Types: TypeAlias = Sequence[DType]
-_Shapes: TypeAlias = Sequence[Shape]
 _Outputs: TypeAlias = list[Sequence[Array]]
 
 _VALUES = Types(dtypes.float32, dtypes.int64, dtypes.string)
@@ -57,8 +55,11 @@ def _scalars(keys: list[Array]) -> list[bytes]:
     return [scalar_text(key, "a key") for key in keys]
 
 
-def _encoded(*keys: Sequence[str]) -> list[list[bytes]]:
-    return [*(list(map(attr_bytes, group)) for group in keys), []]
+def _listed_keys(attrs: Attrs, prefix: str = "") -> list[list[bytes]]:
+    """The sparse, dense and ragged keys of an op that has them as attributes."""
+    return [
+        [*map(attr_bytes, attrs.get(f"{prefix}{kind}_keys", ()))] for kind in ("sparse", "dense", "ragged")
+    ]
 
 
 def _check_records(serialized: Array, names: Array, rank: int | None = None) -> None:
@@ -68,32 +69,41 @@ def _check_records(serialized: Array, names: Array, rank: int | None = None) -> 
         raise InvalidArgumentError(f"there are {names.size} names for {serialized.size} records")
 
 
-def _shape_function(rank: int | None, outputs: Sequence[int]) -> Callable[..., Any]:
-    """For records of this rank, if the op insists on one. An op has only some of the attributes."""
+def _group(attrs: Attrs, prefix: str = "") -> Group:
+    """The features that the attributes with this prefix describe. The ops spell two of those differently."""
+    return Group(
+        attrs["num_sparse" if "num_sparse" in attrs else f"N{prefix}sparse"],
+        attrs[f"{prefix}sparse_types"],
+        attrs[f"T{prefix}dense" if f"T{prefix}dense" in attrs else f"{prefix}dense_types"],
+        attrs[f"{prefix}dense_shapes"],
+        attrs.get(f"{prefix}ragged_value_types", ()),
+        attrs.get(f"{prefix}ragged_split_types", ()),
+    )
 
-    def shape(
-        serialized: Static,
-        *_: Any,
-        sparse_types: _Types = (),
-        dense_shapes: _Shapes = (),
-        ragged_value_types: _Types = (),
-        context_sparse_types: _Types = (),
-        context_dense_shapes: _Shapes = (),
-        context_ragged_value_types: _Types = (),
-        feature_list_sparse_types: _Types = (),
-        feature_list_dense_shapes: _Shapes = (),
-        feature_list_ragged_value_types: _Types = (),
-    ) -> list[list[Shape]]:
+
+def _sequence_groups(attrs: Attrs) -> tuple[Group, Group]:
+    features, lists = _group(attrs, "context_"), _group(attrs, "feature_list_")
+    features.check_fixed(attrs.get("Ncontext_dense", len(features.dense_types)))
+    lists.check_fixed(attrs["Nfeature_list_dense"])
+    return features, lists
+
+
+def _described(attrs: Attrs, prefix: str) -> tuple[int, Sequence[Shape], int]:
+    """The number of sparse features, the shapes of the dense ones, and the number of ragged ones."""
+    names = "sparse_types", "dense_shapes", "ragged_value_types"
+    sparse, dense, ragged = (attrs.get(prefix + name, ()) for name in names)
+    return len(sparse), dense, len(ragged)
+
+
+def _shape_function(rank: int | None, outputs: Sequence[int]) -> Callable[..., Any]:
+    """For records of this rank, if the op insists on one."""
+
+    def shape(serialized: Static, *_: Any, attrs: Attrs) -> list[list[Shape]]:
         batch = shapes.with_rank_at_most(serialized.shape, 1, "serialized")
         batch = batch if rank is None else shapes.with_rank(batch, rank, "serialized")
-        features = output_shapes(
-            batch,
-            len(sparse_types or context_sparse_types),
-            dense_shapes or context_dense_shapes,
-            len(ragged_value_types or context_ragged_value_types),
-        )
-        dense, ragged = feature_list_dense_shapes, len(feature_list_ragged_value_types)
-        lists = output_shapes(batch, len(feature_list_sparse_types), dense, ragged, steps=(None,))
+        features = output_shapes(batch, *_described(attrs, "" if "Tdense" in attrs else "context_"))
+        sparse, dense, ragged = _described(attrs, "feature_list_")
+        lists = output_shapes(batch, sparse, dense, ragged, steps=(None,))
         every: list[Any] = [*features, *lists[:4], [batch] * len(dense), *lists[4:], [(None,)] * ragged]
         return [every[index] for index in outputs]
 
@@ -111,8 +121,8 @@ class ParseExample:
     shape = _shape_function(1, _DENSE_AND_SPARSE)
 
     @staticmethod
-    def kernel(Nsparse: int, sparse_types: _Types, Tdense: _Types, dense_shapes: _Shapes) -> Kernel:
-        features = Group(Nsparse, sparse_types, Tdense, dense_shapes)
+    def kernel(attrs: Attrs) -> Kernel:
+        features = _group(attrs)
 
         def run(
             serialized: Array, names: Array, sparse: list[Array], dense: list[Array], defaults: list[Array]
@@ -136,17 +146,8 @@ class ParseExampleV2:
     shape = _shape_function(None, range(6))
 
     @staticmethod
-    def kernel(
-        num_sparse: int,
-        sparse_types: _Types,
-        Tdense: _Types,
-        dense_shapes: _Shapes,
-        ragged_value_types: _Types,
-        ragged_split_types: _Types,
-    ) -> Kernel:
-        features = Group(
-            num_sparse, sparse_types, Tdense, dense_shapes, ragged_value_types, ragged_split_types
-        )
+    def kernel(attrs: Attrs) -> Kernel:
+        features = _group(attrs)
 
         def run(serialized: Array, names: Array, *inputs: Any) -> _Outputs:
             *keys, defaults = inputs
@@ -167,18 +168,8 @@ class ParseSingleExample:
     shape = _shape_function(0, _DENSE_AND_SPARSE)
 
     @staticmethod
-    def kernel(
-        num_sparse: int,
-        sparse_keys: Sequence[str],
-        dense_keys: Sequence[str],
-        sparse_types: _Types,
-        Tdense: _Types,
-        dense_shapes: _Shapes,
-    ) -> Kernel:
-        features, keys = (
-            Group(num_sparse, sparse_types, Tdense, dense_shapes),
-            _encoded(sparse_keys, dense_keys),
-        )
+    def kernel(attrs: Attrs) -> Kernel:
+        features, keys = _group(attrs), _listed_keys(attrs)
 
         def run(serialized: Array, defaults: list[Array]) -> _Outputs:
             shapes.with_rank(serialized.shape, 0, "serialized")
@@ -202,35 +193,10 @@ class ParseSequenceExample:
     shape = _shape_function(1, _WITH_LENGTHS)
 
     @staticmethod
-    def kernel(
-        feature_list_dense_missing_assumed_empty: Sequence[str],
-        context_sparse_keys: Sequence[str],
-        context_dense_keys: Sequence[str],
-        feature_list_sparse_keys: Sequence[str],
-        feature_list_dense_keys: Sequence[str],
-        Ncontext_sparse: int,
-        Ncontext_dense: int,
-        context_sparse_types: _Types,
-        Tcontext_dense: _Types,
-        context_dense_shapes: _Shapes,
-        Nfeature_list_sparse: int,
-        Nfeature_list_dense: int,
-        feature_list_sparse_types: _Types,
-        feature_list_dense_types: _Types,
-        feature_list_dense_shapes: _Shapes,
-    ) -> Kernel:
-        features = Group(Ncontext_sparse, context_sparse_types, Tcontext_dense, context_dense_shapes)
-        lists = Group(
-            Nfeature_list_sparse,
-            feature_list_sparse_types,
-            feature_list_dense_types,
-            feature_list_dense_shapes,
-        )
-        features.check_fixed(Ncontext_dense)
-        lists.check_fixed(Nfeature_list_dense)
-        keys = _encoded(context_sparse_keys, context_dense_keys)
-        list_keys = _encoded(feature_list_sparse_keys, feature_list_dense_keys)
-        optional = set(map(attr_bytes, feature_list_dense_missing_assumed_empty))
+    def kernel(attrs: Attrs) -> Kernel:
+        features, lists = _sequence_groups(attrs)
+        keys, list_keys = _listed_keys(attrs, "context_"), _listed_keys(attrs, "feature_list_")
+        optional = set(map(attr_bytes, attrs["feature_list_dense_missing_assumed_empty"]))
 
         def run(serialized: Array, names: Array, defaults: list[Array]) -> _Outputs:
             _check_records(serialized, names, rank=1)
@@ -260,45 +226,14 @@ class ParseSequenceExampleV2:
     shape = _shape_function(None, range(14))
 
     @staticmethod
-    def kernel(
-        Ncontext_sparse: int,
-        context_sparse_types: _Types,
-        Tcontext_dense: _Types,
-        context_dense_shapes: _Shapes,
-        context_ragged_value_types: _Types,
-        context_ragged_split_types: _Types,
-        Nfeature_list_sparse: int,
-        Nfeature_list_dense: int,
-        feature_list_sparse_types: _Types,
-        feature_list_dense_types: _Types,
-        feature_list_dense_shapes: _Shapes,
-        feature_list_ragged_value_types: _Types,
-        feature_list_ragged_split_types: _Types,
-    ) -> Kernel:
-        features = Group(
-            Ncontext_sparse,
-            context_sparse_types,
-            Tcontext_dense,
-            context_dense_shapes,
-            context_ragged_value_types,
-            context_ragged_split_types,
-        )
-        lists = Group(
-            Nfeature_list_sparse,
-            feature_list_sparse_types,
-            feature_list_dense_types,
-            feature_list_dense_shapes,
-            feature_list_ragged_value_types,
-            feature_list_ragged_split_types,
-        )
-        features.check_fixed(len(Tcontext_dense))
-        lists.check_fixed(Nfeature_list_dense)
+    def kernel(attrs: Attrs) -> Kernel:
+        features, lists = _sequence_groups(attrs)
 
         def run(serialized: Array, names: Array, *inputs: Any) -> _Outputs:
             *keys, may_be_missing = map(items, inputs[:-1])
             _check_records(serialized, names)
             shapes.merge_dim(
-                len(may_be_missing), Nfeature_list_dense, "the numbers of flags and of dense lists"
+                len(may_be_missing), len(lists.dense_types), "the numbers of flags and of dense lists"
             )
             optional = set(compress(keys[4], may_be_missing))
             return parse(serialized, features, keys[:3], inputs[-1], lists, keys[3:], optional)
@@ -319,27 +254,8 @@ class ParseSingleSequenceExample:
     shape = _shape_function(0, _WITH_LISTS)
 
     @staticmethod
-    def kernel(
-        Ncontext_sparse: int,
-        Ncontext_dense: int,
-        context_sparse_types: _Types,
-        Tcontext_dense: _Types,
-        context_dense_shapes: _Shapes,
-        Nfeature_list_sparse: int,
-        Nfeature_list_dense: int,
-        feature_list_sparse_types: _Types,
-        feature_list_dense_types: _Types,
-        feature_list_dense_shapes: _Shapes,
-    ) -> Kernel:
-        features = Group(Ncontext_sparse, context_sparse_types, Tcontext_dense, context_dense_shapes)
-        lists = Group(
-            Nfeature_list_sparse,
-            feature_list_sparse_types,
-            feature_list_dense_types,
-            feature_list_dense_shapes,
-        )
-        features.check_fixed(Ncontext_dense)
-        lists.check_fixed(Nfeature_list_dense)
+    def kernel(attrs: Attrs) -> Kernel:
+        features, lists = _sequence_groups(attrs)
 
         def run(serialized: Array, optional: Array, *inputs: Any) -> _Outputs:
             *key_inputs, defaults, name = inputs

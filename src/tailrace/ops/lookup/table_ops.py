@@ -1,6 +1,7 @@
 """Lookup tables. TF1's forms name a table by a string reference, which is a handle here too."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, INDEX, Attr
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, OpError, OutOfRangeError
-from tailrace.core.opdef import Effect, Kernel, OpRole, as_array
+from tailrace.core.opdef import Attrs, Effect, Kernel, OpRole, as_array
 from tailrace.core.registry import declare
 from tailrace.core.resources import KernelContext
 from tailrace.core.shapes import Shape
@@ -39,17 +40,13 @@ def _declare_both(name: str, signature: str, attrs: dict[str, Any], **parts: Any
     declare(f"{name}V2", signature.format("table_handle: resource"), attrs, **parts)
 
 
-def _handle(
-    context: KernelContext, container: str, owner: Any, create: Callable[[], Table], *types: DType
-) -> Array:
+def _open(create: Callable[..., Table], attrs: Attrs, context: KernelContext, node: Any) -> Array:
     """A table belongs to its shared name or, lacking one, to its node. An eager op may have neither."""
-    table = context.resource((Table, container, owner), create) if owner else create()
+    owner, types = attrs["shared_name"] or node, (attrs["key_dtype"], attrs["value_dtype"])
+    create = partial(create, attrs["shared_name"] or (node.name if node else ""), *types)
+    table = context.resource((Table, attrs["container"], owner), create) if owner else create()
     table.check_dtypes(*types)
     return as_array(table)
-
-
-def _name(shared_name: str, node: Any) -> str:
-    return shared_name or (node.name if node else "")
 
 
 def _value_shape(shape: Shape, ranks: tuple[int, ...]) -> tuple[int, ...]:
@@ -60,59 +57,27 @@ def _value_shape(shape: Shape, ranks: tuple[int, ...]) -> tuple[int, ...]:
     return shape
 
 
-def _table_kernel(kind: type[Table], value_shape: tuple[int, ...] = ()) -> Callable[..., Kernel]:
-    def kernel(
-        container: str,
-        shared_name: str,
-        key_dtype: DType,
-        value_dtype: DType,
-        context: KernelContext,
-        node: Any,
-    ) -> Kernel:
-        name, types = _name(shared_name, node), (key_dtype, value_dtype)
-        handle = _handle(
-            context, container, shared_name or node, lambda: kind(name, *types, value_shape), *types
-        )
+def _table_kernel(kind: type[Table]) -> Callable[..., Kernel]:
+    def kernel(attrs: Attrs, context: KernelContext, node: Any) -> Kernel:
+        shape = _value_shape(attrs["value_shape"], (1,)) if "value_shape" in attrs else ()
+        handle = _open(partial(kind, value_shape=shape), attrs, context, node)
         return lambda: handle
 
     return kernel
 
 
-def _vector_table_kernel(
-    container: str,
-    shared_name: str,
-    key_dtype: DType,
-    value_dtype: DType,
-    value_shape: Shape,
-    context: KernelContext,
-    node: Any,
-) -> Kernel:
-    kernel = _table_kernel(Table, _value_shape(value_shape, (1,)))
-    return kernel(container, shared_name, key_dtype, value_dtype, context, node)
-
-
-def _dense_table_kernel(
-    container: str,
-    shared_name: str,
-    key_dtype: DType,
-    value_dtype: DType,
-    value_shape: Shape,
-    initial_num_buckets: int,
-    max_load_factor: float,
-    context: KernelContext,
-    node: Any,
-) -> Kernel:
+def _dense_table_kernel(max_load_factor: float, attrs: Attrs, context: KernelContext, node: Any) -> Kernel:
     if not 0 < max_load_factor < 1:
         raise InvalidArgumentError(f"max_load_factor must be between 0 and 1, but is {max_load_factor}")
-    name, shape = _name(shared_name, node), _value_shape(value_shape, (0, 1))
+    shape = _value_shape(attrs["value_shape"], (0, 1))
 
     def open_table(empty_key: Array, deleted_key: Array | None = None) -> Array:
-        def create() -> Table:
+        def create(name: str, key_dtype: DType, value_dtype: DType) -> Table:
             table = DenseTable(name, key_dtype, value_dtype, shape)
-            table.configure(empty_key, deleted_key, initial_num_buckets, max_load_factor)
+            table.configure(empty_key, deleted_key, attrs["initial_num_buckets"], max_load_factor)
             return table
 
-        return _handle(context, container, shared_name or node, create, key_dtype, value_dtype)
+        return _open(create, attrs, context, node)
 
     return open_table
 
@@ -130,21 +95,12 @@ for _op_name, _kind in (("HashTable", StaticTable), ("MutableHashTable", Table))
     _declare_both(
         _op_name, "-> {}", _TABLE, kernel=_table_kernel(_kind), **_OPENS | {"shape": _handle_of_scalars}
     )
-_declare_both("MutableHashTableOfTensors", "-> {}", _SHAPED, kernel=_vector_table_kernel, **_OPENS)
-declare(
-    "MutableDenseHashTable",
-    "empty_key: key_dtype -> table_handle: Ref(string)",
-    _DENSE,
-    kernel=_dense_table_kernel,
-    **_OPENS,
-)
-declare(
-    "MutableDenseHashTableV2",
-    "empty_key: key_dtype, deleted_key: key_dtype -> table_handle: resource",
-    _DENSE,
-    kernel=_dense_table_kernel,
-    **_OPENS,
-)
+_declare_both("MutableHashTableOfTensors", "-> {}", _SHAPED, kernel=_table_kernel(Table), **_OPENS)
+for _op_name, _signature in {
+    "MutableDenseHashTable": "empty_key: key_dtype -> table_handle: Ref(string)",
+    "MutableDenseHashTableV2": "empty_key: key_dtype, deleted_key: key_dtype -> table_handle: resource",
+}.items():
+    declare(_op_name, _signature, _DENSE, kernel=_dense_table_kernel, **_OPENS)
 
 
 def _table_of(handle: Array) -> Table:
@@ -211,20 +167,14 @@ _declare_both(
     shape=lambda handle: ((None,), (None,)) if handle.content else (None, None),
     effect=Effect.READS,
 )
-_declare_both(
-    "LookupTableImport",
-    "{}, keys: Tin, values: Tout ->",
-    {"Tin": ANY, "Tout": ANY},
-    kernel=lambda Tin, Tout: _method("load", Tin, Tout),
-    effect=Effect.WRITES,
-)
-_declare_both(
-    "LookupTableInsert",
-    "{}, keys: Tin, values: Tout ->",
-    {"Tin": ANY, "Tout": ANY},
-    kernel=lambda Tin, Tout: _method("insert", Tin, Tout),
-    effect=Effect.WRITES,
-)
+for _op_name, _method_name in {"LookupTableImport": "load", "LookupTableInsert": "insert"}.items():
+    _declare_both(
+        _op_name,
+        "{}, keys: Tin, values: Tout ->",
+        {"Tin": ANY, "Tout": ANY},
+        kernel=lambda Tin, Tout, name=_method_name: _method(name, Tin, Tout),
+        effect=Effect.WRITES,
+    )
 declare(
     "LookupTableRemoveV2",
     "table_handle: resource, keys: Tin ->",

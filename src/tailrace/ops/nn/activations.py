@@ -198,17 +198,15 @@ def _biased_shape(value: Shape, bias: Shape, data_format: str) -> Shape:
     return (*value[:axis], channels, *value[axis + 1 :])
 
 
-def _bias_kernel(data_format: str) -> Kernel:
-    def add(value: Array, bias: Array) -> Array:
-        _biased_shape(value.shape, bias.shape, data_format)
-        return value + (bias.reshape(bias.shape + (1,) * (value.ndim - 2)) if data_format == "NCHW" else bias)
-
-    return add
-
-
 @op("value: T, bias: T -> output: T", T=NUMBERS, data_format=choice("NHWC", "NCHW", default="NHWC"))
 class BiasAdd:
-    kernel = _bias_kernel
+    @staticmethod
+    def kernel(data_format: str = "NHWC") -> Kernel:
+        def add(value: Array, bias: Array) -> Array:
+            _biased_shape(value.shape, bias.shape, data_format)
+            return value + (bias.reshape(-1, *[1] * (value.ndim - 2)) if data_format == "NCHW" else bias)
+
+        return add
 
     @staticmethod
     def shape(value: Static, bias: Static, *, data_format: str = "NHWC") -> Shape:
@@ -220,10 +218,5 @@ class BiasAdd:
 
 
 @op("value: T, bias: T -> output: T", T=NUMBERS)
-class BiasAddV1:
-    shape = BiasAdd.shape
-    grad = BiasAdd.grad
-
-    @staticmethod
-    def kernel() -> Kernel:
-        return _bias_kernel("NHWC")
+class BiasAddV1(BiasAdd):
+    pass

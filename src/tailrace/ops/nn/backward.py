@@ -15,13 +15,13 @@ from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.expr import NATIVE_TYPES, Expr, cast
 from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import declare, op
-from tailrace.core.shapes import Dims, Shape, show
+from tailrace.core.shapes import Shape, show
 from tailrace.core.special import EXPR_OPS, NUMPY_OPS, Ops, Value
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.array.filling import zeros
 from tailrace.ops.array.joining import ConcatV2, MirrorPad
-from tailrace.ops.array.slicing import StridedSlice
+from tailrace.ops.array.slicing import MASKS, StridedSlice, masks_of
 from tailrace.ops.common import operands
 from tailrace.ops.common.elementwise import INEXACT, number, widened
 from tailrace.ops.common.gradients import Grads, conjugate, shape_of
@@ -314,53 +314,26 @@ class MirrorPadGrad:
         return raw.MirrorPad(dz, paddings, mode=mode)
 
 
-def _sliced_input(shape: Array | Static) -> Any:
-    dims: Dims | None = operands.counts(shape, "shape")
-    return dims
-
-
 @op(
     "shape: Index, begin: Index, end: Index, strides: Index, dy: T -> output: T",
     T=ANY - dtypes.resource - dtypes.variant,
     Index=INDEX,
-    begin_mask=0,
-    end_mask=0,
-    ellipsis_mask=0,
-    new_axis_mask=0,
-    shrink_axis_mask=0,
+    **dict.fromkeys(MASKS, 0),
 )
 class StridedSliceGrad:
     @staticmethod
-    def shape(
-        shape: Static,
-        *inputs: Static,
-        begin_mask: int,
-        end_mask: int,
-        ellipsis_mask: int,
-        new_axis_mask: int,
-        shrink_axis_mask: int,
-    ) -> Shape:
-        dims, (*bounds, dy) = _sliced_input(shape), inputs
-        part = StridedSlice.shape(
-            Static(dy.dtype, dims),
-            *bounds,
-            begin_mask=begin_mask,
-            end_mask=end_mask,
-            ellipsis_mask=ellipsis_mask,
-            new_axis_mask=new_axis_mask,
-            shrink_axis_mask=shrink_axis_mask,
-        )
+    def shape(shape: Static, *inputs: Static, attrs: Attrs) -> Shape:
+        dims, (*bounds, dy) = operands.counts(shape, "shape"), inputs
+        part = StridedSlice.shape(Static(dy.dtype, dims), *bounds, attrs=attrs)
         shapes.merge(dy.shape, part, "the shapes of dy and of the slice")
         return dims
 
     @staticmethod
-    def kernel(
-        begin_mask: int, end_mask: int, ellipsis_mask: int, new_axis_mask: int, shrink_axis_mask: int
-    ) -> Kernel:
-        view = StridedSlice.kernel(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
+    def kernel(attrs: Attrs) -> Kernel:
+        view = StridedSlice.kernel(attrs)
 
         def place(shape: Array, begin: Array, end: Array, strides: Array, dy: Array) -> Array:
-            dx = zeros(_sliced_input(shape), dy.dtype)
+            dx = zeros(operands.counts(shape, "shape"), dy.dtype)
             part = view(dx, begin, end, strides)
             if part.shape != dy.shape:
                 raise InvalidArgumentError(f"dy has shape {show(dy.shape)}, but the slice {show(part.shape)}")
@@ -371,5 +344,4 @@ class StridedSliceGrad:
 
     @staticmethod
     def grad(dz: Tensor, shape: Tensor, *inputs: Tensor, attrs: Attrs) -> Grads:
-        masks = {name: value for name, value in attrs.items() if name.endswith("_mask")}
-        return None, None, None, None, raw.StridedSlice(dz, *inputs[:3], **masks)
+        return None, None, None, None, raw.StridedSlice(dz, *inputs[:3], **masks_of(attrs))

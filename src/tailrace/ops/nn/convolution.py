@@ -45,10 +45,14 @@ class Geometry:
 
     strides: tuple[int, ...]
     padding: str
-    data_format: str
-    dilations: tuple[int, ...]
-    explicit_paddings: tuple[int, ...]
+    data_format: str = "NHWC"
+    dilations: tuple[int, ...] = (1, 1, 1, 1)
+    explicit_paddings: tuple[int, ...] = ()
     depthwise: bool = False
+
+    @classmethod
+    def of(cls, attrs: Attrs, depthwise: bool = False) -> "Geometry":
+        return cls(**windows.geometry(attrs), depthwise=depthwise)
 
     def place(self, x: Shape, weights: Shape) -> tuple[Window, Dims]:
         """The window, and the shape of the convolution's output."""
@@ -70,7 +74,7 @@ class Geometry:
         if len(size) == 3:  # The 2-D ops call a step across batch or channels unimplemented instead.
             for what, entries in (("strides", self.strides), ("dilations", self.dilations)):
                 windows.spatial_steps(entries, what, self.data_format, InvalidArgumentError)
-        window = windows.partial_window(
+        window = windows.window(
             x, size, self.strides, self.padding, self.data_format, self.dilations, self.explicit_paddings
         )
         return window, windows.join_axes(batch, window.output, fan_out, self.data_format)
@@ -149,9 +153,8 @@ def _convolve(x: Array, weights: Array, window: Window) -> Array:
 def _convolve_depthwise(x: Array, weights: Array, window: Window) -> Array:
     """Give each channel its own filters. No patch is copied."""
     *size, channels, multiplier = weights.shape
-    if (
-        1 < channels <= 4
-    ):  # NumPy's inner loop would be as short as the channels. Alone, each runs along a row.
+    # NumPy's inner loop would be as short as the channels. Alone, each runs along a row.
+    if 1 < channels <= 4:
         planes = [_convolve_depthwise(x[..., [c]], weights[..., [c], :], window) for c in range(channels)]
         return np.concatenate(planes, -1)
     patches = _patches(np.ascontiguousarray(x), window)
@@ -215,7 +218,7 @@ def _correlate(x: Array, dy: Array, window: Window, fan_in: int) -> Array:
     return total.swapaxes(0, 1).ravel()
 
 
-def _forward_shape(geometry: Geometry, x: Static, weights: Static) -> Shape:
+def forward_shape(geometry: Geometry, x: Static, weights: Static) -> Shape:
     return _plan_forward(geometry, x.shape, weights.shape)[1]
 
 
@@ -309,46 +312,22 @@ class _Direction(NamedTuple):
     build: Callable[[Geometry, DType], Kernel]
 
 
-_FORWARD = _Direction("input: T, filter: T", _forward_shape, forward_kernel)
+_FORWARD = _Direction("input: T, filter: T", forward_shape, forward_kernel)
 _TO_INPUT = _Direction("input_sizes: {}, filter: T, out_backprop: T", _transposed_shape, _transposed_kernel)
 _TO_FILTER = _Direction("input: T, filter_sizes: int32, out_backprop: T", _filter_shape, _filter_kernel)
 
 
 def _declare(
-    name: str, attrs: dict[str, Any], direction: _Direction, grad: Callable[..., Grads], depthwise: bool
+    name: str, declared: dict[str, Any], direction: _Direction, grad: Callable[..., Grads], depthwise: bool
 ) -> None:
-    inputs = direction.inputs.format("Tshape" if "Tshape" in attrs else "int32")
-    infer, build = direction.infer, direction.build
+    def shape(*inputs: Static, attrs: Attrs) -> Shape:
+        return direction.infer(Geometry.of(attrs, depthwise), *inputs)
 
-    def shape(
-        *inputs: Static,
-        strides: tuple[int, ...],
-        padding: str,
-        data_format: str,
-        dilations: tuple[int, ...],
-        explicit_paddings: tuple[int, ...] = (),
-    ) -> Shape:
-        return infer(
-            Geometry(strides, padding, data_format, dilations, explicit_paddings, depthwise), *inputs
-        )
+    def kernel(T: DType, attrs: Attrs) -> Kernel:
+        return direction.build(Geometry.of(attrs, depthwise), T)
 
-    def kernel(
-        T: DType,
-        strides: tuple[int, ...],
-        padding: str,
-        data_format: str,
-        dilations: tuple[int, ...],
-        explicit_paddings: tuple[int, ...],
-    ) -> Kernel:
-        return build(Geometry(strides, padding, data_format, dilations, explicit_paddings, depthwise), T)
-
-    def kernel_3d(
-        T: DType, strides: tuple[int, ...], padding: str, data_format: str, dilations: tuple[int, ...]
-    ) -> Kernel:
-        return kernel(T, strides, padding, data_format, dilations, ())
-
-    chosen = kernel if "explicit_paddings" in attrs else kernel_3d
-    declare(name, f"{inputs} -> output: T", attrs, kernel=chosen, shape=shape, grad=grad)
+    inputs = direction.inputs.format("Tshape" if "Tshape" in declared else "int32")
+    declare(name, f"{inputs} -> output: T", declared, kernel=kernel, shape=shape, grad=grad)
 
 
 def _declare_trio(names: _Trio, *attrs: dict[str, Any], depthwise: bool = False) -> None:

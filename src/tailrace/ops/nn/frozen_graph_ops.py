@@ -1,25 +1,25 @@
 """Ops that only old frozen graphs hold: the first batch norm, and what `optimize_for_inference` fused."""
 
-from typing import Any
-
 import numpy as np
 
-from tailrace.core import dtypes, registry, shapes
+from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, Attr, choice
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Kernel, OpDef
+from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
+from tailrace.ops.array.joining import MirrorPad
 from tailrace.ops.common.elementwise import widened
 from tailrace.ops.common.gradients import (
     Grads,
     integers,
 )
-from tailrace.ops.image.resizing import bilinear
+from tailrace.ops.image.resizing import Resize, bilinear
+from tailrace.ops.nn.convolution import Geometry, forward_kernel, forward_shape
 
 _FLOATS = FLOATS - dtypes.bfloat16
 
@@ -41,9 +41,7 @@ def _normalized_shape(x: Array | Static, *vectors: Array | Static) -> Shape:
 class BatchNormWithGlobalNormalization:
     """In a prepared graph it is a FusedBatchNorm, if of float32."""
 
-    @staticmethod
-    def shape(x: Static, *vectors: Static) -> Shape:
-        return _normalized_shape(x, *vectors)
+    shape = _normalized_shape
 
     @staticmethod
     def kernel(T: DType, variance_epsilon: float, scale_after_normalization: bool) -> Kernel:
@@ -56,16 +54,9 @@ class BatchNormWithGlobalNormalization:
 
     @staticmethod
     def grad(
-        dy: Tensor,
-        x: Tensor,
-        mean: Tensor,
-        variance: Tensor,
-        beta: Tensor,
-        gamma: Tensor,
-        *,
-        variance_epsilon: float,
-        scale_after_normalization: bool,
+        dy: Tensor, x: Tensor, *vectors: Tensor, variance_epsilon: float, scale_after_normalization: bool
     ) -> Grads:
+        mean, variance, _, gamma = vectors
         pixels, inverse = integers([0, 1, 2]), raw.Rsqrt(variance + variance_epsilon)
         gain = gamma * inverse if scale_after_normalization else inverse
         total, moment = raw.Sum(dy, pixels), raw.Sum(dy * (x - mean), pixels)
@@ -78,20 +69,6 @@ class BatchNormWithGlobalNormalization:
         )
 
 
-def _bound(name: str, **attrs: Any) -> tuple[OpDef, dict[str, Any]]:
-    definition = registry.lookup(name)
-    return definition, definition.bind(attrs)
-
-
-def _inferred(name: str, *inputs: Static, **attrs: Any) -> Static:
-    definition, bound = _bound(name, T=inputs[0].dtype, **attrs)
-    return definition.infer(bound, inputs)[0]
-
-
-def _kernel(name: str, **attrs: Any) -> Kernel:
-    return OpDef.instantiate(*_bound(name, **attrs))
-
-
 _PADDED_CONVOLUTION = {
     "mode": choice("REFLECT", "SYMMETRIC"),
     "strides": Attr("list(int)"),
@@ -102,16 +79,13 @@ _PADDED_CONVOLUTION = {
 @op("input: T, paddings: int32, filter: T -> output: T", T=FLOATS, **_PADDED_CONVOLUTION)
 class FusedPadConv2D:
     @staticmethod
-    def shape(
-        x: Static, paddings: Static, weights: Static, *, mode: str, strides: tuple[int, ...], padding: str
-    ) -> Shape:
-        padded = _inferred("MirrorPad", x, paddings, mode=mode)
-        return _inferred("Conv2D", padded, weights, strides=strides, padding=padding).shape
+    def shape(x: Static, paddings: Static, weights: Static, *, attrs: Attrs) -> Shape:
+        padded = Static(x.dtype, MirrorPad.shape(x, paddings, mode=attrs["mode"]))
+        return forward_shape(Geometry.of(attrs), padded, weights)
 
     @staticmethod
-    def kernel(T: DType, mode: str, strides: tuple[int, ...], padding: str) -> Kernel:
-        pad = _kernel("MirrorPad", T=T, mode=mode)
-        convolve = _kernel("Conv2D", T=T, strides=strides, padding=padding)
+    def kernel(T: DType, attrs: Attrs) -> Kernel:
+        pad, convolve = MirrorPad.kernel(attrs["mode"]), forward_kernel(Geometry.of(attrs), T)
 
         def pad_and_convolve(x: Array, paddings: Array, weights: Array) -> Array:
             padded = pad(x, paddings)
@@ -130,20 +104,13 @@ class FusedPadConv2D:
 )
 class FusedResizeAndPadConv2D:
     @staticmethod
-    def shape(
-        x: Static, size: Static, *rest: Static, mode: str, strides: tuple[int, ...], padding: str
-    ) -> Shape:
-        resized = Static(x.dtype, _inferred("ResizeBilinear", x, size).shape)
-        return FusedPadConv2D.shape(resized, *rest, mode=mode, strides=strides, padding=padding)
+    def shape(x: Static, size: Static, *rest: Static, attrs: Attrs) -> Shape:
+        resized = Resize.shape(x, size, align_corners=False, half_pixel_centers=False)
+        return FusedPadConv2D.shape(Static(x.dtype, resized), *rest, attrs=attrs)
 
     @staticmethod
-    def kernel(
-        T: DType, resize_align_corners: bool, mode: str, strides: tuple[int, ...], padding: str
-    ) -> Kernel:
-        convolve, wide = (
-            FusedPadConv2D.kernel(T, mode, strides, padding),
-            np.promote_types(T.numpy, np.float32),
-        )
+    def kernel(T: DType, resize_align_corners: bool, attrs: Attrs) -> Kernel:
+        convolve, wide = FusedPadConv2D.kernel(T, attrs), np.promote_types(T.numpy, np.float32)
 
         def resize_and_convolve(x: Array, size: Array, *rest: Array) -> Array:
             resized = bilinear(x, size, wide, resize_align_corners, False)

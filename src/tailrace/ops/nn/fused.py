@@ -15,16 +15,14 @@ from tailrace.core import dtypes, registry, shapes
 from tailrace.core.attrs import FLOATS, Attr, Types, choice
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError, listing
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.ops.common.elementwise import widened
 from tailrace.ops.linalg.products import MatMul
-from tailrace.ops.nn.convolution import Geometry, forward_kernel
+from tailrace.ops.nn.convolution import Geometry, forward_kernel, forward_shape
 from tailrace.ops.nn.normalization import FusedBatchNormV3
-
-_Ints = tuple[int, ...]
 
 ARGUMENT_COUNTS = {("BiasAdd",): 1, ("BiasAdd", "Add"): 2, ("FusedBatchNorm",): 4}
 _PLAIN_ACTIVATIONS = ("Relu", "Relu6", "Elu", "Tanh", "Sigmoid")
@@ -56,15 +54,9 @@ def _activation(name: str, dtype: DType, alpha: float) -> Kernel:
     return _kernel(name, dtype) if name in _PLAIN_ACTIVATIONS else _kernel(name, dtype, alpha=alpha)
 
 
-def _fuse(
-    product: Kernel,
-    dtype: DType,
-    fused_ops: tuple[str, ...],
-    num_args: int,
-    epsilon: float,
-    alpha: float,
-    data_format: str = "NHWC",
-) -> Kernel:
+def _fuse(product: Kernel, attrs: Attrs) -> Kernel:
+    dtype, fused_ops, num_args = attrs["T"], attrs["fused_ops"], attrs["num_args"]
+    epsilon, alpha, data_format = attrs["epsilon"], attrs["leakyrelu_alpha"], attrs.get("data_format", "NHWC")
     if not fused_ops:
         raise InvalidArgumentError("fused_ops is empty, but must name what follows the product")
     activate = _activation(fused_ops[-1], dtype, alpha) if fused_ops[-1] in ACTIVATIONS else None
@@ -116,25 +108,18 @@ class _FusedMatMul:
         return MatMul.shape(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
 
     @staticmethod
-    def kernel(
-        T: DType,
-        transpose_a: bool,
-        transpose_b: bool,
-        fused_ops: tuple[str, ...],
-        num_args: int,
-        epsilon: float,
-        leakyrelu_alpha: float,
-    ) -> Kernel:
-        multiply = _kernel("MatMul", T, transpose_a=transpose_a, transpose_b=transpose_b)
-        return _fuse(multiply, T, fused_ops, num_args, epsilon, leakyrelu_alpha)
+    def kernel(T: DType, transpose_a: bool, transpose_b: bool, attrs: Attrs) -> Kernel:
+        return _fuse(MatMul.kernel(_wide(T), transpose_a, transpose_b), attrs)
 
 
-def _check_filter_format(filter_format: str, data_format: str) -> None:
+def _plain_geometry(attrs: Attrs) -> Geometry:
+    filter_format, data_format = attrs["filter_format"], attrs["data_format"]
     if filter_format != "HWIO" or data_format == "NCHW_VECT_C":
         raise UnimplementedError(
             f"the layouts {data_format} and {filter_format} are not supported",
             fix="export the model with NHWC or NCHW images and HWIO filters",
         )
+    return Geometry.of(attrs)
 
 
 @op(
@@ -153,46 +138,17 @@ def _check_filter_format(filter_format: str, data_format: str) -> None:
 )
 class _FusedConv2D:
     @staticmethod
-    def shape(
-        x: Static,
-        weights: Static,
-        *args: list[Static],
-        strides: _Ints,
-        padding: str,
-        explicit_paddings: _Ints,
-        data_format: str,
-        filter_format: str,
-        dilations: _Ints,
-    ) -> Shape:
-        _check_filter_format(filter_format, data_format)
-        geometry = Geometry(strides, padding, data_format, dilations, explicit_paddings)
-        return geometry.place(x.shape, weights.shape)[1]
+    def shape(x: Static, weights: Static, *args: list[Static], attrs: Attrs) -> Shape:
+        return forward_shape(_plain_geometry(attrs), x, weights)
 
     @staticmethod
-    def kernel(
-        T: DType,
-        TArgs: tuple[DType, ...],
-        num_host_args: int,
-        strides: _Ints,
-        padding: str,
-        explicit_paddings: _Ints,
-        data_format: str,
-        filter_format: str,
-        dilations: _Ints,
-        fused_ops: tuple[str, ...],
-        num_args: int,
-        epsilon: float,
-        leakyrelu_alpha: float,
-    ) -> Kernel:
-        _check_filter_format(filter_format, data_format)
+    def kernel(T: DType, TArgs: tuple[DType, ...], num_args: int, num_host_args: int, attrs: Attrs) -> Kernel:
+        geometry = _plain_geometry(attrs)
         if num_host_args:
             raise UnimplementedError("host_args scale quantized convolutions, which are not supported")
         if TArgs != (T,) * len(TArgs) or len(TArgs) != num_args:
             raise InvalidArgumentError(f"args must be {num_args} of {T}, but are {listing(map(str, TArgs))}")
-        convolve = forward_kernel(
-            Geometry(strides, padding, data_format, dilations, explicit_paddings), _wide(T)
-        )
-        return _fuse(convolve, T, fused_ops, num_args, epsilon, leakyrelu_alpha, data_format)
+        return _fuse(forward_kernel(geometry, _wide(T)), attrs)
 
 
 @op(
@@ -206,35 +162,12 @@ class _FusedConv2D:
 )
 class _FusedDepthwiseConv2dNative:
     @staticmethod
-    def shape(
-        x: Static,
-        weights: Static,
-        args: list[Static],
-        *,
-        strides: _Ints,
-        padding: str,
-        data_format: str,
-        dilations: _Ints,
-    ) -> Shape:
-        return Geometry(strides, padding, data_format, dilations, (), depthwise=True).place(
-            x.shape, weights.shape
-        )[1]
+    def shape(x: Static, weights: Static, args: list[Static], *, attrs: Attrs) -> Shape:
+        return forward_shape(Geometry.of(attrs, depthwise=True), x, weights)
 
     @staticmethod
-    def kernel(
-        T: DType,
-        strides: _Ints,
-        padding: str,
-        data_format: str,
-        dilations: _Ints,
-        fused_ops: tuple[str, ...],
-        num_args: int,
-        epsilon: float,
-        leakyrelu_alpha: float,
-    ) -> Kernel:
-        geometry = Geometry(strides, padding, data_format, dilations, (), depthwise=True)
-        convolve = forward_kernel(geometry, _wide(T))
-        return _fuse(convolve, T, fused_ops, num_args, epsilon, leakyrelu_alpha, data_format)
+    def kernel(T: DType, attrs: Attrs) -> Kernel:
+        return _fuse(forward_kernel(Geometry.of(attrs, depthwise=True), _wide(T)), attrs)
 
 
 @op(
@@ -253,31 +186,16 @@ class _FusedBatchNormEx:
     """Batch normalization, plus the side input if there is one, and then perhaps a ReLU."""
 
     @staticmethod
-    def shape(
-        *inputs: Any, exponential_avg_factor: float, data_format: str, is_training: bool
-    ) -> Sequence[Shape]:
-        return FusedBatchNormV3.shape(
-            *inputs[:-1],
-            exponential_avg_factor=exponential_avg_factor,
-            data_format=data_format,
-            is_training=is_training,
-        )
+    def shape(*inputs: Any, attrs: Attrs) -> Sequence[Shape]:
+        return FusedBatchNormV3.shape(*inputs[:-1], attrs=attrs)
 
     @staticmethod
-    def kernel(
-        T: DType,
-        epsilon: float,
-        exponential_avg_factor: float,
-        num_side_inputs: int,
-        activation_mode: str,
-        data_format: str,
-        is_training: bool,
-    ) -> Kernel:
+    def kernel(T: DType, num_side_inputs: int, activation_mode: str, attrs: Attrs) -> Kernel:
         if activation_mode not in ("Identity", "Relu"):
             raise InvalidArgumentError(f"activation_mode is {activation_mode!r}, not 'Identity' or 'Relu'")
         if num_side_inputs > 1:
             raise InvalidArgumentError(f"there can be one side input, but there are {num_side_inputs}")
-        normalize = FusedBatchNormV3.kernel(epsilon, exponential_avg_factor, data_format, is_training)
+        normalize = FusedBatchNormV3.kernel(attrs)
         activate = _kernel(activation_mode, T)
 
         def compute(x: Array, *others: Any) -> tuple[Array, ...]:

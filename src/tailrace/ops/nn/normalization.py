@@ -22,11 +22,15 @@ from tailrace.ops.common.gradients import (
 )
 from tailrace.ops.common.summation import channel_totals
 from tailrace.ops.nn import windows
-from tailrace.ops.nn.normalization_gradients import first_derivative, second_derivative
+from tailrace.ops.nn.normalization_gradients import of_batch_norm, of_batch_norm_gradient
 
 _FLOAT32 = Types(dtypes.float32)
 _NARROW_FLOATS = FLOATS - dtypes.float64
 _VECTORS = ("scale", "offset", "mean", "variance")
+
+
+def _reads_estimates(attrs: Attrs) -> bool:
+    return not attrs["is_training"] or attrs["exponential_avg_factor"] != 1
 
 
 def _batch_norm_shapes(
@@ -78,20 +82,18 @@ class FusedBatchNorm:
     and then the two moments that y was made with, for the gradient.
     """
 
-    grad = first_derivative("FusedBatchNormGrad")
+    grad = of_batch_norm("FusedBatchNormGrad")
 
     @staticmethod
-    def shape(
-        x: Static, *vectors: Static, exponential_avg_factor: float, data_format: str, is_training: bool
-    ) -> tuple[Shape, ...]:
-        reads_estimates = not is_training or exponential_avg_factor != 1
-        y, channels = _batch_norm_shapes(x.shape, [v.shape for v in vectors], data_format, reads_estimates)
+    def shape(x: Static, *vectors: Static, attrs: Attrs) -> tuple[Shape, ...]:
+        given = [v.shape for v in vectors]
+        y, channels = _batch_norm_shapes(x.shape, given, attrs["data_format"], _reads_estimates(attrs))
         return y, *[(channels,)] * 4
 
     @staticmethod
-    def kernel(epsilon: float, exponential_avg_factor: float, data_format: str, is_training: bool) -> Kernel:
-        factor = exponential_avg_factor
-        reads_estimates = not is_training or factor != 1
+    def kernel(attrs: Attrs) -> Kernel:
+        epsilon, data_format, is_training = attrs["epsilon"], attrs["data_format"], attrs["is_training"]
+        factor, reads_estimates = attrs["exponential_avg_factor"], _reads_estimates(attrs)
 
         def normalize(x: Array, *vectors: Array) -> tuple[Array, ...]:
             _batch_norm_shapes(x.shape, [v.shape for v in vectors], data_format, reads_estimates)
@@ -121,30 +123,22 @@ class FusedBatchNorm:
 
 @op(_signature("U", 2), T=_NARROW_FLOATS, U=_FLOAT32, **_BATCH_NORM)
 class FusedBatchNormV2(FusedBatchNorm):
-    grad = first_derivative("FusedBatchNormGradV2")
+    grad = of_batch_norm("FusedBatchNormGradV2")
 
 
 @op(_signature("U", 3), T=_NARROW_FLOATS, U=_FLOAT32, **_BATCH_NORM | _ANY_FORMAT)
 class FusedBatchNormV3:
     """Adds an output for cuDNN's own use, which elsewhere is a zero."""
 
-    grad = first_derivative("FusedBatchNormGradV3")
+    grad = of_batch_norm("FusedBatchNormGradV3")
 
     @staticmethod
-    def shape(
-        *inputs: Static, exponential_avg_factor: float, data_format: str, is_training: bool
-    ) -> tuple[Shape, ...]:
-        shared = FusedBatchNorm.shape(
-            *inputs,
-            exponential_avg_factor=exponential_avg_factor,
-            data_format=data_format,
-            is_training=is_training,
-        )
-        return *shared, ()
+    def shape(*inputs: Static, attrs: Attrs) -> tuple[Shape, ...]:
+        return *FusedBatchNorm.shape(*inputs, attrs=attrs), ()
 
     @staticmethod
-    def kernel(epsilon: float, exponential_avg_factor: float, data_format: str, is_training: bool) -> Kernel:
-        normalize = FusedBatchNorm.kernel(epsilon, exponential_avg_factor, data_format, is_training)
+    def kernel(attrs: Attrs) -> Kernel:
+        normalize = FusedBatchNorm.kernel(attrs)
         return lambda *inputs: (*normalize(*inputs), np.zeros((), np.float32))
 
 
@@ -168,7 +162,7 @@ _GRADIENT = {name: attr for name, attr in _BATCH_NORM.items() if name != "expone
 class FusedBatchNormGrad:
     """The reserves hold the mean and variance that y was made with. Only in training do they depend on x."""
 
-    grad = second_derivative
+    grad = of_batch_norm_gradient
 
     @staticmethod
     def shape(*inputs: Static, data_format: str) -> tuple[Shape, ...]:

@@ -9,7 +9,7 @@ from tailrace.ops.common.gradients import Grads, integers, or_zeros, zero_gradie
 from tailrace.ops.nn import windows
 
 
-def first_derivative(backward_op: str) -> Callable[..., Grads]:
+def of_batch_norm(backward_op: str) -> Callable[..., Grads]:
     """As in TensorFlow, only y passes a gradient back, and the estimates get none."""
 
     def grad(
@@ -41,7 +41,7 @@ def first_derivative(backward_op: str) -> Callable[..., Grads]:
     return grad
 
 
-def second_derivative(
+def of_batch_norm_gradient(
     upstream: Sequence[Tensor | None],
     dy: Tensor,
     x: Tensor,

@@ -31,15 +31,17 @@ _PADDING = choice("SAME", "VALID")
 _PER_AXIS = Attr("list(int)", minimum=4)
 
 
-def _plan(
-    shape: Shape, ksizes: _Ints, strides: _Ints, rates: _Ints | None, padding: str
-) -> tuple[Window, Dims]:
+def _plan(shape: Shape, attrs: Attrs) -> tuple[Window, Dims]:
     """The window, and the shape of the output. Only images have rates."""
-    layout = "NHWC" if rates else "NDHWC"
+    layout = "NHWC" if "rates" in attrs else "NDHWC"
     batch, _, channels = windows.split_shape(shape, layout)
-    size = windows.spatial_steps(ksizes, "ksizes", layout)
-    window = windows.partial_window(shape, size, strides, padding, layout, rates)
+    size = windows.spatial_steps(attrs["ksizes"], "ksizes", layout)
+    window = windows.window(shape, size, attrs["strides"], attrs["padding"], layout, attrs.get("rates"))
     return window, (batch, *window.output, shapes.size((*size, channels)))
+
+
+def _patches_shape(x: Static, *, attrs: Attrs) -> Shape:
+    return _plan(x.shape, attrs)[1]
 
 
 def _extract(x: Array, window: Window, shape: Any) -> Array:
@@ -92,13 +94,11 @@ def _added_back(dy: Tensor, x: Tensor, rank: int, extract: Callable[[Tensor], Te
     padding=_PADDING,
 )
 class ExtractImagePatches:
-    @staticmethod
-    def shape(images: Static, *, ksizes: _Ints, strides: _Ints, rates: _Ints, padding: str) -> Shape:
-        return _plan(images.shape, ksizes, strides, rates, padding)[1]
+    shape = _patches_shape
 
     @staticmethod
-    def kernel(ksizes: _Ints, strides: _Ints, rates: _Ints, padding: str) -> Kernel:
-        return lambda x: _extract(x, *_plan(x.shape, ksizes, strides, rates, padding))
+    def kernel(attrs: Attrs) -> Kernel:
+        return lambda x: _extract(x, *_plan(x.shape, attrs))
 
     @staticmethod
     def grad(dy: Tensor, images: Tensor, *, ksizes: _Ints, attrs: Attrs) -> Grads:
@@ -115,17 +115,14 @@ class ExtractImagePatches:
     padding=_PADDING,
 )
 class ExtractVolumePatches:
-    @staticmethod
-    def shape(x: Static, *, ksizes: _Ints, strides: _Ints, padding: str) -> Shape:
-        return _plan(x.shape, ksizes, strides, None, padding)[1]
+    shape = _patches_shape
 
     @staticmethod
-    def kernel(ksizes: _Ints, strides: _Ints, padding: str) -> Kernel:
+    def kernel(padding: str, attrs: Attrs) -> Kernel:
         def extract(x: Array) -> Array:
-            window, shape = _plan(x.shape, ksizes, strides, None, padding)
-            if (
-                padding == "SAME"
-            ):  # Unlike every other op, this one centres windows that stop short of the end.
+            window, shape = _plan(x.shape, attrs)
+            # Unlike every other op, this one centres windows that stop short of the end.
+            if padding == "SAME":
                 axes = zip(x.shape[1:], window.output, window.strides, window.size, strict=False)
                 spare = [max(0, length - (count - 1) * step - size) for length, count, step, size in axes]
                 x = x[:, *(slice(unused // 2, None) for unused in spare)]
@@ -140,12 +137,10 @@ class ExtractVolumePatches:
         )
 
 
-def _dilation_plan(
-    x: Shape, heights: Shape, strides: _Ints, rates: _Ints, padding: str
-) -> tuple[Window, Dims]:
+def _dilation_plan(x: Shape, heights: Shape, attrs: Attrs) -> tuple[Window, Dims]:
     batch, _, channels = windows.split_shape(x, "NHWC")
     *size, depth = shapes.with_rank(heights, 3, "the filter")
-    window = windows.partial_window(x, size, strides, padding, "NHWC", rates)
+    window = windows.window(x, size, attrs["strides"], attrs["padding"], "NHWC", attrs["rates"])
     return window, (batch, *window.output, shapes.merge_dim(channels, depth, "the input and filter depths"))
 
 
@@ -157,16 +152,16 @@ class Dilation2D:
     """The largest sum of input and filter in each window. Padding and NaN never count."""
 
     @staticmethod
-    def shape(x: Static, heights: Static, *, strides: _Ints, rates: _Ints, padding: str) -> Shape:
-        return _dilation_plan(x.shape, heights.shape, strides, rates, padding)[1]
+    def shape(x: Static, heights: Static, *, attrs: Attrs) -> Shape:
+        return _dilation_plan(x.shape, heights.shape, attrs)[1]
 
     @staticmethod
-    def kernel(T: DType, strides: _Ints, rates: _Ints, padding: str) -> Kernel:
+    def kernel(T: DType, attrs: Attrs) -> Kernel:
         lowest = lowest_value(T)
 
         def dilate(x: Array, heights: Array) -> Array:
             shape: Any
-            window, shape = _dilation_plan(x.shape, heights.shape, strides, rates, padding)
+            window, shape = _dilation_plan(x.shape, heights.shape, attrs)
             result = np.full(shape, lowest, x.dtype)
             for tap in np.ndindex(window.size) if result.size else ():
                 targets, sources = _overlap(window, tap, x.shape)
@@ -198,26 +193,18 @@ def _winners(x: Array, heights: Array, window: Window, lowest: Any) -> Array:
 
 
 def _declare_dilation_gradient(name: str, output: str, *, of_filter: bool) -> None:
-    def shape(
-        x: Array | Static,
-        heights: Array | Static,
-        dy: Array | Static,
-        *,
-        strides: _Ints,
-        rates: _Ints,
-        padding: str,
-    ) -> Dims:
-        dilated = _dilation_plan(x.shape, heights.shape, strides, rates, padding)[1]
+    def shape(x: Array | Static, heights: Array | Static, dy: Array | Static, *, attrs: Attrs) -> Dims:
+        dilated = _dilation_plan(x.shape, heights.shape, attrs)[1]
         shapes.merge(dy.shape, dilated, "the shapes of out_backprop and of the dilation's output")
         return shapes.with_rank(heights.shape, 3) if of_filter else shapes.with_rank(x.shape, 4)
 
-    def kernel(T: DType, strides: _Ints, rates: _Ints, padding: str) -> Kernel:
+    def kernel(T: DType, attrs: Attrs) -> Kernel:
         def gradient(x: Array, heights: Array, dy: Array) -> Array:
-            dims: Any = shape(x, heights, dy, strides=strides, rates=rates, padding=padding)
+            dims: Any = shape(x, heights, dy, attrs=attrs)
             total = np.zeros(dims, dy.dtype)
             if not (dy.size and total.size):
                 return total
-            window, _ = _dilation_plan(x.shape, heights.shape, strides, rates, padding)
+            window, _ = _dilation_plan(x.shape, heights.shape, attrs)
             image, *places, channel = np.ix_(*map(range, dy.shape))
             tap = np.divmod(_winners(x, heights, window, lowest_value(T)), window.size[1] or 1)
             met = (

@@ -5,7 +5,7 @@ below the type's lowest finite value.
 """
 
 from functools import lru_cache, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -34,14 +34,32 @@ from tailrace.ops.nn.windows import Window
 _Ints = tuple[int, ...]
 
 
+class Pool(NamedTuple):
+    """The attributes that place a pool's window."""
+
+    ksize: _Ints
+    strides: _Ints
+    padding: str
+    data_format: str = "NHWC"
+    explicit_paddings: _Ints = ()
+
+    @classmethod
+    def of(cls, attrs: Attrs) -> "Pool":
+        return cls(**windows.geometry(attrs))
+
+
+def with_window(attrs: Attrs, ksize: Any, strides: Any) -> Attrs:
+    """The second version of an op takes as inputs what the first has as attributes."""
+    return {**attrs, "ksize": operands.vector(ksize, "ksize"), "strides": operands.vector(strides, "strides")}
+
+
 @lru_cache(maxsize=1024)
-def plan(
-    shape: Shape, ksize: _Ints, strides: _Ints, padding: str, data_format: str, explicit_paddings: _Ints = ()
-) -> tuple[Window, Dims]:
+def plan(shape: Shape, pool: Pool) -> tuple[Window, Dims]:
     """The window, and the shape of the output."""
+    ksize, strides, padding, data_format, explicit_paddings = pool
     batch, _, channels = windows.split_shape(shape, data_format)
     size = windows.spatial_steps(ksize, "ksize", data_format)
-    window = windows.partial_window(shape, size, strides, padding, data_format, None, explicit_paddings)
+    window = windows.window(shape, size, strides, padding, data_format, None, explicit_paddings)
     if explicit_paddings and any(max(pair) >= extent for pair, extent in zip(window.pads, size, strict=True)):
         raise InvalidArgumentError(
             f"explicit_paddings {show(explicit_paddings)} must be smaller than the window, {show(ksize)}"
@@ -80,8 +98,9 @@ def lowest_value(dtype: DType) -> Any:
     return float(np.nextafter(dtype.scalar(-np.inf), dtype.scalar(0)))
 
 
-def _channel_window(ksize: _Ints, strides: _Ints, data_format: str) -> int:
+def _channel_window(pool: Pool) -> int:
     """How many channels a 2-D maximum takes at a time. It pools either them or space."""
+    ksize, strides, _, data_format, _ = pool
     if len(ksize) != 4 or len(strides) != 4 or min(ksize) < 1:
         raise InvalidArgumentError(f"ksize {show(ksize)} and strides {show(strides)} need 4 positive entries")
     batch, spatial, depth = windows.split_axes(ksize, data_format)
@@ -123,30 +142,20 @@ def window_attrs(*formats: str) -> dict[str, Any]:
 )
 class MaxPool:
     @staticmethod
-    def shape(
-        x: Static,
-        *,
-        ksize: _Ints,
-        strides: _Ints,
-        padding: str,
-        data_format: str,
-        explicit_paddings: _Ints = (),
-    ) -> Shape:
-        if (depth := _channel_window(ksize, strides, data_format)) > 1:
-            return _channel_pooled(x.shape, depth, data_format)
-        return plan(x.shape, ksize, strides, padding, data_format, explicit_paddings)[1]
+    def shape(x: Static, *, attrs: Attrs) -> Shape:
+        if (depth := _channel_window(pool := Pool.of(attrs))) > 1:
+            return _channel_pooled(x.shape, depth, pool.data_format)
+        return plan(x.shape, pool)[1]
 
     @staticmethod
-    def kernel(
-        T: DType, ksize: _Ints, strides: _Ints, padding: str, data_format: str, explicit_paddings: _Ints
-    ) -> Kernel:
-        depth, lowest = _channel_window(ksize, strides, data_format), lowest_value(T)
-        if padding == "EXPLICIT" and len(explicit_paddings) != 8:
-            raise InvalidArgumentError(f"explicit_paddings needs 8 entries, but is {show(explicit_paddings)}")
+    def kernel(T: DType, attrs: Attrs) -> Kernel:
+        _, _, padding, data_format, pads = pool = Pool.of(attrs)
+        depth, lowest = _channel_window(pool), lowest_value(T)
+        if padding == "EXPLICIT" and len(pads) != 8:
+            raise InvalidArgumentError(f"explicit_paddings needs 8 entries, but is {show(pads)}")
 
         def over_space(x: Array) -> Array:
-            window, _ = plan(x.shape, ksize, strides, padding, data_format, explicit_paddings)
-            return _max_pool(x, window, lowest, data_format)
+            return _max_pool(x, plan(x.shape, pool)[0], lowest, data_format)
 
         def over_channels(x: Array) -> Array:
             _channel_pooled(x.shape, depth, data_format)
@@ -164,17 +173,15 @@ class MaxPool:
 @op("input: T, ksize: int32, strides: int32 -> output: T", padding=choice("SAME", "VALID"), **_MAX_2D)
 class MaxPoolV2:
     @staticmethod
-    def shape(x: Static, ksize: Static, strides: Static, *, padding: str, data_format: str) -> Shape:
-        size, steps = operands.vector(ksize, "ksize"), operands.vector(strides, "strides")
-        if shapes.is_known(size) and shapes.is_known(steps):
-            return MaxPool.shape(x, ksize=size, strides=steps, padding=padding, data_format=data_format)
-        return (windows.split_shape(x.shape, data_format)[0], None, None, None)
+    def shape(x: Static, *window: Static, attrs: Attrs) -> Shape:
+        attrs = with_window(attrs, *window)
+        if shapes.is_known(attrs["ksize"]) and shapes.is_known(attrs["strides"]):
+            return MaxPool.shape(x, attrs=attrs)
+        return (windows.split_shape(x.shape, attrs["data_format"])[0], None, None, None)
 
     @staticmethod
-    def kernel(T: DType, padding: str, data_format: str) -> Kernel:
-        return lambda x, ksize, strides: MaxPool.kernel(
-            T, operands.vector(ksize, "ksize"), operands.vector(strides, "strides"), padding, data_format, ()
-        )(x)
+    def kernel(T: DType, attrs: Attrs) -> Kernel:
+        return lambda x, *window: MaxPool.kernel(T, with_window(attrs, *window))(x)
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, ksize: Tensor, strides: Tensor, *, result: Tensor, attrs: Attrs) -> Grads:
@@ -183,19 +190,16 @@ class MaxPoolV2:
 
 class _SpatialPool:
     @staticmethod
-    def shape(x: Static, *, ksize: _Ints, strides: _Ints, padding: str, data_format: str) -> Shape:
-        return plan(x.shape, ksize, strides, padding, data_format)[1]
+    def shape(x: Static, *, attrs: Attrs) -> Shape:
+        return plan(x.shape, Pool.of(attrs))[1]
 
 
 @op("input: T -> output: T", **window_attrs("NDHWC", "NCDHW"), T=FLOATS - dtypes.float64)
 class MaxPool3D(_SpatialPool):
     @staticmethod
-    def kernel(T: DType, ksize: _Ints, strides: _Ints, padding: str, data_format: str) -> Kernel:
-        def maximum(x: Array) -> Array:
-            window, _ = plan(x.shape, ksize, strides, padding, data_format)
-            return _max_pool(x, window, -np.inf, data_format)
-
-        return widened(maximum, T)
+    def kernel(T: DType, data_format: str, attrs: Attrs) -> Kernel:
+        pool = Pool.of(attrs)
+        return widened(lambda x: _max_pool(x, plan(x.shape, pool)[0], -np.inf, data_format), T)
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, *, result: Tensor, attrs: Attrs) -> Grads:
@@ -214,9 +218,11 @@ def counts(window: Window, lengths: _Ints) -> Array:
 @op("value: T -> output: T", **window_attrs("NHWC", "NCHW"), T=FLOATS)
 class AvgPool(_SpatialPool):
     @staticmethod
-    def kernel(T: DType, ksize: _Ints, strides: _Ints, padding: str, data_format: str) -> Kernel:
+    def kernel(T: DType, data_format: str, attrs: Attrs) -> Kernel:
+        pool = Pool.of(attrs)
+
         def average(x: Array) -> Array:
-            window, _ = plan(x.shape, ksize, strides, padding, data_format)
+            window, _ = plan(x.shape, pool)
             x = windows.to_channels_last(x, data_format)
             y = _pool(np.add, x, window, None) / counts(window, x.shape[1:-1]).astype(x.dtype)
             return windows.from_channels_last(y, data_format)

@@ -30,6 +30,7 @@ from tailrace.ops.common.gradients import (
     shape_of,
 )
 from tailrace.ops.nn import pooling, windows
+from tailrace.ops.nn.pooling import Pool, with_window
 from tailrace.ops.nn.windows import Window
 
 _Ints = tuple[int, ...]
@@ -41,11 +42,12 @@ _WINDOWS_IN_CACHE = 1 << 16
 _PLANAR, _SOLID = pooling.window_attrs("NHWC", "NCHW"), pooling.window_attrs("NDHWC", "NCDHW")
 _MAX_TYPE = REAL.default(dtypes.float32)
 _FROM_BOTH_ENDS = "orig_input: {0}, orig_output: {0}, grad: T"
+_SECOND_VERSION = f"{_FROM_BOTH_ENDS.format('T')}, ksize: int32, strides: int32 -> output: T"
 
 
-def _place(x: Shape, pooled: Sequence[Array | Static], *attrs: Any) -> Window:
+def _place(x: Shape, pooled: Sequence[Array | Static], pool: Pool) -> Window:
     """The window over x, once the tensors that should have the pooled shape are seen to have it."""
-    window, expected = pooling.plan(x, *attrs)
+    window, expected = pooling.plan(x, pool)
     for y in pooled:
         shapes.merge(y.shape, expected, "the shapes of what comes back and of the pool's output")
     return window
@@ -120,24 +122,16 @@ class MaxPoolGrad:
     grad = _transposed_by("MaxPoolGradGrad")
 
     @staticmethod
-    def shape(
-        x: Static,
-        *pooled: Static,
-        ksize: _Ints,
-        strides: _Ints,
-        padding: str,
-        data_format: str,
-        explicit_paddings: _Ints = (),
-    ) -> Shape:
-        _place(x.shape, pooled, ksize, strides, padding, data_format, explicit_paddings)
-        return shapes.with_rank(x.shape, len(data_format))
+    def shape(x: Static, *pooled: Static, attrs: Attrs) -> Shape:
+        _place(x.shape, pooled, pool := Pool.of(attrs))
+        return shapes.with_rank(x.shape, len(pool.data_format))
 
     @staticmethod
-    def kernel(
-        T: DType, ksize: _Ints, strides: _Ints, padding: str, data_format: str, explicit_paddings: _Ints
-    ) -> Kernel:
+    def kernel(T: DType, data_format: str, attrs: Attrs) -> Kernel:
+        pool = Pool.of(attrs)
+
         def gradient(x: Array, y: Array, dy: Array) -> Array:
-            window = _place(x.shape, (y, dy), ksize, strides, padding, data_format, explicit_paddings)
+            window = _place(x.shape, (y, dy), pool)
             x, dy = (windows.to_channels_last(image, data_format) for image in (x, dy))
             dx, step = np.zeros(x.shape, dy.dtype), max(_WINDOWS_IN_CACHE // (dy[:1].size or 1), 1)
             for start in range(0, len(x) if x.size else 0, step):
@@ -150,12 +144,7 @@ class MaxPoolGrad:
         return widened(gradient, T)
 
 
-@op(
-    f"{_FROM_BOTH_ENDS.format('T')}, ksize: int32, strides: int32 -> output: T",
-    padding=_PLANAR["padding"],
-    data_format=_PLANAR["data_format"],
-    T=_MAX_TYPE,
-)
+@op(_SECOND_VERSION, padding=_PLANAR["padding"], data_format=_PLANAR["data_format"], T=_MAX_TYPE)
 class MaxPoolGradV2:
     grad = _transposed_by("MaxPoolGradGradV2")
 
@@ -164,10 +153,8 @@ class MaxPoolGradV2:
         return shapes.with_rank(x.shape, 4)
 
     @staticmethod
-    def kernel(T: DType, padding: str, data_format: str) -> Kernel:
-        return lambda x, y, dy, ksize, strides: MaxPoolGrad.kernel(
-            T, operands.vector(ksize, "ksize"), operands.vector(strides, "strides"), padding, data_format, ()
-        )(x, y, dy)
+    def kernel(T: DType, data_format: str, attrs: Attrs) -> Kernel:
+        return lambda *x: MaxPoolGrad.kernel(T, data_format, with_window(attrs, *x[3:]))(*x[:3])
 
 
 _NARROW_TYPE = (FLOATS - dtypes.float64).default(dtypes.float32)
@@ -179,9 +166,11 @@ class MaxPool3DGrad:
     grad = _transposed_by("MaxPool3DGradGrad")
 
     @staticmethod
-    def kernel(T: DType, ksize: _Ints, strides: _Ints, padding: str, data_format: str) -> Kernel:
+    def kernel(T: DType, data_format: str, attrs: Attrs) -> Kernel:
+        pool = Pool.of(attrs)
+
         def gradient(*images: Array) -> Array:
-            window = _place(images[0].shape, images[1:], ksize, strides, padding, data_format)
+            window = _place(images[0].shape, images[1:], pool)
             x, y, dy = (
                 windows.to_channels_last(v, data_format).astype(np.float32, copy=False) for v in images
             )
@@ -202,18 +191,18 @@ class MaxPoolGradGrad:
     grad = _transposed_by("MaxPoolGrad")
 
     @staticmethod
-    def shape(
-        x: Static, y: Static, values: Static, *, ksize: _Ints, strides: _Ints, padding: str, data_format: str
-    ) -> Shape:
+    def shape(x: Static, y: Static, values: Static, *, attrs: Attrs) -> Shape:
         shape = shapes.merge(x.shape, values.shape, "the shapes of orig_input and grad")
-        pooled = pooling.plan(shape, ksize, strides, padding, data_format)[1]
+        pooled = pooling.plan(shape, Pool.of(attrs))[1]
         return shapes.merge(y.shape, pooled, "the shapes of orig_output and of the pool's output")
 
     @staticmethod
-    def kernel(ksize: _Ints, strides: _Ints, padding: str, data_format: str) -> Kernel:
+    def kernel(data_format: str, attrs: Attrs) -> Kernel:
+        pool = Pool.of(attrs)
+
         def pick(*images: Array) -> Array:
             shapes.merge(images[0].shape, images[2].shape, "the shapes of orig_input and grad")
-            window = _place(images[0].shape, images[1:2], ksize, strides, padding, data_format)
+            window = _place(images[0].shape, images[1:2], pool)
             x, y, values = (windows.to_channels_last(image, data_format) for image in images)
             picked = np.zeros(y.shape, values.dtype)
             for places, met in reversed(list(_overlaps(window, x))) if y.size else ():
@@ -223,12 +212,7 @@ class MaxPoolGradGrad:
         return pick
 
 
-@op(
-    f"{_FROM_BOTH_ENDS.format('T')}, ksize: int32, strides: int32 -> output: T",
-    padding=_PLANAR["padding"],
-    data_format=_PLANAR["data_format"],
-    T=REAL,
-)
+@op(_SECOND_VERSION, padding=_PLANAR["padding"], data_format=_PLANAR["data_format"], T=REAL)
 class MaxPoolGradGradV2:
     grad = _transposed_by("MaxPoolGradV2")
 
@@ -237,10 +221,8 @@ class MaxPoolGradGradV2:
         return shapes.with_rank(y.shape, 4)
 
     @staticmethod
-    def kernel(padding: str, data_format: str) -> Kernel:
-        return lambda x, y, values, ksize, strides: MaxPoolGradGrad.kernel(
-            operands.vector(ksize, "ksize"), operands.vector(strides, "strides"), padding, data_format
-        )(x, y, values)
+    def kernel(data_format: str, attrs: Attrs) -> Kernel:
+        return lambda *x: MaxPoolGradGrad.kernel(data_format, with_window(attrs, *x[3:]))(*x[:3])
 
 
 @op(f"{_FROM_BOTH_ENDS.format('T')} -> output: T", **_SOLID, T=REAL)
@@ -248,29 +230,27 @@ class MaxPool3DGradGrad(MaxPoolGradGrad):
     grad = _transposed_by("MaxPool3DGrad")
 
 
-_WITH_ARGMAX = {name: _PLANAR[name] for name in ("ksize", "strides", "padding")} | {
-    "include_batch_in_index": False,
-    "T": REAL,
-}
+_WITH_ARGMAX = {name: _PLANAR[name] for name in ("ksize", "strides", "padding")}
+_WITH_ARGMAX["include_batch_in_index"] = False
 
 
-@op("input: T -> output: T, argmax: Targmax", **_WITH_ARGMAX, Targmax=INDEX.default(dtypes.int64))
+@op("input: T -> output: T, argmax: Targmax", **_WITH_ARGMAX, T=REAL, Targmax=INDEX.default(dtypes.int64))
 class MaxPoolWithArgmax:
     @staticmethod
-    def shape(x: Static, *, ksize: _Ints, strides: _Ints, padding: str) -> tuple[Shape, Shape]:
-        shape = pooling.plan(x.shape, ksize, strides, padding, "NHWC")[1]
+    def shape(x: Static, *, attrs: Attrs) -> tuple[Shape, Shape]:
+        shape = pooling.plan(x.shape, Pool.of(attrs))[1]
         return shape, shape
 
     @staticmethod
-    def kernel(
-        T: DType, Targmax: DType, ksize: _Ints, strides: _Ints, padding: str, include_batch_in_index: bool
-    ) -> Kernel:
+    def kernel(T: DType, Targmax: DType, include_batch_in_index: bool, attrs: Attrs) -> Kernel:
+        pool = Pool.of(attrs)
+
         def maximum(x: Array) -> tuple[Array, Array]:
             if not x.size:
                 raise InvalidArgumentError(
                     f"the input cannot be empty, but its shape is {shapes.show(x.shape)}"
                 )
-            within = _argmax(x, _place(x.shape, (), ksize, strides, padding, "NHWC"))
+            within = _argmax(x, _place(x.shape, (), pool))
             indices = within + _image_starts(x)
             chosen = indices if include_batch_in_index else within
             return x.ravel()[indices], chosen.astype(Targmax.numpy, copy=False)
@@ -278,32 +258,21 @@ class MaxPoolWithArgmax:
         return widened(maximum, T)
 
     @staticmethod
-    def grad(
-        dys: Sequence[Tensor],
-        x: Tensor,
-        *,
-        result: Sequence[Tensor],
-        attrs: Attrs,
-        include_batch_in_index: bool,
-    ) -> Grads:
+    def grad(dys: Sequence[Tensor], x: Tensor, *, result: Sequence[Tensor], attrs: Attrs) -> Grads:
         argmax = raw.Cast(result[1], DstT=dtypes.int64)  # TensorFlow has no kernel for narrower indices.
-        return raw.MaxPoolGradWithArgmax(
-            x, dys[0], argmax, include_batch_in_index=include_batch_in_index, **windows.geometry(attrs)
-        )
+        return raw.MaxPoolGradWithArgmax(x, dys[0], argmax, **{name: attrs[name] for name in _WITH_ARGMAX})
 
 
-@op("input: T, grad: T, argmax: Targmax -> output: T", **_WITH_ARGMAX, Targmax=INDEX)
+@op("input: T, grad: T, argmax: Targmax -> output: T", **_WITH_ARGMAX, T=REAL, Targmax=INDEX)
 class MaxPoolGradWithArgmax:
-    @staticmethod
-    def shape(x: Static, *pooled: Static, ksize: _Ints, strides: _Ints, padding: str) -> Shape:
-        return MaxPoolGrad.shape(
-            x, *pooled, ksize=ksize, strides=strides, padding=padding, data_format="NHWC"
-        )
+    shape = MaxPoolGrad.shape
 
     @staticmethod
-    def kernel(T: DType, ksize: _Ints, strides: _Ints, padding: str, include_batch_in_index: bool) -> Kernel:
+    def kernel(T: DType, include_batch_in_index: bool, attrs: Attrs) -> Kernel:
+        pool = Pool.of(attrs)
+
         def gradient(x: Array, dy: Array, argmax: Array) -> Array:
-            _place(x.shape, (dy, argmax), ksize, strides, padding, "NHWC")
+            _place(x.shape, (dy, argmax), pool)
             indices = argmax if include_batch_in_index else argmax + _image_starts(x)
             if indices.size and (indices.min() < 0 or indices.max() >= x.size):
                 raise InvalidArgumentError(
@@ -332,18 +301,18 @@ def _averaged_input(sizes: Any, data_format: str) -> Dims:
 @op("orig_input_shape: int32, grad: T -> output: T", **_PLANAR, T=FLOATS)
 class AvgPoolGrad:
     @staticmethod
-    def shape(
-        sizes: Static, dy: Static, *, ksize: _Ints, strides: _Ints, padding: str, data_format: str
-    ) -> Shape:
+    def shape(sizes: Static, dy: Static, *, data_format: str, attrs: Attrs) -> Shape:
         shape = _averaged_input(sizes, data_format)
-        _place(shape, (dy,), ksize, strides, padding, data_format)
+        _place(shape, (dy,), Pool.of(attrs))
         return shape
 
     @staticmethod
-    def kernel(T: DType, ksize: _Ints, strides: _Ints, padding: str, data_format: str) -> Kernel:
+    def kernel(T: DType, data_format: str, attrs: Attrs) -> Kernel:
+        pool = Pool.of(attrs)
+
         def gradient(sizes: Array, dy: Array) -> Array:
             shape: Any = _averaged_input(sizes, data_format)
-            window = _place(shape, (dy,), ksize, strides, padding, data_format)
+            window = _place(shape, (dy,), pool)
             if not dy.size:
                 return np.zeros(shape, dy.dtype)
             _, lengths, _ = windows.split_axes(shape, data_format)

@@ -150,7 +150,7 @@ def _slide(
     return pads, max(room // stride, 0)
 
 
-def partial_window(
+def window(
     input_shape: Shape,
     size: Sequence[Dim],
     strides: Sequence[int],
@@ -159,7 +159,10 @@ def partial_window(
     dilations: Sequence[int] | None = None,
     explicit_paddings: Sequence[int] = (),
 ) -> Window:
-    """`window` for shape functions: what depends on an unknown length is None."""
+    """Check an op's attributes and place its window. What depends on an unknown length is None.
+
+    Only `size` leaves out the batch and the channels.
+    """
     _, lengths, _ = split_shape(input_shape, data_format)
     steps = spatial_steps(strides, "strides", data_format)
     gaps = (1,) * len(steps) if dilations is None else spatial_steps(dilations, "dilations", data_format)
@@ -171,18 +174,3 @@ def partial_window(
     pads, output = zip(*slides, strict=True)
     sizes: Any = tuple(size)
     return Window(sizes, steps, gaps, pads, output)
-
-
-def window(
-    input_shape: Sequence[int],
-    size: Sequence[int],
-    strides: Sequence[int],
-    padding: str,
-    data_format: str,
-    dilations: Sequence[int] | None = None,
-    explicit_paddings: Sequence[int] = (),
-) -> Window:
-    """Check an op's attributes and place its window. Only `size` leaves out batch and channels."""
-    return partial_window(
-        tuple(input_shape), size, strides, padding, data_format, dilations, explicit_paddings
-    )

@@ -4,7 +4,6 @@ Every step is taken in TensorFlow's order and precision, since one rounding can 
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from tailrace.core.attrs import FLOATS, Types, choice
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
@@ -168,18 +167,10 @@ class Dequantize:
         return dequantize
 
 
-def _round_trip(
-    x: Array,
-    low: Array,
-    high: Array,
-    *,
-    bits: int,
-    signed: bool,
-    range_given: bool,
-    round_mode: str = "HALF_TO_EVEN",
-    narrow_range: bool = False,
-    axis: int = -1,
-) -> Array:
+def _round_trip(attrs: Attrs, bits: int, x: Array, low: Array, high: Array) -> Array:
+    """The first version has no axis or narrow range, and only two versions can choose the rounding."""
+    signed, range_given = attrs["signed_input"], attrs["range_given"]
+    axis, narrow_range = attrs.get("axis", -1), attrs.get("narrow_range", False)
     if not 0 < bits < 63 - signed:
         raise InvalidArgumentError(f"num_bits must be between 1 and {62 - signed}, but is {bits}")
     if range_given:
@@ -196,7 +187,7 @@ def _round_trip(
     step = np.where(low_decides, low / lowest, high / highest)
     if range_given:
         x = _clamp(x, np.where(low_decides, low, lowest * step), np.where(low_decides, highest * step, high))
-    return _ROUNDINGS[round_mode](x * np.minimum(from_low, from_high)) * step
+    return _ROUNDINGS[attrs.get("round_mode", "HALF_TO_EVEN")](x * np.minimum(from_low, from_high)) * step
 
 
 _ROUND_TRIP: dict[str, Any] = {"signed_input": True, "num_bits": 8, "range_given": False, "T": FLOATS}
@@ -214,12 +205,9 @@ class QuantizeAndDequantize:
     grad = passed_on
 
     @staticmethod
-    def kernel(
-        T: DType, signed_input: bool, num_bits: int, range_given: bool, input_min: float, input_max: float
-    ) -> Kernel:
-        apply = partial(_round_trip, bits=num_bits, signed=signed_input, range_given=range_given)
+    def kernel(T: DType, num_bits: int, input_min: float, input_max: float, attrs: Attrs) -> Kernel:
         ends = np.array([input_min, input_max], np.float32)
-        return widened(lambda x: apply(x, *ends.astype(x.dtype)), T)
+        return widened(lambda x: _round_trip(attrs, num_bits, x, *ends.astype(x.dtype)), T)
 
 
 @op(f"{_RANGED} -> output: T", **_V2_ATTRS)
@@ -228,21 +216,11 @@ class QuantizeAndDequantizeV2:
     grad: Callable[..., Grads] = passed_on
 
     @staticmethod
-    def kernel(
-        T: DType,
-        signed_input: bool,
-        num_bits: int,
-        range_given: bool,
-        round_mode: str,
-        narrow_range: bool,
-        axis: int,
-    ) -> Kernel:
-        apply = partial(_round_trip, bits=num_bits, signed=signed_input, range_given=range_given)
-
+    def kernel(T: DType, num_bits: int, range_given: bool, axis: int, attrs: Attrs) -> Kernel:
         def round_trip(x: Array, low: Array, high: Array) -> Array:
             for end in (low, high) if range_given and axis == -1 else ():
                 operands.check_scalar(end, "each of input_min and input_max")
-            return apply(x, low, high, round_mode=round_mode, narrow_range=narrow_range, axis=axis)
+            return _round_trip(attrs, num_bits, x, low, high)
 
         return widened(round_trip, T)
 
@@ -269,13 +247,8 @@ class QuantizeAndDequantizeV3:
     grad = passed_on
 
     @staticmethod
-    def kernel(T: DType, signed_input: bool, range_given: bool, narrow_range: bool, axis: int) -> Kernel:
-        apply = partial(
-            _round_trip, signed=signed_input, range_given=range_given, narrow_range=narrow_range, axis=axis
-        )
-        return lambda x, low, high, num_bits: widened(
-            partial(apply, bits=operands.scalar(num_bits, "num_bits")), T
-        )(x, low, high)
+    def kernel(T: DType, attrs: Attrs) -> Kernel:
+        return widened(lambda *x: _round_trip(attrs, operands.scalar(x[3], "num_bits"), *x[:3]), T)
 
 
 @op(
@@ -305,8 +278,5 @@ class QuantizeAndDequantizeV4Grad:
 
     @staticmethod
     def grad(upstream: Sequence[Tensor | None], grads: Tensor, *inputs: Tensor, axis: int) -> Grads:
-        return (
-            None
-            if upstream[0] is None
-            else raw.QuantizeAndDequantizeV4Grad(upstream[0], *inputs, axis=axis)[0]
-        )
+        dz = upstream[0]
+        return None if dz is None else raw.QuantizeAndDequantizeV4Grad(dz, *inputs, axis=axis)[0]

@@ -14,7 +14,7 @@ from tailrace.core import shapes
 from tailrace.core.attrs import COMPLEX, FLOATS, INDEX
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.expr import Expr, call
-from tailrace.core.opdef import Effect, Kernel
+from tailrace.core.opdef import Attrs, Effect, Kernel
 from tailrace.core.process.locks import holding
 from tailrace.core.registry import declare
 from tailrace.core.resources import locks_of, update_together
@@ -192,21 +192,16 @@ def _declare(name: str, formula: Step, variables: str, tensors: str, **flags: bo
     if not is_sparse:
         DENSE_UPDATES[name] = update
 
-    def stepper(T: DType, **chosen: bool) -> Kernel:
-        return _stepper(update, T, chosen)
+    def kernel(T: DType, attrs: Attrs) -> Kernel:
+        return _stepper(update, T, {flag: attrs[flag] for flag in flags})
 
-    kernels: dict[tuple[str, ...], Callable[..., Kernel]] = {
-        (): lambda T: stepper(T),
-        ("use_nesterov",): lambda T, use_nesterov: stepper(T, use_nesterov=use_nesterov),
-        ("update_slots",): lambda T, update_slots: stepper(T, update_slots=update_slots),
-    }
     inputs = [f"{x}: {'resource' if is_resource else 'Ref(T)'}" for x in handles]
     inputs += [f"{x}: {'Tindices' if x == 'indices' else 'T'}" for x in names]
     declare(
         name,
         f"{', '.join(inputs)} -> {'' if is_resource else 'out: Ref(T)'}",
         {"T": FLOATS | COMPLEX, **({"Tindices": INDEX} if is_sparse else {}), "use_locking": False, **flags},
-        kernel=kernels[tuple(flags)],
+        kernel=kernel,
         shape=None if is_resource else same_variable,
         effect=Effect.WRITES,
     )

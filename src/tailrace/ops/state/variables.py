@@ -1,6 +1,7 @@
 """Variables: TF2's resource handles and TF1's references, which are the same thing here."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,10 +47,11 @@ class _Handle:
         return Static(dtypes.resource, (), content=Static(dtype, shape))
 
     @staticmethod
-    def kernel(
-        container: str, shared_name: str, dtype: DType, shape: Shape, context: KernelContext
-    ) -> Kernel:
-        return VarHandleOp.kernel(container, shared_name, "", dtype, shape, context)
+    def kernel(shared_name: str, dtype: DType, shape: Shape, attrs: Attrs, context: KernelContext) -> Kernel:
+        create = partial(VariableState, shared_name or attrs.get("debug_name", ""), dtype, shape)
+        key = VariableState, attrs["container"], shared_name
+        handle = as_array(context.resource(key, create) if shared_name else create())
+        return lambda: handle
 
 
 _NAMED: dict[str, Any] = {"container": "", "shared_name": "", "dtype": ANY, "shape": Attr("shape")}
@@ -57,16 +59,7 @@ _NAMED: dict[str, Any] = {"container": "", "shared_name": "", "dtype": ANY, "sha
 
 @op("-> resource: resource", **_NAMED, debug_name="", allowed_devices=Attr("list(string)", ()))
 class VarHandleOp(_Handle):
-    @staticmethod
-    def kernel(  # type: ignore[override]
-        container: str, shared_name: str, debug_name: str, dtype: DType, shape: Shape, context: KernelContext
-    ) -> Kernel:
-        def create() -> VariableState:
-            return VariableState(shared_name or debug_name, dtype, shape)
-
-        state = context.resource((VariableState, container, shared_name), create) if shared_name else create()
-        handle = as_array(state)
-        return lambda: handle
+    pass
 
 
 @op("-> ref: Ref(dtype)", **_NAMED)
