@@ -15,6 +15,7 @@ from tailrace.core.errors import OpError
 from tailrace.runtime.jit import regions
 from tests.support.cases import noise, read_table, recorded_outcome, table_names
 from tests.support.graphs import Runner, fenced, fenced_copy
+from tests.support.tiers import constant_arguments
 
 OPERATIONS = [
     *[operator.add, operator.sub, operator.mul] * 2,
@@ -207,8 +208,7 @@ def native_rows():
 def test_every_rule_at_other_lengths(generalizing, case, request):
     """Some of a row's lengths vary. Whether the op then still fits its inputs or not, both tiers agree."""
     rng, op = random.Random(request.node.name), registry.lookup(case.op)
-    constants = RULES[case.op].constants
-    constants = ("shape", "begin", "end", "strides") if callable(constants) else constants
+    constants = constant_arguments(case.op)
     groups = [part if isinstance(part, list) else [part] for part in case.inputs]
     fed = [x for a, group in zip(op.inputs, groups, strict=True) if a.name not in constants for x in group]
     lengths = sorted({n for x in fed for n in x.shape})

@@ -5,7 +5,6 @@ import random
 import numpy as np
 import pytest
 
-from tailrace.compiler.lowering.rules import RULES
 from tailrace.core import dispatch, dtypes, registry, scope, shapes
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import OpError
@@ -14,7 +13,7 @@ from tailrace.core.tensor import constant
 from tailrace.graph.build.graph import Graph
 from tailrace.runtime.sessions.session import Session
 from tests.support.cases import assert_same_outcome, read_table, recorded_outcome, table_names
-from tests.support.tiers import checked_tier
+from tests.support.tiers import checked_tier, constant_arguments
 from tests.support.worker import Refusal
 
 ROWS = [pytest.param(t, name, id=f"{t}-{name}") for t in table_names() for name in read_table(t)]
@@ -68,8 +67,7 @@ def in_graph(case, mode):
     """Inputs that native code must know, such as axes, are constants; the rest are fed."""
     graph, feeds = Graph(), {}
     definition = registry.lookup(case.op)
-    constants = RULES[case.op].constants if case.op in RULES else ()
-    constants = ("shape", "begin", "end", "strides") if callable(constants) else constants
+    constants = constant_arguments(case.op)
 
     def to_input(argument, value):
         if isinstance(value, list):

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from unittest import mock
 
-from tailrace.compiler.lowering.rules import rule_for
+from tailrace.compiler.lowering.rules import RULES, rule_for
 from tailrace.core import dtypes
 from tailrace.core.expr import NATIVE_TYPES
 from tailrace.runtime.interpreter import Interpreter
@@ -55,3 +55,10 @@ def checked_tier(row, not_native, is_compiled, only=None):
         assert nodes, f"{row} runs natively, so it need not be listed"
     elif all(map(_has_native_rule, nodes)):
         assert not nodes, f"the interpreter answered for {row}, running {[node.op_name for node in nodes]}"
+
+
+def constant_arguments(op_name):
+    """The inputs that native code may need to know when it is compiled."""
+    if (rule := RULES.get(op_name)) is None:
+        return ()
+    return (*rule.constants, *(("shape", "begin", "end") if callable(rule.lengths) else rule.lengths))
