@@ -18,7 +18,7 @@ import tailrace as tr
 from tailrace.core import registry
 from tailrace.core.paths import file_policy
 from tailrace.core.process import locks, signals
-from tailrace.runtime.devices.dispatcher import dispatching
+from tailrace.runtime.devices.context import dispatching
 from tailrace.runtime.jit.native import Native
 from tests.support.moments import interrupted, on_another_thread, run_with
 

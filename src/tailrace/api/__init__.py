@@ -1,13 +1,24 @@
-"""TensorFlow's Python names."""
+"""TensorFlow's Python names. A module or package with the name of a namespace, such as `nn`, is `tr.nn`.
+
+Importing this package provides the lower layers with what they have declared: see `core.providers`.
+"""
 
 import tailrace.ops  # noqa: F401  (Names the op families, and gives tensors their operators.)
-from tailrace.core import eager_execution as _eager
+from tailrace.api.values.ragged_tensor import RaggedFunctions, ragged_functions
+from tailrace.core.eager_execution import Jit, jit
 
 
-def _runtime() -> _eager.Backend:
+def _jit() -> Jit:
     from tailrace.runtime.jit import eager
 
     return eager
 
 
-_eager.load_backend = _runtime
+def _ragged_functions() -> RaggedFunctions:
+    from tailrace.api.ragged.table import FUNCTIONS
+
+    return FUNCTIONS
+
+
+jit.provide(_jit)
+ragged_functions.provide(_ragged_functions)

@@ -20,7 +20,7 @@ from tailrace.core.dtypes import DType
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OpError, listing
 from tailrace.core.process.locks import new_lock
 from tailrace.core.tensor import Tensor
-from tailrace.runtime.devices.dispatcher import active
+from tailrace.runtime.devices.context import active
 
 __all__ = ["Group", "World", "abort", "join_mpi"]
 

@@ -2,11 +2,9 @@
 
 from tailrace.core.interop.foreign_memory import wrap_memory
 from tailrace.runtime.devices.cancellation import CancellationManager
-from tailrace.runtime.devices.context import Context
+from tailrace.runtime.devices.context import Context, Executor, active, device_policy
 from tailrace.runtime.devices.custom import CustomDevice, DeviceOp, LoggingDevice
 from tailrace.runtime.devices.device import Device
-from tailrace.runtime.devices.dispatcher import active, device_policy
-from tailrace.runtime.devices.op_queue import Executor
 from tailrace.runtime.devices.packed import pack_tensors
 from tailrace.runtime.devices.parallel import ParallelDevice
 from tailrace.runtime.eager.handles import TensorHandle

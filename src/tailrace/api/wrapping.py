@@ -5,13 +5,13 @@ from collections import namedtuple
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, wraps
-from importlib import import_module
 from inspect import signature
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from tailrace.api.values.composite import RaggedTensor, SparseTensor
+from tailrace.api.values.ragged_tensor import ragged_functions
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor, converted, execute_grouped, function_for, raw
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError, listing
@@ -222,10 +222,10 @@ def _with_fallback(
 
 
 def or_ragged(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
-    """Given a ragged tensor, its namesake in `ragged.arrays` runs instead."""
+    """Given a ragged tensor, its namesake in `ragged.table` runs instead."""
 
     def namesake(*args: Any, **kwargs: Any) -> Any:
-        return getattr(import_module("tailrace.api.ragged.arrays"), function.__name__)(*args, **kwargs)
+        return ragged_functions.get()[function.__name__](*args, **kwargs)
 
     return _with_fallback(function, namesake)
 
@@ -235,11 +235,9 @@ def elementwise(count: int) -> Callable[[Callable[_Parameters, _Result]], Callab
 
     def decorate(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
         def on_values(*args: Any, **kwargs: Any) -> Any:
-            from tailrace.api.ragged.elementwise import broadcast
-
             call = signature(function).bind(*args, **kwargs)
             dense: Callable[..., Any] = function
-            return broadcast(
+            return ragged_functions.get()["broadcast"](
                 lambda *values: dense(*values, *call.args[count:], **call.kwargs), *call.args[:count]
             )
 

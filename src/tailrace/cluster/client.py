@@ -30,9 +30,8 @@ from tailrace.core.process.locks import after_fork_in_child, new_lock
 from tailrace.core.process.threads import POOL
 from tailrace.core.protos import cluster as messages
 from tailrace.core.protos.cluster import DeviceAttributes, ServerDef
-from tailrace.runtime.devices.context import Context
+from tailrace.runtime.devices.context import Context, active
 from tailrace.runtime.devices.device import CpuDevice
-from tailrace.runtime.devices.dispatcher import active
 
 if TYPE_CHECKING:
     from tailrace.cluster.coordination import Coordination

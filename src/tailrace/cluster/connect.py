@@ -9,7 +9,7 @@ from tailrace.cluster.cluster_resolver import ClusterResolver
 from tailrace.cluster.spec import ClusterSpec
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
 from tailrace.core.scope import current
-from tailrace.runtime.devices.dispatcher import choose
+from tailrace.runtime.devices.context import choose
 
 
 def _invalid(cause: str) -> OpError:

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tailrace.cluster import wire
 from tailrace.cluster.spec import task_of
@@ -17,11 +17,8 @@ from tailrace.core.shapes import Shape
 from tailrace.core.tensor import Tensor
 from tailrace.graph.nodes import Function
 from tailrace.graph.proto.messages import encode_attr, encode_constant
-from tailrace.runtime.devices.device import Device, ForeignDevice, ForeignTensor
+from tailrace.runtime.devices.device import Device, ForeignDevice, ForeignTensor, Placer
 from tailrace.runtime.devices.multi_device import as_function, devices_named_by, run_spanning
-
-if TYPE_CHECKING:
-    from tailrace.runtime.devices.context import Context
 
 # As a resource's shared name, it asks for a new one that is freed with its last handle.
 ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
@@ -74,7 +71,7 @@ class RemoteDevice(ForeignDevice):
         return DeviceSpec.from_string(name).replace(device_type=None, device_index=None).matches(self._here)
 
     def run(
-        self, context: "Context", bound: BoundOp, inputs: Sequence[Tensor], name: str | None, requested: str
+        self, context: Placer, bound: BoundOp, inputs: Sequence[Tensor], name: str | None, requested: str
     ) -> Sequence[Tensor]:
         if bound.op.takes_functions:
             for x in inputs:

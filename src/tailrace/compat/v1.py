@@ -20,7 +20,7 @@ from tailrace.api.v1.default_graph import (
     get_default_graph,
     reset_default_graph,
 )
-from tailrace.api.v1.graph_variable import GraphKeys
+from tailrace.api.v1.graph_keys import GraphKeys
 from tailrace.api.v1.session import InteractiveSession, Session
 from tailrace.api.v1.session_values import RaggedTensorValue as _RaggedTensorValue
 from tailrace.api.v1.session_values import SparseTensorValue

@@ -13,6 +13,7 @@ from tailrace.core.errors import OpError
 from tailrace.core.kernel_errors import explain
 from tailrace.core.opdef import Attrs, Kernel, OpDef, as_array
 from tailrace.core.paths.file_policy import keeping_fed_strings
+from tailrace.core.providers import Provided
 from tailrace.core.resources import KernelContext
 from tailrace.core.tensor import Tensor
 
@@ -25,19 +26,15 @@ _silenced.run(np.seterr, all="ignore")
 quiet = _silenced.copy
 
 
-class Backend(Protocol):
-    """What the runtime lends to eager ops."""
+class Jit(Protocol):
+    """Runs the functions that eager ops call, and compiles ops whose inputs are large."""
 
     def callee(self, function: Any, context: KernelContext) -> Callable[..., Sequence[Array]]: ...
 
     def large_kernel(self, bound: BoundOp, plain: Kernel) -> Kernel | None: ...
 
 
-# The API sets this to a function that imports the runtime.
-load_backend: Callable[[], Backend] | None = None
-
-
-class Detour(Protocol):
+class ForeignRouter(Protocol):
     """How an op that is not placed reaches a device whose tensors hold no local array."""
 
     def is_needed(self, bound: BoundOp, inputs: Sequence[Tensor]) -> bool: ...
@@ -45,12 +42,13 @@ class Detour(Protocol):
     def __call__(self, bound: BoundOp, inputs: Sequence[Tensor], name: str | None) -> list[Tensor]: ...
 
 
-detour: Detour | None = None  # The runtime sets it with the first such device.
+jit = Provided[Jit]()
+foreign_router = Provided[ForeignRouter]()  # Not before the first such device, so that it costs nothing.
 
 
 class EagerContext(KernelContext):
     def function(self, function: Any) -> Callable[..., Sequence[Array]]:
-        return load_backend().callee(function, self) if load_backend else super().function(function)
+        return jit.get().callee(function, self) if jit.is_provided else super().function(function)
 
 
 default_context = EagerContext()
@@ -71,8 +69,8 @@ def run_eagerly(
     bound: BoundOp, inputs: Sequence[Tensor], name: str | None = None, context: KernelContext | None = None
 ) -> list[Tensor]:
     """Without a context, the op has not been placed yet."""
-    if detour is not None and context is None and detour.is_needed(bound, inputs):
-        return detour(bound, inputs, name)
+    if foreign_router.is_provided and context is None and foreign_router.get().is_needed(bound, inputs):
+        return foreign_router.get()(bound, inputs, name)
     arrays, kernel = [], bound.kernel
     for tensor in inputs:
         arrays.append(array := tensor._array)
@@ -98,7 +96,7 @@ def _ready(bound: BoundOp, arrays: Sequence[Array], context: KernelContext) -> K
         return keeping_fed_strings(kernel) if bound.op.takes_functions else kernel
     bound.kernel, bound.limit = kernel, LARGE
     if any(array.size >= LARGE for array in arrays):
-        bound.large_kernel = load_backend().large_kernel(bound, kernel) if load_backend else None
+        bound.large_kernel = jit.get().large_kernel(bound, kernel) if jit.is_provided else None
         bound.limit = LARGE if bound.large_kernel else sys.maxsize
         return bound.large_kernel or kernel
     return kernel

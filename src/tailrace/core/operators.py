@@ -1,7 +1,4 @@
-"""Python's operators on tensors and variables. Each dispatches an op by name.
-
-Importing this module adds them to `Operand`, which dispatch itself is built on.
-"""
+"""Python's operators on tensors and variables. Each dispatches an op by name."""
 
 from collections.abc import Callable
 from typing import Any
@@ -77,7 +74,7 @@ def _reflected(method: Callable[..., Tensor]) -> Callable[[Operand, Any], Tensor
     return lambda y, x: method(*operands(x, y))
 
 
-def _install() -> None:
+def methods() -> dict[str, Any]:
     arithmetic: dict[str, Callable[..., Tensor]] = {
         "add": add,
         "sub": function_for("Sub"),
@@ -91,7 +88,7 @@ def _install() -> None:
         "or": _logical("LogicalOr", "BitwiseOr"),
         "xor": _exclusive_or,
     }
-    methods: dict[str, Any] = {
+    return {
         **arithmetic,
         **{f"r{name}": _reflected(method) for name, method in arithmetic.items()},
         "neg": function_for("Neg"),
@@ -107,8 +104,3 @@ def _install() -> None:
         "getitem": get_item,
         "hash": None,
     }
-    for name, method in methods.items():
-        setattr(Operand, f"__{name}__", method)
-
-
-_install()

@@ -25,6 +25,21 @@ class Layer(Protocol):
         """A handler that sees each op, and passes it, or others in its place, to `proceed`."""
 
 
+class Scheduler:
+    """A base that may queue or cancel ops. Each method does what this module's function of its name says."""
+
+    __slots__ = ()
+
+    def wait_for_queue(self) -> None:
+        raise NotImplementedError
+
+    def in_turn(self, run: Callable[..., _Result], *arguments: Any) -> _Result:
+        raise NotImplementedError
+
+    def unqueued(self, run: Callable[..., _Result], *arguments: Any) -> _Result:
+        raise NotImplementedError
+
+
 class Scope:
     __slots__ = ("base", "device", "graph", "handler", "layers", "literal")
 
@@ -67,14 +82,20 @@ def entered(scope: Scope) -> Iterator[Scope]:
 
 def wait_for_queue() -> None:
     """Call this before using state directly, since ops that the base has queued may yet change it."""
-    if wait := getattr(current().base, "wait", None):
-        wait()
+    if isinstance(base := current().base, Scheduler):
+        base.wait_for_queue()
 
 
 def in_turn(run: Callable[..., _Result], *arguments: Any) -> _Result:
     """Do work that is not an op as the base would do one: after what is queued, and cancellably."""
-    schedule = getattr(current().base, "in_turn", None)
-    return schedule(run, *arguments) if schedule else run(*arguments)
+    return base.in_turn(run, *arguments) if isinstance(base := current().base, Scheduler) else run(*arguments)
+
+
+def unqueued(run: Callable[..., _Result], *arguments: Any) -> _Result:
+    """Wait for the calling thread's queue, and run the call's ops on this thread, which can undo them."""
+    return (
+        base.unqueued(run, *arguments) if isinstance(base := current().base, Scheduler) else run(*arguments)
+    )
 
 
 def with_layer(layer: Layer) -> AbstractContextManager[Scope]:

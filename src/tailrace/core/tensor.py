@@ -3,7 +3,7 @@
 import operator
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -28,13 +28,13 @@ class FreshArrays(list[Array]):
 
 
 class Operand:
-    """What ops take as it is: a tensor, a variable or a sparse gradient. `operators` completes the class."""
+    """What ops take as it is: a tensor, a variable or a sparse gradient."""
 
     __slots__ = ()
     __array_priority__ = 100  # So that `array + operand` is our addition and not NumPy's.
     dtype: DType
 
-    if TYPE_CHECKING:
+    if TYPE_CHECKING:  # `define_operators` gives them their bodies.
         _Binary = Callable[["Operand", Any], "Tensor"]
         __add__: ClassVar[_Binary]
         __radd__: ClassVar[_Binary]
@@ -139,6 +139,15 @@ class Operand:
         if array.size != 1:
             raise TypeError(f"a tensor of shape {shapes.show(array.shape)} is not one number")
         return array.item()
+
+
+def define_operators(methods: Mapping[str, Any]) -> None:
+    """Take Operand's operators, by names such as "add", from the code that dispatches their ops.
+
+    That code makes tensors, so it comes after this module. A method here that called it would cost a call.
+    """
+    for name, method in methods.items():
+        setattr(Operand, f"__{name}__", method)
 
 
 class Reference:

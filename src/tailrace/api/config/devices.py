@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 from tailrace.api.control.device_scopes import LogicalDevice
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
-from tailrace.runtime.devices.context import DEFAULT_CONTEXT
-from tailrace.runtime.devices.dispatcher import active
+from tailrace.runtime.devices.context import DEFAULT_CONTEXT, active
 
 
 class PhysicalDevice(NamedTuple):

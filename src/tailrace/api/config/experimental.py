@@ -9,8 +9,7 @@ from tailrace.api.config.devices import (
     set_visible_devices,
 )
 from tailrace.api.config.devices import set_logical_device_configuration as set_virtual_device_configuration
-from tailrace.runtime.devices.dispatcher import active, checked_policy, choose
-from tailrace.runtime.devices.op_queue import Executor
+from tailrace.runtime.devices.context import Executor, active, checked_policy, choose
 
 __all__ = [
     "VirtualDeviceConfiguration",

@@ -8,7 +8,7 @@ from tailrace.core.device_spec import DeviceSpec, merge_names
 from tailrace.core.errors import UnimplementedError
 from tailrace.core.process.with_blocks import WithBlock
 from tailrace.core.scope import current, switch
-from tailrace.runtime.devices.dispatcher import choose
+from tailrace.runtime.devices.context import choose
 
 
 class LogicalDevice(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tailrace.api.experimental import dlpack
-from tailrace.runtime.devices.dispatcher import active
+from tailrace.runtime.devices.context import active
 
 __all__ = ["async_clear_error", "async_scope", "dlpack"]
 

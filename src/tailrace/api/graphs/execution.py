@@ -17,8 +17,7 @@ from tailrace.graph.build.symbolic import SymbolicTensor
 from tailrace.graph.build.tracing import Trace, function_name
 from tailrace.graph.names import check_node_name
 from tailrace.graph.proto.messages import encode_attr
-from tailrace.runtime.devices.context import Context
-from tailrace.runtime.devices.dispatcher import active, dispatching
+from tailrace.runtime.devices.context import Context, active, dispatching
 from tailrace.runtime.eager.op_builder import Op
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.api.math.elementwise import conj, real
-from tailrace.api.values.ragged_tensor import RaggedTensor
+from tailrace.api.values.ragged_tensor import RaggedTensor, ragged_functions
 from tailrace.api.wrapping import as_index, as_tensor, from_op, invalid, plain_index
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import converted, function_for, raw
@@ -36,9 +36,7 @@ def _reduction(op_name: str) -> Callable[..., Tensor]:
             elif type(axis) is int and axis in _ONE_AXIS:
                 return run(input_tensor, _ONE_AXIS[axis])
         if isinstance(input_tensor, RaggedTensor):
-            from tailrace.api.ragged import reductions
-
-            return reductions.reduce(op_name, input_tensor, axis, keepdims)
+            return ragged_functions.get()["reduce"](op_name, input_tensor, axis, keepdims)
         x = as_tensor(input_tensor)
         return run(x, reduced_axes(x, axis), keep_dims=bool(keepdims), name=name)
 
@@ -150,9 +148,7 @@ def _along_axis(op_name: str) -> Callable[..., Tensor]:
     def normalized(logits: Any, axis: Any = None, name: str | None = None) -> Tensor:
         """Along an axis, by default the last."""
         if isinstance(logits, RaggedTensor):
-            from tailrace.api.ragged import reductions
-
-            return reductions.softmax(logits, axis, op_name == "LogSoftmax")
+            return ragged_functions.get()["softmax"](logits, axis, op_name == "LogSoftmax")
         x = as_tensor(logits)
         if axis is None or (isinstance(axis, int) and axis in (-1, (x.ndim or 0) - 1)):
             return run(x, name=name)

@@ -10,7 +10,7 @@ from tailrace.core.resources import VariableState
 from tailrace.core.shapes import Shape
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.tracing import init_scope
-from tailrace.runtime.devices.dispatcher import dispatching
+from tailrace.runtime.devices.context import dispatching
 
 
 class ForeignState(VariableState):

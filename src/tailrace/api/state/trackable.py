@@ -16,9 +16,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tailrace.core.dtypes import Array
 from tailrace.core.static import Static
 
-if TYPE_CHECKING:
-    from tailrace.api.state.variable import Variable
-
 # Each is told of every new variable and every assignment to a trackable's attribute, with the variable
 # or the trackable. A restore listens for as long as it has values that nothing has claimed.
 listeners: list[Callable[[Any], None]] = []
@@ -34,9 +31,11 @@ class StoredState(NamedTuple):
 
 
 class Slot(NamedTuple):
-    variable: "Variable"
+    """Two variables: one that is trained, and what an optimizer keeps for it under a name."""
+
+    variable: Any
     name: str
-    value: "Variable"
+    value: Any
 
 
 class Trackable:

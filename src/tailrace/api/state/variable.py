@@ -1,13 +1,12 @@
 """`tr.Variable`: state that ops read and change through its handle."""
 
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from enum import Enum
 from typing import Any, NoReturn, Self
 
-from tailrace.api.control.device_scopes import device
-from tailrace.api.state.foreign_state import ForeignState
+from tailrace.api.control.graph_scopes import control_dependencies, last_operation
 from tailrace.api.state.trackable import announce
 from tailrace.core import shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
@@ -21,7 +20,8 @@ from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.tensor import DEFAULT_DEVICE, Operand, Tensor, VariableHandle, shown
 from tailrace.graph.build.node_scopes import current_prefix
-from tailrace.graph.build.tracing import init_scope, lifted, note_new_variable, outermost
+from tailrace.graph.build.symbolic import run_in_session
+from tailrace.graph.build.tracing import Trace, init_scope, lifted, note_new_variable, outermost
 
 
 class VariableSynchronization(Enum):
@@ -42,8 +42,6 @@ class Variable(Operand):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if cls is Variable and outermost().graph is not None:
-            from tailrace.api.v1.graph_variable import GraphVariable
-
             return object.__new__(GraphVariable)  # type: ignore[return-value]
         return object.__new__(cls)
 
@@ -92,7 +90,10 @@ class Variable(Operand):
         if (handle := handle.settled()).owner is None:
             self._adopt(handle._array.item(), trainable, constraint, handle.device)
         else:
-            self._adopt(ForeignState(name, value.dtype, shape, handle), trainable, constraint)
+            from tailrace.api.state.foreign_state import ForeignState
+
+            self._adopt(ForeignState(name, value.dtype, shape, handle), trainable, constraint, handle.device)
+            self._is_local, self.handle.owner = False, handle.owner
 
     @classmethod
     def of_state(cls, state: VariableState, trainable: bool) -> Self:
@@ -111,9 +112,6 @@ class Variable(Operand):
         self._state, self.dtype, self.constraint = state, state.dtype, constraint
         self._trainable = trainable
         self.handle = VariableHandle(as_array(state), trainable, weakref.ref(self), device)
-        if isinstance(state, ForeignState):
-            self._is_local = False
-            self.handle.owner, self.handle.device = state.handle.owner, state.handle.device
 
     @property
     def state(self) -> VariableState:
@@ -233,12 +231,105 @@ class Variable(Operand):
         return f"<tr.Variable {self.name!r} shape={self.shape} dtype={self.dtype}{value}>"
 
 
+class GraphVariable(Variable):
+    """What `Variable(...)` gives while a graph is the default. Like its tensors, it compares by identity.
+
+    Each session has a value of its own for it, once its initializer has run there.
+    """
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __ne__(self, other: object) -> bool:
+        return self is not other
+
+    def _create(
+        self,
+        name: str,
+        value: Tensor,
+        shape: Shape,
+        trainable: bool,
+        constraint: Callable[[Tensor], Tensor] | None,
+    ) -> None:
+        from tailrace.api.v1.graph_keys import GraphKeys
+
+        graph = self.graph = current().graph
+        with graph.control_dependencies(None), graph.name_scope(None), graph.name_scope(name) as scope:
+            declared = {"dtype": value.dtype, "shape": TensorShape(shape), "shared_name": scope[:-1]}
+            handle = raw.VarHandleOp(**declared, name=scope)
+            raw.AssignVariableOp(handle, value, name="Assign")
+            self.initializer = last_operation()
+            self.graph_element = raw.ReadVariableOp(handle, dtype=value.dtype, name="Read/ReadVariableOp")
+        state = VariableState(handle.op.name, value.dtype, shape)
+        state.why_empty = "it belongs to a graph, so its values are in sessions"
+        self._adopt(state, trainable, constraint)
+        self.handle, self.op, self.initial_value = handle, handle.op, value
+        graph.add_to_collection(GraphKeys.GLOBAL_VARIABLES, self)
+        if trainable:
+            graph.add_to_collection(GraphKeys.TRAINABLE_VARIABLES, self)
+
+    @property
+    def handle(self) -> Tensor:
+        """Asking for it is a use, which tapes must hear of, also those outside a function."""
+        from tailrace.autodiff.tape import Tape
+
+        scope = current()
+        while self.trainable:
+            for layer in scope.layers:
+                if isinstance(layer, Tape):
+                    layer.notice(self._handle)
+            if not isinstance(scope.graph, Trace):
+                break
+            scope = scope.graph.outer
+        return self._handle
+
+    @handle.setter
+    def handle(self, handle: Tensor) -> None:
+        self._handle = handle
+
+    def as_tensor(self) -> Tensor:
+        return raw.ReadVariableOp(self.handle, dtype=self.dtype)
+
+    @property
+    def dims(self) -> Shape:
+        return self._state.shape
+
+    def is_initialized(self) -> Any:
+        return raw.VarIsInitializedOp(self.handle)
+
+    def eval(self, session: Any = None, feed_dict: Mapping[Any, Any] | None = None) -> Any:
+        return run_in_session(self, feed_dict, session)
+
+    def load(self, value: Any, session: Any = None) -> None:
+        """Give it a value in the session, without adding to the graph."""
+        run_in_session(self.initializer, {self.initial_value: value}, session)
+
+    def _updated(self, read_value: bool = True) -> Any:
+        """The update runs only if something needs it, so what is given back does."""
+        update = last_operation()
+        if not read_value:
+            return update
+        with control_dependencies([update]):
+            return self.as_tensor()
+
+
 @block
 def _creation_scope() -> Iterator[None]:
     """Outside any function that is being traced, but on the device that is named inside it."""
     requested = current().device
-    with init_scope(), device(requested) if requested else nullcontext():
+    with init_scope(), on_device(requested):
         yield
+
+
+def on_device(name: str) -> AbstractContextManager[None]:
+    """`tr.device`, which only a program that names a device need import."""
+    if not name:
+        return nullcontext()
+    from tailrace.api.control.device_scopes import device
+
+    return device(name)
 
 
 def _revived(value: Tensor, trainable: bool, name: str, constraint: Any, shape: TensorShape) -> Variable:

@@ -8,25 +8,23 @@ import inspect
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tailrace.api.control.device_scopes import device
 from tailrace.api.state.trackable import Trackable
-from tailrace.api.state.variable import Variable
+from tailrace.api.state.variable import Variable, on_device
 from tailrace.api.training.schedules import LearningRateSchedule, cast_to
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, listing
 from tailrace.core.resources import VariableState
+from tailrace.core.scope import unqueued
 from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.tensor import Tensor
 from tailrace.core.undo import all_or_nothing
 from tailrace.graph.build.tracing import init_scope
-from tailrace.runtime.devices.dispatcher import unqueued
 
 Gradient: TypeAlias = Tensor | IndexedSlices
 # Takes the gradient, the variable and its slots.
@@ -276,7 +274,7 @@ def _own_variable(value: Any, dtype: DType, name: str) -> Variable:
 
 def _zeros_for(variable: Variable, kind: SlotKind) -> Variable:
     is_remote = (owner := variable.handle.owner) is not None and not owner.is_custom
-    with init_scope(), device(variable.device) if is_remote else nullcontext():
+    with init_scope(), on_device(variable.device if is_remote else ""):
         zeros = raw.ZerosLike(variable)
         return _own_variable(zeros, variable.dtype, f"{re.sub('[/:]', '_', variable.name)}_{kind.name}")
 

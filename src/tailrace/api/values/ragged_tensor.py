@@ -1,10 +1,9 @@
 """`tr.RaggedTensor`. Most of what works on one is in `ragged`, which is imported when it is needed."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
-from importlib import import_module
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -12,21 +11,25 @@ from tailrace.api.values.sparse_tensor import Conversions, component
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import DType
+from tailrace.core.providers import Provided
 from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import Tensor
 
+RaggedFunctions: TypeAlias = Mapping[str, Callable[..., Any]]
+ragged_functions = Provided[RaggedFunctions]()  # They are written with the dense functions, so come later.
 
-class _From:
-    """A function of a module of `ragged`, as a method or a static method."""
 
-    def __init__(self, module: str, is_static: bool = False) -> None:
-        self._module, self._is_static = f"tailrace.api.ragged.{module}", is_static
+class _RaggedFunction:
+    """The one of this attribute's name, as a method or a static method."""
+
+    def __init__(self, is_static: bool = False) -> None:
+        self._is_static = is_static
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
     def __get__(self, instance: Any, owner: type) -> Callable[..., Any]:
-        function = getattr(import_module(self._module), self._name)
+        function = ragged_functions.get()[self._name]
         return function if self._is_static else function.__get__(instance, owner)
 
 
@@ -52,23 +55,23 @@ class RaggedTensor(nest.Composite):
             return cls(values.given_values, (row_splits, *values.nested_row_splits), (width, *values.widths))
         return cls(values, (row_splits,), (width,))
 
-    from_row_splits = _From("partitions", is_static=True)
-    from_row_lengths = _From("partitions", is_static=True)
-    from_row_starts = _From("partitions", is_static=True)
-    from_row_limits = _From("partitions", is_static=True)
-    from_value_rowids = _From("partitions", is_static=True)
-    from_uniform_row_length = _From("partitions", is_static=True)
-    from_nested_row_splits = _From("partitions", is_static=True)
-    from_nested_row_lengths = _From("partitions", is_static=True)
-    from_nested_value_rowids = _From("partitions", is_static=True)
-    from_tensor = _From("conversions", is_static=True)
-    from_sparse = _From("conversions", is_static=True)
-    to_tensor = _From("conversions")
-    to_sparse = _From("conversions")
-    bounding_shape = _From("conversions")
-    merge_dims = _From("arrays")
-    apply_op = _From("elementwise")
-    __getitem__ = _From("indexing")
+    from_row_splits = _RaggedFunction(is_static=True)
+    from_row_lengths = _RaggedFunction(is_static=True)
+    from_row_starts = _RaggedFunction(is_static=True)
+    from_row_limits = _RaggedFunction(is_static=True)
+    from_value_rowids = _RaggedFunction(is_static=True)
+    from_uniform_row_length = _RaggedFunction(is_static=True)
+    from_nested_row_splits = _RaggedFunction(is_static=True)
+    from_nested_row_lengths = _RaggedFunction(is_static=True)
+    from_nested_value_rowids = _RaggedFunction(is_static=True)
+    from_tensor = _RaggedFunction(is_static=True)
+    from_sparse = _RaggedFunction(is_static=True)
+    to_tensor = _RaggedFunction()
+    to_sparse = _RaggedFunction()
+    bounding_shape = _RaggedFunction()
+    merge_dims = _RaggedFunction()
+    apply_op = _RaggedFunction()
+    __getitem__ = _RaggedFunction()
 
     @property
     def flat_values(self) -> Any:
@@ -190,26 +193,10 @@ class RaggedTensor(nest.Composite):
 
 
 def _operator(name: str) -> Callable[..., Any]:
-    def method(*operands: Any) -> Any:
-        from tailrace.api.ragged.elementwise import apply_operator
-
-        return apply_operator(name, operands)
-
-    return method
+    return lambda *operands: ragged_functions.get()["apply_operator"](name, operands)
 
 
 _REFLECTED = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
-for _name in (
-    *_REFLECTED,
-    *(f"r{x}" for x in _REFLECTED),
-    "neg",
-    "abs",
-    "invert",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "eq",
-    "ne",
-):
+_UNREFLECTED = ("neg", "abs", "invert", "lt", "le", "gt", "ge", "eq", "ne")
+for _name in (*_REFLECTED, *(f"r{x}" for x in _REFLECTED), *_UNREFLECTED):
     setattr(RaggedTensor, f"__{_name}__", _operator(f"__{_name}__"))

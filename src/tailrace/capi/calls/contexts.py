@@ -22,10 +22,8 @@ from tailrace.core import protos
 from tailrace.core.process import thread_limit
 from tailrace.core.scope import Scope
 from tailrace.runtime.devices.cancellation import CancellationManager
-from tailrace.runtime.devices.context import Context
+from tailrace.runtime.devices.context import POLICIES, Context, Dispatcher, Executor
 from tailrace.runtime.devices.device import CpuDevice
-from tailrace.runtime.devices.dispatcher import POLICIES, Dispatcher
-from tailrace.runtime.devices.op_queue import Executor
 
 
 class ContextOptions(Unfinished):

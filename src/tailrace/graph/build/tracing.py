@@ -175,8 +175,8 @@ class Closure:
     def __call__(self, arguments: Sequence[Tensor]) -> Any:
         """The arguments must have the parameters' dtypes."""
         if current() is PLAIN and not (
-            eager_execution.detour
-            and eager_execution.detour.is_needed(self._call_op, [*arguments, *self.captures])
+            eager_execution.foreign_router.is_provided
+            and eager_execution.foreign_router.get().is_needed(self._call_op, [*arguments, *self.captures])
         ):
             results = self._run(*[x._array for x in arguments])
             if self._is_single:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from tailrace.core.process.locks import new_lock
 from tailrace.core.process.with_blocks import block
-from tailrace.runtime.devices.dispatcher import active, dispatching
+from tailrace.runtime.devices.context import active, dispatching
 
 
 class CancellationManager:

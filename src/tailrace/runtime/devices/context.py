@@ -1,35 +1,69 @@
-"""A context: devices with their resources, registered functions, and defaults for how ops execute."""
+"""Contexts, and each thread's choice of one, of an executor and of a device policy.
 
+A context holds devices with their resources, registered functions, and defaults for how ops execute.
+
+A thread's choices are the fields of an immutable Dispatcher, which is the base of its scope. While it has
+made none, and names no device, the base is `run_eagerly` and none of this runs.
+"""
+
+import sys
+import warnings
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self, TypeVar
 
 from tailrace.core import dtypes, eager_execution
 from tailrace.core.bound_op import BoundOp
-from tailrace.core.cancellation import check_cancelled
-from tailrace.core.device_spec import DeviceSpec
+from tailrace.core.cancellation import Cancellable, run_cancellably
+from tailrace.core.eager_execution import run_eagerly
 from tailrace.core.errors import (
-    AlreadyExistsError,
     FailedPreconditionError,
     InvalidArgumentError,
     OpError,
     listing,
 )
+from tailrace.core.paths.file_policy import keeping_fed_strings
 from tailrace.core.process.locks import new_lock
 from tailrace.core.process.with_blocks import block
+from tailrace.core.scope import PLAIN, Scheduler, Scope, current, switch
+from tailrace.core.shapes import MAX_RANK
 from tailrace.core.tensor import Tensor
+from tailrace.graph.build.tracing import outermost
 from tailrace.ops.control.collective_groups import Exchange, default_exchange
-from tailrace.runtime.devices.device import CpuDevice, Device, ForeignDevice
-from tailrace.runtime.devices.dispatcher import checked_policy, dispatching, open_detour
+from tailrace.runtime.devices.device import CpuDevice, Device, ForeignTensor
 from tailrace.runtime.devices.function_table import FunctionTable
-from tailrace.runtime.devices.op_queue import Executor
+from tailrace.runtime.devices.op_queue import OpQueue
+from tailrace.runtime.devices.placement import DeviceSet
 
+_Result = TypeVar("_Result")
+
+POLICIES = ("explicit", "warn", "silent", "silent_for_int32")
+_COPYING_OPS = ("Identity", "IdentityN", "_EagerConst")
 _MOST_CPUS = 4096
-_MOST_SELECTIONS_KEPT = 1024
 
 
-class Context:
+class Executor(OpQueue):
+    """Runs ops at once, or if it `is_async`, in order on a thread of its own."""
+
+    @block
+    def as_default(self) -> Iterator[Self]:
+        """The calling thread's ops go to it inside this block, whose end waits for them as `wait` does."""
+        try:
+            with dispatching(chosen_executor=self):
+                yield self
+            self.wait()
+        except Exception:
+            self._drain()
+            raise
+        except BaseException:  # Such as an interrupt, which the queue should not outlive.
+            self.cancel()
+            raise
+
+
+class Context(DeviceSet):
     """Two contexts share nothing, but tensors are values and may pass between them."""
 
     def __init__(
@@ -41,18 +75,14 @@ class Context:
         is_async: bool = False,
     ) -> None:
         """With `soft_placement`, an op that asks for a device which its task lacks runs on another."""
-        self.soft_placement, self.device_policy = soft_placement, checked_policy(device_policy)
+        super().__init__(soft_placement)
+        self.device_policy = checked_policy(device_policy)
         self.logs_placement = False
         self.functions = FunctionTable()
         self.cluster: Any = None  # `cluster.Cluster.of` sets it.
         self.collectives = Exchange()
         self.executor = Executor(is_async)  # for the threads that choose none
         self.executors = _Executors()  # those that have taken its ops
-        self._devices: dict[str, Device] = {}
-        self._selected: dict[tuple[str, bool], Device] = {}
-        self._foreign: tuple[ForeignDevice, ...] = ()
-        self._changing = new_lock()  # Readers need none, since the tables are replaced whole.
-        self._is_closed = False
         self._add_cpus(cpu_count, None)
 
     def _add_cpus(self, count: int, first_state: eager_execution.EagerContext | None) -> None:
@@ -62,55 +92,9 @@ class Context:
         cpus = [CpuDevice(k, None if k else first_state, self.collectives) for k in range(count)]
         self._set_devices(cpus)
 
-    @property
-    def devices(self) -> list[Device]:
-        """Without the custom ones."""
-        return [device for device in self._devices.values() if not device.is_custom]
-
     def add_device(self, device: Device) -> None:
-        """It belongs to the context from now on. If it is refused, it is closed."""
-        spec = device.spec
-        with self._changing:
-            try:
-                self._check_open()
-                if None in (spec.job, spec.replica, spec.task, spec.device_type, spec.device_index):
-                    raise InvalidArgumentError(
-                        f"{device.name!r} is only part of a device's name",
-                        fix="write it like '/job:localhost/replica:0/task:0/device:CUSTOM:0'",
-                    )
-                if any(spec == other.spec for other in (*self.devices, *self._foreign)):
-                    raise AlreadyExistsError(f"there is a device {device.name!r} already")
-            except OpError:
-                device.close()
-                raise
-            open_detour()
-            self._set_devices([*self._devices.values(), device])
-
-    def remove_device(self, device: Device) -> None:
-        """Close it, unless it has been removed before. Its tensors go on referring to it."""
-        with self._changing:
-            if self._devices.get(device.name) is not device:
-                return
-            self._set_devices([other for other in self._devices.values() if other is not device])
-        device.close()
-
-    def move_to_task(self, job: str, task: int) -> None:
-        """Rename its CPUs, as those of a task of a cluster. Their resources stay."""
-        with self._changing:
-            for device in (devices := list(self._devices.values())):
-                if isinstance(device, CpuDevice):
-                    device.move_to_task(job, task)
-            self._set_devices(devices)
-
-    def _set_devices(self, devices: Sequence[Device]) -> None:
-        self._devices = {device.name: device for device in devices}
-        self._foreign = tuple(device for device in devices if isinstance(device, ForeignDevice))
-        self._selected = {}
-
-    def _check_open(self) -> None:
-        if self._is_closed:
-            check_cancelled()  # A queued op that had just begun.
-            raise FailedPreconditionError("the context is closed")
+        route_foreign_ops()
+        super().add_device(device)
 
     @block
     def as_default(self) -> Iterator[Self]:
@@ -118,77 +102,6 @@ class Context:
         with dispatching(chosen_context=self):
             yield self
         self.executor.wait()
-
-    def find(self, name: str) -> Device:
-        """The first device that a whole or partial name matches."""
-        return self._selected.get((name, False)) or self._select(name, False)
-
-    def has_device(self, full_name: str) -> bool:
-        return full_name in self._devices
-
-    def select(self, name: str) -> Device:
-        """Like `find`, but with soft placement if that is on."""
-        return self._selected.get((name, self.soft_placement)) or self._select(name, self.soft_placement)
-
-    def _select(self, name: str, is_soft: bool) -> Device:
-        self._check_open()
-        wanted, selected = DeviceSpec.from_string(name), self._selected
-        devices = [*self.devices, *(device for device in self._foreign if device.is_custom)]
-        anywhere = wanted.replace(device_type=None, device_index=None)
-        for spec in (wanted, anywhere) if is_soft else (wanted,):
-            if device := next((device for device in devices if spec.matches(device.spec)), None):
-                if len(selected) >= _MOST_SELECTIONS_KEPT:
-                    selected.clear()
-                selected[name, is_soft] = device
-                return device
-        raise InvalidArgumentError(
-            f"there is no device {name!r}", fix=f"use one of {listing(self._devices, most=8)}"
-        )
-
-    def place(self, requested: str, bound: BoundOp, inputs: Sequence[Tensor]) -> Device:
-        """An op that takes a resource runs where that is. Others, and calls, run where they are asked to."""
-        if eager_execution.detour and (device := self._place_abroad(requested, bound, inputs)):
-            return device
-        for x in inputs:
-            if x.dtype is dtypes.resource and not bound.op.takes_functions and x.device in self._devices:
-                return self._devices[x.device]
-        return self.select(requested)
-
-    def _place_abroad(self, requested: str, bound: BoundOp, inputs: Sequence[Tensor]) -> Device | None:
-        """The foreign device that the op goes to, if there is one."""
-        owned = [(x, owner) for x in inputs if (owner := self._owner(x))]
-        if first := next((owner for _, owner in owned if owner.comes_first), None):
-            return first
-        custom = list(dict.fromkeys(owner for _, owner in owned if owner.is_custom))
-        if len(custom) > 1:
-            raise InvalidArgumentError(
-                f"its inputs are on two custom devices, {custom[0].name} and {custom[1].name}",
-                fix="copy or unpack those of one first",
-            )
-        holder = next((owner for x, owner in owned if x.dtype is dtypes.resource), None)
-        is_call = bound.op.takes_functions
-        if holder and (holder.is_custom or not is_call):
-            return holder
-        if not is_call and any(x.dtype is dtypes.resource for x in inputs):  # That is on a CPU.
-            named = self._devices.get(requested)
-            return named if named and named.is_custom else None
-        if requested and isinstance(named := self.select(requested), ForeignDevice):
-            return named
-        attracting = (owner for _, owner in owned if not requested and owner.attracts(bound, inputs))
-        return holder or self.claimant(bound) or next(attracting, None)
-
-    def _owner(self, x: Tensor) -> ForeignDevice | None:
-        # A pending tensor knows only the name.
-        device = x.owner or (None if type(x) is Tensor else self._devices.get(x.device))
-        return device if isinstance(device, ForeignDevice) else None
-
-    def claimant(self, bound: BoundOp) -> ForeignDevice | None:
-        devices = self._foreign if bound.op.takes_functions else ()
-        return next((device for device in devices if device.claims(bound)), None)
-
-    def move(self, tensor: Tensor, destination: Device) -> Tensor:
-        """A ready tensor's value on another device."""
-        return destination.receive(tensor, tensor.owner or self._devices.get(tensor.backing_device))
 
     def wait(self) -> None:
         """Wait for every executor that has taken its ops. Their errors are cleared, and the first raised."""
@@ -200,7 +113,8 @@ class Context:
         """Cancel what its own executor has queued, and free its resources. Its tensors stay valid."""
         if not self._is_closed:
             self.executor.cancel()
-            self._is_closed, self._selected = True, {}
+            self._is_closed = True
+            self._set_devices(list(self._devices.values()))  # This forgets which have been selected.
             self.executor.finish()
             devices, self.functions = list(self._devices.values()), FunctionTable()
             self._set_devices([])
@@ -256,3 +170,167 @@ class _DefaultContext(Context):
 
 
 DEFAULT_CONTEXT = _DefaultContext()
+
+
+@dataclass(frozen=True, slots=True)
+class Dispatcher(Scheduler):
+    """None means the process's own context, or that context's executor or policy."""
+
+    chosen_context: Context | None = None
+    chosen_executor: Executor | None = None
+    chosen_policy: str | None = None
+    managers: tuple[Cancellable, ...] = ()
+
+    @property
+    def context(self) -> Context:
+        return self.chosen_context or DEFAULT_CONTEXT
+
+    @property
+    def executor(self) -> Executor:
+        return self.chosen_executor or self.context.executor
+
+    @property
+    def policy(self) -> str:
+        return self.chosen_policy or self.context.device_policy
+
+    def __call__(self, bound: BoundOp, inputs: Sequence[Tensor], name: str | None) -> Sequence[Tensor]:
+        context, executor, requested = self.context, self.executor, current().device
+        try:
+            device = context.place(requested, bound, inputs)
+            if (policy := self.policy) != "silent" and not device.is_custom:
+                _check_policy(policy, device, bound, inputs)
+        except OpError as error:
+            raise error.at(f"op {bound.op.name}") from None
+        if context.logs_placement:
+            print(f"Executing op {bound.op.name} in device {device.name}", file=sys.stderr, flush=True)
+        if not (executor.is_async or self.managers):
+            return _execute(context, device, bound, inputs, name, requested)
+        # Where a pending input will be is certain only once it is ready.
+        settled = None if eager_execution.foreign_router.is_provided and executor.is_async else device
+        run = partial(
+            run_cancellably, self.managers, _execute, context, settled, bound, inputs, name, requested
+        )
+        if not executor.is_async:
+            return run()
+        context.executors.add(executor)
+        return executor.enqueue(keeping_fed_strings(run), bound, inputs, device.name)
+
+    def literal(self, tensor: Tensor) -> Tensor:
+        made = self.context.select(current().device).literal(tensor)
+        if isinstance(made, ForeignTensor) and made.dtype.is_integer and tensor._array.size <= MAX_RANK:
+            made.known = tensor._array
+        return made
+
+    def wait_for_queue(self) -> None:
+        self.executor.wait()
+
+    def in_turn(self, run: Callable[..., _Result], *arguments: Any) -> _Result:
+        self.wait_for_queue()
+        return run_cancellably(self.managers, run, *arguments)
+
+    def unqueued(self, run: Callable[..., _Result], *arguments: Any) -> _Result:
+        if not self.executor.is_async:
+            return run(*arguments)
+        self.wait_for_queue()
+        with dispatching(chosen_executor=Executor(is_async=False)):
+            return run(*arguments)
+
+
+def _execute(
+    context: Context,
+    device: Device | None,
+    bound: BoundOp,
+    inputs: Sequence[Tensor],
+    name: str | None,
+    requested: str,
+) -> Sequence[Tensor]:
+    ready = [x.settled() for x in inputs]
+    return (device or context.place(requested, bound, ready)).run(context, bound, ready, name, requested)
+
+
+class _ForeignRouter:
+    """From the plain path, for the ops that concern a foreign device."""
+
+    def is_needed(self, bound: BoundOp, inputs: Sequence[Tensor]) -> bool:
+        for x in inputs:
+            if type(x) is not Tensor and x.settled().owner is not None:
+                return True
+        return bound.op.takes_functions and DEFAULT_CONTEXT.claimant(bound) is not None
+
+    def __call__(self, bound: BoundOp, inputs: Sequence[Tensor], name: str | None) -> list[Tensor]:
+        return list(_NO_CHOICES(bound, [x.settled() for x in inputs], name))
+
+
+def route_foreign_ops() -> None:
+    """From now on, plain ops look out for inputs on foreign devices."""
+    eager_execution.foreign_router.provide(_ForeignRouter)
+
+
+def _check_policy(policy: str, device: Device, bound: BoundOp, inputs: Sequence[Tensor]) -> None:
+    if bound.op.name in _COPYING_OPS or bound.op.takes_functions:
+        return
+    for k, x in enumerate(inputs):
+        if x.backing_device == device.name or (policy == "silent_for_int32" and x.dtype is dtypes.int32):
+            continue
+        cause = f"input {k} is on {x.backing_device}, but the op runs on {device.name}"
+        if policy != "warn":
+            raise InvalidArgumentError(
+                cause, fix="copy it with identity inside that device's block, or use the policy 'silent'"
+            )
+        warnings.warn(f"op {bound.op.name}: {cause}, so it is copied", RuntimeWarning, stacklevel=1)
+
+
+def checked_policy(policy: str) -> str:
+    if policy not in POLICIES:
+        cause = f"{policy!r} is not a device policy"
+        raise InvalidArgumentError(cause, fix=f"use one of {listing(POLICIES)}").also(ValueError)
+    return policy
+
+
+_NO_CHOICES = Dispatcher()
+
+
+def active() -> Dispatcher:
+    """The calling thread's choices, also while it traces a function."""
+    base = (outermost() if current().graph else current()).base
+    return base if isinstance(base, Dispatcher) else _NO_CHOICES
+
+
+def choose(device: str | None = None, **choices: Any) -> None:
+    """Change the calling thread's device, or fields of its Dispatcher, from now on."""
+    scope = current()
+    device = scope.device if device is None else device
+    if scope.graph is None:
+        dispatcher = replace(active(), **choices) if choices else active()
+        if device or (dispatcher is not _NO_CHOICES and dispatcher != _NO_CHOICES):
+            switch(Scope(dispatcher, dispatcher.literal, None, device, scope.layers))
+        else:
+            switch(
+                scope.replace(base=run_eagerly, literal=PLAIN.literal, device="") if scope.layers else PLAIN
+            )
+    elif choices:
+        raise FailedPreconditionError(
+            f"how ops execute cannot change while {scope.graph} is being built",
+            fix="set it outside, around the call",
+        ).also(RuntimeError)
+    else:
+        switch(scope.replace(device=device))
+
+
+@block
+def dispatching(device: str | None = None, **choices: Any) -> Iterator[None]:
+    """`choose` for one block. Only what it changed is put back, since a tape may end inside the block."""
+    before = {field: getattr(active(), field) for field in choices}
+    device_before = None if device is None else current().device
+    choose(device, **choices)
+    try:
+        yield
+    finally:
+        choose(device_before, **before)
+
+
+@block
+def device_policy(policy: str) -> Iterator[None]:
+    """What happens, inside this block, to an input that is on another device than its op."""
+    with dispatching(chosen_policy=checked_policy(policy)):
+        yield

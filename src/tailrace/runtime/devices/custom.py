@@ -33,10 +33,8 @@ from tailrace.core.process.locks import new_lock
 from tailrace.core.scope import PLAIN, Scope, entered
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.tensor import DEFAULT_DEVICE, Tensor
-from tailrace.runtime.devices.context import Context
-from tailrace.runtime.devices.device import Device, ForeignDevice, ForeignTensor
-from tailrace.runtime.devices.dispatcher import Dispatcher, active
-from tailrace.runtime.devices.op_queue import Executor
+from tailrace.runtime.devices.context import Context, Dispatcher, Executor, active
+from tailrace.runtime.devices.device import Device, ForeignDevice, ForeignTensor, Placer
 
 _Result = TypeVar("_Result")
 _LAZY: Any = object()
@@ -219,7 +217,7 @@ class _Port(ForeignDevice):
             return method(*arguments)
 
     def run(
-        self, context: Context, bound: BoundOp, inputs: Sequence[Tensor], name: str | None, requested: str
+        self, context: Placer, bound: BoundOp, inputs: Sequence[Tensor], name: str | None, requested: str
     ) -> Sequence[Tensor]:
         try:
             given = self.call(self.device.execute, DeviceOp(bound, inputs, requested, self.context))

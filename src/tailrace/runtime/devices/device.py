@@ -21,7 +21,7 @@ subclass ForeignDevice, give out ForeignTensors, and call `add_device` on a cont
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from tailrace.core.bound_op import BoundOp
 from tailrace.core.device_spec import DeviceSpec
@@ -33,10 +33,19 @@ from tailrace.core.static import Static
 from tailrace.core.tensor import DEFAULT_DEVICE, Tensor
 from tailrace.ops.control.collective_groups import Exchange, acting_as, default_exchange
 
-if TYPE_CHECKING:
-    from tailrace.runtime.devices.context import Context
-
 _UNASKED: Any = object()
+
+
+class Placer(Protocol):
+    """What a device may ask of the context that gives it an op."""
+
+    soft_placement: bool
+
+    @property
+    def devices(self) -> list["Device"]: ...
+    def select(self, name: str) -> "Device": ...
+    def place(self, requested: str, bound: BoundOp, inputs: Sequence[Tensor]) -> "Device": ...
+    def move(self, tensor: Tensor, destination: "Device") -> Tensor: ...
 
 
 class Device(ABC):
@@ -56,7 +65,7 @@ class Device(ABC):
         return tensor.owner is None and tensor.device == self.name
 
     def run(
-        self, context: "Context", bound: BoundOp, inputs: Sequence[Tensor], name: str | None, requested: str
+        self, context: Placer, bound: BoundOp, inputs: Sequence[Tensor], name: str | None, requested: str
     ) -> Sequence[Tensor]:
         """Run an op whose inputs are ready, but anywhere. `requested` is empty if it was not placed."""
         return self.execute(bound, [x if self.holds(x) else context.move(x, self) for x in inputs], name)

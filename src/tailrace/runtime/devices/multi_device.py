@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tailrace.core import dtypes
 from tailrace.core.bound_op import BoundOp
@@ -32,11 +32,8 @@ from tailrace.graph.passes.device_split import (
 )
 from tailrace.graph.passes.reachability import lacking_after_discovery
 from tailrace.ops.control.functional import chosen_branch, truth
-from tailrace.runtime.devices.device import Device, ForeignDevice, ForeignTensor, PlacedTensor
+from tailrace.runtime.devices.device import Device, ForeignDevice, ForeignTensor, PlacedTensor, Placer
 from tailrace.runtime.sessions.session import refuse_stubs
-
-if TYPE_CHECKING:
-    from tailrace.runtime.devices.context import Context
 
 _MOST_PLANS = 32  # for each function
 
@@ -65,7 +62,7 @@ def as_function(bound: BoundOp) -> Function:
 
 
 def run_spanning(
-    context: "Context", function: Function, inputs: Sequence[Tensor], default: Device
+    context: Placer, function: Function, inputs: Sequence[Tensor], default: Device
 ) -> list[Tensor]:
     """The inputs are ready, but anywhere. Each output stays where it was computed."""
     plan = _plan(context, function, inputs, default)
@@ -77,7 +74,7 @@ def run_spanning(
     return [_alias(values[x]) for x in plan.results]
 
 
-def _plan(context: "Context", function: Function, inputs: Sequence[Tensor], default: Device) -> DevicePlan:
+def _plan(context: Placer, function: Function, inputs: Sequence[Tensor], default: Device) -> DevicePlan:
     names, homes = tuple(x.name for x in context.devices), tuple(_home(context, x) for x in inputs)
     plans = function.derived.setdefault(divide, {})
     if (plan := plans.get(key := (default.name, homes, names, context.soft_placement))) is None:
@@ -89,7 +86,7 @@ def _plan(context: "Context", function: Function, inputs: Sequence[Tensor], defa
     return plan
 
 
-def _home(context: "Context", x: Tensor) -> str:
+def _home(context: Placer, x: Tensor) -> str:
     if x.dtype is not dtypes.resource:
         return ANYWHERE
     if x.owner:
@@ -98,7 +95,7 @@ def _home(context: "Context", x: Tensor) -> str:
     return x.device if x.device in local else local[0]
 
 
-def _resolve(context: "Context", requested: str, default: str) -> str:
+def _resolve(context: Placer, requested: str, default: str) -> str:
     """What the name leaves out is the default's, as far as that is in the job that it names."""
     wanted, around = DeviceSpec.from_string(requested), DeviceSpec.from_string(default)
     if wanted.matches(around):
@@ -127,7 +124,7 @@ def _uses(plan: DevicePlan) -> Counter[Output]:
     return Counter([*plan.results, *(x for step in plan.steps for x in step.part.inputs)])
 
 
-def _run_in_turn(context: "Context", plan: DevicePlan, values: dict[Output, Tensor]) -> None:
+def _run_in_turn(context: Placer, plan: DevicePlan, values: dict[Output, Tensor]) -> None:
     uses = _uses(plan)
     for step in plan.steps:
         outputs = _run_step(context, step, _take(values, uses, step))
@@ -138,7 +135,7 @@ class _Stop:
     is_cancelled = False
 
 
-def _run_together(context: "Context", plan: DevicePlan, values: dict[Output, Tensor]) -> None:
+def _run_together(context: Placer, plan: DevicePlan, values: dict[Output, Tensor]) -> None:
     stop, uses = _Stop(), _uses(plan)
     run = keeping_fed_strings(partial(run_cancellably, (*running.sources, stop), _run_step, context))
     waiting, done = dict(enumerate(plan.steps)), set[int]()
@@ -158,7 +155,7 @@ def _run_together(context: "Context", plan: DevicePlan, values: dict[Output, Ten
             future.exception()
 
 
-def _run_step(context: "Context", step: DeviceStep, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+def _run_step(context: Placer, step: DeviceStep, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
     check_cancelled()
     device, function = context.select(step.device), step.part.function
     if step.control is not None:

@@ -10,9 +10,8 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Self
 
 from tailrace.core.bound_op import BoundOp
 from tailrace.core.cancellation import run_cancellably
@@ -20,10 +19,8 @@ from tailrace.core.errors import AbortedError, InternalError, InvalidArgumentErr
 from tailrace.core.opdef import Effect
 from tailrace.core.process.locks import Condition, after_fork_in_child
 from tailrace.core.process.signals import uninterrupted
-from tailrace.core.process.with_blocks import block
 from tailrace.core.tensor import Tensor
 from tailrace.graph.nodes import effect_of
-from tailrace.runtime.devices.dispatcher import dispatching
 from tailrace.runtime.devices.pending import Job, Progress
 
 _IDLE_SECONDS = 0.1
@@ -34,7 +31,7 @@ class _Stop:
     is_cancelled = False
 
 
-class Executor:
+class OpQueue:
     """The first op that fails drops those behind it, and new ops fail alike until `clear_error`."""
 
     def __init__(self, is_async: bool = True, in_flight_limit: int = 0) -> None:
@@ -45,21 +42,7 @@ class Executor:
         self._jobs: deque[Job] = deque()  # The first is running.
         self._error: OpError | None = None
         self._progress, self._stop = Progress(), _Stop()
-        _executors[id(self)] = self
-
-    @block
-    def as_default(self) -> Iterator[Self]:
-        """The calling thread's ops go to it inside this block, whose end waits for them as `wait` does."""
-        try:
-            with dispatching(chosen_executor=self):
-                yield self
-            self.wait()
-        except Exception:
-            self._drain()
-            raise
-        except BaseException:  # Such as an interrupt, which the queue should not outlive.
-            self.cancel()
-            raise
+        _queues[id(self)] = self
 
     def enqueue(
         self, run: Callable[[], Sequence[Tensor]], bound: BoundOp, inputs: Sequence[Tensor], device: str
@@ -162,30 +145,28 @@ class Executor:
             return self._progress.changed.wait_for(lambda: not self._jobs, deadline - time.monotonic())
 
 
-_executors: weakref.WeakValueDictionary[int, Executor] = weakref.WeakValueDictionary()
+_queues: weakref.WeakValueDictionary[int, OpQueue] = weakref.WeakValueDictionary()
 
 
 @atexit.register
 def _finish_all() -> None:
     with suppress(KeyboardInterrupt):  # Ctrl-C gives up on them.
-        for executor in list(_executors.values()):
-            executor._finish_effects()
+        for queue in list(_queues.values()):
+            queue._finish_effects()
     deadline = time.monotonic() + _SECONDS_AT_EXIT
-    late = [executor for executor in list(_executors.values()) if not executor._ends_by(deadline)]
-    for executor in late:
+    late = [queue for queue in list(_queues.values()) if not queue._ends_by(deadline)]
+    for queue in late:
         print("tailrace: cancelled the ops that were still queued at exit", file=sys.stderr)
-        executor.cancel()
-    for executor in late:
-        executor._ends_by(deadline + _SECONDS_AT_EXIT)
+        queue.cancel()
+    for queue in late:
+        queue._ends_by(deadline + _SECONDS_AT_EXIT)
 
 
 def _forget_threads() -> None:
-    for executor in list(_executors.values()):
-        executor._progress.changed, executor._progress.worker = Condition(), None
-        if executor._jobs:
-            executor._fail(
-                AbortedError("the process forked while ops were queued", fix="wait before forking")
-            )
+    for queue in list(_queues.values()):
+        queue._progress.changed, queue._progress.worker = Condition(), None
+        if queue._jobs:
+            queue._fail(AbortedError("the process forked while ops were queued", fix="wait before forking"))
 
 
 after_fork_in_child(_forget_threads)

@@ -11,10 +11,9 @@ from tailrace.core.static import Static
 from tailrace.core.tensor import DEFAULT_DEVICE, Operand, Tensor
 from tailrace.graph.build.tracing import call_op
 from tailrace.graph.nodes import Function, Node, Output, original, placeholder
-from tailrace.runtime.devices.context import Context
+from tailrace.runtime.devices.context import route_foreign_ops
 from tailrace.runtime.devices.custom import pack_on
-from tailrace.runtime.devices.device import ForeignDevice, ForeignTensor
-from tailrace.runtime.devices.dispatcher import open_detour
+from tailrace.runtime.devices.device import ForeignDevice, ForeignTensor, Placer
 
 
 class PackedTensor(ForeignTensor):
@@ -49,7 +48,7 @@ def pack_tensors(tensors: Sequence[Any]) -> Tensor:
     ):
         cause = f"the members differ in type or shape: {listing(map(str, statics))}"
         raise InvalidArgumentError(cause).also(ValueError)
-    open_detour()
+    route_foreign_ops()
     by_device = {x.device: x for x in reversed(members)}  # Of two on one device, the first counts.
     return PackedTensor(_COMPOSITE, dict(reversed(by_device.items())), members[0].dtype, members[0].dims)
 
@@ -60,7 +59,7 @@ class _Composite(ForeignDevice):
     is_custom = comes_first = True
 
     def run(
-        self, context: Context, bound: BoundOp, inputs: Sequence[Tensor], name: str | None, requested: str
+        self, context: Placer, bound: BoundOp, inputs: Sequence[Tensor], name: str | None, requested: str
     ) -> Sequence[Tensor]:
         packs = {k: x.payload for k, x in enumerate(inputs) if isinstance(x, PackedTensor)}
         flat = list(inputs)
@@ -96,7 +95,7 @@ class _Composite(ForeignDevice):
 _COMPOSITE = _Composite(DeviceSpec.from_string(DEFAULT_DEVICE).replace(device_type="COMPOSITE").to_string())
 
 
-def _member(members: Mapping[str, Any], requested: str, context: Context) -> Any:
+def _member(members: Mapping[str, Any], requested: str, context: Placer) -> Any:
     if not requested and len(members) == 1:
         return next(iter(members.values()))
     if not requested or (device := context.select(requested).name) not in members:
@@ -111,7 +110,7 @@ def _spread_call(
     bound: BoundOp,
     inputs: Sequence[Tensor],
     packs: Mapping[int, tuple[str, ...]],
-    context: Context,
+    context: Placer,
     requested: str,
 ) -> BoundOp:
     """A call that does the same, and takes the members after the inputs that are not packed."""
@@ -136,7 +135,7 @@ class _Spreader:
     """Copies a function, with a parameter for each member in place of each packed one."""
 
     def __init__(
-        self, function: Function, packs: Mapping[int, tuple[str, ...]], context: Context, device: str
+        self, function: Function, packs: Mapping[int, tuple[str, ...]], context: Placer, device: str
     ) -> None:
         self._source, self._packs, self._context, self._device = function, packs, context, device
         self._members: dict[Output, Mapping[str, Output]] = {}

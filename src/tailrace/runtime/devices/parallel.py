@@ -28,10 +28,9 @@ from tailrace.graph.build.replay import inline
 from tailrace.graph.build.tracing import init_scope
 from tailrace.graph.nodes import Function
 from tailrace.ops.control.collective_groups import CollectiveLaunch, acting_as, member
-from tailrace.runtime.devices.context import Context
+from tailrace.runtime.devices.context import Context, active, dispatching
 from tailrace.runtime.devices.custom import CustomDevice, DeviceOp, summary_of
 from tailrace.runtime.devices.device import CpuDevice
-from tailrace.runtime.devices.dispatcher import active, dispatching
 
 
 class ParallelDevice(CustomDevice, WithBlock["ParallelDevice"]):

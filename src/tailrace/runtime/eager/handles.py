@@ -8,8 +8,7 @@ from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
 from tailrace.core.tensor import Operand, Tensor
-from tailrace.runtime.devices.context import Context
-from tailrace.runtime.devices.dispatcher import active, dispatching
+from tailrace.runtime.devices.context import Context, active, dispatching
 from tailrace.runtime.devices.pending import PendingTensor
 
 _MOST_ELEMENTS_SHOWN = 10

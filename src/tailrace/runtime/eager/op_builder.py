@@ -15,8 +15,7 @@ from tailrace.core.scope import current
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.tracing import call_op
 from tailrace.graph.nodes import Function
-from tailrace.runtime.devices.context import Context
-from tailrace.runtime.devices.dispatcher import active, dispatching
+from tailrace.runtime.devices.context import Context, active, dispatching
 from tailrace.runtime.eager.op_attrs import AttrKind, FunctionName, OpAttrs, decode_attr
 from tailrace.runtime.eager.op_drafts import Draft, attr_step, blanks
 
