@@ -169,9 +169,6 @@ class _DefaultContext(Context):
         raise FailedPreconditionError("the default context cannot be closed")
 
 
-DEFAULT_CONTEXT = _DefaultContext()
-
-
 @dataclass(frozen=True, slots=True)
 class Dispatcher(Scheduler):
     """None means the process's own context, or that context's executor or policy."""
@@ -334,3 +331,6 @@ def device_policy(policy: str) -> Iterator[None]:
     """What happens, inside this block, to an input that is on another device than its op."""
     with dispatching(chosen_policy=checked_policy(policy)):
         yield
+
+
+DEFAULT_CONTEXT = _DefaultContext()
