@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tailrace.runtime.jit import fallback
+from tailrace.runtime.jit.tiering import POLICIES, TieringPolicy
 
 # Left alone, the cloud clients look for a metadata server, some of them as soon as they are imported.
 os.environ.update(
@@ -25,5 +25,5 @@ def private_settings(monkeypatch, tmp_path):
 def no_fallback(monkeypatch, request):
     """A fault in the compiler must fail the test, where a user would get the interpreter's answer."""
     if not request.node.get_closest_marker("falls_back"):
-        reason = fallback.reason_to_interpret
-        monkeypatch.setattr(fallback, "reason_to_interpret", lambda error, mode: reason(error, "always"))
+        reason = TieringPolicy.reason_to_interpret
+        monkeypatch.setattr(TieringPolicy, "reason_to_interpret", lambda _, x: reason(POLICIES["always"], x))

@@ -17,7 +17,7 @@ import numpy as np
 
 import tailrace as tr
 from tailrace.compiler import pipeline  # noqa: F401  (Imported once, for all the children.)
-from tailrace.runtime.jit import executable, fallback, native, regions
+from tailrace.runtime.jit import compiled_region, regions, tiering
 from tests.support.changing_lengths import calls, program
 
 MOST_SECONDS = 120  # for one program
@@ -26,25 +26,22 @@ TOLERANCE = 2e-4  # of the largest element
 
 def compile_soon(seed, served):
     """Waiting for the usual thresholds would leave little time for compiled code."""
-    regions._COMPILE_SECONDS_PER_NODE, regions._FEWEST_SHAPES = 0, 2 + seed % 3
-    executable._SMALL_JOB = -1 if seed % 2 else executable._SMALL_JOB
-    compile_region, run_native, reason = (
-        regions.Region.compile,
-        native.Native.__call__,
-        fallback.reason_to_interpret,
-    )
+    tiering._COMPILE_SECONDS_PER_NODE, tiering._FEWEST_SHAPES = 0, 2 + seed % 3
+    tiering._SMALL_JOB = -1 if seed % 2 else tiering._SMALL_JOB
+    compile_region, run_native = regions.Region.compile, compiled_region.CompiledRegion.run
+    reason = tiering.POLICIES["always"].reason_to_interpret
 
     def compile_for_free(region, *arguments):
-        code = compile_region(region, *arguments)
-        region._compile_seconds = 0 if region._compilations < 3 else region._compile_seconds
+        code, hotness = compile_region(region, *arguments), region._hotness
+        hotness.compile_seconds = 0 if hotness.compilations < 3 else hotness.compile_seconds
         return code
 
     def counted(code, arguments, times=None, sized=None):
         served["general" if sized else "exact"] += 1
         return run_native(code, arguments, times, sized)
 
-    regions.Region.compile, native.Native.__call__ = compile_for_free, counted
-    fallback.reason_to_interpret = lambda error, mode: reason(error, "always")
+    regions.Region.compile, compiled_region.CompiledRegion.run = compile_for_free, counted
+    tiering.TieringPolicy.reason_to_interpret = lambda _, error: reason(error)
 
 
 def check(seed, report):

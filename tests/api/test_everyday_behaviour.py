@@ -14,7 +14,6 @@ import pytest
 import tailrace as tr
 from tailrace import api
 from tailrace.core import eager_execution
-from tailrace.runtime.jit.eager import executable
 from tailrace.runtime.jit.profile import profile
 from tests.support.cases import assert_close, noise
 from tools import document_api
@@ -96,9 +95,7 @@ def test_compiles_whole(monkeypatch, program):
     assert_close(traced(x).numpy(), program(x).numpy())
     concrete = traced.get_concrete_function(x)
     assert concrete.structured_outputs.shape == program(x).shape
-    assert not profile(
-        executable(concrete.closure.closed, eager_execution.default_context), lambda: traced(x), 1
-    ).interpreted
+    assert not profile(concrete.executable, lambda: traced(x), 1).interpreted
 
 
 @pytest.mark.parametrize(

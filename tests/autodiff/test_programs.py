@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 
 import tailrace as tr
-from tailrace.core import eager_execution
-from tailrace.runtime.jit.eager import executable
 from tailrace.runtime.jit.profile import profile
 from tests.autodiff.programs import FUNCTIONS, SCRIPTS, W, X, derivatives, gradient_at, recorded
 from tests.support.recordings import assert_same_typed, typed
@@ -75,8 +73,7 @@ def test_compiled_gradients(name, monkeypatch):
 
     assert_same_typed(typed(first_order(x))["list"], recorded()[name]["list"][:3])
     if name in ("both_branches", "counted_loop", "loop_that_swaps_and_forgets", "recurrence_over_lists"):
-        closed = first_order.get_concrete_function(x).closure.closed
-        found = profile(executable(closed, eager_execution.default_context), lambda: first_order(x), 1)
+        found = profile(first_order.get_concrete_function(x).executable, lambda: first_order(x), 1)
         assert len(found.programs) == 1 and not found.interpreted
 
 

@@ -12,7 +12,7 @@ from tailrace.compiler.cpu.runtime import loader
 from tailrace.compiler.lowering.rules import RULES
 from tailrace.core import dispatch, registry, sizes
 from tailrace.core.errors import OpError
-from tailrace.runtime.jit import regions
+from tailrace.runtime.jit import regions, tiering
 from tests.support.cases import noise, read_table, recorded_outcome, table_names
 from tests.support.graphs import Runner, fenced, fenced_copy
 from tests.support.tiers import constant_arguments
@@ -57,11 +57,11 @@ def test_whatever_meets_the_guards_computes_as_ints_do():
 @pytest.fixture
 def generalizing(monkeypatch):
     """Two shapes are enough, and no program is for one shape only. Gives a list of the calls so served."""
-    monkeypatch.setattr(regions, "_FEWEST_SHAPES", 2)
-    monkeypatch.setattr(regions, "_SHARE_BEFORE_GENERALIZING", 0)
-    monkeypatch.setattr(regions, "_MOST_GENERALIZATIONS", 1)
-    monkeypatch.setattr("tailrace.runtime.jit.executable._SMALL_JOB", -1)
-    monkeypatch.setattr(regions.Region, "_new_variant", lambda *_: None)
+    monkeypatch.setattr(tiering, "_FEWEST_SHAPES", 2)
+    monkeypatch.setattr(tiering, "_SHARE_BEFORE_GENERALIZING", 0)
+    monkeypatch.setattr(tiering, "_MOST_GENERALIZATIONS", 1)
+    monkeypatch.setattr(tiering, "_SMALL_JOB", -1)
+    monkeypatch.setattr(regions.Region, "_specialize_if_due", lambda *_: None)
     served, run = [], regions.Region._run_general
 
     def spy(*arguments):

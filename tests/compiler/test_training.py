@@ -12,8 +12,7 @@ from tailrace.compiler.cpu.tiles import selection
 from tailrace.core import eager_execution
 from tailrace.core.dispatch import raw
 from tailrace.core.process import memory
-from tailrace.runtime.jit import regions
-from tailrace.runtime.jit.eager import executable
+from tailrace.runtime.jit import regions, tiering
 from tailrace.runtime.jit.profile import profile
 from tests.support.cases import assert_close, i32, noise
 from tests.support.graphs import Runner, assert_compiles
@@ -149,7 +148,7 @@ def outcome_by_mode(monkeypatch, make):
         outcomes.append([np.asarray(x) for x in (*(step() for _ in range(3)), *variables)])
         if mode == "always":
             found = profile(
-                executable(step.get_concrete_function().closure.closed, eager_execution.default_context),
+                step.get_concrete_function().executable,
                 step,
                 1,
             )
@@ -274,7 +273,7 @@ def test_a_scatter_works_in_place_but_changes_no_earlier_read():
 
 
 def test_large_eager_ops_are_compiled_once_that_pays(monkeypatch):
-    monkeypatch.setattr(regions, "_COMPILE_SECONDS_PER_NODE", 0.0)
+    monkeypatch.setattr(tiering, "_COMPILE_SECONDS_PER_NODE", 0.0)
     compiled = []
     compile_region = regions.Region.compile
     monkeypatch.setattr(regions.Region, "compile", lambda *args: compiled.append(1) or compile_region(*args))

@@ -12,8 +12,8 @@ import pytest
 from tailrace.core import errors, protos
 from tailrace.graph.build.graph import Graph
 from tailrace.graph.proto.importer import import_graph_def
-from tailrace.runtime.jit.settings import MODES
-from tailrace.runtime.sessions.session import Session
+from tailrace.runtime.jit.tiering import POLICIES
+from tests.support.graphs import session_of
 from tests.support.programs import optimized, program
 from tools.oracle import tf
 
@@ -66,8 +66,8 @@ def test_a_program_agrees(seed, version, optimizes):
         raise
     graph = Graph()
     import_graph_def(graph, protos.GraphDef.FromString(source.as_graph_def().SerializeToString()))
-    for mode in reversed(MODES):
-        ours = Session(graph, mode)
+    for mode in reversed(POLICIES):
+        ours = session_of(graph, mode)
         reset = partial(ours.run, [], targets=["reset"])
         found = history(ours.run, reset, errors.InvalidArgumentError, seed, *names)
         for number, (got, want) in enumerate(zip(found, expected, strict=True)):

@@ -56,7 +56,7 @@ def test_loops_of_both_generations_are_one_native_program(name, number):
     if "signature" in call:
         executable = model.default_signature.executable(call["inputs"])
     else:
-        (executable,) = (prepared.executable for prepared in model.session._calls.values())
+        (executable,) = (x.__self__ for x in model.session._calls.values() if hasattr(x, "__self__"))
     found = profile(executable, lambda: make_call(model, call), 1)
     assert not found.interpreted and len(found.programs) == 1
 

@@ -5,8 +5,8 @@ from tailrace.core.dispatch import raw
 from tailrace.core.errors import PermissionDeniedError
 from tailrace.core.paths.file_policy import Sandbox
 from tailrace.graph.build.graph import Graph
-from tailrace.runtime.sessions.session import Session
 from tests.support.cases import i64, strings
+from tests.support.graphs import session_of
 from tests.support.recordings import read_recording
 from tests.support.table_scripts import RECORDING, SCRIPTS, WORDS, run_script
 
@@ -23,7 +23,7 @@ def test_reference_table_keeps_its_entries_between_calls():
         handle = raw.MutableHashTable(key_dtype="string", value_dtype="int64")
         found = raw.LookupTableFind(handle, WORDS, i64(0))
         raw.LookupTableInsert(handle, WORDS, values := i64([1, 2, 3]), name="insert")
-    session = Session(graph, "never")
+    session = session_of(graph, "never")
     assert not session.run([found.name], {}, [])[0].any()
     session.run([], {}, ["insert"])
     assert session.run([found.name], {}, [])[0].tolist() == values.tolist()
@@ -36,7 +36,7 @@ def test_vocabulary_is_read_through_the_file_policy(tmp_path):
         raw.InitializeTableFromTextFile(
             handle, strings(bytes(path)), key_index=-2, value_index=-1, name="init"
         )
-    session = Session(graph, "never")
+    session = session_of(graph, "never")
     session.context.files = Sandbox()
     with pytest.raises(PermissionDeniedError):
         session.run([], {}, ["init"])

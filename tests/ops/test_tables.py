@@ -11,8 +11,8 @@ from tailrace.core.errors import OpError
 from tailrace.core.static import Static
 from tailrace.core.tensor import constant
 from tailrace.graph.build.graph import Graph
-from tailrace.runtime.sessions.session import Session
 from tests.support.cases import assert_same_outcome, read_table, recorded_outcome, table_names
+from tests.support.graphs import session_of
 from tests.support.tiers import checked_tier, constant_arguments
 from tests.support.worker import Refusal
 
@@ -85,7 +85,7 @@ def in_graph(case, mode):
             definition, list(map(to_input, definition.inputs, case.inputs)), case.attrs
         )
     names = [x.name for x in outputs]
-    return Session(graph, mode).run(names, feeds, [] if names else [list(graph)[-1].name])
+    return session_of(graph, mode).run(names, feeds, [] if names else [list(graph)[-1].name])
 
 
 def interpreted(case):

@@ -8,15 +8,15 @@ from tailrace.core.errors import PermissionDeniedError, ResourceExhaustedError
 from tailrace.core.paths.file_policy import Sandbox
 from tailrace.formats import examples
 from tailrace.graph.build.graph import Graph
-from tailrace.runtime.sessions.session import Session
 from tests.ops.parsing import KEYS, LONG_KEY, SEQUENCES, TYPES, VARIED
 from tests.support.cases import i32, i64, strings
+from tests.support.graphs import session_of
 
 
 def test_print_stops_after_first_n(capsys):
     with (graph := Graph()).as_default():
         x = raw.Print(i32(1), [i32([1, 2, 3, 4])], message="seen ", first_n=2)
-    session = Session(graph, "never")
+    session = session_of(graph, "never")
     for _ in range(3):
         session.run([x.name], {}, [])
     assert capsys.readouterr().err == "seen [1 2 3...]\n" * 2
@@ -26,7 +26,7 @@ def test_print_appends_through_the_file_policy(tmp_path):
     path = tmp_path / "log"
     with (graph := Graph()).as_default():
         raw.PrintV2(strings(b"a"), output_stream=f"file://{path}", end="!", name="print")
-    session = Session(graph, "never")
+    session = session_of(graph, "never")
     session.context.files = Sandbox(readable=[str(tmp_path)])
     with pytest.raises(PermissionDeniedError):
         session.run([], {}, ["print"])

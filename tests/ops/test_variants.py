@@ -13,8 +13,8 @@ from tailrace.core.static import Static
 from tailrace.formats.tensors import decode_tensor
 from tailrace.graph.build.graph import Graph
 from tailrace.ops.lists.value import TensorList
-from tailrace.runtime.sessions.session import Session
 from tests.support.cases import TABLES, assert_same_outcome, f32, i32, i64, noise, recorded_outcome, strings
+from tests.support.graphs import session_of
 from tests.support.sequences import Sequence, Stored, step
 from tests.support.tiers import checked_tier
 
@@ -288,7 +288,7 @@ def in_graph(sequence, mode):
 
     with graph.as_default():
         outputs = sequence.run(apply, leaf)
-    return Session(graph, mode).run([x.name for x in outputs], feeds, [])
+    return session_of(graph, mode).run([x.name for x in outputs], feeds, [])
 
 
 def interpreted(sequence):

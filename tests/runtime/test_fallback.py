@@ -18,7 +18,7 @@ from tailrace.compiler.cpu.runtime import loader
 from tailrace.compiler.ir.kernels import Buffer, Kernel
 from tailrace.core import errors
 from tailrace.core.dispatch import raw
-from tailrace.runtime.jit import regions
+from tailrace.runtime.jit import regions, tiering
 from tests.support.cases import noise
 from tests.support.graphs import Runner
 
@@ -54,7 +54,7 @@ def assert_answers(run, rows):
 )
 def test_a_fault_in_any_stage_leaves_the_call_to_the_interpreter(monkeypatch, module, name, error):
     monkeypatch.setattr(module, name, raising(error))
-    monkeypatch.setattr(regions, "_SHARE_BEFORE_GENERALIZING", 0)
+    monkeypatch.setattr(tiering, "_SHARE_BEFORE_GENERALIZING", 0)
     run = Runner(layer, [noise(3, 8)], "auto")
     assert_answers(run, [3, 3, 3, *range(4, 12)])
     (reason,) = set(run.profile(noise(3, 8)).interpreted.values())

@@ -19,7 +19,7 @@ from tailrace.core import registry
 from tailrace.core.paths import file_policy
 from tailrace.core.process import locks, signals
 from tailrace.runtime.devices.context import dispatching
-from tailrace.runtime.jit.native import Native
+from tailrace.runtime.jit.compiled_region import CompiledRegion
 from tests.support.moments import interrupted, on_another_thread, run_with
 
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -198,7 +198,7 @@ def test_a_cancelled_step_is_undone(monkeypatch):
 def weighted(monkeypatch):
     """A compiled function that gives its weight, which stays a weight however often it changes."""
     monkeypatch.setenv("TAILRACE_JIT", "always")
-    monkeypatch.setattr("tailrace.runtime.jit.native._CHANGES_TOLERATED", np.inf)
+    monkeypatch.setattr("tailrace.runtime.jit.compiled_region._CHANGES_TOLERATED", np.inf)
     weight, x = tr.Variable(np.zeros((8, 8), "f4")), tr.eye(8)
     product = tr.function(lambda x: x @ weight)
     product(x)
@@ -238,7 +238,7 @@ def test_compiled_code_agrees_with_an_interrupted_assignment(weighted):
 def test_writing_to_a_variable_costs_other_functions_nothing(weighted):
     _, call, _ = weighted
     other = tr.Variable(0)
-    with mock.patch.object(Native, "_refresh") as refresh:
+    with mock.patch.object(CompiledRegion, "_refresh") as refresh:
         other.assign_add(1)
         assert call() == 0 and not refresh.called
 

@@ -14,7 +14,7 @@ import tailrace as tr
 from tailrace.compiler import cache, pipeline
 from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
-from tailrace.runtime.jit import executable, regions
+from tailrace.runtime.jit import tiering
 from tests.support.cases import assert_close, i32, noise, strings
 from tests.support.graphs import Runner, const, while_loop
 from tests.support.models import EXAMPLE
@@ -56,9 +56,9 @@ def test_a_repeated_call_still_checks_and_converts_its_inputs():
 
 
 def test_a_huge_region_is_interpreted_until_compiling_pays(compilations, monkeypatch):
-    monkeypatch.setattr(regions, "_MOST_EAGER_NODES", 1)
+    monkeypatch.setattr(tiering, "_MOST_NODES_COMPILED_EARLY", 1)
     for seconds, count in ((1e6, 0), (0.0, 1)):
-        monkeypatch.setattr(regions, "_COMPILE_SECONDS_PER_NODE", seconds)
+        monkeypatch.setattr(tiering, "_COMPILE_SECONDS_PER_NODE", seconds)
         runner = Runner(dense, [noise(1, 8)], "auto")
         for _ in range(4):
             runner(noise(1, 8))
@@ -153,7 +153,7 @@ def test_every_assignment_is_seen_by_the_next_call(compilations):
     """SM-5"""
     pictures = abs(noise(2, 8, 8)) * 8
     model, reference = tr.load(EXAMPLE / "model"), tr.load(EXAMPLE / "model")
-    reference.session.context.mode = "never"
+    reference.session.context.policy = tiering.POLICIES["never"]
     for step in range(10):
         for each in (model, reference):
             (readout,) = (variable for variable in each.variables if variable.name == "readout:0")
@@ -255,7 +255,7 @@ def test_weights_stay_weights_in_every_region():
 
 @pytest.mark.parametrize(("seconds", "compiles"), [(1e9, False), (0.0, True)])
 def test_a_loop_in_the_first_call_compiles_only_if_it_runs_long(compilations, monkeypatch, seconds, compiles):
-    monkeypatch.setattr(executable, "_SECONDS_WORTH_COMPILING", seconds)
+    monkeypatch.setattr(tiering, "_SECONDS_IN_A_NESTED_FUNCTION", seconds)
 
     def count(n):
         return while_loop(lambda i: raw.Less(i, 20), lambda i: raw.AddV2(i, 1), [n])

@@ -14,6 +14,7 @@ from tailrace.graph.build.graph import Graph
 from tailrace.graph.nodes import Function
 from tailrace.runtime.jit.profile import profile
 from tailrace.runtime.jit.regions import Region
+from tailrace.runtime.jit.tiering import POLICIES
 from tailrace.runtime.sessions.session import Session
 
 
@@ -44,20 +45,27 @@ def const(value, dtype=None):
     return raw.Const(value=value, dtype=dtypes.from_numpy(value.dtype))
 
 
+def session_of(graph, mode=None):
+    """As a loaded model has, under the tiering policy of this name."""
+    session = Session(graph, as_saved=True)
+    session.context.policy = POLICIES[mode] if mode else session.context.policy
+    return session
+
+
 class Runner:
     """A traced Python function that takes and gives arrays."""
 
     def __init__(self, body, examples, mode):
         self.function, graph = trace(body, *(dtypes.from_numpy(x.dtype) for x in examples))
-        self.session = Session(graph, mode)
+        self.session = session_of(graph, mode)
         names = ([x.name for x in part] for part in (self.function.params, self.function.results))
-        self.call = self.session.prepare(*names, [node.name for node in self.function.targets])
+        self.executable = self.session.prepare(*names, [node.name for node in self.function.targets])
 
     def __call__(self, *inputs):
-        return self.call(inputs)
+        return self.executable.call(inputs)
 
     def profile(self, *inputs):
-        return profile(self.call.executable, lambda: self(*inputs), 1)
+        return profile(self.executable, lambda: self(*inputs), 1)
 
 
 def fenced(shape, dtype):

@@ -11,8 +11,8 @@ from tailrace.core.dispatch import raw
 from tailrace.core.errors import OpError
 from tailrace.core.shapes import TensorShape
 from tailrace.graph.build.graph import Graph
-from tailrace.runtime.sessions.session import Session
 from tests.support.cases import TABLES
+from tests.support.graphs import session_of
 
 RUNS = 2
 
@@ -67,6 +67,6 @@ def run_in_tailrace(case, mode):
         with graph.as_default():
             feeds, starts, values = build(case, raw, arguments, TensorShape(None))
         outputs = [x.name for x in graph.node("op").outputs]
-        return outcome(Session(graph, mode).run, feeds, starts, outputs, values)
+        return outcome(session_of(graph, mode).run, feeds, starts, outputs, values)
     except OpError as error:
         return type(error).__name__

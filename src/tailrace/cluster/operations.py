@@ -16,12 +16,11 @@ from tailrace.core.opdef import LABEL
 from tailrace.core.protos.cluster import Operation
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.tracing import call_op
-from tailrace.graph.nodes import Node
+from tailrace.graph.nodes import Node, refuse_stubs
 from tailrace.graph.passes.reachability import reachable
 from tailrace.graph.proto.importer import ImportedFunction, ImportedLibrary
 from tailrace.runtime.devices.device import Device
 from tailrace.runtime.devices.multi_device import as_function, devices_named_by, run_spanning
-from tailrace.runtime.sessions.session import refuse_stubs
 
 if TYPE_CHECKING:
     from tailrace.cluster.worker_context import WorkerContext

@@ -25,12 +25,19 @@ KeepRows: TypeAlias = Callable[[Array, Array], None]
 class _Changes:
     """Counts over all variables. Assigning to a class's attribute would slow every use of its instances."""
 
-    def __init__(self) -> None:
-        self.newest_version = 0
-        self.watched = 0  # While it stands still, no variable has changed since it was asked to `watch`.
+    newest_version = 0
 
 
 changes = _Changes()
+
+
+class Watch:
+    """Tells whoever has copied some variables' values, as packing weights does, that one has changed."""
+
+    __slots__ = ("__weakref__", "has_changed")
+
+    def __init__(self, has_changed: bool = False) -> None:
+        self.has_changed = has_changed
 
 
 class VariableState:
@@ -46,7 +53,8 @@ class VariableState:
         self.author: int | None = None
         self.why_empty = "nothing has been assigned to it"
         self.lock = new_lock()  # Held across a read, a change and a write.
-        self._is_watched = self._is_changing = False
+        self._is_changing = False
+        self._watches: set[weakref.ref[Watch]] = set()
         VariableState.all.add(weakref.ref(self, VariableState.all.discard))
 
     def static(self) -> Static:
@@ -74,9 +82,9 @@ class VariableState:
             )
         return value
 
-    def watch(self) -> Array | None:
-        """The value. Its next change will advance `changes.watched`."""
-        self._is_watched = True
+    def watched_by(self, watch: Watch) -> Array | None:
+        """The value. The watch is told of its next change."""
+        self._watches.add(weakref.ref(watch, self._watches.discard))
         return self.value
 
     def write(self, value: Array | None) -> None:
@@ -94,12 +102,14 @@ class VariableState:
         self._store(original(self._value), None)
 
     def _store(self, value: Array | None, author: int | None) -> None:
-        # This calls nothing and frees nothing, so no thread or signal comes between its lines.
+        while self._watches:  # Another thread may add one meanwhile.
+            for reference in list(self._watches):
+                if watch := reference():
+                    watch.has_changed = True
+                self._watches.discard(reference)
+        # From that test on, this calls nothing and frees nothing, so no thread or signal comes between.
         _outgoing, self._value, self.author = self._value, value, author
         self.version = changes.newest_version = changes.newest_version + 1
-        if self._is_watched:
-            self._is_watched = False
-            changes.watched += 1
 
     def change(self, modify: Callable[[Array, KeepRows | None], object]) -> None:
         """Let `modify` write to rows of the value, which is copied first unless nothing else can see it."""

@@ -288,3 +288,13 @@ def functions_in(attrs: Attrs) -> list[Function]:
 
 def effect_of(op: OpDef, attrs: Attrs) -> Effect:
     return max([op.effect, *(function.effect for function in functions_in(attrs))])
+
+
+def refuse_stubs(nodes: Sequence[Node]) -> None:
+    if nodes:
+        first = {node.op_name: node.name for node in reversed(nodes)}
+        ops = ", ".join(f"{op} (node {name!r})" for op, name in sorted(first.items()))
+        raise UnimplementedError(
+            f"the model needs ops that tailrace lacks: {ops}{registry.broken_plugins()}",
+            fix=f"{SUPPLY_THE_OP}; or feed the tensors that these ops produce",
+        )

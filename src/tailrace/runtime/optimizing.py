@@ -19,12 +19,11 @@ from tailrace.core.static import Static
 from tailrace.graph.build.graph import Graph
 from tailrace.graph.inference import infer_outputs
 from tailrace.graph.names import Names, as_argument_name, as_node_name
-from tailrace.graph.nodes import Function, Node, Output, placeholder
+from tailrace.graph.nodes import Function, Node, Output, placeholder, refuse_stubs
 from tailrace.graph.passes.prepare import prepare
 from tailrace.graph.passes.reachability import reachable
 from tailrace.graph.proto.exporter import Exporter
 from tailrace.graph.proto.merging import import_graph, own_copy
-from tailrace.runtime.sessions.session import refuse_stubs
 
 _is_optimizing = ContextVar("is_optimizing", default=False)
 

@@ -1,16 +1,16 @@
 """One trace of a function, for arguments of one pattern."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from inspect import Parameter, Signature
-from typing import Any
+from typing import Any, Self
 
 from tailrace.api.functions.arguments import Pattern, conform
+from tailrace.api.functions.calls import TracedCallable
 from tailrace.api.state.variable import Variable
 from tailrace.api.values.composite import spec_of
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import nest
-from tailrace.core.errors import OpError
 from tailrace.core.tensor import Tensor, VariableHandle
 from tailrace.graph.build.tracing import Closure
 
@@ -35,7 +35,7 @@ def variables_behind(tensors: Iterable[Tensor]) -> list[Variable]:
     ]
 
 
-class ConcreteFunction:
+class ConcreteFunction(TracedCallable):
     """Call it as the function is called. Arguments that are not tensors may be left out."""
 
     def __init__(self, closure: Closure, signature: Signature, pattern: Pattern) -> None:
@@ -44,7 +44,7 @@ class ConcreteFunction:
         closure.is_called_by_user = True
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         return self.closure.function.name
 
     @property
@@ -95,13 +95,10 @@ class ConcreteFunction:
     def trainable_variables(self) -> tuple[Variable, ...]:
         return tuple(variable for variable in self.variables if variable.trainable)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return self.closure(self.tensors_of(args, kwargs))
-        except OpError as error:
-            raise error.at(f"function {self.name!r}") from None
+    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Self, list[Tensor]]:
+        return self, self.tensors_of(args, kwargs)
 
-    def tensors_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+    def tensors_of(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
         """The closure's arguments for such a call. The tensors may also be given by their own names."""
         specs = self._specs
         names = [str(spec.name) for spec in specs]

@@ -9,17 +9,15 @@ from types import MethodType
 from typing import Any, Self
 
 from tailrace.api.functions.arguments import Pattern, conform, pattern_of
+from tailrace.api.functions.calls import GraphCallable, new_bindings
 from tailrace.api.functions.concrete_function import ConcreteFunction, split_arguments
 from tailrace.api.values.composite import Spec
 from tailrace.core import nest
-from tailrace.core.errors import InvalidArgumentError, OpError, listing
+from tailrace.core.errors import InvalidArgumentError, listing
 from tailrace.core.process.locks import new_lock
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.graph.build.symbolic import SymbolicTensor
 from tailrace.graph.build.tracing import Closure, Trace
-
-_MOST_SHORTCUTS = 4096
 
 
 class _Traces:
@@ -27,14 +25,13 @@ class _Traces:
 
     def __init__(self) -> None:
         self.by_pattern: dict[Pattern, ConcreteFunction] = {}
-        # For calls with only plain tensors, by their dtypes and shapes: the closure, and their order in it.
-        self.shortcuts: dict[Hashable, tuple[Closure, list[int] | None]] = {}
+        self.bindings = new_bindings()
         self.count = 0
         self.lock = new_lock()
         self.signature: inspect.Signature | None = None
 
 
-class Function:
+class Function(GraphCallable):
     runs_eagerly = False  # For debugging, `config.run_functions_eagerly` turns tracing off.
 
     def __init__(
@@ -58,6 +55,7 @@ class Function:
         self.input_signature = None if input_signature is None else tuple(input_signature)
         self._reduce_retracing = reduce_retracing
         self._traces = _Traces()
+        self._bindings = self._traces.bindings
         self._of_instances: dict[int, _Traces] = {}
 
     def __get__(self, instance: Any, owner: Any = None) -> Self:
@@ -68,7 +66,9 @@ class Function:
             weakref.finalize(instance, self._of_instances.pop, id(instance), None)
             traces = self._of_instances.setdefault(id(instance), _Traces())
         method, bound = object.__new__(type(self)), MethodType(self.python_function, instance)
-        method.__dict__ = {**self.__dict__, "python_function": bound, "__wrapped__": bound, "_traces": traces}
+        method.__dict__ = own = self.__dict__.copy()
+        own["python_function"] = own["__wrapped__"] = bound
+        own["_traces"], own["_bindings"] = traces, traces.bindings
         return method
 
     def __eq__(self, other: object) -> bool:
@@ -83,38 +83,16 @@ class Function:
         traces.signature = traces.signature or inspect.signature(self.python_function)
         return traces.signature
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if Function.runs_eagerly:
+    def _bind_and_call(self, args: Sequence[Any], kwargs: dict[str, Any], key: Hashable) -> Any:
+        if self.runs_eagerly:
             return self.python_function(*args, **kwargs)
-        key: Any = None if kwargs else ()
-        for x in args:
-            if key is None or type(x) is not Tensor:
-                key = None
-                break
-            key += (x.dtype, x._array.shape)
-        try:
-            if shortcut := self._traces.shortcuts.get(key):
-                closure, order = shortcut
-                return closure(args if order is None else [args[k] for k in order])
-            pattern, tensors = self._pattern(args, kwargs)
-            if len(tensors) != len(pattern.specs):
-                raise TypeError(f"{self.name} was given a TensorSpec; that is for get_concrete_function")
-            concrete = self._covering(pattern) or self._trace(pattern, tensors)
-            if key is not None and concrete.pattern in self._traces.by_pattern:
-                self._add_shortcut(key, concrete.closure, args, tensors)
-            return concrete.closure(tensors)
-        except OpError as error:
-            raise error.at(f"function {self.name!r}") from None
+        return super()._bind_and_call(args, kwargs, key)
 
-    def _add_shortcut(
-        self, key: Hashable, closure: Closure, args: Sequence[Any], tensors: Sequence[Tensor]
-    ) -> None:
-        positions = {id(x): k for k, x in enumerate(args)}
-        order = [positions.get(id(x), -1) for x in tensors]
-        if sorted(order) == list(range(len(args))):
-            if len(self._traces.shortcuts) >= _MOST_SHORTCUTS:
-                self._traces.shortcuts.clear()
-            self._traces.shortcuts[key] = closure, None if order == sorted(order) else order
+    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[ConcreteFunction, list[Tensor]]:
+        pattern, tensors = self._pattern(args, kwargs)
+        if len(tensors) != len(pattern.specs):
+            raise TypeError(f"{self.name} was given a TensorSpec; that is for get_concrete_function")
+        return self._covering(pattern) or self._trace(pattern, tensors), tensors
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """The trace for such arguments, in which a TensorSpec may stand for a tensor."""
@@ -168,9 +146,8 @@ class Function:
             if pattern in traces.by_pattern:
                 return traces.by_pattern[pattern]
             closure, created = self._run_python(pattern, examples)
-            if (
-                created and not traces.count
-            ):  # Code that makes its variables once takes another path next time.
+            # Code that makes its variables once takes another path next time.
+            if created and not traces.count:
                 closure, created = self._run_python(pattern, examples)
             if created:
                 raise InvalidArgumentError(
@@ -179,11 +156,9 @@ class Function:
                 ).also(ValueError)
             traces.count += 1
             concrete = ConcreteFunction(closure, self.signature, pattern)
-            if not any(
-                isinstance(x, SymbolicTensor) for x in closure.captures
-            ):  # Those are for one graph only.
+            if not concrete.belongs_to_a_graph:
                 traces.by_pattern[pattern] = concrete
-                traces.shortcuts.clear()
+                traces.bindings.clear()  # The new trace may suit some of those calls better.
             return concrete
 
     def _run_python(self, pattern: Pattern, examples: Sequence[Tensor]) -> tuple[Closure, list[str]]:

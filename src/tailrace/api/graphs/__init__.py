@@ -23,8 +23,8 @@ from tailrace.api.graphs.queries import (
 )
 from tailrace.api.graphs.while_builder import WhileBuilder
 from tailrace.graph.proto.merging import ImportOptions, ImportResults, import_graph
-from tailrace.runtime.sessions.graph_session import GraphSession as Session
 from tailrace.runtime.sessions.partial_run import PartialRun
+from tailrace.runtime.sessions.session import Session
 
 __all__ = [
     "AttrMetadata",

@@ -1,6 +1,6 @@
-"""TF1's `Session`: structures of tensors, operations, variables and names, run on a `GraphSession`."""
+"""TF1's `Session`: structures of tensors, operations, variables and names, run on the runtime's session."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple, Self
 
@@ -9,15 +9,20 @@ import numpy as np
 from tailrace.api.v1.default_graph import get_default_graph
 from tailrace.api.v1.session_values import fed_parts, value_of
 from tailrace.core import dtypes, nest, protos
-from tailrace.core.dtypes import Array
+from tailrace.core.caches import BoundedCache
+from tailrace.core.convert import to_array
+from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
 from tailrace.core.process.with_blocks import WithBlock, block
 from tailrace.core.scope import PLAIN, entered
 from tailrace.core.tensor import Operand
 from tailrace.graph.build.graph import Graph
 from tailrace.graph.build.symbolic import Operation, SymbolicTensor, default_session
-from tailrace.runtime.sessions.graph_session import GraphSession
+from tailrace.runtime.jit.executable import CallingConvention
+from tailrace.runtime.sessions import session as runtime
 from tailrace.runtime.sessions.partial_run import PartialRun
+
+_MOST_PLANS_KEPT = 1024
 
 
 class DeviceAttributes(NamedTuple):
@@ -36,6 +41,9 @@ class _Fetches:
         self.targets: list[str] = []
         self._graph = graph
         self._takers = list(map(self._add, leaves))
+        self.pack = (
+            _only_value if self._structure is nest.LEAF and self._takers == [_next_value] else self._fill
+        )
 
     def _add(self, leaf: Any) -> Callable[[Iterator[Array]], Any]:
         if isinstance(leaf, nest.Composite):
@@ -48,7 +56,7 @@ class _Fetches:
         self.tensors.append(element.name)
         return _next_value
 
-    def pack(self, results: Sequence[Array]) -> Any:
+    def _fill(self, results: Sequence[Array]) -> Any:
         rest = iter(results)
         return self._structure.fill([take(rest) for take in self._takers])
 
@@ -59,6 +67,10 @@ def _nothing(results: Iterator[Array]) -> None:
 
 def _next_value(results: Iterator[Array]) -> Any:
     return value if (value := next(results)).ndim else value[()]
+
+
+def _only_value(results: Sequence[Array]) -> Any:
+    return value if (value := results[0]).ndim else value[()]
 
 
 class Session(WithBlock["Session"]):
@@ -74,9 +86,10 @@ class Session(WithBlock["Session"]):
             raise InvalidArgumentError(f"graph must be a Graph, not a {type(graph).__name__}").also(TypeError)
         self.graph = get_default_graph() if graph is None else graph
         config = protos.ConfigProto(allow_soft_placement=True) if config is None else config
-        self._session = GraphSession(self.graph, config)
-        self._plans: dict[Any, _Fetches] = {}
-        self._feedable: dict[Any, SymbolicTensor] = {}
+        self._session = runtime.Session(self.graph, config)
+        self._session.convention = CallingConvention(_as_fed)
+        # By the fetches and the keys of feed_dict: what takes its values, and what packs the results.
+        self._plans = BoundedCache[Hashable, tuple[runtime.Call, Callable[..., Any]]](_MOST_PLANS_KEPT)
 
     @property
     def graph_def(self) -> protos.GraphDef:
@@ -96,34 +109,41 @@ class Session(WithBlock["Session"]):
         """The values of the fetches, in their structure. An operation is run, and gives None."""
         if options is not None or run_metadata is not None:
             raise UnimplementedError("options and run_metadata are not supported", fix="leave them out")
-        self._session.check_open()
-        plan, feeds = self._plan(fetches), self._feeds(feed_dict)
-        if not plan.tensors and not plan.targets:
-            return plan.pack(())
-        return plan.pack(self._session.run(plan.tensors, feeds, plan.targets))
+        feeds, kind = feed_dict or {}, type(fetches)
+        key: Any = (
+            (kind, *fetches, None, *feeds) if kind is list or kind is tuple else (fetches, None, *feeds)
+        )
+        try:
+            plan = self._plans.get(key)
+        except TypeError:  # Nested fetches cannot be a key.
+            plan = None
+        call, pack = plan or self._plan(fetches, feeds, key)
+        return pack(call(feeds.values()))
 
-    def _plan(self, fetches: Any) -> _Fetches:
+    def _plan(
+        self, fetches: Any, feeds: Mapping[Any, Any], key: Hashable
+    ) -> tuple[runtime.Call, Callable[..., Any]]:
         """Those for one element or a list of them are kept, since they are asked for again and again."""
-        items = fetches if type(fetches) in (list, tuple) else (fetches,)
-        if not all(type(x) is str or getattr(x, "graph", None) is self.graph for x in items):
-            return _Fetches(self.graph, fetches)
-        key = type(fetches), *[x if type(x) is str else (x.name, type(x)) for x in items]
-        if (plan := self._plans.get(key)) is None:
-            if len(self._plans) >= 1024:
-                self._plans.clear()
-            plan = self._plans[key] = _Fetches(self.graph, fetches)
-        return plan
+        self._session.check_open()
+        wanted, names, keys = _Fetches(self.graph, fetches), list(self._by_name(feeds)), list(feeds)
+        if not wanted.tensors and not wanted.targets:
+            return lambda _: [], wanted.pack
+        call = self._session.call_for(names, wanted.tensors, wanted.targets)
 
-    def _feeds(self, feed_dict: Mapping[Any, Any] | None) -> dict[str, Any]:
+        def call_with_parts(values: Collection[Any]) -> list[Array]:
+            return call([x for pair in zip(keys, values, strict=True) for _, x in fed_parts(*pair)])
+
+        has_parts = any(isinstance(x, nest.Composite | tuple) for x in keys)
+        plan = call_with_parts if has_parts else call, wanted.pack
+        items = fetches if type(fetches) in (list, tuple) else (fetches,)
+        return plan if any(map(nest.is_nested, items)) else self._plans.put(key, plan)
+
+    def _by_name(self, feed_dict: Mapping[Any, Any]) -> dict[str, Any]:
         feeds = {}
-        for key, value in (feed_dict or {}).items():
-            for part, entry in fed_parts(key, value):
-                tensor = self._feedable.get(part)
-                if tensor is None:
-                    tensor = self._feedable[part] = self._tensor_to_feed(part)
-                if (name := tensor.name) in feeds:
-                    raise InvalidArgumentError(f"{name!r} is fed twice").also(ValueError)
-                feeds[name] = _as_fed(entry, tensor)
+        for part, value in (pair for item in feed_dict.items() for pair in fed_parts(*item)):
+            if (name := self._tensor_to_feed(part).name) in feeds:
+                raise InvalidArgumentError(f"{name!r} is fed twice").also(ValueError)
+            feeds[name] = value
         return feeds
 
     def _tensor_to_feed(self, key: Any) -> SymbolicTensor:
@@ -135,12 +155,12 @@ class Session(WithBlock["Session"]):
     def make_callable(self, fetches: Any, feed_list: Sequence[Any] | None = None) -> Callable[..., Any]:
         """A function that takes a value for each of `feed_list`."""
         keys = [x if isinstance(x, nest.Composite) else self._tensor_to_feed(x) for x in feed_list or ()]
-        self._plan(fetches)
+        _Fetches(self.graph, fetches)  # A bad one is refused now.
         return lambda *values: self.run(fetches, dict(zip(keys, values, strict=True)))
 
     def partial_run_setup(self, fetches: Any, feeds: Any = None) -> PartialRun:
         """The handle for `partial_run`, which may then feed and fetch each of these once."""
-        plan, keys = self._plan(fetches), [x for x in nest.flatten(feeds)[0] if x is not None]
+        plan, keys = _Fetches(self.graph, fetches), [x for x in nest.flatten(feeds)[0] if x is not None]
         return self._session.partial_run(
             [self._tensor_to_feed(x).name for x in keys], plan.tensors, plan.targets
         )
@@ -150,11 +170,12 @@ class Session(WithBlock["Session"]):
     ) -> Any:
         if not isinstance(handle, PartialRun):
             raise InvalidArgumentError("the handle must come from partial_run_setup").also(TypeError)
-        plan = self._plan(fetches)
-        return plan.pack(handle.run(plan.tensors, self._feeds(feed_dict), plan.targets))
+        plan = _Fetches(self.graph, fetches)
+        return plan.pack(handle.run(plan.tensors, self._by_name(feed_dict or {}), plan.targets))
 
     def close(self) -> None:
         self._session.close()
+        self._plans = BoundedCache(_MOST_PLANS_KEPT)
 
     @block
     def as_default(self) -> Iterator[Self]:
@@ -188,21 +209,19 @@ class InteractiveSession(Session):
         self._defaults.close()
 
 
-def _as_fed(value: Any, tensor: SymbolicTensor) -> Any:
-    """Numbers are cast to the tensor's dtype, as NumPy casts them."""
-    if type(value) is np.ndarray and value.dtype is tensor.dtype.numpy:
-        return value
+def _as_fed(value: Any, dtype: DType) -> Array:
+    """Numbers are cast to the dtype, as NumPy casts them."""
     if isinstance(value, SymbolicTensor):
-        raise InvalidArgumentError(f"the value for {tensor.name!r} is a graph's tensor, not data").also(
-            TypeError
-        )
+        raise InvalidArgumentError("its value is a graph's tensor, not data").also(TypeError)
+    is_number = type(value) is float or getattr(getattr(value, "dtype", None), "kind", None) in (
+        "f",
+        "i",
+        "u",
+    )
     if isinstance(value, Operand):
         with entered(PLAIN):
-            return np.asarray(value)
-    is_inexact = getattr(value, "dtype", None) is not None and getattr(value.dtype, "kind", "") in tuple(
-        "fiu"
-    )
-    if (is_inexact or type(value) is float) and (tensor.dtype.is_integer or tensor.dtype is dtypes.bool_):
+            value = np.asarray(value)
+    elif is_number and (dtype.is_integer or dtype is dtypes.bool_):
         with np.errstate(all="ignore"):
-            return np.asarray(value).astype(tensor.dtype.numpy)
-    return value
+            value = np.asarray(value).astype(dtype.numpy, copy=False)
+    return to_array(value, dtype)

@@ -3,7 +3,7 @@
 import itertools
 import struct
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, cast
 
 from tailrace.capi import tensors
@@ -12,6 +12,7 @@ from tailrace.capi.calls.settings import DeviceList, parse_config
 from tailrace.capi.held_graphs import HeldGraph, endpoints, operations
 from tailrace.capi.values import check_empty, checked, contents, fill, items, texts, write
 from tailrace.core import dtypes, protos
+from tailrace.core.caches import BoundedCache
 from tailrace.core.cancellation import run_cancellably
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import (
@@ -21,11 +22,11 @@ from tailrace.core.errors import (
     NotFoundError,
     UnimplementedError,
 )
-from tailrace.core.scope import PLAIN, current
 from tailrace.core.tensor import FreshArrays
 from tailrace.graph.build.symbolic import SymbolicTensor
-from tailrace.runtime.sessions.graph_session import GraphSession
+from tailrace.runtime.jit.executable import CallingConvention
 from tailrace.runtime.sessions.partial_run import PartialRun
+from tailrace.runtime.sessions.session import Session
 
 _MOST_PLANS_KEPT = 256
 _ENDPOINT_SIZE = ffi.sizeof("TF_Output")
@@ -38,7 +39,9 @@ class Options:
         self.target, self.config = "", protos.ConfigProto()
 
 
-class Session(GraphSession):
+class HeldSession:
+    """A TF_Session: a session, the graph that it keeps alive, and the runs that C has asked of it."""
+
     def __init__(self, held: HeldGraph, options: Options | None) -> None:
         options = options or Options()
         if options.target.startswith("grpc://"):
@@ -47,20 +50,23 @@ class Session(GraphSession):
             )
         if options.target:
             raise NotFoundError(f"there is no session target {options.target!r}", fix="leave it empty")
-        super().__init__(held.graph, options.config, check_shapes=False)
-        self.held, self.context.files = held, held.sandbox or self.context.files
-        self.timeout_ms: int = self.config.operation_timeout_in_ms
-        self.plans: dict[tuple[Any, ...], _Plan] = {}  # by the handles of what is fed, fetched and run
+        self.held, self.runtime = held, Session(held.graph, options.config, check_shapes=False)
+        self.runtime.convention = CallingConvention(copies_results=False)  # They are copied into TF_Tensors.
+        self.runtime.context.files = held.sandbox or self.runtime.context.files
+        self.timeout_ms: int = options.config.operation_timeout_in_ms
+        self.plans = BoundedCache[Hashable, _Plan](
+            _MOST_PLANS_KEPT
+        )  # by the handles of feeds, fetches, targets
 
     def close(self) -> None:
-        super().close()
-        self.plans = {}
+        self.runtime.close()
+        self.plans = BoundedCache(_MOST_PLANS_KEPT)
 
 
 class _Request:
     """What a run feeds, fetches and targets."""
 
-    def __init__(self, session: Session, *counted: Any) -> None:
+    def __init__(self, session: HeldSession, *counted: Any) -> None:
         held, (inputs, input_count, outputs, output_count, targets, target_count) = session.held, counted
         self.fed = list(map(held.tensor, endpoints(inputs, input_count)))
         self.fetched = list(map(held.tensor, endpoints(outputs, output_count)))
@@ -69,20 +75,13 @@ class _Request:
 
 
 class _Plan:
-    def __init__(self, session: Session, request: _Request) -> None:
+    def __init__(self, session: HeldSession, request: _Request) -> None:
         self.fed, self.types = request.fed, [x.dtype for x in request.fetched]
         with session.held.lock:
-            call = session.prepare(request.feeds, request.fetches, request.targets)
-        labels = [feed.label for feed in call.feeds]
-
-        def run(values: list[Array]) -> list[Array]:
-            shortcut = call.shortcut if current() is PLAIN else None
-            results = shortcut.run(dict(zip(labels, values))) if shortcut else None  # noqa: B905
-            return call.shared(values) if results is None else results
-
-        self.run: Callable[[list[Array]], list[Array]] = run
+            call = session.runtime.prepare(request.feeds, request.fetches, request.targets).call
+        self.run: Callable[[list[Array]], list[Array]] = call
         if dtypes.variant in self.types:  # A list would go on looking at the caller's memory.
-            self.run = lambda values: call.shared([x.copy() for x in values])
+            self.run = lambda values: call([x.copy() for x in values])
         if sandbox := session.held.sandbox:
             self.run = sandbox.granting(self.run, {x.name: x.dtype for x in self.fed})
 
@@ -144,7 +143,7 @@ def TF_SessionRun(
     checked(output_values, output_count)
     for k in range(output_count):
         output_values[k] = NULL
-    session = lookup(Session, handle)
+    session = lookup(HeldSession, handle)
     key = (
         input_count,
         *_endpoints(ffi.buffer(checked(inputs, input_count), input_count * _ENDPOINT_SIZE)),
@@ -152,13 +151,8 @@ def TF_SessionRun(
         *(items(targets, target_count) if target_count else ()),
     )
     if (plan := session.plans.get(key)) is None:
-        session.check_open()
-        plan = _Plan(
-            session, _Request(session, inputs, input_count, outputs, output_count, targets, target_count)
-        )
-        if len(session.plans) >= _MOST_PLANS_KEPT:
-            session.plans.clear()
-        session.plans[key] = plan
+        request = _Request(session, inputs, input_count, outputs, output_count, targets, target_count)
+        plan = session.plans.put(key, _Plan(session, request))
     if run_metadata:
         check_empty(run_metadata)
     timeout = (run_options and _run_options(run_options).timeout_in_ms) or session.timeout_ms
@@ -167,12 +161,12 @@ def TF_SessionRun(
     _hand_over(results, plan.types, output_values)
 
 
-_partial_runs: dict[str, tuple[Session, PartialRun, Pointer]] = {}  # by name; the last is that name in C
+_partial_runs: dict[str, tuple[HeldSession, PartialRun, Pointer]] = {}  # by name; the last is that name in C
 
 
 @exported
 def TF_SessionPRunSetup(
-    session: Session,
+    session: HeldSession,
     inputs: Pointer,
     input_count: int,
     outputs: Pointer,
@@ -184,7 +178,7 @@ def TF_SessionPRunSetup(
     write(handle, [NULL])
     request = _Request(session, inputs, input_count, outputs, output_count, targets, target_count)
     with session.held.lock:
-        run = session.partial_run(request.feeds, request.fetches, request.targets)
+        run = session.runtime.partial_run(request.feeds, request.fetches, request.targets)
     name = f"partial run {next(_numbers)}"
     _partial_runs[name] = session, run, ffi.new("char[]", name.encode())
     handle[0] = _partial_runs[name][-1]
@@ -192,7 +186,7 @@ def TF_SessionPRunSetup(
 
 @exported
 def TF_SessionPRun(
-    session: Session,
+    session: HeldSession,
     handle: str,
     inputs: Pointer,
     input_values: Pointer,
@@ -240,8 +234,8 @@ def TF_SetConfig(options: Options, proto: Pointer, length: int) -> None:
 
 
 @exported
-def TF_NewSession(held: HeldGraph, options: Options | None) -> Session:
-    session = Session(held, options)
+def TF_NewSession(held: HeldGraph, options: Options | None) -> HeldSession:
+    session = HeldSession(held, options)
     held.retain()
     return session
 
@@ -255,7 +249,7 @@ def TF_LoadSessionFromSavedModel(
     tag_count: int,
     held: HeldGraph,
     meta_graph_def: Pointer,
-) -> Session:
+) -> HeldSession:
     from tailrace.saving.load.sessions import SaverSandbox, load_into
 
     if run_options:
@@ -263,9 +257,9 @@ def TF_LoadSessionFromSavedModel(
     if meta_graph_def:
         check_empty(meta_graph_def)
     with held.lock:
-        session, held.is_imported = Session(held, options), True
-        meta_graph = load_into(session, folder, texts(tags, tag_count))
-        held.sandbox = cast(SaverSandbox, session.context.files)
+        session, held.is_imported = HeldSession(held, options), True
+        meta_graph = load_into(session.runtime, folder, texts(tags, tag_count))
+        held.sandbox = cast(SaverSandbox, session.runtime.context.files)
     if meta_graph_def:
         fill(meta_graph_def, meta_graph)
     held.retain()
@@ -273,13 +267,13 @@ def TF_LoadSessionFromSavedModel(
 
 
 @exported
-def TF_CloseSession(session: Session) -> None:
+def TF_CloseSession(session: HeldSession) -> None:
     session.close()
 
 
 @exported
 def TF_DeleteSession(handle: Pointer) -> None:
-    if session := drop(handle, Session):
+    if session := drop(handle, HeldSession):
         session.close()
         held = session.held
         del session  # Or the graph could not be collected yet.
@@ -287,5 +281,5 @@ def TF_DeleteSession(handle: Pointer) -> None:
 
 
 @exported
-def TF_SessionListDevices(session: Session) -> DeviceList:
-    return DeviceList(session.devices)
+def TF_SessionListDevices(session: HeldSession) -> DeviceList:
+    return DeviceList(session.runtime.devices)

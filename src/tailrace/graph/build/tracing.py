@@ -19,13 +19,12 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.core import dispatch, dtypes, eager_execution, nest, registry
+from tailrace.core import dispatch, dtypes, nest, registry
 from tailrace.core.bound_op import BoundOp, is_differentiable
 from tailrace.core.dispatch import convert_to_tensor, raw
-from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.paths.file_policy import with_fed_strings
-from tailrace.core.scope import PLAIN, Scope, current, entered
+from tailrace.core.scope import Scope, current, entered
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.graph import Graph
@@ -169,19 +168,11 @@ class Closure:
         """`is_tensor` is false for the leaves of the structure that are None."""
         self.function, self.captures = function, captures
         self.structure, self.is_tensor = structure, is_tensor
-        self._is_single = structure is nest.LEAF and all(is_tensor)
-        self._dtypes = [x.dtype for x in function.results]
+        is_flat = all(is_tensor) and all(child is nest.LEAF for child in structure.children)
+        self.pack: Callable[[Any], Any] = (is_flat and structure.build) or self._fill
 
     def __call__(self, arguments: Sequence[Tensor]) -> Any:
-        """The arguments must have the parameters' dtypes."""
-        if current() is PLAIN and not (
-            eager_execution.foreign_router.is_provided
-            and eager_execution.foreign_router.get().is_needed(self._call_op, [*arguments, *self.captures])
-        ):
-            results = self._run(*[x._array for x in arguments])
-            if self._is_single:
-                return Tensor(results[0], self._dtypes[0])
-            return self.pack(list(map(Tensor, results, self._dtypes)))
+        """As an op of the current scope. The arguments must have the parameters' dtypes."""
         return self.pack(self.call_flat(arguments))
 
     def call_flat(self, arguments: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -191,20 +182,20 @@ class Closure:
             return [raw.Identity(x) for x in inline(self.function, inputs)]
         if current().graph is None and self._fed:
             fed = [arguments[k]._array for k in self._fed if arguments[k].settled().owner is None]
-            return with_fed_strings(lambda *_: dispatch.apply(self._call_op, inputs), fed, range(len(fed)))
-        return dispatch.apply(self._call_op, inputs)
+            return with_fed_strings(lambda *_: dispatch.apply(self.call_op, inputs), fed, range(len(fed)))
+        return dispatch.apply(self.call_op, inputs)
 
     @cached_property
     def _fed(self) -> list[int]:
         declared = self.function.params[: len(self.function.params) - len(self.captures)]
         return [k for k, x in enumerate(declared) if x.dtype is dtypes.string and self.is_called_by_user]
 
-    def pack(self, results: Sequence[Any]) -> Any:
+    def _fill(self, results: Sequence[Any]) -> Any:
         rest = iter(results)
         return self.structure.fill(next(rest) if is_tensor else None for is_tensor in self.is_tensor)
 
     @cached_property
-    def _call_op(self) -> BoundOp:
+    def call_op(self) -> BoundOp:
         return call_op(self.function)
 
     @cached_property
@@ -216,14 +207,9 @@ class Closure:
             Output(Node(param.node.name, "Const", (), {"value": np.asarray(x), "dtype": x.dtype}), 0)
             for param, x in zip(self.function.params[count:], self.captures, strict=True)
         ]
-        bound = self._call_op
+        bound = self.call_op
         call = Node("", bound.op.name, [*params, *held], bound.attrs)
         return Function(self.function.name, params, call.outputs, [call])
-
-    @cached_property
-    def _run(self) -> Callable[..., Sequence[Array]]:
-        run, fed = eager_execution.default_context.function(self.closed), self._fed
-        return (lambda *arguments: with_fed_strings(run, arguments, fed)) if fed else run
 
     def over(self, captures: Sequence[Tensor], returns_them: bool = False) -> Function:
         """The function as one that takes these captures, among which are its own."""

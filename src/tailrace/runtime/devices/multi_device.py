@@ -21,7 +21,7 @@ from tailrace.core.paths.file_policy import keeping_fed_strings
 from tailrace.core.process.threads import POOL
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.tracing import call_op
-from tailrace.graph.nodes import Function, Node, Output, placeholder
+from tailrace.graph.nodes import Function, Node, Output, placeholder, refuse_stubs
 from tailrace.graph.passes.device_split import (
     ANYWHERE,
     DeviceChoices,
@@ -33,7 +33,6 @@ from tailrace.graph.passes.device_split import (
 from tailrace.graph.passes.reachability import lacking_after_discovery
 from tailrace.ops.control.functional import chosen_branch, truth
 from tailrace.runtime.devices.device import Device, ForeignDevice, ForeignTensor, PlacedTensor, Placer
-from tailrace.runtime.sessions.session import refuse_stubs
 
 _MOST_PLANS = 32  # for each function
 

@@ -1,111 +1,155 @@
-"""A prepared function that can be called, and the context that its kernels call functions through."""
+"""The one callable: a prepared function, the specs of its arguments, and an inline cache.
 
-import time
-from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+Signatures, sessions, traced and loaded functions and the C API each put a caller's values in order and pass
+them to `Executable.call`. Eager ops, whose inputs dispatch has checked, pass arrays to `Executable.run`.
+"""
 
-from tailrace.core import shapes
-from tailrace.core.dtypes import Array
-from tailrace.core.process import extras
-from tailrace.core.resources import KernelContext
-from tailrace.graph.nodes import Function
-from tailrace.runtime.interpreter import Callee, Interpreter
-from tailrace.runtime.jit.settings import jit_mode
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from numpy import ndarray
+
+from tailrace.core import dtypes, registry, shapes
+from tailrace.core.convert import to_array
+from tailrace.core.dtypes import Array, DType
+from tailrace.core.errors import InvalidArgumentError, OpError
+from tailrace.core.kernel_errors import out_of_memory
+from tailrace.core.opdef import OpRole, picker
+from tailrace.core.paths.file_policy import with_fed_strings
+from tailrace.core.scope import PLAIN, current, in_turn
+from tailrace.core.shapes import Shape
+from tailrace.core.tensor import FreshArrays, Tensor
+from tailrace.graph.nodes import Function, Output
+from tailrace.graph.passes.reachability import reachable
+from tailrace.runtime.jit.steps import in_new_step
+from tailrace.runtime.jit.tiered_function import GraphContext, TieredFunction
+from tailrace.runtime.jit.tiering import TieringPolicy
 
 if TYPE_CHECKING:
-    from tailrace.runtime.jit.regions import Split
+    from tailrace.runtime.jit.compiled_region import CompiledRegion
 
-# Below this many elements of inputs and weights, interpreting is quicker than loading the compiler's cache.
-_SMALL_JOB = 1 << 20
-_SECONDS_WORTH_COMPILING = 0.25
+_Result = TypeVar("_Result")
 
 
-class Executable:
-    """`run` takes an array per parameter, and gives one per result."""
+class CallingConvention(NamedTuple):
+    """How an interface's values become arrays, and what it may do with the results."""
 
-    def __init__(self, function: Function, context: "GraphContext", mode: str | None = None) -> None:
-        self._mode = mode or context.mode
-        self.function, self.context = function, context
-        self.split: Split | None = None
-        self.run: Callable[..., list[Array]] = self._first_run
+    convert: Callable[[Any, DType], Array] = to_array
+    copies_results: bool = True  # Otherwise they may share memory with arguments, constants and variables.
+    grants_files: bool = True  # A sandboxed model may read the files that the arguments name.
 
-    def _first_run(self, *arguments: Array) -> list[Array]:
-        mode = self._mode
-        if mode == "always" or (mode == "auto" and self._size(arguments) > _SMALL_JOB):
-            return self._split_and_run(*arguments)
-        interpret = Interpreter(self.function, self.context.reluctant())
-        self.run = interpret if mode == "never" else lambda *later: self._split_and_run(*later, has_run=True)
-        return interpret(*arguments)
 
-    def _split_and_run(self, *arguments: Array, has_run: bool = False) -> list[Array]:
-        extras.import_module("tailrace.compiler.lowering")  # Cut short, it would lack rules for good.
-        from tailrace.runtime.jit.partition import Piece
-        from tailrace.runtime.jit.regions import Split
+ARRAYS = CallingConvention()
 
-        split = self.split = self.split or Split(Piece(self.function, []), self.context, has_run, {})
-        self.run = split.run
-        return split.run(*arguments)
 
-    def _size(self, arguments: tuple[Array, ...]) -> int:
-        held = (
-            node.op.infer(node.attrs, [])
-            for node in self.function.nodes
-            if not node.inputs and not node.functions
+class ArgumentSpec:
+    """What the caller must supply for one parameter. The label names it in messages."""
+
+    def __init__(self, label: str, dtype: DType, shape: Shape = None) -> None:
+        self.label, self.dtype, self.shape = label, dtype, shape
+        self._accepted_shape: Shape = None
+
+    def accept(self, value: Any, convention: CallingConvention = ARRAYS) -> Array:
+        try:
+            is_ready = type(value) is Tensor and value.dtype is self.dtype
+            array = value._array if is_ready else convention.convert(value, self.dtype)
+            if array.shape != self._accepted_shape and not shapes.compatible(self.shape, array.shape):
+                lacks_batch = self.shape and shapes.compatible(self.shape, (1, *array.shape))
+                raise InvalidArgumentError(
+                    f"its shape is {shapes.show(array.shape)}, but must be {shapes.show(self.shape)}",
+                    fix="add a leading batch axis, as x[None] does" if lacks_batch else None,
+                )
+        except OpError as error:
+            raise error.also(ValueError).at(f"input {self.label!r}") from None
+        self._accepted_shape = array.shape
+        return array
+
+
+class Executable(TieredFunction):
+    """A whole run of a graph, rather than a part of a loop or branch. Any number of threads may call it."""
+
+    def __init__(
+        self,
+        function: Function,
+        context: GraphContext,
+        specs: Sequence[ArgumentSpec] = (),
+        convention: CallingConvention = ARRAYS,
+        policy: TieringPolicy | None = None,
+        fixed: Sequence[int] = (),
+    ) -> None:
+        super().__init__(function, context, policy, fixed)
+        self.specs, self.convention = specs, convention
+        # The code for each set of dtypes and shapes that has passed the specs, if one program does it all.
+        self.inline_cache: Mapping[Hashable, CompiledRegion] = {}
+        self._strings = [
+            k for k, x in enumerate(specs) if x.dtype is dtypes.string and convention.grants_files
+        ]
+        self._has_plugin_ops = registry.has_plugin_ops and any(
+            node.op.is_plugin for node in reachable(function.roots, {})
         )
-        return sum(x.size for x in arguments) + sum(
-            shapes.size((x.content or x).shape) or 0 for xs in held for x in xs
-        )
 
+    def call(self, values: Collection[Any]) -> list[Array]:
+        """Takes a tensor, an array or anything else that the convention converts, for each spec."""
+        if self.inline_cache and current() is PLAIN:
+            # The guard is the one that `Region.run` builds. For a small model, each call in Python counts.
+            arrays: list[Array] = []
+            guard: list[Hashable] = []
+            for x in values:
+                if type(x) is not ndarray:
+                    if type(x) is not Tensor:
+                        break
+                    x = x._array
+                arrays.append(x)
+                guard += x.dtype, x.shape
+            else:
+                code = self.inline_cache.get(tuple(guard))
+                try:
+                    if code is not None and (results := code.run(arrays)) is not None:
+                        return results
+                except MemoryError:
+                    pass
+        try:
+            return self._check_and_run(values)
+        except MemoryError as error:
+            raise out_of_memory(error) from None
 
-class GraphContext(KernelContext):
-    def __init__(self, mode: str | None = None, sharing: KernelContext | None = None) -> None:
-        super().__init__()
-        if sharing:
-            self.resources, self.files = sharing.resources, sharing.files
-        self.mode = mode or jit_mode()
-        self.executables: dict[Function, Executable] = {}
+    def run_as_step(self, *arguments: Array) -> list[Array]:
+        """`run`, with a number of its own for the kernels that users write."""
+        return in_new_step(self.run, *arguments) if self._has_plugin_ops else self.run(*arguments)
 
-    def reluctant(self) -> KernelContext:
-        return _ReluctantContext(self) if self.mode == "auto" else self
-
-    def function(self, function: Function) -> Callee:
-        executable = self.executables.get(function) or self.executables.setdefault(
-            function, Executable(function, self)
-        )
-        return lambda *arguments: executable.run(*arguments)
-
-
-class _ReluctantContext(KernelContext):
-    """For interpreting what may later be compiled whole: its loops compile only if they run long."""
-
-    def __init__(self, willing: GraphContext) -> None:
-        self.willing = willing
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.willing, name)
-
-    def function(self, function: Function) -> Callee:
-        return _ReluctantCallee(function, self)
-
-
-class _ReluctantCallee:
-    def __init__(self, function: Function, context: _ReluctantContext) -> None:
-        self._function, self._context = function, context
-        self._seconds = 0.0
-
-    @cached_property
-    def _interpret(self) -> Callee:
-        return Interpreter(self._function, self._context)
-
-    @cached_property
-    def _compiling(self) -> Callee:
-        return self._context.willing.function(self._function)
-
-    def __call__(self, *arguments: Array) -> Sequence[Array]:
-        if self._seconds > _SECONDS_WORTH_COMPILING:
-            return self._compiling(*arguments)
-        start = time.perf_counter()
-        results = self._interpret(*arguments)
-        self._seconds += time.perf_counter() - start
+    def _check_and_run(self, values: Collection[Any]) -> list[Array]:
+        convention = self.convention
+        arguments = [spec.accept(x, convention) for spec, x in zip(self.specs, values, strict=True)]
+        run = self.run_as_step if current() is PLAIN else partial(in_turn, self.run_as_step)
+        results = with_fed_strings(run, arguments, self._strings) if self._strings else run(*arguments)
+        if type(results) is not FreshArrays:
+            return [x.copy() for x in results] if convention.copies_results else results
+        if self.partitioned and (region := self.partitioned.only_region) and not region.observer:
+            self.inline_cache = region.exact_code
         return results
+
+
+def reordered(
+    call: Callable[[Collection[Any]], _Result], positions: Sequence[int], count: int
+) -> Callable[[Collection[Any]], _Result]:
+    """`call`, for a caller that has `count` values, of which it takes those at these positions."""
+    if list(positions) == list(range(count)):
+        return call
+    pick = picker(positions)
+    return lambda values: call(pick([*values]))
+
+
+def with_graph_optimizers(
+    function: Function, feed_shapes: Sequence[Shape], fetches: Sequence[str]
+) -> Function:
+    """A prepared function, as the optimizers that users have registered would have it."""
+    if not registry.optimizers:
+        return function
+    from tailrace.runtime.optimizing import optimized
+
+    return optimized(function, feed_shapes, fetches)
+
+
+def declared_shape(tensor: Output) -> Shape:
+    return tensor.node.attrs["shape"] if tensor.node.role is OpRole.PLACEHOLDER else None

@@ -12,20 +12,20 @@ from typing import Any, NamedTuple
 
 from tailrace.compiler.ir.program import Argument
 from tailrace.core.dtypes import Array
-from tailrace.core.sizes import Space
+from tailrace.core.sizes import Assignment, Space
 from tailrace.core.static import MAX_FOLDED_SIZE, Static
 
 _MOST_UNKNOWNS = 8
 
 
-class Outline(NamedTuple):
+class CallShapes(NamedTuple):
     """A call's lengths and shape arithmetic, and in its form, all else that code depends on."""
 
     form: Hashable
     numbers: tuple[int, ...]
 
     @classmethod
-    def of(cls, values: Sequence[Array], fixed: Container[int], variables: Hashable) -> "Outline":
+    def of(cls, values: Sequence[Array], fixed: Container[int], variables: Hashable) -> "CallShapes":
         numbers: list[int] = []
         form: list[Hashable] = [variables]
         for k, x in enumerate(values):
@@ -36,15 +36,15 @@ class Outline(NamedTuple):
         return cls(tuple(form), tuple(numbers))
 
 
-class Pattern(NamedTuple):
-    """What the outlines of some calls have in common."""
+class ShapePattern(NamedTuple):
+    """What the shapes of some calls have in common."""
 
     form: Hashable
     numbers: list[Any]  # ints and Sizes
     space: Space
 
     @classmethod
-    def of(cls, calls: Sequence[Outline]) -> "Pattern | None":
+    def of(cls, calls: Sequence[CallShapes]) -> "ShapePattern | None":
         """The calls are of one form. None if they differ in too many ways, or in what cannot be a length."""
         usual = max(calls, key=_plainness)
         columns = list(zip(*(call.numbers for call in calls), strict=True))
@@ -59,6 +59,11 @@ class Pattern(NamedTuple):
                 if len(space.unknowns) > len(bases):
                     bases.append((numbers[position], column))
         return cls(usual.form, numbers, space) if bases else None
+
+    def match(self, call: CallShapes) -> Assignment | None:
+        """The value that each Size has in the call, or None if the call does not follow the pattern."""
+        value_of = self.space.assign(call.numbers) if call.form == self.form else None
+        return value_of if value_of and tuple(map(value_of, self.numbers)) == call.numbers else None
 
     def arguments(self, concrete: Sequence[Argument], passed: int) -> list[Argument]:
         """Those of one of the calls, with the pattern's numbers. The first so many are the caller's."""
@@ -75,7 +80,7 @@ class Pattern(NamedTuple):
         return [replace(a, static=general(a.static)) if k < passed else a for k, a in enumerate(concrete)]
 
 
-def _plainness(call: Outline) -> tuple[int, int]:
+def _plainness(call: CallShapes) -> tuple[int, int]:
     """The best sample has no length that is special, by being small or round, and none that is extreme."""
     distinct = set(call.numbers)
     return sum((n > 1) + (n > 2) + (n > 2) * (n % 2) for n in distinct), sum(distinct)

@@ -6,7 +6,6 @@ from contextvars import ContextVar
 
 from tailrace.core.dtypes import Array
 from tailrace.core.process.with_blocks import call_with
-from tailrace.runtime.jit.executable import Executable
 
 _numbers = itertools.count(1)
 _step = ContextVar("step", default=0)
@@ -17,16 +16,5 @@ def step_id() -> int:
     return _step.get() or next(_numbers)
 
 
-class SteppedExecutable(Executable):
-    """Only graphs with such kernels pay for the count."""
-
-    @property
-    def run(self) -> Callable[..., list[Array]]:
-        return self._step
-
-    @run.setter
-    def run(self, run: Callable[..., list[Array]]) -> None:
-        self._run = run
-
-    def _step(self, *arguments: Array) -> list[Array]:
-        return call_with(_step, next(_numbers), self._run, *arguments)
+def in_new_step(run: Callable[..., list[Array]], *arguments: Array) -> list[Array]:
+    return call_with(_step, next(_numbers), run, *arguments)

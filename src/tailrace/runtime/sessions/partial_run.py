@@ -1,35 +1,44 @@
 """One run of a graph in several steps, between which the caller sees results and supplies more feeds."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from tailrace.core import dtypes
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError, listing
 from tailrace.core.opdef import Effect
 from tailrace.core.process.locks import new_lock
+from tailrace.graph.build.graph import Graph
 from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
 from tailrace.graph.passes.copying import rewire
 from tailrace.graph.passes.prepare import prepare
 from tailrace.graph.passes.reachability import needed, under_v1_control
-from tailrace.runtime.jit.executable import Executable
-from tailrace.runtime.sessions.session import Call, Feed
-
-if TYPE_CHECKING:
-    from tailrace.runtime.sessions.graph_session import GraphSession
+from tailrace.runtime.jit.executable import ArgumentSpec, CallingConvention, Executable
+from tailrace.runtime.jit.tiered_function import GraphContext
+from tailrace.runtime.jit.tiering import POLICIES
 
 _Item = TypeVar("_Item", Output, Node)
+
+
+class _Owner(Protocol):
+    """The session whose run it is."""
+
+    graph: Graph
+    context: GraphContext
+    convention: CallingConvention
+
+    def check_open(self) -> None: ...
 
 
 class PartialRun:
     """Nothing with an effect runs twice. It is finished once all is fed and fetched."""
 
     def __init__(
-        self, session: "GraphSession", feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str]
+        self, session: _Owner, feeds: Sequence[ArgumentSpec], fetches: Sequence[str], targets: Sequence[str]
     ) -> None:
         self._session, graph = session, session.graph
-        whole = session.prepare(feeds, fetches, targets)  # Whatever is wrong with it shows now.
-        self._unfed = dict(zip(map(graph.tensor, feeds), whole.feeds, strict=True))
+        self._unfed = {graph.tensor(spec.label): spec for spec in feeds}
+        self._fed_types = {x: spec.dtype for x, spec in self._unfed.items()}
         self._unfetched = dict.fromkeys(map(graph.tensor, fetches))
         self._targets = dict.fromkeys(map(graph.node, targets))
         self._values: dict[Output, Array] = {}
@@ -54,7 +63,8 @@ class PartialRun:
             fetched = _pending([*map(graph.tensor, fetches)], self._unfetched, "fetched")
             roots = _pending([*map(graph.node, targets)], self._targets, "run")
             pairs = zip(fed, feeds.values(), strict=True)
-            values = self._values | {x: self._unfed[x].accept(value).copy() for x, value in pairs}
+            convention = self._session.convention
+            values = self._values | {x: self._unfed[x].accept(value, convention).copy() for x, value in pairs}
             is_last = len(fed) == len(self._unfed) and len(fetched) == len(self._unfetched)
             roots = list(self._targets) if is_last else roots
             results = self._step(values, fetched, roots)
@@ -68,7 +78,7 @@ class PartialRun:
 
     def _step(self, values: dict[Output, Array], fetched: list[Output], targets: list[Node]) -> list[Array]:
         """Adds to `values` what later steps will need."""
-        params = {x: placeholder(x.name, self._session.feed_type(x)) for x in values}
+        params = {x: placeholder(x.name, self._fed_types.get(x) or x.value_dtype) for x in values}
         skipped = self._done | {
             x.node for x in values if x.node.is_stub or set(x.node.outputs) <= set(values)
         }
@@ -79,9 +89,10 @@ class PartialRun:
         kept = [x for x in kept if x not in values]
         step = rewire(Function("", [], [*fetched, *kept], targets), params, dict.fromkeys(skipped))
         function = prepare("graph", {x: x.dtype for x in params.values()}, step.results, step.targets)
-        feeds = [Feed(x.name, param.dtype, None) for x, param in params.items()]
+        specs = [ArgumentSpec(x.name, param.dtype) for x, param in params.items()]
         self.is_finished = True  # After a failure, nobody knows what has run.
-        results = Call(feeds, Executable(function, self._session.context, "never"))(values.values())
+        executable = Executable(function, self._session.context, specs, policy=POLICIES["never"])
+        results = executable.call(values.values())
         values.update(zip(kept, results[len(fetched) :], strict=True))
         self._done.update(node for node in nodes if self._is_kept(node) or node.effect is Effect.WRITES)
         return results[: len(fetched)]

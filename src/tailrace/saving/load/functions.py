@@ -1,12 +1,13 @@
 """The functions of a loaded model. They have no Python code: a call picks one of the saved traces."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tailrace.api.functions.arguments import Pattern, conform, pattern_of
+from tailrace.api.functions.calls import GraphCallable
 from tailrace.api.functions.concrete_function import ConcreteFunction, split_arguments
 from tailrace.api.functions.function import Function
 from tailrace.api.values.tensor_spec import TensorSpec
@@ -30,12 +31,13 @@ class MismatchError(InvalidArgumentError):
     """The arguments suit none of a function's traces, so nothing has run."""
 
 
-class Fallback:
+class Fallback(GraphCallable):
     """A model's `__call__` passes the calls that it cannot take to the default signature, if that can."""
 
     loaded: LoadedGraph
     name: Any
     default_signature: "Signature | None" = None
+    _MISMATCH: type[Exception]
 
     def __reduce__(self) -> tuple[Any, ...]:
         for number, found in self.loaded.reviver.revived().items():
@@ -45,12 +47,11 @@ class Fallback:
             "one trace of a saved function cannot be pickled", fix="pickle the function"
         ).also(TypeError)
 
-    def _fall_back(self, mismatch: Exception, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if (signature := self.default_signature) is None:
-            raise mismatch
-        is_one = len(args) == len(signature.inputs) == 1 and not kwargs
-        if not is_one and (args or not kwargs.keys() <= signature.inputs.keys()):
-            raise mismatch
+    def _unresolved(self, mismatch: Exception, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        signature = self.default_signature if isinstance(mismatch, self._MISMATCH) else None
+        is_one = signature and len(args) == len(signature.inputs) == 1 and not kwargs
+        if signature is None or not (is_one or (not args and kwargs.keys() <= signature.inputs.keys())):
+            return super()._unresolved(mismatch, args, kwargs)
         try:
             return signature(*args, **kwargs)
         except InvalidArgumentError as error:
@@ -80,11 +81,6 @@ def saved_order(signature: inspect.Signature, pattern: Pattern) -> list[int]:
 
 class _SavedClosure(Closure):
     shapes: Sequence[Shape]  # of the results, as saved, which may say more than inference finds
-    resume_setup: Callable[[], None]  # An op that the model's tables were waiting for may have arrived.
-
-    def __call__(self, arguments: Sequence[Tensor]) -> Any:
-        self.resume_setup()
-        return super().__call__(arguments)
 
     def call_flat(self, arguments: Sequence[Tensor]) -> Sequence[Tensor]:
         results = super().call_flat(arguments)
@@ -96,13 +92,15 @@ class _SavedClosure(Closure):
 class LoadedConcreteFunction(ConcreteFunction, Fallback):
     """Its parts are decoded as they are needed, so one that cannot run harms no other."""
 
+    _MISMATCH = TypeError
+
     def __init__(self, loaded: LoadedGraph, name: str, spec: protos.FunctionSpec, bare: Any = None) -> None:
         """`bare` is its SavedBareConcreteFunction, if it is an object of its own."""
         self.loaded, self.spec, self.bare = loaded, spec, bare
         self.saved, self.body = loaded.concrete_function(name)
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         return self.body.name
 
     @cached_property
@@ -147,20 +145,13 @@ class LoadedConcreteFunction(ConcreteFunction, Fallback):
         function = reordered(self.body, sorted(range(len(order)), key=order.__getitem__))
         closure = _SavedClosure(function, captures, structure, [isinstance(x, TensorSpec) for x in leaves])
         closure.shapes, closure.is_called_by_user = [spec.shape.dims for spec in results], True
-        closure.resume_setup = self.loaded.session.resume_setup
         return closure
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            try:
-                tensors = self.tensors_of(args, kwargs)
-            except TypeError as mismatch:
-                return self._fall_back(mismatch, args, kwargs)
-            return self.closure(tensors)
-        except OpError as error:
-            raise error.at(f"function {self.name!r}") from None
+    def call_with(self, values: Collection[Any]) -> Any:
+        self.loaded.session.resume_setup()  # An op that the model's tables wait for may have arrived.
+        return ConcreteFunction.call_with(self, values)
 
-    def tensors_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+    def tensors_of(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
         """One that is an object of its own also takes its tensors flat, by position or by keyword."""
         try:
             return super().tensors_of(args, kwargs)
@@ -189,10 +180,12 @@ def check_types(function: nodes.Function, takes: Sequence[Any], gives: Sequence[
 
 
 class LoadedFunction(Function, Fallback):
+    runs_eagerly, _MISMATCH = False, MismatchError  # It has no Python code to run.
+
     def __init__(self, loaded: LoadedGraph, saved: Any, name: str) -> None:
         def call(*args: Any, **kwargs: Any) -> Any:
-            concrete, tensors = self._choose(args, kwargs)
-            return concrete.closure(tensors)
+            concrete, tensors = self._resolve(args, kwargs)
+            return concrete.call_with(tensors)
 
         call.__name__ = name
         super().__init__(call)
@@ -208,24 +201,7 @@ class LoadedFunction(Function, Fallback):
         """Those that were saved."""
         return list(self._saved)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        is_plain = not kwargs and all(type(x) is Tensor for x in args)
-        key = tuple([(x.dtype, x._array.shape) for x in args]) if is_plain else None
-        try:
-            if shortcut := self._traces.shortcuts.get(key):
-                closure, order = shortcut
-                return closure(args if order is None else [args[k] for k in order])
-            concrete, tensors = self._choose(args, kwargs)
-            if is_plain:
-                self._add_shortcut(key, concrete.closure, args, tensors)
-            return concrete.closure(tensors)
-        except MismatchError as error:
-            mismatch = error.at(f"function {self.name!r}")
-        except OpError as error:
-            raise error.at(f"function {self.name!r}") from None
-        return self._fall_back(mismatch, args, kwargs)
-
-    def _choose(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[ConcreteFunction, list[Tensor]]:
+    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[ConcreteFunction, list[Tensor]]:
         """The first trace that takes the arguments as they are, or else after conversion."""
         try:
             bound = self.signature.bind(*args, **kwargs)

@@ -11,7 +11,7 @@ from tailrace.core.static import Static
 from tailrace.graph.nodes import Node, Output, dependencies, in_order
 from tailrace.graph.passes.prepare import prepare
 from tailrace.graph.passes.reachability import needed
-from tailrace.runtime.sessions.session import declared_shape
+from tailrace.runtime.jit.executable import declared_shape
 from tailrace.saving.load.loaded_graph import LoadedGraph
 from tailrace.saving.load.signatures import Signature
 

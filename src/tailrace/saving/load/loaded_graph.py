@@ -18,7 +18,7 @@ from tailrace.core.paths.file_policy import Sandbox
 from tailrace.core.paths.urls import Url
 from tailrace.core.resources import VariableState
 from tailrace.core.tensor import Tensor
-from tailrace.formats.checkpoint import CheckpointReader, load_checkpoint
+from tailrace.formats.checkpoint.reader import CheckpointReader, load_checkpoint
 from tailrace.formats.files import PathLike
 from tailrace.formats.models import ModelFile, asset_path
 from tailrace.graph.build.graph import Graph
@@ -26,7 +26,9 @@ from tailrace.graph.nodes import Function, Node, Output
 from tailrace.graph.passes.reachability import stubs
 from tailrace.graph.proto.importer import import_graph_def
 from tailrace.ops.state.variables import variable_named_by
-from tailrace.runtime.sessions.session import Session, executable_for
+from tailrace.runtime.jit.executable import Executable
+from tailrace.runtime.jit.tiering import POLICIES
+from tailrace.runtime.sessions.session import Session
 from tailrace.saving.load import restore
 
 if TYPE_CHECKING:
@@ -56,7 +58,7 @@ class LoadedGraph(ABC):
     root: Any  # the object that stands for the whole model
 
     def __init__(self, file: ModelFile, sandbox: Sandbox, session: Session | None = None) -> None:
-        self.file, self.session = file, session or Session(Graph())
+        self.file, self.session = file, session or Session(Graph(), as_saved=True)
         self.graph = self.session.graph
         self.sandbox = self.session.context.files = sandbox
         self.functions = self._import()
@@ -198,12 +200,12 @@ class LoadedGraph(ABC):
         if not roots:
             return
         if not done and not stubs(roots, {}):
-            session.prepare([], [], [node.name for node in roots], once=True)(())
+            session.prepare([], [], [node.name for node in roots], policy=POLICIES["never"]).call(())
             return
         from tailrace.graph.passes.init_op import InitOp
 
         setup = InitOp(roots, done)
-        executable_for(setup.runnable, session.context, "never").run()
+        Executable(setup.runnable, session.context, policy=POLICIES["never"]).run_as_step()
         if setup.lacking:
             session.unfinished_setup = setup
             done |= {node.name for node in setup.runnable.nodes}

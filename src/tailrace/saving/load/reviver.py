@@ -18,11 +18,10 @@ from tailrace.core.tensor import Tensor
 from tailrace.formats.models import asset_path
 from tailrace.formats.tensors import decode_shape
 from tailrace.graph.build.tracing import init_scope
-from tailrace.graph.nodes import Function, Output
+from tailrace.graph.nodes import Function, Output, refuse_stubs
 from tailrace.graph.passes.prepare import prepare
 from tailrace.graph.passes.reachability import lacking_after_discovery
 from tailrace.runtime.interpreter import Interpreter
-from tailrace.runtime.sessions.session import refuse_stubs
 from tailrace.saving.load.functions import LoadedConcreteFunction, LoadedFunction
 from tailrace.saving.load.loaded_graph import LoadedGraph, assets_of
 from tailrace.saving.load.loaded_object import LoadedObject

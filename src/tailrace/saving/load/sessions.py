@@ -20,7 +20,7 @@ from tailrace.formats.models import ModelFile, contains_saved_model
 from tailrace.graph.nodes import Function
 from tailrace.graph.proto.merging import import_graph, own_copy, split_name
 from tailrace.graph.proto.messages import encode_attr
-from tailrace.runtime.sessions.graph_session import GraphSession
+from tailrace.runtime.sessions.session import Session
 from tailrace.saving.load.model import LoadedModel, read_and_use, set_up
 
 _Result = TypeVar("_Result")
@@ -99,7 +99,7 @@ class _SessionModel(LoadedModel):
         return self.graph.library.functions
 
 
-def load_into(session: GraphSession, folder: str, tags: Sequence[str]) -> protos.MetaGraphDef:
+def load_into(session: Session, folder: str, tags: Sequence[str]) -> protos.MetaGraphDef:
     """The session's graph must be empty, and is so again after a failure. Saved devices need not exist."""
     graph = session.graph
     if graph.nodes or len(graph.library):

@@ -21,7 +21,7 @@ from tailrace.graph.nodes import Output, placeholder
 from tailrace.graph.passes.copying import rewire
 from tailrace.graph.passes.prepare import prepare
 from tailrace.graph.passes.reachability import needed
-from tailrace.runtime.sessions.session import Feed
+from tailrace.runtime.jit.executable import ArgumentSpec
 from tailrace.saving.load.loaded_graph import LoadedGraph
 from tailrace.saving.load.resources import makes_table, modernized
 
@@ -67,23 +67,23 @@ def _objects_among(
     }
 
 
-def argument(feed: Feed, value: Any) -> Tensor:
+def argument(spec: ArgumentSpec, value: Any) -> Tensor:
     """The value as a plain call would take it, but a tensor stays one that a tape or a trace can follow."""
     if not any(isinstance(leaf, Operand) for leaf in nest.flatten(value)[0]):
-        return convert_to_tensor(feed.accept(value), feed.dtype)
+        return convert_to_tensor(spec.accept(value), spec.dtype)
     try:
         x = convert_to_tensor(value)
-        if x.dtype is not feed.dtype:
-            if x.dtype.is_floating and feed.dtype.is_floating:
-                x = raw.Cast(x, DstT=feed.dtype)
+        if x.dtype is not spec.dtype:
+            if x.dtype.is_floating and spec.dtype.is_floating:
+                x = raw.Cast(x, DstT=spec.dtype)
             elif x.static.value is not None:
-                x = convert_to_tensor(feed.accept(x.static.value), feed.dtype)
-        if x.dtype is not feed.dtype or not shapes.compatible(feed.shape, x.dims):
+                x = convert_to_tensor(spec.accept(x.static.value), spec.dtype)
+        if x.dtype is not spec.dtype or not shapes.compatible(spec.shape, x.dims):
             raise InvalidArgumentError(
-                f"it is {x.dtype}{shapes.show(x.dims)}, but must be {feed.dtype}{shapes.show(feed.shape)}"
+                f"it is {x.dtype}{shapes.show(x.dims)}, but must be {spec.dtype}{shapes.show(spec.shape)}"
             )
     except OpError as error:
-        raise (error if error.places else error.at(f"input {feed.label!r}")) from None
+        raise (error if error.places else error.at(f"input {spec.label!r}")) from None
     return x
 
 

@@ -1,7 +1,8 @@
 """A model's named entry points."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -9,15 +10,16 @@ from typing import TYPE_CHECKING, Any
 from tailrace.api.values.composite import CompositeSpec, RaggedTensorSpec, SparseTensorSpec, Spec, components
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes
+from tailrace.core.caches import BoundedCache
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, listing
+from tailrace.core.opdef import picker
 from tailrace.core.scope import PLAIN, current
 from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import Tensor
 from tailrace.formats.tensors import decode_shape, decode_tensor
 from tailrace.runtime.jit.executable import Executable
-from tailrace.runtime.jit.shortcut import Shortcut
-from tailrace.runtime.sessions.session import Call, UnfedError
+from tailrace.runtime.sessions.session import UnfedError
 from tailrace.saving.load.loaded_graph import LoadedGraph
 
 if TYPE_CHECKING:
@@ -25,8 +27,20 @@ if TYPE_CHECKING:
     from tailrace.api.state.variable import Variable
     from tailrace.graph.build.tracing import Closure
 
-# From the inputs by key to the values that a call takes, in its order.
-_Arrange = Callable[[Mapping[str, Any]], Iterable[Any]]
+_MOST_SPELLINGS_KEPT = 256
+
+
+@dataclass
+class _Prepared:
+    """A signature for one choice of the inputs that are given."""
+
+    executable: Executable
+    fed: list[str]  # the names of the tensors
+    closure: "Closure | None" = None  # the same as a function that a tape or a trace can follow
+
+
+# From the values of the inputs, as they were passed, to those of the fed tensors. None if they are the same.
+_Arrange = Callable[[Collection[Any]], Collection[Any]] | None
 
 
 class Signature:
@@ -45,13 +59,11 @@ class Signature:
     ) -> None:
         self.name, self.inputs, self.outputs, self.defaults = name, inputs, outputs, defaults or {}
         self.loaded = loaded
-        self._fed: dict[Call, list[str]] = {}
-        self._closures: dict[Call, Closure] = {}
-        self._calls: dict[tuple[str, ...], tuple[Call, _Arrange]] = {}
-        self._results = [(key, part.dtype) for key, spec in outputs.items() for part in components(spec)]
-        self._numbered = [(k, *result) for k, result in enumerate(self._results)]
-        self._shortcut: Shortcut | None = None
-        self._is_dense = all(isinstance(spec, TensorSpec) for spec in outputs.values())
+        self._prepared: dict[frozenset[str], _Prepared] = {}
+        self._bindings = BoundedCache[tuple[str, ...], tuple[_Prepared, _Arrange]](_MOST_SPELLINGS_KEPT)
+        self._dtypes = [part.dtype for spec in outputs.values() for part in components(spec)]
+        is_dense = all(isinstance(spec, TensorSpec) for spec in outputs.values())
+        self._dense_outputs = [(k, key, outputs[key].dtype) for k, key in enumerate(outputs) if is_dense]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LoadedGraph.signature, (self.loaded, self.name)
@@ -68,21 +80,19 @@ class Signature:
         try:
             if only:
                 inputs = self._named(only, inputs)
-            if self._shortcut and current() is PLAIN and (arrays := self._shortcut.run(inputs)) is not None:
-                outputs = {}
-                for k, key, dtype in self._numbered:
-                    outputs[key] = Tensor(arrays[k], dtype)
-                return outputs
-            call, arrange = self._calls.get(tuple(inputs)) or self._resolve(tuple(inputs))
+            prepared, arrange = self._bindings.get(tuple(inputs)) or self._bind(tuple(inputs))
+            values = arrange(inputs.values()) if arrange else inputs.values()
             if current() is not PLAIN:
-                return self._call_in_scope(call, arrange(inputs))
-            results = zip(self._results, call(arrange(inputs)), strict=False)
+                return self._call_in_scope(prepared, values)
+            arrays = prepared.executable.call(values)
         except OpError as error:
             raise error.at(f"signature {self.name!r}") from None
-        if self._is_dense:
-            self._shortcut = call.shortcut
-            return {key: Tensor(array, dtype) for (key, dtype), array in results}
-        tensors = (Tensor(array, dtype) for (_, dtype), array in results)
+        outputs = {}
+        for k, key, dtype in self._dense_outputs:
+            outputs[key] = Tensor(arrays[k], dtype)
+        return outputs or self._with_composites(map(Tensor, arrays, self._dtypes))
+
+    def _with_composites(self, tensors: Iterator[Tensor]) -> dict[str, Any]:
         return {
             key: next(tensors)
             if isinstance(spec, TensorSpec)
@@ -90,15 +100,14 @@ class Signature:
             for key, spec in self.outputs.items()
         }
 
-    def _call_in_scope(self, call: Call, values: Iterable[Any]) -> dict[str, Any]:
+    def _call_in_scope(self, prepared: _Prepared, values: Iterable[Any]) -> dict[str, Any]:
         """Under a tape, in a trace or on a device."""
         from tailrace.saving.load import signature_functions
 
-        if call not in self._closures:
-            self._closures[call] = signature_functions.closure_of(
-                self.loaded, self.name, self._fed[call], self.outputs
-            )
-        return self._closures[call](list(map(signature_functions.argument, call.feeds, values)))
+        prepared.closure = prepared.closure or signature_functions.closure_of(
+            self.loaded, self.name, prepared.fed, self.outputs
+        )
+        return prepared.closure(list(map(signature_functions.argument, prepared.executable.specs, values)))
 
     @cached_property
     def concrete_function(self) -> "ConcreteFunction":
@@ -129,9 +138,9 @@ class Signature:
 
     def executable(self, keys: Iterable[str]) -> Executable:
         """What runs when these inputs are given."""
-        return self._resolve(tuple(keys))[0].executable
+        return self._bind(tuple(keys))[0].executable
 
-    def _resolve(self, given: tuple[str, ...]) -> tuple[Call, _Arrange]:
+    def _bind(self, given: tuple[str, ...]) -> tuple[_Prepared, _Arrange]:
         """Inputs that have a default, or that the outputs do not need, may be left out."""
         keys = list(map(self.key_of, given))
         if unknown := [key for key in keys if key not in self.inputs]:
@@ -140,24 +149,30 @@ class Signature:
             )
         if len(set(keys)) < len(keys):
             raise InvalidArgumentError(f"an input is given under two names, among {listing(given)}")
-        if keys != list(given):
-            call, arrange = self._resolve(tuple(keys))
-            self._calls[given] = call, lambda inputs: arrange(dict(zip(keys, inputs.values(), strict=True)))
-            return self._calls[given]
-        ordered = tuple(key for key in self.inputs if key in given)
-        entry = self._calls[given] = self._calls[ordered] = self._calls.get(ordered) or self._prepare(ordered)
-        return entry
-
-    def _prepare(self, given: tuple[str, ...]) -> tuple[Call, _Arrange]:
-        specs = {key: spec for key, spec in self.inputs.items() if key in given or key in self.defaults}
+        specs = {key: spec for key, spec in self.inputs.items() if key in keys or key in self.defaults}
         # Where two keys name one tensor the later one counts, as in TensorFlow.
         fed = {
             str(part.name): (key, k) for key, spec in specs.items() for k, part in enumerate(components(spec))
         }
+        labels = [key for key, _ in fed.values()]
+        if (choice := frozenset(keys)) not in self._prepared:
+            self._prepared.setdefault(choice, self._prepare(list(fed), labels))
+
+        def arrange(values: Collection[Any]) -> list[Any]:
+            inputs = {**self.defaults, **dict(zip(keys, values, strict=True))}
+            parts = {key: _split(key, spec, inputs[key]) for key, spec in specs.items()}
+            return [parts[key][k] for key, k in fed.values()]
+
+        binding: tuple[_Prepared, _Arrange] = self._prepared[choice], arrange
+        if len(specs) == len(keys) and all(isinstance(spec, TensorSpec) for spec in specs.values()):
+            pick = picker(list(map(keys.index, labels)))
+            binding = binding[0], None if labels == keys else lambda values: pick([*values])
+        return self._bindings.put(given, binding)
+
+    def _prepare(self, fed: list[str], labels: list[str]) -> _Prepared:
         fetched = [str(part.name) for spec in self.outputs.values() for part in components(spec)]
-        keys = [key for key, _ in fed.values()]
         try:
-            call = self.loaded.session.prepare(list(fed), fetched, labels=keys)
+            return _Prepared(self.loaded.session.prepare(fed, fetched, labels=labels), fed)
         except UnfedError as error:
             nodes = {
                 key: str(components(spec)[0].name).partition(":")[0] for key, spec in self.inputs.items()
@@ -166,16 +181,6 @@ class Signature:
                 fix = f"its inputs are {listing(self.inputs)}"
                 raise InvalidArgumentError(f"no value is given for {listing(missing)}", fix=fix) from None
             raise
-        self._fed[call] = list(fed)
-        if len(specs) == len(given) and all(isinstance(spec, TensorSpec) for spec in specs.values()):
-            return call, lambda inputs: map(inputs.__getitem__, keys)
-
-        def arrange(inputs: Mapping[str, Any]) -> list[Any]:
-            values = {**self.defaults, **inputs}
-            parts = {key: _split(key, spec, values[key]) for key, spec in specs.items()}
-            return [parts[key][k] for key, k in fed.values()]
-
-        return call, arrange
 
     def __repr__(self) -> str:
         return f"<signature {self.name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"

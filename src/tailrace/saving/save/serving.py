@@ -6,13 +6,9 @@ from typing import Any
 
 from tailrace.api.functions.concrete_function import ConcreteFunction
 from tailrace.api.functions.function import Function
-from tailrace.api.values.composite import (
-    CompositeSpec,
-    RaggedTensor,
-    SparseTensor,
-    SparseTensorSpec,
-    components,
-)
+from tailrace.api.values.composite import CompositeSpec, SparseTensorSpec, components
+from tailrace.api.values.ragged_tensor import RaggedTensor
+from tailrace.api.values.sparse_tensor import SparseTensor
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes, protos
 from tailrace.core.dtypes import Array
@@ -72,12 +68,12 @@ def wrapped(key: str, function: Any) -> ConcreteFunction:
                 f"{function!r} does not say what it takes",
                 fix="give a function that has an input_signature, or the result of get_concrete_function",
             )
-        names, specs, closure = keywords(concrete), concrete.pattern.specs, concrete.closure
+        names, specs = keywords(concrete), concrete.pattern.specs
         if any(spec.dtype is dtypes.resource for spec in specs):
             raise InvalidArgumentError("it takes a variable, which no caller could send")
 
         def signature_wrapper(**inputs: Any) -> dict[str, Any]:
-            return _named_outputs(closure([inputs[name] for name in names]))
+            return _named_outputs(concrete.call_with([inputs[name] for name in names]))
 
         named = {name: TensorSpec(x.shape, x.dtype, name) for name, x in zip(names, specs, strict=True)}
         return Function(signature_wrapper).get_concrete_function(**named)

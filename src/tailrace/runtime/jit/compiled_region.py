@@ -10,15 +10,15 @@ from tailrace.compiler.ir.program import Argument, Program
 from tailrace.compiler.lowering.rules import layout
 from tailrace.core.dtypes import Array
 from tailrace.core.process.locks import holding, new_lock
-from tailrace.core.resources import VariableState, changes, locks_of, update_together
+from tailrace.core.resources import VariableState, Watch, locks_of, update_together
 
 _CHANGES_TOLERATED = 2
 
-# The count of changes that was seen, the value behind each weight, and the program packed for those.
-_Weights: TypeAlias = tuple[int, list[Array | None], BoundProgram | None]
+# What tells of a change to the weights, the value behind each, and the program packed for those.
+_Weights: TypeAlias = tuple[Watch, list[Array | None], BoundProgram | None]
 
 
-class Native:
+class CompiledRegion:
     def __init__(
         self,
         program: Program,
@@ -51,18 +51,18 @@ class Native:
         self._direct = len(program.inputs) if is_passed else -1
         self._changes: Counter[int] = Counter()
         self._lock = new_lock()
-        self._current: _Weights = -1, [], None
+        self._current: _Weights = Watch(has_changed=True), [], None
 
     @property
     def nbytes(self) -> int:
         return self.program.packed_bytes + self.program.arena_bytes
 
-    def __call__(
+    def run(
         self, arguments: Sequence[Array], times: Array | None = None, sized: Layout | None = None
     ) -> list[Array] | None:
         """None means that the interpreter must answer this call. No variable has been changed then."""
-        seen, values, bound = self._current
-        if seen != changes.watched:
+        watch, values, bound = self._current
+        if watch.has_changed:
             _, values, bound = self._refresh()
         if bound is None:
             return None
@@ -95,17 +95,19 @@ class Native:
         return outputs
 
     def _refresh(self) -> _Weights:
-        seen = changes.watched  # First, so that it cannot cover a change that `values` lacks.
+        watch = Watch()
         if self.is_stale:
-            return seen, [], None
+            return watch, [], None
         # Read outside our own lock, since a reader may have to wait for a variable's.
         values = [
-            (source.watch() if argument.is_weight else None) if isinstance(source, VariableState) else source
-            for source, argument in zip(self._sources, self.arguments, strict=True)
+            (source.watched_by(watch) if a.is_weight else None)
+            if isinstance(source, VariableState)
+            else source
+            for source, a in zip(self._sources, self.arguments, strict=True)
         ]
         with self._lock:
-            packed_at, before, bound = self._current
-            if seen <= packed_at:
+            latest, before, bound = self._current
+            if not latest.has_changed:  # Another thread has just packed them.
                 return self._current
             changed = [k for k, value in enumerate(values) if not before or value is not before[k]]
             for k in changed:
@@ -119,5 +121,5 @@ class Native:
                 bound = None
             elif bound is None or not set(changed).isdisjoint(self.program.weights):
                 bound = self.loaded.bind([x for k in self.program.weights if (x := values[k]) is not None])
-            self._current = seen, values, bound
+            self._current = watch, values, bound
             return self._current

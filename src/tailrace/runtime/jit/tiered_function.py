@@ -1,0 +1,101 @@
+"""A prepared function that starts in the interpreter and moves to native code."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from tailrace.core import shapes
+from tailrace.core.dtypes import Array
+from tailrace.core.process import extras
+from tailrace.core.resources import KernelContext
+from tailrace.graph.nodes import Function
+from tailrace.runtime.interpreter import Callee, Interpreter
+from tailrace.runtime.jit.tiering import TieringPolicy, default_policy
+
+if TYPE_CHECKING:
+    from tailrace.runtime.jit.regions import PartitionedFunction
+
+
+class TieredFunction:
+    """`run` takes an array for each parameter, which it trusts to suit, and returns one for each result."""
+
+    def __init__(
+        self,
+        function: Function,
+        context: "GraphContext",
+        policy: TieringPolicy | None = None,
+        fixed: Sequence[int] = (),
+    ) -> None:
+        """Code may be specialised for the values of the `fixed` parameters, such as axes."""
+        self.function, self.context = function, context
+        self.is_nested = False
+        self.partitioned: PartitionedFunction | None = None
+        self.run: Callable[..., list[Array]] = self._warm_up
+        self._policy, self._fixed = policy or context.policy, list(fixed)
+        self._seconds = 0.0
+
+    @cached_property
+    def _interpret(self) -> Interpreter:
+        return Interpreter(self.function, self.context)
+
+    def _warm_up(self, *arguments: Array) -> list[Array]:
+        if not self._policy.compiles:
+            self.run = self._interpret
+            return self.run(*arguments)
+        elements = 0 if self._seconds or self.is_nested else self._count_elements(arguments)
+        if self._policy.should_partition(self._seconds, elements, self.is_nested):
+            return self._partition()(*arguments)
+        start = time.perf_counter()
+        try:
+            return self._interpret(*arguments)
+        finally:
+            self._seconds += time.perf_counter() - start
+
+    def _partition(self) -> Callable[..., list[Array]]:
+        extras.import_module("tailrace.compiler.lowering")  # Cut short, it would lack rules for good.
+        from tailrace.runtime.jit.partition import Piece
+        from tailrace.runtime.jit.regions import Host, PartitionedFunction
+
+        host = Host(self.context, self._policy, self.context.promote)
+        self.partitioned = self.partitioned or PartitionedFunction(
+            Piece(self.function, self._fixed), host, has_run=self._seconds > 0
+        )
+        self.run = self.partitioned.run
+        vars(self).pop("_interpret", None)
+        return self.run
+
+    def _count_elements(self, arguments: Sequence[Array]) -> int:
+        held = (
+            node.op.infer(node.attrs, [])
+            for node in self.function.nodes
+            if not node.inputs and not node.functions
+        )
+        return sum(x.size for x in arguments) + sum(
+            shapes.size((x.content or x).shape) or 0 for xs in held for x in xs
+        )
+
+
+class GraphContext(KernelContext):
+    """What the kernels of a graph run in. It holds the bodies of their loops and branches."""
+
+    def __init__(self, policy: TieringPolicy | None = None, sharing: KernelContext | None = None) -> None:
+        super().__init__()
+        if sharing:
+            self.resources, self.files = sharing.resources, sharing.files
+        self.policy = policy or default_policy()
+        self.bodies: dict[Function, TieredFunction] = {}
+
+    def function(self, function: Function) -> Callee:
+        body = self._body(function)
+        return lambda *arguments: body.run(*arguments)
+
+    def promote(self, function: Function) -> None:
+        """Its loop or branch stays with the interpreter, so it need not wait to be compiled with that."""
+        self._body(function).is_nested = False
+
+    def _body(self, function: Function) -> TieredFunction:
+        if (body := self.bodies.get(function)) is None:
+            body = TieredFunction(function, self)
+            body.is_nested = True
+        return self.bodies.setdefault(function, body)

@@ -1,0 +1,108 @@
+"""When to move from the interpreter to native code, and what to do if compiling fails.
+
+Compiling costs about as much as a few hundred interpreted calls of a small model, so by default:
+
+- A function is interpreted once, since many are called only once.
+- A region is compiled for the first few sets of shapes that it meets twice. After those, a set of shapes
+  is compiled once the time lost on it equals the cost of compiling.
+- A region whose shapes keep changing is compiled once for all of them.
+"""
+
+import math
+import os
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+from tailrace.compiler import backend_for
+from tailrace.core.caches import BoundedCache
+from tailrace.core.errors import BadSetting, InvalidArgumentError, OpError, UnimplementedError
+
+# Below this many elements of inputs and weights, interpreting is quicker than loading the compiler's cache.
+_SMALL_JOB = 1 << 20
+_SECONDS_IN_A_NESTED_FUNCTION = 0.25
+_MOST_NODES_COMPILED_EARLY = 20_000
+_COMPILE_SECONDS_PER_NODE = 0.002
+_MOST_SHAPES_TIMED = 4096
+_FEWEST_SHAPES = 4
+_MOST_GENERALIZATIONS = 6
+_SHARE_BEFORE_GENERALIZING = 0.05
+
+
+class Hotness:
+    """A region's counters, from which a policy decides."""
+
+    def __init__(self, nodes: int, has_run: bool) -> None:
+        self.nodes = nodes
+        self.is_hot = has_run  # Its next shapes count as seen before.
+        self.seconds_lost = BoundedCache[Hashable, float](_MOST_SHAPES_TIMED)  # for want of exact code
+        self.seconds_on_new_shapes = 0.0
+        self.compile_seconds = max(nodes, 5) * _COMPILE_SECONDS_PER_NODE  # A guess, until it is measured.
+        self.compilations = self.generalizations = 0
+
+    def note_generalization(self) -> None:
+        """Each further attempt must be paid for in full."""
+        self.seconds_on_new_shapes = -self.compile_seconds * self.generalizations
+        self.generalizations += 1
+
+
+@dataclass(frozen=True)
+class TieringPolicy:
+    compiles: bool = True
+    insists: bool = False  # It compiles on the first call, and raises the compiler's errors.
+    early_compilations: int = 4  # of each region, made before they have paid for themselves
+
+    def should_partition(self, seconds: float, elements: int, is_nested: bool) -> bool:
+        """For a function that has been interpreted for so long, and now has this many elements to work on.
+
+        A nested one is a loop's body or a branch, which will probably be compiled as part of its caller.
+        """
+        if self.insists or not self.early_compilations:  # Its regions will decide.
+            return True
+        return seconds > _SECONDS_IN_A_NESTED_FUNCTION if is_nested else seconds > 0 or elements > _SMALL_JOB
+
+    def should_specialize(self, hotness: Hotness, key: Hashable, has_general_code: bool) -> bool:
+        """Whether to compile a region for just these shapes."""
+        allowed = self.early_compilations if hotness.nodes <= _MOST_NODES_COMPILED_EARLY else 0
+        is_early = hotness.compilations < allowed and not has_general_code
+        threshold = 0.0 if is_early else hotness.compile_seconds
+        is_hot, hotness.is_hot = hotness.is_hot and allowed > 0, False
+        return self.insists or is_hot or hotness.seconds_lost.get(key, -math.inf) >= threshold
+
+    def should_generalize(self, hotness: Hotness, shapes_seen: int) -> bool:
+        """Whether to compile a region for all shapes like those."""
+        share = _SHARE_BEFORE_GENERALIZING if self.early_compilations else 1
+        return (
+            hotness.generalizations < _MOST_GENERALIZATIONS
+            and shapes_seen >= _FEWEST_SHAPES
+            and hotness.seconds_on_new_shapes >= share * hotness.compile_seconds
+        )
+
+    def reason_to_interpret(self, error: Exception) -> str:
+        """The compiler is an optimisation, so the interpreter answers when it fails. `bench` shows why."""
+        if self.insists or isinstance(error, BadSetting):
+            raise error
+        cause = error.cause if isinstance(error, OpError) else f"{type(error).__name__}: {error}"
+        return f"compiling failed: {cause}"
+
+    def for_one_op(self) -> "TieringPolicy":
+        """An eager op gains too little to be compiled before that has paid for itself."""
+        return replace(self, early_compilations=0)
+
+
+POLICIES = {
+    "auto": TieringPolicy(),
+    "always": TieringPolicy(insists=True),
+    "never": TieringPolicy(compiles=False),
+}
+
+
+def default_policy() -> TieringPolicy:
+    """The one that TAILRACE_JIT names."""
+    name = os.environ.get("TAILRACE_JIT") or "auto"
+    if name not in POLICIES:
+        raise InvalidArgumentError(f"TAILRACE_JIT is {name!r}", fix="use auto, always or never")
+    if backend_for().supports_host():
+        return POLICIES[name]
+    if name == "always":
+        raise UnimplementedError("the compiler has no back end for this platform", fix="unset TAILRACE_JIT")
+    return POLICIES["never"]
