@@ -1,7 +1,7 @@
 """Have TensorFlow write the files in tests/formats/recorded, and record what it reads from them.
 
-It first checks that every field and enum value that TensorFlow declares in our messages is in our
-.proto files, with the same name, number and type.
+It first checks that every field and enum value that TensorFlow declares in the files' messages is in
+our .proto files, with the same name, number and type.
 """
 
 import json
@@ -24,6 +24,8 @@ STRINGS = np.array([[b"", b"a\0b\0"], [b"\xff" * 200, "é".encode()]], object)
 V1_DTYPES = (
     "bool complex64 complex128 float16 float32 float64 int8 int16 int32 int64 uint8 uint16 qint32 string"
 )
+# No model file holds their messages, which have only the fields that tailrace uses, in the types it wants.
+PARTIAL_SCHEMAS = {"config.proto", "example.proto", "kernels.proto"}
 
 CONSTANTS = {
     "last_value_repeats": "dtype: DT_INT32 tensor_shape {dim {size: 2} dim {size: 3}} int_val: [1, 2]",
@@ -73,7 +75,7 @@ def check_schema():
     seen = set()
     while pending:
         ours = pending.pop()
-        if ours.full_name not in seen:
+        if ours.full_name not in seen and ours.file.name not in PARTIAL_SCHEMAS:
             seen.add(ours.full_name)
             theirs = descriptor_pool.Default().FindMessageTypeByName(ours.full_name)
             if missing := set(facts(theirs)) - set(facts(ours)):

@@ -3,7 +3,7 @@
 import inspect
 from pathlib import Path
 
-import tailrace
+import tailrace.ops  # Fills the registry.
 from tailrace.core import registry
 from tools.oracle import tf
 
