@@ -4,7 +4,6 @@ from tailrace.api import audio as audio
 from tailrace.api import autograph as autograph
 from tailrace.api import bitwise as bitwise
 from tailrace.api import collectives as collectives
-from tailrace.api import config as config
 from tailrace.api import debugging as debugging
 from tailrace.api import dtypes as dtypes
 from tailrace.api import eager as eager
@@ -265,6 +264,7 @@ from tailrace.core.tensor import Tensor as Tensor
 from tailrace.graph.build.graph import Graph as Graph
 from tailrace.graph.build.symbolic import Operation as Operation
 from tailrace.graph.build.tracing import init_scope as init_scope
+from tailrace.public import config as config
 from tailrace.public import distribute as distribute
 from tailrace.public import saved_model as saved_model
 from tailrace.public import train as train

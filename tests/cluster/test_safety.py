@@ -255,7 +255,7 @@ def test_a_function_waits_for_streamed_work_unless_that_waits_for_a_tensor(clust
     monkeypatch.setattr("tailrace.cluster.worker_context._SECONDS_TO_CATCH_UP", 0.0)
     with tr.distribute.Server.create_local_server() as server:
         cluster.set_server_def(definition(server))
-        [session] = server._service.sessions.values()
+        [session] = server._service.clients.values()
         session.streaming.add(1)
         function = threading.Thread(target=session._catch_up, daemon=True)
         function.start()

@@ -237,10 +237,10 @@ def test_a_forked_child_does_not_wait_for_its_parents_queue():
 def test_exit_finishes_work_with_effects_and_cancels_endless_work(tmp_path):
     finished = run_python(f"""
         import time, tailrace as tr
-        from tailrace.runtime import executor
+        from tailrace.runtime.devices import op_queue
         from tests.devices.support import endless
 
-        executor._SECONDS_AT_EXIT = 0.1
+        op_queue._SECONDS_AT_EXIT = 0.1
         tr.config.experimental.set_synchronous_execution(False)
         tr.function(lambda: tr.numpy_function(lambda: time.sleep(0.5), [], []))()
         tr.raw_ops.WriteFile(filename={str(tmp_path / "written")!r}, contents="queued")

@@ -370,7 +370,8 @@ def test_a_fork_waits_for_an_import_that_gets_a_logger(tmp_path):
     )
     code = f"""
         import os, sys, threading, tailrace, logging
-        from tailrace.core import file_policy, extras
+        from tailrace.core.paths import file_policy
+        from tailrace.core.process import extras
         sys.path.append({str(tmp_path)!r})
         has_begun = threading.Event()
         threading.Thread(target=extras.import_module, args=["client"]).start()
@@ -396,7 +397,8 @@ def test_an_interrupted_restore_assigns_every_value_or_none(tmp_path):
 def test_a_family_whose_import_was_cut_short_is_declared_again():
     code = """
         import sys, tailrace as tr
-        from tailrace.core import file_policy, registry
+        from tailrace.core import registry
+        from tailrace.core.paths import file_policy
         variable, rows = tr.Variable([0.0, 0.0]), tr.IndexedSlices([1.0], [1])
 
         def interrupt(frame, event, result):

@@ -90,7 +90,7 @@ def after_some_ops(ask, **env):
         {ask}
         before, x = len(os.listdir("/proc/self/task")), tr.ones([1024, 1024])
         x @ x, tr.nn.conv2d(tr.ones([1, 9, 9, 4]), tr.ones([3, 3, 4, 4]), 1, "SAME"), tr.math.lgamma(2.0)
-        from tailrace.core import blas
+        from tailrace.core.process import blas
         print(before, len(os.listdir("/proc/self/task")), blas._library(blas._NUMPY).get())
     """
     env |= {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}

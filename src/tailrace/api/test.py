@@ -96,7 +96,7 @@ def _numerical_jacobian(f: Callable[..., Any], xs: list[Tensor], k: int, y: Tens
 
 def gpu_device_name() -> str:
     """That of the first GPU, which only a plugin can supply, or else the empty string."""
-    from tailrace.api.config import list_logical_devices
+    from tailrace.api.config.devices import list_logical_devices
 
     return next((device.name for device in list_logical_devices("GPU")), "")
 

@@ -1,16 +1,18 @@
 """The ops and functions that one client runs on a worker, from their messages."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tailrace.cluster.client_rewrites import ONEDNN_ADVICE, is_onednn_op, restore_plain_ops
 from tailrace.cluster.dataflow import Dataflow, Post, has_transfers
 from tailrace.cluster.limits import refuse_callbacks
 from tailrace.cluster.remote import ANONYMOUS
 from tailrace.cluster.rendezvous import RECV_OPS, SEND_OPS
+from tailrace.cluster.worker import Worker
 from tailrace.core import dtypes, protos, registry, shapes
 from tailrace.core.bound_op import BoundOp
+from tailrace.core.caches import BoundedCache
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError, listing
 from tailrace.core.opdef import LABEL
 from tailrace.core.protos.cluster import Operation
@@ -19,11 +21,9 @@ from tailrace.graph.build.tracing import call_op
 from tailrace.graph.nodes import Node, refuse_stubs
 from tailrace.graph.passes.reachability import reachable
 from tailrace.graph.proto.importer import ImportedFunction, ImportedLibrary
+from tailrace.runtime.devices.context import Context
 from tailrace.runtime.devices.device import Device
 from tailrace.runtime.devices.multi_device import as_function, devices_named_by, run_spanning
-
-if TYPE_CHECKING:
-    from tailrace.cluster.worker_context import WorkerContext
 
 _MOST_REMEMBERED = 4096
 _LONGEST_REMEMBERED = 4096
@@ -32,10 +32,24 @@ _SIZES = (dtypes.int32, dtypes.int64)
 
 
 class Operations:
-    def __init__(self, session: "WorkerContext") -> None:
-        self._session = session
+    def __init__(
+        self,
+        worker: Worker,
+        context: Context,
+        cpus: Mapping[str, Device],
+        device: Callable[[str], Device],
+        meet: Callable[[Sequence[str]], None],
+    ) -> None:
+        """`device` finds one of the `cpus` by name, and `meet` adds other tasks' devices to the context."""
+        self._worker, self._context, self._cpus, self._device, self._meet = (
+            worker,
+            context,
+            cpus,
+            device,
+            meet,
+        )
         self._library = ImportedLibrary()
-        self._known: dict[bytes, tuple[BoundOp, Device, list[dtypes.DType]]] = {}
+        self._known = BoundedCache[bytes, tuple[BoundOp, Device, list[dtypes.DType]]](_MOST_REMEMBERED)
 
     def register(self, request: Any) -> None:
         functions = self._library.functions
@@ -53,7 +67,9 @@ class Operations:
 
     def remove(self, name: str) -> None:
         if self._library.functions.pop(name, None):
-            self._known = {key: x for key, x in list(self._known.items()) if not x[0].op.takes_functions}
+            for key, (bound, _, _) in list(self._known.items()):
+                if bound.op.takes_functions:
+                    self._known.pop(key, None)
 
     def clear(self) -> None:
         self._library.functions.clear()
@@ -70,19 +86,18 @@ class Operations:
             bound.op.check_inputs(bound.attrs, given)
         if bound.op.takes_functions:
             return self._call(bound, inputs, device)
-        context = self._session.context
         if any(x.owner for x in inputs):
             inputs = [self._fetch(x, device) if x.owner else x for x in inputs]
         self._admit(bound, inputs)
         for x in inputs:
-            if x.dtype is dtypes.resource and context.has_device(x.device):
-                device = self._session.cpus.get(x.device, device)
+            if x.dtype is dtypes.resource and self._context.has_device(x.device):
+                device = self._cpus.get(x.device, device)
         return device.execute(bound, inputs, None)
 
     def _fetch(self, x: Any, device: Device) -> Tensor:
         if x.owner.comes_first:  # It is packed.
             x = x.payload.get(device.name, x)
-        return self._session.context.move(x, device) if x.owner else x
+        return self._context.move(x, device) if x.owner else x
 
     def _admit(self, bound: BoundOp, inputs: Sequence[Tensor]) -> None:
         """Refuse an op whose outputs would not fit, before it takes the memory."""
@@ -93,14 +108,14 @@ class Operations:
                 size = sum((shapes.size(x.shape) or 0) * (x.dtype.size or 8) for x in outputs)
         if bound.op.name == "AssignVariableOp":
             size = inputs[1]._array.nbytes
-        self._session.service.memory.admit(size)
+        self._worker.memory.admit(size)
 
     def _bind(self, operation: Operation, key: bytes) -> tuple[BoundOp, Device, list[dtypes.DType]]:
         name = "Identity" if operation.name == "_EagerConst" else operation.name
         if function := self._library.functions.get(name):
             bound = call_op(self._vetted(function.given(operation.attrs)))
         else:
-            refuse_callbacks([Node(name, name, (), {})], self._session.service.allow_plugins)
+            refuse_callbacks([Node(name, name, (), {})], self._worker.allow_plugins)
             op = registry.lookup(name)
             given = {
                 k: self._library.decode(x) for k, x in operation.attrs.items() if k[:1] != "_" or k == LABEL
@@ -111,42 +126,38 @@ class Operations:
             if op.takes_functions:
                 self._vetted(as_function(bound))
         types = [dtype for argument in bound.op.inputs for dtype in argument.dtypes(bound.attrs)]
-        entry = bound, self._session.device(operation.device), types
-        if len(key) <= _LONGEST_REMEMBERED:
-            if len(self._known) >= _MOST_REMEMBERED:
-                self._known.clear()
-            self._known[key] = entry
-        return entry
+        entry = bound, self._device(operation.device), types
+        return self._known.put(key, entry) if len(key) <= _LONGEST_REMEMBERED else entry
 
     def _vetted(self, function: Any) -> Any:
         self._refuse(reachable(function.roots, dict.fromkeys(function.params)))
         return function
 
     def _refuse(self, nodes: Sequence[Node]) -> None:
-        if self._session.service.allow_plugins and any(node.is_stub for node in nodes):
+        if self._worker.allow_plugins and any(node.is_stub for node in nodes):
             registry.discover()
-        refuse_callbacks(nodes, self._session.service.allow_plugins)
+        refuse_callbacks(nodes, self._worker.allow_plugins)
         if found := [node.op_name for node in nodes if is_onednn_op(node.op_name)]:
             raise UnimplementedError(f"the worker lacks {listing(sorted(set(found)))}", fix=ONEDNN_ADVICE)
         refuse_stubs([node for node in nodes if node.is_stub])
 
     def _call(self, bound: BoundOp, inputs: Sequence[Tensor], device: Device) -> Sequence[Tensor]:
-        session, names = self._session, devices_named_by(bound)
-        session.service.memory.admit()
+        names = devices_named_by(bound)
+        self._worker.memory.admit()
         if names <= {device.name} and not any(x.owner for x in inputs):
             return device.execute(bound, inputs, None)
-        session.meet(list(names))
+        self._meet(list(names))
         if packed := next((x.owner for x in inputs if x.owner and x.owner.comes_first), None):
-            outputs = packed.run(session.context, bound, inputs, None, device.name)
+            outputs = packed.run(self._context, bound, inputs, None, device.name)
         else:
-            outputs = run_spanning(session.context, as_function(bound), inputs, device)
-        return [session.context.move(x, device) if x.owner else x for x in outputs]
+            outputs = run_spanning(self._context, as_function(bound), inputs, device)
+        return [self._context.move(x, device) if x.owner else x for x in outputs]
 
     def run_component(self, operation: Operation, inputs: Sequence[Tensor], post: Post) -> Sequence[Tensor]:
         if (function := self._library.functions.get(operation.name)) is None:
             raise NotFoundError(f"no function named {operation.name!r} is registered")
-        device = self._session.device(operation.device)
-        self._session.service.memory.admit()
+        device = self._device(operation.device)
+        self._worker.memory.admit()
         if [x.dtype for x in inputs] != [x.dtype for x in function.params]:
             raise InvalidArgumentError(f"the inputs do not suit function {function.name!r}")
         if Dataflow not in function.derived:

@@ -9,6 +9,7 @@ from tailrace.cluster.spec import task_of
 from tailrace.cluster.task import Ref, Task, new_id
 from tailrace.core import dtypes
 from tailrace.core.bound_op import BoundOp
+from tailrace.core.caches import BoundedCache
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InternalError, OpError, UnimplementedError
@@ -57,7 +58,7 @@ class RemoteDevice(ForeignDevice):
         self.incarnation, self.memory_bytes = attributes.incarnation, attributes.memory_limit
         self.attributes, self.task = attributes, task
         self._here = DeviceSpec.from_string(own_task)
-        self._templates: dict[BoundOp, bytes] = {}
+        self._templates = BoundedCache[BoundOp, bytes](_MOST_TEMPLATES)
         self._mirrors: dict[int, tuple[Any, RemoteTensor]] = {}  # Copies of other devices' large tensors.
 
     def attracts(self, bound: BoundOp, inputs: Sequence[Tensor]) -> bool:
@@ -87,11 +88,9 @@ class RemoteDevice(ForeignDevice):
         if bound.op.takes_functions:
             return self._call(as_function(bound), inputs, bound.dtypes)
         if (template := self._templates.get(bound)) is None:
-            if len(self._templates) >= _MOST_TEMPLATES:
-                self._templates.clear()
             template = self._template(bound)
             if len(template) <= wire.SMALL and "shared_name" not in bound.attrs:
-                self._templates[bound] = template
+                self._templates.put(bound, template)
         return self._enqueue(template, inputs, bound.dtypes)
 
     def _template(self, bound: BoundOp) -> bytes:

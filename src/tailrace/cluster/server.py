@@ -12,6 +12,7 @@ from tailrace.cluster.listener import Listener
 from tailrace.cluster.rpc import Dialing
 from tailrace.cluster.security import TLS, Address
 from tailrace.cluster.service import Service
+from tailrace.cluster.worker import Worker
 from tailrace.core.errors import FailedPreconditionError
 from tailrace.core.protos.cluster import ServerDef
 
@@ -56,7 +57,7 @@ class Server:
             Address.parse(listen) if listen else known_as._replace(port=self.server_def.port or known_as.port)
         )
         memory, files = MemoryLimit(memory_limit), WorkerFiles(_paths(allow_read), _paths(allow_write))
-        self._service = Service(
+        self._worker = Worker(
             self.server_def,
             Dialing(tls),
             memory,
@@ -64,6 +65,7 @@ class Server:
             is_open=bool(tls or insecure),
             allow_plugins=allow_plugins,
         )
+        self._service = Service(self._worker)
         self._listener = Listener(address, self._service.handlers(), tls, insecure, memory.largest_message)
         self.address = str(known_as._replace(port=known_as.port or self._listener.address.port))
         self._stopped = threading.Event()
@@ -93,7 +95,7 @@ class Server:
         if not self._stopped.is_set():
             self._listener.stop()
             self._service.close()
-            for resources in self._service.shared:
+            for resources in self._worker.shared:
                 resources.clear()
             _running.discard(self)
             self._stopped.set()

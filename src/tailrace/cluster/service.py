@@ -1,17 +1,16 @@
 """A worker's methods: those of TensorFlow's EagerService and WorkerService, and tailrace's own."""
 
-import secrets
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from tailrace.cluster import spec, wire
-from tailrace.cluster.limits import MemoryLimit, WorkerFiles
-from tailrace.cluster.rendezvous import Rendezvous
-from tailrace.cluster.rpc import CLOCK, EAGER, NATIVE, NATIVE_DEVICE, WORKER, Dialing, grpc, status_of
+from tailrace.cluster.limits import MemoryLimit
+from tailrace.cluster.rpc import CLOCK, EAGER, NATIVE, NATIVE_DEVICE, WORKER, grpc, status_of
+from tailrace.cluster.worker import Worker
 from tailrace.cluster.worker_context import WorkerContext, missing_context
 from tailrace.core import protos
 from tailrace.core.cancellation import run_cancellably, running
@@ -24,7 +23,6 @@ from tailrace.core.errors import (
     ResourceExhaustedError,
 )
 from tailrace.core.kernel_errors import out_of_memory
-from tailrace.core.process import thread_limit
 from tailrace.core.process.locks import new_lock
 from tailrace.core.process.threads import POOL
 from tailrace.core.protos import cluster as messages
@@ -70,26 +68,10 @@ def unary(memory: MemoryLimit, kind: Any, method: Callable[[Any], Any]) -> Any:
 
 
 class Service:
-    def __init__(
-        self,
-        server_def: messages.ServerDef,
-        dialing: Dialing,
-        memory: MemoryLimit,
-        files: WorkerFiles,
-        *,
-        is_open: bool,
-        allow_plugins: bool,
-    ) -> None:
-        """Unless it `is_open`, it calls no address but loopback, whatever cluster a client describes."""
-        self.name, self.dialing, self.memory, self.files = spec.own_task(server_def), dialing, memory, files
-        self.is_open, self.allow_plugins = is_open, allow_plugins
-        count = max(server_def.default_session_config.device_count.get("CPU", 1), 1)
-        self.incarnations = [secrets.randbits(64) | 1 for _ in range(count)]
-        self.shared: list[dict[Hashable, Any]] = [{} for _ in range(count)]  # Each CPU's named resources.
-        self.rendezvous = Rendezvous()
-        self.sessions: dict[int, WorkerContext] = {}
+    def __init__(self, worker: Worker) -> None:
+        self.worker, self.name, self.memory = worker, worker.name, worker.memory
+        self.clients: dict[int, WorkerContext] = {}
         self._creating = new_lock()
-        thread_limit.request_if_open(server_def.default_session_config.intra_op_parallelism_threads)
         CLOCK.add(self._tick)
 
     def handlers(self) -> dict[str, Any]:
@@ -111,40 +93,40 @@ class Service:
         }
 
     def close(self) -> None:
-        for context_id in list(self.sessions):
+        for context_id in list(self.clients):
             self._drop(context_id)
 
     def _drop(self, context_id: int) -> None:
-        if session := self.sessions.pop(context_id, None):
-            session.close()
+        if client := self.clients.pop(context_id, None):
+            client.close()
 
     def _tick(self) -> None:
         self.memory.cut_off_excess()
         now = time.monotonic()
-        for session in list(self.sessions.values()):
-            if not session.busy and 0 < session.keep_alive_secs < now - session.last_used:
-                session.last_used = now
-                POOL.submit(self._drop, session.id)
+        for client in list(self.clients.values()):
+            if not client.busy and 0 < client.keep_alive_secs < now - client.last_used:
+                client.last_used = now
+                POOL.submit(self._drop, client.id)
 
-    def _session(self, context_id: int) -> WorkerContext:
-        if (session := self.sessions.get(context_id)) is None:
+    def _client(self, context_id: int) -> WorkerContext:
+        if (client := self.clients.get(context_id)) is None:
             raise missing_context()
-        session.last_used = time.monotonic()
-        return session
+        client.last_used = time.monotonic()
+        return client
 
     def _within(self, context_id: int, run: Callable[..., None], *arguments: Any) -> None:
-        session, outer, thread = self._session(context_id), running.sources, threading.get_ident()
-        running.sources = (*outer, session)
-        session.busy.add(thread)
+        client, outer, thread = self._client(context_id), running.sources, threading.get_ident()
+        running.sources = (*outer, client)
+        client.busy.add(thread)
         try:
-            run(session, *arguments)
+            run(client, *arguments)
         except CancelledError:
-            if session.is_cancelled:
+            if client.is_cancelled:
                 raise missing_context() from None
             raise
         finally:
-            running.sources, session.last_used = outer, time.monotonic()
-            session.busy.discard(thread)
+            running.sources, client.last_used = outer, time.monotonic()
+            client.busy.discard(thread)
 
     def _devices(self, task: str) -> list[dict[str, Any]]:
         same = {
@@ -154,7 +136,7 @@ class Service:
         }
         return [
             {"name": f"{task}/device:CPU:{k}", "incarnation": incarnation, **same}
-            for k, incarnation in enumerate(self.incarnations)
+            for k, incarnation in enumerate(self.worker.incarnations)
         ]
 
     def _get_status(self, request: Any) -> Any:
@@ -165,28 +147,28 @@ class Service:
             if request.clear_existing_contexts:
                 self.close()
             self._drop(request.context_id)
-            if len(self.sessions) >= _MOST_CONTEXTS:
+            if len(self.clients) >= _MOST_CONTEXTS:
                 raise ResourceExhaustedError(
                     f"{self.name} has {_MOST_CONTEXTS} contexts already",
                     fix="close some, or set the server def with clear_existing_contexts",
                 )
             self.memory.admit(16 * request.ByteSize())
-            session = self.sessions[request.context_id] = WorkerContext(self, request)
-        return messages.CreateContextResponse(device_attributes=self._devices(session.name))
+            client = self.clients[request.context_id] = WorkerContext(self.worker, request)
+        return messages.CreateContextResponse(device_attributes=self._devices(client.name))
 
     def _update_context(self, request: Any) -> Any:
-        session = self._session(request.context_id)
+        client = self._client(request.context_id)
         if request.cluster_device_attributes:  # Without them, TensorFlow only counts the update.
-            session.update(spec.parse_server_def(request.server_def), request.cluster_device_attributes)
-        session.view_id = request.context_view_id
-        return messages.GetStatusResponse(device_attributes=self._devices(session.name))
+            client.update(spec.parse_server_def(request.server_def), request.cluster_device_attributes)
+        client.view_id = request.context_view_id
+        return messages.GetStatusResponse(device_attributes=self._devices(client.name))
 
     def _keep_alive(self, request: Any) -> Any:
-        return messages.KeepAliveResponse(context_view_id=self._session(request.context_id).view_id)
+        return messages.KeepAliveResponse(context_view_id=self._client(request.context_id).view_id)
 
     def _close_context(self, request: Any) -> None:
-        session = self.sessions.get(request.context_id)
-        if session and request.context_view_id >= session.view_id:  # Or it is meant for a predecessor.
+        client = self.clients.get(request.context_id)
+        if client and request.context_view_id >= client.view_id:  # Or it is meant for a predecessor.
             self._drop(request.context_id)
 
     def _enqueue(self, request: Any, inline: bool = False) -> Any:
@@ -201,13 +183,13 @@ class Service:
     def _streamed(self, data: bytes) -> Iterator[bytes]:
         """The stream counts as busy until its answer has been taken."""
         request = protos.parse(messages.EnqueueRequest, data, "the request")
-        session = self._session(request.context_id)
-        session.streaming.add(thread := threading.get_ident())
+        client = self._client(request.context_id)
+        client.streaming.add(thread := threading.get_ident())
         try:
             yield self._enqueue(request).SerializeToString()
         finally:
-            session.last_streamed = time.monotonic()
-            session.streaming.discard(thread)
+            client.last_streamed = time.monotonic()
+            client.streaming.discard(thread)
 
     def _stream(self, requests: Iterator[bytes], rpc: Any) -> Iterator[bytes]:
         with _serving(rpc) as run:
@@ -227,10 +209,10 @@ class Service:
     def _recv_tensor(self, request: Any) -> Any:
         if len(parts := request.rendezvous_key.split(";")) != 5:
             raise InvalidArgumentError(f"{request.rendezvous_key[:200]!r} is not a rendezvous key")
-        if parts[1].lstrip("0") not in (f"{incarnation:x}" for incarnation in self.incarnations):
+        if parts[1].lstrip("0") not in (f"{incarnation:x}" for incarnation in self.worker.incarnations):
             raise AbortedError(f"the tensor is asked of an earlier {self.name}", fix="update the server def")
         response = messages.RecvTensorResponse()
-        if (value := self.rendezvous.receive(request.step_id, request.rendezvous_key)) is None:
+        if (value := self.worker.rendezvous.receive(request.step_id, request.rendezvous_key)) is None:
             response.is_dead, response.tensor.dtype = True, 1
             response.tensor.tensor_shape.dim.add(size=0)
         else:
@@ -238,9 +220,9 @@ class Service:
         return response
 
     def _put(self, pieces: Iterator[bytes], rpc: Any) -> bytes:
-        def put(session: WorkerContext) -> None:
+        def put(client: WorkerContext) -> None:
             tensor, handle = wire.assemble(transfer, pieces, self.memory.admit), transfer.handle
-            session.keep(handle.op_id, handle.output_num, tensor, handle.device)
+            client.keep(handle.op_id, handle.output_num, tensor, handle.device)
 
         pieces = self.memory.arriving(pieces, rpc)
         with _serving(rpc):
@@ -254,5 +236,5 @@ class Service:
                 messages.Transfer, next(self.memory.arriving(requests, rpc), b""), "the request"
             )
             request.handle.ClearField("device")  # So that it is looked for only here.
-            tensor = self._session(request.context_id).find(request.handle)
+            tensor = self._client(request.context_id).find(request.handle)
             yield from wire.chunks(messages.Transfer(), tensor._array, tensor.dtype)

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tailrace.cluster import spec, wire
 from tailrace.cluster.operations import Operations
@@ -12,6 +12,7 @@ from tailrace.cluster.rendezvous import RECV_OPS, SEND_OPS, Edge
 from tailrace.cluster.rpc import NATIVE_DEVICE, WORKER, Peer
 from tailrace.cluster.security import Address
 from tailrace.cluster.task import RETURN_VALUES, Ref, Task, new_id
+from tailrace.cluster.worker import Worker
 from tailrace.core import dtypes, protos
 from tailrace.core.cancellation import check_cancelled
 from tailrace.core.device_spec import DeviceSpec
@@ -28,9 +29,6 @@ from tailrace.core.tensor import Tensor
 from tailrace.ops.random.sampling import restart_streams_of
 from tailrace.runtime.devices.context import Context
 from tailrace.runtime.devices.device import CpuDevice, Device
-
-if TYPE_CHECKING:
-    from tailrace.cluster.service import Service
 
 _MOST_DEVICES = 1 << 14
 _SECONDS_TO_CATCH_UP = 2.0
@@ -57,23 +55,23 @@ class _Resources(dict[Hashable, Any]):
 
 
 class WorkerContext:
-    def __init__(self, service: "Service", request: messages.CreateContextRequest) -> None:
+    def __init__(self, worker: Worker, request: messages.CreateContextRequest) -> None:
         server_def = spec.parse_server_def(request.server_def)
-        self.service, self.id, self.view_id = service, request.context_id, request.context_view_id
+        self.worker, self.id, self.view_id = worker, request.context_id, request.context_view_id
         self.keep_alive_secs, self.last_used = request.keep_alive_secs, time.monotonic()
         self.name = spec.own_task(server_def)
         self.is_cancelled = False
         self.tensors: dict[tuple[int, int], Tensor] = {}
-        self.context = Context(len(service.incarnations), soft_placement=True)
+        self.context = Context(len(worker.incarnations), soft_placement=True)
         self.context.move_to_task(server_def.job_name, server_def.task_index)
         self.cpus = {x.name: x for x in self.context.devices if isinstance(x, CpuDevice)}
         for cpu, incarnation, shared in zip(
-            self.cpus.values(), service.incarnations, service.shared, strict=True
+            self.cpus.values(), worker.incarnations, worker.shared, strict=True
         ):
-            cpu.incarnation, cpu.state.files = incarnation, service.files
+            cpu.incarnation, cpu.state.files = incarnation, worker.files
             if not server_def.default_session_config.isolate_session_state:
                 cpu.state.resources = _Resources(shared)
-        self.operations = Operations(self)
+        self.operations = Operations(worker, self.context, self.cpus, self.device, self.meet)
         self.steps = {_signed(self.id)}  # Those that may have left tensors at the rendezvous.
         self.busy: set[int] = set()  # The threads that are in a request,
         self.streaming: set[int] = set()  # those among them that work on one from TensorFlow's stream,
@@ -116,12 +114,12 @@ class WorkerContext:
                 if name not in self._attributes or self.is_cancelled:
                     raise InvalidArgumentError(f"{self.name} knows of no task {name}")
                 address, devices = Address.parse(self._addresses[name]), self._attributes[name]
-                if not (address.is_loopback or self.service.is_open):
+                if not (address.is_loopback or self.worker.is_open):
                     raise PermissionDeniedError(
                         f"{self.name} keeps to loopback, so it does not call {name} at {address}",
                         fix="start it with TLS, or as insecure",
                     )
-                task = self._peers[name] = Task(Peer(name, address, self.service.dialing), self.id)
+                task = self._peers[name] = Task(Peer(name, address, self.worker.dialing), self.id)
                 task.peer.is_native = devices[0].physical_device_desc == NATIVE_DEVICE
                 for device in devices:
                     self.context.add_device(RemoteDevice(device, task, self.name))
@@ -143,7 +141,7 @@ class WorkerContext:
             for name in list(self._peers):
                 self._forget(name)
         for step in list(self.steps):
-            self.service.rendezvous.clear(step)
+            self.worker.rendezvous.clear(step)
         self.tensors.clear()
         self.operations.clear()
         self.context.close()
@@ -172,12 +170,12 @@ class WorkerContext:
                 for slot, proto in enumerate(item.send_tensor.tensors):
                     self.keep(item.send_tensor.op_id, slot, self._read(proto), item.send_tensor.device_name)
             case "register_function":
-                self.service.memory.admit(16 * item.ByteSize())
+                self.worker.memory.admit(16 * item.ByteSize())
                 self.operations.register(item.register_function)
             case "remove_function":
                 self.operations.remove(item.remove_function.function_name)
             case "cleanup_function":
-                self.service.rendezvous.clear(item.cleanup_function.step_id)
+                self.worker.rendezvous.clear(item.cleanup_function.step_id)
                 self.steps.discard(item.cleanup_function.step_id)
             case "send_packed_handle":
                 self._pack(item.send_packed_handle)
@@ -191,7 +189,7 @@ class WorkerContext:
 
     def _read(self, proto: protos.TensorProto) -> Tensor:
         tensor = wire.read(proto)
-        self.service.memory.admit(tensor._array.nbytes)
+        self.worker.memory.admit(tensor._array.nbytes)
         return tensor
 
     def _pack(self, request: Any) -> None:
@@ -230,8 +228,8 @@ class WorkerContext:
         op_id, name, inputs = operation.id, operation.name, self._inputs(operation)
         outputs: Sequence[Tensor] = []
         if name in SEND_OPS and len(inputs) == 1:
-            self.service.memory.admit()
-            self.service.rendezvous.send(_signed(self.id), Edge.of(operation.attrs).key(), inputs[0])
+            self.worker.memory.admit()
+            self.worker.rendezvous.send(_signed(self.id), Edge.of(operation.attrs).key(), inputs[0])
         elif name in RECV_OPS:
             edge = Edge.of(operation.attrs)
             if (received := self.receive(_signed(self.id), edge, edge.key())) is None:
@@ -279,7 +277,7 @@ class WorkerContext:
             else:
                 check_cancelled()  # Or nobody would release it.
                 wire.write_shape(shape, array.shape)
-                self.service.memory.note(array.nbytes)
+                self.worker.memory.note(array.nbytes)
                 self.tensors[op_id, slot] = x
 
     def receive(self, step: int, edge: Edge, key: str) -> Tensor | None:
@@ -291,7 +289,7 @@ class WorkerContext:
 
     def _receive(self, step: int, edge: Edge, key: str) -> Tensor | None:
         if (task := spec.task_of(edge.source)) == self.name:
-            return self.service.rendezvous.receive(step, key)
+            return self.worker.rendezvous.receive(step, key)
         request = messages.RecvTensorRequest(step_id=step, rendezvous_key=key, request_id=new_id())
         data = self.peer(task).peer.call(WORKER + "RecvTensor", request)
         response = protos.parse(messages.RecvTensorResponse, data, f"the answer of {task}")
@@ -299,16 +297,16 @@ class WorkerContext:
 
 
 class _Post:
-    def __init__(self, session: WorkerContext, step: int) -> None:
-        self._session, self._step = session, step
+    def __init__(self, client: WorkerContext, step: int) -> None:
+        self._client, self._step = client, step
 
     def send(self, key: str, value: Tensor | None) -> None:
-        service = self._session.service
-        service.memory.admit(0 if value is None else value._array.nbytes)
-        service.rendezvous.send(self._step, key, value)
+        worker = self._client.worker
+        worker.memory.admit(0 if value is None else value._array.nbytes)
+        worker.rendezvous.send(self._step, key, value)
 
     def receive(self, edge: Edge, key: str) -> Tensor | None:
-        return self._session.receive(self._step, edge, key)
+        return self._client.receive(self._step, edge, key)
 
 
 def _signed(number: int) -> int:

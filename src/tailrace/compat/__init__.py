@@ -1,13 +1,16 @@
 """`tr.compat`. It is a real package, so that `import tailrace.compat.v1 as tf` works."""
 
-import importlib
-from typing import Any
+from typing import TYPE_CHECKING
 
+import tailrace as v2
+from tailrace.core.lazy_names import lazy_names
 
-def __getattr__(name: str) -> Any:
-    if name not in ("v1", "v2"):
-        raise AttributeError(f"module 'tailrace.compat' has no attribute {name!r}")
-    return importlib.import_module("tailrace.compat.v1" if name == "v1" else "tailrace")
+if TYPE_CHECKING:
+    from tailrace.compat import v1 as v1
+else:
+    __getattr__, __dir__ = lazy_names(globals(), __file__)
+
+__all__ = ["as_bytes", "as_str", "as_text", "v2"]
 
 
 def as_bytes(bytes_or_text: bytes | bytearray | str, encoding: str = "utf-8") -> bytes:

@@ -87,6 +87,7 @@ def _key(op: OpDef, groups: Sequence[Sequence[Tensor]], inputs: Sequence[Tensor]
 
 
 def _remember(known: dict[Hashable, BoundOp], key: Hashable, bound: BoundOp) -> None:
+    """The table is a plain dict, since `a + b` would notice the slower look-up of a BoundedCache."""
     if len(known) >= _MOST_REMEMBERED:
         known.clear()
     known[key] = bound

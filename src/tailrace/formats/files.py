@@ -13,15 +13,16 @@ from functools import wraps
 from io import FileIO
 from pathlib import Path
 from types import ModuleType
-from typing import BinaryIO, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar
+from typing import BinaryIO, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from tailrace.core import errors
 from tailrace.core.paths import urls
 from tailrace.core.paths.urls import Url
+from tailrace.formats.file_types import AnyPath as AnyPath
+from tailrace.formats.file_types import File as File
+from tailrace.formats.file_types import Revision, Span
 
 PathLike: TypeAlias = str | os.PathLike[str]
-AnyPath: TypeAlias = Path | Url
-Span: TypeAlias = tuple[AnyPath, int, int]  # With an offset and a size.
 _Rest = ParamSpec("_Rest")
 _Result = TypeVar("_Result")
 _Either = TypeVar("_Either", bound=AnyPath)
@@ -150,11 +151,6 @@ def identity(path: Path) -> tuple[int, ...] | None:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
-class Revision(NamedTuple):
-    modified: int  # In nanoseconds, by the clock of whatever stores the file, or 0 if that has none.
-    tag: object
-
-
 @_or_remote
 def revision(path: Path) -> Revision | None:
     """As it is now, whatever is cached. It changes when the file does, and is None if there is none."""
@@ -180,45 +176,6 @@ def all_names_in(folder: Path) -> list[str]:
     """Unsorted. A name that was missed would cost data, so a folder that cannot be listed is an error."""
     with failing_to("list", folder):
         return os.listdir(folder)
-
-
-class File:
-    """An open file. A read past its end raises DataLossError before anything is allocated."""
-
-    def __init__(self, path: Path, stream: FileIO) -> None:
-        self.path: AnyPath = path
-        self.size = os.fstat(stream.fileno()).st_size
-        self._stream = stream
-
-    def require(self, offset: int, size: int) -> None:
-        if offset < 0 or size < 0 or offset + size > self.size:
-            raise errors.DataLossError(
-                f"{self.path} has {self.size} bytes, but {size} are needed at offset {offset}",
-                fix="the file is truncated or damaged; copy or download it again",
-            )
-
-    def expect(self, offset: int, size: int) -> None:
-        """Say that these bytes are about to be read, in however many parts."""
-
-    def read(self, offset: int, size: int) -> bytes:
-        self.require(offset, size)
-        self._stream.seek(offset)
-        parts = []
-        while size:  # The system may return less than was asked for.
-            parts.append(self._stream.read(size))
-            size -= self._progress(len(parts[-1]))
-        return b"".join(parts)
-
-    def read_into(self, offset: int, buffer: memoryview) -> None:
-        self.require(offset, len(buffer))
-        self._stream.seek(offset)
-        while buffer:
-            buffer = buffer[self._progress(self._stream.readinto(buffer)) :]
-
-    def _progress(self, count: int | None) -> int:
-        if not count:
-            raise errors.DataLossError(f"{self.path} shrank while it was read", fix="let its writer finish")
-        return count
 
 
 @contextmanager

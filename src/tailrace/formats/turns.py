@@ -24,7 +24,9 @@ from pathlib import Path
 
 from tailrace.core.errors import AbortedError, OpError
 from tailrace.core.process.threads import POOL
+from tailrace.core.process.with_blocks import call_with
 from tailrace.formats import files
+from tailrace.formats.file_types import Revision, turn_checker
 from tailrace.formats.files import AnyPath
 
 LEASE_SECONDS = 30.0
@@ -51,7 +53,7 @@ def take(path: AnyPath, action: Callable[[], object], *, wait: bool = True) -> N
             queue.pause()
         if queue.has_waited:
             require_held()
-        action()
+        call_with(turn_checker, check_when_overdue, action)
         return True
 
     while not (claim := _Claim(path, queue.arrival)).hold(go_if_first) and wait:
@@ -148,7 +150,7 @@ class _Queue:
     def __init__(self, subject: AnyPath) -> None:
         self.arrival, self.has_waited = time.time_ns(), False
         self._subject, self._began = subject, time.monotonic()
-        self._first_seen: dict[tuple[str, files.Revision], float] = {}
+        self._first_seen: dict[tuple[str, Revision], float] = {}
 
     def pause(self) -> None:
         self.has_waited = True

@@ -1,18 +1,13 @@
 """`tr.distribute`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tailrace.cluster import cluster_resolver
+from tailrace.core.lazy_names import lazy_names
 
 if TYPE_CHECKING:
-    from tailrace.cluster.server import Server
+    from tailrace.cluster.server import Server as Server
+else:
+    __getattr__, __dir__ = lazy_names(globals(), __file__)
 
 __all__ = ["Server", "cluster_resolver"]
-
-
-def __getattr__(name: str) -> Any:
-    if name != "Server":
-        raise AttributeError(f"module 'tailrace.distribute' has no attribute {name!r}")
-    from tailrace.cluster.server import Server
-
-    return Server

@@ -1,19 +1,28 @@
-"""`tr.train`: checkpoints."""
+"""`tr.train`: checkpoints, and what else TensorFlow keeps under this name."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from tailrace.core.lazy_names import lazy_names
+from tailrace.core.protos import message_class
 from tailrace.formats.checkpoint import CheckpointReader, load_checkpoint, until_unchanged
 from tailrace.formats.checkpoint.state import get_checkpoint_state, latest_checkpoint
 from tailrace.formats.files import PathLike
 
-if TYPE_CHECKING:
-    from tailrace.saving.checkpoint.checkpoint import Checkpoint
-    from tailrace.saving.checkpoint.manager import CheckpointManager
+if TYPE_CHECKING:  # Reading a checkpoint's tensors needs none of what these import.
+    from tailrace.api.training.moving_average import ExponentialMovingAverage as ExponentialMovingAverage
+    from tailrace.cluster.spec import ClusterSpec as ClusterSpec
+    from tailrace.saving.checkpoint.checkpoint import Checkpoint as Checkpoint
+    from tailrace.saving.checkpoint.manager import CheckpointManager as CheckpointManager
+else:
+    __getattr__, __dir__ = lazy_names(globals(), __file__)
+
+_MESSAGES = (
+    *("BytesList", "Example", "Feature", "FeatureList", "FeatureLists", "Features", "FloatList"),
+    *("Int64List", "SequenceExample"),
+)
+globals().update((name, message_class(name)) for name in _MESSAGES)
 
 __all__ = [
-    "Checkpoint",
-    "CheckpointManager",
     "CheckpointReader",
     "get_checkpoint_state",
     "latest_checkpoint",
@@ -21,29 +30,7 @@ __all__ = [
     "load_checkpoint",
     "load_variable",
 ]
-
-# Reading a checkpoint's tensors needs none of what these import.
-_ON_FIRST_USE = {"Checkpoint": "checkpoint.checkpoint", "CheckpointManager": "checkpoint.manager"}
-_MESSAGES = (
-    *("BytesList", "Example", "Feature", "FeatureList", "FeatureLists", "Features", "FloatList"),
-    *("Int64List", "SequenceExample"),
-)
-
-
-def __getattr__(name: str) -> Any:
-    if name == "ClusterSpec":  # TensorFlow has it here, but it belongs to a layer above.
-        return importlib.import_module("tailrace.cluster.spec").ClusterSpec
-    if name in _MESSAGES:
-        return importlib.import_module("tailrace.core.protos").message_class(name)
-    if name == "ExponentialMovingAverage":
-        return importlib.import_module("tailrace.api.training.moving_average").ExponentialMovingAverage
-    if name not in _ON_FIRST_USE:
-        raise AttributeError(f"module 'tailrace.train' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"tailrace.saving.{_ON_FIRST_USE[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return sorted([*__all__, *_MESSAGES, "ClusterSpec", "ExponentialMovingAverage"])
+__all__ += _MESSAGES
 
 
 def list_variables(ckpt_dir_or_file: PathLike) -> list[tuple[str, list[int]]]:

@@ -11,7 +11,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.interop import dlpack
-from tailrace.core.interop.foreign_memory import lendable, wrap_memory
+from tailrace.core.interop.foreign_memory import borrow, lendable
 from tailrace.core.scope import entered
 from tailrace.core.tensor import Tensor
 from tailrace.runtime.eager.handles import TensorHandle
@@ -69,7 +69,7 @@ def TFE_NewTensorHandleFromTensor(context: HeldContext, tensor: Pointer) -> Tens
 
 @exported
 def TFE_NewTensorHandleFromScalar(dtype: DType, data: Pointer, length: int) -> TensorHandle:
-    return TensorHandle(wrap_memory(bytes_at(data, length), dtype, ()))
+    return TensorHandle(Tensor(*borrow(bytes_at(data, length), dtype, ())))
 
 
 @exported
@@ -91,7 +91,7 @@ def TFE_NewTensorHandleFromDeviceMemory(
     except BaseException:
         release()
         raise
-    return TensorHandle(found.copy_in(wrap_memory(memory, dtype, shape, release)))
+    return TensorHandle(found.copy_in(Tensor(*borrow(memory, dtype, shape, release))))
 
 
 @exported
@@ -206,7 +206,7 @@ def TFE_HandleToDLPack(handle: TensorHandle) -> Pointer:
 
 @exported
 def TFE_HandleFromDLPack(managed: Pointer, context: Pointer) -> TensorHandle:
-    return TensorHandle(dlpack.from_address(int(ffi.cast("uintptr_t", checked(managed)))))
+    return TensorHandle(Tensor(*dlpack.from_address(int(ffi.cast("uintptr_t", checked(managed))))))
 
 
 @exported

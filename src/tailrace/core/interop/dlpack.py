@@ -29,10 +29,9 @@ import numpy as np
 from tailrace.core import dtypes, shapes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.interop.foreign_memory import lendable, wrap_memory
+from tailrace.core.interop.foreign_memory import Lender, borrow, lendable
 from tailrace.core.process.locks import new_lock
 from tailrace.core.shapes import row_major
-from tailrace.core.tensor import Tensor
 
 _CPU = 1
 _MOST_AXES = 64  # in NumPy
@@ -112,11 +111,7 @@ def _capsule(array: Array, dtype: DType, options: dict[str, Any]) -> Any:
     return capsule
 
 
-def _check_exportable(tensor: Tensor) -> None:
-    if not isinstance(tensor, Tensor):
-        raise InvalidArgumentError(
-            f"DLPack exports tensors, not a {type(tensor).__name__}", fix="call convert_to_tensor first"
-        )
+def _check_exportable(tensor: Lender) -> None:
     if tensor.dtype not in _CODES:
         raise InvalidArgumentError(f"DLPack has no type for {tensor.dtype}").also(BufferError)
     if not tensor.is_in_host_memory:
@@ -125,16 +120,12 @@ def _check_exportable(tensor: Tensor) -> None:
         ).also(BufferError)
 
 
-def to_dlpack(tf_tensor: Tensor) -> Any:
-    """A capsule that shares the tensor's memory, and keeps it until the consumer is done.
-
-    A consumer that writes to it changes the tensor, but never a variable that it was read from.
-    """
-    _check_exportable(tf_tensor)
-    return _capsule(lendable(tf_tensor), tf_tensor.dtype, {})
+def capsule_of(tensor: Lender) -> Any:
+    _check_exportable(tensor)
+    return _capsule(lendable(tensor), tensor.dtype, {})
 
 
-def export(tensor: Tensor, options: dict[str, Any]) -> Any:
+def export(tensor: Lender, options: dict[str, Any]) -> Any:
     """`__dlpack__`. Most consumers ignore the read-only flag, so they get a copy unless they forbid one."""
     _check_exportable(tensor)
     if options.get("copy") is not False:
@@ -144,11 +135,7 @@ def export(tensor: Tensor, options: dict[str, Any]) -> Any:
     return _capsule(view, tensor.dtype, options)
 
 
-def from_dlpack(dlcapsule: Any) -> Tensor:
-    """A tensor on the producer's memory, to which the producer must no longer write.
-
-    The capsule is consumed, unless it is refused.
-    """
+def consume(dlcapsule: Any) -> tuple[Array, DType]:
     if type(dlcapsule).__name__ != "PyCapsule":
         raise InvalidArgumentError(
             f"expected a DLPack capsule, but got a {type(dlcapsule).__name__}",
@@ -164,7 +151,7 @@ def from_dlpack(dlcapsule: Any) -> Tensor:
         dtype, dims, memory = _contents(managed.tensor)
         _rename(dlcapsule, _USED[name])
     memory = memory.toreadonly() if managed.flags & _READ_ONLY else memory
-    return wrap_memory(memory, dtype, dims, partial(_delete, managed))
+    return borrow(memory, dtype, dims, partial(_delete, managed))
 
 
 def _delete(managed: Any) -> None:
@@ -172,17 +159,17 @@ def _delete(managed: Any) -> None:
         _Deleter(managed.deleter)(ctypes.addressof(managed))
 
 
-def to_address(tensor: Tensor) -> int:
+def to_address(tensor: Lender) -> int:
     """For C, which has a DLManagedTensor in place of a capsule."""
-    address = _pointer_of(capsule := to_dlpack(tensor), name := b"dltensor")
+    address = _pointer_of(capsule := capsule_of(tensor), name := b"dltensor")
     _rename(capsule, _USED[name])
     return address
 
 
-def from_address(address: int) -> Tensor:
+def from_address(address: int) -> tuple[Array, DType]:
     """The DLManagedTensor is taken over, unless it is refused."""
     dtype, dims, memory = _contents(_Managed.from_address(address).tensor)
-    return wrap_memory(memory, dtype, dims, partial(delete_at, address))
+    return borrow(memory, dtype, dims, partial(delete_at, address))
 
 
 def delete_at(address: int) -> None:

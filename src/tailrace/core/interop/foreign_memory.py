@@ -1,18 +1,29 @@
-"""Tensors on memory that someone else owns, and tensors whose memory someone else is to see."""
+"""Arrays on memory that someone else owns, and tensors whose memory someone else is to see."""
 
 import weakref
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from tailrace.core import dtypes, shapes
-from tailrace.core.dtypes import Array
+from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.resources import VariableState, changes
 from tailrace.core.shapes import TensorShape
-from tailrace.core.tensor import Tensor
+
+
+class Lender(Protocol):
+    """A tensor, whose own methods come here."""
+
+    _array: Array
+    dtype: DType
+
+    @property
+    def device(self) -> str: ...
+    @property
+    def is_in_host_memory(self) -> bool: ...
 
 
 class _Loan:
@@ -40,12 +51,10 @@ class _Loan:
     __del__ = end
 
 
-def wrap_memory(memory: Any, dtype: Any, shape: Any, release: Callable[[], object] | None = None) -> Tensor:
-    """A tensor on the start of a contiguous buffer, without a copy unless the buffer is misaligned.
-
-    The owner must not write to it until `release` is called. That happens exactly once: when the last
-    tensor or array that uses the memory is gone, or at once if this call fails.
-    """
+def borrow(
+    memory: Any, dtype: Any, shape: Any, release: Callable[[], object] | None = None
+) -> tuple[Array, DType]:
+    """The parts of the tensor that `tr.eager.wrap_memory` gives."""
     loan = _Loan(release)
     try:
         dtype, dims = dtypes.as_dtype(dtype), TensorShape(shape).dims
@@ -61,10 +70,10 @@ def wrap_memory(memory: Any, dtype: Any, shape: Any, release: Callable[[], objec
     except BaseException:
         loan.end()
         raise
-    return Tensor(array if array.flags.aligned else array.copy(), dtype)
+    return array if array.flags.aligned else array.copy(), dtype
 
 
-def lendable(tensor: Tensor) -> Array:
+def lendable(tensor: Lender) -> Array:
     """The tensor's memory, compact and writable, and not that of any variable.
 
     If it is not so yet, the tensor moves to a copy, which changes nothing that can be observed.

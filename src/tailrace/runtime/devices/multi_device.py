@@ -13,6 +13,7 @@ from typing import Any
 
 from tailrace.core import dtypes
 from tailrace.core.bound_op import BoundOp
+from tailrace.core.caches import BoundedCache
 from tailrace.core.cancellation import check_cancelled, run_cancellably, running
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.errors import OpError
@@ -75,13 +76,11 @@ def run_spanning(
 
 def _plan(context: Placer, function: Function, inputs: Sequence[Tensor], default: Device) -> DevicePlan:
     names, homes = tuple(x.name for x in context.devices), tuple(_home(context, x) for x in inputs)
-    plans = function.derived.setdefault(divide, {})
+    plans = function.derived.get(divide) or function.derived.setdefault(divide, BoundedCache(_MOST_PLANS))
     if (plan := plans.get(key := (default.name, homes, names, context.soft_placement))) is None:
         refuse_stubs(lacking_after_discovery(function.roots, dict.fromkeys(function.params)))
-        if len(plans) >= _MOST_PLANS:
-            plans.clear()
         choices = DeviceChoices(default.name, names[0], partial(_resolve, context))
-        plan = plans[key] = divide(function, homes, choices)
+        plan = plans.put(key, divide(function, homes, choices))
     return plan
 
 

@@ -1,0 +1,59 @@
+"""`tr.config`: devices, threads, and how ops and functions execute."""
+
+from typing import TYPE_CHECKING
+
+from tailrace.api.config import experimental, threading
+from tailrace.api.config.devices import (
+    LogicalDeviceConfiguration,
+    PhysicalDevice,
+    get_logical_device_configuration,
+    get_soft_device_placement,
+    get_visible_devices,
+    list_logical_devices,
+    list_physical_devices,
+    set_logical_device_configuration,
+    set_soft_device_placement,
+    set_visible_devices,
+)
+from tailrace.api.control.device_scopes import LogicalDevice
+from tailrace.api.functions.function import Function
+from tailrace.core.lazy_names import lazy_names
+
+if TYPE_CHECKING:  # They need gRPC.
+    from tailrace.cluster.connect import experimental_connect_to_cluster as experimental_connect_to_cluster
+    from tailrace.cluster.connect import experimental_connect_to_host as experimental_connect_to_host
+else:
+    __getattr__, __dir__ = lazy_names(globals(), __file__)
+
+__all__ = [
+    "LogicalDevice",
+    "LogicalDeviceConfiguration",
+    "PhysicalDevice",
+    "experimental",
+    "experimental_functions_run_eagerly",
+    "experimental_run_functions_eagerly",
+    "functions_run_eagerly",
+    "get_logical_device_configuration",
+    "get_soft_device_placement",
+    "get_visible_devices",
+    "list_logical_devices",
+    "list_physical_devices",
+    "run_functions_eagerly",
+    "set_logical_device_configuration",
+    "set_soft_device_placement",
+    "set_visible_devices",
+    "threading",
+]
+
+
+def run_functions_eagerly(run_eagerly: bool) -> None:
+    """For debugging: every `function` calls its Python code instead of a trace."""
+    Function.runs_eagerly = bool(run_eagerly)
+
+
+def functions_run_eagerly() -> bool:
+    return Function.runs_eagerly
+
+
+experimental_run_functions_eagerly = run_functions_eagerly
+experimental_functions_run_eagerly = functions_run_eagerly
