@@ -90,6 +90,7 @@ def page():
     from tailrace.compiler.lowering.rules import RULES
     from tailrace.graph.passes.rewrites import FUSED_OPS
 
+    registry._homes.clear()  # `index` has imported every family; the old catalog may name others.
     ops = registry.all_ops()
     native, rows = {*RULES, *FUSED_OPS, "NoOp"}, []
     for name, op in ops.items():

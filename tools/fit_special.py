@@ -1,4 +1,4 @@
-"""Print the coefficients of the rational approximations in core/special.py and cpu/approximations.py.
+"""Print the coefficients of the rational approximations in core/formulas.py and cpu/approximations.py.
 
 Usage: uv run python -m tools.fit_special
 """

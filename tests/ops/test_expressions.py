@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import tailrace.ops  # noqa: F401
-from tailrace.core import dtypes, registry, special
+from tailrace.core import dtypes, formulas, registry
 from tailrace.core.expr import NATIVE_TYPES, Expr, constant
 from tailrace.core.opdef import call_with_attrs
-from tailrace.ops.math.arithmetic import divide_toward_zero
+from tailrace.ops.common.numpy_extras import divide_toward_zero
 from tests.support.cases import noise
 from tests.support.edges import edge_values
 
@@ -20,7 +20,7 @@ def fused_multiply_add(x, factor, addend):
 
 def error_function(name):
     in_double = np.vectorize(getattr(math, name))
-    return lambda x: getattr(special, name)(x, special.NUMPY_OPS) if x.itemsize == 4 else in_double(x)
+    return lambda x: getattr(formulas, name)(x, formulas.NUMPY_OPS) if x.itemsize == 4 else in_double(x)
 
 
 MEANINGS = {
@@ -112,11 +112,11 @@ def test_small_constant_powers_are_products(exponent):
 
 
 def in_numpy(function, x):
-    return function(x, special.NUMPY_OPS)
+    return function(x, formulas.NUMPY_OPS)
 
 
 def as_expression(function, x):
-    return evaluate(function(Expr("input", dtypes.float32, data=0), special.EXPR_OPS), [x])
+    return evaluate(function(Expr("input", dtypes.float32, data=0), formulas.EXPR_OPS), [x])
 
 
 @pytest.mark.parametrize("run", [in_numpy, as_expression])
@@ -124,7 +124,7 @@ def as_expression(function, x):
 def test_error_functions_keep_their_stated_accuracy(name, run):
     x = np.concatenate([np.linspace(-6, 9.1, 100_001), np.geomspace(1e-30, 1, 1000)]).astype(np.float32)
     exact = np.vectorize(getattr(math, name))(x.astype(np.float64))
-    units = np.abs(run(getattr(special, name), x) - exact) / np.spacing(np.abs(exact).astype(np.float32))
+    units = np.abs(run(getattr(formulas, name), x) - exact) / np.spacing(np.abs(exact).astype(np.float32))
     assert units.max() <= 9
 
 
@@ -133,7 +133,7 @@ def test_error_functions_keep_their_stated_accuracy(name, run):
 def test_error_functions_are_exact_at_their_limits(name, run):
     x = np.array([np.nan, -np.inf, -3e38, -4, -0.0, 0, 11, 3e38, np.inf], np.float32)
     with np.errstate(all="ignore"):
-        got = run(getattr(special, name), x)
+        got = run(getattr(formulas, name), x)
     assert_identical(got, np.array([getattr(math, name)(value) for value in x], np.float32))
 
 

@@ -12,7 +12,7 @@ from tailrace.core.opdef import as_array
 from tailrace.core.static import Static
 from tailrace.formats.tensors import decode_tensor
 from tailrace.graph.build.graph import Graph
-from tailrace.ops.lists.value import TensorList
+from tailrace.ops.lists.list_value import TensorList
 from tests.support.cases import TABLES, assert_same_outcome, f32, i32, i64, noise, recorded_outcome, strings
 from tests.support.graphs import session_of
 from tests.support.sequences import Sequence, Stored, step

@@ -68,7 +68,7 @@ def _check_fits(size: int) -> None:
 
 
 def _write_variant(proto: protos.VariantTensorDataProto, element: Any) -> None:
-    from tailrace.ops.lists.value import TensorList
+    from tailrace.ops.lists.list_value import TensorList
     from tailrace.ops.lists.variants import Optional, Ragged
 
     parts: list[tuple[DType, Array]]

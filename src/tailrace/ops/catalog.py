@@ -2,31 +2,33 @@
 
 FAMILIES = {
     "array.diagonals": """
-        ConjugateTranspose Diag DiagPart MatrixDiag MatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3
-        MatrixDiagV2 MatrixDiagV3 MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3
+        Diag DiagPart MatrixDiag MatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3 MatrixDiagV2
+        MatrixDiagV3 MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3
     """,
     "array.dynamic_slices": """
         XlaDynamicSlice XlaDynamicUpdateSlice
     """,
     "array.filling": """
-        Fill MatrixBandPart OneHot OnesLike Range ZerosLike
+        Empty Fill LinSpace MatrixBandPart OneHot OnesLike Range ZerosLike
     """,
     "array.gathering": """
-        Gather GatherNd GatherV2 TopKV2 Where
+        Gather GatherNd GatherV2 Where
     """,
     "array.identities": """
         Const EnsureShape GuaranteeConst Identity IdentityN NoOp Placeholder PlaceholderV2
         PlaceholderWithDefault PreventGradient Snapshot StopGradient
     """,
     "array.joining": """
-        Concat ConcatV2 MirrorPad Pack Pad PadV2 Tile
+        Concat ConcatOffset ConcatV2 Pack ParallelConcat Tile
+    """,
+    "array.padding": """
+        MirrorPad MirrorPadGrad Pad PadV2
     """,
     "array.partitions": """
         DynamicPartition DynamicStitch ParallelDynamicStitch
     """,
-    "array.rearranging": """
-        BatchToSpace DataFormatDimMap DataFormatVecPermute Empty LinSpace ParallelConcat Reverse
-        ReverseSequence Roll SpaceToBatch
+    "array.reordering": """
+        Reverse ReverseSequence ReverseV2 Roll
     """,
     "array.scattering": """
         InplaceUpdate ResourceScatterAdd ResourceScatterDiv ResourceScatterMax ResourceScatterMin
@@ -37,19 +39,18 @@ FAMILIES = {
         ScatterSub ScatterUpdate StridedSliceAssign TensorScatterAdd TensorScatterMax TensorScatterMin
         TensorScatterSub TensorScatterUpdate TensorStridedSliceUpdate
     """,
-    "array.sets": """
-        DenseToDenseSetOperation DenseToSparseSetOperation EditDistance SetSize
-        SparseToSparseSetOperation
-    """,
     "array.shaping": """
-        Bitcast BroadcastArgs BroadcastTo ExpandDims InvertPermutation Rank Reshape Shape ShapeN Size
-        Squeeze Transpose
+        Bitcast BroadcastArgs BroadcastGradientArgs BroadcastTo ConjugateTranspose ExpandDims
+        InvertPermutation Rank Reshape Shape ShapeN Size Squeeze Transpose
     """,
     "array.slicing": """
-        ReverseV2 Slice Split SplitV StridedSlice Unpack
+        Slice Split SplitV StridedSlice StridedSliceGrad Unpack
     """,
     "array.space_to_batch": """
-        BatchToSpaceND DepthToSpace SpaceToBatchND SpaceToDepth
+        BatchToSpace BatchToSpaceND DepthToSpace SpaceToBatch SpaceToBatchND SpaceToDepth
+    """,
+    "control.checks": """
+        Assert CheckNumerics CheckNumericsV2
     """,
     "control.collectives": """
         CollectiveBcastRecv CollectiveBcastRecvV2 CollectiveBcastSend CollectiveBcastSendV2
@@ -57,8 +58,8 @@ FAMILIES = {
         TPUReplicatedOutput _EagerConst
     """,
     "control.functional": """
-        Assert Case CheckNumerics CheckNumericsV2 For If PartitionedCall StatefulPartitionedCall
-        StatelessCase StatelessIf StatelessWhile ToBool While
+        Case For If PartitionedCall StatefulPartitionedCall StatelessCase StatelessIf StatelessWhile
+        ToBool While
     """,
     "control.v1_frames": """
         ControlTrigger Enter Exit FakeParam LoopCond Merge NextIteration RefEnter RefExit RefMerge
@@ -104,11 +105,14 @@ FAMILIES = {
         BatchMatMul BatchMatMulV2 BatchMatMulV3 Einsum MatMul
     """,
     "lists.batches": """
-        TensorListConcat TensorListConcatLists TensorListConcatV2 TensorListPushBackBatch
-        TensorListScatter TensorListScatterIntoExistingList TensorListScatterV2 TensorListSplit
+        TensorListConcatLists TensorListPushBackBatch
     """,
     "lists.optionals": """
         OptionalFromValue OptionalGetValue OptionalHasValue OptionalNone
+    """,
+    "lists.partitions": """
+        TensorListConcat TensorListConcatV2 TensorListScatter TensorListScatterIntoExistingList
+        TensorListScatterV2 TensorListSplit
     """,
     "lists.tensor_arrays": """
         StackCloseV2 StackPopV2 StackPushV2 StackV2 TensorArrayCloseV3 TensorArrayConcatV3
@@ -129,8 +133,11 @@ FAMILIES = {
     """,
     "math.arithmetic": """
         Abs Add AddN AddV2 Ceil ClipByValue Div DivNoNan Floor FloorDiv FloorMod Inv Maximum Minimum Mod
-        Mul MulNoNan Neg Pow RealDiv Reciprocal Rint Round Rsqrt Sign Sqrt Square SquaredDifference Sub
-        TruncateDiv TruncateMod Xdivy Xlog1py Xlogy
+        Mul MulNoNan Neg NextAfter Pow RealDiv Reciprocal Rint Round Rsqrt Sign Sqrt Square
+        SquaredDifference Sub TruncateDiv TruncateMod Xdivy Xlog1py Xlogy
+    """,
+    "math.arithmetic_gradients": """
+        ReciprocalGrad RsqrtGrad SqrtGrad
     """,
     "math.casts": """
         Angle Cast Complex ComplexAbs Conj Imag Real
@@ -141,14 +148,17 @@ FAMILIES = {
     """,
     "math.logic": """
         ApproximateEqual BitwiseAnd BitwiseOr BitwiseXor Equal Greater GreaterEqual Invert IsFinite
-        IsInf IsNan LeftShift Less LessEqual LogicalAnd LogicalNot LogicalOr NotEqual RightShift Select
-        SelectV2
+        IsInf IsNan LeftShift Less LessEqual LogicalAnd LogicalNot LogicalOr NotEqual PopulationCount
+        RightShift Select SelectV2
     """,
     "math.reductions": """
-        All Any ArgMax ArgMin Cumprod Cumsum EuclideanNorm L2Loss Max Mean Min Prod Sum
+        All Any ArgMax ArgMin EuclideanNorm L2Loss Max Mean Min Prod Sum
+    """,
+    "math.scans": """
+        Cumprod Cumsum CumulativeLogsumexp
     """,
     "math.searching": """
-        Bucketize InTopK InTopKV2 LowerBound TopK UnravelIndex UpperBound
+        Bucketize LowerBound UnravelIndex UpperBound
     """,
     "math.segments": """
         SegmentMax SegmentMean SegmentMin SegmentProd SegmentSum SegmentSumV2 SparseSegmentMean
@@ -159,19 +169,21 @@ FAMILIES = {
         UnsortedSegmentSum
     """,
     "math.special_functions": """
-        BesselI0 BesselI0e BesselI1 BesselI1e Betainc CumulativeLogsumexp Digamma Erfinv Igamma
-        IgammaGradA Igammac Lgamma Ndtri NextAfter Polygamma PopulationCount Zeta
+        BesselI0 BesselI0e BesselI1 BesselI1e Betainc Digamma Erfinv Igamma IgammaGradA Igammac Lgamma
+        Ndtri Polygamma Zeta
+    """,
+    "math.top_k": """
+        InTopK InTopKV2 TopK TopKV2
     """,
     "math.transcendental": """
         Acos Acosh Asin Asinh Atan Atan2 Atanh Cos Cosh Erf Erfc Exp Expm1 Log Log1p Sin Sinh Tan Tanh
     """,
+    "nn.activation_gradients": """
+        BiasAddGrad EluGrad LeakyReluGrad Relu6Grad ReluGrad SeluGrad SigmoidGrad SoftplusGrad
+        SoftsignGrad TanhGrad
+    """,
     "nn.activations": """
         BiasAdd BiasAddV1 Elu LeakyRelu LogSoftmax Relu Relu6 Selu Sigmoid Softmax Softplus Softsign
-    """,
-    "nn.backward": """
-        BiasAddGrad BroadcastGradientArgs ConcatOffset EluGrad LeakyReluGrad MirrorPadGrad
-        ReciprocalGrad Relu6Grad ReluGrad RsqrtGrad SeluGrad SigmoidGrad SoftplusGrad SoftsignGrad
-        SqrtGrad StridedSliceGrad TanhGrad
     """,
     "nn.convolution": """
         Conv2D Conv2DBackpropFilter Conv2DBackpropInput Conv3D Conv3DBackpropFilterV2
@@ -180,6 +192,9 @@ FAMILIES = {
     """,
     "nn.ctc": """
         CTCBeamSearchDecoder CTCGreedyDecoder CTCLoss
+    """,
+    "nn.data_formats": """
+        DataFormatDimMap DataFormatVecPermute
     """,
     "nn.frozen_graph_ops": """
         BatchNormWithGlobalNormalization FusedPadConv2D FusedResizeAndPadConv2D
@@ -246,10 +261,17 @@ FAMILIES = {
     "sparse.serialization": """
         DeserializeManySparse DeserializeSparse SerializeManySparse SerializeSparse
     """,
+    "sparse.sets": """
+        DenseToDenseSetOperation DenseToSparseSetOperation EditDistance SetSize
+        SparseToSparseSetOperation
+    """,
     "sparse.shaping": """
         RaggedFillEmptyRows RaggedFillEmptyRowsGrad SparseConcat SparseFillEmptyRows
         SparseFillEmptyRowsGrad SparseReorder SparseReshape SparseSlice SparseSliceGrad SparseSplit
         SparseToDense
+    """,
+    "state.gathering": """
+        ResourceGather ResourceGatherNd
     """,
     "state.optimizers": """
         ApplyAdam ApplyGradientDescent ApplyMomentum ResourceApplyAdagrad ResourceApplyAdagradV2
@@ -260,8 +282,8 @@ FAMILIES = {
     """,
     "state.variables": """
         Assign AssignAdd AssignAddVariableOp AssignSub AssignSubVariableOp AssignVariableOp
-        DestroyResourceOp DisableCopyOnRead IsVariableInitialized ReadVariableOp RefIdentity
-        ResourceGather ResourceGatherNd VarHandleOp VarIsInitializedOp Variable VariableShape VariableV2
+        DestroyResourceOp DisableCopyOnRead IsVariableInitialized ReadVariableOp RefIdentity VarHandleOp
+        VarIsInitializedOp Variable VariableShape VariableV2
     """,
     "text.buckets": """
         Fingerprint StringToHashBucket StringToHashBucketFast StringToHashBucketStrong

@@ -12,10 +12,10 @@ from decimal import Context, Decimal
 from functools import cache, partial
 
 from tailrace.compiler.ir.scalar import fold
-from tailrace.core import special
+from tailrace.core import formulas
 from tailrace.core.dtypes import DType, float32, float64, int32, int64
 from tailrace.core.expr import Expr, bitcast, call, cast, constant, equal, fma, maximum, minimum, select
-from tailrace.core.special import EXPR_OPS, polynomial
+from tailrace.core.formulas import EXPR_OPS, polynomial
 
 # Lowest power first, from tools/fit_special.py. tanh(x) = x P(x²) / Q(x²), and 2 exp(r) = P(r) near 0.
 _TANH_P = (1.0, 0.13383982, 0.003498997, 2.0661275e-05, 1.3419833e-08)
@@ -201,6 +201,6 @@ def approximations(dtype: DType, has_fma: bool) -> dict[str, Callable[..., Expr]
     found["exp"] = partial(exp, has_fma=has_fma)
     if dtype is float32:
         ops = EXPR_OPS if has_fma else replace(EXPR_OPS, square_excess=_square_excess_in_float64)
-        found |= {"erf": partial(special.erf, ops=ops), "erfc": partial(special.erfc, ops=ops)}
+        found |= {"erf": partial(formulas.erf, ops=ops), "erfc": partial(formulas.erfc, ops=ops)}
         found |= {"pow": pow, "sin": sin, "cos": cos}
     return found

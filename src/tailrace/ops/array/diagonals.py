@@ -1,4 +1,4 @@
-"""Ops that read and write diagonals, and the conjugate transpose.
+"""Ops that read and write diagonals.
 
 Diagonal k of a matrix lies k places above the main one. A band of them is packed into rows, the
 highest first, each as long as the longest. `align` says at which end of its row a shorter one
@@ -21,13 +21,12 @@ from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Dim, Dims, Shape, show
 from tailrace.core.tensor import Tensor
-from tailrace.ops.array.filling import zeros
-from tailrace.ops.array.shaping import Transpose, inverse_permutation
 from tailrace.ops.common import operands
 from tailrace.ops.common.elementwise import INEXACT
 from tailrace.ops.common.gradients import Grads, integers
+from tailrace.ops.common.numpy_extras import zeros
 from tailrace.ops.common.shape_arithmetic import length_of
-from tailrace.ops.linalg.decompositions import split_matrices
+from tailrace.ops.common.shape_functions import split_matrices
 
 _Operand = Any  # An array in a kernel, and a Static in a shape function.
 
@@ -261,17 +260,3 @@ _declare_versions(
     _replace,
     _replace_gradient,
 )
-
-
-@op("x: T, perm: Tperm -> y: T", T=ANY, Tperm=INDEX.default(dtypes.int32))
-class ConjugateTranspose:
-    shape = Transpose.shape
-
-    @staticmethod
-    def kernel(T: dtypes.DType) -> Kernel:
-        transpose = Transpose.kernel()
-        return (lambda x, perm: transpose(x, perm).conj()) if T.is_complex else transpose
-
-    @staticmethod
-    def grad(dy: Tensor, x: Tensor, perm: Tensor) -> Grads:
-        return raw.ConjugateTranspose(dy, inverse_permutation(perm))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tailrace.core import dtypes, shapes
-from tailrace.core.attrs import ANY, FLOATS, INDEX, NUMBERS
+from tailrace.core.attrs import ANY, FLOATS, INDEX, NUMBERS, Types
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
@@ -19,13 +19,11 @@ from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common import operands
 from tailrace.ops.common.gradients import Grads, integers, no_gradient, reshaped_like
+from tailrace.ops.common.numpy_extras import zeros
+from tailrace.ops.common.operands import INDEX_32
 from tailrace.ops.common.shape_arithmetic import count_to
+from tailrace.ops.common.shape_functions import same_shape
 from tailrace.ops.lists import variants
-
-
-def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """Like `np.zeros`, but the zero of strings is the empty string."""
-    return np.full(shape, b"", object) if dtype.kind == "O" else np.zeros(shape, dtype)
 
 
 @op("dims: index_type, value: T -> output: T", T=ANY, index_type=INDEX.default(dtypes.int32))
@@ -73,14 +71,24 @@ class ZerosLike:
 @op("x: T -> y: T", T=NUMBERS | dtypes.bool_)
 class OnesLike:
     grad = no_gradient
-
-    @staticmethod
-    def shape(x: Static) -> Shape:
-        return x.shape
+    shape = same_shape
 
     @staticmethod
     def kernel() -> Kernel:
         return lambda x: np.ones(x.shape, x.dtype)
+
+
+@op("shape: int32 -> output: dtype", dtype=NUMBERS | dtypes.bool_ | dtypes.string, init=False)
+class Empty:
+    """It gives zeros even where any values are allowed, so that no old memory shows."""
+
+    @staticmethod
+    def shape(shape: Static) -> Shape:
+        return operands.counts(shape, "shape")
+
+    @staticmethod
+    def kernel(dtype: DType) -> Kernel:
+        return lambda shape: zeros(operands.vector(shape, "shape"), dtype.numpy)
 
 
 def _check_bounds(*bounds: Array | Static) -> None:
@@ -126,6 +134,36 @@ class Range:
             return steps
 
         return count
+
+
+def _point_count(start: Array | Static, stop: Array | Static, num: Array | Static) -> Any:
+    operands.check_scalar(start, "start")
+    operands.check_scalar(stop, "stop")
+    count = operands.scalar(num, "num")
+    if count is not None and count < 1:
+        raise InvalidArgumentError(f"num must be positive, but is {count}")
+    return count
+
+
+@op("start: T, stop: T, num: Tidx -> output: T", T=Types(dtypes.float32, dtypes.float64), Tidx=INDEX_32)
+class LinSpace:
+    grad = no_gradient
+
+    @staticmethod
+    def shape(start: Static, stop: Static, num: Static) -> Shape:
+        return (_point_count(start, stop, num),)
+
+    @staticmethod
+    def kernel(T: DType) -> Kernel:
+        def space(start: Array, stop: Array, num: Array) -> Array:
+            count = _point_count(start, stop, num)
+            points = np.arange(count, dtype=T.numpy)
+            points *= (stop - start) / T.scalar(count - 1)
+            points += start
+            points[-1], points[0] = stop, start
+            return points
+
+        return space
 
 
 def _one_hot_shape(indices: Shape, depth: Dim, on: Array | Static, off: Array | Static, axis: int) -> Shape:

@@ -6,18 +6,18 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tailrace.core import dtypes, shapes
-from tailrace.core.attrs import ANY, INDEX, NUMBERS, REAL
-from tailrace.core.dtypes import Array, DType
+from tailrace.core.attrs import ANY, INDEX, NUMBERS
+from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, listing
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
-from tailrace.core.shapes import Dim, Dims, Shape, show
+from tailrace.core.shapes import Dims, Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.ops.array.filling import zeros
-from tailrace.ops.array.gather_gradients import dense_gather_gradient, gather_gradient, gather_nd_gradient
+from tailrace.ops.array.gather_gradients import gather_gradient, gather_nd_gradient
 from tailrace.ops.common import operands
 from tailrace.ops.common.gradients import Grads, shape_of
+from tailrace.ops.common.numpy_extras import zeros
 from tailrace.ops.common.shape_arithmetic import as_length
 
 _INDICES = INDEX | dtypes.int16
@@ -233,61 +233,3 @@ class Where:
             return np.array(np.unravel_index(flat, x.shape)).T.copy()
 
         return coordinates
-
-
-def _top_shape(shape: Shape, k: Dim, index_type: DType) -> Shape:
-    operands.check_not_negative([k], "k")
-    if not shapes.with_rank_at_least(shape, 1) or shape is None:
-        return None
-    length = shape[-1]
-    if length is not None and k is not None and k > length:
-        raise InvalidArgumentError(f"k is {k}, but the last axis of shape {show(shape)} is shorter")
-    if length is not None and length > 2 ** (8 * index_type.size - 1):
-        raise InvalidArgumentError(
-            f"{index_type} cannot index the last axis of shape {show(shape)}", fix="use a wider index_type"
-        )
-    return (*shape[:-1], k)
-
-
-def _smallest_first(keys: Array, k: int) -> Array:
-    """The positions of the k smallest keys of each row, in order, with ties to the earlier."""
-    if 0 < 8 * k <= keys.shape[-1] and keys.size > 1024:  # Selecting first pays for few out of many.
-        chosen = keys <= np.partition(keys, k - 1)[..., k - 1, None]
-        # A tie or NaN at the cut spoils the count, and is left to the full sort.
-        if (np.count_nonzero(chosen, axis=-1) == k).all():
-            positions = (np.flatnonzero(chosen) % keys.shape[-1]).reshape(*keys.shape[:-1], k)
-            order = np.take_along_axis(keys, positions, -1).argsort(kind="stable")
-            return np.take_along_axis(positions, order, -1)
-    return keys.argsort(kind="stable")[..., :k]
-
-
-@op(
-    "input: T, k: Tk -> values: T, indices: index_type",
-    sorted=True,
-    T=REAL,
-    Tk=_INDICES.default(dtypes.int32),
-    index_type=_INDICES.default(dtypes.int32),
-)
-class TopKV2:
-    """The k largest along the last axis. They come sorted even where any order is allowed."""
-
-    @staticmethod
-    def shape(x: Static, k: Static, *, index_type: DType) -> tuple[Shape, Shape]:
-        shape = _top_shape(x.shape, operands.scalar(k, "k"), index_type)
-        return shape, shape
-
-    @staticmethod
-    def kernel(T: DType, index_type: DType) -> Kernel:
-        def top_k(x: Array, k: Array) -> tuple[Array, Array]:
-            count = operands.scalar(k, "k")
-            _top_shape(x.shape, count, index_type)
-            # Negation would overflow for the lowest integer.
-            keys = ~x if T.is_integer else np.negative(x, dtype=np.float32 if T.size < 4 else None)
-            indices = _smallest_first(keys, count)
-            return np.take_along_axis(x, indices, -1), indices.astype(index_type.numpy)
-
-        return top_k
-
-    @staticmethod
-    def grad(dy: tuple[Tensor, None], x: Tensor, *_: Tensor, result: tuple[Tensor, Tensor]) -> Grads:
-        return dense_gather_gradient(dy[0], shape_of(x), result[1], -1, -1)

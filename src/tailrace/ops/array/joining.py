@@ -1,28 +1,25 @@
-"""Ops that build a larger tensor from others: by joining, repeating or padding."""
+"""Ops that build a larger tensor by joining or repeating others."""
 
-from collections.abc import Sequence
 from functools import reduce
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from tailrace.core import dtypes, shapes
-from tailrace.core.attrs import ANY, Attr, choice
+from tailrace.core.attrs import ANY, NUMBERS, Attr
 from tailrace.core.dispatch import converted, raw
-from tailrace.core.dtypes import Array
+from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dims, Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.ops.array.filling import zeros
 from tailrace.ops.common import operands
 from tailrace.ops.common.gradients import Grads, integers, known, shape_of
 from tailrace.ops.common.operands import INDEX_32
 from tailrace.ops.common.shape_arithmetic import as_length, as_scalar, as_vector, count_to, length_of, rank_of
-
-_PADDABLE = ANY - dtypes.resource - dtypes.variant
 
 
 def _concat_axis(axis: Array | Static) -> Any:
@@ -94,6 +91,32 @@ class Concat:
         return None, _parted(dy, values, axis)
 
 
+@op(
+    "concat_dim: int32, shape: N*shape_type -> offset: N*shape_type",
+    N=Attr("int", minimum=2),
+    shape_type=INDEX_32,
+)
+class ConcatOffset:
+    """Where each of the tensors with these shapes starts in their concatenation."""
+
+    @staticmethod
+    def shape(axis: Static, parts: list[Static]) -> list[Shape]:
+        operands.check_scalar(axis, "concat_dim")
+        return [shapes.with_rank(part.shape, 1, "each shape") for part in parts]
+
+    @staticmethod
+    def kernel(shape_type: DType) -> Kernel:
+        def offsets(concat_dim: Array, parts: list[Array]) -> list[Array]:
+            axis = operands.scalar(concat_dim, "concat_dim")
+            given = [operands.vector(part, "each shape") for part in parts]
+            ConcatV2.shape([Static(shape_type, dims) for dims in given], Static.of(concat_dim, dtypes.int32))
+            starts = np.zeros((len(given), len(given[0])), shape_type.numpy)
+            starts[1:, axis] = [*accumulate(dims[axis] for dims in given[:-1])]
+            return list(starts)
+
+        return offsets
+
+
 @op("values: N*T -> output: T", N=Attr("int", minimum=1), T=ANY, axis=0)
 class Pack:
     moves = ("values",)
@@ -119,6 +142,36 @@ class Pack:
     @staticmethod
     def grad(dy: Tensor, values: list[Tensor], *, axis: int) -> Grads:
         return raw.Unpack(dy, num=len(values), axis=axis)
+
+
+def _stacked_shape(parts: list[Any], shape: Shape) -> Shape:
+    if not shapes.is_known(shape) or shape[:1] != (len(parts),):
+        raise InvalidArgumentError(
+            f"shape must be fully known and start with {len(parts)}, but is {show(shape)}"
+        )
+    for part in parts:
+        shapes.merge(part.shape, (1, *shape[1:]), "the shapes of each value and of one row of the result")
+    return shape
+
+
+@op(
+    "values: N*T -> output: T",
+    N=Attr("int", minimum=1),
+    T=NUMBERS | dtypes.bool_ | dtypes.string,
+    shape=Attr("shape"),
+)
+class ParallelConcat:
+    @staticmethod
+    def shape(values: list[Static], *, shape: Shape) -> Shape:
+        return _stacked_shape(values, shape)
+
+    @staticmethod
+    def kernel(shape: Shape) -> Kernel:
+        def join(values: list[Array]) -> Array:
+            _stacked_shape(values, shape)
+            return np.concatenate(values)
+
+        return join
 
 
 def _tiled(shape: Shape, multiples: Dims) -> Dims:
@@ -162,107 +215,3 @@ class Tile:
                 lengths.append(count)
             lengths.append(dim)
         return raw.Sum(raw.Reshape(dy, integers(lengths)), integers(copies))
-
-
-def padded_shape(shape: Shape, pads: operands.Pairs | None) -> Shape:
-    if pads is None:
-        return None if shape is None else shapes.unknown(len(shape))
-    dims = operands.one_per_axis(shape, len(pads), "paddings")
-    return tuple(operands.add(dim, *pair) for dim, pair in zip(dims, pads, strict=True))
-
-
-def pad(x: Array, pads: Sequence[tuple[int, int]], value: Any = None) -> Array:
-    """Surround x with a constant, by default its type's zero. Much quicker to start than `np.pad`."""
-    shape: Any = padded_shape(x.shape, pads)
-    if shape == x.shape:
-        return x
-    result = zeros(shape, x.dtype) if value is None else np.full(shape, value, x.dtype)
-    result[interior(x.shape, pads)] = x
-    return result
-
-
-def interior(shape: Sequence[int], pads: Sequence[tuple[int, int]]) -> tuple[slice, ...]:
-    """Where a tensor of this shape lies once it is padded."""
-    return tuple(slice(before, before + dim) for dim, (before, _) in zip(shape, pads, strict=True))
-
-
-def _unpadded(dy: Tensor, x: Tensor, paddings: Tensor) -> Tensor:
-    pads = known(paddings)
-    begin = paddings[:, 0] if pads is None else integers([before for before, _ in pads])
-    return raw.Slice(dy, begin, shape_of(x, begin.dtype))
-
-
-@op("input: T, paddings: Tpaddings -> output: T", T=_PADDABLE, Tpaddings=INDEX_32)
-class Pad:
-    grad = _unpadded
-
-    @staticmethod
-    def shape(x: Static, paddings: Static) -> Shape:
-        return padded_shape(x.shape, operands.pairs(paddings, "paddings"))
-
-    @staticmethod
-    def kernel() -> Kernel:
-        return lambda x, paddings: pad(x, operands.pairs(paddings, "paddings"))
-
-
-@op("input: T, paddings: Tpaddings, constant_values: T -> output: T", T=_PADDABLE, Tpaddings=INDEX_32)
-class PadV2:
-    @staticmethod
-    def shape(x: Static, paddings: Static, value: Static) -> Shape:
-        operands.check_scalar(value, "constant_values")
-        return Pad.shape(x, paddings)
-
-    @staticmethod
-    def kernel() -> Kernel:
-        def pad_with(x: Array, paddings: Array, value: Array) -> Array:
-            operands.check_scalar(value, "constant_values")
-            return pad(x, operands.pairs(paddings, "paddings"), value)
-
-        return pad_with
-
-    @staticmethod
-    def grad(dy: Tensor, x: Tensor, paddings: Tensor, value: Tensor) -> Grads:
-        def of_value() -> Tensor:
-            is_inside = raw.Pad(raw.Fill(shape_of(x), True), paddings)
-            return raw.Sum(raw.Reshape(raw.SelectV2(is_inside, 0, dy), integers([-1])), integers(0))
-
-        return lambda: _unpadded(dy, x, paddings), None, of_value
-
-
-def _mirrored_shape(shape: Shape, pads: operands.Pairs | None, mode: str) -> Shape:
-    padded = padded_shape(shape, pads)
-    for axis, (dim, pair) in enumerate(zip(shape or (), pads or (), strict=False)):
-        widest = max(width or 0 for width in pair)
-        if dim is not None and widest > dim - (mode == "REFLECT"):
-            raise InvalidArgumentError(
-                f"axis {axis} of shape {show(shape)} is too short to mirror {widest} elements in mode {mode}"
-            )
-    return padded
-
-
-@op(
-    "input: T, paddings: Tpaddings -> output: T",
-    T=_PADDABLE,
-    Tpaddings=INDEX_32,
-    mode=choice("REFLECT", "SYMMETRIC"),
-)
-class MirrorPad:
-    """Pad with a mirror image, which repeats the edge if SYMMETRIC and not if REFLECT."""
-
-    @staticmethod
-    def shape(x: Static, paddings: Static, *, mode: str) -> Shape:
-        return _mirrored_shape(x.shape, operands.pairs(paddings, "paddings"), mode)
-
-    @staticmethod
-    def kernel(mode: str) -> Kernel:
-        numpy_mode: Any = mode.lower()
-
-        def mirror(x: Array, paddings: Array) -> Array:
-            pads = operands.pairs(paddings, "paddings")
-            return x if _mirrored_shape(x.shape, pads, mode) == x.shape else np.pad(x, pads, numpy_mode)
-
-        return mirror
-
-    @staticmethod
-    def grad(dy: Tensor, x: Tensor, paddings: Tensor, *, mode: str) -> Grads:
-        return raw.MirrorPadGrad(dy, paddings, mode=mode)

@@ -16,10 +16,11 @@ from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.gradients import Grads, integers, or_zeros, reshaped_like, shape_of
-from tailrace.ops.common.grouping import check_range, put_rows, splits_of, stable_order
+from tailrace.ops.common.grouping import check_range, put_rows, stable_order
+from tailrace.ops.common.numpy_extras import splits_of
 from tailrace.ops.common.shape_arithmetic import count_to, rank_of, size_of, with_unit_axes
+from tailrace.ops.common.shape_functions import row_shape
 from tailrace.ops.lists.variants import blank
-from tailrace.ops.math.segments import row_shape
 
 _FEW_PARTITIONS = 4  # For these, a pass over the ids for each is quicker than sorting them.
 

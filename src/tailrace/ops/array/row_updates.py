@@ -8,7 +8,7 @@ import numpy as np
 
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.ops.math.arithmetic import divide_toward_zero
+from tailrace.ops.common.numpy_extras import divide_toward_zero
 
 # Takes a contiguous matrix, row numbers within it, and a row of updates for each.
 Combine: TypeAlias = Callable[[Array, Array, Array], None]

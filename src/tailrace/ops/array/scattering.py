@@ -22,14 +22,14 @@ from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.array import row_updates, scatter_gradients
-from tailrace.ops.array.filling import zeros
 from tailrace.ops.array.gathering import check_indices, ignores_misses, points_outside
 from tailrace.ops.array.row_updates import Combine
 from tailrace.ops.array.slicing import MASKS, StridedSlice
 from tailrace.ops.common import operands
-from tailrace.ops.common.elementwise import same_shape
 from tailrace.ops.common.gradients import Grads, no_gradient
+from tailrace.ops.common.numpy_extras import zeros
 from tailrace.ops.common.shape_arithmetic import as_points
+from tailrace.ops.common.shape_functions import same_shape
 from tailrace.ops.state.variables import modifier, same_variable, updater
 
 _VALUES = NUMBERS | dtypes.bool_ | dtypes.string

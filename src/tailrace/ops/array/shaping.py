@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,13 @@ from tailrace.core.shapes import Dims, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common import operands
-from tailrace.ops.common.gradients import Grads, integers, known, reshaped_like, unbroadcast
+from tailrace.ops.common.gradients import (
+    Grads,
+    integers,
+    known,
+    reshaped_like,
+    unbroadcast,
+)
 from tailrace.ops.common.operands import INDEX_32
 from tailrace.ops.common.shape_arithmetic import as_scalar, size_of
 
@@ -220,6 +227,20 @@ class Transpose:
         return raw.Transpose(dy, inverse_permutation(perm))
 
 
+@op("x: T, perm: Tperm -> y: T", T=ANY, Tperm=INDEX_32)
+class ConjugateTranspose:
+    shape = Transpose.shape
+
+    @staticmethod
+    def kernel(T: DType) -> Kernel:
+        transpose = Transpose.kernel()
+        return (lambda x, perm: transpose(x, perm).conj()) if T.is_complex else transpose
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, perm: Tensor) -> Grads:
+        return raw.ConjugateTranspose(dy, inverse_permutation(perm))
+
+
 @op("x: T -> y: T", T=INDEX_32)
 class InvertPermutation:
     @staticmethod
@@ -277,6 +298,32 @@ class BroadcastArgs:
         return lambda s0, s1: np.array(
             shapes.broadcast(operands.vector(s0, "s0"), operands.vector(s1, "s1")), T.numpy
         )
+
+
+def _broadcast_axes(s0: Any, s1: Any, dtype: Any) -> tuple[Array, ...]:
+    given = operands.vector(s0, "s0"), operands.vector(s1, "s1")
+    rank = len(shapes.broadcast(*given) or ())
+    if given[0] == given[1]:
+        return (np.zeros(0, dtype),) * 2
+    aligned = [(1,) * (rank - len(dims)) + dims for dims in given]
+    return tuple(np.array([axis for axis, n in enumerate(dims) if n == 1], dtype) for dims in aligned)
+
+
+@op("s0: T, s1: T -> r0: T, r1: T", T=INDEX_32)
+class BroadcastGradientArgs:
+    """The axes over which each operand's gradient is summed: those of length 1, unless the shapes match."""
+
+    @staticmethod
+    def shape(s0: Static, s1: Static) -> Sequence[shapes.Shape | Static]:
+        if s0.is_settled and s1.is_settled:
+            return [Static.of(axes) for axes in _broadcast_axes(s0, s1, s0.dtype.numpy)]
+        operands.vector(s0, "s0")
+        operands.vector(s1, "s1")
+        return (None,), (None,)
+
+    @staticmethod
+    def kernel() -> Kernel:
+        return lambda s0, s1: _broadcast_axes(s0, s1, s0.dtype)
 
 
 def _recast(shape: shapes.Shape, source: DType, target: DType) -> shapes.Shape:

@@ -6,7 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 from tailrace.core import dtypes, shapes
-from tailrace.core.attrs import ANY, INDEX, NUMBERS, Attr
+from tailrace.core.attrs import ANY, INDEX, Attr
 from tailrace.core.dispatch import converted, raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
@@ -18,6 +18,7 @@ from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common import operands
 from tailrace.ops.common.gradients import Grads, known, or_zeros, shape_of
+from tailrace.ops.common.numpy_extras import zeros
 from tailrace.ops.common.shape_arithmetic import as_length, as_scalar
 
 _ALL = slice(None)
@@ -184,6 +185,39 @@ class StridedSlice:
         )
 
 
+@op(
+    "shape: Index, begin: Index, end: Index, strides: Index, dy: T -> output: T",
+    T=ANY - dtypes.resource - dtypes.variant,
+    Index=INDEX,
+    **dict.fromkeys(MASKS, 0),
+)
+class StridedSliceGrad:
+    @staticmethod
+    def shape(shape: Static, *inputs: Static, attrs: Attrs) -> Shape:
+        dims, (*bounds, dy) = operands.counts(shape, "shape"), inputs
+        part = StridedSlice.shape(Static(dy.dtype, dims), *bounds, attrs=attrs)
+        shapes.merge(dy.shape, part, "the shapes of dy and of the slice")
+        return dims
+
+    @staticmethod
+    def kernel(attrs: Attrs) -> Kernel:
+        view = StridedSlice.kernel(attrs)
+
+        def place(shape: Array, begin: Array, end: Array, strides: Array, dy: Array) -> Array:
+            dx = zeros(operands.counts(shape, "shape"), dy.dtype)
+            part = view(dx, begin, end, strides)
+            if part.shape != dy.shape:
+                raise InvalidArgumentError(f"dy has shape {show(dy.shape)}, but the slice {show(part.shape)}")
+            part[...] = dy
+            return dx
+
+        return place
+
+    @staticmethod
+    def grad(dz: Tensor, shape: Tensor, *inputs: Tensor, attrs: Attrs) -> Grads:
+        return None, None, None, None, raw.StridedSlice(dz, *inputs[:3], **masks_of(attrs))
+
+
 def _cut(x: Array, axis: int, lengths: Sequence[Any]) -> list[Array]:
     before = (_ALL,) * axis
     return [x[*before, start:stop] for start, stop in pairwise(accumulate(lengths, initial=0))]
@@ -304,40 +338,3 @@ class Unpack:
         given = next(dy for dy in dys if dy is not None)
         zeros = raw.ZerosLike(given) if any(dy is None for dy in dys) else None
         return raw.Pack([zeros if dy is None else dy for dy in dys], axis=axis)
-
-
-def _reversed_axes(shape: Dims, axes: Dims) -> list[int]:
-    known = [shapes.normalize_axis(axis, len(shape)) for axis in axes if axis is not None]
-    if len(set(known)) != len(known):
-        raise InvalidArgumentError(f"the axes {show(axes)} name an axis of shape {show(shape)} twice")
-    return known
-
-
-@op(
-    "tensor: T, axis: Tidx -> output: T",
-    Tidx=INDEX.default(dtypes.int32),
-    T=NUMBERS | dtypes.bool_ | dtypes.string,
-)
-class ReverseV2:
-    moves = ("tensor",)
-
-    @staticmethod
-    def shape(x: Static, axis: Static) -> Shape:
-        axes = operands.vector(axis, "axis")
-        if x.shape is not None:
-            _reversed_axes(x.shape, axes or ())
-        return x.shape
-
-    @staticmethod
-    def kernel() -> Kernel:
-        def reverse(x: Array, axis: Array) -> Array:
-            key: Any = [_ALL] * x.ndim
-            for flipped in _reversed_axes(x.shape, operands.vector(axis, "axis")):
-                key[flipped] = slice(None, None, -1)
-            return x[*key, ...]
-
-        return reverse
-
-    @staticmethod
-    def grad(dy: Tensor, x: Tensor, axis: Tensor) -> Grads:
-        return raw.ReverseV2(dy, axis)

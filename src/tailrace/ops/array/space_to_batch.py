@@ -12,11 +12,11 @@ from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
-from tailrace.core.registry import op
+from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Dim, Dims, Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.ops.array.joining import interior, pad
+from tailrace.ops.array.padding import interior, pad
 from tailrace.ops.common import operands
 from tailrace.ops.common.gradients import Grads
 from tailrace.ops.common.operands import INDEX_32
@@ -191,3 +191,31 @@ class BatchToSpaceND:
     @staticmethod
     def grad(dy: Tensor, x: Tensor, block_shape: Tensor, crops: Tensor) -> Grads:
         return raw.SpaceToBatchND(dy, block_shape, crops)
+
+
+def _declare_square_blocks(name: str, inverse: str, general: Any, margins: str, margin_type: str) -> None:
+    def shape(x: Static, margin: Static, *, block_size: int) -> Shape:
+        image = Static(x.dtype, shapes.with_rank(x.shape, 4))
+        return general.shape(image, Static.of(np.full(2, block_size)), margin)
+
+    def kernel(block_size: int) -> Kernel:
+        move, block = general.kernel(), np.full(2, block_size)
+
+        def move_squares(x: Array, margin: Array) -> Array:
+            shapes.with_rank(x.shape, 4)
+            return move(x, block, margin)
+
+        return move_squares
+
+    def grad(dy: Tensor, x: Tensor, margin: Tensor, *, block_size: int) -> Grads:
+        return getattr(raw, inverse)(dy, margin, block_size=block_size)
+
+    attrs = {"T": REAL, margin_type: INDEX_32, "block_size": Attr("int", minimum=2)}
+    signature = f"input: T, {margins}: {margin_type} -> output: T"
+    declare(name, signature, attrs, kernel=kernel, shape=shape, grad=grad)
+
+
+_declare_square_blocks("SpaceToBatch", "BatchToSpace", SpaceToBatchND, "paddings", "Tpaddings")
+
+
+_declare_square_blocks("BatchToSpace", "SpaceToBatch", BatchToSpaceND, "crops", "Tidx")

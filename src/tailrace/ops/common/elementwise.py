@@ -1,28 +1,27 @@
 """Declare ops that apply one function to every element, broadcasting as NumPy does.
 
 Half and bfloat16 are computed in float32 and rounded once, so most functions given here meet
-neither. An op's expression is offered only for the types that the compiler has.
+neither. The compiler asks for an op's expression only for the types that it has.
 """
 
 from collections.abc import Callable
-from functools import lru_cache, partial, reduce
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from tailrace.core import dtypes, shapes
+from tailrace.core import dtypes
 from tailrace.core.attrs import COMPLEX, FLOATS, Types
 from tailrace.core.dispatch import function_for
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.expr import NATIVE_TYPES, Expr
+from tailrace.core.expr import Expr
+from tailrace.core.formulas import EXPR_OPS, NUMPY_OPS
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare
 from tailrace.core.scope import current
-from tailrace.core.shapes import Shape
-from tailrace.core.special import EXPR_OPS, NUMPY_OPS
-from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.gradients import Grads, conjugate, unbroadcast
+from tailrace.ops.common.shape_functions import broadcast_shape
 
 Builder: TypeAlias = Callable[..., Expr | None]
 
@@ -32,15 +31,6 @@ BINARY = "x: T, y: T -> z: T"
 HALVES = Types(dtypes.float16, dtypes.bfloat16)
 FULL_FLOATS = Types(dtypes.float32, dtypes.float64)
 INEXACT = FLOATS | COMPLEX
-
-
-def same_shape(x: Static, *_: Any) -> Shape:
-    """The shape of the first input."""
-    return x.shape
-
-
-def broadcast_shape(*inputs: Static) -> Shape:
-    return reduce(shapes.broadcast, [x.shape for x in inputs])
 
 
 def widened(function: Kernel, dtype: DType) -> Kernel:
@@ -82,15 +72,14 @@ def elementwise(
         return widened(parts(T)[0], T) if widen else parts(T)[0]
 
     def expr(*operands: Expr) -> Expr | None:
-        dtype = operands[-1].dtype
-        build = parts(dtype)[1]
-        return build(*operands) if build and dtype in NATIVE_TYPES else None
+        build = parts(operands[-1].dtype)[1]
+        return build(*operands) if build else None
 
     declare(name, signature, {"T": types}, kernel=kernel, shape=broadcast_shape, expr=expr, grad=grad)
 
 
 def both_forms(formula: Callable[..., Any]) -> tuple[Kernel, Builder]:
-    """The NumPy function and the expression builder of a formula written in `special.Ops`."""
+    """The NumPy function and the expression builder of a formula written in `formulas.Ops`."""
     return partial(formula, ops=NUMPY_OPS), partial(formula, ops=EXPR_OPS)
 
 

@@ -12,6 +12,9 @@ It gives the first input's gradient, or a tuple with one for each argument; the 
 out. Each is a tensor, IndexedSlices, None, or a function that gives one of those and is called only
 if that gradient is wanted.
 
+A short `grad` stays on its declaration. Long ones go in a `*_gradients` module beside it, and so do the
+backward ops that only training needs, if they would slow the loading of a model that does not train.
+
 It is written in ops, so it serves eager, traced and loaded code, and can be differentiated again.
 In a graph, shapes and even ranks may be unknown: `x.dims` says what is known.
 """

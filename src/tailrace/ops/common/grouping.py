@@ -12,6 +12,7 @@ import numpy as np
 
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
+from tailrace.ops.common.numpy_extras import splits_of
 from tailrace.ops.common.summation import SHORT, combine_at, reduce_axes
 
 FEW = 48  # Up to here, Python's own loops finish before NumPy's have started.
@@ -94,13 +95,6 @@ def runs(keys: Array) -> tuple[Array, Array]:
     np.not_equal(keys[1:], keys[:-1], out=edges[1:-1])
     (bounds,) = edges.nonzero()
     return bounds[:-1], bounds[1:] - bounds[:-1]
-
-
-def splits_of(lengths: Array) -> Array:
-    """Where runs of these lengths start when laid end to end, and where the last one stops."""
-    splits = np.zeros(len(lengths) + 1, np.int64)
-    np.add.accumulate(lengths, dtype=np.int64, out=splits[1:])
-    return splits
 
 
 def spread(starts: Array, lengths: Array) -> Array:

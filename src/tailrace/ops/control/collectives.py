@@ -15,6 +15,7 @@ from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.ops.array.identities import unchanged
 from tailrace.ops.common.gradients import no_gradient, passed_on
+from tailrace.ops.common.shape_functions import same_shape
 from tailrace.ops.control.collective_groups import MERGES, Collective, member
 
 _GATHERED = (FLOATS - dtypes.bfloat16) | INDEX
@@ -72,9 +73,7 @@ class _Collective:
 
 
 class _Together(_Collective):
-    @staticmethod
-    def shape(x: Static, *keys: Any) -> Shape:
-        return x.shape
+    shape = same_shape
 
 
 @op(

@@ -1,4 +1,4 @@
-"""Calls, branches, loops and assertions."""
+"""Calls, branches and loops."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -7,18 +7,15 @@ from typing import Any, Protocol
 import numpy as np
 
 from tailrace.core import shapes
-from tailrace.core.attrs import ANY, FLOATS, Attr
+from tailrace.core.attrs import ANY, Attr
 from tailrace.core.cancellation import check_cancelled
-from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Effect, Kernel, OpRole
+from tailrace.core.opdef import Kernel, OpRole
 from tailrace.core.registry import declare, op
 from tailrace.core.resources import KernelContext
-from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
-from tailrace.core.tensor import Tensor
-from tailrace.ops.common.gradients import Grads
+from tailrace.ops.common.shape_functions import scalar_shape
 
 
 class Callee(Protocol):
@@ -176,66 +173,9 @@ _declare_both(
 )
 
 
-def _summary(data: Array, most: int) -> str:
-    items = data.flat[: most if most >= 0 else None].tolist()
-    words = [item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in items]
-    return " ".join(words) + (" ..." if len(words) < data.size else "")
-
-
-@op("condition: bool, data: T ->", T=ANY.list(minimum=1), summarize=3)
-class Assert:
-    effect = Effect.WRITES
-
-    @staticmethod
-    def shape(condition: Static, data: list[Static]) -> None:
-        shapes.with_rank(condition.shape, 0, "the condition")
-
-    @staticmethod
-    def kernel(summarize: int) -> Kernel:
-        def check(condition: Array, data: list[Array]) -> None:
-            shapes.with_rank(condition.shape, 0, "the condition")
-            if not condition:
-                raise InvalidArgumentError(
-                    f"assertion failed: {' '.join(_summary(x, summarize) for x in data)}"
-                )
-
-        return check
-
-
-@op("tensor: T -> output: T", T=FLOATS, message=str)
-class CheckNumerics:
-    effect = Effect.WRITES
-
-    @staticmethod
-    def shape(x: Static) -> Shape:
-        return x.shape
-
-    @staticmethod
-    def grad(dy: Tensor, x: Tensor, *, message: str) -> Grads:
-        return raw.CheckNumerics(dy, message=f"the gradient of {message}")
-
-    @staticmethod
-    def kernel(message: str) -> Kernel:
-        def check(x: Array) -> Array:
-            if not np.isfinite(x).all():
-                raise InvalidArgumentError(
-                    f"{message}: the tensor holds {'NaN' if np.isnan(x).any() else 'Inf'}"
-                )
-            return x
-
-        return check
-
-
-@op("tensor: T -> output: T", T=FLOATS, message=str)
-class CheckNumericsV2(CheckNumerics):
-    pass
-
-
 @op("input: T -> output: bool", T=ANY)
 class ToBool:
-    @staticmethod
-    def shape(x: Static) -> Shape:
-        return ()
+    shape = scalar_shape
 
     @staticmethod
     def kernel() -> Kernel:

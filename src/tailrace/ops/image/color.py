@@ -12,10 +12,10 @@ from tailrace.core.attrs import FLOATS, SIGNED, Types
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
+from tailrace.core.formulas import NUMPY_OPS
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
-from tailrace.core.special import NUMPY_OPS
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common import operands

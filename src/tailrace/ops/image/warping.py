@@ -24,7 +24,7 @@ from tailrace.ops.common.gradients import (
     integers,
     shape_of,
 )
-from tailrace.ops.common.rounding import round_half_away
+from tailrace.ops.common.numpy_extras import round_half_away
 from tailrace.ops.image import resizing
 
 _VALUES_IN_CACHE = 1 << 16

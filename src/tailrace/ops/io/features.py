@@ -17,9 +17,9 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.shapes import Dims, Shape
 from tailrace.formats.examples import MISSING, Column, read_examples
-from tailrace.ops.array.filling import zeros
 from tailrace.ops.common import operands
-from tailrace.ops.text.string_arrays import items, quote, sparse_layout, splits_of
+from tailrace.ops.common.numpy_extras import splits_of, zeros
+from tailrace.ops.text.string_arrays import items, quote, sparse_layout
 
 _SMALL_LAYOUT = 512
 

@@ -17,6 +17,7 @@ from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
 from tailrace.formats import files
 from tailrace.ops.common import operands
+from tailrace.ops.common.shape_functions import scalar_shape
 
 _NAMED = "prefix: string, tensor_names: string, shape_and_slices: string"
 
@@ -67,14 +68,9 @@ def _writable_prefix(policy: FilePolicy, prefix: bytes) -> str:
     return os.fsdecode(prefix)
 
 
-class _GivesString:
-    @staticmethod
-    def shape(*_: Static) -> Shape:
-        return ()
-
-
 @op("filename: string -> contents: string")
-class ReadFile(_GivesString):
+class ReadFile:
+    shape = scalar_shape
     effect = Effect.READS
 
     @staticmethod
@@ -105,7 +101,9 @@ class WriteFile:
 
 
 @op("basename: string, shard: int32, num_shards: int32 -> filename: string")
-class ShardedFilename(_GivesString):
+class ShardedFilename:
+    shape = scalar_shape
+
     @staticmethod
     def kernel() -> Kernel:
         def name(basename: Array, shard: Array, num_shards: Array) -> bytes:

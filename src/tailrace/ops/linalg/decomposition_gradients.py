@@ -1,4 +1,4 @@
-"""The gradients of the ops in `linear_algebra`.
+"""The gradients of the ops in `decompositions`.
 
 The formulas follow Giles, "Collected matrix derivative results" (2008), and Townsend, "Differentiating
 the singular value decomposition" (2016). Each holds for tall and for wide matrices, since a graph may

@@ -23,17 +23,12 @@ from tailrace.core.shapes import Dim, Dims, Shape
 from tailrace.core.static import Static
 from tailrace.ops.common import operands
 from tailrace.ops.common.elementwise import INEXACT, widened
+from tailrace.ops.common.shape_functions import split_matrices
 from tailrace.ops.linalg import decomposition_gradients as gradients
 
 _SOLUTION = "matrix: T, rhs: T -> output: T"
 
 _FACTORED = INEXACT - dtypes.bfloat16
-
-
-def split_matrices(shape: Shape, what: str = "the input") -> tuple[Shape, Dim, Dim]:
-    """The batch shape, and the numbers of rows and columns."""
-    shape = shapes.with_rank_at_least(shape, 2, what)
-    return (None, None, None) if shape is None else (shape[:-2], shape[-2], shape[-1])
 
 
 _NEVER_THREADED_ELEMENTS = 16 * 16  # LAPACK turns to threads far sooner than a product does.

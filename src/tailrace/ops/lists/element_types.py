@@ -11,7 +11,7 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, ResourceExhaustedError
 from tailrace.core.shapes import Dim, Dims, Shape
 from tailrace.core.static import Static
-from tailrace.ops.lists.value import TensorList
+from tailrace.ops.lists.list_value import TensorList
 from tailrace.ops.lists.variants import open_scalar
 
 MAX_LENGTH = 1 << 27
@@ -84,3 +84,10 @@ def fitting(items: TensorList, item: Array) -> Array:
 
 def resized(handle: Static, length: Dim) -> Static:
     return Static(dtypes.variant, (), content=handle.content, length=length, blank=handle.blank)
+
+
+def rows_of(tensor: Shape, count: Dim, what: str) -> Shape:
+    """The shape of the rows of a tensor that must have `count` of them."""
+    shapes.with_rank_at_least(tensor, 1, "the tensor")
+    shapes.merge_dim(tensor[0] if tensor else None, count, f"the numbers of rows and of {what}")
+    return shapes.subshape(tensor, 1)

@@ -48,19 +48,19 @@ def _as_long_as(dy: Tensor, items: Tensor) -> Tensor:
     return raw.TensorListResize(dy, raw.TensorListLength(items))
 
 
-def from_tensor(dy: Tensor, tensor: Tensor, shape: Tensor) -> Grads:
+def of_from_tensor(dy: Tensor, tensor: Tensor, shape: Tensor) -> Grads:
     return raw.TensorListStack(dy, shape_of(tensor)[1:], element_dtype=tensor.dtype)
 
 
-def stack(dy: Tensor, items: Tensor, shape: Tensor) -> Grads:
+def of_stack(dy: Tensor, items: Tensor, shape: Tensor) -> Grads:
     return raw.TensorListFromTensor(dy, element_shape(dy.dims and dy.dims[1:]))
 
 
-def get_item(dy: Tensor, items: Tensor, index: Tensor, shape: Tensor) -> Grads:
+def of_get_item(dy: Tensor, items: Tensor, index: Tensor, shape: Tensor) -> Grads:
     return ListItems(items, [(index, dy)])
 
 
-def set_item(
+def of_set_item(
     dy: Tensor, items: Tensor, index: Tensor, item: Tensor, *, resize_if_index_out_of_bounds: bool
 ) -> Grads:
     def of_the_rest() -> Tensor:
@@ -70,30 +70,30 @@ def set_item(
     return of_the_rest, None, lambda: _item(dy, index, item)
 
 
-def push_back(dy: Tensor, items: Tensor, item: Tensor) -> Grads:
+def of_push_back(dy: Tensor, items: Tensor, item: Tensor) -> Grads:
     return raw.TensorListPopBack(dy, shape_of(item), element_dtype=item.dtype)
 
 
-def pop_back(dy: tuple[Any, Any], items: Tensor, shape: Tensor, *, result: tuple[Tensor, Tensor]) -> Grads:
+def of_pop_back(dy: tuple[Any, Any], items: Tensor, shape: Tensor, *, result: tuple[Tensor, Tensor]) -> Grads:
     return raw.TensorListPushBack(*or_zeros(dy, result))
 
 
-def gather(dy: Tensor, items: Tensor, indices: Tensor, shape: Tensor) -> Grads:
+def of_gather(dy: Tensor, items: Tensor, indices: Tensor, shape: Tensor) -> Grads:
     totals = raw.UnsortedSegmentSum(dy, indices, raw.TensorListLength(items))  # An element may be read twice.
     return raw.TensorListScatterIntoExistingList(
         zero_gradient(items), raw.GatherV2(totals, indices, 0), indices
     )
 
 
-def resize(dy: Tensor, items: Tensor, size: Tensor) -> Grads:
+def of_resize(dy: Tensor, items: Tensor, size: Tensor) -> Grads:
     return _as_long_as(dy, items)
 
 
-def scatter(dy: Tensor, tensor: Tensor, indices: Tensor, *_: Tensor) -> Grads:
+def of_scatter(dy: Tensor, tensor: Tensor, indices: Tensor, *_: Tensor) -> Grads:
     return _rows(dy, indices, tensor)
 
 
-def scatter_into(dy: Tensor, items: Tensor, tensor: Tensor, indices: Tensor) -> Grads:
+def of_scatter_into(dy: Tensor, items: Tensor, tensor: Tensor, indices: Tensor) -> Grads:
     def of_the_rest() -> Tensor:
         return _as_long_as(raw.TensorListScatterIntoExistingList(dy, raw.ZerosLike(tensor), indices), items)
 
@@ -104,9 +104,9 @@ def _any_leading_length(tensor: Tensor) -> Tensor:
     return raw.ConcatV2([integers([-1]), shape_of(tensor)[1:]], 0)
 
 
-def split(dy: Tensor, tensor: Tensor, shape: Tensor, lengths: Tensor) -> Grads:
+def of_split(dy: Tensor, tensor: Tensor, shape: Tensor, lengths: Tensor) -> Grads:
     return raw.TensorListConcatV2(dy, _any_leading_length(tensor), lengths, element_dtype=tensor.dtype)[0]
 
 
-def concat(dy: tuple[Tensor, None], *_: Tensor, result: tuple[Tensor, Tensor]) -> Grads:
+def of_concat(dy: tuple[Tensor, None], *_: Tensor, result: tuple[Tensor, Tensor]) -> Grads:
     return raw.TensorListSplit(dy[0], _any_leading_length(dy[0]), result[1])

@@ -13,14 +13,13 @@ from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.gradients import Grads, or_zeros
+from tailrace.ops.common.shape_functions import scalar_shape
 from tailrace.ops.lists.variants import Optional, open_scalar
 
 
 @op("components: Toutput_types -> optional: variant", Toutput_types=ANY.list(minimum=1))
 class OptionalFromValue:
-    @staticmethod
-    def shape(components: list[Static]) -> Shape:
-        return ()
+    shape = scalar_shape
 
     @staticmethod
     def kernel(Toutput_types: tuple[DType, ...]) -> Kernel:
@@ -34,9 +33,7 @@ class OptionalFromValue:
 
 @op("-> optional: variant")
 class OptionalNone:
-    @staticmethod
-    def shape() -> Shape:
-        return ()
+    shape = scalar_shape
 
     @staticmethod
     def kernel() -> Kernel:

@@ -26,8 +26,8 @@ from tailrace.core.opdef import Effect, Kernel, as_array
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
-from tailrace.ops.array.filling import zeros
 from tailrace.ops.common.gradients import no_gradient
+from tailrace.ops.common.numpy_extras import zeros
 
 _Resource = TypeVar("_Resource")
 _FLOW = np.zeros((), np.float32)

@@ -25,7 +25,7 @@ from tailrace.ops.lists.element_types import (
     resized,
     with_item,
 )
-from tailrace.ops.lists.value import Element, TensorList
+from tailrace.ops.lists.list_value import Element, TensorList
 from tailrace.ops.lists.variants import blank
 
 
@@ -117,7 +117,7 @@ class TensorListReserve:
     shape_type=INDEX,
 )
 class TensorListFromTensor:
-    grad = gradients.from_tensor
+    grad = gradients.of_from_tensor
 
     @staticmethod
     def shape(tensor: Static, shape: Static) -> Static:
@@ -139,7 +139,7 @@ class TensorListFromTensor:
     Tshape=INDEX.default(dtypes.int32),
 )
 class TensorListGetItem:
-    grad = gradients.get_item
+    grad = gradients.of_get_item
 
     @staticmethod
     def shape(handle: Static, index: Static, shape: Static, *, element_dtype: DType) -> Shape:
@@ -161,7 +161,7 @@ class TensorListGetItem:
     resize_if_index_out_of_bounds=False,
 )
 class TensorListSetItem:
-    grad = gradients.set_item
+    grad = gradients.of_set_item
 
     @staticmethod
     def shape(handle: Static, index: Static, item: Static, *, resize_if_index_out_of_bounds: bool) -> Static:
@@ -183,7 +183,7 @@ class TensorListSetItem:
 
 @op("input_handle: variant, tensor: element_dtype -> output_handle: variant", element_dtype=ANY)
 class TensorListPushBack:
-    grad = gradients.push_back
+    grad = gradients.of_push_back
 
     @staticmethod
     def shape(handle: Static, item: Static) -> Static:
@@ -205,7 +205,7 @@ class TensorListPushBack:
     element_dtype=ANY,
 )
 class TensorListPopBack:
-    grad = gradients.pop_back
+    grad = gradients.of_pop_back
 
     @staticmethod
     def shape(handle: Static, shape: Static, *, element_dtype: DType) -> tuple[Static, Shape]:
@@ -226,7 +226,7 @@ class TensorListPopBack:
     "input_handle: variant, element_shape: int32 -> tensor: element_dtype", element_dtype=ANY, num_elements=-1
 )
 class TensorListStack:
-    grad = gradients.stack
+    grad = gradients.of_stack
 
     @staticmethod
     def shape(handle: Static, shape: Static, *, element_dtype: DType, num_elements: int) -> Shape:
@@ -247,7 +247,7 @@ class TensorListStack:
 
 @op("input_handle: variant, indices: int32, element_shape: int32 -> values: element_dtype", element_dtype=ANY)
 class TensorListGather:
-    grad = gradients.gather
+    grad = gradients.of_gather
 
     @staticmethod
     def shape(handle: Static, indices: Static, shape: Static, *, element_dtype: DType) -> Shape:
@@ -265,7 +265,7 @@ class TensorListGather:
 
 @op("input_handle: variant, size: int32 -> output_handle: variant")
 class TensorListResize:
-    grad = gradients.resize
+    grad = gradients.of_resize
 
     @staticmethod
     def shape(handle: Static, size: Static) -> Static:

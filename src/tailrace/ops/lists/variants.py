@@ -16,7 +16,7 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import DataLossError, InternalError, InvalidArgumentError
 from tailrace.formats import varints
 from tailrace.formats.tensors import SavedVariant, decode_shape, stored_dtype
-from tailrace.ops.lists.value import Element, TensorList
+from tailrace.ops.lists.list_value import Element, TensorList
 
 _Kind = TypeVar("_Kind")
 

@@ -19,6 +19,7 @@ from tailrace.formats import files
 from tailrace.ops.common.gradients import (
     no_gradient,
 )
+from tailrace.ops.common.shape_functions import scalar_shape
 from tailrace.ops.lookup.tables import DenseTable, StaticTable, Table
 from tailrace.ops.text import string_arrays
 from tailrace.ops.text.numerals import parse_numbers
@@ -82,15 +83,16 @@ def _dense_table_kernel(max_load_factor: float, attrs: Attrs, context: KernelCon
     return open_table
 
 
-def _scalar(*_: Static) -> Shape:
-    return ()
-
-
 def _handle_of_scalars(*, value_dtype: DType) -> Static:
     return Static(dtypes.resource, (), content=Static(value_dtype, ()))
 
 
-_OPENS: dict[str, Any] = {"role": OpRole.TABLE, "effect": Effect.READS, "shape": _scalar, "grad": no_gradient}
+_OPENS: dict[str, Any] = {
+    "role": OpRole.TABLE,
+    "effect": Effect.READS,
+    "shape": scalar_shape,
+    "grad": no_gradient,
+}
 for _op_name, _kind in (("HashTable", StaticTable), ("MutableHashTable", Table)):
     _declare_both(
         _op_name, "-> {}", _TABLE, kernel=_table_kernel(_kind), **_OPENS | {"shape": _handle_of_scalars}
@@ -156,7 +158,7 @@ _declare_both(
     "{} -> size: int64",
     {},
     kernel=lambda: lambda handle: np.array(len(_table_of(handle).entries), np.int64),
-    shape=_scalar,
+    shape=scalar_shape,
     effect=Effect.READS,
 )
 _declare_both(

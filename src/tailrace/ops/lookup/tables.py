@@ -17,7 +17,7 @@ from tailrace.core.errors import (
     UnimplementedError,
 )
 from tailrace.core.process.locks import new_lock
-from tailrace.ops.array.filling import zeros
+from tailrace.ops.common.numpy_extras import zeros
 from tailrace.ops.text import hash_functions
 from tailrace.ops.text.string_arrays import items
 

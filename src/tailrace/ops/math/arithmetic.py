@@ -20,11 +20,11 @@ from tailrace.core.errors import (
     InvalidArgumentError,
     OpError,
 )
-from tailrace.core.expr import NATIVE_TYPES, Expr, call, maximum, minimum, remainder, select
+from tailrace.core.expr import Expr, call, maximum, minimum, remainder, select
+from tailrace.core.formulas import EXPR_OPS, NUMPY_OPS, Ops, Value
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
-from tailrace.core.special import EXPR_OPS, NUMPY_OPS, Ops, Value
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.array.identities import unchanged
@@ -42,6 +42,8 @@ from tailrace.ops.common.elementwise import (
     widened,
 )
 from tailrace.ops.common.gradients import Grads, conjugate, no_gradient, unbroadcast
+from tailrace.ops.common.numpy_extras import divide_toward_zero
+from tailrace.ops.common.shape_functions import broadcast_shape
 from tailrace.ops.lists import variants
 
 
@@ -107,7 +109,7 @@ class AddN:
 
     @staticmethod
     def expr(inputs: list[Expr]) -> Expr | None:
-        return reduce(operator.add, inputs) if inputs[0].dtype in NATIVE_TYPES else None
+        return reduce(operator.add, inputs)
 
     @staticmethod
     def grad(dy: Tensor, inputs: list[Tensor]) -> Grads:
@@ -147,11 +149,6 @@ def _nonzero_divisor(divide: Kernel, error: type[OpError] = InvalidArgumentError
         return result
 
     return checked
-
-
-def divide_toward_zero(x: Array, y: Array | int) -> Array:
-    """Integer division as in C. Taking off the remainder first leaves NumPy nothing to round down."""
-    return np.floor_divide(x - np.fmod(x, y), y)
 
 
 def _rounded_up(left: Value, y: Value) -> Any:
@@ -335,6 +332,19 @@ elementwise(
 )
 
 
+@op("x1: T, x2: T -> output: T", T=FULL_FLOATS.default(dtypes.float32))
+class NextAfter:
+    shape = broadcast_shape
+
+    @staticmethod
+    def kernel() -> Kernel:
+        return np.nextafter
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, toward: Tensor) -> Grads:
+        return lambda: unbroadcast(dy, x), lambda: raw.ZerosLike(toward)
+
+
 @op("t: T, clip_value_min: T, clip_value_max: T -> output: T", T=NUMBERS - dtypes.uint32 - dtypes.uint64)
 class ClipByValue:
     """Unlike np.clip, the lower bound wins if the two cross, and a NaN bound is no bound."""
@@ -357,7 +367,7 @@ class ClipByValue:
 
     @staticmethod
     def expr(t: Expr, low: Expr, high: Expr) -> Expr | None:
-        return _clip(t, low, high, EXPR_OPS) if t.dtype in NATIVE_TYPES else None
+        return _clip(t, low, high, EXPR_OPS)
 
     @staticmethod
     def grad(dy: Tensor, t: Tensor, low: Tensor, high: Tensor) -> Grads:

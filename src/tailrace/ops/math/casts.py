@@ -12,15 +12,16 @@ from tailrace.core.errors import (
     NotFoundError,
     UnimplementedError,
 )
-from tailrace.core.expr import NATIVE_TYPES, Expr, cast, not_equal
+from tailrace.core.expr import Expr, cast, not_equal
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.array.identities import unchanged
-from tailrace.ops.common.elementwise import FULL_FLOATS, INEXACT, broadcast_shape, number, same_shape
+from tailrace.ops.common.elementwise import FULL_FLOATS, INEXACT, number
 from tailrace.ops.common.gradients import Grads, conjugate, unbroadcast
+from tailrace.ops.common.shape_functions import broadcast_shape, same_shape
 
 _FRACTION_BITS = {
     dtypes.complex128: 52,
@@ -80,7 +81,7 @@ class Cast:
 
     @staticmethod
     def expr(x: Expr, *, DstT: DType, Truncate: bool) -> Expr | None:
-        if not NATIVE_TYPES.issuperset((x.dtype, DstT)) or (Truncate and _bits_to_drop(x.dtype, DstT)):
+        if Truncate and _bits_to_drop(x.dtype, DstT):
             return None
         return not_equal(x, 0) if DstT.is_bool and not x.dtype.is_bool else cast(x, DstT)
 

@@ -12,11 +12,11 @@ from tailrace.core.attrs import ANY, FLOATS, INTEGERS, REAL
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.expr import NATIVE_TYPES, Expr, equal, not_equal, select
+from tailrace.core.expr import Expr, equal, not_equal, select
+from tailrace.core.formulas import Ops, Value
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
-from tailrace.core.special import Ops, Value
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.elementwise import (
@@ -25,11 +25,11 @@ from tailrace.ops.common.elementwise import (
     UNARY,
     Builder,
     both_forms,
-    broadcast_shape,
     elementwise,
     number,
 )
 from tailrace.ops.common.gradients import Grads, unbroadcast
+from tailrace.ops.common.shape_functions import broadcast_shape, same_shape
 
 _COMPARISON = "x: T, y: T -> z: bool"
 _TEST = "x: T -> y: bool"
@@ -84,7 +84,7 @@ def _declare_equality(name: str, compare: Kernel, build: Builder, *, if_incompat
         {"T": ANY - dtypes.resource - dtypes.variant, "incompatible_shape_error": True},
         kernel=kernel,
         shape=shape,
-        expr=lambda x, y: build(x, y) if x.dtype in NATIVE_TYPES else None,
+        expr=build,
     )
 
 
@@ -140,8 +140,8 @@ class SelectV2:
         return np.where
 
     @staticmethod
-    def expr(condition: Expr, t: Expr, e: Expr) -> Expr | None:
-        return select(condition, t, e) if t.dtype in NATIVE_TYPES else None
+    def expr(condition: Expr, t: Expr, e: Expr) -> Expr:
+        return select(condition, t, e)
 
     @staticmethod
     def grad(dy: Tensor, condition: Tensor, t: Tensor, e: Tensor) -> Grads:
@@ -205,3 +205,13 @@ elementwise("BitwiseXor", BINARY, INTEGERS, np.bitwise_xor, operator.xor)
 elementwise("Invert", UNARY, INTEGERS, np.invert, operator.invert)
 elementwise("LeftShift", BINARY, INTEGERS, *both_forms(_shift(operator.lshift)))
 elementwise("RightShift", BINARY, INTEGERS, *both_forms(_shift(operator.rshift)))
+
+
+@op("x: T -> y: uint8", T=INTEGERS)
+class PopulationCount:
+    shape = same_shape
+
+    @staticmethod
+    def kernel(T: DType) -> Kernel:
+        unsigned = np.dtype(f"u{T.size}")  # NumPy would count the bits of the absolute value.
+        return lambda x: np.bitwise_count(x.view(unsigned))

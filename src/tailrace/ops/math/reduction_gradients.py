@@ -105,22 +105,3 @@ def of_product(dy: Tensor, x: Tensor, axes: Tensor, *, keep_dims: bool) -> Grads
         if axis != listed[-1]:
             rest = raw.Prod(rest, integers(axis), keep_dims=True)
     return dx
-
-
-def of_cumsum(dy: Tensor, x: Tensor, axis: Tensor, *, exclusive: bool, reverse: bool) -> Tensor:
-    return raw.Cumsum(dy, axis, exclusive=exclusive, reverse=not reverse)
-
-
-def of_cumprod(
-    dy: Tensor, x: Tensor, axis: Tensor, *, result: Tensor, exclusive: bool, reverse: bool
-) -> Grads:
-    """Each product is divided by the element. A zero gets the products in which it is the only one."""
-    order = {"exclusive": exclusive, "reverse": reverse}
-    is_zero = raw.Equal(x, number(0, x))
-    nonzero = raw.SelectV2(is_zero, number(1, x), conjugate(x))
-    has_one_zero = raw.Equal(raw.Cumsum(raw.Cast(is_zero, DstT=dtypes.int32), axis, **order), integers(1))
-    without_zero = raw.SelectV2(has_one_zero, dy * raw.Cumprod(nonzero, axis, **order), number(0, x))
-    at_zeros, elsewhere = (
-        of_cumsum(terms, x, axis, **order) for terms in (without_zero, dy * conjugate(result))
-    )
-    return raw.SelectV2(is_zero, at_zeros, elsewhere / nonzero)

@@ -1,4 +1,4 @@
-"""Reductions and running totals along axes.
+"""Reductions along axes.
 
 A result has its input's type, so integers wrap where NumPy would widen them. Reducing nothing gives
 the operation's identity. Half and bfloat16 reductions accumulate in float32.
@@ -22,10 +22,11 @@ from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.elementwise import widened
 from tailrace.ops.common.gradients import Grads
+from tailrace.ops.common.numpy_extras import divide_toward_zero
 from tailrace.ops.common.operands import INDEX_32
+from tailrace.ops.common.shape_functions import scalar_shape
 from tailrace.ops.common.summation import reduce_axes, total
 from tailrace.ops.math import reduction_gradients as gradients
-from tailrace.ops.math.arithmetic import divide_toward_zero
 
 Axes: TypeAlias = tuple[int, ...]
 Reducer: TypeAlias = Callable[..., Array]  # of x, axes and keep_dims
@@ -118,9 +119,7 @@ _declare_reduction("Any", None, partial(reduce_axes, np.logical_or))
 
 @op("t: T -> output: T", T=FLOATS)
 class L2Loss:
-    @staticmethod
-    def shape(t: Static) -> Shape:
-        return ()
+    shape = scalar_shape
 
     @staticmethod
     def kernel(T: DType) -> Kernel:
@@ -131,19 +130,19 @@ class L2Loss:
         return dy * t
 
 
-def _scalar_axis(axis: Array, rank: int) -> int:
+def scalar_axis(axis: Array, rank: int) -> int:
     shapes.with_rank(axis.shape, 0, "the axis")
     return shapes.normalize_axis(int(axis), rank)
 
 
-def _static_axis(x: Static, axis: Static) -> int | None:
+def static_axis(x: Static, axis: Static) -> int | None:
     shapes.with_rank(axis.shape, 0, "the axis")
     shapes.with_rank_at_least(x.shape, 1)
-    return None if x.shape is None or axis.value is None else _scalar_axis(axis.value, len(x.shape))
+    return None if x.shape is None or axis.value is None else scalar_axis(axis.value, len(x.shape))
 
 
 def _searched_shape(x: Static, dimension: Static) -> Shape:
-    axis = _static_axis(x, dimension)
+    axis = static_axis(x, dimension)
     if x.shape is None:
         return None
     if axis is None:
@@ -158,7 +157,7 @@ def _declare_search(name: str, search: Kernel, clamp: Kernel, axis_types: Types,
 
     def kernel(T: DType, output_type: DType) -> Kernel:
         def find(x: Array, dimension: Array) -> Array:
-            axis = _scalar_axis(dimension, x.ndim)
+            axis = scalar_axis(dimension, x.ndim)
             if T.is_floating:
                 x = x.astype(np.float32) if T is dtypes.bfloat16 else x
                 x = clamp(x, np.finfo(x.dtype).max)
@@ -183,31 +182,3 @@ _declare_search(
     INDEX | dtypes.int16 | dtypes.uint16,
 )
 _declare_search("ArgMin", np.argmin, np.fmin, INDEX, INDEX)
-
-
-def _declare_scan(name: str, combine: np.ufunc, grad: Callable[..., Grads]) -> None:
-    def shape(x: Static, axis: Static) -> Shape:
-        _static_axis(x, axis)
-        return x.shape
-
-    def kernel(exclusive: bool, reverse: bool) -> Kernel:
-        direction = -1 if reverse else 1
-
-        def scan(x: Array, axis: Array) -> Array:
-            along = _scalar_axis(axis, x.ndim)
-            result = np.empty(x.shape, x.dtype)
-            source, target = (array.swapaxes(0, along)[::direction] for array in (x, result))
-            if exclusive:
-                target[:1] = combine.identity
-                source, target = source[:-1], target[1:]
-            combine.accumulate(source, 0, x.dtype, target)
-            return result
-
-        return scan
-
-    attrs = {"exclusive": False, "reverse": False, "T": NUMBERS, "Tidx": INDEX_32}
-    declare(name, "x: T, axis: Tidx -> out: T", attrs, kernel=kernel, shape=shape, grad=grad)
-
-
-_declare_scan("Cumsum", np.add, gradients.of_cumsum)
-_declare_scan("Cumprod", np.multiply, gradients.of_cumprod)

@@ -1,4 +1,4 @@
-"""Find where values fall: among sorted boundaries, in a ranking, or in a shape."""
+"""Find where values fall: among sorted boundaries, or in a shape."""
 
 import math
 from typing import Any
@@ -13,11 +13,10 @@ from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
-from tailrace.ops.array.gathering import TopKV2
-from tailrace.ops.common import operands
-from tailrace.ops.common.elementwise import FULL_FLOATS, HALVES, same_shape
+from tailrace.ops.common.elementwise import FULL_FLOATS, HALVES
 from tailrace.ops.common.grouping import check_range, check_sorted
 from tailrace.ops.common.operands import INDEX_32
+from tailrace.ops.common.shape_functions import same_shape
 
 _FEW_BOUNDARIES = 64  # Comparing with each of these beats a search, whose branches are unpredictable.
 
@@ -87,59 +86,6 @@ def _declare_bound(name: str, *, upper: bool) -> None:
 
 _declare_bound("LowerBound", upper=False)
 _declare_bound("UpperBound", upper=True)
-
-
-def _targets_shape(predictions: Array | Static, targets: Array | Static) -> Shape:
-    rows, _ = shapes.with_rank(predictions.shape, 2, "predictions")
-    return shapes.merge((rows,), targets.shape, "the shape of one target for each row and that of targets")
-
-
-def _in_top(predictions: Array, targets: Array, k: int) -> Array:
-    """Ties count as in. A target that is no class, or a row that is not all finite, is out."""
-    _targets_shape(predictions, targets)
-    valid = (targets >= 0) & (targets < predictions.shape[1])
-    if not predictions.size:
-        return valid
-    chosen = predictions[np.arange(len(targets)), targets * valid]
-    finite = np.isfinite(predictions)
-    if not finite.all():
-        valid &= finite.all(1)
-    return valid & (np.einsum("ij->i", predictions > chosen[:, None], dtype=np.int32) < k)
-
-
-@op("predictions: float32, targets: T -> precision: bool", k=int, T=INDEX_32)
-class InTopK:
-    shape = _targets_shape
-
-    @staticmethod
-    def kernel(k: int) -> Kernel:
-        return lambda predictions, targets: _in_top(predictions, targets, k)
-
-
-@op("predictions: float32, targets: T, k: T -> precision: bool", T=INDEX_32)
-class InTopKV2:
-    @staticmethod
-    def shape(predictions: Static, targets: Static, k: Static) -> Shape:
-        operands.check_scalar(k, "k")
-        return _targets_shape(predictions, targets)
-
-    @staticmethod
-    def kernel() -> Kernel:
-        return lambda predictions, targets, k: _in_top(predictions, targets, operands.scalar(k, "k"))
-
-
-@op("input: T -> values: T, indices: int32", k=Attr("int", minimum=0), sorted=True, T=REAL)
-class TopK:
-    grad = TopKV2.grad
-
-    @staticmethod
-    def shape(x: Static, *, k: int) -> tuple[Shape, Shape]:
-        return TopKV2.shape(x, Static.of(np.array(k)), index_type=dtypes.int32)
-
-    @staticmethod
-    def kernel(T: DType, k: int) -> Kernel:
-        top_k, count = TopKV2.kernel(T, dtypes.int32), np.array(k)
-        return lambda x: top_k(x, count)
 
 
 @op("indices: Tidx, dims: Tidx -> output: Tidx", Tidx=INDEX_32)

@@ -32,9 +32,10 @@ from tailrace.ops.common.grouping import (
     runs,
     stable_order,
 )
+from tailrace.ops.common.numpy_extras import divide_toward_zero
 from tailrace.ops.common.operands import INDEX_32
+from tailrace.ops.common.shape_functions import row_shape
 from tailrace.ops.math import segment_gradients
-from tailrace.ops.math.arithmetic import divide_toward_zero
 
 Divisor: TypeAlias = Callable[[Array], Array]  # of the number of rows in each segment
 
@@ -111,15 +112,6 @@ _declare_sorted("SegmentMean", NUMBERS, np.add, np.asarray)
 _declare_sorted("SegmentProd", NUMBERS, np.multiply)
 _declare_sorted("SegmentMax", REAL, np.maximum)
 _declare_sorted("SegmentMin", REAL, np.minimum)
-
-
-def row_shape(data: Shape, ids: Shape, what: str) -> Shape:
-    """The shape of the slices of data, given one id for each: the ids' shape starts the data's."""
-    if data is None or ids is None:
-        return None
-    if data[: len(ids)] != ids:
-        shapes.merge(data[: len(ids)], ids, f"the first axes of data and the shape of {what}")
-    return data[len(ids) :]
 
 
 def _identity(combine: np.ufunc, dtype: DType) -> Any:
@@ -224,9 +216,7 @@ def _declare_sparse(name: str, types: Types, divisor: Divisor | None) -> None:
 
 def _table_length(grad: Any, indices: Any, ids: Any, dim0: Any) -> Any:
     _check_lookup(grad.shape, indices.shape, ids.shape)
-    length = operands.scalar(dim0, "output_dim0")
-    operands.check_not_negative([length], "output_dim0")
-    return length
+    return operands.count(dim0, "output_dim0")
 
 
 def _declare_sparse_gradients(name: str, divisor: Divisor | None) -> None:

@@ -1,4 +1,4 @@
-"""The gamma, beta, zeta and Bessel functions and their relatives, and a few rarer numeric ops.
+"""The gamma, beta, zeta and Bessel functions and their relatives.
 
 SciPy evaluates the special functions. Where it and TensorFlow settle a pole or the edge of a domain
 differently, the functions here give TensorFlow's answer.
@@ -13,28 +13,19 @@ from typing import Any
 import numpy as np
 
 from tailrace.core import dtypes, shapes
-from tailrace.core.attrs import FLOATS, INDEX, INTEGERS, Types
+from tailrace.core.attrs import FLOATS, Types
 from tailrace.core.dispatch import converted, raw
 from tailrace.core.dtypes import Array, DType
+from tailrace.core.formulas import NUMPY_OPS, polynomial
 from tailrace.core.opdef import Kernel
 from tailrace.core.process import extras, thread_limit
-from tailrace.core.registry import declare, op
+from tailrace.core.registry import declare
 from tailrace.core.shapes import Shape
-from tailrace.core.special import NUMPY_OPS, polynomial
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.ops.common import operands
-from tailrace.ops.common.elementwise import (
-    FULL_FLOATS,
-    UNARY,
-    broadcast_shape,
-    by_slope,
-    by_slopes,
-    number,
-    same_shape,
-    widened,
-)
-from tailrace.ops.common.gradients import Grads, unbroadcast
+from tailrace.ops.common.elementwise import FULL_FLOATS, UNARY, by_slope, by_slopes, number, widened
+from tailrace.ops.common.gradients import Grads
+from tailrace.ops.common.shape_functions import broadcast_shape
 
 _MANY = 2048
 _BLOCK = 32768  # As many as stay in the cache.
@@ -212,60 +203,3 @@ _declare("IgammaGradA", "a: T, x: T -> z: T", FULL_FLOATS, _igamma_grad_a, None)
 _declare("Polygamma", "a: T, x: T -> z: T", FULL_FLOATS, _polygamma, _polygamma_grad)
 _declare("Zeta", "x: T, q: T -> z: T", FULL_FLOATS, _zeta, _zeta_grad)
 _declare("Betainc", "a: T, b: T, x: T -> z: T", FULL_FLOATS, _betainc, _betainc_grad, _equal_or_scalar)
-
-
-@op("x1: T, x2: T -> output: T", T=FULL_FLOATS.default(dtypes.float32))
-class NextAfter:
-    shape = broadcast_shape
-
-    @staticmethod
-    def kernel() -> Kernel:
-        return np.nextafter
-
-    @staticmethod
-    def grad(dy: Tensor, x: Tensor, toward: Tensor) -> Grads:
-        return lambda: unbroadcast(dy, x), lambda: raw.ZerosLike(toward)
-
-
-@op("x: T -> y: uint8", T=INTEGERS)
-class PopulationCount:
-    shape = same_shape
-
-    @staticmethod
-    def kernel(T: DType) -> Kernel:
-        unsigned = np.dtype(f"u{T.size}")  # NumPy would count the bits of the absolute value.
-        return lambda x: np.bitwise_count(x.view(unsigned))
-
-
-@op("x: T, axis: Tidx -> out: T", exclusive=False, reverse=False, T=FLOATS, Tidx=INDEX.default(dtypes.int32))
-class CumulativeLogsumexp:
-    @staticmethod
-    def shape(x: Static, axis: Static) -> Shape:
-        if (along := operands.scalar(axis, "the axis")) is not None and x.shape is not None:
-            shapes.normalize_axis(along, len(x.shape))
-        return x.shape
-
-    @staticmethod
-    def kernel(T: DType, exclusive: bool, reverse: bool) -> Kernel:
-        direction = -1 if reverse else 1
-
-        def scan(x: Array, axis: Array) -> Array:
-            along = shapes.normalize_axis(operands.scalar(axis, "the axis"), x.ndim)
-            result = np.full(x.shape, -np.inf, x.dtype)
-            source, target = (array.swapaxes(0, along)[::direction] for array in (x, result))
-            np.logaddexp.accumulate(source[: len(source) - exclusive], 0, out=target[exclusive:])
-            return result
-
-        return widened(scan, T)
-
-    @staticmethod
-    def grad(dy: Tensor, x: Tensor, axis: Tensor, *, result: Tensor, exclusive: bool, reverse: bool) -> Grads:
-        """Each exp(x) is weighted by a sum of dy / exp(result), kept as a log for each sign of dy."""
-
-        def of_positive(part: Tensor) -> Tensor:
-            is_positive = part > number(0, x)
-            logs = raw.Log(raw.SelectV2(is_positive, part, number(1, x))) - result
-            terms = raw.SelectV2(is_positive, logs, number(float(x.dtype.min), x))
-            return raw.Exp(x + raw.CumulativeLogsumexp(terms, axis, exclusive=exclusive, reverse=not reverse))
-
-        return of_positive(dy) - of_positive(-dy)

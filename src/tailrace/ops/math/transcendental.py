@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from tailrace.core import special
+from tailrace.core import formulas
 from tailrace.core.attrs import FLOATS
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array
@@ -69,7 +69,7 @@ elementwise("Atan2", "y: T, x: T -> z: T", FLOATS, np.atan2, partial(call, "atan
 _BLOCK = 16384
 
 
-def _by_precision(single: Callable[[Array, special.Ops], Array], double: Callable[[float], float]) -> Kernel:
+def _by_precision(single: Callable[[Array, formulas.Ops], Array], double: Callable[[float], float]) -> Kernel:
     """NumPy lacks these functions: float32 gets our approximation, and float64 the C library's."""
 
     def apply(x: Array) -> Array:
@@ -77,7 +77,7 @@ def _by_precision(single: Callable[[Array, special.Ops], Array], double: Callabl
         result = np.empty_like(flat)
         for start in range(0, flat.size, _BLOCK):
             block = flat[start : start + _BLOCK]
-            values = single(block, special.NUMPY_OPS) if x.itemsize == 4 else [*map(double, block.tolist())]
+            values = single(block, formulas.NUMPY_OPS) if x.itemsize == 4 else [*map(double, block.tolist())]
             result[start : start + _BLOCK] = values
         return result.reshape(x.shape)
 
@@ -88,7 +88,7 @@ def _bell(sign: int) -> Callable[..., Grads]:
     return by_slope(lambda x: number(sign * 2 / math.sqrt(math.pi), x) * raw.Exp(-raw.Square(x)))
 
 
-elementwise("Erf", UNARY, FLOATS, _by_precision(special.erf, math.erf), partial(call, "erf"), grad=_bell(1))
+elementwise("Erf", UNARY, FLOATS, _by_precision(formulas.erf, math.erf), partial(call, "erf"), grad=_bell(1))
 elementwise(
-    "Erfc", UNARY, FLOATS, _by_precision(special.erfc, math.erfc), partial(call, "erfc"), grad=_bell(-1)
+    "Erfc", UNARY, FLOATS, _by_precision(formulas.erfc, math.erfc), partial(call, "erfc"), grad=_bell(-1)
 )

@@ -6,11 +6,11 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, NUMBERS, REAL, choice
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.expr import NATIVE_TYPES, Expr, select
+from tailrace.core.expr import Expr, select
+from tailrace.core.formulas import NUMPY_OPS, Ops, Value
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
-from tailrace.core.special import NUMPY_OPS, Ops, Value
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.elementwise import (
@@ -20,10 +20,10 @@ from tailrace.ops.common.elementwise import (
     elementwise,
     from_result,
     number,
-    same_shape,
     widened,
 )
 from tailrace.ops.common.gradients import Grads, integers
+from tailrace.ops.common.shape_functions import same_shape
 from tailrace.ops.common.summation import row_totals
 
 _ACTIVATION = "features: T -> activations: T"
@@ -115,8 +115,8 @@ class LeakyRelu:
         return widened(lambda x: np.where(x > 0, x, x * slope), T)
 
     @staticmethod
-    def expr(x: Expr, *, alpha: float) -> Expr | None:
-        return select(x > 0, x, x * leaky_slope(alpha, x.dtype)) if x.dtype in NATIVE_TYPES else None
+    def expr(x: Expr, *, alpha: float) -> Expr:
+        return select(x > 0, x, x * leaky_slope(alpha, x.dtype))
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, *, alpha: float) -> Grads:

@@ -25,7 +25,7 @@ from tailrace.core.registry import declare
 from tailrace.core.shapes import Dims, Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.ops.array.joining import interior, pad, padded_shape
+from tailrace.ops.array.padding import interior, pad, padded_shape
 from tailrace.ops.common import operands
 from tailrace.ops.common.elementwise import widened
 from tailrace.ops.common.gradients import (

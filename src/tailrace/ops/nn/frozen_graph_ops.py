@@ -12,7 +12,7 @@ from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.ops.array.joining import MirrorPad
+from tailrace.ops.array.padding import MirrorPad
 from tailrace.ops.common.elementwise import widened
 from tailrace.ops.common.gradients import (
     Grads,

@@ -20,7 +20,7 @@ from tailrace.core.registry import op
 from tailrace.core.shapes import Dims, Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.ops.array.joining import pad
+from tailrace.ops.array.padding import pad
 from tailrace.ops.common import operands
 from tailrace.ops.common.elementwise import widened
 from tailrace.ops.common.gradients import (

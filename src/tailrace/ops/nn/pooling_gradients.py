@@ -16,10 +16,10 @@ from tailrace.core.attrs import FLOATS, INDEX, REAL, Attr, choice
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.formulas import NUMPY_OPS
 from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dims, Shape
-from tailrace.core.special import NUMPY_OPS
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common import operands

@@ -13,17 +13,17 @@ from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.expr import Expr
+from tailrace.core.formulas import EXPR_OPS, NUMPY_OPS, Ops, Value
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
-from tailrace.core.special import EXPR_OPS, NUMPY_OPS, Ops, Value
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.ops.common.elementwise import same_shape
 from tailrace.ops.common.gradients import (
     Grads,
     no_gradient,
 )
+from tailrace.ops.common.shape_functions import same_shape
 from tailrace.ops.common.summation import total
 
 _LEVELS: dict[str, Any] = {"num_bits": 8, "narrow_range": False}

@@ -19,19 +19,26 @@ from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common import operands
-from tailrace.ops.common.elementwise import same_shape, widened
+from tailrace.ops.common.elementwise import widened
 from tailrace.ops.common.gradients import (
     Grads,
     passed_on,
 )
-from tailrace.ops.common.rounding import round_half_away, round_half_up
+from tailrace.ops.common.numpy_extras import round_half_away
+from tailrace.ops.common.shape_functions import same_shape
 
 _QUANTIZED = Types(*(dtype for dtype in dtypes.ALL if dtype.is_quantized))
 _MODE = choice("MIN_COMBINED", "MIN_FIRST", "SCALED", default="MIN_COMBINED")
+
+
+def _round_half_up(x: Array) -> Array:
+    return np.floor(x + 0.5)
+
+
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "HALF_AWAY_FROM_ZERO": round_half_away,
     "HALF_TO_EVEN": np.rint,
-    "HALF_UP": round_half_up,
+    "HALF_UP": _round_half_up,
 }
 
 

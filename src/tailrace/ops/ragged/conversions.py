@@ -21,16 +21,8 @@ from tailrace.core.tensor import Tensor
 from tailrace.ops.common import operands
 from tailrace.ops.common.elementwise import FULL_FLOATS
 from tailrace.ops.common.gradients import Grads, integers, no_gradient, reshaped_like, shape_of, unbroadcast
-from tailrace.ops.common.grouping import (
-    FEW,
-    alike,
-    check_range,
-    check_sorted,
-    put_rows,
-    runs,
-    splits_of,
-    spread,
-)
+from tailrace.ops.common.grouping import FEW, alike, check_range, check_sorted, put_rows, runs, spread
+from tailrace.ops.common.numpy_extras import splits_of
 from tailrace.ops.common.shape_arithmetic import as_scalar, count_to, length_of
 from tailrace.ops.lists.element_types import declared_shape
 from tailrace.ops.ragged.row_partitions import (
@@ -229,9 +221,7 @@ def _padded_shape(wanted: Shape, values: Shape, default: Shape, ragged_rank: int
 def _height(kind: str, partition: Array) -> int:
     if kind == "ROW_SPLITS":
         return row_count(partition.shape) or 0
-    height = operands.scalar(partition, "the number of rows")
-    operands.check_not_negative([height], "the number of rows")
-    return height
+    return operands.count(partition, "the number of rows")
 
 
 def _places(levels: list[tuple[Array, Array]], dims: list[int], is_cut: bool) -> Array:

@@ -17,7 +17,7 @@ from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common import operands
 from tailrace.ops.common.gradients import Grads, shape_of
-from tailrace.ops.common.grouping import splits_of
+from tailrace.ops.common.numpy_extras import splits_of
 from tailrace.ops.common.shape_arithmetic import as_vector, count_to, length_of
 from tailrace.ops.lists.variants import Ragged, blank, expect, unwrap
 from tailrace.ops.ragged.row_partitions import (

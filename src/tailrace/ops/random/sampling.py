@@ -26,6 +26,7 @@ from tailrace.ops.common.gradients import (
     no_gradient,
 )
 from tailrace.ops.common.operands import INDEX_32, INDEX_64
+from tailrace.ops.common.shape_functions import same_shape
 from tailrace.ops.random import distributions
 from tailrace.ops.random.distributions import RESERVE
 from tailrace.ops.random.philox import ALGORITHM, AUTO_SELECT, WORDS_PER_BLOCK, Bits, Philox, fresh
@@ -225,14 +226,9 @@ def _shuffle(source: Source, x: Array) -> Array:
     return distributions.shuffle(source(math.ceil((len(x) - 1) / WORDS_PER_BLOCK)), x)
 
 
-class _Shuffle:
-    @staticmethod
-    def shape(x: Static, *_: Static) -> Shape:
-        return x.shape
-
-
 @op("value: T -> output: T", **_SEEDS, T=ANY)
-class RandomShuffle(_Shuffle):
+class RandomShuffle:
+    shape = same_shape
     effect = Effect.READS
     grad = no_gradient
 
@@ -243,7 +239,9 @@ class RandomShuffle(_Shuffle):
 
 
 @op(f"value: T, {_KEYED} -> output: T", T=ANY)
-class StatelessShuffle(_Shuffle):
+class StatelessShuffle:
+    shape = same_shape
+
     @staticmethod
     def kernel() -> Kernel:
         def shuffle(x: Array, key: Array, counter: Array, alg: Array) -> Array:
@@ -255,8 +253,7 @@ class StatelessShuffle(_Shuffle):
 
 def _samples_shape(logits: Array | Static, num_samples: Array | Static, *_: Static) -> Any:
     rows, classes = shapes.with_rank(logits.shape, 2, "logits")
-    samples = operands.scalar(num_samples, "num_samples")
-    operands.check_not_negative([samples], "num_samples")
+    samples = operands.count(num_samples, "num_samples")
     if classes == 0:
         raise InvalidArgumentError(f"logits of shape {shapes.show(logits.shape)} have no classes")
     return rows, samples

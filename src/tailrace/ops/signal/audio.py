@@ -19,7 +19,8 @@ from tailrace.core.registry import op
 from tailrace.core.shapes import Dims, Shape
 from tailrace.core.static import Static
 from tailrace.ops.common import operands
-from tailrace.ops.common.rounding import round_half_away
+from tailrace.ops.common.numpy_extras import round_half_away
+from tailrace.ops.common.shape_functions import scalar_shape
 
 _CHUNK = struct.Struct("<4sI")
 _FORMAT = struct.Struct("<HHIIHH")  # encoding, channels, frames and bytes a second, frame size, bits
@@ -107,9 +108,7 @@ class DecodeWav:
 
 @op("audio: float32, sample_rate: int32 -> contents: string")
 class EncodeWav:
-    @staticmethod
-    def shape(audio: Static, sample_rate: Static) -> Shape:
-        return ()
+    shape = scalar_shape
 
     @staticmethod
     def kernel() -> Kernel:

@@ -19,8 +19,8 @@ from tailrace.ops.common import operands
 from tailrace.ops.common.elementwise import FULL_FLOATS, INEXACT, widened
 from tailrace.ops.common.gradients import Grads, no_gradient
 from tailrace.ops.common.grouping import put_rows, reduce_into, reduce_runs, row_keys, runs
+from tailrace.ops.common.numpy_extras import divide_toward_zero
 from tailrace.ops.linalg.products import MatMul
-from tailrace.ops.math.arithmetic import divide_toward_zero
 from tailrace.ops.sparse import gradients
 from tailrace.ops.sparse.layout import (
     Part,

@@ -17,7 +17,8 @@ from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
 from tailrace.ops.common import operands
 from tailrace.ops.common.gradients import no_gradient
-from tailrace.ops.common.grouping import check_range, is_sorted, put_rows, splits_of, stable_order
+from tailrace.ops.common.grouping import check_range, is_sorted, put_rows, stable_order
+from tailrace.ops.common.numpy_extras import splits_of
 from tailrace.ops.sparse import gradients
 from tailrace.ops.sparse.layout import (
     Part,
@@ -326,8 +327,7 @@ class RaggedFillEmptyRows:
         entries = shapes.merge(
             shapes.with_rank(rows.shape, 1), values.shape, "the shapes of row ids and values"
         )
-        height = operands.scalar(nrows, "nrows")
-        operands.check_not_negative([height], "nrows")
+        height = operands.count(nrows, "nrows")
         return (None,), (None,), (height,), entries
 
     @staticmethod

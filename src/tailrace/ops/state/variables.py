@@ -15,9 +15,9 @@ from tailrace.core.registry import declare, op
 from tailrace.core.resources import KernelContext, VariableState
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
-from tailrace.core.tensor import Tensor
 from tailrace.ops.array.identities import unchanged
-from tailrace.ops.common.gradients import Grads, no_gradient, passed_on, shape_of
+from tailrace.ops.common.gradients import no_gradient, passed_on
+from tailrace.ops.common.shape_functions import scalar_shape
 
 
 def variable_named_by(handle_op: OpDef, attrs: Attrs, context: KernelContext) -> VariableState:
@@ -88,69 +88,6 @@ class ReadVariableOp:
         return lambda handle: variable_of(handle, dtype).read()
 
 
-@op(
-    "resource: resource, indices: Tindices -> output: dtype",
-    batch_dims=0,
-    validate_indices=True,  # TensorFlow's CPU kernel checks them either way.
-    dtype=ANY,
-    Tindices=INDEX,
-)
-class ResourceGather:
-    effect = Effect.READS
-
-    @staticmethod
-    def shape(handle: Static, indices: Static, *, batch_dims: int, dtype: DType) -> Shape:
-        from tailrace.ops.array.gathering import gather_shape
-
-        table = ReadVariableOp.shape(handle, dtype=dtype)
-        if batch_dims < 0 and indices.rank is None:
-            return None
-        axis = batch_dims + (indices.rank or 0 if batch_dims < 0 else 0)
-        return gather_shape(table, indices.shape, axis, axis)
-
-    @staticmethod
-    def grad(dy: Tensor, handle: Tensor, indices: Tensor, *, batch_dims: int) -> Grads:
-        from tailrace.ops.array.gather_gradients import gather_gradient
-
-        axis = batch_dims + (len(indices.shape) if batch_dims < 0 else 0)
-        return gather_gradient(dy, shape_of(handle), indices, axis, axis)
-
-    @staticmethod
-    def kernel(batch_dims: int, dtype: DType) -> Kernel:
-        from tailrace.ops.array.gathering import gather
-
-        def read_rows(handle: Array, indices: Array) -> Array:
-            axis = batch_dims + (indices.ndim if batch_dims < 0 else 0)
-            return gather(variable_of(handle, dtype).read(), indices, axis, axis)
-
-        return read_rows
-
-
-@op("resource: resource, indices: Tindices -> output: dtype", dtype=ANY, Tindices=INDEX)
-class ResourceGatherNd:
-    effect = Effect.READS
-
-    @staticmethod
-    def shape(handle: Static, indices: Static, *, dtype: DType) -> Shape:
-        from tailrace.ops.array.gathering import GatherNd
-
-        table = Static(dtype, ReadVariableOp.shape(handle, dtype=dtype))
-        return GatherNd.shape(table, indices, bad_indices_policy="")
-
-    @staticmethod
-    def grad(dy: Tensor, handle: Tensor, indices: Tensor) -> Grads:
-        from tailrace.ops.array.gather_gradients import gather_nd_gradient
-
-        return gather_nd_gradient(dy, shape_of(handle), indices)
-
-    @staticmethod
-    def kernel(dtype: DType) -> Kernel:
-        from tailrace.ops.array.gathering import GatherNd
-
-        gather = GatherNd.kernel(bad_indices_policy="")
-        return lambda handle, indices: gather(variable_of(handle, dtype).read(), indices)
-
-
 @op("input: resource -> output: out_type", out_type=INDEX.default(dtypes.int32))
 class VariableShape:
     role = OpRole.SHAPE
@@ -168,10 +105,7 @@ class VariableShape:
 
 class _IsInitialized:
     effect = Effect.READS
-
-    @staticmethod
-    def shape(handle: Static) -> Shape:
-        return ()
+    shape = scalar_shape
 
     @staticmethod
     def kernel() -> Kernel:

@@ -13,7 +13,7 @@ from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
-from tailrace.ops.common.elementwise import same_shape
+from tailrace.ops.common.shape_functions import same_shape
 from tailrace.ops.text.hash_functions import farm, hash_all, hash_rows, murmur, sip_all
 from tailrace.ops.text.string_arrays import items, quote, scalar_text
 

@@ -14,6 +14,7 @@ from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.ops.common import operands
+from tailrace.ops.common.numpy_extras import splits_of
 from tailrace.ops.text import hash_functions, string_arrays
 
 _VALUES = Types(dtypes.int64, dtypes.string)
@@ -234,6 +235,6 @@ class RaggedCross:
                 raise InvalidArgumentError(f"input_order must rearrange {letters!r}, but is {input_order!r}")
             indices, values, shape = _cross([kinds[letter].pop(0) for letter in input_order], crosser)
             counts = np.bincount(indices[:, 0], minlength=shape[0])
-            return values, string_arrays.splits_of(counts, out_row_splits_type.numpy)
+            return values, splits_of(counts, out_row_splits_type.numpy)
 
         return cross

@@ -15,10 +15,10 @@ from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.formats.tensors import decode_array_shape, decode_tensor, encode_tensor
 from tailrace.ops.common import operands
-from tailrace.ops.common.elementwise import same_shape
 from tailrace.ops.common.gradients import (
     no_gradient,
 )
+from tailrace.ops.common.shape_functions import same_shape, scalar_shape
 from tailrace.ops.text.string_arrays import each, items, quote, scalar_text
 
 _TO_WEB = bytes.maketrans(b"+/", b"-_")
@@ -121,9 +121,7 @@ class DecodePaddedRaw:
 
 @op("tensor: T -> serialized: string", T=ANY)
 class SerializeTensor:
-    @staticmethod
-    def shape(x: Static) -> Shape:
-        return ()
+    shape = scalar_shape
 
     @staticmethod
     def kernel(T: DType) -> Kernel:

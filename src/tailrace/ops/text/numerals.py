@@ -14,10 +14,10 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
-from tailrace.ops.common.elementwise import same_shape
 from tailrace.ops.common.gradients import (
     no_gradient,
 )
+from tailrace.ops.common.shape_functions import same_shape
 from tailrace.ops.text.string_arrays import check_room, each, items, quote
 
 _HEXADECIMAL = re.compile(rb"\s*[-+]?0[xX]")

@@ -15,12 +15,10 @@ from tailrace.core.opdef import Effect, Kernel
 from tailrace.core.paths.urls import is_remote
 from tailrace.core.registry import op
 from tailrace.core.resources import KernelContext
-from tailrace.core.shapes import Shape
-from tailrace.core.static import Static
-from tailrace.ops.common.elementwise import same_shape
 from tailrace.ops.common.gradients import (
     passed_on,
 )
+from tailrace.ops.common.shape_functions import same_shape, scalar_shape
 from tailrace.ops.text.string_arrays import attr_bytes, scalar_text
 
 _NEEDS_ESCAPE = re.compile(rb"""[\x00-\x1f\x7f"'\\]""")
@@ -72,9 +70,7 @@ def _summarize(x: Array, dtype: DType, edge: int) -> bytes:
 
 @op("inputs: T -> output: string", T=ANY.list(minimum=0), template="%s", placeholder="%s", summarize=3)
 class StringFormat:
-    @staticmethod
-    def shape(inputs: list[Static]) -> Shape:
-        return ()
+    shape = scalar_shape
 
     @staticmethod
     def kernel(T: tuple[DType, ...], template: str, placeholder: str, summarize: int) -> Kernel:

@@ -11,7 +11,7 @@ from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare
-from tailrace.ops.common.elementwise import same_shape
+from tailrace.ops.common.shape_functions import same_shape
 from tailrace.ops.text.string_arrays import (
     attr_bytes,
     check_room,

@@ -1,7 +1,6 @@
 """What the ops on strings share. A string tensor is an object array of `bytes`."""
 
-from collections.abc import Callable, Iterable, Sequence
-from itertools import accumulate
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -71,14 +70,6 @@ def read_splits(splits: Array, total: int, what: str) -> list[int]:
             f"{what} must rise from 0 to the number of values, {total}, but is {splits}"
         )
     return bounds
-
-
-def splits_of(counts: Sequence[int] | Array, dtype: Any = np.int64) -> Array:
-    if not isinstance(counts, np.ndarray):
-        return np.fromiter(accumulate(counts, initial=0), dtype, len(counts) + 1)
-    splits = np.zeros(len(counts) + 1, dtype)
-    np.add.accumulate(counts, out=splits[1:])
-    return splits
 
 
 def sparse_layout(counts: Array) -> tuple[Array, Array]:

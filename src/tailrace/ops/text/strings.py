@@ -17,7 +17,7 @@ from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.ops.common import operands
-from tailrace.ops.common.elementwise import same_shape
+from tailrace.ops.common.shape_functions import same_shape
 from tailrace.ops.text.string_arrays import attr_bytes, each, items, quote, shaped_like, vector_of
 
 _UNIT = choice("BYTE", "UTF8_CHAR", default="BYTE")
@@ -181,8 +181,7 @@ class ReduceJoin:
 class UnsortedSegmentJoin:
     @staticmethod
     def shape(x: Static, ids: Static, count: Static) -> Shape:
-        segments = operands.scalar(count, "num_segments")
-        operands.check_not_negative([segments], "num_segments")
+        segments = operands.count(count, "num_segments")
         shapes.with_rank_at_least(ids.shape, 1, "segment_ids")
         if x.shape is None or ids.shape is None:
             return None

@@ -16,6 +16,7 @@ from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.ops.common import operands
+from tailrace.ops.common.numpy_extras import splits_of
 from tailrace.ops.text import string_arrays
 
 _LAST_CODE_POINT = 0x10FFFF
@@ -85,7 +86,7 @@ def _declare_decoder(name: str, with_offsets: bool) -> None:
             points = np.frombuffer("".join(lines).encode("utf-32-le", "surrogatepass"), np.int32)
             offsets = []
             if with_offsets:
-                starts = string_arrays.splits_of(_byte_sizes(points, codec))
+                starts = splits_of(_byte_sizes(points, codec))
                 offsets = [starts[:-1] - starts[splits[:-1]].repeat(splits[1:] - splits[:-1])]
             unwanted = _is_surrogate(points)
             if errors == "strict" and unwanted.any():
@@ -97,7 +98,7 @@ def _declare_decoder(name: str, with_offsets: bool) -> None:
                 return splits.astype(Tsplits.numpy), np.where(unwanted, replacement_char, points), *offsets
             kept = ~unwanted
             return (
-                string_arrays.splits_of(kept, Tsplits.numpy)[splits],
+                splits_of(kept, Tsplits.numpy)[splits],
                 points[kept],
                 *(x[kept] for x in offsets),
             )
@@ -138,7 +139,7 @@ class UnicodeEncode:
                 if errors == "strict":
                     raise InvalidArgumentError(f"{points[invalid][0]} is not the code point of a character")
                 if errors == "ignore":
-                    points, bounds = points[~invalid], string_arrays.splits_of(~invalid)[splits].tolist()
+                    points, bounds = points[~invalid], splits_of(~invalid)[splits].tolist()
                 else:
                     points = np.where(invalid, replacement, points)
             text = points.tobytes().decode("utf-32-le")

@@ -1,10 +1,10 @@
-"""Float32 erf and erfc, written once for NumPy arrays and for the compiler's expressions.
+"""Formulas written once for NumPy arrays and the compiler's expressions, float32 erf and erfc among them.
 
     erfc(array, NUMPY_OPS)    # an array
     erfc(element, EXPR_OPS)   # an Expr
 
-Each is one rational function with no branches, within 9 units in the last place of the true value
-wherever that is a normal number. NaN, the infinities and the sign of zero come out as in C.
+Each of those two is one rational function with no branches, within 9 units in the last place
+of the true value wherever that is a normal number. NaN, the infinities and the sign of zero come out as in C.
 `tools/fit_special.py` derives the coefficients.
 """
 

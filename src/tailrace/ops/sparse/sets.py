@@ -14,15 +14,8 @@ from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.static import Static
 from tailrace.ops.common.gradients import no_gradient
-from tailrace.ops.common.grouping import (
-    alike,
-    check_sorted,
-    first_seen,
-    row_keys,
-    runs,
-    splits_of,
-    stable_order,
-)
+from tailrace.ops.common.grouping import alike, check_sorted, first_seen, row_keys, runs, stable_order
+from tailrace.ops.common.numpy_extras import splits_of
 from tailrace.ops.ragged import row_partitions
 from tailrace.ops.sparse.layout import (
     Part,

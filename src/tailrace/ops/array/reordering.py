@@ -1,0 +1,155 @@
+"""Ops that reverse or rotate the elements along axes."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from tailrace.core import dtypes, shapes
+from tailrace.core.attrs import ANY, INDEX, NUMBERS
+from tailrace.core.dispatch import raw
+from tailrace.core.dtypes import Array
+from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.opdef import Kernel
+from tailrace.core.registry import op
+from tailrace.core.shapes import Dims, Shape, show
+from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
+from tailrace.ops.common import operands
+from tailrace.ops.common.gradients import Grads
+from tailrace.ops.common.shape_functions import same_shape
+
+_VALUES = NUMBERS | dtypes.bool_ | dtypes.string
+
+
+@op("tensor: T, dims: bool -> output: T", T=_VALUES)
+class Reverse:
+    shape = same_shape
+
+    @staticmethod
+    def kernel() -> Kernel:
+        def reverse(x: Array, dims: Array) -> Array:
+            if not x.ndim:
+                return x
+            if not len(x):
+                raise InvalidArgumentError(f"shape {show(x.shape)} has no rows", fix="use ReverseV2")
+            flags = operands.vector(dims, "dims")
+            operands.one_per_axis(x.shape, len(flags), "dims")
+            return x[tuple(slice(None, None, -1 if flag else 1) for flag in flags)]
+
+        return reverse
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, dims: Tensor) -> Grads:
+        return raw.Reverse(dy, dims)
+
+
+def _reversed_axes(shape: Dims, axes: Dims) -> list[int]:
+    known = [shapes.normalize_axis(axis, len(shape)) for axis in axes if axis is not None]
+    if len(set(known)) != len(known):
+        raise InvalidArgumentError(f"the axes {show(axes)} name an axis of shape {show(shape)} twice")
+    return known
+
+
+@op("tensor: T, axis: Tidx -> output: T", Tidx=INDEX.default(dtypes.int32), T=_VALUES)
+class ReverseV2:
+    moves = ("tensor",)
+
+    @staticmethod
+    def shape(x: Static, axis: Static) -> Shape:
+        axes = operands.vector(axis, "axis")
+        if x.shape is not None:
+            _reversed_axes(x.shape, axes or ())
+        return x.shape
+
+    @staticmethod
+    def kernel() -> Kernel:
+        def reverse(x: Array, axis: Array) -> Array:
+            key: Any = [slice(None)] * x.ndim
+            for flipped in _reversed_axes(x.shape, operands.vector(axis, "axis")):
+                key[flipped] = slice(None, None, -1)
+            return x[*key, ...]
+
+        return reverse
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, axis: Tensor) -> Grads:
+        return raw.ReverseV2(dy, axis)
+
+
+def _sequence_axes(shape: tuple[int, ...], lengths: Array, seq_dim: int, batch_dim: int) -> tuple[int, int]:
+    if seq_dim == batch_dim or not (0 <= seq_dim < len(shape) and 0 <= batch_dim < len(shape)):
+        raise InvalidArgumentError(
+            f"seq_dim {seq_dim} and batch_dim {batch_dim} must be different axes of shape {show(shape)}"
+        )
+    batch, steps = shape[batch_dim], shape[seq_dim]
+    shapes.merge(lengths.shape, (batch,), "the shapes of seq_lengths and of the batch")
+    if batch and not 0 <= lengths.min() <= lengths.max() <= steps:
+        raise InvalidArgumentError(
+            f"seq_lengths must lie in 0..{steps}, but run from {lengths.min()} to {lengths.max()}"
+        )
+    return batch, steps
+
+
+@op(
+    "input: T, seq_lengths: Tlen -> output: T",
+    seq_dim=int,
+    batch_dim=0,
+    T=_VALUES,
+    Tlen=INDEX.default(dtypes.int64),
+)
+class ReverseSequence:
+    """Reverse the start of each sequence, and leave its padding in place."""
+
+    shape = same_shape
+
+    @staticmethod
+    def kernel(seq_dim: int, batch_dim: int) -> Kernel:
+        outer, inner = sorted((seq_dim, batch_dim))
+
+        def reverse(x: Array, lengths: Array) -> Array:
+            batch, steps = _sequence_axes(x.shape, lengths, seq_dim, batch_dim)
+            if not x.size:
+                return x
+            times = np.arange(steps)
+            mirrored = lengths[:, None] - 1 - times
+            sources, members = np.where(mirrored < 0, times, mirrored), np.arange(batch)[:, None]
+            flat = members * steps + sources if batch_dim < seq_dim else (sources * batch + members).T
+            # With the two axes side by side, one `take` moves whole rows.
+            x = x.swapaxes(outer + 1, inner)
+            merged = x.reshape(*x.shape[:outer], -1, *x.shape[outer + 2 :])
+            return merged.take(flat, outer).swapaxes(outer + 1, inner)
+
+        return reverse
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int) -> Grads:
+        return raw.ReverseSequence(dy, lengths, seq_dim=seq_dim, batch_dim=batch_dim)
+
+
+@op("input: T, shift: Tshift, axis: Taxis -> output: T", T=ANY, Tshift=INDEX, Taxis=INDEX)
+class Roll:
+    """Shifts along the same axis add up."""
+
+    shape = same_shape
+
+    @staticmethod
+    def kernel() -> Kernel:
+        def roll(x: Array, shift: Array, axis: Array) -> Array:
+            shapes.with_rank_at_least(x.shape, 1)
+            shapes.merge(shift.shape, axis.shape, "the shapes of shift and axis")
+            totals: Counter[int] = Counter()
+            axes = operands.vector(axis, "axis", or_scalar=True)
+            for along, by in zip(axes, shift.ravel().tolist(), strict=True):
+                totals[shapes.normalize_axis(along, x.ndim)] += by
+            for along, by in totals.items():  # All at once would take a copy for each corner.
+                if x.size and (cut := -by % x.shape[along]):
+                    before: Any = (slice(None),) * along
+                    x = np.concatenate([x[*before, cut:], x[*before, :cut]], along)
+            return x
+
+        return roll
+
+    @staticmethod
+    def grad(dy: Tensor, x: Tensor, shift: Tensor, axis: Tensor) -> Grads:
+        return raw.Roll(dy, -shift, axis)

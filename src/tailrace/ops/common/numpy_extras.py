@@ -1,0 +1,34 @@
+"""Small routines that NumPy lacks, and that the kernels of several families need."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from tailrace.core.dtypes import Array
+
+
+def round_half_away(x: Array) -> Array:
+    """C's `round`. Adding a whole half would carry the largest value below 0.5 up to 1."""
+    almost_half = np.nextafter(x.dtype.type(0.5), x.dtype.type(0))
+    return np.trunc(x + np.copysign(almost_half, x))
+
+
+def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Like `np.zeros`, but the zero of strings is the empty string."""
+    return np.full(shape, b"", object) if dtype.kind == "O" else np.zeros(shape, dtype)
+
+
+def divide_toward_zero(x: Array, y: Array | int) -> Array:
+    """Integer division as in C. Taking off the remainder first leaves NumPy nothing to round down."""
+    return np.floor_divide(x - np.fmod(x, y), y)
+
+
+def splits_of(lengths: Sequence[int] | Array, dtype: Any = np.int64) -> Array:
+    """Where runs of these lengths start when laid end to end, and where the last one stops."""
+    if not isinstance(lengths, np.ndarray):
+        return np.fromiter(accumulate(lengths, initial=0), dtype, len(lengths) + 1)
+    splits = np.zeros(len(lengths) + 1, dtype)
+    np.add.accumulate(lengths, dtype=dtype, out=splits[1:])
+    return splits

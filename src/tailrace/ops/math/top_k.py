@@ -1,0 +1,130 @@
+"""The k largest elements of each row, and whether a target is among them."""
+
+import numpy as np
+
+from tailrace.core import dtypes, shapes
+from tailrace.core.attrs import INDEX, REAL, Attr
+from tailrace.core.dtypes import Array, DType
+from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.opdef import Kernel
+from tailrace.core.registry import op
+from tailrace.core.shapes import Dim, Shape, show
+from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor
+from tailrace.ops.array.gather_gradients import dense_gather_gradient
+from tailrace.ops.common import operands
+from tailrace.ops.common.gradients import Grads, shape_of
+from tailrace.ops.common.operands import INDEX_32
+
+_INDICES = (INDEX | dtypes.int16).default(dtypes.int32)
+
+
+def _top_shape(shape: Shape, k: Dim, index_type: DType) -> Shape:
+    operands.check_not_negative([k], "k")
+    if not shapes.with_rank_at_least(shape, 1) or shape is None:
+        return None
+    length = shape[-1]
+    if length is not None and k is not None and k > length:
+        raise InvalidArgumentError(f"k is {k}, but the last axis of shape {show(shape)} is shorter")
+    if length is not None and length > 2 ** (8 * index_type.size - 1):
+        raise InvalidArgumentError(
+            f"{index_type} cannot index the last axis of shape {show(shape)}", fix="use a wider index_type"
+        )
+    return (*shape[:-1], k)
+
+
+def _smallest_first(keys: Array, k: int) -> Array:
+    """The positions of the k smallest keys of each row, in order, with ties to the earlier."""
+    if 0 < 8 * k <= keys.shape[-1] and keys.size > 1024:  # Selecting first pays for few out of many.
+        chosen = keys <= np.partition(keys, k - 1)[..., k - 1, None]
+        # A tie or NaN at the cut spoils the count, and is left to the full sort.
+        if (np.count_nonzero(chosen, axis=-1) == k).all():
+            positions = (np.flatnonzero(chosen) % keys.shape[-1]).reshape(*keys.shape[:-1], k)
+            order = np.take_along_axis(keys, positions, -1).argsort(kind="stable")
+            return np.take_along_axis(positions, order, -1)
+    return keys.argsort(kind="stable")[..., :k]
+
+
+@op(
+    "input: T, k: Tk -> values: T, indices: index_type",
+    sorted=True,
+    T=REAL,
+    Tk=_INDICES,
+    index_type=_INDICES,
+)
+class TopKV2:
+    """The k largest along the last axis. They come sorted even where any order is allowed."""
+
+    @staticmethod
+    def shape(x: Static, k: Static, *, index_type: DType) -> tuple[Shape, Shape]:
+        shape = _top_shape(x.shape, operands.scalar(k, "k"), index_type)
+        return shape, shape
+
+    @staticmethod
+    def kernel(T: DType, index_type: DType) -> Kernel:
+        def top_k(x: Array, k: Array) -> tuple[Array, Array]:
+            count = operands.scalar(k, "k")
+            _top_shape(x.shape, count, index_type)
+            # Negation would overflow for the lowest integer.
+            keys = ~x if T.is_integer else np.negative(x, dtype=np.float32 if T.size < 4 else None)
+            indices = _smallest_first(keys, count)
+            return np.take_along_axis(x, indices, -1), indices.astype(index_type.numpy)
+
+        return top_k
+
+    @staticmethod
+    def grad(dy: tuple[Tensor, None], x: Tensor, *_: Tensor, result: tuple[Tensor, Tensor]) -> Grads:
+        return dense_gather_gradient(dy[0], shape_of(x), result[1], -1, -1)
+
+
+@op("input: T -> values: T, indices: int32", k=Attr("int", minimum=0), sorted=True, T=REAL)
+class TopK:
+    grad = TopKV2.grad
+
+    @staticmethod
+    def shape(x: Static, *, k: int) -> tuple[Shape, Shape]:
+        return TopKV2.shape(x, Static.of(np.array(k)), index_type=dtypes.int32)
+
+    @staticmethod
+    def kernel(T: DType, k: int) -> Kernel:
+        top_k, count = TopKV2.kernel(T, dtypes.int32), np.array(k)
+        return lambda x: top_k(x, count)
+
+
+def _targets_shape(predictions: Array | Static, targets: Array | Static) -> Shape:
+    rows, _ = shapes.with_rank(predictions.shape, 2, "predictions")
+    return shapes.merge((rows,), targets.shape, "the shape of one target for each row and that of targets")
+
+
+def _in_top(predictions: Array, targets: Array, k: int) -> Array:
+    """Ties count as in. A target that is no class, or a row that is not all finite, is out."""
+    _targets_shape(predictions, targets)
+    valid = (targets >= 0) & (targets < predictions.shape[1])
+    if not predictions.size:
+        return valid
+    chosen = predictions[np.arange(len(targets)), targets * valid]
+    finite = np.isfinite(predictions)
+    if not finite.all():
+        valid &= finite.all(1)
+    return valid & (np.einsum("ij->i", predictions > chosen[:, None], dtype=np.int32) < k)
+
+
+@op("predictions: float32, targets: T -> precision: bool", k=int, T=INDEX_32)
+class InTopK:
+    shape = _targets_shape
+
+    @staticmethod
+    def kernel(k: int) -> Kernel:
+        return lambda predictions, targets: _in_top(predictions, targets, k)
+
+
+@op("predictions: float32, targets: T, k: T -> precision: bool", T=INDEX_32)
+class InTopKV2:
+    @staticmethod
+    def shape(predictions: Static, targets: Static, k: Static) -> Shape:
+        operands.check_scalar(k, "k")
+        return _targets_shape(predictions, targets)
+
+    @staticmethod
+    def kernel() -> Kernel:
+        return lambda predictions, targets, k: _in_top(predictions, targets, operands.scalar(k, "k"))
