@@ -1,6 +1,9 @@
 """TensorFlow's client optimizes a function before it sends the parts, with ops that exist only in it.
 
 Most are a plain op or two under another name, and are put back. The rest stay, and fail when called.
+
+These edit the FunctionDef, and are not rules of a pass. An op that tailrace lacks has no attributes or named
+outputs as a node, and a part with `_Send` and `_Recv` runs as it is, with its cycles and its control edges.
 """
 
 import re

@@ -23,9 +23,9 @@ from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import OpRole
 from tailrace.core.process.threads import POOL
 from tailrace.core.tensor import Tensor
-from tailrace.graph.build.tracing import call_op
+from tailrace.graph.build.tracing import call_op, function_name
 from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order
-from tailrace.graph.passes.stages import cut_out, is_plain_constant
+from tailrace.graph.passes.copying import cut_out, is_plain_constant
 from tailrace.ops.control.functional import chosen_branch, truth
 from tailrace.ops.control.v1_frames import ENTER, EXIT, MERGE, NEXT_ITERATION, SWITCH, SWITCH_N
 from tailrace.ops.text.hash_functions import hash_one, murmur
@@ -124,9 +124,9 @@ class Dataflow:
             else:
                 wanted.update(node.inputs)
         for members in groups.values():
-            part, inside = cut_out(self.function.name, members, wanted), set(members)
-            after = [other for node in members for other in node.control_inputs if other not in inside]
-            self.units.append(unit := _Unit(members[0], part.inputs, after))
+            outputs = [x for node in members for x in node.outputs if x in wanted]
+            part = cut_out(function_name(self.function.name), members, outputs)
+            self.units.append(unit := _Unit(members[0], part.inputs, part.after))
             unit.outputs, unit.members = part.outputs, members
             unit.call = call_op(part.function) if part.outputs or part.function.targets else None
 

@@ -4,10 +4,10 @@ A node whose op tailrace lacks is a stub: it can be listed and walked past, and 
 something needs to run it.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tailrace.core import registry
 from tailrace.core.dtypes import DType, resource
@@ -16,6 +16,8 @@ from tailrace.core.opdef import Attrs, Effect, OpDef, OpRole
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.graph.inference import Deferred, infer_or_defer
+
+_Value = TypeVar("_Value")
 
 SUPPLY_THE_OP = "install a plugin, or register the op with tr.plugins.register_op and register_kernel"
 
@@ -55,6 +57,7 @@ class Output(NamedTuple):
 
 class Node:
     device = ""  # as requested
+    is_constant = False  # Whether a pass has found that it is computed from constants alone.
     promised_shapes: Mapping[int, Shape] = MappingProxyType({})  # by `set_shape`, for each slot
     hints: Mapping[str, Any] = MappingProxyType({})  # The AttrValues that only files need, such as `_class`.
     library: Any = None  # If it was read from a NodeDef, where the names of functions in that are looked up.
@@ -73,23 +76,42 @@ class Node:
         self.attrs = attrs
         self.control_inputs = control_inputs
 
-    def blank_copy(self) -> "Node":
-        """A node that does the same, and shares any state, but has no edges yet."""
-        copy = Node(self.name, self.op_name, (), self.attrs)
-        copy.origin = self.origin
+    def copy(self, inputs: Sequence[Output] = ()) -> "Node":
+        """A node that does the same to other inputs, and shares any state. It has no control edges yet."""
+        copy = Node(self.name, self.op_name, inputs, self.shared_attrs)
+        if not (self.is_stub or (op := self.op).takes_functions):  # What is known need not be found again.
+            copy.is_stub, copy.op, copy.effect, copy.functions = False, op, op.effect, []
+            if "dtypes" in vars(self):
+                copy.dtypes = self.dtypes
         return copy
+
+    @property
+    def shared_attrs(self) -> Attrs:
+        """The attributes of a copy. If its kernel keeps state by node, they name the original."""
+        is_keyed = not self.is_stub and "node" in self.op.kernel_wants
+        return {"_node": self, **self.attrs} if is_keyed else self.attrs
+
+    def set_attrs(self, attrs: Attrs) -> None:
+        self.attrs = attrs
+        for name in ("functions", "effect"):
+            vars(self).pop(name, None)
+
+    def replace_functions(self, new: Mapping["Function", "Function"]) -> None:
+        def replaced(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(map(replaced, value))
+            return new[value] if isinstance(value, Function) else value
+
+        self.set_attrs({name: replaced(value) for name, value in self.attrs.items()})
 
     def extend(self, op_name: str, attrs: Attrs, more_inputs: Sequence[Output]) -> None:
         """Become a node that does the same, but has more inputs and outputs after the present ones."""
         before = self.statics
-        self.op_name, self.attrs, self.inputs = op_name, attrs, [*self.inputs, *more_inputs]
-        for name in ("op", "dtypes", "functions", "effect"):
+        self.op_name, self.inputs = op_name, [*self.inputs, *more_inputs]
+        self.set_attrs(attrs)
+        for name in ("op", "dtypes"):
             vars(self).pop(name, None)
         self.statics = [*before, *self.op.infer(attrs, [x.static for x in self.inputs])[len(before) :]]
-
-    @cached_property
-    def origin(self) -> "Node":
-        return self
 
     @cached_property
     def is_stub(self) -> bool:
@@ -161,6 +183,13 @@ def placeholder(name: str, dtype: DType, shape: Shape = None) -> Output:
     return Output(Node(name, "Placeholder", (), {"dtype": dtype, "shape": shape}), 0)
 
 
+def placeholder_like(name: str, static: Static) -> Output:
+    """One of which all this is known."""
+    output = placeholder(name, static.dtype, static.shape)
+    output.node.statics = [static]
+    return output
+
+
 def statics_as_read(
     op: OpDef, attrs: Attrs, inputs: Sequence[Output], statics: Sequence[Static]
 ) -> Sequence[Static]:
@@ -206,6 +235,25 @@ def in_order(
                 finished[done] = True
                 order.append(done)
     return order
+
+
+def interpret(
+    nodes: Iterable[Node],
+    values: MutableMapping[Output, _Value],
+    step: Callable[[Node, list[_Value]], Sequence[_Value]],
+) -> None:
+    """Add the values of each node's outputs, which `step` finds from its inputs'. Those given stay."""
+    for node in nodes:
+        inputs, _ = (
+            [values[x] for x in node.inputs],
+            node.attrs,
+        )  # If these cannot be decoded, it names itself.
+        try:
+            outputs = step(node, inputs)
+        except OpError as error:
+            raise error.at(node.place) from None
+        for slot, value in enumerate(outputs):
+            values.setdefault(Output(node, slot), value)
 
 
 class Function:
@@ -264,13 +312,11 @@ class Function:
         key = tuple(argument.key() for argument in arguments)  # Nested loops ask again and again.
         if (entry := self._inferred.get(key)) is None:
             known = dict(zip(self.params, arguments, strict=True))
-            for node in self.nodes:
-                try:
-                    inputs = [known[x] for x in node.inputs]
-                    statics = infer_or_defer(node.op, node.attrs, inputs, Deferred.BAD_SHAPES)
-                except OpError as error:
-                    raise error.at(node.place) from None
-                known.update(zip(node.outputs, statics, strict=True))
+            interpret(
+                self.nodes,
+                known,
+                lambda x, inputs: infer_or_defer(x.op, x.attrs, inputs, Deferred.BAD_SHAPES),
+            )
             if len(self._inferred) > 64:
                 self._inferred.clear()
             # The arguments are kept because a key names large values by identity.
@@ -287,6 +333,8 @@ def functions_in(attrs: Attrs) -> list[Function]:
 
 
 def effect_of(op: OpDef, attrs: Attrs) -> Effect:
+    if not op.takes_functions:
+        return op.effect
     return max([op.effect, *(function.effect for function in functions_in(attrs))])
 
 

@@ -19,7 +19,8 @@ from tailrace.core.static import Static
 from tailrace.graph.build.graph import Graph
 from tailrace.graph.inference import infer_outputs
 from tailrace.graph.names import Names, as_argument_name, as_node_name
-from tailrace.graph.nodes import Function, Node, Output, placeholder, refuse_stubs
+from tailrace.graph.nodes import Function, Node, Output, placeholder, placeholder_like, refuse_stubs
+from tailrace.graph.passes.driver import Pass
 from tailrace.graph.passes.prepare import prepare
 from tailrace.graph.passes.reachability import reachable
 from tailrace.graph.proto.exporter import Exporter
@@ -46,7 +47,7 @@ class GraphItem:
 
     def __init__(self, graph_def: protos.GraphDef, source: "_Export") -> None:
         self._graph_def = graph_def
-        self.feed_nodes = [x.node.name for x in source.copy.params]
+        self.feed_nodes = [x.node.name for x in source.exported.params]
         self.fetch_nodes = list(dict.fromkeys(node.name for node in source.ends))
         # Its result must have nodes of these names.
         self.nodes_to_preserve = list(dict.fromkeys([*self.feed_nodes, *self.fetch_nodes, *source.stateful]))
@@ -89,26 +90,28 @@ def optimized(function: Function, feed_shapes: Sequence[Shape], fetch_names: Seq
     return function
 
 
-class _Export:
+class _Export(Pass):
     def __init__(self, function: Function, feed_shapes: Sequence[Shape], fetch_names: Sequence[str]) -> None:
+        super().__init__()
         self._function, self._names = function, Names()
+        self._new_names: dict[Node, str] = {}
         self._originals: dict[str, Node] = {}
         self._written: dict[str, protos.NodeDef] = {}
         self._copies: dict[Function, Function] = {}
         feeds = [as_node_name(x.node.name.removesuffix(":0")) for x in function.params]
         params = [
-            self._parameter(name, Static(x.dtype, shape))
+            placeholder_like(self._names.claim(name), Static(x.dtype, shape))
             for name, x, shape in zip(feeds, function.params, feed_shapes, strict=True)
         ]
         results = self._named(function.results, fetch_names)
-        self.copy = self._copy(Function(function.name, function.params, results, function.targets), params)
-        self.ends = [*(x.node for x in self.copy.results), *self.copy.targets]
+        self.exported = self.run(Function(function.name, function.params, results, function.targets), params)
+        self.ends = [*(x.node for x in self.exported.results), *self.exported.targets]
         self.stateful = [
             node.name
-            for node in self.copy.nodes
+            for node in self.exported.nodes
             if node.effect is Effect.WRITES or (node.effect and not node.inputs) or _is_opaque(node)
         ]
-        nodes = [*(x.node for x in params), *self.copy.nodes]
+        nodes = [*(x.node for x in params), *self.exported.nodes]
         self.graph_def = Exporter(self._note, strip_defaults=False).graph_def(nodes, add_shapes=True)
 
     @staticmethod
@@ -119,66 +122,53 @@ class _Export:
             for x, name in zip(results, names, strict=True)
         ]
 
-    def _parameter(self, name: str, static: Static) -> Output:
-        param = placeholder(self._names.claim(name), static.dtype, static.shape)
-        param.node.statics = [static]
-        return param
-
-    def _copy(self, function: Function, params: Sequence[Output]) -> Function:
-        copies = {old.node: new.node for old, new in zip(function.params, params, strict=True)}
-
-        def copied(tensors: Sequence[Output]) -> list[Output]:
-            return [Output(copies[x.node], x.slot) for x in tensors]
-
+    def run(self, function: Function, arguments: Sequence[Output]) -> Function:
         # The ends come first, since theirs are the names that users know.
-        names = dict.fromkeys(
-            [*(x.node for x in function.results if x.node not in copies), *function.nodes], ""
-        )
-        for node in names:
-            self._originals[name := self._names.claim(as_node_name(node.name))] = node
-            names[node] = name
-        for node in function.nodes:
-            if _is_opaque(node):
-                copy = placeholder(names[node], node.dtypes[0], node.attrs["value"].shape).node
-            else:
-                attrs = {
-                    key: self._copy_functions(x) for key, x in node.attrs.items() if not _is_private(key)
-                }
-                after = [copies[other] for other in node.control_inputs]
-                copy = Node(names[node], node.op_name, copied(node.inputs), attrs, after)
-            with suppress(OpError):  # The run reports it.
-                copy.statics = infer_outputs(node.op, node.attrs, [x.static for x in copy.inputs])
-            copies[node] = copy
-        return Function(
-            function.name, params, copied(function.results), [copies[x] for x in function.targets]
-        )
+        params = set(function.params)
+        ends = (x.node for x in function.results if x not in params)
+        for node in dict.fromkeys([*ends, *function.nodes]):
+            name = self._new_names[node] = self._names.claim(as_node_name(node.name))
+            self._originals[name] = node
+        return super().run(function, arguments)
 
-    def _copy_functions(self, value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(self._copy_functions, value))
-        if not isinstance(value, Function):
-            return value
-        if value not in self._copies:
-            params = [self._parameter(as_argument_name(x.node.name), Static(x.dtype)) for x in value.params]
-            self._copies[value] = self._copy(value, params)
-        return self._copies[value]
+    def visit(self, original: Node, node: Node) -> Sequence[Output]:
+        node.name = self._new_names[original]
+        node.set_attrs({key: x for key, x in node.attrs.items() if not _is_private(key)})
+        if _is_opaque(original):
+            node = placeholder(node.name, node.dtypes[0], node.attrs["value"].shape).node
+        with suppress(OpError):  # The run reports it.
+            node.statics = infer_outputs(original.op, original.attrs, [x.static for x in node.inputs])
+        return self.rewritten(node)
+
+    def nested(self, node: Node, function: Function) -> Function:
+        if function not in self._copies:
+            params = [
+                placeholder(self._names.claim(as_argument_name(x.node.name)), x.dtype)
+                for x in function.params
+            ]
+            self._copies[function] = self.run(function, params)
+        return self._copies[function]
 
     def _note(self, node: Node, node_def: protos.NodeDef) -> None:
         self._written[node_def.name] = node_def
 
     def imported(self, result: Any) -> Function:
         import_graph(graph := Graph(), result)
-        kept = [*(x.node.name for x in self.copy.params), *(node.name for node in self.ends), *self.stateful]
+        kept = [
+            *(x.node.name for x in self.exported.params),
+            *(node.name for node in self.ends),
+            *self.stateful,
+        ]
         if lost := [name for name in dict.fromkeys(kept) if name not in graph.nodes]:
             raise InvalidArgumentError(f"it has dropped {listing(lost)}", fix="keep `item.nodes_to_preserve`")
         try:
             params, results = (
-                [graph.tensor(x.name) for x in part] for part in (self.copy.params, self.copy.results)
+                [graph.tensor(x.name) for x in part] for part in (self.exported.params, self.exported.results)
             )
         except NotFoundError as error:
             raise InvalidArgumentError(error.cause) from None
         feeds = {new: old.dtype for new, old in zip(params, self._function.params, strict=True)}
-        targets = [graph.node(node.name) for node in self.copy.targets]
+        targets = [graph.node(node.name) for node in self.exported.targets]
         nodes = reachable([*(x.node for x in results if x not in feeds), *targets], feeds)
         refuse_stubs([node for node in nodes if node.is_stub])
         for node in nodes:

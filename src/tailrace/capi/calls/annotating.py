@@ -42,9 +42,7 @@ def _change(graph: Graph, node: Node, name: str, value: protos.AttrValue) -> Non
         check_signatures(changed)
     except OpError as error:
         raise error.at(node.place) from None
-    node.attrs = attrs
-    for cached in ("functions", "effect"):
-        vars(node).pop(cached, None)
+    node.set_attrs(attrs)
     for later in downstream(list(graph), lambda x: x is node):
         if isinstance(later, InferredNode):  # It infers them again.
             vars(later).pop("statics", None)

@@ -9,15 +9,19 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tailrace.compiler.lowering.rules import constant_inputs, length_inputs, shape_obstacle, written_by
-from tailrace.compiler.rebuild import Rebuilder
+from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import OpError
-from tailrace.core.opdef import OpRole
+from tailrace.core.opdef import Effect, OpRole
 from tailrace.core.static import Static
-from tailrace.core.tensor import Tensor
-from tailrace.graph.nodes import Function, Node, Output
+from tailrace.graph.inference import infer_outputs
+from tailrace.graph.names import Names
+from tailrace.graph.nodes import Function, Node, Output, placeholder_like
+from tailrace.graph.passes.driver import Inlined, Pass, RuleSet
 from tailrace.ops.control.functional import chosen_branch, truth
 
 WRITES_IN_CONTROL_FLOW = "a variable is changed inside a loop or branch"
+
+rewrite = RuleSet()
 
 
 class NotCompilableError(Exception):
@@ -29,50 +33,52 @@ class NotCompilableError(Exception):
 
 
 def specialize(function: Function, arguments: Sequence[Static], aliases: Mapping[int, int] = {}) -> Function:
-    return _Specializer().rebuild(function, arguments, aliases)
-
-
-def _nested(function: Function, arguments: Sequence[Static]) -> Function:
-    """The function of a loop, or of a branch that is not certain."""
-    special = specialize(function, arguments)
-    if writer := next(filter(written_by, special.nodes), None):
-        raise NotCompilableError(writer, WRITES_IN_CONTROL_FLOW)
+    """`aliases` gives, for a handle, an earlier parameter that names the same variable."""
+    params = [placeholder_like(p.node.name, x) for p, x in zip(function.params, arguments, strict=True)]
+    specializer = _Specializer()
+    special = specializer.run(
+        function, [specializer.folded(params[aliases.get(k, k)]) for k in range(len(params))]
+    )
+    special.params = params
     return special
 
 
-class _Specializer(Rebuilder):
-    def visit(self, node: Node) -> Sequence[Output]:
-        try:
-            return self._specialize(node)
-        except NotCompilableError as inner:
-            raise NotCompilableError(node, str(inner) if node.functions else inner.reason) from None
-        except OpError as error:  # The interpreter raises it again, if the node is ever reached.
-            raise NotCompilableError(node, error.cause) from None
+@rewrite(OpRole.IF)
+def take_known_branch(node: Node) -> Inlined | None:
+    if (condition := node.inputs[0].static.value) is None:
+        return None
+    return Inlined(node.attrs["then_branch" if truth(condition) else "else_branch"], node.inputs[1:])
 
-    def _specialize(self, node: Node) -> Sequence[Output]:
-        self._fix_operands(node)
-        attrs, inputs = dict(node.attrs), self.inputs(node)
-        statics = [x.static for x in inputs]
-        if node.role is OpRole.WHILE:
-            invariant = node.op.infer(attrs, statics)
-            attrs |= {part: _nested(attrs[part], invariant) for part in ("cond", "body")}
-        elif node.role is OpRole.IF:
-            if statics[0].value is not None:
-                return self.inline(
-                    attrs["then_branch" if truth(statics[0].value) else "else_branch"], inputs[1:]
-                )
-            attrs |= {part: _nested(attrs[part], statics[1:]) for part in ("then_branch", "else_branch")}
-        elif node.role is OpRole.CASE:
-            branches, index = attrs["branches"], None if statics[0].partial else statics[0].integer()
-            if index is not None and statics[0].rank == 0:
-                return self.inline(branches[chosen_branch(index, len(branches))], inputs[1:])
-            attrs["branches"] = tuple(_nested(branch, statics[1:]) for branch in branches)
-        return self.copy(node, attrs)
+
+@rewrite(OpRole.CASE)
+def take_known_case(node: Node) -> Inlined | None:
+    selector, branches = node.inputs[0].static, node.attrs["branches"]
+    if selector.partial or selector.rank != 0 or (index := selector.integer()) is None:
+        return None
+    return Inlined(branches[chosen_branch(index, len(branches))], node.inputs[1:])
+
+
+class _Specializer(Pass):
+    """Copies have their shapes inferred, and those whose values become known are constants."""
+
+    def __init__(self) -> None:
+        super().__init__(rewrite)
+        self._names = Names(first_suffix=1)
+        self._fixed: dict[Output, Output] = {}  # Plain numbers for Sizes that some node could not take.
+
+    def visit(self, original: Node, node: Node) -> Sequence[Output]:
+        try:
+            self._fix_operands(node)
+            return self.rewritten(node)
+        except NotCompilableError as inner:
+            raise NotCompilableError(original, str(inner) if node.functions else inner.reason) from None
+        except OpError as error:  # The interpreter raises it again, if the node is ever reached.
+            raise NotCompilableError(original, error.cause) from None
 
     def _fix_operands(self, node: Node) -> None:
         """Only lengths and positions may stay symbolic. An axis, say, is taken to be what the sample has."""
         for x in node.inputs:
-            static = self.copies[x].static
+            static = self._fixed.get(x, x).static
             if (
                 static.partial
                 and static.is_settled
@@ -80,10 +86,39 @@ class _Specializer(Rebuilder):
                 and x not in length_inputs(node)
             ):
                 value = np.array([int(entry or 0) for entry in static.partial], x.dtype.numpy)
-                self.copies[x] = self.graph.constant(
-                    Tensor(value.reshape((-1,) * (static.rank or 0)), x.dtype)
-                )
+                self._fixed[x] = self._constant(value.reshape((-1,) * (static.rank or 0)), x.dtype)
+        node.inputs = [self._fixed.get(x, x) for x in node.inputs]
 
-    def vet(self, node: Node) -> None:
-        if node.op_name != "Const" and (reason := shape_obstacle(node)):
+    def nested(self, node: Node, function: Function) -> Function:
+        """The function of a loop, or of a branch that is not certain."""
+        statics = [x.static for x in node.inputs]
+        if node.role is OpRole.WHILE:
+            special = specialize(function, node.op.infer(node.attrs, statics))
+        elif node.role in (OpRole.IF, OpRole.CASE):
+            special = specialize(function, statics[1:])
+        else:
+            return function
+        if writer := next(filter(written_by, special.nodes), None):
+            raise NotCompilableError(writer, WRITES_IN_CONTROL_FLOW)
+        return special
+
+    def add(self, node: Node) -> list[Output]:
+        node.name = self._names.claim(node.name or node.op_name)
+        # No error is deferred, since native code trusts the shape functions.
+        node.statics = infer_outputs(node.op, node.attrs, [x.static for x in node.inputs])
+        outputs = list(map(self.folded, super().add(node)))
+        stays = node.effect is Effect.WRITES or any(x.node is node for x in outputs)
+        if stays and node.op_name != "Const" and (reason := shape_obstacle(node)):
             raise NotCompilableError(node, reason)
+        return outputs
+
+    def folded(self, x: Output) -> Output:
+        static = x.static
+        if not static.is_settled or x.node.op_name == "Const":
+            return x
+        if static.value is not None:
+            return self._constant(static.value, x.dtype)
+        return self._constant(np.array(static.partial, object).reshape((-1,) * (static.rank or 0)), x.dtype)
+
+    def _constant(self, value: Array, dtype: DType) -> Output:
+        return self.add(Node("", "Const", (), {"value": value, "dtype": dtype}))[0]

@@ -11,13 +11,13 @@ from typing import Any
 
 from tailrace.core import dispatch, nest, registry
 from tailrace.core.bound_op import BoundOp, is_differentiable
-from tailrace.core.errors import InvalidArgumentError, OpError, ResourceExhaustedError
+from tailrace.core.errors import InvalidArgumentError, ResourceExhaustedError
 from tailrace.core.opdef import Effect, OpRole
 from tailrace.core.scope import Handler, current, entered, with_layer
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.symbolic import SymbolicTensor
-from tailrace.graph.nodes import Function, Node, Output, in_order, original
-from tailrace.graph.passes.prepare import MAX_NESTING, check_signatures, inlined_size, without_v1
+from tailrace.graph.nodes import Function, Node, Output, in_order, interpret, original
+from tailrace.graph.passes.prepare import MAX_NESTING, check_inlinable, check_signatures, without_v1
 from tailrace.graph.passes.reachability import lacking_after_discovery
 from tailrace.ops.common.gradients import or_zeros
 
@@ -26,13 +26,12 @@ def inline(function: Function, arguments: Sequence[Tensor], depth: int = 0) -> l
     if depth > MAX_NESTING:
         raise ResourceExhaustedError(f"functions are nested more than {MAX_NESTING} deep")
     if not depth:
-        inlined_size(function)
+        check_inlinable(function)
         if function.effect is Effect.WRITES:  # As a stub's is.
             lacking_after_discovery(function.roots, dict.fromkeys(function.params))
     function = without_v1(function)
     replay = Replay(dict(zip(function.params, arguments, strict=True)), function.graph, depth)
-    for node in function.nodes:
-        replay.execute(node)
+    interpret(function.nodes, replay.values, replay.execute)
     return [replay.values[x] for x in function.results]
 
 
@@ -61,33 +60,28 @@ class Replay:
     """What each tensor of one graph stands for in the current scope."""
 
     def __init__(self, given: Mapping[Output, Tensor], graph: Any = None, depth: int = 0) -> None:
-        self.values: MutableMapping[Output, Tensor] = ChainMap({}, given)  # type: ignore[arg-type]
+        self.values: MutableMapping[Output, Tensor] = dict(given)
         self._graph, self._depth = graph, depth
 
-    def execute(self, node: Node) -> None:
+    def execute(self, node: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
         with _replaying():
-            try:
-                outputs = self._outputs(node, [self.values[x] for x in node.inputs])
-            except OpError as error:
-                raise error.at(node.place) from None
+            outputs = self._outputs(node, inputs)
             for slot, shape in node.promised_shapes.items():
                 outputs[slot].set_shape(shape)
-        self.values.update(zip(node.outputs, outputs, strict=True))
+        return outputs
 
     def _outputs(self, node: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
-        attrs = node.attrs
+        attrs = node.shared_attrs
         node.op.check_inputs(attrs, [x.dtype for x in inputs])
         check_signatures(node)
         if node.op_name in ("Identity", "NoOp", "PlaceholderWithDefault") and "_gradient" not in attrs:
             return inputs
-        if node.op_name in ("Placeholder", "PlaceholderV2"):
+        if node.role is OpRole.PLACEHOLDER:
             raise InvalidArgumentError("its value is needed here, but is not known")
         if node.role is OpRole.CALL:
             results = inline(attrs["f"], inputs, self._depth + 1)
             gradient = attrs["f"].gradient
             return _with_gradient(results, inputs, gradient) if gradient and results else results
-        if "node" in node.op.kernel_wants:
-            attrs = {"_node": node.origin, **attrs}
         if "_gradient" in attrs:
             attrs = {**attrs, "_gradient": self.translating(attrs["_gradient"])}
         with entered(current().replace(device=node.device)) if node.device else nullcontext():
@@ -110,7 +104,7 @@ class Replay:
 
     def compute(self, node: Node) -> None:
         """Execute a node that `value` needs."""
-        self.execute(node)
+        interpret([node], self.values, self.execute)
 
     def _is_at_hand(self, x: Output) -> bool:
         if x not in self.values and x.static.value is not None and not is_differentiable(x.dtype):
@@ -128,7 +122,8 @@ class Replay:
 
         def translated(*arguments: Any) -> Any:
             # What is computed on the way belongs to the scope of this call alone.
-            replay = type(self)(self.values, self._graph)
+            replay = type(self)({}, self._graph)
+            replay.values = ChainMap({}, self.values)
             with with_layer(replay), _replaying():
                 return nest.map_leaves(replay.translate, function(*arguments))
 

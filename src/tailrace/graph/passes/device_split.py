@@ -15,16 +15,22 @@ from typing import Any, NamedTuple
 
 from tailrace.core import dtypes
 from tailrace.core.device_spec import merge_names
-from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, listing
+from tailrace.core.errors import InvalidArgumentError, UnimplementedError, listing
 from tailrace.core.opdef import Effect, OpRole
+from tailrace.graph.build.tracing import function_name
 from tailrace.graph.effects import EffectOrder
 from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order, original, placeholder
-from tailrace.graph.passes.prepare import check_signatures, inlined_size, without_v1
+from tailrace.graph.passes.copying import CutOut, cut_out, is_plain_constant
+from tailrace.graph.passes.driver import Pass, RuleSet
+from tailrace.graph.passes.prepare import check_inlinable, check_signatures, without_v1
 from tailrace.graph.passes.reachability import reachable
-from tailrace.graph.passes.stages import CutOut, cut_out, is_plain_constant
+from tailrace.graph.passes.rewrites import inline_call
 from tailrace.graph.proto.importer import ImportedNode
 
 ANYWHERE = ""  # The home of a value, which can be copied.
+
+_inlining = RuleSet()
+_inlining(OpRole.CALL)(inline_call)
 
 
 class DeviceChoices(NamedTuple):
@@ -63,7 +69,7 @@ def requested_devices(function: Function) -> frozenset[str]:
 
 def divide(function: Function, homes: Sequence[str], choices: DeviceChoices) -> DevicePlan:
     """`homes` has the device of each argument that is a resource, and ANYWHERE for the others."""
-    inlined_size(function)
+    check_inlinable(function)
     flat = _Flattened(function, homes, choices)
     device_of, spanning = flat.device_of, flat.spanning
     nodes = set(in_order([*flat.writes, *(x.node for x in flat.results)]))
@@ -86,7 +92,8 @@ def divide(function: Function, homes: Sequence[str], choices: DeviceChoices) -> 
         members = groups[key]
         after = {numbers[group_of[x]] for node in members for x in dependencies(node) if x in group_of}
         control = members[0] if members[0] in spanning else None
-        part = cut_out(function.name, members, control.outputs if control else wanted)
+        outputs = [x for node in members for x in node.outputs if control or x in wanted]
+        part = cut_out(function_name(function.name), members, outputs)
         steps.append(DeviceStep(device_of[members[0]], part, frozenset(after - {number}), control))
     return DevicePlan(flat.params, steps, flat.results)
 
@@ -97,11 +104,13 @@ def _belongs_to_host(node: Node) -> bool:
     return is_held or "_callback" in node.attrs or "_context" in node.attrs
 
 
-class _Flattened:
+class _Flattened(Pass):
     """A copy with calls inlined, a device for each node, and only the control edges that order effects."""
 
     def __init__(self, function: Function, homes: Sequence[str], choices: DeviceChoices) -> None:
+        super().__init__(_inlining)
         self._choices = choices
+        self._asked = ""  # The device that the present node, and the calls around it, ask for.
         self.params = [placeholder(x.node.name, x.dtype) for x in function.params]
         self.homes = {x: home for x, home in zip(self.params, homes, strict=True) if home}
         self.device_of: dict[Node, str] = {}  # In order.
@@ -110,43 +119,37 @@ class _Flattened:
         self._orders: defaultdict[str, EffectOrder] = defaultdict(EffectOrder)
         self._barrier: list[Node] = []
         self._since_barrier: list[Node] = []
-        self.results = self._inline(function, self.params, "", "")
+        self.results = self.walk(function, self.params, "")
 
-    def _inline(
-        self, function: Function, arguments: Sequence[Output], scope: str, asked: str
-    ) -> list[Output]:
-        function = without_v1(function)
-        values = dict(zip(function.params, arguments, strict=True))
-        for node in function.nodes:
-            try:
-                outputs = self._copy(node, [values[x] for x in node.inputs], scope + node.name, asked)
-            except OpError as error:
-                raise error.at(node.place) from None
-            values.update(zip(node.outputs, outputs, strict=True))
-        return [values[x] for x in function.results]
+    def walk(self, function: Function, arguments: Sequence[Output], scope: str) -> list[Output]:
+        return super().walk(without_v1(function), arguments, scope)
 
-    def _copy(self, node: Node, inputs: list[Output], name: str, outer: str) -> Sequence[Output]:
-        node.op.check_inputs(node.attrs, [x.dtype for x in inputs])
+    def visit(self, original: Node, node: Node) -> Sequence[Output]:
+        node.op.check_inputs(node.attrs, [x.dtype for x in node.inputs])
         check_signatures(node)
-        own = requested_device(node)
-        asked = merge_names(outer, own) if own else outer
-        if node.role is OpRole.CALL:
-            return self._inline(node.attrs["f"], inputs, f"{name}/", asked)
+        own, outer = requested_device(original), self._asked
         is_forwarded = node.op_name in ("Identity", "IdentityN", "NoOp")
-        if is_forwarded and not (own and all(x.dtype is not dtypes.resource for x in inputs)):
-            return inputs
-        copy = node.blank_copy()
-        copy.name, copy.inputs = name, inputs
-        default = self._choices.resolve(asked, self._choices.default) if asked else self._choices.default
-        device = self.device_of[copy] = self._choose(copy, default)
-        self._order(copy, device)
-        outputs = copy.outputs
+        if is_forwarded and not (own and all(x.dtype is not dtypes.resource for x in node.inputs)):
+            return node.inputs
+        self._asked = merge_names(outer, own) if own else outer
+        outputs = self.rewritten(node)
+        self._asked = outer
+        return outputs
+
+    def nested(self, node: Node, function: Function) -> Function:
+        return function  # It is divided when it runs.
+
+    def add(self, node: Node) -> list[Output]:
+        choices, outputs = self._choices, node.outputs
+        default = choices.resolve(self._asked, choices.default) if self._asked else choices.default
+        device = self.device_of[node] = self._choose(node, default)
+        self._order(node, device)
         if node.role is OpRole.WHILE:  # A resource that a loop leaves alone is the same one afterwards.
             body = node.attrs["body"]
-            for k, x in enumerate(inputs):
+            for k, x in enumerate(node.inputs):
                 if x.dtype is dtypes.resource and original(body.results[k]) == body.params[k]:
                     outputs[k] = x
-        self.homes.update((x, device) for x in outputs if x.dtype is dtypes.resource and x.node is copy)
+        self.homes.update((x, device) for x in outputs if x.dtype is dtypes.resource and x.node is node)
         return outputs
 
     def _choose(self, node: Node, default: str) -> str:
@@ -179,9 +182,7 @@ class _Flattened:
         if node.effect is Effect.WRITES:
             self.writes.append(node)
         # The members of a collective wait for each other, so they must not be put in order.
-        is_confined = node.op_name.startswith("Collective") or any(
-            x.dtype is dtypes.resource for x in node.inputs
-        )
+        is_confined = node.role is OpRole.COLLECTIVE or any(x.dtype is dtypes.resource for x in node.inputs)
         if node in self.spanning or (node.effect is Effect.WRITES and not is_confined):
             node.control_inputs = [*self._barrier, *self._since_barrier]
             self._barrier, self._since_barrier = [node], []

@@ -1,75 +1,65 @@
-"""Ops that are replaced by others when a graph is prepared, for the interpreter and the compiler alike."""
+"""The rules by which a graph is prepared, for the interpreter and the compiler alike."""
 
-from collections.abc import Callable, Container, Sequence
-from functools import partial
-from typing import Any, Protocol
+from collections.abc import Sequence
 
 from tailrace.core import dtypes
-from tailrace.core.opdef import Attrs
+from tailrace.core.opdef import OpRole
 from tailrace.graph.nodes import Node, Output
+from tailrace.graph.passes.driver import Inlined, RuleSet, draft
 
-
-class Emit(Protocol):
-    """Adds a node, unless it has added an equal one, and gives its first output."""
-
-    def __call__(self, op_name: str, /, *inputs: Output, named: str = "", **attrs: Any) -> Output: ...
-
-
-# Gives what stands in for the op's only output, or None. `constants` are nodes computed from constants alone.
-Rewrite = Callable[[Emit, Sequence[Output], Attrs, Container[Node]], Output | None]
-
-_SINGLE_PRECISION = dtypes.float32, dtypes.complex64, dtypes.float32
-
-
-def _divide_by_constant(
-    emit: Emit, inputs: Sequence[Output], attrs: Attrs, constants: Container[Node]
-) -> Output | None:
-    """TensorFlow multiplies by the reciprocal. The last bit matters to a floor, as in `resize_with_pad`."""
-    x, y = inputs
-    if attrs["T"].is_floating and y.node in constants and x.node not in constants:
-        return emit("Mul", x, emit("Reciprocal", y, **attrs), **attrs)
-    return None
-
-
-def _old_batch_norm(
-    emit: Emit, inputs: Sequence[Output], attrs: Attrs, constants: Container[Node]
-) -> Output | None:
-    """As the newer op, which the compiler takes."""
-    if attrs["T"] is not dtypes.float32:
-        return None
-    x, mean, variance, beta, gamma = inputs
-    gamma = gamma if attrs["scale_after_normalization"] else emit("OnesLike", gamma, T=attrs["T"])
-    options = {"T": attrs["T"], "epsilon": attrs["variance_epsilon"], "is_training": False}
-    return emit("FusedBatchNorm", x, gamma, beta, mean, variance, **options)
-
-
-def _part_of_spectrum(
-    part: str, emit: Emit, inputs: Sequence[Output], attrs: Attrs, constants: Container[Node]
-) -> Output | None:
-    """In real numbers throughout, so that the compiler can take it."""
-    source, dtype = inputs[0].node, attrs["Tout"]
-    if source.op_name != "RFFT" or (source.attrs["Treal"], attrs["T"], dtype) != _SINGLE_PRECISION:
-        return None
-    real, imag = emit("_RealFFT", *source.inputs, named=source.name).node.outputs
-    return emit("_Magnitude", real, imag) if part == "abs" else real if part == "real" else imag
-
-
-def _unfused(
-    op_name: str, emit: Emit, inputs: Sequence[Output], attrs: Attrs, constants: Container[Node]
-) -> Output | None:
-    from tailrace.graph.passes.unfusing import unfused
-
-    return unfused(op_name, emit, inputs, attrs)
-
+rewrite = RuleSet()
+rewrite_for_replay = RuleSet()  # These keep all that matters to a gradient.
 
 FUSED_OPS = ("_FusedMatMul", "_FusedConv2D", "_FusedDepthwiseConv2dNative", "FusedPadConv2D")
 
-REWRITES: dict[str, Rewrite] = {
-    "Div": _divide_by_constant,
-    "RealDiv": _divide_by_constant,
-    "BatchNormWithGlobalNormalization": _old_batch_norm,
-    "ComplexAbs": partial(_part_of_spectrum, "abs"),
-    "Real": partial(_part_of_spectrum, "real"),
-    "Imag": partial(_part_of_spectrum, "imag"),
-    **{name: partial(_unfused, name) for name in FUSED_OPS},
-}
+
+@rewrite(OpRole.IDENTITY, "PlaceholderWithDefault", "NoOp")
+def bypass(node: Node) -> Sequence[Output]:
+    return node.inputs
+
+
+@rewrite_for_replay("Identity", "RefIdentity", "Snapshot", "GuaranteeConst", "PlaceholderWithDefault", "NoOp")
+def bypass_unless_custom_gradient(node: Node) -> Sequence[Output] | None:
+    return None if "_gradient" in node.attrs and node.inputs else node.inputs
+
+
+@rewrite(OpRole.CALL)
+def inline_call(node: Node) -> Inlined:
+    return Inlined(node.attrs["f"], node.inputs)
+
+
+@rewrite("Div", "RealDiv")
+def multiply_by_reciprocal(node: Node) -> Output | None:
+    """TensorFlow does so if the divisor is constant. The last bit matters to a floor, as in a resize."""
+    (x, y), dtype = node.inputs, node.attrs["T"]
+    if dtype.is_floating and y.node.is_constant and not x.node.is_constant:
+        return draft("Mul", x, draft("Reciprocal", y, T=dtype), T=dtype)
+    return None
+
+
+@rewrite("BatchNormWithGlobalNormalization")
+def upgrade_batch_norm(node: Node) -> Output | None:
+    """The compiler takes the newer op."""
+    (x, mean, variance, beta, gamma), attrs = node.inputs, node.attrs
+    if attrs["T"] is not dtypes.float32:
+        return None
+    gamma = gamma if attrs["scale_after_normalization"] else draft("OnesLike", gamma, T=attrs["T"])
+    options = {"T": attrs["T"], "epsilon": attrs["variance_epsilon"], "is_training": False}
+    return draft("FusedBatchNorm", x, gamma, beta, mean, variance, **options)
+
+
+@rewrite("ComplexAbs", "Real", "Imag")
+def keep_spectrum_real(node: Node) -> Output | None:
+    """The compiler has no complex numbers."""
+    source, single = node.inputs[0].node, (dtypes.float32, dtypes.complex64, dtypes.float32)
+    if source.op_name != "RFFT" or (source.attrs["Treal"], node.attrs["T"], node.attrs["Tout"]) != single:
+        return None
+    real, imag = draft("_RealFFT", *source.inputs, named=source.name).node.outputs
+    return {"Real": real, "Imag": imag}.get(node.op_name) or draft("_Magnitude", real, imag)
+
+
+@rewrite(*FUSED_OPS)
+def unfuse(node: Node) -> Output | None:
+    from tailrace.graph.passes.unfusing import unfused  # Few graphs have these ops.
+
+    return unfused(node)

@@ -5,23 +5,19 @@ would each round.
 """
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tailrace.core import dtypes
-from tailrace.core.opdef import Attrs
-from tailrace.graph.nodes import Output
+from tailrace.graph.nodes import Node, Output
+from tailrace.graph.passes.driver import draft
 from tailrace.ops.nn.fused import ACTIVATIONS, ARGUMENT_COUNTS
-
-if TYPE_CHECKING:
-    from tailrace.graph.passes.rewrites import Emit
 
 _PRODUCT_ATTRS = ("T", "transpose_a", "transpose_b", "strides", "padding", "explicit_paddings", "dilations")
 
 
-def unfused(op_name: str, emit: "Emit", inputs: Sequence[Output], attrs: Attrs) -> Output | None:
+def unfused(node: Node) -> Output | None:
+    op_name, inputs, attrs = node.op_name, node.inputs, node.attrs
     dtype = attrs["T"]
     if dtype not in (dtypes.float32, dtypes.float64):
         return None
@@ -30,12 +26,8 @@ def unfused(op_name: str, emit: "Emit", inputs: Sequence[Output], attrs: Attrs) 
         x, paddings, weights = inputs
         if not _pads_only_space(paddings):
             return None
-        return emit(
-            "Conv2D",
-            emit("MirrorPad", x, paddings, T=dtype, mode=attrs["mode"], Tpaddings=dtypes.int32),
-            weights,
-            **settings,
-        )
+        padded = draft("MirrorPad", x, paddings, T=dtype, mode=attrs["mode"], Tpaddings=dtypes.int32)
+        return draft("Conv2D", padded, weights, **settings)
     steps, (x, weights, *args) = attrs["fused_ops"], inputs
     steps, activation = (steps[:-1], steps[-1]) if steps and steps[-1] in ACTIVATIONS else (steps, None)
     data_format, normalizes = attrs.get("data_format", "NHWC"), steps == ("FusedBatchNorm",)
@@ -48,16 +40,16 @@ def unfused(op_name: str, emit: "Emit", inputs: Sequence[Output], attrs: Attrs) 
         or (normalizes and (op_name == "_FusedMatMul" or dtype is dtypes.float64))
     ):
         return None
-    y = emit(op_name.removeprefix("_Fused"), x, weights, **settings)
+    y = draft(op_name.removeprefix("_Fused"), x, weights, **settings)
     if normalizes:
         options = {"epsilon": attrs["epsilon"], "data_format": data_format, "is_training": False}
-        y = emit("FusedBatchNorm", y, *args, T=dtype, **options)
+        y = draft("FusedBatchNorm", y, *args, T=dtype, **options)
     else:
-        y = emit("BiasAdd", y, args[0], T=dtype, data_format=data_format)
+        y = draft("BiasAdd", y, args[0], T=dtype, data_format=data_format)
         for addend in args[1:]:  # It may not make the result larger.
-            spread = emit("BroadcastTo", addend, emit("Shape", y, T=dtype), T=dtype)
-            y = emit("AddV2", y, spread, T=dtype)
-    return _activated(emit, y, activation, attrs["leakyrelu_alpha"]) if activation else y
+            spread = draft("BroadcastTo", addend, draft("Shape", y, T=dtype), T=dtype)
+            y = draft("AddV2", y, spread, T=dtype)
+    return _activated(y, activation, attrs["leakyrelu_alpha"]) if activation else y
 
 
 def _pads_only_space(paddings: Output) -> bool:
@@ -65,13 +57,13 @@ def _pads_only_space(paddings: Output) -> bool:
     return value is not None and value.shape == (4, 2) and not value[::3].any()
 
 
-def _activated(emit: "Emit", x: Output, name: str, alpha: float) -> Output:
+def _activated(x: Output, name: str, alpha: float) -> Output:
     def apply(op_name: str, *operands: Output | float) -> Output:
         inputs = [
-            v if isinstance(v, Output) else emit("Const", value=np.array(v, x.dtype.numpy), dtype=x.dtype)
+            v if isinstance(v, Output) else draft("Const", value=np.array(v, x.dtype.numpy), dtype=x.dtype)
             for v in operands
         ]
-        return emit(op_name, *inputs, T=x.dtype)
+        return draft(op_name, *inputs, T=x.dtype)
 
     if name == "GeluExact":
         step = apply("Erf", apply("Mul", x, math.sqrt(0.5)))
@@ -79,5 +71,5 @@ def _activated(emit: "Emit", x: Output, name: str, alpha: float) -> Output:
         cubic = apply("AddV2", x, apply("Mul", apply("Mul", apply("Mul", x, 0.044715), x), x))
         step = apply("Tanh", apply("Mul", cubic, math.sqrt(2 / math.pi)))
     else:
-        return emit(name, x, T=x.dtype, alpha=alpha) if name == "LeakyRelu" else apply(name, x)
+        return draft(name, x, T=x.dtype, alpha=alpha) if name == "LeakyRelu" else apply(name, x)
     return apply("Mul", apply("Mul", x, 0.5), apply("AddV2", step, 1))

@@ -180,7 +180,7 @@ class _Spreader:
         packs = {k: self._members[x] for k, x in enumerate(node.inputs) if x in self._members and k >= first}
         packs = packs if passes_on else {}
         given = [x if k in packs else self._value(x, device) for k, x in enumerate(node.inputs)]
-        copy = node.blank_copy()
+        copy = node.copy()
         copy.inputs, copy.control_inputs = _rearranged(given, packs, packs.__getitem__), controls
         copy.device, self._after[node] = node.device, [copy]
         if packs:

@@ -9,13 +9,16 @@ from tailrace.compiler.lowering.rules import Gain, gain_of, obstacle
 from tailrace.core import dtypes, shapes
 from tailrace.core.eager_execution import evaluate
 from tailrace.core.errors import OpError
-from tailrace.core.opdef import Attrs, Effect
+from tailrace.core.opdef import Attrs
 from tailrace.core.static import MAX_FOLDED_SIZE, Static
-from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
-from tailrace.graph.passes.copying import rewire
+from tailrace.graph.nodes import Function, Node, Output, in_order
+from tailrace.graph.passes.copying import cut_out
+from tailrace.graph.passes.driver import Pass, RuleSet, draft
 from tailrace.runtime.jit.tier_assignment import TierAssignment, assign_tiers, is_source, is_whole
 
 _FEWEST_NODES = 3  # Fewer are interpreted faster than a native call is made, unless they are heavy.
+
+rewrite = RuleSet()
 
 
 @dataclass
@@ -33,32 +36,38 @@ class Partition:
 
 def partition(whole: Piece, refused: Mapping[Node, str]) -> Partition:
     """`refused` are nodes that turned out not to compile."""
-    function = whole.function if refused else _with_constants_folded(whole.function)
+    function = whole.function
+    if not refused and any(map(_reads_only_constants, function.nodes)):
+        function = _Folding(rewrite).run(function, function.params)
     return _Splitter(function, assign_tiers(function, whole.fixed, refused)).split()
 
 
-def _with_constants_folded(function: Function) -> Function:
+def _reads_only_constants(node: Node) -> bool:
+    return bool(node.inputs) and all(x.node.op_name == "Const" for x in node.inputs)
+
+
+@rewrite()
+def fold_constants(node: Node) -> list[Output] | None:
     """Compute once what the interpreter would on every call, such as weights stored as halves."""
-    moved: dict[Output, Output] = {}
-    for node in function.nodes:
-        inputs = [moved.get(x, x).node for x in node.inputs]
-        if not inputs or any(x.op_name != "Const" for x in inputs) or node.effect or node.functions:
-            continue
-        values = [x.attrs["value"] for x in inputs]
-        given = sum(value.size for value in values)
-        most = max(
-            given if obstacle(node) else 0, MAX_FOLDED_SIZE
-        )  # Native code does large work on weights once.
-        if given > most or dtypes.variant in node.dtypes or node.op.is_plugin:
-            continue
-        with suppress(OpError):  # The interpreter will raise it.
-            statics = [Static.of(value, x.dtypes[0]) for value, x in zip(values, inputs, strict=True)]
-            if any((shapes.size(x.shape) or 0) > most for x in node.op.infer(node.attrs, statics)):
-                continue
-            results = evaluate(node.op, node.attrs, values)
-            for x, value in zip(node.outputs, results, strict=True):
-                moved[x] = Output(Node(node.name, "Const", (), {"value": value, "dtype": x.dtype}), 0)
-    return rewire(function, moved, {}) if moved else function
+    if not _reads_only_constants(node) or node.effect or node.functions:
+        return None
+    values = [x.node.attrs["value"] for x in node.inputs]
+    given = sum(value.size for value in values)
+    # Native code does large work on weights once.
+    most = max(given if obstacle(node) else 0, MAX_FOLDED_SIZE)
+    if given > most or dtypes.variant in node.dtypes or node.op.is_plugin:
+        return None
+    with suppress(OpError):  # The interpreter will raise it.
+        statics = [Static.of(value, x.dtype) for value, x in zip(values, node.inputs, strict=True)]
+        if all((shapes.size(x.shape) or 0) <= most for x in node.op.infer(node.attrs, statics)):
+            results = zip(evaluate(node.op, node.attrs, values), node.dtypes, strict=True)
+            return [draft("Const", value=value, dtype=dtype) for value, dtype in results]
+    return None
+
+
+class _Folding(Pass):
+    def nested(self, node: Node, function: Function) -> Function:
+        return function  # It gets its turn if it is ever partitioned itself.
 
 
 class _Splitter:
@@ -103,27 +112,12 @@ class _Splitter:
         self.copies.update(zip(replaces, node.outputs, strict=True))
 
     def _piece(self, nodes: Sequence[Node], own: set[Node]) -> Piece:
-        inside = set(nodes)
-        read = dict.fromkeys(
-            x for node in nodes for x in node.inputs if x.node not in inside and not is_source(x.node)
-        )
-        # With the function's parameters first and in order, a piece that is all of it can stand in for it.
-        given = list(dict.fromkeys([*(x for x in self.function.params if x in read), *read]))
         returned = (x for x in self.function.results if x.node in own)
         gives = list(
             dict.fromkeys([*returned, *(x for node in nodes for x in node.outputs if x in self.exported)])
         )
-        params = {x: placeholder(x.name, x.dtype) for x in given}
-        copies: dict[Node, Node] = {}
-
-        def copied(x: Output) -> Output:
-            return params.get(x) or Output(copies.get(x.node, x.node), x.slot)
-
-        for node in nodes:
-            after = [copies[other] for other in node.control_inputs if other in copies]
-            copies[node] = Node(node.name, node.op_name, list(map(copied, node.inputs)), node.attrs, after)
-        checks = [copies[node] for node in nodes if node.effect is Effect.WRITES]
-        piece = Function(self.function.name, list(params.values()), list(map(copied, gives)), checks)
+        # With the function's parameters first and in order, a piece that is all of it can stand in for it.
+        piece, given, _, _ = cut_out(self.function.name, nodes, gives, is_source, self.function.params)
         attrs = {"f": piece, "Tin": tuple(x.dtype for x in given), "Tout": tuple(x.dtype for x in gives)}
         self._append(piece.name, "PartitionedCall", given, attrs, gives)
         return Piece(piece, [k for k, x in enumerate(given) if x in self.derived and is_whole(x)])

@@ -7,7 +7,7 @@ import numpy as np
 from tailrace.core import dtypes
 from tailrace.graph.nodes import Function, Node, Output, in_order, original
 from tailrace.graph.passes.copying import rewire
-from tailrace.graph.passes.v1.surgery import identity, new_node
+from tailrace.graph.passes.v1.outlining import identity, new_node
 from tailrace.ops.control.v1_frames import SWITCH_N
 
 

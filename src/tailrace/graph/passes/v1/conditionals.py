@@ -15,7 +15,7 @@ from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Effect, OpRole
 from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order, original
 from tailrace.graph.passes.copying import rewire
-from tailrace.graph.passes.v1.surgery import Boundary, constant, identity, new_node
+from tailrace.graph.passes.v1.outlining import Boundary, constant, identity, new_node
 from tailrace.ops.control.v1_frames import MERGE, SWITCH
 
 Guard: TypeAlias = frozenset[tuple[Output, bool]]
@@ -118,8 +118,7 @@ class _Guards:
             return handed[x] if is_later and x in handed else Output(copies[x.node], x.slot)
 
         def copy(node: Node, stage: int) -> Node:
-            new = node.blank_copy()
-            new.inputs = [tensor(x, stages[x.node] < stage) for x in node.inputs]
+            new = node.copy([tensor(x, stages[x.node] < stage) for x in node.inputs])
             new.control_inputs = [
                 signals.get(other, copies[other]) if stages[other] < stage else copies[other]
                 for other in node.control_inputs

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError
 from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order, placeholder
 from tailrace.graph.passes.copying import rewire
-from tailrace.graph.passes.v1.surgery import Boundary, identity, is_reference, new_node
+from tailrace.graph.passes.v1.outlining import Boundary, identity, is_reference, new_node
 from tailrace.ops.control.v1_frames import ENTER, EXIT, MERGE, NEXT_ITERATION, SWITCH
 
 Path = tuple[str, ...]
@@ -103,7 +103,7 @@ def _replace_loop(name: str, members: list[Node], paths: dict[Node, Path]) -> di
     # A loop variable that names one TF1 variable throughout is captured, so that it can be assigned to.
     named = {k: enters[k] for k in range(len(merges)) if keeps_its_reference(k)}
     varying = set(enters) - set(named.values())
-    boundary = Boundary((node for node in members if node not in varying), is_inside)
+    boundary = Boundary([node for node in members if node not in varying], is_inside)
 
     def part(label: str, results: list[Output]) -> Function:
         params = [placeholder(merge.name, merge.attrs["T"]) for merge in merges]

@@ -12,7 +12,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.opdef import OpRole
 from tailrace.graph.nodes import Function, Node, Output, dependencies
 from tailrace.graph.passes.copying import rewire
-from tailrace.graph.passes.v1.surgery import constant, new_node
+from tailrace.graph.passes.v1.outlining import constant, new_node
 from tailrace.ops.control.v1_frames import MERGE, SWITCH, SWITCH_N
 
 _WRITERS = ("TensorArrayWriteV3", "TensorArrayScatterV3", "TensorArraySplitV3")

@@ -1,4 +1,4 @@
-"""Make nodes, and cut parts of a graph out as functions."""
+"""Make nodes, and turn the inside of a loop or conditional into functions."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from tailrace.core import dtypes, registry
 from tailrace.core.dtypes import DType
 from tailrace.graph.nodes import Function, Node, Output, original, placeholder
-from tailrace.graph.passes.copying import rewire
+from tailrace.graph.passes.copying import boundary, rewire
 from tailrace.ops.control.v1_frames import EXIT, MERGE
 
 
@@ -35,14 +35,8 @@ def is_reference(x: Output) -> bool:
 class Boundary:
     """What the functions of one If or While take from the graph around them."""
 
-    def __init__(self, members: Iterable[Node], is_inside: Callable[[Node], bool]) -> None:
-        members = list(members)
-        self.captures = list(
-            dict.fromkeys(x for node in members for x in node.inputs if not is_inside(x.node))
-        )
-        self.controls = list(
-            dict.fromkeys(n for node in members for n in node.control_inputs if not is_inside(n))
-        )
+    def __init__(self, members: Sequence[Node], is_inside: Callable[[Node], bool]) -> None:
+        self.captures, self.controls = boundary(members, is_inside)
         self.types: list[DType] = [
             dtypes.resource if is_reference(x) else x.value_dtype for x in self.captures
         ]
