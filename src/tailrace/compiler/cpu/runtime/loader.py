@@ -76,7 +76,7 @@ def _threads_for(step: Step, available: int) -> int:
 class _Frame:
     """The memory of one call in progress."""
 
-    __slots__ = ("address", "arena", "layout", "scratch", "words")
+    __slots__ = ("arena", "layout", "run", "scratch", "words")
 
     def __init__(self, loaded: LoadedProgram, packed: Array, weights: Sequence[Array]) -> None:
         program = loaded.program
@@ -88,7 +88,7 @@ class _Frame:
         words[FrameField.POOL], words[FrameField.FIRST_PASSED] = loaded.pool.address, len(slots)
         words[FrameField.SCRATCH] = self.scratch.ctypes.data
         words[FrameField.SCRATCH_BYTES] = program.scratch_bytes
-        self.address = words.ctypes.data
+        self.run = loaded.pool.entry.for_frame(words)
         self.layout: Layout | None = None
 
     def adopt(self, layout: Layout) -> None:
@@ -105,7 +105,7 @@ class BoundProgram:
 
     def __init__(self, loaded: LoadedProgram, weights: Sequence[Array]) -> None:
         self.loaded = loaded
-        self._pool, self._run = loaded.pool, loaded.pool.run
+        self._pool = loaded.pool
         self._packed, self._weights = (
             allocate(loaded.program.packed_bytes),
             [*map(ascontiguousarray, weights)],
@@ -134,7 +134,7 @@ class BoundProgram:
         arrays += outputs
         if times is not None:
             frame.words[FrameField.TIMES] = times.ctypes.data
-        while (status := self._run(frame.address, arrays)) == _PAUSED:
+        while (status := frame.run(arrays)) == _PAUSED:
             check_cancelled()
         if times is not None:
             frame.words[FrameField.TIMES] = 0

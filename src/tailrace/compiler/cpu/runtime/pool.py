@@ -8,6 +8,7 @@ import threading
 from contextlib import suppress
 
 from tailrace.compiler.cpu.runtime import step_runner
+from tailrace.compiler.cpu.runtime.python_entry import PythonEntry, entry_code
 from tailrace.compiler.cpu.target import host_target
 from tailrace.compiler.llvm import jit
 from tailrace.core.process import thread_limit
@@ -19,10 +20,9 @@ from tailrace.core.process.signals import uninterrupted
 class Pool:
     def __init__(self) -> None:
         target = host_target()
-        self._library = jit.Library(jit.compile_module(step_runner.executor_module(target), target), target)
-        self.run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(
-            self._library.address("run")
-        )
+        (module := step_runner.runner_module(target)).define(entry_code(module), "enter")
+        self._library = jit.Library(jit.compile_module(module.text(), target), target)
+        self.entry = PythonEntry(self._library.address("enter"))
         self._work = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(self._library.address("work"))
         self._memory = allocate(
             8 * (step_runner.POOL_SEATS + thread_limit.MAX_THREADS * step_runner.LINE_WORDS)

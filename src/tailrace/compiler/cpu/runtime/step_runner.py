@@ -35,18 +35,15 @@ _CYCLES_BEFORE_PAUSE = 1 << 27  # A loop returns to Python now and then, so that
 # Round to nearest, trap nothing, and flush denormal numbers to zero.
 _MXCSR, _FPCR = 0x9FC0, 1 << 24
 
-# Arrays are passed as a Python list, since asking NumPy for each address costs more than a small model.
-_OBJECT_WORDS = object.__basicsize__ // 8
 
-
-def executor_module(target: Target) -> str:
+def runner_module(target: Target) -> Module:
     module = Module()
     for name, build in (("drain", _drain), ("share", _share), ("run", _run), ("work", _work)):
         module.define(build(module, target), name)
-    return module.text()
+    return module
 
 
-class _Words:
+class Words:
     def __init__(self, address: Value) -> None:
         self.code, self.address = address.code, address
 
@@ -62,11 +59,11 @@ class _Words:
     def pointer(self, word: Int) -> Value:
         return self.code.load(PTR, self.at(word))
 
-    def part(self, word: Int) -> "_Words":
-        return _Words(self.at(word))
+    def part(self, word: Int) -> "Words":
+        return Words(self.at(word))
 
-    def follow(self, word: Int) -> "_Words":
-        return _Words(self.pointer(word))
+    def follow(self, word: Int) -> "Words":
+        return Words(self.pointer(word))
 
     def peek(self, word: int) -> Value:
         return self.code.emit(I64, f"load atomic i64, {self.at(word)} seq_cst, align 8")
@@ -83,7 +80,7 @@ class _Words:
         return self.code.emit(BIT, f"extractvalue {{i64, i1}} {pair.ref}, 1")
 
 
-def _seat(pool: _Words, thread: Value) -> _Words:
+def _seat(pool: Words, thread: Value) -> Words:
     return pool.part(thread * LINE_WORDS + POOL_SEATS)
 
 
@@ -113,7 +110,7 @@ def _set_float_mode(code: Code, target: Target) -> Callable[[], object]:
 def _drain(module: Module, target: Target) -> Code:
     """drain(pool, thread): run pieces of the posted job until none is left."""
     code = Code(module, VOID, (PTR, I64))
-    pool, thread = _Words(code.params[0]), code.params[1]
+    pool, thread = Words(code.params[0]), code.params[1]
     job = pool.part(POOL_JOB)
     threads, piece = job[JobField.THREADS], job[JobField.PIECE]
     scratch = code.offset(job.pointer(JobField.SCRATCH), BYTE, thread * job[JobField.SCRATCH_BYTES])
@@ -133,7 +130,7 @@ def _drain(module: Module, target: Target) -> Code:
 def _share(module: Module, target: Target) -> Code:
     """share(frame, step, arguments): run a step on several threads."""
     code = Code(module, VOID, (PTR, PTR, PTR))
-    frame, step = _Words(code.params[0]), _Words(code.params[1])
+    frame, step = Words(code.params[0]), Words(code.params[1])
     pool = frame.follow(FrameField.POOL)
     job, units, threads = pool.part(POOL_JOB), step[StepField.UNITS], step[StepField.THREADS]
     pieces = threads * step[StepField.SHARES]
@@ -169,7 +166,7 @@ def _share(module: Module, target: Target) -> Code:
 def _work(module: Module, target: Target) -> Code:
     """work(pool, thread): a pool thread's whole life. It spins for a while after a job, then sleeps."""
     code = Code(module, VOID, (PTR, I64))
-    pool, thread = _Words(code.params[0]), code.params[1]
+    pool, thread = Words(code.params[0]), code.params[1]
     seat, spins = _seat(pool, thread), Variable(code.integer(0))
     _set_float_mode(code, target)
     with code.forever():
@@ -191,26 +188,24 @@ def _work(module: Module, target: Target) -> Code:
 
 
 def _now(code: Code) -> Value:
-    clock = _Words(code.stack(I64, 2))
+    clock = Words(code.stack(I64, 2))
     code.call(I32, "clock_gettime", code.constant(I32, time.CLOCK_MONOTONIC), clock.address)
     return clock[0] * 1_000_000_000 + clock[1]
 
 
 def _run(module: Module, target: Target) -> Code:
-    """run(frame, arrays): run steps from the frame's next one, and give a Status."""
-    code = Code(module, I64, (PTR, PTR))
-    frame, arrays = _Words(code.params[0]), _Words(code.params[1])
+    """run(frame): run steps from the frame's next one, and give a Status."""
+    code = Code(module, I64, (PTR,))
+    frame = Words(code.params[0])
     slots, steps, pool = (
         frame.part(FrameField.SLOTS),
         frame.follow(FrameField.STEPS),
         frame.follow(FrameField.POOL),
     )
-    with code.when(arrays[_OBJECT_WORDS] > 0), code.loop(0, arrays[_OBJECT_WORDS]) as k:
-        slots[frame[FrameField.FIRST_PASSED] + k] = arrays.follow(_OBJECT_WORDS + 1).follow(k)[_OBJECT_WORDS]
     restore = _set_float_mode(code, target)
     # While another call has the pool, this one runs alone.
     owns = Variable(code.constant(BIT, 0))
-    arguments, times = _Words(code.stack(I64, MOST_OPERANDS)), frame.follow(FrameField.TIMES)
+    arguments, times = Words(code.stack(I64, MOST_OPERANDS)), frame.follow(FrameField.TIMES)
     profiling = frame[FrameField.TIMES].differs(0)
     upcoming = Variable(frame[FrameField.NEXT])
     status, spent, started = (Variable(code.integer(0)) for _ in range(3))
