@@ -1,4 +1,4 @@
-"""Loops and branches. Their functions have been specialised, so every shape in them is known."""
+"""Loops, branches and checks. The functions have been specialised, so every shape in them is known."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,13 @@ from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import flatten, indices_of
 from tailrace.compiler.ir.kernels import ExitUnless, Role, Write
 from tailrace.compiler.lowering.builder import Builder
-from tailrace.compiler.lowering.gathering import Updated
-from tailrace.compiler.lowering.rules import held_type, layout, lower_function, lowers
+from tailrace.compiler.lowering.lists import Updated
+from tailrace.compiler.lowering.rules import (
+    held_type,
+    layout,
+    lower_function,
+    lowers,
+)
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import NATIVE_TYPES, Expr
@@ -126,3 +131,14 @@ def switch(b: Builder, node: Node, index: View, *arguments: View) -> list[View]:
     k = index.item()
     arms = [(expr.equal(k, number), function) for number, function in enumerate(numbered)]
     return _branches(b, node, [*arms, ((k < 0) | (k >= len(numbered)), default)], arguments)
+
+
+@lowers("CheckNumerics", "CheckNumericsV2")
+def check_numerics(b: Builder, node: Node, x: View) -> View:
+    b.require(x.shape, lambda i: abs(x.at(i)) < float("inf"))
+    return x
+
+
+@lowers("Assert", ignores=("data",))
+def check(b: Builder, node: Node, condition: View, *data: View) -> None:
+    b.require((), condition.at)

@@ -1,11 +1,15 @@
-"""Ops that read or write one diagonal. Bands of several are left to the interpreter."""
+"""Ops on diagonals. Those that pack a band of several into rows are left to the interpreter."""
 
 import math
 from collections.abc import Sequence
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.lowering.builder import Builder
-from tailrace.compiler.lowering.rules import integers, lowers, result_shape
+from tailrace.compiler.lowering.rules import (
+    integers,
+    lowers,
+    result_shape,
+)
 from tailrace.compiler.lowering.scattering import scatter
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import expr
@@ -71,3 +75,16 @@ def diag(b: Builder, node: Node, x: View) -> View:
 def diag_part(b: Builder, node: Node, x: View) -> View:
     side = math.prod(result_shape(node))
     return _diagonal_of(x.reshape([side, side]), [side], 0).reshape(result_shape(node))
+
+
+@lowers("MatrixBandPart", constants=("num_lower", "num_upper"))
+def band_part(b: Builder, node: Node, x: View, lower: View, upper: View) -> View:
+    below, above = (
+        limit.item().value if limit.item().value >= 0 else sum(x.shape) for limit in (lower, upper)
+    )
+
+    def element(i: Indices) -> Expr:
+        offset = scalar.index_value(i[-1] - i[-2])
+        return expr.select((offset >= -below) & (offset <= above), x.at(i), 0)
+
+    return b.compute(x.dtype, x.shape, element)

@@ -1,16 +1,30 @@
-"""Constants, and ops that compute each element from the same place in their inputs."""
+"""Ops that compute each element from the same place in their inputs."""
+
+from collections.abc import Callable
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.scalar import Substitution
 from tailrace.compiler.lowering.builder import Builder
-from tailrace.compiler.lowering.movement import concatenate
-from tailrace.compiler.lowering.rules import Gain, element_of, gives_plain_tensors, lowers, result_shape
+from tailrace.compiler.lowering.rules import (
+    Gain,
+    element_of,
+    gives_plain_tensors,
+    lowers,
+    result_shape,
+)
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import NATIVE_TYPES, Expr
 from tailrace.graph.nodes import Node
 
 _MOST_ADDENDS = 16
+
+
+def pointwise(b: Builder, function: Callable[..., Expr], x: View, *others: View) -> View:
+    """Apply a function to x and to views that broadcast to its shape."""
+    views = [x, *(other.broadcast(x.shape) for other in others)]
+    dtype = function(*(Expr("operand", view.dtype) for view in views)).dtype
+    return b.compute(dtype, x.shape, lambda i: function(*(view.at(i) for view in views)))
 
 
 def _operands(node: Node) -> list[Expr]:
@@ -57,15 +71,6 @@ def add_n(b: Builder, node: Node, *inputs: View) -> View:
     return result
 
 
-@lowers("Const")
-def constant(b: Builder, node: Node) -> View:
-    if node.dtypes[0] not in NATIVE_TYPES:  # Only an assertion's message gets here, and nothing reads it.
-        return View.full(result_shape(node), 0, dtypes.bool_)
-    if node.statics[0].partial:
-        return View.of(b.lengths(node.statics[0].partial, node.dtypes[0]), result_shape(node))
-    return b.constant(node.attrs["value"])
-
-
 @lowers("BiasAdd", "BiasAddV1", gain=Gain.WHEN_LARGE)
 def bias_add(b: Builder, node: Node, x: View, bias: View) -> View:
     axis = 1 if node.attrs.get("data_format") == "NCHW" else -1
@@ -77,82 +82,3 @@ def select_rows(b: Builder, node: Node, condition: View, x: View, y: View) -> Vi
     return b.compute(
         x.dtype, x.shape, lambda i: expr.select(condition.at(i[: condition.rank]), x.at(i), y.at(i))
     )
-
-
-@lowers("Fill", lengths=("dims",))
-def fill(b: Builder, node: Node, dims: View, value: View) -> View:
-    return value.reshape(()).broadcast(result_shape(node))
-
-
-@lowers("ZerosLike", "OnesLike", when=gives_plain_tensors)
-def fill_like(b: Builder, node: Node, x: View) -> View:
-    return View.full(x.shape, node.op_name == "OnesLike", x.dtype)
-
-
-@lowers("Range", constants=("delta",), lengths=("start", "limit"))
-def count(b: Builder, node: Node, start: View, limit: View, delta: View) -> View:
-    def element(i: Indices) -> Expr:
-        return start.item() + expr.cast(scalar.index_value(i[0]), start.dtype) * delta.item()
-
-    return View(start.dtype, result_shape(node), element)
-
-
-@lowers("LinSpace", constants=("num",))
-def evenly_spaced(b: Builder, node: Node, start: View, stop: View, _: View) -> View:
-    (count,), first, last = result_shape(node), start.item(), stop.item()
-
-    def element(i: Indices) -> Expr:
-        k = scalar.index_value(i[0])
-        inner = expr.cast(k, first.dtype) * ((last - first) / (count - 1)) + first
-        return expr.select(k < 1, first, expr.select(k < count - 1, inner, last))
-
-    return b.compute(first.dtype, [count], element)
-
-
-@lowers("Bitcast", when=lambda node: node.inputs[0].dtype.size == node.dtypes[0].size)
-def bitcast(b: Builder, node: Node, x: View) -> View:
-    return b.compute(node.dtypes[0], x.shape, lambda i: expr.bitcast(x.at(i), node.dtypes[0]))
-
-
-@lowers("Cross")
-def cross(b: Builder, node: Node, x: View, y: View) -> View:
-    def component(j: int, k: int) -> View:
-        (xj, xk), (yj, yk) = ([v.along(v.rank - 1, range(a, a + 1)) for a in (j, k)] for v in (x, y))
-        return View(x.dtype, xj.shape, lambda i: xj.at(i) * yk.at(i) - xk.at(i) * yj.at(i))
-
-    return concatenate(b, [component(1, 2), component(2, 0), component(0, 1)], -1) if x.size else x
-
-
-@lowers("OneHot", constants=("depth",))
-def one_hot(b: Builder, node: Node, indices: View, depth: View, on: View, off: View) -> View:
-    axis = node.attrs["axis"] % (indices.rank + 1)
-
-    def element(i: Indices) -> Expr:
-        wanted = expr.cast(indices.at([*i[:axis], *i[axis + 1 :]]), dtypes.int64)
-        return expr.select(expr.equal(wanted, scalar.index_value(i[axis])), on.item(), off.item())
-
-    return b.compute(on.dtype, result_shape(node), element)
-
-
-@lowers("MatrixBandPart", constants=("num_lower", "num_upper"))
-def band_part(b: Builder, node: Node, x: View, lower: View, upper: View) -> View:
-    below, above = (
-        limit.item().value if limit.item().value >= 0 else sum(x.shape) for limit in (lower, upper)
-    )
-
-    def element(i: Indices) -> Expr:
-        offset = scalar.index_value(i[-1] - i[-2])
-        return expr.select((offset >= -below) & (offset <= above), x.at(i), 0)
-
-    return b.compute(x.dtype, x.shape, element)
-
-
-@lowers("CheckNumerics", "CheckNumericsV2")
-def check_numerics(b: Builder, node: Node, x: View) -> View:
-    b.require(x.shape, lambda i: abs(x.at(i)) < float("inf"))
-    return x
-
-
-@lowers("Assert", ignores=("data",))
-def check(b: Builder, node: Node, condition: View, *data: View) -> None:
-    b.require((), condition.at)

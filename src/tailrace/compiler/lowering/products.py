@@ -8,8 +8,13 @@ from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Dynamic, Index, Var, extents_of, indices_of, unflatten
 from tailrace.compiler.ir.scalar import Substitution, consecutive_run
 from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.joining import concatenate
 from tailrace.compiler.lowering.reductions import reduce_axes
-from tailrace.compiler.lowering.rules import Gain, lowers, result_shape
+from tailrace.compiler.lowering.rules import (
+    Gain,
+    lowers,
+    result_shape,
+)
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import shapes
 from tailrace.core.expr import Expr
@@ -132,3 +137,12 @@ def einsum(b: Builder, node: Node, *inputs: View) -> View:
     return product.reshape([lengths[name] for name in order]).transpose(
         [order.index(name) for name in result]
     )
+
+
+@lowers("Cross")
+def cross(b: Builder, node: Node, x: View, y: View) -> View:
+    def component(j: int, k: int) -> View:
+        (xj, xk), (yj, yk) = ([v.along(v.rank - 1, range(a, a + 1)) for a in (j, k)] for v in (x, y))
+        return View(x.dtype, xj.shape, lambda i: xj.at(i) * yk.at(i) - xk.at(i) * yj.at(i))
+
+    return concatenate(b, [component(1, 2), component(2, 0), component(0, 1)], -1) if x.size else x

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO
 from tailrace.compiler.lowering.builder import Builder
-from tailrace.compiler.lowering.movement import concatenate
+from tailrace.compiler.lowering.joining import concatenate
 from tailrace.compiler.lowering.rules import layout, lowers, result_shape
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr

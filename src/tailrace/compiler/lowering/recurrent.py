@@ -1,27 +1,25 @@
 """The ops that are a whole LSTM or GRU cell, or a whole LSTM layer."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.kernels import ExitUnless
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.control import row_write
-from tailrace.compiler.lowering.movement import concatenate
+from tailrace.compiler.lowering.elementwise import pointwise
+from tailrace.compiler.lowering.joining import concatenate
 from tailrace.compiler.lowering.products import multiply
-from tailrace.compiler.lowering.reductions import pointwise
-from tailrace.compiler.lowering.rules import Gain, lowers, result_shape
+from tailrace.compiler.lowering.rules import Gain, has_elements, lowers, result_shape
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
+from tailrace.core.formulas import EXPR_OPS
 from tailrace.graph.nodes import Node
+from tailrace.ops.nn.activations import sigmoid
 
-
-def _sigmoid(x: Expr) -> Expr:
-    return 1 / (1 + expr.call("exp", -x))
-
-
-def _tanh(x: Expr) -> Expr:
-    return expr.call("tanh", x)
+_sigmoid = partial(sigmoid, ops=EXPR_OPS)
+_tanh = partial(expr.call, "tanh")
 
 
 def _affine(b: Builder, x: View, weights: View, addend: View) -> View:
@@ -31,10 +29,6 @@ def _affine(b: Builder, x: View, weights: View, addend: View) -> View:
 def _columns(gates: View, count: int) -> list[View]:
     width = gates.shape[1] // count
     return [gates.along(1, range(k * width, (k + 1) * width)) for k in range(count)]
-
-
-def _has_elements(node: Node) -> bool:
-    return 0 not in result_shape(node)
 
 
 def _lstm_step(b: Builder, node: Node, gates: View, before: View, peepholes: Sequence[View]) -> list[View]:
@@ -61,12 +55,12 @@ def _lstm_step(b: Builder, node: Node, gates: View, before: View, peepholes: Seq
     return [i, cs, f, o, ci, co, pointwise(b, lambda p, q: p * q, o, co)]
 
 
-@lowers("LSTMBlockCell", fits=_has_elements, gain=Gain.WHEN_LARGE)
+@lowers("LSTMBlockCell", fits=has_elements, gain=Gain.WHEN_LARGE)
 def lstm_cell(b: Builder, node: Node, x: View, cs: View, h: View, w: View, *rest: View) -> list[View]:
     return _lstm_step(b, node, _affine(b, concatenate(b, [x, h], 1), w, rest[3]), cs, rest[:3])
 
 
-@lowers("BlockLSTM", "BlockLSTMV2", fits=_has_elements, gain=Gain.WHEN_LARGE)
+@lowers("BlockLSTM", "BlockLSTMV2", fits=has_elements, gain=Gain.WHEN_LARGE)
 def lstm_layer(
     b: Builder, node: Node, steps: View, x: View, cs: View, h: View, w: View, *rest: View
 ) -> list[View]:
@@ -92,7 +86,7 @@ def lstm_layer(
     return outputs
 
 
-@lowers("GRUBlockCell", fits=_has_elements, gain=Gain.WHEN_LARGE)
+@lowers("GRUBlockCell", fits=has_elements, gain=Gain.WHEN_LARGE)
 def gru_cell(b: Builder, node: Node, x: View, h: View, *parameters: View) -> list[View]:
     w_gates, w_candidate, b_gates, b_candidate = parameters
     r, u = _columns(pointwise(b, _sigmoid, _affine(b, concatenate(b, [x, h], 1), w_gates, b_gates)), 2)

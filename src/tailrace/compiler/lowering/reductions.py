@@ -1,22 +1,25 @@
-"""Reductions, and the normalising ops that are made of them."""
+"""Reductions and running totals along axes."""
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.lowering.builder import Builder
-from tailrace.compiler.lowering.movement import concatenate
-from tailrace.compiler.lowering.rules import Gain, integers, lowers, result_shape
+from tailrace.compiler.lowering.elementwise import pointwise
+from tailrace.compiler.lowering.joining import concatenate
+from tailrace.compiler.lowering.rules import (
+    Gain,
+    integers,
+    lowers,
+    result_shape,
+)
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import is_multiple, maximum, span, typical
+from tailrace.core.sizes import is_multiple, span, typical
 from tailrace.graph.nodes import Node
 from tailrace.ops.math.reductions import reduced_axes
-from tailrace.ops.nn.windows import channels_first
-
-BATCH_NORM_OPS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 
 # Long axes are reduced in blocks, which threads can share and which keep rounding error small.
 _BLOCK = 1024
@@ -61,13 +64,6 @@ def reduce_axes(b: Builder, combiner: str, x: View, axes: Sequence[int]) -> View
     return x.reshape(kept)
 
 
-def pointwise(b: Builder, function: Callable[..., Expr], x: View, *others: View) -> View:
-    """Apply a function to x and to views that broadcast to its shape."""
-    views = [x, *(other.broadcast(x.shape) for other in others)]
-    dtype = function(*(Expr("operand", view.dtype) for view in views)).dtype
-    return b.compute(dtype, x.shape, lambda i: function(*(view.at(i) for view in views)))
-
-
 @lowers(*_COMBINERS, constants=("reduction_indices",), gain=Gain.WHEN_LARGE)
 def reduction(b: Builder, node: Node, x: View, _: View) -> View:
     axes = reduced_axes(integers(node, 1), x.rank)
@@ -81,10 +77,10 @@ def reduction(b: Builder, node: Node, x: View, _: View) -> View:
     gain=Gain.WHEN_LARGE,
 )
 def mean(b: Builder, node: Node, x: View, _: View) -> View:
-    return _average(b, x, reduced_axes(integers(node, 1), x.rank)).reshape(result_shape(node))
+    return average(b, x, reduced_axes(integers(node, 1), x.rank)).reshape(result_shape(node))
 
 
-def _average(b: Builder, x: View, axes: Sequence[int]) -> View:
+def average(b: Builder, x: View, axes: Sequence[int]) -> View:
     count = math.prod(x.shape[axis] for axis in axes)
     return pointwise(b, lambda total: total / count, reduce_axes(b, "add", x, axes))
 
@@ -106,77 +102,14 @@ def euclidean_norm(b: Builder, node: Node, x: View, _: View) -> View:
     return pointwise(b, lambda total: expr.call("sqrt", total), squares).reshape(result_shape(node))
 
 
-def softmax_parts(b: Builder, x: View) -> tuple[View, View, View]:
-    """Along the last axis: x less its largest, the exponentials of that, and their sum."""
-    last = [x.rank - 1]
-    shifted = pointwise(b, lambda v, top: v - top, x, reduce_axes(b, "max", x, last))
-    powers = pointwise(b, lambda v: expr.call("exp", v), shifted)
-    return shifted, powers, reduce_axes(b, "add", powers, last)
-
-
-@lowers("Softmax", "LogSoftmax", gain=Gain.WHEN_LARGE)
-def softmax(b: Builder, node: Node, x: View) -> View:
-    shifted, powers, total = softmax_parts(b, x)
-    if node.op_name == "Softmax":
-        return pointwise(b, lambda v, scale: v * scale, powers, pointwise(b, lambda v: 1 / v, total))
-    return pointwise(
-        b, lambda v, offset: v - offset, shifted, pointwise(b, lambda v: expr.call("log", v), total)
-    )
-
-
-class Channels:
-    """The axis of a tensor that has one entry of each per-channel vector, as the node's format says."""
-
-    def __init__(self, node: Node, x: View) -> None:
-        axis = 1 if channels_first(node.attrs["data_format"]) else x.rank - 1
-        self.others = [a for a in range(x.rank) if a != axis]
-        self.count = math.prod(x.shape[a] for a in self.others)
-        self._shape = [n if a == axis else 1 for a, n in enumerate(x.shape)]
-
-    def spread(self, vector: View) -> View:
-        return vector.reshape(self._shape)
-
-    def flat(self, spread: View) -> View:
-        return spread.reshape([spread.size])
-
-
-@lowers(*BATCH_NORM_OPS, fits=lambda node: 0 not in result_shape(node), gain=Gain.WHEN_LARGE)
-def batch_norm(b: Builder, node: Node, x: View, *vectors: View) -> list[View]:
-    channels, factor = Channels(node, x), node.attrs["exponential_avg_factor"]
-    scale, offset = map(channels.spread, vectors[:2])
-    if node.attrs["is_training"]:
-        mean = _average(b, x, channels.others)
-        variance = _average(b, pointwise(b, lambda v, m: (v - m) * (v - m), x, mean), channels.others)
-        estimates = [
-            mean,
-            pointwise(b, lambda v: v * channels.count / maximum(channels.count - 1, 1), variance),
-        ]
-        if factor != 1:
-            pairs = zip(estimates, map(channels.spread, vectors[2:]), strict=True)
-            estimates = [
-                pointwise(b, lambda new, old: old * (1 - factor) + new * factor, *pair) for pair in pairs
-            ]
-    else:
-        mean, variance = estimates = list(map(channels.spread, vectors[2:]))
-    gain = pointwise(b, lambda s, v: s / expr.call("sqrt", v + node.attrs["epsilon"]), scale, variance)
-    y = pointwise(b, lambda v, m, g, o: expr.fma(v - m, g, o), x, mean, gain, offset)
-    moments = map(channels.flat, (*estimates, mean, variance))
-    return [y, *moments, View.full((), 0, x.dtype)][: len(node.dtypes)]
-
-
-def _has_plain_epilogue(node: Node) -> bool:
-    shape, sides = result_shape(node), [x.static.shape for x in node.inputs[5:]]
-    return 0 not in shape and sides in ([], [shape]) and node.attrs["activation_mode"] in ("Identity", "Relu")
-
-
-@lowers("_FusedBatchNormEx", fits=_has_plain_epilogue, gain=Gain.WHEN_LARGE)
-def batch_norm_and_more(b: Builder, node: Node, *inputs: View) -> list[View]:
-    y, *moments = batch_norm(b, node, *inputs[:5])
-    for side in inputs[5:]:
-        y = pointwise(b, lambda v, other: v + other, y, side)
-    if node.attrs["activation_mode"] == "Relu":
-        y = pointwise(b, lambda v: expr.maximum(v, 0), y)
-    return [y, *moments]
+@lowers("Cumsum", "Cumprod", constants=("axis",), gain=Gain.WHEN_LARGE)
+def scan(b: Builder, node: Node, x: View, _: View) -> View:
+    axis, combiner = integers(node, 1)[0] % x.rank, "add" if node.op_name == "Cumsum" else "mul"
+    exclusive, reverse = node.attrs["exclusive"], node.attrs["reverse"]
+    if not x.size or x.shape[axis] == 1:
+        return View.holding(scalar.neutral(combiner, x.dtype), x.shape) if exclusive else x
+    runs = x.reshape([math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])])
+    return b.tiles.scan(b, runs, combiner, exclusive=exclusive, reverse=reverse).reshape(x.shape)
 
 
 @lowers(

@@ -72,6 +72,15 @@ def gives_plain_tensors(node: Node) -> bool:
     return all(dtype in NATIVE_TYPES for dtype in node.dtypes)
 
 
+def has_elements(node: Node) -> bool:
+    return 0 not in result_shape(node)
+
+
+def reads_elements(node: Node) -> bool:
+    """Whether neither of the first two inputs is empty."""
+    return all(0 not in (x.static.shape or ()) for x in node.inputs[:2])
+
+
 def element_of(node: Node, operands: Sequence[Expr]) -> Expr | None:
     """The op's own expression for one element."""
     declared = node.op.expr
@@ -165,6 +174,12 @@ def held_type(static: Static) -> dtypes.DType:
 def integers(node: Node, position: int) -> list[int]:
     """The values of an input that the rule declared constant."""
     return list(node.inputs[position].static.entries() or ())  # type: ignore[arg-type]
+
+
+def pairs(node: Node, position: int) -> list[tuple[int, int]]:
+    """The rows of such an input that holds paddings."""
+    values = integers(node, position)
+    return list(zip(values[::2], values[1::2], strict=True))
 
 
 def _with_shape(view: View, inferred: tuple[int, ...] | None) -> View:

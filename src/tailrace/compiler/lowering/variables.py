@@ -1,6 +1,6 @@
-"""Ops that change variables.
+"""Ops on variables. A variable is held as its current value.
 
-Native code changes nothing. Each of these gives its variables new values, which later readers see in
+Native code changes nothing. An op that writes gives its variables new values, which later readers see in
 place of the old; the last ones are among the program's outputs, and are stored once it has succeeded.
 """
 
@@ -25,6 +25,11 @@ def _matches(node: Node, *, tensors: Sequence[int], scalars: Sequence[int] = ())
 
 
 _same_shape = partial(_matches, tensors=(0, 1))
+
+
+@lowers("ReadVariableOp")
+def read(b: Builder, node: Node, value: View) -> View:
+    return value
 
 
 @lowers("AssignVariableOp", "Assign", writes=1, fits=_same_shape)

@@ -9,8 +9,9 @@ from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Index, Var, flatten, indices_of, unflatten
 from tailrace.compiler.ir.kernels import Kernel
 from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.elementwise import pointwise
 from tailrace.compiler.lowering.products import contract
-from tailrace.compiler.lowering.reductions import pointwise, reduce_axes
+from tailrace.compiler.lowering.reductions import reduce_axes
 from tailrace.compiler.lowering.rules import Gain, lowers, result_shape
 from tailrace.compiler.lowering.upsampling import all_phases_at_once
 from tailrace.compiler.lowering.views import Indices, View

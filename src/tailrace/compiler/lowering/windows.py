@@ -1,4 +1,4 @@
-"""Convolutions and pooling, channels last and for any number of spatial axes.
+"""Convolutions, pooling and patches, channels last and for any number of spatial axes.
 
 Padding is made real, so that windows need no bounds checks. It costs little, because fusion has the
 layer before write straight into the padded tensor.
@@ -13,7 +13,13 @@ from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Index, Var, indices_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.products import contract
-from tailrace.compiler.lowering.rules import Gain, integers, lowers
+from tailrace.compiler.lowering.rules import (
+    Gain,
+    integers,
+    layout,
+    lowers,
+    result_shape,
+)
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import DType
@@ -138,3 +144,25 @@ def _pool(b: Builder, image: View, w: Window, combiner: str) -> View:
         )
 
     return b.compute(dtype, (image.shape[0], *w.output, image.shape[-1]), element)
+
+
+def _patch_window(node: Node) -> Window:
+    attrs, shape = node.attrs, layout(node.inputs[0].static) or ()
+    return window(shape, attrs["ksizes"][1:-1], attrs["strides"], attrs["padding"], "NHWC", attrs["rates"])
+
+
+def _pads_little(node: Node) -> bool:
+    """Wide rates would make the padded image far larger than the result."""
+    shape = layout(node.inputs[0].static) or ()
+    return 0 not in result_shape(node) and sum(map(sum, _patch_window(node).pads)) <= 2 * sum(shape[1:-1])
+
+
+@lowers("ExtractImagePatches", fits=_pads_little, gain=Gain.WHEN_LARGE)
+def patches(b: Builder, node: Node, image: View) -> View:
+    w = _patch_window(node)
+    padded = b.pad(image, w.all_pads)
+    taps = padded.remap(
+        [image.shape[0], *w.output, *w.size, image.shape[-1]],
+        lambda i: [i[0], *tap_source(w, i[1:3], i[3:5]), i[-1]],
+    )
+    return b.stored(taps).reshape(result_shape(node))

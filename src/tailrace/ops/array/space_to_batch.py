@@ -1,8 +1,8 @@
 """Ops that move blocks of space into the channels or the batch, and back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from tailrace.ops.common import operands
 from tailrace.ops.common.gradients import Grads
 from tailrace.ops.common.operands import INDEX_32
 from tailrace.ops.nn import windows
+
+# An array, or the compiler's view of a tensor: anything with `shape`, `reshape` and `transpose`.
+Blocks: TypeAlias = Any
 
 _DEPTH: dict[str, Any] = {
     "T": ANY,
@@ -41,50 +44,37 @@ def _widened(shape: Shape, block: int, data_format: str) -> Dims:
     return windows.join_axes(batch, [shapes.size((length, block)) for length in spatial], depth, data_format)
 
 
-def _regroup(reshaped: Callable[..., Any], block: int, data_format: str, *, to_depth: bool) -> Kernel:
-    """Both directions swap the row within a block with the column of blocks."""
-
-    def regroup(x: Array) -> Array:
-        batch, spatial, channels = windows.split_axes(reshaped(x.shape, block, data_format), data_format)
-        x = windows.to_channels_last(x, data_format)
-        rows, columns = spatial if to_depth else x.shape[1:3]
-        swapped = (block, columns) if to_depth else (columns, block)
-        parts = x.reshape(batch, rows, *swapped, block * min(channels, x.shape[-1]))
-        return windows.from_channels_last(
-            parts.swapaxes(2, 3).reshape(batch, *spatial, channels), data_format
-        )
-
-    return regroup
+def exchange_depth(x: Blocks, side: int, *, to_depth: bool) -> Blocks:
+    """With the channels last. Either way it swaps the row within a block with the column of blocks."""
+    n, h, w, c = x.shape
+    if to_depth:
+        parts, shape = (n, h // side, side, w // side, side, c), (n, h // side, w // side, c * side * side)
+    else:
+        depth = c // (side * side)
+        parts, shape = (n, h, w, side, side, depth), (n, h * side, w * side, depth)
+    return x.reshape(parts).transpose([0, 1, 3, 2, 4, 5]).reshape(shape)
 
 
-@op("input: T -> output: T", **_DEPTH)
-class SpaceToDepth:
-    @staticmethod
+def _declare_exchange(name: str, inverse: str, reshaped: Callable[..., Dims], *, to_depth: bool) -> None:
     def shape(x: Static, *, block_size: int, data_format: str) -> Shape:
-        return _deepened(x.shape, block_size, data_format)
+        return reshaped(x.shape, block_size, data_format)
 
-    @staticmethod
     def kernel(block_size: int, data_format: str) -> Kernel:
-        return _regroup(_deepened, block_size, data_format, to_depth=True)
+        def exchange(x: Array) -> Array:
+            reshaped(x.shape, block_size, data_format)
+            y = exchange_depth(windows.to_channels_last(x, data_format), block_size, to_depth=to_depth)
+            return windows.from_channels_last(y, data_format)
 
-    @staticmethod
+        return exchange
+
     def grad(dy: Tensor, x: Tensor, *, block_size: int, data_format: str) -> Grads:
-        return raw.DepthToSpace(dy, block_size=block_size, data_format=data_format)
+        return getattr(raw, inverse)(dy, block_size=block_size, data_format=data_format)
+
+    declare(name, "input: T -> output: T", _DEPTH, kernel=kernel, shape=shape, grad=grad)
 
 
-@op("input: T -> output: T", **_DEPTH)
-class DepthToSpace:
-    @staticmethod
-    def shape(x: Static, *, block_size: int, data_format: str) -> Shape:
-        return _widened(x.shape, block_size, data_format)
-
-    @staticmethod
-    def kernel(block_size: int, data_format: str) -> Kernel:
-        return _regroup(_widened, block_size, data_format, to_depth=False)
-
-    @staticmethod
-    def grad(dy: Tensor, x: Tensor, *, block_size: int, data_format: str) -> Grads:
-        return raw.SpaceToDepth(dy, block_size=block_size, data_format=data_format)
+_declare_exchange("SpaceToDepth", "DepthToSpace", _deepened, to_depth=True)
+_declare_exchange("DepthToSpace", "SpaceToDepth", _widened, to_depth=False)
 
 
 def _read_blocks(x: Any, block_shape: Any, margins: Any, what: str) -> tuple[Any, Any]:
@@ -120,10 +110,20 @@ def _unbatched(shape: Dims, block: Dims, crops: operands.Pairs) -> Dims:
     return (batch, *lengths, *shape[len(block) + 1 :])
 
 
-def _to_batch_order(count: int, rank: int) -> list[int]:
-    """Reorders (batch, blocks 1, side 1, blocks 2, side 2, ..., rest) to (sides, batch, blocks, rest)."""
-    end = 2 * count + 1
-    return [*range(2, end, 2), 0, *range(1, end, 2), *range(end, rank)]
+def to_batch(padded: Blocks, block: Sequence[int], shape: Sequence[int]) -> Blocks:
+    """From (batch, blocks 1, side 1, blocks 2, side 2, ..., rest) to (sides, batch, blocks, rest)."""
+    split, end = chain(*zip(shape[1:], block, strict=False)), 2 * len(block) + 1
+    parts = padded.reshape([padded.shape[0], *split, *shape[len(block) + 1 :]])
+    order = [*range(2, end, 2), 0, *range(1, end, 2), *range(end, len(parts.shape))]
+    return parts.transpose(order).reshape(shape)
+
+
+def to_space(x: Blocks, block: Sequence[int], batch: int) -> Blocks:
+    """The inverse of `to_batch`, before any cropping."""
+    m, rest = len(block), x.shape[1:]
+    order = [m, *chain(*((m + 1 + k, k) for k in range(m))), *range(2 * m + 1, m + len(x.shape))]
+    grown = [batch, *(n * side for n, side in zip(rest, block, strict=False)), *rest[m:]]
+    return x.reshape([*block, batch, *rest]).transpose(order).reshape(grown)
 
 
 def for_all_axes(pairs: list[tuple[int, int]], rank: int) -> list[tuple[int, int]]:
@@ -146,14 +146,12 @@ class SpaceToBatchND:
 
     @staticmethod
     def kernel() -> Kernel:
-        def to_batch(x: Array, block_shape: Array, paddings: Array) -> Array:
+        def move(x: Array, block_shape: Array, paddings: Array) -> Array:
             block, pads = _read_blocks(x, block_shape, paddings, "paddings")
             shape: Any = _batched(x.shape, block, pads)
-            split = chain.from_iterable(zip(shape[1:], block, strict=False))
-            parts = pad(x, for_all_axes(pads, x.ndim)).reshape((len(x), *split, *shape[len(block) + 1 :]))
-            return parts.transpose(_to_batch_order(len(block), parts.ndim)).reshape(shape)
+            return to_batch(pad(x, for_all_axes(pads, x.ndim)), block, shape)
 
-        return to_batch
+        return move
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, block_shape: Tensor, paddings: Tensor) -> Grads:
@@ -178,15 +176,12 @@ class BatchToSpaceND:
 
     @staticmethod
     def kernel() -> Kernel:
-        def to_space(x: Array, block_shape: Array, crops: Array) -> Array:
+        def move(x: Array, block_shape: Array, crops: Array) -> Array:
             block, cuts = _read_blocks(x, block_shape, crops, "crops")
             shape: Any = _unbatched(x.shape, block, cuts)
-            whole: Any = _unbatched(x.shape, block, [(0, 0)] * len(block))
-            parts = x.reshape((*block, shape[0], *x.shape[1:]))
-            merged = parts.transpose(np.argsort(_to_batch_order(len(block), parts.ndim))).reshape(whole)
-            return merged[interior(shape, for_all_axes(cuts, x.ndim))]
+            return to_space(x, block, shape[0])[interior(shape, for_all_axes(cuts, x.ndim))]
 
-        return to_space
+        return move
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, block_shape: Tensor, crops: Tensor) -> Grads:

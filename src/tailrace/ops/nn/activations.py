@@ -57,12 +57,12 @@ def _softsign(x: Value, ops: Ops) -> Value:
     return x / (abs(x) + 1)
 
 
-def _sigmoid(x: Value, ops: Ops) -> Value:
+def sigmoid(x: Value, ops: Ops) -> Value:
     return 1 / (ops.exp(-x) + 1)
 
 
 def _sigmoid_of_array(x: Array) -> Array:
-    y = _sigmoid(x, NUMPY_OPS)
+    y = sigmoid(x, NUMPY_OPS)
     # Where a complex exponential overflows, its reciprocal is NaN rather than 0.
     return np.where(np.isinf(np.exp(-x.real)), 0, y) if x.dtype.kind == "c" else y
 
@@ -96,7 +96,7 @@ elementwise(
     UNARY,
     INEXACT,
     _sigmoid_of_array,
-    both_forms(_sigmoid)[1],
+    both_forms(sigmoid)[1],
     grad=from_result("SigmoidGrad", conjugated=True),
 )
 

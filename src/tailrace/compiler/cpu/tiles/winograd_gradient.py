@@ -30,7 +30,8 @@ from tailrace.compiler.ir.index import ZERO, Index, Var, indices_of
 from tailrace.compiler.ir.kernels import Buffer, Kernel
 from tailrace.compiler.llvm.builder import PTR, Code, Int, Type, Value, type_of
 from tailrace.compiler.lowering.builder import Builder
-from tailrace.compiler.lowering.reductions import pointwise, reduce_axes
+from tailrace.compiler.lowering.elementwise import pointwise
+from tailrace.compiler.lowering.reductions import reduce_axes
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.compiler.lowering.windows import tap_source
 from tailrace.core import dtypes, expr

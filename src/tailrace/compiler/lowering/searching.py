@@ -1,4 +1,4 @@
-"""Ops for which order matters: running totals, the largest few, and places among boundaries."""
+"""Ops that rank values: the largest few of each row, and places among boundaries."""
 
 import math
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.elementwise import pointwise
 from tailrace.compiler.lowering.gathering import gather_unchecked
-from tailrace.compiler.lowering.reductions import pointwise
-from tailrace.compiler.lowering.rules import Gain, integers, lowers, result_shape
+from tailrace.compiler.lowering.rules import Gain, lowers, result_shape
 from tailrace.compiler.lowering.scattering import require_numbers
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
@@ -17,16 +17,6 @@ from tailrace.graph.nodes import Node
 
 _MOST_RANKED = 128  # An insertion takes time in proportion.
 _FEW_BOUNDARIES = 192  # Comparing with each of these beats a search, which gathers.
-
-
-@lowers("Cumsum", "Cumprod", constants=("axis",), gain=Gain.WHEN_LARGE)
-def scan(b: Builder, node: Node, x: View, _: View) -> View:
-    axis, combiner = integers(node, 1)[0] % x.rank, "add" if node.op_name == "Cumsum" else "mul"
-    exclusive, reverse = node.attrs["exclusive"], node.attrs["reverse"]
-    if not x.size or x.shape[axis] == 1:
-        return View.holding(scalar.neutral(combiner, x.dtype), x.shape) if exclusive else x
-    runs = x.reshape([math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])])
-    return b.tiles.scan(b, runs, combiner, exclusive=exclusive, reverse=reverse).reshape(x.shape)
 
 
 def _ranks_few(node: Node) -> bool:

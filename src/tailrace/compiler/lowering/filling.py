@@ -1,0 +1,63 @@
+"""Constants, and ops that make simple patterns."""
+
+from tailrace.compiler.ir import scalar
+from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.rules import (
+    gives_plain_tensors,
+    lowers,
+    result_shape,
+)
+from tailrace.compiler.lowering.views import Indices, View
+from tailrace.core import dtypes, expr
+from tailrace.core.expr import NATIVE_TYPES, Expr
+from tailrace.graph.nodes import Node
+
+
+@lowers("Const")
+def constant(b: Builder, node: Node) -> View:
+    if node.dtypes[0] not in NATIVE_TYPES:  # Only an assertion's message gets here, and nothing reads it.
+        return View.full(result_shape(node), 0, dtypes.bool_)
+    if node.statics[0].partial:
+        return View.of(b.lengths(node.statics[0].partial, node.dtypes[0]), result_shape(node))
+    return b.constant(node.attrs["value"])
+
+
+@lowers("Fill", lengths=("dims",))
+def fill(b: Builder, node: Node, dims: View, value: View) -> View:
+    return value.reshape(()).broadcast(result_shape(node))
+
+
+@lowers("ZerosLike", "OnesLike", when=gives_plain_tensors)
+def fill_like(b: Builder, node: Node, x: View) -> View:
+    return View.full(x.shape, node.op_name == "OnesLike", x.dtype)
+
+
+@lowers("Range", constants=("delta",), lengths=("start", "limit"))
+def count(b: Builder, node: Node, start: View, limit: View, delta: View) -> View:
+    def element(i: Indices) -> Expr:
+        return start.item() + expr.cast(scalar.index_value(i[0]), start.dtype) * delta.item()
+
+    return View(start.dtype, result_shape(node), element)
+
+
+@lowers("LinSpace", constants=("num",))
+def evenly_spaced(b: Builder, node: Node, start: View, stop: View, _: View) -> View:
+    (count,), first, last = result_shape(node), start.item(), stop.item()
+
+    def element(i: Indices) -> Expr:
+        k = scalar.index_value(i[0])
+        inner = expr.cast(k, first.dtype) * ((last - first) / (count - 1)) + first
+        return expr.select(k < 1, first, expr.select(k < count - 1, inner, last))
+
+    return b.compute(first.dtype, [count], element)
+
+
+@lowers("OneHot", constants=("depth",))
+def one_hot(b: Builder, node: Node, indices: View, depth: View, on: View, off: View) -> View:
+    axis = node.attrs["axis"] % (indices.rank + 1)
+
+    def element(i: Indices) -> Expr:
+        wanted = expr.cast(indices.at([*i[:axis], *i[axis + 1 :]]), dtypes.int64)
+        return expr.select(expr.equal(wanted, scalar.index_value(i[axis])), on.item(), off.item())
+
+    return b.compute(on.dtype, result_shape(node), element)
