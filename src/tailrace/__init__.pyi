@@ -26,7 +26,6 @@ from tailrace.api import sets as sets
 from tailrace.api import signal as signal
 from tailrace.api import sparse as sparse
 from tailrace.api import strings as strings
-from tailrace.api import test as test
 from tailrace.api import version as version
 from tailrace.api.arrays.constants import constant as constant
 from tailrace.api.arrays.creation import eye as eye
@@ -267,6 +266,7 @@ from tailrace.graph.build.tracing import init_scope as init_scope
 from tailrace.public import config as config
 from tailrace.public import distribute as distribute
 from tailrace.public import saved_model as saved_model
+from tailrace.public import test as test
 from tailrace.public import train as train
 from tailrace.saving.load.model import Model as Model
 from tailrace.saving.load.model import load as load

@@ -9,7 +9,7 @@ import pytest
 
 import tailrace as tr
 from tailrace import storage
-from tailrace.api import gfile
+from tailrace.api.io import gfile
 from tailrace.core import errors
 from tailrace.core.errors import FailedPreconditionError, NotFoundError
 from tests.support import object_stores

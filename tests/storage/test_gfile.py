@@ -8,7 +8,7 @@ import pytest
 
 import tailrace as tr
 from tailrace import storage
-from tailrace.api.gfile import stream
+from tailrace.api.io.gfile import stream
 from tailrace.core import errors
 from tests.support.gfile_programs import PROGRAMS, RECORDING, outcome
 from tests.support.recordings import read_recording

@@ -15,7 +15,7 @@ import pytest
 
 import tailrace as tr
 from tailrace import cli, storage
-from tailrace.api import gfile
+from tailrace.api.io import gfile
 from tailrace.core import errors, protos
 from tailrace.core.paths.file_policy import Sandbox
 from tailrace.formats import turns

@@ -17,7 +17,7 @@ import fsspec.asyn
 import pytest
 
 from tailrace import storage
-from tailrace.api import gfile
+from tailrace.api.io import gfile
 from tailrace.core import errors
 from tailrace.storage.stores import base, failures, loops, s3, s3_environment
 from tests.support import object_stores

@@ -11,7 +11,7 @@ import pytest
 
 import tailrace as tr
 from tailrace import storage
-from tailrace.api import gfile
+from tailrace.api.io import gfile
 from tailrace.core import errors
 from tailrace.storage import Scheme
 from tests.support.stored_models import Scaler, folder_plugin, read, write

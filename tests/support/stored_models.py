@@ -6,7 +6,7 @@ import numpy as np
 
 import tailrace as tr
 from tailrace import storage
-from tailrace.api import gfile
+from tailrace.api.io import gfile
 from tailrace.storage import local
 
 

@@ -17,7 +17,7 @@ from tailrace.api.state.variable import Variable
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import DType
-from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OpError, listing
+from tailrace.core.errors import FailedPreconditionError, OpError, invalid, listing
 from tailrace.core.process.locks import new_lock
 from tailrace.core.tensor import Tensor
 from tailrace.runtime.devices.context import active
@@ -36,14 +36,14 @@ class Group:
         """Groups that are in use at the same time need different keys. A timeout of 0 means the default."""
         if not (isinstance(size, int) and size > 0 and timeout >= 0):
             cause = f"a group needs a positive size and a timeout of 0 or more, not {size!r} and {timeout!r}"
-            raise InvalidArgumentError(cause).also(ValueError)
+            raise invalid(cause)
         self.size, self.key, self.timeout = size, key, timeout
 
     def all_reduce(self, values: Any, reduction: str = "sum") -> Any:
         """A tensor, or a structure of them in one message per dtype. None stays, and sparse becomes dense."""
         if reduction not in _REDUCTIONS:
             cause = f"{reduction!r} is not a reduction"
-            raise InvalidArgumentError(cause, fix=f"use one of {listing(_REDUCTIONS)}").also(ValueError)
+            raise invalid(cause, fix=f"use one of {listing(_REDUCTIONS)}")
         how = {"merge_op": _REDUCTIONS[reduction], "final_op": "Div" if reduction == "mean" else "Id"}
 
         def reduce(x: Tensor, instance: int) -> Tensor:
@@ -78,7 +78,7 @@ class World(Group):
     def broadcast(self, values: Any, root: int = 0) -> Any:
         """The root's values. The other processes pass some of the same types and shapes."""
         if root not in range(self.size):
-            raise InvalidArgumentError(f"there is no process {root!r} among {self.size}").also(ValueError)
+            raise invalid(f"there is no process {root!r} among {self.size}")
 
         def share(x: Tensor, instance: int) -> Tensor:
             keys = self.size, self.key, instance
@@ -100,10 +100,10 @@ class World(Group):
         def rows(x: Any) -> Any:
             share, rest = divmod(len(x), self.size)
             if rest:
-                raise InvalidArgumentError(
+                raise invalid(
                     f"{len(x)} rows cannot be shared equally among {self.size} processes",
                     fix=f"make the batch size a multiple of {self.size}",
-                ).also(ValueError)
+                )
             return x[self.rank * share : (self.rank + 1) * share]
 
         return nest.map_leaves(rows, batch)

@@ -7,10 +7,10 @@ import numpy as np
 
 from tailrace.api.control.graph_scopes import runnable
 from tailrace.api.math.reductions import reduce_all, reduce_any
-from tailrace.api.wrapping import as_index, as_tensor, from_op, invalid, length_of
+from tailrace.api.wrapping import as_index, as_tensor, from_op, length_of
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import raw
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import InvalidArgumentError, invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.scope import PLAIN, current, entered
 from tailrace.core.tensor import Operand, Tensor

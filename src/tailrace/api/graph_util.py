@@ -8,7 +8,7 @@ import numpy as np
 from tailrace.api.v1.default_graph import get_default_graph
 from tailrace.core import dtypes, protos, registry
 from tailrace.core.dispatch import convert_to_tensor
-from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, listing
+from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, invalid, listing
 from tailrace.core.opdef import OpRole
 from tailrace.graph.build.graph import Graph
 from tailrace.graph.build.node_scopes import settings_of
@@ -31,7 +31,7 @@ def import_graph_def(
     operations that `return_elements` names.
     """
     if isinstance(return_elements, str) or not all(isinstance(x, str) for x in return_elements or ()):
-        raise InvalidArgumentError("return_elements must be a list of names").also(TypeError)
+        raise invalid("return_elements must be a list of names", also=TypeError)
     if producer_op_list is not None:
         raise UnimplementedError("producer_op_list is not supported", fix="leave it out")
     graph, wanted = get_default_graph(), list(return_elements or ())
@@ -54,7 +54,7 @@ def _mappings(graph: Graph, input_map: Mapping[str, Any]) -> ImportOptions:
     options = ImportOptions(uniquify_names=True, refuse_unused_mappings=True)
     for key, value in input_map.items():
         if not isinstance(key, str):
-            raise InvalidArgumentError(f"the keys of input_map must be names, not {key!r}").also(TypeError)
+            raise invalid(f"the keys of input_map must be names, not {key!r}", also=TypeError)
         if key.startswith("^"):
             options.control_map[key] = value
         else:
@@ -69,7 +69,7 @@ def _source(name: str) -> str:
 def extract_sub_graph(graph_def: Any, dest_nodes: Sequence[str]) -> protos.GraphDef:
     """These nodes and all that they need."""
     if isinstance(dest_nodes, str):
-        raise InvalidArgumentError("dest_nodes must be a list of names").also(TypeError)
+        raise invalid("dest_nodes must be a list of names", also=TypeError)
     graph_def = own_copy(graph_def)
     by_name = {node.name: node for node in graph_def.node}
     kept, pending = set(), list(dest_nodes)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tailrace.api.wrapping import invalid
 from tailrace.core import nest
+from tailrace.core.errors import invalid
 
 __all__ = ["assert_same_structure", "flatten", "is_nested", "map_structure", "pack_sequence_as"]
 

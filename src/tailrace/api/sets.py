@@ -3,8 +3,8 @@
 from typing import Any
 
 from tailrace.api.values.sparse_tensor import SparseTensor
-from tailrace.api.wrapping import invalid
 from tailrace.core.dispatch import raw
+from tailrace.core.errors import invalid
 from tailrace.core.tensor import Tensor
 
 __all__ = ["difference", "intersection", "size", "union"]

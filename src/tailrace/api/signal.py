@@ -11,7 +11,6 @@ from tailrace.api.wrapping import (
     as_tensor,
     axis_of,
     from_op,
-    invalid,
     length_of,
     lengths_of,
     moved_axis,
@@ -22,6 +21,7 @@ from tailrace.api.wrapping import (
 )
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 

@@ -5,9 +5,10 @@ from typing import Any
 from tailrace.api.arrays.creation import zeros
 from tailrace.api.debugging import assert_equal, assert_less_equal
 from tailrace.api.values.composite import SparseTensor
-from tailrace.api.wrapping import as_index, as_tensor, invalid, named_outputs
+from tailrace.api.wrapping import as_index, as_tensor, named_outputs
 from tailrace.core import dtypes, nest
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 

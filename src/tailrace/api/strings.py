@@ -7,18 +7,10 @@ from tailrace.api.math.reductions import reduced_axes
 from tailrace.api.ragged import row_splits_to_segment_ids
 from tailrace.api.ragged.partitions import as_ragged_or_tensor, rank, with_levels
 from tailrace.api.values.composite import RaggedTensor
-from tailrace.api.wrapping import (
-    as_index,
-    as_tensor,
-    elementwise,
-    from_op,
-    invalid,
-    lengths_of,
-    over_values,
-    reshaped,
-)
+from tailrace.api.wrapping import as_index, as_tensor, elementwise, from_op, lengths_of, over_values, reshaped
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Operand, Tensor
 

@@ -14,7 +14,7 @@ from tailrace.api.values.composite import RaggedTensor, SparseTensor
 from tailrace.api.values.ragged_tensor import ragged_functions
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor, converted, execute_grouped, function_for, raw
-from tailrace.core.errors import InvalidArgumentError, UnimplementedError, listing
+from tailrace.core.errors import InvalidArgumentError, UnimplementedError, invalid, listing
 from tailrace.core.registry import lookup
 from tailrace.core.scope import current
 from tailrace.core.shapes import TensorShape
@@ -57,10 +57,6 @@ def named_outputs(op_name: str, inputs: Sequence[Any], name: str | None = None, 
 @lru_cache
 def _outputs_class(op_name: str) -> Any:
     return namedtuple(op_name, [x.name for x in lookup(op_name).outputs])
-
-
-def invalid(cause: str, fix: str | None = None, also: type[Exception] = ValueError) -> InvalidArgumentError:
-    return InvalidArgumentError(cause, fix=fix).also(also)
 
 
 @contextmanager

@@ -24,6 +24,7 @@ from tailrace.core.errors import (
     InvalidArgumentError,
     OpError,
     UnavailableError,
+    invalid,
     listing,
 )
 from tailrace.core.process.locks import after_fork_in_child, new_lock
@@ -43,7 +44,7 @@ _SECONDS_PER_RETRY = 5.0
 _SECONDS_TO_CLOSE = 1.0
 
 
-class _Member(NamedTuple):
+class _ClusterMember(NamedTuple):
     task: Task
     devices: list[DeviceAttributes]
     is_new: bool  # If so, it has no context yet.
@@ -55,7 +56,7 @@ class Cluster:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.server_def: ServerDef | None = None
-        self._members: dict[str, _Member] = {}
+        self._members: dict[str, _ClusterMember] = {}
         self._devices: dict[str, list[RemoteDevice]] = {}
         self._dialing, self._context_id = Dialing(), 0
         self._coordination: Coordination | None = None
@@ -165,7 +166,7 @@ class Cluster:
             self._end_coordination()
             self._adopt(None, {}, "from which the context has since disconnected")
 
-    def _adopt(self, server_def: ServerDef | None, members: dict[str, _Member], why_gone: str) -> None:
+    def _adopt(self, server_def: ServerDef | None, members: dict[str, _ClusterMember], why_gone: str) -> None:
         old, self._members, self.server_def = self._members, members, server_def
         gone = [name for name in old if name not in members or members[name].is_new]
         for name in gone:
@@ -208,8 +209,8 @@ class _Change:
         cluster.context.select("")  # It raises if the context is closed.
 
     def apply(
-        self, context_id: int, old: Mapping[str, _Member], retries: int = 0, clear: bool = False
-    ) -> dict[str, _Member]:
+        self, context_id: int, old: Mapping[str, _ClusterMember], retries: int = 0, clear: bool = False
+    ) -> dict[str, _ClusterMember]:
         self.context_id = context_id
         wanted = {k: Address.parse(x) for k, x in spec.addresses(self._server_def).items() if k != self._own}
         try:
@@ -230,7 +231,7 @@ class _Change:
             raise
         return members
 
-    def _find(self, name: str, address: Address, old: _Member | None, retries: int) -> _Member:
+    def _find(self, name: str, address: Address, old: _ClusterMember | None, retries: int) -> _ClusterMember:
         task = Task(Peer(name, address, self.dialing), self.context_id, self._keep_alive)
         self._new_tasks.append(task)
         for attempt in range(retries + 1):
@@ -258,9 +259,9 @@ class _Change:
             task.peer.close()
             return old._replace(is_new=False)
         task.peer.is_native = any(device.physical_device_desc == NATIVE_DEVICE for device in devices)
-        return _Member(task, devices, is_new=True)
+        return _ClusterMember(task, devices, is_new=True)
 
-    def _has_context(self, task: Task, old: _Member) -> bool:
+    def _has_context(self, task: Task, old: _ClusterMember) -> bool:
         try:
             answer = self._call(
                 task, EAGER + "KeepAlive", messages.CloseContextRequest(context_id=self.context_id)
@@ -337,7 +338,7 @@ def _check_numbers(least: int, **numbers: Any) -> None:
     for name, value in numbers.items():
         if not isinstance(value, int) or not least <= value < 1 << 31:
             cause = f"{name} must be a whole number, at least {least}, but is {value!r}"
-            raise InvalidArgumentError(cause).also(ValueError)
+            raise invalid(cause)
 
 
 _clusters: "weakref.WeakSet[Cluster]" = weakref.WeakSet()

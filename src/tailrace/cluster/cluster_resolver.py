@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from tailrace.cluster.spec import ClusterSpec
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import invalid
 
 __all__ = ["ClusterResolver", "SimpleClusterResolver", "TFConfigClusterResolver"]
 
@@ -46,7 +46,7 @@ class SimpleClusterResolver(ClusterResolver):
         rpc_layer: str | None = None,
     ) -> None:
         if not isinstance(cluster_spec, ClusterSpec) or not isinstance(master, str):
-            raise InvalidArgumentError("it takes a ClusterSpec, and a string as the master").also(TypeError)
+            raise invalid("it takes a ClusterSpec, and a string as the master", also=TypeError)
         self._spec, self._master, self._accelerators = cluster_spec, master, num_accelerators
         self.task_type, self.task_id = task_type, task_id
         self.environment, self.rpc_layer = environment, rpc_layer
@@ -82,10 +82,10 @@ class TFConfigClusterResolver(ClusterResolver):
             task_id = task.get("index") if task_id is None else task_id
             self.task_id = None if task_id is None else int(task_id)
         except (ValueError, TypeError, AttributeError) as error:
-            raise InvalidArgumentError(
+            raise invalid(
                 f"TF_CONFIG is malformed: {error}",
                 fix='write it like {"cluster": {"ps": ["host:2222"]}, "task": {"type": "ps", "index": 0}}',
-            ).also(ValueError) from None
+            ) from None
         self.task_type = None if task_type is None else str(task_type)
         self.rpc_layer, self.environment = rpc_layer or config.get("rpc_layer"), environment or ""
 

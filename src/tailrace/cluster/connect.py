@@ -7,13 +7,9 @@ from tailrace.cluster import spec
 from tailrace.cluster.client import Cluster
 from tailrace.cluster.cluster_resolver import ClusterResolver
 from tailrace.cluster.spec import ClusterSpec
-from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
+from tailrace.core.errors import UnimplementedError, invalid
 from tailrace.core.scope import current
 from tailrace.runtime.devices.context import choose
-
-
-def _invalid(cause: str) -> OpError:
-    return InvalidArgumentError(cause).also(ValueError)
 
 
 def experimental_connect_to_cluster(
@@ -30,7 +26,7 @@ def experimental_connect_to_cluster(
     The options are those of `Cluster.set_server_def`, such as `tls` and `retries`.
     """
     if current().graph is not None:
-        raise _invalid("a cluster can be connected only in eager mode")
+        raise invalid("a cluster can be connected only in eager mode")
     if cluster_device_filters is not None:
         raise UnimplementedError("device filters are not implemented", fix="leave those tasks out instead")
     given, master = cluster_spec_or_resolver, None
@@ -39,7 +35,7 @@ def experimental_connect_to_cluster(
             return
         given = given.cluster_spec()
     if not isinstance(given, ClusterSpec):
-        raise _invalid(f"expected a ClusterSpec or a ClusterResolver, but got a {type(given).__name__}")
+        raise invalid(f"expected a ClusterSpec or a ClusterResolver, but got a {type(given).__name__}")
     jobs = {job_name: {task_index: "localhost:0"}} | given.as_dict()
     server_def, cluster = spec.server_def(jobs, job_name, task_index, protocol), Cluster.of()
     default = _task_at(master, server_def) if master and make_master_device_default else None
@@ -56,7 +52,7 @@ def _task_at(master: str, server_def: Any) -> str:
     for name, address in spec.addresses(server_def).items():
         if master.rpartition("://")[2] == address.rpartition("://")[2]:
             return name
-    raise _invalid(f"make_master_device_default is set, but the master {master!r} is not in the cluster")
+    raise invalid(f"make_master_device_default is set, but the master {master!r} is not in the cluster")
 
 
 def experimental_connect_to_host(
@@ -64,6 +60,6 @@ def experimental_connect_to_host(
 ) -> None:
     """Connect to one worker, or to a list of them, as the tasks of a job."""
     if not remote_host:
-        raise _invalid("at least one remote host is needed")
+        raise invalid("at least one remote host is needed")
     hosts = [remote_host] if isinstance(remote_host, str) else list(remote_host)
     experimental_connect_to_cluster(ClusterSpec({job_name: hosts}), **options)

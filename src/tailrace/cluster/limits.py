@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from tailrace.core.errors import InvalidArgumentError, PermissionDeniedError, ResourceExhaustedError
+from tailrace.core.errors import PermissionDeniedError, ResourceExhaustedError, invalid
 from tailrace.core.paths.file_policy import Sandbox
 from tailrace.core.process import cgroups
 from tailrace.graph.nodes import Node
@@ -22,9 +22,7 @@ class MemoryLimit:
 
     def __init__(self, limit: int | None) -> None:
         if limit is not None and (not isinstance(limit, int) or limit <= 0):
-            raise InvalidArgumentError(f"memory_limit must be a number of bytes, not {limit!r}").also(
-                ValueError
-            )
+            raise invalid(f"memory_limit must be a number of bytes, not {limit!r}")
         self.limit = limit or int(_machine_memory() * _SHARE_OF_MACHINE)
         self._unseen = self._last_size = 0
         self._receiving: set[Any] = set()  # The calls that wait for a message.

@@ -7,7 +7,7 @@ from typing import Any
 
 from tailrace.cluster.rpc import grpc
 from tailrace.cluster.security import TLS, Address
-from tailrace.core.errors import InvalidArgumentError, PermissionDeniedError, UnavailableError
+from tailrace.core.errors import PermissionDeniedError, UnavailableError, invalid
 from tailrace.core.process.threads import POOL
 
 _MOST_CALLS = 2048  # Each has a thread, and TensorFlow makes one for each tensor that a function receives.
@@ -24,7 +24,7 @@ class _Methods(grpc.GenericRpcHandler):  # type: ignore[misc]
 
 def check_exposure(address: Address, tls: TLS | None, insecure: bool) -> None:
     if tls and insecure:
-        raise InvalidArgumentError("a server cannot both use TLS and be insecure").also(ValueError)
+        raise invalid("a server cannot both use TLS and be insecure")
     if not (address.is_loopback or tls or insecure):
         raise PermissionDeniedError(
             f"{address} is not a loopback address, and anyone who reaches it could use this process",
@@ -86,11 +86,11 @@ def _check_reachable(address: Address) -> None:
     except (OSError, UnicodeError):
         return  # Binding it will say why.
     if found and all(ipaddress.ip_address(ip).is_loopback for ip in found):
-        raise InvalidArgumentError(
+        raise invalid(
             f"here the name {address.host!r} means {found[0]}, which no other machine can reach",
             fix=f"name this machine by its IP address, or give a worker --listen 0.0.0.0:{address.port} "
             f"(listen=... in Python); if only this machine calls it, use {Address(found[0], address.port)}",
-        ).also(ValueError)
+        )
 
 
 def _check_free(address: Address) -> None:

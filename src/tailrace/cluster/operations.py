@@ -23,7 +23,7 @@ from tailrace.graph.passes.reachability import reachable
 from tailrace.graph.proto.importer import ImportedFunction, ImportedLibrary
 from tailrace.runtime.devices.context import Context
 from tailrace.runtime.devices.device import Device
-from tailrace.runtime.devices.multi_device import as_function, devices_named_by, run_spanning
+from tailrace.runtime.devices.multi_device import devices_named_by, function_of_op, run_spanning
 
 _MOST_REMEMBERED = 4096
 _LONGEST_REMEMBERED = 4096
@@ -124,7 +124,7 @@ class Operations:
                 del given["shared_name"]
             bound = BoundOp(op, op.bind(given) | ({LABEL: given[LABEL].decode()} if LABEL in given else {}))
             if op.takes_functions:
-                self._vetted(as_function(bound))
+                self._vetted(function_of_op(bound))
         types = [dtype for argument in bound.op.inputs for dtype in argument.dtypes(bound.attrs)]
         entry = bound, self._device(operation.device), types
         return self._known.put(key, entry) if len(key) <= _LONGEST_REMEMBERED else entry
@@ -150,7 +150,7 @@ class Operations:
         if packed := next((x.owner for x in inputs if x.owner and x.owner.comes_first), None):
             outputs = packed.run(self._context, bound, inputs, None, device.name)
         else:
-            outputs = run_spanning(self._context, as_function(bound), inputs, device)
+            outputs = run_spanning(self._context, function_of_op(bound), inputs, device)
         return [self._context.move(x, device) if x.owner else x for x in outputs]
 
     def run_component(self, operation: Operation, inputs: Sequence[Tensor], post: Post) -> Sequence[Tensor]:

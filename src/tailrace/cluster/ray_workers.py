@@ -13,10 +13,10 @@ from tailrace.cluster.security import TLS, Address
 from tailrace.core.errors import (
     DeadlineExceededError,
     FailedPreconditionError,
-    InvalidArgumentError,
     OpError,
     PermissionDeniedError,
     UnavailableError,
+    invalid,
 )
 from tailrace.core.process.extras import require
 from tailrace.core.process.locks import new_lock
@@ -78,7 +78,7 @@ class RayWorkers:
             or not all(isinstance(n, int) and n > 0 for n in counts.values())
         ):
             cause = f"each job needs at least one task, and a name other than 'localhost': {jobs!r}"
-            raise InvalidArgumentError(cause).also(ValueError)
+            raise invalid(cause)
         if not ray.is_initialized():
             raise FailedPreconditionError("Ray is not running", fix="call ray.init first")
         self.cluster = Cluster.of(context)

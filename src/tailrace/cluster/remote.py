@@ -19,7 +19,7 @@ from tailrace.core.tensor import Tensor
 from tailrace.graph.nodes import Function
 from tailrace.graph.proto.messages import encode_attr, encode_constant
 from tailrace.runtime.devices.device import Device, ForeignDevice, ForeignTensor, Placer
-from tailrace.runtime.devices.multi_device import as_function, devices_named_by, run_spanning
+from tailrace.runtime.devices.multi_device import devices_named_by, function_of_op, run_spanning
 
 # As a resource's shared name, it asks for a new one that is freed with its last handle.
 ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
@@ -78,7 +78,7 @@ class RemoteDevice(ForeignDevice):
             for x in inputs:
                 if isinstance(x, RemoteTensor):
                     x.owner.task.check_present()
-            return run_spanning(context, as_function(bound), inputs, context.select(requested))
+            return run_spanning(context, function_of_op(bound), inputs, context.select(requested))
         is_bound_to_host = "_callback" in bound.attrs or "_context" in bound.attrs
         if is_bound_to_host or any(x.dtype is dtypes.resource and x.owner is None for x in inputs):
             return context.select("").run(context, bound, inputs, name, "")
@@ -86,7 +86,7 @@ class RemoteDevice(ForeignDevice):
 
     def execute(self, bound: BoundOp, inputs: Sequence[Tensor], name: str | None) -> Sequence[Tensor]:
         if bound.op.takes_functions:
-            return self._call(as_function(bound), inputs, bound.dtypes)
+            return self._call(function_of_op(bound), inputs, bound.dtypes)
         if (template := self._templates.get(bound)) is None:
             template = self._template(bound)
             if len(template) <= wire.SMALL and "shared_name" not in bound.attrs:

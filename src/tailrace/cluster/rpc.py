@@ -74,7 +74,7 @@ class Dialing:
         return grpc.secure_channel(address.grpc_target, self.tls.for_client(), list(options.items()))
 
 
-class _Stream:
+class _RpcStream:
     def __init__(self, channel: Any) -> None:
         self.requests: SimpleQueue[bytes | None] = SimpleQueue()
         self.call = channel.stream_stream(NATIVE + "Exchange")(iter(self.requests.get, None))
@@ -84,7 +84,7 @@ class _Stream:
         self.call.cancel()
 
 
-def _hang_up(channel: Any, idle: list[_Stream], pid: int) -> None:
+def _hang_up(channel: Any, idle: list[_RpcStream], pid: int) -> None:
     if os.getpid() == pid:
         while idle:
             idle.pop().close()
@@ -96,7 +96,7 @@ class Peer:
         self.name, self.address, self.dialing = name, address, dialing
         self.is_native = self.is_closed = False
         self._channel = dialing.channel(address)
-        self._idle: list[_Stream] = []  # One call at a time uses a stream, so threads never wait in line.
+        self._idle: list[_RpcStream] = []  # One call at a time uses a stream, so threads never wait in line.
         self._calls: dict[Any, Any] = {}  # Those in progress that are watched, with what may cancel each.
         self._last_heartbeat, self._pid = 0.0, os.getpid()
         self._hang_up = weakref.finalize(self, _hang_up, self._channel, self._idle, self._pid)
@@ -155,7 +155,7 @@ class Peer:
             stream.close()
         return response
 
-    def _stream(self) -> _Stream:
+    def _stream(self) -> _RpcStream:
         self._check_process()
         try:
             while (stream := self._idle.pop()).call.done():
@@ -163,7 +163,7 @@ class Peer:
             return stream
         except IndexError:
             with self._failures():
-                return _Stream(self._channel)
+                return _RpcStream(self._channel)
 
     def upload(self, method: str, pieces: Iterator[bytes]) -> None:
         with self._failures():

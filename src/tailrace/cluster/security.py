@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tailrace.core.errors import InvalidArgumentError, NotFoundError
+from tailrace.core.errors import InvalidArgumentError, NotFoundError, invalid
 from tailrace.core.process.extras import require
 
 _ADDRESS = re.compile(r"(?:grpc://)?(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]*)):(\d{1,5})", re.ASCII)
@@ -21,7 +21,7 @@ class Address(NamedTuple):
         """With no host, it is this machine's loopback."""
         if not (match := _ADDRESS.fullmatch(text)) or int(match[3]) > 65535:
             cause = f"{text!r} is not an address"
-            raise InvalidArgumentError(cause, fix="write it like 'host:2222'").also(ValueError)
+            raise invalid(cause, fix="write it like 'host:2222'")
         return cls(match[1] or match[2] or "localhost", int(match[3]))
 
     @property

@@ -30,7 +30,7 @@ from tailrace.core.protos import cluster as messages
 _MOST_CONTEXTS = 1024
 
 
-class _Call:
+class _ClientCall:
     """What runs for a call stops once its client has gone."""
 
     def __init__(self, rpc: Any) -> None:
@@ -44,7 +44,7 @@ class _Call:
 def _serving(rpc: Any) -> Iterator[Callable[..., Any]]:
     """Gives what runs a function on the call's behalf. An error becomes the call's status."""
     try:
-        yield partial(run_cancellably, (_Call(rpc),))
+        yield partial(run_cancellably, (_ClientCall(rpc),))
     except grpc.RpcError:
         raise  # The client has gone.
     except OpError as error:

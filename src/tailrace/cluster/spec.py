@@ -5,23 +5,19 @@ from typing import Any
 
 from tailrace.core import protos
 from tailrace.core.device_spec import DeviceSpec
-from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, listing
+from tailrace.core.errors import NotFoundError, invalid, listing
 from tailrace.core.protos.cluster import ClusterDef, ServerConfig, ServerDef
-
-
-def _invalid(cause: str, fix: str | None = None, kind: type[Exception] = ValueError) -> OpError:
-    return InvalidArgumentError(cause, fix=fix).also(kind)
 
 
 def _text(value: Any, what: str) -> str:
     if not isinstance(value, str | bytes):
-        raise _invalid(f"{what} must be a string, but is {value!r}", kind=TypeError)
+        raise invalid(f"{what} must be a string, but is {value!r}", also=TypeError)
     return value.decode() if isinstance(value, bytes) else value
 
 
 def _tasks(job: Any, tasks: Any) -> dict[int, str]:
     if not isinstance(tasks, list | tuple | Mapping):
-        raise _invalid(f"the tasks of job {job!r} must be a list or a dict of addresses", kind=TypeError)
+        raise invalid(f"the tasks of job {job!r} must be a list or a dict of addresses", also=TypeError)
     pairs = tasks.items() if isinstance(tasks, Mapping) else enumerate(tasks)
     return dict(sorted((int(index), _text(address, "a task's address")) for index, address in pairs))
 
@@ -39,7 +35,7 @@ class ClusterSpec:
             cluster = {job.name: dict(job.tasks) for job in cluster.job}
         if not isinstance(cluster, Mapping):
             cause = f"a cluster is a dict from job names to addresses, not a {type(cluster).__name__}"
-            raise _invalid(cause, kind=TypeError)
+            raise invalid(cause, also=TypeError)
         self._jobs = {_text(job, "a job's name"): _tasks(job, tasks) for job, tasks in cluster.items()}
 
     def __bool__(self) -> bool:
@@ -73,7 +69,7 @@ class ClusterSpec:
 
     def task_address(self, job_name: str, task_index: int) -> str:
         if task_index not in (tasks := self._job(job_name)):
-            raise _invalid(f"job {job_name!r} has no task {task_index!r}", f"use one of {listing(tasks)}")
+            raise invalid(f"job {job_name!r} has no task {task_index!r}", f"use one of {listing(tasks)}")
         return tasks[task_index]
 
     def job_tasks(self, job_name: str) -> list[str | None]:
@@ -83,7 +79,7 @@ class ClusterSpec:
 
     def _job(self, name: str) -> dict[int, str]:
         if name not in self._jobs:
-            raise _invalid(f"the cluster has no job {name!r}", f"use one of {listing(self._jobs)}")
+            raise invalid(f"the cluster has no job {name!r}", f"use one of {listing(self._jobs)}")
         return self._jobs[name]
 
 
@@ -99,7 +95,7 @@ def task_of(device: str) -> str:
     """The whole name of the task in a task's or device's name."""
     spec = DeviceSpec.from_string(device)
     if spec.job is None:
-        raise _invalid(f"{device!r} names no job", "write it like '/job:worker/task:1'")
+        raise invalid(f"{device!r} names no job", "write it like '/job:worker/task:1'")
     return task_name(spec.job, spec.task or 0)
 
 
@@ -121,7 +117,7 @@ def parse_server_def(data: Any) -> ServerDef:
         binary = data.SerializeToString() if _is_message(data, "ServerDef") else bytes(data)
         server_def = protos.parse(ServerDef, binary, "the server def")
     else:
-        raise _invalid(f"a {type(data).__name__} is not a server def", "make one with server_def", TypeError)
+        raise invalid(f"a {type(data).__name__} is not a server def", "make one with server_def", TypeError)
     return _checked(server_def)
 
 
@@ -129,11 +125,11 @@ def _checked(server_def: ServerDef) -> ServerDef:
     names = [job.name for job in server_def.cluster.job]
     for job in server_def.cluster.job:
         if not job.name or {"/", ":", ";"} & set(job.name) or min(job.tasks, default=0) < 0:
-            raise _invalid(f"job {job.name!r} has an illegal name or task index")
+            raise invalid(f"job {job.name!r} has an illegal name or task index")
     if len(set(names)) < len(names):
-        raise _invalid(f"the server def lists a job twice: {listing(names)}")
+        raise invalid(f"the server def lists a job twice: {listing(names)}")
     if own_task(server_def) not in (tasks := addresses(server_def)):
-        raise _invalid(
+        raise invalid(
             f"the server def is for {own_task(server_def)}, which is not in its cluster",
             f"set job_name and task_index to one of {listing(tasks, most=8)}",
         )
@@ -171,5 +167,5 @@ def server_def(
 
 def _only(choices: list[Any], argument: str) -> Any:
     if len(choices) != 1:
-        raise _invalid(f"{argument} must be given", f"use one of {listing(choices)}")
+        raise invalid(f"{argument} must be given", f"use one of {listing(choices)}")
     return choices[0]

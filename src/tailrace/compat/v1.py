@@ -28,7 +28,7 @@ from tailrace.api.v1.session_values import value_of as _value_of
 from tailrace.compat import fallback as _fallback
 from tailrace.core.dispatch import convert_to_tensor as _convert
 from tailrace.core.dispatch import raw as _raw
-from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
+from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, invalid
 from tailrace.core.naming import name_functions as _name_functions
 from tailrace.core.protos import (
     AttrValue,
@@ -240,7 +240,7 @@ def _dropout(
     rate: Any = None,
 ) -> Tensor:
     if (keep_prob is None) == (rate is None):
-        raise InvalidArgumentError("dropout takes either keep_prob or rate").also(ValueError)
+        raise invalid("dropout takes either keep_prob or rate")
     return _tr.nn.dropout(x, 1 - keep_prob if rate is None else rate, noise_shape, seed, name)
 
 

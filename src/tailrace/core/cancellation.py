@@ -17,6 +17,12 @@ class Cancellable(Protocol):
     def is_cancelled(self) -> bool: ...
 
 
+class StopFlag:
+    """The simplest Cancellable."""
+
+    is_cancelled = False
+
+
 class _Running(threading.local):
     sources: tuple[Cancellable, ...] = ()
 

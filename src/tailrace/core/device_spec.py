@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any, Self
 
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import InvalidArgumentError, invalid
 
 _FIELDS = ("job", "replica", "task", "device_type", "device_index")
 _PART = re.compile(
@@ -106,10 +106,10 @@ def _number(value: Any) -> int | None:
 
 
 def _malformed(spec: object, reason: str) -> InvalidArgumentError:
-    return InvalidArgumentError(
+    return invalid(
         f"{spec!r} is not a device name: {reason}",
         fix="write it like 'CPU:1' or '/job:localhost/replica:0/task:0/device:CPU:1'",
-    ).also(ValueError)
+    )
 
 
 @lru_cache(256)

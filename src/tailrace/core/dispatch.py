@@ -16,7 +16,7 @@ from tailrace.core import dtypes, registry
 from tailrace.core.bound_op import BoundOp
 from tailrace.core.dtypes import DType
 from tailrace.core.eager_execution import failure, quiet
-from tailrace.core.errors import InvalidArgumentError, OpError, listing
+from tailrace.core.errors import InvalidArgumentError, OpError, invalid, listing
 from tailrace.core.nest import Composite
 from tailrace.core.opdef import Argument, Attrs, OpDef, as_array
 from tailrace.core.scope import PLAIN, current
@@ -117,7 +117,7 @@ def _to_tensor(value: Any, dtype: DType | None, name: str | None = None) -> Tens
     if stands_for_tensor(value):
         if not isinstance(tensor := value.__tf_tensor__(dtype, name), Operand):
             cause = f"{type(value).__name__}.__tf_tensor__ gave a {type(tensor).__name__}, not a tensor"
-            raise InvalidArgumentError(cause, fix="return convert_to_tensor(...)").also(TypeError)
+            raise invalid(cause, fix="return convert_to_tensor(...)", also=TypeError)
         return tensor.as_tensor()
     if isinstance(value, Composite):
         error = InvalidArgumentError(f"expected a dense tensor, not a {type(value).__name__}")
@@ -141,7 +141,7 @@ def _first_tensor(value: Any, depth: int) -> Any:
     if not isinstance(value, list | tuple) or set(map(type, value)) <= {int, float, bool, str, bytes}:
         return None
     if not depth:
-        raise InvalidArgumentError(f"lists are nested more than {_DEEPEST_LIST} deep").also(ValueError)
+        raise invalid(f"lists are nested more than {_DEEPEST_LIST} deep")
     for item in value:
         if (found := item if stands_for_tensor(item) else _first_tensor(item, depth - 1)) is not None:
             return found

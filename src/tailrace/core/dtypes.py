@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tailrace.core.errors import InvalidArgumentError, UnimplementedError
+from tailrace.core.errors import InvalidArgumentError, UnimplementedError, invalid
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
@@ -82,7 +82,7 @@ class DType:
         if self.is_integer:
             return np.iinfo(self.numpy)
         if not self.is_floating:
-            raise InvalidArgumentError(f"{self} has no least or greatest value").also(TypeError)
+            raise invalid(f"{self} has no least or greatest value", also=TypeError)
         if hasattr(np, self._storage):
             return np.finfo(self.numpy)
         import ml_dtypes
@@ -174,6 +174,4 @@ def as_dtype(value: Any) -> DType:
         return BY_NAME[value]
     if isinstance(value, type | np.dtype):
         return _BY_PYTHON_TYPE.get(value) or from_numpy(np.dtype(value))  # type: ignore[arg-type]
-    raise InvalidArgumentError(f"{value!r} is not a dtype", fix="use a name such as 'float32'").also(
-        TypeError
-    )
+    raise invalid(f"{value!r} is not a dtype", fix="use a name such as 'float32'", also=TypeError)

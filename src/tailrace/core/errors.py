@@ -229,3 +229,8 @@ def listing(names: Iterable[object], most: int = 20) -> str:
     quoted = [repr(name) for name in names]
     rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest if quoted else "none"
+
+
+def invalid(cause: str, fix: str | None = None, also: type[Exception] = ValueError) -> InvalidArgumentError:
+    """A bad argument, for which TensorFlow raises one of Python's errors."""
+    return InvalidArgumentError(cause, fix=fix).also(also)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import InvalidArgumentError, invalid
 from tailrace.core.scope import PLAIN, current
 from tailrace.core.tensor import Operand, Tensor
 
@@ -71,16 +71,17 @@ def _index(term: Any) -> Tensor | int:
         isinstance(term, np.ndarray) and term.dtype.kind in "iu" and not term.ndim
     ):
         return int(term)
-    raise InvalidArgumentError(
+    raise invalid(
         f"an index must be an integer, a slice, None, ... or a scalar integer tensor, but is {term!r}",
         fix="to select by a list of positions, use gather",
-    ).also(TypeError)
+        also=TypeError,
+    )
 
 
 def boolean_mask(x: Tensor, mask: Tensor, axis: int = 0) -> Tensor:
     """The mask covers the axes from `axis` on, which become one."""
     if not mask.ndim:
-        raise InvalidArgumentError("a mask must have a known rank of 1 or more").also(ValueError)
+        raise invalid("a mask must have a known rank of 1 or more")
     end = axis + mask.ndim
     try:
         shapes.merge(

@@ -21,7 +21,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, cast
 
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import InvalidArgumentError, invalid
 
 MAX_DEPTH = 100
 
@@ -134,9 +134,7 @@ def _open_mapping(value: Mapping[Any, Any]) -> tuple[Any, Any, Sequence[Any], Ca
     try:
         keys = tuple(sorted(order))
     except TypeError:
-        raise InvalidArgumentError(f"a dict's keys must be sortable, but are {order}").also(
-            TypeError
-        ) from None
+        raise invalid(f"a dict's keys must be sortable, but are {order}", also=TypeError) from None
     container: Any = type(value) if isinstance(value, MutableMapping) else dict
     leading = [value.default_factory] if isinstance(value, defaultdict) else []
 

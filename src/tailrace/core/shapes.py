@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, TypeAlias, TypeGuard
 
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import InvalidArgumentError, invalid
 from tailrace.core.sizes import Size
 
 Dim: TypeAlias = int | None
@@ -243,7 +243,7 @@ class TensorShape:
 
     def assert_is_fully_defined(self) -> None:
         if not is_known(self.dims):
-            raise InvalidArgumentError(f"the shape {self} is not fully defined").also(ValueError)
+            raise invalid(f"the shape {self} is not fully defined")
 
     def _ranked(self) -> Dims:
         if self.dims is None:

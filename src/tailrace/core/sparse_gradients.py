@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from tailrace.core import shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import invalid
 from tailrace.core.nest import Composite
 from tailrace.core.shapes import Shape
 from tailrace.core.tensor import Operand, Tensor
@@ -36,9 +36,7 @@ class IndexedSlices(SparseGradient, Composite):
 
     def as_tensor(self) -> Tensor:
         if self.dense_shape is None:
-            raise InvalidArgumentError("IndexedSlices without a dense_shape cannot be made dense").also(
-                ValueError
-            )
+            raise invalid("IndexedSlices without a dense_shape cannot be made dense")
         return raw.UnsortedSegmentSum(self.values, self.indices, self.dense_shape[0])
 
     def added_to(self, dense: Tensor) -> Tensor:

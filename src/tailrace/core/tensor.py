@@ -11,7 +11,7 @@ import numpy as np
 from tailrace.core import dtypes, shapes
 from tailrace.core.convert import to_array
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import InvalidArgumentError, invalid
 from tailrace.core.process.memory import is_unshared
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.static import Static
@@ -110,10 +110,11 @@ class Operand:
     def __len__(self) -> int:
         dims = self.dims
         if not dims or dims[0] is None:
-            raise InvalidArgumentError(
+            raise invalid(
                 f"a tensor of shape {shapes.show(dims)} has no length, and cannot be iterated over",
                 fix=None if dims == () else "use shape(x)[0], and while_loop or map_fn",
-            ).also(TypeError)
+                also=TypeError,
+            )
         return dims[0]
 
     def __iter__(self) -> Iterator["Tensor"]:

@@ -7,7 +7,7 @@ from tailrace.core.errors import InvalidArgumentError
 from tailrace.formats.files import AnyPath
 
 
-class _Format(NamedTuple):
+class _ForeignFormat(NamedTuple):
     name: str
     suffixes: tuple[str, ...]
     signature: bytes | None  # A pattern for the file's first bytes.
@@ -17,13 +17,13 @@ class _Format(NamedTuple):
 _EXPORT = "load it in Keras and write a SavedModel with model.export(folder)"
 _ORIGINAL = "use the SavedModel or frozen graph that it was converted from"
 _FORMATS = (
-    _Format("a Keras HDF5 file", (".h5", ".hdf5"), rb"\x89HDF\r\n", _EXPORT),
-    _Format("a Keras archive", (".keras",), None, _EXPORT),
-    _Format("a TensorFlow Lite model", (".tflite",), rb".\x00\x00\x00TFL3", _ORIGINAL),
+    _ForeignFormat("a Keras HDF5 file", (".h5", ".hdf5"), rb"\x89HDF\r\n", _EXPORT),
+    _ForeignFormat("a Keras archive", (".keras",), None, _EXPORT),
+    _ForeignFormat("a TensorFlow Lite model", (".tflite",), rb".\x00\x00\x00TFL3", _ORIGINAL),
     # ONNX starts with its version, from 3 up, where a SavedModel has the version 1.
-    _Format("an ONNX model", (".onnx",), rb"\x08[\x03-\x1f][\x12\x1a\x3a]", _ORIGINAL),
-    _Format("an archive", (".zip", ".tar", ".gz", ".tgz"), rb"PK\x03\x04|\x1f\x8b", "unpack it first"),
-    _Format("a web page", (), rb"(?i)\s*<(!doctype html|html)", "download the raw file, not its page"),
+    _ForeignFormat("an ONNX model", (".onnx",), rb"\x08[\x03-\x1f][\x12\x1a\x3a]", _ORIGINAL),
+    _ForeignFormat("an archive", (".zip", ".tar", ".gz", ".tgz"), rb"PK\x03\x04|\x1f\x8b", "unpack it first"),
+    _ForeignFormat("a web page", (), rb"(?i)\s*<(!doctype html|html)", "download the raw file, not its page"),
 )
 
 
@@ -41,5 +41,5 @@ def fix_for_name(name: str) -> str | None:
     return f"{name} is {found.name}: {found.fix}" if found else None
 
 
-def _by_name(name: str) -> _Format | None:
+def _by_name(name: str) -> _ForeignFormat | None:
     return next((known for known in _FORMATS if name.lower().endswith(known.suffixes)), None)

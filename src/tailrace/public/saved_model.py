@@ -6,7 +6,7 @@ from typing import Any
 
 from tailrace.api.state.asset import Asset
 from tailrace.api.state.trackable import Trackable
-from tailrace.core.errors import InvalidArgumentError, NotFoundError, UnimplementedError
+from tailrace.core.errors import NotFoundError, UnimplementedError, invalid
 from tailrace.core.scope import current, wait_for_queue
 from tailrace.formats.files import PathLike, as_path
 from tailrace.formats.models import contains_saved_model
@@ -72,14 +72,16 @@ def save(obj: Any, export_dir: PathLike, signatures: Any = None, options: SaveOp
     from tailrace.saving.save import object_writer, resaving, serving
 
     if not isinstance(obj, Trackable):
-        raise InvalidArgumentError(
+        raise invalid(
             f"a {type(obj).__name__} cannot be saved by itself",
             fix="make it an attribute of a Module, and save that",
-        ).also(ValueError)
+        )
     if current().graph is not None:
-        raise InvalidArgumentError(
-            "a model cannot be saved while a function or a graph is being built", fix="call save outside it"
-        ).also(AssertionError)
+        raise invalid(
+            "a model cannot be saved while a function or a graph is being built",
+            fix="call save outside it",
+            also=AssertionError,
+        )
     path, named = as_path(export_dir), None if signatures is None else serving.by_key(signatures)
     wait_for_queue()
     with init_scope():

@@ -18,7 +18,7 @@ from tailrace.api.functions.function import Function
 from tailrace.api.state.trackable import StoredState, Trackable
 from tailrace.api.state.variable import Variable
 from tailrace.core import dtypes, protos
-from tailrace.core.errors import InvalidArgumentError, OpError
+from tailrace.core.errors import OpError, invalid
 from tailrace.core.opdef import as_array
 from tailrace.core.static import Static
 from tailrace.formats.checkpoint.writer import Saved
@@ -47,10 +47,10 @@ def children_of(value: Any, kinds: tuple[type, ...] = _OBJECTS) -> dict[str, Any
             if isinstance(child, (*kinds, list, Mapping)) or _holds(child, (*kinds, list, Mapping)):
                 children[name] = child
         elif _holds(child, kinds):
-            raise InvalidArgumentError(
+            raise invalid(
                 f"a dict has something to save under the key {name!r}, which is not a string",
                 fix="use strings as its keys, or a list",
-            ).also(ValueError)
+            )
     return children
 
 

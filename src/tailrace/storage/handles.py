@@ -19,7 +19,7 @@ def _release(table: CheckedTable, file: object, path: str) -> None:
         table.call(file, "cleanup", path)
 
 
-class _Handle:
+class _FileHandle:
     def __init__(self, table: CheckedTable, file: object, path: str) -> None:
         self._table, self._file, self._path = table, file, path
         self._release = weakref.finalize(self, _release, table, file, path)
@@ -44,7 +44,7 @@ class _Handle:
         self.abandon() if kind else self.close()
 
 
-class ReadHandle(_Handle):
+class ReadHandle(_FileHandle):
     def read_up_to(self, offset: int, size: int) -> bytes:
         if offset < 0 or size < 0:
             raise InvalidArgumentError(f"cannot read {size} bytes at offset {offset} of {self._path}")
@@ -58,7 +58,7 @@ class ReadHandle(_Handle):
         return data
 
 
-class WriteHandle(_Handle):
+class WriteHandle(_FileHandle):
     def append(self, data: bytes | memoryview) -> None:
         self._call("append", data)
 
@@ -76,7 +76,7 @@ class WriteHandle(_Handle):
             self._call(name)
 
 
-class RegionHandle(_Handle):
+class RegionHandle(_FileHandle):
     def data(self) -> memoryview:
         return memoryview(self._call("data")).toreadonly()
 

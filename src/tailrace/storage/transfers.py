@@ -127,7 +127,7 @@ def in_parallel(
 
 
 @dataclass(slots=True)
-class _Request:
+class _RangeRequest:
     start: int
     end: int
     unread: int  # Of the wanted bytes. When none is left, the answer is dropped.
@@ -144,7 +144,7 @@ class Download:
         self._report = reporter(path, sum(request.end - request.start for request in self._requests))
         self._failure: BaseException | None = None
 
-    def _get(self, request: _Request) -> bytes:
+    def _get(self, request: _RangeRequest) -> bytes:
         size = request.end - request.start
         if self._failure:  # Each request that is still waiting would take as long again to fail.
             raise self._failure
@@ -156,7 +156,7 @@ class Download:
         self._report(size)
         return data
 
-    def _covering(self, offset: int, size: int) -> list[_Request] | None:
+    def _covering(self, offset: int, size: int) -> list[_RangeRequest] | None:
         found, at, end = [], bisect_right(self._starts, offset) - 1, offset + size
         while offset < end:
             if not 0 <= at < len(self._requests):
@@ -183,18 +183,18 @@ class Download:
                 yield part
 
 
-def _plan(spans: Iterable[tuple[int, int]]) -> list[_Request]:
+def _plan(spans: Iterable[tuple[int, int]]) -> list[_RangeRequest]:
     """Join neighbours, and cut what is long."""
     ordered = sorted(set(spans))
     share = -(-sum(size for _, size in ordered) // _REQUESTS_PER_FILE)
     most = min(max(share, _LEAST_REQUEST_BYTES), _MOST_REQUEST_BYTES)
-    requests: list[_Request] = []
+    requests: list[_RangeRequest] = []
     for start, size in ordered:
         end, start = start + size, max(start, requests[-1].end) if requests else start
         while start < end:
             last = requests[-1] if requests else None
             if not last or start - last.end > _MOST_GAP_BYTES or start - last.start >= most:
-                requests.append(last := _Request(start, start, 0))
+                requests.append(last := _RangeRequest(start, start, 0))
             last.end = min(end, last.start + most)
             last.unread += last.end - start
             start = last.end

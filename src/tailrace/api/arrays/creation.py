@@ -12,7 +12,6 @@ from tailrace.api.wrapping import (
     axis_of,
     check_choice,
     elementwise,
-    invalid,
     length_of,
     rank_of,
     refuse,
@@ -21,6 +20,7 @@ from tailrace.api.wrapping import (
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.dtypes import DType
+from tailrace.core.errors import invalid
 from tailrace.core.tensor import Operand, Tensor
 from tailrace.ops.common.gradients import shape_of
 

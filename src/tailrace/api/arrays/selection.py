@@ -8,7 +8,6 @@ from tailrace.api.wrapping import (
     as_tensor,
     axis_of,
     from_op,
-    invalid,
     lengths_of,
     named_outputs,
     or_ragged,
@@ -17,6 +16,7 @@ from tailrace.api.wrapping import (
 )
 from tailrace.core import dtypes, indexing
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 

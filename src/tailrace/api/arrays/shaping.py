@@ -15,7 +15,6 @@ from tailrace.api.wrapping import (
     axis_of,
     check_choice,
     from_op,
-    invalid,
     lengths_of,
     or_ragged,
     reshaped,
@@ -23,6 +22,7 @@ from tailrace.api.wrapping import (
 )
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import Operand, Tensor, stands_for_tensor

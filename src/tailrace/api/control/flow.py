@@ -9,7 +9,7 @@ from tailrace.api.functions.arguments import covers
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import InvalidArgumentError, invalid
 from tailrace.core.scope import current
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.tensor import Operand, Tensor, stands_for_tensor
@@ -51,7 +51,7 @@ def case(
 ) -> Any:
     """The first branch whose condition holds. Without a default, one must hold; if `exclusive`, only one."""
     if not pred_fn_pairs and default is None:
-        raise InvalidArgumentError("case needs a branch or a default").also(ValueError)
+        raise invalid("case needs a branch or a default")
     conditions = [_scalar(condition) for condition, _ in pred_fn_pairs]
     bodies = [body for _, body in pred_fn_pairs]
     holds = raw.Cast(raw.Pack([*conditions, True]), DstT=dtypes.int32)
@@ -80,9 +80,7 @@ def switch_case(
         )
     if [k for k, _ in numbered] != list(range(len(numbered))) or not (numbered or default):
         numbers = [k for k, _ in numbered]
-        raise InvalidArgumentError(f"branches must be numbered 0, 1, 2 and so on, not {numbers}").also(
-            ValueError
-        )
+        raise invalid(f"branches must be numbered 0, 1, 2 and so on, not {numbers}")
     bodies = [body for _, body in numbered] + ([default] if default else [])
     _check_callable(**{f"branch {k}": body for k, body in enumerate(bodies)})
     index = convert_to_tensor(branch_index, dtypes.int32)
@@ -162,7 +160,7 @@ def _invariants(loop_vars: Any, leaves: Sequence[Any], given: Any) -> list[Shape
     declared = nest.flatten(given, expand_composites=False)[0]
     if len(declared) != len(variables):
         cause = f"shape_invariants has {len(declared)} shapes for {len(variables)} loop variables"
-        raise InvalidArgumentError(cause, fix="give a TensorShape for each").also(ValueError)
+        raise invalid(cause, fix="give a TensorShape for each")
     found: list[Shape] = []
     for variable, shape in zip(variables, declared, strict=True):
         if nest.is_nested(variable):  # The parts of a composite may change as they like.
@@ -193,7 +191,7 @@ def _traced_loop(
     def step(turn: Tensor, limit: Tensor, *values: Tensor) -> list[Tensor]:
         following = [x for x in body(values) if x is not None]
         if len(following) != len(values):
-            raise InvalidArgumentError("a loop variable is None on some turns only").also(ValueError)
+            raise invalid("a loop variable is None on some turns only")
         for k, (x, invariant) in enumerate(zip(following, invariants, strict=True)):
             if not shapes.compatible(invariant, x.dims):
                 raise _shape_error(k, "ends a turn with", x.dims, invariant)
@@ -207,7 +205,7 @@ def _traced_loop(
 
 
 def _shape_error(position: int, verb: str, shape: Shape, invariant: Shape) -> InvalidArgumentError:
-    return InvalidArgumentError(
+    return invalid(
         f"loop variable {position} {verb} shape {shapes.show(shape)}, but must keep {shapes.show(invariant)}",
         fix="give it a less exact shape in shape_invariants",
-    ).also(ValueError)
+    )

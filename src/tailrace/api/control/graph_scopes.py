@@ -8,7 +8,7 @@ from typing import Any
 
 from tailrace.core import nest
 from tailrace.core.dispatch import raw
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import invalid
 from tailrace.core.process.with_blocks import WithBlock
 from tailrace.core.scope import current
 from tailrace.graph.build.node_scopes import current_prefix, prefixed
@@ -20,7 +20,7 @@ class name_scope(WithBlock[str]):
 
     def __init__(self, name: str) -> None:
         if not isinstance(name, str):
-            raise InvalidArgumentError(f"the name of a scope must be text, not {name!r}").also(ValueError)
+            raise invalid(f"the name of a scope must be text, not {name!r}")
         self.name = name
 
     def _inside(self) -> Iterator[str]:

@@ -11,9 +11,10 @@ from tailrace.api.control.flow import while_loop
 from tailrace.api.control.tensor_array import TensorArray
 from tailrace.api.values.composite import RaggedTensor, RaggedTensorSpec
 from tailrace.api.values.tensor_spec import TensorSpec
-from tailrace.api.wrapping import as_tensor, as_value_error, invalid, length_of
+from tailrace.api.wrapping import as_tensor, as_value_error, length_of
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import raw
+from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.scope import current
 from tailrace.core.static import Static

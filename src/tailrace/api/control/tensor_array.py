@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from tailrace.api.wrapping import as_index, as_value_error, invalid, refuse
+from tailrace.api.wrapping import as_index, as_value_error, refuse
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.dtypes import DType
+from tailrace.core.errors import invalid
 from tailrace.core.nest import Composite
 from tailrace.core.scope import current
 from tailrace.core.shapes import Shape, TensorShape

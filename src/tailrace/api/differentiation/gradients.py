@@ -18,7 +18,7 @@ from tailrace.core import dispatch, nest, registry
 from tailrace.core.bound_op import BoundOp, is_differentiable
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, listing
+from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, invalid, listing
 from tailrace.core.process.with_blocks import WithBlock, block
 from tailrace.core.scope import PLAIN, Scope, current, switch, with_layer
 from tailrace.core.tensor import Operand, Tensor
@@ -70,7 +70,7 @@ def _seeds(targets: Sequence[Tensor], given: Any) -> Gradients:
     upstream = [None] * len(targets) if given is None else nest.flatten(given, expand_composites=False)[0]
     if len(upstream) != len(targets):
         cause = f"{len(upstream)} upstream gradients are given for {len(targets)} targets"
-        raise InvalidArgumentError(cause).also(ValueError)
+        raise invalid(cause)
     return [
         None
         if not is_differentiable(y.dtype)
@@ -210,7 +210,7 @@ class GradientTape(WithBlock["GradientTape"]):
     def _targets(self, target: Any) -> list[Tensor]:
         leaves = nest.flatten(target)[0]
         if any(leaf is None for leaf in leaves):
-            raise InvalidArgumentError("the target of a gradient is None").also(TypeError)
+            raise invalid("the target of a gradient is None", also=TypeError)
         if all(isinstance(leaf, Tensor) for leaf in leaves):
             return leaves
         with with_layer(self._tape):  # A variable is read on this tape, so that it can be its own source.
@@ -299,10 +299,11 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
             result, gradient = f(*structure.fill(leaves), **kwargs)
         variables = variables_behind(observer.handles)
         if variables and not _takes_variables(gradient):
-            raise InvalidArgumentError(
+            raise invalid(
                 f"the function uses {listing(v.name for v in variables)}, but its gradient does not",
                 fix="give the gradient function a parameter `variables=None`",
-            ).also(TypeError)
+                also=TypeError,
+            )
         return _with_gradient(result, leaves, variables, gradient)
 
     return decorated
@@ -332,10 +333,10 @@ def _with_gradient(result: Any, arguments: Sequence[Any], variables: list[Variab
         )
         flat = nest.flatten(found, expand_composites=False)[0] if any(sizes) else []
         if len(flat) not in sizes or len(of_variables) != len(variables):
-            raise InvalidArgumentError(
+            raise invalid(
                 f"the custom gradient gives {len(flat)} gradients for {len(positions)} arguments, "
                 f"and {len(of_variables)} for {len(variables)} variables"
-            ).also(ValueError)
+            )
         flat = flat if len(flat) == len(positions) else [flat[k] for k in positions]
         pairs = zip([*flat, *of_variables], inputs[count:], strict=True)
         return [None] * count + [

@@ -3,8 +3,9 @@
 from typing import Any
 
 from tailrace.api.differentiation.gradients import gradients
-from tailrace.api.wrapping import as_tensor, invalid
+from tailrace.api.wrapping import as_tensor
 from tailrace.core.dispatch import raw
+from tailrace.core.errors import invalid
 from tailrace.core.shapes import size
 from tailrace.core.tensor import Tensor
 

@@ -6,7 +6,7 @@ from typing import Any
 from tailrace.autodiff.backprop import dense
 from tailrace.core import nest
 from tailrace.core.dispatch import convert_to_tensor, raw
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import invalid
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.control_flow import loop
 from tailrace.graph.build.tracing import trace
@@ -19,7 +19,7 @@ def jacobian(gradient: Callable[..., Any], target: Any, sources: Any, batch_axes
     if batch_axes and not all(
         x.ndim != 0 and x.shape[:1].is_compatible_with(y.shape[:1]) for x in (y, *leaves)
     ):
-        raise InvalidArgumentError("the target and the source must have the same first axis").also(ValueError)
+        raise invalid("the target and the source must have the same first axis")
     whole = shape_of(y)
     own = whole[batch_axes:]
     count = raw.Prod(own, 0)

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from tailrace.api.graphs.queries import endpoint
 from tailrace.core import dispatch, protos
-from tailrace.core.errors import InvalidArgumentError, listing
+from tailrace.core.errors import InvalidArgumentError, invalid, listing
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.graph import Graph
 from tailrace.graph.build.tracing import call_op
@@ -18,7 +18,7 @@ from tailrace.graph.proto.importer import ImportedFunction, ImportedLibrary
 from tailrace.graph.proto.library import GRAPH_DEF_VERSION
 from tailrace.graph.proto.messages import is_stateful
 from tailrace.runtime.devices.function_table import as_function
-from tailrace.runtime.eager.op_attrs import OpAttrs
+from tailrace.runtime.eager.op_attrs import attr_message
 
 
 class FunctionDefinition(ImportedFunction):
@@ -38,10 +38,8 @@ class FunctionDefinition(ImportedFunction):
     @classmethod
     def of(cls, function: Any) -> Self:
         """That of a concrete function, whose captures are its last parameters, or of a graph's function."""
-        if (found := as_function(function)) is None:
-            raise InvalidArgumentError(f"expected a function, but got {function!r}").also(TypeError)
         exporter = Exporter()
-        return cls(exporter.definitions[exporter.add_function(found)], exporter.library())
+        return cls(exporter.definitions[exporter.add_function(_function(function))], exporter.library())
 
     def serialize(self) -> bytes:
         return self.definition.SerializeToString(deterministic=True)
@@ -53,8 +51,7 @@ class FunctionDefinition(ImportedFunction):
     def set_attr(self, name: str, value: Any, kind: str | None = None) -> None:
         """A plain value, or an AttrValue."""
         if not isinstance(value, protos.AttrValue):
-            (attrs := OpAttrs(self.name)).set(name, value, kind)
-            value = protos.NameAttrList.FromString(attrs.serialize()).attr[name]
+            value = attr_message(self.name, name, value, kind)
         self.definition.attr[name].CopyFrom(value)
 
     def attr_value(self, name: str) -> protos.AttrValue:
@@ -64,24 +61,27 @@ class FunctionDefinition(ImportedFunction):
 
     def __call__(self, *arguments: Any, **attrs: Any) -> list[Tensor]:
         """Call it now, or in the default graph. The keywords give its attribute parameters."""
-        values = OpAttrs(self.name)
-        for parameter in self.definition.signature.attr:
-            if parameter.name in attrs:
-                values.set(parameter.name, attrs.pop(parameter.name), parameter.type)
+        values = {
+            x.name: attr_message(self.name, x.name, attrs.pop(x.name), x.type)
+            for x in self.definition.signature.attr
+            if x.name in attrs
+        }
         if attrs:
-            raise InvalidArgumentError(f"function {self.name!r} has no attribute {listing(attrs)}").also(
-                TypeError
-            )
-        function = (
-            self.given(protos.NameAttrList.FromString(values.serialize()).attr) if values else self.given({})
-        )
+            raise invalid(f"function {self.name!r} has no attribute {listing(attrs)}", also=TypeError)
+        function = self.given(values)
         if len(arguments) != len(function.params):
             cause = f"function {self.name!r} takes {len(function.params)} tensors, not {len(arguments)}"
-            raise InvalidArgumentError(cause).also(TypeError)
+            raise invalid(cause, also=TypeError)
         inputs = [
             dispatch.convert_to_tensor(x, y.dtype) for x, y in zip(arguments, function.params, strict=True)
         ]
         return list(dispatch.apply(call_op(function), inputs))
+
+
+def _function(given: Any) -> Function:
+    if (found := as_function(given)) is None:
+        raise invalid(f"expected a function, but got {given!r}", also=TypeError)
+    return found
 
 
 def add_function(graph: Graph, function: Any, gradient: Any = None) -> str:
@@ -90,11 +90,7 @@ def add_function(graph: Graph, function: Any, gradient: Any = None) -> str:
     `gradient` takes the function's inputs and a gradient for each output, and gives one for each input.
     """
     graph.check_not_finalized()
-    functions: list[Function] = []
-    for given in (function, gradient) if gradient is not None else (function,):
-        if (found := as_function(given)) is None:
-            raise InvalidArgumentError(f"expected a function, but got {given!r}").also(TypeError)
-        functions.append(found)
+    functions = [_function(function)] if gradient is None else [_function(function), _function(gradient)]
     graph_def = export_graph([], functions)
     if gradient is not None:
         graph_def.library.gradient.add(function_name=functions[0].name, gradient_func=functions[1].name)

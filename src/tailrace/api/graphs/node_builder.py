@@ -8,6 +8,7 @@ from tailrace.api.graphs.queries import endpoint
 from tailrace.core import protos, registry
 from tailrace.core.attrs import REQUIRED
 from tailrace.core.device_spec import DeviceSpec
+from tailrace.core.dtypes import DType
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OpError, UnimplementedError
 from tailrace.core.opdef import OpDef
 from tailrace.graph.build.graph import Graph
@@ -17,7 +18,7 @@ from tailrace.graph.passes.prepare import check_signatures
 from tailrace.graph.proto.importer import ImportedLibrary
 from tailrace.graph.proto.inferred_nodes import InferredNode, lacking_ops
 from tailrace.graph.proto.messages import encode_attr
-from tailrace.runtime.eager.op_attrs import OpAttrs
+from tailrace.runtime.eager.op_attrs import checked_attr, parse_attr
 
 
 class AttrParameter(NamedTuple):
@@ -73,7 +74,7 @@ class NodeBuilder:
         return self
 
     def set_attr_proto(self, name: str, serialized: bytes) -> Self:
-        return self.set_attr(name, protos.parse(protos.AttrValue, serialized, f"attribute {name!r}"))
+        return self.set_attr(name, parse_attr(serialized, name))
 
     def finish(self) -> Operation:
         """On an error the graph is as it was."""
@@ -134,20 +135,13 @@ class NodeBuilder:
         else:
             signature = () if op else self._graph.library[self._op_type].definition.signature.attr
             declared = next((x.type for x in signature if x.name == name), "")
-        (attrs := OpAttrs(self._op_type)).set(name, value, kind or declared or None)
-        if declared and attrs.kinds[name] != declared:
-            raise InvalidArgumentError(f"attribute {name!r} is {declared}, not {kind}")
-        value = attrs[name]
-        kind = attrs.kinds[name]
+        dtype = getattr(value, "dtype", None)
+        value, kind = checked_attr(self._op_type, name, value, kind or None, declared)
         if "func" in kind:
             names = [self._function_name(x) for x in (value if isinstance(value, tuple) else [value])]
             value = names[0] if kind == "func" else names
         encoded = encode_attr(kind, value)
-        if (
-            kind == "tensor"
-            and (dtype := getattr(self._attrs[name][0], "dtype", None))
-            and hasattr(dtype, "numpy")
-        ):
+        if kind == "tensor" and isinstance(dtype, DType):
             encoded.tensor.dtype = dtype.as_datatype_enum  # An array cannot tell that it is quantized.
         return encoded
 

@@ -14,9 +14,9 @@ from tailrace.graph.build.symbolic import Operation, SymbolicTensor
 from tailrace.graph.build.tracing import call_op
 from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
 from tailrace.graph.passes.copying import rewire
-from tailrace.graph.proto.messages import FIELDS
+from tailrace.runtime.eager.op_attrs import FIELD_KINDS
 
-_KINDS = {field: kind for kind, field in FIELDS.items()} | {"placeholder": "placeholder"}
+_KINDS = FIELD_KINDS | {"placeholder": "placeholder"}
 
 
 def endpoint(graph: Graph, tensor: Any) -> Output:

@@ -9,9 +9,10 @@ from tailrace.api.math.clipping import saturate_cast
 from tailrace.api.math.reductions import reduce_mean, reduce_std, reduce_sum
 from tailrace.api.random.stateful import uniform
 from tailrace.api.random.stateless import stateless_uniform
-from tailrace.api.wrapping import as_tensor, from_op, invalid, length_of
+from tailrace.api.wrapping import as_tensor, from_op, length_of
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 

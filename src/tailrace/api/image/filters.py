@@ -7,9 +7,10 @@ import numpy as np
 from tailrace.api.debugging import assert_greater_equal
 from tailrace.api.image.color import convert_image_dtype
 from tailrace.api.math.reductions import reduce_mean
-from tailrace.api.wrapping import as_tensor, invalid, length_of, lengths_of, reshaped
+from tailrace.api.wrapping import as_tensor, length_of, lengths_of, reshaped
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.tensor import Tensor
 
 _SOBEL = np.outer([-1, 0, 1], [1, 2, 1])

@@ -8,17 +8,10 @@ from tailrace.api.control.flow import switch_case
 from tailrace.api.debugging import assert_non_negative, assert_positive
 from tailrace.api.random.stateful import uniform
 from tailrace.api.random.stateless import stateless_uniform
-from tailrace.api.wrapping import (
-    as_index,
-    as_tensor,
-    check_choice,
-    invalid,
-    length_of,
-    moved_axis,
-    named_outputs,
-)
+from tailrace.api.wrapping import as_index, as_tensor, check_choice, length_of, moved_axis, named_outputs
 from tailrace.core import dtypes
 from tailrace.core.dispatch import converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.gradients import shape_of

@@ -1,6 +1,6 @@
 """`tr.io`."""
 
-from tailrace.api import gfile as gfile
+from tailrace.api.io import gfile as gfile
 from tailrace.api.io.codecs import decode_and_crop_jpeg as decode_and_crop_jpeg
 from tailrace.api.io.codecs import decode_base64 as decode_base64
 from tailrace.api.io.codecs import decode_bmp as decode_bmp

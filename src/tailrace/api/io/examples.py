@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 from tailrace.api.values.composite import SparseTensor
 from tailrace.api.values.ragged_tensor import RaggedTensor
-from tailrace.api.wrapping import as_index, invalid, named_outputs, refuse
+from tailrace.api.wrapping import as_index, named_outputs, refuse
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.errors import invalid
 from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import Tensor
 

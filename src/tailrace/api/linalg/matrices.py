@@ -6,8 +6,9 @@ from typing import Any
 from tailrace.api.math.clipping import root_of_squares
 from tailrace.api.math.elementwise import conj
 from tailrace.api.math.reductions import reduce_max, reduce_sum
-from tailrace.api.wrapping import as_tensor, axis_of, from_op, invalid, moved_axis, rank_of
+from tailrace.api.wrapping import as_tensor, axis_of, from_op, moved_axis, rank_of
 from tailrace.core.dispatch import converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from tailrace.api.math.elementwise import conj
-from tailrace.api.wrapping import axis_of, check_choice, invalid, rank_of, static_value
+from tailrace.api.wrapping import axis_of, check_choice, rank_of, static_value
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import convert_to_tensor, converted, function_for, raw
+from tailrace.core.errors import invalid
 from tailrace.core.tensor import Operand, Tensor
 
 _TERM = r"[a-zA-Z]*(\.\.\.[a-zA-Z]*)?"

@@ -1,14 +1,8 @@
 """`tr.lookup`: tables from keys to values."""
 
-from tailrace.api.lookup import experimental
-from tailrace.api.lookup.initializers import KeyValueTensorInitializer, TextFileIndex, TextFileInitializer
-from tailrace.api.lookup.tables import StaticHashTable, StaticVocabularyTable
-
-__all__ = [
-    "KeyValueTensorInitializer",
-    "StaticHashTable",
-    "StaticVocabularyTable",
-    "TextFileIndex",
-    "TextFileInitializer",
-    "experimental",
-]
+from tailrace.api.lookup import experimental as experimental
+from tailrace.api.lookup.initializers import KeyValueTensorInitializer as KeyValueTensorInitializer
+from tailrace.api.lookup.initializers import TextFileIndex as TextFileIndex
+from tailrace.api.lookup.initializers import TextFileInitializer as TextFileInitializer
+from tailrace.api.lookup.tables import StaticHashTable as StaticHashTable
+from tailrace.api.lookup.tables import StaticVocabularyTable as StaticVocabularyTable

@@ -7,7 +7,7 @@ from tailrace.api.state.trackable import Trackable
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import DType
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import invalid
 from tailrace.graph.build.tracing import lifted
 
 
@@ -57,7 +57,7 @@ class TextFileInitializer(TableInitializer):
         _check_column("key", key_index, self.key_dtype)
         _check_column("value", value_index, self.value_dtype)
         if vocab_size is not None and vocab_size <= 0:
-            raise InvalidArgumentError(f"vocab_size must be positive, but is {vocab_size}").also(ValueError)
+            raise invalid(f"vocab_size must be positive, but is {vocab_size}")
         self._filename = filename if isinstance(filename, Asset) else Asset(filename)
         self._columns = key_index, value_index
         self._vocab_size, self._delimiter, self._offset = vocab_size, delimiter, value_index_offset
@@ -83,4 +83,4 @@ def _check_column(role: str, index: int, dtype: DType) -> None:
         cause = f"whole lines are strings or integers, but {role}_dtype is {dtype}"
     else:
         return
-    raise InvalidArgumentError(cause).also(ValueError)
+    raise invalid(cause)

@@ -11,7 +11,7 @@ from tailrace.api.values.composite import RaggedTensor, SparseTensor
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import InvalidArgumentError, invalid
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.tracing import init_scope, lifted
@@ -77,7 +77,7 @@ class StaticHashTable(HashTable):
         self._initializer = initializer
         super().__init__(initializer.key_dtype, initializer.value_dtype, default_value, name or "hash_table")
         if self.default_value.dims != ():
-            raise InvalidArgumentError("the default value must be a scalar").also(ValueError)
+            raise invalid("the default value must be a scalar")
 
     def _create_resource(self) -> Tensor:
         return raw.HashTableV2(key_dtype=self.key_dtype, value_dtype=self.value_dtype)
@@ -163,10 +163,11 @@ class StaticVocabularyTable(Trackable):
                 self.key_dtype.is_integer if keys is dtypes.int64 else self.key_dtype is dtypes.string
             )
             if not is_fitting or keys not in (dtypes.string, dtypes.int64) or values is not dtypes.int64:
-                raise InvalidArgumentError(
+                raise invalid(
                     f"a vocabulary maps string or int64 to int64, but this one maps {keys} to {values} "
-                    f"and is to be asked for {self.key_dtype}"
-                ).also(TypeError)
+                    f"and is to be asked for {self.key_dtype}",
+                    also=TypeError,
+                )
             self._table = StaticHashTable(initializer, -1)
 
     def size(self, name: str | None = None) -> Tensor:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from tailrace.api.math.reductions import reduce_sum
-from tailrace.api.wrapping import as_tensor, elementwise, invalid, values_of, with_values
+from tailrace.api.wrapping import as_tensor, elementwise, values_of, with_values
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.scope import PLAIN, current
 from tailrace.core.tensor import Operand, Tensor
 

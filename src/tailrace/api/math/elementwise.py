@@ -4,17 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tailrace.api.wrapping import (
-    as_tensor,
-    elementwise,
-    from_op,
-    invalid,
-    over_values,
-    values_of,
-    with_values,
-)
+from tailrace.api.wrapping import as_tensor, elementwise, from_op, over_values, values_of, with_values
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.nest import Composite
 from tailrace.core.tensor import Operand, Tensor

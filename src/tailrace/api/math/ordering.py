@@ -9,13 +9,13 @@ from tailrace.api.wrapping import (
     axis_of,
     check_choice,
     from_op,
-    invalid,
     length_of,
     moved_axis,
     named_outputs,
 )
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.gradients import shape_of

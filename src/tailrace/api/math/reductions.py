@@ -5,9 +5,10 @@ from typing import Any
 
 from tailrace.api.math.elementwise import conj, real
 from tailrace.api.values.ragged_tensor import RaggedTensor, ragged_functions
-from tailrace.api.wrapping import as_index, as_tensor, from_op, invalid, plain_index
+from tailrace.api.wrapping import as_index, as_tensor, from_op, plain_index
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import converted, function_for, raw
+from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 

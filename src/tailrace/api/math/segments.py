@@ -3,9 +3,10 @@
 from typing import Any
 
 from tailrace.api.math.reductions import reduce_all, reduce_max
-from tailrace.api.wrapping import as_index, as_tensor, from_op, invalid, reshaped
+from tailrace.api.wrapping import as_index, as_tensor, from_op, reshaped
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.gradients import shape_of

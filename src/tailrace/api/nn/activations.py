@@ -10,9 +10,10 @@ from typing import Any
 from tailrace.api.random.seeds import seed_pair
 from tailrace.api.random.stateful import uniform
 from tailrace.api.values.ragged_tensor import RaggedTensor
-from tailrace.api.wrapping import as_tensor, elementwise, from_op, invalid, length_of, refuse
+from tailrace.api.wrapping import as_tensor, elementwise, from_op, length_of, refuse
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.gradients import shape_of

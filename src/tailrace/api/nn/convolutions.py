@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.api.nn.windows import AxisLayout
-from tailrace.api.wrapping import as_index, as_tensor, invalid, rank_of
+from tailrace.api.wrapping import as_index, as_tensor, rank_of
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 

@@ -4,9 +4,10 @@ from typing import Any
 
 from tailrace.api.arrays.creation import sequence_mask
 from tailrace.api.values.sparse_tensor import SparseTensor
-from tailrace.api.wrapping import as_tensor, invalid, length_of, named_outputs
+from tailrace.api.wrapping import as_tensor, length_of, named_outputs
 from tailrace.core import dtypes
 from tailrace.core.dispatch import converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.tensor import Tensor
 
 

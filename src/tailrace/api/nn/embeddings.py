@@ -6,8 +6,9 @@ from tailrace.api import sparse
 from tailrace.api.arrays.selection import gather
 from tailrace.api.math.clipping import clip_by_norm
 from tailrace.api.values.ragged_tensor import RaggedTensor
-from tailrace.api.wrapping import as_tensor, check_choice, invalid, rank_of, reshaped
+from tailrace.api.wrapping import as_tensor, check_choice, rank_of, reshaped
 from tailrace.core.dispatch import converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.tensor import Operand, Tensor
 
 

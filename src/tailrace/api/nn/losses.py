@@ -4,18 +4,10 @@ import math
 from typing import Any
 
 from tailrace.api.math.reductions import reduce_sum
-from tailrace.api.wrapping import (
-    as_rows,
-    as_tensor,
-    as_value_error,
-    from_op,
-    invalid,
-    length_of,
-    moved_axis,
-    reshaped,
-)
+from tailrace.api.wrapping import as_rows, as_tensor, as_value_error, from_op, length_of, moved_axis, reshaped
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.gradients import shape_of

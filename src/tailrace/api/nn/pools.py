@@ -5,9 +5,10 @@ from typing import Any
 
 from tailrace.api.arrays.shaping import required_space_to_batch_paddings
 from tailrace.api.nn.windows import AxisLayout
-from tailrace.api.wrapping import as_tensor, check_choice, invalid, named_outputs, rank_of
+from tailrace.api.wrapping import as_tensor, check_choice, named_outputs, rank_of
 from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
+from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.api.wrapping import check_choice, invalid, lengths_of, reshaped
+from tailrace.api.wrapping import check_choice, lengths_of, reshaped
 from tailrace.core.dispatch import raw
+from tailrace.core.errors import invalid
 from tailrace.core.tensor import Tensor
 
 _SPATIAL_LETTERS = {1: "W", 2: "HW", 3: "DHW"}

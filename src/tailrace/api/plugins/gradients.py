@@ -7,7 +7,7 @@ from tailrace.autodiff.backprop import Gradients, declared_backward, dense, reso
 from tailrace.core import dtypes, nest, registry, shapes
 from tailrace.core.bound_op import BoundOp, is_differentiable
 from tailrace.core.dispatch import convert_to_tensor
-from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError
+from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, invalid
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.symbolic import Operation
 from tailrace.graph.nodes import Node
@@ -46,10 +46,10 @@ class _Registered:
             result = self(RecordedOp(bound, inputs, outputs), *grads)
             found = result if isinstance(result, list | tuple) else [result]
             if len(found) != len(inputs):
-                raise InvalidArgumentError(
+                raise invalid(
                     f"it gives {len(found)} gradients for {len(inputs)} inputs",
                     fix="give one for each input, or None where there is none",
-                ).also(ValueError)
+                )
             return list(map(_checked, found, inputs, range(len(inputs))))
 
         return backward
@@ -77,7 +77,7 @@ def _checked(dx: Any, x: Tensor, position: int) -> Any:
 
 def _checked_name(op_type: Any) -> str:
     if not isinstance(op_type, str):
-        raise InvalidArgumentError(f"op_type must be an op's name, not {op_type!r}").also(TypeError)
+        raise invalid(f"op_type must be an op's name, not {op_type!r}", also=TypeError)
     return op_type
 
 
@@ -92,7 +92,7 @@ class RegisterGradient:
 
     def __call__(self, f: _Gradient) -> _Gradient:
         if not callable(f):
-            raise InvalidArgumentError(f"a gradient must be a function, not {f!r}").also(TypeError)
+            raise invalid(f"a gradient must be a function, not {f!r}", also=TypeError)
         registry.set_gradient(self._op_type, _Registered(f))
         return f
 

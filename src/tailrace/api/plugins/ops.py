@@ -14,7 +14,14 @@ from tailrace.api.plugins.plugin_op import HOST, PluginOp
 from tailrace.core import dtypes, protos, registry
 from tailrace.core.attrs import Attr
 from tailrace.core.dtypes import DType
-from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError, listing
+from tailrace.core.errors import (
+    InvalidArgumentError,
+    NotFoundError,
+    OpError,
+    UnimplementedError,
+    invalid,
+    listing,
+)
 from tailrace.core.opdef import OpDef
 from tailrace.graph.proto.messages import export_op
 
@@ -91,7 +98,7 @@ def register_kernel(
     """
     if not isinstance(op_name, str):
         fix = "write @register_kernel('MyOp')"
-        raise InvalidArgumentError(f"{op_name!r} is not an op's name", fix=fix).also(TypeError)
+        raise invalid(f"{op_name!r} is not an op's name", fix=fix, also=TypeError)
     op = registry.lookup(op_name)
     if not isinstance(op, PluginOp):
         raise UnimplementedError(
@@ -135,7 +142,7 @@ def _creator(op: PluginOp, implementation: Any) -> Callable[[NodeInfo, OpDef], K
         return partial(FunctionKernel, implementation, op.wanted_by("the kernel", implementation))
     if not issubclass(implementation, Kernel) or implementation.__abstractmethods__:
         cause = f"class {implementation.__name__} must derive from tr.plugins.Kernel, and define compute"
-        raise InvalidArgumentError(cause).also(TypeError)
+        raise invalid(cause, also=TypeError)
     return lambda node, _: implementation(node)
 
 

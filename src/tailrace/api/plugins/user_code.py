@@ -16,7 +16,7 @@ from tailrace.core import dtypes, errors
 from tailrace.core.convert import to_array
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.eager_execution import quiet
-from tailrace.core.errors import InvalidArgumentError, OpError
+from tailrace.core.errors import InvalidArgumentError, OpError, invalid
 from tailrace.core.opdef import as_array
 from tailrace.core.tensor import Operand
 
@@ -52,7 +52,7 @@ def _origin(error: Exception) -> str:
 def wanted_attrs(what: str, function: Any, inputs: Sequence[str], attrs: Collection[str]) -> tuple[str, ...]:
     """The attributes that a function names after the inputs: all of them if it takes `**keywords`."""
     if not callable(function):
-        raise InvalidArgumentError(f"{what} must be callable, but is {function!r}").also(TypeError)
+        raise invalid(f"{what} must be callable, but is {function!r}", also=TypeError)
     try:
         signature = None if isinstance(function, np.ufunc) else inspect.signature(function)
     except ValueError:  # Some built-in functions do not say.
@@ -65,10 +65,11 @@ def wanted_attrs(what: str, function: Any, inputs: Sequence[str], attrs: Collect
         wanted = [name for name in attrs if name not in taken and (takes_all or name in signature.parameters)]
         signature.bind(*inputs, **dict.fromkeys(wanted))
     except TypeError as error:
-        raise InvalidArgumentError(
+        raise invalid(
             f"{what} has the parameters {signature}, which do not fit the op: {error}",
             fix=f"take the inputs ({', '.join(inputs)}), and then any of the attributes ({', '.join(attrs)})",
-        ).also(TypeError) from None
+            also=TypeError,
+        ) from None
     return tuple(wanted)
 
 

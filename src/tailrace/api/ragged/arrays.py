@@ -18,10 +18,10 @@ from tailrace.api.ragged.partitions import (
     with_levels,
 )
 from tailrace.api.values.ragged_tensor import RaggedTensor
-from tailrace.api.wrapping import as_tensor, axis_of, invalid, static_value
+from tailrace.api.wrapping import as_tensor, axis_of, static_value
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
-from tailrace.core.errors import InvalidArgumentError, UnimplementedError
+from tailrace.core.errors import InvalidArgumentError, UnimplementedError, invalid
 from tailrace.core.tensor import Operand, Tensor
 
 

@@ -15,9 +15,10 @@ from tailrace.api.ragged.partitions import (
 )
 from tailrace.api.values.ragged_tensor import RaggedTensor
 from tailrace.api.values.sparse_tensor import SparseTensor
-from tailrace.api.wrapping import as_tensor, invalid
+from tailrace.api.wrapping import as_tensor
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import Operand, Tensor
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from tailrace.api.arrays.creation import range_bounds
 from tailrace.api.values.ragged_tensor import RaggedTensor
-from tailrace.api.wrapping import as_index, invalid
+from tailrace.api.wrapping import as_index
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.errors import invalid
 
 
 def _is_row(value: Any) -> bool:

@@ -7,9 +7,10 @@ from typing import Any
 from tailrace.api.ragged.arrays import as_operand, expand_dims
 from tailrace.api.ragged.partitions import check_same_rows, count_rows, rank, take, with_levels
 from tailrace.api.values.ragged_tensor import RaggedTensor
-from tailrace.api.wrapping import as_tensor, invalid, static_value
+from tailrace.api.wrapping import as_tensor, static_value
 from tailrace.core import nest, registry
 from tailrace.core.dispatch import raw
+from tailrace.core.errors import invalid
 from tailrace.core.tensor import Tensor
 
 _OPS = """

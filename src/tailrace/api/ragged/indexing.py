@@ -6,8 +6,9 @@ from tailrace.api.debugging import assert_less
 from tailrace.api.ragged.arrays import expand_dims
 from tailrace.api.ragged.partitions import count_rows, rank, spans, take, wide
 from tailrace.api.values.ragged_tensor import RaggedTensor
-from tailrace.api.wrapping import invalid, static_value
+from tailrace.api.wrapping import static_value
 from tailrace.core.dispatch import converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.tensor import Tensor
 
 

@@ -5,9 +5,10 @@ from typing import Any
 
 from tailrace.api.debugging import assert_equal, assert_non_negative
 from tailrace.api.values.ragged_tensor import RaggedTensor
-from tailrace.api.wrapping import as_tensor, invalid, length_of, rank_of, static_value
+from tailrace.api.wrapping import as_tensor, length_of, rank_of, static_value
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.tensor import Tensor
 
 

@@ -5,9 +5,10 @@ from typing import Any
 from tailrace.api.ragged.arrays import expand_dims
 from tailrace.api.ragged.partitions import count_rows, rank, spans, splits_of, take, wide
 from tailrace.api.values.ragged_tensor import RaggedTensor
-from tailrace.api.wrapping import axis_of, invalid, static_value
+from tailrace.api.wrapping import axis_of, static_value
 from tailrace.core import dtypes
 from tailrace.core.dispatch import converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.tensor import Tensor
 
 

@@ -1,21 +1,10 @@
 """`tr.random.experimental`: older names."""
 
-from tailrace.api.random.generator import (
-    Generator,
-    create_rng_state,
-    get_global_generator,
-    set_global_generator,
-)
-from tailrace.api.random.stateless import Algorithm, fold_in, split
-
-__all__ = [
-    "Algorithm",
-    "Generator",
-    "create_rng_state",
-    "get_global_generator",
-    "set_global_generator",
-    "stateless_fold_in",
-    "stateless_split",
-]
+from tailrace.api.random.generator import Generator as Generator
+from tailrace.api.random.generator import create_rng_state as create_rng_state
+from tailrace.api.random.generator import get_global_generator as get_global_generator
+from tailrace.api.random.generator import set_global_generator as set_global_generator
+from tailrace.api.random.stateless import Algorithm as Algorithm
+from tailrace.api.random.stateless import fold_in, split
 
 stateless_fold_in, stateless_split = fold_in, split

@@ -9,9 +9,10 @@ from tailrace.api.random.stateful import scaled
 from tailrace.api.random.stateless import Algorithm, Key, algorithm_number, keyed_uniform
 from tailrace.api.state.module import Module
 from tailrace.api.state.variable import Variable
-from tailrace.api.wrapping import as_shape, as_tensor, invalid
+from tailrace.api.wrapping import as_shape, as_tensor
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.tensor import Operand, Tensor
 from tailrace.graph.build.tracing import init_scope
 

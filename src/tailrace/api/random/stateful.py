@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.api.random.seeds import draw
-from tailrace.api.wrapping import as_shape, invalid
+from tailrace.api.wrapping import as_shape
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 

@@ -5,11 +5,11 @@ from enum import Enum
 from typing import Any
 
 from tailrace.api.random.stateful import scaled, stretched
-from tailrace.api.wrapping import as_shape, as_tensor, invalid
+from tailrace.api.wrapping import as_shape, as_tensor
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import DType
-from tailrace.core.errors import UnimplementedError
+from tailrace.core.errors import UnimplementedError, invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 

@@ -10,7 +10,7 @@ from tailrace.api.control.graph_scopes import name_scope
 from tailrace.api.state.trackable import Trackable
 from tailrace.api.state.variable import Variable
 from tailrace.core import nest
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import invalid
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
@@ -23,9 +23,9 @@ class Module(Trackable):
         if name is None:
             name = _WORD_START.sub("_", type(self).__name__).lower()
         elif not (isinstance(name, str) and name.isascii() and name.isidentifier()):
-            raise InvalidArgumentError(
+            raise invalid(
                 f"{name!r} cannot name a module", fix="use letters, digits and underscores, as for a class"
-            ).also(ValueError)
+            )
         with name_scope(name) as scope:
             self._name, self._scope = name, scope
 

@@ -10,7 +10,7 @@ from tailrace.api.control.graph_scopes import control_dependencies, last_operati
 from tailrace.api.state.trackable import announce
 from tailrace.core import shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
-from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
+from tailrace.core.errors import OpError, UnimplementedError, invalid
 from tailrace.core.indexing import get_item, slice_arguments
 from tailrace.core.opdef import as_array
 from tailrace.core.process.with_blocks import block
@@ -60,7 +60,7 @@ class Variable(Operand):
     ) -> None:
         """`initial_value` may be a function that gives it. With `shape`, later values may differ in shape."""
         if initial_value is None:
-            raise InvalidArgumentError("a variable needs an initial value").also(ValueError)
+            raise invalid("a variable needs an initial value")
         if (synchronization, aggregation) != (self.synchronization, self.aggregation):
             self.synchronization = VariableSynchronization(synchronization or 0)
             self.aggregation = VariableAggregation(aggregation or 0)

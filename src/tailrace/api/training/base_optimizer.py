@@ -18,7 +18,7 @@ from tailrace.api.training.schedules import LearningRateSchedule, cast_to
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import DType
-from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, listing
+from tailrace.core.errors import OpError, UnimplementedError, invalid, listing
 from tailrace.core.resources import VariableState
 from tailrace.core.scope import unqueued
 from tailrace.core.sparse_gradients import IndexedSlices
@@ -35,10 +35,6 @@ class SlotKind(NamedTuple):
     name: str
     child: str  # The name of the list of all such slots, in a checkpoint.
     legacy_name: str  # As Keras 2's first optimizers stored it.
-
-
-def _invalid(cause: str, fix: str | None = None) -> OpError:
-    return InvalidArgumentError(cause, fix=fix).also(ValueError)
 
 
 def on_values(function: Callable[[Tensor], Tensor], gradient: Gradient) -> Gradient:
@@ -80,7 +76,7 @@ class Optimizer(Trackable):
                 fix="keep the averages, or the sums of gradients, in variables of your own",
             )
         if sum(limit is not None for limit in (clipnorm, clipvalue, global_clipnorm)) > 1:
-            raise _invalid("only one of clipnorm, clipvalue and global_clipnorm can be given")
+            raise invalid("only one of clipnorm, clipvalue and global_clipnorm can be given")
         self.name = name or type(self).__name__.lower()
         self.weight_decay, self.loss_scale_factor = weight_decay, loss_scale_factor
         self.clipnorm, self.clipvalue, self.global_clipnorm = clipnorm, clipvalue, global_clipnorm
@@ -112,16 +108,17 @@ class Optimizer(Trackable):
         if callable(rate) or (self._learning_rate is None and isinstance(rate, Variable)):
             self._learning_rate = rate
         elif callable(self._learning_rate):
-            raise InvalidArgumentError(
+            raise invalid(
                 "the learning rate follows a schedule, so it cannot be set to a number",
                 fix="make the optimizer with a number",
-            ).also(TypeError)
+                also=TypeError,
+            )
         elif self._learning_rate is not None:
             self._learning_rate.assign(cast_to(rate, self._learning_rate.dtype))
         elif isinstance(rate, int | float | np.number | Tensor) and np.ndim(rate) == 0:
             self._learning_rate = _own_variable(float(rate), dtypes.float32, "learning_rate")
         else:
-            raise _invalid(f"learning_rate must be a number or a schedule, but is {rate!r}")
+            raise invalid(f"learning_rate must be a number or a schedule, but is {rate!r}")
 
     @property
     def variables(self) -> list[Variable]:
@@ -145,7 +142,7 @@ class Optimizer(Trackable):
     ) -> None:
         """Spare these variables, and those in whose name one of these regular expressions is found."""
         if self.built:
-            raise _invalid("the optimizer is built already", "exclude variables before its first step")
+            raise invalid("the optimizer is built already", "exclude variables before its first step")
         self._undecayed = {variable.state for variable in var_list or ()}
         names = [var_names] if isinstance(var_names, str) else var_names or ()
         self._undecayed_names = list(map(re.compile, names))
@@ -157,7 +154,7 @@ class Optimizer(Trackable):
         variables = list(variables)
         for variable in variables:
             if not isinstance(variable, Variable):
-                raise _invalid(f"an optimizer updates variables, but was given a {type(variable).__name__}")
+                raise invalid(f"an optimizer updates variables, but was given a {type(variable).__name__}")
         self.slots = {kind: [_zeros_for(x, kind) for x in variables] for kind in self.slots}
         self._trainable_variables = variables
         self._positions = {variable.state: k for k, variable in enumerate(variables)}
@@ -172,7 +169,7 @@ class Optimizer(Trackable):
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> Variable:
         """Take one step, and give `iterations`."""
         if not (pairs := list(grads_and_vars)):
-            raise _invalid("there are no gradients and variables", "a zip can be used only once")
+            raise invalid("there are no gradients and variables", "a zip can be used only once")
         self.apply([gradient for gradient, _ in pairs], [variable for _, variable in pairs])
         return self._iterations
 
@@ -185,10 +182,10 @@ class Optimizer(Trackable):
         if not (grads := list(grads)):
             return
         if trainable_variables is None and not self.built:
-            raise _invalid("the optimizer does not know its variables", "pass them, or call build first")
+            raise invalid("the optimizer does not know its variables", "pass them, or call build first")
         given = self._trainable_variables if trainable_variables is None else list(trainable_variables)
         if len(grads) != len(given):
-            raise _invalid(f"there are {len(grads)} gradients for {len(given)} variables")
+            raise invalid(f"there are {len(grads)} gradients for {len(given)} variables")
         self.build(given)
         gradients, variables = self._checked(grads, given)
         if (scale := self.loss_scale_factor) is not None:
@@ -216,14 +213,14 @@ class Optimizer(Trackable):
         """The gradients that exist, and their variables. Any mistake is found before a variable changes."""
         for variable in variables:
             if getattr(variable, "state", None) not in self._positions:
-                raise _invalid(
+                raise invalid(
                     f"the optimizer was not built for {getattr(variable, 'name', variable)!r}",
                     "call build with all the variables before the first step, or use another optimizer",
                 )
         pairs = list(zip(grads, variables, strict=True))
         missing = [variable.name for gradient, variable in pairs if gradient is None]
         if len(missing) == len(pairs):
-            raise _invalid(
+            raise invalid(
                 f"no gradients were provided for any variable: {listing(missing)}",
                 "compute the loss from the variables, inside the tape's block",
             )

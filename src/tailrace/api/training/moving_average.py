@@ -5,9 +5,10 @@ from typing import Any
 
 from tailrace.api.control.graph_scopes import runnable
 from tailrace.api.state.variable import Variable
-from tailrace.api.wrapping import as_tensor, invalid, refuse
+from tailrace.api.wrapping import as_tensor, refuse
 from tailrace.core import dtypes
 from tailrace.core.dispatch import converted, raw
+from tailrace.core.errors import invalid
 from tailrace.core.tensor import Reference
 from tailrace.graph.build.tracing import init_scope
 

@@ -8,7 +8,7 @@ from tailrace.api.training.base_optimizer import Gradient, Optimizer, Rule, Slot
 from tailrace.api.training.schedules import cast_to
 from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import invalid
 from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.tensor import Tensor
 
@@ -33,7 +33,7 @@ class SGD(Optimizer):
     ) -> None:
         """The options are those of `Optimizer`: clipnorm, clipvalue, global_clipnorm and so on."""
         if not 0 <= momentum <= 1:
-            raise InvalidArgumentError(f"momentum must be in 0..1, but is {momentum}").also(ValueError)
+            raise invalid(f"momentum must be in 0..1, but is {momentum}")
         super().__init__(learning_rate, [_MOMENTUM] if momentum else [], weight_decay=weight_decay, **options)
         self.momentum, self.nesterov = momentum, nesterov
 
@@ -112,5 +112,5 @@ class AdamW(Adam):
         **options: Any,
     ) -> None:
         if weight_decay is None:
-            raise InvalidArgumentError("AdamW needs a weight_decay", fix="use Adam").also(ValueError)
+            raise invalid("AdamW needs a weight_decay", fix="use Adam")
         super().__init__(learning_rate, beta_1, beta_2, epsilon, amsgrad, weight_decay, **options)

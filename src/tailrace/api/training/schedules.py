@@ -8,7 +8,7 @@ from typing import Any
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.dtypes import DType
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import invalid
 from tailrace.core.tensor import Operand, Tensor
 
 __all__ = [
@@ -44,9 +44,7 @@ class _Decay(LearningRateSchedule):
 
     def __post_init__(self) -> None:
         if not isinstance(self.decay_steps, Operand) and self.decay_steps <= 0:
-            raise InvalidArgumentError(f"decay_steps must be positive, but is {self.decay_steps}").also(
-                ValueError
-            )
+            raise invalid(f"decay_steps must be positive, but is {self.decay_steps}")
 
     def _operands(self, step: Any) -> tuple[Tensor, Tensor, Tensor]:
         """The initial rate, the step and `decay_steps`, all of the rate's dtype."""
@@ -131,9 +129,9 @@ class PiecewiseConstantDecay(LearningRateSchedule):
 
     def __post_init__(self) -> None:
         if len(self.values) != len(self.boundaries) + 1:
-            raise InvalidArgumentError(
+            raise invalid(
                 f"{len(self.boundaries)} boundaries need one more value, but there are {len(self.values)}"
-            ).also(ValueError)
+            )
 
     def __call__(self, step: Any) -> Tensor:
         step, rate = convert_to_tensor(step), _rate(self.values[0])

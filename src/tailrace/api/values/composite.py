@@ -13,7 +13,7 @@ from tailrace.api.values.sparse_tensor import positions
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes, shapes
 from tailrace.core.dtypes import DType
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import InvalidArgumentError, invalid
 from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import Operand, Tensor
 
@@ -103,10 +103,10 @@ class RaggedTensorSpec(CompositeSpec):
             limit = shapes.MAX_RANK if shape.rank is None else shape.rank
             levels = (shape.rank or 0) - 1 if ragged_rank is None else ragged_rank
             if not 0 <= levels < limit:
-                raise InvalidArgumentError(
+                raise invalid(
                     f"a tensor of shape {shapes.show(shape.dims)} cannot have ragged_rank={ragged_rank}",
                     fix="give a shape of known rank, and a ragged_rank below that rank",
-                ).also(ValueError)
+                )
             rows = shape.dims[0] if shape.dims else None
             components = (
                 TensorSpec(shapes.concatenate((None,), shapes.subshape(shape.dims, levels + 1)), dtype),
@@ -178,7 +178,7 @@ def spec_of(value: Any) -> Any:
         return value
     parts = value.__tf_flatten__()[1]
     if not all(isinstance(part, Operand | TensorSpec) for part in parts):
-        raise InvalidArgumentError(f"the parts of a {type(value).__name__} must be tensors").also(TypeError)
+        raise invalid(f"the parts of a {type(value).__name__} must be tensors", also=TypeError)
     first, second, *rest = parts
     if isinstance(value, SparseTensor):
         (length,) = shapes.with_rank(rest[0].shape.dims, 1)

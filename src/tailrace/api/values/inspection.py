@@ -10,9 +10,10 @@ import numpy as np
 from tailrace.api.control.graph_scopes import runnable
 from tailrace.api.values.composite import RaggedTensor, SparseTensor, Spec, spec_of
 from tailrace.api.values.tensor_spec import TensorSpec
-from tailrace.api.wrapping import as_tensor, invalid
+from tailrace.api.wrapping import as_tensor
 from tailrace.core import dtypes, nest, protos
 from tailrace.core.dispatch import raw
+from tailrace.core.errors import invalid
 from tailrace.core.scope import current
 from tailrace.core.tensor import Operand, Tensor, constant
 from tailrace.formats.tensors import decode_tensor, encode_tensor

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from tailrace.core import dtypes
 from tailrace.core.dtypes import DType
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import invalid
 from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import Operand, Tensor
 
@@ -24,7 +24,7 @@ class TensorSpec:
     @classmethod
     def from_tensor(cls, tensor: Any, name: str | None = None) -> Self:
         if not isinstance(tensor, Operand):
-            raise InvalidArgumentError(f"expected a tensor, not a {type(tensor).__name__}").also(ValueError)
+            raise invalid(f"expected a tensor, not a {type(tensor).__name__}")
         return cls(tensor.dims, tensor.dtype, name)
 
     @classmethod

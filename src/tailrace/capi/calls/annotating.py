@@ -16,11 +16,12 @@ from tailrace.graph.passes.prepare import check_signatures
 from tailrace.graph.passes.reachability import downstream
 from tailrace.graph.proto.importer import ImportedLibrary
 from tailrace.graph.proto.inferred_nodes import InferredNode
+from tailrace.runtime.eager.op_attrs import parse_attr
 
 
 @exported
 def TF_SetAttr(held: HeldGraph, operation: Operation, name: str, serialized: bytes) -> None:
-    value = protos.parse(protos.AttrValue, serialized, f"attribute {name!r}")
+    value = parse_attr(serialized, name)
     with held.lock:
         node = held.graph.as_graph_element(operation).node
         if not name.startswith("_"):

@@ -4,7 +4,7 @@ from tailrace.api.graphs import FunctionDefinition, add_function, to_function
 from tailrace.capi.boundary import NULL, Pointer, export_deleter, exported, new_handle
 from tailrace.capi.held_graphs import HeldGraph, endpoints, operations
 from tailrace.capi.values import bytes_at, checked, fill, texts, write
-from tailrace.core import protos
+from tailrace.runtime.eager.op_attrs import parse_attr
 
 export_deleter("TF_DeleteFunction", FunctionDefinition)
 
@@ -82,7 +82,7 @@ def TF_FunctionToFunctionDef(function: FunctionDefinition, buffer: Pointer) -> N
 def TF_FunctionSetAttrValueProto(
     function: FunctionDefinition, name: str, proto: Pointer, length: int
 ) -> None:
-    function.set_attr(name, protos.parse(protos.AttrValue, bytes_at(proto, length), f"attribute {name!r}"))
+    function.set_attr(name, parse_attr(bytes_at(proto, length), name))
 
 
 @exported

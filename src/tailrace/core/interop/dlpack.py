@@ -28,7 +28,7 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import InvalidArgumentError, invalid
 from tailrace.core.interop.foreign_memory import Lender, borrow, lendable
 from tailrace.core.process.locks import new_lock
 from tailrace.core.shapes import row_major
@@ -113,11 +113,13 @@ def _capsule(array: Array, dtype: DType, options: dict[str, Any]) -> Any:
 
 def _check_exportable(tensor: Lender) -> None:
     if tensor.dtype not in _CODES:
-        raise InvalidArgumentError(f"DLPack has no type for {tensor.dtype}").also(BufferError)
+        raise invalid(f"DLPack has no type for {tensor.dtype}", also=BufferError)
     if not tensor.is_in_host_memory:
-        raise InvalidArgumentError(
-            f"the tensor is on {tensor.device}, not in this process's memory", fix="copy it to CPU:0 first"
-        ).also(BufferError)
+        raise invalid(
+            f"the tensor is on {tensor.device}, not in this process's memory",
+            fix="copy it to CPU:0 first",
+            also=BufferError,
+        )
 
 
 def capsule_of(tensor: Lender) -> Any:
@@ -137,10 +139,11 @@ def export(tensor: Lender, options: dict[str, Any]) -> Any:
 
 def consume(dlcapsule: Any) -> tuple[Array, DType]:
     if type(dlcapsule).__name__ != "PyCapsule":
-        raise InvalidArgumentError(
+        raise invalid(
             f"expected a DLPack capsule, but got a {type(dlcapsule).__name__}",
             fix="pass the result of its __dlpack__()",
-        ).also(TypeError)
+            also=TypeError,
+        )
     with _consuming:
         if (name := _name_of(dlcapsule)) not in _LAYOUTS:
             reason = "has been consumed already" if name in _USED.values() else "does not hold a tensor"

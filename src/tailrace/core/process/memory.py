@@ -19,7 +19,7 @@ RECYCLED_FROM = 1 << 20  # bytes
 _MOST_IDLE_BYTES = 64 << 20
 
 
-class _Loan(weakref.ref[Array]):
+class _BlockLoan(weakref.ref[Array]):
     """Refers to the array that a block has been given out as."""
 
     block: Array
@@ -28,7 +28,7 @@ class _Loan(weakref.ref[Array]):
 class _Lent(np.ndarray):
     """A view of a block, which lives as long as the array that was made of it."""
 
-    loan: _Loan
+    loan: _BlockLoan
 
 
 # Only atomic operations touch these, since a block can come back in any thread at any time.
@@ -54,7 +54,7 @@ def recycled(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return np.empty(shape, dtype)
     lent = (block := _take(size)).view(_Lent)
     root = np.frombuffer(lent.data, dtype)  # Every view of the result refers to it.
-    lent.loan = _Loan(root, _returned[(size - 1).bit_length()].append)
+    lent.loan = _BlockLoan(root, _returned[(size - 1).bit_length()].append)
     lent.loan.block = block
     return root.reshape(shape)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from tailrace.core.errors import BadSetting, FailedPreconditionError, InvalidArgumentError
+from tailrace.core.errors import BadSetting, FailedPreconditionError, InvalidArgumentError, invalid
 from tailrace.core.process import blas, cgroups
 
 _Result = TypeVar("_Result")
@@ -70,9 +70,9 @@ def _chosen() -> int:
     if requested or not text:
         return requested
     if not (text.isdecimal() and len(text) < 4 and 1 <= int(text) <= MAX_THREADS):
-        raise InvalidArgumentError(
-            f"TAILRACE_THREADS is {text!r}", fix=f"use a number from 1 to {MAX_THREADS}"
-        ).also(BadSetting)
+        raise invalid(
+            f"TAILRACE_THREADS is {text!r}", fix=f"use a number from 1 to {MAX_THREADS}", also=BadSetting
+        )
     return int(text)
 
 

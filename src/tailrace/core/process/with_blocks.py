@@ -117,7 +117,7 @@ class WithBlock(Generic[_Value]):
     __exit__ = _Exit()
 
 
-class _Call(WithBlock[_Value], ContextDecorator):
+class _GeneratorBlock(WithBlock[_Value], ContextDecorator):
     def __init__(self, start: Callable[[], Iterator[_Value]]) -> None:
         self._start = start
 
@@ -130,6 +130,6 @@ def block(function: Callable[_Arguments, Iterator[_Value]]) -> Callable[_Argumen
 
     @wraps(function)
     def call(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> WithBlock[_Value]:
-        return _Call(partial(function, *arguments, **options))
+        return _GeneratorBlock(partial(function, *arguments, **options))
 
     return call

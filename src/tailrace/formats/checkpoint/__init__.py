@@ -10,15 +10,9 @@ Offsets and sizes come from a file we did not write. Each is checked against the
 before anything is allocated; a mismatch raises DataLossError.
 """
 
-from tailrace.formats.checkpoint.locate import is_checkpoint
-from tailrace.formats.checkpoint.reader import CheckpointReader, load_checkpoint, open_prefix, until_unchanged
-from tailrace.formats.checkpoint.slices import parse_slice_spec
-
-__all__ = [
-    "CheckpointReader",
-    "is_checkpoint",
-    "load_checkpoint",
-    "open_prefix",
-    "parse_slice_spec",
-    "until_unchanged",
-]
+from tailrace.formats.checkpoint.locate import is_checkpoint as is_checkpoint
+from tailrace.formats.checkpoint.reader import CheckpointReader as CheckpointReader
+from tailrace.formats.checkpoint.reader import load_checkpoint as load_checkpoint
+from tailrace.formats.checkpoint.reader import open_prefix as open_prefix
+from tailrace.formats.checkpoint.reader import until_unchanged as until_unchanged
+from tailrace.formats.checkpoint.slices import parse_slice_spec as parse_slice_spec

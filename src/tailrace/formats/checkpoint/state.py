@@ -8,7 +8,7 @@ from pathlib import PureWindowsPath
 from google.protobuf import text_format
 
 from tailrace.core import protos
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import invalid
 from tailrace.core.paths import urls
 from tailrace.formats import files, turns
 from tailrace.formats.checkpoint import bundle, locate
@@ -28,7 +28,7 @@ def _read_state(checkpoint_dir: files.PathLike, name: str) -> protos.CheckpointS
         return None
     state = locate.read_state(path)
     if not state.model_checkpoint_path:
-        raise InvalidArgumentError(f"{path} names no checkpoint", fix="remove it").also(ValueError)
+        raise invalid(f"{path} names no checkpoint", fix="remove it")
     state.model_checkpoint_path, *state.all_model_checkpoint_paths[:] = (
         urls.join(os.fsdecode(checkpoint_dir), locate.relative_to(folder, named))
         for named in (state.model_checkpoint_path, *state.all_model_checkpoint_paths)

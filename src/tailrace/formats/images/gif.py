@@ -18,7 +18,7 @@ _GRAPHIC_CONTROL = b"\xf9\x04"
 _NO_TRANSPARENCY = -1
 
 
-class _Frame(NamedTuple):
+class _GifFrame(NamedTuple):
     left: int
     top: int
     width: int
@@ -39,7 +39,7 @@ def _skip_blocks(data: bytes, offset: int) -> int:
     return offset + 1
 
 
-def _read_frames(data: bytes) -> Iterator[_Frame]:
+def _read_frames(data: bytes) -> Iterator[_GifFrame]:
     shared = _read_palette(data, 13, unpack("10xB", data)[0])
     offset, transparent = 13 + len(shared), _NO_TRANSPARENCY
     while (kind := unpack("B", data, offset)[0]) != _TRAILER:
@@ -54,13 +54,13 @@ def _read_frames(data: bytes) -> Iterator[_Frame]:
             start = offset + 10 + len(own)
             offset = _skip_blocks(data, start + 1)
             stream = data[start:offset]
-            yield _Frame(left, top, width, height, bool(flags & 0x40), own or shared, transparent, stream)
+            yield _GifFrame(left, top, width, height, bool(flags & 0x40), own or shared, transparent, stream)
             transparent = _NO_TRANSPARENCY
         else:
             raise InvalidArgumentError(f"the GIF file has a block of unknown kind {kind:#x} at byte {offset}")
 
 
-def _draw(frame: _Frame, canvas: Array) -> None:
+def _draw(frame: _GifFrame, canvas: Array) -> None:
     coding = frame.stream[0], frame.interlaced
     indices = decompress("gif", "P", frame.height, frame.width, frame.stream[1:], *coding)
     area = canvas[frame.top : frame.top + frame.height, frame.left : frame.left + frame.width]

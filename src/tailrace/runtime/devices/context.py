@@ -23,6 +23,7 @@ from tailrace.core.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
     OpError,
+    invalid,
     listing,
 )
 from tailrace.core.paths.file_policy import keeping_fed_strings
@@ -88,7 +89,7 @@ class Context(DeviceSet):
     def _add_cpus(self, count: int, first_state: eager_execution.EagerContext | None) -> None:
         if not isinstance(count, int) or not 1 <= count <= _MOST_CPUS:
             cause = f"a context has from 1 to {_MOST_CPUS} CPUs, not {count!r}"
-            raise InvalidArgumentError(cause).also(ValueError)
+            raise invalid(cause)
         cpus = [CpuDevice(k, None if k else first_state, self.collectives) for k in range(count)]
         self._set_devices(cpus)
 
@@ -280,7 +281,7 @@ def _check_policy(policy: str, device: Device, bound: BoundOp, inputs: Sequence[
 def checked_policy(policy: str) -> str:
     if policy not in POLICIES:
         cause = f"{policy!r} is not a device policy"
-        raise InvalidArgumentError(cause, fix=f"use one of {listing(POLICIES)}").also(ValueError)
+        raise invalid(cause, fix=f"use one of {listing(POLICIES)}")
     return policy
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from tailrace.core import registry
-from tailrace.core.errors import InvalidArgumentError, NotFoundError
+from tailrace.core.errors import InvalidArgumentError, NotFoundError, invalid
 from tailrace.core.process.locks import new_lock
 from tailrace.graph.nodes import Function
 
@@ -79,10 +79,11 @@ class FunctionTable:
 
         data = definition.SerializeToString() if hasattr(definition, "SerializeToString") else definition
         if not isinstance(data, bytes | bytearray | memoryview):
-            raise InvalidArgumentError(
+            raise invalid(
                 f"a {type(definition).__name__} cannot be registered as a function",
                 fix="pass the result of get_concrete_function, or a FunctionDef",
-            ).also(TypeError)
+                also=TypeError,
+            )
         return ImportedFunction(
             protos.parse(protos.FunctionDef, bytes(data), "the function"), self._library()
         )

@@ -14,7 +14,7 @@ from typing import Any
 from tailrace.core import dtypes
 from tailrace.core.bound_op import BoundOp
 from tailrace.core.caches import BoundedCache
-from tailrace.core.cancellation import check_cancelled, run_cancellably, running
+from tailrace.core.cancellation import StopFlag, check_cancelled, run_cancellably, running
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.errors import OpError
 from tailrace.core.opdef import OpRole
@@ -48,7 +48,7 @@ def devices_named_by(bound: BoundOp) -> frozenset[str]:
     return frozenset().union(*map(requested_devices, functions_of(bound)))
 
 
-def as_function(bound: BoundOp) -> Function:
+def function_of_op(bound: BoundOp) -> Function:
     """A call's function, or one that holds just this branch or loop."""
     if bound.op.role is OpRole.CALL:
         return bound.attrs["f"]
@@ -129,12 +129,8 @@ def _run_in_turn(context: Placer, plan: DevicePlan, values: dict[Output, Tensor]
         values.update(zip(step.part.outputs, outputs, strict=True))
 
 
-class _Stop:
-    is_cancelled = False
-
-
 def _run_together(context: Placer, plan: DevicePlan, values: dict[Output, Tensor]) -> None:
-    stop, uses = _Stop(), _uses(plan)
+    stop, uses = StopFlag(), _uses(plan)
     run = keeping_fed_strings(partial(run_cancellably, (*running.sources, stop), _run_step, context))
     waiting, done = dict(enumerate(plan.steps)), set[int]()
     started: dict[Future[Any], int] = {}

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from tailrace.core.bound_op import BoundOp
-from tailrace.core.cancellation import run_cancellably
+from tailrace.core.cancellation import StopFlag, run_cancellably
 from tailrace.core.errors import AbortedError, InternalError, InvalidArgumentError, OpError, fresh
 from tailrace.core.opdef import Effect
 from tailrace.core.process.locks import Condition, after_fork_in_child
@@ -27,10 +27,6 @@ _IDLE_SECONDS = 0.1
 _SECONDS_AT_EXIT = 2.0
 
 
-class _Stop:
-    is_cancelled = False
-
-
 class OpQueue:
     """The first op that fails drops those behind it, and new ops fail alike until `clear_error`."""
 
@@ -41,7 +37,7 @@ class OpQueue:
         self.is_async, self.in_flight_limit = is_async, in_flight_limit
         self._jobs: deque[Job] = deque()  # The first is running.
         self._error: OpError | None = None
-        self._progress, self._stop = Progress(), _Stop()
+        self._progress, self._stop = Progress(), StopFlag()
         _queues[id(self)] = self
 
     def enqueue(

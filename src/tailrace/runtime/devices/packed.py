@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from tailrace.core.bound_op import BoundOp
 from tailrace.core.device_spec import DeviceSpec, merge_names
-from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, listing
+from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, invalid, listing
 from tailrace.core.opdef import Attrs, OpRole
 from tailrace.core.static import Static
 from tailrace.core.tensor import DEFAULT_DEVICE, Operand, Tensor
@@ -33,13 +33,13 @@ class PackedTensor(ForeignTensor):
 def pack_tensors(tensors: Sequence[Any]) -> Tensor:
     """Tensors of one type and shape, each on another device, as one. For variables, pack their handles."""
     if not len(tensors) or not all(isinstance(x, Operand) for x in tensors):
-        raise InvalidArgumentError("packing needs a list of at least one tensor").also(ValueError)
+        raise invalid("packing needs a list of at least one tensor")
     members = [x.as_tensor().settled() for x in tensors]
     for x in members:
         if (packed := pack_on(x.owner, members)) is not None:
             return packed
     if any(isinstance(x, PackedTensor) for x in members):
-        raise InvalidArgumentError("a packed tensor cannot be packed again").also(ValueError)
+        raise invalid("a packed tensor cannot be packed again")
     # Only a variable's own handle may know what a remote one holds.
     statics = [x.as_tensor().static.without_value() for x in tensors]
     if (
@@ -47,7 +47,7 @@ def pack_tensors(tensors: Sequence[Any]) -> Tensor:
         or len({str(x.content) for x in statics if x.content}) > 1
     ):
         cause = f"the members differ in type or shape: {listing(map(str, statics))}"
-        raise InvalidArgumentError(cause).also(ValueError)
+        raise invalid(cause)
     route_foreign_ops()
     by_device = {x.device: x for x in reversed(members)}  # Of two on one device, the first counts.
     return PackedTensor(_COMPOSITE, dict(reversed(by_device.items())), members[0].dtype, members[0].dims)

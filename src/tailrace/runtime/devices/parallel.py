@@ -16,7 +16,14 @@ from tailrace.core.cancellation import run_cancellably, running
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.dispatch import raw
 from tailrace.core.eager_execution import LARGE
-from tailrace.core.errors import InternalError, InvalidArgumentError, OpError, UnimplementedError, listing
+from tailrace.core.errors import (
+    InternalError,
+    InvalidArgumentError,
+    OpError,
+    UnimplementedError,
+    invalid,
+    listing,
+)
 from tailrace.core.opdef import Effect, OpRole
 from tailrace.core.paths.file_policy import keeping_fed_strings
 from tailrace.core.process.threads import POOL
@@ -44,7 +51,7 @@ class ParallelDevice(CustomDevice, WithBlock["ParallelDevice"]):
         names = [] if isinstance(components, str) else list(map(_name_of, components))
         if not names:
             cause = f"a parallel device needs a list of at least one device, not {components!r}"
-            raise InvalidArgumentError(cause).also(ValueError)
+            raise invalid(cause)
         devices = list(map(context.find, names))
         self.components = tuple(device.name for device in devices)
         inner = [getattr(device, "device", None) for device in devices]
@@ -216,7 +223,7 @@ def _require_eager() -> None:
 def _tensor(leaf: Any) -> Tensor:
     if not isinstance(leaf, Operand):
         cause = f"expected a tensor or a variable, but got a {type(leaf).__name__}"
-        raise InvalidArgumentError(cause, fix="make it a tensor with constant").also(ValueError)
+        raise invalid(cause, fix="make it a tensor with constant")
     return leaf.as_tensor()
 
 

@@ -16,7 +16,7 @@ from tailrace.graph.proto.importer import ImportedLibrary
 from tailrace.graph.proto.messages import FIELDS, encode_attr
 from tailrace.runtime.devices.function_table import as_function
 
-_KINDS = {field: kind for kind, field in FIELDS.items()}
+FIELD_KINDS = {field: kind for kind, field in FIELDS.items()}
 
 
 class AttrKind(NamedTuple):
@@ -51,18 +51,8 @@ class OpAttrs(Mapping[str, Any]):
         copy.kinds, copy._values = dict(self.kinds), dict(self._values)
         return copy
 
-    def set(self, name: str, value: Any, kind: str | None) -> None:
-        kind = kind or _kind_of(name, value)
-        item_kind = kind[5:-1] if kind.startswith("list(") else kind
-        if item_kind not in _KINDS.values():
-            raise InvalidArgumentError(
-                f"{kind!r} is not a kind of attribute", fix=f"use {listing(_KINDS.values())}, or list(...)"
-            )
-        if item_kind == kind:
-            value = _owned(value, kind)
-        elif isinstance(value, list | tuple):
-            value = [_owned(item, item_kind) for item in value]
-        self._values[name], self.kinds[name] = Attr(kind).check(name, value), kind
+    def set(self, name: str, value: Any, kind: str | None, declared: str | None = None) -> None:
+        self._values[name], self.kinds[name] = checked_attr(self.op_name, name, value, kind, declared)
 
     def serialize(self) -> bytes:
         """As a NameAttrList."""
@@ -71,6 +61,30 @@ class OpAttrs(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return f"<attributes of {self.op_name}: {self._values}>"
+
+
+def checked_attr(
+    owner: str, name: str, value: Any, kind: str | None, declared: str | None = None
+) -> tuple[Any, str]:
+    """A copy of the value in its standard form, and its kind: as given, as declared, or as it looks."""
+    if declared and kind not in (None, declared):
+        raise InvalidArgumentError(f"attribute {name!r} of op {owner} is {declared}, not {kind}")
+    kind = kind or declared or _kind_of(name, value)
+    item_kind = kind[5:-1] if kind.startswith("list(") else kind
+    if item_kind not in FIELD_KINDS.values():
+        raise InvalidArgumentError(
+            f"{kind!r} is not a kind of attribute", fix=f"use {listing(FIELD_KINDS.values())}, or list(...)"
+        )
+    if item_kind == kind:
+        value = _owned(value, kind)
+    elif isinstance(value, list | tuple):
+        value = [_owned(item, item_kind) for item in value]
+    return Attr(kind).check(name, value), kind
+
+
+def attr_message(owner: str, name: str, value: Any, kind: str | None) -> protos.AttrValue:
+    value, kind = checked_attr(owner, name, value, kind)
+    return encode_attr(kind, value)
 
 
 def _owned(value: Any, kind: str) -> Any:
@@ -108,9 +122,13 @@ class _Unresolved(ImportedLibrary):
         return FunctionName(reference.name)
 
 
+def parse_attr(serialized: bytes, name: str) -> protos.AttrValue:
+    return protos.parse(protos.AttrValue, serialized, f"attribute {name!r}")
+
+
 def decode_attr(serialized: bytes, name: str) -> tuple[Any, str | None]:
     """The value of an AttrValue, and its kind unless it is an empty list."""
-    attr = protos.parse(protos.AttrValue, serialized, f"attribute {name!r}")
+    attr = parse_attr(serialized, name)
     value = _Unresolved(protos.GraphDef(), None).decode(attr)
-    fields = [f"list({_KINDS[field.name]})" for field, _ in attr.list.ListFields()]
-    return value, fields[0] if fields else _KINDS.get(attr.WhichOneof("value"))
+    fields = [f"list({FIELD_KINDS[field.name]})" for field, _ in attr.list.ListFields()]
+    return value, fields[0] if fields else FIELD_KINDS.get(attr.WhichOneof("value"))

@@ -10,7 +10,6 @@ from typing import Any
 
 from tailrace.core.bound_op import BoundOp
 from tailrace.core.dtypes import DType
-from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Argument, OpDef
 from tailrace.runtime.eager.op_attrs import OpAttrs
 
@@ -79,11 +78,7 @@ class Draft:
 
     def with_attr(self, name: str, value: Any, kind: str | None) -> "Draft":
         declared = self.op.attrs.get(name) if self.op else None
-        if declared and kind not in (None, declared.kind):
-            raise InvalidArgumentError(
-                f"attribute {name!r} of op {self.attrs.op_name} is {declared.kind}, not {kind}"
-            )
-        (attrs := self.attrs.copy()).set(name, value, declared.kind if declared else kind)
+        (attrs := self.attrs.copy()).set(name, value, kind, declared.kind if declared else None)
         draft = Draft(self.op, attrs, self.inferred - {name}, self.types)
         return self._step(step, draft) if (step := attr_step(name, value, kind)) else draft
 

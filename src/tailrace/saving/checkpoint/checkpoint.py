@@ -11,10 +11,10 @@ from tailrace.api.state.variable import Variable
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.errors import (
-    InvalidArgumentError,
     NotFoundError,
     PermissionDeniedError,
     UnimplementedError,
+    invalid,
     listing,
 )
 from tailrace.core.paths import urls
@@ -55,13 +55,9 @@ class Checkpoint(Trackable):
         for name, child in sorted(children.items()):
             _require_tracked(name, child, _TRACKED)
             if own.get(name, child) is not child and name != "root":
-                raise InvalidArgumentError(
-                    f"the root has another child named {name!r}", fix="use another keyword"
-                ).also(ValueError)
+                raise invalid(f"the root has another child named {name!r}", fix="use another keyword")
             if hasattr(Checkpoint, name):
-                raise InvalidArgumentError(
-                    f"{name!r} is an attribute of Checkpoint itself", fix="use another keyword"
-                ).also(ValueError)
+                raise invalid(f"{name!r} is an attribute of Checkpoint itself", fix="use another keyword")
             setattr(self, name, child)
         if isinstance(counter := own.get("save_counter"), Variable):
             self._save_counter = counter
@@ -218,10 +214,10 @@ def _as_text(prefix: Any) -> str:
 
 def _require_tracked(name: str, value: Any, kinds: tuple[type, ...]) -> None:
     if not isinstance(value, kinds):
-        raise InvalidArgumentError(
+        raise invalid(
             f"a Checkpoint cannot save {name!r}, which is a {type(value).__name__}",
             fix="give it a Variable, a Module, an optimizer or a loaded model",
-        ).also(ValueError)
+        )
 
 
 def _require_eager(verb: str) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from tailrace.core.errors import AbortedError, InvalidArgumentError, NotFoundError
+from tailrace.core.errors import AbortedError, InvalidArgumentError, NotFoundError, invalid
 from tailrace.formats import files
 from tailrace.formats.checkpoint import bundle, locate, state, writer
 from tailrace.saving.checkpoint import deferred
@@ -36,7 +36,7 @@ class CheckpointManager:
             (os.path.dirname(checkpoint_name), "checkpoint_name must be a name, not a path"),
         ):
             if is_wrong:
-                raise InvalidArgumentError(cause).also(ValueError)
+                raise invalid(cause)
         self.checkpoint, self.checkpoint_interval = checkpoint, checkpoint_interval
         self.latest_checkpoint = state.latest_checkpoint(directory)
         self.directory = os.fsdecode(directory)

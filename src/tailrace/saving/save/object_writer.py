@@ -19,7 +19,7 @@ from tailrace.api.state.trackable import Trackable
 from tailrace.api.state.variable import Variable
 from tailrace.api.values.composite import components
 from tailrace.core import dtypes, protos
-from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError
+from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError, invalid
 from tailrace.core.resources import VariableState
 from tailrace.core.tensor import Tensor
 from tailrace.formats import files
@@ -92,10 +92,11 @@ class _Writer:
                 or getattr(captured, "dtype", None) is dtypes.resource
             ):
                 kind = "variable" if isinstance(key, VariableState) else "resource"
-                raise InvalidArgumentError(
+                raise invalid(
                     f"it uses the {kind} {getattr(key, 'name', '')!r}, which the saved object does not hold",
                     fix="assign it, or the module or model that holds it, to an attribute of that object",
-                ).also(AssertionError)
+                    also=AssertionError,
+                )
             self._numbers[key] = self._append(
                 Asset(captured) if isinstance(captured, AssetPath) else captured
             )

@@ -12,7 +12,7 @@ from tailrace.api.state.variable import Variable
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes, nest
 from tailrace.core.dispatch import raw
-from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
+from tailrace.core.errors import OpError, UnimplementedError, invalid
 from tailrace.core.resources import VariableState
 from tailrace.saving.load.functions import LoadedFunction
 from tailrace.saving.load.model import DEFAULT_SIGNATURE, Model
@@ -76,10 +76,10 @@ class SaveableView:
         }
         if value is self._root:
             if "signatures" in children and not isinstance(value, Model):
-                raise InvalidArgumentError(
+                raise invalid(
                     "it has an attribute named 'signatures', which is where those of the SavedModel go",
                     fix="rename or delete it, and pass the signatures to save",
-                ).also(ValueError)
+                )
             children["signatures"] = self.signatures
         elif isinstance(value, Model):
             is_saved = (

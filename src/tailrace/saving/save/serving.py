@@ -12,7 +12,7 @@ from tailrace.api.values.sparse_tensor import SparseTensor
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes, protos
 from tailrace.core.dtypes import Array
-from tailrace.core.errors import InvalidArgumentError, OpError, listing
+from tailrace.core.errors import InvalidArgumentError, OpError, invalid, listing
 from tailrace.core.tensor import Operand
 from tailrace.formats.tensors import encode_shape
 from tailrace.saving import structures
@@ -28,7 +28,7 @@ def by_key(signatures: Any) -> dict[str, Any]:
     named = dict(signatures) if isinstance(signatures, Mapping) else {DEFAULT_SIGNATURE: signatures}
     for key in named:
         if not isinstance(key, str) or not key or key in INTERNAL_SIGNATURES:
-            raise InvalidArgumentError(f"{key!r} cannot be the key of a signature").also(ValueError)
+            raise invalid(f"{key!r} cannot be the key of a signature")
     return named
 
 

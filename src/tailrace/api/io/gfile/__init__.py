@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from tailrace.api.gfile.stream import AnyPath, GFile, as_text
+from tailrace.api.io.gfile.stream import AnyPath, GFile, as_text
 from tailrace.core.errors import (
     AlreadyExistsError,
     FailedPreconditionError,

@@ -2,7 +2,7 @@
 
 import operator
 
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import invalid
 from tailrace.core.process import thread_limit
 
 _inter_op_threads = 0
@@ -10,7 +10,7 @@ _inter_op_threads = 0
 
 def _checked(num_threads: int) -> int:
     if operator.index(num_threads) < 0:
-        raise InvalidArgumentError(f"{num_threads} is not a number of threads").also(ValueError)
+        raise invalid(f"{num_threads} is not a number of threads")
     return operator.index(num_threads)
 
 

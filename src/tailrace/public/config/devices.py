@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tailrace.api.control.device_scopes import LogicalDevice
-from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
+from tailrace.core.errors import FailedPreconditionError, invalid
 from tailrace.runtime.devices.context import DEFAULT_CONTEXT, active
 
 
@@ -28,7 +28,7 @@ _configurations: dict[PhysicalDevice, list[LogicalDeviceConfiguration]] = {}
 def check_physical(device: Any) -> None:
     if device != _CPU:
         cause = f"{device!r} is not a physical device"
-        raise InvalidArgumentError(cause, fix="use one from list_physical_devices()").also(ValueError)
+        raise invalid(cause, fix="use one from list_physical_devices()")
 
 
 def list_physical_devices(device_type: str | None = None) -> list[PhysicalDevice]:
@@ -45,11 +45,13 @@ def set_visible_devices(devices: Any, device_type: str | None = None) -> None:
     for device in devices:
         check_physical(device)
         if device_type not in (None, device.device_type):
-            raise InvalidArgumentError(f"{device.name} is not a {device_type} device").also(ValueError)
+            raise invalid(f"{device.name} is not a {device_type} device")
     if not devices and device_type in (None, "CPU"):
-        raise InvalidArgumentError(
-            "the CPU cannot be hidden", fix="to hide only GPUs, call set_visible_devices([], 'GPU')"
-        ).also(RuntimeError)
+        raise invalid(
+            "the CPU cannot be hidden",
+            fix="to hide only GPUs, call set_visible_devices([], 'GPU')",
+            also=RuntimeError,
+        )
 
 
 def list_logical_devices(device_type: str | None = None) -> list[LogicalDevice]:
@@ -77,9 +79,9 @@ def set_logical_device_configuration(
     check_physical(device)
     wanted = list(logical_devices)
     if any(entry != LogicalDeviceConfiguration() for entry in wanted):
-        raise InvalidArgumentError(
+        raise invalid(
             "a logical CPU has no memory limit, priority or ordinal", fix="pass LogicalDeviceConfiguration()"
-        ).also(ValueError)
+        )
     if wanted != _configurations.get(device):
         if DEFAULT_CONTEXT.is_in_use:
             raise FailedPreconditionError(

@@ -1,14 +1,18 @@
 """`tr.config.experimental`."""
 
-from tailrace.api.config.devices import LogicalDeviceConfiguration as VirtualDeviceConfiguration
-from tailrace.api.config.devices import get_logical_device_configuration as get_virtual_device_configuration
-from tailrace.api.config.devices import (
+from tailrace.public.config.devices import LogicalDeviceConfiguration as VirtualDeviceConfiguration
+from tailrace.public.config.devices import (
+    get_logical_device_configuration as get_virtual_device_configuration,
+)
+from tailrace.public.config.devices import (
     get_visible_devices,
     list_logical_devices,
     list_physical_devices,
     set_visible_devices,
 )
-from tailrace.api.config.devices import set_logical_device_configuration as set_virtual_device_configuration
+from tailrace.public.config.devices import (
+    set_logical_device_configuration as set_virtual_device_configuration,
+)
 from tailrace.runtime.devices.context import Executor, active, checked_policy, choose
 
 __all__ = [

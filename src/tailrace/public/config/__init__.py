@@ -2,8 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from tailrace.api.config import experimental, threading
-from tailrace.api.config.devices import (
+from tailrace.api.control.device_scopes import LogicalDevice
+from tailrace.api.functions.function import Function
+from tailrace.core.lazy_names import lazy_names
+from tailrace.public.config import experimental, threading
+from tailrace.public.config.devices import (
     LogicalDeviceConfiguration,
     PhysicalDevice,
     get_logical_device_configuration,
@@ -15,9 +18,6 @@ from tailrace.api.config.devices import (
     set_soft_device_placement,
     set_visible_devices,
 )
-from tailrace.api.control.device_scopes import LogicalDevice
-from tailrace.api.functions.function import Function
-from tailrace.core.lazy_names import lazy_names
 
 if TYPE_CHECKING:  # They need gRPC.
     from tailrace.cluster.connect import experimental_connect_to_cluster as experimental_connect_to_cluster

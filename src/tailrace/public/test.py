@@ -9,7 +9,7 @@ from tailrace.api.differentiation.gradients import GradientTape
 from tailrace.autodiff.checker import check_delta, numerical_gradient
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import Array
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import invalid
 from tailrace.core.tensor import Tensor
 
 __all__ = [
@@ -31,7 +31,7 @@ def compute_gradient(
     """
     if not isinstance(x, list | tuple):
         cause = f"x must be a list or a tuple of the function's arguments, not a {type(x).__name__}"
-        raise InvalidArgumentError(cause).also(ValueError)
+        raise invalid(cause)
     check_delta(delta)
     # New tensors, so that one which is passed twice counts as two arguments.
     xs = [raw.Identity(_inexact(value, f"argument {k}")) for k, value in enumerate(x)]
@@ -46,7 +46,7 @@ def _inexact(value: Any, what: str) -> Tensor:
     tensor = convert_to_tensor(value)
     if not (tensor.dtype.is_floating or tensor.dtype.is_complex):
         cause = f"{what} is {tensor.dtype}, but must be float or complex"
-        raise InvalidArgumentError(cause).also(AssertionError)
+        raise invalid(cause, also=AssertionError)
     return tensor
 
 
@@ -69,13 +69,13 @@ def _taped_jacobian(tape: GradientTape, y: Tensor, x: Tensor) -> Array:
         dx = convert_to_tensor(tape.gradient(y, x, dy, unconnected_gradients="zero"))
         if dx.dims != x.dims:
             cause = f"the gradient has shape {dx.shape}, but its argument {x.shape}"
-            raise InvalidArgumentError(cause).also(ValueError)
+            raise invalid(cause)
         return _parts(dx)
 
     for row in range(rows.size):
         jacobian[row] = gradient(row)
     if not rows.size and gradient(0).any():
-        raise InvalidArgumentError("the result is empty, but its gradient is not zero").also(ValueError)
+        raise invalid("the result is empty, but its gradient is not zero")
     return jacobian
 
 
@@ -96,7 +96,7 @@ def _numerical_jacobian(f: Callable[..., Any], xs: list[Tensor], k: int, y: Tens
 
 def gpu_device_name() -> str:
     """That of the first GPU, which only a plugin can supply, or else the empty string."""
-    from tailrace.api.config.devices import list_logical_devices
+    from tailrace.public.config.devices import list_logical_devices
 
     return next((device.name for device in list_logical_devices("GPU")), "")
 

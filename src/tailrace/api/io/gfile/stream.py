@@ -11,6 +11,7 @@ from tailrace.core.errors import (
     OutOfRangeError,
     PermissionDeniedError,
     UnimplementedError,
+    invalid,
 )
 from tailrace.storage import filesystem_for
 from tailrace.storage.handles import ReadHandle, WriteHandle
@@ -26,9 +27,7 @@ def as_text(path: Any) -> str:
     try:
         return os.fsdecode(path.numpy() if hasattr(path, "numpy") else path)
     except TypeError:
-        raise InvalidArgumentError(f"expected a path, but got a {type(path).__name__}").also(
-            TypeError
-        ) from None
+        raise invalid(f"expected a path, but got a {type(path).__name__}", also=TypeError) from None
 
 
 class GFile:
@@ -146,7 +145,7 @@ class GFile:
         """`position` is an old name for `offset`."""
         reader = self._reading()
         if (distance := position if offset is None else offset) is None or None not in (offset, position):
-            raise InvalidArgumentError("seek takes one offset").also(TypeError)
+            raise invalid("seek takes one offset", also=TypeError)
         if whence not in (0, 1, 2):
             raise InvalidArgumentError(f"whence is {whence}, but must be 0, 1 or 2")
         target = distance + (self.size() if whence == 2 else self._position * whence)
@@ -174,9 +173,9 @@ class GFile:
                 else memoryview(file_content).tobytes()
             )
         except TypeError:
-            raise InvalidArgumentError(
-                f"expected text or bytes to write, but got a {type(file_content).__name__}"
-            ).also(TypeError) from None
+            raise invalid(
+                f"expected text or bytes to write, but got a {type(file_content).__name__}", also=TypeError
+            ) from None
         writer.append(data)
         return len(file_content if isinstance(file_content, str) else data)
 

@@ -1,1 +1,0 @@
-"""The parts of `tr.config` that concern this process: see `public.config`."""
