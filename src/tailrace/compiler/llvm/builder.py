@@ -46,19 +46,23 @@ def type_of(dtype: DType, lanes: int = 1) -> Type:
 Int: TypeAlias = Union["Value", int]
 
 
-def _arithmetic(op: str, identity: int | None = None) -> Callable[["Value", Int], "Value"]:
-    def method(self: "Value", other: Int) -> "Value":
+def _arithmetic(op: str, identity: int | None = None) -> Callable[["Value", "Value | float"], "Value"]:
+    def method(self: "Value", other: "Value | float") -> "Value":
+        if self.type.is_float:
+            return self.code.binary(f"f{op}", self, other)
         return self if other == identity else self.code.binary(op, self, other)
 
     return method
 
 
-def _comparison(predicate: str) -> Callable[["Value", Int], "Value"]:
-    return lambda self, other: self.code.compare(f"icmp {predicate}", self, other)
+def _comparison(of_integers: str, of_floats: str) -> Callable[["Value", "Value | float"], "Value"]:
+    return lambda self, other: self.code.compare(
+        f"fcmp {of_floats}" if self.type.is_float else f"icmp {of_integers}", self, other
+    )
 
 
 class Value:
-    """Its operators are for integers. Division and remainder take them as not negative."""
+    """Its operators emit instructions. `//` and `%` are for integers, and take them as not negative."""
 
     __slots__ = ("code", "ref", "type")
 
@@ -71,9 +75,13 @@ class Value:
     __add__ = __radd__ = _arithmetic("add", 0)
     __mul__ = __rmul__ = _arithmetic("mul", 1)
     __sub__, __floordiv__, __mod__ = _arithmetic("sub", 0), _arithmetic("udiv", 1), _arithmetic("urem")
-    __and__, __or__ = _arithmetic("and"), _arithmetic("or")
-    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("slt", "sle", "sgt", "sge"))
-    equals, differs = _comparison("eq"), _comparison("ne")
+    __and__, __or__, __truediv__ = _arithmetic("and"), _arithmetic("or"), _arithmetic("div")
+    # As in Python, NaN differs from everything and fails every other comparison.
+    __lt__, __le__, __gt__, __ge__ = (_comparison(f"s{p}", f"o{p}") for p in ("lt", "le", "gt", "ge"))
+    equals, differs = _comparison("eq", "oeq"), _comparison("ne", "une")
+
+    def __abs__(self) -> "Value":
+        return self.code.intrinsic("fabs", self)
 
     def at_most(self, limit: Int) -> "Value":
         return self.code.intrinsic("smin", self, self.code.like(self, limit))
@@ -275,6 +283,10 @@ class Code:
         """One whose result has the type of its first argument."""
         return self.call(args[0].type, f"llvm.{name}.{args[0].type.suffix}", *args)
 
+    def fma(self, a: Value, b: Value, addend: Value) -> Value:
+        """a * b + addend, rounded once if the processor can do that."""
+        return self.intrinsic("fmuladd", a, b, addend)
+
     def stack(self, type: Type, count: int = 1) -> Value:
         with self.at_entry():
             return self.emit(PTR, f"alloca {type}, i32 {count}" + (", align 64" if count > 1 else ""))
@@ -302,6 +314,13 @@ class Code:
         kind = "store" if address.type == PTR else "scatter"
         name = f"llvm.masked.{kind}.{value.type.suffix}.{address.type.suffix}"
         self.call(VOID, name, value, address, *self._masking(value.type, mask))
+
+    def load_at(self, type: Type, array: Value, index: Int, mask: Value | None = None) -> Value:
+        """From the element with this index on."""
+        return self.load(type, self.offset(array, type, index), mask)
+
+    def store_at(self, value: Value, array: Value, index: Int, mask: Value | None = None) -> None:
+        self.store(value, self.offset(array, value.type, index), mask)
 
     def load_spaced(self, type: Type, address: Value, step: int, mask: Value | None) -> Value:
         """Lanes a few elements apart, by one wide load, which is much quicker than a gather."""

@@ -26,7 +26,7 @@ def _float_operation(code: Code, op: str, dtype: DType, x: Value, *more: Value) 
     if op in ("max", "min", "larger"):
         (y,) = more
         # This form is one instruction on x86, and keeps a NaN in x but not one in y.
-        chosen = code.select(code.compare("fcmp ogt" if op == "min" else "fcmp olt", x, y), y, x)
+        chosen = code.select(x > y if op == "min" else x < y, y, x)
         return chosen if op == "larger" else code.select(code.compare("fcmp uno", y, y), y, chosen)
     if op in _INTRINSICS or op in ("abs", "fma"):
         return code.intrinsic({"abs": "fabs", "fma": "fmuladd"}.get(op, op), x, *more)
@@ -69,7 +69,7 @@ def _integer_operation(code: Code, op: str, dtype: DType, x: Value, *more: Value
 def cast(code: Code, x: Value, source: DType, dtype: DType) -> Value:
     element = type_of(dtype).element
     if dtype.is_bool:
-        return code.compare("fcmp une" if source.is_floating else "icmp ne", x, 0)
+        return x.differs(0)
     if source.is_floating and dtype.is_floating:
         return code.convert("fpext" if dtype.size > source.size else "fptrunc", x, element)
     if source.is_floating:

@@ -231,7 +231,7 @@ class Emitter:
                 total.set(zero)
                 with code.loop(first, (first + at_once).at_most(turns)) as vector:
                     self.across(lanes, vector, add_term)
-                grand.set(code.binary("fadd", grand.get(), total.get()))
+                grand.set(grand.get() + total.get())
             total = grand
         else:
             self.along(lanes, body, add_term)
@@ -284,7 +284,7 @@ class Emitter:
         if buffer not in self._operands:
             # Its first constant offset goes in the operand, so kernels that differ only there share code.
             with code.at_entry():
-                pointer = code.load(PTR, code.offset(self._operand_table, PTR, len(self._operands)))
+                pointer = code.load_at(PTR, self._operand_table, len(self._operands))
             self._operands[buffer] = pointer, index.constant
         return self._operands[buffer]
 

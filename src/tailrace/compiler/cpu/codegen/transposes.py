@@ -68,13 +68,13 @@ class Square:
                     for at in lines
                 ]
                 for k, value in enumerate(code.transposed(rows)):
-                    code.store(value, code.offset(buffer, vector, k * side))
+                    code.store_at(value, buffer, k * side)
             with code.loop(0, side) as r, e.scope({row: r}):
                 for load, buffer in zip(self.turned, buffers, strict=True):
                     vector = type_of(load.dtype, side)
                     e.bind(
                         scalar.Substitution(corner)(load),
-                        code.load(vector, code.offset(buffer, vector, r * side)),
+                        code.load_at(vector, buffer, r * side),
                     )
                 e.store(out, stored.address, stored.value)
 

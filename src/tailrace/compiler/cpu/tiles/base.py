@@ -157,21 +157,18 @@ class RegisterTile:
         code = Code(module, VOID, (PTR, PTR, I64, I64, I64, PTR, PTR, PTR))
         row_table, taps, tap_count, count, step, first_panel, out, first_upcoming = code.params
         element, vector = type_of(self.dtype), self.vector
-        rows = [code.load(PTR, code.offset(row_table, PTR, r)) for r in range(self.rows)]
+        rows = [code.load_at(PTR, row_table, r) for r in range(self.rows)]
         sums = [[Variable(code.constant(vector, 0)) for _ in range(self.vectors)] for _ in rows]
         totals = [total for row_sums in sums for total in row_sums]
         panel, upcoming = Variable(first_panel), Variable(first_upcoming)
 
         def add_terms(number: Value) -> None:
             with code.loop(0, number):
-                right = [
-                    code.load(vector, code.offset(panel.get(), element, v * self.lanes))
-                    for v in range(self.vectors)
-                ]
+                right = [code.load_at(vector, panel.get(), v * self.lanes) for v in range(self.vectors)]
                 for row, row_sums in zip(rows, sums, strict=True):
-                    left = code.splat(code.load(element, code.offset(row, element, at.get())), self.lanes)
+                    left = code.splat(code.load_at(element, row, at.get()), self.lanes)
                     for total, factor in zip(row_sums, right, strict=True):
-                        total.set(code.intrinsic("fmuladd", left, factor, total.get()))
+                        total.set(code.fma(left, factor, total.get()))
                 if fetches:
                     code.prefetch(upcoming.get())
                     upcoming.set(code.offset(upcoming.get(), element, LINE_BYTES // self.dtype.size))
@@ -180,7 +177,7 @@ class RegisterTile:
 
         pending, has_parts = Variable(code.integer(0)), Variable(code.constant(BIT, 0))
         with code.loop(0, tap_count) as tap:
-            at = Variable(code.load(I64, code.offset(taps, I64, tap)))
+            at = Variable(code.load_at(I64, taps, tap))
             if not is_long:
                 add_terms(count)
             else:
@@ -203,12 +200,12 @@ class RegisterTile:
         code = out.code
         with code.when(has_parts):
             for k, total in enumerate(totals):
-                earlier = code.load(self.vector, code.offset(out, self.vector, k * self.lanes))
-                total.set(code.binary("fadd", total.get(), earlier))
+                earlier = code.load_at(self.vector, out, k * self.lanes)
+                total.set(total.get() + earlier)
 
     def store_sums(self, totals: Sequence[Variable], out: Value) -> None:
         for k, total in enumerate(totals):
-            out.code.store(total.get(), out.code.offset(out, self.vector, k * self.lanes))
+            out.code.store_at(total.get(), out, k * self.lanes)
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.columns}"
@@ -249,7 +246,7 @@ class Epilogue:
 
         def store(k: Value) -> None:
             for node in self._sums:
-                e.bind(node, code.load(vector, code.offset(sums, vector, k * lanes.width)))
+                e.bind(node, code.load_at(vector, sums, k * lanes.width))
             e.store(self._out, kernel.address, kernel.value)
 
         with e.scope(place), code.loop(0, stop) as k:

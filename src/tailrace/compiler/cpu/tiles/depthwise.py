@@ -77,9 +77,9 @@ class Depthwise(CpuTile):
                                 pixels[x] = (
                                     pixel(x, mask) if group == 1 else code.shuffled(pixel(x, mask), order)
                                 )
-                            total.set(code.intrinsic("fmuladd", pixels[x], weight, total.get()))
+                            total.set(code.fma(pixels[x], weight, total.get()))
             for k, total in enumerate(totals):
-                code.store(total.get(), code.offset(sums, vector, k * lanes.width))
+                code.store_at(total.get(), sums, k * lanes.width)
 
         unit_vars = [batch, *rows] + (
             []

@@ -85,7 +85,7 @@ class Strips:
         code, taps = self._e.code, self._product.taps
         rows = code.stack(PTR, max(self._tile.rows, 2))
         with code.loop(0, self._tile.rows) as r:
-            code.store(self.row(number(r)), code.offset(rows, PTR, r))
+            code.store_at(self.row(number(r)), rows, r)
         return rows, (self._e.address(taps, ZERO), taps.size)
 
     def store(self, first_row: Value, panel: Value, sums: Value) -> None:

@@ -81,36 +81,36 @@ class PairedTile(RegisterTile):
         totals = [total for row_sums in sums for total in row_sums]
 
         def left(row: Value, k: Value) -> Value:
-            return code.splat(code.load(_FLOAT, code.offset(row, _FLOAT, k)), self.lanes)
+            return code.splat(code.load_at(_FLOAT, row, k), self.lanes)
 
         def right(source: Value, k: int) -> list[Value]:
             starts = range(k * self.columns, (k + 1) * self.columns, self.lanes)
-            return [code.load(self.vector, code.offset(source, _FLOAT, at)) for at in starts]
+            return [code.load_at(self.vector, source, at) for at in starts]
 
         def plain_term(k: Value, weights: list[Value]) -> None:
             for row, row_sums in zip(rows, sums, strict=True):
                 a = left(row, k)
                 for total, weight in zip(row_sums, weights, strict=True):
-                    total.set(code.intrinsic("fmuladd", a, weight, total.get()))
+                    total.set(code.fma(a, weight, total.get()))
 
         def paired_terms(k: Value, firsts: list[Value], seconds: list[Value]) -> None:
             for row, row_sums in zip(rows, sums, strict=True):
                 a1, a2 = left(row, k), left(row, k + 1)
                 for total, b1, b2 in zip(row_sums, firsts, seconds, strict=True):
-                    factors = code.binary("fadd", a1, b2), code.binary("fadd", a2, b1)
-                    total.set(code.intrinsic("fmuladd", *factors, total.get()))
+                    factors = a1 + b2, a2 + b1
+                    total.set(code.fma(*factors, total.get()))
                     code.keep_alive(*factors)  # Else LLVM moves every sum, and runs out of registers.
 
         of_rows, of_columns = [left(row, stride - NOTES) for row in rows], right(panel, 0)
         every = of_columns[0]
         for x in (*of_columns[1:], *of_rows):
-            every = code.binary("fadd", every, x)
+            every = every + x
         is_fit = code.any_lane(code.compare("fcmp uno", every, 0)).equals(0)
         with code.when(is_fit & start.equals(0)):
             for of_row, row_sums in zip(of_rows, sums, strict=True):
                 negated = code.emit(self.vector, f"fneg {of_row}")
                 for of_column, total in zip(of_columns, row_sums, strict=True):
-                    total.set(code.binary("fsub", negated, of_column))
+                    total.set(negated - of_column)
         with code.when(is_fit.equals(0)), code.loop(start, stop) as k:
             plain_term(k, right(code.offset(panel, _FLOAT, k * self.columns), NOTES))
         weights, upcoming = (
@@ -130,7 +130,7 @@ class PairedTile(RegisterTile):
             for row, row_sums in zip(rows, sums, strict=True):
                 root = left(row, stride - 1)
                 for total, scale in zip(row_sums, scales, strict=True):
-                    total.set(code.binary("fmul", code.binary("fmul", total.get(), scale), root))
+                    total.set(total.get() * scale * root)
         self.store_sums(totals, out)
         code.finish()
         return code

@@ -74,8 +74,8 @@ class BalancedWeights(CpuTile):
             plain = code.offset(e.address(self.operands[0], ZERO), _FLOAT, matrix * (self.depth * self.n))
             scales, (shares, *found) = self.scales(e, matrix), self.survey.locate(e, matrix)
             exposure, unevenness = (code.load(_FLOAT, address) for address in found)
-            margin = code.binary("fadd", exposure, code.binary("fmul", unevenness, _LEAST_MARGIN * root))
-            code.store(margin, code.offset(scales, _FLOAT, -1))
+            margin = exposure + unevenness * (_LEAST_MARGIN * root)
+            code.store_at(margin, scales, -1)
             places = plain, shares, self.panel(e, matrix), scales, e.scratch
             sizes = (
                 self.n,
@@ -106,43 +106,40 @@ def _balancing_weights(module: Module, vector: Type) -> Code:
 
     def scaled_weight(v: Value, k: Value) -> Value:
         mask = code.first_lanes(n - v * lanes, lanes)
-        weight = code.load(vector, code.offset(plain, _FLOAT, k * n + v * lanes), mask)
-        inverse = code.load(_FLOAT, code.offset(inverses, _FLOAT, k))
-        return code.binary("fmul", weight, code.splat(inverse, lanes))
-
-    def size(x: Value) -> Value:
-        return code.intrinsic("fabs", x)
+        weight = code.load_at(vector, plain, k * n + v * lanes, mask)
+        inverse = code.load_at(_FLOAT, inverses, k)
+        return weight * code.splat(inverse, lanes)
 
     def inverse(x: Value) -> Value:
-        return code.binary("fdiv", code.like(x, 1), x)
+        return code.like(x, 1) / x
 
     with code.loop(0, depth) as k:
-        share = code.load(_FLOAT, code.offset(shares, _FLOAT, k))
+        share = code.load_at(_FLOAT, shares, k)
         scale, coin = _power_of_two(share, _LEAST_SHARE, 1), k * k * 0x9E3779B1 & 1 << 31
-        scale = code.select(coin.equals(0), scale, code.binary("fmul", scale, -1))
-        code.store(inverse(scale), code.offset(inverses, _FLOAT, k))
+        scale = code.select(coin.equals(0), scale, scale * -1)
+        code.store_at(inverse(scale), inverses, k)
         # What meets only zeros must not pass for a term.
-        code.store(code.select(code.compare("fcmp une", share, 0), scale, 0), code.offset(scales, _FLOAT, k))
+        code.store_at(code.select(share.differs(0), scale, 0), scales, k)
 
     with code.loop(0, vectors) as v:
         total, own, before = (Variable(zero) for _ in range(3))
         with code.loop(0, depth) as k:
-            total.set(code.binary("fadd", total.get(), size(scaled_weight(v, k))))
-        mean = code.binary("fmul", total.get(), code.splat(per_row, lanes))
+            total.set(total.get() + abs(scaled_weight(v, k)))
+        mean = total.get() * code.splat(per_row, lanes)
         scale = _power_of_two(mean, _DEAD_COLUMN, _LARGEST_SCALE)
         per_scale = inverse(scale)
         for last in (1, 2):
             code.store(zero, place(v, (depth + 2) // 3 * 3 + (NOTES - last)))
         with code.loop(0, depth) as k:
-            x = code.binary("fmul", scaled_weight(v, k), per_scale)
+            x = scaled_weight(v, k) * per_scale
             code.store(x, place(v, k + NOTES))
             with code.when((k % 3).equals(1)):
-                own.set(code.intrinsic("fmuladd", before.get(), x, own.get()))
+                own.set(code.fma(before.get(), x, own.get()))
             before.set(x)
-        is_fit = code.compare("fcmp olt", size(own.get()), code.splat(limit, lanes))
-        is_fit &= code.compare("fcmp ole", mean, 2 * _LARGEST_SCALE)
-        is_dead = code.compare("fcmp oeq", total.get(), 0)
-        is_fit &= is_dead | code.compare("fcmp oge", mean, _DEAD_COLUMN)
+        is_fit = abs(own.get()) < code.splat(limit, lanes)
+        is_fit &= mean <= 2 * _LARGEST_SCALE
+        is_dead = total.get().equals(0)
+        is_fit &= is_dead | (mean >= _DEAD_COLUMN)
         code.store(code.select(is_fit, own.get(), math.nan), place(v, 0))
         code.store(code.select(is_dead, zero, scale), place(v, 1))
     code.finish()
@@ -171,7 +168,7 @@ def _balancing_rows(module: Module, vector: Type, height: int) -> Code:
     row_table, taps, tap_count, count, scales, out, stride, per_term, limit = code.params
     lanes, numbers = vector.lanes, vector.of("i32")
     zero, depth = code.constant(vector, 0), tap_count * count
-    sources = [code.load(PTR, code.offset(row_table, PTR, r)) for r in range(height)]
+    sources = [code.load_at(PTR, row_table, r) for r in range(height)]
     sizes, squares = ([Variable(zero) for _ in sources] for _ in range(2))
 
     def place(r: int, at: Int) -> Value:
@@ -181,27 +178,27 @@ def _balancing_rows(module: Module, vector: Type, height: int) -> Code:
         code.store(zero, place(r, depth))
     with code.loop(0, tap_count) as tap, code.loop(0, (count + (lanes - 1)) // lanes) as v:
         mask, k = code.first_lanes(count - v * lanes, lanes), tap * count + v * lanes
-        at = code.load(I64, code.offset(taps, I64, tap)) + v * lanes
-        scale = code.load(vector, code.offset(scales, _FLOAT, k), mask)
-        given = [code.load(vector, code.offset(source, _FLOAT, at), mask) for source in sources]
+        at = code.load_at(I64, taps, tap) + v * lanes
+        scale = code.load_at(vector, scales, k, mask)
+        given = [code.load_at(vector, source, at, mask) for source in sources]
         for r in range(height):
-            x = code.binary("fmul", given[r], scale)  # All are read first, as they may lie where x goes.
+            x = given[r] * scale  # All are read first, as they may lie where x goes.
             code.store(x, place(r, k))
-            sizes[r].set(code.binary("fadd", sizes[r].get(), code.intrinsic("fabs", x)))
-            squares[r].set(code.intrinsic("fmuladd", x, x, squares[r].get()))
+            sizes[r].set(sizes[r].get() + abs(x))
+            squares[r].set(code.fma(x, x, squares[r].get()))
 
     # From here a lane stands for a row.
     size, square = (code.sums_of_lanes([x.get() for x in totals]) for totals in (sizes, squares))
-    margin = code.splat(code.load(_FLOAT, code.offset(scales, _FLOAT, -1)), lanes)
-    mean = code.binary("fmul", square, code.splat(per_term, lanes))
+    margin = code.splat(code.load_at(_FLOAT, scales, -1), lanes)
+    mean = square * code.splat(per_term, lanes)
     bits = code.convert("bitcast", mean, "i32") & _EXPONENT
-    is_fit = code.compare("fcmp oge", size, code.binary("fmul", margin, code.intrinsic("sqrt", square)))
+    is_fit = size >= margin * code.intrinsic("sqrt", square)
     is_fit &= (bits > 32 << 23) & (bits < _EXPONENT)  # if the squares fit a float
     # A row that will be summed plainly keeps its size, lest its small values underflow beside an outlier.
     root = code.select(is_fit, code.binary("lshr", bits + (127 << 23), 1) & _EXPONENT, 127 << 23)
     factor = code.convert("bitcast", code.like(root, 254 << 23) - root, "float")
-    most = code.binary("fmul", code.binary("fmul", mean, factor), factor)
-    most = code.select(is_fit, code.binary("fmul", most, code.splat(limit, lanes)), 0)
+    most = mean * factor * factor
+    most = code.select(is_fit, most * code.splat(limit, lanes), 0)
     factors = [code.shuffled(factor, [r] * lanes) for r in range(height)]
 
     corrections, previous = ([Variable(zero) for _ in sources] for _ in range(2))
@@ -210,13 +207,13 @@ def _balancing_rows(module: Module, vector: Type, height: int) -> Code:
         ends_a_pair, following = phase.get().equals(1), phase.get() + lanes % 3
         phase.set(code.select(following > 2, following - 3, following))
         for r, (factor, total, before) in enumerate(zip(factors, corrections, previous, strict=True)):
-            x = code.binary("fmul", code.load(vector, place(r, v * lanes)), factor)
+            x = code.load(vector, place(r, v * lanes)) * factor
             code.store(x, place(r, v * lanes))
-            pairs = code.intrinsic("fmuladd", code.shifted_in(before.get(), x), x, total.get())
+            pairs = code.fma(code.shifted_in(before.get(), x), x, total.get())
             total.set(code.select(ends_a_pair, pairs, total.get()))
             before.set(x)
     own = code.sums_of_lanes([total.get() for total in corrections])
-    own = code.select(code.compare("fcmp olt", code.intrinsic("fabs", own), most), own, math.nan)
+    own = code.select(abs(own) < most, own, math.nan)
     for r in range(height):
         for note, values in enumerate((own, code.convert("bitcast", root, "float"))):
             code.store(code.lanes_of(values, range(r, r + 1)), place(r, stride - (NOTES - note)))

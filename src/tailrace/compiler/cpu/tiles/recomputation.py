@@ -61,16 +61,16 @@ class _Repair(TiledProduct):
         count = Variable(code.integer(0))
 
         def number(r: Value) -> Value:
-            return code.load(I64, code.offset(chosen, I64, r.at_most(count.get() - 1)))
+            return code.load_at(I64, chosen, r.at_most(count.get() - 1))
 
         with code.loop(e.begin, e.end) as unit:
             p, part = unit // parts, unit % parts
             panel = code.offset(e.address(self.panels, ZERO), element, p * (product.k * tile.columns))
             start, stop = (n * product.m // parts for n in (part, part + 1))
             with code.loop(start, stop) as row:
-                is_kept = code.load(BYTE, code.offset(e.address(self.kept, ZERO), BYTE, row * panels + p))
+                is_kept = code.load_at(BYTE, e.address(self.kept, ZERO), row * panels + p)
                 with code.when(is_kept.equals(0)):
-                    code.store(row, code.offset(chosen, I64, count.get()))
+                    code.store_at(row, chosen, count.get())
                     count.set(count.get() + 1)
                 with code.when(count.get().equals(tile.rows) | (row.equals(stop - 1) & (count.get() > 0))):
                     tile.multiply(code, *strips.find_rows(number), product.run, panel, sums, None)

@@ -87,7 +87,7 @@ def _surveying(module: Module, vector: Type) -> Code:
         return code.offset(array, _FLOAT, v * lanes)
 
     def add_to(address: Value, term: Value) -> None:
-        code.store(code.binary("fadd", code.load(term.type, address), term), address)
+        code.store(code.load(term.type, address) + term, address)
 
     @contextmanager
     def each_row() -> Iterator[tuple[Value, list[Value]]]:
@@ -99,55 +99,50 @@ def _surveying(module: Module, vector: Type) -> Code:
     def read(row: Value, v: Value) -> Value:
         return code.load(vector, at(row, v), code.first_lanes(columns - v * lanes, lanes))
 
-    def magnitude(row: Value, v: Value) -> Value:
-        return code.intrinsic("fabs", read(row, v))
-
     def is_whole(x: Value) -> Value:
-        return code.compare("fcmp oeq", code.intrinsic("rint", x), x)
+        return code.intrinsic("rint", x).equals(x)
 
     with code.loop(0, _TOTALS * vectors) as v:
         code.store(zero, at(scratch, v))
     with code.loop(0, channels + taps) as k:
-        code.store(code.constant(_FLOAT, 0), code.offset(found, _FLOAT, k))
+        code.store_at(code.constant(_FLOAT, 0), found, k)
     with each_row() as (row, _), code.loop(0, vectors) as v:
-        add_to(at(sizes, v), magnitude(row, v))
+        add_to(at(sizes, v), abs(read(row, v)))
         add_to(at(signed, v), read(row, v))
 
     # Each column that is not all zeros has the same say in the shares.
     alive = Variable(zero)
     with code.loop(0, vectors) as v:
         size = code.load(vector, at(sizes, v))
-        is_alive, one = code.compare("fcmp une", size, 0), code.constant(vector, 1)
-        code.store(code.select(is_alive, code.binary("fdiv", one, size), 0), at(inverses, v))
-        alive.set(code.binary("fadd", alive.get(), code.select(is_alive, one, 0)))
+        is_alive, one = size.differs(0), code.constant(vector, 1)
+        code.store(code.select(is_alive, one / size, 0), at(inverses, v))
+        alive.set(alive.get() + code.select(is_alive, one, 0))
     count = code.intrinsic("maxnum", code.sum_of_lanes(alive.get()), code.constant(_FLOAT, 1))
     with each_row() as (row, shares):
         total = Variable(zero)
         with code.loop(0, vectors) as v:
             inverse = code.load(vector, at(inverses, v))
-            total.set(code.intrinsic("fmuladd", magnitude(row, v), inverse, total.get()))
-        share = code.binary("fdiv", code.sum_of_lanes(total.get()), count)
+            total.set(code.fma(abs(read(row, v)), inverse, total.get()))
+        share = code.sum_of_lanes(total.get()) / count
         for address in shares:
             add_to(address, share)
 
     with each_row() as (row, shares):
         of_channel, of_tap = (code.load(_FLOAT, address) for address in shares)
-        small_share = code.splat(code.binary("fmul", code.binary("fmul", of_channel, of_tap), _SMALL), lanes)
-        floored = code.binary("fadd", of_channel, _LEAST_SHARE)
-        per_share = code.splat(code.binary("fdiv", code.convert("sitofp", taps, "float"), floored), lanes)
+        small_share = code.splat(of_channel * of_tap * _SMALL, lanes)
+        floored = of_channel + _LEAST_SHARE
+        per_share = code.splat(code.convert("sitofp", taps, "float") / floored, lanes)
         with code.loop(0, vectors) as v:
-            weight, size, inverse = (
-                magnitude(row, v),
-                *(code.load(vector, at(x, v)) for x in (sizes, inverses)),
-            )
-            small = code.binary("fmul", small_share, size)
-            short = code.binary("fdiv", code.binary("fsub", small, weight), small)
-            short = code.select(code.compare("fcmp olt", weight, small), code.binary("fmul", short, short), 0)
+            weight = abs(read(row, v))
+            size, inverse = (code.load(vector, at(x, v)) for x in (sizes, inverses))
+            small = small_share * size
+            short = (small - weight) / small
+            short = code.select(weight < small, short * short, 0)
             is_exact = is_whole(weight) & code.compare("fcmp one", weight, 0)
             add_to(at(shortfalls, v), code.select(is_exact, code.constant(vector, 1), short))
-            relative = code.binary("fmul", code.binary("fmul", weight, inverse), per_share)
-            add_to(at(squares, v), code.binary("fmul", relative, relative))
-            steps = code.binary("fmul", weight, _inverse_power_of_two(size, _FIXED_POINT_BITS))
+            relative = weight * inverse * per_share
+            add_to(at(squares, v), relative * relative)
+            steps = weight * _inverse_power_of_two(size, _FIXED_POINT_BITS)
             add_to(at(fractions, v), code.select(is_whole(steps), zero, 1))
 
     # Even without small weights, one input alone must leave no margin.
@@ -155,17 +150,17 @@ def _surveying(module: Module, vector: Type) -> Code:
     rows, depth = (code.splat(code.convert("sitofp", n, "float"), lanes) for n in (taps * channels, channels))
     with code.loop(0, vectors) as v:
         size, inverse, short, square, fraction, net = (code.load(vector, at(x, v)) for x in totals)
-        bias = code.binary("fmul", net, inverse)
+        bias = net * inverse
         for _ in range(3):  # Trained weights lean to one sign too, by less than a half.
-            bias = code.binary("fmul", bias, bias)
-        square = code.intrinsic("fmuladd", code.binary("fmul", bias, depth), square, square)
-        is_usual = code.compare("fcmp ogt", fraction, 0) | code.compare("fcmp oeq", size, 0)
-        short = code.select(is_usual & code.compare("fcmp olt", size, _LARGEST_SIZE), short, math.inf)
-        for worst, value in ((exposure, short), (unevenness, code.binary("fdiv", square, rows))):
+            bias = bias * bias
+        square = code.fma(bias * depth, square, square)
+        is_usual = (fraction > 0) | size.equals(0)
+        short = code.select(is_usual & (size < _LARGEST_SIZE), short, math.inf)
+        for worst, value in ((exposure, short), (unevenness, square / rows)):
             worst.set(code.intrinsic("maxnum", worst.get(), value))
     for slot, worst in enumerate((exposure, unevenness)):
         largest = code.call(_FLOAT, f"llvm.vector.reduce.fmax.{vector.suffix}", worst.get())
-        code.store(code.intrinsic("sqrt", largest), code.offset(found, _FLOAT, channels + taps + slot))
+        code.store_at(code.intrinsic("sqrt", largest), found, channels + taps + slot)
     code.finish()
     return code
 

@@ -259,7 +259,7 @@ class _BlockEmitter:
                 is_admitted = e.value(self.winograd.guard.admits(indices_of(self.grid)))
             slot = self.admitted.get()
             from_the_end = count - 1 - (k - slot)
-            code.store(first + k, code.offset(self.order, I64, code.select(is_admitted, slot, from_the_end)))
+            code.store_at(first + k, self.order, code.select(is_admitted, slot, from_the_end))
             with code.when(is_admitted):
                 self._transform_input(first + k, slot)
                 self.admitted.set(slot + 1)
@@ -288,7 +288,7 @@ class _BlockEmitter:
             """Rows past the last repeat it."""
             rows = code.stack(PTR, max(tile.rows, 2))
             for r in range(tile.rows):
-                code.store(row((strip * tile.rows + r).at_most(count - 1)), code.offset(rows, PTR, r))
+                code.store_at(row((strip * tile.rows + r).at_most(count - 1)), rows, r)
             return rows, (e.address(self.winograd.taps, ZERO), 1)
 
         # Where the filters stay in the cache, it is the next block's pixels that are worth fetching.
@@ -330,7 +330,7 @@ class _BlockEmitter:
         with code.loop(0, ceil_div(plan.results, tile.rows)) as strip:
             with code.loop(0, tile.rows) as r:
                 with e.scope(patch | e.digits((strip * tile.rows + r).at_most(plan.results - 1), within)):
-                    code.store(self._pixel(corner), code.offset(rows, PTR, r))
+                    code.store_at(self._pixel(corner), rows, r)
             sums = code.offset(pixels, _FLOAT, strip * (tile.rows * tile.columns))
             tile.multiply(code, rows, taps, winograd.run, self.plain_panel, sums, self.plain_panel)
 
@@ -338,7 +338,7 @@ class _BlockEmitter:
         """Take a patch's results, from the planes or by plain sums, through the epilogue."""
         e, code, plan, tile = self.e, self.code, self.plan, self.plan.tile
         pixels = code.stack(_FLOAT, ceil_div(plan.results, tile.rows) * tile.rows * tile.columns)
-        number = code.load(I64, code.offset(self.order, I64, k))
+        number = code.load_at(I64, self.order, k)
         patch = dict.fromkeys(self.grid, code.integer(0)) | e.digits(number, self.grid)
         with code.when(k < self.admitted.get()):
             planes = code.offset(self.products, _FLOAT, k * tile.columns), self.product_plane

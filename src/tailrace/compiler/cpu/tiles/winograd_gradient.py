@@ -10,7 +10,6 @@ Results for which that is too little, as those of a channel that is seldom activ
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
 
 import numpy as np
 
@@ -104,10 +103,10 @@ def _weigh_planes(code: Code, vector: Type, planes: tuple[Value, int], count: in
     with code.loop(0, count // vector.lanes) as v:
         sums, totals = code.offset(first, _FLOAT, v * vector.lanes), [code.constant(vector, 0)] * 4
         for plane, share in enumerate(np.outer(shares, shares).flat):
-            size = code.intrinsic("fabs", code.load(vector, code.offset(sums, _FLOAT, plane * apart)))
-            totals = [*totals[1:], code.intrinsic("fmuladd", size, code.like(size, share), totals[0])]
-        total = reduce(lambda a, b: code.binary("fadd", a, b), totals)
-        code.store(total, code.offset(out, _FLOAT, v * vector.lanes))
+            size = abs(code.load_at(vector, sums, plane * apart))
+            totals = [*totals[1:], code.fma(size, code.like(size, share), totals[0])]
+        total = sum(totals[1:], totals[0])
+        code.store_at(total, out, v * vector.lanes)
 
 
 class _Patches:
@@ -224,12 +223,12 @@ class _PartialGradients(CpuTile):
         with code.loop(0, ceil_div(self.group, tile.rows)) as strip:
             for r in range(tile.rows):
                 channel = (strip * tile.rows + r).at_most(self.group - 1)
-                code.store(code.offset(left, _FLOAT, channel), code.offset(rows, PTR, r))
+                code.store_at(code.offset(left, _FLOAT, channel), rows, r)
             upcoming = code.offset(ahead, _FLOAT, strip * (_PATCHES * tile.lanes))
             first, taps = code.offset(totals, _FLOAT, strip * (tile.rows * tile.columns)), self.operands[2]
             into = code.select(is_later, sums, first)
             tile.multiply(code, rows, (e.address(taps, ZERO), 1), (count, _CHANNELS), right, into, upcoming)
             with code.when(is_later):
                 for at in range(0, tile.rows * tile.columns, tile.lanes):
-                    total, term = (code.load(tile.vector, code.offset(x, _FLOAT, at)) for x in (first, sums))
-                    code.store(code.binary("fadd", total, term), code.offset(first, _FLOAT, at))
+                    total, term = (code.load_at(tile.vector, x, at) for x in (first, sums))
+                    code.store_at(total + term, first, at)

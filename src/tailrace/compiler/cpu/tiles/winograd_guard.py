@@ -131,16 +131,16 @@ def _norms(module: Module, vector: Type, has_tail: bool) -> Code:
         with code.loop(0, (channels + (lanes - 1)) // lanes) as v:
             at = v * lanes
             mask = code.first_lanes(channels - at, lanes) if has_tail else None
-            share = code.load(vector, code.offset(shares, _FLOAT, at), mask)
-            squared = code.intrinsic("fmuladd", share, share, code.constant(vector, _LEAST_SQUARED_SHARE))
+            share = code.load_at(vector, shares, at, mask)
+            squared = code.fma(share, share, code.constant(vector, _LEAST_SQUARED_SHARE))
             for row, size, square in zip(rows, totals[:half], totals[half:], strict=True):
-                x = code.load(vector, code.offset(row, _FLOAT, at), mask)
-                size.set(code.intrinsic("fmuladd", code.intrinsic("fabs", x), share, size.get()))
-                square.set(code.intrinsic("fmuladd", code.binary("fmul", x, x), squared, square.get()))
+                x = code.load_at(vector, row, at, mask)
+                size.set(code.fma(abs(x), share, size.get()))
+                square.set(code.fma(x * x, squared, square.get()))
         both = code.sums_of_lanes([total.get() for total in totals])
         sums, squares = (code.lanes_of(both, range(k, k + half)) for k in (0, half))
-        floor = code.select(code.compare("fcmp olt", sums, LEAST_SQUARE), sums, LEAST_SQUARE)
-        code.store(sums, code.offset(all_sums, _FLOAT, first))
-        code.store(code.binary("fadd", squares, floor), code.offset(all_squares, _FLOAT, first))
+        floor = code.select(sums < LEAST_SQUARE, sums, LEAST_SQUARE)
+        code.store_at(sums, all_sums, first)
+        code.store_at(squares + floor, all_squares, first)
     code.finish()
     return code

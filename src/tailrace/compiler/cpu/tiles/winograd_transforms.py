@@ -108,7 +108,7 @@ def transform_output(
 
             def read(at: Sequence[int]) -> Value:
                 plane = int(np.ravel_multi_index(tuple(at), [axis.points for axis in axes]))
-                return code.load(vector, code.offset(first, _FLOAT, apart * plane if plane else 0))
+                return code.load_at(vector, first, apart * plane if plane else 0)
 
             _along_axes(code, by_axis, read, write)
         code.finish()
@@ -161,12 +161,12 @@ def _apply(code: Code, matrix: Array, values: Sequence[Value]) -> list[Value]:
         key = tuple(sorted((term for term in terms if term[0]), key=lambda term: term[0] != 1))
         if key not in shared:
             (factor, total), *rest = key
-            total = total if factor == 1 else code.binary("fmul", total, factor)
+            total = total if factor == 1 else total * factor
             for factor, value in rest:
                 if abs(factor) == 1:
-                    total = code.binary("fadd" if factor > 0 else "fsub", total, value)
+                    total = total + value if factor > 0 else total - value
                 else:
-                    total = code.intrinsic("fmuladd", value, code.like(value, factor), total)
+                    total = code.fma(value, code.like(value, factor), total)
             shared[key] = total
         return shared[key]
 
