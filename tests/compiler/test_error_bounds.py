@@ -13,14 +13,8 @@ import pytest
 import tailrace as tr
 from tailrace.compiler.cpu.runtime import loader
 from tailrace.compiler.cpu.target import TARGETS
-from tailrace.compiler.cpu.tiles import (
-    paired_kernel,
-    paired_scaling,
-    selection,
-    winograd,
-    winograd_gradient,
-    winograd_guard,
-)
+from tailrace.compiler.cpu.tiles import selection, winograd, winograd_gradient, winograd_guard
+from tailrace.compiler.cpu.tiles.micro_kernels import paired, paired_scaling
 from tailrace.compiler.cpu.tiles.winograd_transforms import Transform
 from tailrace.core.dispatch import raw
 from tests.support.graphs import Runner, fenced, fenced_copy, run_natively
@@ -119,7 +113,7 @@ def compiled(monkeypatch):
         monkeypatch.setenv("TAILRACE_THREADS", "2")
         monkeypatch.setattr(loader, "_CYCLES_WORTH_A_THREAD", 1)
         monkeypatch.setattr(loader, "allocate", lambda size: fenced([size], np.uint8))
-        monkeypatch.setattr(paired_kernel, "_WORTH_PAIRING", np.inf)
+        monkeypatch.setattr(paired, "_WORTH_PAIRING", np.inf)
 
         def plan(target, image, filters, w, may_pair):
             axes = method.transforms

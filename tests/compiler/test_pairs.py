@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tailrace.compiler.cpu.runtime import loader
-from tailrace.compiler.cpu.tiles import paired_kernel
+from tailrace.compiler.cpu.tiles.micro_kernels import paired as paired_kernel
 from tailrace.core.dispatch import raw
 from tests.support.cases import noise
 from tests.support.graphs import assert_compiles, run_natively

@@ -1,9 +1,9 @@
 """Gather a program's kernels into one module. Kernels with the same code share a function."""
 
+from tailrace.compiler.cpu.attention import pipeline_attention
 from tailrace.compiler.cpu.codegen.emitter import Emitter
 from tailrace.compiler.cpu.codegen.loop_nests import emit_nest
 from tailrace.compiler.cpu.target import Target
-from tailrace.compiler.cpu.tiles.attention import fuse_attention
 from tailrace.compiler.cpu.tiles.base import CpuTile
 from tailrace.compiler.cpu.tiles.selection import CpuTiles
 from tailrace.compiler.ir.kernels import Buffer, Kernel, KernelProgram, Role
@@ -22,13 +22,13 @@ class CpuCodeGenerator:
     lanes = 16  # as in the widest vectors, so that every target fuses alike
 
     def __init__(self, target: Target, threads: int) -> None:
-        self.target, self.threads = target, threads
+        self.target, self.threads = target, max(threads, 2)  # One thread gains nothing from fewer units.
         self.tiles = CpuTiles(target)
         self.module = Module()
         self.scratch_bytes = 0
 
     def optimize(self, program: KernelProgram) -> None:
-        fuse_attention(program)
+        pipeline_attention(program)
 
     def launch(self, out: Buffer, kernel: Kernel) -> Launch:
         e, tile = Emitter(self.module, self.target, self.threads), kernel.tile

@@ -83,8 +83,14 @@ class Value:
     def __abs__(self) -> "Value":
         return self.code.intrinsic("fabs", self)
 
+    def ceil_div(self, divisor: int) -> "Value":
+        return (self + (divisor - 1)) // divisor
+
     def at_most(self, limit: Int) -> "Value":
         return self.code.intrinsic("smin", self, self.code.like(self, limit))
+
+    def at_least(self, limit: Int) -> "Value":
+        return self.code.intrinsic("smax", self, self.code.like(self, limit))
 
 
 class Variable:

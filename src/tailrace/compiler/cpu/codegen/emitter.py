@@ -58,7 +58,7 @@ class Emitter:
         self.code = Code(module, VOID, KERNEL_PARAMS)
         self._operand_table, self.begin, self.end, self.scratch = self.code.params
         self._operands: dict[Buffer, tuple[Value, int]] = {}
-        self._own: dict[Buffer, Int] = {}  # offsets in the thread's scratch memory
+        self._own: dict[Buffer, tuple[Value, Int]] = {}  # places in the thread's scratch memory
         self._known: dict[Any, Value] = {}  # variables, atoms and expressions in scope
         self._masks: dict[Var, Value | None] = {}  # lane variables in scope
         # The lengths that it needs come in a table of its own, so that kernels alike can share their code.
@@ -89,7 +89,11 @@ class Emitter:
         self._known, self._masks = outer
 
     def place_in_scratch(self, buffer: Buffer, offset: Int) -> None:
-        self._own[buffer] = offset
+        self._own[buffer] = self.scratch, offset
+
+    def reserve_scratch(self, nbytes: int) -> None:
+        """Code that is emitted from here on gets only the scratch memory after so many bytes."""
+        self.scratch = self.code.offset(self.scratch, BYTE, nbytes)
 
     def bind(self, expression: Expr, value: Value) -> None:
         self._known[expression] = value
@@ -280,7 +284,8 @@ class Emitter:
         """The address of some element, and its number."""
         code = self.code
         if buffer in self._own:
-            return code.offset(self.scratch, BYTE, self._own[buffer]), 0
+            scratch, offset = self._own[buffer]
+            return code.offset(scratch, BYTE, offset), 0
         if buffer not in self._operands:
             # Its first constant offset goes in the operand, so kernels that differ only there share code.
             with code.at_entry():

@@ -32,7 +32,7 @@ def emit_nest(e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
     cycles = kernel.work // (min(lanes.width, most) if lanes else most if kernel.reduces else 1) // 2
     if (lanes is None or lanes.var is kernel.vars[-1]) and (phases := Phases.of(kernel, lanes is None)):
         rows, block = math.prod(extents_of(phases.rows)), phases.slot.extent
-        used = emit_phases(e, out, phases, e.begin * block, (e.end * block).at_most(rows))
+        used = _emit_phases(e, out, phases, e.begin * block, (e.end * block).at_most(rows))
         return Workload(ceil_div(rows, block), cycles, scratch_bytes=used)
     nest = _Nest(e, out, _blocked(kernel, lanes) if lanes else kernel, lanes)
     shared = () if kernel.combiner else _shared_loops(nest.kernel, e.threads)
@@ -43,12 +43,23 @@ def emit_nest(e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
     return Workload(math.prod(extents_of(shared)), cycles)
 
 
+def emit_nest_rows(e: Emitter, out: Buffer, kernel: Kernel, start: Value, stop: Value) -> Workload:
+    """As `RowTile.emit_rows`. A row is one run of the innermost loop."""
+    rows, cycles = kernel.vars[:-1], kernel.work // e.target.lanes(out.dtype) // 2
+    used = 0
+    if phases := Phases.of(kernel, False):
+        used = _emit_phases(e, out, phases, start, stop)
+    else:
+        nest = _Nest(e, out, kernel, row_lanes(e.target, kernel) if kernel.vars else None)
+        with e.code.loop(start, stop) as row:
+            nest.enter(e.digits(row, rows), nest.kernel.vars[len(rows) :])
+    return Workload(math.prod(extents_of(rows)), cycles, scratch_bytes=used)
+
+
 class _Nest:
     def __init__(self, e: Emitter, out: Buffer, kernel: Kernel, lanes: Lanes | None) -> None:
-        if lanes:
-            variables = [lanes.vector if var is lanes.var else var for var in kernel.vars]
-            kernel = loops.reindexed(kernel, variables, lanes.substitution)
-        self._e, self._out, self.kernel, self._lanes = e, out, kernel, lanes
+        self._e, self._out, self._lanes = e, out, lanes
+        self.kernel = lanes.split(kernel) if lanes else kernel
 
     def enter(self, bindings: dict[Var, Value], inner: Sequence[Var]) -> None:
         e, lanes = self._e, self._lanes
@@ -75,13 +86,13 @@ class _Nest:
             self.enter({var: counter}, inner)
 
 
-def emit_phases(e: Emitter, out: Buffer, phases: Phases, start: Value, stop: Value, used: int = 0) -> int:
-    """For these rows. So many bytes of scratch memory are used before, and it gives how many are after."""
-    code, block = e.code, phases.slot.extent
+def _emit_phases(e: Emitter, out: Buffer, phases: Phases, start: Value, stop: Value) -> int:
+    """For these rows. Gives the bytes of scratch memory that it needs."""
+    code, block, used = e.code, phases.slot.extent, 0
     for buffer, _ in phases.early:
         e.place_in_scratch(buffer, used)
         used += aligned(buffer.nbytes)
-    with code.loop(0, (stop - start + (block - 1)) // block) as number:
+    with code.loop(0, (stop - start).ceil_div(block)) as number:
         first = start + number * block
         for buffer, kernel in (*phases.early, (out, phases.last)):
             whole = replace(kernel, vars=(*phases.rows, *kernel.vars))
@@ -115,7 +126,7 @@ def _shared_loops(kernel: Kernel, threads: int) -> Sequence[Var]:
     units = 1
     for depth, var in enumerate(kernel.vars):
         outer = set(kernel.vars[:depth])
-        wanted = max(threads, 2) * (_ENOUGH_UNITS if var is kernel.vars[-1] else _PLENTY_OF_UNITS)
+        wanted = threads * (_ENOUGH_UNITS if var is kernel.vars[-1] else _PLENTY_OF_UNITS)
         if any(needs <= outer for needs in reductions) or units >= wanted:
             return kernel.vars[:depth]
         units *= typical(var.extent)

@@ -7,6 +7,7 @@ from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Index, Var, extents_of
 from tailrace.compiler.ir.kernels import Kernel
+from tailrace.compiler.passes.loops import reindexed
 from tailrace.core import dtypes
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import ceil_div, is_multiple, is_symbolic, typical
@@ -31,6 +32,11 @@ class Lanes:
         width = most if is_symbolic(var.extent) else min(most, 1 << (var.extent - 1).bit_length())
         return cls(var, Var(ceil_div(var.extent, width)), Var(width))
 
+    @classmethod
+    def one_by_one(cls, target: Target, var: Var, dtype: dtypes.DType) -> "Lanes":
+        """Where each lane costs scalar work, narrow integers get no more lanes than floats."""
+        return cls.of(var, target.lanes(dtypes.float64 if dtype.size == 8 else dtypes.float32))
+
     @property
     def width(self) -> int:
         return self.lane.extent
@@ -38,6 +44,11 @@ class Lanes:
     @property
     def substitution(self) -> dict[Var, Index]:
         return {self.var: self.vector.index * self.width + self.lane.index}
+
+    def split(self, kernel: Kernel) -> Kernel:
+        """With a loop over the vectors in place of the variable's."""
+        variables = [self.vector if var is self.var else var for var in kernel.vars]
+        return reindexed(kernel, variables, self.substitution)
 
 
 def lane_count(target: Target, value: Expr) -> int:

@@ -7,20 +7,24 @@ narrower than a vector go the same way, with each of their channels in turn spre
 import math
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
-from tailrace.compiler.cpu.tiles.base import CpuTile, Epilogue
+from tailrace.compiler.cpu.tiles.base import Epilogue, Rows, RowTile
 from tailrace.compiler.ir.index import ZERO, Var, extents_of, flatten, indices_of
 from tailrace.compiler.ir.kernels import Buffer, Kernel
 from tailrace.compiler.llvm.builder import Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
+from tailrace.compiler.lowering.windows import tap_source
 from tailrace.core.sizes import ceil_div, is_multiple, is_symbolic, typical
 from tailrace.ops.nn.windows import Window
 
 MOST_TERMS_IN_A_ROW = 40
 _WIDEST_STRIP = 8
+_UNITS_FOR_A_THREAD = 8
 
 
-class Depthwise(CpuTile):
+class Depthwise(RowTile):
+    """Its rows are whole lines of pixels."""
+
     may_repeat = True
 
     def __init__(self, b: Builder, image: View, filters: View, window: Window) -> None:
@@ -35,7 +39,19 @@ class Depthwise(CpuTile):
     def __str__(self) -> str:
         return f"depthwise {'x'.join(map(str, self.window.size))} to {'x'.join(map(str, self.shape))}"
 
+    def rows(self, kernel: Kernel) -> Rows:
+        batch, *place, channel = indices_of(kernel.vars)
+        source = tap_source(self.window, place, [Var(size).index for size in self.window.size])
+        return Rows(kernel.vars[:-2], [self.image.at([batch, *source, channel])])
+
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
+        has_few_rows = typical(math.prod(self.shape[:-2])) < _UNITS_FOR_A_THREAD * e.threads
+        return self.emit_rows(e, out, kernel, e.begin, e.end, has_few_rows)
+
+    def emit_rows(
+        self, e: Emitter, out: Buffer, kernel: Kernel, start: Value, stop: Value, by_strips: bool = False
+    ) -> Workload:
+        """With `by_strips`, the range counts strips in place of rows, provided that none overlap."""
         code, w, dtype = e.code, self.window, self.image.dtype
         image, filters = self.operands
         batch, *rows, across, _ = kernel.vars
@@ -81,16 +97,12 @@ class Depthwise(CpuTile):
             for k, total in enumerate(totals):
                 code.store_at(total.get(), sums, k * lanes.width)
 
-        unit_vars = [batch, *rows] + (
-            []
-            if typical(math.prod(self.shape[:-2])) >= 16 or not is_multiple(across.extent, width)
-            else [strip]
-        )
-        with code.loop(e.begin, e.end) as unit, e.scope(place := e.digits(unit, unit_vars)):
+        unit_vars = [batch, *rows] + ([strip] if by_strips and is_multiple(across.extent, width) else [])
+        with code.loop(start, stop) as unit, e.scope(place := e.digits(unit, unit_vars)):
             with code.loop(0, 1 if strip in unit_vars else strip.extent) as s:
-                start = (place.get(strip, s) * width).at_most(left.extent - 1)
-                with e.scope({left: start}), code.loop(0, lanes.vector.extent) as v:
+                first = (place.get(strip, s) * width).at_most(left.extent - 1)
+                with e.scope({left: first}), code.loop(0, lanes.vector.extent) as v:
                     e.across(lanes, v, accumulate)
                     with code.loop(0, width) as k:
-                        epilogue.store_row({across: start + k}, code.offset(sums, vector, k * lanes.width), v)
+                        epilogue.store_row({across: first + k}, code.offset(sums, vector, k * lanes.width), v)
         return Workload(math.prod(extents_of(unit_vars)), self.flops // lanes.width // 2 + epilogue.cycles)

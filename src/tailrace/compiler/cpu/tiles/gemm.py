@@ -6,15 +6,19 @@ convolution needs no im2col buffer and a transposed or sliced operand needs no c
 
 import itertools
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.target import Target
-from tailrace.compiler.cpu.tiles.base import LINE_BYTES, CpuTile, Epilogue, RegisterTile
-from tailrace.compiler.cpu.tiles.paired_kernel import PairedTile
-from tailrace.compiler.cpu.tiles.paired_scaling import BalancedWeights, balance_rows, in_threes
+from tailrace.compiler.cpu.tiles.base import Epilogue, Rows, RowTile
+from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
+    MicroKernel,
+    Prefetch,
+    RowTable,
+)
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Var, extents_of, position
 from tailrace.compiler.ir.kernels import Buffer, Kernel
@@ -48,6 +52,7 @@ class Product:
             return Substitution(dict(zip(variables, i, strict=True)))(y)
 
         self.right = View(y.dtype, extents_of(variables), right)
+        self.element = x
         self.left: Buffer
         self.left, address = (
             x.data if x.op == "load" else (b.literal(np.full(1, x.value, x.dtype.numpy)), ZERO)
@@ -60,62 +65,95 @@ class Product:
         ]
         self.operands = [self.left, self.taps, *computed]
 
-
-class Strips:
-    """Finds the operands and stores the results of a product, a tile's height of rows at a time."""
-
-    def __init__(self, e: Emitter, out: Buffer, kernel: Kernel, product: Product, tile: RegisterTile) -> None:
-        self._e, self._product, self._tile = e, product, tile
-        among = [var for var in kernel.vars[:-1] if var not in product.batch]
-        kernel, merged = loops.merge_adjacent(kernel, among, [product.row_address])
-        self._address = Substitution(merged).index(product.row_address)
-        self._vars = [var for var in kernel.vars[:-1] if var not in product.batch]
-        self.epilogue = Epilogue(e, out, kernel, tile.dtype, tile.vectors)
-
-    def row(self, number: Value) -> Value:
-        """Its address. Rows past the last repeat it."""
-        with self._e.scope(self._e.digits(number.at_most(self._product.m - 1), self._vars)):
-            return self._e.address(self._product.left, self._address)
-
-    def find(self, first_row: Value) -> tuple[Value, tuple[Value, int]]:
-        return self.find_rows(lambda r: first_row + r)
-
-    def find_rows(self, number: Callable[[Value], Value]) -> tuple[Value, tuple[Value, int]]:
-        """Tables of the rows' addresses and of the taps, given the number of each row of the tile."""
-        code, taps = self._e.code, self._product.taps
-        rows = code.stack(PTR, max(self._tile.rows, 2))
-        with code.loop(0, self._tile.rows) as r:
-            code.store_at(self.row(number(r)), rows, r)
-        return rows, (self._e.address(taps, ZERO), taps.size)
-
-    def store(self, first_row: Value, panel: Value, sums: Value) -> None:
-        code, tile, m = self._e.code, self._tile, self._product.m
-        count = tile.rows if is_multiple(m, tile.rows) else (code.integer(m) - first_row).at_most(tile.rows)
-        self.store_rows(lambda r: first_row + r, count, panel, sums)
-
-    def store_rows(self, number: Callable[[Value], Value], count: Int, panel: Value, sums: Value) -> None:
-        code, tile = self._e.code, self._tile
-        with code.loop(0, count) as r:
-            row_sums = code.offset(sums, type_of(tile.dtype), r * tile.columns)
-            self.epilogue.store_row(self._e.digits(number(r), self._vars), row_sums, panel)
+    def row_vars(self, kernel: Kernel) -> list[Var]:
+        """Those of the kernel that number the rows of one matrix."""
+        return [var for var in kernel.vars[:-1] if var not in self.batch]
 
 
-class TiledProduct(CpuTile):
-    def __init__(self, product: Product, tile: RegisterTile, *packed: Buffer) -> None:
-        self.product, self.tile = product, tile
-        self.operands = [*product.operands, *packed]
+class Gemm(RowTile):
+    """A product by a micro-kernel. Its rows are those of each matrix in turn."""
+
+    def __init__(self, b: Builder, product: Product, micro: MicroKernel) -> None:
+        self.product, self.micro = product, micro
+        self.panels = micro.pack(b, product.right, len(product.batch))
+        self.operands = [*product.operands, self.panels.buffer]
         self.flops = 2 * typical(product.batches * product.m * product.n * product.k)
-        self.cycles = int(typical(product.batches) * tile.cycles(product.m, product.n, product.k))
+        self.cycles = int(typical(product.batches) * micro.cycles(product.m, product.n, product.k))
+
+    @staticmethod
+    def of(b: Builder, product: Product, micro: MicroKernel) -> "Gemm":
+        return (PackedGemm if micro.packs_rows else InPlaceGemm)(b, product, micro)
 
     def __str__(self) -> str:
         p = self.product
-        return f"product {f'{p.batches}x' if p.batches != 1 else ''}{p.m}x{p.k}x{p.n} in {self.tile} tiles"
+        return f"product {f'{p.batches}x' if p.batches != 1 else ''}{p.m}x{p.k}x{p.n} in {self.micro} tiles"
+
+    def rows(self, kernel: Kernel) -> Rows:
+        return Rows([*self.product.batch, *self.product.row_vars(kernel)], [self.product.element])
+
+    def emit_rows(self, e: Emitter, out: Buffer, kernel: Kernel, start: Value, stop: Value) -> Workload:
+        code, batch, m = e.code, self.product.batch, self.product.m
+        with code.loop(start // m, stop.ceil_div(m)) as matrix, e.scope(e.digits(matrix, batch)):
+            within = (start - matrix * m).at_least(0), (stop - matrix * m).at_most(m)
+            strips = Strips(e, out, kernel, self, within)
+            scratch_bytes = self._emit_strips(e, strips)
+        return Workload(self.product.batches * m, self.cycles + strips.epilogue.cycles, 1, scratch_bytes)
+
+    @abstractmethod
+    def _emit_strips(self, e: Emitter, strips: "Strips") -> int:
+        """All of these, with every panel. Gives the bytes of scratch memory that it needs."""
 
 
-class Gemm(TiledProduct):
-    def __init__(self, b: Builder, product: Product, tile: RegisterTile) -> None:
-        self.panels = tile.pack(b, product.right, len(product.batch))
-        super().__init__(product, tile, self.panels)
+class Strips:
+    """Finds the operands and stores the results of one matrix, a micro-kernel's height of rows at a time."""
+
+    def __init__(
+        self, e: Emitter, out: Buffer, kernel: Kernel, gemm: Gemm, within: tuple[Value, Value] | None = None
+    ) -> None:
+        """For the rows `within` a range, or for all."""
+        self._e, self._product, self._micro = e, product, micro = e, gemm.product, gemm.micro
+        self._start: Int
+        self._stop: Int
+        self._start, self._stop = within or (0, product.m)
+        self._are_whole = not within and is_multiple(product.m, micro.rows)
+        self.count = _ceil_div(within[1] - within[0] if within else product.m, micro.rows)
+        kernel, merged = loops.merge_adjacent(kernel, product.row_vars(kernel), [product.row_address])
+        self._address, self._vars = Substitution(merged).index(product.row_address), product.row_vars(kernel)
+        self.epilogue = Epilogue(e, out, kernel, micro.accumulator, micro.vectors)
+
+    def first_row(self, strip: Value) -> Value:
+        return strip * self._micro.rows + self._start
+
+    def row(self, number: Value) -> Value:
+        """Its address. Rows past the last repeat it."""
+        with self._e.scope(self._e.digits(number.at_most(self._stop - 1), self._vars)):
+            return self._e.address(self._product.left, self._address)
+
+    def find(self, first_row: Value) -> RowTable:
+        return self.find_rows(lambda r: first_row + r)
+
+    def find_rows(self, number: Callable[[Value], Value]) -> RowTable:
+        """Given the number of each row of the strip."""
+        code, taps = self._e.code, self._product.taps
+        rows = code.stack(PTR, max(self._micro.rows, 2))
+        with code.loop(0, self._micro.rows) as r:
+            code.store_at(self.row(number(r)), rows, r)
+        return RowTable(rows, self._e.address(taps, ZERO), taps.size, *self._product.run)
+
+    def store(self, first_row: Value, panel: Value, sums: Value) -> None:
+        most = self._micro.rows
+        count = most if self._are_whole else (self._e.code.integer(self._stop) - first_row).at_most(most)
+        self.store_rows(lambda r: first_row + r, count, panel, sums)
+
+    def store_rows(self, number: Callable[[Value], Value], count: Int, panel: Value, sums: Value) -> None:
+        code, micro = self._e.code, self._micro
+        with code.loop(0, count) as r:
+            row_sums = code.offset(sums, micro.vector, r * micro.columns)
+            self.epilogue.store_row(self._e.digits(number(r), self._vars), row_sums, panel)
+
+
+class InPlaceGemm(Gemm):
+    """A thread takes a strip, from where it lies, past a group of panels."""
 
     def _panels_per_group(self, target: Target, panels: int) -> int:
         """Rows are swept once per group of panels. The operand that is read again should stay cached."""
@@ -123,119 +161,127 @@ class Gemm(TiledProduct):
         budget, batches, panels = target.cache_bytes // 2, typical(p.batches), typical(panels)
         if typical(p.m) < typical(p.n) and typical(p.left.nbytes) // batches <= budget:
             return 1
-        fitting = max(budget // (typical(self.panels.nbytes) // batches // panels), 1)
+        fitting = max(budget // (typical(self.panels.buffer.nbytes) // batches // panels), 1)
         return ceil_div(panels, ceil_div(panels, fitting))
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
-        code, tile, product = e.code, self.tile, self.product
-        element, strips = type_of(tile.dtype), Strips(e, out, kernel, product, tile)
-        panels, panel_size = ceil_div(product.n, tile.columns), product.k * tile.columns
+        code, micro, product, strips = e.code, self.micro, self.product, Strips(e, out, kernel, self)
+        panels, sums = ceil_div(product.n, micro.columns), micro.room_for_sums(code)
         per_group = self._panels_per_group(e.target, panels)
-        group, strip = Var(ceil_div(panels, per_group)), Var(ceil_div(product.m, tile.rows))
-        unit_vars, sums = [*product.batch, group, strip], code.stack(element, tile.rows * tile.columns)
+        group, strip = Var(ceil_div(panels, per_group)), Var(ceil_div(product.m, micro.rows))
+        unit_vars = [*product.batch, group, strip]
+
+        def next_group(panel: Value) -> Prefetch | None:
+            if strip.extent == 1:  # It reads the panels in one stream, which the processor follows by itself.
+                return None
+            following = code.offset(panel, type_of(micro.operand), per_group * self.panels.size)
+            return micro.prefetch_share(following, product.k, place[strip], strip.extent, strip.extent)
+
         with code.loop(e.begin, e.end) as unit:
             place = dict.fromkeys(unit_vars, code.integer(0)) | e.digits(unit, unit_vars)
-            first_row, first_panel = place[strip] * tile.rows, place[group] * per_group
+            first_row, first_panel = strips.first_row(place[strip]), place[group] * per_group
             with e.scope(place):
-                rows, taps = strips.find(first_row)
-                batch = e.address(self.panels, position(product.batch) * (panels * panel_size))
-                with code.loop(first_panel, (first_panel + per_group).at_most(panels)) as p:
-                    panel = code.offset(batch, element, p * panel_size)
-                    # The first strips of a group each fetch a part of the next group.
-                    part = product.k * LINE_BYTES // tile.dtype.size
-                    ahead = (
-                        place[strip].at_most(ceil_div(panel_size, part) - 1) * part + per_group * panel_size
-                    )
-                    # A single strip reads the panels in one stream, which the processor follows by itself.
-                    upcoming = None if strip.extent == 1 else code.offset(panel, element, ahead)
-                    tile.multiply(code, rows, taps, product.run, panel, sums, upcoming)
-                    strips.store(first_row, p, sums)
+                self._emit_strip(e, strips, first_row, first_panel, per_group, sums, next_group)
         return Workload(math.prod(extents_of(unit_vars)), self.cycles + strips.epilogue.cycles)
 
-    def emit_rows(
-        self, e: Emitter, out: Buffer, kernel: Kernel, batch: Value, start: Value, stop: Value
+    def _emit_strips(self, e: Emitter, strips: Strips) -> int:
+        """A few, so their panels are in the cache."""
+        code, panels = e.code, ceil_div(self.product.n, self.micro.columns)
+        sums = self.micro.room_for_sums(code)
+        with code.loop(0, strips.count) as strip:
+            self._emit_strip(
+                e, strips, strips.first_row(strip), code.integer(0), panels, sums, lambda _: None
+            )
+        return 0
+
+    def _emit_strip(
+        self,
+        e: Emitter,
+        strips: Strips,
+        first_row: Value,
+        first_panel: Value,
+        most_panels: int,
+        sums: Value,
+        prefetch: Callable[[Value], Prefetch | None],
     ) -> None:
-        """A few whole strips of one matrix, whose panels are in the cache."""
-        code, tile, product = e.code, self.tile, self.product
-        element, strips = type_of(tile.dtype), Strips(e, out, kernel, product, tile)
-        panels, sums = ceil_div(product.n, tile.columns), code.stack(element, tile.rows * tile.columns)
-        with (
-            e.scope(dict.fromkeys(product.batch, code.integer(0)) | e.digits(batch, product.batch)),
-            code.loop(0, (stop - start + (tile.rows - 1)) // tile.rows) as strip,
-        ):
-            first_row = start + strip * tile.rows
-            rows, taps = strips.find(first_row)
-            with code.loop(0, panels) as p:
-                at = (batch * panels + p) * (product.k * tile.columns)
-                tile.multiply(
-                    code,
-                    rows,
-                    taps,
-                    product.run,
-                    code.offset(e.address(self.panels, ZERO), element, at),
-                    sums,
-                    None,
-                )
-                strips.store(first_row, p, sums)
+        code, size, panels = e.code, self.panels.size, ceil_div(self.product.n, self.micro.columns)
+        rows = strips.find(first_row)
+        matrix = e.address(self.panels.buffer, position(self.product.batch) * (panels * size))
+        with code.loop(first_panel, (first_panel + most_panels).at_most(panels)) as p:
+            panel = code.offset(matrix, type_of(self.micro.operand), p * size)
+            self.micro.multiply(code, rows, panel, sums, prefetch(panel))
+            strips.store(first_row, p, sums)
 
 
-class PairedGemm(TiledProduct):
-    """A thread balances a block of rows into its scratch memory, and takes it past each panel."""
+class PackedGemm(Gemm):
+    """For one matrix. A thread packs a block of strips into scratch memory, and takes it past each panel."""
 
-    tile: PairedTile
-
-    def __init__(self, b: Builder, product: Product, tile: PairedTile) -> None:
-        self.weights = BalancedWeights(b, tile, product.right.reshape([1, product.k, product.n]))
-        super().__init__(product, tile, self.weights.buffer)
+    @property
+    def _strip_bytes(self) -> int:
+        return self.micro.rows * self.micro.packed_row_length(self.product.k) * self.micro.operand.size
 
     def _strips_per_block(self, target: Target) -> int:
         """Weights that stay in the cache need no reuse; the rest are read once for each block."""
-        strips = ceil_div(typical(self.product.m), self.tile.rows)
-        if (
-            self.weights.buffer.nbytes <= target.cache_bytes * _SHARE_FOR_WEIGHTS
-            and strips >= 2 * _ENOUGH_STRIPS
-        ):
+        strips = ceil_div(typical(self.product.m), self.micro.rows)
+        stay_cached = self.panels.buffer.nbytes <= target.cache_bytes * _SHARE_FOR_WEIGHTS
+        if stay_cached and strips >= 2 * _ENOUGH_STRIPS:
             return 1
-        fitting = int(target.cache_bytes * _SHARE_FOR_ROWS) // (4 * self.tile.strip_floats(self.product.k))
+        fitting = int(target.cache_bytes * _SHARE_FOR_ROWS) // self._strip_bytes
         blocks = ceil_div(strips, max(fitting, _ENOUGH_STRIPS))
         return ceil_div(strips, blocks + blocks % 2 * (blocks > 1))
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
-        code, tile, product, weights = e.code, self.tile, self.product, self.weights
-        element, strips = type_of(tile.dtype), Strips(e, out, kernel, product, tile)
-        total, per_block = ceil_div(product.m, tile.rows), self._strips_per_block(e.target)
+        strips = Strips(e, out, kernel, self)
+        scratch_bytes = self._emit_units(e, strips, e.begin, e.end)
+        blocks = ceil_div(ceil_div(self.product.m, self.micro.rows), self._strips_per_block(e.target))
+        # A share that starts within a block packs that block again.
+        shares = min(max(typical(blocks) // 4, 1), 8)
+        cycles = self.cycles + strips.epilogue.cycles
+        return Workload(blocks * self.panels.number, cycles, shares, scratch_bytes)
+
+    def _emit_strips(self, e: Emitter, strips: Strips) -> int:
+        blocks = _ceil_div(strips.count, self._strips_per_block(e.target))
+        return self._emit_units(e, strips, 0, blocks * self.panels.number)
+
+    def _emit_units(self, e: Emitter, strips: Strips, begin: Int, end: Int) -> int:
+        """A unit is a block with one panel."""
+        code, micro, panels, per_block = e.code, self.micro, self.panels, self._strips_per_block(e.target)
         # A long panel is taken in turns, which round less and keep what the strips share in the cache.
-        depth = in_threes(product.k)
-        terms = in_threes(ceil_div(depth, ceil_div(depth, _MOST_TERMS)))
-        room = tile.strip_floats(product.k) + tile.rows * tile.columns
-        with code.loop(e.begin, e.end) as unit, code.loop(0, ceil_div(depth, terms)) as turn:
-            first, p = unit // weights.panels * per_block, unit % weights.panels
-            count, panel = (code.integer(total) - first).at_most(per_block), weights.panel(e, p)
+        depth = ceil_div(panels.depth, micro.group) * micro.group
+        terms = ceil_div(depth, ceil_div(depth, _MOST_TERMS) * micro.group) * micro.group
+        # Each strip has its sums, and then its packed rows.
+        length = micro.rows * micro.columns + ceil_div(self._strip_bytes, micro.accumulator.size)
+        with code.loop(begin, end) as unit, code.loop(0, ceil_div(depth, terms)) as turn:
+            first, p = unit // panels.number * per_block, unit % panels.number
+            count, panel = (code.integer(strips.count) - first).at_most(per_block), panels.at(e, p)
             start, stop = turn * terms, (turn * terms + terms).at_most(depth)
             with code.loop(0, 1 if per_block == 1 else count) as s, e.scope():
-                first_row, sums = (first + s) * tile.rows, code.offset(e.scratch, element, s * room)
-                rows = code.offset(sums, element, tile.rows * tile.columns)
-                with code.when((unit.equals(e.begin) | p.equals(0)) & turn.equals(0)), e.scope():
-                    scales = weights.scales(e, code.integer(0))
-                    balance_rows(code, tile, *strips.find(first_row), product.run[0], scales, rows)
-                if per_block == 1:
-                    # The first two panels each fetch half of the next strip.
-                    ahead = strips.row(first_row + (p.at_most(1) * (tile.rows // 2) + tile.rows)), 1
+                first_row, sums = (
+                    strips.first_row(first + s),
+                    code.offset(e.scratch, micro.vector, s * length),
+                )
+                room = code.offset(sums, micro.vector, micro.rows * micro.columns)
+                is_new = (unit.equals(begin) | p.equals(0)) & turn.equals(0)
+                strip = micro.pack_strip(
+                    e, lambda: strips.find(first_row), panels, code.integer(0), room, is_new
+                )
+                if per_block == 1:  # The first two panels each fetch half of the next strip.
+                    ahead = Prefetch(strips.row(first_row + (p.at_most(1) * (micro.rows // 2) + micro.rows)))
                 else:
                     following = code.select(
                         stop < depth,
-                        code.offset(panel, element, stop * tile.columns),
-                        weights.panel(e, (p + 1) % weights.panels),
+                        code.offset(panel, type_of(micro.operand), stop * micro.columns),
+                        panels.at(e, (p + 1) % panels.number),
                     )
-                    ahead = tile.fetching(following, terms, s, count, per_block)
-                tile.multiply_pairs(code, rows, panel, product.k, sums, ahead, (start, stop))
+                    ahead = micro.prefetch_share(following, terms, s, count, per_block)
+                micro.multiply(code, strip, panel, sums, ahead, (start, stop))
                 with code.when(stop.equals(depth)):
                     strips.store(first_row, p, sums)
-        blocks = ceil_div(total, per_block)
-        cycles = self.cycles + strips.epilogue.cycles
-        # A share that starts within a block balances that block again.
-        shares = min(max(typical(blocks) // 4, 1), 8)
-        return Workload(blocks * weights.panels, cycles, shares, 4 * per_block * room)
+        return per_block * length * micro.accumulator.size
+
+
+def _ceil_div(number: Int, divisor: int) -> Int:
+    return number.ceil_div(divisor) if isinstance(number, Value) else ceil_div(number, divisor)
 
 
 def runs(depth: list[tuple[int, int]]) -> tuple[list[int], tuple[int, int]]:

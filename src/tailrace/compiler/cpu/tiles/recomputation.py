@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.target import Target
-from tailrace.compiler.cpu.tiles.base import RegisterTile
-from tailrace.compiler.cpu.tiles.gemm import Product, Strips, TiledProduct
+from tailrace.compiler.cpu.tiles.base import CpuTile
+from tailrace.compiler.cpu.tiles.gemm import Gemm, Product, Strips
+from tailrace.compiler.cpu.tiles.micro_kernels.plain import PlainKernel
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Var
 from tailrace.compiler.ir.kernels import Buffer, Kernel, Write
-from tailrace.compiler.llvm.builder import BYTE, I64, Value, Variable, type_of
+from tailrace.compiler.llvm.builder import BYTE, I64, Value, Variable
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.reductions import reduce_axes
 from tailrace.compiler.lowering.views import View
@@ -17,7 +18,7 @@ from tailrace.core import dtypes
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import ceil_div
 
-_ENOUGH_UNITS = 4
+_UNITS_FOR_A_THREAD = 2
 _USUAL_SHARE = 1 / 8  # of the rows
 
 
@@ -32,32 +33,32 @@ def repair_product(
 ) -> None:
     """`result` is a snapshot of the factors' product, summed over the depth, and is changed in place."""
     rows, columns = result.size // axes[-1].extent, axes[-1].extent
-    tile = RegisterTile.choose(target, result.dtype, rows, columns, 1)
-    panels = ceil_div(columns, tile.columns)
-    pads, true = [(0, 0), (0, panels * tile.columns - columns)], View.full((), True, dtypes.bool_)
-    by_panel = b.pad(is_accurate.reshape([rows, columns]), pads, true).reshape([rows, panels, tile.columns])
+    micro = PlainKernel.choose(target, result.dtype, (rows, columns, 1))
+    panels = ceil_div(columns, micro.columns)
+    pads, true = [(0, 0), (0, panels * micro.columns - columns)], View.full((), True, dtypes.bool_)
+    by_panel = b.pad(is_accurate.reshape([rows, columns]), pads, true).reshape([rows, panels, micro.columns])
     kept = b.snapshot(reduce_axes(b, "and", by_panel, [2])).reshape([rows * panels])
     with b.when(~scalar.reduce("and", dtypes.bool_, kept.size, lambda k: kept.at([k]))):
-        repair = _Repair(b, Product(b, axes, depth, *factors), tile, b.in_memory(kept))
+        repair = _Repair(Gemm.of(b, Product(b, axes, depth, *factors), micro), b.in_memory(kept))
         b.emit(Write(b.in_memory(result), [repair.kernel(b, result.dtype, axes)]))
 
 
-class _Repair(TiledProduct):
-    def __init__(self, b: Builder, product: Product, tile: RegisterTile, kept: Buffer) -> None:
+class _Repair(CpuTile):
+    flops = 0
+
+    def __init__(self, gemm: Gemm, kept: Buffer) -> None:
         """`kept` says, for each row and panel, whether to leave it."""
-        self.panels, self.kept = tile.pack(b, product.right, 0), kept
-        super().__init__(product, tile, self.panels, kept)
-        self.flops = 0
+        self.gemm, self.kept, self.operands = gemm, kept, [*gemm.operands, kept]
 
     def __str__(self) -> str:
-        return f"repair of a {super().__str__()}"
+        return f"repair of a {self.gemm}"
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
-        code, tile, product = e.code, self.tile, self.product
-        element, strips = type_of(tile.dtype), Strips(e, out, kernel, product, tile)
-        panels = ceil_div(product.n, tile.columns)
-        parts = min(ceil_div(_ENOUGH_UNITS, panels), product.m)
-        chosen, sums = code.stack(I64, max(tile.rows, 2)), code.stack(element, tile.rows * tile.columns)
+        code, micro, product = e.code, self.gemm.micro, self.gemm.product
+        strips = Strips(e, out, kernel, self.gemm)
+        panels = ceil_div(product.n, micro.columns)
+        parts = min(ceil_div(_UNITS_FOR_A_THREAD * e.threads, panels), product.m)
+        chosen, sums = code.stack(I64, max(micro.rows, 2)), micro.room_for_sums(code)
         count = Variable(code.integer(0))
 
         def number(r: Value) -> Value:
@@ -65,15 +66,15 @@ class _Repair(TiledProduct):
 
         with code.loop(e.begin, e.end) as unit:
             p, part = unit // parts, unit % parts
-            panel = code.offset(e.address(self.panels, ZERO), element, p * (product.k * tile.columns))
+            panel = self.gemm.panels.at(e, p)
             start, stop = (n * product.m // parts for n in (part, part + 1))
             with code.loop(start, stop) as row:
                 is_kept = code.load_at(BYTE, e.address(self.kept, ZERO), row * panels + p)
                 with code.when(is_kept.equals(0)):
                     code.store_at(row, chosen, count.get())
                     count.set(count.get() + 1)
-                with code.when(count.get().equals(tile.rows) | (row.equals(stop - 1) & (count.get() > 0))):
-                    tile.multiply(code, *strips.find_rows(number), product.run, panel, sums, None)
+                with code.when(count.get().equals(micro.rows) | (row.equals(stop - 1) & (count.get() > 0))):
+                    micro.multiply(code, strips.find_rows(number), panel, sums)
                     strips.store_rows(number, count.get(), p, sums)
                     count.set(code.integer(0))
-        return Workload(panels * parts, int(self.cycles * _USUAL_SHARE))
+        return Workload(panels * parts, int(self.gemm.cycles * _USUAL_SHARE))

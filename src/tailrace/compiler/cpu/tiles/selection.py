@@ -1,23 +1,25 @@
-"""Choose how the CPU computes each product."""
+"""Choose how the CPU computes each product, convolution, scan and top-k."""
 
 import math
 from collections.abc import Sequence
 
 from tailrace.compiler.cpu.target import Target
-from tailrace.compiler.cpu.tiles.base import TERMS_IN_A_PART
 from tailrace.compiler.cpu.tiles.depthwise import MOST_TERMS_IN_A_ROW, Depthwise
 from tailrace.compiler.cpu.tiles.few_outputs import convolve_by_taps, taps_as_outputs
-from tailrace.compiler.cpu.tiles.gemm import Gemm, PairedGemm, Product
-from tailrace.compiler.cpu.tiles.paired_kernel import PairedTile, best_tile
-from tailrace.compiler.cpu.tiles.scan import Sweeps
+from tailrace.compiler.cpu.tiles.gemm import Gemm, Product
+from tailrace.compiler.cpu.tiles.micro_kernels import choose_micro_kernel
+from tailrace.compiler.cpu.tiles.micro_kernels.plain import TERMS_IN_A_PART
+from tailrace.compiler.cpu.tiles.scan import Scan
 from tailrace.compiler.cpu.tiles.stencils import stencil
+from tailrace.compiler.cpu.tiles.top_k import TopK
 from tailrace.compiler.cpu.tiles.winograd import Winograd, plan_winograd
 from tailrace.compiler.cpu.tiles.winograd_gradient import winograd_filter_gradient
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Var, extents_of, unflatten
 from tailrace.compiler.lowering.builder import Builder
-from tailrace.compiler.lowering.reductions import reduce_axes
+from tailrace.compiler.lowering.reductions import pointwise, reduce_axes
 from tailrace.compiler.lowering.views import View
+from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import is_symbolic, typical
 from tailrace.ops.nn.windows import Window
@@ -37,9 +39,18 @@ def _count(variables: Sequence[Var]) -> int:
     return math.prod(max(typical(n), _LEAST_VARYING) if is_symbolic(n) else n for n in extents)
 
 
-class CpuTiles(Sweeps):
+class CpuTiles:
     def __init__(self, target: Target) -> None:
         self.target = target
+
+    def scan(self, b: Builder, x: View, combiner: str, *, exclusive: bool, reverse: bool) -> View:
+        return Scan(b.in_memory(x), combiner, exclusive, reverse).result(
+            b, x.dtype, [Var(n) for n in x.shape]
+        )
+
+    def top_k(self, b: Builder, x: View, count: int) -> View:
+        rows, length = x.shape
+        return TopK(b.in_memory(x), length).result(b, dtypes.int32, [Var(rows), Var(count)])
 
     def contract(
         self, b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: Expr
@@ -95,10 +106,10 @@ class CpuTiles(Sweeps):
         product = Product(b, axes, depth, x, y)
         count, step = product.run
         has_long_runs = not is_symbolic(count, step) and step == 1 and count >= _LONG_RUN
-        may_pair = has_long_runs and b.is_weight(y) and not product.batch
-        tile = best_tile(self.target, x.dtype, (product.m, product.n, product.k), may_pair)
-        gemm = PairedGemm(b, product, tile) if isinstance(tile, PairedTile) else Gemm(b, product, tile)
-        return gemm.result(b, x.dtype, axes)
+        may_pack_rows = has_long_runs and b.is_weight(y) and not product.batch
+        micro = choose_micro_kernel(self.target, x.dtype, (product.m, product.n, product.k), may_pack_rows)
+        sums = Gemm.of(b, product, micro).result(b, micro.accumulator, axes)
+        return sums if sums.dtype is x.dtype else pointwise(b, lambda v: expr.cast(v, x.dtype), sums)
 
     def filter_gradient(self, b: Builder, image: View, dy: View, window: Window) -> View | None:
         return winograd_filter_gradient(b, self.target, image, dy, window)

@@ -79,7 +79,7 @@ def _surveying(module: Module, vector: Type) -> Code:
     code = Code(module, VOID, (PTR, PTR, PTR, I64, I64, I64))
     weights, found, scratch, taps, channels, columns = code.params
     lanes, zero = vector.lanes, code.constant(vector, 0)
-    vectors = (columns + (lanes - 1)) // lanes
+    vectors = columns.ceil_div(lanes)
     totals = [code.offset(scratch, _FLOAT, vectors * (k * lanes)) for k in range(_TOTALS)]
     sizes, inverses, shortfalls, squares, fractions, signed = totals
 

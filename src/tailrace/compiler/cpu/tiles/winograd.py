@@ -1,7 +1,7 @@
 """Convolution with fewer multiplications: Winograd's transforms along one or two axes.
 
 A thread transforms a block of input patches into its scratch memory, multiplies each of the planes
-by the transformed filters with a register tile, and transforms the products back, so the larger
+by the transformed filters with a micro-kernel, and transforms the products back, so the larger
 intermediate tensors never leave its cache. Taps along any other axis count as more channels.
 
 The transforms mix neighbouring pixels, so an outlier or a NaN would reach results whose windows do not hold
@@ -19,10 +19,16 @@ import numpy as np
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.target import Target
-from tailrace.compiler.cpu.tiles.base import LINE_BYTES, CpuTile, Epilogue, RegisterTile
+from tailrace.compiler.cpu.tiles.base import Epilogue, Rows, RowTile
 from tailrace.compiler.cpu.tiles.gemm import runs
-from tailrace.compiler.cpu.tiles.paired_kernel import PairedTile, best_tile
-from tailrace.compiler.cpu.tiles.paired_scaling import BalancedWeights, balance_rows, row_floats
+from tailrace.compiler.cpu.tiles.micro_kernels import choose_micro_kernel
+from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
+    LINE_BYTES,
+    MicroKernel,
+    Prefetch,
+    RowTable,
+)
+from tailrace.compiler.cpu.tiles.micro_kernels.plain import PlainKernel
 from tailrace.compiler.cpu.tiles.winograd_guard import PatchGuard
 from tailrace.compiler.cpu.tiles.winograd_transforms import (
     POINTS,
@@ -34,7 +40,7 @@ from tailrace.compiler.cpu.tiles.winograd_transforms import (
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Index, Var, flatten, indices_of
 from tailrace.compiler.ir.kernels import Buffer, Kernel
-from tailrace.compiler.llvm.builder import I64, PTR, Value, Variable, type_of
+from tailrace.compiler.llvm.builder import I64, PTR, Int, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.compiler.lowering.windows import tap_source
@@ -61,28 +67,35 @@ class Plan:
     taps: dict[int, int]  # along the other axes, unless they are part of the run
     run: int  # consecutive elements that a tap reads
     outputs: int
-    tile: RegisterTile
+    micro: MicroKernel
     block: int  # patches transformed at a time
     is_cached: bool
 
     @classmethod
     def of(
-        cls, target: Target, axes: dict[int, Transform], batch: int, w: Window, filters: View, may_pair: bool
+        cls, target: Target, axes: dict[int, Transform], batch: int, w: Window, filters: View, is_weight: bool
     ) -> "Plan":
         grid = (batch, *(ceil_div(n, axes[a].m) if a in axes else n for a, n in enumerate(w.output)))
         taps, (run, outputs) = {a: n for a, n in enumerate(w.size) if a not in axes}, filters.shape[-2:]
         run *= taps.pop(len(w.size) - 1, 1) if w.dilations[-1] == 1 else 1
         patches, planes = math.prod(grid), math.prod(axis.points for axis in axes.values())
         depth = math.prod(taps.values()) * run
-        tile = best_tile(target, float32, (patches, outputs, depth), may_pair)
+        micro = choose_micro_kernel(target, float32, (patches, outputs, depth), is_weight)
         # Filters that stay in the cache need no reuse; the rest are read once for each block.
         cached = planes * depth * outputs * 4 <= target.cache_bytes // 2
         share = _SHARE_IF_CACHED if cached else _SHARE_OTHERWISE
-        room = target.cache_bytes * share / (planes * (depth + tile.columns) * 4)
-        strips = ceil_div(typical(patches), tile.rows)
-        most = max(int(min(room, _MOST_PATCHES * (1 if cached else 2))) // tile.rows, 1 if cached else 2)
+        room = target.cache_bytes * share / (planes * (depth + micro.columns) * 4)
+        strips = ceil_div(typical(patches), micro.rows)
+        most = max(int(min(room, _MOST_PATCHES * (1 if cached else 2))) // micro.rows, 1 if cached else 2)
         return cls(
-            axes, grid, taps, run, outputs, tile, ceil_div(strips, ceil_div(strips, most)) * tile.rows, cached
+            axes,
+            grid,
+            taps,
+            run,
+            outputs,
+            micro,
+            ceil_div(strips, ceil_div(strips, most)) * micro.rows,
+            cached,
         )
 
     @property
@@ -90,9 +103,13 @@ class Plan:
         return math.prod(axis.points for axis in self.axes.values())
 
     @property
-    def results(self) -> int:
-        """Of a patch, for each filter."""
-        return math.prod(axis.m for axis in self.axes.values())
+    def patch(self) -> list[int]:
+        """The results that a patch gives along each spatial axis."""
+        return [self.axes[a].m if a in self.axes else 1 for a in range(len(self.grid) - 1)]
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.outputs, self.micro.columns)
 
     @property
     def depth(self) -> int:
@@ -100,8 +117,8 @@ class Plan:
 
     @property
     def cycles(self) -> float:
-        patches, lanes = typical(math.prod(self.grid)), self.tile.lanes
-        products = self.planes * self.tile.cycles(patches, self.outputs, self.depth)
+        patches, lanes = typical(math.prod(self.grid)), self.micro.lanes
+        products = self.planes * self.micro.cycles(patches, self.outputs, self.depth)
         taps, weights = self.depth // self.run, self.planes * self.depth * self.outputs
         vectors = taps * ceil_div(self.run, lanes) + ceil_div(self.outputs, lanes)
         transforming = patches * (self.planes * 4 * vectors + 20 * (taps + 1))
@@ -129,7 +146,7 @@ def choices(w: Window) -> Iterator[dict[int, Transform]]:
                 yield axes
 
 
-def plan_winograd(target: Target, image: View, filters: View, w: Window, may_pair: bool) -> Plan | None:
+def plan_winograd(target: Target, image: View, filters: View, w: Window, is_weight: bool) -> Plan | None:
     """The best, if it clearly beats the direct method."""
     batch, channels, outputs = image.shape[0], image.shape[-1], filters.shape[-1]
     if is_symbolic(*filters.shape) or filters.shape[-2] != channels:
@@ -137,13 +154,17 @@ def plan_winograd(target: Target, image: View, filters: View, w: Window, may_pai
     if image.dtype is not float32 or outputs < _FEWEST_OUTPUTS:
         return None
     problem = batch * math.prod(w.output), outputs, math.prod(w.size) * channels
-    direct = _with_memory(best_tile(target, float32, problem, may_pair).cycles(*problem), filters.size)
-    plans = (Plan.of(target, axes, batch, w, filters, may_pair) for axes in choices(w))
+    direct = _with_memory(
+        choose_micro_kernel(target, float32, problem, is_weight).cycles(*problem), filters.size
+    )
+    plans = (Plan.of(target, axes, batch, w, filters, is_weight) for axes in choices(w))
     best = min(plans, key=lambda plan: plan.cycles, default=None)
     return best if best and best.cycles < 0.85 * direct else None
 
 
-class Winograd(CpuTile):
+class Winograd(RowTile):
+    """Its rows are its patches."""
+
     def __init__(
         self, b: Builder, target: Target, plan: Plan, image: View, filters: View, window: Window
     ) -> None:
@@ -157,19 +178,17 @@ class Winograd(CpuTile):
         self.image = b.stored(b.zero_padded(image, pads))
         filters = b.stored(filters)
         self.guard = PatchGuard(b, target, self.image, filters, window, plan.axes)
-        planes = self._transformed(b, filters)
-        self.balanced = BalancedWeights(b, plan.tile, planes) if isinstance(plan.tile, PairedTile) else None
-        self.packed = self.balanced.buffer if self.balanced else plan.tile.pack(b, planes, 0)
+        self.panels = plan.micro.pack(b, self._transformed(b, filters), planes=plan.planes)
         self.pixels, self.filters = b.in_memory(self.image), b.in_memory(filters)
         steps = [d * step for d, step in zip(window.dilations, row_major(self.image.shape)[1:], strict=False)]
         offsets, self.run = runs([*zip(window.size, steps, strict=True), (image.shape[-1], 1)])
         self.taps = b.lengths(offsets)  # of a plain sum; the first is 0
-        self.operands = [self.pixels, self.packed, self.filters, self.taps, *self.guard.operands]
+        self.operands = [self.pixels, self.panels.buffer, self.filters, self.taps, *self.guard.operands]
 
     def __str__(self) -> str:
         plan, shape = self.plan, "x".join(map(str, self.shape))
         how = " ".join(map(str, plan.axes.values()))
-        return f"winograd {self.image.shape[-1]} to {shape} in {how}, {plan.tile} tiles"
+        return f"winograd {self.image.shape[-1]} to {shape} in {how}, {plan.micro} tiles"
 
     def _transformed(self, b: Builder, filters: View) -> View:
         """As [plane, depth, outputs]."""
@@ -179,15 +198,32 @@ class Winograd(CpuTile):
         order = [*plan.axes, *(a for a in range(filters.rank) if a not in plan.axes)]
         return filters.transpose(order).reshape([plan.planes, plan.depth, plan.outputs])
 
+    def rows(self, kernel: Kernel) -> Rows:
+        plan, w, grid = self.plan, self.window, [Var(n) for n in self.plan.grid]
+        batch, *space = indices_of(grid)
+        results = [at * m + Var(m).index for at, m in zip(space, plan.patch, strict=True)]
+        place = tap_source(w, results, [Var(r).index for r in w.size])
+        pixels = self.image.at([batch, *place, Var(self.image.shape[-1]).index])
+        outputs = dict(zip(kernel.vars, [batch, *results], strict=False))
+        return Rows(grid, [pixels, self.guard.admits(indices_of(grid))], [outputs])
+
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
-        code, plan, tile = e.code, self.plan, self.plan.tile
-        patches, panels = math.prod(plan.grid), ceil_div(plan.outputs, tile.columns)
-        blocks = ceil_div(patches, plan.block)
-        emitter = _BlockEmitter(e, self, Epilogue(e, out, kernel, float32, tile.vectors), kernel)
-        with code.loop(e.begin, e.end) as unit:
-            first, panel = unit // panels * plan.block, unit % panels
-            count = (code.integer(patches) - first).at_most(plan.block)
-            is_new = unit.equals(e.begin) | panel.equals(0)
+        return self._emit_units(e, out, kernel, (0, math.prod(self.plan.grid)), e.begin, e.end)
+
+    def emit_rows(self, e: Emitter, out: Buffer, kernel: Kernel, start: Value, stop: Value) -> Workload:
+        blocks = (stop - start).ceil_div(self.plan.block)
+        return self._emit_units(e, out, kernel, (start, stop), 0, blocks * self.plan.panels)
+
+    def _emit_units(
+        self, e: Emitter, out: Buffer, kernel: Kernel, patches: tuple[Int, Int], begin: Int, end: Int
+    ) -> Workload:
+        """A unit is a block of these patches with one panel."""
+        code, plan, panels, (start, stop) = e.code, self.plan, self.plan.panels, patches
+        emitter = _BlockEmitter(e, self, Epilogue(e, out, kernel, float32, plan.micro.vectors), kernel)
+        with code.loop(begin, end) as unit:
+            first, panel = unit // panels * plan.block + start, unit % panels
+            count = (code.integer(stop) - first).at_most(plan.block)
+            is_new = unit.equals(begin) | panel.equals(0)
             with code.when(is_new):
                 emitter.transform_inputs(first, count)
             admitted = emitter.admitted.get()
@@ -195,6 +231,7 @@ class Winograd(CpuTile):
                 emitter.multiply(first, panel, admitted, is_new)
             with code.loop(0, count) as k:
                 emitter.finish(k, panel)
+        blocks = ceil_div(math.prod(plan.grid), plan.block)
         # A share that starts within a block transforms that block again.
         shares = 8 if panels == 1 else min(max(typical(blocks) // 8, 1), 8)
         return Workload(blocks * panels, int(plan.cycles), shares, emitter.scratch_floats * 4)
@@ -218,17 +255,16 @@ class _BlockEmitter:
     def __init__(self, e: Emitter, winograd: Winograd, epilogue: Epilogue, kernel: Kernel) -> None:
         self.e, self.code, self.winograd, self.epilogue, self.kernel = e, e.code, winograd, epilogue, kernel
         self.plan = plan = winograd.plan
-        lanes = plan.tile.lanes
+        lanes = plan.micro.lanes
         stored = plan.depth - plan.run + ceil_div(plan.run, lanes) * lanes
-        self.patch_floats = (
-            row_floats(plan.depth, lanes) if winograd.balanced else ceil_div(stored, lanes) * lanes
-        )
+        packed = ceil_div(plan.micro.packed_row_length(plan.depth) * plan.micro.operand.size, 4)
+        self.patch_floats = max(ceil_div(stored, lanes) * lanes, packed)  # Rows are packed where they lie.
         skew = LINE_BYTES // 4  # Keeps the planes out of one another's cache sets.
         self.input_plane = plan.block * self.patch_floats + skew
-        self.product_plane = plan.block * plan.tile.columns + skew
+        self.product_plane = plan.block * plan.micro.columns + skew
         transformed = plan.planes * (self.input_plane + self.product_plane)
         self.plain_depth = winograd.filters.size // plan.outputs
-        self.scratch_floats = transformed + self.plain_depth * plan.tile.columns
+        self.scratch_floats = transformed + self.plain_depth * plan.micro.columns
         self.plain_panel = self.code.offset(e.scratch, _FLOAT, transformed)
         self.products = self.code.offset(e.scratch, _FLOAT, plan.planes * self.input_plane)
         self.grid, self.transforms = [Var(n) for n in plan.grid], list(plan.axes.values())
@@ -273,76 +309,70 @@ class _BlockEmitter:
                 self.input_plane,
             )
             transform_input(
-                code, self.transforms, plan.tile.vector, self._patch(number, tap), steps, plan.run, planes
+                code, self.transforms, plan.micro.vector, self._patch(number, tap), steps, plan.run, planes
             )
 
     def multiply(self, first: Value, panel: Value, count: Value, is_new: Value) -> None:
-        e, code, plan, tile = self.e, self.code, self.plan, self.plan.tile
-        filters, balanced = self.winograd.packed, self.winograd.balanced
-        strips, slab = (count + (tile.rows - 1)) // tile.rows, plan.depth * tile.columns
+        e, code, plan, micro = self.e, self.code, self.plan, self.plan.micro
+        filters, strips = self.winograd.panels, count.ceil_div(micro.rows)
 
         def row(patch: Value) -> Value:
             return code.offset(e.scratch, _FLOAT, plane * self.input_plane + patch * self.patch_floats)
 
-        def rows_and_taps() -> tuple[Value, tuple[Value, int]]:
+        def find() -> RowTable:
             """Rows past the last repeat it."""
-            rows = code.stack(PTR, max(tile.rows, 2))
-            for r in range(tile.rows):
-                code.store_at(row((strip * tile.rows + r).at_most(count - 1)), rows, r)
-            return rows, (e.address(self.winograd.taps, ZERO), 1)
+            rows = code.stack(PTR, max(micro.rows, 2))
+            for r in range(micro.rows):
+                code.store_at(row((strip * micro.rows + r).at_most(count - 1)), rows, r)
+            return RowTable(rows, e.address(self.winograd.taps, ZERO), 1, plan.depth, 1)
 
-        # Where the filters stay in the cache, it is the next block's pixels that are worth fetching.
         pixels = self._patch(first + plan.block, code.integer(plan.depth // plan.run - 1))
         with code.loop(0, plan.planes) as plane, code.loop(0, strips) as strip:
-            number, at = panel * plan.planes + plane, strip * (tile.rows * tile.columns)
+            number, at = panel * plan.planes + plane, strip * (micro.rows * micro.columns)
             sums = code.offset(self.products, _FLOAT, plane * self.product_plane + at)
-            if balanced and isinstance(tile, PairedTile):
-                top = row(strip * tile.rows)
-                with code.when(is_new):
-                    balance_rows(code, tile, *rows_and_taps(), plan.depth, balanced.scales(e, plane), top)
-                following = balanced.panel(e, number + 1)
-                ahead = tile.fetching(following, plan.depth, strip, strips, plan.block // tile.rows)
-                tile.multiply_pairs(code, top, balanced.panel(e, number), plan.depth, sums, ahead)
-            else:
-                weights = code.offset(e.address(filters, ZERO), _FLOAT, number * slab)
+            rows = micro.pack_strip(e, find, filters, plane, row(strip * micro.rows), is_new)
+            if plan.is_cached and not micro.packs_rows:  # The next block's pixels are more worth fetching.
                 part = plan.depth * LINE_BYTES // 4
-                upcoming = code.offset(weights, _FLOAT, strip.at_most(ceil_div(slab, part) - 1) * part + slab)
-                if plan.is_cached:
-                    upcoming = code.offset(pixels, _FLOAT, (plane * strips + strip) * part)
-                tile.multiply(code, *rows_and_taps(), (plan.depth, 1), weights, sums, upcoming)
+                ahead = Prefetch(code.offset(pixels, _FLOAT, (plane * strips + strip) * part))
+            else:
+                following = filters.at(e, number + 1)
+                ahead = micro.prefetch_share(following, plan.depth, strip, strips, plan.block // micro.rows)
+            micro.multiply(code, rows, filters.at(e, number), sums, ahead)
 
     def _sum_plainly(self, patch: dict[Any, Value], panel: Value, pixels: Value) -> None:
         """Few calls need this, so the filters are packed for it only now."""
         e, code, plan, winograd = self.e, self.code, self.plan, self.winograd
-        tile, (batch, *space) = plan.tile, indices_of(self.grid)
+        micro = PlainKernel(float32, float32, plan.micro.rows, plan.micro.vectors, plan.micro.lanes)
+        batch, *space = indices_of(self.grid)
         with code.when(self.plain_number.get().differs(panel)):
             self.plain_number.set(panel)
-            with code.loop(0, self.plain_depth) as k, code.loop(0, tile.vectors) as v:
-                column = panel * tile.columns + v * tile.lanes
+            with code.loop(0, self.plain_depth) as k, code.loop(0, micro.vectors) as v:
+                column = panel * micro.columns + v * micro.lanes
                 source = code.offset(e.address(winograd.filters, ZERO), _FLOAT, k * plan.outputs + column)
-                mask = code.first_lanes(code.integer(plan.outputs) - column, tile.lanes)
-                target = code.offset(self.plain_panel, _FLOAT, k * tile.columns + v * tile.lanes)
-                code.store(code.load(tile.vector, source, mask), target)
-        within = [Var(plan.axes[a].m if a in plan.axes else 1) for a in range(len(space))]
+                mask = code.first_lanes(code.integer(plan.outputs) - column, micro.lanes)
+                target = code.offset(self.plain_panel, _FLOAT, k * micro.columns + v * micro.lanes)
+                code.store(code.load(micro.vector, source, mask), target)
+        within = [Var(m) for m in plan.patch]
         results = [at * var.extent + var.index for at, var in zip(space, within, strict=True)]
         corner = [batch, *tap_source(winograd.window, results, [ZERO] * len(space))]
-        rows, taps = code.stack(PTR, max(tile.rows, 2)), (e.address(winograd.taps, ZERO), winograd.taps.size)
-        with code.loop(0, ceil_div(plan.results, tile.rows)) as strip:
-            with code.loop(0, tile.rows) as r:
-                with e.scope(patch | e.digits((strip * tile.rows + r).at_most(plan.results - 1), within)):
+        rows, count = code.stack(PTR, max(micro.rows, 2)), math.prod(plan.patch)
+        table = RowTable(rows, e.address(winograd.taps, ZERO), winograd.taps.size, *winograd.run)
+        with code.loop(0, ceil_div(count, micro.rows)) as strip:
+            with code.loop(0, micro.rows) as r:
+                with e.scope(patch | e.digits((strip * micro.rows + r).at_most(count - 1), within)):
                     code.store_at(self._pixel(corner), rows, r)
-            sums = code.offset(pixels, _FLOAT, strip * (tile.rows * tile.columns))
-            tile.multiply(code, rows, taps, winograd.run, self.plain_panel, sums, self.plain_panel)
+            sums = code.offset(pixels, _FLOAT, strip * (micro.rows * micro.columns))
+            micro.multiply(code, table, self.plain_panel, sums, Prefetch(self.plain_panel))
 
     def finish(self, k: Value, panel: Value) -> None:
         """Take a patch's results, from the planes or by plain sums, through the epilogue."""
-        e, code, plan, tile = self.e, self.code, self.plan, self.plan.tile
-        pixels = code.stack(_FLOAT, ceil_div(plan.results, tile.rows) * tile.rows * tile.columns)
+        e, code, plan, micro = self.e, self.code, self.plan, self.plan.micro
+        pixels = code.stack(_FLOAT, ceil_div(math.prod(plan.patch), micro.rows) * micro.rows * micro.columns)
         number = code.load_at(I64, self.order, k)
         patch = dict.fromkeys(self.grid, code.integer(0)) | e.digits(number, self.grid)
         with code.when(k < self.admitted.get()):
-            planes = code.offset(self.products, _FLOAT, k * tile.columns), self.product_plane
-            transform_output(code, self.transforms, tile.vector, planes, tile.columns, pixels)
+            planes = code.offset(self.products, _FLOAT, k * micro.columns), self.product_plane
+            transform_output(code, self.transforms, micro.vector, planes, micro.columns, pixels)
         with code.when(k >= self.admitted.get()):
             self._sum_plainly(patch, panel, pixels)
         place: dict[Any, Value] = {
@@ -356,4 +386,4 @@ class _BlockEmitter:
                 count = m if is_multiple(var.extent, m) else (code.integer(var.extent) - start).at_most(m)
                 within = loops.enter_context(code.loop(0, count))
                 place[var], pixel = start + within, pixel * m + within
-            self.epilogue.store_row(place, code.offset(pixels, _FLOAT, pixel * tile.columns), panel)
+            self.epilogue.store_row(place, code.offset(pixels, _FLOAT, pixel * micro.columns), panel)

@@ -15,7 +15,12 @@ import numpy as np
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.target import Target
-from tailrace.compiler.cpu.tiles.base import CpuTile, RegisterTile
+from tailrace.compiler.cpu.tiles.base import CpuTile
+from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
+    Prefetch,
+    RowTable,
+)
+from tailrace.compiler.cpu.tiles.micro_kernels.plain import PlainKernel
 from tailrace.compiler.cpu.tiles.recomputation import repair_product
 from tailrace.compiler.cpu.tiles.winograd_guard import LEAST_SQUARE
 from tailrace.compiler.cpu.tiles.winograd_transforms import (
@@ -60,11 +65,11 @@ def winograd_filter_gradient(b: Builder, target: Target, image: View, dy: View, 
     grid = (dy.shape[0], *(ceil_div(n, _AXIS.m) for n in w.output))
     if not _FEWEST_PATCHES <= math.prod(grid) <= math.prod(dy.shape[:-1]) // _FEWEST_PIXELS:
         return None
-    tile = _PartialGradients(b, target, image, dy, w, grid)
-    _, panels, groups, _, _, columns = tile.shape
-    parts = tile.result(b, float32, [Var(math.prod(tile.shape))]).reshape(tile.shape)
-    parts = parts.along(4, range(tile.group)).transpose([0, 3, 2, 4, 1, 5])
-    parts = parts.reshape([_PARTS, _RESULTS, groups * tile.group, panels * columns])
+    partial = _PartialGradients(b, target, image, dy, w, grid)
+    _, panels, groups, _, _, columns = partial.shape
+    parts = partial.result(b, float32, [Var(math.prod(partial.shape))]).reshape(partial.shape)
+    parts = parts.along(4, range(partial.group)).transpose([0, 3, 2, 4, 1, 5])
+    parts = parts.reshape([_PARTS, _RESULTS, groups * partial.group, panels * columns])
     parts = parts.slice([*map(range, (_PARTS, _RESULTS, image.shape[-1], dy.shape[-1]))])
 
     def over_pixels(combiner: str, x: View, term: Callable[[Expr], Expr]) -> View:
@@ -92,7 +97,7 @@ def winograd_filter_gradient(b: Builder, target: Target, image: View, dy: View, 
     gradient = b.snapshot(View(float32, shape, lambda i: scalar.fold("add", each_part(i))))
     axes, depth = [Var(n) for n in (3, 3, *shape[1:])], [Var(n) for n in dy.shape[:-1]]
     (*tap, channel, column), (batch, *place) = indices_of(axes), indices_of(depth)
-    factors = tile.padded.at([batch, *tap_source(w, place, tap), channel]), dy.at([batch, *place, column])
+    factors = partial.padded.at([batch, *tap_source(w, place, tap), channel]), dy.at([batch, *place, column])
     repair_product(b, target, gradient, b.compute(dtypes.bool_, shape, is_accurate), axes, depth, factors)
     return gradient
 
@@ -139,36 +144,38 @@ class _PartialGradients(CpuTile):
         self.operands = [self.image.buffer, self.dy.buffer, b.literal(np.zeros(1, np.int64))]
         self.flops = 2 * 9 * dy.size * image.shape[-1]
         self.group = min(_CHANNELS, image.shape[-1])
-        self.tile = tile = RegisterTile.choose(target, float32, self.group, min(dy.shape[-1], 64), _PATCHES)
-        panels, groups = ceil_div(dy.shape[-1], tile.columns), ceil_div(image.shape[-1], self.group)
+        self.micro = micro = PlainKernel.choose(
+            target, float32, (self.group, min(dy.shape[-1], 64), _PATCHES)
+        )
+        panels, groups = ceil_div(dy.shape[-1], micro.columns), ceil_div(image.shape[-1], self.group)
         self.shape = (
             _PARTS,
             panels,
             groups,
             _RESULTS,
-            ceil_div(self.group, tile.rows) * tile.rows,
-            tile.columns,
+            ceil_div(self.group, micro.rows) * micro.rows,
+            micro.columns,
         )
 
     def __str__(self) -> str:
-        return f"winograd sums {self.image.channels}x{self.patches}x{self.dy.channels} in {self.tile} tiles"
+        return f"winograd sums {self.image.channels}x{self.patches}x{self.dy.channels} in {self.micro} tiles"
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
-        code, tile = e.code, self.tile
+        code, micro = e.code, self.micro
         parts, panels, groups, _, rows, columns = self.shape
         widths = _CHANNELS, columns
         left_plane, right_plane = (
-            _PATCHES * width + tile.lanes for width in widths
+            _PATCHES * width + micro.lanes for width in widths
         )  # skewed, for the cache's sake
         right = code.offset(e.scratch, _FLOAT, _PLANES * left_plane)
-        totals, total_plane = code.offset(right, _FLOAT, _PLANES * right_plane), rows * columns + tile.lanes
+        totals, total_plane = code.offset(right, _FLOAT, _PLANES * right_plane), rows * columns + micro.lanes
 
         def spread(
             source: _Patches, first: Value, width: int, planes: tuple[Value, int], is_result: bool
         ) -> None:
             count: Int = (code.integer(source.channels) - first).at_most(width)
             patch = code.offset(e.address(source.buffer, source.corner), _FLOAT, first)
-            transform_input(code, [_AXIS] * 2, tile.vector, patch, source.steps, count, planes, is_result)
+            transform_input(code, [_AXIS] * 2, micro.vector, patch, source.steps, count, planes, is_result)
 
         blocks = ceil_div(self.patches, parts * _PATCHES)  # in a part
         with code.loop(e.begin, e.end) as unit:
@@ -192,7 +199,7 @@ class _PartialGradients(CpuTile):
                     # Planes take turns to fetch the next block's pixels from either tensor.
                     ahead = code.select((plane % 2).equals(0), *upcoming)
                     ahead = code.offset(
-                        ahead, _FLOAT, plane // 2 * (rows // tile.rows * _PATCHES * tile.lanes)
+                        ahead, _FLOAT, plane // 2 * (rows // micro.rows * _PATCHES * micro.lanes)
                     )
                     pixels = code.offset(e.scratch, _FLOAT, plane * left_plane)
                     gradients = code.offset(right, _FLOAT, plane * right_plane)
@@ -200,11 +207,11 @@ class _PartialGradients(CpuTile):
                     self._accumulate(e, pixels, gradients, count, ahead, sums, block > part * blocks)
             taps = code.offset(e.address(out, ZERO), _FLOAT, unit * (_RESULTS * rows * columns))
             transform_output(
-                code, [_AXIS] * 2, tile.vector, (totals, total_plane), rows * columns, taps, True
+                code, [_AXIS] * 2, micro.vector, (totals, total_plane), rows * columns, taps, True
             )
             sizes = code.offset(taps, _FLOAT, 9 * rows * columns)
-            _weigh_planes(code, tile.vector, (totals, total_plane), rows * columns, sizes)
-        cycles = int(_PLANES * panels * groups * tile.cycles(rows, columns, self.patches))
+            _weigh_planes(code, micro.vector, (totals, total_plane), rows * columns, sizes)
+        cycles = int(_PLANES * panels * groups * micro.cycles(rows, columns, self.patches))
         scratch_floats = _PLANES * (left_plane + right_plane + total_plane)
         return Workload(parts * panels * groups, cycles, scratch_bytes=4 * scratch_floats)
 
@@ -218,17 +225,18 @@ class _PartialGradients(CpuTile):
         totals: Value,
         is_later: Value,
     ) -> None:
-        code, tile = e.code, self.tile
-        rows, sums = code.stack(PTR, max(tile.rows, 2)), code.stack(_FLOAT, tile.rows * tile.columns)
-        with code.loop(0, ceil_div(self.group, tile.rows)) as strip:
-            for r in range(tile.rows):
-                channel = (strip * tile.rows + r).at_most(self.group - 1)
+        code, micro = e.code, self.micro
+        rows, sums = code.stack(PTR, max(micro.rows, 2)), micro.room_for_sums(code)
+        with code.loop(0, ceil_div(self.group, micro.rows)) as strip:
+            for r in range(micro.rows):
+                channel = (strip * micro.rows + r).at_most(self.group - 1)
                 code.store_at(code.offset(left, _FLOAT, channel), rows, r)
-            upcoming = code.offset(ahead, _FLOAT, strip * (_PATCHES * tile.lanes))
-            first, taps = code.offset(totals, _FLOAT, strip * (tile.rows * tile.columns)), self.operands[2]
+            upcoming = code.offset(ahead, _FLOAT, strip * (_PATCHES * micro.lanes))
+            first, taps = code.offset(totals, _FLOAT, strip * (micro.rows * micro.columns)), self.operands[2]
             into = code.select(is_later, sums, first)
-            tile.multiply(code, rows, (e.address(taps, ZERO), 1), (count, _CHANNELS), right, into, upcoming)
+            table = RowTable(rows, e.address(taps, ZERO), 1, count, _CHANNELS)
+            micro.multiply(code, table, right, into, Prefetch(upcoming))
             with code.when(is_later):
-                for at in range(0, tile.rows * tile.columns, tile.lanes):
-                    total, term = (code.load_at(tile.vector, x, at) for x in (first, sums))
+                for at in range(0, micro.rows * micro.columns, micro.lanes):
+                    total, term = (code.load_at(micro.vector, x, at) for x in (first, sums))
                     code.store_at(total + term, first, at)

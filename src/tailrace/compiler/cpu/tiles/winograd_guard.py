@@ -1,4 +1,4 @@
-"""Which patches of an image may go through Winograd's transforms. `survey` explains the bound.
+"""Which patches of an image may go through Winograd's transforms. `weight_statistics` explains the bound.
 
 The transforms round in proportion to the norm of the whole patch, in which they amplify some places more
 than others. So each window in it needs a margin of a fair part of that.
@@ -13,13 +13,13 @@ import numpy as np
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.target import Target
-from tailrace.compiler.cpu.tiles.base import CpuTile
+from tailrace.compiler.cpu.tiles.base import Rows, RowTile
 from tailrace.compiler.cpu.tiles.weight_statistics import Survey
 from tailrace.compiler.cpu.tiles.winograd_transforms import Transform, amplification
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Var, flatten
 from tailrace.compiler.ir.kernels import Buffer, Kernel
-from tailrace.compiler.llvm.builder import I64, PTR, VOID, Code, Module, Type, Variable, type_of
+from tailrace.compiler.llvm.builder import I64, PTR, VOID, Code, Module, Type, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.compiler.lowering.windows import over_window, tap_source
@@ -89,7 +89,7 @@ class PatchGuard:
         return over_window("and", dtypes.bool_, steps, is_wide) & (least < math.inf)
 
 
-class _PixelNorms(CpuTile):
+class _PixelNorms(RowTile):
     """Over each pixel's channels, scaled by their shares: the sum of the magnitudes, and of the squares."""
 
     flops = 0
@@ -108,14 +108,21 @@ class _PixelNorms(CpuTile):
     def __str__(self) -> str:
         return "norms of pixels"
 
-    def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
+    def rows(self, kernel: Kernel) -> Rows:
+        """A row is a group of pixels."""
+        (total, place), group, channels = kernel.vars, Var(self._groups), self._survey.channels
+        pixel = group.index * (self._lanes // 2) + Var(self._lanes // 2).index
+        element = scalar.load(self.operands[0], pixel * channels + Var(channels).index)
+        return Rows([group], [element], [{total: ZERO + k, place: pixel} for k in range(2)])
+
+    def emit_rows(self, e: Emitter, out: Buffer, kernel: Kernel, start: Value, stop: Value) -> Workload:
         code, lanes, channels = e.code, self._lanes, self._survey.channels
         name, has_tail = f"pixel_norms_{channels % lanes > 0:d}", channels % lanes > 0
         code.module.share(name, lambda: _norms(code.module, type_of(float32, lanes), has_tail))
         image, (shares, *_) = e.address(self.operands[0], ZERO), self._survey.locate(e, code.integer(0))
         sums = e.address(out, ZERO)
         squares = code.offset(sums, _FLOAT, self._groups * (lanes // 2))
-        code.call(VOID, name, image, shares, sums, squares, e.begin, e.end, self._pixels, channels)
+        code.call(VOID, name, image, shares, sums, squares, start, stop, self._pixels, channels)
         return Workload(self._groups, typical(self._pixels) * (2 * ceil_div(channels, lanes) + 2))
 
 
@@ -128,7 +135,7 @@ def _norms(module: Module, vector: Type, has_tail: bool) -> Code:
         first = group * half
         rows = [code.offset(image, _FLOAT, (first + k).at_most(pixels - 1) * channels) for k in range(half)]
         totals = [Variable(code.constant(vector, 0)) for _ in range(lanes)]
-        with code.loop(0, (channels + (lanes - 1)) // lanes) as v:
+        with code.loop(0, channels.ceil_div(lanes)) as v:
             at = v * lanes
             mask = code.first_lanes(channels - at, lanes) if has_tail else None
             share = code.load_at(vector, shares, at, mask)

@@ -65,7 +65,7 @@ def transform_input(
         code = Code(module, VOID, (PTR, PTR, I64, I64, *[I64] * len(axes)))
         source, target, apart, count, *strides = code.params
         lanes = vector.lanes
-        with code.loop(0, (count + (lanes - 1)) // lanes) as v:
+        with code.loop(0, count.ceil_div(lanes)) as v:
             mask = code.first_lanes(count - v * lanes, lanes)
             corner, place = (
                 code.offset(source, _FLOAT, v * lanes),

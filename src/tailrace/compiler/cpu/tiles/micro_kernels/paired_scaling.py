@@ -1,4 +1,4 @@
-"""Bring both operands of a paired tile near 1, and work out their corrections. See `pairs`.
+"""Bring both operands of the paired micro-kernel near 1, and work out their corrections. See `paired`.
 
 Each function here takes its lengths at run time, so a program has one copy for all its layers.
 """
@@ -8,7 +8,12 @@ import math
 import numpy as np
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
-from tailrace.compiler.cpu.tiles.base import CpuTile, RegisterTile
+from tailrace.compiler.cpu.tiles.base import CpuTile
+from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
+    MicroKernel,
+    Panels,
+    RowTable,
+)
 from tailrace.compiler.cpu.tiles.weight_statistics import Survey
 from tailrace.compiler.ir.index import ZERO, Var
 from tailrace.compiler.ir.kernels import Buffer, Kernel
@@ -44,56 +49,48 @@ class BalancedWeights(CpuTile):
 
     flops = 0
 
-    def __init__(self, b: Builder, tile: RegisterTile, matrices: View) -> None:
-        self.tile, (self.batch, self.depth, self.n) = tile, matrices.shape
-        self.panels = ceil_div(self.n, tile.columns)
-        self.panel_floats = (NOTES + in_threes(self.depth)) * tile.columns
-        self.first_scale = self.panels * self.batch * self.panel_floats
+    def __init__(self, b: Builder, micro: MicroKernel, matrices: View) -> None:
+        self.micro, (self.batch, self.depth, self.n) = micro, matrices.shape
         matrices = b.stored(matrices)
         self.survey = Survey(b, matrices.reshape([self.batch, 1, self.depth, self.n]))
         self.operands = [b.in_memory(matrices), self.survey.buffer]
-        size = self.first_scale + self.batch * (1 + self.depth)
-        self.buffer = b.in_memory(self.result(b, float32, [Var(size)]))
+        number = ceil_div(self.n, micro.columns) * self.batch
+        size = (NOTES + in_threes(self.depth)) * micro.columns
+        packed = self.result(b, float32, [Var(number * size + self.batch * (1 + self.depth))])
+        self.panels = Panels(b.in_memory(packed), number, self.depth, size)
 
     def __str__(self) -> str:
         return "balanced weights"
 
-    def panel(self, e: Emitter, number: Value) -> Value:
-        """They are numbered through the batch first."""
-        return e.code.offset(e.address(self.buffer, ZERO), _FLOAT, number * self.panel_floats)
-
-    def scales(self, e: Emitter, matrix: Value) -> Value:
-        at = matrix * (1 + self.depth) + (self.first_scale + 1)
-        return e.code.offset(e.address(self.buffer, ZERO), _FLOAT, at)
-
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
-        code, tile = e.code, self.tile
-        code.module.share("balance_weights", lambda: _balancing_weights(code.module, tile.vector))
+        code, micro = e.code, self.micro
+        code.module.share("balance_weights", lambda: _balancing_weights(code.module, micro.vector))
         root = math.sqrt(self.depth)
         with code.loop(e.begin, e.end) as matrix:
             plain = code.offset(e.address(self.operands[0], ZERO), _FLOAT, matrix * (self.depth * self.n))
-            scales, (shares, *found) = self.scales(e, matrix), self.survey.locate(e, matrix)
+            scales, (shares, *found) = row_scales(e, self.panels, matrix), self.survey.locate(e, matrix)
             exposure, unevenness = (code.load(_FLOAT, address) for address in found)
             margin = exposure + unevenness * (_LEAST_MARGIN * root)
             code.store_at(margin, scales, -1)
-            places = plain, shares, self.panel(e, matrix), scales, e.scratch
-            sizes = (
-                self.n,
-                self.batch * self.panel_floats,
-                self.panels * tile.vectors,
-                tile.vectors,
-                self.depth,
-            )
+            places = plain, shares, self.panels.at(e, matrix), scales, e.scratch
+            vectors = ceil_div(self.n, micro.columns) * micro.vectors
+            sizes = self.n, self.batch * self.panels.size, vectors, micro.vectors, self.depth
             limits = [code.constant(_FLOAT, x) for x in (1 / self.depth, _MOST_OF_A_COLUMN * root)]
             code.call(VOID, "balance_weights", *places, *sizes, *limits)
         return Workload(self.batch, out.size, scratch_bytes=4 * self.depth)
+
+
+def row_scales(e: Emitter, panels: Panels, matrix: Value) -> Value:
+    """The address of the scales for rows that meet this matrix. Their margin lies just before."""
+    at = matrix * (1 + panels.depth) + (panels.number * panels.size + 1)
+    return e.code.offset(e.address(panels.buffer, ZERO), _FLOAT, at)
 
 
 def _power_of_two(x: Value, least: float, most: float) -> Value:
     """The one at or below x, within limits. NaN gives the most."""
     code, bits = x.code, x.code.convert("bitcast", x, "i32") & _EXPONENT
     low, high = (code.like(bits, int(np.float32(limit).view(np.int32))) for limit in (least, most))
-    return code.convert("bitcast", code.intrinsic("smax", bits.at_most(high), low), "float")
+    return code.convert("bitcast", bits.at_most(high).at_least(low), "float")
 
 
 def _balancing_weights(module: Module, vector: Type) -> Code:
@@ -147,20 +144,25 @@ def _balancing_weights(module: Module, vector: Type) -> Code:
 
 
 def balance_rows(
-    code: Code,
-    tile: RegisterTile,
-    rows: Value,
-    taps: tuple[Value, int],
-    count: int,
-    scales: Value,
-    out: Value,
+    code: Code, micro: MicroKernel, rows: RowTable, depth: int, scales: Value, out: Value
 ) -> None:
-    """Copy a strip's rows to `out`, balanced. They are given as to `multiply`, with a step of 1."""
-    name, depth = f"balance_{tile.rows}_rows", taps[1] * count
-    code.module.share(name, lambda: _balancing_rows(code.module, tile.vector, tile.rows))
+    """Copy a strip to `out`, balanced. Its step is 1."""
+    name = f"balance_{micro.rows}_rows"
+    code.module.share(name, lambda: _balancing_rows(code.module, micro.vector, micro.rows))
     # A little less than the mean square, to come out as large as the weights, which go by their mean size.
     limits = [code.constant(_FLOAT, x) for x in (0.7 / depth, _MOST_OF_A_ROW * math.sqrt(depth))]
-    code.call(VOID, name, rows, *taps, count, scales, out, row_floats(depth, tile.lanes), *limits)
+    code.call(
+        VOID,
+        name,
+        rows.addresses,
+        rows.taps,
+        rows.tap_count,
+        rows.run,
+        scales,
+        out,
+        row_floats(depth, micro.lanes),
+        *limits,
+    )
 
 
 def _balancing_rows(module: Module, vector: Type, height: int) -> Code:
@@ -176,7 +178,7 @@ def _balancing_rows(module: Module, vector: Type, height: int) -> Code:
 
     for r in range(height):
         code.store(zero, place(r, depth))
-    with code.loop(0, tap_count) as tap, code.loop(0, (count + (lanes - 1)) // lanes) as v:
+    with code.loop(0, tap_count) as tap, code.loop(0, count.ceil_div(lanes)) as v:
         mask, k = code.first_lanes(count - v * lanes, lanes), tap * count + v * lanes
         at = code.load_at(I64, taps, tap) + v * lanes
         scale = code.load_at(vector, scales, k, mask)
@@ -203,7 +205,7 @@ def _balancing_rows(module: Module, vector: Type, height: int) -> Code:
 
     corrections, previous = ([Variable(zero) for _ in sources] for _ in range(2))
     phase = Variable(code.sequence(numbers, [k % 3 for k in range(lanes)]))
-    with code.loop(0, (depth + (lanes - 1)) // lanes) as v:
+    with code.loop(0, depth.ceil_div(lanes)) as v:
         ends_a_pair, following = phase.get().equals(1), phase.get() + lanes % 3
         phase.set(code.select(following > 2, following - 3, following))
         for r, (factor, total, before) in enumerate(zip(factors, corrections, previous, strict=True)):

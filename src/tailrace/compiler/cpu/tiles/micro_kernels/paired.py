@@ -1,4 +1,4 @@
-"""A register tile that outruns the multipliers, on processors whose adders are separate units.
+"""A micro-kernel that trades multiplications for additions, for processors that do both at once.
 
 Winograd's identity for inner products (1968) takes two terms with one multiplication:
 
@@ -11,69 +11,114 @@ multipliers all busy: three terms in the time of two.
 Adding a to b loses the smaller, so both are first brought near 1 by powers of two, which is exact.
 Weights are balanced once, by rows and columns, and each row of the other operand as it is used.
 Random signs keep the sum of a1 a2 from growing. The error is then close to that of a plain sum.
-Where it might not be, as `survey` explains, the row's or column's correction is NaN, and the tile takes
-every term plainly.
+Where it might not be, as `weight_statistics` explains, the row's or column's correction is NaN, and
+every term is taken plainly.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import NamedTuple
 
+from tailrace.compiler.cpu.codegen.emitter import Emitter
 from tailrace.compiler.cpu.target import Target
-from tailrace.compiler.cpu.tiles.base import LINE_BYTES, RegisterTile
-from tailrace.compiler.cpu.tiles.paired_scaling import NOTES, in_threes, row_floats
+from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
+    LINE_BYTES,
+    MicroKernel,
+    Panels,
+    Prefetch,
+    RowTable,
+    Sizes,
+)
+from tailrace.compiler.cpu.tiles.micro_kernels.paired_scaling import (
+    NOTES,
+    BalancedWeights,
+    balance_rows,
+    in_threes,
+    row_floats,
+    row_scales,
+)
 from tailrace.compiler.llvm.builder import I64, PTR, VOID, Code, Int, Module, Value, Variable, type_of
-from tailrace.core.dtypes import DType, float32
+from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.views import View
+from tailrace.core.dtypes import float32
 from tailrace.core.sizes import ceil_div, is_symbolic, typical
 
 _FLOAT = type_of(float32)
-# Rows and vectors, with the terms that a lane was measured to take in a cycle. A plain tile takes 2.
+# Rows and vectors, with the terms that a lane was measured to take in a cycle. A plain kernel takes 2.
 _RATES = {(7, 3): 2.8, (6, 3): 2.75, (8, 2): 2.63, (7, 2): 2.55, (5, 4): 2.57, (4, 4): 2.55}
 _FEW_ROWS = 8  # With so few, the time goes into reading the weights.
-_WORTH_PAIRING = 0.93  # of a plain tile's time
+_WORTH_PAIRING = 0.93  # of a plain kernel's time
 _MOST_FETCHED = 4  # lines for three terms
 
 
-@dataclass(frozen=True)
-class PairedTile(RegisterTile):
+class _BalancedStrip(NamedTuple):
+    address: Value
+    depth: int
+
+
+class PairedKernel(MicroKernel):
+    group, packs_rows = 3, True
+
+    @classmethod
+    def instead_of(cls, other: MicroKernel, target: Target, sizes: Sizes) -> "PairedKernel | None":
+        """The best shape, if it is clearly quicker."""
+        rows, columns, depth = sizes
+        if not target.has_spare_adders or other.operand is not float32 or is_symbolic(columns, depth):
+            return None
+        shapes = (cls(float32, float32, *shape, other.lanes) for shape in _RATES)
+        best = min(shapes, key=lambda micro: micro.cycles(*sizes))
+        pays = best.cycles(*sizes) < _WORTH_PAIRING * other.cycles(*sizes)
+        return best if pays and typical(rows) > _FEW_ROWS else None
+
     def cycles(self, rows: int, columns: int, depth: int) -> float:
         product = self.rows * self.vectors * (depth / _RATES[self.rows, self.vectors] + 3) + 25
         balancing = self.rows * (5 * ceil_div(depth, self.lanes) + 30)
         return ceil_div(typical(rows), self.rows) * (ceil_div(columns, self.columns) * product + balancing)
 
-    def strip_floats(self, depth: int) -> int:
-        return self.rows * row_floats(depth, self.lanes)
+    def pack(self, b: Builder, right: View, batch_rank: int = 0, planes: int = 1) -> Panels:
+        n = right.shape[-1]
+        return BalancedWeights(b, self, right.reshape([planes, right.size // (planes * n), n])).panels
 
-    def fetching(
-        self, following: Value, terms: int, strip: Value, strips: Value, most: int
-    ) -> tuple[Value, int]:
-        """Have the last of up to `most` strips each fetch a part of the weights that follow."""
+    def packed_row_length(self, depth: int) -> int:
+        return row_floats(depth, self.lanes)
+
+    def pack_strip(
+        self,
+        e: Emitter,
+        find: Callable[[], RowTable],
+        panels: Panels,
+        plane: Value,
+        room: Value,
+        is_new: Value,
+    ) -> _BalancedStrip:
+        with e.code.when(is_new), e.scope():
+            scales = row_scales(e, panels, plane)
+            balance_rows(e.code, self, find(), panels.depth, scales, room)
+        return _BalancedStrip(room, panels.depth)
+
+    def prefetch_share(self, following: Value, terms: int, strip: Value, strips: Int, most: int) -> Prefetch:
+        """The last few strips each take a part."""
         code, lines = following.code, min(ceil_div(3 * self.vectors, most), _MOST_FETCHED)
-        parts = ceil_div(3 * self.vectors, lines)
-        part = code.intrinsic("smax", strip + parts - strips.at_most(most), code.integer(0))
+        parts, strips = ceil_div(3 * self.vectors, lines), code.integer(strips)
+        part = (strip + parts - strips.at_most(most)).at_least(0)
         part = code.select(strips < parts, strip, part)
-        return code.offset(following, _FLOAT, part * (lines * terms // 3 * LINE_BYTES // 4)), lines
+        return Prefetch(code.offset(following, _FLOAT, part * (lines * terms // 3 * LINE_BYTES // 4)), lines)
 
-    def multiply_pairs(
+    def multiply(
         self,
         code: Code,
-        rows: Value,
+        strip: _BalancedStrip,
         panel: Value,
-        depth: int,
-        out: Value,
-        ahead: tuple[Value, int],
+        sums: Value,
+        prefetch: Prefetch | None = None,
         terms: tuple[Int, Int] | None = None,
     ) -> None:
-        """out = a balanced strip times a balanced panel.
-
-        `ahead` is where to fetch from meanwhile, and how many lines for three terms. A long sum may be
-        taken in turns, each from and to a multiple of three `terms`, and `out` holds it in between.
-        """
-        (upcoming, lines), padded = ahead, in_threes(depth)
+        (upcoming, lines), padded = prefetch or Prefetch(panel, 0), in_threes(strip.depth)
         name = f"pairs_{self.rows}x{self.vectors}_{lines}"
-        code.module.share(name, lambda: self._paired_body(code.module, lines))
-        lengths = row_floats(depth, self.lanes), padded, *(terms or (0, padded))
-        code.call(VOID, name, rows, panel, out, upcoming, *lengths)
+        code.module.share(name, lambda: self._body(code.module, lines))
+        lengths = row_floats(strip.depth, self.lanes), padded, *(terms or (0, padded))
+        code.call(VOID, name, strip.address, panel, sums, upcoming, *lengths)
 
-    def _paired_body(self, module: Module, lines: int) -> Code:
+    def _body(self, module: Module, lines: int) -> Code:
         code = Code(module, VOID, (*[PTR] * 4, *[I64] * 4))
         first_row, panel, out, first_upcoming, stride, depth, start, stop = code.params
         rows = [code.offset(first_row, _FLOAT, stride * r) for r in range(self.rows)]
@@ -124,27 +169,16 @@ class PairedTile(RegisterTile):
                 code.prefetch(upcoming.get())
                 upcoming.set(code.offset(upcoming.get(), _FLOAT, LINE_BYTES // 4))
             weights.set(code.offset(weights.get(), _FLOAT, 3 * self.columns))
-        self.add_earlier_parts(totals, out, start > 0)
+        self._add_stored(totals, out, start > 0)
         with code.when(stop.equals(depth)):
             scales = right(panel, 1)
             for row, row_sums in zip(rows, sums, strict=True):
                 root = left(row, stride - 1)
                 for total, scale in zip(row_sums, scales, strict=True):
                     total.set(total.get() * scale * root)
-        self.store_sums(totals, out)
+        self._store(totals, out)
         code.finish()
         return code
 
     def __str__(self) -> str:
         return f"paired {super().__str__()}"
-
-
-def best_tile(target: Target, dtype: DType, sizes: tuple[int, int, int], may_pair: bool) -> RegisterTile:
-    """For these rows, columns and depth. Only weights may be paired, as balancing them takes a while."""
-    plain, (rows, columns, depth) = RegisterTile.choose(target, dtype, *sizes), sizes
-    if not (may_pair and target.has_spare_adders and dtype is float32) or is_symbolic(columns, depth):
-        return plain
-    tiles = (PairedTile(dtype, *shape, plain.lanes) for shape in _RATES)
-    paired = min(tiles, key=lambda tile: tile.cycles(*sizes))
-    pays = paired.cycles(*sizes) < _WORTH_PAIRING * plain.cycles(*sizes)
-    return paired if pays and typical(rows) > _FEW_ROWS else plain

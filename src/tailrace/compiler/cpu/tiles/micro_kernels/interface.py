@@ -1,0 +1,146 @@
+"""A micro-kernel multiplies a strip of a few rows by a panel of a few columns, with the sums in registers.
+
+The right operand is always packed into panels, in whatever form the micro-kernel reads quickest. The
+left one is read where it lies or, if the micro-kernel `packs_rows`, copied a strip at a time.
+
+Its loop is a small function that all of a program's products share. The sums go through the
+first-level cache to the epilogue, which keeps the code of each layer short.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+from tailrace.compiler.cpu.codegen.emitter import Emitter
+from tailrace.compiler.ir.index import ZERO
+from tailrace.compiler.ir.kernels import Buffer
+from tailrace.compiler.llvm.builder import (
+    Code,
+    Int,
+    Type,
+    Value,
+    Variable,
+    type_of,
+)
+from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.views import View
+from tailrace.core.dtypes import DType
+
+LINE_BYTES = 64
+
+Sizes: TypeAlias = tuple[int, int, int]  # a product's rows, columns and depth
+Strip: TypeAlias = Any  # What `pack_strip` gives to `multiply`. For rows that are read in place, a RowTable.
+
+
+class RowTable(NamedTuple):
+    """Where a strip lies. Term k of tap t in row r is addresses[r][taps[t] + k * step], for k < run."""
+
+    addresses: Value
+    taps: Value
+    tap_count: int
+    run: Int  # If it is computed, it must be small.
+    step: int
+
+
+class Panels(NamedTuple):
+    """A packed right operand."""
+
+    buffer: Buffer
+    number: int
+    depth: int
+    size: int  # of each, in elements
+
+    def at(self, e: Emitter, number: Value) -> Value:
+        return e.code.offset(e.address(self.buffer, ZERO), type_of(self.buffer.dtype), number * self.size)
+
+
+class Prefetch(NamedTuple):
+    """Memory to bring into the cache while multiplying."""
+
+    address: Value
+    lines: int = 1  # for each group of terms
+
+
+@dataclass(frozen=True)
+class MicroKernel(ABC):
+    operand: DType  # of the packed elements
+    accumulator: DType  # of the sums that it stores
+    rows: int
+    vectors: int
+    lanes: int
+
+    group: ClassVar[int] = 1  # Terms are taken so many at a time.
+    packs_rows: ClassVar[bool] = False
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def vector(self) -> Type:
+        """Of sums."""
+        return type_of(self.accumulator, self.lanes)
+
+    def room_for_sums(self, code: Code) -> Value:
+        return code.stack(type_of(self.accumulator), self.rows * self.columns)
+
+    @abstractmethod
+    def cycles(self, rows: int, columns: int, depth: int) -> float:
+        """An estimate for a whole product."""
+
+    @abstractmethod
+    def pack(self, b: Builder, right: View, batch_rank: int = 0, planes: int = 1) -> Panels:
+        """[*batch, *depth, n] as panels, numbered by batch, then by columns, then by plane.
+
+        Planes are equal parts of the depth, each of them a product of its own.
+        """
+
+    def packed_row_length(self, depth: int) -> int:
+        """The operands that a row takes up once it is packed."""
+        return 0
+
+    def pack_strip(
+        self,
+        e: Emitter,
+        find: Callable[[], RowTable],
+        panels: Panels,
+        plane: Value,
+        room: Value,
+        is_new: Value,
+    ) -> Strip:
+        """Rows are packed into `room` if they are new there. It may be where they lie, a packed row apart."""
+        return find()
+
+    @abstractmethod
+    def multiply(
+        self,
+        code: Code,
+        strip: Strip,
+        panel: Value,
+        sums: Value,
+        prefetch: Prefetch | None = None,
+        terms: tuple[Int, Int] | None = None,
+    ) -> None:
+        """Store the strip times the panel at `sums`, as [rows, columns].
+
+        A packed strip may be taken in turns, each a range of whole groups of `terms`. `sums` holds
+        what it has so far.
+        """
+
+    @abstractmethod
+    def prefetch_share(self, following: Value, terms: int, strip: Value, strips: Int, most: int) -> Prefetch:
+        """One strip's part in fetching as many terms of the next panel. There are up to `most` strips."""
+
+    def _add_stored(self, totals: Sequence[Variable], sums: Value, has_any: Value) -> None:
+        with sums.code.when(has_any):
+            for k, total in enumerate(totals):
+                earlier = sums.code.load_at(self.vector, sums, k * self.lanes)
+                total.set(total.get() + earlier)
+
+    def _store(self, totals: Sequence[Variable], sums: Value) -> None:
+        for k, total in enumerate(totals):
+            sums.code.store_at(total.get(), sums, k * self.lanes)
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.columns}"

@@ -1,0 +1,164 @@
+"""The micro-kernel for any float and any target: one multiply-add for each term, on rows read in place."""
+
+import math
+from dataclasses import replace
+
+from tailrace.compiler.cpu.target import Target
+from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
+    LINE_BYTES,
+    MicroKernel,
+    Panels,
+    Prefetch,
+    RowTable,
+    Sizes,
+)
+from tailrace.compiler.ir.index import flatten, indices_of
+from tailrace.compiler.ir.kernels import Buffer
+from tailrace.compiler.llvm.builder import (
+    BIT,
+    I64,
+    PTR,
+    VOID,
+    Code,
+    Int,
+    Module,
+    Value,
+    Variable,
+    type_of,
+)
+from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.views import View
+from tailrace.core.dtypes import DType
+from tailrace.core.sizes import Span, ceil_div, is_symbolic, span, surely_below, typical
+
+_MOST_ROWS = 8  # Each needs a general register.
+_MOST_VECTORS = 8
+_FMA_LATENCY = 4
+_EVEN_ROWS = 24
+TERMS_IN_A_PART = 512  # A sum of twice as many is taken in parts, which round less.
+
+
+class PlainKernel(MicroKernel):
+    @classmethod
+    def choose(cls, target: Target, dtype: DType, sizes: Sizes) -> "PlainKernel":
+        rows, columns, depth = sizes
+        lanes, depth = target.lanes(dtype), typical(depth)
+        # Where a length varies, no shape should be favoured for dividing it, and a narrow one wastes less.
+        rows = ceil_div(typical(rows), _EVEN_ROWS) * _EVEN_ROWS if is_symbolic(rows) else rows
+        columns = (2 if typical(columns) <= 6 * lanes else 4) * lanes if is_symbolic(columns) else columns
+        candidates = [
+            cls(dtype, dtype, height, width, lanes)
+            for height in range(min(rows, _MOST_ROWS), 0, -1)
+            for width in range(1, min(ceil_div(columns, lanes), _MOST_VECTORS) + 1)
+            if (height + 1) * width < target.registers
+        ]
+
+        def cost(micro: PlainKernel) -> float:
+            spills = depth * micro.columns * dtype.size > 0.6 * target.cache_bytes and rows > micro.rows
+            return micro.cycles(rows, columns, depth) * (1.1 if spills else 1)
+
+        return min(candidates, key=cost)
+
+    def cycles(self, rows: int, columns: int, depth: int) -> float:
+        """At two multiply-adds and two loads a cycle, with the panel coming from the second-level cache."""
+        rows, columns, depth = map(typical, (rows, columns, depth))
+        loads = (self.rows + self.vectors) / 2
+        step = max(self.rows * self.vectors / 2, loads, _FMA_LATENCY, 2 * self.vectors) + loads / 8
+        return ceil_div(rows, self.rows) * ceil_div(columns, self.columns) * (depth * step + 20)
+
+    def pack(self, b: Builder, right: View, batch_rank: int = 0, planes: int = 1) -> Panels:
+        *batch, n = *right.shape[:batch_rank], right.shape[-1]
+        number = math.prod(batch) * ceil_div(n, self.columns) * planes
+        depth = math.prod(right.shape[batch_rank:-1]) // planes
+        return Panels(self._by_panel(b, right, batch_rank), number, depth, depth * self.columns)
+
+    def _by_panel(self, b: Builder, matrix: View, batch_rank: int) -> Buffer:
+        """[*batch, *depth, n] as [*batch, panel, *depth, columns], with zeros after the last column."""
+        *leading, n = matrix.shape
+        if is_symbolic(n):  # What lies after the last column reaches no result, so it is left as it is.
+            shape = [*leading[:batch_rank], ceil_div(n, self.columns), *leading[batch_rank:], self.columns]
+            kernel = b.kernel(matrix)
+            *i, j = indices_of(kernel.vars)
+            address = flatten([*i[:batch_rank], j // self.columns, *i[batch_rank:], j % self.columns], shape)
+            return b.partly_filled(self.operand, math.prod(shape), replace(kernel, address=address))
+        whole, rest = divmod(n, self.columns)
+
+        def piece(panels: range, columns: range, part: View) -> tuple[list[Span], View]:
+            into = [*map(span, leading[:batch_rank]), panels, *map(span, leading[batch_rank:]), columns]
+            return into, part.reshape([*leading, len(panels), len(columns)]).move_axis(-2, batch_rank)
+
+        last, tail = range(whole, ceil_div(n, self.columns)), range(n - rest, n)
+        zeros = View.full([*leading, len(last) * (self.columns - rest)], 0, self.operand)
+        pieces = [
+            piece(range(whole), range(self.columns), matrix.along(len(leading), range(n - rest))),
+            piece(last, range(rest), matrix.along(len(leading), tail)),
+            piece(last, range(rest, self.columns), zeros),
+        ]
+        shape = [*leading[:batch_rank], last.stop, *leading[batch_rank:], self.columns]
+        return b.in_memory(b.assemble(shape, pieces))
+
+    def multiply(
+        self,
+        code: Code,
+        strip: RowTable,
+        panel: Value,
+        sums: Value,
+        prefetch: Prefetch | None = None,
+        terms: tuple[Int, Int] | None = None,
+    ) -> None:
+        is_long = not isinstance(strip.run, Value) and not surely_below(
+            strip.tap_count * strip.run, 2 * TERMS_IN_A_PART
+        )
+        fetches, shape = prefetch is not None, f"{self.vector.suffix}_{self.rows}x{self.vectors}"
+        name = f"tile_{shape}{'_fetching' * fetches}{'_long' * is_long}"
+        code.module.share(name, lambda: self._body(code.module, fetches, is_long))
+        code.call(VOID, name, *strip, panel, sums, prefetch.address if prefetch else panel)
+
+    def prefetch_share(self, following: Value, terms: int, strip: Value, strips: Int, most: int) -> Prefetch:
+        """The first few strips each take a part."""
+        part = terms * LINE_BYTES // self.operand.size
+        start = strip.at_most(ceil_div(terms * self.columns, part) - 1) * part
+        return Prefetch(strip.code.offset(following, type_of(self.operand), start))
+
+    def _body(self, module: Module, fetches: bool, is_long: bool) -> Code:
+        code = Code(module, VOID, (PTR, PTR, I64, I64, I64, PTR, PTR, PTR))
+        row_table, taps, tap_count, count, step, first_panel, out, first_upcoming = code.params
+        element, vector = type_of(self.operand), self.vector
+        rows = [code.load_at(PTR, row_table, r) for r in range(self.rows)]
+        sums = [[Variable(code.constant(vector, 0)) for _ in range(self.vectors)] for _ in rows]
+        totals = [total for row_sums in sums for total in row_sums]
+        panel, upcoming = Variable(first_panel), Variable(first_upcoming)
+
+        def add_terms(number: Value) -> None:
+            with code.loop(0, number):
+                right = [code.load_at(vector, panel.get(), v * self.lanes) for v in range(self.vectors)]
+                for row, row_sums in zip(rows, sums, strict=True):
+                    left = code.splat(code.load_at(element, row, at.get()), self.lanes)
+                    for total, factor in zip(row_sums, right, strict=True):
+                        total.set(code.fma(left, factor, total.get()))
+                if fetches:
+                    code.prefetch(upcoming.get())
+                    upcoming.set(code.offset(upcoming.get(), element, LINE_BYTES // self.operand.size))
+                panel.set(code.offset(panel.get(), element, self.columns))
+                at.set(at.get() + step)
+
+        pending, has_parts = Variable(code.integer(0)), Variable(code.constant(BIT, 0))
+        with code.loop(0, tap_count) as tap:
+            at = Variable(code.load_at(I64, taps, tap))
+            if not is_long:
+                add_terms(count)
+            else:
+                with code.loop(0, count.ceil_div(TERMS_IN_A_PART)) as part:
+                    with code.when(pending.get() >= TERMS_IN_A_PART):
+                        self._add_stored(totals, out, has_parts.get())
+                        self._store(totals, out)
+                        for variable in (pending, *totals):
+                            variable.set(code.like(variable.get(), 0))
+                        has_parts.set(code.constant(BIT, 1))
+                    add_terms(number := (count - part * TERMS_IN_A_PART).at_most(TERMS_IN_A_PART))
+                    pending.set(pending.get() + number)
+        if is_long:
+            self._add_stored(totals, out, has_parts.get())
+        self._store(totals, out)
+        code.finish()
+        return code
