@@ -6,7 +6,8 @@ import pytest
 import tailrace as tr
 from tailrace.core import registry
 from tailrace.graph.build.graph import Graph
-from tailrace.graph.proto.exporter import export_graph, export_op
+from tailrace.graph.proto.exporter import export_graph
+from tailrace.graph.proto.messages import export_op
 from tools.oracle import op_def, tf
 
 X = np.array([[0.5, -1.0], [2.0, 0.25], [0.1, 0.3]], np.float32)

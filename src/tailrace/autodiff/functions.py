@@ -49,7 +49,7 @@ def extend(
     return Extension(bound, (), None)
 
 
-class _Call:
+class _LinearizedCall:
     """A function's forward and backward halves, for one choice of watched arguments."""
 
     def __init__(self, function: Function, statics: Sequence[Static], watched: Sequence[bool]) -> None:
@@ -79,7 +79,9 @@ class _Call:
 
 def _extend_call(function: Function, inputs: Sequence[Tensor], watched: tuple[bool, ...]) -> Extension:
     revision = registry.gradient_revision
-    calls: dict[Hashable, _Call] = function.derived.setdefault((_Call, watched, revision), {})
+    calls: dict[Hashable, _LinearizedCall] = function.derived.setdefault(
+        (_LinearizedCall, watched, revision), {}
+    )
     statics = [x.static.without_value() for x in inputs]
     key = tuple([static.key() for static in statics])
     if (call := calls.get(key)) is None:
@@ -87,7 +89,7 @@ def _extend_call(function: Function, inputs: Sequence[Tensor], watched: tuple[bo
             call = next(reversed(calls.values()))
             statics = list(map(Static.relax, call.statics, statics))
         if call is None or any(a.key() != b.key() for a, b in zip(call.statics, statics, strict=True)):
-            call = _Call(function, statics, watched)
+            call = _LinearizedCall(function, statics, watched)
         if len(calls) >= _MOST_SHAPES_REMEMBERED:
             del calls[next(iter(calls))]
         calls[key] = call

@@ -24,7 +24,6 @@ from tailrace.core.static import MAX_FOLDED_SIZE, Static
 class Deferred(IntEnum):
     """The errors that wait until a node runs, since it may never. Each level includes those before it."""
 
-    NOTHING = 0
     KERNEL_ERRORS = 1  # met while folding constants
     BAD_VALUES = 2  # an index, a size or an empty axis, which is what a condition usually guards against
     BAD_SHAPES = 3
@@ -42,8 +41,7 @@ def infer_or_defer(op: OpDef, attrs: Attrs, inputs: Sequence[Static], deferred: 
 
 
 def _vaguer(inputs: Sequence[Static], deferred: Deferred) -> Iterator[Sequence[Static]]:
-    if deferred >= Deferred.KERNEL_ERRORS:
-        yield inputs
+    yield inputs
     if deferred >= Deferred.BAD_VALUES:
         yield (inputs := [_without_empty_axes(x) for x in inputs])
         yield (inputs := [x.without_value() for x in inputs])

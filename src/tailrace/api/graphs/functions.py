@@ -13,7 +13,8 @@ from tailrace.graph.build.graph import Graph
 from tailrace.graph.build.tracing import call_op
 from tailrace.graph.names import Names, as_argument_name, check_node_name
 from tailrace.graph.nodes import Function, Node, Output
-from tailrace.graph.proto.exporter import Body, Exporter, export_graph
+from tailrace.graph.passes.copying import boundary
+from tailrace.graph.proto.exporter import Exporter, NodeDefWriter, export_graph
 from tailrace.graph.proto.importer import ImportedFunction, ImportedLibrary
 from tailrace.graph.proto.library import GRAPH_DEF_VERSION
 from tailrace.graph.proto.messages import is_stateful
@@ -118,7 +119,7 @@ def to_function(
     _check_closed(params, results, targets, nodes)
     definition, exporter = protos.FunctionDef(), Exporter(strip_defaults=False)
     signature = definition.signature
-    writer = Body(
+    writer = NodeDefWriter(
         definition.node_def, Names(_checked_names(output_names, len(results), "outputs")), in_function=True
     )
     for x in params:
@@ -165,10 +166,9 @@ def _check_closed(
         if x.is_reference:
             raise InvalidArgumentError(f"{x.name!r} is a reference, which cannot be an input or output")
     inside, given = set(nodes), set(params)
-    known = inside | {x.node for x in params}
-    tensors = [*results, *(x for node in nodes for x in node.inputs)]
-    outside = [x.name for x in tensors if x not in given and x.node not in inside]
-    outside += [x.name for node in nodes for x in node.control_inputs if x not in known]
+    fed, (read, awaited) = {x.node for x in params}, boundary(nodes, inside.__contains__)
+    outside = [x.name for x in (*results, *read) if x not in given and x.node not in inside]
+    outside += [node.name for node in awaited if node not in fed]
     outside += [x.name for x in targets if x not in inside]
     if outside:
         raise InvalidArgumentError(

@@ -80,28 +80,13 @@ class Graph:
                 raise InvalidArgumentError(f"two nodes are named {node.name!r}")
         self.nodes.update(named)
 
-    def add(
-        self,
-        op: OpDef,
-        inputs: Sequence[Output],
-        attrs: Attrs,
-        name: str | None = None,
-        control_inputs: Sequence[Node] = (),
-        statics: Sequence[Static] | None = None,
-    ) -> Node:
-        """Add a node, with its shapes inferred and its name made unique. `statics` are the inputs'."""
-        node = Node(self.unique_name(name or op.name), op.name, tuple(inputs), attrs, tuple(control_inputs))
-        node.statics = infer_or_defer(op, attrs, statics or [x.static for x in inputs], self.deferred)
-        self.nodes[node.name] = node
-        self.added(node)
-        return node
-
     def added(self, node: Node) -> None:
-        """Called for each node that `add` has made."""
+        """Called for each node that has been built in it, as opposed to imported."""
 
-    def place(self, op: OpDef, inputs: Sequence[Output], attrs: Attrs, name: str | None) -> Node:
-        """Add a node as the blocks around the caller ask: `name_scope`, `device` and the like."""
-        settings, scope, statics = settings_of(self), current(), None
+    def add(self, op: OpDef, inputs: Sequence[Output], attrs: Attrs, name: str | None) -> Node:
+        """Add a node, with its shapes inferred, as `name_scope`, `device` and the like ask."""
+        settings, scope = settings_of(self), current()
+        statics: Sequence[Static] = [x.static for x in inputs]
         if name or settings.prefix:
             name = full_name(self, wanted := name or op.name)
             if wanted.endswith("/") and name not in self.nodes:
@@ -109,8 +94,11 @@ class Graph:
         if not self.building_function:
             self.check_not_finalized()
             check_node_name(name or "node")
-            statics = statics_as_read(op, attrs, inputs, [x.static for x in inputs])
-        node = self.add(op, inputs, attrs, name, settings.control_inputs, statics)
+            statics = statics_as_read(op, attrs, inputs, statics)
+        node = Node(self.unique_name(name or op.name), op.name, tuple(inputs), attrs, settings.control_inputs)
+        node.statics = infer_or_defer(op, attrs, statics, self.deferred)
+        self.nodes[node.name] = node
+        self.added(node)
         if scope.device and scope.graph is self:
             node.device = scope.device
         if settings.colocation:
@@ -121,7 +109,7 @@ class Graph:
     def constant(self, value: Tensor, name: str | None = None) -> Output:
         """A node that holds an eager tensor."""
         attrs = {"value": np.asarray(value), "dtype": value.dtype}
-        return Output(self.place(registry.lookup("Const"), (), attrs, name), 0)
+        return Output(self.add(registry.lookup("Const"), (), attrs, name), 0)
 
     def symbol(self, output: Output) -> SymbolicTensor:
         """The tensor as ops take and give it."""
@@ -150,7 +138,7 @@ class Graph:
 
     def _record(self, bound: BoundOp, inputs: Sequence[Tensor], name: str | None) -> list[SymbolicTensor]:
         try:
-            node = self.place(bound.op, [self.adopt(x) for x in inputs], bound.attrs, name)
+            node = self.add(bound.op, [self.adopt(x) for x in inputs], bound.attrs, name)
         except OpError as error:
             raise error.also(ValueError).at(f"op {bound.op.name}") from None
         return [self.symbol(x) for x in node.outputs]

@@ -32,7 +32,7 @@ from tailrace.graph.build.replay import Replay, inline
 from tailrace.graph.build.symbolic import SymbolicTensor
 from tailrace.graph.effects import EffectOrder
 from tailrace.graph.inference import Deferred
-from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
+from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder, placeholder_like
 
 _serials = itertools.count(1)
 
@@ -63,10 +63,7 @@ class Trace(Graph):
         return self.params[-1]
 
     def _placeholder(self, static: Static, name: str) -> Output:
-        output = placeholder(
-            self.unique_name(re.sub(r"\W", "_", name, flags=re.ASCII)), static.dtype, static.shape
-        )
-        output.node.statics = [static]
+        output = placeholder_like(self.unique_name(re.sub(r"\W", "_", name, flags=re.ASCII)), static)
         self.insert([output.node])
         return output
 
@@ -215,17 +212,14 @@ class Closure:
         """The function as one that takes these captures, among which are its own."""
         function, count = self.function, len(self.function.params) - len(self.captures)
         own = dict(zip(map(id, self.captures), function.params[count:], strict=True))
-        params = [own.get(id(x)) or _unused_parameter(f"unused_{k}", x) for k, x in enumerate(captures)]
+        params = [
+            own.get(id(x)) or placeholder_like(f"unused_{k}", x.static.without_value())
+            for k, x in enumerate(captures)
+        ]
         results = [*function.results, *(params if returns_them else ())]
         wider = Function(function.name, [*function.params[:count], *params], results, function.targets)
         wider.graph = function.graph
         return wider
-
-
-def _unused_parameter(name: str, like: Tensor) -> Output:
-    output = placeholder(name, like.dtype, like.dims)
-    output.node.statics = [like.static.without_value()]
-    return output
 
 
 def call_op(function: Function) -> BoundOp:

@@ -1,1 +1,1 @@
-"""Transformations of a function's nodes."""
+"""Transformations of a function's nodes. They are made of `driver`, which applies rules, and `copying`."""

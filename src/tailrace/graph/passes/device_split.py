@@ -70,7 +70,7 @@ def requested_devices(function: Function) -> frozenset[str]:
 def divide(function: Function, homes: Sequence[str], choices: DeviceChoices) -> DevicePlan:
     """`homes` has the device of each argument that is a resource, and ANYWHERE for the others."""
     check_inlinable(function)
-    flat = _Flattened(function, homes, choices)
+    flat = _DeviceAssignment(function, homes, choices)
     device_of, spanning = flat.device_of, flat.spanning
     nodes = set(in_order([*flat.writes, *(x.node for x in flat.results)]))
     # A node's depth counts the crossings before it, so the nodes of one device and depth can run as one.
@@ -104,7 +104,7 @@ def _belongs_to_host(node: Node) -> bool:
     return is_held or "_callback" in node.attrs or "_context" in node.attrs
 
 
-class _Flattened(Pass):
+class _DeviceAssignment(Pass):
     """A copy with calls inlined, a device for each node, and only the control edges that order effects."""
 
     def __init__(self, function: Function, homes: Sequence[str], choices: DeviceChoices) -> None:
@@ -165,7 +165,7 @@ class _Flattened(Pass):
         for function in node.functions:
             passed = homes[len(homes) - len(function.params) :]
             passed = passed if len(passed) == len(function.params) else [ANYWHERE, *homes[3:]]
-            inner = _Flattened(function, passed, self._choices._replace(default=default))
+            inner = _DeviceAssignment(function, passed, self._choices._replace(default=default))
             found.update(device for x, device in inner.device_of.items() if not is_plain_constant(x))
             if inner.spanning:
                 self.spanning.add(node)

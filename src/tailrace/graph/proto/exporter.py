@@ -24,9 +24,7 @@ from tailrace.graph.names import Names, as_argument_name, as_node_name
 from tailrace.graph.nodes import Function, Node, Output
 from tailrace.graph.proto import loop_counters
 from tailrace.graph.proto.library import GRAPH_DEF_VERSION, FunctionLibrary
-from tailrace.graph.proto.messages import encode_attr, encode_node_attr, export_op, function_references
-
-__all__ = ["Body", "Exporter", "encode_attr", "export_function", "export_graph", "export_op"]
+from tailrace.graph.proto.messages import encode_attr, encode_node_attr, function_references
 
 # Is given each node and its finished NodeDef, which it may change. It may add functions to the exporter.
 Annotate: TypeAlias = Callable[[Node, protos.NodeDef], None]
@@ -91,7 +89,7 @@ class Exporter:
     def graph_def(self, nodes: Iterable[Node], *, add_shapes: bool = False) -> protos.GraphDef:
         """The nodes keep their names. Shapes that a reader could not infer are written in any case."""
         graph_def, nodes = protos.GraphDef(), list(nodes)
-        body = Body(graph_def.node, Names(node.name for node in nodes), in_function=False)
+        body = NodeDefWriter(graph_def.node, Names(node.name for node in nodes), in_function=False)
         body.names = {node: node.name for node in nodes}
         self.write(nodes, body, add_shapes)
         graph_def.versions.producer = GRAPH_DEF_VERSION
@@ -141,7 +139,7 @@ class Exporter:
 
     def _function_def(self, function: Function, is_loop_body: bool) -> protos.FunctionDef:
         definition = protos.FunctionDef()
-        signature, body = definition.signature, Body(definition.node_def, Names(), in_function=True)
+        signature, body = definition.signature, NodeDefWriter(definition.node_def, Names(), in_function=True)
         for position, param in enumerate(function.params):
             _describe(signature.input_arg.add(name=body.add_parameter(param)), param)
             hints = definition.arg_attr[position].attr
@@ -164,7 +162,7 @@ class Exporter:
         signature.is_stateful = function.effect is not Effect.NONE
         return definition
 
-    def write(self, nodes: Sequence[Node], body: "Body", add_shapes: bool) -> None:
+    def write(self, nodes: Sequence[Node], body: "NodeDefWriter", add_shapes: bool) -> None:
         """Add a NodeDef for each node."""
         for node in nodes:
             body.enrol(node)
@@ -174,7 +172,7 @@ class Exporter:
             except OpError as error:
                 raise error.at(node.place) from None
 
-    def _write_node(self, node: Node, body: "Body", add_shapes: bool) -> None:
+    def _write_node(self, node: Node, body: "NodeDefWriter", add_shapes: bool) -> None:
         inputs = [*map(body.tensor, node.inputs), *dict.fromkeys(map(body.control, node.control_inputs))]
         if gains_counters := node in body.counted:
             inputs[:0] = body.add_counters(node)
@@ -223,7 +221,7 @@ class Exporter:
             node_def.attr[name].CopyFrom(encoded)
 
 
-class Body:
+class NodeDefWriter:
     """The NodeDefs of one graph or function, and what its nodes and tensors are called there."""
 
     def __init__(self, node_defs: Any, taken: Names, *, in_function: bool) -> None:

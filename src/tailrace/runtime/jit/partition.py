@@ -14,7 +14,7 @@ from tailrace.core.static import MAX_FOLDED_SIZE, Static
 from tailrace.graph.nodes import Function, Node, Output, in_order
 from tailrace.graph.passes.copying import cut_out
 from tailrace.graph.passes.driver import Pass, RuleSet, draft
-from tailrace.runtime.jit.tier_assignment import TierAssignment, assign_tiers, is_source, is_whole
+from tailrace.runtime.jit.tier_assignment import TierAssignment, assign_tiers, is_integral, is_source
 
 _FEWEST_NODES = 3  # Fewer are interpreted faster than a native call is made, unless they are heavy.
 
@@ -120,7 +120,7 @@ class _Splitter:
         piece, given, _, _ = cut_out(self.function.name, nodes, gives, is_source, self.function.params)
         attrs = {"f": piece, "Tin": tuple(x.dtype for x in given), "Tout": tuple(x.dtype for x in gives)}
         self._append(piece.name, "PartitionedCall", given, attrs, gives)
-        return Piece(piece, [k for k, x in enumerate(given) if x in self.derived and is_whole(x)])
+        return Piece(piece, [k for k, x in enumerate(given) if x in self.derived and is_integral(x)])
 
 
 def _is_heavy(node: Node) -> bool:

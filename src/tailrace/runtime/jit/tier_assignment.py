@@ -101,14 +101,14 @@ def _shape_arithmetic(function: Function, fixed: Sequence[int]) -> set[Output]:
     return derived
 
 
-def is_whole(x: Output) -> bool:
+def is_integral(x: Output) -> bool:
     return x.dtype.is_integer or x.dtype.is_bool
 
 
 def _obstacle(node: Node, derived: set[Output]) -> str | None:
     if node.role is OpRole.SHAPE:
         return None
-    if node.dtypes and all(x in derived and is_whole(x) for x in node.outputs):
+    if node.dtypes and all(x in derived and is_integral(x) for x in node.outputs):
         return None  # It will be folded.
     if reason := obstacle(node):
         return reason

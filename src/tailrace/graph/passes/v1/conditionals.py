@@ -1,8 +1,8 @@
 """Switch and Merge to If, in a graph with no cycles.
 
-A tensor's guard is the set of predicates, each with a side, under which it has a value. A Merge
-with an empty guard ends a conditional. Each branch is a copy of the guarded nodes behind it, in
-which the Switch nodes on one predicate pass their data and the Merge nodes lose their dead inputs.
+A tensor's condition is the set of predicates, each with a side, under which it has a value. A node with any
+is predicated, and a Merge with none ends a conditional. Each branch is a copy of the predicated nodes behind
+it, in which the Switch nodes on one predicate pass their data and the Merge nodes lose their dead inputs.
 """
 
 from collections import defaultdict
@@ -18,23 +18,23 @@ from tailrace.graph.passes.copying import rewire
 from tailrace.graph.passes.v1.outlining import Boundary, constant, identity, new_node
 from tailrace.ops.control.v1_frames import MERGE, SWITCH
 
-Guard: TypeAlias = frozenset[tuple[Output, bool]]
-_ALWAYS: Guard = frozenset()
+Condition: TypeAlias = frozenset[tuple[Output, bool]]
+_ALWAYS: Condition = frozenset()
 
 
 def replace_conditionals(function: Function) -> Function:
     if not any(node.role is OpRole.V1_CONTROL for node in function.nodes):
         return function
-    function = _Guards(function).with_unguarded_ends()
-    guards = _Guards(function)
+    function = _Conditions(function).with_unconditional_ends()
+    conditions = _Conditions(function)
     # Successive conditionals may share a node, as after optimisation or where one is the gradient of
     # the other. Then each gets a copy, or, if it must run only once, the first hands it to the second.
     for share_work in (True, False):
-        merged = guards.replace(share_work)
+        merged = conditions.replace(share_work)
         with suppress(InvalidArgumentError):
             in_order(merged.roots)
             return merged
-    return _Guards(guards.with_effects_handed_on()).replace(share_work=False)
+    return _Conditions(conditions.with_effects_handed_on()).replace(share_work=False)
 
 
 def _predicate(switch: Node) -> Output:
@@ -63,10 +63,10 @@ def _merge(name: str, inputs: list[Output], after: Iterable[Node] = ()) -> Node:
     return new_node(name, "Merge", inputs, after, T=inputs[0].value_dtype, N=len(inputs))
 
 
-class _Guards:
+class _Conditions:
     def __init__(self, function: Function) -> None:
         self.function = function
-        self.of_node: dict[Node, Guard] = {}
+        self.of_node: dict[Node, Condition] = {}
         self.nodes = in_order(function.roots)
         for node in self.nodes:
             if node.op_name in MERGE:
@@ -77,12 +77,12 @@ class _Guards:
                 )
                 self.of_node[node] = _ALWAYS.union(*map(self.of, node.inputs), *controls)
 
-    def of(self, x: Output) -> Guard:
-        guard = self.of_node[x.node]
-        return guard | {(_predicate(x.node), x.slot == 1)} if x.node.op_name in SWITCH else guard
+    def of(self, x: Output) -> Condition:
+        condition = self.of_node[x.node]
+        return condition | {(_predicate(x.node), x.slot == 1)} if x.node.op_name in SWITCH else condition
 
-    def with_unguarded_ends(self) -> Function:
-        """Put a Merge after each guarded tensor that is fetched, and each node that may be skipped."""
+    def with_unconditional_ends(self) -> Function:
+        """Put a Merge after each predicated tensor that is fetched, and each node that may be skipped."""
 
         def optional(node: Node) -> Node:
             if not self.of_node[node]:
@@ -125,11 +125,11 @@ class _Guards:
             ]
             return new
 
-        def hand_on(x: Output, guard: Guard) -> Output:
+        def hand_on(x: Output, condition: Condition) -> Output:
             name, dtype = x.node.name, x.value_dtype
             filler = new_node(name, "FakeParam", (), dtype=dtype, shape=None)
             x = Output(_merge(name, [x, *filler.outputs]), 0)
-            for predicate, side in sorted(guard, key=lambda term: (len(self.of(term[0])), term[0].name)):
+            for predicate, side in sorted(condition, key=lambda term: (len(self.of(term[0])), term[0].name)):
                 x = Output(new_node(name, "Switch", [x, tensor(predicate, True)], T=dtype), int(side))
             return x
 
@@ -144,10 +144,10 @@ class _Guards:
                 signals[node] = copy(node, stage + 1)
                 handed.update(zip(node.outputs, signals[node].outputs, strict=True))
             else:
-                guard = self.of_node[node]
-                handed |= {x: hand_on(tensor(x, False), guard) for x in node.outputs}
+                condition = self.of_node[node]
+                handed |= {x: hand_on(tensor(x, False), condition) for x in node.outputs}
                 signals[node] = identity(
-                    node.name, hand_on(constant(node.name, 0, [copies[node]]), guard)
+                    node.name, hand_on(constant(node.name, 0, [copies[node]]), condition)
                 ).node
         old = self.function
         results = [tensor(x, False) for x in old.results]
@@ -172,8 +172,8 @@ class _Guards:
         for node in self.nodes:
             if not self._ends_a_conditional(node):
                 continue
-            if guard := self.of(node.inputs[0]):
-                outermost = (p for p, _ in guard if not self.of(p))
+            if condition := self.of(node.inputs[0]):
+                outermost = (p for p, _ in condition if not self.of(p))
                 groups[min(outermost, key=lambda p: p.name), leaders[node]].append(node)
             else:
                 moved |= self._first_of(node, list(enumerate(node.inputs)))
@@ -208,7 +208,7 @@ class _Guards:
         return {node: leader(node) for node in self.nodes}
 
     def _binding(self, share_work: bool) -> set[Node]:
-        """The guarded nodes that should not be copied."""
+        """The predicated nodes that should not be copied."""
         binding: set[Node] = set()
         for node in filter(self.of_node.__getitem__, self.nodes):
             computes = share_work and node.op_name not in ("Const", "Identity", *SWITCH)
