@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from cases import Case, open_tailrace
+from measuring import print_table
 
 import tailrace as tr
 
@@ -104,8 +105,7 @@ def reference(case):
 
 
 def main():
-    models, worst = Path(sys.argv[1]) / "models", 0
-    print(f"{'':20} {'tailrace':>9} {'TensorFlow':>11} {'ratio':>6}")
+    models, rows = Path(sys.argv[1]) / "models", []
     for name in sys.argv[2:] or sorted(path.name for path in models.iterdir()):
         case = Case.read(models / name)
         os.environ["TAILRACE_JIT"] = "never"
@@ -113,9 +113,9 @@ def main():
         os.environ["TAILRACE_JIT"] = "always"
         results = open_tailrace(case)(case.inputs)[0], case.expected[0]
         ours, theirs = (abs(y - exact).max() / abs(exact).max() for y in results)
-        worst = max(worst, ours / theirs)
-        print(f"{name:20} {ours:9.1e} {theirs:11.1e} {ours / theirs:6.1f}", flush=True)
-    sys.exit(int(worst > LIMIT))
+        rows.append([name, float(ours), float(theirs), float(ours / theirs)])
+    print_table(["Largest error", "tailrace", "TensorFlow", "Ratio"], rows)
+    sys.exit(any(ratio > LIMIT for *_, ratio in rows))
 
 
 if __name__ == "__main__":

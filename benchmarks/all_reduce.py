@@ -3,33 +3,37 @@
 Usage: mpiexec -launcher fork -hosts 127.0.0.1 -iface lo -n 2 python benchmarks/all_reduce.py
 """
 
-import time
+from functools import partial
 
 import numpy as np
+from measuring import counted_turn, lowest_of_turns, print_table
 from mpi4py import MPI
 
 import tailrace as tr
 
-world = tr.collectives.join_mpi()
+CALLS = 20  # In a turn.
 
 
-def best_microseconds(run, *arguments):
-    times = []
-    for _ in range(20):
+def main():
+    world, rows = tr.collectives.join_mpi(), []
+
+    def take_turn(job):
         world.barrier()
-        start = time.perf_counter()
-        run(*arguments)
-        times.append(time.perf_counter() - start)
-    return min(times) * 1e6
+        return counted_turn(job, CALLS)
 
-
-for size in (4, 1 << 20, 64 << 20):
-    array = np.ones(size // 4, np.float32)
-    x = tr.constant(array)
-    row = {
-        "eager": best_microseconds(world.all_reduce, x),
-        "function": best_microseconds(tr.function(world.all_reduce), x),
-        "mpi4py": best_microseconds(lambda a: MPI.COMM_WORLD.Allreduce(a, np.empty_like(a)), array),
-    }
+    for size in (4, 1 << 20, 64 << 20):
+        array = np.ones(size // 4, np.float32)
+        x = tr.constant(array)
+        jobs = {
+            "eager": partial(world.all_reduce, x),
+            "function": partial(tr.function(world.all_reduce), x),
+            "mpi4py": lambda array=array: MPI.COMM_WORLD.Allreduce(array, np.empty_like(array)),
+        }
+        seconds = lowest_of_turns({name: partial(take_turn, job) for name, job in jobs.items()})
+        rows.append([f"{size:,} bytes", *(1e6 * time for time in seconds.values())])
     if world.rank == 0:
-        print(f"{size:>9} bytes:", *(f"{name} {micro:.0f} us" for name, micro in row.items()), sep="  ")
+        print_table(["Microseconds", *jobs], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,23 +1,24 @@
 """Time the Python API: one program under tailrace and TensorFlow, and its twin in PyTorch.
 
 Usage, with the Python that has tailrace: api.py DIR [--runtimes a,b] [--json FILE]
-DIR is the folder that setup.sh filled. Figures are microseconds, the lowest of five means.
+DIR is the folder that setup.sh filled.
 """
 
 import argparse
 import importlib
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import timeit
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from measuring import lowest_of_turns, print_table, turn
+from peers import Peer, run_script
 
+TURN_SECONDS = 0.1
 Jobs = dict[str, Callable[[], Any]]
 rng = np.random.default_rng(0)
 
@@ -120,18 +121,16 @@ def torch_jobs(torch: Any, folder: str) -> Jobs:
     }
 
 
-def microseconds(job: Callable[[], Any]) -> float:
-    timeit.timeit(job, number=4)
-    count = max(1, int(0.1 / timeit.timeit(job, number=1)))
-    return 1e6 * min(timeit.repeat(job, number=count, repeat=5)) / count
+class Contender:
+    def __init__(self, runtime: str, folder: str) -> None:
+        make_jobs = torch_jobs if runtime == "torch" else tensorflow_jobs
+        self.jobs = make_jobs(importlib.import_module(runtime), f"{folder}/{runtime}")
 
+    def names(self) -> list[str]:
+        return list(self.jobs)
 
-def work(runtime: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        jobs = (torch_jobs if runtime == "torch" else tensorflow_jobs)(
-            importlib.import_module(runtime), folder
-        )
-        print(json.dumps({name: microseconds(job) for name, job in jobs.items()}))
+    def turn(self, name: str) -> float:
+        return turn(self.jobs[name], TURN_SECONDS)
 
 
 def main() -> None:
@@ -140,23 +139,22 @@ def main() -> None:
     parser.add_argument("--runtimes", default="tailrace,tensorflow,torch")
     parser.add_argument("--json", type=Path)
     args = parser.parse_args()
-    env = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+    runtimes = args.runtimes.split(",")
 
-    results = {}
-    for runtime in args.runtimes.split(","):
-        ours = runtime == "tailrace"
-        command = [sys.executable if ours else args.dir / "venv/bin/python", __file__, "--work", runtime]
-        output = subprocess.check_output(command, env=env, stderr=None if ours else subprocess.DEVNULL)
-        results[runtime] = json.loads(output)
-    print(f"{'microseconds':24}", *(f"{runtime:>12}" for runtime in results))
-    for job in max(results.values(), key=len):
-        print(f"{job:24}", *(f"{row[job]:12.2f}" if job in row else f"{'-':>12}" for row in results.values()))
+    microseconds = {runtime: {} for runtime in runtimes}
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        peers = {x: stack.enter_context(Peer.of_runtime(x, args.dir, folder)) for x in runtimes}
+        offered = {runtime: peer.ask("names") for runtime, peer in peers.items()}
+        jobs = max(offered.values(), key=len)
+        for job in jobs:
+            turns = {x: partial(peers[x].ask, "turn", job) for x in runtimes if job in offered[x]}
+            for runtime, seconds in lowest_of_turns(turns).items():
+                microseconds[runtime][job] = 1e6 * seconds
+    rows = [[job, *(figures.get(job) for figures in microseconds.values())] for job in jobs]
+    print_table(["Microseconds", *runtimes], rows)
     if args.json:
-        args.json.write_text(json.dumps(results, indent=1))
+        args.json.write_text(json.dumps(microseconds, indent=1))
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--work"]:
-        work(sys.argv[2])
-    else:
-        main()
+    run_script(main, Contender)

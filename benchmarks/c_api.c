@@ -1,13 +1,12 @@
 // Times TF_SessionRun, or watches memory. c_api.py builds and runs it.
 //
 //   c_api time|runs|loads COUNT MODEL OUTPUT_NODE OUTPUT_INDEX INPUT_NODE DIM...
-#include <stdio.h>
-#include <stdlib.h>
+//
+// COUNT is the number of runs or loads over which memory is watched.
 #include <string.h>
-#include <tensorflow/c/c_api.h>
-#include <time.h>
 
-static TF_Status* status;
+#include "measuring.h"
+
 static TF_Graph* graph;
 static TF_Session* session;
 static TF_Output input, output;
@@ -16,16 +15,6 @@ static int rank;
 static size_t size = sizeof(float);
 static float* data;
 static long made, freed;
-
-static void check(void) {
-  if (TF_GetCode(status) != TF_OK) fprintf(stderr, "%s\n", TF_Message(status)), exit(1);
-}
-
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec + time.tv_nsec * 1e-9;
-}
 
 static double resident_mib(void) {
   long pages = 0;
@@ -57,8 +46,6 @@ static void run(void) {
   TF_DeleteTensor(value), TF_DeleteTensor(result);
 }
 
-static int ascending(const void* a, const void* b) { return (*(double*)a > *(double*)b) - (*(double*)a < *(double*)b); }
-
 int main(int argc, char** argv) {
   double start = now();
   int count = atoi(argv[2]);
@@ -71,14 +58,8 @@ int main(int argc, char** argv) {
   for (int k = 0; k < 5; k++) run();
 
   if (!strcmp(argv[1], "time")) {
-    // A round for each line of input, so that the caller can take turns with it.
-    double* seconds = malloc(count * sizeof *seconds);
-    printf("%f %f\n", first, resident_mib()), fflush(stdout);
-    while (getchar() == '\n') {
-      for (int k = 0; k < count; k++) start = now(), run(), seconds[k] = now() - start;
-      qsort(seconds, count, sizeof *seconds, ascending);
-      printf("%.9f\n", seconds[count / 2]), fflush(stdout);
-    }
+    printf("[%f, %f]\n", first, resident_mib()), fflush(stdout);
+    take_turns(run);
     return 0;
   }
   for (int k = 1; k <= count; k++) {

@@ -1,25 +1,13 @@
 // Times small eager ops, as cppflow runs them. c_api.py builds and runs it.
 //
-//   c_api_eager add|matmul|round_trip COUNT
-#include <stdio.h>
-#include <stdlib.h>
+//   c_api_eager add|matmul|round_trip
 #include <string.h>
 #include <tensorflow/c/eager/c_api.h>
-#include <time.h>
 
-static TF_Status* status;
+#include "measuring.h"
+
 static TFE_Context* context;
 static TFE_TensorHandle* x;
-
-static void check(void) {
-  if (TF_GetCode(status) != TF_OK) fprintf(stderr, "%s\n", TF_Message(status)), exit(1);
-}
-
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec + time.tv_nsec * 1e-9;
-}
 
 static TFE_TensorHandle* new_square(void) {
   TF_Tensor* tensor = TF_AllocateTensor(TF_FLOAT, (int64_t[]){2, 2}, 2, 4 * sizeof(float));
@@ -60,15 +48,9 @@ static void round_trip(void) {
 
 int main(int argc, char** argv) {
   void (*run)(void) = !strcmp(argv[1], "add") ? add : !strcmp(argv[1], "matmul") ? matmul : round_trip;
-  int count = atoi(argv[2]);
   status = TF_NewStatus();
   context = TFE_NewContext(TFE_NewContextOptions(), status), check();
   x = new_square();
-  // A round for each line of input, so that the caller can take turns with it.
-  while (getchar() == '\n') {
-    double start = now();
-    for (int k = 0; k < count; k++) run();
-    printf("%.9f\n", (now() - start) / count), fflush(stdout);
-  }
+  take_turns(run);
   return 0;
 }

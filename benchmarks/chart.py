@@ -11,6 +11,8 @@ from html import escape
 from pathlib import Path
 from statistics import geometric_mean
 
+from measuring import print_table
+
 PEERS = {"tensorflow": "TensorFlow", "xla": "XLA", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 ROW, PARITY, OCTAVE, WIDTH = 18, 250, 90, 800
 
@@ -23,17 +25,15 @@ def speed(figures, peer=None):
     return figures[peer or fastest_peer(figures)]["ms"] / figures["tailrace"]["ms"]
 
 
-def table(results):
+def print_results(results):
     names = ["Model", "tailrace", *PEERS.values(), "Speed over TensorFlow", "Over the fastest peer"]
-    rows = [names, ["---", *["---:"] * (len(names) - 1)]]
+    rows = []
     for model, figures in results.items():
-        times = [
-            f"{figures[r]['ms']:#.3g}".rstrip(".") if r in figures else "none" for r in ("tailrace", *PEERS)
-        ]
+        times = [figures[r]["ms"] if r in figures else None for r in ("tailrace", *PEERS)]
         rows.append([model, *times, f"{speed(figures, 'tensorflow'):.1f}x", f"{speed(figures):.2f}x"])
     means = [geometric_mean(speed(f, peer) for f in results.values()) for peer in ("tensorflow", None)]
     rows.append(["Geometric mean", *[""] * (len(PEERS) + 1), f"{means[0]:.1f}x", f"{means[1]:.2f}x"])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    print_table(names, rows)
 
 
 def chart(groups):
@@ -67,7 +67,8 @@ def main():
     groups = {title: json.loads(Path(path).read_text()) for title, path in pairs}
     Path(out).write_text(chart(groups))
     for title, results in groups.items():
-        print(f"{title}\n\n{table(results)}\n")
+        print(f"{title}\n")
+        print_results(results)
 
 
 if __name__ == "__main__":

@@ -2,20 +2,20 @@
 
 Usage: uv run --group tensorflow python benchmarks/corpus.py CASES_DIR [TEXT]
 
-TEXT selects the cases whose names hold it. The two take turns, and each figure is the lowest of
-the turns' medians. The slowest cases, relative to TensorFlow, are listed last.
+TEXT selects the cases whose names hold it. The slowest cases, relative to TensorFlow, are listed last.
 """
 
 import os
 import statistics
 import sys
-import time
+from functools import partial
 from pathlib import Path
 
 from cases import Case, Run, open_tailrace
+from measuring import print_table, time_jobs
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-TURNS, TURN_SECONDS, WARM_UP_CALLS = 3, 0.1, 5
+TURN_SECONDS = 0.1
 
 
 def open_session(case: Case) -> Run:
@@ -44,32 +44,21 @@ def open_session(case: Case) -> Run:
     return lambda inputs: session.run(fetches, dict(zip(feeds, inputs, strict=True)))
 
 
-def median_seconds(run: Run, case: Case) -> float:
-    time.sleep(0.02)  # Lets the other runtime's threads stop spinning.
-    times, end = [], time.perf_counter() + TURN_SECONDS
-    while time.perf_counter() < end or len(times) < 3:
-        start = time.perf_counter()
-        run(case.inputs)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
 def main(root: str, only: str = "") -> None:
     rows = []
     for path in sorted(Path(root).glob(f"*{only}*/case.json" if only else "*/case.json")):
         case = Case.read(path.parent)
         if case.spec["kind"] == "checkpoint":
             continue
-        runs = open_tailrace(case), open_session(case)
-        case.check(runs[0](case.inputs))
-        for run in runs * WARM_UP_CALLS:
-            run(case.inputs)
-        turns = [[median_seconds(run, case) for run in runs] for _ in range(TURNS)]
-        ours, theirs = map(min, zip(*turns, strict=True))
-        rows.append((theirs / ours, path.parent.name, ours, theirs))
-    print(f"{'case':36}{'tailrace ms':>12}{'TensorFlow ms':>15}{'speed':>9}")
-    for speed, name, ours, theirs in sorted(rows, reverse=True):
-        print(f"{name:36}{ours * 1e3:12.4f}{theirs * 1e3:15.4f}{speed:8.2f}x")
+        runs = {"tailrace": open_tailrace(case), "tensorflow": open_session(case)}
+        case.check(runs["tailrace"](case.inputs))
+        jobs = {runtime: partial(run, case.inputs) for runtime, run in runs.items()}
+        ours, theirs = time_jobs(jobs, TURN_SECONDS).values()
+        rows.append((theirs / ours, path.parent.name, 1e3 * ours, 1e3 * theirs))
+    print_table(
+        ["Case", "tailrace ms", "TensorFlow ms", "Speed"],
+        [[*row, f"{speed:.2f}x"] for speed, *row in sorted(rows, reverse=True)],
+    )
     speeds = [row[0] for row in rows]
     mean = statistics.geometric_mean(speeds)
     print(f"{len(rows)} models: geometric mean {mean:.2f}x, lowest {min(speeds):.2f}x")

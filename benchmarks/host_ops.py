@@ -1,30 +1,27 @@
-"""Time string, table and parsing ops on 100,000 rows beside TensorFlow, and print a Markdown table.
+"""Time string, table and parsing ops on 100,000 rows beside TensorFlow.
 
 Usage: uv run --group tensorflow python benchmarks/host_ops.py [TEXT]
 
 TEXT selects the rows whose names hold it. Both runtimes run each op eagerly on tensors of their
-own, so neither pays for converting strings. Their results must agree. They take turns, and each
-figure is the lowest of the turns.
+own, so neither pays for converting strings. Their results must agree.
 """
 
 import os
 import sys
-import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
+from measuring import Job, print_table, time_jobs
 
 import tailrace as tr
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 import tensorflow as tf
 
-ROWS, WORDS, FEATURES, TURNS = 100_000, 20_000, 12, 5
+ROWS, WORDS, FEATURES = 100_000, 20_000, 12
+TURN_SECONDS = 0.1
 PUNCTUATION = r'[!"#$%&()\*\+,-\./:;<=>?@\[\\\]^_`{|}~\']'  # What Keras's TextVectorization strips.
-
-Job = Callable[[], Any]
 
 
 def make_columns() -> dict[str, Any]:
@@ -121,25 +118,19 @@ def make_jobs(runtime: Any, columns: dict[str, Any]) -> dict[str, Job]:
     }
 
 
-def seconds(job: Job) -> float:
-    start = time.perf_counter()
-    job()
-    return time.perf_counter() - start
-
-
 def main(only: str = "") -> None:
     columns = make_columns()
     our_jobs, their_jobs = make_jobs(tr, columns), make_jobs(tf, columns)
-    print(f"| Op, on {ROWS:,} rows | tailrace ms | TensorFlow ms | Speed |\n| --- | ---: | ---: | ---: |")
+    rows = []
     for name in our_jobs:
         if only.lower() not in name.lower():
             continue
         jobs = our_jobs[name], their_jobs[name]
         for actual, expected in zip(*(tf.nest.flatten(job()) for job in jobs), strict=True):
             np.testing.assert_array_equal(actual.numpy(), expected.numpy(), name)
-        turns = [[seconds(job) for job in jobs] for _ in range(TURNS)]
-        ours, theirs = map(min, zip(*turns, strict=True))
-        print(f"| {name} | {ours * 1e3:.1f} | {theirs * 1e3:.1f} | {theirs / ours:.2f}x |", flush=True)
+        ours, theirs = time_jobs(dict(enumerate(jobs)), TURN_SECONDS).values()
+        rows.append([name, 1e3 * ours, 1e3 * theirs, f"{theirs / ours:.2f}x"])
+    print_table([f"Op, on {ROWS:,} rows", "tailrace ms", "TensorFlow ms", "Speed"], rows)
 
 
 if __name__ == "__main__":

@@ -2,20 +2,23 @@
 
 The things compared take turns, so that a change in the machine's load falls on all of them. A turn
 gives the median time of a call, which ignores stray interruptions. The figure is the lowest of the
-turns, which ignores a turn when the machine was busy.
+turns, which ignores a turn when the machine was busy, and the first, which warms the job up.
 
-It needs only the standard library, because the peers' Python imports it too.
+It needs only the standard library, because the peers' Python imports it too. measuring.h is the same
+turn in C.
 """
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import repeat
 from typing import TypeVar
 
 TURNS = 5
 TURN_SECONDS = 0.3
-WARM_UP_CALLS = 4  # By then tailrace has compiled what it will, and TensorFlow has traced.
+REST_SECONDS = 0.05  # Before a turn, so that the last contender's threads stop spinning.
 LEAST_SAMPLES = 3
 SAMPLE_SECONDS = 1e-4  # Quicker calls are timed in batches, so that reading the clock adds nothing.
 
@@ -41,17 +44,24 @@ def turn(job: Job, seconds: float = TURN_SECONDS) -> float:
     return statistics.median(samples)
 
 
+def counted_turn(job: Job, calls: int) -> float:
+    """A turn of a set number of calls, for a job that several processes must make together."""
+    return statistics.median(elapsed(job) for _ in range(calls))
+
+
 def lowest_of_turns(turns: Mapping[Name, Callable[[], float]]) -> dict[Name, float]:
     """Each contender's lowest figure, given a function that takes its turn, perhaps in another process."""
-    rounds = [{name: take_turn() for name, take_turn in turns.items()} for _ in range(TURNS)]
-    return {name: min(figures[name] for figures in rounds) for name in turns}
+    lowest = dict.fromkeys(turns, math.inf)
+    for _ in range(TURNS):
+        for name, take_turn in turns.items():
+            time.sleep(REST_SECONDS)
+            lowest[name] = min(lowest[name], take_turn())
+    return lowest
 
 
 def time_jobs(jobs: Mapping[Name, Job], seconds: float = TURN_SECONDS) -> dict[Name, float]:
     """The seconds that a warm call of each job takes."""
-    for job in jobs.values():
-        elapsed(job, WARM_UP_CALLS)
-    return lowest_of_turns({name: lambda job=job: turn(job, seconds) for name, job in jobs.items()})
+    return lowest_of_turns({name: partial(turn, job, seconds) for name, job in jobs.items()})
 
 
 def figure(value: object) -> str:
@@ -69,4 +79,5 @@ def print_table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     widths = [max(4, *map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
     for name, *values in cells:
-        print("|", " | ".join([name.ljust(widths[0]), *map(str.rjust, values, widths[1:])]), "|", flush=True)
+        print("|", " | ".join([name.ljust(widths[0]), *map(str.rjust, values, widths[1:])]), "|")
+    print(flush=True)

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from cases import Case, open_tailrace
+from measuring import print_table
 
 SECONDS = 4
 
@@ -58,25 +59,27 @@ def throughput(folder, processes):
 
 
 def main():
-    models = Path(sys.argv[1]) / "models"
+    models, rates = Path(sys.argv[1]) / "models", []
     for name in ("mobilenet_v2", "minilm_1x16", "resnet50"):
         one, four = (throughput(models / name, count) for count in (1, 4))
         case, run = warmed(models / name)
         with ThreadPoolExecutor(8) as threads:
             eight = sum(threads.map(count_calls, [case] * 8, [run] * 8))
-        print(f"{name}: {one:.0f} calls/s; 4 processes {four / one:.2f}x that, 8 threads {eight / one:.2f}x")
+        rates.append([name, one, f"{four / one:.2f}x", f"{eight / one:.2f}x"])
+    print_table(["Model", "Calls a second", "4 processes", "8 threads"], rates)
     time.sleep(0.1)
     start = time.process_time()
     time.sleep(2)
-    print(f"Idle for 2 s: {1000 * (time.process_time() - start):.1f} ms of CPU")
+    print(f"Idle for 2 s: {1000 * (time.process_time() - start):.1f} ms of CPU\n")
     case, run = warmed(models / "mlp")
     before = resident()
     for _ in range(100_000):
         run(case.inputs)
-    print(f"100,000 calls: {before:.1f} to {resident():.1f} MiB")
+    growth = [["100,000 calls", f"{before:.1f}", f"{resident():.1f}"]]
     for name in ("lstm", "mobilenet_v2"):
         sizes = [warmed(models / name) and resident() for _ in range(210)]
-        print(f"200 loads of {name}, each run: {sizes[9]:.1f} to {sizes[-1]:.1f} MiB")
+        growth.append([f"200 loads of {name}, each run", f"{sizes[9]:.1f}", f"{sizes[-1]:.1f}"])
+    print_table(["Memory", "MiB before", "MiB after"], growth)
 
 
 if __name__ == "__main__":

@@ -2,8 +2,7 @@
 
     python -m benchmarks.storage MODEL_FOLDER
 
-The server is moto, or the MinIO whose program TAILRACE_TEST_MINIO names. The cases take turns in one
-process, after a round that warms up imports and connections, and the best time of each is given.
+The server is moto, or the MinIO whose program TAILRACE_TEST_MINIO names.
 """
 
 import argparse
@@ -14,11 +13,11 @@ import os
 import re
 import shutil
 import tempfile
-import time
 from contextlib import contextmanager, suppress
 from functools import partial
 
 import tailrace as tr
+from benchmarks.measuring import lowest_of_turns, print_table, turn
 from tests.support import object_stores
 
 DELAY = 0.05
@@ -64,18 +63,7 @@ def slow_proxy(address):
         process.kill()
 
 
-def best_times(cases, rounds):
-    times = {name: [] for name in cases}
-    for _ in range(rounds + 1):
-        for name, case in cases.items():
-            gc.collect()
-            start = time.perf_counter()
-            case()
-            times[name].append(time.perf_counter() - start)
-    return {name: min(taken[1:]) for name, taken in times.items()}
-
-
-def measure(model, rounds, scratch, address):
+def measure(model, scratch, address):
     import s3fs
 
     client = s3fs.S3FileSystem(endpoint_url=address, key=object_stores.KEY, secret=object_stores.SECRET)
@@ -88,38 +76,43 @@ def measure(model, rounds, scratch, address):
         client.get("bucket/model", copies[-1], recursive=True)
         tr.load(copies[-1])
 
+    def take_turn(job):
+        gc.collect()  # Frees the last turn's models.
+        seconds = turn(job)
+        while copies:
+            shutil.rmtree(copies.pop())
+        return seconds
+
     load = partial(tr.load, "s3://bucket/model")
     object_stores.point_at("s3", address)
-    times = best_times({"local": partial(tr.load, model), "s3fs": download_and_load, "s3": load}, rounds)
-    for copy in copies:
-        shutil.rmtree(copy)
-    print(f"local load                   {times['local']:.3f} s")
-    print(f"s3fs download and local load {times['s3fs']:.3f} s")
-    print(f"load from s3://              {times['s3']:.3f} s, {times['s3'] / times['s3fs']:.2f} times that")
+    jobs = {"From disk": partial(tr.load, model), "Downloaded by s3fs": download_and_load, "From s3://": load}
+    seconds = lowest_of_turns({name: partial(take_turn, job) for name, job in jobs.items()})
 
     with slow_proxy(address) as (proxy, delay, requests):
 
-        def load_after(seconds):
-            delay.value, requests.value = seconds, 0
+        def load_after(held):
+            delay.value, requests.value = held, 0
             load()
 
         object_stores.point_at("s3", proxy)
-        times = best_times({seconds: partial(load_after, seconds) for seconds in (0, DELAY)}, rounds)
-        print(f"through a proxy              {times[0]:.3f} s, in {requests.value} requests")
-        print(f"with 50 ms for each request  {times[DELAY]:.3f} s, {times[DELAY] - times[0]:.3f} s more")
+        delays = {"Through a proxy": 0, f"With {1e3 * DELAY:.0f} ms for each request": DELAY}
+        seconds |= lowest_of_turns(
+            {name: partial(take_turn, partial(load_after, x)) for name, x in delays.items()}
+        )
+        print_table(["Load", "Seconds"], seconds.items())
+        print(f"A load makes {requests.value} requests.")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("model", help="a SavedModel's folder")
-    parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         environment = object_stores.closed_environment(scratch)
         os.environ.clear()
         os.environ.update(environment)
         with object_stores.s3_server(scratch, "bucket") as address:
-            measure(options.model, options.rounds, scratch, address)
+            measure(options.model, scratch, address)
 
 
 if __name__ == "__main__":

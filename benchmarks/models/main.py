@@ -1,41 +1,21 @@
-"""Export the benchmark models with TensorFlow, as the folders that cases.py reads.
+"""The nine models behind the headline figures. They have guided tuning.
 
-Usage: make_models.py OUT_DIR [NAME ...]
-Needs: tensorflow-cpu, tf-keras, transformers 4.51.
-
-Transformers carry their published weights. The others have seeded weights and
-calibrated batch norms, so that their outputs depend on every layer.
+MiniLM has its published weights, and needs transformers 4.51.
 """
 
-import json
-import sys
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-import tf_keras as keras
-
-layers = keras.layers
-Inputs = dict[str, np.ndarray]
-Built = tuple[tf.Module, Callable[..., tf.Tensor], Inputs]
-
-
-def normal(*shape: int) -> np.ndarray:
-    return np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
-
-
-def from_keras(model: keras.Model, x: np.ndarray) -> Built:
-    norms = [m for m in model.submodules if isinstance(m, layers.BatchNormalization)]
-    for norm in norms:
-        norm.momentum = 0.0
-    model(normal(4, *x.shape[1:]), training=True)
-    return model, lambda x: model(x, training=False), {"x": x}
-
-
-def image_classifier(application: Callable[..., keras.Model], batch: int = 1) -> Built:
-    model = application(weights=None, classifier_activation=None)
-    return from_keras(model, normal(batch, *model.input_shape[1:]))
+from exporting import (
+    Built,
+    export_set,
+    from_keras,
+    image_classifier,
+    keras,
+    layers,
+    normal,
+)
 
 
 def transformer(name: str, batch: int, length: int) -> Built:
@@ -102,39 +82,5 @@ MODELS: dict[str, Callable[[], Built]] = {
     "minilm_8x128": lambda: transformer(MINILM, 8, 128),
 }
 
-
-def export(build: Callable[[], Built], folder: Path) -> None:
-    keras.utils.set_random_seed(0)
-    model, call, inputs = build()
-    specs = []
-    for name, value in inputs.items():
-        free = 2 if value.dtype.kind == "i" else 1  # batch, and a token sequence's length
-        specs.append(tf.TensorSpec([None] * free + list(value.shape[free:]), value.dtype, name))
-    serve = tf.function(lambda *args: {"y": call(*args)}, input_signature=specs)
-    root = tf.Module()
-    root.weights = list(model.variables)
-    tf.saved_model.save(root, str(folder / "model"), signatures=serve)
-
-    arrays = {f"in_{i}": value for i, value in enumerate(inputs.values())}
-    np.savez(folder / "expected.npz", out_0=serve(*inputs.values())["y"].numpy(), **arrays)
-    case = {
-        "kind": "saved_model",
-        "path": "model",
-        "tags": ["serve"],
-        "signature": "serving_default",
-        "inputs": list(inputs),
-        "outputs": ["y"],
-    }
-    (folder / "case.json").write_text(json.dumps(case, indent=1))
-
-
-def main(models: dict[str, Callable[[], Built]]) -> None:
-    out, *names = sys.argv[1:]
-    for name in names or models:
-        if not (Path(out) / name / "case.json").exists():
-            export(models[name], Path(out) / name)
-        print(name, flush=True)
-
-
 if __name__ == "__main__":
-    main(MODELS)
+    export_set(MODELS)

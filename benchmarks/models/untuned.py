@@ -1,14 +1,22 @@
-"""Export the models that no tuning has been based on. Once one has been, it belongs in another batch.
+"""Models that have guided no tuning, which show whether the compiler's speed is general.
 
-Usage: make_fresh_models.py OUT_DIR [NAME ...], or MAKE_MODELS=this file for setup.sh.
+Once one has, it belongs in tuned.py.
 """
 
 from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
-from make_models import Built, from_keras, keras, layers, main, normal
-from make_other_models import functional, stack
+from exporting import (
+    Built,
+    export_set,
+    from_keras,
+    functional,
+    keras,
+    layers,
+    normal,
+    stack,
+)
 
 
 def normed(x: tf.Tensor) -> tf.Tensor:
@@ -151,4 +159,4 @@ MODELS: dict[str, Callable[[], Built]] = {
 }
 
 if __name__ == "__main__":
-    main(MODELS)
+    export_set(MODELS)
