@@ -24,7 +24,7 @@ class Peer:
     """A process that answers each line with a line of JSON."""
 
     def __init__(self, *command: object, is_quiet: bool = False, **variables: str) -> None:
-        # Settings for this machine's BLAS would help or hinder only some of the runtimes.
+        # Inherited settings for OpenBLAS would help or hinder only some of the runtimes.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS")}
         self._process = subprocess.Popen(
             list(map(str, command)),

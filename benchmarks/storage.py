@@ -19,6 +19,7 @@ from functools import partial
 import tailrace as tr
 from benchmarks.measuring import lowest_of_turns, print_table, turn
 from tests.support import object_stores
+from tests.support.clusters import free_port
 
 DELAY = 0.05
 _REQUEST = re.compile(rb"(GET|HEAD) /")
@@ -50,7 +51,7 @@ def _relay(port, upstream, delay, requests, ready):
 @contextmanager
 def slow_proxy(address):
     """Its address, the seconds for which it holds each request, and how many it has seen."""
-    spawn, port = multiprocessing.get_context("spawn"), object_stores.free_port()
+    spawn, port = multiprocessing.get_context("spawn"), free_port()
     delay, requests, ready = spawn.Value("d"), spawn.Value("i"), spawn.Event()
     process = spawn.Process(
         target=_relay, args=(port, int(address.rpartition(":")[2]), delay, requests, ready)

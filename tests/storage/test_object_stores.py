@@ -20,7 +20,7 @@ from tailrace import storage
 from tailrace.api.io import gfile
 from tailrace.core import errors
 from tailrace.storage.stores import base, failures, loops, s3, s3_environment
-from tests.support import object_stores
+from tests.support.clusters import free_port
 from tests.support.fault_server import FaultServer
 from tests.support.stored_models import read, write
 
@@ -212,7 +212,7 @@ def test_stalls(server, configure, source, fault):
 
 
 def test_nothing_listening(configure, bucket):
-    configure(bucket, f"http://127.0.0.1:{object_stores.free_port()}", retries=1)
+    configure(bucket, f"http://127.0.0.1:{free_port()}", retries=1)
     with pytest.raises(errors.UnavailableError, match="in 2 tries"):
         gfile.exists(f"{bucket}/f")
 

@@ -118,9 +118,13 @@ def definition(*workers, job="worker", **config):
     return tr.cluster.server_def({"localhost": ["localhost:0"], job: tasks}, "localhost", config=config)
 
 
-def free_address():
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as trial:
-        return f"127.0.0.1:{trial.getsockname()[1]}"
+        return trial.getsockname()[1]
+
+
+def free_address():
+    return f"127.0.0.1:{free_port()}"
 
 
 def eventually(holds, seconds=60):

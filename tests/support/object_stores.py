@@ -9,6 +9,7 @@ import time
 from contextlib import contextmanager
 
 from tailrace import storage
+from tests.support.clusters import free_port
 
 KEY, SECRET = "testkey", "testsecret"
 
@@ -33,11 +34,6 @@ def closed_environment(home):
 def point_at(scheme, address, **settings):
     access = {"s3": {"key": KEY, "secret": SECRET}, "gs": {"token": "anon"}}.get(scheme)
     storage.configure(scheme, **({"endpoint_url": address} | access if access else {}) | settings)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextmanager
