@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tailrace.compiler.cpu.runtime import loader
-from tailrace.compiler.cpu.tiles.micro_kernels import paired as paired_kernel
+from tailrace.compiler.cpu.tiles.micro_kernels import paired
 from tailrace.core.dispatch import raw
 from tests.support.cases import noise
 from tests.support.graphs import assert_compiles, run_natively
@@ -18,7 +18,7 @@ def always_paired(request, monkeypatch):
     use_target(monkeypatch, "zen5")
     monkeypatch.setenv("TAILRACE_THREADS", str(request.param))
     monkeypatch.setattr(loader, "_CYCLES_WORTH_A_THREAD", 1)
-    monkeypatch.setattr(paired_kernel, "_WORTH_PAIRING", np.inf)
+    monkeypatch.setattr(paired, "_WORTH_PAIRING", np.inf)
 
 
 def is_paired(found):

@@ -63,5 +63,5 @@ def _pipeline_ending_in(program: KernelProgram, last: Write, private: dict[Buffe
             sizes = f"{p.batches}x{p.m}x{first.product.k}x{p.k}"
             description = f"attention {sizes} in {first.micro} and {second.micro} tiles"
             weights.kernels = [middle]
-            merge_into_pipeline(program, [scores, weights, last], rows, p.m, description)
+            merge_into_pipeline(program, [scores, weights, last], description, rows, p.m)
             return

@@ -30,11 +30,11 @@ _FAR = 1 << 60
 
 
 def merge_into_pipeline(
-    program: KernelProgram, writes: Sequence[Write], block_rows: int, group_rows: int, description: str
+    program: KernelProgram, writes: Sequence[Write], description: str, block_rows: int, group_rows: int = 0
 ) -> bool:
     """Replace these writes of one block, which are in order, by one step. False if that cannot be done.
 
-    The last is one kernel. Its rows come in whole groups, each of which is cut into blocks.
+    The last is one kernel. If its rows come in groups, as a batch's matrices do, no block spans two.
     """
     *earlier, last = writes
     (kernel,), passed = last.kernels, {write.out for write in earlier}
@@ -44,7 +44,7 @@ def merge_into_pipeline(
     for stage in (k for write in writes for k in write.kernels):
         if stage.is_symbolic or stage.combiner or not isinstance(stage.tile, RowTile | None):
             return False
-    pipeline = RowPipeline(program, writes, block_rows, group_rows, description)
+    pipeline = RowPipeline(program, writes, description, block_rows, group_rows)
     block = next(block for block in program.blocks() if last in block.statements)
     if not _may_move(block, writes, pipeline.operands):
         return False
@@ -133,13 +133,14 @@ class RowPipeline(CpuTile):
         self,
         program: KernelProgram,
         writes: Sequence[Write],
-        block_rows: int,
-        group_rows: int,
         description: str,
+        block_rows: int,
+        group_rows: int = 0,
     ) -> None:
         self._stages = *earlier, last = [_Stage(w.out, kernel) for w in writes for kernel in w.kernels]
         self._passed, self._description = [write.out for write in writes[:-1]], description
         total = math.prod(extents_of(last.rows))
+        group_rows = group_rows or total
         starts = np.add.outer(np.arange(0, total, group_rows), np.arange(0, group_rows, block_rows)).ravel()
         ranges, windows = self._trace_back(_Ranges(starts, np.append(starts[1:], total)))
         # A tensor keeps its addresses, and is moved so that the block's part of it lands in its window.
