@@ -4,7 +4,7 @@ Importing this package provides the lower layers with what they have declared: s
 """
 
 import tailrace.ops  # noqa: F401  (Names the op families, and gives tensors their operators.)
-from tailrace.api.values.ragged_tensor import RaggedFunctions, ragged_functions
+from tailrace.api.values import RaggedFunctions, ragged_functions
 from tailrace.core.eager_execution import Jit, jit
 
 

@@ -10,8 +10,8 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
+from tailrace.api.values import ragged_functions
 from tailrace.api.values.composite import RaggedTensor, SparseTensor
-from tailrace.api.values.ragged_tensor import ragged_functions
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor, converted, execute_grouped, function_for, raw
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError, invalid, listing

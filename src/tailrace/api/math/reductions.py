@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.api.math.elementwise import conj, real
-from tailrace.api.values.ragged_tensor import RaggedTensor, ragged_functions
+from tailrace.api.values import ragged_functions
+from tailrace.api.values.ragged_tensor import RaggedTensor
 from tailrace.api.wrapping import as_index, as_tensor, from_op, plain_index
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import converted, function_for, raw

@@ -1,7 +1,7 @@
 """The functions of ragged tensors that the code below them calls by name."""
 
 from tailrace.api.ragged import arrays, conversions, elementwise, indexing, partitions, reductions
-from tailrace.api.values.ragged_tensor import RaggedFunctions
+from tailrace.api.values import RaggedFunctions
 
 _METHODS = (
     partitions.from_nested_row_lengths,

@@ -1,1 +1,9 @@
 """Sparse and ragged tensors, the specs that describe values, and questions about any value."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from tailrace.core.providers import Provided
+
+RaggedFunctions: TypeAlias = Mapping[str, Callable[..., Any]]
+ragged_functions = Provided[RaggedFunctions]()  # They are written with the dense functions, so come later.

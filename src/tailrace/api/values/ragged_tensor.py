@@ -1,22 +1,19 @@
 """`tr.RaggedTensor`. Most of what works on one is in `ragged`, which is imported when it is needed."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from itertools import pairwise
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
+from tailrace.api.values import ragged_functions
 from tailrace.api.values.sparse_tensor import Conversions, component
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import DType
-from tailrace.core.providers import Provided
 from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import Tensor
-
-RaggedFunctions: TypeAlias = Mapping[str, Callable[..., Any]]
-ragged_functions = Provided[RaggedFunctions]()  # They are written with the dense functions, so come later.
 
 
 class _RaggedFunction:

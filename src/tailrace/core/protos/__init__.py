@@ -10,14 +10,7 @@ of protobuf versions. After editing a .proto file here, run `python -m tools.bui
 import os
 from typing import Any
 
-from google.protobuf import (
-    any_pb2,
-    descriptor_pb2,
-    descriptor_pool,
-    message_factory,
-    text_format,
-    wrappers_pb2,
-)
+from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_factory, wrappers_pb2
 from google.protobuf.message import DecodeError
 
 from tailrace.core.errors import InvalidArgumentError
@@ -114,6 +107,8 @@ def parse_into(message: Any, data: bytes, what: str) -> Any:
 
 def parse_text_into(message: Any, data: bytes, what: str) -> Any:
     """Parse the text format into an empty message. An unknown field is an error."""
+    from google.protobuf import text_format
+
     # The parser takes quadratic time over a run of escaped backslashes, but not over their octal form.
     data = data.replace(b"\\\\", rb"\134")
     try:

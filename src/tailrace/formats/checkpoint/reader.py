@@ -19,7 +19,7 @@ from tailrace.core.errors import (
 )
 from tailrace.core.paths.urls import Url
 from tailrace.formats import files
-from tailrace.formats.checkpoint import bundle, locate, v1
+from tailrace.formats.checkpoint import bundle, locate
 from tailrace.formats.checkpoint.slices import parse_slice_spec, select, whole
 from tailrace.formats.checkpoint.stored import StoredTensor, Vet
 
@@ -164,7 +164,11 @@ def open_prefix(prefix: str, vet: Vet) -> CheckpointReader:
 
 def _read_index(found: locate.Location) -> dict[str, StoredTensor]:
     try:
-        return bundle.read_index(found.index) if found.index else v1.read_index(found.shards)
+        if found.index:
+            return bundle.read_index(found.index)
+        from tailrace.formats.checkpoint import v1
+
+        return v1.read_index(found.shards)
     except InvalidArgumentError as error:  # Here the file is at fault, not the caller.
         raise _placed(DataLossError(error.cause), str(found.prefix)) from None
     except OpError as error:

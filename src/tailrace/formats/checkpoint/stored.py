@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -31,8 +31,7 @@ _HUGE_PAGE = 1 << 21
 FORMAT_VERSION = 1  # Each format has had only one revision.
 
 
-@dataclass(frozen=True, slots=True)
-class StoredPiece:
+class StoredPiece(NamedTuple):
     file: AnyPath
     least_bytes: int  # A lower bound on the room that it takes in the file.
     read_into: Callable[[Array], None]  # Fills a contiguous array of the piece's shape.

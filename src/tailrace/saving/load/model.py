@@ -19,7 +19,6 @@ from tailrace.formats import files, folders
 from tailrace.formats.files import PathLike, as_path
 from tailrace.formats.models import ModelFile, read_model, version_at
 from tailrace.runtime.sessions.session import Session
-from tailrace.saving.load.inferred_signatures import inferred_signature
 from tailrace.saving.load.loaded_graph import INTERNAL_SIGNATURES, LoadedGraph
 from tailrace.saving.load.loaded_object import LoadedObject
 from tailrace.saving.load.signatures import Signature, Signatures, from_proto
@@ -142,6 +141,8 @@ class LoadedModel(LoadedGraph):
     def signatures(self) -> Signatures:
         saved = self.file.meta_graph.signature_def
         if not saved and self.file.kind != "saved_model":
+            from tailrace.saving.load.inferred_signatures import inferred_signature
+
             return Signatures([DEFAULT_SIGNATURE], lambda name: inferred_signature(name, self))
         names = sorted(name for name in saved if name not in INTERNAL_SIGNATURES)
         return Signatures(names, lambda name: from_proto(name, saved[name], self))
