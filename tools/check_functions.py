@@ -1,6 +1,6 @@
 """Check the compiler's approximations on every float32, which takes some minutes for each.
 
-Usage: uv run python -m tools.check_functions [NAME ...]
+Usage: uv run --group test python -m tools.check_functions [NAME ...]
 TAILRACE_CPU chooses the instruction set. Results depend only on whether it has fused multiply-adds.
 """
 
