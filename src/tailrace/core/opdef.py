@@ -19,9 +19,11 @@ model's nodes keep its context, and so its sandbox, wherever they are copied to:
 What it returns runs per call, on NumPy arrays. It never writes to its inputs, and may return them
 or views of them; if it keeps one beyond the call, it keeps a copy.
 
-`shape` and `expr` take the inputs by position and the attributes that they want by keyword. In all
-three a list argument is a list, and several results are a tuple. A shape function gives a shape,
-or a Static if it knows more.
+An op that has nothing to ready may give `compute` in place of `kernel`: the function that runs per call.
+
+`compute`, `shape` and `expr` take the inputs by position and the attributes that they want by keyword.
+In every part a list argument is a list, and several results are a tuple. A shape function gives a
+shape, or a Static if it knows more.
 
 Any of these parts may name `attrs` to get all the attributes. One that serves several versions of an
 op gives a default to each attribute that some version lacks.
@@ -39,7 +41,7 @@ from enum import Enum, IntEnum, auto
 from functools import partial
 from itertools import accumulate, pairwise
 from operator import itemgetter
-from types import MappingProxyType
+from types import FunctionType, MappingProxyType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -289,12 +291,31 @@ def _call_regrouped(kernel: Kernel, regroup: Callable[[list[Any]], Sequence[Any]
     return kernel(*regroup(list(flat)))
 
 
-def call_with_attrs(function: Callable[..., Any], inputs: Sequence[Any], attrs: Attrs) -> Any:
-    """Pass the inputs by position, and those attributes that the function names as keyword-only."""
+def _wanted(function: Callable[..., Any], attrs: Attrs) -> dict[str, Any]:
+    """Those attributes that the function names as keyword-only."""
     code = function.__code__
     names = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
     named = {name: attrs[name] for name in names if name in attrs}
-    return function(*inputs, **named | {"attrs": attrs}) if "attrs" in names else function(*inputs, **named)
+    return named | {"attrs": attrs} if "attrs" in names else named
+
+
+def call_with_attrs(function: Callable[..., Any], inputs: Sequence[Any], attrs: Attrs) -> Any:
+    return function(*inputs, **_wanted(function, attrs))
+
+
+def kernel_from(compute: Any) -> Callable[..., Kernel]:
+    """The `kernel` of an op that declares `compute`."""
+
+    def kernel(attrs: Attrs) -> Kernel:
+        # A copy whose defaults are the attributes runs as quickly as a closure, which a partial would not.
+        copy = FunctionType(
+            compute.__code__, compute.__globals__, None, compute.__defaults__, compute.__closure__
+        )
+        copy.__kwdefaults__ = (compute.__kwdefaults__ or {}) | _wanted(compute, attrs)
+        return copy
+
+    takes_attrs = isinstance(compute, FunctionType) and compute.__code__.co_kwonlyargcount
+    return kernel if takes_attrs else lambda: compute
 
 
 def as_array(result: Any) -> Array:

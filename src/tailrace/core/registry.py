@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from tailrace.core.errors import AlreadyExistsError, NotFoundError
-from tailrace.core.opdef import OpDef, OpRole
+from tailrace.core.opdef import OpDef, OpRole, kernel_from
 from tailrace.core.process.locks import new_lock
 from tailrace.core.process.signals import uninterrupted
 
 _Class = TypeVar("_Class", bound=type)
 _Holder = TypeVar("_Holder")
-_PARTS = ("kernel", "shape", "expr", "grad", "effect", "role", "moves", "is_listed")
+_PARTS = ("kernel", "compute", "shape", "expr", "grad", "effect", "role", "moves", "is_listed")
 
 _declared: dict[str, OpDef] = {}
 _declarers: dict[str, ModuleType | None] = {}  # the module whose import declared each op
@@ -52,6 +52,8 @@ def role_of(name: str) -> OpRole | None:
 
 def declare(name: str, signature: str, attrs: Mapping[str, Any], **parts: Any) -> OpDef:
     """Declare an op from its parts. Families of similar ops call this in a loop."""
+    if "compute" in parts:
+        parts["kernel"] = kernel_from(parts.pop("compute"))
     return add(OpDef(name, signature, attrs, **parts))
 
 
@@ -92,6 +94,9 @@ def op(signature: str, /, **attrs: Any) -> Callable[[_Class], _Class]:
 
     def register(cls: _Class) -> _Class:
         parts = {part: getattr(cls, part) for part in _PARTS if hasattr(cls, part)}
+        # Of `kernel` and `compute`, a variant's own replaces whichever it inherits.
+        nearest = next(vars(base) for base in cls.__mro__ if vars(base).keys() & {"kernel", "compute"})
+        parts.pop("kernel" if "compute" in nearest else "compute", None)
         declare(cls.__name__, signature, attrs, **parts)
         return cls
 

@@ -4,14 +4,15 @@ One whose attributes are wrong stays whole, for its kernel to report, and so doe
 would each round.
 """
 
-import math
+from functools import partial
 
 import numpy as np
 
 from tailrace.core import dtypes
+from tailrace.core.opdef import Attrs
 from tailrace.graph.nodes import Node, Output
 from tailrace.graph.passes.driver import draft
-from tailrace.ops.nn.fused import ACTIVATIONS, ARGUMENT_COUNTS
+from tailrace.ops.nn.fused import ARGUMENT_COUNTS, activated, split_activation
 
 _PRODUCT_ATTRS = ("T", "transpose_a", "transpose_b", "strides", "padding", "explicit_paddings", "dilations")
 
@@ -28,8 +29,7 @@ def unfused(node: Node) -> Output | None:
             return None
         padded = draft("MirrorPad", x, paddings, T=dtype, mode=attrs["mode"], Tpaddings=dtypes.int32)
         return draft("Conv2D", padded, weights, **settings)
-    steps, (x, weights, *args) = attrs["fused_ops"], inputs
-    steps, activation = (steps[:-1], steps[-1]) if steps and steps[-1] in ACTIVATIONS else (steps, None)
+    (steps, activation), (x, weights, *args) = split_activation(attrs["fused_ops"]), inputs
     data_format, normalizes = attrs.get("data_format", "NHWC"), steps == ("FusedBatchNorm",)
     if (
         not ARGUMENT_COUNTS.get(steps) == attrs["num_args"] == len(args)
@@ -49,7 +49,7 @@ def unfused(node: Node) -> Output | None:
         for addend in args[1:]:  # It may not make the result larger.
             spread = draft("BroadcastTo", addend, draft("Shape", y, T=dtype), T=dtype)
             y = draft("AddV2", y, spread, T=dtype)
-    return _activated(y, activation, attrs["leakyrelu_alpha"]) if activation else y
+    return activated(partial(_elementwise, attrs), y, activation) if activation else y
 
 
 def _pads_only_space(paddings: Output) -> bool:
@@ -57,19 +57,11 @@ def _pads_only_space(paddings: Output) -> bool:
     return value is not None and value.shape == (4, 2) and not value[::3].any()
 
 
-def _activated(x: Output, name: str, alpha: float) -> Output:
-    def apply(op_name: str, *operands: Output | float) -> Output:
-        inputs = [
-            v if isinstance(v, Output) else draft("Const", value=np.array(v, x.dtype.numpy), dtype=x.dtype)
-            for v in operands
-        ]
-        return draft(op_name, *inputs, T=x.dtype)
-
-    if name == "GeluExact":
-        step = apply("Erf", apply("Mul", x, math.sqrt(0.5)))
-    elif name == "GeluApproximate":
-        cubic = apply("AddV2", x, apply("Mul", apply("Mul", apply("Mul", x, 0.044715), x), x))
-        step = apply("Tanh", apply("Mul", cubic, math.sqrt(2 / math.pi)))
-    else:
-        return draft(name, x, T=x.dtype, alpha=alpha) if name == "LeakyRelu" else apply(name, x)
-    return apply("Mul", apply("Mul", x, 0.5), apply("AddV2", step, 1))
+def _elementwise(attrs: Attrs, op_name: str, *operands: Output | float) -> Output:
+    dtype = attrs["T"]
+    inputs = [
+        x if isinstance(x, Output) else draft("Const", value=np.array(x, dtype.numpy), dtype=dtype)
+        for x in operands
+    ]
+    options = {"alpha": attrs["leakyrelu_alpha"]} if op_name == "LeakyRelu" else {}
+    return draft(op_name, *inputs, T=dtype, **options)

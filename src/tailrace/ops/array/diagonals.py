@@ -44,12 +44,9 @@ class Diag:
         return shapes.concatenate(shapes.with_rank_at_least(x.shape, 1), x.shape)
 
     @staticmethod
-    def kernel() -> Kernel:
-        def spread(x: Array) -> Array:
-            shape: Any = Diag.shape(x)
-            return np.diag(x.ravel()).reshape(shape)
-
-        return spread
+    def compute(x: Array) -> Array:
+        shape: Any = Diag.shape(x)
+        return np.diag(x.ravel()).reshape(shape)
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor) -> Grads:
@@ -66,12 +63,9 @@ class DiagPart:
         return shapes.merge(x.shape[:half], x.shape[half:], "the two halves of the input's shape")
 
     @staticmethod
-    def kernel() -> Kernel:
-        def gather(x: Array) -> Array:
-            shape: Any = DiagPart.shape(x)
-            return x.ravel()[:: math.prod(shape) + 1].reshape(shape).copy()
-
-        return gather
+    def compute(x: Array) -> Array:
+        shape: Any = DiagPart.shape(x)
+        return x.ravel()[:: math.prod(shape) + 1].reshape(shape).copy()
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor) -> Grads:
@@ -224,7 +218,7 @@ def _declare_versions(
         name,
         signature,
         {"T": _VALUES},
-        kernel=lambda: lambda *inputs: run("LEFT_LEFT", *inputs, *defaults),
+        compute=lambda *inputs: run("LEFT_LEFT", *inputs, *defaults),
         shape=lambda *inputs: shape(*inputs, *defaults),
         grad=lambda *inputs: gradient("LEFT_LEFT", *inputs, integers(0)),
     )

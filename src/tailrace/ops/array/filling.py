@@ -37,17 +37,14 @@ class Fill:
         return sizes
 
     @staticmethod
-    def kernel() -> Kernel:
-        def fill(dims: Array, value: Array) -> Array:
-            if value.ndim:
-                operands.check_scalar(value, "the value", any_rank=value.ndim == 1)
-                value = value.reshape(())
-            sizes = dims.tolist() if dims.ndim == 1 else operands.vector(dims, "dims", or_scalar=True)
-            filled = np.empty(sizes, value.dtype)
-            filled[...] = value
-            return filled
-
-        return fill
+    def compute(dims: Array, value: Array) -> Array:
+        if value.ndim:
+            operands.check_scalar(value, "the value", any_rank=value.ndim == 1)
+            value = value.reshape(())
+        sizes = dims.tolist() if dims.ndim == 1 else operands.vector(dims, "dims", or_scalar=True)
+        filled = np.empty(sizes, value.dtype)
+        filled[...] = value
+        return filled
 
     @staticmethod
     def grad(dy: Tensor, dims: Tensor, value: Tensor) -> Grads:
@@ -125,15 +122,12 @@ class Range:
         return (_range_length(start.value, limit.value, delta.value),)
 
     @staticmethod
-    def kernel(Tidx: DType) -> Kernel:
-        def count(start: Array, limit: Array, delta: Array) -> Array:
-            _check_bounds(start, limit, delta)
-            steps = np.arange(_range_length(start, limit, delta)).astype(Tidx.numpy, copy=False)
-            steps *= delta
-            steps += start
-            return steps
-
-        return count
+    def compute(start: Array, limit: Array, delta: Array, *, Tidx: DType) -> Array:
+        _check_bounds(start, limit, delta)
+        steps = np.arange(_range_length(start, limit, delta)).astype(Tidx.numpy, copy=False)
+        steps *= delta
+        steps += start
+        return steps
 
 
 def _point_count(start: Array | Static, stop: Array | Static, num: Array | Static) -> Any:
@@ -154,16 +148,13 @@ class LinSpace:
         return (_point_count(start, stop, num),)
 
     @staticmethod
-    def kernel(T: DType) -> Kernel:
-        def space(start: Array, stop: Array, num: Array) -> Array:
-            count = _point_count(start, stop, num)
-            points = np.arange(count, dtype=T.numpy)
-            points *= (stop - start) / T.scalar(count - 1)
-            points += start
-            points[-1], points[0] = stop, start
-            return points
-
-        return space
+    def compute(start: Array, stop: Array, num: Array, *, T: DType) -> Array:
+        count = _point_count(start, stop, num)
+        points = np.arange(count, dtype=T.numpy)
+        points *= (stop - start) / T.scalar(count - 1)
+        points += start
+        points[-1], points[0] = stop, start
+        return points
 
 
 def _one_hot_shape(indices: Shape, depth: Dim, on: Array | Static, off: Array | Static, axis: int) -> Shape:
@@ -194,19 +185,16 @@ class OneHot:
         return _one_hot_shape(indices.shape, operands.scalar(depth, "depth"), on, off, axis)
 
     @staticmethod
-    def kernel(axis: int) -> Kernel:
-        def one_hot(indices: Array, depth: Array, on: Array, off: Array) -> Array:
-            length = operands.scalar(depth, "depth")
-            shape: Any = _one_hot_shape(indices.shape, length, on, off, axis)
-            result = np.empty(shape, off.dtype)
-            result[...] = off
-            if result.size:
-                rows = indices.reshape(math.prod(shape[:axis]), -1)
-                outer, inner = np.nonzero((rows >= 0) & (rows < length))
-                result.reshape(len(rows), length, -1)[outer, rows[outer, inner], inner] = on
-            return result
-
-        return one_hot
+    def compute(indices: Array, depth: Array, on: Array, off: Array, *, axis: int) -> Array:
+        length = operands.scalar(depth, "depth")
+        shape: Any = _one_hot_shape(indices.shape, length, on, off, axis)
+        result = np.empty(shape, off.dtype)
+        result[...] = off
+        if result.size:
+            rows = indices.reshape(math.prod(shape[:axis]), -1)
+            outer, inner = np.nonzero((rows >= 0) & (rows < length))
+            result.reshape(len(rows), length, -1)[outer, rows[outer, inner], inner] = on
+        return result
 
 
 def _check_band(shape: Shape, lower: Dim, upper: Dim) -> None:

@@ -224,12 +224,9 @@ class Where:
         return (None if x.value is None else int(np.count_nonzero(x.value)), x.rank)
 
     @staticmethod
-    def kernel() -> Kernel:
-        def coordinates(x: Array) -> Array:
-            shapes.with_rank_at_least(x.shape, 1)
-            (flat,) = x.ravel().nonzero()  # Far quicker than on several axes.
-            if x.ndim == 1 or not x.size:
-                return flat.reshape(len(flat), x.ndim)
-            return np.array(np.unravel_index(flat, x.shape)).T.copy()
-
-        return coordinates
+    def compute(x: Array) -> Array:
+        shapes.with_rank_at_least(x.shape, 1)
+        (flat,) = x.ravel().nonzero()  # Far quicker than on several axes.
+        if x.ndim == 1 or not x.size:
+            return flat.reshape(len(flat), x.ndim)
+        return np.array(np.unravel_index(flat, x.shape)).T.copy()

@@ -45,11 +45,8 @@ class Placeholder:
         return shape
 
     @staticmethod
-    def kernel(dtype: DType, shape: Shape) -> Kernel:
-        def refuse() -> None:
-            raise InvalidArgumentError("it has no value", fix=f"feed it a {dtype}{shapes.show(shape)} tensor")
-
-        return refuse
+    def compute(*, dtype: DType, shape: Shape) -> None:
+        raise InvalidArgumentError("it has no value", fix=f"feed it a {dtype}{shapes.show(shape)} tensor")
 
 
 @op("-> output: dtype", dtype=ANY, shape=Attr("shape"))
@@ -66,9 +63,7 @@ class PlaceholderWithDefault:
     def shape(default: Static, *, shape: Shape) -> Shape:
         return shape
 
-    @staticmethod
-    def kernel() -> Kernel:
-        return unchanged
+    compute = unchanged
 
 
 @op("->")
@@ -83,7 +78,7 @@ def _prevented(dy: Tensor, x: Tensor, *, message: str) -> Grads:
 
 
 def _identity(name: str, grad: Callable[..., Grads], **attrs: Any) -> None:
-    parts: dict[str, Any] = {"kernel": lambda: unchanged, "shape": unchanged, "grad": grad}
+    parts: dict[str, Any] = {"compute": unchanged, "shape": unchanged, "grad": grad}
     declare(name, "input: T -> output: T", attrs, role=OpRole.IDENTITY, **parts)
 
 
@@ -104,9 +99,6 @@ class EnsureShape:
         return shapes.merge(x.shape, shape, "the actual and the expected shape")
 
     @staticmethod
-    def kernel(shape: Shape) -> Kernel:
-        def check(x: Array) -> Array:
-            shapes.merge(x.shape, shape, "the actual and the expected shape")
-            return x
-
-        return check
+    def compute(x: Array, *, shape: Shape) -> Array:
+        shapes.merge(x.shape, shape, "the actual and the expected shape")
+        return x

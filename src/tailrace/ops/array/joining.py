@@ -65,9 +65,7 @@ class ConcatV2:
         length = operands.add(*(None if x.shape is None else x.shape[along] for x in values))
         return operands.replace(others, along, length)
 
-    @staticmethod
-    def kernel() -> Kernel:
-        return _concatenate
+    compute = _concatenate
 
     @staticmethod
     def grad(dy: Tensor, values: list[Tensor], axis: Tensor) -> Grads:
@@ -105,16 +103,13 @@ class ConcatOffset:
         return [shapes.with_rank(part.shape, 1, "each shape") for part in parts]
 
     @staticmethod
-    def kernel(shape_type: DType) -> Kernel:
-        def offsets(concat_dim: Array, parts: list[Array]) -> list[Array]:
-            axis = operands.scalar(concat_dim, "concat_dim")
-            given = [operands.vector(part, "each shape") for part in parts]
-            ConcatV2.shape([Static(shape_type, dims) for dims in given], Static.of(concat_dim, dtypes.int32))
-            starts = np.zeros((len(given), len(given[0])), shape_type.numpy)
-            starts[1:, axis] = [*accumulate(dims[axis] for dims in given[:-1])]
-            return list(starts)
-
-        return offsets
+    def compute(concat_dim: Array, parts: list[Array], *, shape_type: DType) -> list[Array]:
+        axis = operands.scalar(concat_dim, "concat_dim")
+        given = [operands.vector(part, "each shape") for part in parts]
+        ConcatV2.shape([Static(shape_type, dims) for dims in given], Static.of(concat_dim, dtypes.int32))
+        starts = np.zeros((len(given), len(given[0])), shape_type.numpy)
+        starts[1:, axis] = [*accumulate(dims[axis] for dims in given[:-1])]
+        return list(starts)
 
 
 @op("values: N*T -> output: T", N=Attr("int", minimum=1), T=ANY, axis=0)
@@ -130,14 +125,11 @@ class Pack:
         return (*shape[:axis], len(values), *shape[axis:])
 
     @staticmethod
-    def kernel(axis: int) -> Kernel:
-        def pack(values: list[Array]) -> Array:
-            # np.array is far quicker for a few scalars, but it would nest object arrays.
-            if axis == 0 and values[0].dtype.kind != "O":
-                return np.array(values)
-            return np.stack(values, axis)
-
-        return pack
+    def compute(values: list[Array], *, axis: int) -> Array:
+        # np.array is far quicker for a few scalars, but it would nest object arrays.
+        if axis == 0 and values[0].dtype.kind != "O":
+            return np.array(values)
+        return np.stack(values, axis)
 
     @staticmethod
     def grad(dy: Tensor, values: list[Tensor], *, axis: int) -> Grads:
@@ -166,12 +158,9 @@ class ParallelConcat:
         return _stacked_shape(values, shape)
 
     @staticmethod
-    def kernel(shape: Shape) -> Kernel:
-        def join(values: list[Array]) -> Array:
-            _stacked_shape(values, shape)
-            return np.concatenate(values)
-
-        return join
+    def compute(values: list[Array], *, shape: Shape) -> Array:
+        _stacked_shape(values, shape)
+        return np.concatenate(values)
 
 
 def _tiled(shape: Shape, multiples: Dims) -> Dims:
@@ -190,13 +179,10 @@ class Tile:
         return shapes.unknown(x.rank) if counts is None else _tiled(x.shape, counts)
 
     @staticmethod
-    def kernel() -> Kernel:
-        def tile(x: Array, multiples: Array) -> Array:
-            counts = operands.vector(multiples, "multiples")
-            _tiled(x.shape, counts)
-            return np.tile(x, counts)
-
-        return tile
+    def compute(x: Array, multiples: Array) -> Array:
+        counts = operands.vector(multiples, "multiples")
+        _tiled(x.shape, counts)
+        return np.tile(x, counts)
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, multiples: Tensor) -> Grads:

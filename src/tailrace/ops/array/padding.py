@@ -73,12 +73,9 @@ class PadV2:
         return Pad.shape(x, paddings)
 
     @staticmethod
-    def kernel() -> Kernel:
-        def pad_with(x: Array, paddings: Array, value: Array) -> Array:
-            operands.check_scalar(value, "constant_values")
-            return pad(x, operands.pairs(paddings, "paddings"), value)
-
-        return pad_with
+    def compute(x: Array, paddings: Array, value: Array) -> Array:
+        operands.check_scalar(value, "constant_values")
+        return pad(x, operands.pairs(paddings, "paddings"), value)
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, paddings: Tensor, value: Tensor) -> Grads:

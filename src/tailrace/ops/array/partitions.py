@@ -10,7 +10,6 @@ from tailrace.core import shapes
 from tailrace.core.attrs import ANY, Attr
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
@@ -45,18 +44,15 @@ class DynamicPartition:
         return [shapes.concatenate((count,), inner) for count in counts]
 
     @staticmethod
-    def kernel(num_partitions: int) -> Kernel:
-        def partition(data: Array, partitions: Array) -> list[Array]:
-            inner: Any = row_shape(data.shape, partitions.shape, "partitions")
-            check_range(partitions, num_partitions, "partitions")
-            rows, ids = data.reshape(partitions.size, *inner), partitions.ravel()
-            if num_partitions <= _FEW_PARTITIONS:
-                return [rows.compress(ids == part, 0) for part in range(num_partitions)]
-            rows = rows.take(stable_order(ids), 0)
-            splits = splits_of(np.bincount(ids, minlength=num_partitions))
-            return [rows[start:stop] for start, stop in pairwise(splits.tolist())]
-
-        return partition
+    def compute(data: Array, partitions: Array, *, num_partitions: int) -> list[Array]:
+        inner: Any = row_shape(data.shape, partitions.shape, "partitions")
+        check_range(partitions, num_partitions, "partitions")
+        rows, ids = data.reshape(partitions.size, *inner), partitions.ravel()
+        if num_partitions <= _FEW_PARTITIONS:
+            return [rows.compress(ids == part, 0) for part in range(num_partitions)]
+        rows = rows.take(stable_order(ids), 0)
+        splits = splits_of(np.bincount(ids, minlength=num_partitions))
+        return [rows[start:stop] for start, stop in pairwise(splits.tolist())]
 
     @staticmethod
     def grad(dys: list[Tensor | None], data: Tensor, partitions: Tensor, *, result: list[Tensor]) -> Grads:
@@ -86,14 +82,11 @@ class DynamicStitch:
         return shapes.concatenate((length,), _common_row_shape(indices, data))
 
     @staticmethod
-    def kernel(T: DType) -> Kernel:
-        def stitch(indices: list[Array], data: list[Array]) -> Array:
-            merged = blank((_stitched_length(indices), *_common_row_shape(indices, data)), T)
-            for ids, part in zip(indices, data, strict=True):
-                put_rows(merged, ids.ravel(), part.reshape(ids.size, *merged.shape[1:]))
-            return merged
-
-        return stitch
+    def compute(indices: list[Array], data: list[Array], *, T: DType) -> Array:
+        merged = blank((_stitched_length(indices), *_common_row_shape(indices, data)), T)
+        for ids, part in zip(indices, data, strict=True):
+            put_rows(merged, ids.ravel(), part.reshape(ids.size, *merged.shape[1:]))
+        return merged
 
     @staticmethod
     def grad(dy: Tensor, indices: list[Tensor], data: list[Tensor]) -> Grads:

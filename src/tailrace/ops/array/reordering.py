@@ -27,17 +27,14 @@ class Reverse:
     shape = same_shape
 
     @staticmethod
-    def kernel() -> Kernel:
-        def reverse(x: Array, dims: Array) -> Array:
-            if not x.ndim:
-                return x
-            if not len(x):
-                raise InvalidArgumentError(f"shape {show(x.shape)} has no rows", fix="use ReverseV2")
-            flags = operands.vector(dims, "dims")
-            operands.one_per_axis(x.shape, len(flags), "dims")
-            return x[tuple(slice(None, None, -1 if flag else 1) for flag in flags)]
-
-        return reverse
+    def compute(x: Array, dims: Array) -> Array:
+        if not x.ndim:
+            return x
+        if not len(x):
+            raise InvalidArgumentError(f"shape {show(x.shape)} has no rows", fix="use ReverseV2")
+        flags = operands.vector(dims, "dims")
+        operands.one_per_axis(x.shape, len(flags), "dims")
+        return x[tuple(slice(None, None, -1 if flag else 1) for flag in flags)]
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, dims: Tensor) -> Grads:
@@ -63,14 +60,11 @@ class ReverseV2:
         return x.shape
 
     @staticmethod
-    def kernel() -> Kernel:
-        def reverse(x: Array, axis: Array) -> Array:
-            key: Any = [slice(None)] * x.ndim
-            for flipped in _reversed_axes(x.shape, operands.vector(axis, "axis")):
-                key[flipped] = slice(None, None, -1)
-            return x[*key, ...]
-
-        return reverse
+    def compute(x: Array, axis: Array) -> Array:
+        key: Any = [slice(None)] * x.ndim
+        for flipped in _reversed_axes(x.shape, operands.vector(axis, "axis")):
+            key[flipped] = slice(None, None, -1)
+        return x[*key, ...]
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, axis: Tensor) -> Grads:
@@ -134,21 +128,18 @@ class Roll:
     shape = same_shape
 
     @staticmethod
-    def kernel() -> Kernel:
-        def roll(x: Array, shift: Array, axis: Array) -> Array:
-            shapes.with_rank_at_least(x.shape, 1)
-            shapes.merge(shift.shape, axis.shape, "the shapes of shift and axis")
-            totals: Counter[int] = Counter()
-            axes = operands.vector(axis, "axis", or_scalar=True)
-            for along, by in zip(axes, shift.ravel().tolist(), strict=True):
-                totals[shapes.normalize_axis(along, x.ndim)] += by
-            for along, by in totals.items():  # All at once would take a copy for each corner.
-                if x.size and (cut := -by % x.shape[along]):
-                    before: Any = (slice(None),) * along
-                    x = np.concatenate([x[*before, cut:], x[*before, :cut]], along)
-            return x
-
-        return roll
+    def compute(x: Array, shift: Array, axis: Array) -> Array:
+        shapes.with_rank_at_least(x.shape, 1)
+        shapes.merge(shift.shape, axis.shape, "the shapes of shift and axis")
+        totals: Counter[int] = Counter()
+        axes = operands.vector(axis, "axis", or_scalar=True)
+        for along, by in zip(axes, shift.ravel().tolist(), strict=True):
+            totals[shapes.normalize_axis(along, x.ndim)] += by
+        for along, by in totals.items():  # All at once would take a copy for each corner.
+            if x.size and (cut := -by % x.shape[along]):
+                before: Any = (slice(None),) * along
+                x = np.concatenate([x[*before, cut:], x[*before, :cut]], along)
+        return x
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, shift: Tensor, axis: Tensor) -> Grads:

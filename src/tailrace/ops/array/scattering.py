@@ -220,18 +220,11 @@ class InplaceUpdate:
     shape = same_shape
 
     @staticmethod
-    def kernel() -> Kernel:
-        def update(x: Array, i: Array, v: Array) -> Array:
-            shapes.with_rank_at_least(x.shape, 1, "x")
-            shapes.with_rank(i.shape, 1, "i")
-            _check_updates(v, i.shape + x.shape[1:], i, x)
-            return (
-                _combine_into(x.copy(), 1, i.astype(np.intp) % len(x), v, row_updates.replace)
-                if x.size
-                else x
-            )
-
-        return update
+    def compute(x: Array, i: Array, v: Array) -> Array:
+        shapes.with_rank_at_least(x.shape, 1, "x")
+        shapes.with_rank(i.shape, 1, "i")
+        _check_updates(v, i.shape + x.shape[1:], i, x)
+        return _combine_into(x.copy(), 1, i.astype(np.intp) % len(x), v, row_updates.replace) if x.size else x
 
 
 def _at_slice(attrs: Attrs) -> Kernel:

@@ -128,15 +128,12 @@ class Reshape:
         return None if sizes is None else _reshaped(x.shape, sizes)
 
     @staticmethod
-    def kernel() -> Kernel:
-        def reshape(x: Array, shape: Array) -> Array:
-            sizes = operands.vector(shape, "the new shape", or_scalar=True)
-            # NumPy reads any negative length as -1, and will not deduce one beside a zero.
-            if not x.size or (sizes and min(sizes) < -1):
-                return x.reshape(_reshaped(x.shape, sizes))
-            return x.reshape(sizes)
-
-        return reshape
+    def compute(x: Array, shape: Array) -> Array:
+        sizes = operands.vector(shape, "the new shape", or_scalar=True)
+        # NumPy reads any negative length as -1, and will not deduce one beside a zero.
+        if not x.size or (sizes and min(sizes) < -1):
+            return x.reshape(_reshaped(x.shape, sizes))
+        return x.reshape(sizes)
 
 
 def _expanded(shape: Dims, axis: int) -> Dims:
@@ -249,15 +246,12 @@ class InvertPermutation:
         return x.shape or (None,)
 
     @staticmethod
-    def kernel() -> Kernel:
-        def invert(x: Array) -> Array:
-            inverse = np.full(x.size, -1, x.dtype)
-            inverse[x] = np.arange(x.size)
-            if x.ndim != 1 or (x.size and min(x.min(), inverse.min()) < 0):
-                InvertPermutation.shape(Static.of(x))  # Says what is wrong.
-            return inverse
-
-        return invert
+    def compute(x: Array) -> Array:
+        inverse = np.full(x.size, -1, x.dtype)
+        inverse[x] = np.arange(x.size)
+        if x.ndim != 1 or (x.size and min(x.min(), inverse.min()) < 0):
+            InvertPermutation.shape(Static.of(x))  # Says what is wrong.
+        return inverse
 
 
 @op("input: T, shape: Tidx -> output: T", T=ANY, Tidx=INDEX_32)

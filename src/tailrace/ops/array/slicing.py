@@ -60,14 +60,11 @@ class Slice:
         return None
 
     @staticmethod
-    def kernel() -> Kernel:
-        def cut(x: Array, begin: Array, size: Array) -> Array:
-            starts = operands.vector(begin, "begin")
-            lengths: Any = _sliced(x.shape, starts, operands.vector(size, "size"))
-            key: Any = [slice(at, at + length) for at, length in zip(starts, lengths, strict=True)]
-            return x[*key, ...]
-
-        return cut
+    def compute(x: Array, begin: Array, size: Array) -> Array:
+        starts = operands.vector(begin, "begin")
+        lengths: Any = _sliced(x.shape, starts, operands.vector(size, "size"))
+        key: Any = [slice(at, at + length) for at, length in zip(starts, lengths, strict=True)]
+        return x[*key, ...]
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, begin: Tensor, size: Tensor) -> Grads:
@@ -259,12 +256,9 @@ class Split:
         return [operands.replace(x.shape, axis, n) for n in _even_lengths(x.shape[axis], num_split)]
 
     @staticmethod
-    def kernel(num_split: int) -> Kernel:
-        def split(split_dim: Array, x: Array) -> list[Array]:
-            axis = shapes.normalize_axis(operands.scalar(split_dim, "split_dim"), x.ndim)
-            return _cut(x, axis, _even_lengths(x.shape[axis], num_split))
-
-        return split
+    def compute(split_dim: Array, x: Array, *, num_split: int) -> list[Array]:
+        axis = shapes.normalize_axis(operands.scalar(split_dim, "split_dim"), x.ndim)
+        return _cut(x, axis, _even_lengths(x.shape[axis], num_split))
 
     @staticmethod
     def grad(dys: list[Tensor | None], split_dim: Tensor, x: Tensor, *, result: list[Tensor]) -> Grads:
@@ -293,13 +287,10 @@ class SplitV:
         return [operands.replace(x.shape, axis, n) for n in lengths]
 
     @staticmethod
-    def kernel(num_split: int) -> Kernel:
-        def split(x: Array, size_splits: Array, split_dim: Array) -> list[Array]:
-            sizes = operands.vector(size_splits, "size_splits")
-            axis = shapes.normalize_axis(split_dim.item(), x.ndim)
-            return _cut(x, axis, _given_lengths(x.shape[axis], sizes, num_split))
-
-        return split
+    def compute(x: Array, size_splits: Array, split_dim: Array, *, num_split: int) -> list[Array]:
+        sizes = operands.vector(size_splits, "size_splits")
+        axis = shapes.normalize_axis(split_dim.item(), x.ndim)
+        return _cut(x, axis, _given_lengths(x.shape[axis], sizes, num_split))
 
     @staticmethod
     def grad(
@@ -326,12 +317,9 @@ class Unpack:
         return [operands.replace(x.shape, _unpacked_axis(x.shape, axis, num))] * num
 
     @staticmethod
-    def kernel(num: int, axis: int) -> Kernel:
-        def unpack(x: Array) -> list[Array]:
-            before: Any = (_ALL,) * _unpacked_axis(x.shape, axis, num)
-            return [x[*before, i, ...] for i in range(num)]
-
-        return unpack
+    def compute(x: Array, *, num: int, axis: int) -> list[Array]:
+        before: Any = (_ALL,) * _unpacked_axis(x.shape, axis, num)
+        return [x[*before, i, ...] for i in range(num)]
 
     @staticmethod
     def grad(dys: list[Tensor | None], x: Tensor, *, axis: int) -> Grads:

@@ -59,18 +59,15 @@ def _declare_exchange(name: str, inverse: str, reshaped: Callable[..., Dims], *,
     def shape(x: Static, *, block_size: int, data_format: str) -> Shape:
         return reshaped(x.shape, block_size, data_format)
 
-    def kernel(block_size: int, data_format: str) -> Kernel:
-        def exchange(x: Array) -> Array:
-            reshaped(x.shape, block_size, data_format)
-            y = exchange_depth(windows.to_channels_last(x, data_format), block_size, to_depth=to_depth)
-            return windows.from_channels_last(y, data_format)
-
-        return exchange
+    def compute(x: Array, *, block_size: int, data_format: str) -> Array:
+        reshaped(x.shape, block_size, data_format)
+        y = exchange_depth(windows.to_channels_last(x, data_format), block_size, to_depth=to_depth)
+        return windows.from_channels_last(y, data_format)
 
     def grad(dy: Tensor, x: Tensor, *, block_size: int, data_format: str) -> Grads:
         return getattr(raw, inverse)(dy, block_size=block_size, data_format=data_format)
 
-    declare(name, "input: T -> output: T", _DEPTH, kernel=kernel, shape=shape, grad=grad)
+    declare(name, "input: T -> output: T", _DEPTH, compute=compute, shape=shape, grad=grad)
 
 
 _declare_exchange("SpaceToDepth", "DepthToSpace", _deepened, to_depth=True)
@@ -145,13 +142,10 @@ class SpaceToBatchND:
         return shapes.unknown(x.rank) if block is None or x.shape is None else _batched(x.shape, block, pads)
 
     @staticmethod
-    def kernel() -> Kernel:
-        def move(x: Array, block_shape: Array, paddings: Array) -> Array:
-            block, pads = _read_blocks(x, block_shape, paddings, "paddings")
-            shape: Any = _batched(x.shape, block, pads)
-            return to_batch(pad(x, for_all_axes(pads, x.ndim)), block, shape)
-
-        return move
+    def compute(x: Array, block_shape: Array, paddings: Array) -> Array:
+        block, pads = _read_blocks(x, block_shape, paddings, "paddings")
+        shape: Any = _batched(x.shape, block, pads)
+        return to_batch(pad(x, for_all_axes(pads, x.ndim)), block, shape)
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, block_shape: Tensor, paddings: Tensor) -> Grads:
@@ -175,13 +169,10 @@ class BatchToSpaceND:
         )
 
     @staticmethod
-    def kernel() -> Kernel:
-        def move(x: Array, block_shape: Array, crops: Array) -> Array:
-            block, cuts = _read_blocks(x, block_shape, crops, "crops")
-            shape: Any = _unbatched(x.shape, block, cuts)
-            return to_space(x, block, shape[0])[interior(shape, for_all_axes(cuts, x.ndim))]
-
-        return move
+    def compute(x: Array, block_shape: Array, crops: Array) -> Array:
+        block, cuts = _read_blocks(x, block_shape, crops, "crops")
+        shape: Any = _unbatched(x.shape, block, cuts)
+        return to_space(x, block, shape[0])[interior(shape, for_all_axes(cuts, x.ndim))]
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, block_shape: Tensor, crops: Tensor) -> Grads:
@@ -194,7 +185,7 @@ def _declare_square_blocks(name: str, inverse: str, general: Any, margins: str, 
         return general.shape(image, Static.of(np.full(2, block_size)), margin)
 
     def kernel(block_size: int) -> Kernel:
-        move, block = general.kernel(), np.full(2, block_size)
+        move, block = general.compute, np.full(2, block_size)
 
         def move_squares(x: Array, margin: Array) -> Array:
             shapes.with_rank(x.shape, 4)

@@ -7,7 +7,7 @@ from tailrace.core.attrs import ANY, FLOATS
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Effect, Kernel
+from tailrace.core.opdef import Effect
 from tailrace.core.registry import op
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
@@ -30,15 +30,10 @@ class Assert:
         shapes.with_rank(condition.shape, 0, "the condition")
 
     @staticmethod
-    def kernel(summarize: int) -> Kernel:
-        def check(condition: Array, data: list[Array]) -> None:
-            shapes.with_rank(condition.shape, 0, "the condition")
-            if not condition:
-                raise InvalidArgumentError(
-                    f"assertion failed: {' '.join(_summary(x, summarize) for x in data)}"
-                )
-
-        return check
+    def compute(condition: Array, data: list[Array], *, summarize: int) -> None:
+        shapes.with_rank(condition.shape, 0, "the condition")
+        if not condition:
+            raise InvalidArgumentError(f"assertion failed: {' '.join(_summary(x, summarize) for x in data)}")
 
 
 @op("tensor: T -> output: T", T=FLOATS, message=str)
@@ -51,15 +46,10 @@ class CheckNumerics:
         return raw.CheckNumerics(dy, message=f"the gradient of {message}")
 
     @staticmethod
-    def kernel(message: str) -> Kernel:
-        def check(x: Array) -> Array:
-            if not np.isfinite(x).all():
-                raise InvalidArgumentError(
-                    f"{message}: the tensor holds {'NaN' if np.isnan(x).any() else 'Inf'}"
-                )
-            return x
-
-        return check
+    def compute(x: Array, *, message: str) -> Array:
+        if not np.isfinite(x).all():
+            raise InvalidArgumentError(f"{message}: the tensor holds {'NaN' if np.isnan(x).any() else 'Inf'}")
+        return x
 
 
 @op("tensor: T -> output: T", T=FLOATS, message=str)

@@ -122,12 +122,9 @@ class CollectiveGatherV2(_Collective):
 @op("input: T -> data: T", T=_BROADCAST, **_KEYED, shape=Attr("shape"), **_TIMED)
 class CollectiveBcastSend(_Together):
     @staticmethod
-    def kernel(shape: Shape, timeout_seconds: float, attrs: Attrs) -> Kernel:
-        def send(x: Array) -> Array:
-            shapes.merge(x.shape, shape, "the input's shape and the declared one")
-            return _contribute("Broadcast", x, _keys_of(attrs), timeout_seconds)
-
-        return send
+    def compute(x: Array, *, shape: Shape, timeout_seconds: float, attrs: Attrs) -> Array:
+        shapes.merge(x.shape, shape, "the input's shape and the declared one")
+        return _contribute("Broadcast", x, _keys_of(attrs), timeout_seconds)
 
 
 @op(f"input: T, {_KEYS} -> data: T", T=_BROADCAST, **_TIMED)
@@ -155,13 +152,18 @@ class CollectiveBcastRecvV2(_Collective):
         return shape.entries()
 
     @staticmethod
-    def kernel(T: DType, timeout_seconds: float) -> Kernel:
-        def receive(group_size: Array, group_key: Array, instance_key: Array, shape: Array) -> Array:
-            if shape.ndim != 1 or (shape < 0).any():
-                raise InvalidArgumentError(f"{shape.tolist()} is not a shape")
-            return _receive(T, tuple(shape.tolist()), (group_size, group_key, instance_key), timeout_seconds)
-
-        return receive
+    def compute(
+        group_size: Array,
+        group_key: Array,
+        instance_key: Array,
+        shape: Array,
+        *,
+        T: DType,
+        timeout_seconds: float,
+    ) -> Array:
+        if shape.ndim != 1 or (shape < 0).any():
+            raise InvalidArgumentError(f"{shape.tolist()} is not a shape")
+        return _receive(T, tuple(shape.tolist()), (group_size, group_key, instance_key), timeout_seconds)
 
 
 def _needs_parallel_device(*inputs: Any) -> NoReturn:
@@ -178,17 +180,12 @@ def _needs_parallel_device(*inputs: Any) -> NoReturn:
 )
 class TPUReplicatedInput:
     grad = no_gradient
-
-    @staticmethod
-    def kernel() -> Kernel:
-        return _needs_parallel_device
+    compute = _needs_parallel_device
 
 
 @op("input: T -> outputs: num_replicas * T", num_replicas=Attr("int", minimum=1), T=ANY)
 class TPUReplicatedOutput:
-    @staticmethod
-    def kernel() -> Kernel:
-        return _needs_parallel_device
+    compute = _needs_parallel_device
 
 
 @op("input: T -> output: T", T=ANY)
@@ -197,7 +194,4 @@ class _EagerConst:
 
     grad = passed_on
     shape = unchanged
-
-    @staticmethod
-    def kernel() -> Kernel:
-        return unchanged
+    compute = unchanged

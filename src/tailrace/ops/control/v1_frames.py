@@ -72,14 +72,11 @@ class _DeadTensor:
     effect = Effect.READS
 
     @staticmethod
-    def kernel(tensor: str) -> Kernel:
-        def refuse() -> None:
-            raise InvalidArgumentError(
-                f"{tensor!r} has no value, because its branch of a conditional was not taken",
-                fix="fetch the conditional's result instead",
-            )
-
-        return refuse
+    def compute(*, tensor: str) -> None:
+        raise InvalidArgumentError(
+            f"{tensor!r} has no value, because its branch of a conditional was not taken",
+            fix="fetch the conditional's result instead",
+        )
 
 
 @op("-> output: dtype", dtype=ANY, shape=Attr("shape"))

@@ -187,13 +187,10 @@ class DecodeImage:
         return shapes.unknown(4 if found.lastgroup in ("GIF", "WebP") else 3) if found else None
 
     @staticmethod
-    def kernel(channels: int, dtype: DType, expand_animations: bool) -> Kernel:
-        def decode(contents: Array) -> Array:
-            formats = (*_INTERCHANGEABLE, "BMP")
-            pixels = _decode(contents, formats, channels, dtype, first_only=not expand_animations)
-            return pixels if expand_animations else _still(pixels)
-
-        return decode
+    def compute(contents: Array, *, channels: int, dtype: DType, expand_animations: bool) -> Array:
+        formats = (*_INTERCHANGEABLE, "BMP")
+        pixels = _decode(contents, formats, channels, dtype, first_only=not expand_animations)
+        return pixels if expand_animations else _still(pixels)
 
 
 @op("contents: string -> image_shape: output_type", output_type=INDEX.default(dtypes.int32))
@@ -203,13 +200,10 @@ class ExtractJpegShape:
         return (3,)
 
     @staticmethod
-    def kernel(output_type: DType) -> Kernel:
-        def extract(contents: Array) -> Array:
-            operands.check_scalar(contents, "contents")
-            header = jpeg.read_header(contents.item())
-            return np.array([header.height, header.width, len(header.sampling)], output_type.numpy)
-
-        return extract
+    def compute(contents: Array, *, output_type: DType) -> Array:
+        operands.check_scalar(contents, "contents")
+        header = jpeg.read_header(contents.item())
+        return np.array([header.height, header.width, len(header.sampling)], output_type.numpy)
 
 
 @op(

@@ -216,10 +216,7 @@ class AdjustContrast:
     shape = _contrast_shape
 
     @staticmethod
-    def kernel() -> Kernel:
-        def adjust(images: Array, factor: Array, lowest: Array, highest: Array) -> Array:
-            _contrast_shape(images, lowest, highest)
-            adjusted = _scale_contrast(images.astype(np.float32, copy=False), factor)
-            return np.maximum(np.minimum(adjusted, highest), lowest)
-
-        return adjust
+    def compute(images: Array, factor: Array, lowest: Array, highest: Array) -> Array:
+        _contrast_shape(images, lowest, highest)
+        adjusted = _scale_contrast(images.astype(np.float32, copy=False), factor)
+        return np.maximum(np.minimum(adjusted, highest), lowest)

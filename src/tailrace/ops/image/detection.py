@@ -222,17 +222,14 @@ class NonMaxSuppressionV5:
 )
 class NonMaxSuppressionWithOverlaps(_Indices):
     @staticmethod
-    def kernel() -> Kernel:
-        def select(overlaps: Array, scores: Array, limit: Array, threshold: Array, floor: Array) -> Array:
-            _check_one_each(scores, overlaps, scores.size, "overlaps")
-            return _suppress(
-                _ranked(scores, _number(floor, "score_threshold")),
-                lambda chosen, candidates: overlaps[candidates, chosen[:, None]],
-                _number(threshold, "overlap_threshold"),
-                int(_number(limit, "max_output_size", 0)),
-            ).astype(np.int32)
-
-        return select
+    def compute(overlaps: Array, scores: Array, limit: Array, threshold: Array, floor: Array) -> Array:
+        _check_one_each(scores, overlaps, scores.size, "overlaps")
+        return _suppress(
+            _ranked(scores, _number(floor, "score_threshold")),
+            lambda chosen, candidates: overlaps[candidates, chosen[:, None]],
+            _number(threshold, "overlap_threshold"),
+            int(_number(limit, "max_output_size", 0)),
+        ).astype(np.int32)
 
 
 def _combined_shape(
@@ -303,22 +300,27 @@ class CombinedNonMaxSuppression:
         return (*rows, 4), rows, rows, rows[:1]
 
     @staticmethod
-    def kernel(pad_per_class: bool, clip_boxes: bool) -> Kernel:
-        def select(
-            boxes: Array, scores: Array, per_class: Array, in_all: Array, iou: Array, score_threshold: Array
-        ) -> tuple[Array, ...]:
-            each = operands.scalar(per_class, "max_output_size_per_class")
-            total = operands.scalar(in_all, "max_total_size")
-            rows: Any = _combined_shape(boxes.shape, scores.shape, each, total, pad_per_class)
-            thresholds = _number(iou, "iou_threshold", 0, 1), _number(score_threshold, "score_threshold")
-            corners, counts = np.zeros((*rows, 4), np.float32), np.zeros(rows[0], np.int32)
-            best, labels = np.zeros(rows, np.float32), np.zeros(rows, np.float32)
-            for i in range(len(scores) if scores.size else 0):
-                index, label = _best_of_all_classes(boxes[i], scores[i], *thresholds, each, rows[1])
-                counts[i] = count = len(index)
-                found = boxes[i, index, label % boxes.shape[2]]
-                corners[i, :count] = found.clip(0, 1) if clip_boxes else found
-                best[i, :count], labels[i, :count] = scores[i, index, label], label
-            return corners, best, labels, counts
-
-        return select
+    def compute(
+        boxes: Array,
+        scores: Array,
+        per_class: Array,
+        in_all: Array,
+        iou: Array,
+        score_threshold: Array,
+        *,
+        pad_per_class: bool,
+        clip_boxes: bool,
+    ) -> tuple[Array, ...]:
+        each = operands.scalar(per_class, "max_output_size_per_class")
+        total = operands.scalar(in_all, "max_total_size")
+        rows: Any = _combined_shape(boxes.shape, scores.shape, each, total, pad_per_class)
+        thresholds = _number(iou, "iou_threshold", 0, 1), _number(score_threshold, "score_threshold")
+        corners, counts = np.zeros((*rows, 4), np.float32), np.zeros(rows[0], np.int32)
+        best, labels = np.zeros(rows, np.float32), np.zeros(rows, np.float32)
+        for i in range(len(scores) if scores.size else 0):
+            index, label = _best_of_all_classes(boxes[i], scores[i], *thresholds, each, rows[1])
+            counts[i] = count = len(index)
+            found = boxes[i, index, label % boxes.shape[2]]
+            corners[i, :count] = found.clip(0, 1) if clip_boxes else found
+            best[i, :count], labels[i, :count] = scores[i, index, label], label
+        return corners, best, labels, counts

@@ -123,23 +123,28 @@ class CropAndResize:
         return (_box_count(boxes.shape, owners.shape), *each)
 
     @staticmethod
-    def kernel(method: str, extrapolation_value: float) -> Kernel:
-        def crop(image: Array, boxes: Array, owners: Array, crop_size: Array) -> Array:
-            size = operands.vector(crop_size, "crop_size")
-            each: Any = resizing.with_size(image.shape, size)[1:]
-            _check_crops(image.shape, boxes, owners)
-            result, pixels = np.empty((owners.size, *each), np.float32), _as_pixels(image)
-            for part in _batches(len(result), result[:1].size):
-                crops = _Crops(image.shape, boxes[part], owners[part], size, method)
-                values = crops.read(pixels)
-                if method == "bilinear":
-                    top, bottom = (resizing.mix(values[i], values[i + 1], crops.across) for i in (0, 2))
-                    values = [resizing.mix(top, bottom, crops.down)]
-                values[0][crops.outside] = extrapolation_value
-                result[part] = values[0]
-            return result
-
-        return crop
+    def compute(
+        image: Array,
+        boxes: Array,
+        owners: Array,
+        crop_size: Array,
+        *,
+        method: str,
+        extrapolation_value: float,
+    ) -> Array:
+        size = operands.vector(crop_size, "crop_size")
+        each: Any = resizing.with_size(image.shape, size)[1:]
+        _check_crops(image.shape, boxes, owners)
+        result, pixels = np.empty((owners.size, *each), np.float32), _as_pixels(image)
+        for part in _batches(len(result), result[:1].size):
+            crops = _Crops(image.shape, boxes[part], owners[part], size, method)
+            values = crops.read(pixels)
+            if method == "bilinear":
+                top, bottom = (resizing.mix(values[i], values[i + 1], crops.across) for i in (0, 2))
+                values = [resizing.mix(top, bottom, crops.down)]
+            values[0][crops.outside] = extrapolation_value
+            result[part] = values[0]
+        return result
 
     @staticmethod
     def grad(
@@ -166,23 +171,22 @@ class CropAndResizeGradImage:
         return shapes.with_rank(dims, 4, "the image")
 
     @staticmethod
-    def kernel(T: DType, method: str) -> Kernel:
-        def gradient(grads: Array, boxes: Array, owners: Array, image_size: Array) -> Array:
-            image = operands.vector(image_size, "image_size")
-            _check_crops(image, boxes, owners)
-            _check_grads(grads, owners, image)
-            total = np.zeros(image, np.float64 if T is dtypes.float64 else np.float32)
-            for part in _batches(len(grads), grads[:1].size):
-                crops = _Crops(image, boxes[part], owners[part], grads.shape[1:3], method)
-                shares = [np.where(crops.outside[..., None], 0, grads[part])]
-                for weight in (crops.down, crops.across) if method == "bilinear" else ():
-                    shares = [share * side for share in shares for side in (1 - weight, weight)]
-                for corner, share in zip(crops.corners, shares, strict=True):
-                    places = corner[..., None] * image[3] + np.arange(image[3])
-                    np.add.at(total.ravel(), places.ravel(), share.ravel().astype(total.dtype, copy=False))
-            return total.astype(T.numpy, copy=False)
-
-        return gradient
+    def compute(
+        grads: Array, boxes: Array, owners: Array, image_size: Array, *, T: DType, method: str
+    ) -> Array:
+        image = operands.vector(image_size, "image_size")
+        _check_crops(image, boxes, owners)
+        _check_grads(grads, owners, image)
+        total = np.zeros(image, np.float64 if T is dtypes.float64 else np.float32)
+        for part in _batches(len(grads), grads[:1].size):
+            crops = _Crops(image, boxes[part], owners[part], grads.shape[1:3], method)
+            shares = [np.where(crops.outside[..., None], 0, grads[part])]
+            for weight in (crops.down, crops.across) if method == "bilinear" else ():
+                shares = [share * side for share in shares for side in (1 - weight, weight)]
+            for corner, share in zip(crops.corners, shares, strict=True):
+                places = corner[..., None] * image[3] + np.arange(image[3])
+                np.add.at(total.ravel(), places.ravel(), share.ravel().astype(total.dtype, copy=False))
+        return total.astype(T.numpy, copy=False)
 
 
 def _edge_gradients(slopes: Array, length: int) -> tuple[Array, Array]:
@@ -203,25 +207,22 @@ class CropAndResizeGradBoxes:
         return _box_count(boxes.shape, owners.shape), 4
 
     @staticmethod
-    def kernel(method: str) -> Kernel:
-        def gradient(grads: Array, image: Array, boxes: Array, owners: Array) -> Array:
-            _check_crops(image.shape, boxes, owners)
-            _check_grads(grads, owners, image.shape)
-            result, pixels = np.empty((len(grads), 4), np.float32), _as_pixels(image)
-            for part in _batches(len(grads), grads[:1].size):
-                crops = _Crops(image.shape, boxes[part], owners[part], grads.shape[1:3], method)
-                top_left, top_right, low_left, low_right = crops.read(pixels)
-                slopes = (
-                    resizing.mix(low_left - top_left, low_right - top_right, crops.across),
-                    resizing.mix(top_right - top_left, low_right - low_left, crops.down),
-                )
-                for axis, slope in enumerate(slopes):
-                    moved = np.where(crops.outside, 0, np.einsum("...c,...c", slope, grads[part]))
-                    edges = _edge_gradients(moved.sum(2 - axis), image.shape[axis + 1])
-                    result[part, axis], result[part, axis + 2] = edges
-            return result
-
-        return gradient
+    def compute(grads: Array, image: Array, boxes: Array, owners: Array, *, method: str) -> Array:
+        _check_crops(image.shape, boxes, owners)
+        _check_grads(grads, owners, image.shape)
+        result, pixels = np.empty((len(grads), 4), np.float32), _as_pixels(image)
+        for part in _batches(len(grads), grads[:1].size):
+            crops = _Crops(image.shape, boxes[part], owners[part], grads.shape[1:3], method)
+            top_left, top_right, low_left, low_right = crops.read(pixels)
+            slopes = (
+                resizing.mix(low_left - top_left, low_right - top_right, crops.across),
+                resizing.mix(top_right - top_left, low_right - low_left, crops.down),
+            )
+            for axis, slope in enumerate(slopes):
+                moved = np.where(crops.outside, 0, np.einsum("...c,...c", slope, grads[part]))
+                edges = _edge_gradients(moved.sum(2 - axis), image.shape[axis + 1])
+                result[part, axis], result[part, axis + 2] = edges
+        return result
 
 
 def _reflect(at: Array, length: int) -> Array:

@@ -105,12 +105,9 @@ class ShardedFilename:
     shape = scalar_shape
 
     @staticmethod
-    def kernel() -> Kernel:
-        def name(basename: Array, shard: Array, num_shards: Array) -> bytes:
-            parts = _one(basename, "basename"), _one(shard, "shard"), _one(num_shards, "num_shards")
-            return b"%s-%05d-of-%05d" % parts
-
-        return name
+    def compute(basename: Array, shard: Array, num_shards: Array) -> bytes:
+        parts = _one(basename, "basename"), _one(shard, "shard"), _one(num_shards, "num_shards")
+        return b"%s-%05d-of-%05d" % parts
 
 
 @op(f"{_NAMED} -> tensors: dtypes", dtypes=ANY.list(minimum=1))

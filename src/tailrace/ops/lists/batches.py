@@ -67,11 +67,8 @@ class TensorListPushBackBatch:
         return shape
 
     @staticmethod
-    def kernel(element_dtype: DType) -> Kernel:
-        def push(handles: Array, tensor: Array) -> Array:
-            TensorListPushBackBatch.shape(Static(dtypes.variant, handles.shape), Static.of(tensor))
-            lists = enumerate(_open_all(handles, element_dtype))
-            longer = (items.set(len(items), fitting(items, tensor[row, ...])) for row, items in lists)
-            return np.fromiter(longer, object, len(handles))
-
-        return push
+    def compute(handles: Array, tensor: Array, *, element_dtype: DType) -> Array:
+        TensorListPushBackBatch.shape(Static(dtypes.variant, handles.shape), Static.of(tensor))
+        lists = enumerate(_open_all(handles, element_dtype))
+        longer = (items.set(len(items), fitting(items, tensor[row, ...])) for row, items in lists)
+        return np.fromiter(longer, object, len(handles))

@@ -70,13 +70,12 @@ class TensorListScatterV2:
         return list_type(tensor.dtype, element if count else declared, length, blank=count == 0)
 
     @staticmethod
-    def kernel(element_dtype: DType) -> Kernel:
-        def scatter(tensor: Array, indices: Array, shape: Array, num_elements: Array = _NO_LIMIT) -> Array:
-            length = TensorListScatterV2.shape(*map(Static.of, (tensor, indices, shape, num_elements))).length
-            elements = _scattered([None] * (length or 0), tensor, indices)
-            return as_array(TensorList.of(element_dtype, declared_shape(shape), elements))
-
-        return scatter
+    def compute(
+        tensor: Array, indices: Array, shape: Array, num_elements: Array = _NO_LIMIT, *, element_dtype: DType
+    ) -> Array:
+        length = TensorListScatterV2.shape(*map(Static.of, (tensor, indices, shape, num_elements))).length
+        elements = _scattered([None] * (length or 0), tensor, indices)
+        return as_array(TensorList.of(element_dtype, declared_shape(shape), elements))
 
 
 @op(
@@ -86,8 +85,7 @@ class TensorListScatterV2:
 )
 class TensorListScatter:
     grad = gradients.of_scatter
-
-    kernel = TensorListScatterV2.kernel
+    compute = TensorListScatterV2.compute
 
     @staticmethod
     def shape(tensor: Static, indices: Static, shape: Static) -> Static:
@@ -115,21 +113,16 @@ class TensorListScatterIntoExistingList:
         return with_item(handle if count else replace(handle, blank=False), item, length)
 
     @staticmethod
-    def kernel(element_dtype: DType) -> Kernel:
-        def scatter(handle: Array, tensor: Array, indices: Array) -> Array:
-            items = open_list(handle, element_dtype)
-            rows_of(tensor.shape, shapes.with_rank(indices.shape, 1, "indices")[0], "indices")
-            reach = _reach(Static.of(indices)) or 0
-            if reach:
-                fitting(items, tensor[0, ...])
-            if items.capacity is not None and reach > max(items.capacity, 0):
-                raise InvalidArgumentError(
-                    f"index {reach - 1} is beyond the list's capacity, {items.capacity}"
-                )
-            elements = _scattered([*items, *[None] * (reach - len(items))], tensor, indices)
-            return as_array(items.holding(elements))
-
-        return scatter
+    def compute(handle: Array, tensor: Array, indices: Array, *, element_dtype: DType) -> Array:
+        items = open_list(handle, element_dtype)
+        rows_of(tensor.shape, shapes.with_rank(indices.shape, 1, "indices")[0], "indices")
+        reach = _reach(Static.of(indices)) or 0
+        if reach:
+            fitting(items, tensor[0, ...])
+        if items.capacity is not None and reach > max(items.capacity, 0):
+            raise InvalidArgumentError(f"index {reach - 1} is beyond the list's capacity, {items.capacity}")
+        elements = _scattered([*items, *[None] * (reach - len(items))], tensor, indices)
+        return as_array(items.holding(elements))
 
 
 @op(
@@ -154,13 +147,10 @@ class TensorListSplit:
         return list_type(tensor.dtype, shapes.concatenate((leading,), rows), count)
 
     @staticmethod
-    def kernel(element_dtype: DType) -> Kernel:
-        def split(tensor: Array, shape: Array, lengths: Array) -> Array:
-            TensorListSplit.shape(Static.of(tensor), Static.of(shape), Static.of(lengths))
-            parts = [tensor[start:stop] for start, stop in pairwise(accumulate(lengths.tolist(), initial=0))]
-            return as_array(TensorList.of(element_dtype, declared_shape(shape), parts))
-
-        return split
+    def compute(tensor: Array, shape: Array, lengths: Array, *, element_dtype: DType) -> Array:
+        TensorListSplit.shape(Static.of(tensor), Static.of(shape), Static.of(lengths))
+        parts = [tensor[start:stop] for start, stop in pairwise(accumulate(lengths.tolist(), initial=0))]
+        return as_array(TensorList.of(element_dtype, declared_shape(shape), parts))
 
 
 def _concatenated_shapes(handle: Static, element: Shape) -> tuple[Shape, Shape]:
@@ -241,10 +231,9 @@ class TensorListConcatV2:
         return joined, lengths
 
     @staticmethod
-    def kernel(element_dtype: DType) -> Kernel:
-        def concatenate(handle: Array, shape: Array, leading_dims: Array) -> tuple[Array, Array]:
-            items = open_list(handle, element_dtype)
-            declared = shapes.merge(items.element_shape, declared_shape(shape), "the element shapes")
-            return _concatenate(items, declared, leading_dims.ravel().tolist())
-
-        return concatenate
+    def compute(
+        handle: Array, shape: Array, leading_dims: Array, *, element_dtype: DType
+    ) -> tuple[Array, Array]:
+        items = open_list(handle, element_dtype)
+        declared = shapes.merge(items.element_shape, declared_shape(shape), "the element shapes")
+        return _concatenate(items, declared, leading_dims.ravel().tolist())

@@ -152,40 +152,36 @@ class _Creates(_Writes):
 )
 class TensorArrayV3(_Creates):
     @staticmethod
-    def kernel(
+    def compute(
+        size: Array,
+        *,
         dtype: DType,
         element_shape: Shape,
         dynamic_size: bool,
         clear_after_read: bool,
         identical_element_shapes: bool,
-    ) -> Kernel:
-        def create(size: Array) -> tuple[Array, Array]:
-            if (count := _integers(size, 0, "size")) < 0:
-                raise InvalidArgumentError(f"size is {count}, but cannot be negative")
-            options = dynamic_size, clear_after_read, identical_element_shapes
-            return as_array(_TensorArray(dtype, _checked_size(count), element_shape, *options)), _FLOW
-
-        return create
+    ) -> tuple[Array, Array]:
+        if (count := _integers(size, 0, "size")) < 0:
+            raise InvalidArgumentError(f"size is {count}, but cannot be negative")
+        options = dynamic_size, clear_after_read, identical_element_shapes
+        return as_array(_TensorArray(dtype, _checked_size(count), element_shape, *options)), _FLOW
 
 
 @op("handle: resource, flow_in: float32 -> grad_handle: resource, flow_out: float32", source=str)
 class TensorArrayGradV3(_Creates):
     @staticmethod
-    def kernel(source: str) -> Kernel:
-        def gradient(handle: Array, flow: Array) -> tuple[Array, Array]:
-            array = _open(handle, _TensorArray)
-            array.grows = False
-            if source not in array.gradients:
-                array.gradients[source] = _TensorArray(
-                    array.dtype,
-                    array.size,
-                    array.element_shape,
-                    accumulates=True,
-                    written=dict(array.written),
-                )
-            return as_array(array.gradients[source]), _FLOW
-
-        return gradient
+    def compute(handle: Array, flow: Array, *, source: str) -> tuple[Array, Array]:
+        array = _open(handle, _TensorArray)
+        array.grows = False
+        if source not in array.gradients:
+            array.gradients[source] = _TensorArray(
+                array.dtype,
+                array.size,
+                array.element_shape,
+                accumulates=True,
+                written=dict(array.written),
+            )
+        return as_array(array.gradients[source]), _FLOW
 
 
 def _write_all(handle: Array, indices: Sequence[int], values: Sequence[Array], dtype: DType) -> Array:
@@ -206,30 +202,24 @@ class TensorArrayWriteV3(_Writes):
 @op("handle: resource, indices: int32, value: T, flow_in: float32 -> flow_out: float32", T=ANY)
 class TensorArrayScatterV3(_Writes):
     @staticmethod
-    def kernel(T: DType) -> Kernel:
-        def scatter(handle: Array, indices: Array, value: Array, _: Array) -> Array:
-            shapes.with_rank_at_least(value.shape, 1, "value")
-            return _write_all(
-                handle, _integers(indices, 1, "indices"), [value[k, ...] for k in range(len(value))], T
-            )
-
-        return scatter
+    def compute(handle: Array, indices: Array, value: Array, _: Array, *, T: DType) -> Array:
+        shapes.with_rank_at_least(value.shape, 1, "value")
+        return _write_all(
+            handle, _integers(indices, 1, "indices"), [value[k, ...] for k in range(len(value))], T
+        )
 
 
 @op("handle: resource, value: T, lengths: int64, flow_in: float32 -> flow_out: float32", T=ANY)
 class TensorArraySplitV3(_Writes):
     @staticmethod
-    def kernel(T: DType) -> Kernel:
-        def split(handle: Array, value: Array, lengths: Array, _: Array) -> Array:
-            array, counts = _open(handle, _TensorArray), _integers(lengths, 1, "lengths")
-            shapes.with_rank_at_least(value.shape, 1, "value")
-            if min(counts, default=0) < 0 or sum(counts) != len(value):
-                raise InvalidArgumentError(f"the lengths {counts} do not divide {len(value)} rows")
-            if not (array.grows and len(counts) > array.size):
-                shapes.merge_dim(len(counts), array.size, "the number of lengths and the TensorArray's size")
-            return _write_all(handle, range(len(counts)), np.split(value, np.cumsum(lengths))[:-1], T)
-
-        return split
+    def compute(handle: Array, value: Array, lengths: Array, _: Array, *, T: DType) -> Array:
+        array, counts = _open(handle, _TensorArray), _integers(lengths, 1, "lengths")
+        shapes.with_rank_at_least(value.shape, 1, "value")
+        if min(counts, default=0) < 0 or sum(counts) != len(value):
+            raise InvalidArgumentError(f"the lengths {counts} do not divide {len(value)} rows")
+        if not (array.grows and len(counts) > array.size):
+            shapes.merge_dim(len(counts), array.size, "the number of lengths and the TensorArray's size")
+        return _write_all(handle, range(len(counts)), np.split(value, np.cumsum(lengths))[:-1], T)
 
 
 @op("handle: resource, index: int32, flow_in: float32 -> value: dtype", dtype=ANY)
@@ -255,14 +245,11 @@ class TensorArrayGatherV3:
         return shapes.concatenate(shapes.with_rank(indices.shape, 1, "indices"), element_shape)
 
     @staticmethod
-    def kernel(dtype: DType, element_shape: Shape) -> Kernel:
-        def gather(handle: Array, indices: Array, _: Array) -> Array:
-            array = _open(handle, _TensorArray)
-            array.element_shape = shapes.merge(array.element_shape, element_shape, "the element shapes")
-            elements = [array.read(index, dtype) for index in _integers(indices, 1, "indices")]
-            return np.stack(elements) if elements else _empty(array.element_shape, dtype)
-
-        return gather
+    def compute(handle: Array, indices: Array, _: Array, *, dtype: DType, element_shape: Shape) -> Array:
+        array = _open(handle, _TensorArray)
+        array.element_shape = shapes.merge(array.element_shape, element_shape, "the element shapes")
+        elements = [array.read(index, dtype) for index in _integers(indices, 1, "indices")]
+        return np.stack(elements) if elements else _empty(array.element_shape, dtype)
 
 
 @op(
@@ -278,15 +265,14 @@ class TensorArrayConcatV3:
         return shapes.concatenate((None,), element_shape_except0), (None,)
 
     @staticmethod
-    def kernel(dtype: DType, element_shape_except0: Shape) -> Kernel:
-        def concatenate(handle: Array, _: Array) -> tuple[Array, Array]:
-            array = _open(handle, _TensorArray)
-            elements = [array.read(index, dtype) for index in range(array.size)]
-            joined = np.concatenate(elements) if elements else _empty(element_shape_except0, dtype)
-            shapes.merge(joined.shape[1:], element_shape_except0, "the element shapes after the first axis")
-            return joined, np.array([len(element) for element in elements], np.int64)
-
-        return concatenate
+    def compute(
+        handle: Array, _: Array, *, dtype: DType, element_shape_except0: Shape
+    ) -> tuple[Array, Array]:
+        array = _open(handle, _TensorArray)
+        elements = [array.read(index, dtype) for index in range(array.size)]
+        joined = np.concatenate(elements) if elements else _empty(element_shape_except0, dtype)
+        shapes.merge(joined.shape[1:], element_shape_except0, "the element shapes after the first axis")
+        return joined, np.array([len(element) for element in elements], np.int64)
 
 
 @op("handle: resource, flow_in: float32 -> size: int32")
@@ -322,17 +308,14 @@ class StackPushV2:
         return element.shape
 
     @staticmethod
-    def kernel(T: DType) -> Kernel:
-        def push(handle: Array, element: Array) -> Array:
-            stack = _open(handle, _Stack)
-            if T is not stack.dtype:
-                raise InvalidArgumentError(f"the stack holds {stack.dtype}, but is given {T}")
-            if 0 <= stack.capacity <= len(stack.elements):
-                raise InvalidArgumentError(f"the stack is full: it holds at most {stack.capacity} elements")
-            stack.elements.append(element)
-            return element
-
-        return push
+    def compute(handle: Array, element: Array, *, T: DType) -> Array:
+        stack = _open(handle, _Stack)
+        if T is not stack.dtype:
+            raise InvalidArgumentError(f"the stack holds {stack.dtype}, but is given {T}")
+        if 0 <= stack.capacity <= len(stack.elements):
+            raise InvalidArgumentError(f"the stack is full: it holds at most {stack.capacity} elements")
+        stack.elements.append(element)
+        return element
 
 
 @op("handle: resource -> elem: elem_type", elem_type=ANY)
@@ -344,14 +327,11 @@ class StackPopV2:
         return None
 
     @staticmethod
-    def kernel(elem_type: DType) -> Kernel:
-        def pop(handle: Array) -> Array:
-            stack = _open(handle, _Stack)
-            if not stack.elements or elem_type is not stack.dtype:
-                raise InvalidArgumentError(f"the stack has no {elem_type} element to give")
-            return stack.elements.pop()
-
-        return pop
+    def compute(handle: Array, *, elem_type: DType) -> Array:
+        stack = _open(handle, _Stack)
+        if not stack.elements or elem_type is not stack.dtype:
+            raise InvalidArgumentError(f"the stack has no {elem_type} element to give")
+        return stack.elements.pop()
 
 
 @op("handle: resource ->")

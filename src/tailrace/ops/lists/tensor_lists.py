@@ -85,13 +85,10 @@ class EmptyTensorList:
         return list_type(element_dtype, declared_shape(shape), 0, blank=True)
 
     @staticmethod
-    def kernel(element_dtype: DType) -> Kernel:
-        def create(shape: Array, capacity: Array) -> Array:
-            most = operands.scalar(capacity, "max_num_elements")
-            element = declared_shape(shape)
-            return as_array(TensorList(element_dtype, element, (), None if most == -1 else most))
-
-        return create
+    def compute(shape: Array, capacity: Array, *, element_dtype: DType) -> Array:
+        most = operands.scalar(capacity, "max_num_elements")
+        element = declared_shape(shape)
+        return as_array(TensorList(element_dtype, element, (), None if most == -1 else most))
 
 
 @op("element_shape: shape_type, num_elements: int32 -> handle: variant", element_dtype=ANY, shape_type=INDEX)
@@ -103,12 +100,9 @@ class TensorListReserve:
         )
 
     @staticmethod
-    def kernel(element_dtype: DType) -> Kernel:
-        def create(shape: Array, length: Array) -> Array:
-            unset = [None] * (checked_length(length, "num_elements") or 0)
-            return as_array(TensorList.of(element_dtype, declared_shape(shape), unset))
-
-        return create
+    def compute(shape: Array, length: Array, *, element_dtype: DType) -> Array:
+        unset = [None] * (checked_length(length, "num_elements") or 0)
+        return as_array(TensorList.of(element_dtype, declared_shape(shape), unset))
 
 
 @op(
@@ -124,13 +118,10 @@ class TensorListFromTensor:
         return list_type(tensor.dtype, _row_shape(tensor, shape), tensor.shape[0] if tensor.shape else None)
 
     @staticmethod
-    def kernel(element_dtype: DType) -> Kernel:
-        def create(tensor: Array, shape: Array) -> Array:
-            _row_shape(tensor, shape)
-            rows = [tensor[i, ...] for i in range(len(tensor))]
-            return as_array(TensorList.of(element_dtype, declared_shape(shape), rows))
-
-        return create
+    def compute(tensor: Array, shape: Array, *, element_dtype: DType) -> Array:
+        _row_shape(tensor, shape)
+        rows = [tensor[i, ...] for i in range(len(tensor))]
+        return as_array(TensorList.of(element_dtype, declared_shape(shape), rows))
 
 
 @op(
@@ -147,12 +138,9 @@ class TensorListGetItem:
         return element_type(handle, shape, element_dtype)
 
     @staticmethod
-    def kernel(element_dtype: DType) -> Kernel:
-        def get(handle: Array, index: Array, shape: Array) -> Array:
-            at = operands.scalar(index, "the index")
-            return _read(open_list(handle, element_dtype), at, shape, borrow_shape=True)
-
-        return get
+    def compute(handle: Array, index: Array, shape: Array, *, element_dtype: DType) -> Array:
+        at = operands.scalar(index, "the index")
+        return _read(open_list(handle, element_dtype), at, shape, borrow_shape=True)
 
 
 @op(
@@ -169,16 +157,15 @@ class TensorListSetItem:
         return with_item(handle, item, None if resize_if_index_out_of_bounds else handle.length)
 
     @staticmethod
-    def kernel(element_dtype: DType, resize_if_index_out_of_bounds: bool) -> Kernel:
-        def put(handle: Array, index: Array, item: Array) -> Array:
-            items, at = open_list(handle, element_dtype), operands.scalar(index, "the index")
-            if not (resize_if_index_out_of_bounds and at >= len(items)):
-                _position(items, at)
-            elif at > len(items):
-                items = items.resize(checked_length(index, "the index") or 0)
-            return as_array(items.set(at, fitting(items, item)))
-
-        return put
+    def compute(
+        handle: Array, index: Array, item: Array, *, element_dtype: DType, resize_if_index_out_of_bounds: bool
+    ) -> Array:
+        items, at = open_list(handle, element_dtype), operands.scalar(index, "the index")
+        if not (resize_if_index_out_of_bounds and at >= len(items)):
+            _position(items, at)
+        elif at > len(items):
+            items = items.resize(checked_length(index, "the index") or 0)
+        return as_array(items.set(at, fitting(items, item)))
 
 
 @op("input_handle: variant, tensor: element_dtype -> output_handle: variant", element_dtype=ANY)
@@ -190,14 +177,11 @@ class TensorListPushBack:
         return with_item(handle, item, None if handle.length is None else handle.length + 1)
 
     @staticmethod
-    def kernel(element_dtype: DType) -> Kernel:
-        def push(handle: Array, item: Array) -> Array:
-            items = open_list(handle, element_dtype)
-            if items.capacity is not None and len(items) >= items.capacity:
-                raise InvalidArgumentError(f"the list is full: it holds at most {items.capacity} elements")
-            return as_array(items.set(len(items), fitting(items, item)))
-
-        return push
+    def compute(handle: Array, item: Array, *, element_dtype: DType) -> Array:
+        items = open_list(handle, element_dtype)
+        if items.capacity is not None and len(items) >= items.capacity:
+            raise InvalidArgumentError(f"the list is full: it holds at most {items.capacity} elements")
+        return as_array(items.set(len(items), fitting(items, item)))
 
 
 @op(
@@ -213,13 +197,10 @@ class TensorListPopBack:
         return rest, element_type(handle, shape, element_dtype)
 
     @staticmethod
-    def kernel(element_dtype: DType) -> Kernel:
-        def pop(handle: Array, shape: Array) -> tuple[Array, Array]:
-            items = open_list(handle, element_dtype)
-            last = _read(items, len(items) - 1, shape, borrow_shape=False)
-            return as_array(items.pop()), last
-
-        return pop
+    def compute(handle: Array, shape: Array, *, element_dtype: DType) -> tuple[Array, Array]:
+        items = open_list(handle, element_dtype)
+        last = _read(items, len(items) - 1, shape, borrow_shape=False)
+        return as_array(items.pop()), last
 
 
 @op(
@@ -235,14 +216,11 @@ class TensorListStack:
         return shapes.concatenate((length,), element_type(handle, shape, element_dtype))
 
     @staticmethod
-    def kernel(element_dtype: DType, num_elements: int) -> Kernel:
-        def stack(handle: Array, shape: Array) -> Array:
-            items = open_list(handle, element_dtype)
-            if num_elements != -1:
-                shapes.merge_dim(len(items), num_elements, "the list's length and num_elements")
-            return _stack(items, list(items), shape)
-
-        return stack
+    def compute(handle: Array, shape: Array, *, element_dtype: DType, num_elements: int) -> Array:
+        items = open_list(handle, element_dtype)
+        if num_elements != -1:
+            shapes.merge_dim(len(items), num_elements, "the list's length and num_elements")
+        return _stack(items, list(items), shape)
 
 
 @op("input_handle: variant, indices: int32, element_shape: int32 -> values: element_dtype", element_dtype=ANY)
@@ -255,12 +233,9 @@ class TensorListGather:
         return shapes.concatenate(count, element_type(handle, shape, element_dtype))
 
     @staticmethod
-    def kernel(element_dtype: DType) -> Kernel:
-        def gather(handle: Array, indices: Array, shape: Array) -> Array:
-            items = open_list(handle, element_dtype)
-            return _stack(items, [items.get(_position(items, i)) for i in indices.ravel().tolist()], shape)
-
-        return gather
+    def compute(handle: Array, indices: Array, shape: Array, *, element_dtype: DType) -> Array:
+        items = open_list(handle, element_dtype)
+        return _stack(items, [items.get(_position(items, i)) for i in indices.ravel().tolist()], shape)
 
 
 @op("input_handle: variant, size: int32 -> output_handle: variant")
@@ -292,10 +267,7 @@ class TensorListLength:
 @op("input_handle: variant -> element_shape: shape_type", shape_type=INDEX)
 class TensorListElementShape:
     @staticmethod
-    def kernel(shape_type: DType) -> Kernel:
-        def describe(handle: Array) -> Array:
-            shape = open_list(handle).element_shape
-            sizes = -1 if shape is None else [-1 if dim is None else dim for dim in shape]
-            return np.array(sizes, shape_type.numpy)
-
-        return describe
+    def compute(handle: Array, *, shape_type: DType) -> Array:
+        shape = open_list(handle).element_shape
+        sizes = -1 if shape is None else [-1 if dim is None else dim for dim in shape]
+        return np.array(sizes, shape_type.numpy)

@@ -157,7 +157,7 @@ _declare_both(
     "LookupTableSize",
     "{} -> size: int64",
     {},
-    kernel=lambda: lambda handle: np.array(len(_table_of(handle).entries), np.int64),
+    compute=lambda handle: np.array(len(_table_of(handle).entries), np.int64),
     shape=scalar_shape,
     effect=Effect.READS,
 )

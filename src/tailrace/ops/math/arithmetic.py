@@ -335,10 +335,7 @@ elementwise(
 @op("x1: T, x2: T -> output: T", T=FULL_FLOATS.default(dtypes.float32))
 class NextAfter:
     shape = broadcast_shape
-
-    @staticmethod
-    def kernel() -> Kernel:
-        return np.nextafter
+    compute = np.nextafter
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, toward: Tensor) -> Grads:

@@ -157,7 +157,7 @@ declare(
     "Conj",
     "input: T -> output: T",
     {"T": _WHOLE},
-    kernel=lambda: np.conj,
+    compute=np.conj,
     shape=same_shape,
     grad=lambda dy, z: conjugate(dy),
 )

@@ -69,17 +69,14 @@ class DenseBincount:
         return shapes.concatenate(rows, (operands.count(size, "size"),))
 
     @staticmethod
-    def kernel(binary_output: bool) -> Kernel:
-        def count(values: Array, size: Array, weights: Array) -> Array:
-            shapes.with_rank_at_most(values.shape, 2)
-            if weights.size:
-                shapes.merge(values.shape, weights.shape, "the shapes of the values and of their weights")
-            if values.ndim < 2:
-                return _count(values, operands.count(size, "size"), weights, binary_output)[0]
-            rows = np.arange(len(values))[:, None] if values.size else None
-            return _count(values, operands.count(size, "size"), weights, binary_output, rows, len(values))
-
-        return count
+    def compute(values: Array, size: Array, weights: Array, *, binary_output: bool) -> Array:
+        shapes.with_rank_at_most(values.shape, 2)
+        if weights.size:
+            shapes.merge(values.shape, weights.shape, "the shapes of the values and of their weights")
+        if values.ndim < 2:
+            return _count(values, operands.count(size, "size"), weights, binary_output)[0]
+        rows = np.arange(len(values))[:, None] if values.size else None
+        return _count(values, operands.count(size, "size"), weights, binary_output, rows, len(values))
 
 
 @op(
@@ -98,16 +95,15 @@ class SparseBincount:
         )
 
     @staticmethod
-    def kernel(binary_output: bool) -> Kernel:
-        def count(indices: Array, values: Array, shape: Array, size: Array, weights: Array) -> Array:
-            layout.measure(indices, values, shape)
-            layout.check_inside(indices, shape.tolist())
-            if len(shape) == 1:
-                return _count(values, operands.count(size, "size"), weights, binary_output)[0]
-            height = layout.first_length(shape)
-            return _count(values, operands.count(size, "size"), weights, binary_output, indices[:, 0], height)
-
-        return count
+    def compute(
+        indices: Array, values: Array, shape: Array, size: Array, weights: Array, *, binary_output: bool
+    ) -> Array:
+        layout.measure(indices, values, shape)
+        layout.check_inside(indices, shape.tolist())
+        if len(shape) == 1:
+            return _count(values, operands.count(size, "size"), weights, binary_output)[0]
+        height = layout.first_length(shape)
+        return _count(values, operands.count(size, "size"), weights, binary_output, indices[:, 0], height)
 
 
 @op("splits: int64, values: Tidx, size: Tidx, weights: T -> output: T", **_BINCOUNT_ATTRS)
@@ -117,15 +113,12 @@ class RaggedBincount:
         return row_partitions.row_count(splits.shape), operands.count(size, "size")
 
     @staticmethod
-    def kernel(binary_output: bool) -> Kernel:
-        def count(splits: Array, values: Array, size: Array, weights: Array) -> Array:
-            lengths = row_partitions.row_lengths(splits, values.size)
-            rows = row_partitions.row_ids(lengths)
-            return _count(
-                values.ravel(), operands.count(size, "size"), weights, binary_output, rows, len(lengths)
-            )
-
-        return count
+    def compute(splits: Array, values: Array, size: Array, weights: Array, *, binary_output: bool) -> Array:
+        lengths = row_partitions.row_lengths(splits, values.size)
+        rows = row_partitions.row_ids(lengths)
+        return _count(
+            values.ravel(), operands.count(size, "size"), weights, binary_output, rows, len(lengths)
+        )
 
 
 def _histogram_bins(value_range: Any, nbins: Any) -> Any:
@@ -145,21 +138,18 @@ class HistogramFixedWidth:
         return (_histogram_bins(value_range, nbins),)
 
     @staticmethod
-    def kernel(dtype: DType) -> Kernel:
-        def histogram(values: Array, value_range: Array, nbins: Array) -> Array:
-            count = _histogram_bins(value_range, nbins)
-            low, high = value_range.astype(np.float64).tolist()
-            if not -math.inf < low < high < math.inf:
-                raise InvalidArgumentError(f"value_range must be finite and rising, but is {[low, high]}")
-            if np.isnan(values).any():
-                raise InvalidArgumentError("NaN belongs in no bin of a histogram")
-            places = np.maximum(values.ravel(), value_range[0], dtype=np.float64)
-            places -= low
-            places /= high / count - low / count
-            bins = np.fmin(places, count - 1, out=places).astype(np.intp)
-            return np.bincount(bins, minlength=count).astype(dtype.numpy)
-
-        return histogram
+    def compute(values: Array, value_range: Array, nbins: Array, *, dtype: DType) -> Array:
+        count = _histogram_bins(value_range, nbins)
+        low, high = value_range.astype(np.float64).tolist()
+        if not -math.inf < low < high < math.inf:
+            raise InvalidArgumentError(f"value_range must be finite and rising, but is {[low, high]}")
+        if np.isnan(values).any():
+            raise InvalidArgumentError("NaN belongs in no bin of a histogram")
+        places = np.maximum(values.ravel(), value_range[0], dtype=np.float64)
+        places -= low
+        places /= high / count - low / count
+        bins = np.fmin(places, count - 1, out=places).astype(np.intp)
+        return np.bincount(bins, minlength=count).astype(dtype.numpy)
 
 
 def _unique_axis(x: Shape, axis: Any) -> Dim:
@@ -192,14 +182,11 @@ def _declare_unique(name: str, *, counts: bool, along_axis: bool) -> None:
             return (shapes.unknown(x.rank), (None,), (None,))[: 2 + counts]
         return (operands.replace(dims, along, None), (dims[along],), (None,))[: 2 + counts]
 
-    def kernel(out_idx: DType) -> Kernel:
-        def unique(x: Array, axis: Array | None = None) -> tuple[Array, ...]:
-            along = _unique_axis(x.shape, axis) or 0
-            firsts, numbers = first_seen(x if x.ndim == 1 else _slice_keys(x, along))
-            found = x.take(firsts, along), numbers.astype(out_idx.numpy)
-            return (*found, np.bincount(numbers).astype(out_idx.numpy)) if counts else found
-
-        return unique
+    def compute(x: Array, axis: Array | None = None, *, out_idx: DType) -> tuple[Array, ...]:
+        along = _unique_axis(x.shape, axis) or 0
+        firsts, numbers = first_seen(x if x.ndim == 1 else _slice_keys(x, along))
+        found = x.take(firsts, along), numbers.astype(out_idx.numpy)
+        return (*found, np.bincount(numbers).astype(out_idx.numpy)) if counts else found
 
     declare(
         name,
@@ -209,7 +196,7 @@ def _declare_unique(name: str, *, counts: bool, along_axis: bool) -> None:
             **({"Taxis": INDEX.default(dtypes.int64)} if along_axis else {}),
             "out_idx": INDEX_32,
         },
-        kernel=kernel,
+        compute=compute,
         shape=shape,
     )
 
@@ -231,14 +218,11 @@ class ListDiff:
         return (None,), (None,)
 
     @staticmethod
-    def kernel(T: DType, out_idx: DType) -> Kernel:
-        def difference(x: Array, y: Array) -> tuple[Array, Array]:
-            ListDiff.shape(x, y)
-            if T is dtypes.string or len(x) + len(y) <= 4 * FEW:
-                found = np.fromiter(map(set(y.tolist()).__contains__, x.tolist()), bool, len(x))
-            else:
-                found = widened(np.isin, T)(x, y)
-            (kept,) = (~found).nonzero()
-            return x[kept], kept.astype(out_idx.numpy)
-
-        return difference
+    def compute(x: Array, y: Array, *, T: DType, out_idx: DType) -> tuple[Array, Array]:
+        ListDiff.shape(x, y)
+        if T is dtypes.string or len(x) + len(y) <= 4 * FEW:
+            found = np.fromiter(map(set(y.tolist()).__contains__, x.tolist()), bool, len(x))
+        else:
+            found = widened(np.isin, T)(x, y)
+        (kept,) = (~found).nonzero()
+        return x[kept], kept.astype(out_idx.numpy)

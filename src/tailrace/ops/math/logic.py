@@ -99,12 +99,9 @@ class ApproximateEqual:
         return shapes.merge(x.shape, y.shape)
 
     @staticmethod
-    def kernel(tolerance: float) -> Kernel:
-        def compare(x: Array, y: Array) -> Array:
-            shapes.merge(x.shape, y.shape)
-            return _within(x, y, tolerance)
-
-        return compare
+    def compute(x: Array, y: Array, *, tolerance: float) -> Array:
+        shapes.merge(x.shape, y.shape)
+        return _within(x, y, tolerance)
 
     @staticmethod
     def expr(x: Expr, y: Expr, *, tolerance: float) -> Expr:
@@ -121,7 +118,7 @@ elementwise("IsFinite", _TEST, FLOATS, np.isfinite, lambda x: abs(x) < np.inf)
 
 
 def _declare_boolean(name: str, signature: str, function: Kernel, build: Builder) -> None:
-    declare(name, signature, {}, kernel=lambda: function, shape=broadcast_shape, expr=build)
+    declare(name, signature, {}, compute=function, shape=broadcast_shape, expr=build)
 
 
 _declare_boolean("LogicalAnd", "x: bool, y: bool -> z: bool", np.logical_and, lambda x, y: x & y)
@@ -134,10 +131,7 @@ _CHOICE = "condition: bool, t: T, e: T -> output: T"
 @op(_CHOICE, T=ANY)
 class SelectV2:
     shape = broadcast_shape
-
-    @staticmethod
-    def kernel() -> Kernel:
-        return np.where
+    compute = np.where
 
     @staticmethod
     def expr(condition: Expr, t: Expr, e: Expr) -> Expr:
@@ -161,14 +155,11 @@ class Select:
         return _selected_shape(condition.shape, t.shape, e.shape)
 
     @staticmethod
-    def kernel() -> Kernel:
-        def choose(condition: Array, t: Array, e: Array) -> Array:
-            _selected_shape(condition.shape, t.shape, e.shape)
-            if not condition.ndim:
-                return t if condition else e
-            return np.where(condition.reshape(condition.shape + (1,) * (t.ndim - condition.ndim)), t, e)
-
-        return choose
+    def compute(condition: Array, t: Array, e: Array) -> Array:
+        _selected_shape(condition.shape, t.shape, e.shape)
+        if not condition.ndim:
+            return t if condition else e
+        return np.where(condition.reshape(condition.shape + (1,) * (t.ndim - condition.ndim)), t, e)
 
     @staticmethod
     def grad(dy: Tensor, condition: Tensor, t: Tensor, e: Tensor) -> Grads:

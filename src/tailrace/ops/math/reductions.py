@@ -155,15 +155,12 @@ def _searched_shape(x: Static, dimension: Static) -> Shape:
 def _declare_search(name: str, search: Kernel, clamp: Kernel, axis_types: Types, output_types: Types) -> None:
     """The first best element wins. NaN, which NumPy would choose, is clamped to the worst finite value."""
 
-    def kernel(T: DType, output_type: DType) -> Kernel:
-        def find(x: Array, dimension: Array) -> Array:
-            axis = scalar_axis(dimension, x.ndim)
-            if T.is_floating:
-                x = x.astype(np.float32) if T is dtypes.bfloat16 else x
-                x = clamp(x, np.finfo(x.dtype).max)
-            return search(x, axis).astype(output_type.numpy, copy=False)
-
-        return find
+    def compute(x: Array, dimension: Array, *, T: DType, output_type: DType) -> Array:
+        axis = scalar_axis(dimension, x.ndim)
+        if T.is_floating:
+            x = x.astype(np.float32) if T is dtypes.bfloat16 else x
+            x = clamp(x, np.finfo(x.dtype).max)
+        return search(x, axis).astype(output_type.numpy, copy=False)
 
     attrs = {
         "T": REAL | dtypes.bool_,
@@ -171,7 +168,7 @@ def _declare_search(name: str, search: Kernel, clamp: Kernel, axis_types: Types,
         "output_type": output_types.default(dtypes.int64),
     }
     signature = "input: T, dimension: Tidx -> output: output_type"
-    declare(name, signature, attrs, kernel=kernel, shape=_searched_shape)
+    declare(name, signature, attrs, compute=compute, shape=_searched_shape)
 
 
 _declare_search(

@@ -65,23 +65,20 @@ def _bisect(haystack: Array, needles: Array, upper: bool) -> Array:
 
 
 def _declare_bound(name: str, *, upper: bool) -> None:
-    def kernel(T: DType, out_type: DType) -> Kernel:
-        def search(haystack: Array, needles: Array) -> Array:
-            _bounds_shape(haystack, needles)
-            if T in HALVES.members:
-                haystack, needles = haystack.astype(np.float32), needles.astype(np.float32)
-            if not needles.size or len(needles) > 8 or needles.size > 1024:
-                return _bisect(haystack, needles, upper).astype(out_type.numpy)
-            pairs = zip(haystack, needles, strict=True)
-            found = np.array([row.searchsorted(x, "right" if upper else "left") for row, x in pairs])
-            if T.is_floating and not upper:
-                found[np.isnan(needles)] = 0  # Nothing is below NaN, though NumPy sorts it last.
-            return found.astype(out_type.numpy)
-
-        return search
+    def compute(haystack: Array, needles: Array, *, T: DType, out_type: DType) -> Array:
+        _bounds_shape(haystack, needles)
+        if T in HALVES.members:
+            haystack, needles = haystack.astype(np.float32), needles.astype(np.float32)
+        if not needles.size or len(needles) > 8 or needles.size > 1024:
+            return _bisect(haystack, needles, upper).astype(out_type.numpy)
+        pairs = zip(haystack, needles, strict=True)
+        found = np.array([row.searchsorted(x, "right" if upper else "left") for row, x in pairs])
+        if T.is_floating and not upper:
+            found[np.isnan(needles)] = 0  # Nothing is below NaN, though NumPy sorts it last.
+        return found.astype(out_type.numpy)
 
     signature = "sorted_inputs: T, values: T -> output: out_type"
-    declare(name, signature, {"T": REAL, "out_type": INDEX_32}, kernel=kernel, shape=_bounds_shape)
+    declare(name, signature, {"T": REAL, "out_type": INDEX_32}, compute=compute, shape=_bounds_shape)
 
 
 _declare_bound("LowerBound", upper=False)

@@ -95,16 +95,13 @@ def _declare_sorted(name: str, types: Types, combine: np.ufunc, divisor: Divisor
         _check_one_id_per_row(data.shape, ids.shape)
         return _with_rows(_ids_reach(ids), data.shape)
 
-    def kernel(T: DType) -> Kernel:
-        def reduce(data: Array, ids: Array) -> Array:
-            _check_one_id_per_row(data.shape, ids.shape)
-            return _reduce_sorted(combine, divisor, _wide(data, T), ids).astype(data.dtype, copy=False)
-
-        return reduce
+    def compute(data: Array, ids: Array, *, T: DType) -> Array:
+        _check_one_id_per_row(data.shape, ids.shape)
+        return _reduce_sorted(combine, divisor, _wide(data, T), ids).astype(data.dtype, copy=False)
 
     signature = "data: T, segment_ids: Tindices -> output: T"
     grad = segment_gradients.of_mean if divisor else _GRADIENTS[combine]
-    declare(name, signature, {"T": types, "Tindices": INDEX}, kernel=kernel, shape=shape, grad=grad)
+    declare(name, signature, {"T": types, "Tindices": INDEX}, compute=compute, shape=shape, grad=grad)
 
 
 _declare_sorted("SegmentSum", NUMBERS, np.add)
@@ -189,26 +186,25 @@ def _declare_sparse(name: str, types: Types, divisor: Divisor | None) -> None:
             operands.count(num_segments, "num_segments") if num_segments else _ids_reach(ids), data.shape
         )
 
-    def kernel(T: DType) -> Kernel:
-        def reduce(data: Array, indices: Array, ids: Array, num_segments: Array | None = None) -> Array:
-            _check_lookup(data.shape, indices.shape, ids.shape)
-            count = None if num_segments is None else operands.count(num_segments, "num_segments")
-            check_range(indices, len(data), "indices")
-            if T in HALVES.members or not data.flags.c_contiguous:  # Either would copy the whole table.
-                result = _reduce_sorted(np.add, divisor, _wide(data[indices], T), ids, None, count)
-                return result.astype(data.dtype, copy=False)
-            return _reduce_sorted(np.add, divisor, data, ids, indices, count)
-
-        return reduce
+    def compute(
+        data: Array, indices: Array, ids: Array, num_segments: Array | None = None, *, T: DType
+    ) -> Array:
+        _check_lookup(data.shape, indices.shape, ids.shape)
+        count = None if num_segments is None else operands.count(num_segments, "num_segments")
+        check_range(indices, len(data), "indices")
+        if T in HALVES.members or not data.flags.c_contiguous:  # Either would copy the whole table.
+            result = _reduce_sorted(np.add, divisor, _wide(data[indices], T), ids, None, count)
+            return result.astype(data.dtype, copy=False)
+        return _reduce_sorted(np.add, divisor, data, ids, indices, count)
 
     attrs = {"T": types, **_LOOKUP_TYPES, "sparse_gradient": False}
     grad = segment_gradients.of_lookup(name)
-    declare(name, f"data: T, {_LOOKUP} -> output: T", attrs, kernel=kernel, shape=shape, grad=grad)
+    declare(name, f"data: T, {_LOOKUP} -> output: T", attrs, compute=compute, shape=shape, grad=grad)
     declare(
         f"{name}WithNumSegments",
         f"data: T, {_LOOKUP}, num_segments: Tnumsegments -> output: T",
         attrs | {"Tnumsegments": INDEX_32},
-        kernel=kernel,
+        compute=compute,
         shape=shape,
         grad=grad,
     )

@@ -61,16 +61,13 @@ class TopKV2:
         return shape, shape
 
     @staticmethod
-    def kernel(T: DType, index_type: DType) -> Kernel:
-        def top_k(x: Array, k: Array) -> tuple[Array, Array]:
-            count = operands.scalar(k, "k")
-            _top_shape(x.shape, count, index_type)
-            # Negation would overflow for the lowest integer.
-            keys = ~x if T.is_integer else np.negative(x, dtype=np.float32 if T.size < 4 else None)
-            indices = _smallest_first(keys, count)
-            return np.take_along_axis(x, indices, -1), indices.astype(index_type.numpy)
-
-        return top_k
+    def compute(x: Array, k: Array, *, T: DType, index_type: DType) -> tuple[Array, Array]:
+        count = operands.scalar(k, "k")
+        _top_shape(x.shape, count, index_type)
+        # Negation would overflow for the lowest integer.
+        keys = ~x if T.is_integer else np.negative(x, dtype=np.float32 if T.size < 4 else None)
+        indices = _smallest_first(keys, count)
+        return np.take_along_axis(x, indices, -1), indices.astype(index_type.numpy)
 
     @staticmethod
     def grad(dy: tuple[Tensor, None], x: Tensor, *_: Tensor, result: tuple[Tensor, Tensor]) -> Grads:
@@ -86,9 +83,8 @@ class TopK:
         return TopKV2.shape(x, Static.of(np.array(k)), index_type=dtypes.int32)
 
     @staticmethod
-    def kernel(T: DType, k: int) -> Kernel:
-        top_k, count = TopKV2.kernel(T, dtypes.int32), np.array(k)
-        return lambda x: top_k(x, count)
+    def compute(x: Array, *, T: DType, k: int) -> tuple[Array, Array]:
+        return TopKV2.compute(x, np.array(k), T=T, index_type=dtypes.int32)
 
 
 def _targets_shape(predictions: Array | Static, targets: Array | Static) -> Shape:

@@ -201,12 +201,9 @@ def _biased_shape(value: Shape, bias: Shape, data_format: str) -> Shape:
 @op("value: T, bias: T -> output: T", T=NUMBERS, data_format=choice("NHWC", "NCHW", default="NHWC"))
 class BiasAdd:
     @staticmethod
-    def kernel(data_format: str = "NHWC") -> Kernel:
-        def add(value: Array, bias: Array) -> Array:
-            _biased_shape(value.shape, bias.shape, data_format)
-            return value + (bias.reshape(-1, *[1] * (value.ndim - 2)) if data_format == "NCHW" else bias)
-
-        return add
+    def compute(value: Array, bias: Array, *, data_format: str = "NHWC") -> Array:
+        _biased_shape(value.shape, bias.shape, data_format)
+        return value + (bias.reshape(-1, *[1] * (value.ndim - 2)) if data_format == "NCHW" else bias)
 
     @staticmethod
     def shape(value: Static, bias: Static, *, data_format: str = "NHWC") -> Shape:

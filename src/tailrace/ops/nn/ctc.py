@@ -165,33 +165,37 @@ class CTCLoss:
         return shape[1:2], shape
 
     @staticmethod
-    def kernel(
-        preprocess_collapse_repeated: bool, ctc_merge_repeated: bool, ignore_longer_outputs_than_inputs: bool
-    ) -> Kernel:
-        def loss(logits: Array, indices: Array, values: Array, lengths: Array) -> tuple[Array, Array]:
-            _check_lengths(logits, lengths, InvalidArgumentError)
-            _, batch, classes = logits.shape
-            if lengths.min() < 0:
-                raise InvalidArgumentError(f"sequence_length cannot be negative, but holds {lengths.min()}")
-            rows = _label_rows(indices, values, batch)
-            needed = np.bincount(rows, minlength=batch)
-            if not needed.all():
+    def compute(
+        logits: Array,
+        indices: Array,
+        values: Array,
+        lengths: Array,
+        *,
+        preprocess_collapse_repeated: bool,
+        ctc_merge_repeated: bool,
+        ignore_longer_outputs_than_inputs: bool,
+    ) -> tuple[Array, Array]:
+        _check_lengths(logits, lengths, InvalidArgumentError)
+        _, batch, classes = logits.shape
+        if lengths.min() < 0:
+            raise InvalidArgumentError(f"sequence_length cannot be negative, but holds {lengths.min()}")
+        rows = _label_rows(indices, values, batch)
+        needed = np.bincount(rows, minlength=batch)
+        if not needed.all():
+            raise InvalidArgumentError(
+                f"example {needed.argmin()} has no labels", fix=f"give it the blank, {classes - 1}, alone"
+            )
+        if (too_short := needed > lengths).any():
+            if not ignore_longer_outputs_than_inputs:
+                at = too_short.argmax()
                 raise InvalidArgumentError(
-                    f"example {needed.argmin()} has no labels", fix=f"give it the blank, {classes - 1}, alone"
+                    f"example {at} has {needed[at]} labels, but only {lengths[at]} steps",
+                    fix="set ignore_longer_outputs_than_inputs to give such examples no loss",
                 )
-            if (too_short := needed > lengths).any():
-                if not ignore_longer_outputs_than_inputs:
-                    at = too_short.argmax()
-                    raise InvalidArgumentError(
-                        f"example {at} has {needed[at]} labels, but only {lengths[at]} steps",
-                        fix="set ignore_longer_outputs_than_inputs to give such examples no loss",
-                    )
-                lengths = np.where(too_short, 0, lengths)
-            states, counts = _states(rows, values, batch, classes - 1, preprocess_collapse_repeated)
-            counts[too_short] = 1
-            return _loss(logits, states[:, : counts.max()], counts, lengths, ctc_merge_repeated)
-
-        return loss
+            lengths = np.where(too_short, 0, lengths)
+        states, counts = _states(rows, values, batch, classes - 1, preprocess_collapse_repeated)
+        counts[too_short] = 1
+        return _loss(logits, states[:, : counts.max()], counts, lengths, ctc_merge_repeated)
 
     @staticmethod
     def grad(dys: Sequence[Tensor | None], *_: Tensor, result: Sequence[Tensor]) -> Grads:
@@ -222,25 +226,24 @@ class CTCGreedyDecoder:
         return *_SPARSE_SHAPES, (_logits_shape(logits.shape, lengths.shape, FailedPreconditionError)[1], 1)
 
     @staticmethod
-    def kernel(merge_repeated: bool, blank_index: int) -> Kernel:
-        def decode(logits: Array, lengths: Array) -> tuple[Array, ...]:
-            _check_lengths(logits, lengths, FailedPreconditionError)
-            steps, batch, classes = logits.shape
-            if not -classes <= blank_index < classes:
-                raise InvalidArgumentError(f"blank_index is {blank_index}, but inputs has {classes} classes")
-            best = logits.argmax(-1)
-            peaks = logits[np.arange(steps)[:, None], np.arange(batch), best]
-            if np.isnan(peaks).any():  # NumPy chooses any NaN, and TensorFlow only one that comes first.
-                best = np.where(np.isnan(logits[..., 0]), 0, np.fmax(logits, _NEVER).argmax(-1))
-                peaks = np.take_along_axis(logits, best[..., None], -1)[..., 0]
-            live = np.arange(steps)[:, None] < lengths
-            emitted = live & (best != blank_index % classes)
-            if merge_repeated:
-                emitted[1:] &= best[1:] != best[:-1]
-            cost = np.add.reduce(-peaks, 0, where=live)
-            return *_sparse(emitted.T.nonzero()[0], best.T[emitted.T], batch), cost[:, None]
-
-        return decode
+    def compute(
+        logits: Array, lengths: Array, *, merge_repeated: bool, blank_index: int
+    ) -> tuple[Array, ...]:
+        _check_lengths(logits, lengths, FailedPreconditionError)
+        steps, batch, classes = logits.shape
+        if not -classes <= blank_index < classes:
+            raise InvalidArgumentError(f"blank_index is {blank_index}, but inputs has {classes} classes")
+        best = logits.argmax(-1)
+        peaks = logits[np.arange(steps)[:, None], np.arange(batch), best]
+        if np.isnan(peaks).any():  # NumPy chooses any NaN, and TensorFlow only one that comes first.
+            best = np.where(np.isnan(logits[..., 0]), 0, np.fmax(logits, _NEVER).argmax(-1))
+            peaks = np.take_along_axis(logits, best[..., None], -1)[..., 0]
+        live = np.arange(steps)[:, None] < lengths
+        emitted = live & (best != blank_index % classes)
+        if merge_repeated:
+            emitted[1:] &= best[1:] != best[:-1]
+        cost = np.add.reduce(-peaks, 0, where=live)
+        return *_sparse(emitted.T.nonzero()[0], best.T[emitted.T], batch), cost[:, None]
 
 
 def _log_add(a: float, b: float) -> float:

@@ -6,7 +6,8 @@ the common ones of its oneDNN and GPU builds.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,7 @@ from tailrace.ops.nn.convolution import Geometry, forward_kernel, forward_shape
 from tailrace.ops.nn.normalization import FusedBatchNormV3
 
 ARGUMENT_COUNTS = {("BiasAdd",): 1, ("BiasAdd", "Add"): 2, ("FusedBatchNorm",): 4}
-_PLAIN_ACTIVATIONS = ("Relu", "Relu6", "Elu", "Tanh", "Sigmoid")
-ACTIVATIONS = (*_PLAIN_ACTIVATIONS, "LeakyRelu", "GeluApproximate", "GeluExact")
+_ACTIVATIONS = ("Relu", "Relu6", "Elu", "Tanh", "Sigmoid", "LeakyRelu", "GeluApproximate", "GeluExact")
 _EPILOGUE = {
     "num_args": Attr("int", minimum=0),
     "fused_ops": Attr("list(string)", ()),
@@ -45,13 +45,22 @@ def _kernel(name: str, dtype: DType, **attrs: Any) -> Kernel:
     return definition.instantiate(definition.bind({"T": _wide(dtype), **attrs}))
 
 
-def _activation(name: str, dtype: DType, alpha: float) -> Kernel:
+def split_activation(fused_ops: tuple[str, ...]) -> tuple[tuple[str, ...], str | None]:
+    return (
+        (fused_ops[:-1], fused_ops[-1]) if fused_ops and fused_ops[-1] in _ACTIVATIONS else (fused_ops, None)
+    )
+
+
+def activated(apply: Callable[..., Any], x: Any, name: str) -> Any:
+    """`apply` takes an op's name and its operands, and runs the op or adds it to a graph."""
     if name == "GeluExact":
-        erf = _kernel("Erf", dtype)
-        return lambda x: 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
-    if name == "GeluApproximate":
-        return lambda x: 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    return _kernel(name, dtype) if name in _PLAIN_ACTIVATIONS else _kernel(name, dtype, alpha=alpha)
+        step = apply("Erf", apply("Mul", x, math.sqrt(0.5)))
+    elif name == "GeluApproximate":
+        cubic = apply("AddV2", x, apply("Mul", apply("Mul", apply("Mul", x, 0.044715), x), x))
+        step = apply("Tanh", apply("Mul", cubic, math.sqrt(2 / math.pi)))
+    else:
+        return apply(name, x)
+    return apply("Mul", apply("Mul", x, 0.5), apply("AddV2", step, 1))
 
 
 def _fuse(product: Kernel, attrs: Attrs) -> Kernel:
@@ -59,8 +68,7 @@ def _fuse(product: Kernel, attrs: Attrs) -> Kernel:
     epsilon, alpha, data_format = attrs["epsilon"], attrs["leakyrelu_alpha"], attrs.get("data_format", "NHWC")
     if not fused_ops:
         raise InvalidArgumentError("fused_ops is empty, but must name what follows the product")
-    activate = _activation(fused_ops[-1], dtype, alpha) if fused_ops[-1] in ACTIVATIONS else None
-    steps = fused_ops[:-1] if activate else fused_ops
+    steps, activation = split_activation(fused_ops)
     if steps not in ARGUMENT_COUNTS:
         raise UnimplementedError(
             f"the fusion of {listing(fused_ops)} is not supported",
@@ -87,9 +95,15 @@ def _fuse(product: Kernel, attrs: Attrs) -> Kernel:
 
     shift: Kernel = add if steps[0] == "BiasAdd" else normalize
 
+    @cache
+    def kernel_of(name: str) -> Kernel:
+        return _kernel(name, dtype, alpha=alpha) if name == "LeakyRelu" else _kernel(name, dtype)
+
     def compute(x: Array, weights: Array, *args: Array) -> Array:
         y = shift(product(x, weights), *args)
-        return activate(y) if activate else y
+        return (
+            activated(lambda name, *operands: kernel_of(name)(*operands), y, activation) if activation else y
+        )
 
     fused = widened(compute, dtype)
     return lambda x, weights, args, *_: fused(x, weights, *args)

@@ -170,28 +170,23 @@ class FusedBatchNormGrad:
         return x, (channels,), (channels,), (0,), (0,)
 
     @staticmethod
-    def kernel(epsilon: float, data_format: str, is_training: bool) -> Kernel:
-        def gradient(*inputs: Array) -> tuple[Array, ...]:
-            _gradient_shapes(inputs, data_format)
-            dy, x = (
-                windows.to_channels_last(v, data_format).astype(np.float32, copy=False) for v in inputs[:2]
-            )
-            scale, mean, variance = inputs[2:5]
-            unused = [np.zeros(0, np.float32)] * 2
-            if not x.size:
-                return inputs[1], *[np.zeros_like(scale)] * 2, *unused
-            inverse, dx = 1 / np.sqrt(variance + epsilon), x - mean
-            d_offset, d_scale = channel_totals(dy), channel_totals(dy * dx) * inverse
-            if is_training:
-                count = x.size // scale.size
-                dx *= d_scale * inverse / -count
-                dx += dy
-                dx -= d_offset / count
-            np.multiply(dx if is_training else dy, scale * inverse, out=dx)
-            dx = windows.from_channels_last(dx.astype(inputs[1].dtype, copy=False), data_format)
-            return dx, d_scale, d_offset, *unused
-
-        return gradient
+    def compute(*inputs: Array, epsilon: float, data_format: str, is_training: bool) -> tuple[Array, ...]:
+        _gradient_shapes(inputs, data_format)
+        dy, x = (windows.to_channels_last(v, data_format).astype(np.float32, copy=False) for v in inputs[:2])
+        scale, mean, variance = inputs[2:5]
+        unused = [np.zeros(0, np.float32)] * 2
+        if not x.size:
+            return inputs[1], *[np.zeros_like(scale)] * 2, *unused
+        inverse, dx = 1 / np.sqrt(variance + epsilon), x - mean
+        d_offset, d_scale = channel_totals(dy), channel_totals(dy * dx) * inverse
+        if is_training:
+            count = x.size // scale.size
+            dx *= d_scale * inverse / -count
+            dx += dy
+            dx -= d_offset / count
+        np.multiply(dx if is_training else dy, scale * inverse, out=dx)
+        dx = windows.from_channels_last(dx.astype(inputs[1].dtype, copy=False), data_format)
+        return dx, d_scale, d_offset, *unused
 
 
 @op(_gradient_signature("float32", "U", 2), T=_NARROW_FLOATS, U=_FLOAT32, **_GRADIENT)

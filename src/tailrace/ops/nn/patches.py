@@ -118,17 +118,14 @@ class ExtractVolumePatches:
     shape = _patches_shape
 
     @staticmethod
-    def kernel(padding: str, attrs: Attrs) -> Kernel:
-        def extract(x: Array) -> Array:
-            window, shape = _plan(x.shape, attrs)
-            # Unlike every other op, this one centres windows that stop short of the end.
-            if padding == "SAME":
-                axes = zip(x.shape[1:], window.output, window.strides, window.size, strict=False)
-                spare = [max(0, length - (count - 1) * step - size) for length, count, step, size in axes]
-                x = x[:, *(slice(unused // 2, None) for unused in spare)]
-            return _extract(x, window, shape)
-
-        return extract
+    def compute(x: Array, *, padding: str, attrs: Attrs) -> Array:
+        window, shape = _plan(x.shape, attrs)
+        # Unlike every other op, this one centres windows that stop short of the end.
+        if padding == "SAME":
+            axes = zip(x.shape[1:], window.output, window.strides, window.size, strict=False)
+            spare = [max(0, length - (count - 1) * step - size) for length, count, step, size in axes]
+            x = x[:, *(slice(unused // 2, None) for unused in spare)]
+        return _extract(x, window, shape)
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, *, ksizes: _Ints, attrs: Attrs) -> Grads:

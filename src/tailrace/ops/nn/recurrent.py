@@ -297,21 +297,18 @@ class GRUBlockCell:
         return [_check(_GRU_INPUTS, 2, inputs)] * 4
 
     @staticmethod
-    def kernel() -> Kernel:
-        def cell(*inputs: Array) -> Sequence[Array]:
-            _, cells = _check(_GRU_INPUTS, 2, inputs)
-            x, h_prev, w_ru, w_c, b_ru, b_c = inputs
-            joined = np.concatenate((x, h_prev), 1)
-            gates = blas.matmul(joined, w_ru)
-            gates += b_ru
-            r, u = _sigmoid(gates[:, :cells]), _sigmoid(gates[:, cells:])
-            np.multiply(h_prev, r, joined[:, x.shape[1] :])
-            c = blas.matmul(joined, w_c)
-            c += b_c
-            np.tanh(c, c)
-            return r, u, c, u * (h_prev - c) + c
-
-        return cell
+    def compute(*inputs: Array) -> Sequence[Array]:
+        _, cells = _check(_GRU_INPUTS, 2, inputs)
+        x, h_prev, w_ru, w_c, b_ru, b_c = inputs
+        joined = np.concatenate((x, h_prev), 1)
+        gates = blas.matmul(joined, w_ru)
+        gates += b_ru
+        r, u = _sigmoid(gates[:, :cells]), _sigmoid(gates[:, cells:])
+        np.multiply(h_prev, r, joined[:, x.shape[1] :])
+        c = blas.matmul(joined, w_c)
+        c += b_c
+        np.tanh(c, c)
+        return r, u, c, u * (h_prev - c) + c
 
 
 @op(
@@ -325,18 +322,15 @@ class GRUBlockCellGrad:
         return inputs[0].shape, (batch, cells), (batch, cells), (batch, _times(2, cells))
 
     @staticmethod
-    def kernel() -> Kernel:
-        def gradient(*inputs: Array) -> Sequence[Array]:
-            _check(_GRU_GRADIENT_INPUTS, 2, inputs)
-            x, h_prev, w_ru, w_c, _, _, r, u, c, d_h = inputs
-            features = x.shape[1]
-            d_c = d_h * (1 - u) * (1 - c * c)
-            via_candidate = blas.matmul(d_c, w_c.T)
-            d_reset_state = via_candidate[:, features:]
-            d_r, d_u = d_reset_state * h_prev * r * (1 - r), d_h * (h_prev - c) * u * (1 - u)
-            d_gates = np.concatenate((d_r, d_u), 1)
-            via_gates = blas.matmul(d_gates, w_ru.T)
-            d_x = via_gates[:, :features] + via_candidate[:, :features]
-            return d_x, via_gates[:, features:] + d_reset_state * r + d_h * u, d_c, d_gates
-
-        return gradient
+    def compute(*inputs: Array) -> Sequence[Array]:
+        _check(_GRU_GRADIENT_INPUTS, 2, inputs)
+        x, h_prev, w_ru, w_c, _, _, r, u, c, d_h = inputs
+        features = x.shape[1]
+        d_c = d_h * (1 - u) * (1 - c * c)
+        via_candidate = blas.matmul(d_c, w_c.T)
+        d_reset_state = via_candidate[:, features:]
+        d_r, d_u = d_reset_state * h_prev * r * (1 - r), d_h * (h_prev - c) * u * (1 - u)
+        d_gates = np.concatenate((d_r, d_u), 1)
+        via_gates = blas.matmul(d_gates, w_ru.T)
+        d_x = via_gates[:, :features] + via_candidate[:, :features]
+        return d_x, via_gates[:, features:] + d_reset_state * r + d_h * u, d_c, d_gates

@@ -275,13 +275,10 @@ class QuantizeAndDequantizeV4Grad:
         return shape, low, high
 
     @staticmethod
-    def kernel(axis: int) -> Kernel:
-        def gradient(grads: Array, x: Array, low: Array, high: Array) -> tuple[Array, Array, Array]:
-            QuantizeAndDequantizeV4Grad.shape(grads, x, low, high, axis=axis)
-            start, stop = _aligned(x, low, high, axis)
-            return grads * ((x >= start) & (x <= stop)), np.zeros_like(low), np.zeros_like(high)
-
-        return gradient
+    def compute(grads: Array, x: Array, low: Array, high: Array, *, axis: int) -> tuple[Array, Array, Array]:
+        QuantizeAndDequantizeV4Grad.shape(grads, x, low, high, axis=axis)
+        start, stop = _aligned(x, low, high, axis)
+        return grads * ((x >= start) & (x <= stop)), np.zeros_like(low), np.zeros_like(high)
 
     @staticmethod
     def grad(upstream: Sequence[Tensor | None], grads: Tensor, *inputs: Tensor, axis: int) -> Grads:

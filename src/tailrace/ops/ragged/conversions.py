@@ -139,25 +139,24 @@ class RaggedGather:
         return [(None,)] * OUTPUT_RAGGED_RANK, shapes.concatenate((None,), inner)
 
     @staticmethod
-    def kernel(Tsplits: DType, OUTPUT_RAGGED_RANK: int) -> Kernel:
-        def gather(nested: list[Array], values: Array, indices: Array) -> tuple[list[Array], Array]:
-            _check_gathered_rank(indices.shape, len(nested), OUTPUT_RAGGED_RANK)
-            shapes.with_rank_at_least(values.shape, 1, "the values")
-            counts = [*(row_count(splits.shape) for splits in nested), len(values)]
-            check_range(indices, counts[0], "indices")
-            chosen, gathered = indices.ravel().astype(np.int64), uniform_splits(indices.shape)
-            for splits, below in zip(nested, counts[1:], strict=True):
-                check_sorted(splits, "row splits")
-                check_range(splits, (below or 0) + 1, "row splits")
-                starts = splits[chosen]
-                lengths = splits[chosen + 1] - starts
-                gathered.append(splits_of(lengths))
-                chosen = spread(starts, lengths)
-            # A scalar index takes the outermost axis away.
-            kept = gathered[len(gathered) - OUTPUT_RAGGED_RANK :]
-            return [splits.astype(Tsplits.numpy, copy=False) for splits in kept], values.take(chosen, 0)
-
-        return gather
+    def compute(
+        nested: list[Array], values: Array, indices: Array, *, Tsplits: DType, OUTPUT_RAGGED_RANK: int
+    ) -> tuple[list[Array], Array]:
+        _check_gathered_rank(indices.shape, len(nested), OUTPUT_RAGGED_RANK)
+        shapes.with_rank_at_least(values.shape, 1, "the values")
+        counts = [*(row_count(splits.shape) for splits in nested), len(values)]
+        check_range(indices, counts[0], "indices")
+        chosen, gathered = indices.ravel().astype(np.int64), uniform_splits(indices.shape)
+        for splits, below in zip(nested, counts[1:], strict=True):
+            check_sorted(splits, "row splits")
+            check_range(splits, (below or 0) + 1, "row splits")
+            starts = splits[chosen]
+            lengths = splits[chosen + 1] - starts
+            gathered.append(splits_of(lengths))
+            chosen = spread(starts, lengths)
+        # A scalar index takes the outermost axis away.
+        kept = gathered[len(gathered) - OUTPUT_RAGGED_RANK :]
+        return [splits.astype(Tsplits.numpy, copy=False) for splits in kept], values.take(chosen, 0)
 
     @staticmethod
     def grad(dys: tuple[Any, Tensor], nested: list[Tensor], values: Tensor, indices: Tensor) -> Grads:
@@ -181,17 +180,14 @@ class RaggedTensorToSparse:
         return part_shapes(shapes.size(values.shape), operands.add(len(nested), values.rank))
 
     @staticmethod
-    def kernel() -> Kernel:
-        def to_sparse(nested: list[Array], values: Array) -> tuple[Array, Array, Array]:
-            levels = nested_lengths(nested, values)
-            shape = [len(levels[0]), *(lengths.max(initial=0) for lengths in levels), *values.shape[1:]]
-            levels += [np.full(math.prod(values.shape[:k]), values.shape[k]) for k in range(1, values.ndim)]
-            coordinates = [np.arange(shape[0])]
-            for lengths in levels:
-                coordinates = [*(outer.repeat(lengths) for outer in coordinates), columns(lengths)]
-            return np.stack(coordinates, 1), values.ravel(), np.array(shape, np.int64)
-
-        return to_sparse
+    def compute(nested: list[Array], values: Array) -> tuple[Array, Array, Array]:
+        levels = nested_lengths(nested, values)
+        shape = [len(levels[0]), *(lengths.max(initial=0) for lengths in levels), *values.shape[1:]]
+        levels += [np.full(math.prod(values.shape[:k]), values.shape[k]) for k in range(1, values.ndim)]
+        coordinates = [np.arange(shape[0])]
+        for lengths in levels:
+            coordinates = [*(outer.repeat(lengths) for outer in coordinates), columns(lengths)]
+        return np.stack(coordinates, 1), values.ravel(), np.array(shape, np.int64)
 
     @staticmethod
     def grad(dys: tuple[None, Tensor, None], nested: list[Tensor], values: Tensor) -> Grads:

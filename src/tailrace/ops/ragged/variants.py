@@ -10,7 +10,7 @@ from tailrace.core.attrs import Attr
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Kernel, as_array
+from tailrace.core.opdef import as_array
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
@@ -55,22 +55,19 @@ class RaggedTensorToVariant:
         return (row_count(nested[0].shape) if nested else values.shape[0] if values.shape else None,)
 
     @staticmethod
-    def kernel(Tvalues: DType, batched_input: bool) -> Kernel:
-        def encode(nested: list[Array], values: Array) -> Array:
-            for splits in nested:
-                row_count(splits.shape)
-            whole = Ragged(tuple(nested), values, Tvalues)
-            if not batched_input:
-                return as_array(whole)
-            nested_lengths(nested, values)
-            if nested:
-                rows = [_row(whole, *span) for span in pairwise(nested[0].tolist())]
-            else:
-                shapes.with_rank_at_least(values.shape, 2, "values without row splits")
-                rows = [Ragged((), row, Tvalues) for row in values]
-            return np.fromiter(rows, object, len(rows))
-
-        return encode
+    def compute(nested: list[Array], values: Array, *, Tvalues: DType, batched_input: bool) -> Array:
+        for splits in nested:
+            row_count(splits.shape)
+        whole = Ragged(tuple(nested), values, Tvalues)
+        if not batched_input:
+            return as_array(whole)
+        nested_lengths(nested, values)
+        if nested:
+            rows = [_row(whole, *span) for span in pairwise(nested[0].tolist())]
+        else:
+            shapes.with_rank_at_least(values.shape, 2, "values without row splits")
+            rows = [Ragged((), row, Tvalues) for row in values]
+        return np.fromiter(rows, object, len(rows))
 
     @staticmethod
     def grad(dy: Tensor, nested: list[Tensor], values: Tensor, *, batched_input: bool) -> Grads:
@@ -121,24 +118,23 @@ class RaggedTensorFromVariant:
         return [(None,)] * output_ragged_rank, None
 
     @staticmethod
-    def kernel(input_ragged_rank: int, output_ragged_rank: int, Tvalues: DType, Tsplits: DType) -> Kernel:
-        def decode(encoded: Array) -> tuple[list[Array], Array]:
-            rank = output_ragged_rank - encoded.ndim
-            if output_ragged_rank == 0 and encoded.ndim == 1 and input_ragged_rank <= 0:
-                rows = [_open(element, 0, Tvalues, Tsplits).values for element in encoded]
-                return [], np.stack(rows) if rows else blank((0,), Tvalues)
-            if rank < 0 or input_ragged_rank not in (-1, rank):
-                raise InvalidArgumentError(
-                    f"variants of shape {shapes.show(encoded.shape)} and ragged rank {input_ragged_rank} "
-                    f"do not make ragged rank {output_ragged_rank}"
-                )
-            parts = [_open(element, rank, Tvalues, Tsplits) for element in encoded.flat]
-            if not encoded.ndim:
-                return list(parts[0].splits), parts[0].values
-            nested, values = _stacked(parts, encoded.shape, rank, Tvalues)
-            return [splits.astype(Tsplits.numpy, copy=False) for splits in nested], values
-
-        return decode
+    def compute(
+        encoded: Array, *, input_ragged_rank: int, output_ragged_rank: int, Tvalues: DType, Tsplits: DType
+    ) -> tuple[list[Array], Array]:
+        rank = output_ragged_rank - encoded.ndim
+        if output_ragged_rank == 0 and encoded.ndim == 1 and input_ragged_rank <= 0:
+            rows = [_open(element, 0, Tvalues, Tsplits).values for element in encoded]
+            return [], np.stack(rows) if rows else blank((0,), Tvalues)
+        if rank < 0 or input_ragged_rank not in (-1, rank):
+            raise InvalidArgumentError(
+                f"variants of shape {shapes.show(encoded.shape)} and ragged rank {input_ragged_rank} "
+                f"do not make ragged rank {output_ragged_rank}"
+            )
+        parts = [_open(element, rank, Tvalues, Tsplits) for element in encoded.flat]
+        if not encoded.ndim:
+            return list(parts[0].splits), parts[0].values
+        nested, values = _stacked(parts, encoded.shape, rank, Tvalues)
+        return [splits.astype(Tsplits.numpy, copy=False) for splits in nested], values
 
     @staticmethod
     def grad(
@@ -169,20 +165,17 @@ class RaggedTensorToVariantGradient:
         return operands.vector(shape, "dense_values_shape")
 
     @staticmethod
-    def kernel(Tvalues: DType) -> Kernel:
-        def join(grads: Array, splits: Array, shape: Array) -> Array:
-            dims = operands.counts(shape, "dense_values_shape")
+    def compute(grads: Array, splits: Array, shape: Array, *, Tvalues: DType) -> Array:
+        dims = operands.counts(shape, "dense_values_shape")
 
-            def values(row: int, grad: Any) -> Array:
-                if isinstance(grad, Ragged):
-                    if grad.dtype is not Tvalues:
-                        raise InvalidArgumentError(f"the gradient is {grad.dtype}, but is read as {Tvalues}")
-                    return grad.values.ravel()
-                if splits.ndim != 1 or row + 1 >= len(splits):
-                    raise InvalidArgumentError(f"row {row} has no gradient, and row_splits does not cover it")
-                return blank((int(splits[row + 1] - splits[row]), *dims[1:]), Tvalues).ravel()
+        def values(row: int, grad: Any) -> Array:
+            if isinstance(grad, Ragged):
+                if grad.dtype is not Tvalues:
+                    raise InvalidArgumentError(f"the gradient is {grad.dtype}, but is read as {Tvalues}")
+                return grad.values.ravel()
+            if splits.ndim != 1 or row + 1 >= len(splits):
+                raise InvalidArgumentError(f"row {row} has no gradient, and row_splits does not cover it")
+            return blank((int(splits[row + 1] - splits[row]), *dims[1:]), Tvalues).ravel()
 
-            parts = [values(row, unwrap(grad)) for row, grad in enumerate(grads.flat)]
-            return np.concatenate([blank((0,), Tvalues), *parts]).reshape(dims)
-
-        return join
+        parts = [values(row, unwrap(grad)) for row, grad in enumerate(grads.flat)]
+        return np.concatenate([blank((0,), Tvalues), *parts]).reshape(dims)

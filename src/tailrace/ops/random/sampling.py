@@ -159,23 +159,17 @@ def _declare_stateless(
     shape_type: Attr | Types = INDEX_32,
     seed_type: Attr = INDEX_64,
 ) -> None:
-    def from_seed(dtype: DType) -> Kernel:
-        def sample(shape: Array, seed: Array, *bounds: Array) -> Array:
-            return _sample(draw, lambda blocks: _seeded(seed), dtype, shape, *bounds)
+    def from_seed(shape: Array, seed: Array, *bounds: Array, dtype: DType) -> Array:
+        return _sample(draw, lambda blocks: _seeded(seed), dtype, shape, *bounds)
 
-        return sample
-
-    def from_key(dtype: DType) -> Kernel:
-        def sample(shape: Array, key: Array, counter: Array, alg: Array, *bounds: Array) -> Array:
-            return _sample(draw, lambda blocks: _keyed(key, counter, alg), dtype, shape, *bounds)
-
-        return sample
+    def from_key(shape: Array, key: Array, counter: Array, alg: Array, *bounds: Array, dtype: DType) -> Array:
+        return _sample(draw, lambda blocks: _keyed(key, counter, alg), dtype, shape, *bounds)
 
     declare(
         name,
         f"shape: T, seed: Tseed, {bounds} -> output: dtype",
         {"dtype": dtype, "T": shape_type, "Tseed": seed_type},
-        kernel=from_seed,
+        compute=from_seed,
         shape=_requested_shape,
         grad=no_gradient,
     )
@@ -183,7 +177,7 @@ def _declare_stateless(
         f"{name}V2",
         f"shape: Tshape, {_KEYED}, {bounds} -> output: dtype",
         {"dtype": dtype, "Tshape": INDEX_32},
-        kernel=from_key,
+        compute=from_key,
         shape=_requested_shape,
         grad=no_gradient,
     )
@@ -243,12 +237,9 @@ class StatelessShuffle:
     shape = same_shape
 
     @staticmethod
-    def kernel() -> Kernel:
-        def shuffle(x: Array, key: Array, counter: Array, alg: Array) -> Array:
-            bits = _keyed(key, counter, alg, InvalidArgumentError)
-            return _shuffle(lambda blocks: bits, x)
-
-        return shuffle
+    def compute(x: Array, key: Array, counter: Array, alg: Array) -> Array:
+        bits = _keyed(key, counter, alg, InvalidArgumentError)
+        return _shuffle(lambda blocks: bits, x)
 
 
 def _samples_shape(logits: Array | Static, num_samples: Array | Static, *_: Static) -> Any:
@@ -292,12 +283,9 @@ class StatelessMultinomial:
     shape = _samples_shape
 
     @staticmethod
-    def kernel(output_dtype: DType) -> Kernel:
-        def sample(logits: Array, num_samples: Array, seed: Array) -> Array:
-            bits = _seeded(seed)
-            return _multinomial(lambda blocks: bits, output_dtype, logits, num_samples)
-
-        return sample
+    def compute(logits: Array, num_samples: Array, seed: Array, *, output_dtype: DType) -> Array:
+        bits = _seeded(seed)
+        return _multinomial(lambda blocks: bits, output_dtype, logits, num_samples)
 
 
 def _key_and_counter(seed: Array) -> tuple[Array, Array]:
@@ -309,19 +297,19 @@ def _algorithm() -> Array:
     return np.array(ALGORITHM, np.int32)
 
 
-declare("StatelessRandomGetAlg", "-> alg: int32", {}, kernel=lambda: _algorithm, shape=lambda: ())
+declare("StatelessRandomGetAlg", "-> alg: int32", {}, compute=_algorithm, shape=lambda: ())
 declare(
     "StatelessRandomGetKeyCounter",
     "seed: Tseed -> key: uint64, counter: uint64",
     {"Tseed": INDEX_64},
-    kernel=lambda: _key_and_counter,
+    compute=_key_and_counter,
     shape=lambda seed: ((1,), (2,)),
 )
 declare(
     "StatelessRandomGetKeyCounterAlg",
     f"seed: Tseed -> {_KEYED}",
     {"Tseed": INDEX_64},
-    kernel=lambda: lambda seed: (*_key_and_counter(seed), _algorithm()),
+    compute=lambda seed: (*_key_and_counter(seed), _algorithm()),
     shape=lambda seed: ((1,), (2,), ()),
 )
 
@@ -337,19 +325,16 @@ class RngReadAndSkip:
         return (_STATE_SIZE,)
 
     @staticmethod
-    def kernel() -> Kernel:
-        def read_and_skip(handle: Array, alg: Array, delta: Array) -> Array:
-            _check_algorithm(alg, UnimplementedError)
-            state, blocks = variable_of(handle, dtypes.int64), operands.scalar(delta, "delta") * RESERVE
-            with state.lock:
-                old = state.read()
-                if old.ndim != 1 or len(old) < _STATE_SIZE:
-                    raise InvalidArgumentError(
-                        f"Philox's state is a vector of {_STATE_SIZE}, not of shape {shapes.show(old.shape)}"
-                    )
-                new = old.copy()
-                new.view(np.uint64)[:2] = Philox.of(0, *old[:2].tolist()).skip(blocks).halves()
-                state.update(new)
-            return old[:_STATE_SIZE]
-
-        return read_and_skip
+    def compute(handle: Array, alg: Array, delta: Array) -> Array:
+        _check_algorithm(alg, UnimplementedError)
+        state, blocks = variable_of(handle, dtypes.int64), operands.scalar(delta, "delta") * RESERVE
+        with state.lock:
+            old = state.read()
+            if old.ndim != 1 or len(old) < _STATE_SIZE:
+                raise InvalidArgumentError(
+                    f"Philox's state is a vector of {_STATE_SIZE}, not of shape {shapes.show(old.shape)}"
+                )
+            new = old.copy()
+            new.view(np.uint64)[:2] = Philox.of(0, *old[:2].tolist()).skip(blocks).halves()
+            state.update(new)
+        return old[:_STATE_SIZE]

@@ -111,20 +111,17 @@ class EncodeWav:
     shape = scalar_shape
 
     @staticmethod
-    def kernel() -> Kernel:
-        def encode(audio: Array, sample_rate: Array) -> bytes:
-            shapes.with_rank(audio.shape, 2, "audio")
-            rate, channels = operands.scalar(sample_rate, "sample_rate"), audio.shape[1]
-            if rate < 1 or not 0 < channels < 1 << 16 or audio.size >= (1 << 31) - 22:
-                raise InvalidArgumentError(f"no WAV file holds shape {shapes.show(audio.shape)} at {rate} Hz")
-            levels = round_half_away(audio * _FULL_SCALE).clip(-_FULL_SCALE, _FULL_SCALE - 1)
-            samples = levels.astype("<i2").tobytes()
-            sizes = 2 * channels * rate % (1 << 32), 2 * channels % (1 << 16)
-            header = b"WAVE" + _CHUNK.pack(b"fmt ", 16) + _FORMAT.pack(_PCM, channels, rate, *sizes, 16)
-            header += _CHUNK.pack(b"data", len(samples))
-            return _CHUNK.pack(b"RIFF", len(header) + len(samples)) + header + samples
-
-        return encode
+    def compute(audio: Array, sample_rate: Array) -> bytes:
+        shapes.with_rank(audio.shape, 2, "audio")
+        rate, channels = operands.scalar(sample_rate, "sample_rate"), audio.shape[1]
+        if rate < 1 or not 0 < channels < 1 << 16 or audio.size >= (1 << 31) - 22:
+            raise InvalidArgumentError(f"no WAV file holds shape {shapes.show(audio.shape)} at {rate} Hz")
+        levels = round_half_away(audio * _FULL_SCALE).clip(-_FULL_SCALE, _FULL_SCALE - 1)
+        samples = levels.astype("<i2").tobytes()
+        sizes = 2 * channels * rate % (1 << 32), 2 * channels % (1 << 16)
+        header = b"WAVE" + _CHUNK.pack(b"fmt ", 16) + _FORMAT.pack(_PCM, channels, rate, *sizes, 16)
+        header += _CHUNK.pack(b"data", len(samples))
+        return _CHUNK.pack(b"RIFF", len(header) + len(samples)) + header + samples
 
 
 def _fft_length(window_size: int) -> int:
@@ -151,21 +148,18 @@ class AudioSpectrogram:
         return channels, frames, _fft_length(window_size) // 2 + 1
 
     @staticmethod
-    def kernel(window_size: int, stride: int, magnitude_squared: bool) -> Kernel:
-        def spectrogram(audio: Array) -> Array:
-            shape: Any = AudioSpectrogram.shape(audio, window_size=window_size, stride=stride)
-            if 0 in shape:
-                return np.zeros(shape, np.float32)
-            signal = audio.T.astype(np.float64, order="C")
-            frames = np.lib.stride_tricks.sliding_window_view(signal, window_size, 1)[:, ::stride]
-            padded = np.zeros((*shape[:2], _fft_length(window_size)))
-            np.multiply(frames, _hann_window(window_size), out=padded[..., :window_size])
-            parts = np.fft.rfft(padded).view(np.float64)
-            parts *= parts
-            power = (parts[..., ::2] + parts[..., 1::2]).astype(np.float32)
-            return power if magnitude_squared else np.sqrt(power, out=power)
-
-        return spectrogram
+    def compute(audio: Array, *, window_size: int, stride: int, magnitude_squared: bool) -> Array:
+        shape: Any = AudioSpectrogram.shape(audio, window_size=window_size, stride=stride)
+        if 0 in shape:
+            return np.zeros(shape, np.float32)
+        signal = audio.T.astype(np.float64, order="C")
+        frames = np.lib.stride_tricks.sliding_window_view(signal, window_size, 1)[:, ::stride]
+        padded = np.zeros((*shape[:2], _fft_length(window_size)))
+        np.multiply(frames, _hann_window(window_size), out=padded[..., :window_size])
+        parts = np.fft.rfft(padded).view(np.float64)
+        parts *= parts
+        power = (parts[..., ::2] + parts[..., 1::2]).astype(np.float32)
+        return power if magnitude_squared else np.sqrt(power, out=power)
 
 
 def _mel(hertz: Array | float) -> Array:

@@ -51,7 +51,7 @@ def _declare_complex(name: str, rank: int, inverse: bool) -> None:
         return _scaled(_opposite(name)(dy), as_scalar(product(shape_of(dy), -rank)), inverse)
 
     signature = "input: Tcomplex -> output: Tcomplex"
-    declare(name, signature, _COMPLEX, kernel=lambda: transform, shape=shape, grad=grad)
+    declare(name, signature, _COMPLEX, compute=transform, shape=shape, grad=grad)
 
 
 def _bins(length: Dim) -> Dim:
@@ -171,13 +171,10 @@ class _Magnitude:
         return shapes.merge(real.shape, imag.shape)
 
     @staticmethod
-    def kernel() -> Kernel:
-        def magnitude(real: Array, imag: Array) -> Array:
-            whole = np.empty(real.shape, np.complex64)
-            whole.real, whole.imag = real, imag
-            return np.abs(whole)  # Far quicker than hypot.
-
-        return magnitude
+    def compute(real: Array, imag: Array) -> Array:
+        whole = np.empty(real.shape, np.complex64)
+        whole.real, whole.imag = real, imag
+        return np.abs(whole)  # Far quicker than hypot.
 
     @staticmethod
     def expr(real: Expr, imag: Expr) -> Expr:

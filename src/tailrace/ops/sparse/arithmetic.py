@@ -71,17 +71,14 @@ class SparseAdd:
     grad = gradients.of_add
 
     @staticmethod
-    def kernel() -> Kernel:
-        def add(*inputs: Array) -> tuple[Array, Array, Array]:
-            *parts, threshold = inputs
-            operands.check_scalar(threshold, "thresh")
-            indices, a, b, shared = _union(*parts)
-            total = a + b
-            size = np.abs(total, dtype=np.int32 if total.itemsize < 4 else None)
-            kept = (size >= threshold) | ~shared
-            return indices.compress(kept, 0), total.compress(kept), parts[2]
-
-        return add
+    def compute(*inputs: Array) -> tuple[Array, Array, Array]:
+        *parts, threshold = inputs
+        operands.check_scalar(threshold, "thresh")
+        indices, a, b, shared = _union(*parts)
+        total = a + b
+        size = np.abs(total, dtype=np.int32 if total.itemsize < 4 else None)
+        kept = (size >= threshold) | ~shared
+        return indices.compress(kept, 0), total.compress(kept), parts[2]
 
 
 @op(
@@ -99,12 +96,9 @@ class SparseAddGrad:
         return tuple(shapes.subshape(term, None, 1) for term in terms)
 
     @staticmethod
-    def kernel() -> Kernel:
-        def route(grad: Array, a: Array, b: Array, total: Array) -> tuple[Array, Array]:
-            SparseAddGrad.shape(grad, a, b, total)
-            return values_at(total, grad, a)[0], values_at(total, grad, b)[0]
-
-        return route
+    def compute(grad: Array, a: Array, b: Array, total: Array) -> tuple[Array, Array]:
+        SparseAddGrad.shape(grad, a, b, total)
+        return values_at(total, grad, a)[0], values_at(total, grad, b)[0]
 
 
 def _declare_extremum(name: str, function: np.ufunc) -> None:
@@ -117,7 +111,7 @@ def _declare_extremum(name: str, function: np.ufunc) -> None:
         name,
         f"{_PAIR} -> output_indices: int64, output_values: T",
         {"T": REAL},
-        kernel=lambda: choose,
+        compute=choose,
         shape=lambda *parts: _union_shapes(*parts)[:2],
     )
 
@@ -153,7 +147,7 @@ def _declare_with_dense(name: str, function: Kernel, grad: Callable[..., Grads] 
         return function(values, dense[at]) if len(values) else values
 
     signature = f"{_ONE}, dense: T -> output: T"
-    declare(name, signature, {"T": REAL}, kernel=lambda: apply, shape=_values_shape, grad=grad)
+    declare(name, signature, {"T": REAL}, compute=apply, shape=_values_shape, grad=grad)
 
 
 _declare_with_dense("SparseDenseCwiseAdd", np.add)
@@ -169,20 +163,17 @@ class SparseSoftmax:
     grad = gradients.of_softmax
 
     @staticmethod
-    def kernel(T: DType) -> Kernel:
-        def softmax(indices: Array, values: Array, shape: Array) -> Array:
-            measure(indices, values, shape)
-            shapes.with_rank_at_least(dense_shape(shape), 2, "the sparse tensor")
-            indices, values = in_order(indices, values)
-            starts, lengths = runs(row_keys(indices[:, :-1]))
+    def compute(indices: Array, values: Array, shape: Array, *, T: DType) -> Array:
+        measure(indices, values, shape)
+        shapes.with_rank_at_least(dense_shape(shape), 2, "the sparse tensor")
+        indices, values = in_order(indices, values)
+        starts, lengths = runs(row_keys(indices[:, :-1]))
 
-            def normalize(x: Array) -> Array:
-                powers = np.exp(x - np.maximum.reduceat(x, starts).repeat(lengths))
-                return powers / np.add.reduceat(powers, starts).repeat(lengths)
+        def normalize(x: Array) -> Array:
+            powers = np.exp(x - np.maximum.reduceat(x, starts).repeat(lengths))
+            return powers / np.add.reduceat(powers, starts).repeat(lengths)
 
-            return widened(normalize, T)(values)
-
-        return softmax
+        return widened(normalize, T)(values)
 
 
 def _reduction(lengths: Any, axes: Any, keep_dims: bool) -> tuple[list[int], tuple[int, ...]]:
@@ -260,13 +251,10 @@ class SparseTensorDenseAdd:
         return shapes.merge(dense_shape(shape), b.shape, "the operands' shapes")
 
     @staticmethod
-    def kernel() -> Kernel:
-        def add(indices: Array, values: Array, shape: Array, b: Array) -> Array:
-            SparseTensorDenseAdd.shape(indices, values, shape, b)
-            check_inside(indices, b.shape)
-            return reduce_into(np.add, b.flatten(), flat_positions(indices, b.shape), values).reshape(b.shape)
-
-        return add
+    def compute(indices: Array, values: Array, shape: Array, b: Array) -> Array:
+        SparseTensorDenseAdd.shape(indices, values, shape, b)
+        check_inside(indices, b.shape)
+        return reduce_into(np.add, b.flatten(), flat_positions(indices, b.shape), values).reshape(b.shape)
 
 
 def _product_shape(
@@ -289,22 +277,21 @@ class SparseTensorDenseMatMul:
     grad = gradients.of_dense_product
 
     @staticmethod
-    def kernel(T: DType, adjoint_a: bool, adjoint_b: bool) -> Kernel:
-        def multiply(indices: Array, values: Array, shape: Array, b: Array) -> Array:
-            result_shape = _product_shape(indices, values, shape, b, adjoint_a=adjoint_a, adjoint_b=adjoint_b)
-            if not (b.size and all(result_shape)):
-                return np.zeros(result_shape, b.dtype)
-            check_inside(indices, shape.tolist())
-            rows, inner = indices.T[::-1] if adjoint_a else indices.T
+    def compute(
+        indices: Array, values: Array, shape: Array, b: Array, *, T: DType, adjoint_a: bool, adjoint_b: bool
+    ) -> Array:
+        result_shape = _product_shape(indices, values, shape, b, adjoint_a=adjoint_a, adjoint_b=adjoint_b)
+        if not (b.size and all(result_shape)):
+            return np.zeros(result_shape, b.dtype)
+        check_inside(indices, shape.tolist())
+        rows, inner = indices.T[::-1] if adjoint_a else indices.T
 
-            def accumulate(weights: Array, table: Array) -> Array:
-                weights = weights.conj() if adjoint_a else weights
-                table = np.ascontiguousarray(table.T.conj() if adjoint_b else table)
-                return reduce_into(np.add, np.zeros(result_shape, table.dtype), rows, table, inner, weights)
+        def accumulate(weights: Array, table: Array) -> Array:
+            weights = weights.conj() if adjoint_a else weights
+            table = np.ascontiguousarray(table.T.conj() if adjoint_b else table)
+            return reduce_into(np.add, np.zeros(result_shape, table.dtype), rows, table, inner, weights)
 
-            return widened(accumulate, T)(values, b)
-
-        return multiply
+        return widened(accumulate, T)(values, b)
 
 
 _FACTOR = Types(dtypes.float32, dtypes.bfloat16).default(dtypes.float32)

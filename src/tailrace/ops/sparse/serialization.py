@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -64,13 +65,10 @@ class SerializeSparse:
         return (3,)
 
     @staticmethod
-    def kernel(T: DType, out_type: DType) -> Kernel:
-        def serialize(*parts: Array) -> Array:
-            for name, x, rank in zip(("indices", "values", "shape"), parts, (2, 1, 1), strict=True):
-                shapes.with_rank(x.shape, rank, f"a sparse tensor's {name}")
-            return np.array([*map(_box, parts, _part_types(T), [out_type] * 3)], object)
-
-        return serialize
+    def compute(*parts: Array, T: DType, out_type: DType) -> Array:
+        for name, x, rank in zip(("indices", "values", "shape"), parts, (2, 1, 1), strict=True):
+            shapes.with_rank(x.shape, rank, f"a sparse tensor's {name}")
+        return np.array([*map(_box, parts, _part_types(T), [out_type] * 3)], object)
 
 
 @op(_SERIALIZE, T=ANY, out_type=_BOXES)
@@ -81,7 +79,7 @@ class SerializeManySparse:
 
     @staticmethod
     def kernel(T: DType, out_type: DType) -> Kernel:
-        serialize = SerializeSparse.kernel(T, out_type)
+        serialize = partial(SerializeSparse.compute, T=T, out_type=out_type)
 
         def serialize_rows(indices: Array, values: Array, shape: Array) -> Array:
             if (rank := layout.measure(indices, values, shape)[1]) < 2:

@@ -128,16 +128,13 @@ class SetSize:
     shape = _batch_shape
 
     @staticmethod
-    def kernel(validate_indices: bool) -> Kernel:
-        def count(*parts: Array) -> Array:
-            batch = _batch_shape(*parts)
-            sizes = np.zeros(batch, np.int32)
-            sets, values = _members(parts, validate_indices)
-            firsts, _ = _distinct(sets, values)
-            np.add.at(sizes.reshape(-1), flat_positions(sets, batch)[firsts], np.int32(1))
-            return sizes
-
-        return count
+    def compute(*parts: Array, validate_indices: bool) -> Array:
+        batch = _batch_shape(*parts)
+        sizes = np.zeros(batch, np.int32)
+        sets, values = _members(parts, validate_indices)
+        firsts, _ = _distinct(sets, values)
+        np.add.at(sizes.reshape(-1), flat_positions(sets, batch)[firsts], np.int32(1))
+        return sizes
 
 
 def _distances_shape(*parts: Part) -> Any:
@@ -194,25 +191,20 @@ class EditDistance:
     grad = no_gradient
 
     @staticmethod
-    def kernel(normalize: bool) -> Kernel:
-        def measure_all(*parts: Array) -> Array:
-            batch = _distances_shape(*parts)
-            if 0 in batch:
-                raise InvalidArgumentError(
-                    f"a batch of shape {shapes.show(batch)} has no sequences to compare"
-                )
-            _, symbols = first_seen(np.concatenate([parts[1], parts[4]]))
-            guess = _Sequences(parts[0], symbols[: len(parts[1])], batch)
-            truth = _Sequences(parts[3], symbols[len(parts[1]) :], batch)
-            distances = (guess.lengths + truth.lengths).astype(np.float32)
-            (paired,) = np.minimum(guess.lengths, truth.lengths).nonzero()
-            # Pairs go together if their lengths are within a factor of four, which bounds the padding.
-            guess_scale, truth_scale = (np.frexp(x.lengths[paired])[1] // 2 for x in (guess, truth))
-            for _, members in alike(guess_scale * 64 + truth_scale):
-                chosen = paired[members]
-                distances[chosen] = _levenshtein(*guess.padded(chosen), *truth.padded(chosen))
-            if normalize:
-                np.divide(distances, truth.lengths, out=distances, where=distances > 0)
-            return distances.reshape(batch)
-
-        return measure_all
+    def compute(*parts: Array, normalize: bool) -> Array:
+        batch = _distances_shape(*parts)
+        if 0 in batch:
+            raise InvalidArgumentError(f"a batch of shape {shapes.show(batch)} has no sequences to compare")
+        _, symbols = first_seen(np.concatenate([parts[1], parts[4]]))
+        guess = _Sequences(parts[0], symbols[: len(parts[1])], batch)
+        truth = _Sequences(parts[3], symbols[len(parts[1]) :], batch)
+        distances = (guess.lengths + truth.lengths).astype(np.float32)
+        (paired,) = np.minimum(guess.lengths, truth.lengths).nonzero()
+        # Pairs go together if their lengths are within a factor of four, which bounds the padding.
+        guess_scale, truth_scale = (np.frexp(x.lengths[paired])[1] // 2 for x in (guess, truth))
+        for _, members in alike(guess_scale * 64 + truth_scale):
+            chosen = paired[members]
+            distances[chosen] = _levenshtein(*guess.padded(chosen), *truth.padded(chosen))
+        if normalize:
+            np.divide(distances, truth.lengths, out=distances, where=distances > 0)
+        return distances.reshape(batch)

@@ -11,7 +11,6 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, INDEX, NUMBERS, Attr
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InternalError, InvalidArgumentError
-from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
@@ -68,17 +67,16 @@ class SparseToDense:
     grad = gradients.of_to_dense
 
     @staticmethod
-    def kernel(validate_indices: bool) -> Kernel:
-        def to_dense(indices: Array, shape: Array, values: Array, default: Array) -> Array:
-            lengths = _to_dense_shape(indices, shape, values, default)
-            indices = indices if indices.ndim == 2 else indices.reshape(-1, 1)
-            positions = checked_positions(indices, lengths, validate_indices)
-            dense = np.empty(lengths, values.dtype)
-            dense[...] = default
-            dense.ravel()[positions] = values
-            return dense
-
-        return to_dense
+    def compute(
+        indices: Array, shape: Array, values: Array, default: Array, *, validate_indices: bool
+    ) -> Array:
+        lengths = _to_dense_shape(indices, shape, values, default)
+        indices = indices if indices.ndim == 2 else indices.reshape(-1, 1)
+        positions = checked_positions(indices, lengths, validate_indices)
+        dense = np.empty(lengths, values.dtype)
+        dense[...] = default
+        dense.ravel()[positions] = values
+        return dense
 
 
 @op(
@@ -93,13 +91,10 @@ class SparseReorder:
         return part_shapes(*measure(indices, values, shape))[:2]
 
     @staticmethod
-    def kernel() -> Kernel:
-        def reorder(indices: Array, values: Array, shape: Array) -> tuple[Array, Array]:
-            measure(indices, values, shape)
-            dense_shape(shape)
-            return in_order(indices, values)
-
-        return reorder
+    def compute(indices: Array, values: Array, shape: Array) -> tuple[Array, Array]:
+        measure(indices, values, shape)
+        dense_shape(shape)
+        return in_order(indices, values)
 
 
 @lru_cache(256)
@@ -125,23 +120,20 @@ class SparseReshape:
         return (count, rank), (rank,)
 
     @staticmethod
-    def kernel() -> Kernel:
-        def reshape(indices: Array, shape: Array, new_shape: Array) -> tuple[Array, Array]:
-            count, _ = measure(indices, None, shape)
-            old = dense_shape(shape)
-            new = _resolved_shape(old, operands.vector(new_shape, "new_shape"))
-            if new == old:
-                return indices, shape
-            check_has_room(count, old)
-            result = np.empty((count, len(new)), np.int64)
-            positions = flat_positions(indices, old)
-            for axis in range(len(new) - 1, 0, -1) if count else ():
-                outer = positions // new[axis]
-                result[:, axis], positions = positions - outer * new[axis], outer
-            result[:, :1] = positions[:, None]
-            return result, np.array(new, np.int64)
-
-        return reshape
+    def compute(indices: Array, shape: Array, new_shape: Array) -> tuple[Array, Array]:
+        count, _ = measure(indices, None, shape)
+        old = dense_shape(shape)
+        new = _resolved_shape(old, operands.vector(new_shape, "new_shape"))
+        if new == old:
+            return indices, shape
+        check_has_room(count, old)
+        result = np.empty((count, len(new)), np.int64)
+        positions = flat_positions(indices, old)
+        for axis in range(len(new) - 1, 0, -1) if count else ():
+            outer = positions // new[axis]
+            result[:, axis], positions = positions - outer * new[axis], outer
+        result[:, :1] = positions[:, None]
+        return result, np.array(new, np.int64)
 
 
 @op(
@@ -160,21 +152,20 @@ class SparseConcat:
         return part_shapes(operands.add(*counts), rank)
 
     @staticmethod
-    def kernel(concat_dim: int) -> Kernel:
-        def concatenate(indices: list[Array], values: list[Array], dense_shapes: list[Array]) -> Any:
-            SparseConcat.shape(indices, values, dense_shapes)
-            axis = shapes.normalize_axis(concat_dim, len(dense_shapes[0]))
-            common = operands.replace(dense_shape(dense_shapes[0]), axis, None)
-            joined, start, offset = np.concatenate(indices), 0, 0
-            for part, lengths in zip(indices, map(dense_shape, dense_shapes), strict=True):
-                shapes.merge(common, lengths, f"the shapes, but for axis {axis},")
-                check_has_room(len(part), lengths)
-                joined[start : start + len(part), axis] += offset
-                start, offset = start + len(part), offset + lengths[axis]
-            shape = np.array(operands.replace(common, axis, offset), np.int64)
-            return *in_order(joined, np.concatenate(values)), shape
-
-        return concatenate
+    def compute(
+        indices: list[Array], values: list[Array], dense_shapes: list[Array], *, concat_dim: int
+    ) -> Any:
+        SparseConcat.shape(indices, values, dense_shapes)
+        axis = shapes.normalize_axis(concat_dim, len(dense_shapes[0]))
+        common = operands.replace(dense_shape(dense_shapes[0]), axis, None)
+        joined, start, offset = np.concatenate(indices), 0, 0
+        for part, lengths in zip(indices, map(dense_shape, dense_shapes), strict=True):
+            shapes.merge(common, lengths, f"the shapes, but for axis {axis},")
+            check_has_room(len(part), lengths)
+            joined[start : start + len(part), axis] += offset
+            start, offset = start + len(part), offset + lengths[axis]
+        shape = np.array(operands.replace(common, axis, offset), np.int64)
+        return *in_order(joined, np.concatenate(values)), shape
 
 
 @op(f"indices: int64, values: T, shape: int64, start: int64, size: int64 -> {_SPARSE_OUTPUT}", T=ANY)
@@ -191,18 +182,15 @@ class SparseSlice:
         return part_shapes(None, rank)
 
     @staticmethod
-    def kernel() -> Kernel:
-        def crop(indices: Array, values: Array, shape: Array, start: Array, size: Array) -> Any:
-            SparseSlice.shape(indices, values, shape, start, size)
-            inside, lengths = np.ones(len(values), bool), []
-            windows = zip(indices.T, dense_shape(shape), start.tolist(), size.tolist(), strict=True)
-            for column, length, first, count in windows:
-                inside &= (column >= first) & (column < first + count)
-                lengths.append(min(count, length - first) if first < length else 0)
-            operands.check_not_negative(lengths, "size")
-            return indices.compress(inside, 0) - start, values.compress(inside), np.array(lengths, np.int64)
-
-        return crop
+    def compute(indices: Array, values: Array, shape: Array, start: Array, size: Array) -> Any:
+        SparseSlice.shape(indices, values, shape, start, size)
+        inside, lengths = np.ones(len(values), bool), []
+        windows = zip(indices.T, dense_shape(shape), start.tolist(), size.tolist(), strict=True)
+        for column, length, first, count in windows:
+            inside &= (column >= first) & (column < first + count)
+            lengths.append(min(count, length - first) if first < length else 0)
+        operands.check_not_negative(lengths, "size")
+        return indices.compress(inside, 0) - start, values.compress(inside), np.array(lengths, np.int64)
 
 
 @op(
@@ -216,17 +204,12 @@ class SparseSliceGrad:
         return (measure(indices, None, start)[0],)
 
     @staticmethod
-    def kernel() -> Kernel:
-        def uncrop(grad: Array, indices: Array, start: Array, kept: Array) -> Array:
-            SparseSliceGrad.shape(grad, indices, start, kept)
-            result, unused = values_at(kept + start, grad, indices)
-            if unused:  # TensorFlow counts this as its own fault.
-                raise InternalError(
-                    f"{unused} of output_indices are not in the input, once shifted by the start"
-                )
-            return result
-
-        return uncrop
+    def compute(grad: Array, indices: Array, start: Array, kept: Array) -> Array:
+        SparseSliceGrad.shape(grad, indices, start, kept)
+        result, unused = values_at(kept + start, grad, indices)
+        if unused:  # TensorFlow counts this as its own fault.
+            raise InternalError(f"{unused} of output_indices are not in the input, once shifted by the start")
+        return result
 
 
 @op(
@@ -243,26 +226,23 @@ class SparseSplit:
         return [[part] * num_split for part in part_shapes(None, measure(indices, values, shape)[1])]
 
     @staticmethod
-    def kernel(num_split: int) -> Kernel:
-        def split(split_dim: Array, indices: Array, values: Array, shape: Array) -> Any:
-            _, rank = measure(indices, values, shape)
-            axis = shapes.normalize_axis(operands.scalar(split_dim, "split_dim"), rank)
-            length = dense_shape(shape)[axis]
-            if num_split > length:
-                raise InvalidArgumentError(f"an axis of length {length} cannot make {num_split} pieces")
-            check_inside(indices, shape.tolist())
-            piece_shapes = shape[None].repeat(num_split, 0)
-            piece_shapes[:, axis] = length // num_split + (np.arange(num_split) < length % num_split)
-            offsets = splits_of(piece_shapes[:, axis])
-            pieces = offsets[1:].searchsorted(indices[:, axis], "right")
-            order = stable_order(pieces)
-            indices, values = indices.take(order, 0), values[order]
-            indices[:, axis] -= offsets[pieces[order]]
-            bounds = splits_of(np.bincount(pieces, minlength=num_split)).tolist()
-            spans = [slice(*span) for span in pairwise(bounds)]
-            return [indices[span] for span in spans], [values[span] for span in spans], list(piece_shapes)
-
-        return split
+    def compute(split_dim: Array, indices: Array, values: Array, shape: Array, *, num_split: int) -> Any:
+        _, rank = measure(indices, values, shape)
+        axis = shapes.normalize_axis(operands.scalar(split_dim, "split_dim"), rank)
+        length = dense_shape(shape)[axis]
+        if num_split > length:
+            raise InvalidArgumentError(f"an axis of length {length} cannot make {num_split} pieces")
+        check_inside(indices, shape.tolist())
+        piece_shapes = shape[None].repeat(num_split, 0)
+        piece_shapes[:, axis] = length // num_split + (np.arange(num_split) < length % num_split)
+        offsets = splits_of(piece_shapes[:, axis])
+        pieces = offsets[1:].searchsorted(indices[:, axis], "right")
+        order = stable_order(pieces)
+        indices, values = indices.take(order, 0), values[order]
+        indices[:, axis] -= offsets[pieces[order]]
+        bounds = splits_of(np.bincount(pieces, minlength=num_split)).tolist()
+        spans = [slice(*span) for span in pairwise(bounds)]
+        return [indices[span] for span in spans], [values[span] for span in spans], list(piece_shapes)
 
 
 def _fill_empty_rows(indices: Array, values: Array, height: int, default: Array) -> tuple[Array, ...]:
@@ -306,12 +286,9 @@ class SparseFillEmptyRows:
         return (None, rank), (None,), (first_length(shape),), (count,)
 
     @staticmethod
-    def kernel() -> Kernel:
-        def fill(indices: Array, values: Array, shape: Array, default: Array) -> tuple[Array, ...]:
-            measure(indices, values, shape)
-            return _fill_empty_rows(indices, values, first_length(shape), default)
-
-        return fill
+    def compute(indices: Array, values: Array, shape: Array, default: Array) -> tuple[Array, ...]:
+        measure(indices, values, shape)
+        return _fill_empty_rows(indices, values, first_length(shape), default)
 
 
 @op(
@@ -331,13 +308,10 @@ class RaggedFillEmptyRows:
         return (None,), (None,), (height,), entries
 
     @staticmethod
-    def kernel() -> Kernel:
-        def fill(rows: Array, values: Array, nrows: Array, default: Array) -> tuple[Array, ...]:
-            RaggedFillEmptyRows.shape(rows, values, nrows, default)
-            indices, *others = _fill_empty_rows(rows[:, None], values, nrows.item(), default)
-            return indices[:, 0], *others
-
-        return fill
+    def compute(rows: Array, values: Array, nrows: Array, default: Array) -> tuple[Array, ...]:
+        RaggedFillEmptyRows.shape(rows, values, nrows, default)
+        indices, *others = _fill_empty_rows(rows[:, None], values, nrows.item(), default)
+        return indices[:, 0], *others
 
 
 def _unfill_shapes(slots: Part, grad: Part) -> tuple[Shape, Shape]:
@@ -358,7 +332,7 @@ for _name in ("SparseFillEmptyRowsGrad", "RaggedFillEmptyRowsGrad"):
         _name,
         "reverse_index_map: int64, grad_values: T -> d_values: T, d_default_value: T",
         {"T": NUMBERS},
-        kernel=lambda: _unfill,
+        compute=_unfill,
         shape=_unfill_shapes,
         grad=gradients.of_unfill,
     )

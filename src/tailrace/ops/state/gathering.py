@@ -37,12 +37,9 @@ class ResourceGather:
         return gather_gradient(dy, shape_of(handle), indices, axis, axis)
 
     @staticmethod
-    def kernel(batch_dims: int, dtype: DType) -> Kernel:
-        def read_rows(handle: Array, indices: Array) -> Array:
-            axis = batch_dims + (indices.ndim if batch_dims < 0 else 0)
-            return gather(variable_of(handle, dtype).read(), indices, axis, axis)
-
-        return read_rows
+    def compute(handle: Array, indices: Array, *, batch_dims: int, dtype: DType) -> Array:
+        axis = batch_dims + (indices.ndim if batch_dims < 0 else 0)
+        return gather(variable_of(handle, dtype).read(), indices, axis, axis)
 
 
 @op("resource: resource, indices: Tindices -> output: dtype", dtype=ANY, Tindices=INDEX)

@@ -129,19 +129,16 @@ class DestroyResourceOp:
     effect = Effect.WRITES
 
     @staticmethod
-    def kernel(ignore_lookup_error: bool) -> Kernel:
-        def destroy(handle: Array) -> None:
-            if handle.size == 1 and not isinstance(handle.item(), VariableState):
-                raise UnimplementedError("the resource is not a variable, and only those can be destroyed")
-            state = variable_of(handle)
-            with state.lock:
-                if state.value is not None:
-                    state.why_empty = "it was destroyed"
-                    state.update(None)
-                elif not ignore_lookup_error:
-                    raise NotFoundError(f"variable {state.name!r} cannot be destroyed: {state.why_empty}")
-
-        return destroy
+    def compute(handle: Array, *, ignore_lookup_error: bool) -> None:
+        if handle.size == 1 and not isinstance(handle.item(), VariableState):
+            raise UnimplementedError("the resource is not a variable, and only those can be destroyed")
+        state = variable_of(handle)
+        with state.lock:
+            if state.value is not None:
+                state.why_empty = "it was destroyed"
+                state.update(None)
+            elif not ignore_lookup_error:
+                raise NotFoundError(f"variable {state.name!r} cannot be destroyed: {state.why_empty}")
 
 
 def assign(state: VariableState, value: Array, validate_shape: bool) -> None:
@@ -236,9 +233,9 @@ declare(
     "RefIdentity",
     "input: Ref(T) -> output: Ref(T)",
     {"T": ANY},
-    kernel=lambda: unchanged,
+    compute=unchanged,
     shape=unchanged,
     role=OpRole.IDENTITY,
 )
 # Reads never copy here, so there is nothing to disable.
-declare("DisableCopyOnRead", "resource: resource ->", {}, kernel=lambda: unchanged)
+declare("DisableCopyOnRead", "resource: resource ->", {}, compute=unchanged)

@@ -62,14 +62,11 @@ class Fingerprint:
         return shape[0] if shape else None, 8
 
     @staticmethod
-    def kernel(T: DType) -> Kernel:
-        def fingerprint(data: Array, method: Array) -> Array:
-            if (name := scalar_text(method, "method")) != b"farmhash64":
-                raise InvalidArgumentError(f"the only method is 'farmhash64', not {quote(name)}")
-            shapes.with_rank_at_least(data.shape, 1, "data")
-            if T is dtypes.string:
-                data = hash_all(farm, items(data)).reshape(data.shape)
-            one_string_each = T is dtypes.string and data.size == len(data)
-            return (data.ravel() if one_string_each else hash_rows(farm, data)).view(np.uint8).reshape(-1, 8)
-
-        return fingerprint
+    def compute(data: Array, method: Array, *, T: DType) -> Array:
+        if (name := scalar_text(method, "method")) != b"farmhash64":
+            raise InvalidArgumentError(f"the only method is 'farmhash64', not {quote(name)}")
+        shapes.with_rank_at_least(data.shape, 1, "data")
+        if T is dtypes.string:
+            data = hash_all(farm, items(data)).reshape(data.shape)
+        one_string_each = T is dtypes.string and data.size == len(data)
+        return (data.ravel() if one_string_each else hash_rows(farm, data)).view(np.uint8).reshape(-1, 8)

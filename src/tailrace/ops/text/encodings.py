@@ -79,18 +79,15 @@ class DecodeRaw:
         return shapes.concatenate(x.shape, (None,))
 
     @staticmethod
-    def kernel(out_type: DType, little_endian: bool) -> Kernel:
-        def decode(x: Array) -> Array:
-            records = items(x)
-            if len(sizes := set(map(len, records))) > 1:
-                raise InvalidArgumentError(
-                    f"the strings must be of one length, but have from {min(sizes)} to {max(sizes)} bytes",
-                    fix="give a fixed_length, to pad or cut them",
-                )
-            count = _values_in(max(sizes, default=0), out_type)
-            return _reinterpret(b"".join(records), out_type, little_endian).reshape(*x.shape, count)
-
-        return decode
+    def compute(x: Array, *, out_type: DType, little_endian: bool) -> Array:
+        records = items(x)
+        if len(sizes := set(map(len, records))) > 1:
+            raise InvalidArgumentError(
+                f"the strings must be of one length, but have from {min(sizes)} to {max(sizes)} bytes",
+                fix="give a fixed_length, to pad or cut them",
+            )
+        count = _values_in(max(sizes, default=0), out_type)
+        return _reinterpret(b"".join(records), out_type, little_endian).reshape(*x.shape, count)
 
 
 def _padded_count(length: int, dtype: DType) -> int:
@@ -109,14 +106,11 @@ class DecodePaddedRaw:
         return shapes.concatenate(x.shape, (None if length is None else _padded_count(length, out_type),))
 
     @staticmethod
-    def kernel(out_type: DType, little_endian: bool) -> Kernel:
-        def decode(x: Array, fixed_length: Array) -> Array:
-            length = operands.scalar(fixed_length, "fixed_length")
-            count = _padded_count(length, out_type)
-            data = x.astype(f"S{length}").tobytes()
-            return _reinterpret(data, out_type, little_endian).reshape(*x.shape, count)
-
-        return decode
+    def compute(x: Array, fixed_length: Array, *, out_type: DType, little_endian: bool) -> Array:
+        length = operands.scalar(fixed_length, "fixed_length")
+        count = _padded_count(length, out_type)
+        data = x.astype(f"S{length}").tobytes()
+        return _reinterpret(data, out_type, little_endian).reshape(*x.shape, count)
 
 
 @op("tensor: T -> serialized: string", T=ANY)

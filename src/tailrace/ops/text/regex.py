@@ -148,18 +148,15 @@ def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Kernel:
     )
 
 
-def _replace_kernel(replace_global: bool) -> Kernel:
-    def replace(x: Array, pattern: Array, rewrite: Array) -> Array:
-        return _replacer(scalar_text(pattern, "pattern"), scalar_text(rewrite, "rewrite"), replace_global)(x)
-
-    return replace
+def _replace_by(x: Array, pattern: Array, rewrite: Array, *, replace_global: bool) -> Array:
+    return _replacer(scalar_text(pattern, "pattern"), scalar_text(rewrite, "rewrite"), replace_global)(x)
 
 
 declare(
     "RegexFullMatch",
     "input: string, pattern: string -> output: bool",
     {},
-    kernel=lambda: lambda x, pattern: _matcher(scalar_text(pattern, "pattern"))(x),
+    compute=lambda x, pattern: _matcher(scalar_text(pattern, "pattern"))(x),
     shape=same_shape,
 )
 declare(
@@ -173,7 +170,7 @@ declare(
     "RegexReplace",
     "input: string, pattern: string, rewrite: string -> output: string",
     {"replace_global": True},
-    kernel=_replace_kernel,
+    compute=_replace_by,
     shape=same_shape,
 )
 declare(

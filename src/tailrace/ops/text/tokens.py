@@ -51,20 +51,17 @@ class StringSplit:
     shape = _split_shapes
 
     @staticmethod
-    def kernel(skip_empty: bool) -> Kernel:
-        def split(x: Array, delimiter: Array) -> tuple[Array, Array, Array]:
-            lines, marks = _lines(x), scalar_text(delimiter, "the delimiter")
-            if not marks:
-                return _as_sparse(map(_SINGLE_BYTES.__getitem__, line) for line in lines)
-            mark = marks[:1]
-            if len(marks) > 1:
-                table = bytes.maketrans(marks, mark * len(marks))
-                lines = [line.translate(table) for line in lines]
-            if skip_empty:
-                return _as_sparse(filter(None, line.split(mark)) for line in lines)
-            return _as_sparse(line.split(mark) if line else () for line in lines)
-
-        return split
+    def compute(x: Array, delimiter: Array, *, skip_empty: bool) -> tuple[Array, Array, Array]:
+        lines, marks = _lines(x), scalar_text(delimiter, "the delimiter")
+        if not marks:
+            return _as_sparse(map(_SINGLE_BYTES.__getitem__, line) for line in lines)
+        mark = marks[:1]
+        if len(marks) > 1:
+            table = bytes.maketrans(marks, mark * len(marks))
+            lines = [line.translate(table) for line in lines]
+        if skip_empty:
+            return _as_sparse(filter(None, line.split(mark)) for line in lines)
+        return _as_sparse(line.split(mark) if line else () for line in lines)
 
 
 @op(f"input: string, sep: string -> {_TOKENS}", maxsplit=-1)

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -82,7 +82,7 @@ def _declare_decoder(name: str, with_offsets: bool) -> None:
 
         def decode(x: Array) -> tuple[Array, ...]:
             lines = [text.decode(codec, _MARK_ERRORS) for text in string_arrays.items(x)]
-            splits = np.fromiter(accumulate(map(len, lines), initial=0), np.int64, len(lines) + 1)
+            splits = splits_of([*map(len, lines)])
             points = np.frombuffer("".join(lines).encode("utf-32-le", "surrogatepass"), np.int32)
             offsets = []
             if with_offsets:

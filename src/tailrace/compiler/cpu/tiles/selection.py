@@ -17,7 +17,8 @@ from tailrace.compiler.cpu.tiles.winograd_gradient import winograd_filter_gradie
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Var, extents_of, unflatten
 from tailrace.compiler.lowering.builder import Builder
-from tailrace.compiler.lowering.reductions import pointwise, reduce_axes
+from tailrace.compiler.lowering.elementwise import pointwise
+from tailrace.compiler.lowering.reductions import reduce_axes
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
