@@ -59,6 +59,20 @@ def downstream(nodes: Sequence[Node], is_start: Callable[[Node], bool]) -> set[N
     return set(in_order(starts, followers.__getitem__, allow_cycles=True))
 
 
+def components(links: Iterable[tuple[Node, Node]]) -> list[list[Node]]:
+    """The groups of nodes that these pairs join."""
+    neighbours = defaultdict(list)
+    for a, b in links:
+        neighbours[a].append(b)
+        neighbours[b].append(a)
+    groups, seen = [], set[Node]()
+    for node in neighbours:
+        if node not in seen:
+            groups.append(in_order([node], neighbours.__getitem__, allow_cycles=True))
+            seen.update(groups[-1])
+    return groups
+
+
 def is_v1_control(node: Node) -> bool:
     return node.role is OpRole.V1_CONTROL or node.op_name.startswith("TensorArray")
 

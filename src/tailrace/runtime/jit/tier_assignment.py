@@ -5,7 +5,6 @@ interpreted, so there are as few regions as the longest alternation in the graph
 """
 
 import itertools
-from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -13,7 +12,8 @@ from tailrace.compiler.lowering.rules import constant_inputs, obstacle, written_
 from tailrace.compiler.passes.specialize import WRITES_IN_CONTROL_FLOW
 from tailrace.core import dtypes
 from tailrace.core.opdef import Effect, OpRole
-from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order
+from tailrace.graph.nodes import Function, Node, Output, dependencies
+from tailrace.graph.passes.reachability import components
 
 _ATTEMPTS_TO_GATHER = 8
 
@@ -78,9 +78,8 @@ def _changes_state(node: Node) -> bool:
 
 def _weight_work(function: Function, interpreted: Container[Node]) -> set[Node]:
     reads_stay_valid = not any(map(_changes_state, function.nodes))
-    found = {x.node for x in function.params if x.dtype is dtypes.resource} | set(
-        filter(is_source, function.nodes)
-    )
+    found = {x.node for x in function.params if x.dtype is dtypes.resource}
+    found.update(filter(is_source, function.nodes))
     floating = set()
     for node in function.nodes:
         is_movable = node.effect is Effect.NONE or (node.op_name == "ReadVariableOp" and reads_stay_valid)
@@ -138,21 +137,11 @@ def _phases(
 
 def _list_groups(nodes: Sequence[Node]) -> list[list[Node]]:
     """Nodes that are joined by tensor lists, with any parameters and constants that supply them."""
-    neighbours: defaultdict[Node, list[Node]] = defaultdict(list)
+    links = []
     for node in nodes:
-        if dtypes.variant in node.dtypes:
-            neighbours[node] += []
-        for x in node.inputs:
-            if x.dtype is dtypes.variant:
-                neighbours[node].append(x.node)
-                neighbours[x.node].append(node)
-    groups: list[list[Node]] = []
-    seen: set[Node] = set()
-    for node in neighbours:
-        if node not in seen:
-            groups.append(in_order([node], neighbours.__getitem__, allow_cycles=True))
-            seen.update(groups[-1])
-    return groups
+        links += [(node, node)] if dtypes.variant in node.dtypes else []
+        links += [(node, x.node) for x in node.inputs if x.dtype is dtypes.variant]
+    return components(links)
 
 
 def _may_be_native(function: Function, group: Sequence[Node], interpreted: Container[Node]) -> bool:

@@ -15,6 +15,7 @@ from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Effect, OpRole
 from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order, original
 from tailrace.graph.passes.copying import rewire
+from tailrace.graph.passes.reachability import components
 from tailrace.graph.passes.v1.outlining import Boundary, constant, identity, new_node
 from tailrace.ops.control.v1_frames import MERGE, SWITCH
 
@@ -174,7 +175,7 @@ class _Conditions:
                 continue
             if condition := self.of(node.inputs[0]):
                 outermost = (p for p, _ in condition if not self.of(p))
-                groups[min(outermost, key=lambda p: p.name), leaders[node]].append(node)
+                groups[min(outermost, key=lambda p: p.name), leaders.get(node, node)].append(node)
             else:
                 moved |= self._first_of(node, list(enumerate(node.inputs)))
         used = {*self.function.results, *(x for node in self.nodes for x in node.inputs)}
@@ -192,20 +193,9 @@ class _Conditions:
 
     def _leaders(self, share_work: bool) -> dict[Node, Node]:
         """Merge nodes have the same leader if they share a node that should not be copied for each."""
-        parents = {node: node for node in self.nodes}
-
-        def leader(node: Node) -> Node:
-            while parents[node] is not node:
-                parents[node] = parents[parents[node]]
-                node = parents[node]
-            return node
-
         binding = self._binding(share_work)
-        for node in self.nodes:
-            for other in dependencies(node):
-                if other in binding:
-                    parents[leader(other)] = leader(node)
-        return {node: leader(node) for node in self.nodes}
+        links = ((node, other) for node in self.nodes for other in dependencies(node) if other in binding)
+        return {node: group[0] for group in components(links) for node in group}
 
     def _binding(self, share_work: bool) -> set[Node]:
         """The predicated nodes that should not be copied."""
