@@ -4,9 +4,7 @@ import struct
 
 import pytest
 
-from tailrace.compiler.cpu.runtime.step_runner import runner_module
 from tailrace.compiler.cpu.target import TARGETS, host_architecture
-from tailrace.compiler.llvm import jit
 from tailrace.core import errors
 from tailrace.core.dispatch import raw
 from tests.support.cases import noise
@@ -36,7 +34,7 @@ def test_every_kind_of_kernel_compiles(name):
     assert_is_object_for(target, program.code)
     assert all(word in shown["kernels"] for word in ("winograd", "depthwise", "product", "max over"))
     assert "Softmax" in shown["graph"] and "units" in shown["schedule"] and "define" in shown["llvm"]
-    assert_is_object_for(target, jit.compile_module(runner_module(target).text(), target))
+    assert_is_object_for(target, program.runtime_code)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -82,14 +82,11 @@ class CodeGenerator(Protocol):
     def launch(self, out: "Buffer", kernel: "Kernel") -> "Launch":
         """Generate a kernel's code, and give the step that runs it."""
 
-    @property
-    def scratch_bytes(self) -> int:
-        """The memory that those steps need for each thread."""
-
     def text(self) -> str:
         """The code so far, for people to read."""
 
-    def object_code(self) -> bytes: ...
+    def add_code(self, program: "Program") -> "Program":
+        """Complete the program that was scheduled from those steps."""
 
 
 Layout: TypeAlias = (

@@ -16,7 +16,7 @@ from tailrace.compiler.ir import printing, scalar, verify
 from tailrace.compiler.ir.kernels import KernelProgram, Role
 from tailrace.compiler.ir.program import Argument, Program
 from tailrace.compiler.lowering.builder import Builder
-from tailrace.compiler.lowering.rules import held_type, layout, lower_function
+from tailrace.compiler.lowering.rules import held_type, layout, lower_function, shape_obstacle
 from tailrace.compiler.lowering.views import View
 from tailrace.compiler.passes.fusion import fuse
 from tailrace.compiler.passes.in_place import update_in_place
@@ -39,12 +39,11 @@ def compile_function(
     show: Callable[[str, str], None] | None = None,
 ) -> Program:
     """`show`, if given, receives the name and text of each level."""
-    backend = backend_for(options.target)
-    generator = backend.code_generator(options)
+    generator = backend_for(options.target).code_generator(options)
     with _one_at_a_time, scalar.interning():
         aliases = {k: a.same_as for k, a in enumerate(arguments) if a.same_as is not None}
         graph = specialize(function, [argument.static for argument in arguments], aliases)
-        verify.graph(graph)
+        verify.graph(graph, shape_obstacle)
         kernels = _lower(Builder(generator.tiles), graph, arguments)
         fuse(kernels, generator.lanes)
         generator.optimize(kernels)
@@ -58,22 +57,7 @@ def compile_function(
             show("kernels", printing.kernels(kernels))
             show("schedule", printing.schedule(plan))
             show("llvm", generator.text())
-        positions = {buffer: k for k, buffer in enumerate(kernels.arguments)}
-        return Program(
-            target=backend.target(options),
-            weights=[positions[x] for x in plan.arrays if x.role is Role.WEIGHT],
-            inputs=[positions[x] for x in plan.arrays if x.role is Role.INPUT],
-            outputs=[(x.dtype.name, list(layout(x.static) or ())) for x in graph.results],
-            prepare=plan.prepare,
-            call=plan.call,
-            prepare_arena_bytes=plan.prepare_arena_bytes,
-            arena_bytes=plan.arena_bytes,
-            packed_bytes=plan.packed_bytes,
-            scratch_bytes=generator.scratch_bytes,
-            literals=plan.literals,
-            code=generator.object_code(),
-            varying=plan.varying,
-        )
+        return generator.add_code(plan)
 
 
 def _lower(b: Builder, function: Function, arguments: Sequence[Argument]) -> KernelProgram:
@@ -86,9 +70,10 @@ def _lower(b: Builder, function: Function, arguments: Sequence[Argument]) -> Ker
         else:
             role, block = (Role.WEIGHT, b.prepare) if argument.is_weight else (Role.INPUT, b.call)
             views.append(View.of(b.buffer(dtype, math.prod(shape), role, block), shape))
-    outputs = []
+    outputs = {}
     for result, view in zip(function.results, lower_function(b, function, views), strict=True):
         b.label = f"result {result.name}"
-        outputs.append(b.buffer(view.dtype, view.size, Role.OUTPUT))
-        b.store(outputs[-1], view)
+        out = b.buffer(view.dtype, view.size, Role.OUTPUT)
+        outputs[out] = result.dtype.name, list(layout(result.static) or ())
+        b.store(out, view)
     return KernelProgram([view.buffer for view in views], outputs, b.prepare, b.call)

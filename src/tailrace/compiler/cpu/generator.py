@@ -1,13 +1,16 @@
-"""Gather a program's kernels into one module. Kernels with the same code share a function."""
+"""The CPU's part in a compilation. Kernels go into one module, where those alike share a function."""
+
+from dataclasses import replace
 
 from tailrace.compiler.cpu.attention import pipeline_attention
 from tailrace.compiler.cpu.codegen.emitter import Emitter
 from tailrace.compiler.cpu.codegen.loop_nests import emit_nest
+from tailrace.compiler.cpu.runtime.python_entry import runtime_code
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.base import CpuTile
 from tailrace.compiler.cpu.tiles.selection import CpuTiles
 from tailrace.compiler.ir.kernels import Buffer, Kernel, KernelProgram, Role
-from tailrace.compiler.ir.program import Action, Step, aligned
+from tailrace.compiler.ir.program import Action, Program, Step, aligned
 from tailrace.compiler.llvm import jit
 from tailrace.compiler.llvm.builder import Module
 from tailrace.compiler.passes.schedule import Launch
@@ -67,8 +70,15 @@ class CpuCodeGenerator:
     def text(self) -> str:
         return self.module.text()
 
-    def object_code(self) -> bytes:
-        return jit.compile_module(self.text(), self.target)
+    def add_code(self, program: Program) -> Program:
+        code, runtime = jit.compile_module(self.text(), self.target), runtime_code(self.target)
+        return replace(
+            program,
+            target=self.target.name,
+            scratch_bytes=self.scratch_bytes,
+            code=code,
+            runtime_code=runtime,
+        )
 
 
 def _bytes_read(kernel: Kernel, buffer: Buffer) -> int:

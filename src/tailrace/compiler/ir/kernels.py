@@ -180,7 +180,7 @@ class Block:
 @dataclass
 class KernelProgram:
     arguments: list[Buffer | None]  # None where the function needs only the shape
-    outputs: list[Buffer]
+    outputs: dict[Buffer, tuple[str, list[int]]]  # each with its result's dtype and shape
     prepare: Block
     call: Block
 

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 
 from tailrace.compiler.ir.index import Atom, Division, Dynamic, Index
 from tailrace.compiler.ir.kernels import Block, Buffer, Kernel, KernelProgram, Loop, When, Write
-from tailrace.compiler.ir.program import FIRST_ARRAY, Action
-from tailrace.compiler.passes.schedule import Schedule
+from tailrace.compiler.ir.program import FIRST_ARRAY, Action, Program
 from tailrace.core.expr import Expr
 from tailrace.graph.nodes import Function
 
@@ -90,13 +89,9 @@ class _KernelText:
         return self._vars.setdefault(atom, f"i{len(self._vars)}")
 
 
-def schedule(plan: Schedule) -> str:
-    areas = [
-        "arena",
-        "packed",
-        "literals",
-        *(f"{x.role.value}{FIRST_ARRAY + k}" for k, x in enumerate(plan.arrays)),
-    ]
+def schedule(plan: Program) -> str:
+    roles = ["weight"] * len(plan.weights) + ["input"] * len(plan.inputs) + ["output"] * len(plan.outputs)
+    areas = ["arena", "packed", "literals", *(f"{role}{FIRST_ARRAY + k}" for k, role in enumerate(roles))]
     lines = [f"arena {plan.arena_bytes} bytes, packed weights {plan.packed_bytes} bytes"]
     for title, steps in (("prepare", plan.prepare), ("call", plan.call)):
         lines.append(title)

@@ -4,12 +4,11 @@ A step names its operands as a slot and a byte offset. The first slots are the a
 come the weights, the inputs and the outputs, one array each.
 """
 
+import io
 import json
-import struct
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import Any
 
 from tailrace.core.dtypes import Array
 from tailrace.core.process.memory import ALIGNMENT
@@ -18,6 +17,7 @@ from tailrace.core.static import Static
 
 ARENA, PACKED, LITERALS, FIRST_ARRAY = range(4)
 MOST_OPERANDS = 1024
+_FIELDS_OF_BYTES = ("literals", "code", "runtime_code")
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,6 @@ class Step:
 
 @dataclass
 class Program:
-    target: str
     weights: list[int]  # positions among the function's arguments
     inputs: list[int]
     outputs: list[tuple[str, list[int]]]  # dtype and shape
@@ -67,11 +66,14 @@ class Program:
     prepare_arena_bytes: int
     arena_bytes: int
     packed_bytes: int
-    scratch_bytes: int  # for each thread
     literals: bytes
-    code: bytes  # an object file
     # Among the literals, the offset of each that depends on the call, and what gives its values.
-    varying: list[tuple[int, Callable[[Assignment], Array]]] = field(default_factory=list)
+    varying: list[tuple[int, Callable[[Assignment], Array]]]
+    # The rest is added by a back end.
+    target: str = ""
+    scratch_bytes: int = 0  # for each thread
+    code: bytes = b""  # an object file with the kernels
+    runtime_code: bytes = b""  # one that runs steps, which spares a later process generating it
 
     def assigned(self, value: Assignment) -> "Program":
         """A program that was compiled for Sizes, as it is for one call's lengths."""
@@ -93,19 +95,16 @@ class Program:
         )
 
     def to_bytes(self) -> bytes:
-        plan = {f.name: getattr(self, f.name) for f in fields(self) if f.type is not bytes}
-        header = json.dumps(plan, default=vars).encode()
-        return struct.pack("<QQ", len(header), len(self.literals)) + header + self.literals + self.code
+        """A line of JSON, which has the length of each field of bytes in its place, and then those."""
+        header = json.dumps(vars(self), default=lambda x: len(x) if isinstance(x, bytes) else vars(x))
+        return b"".join([header.encode(), b"\n", *(getattr(self, name) for name in _FIELDS_OF_BYTES)])
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Program":
-        header_size, literals_size = struct.unpack_from("<QQ", data)
-        literals_at = 16 + header_size
-        code_at = literals_at + literals_size
-        plan: dict[str, Any] = json.loads(data[16:literals_at])
-        for stage in ("prepare", "call"):
-            plan[stage] = [Step(**step) for step in plan[stage]]
-        return cls(**plan, literals=data[literals_at:code_at], code=data[code_at:])
+        file = io.BytesIO(data)
+        plan = json.loads(file.readline())
+        plan |= {name: file.read(plan[name]) for name in _FIELDS_OF_BYTES}
+        return cls(**plan | {stage: [Step(**step) for step in plan[stage]] for stage in ("prepare", "call")})
 
 
 def aligned(size: int) -> int:

@@ -8,9 +8,9 @@ reduce       (combiner, Var)     its one argument, combined over the variable's 
 accumulator  Index               what a tile computed for this column of the current row
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -25,17 +25,21 @@ from tailrace.compiler.ir.index import (
     interned_atoms,
 )
 from tailrace.core import dtypes, expr
-from tailrace.core.dtypes import DType
+from tailrace.core.dtypes import Array, DType
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import is_symbolic, surely_below
-
-if TYPE_CHECKING:
-    from tailrace.compiler.ir.kernels import Buffer
 
 Loops: TypeAlias = tuple[Var, ...]
 
 _MOST_UNROLLED = 4
 _free: dict[Expr, frozenset[Var]] = {}
+
+
+class Memory(Hashable, Protocol):
+    """What an expression needs to know of a buffer."""
+
+    dtype: DType
+    data: Array | None  # if it is known already
 
 
 @contextmanager
@@ -48,7 +52,7 @@ def interning() -> Iterator[None]:
             table.clear()
 
 
-def load(buffer: "Buffer", address: Index) -> Expr:
+def load(buffer: Memory, address: Index) -> Expr:
     if buffer.data is not None and not address.terms:
         return expr.constant(buffer.data.flat[address.constant], buffer.dtype)
     return Expr("load", buffer.dtype, data=(buffer, address))

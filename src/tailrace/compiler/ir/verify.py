@@ -1,14 +1,14 @@
 """The invariants of each level. A broken one is a bug in tailrace, caught before any code runs."""
 
+from collections.abc import Callable
+
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Index
 from tailrace.compiler.ir.kernels import Buffer, KernelProgram, Role
-from tailrace.compiler.ir.program import ARENA, MOST_OPERANDS, PACKED, Action
-from tailrace.compiler.lowering.rules import shape_obstacle
-from tailrace.compiler.passes.schedule import Schedule
+from tailrace.compiler.ir.program import ARENA, MOST_OPERANDS, PACKED, Action, Program
 from tailrace.core.errors import InternalError
 from tailrace.core.sizes import sample
-from tailrace.graph.nodes import Function
+from tailrace.graph.nodes import Function, Node
 
 
 def _fail(level: str, place: str, problem: str) -> InternalError:
@@ -16,10 +16,10 @@ def _fail(level: str, place: str, problem: str) -> InternalError:
     return InternalError(f"the compiler's {level} level is inconsistent: {problem}", fix=fix).at(place)
 
 
-def graph(function: Function) -> None:
+def graph(function: Function, obstacle: Callable[[Node], str | None]) -> None:
     """Every node can be lowered."""
     for node in function.nodes:
-        if node.op_name != "Const" and (reason := shape_obstacle(node)):
+        if node.op_name != "Const" and (reason := obstacle(node)):
             raise _fail("graph", node.place, reason)
 
 
@@ -48,7 +48,7 @@ def kernels(program: KernelProgram) -> None:
         written.add(out)
 
 
-def schedule(plan: Schedule) -> None:
+def schedule(plan: Program) -> None:
     """Jumps land on steps, and operands start inside their areas."""
     for steps, arena in ((plan.prepare, plan.prepare_arena_bytes), (plan.call, plan.arena_bytes)):
         limits = {ARENA: arena, PACKED: plan.packed_bytes}

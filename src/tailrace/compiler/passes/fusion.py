@@ -49,9 +49,9 @@ class _Fusion:
         kernels = [kernel for write in program.writes() for kernel in write.kernels]
         self.reduced = {x for kernel in kernels if kernel.reduces for x in kernel.reads}
         for write in program.writes():
-            self._survey(write)
+            self._estimate_costs(write)
 
-    def _survey(self, write: Write) -> None:
+    def _estimate_costs(self, write: Write) -> None:
         kernel, out = write.kernels[0], write.out
         sources = [x for x in kernel.reads if x.size == out.size and x.block is out.block]
         # An epilogue cannot reduce, so it ends at a buffer that a reduction reads.

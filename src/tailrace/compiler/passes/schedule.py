@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from tailrace.compiler.ir.kernels import (
     Block,
@@ -16,7 +15,7 @@ from tailrace.compiler.ir.kernels import (
     Role,
     Write,
 )
-from tailrace.compiler.ir.program import ARENA, FIRST_ARRAY, LITERALS, PACKED, Action, Step, aligned
+from tailrace.compiler.ir.program import ARENA, FIRST_ARRAY, LITERALS, PACKED, Action, Program, Step, aligned
 from tailrace.core.sizes import is_symbolic, maximum, typical
 
 
@@ -37,19 +36,8 @@ class Stage:
         return {buffer: None for launch in self.launches for buffer, _ in launch.operands}
 
 
-@dataclass
-class Schedule:
-    prepare: list[Step]
-    call: list[Step]
-    prepare_arena_bytes: int
-    arena_bytes: int
-    packed_bytes: int
-    literals: bytes
-    varying: list[tuple[int, Any]]  # as in `Program`
-    arrays: list[Buffer]  # the weights, inputs and outputs, by slot
-
-
-def schedule(program: KernelProgram, emit: Callable[[Buffer, Kernel], Launch]) -> Schedule:
+def schedule(program: KernelProgram, emit: Callable[[Buffer, Kernel], Launch]) -> Program:
+    """All of the program but its code, which `emit` gathers."""
     prepare, call = _linearize(program.prepare, emit), _linearize(program.call, emit)
     early, late = prepare.buffers(), call.buffers()
     used = early | late
@@ -77,8 +65,19 @@ def schedule(program: KernelProgram, emit: Callable[[Buffer, Kernel], Launch]) -
         arenas.append(size)
         for launch in stage.launches:
             launch.step.operands = [(places[x][0], places[x][1] + offset) for x, offset in launch.operands]
-    steps = [[launch.step for launch in stage.launches] for stage in (prepare, call)]
-    return Schedule(steps[0], steps[1], arenas[0], arenas[1], packed_bytes, bytes(literals), varying, arrays)
+    positions = {buffer: k for k, buffer in enumerate(program.arguments)}
+    return Program(
+        weights=[positions[x] for x in arrays if x.role is Role.WEIGHT],
+        inputs=[positions[x] for x in arrays if x.role is Role.INPUT],
+        outputs=list(program.outputs.values()),
+        prepare=[launch.step for launch in prepare.launches],
+        call=[launch.step for launch in call.launches],
+        prepare_arena_bytes=arenas[0],
+        arena_bytes=arenas[1],
+        packed_bytes=packed_bytes,
+        literals=bytes(literals),
+        varying=varying,
+    )
 
 
 def _linearize(root: Block, emit: Callable[[Buffer, Kernel], Launch]) -> Stage:

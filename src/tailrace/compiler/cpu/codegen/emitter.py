@@ -102,7 +102,8 @@ class Emitter:
         """The variables at an iteration of their loops."""
         places = zip(variables, row_major(extents_of(variables)), strict=True)
         real = [(var, stride) for var, stride in places if var.extent != 1]
-        return {var: number // s % var.extent if k else number // s for k, (var, s) in enumerate(real)}
+        found = {var: number // s % var.extent if k else number // s for k, (var, s) in enumerate(real)}
+        return dict.fromkeys(variables, self.code.integer(0)) | found
 
     def along(self, lanes: Lanes, value: Expr, body: Body) -> None:
         """Loop over the vectors. If the value is short, a second copy of the body spares the rest a mask."""

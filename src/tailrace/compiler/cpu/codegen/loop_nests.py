@@ -38,8 +38,7 @@ def emit_nest(e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
     shared = () if kernel.combiner else _shared_loops(nest.kernel, e.threads)
     e.hoist(nest.kernel.value)
     with e.code.loop(e.begin, e.end) as unit:
-        place = dict.fromkeys(shared, e.code.integer(0)) | e.digits(unit, shared)
-        nest.enter(place, nest.kernel.vars[len(shared) :])
+        nest.enter(e.digits(unit, shared), nest.kernel.vars[len(shared) :])
     return Workload(math.prod(extents_of(shared)), cycles)
 
 

@@ -72,14 +72,11 @@ class Square:
             with code.loop(0, side) as r, e.scope({row: r}):
                 for load, buffer in zip(self.turned, buffers, strict=True):
                     vector = type_of(load.dtype, side)
-                    e.bind(
-                        scalar.Substitution(corner)(load),
-                        code.load_at(vector, buffer, r * side),
-                    )
+                    e.bind(scalar.Substitution(corner)(load), code.load_at(vector, buffer, r * side))
                 e.store(out, stored.address, stored.value)
 
         with code.loop(e.begin, e.end) as unit:
-            place = dict.fromkeys(unit_vars, code.integer(0)) | e.digits(unit, unit_vars)
+            place = e.digits(unit, unit_vars)
             first = place[band] * _SQUARES_IN_A_BAND
             with (
                 code.loop(0, ceil_div(self.written.extent, side)) as j,

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy import ascontiguousarray, empty
 
-from tailrace.compiler.cpu.runtime.pool import pool
-from tailrace.compiler.cpu.runtime.step_runner import FrameField, Status, StepField
+from tailrace.compiler.cpu.runtime.pool import FrameField, Status, StepField, pool_for
 from tailrace.compiler.cpu.target import TARGETS
 from tailrace.compiler.ir.program import ARENA, FIRST_ARRAY, LITERALS, PACKED, Action, Program, Step
 from tailrace.compiler.llvm import jit
@@ -24,7 +23,7 @@ _PAUSED = int(Status.PAUSED)
 class LoadedProgram:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.pool, self.available = pool(), thread_count()
+        self.pool, self.available = pool_for(program), thread_count()
         self._library = jit.Library(program.code, TARGETS[program.target])
         symbols = {step.symbol for step in (*program.prepare, *program.call) if step.action == Action.RUN}
         self.addresses = {symbol: self._library.address(symbol) for symbol in symbols}
@@ -37,7 +36,7 @@ class LoadedProgram:
 
 
 class Layout:
-    """One stage of a program with all its lengths known, as the executor reads it."""
+    """One stage of a program with all its lengths known, as the step runner reads it."""
 
     def __init__(self, loaded: LoadedProgram, program: Program, is_call: bool = True) -> None:
         steps = program.call if is_call else program.prepare
@@ -53,18 +52,9 @@ class Layout:
         for step in steps:
             threads = _threads_for(step, loaded.available)
             self.threads = max(self.threads, threads)
-            records += [
-                step.action,
-                loaded.addresses.get(step.symbol, step.target),
-                step.units,
-                threads,
-                step.shares,
-            ]
-            records += [
-                min(step.cycles, 1 << 40),
-                len(step.operands),
-                len(steps) * len(StepField) + len(operands),
-            ]
+            target = loaded.addresses.get(step.symbol, step.target)
+            records += [step.action, target, step.units, threads, step.shares, min(step.cycles, 1 << 40)]
+            records += [len(step.operands), len(steps) * len(StepField) + len(operands)]
             operands += [number for operand in step.operands for number in operand]
         self.table = np.array(records + operands, np.int64)
 
@@ -88,7 +78,7 @@ class _Frame:
         words[FrameField.POOL], words[FrameField.FIRST_PASSED] = loaded.pool.address, len(slots)
         words[FrameField.SCRATCH] = self.scratch.ctypes.data
         words[FrameField.SCRATCH_BYTES] = program.scratch_bytes
-        self.run = loaded.pool.entry.for_frame(words)
+        self.run = loaded.pool.entry(words)
         self.layout: Layout | None = None
 
     def adopt(self, layout: Layout) -> None:
@@ -106,10 +96,8 @@ class BoundProgram:
     def __init__(self, loaded: LoadedProgram, weights: Sequence[Array]) -> None:
         self.loaded = loaded
         self._pool = loaded.pool
-        self._packed, self._weights = (
-            allocate(loaded.program.packed_bytes),
-            [*map(ascontiguousarray, weights)],
-        )
+        self._packed = allocate(loaded.program.packed_bytes)
+        self._weights = [*map(ascontiguousarray, weights)]
         self._idle: list[_Frame] = []
         self._usable = True
         self._usable = self.run((), Layout(loaded, loaded.program, is_call=False)) is not None

@@ -1,43 +1,69 @@
-"""The process's one pool: the executor's code, and the threads parked in it.
+"""The process's one pool: the step runner's code, the threads parked in it, and the memory that they share.
 
 Threads start when a program first has a step worth sharing. A forked child starts its own.
 """
 
 import ctypes
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from enum import IntEnum
 
-from tailrace.compiler.cpu.runtime import step_runner
-from tailrace.compiler.cpu.runtime.python_entry import PythonEntry, entry_code
-from tailrace.compiler.cpu.target import host_target
+from tailrace.compiler.cpu.target import TARGETS
+from tailrace.compiler.ir.program import Program
 from tailrace.compiler.llvm import jit
+from tailrace.core.dtypes import Array
 from tailrace.core.process import thread_limit
 from tailrace.core.process.locks import after_fork_in_child, new_lock
 from tailrace.core.process.memory import allocate
 from tailrace.core.process.signals import uninterrupted
 
+# Python and the step runner share arrays of 64-bit words, with these fields.
+Status = IntEnum("Status", "DONE PAUSED DEFERRED", start=0)
+StepField = IntEnum("StepField", "ACTION TARGET UNITS THREADS SHARES CYCLES COUNT OPERANDS", start=0)
+# A frame ends with the address of each slot.
+FrameField = IntEnum("FrameField", "NEXT STEPS POOL SCRATCH SCRATCH_BYTES TIMES FIRST_PASSED SLOTS", start=0)
+JobField = IntEnum("JobField", "KERNEL ARGUMENTS THREADS PIECE SCRATCH SCRATCH_BYTES", start=0)
+# What different threads write lies in different cache lines.
+LINE_WORDS = 16
+POOL_OWNED, POOL_JOB, POOL_ASLEEP, POOL_MUTEX, POOL_CONDITION, POOL_CPYTHON, POOL_SEATS = range(
+    0, 7 * LINE_WORDS, LINE_WORDS
+)
+SeatField = IntEnum("SeatField", "STATE NEXT END", start=0)
+CPYTHON_FUNCTIONS = ("PyEval_SaveThread", "PyEval_RestoreThread", "PyLong_FromLongLong")  # at POOL_CPYTHON
+
+_TAKES_ONE_ARGUMENT = 8  # METH_O
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
 
 class Pool:
-    def __init__(self) -> None:
-        target = host_target()
-        (module := step_runner.runner_module(target)).define(entry_code(module), "enter")
-        self._library = jit.Library(jit.compile_module(module.text(), target), target)
-        self.entry = PythonEntry(self._library.address("enter"))
+    def __init__(self, first: Program) -> None:
+        """Every program brings the step runner, and that of the first serves them all."""
+        self._library = jit.Library(first.runtime_code, TARGETS[first.target])
+        self._name, enter = ctypes.create_string_buffer(b"run"), self._library.address("enter")
+        self._method_def = (ctypes.c_int64 * 4)(ctypes.addressof(self._name), enter, _TAKES_ONE_ARGUMENT, 0)
         self._work = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(self._library.address("work"))
-        self._memory = allocate(
-            8 * (step_runner.POOL_SEATS + thread_limit.MAX_THREADS * step_runner.LINE_WORDS)
-        )
+        self._memory = allocate(8 * (POOL_SEATS + thread_limit.MAX_THREADS * LINE_WORDS))
         self.address = self._memory.ctypes.data
         self._reset()
         after_fork_in_child(self._reset)
         # Its threads never return, so their code and memory must outlast the interpreter's shutdown.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
+    def entry(self, frame: Array) -> Callable[[list[Array]], int]:
+        """A built-in function that runs the frame on contiguous inputs and outputs, and returns a Status."""
+        return _new_builtin(self._method_def, frame, None)
+
     def _reset(self) -> None:
-        self._memory[:] = 0
+        words = self._memory.view("u8")
+        words[:] = 0
+        for k, name in enumerate(CPYTHON_FUNCTIONS):
+            words[POOL_CPYTHON + k] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
         libc = ctypes.CDLL(None)
-        libc.pthread_mutex_init(ctypes.c_void_p(self.address + 8 * step_runner.POOL_MUTEX), None)
-        libc.pthread_cond_init(ctypes.c_void_p(self.address + 8 * step_runner.POOL_CONDITION), None)
+        libc.pthread_mutex_init(ctypes.c_void_p(self.address + 8 * POOL_MUTEX), None)
+        libc.pthread_cond_init(ctypes.c_void_p(self.address + 8 * POOL_CONDITION), None)
         self._lock = new_lock()
         self.threads = 1  # The caller is the first.
 
@@ -54,9 +80,9 @@ _pool: Pool | None = None
 _creating = new_lock()
 
 
-def pool() -> Pool:
+def pool_for(program: Program) -> Pool:
     global _pool
     with _creating:
-        _pool = _pool or Pool()
+        _pool = _pool or Pool(program)
         thread_limit.fix()
     return _pool

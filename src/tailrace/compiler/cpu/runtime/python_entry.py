@@ -3,27 +3,23 @@
 For a small model, a call through ctypes and asking NumPy for each array's address cost more than the work.
 """
 
-import ctypes
-from collections.abc import Callable
+from functools import cache
 
-from tailrace.compiler.cpu.runtime.step_runner import FrameField, Words
+from tailrace.compiler.cpu.runtime.pool import CPYTHON_FUNCTIONS, POOL_CPYTHON, FrameField
+from tailrace.compiler.cpu.runtime.step_runner import Words, runner_module
+from tailrace.compiler.cpu.target import Target
+from tailrace.compiler.llvm import jit
 from tailrace.compiler.llvm.builder import I64, PTR, VOID, Code, Module, Value
-from tailrace.core.dtypes import Array
 
 _HEAD = object.__basicsize__ // 8  # After these words, an array has its address, and a list its length.
-_TAKES_ONE_ARGUMENT = 8  # METH_O
-_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
 
 
-def entry_code(module: Module) -> Code:
+def _entry(module: Module) -> Code:
     """enter(frame, arrays): put the arrays' addresses in the frame, and run it without the GIL."""
     code = Code(module, PTR, (PTR, PTR))
 
     def cpython(name: str) -> Value:
-        address = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
-        return code.convert("inttoptr", code.integer(address or 0), "ptr")
+        return frame.follow(FrameField.POOL).pointer(POOL_CPYTHON + CPYTHON_FUNCTIONS.index(name))
 
     frame, arrays = Words(code.params[0]).follow(_HEAD), Words(code.params[1])
     slots = frame.part(FrameField.SLOTS)
@@ -36,13 +32,8 @@ def entry_code(module: Module) -> Code:
     return code
 
 
-class PythonEntry:
-    """A PyMethodDef. It must outlive the functions that are made of it."""
-
-    def __init__(self, address: int) -> None:
-        self._name = ctypes.create_string_buffer(b"run")
-        self._definition = (ctypes.c_int64 * 4)(ctypes.addressof(self._name), address, _TAKES_ONE_ARGUMENT, 0)
-
-    def for_frame(self, frame: Array) -> Callable[[list[Array]], int]:
-        """It takes the contiguous inputs and outputs, and returns a Status."""
-        return _new_builtin(self._definition, frame, None)
+@cache
+def runtime_code(target: Target) -> bytes:
+    """An object file with the step runner and this entry. It holds no address, so it can be cached."""
+    (module := runner_module(target)).define(_entry(module), "enter")
+    return jit.compile_module(module.text(), target)

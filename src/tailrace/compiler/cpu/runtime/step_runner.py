@@ -4,29 +4,29 @@
 posts the job. Threads take pieces of their own range, which keeps data in their caches from one
 step to the next, and then of the others'. A posted job that a thread has not picked up is taken
 back, so a sleeping or preempted thread delays nobody.
-
-The structures below are arrays of 64-bit words, laid out by `pool` and `loaded`.
 """
 
 import time
 from collections.abc import Callable
-from enum import IntEnum
 
+from tailrace.compiler.cpu.runtime.pool import (
+    LINE_WORDS,
+    POOL_ASLEEP,
+    POOL_CONDITION,
+    POOL_JOB,
+    POOL_MUTEX,
+    POOL_OWNED,
+    POOL_SEATS,
+    FrameField,
+    JobField,
+    SeatField,
+    Status,
+    StepField,
+)
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.ir.program import MOST_OPERANDS, Action
 from tailrace.compiler.llvm.builder import BIT, BYTE, I32, I64, PTR, VOID, Code, Int, Module, Value, Variable
 
-Status = IntEnum("Status", "DONE PAUSED DEFERRED", start=0)
-StepField = IntEnum("StepField", "ACTION TARGET UNITS THREADS SHARES CYCLES COUNT OPERANDS", start=0)
-# A frame ends with the address of each slot.
-FrameField = IntEnum("FrameField", "NEXT STEPS POOL SCRATCH SCRATCH_BYTES TIMES FIRST_PASSED SLOTS", start=0)
-JobField = IntEnum("JobField", "KERNEL ARGUMENTS THREADS PIECE SCRATCH SCRATCH_BYTES", start=0)
-# What different threads write lies in different cache lines.
-LINE_WORDS = 16
-POOL_OWNED, POOL_JOB, POOL_ASLEEP, POOL_MUTEX, POOL_CONDITION, POOL_SEATS = range(
-    0, 6 * LINE_WORDS, LINE_WORDS
-)
-SeatField = IntEnum("SeatField", "STATE NEXT END", start=0)
 _IDLE, _POSTED, _RUNNING = range(3)
 
 _SPINS_BEFORE_SLEEP = 1 << 14

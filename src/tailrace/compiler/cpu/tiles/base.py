@@ -10,11 +10,7 @@ from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Index, Var, extents_of, position
 from tailrace.compiler.ir.kernels import Buffer, Kernel
-from tailrace.compiler.llvm.builder import (
-    Int,
-    Value,
-    type_of,
-)
+from tailrace.compiler.llvm.builder import Int, Value, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
 from tailrace.core.dtypes import DType

@@ -14,11 +14,7 @@ import numpy as np
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.base import Epilogue, Rows, RowTile
-from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
-    MicroKernel,
-    Prefetch,
-    RowTable,
-)
+from tailrace.compiler.cpu.tiles.micro_kernels.interface import MicroKernel, Prefetch, RowTable
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Var, extents_of, position
 from tailrace.compiler.ir.kernels import Buffer, Kernel
@@ -177,11 +173,9 @@ class InPlaceGemm(Gemm):
             following = code.offset(panel, type_of(micro.operand), per_group * self.panels.size)
             return micro.prefetch_share(following, product.k, place[strip], strip.extent, strip.extent)
 
-        with code.loop(e.begin, e.end) as unit:
-            place = dict.fromkeys(unit_vars, code.integer(0)) | e.digits(unit, unit_vars)
+        with code.loop(e.begin, e.end) as unit, e.scope(place := e.digits(unit, unit_vars)):
             first_row, first_panel = strips.first_row(place[strip]), place[group] * per_group
-            with e.scope(place):
-                self._emit_strip(e, strips, first_row, first_panel, per_group, sums, next_group)
+            self._emit_strip(e, strips, first_row, first_panel, per_group, sums, next_group)
         return Workload(math.prod(extents_of(unit_vars)), self.cycles + strips.epilogue.cycles)
 
     def _emit_strips(self, e: Emitter, strips: Strips) -> int:

@@ -68,10 +68,8 @@ class Scan(RowTile):
             with code.loop(0, along.extent) as turn, e.scope({along: self._turn(code, turn, along.extent)}):
                 store_result(e, out, split, self._step(e, total, e.value(terms)))
 
-        with code.loop(begin, end) as unit:
-            place = {lanes.vector: code.integer(0)} | e.digits(unit, [outer, lanes.vector])
-            with e.scope(place):
-                e.across(lanes, place[lanes.vector], sweep)
+        with code.loop(begin, end) as unit, e.scope(place := e.digits(unit, [outer, lanes.vector])):
+            e.across(lanes, place[lanes.vector], sweep)
         return Workload(outer.extent * lanes.vector.extent, (kernel.work + 4 * self.flops) // most)
 
     def _along_rows(self, e: Emitter, out: Buffer, kernel: Kernel, begin: Value, end: Value) -> Workload:

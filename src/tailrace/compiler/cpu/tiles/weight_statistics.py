@@ -41,7 +41,7 @@ _LEAST_SHARE = 2.0**-100
 _OPERATIONS, _TOTALS = 26, 6  # for each weight, and for each column
 
 
-class Survey(CpuTile):
+class WeightStatistics(CpuTile):
     """For each matrix of [batch, taps, channels, columns]: the shares, exposure and unevenness."""
 
     flops = 0
@@ -56,7 +56,7 @@ class Survey(CpuTile):
         self.exposure, self.unevenness = (found.take(1, ZERO + (self._length - k)) for k in (2, 1))
 
     def __str__(self) -> str:
-        return "survey of weights"
+        return "statistics of weights"
 
     def locate(self, e: Emitter, matrix: Value) -> list[Value]:
         """The addresses of its channels' shares, its exposure and its unevenness."""
@@ -65,16 +65,16 @@ class Survey(CpuTile):
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
         code, lanes, (source,) = e.code, e.target.lanes(float32), self.operands
-        code.module.share("survey", lambda: _surveying(code.module, type_of(float32, lanes)))
+        code.module.share("weight_statistics", lambda: _measuring(code.module, type_of(float32, lanes)))
         with code.loop(e.begin, e.end) as matrix:
             weights = code.offset(e.address(source, ZERO), _FLOAT, matrix * (source.size // self.batch))
             lengths = self.taps, self.channels, self.columns
-            code.call(VOID, "survey", weights, self.locate(e, matrix)[0], e.scratch, *lengths)
+            code.call(VOID, "weight_statistics", weights, self.locate(e, matrix)[0], e.scratch, *lengths)
         scratch_floats = _TOTALS * ceil_div(self.columns, lanes) * lanes
         return Workload(self.batch, _OPERATIONS * source.size // lanes // 2, scratch_bytes=4 * scratch_floats)
 
 
-def _surveying(module: Module, vector: Type) -> Code:
+def _measuring(module: Module, vector: Type) -> Code:
     """It takes its lengths at run time, so a program has one copy for all its layers."""
     code = Code(module, VOID, (PTR, PTR, PTR, I64, I64, I64))
     weights, found, scratch, taps, channels, columns = code.params

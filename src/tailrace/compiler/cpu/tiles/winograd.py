@@ -22,12 +22,7 @@ from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.base import Epilogue, Rows, RowTile
 from tailrace.compiler.cpu.tiles.gemm import runs
 from tailrace.compiler.cpu.tiles.micro_kernels import choose_micro_kernel
-from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
-    LINE_BYTES,
-    MicroKernel,
-    Prefetch,
-    RowTable,
-)
+from tailrace.compiler.cpu.tiles.micro_kernels.interface import LINE_BYTES, MicroKernel, Prefetch, RowTable
 from tailrace.compiler.cpu.tiles.micro_kernels.plain import PlainKernel
 from tailrace.compiler.cpu.tiles.winograd_guard import PatchGuard
 from tailrace.compiler.cpu.tiles.winograd_transforms import (
@@ -369,7 +364,7 @@ class _BlockEmitter:
         e, code, plan, micro = self.e, self.code, self.plan, self.plan.micro
         pixels = code.stack(_FLOAT, ceil_div(math.prod(plan.patch), micro.rows) * micro.rows * micro.columns)
         number = code.load_at(I64, self.order, k)
-        patch = dict.fromkeys(self.grid, code.integer(0)) | e.digits(number, self.grid)
+        patch = e.digits(number, self.grid)
         with code.when(k < self.admitted.get()):
             planes = code.offset(self.products, _FLOAT, k * micro.columns), self.product_plane
             transform_output(code, self.transforms, micro.vector, planes, micro.columns, pixels)

@@ -16,10 +16,7 @@ import numpy as np
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.base import CpuTile
-from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
-    Prefetch,
-    RowTable,
-)
+from tailrace.compiler.cpu.tiles.micro_kernels.interface import Prefetch, RowTable
 from tailrace.compiler.cpu.tiles.micro_kernels.plain import PlainKernel
 from tailrace.compiler.cpu.tiles.recomputation import repair_product
 from tailrace.compiler.cpu.tiles.winograd_guard import LEAST_SQUARE

@@ -14,7 +14,7 @@ import numpy as np
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.base import Rows, RowTile
-from tailrace.compiler.cpu.tiles.weight_statistics import Survey
+from tailrace.compiler.cpu.tiles.weight_statistics import WeightStatistics
 from tailrace.compiler.cpu.tiles.winograd_transforms import Transform, amplification
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Var, flatten
@@ -37,19 +37,13 @@ LEAST_SQUARE, _LEAST_SQUARED_SHARE = 2.0**-100, 2.0**-120
 
 class PatchGuard:
     def __init__(
-        self,
-        b: Builder,
-        target: Target,
-        image: View,
-        filters: View,
-        w: Window,
-        axes: Mapping[int, Transform],
+        self, b: Builder, target: Target, image: View, filters: View, w: Window, axes: Mapping[int, Transform]
     ) -> None:
         """The image is padded to whole patches, along the axes that are transformed."""
         self._window, self._steps = w, [axes[a].m if a in axes else 1 for a in range(len(w.size))]
-        survey = Survey(b, filters.reshape([1, math.prod(w.size), *filters.shape[-2:]]))
-        norms = _PixelNorms(b, target, image, survey)
-        self._squares, self._least = norms.squares, survey.unevenness.item() * _LEAST_MARGIN
+        statistics = WeightStatistics(b, filters.reshape([1, math.prod(w.size), *filters.shape[-2:]]))
+        norms = _PixelNorms(b, target, image, statistics)
+        self._squares, self._least = norms.squares, statistics.unevenness.item() * _LEAST_MARGIN
         by_axis = [amplification(axes[a]) ** 2 if a in axes else np.ones(r) for a, r in enumerate(w.size)]
         gains = reduce(np.multiply.outer, by_axis).astype(np.float32)
         self._gains = View.of(b.literal(gains), gains.shape)
@@ -57,13 +51,13 @@ class PatchGuard:
         def margin(i: Indices) -> Expr:
             def weighted(pixels: View, power: int) -> Expr:
                 def term(tap: Indices) -> Expr:
-                    share = survey.tap_shares.at([ZERO, flatten(tap, w.size)]) * survey.taps
+                    share = statistics.tap_shares.at([ZERO, flatten(tap, w.size)]) * statistics.taps
                     return pixels.at([i[0], *tap_source(w, i[1:], tap)]) * scalar.fold("mul", [share] * power)
 
                 return over_window("add", float32, w.size, term)
 
             norm = expr.call("sqrt", weighted(norms.squares, 2))
-            value = expr.fma(-survey.exposure.item(), norm, weighted(norms.sums, 1))
+            value = expr.fma(-statistics.exposure.item(), norm, weighted(norms.sums, 1))
             for a in axes:  # The last patches may reach past the result.
                 is_wanted = expr.cast(scalar.index_value(i[a + 1]), dtypes.int32) < w.output[a]
                 value = expr.select(is_wanted, value, math.inf)
@@ -71,7 +65,7 @@ class PatchGuard:
 
         covered = [ceil_div(n, m) * m for n, m in zip(w.output, self._steps, strict=True)]
         self._margins = b.compute(float32, [image.shape[0], *covered], margin)
-        self.operands = [survey.buffer, norms.buffer, *map(b.in_memory, (self._margins, self._gains))]
+        self.operands = [statistics.buffer, norms.buffer, *map(b.in_memory, (self._margins, self._gains))]
 
     def admits(self, patch: Indices) -> Expr:
         """For the patch at this place in the batch and the grid."""
@@ -94,11 +88,11 @@ class _PixelNorms(RowTile):
 
     flops = 0
 
-    def __init__(self, b: Builder, target: Target, image: View, survey: Survey) -> None:
-        self._survey, self._lanes = survey, target.lanes(float32)
+    def __init__(self, b: Builder, target: Target, image: View, statistics: WeightStatistics) -> None:
+        self._statistics, self._lanes = statistics, target.lanes(float32)
         self._pixels = math.prod(image.shape[:-1])
         self._groups = ceil_div(self._pixels, self._lanes // 2)
-        self.operands = [b.in_memory(image), survey.buffer]
+        self.operands = [b.in_memory(image), statistics.buffer]
         both = self.result(b, float32, [Var(2), Var(self._groups * (self._lanes // 2))])
         self.buffer = b.in_memory(both)
         self.sums, self.squares = (
@@ -110,16 +104,16 @@ class _PixelNorms(RowTile):
 
     def rows(self, kernel: Kernel) -> Rows:
         """A row is a group of pixels."""
-        (total, place), group, channels = kernel.vars, Var(self._groups), self._survey.channels
+        (total, place), group, channels = kernel.vars, Var(self._groups), self._statistics.channels
         pixel = group.index * (self._lanes // 2) + Var(self._lanes // 2).index
         element = scalar.load(self.operands[0], pixel * channels + Var(channels).index)
         return Rows([group], [element], [{total: ZERO + k, place: pixel} for k in range(2)])
 
     def emit_rows(self, e: Emitter, out: Buffer, kernel: Kernel, start: Value, stop: Value) -> Workload:
-        code, lanes, channels = e.code, self._lanes, self._survey.channels
+        code, lanes, channels = e.code, self._lanes, self._statistics.channels
         name, has_tail = f"pixel_norms_{channels % lanes > 0:d}", channels % lanes > 0
         code.module.share(name, lambda: _norms(code.module, type_of(float32, lanes), has_tail))
-        image, (shares, *_) = e.address(self.operands[0], ZERO), self._survey.locate(e, code.integer(0))
+        image, (shares, *_) = e.address(self.operands[0], ZERO), self._statistics.locate(e, code.integer(0))
         sums = e.address(out, ZERO)
         squares = code.offset(sums, _FLOAT, self._groups * (lanes // 2))
         code.call(VOID, name, image, shares, sums, squares, start, stop, self._pixels, channels)

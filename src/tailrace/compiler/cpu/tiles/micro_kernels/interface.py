@@ -15,14 +15,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 from tailrace.compiler.cpu.codegen.emitter import Emitter
 from tailrace.compiler.ir.index import ZERO
 from tailrace.compiler.ir.kernels import Buffer
-from tailrace.compiler.llvm.builder import (
-    Code,
-    Int,
-    Type,
-    Value,
-    Variable,
-    type_of,
-)
+from tailrace.compiler.llvm.builder import Code, Int, Type, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
 from tailrace.core.dtypes import DType
@@ -109,7 +102,7 @@ class MicroKernel(ABC):
         room: Value,
         is_new: Value,
     ) -> Strip:
-        """Rows are packed into `room` if they are new there. It may be where they lie, a packed row apart."""
+        """Rows are packed into `room` if they are new there. That may be where the first of them lies."""
         return find()
 
     @abstractmethod

@@ -9,12 +9,8 @@ import numpy as np
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.tiles.base import CpuTile
-from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
-    MicroKernel,
-    Panels,
-    RowTable,
-)
-from tailrace.compiler.cpu.tiles.weight_statistics import Survey
+from tailrace.compiler.cpu.tiles.micro_kernels.interface import MicroKernel, Panels, RowTable
+from tailrace.compiler.cpu.tiles.weight_statistics import WeightStatistics
 from tailrace.compiler.ir.index import ZERO, Var
 from tailrace.compiler.ir.kernels import Buffer, Kernel
 from tailrace.compiler.llvm.builder import I64, PTR, VOID, Code, Int, Module, Type, Value, Variable, type_of
@@ -52,8 +48,8 @@ class BalancedWeights(CpuTile):
     def __init__(self, b: Builder, micro: MicroKernel, matrices: View) -> None:
         self.micro, (self.batch, self.depth, self.n) = micro, matrices.shape
         matrices = b.stored(matrices)
-        self.survey = Survey(b, matrices.reshape([self.batch, 1, self.depth, self.n]))
-        self.operands = [b.in_memory(matrices), self.survey.buffer]
+        self.statistics = WeightStatistics(b, matrices.reshape([self.batch, 1, self.depth, self.n]))
+        self.operands = [b.in_memory(matrices), self.statistics.buffer]
         number = ceil_div(self.n, micro.columns) * self.batch
         size = (NOTES + in_threes(self.depth)) * micro.columns
         packed = self.result(b, float32, [Var(number * size + self.batch * (1 + self.depth))])
@@ -68,7 +64,7 @@ class BalancedWeights(CpuTile):
         root = math.sqrt(self.depth)
         with code.loop(e.begin, e.end) as matrix:
             plain = code.offset(e.address(self.operands[0], ZERO), _FLOAT, matrix * (self.depth * self.n))
-            scales, (shares, *found) = row_scales(e, self.panels, matrix), self.survey.locate(e, matrix)
+            scales, (shares, *found) = row_scales(e, self.panels, matrix), self.statistics.locate(e, matrix)
             exposure, unevenness = (code.load(_FLOAT, address) for address in found)
             margin = exposure + unevenness * (_LEAST_MARGIN * root)
             code.store_at(margin, scales, -1)

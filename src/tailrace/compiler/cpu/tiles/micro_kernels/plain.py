@@ -14,18 +14,7 @@ from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
 )
 from tailrace.compiler.ir.index import flatten, indices_of
 from tailrace.compiler.ir.kernels import Buffer
-from tailrace.compiler.llvm.builder import (
-    BIT,
-    I64,
-    PTR,
-    VOID,
-    Code,
-    Int,
-    Module,
-    Value,
-    Variable,
-    type_of,
-)
+from tailrace.compiler.llvm.builder import BIT, I64, PTR, VOID, Code, Int, Module, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
 from tailrace.core.dtypes import DType
