@@ -337,7 +337,7 @@ def test_a_child_works_while_another_thread_imports_traces_and_compiles():
         os.environ["TAILRACE_JIT"] = "always"
         x, has_arrived = tr.ones([4, 4]), threading.Semaphore(0)
         function = tr.function(lambda x: tr.nn.softmax(x @ x))
-        places = {"declare", "_run_python", "_captures", "fuse", "LLVM", "_refresh"}
+        places = {"declare", "_run_python", "_captures_of", "fuse", "LLVM", "_refresh"}
 
         def linger(frame, event, _):
             is_in_llvm = frame.f_code.co_name == "__enter__" and "llvmlite" in frame.f_code.co_filename
