@@ -79,6 +79,7 @@ class OpRole(Enum):
     SHAPE = auto()  # It reads only its inputs' shapes.
     VARIABLE = auto()  # It has no inputs, and gives the same variable's handle on every call.
     TABLE = auto()  # It gives a lookup table's handle.
+    STEP_RESOURCE = auto()  # It makes a resource that lives for one run of a graph, such as a TensorArray.
     CALL = auto()
     IF = auto()
     CASE = auto()

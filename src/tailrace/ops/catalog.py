@@ -338,6 +338,9 @@ ROLES = {
     "SHAPE": """
         Rank Shape ShapeN Size TensorListLength VariableShape
     """,
+    "STEP_RESOURCE": """
+        StackV2 TensorArrayGradV3 TensorArrayV3
+    """,
     "TABLE": """
         HashTable HashTableV2 MutableDenseHashTable MutableDenseHashTableV2 MutableHashTable
         MutableHashTableOfTensors MutableHashTableOfTensorsV2 MutableHashTableV2

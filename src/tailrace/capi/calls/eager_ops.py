@@ -6,13 +6,13 @@ from tailrace.capi.boundary import NULL, Pointer, Unfinished, drop, exported, is
 from tailrace.capi.calls.contexts import HeldContext
 from tailrace.capi.calls.handles import KnownHandle, value_of
 from tailrace.capi.values import ATTR_KINDS, checked, fill, item_at, items, write
+from tailrace.core import registry
+from tailrace.core.opdef import OpRole
 from tailrace.core.scope import current, switch
 from tailrace.core.tensor import Tensor
 from tailrace.runtime.devices.cancellation import CancellationManager
 from tailrace.runtime.eager.handles import TensorHandle
 from tailrace.runtime.eager.op_builder import Op
-
-_STEP_RESOURCE_OPS = frozenset({"StackV2", "TensorArrayV3", "TensorArrayGradV3"})
 
 
 class HeldOp(Op, Unfinished):
@@ -165,7 +165,7 @@ def TFE_Execute(op: HeldOp, outputs: Pointer, count: Pointer) -> None:
         switch(scope)
         op.error = None
         op.forget_inputs()
-    if op.name in _STEP_RESOURCE_OPS and type(results[0]) is Tensor:
+    if registry.role_of(op.name) is OpRole.STEP_RESOURCE and type(results[0]) is Tensor:
         resource = results[0]._array.flat[0]
         op.context.step_resources[id(resource)] = resource
     for k, tensor in enumerate(results):

@@ -5,7 +5,7 @@ neither. The compiler asks for an op's expression only for the types that it has
 """
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,9 +18,8 @@ from tailrace.core.expr import Expr
 from tailrace.core.formulas import EXPR_OPS, NUMPY_OPS
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare
-from tailrace.core.scope import current
 from tailrace.core.tensor import Tensor
-from tailrace.ops.common.gradients import Grads, conjugate, unbroadcast
+from tailrace.ops.common.gradients import Grads, conjugate, number, unbroadcast
 from tailrace.ops.common.shape_functions import broadcast_shape
 
 Builder: TypeAlias = Callable[..., Expr | None]
@@ -81,16 +80,6 @@ def elementwise(
 def both_forms(formula: Callable[..., Any]) -> tuple[Kernel, Builder]:
     """The NumPy function and the expression builder of a formula written in `formulas.Ops`."""
     return partial(formula, ops=NUMPY_OPS), partial(formula, ops=EXPR_OPS)
-
-
-@lru_cache(1024)
-def _number(value: float, dtype: DType) -> Array:
-    return np.array(value, dtype.numpy)
-
-
-def number(value: float, like: Tensor) -> Tensor:
-    """A scalar constant of a tensor's type, made more quickly than by conversion."""
-    return current().literal(Tensor(_number(value, like.dtype), like.dtype))
 
 
 def real_part(x: Tensor) -> Tensor:

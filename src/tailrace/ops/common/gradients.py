@@ -48,14 +48,19 @@ def passed_on(dy: Any, *_: Any) -> Grads:
 
 
 @lru_cache(4096)
-def _integers(values: tuple[int, ...] | int, dtype: DType) -> Array:
+def _constant(values: tuple[int, ...] | float, dtype: DType) -> Array:
     return np.array(values, dtype.numpy)
 
 
 def integers(values: Sequence[int] | int, dtype: DType = dtypes.int32) -> Tensor:
     """A constant such as axes or a shape, made more quickly than by conversion."""
     key = values if isinstance(values, int) else tuple(values)
-    return current().literal(Tensor(_integers(key, dtype), dtype))
+    return current().literal(Tensor(_constant(key, dtype), dtype))
+
+
+def number(value: float, like: Tensor) -> Tensor:
+    """A scalar constant of a tensor's type, made more quickly than by conversion."""
+    return current().literal(Tensor(_constant(value, like.dtype), like.dtype))
 
 
 def known(x: Tensor) -> Any:
@@ -67,7 +72,7 @@ def shape_of(x: Tensor, dtype: DType = dtypes.int32) -> Tensor:
     """A constant where it can be. Of a handle, the shape is the variable's."""
     is_handle = x.dtype is dtypes.resource
     if type(x) is Tensor and not is_handle:
-        return current().literal(Tensor(_integers(x._array.shape, dtype), dtype))
+        return current().literal(Tensor(_constant(x._array.shape, dtype), dtype))
     dims = (x.static.content or Static(x.dtype)).shape if is_handle else x.dims
     if shapes.is_known(dims):
         return integers(dims, dtype)
@@ -127,7 +132,7 @@ def zero_gradient(x: Tensor) -> Tensor:
             return raw.ZerosLike(x)
         return list_of_zeros(held, raw.TensorListLength(x) if length is None else length)
     dtype = held.dtype if x.dtype is dtypes.resource and (held := x.static.content) else x.dtype
-    return raw.Fill(shape_of(x), current().literal(Tensor(_integers(0, dtype), dtype)))
+    return raw.Fill(shape_of(x), integers(0, dtype))
 
 
 def element_shape(shape: Shape) -> Tensor:

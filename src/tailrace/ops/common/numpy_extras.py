@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.core.dtypes import Array
+from tailrace.core.dtypes import Array, DType
 
 
 def round_half_away(x: Array) -> Array:
@@ -32,3 +32,10 @@ def splits_of(lengths: Sequence[int] | Array, dtype: Any = np.int64) -> Array:
     splits = np.zeros(len(lengths) + 1, dtype)
     np.add.accumulate(lengths, dtype=dtype, out=splits[1:])
     return splits
+
+
+def lowest_value(dtype: DType) -> Any:
+    """The lowest that is finite. `np.finfo` does not know bfloat16."""
+    if dtype.is_integer:
+        return np.iinfo(dtype.numpy).min
+    return float(np.nextafter(dtype.scalar(-np.inf), dtype.scalar(0)))

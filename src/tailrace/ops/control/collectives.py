@@ -15,6 +15,7 @@ from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.ops.array.identities import unchanged
 from tailrace.ops.common.gradients import no_gradient, passed_on
+from tailrace.ops.common.numpy_extras import divide_toward_zero
 from tailrace.ops.common.shape_functions import same_shape
 from tailrace.ops.control.collective_groups import MERGES, Collective, member
 
@@ -49,9 +50,7 @@ def _reduce(x: Array, keys: tuple[Any, ...], merge_op: str, final_op: str, timeo
     total, size = _contribute(merge_op, x, keys, timeout), int(keys[0])
     if final_op == "Id":
         return total
-    if total.dtype.kind == "i":  # towards zero
-        return (total - np.fmod(total, size)) // size
-    return total / total.dtype.type(size)
+    return divide_toward_zero(total, size) if total.dtype.kind == "i" else total / total.dtype.type(size)
 
 
 def _receive(dtype: DType, shape: Shape, keys: tuple[Any, ...], timeout: float) -> Array:

@@ -13,8 +13,8 @@ import numpy as np
 from tailrace.core.dispatch import converted, raw
 from tailrace.core.errors import UnimplementedError
 from tailrace.core.tensor import Tensor
-from tailrace.ops.common.elementwise import number, real_part
-from tailrace.ops.common.gradients import Grads, conjugate, integers, or_zeros, unbroadcast
+from tailrace.ops.common.elementwise import real_part
+from tailrace.ops.common.gradients import Grads, conjugate, integers, number, or_zeros, unbroadcast
 from tailrace.ops.common.shape_arithmetic import Length, as_scalar, count_to, length_of
 from tailrace.ops.math.reduction_gradients import product_of_others
 

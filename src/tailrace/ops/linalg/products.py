@@ -24,8 +24,8 @@ from tailrace.core.registry import op
 from tailrace.core.shapes import Dim, Dims, Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.ops.common.elementwise import INEXACT, number, widened
-from tailrace.ops.common.gradients import Grads, conjugate, integers, shape_of, unbroadcast
+from tailrace.ops.common.elementwise import INEXACT, widened
+from tailrace.ops.common.gradients import Grads, conjugate, integers, number, shape_of, unbroadcast
 from tailrace.ops.common.summation import SHORT_PRODUCT, matrix_product, total
 
 _TYPES = INEXACT | INDEX

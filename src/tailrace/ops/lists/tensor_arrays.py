@@ -22,7 +22,7 @@ from tailrace.core.errors import (
     ResourceExhaustedError,
     UnimplementedError,
 )
-from tailrace.core.opdef import Effect, Kernel, as_array
+from tailrace.core.opdef import Effect, Kernel, OpRole, as_array
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
@@ -134,6 +134,7 @@ class _Writes:
 
 
 class _Creates(_Writes):
+    role = OpRole.STEP_RESOURCE
     grad = no_gradient
 
     @staticmethod
@@ -293,6 +294,8 @@ class TensorArrayCloseV3(_Writes):
 
 @op("max_size: int32 -> handle: resource", elem_type=ANY, stack_name="")
 class StackV2(_Writes):
+    role = OpRole.STEP_RESOURCE
+
     @staticmethod
     def kernel(elem_type: DType) -> Kernel:
         return lambda max_size: as_array(_Stack(elem_type, _integers(max_size, 0, "max_size")))

@@ -38,13 +38,11 @@ from tailrace.ops.common.elementwise import (
     by_slopes,
     elementwise,
     from_result,
-    number,
     widened,
 )
-from tailrace.ops.common.gradients import Grads, conjugate, no_gradient, unbroadcast
+from tailrace.ops.common.gradients import Grads, conjugate, no_gradient, number, unbroadcast
 from tailrace.ops.common.numpy_extras import divide_toward_zero
 from tailrace.ops.common.shape_functions import broadcast_shape
-from tailrace.ops.lists import variants
 
 
 def _add_grad(dy: Tensor, x: Tensor, y: Tensor) -> Grads:
@@ -98,7 +96,9 @@ class AddN:
     @staticmethod
     def kernel(T: DType) -> Kernel:
         if T is dtypes.variant:
-            return variants.add_all
+            from tailrace.ops.lists.variants import add_all  # Few models that add have lists.
+
+            return add_all
         total = widened(lambda *terms: reduce(np.add, terms), T)
 
         def add(inputs: list[Array]) -> Array:
@@ -351,16 +351,14 @@ class ClipByValue:
         return _clipped_shape(t.shape, low.shape, high.shape)
 
     @staticmethod
-    def kernel() -> Kernel:
-        def clip(t: Array, low: Array, high: Array) -> Array:
-            _clipped_shape(t.shape, low.shape, high.shape)
-            if t.dtype.kind != "c":
-                return _clip(t, low, high, NUMPY_OPS)
-            clipped = np.empty_like(t)
-            clipped.real, clipped.imag = clip(t.real, low.real, high.real), clip(t.imag, low.imag, high.imag)
-            return clipped
-
-        return clip
+    def compute(t: Array, low: Array, high: Array) -> Array:
+        _clipped_shape(t.shape, low.shape, high.shape)
+        if t.dtype.kind != "c":
+            return _clip(t, low, high, NUMPY_OPS)
+        clipped = np.empty_like(t)
+        clipped.real = _clip(t.real, low.real, high.real, NUMPY_OPS)
+        clipped.imag = _clip(t.imag, low.imag, high.imag, NUMPY_OPS)
+        return clipped
 
     @staticmethod
     def expr(t: Expr, low: Expr, high: Expr) -> Expr | None:

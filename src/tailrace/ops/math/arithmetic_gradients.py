@@ -5,8 +5,8 @@ from tailrace.core.expr import Expr
 from tailrace.core.formulas import Ops, Value
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.backward_ops import FROM_Y, declare_backward
-from tailrace.ops.common.elementwise import INEXACT, number
-from tailrace.ops.common.gradients import conjugate
+from tailrace.ops.common.elementwise import INEXACT
+from tailrace.ops.common.gradients import conjugate, number
 
 
 def _conjugate(y: Value) -> Value:

@@ -19,8 +19,8 @@ from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.array.identities import unchanged
-from tailrace.ops.common.elementwise import FULL_FLOATS, INEXACT, number
-from tailrace.ops.common.gradients import Grads, conjugate, unbroadcast
+from tailrace.ops.common.elementwise import FULL_FLOATS, INEXACT
+from tailrace.ops.common.gradients import Grads, conjugate, number, unbroadcast
 from tailrace.ops.common.shape_functions import broadcast_shape, same_shape
 
 _FRACTION_BITS = {

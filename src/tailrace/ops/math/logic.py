@@ -19,16 +19,8 @@ from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.ops.common.elementwise import (
-    BINARY,
-    FULL_FLOATS,
-    UNARY,
-    Builder,
-    both_forms,
-    elementwise,
-    number,
-)
-from tailrace.ops.common.gradients import Grads, unbroadcast
+from tailrace.ops.common.elementwise import BINARY, FULL_FLOATS, UNARY, Builder, both_forms, elementwise
+from tailrace.ops.common.gradients import Grads, number, unbroadcast
 from tailrace.ops.common.shape_functions import broadcast_shape, same_shape
 
 _COMPARISON = "x: T, y: T -> z: bool"

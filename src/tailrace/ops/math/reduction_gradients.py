@@ -8,8 +8,8 @@ import math
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import converted, raw
 from tailrace.core.tensor import Tensor
-from tailrace.ops.common.elementwise import HALVES, number, real_part
-from tailrace.ops.common.gradients import Grads, conjugate, integers, shape_of
+from tailrace.ops.common.elementwise import HALVES, real_part
+from tailrace.ops.common.gradients import Grads, conjugate, integers, number, shape_of
 from tailrace.ops.common.shape_arithmetic import as_scalar, count_to, rank_of
 
 

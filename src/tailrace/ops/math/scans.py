@@ -13,8 +13,8 @@ from tailrace.core.registry import declare
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.ops.common.elementwise import number, widened
-from tailrace.ops.common.gradients import Grads, conjugate, integers
+from tailrace.ops.common.elementwise import widened
+from tailrace.ops.common.gradients import Grads, conjugate, integers, number
 from tailrace.ops.common.operands import INDEX_32
 from tailrace.ops.math.reductions import scalar_axis, static_axis
 

@@ -32,7 +32,7 @@ from tailrace.ops.common.grouping import (
     runs,
     stable_order,
 )
-from tailrace.ops.common.numpy_extras import divide_toward_zero
+from tailrace.ops.common.numpy_extras import divide_toward_zero, lowest_value
 from tailrace.ops.common.operands import INDEX_32
 from tailrace.ops.common.shape_functions import row_shape
 from tailrace.ops.math import segment_gradients
@@ -112,13 +112,9 @@ _declare_sorted("SegmentMin", REAL, np.minimum)
 
 
 def _identity(combine: np.ufunc, dtype: DType) -> Any:
-    if combine.identity is not None:
-        return combine.identity
-    if dtype is dtypes.bfloat16:
-        highest = float.fromhex("0x1.fep127")
-        return -highest if combine is np.maximum else highest
-    limits: Any = (np.iinfo if dtype.is_integer else np.finfo)(dtype.numpy)
-    return limits.min if combine is np.maximum else limits.max
+    if combine is np.minimum:
+        return np.iinfo(dtype.numpy).max if dtype.is_integer else -lowest_value(dtype)
+    return lowest_value(dtype) if combine is np.maximum else combine.identity
 
 
 def _unsorted_shape(data: Static, ids: Static, num_segments: Static) -> Shape:

@@ -23,8 +23,8 @@ from tailrace.core.registry import declare
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.ops.common.elementwise import FULL_FLOATS, UNARY, by_slope, by_slopes, number, widened
-from tailrace.ops.common.gradients import Grads
+from tailrace.ops.common.elementwise import FULL_FLOATS, UNARY, by_slope, by_slopes, widened
+from tailrace.ops.common.gradients import Grads, number
 from tailrace.ops.common.shape_functions import broadcast_shape
 
 _MANY = 2048

@@ -13,8 +13,8 @@ from tailrace.core.dtypes import Array
 from tailrace.core.expr import call
 from tailrace.core.opdef import Kernel
 from tailrace.core.tensor import Tensor
-from tailrace.ops.common.elementwise import INEXACT, UNARY, by_slope, elementwise, from_result, number
-from tailrace.ops.common.gradients import Grads, conjugate, unbroadcast
+from tailrace.ops.common.elementwise import INEXACT, UNARY, by_slope, elementwise, from_result
+from tailrace.ops.common.gradients import Grads, conjugate, number, unbroadcast
 
 
 def _one_less_square(x: Tensor) -> Tensor:

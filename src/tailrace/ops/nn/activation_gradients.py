@@ -14,8 +14,8 @@ from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.backward_ops import FROM_Y, backward_kernel, declare_backward, equal_shapes
-from tailrace.ops.common.elementwise import INEXACT, number, widened
-from tailrace.ops.common.gradients import Grads, conjugate, shape_of
+from tailrace.ops.common.elementwise import INEXACT, widened
+from tailrace.ops.common.gradients import Grads, conjugate, number, shape_of
 from tailrace.ops.common.summation import channel_totals
 from tailrace.ops.nn.activations import SELU_ALPHA, SELU_SCALE, leaky_slope
 from tailrace.ops.nn.windows import to_channels_last

@@ -13,16 +13,8 @@ from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.ops.common.elementwise import (
-    INEXACT,
-    UNARY,
-    both_forms,
-    elementwise,
-    from_result,
-    number,
-    widened,
-)
-from tailrace.ops.common.gradients import Grads, integers
+from tailrace.ops.common.elementwise import INEXACT, UNARY, both_forms, elementwise, from_result, widened
+from tailrace.ops.common.gradients import Grads, integers, number
 from tailrace.ops.common.shape_functions import same_shape
 from tailrace.ops.common.summation import row_totals
 

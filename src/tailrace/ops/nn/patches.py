@@ -22,8 +22,8 @@ from tailrace.ops.common.gradients import (
     integers,
     shape_of,
 )
+from tailrace.ops.common.numpy_extras import lowest_value
 from tailrace.ops.nn import windows
-from tailrace.ops.nn.pooling import lowest_value
 from tailrace.ops.nn.windows import Window
 
 _Ints = tuple[int, ...]

@@ -27,6 +27,7 @@ from tailrace.ops.common.gradients import (
     Grads,
     shape_of,
 )
+from tailrace.ops.common.numpy_extras import lowest_value
 from tailrace.ops.common.summation import SHORT, reduce_axes
 from tailrace.ops.nn import windows
 from tailrace.ops.nn.windows import Window
@@ -90,12 +91,6 @@ def _pool(combine: np.ufunc, x: Array, window: Window, identity: Any) -> Array:
 def _max_pool(x: Array, window: Window, lowest: Any, data_format: str) -> Array:
     y = _pool(np.fmax, windows.to_channels_last(x, data_format), window, lowest)
     return windows.from_channels_last(np.fmax(y, lowest), data_format)
-
-
-def lowest_value(dtype: DType) -> Any:
-    if dtype.is_integer:
-        return np.iinfo(dtype.numpy).min
-    return float(np.nextafter(dtype.scalar(-np.inf), dtype.scalar(0)))
 
 
 def _channel_window(pool: Pool) -> int:

@@ -16,8 +16,8 @@ from tailrace.core.shapes import Dim, Dims, Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common import operands
-from tailrace.ops.common.elementwise import FULL_FLOATS, number
-from tailrace.ops.common.gradients import Grads, integers, shape_of
+from tailrace.ops.common.elementwise import FULL_FLOATS
+from tailrace.ops.common.gradients import Grads, integers, number, shape_of
 from tailrace.ops.common.shape_arithmetic import as_scalar, count_to, length_of, product
 
 _COMPLEX = {"Tcomplex": COMPLEX.default(dtypes.complex64)}
