@@ -21,7 +21,7 @@ FROM_Y = "y: T, dy: T -> z: T"
 
 
 # Such an op is linear in dy. From dz, dy and its other input, this gives that input's gradient.
-Bend: TypeAlias = Callable[[Tensor, Tensor, Tensor], Tensor]
+SecondOrder: TypeAlias = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 def equal_shapes(a: Array | Static, b: Array | Static) -> Shape:
@@ -38,7 +38,7 @@ def backward_kernel(formula: Callable[..., Array], dtype: DType) -> Kernel:
 
 
 def declare_backward(
-    name: str, signature: str, types: Types, formula: Callable[..., Any], bend: Bend
+    name: str, signature: str, types: Types, formula: Callable[..., Any], second_order: SecondOrder
 ) -> None:
     """Unlike other elementwise ops, these do not broadcast."""
     itself = function_for(name)
@@ -51,7 +51,7 @@ def declare_backward(
 
     def grad(dz: Tensor, a: Tensor, b: Tensor) -> Grads:
         if signature == FROM_Y:
-            return lambda: bend(dz, b, a), lambda: itself(conjugate(a), dz)
-        return lambda: itself(dz, b), lambda: bend(dz, a, b)
+            return lambda: second_order(dz, b, a), lambda: itself(conjugate(a), dz)
+        return lambda: itself(dz, b), lambda: second_order(dz, a, b)
 
     declare(name, signature, {"T": types}, kernel=kernel, shape=equal_shapes, expr=expr, grad=grad)

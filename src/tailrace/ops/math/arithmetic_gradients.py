@@ -31,18 +31,18 @@ def _rsqrt(y: Value, dy: Value, ops: Ops) -> Value:
     return _unless_unused(dy, dy * y * -0.5 * (y * y), ops)
 
 
-def _reciprocal_bend(dz: Tensor, dy: Tensor, y: Tensor) -> Tensor:
+def _reciprocal_second_order(dz: Tensor, dy: Tensor, y: Tensor) -> Tensor:
     return conjugate(dz * y) * dy * number(-2, y)
 
 
-def _sqrt_bend(dz: Tensor, dy: Tensor, y: Tensor) -> Tensor:
+def _sqrt_second_order(dz: Tensor, dy: Tensor, y: Tensor) -> Tensor:
     return -conjugate(dz / y) * raw.SqrtGrad(y, dy)
 
 
-def _rsqrt_bend(dz: Tensor, dy: Tensor, y: Tensor) -> Tensor:
+def _rsqrt_second_order(dz: Tensor, dy: Tensor, y: Tensor) -> Tensor:
     return conjugate(dz * y * y) * dy * number(-1.5, y)
 
 
-declare_backward("ReciprocalGrad", FROM_Y, INEXACT, _reciprocal, _reciprocal_bend)
-declare_backward("SqrtGrad", FROM_Y, INEXACT, _sqrt, _sqrt_bend)
-declare_backward("RsqrtGrad", FROM_Y, INEXACT, _rsqrt, _rsqrt_bend)
+declare_backward("ReciprocalGrad", FROM_Y, INEXACT, _reciprocal, _reciprocal_second_order)
+declare_backward("SqrtGrad", FROM_Y, INEXACT, _sqrt, _sqrt_second_order)
+declare_backward("RsqrtGrad", FROM_Y, INEXACT, _rsqrt, _rsqrt_second_order)

@@ -66,38 +66,38 @@ def _tanh(y: Value, dy: Value, ops: Ops) -> Value:
     return dy * (1 - y * y)
 
 
-def _straight(dz: Tensor, dy: Tensor, x: Tensor) -> Tensor:
+def _no_second_order(dz: Tensor, dy: Tensor, x: Tensor) -> Tensor:
     return raw.ZerosLike(dz)
 
 
-def _exponential_bend(dz: Tensor, dy: Tensor, y: Tensor) -> Tensor:
+def _exponential_second_order(dz: Tensor, dy: Tensor, y: Tensor) -> Tensor:
     return raw.SelectV2(y < number(0, y), dz * dy, number(0, y))
 
 
-def _softplus_bend(dz: Tensor, dy: Tensor, x: Tensor) -> Tensor:
+def _softplus_second_order(dz: Tensor, dy: Tensor, x: Tensor) -> Tensor:
     return dz * dy * raw.Sigmoid(x) * raw.Sigmoid(-x)
 
 
-def _softsign_bend(dz: Tensor, dy: Tensor, x: Tensor) -> Tensor:
+def _softsign_second_order(dz: Tensor, dy: Tensor, x: Tensor) -> Tensor:
     return dz * dy * number(-2, x) * raw.Sign(x) / (abs(x) + number(1, x)) ** number(3, x)
 
 
-def _sigmoid_bend(dz: Tensor, dy: Tensor, y: Tensor) -> Tensor:
+def _sigmoid_second_order(dz: Tensor, dy: Tensor, y: Tensor) -> Tensor:
     return dz * conjugate(dy * (number(1, y) - (y + y)))
 
 
-def _tanh_bend(dz: Tensor, dy: Tensor, y: Tensor) -> Tensor:
+def _tanh_second_order(dz: Tensor, dy: Tensor, y: Tensor) -> Tensor:
     return dz * conjugate(dy * y) * number(-2, y)
 
 
-declare_backward("ReluGrad", _FROM_FEATURES, REAL, _relu, _straight)
-declare_backward("Relu6Grad", _FROM_FEATURES, REAL, _relu6, _straight)
-declare_backward("EluGrad", _FROM_OUTPUTS, FLOATS, _elu, _exponential_bend)
-declare_backward("SeluGrad", _FROM_OUTPUTS, FLOATS, _selu, _exponential_bend)
-declare_backward("SoftplusGrad", _FROM_FEATURES, FLOATS, _softplus, _softplus_bend)
-declare_backward("SoftsignGrad", _FROM_FEATURES, FLOATS, _softsign, _softsign_bend)
-declare_backward("SigmoidGrad", FROM_Y, INEXACT, _sigmoid, _sigmoid_bend)
-declare_backward("TanhGrad", FROM_Y, INEXACT, _tanh, _tanh_bend)
+declare_backward("ReluGrad", _FROM_FEATURES, REAL, _relu, _no_second_order)
+declare_backward("Relu6Grad", _FROM_FEATURES, REAL, _relu6, _no_second_order)
+declare_backward("EluGrad", _FROM_OUTPUTS, FLOATS, _elu, _exponential_second_order)
+declare_backward("SeluGrad", _FROM_OUTPUTS, FLOATS, _selu, _exponential_second_order)
+declare_backward("SoftplusGrad", _FROM_FEATURES, FLOATS, _softplus, _softplus_second_order)
+declare_backward("SoftsignGrad", _FROM_FEATURES, FLOATS, _softsign, _softsign_second_order)
+declare_backward("SigmoidGrad", FROM_Y, INEXACT, _sigmoid, _sigmoid_second_order)
+declare_backward("TanhGrad", FROM_Y, INEXACT, _tanh, _tanh_second_order)
 
 
 @op(_FROM_FEATURES, alpha=0.2, T=FLOATS.default(dtypes.float32))
@@ -114,7 +114,7 @@ class LeakyReluGrad:
 
     @staticmethod
     def grad(dz: Tensor, dy: Tensor, x: Tensor, *, alpha: float) -> Grads:
-        return lambda: raw.LeakyReluGrad(dz, x, alpha=alpha), lambda: _straight(dz, dy, x)
+        return lambda: raw.LeakyReluGrad(dz, x, alpha=alpha), lambda: _no_second_order(dz, dy, x)
 
 
 @op("out_backprop: T -> output: T", T=NUMBERS, data_format=choice("NHWC", "NCHW", default="NHWC"))
