@@ -9,8 +9,6 @@ import pytest
 import tailrace
 
 PACKAGE = Path(tailrace.__file__).parent
-# Only annotations: a buffer is computed by an expression, and an expression loads from buffers.
-ALLOWED = [("tailrace.compiler.ir.scalar", "tailrace.compiler.ir.kernels")]
 
 
 def import_graph(package):
@@ -33,11 +31,8 @@ def import_graph(package):
 
 
 def test_there_is_no_import_circle():
-    graph = import_graph(PACKAGE)
-    for module, imported in ALLOWED:
-        graph[module].discard(imported)
     try:
-        TopologicalSorter(graph).prepare()
+        TopologicalSorter(import_graph(PACKAGE)).prepare()
     except CycleError as error:
         pytest.fail(" imports ".join(reversed(error.args[1])))
 
