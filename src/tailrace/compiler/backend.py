@@ -85,7 +85,7 @@ class CodeGenerator(Protocol):
     def text(self) -> str:
         """The code so far, for people to read."""
 
-    def add_code(self, program: "Program") -> "Program":
+    def add_code(self, program: "Program") -> None:
         """Complete the program that was scheduled from those steps."""
 
 

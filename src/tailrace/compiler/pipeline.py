@@ -50,14 +50,15 @@ def compile_function(
         transpose_small_operands(kernels)
         update_in_place(kernels)
         verify.kernels(kernels)
-        plan = schedule(kernels, generator.launch)
-        verify.schedule(plan)
+        program = schedule(kernels, generator.launch)
+        verify.schedule(program)
         if show:
             show("graph", printing.graph(graph))
             show("kernels", printing.kernels(kernels))
-            show("schedule", printing.schedule(plan))
+            show("schedule", printing.schedule(program))
             show("llvm", generator.text())
-        return generator.add_code(plan)
+        generator.add_code(program)
+        return program
 
 
 def _lower(b: Builder, function: Function, arguments: Sequence[Argument]) -> KernelProgram:

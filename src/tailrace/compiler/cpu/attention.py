@@ -45,16 +45,12 @@ def _pipeline_ending_in(program: KernelProgram, last: Write, private: dict[Buffe
         return
     for scores in filter(None, map(private.get, middle.reads)):
         (source,), first = scores.kernels, scores.kernels[0].tile
-        if (
-            not isinstance(first, InPlaceGemm)
-            or source.is_symbolic
-            or scores.out.nbytes != weights.out.nbytes
-        ):
+        if not isinstance(first, InPlaceGemm) or source.is_symbolic:
             continue
         is_alike = (first.product.batches, first.product.m, first.product.n) == (p.batches, p.m, p.k)
-        within = [
-            x.data[1] - position(middle.vars[:-1]) * p.k for x in middle.loads if x.data[0] is scores.out
-        ]
+        is_alike = is_alike and scores.out.nbytes == weights.out.nbytes
+        row = position(middle.vars[:-1]) * p.k
+        within = [x.data[1] - row for x in middle.loads if x.data[0] is scores.out]
         is_local = all(0 <= x.low <= x.high < p.k for x in within)
         if is_alike and is_local and source.address == position([*first.rows(source).vars, source.vars[-1]]):
             # Blocks are whole strips of both products, and lie within one matrix.

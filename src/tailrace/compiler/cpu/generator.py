@@ -1,7 +1,5 @@
 """The CPU's part in a compilation. Kernels go into one module, where those alike share a function."""
 
-from dataclasses import replace
-
 from tailrace.compiler.cpu.attention import pipeline_attention
 from tailrace.compiler.cpu.codegen.emitter import Emitter
 from tailrace.compiler.cpu.codegen.loop_nests import emit_nest
@@ -70,15 +68,10 @@ class CpuCodeGenerator:
     def text(self) -> str:
         return self.module.text()
 
-    def add_code(self, program: Program) -> Program:
-        code, runtime = jit.compile_module(self.text(), self.target), runtime_code(self.target)
-        return replace(
-            program,
-            target=self.target.name,
-            scratch_bytes=self.scratch_bytes,
-            code=code,
-            runtime_code=runtime,
-        )
+    def add_code(self, program: Program) -> None:
+        program.target, program.scratch_bytes = self.target.name, self.scratch_bytes
+        program.code = jit.compile_module(self.text(), self.target)
+        program.runtime_code = runtime_code(self.target)
 
 
 def _bytes_read(kernel: Kernel, buffer: Buffer) -> int:

@@ -121,11 +121,6 @@ class Module:
         self.functions[name] = f"define {code.returns} @{name}{text}"
         return name
 
-    def share(self, name: str, build: Callable[[], "Code"]) -> None:
-        """Add a function that kernels call, if it is not there yet."""
-        if name not in self.functions:
-            self.define(build(), name)
-
     def text(self) -> str:
         declared = (text for name, text in self.declarations.items() if name not in self.functions)
         attributes = (
@@ -284,6 +279,15 @@ class Code:
             return self.emit(returns, instruction)
         self.do(instruction)
         return Value(self, VOID, "")
+
+    def call_shared(self, name: str, body: Callable[["Code"], None], *args: Int) -> None:
+        """Call a function that a module has once. The first call has `body` emit it, for such arguments."""
+        values = [self.integer(arg) for arg in args]
+        if name not in self.module.functions:
+            body(shared := Code(self.module, VOID, [value.type for value in values]))
+            shared.finish()
+            self.module.define(shared, name)
+        self.call(VOID, name, *values)
 
     def intrinsic(self, name: str, *args: Value) -> Value:
         """One whose result has the type of its first argument."""

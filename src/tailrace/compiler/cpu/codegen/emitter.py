@@ -71,10 +71,8 @@ class Emitter:
             with self.code.at_entry():
                 self._sizes[size] = self.code.load(I64, self.address(self._table, ZERO + len(self._sizes)))
             sizes = list(self._sizes)
-            self._table.size, self._table.fill = (
-                len(sizes),
-                lambda value: np.array([*map(value, sizes)], np.int64),
-            )
+            self._table.size = len(sizes)
+            self._table.fill = lambda value: np.array([*map(value, sizes)], np.int64)
         return self._sizes[size]
 
     @property
@@ -157,11 +155,8 @@ class Emitter:
         pending = [root]  # Operands first, without recursion: a fused kernel can be a long chain.
         while pending:
             node = pending[-1]
-            missing = (
-                []
-                if node.op == "reduce"
-                else [x for x in node.args[: 2 if node.op == "usually" else None] if x not in self._known]
-            )
+            eager = node.args[: {"reduce": 0, "usually": 2}.get(node.op)]  # Others go in a loop or branch.
+            missing = [x for x in eager if x not in self._known]
             if missing and node not in self._known:
                 pending += reversed(missing)
             elif pending.pop() not in self._known:

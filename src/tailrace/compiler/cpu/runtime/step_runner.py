@@ -136,10 +136,8 @@ def _share(module: Module, target: Target) -> Code:
     pieces = threads * step[StepField.SHARES]
     job[JobField.KERNEL], job[JobField.ARGUMENTS] = step[StepField.TARGET], code.params[2]
     job[JobField.THREADS], job[JobField.PIECE] = threads, (units + pieces - 1) // pieces
-    job[JobField.SCRATCH], job[JobField.SCRATCH_BYTES] = (
-        frame[FrameField.SCRATCH],
-        frame[FrameField.SCRATCH_BYTES],
-    )
+    job[JobField.SCRATCH] = frame[FrameField.SCRATCH]
+    job[JobField.SCRATCH_BYTES] = frame[FrameField.SCRATCH_BYTES]
     with code.loop(0, threads) as t:
         seat = _seat(pool, t)
         seat[SeatField.NEXT], seat[SeatField.END] = units * t // threads, units * (t + 1) // threads
@@ -197,11 +195,8 @@ def _run(module: Module, target: Target) -> Code:
     """run(frame): run steps from the frame's next one, and give a Status."""
     code = Code(module, I64, (PTR,))
     frame = Words(code.params[0])
-    slots, steps, pool = (
-        frame.part(FrameField.SLOTS),
-        frame.follow(FrameField.STEPS),
-        frame.follow(FrameField.POOL),
-    )
+    slots = frame.part(FrameField.SLOTS)
+    steps, pool = frame.follow(FrameField.STEPS), frame.follow(FrameField.POOL)
     restore = _set_float_mode(code, target)
     # While another call has the pool, this one runs alone.
     owns = Variable(code.constant(BIT, 0))

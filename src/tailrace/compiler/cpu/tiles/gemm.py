@@ -8,6 +8,7 @@ import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -107,10 +108,10 @@ class Strips:
         self, e: Emitter, out: Buffer, kernel: Kernel, gemm: Gemm, within: tuple[Value, Value] | None = None
     ) -> None:
         """For the rows `within` a range, or for all."""
-        self._e, self._product, self._micro = e, product, micro = e, gemm.product, gemm.micro
-        self._start: Int
-        self._stop: Int
-        self._start, self._stop = within or (0, product.m)
+        product, micro = gemm.product, gemm.micro
+        self._e, self._product, self._micro = e, product, micro
+        self._start: Int = within[0] if within else 0
+        self._stop: Int = within[1] if within else product.m
         self._are_whole = not within and is_multiple(product.m, micro.rows)
         self.count = _ceil_div(within[1] - within[0] if within else product.m, micro.rows)
         kernel, merged = loops.merge_adjacent(kernel, product.row_vars(kernel), [product.row_address])
@@ -161,49 +162,36 @@ class InPlaceGemm(Gemm):
         return ceil_div(panels, ceil_div(panels, fitting))
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
-        code, micro, product, strips = e.code, self.micro, self.product, Strips(e, out, kernel, self)
-        panels, sums = ceil_div(product.n, micro.columns), micro.room_for_sums(code)
+        strips, panels = Strips(e, out, kernel, self), ceil_div(self.product.n, self.micro.columns)
         per_group = self._panels_per_group(e.target, panels)
-        group, strip = Var(ceil_div(panels, per_group)), Var(ceil_div(product.m, micro.rows))
-        unit_vars = [*product.batch, group, strip]
-
-        def next_group(panel: Value) -> Prefetch | None:
-            if strip.extent == 1:  # It reads the panels in one stream, which the processor follows by itself.
-                return None
-            following = code.offset(panel, type_of(micro.operand), per_group * self.panels.size)
-            return micro.prefetch_share(following, product.k, place[strip], strip.extent, strip.extent)
-
-        with code.loop(e.begin, e.end) as unit, e.scope(place := e.digits(unit, unit_vars)):
-            first_row, first_panel = strips.first_row(place[strip]), place[group] * per_group
-            self._emit_strip(e, strips, first_row, first_panel, per_group, sums, next_group)
+        group, strip = Var(ceil_div(panels, per_group)), Var(ceil_div(self.product.m, self.micro.rows))
+        unit_vars = [*self.product.batch, group, strip]
+        with e.code.loop(e.begin, e.end) as unit, e.scope(place := e.digits(unit, unit_vars)):
+            # A single strip reads the panels in one stream, which the processor follows by itself.
+            self._emit_strip(e, strips, place[strip], place[group], per_group, strip.extent != 1)
         return Workload(math.prod(extents_of(unit_vars)), self.cycles + strips.epilogue.cycles)
 
     def _emit_strips(self, e: Emitter, strips: Strips) -> int:
-        """A few, so their panels are in the cache."""
-        code, panels = e.code, ceil_div(self.product.n, self.micro.columns)
-        sums = self.micro.room_for_sums(code)
-        with code.loop(0, strips.count) as strip:
-            self._emit_strip(
-                e, strips, strips.first_row(strip), code.integer(0), panels, sums, lambda _: None
-            )
+        """They are few, and all the panels are one group that stays in the cache."""
+        panels = ceil_div(self.product.n, self.micro.columns)
+        with e.code.loop(0, strips.count) as strip:
+            self._emit_strip(e, strips, strip, e.code.integer(0), panels, False)
         return 0
 
     def _emit_strip(
-        self,
-        e: Emitter,
-        strips: Strips,
-        first_row: Value,
-        first_panel: Value,
-        most_panels: int,
-        sums: Value,
-        prefetch: Callable[[Value], Prefetch | None],
+        self, e: Emitter, strips: Strips, strip: Value, group: Value, per_group: int, fetches_next: bool
     ) -> None:
-        code, size, panels = e.code, self.panels.size, ceil_div(self.product.n, self.micro.columns)
-        rows = strips.find(first_row)
-        matrix = e.address(self.panels.buffer, position(self.product.batch) * (panels * size))
-        with code.loop(first_panel, (first_panel + most_panels).at_most(panels)) as p:
-            panel = code.offset(matrix, type_of(self.micro.operand), p * size)
-            self.micro.multiply(code, rows, panel, sums, prefetch(panel))
+        code, micro, product, size = e.code, self.micro, self.product, self.panels.size
+        element, panels = type_of(micro.operand), ceil_div(product.n, micro.columns)
+        first_row, first_panel, ahead = strips.first_row(strip), group * per_group, None
+        sums, rows = micro.room_for_sums(code), strips.find(first_row)
+        matrix = e.address(self.panels.buffer, position(product.batch) * (panels * size))
+        with code.loop(first_panel, (first_panel + per_group).at_most(panels)) as p:
+            panel = code.offset(matrix, element, p * size)
+            if fetches_next:
+                following = code.offset(panel, element, per_group * size)
+                ahead = micro.prefetch_share(following, product.k, strip, strips.count, typical(product.m))
+            micro.multiply(rows, panel, sums, ahead)
             strips.store(first_row, p, sums)
 
 
@@ -250,15 +238,12 @@ class PackedGemm(Gemm):
             count, panel = (code.integer(strips.count) - first).at_most(per_block), panels.at(e, p)
             start, stop = turn * terms, (turn * terms + terms).at_most(depth)
             with code.loop(0, 1 if per_block == 1 else count) as s, e.scope():
-                first_row, sums = (
-                    strips.first_row(first + s),
-                    code.offset(e.scratch, micro.vector, s * length),
-                )
+                first_row = strips.first_row(first + s)
+                sums = code.offset(e.scratch, micro.vector, s * length)
                 room = code.offset(sums, micro.vector, micro.rows * micro.columns)
                 is_new = (unit.equals(begin) | p.equals(0)) & turn.equals(0)
-                strip = micro.pack_strip(
-                    e, lambda: strips.find(first_row), panels, code.integer(0), room, is_new
-                )
+                locate = partial(strips.find, first_row)
+                strip = micro.pack_strip(e, locate, panels, code.integer(0), room, is_new)
                 if per_block == 1:  # The first two panels each fetch half of the next strip.
                     ahead = Prefetch(strips.row(first_row + (p.at_most(1) * (micro.rows // 2) + micro.rows)))
                 else:
@@ -268,7 +253,7 @@ class PackedGemm(Gemm):
                         panels.at(e, (p + 1) % panels.number),
                     )
                     ahead = micro.prefetch_share(following, terms, s, count, per_block)
-                micro.multiply(code, strip, panel, sums, ahead, (start, stop))
+                micro.multiply(strip, panel, sums, ahead, (start, stop))
                 with code.when(stop.equals(depth)):
                     strips.store(first_row, p, sums)
         return per_block * length * micro.accumulator.size

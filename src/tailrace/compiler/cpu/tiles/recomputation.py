@@ -74,7 +74,7 @@ class _Repair(CpuTile):
                     code.store_at(row, chosen, count.get())
                     count.set(count.get() + 1)
                 with code.when(count.get().equals(micro.rows) | (row.equals(stop - 1) & (count.get() > 0))):
-                    micro.multiply(code, strips.find_rows(number), panel, sums)
+                    micro.multiply(strips.find_rows(number), panel, sums)
                     strips.store_rows(number, count.get(), p, sums)
                     count.set(code.integer(0))
         return Workload(panels * parts, int(self.gemm.cycles * _USUAL_SHARE))

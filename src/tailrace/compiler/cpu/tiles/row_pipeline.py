@@ -44,7 +44,7 @@ def merge_into_pipeline(
     for stage in (k for write in writes for k in write.kernels):
         if stage.is_symbolic or stage.combiner or not isinstance(stage.tile, RowTile | None):
             return False
-    pipeline = RowPipeline(program, writes, description, block_rows, group_rows)
+    pipeline = RowPipeline(writes, description, block_rows, group_rows)
     block = next(block for block in program.blocks() if last in block.statements)
     if not _may_move(block, writes, pipeline.operands):
         return False
@@ -129,14 +129,7 @@ class _Stage:
 
 
 class RowPipeline(CpuTile):
-    def __init__(
-        self,
-        program: KernelProgram,
-        writes: Sequence[Write],
-        description: str,
-        block_rows: int,
-        group_rows: int = 0,
-    ) -> None:
+    def __init__(self, writes: Sequence[Write], description: str, block_rows: int, group_rows: int) -> None:
         self._stages = *earlier, last = [_Stage(w.out, kernel) for w in writes for kernel in w.kernels]
         self._passed, self._description = [write.out for write in writes[:-1]], description
         total = math.prod(extents_of(last.rows))
@@ -149,9 +142,7 @@ class RowPipeline(CpuTile):
             offsets.append(self._window_bytes - np.where(start < stop, start, 0) * buffer.dtype.size)
             self._window_bytes += aligned(int((stop - start).max(initial=0)) * buffer.dtype.size)
         self._lines = np.stack([*offsets, *(ends for rows in ranges for ends in rows)], 1).astype(np.int64)
-        self._table = Buffer(
-            "blocks", dtypes.int64, self._lines.size, Role.LITERAL, program.prepare, self._lines
-        )
+        self._table = Buffer("blocks", dtypes.int64, self._lines.size, Role.LITERAL, Block(0), self._lines)
         tile, tiles = last.kernel.tile, [stage.kernel.tile for stage in self._stages if stage.kernel.tile]
         reads = [*(x for stage in earlier for x in stage.kernel.reads), *(tile.operands if tile else ())]
         self.operands = [x for x in dict.fromkeys([*reads, self._table]) if x not in self._passed]

@@ -45,9 +45,8 @@ class CpuTiles:
         self.target = target
 
     def scan(self, b: Builder, x: View, combiner: str, *, exclusive: bool, reverse: bool) -> View:
-        return Scan(b.in_memory(x), combiner, exclusive, reverse).result(
-            b, x.dtype, [Var(n) for n in x.shape]
-        )
+        tile = Scan(b.in_memory(x), combiner, exclusive, reverse)
+        return tile.result(b, x.dtype, [Var(n) for n in x.shape])
 
     def top_k(self, b: Builder, x: View, count: int) -> View:
         rows, length = x.shape

@@ -22,12 +22,13 @@ channels' errors may pile up and not cancel, which multiplies that by up to the 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.tiles.base import CpuTile
 from tailrace.compiler.ir.index import ZERO, Var
 from tailrace.compiler.ir.kernels import Buffer, Kernel
-from tailrace.compiler.llvm.builder import I64, PTR, VOID, Code, Module, Type, Value, Variable, type_of
+from tailrace.compiler.llvm.builder import Code, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
 from tailrace.core.dtypes import float32
@@ -65,21 +66,22 @@ class WeightStatistics(CpuTile):
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
         code, lanes, (source,) = e.code, e.target.lanes(float32), self.operands
-        code.module.share("weight_statistics", lambda: _measuring(code.module, type_of(float32, lanes)))
         with code.loop(e.begin, e.end) as matrix:
             weights = code.offset(e.address(source, ZERO), _FLOAT, matrix * (source.size // self.batch))
             lengths = self.taps, self.channels, self.columns
-            code.call(VOID, "weight_statistics", weights, self.locate(e, matrix)[0], e.scratch, *lengths)
+            body = partial(_measuring, lanes=lanes)
+            code.call_shared(
+                "weight_statistics", body, weights, self.locate(e, matrix)[0], e.scratch, *lengths
+            )
         scratch_floats = _TOTALS * ceil_div(self.columns, lanes) * lanes
         return Workload(self.batch, _OPERATIONS * source.size // lanes // 2, scratch_bytes=4 * scratch_floats)
 
 
-def _measuring(module: Module, vector: Type) -> Code:
+def _measuring(code: Code, lanes: int) -> None:
     """It takes its lengths at run time, so a program has one copy for all its layers."""
-    code = Code(module, VOID, (PTR, PTR, PTR, I64, I64, I64))
     weights, found, scratch, taps, channels, columns = code.params
-    lanes, zero = vector.lanes, code.constant(vector, 0)
-    vectors = columns.ceil_div(lanes)
+    vector = type_of(float32, lanes)
+    zero, vectors = code.constant(vector, 0), columns.ceil_div(lanes)
     totals = [code.offset(scratch, _FLOAT, vectors * (k * lanes)) for k in range(_TOTALS)]
     sizes, inverses, shortfalls, squares, fractions, signed = totals
 
@@ -161,8 +163,6 @@ def _measuring(module: Module, vector: Type) -> Code:
     for slot, worst in enumerate((exposure, unevenness)):
         largest = code.call(_FLOAT, f"llvm.vector.reduce.fmax.{vector.suffix}", worst.get())
         code.store_at(code.intrinsic("sqrt", largest), found, channels + taps + slot)
-    code.finish()
-    return code
 
 
 def _inverse_power_of_two(x: Value, exponent: int) -> Value:

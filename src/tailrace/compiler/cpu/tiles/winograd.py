@@ -82,16 +82,8 @@ class Plan:
         room = target.cache_bytes * share / (planes * (depth + micro.columns) * 4)
         strips = ceil_div(typical(patches), micro.rows)
         most = max(int(min(room, _MOST_PATCHES * (1 if cached else 2))) // micro.rows, 1 if cached else 2)
-        return cls(
-            axes,
-            grid,
-            taps,
-            run,
-            outputs,
-            micro,
-            ceil_div(strips, ceil_div(strips, most)) * micro.rows,
-            cached,
-        )
+        block = ceil_div(strips, ceil_div(strips, most)) * micro.rows
+        return cls(axes, grid, taps, run, outputs, micro, block, cached)
 
     @property
     def planes(self) -> int:
@@ -149,9 +141,8 @@ def plan_winograd(target: Target, image: View, filters: View, w: Window, is_weig
     if image.dtype is not float32 or outputs < _FEWEST_OUTPUTS:
         return None
     problem = batch * math.prod(w.output), outputs, math.prod(w.size) * channels
-    direct = _with_memory(
-        choose_micro_kernel(target, float32, problem, is_weight).cycles(*problem), filters.size
-    )
+    micro = choose_micro_kernel(target, float32, problem, is_weight)
+    direct = _with_memory(micro.cycles(*problem), filters.size)
     plans = (Plan.of(target, axes, batch, w, filters, is_weight) for axes in choices(w))
     best = min(plans, key=lambda plan: plan.cycles, default=None)
     return best if best and best.cycles < 0.85 * direct else None
@@ -299,13 +290,9 @@ class _BlockEmitter:
         code, plan = self.code, self.plan
         steps = [row_major(self.winograd.image.shape)[a + 1] for a in plan.axes]
         with code.loop(0, plan.depth // plan.run) as tap:
-            planes = (
-                code.offset(self.e.scratch, _FLOAT, k * self.patch_floats + tap * plan.run),
-                self.input_plane,
-            )
-            transform_input(
-                code, self.transforms, plan.micro.vector, self._patch(number, tap), steps, plan.run, planes
-            )
+            first = code.offset(self.e.scratch, _FLOAT, k * self.patch_floats + tap * plan.run)
+            patch, planes = self._patch(number, tap), (first, self.input_plane)
+            transform_input(code, self.transforms, plan.micro.vector, patch, steps, plan.run, planes)
 
     def multiply(self, first: Value, panel: Value, count: Value, is_new: Value) -> None:
         e, code, plan, micro = self.e, self.code, self.plan, self.plan.micro
@@ -332,7 +319,7 @@ class _BlockEmitter:
             else:
                 following = filters.at(e, number + 1)
                 ahead = micro.prefetch_share(following, plan.depth, strip, strips, plan.block // micro.rows)
-            micro.multiply(code, rows, filters.at(e, number), sums, ahead)
+            micro.multiply(rows, filters.at(e, number), sums, ahead)
 
     def _sum_plainly(self, patch: dict[Any, Value], panel: Value, pixels: Value) -> None:
         """Few calls need this, so the filters are packed for it only now."""
@@ -357,7 +344,7 @@ class _BlockEmitter:
                 with e.scope(patch | e.digits((strip * micro.rows + r).at_most(count - 1), within)):
                     code.store_at(self._pixel(corner), rows, r)
             sums = code.offset(pixels, _FLOAT, strip * (micro.rows * micro.columns))
-            micro.multiply(code, table, self.plain_panel, sums, Prefetch(self.plain_panel))
+            micro.multiply(table, self.plain_panel, sums, Prefetch(self.plain_panel))
 
     def finish(self, k: Value, panel: Value) -> None:
         """Take a patch's results, from the planes or by plain sums, through the epilogue."""

@@ -62,11 +62,11 @@ def winograd_filter_gradient(b: Builder, target: Target, image: View, dy: View, 
     grid = (dy.shape[0], *(ceil_div(n, _AXIS.m) for n in w.output))
     if not _FEWEST_PATCHES <= math.prod(grid) <= math.prod(dy.shape[:-1]) // _FEWEST_PIXELS:
         return None
-    partial = _PartialGradients(b, target, image, dy, w, grid)
-    _, panels, groups, _, _, columns = partial.shape
-    parts = partial.result(b, float32, [Var(math.prod(partial.shape))]).reshape(partial.shape)
-    parts = parts.along(4, range(partial.group)).transpose([0, 3, 2, 4, 1, 5])
-    parts = parts.reshape([_PARTS, _RESULTS, groups * partial.group, panels * columns])
+    tile = _PartialGradients(b, target, image, dy, w, grid)
+    _, panels, groups, _, _, columns = tile.shape
+    parts = tile.result(b, float32, [Var(math.prod(tile.shape))]).reshape(tile.shape)
+    parts = parts.along(4, range(tile.group)).transpose([0, 3, 2, 4, 1, 5])
+    parts = parts.reshape([_PARTS, _RESULTS, groups * tile.group, panels * columns])
     parts = parts.slice([*map(range, (_PARTS, _RESULTS, image.shape[-1], dy.shape[-1]))])
 
     def over_pixels(combiner: str, x: View, term: Callable[[Expr], Expr]) -> View:
@@ -94,7 +94,7 @@ def winograd_filter_gradient(b: Builder, target: Target, image: View, dy: View, 
     gradient = b.snapshot(View(float32, shape, lambda i: scalar.fold("add", each_part(i))))
     axes, depth = [Var(n) for n in (3, 3, *shape[1:])], [Var(n) for n in dy.shape[:-1]]
     (*tap, channel, column), (batch, *place) = indices_of(axes), indices_of(depth)
-    factors = partial.padded.at([batch, *tap_source(w, place, tap), channel]), dy.at([batch, *place, column])
+    factors = tile.padded.at([batch, *tap_source(w, place, tap), channel]), dy.at([batch, *place, column])
     repair_product(b, target, gradient, b.compute(dtypes.bool_, shape, is_accurate), axes, depth, factors)
     return gradient
 
@@ -145,14 +145,8 @@ class _PartialGradients(CpuTile):
             target, float32, (self.group, min(dy.shape[-1], 64), _PATCHES)
         )
         panels, groups = ceil_div(dy.shape[-1], micro.columns), ceil_div(image.shape[-1], self.group)
-        self.shape = (
-            _PARTS,
-            panels,
-            groups,
-            _RESULTS,
-            ceil_div(self.group, micro.rows) * micro.rows,
-            micro.columns,
-        )
+        rows = ceil_div(self.group, micro.rows) * micro.rows
+        self.shape = _PARTS, panels, groups, _RESULTS, rows, micro.columns
 
     def __str__(self) -> str:
         return f"winograd sums {self.image.channels}x{self.patches}x{self.dy.channels} in {self.micro} tiles"
@@ -160,10 +154,8 @@ class _PartialGradients(CpuTile):
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
         code, micro = e.code, self.micro
         parts, panels, groups, _, rows, columns = self.shape
-        widths = _CHANNELS, columns
-        left_plane, right_plane = (
-            _PATCHES * width + micro.lanes for width in widths
-        )  # skewed, for the cache's sake
+        # Planes are skewed, which keeps them out of one another's cache sets.
+        left_plane, right_plane = (_PATCHES * width + micro.lanes for width in (_CHANNELS, columns))
         right = code.offset(e.scratch, _FLOAT, _PLANES * left_plane)
         totals, total_plane = code.offset(right, _FLOAT, _PLANES * right_plane), rows * columns + micro.lanes
 
@@ -183,13 +175,9 @@ class _PartialGradients(CpuTile):
                 with code.loop(0, count) as k, e.scope(e.digits(first + k, self.grid)):
                     planes = code.offset(e.scratch, _FLOAT, k * _CHANNELS), left_plane
                     spread(self.image, group * self.group, self.group, planes, False)
-                    spread(
-                        self.dy,
-                        panel * columns,
-                        columns,
-                        (code.offset(right, _FLOAT, k * columns), right_plane),
-                        True,
-                    )
+                    column = panel * columns
+                    planes = code.offset(right, _FLOAT, k * columns), right_plane
+                    spread(self.dy, column, columns, planes, True)
                 with e.scope(e.digits(following, self.grid)):
                     upcoming = [e.address(x.buffer, x.corner) for x in (self.image, self.dy)]
                 with code.loop(0, _PLANES) as plane:
@@ -232,7 +220,7 @@ class _PartialGradients(CpuTile):
             first, taps = code.offset(totals, _FLOAT, strip * (micro.rows * micro.columns)), self.operands[2]
             into = code.select(is_later, sums, first)
             table = RowTable(rows, e.address(taps, ZERO), 1, count, _CHANNELS)
-            micro.multiply(code, table, right, into, Prefetch(upcoming))
+            micro.multiply(table, right, into, Prefetch(upcoming))
             with code.when(is_later):
                 for at in range(0, micro.rows * micro.columns, micro.lanes):
                     total, term = (code.load_at(micro.vector, x, at) for x in (first, sums))

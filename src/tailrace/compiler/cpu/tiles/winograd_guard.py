@@ -7,7 +7,7 @@ A patch that holds NaN, an infinity or a value too large to square has none.
 
 import math
 from collections.abc import Mapping
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from tailrace.compiler.cpu.tiles.winograd_transforms import Transform, amplifica
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Var, flatten
 from tailrace.compiler.ir.kernels import Buffer, Kernel
-from tailrace.compiler.llvm.builder import I64, PTR, VOID, Code, Module, Type, Value, Variable, type_of
+from tailrace.compiler.llvm.builder import Code, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.compiler.lowering.windows import over_window, tap_source
@@ -111,20 +111,19 @@ class _PixelNorms(RowTile):
 
     def emit_rows(self, e: Emitter, out: Buffer, kernel: Kernel, start: Value, stop: Value) -> Workload:
         code, lanes, channels = e.code, self._lanes, self._statistics.channels
-        name, has_tail = f"pixel_norms_{channels % lanes > 0:d}", channels % lanes > 0
-        code.module.share(name, lambda: _norms(code.module, type_of(float32, lanes), has_tail))
+        has_tail = channels % lanes > 0
+        name, body = f"pixel_norms_{has_tail:d}", partial(_norms, lanes=lanes, has_tail=has_tail)
         image, (shares, *_) = e.address(self.operands[0], ZERO), self._statistics.locate(e, code.integer(0))
         sums = e.address(out, ZERO)
         squares = code.offset(sums, _FLOAT, self._groups * (lanes // 2))
-        code.call(VOID, name, image, shares, sums, squares, start, stop, self._pixels, channels)
+        code.call_shared(name, body, image, shares, sums, squares, start, stop, self._pixels, channels)
         return Workload(self._groups, typical(self._pixels) * (2 * ceil_div(channels, lanes) + 2))
 
 
-def _norms(module: Module, vector: Type, has_tail: bool) -> Code:
+def _norms(code: Code, lanes: int, has_tail: bool) -> None:
     """A group of pixels at a time, whose two totals fill one vector."""
-    code = Code(module, VOID, (*[PTR] * 4, *[I64] * 4))
     image, shares, all_sums, all_squares, begin, end, pixels, channels = code.params
-    lanes, half = vector.lanes, vector.lanes // 2
+    vector, half = type_of(float32, lanes), lanes // 2
     with code.loop(begin, end) as group:
         first = group * half
         rows = [code.offset(image, _FLOAT, (first + k).at_most(pixels - 1) * channels) for k in range(half)]
@@ -143,5 +142,3 @@ def _norms(module: Module, vector: Type, has_tail: bool) -> Code:
         floor = code.select(sums < LEAST_SQUARE, sums, LEAST_SQUARE)
         code.store_at(sums, all_sums, first)
         code.store_at(squares + floor, all_squares, first)
-    code.finish()
-    return code

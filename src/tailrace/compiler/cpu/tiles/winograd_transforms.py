@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import polynomial
 
-from tailrace.compiler.llvm.builder import I64, PTR, VOID, Code, Int, Type, Value, Variable
+from tailrace.compiler.llvm.builder import Code, Int, Type, Value, Variable
 from tailrace.core.dtypes import Array
 
 # Interpolation points, besides infinity. Those for six round less than the usual ±1 and ±2.
@@ -61,16 +61,13 @@ def transform_input(
     """
     by_axis = [matrices(axis)[2].T if is_result else matrices(axis)[0] for axis in axes]
 
-    def body() -> Code:
-        code = Code(module, VOID, (PTR, PTR, I64, I64, *[I64] * len(axes)))
+    def body(code: Code) -> None:
         source, target, apart, count, *strides = code.params
         lanes = vector.lanes
         with code.loop(0, count.ceil_div(lanes)) as v:
             mask = code.first_lanes(count - v * lanes, lanes)
-            corner, place = (
-                code.offset(source, _FLOAT, v * lanes),
-                Variable(code.offset(target, _FLOAT, v * lanes)),
-            )
+            corner = code.offset(source, _FLOAT, v * lanes)
+            place = Variable(code.offset(target, _FLOAT, v * lanes))
 
             def read(at: Sequence[int]) -> Value:
                 address = corner
@@ -79,12 +76,9 @@ def transform_input(
                 return code.load(vector, address, mask)
 
             _along_axes(code, by_axis, read, _storing(code, place, apart))
-        code.finish()
-        return code
 
-    module, name = code.module, _name("result_to_planes" if is_result else "to_planes", axes)
-    module.share(name, body)
-    code.call(VOID, name, patch, *planes, channels, *steps)
+    name = _name("result_to_planes" if is_result else "to_planes", axes)
+    code.call_shared(name, body, patch, *planes, channels, *steps)
 
 
 def transform_output(
@@ -99,8 +93,7 @@ def transform_output(
     """Gather a patch's pixels from the planes, or a filter's gradient by the transpose of its transform."""
     by_axis = [matrices(axis)[1].T if is_filter else matrices(axis)[2] for axis in axes]
 
-    def body() -> Code:
-        code = Code(module, VOID, (PTR, I64, PTR, I64))
+    def body(code: Code) -> None:
         source, apart, target, count = code.params
         with code.loop(0, count // vector.lanes) as v:
             first, place = (code.offset(x, _FLOAT, v * vector.lanes) for x in (source, target))
@@ -111,12 +104,9 @@ def transform_output(
                 return code.load_at(vector, first, apart * plane if plane else 0)
 
             _along_axes(code, by_axis, read, write)
-        code.finish()
-        return code
 
-    module, name = code.module, _name("filter_from_planes" if is_filter else "from_planes", axes)
-    module.share(name, body)
-    code.call(VOID, name, *planes, pixels, columns)
+    name = _name("filter_from_planes" if is_filter else "from_planes", axes)
+    code.call_shared(name, body, *planes, pixels, columns)
 
 
 def _name(prefix: str, axes: Sequence[Transform]) -> str:

@@ -24,6 +24,8 @@ LINE_BYTES = 64
 
 Sizes: TypeAlias = tuple[int, int, int]  # a product's rows, columns and depth
 Strip: TypeAlias = Any  # What `pack_strip` gives to `multiply`. For rows that are read in place, a RowTable.
+Terms: TypeAlias = tuple[Int, Int] | None  # a range of the depth, or all of it
+Locate: TypeAlias = Callable[[], "RowTable"]  # Emits the code that finds a strip.
 
 
 class RowTable(NamedTuple):
@@ -94,26 +96,14 @@ class MicroKernel(ABC):
         return 0
 
     def pack_strip(
-        self,
-        e: Emitter,
-        find: Callable[[], RowTable],
-        panels: Panels,
-        plane: Value,
-        room: Value,
-        is_new: Value,
+        self, e: Emitter, locate: Locate, panels: Panels, plane: Value, room: Value, is_new: Value
     ) -> Strip:
         """Rows are packed into `room` if they are new there. That may be where the first of them lies."""
-        return find()
+        return locate()
 
     @abstractmethod
     def multiply(
-        self,
-        code: Code,
-        strip: Strip,
-        panel: Value,
-        sums: Value,
-        prefetch: Prefetch | None = None,
-        terms: tuple[Int, Int] | None = None,
+        self, strip: Strip, panel: Value, sums: Value, prefetch: Prefetch | None = None, terms: Terms = None
     ) -> None:
         """Store the strip times the panel at `sums`, as [rows, columns].
 

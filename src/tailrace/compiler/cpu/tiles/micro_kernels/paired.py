@@ -15,18 +15,19 @@ Where it might not be, as `weight_statistics` explains, the row's or column's co
 every term is taken plainly.
 """
 
-from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
     LINE_BYTES,
+    Locate,
     MicroKernel,
     Panels,
     Prefetch,
-    RowTable,
     Sizes,
+    Terms,
 )
 from tailrace.compiler.cpu.tiles.micro_kernels.paired_scaling import (
     NOTES,
@@ -36,7 +37,7 @@ from tailrace.compiler.cpu.tiles.micro_kernels.paired_scaling import (
     row_floats,
     row_scales,
 )
-from tailrace.compiler.llvm.builder import I64, PTR, VOID, Code, Int, Module, Value, Variable, type_of
+from tailrace.compiler.llvm.builder import Code, Int, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
 from tailrace.core.dtypes import float32
@@ -50,7 +51,7 @@ _WORTH_PAIRING = 0.93  # of a plain kernel's time
 _MOST_FETCHED = 4  # lines for three terms
 
 
-class _BalancedStrip(NamedTuple):
+class _Balanced(NamedTuple):
     address: Value
     depth: int
 
@@ -82,18 +83,12 @@ class PairedKernel(MicroKernel):
         return row_floats(depth, self.lanes)
 
     def pack_strip(
-        self,
-        e: Emitter,
-        find: Callable[[], RowTable],
-        panels: Panels,
-        plane: Value,
-        room: Value,
-        is_new: Value,
-    ) -> _BalancedStrip:
+        self, e: Emitter, locate: Locate, panels: Panels, plane: Value, room: Value, is_new: Value
+    ) -> _Balanced:
         with e.code.when(is_new), e.scope():
             scales = row_scales(e, panels, plane)
-            balance_rows(e.code, self, find(), panels.depth, scales, room)
-        return _BalancedStrip(room, panels.depth)
+            balance_rows(e.code, self, locate(), panels.depth, scales, room)
+        return _Balanced(room, panels.depth)
 
     def prefetch_share(self, following: Value, terms: int, strip: Value, strips: Int, most: int) -> Prefetch:
         """The last few strips each take a part."""
@@ -105,21 +100,20 @@ class PairedKernel(MicroKernel):
 
     def multiply(
         self,
-        code: Code,
-        strip: _BalancedStrip,
+        strip: _Balanced,
         panel: Value,
         sums: Value,
         prefetch: Prefetch | None = None,
-        terms: tuple[Int, Int] | None = None,
+        terms: Terms = None,
     ) -> None:
         (upcoming, lines), padded = prefetch or Prefetch(panel, 0), in_threes(strip.depth)
         name = f"pairs_{self.rows}x{self.vectors}_{lines}"
-        code.module.share(name, lambda: self._body(code.module, lines))
         lengths = row_floats(strip.depth, self.lanes), padded, *(terms or (0, padded))
-        code.call(VOID, name, strip.address, panel, sums, upcoming, *lengths)
+        panel.code.call_shared(
+            name, partial(self._body, lines=lines), strip.address, panel, sums, upcoming, *lengths
+        )
 
-    def _body(self, module: Module, lines: int) -> Code:
-        code = Code(module, VOID, (*[PTR] * 4, *[I64] * 4))
+    def _body(self, code: Code, lines: int) -> None:
         first_row, panel, out, first_upcoming, stride, depth, start, stop = code.params
         rows = [code.offset(first_row, _FLOAT, stride * r) for r in range(self.rows)]
         sums = [[Variable(code.constant(self.vector, 0)) for _ in range(self.vectors)] for _ in rows]
@@ -158,10 +152,8 @@ class PairedKernel(MicroKernel):
                     total.set(negated - of_column)
         with code.when(is_fit.equals(0)), code.loop(start, stop) as k:
             plain_term(k, right(code.offset(panel, _FLOAT, k * self.columns), NOTES))
-        weights, upcoming = (
-            Variable(code.offset(panel, _FLOAT, (start + NOTES) * self.columns)),
-            Variable(first_upcoming),
-        )
+        weights = Variable(code.offset(panel, _FLOAT, (start + NOTES) * self.columns))
+        upcoming = Variable(first_upcoming)
         with code.when(is_fit), code.loop(start // 3, stop // 3) as three:
             paired_terms(three * 3, right(weights.get(), 0), right(weights.get(), 1))
             plain_term(three * 3 + 2, right(weights.get(), 2))
@@ -177,8 +169,6 @@ class PairedKernel(MicroKernel):
                 for total, scale in zip(row_sums, scales, strict=True):
                     total.set(total.get() * scale * root)
         self._store(totals, out)
-        code.finish()
-        return code
 
     def __str__(self) -> str:
         return f"paired {super().__str__()}"

@@ -4,6 +4,7 @@ Each function here takes its lengths at run time, so a program has one copy for 
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from tailrace.compiler.cpu.tiles.micro_kernels.interface import MicroKernel, Pan
 from tailrace.compiler.cpu.tiles.weight_statistics import WeightStatistics
 from tailrace.compiler.ir.index import ZERO, Var
 from tailrace.compiler.ir.kernels import Buffer, Kernel
-from tailrace.compiler.llvm.builder import I64, PTR, VOID, Code, Int, Module, Type, Value, Variable, type_of
+from tailrace.compiler.llvm.builder import I64, PTR, Code, Int, Type, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
 from tailrace.core.dtypes import float32
@@ -60,7 +61,6 @@ class BalancedWeights(CpuTile):
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
         code, micro = e.code, self.micro
-        code.module.share("balance_weights", lambda: _balancing_weights(code.module, micro.vector))
         root = math.sqrt(self.depth)
         with code.loop(e.begin, e.end) as matrix:
             plain = code.offset(e.address(self.operands[0], ZERO), _FLOAT, matrix * (self.depth * self.n))
@@ -72,7 +72,8 @@ class BalancedWeights(CpuTile):
             vectors = ceil_div(self.n, micro.columns) * micro.vectors
             sizes = self.n, self.batch * self.panels.size, vectors, micro.vectors, self.depth
             limits = [code.constant(_FLOAT, x) for x in (1 / self.depth, _MOST_OF_A_COLUMN * root)]
-            code.call(VOID, "balance_weights", *places, *sizes, *limits)
+            body = partial(_balancing_weights, vector=micro.vector)
+            code.call_shared("balance_weights", body, *places, *sizes, *limits)
         return Workload(self.batch, out.size, scratch_bytes=4 * self.depth)
 
 
@@ -89,8 +90,7 @@ def _power_of_two(x: Value, least: float, most: float) -> Value:
     return code.convert("bitcast", bits.at_most(high).at_least(low), "float")
 
 
-def _balancing_weights(module: Module, vector: Type) -> Code:
-    code = Code(module, VOID, (*[PTR] * 5, *[I64] * 5, *[_FLOAT] * 2))
+def _balancing_weights(code: Code, vector: Type) -> None:
     plain, shares, out, scales, inverses, n, out_step, vectors, width, depth, per_row, limit = code.params
     lanes, zero, columns = vector.lanes, code.constant(vector, 0), width * vector.lanes
 
@@ -135,34 +135,20 @@ def _balancing_weights(module: Module, vector: Type) -> Code:
         is_fit &= is_dead | (mean >= _DEAD_COLUMN)
         code.store(code.select(is_fit, own.get(), math.nan), place(v, 0))
         code.store(code.select(is_dead, zero, scale), place(v, 1))
-    code.finish()
-    return code
 
 
 def balance_rows(
     code: Code, micro: MicroKernel, rows: RowTable, depth: int, scales: Value, out: Value
 ) -> None:
     """Copy a strip to `out`, balanced. Its step is 1."""
-    name = f"balance_{micro.rows}_rows"
-    code.module.share(name, lambda: _balancing_rows(code.module, micro.vector, micro.rows))
+    body = partial(_balancing_rows, vector=micro.vector, height=micro.rows)
     # A little less than the mean square, to come out as large as the weights, which go by their mean size.
     limits = [code.constant(_FLOAT, x) for x in (0.7 / depth, _MOST_OF_A_ROW * math.sqrt(depth))]
-    code.call(
-        VOID,
-        name,
-        rows.addresses,
-        rows.taps,
-        rows.tap_count,
-        rows.run,
-        scales,
-        out,
-        row_floats(depth, micro.lanes),
-        *limits,
-    )
+    where, stride = (rows.addresses, rows.taps, rows.tap_count, rows.run), row_floats(depth, micro.lanes)
+    code.call_shared(f"balance_{micro.rows}_rows", body, *where, scales, out, stride, *limits)
 
 
-def _balancing_rows(module: Module, vector: Type, height: int) -> Code:
-    code = Code(module, VOID, (PTR, PTR, I64, I64, PTR, PTR, I64, _FLOAT, _FLOAT))
+def _balancing_rows(code: Code, vector: Type, height: int) -> None:
     row_table, taps, tap_count, count, scales, out, stride, per_term, limit = code.params
     lanes, numbers = vector.lanes, vector.of("i32")
     zero, depth = code.constant(vector, 0), tap_count * count
@@ -215,5 +201,3 @@ def _balancing_rows(module: Module, vector: Type, height: int) -> Code:
     for r in range(height):
         for note, values in enumerate((own, code.convert("bitcast", root, "float"))):
             code.store(code.lanes_of(values, range(r, r + 1)), place(r, stride - (NOTES - note)))
-    code.finish()
-    return code

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
@@ -11,10 +12,11 @@ from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
     Prefetch,
     RowTable,
     Sizes,
+    Terms,
 )
 from tailrace.compiler.ir.index import flatten, indices_of
 from tailrace.compiler.ir.kernels import Buffer
-from tailrace.compiler.llvm.builder import BIT, I64, PTR, VOID, Code, Int, Module, Value, Variable, type_of
+from tailrace.compiler.llvm.builder import BIT, I64, PTR, Code, Int, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
 from tailrace.core.dtypes import DType
@@ -88,20 +90,18 @@ class PlainKernel(MicroKernel):
 
     def multiply(
         self,
-        code: Code,
         strip: RowTable,
         panel: Value,
         sums: Value,
         prefetch: Prefetch | None = None,
-        terms: tuple[Int, Int] | None = None,
+        terms: Terms = None,
     ) -> None:
-        is_long = not isinstance(strip.run, Value) and not surely_below(
-            strip.tap_count * strip.run, 2 * TERMS_IN_A_PART
-        )
+        run, taps = strip.run, strip.tap_count
+        is_long = not isinstance(run, Value) and not surely_below(taps * run, 2 * TERMS_IN_A_PART)
         fetches, shape = prefetch is not None, f"{self.vector.suffix}_{self.rows}x{self.vectors}"
         name = f"tile_{shape}{'_fetching' * fetches}{'_long' * is_long}"
-        code.module.share(name, lambda: self._body(code.module, fetches, is_long))
-        code.call(VOID, name, *strip, panel, sums, prefetch.address if prefetch else panel)
+        body = partial(self._body, fetches=fetches, is_long=is_long)
+        panel.code.call_shared(name, body, *strip, panel, sums, prefetch.address if prefetch else panel)
 
     def prefetch_share(self, following: Value, terms: int, strip: Value, strips: Int, most: int) -> Prefetch:
         """The first few strips each take a part."""
@@ -109,8 +109,7 @@ class PlainKernel(MicroKernel):
         start = strip.at_most(ceil_div(terms * self.columns, part) - 1) * part
         return Prefetch(strip.code.offset(following, type_of(self.operand), start))
 
-    def _body(self, module: Module, fetches: bool, is_long: bool) -> Code:
-        code = Code(module, VOID, (PTR, PTR, I64, I64, I64, PTR, PTR, PTR))
+    def _body(self, code: Code, fetches: bool, is_long: bool) -> None:
         row_table, taps, tap_count, count, step, first_panel, out, first_upcoming = code.params
         element, vector = type_of(self.operand), self.vector
         rows = [code.load_at(PTR, row_table, r) for r in range(self.rows)]
@@ -149,5 +148,3 @@ class PlainKernel(MicroKernel):
         if is_long:
             self._add_stored(totals, out, has_parts.get())
         self._store(totals, out)
-        code.finish()
-        return code
