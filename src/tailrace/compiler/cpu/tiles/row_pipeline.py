@@ -9,7 +9,9 @@ windows in its scratch memory, and rows that two blocks need are computed twice.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,13 +137,13 @@ class RowPipeline(CpuTile):
         total = math.prod(extents_of(last.rows))
         group_rows = group_rows or total
         starts = np.add.outer(np.arange(0, total, group_rows), np.arange(0, group_rows, block_rows)).ravel()
-        ranges, windows = self._trace_back(_Ranges(starts, np.append(starts[1:], total)))
+        self._ranges, windows = self._trace_back(_Ranges(starts, np.append(starts[1:], total)))
         # A tensor keeps its addresses, and is moved so that the block's part of it lands in its window.
         offsets, self._window_bytes = [], 0
         for buffer, (start, stop) in zip(self._passed, windows, strict=True):
             offsets.append(self._window_bytes - np.where(start < stop, start, 0) * buffer.dtype.size)
             self._window_bytes += aligned(int((stop - start).max(initial=0)) * buffer.dtype.size)
-        self._lines = np.stack([*offsets, *(ends for rows in ranges for ends in rows)], 1).astype(np.int64)
+        self._lines = np.stack([*offsets, *chain(*self._ranges)], 1).astype(np.int64)
         self._table = Buffer("blocks", dtypes.int64, self._lines.size, Role.LITERAL, Block(0), self._lines)
         tile, tiles = last.kernel.tile, [stage.kernel.tile for stage in self._stages if stage.kernel.tile]
         reads = [*(x for stage in earlier for x in stage.kernel.reads), *(tile.operands if tile else ())]
@@ -176,9 +178,10 @@ class RowPipeline(CpuTile):
             for buffer in self._passed:
                 e.place_in_scratch(buffer, next(entries))
             e.reserve_scratch(self._window_bytes)
-            for stage in self._stages:
+            for stage, rows in zip(self._stages, self._ranges, strict=True):
                 start, stop = next(entries), next(entries)
-                with code.when(start < stop), e.scope():
+                # Only where it is needed, since LLVM hoists fewer constants out of a branch.
+                with nullcontext() if (rows.start < rows.stop).all() else code.when(start < stop), e.scope():
                     into = stage.out if stage.out in self._passed else out
                     workloads.append(stage.emit_rows(e, into, stage.kernel, start, stop))
         scratch_bytes = self._window_bytes + max(workload.scratch_bytes for workload in workloads)
