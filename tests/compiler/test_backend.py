@@ -1,5 +1,8 @@
 """Compile options, and what a back end and a micro-kernel promise."""
 
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +15,7 @@ from tailrace.compiler.cpu.target import host_target
 from tailrace.compiler.cpu.tiles import selection
 from tailrace.compiler.cpu.tiles.micro_kernels.interface import RowTable
 from tailrace.compiler.cpu.tiles.micro_kernels.plain import PlainKernel
-from tailrace.compiler.llvm.builder import I64, PTR, type_of
+from tailrace.compiler.llvm.builder import I64, PTR, Code, type_of
 from tailrace.compiler.lowering.reductions import pointwise
 from tailrace.core import dtypes, errors, expr
 from tailrace.core.dispatch import raw
@@ -38,6 +41,16 @@ def test_a_cached_program_serves_only_its_own_options():
     cache.store(cache.key("f", [], options), replace(program, target="neon"))
     assert cache.load(cache.key("f", [], options), options).code == program.code
     assert not any(cache.load(cache.key("f", [], other), other) for other in others)
+
+
+def test_a_process_that_finds_its_program_cached_generates_no_code():
+    script = (
+        "import sys, tailrace as tr; print(int(tr.function(lambda x: x * x)(tr.constant(3))), *sys.modules)"
+    )
+    how = {"env": os.environ | {"TAILRACE_JIT": "always"}, "text": True}
+    first, second = (subprocess.check_output([sys.executable, "-c", script], **how).split() for _ in range(2))
+    assert first[0] == second[0] == "9" and loader.__name__ in second
+    assert Code.__module__ in first and Code.__module__ not in second
 
 
 @pytest.mark.parametrize(("count", "split_for"), [(1, 2), (2, 2), (3, 4), (16, 16), (48, 64)])

@@ -1,4 +1,4 @@
-"""The paired tile must be as right as a plain one on operands that are hard for it."""
+"""The paired micro-kernel must be as right as a plain one on operands that are hard for it."""
 
 import numpy as np
 import pytest

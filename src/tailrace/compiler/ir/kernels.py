@@ -48,7 +48,7 @@ class Buffer:
 
 
 class Tile(Protocol):
-    """A back end's way to compute a product. Its columns are the kernel's last variable."""
+    """A back end's own loops for a product, a scan or the like. Its columns are the last variable."""
 
     @property
     def operands(self) -> Sequence[Buffer]: ...

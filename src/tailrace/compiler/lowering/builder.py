@@ -33,14 +33,14 @@ class Tiles(Protocol):
     def convolve(self, b: "Builder", image: View, filters: View, window: Window) -> View | None:
         """A channels-last convolution, by some better means than a contraction."""
 
+    def filter_gradient(self, b: "Builder", image: View, dy: View, window: Window) -> View | None:
+        """Likewise for the gradient of its filters, where there is one group."""
+
     def scan(self, b: "Builder", x: View, combiner: str, *, exclusive: bool, reverse: bool) -> View:
         """Running totals along the middle one of three axes, which has more than one element."""
 
     def top_k(self, b: "Builder", x: View, count: int) -> View:
         """The int32 positions of each row's largest, in order, with ties to the earlier. None is NaN."""
-
-    def filter_gradient(self, b: "Builder", image: View, dy: View, window: Window) -> View | None:
-        """Likewise for the gradient of its filters, where there is one group."""
 
 
 class Builder:

@@ -56,7 +56,7 @@ class RowTile(CpuTile):
 
     @abstractmethod
     def emit_rows(self, e: Emitter, out: Buffer, kernel: Kernel, start: Value, stop: Value) -> Workload:
-        """It reads and writes only what `rows` says of these, at least one. The cycles are for all rows."""
+        """Emit a range that is not empty, touching only what `rows` declares. Cycles are for all rows."""
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
         """Unless a tile has a better way to share its work among threads, each row is a unit."""

@@ -5,8 +5,8 @@ Winograd's identity for inner products (1968) takes two terms with one multiplic
     a1 b1 + a2 b2 = (a1 + b2)(a2 + b1) - a1 a2 - b1 b2
 
 The last two products belong to a row or a column alone, so they are summed once and not for each
-result. Of every three terms, two are paired and one is not, which keeps two adders and two
-multipliers all busy: three terms in the time of two.
+result. Of every three terms, two are paired and one is not, which makes two multiply-adds and
+two additions. The processor starts all four together, where a plain sum needs three multiply-adds.
 
 Adding a to b loses the smaller, so both are first brought near 1 by powers of two, which is exact.
 Weights are balanced once, by rows and columns, and each row of the other operand as it is used.
