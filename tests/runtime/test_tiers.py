@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tailrace as tr
-from tailrace.compiler import cache, pipeline
+from tailrace.compiler import backend_for, cache, pipeline
 from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
 from tailrace.runtime.jit import tiering
@@ -261,3 +261,14 @@ def test_a_loop_in_the_first_call_compiles_only_if_it_runs_long(compilations, mo
         return while_loop(lambda i: raw.Less(i, 20), lambda i: raw.AddV2(i, 1), [n])
 
     assert Runner(count, [i32(0)], "auto")(i32(0)) == [20] and compilations.called == compiles
+
+
+def test_a_platform_with_no_back_end_is_interpreted(compilations, monkeypatch):
+    monkeypatch.setattr(type(backend_for()), "supports_host", lambda _: False)
+    x = noise(3, 8)
+    runner, (want,) = Runner(dense, [x], "auto"), Runner(dense, [x], "never")(x)
+    for _ in range(4):
+        assert_close(runner(x)[0], want)
+    assert not compilations.called
+    with pytest.raises(tr.errors.UnimplementedError, match="no back end"):
+        Runner(dense, [x], "always")(x)

@@ -9,9 +9,8 @@ of the true value wherever that is a normal number. NaN, the infinities and the 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,8 +21,7 @@ from tailrace.core.expr import Expr
 Value = TypeVar("Value", Array, Expr)
 
 
-@dataclass(frozen=True)
-class Ops:
+class Ops(NamedTuple):
     """What a formula needs beyond Python's operators, with the meanings that `core.expr` gives."""
 
     select: Callable[..., Any]

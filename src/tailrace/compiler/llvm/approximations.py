@@ -7,7 +7,7 @@ Results too small to be normal numbers become zero, as they do in TensorFlow.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Context, Decimal
 from functools import cache, partial
 
@@ -200,7 +200,7 @@ def approximations(dtype: DType, has_fma: bool) -> dict[str, Callable[..., Expr]
     found: dict[str, Callable[..., Expr]] = {f.__name__: f for f in (expm1, log, log1p, tanh)}
     found["exp"] = partial(exp, has_fma=has_fma)
     if dtype is float32:
-        ops = EXPR_OPS if has_fma else replace(EXPR_OPS, square_excess=_square_excess_in_float64)
+        ops = EXPR_OPS if has_fma else EXPR_OPS._replace(square_excess=_square_excess_in_float64)
         found |= {"erf": partial(formulas.erf, ops=ops), "erfc": partial(formulas.erfc, ops=ops)}
         found |= {"pow": pow, "sin": sin, "cos": cos}
     return found

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tailrace.core import shapes
 from tailrace.core.dtypes import Array
+from tailrace.core.errors import UnimplementedError
 from tailrace.core.process import extras
 from tailrace.core.resources import KernelContext
 from tailrace.graph.nodes import Function
@@ -40,12 +41,9 @@ class TieredFunction:
         return Interpreter(self.function, self.context)
 
     def _warm_up(self, *arguments: Array) -> list[Array]:
-        if not self._policy.compiles:
-            self.run = self._interpret
+        if not self._policy.compiles or self._is_warm(arguments):
+            self.run = self._partition() if _can_compile(self._policy) else self._interpret
             return self.run(*arguments)
-        elements = 0 if self._seconds or self.is_nested else self._count_elements(arguments)
-        if self._policy.should_partition(self._seconds, elements, self.is_nested):
-            return self._partition()(*arguments)
         start = time.perf_counter()
         try:
             return self._interpret(*arguments)
@@ -61,9 +59,12 @@ class TieredFunction:
         self.partitioned = self.partitioned or PartitionedFunction(
             Piece(self.function, self._fixed), host, has_run=self._seconds > 0
         )
-        self.run = self.partitioned.run
         vars(self).pop("_interpret", None)
-        return self.run
+        return self.partitioned.run
+
+    def _is_warm(self, arguments: Sequence[Array]) -> bool:
+        elements = 0 if self._seconds or self.is_nested else self._count_elements(arguments)
+        return self._policy.should_partition(self._seconds, elements, self.is_nested)
 
     def _count_elements(self, arguments: Sequence[Array]) -> int:
         held = (
@@ -74,6 +75,16 @@ class TieredFunction:
         return sum(x.size for x in arguments) + sum(
             shapes.size((x.content or x).shape) or 0 for xs in held for x in xs
         )
+
+
+def _can_compile(policy: TieringPolicy) -> bool:
+    if not policy.compiles:
+        return False
+    from tailrace.compiler import backend_for
+
+    if not (is_supported := backend_for().supports_host()) and policy.insists:
+        raise UnimplementedError("the compiler has no back end for this platform", fix="unset TAILRACE_JIT")
+    return is_supported
 
 
 class GraphContext(KernelContext):

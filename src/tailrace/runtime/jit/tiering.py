@@ -11,11 +11,10 @@ Compiling costs about as much as a few hundred interpreted calls of a small mode
 import math
 import os
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from tailrace.compiler import backend_for
 from tailrace.core.caches import BoundedCache
-from tailrace.core.errors import BadSetting, InvalidArgumentError, OpError, UnimplementedError
+from tailrace.core.errors import BadSetting, InvalidArgumentError, OpError
 
 # Below this many elements of inputs and weights, interpreting is quicker than loading the compiler's cache.
 _SMALL_JOB = 1 << 20
@@ -45,8 +44,7 @@ class Hotness:
         self.generalizations += 1
 
 
-@dataclass(frozen=True)
-class TieringPolicy:
+class TieringPolicy(NamedTuple):
     compiles: bool = True
     insists: bool = False  # It compiles on the first call, and raises the compiler's errors.
     early_compilations: int = 4  # of each region, made before they have paid for themselves
@@ -86,7 +84,7 @@ class TieringPolicy:
 
     def for_one_op(self) -> "TieringPolicy":
         """An eager op gains too little to be compiled before that has paid for itself."""
-        return replace(self, early_compilations=0)
+        return self._replace(early_compilations=0)
 
 
 POLICIES = {
@@ -101,8 +99,4 @@ def default_policy() -> TieringPolicy:
     name = os.environ.get("TAILRACE_JIT") or "auto"
     if name not in POLICIES:
         raise InvalidArgumentError(f"TAILRACE_JIT is {name!r}", fix="use auto, always or never")
-    if backend_for().supports_host():
-        return POLICIES[name]
-    if name == "always":
-        raise UnimplementedError("the compiler has no back end for this platform", fix="unset TAILRACE_JIT")
-    return POLICIES["never"]
+    return POLICIES[name]

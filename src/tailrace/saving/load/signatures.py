@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -30,13 +29,12 @@ if TYPE_CHECKING:
 _MOST_SPELLINGS_KEPT = 256
 
 
-@dataclass
 class _Prepared:
-    """A signature for one choice of the inputs that are given."""
+    """A signature for one choice of the inputs that are given. `fed` names the tensors."""
 
-    executable: Executable
-    fed: list[str]  # the names of the tensors
-    closure: "Closure | None" = None  # the same as a function that a tape or a trace can follow
+    def __init__(self, executable: Executable, fed: list[str]) -> None:
+        self.executable, self.fed = executable, fed
+        self.closure: Closure | None = None  # the same as a function that a tape or a trace can follow
 
 
 # From the values of the inputs, as they were passed, to those of the fed tensors. None if they are the same.
