@@ -26,11 +26,23 @@ def function_calls(tf: Any) -> dict[str, Job]:
     traced = tf.function(double)
     declared = tf.function(double, input_signature=[spec])
     concrete = tf.function(double).get_concrete_function(spec)
+    with_flag = tf.function(lambda x, training: double(x))
+    in_a_dict = tf.function(lambda x: {"y": double(x)})
+
+    class Layer:
+        @tf.function
+        def apply(self, x: Any) -> Any:
+            return double(x)
+
+    layer = Layer()
     return {
         "function(tensor)": lambda: traced(tensor),
         "function(array)": lambda: traced(ARRAY),
         "function(x=tensor)": lambda: traced(x=tensor),
         "function(x=array)": lambda: traced(x=ARRAY),
+        "function(tensor, False)": lambda: with_flag(tensor, False),
+        "function(tensor) to a dict": lambda: in_a_dict(tensor),
+        "method(tensor)": lambda: layer.apply(tensor),
         "with input_signature(tensor)": lambda: declared(tensor),
         "with input_signature(array)": lambda: declared(ARRAY),
         "concrete function(tensor)": lambda: concrete(tensor),

@@ -1,22 +1,29 @@
 """Each level of the compiler as text, for `tailrace bench --show`."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 
 from tailrace.compiler.ir.index import Atom, Division, Dynamic, Index
 from tailrace.compiler.ir.kernels import Block, Buffer, Kernel, KernelProgram, Loop, When, Write
 from tailrace.compiler.ir.program import FIRST_ARRAY, Action, Program
 from tailrace.core.expr import Expr
-from tailrace.graph.nodes import Function
+from tailrace.graph.nodes import Function, Output
 
 
 def graph(function: Function, indent: str = "") -> str:
-    lines = [f"function {function.name}({', '.join(f'{x.name}: {x.static}' for x in function.params)})"]
+    params = ", ".join(f"{_names([x])}: {x.static}" for x in function.params)
+    lines = [f"function {function.name}({params})"]
     for node in function.nodes:
         results = ", ".join(map(str, node.statics))
-        lines.append(f"  {node.name} = {node.op_name}({', '.join(x.name for x in node.inputs)}): {results}")
+        lines.append(f"  {node.name} = {node.op_name}({_names(node.inputs)}): {results}")
         lines += [graph(inner, indent + "    ").removeprefix(indent) for inner in node.functions]
-    lines.append(f"  return {', '.join(x.name for x in function.results)}")
+    lines.append(f"  return {_names(function.results)}")
     return "\n".join(indent + line for line in lines)
+
+
+def _names(tensors: Sequence[Output]) -> str:
+    """A node's name stands for its first output."""
+    return ", ".join(re.sub(r"(:0)+$", "", x.name) for x in tensors)
 
 
 def kernels(program: KernelProgram) -> str:
