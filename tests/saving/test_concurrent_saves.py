@@ -12,7 +12,7 @@ import pytest
 
 import tailrace as tr
 from tailrace import errors
-from tailrace.formats import files, folders, turns
+from tailrace.formats import files, folders, lock_files
 from tailrace.formats.checkpoint import bundle, reader, state, writer
 from tests.saving.test_crash_safety import manage, newest, restored, save, version, write
 
@@ -55,7 +55,7 @@ def status_of(child):
 
 
 def as_another_machine():
-    turns._machine = lambda: f"{os.getpid():012}"
+    lock_files._machine = lambda: f"{os.getpid():012}"
 
 
 @pytest.fixture(params=[write, save, manage, export])
@@ -105,7 +105,7 @@ def test_no_two_have_the_turn(tmp_path):
         inside.pop()
 
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda _: turns.take(tmp_path / ("long" * 60), visit), range(60)))
+        list(pool.map(lambda _: lock_files.while_held(tmp_path / ("long" * 60), visit), range(60)))
     assert most == [1] * 60 and not os.listdir(tmp_path)
 
 
@@ -136,7 +136,7 @@ def test_a_killed_saver_blocks_nobody(how, tmp_path, monkeypatch, is_one_machine
     child = in_child(saver)
     try:
         assert dying.wait(60) and hidden(tmp_path)
-        monkeypatch.setattr(turns, "LEASE_SECONDS", 1e6 if is_one_machine else 0.05)
+        monkeypatch.setattr(lock_files, "LEASE_SECONDS", 1e6 if is_one_machine else 0.05)
         how(tmp_path, 3)
     finally:
         os.close(ending)
@@ -146,7 +146,7 @@ def test_a_killed_saver_blocks_nobody(how, tmp_path, monkeypatch, is_one_machine
 
 
 def test_a_long_silent_claim_is_void_at_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(turns, "LEASE_SECONDS", 1e6)
+    monkeypatch.setattr(lock_files, "LEASE_SECONDS", 1e6)
     (claim := tmp_path / f".c-1.index.{'0' * 16}-{'0' * 12}-1-{'0' * 8}.lock").touch()
     os.utime(claim, (1, 1))
     write(tmp_path, 1)
@@ -154,14 +154,14 @@ def test_a_long_silent_claim_is_void_at_once(tmp_path, monkeypatch):
 
 
 def test_a_slow_saver_renews_its_claim(tmp_path, monkeypatch):
-    monkeypatch.setattr(turns, "LEASE_SECONDS", 0.01)
+    monkeypatch.setattr(lock_files, "LEASE_SECONDS", 0.01)
 
     def wait_for_renewals():
         (claim,), seen = tmp_path.iterdir(), set()
         while len(seen) < 4:
             seen.add(claim.read_bytes())
 
-    turns.take(tmp_path / "c", wait_for_renewals)
+    lock_files.while_held(tmp_path / "c", wait_for_renewals)
     assert not hidden(tmp_path)
 
 
@@ -174,7 +174,7 @@ def test_a_frozen_saver_is_refused_when_it_wakes(how, tmp_path, monkeypatch):
     child = in_child(saver)
     try:
         os.waitpid(child.pid, os.WUNTRACED)
-        monkeypatch.setattr(turns, "LEASE_SECONDS", 0.05)
+        monkeypatch.setattr(lock_files, "LEASE_SECONDS", 0.05)
         how(tmp_path, 3)
     finally:
         os.kill(child.pid, signal.SIGCONT)
@@ -192,10 +192,10 @@ def test_a_child_forked_during_a_save_can_save(how, tmp_path, monkeypatch):
 
 def test_ctrl_c_leaves_no_turn_taken(tmp_path):
     """Python acts on a signal where a function starts, or one in C returns."""
-    watched = (turns.__file__, folders.__file__)
+    watched = (lock_files.__file__, folders.__file__)
 
     def both():
-        turns.take(tmp_path / "c", lambda: folders.while_locked(tmp_path, turns.require_held))
+        lock_files.while_held(tmp_path / "c", lambda: folders.while_locked(tmp_path, lock_files.require_held))
 
     both()
     kept = []  # As a debugger or a notebook keeps the frames.

@@ -18,7 +18,7 @@ from tailrace import cli, storage
 from tailrace.api.io import gfile
 from tailrace.core import errors, protos
 from tailrace.core.paths.file_policy import Sandbox
-from tailrace.formats import turns
+from tailrace.formats import lock_files
 from tailrace.formats.models import read_model
 from tests.support.fault_server import FaultServer
 from tests.support.stored_models import Scaler, read, write
@@ -367,7 +367,7 @@ def test_savers_take_turns(server, scheme, how):
 def test_a_claim_in_a_bucket_holds_while_it_is_renewed(server, bucket, monkeypatch):
     clock, renewals = itertools.count(step=10), iter(range(8))
     monkeypatch.setattr(
-        turns, "time", SimpleNamespace(monotonic=clock.__next__, time=float, time_ns=int, sleep=bool)
+        lock_files, "time", SimpleNamespace(monotonic=clock.__next__, time=float, time_ns=int, sleep=bool)
     )
     server.put(claim := f".c.index.{'0' * 16}-{'0' * 12}-1-{'0' * 8}.lock", b"")
 
@@ -390,7 +390,7 @@ def test_a_saver_that_has_lost_its_turn_sends_no_more(server, bucket, monkeypatc
         if request.kind != kind or ".data" not in request.key:
             return None
         server.objects = {key: x for key, x in server.objects.items() if not key.endswith(".lock")}
-        monkeypatch.setattr(turns, "LEASE_SECONDS", 0)
+        monkeypatch.setattr(lock_files, "LEASE_SECONDS", 0)
         server.fault = lambda _: None
         server.requests.clear()
         return 503

@@ -2,8 +2,8 @@
 
 Such a part cannot be put in one order, since its receipts may wait for its sends, and its branches and
 loops come as Switch and Merge with parts on other tasks. So it runs as dataflow: a unit starts once its
-inputs have come, in each turn of each loop. Ordinary nodes that follow from the same receipts and control
-nodes are ready together, and are one unit, which is compiled like any function.
+inputs have come, in each iteration of each loop. Ordinary nodes that follow from the same receipts and
+control nodes are ready together, and are one unit, which is compiled like any function.
 """
 
 from collections import defaultdict, deque
@@ -40,7 +40,7 @@ class _Dead(Enum):
     SKIPPED = 2  # The output of a node that did not run.
 
 
-class Post(Protocol):
+class Transport(Protocol):
     def send(self, key: str, value: Tensor | None) -> None: ...
 
     def receive(self, edge: Edge, key: str) -> Tensor | None: ...
@@ -53,12 +53,12 @@ class _Unit:
         self.outputs: Sequence[Output] = ()
         self.members: Sequence[Node] = (node,)
         self.call: BoundOp | None = None
-        # In a loop's turn, a Merge gets either the first value or the previous turn's.
+        # In a loop's iteration, a Merge gets either the first value or the previous iteration's.
         is_loop = node.op_name in MERGE and any(x.node.op_name in NEXT_ITERATION for x in inputs)
         self.expected = len(self.inputs) - is_loop * (len(inputs) - 1)
 
 
-class _Turn(NamedTuple):
+class _Iteration(NamedTuple):
     frame: "_Frame"
     number: int
 
@@ -66,8 +66,8 @@ class _Turn(NamedTuple):
 class _Frame:
     """One run of a loop, or of the function itself."""
 
-    def __init__(self, name: str, parent: _Turn | None) -> None:
-        self.parent, self.turns = parent, 1
+    def __init__(self, name: str, parent: _Iteration | None) -> None:
+        self.parent, self.iterations = parent, 1
         self.constants: list[tuple[_Unit, Any]] = []
         # It is part of each key, so it must be the number that TensorFlow gives the frame.
         named = hash_one(murmur, name.encode())
@@ -130,22 +130,22 @@ class Dataflow:
             unit.outputs, unit.members = part.outputs, members
             unit.call = call_op(part.function) if part.outputs or part.function.targets else None
 
-    def run(self, arguments: Sequence[Tensor], execute: "_Execute", post: Post) -> list[Tensor]:
-        return _Run(self, execute, post).results(arguments)
+    def run(self, arguments: Sequence[Tensor], execute: "_Execute", transport: Transport) -> list[Tensor]:
+        return _Run(self, execute, transport).results(arguments)
 
 
 _Execute: TypeAlias = Callable[[BoundOp, Sequence[Tensor], None], Sequence[Tensor]]
 
 
 class _Run:
-    def __init__(self, flow: Dataflow, execute: _Execute, post: Post) -> None:
-        self._flow, self._execute, self._post = flow, execute, post
-        self._root = _Turn(_Frame("", None), 0)
-        self._frames: dict[tuple[_Turn, str], _Frame] = {}
-        self._arrived: dict[tuple[_Unit, _Turn], dict[int, Any]] = {}
-        self._merged: set[tuple[_Unit, _Turn]] = set()
-        self._ready: deque[tuple[_Unit, _Turn, dict[int, Any]]] = deque()
-        self._receiving: dict[Future[Any], tuple[_Unit, _Turn]] = {}
+    def __init__(self, flow: Dataflow, execute: _Execute, transport: Transport) -> None:
+        self._flow, self._execute, self._transport = flow, execute, transport
+        self._root = _Iteration(_Frame("", None), 0)
+        self._frames: dict[tuple[_Iteration, str], _Frame] = {}
+        self._arrived: dict[tuple[_Unit, _Iteration], dict[int, Any]] = {}
+        self._merged: set[tuple[_Unit, _Iteration]] = set()
+        self._ready: deque[tuple[_Unit, _Iteration, dict[int, Any]]] = deque()
+        self._receiving: dict[Future[Any], tuple[_Unit, _Iteration]] = {}
         self._received: SimpleQueue[Future[Any]] = SimpleQueue()
         self._results: dict[Output, Any] = dict.fromkeys(flow.function.results, _Dead.SKIPPED)
         self.is_cancelled = False
@@ -174,60 +174,62 @@ class _Run:
             future = self._received.get(timeout=_SECONDS_BETWEEN_CHECKS)
         except Empty:
             return
-        (unit, turn), value = self._receiving.pop(future), future.result()
-        self._finish(unit, turn, None if value is None else [value])
+        (unit, iteration), value = self._receiving.pop(future), future.result()
+        self._finish(unit, iteration, None if value is None else [value])
 
-    def _deliver(self, x: Output, value: Any, turn: _Turn) -> None:
-        if turn is self._root and x in self._results:
+    def _deliver(self, x: Output, value: Any, iteration: _Iteration) -> None:
+        if iteration is self._root and x in self._results:
             self._results[x] = value
         for unit, position in self._flow.readers.get(x, ()):
-            (arrived := self._arrived.setdefault(key := (unit, turn), {}))[position] = value
+            (arrived := self._arrived.setdefault(key := (unit, iteration), {}))[position] = value
             if is_complete := len(arrived) == unit.expected:
                 del self._arrived[key]
             if unit.node.op_name not in MERGE:
                 if is_complete:
-                    self._ready.append((unit, turn, arrived))
+                    self._ready.append((unit, iteration, arrived))
                 continue
             # A Merge goes on with its first live input, though the other branch may be far behind.
             has_controls = all(k in arrived for k in range(unit.data_count, len(unit.inputs)))
             is_live = any(isinstance(y, Tensor) for y in arrived.values())
             if key not in self._merged and (is_complete or (has_controls and is_live)):
                 self._merged.add(key)
-                self._ready.append((unit, turn, dict(arrived)))
+                self._ready.append((unit, iteration, dict(arrived)))
             if is_complete:
                 self._merged.discard(key)
 
-    def _finish(self, unit: _Unit, turn: _Turn, outputs: Sequence[Any] | None) -> None:
+    def _finish(self, unit: _Unit, iteration: _Iteration, outputs: Sequence[Any] | None) -> None:
         """Without outputs, it did not run."""
         for k, x in enumerate(unit.outputs):
-            self._deliver(x, _Dead.SKIPPED if outputs is None else outputs[k], turn)
+            self._deliver(x, _Dead.SKIPPED if outputs is None else outputs[k], iteration)
         for node in unit.members:
-            self._deliver(Output(node, _CONTROL), _Dead.SKIPPED if outputs is None else _DONE, turn)
+            self._deliver(Output(node, _CONTROL), _Dead.SKIPPED if outputs is None else _DONE, iteration)
 
-    def _fire(self, unit: _Unit, turn: _Turn, arrived: dict[int, Any]) -> None:
+    def _fire(self, unit: _Unit, iteration: _Iteration, arrived: dict[int, Any]) -> None:
         node, name = unit.node, unit.node.op_name
         is_dead = any(isinstance(x, _Dead) for x in arrived.values())
         if name in MERGE:
             live = [(x, _index(k)) for k, x in arrived.items() if isinstance(x, Tensor)]
-            return self._finish(unit, turn, live[0] if live else None)
+            return self._finish(unit, iteration, live[0] if live else None)
         data = [arrived[k] for k in range(unit.data_count)]
         outputs = None if is_dead else data
         if name in (*SEND_OPS, *RECV_OPS):  # These run even when dead, since the other end waits.
             edge = Edge.of(node.as_saved.attr)
-            key = edge.key(turn.frame.id, turn.number)
+            key = edge.key(iteration.frame.id, iteration.number)
             if name in RECV_OPS:
-                future = POOL.submit(run_cancellably, (*running.sources, self), self._post.receive, edge, key)
-                self._receiving[future] = unit, turn
+                future = POOL.submit(
+                    run_cancellably, (*running.sources, self), self._transport.receive, edge, key
+                )
+                self._receiving[future] = unit, iteration
                 return future.add_done_callback(self._received.put)
-            self._post.send(key, None if is_dead else data[0])
+            self._transport.send(key, None if is_dead else data[0])
         elif name in ENTER:
-            return self._enter(unit, turn, outputs)
+            return self._enter(unit, iteration, outputs)
         elif name in (*EXIT, *NEXT_ITERATION):
-            if turn.frame.parent is None:
+            if iteration.frame.parent is None:
                 raise InvalidArgumentError("it is not in a loop").at(node.place)
             if data[0] is _Dead.UNTAKEN or (is_dead and name in NEXT_ITERATION):
                 return None
-            turn = turn.frame.parent if name in EXIT else self._next(turn)
+            iteration = iteration.frame.parent if name in EXIT else self._next(iteration)
         elif name == "ControlTrigger":
             outputs = []
         elif is_dead:
@@ -238,21 +240,21 @@ class _Run:
             outputs = [data[0] if k == taken else _Dead.UNTAKEN for k in range(count)]
         elif unit.call:
             outputs = list(self._execute(unit.call, data, None))
-        return self._finish(unit, turn, outputs)
+        return self._finish(unit, iteration, outputs)
 
-    def _enter(self, unit: _Unit, turn: _Turn, outputs: Sequence[Any] | None) -> None:
+    def _enter(self, unit: _Unit, iteration: _Iteration, outputs: Sequence[Any] | None) -> None:
         attrs = unit.node.attrs
-        if (frame := self._frames.get(key := (turn, attrs["frame_name"]))) is None:
-            frame = self._frames[key] = _Frame(attrs["frame_name"], turn)
+        if (frame := self._frames.get(key := (iteration, attrs["frame_name"]))) is None:
+            frame = self._frames[key] = _Frame(attrs["frame_name"], iteration)
         if attrs["is_constant"]:
             frame.constants.append((unit, outputs))
-        for number in range(frame.turns if attrs["is_constant"] else 1):
-            self._finish(unit, _Turn(frame, number), outputs)
+        for number in range(frame.iterations if attrs["is_constant"] else 1):
+            self._finish(unit, _Iteration(frame, number), outputs)
 
-    def _next(self, turn: _Turn) -> _Turn:
-        frame, following = turn.frame, turn._replace(number=turn.number + 1)
-        if following.number == frame.turns:
-            frame.turns += 1
+    def _next(self, iteration: _Iteration) -> _Iteration:
+        frame, following = iteration.frame, iteration._replace(number=iteration.number + 1)
+        if following.number == frame.iterations:
+            frame.iterations += 1
             for unit, outputs in frame.constants:
                 self._finish(unit, following, outputs)
         return following

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from tailrace.cluster.client_rewrites import ONEDNN_ADVICE, is_onednn_op, restore_plain_ops
-from tailrace.cluster.dataflow import Dataflow, Post, has_transfers
+from tailrace.cluster.dataflow import Dataflow, Transport, has_transfers
 from tailrace.cluster.limits import refuse_callbacks
 from tailrace.cluster.remote import ANONYMOUS
 from tailrace.cluster.rendezvous import RECV_OPS, SEND_OPS
@@ -153,7 +153,9 @@ class Operations:
             outputs = run_spanning(self._context, function_of_op(bound), inputs, device)
         return [self._context.move(x, device) if x.owner else x for x in outputs]
 
-    def run_component(self, operation: Operation, inputs: Sequence[Tensor], post: Post) -> Sequence[Tensor]:
+    def run_component(
+        self, operation: Operation, inputs: Sequence[Tensor], transport: Transport
+    ) -> Sequence[Tensor]:
         if (function := self._library.functions.get(operation.name)) is None:
             raise NotFoundError(f"no function named {operation.name!r} is registered")
         device = self._device(operation.device)
@@ -166,7 +168,7 @@ class Operations:
         try:
             if isinstance(ready, BoundOp):
                 return device.execute(ready, inputs, None)
-            return [device.copy_in(x) for x in ready.run(inputs, device.execute, post)]
+            return [device.copy_in(x) for x in ready.run(inputs, device.execute, transport)]
         except OpError as error:
             raise error.at(f"function {function.name!r}") from None
 

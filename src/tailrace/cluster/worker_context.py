@@ -242,8 +242,8 @@ class WorkerContext:
     def run_component(self, request: messages.RunComponentFunctionRequest, response: Any) -> None:
         self._catch_up()
         operation, inputs = request.operation, self._inputs(request.operation)
-        self.steps.add(operation.func_step_id)
-        outputs = self.operations.run_component(operation, inputs, _Post(self, operation.func_step_id))
+        self.steps.add(step := operation.func_step_id)
+        outputs = self.operations.run_component(operation, inputs, _StepTransport(self, step))
         if len(request.output_num) != len(outputs):
             raise InvalidArgumentError(
                 f"the function has {len(outputs)} outputs, not {len(request.output_num)}"
@@ -296,7 +296,7 @@ class WorkerContext:
         return None if response.is_dead else self._read(response.tensor)
 
 
-class _Post:
+class _StepTransport:
     def __init__(self, client: WorkerContext, step: int) -> None:
         self._client, self._step = client, step
 

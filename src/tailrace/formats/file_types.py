@@ -13,8 +13,8 @@ from tailrace.core.paths.urls import Url
 AnyPath: TypeAlias = Path | Url
 Span: TypeAlias = tuple[AnyPath, int, int]  # With an offset and a size.
 
-# In a saver's turn, this gives what a long write must call now and then, to stop if the turn is lost.
-turn_checker: ContextVar[Callable[[], Callable[[], None] | None]] = ContextVar("turn", default=lambda: None)
+# Under a lock file, this gives what a long write must call now and then, to stop if the lock is lost.
+lock_checker: ContextVar[Callable[[], Callable[[], None] | None]] = ContextVar("lock", default=lambda: None)
 
 
 class Revision(NamedTuple):

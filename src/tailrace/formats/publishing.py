@@ -10,7 +10,7 @@ is in it. Where no exchange is possible, only the variables may differ: a checkp
 
 That holds for a URL too, where the files are written directly and the graph last.
 
-Saves to one target take turns, from start to end.
+A save holds the target's lock from start to end.
 """
 
 import os
@@ -32,7 +32,7 @@ from tailrace.core.errors import (
     ResourceExhaustedError,
 )
 from tailrace.core.paths.urls import Url
-from tailrace.formats import files, folders, turns
+from tailrace.formats import files, folders, lock_files
 from tailrace.formats.checkpoint.locate import SAVED_MODEL_PREFIX
 from tailrace.formats.checkpoint.writer import Saved, merge_checkpoints, write_checkpoint
 from tailrace.formats.files import AnyPath
@@ -57,7 +57,7 @@ def write_saved_model(
         )
     if isinstance(target, Url):
         files.make_folder(target)
-        turns.take(target / _GRAPH, partial(_upload, target, graph, tensors, copies))
+        lock_files.while_held(target / _GRAPH, partial(_upload, target, graph, tensors, copies))
         return
     if files.exists(target) and not folders.is_writable(target):
         raise PermissionDeniedError(f"cannot write to {target}: it is read-only")
@@ -77,7 +77,7 @@ def write_saved_model(
             _publish(staged, target, copies)
 
     files.make_folder(stem.parent)
-    turns.take(files.with_ending(stem, ".saving"), save)
+    lock_files.while_held(files.with_ending(stem, ".saving"), save)
 
 
 def _upload(target: Url, graph: bytes, tensors: Iterable[Saved], copies: Mapping[Path, AnyPath]) -> None:
@@ -86,12 +86,12 @@ def _upload(target: Url, graph: bytes, tensors: Iterable[Saved], copies: Mapping
         _require_same(target, chain([(_GRAPH, graph)], new), "its storage cannot exchange two folders")
     files.remove(target / _FINGERPRINT)
     for place, source in () if is_replacement else copies.items():
-        turns.require_held()
+        lock_files.require_held()
         files.make_folder((target / place).parent)
         files.copy(source, target / place)
     write_checkpoint(os.fspath(target / SAVED_MODEL_PREFIX), tensors)
     if not is_replacement:
-        turns.require_held()
+        lock_files.require_held()
         files.replace_bytes(target / _GRAPH, graph)
 
 
@@ -109,7 +109,7 @@ def serialized(message: protos.SavedModel | protos.GraphDef) -> bytes:
 
 @contextmanager
 def _hidden_folder(stem: Path, like: Path) -> Iterator[Path]:
-    """The caller has the turn, so any other such folder is what a killed save has left."""
+    """The caller holds the lock, so any other such folder is what a killed save has left."""
     for name in files.names_in(stem.parent):
         is_ours = re.fullmatch(rf"\.{re.escape(stem.name)}\.[0-9a-f]{{16}}\.saving", name)
         if is_ours and not files.is_link(stem.parent / name):
@@ -127,7 +127,7 @@ def _publish(staged: Path, target: Path, copies: Iterable[Path]) -> None:
     new = [place for place, _ in files.walk(staged) if _is_replaced(place, known)]
     if not files.exists(target):
         _sync(staged)
-        turns.require_held()
+        lock_files.require_held()
         try:
             return files.rename(staged, target)
         except OpError:
@@ -137,7 +137,7 @@ def _publish(staged: Path, target: Path, copies: Iterable[Path]) -> None:
 
 
 def _replace(staged: Path, target: Path, new: list[Path]) -> None:
-    turns.require_held()
+    lock_files.require_held()
     for folder in {target / parent for place in new for parent in place.parents[:-1]}:
         if files.is_link(folder) or (files.exists(folder) and not files.is_folder(folder)):
             raise FailedPreconditionError(
@@ -184,11 +184,11 @@ def _exchange(staged: Path, target: Path, new: list[Path]) -> None:
             folders.link(target / place, staged / place)
             carried.add((place, folders.inode(staged / place)))
     _sync(staged)
-    turns.require_held()
+    lock_files.require_held()
     folders.exchange(staged, target)
     with suppress(OpError):  # The save is complete whether or not this works.
         _install(target, staged, new)
-        turns.require_held()
+        lock_files.require_held()
         folders.exchange(staged, target)
     with suppress(OpError):  # What another program has written meanwhile is in the folder that is to go.
         for place, is_folder in files.walk(staged):

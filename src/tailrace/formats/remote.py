@@ -18,7 +18,7 @@ from tailrace.core import errors
 from tailrace.core.errors import NotFoundError, OpError, PermissionDeniedError, UnimplementedError
 from tailrace.core.paths.urls import Url
 from tailrace.core.process.with_blocks import block, setting
-from tailrace.formats.file_types import AnyPath, File, Revision, Span, turn_checker
+from tailrace.formats.file_types import AnyPath, File, Revision, Span, lock_checker
 from tailrace.storage import Stat, filesystem_for, transfers
 from tailrace.storage.local import Spool
 from tailrace.storage.plugin import changed, translating
@@ -207,9 +207,9 @@ def draft(url: Url, write: Callable[[BinaryIO], object]) -> Iterator[Path]:
 
 
 def duplicate(source: AnyPath, url: Url) -> None:
-    """It may take many requests, and stops between two of them if this thread loses its turn."""
+    """It may take many requests, and stops between two of them if this thread loses its lock."""
     url.pins.pop(url, None)
-    (context := copy_context()).run(transfers.permit.set, turn_checker.get()())
+    (context := copy_context()).run(transfers.permit.set, lock_checker.get()())
     if isinstance(source, Url):
         context.run(filesystem_for(source).copy_file, os.fspath(source), os.fspath(url), filesystem_for(url))
     else:

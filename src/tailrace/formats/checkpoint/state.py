@@ -10,7 +10,7 @@ from google.protobuf import text_format
 from tailrace.core import protos
 from tailrace.core.errors import invalid
 from tailrace.core.paths import urls
-from tailrace.formats import files, turns
+from tailrace.formats import files, lock_files
 from tailrace.formats.checkpoint import bundle, locate
 from tailrace.formats.checkpoint.reader import until_unchanged
 
@@ -66,5 +66,5 @@ def write_state(prefixes: Sequence[str], timestamps: Sequence[float] = (), last_
     index = bundle.index_path(prefixes[-1])
     # Its scratch file is cleared away with the checkpoint's, and so not by a process that saves others here.
     text = text_format.MessageToString(state)
-    turns.require_held()
+    lock_files.require_held()
     files.replace_bytes(index.with_name(locate.STATE_FILE), text.encode(), beside=index)

@@ -8,7 +8,7 @@ the proper names are taken, the checkpoint is first published with a spare count
 and then again with the true one. Both steps make hard links, and copy only where there are none.
 In a bucket an upload takes the place of the rename, and a copy within the store that of a link.
 
-Whatever changes a prefix's files first waits for its turn (see `turns`), and then removes what a killed
+Whatever changes a prefix's files first takes its lock (see `lock_files`), and then removes what a killed
 save has left behind.
 """
 
@@ -22,7 +22,7 @@ from typing import BinaryIO, NamedTuple, TypeAlias
 from tailrace.core import dtypes, protos, shapes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import AbortedError, InvalidArgumentError, OpError, UnimplementedError, listing
-from tailrace.formats import files, turns
+from tailrace.formats import files, lock_files
 from tailrace.formats.checkpoint import bundle, slices, table
 from tailrace.formats.checkpoint.stored import FORMAT_VERSION, Vet, parse_record
 from tailrace.formats.files import AnyPath
@@ -53,7 +53,7 @@ def write_checkpoint(prefix: str, tensors: Iterable[Saved]) -> None:
         with files.draft(index, write) as shard:
             _publish(index, [shard], entries)
 
-    _in_turn(index, save)
+    _change_locked(index, save)
 
 
 def merge_checkpoints(sources: Sequence[str], prefix: str, vet: Vet, *, allow_missing: bool = False) -> None:
@@ -91,7 +91,7 @@ def merge_checkpoints(sources: Sequence[str], prefix: str, vet: Vet, *, allow_mi
             if _as_entry(path) not in kept:  # A source may also be the destination.
                 files.discard(path)
 
-    _in_turn(merged, merge)
+    _change_locked(merged, merge)
 
 
 def remove_checkpoint(prefix: str) -> None:
@@ -102,7 +102,7 @@ def remove_checkpoint(prefix: str) -> None:
         files.discard(index)
         _discard_orphans(index)
 
-    _in_turn(index, remove)
+    _change_locked(index, remove)
 
 
 def extend_series(stem: str, save: Callable[[], object]) -> None:
@@ -113,7 +113,7 @@ def extend_series(stem: str, save: Callable[[], object]) -> None:
         _discard_unfinished(first)
         save()
 
-    turns.take(first.with_suffix(".series"), tidy_and_save)
+    lock_files.while_held(first.with_suffix(".series"), tidy_and_save)
 
 
 def _discard_unfinished(first: AnyPath) -> None:
@@ -121,12 +121,12 @@ def _discard_unfinished(first: AnyPath) -> None:
     pattern = re.compile(f"({re.escape(first.name.removesuffix('.index'))}-?[0-9]+){_ENDINGS}")
     names, unfinished = set(files.names_in(first.parent)), set()
     for name in names:
-        helped = files.scratch_for(name) or turns.claimed_name(name)
+        helped = files.scratch_for(name) or lock_files.claimed_name(name)
         if (match := pattern.fullmatch(helped or name)) and (helped or f"{match[1]}.index" not in names):
             unfinished.add(first.with_name(f"{match[1]}.index"))
     for index in unfinished:
         with suppress(OpError):
-            _in_turn(index, partial(_discard_orphans, index), wait=False)
+            _change_locked(index, partial(_discard_orphans, index), wait=False)
 
 
 def _discard_orphans(index: AnyPath) -> None:
@@ -137,7 +137,7 @@ def _discard_orphans(index: AnyPath) -> None:
 
 def _discard_all(shards: Iterable[AnyPath]) -> None:
     for shard in shards:
-        turns.require_held()
+        lock_files.require_held()
         files.discard(shard)
 
 
@@ -148,14 +148,14 @@ def _make_room(prefix: str) -> AnyPath:
     return index
 
 
-def _in_turn(index: AnyPath, change: Callable[[], object], *, wait: bool = True) -> None:
+def _change_locked(index: AnyPath, change: Callable[[], object], *, wait: bool = True) -> None:
     own = re.compile(re.escape(index.name.removesuffix(".index")) + _ENDINGS)
 
     def tidy_and_change() -> None:
         files.discard_scratch(index.parent, own)
         change()
 
-    turns.take(index, tidy_and_change, wait=wait)
+    lock_files.while_held(index, tidy_and_change, wait=wait)
 
 
 def _as_entry(path: AnyPath) -> AnyPath:
@@ -238,12 +238,12 @@ def _install(
 ) -> list[AnyPath]:
     names = [bundle.shard_path(index, number, count) for number in range(len(shards))]
     for shard, name in zip(shards, names, strict=True):
-        turns.require_held()
+        lock_files.require_held()
         files.duplicate(shard, name)
     if check:
         check()
     header = protos.BundleHeaderProto(num_shards=count)
     header.version.producer = FORMAT_VERSION
-    turns.require_held()
+    lock_files.require_held()
     files.replace_bytes(index, table.encode({b"": header.SerializeToString(), **records}))
     return names

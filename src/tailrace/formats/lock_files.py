@@ -1,10 +1,10 @@
-"""Let the threads, processes and machines that save to one name take turns.
+"""A lock, made of files, between the threads, processes and machines that save to one name.
 
-    turns.take(index, publish)
+    lock_files.while_held(index, publish)
 
 A saver puts a claim, a hidden file with a name of its own, beside that name. Then it lists the folder,
 and goes ahead once it sees no other claim. Of two that see each other, the later withdraws for a while.
-This needs no locks and no conditional writes, only a listing that shows what was written before it. So
+This needs no `flock` and no conditional writes, only a listing that shows what was written before it. So
 it works alike on a disk, in a bucket, and on a network file system whose locks end at the machine.
 
 A claim is void once its process is known to have ended, or has not renewed it for LEASE_SECONDS, and
@@ -26,7 +26,7 @@ from tailrace.core.errors import AbortedError, OpError
 from tailrace.core.process.threads import POOL
 from tailrace.core.process.with_blocks import call_with
 from tailrace.formats import files
-from tailrace.formats.file_types import Revision, turn_checker
+from tailrace.formats.file_types import Revision, lock_checker
 from tailrace.formats.files import AnyPath
 
 LEASE_SECONDS = 30.0
@@ -38,10 +38,10 @@ _CLAIM = re.compile(r"\.(.*)\.([0-9a-f]{16})-([0-9a-f]{12})-([0-9]{1,9})-[0-9a-f
 _claims: dict[str, "_Claim"] = {}  # Those of this process, by name.
 
 
-def take(path: AnyPath, action: Callable[[], object], *, wait: bool = True) -> None:
+def while_held(path: AnyPath, action: Callable[[], object], *, wait: bool = True) -> None:
     """Call `action` while no other that names this path is running. The path's folder must exist.
 
-    Without `wait`, it is not called if another has the turn. This is no context manager, since Ctrl-C
+    Without `wait`, it is not called if another holds the lock. This is no context manager, since Ctrl-C
     can come between the start of one that is written in Python and the block that would end it.
     """
     queue = _Queue(path)
@@ -53,7 +53,7 @@ def take(path: AnyPath, action: Callable[[], object], *, wait: bool = True) -> N
             queue.pause()
         if queue.has_waited:
             require_held()
-        call_with(turn_checker, check_when_overdue, action)
+        call_with(lock_checker, check_when_overdue, action)
         return True
 
     while not (claim := _Claim(path, queue.arrival)).hold(go_if_first) and wait:
@@ -83,7 +83,7 @@ def _require(claims: Iterable["_Claim"]) -> None:
     for claim in claims:
         if files.revision(claim.path) is None:
             raise AbortedError(
-                f"the turn to write {claim.subject} was lost: its folder was removed, "
+                f"the lock on {claim.subject} was lost: its folder was removed, "
                 f"or another save took over after this one had been silent for {LEASE_SECONDS:g} s",
                 fix="save again",
             )
