@@ -65,6 +65,12 @@ def test_each_form_of_output(cli, tmp_path):
     assert json.loads((tmp_path / "y.json").read_text())["digit"] == [7, 3]
 
 
+def test_an_output_may_have_the_longest_name(cli, tmp_path):
+    cli("run", MODEL, "-i", PICTURES, "-o", name := "y" * 250 + ".json")
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+    assert "cannot write" in cli("run", MODEL, "-i", PICTURES, "-o", f"y{name}", status=1)
+
+
 def test_text_inputs_and_outputs(cli, tmp_path):
     (tmp_path / "word").write_bytes(b"cat")
     answers = [

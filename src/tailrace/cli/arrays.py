@@ -6,7 +6,6 @@ In JSON, bytes that are not UTF-8 text are written {"b64": "..."}, as TensorFlow
 import base64
 import io
 import json
-import os
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -116,15 +115,13 @@ def write(path: str, outputs: Mapping[str, Array]) -> None:
             files.duplicate(local, url)
         return
     destination = _local(path).resolve()
-    partial = destination.with_name(f".{destination.name}.{os.getpid()}.partial")
     try:
-        with partial.open("xb") as file:
-            _write_as(suffix_of(path), file, outputs)
-        partial.replace(destination)
+        with files.scratch_beside(destination) as scratch:
+            with scratch.open("xb") as file:
+                _write_as(suffix_of(path), file, outputs)
+            scratch.replace(destination)
     except OSError as error:
         raise _file_error(error, "write", path) from None
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _write_as(suffix: str, file: BinaryIO, outputs: Mapping[str, Array]) -> None:
