@@ -7,7 +7,7 @@ import atexit
 import secrets
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tailrace.cluster import spec
@@ -130,15 +130,13 @@ class Cluster:
 
     def answers(self, name: str, address: Address, timeout_ms: int | None = None) -> bool:
         """On a new connection, since an old one may be waiting to try again."""
-        peer = Peer(name, address, self._dialing)
-        try:
-            peer.call(WORKER + "GetStatus", messages.Empty(), (timeout_ms or TIMEOUT_MS) / 1000)
-        except UnavailableError:
-            return False
-        except DeadlineExceededError:
-            return peer.is_connected  # Then a kernel merely keeps Python from answering.
-        finally:
-            peer.close()
+        with closing(Peer(name, address, self._dialing)) as peer:
+            try:
+                peer.call(WORKER + "GetStatus", messages.Empty(), (timeout_ms or TIMEOUT_MS) / 1000)
+            except UnavailableError:
+                return False
+            except DeadlineExceededError:
+                return peer.is_connected  # Then a kernel merely keeps Python from answering.
         return True
 
     def enable_coordination(self, server_def: Any, *, tls: TLS | None = None, insecure: bool = False) -> None:
@@ -242,18 +240,13 @@ class _Change:
             except (UnavailableError, DeadlineExceededError):
                 if attempt == retries:
                     raise
-        devices = list(
-            protos.parse(messages.GetStatusResponse, answer, f"the status of {name}").device_attributes
-        )
+        status = protos.parse(messages.GetStatusResponse, answer, f"the status of {name}")
+        devices = list(status.device_attributes)
         for device in devices:  # A worker takes the name that the client gives it.
             kind = DeviceSpec.from_string(device.name)
             device.name = f"{name}/device:{kind.device_type}:{kind.device_index}"
-        if (
-            old
-            and old.devices == devices
-            and old.task.peer.address == address
-            and self._has_context(task, old)
-        ):
+        looks_same = old and old.devices == devices and old.task.peer.address == address
+        if old and looks_same and self._has_context(task, old):
             self._new_tasks.remove(task)
             task.why_gone = "which is known already"
             task.peer.close()
@@ -319,12 +312,10 @@ def _close(tasks: Iterable[Task]) -> None:
         task.why_gone = task.why_gone or "which could not join the cluster"
         # The calls in progress end first, so that all see the same error.
         task.peer.close()
+        request = messages.CloseContextRequest(context_id=task.context_id, context_view_id=task.view_id)
         with suppress(OpError):  # It then frees the context when that expires.
-            last = Peer(task.peer.name, task.peer.address, task.peer.dialing)
-            try:
-                last.call(EAGER + "CloseContext", task.about_context(), _SECONDS_TO_CLOSE)
-            finally:
-                last.close()
+            with closing(Peer(task.peer.name, task.peer.address, task.peer.dialing)) as last:
+                last.call(EAGER + "CloseContext", request, _SECONDS_TO_CLOSE)
 
     tasks = list(tasks)
     try:
@@ -337,8 +328,7 @@ def _close(tasks: Iterable[Task]) -> None:
 def _check_numbers(least: int, **numbers: Any) -> None:
     for name, value in numbers.items():
         if not isinstance(value, int) or not least <= value < 1 << 31:
-            cause = f"{name} must be a whole number, at least {least}, but is {value!r}"
-            raise invalid(cause)
+            raise invalid(f"{name} must be a whole number, at least {least}, but is {value!r}")
 
 
 _clusters: "weakref.WeakSet[Cluster]" = weakref.WeakSet()

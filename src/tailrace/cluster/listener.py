@@ -22,7 +22,7 @@ class _Methods(grpc.GenericRpcHandler):  # type: ignore[misc]
         return self._handlers.get(details.method)
 
 
-def check_exposure(address: Address, tls: TLS | None, insecure: bool) -> None:
+def _check_exposure(address: Address, tls: TLS | None, insecure: bool) -> None:
     if tls and insecure:
         raise invalid("a server cannot both use TLS and be insecure")
     if not (address.is_loopback or tls or insecure):
@@ -44,7 +44,7 @@ class Listener:
         insecure: bool,
         largest_message: int = _LARGEST_MESSAGE,
     ) -> None:
-        check_exposure(address, tls, insecure)
+        _check_exposure(address, tls, insecure)
         _check_reachable(address)
         credentials = tls and tls.for_server()
         options = {

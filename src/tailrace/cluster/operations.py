@@ -41,13 +41,8 @@ class Operations:
         meet: Callable[[Sequence[str]], None],
     ) -> None:
         """`device` finds one of the `cpus` by name, and `meet` adds other tasks' devices to the context."""
-        self._worker, self._context, self._cpus, self._device, self._meet = (
-            worker,
-            context,
-            cpus,
-            device,
-            meet,
-        )
+        self._worker, self._context, self._cpus = worker, context, cpus
+        self._device, self._meet = device, meet
         self._library = ImportedLibrary()
         self._known = BoundedCache[bytes, tuple[BoundOp, Device, list[dtypes.DType]]](_MOST_REMEMBERED)
 

@@ -72,13 +72,9 @@ class RayWorkers:
         """
         self._ray = ray = require("ray", "RayWorkers")
         counts = {"worker": jobs} if isinstance(jobs, int) else dict(jobs)
-        if (
-            not counts
-            or "localhost" in counts
-            or not all(isinstance(n, int) and n > 0 for n in counts.values())
-        ):
-            cause = f"each job needs at least one task, and a name other than 'localhost': {jobs!r}"
-            raise invalid(cause)
+        all_have_tasks = all(isinstance(n, int) and n > 0 for n in counts.values())
+        if not counts or "localhost" in counts or not all_have_tasks:
+            raise invalid(f"each job needs at least one task, and a name other than 'localhost': {jobs!r}")
         if not ray.is_initialized():
             raise FailedPreconditionError("Ray is not running", fix="call ray.init first")
         self.cluster = Cluster.of(context)

@@ -20,8 +20,7 @@ class Address(NamedTuple):
     def parse(cls, text: str) -> "Address":
         """With no host, it is this machine's loopback."""
         if not (match := _ADDRESS.fullmatch(text)) or int(match[3]) > 65535:
-            cause = f"{text!r} is not an address"
-            raise invalid(cause, fix="write it like 'host:2222'")
+            raise invalid(f"{text!r} is not an address", fix="write it like 'host:2222'")
         return cls(match[1] or match[2] or "localhost", int(match[3]))
 
     @property

@@ -159,9 +159,6 @@ class Task:
         weakref.finalize(function, self.released.extend, names).atexit = False
         return self._registered.setdefault(function, names[0])
 
-    def about_context(self) -> CloseContextRequest:
-        return CloseContextRequest(context_id=self.context_id, context_view_id=self.view_id)
-
     def _tick(self) -> None:
         if self.why_gone:
             return self.released.clear()

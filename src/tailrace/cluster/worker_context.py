@@ -93,10 +93,8 @@ class WorkerContext:
                 attributes.setdefault(name, []).append(device)
         with self._changing:
             for name in list(self._peers):
-                if (addresses.get(name), attributes.get(name)) != (
-                    self._addresses[name],
-                    self._attributes[name],
-                ):
+                has_moved = addresses.get(name) != self._addresses[name]
+                if has_moved or attributes.get(name) != self._attributes[name]:
                     self._forget(name)
             self._addresses, self._attributes = addresses, attributes
 
@@ -283,17 +281,14 @@ class WorkerContext:
     def receive(self, step: int, edge: Edge, key: str) -> Tensor | None:
         try:
             self.receiving.add(threading.get_ident())
-            return self._receive(step, edge, key)
+            if (task := spec.task_of(edge.source)) == self.name:
+                return self.worker.rendezvous.receive(step, key)
+            request = messages.RecvTensorRequest(step_id=step, rendezvous_key=key, request_id=new_id())
+            data = self.peer(task).peer.call(WORKER + "RecvTensor", request)
+            response = protos.parse(messages.RecvTensorResponse, data, f"the answer of {task}")
+            return None if response.is_dead else self._read(response.tensor)
         finally:
             self.receiving.discard(threading.get_ident())
-
-    def _receive(self, step: int, edge: Edge, key: str) -> Tensor | None:
-        if (task := spec.task_of(edge.source)) == self.name:
-            return self.worker.rendezvous.receive(step, key)
-        request = messages.RecvTensorRequest(step_id=step, rendezvous_key=key, request_id=new_id())
-        data = self.peer(task).peer.call(WORKER + "RecvTensor", request)
-        response = protos.parse(messages.RecvTensorResponse, data, f"the answer of {task}")
-        return None if response.is_dead else self._read(response.tensor)
 
 
 class _StepTransport:
