@@ -18,14 +18,6 @@ _Result = TypeVar("_Result")
 _locks: dict[int, int] = {}  # The process that opened each descriptor.
 
 
-def is_mount(path: Path) -> bool:
-    return os.path.ismount(path)
-
-
-def is_writable(path: Path) -> bool:
-    return os.access(path, os.W_OK)
-
-
 def inode(path: Path) -> int:
     """That of the entry itself, even if it is a symbolic link."""
     with failing_to("read", path):

@@ -59,11 +59,9 @@ def write_saved_model(
         files.make_folder(target)
         lock_files.while_held(target / _GRAPH, partial(_upload, target, graph, tensors, copies))
         return
-    if files.exists(target) and not folders.is_writable(target):
+    if files.exists(target) and not os.access(target, os.W_OK):
         raise PermissionDeniedError(f"cannot write to {target}: it is read-only")
-    is_confined = files.exists(target) and (
-        folders.is_mount(target) or not folders.is_writable(target.parent)
-    )
+    is_confined = files.exists(target) and (os.path.ismount(target) or not os.access(target.parent, os.W_OK))
     stem = (target if is_confined else target.parent) / target.name[:_LONGEST_STEM]
 
     def save() -> None:

@@ -7,7 +7,7 @@ one checkpoint reader asks about each file once, and a read of a file that has s
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import partial
@@ -104,7 +104,7 @@ class _RemoteFile(File):
         self._pin, self._stack = pin, stack
         self._fetch = _fetcher(url, version)
         self._download = (_ahead.get() or {}).get(url)
-        self._digest, self._digested = transfers.Digest(url, version), 0
+        self._digest = transfers.Digest(url, version)
 
     def expect(self, offset: int, size: int) -> None:
         self.require(offset, size)
@@ -116,24 +116,19 @@ class _RemoteFile(File):
         self.require(offset, size)
         if self.size <= _MOST_KEPT_BYTES:
             if self._pin.contents is None:
-                self._pin.contents = self._checked(0, self._fetch(0, self.size) if self.size else b"")
+                contents = self._fetch(0, self.size) if self.size else b""
+                self._digest.add(0, contents)
+                self._pin.contents = contents
             return [self._pin.contents[offset : offset + size]]
         if self._download and self._download.covers(offset, size):
             return self._download.take(offset, size)
         return [transfers.fetch_span(self.path, self._fetch, offset, size)]
 
-    def _checked(self, offset: int, data: bytes) -> bytes:
-        """A file that is read from start to end is compared with its store's checksum."""
-        if offset <= self._digested < offset + len(data):
-            self._digest.add(data[self._digested - offset :])
-            self._digested = offset + len(data)
-            if self._digested == self.size:
-                self._digest.verify()
-        return data
-
     def read(self, offset: int, size: int) -> bytes:
         data = b"".join(self._parts(offset, size))
-        return data if self.size <= _MOST_KEPT_BYTES else self._checked(offset, data)
+        if self.size > _MOST_KEPT_BYTES:
+            self._digest.add(offset, data)
+        return data
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
         for part in self._parts(offset, len(buffer)):
@@ -199,7 +194,7 @@ def discard_folder(folder: Url) -> None:
 
 @contextmanager
 def draft(url: Url, write: Callable[[BinaryIO], object]) -> Iterator[Path]:
-    with Spool() as spool:
+    with closing(Spool()) as spool:
         translating(
             "write", f"a temporary file for {url}", lambda: (write(spool.stream), spool.stream.flush())
         )

@@ -8,20 +8,11 @@ import stat
 import tempfile
 from contextlib import suppress
 from functools import partial
-from typing import BinaryIO, Self
+from typing import BinaryIO
 
 from tailrace.core.errors import InvalidArgumentError, OpError
 from tailrace.core.process.locks import new_lock
-from tailrace.storage.plugin import (
-    FileSystem,
-    Reader,
-    Region,
-    Scheme,
-    Stat,
-    Writer,
-    translating,
-    with_undeleted,
-)
+from tailrace.storage.plugin import FileSystem, Reader, Region, Stat, Writer, translating, with_undeleted
 
 _MOST_READ_BYTES = 1 << 28  # A read allocates all that it is asked for, however short the file.
 _OPEN_FILES = "/proc/self/fd"
@@ -39,12 +30,6 @@ class Spool:
     def close(self) -> None:
         with suppress(OSError):  # What is still buffered is not wanted.
             self.stream.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 class LocalReader(Reader):
@@ -182,7 +167,3 @@ def _is_directory(path: str) -> bool:
 def _refuse_directory(path: str) -> None:
     if _is_directory(path):
         raise OSError(errno.EISDIR, path)
-
-
-def scheme(name: str, filesystem: LocalFileSystem) -> Scheme:
-    return Scheme(name, filesystem, LocalReader, LocalWriter, LocalRegion)

@@ -7,7 +7,7 @@ import os
 import posixpath
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from tailrace.core import errors
@@ -27,12 +27,6 @@ from tailrace.storage.plugin import (
 )
 
 _COPY_BYTES = 1 << 25
-
-
-def child(folder: str, name: str) -> str:
-    return (
-        os.fspath(urls.Url.parse(folder) / name) if urls.is_remote(folder) else posixpath.join(folder, name)
-    )
 
 
 def parent(path: str) -> str:
@@ -109,14 +103,13 @@ class Mount:
     def _replacing(self, path: str) -> Iterator[WriteHandle]:
         """Write a file that takes the path's place only once it is whole, if the plugin has a way."""
         if "put_file" in self._table:
-            with Spool() as spool:
-                with WriteHandle(
-                    CheckedTable("", "writer", LocalWriter), LocalWriter(spool.path, "wb"), path
-                ) as writer:
+            with closing(Spool()) as spool:
+                table = CheckedTable("", "writer", LocalWriter)
+                with WriteHandle(table, LocalWriter(spool.path, "wb"), path) as writer:
                     yield writer
                 self.put_file(spool.path, path)
         elif "rename_file" in self._table:
-            scratch = child(parent(path), f".{os.urandom(8).hex()}.tmp")
+            scratch = urls.join(parent(path), f".{os.urandom(8).hex()}.tmp")
             try:
                 with self.open_writer(scratch) as writer:
                     yield writer
@@ -169,15 +162,7 @@ class Mount:
         """None for each path that does."""
         if "paths_exist" in self._table:
             return self._call_bare("paths_exist", list(map(self.translate_name, paths)))
-
-        def status(path: str) -> OpError | None:
-            try:
-                self.path_exists(path)
-            except OpError as error:
-                return error
-            return None
-
-        return list(map(status, paths))
+        return _errors_of(self.path_exists, paths)
 
     def is_directory(self, path: str) -> None:
         """Raises FailedPreconditionError for a file."""
@@ -187,18 +172,10 @@ class Mount:
             raise FailedPreconditionError(f"{path} is not a directory")
 
     def has_directory(self, path: str) -> bool:
-        try:
-            self.is_directory(path)
-        except (NotFoundError, FailedPreconditionError):
-            return False
-        return True
+        return _passes(self.is_directory, path)
 
     def has(self, path: str) -> bool:
-        try:
-            self.path_exists(path)
-        except (NotFoundError, FailedPreconditionError):
-            return False
-        return True
+        return _passes(self.path_exists, path)
 
     def get_file_size(self, path: str) -> int:
         if "get_file_size" in self._table:
@@ -262,8 +239,8 @@ class Mount:
         except OpError as error:
             raise with_undeleted(error, *getattr(error, "undeleted", (0, 1))) from None
         files, folders = self._tree(path)
-        failed_files = _failures(self.delete_file, files)
-        failed_folders = _failures(self.delete_dir, reversed(folders))
+        failed_files = list(filter(None, _errors_of(self.delete_file, files)))
+        failed_folders = list(filter(None, _errors_of(self.delete_dir, reversed(folders))))
         if failed := failed_files + failed_folders:
             raise with_undeleted(failed[0], len(failed_files), len(failed_folders))
         return 0, 0
@@ -274,7 +251,7 @@ class Mount:
         while waiting:
             if self.has_directory(path := waiting.pop()):
                 folders.append(path)
-                waiting += [child(path, name) for name in self.get_children(path)]
+                waiting += [urls.join(path, name) for name in self.get_children(path)]
             else:
                 files.append(path)
         return files, folders
@@ -292,8 +269,8 @@ class Mount:
                 raise FailedPreconditionError(f"cannot replace {target}, which is not empty")
             self.recursively_create_dir(target)
             for name in self.get_children(source):
-                move = self.rename_dir if self.has_directory(child(source, name)) else self.rename_file
-                move(child(source, name), child(target, name))
+                move = self.rename_dir if self.has_directory(urls.join(source, name)) else self.rename_file
+                move(urls.join(source, name), urls.join(target, name))
             self.delete_dir(source)
 
     def get_matching_paths(self, pattern: str) -> list[str]:
@@ -349,11 +326,20 @@ class Mount:
         self._call_bare("set_option", name, list(values))
 
 
-def _failures(delete: Callable[[str], None], paths: Iterable[str]) -> list[OpError]:
-    failures = []
+def _passes(check: Callable[[str], None], path: str) -> bool:
+    with suppress(NotFoundError, FailedPreconditionError):
+        check(path)
+        return True
+    return False
+
+
+def _errors_of(action: Callable[[str], None], paths: Iterable[str]) -> list[OpError | None]:
+    """None for each path on which it succeeds."""
+    outcomes: list[OpError | None] = []
     for path in paths:
         try:
-            delete(path)
+            action(path)
+            outcomes.append(None)
         except OpError as error:
-            failures.append(error)
-    return failures
+            outcomes.append(error)
+    return outcomes

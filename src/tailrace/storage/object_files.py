@@ -33,7 +33,7 @@ class ObjectReader(Reader):
         self._version = self._newest = version
         self._lock = new_lock()
         self._given: dict[int, dict[int, int]] = {}  # The CRC of each run of bytes, by its end and start.
-        self._digest, self._digested = transfers.Digest(url, version), 0
+        self._digest = transfers.Digest(url, version)
         self._has_ended = False
 
     @property
@@ -67,28 +67,23 @@ class ObjectReader(Reader):
         if runs:
             self._given[offset] = runs
         self._given.setdefault(end, {})[start] = google_crc32c.extend(crc, data)
-        if offset <= self._digested < end:
-            self._digest.add(data[self._digested - offset :])
-            self._digested = end
-        if self._digested == self._version.length:
-            self._digest.verify()
+        self._digest.add(offset, data)
 
     def _follow_growth(self) -> None:
         newest = self._objects.stat_file(self._path)
         if not newest or newest == self._newest or newest.length <= self._version.length:
             return
         runs = [(start, end, crc) for end, starts in self._given.items() for start, crc in starts.items()]
-        digest, digested = transfers.Digest(self._url, newest), 0
+        digest = transfers.Digest(self._url, newest)
         for start, end, expected in sorted(runs):
             crc = 0
             for at in range(start, end, _STEP_BYTES):
                 crc = google_crc32c.extend(crc, data := self._fetch(newest, at, min(_STEP_BYTES, end - at)))
-                if at == digested:
-                    digest, digested = digest.add(data), at + len(data)
+                digest.add(at, data)
             if crc != expected:
                 break
         else:
-            self._version, self._digest, self._digested = newest, digest, digested
+            self._version, self._digest = newest, digest
         self._newest = newest
 
 

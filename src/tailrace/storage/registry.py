@@ -7,7 +7,7 @@ from tailrace.core import errors
 from tailrace.core.paths import urls
 from tailrace.core.process import extras
 from tailrace.core.process.locks import new_lock
-from tailrace.storage import local
+from tailrace.storage.local import LocalFileSystem, LocalReader, LocalRegion, LocalWriter
 from tailrace.storage.mount import Mount
 from tailrace.storage.plugin import Scheme
 
@@ -23,8 +23,8 @@ _BUILT_IN = {
 }
 
 _lock = new_lock()
-_local = local.LocalFileSystem()
-_mounts = {name: Mount(local.scheme(name, _local)) for name in ("", "file")}
+_local = LocalFileSystem()
+_mounts = {name: Mount(Scheme(name, _local, LocalReader, LocalWriter, LocalRegion)) for name in ("", "file")}
 
 
 def register(*plugin: Scheme) -> None:

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import google_crc32c
 
@@ -225,20 +225,24 @@ class Digest:
     """The checksum of a file that is read from its start, to compare with the one that its store keeps."""
 
     def __init__(self, path: object, version: Stat) -> None:
-        self._path, self._expected = path, version.checksum
+        self._path, self._expected, self._length = path, version.checksum, version.length
         is_md5 = version.checksum and version.checksum[0] == "md5"
         self._md5, self._crc = hashlib.md5(usedforsecurity=False) if is_md5 else None, 0
+        self._end = 0  # Of the bytes that have been added.
 
-    def add(self, data: bytes) -> Self:
-        if self._md5:
-            self._md5.update(data)
-        elif self._expected:
-            self._crc = google_crc32c.extend(self._crc, data)
-        return self
-
-    def verify(self) -> None:
+    def add(self, offset: int, data: bytes) -> None:
+        """Bytes beyond a gap are left out. Once the file is whole, a mismatch raises DataLossError."""
+        if not (self._expected and data):
+            return
+        if offset <= self._end < offset + len(data):
+            new = data[self._end - offset :]
+            if self._md5:
+                self._md5.update(new)
+            else:
+                self._crc = google_crc32c.extend(self._crc, new)
+            self._end += len(new)
         digest = self._md5.digest() if self._md5 else self._crc.to_bytes(4, "big")
-        if self._expected and digest != self._expected[1]:
+        if self._end == self._length and digest != self._expected[1]:
             raise DataLossError(
                 f"the {self._expected[0]} of {self._path} is not the one that its store has on record",
                 fix="read it again; if this lasts, upload it again",

@@ -67,10 +67,8 @@ def read_index(index: AnyPath) -> dict[str, StoredTensor]:
             box = slices.stored_box(part, tensor.shape)
             part_record = records.get(slices.stored_key(key, part))
             part_entry = parse_record(protos.BundleEntryProto, part_record, f"a slice of {name!r}")
-            if (part_entry.dtype, tensors.decode_shape(part_entry.shape)) != (
-                entry.dtype,
-                slices.shape_of(box),
-            ):
+            part_shape = tensors.decode_shape(part_entry.shape)
+            if part_entry.dtype != entry.dtype or part_shape != slices.shape_of(box):
                 raise DataLossError(f"a slice of {name!r} has the wrong dtype or shape")
             tensor.add(box, piece(part_entry, box))
     return found

@@ -71,9 +71,8 @@ def at_prefix(prefix: AnyPath) -> Location | None:
 
 
 def _v2_at(prefix: AnyPath) -> Location | None:
-    return (
-        Location(prefix, index=index) if files.is_file(index := files.with_ending(prefix, ".index")) else None
-    )
+    index = files.with_ending(prefix, ".index")
+    return Location(prefix, index=index) if files.is_file(index) else None
 
 
 def _v1_at(prefix: AnyPath) -> Location | None:

@@ -4,7 +4,6 @@ values as TensorProtos. The slices of one tensor may lie in several shards.
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from tailrace.core import dtypes, protos
 from tailrace.core.dtypes import Array
@@ -29,21 +28,18 @@ def read_index(shards: Sequence[AnyPath]) -> dict[str, StoredTensor]:
                 raise DataLossError(f"the shards disagree on the dtype or shape of {listed.name!r}")
             for part in listed.slice:
                 box = slices.stored_box(part, shape)
-                read_into = partial(_read_into, table, listed, part)
-                span = table.span(slices.stored_key(listed.name.encode(), part))
-                tensor.add(
-                    box, StoredPiece(shard, slices.volume(box) // snappy.MOST_EXPANSION, read_into, span)
-                )
+                key = slices.stored_key(listed.name.encode(), part)
+                least = slices.volume(box) // snappy.MOST_EXPANSION
+                read_into = partial(_read_into, table, key, listed.type)
+                tensor.add(box, StoredPiece(shard, least, read_into, table.span(key)))
     return found
 
 
-def _read_into(table: SortedTable, listed: Any, part: protos.TensorSliceProto, array: Array) -> None:
+def _read_into(table: SortedTable, key: bytes, dtype_number: int, array: Array) -> None:
     what = f"its data in {table.path}"
-    record = parse_record(
-        protos.SavedTensorSlices, table.get(slices.stored_key(listed.name.encode(), part)), what
-    )
+    record = parse_record(protos.SavedTensorSlices, table.get(key), what)
     try:
-        values = tensors.listed_values(record.data.data, dtypes.from_enum(listed.type))
+        values = tensors.listed_values(record.data.data, dtypes.from_enum(dtype_number))
     except InvalidArgumentError as error:
         raise DataLossError(error.cause) from None
     if values.size != array.size:

@@ -98,12 +98,10 @@ class Store:
                     return loops.run(result, client.loop)
                 return result
             except OpError as error:
-                final, failure = error, None
+                error.__cause__ = error.__context__ = None  # A client may have been handling its own.
+                raise
             except Exception as error:
                 failure = self.explain(error)
-            if failure is None:
-                final.__cause__ = final.__context__ = None  # A client may have been handling its own.
-                raise final
             time.sleep(attempts.pause_after(failure))
 
     async def send(self, path: str, size: int, action: Callable[[], Awaitable[_Result]]) -> _Result:

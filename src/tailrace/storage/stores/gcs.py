@@ -41,9 +41,8 @@ class GcsStore(BucketStore):
 
             async def _request(self, method: str, *arguments: Any, data: Any = None, **keywords: Any) -> Any:
                 def call() -> Any:
-                    body = (
-                        io.BytesIO(data) if isinstance(data, bytes) else data
-                    )  # aiohttp warns of big bytes.
+                    # aiohttp warns of big bytes.
+                    body = io.BytesIO(data) if isinstance(data, bytes) else data
                     return request_once(self, method, *arguments, data=body, **keywords)
 
                 if (path := _uploading.get()) is None:
@@ -129,9 +128,8 @@ class GcsStore(BucketStore):
             f"{bucket}/{prefix}",
             lambda client: client._call("GET", "b/{}/o", bucket, json_out=True, **fields),
         )
-        return [x["name"] for x in page.get("items", ())] + page.get("prefixes", []), page.get(
-            "nextPageToken"
-        )
+        keys = [x["name"] for x in page.get("items", ())]
+        return keys + page.get("prefixes", []), page.get("nextPageToken")
 
     async def upload(self, client: Any, local: str, path: str, progress: Any) -> None:
         _uploading.set(path)  # For this task alone.
@@ -146,10 +144,8 @@ class GcsStore(BucketStore):
         """Across locations or classes it takes several requests, each of which goes on from the last."""
         bucket, _, key = target.partition("/")
         route = f"/rewriteTo/b/{quote(bucket, safe='')}/o/{quote(key, safe='')}"
-        verb, fields = (
-            f"make {self.url(target)} a copy of",
-            {"json_out": True, "headers": {"Content-Type": "application/json"}},
-        )
+        verb = f"make {self.url(target)} a copy of"
+        fields = {"json_out": True, "headers": {"Content-Type": "application/json"}}
         while not (answer := self._call(verb, source, "POST", route, **fields))["done"]:
             fields["rewriteToken"] = answer["rewriteToken"]
 

@@ -31,13 +31,9 @@ def completed(options: dict[str, Any]) -> dict[str, Any]:
         added["region_name"] = region
     if (get("S3_CA_FILE") or get("S3_CA_PATH")) and not get("AWS_CA_BUNDLE"):
         added["verify"] = _certificates(get("S3_CA_FILE"), get("S3_CA_PATH")).path
-    others = (
-        options.get("endpoint_url"),
-        given.get("endpoint_url"),
-        get("AWS_ENDPOINT_URL"),
-        get("AWS_ENDPOINT_URL_S3"),
-    )
-    if (endpoint := get("S3_ENDPOINT")) and not any(others):
+    has_endpoint = options.get("endpoint_url") or given.get("endpoint_url")
+    is_overridden = has_endpoint or get("AWS_ENDPOINT_URL") or get("AWS_ENDPOINT_URL_S3")
+    if (endpoint := get("S3_ENDPOINT")) and not is_overridden:
         scheme = "http" if get("S3_USE_HTTPS", "").startswith("0") else "https"
         options = options | {"endpoint_url": endpoint if "://" in endpoint else f"{scheme}://{endpoint}"}
         if get("S3_VERIFY_SSL", "").startswith("0"):

@@ -15,7 +15,6 @@ from tailrace.core.errors import (
 )
 from tailrace.core.paths import urls
 from tailrace.storage import Stat, filesystem_for, schemes
-from tailrace.storage.mount import child
 
 __all__ = [
     "GFile",
@@ -77,7 +76,7 @@ def walk(
     folders: list[str] = []
     files: list[str] = []
     for name in names:
-        is_folder = name.endswith("/") or (not is_marked and isdir(child(top, name)))
+        is_folder = name.endswith("/") or (not is_marked and isdir(urls.join(top, name)))
         (folders if is_folder else files).append(name)
     if topdown:
         yield top, folders, files
