@@ -5,7 +5,8 @@
 
 An exported function has its C name and parameters, less the status. Its annotations say how they are
 converted: a class stands for a handle to one of its objects, and `Pointer` for a value as cffi has it.
-Whatever it raises becomes the status, so no exception reaches C.
+Whatever it raises becomes the status, so no exception reaches C. `Calls` declares those functions that only
+make, delete or pass on to the object behind a handle.
 
 A handle is a number that is never used again, so a null, deleted or mistaken one is an error and no crash.
 """
@@ -15,7 +16,7 @@ import itertools
 import sys
 import traceback
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar, get_args
@@ -118,18 +119,42 @@ def exported(function: _Function) -> _Function:
     return function
 
 
-def export_deleter(name: str, kind: type) -> None:
-    """For objects that need nothing more than to be forgotten."""
+class Calls:
+    """Exports the plain calls on one class's handles. `takes` and `gives` are annotations."""
 
-    def delete(handle: Pointer) -> None:
-        drop(handle, kind)
+    def __init__(self, kind: type) -> None:
+        self._kind = kind
 
-    export(name, delete)
+    def constructor(self, name: str, *takes: Any) -> None:
+        export(name, lambda *arguments: self._kind(*arguments), [*takes, self._kind])
+
+    def deleter(self, name: str) -> None:
+        """For objects that need nothing more than to be forgotten."""
+        kind = self._kind
+
+        def delete(handle: Pointer) -> None:
+            drop(handle, kind)
+
+        export(name, delete)
+
+    def getter(self, name: str, attribute: str, gives: Any) -> None:
+        export(name, lambda target: getattr(target, attribute), [self._kind, gives])
+
+    def setter(self, name: str, attribute: str, takes: Any) -> None:
+        export(name, lambda target, value: setattr(target, attribute, value), [self._kind, takes, None])
+
+    def method(self, name: str, method: str, *takes: Any, gives: Any = None) -> None:
+        def call(target: Any, *arguments: Any) -> Any:
+            result = getattr(target, method)(*arguments)
+            return None if gives is None else result
+
+        export(name, call, [self._kind, *takes, gives])
 
 
-def export(name: str, function: Callable[..., Any]) -> None:
+def export(name: str, function: Callable[..., Any], signature: Sequence[Any] = ()) -> None:
+    """`signature` stands in for the annotations of its parameters and its result."""
     declared, implementations[name] = table.functions()[name], function
-    *annotations, returns = function.__annotations__.values()
+    *annotations, returns = signature or function.__annotations__.values()
     names: dict[str, Any] = {
         "function": function,
         "find": _objects.get,
@@ -142,7 +167,7 @@ def export(name: str, function: Callable[..., Any]) -> None:
         (a for a, x in zip(parameters, declared.parameters, strict=True) if x.type == table.STATUS), None
     )
     values = [a for a in parameters if a != status]
-    for k, (a, annotation) in enumerate(zip(values, annotations, strict=False)):
+    for k, (a, annotation) in enumerate(zip(values, annotations, strict=bool(signature))):
         if annotation not in FROM_C and isinstance(annotation, type):
             names[f"c{k}"], values[k] = (
                 annotation,

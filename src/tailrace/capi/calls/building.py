@@ -1,7 +1,7 @@
 """Add nodes, loops and gradients to a graph."""
 
 from tailrace.api.graphs import NodeBuilder, WhileBuilder, add_gradients
-from tailrace.capi.boundary import Pointer, Unfinished, drop, exported, ffi, lookup, new_handle, text
+from tailrace.capi.boundary import Calls, Pointer, Unfinished, drop, exported, ffi, lookup, new_handle, text
 from tailrace.capi.held_graphs import Endpoint, HeldGraph, endpoint_at, endpoints, output_of
 from tailrace.capi.values import checked, items, write
 from tailrace.core.errors import InvalidArgumentError
@@ -14,34 +14,17 @@ class Description(NodeBuilder, Unfinished):
         self.held, self.place = held, f"node {name!r} (op {op_type})"
 
 
-@exported
-def TF_NewOperation(held: HeldGraph, op_type: str, name: str) -> Description:
-    return Description(held, op_type, name)
-
-
-@exported
-def TF_SetDevice(description: Description, device: str) -> None:
-    description.set_device(device)
-
-
-@exported
-def TF_AddInput(description: Description, tensor: Endpoint) -> None:
-    description.add_input(tensor)
+descriptions = Calls(Description)
+descriptions.constructor("TF_NewOperation", HeldGraph, str, str)
+descriptions.method("TF_SetDevice", "set_device", str)
+descriptions.method("TF_AddInput", "add_input", Endpoint)
+descriptions.method("TF_AddControlInput", "add_control_input", Operation)
+descriptions.method("TF_ColocateWith", "colocate_with", Operation)
 
 
 @exported
 def TF_AddInputList(description: Description, tensors: Pointer, count: int) -> None:
     description.add_input_list(endpoints(tensors, count))
-
-
-@exported
-def TF_AddControlInput(description: Description, operation: Operation) -> None:
-    description.add_control_input(operation)
-
-
-@exported
-def TF_ColocateWith(description: Description, operation: Operation) -> None:
-    description.colocate_with(operation)
 
 
 @exported

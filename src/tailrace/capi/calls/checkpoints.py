@@ -1,6 +1,6 @@
 """The checkpoint reader."""
 
-from tailrace.capi.boundary import Pointer, export_deleter, exported
+from tailrace.capi.boundary import Calls, Pointer, exported
 from tailrace.capi.tensors import new_tensor
 from tailrace.capi.values import item_at, write
 from tailrace.core.dtypes import DType
@@ -14,12 +14,9 @@ class OpenCheckpoint:
         self.names = self.checkpoint.names()
 
 
-export_deleter("TF_DeleteCheckpointReader", OpenCheckpoint)
-
-
-@exported
-def TF_NewCheckpointReader(prefix: str) -> OpenCheckpoint:
-    return OpenCheckpoint(prefix)
+readers = Calls(OpenCheckpoint)
+readers.constructor("TF_NewCheckpointReader", str)
+readers.deleter("TF_DeleteCheckpointReader")
 
 
 @exported

@@ -1,12 +1,18 @@
 """Servers, and contexts that join a cluster."""
 
-from tailrace.capi.boundary import Pointer, drop, encoded, exported
+from tailrace.capi.boundary import Calls, Pointer, drop, encoded, exported
 from tailrace.capi.calls.contexts import HeldContext
 from tailrace.capi.values import bytes_at, fill
 from tailrace.cluster.client import TIMEOUT_MS, Cluster
 from tailrace.cluster.server import Server
 from tailrace.cluster.spec import parse_server_def
 from tailrace.core.errors import exception_type_from_error_code
+
+servers = Calls(Server)
+servers.method("TF_ServerStart", "start")
+servers.method("TF_ServerStop", "stop")
+servers.method("TF_ServerJoin", "join")
+servers.getter("TF_ServerTarget", "target", str)
 
 
 @exported
@@ -17,26 +23,6 @@ def TFE_GetServerDef(text: str) -> bytes:
 @exported
 def TF_NewServer(proto: Pointer, length: int) -> Server:
     return Server(bytes_at(proto, length), start=False)
-
-
-@exported
-def TF_ServerStart(server: Server) -> None:
-    server.start()
-
-
-@exported
-def TF_ServerStop(server: Server) -> None:
-    server.stop()
-
-
-@exported
-def TF_ServerJoin(server: Server) -> None:
-    server.join()
-
-
-@exported
-def TF_ServerTarget(server: Server) -> str:
-    return server.target
 
 
 @exported

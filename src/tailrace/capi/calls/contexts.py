@@ -6,16 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tailrace.api.graphs import FunctionDefinition
-from tailrace.capi.boundary import (
-    Pointer,
-    Unfinished,
-    drop,
-    export_deleter,
-    exported,
-    is_live,
-    lookup,
-    new_handle,
-)
+from tailrace.capi.boundary import Calls, Pointer, Unfinished, drop, exported, is_live, lookup, new_handle
 from tailrace.capi.calls.settings import DeviceList, parse_config
 from tailrace.capi.values import bytes_at, fill, item_at
 from tailrace.core import protos
@@ -69,24 +60,32 @@ class HeldContext(Context):
         return Scope(base, dispatcher.literal, device=device)
 
 
-export_deleter("TFE_DeleteContextOptions", ContextOptions)
-export_deleter("TFE_DeleteExecutor", Executor)
-export_deleter("TFE_DeleteCancellationManager", CancellationManager)
+context_options = Calls(ContextOptions)
+context_options.constructor("TFE_NewContextOptions")
+context_options.deleter("TFE_DeleteContextOptions")
+context_options.setter("TFE_ContextOptionsSetAsync", "is_async", bool)
 
+contexts = Calls(HeldContext)
+contexts.setter("TFE_ContextSetLogDevicePlacement", "logs_placement", bool)
+contexts.setter("TFE_ContextSetSoftDevicePlacement", "soft_placement", bool)
+contexts.method("TFE_ContextAsyncWait", "wait")
 
-@exported
-def TFE_NewContextOptions() -> ContextOptions:
-    return ContextOptions()
+executors = Calls(Executor)
+executors.deleter("TFE_DeleteExecutor")
+executors.getter("TFE_ExecutorIsAsync", "is_async", bool)
+executors.method("TFE_ExecutorWaitForAllPendingNodes", "wait")
+executors.method("TFE_ExecutorClearError", "clear_error")
+
+managers = Calls(CancellationManager)
+managers.constructor("TFE_NewCancellationManager")
+managers.deleter("TFE_DeleteCancellationManager")
+managers.getter("TFE_CancellationManagerIsCancelled", "is_cancelled", bool)
+managers.method("TFE_CancellationManagerStartCancel", "start_cancel")
 
 
 @exported
 def TFE_ContextOptionsSetConfig(options: ContextOptions, proto: Pointer, length: int) -> None:
     options.config = parse_config(proto, length)
-
-
-@exported
-def TFE_ContextOptionsSetAsync(options: ContextOptions, enable: bool) -> None:
-    options.is_async = enable
 
 
 @exported
@@ -137,16 +136,6 @@ def TFE_ContextEndStep(context: HeldContext) -> None:
 
 
 @exported
-def TFE_ContextSetLogDevicePlacement(context: HeldContext, enable: bool) -> None:
-    context.logs_placement = enable
-
-
-@exported
-def TFE_ContextSetSoftDevicePlacement(context: HeldContext, enable: bool) -> None:
-    context.soft_placement = enable
-
-
-@exported
 def TFE_ContextSetThreadLocalDevicePlacementPolicy(context: HeldContext, policy: int) -> None:
     context.choices.change(chosen_policy=item_at(POLICIES, policy, "placement policy"))
 
@@ -187,28 +176,8 @@ def TFE_ContextGetFunction(context: HeldContext, name: str) -> FunctionDefinitio
 
 
 @exported
-def TFE_ContextAsyncWait(context: HeldContext) -> None:
-    context.wait()
-
-
-@exported
 def TFE_NewExecutor(is_async: bool, streams_remote_ops: bool, in_flight_limit: int) -> Executor:
     return Executor(is_async, max(in_flight_limit, 0))
-
-
-@exported
-def TFE_ExecutorIsAsync(executor: Executor) -> bool:
-    return executor.is_async
-
-
-@exported
-def TFE_ExecutorWaitForAllPendingNodes(executor: Executor) -> None:
-    executor.wait()
-
-
-@exported
-def TFE_ExecutorClearError(executor: Executor) -> None:
-    executor.clear_error()
 
 
 @exported
@@ -219,18 +188,3 @@ def TFE_ContextSetExecutorForThread(context: HeldContext, executor: Executor) ->
 @exported
 def TFE_ContextGetExecutorForThread(context: HeldContext) -> Executor:
     return context.choices.dispatcher.executor
-
-
-@exported
-def TFE_NewCancellationManager() -> CancellationManager:
-    return CancellationManager()
-
-
-@exported
-def TFE_CancellationManagerIsCancelled(manager: CancellationManager) -> bool:
-    return manager.is_cancelled
-
-
-@exported
-def TFE_CancellationManagerStartCancel(manager: CancellationManager) -> None:
-    manager.start_cancel()

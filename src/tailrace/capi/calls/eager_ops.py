@@ -2,7 +2,17 @@
 
 from typing import Any, Self
 
-from tailrace.capi.boundary import NULL, Pointer, Unfinished, drop, exported, is_live, lookup, new_handle
+from tailrace.capi.boundary import (
+    NULL,
+    Calls,
+    Pointer,
+    Unfinished,
+    drop,
+    exported,
+    is_live,
+    lookup,
+    new_handle,
+)
 from tailrace.capi.calls.contexts import HeldContext
 from tailrace.capi.calls.handles import KnownHandle, value_of
 from tailrace.capi.values import ATTR_KINDS, checked, fill, item_at, items, write
@@ -46,6 +56,16 @@ class HeldOp(Op, Unfinished):
                 drop(handle, TensorHandle)
 
 
+ops = Calls(HeldOp)
+ops.getter("TFE_OpGetName", "name", str)
+ops.getter("TFE_OpGetDevice", "device", str)
+ops.getter("TFE_OpGetFlatInputCount", "input_count", int)
+ops.setter("TFE_OpSetCancellationManager", "manager", CancellationManager | None)
+ops.method("TFE_OpGetFlatInput", "handle_of_input", int, gives=Pointer)
+ops.method("TFE_OpGetInputLength", "input_length", str, gives=int)
+ops.method("TFE_OpGetOutputLength", "output_length", str, gives=int)
+
+
 @exported
 def TFE_NewOp(context: HeldContext, name: str) -> HeldOp:
     return HeldOp(name, context)
@@ -65,11 +85,6 @@ def TFE_OpReset(op: HeldOp, name: str, device: str | None) -> None:
 
 
 @exported
-def TFE_OpGetName(op: HeldOp) -> str:
-    return op.name
-
-
-@exported
 def TFE_OpGetContext(op: HeldOp) -> Pointer:
     return op.context.handle
 
@@ -77,16 +92,6 @@ def TFE_OpGetContext(op: HeldOp) -> Pointer:
 @exported
 def TFE_OpSetDevice(op: HeldOp, device: str | None) -> None:
     op.device = device or ""
-
-
-@exported
-def TFE_OpGetDevice(op: HeldOp) -> str:
-    return op.device
-
-
-@exported
-def TFE_OpSetCancellationManager(op: HeldOp, manager: CancellationManager | None) -> None:
-    op.manager = manager
 
 
 @exported
@@ -102,16 +107,6 @@ def TFE_OpAddInputList(op: HeldOp, handles: Pointer, count: int) -> None:
 
 
 @exported
-def TFE_OpGetFlatInputCount(op: HeldOp) -> int:
-    return op.input_count
-
-
-@exported
-def TFE_OpGetFlatInput(op: HeldOp, index: int) -> Pointer:
-    return op.handle_of_input(index)
-
-
-@exported
 def TFE_OpGetAttrType(op: Op, name: str, is_list: Pointer) -> int:
     found = op.attr_kind(name)
     write(is_list, [found.is_list])
@@ -121,16 +116,6 @@ def TFE_OpGetAttrType(op: Op, name: str, is_list: Pointer) -> int:
 @exported
 def TFE_OpNameGetAttrType(context: HeldContext, op_name: str, name: str, is_list: Pointer) -> int:
     return TFE_OpGetAttrType(Op(op_name, context), name, is_list)
-
-
-@exported
-def TFE_OpGetInputLength(op: HeldOp, name: str) -> int:
-    return op.input_length(name)
-
-
-@exported
-def TFE_OpGetOutputLength(op: HeldOp, name: str) -> int:
-    return op.output_length(name)
 
 
 @exported

@@ -1,12 +1,14 @@
 """Functions: cut from a graph, serialized, and added to graphs."""
 
 from tailrace.api.graphs import FunctionDefinition, add_function, to_function
-from tailrace.capi.boundary import NULL, Pointer, export_deleter, exported, new_handle
+from tailrace.capi.boundary import NULL, Calls, Pointer, exported, new_handle
 from tailrace.capi.held_graphs import HeldGraph, endpoints, operations
 from tailrace.capi.values import bytes_at, checked, fill, texts, write
 from tailrace.runtime.eager.op_attrs import parse_attr
 
-export_deleter("TF_DeleteFunction", FunctionDefinition)
+functions = Calls(FunctionDefinition)
+functions.deleter("TF_DeleteFunction")
+functions.getter("TF_FunctionName", "name", str)
 
 
 @exported
@@ -66,11 +68,6 @@ def TF_GraphToFunctionWithControlOutputs(
 @exported
 def TF_FunctionImportFunctionDef(proto: Pointer, length: int) -> FunctionDefinition:
     return FunctionDefinition.from_bytes(bytes_at(proto, length))
-
-
-@exported
-def TF_FunctionName(function: FunctionDefinition) -> str:
-    return function.name
 
 
 @exported

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tailrace.api.graphs import queries
-from tailrace.capi.boundary import NULL, Pointer, drop, exported, ffi
+from tailrace.capi.boundary import NULL, Calls, Pointer, drop, exported, ffi
 from tailrace.capi.held_graphs import Endpoint, HeldGraph, handle_of, holder, output_of, tensor_at
 from tailrace.capi.tensors import new_tensor
 from tailrace.capi.values import checked, fill, item_at, shape_at, write
@@ -92,19 +92,10 @@ def TF_TryEvaluateConstant(held: HeldGraph, output: Endpoint, result: Pointer) -
     return value is not None
 
 
-@exported
-def TF_OperationName(operation: Operation) -> str:
-    return operation.name
-
-
-@exported
-def TF_OperationOpType(operation: Operation) -> str:
-    return operation.type
-
-
-@exported
-def TF_OperationDevice(operation: Operation) -> str:
-    return operation.device
+operations = Calls(Operation)
+operations.getter("TF_OperationName", "name", str)
+operations.getter("TF_OperationOpType", "type", str)
+operations.getter("TF_OperationDevice", "device", str)
 
 
 @exported

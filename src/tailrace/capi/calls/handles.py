@@ -4,7 +4,7 @@ import sys
 from functools import partial
 
 from tailrace.capi import tensors
-from tailrace.capi.boundary import NULL, Pointer, export_deleter, exported, ffi, lib, lookup, text
+from tailrace.capi.boundary import NULL, Calls, Pointer, exported, ffi, lib, lookup, text
 from tailrace.capi.calls.contexts import HeldContext
 from tailrace.capi.values import allocated, bytes_at, checked, item_at, items
 from tailrace.core import dtypes, shapes
@@ -51,8 +51,17 @@ class DebugInfo(tuple[int, ...]):
     pass
 
 
-export_deleter("TFE_DeleteTensorHandle", TensorHandle)
-export_deleter("TFE_DeleteTensorDebugInfo", DebugInfo)
+handles = Calls(TensorHandle)
+handles.deleter("TFE_DeleteTensorHandle")
+handles.getter("TFE_TensorHandleDataType", "dtype", DType)
+handles.getter("TFE_TensorHandleNumDims", "rank", int)
+handles.getter("TFE_TensorHandleNumElements", "num_elements", int)
+handles.getter("TFE_TensorHandleDeviceName", "device", str)
+handles.getter("TFE_TensorHandleBackingDeviceName", "backing_device", str)
+handles.method("TFE_TensorHandleDim", "dim", int, gives=int)
+handles.method("TFE_TensorHandleCopySharingTensor", "copy", gives=TensorHandle)
+handles.method("TFE_TensorHandleResolve", "resolve", gives=Tensor)
+Calls(DebugInfo).deleter("TFE_DeleteTensorDebugInfo")
 
 
 @exported
@@ -105,36 +114,6 @@ def TFE_AllocateHostTensor(context: HeldContext, dtype: DType, dims: Pointer, ra
 
 
 @exported
-def TFE_TensorHandleDataType(handle: TensorHandle) -> DType:
-    return handle.dtype
-
-
-@exported
-def TFE_TensorHandleNumDims(handle: TensorHandle) -> int:
-    return handle.rank
-
-
-@exported
-def TFE_TensorHandleNumElements(handle: TensorHandle) -> int:
-    return handle.num_elements
-
-
-@exported
-def TFE_TensorHandleDim(handle: TensorHandle, index: int) -> int:
-    return handle.dim(index)
-
-
-@exported
-def TFE_TensorHandleDeviceName(handle: TensorHandle) -> str:
-    return handle.device
-
-
-@exported
-def TFE_TensorHandleBackingDeviceName(handle: TensorHandle) -> str:
-    return handle.backing_device
-
-
-@exported
 def TFE_TensorHandleDeviceType(handle: TensorHandle) -> str:
     return handle.device_type or ""
 
@@ -148,16 +127,6 @@ def TFE_TensorHandleDeviceID(handle: TensorHandle) -> int:
 def TFE_TensorHandleGetStatus(handle: TensorHandle) -> None:
     if error := handle.error():
         raise error
-
-
-@exported
-def TFE_TensorHandleCopySharingTensor(handle: TensorHandle) -> TensorHandle:
-    return handle.copy()
-
-
-@exported
-def TFE_TensorHandleResolve(handle: TensorHandle) -> Tensor:
-    return handle.resolve()
 
 
 @exported

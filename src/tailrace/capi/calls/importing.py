@@ -1,6 +1,6 @@
 """Import a GraphDef."""
 
-from tailrace.capi.boundary import Pointer, Unfinished, encoded, export_deleter, exported, ffi
+from tailrace.capi.boundary import Calls, Pointer, Unfinished, encoded, exported, ffi
 from tailrace.capi.held_graphs import Endpoint, HeldGraph, handle_of, output_of, tensor_at
 from tailrace.capi.values import checked, write
 from tailrace.core.errors import InvalidArgumentError
@@ -24,40 +24,15 @@ class Results:
         self.indexes = ffi.new("int[]", [index for _, index in unused])
 
 
-export_deleter("TF_DeleteImportGraphDefOptions", UnfinishedImportOptions)
-export_deleter("TF_DeleteImportGraphDefResults", Results)
-
-
-@exported
-def TF_NewImportGraphDefOptions() -> UnfinishedImportOptions:
-    return UnfinishedImportOptions()
-
-
-@exported
-def TF_ImportGraphDefOptionsSetPrefix(options: UnfinishedImportOptions, prefix: str) -> None:
-    options.prefix = prefix
-
-
-@exported
-def TF_ImportGraphDefOptionsSetDefaultDevice(options: UnfinishedImportOptions, device: str) -> None:
-    options.default_device = device
-
-
-@exported
-def TF_ImportGraphDefOptionsSetUniquifyNames(options: UnfinishedImportOptions, enable: bool) -> None:
-    options.uniquify_names = enable
-
-
-@exported
-def TF_ImportGraphDefOptionsSetUniquifyPrefix(options: UnfinishedImportOptions, enable: bool) -> None:
-    options.uniquify_prefix = enable
-
-
-@exported
-def TF_ImportGraphDefOptionsSetValidateColocationConstraints(
-    options: UnfinishedImportOptions, enable: bool
-) -> None:
-    options.validate_colocation = enable
+import_options = Calls(UnfinishedImportOptions)
+import_options.constructor("TF_NewImportGraphDefOptions")
+import_options.deleter("TF_DeleteImportGraphDefOptions")
+import_options.setter("TF_ImportGraphDefOptionsSetPrefix", "prefix", str)
+import_options.setter("TF_ImportGraphDefOptionsSetDefaultDevice", "default_device", str)
+import_options.setter("TF_ImportGraphDefOptionsSetUniquifyNames", "uniquify_names", bool)
+import_options.setter("TF_ImportGraphDefOptionsSetUniquifyPrefix", "uniquify_prefix", bool)
+import_options.setter("TF_ImportGraphDefOptionsSetValidateColocationConstraints", "validate_colocation", bool)
+Calls(Results).deleter("TF_DeleteImportGraphDefResults")
 
 
 @exported

@@ -9,11 +9,11 @@ from tailrace.api import plugins
 from tailrace.api.plugins import GraphItem
 from tailrace.capi.boundary import (
     NULL,
+    Calls,
     Pointer,
     drop,
     encoded,
     export,
-    export_deleter,
     exported,
     ffi,
     lib,
@@ -115,13 +115,9 @@ class Properties:
         self.item = item
 
 
-export_deleter("TF_DeleteGraphProperties", Properties)
-export_deleter("TF_DeleteFunctionLibraryDefinition", Graph)
-
-
-@exported
-def TF_NewGraphProperties(item: GraphItem) -> Properties:
-    return Properties(item)
+Calls(Properties).constructor("TF_NewGraphProperties", GraphItem)
+Calls(Properties).deleter("TF_DeleteGraphProperties")
+Calls(Graph).deleter("TF_DeleteFunctionLibraryDefinition")
 
 
 @exported

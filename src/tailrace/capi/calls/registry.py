@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tailrace.api import plugins
 from tailrace.api.plugins.ops import load_op_library
-from tailrace.capi.boundary import NULL, Pointer, Unfinished, export_deleter, exported
+from tailrace.capi.boundary import NULL, Calls, Pointer, Unfinished, exported
 from tailrace.capi.values import items
 from tailrace.core import protos, registry
 from tailrace.core.dtypes import DType
@@ -22,9 +22,13 @@ class UnfinishedAttrs(AttrBuilder, Unfinished):
     pass
 
 
-export_deleter("TF_DeleteLibraryHandle", PluginLibrary)
-export_deleter("TF_DeletePluggableDeviceLibraryHandle", PluginLibrary)
-export_deleter("TF_DeleteAttrBuilder", UnfinishedAttrs)
+Calls(PluginLibrary).deleter("TF_DeleteLibraryHandle")
+Calls(PluginLibrary).deleter("TF_DeletePluggableDeviceLibraryHandle")
+
+builders = Calls(UnfinishedAttrs)
+builders.constructor("TF_NewAttrBuilder", str)
+builders.deleter("TF_DeleteAttrBuilder")
+builders.method("TF_AttrBuilderSetType", "set_type", str, DType)
 
 
 def check_exists(path: str) -> None:
@@ -79,16 +83,6 @@ def TF_GetRegisteredKernelsForOp(name: str) -> bytes:
 @exported
 def TF_OpIsStateful(name: str) -> bool:
     return plugins.op_def(name).is_stateful
-
-
-@exported
-def TF_NewAttrBuilder(op_name: str) -> UnfinishedAttrs:
-    return UnfinishedAttrs(op_name)
-
-
-@exported
-def TF_AttrBuilderSetType(builder: UnfinishedAttrs, name: str, dtype: DType) -> None:
-    builder.set_type(name, dtype)
 
 
 @exported

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, cast
 
 from tailrace.capi import tensors
-from tailrace.capi.boundary import NULL, Pointer, drop, export_deleter, exported, ffi, lib, lookup
+from tailrace.capi.boundary import NULL, Calls, Pointer, drop, exported, ffi, lib, lookup
 from tailrace.capi.calls.settings import DeviceList, parse_config
 from tailrace.capi.held_graphs import HeldGraph, endpoints, operations
 from tailrace.capi.values import check_empty, checked, contents, fill, items, texts, write
@@ -215,7 +215,7 @@ def TF_DeletePRunHandle(handle: str | None) -> None:
     _partial_runs.pop(handle or "", None)
 
 
-export_deleter("TF_DeleteSessionOptions", Options)
+Calls(Options).deleter("TF_DeleteSessionOptions")
 
 
 @exported

@@ -1,8 +1,8 @@
 """What sessions and contexts have in common: a config, and a list of devices."""
 
-from collections.abc import Iterable
+from typing import Any
 
-from tailrace.capi.boundary import Pointer, export_deleter, exported
+from tailrace.capi.boundary import Calls, Pointer, export, exported
 from tailrace.capi.values import bytes_at, item_at
 from tailrace.core import protos
 from tailrace.runtime.devices.device import Device
@@ -25,37 +25,26 @@ def TF_CreateRunOptions(enable_full_trace: bool) -> bytes:
     return protos.RunOptions(trace_level=_FULL_TRACE * enable_full_trace).SerializeToString()
 
 
-class DeviceList:
-    def __init__(self, devices: Iterable[Device]) -> None:
-        self.devices = list(devices)
-
-    def at(self, index: int) -> Device:
-        return item_at(self.devices, index, "device")
+class DeviceList(list[Device]):
+    pass
 
 
-export_deleter("TF_DeleteDeviceList", DeviceList)
+Calls(DeviceList).deleter("TF_DeleteDeviceList")
 
 
 @exported
 def TF_DeviceListCount(listed: DeviceList) -> int:
-    return len(listed.devices)
+    return len(listed)
 
 
-@exported
-def TF_DeviceListName(listed: DeviceList, index: int) -> str:
-    return listed.at(index).name
+def _export_field(name: str, attribute: str, gives: type) -> None:
+    def read(listed: DeviceList, index: int) -> Any:
+        return getattr(item_at(listed, index, "device"), attribute)
+
+    export(name, read, [DeviceList, int, gives])
 
 
-@exported
-def TF_DeviceListType(listed: DeviceList, index: int) -> str:
-    return listed.at(index).device_type
-
-
-@exported
-def TF_DeviceListMemoryBytes(listed: DeviceList, index: int) -> int:
-    return listed.at(index).memory_bytes
-
-
-@exported
-def TF_DeviceListIncarnation(listed: DeviceList, index: int) -> int:
-    return listed.at(index).incarnation
+_export_field("TF_DeviceListName", "name", str)
+_export_field("TF_DeviceListType", "device_type", str)
+_export_field("TF_DeviceListMemoryBytes", "memory_bytes", int)
+_export_field("TF_DeviceListIncarnation", "incarnation", int)

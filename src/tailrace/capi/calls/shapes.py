@@ -8,11 +8,11 @@ from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.capi import tensors
 from tailrace.capi.boundary import (
     NULL,
+    Calls,
     Pointer,
     Unfinished,
     drop,
     export,
-    export_deleter,
     exported,
     lib,
     lookup,
@@ -96,14 +96,12 @@ class DimensionHandle:
     length: int | None = None
 
 
-export_deleter("TF_DeleteOpDefinitionBuilder", OpBuilder)
-export_deleter("TF_DeleteShapeHandle", ShapeHandle)
-export_deleter("TF_DeleteDimensionHandle", DimensionHandle)
-
-
-@exported
-def TF_NewOpDefinitionBuilder(name: str) -> OpBuilder:
-    return OpBuilder(name)
+Calls(OpBuilder).constructor("TF_NewOpDefinitionBuilder", str)
+Calls(OpBuilder).deleter("TF_DeleteOpDefinitionBuilder")
+Calls(ShapeHandle).constructor("TF_NewShapeHandle")
+Calls(ShapeHandle).deleter("TF_DeleteShapeHandle")
+Calls(DimensionHandle).constructor("TF_NewDimensionHandle")
+Calls(DimensionHandle).deleter("TF_DeleteDimensionHandle")
 
 
 def _export_adder(ending: str, argument: str) -> None:
@@ -163,16 +161,6 @@ def TF_RegisterOpDefinition(handle: Pointer) -> None:
     if builder.error:
         raise builder.error
     plugins.register_op(builder.name, **builder.arguments)
-
-
-@exported
-def TF_NewShapeHandle() -> ShapeHandle:
-    return ShapeHandle()
-
-
-@exported
-def TF_NewDimensionHandle() -> DimensionHandle:
-    return DimensionHandle()
 
 
 @exported
