@@ -54,3 +54,9 @@ def test_a_signature_checks_rows_that_it_takes_to_be_uniform(rows):
     else:
         with pytest.raises(tr.errors.InvalidArgumentError, match="length 2"):
             last(tr.ragged.constant(rows))
+
+
+def test_a_lookup_keeps_the_length_of_uniform_rows():
+    table = tr.lookup.StaticHashTable(tr.lookup.KeyValueTensorInitializer(["a"], [1]), -1)
+    keys = tr.RaggedTensor.from_uniform_row_length(["a", "b", "c", "a"], 2)
+    assert table.lookup(keys).shape.as_list() == keys.shape.as_list() == [2, 2]

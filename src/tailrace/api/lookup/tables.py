@@ -11,7 +11,7 @@ from tailrace.api.values.composite import RaggedTensor, SparseTensor
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.errors import InvalidArgumentError, invalid
+from tailrace.core.errors import invalid
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.tracing import init_scope, lifted
@@ -19,10 +19,8 @@ from tailrace.graph.build.tracing import init_scope, lifted
 
 def _on_values(function: Callable[[Tensor], Tensor], keys: Any, dtype: DType) -> Any:
     """Sparse and ragged keys give results of the same layout."""
-    if isinstance(keys, SparseTensor):
-        return SparseTensor(keys.indices, _on_values(function, keys.values, dtype), keys.dense_shape)
-    if isinstance(keys, RaggedTensor):
-        return RaggedTensor(_on_values(function, keys.flat_values, dtype), keys.nested_row_splits)
+    if isinstance(keys, SparseTensor | RaggedTensor):
+        return keys.with_values(_on_values(function, keys.values, dtype))
     return function(convert_to_tensor(keys, dtype))
 
 
@@ -152,8 +150,7 @@ class StaticVocabularyTable(Trackable):
         experimental_is_anonymous: bool = False,
     ) -> None:
         if num_oov_buckets <= 0:
-            error = InvalidArgumentError("num_oov_buckets must be positive", fix="use a StaticHashTable")
-            raise error.also(ValueError)
+            raise invalid("num_oov_buckets must be positive", fix="use a StaticHashTable")
         self.key_dtype, self.name, self._buckets = dtypes.string, name or "hash_table", num_oov_buckets
         self._table = None
         if initializer is not None:
