@@ -115,8 +115,8 @@ from tailrace.api.differentiation.gradients import GradientTape as GradientTape
 from tailrace.api.differentiation.gradients import UnconnectedGradients as UnconnectedGradients
 from tailrace.api.differentiation.gradients import custom_gradient as custom_gradient
 from tailrace.api.differentiation.gradients import gradients as gradients
+from tailrace.api.differentiation.gradients import hessians as hessians
 from tailrace.api.differentiation.gradients import stop_gradient as stop_gradient
-from tailrace.api.differentiation.hessians import hessians as hessians
 from tailrace.api.differentiation.wrappers import grad_pass_through as grad_pass_through
 from tailrace.api.differentiation.wrappers import recompute_grad as recompute_grad
 from tailrace.api.functions.function import function as function

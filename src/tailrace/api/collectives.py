@@ -20,6 +20,7 @@ from tailrace.core.dtypes import DType
 from tailrace.core.errors import FailedPreconditionError, OpError, invalid, listing
 from tailrace.core.process.locks import new_lock
 from tailrace.core.tensor import Tensor
+from tailrace.ops.common.gradients import shape_of
 from tailrace.runtime.devices.context import active
 
 __all__ = ["Group", "World", "abort", "join_mpi"]
@@ -42,8 +43,7 @@ class Group:
     def all_reduce(self, values: Any, reduction: str = "sum") -> Any:
         """A tensor, or a structure of them in one message per dtype. None stays, and sparse becomes dense."""
         if reduction not in _REDUCTIONS:
-            cause = f"{reduction!r} is not a reduction"
-            raise invalid(cause, fix=f"use one of {listing(_REDUCTIONS)}")
+            raise invalid(f"{reduction!r} is not a reduction", fix=f"use one of {listing(_REDUCTIONS)}")
         how = {"merge_op": _REDUCTIONS[reduction], "final_op": "Div" if reduction == "mean" else "Id"}
 
         def reduce(x: Tensor, instance: int) -> Tensor:
@@ -84,7 +84,7 @@ class World(Group):
             keys = self.size, self.key, instance
             if self.rank == root:
                 return raw.CollectiveBcastSendV2(x, *keys, **self._timed)
-            return raw.CollectiveBcastRecvV2(*keys, _shape(x), T=x.dtype, **self._timed)
+            return raw.CollectiveBcastRecvV2(*keys, shape_of(x, dtypes.int64), T=x.dtype, **self._timed)
 
         return _fused(lambda x, instance: _carried(lambda y: share(y, instance), x, _SENDABLE), values)
 
@@ -130,15 +130,6 @@ def abort(error: OpError) -> None:
     active().context.collectives.abort(error)
 
 
-def _shape(x: Tensor) -> Tensor:
-    dims = x.dims
-    return (
-        convert_to_tensor(dims, dtypes.int64)
-        if shapes.is_known(dims)
-        else raw.Shape(x, out_type=dtypes.int64)
-    )
-
-
 def _carried(send: Callable[[Tensor], Tensor], x: Tensor, sendable: Sequence[DType]) -> Tensor:
     """The ops take few dtypes, but those can hold any number."""
     dtype = x.dtype
@@ -165,7 +156,9 @@ def _fused(send: Callable[[Tensor, int], Tensor], values: Any) -> Any:
         else:
             joined = send(raw.ConcatV2([raw.Reshape(x, [-1]) for x in parts], 0), instance)
             pieces = raw.SplitV(joined, list(map(_size, parts)), 0, num_split=len(parts), Tlen=dtypes.int64)
-            results = [raw.Reshape(piece, _shape(x)) for piece, x in zip(pieces, parts, strict=True)]
+            results = [
+                raw.Reshape(piece, shape_of(x, dtypes.int64)) for piece, x in zip(pieces, parts, strict=True)
+            ]
         for k, result, like in zip(tensors, results, parts, strict=True):
             result.set_shape(like.dims)
             leaves[k] = result

@@ -26,6 +26,7 @@ __all__ = [
 _MOST_SHOWN = 2**31 - 1
 
 check_numerics = from_op("CheckNumerics", "tensor", "message")
+assert_all_finite = from_op("CheckNumerics", "x", "message")
 
 
 @runnable
@@ -104,10 +105,6 @@ def assert_near(
     rtol, atol = (usual if tolerance is None else tolerance for tolerance in (rtol, atol))
     data = ["x and y are not equal to tolerance: rtol =", rtol, "atol =", atol, "x =", x, "y =", y]
     _require(abs(x - y) < atol + rtol * abs(y), data, message, summarize, name)
-
-
-def assert_all_finite(x: Any, message: str, name: str | None = None) -> Tensor:
-    return check_numerics(x, message, name)
 
 
 def _prefixed(message: Any, cause: str, also: type[Exception]) -> InvalidArgumentError:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tailrace.api.v1.default_graph import get_default_graph
+from tailrace.api.wrapping import refuse
 from tailrace.core import dtypes, protos, registry
 from tailrace.core.dispatch import convert_to_tensor
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, invalid, listing
@@ -32,8 +33,7 @@ def import_graph_def(
     """
     if isinstance(return_elements, str) or not all(isinstance(x, str) for x in return_elements or ()):
         raise invalid("return_elements must be a list of names", also=TypeError)
-    if producer_op_list is not None:
-        raise UnimplementedError("producer_op_list is not supported", fix="leave it out")
+    refuse(producer_op_list=producer_op_list)
     graph, wanted = get_default_graph(), list(return_elements or ())
     try:
         with graph.as_default(), graph.name_scope("import" if name is None else name or None) as prefix:
@@ -95,21 +95,17 @@ def convert_variables_to_constants(
 ) -> protos.GraphDef:
     """What the outputs need, with the values that the variables have in the session in their place."""
     graph_def = extract_sub_graph(input_graph_def, output_node_names)
-    chosen = {node.name for node in graph_def.node if registry.role_of(node.op) is OpRole.VARIABLE} - {
-        *(variable_names_blacklist or ())
-    }
-    chosen &= chosen if variable_names_whitelist is None else set(variable_names_whitelist)
+    chosen = {node.name for node in graph_def.node if registry.role_of(node.op) is OpRole.VARIABLE}
+    chosen -= set(variable_names_blacklist or ())
+    if variable_names_whitelist is not None:
+        chosen &= set(variable_names_whitelist)
     nodes = [node for node in graph_def.node if node.name in chosen]
     handles = {node.name for node in nodes if node.op == "VarHandleOp"}
     for node, value in zip(nodes, sess.run([f"{node.name}:0" for node in nodes]), strict=True):
         dtype = dtypes.from_enum(node.attr["dtype"].type)
         array = value.read() if node.name in handles else np.asarray(value, dtype.numpy)
-        _become(
-            node,
-            "Const",
-            dtype=node.attr["dtype"],
-            value=protos.AttrValue(tensor=encode_constant(array, dtype)),
-        )
+        constant = protos.AttrValue(tensor=encode_constant(array, dtype))
+        _become(node, "Const", dtype=node.attr["dtype"], value=constant)
     for node in list(graph_def.node):
         if used := [name for name in node.input if name[:1] != "^" and _source(name) in handles]:
             try:
@@ -135,14 +131,8 @@ def _read_constant(node: protos.NodeDef, graph_def: protos.GraphDef, variables: 
         axis = encode_attr("tensor", np.array(batch_dims.i, np.int32))
         graph_def.node.add(name=f"{node.name}/axis", op="Const", attr={"dtype": int32, "value": axis})
         node.input.insert(2, f"{node.name}/axis")
-        _become(
-            node,
-            "GatherV2",
-            Tparams=attrs["dtype"],
-            Tindices=attrs["Tindices"],
-            Taxis=int32,
-            batch_dims=batch_dims,
-        )
+        types = {"Tparams": attrs["dtype"], "Tindices": attrs["Tindices"], "Taxis": int32}
+        _become(node, "GatherV2", **types, batch_dims=batch_dims)
     else:
         raise UnimplementedError(
             f"it takes the variable {listing(variables)} itself, which therefore cannot become a constant",

@@ -171,7 +171,7 @@ def split(
 ) -> list[SparseTensor]:
     if num_split is None or axis is None:
         raise invalid("split needs num_split and axis")
-    parts = named_outputs("SparseSplit", [_wide(axis), *_parts(sp_input)], name, num_split=num_split)
+    parts = named_outputs("SparseSplit", _wide(axis), *_parts(sp_input), num_split=num_split, name=name)
     return list(map(SparseTensor, *parts))
 
 

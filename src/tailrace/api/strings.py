@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tailrace.api.math.reductions import reduced_axes
-from tailrace.api.ragged import row_splits_to_segment_ids
-from tailrace.api.ragged.partitions import as_ragged_or_tensor, rank, with_levels
+from tailrace.api.ragged.partitions import as_ragged_or_tensor, rank, segment_ids_to_row_splits, with_levels
 from tailrace.api.values.composite import RaggedTensor
 from tailrace.api.wrapping import as_index, as_tensor, elementwise, from_op, lengths_of, over_values, reshaped
 from tailrace.core import dtypes
@@ -15,20 +14,10 @@ from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Operand, Tensor
 
 __all__ = [
-    *(
-        "as_string",
-        "bytes_split",
-        "format",
-        "join",
-        "length",
-        "lower",
-        "ngrams",
-        "reduce_join",
-        "regex_full_match",
-    ),
-    *("regex_replace", "split", "strip", "substr", "to_hash_bucket", "to_hash_bucket_fast"),
-    *("to_hash_bucket_strong", "to_number", "unicode_decode", "unicode_encode", "unicode_split"),
-    *("unsorted_segment_join", "upper"),
+    *("as_string", "bytes_split", "format", "join", "length", "lower", "ngrams", "reduce_join"),
+    *("regex_full_match", "regex_replace", "split", "strip", "substr", "to_hash_bucket"),
+    *("to_hash_bucket_fast", "to_hash_bucket_strong", "to_number", "unicode_decode", "unicode_encode"),
+    *("unicode_split", "unsorted_segment_join", "upper"),
 ]
 
 
@@ -75,8 +64,7 @@ def reduce_join(
         if isinstance(inputs.values, RaggedTensor) or as_tensor(inputs.values).ndim != 1:
             joined = reduce_join(inputs.values, -1, separator=separator, name=name)
             return RaggedTensor.of_rows(joined, inputs.row_splits)
-        rows, count = row_splits_to_segment_ids(inputs.row_splits), raw.Size(inputs.row_splits) - 1
-        return unsorted_segment_join(inputs.values, rows, count, separator, name)
+        return unsorted_segment_join(inputs.values, inputs.value_rowids(), inputs.nrows(), separator, name)
     x = as_tensor(inputs)
     axes = reduced_axes(x, axis)
     axes = axes[::-1] if axis is None else axes  # The first of them is joined first.
@@ -97,8 +85,7 @@ def _regrouped(pieces: Tensor, splits: Tensor, text: Tensor) -> Any:
 
 def _from_sparse(sparse: Sequence[Tensor], text: Tensor) -> Any:
     indices, pieces, dense_shape = sparse
-    counts = raw.UnsortedSegmentSum(raw.OnesLike(rows := indices[:, 0]), rows, dense_shape[0])
-    return _regrouped(pieces, raw.Pad(raw.Cumsum(counts, 0), [[1, 0]]), text)
+    return _regrouped(pieces, segment_ids_to_row_splits(indices[:, 0], dense_shape[0]), text)
 
 
 @elementwise(1)

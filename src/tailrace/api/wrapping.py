@@ -1,10 +1,11 @@
 """What the everyday functions share: wrappers made from ops, and arguments read as TensorFlow reads them."""
 
+import math
 import re
 from collections import namedtuple
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache, wraps
+from functools import lru_cache, partial, wraps
 from inspect import signature
 from typing import Any, ParamSpec, TypeVar
 
@@ -26,30 +27,34 @@ _Result = TypeVar("_Result")
 
 _WRAPPER = """
 def {function}({parameters}, name=None):
-    "TensorFlow's op {op}."
+    {doc!r}
     return run({arguments}) if name is None else run({arguments}, name=name)
 """
 
 
-def from_op(op_name: str, inputs: str = "x", attrs: str = "") -> Callable[..., Any]:
+def from_op(
+    op_name: str, inputs: str = "x", attrs: str = "", *, doc: str = "", as_tuple: bool = False
+) -> Callable[..., Any]:
     """The op as a function: `from_op("Cumsum", "x, axis=0", "exclusive=False, reverse=False")`.
 
     It is compiled from text, as a named tuple is, so that it has a real signature and costs one call.
+    With `as_tuple`, it gives its outputs as `named_outputs` does.
     """
     positional, named = (re.findall(r"(?:^|, )(\w+)", text) for text in (inputs, attrs))
     function = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", re.sub(r"V\d$", "", op_name)).lower()
     source = _WRAPPER.format(
         function=function,
-        op=op_name,
+        doc=doc or f"TensorFlow's op {op_name}.",
         parameters=", ".join(filter(None, (inputs, attrs))),
         arguments=", ".join([*positional, *(f"{name}={name}" for name in named)]),
     )
-    namespace: dict[str, Any] = {"__name__": __name__, "run": function_for(op_name), **dtypes.BY_NAME}
+    run = partial(named_outputs, op_name) if as_tuple else function_for(op_name)
+    namespace: dict[str, Any] = {"__name__": __name__, "run": run, "inf": math.inf, **dtypes.BY_NAME}
     exec(source, namespace)
     return namespace[function]
 
 
-def named_outputs(op_name: str, inputs: Sequence[Any], name: str | None = None, **attrs: Any) -> Any:
+def named_outputs(op_name: str, *inputs: Any, name: str | None = None, **attrs: Any) -> Any:
     """Apply an op with several outputs, and give them as a named tuple."""
     return _outputs_class(op_name)(*execute_grouped(lookup(op_name), inputs, attrs, name))
 

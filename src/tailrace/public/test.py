@@ -30,8 +30,7 @@ def compute_gradient(
     A complex element counts as two, its real and imaginary parts. `delta` defaults to 1/1024.
     """
     if not isinstance(x, list | tuple):
-        cause = f"x must be a list or a tuple of the function's arguments, not a {type(x).__name__}"
-        raise invalid(cause)
+        raise invalid(f"x must be a list or a tuple of the function's arguments, not a {type(x).__name__}")
     check_delta(delta)
     # New tensors, so that one which is passed twice counts as two arguments.
     xs = [raw.Identity(_inexact(value, f"argument {k}")) for k, value in enumerate(x)]
@@ -45,8 +44,7 @@ def compute_gradient(
 def _inexact(value: Any, what: str) -> Tensor:
     tensor = convert_to_tensor(value)
     if not (tensor.dtype.is_floating or tensor.dtype.is_complex):
-        cause = f"{what} is {tensor.dtype}, but must be float or complex"
-        raise invalid(cause, also=AssertionError)
+        raise invalid(f"{what} is {tensor.dtype}, but must be float or complex", also=AssertionError)
     return tensor
 
 
@@ -68,8 +66,7 @@ def _taped_jacobian(tape: GradientTape, y: Tensor, x: Tensor) -> Array:
         dy = _from_parts((np.arange(rows.size) == row).astype(rows.dtype), y)
         dx = convert_to_tensor(tape.gradient(y, x, dy, unconnected_gradients="zero"))
         if dx.dims != x.dims:
-            cause = f"the gradient has shape {dx.shape}, but its argument {x.shape}"
-            raise invalid(cause)
+            raise invalid(f"the gradient has shape {dx.shape}, but its argument {x.shape}")
         return _parts(dx)
 
     for row in range(rows.size):

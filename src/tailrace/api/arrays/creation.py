@@ -13,6 +13,7 @@ from tailrace.api.wrapping import (
     check_choice,
     elementwise,
     length_of,
+    moved_axis,
     rank_of,
     refuse,
     reshaped,
@@ -85,9 +86,7 @@ def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: int
         raw.Equal(positions, count - 1), last, first + step * converted(positions, step.dtype)
     )
     values = raw.SelectV2(raw.Equal(positions, 0), first, values, name=name)
-    rank = rank_of(values, "linspace")
-    order = np.insert(np.arange(rank - 1), axis_of(axis, rank, "linspace"), rank - 1).tolist()
-    return values if order == sorted(order) else raw.Transpose(values, order)
+    return moved_axis(values, -1, axis_of(axis, rank_of(values, "linspace"), "linspace"))
 
 
 def eye(

@@ -9,7 +9,6 @@ from tailrace.api.wrapping import (
     axis_of,
     from_op,
     lengths_of,
-    named_outputs,
     or_ragged,
     reshaped,
     static_value,
@@ -28,6 +27,9 @@ tensor_scatter_nd_add, tensor_scatter_nd_sub, tensor_scatter_nd_max, tensor_scat
     from_op(f"TensorScatter{kind}", "tensor, indices, updates", "bad_indices_policy=''")
     for kind in ("Add", "Sub", "Max", "Min")
 )
+_UNIQUE = "(y, idx): the distinct values in order of first appearance, and where each element is among them."
+unique = from_op("Unique", "x", "out_idx=int32", doc=_UNIQUE, as_tuple=True)
+unique_with_counts = from_op("UniqueWithCounts", "x", "out_idx=int32", as_tuple=True)
 
 
 def scatter_nd(
@@ -130,15 +132,6 @@ def strided_slice(
     if var is not None:
         part.assign = assign
     return part
-
-
-def unique(x: Any, out_idx: Any = dtypes.int32, name: str | None = None) -> Any:
-    """(y, idx): the distinct values in order of first appearance, and where each element is among them."""
-    return named_outputs("Unique", [x], name, out_idx=out_idx)
-
-
-def unique_with_counts(x: Any, out_idx: Any = dtypes.int32, name: str | None = None) -> Any:
-    return named_outputs("UniqueWithCounts", [x], name, out_idx=out_idx)
 
 
 name_functions(__name__)

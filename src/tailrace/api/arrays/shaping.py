@@ -34,6 +34,7 @@ roll = from_op("Roll", "input, shift, axis")
 shape_n = from_op("ShapeN", "input", "out_type=int32")
 space_to_batch = from_op("SpaceToBatchND", "input, block_shape, paddings")
 batch_to_space = from_op("BatchToSpaceND", "input, block_shape, crops")
+fingerprint = from_op("Fingerprint", "data, method='farmhash64'", doc="Eight bytes for each row.")
 
 
 def shape(input: Any, out_type: Any = None, name: str | None = None) -> Tensor:
@@ -44,8 +45,9 @@ def shape(input: Any, out_type: Any = None, name: str | None = None) -> Tensor:
     return raw.Shape(input, out_type=dtype, name=name)
 
 
-@or_ragged
 def size(input: Any, out_type: Any = None, name: str | None = None) -> Tensor:
+    if isinstance(input, RaggedTensor):
+        return size(input.flat_values, out_type, name)
     if hasattr(input, "dense_shape"):
         return raw.Prod(shape(input, out_type), 0, name=name)
     return raw.Size(input, out_type=out_type, name=name)
@@ -236,11 +238,6 @@ def required_space_to_batch_paddings(
     before, after = (nothing, nothing) if base_paddings is None else unstack(base_paddings, 2, 1)
     extra = -(sizes + before + after) % block
     return stack([before, after + extra], 1, name), stack([nothing, extra], 1)
-
-
-def fingerprint(data: Any, method: str = "farmhash64", name: str | None = None) -> Tensor:
-    """Eight bytes for each row."""
-    return raw.Fingerprint(data, method, name=name)
 
 
 name_functions(__name__)

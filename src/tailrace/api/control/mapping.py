@@ -79,10 +79,6 @@ class _Results:
         return self._structure.fill(x if back_prop else raw.StopGradient(x) for x in tensors)
 
 
-def _specs(value: Any) -> Any:
-    return nest.map_leaves(TensorSpec.from_tensor, value)
-
-
 def _repeat(
     step: Callable[[Any, Any], Any], state: Any, rows: _Rows, skipped: int, reverse: bool, name: str | None
 ) -> Any:
@@ -210,7 +206,7 @@ def scan(
     rows = _Rows(elems, "scan")
     first, skipped = _start(rows, initializer, reverse)
     first = nest.map_leaves(as_tensor, first)
-    results = _Results(_specs(first), rows.count, infer_shape)
+    results = _Results(nest.map_leaves(TensorSpec.from_tensor, first), rows.count, infer_shape)
     arrays = (
         results.write(results.empty, rows.count - 1 if reverse else 0, first) if skipped else results.empty
     )

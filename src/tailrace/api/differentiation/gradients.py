@@ -1,4 +1,4 @@
-"""`tr.GradientTape`, `tr.gradients` and `tr.custom_gradient`."""
+"""`tr.GradientTape`, `tr.gradients`, `tr.hessians` and `tr.custom_gradient`."""
 
 import functools
 import inspect
@@ -14,7 +14,7 @@ from tailrace.api.values.ragged_tensor import RaggedTensor
 from tailrace.api.values.sparse_tensor import SparseTensor
 from tailrace.autodiff.backprop import Gradients, dense
 from tailrace.autodiff.functions import new_tape
-from tailrace.core import dispatch, nest, registry
+from tailrace.core import dispatch, nest, registry, shapes
 from tailrace.core.bound_op import BoundOp, is_differentiable
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import Array, DType
@@ -69,8 +69,7 @@ def _seeds(targets: Sequence[Tensor], given: Any) -> Gradients:
         return [Tensor(_one(dtype), dtype)]
     upstream = [None] * len(targets) if given is None else nest.flatten(given, expand_composites=False)[0]
     if len(upstream) != len(targets):
-        cause = f"{len(upstream)} upstream gradients are given for {len(targets)} targets"
-        raise invalid(cause)
+        raise invalid(f"{len(upstream)} upstream gradients are given for {len(targets)} targets")
     return [
         None
         if not is_differentiable(y.dtype)
@@ -159,15 +158,6 @@ class GradientTape(WithBlock["GradientTape"]):
         finally:
             self._start()
 
-    @block
-    def _answering(self) -> Iterator[Callable[..., Any]]:
-        """Yields a function that is `gradient`, but may be called again and again."""
-        self._begin_answer()
-        try:
-            yield self._gradient
-        finally:
-            self._end_answer()
-
     def _begin_answer(self) -> None:
         if self._is_spent:
             raise FailedPreconditionError(
@@ -225,12 +215,7 @@ class GradientTape(WithBlock["GradientTape"]):
         experimental_use_pfor: bool = True,
     ) -> Any:
         """For each source, the derivative of each element of the target, in target.shape + source.shape."""
-        from tailrace.api.differentiation.jacobians import jacobian
-
-        with self._answering() as gradient:
-            return jacobian(
-                functools.partial(gradient, unconnected=unconnected_gradients), target, sources, 0
-            )
+        return self._jacobian(target, sources, unconnected_gradients, batch_axes=0)
 
     def batch_jacobian(
         self,
@@ -241,10 +226,17 @@ class GradientTape(WithBlock["GradientTape"]):
         experimental_use_pfor: bool = True,
     ) -> Any:
         """The Jacobian of each row of the target with respect to the same row of the source."""
+        return self._jacobian(target, source, "zero", batch_axes=1)
+
+    def _jacobian(self, target: Any, sources: Any, unconnected: str, batch_axes: int) -> Any:
         from tailrace.api.differentiation.jacobians import jacobian
 
-        with self._answering() as gradient:
-            return jacobian(functools.partial(gradient, unconnected="zero"), target, source, 1)
+        gradient = functools.partial(self._gradient, unconnected=unconnected)
+        self._begin_answer()
+        try:
+            return jacobian(gradient, target, sources, batch_axes)
+        finally:
+            self._end_answer()
 
 
 def gradients(
@@ -274,6 +266,22 @@ def gradients(
     with graph.as_default(), graph.name_scope(name or "gradients"):
         found = symbolic.gradients(graph, targets, _seeds(targets, grad_ys), sources, stops)
         return _finished(found, sources, unconnected_gradients)
+
+
+def hessians(
+    ys: Any, xs: Any, gate_gradients: bool = False, aggregation_method: Any = None, name: str = "hessians"
+) -> list[Tensor]:
+    """In a graph, the second derivatives of the sum of `ys` for each of `xs`, whose sizes must be known."""
+
+    def hessian(x: Any) -> Tensor:
+        (slope,) = gradients(ys, x, name=name)
+        if slope is None or (count := shapes.size(x.dims)) is None:
+            raise invalid("each of xs must have a known shape, and ys must depend on it").at("hessians")
+        entries = raw.Unpack(raw.Reshape(slope, [-1]), num=count)
+        rows = [dense(gradients(y, x, name=name, unconnected_gradients="zero")[0]) for y in entries]
+        return raw.Reshape(raw.Pack(rows), x.dims * 2)
+
+    return list(map(hessian, xs if isinstance(xs, list | tuple) else [xs]))
 
 
 def stop_gradient(input: Any, name: str | None = None) -> Any:

@@ -3,7 +3,7 @@
 import inspect
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -38,16 +38,10 @@ class Equal:
     """An argument that must have this value. The mark tells 1 from 1.0 and True, and 0.0 from -0.0."""
 
     mark: Any
-    value: Any
+    value: Any = field(compare=False)
 
     def get(self) -> Any:
         return self.value
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Equal) and self.mark == other.mark
-
-    def __hash__(self) -> int:
-        return hash(self.mark)
 
 
 Leaf = TensorSpec | Same | Equal

@@ -12,6 +12,7 @@ import numpy as np
 
 from tailrace.api.differentiation.gradients import GradientTape
 from tailrace.api.plugins import user_code
+from tailrace.api.plugins.gradients import is_inexact
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dispatch, dtypes, registry, shapes
 from tailrace.core.attrs import ANY
@@ -62,13 +63,9 @@ class _Receipt(bytes):
     backward: _Callback
 
 
-def _is_number(x: Tensor) -> bool:
-    return x.dtype.is_floating or x.dtype.is_complex
-
-
 def _gradient(dys: Sequence[Tensor | None], inputs: Sequence[Tensor], *, result: Sequence[Tensor]) -> Grads:
     reached = [k for k, dy in enumerate(dys) if dy is not None]
-    sources = list(filter(_is_number, inputs))
+    sources = list(filter(is_inexact, inputs))
 
     def backward(values: Sequence[Array]) -> list[Array]:
         return values[0].item().backward(dict(zip(reached, values[1:], strict=False)))
@@ -76,7 +73,7 @@ def _gradient(dys: Sequence[Tensor | None], inputs: Sequence[Tensor], *, result:
     # The sources are inputs too, so that a higher derivative is refused rather than taken for zero.
     arguments = [result[-1], *(dys[k] for k in reached), *sources]
     found = iter(_GRADIENT.apply(backward, arguments, [x.dtype for x in sources], None))
-    return [next(found) if _is_number(x) else None for x in inputs]
+    return [next(found) if is_inexact(x) else None for x in inputs]
 
 
 def _no_higher_order(*_: Any) -> Grads:
@@ -106,7 +103,7 @@ def py_function(func: Any = None, inp: Any = None, Tout: Any = None, name: str |
     def forward(values: Sequence[Array]) -> list[Array]:
         xs = [Tensor(value.copy(), dtype) for value, dtype in zip(values, takes, strict=True)]
         with GradientTape(persistent=True, watch_accessed_variables=False) as tape:
-            tape.watch(sources := list(filter(_is_number, xs)))
+            tape.watch(sources := list(filter(is_inexact, xs)))
             ys = list(map(_as_result, _listed(func(*xs), len(types)), types, declared))
 
         def backward(dys: Mapping[int, Array]) -> list[Array]:

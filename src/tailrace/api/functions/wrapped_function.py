@@ -9,7 +9,7 @@ from tailrace.api.state.variable import Variable
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import nest, shapes
 from tailrace.core.dispatch import convert_to_tensor
-from tailrace.core.errors import InvalidArgumentError, OpError, listing
+from tailrace.core.errors import OpError, invalid, listing
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.symbolic import Operation, SymbolicTensor
@@ -33,9 +33,7 @@ class WrappedFunction(TracedCallable):
         """Takes a value for each of its inputs, by position or by the name of its node."""
         values, names = _leaves(args, len(self.inputs)), [x.op.name for x in self.inputs]
         if len(values) > len(names) or set(kwargs) != set(names[len(values) :]):
-            raise InvalidArgumentError(f"the function takes one value each for {listing(names)}").also(
-                TypeError
-            )
+            raise invalid(f"the function takes one value each for {listing(names)}", also=TypeError)
         values += [kwargs[name] for name in names[len(values) :]]
         return self, [_fitting(value, x) for value, x in zip(values, self.inputs, strict=True)]
 
@@ -48,7 +46,7 @@ class WrappedFunction(TracedCallable):
         outputs = [x for x in elements if not isinstance(x, Operation)]
         fed = {x.output: placeholder(x.op.name, x.dtype, x.dims) for x in inputs}
         if len(fed) != len(inputs):
-            raise InvalidArgumentError("a tensor is fed twice").also(ValueError)
+            raise invalid("a tensor is fed twice")
         params = [*fed.values(), *(inner for _, inner in graph.captures.values())]
         targets = [x.node for x in elements if isinstance(x, Operation)]
         whole = Function(function_name(name or "pruned"), params, [x.output for x in outputs], targets)

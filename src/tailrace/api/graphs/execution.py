@@ -68,11 +68,8 @@ class EagerExecution(Execution):
     @block
     def as_default(self) -> Iterator[Self]:
         with entered(PLAIN) if current().graph else nullcontext():
-            with (
-                nullcontext()
-                if self._context is active().context
-                else dispatching(chosen_context=self._context)
-            ):
+            is_active = self._context is active().context
+            with nullcontext() if is_active else dispatching(chosen_context=self._context):
                 yield self
 
 

@@ -8,7 +8,14 @@ from tailrace.api.control.flow import switch_case
 from tailrace.api.debugging import assert_non_negative, assert_positive
 from tailrace.api.random.stateful import uniform
 from tailrace.api.random.stateless import stateless_uniform
-from tailrace.api.wrapping import as_index, as_tensor, check_choice, length_of, moved_axis, named_outputs
+from tailrace.api.wrapping import (
+    as_index,
+    as_tensor,
+    check_choice,
+    from_op,
+    length_of,
+    moved_axis,
+)
 from tailrace.core import dtypes
 from tailrace.core.dispatch import converted, raw
 from tailrace.core.errors import invalid
@@ -210,29 +217,21 @@ def extract_patches(
     )
 
 
-def crop_and_resize(
-    image: Any,
-    boxes: Any,
-    box_indices: Any,
-    crop_size: Any,
-    method: str = "bilinear",
-    extrapolation_value: float = 0.0,
-    name: str | None = None,
-) -> Tensor:
-    attrs = {"method": method, "extrapolation_value": extrapolation_value}
-    return raw.CropAndResize(image, boxes, box_indices, crop_size, **attrs, name=name)
-
-
-def non_max_suppression(
-    boxes: Any,
-    scores: Any,
-    max_output_size: Any,
-    iou_threshold: Any = 0.5,
-    score_threshold: Any = float("-inf"),
-    name: str | None = None,
-) -> Tensor:
-    """The positions of the best boxes that overlap no better one too much."""
-    return raw.NonMaxSuppressionV3(boxes, scores, max_output_size, iou_threshold, score_threshold, name=name)
+crop_and_resize = from_op(
+    "CropAndResize", "image, boxes, box_indices, crop_size", "method='bilinear', extrapolation_value=0.0"
+)
+non_max_suppression = from_op(
+    "NonMaxSuppressionV3",
+    "boxes, scores, max_output_size, iou_threshold=0.5, score_threshold=-inf",
+    doc="The positions of the best boxes that overlap no better one too much.",
+)
+combined_non_max_suppression = from_op(
+    "CombinedNonMaxSuppression",
+    "boxes, scores, max_output_size_per_class, max_total_size, iou_threshold=0.5, score_threshold=-inf",
+    "pad_per_class=False, clip_boxes=True",
+    doc="For each image and class.",
+    as_tuple=True,
+)
 
 
 def non_max_suppression_with_scores(
@@ -247,24 +246,6 @@ def non_max_suppression_with_scores(
     """With a sigma, overlapping boxes lose some of their score rather than their place."""
     limits = max_output_size, iou_threshold, score_threshold, soft_nms_sigma
     return raw.NonMaxSuppressionV5(boxes, scores, *limits, name=name)[:2]
-
-
-def combined_non_max_suppression(
-    boxes: Any,
-    scores: Any,
-    max_output_size_per_class: Any,
-    max_total_size: Any,
-    iou_threshold: Any = 0.5,
-    score_threshold: Any = float("-inf"),
-    pad_per_class: bool = False,
-    clip_boxes: bool = True,
-    name: str | None = None,
-) -> Any:
-    """For each image and class."""
-    inputs = boxes, scores, max_output_size_per_class, max_total_size, iou_threshold, score_threshold
-    return named_outputs(
-        "CombinedNonMaxSuppression", inputs, name, pad_per_class=pad_per_class, clip_boxes=clip_boxes
-    )
 
 
 name_functions(__name__)

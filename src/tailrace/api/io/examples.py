@@ -50,11 +50,8 @@ def _dense(key: str, feature: Any) -> tuple[shapes.Shape, Tensor]:
     """The shape and the default as the op takes them."""
     if not isinstance(feature, FixedLenFeature | FixedLenSequenceFeature):
         raise invalid(f"feature {key!r} is {feature!r}", "use FixedLenFeature or VarLenFeature")
-    dims, dtype, default = (
-        TensorShape(feature.shape).dims,
-        dtypes.as_dtype(feature.dtype),
-        feature.default_value,
-    )
+    dims, dtype = TensorShape(feature.shape).dims, dtypes.as_dtype(feature.dtype)
+    default = feature.default_value
     if not shapes.is_known(dims):
         raise invalid(f"the shape of feature {key!r} is not fully known", "use FixedLenSequenceFeature")
     if isinstance(feature, FixedLenFeature):
@@ -78,10 +75,11 @@ def parse_example(
     refuse(partitions=any(feature.partitions for feature in ragged.values()))
     dense = {key: _dense(key, features[key]) for key in sorted(features.keys() - {*sparse, *ragged})}
     names, defaults = [] if example_names is None else example_names, [value for _, value in dense.values()]
+    ragged_keys = [x.value_key or key for key, x in ragged.items()]
     parsed = named_outputs(
         "ParseExampleV2",
-        [serialized, names, sparse, list(dense), [x.value_key or key for key, x in ragged.items()], defaults],
-        name,
+        *(serialized, names, sparse, list(dense), ragged_keys, defaults),
+        name=name,
         num_sparse=len(sparse),
         sparse_types=[features[key].dtype for key in sparse],
         dense_shapes=[dims for dims, _ in dense.values()],

@@ -12,7 +12,7 @@ from tailrace.api.linalg.matrices import band_part, diag_part
 from tailrace.api.linalg.products import matmul
 from tailrace.api.math.elementwise import real
 from tailrace.api.math.reductions import reduce_max, reduce_sum
-from tailrace.api.wrapping import as_tensor, from_op, length_of, named_outputs, rank_of
+from tailrace.api.wrapping import as_tensor, from_op, length_of, rank_of
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.naming import name_functions
@@ -23,6 +23,12 @@ inv = from_op("MatrixInverse", "input", "adjoint=False")
 solve = from_op("MatrixSolve", "matrix, rhs", "adjoint=False")
 triangular_solve = from_op("MatrixTriangularSolve", "matrix, rhs", "lower=True, adjoint=False")
 lstsq = from_op("MatrixSolveLs", "matrix, rhs, l2_regularizer=0.0", "fast=True")
+slogdet = from_op("LogMatrixDeterminant", "input", doc="(sign, log_abs_determinant)", as_tuple=True)
+qr = from_op("Qr", "input", "full_matrices=False", doc="(q, r)", as_tuple=True)
+_LU = "(lu, p): both triangles in one matrix, and the order of the rows."
+lu = from_op("Lu", "input", "output_idx_type=int32", doc=_LU, as_tuple=True)
+_EIGH = "The eigenvalues of a Hermitian matrix, rising, and its eigenvectors as columns."
+eigh = from_op("SelfAdjointEigV2", "tensor", doc=_EIGH)
 
 # Below a norm of 1, this degree of Padé approximant to exp is exact in float64.
 _PADE_DEGREE = 8
@@ -35,21 +41,6 @@ def cholesky_solve(chol: Any, rhs: Any, name: str | None = None) -> Tensor:
 def logdet(matrix: Any, name: str | None = None) -> Tensor:
     """Of a Hermitian, positive definite matrix."""
     return 2 * reduce_sum(raw.Log(real(diag_part(cholesky(matrix)))), -1, name=name)
-
-
-def slogdet(input: Any, name: str | None = None) -> Any:
-    """(sign, log_abs_determinant)"""
-    return named_outputs("LogMatrixDeterminant", [input], name)
-
-
-def qr(input: Any, full_matrices: bool = False, name: str | None = None) -> Any:
-    """(q, r)"""
-    return named_outputs("Qr", [input], name, full_matrices=full_matrices)
-
-
-def lu(input: Any, output_idx_type: Any = dtypes.int32, name: str | None = None) -> Any:
-    """(lu, p): both triangles in one matrix, and the order of the rows."""
-    return named_outputs("Lu", [input], name, output_idx_type=output_idx_type)
 
 
 def lu_solve(
@@ -69,11 +60,6 @@ def svd(tensor: Any, full_matrices: bool = False, compute_uv: bool = True, name:
     """(s, u, v), where the tensor is u @ diag(s) @ adjoint(v); or without `compute_uv`, s."""
     s, u, v = raw.Svd(tensor, compute_uv=compute_uv, full_matrices=full_matrices, name=name)
     return (real(s), u, v) if compute_uv else real(s)
-
-
-def eigh(tensor: Any, name: str | None = None) -> tuple[Tensor, Tensor]:
-    """The eigenvalues of a Hermitian matrix, rising, and its eigenvectors as columns."""
-    return raw.SelfAdjointEigV2(tensor, name=name)
 
 
 def eigvalsh(tensor: Any, name: str | None = None) -> Tensor:

@@ -11,7 +11,6 @@ from tailrace.api.wrapping import (
     from_op,
     length_of,
     moved_axis,
-    named_outputs,
 )
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import converted, raw
@@ -21,13 +20,8 @@ from tailrace.core.tensor import Tensor
 from tailrace.ops.common.gradients import shape_of
 
 invert_permutation = from_op("InvertPermutation")
-
-
-def top_k(
-    input: Any, k: Any = 1, sorted: bool = True, index_type: Any = dtypes.int32, name: str | None = None
-) -> Any:
-    """(values, indices) of the k greatest along the last axis. Of equal values, the first comes first."""
-    return named_outputs("TopKV2", [input, k], name, sorted=sorted, index_type=index_type)
+_TOP_K = "(values, indices) of the k greatest along the last axis. Of equal values, the first comes first."
+top_k = from_op("TopKV2", "input, k=1", "sorted=True, index_type=int32", doc=_TOP_K, as_tuple=True)
 
 
 def in_top_k(targets: Any, predictions: Any, k: Any, name: str | None = None) -> Tensor:

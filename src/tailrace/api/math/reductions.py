@@ -149,13 +149,15 @@ def _along_axis(op_name: str) -> Callable[..., Tensor]:
 
     def normalized(logits: Any, axis: Any = None, name: str | None = None) -> Tensor:
         """Along an axis, by default the last."""
-        if isinstance(logits, RaggedTensor):
-            return ragged_functions.get()["softmax"](logits, axis, op_name == "LogSoftmax")
-        x = as_tensor(logits)
-        if axis is None or (isinstance(axis, int) and axis in (-1, (x.ndim or 0) - 1)):
-            return run(x, name=name)
-        if isinstance(axis, int) and x.ndim is not None:
-            shapes.normalize_axis(axis, x.ndim)
+        x: Any = logits
+        if isinstance(x, RaggedTensor):
+            axis = -1 if axis is None else axis
+        else:
+            x = as_tensor(x)
+            if axis is None or (isinstance(axis, int) and axis in (-1, (x.ndim or 0) - 1)):
+                return run(x, name=name)
+            if isinstance(axis, int) and x.ndim is not None:
+                shapes.normalize_axis(axis, x.ndim)
         shifted = x - reduce_max(raw.StopGradient(x), axis, True)
         total = reduce_sum(exponentials := raw.Exp(shifted), axis, True)
         if op_name == "Softmax":

@@ -49,5 +49,5 @@ def ctc_beam_search_decoder(
     inputs: Any, sequence_length: Any, beam_width: int = 100, top_paths: int = 1
 ) -> tuple[list[SparseTensor], Tensor]:
     attrs: dict[str, Any] = {"beam_width": beam_width, "top_paths": top_paths, "merge_repeated": False}
-    *parts, scores = named_outputs("CTCBeamSearchDecoder", [inputs, sequence_length], **attrs)
+    *parts, scores = named_outputs("CTCBeamSearchDecoder", inputs, sequence_length, **attrs)
     return list(map(SparseTensor, *parts)), scores

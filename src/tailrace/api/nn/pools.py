@@ -86,7 +86,7 @@ def max_pool_with_argmax(
     layout = AxisLayout.of(2, data_format)
     attrs = {"ksize": layout.per_axis(ksize, "ksize"), "strides": layout.per_axis(strides, "strides")}
     more = {"padding": padding, "Targmax": output_dtype, "include_batch_in_index": include_batch_in_index}
-    return named_outputs("MaxPoolWithArgmax", [input], name, **attrs, **more)
+    return named_outputs("MaxPoolWithArgmax", input, **attrs, **more, name=name)
 
 
 name_functions(__name__)

@@ -40,7 +40,7 @@ class _Registered:
     def for_node(self, bound: BoundOp) -> Callable[..., Sequence[Any]]:
         def backward(dys: Gradients, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Any]:
             grads = [
-                gradients.zero_gradient(y) if dy is None and _is_number(y) else dense(dy)
+                gradients.zero_gradient(y) if dy is None and is_inexact(y) else dense(dy)
                 for dy, y in zip(dys, outputs, strict=True)
             ]
             result = self(RecordedOp(bound, inputs, outputs), *grads)
@@ -55,7 +55,7 @@ class _Registered:
         return backward
 
 
-def _is_number(x: Tensor) -> bool:
+def is_inexact(x: Tensor) -> bool:
     return x.dtype.is_floating or x.dtype.is_complex
 
 

@@ -155,10 +155,8 @@ class Instance:
     """A created kernel, behind the checks. It must not refer to its node, whose death is its own."""
 
     def __init__(self, op: OpDef, definition: KernelDef, node_name: str, attrs: Attrs) -> None:
-        self._op, self._attrs = (
-            op,
-            {name: x for name, x in attrs.items() if name not in ("_node", "_context")},
-        )
+        self._op = op
+        self._attrs = {name: x for name, x in attrs.items() if name not in ("_node", "_context")}
         node = NodeInfo(node_name, op.name, user_code.lent_attrs(attrs, op.attrs))
         self._kernel = user_code.call("creating the kernel", definition.create, node, op)  # type: ignore[arg-type]
         self._takes = [dtypes.resource if a.is_reference else x for a in op.inputs for x in a.dtypes(attrs)]

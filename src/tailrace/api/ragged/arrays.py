@@ -22,7 +22,7 @@ from tailrace.api.wrapping import as_tensor, axis_of, static_value
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError, invalid
-from tailrace.core.tensor import Operand, Tensor
+from tailrace.core.tensor import Operand
 
 
 def as_operand(value: Any, dtype: Any = None) -> Any:
@@ -33,10 +33,6 @@ def as_operand(value: Any, dtype: Any = None) -> Any:
         return convert_to_tensor(value, dtype_hint=dtype)
     except InvalidArgumentError:
         return constant(value, dtype)
-
-
-def size(input: RaggedTensor, out_type: Any = None, name: str | None = None) -> Tensor:
-    return shaping.size(input.flat_values, out_type, name)
 
 
 def expand_dims(input: Any, axis: Any, name: str | None = None) -> Any:

@@ -71,11 +71,8 @@ def _within_rows(x: RaggedTensor, terms: list[Any]) -> Any:
 
 def _positions(x: RaggedTensor, part: slice) -> tuple[Tensor, Tensor]:
     """As `slice.indices` would give them for each row."""
-    starts, lengths, step = (
-        wide(x.row_starts()),
-        wide(x.row_lengths()),
-        wide(1 if part.step is None else part.step),
-    )
+    starts, lengths = wide(x.row_starts()), wide(x.row_lengths())
+    step = wide(1 if part.step is None else part.step)
     is_backward = step < 0
     low = -wide(is_backward)
     high = lengths + low

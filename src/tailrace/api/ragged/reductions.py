@@ -32,16 +32,12 @@ def _along(op_name: str, x: Any, axis: int) -> Any:
     return _segments(op_name, x, raw.Fill([count_rows(x)], 0), 1).values
 
 
-def _each(x: Any, function: Any) -> Any:
-    return x.with_flat_values(function(x.flat_values)) if isinstance(x, RaggedTensor) else function(x)
-
-
 def reduce(op_name: str, x: RaggedTensor, axis: Any, keepdims: bool) -> Any:
     if op_name == "Mean":
-        total, count = (reduce("Sum", part, axis, keepdims) for part in (x, _each(x, raw.OnesLike)))
-        return total / count
+        ones = x.with_flat_values(raw.OnesLike(x.flat_values))
+        return reduce("Sum", x, axis, keepdims) / reduce("Sum", ones, axis, keepdims)
     if op_name in ("All", "Any"):
-        ones = _each(x, lambda values: converted(values, dtypes.int32))
+        ones = x.with_flat_values(converted(x.flat_values, dtypes.int32))
         return reduce("Prod" if op_name == "All" else "Sum", ones, axis, keepdims) > 0
     if op_name == "EuclideanNorm":
         return raw.Sqrt(reduce("Sum", raw.Square(x), axis, keepdims))
@@ -56,10 +52,3 @@ def reduce(op_name: str, x: RaggedTensor, axis: Any, keepdims: bool) -> Any:
     for k in axes if keepdims else ():
         result = expand_dims(result, k)
     return result
-
-
-def softmax(x: RaggedTensor, axis: Any, in_logarithms: bool) -> Any:
-    axis = -1 if axis is None else axis
-    shifted = raw.Sub(x, reduce("Max", raw.StopGradient(x), axis, True))
-    total = reduce("Sum", exponentials := raw.Exp(shifted), axis, True)
-    return shifted - raw.Log(total) if in_logarithms else exponentials / total

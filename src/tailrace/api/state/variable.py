@@ -36,6 +36,7 @@ class Variable(Operand):
     """A tensor that can be assigned to. Used in an op, it stands for its value at that moment."""
 
     handle: Tensor
+    constraint: Callable[[Tensor], Tensor] | None = None
     # How replicas are kept alike. A plain variable has none, so, as in TensorFlow, it only keeps them.
     synchronization, aggregation = VariableSynchronization.AUTO, VariableAggregation.NONE
     _is_local = True  # If not, its value is on a foreign device, and only ops reach it.
@@ -74,43 +75,30 @@ class Variable(Operand):
         declared = TensorShape(shape).dims if shape is not None else value.dims if validate_shape else None
         with _creation_scope():
             value.set_shape(declared)
-            self._create(name, value, declared, trainable is not False, constraint)
+            self._create(name, value, declared, trainable is not False)
+        self.constraint = constraint
         announce(self)
 
-    def _create(
-        self,
-        name: str,
-        value: Tensor,
-        shape: Shape,
-        trainable: bool,
-        constraint: Callable[[Tensor], Tensor] | None,
-    ) -> None:
+    def _create(self, name: str, value: Tensor, shape: Shape, trainable: bool) -> None:
         handle = raw.VarHandleOp(dtype=value.dtype, shape=TensorShape(shape), debug_name=name)
         raw.AssignVariableOp(handle, value)
         if (handle := handle.settled()).owner is None:
-            self._adopt(handle._array.item(), trainable, constraint, handle.device)
+            self._adopt(handle._array.item(), trainable, handle.device)
         else:
             from tailrace.api.state.foreign_state import ForeignState
 
-            self._adopt(ForeignState(name, value.dtype, shape, handle), trainable, constraint, handle.device)
+            self._adopt(ForeignState(name, value.dtype, shape, handle), trainable, handle.device)
             self._is_local, self.handle.owner = False, handle.owner
 
     @classmethod
     def of_state(cls, state: VariableState, trainable: bool) -> Self:
         """The variable whose state exists already, as a loaded model's does."""
         variable = object.__new__(cls)
-        variable._adopt(state, trainable, None)
+        variable._adopt(state, trainable)
         return variable
 
-    def _adopt(
-        self,
-        state: VariableState,
-        trainable: bool,
-        constraint: Callable[[Tensor], Tensor] | None,
-        device: str = DEFAULT_DEVICE,
-    ) -> None:
-        self._state, self.dtype, self.constraint = state, state.dtype, constraint
-        self._trainable = trainable
+    def _adopt(self, state: VariableState, trainable: bool, device: str = DEFAULT_DEVICE) -> None:
+        self._state, self.dtype, self._trainable = state, state.dtype, trainable
         self.handle = VariableHandle(as_array(state), trainable, weakref.ref(self), device)
 
     @property
@@ -212,14 +200,9 @@ class Variable(Operand):
         return part
 
     def __reduce__(self) -> tuple[Any, ...]:
-        value = Tensor(self.state.read(), self.dtype)
-        return _revived, (
-            value,
-            self.trainable,
-            self.state.name,
-            self.constraint,
-            TensorShape(self.state.shape),
-        )
+        state = self.state
+        value = Tensor(state.read(), self.dtype)
+        return _revived, (value, self.trainable, state.name, self.constraint, TensorShape(state.shape))
 
     def __repr__(self) -> str:
         if not self._is_local:
@@ -245,14 +228,7 @@ class GraphVariable(Variable):
     def __ne__(self, other: object) -> bool:
         return self is not other
 
-    def _create(
-        self,
-        name: str,
-        value: Tensor,
-        shape: Shape,
-        trainable: bool,
-        constraint: Callable[[Tensor], Tensor] | None,
-    ) -> None:
+    def _create(self, name: str, value: Tensor, shape: Shape, trainable: bool) -> None:
         from tailrace.api.v1.graph_keys import GraphKeys
 
         graph = self.graph = current().graph
@@ -264,7 +240,7 @@ class GraphVariable(Variable):
             self.graph_element = raw.ReadVariableOp(handle, dtype=value.dtype, name="Read/ReadVariableOp")
         state = VariableState(handle.op.name, value.dtype, shape)
         state.why_empty = "it belongs to a graph, so its values are in sessions"
-        self._adopt(state, trainable, constraint)
+        self._adopt(state, trainable)
         self.handle, self.op, self.initial_value = handle, handle.op, value
         graph.add_to_collection(GraphKeys.GLOBAL_VARIABLES, self)
         if trainable:

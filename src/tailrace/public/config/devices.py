@@ -27,8 +27,7 @@ _configurations: dict[PhysicalDevice, list[LogicalDeviceConfiguration]] = {}
 
 def check_physical(device: Any) -> None:
     if device != _CPU:
-        cause = f"{device!r} is not a physical device"
-        raise invalid(cause, fix="use one from list_physical_devices()")
+        raise invalid(f"{device!r} is not a physical device", fix="use one from list_physical_devices()")
 
 
 def list_physical_devices(device_type: str | None = None) -> list[PhysicalDevice]:

@@ -1,6 +1,5 @@
 """The attributes of an op that is being built: checked for their kind, copied, and serializable."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -31,28 +30,19 @@ class FunctionName:
     name: str
 
 
-class OpAttrs(Mapping[str, Any]):
+class OpAttrs(dict[str, Any]):
     def __init__(self, op_name: str) -> None:
         self.op_name = op_name
         self.kinds: dict[str, str] = {}
-        self._values: dict[str, Any] = {}
-
-    def __getitem__(self, name: str) -> Any:
-        return self._values[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
 
     def copy(self) -> "OpAttrs":
         copy = OpAttrs(self.op_name)
-        copy.kinds, copy._values = dict(self.kinds), dict(self._values)
+        copy.update(self)
+        copy.kinds.update(self.kinds)
         return copy
 
     def set(self, name: str, value: Any, kind: str | None, declared: str | None = None) -> None:
-        self._values[name], self.kinds[name] = checked_attr(self.op_name, name, value, kind, declared)
+        self[name], self.kinds[name] = checked_attr(self.op_name, name, value, kind, declared)
 
     def serialize(self) -> bytes:
         """As a NameAttrList."""
@@ -60,7 +50,7 @@ class OpAttrs(Mapping[str, Any]):
         return protos.NameAttrList(name=self.op_name, attr=encoded).SerializeToString(deterministic=True)
 
     def __repr__(self) -> str:
-        return f"<attributes of {self.op_name}: {self._values}>"
+        return f"<attributes of {self.op_name}: {dict(self)}>"
 
 
 def checked_attr(
