@@ -139,8 +139,11 @@ def _open_mapping(value: Mapping[Any, Any]) -> tuple[Any, Any, Sequence[Any], Ca
     leading = [value.default_factory] if isinstance(value, defaultdict) else []
 
     def build(parts: list[Any]) -> Any:
-        by_key = dict(zip(keys, parts, strict=True))
-        items = {key: by_key[key] for key in order}
+        items = dict.fromkeys(order)
+        for k, key in enumerate(keys):
+            items[key] = parts[k]
+        if container is dict:
+            return items
         try:
             return container(*leading, items)
         except TypeError:  # Its class takes no items.

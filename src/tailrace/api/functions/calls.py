@@ -147,7 +147,7 @@ class TracedCallable(GraphCallable):
         types = [x.dtype for x in closure.function.results]
         if closure.structure is nest.LEAF and types:
             return lambda arrays, dtype=types[0]: Tensor(arrays[0], dtype)  # type: ignore[misc]
-        return lambda arrays: closure.pack(list(map(Tensor, arrays, types)))
+        return lambda arrays: closure.pack([*map(Tensor, arrays, types)])
 
     def call_with(self, values: Collection[Any]) -> Any:
         """Takes a tensor or an array for each parameter, of that parameter's dtype."""

@@ -6,6 +6,7 @@ them to `Executable.call`. Eager ops, whose inputs dispatch has checked, pass ar
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from numpy import ndarray
@@ -54,7 +55,9 @@ class ArgumentSpec:
         try:
             is_ready = type(value) is Tensor and value.dtype is self.dtype
             array = value._array if is_ready else convention.convert(value, self.dtype)
-            if array.shape != self._accepted_shape and not shapes.compatible(self.shape, array.shape):
+            if self.shape is None or array.shape == self._accepted_shape:
+                return array
+            if not shapes.compatible(self.shape, array.shape):
                 lacks_batch = self.shape and shapes.compatible(self.shape, (1, *array.shape))
                 raise InvalidArgumentError(
                     f"its shape is {shapes.show(array.shape)}, but must be {shapes.show(self.shape)}",
@@ -120,8 +123,9 @@ class Executable(TieredFunction):
 
     def _check_and_run(self, values: Collection[Any]) -> list[Array]:
         convention = self.convention
-        arguments = [spec.accept(x, convention) for spec, x in zip(self.specs, values, strict=True)]
-        run = self.run_as_step if current() is PLAIN else partial(in_turn, self.run_as_step)
+        arguments = [*map(ArgumentSpec.accept, self.specs, values, repeat(convention))]
+        run = self.run_as_step if self._has_plugin_ops else self.run
+        run = run if current() is PLAIN else partial(in_turn, run)
         results = with_fed_strings(run, arguments, self._strings) if self._strings else run(*arguments)
         if type(results) is not FreshArrays:
             return [x.copy() for x in results] if convention.copies_results else results
