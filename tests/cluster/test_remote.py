@@ -60,6 +60,18 @@ def test_values_cross_in_chunks(dtype):
         np.testing.assert_array_equal(tr.identity(there).numpy(), x.numpy())
 
 
+def test_the_result_of_a_function_that_spans_tasks_can_be_captured():
+    @tr.function
+    def spanning(x):
+        with tr.device(A):
+            x = x + 1
+        with tr.device(B):
+            return x * 2
+
+    y = spanning(tr.constant(1.0))
+    assert tr.function(lambda: y + 1)().numpy() == 5
+
+
 def test_a_failure_in_one_part_cancels_the_others():
     """NET-5"""
 

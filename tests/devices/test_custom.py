@@ -255,6 +255,7 @@ def read_each(handle):
         lambda h: read_each(tr.identity(h)),
         lambda h: tr.cond(tr.random.uniform([]) < 2, lambda: read_each(h), lambda: tr.constant(0.0)),
         lambda h: tr.while_loop(lambda k, y: k < 2, lambda k, y: (k + 1, y + read_each(h) / 2), (0, 0.0))[1],
+        lambda h: tr.switch_case(tr.random.uniform([], 1, 2, tr.int32), [lambda: 0.0, lambda: read_each(h)]),
     ],
 )
 @pytest.mark.parametrize("device", [None, "CPU:1"])

@@ -5,7 +5,7 @@ import pytest
 
 from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
-from tailrace.graph.passes.v1.outlining import new_node
+from tailrace.graph.nodes import new_node
 from tailrace.runtime.jit.tiering import POLICIES
 from tests.support.cases import f32, i32
 from tests.support.graphs import Runner, const, trace

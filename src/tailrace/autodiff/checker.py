@@ -5,7 +5,7 @@ from typing import Any
 
 from tailrace.core import dtypes, nest
 from tailrace.core.dispatch import convert_to_tensor, raw
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import invalid
 from tailrace.core.scope import current
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.control_flow import loop
@@ -50,23 +50,19 @@ def numerical_gradient(
 
 def _checked_inputs(inputs: Sequence[Any], index: int, delta: float | None) -> list[Tensor]:
     if not isinstance(inputs, list | tuple):
-        raise _invalid(f"the inputs must be a list or a tuple, not a {type(inputs).__name__}")
+        raise invalid(f"the inputs must be a list or a tuple, not a {type(inputs).__name__}")
     if not (isinstance(index, int) and 0 <= index < len(inputs)):
-        raise _invalid(f"there is no input {index!r} among {len(inputs)}")
+        raise invalid(f"there is no input {index!r} among {len(inputs)}")
     check_delta(delta)
     tensors = list(map(convert_to_tensor, inputs))
     if tensors[index].dtype not in _EPSILONS:
-        raise _invalid(f"input {index} is {tensors[index].dtype}, but only a float can be moved a little")
+        raise invalid(f"input {index} is {tensors[index].dtype}, but only a float can be moved a little")
     return tensors
 
 
 def check_delta(delta: float | None) -> None:
     if delta is not None and not 0 < abs(delta) < float("inf"):
-        raise _invalid(f"delta must be finite and not 0, but is {delta}")
-
-
-def _invalid(cause: str) -> InvalidArgumentError:
-    return InvalidArgumentError(cause).also(ValueError)
+        raise invalid(f"delta must be finite and not 0, but is {delta}")
 
 
 def _wide(x: Tensor) -> Tensor:
@@ -78,7 +74,7 @@ def _outputs(result: Any) -> Tensor:
     leaves = [convert_to_tensor(y) for y in nest.flatten(result, expand_composites=False)[0] if y is not None]
     parts = [raw.Reshape(_wide(y), [-1]) for y in leaves if y.dtype.is_floating or y.dtype.is_complex]
     if not parts:
-        raise _invalid("the function has no float or complex output to differentiate")
+        raise invalid("the function has no float or complex output to differentiate")
     return parts[0] if len(parts) == 1 else raw.ConcatV2(parts, 0)
 
 
@@ -107,10 +103,8 @@ class _Line:
         """A wide step rounds least. One in proportion to a tiny element serves where the wide one bends."""
         size, epsilon = abs(self._element), _EPSILONS[self._element.dtype]
         step = epsilon ** (1 / 3)
-        wide, narrow = (
-            self.secant(raw.Maximum(size * step**2, step)),
-            self.secant(raw.Minimum(size, 1) * step),
-        )
+        wide = self.secant(raw.Maximum(size * step**2, step))
+        narrow = self.secant(raw.Minimum(size, 1) * step)
         left, right = _rise(wide.low, middle), _rise(middle, wide.high)
         is_bent = abs(right - left) > _BENT * (abs(right) + abs(left))
         rounding = epsilon * raw.Sum(raw.SelectV2(raw.Equal(narrow.low, narrow.high), 0, abs(middle)), 0)

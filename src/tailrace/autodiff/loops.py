@@ -22,6 +22,7 @@ from tailrace.graph.build.replay import Replay, inline
 from tailrace.graph.build.symbolic import SymbolicTensor
 from tailrace.graph.build.tracing import function_name, trace
 from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
+from tailrace.graph.passes.reachability import ancestors, reach
 from tailrace.ops.common.gradients import element_shape, list_of_zeros, no_gradient, zero_gradient
 
 
@@ -38,7 +39,7 @@ class LinearizedLoop:
     ) -> None:
         attrs, count = bound.attrs, len(inputs)
         self._feeds = _feeds(attrs["body"])
-        self._watched = _reach({k for k in range(count) if watched[k]}, _inverted(self._feeds))
+        self._watched = ancestors((k for k in range(count) if watched[k]), self._feeds)
         statics = bound.op.infer(attrs, [x.static for x in inputs])
         self._body = body = Linearized(
             attrs["body"], statics, [k in self._watched for k in range(count)], extend
@@ -121,7 +122,7 @@ class LinearizedLoop:
             (x, dense(dy)) for x, dy in zip(self._kept, dys[count + 1 :], strict=True) if dy is not None
         ]
         reached = set(range(count)) if kept_dys else {k for k in range(count) if dys[k] is not None}
-        live = sorted(_reach(reached, self._feeds) & self._watched)
+        live = sorted(reach(reached, self._feeds) & self._watched)
         if not live:
             return []
 
@@ -185,16 +186,3 @@ def _feeds(body: Function) -> list[set[int]]:
             mask = reduce(int.__or__, [masks.get(x, 0) for x in node.inputs], 0)
             masks.update((x, mask) for x in node.outputs if is_differentiable(x.dtype))
     return [{k for k in range(len(body.params)) if masks.get(x, 0) >> k & 1} for x in body.results]
-
-
-def _inverted(edges: Sequence[set[int]]) -> list[set[int]]:
-    return [{j for j, targets in enumerate(edges) if k in targets} for k in range(len(edges))]
-
-
-def _reach(starts: set[int], edges: Sequence[set[int]]) -> set[int]:
-    found, pending = set(starts), list(starts)
-    while pending:
-        fresh = edges[pending.pop()] - found
-        found |= fresh
-        pending += fresh
-    return found

@@ -14,7 +14,7 @@ from tailrace.graph.build.tracing import call_op, function_name
 from tailrace.graph.nodes import Function, Node, Output, in_order
 from tailrace.graph.passes.prepare import prepare
 from tailrace.graph.passes.reachability import downstream, is_v1_control, under_v1_control
-from tailrace.ops.common.gradients import zero_gradient
+from tailrace.ops.common.gradients import or_zeros
 
 
 def gradients(
@@ -71,8 +71,7 @@ def _calling(gradient: Function) -> Backward:
     """The gradient that a function was given when it was added to the graph."""
 
     def backward(dys: Gradients, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        upstream = [zero_gradient(y) if dy is None else dense(dy) for y, dy in zip(outputs, dys, strict=True)]
-        bound, arguments = call_op(gradient), [*inputs, *upstream]
+        bound, arguments = call_op(gradient), [*inputs, *or_zeros(list(map(dense, dys)), outputs)]
         bound.op.check_inputs(bound.attrs, [x.dtype for x in arguments])
         return dispatch.apply(bound, arguments)
 

@@ -9,8 +9,10 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from tailrace.core import registry
-from tailrace.core.dtypes import DType, resource
+from tailrace.core.dtypes import DType, int32, resource
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
 from tailrace.core.opdef import Attrs, Effect, OpDef, OpRole
 from tailrace.core.shapes import Shape
@@ -104,13 +106,16 @@ class Node:
 
         self.set_attrs({name: replaced(value) for name, value in self.attrs.items()})
 
+    def become(self, op_name: str, attrs: Attrs) -> None:
+        self.op_name = op_name
+        self.set_attrs(attrs)
+        for name in ("op", "dtypes", "statics"):
+            vars(self).pop(name, None)
+
     def extend(self, op_name: str, attrs: Attrs, more_inputs: Sequence[Output]) -> None:
         """Become a node that does the same, but has more inputs and outputs after the present ones."""
-        before = self.statics
-        self.op_name, self.inputs = op_name, [*self.inputs, *more_inputs]
-        self.set_attrs(attrs)
-        for name in ("op", "dtypes"):
-            vars(self).pop(name, None)
+        before, self.inputs = self.statics, [*self.inputs, *more_inputs]
+        self.become(op_name, attrs)
         self.statics = [*before, *self.op.infer(attrs, [x.static for x in self.inputs])[len(before) :]]
 
     @cached_property
@@ -179,6 +184,17 @@ class Node:
         return f"<{self.place}>"
 
 
+def new_node(
+    name: str, op_name: str, inputs: Sequence[Output], after: Iterable[Node] = (), /, **attrs: Any
+) -> Node:
+    """Its attributes are checked, and gain their defaults."""
+    return Node(name, op_name, inputs, registry.lookup(op_name).bind(attrs), tuple(after))
+
+
+def constant(name: str, value: Any, dtype: DType = int32, after: Iterable[Node] = ()) -> Output:
+    return Output(new_node(name, "Const", (), after, value=np.asarray(value, dtype.numpy), dtype=dtype), 0)
+
+
 def placeholder(name: str, dtype: DType, shape: Shape = None) -> Output:
     return Output(Node(name, "Placeholder", (), {"dtype": dtype, "shape": shape}), 0)
 
@@ -244,10 +260,8 @@ def interpret(
 ) -> None:
     """Add the values of each node's outputs, which `step` finds from its inputs'. Those given stay."""
     for node in nodes:
-        inputs, _ = (
-            [values[x] for x in node.inputs],
-            node.attrs,
-        )  # If these cannot be decoded, it names itself.
+        inputs = [values[x] for x in node.inputs]
+        _ = node.attrs  # If these or its inputs cannot be decoded, it names itself.
         try:
             outputs = step(node, inputs)
         except OpError as error:

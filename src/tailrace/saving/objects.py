@@ -9,7 +9,7 @@ to its object, as in `layers/0/kernel/.ATTRIBUTES/VARIABLE_VALUE`. `api.trackabl
 its children and values. A SavedModel's graph has functions too: pass `children=children_and_functions`.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from tailrace.core.errors import OpError, invalid
 from tailrace.core.opdef import as_array
 from tailrace.core.static import Static
 from tailrace.formats.checkpoint.writer import Saved
+from tailrace.graph.passes.reachability import ancestors
 
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 VARIABLE_VALUE = "VARIABLE_VALUE"
@@ -161,10 +162,15 @@ class ObjectGraph:
     def to_proto(self) -> protos.TrackableObjectGraph:
         graph = protos.TrackableObjectGraph()
         with_values = (number for number, node in enumerate(self.nodes) if node.slots or state_of(node.value))
-        leading_to_values = ancestors([node.children.values() for node in self.nodes], with_values)
+        leading_to_values = ancestors(with_values, [node.children.values() for node in self.nodes])
         for number, node in enumerate(self.nodes):
             proto = graph.nodes.add()
-            add_references(node, proto)
+            for name, child in node.children.items():
+                proto.children.add(node_id=child, local_name=name)
+            for variable, name, value in node.slots:
+                proto.slot_variables.add(
+                    original_variable_node_id=variable, slot_name=name, slot_variable_node_id=value
+                )
             proto.has_checkpoint_values.value = number in leading_to_values
             if state := state_of(node.value):
                 full_name = node.value.state.name if isinstance(node.value, Variable) else ""
@@ -185,26 +191,3 @@ class ObjectGraph:
                 tensors.append(Saved(node.key(state) + suffix, array, static.dtype))
         graph = as_array(self.to_proto().SerializeToString())
         return [*tensors, Saved(OBJECT_GRAPH_KEY, graph, dtypes.string)]
-
-
-def ancestors(children: Sequence[Iterable[int]], numbers: Iterable[int]) -> set[int]:
-    """These nodes, and all that lead to one of them, given each node's children."""
-    parents: dict[int, list[int]] = {}
-    for parent, own in enumerate(children):
-        for child in own:
-            parents.setdefault(child, []).append(parent)
-    waiting, found = list(numbers), set()
-    while waiting:
-        found.add(number := waiting.pop())
-        waiting += parents.pop(number, ())
-    return found
-
-
-def add_references(node: ObjectNode, proto: Any) -> None:
-    """Fill in the children and slots of a TrackableObject or a SavedObject."""
-    for name, child in node.children.items():
-        proto.children.add(node_id=child, local_name=name)
-    for variable, name, value in node.slots:
-        proto.slot_variables.add(
-            original_variable_node_id=variable, slot_name=name, slot_variable_node_id=value
-        )

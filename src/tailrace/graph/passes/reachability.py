@@ -59,6 +59,25 @@ def downstream(nodes: Sequence[Node], is_start: Callable[[Node], bool]) -> set[N
     return set(in_order(starts, followers.__getitem__, allow_cycles=True))
 
 
+def reach(starts: Iterable[int], edges: Sequence[Iterable[int]]) -> set[int]:
+    """These and all that they lead to, in a graph of numbers that has a list of edges for each."""
+    found, pending = set[int](), list(starts)
+    while pending:
+        if (number := pending.pop()) not in found:
+            found.add(number)
+            pending += edges[number]
+    return found
+
+
+def ancestors(ends: Iterable[int], edges: Sequence[Iterable[int]]) -> set[int]:
+    """These and all that lead to them."""
+    sources: list[list[int]] = [[] for _ in edges]
+    for source, targets in enumerate(edges):
+        for target in targets:
+            sources[target].append(source)
+    return reach(ends, sources)
+
+
 def components(links: Iterable[tuple[Node, Node]]) -> list[list[Node]]:
     """The groups of nodes that these pairs join."""
     neighbours = defaultdict(list)

@@ -24,7 +24,7 @@ from tailrace.graph.names import Names, as_argument_name, as_node_name
 from tailrace.graph.nodes import Function, Node, Output
 from tailrace.graph.proto import loop_counters
 from tailrace.graph.proto.library import GRAPH_DEF_VERSION, FunctionLibrary
-from tailrace.graph.proto.messages import encode_attr, encode_node_attr, function_references
+from tailrace.graph.proto.messages import encode_attr, encode_node_attr, function_references, new_node_def
 
 # Is given each node and its finished NodeDef, which it may change. It may add functions to the exporter.
 Annotate: TypeAlias = Callable[[Node, protos.NodeDef], None]
@@ -33,20 +33,12 @@ _Role: TypeAlias = Literal["plain", "cond", "body", "counted body"]
 _MIN_CONSUMER_OF_FUNCTIONS = 12
 
 
-def export_graph(
-    nodes: Iterable[Node], functions: Iterable[Function] = (), annotate: Annotate | None = None
-) -> protos.GraphDef:
+def export_graph(nodes: Iterable[Node], functions: Iterable[Function] = ()) -> protos.GraphDef:
     """The library holds the functions, and all that they or the nodes reach. `Exporter` tells their names."""
-    exporter = Exporter(annotate)
+    exporter = Exporter()
     for function in functions:
         exporter.add_function(function)
     return exporter.graph_def(nodes)
-
-
-def export_function(function: Function, annotate: Annotate | None = None) -> protos.FunctionDef:
-    """The function alone. To have those that it calls too, use `export_graph([], [function]).library`."""
-    exporter = Exporter(annotate)
-    return exporter.definitions[exporter.add_function(function)]
 
 
 class Exporter:
@@ -258,11 +250,9 @@ class NodeDefWriter:
         return f"{name}:{argument}:{slot - arguments.index(argument)}"
 
     def add_identity(self, x: Output) -> str:
-        node_def = self.node_defs.add(
-            name=self.taken.claim("Identity"), op="Identity", input=[self.tensor(x)]
-        )
-        node_def.attr["T"].type = x.value_dtype.as_datatype_enum
-        return f"{node_def.name}:output:0"
+        name = self.taken.claim("Identity")
+        self.node_defs.append(new_node_def("Identity", name, self.tensor(x), T=x.value_dtype))
+        return f"{name}:output:0"
 
     def add_counters(self, loop: Node) -> list[str]:
         """Gives their first values. In a graph, the loop's name still gives the tensors that it did."""
@@ -272,8 +262,8 @@ class NodeDefWriter:
             self.node_defs.append(loop_counters.integer_node(name, value))
             starts.append(f"{name}:output:0" if self._in_function else name)
         if not self._in_function:
-            alias = self.node_defs.add(name=loop.name, op="IdentityN", input=map(self.tensor, loop.outputs))
-            alias.attr["T"].CopyFrom(encode_attr("list(type)", loop.dtypes))
+            outputs = map(self.tensor, loop.outputs)
+            self.node_defs.append(new_node_def("IdentityN", loop.name, *outputs, T=loop.dtypes))
         return starts
 
 

@@ -234,10 +234,8 @@ class ImportedFunction(Function):
             return self
         from tailrace.graph.proto.templates import instantiated, parameter_values
 
-        values, instances = (
-            parameter_values(self.definition, attrs),
-            self.derived.setdefault(instantiated, {}),
-        )
+        values = parameter_values(self.definition, attrs)
+        instances = self.derived.setdefault(instantiated, {})
         key = tuple(value.SerializeToString(deterministic=True) for value in values.values())
         if key not in instances:
             if len(instances) >= _MOST_INSTANCES:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import REQUIRED
@@ -30,12 +30,7 @@ def lacking_ops() -> dict[str, list[str]]:
         return {name: words for name, *words in map(str.split, stream) if name != "#"}
 
 
-class _Outputs(NamedTuple):
-    arguments: Sequence[Argument]
-    defaults: dict[str, Any]
-
-
-def _outputs_of_lacking(op_name: str) -> _Outputs:
+def _outputs_of_lacking(op_name: str) -> tuple[Sequence[Argument], dict[str, Any]]:
     """Its words are `name:N*T` for an output, with & before a reference, and `T=1` or `N=2` for a default."""
     arguments, defaults = [], {}
     for word in lacking_ops()[op_name]:
@@ -47,7 +42,7 @@ def _outputs_of_lacking(op_name: str) -> _Outputs:
             count, _, kind = declared.rpartition("*")
             fixed = dtypes.from_enum(int(kind)) if kind.isdecimal() else kind
             arguments.append(Argument(name, fixed, count or None, bool(count), word[0] == "&"))
-    return _Outputs(arguments, defaults)
+    return arguments, defaults
 
 
 class InferredNode(ImportedNode):

@@ -62,8 +62,6 @@ class GraphLibrary(FunctionLibrary):
 
     def merge_versions(self, other: protos.VersionDef) -> None:
         own = self._versions
-        own.producer, own.min_consumer = (
-            min(own.producer, other.producer),
-            max(own.min_consumer, other.min_consumer),
-        )
+        own.producer = min(own.producer, other.producer)
+        own.min_consumer = max(own.min_consumer, other.min_consumer)
         own.bad_consumers[:] = sorted({*own.bad_consumers, *other.bad_consumers})

@@ -12,7 +12,7 @@ from tailrace.core.opdef import Attrs
 from tailrace.formats.tensors import encode_shape
 from tailrace.graph.names import Names
 from tailrace.graph.nodes import Node, original
-from tailrace.graph.proto.messages import encode_attr
+from tailrace.graph.proto.messages import new_node_def
 
 STARTS = {"loop_counter": 0, "maximum_iterations": -1}
 COUNT = len(STARTS)
@@ -38,11 +38,7 @@ def counted_attrs(attrs: Attrs) -> Attrs:
 
 
 def integer_node(name: str, value: int) -> protos.NodeDef:
-    attrs = {
-        "dtype": encode_attr("type", dtypes.int32),
-        "value": encode_attr("tensor", np.array(value, np.int32)),
-    }
-    return protos.NodeDef(name=name, op="Const", attr=attrs)
+    return new_node_def("Const", name, dtype=dtypes.int32, value=np.array(value, np.int32))
 
 
 def add_counters(function: protos.FunctionDef, is_body: bool) -> None:
@@ -62,8 +58,7 @@ def add_counters(function: protos.FunctionDef, is_body: bool) -> None:
     if is_body:
         one, step, *results = map(names.claim, ("one", "count", "next_counter", "next_limit"))
         function.node_def.append(integer_node(one, 1))
-        added = function.node_def.add(name=step, op="AddV2", input=[counter, f"{one}:output:0"])
-        added.attr["T"].type = dtypes.int32.as_datatype_enum
+        function.node_def.append(new_node_def("AddV2", step, counter, f"{one}:output:0", T=dtypes.int32))
         _prepend(signature.output_arg, *results)
         function.ret.update({results[0]: f"{step}:z:0", results[1]: limit})
 

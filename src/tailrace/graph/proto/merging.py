@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tailrace.core import protos, registry
-from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, listing
+from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, invalid, listing
 from tailrace.graph.build.graph import Graph
 from tailrace.graph.build.symbolic import Operation, SymbolicTensor
 from tailrace.graph.names import Names, check_node_name
@@ -53,9 +53,7 @@ def own_copy(graph_def: Any) -> protos.GraphDef:
     if getattr(getattr(graph_def, "DESCRIPTOR", None), "name", None) == "GraphDef":
         graph_def = graph_def.SerializeToString()
     if not isinstance(graph_def, bytes | bytearray | memoryview):
-        raise InvalidArgumentError(f"expected a GraphDef, but got a {type(graph_def).__name__}").also(
-            TypeError
-        )
+        raise invalid(f"expected a GraphDef, but got a {type(graph_def).__name__}", also=TypeError)
     return protos.parse(protos.GraphDef, bytes(graph_def), "the graph")
 
 

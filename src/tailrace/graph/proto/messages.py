@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tailrace.core import dtypes, protos
+from tailrace.core import dtypes, protos, registry
 from tailrace.core.attrs import ANY, REQUIRED
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError
@@ -69,6 +69,12 @@ def encode_node_attr(node: Node, name: str) -> protos.AttrValue:
             fix="make the variable inside the graph, or export with saved_model.save",
         )
     return protos.AttrValue(tensor=encode_constant(node.attrs[name], dtype))
+
+
+def new_node_def(op: str, name: str, /, *inputs: str, **attrs: Any) -> protos.NodeDef:
+    declared = registry.lookup(op).attrs
+    encoded = {key: encode_attr(declared[key].kind, value) for key, value in attrs.items()}
+    return protos.NodeDef(name=name, op=op, input=inputs, attr=encoded)
 
 
 def function_references(holder: Any) -> Iterator[protos.NameAttrList]:

@@ -19,13 +19,7 @@ from tailrace.core import dtypes, eager_execution
 from tailrace.core.bound_op import BoundOp
 from tailrace.core.cancellation import Cancellable, run_cancellably
 from tailrace.core.eager_execution import run_eagerly
-from tailrace.core.errors import (
-    FailedPreconditionError,
-    InvalidArgumentError,
-    OpError,
-    invalid,
-    listing,
-)
+from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OpError, invalid, listing
 from tailrace.core.paths.file_policy import keeping_fed_strings
 from tailrace.core.process.locks import new_lock
 from tailrace.core.process.with_blocks import block
@@ -88,8 +82,7 @@ class Context(DeviceSet):
 
     def _add_cpus(self, count: int, first_state: eager_execution.EagerContext | None) -> None:
         if not isinstance(count, int) or not 1 <= count <= _MOST_CPUS:
-            cause = f"a context has from 1 to {_MOST_CPUS} CPUs, not {count!r}"
-            raise invalid(cause)
+            raise invalid(f"a context has from 1 to {_MOST_CPUS} CPUs, not {count!r}")
         cpus = [CpuDevice(k, None if k else first_state, self.collectives) for k in range(count)]
         self._set_devices(cpus)
 
@@ -280,8 +273,7 @@ def _check_policy(policy: str, device: Device, bound: BoundOp, inputs: Sequence[
 
 def checked_policy(policy: str) -> str:
     if policy not in POLICIES:
-        cause = f"{policy!r} is not a device policy"
-        raise invalid(cause, fix=f"use one of {listing(POLICIES)}")
+        raise invalid(f"{policy!r} is not a device policy", fix=f"use one of {listing(POLICIES)}")
     return policy
 
 

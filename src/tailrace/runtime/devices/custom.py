@@ -34,7 +34,7 @@ from tailrace.core.scope import PLAIN, Scope, entered
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.tensor import DEFAULT_DEVICE, Tensor
 from tailrace.runtime.devices.context import Context, Dispatcher, Executor, active
-from tailrace.runtime.devices.device import Device, ForeignDevice, ForeignTensor, Placer
+from tailrace.runtime.devices.device import Device, ForeignDevice, ForeignTensor, Placer, alias_of
 
 _Result = TypeVar("_Result")
 _LAZY: Any = object()
@@ -166,9 +166,8 @@ def _free_name(context: Context) -> str:
 
 
 class CustomTensor(ForeignTensor):
-    __slots__ = ("_original",)
+    __slots__ = ()
     owner: "_Port"
-    _original: Tensor  # Only an alias has it, to put off the payload's release.
 
     def summary(self) -> str:
         return self.owner.call(self.owner.device.summarize, self.payload)
@@ -188,15 +187,6 @@ class CustomTensor(ForeignTensor):
 
     def __repr__(self) -> str:
         return f"<tr.Tensor: {self._described()}>"
-
-
-def _alias(x: Tensor) -> Tensor:
-    """Tapes tell tensors apart by their identity, so an output is never an input itself."""
-    if not isinstance(x, CustomTensor):
-        return Tensor(x._array, x.dtype) if type(x) is Tensor else x
-    alias = CustomTensor(x.owner, x.payload, x.dtype, x._dims)
-    alias._original = getattr(x, "_original", x)
-    return alias
 
 
 class _Port(ForeignDevice):
@@ -226,7 +216,7 @@ class _Port(ForeignDevice):
             raise error.at(f"device {self.name}" if error.places else f"op {bound.op.name}") from None
         seen = set(map(id, inputs))
         for k, y in enumerate(outputs):
-            outputs[k] = _alias(y) if id(y) in seen else y
+            outputs[k] = alias_of(y) if id(y) in seen else y
             seen.add(id(y))
         return outputs
 

@@ -121,8 +121,9 @@ class ForeignDevice(Device):
 
 
 class ForeignTensor(Tensor):
-    __slots__ = ("_dims", "known", "owner", "payload")
+    __slots__ = ("_dims", "_original", "known", "owner", "payload")
     owner: ForeignDevice
+    _original: Tensor  # Only an alias has it, to put off the payload's release.
 
     def __init__(self, owner: ForeignDevice, payload: Any, dtype: DType, dims: Shape = _UNASKED) -> None:
         self.owner, self.payload, self.dtype, self._dims = owner, payload, dtype, dims
@@ -162,6 +163,15 @@ class PlacedTensor(Tensor):
     @property
     def device(self) -> str:
         return self._device
+
+
+def alias_of(x: Tensor) -> Tensor:
+    """Tapes tell tensors apart by their identity, so an output is never an input itself."""
+    if not isinstance(x, ForeignTensor):
+        return Tensor(x._array, x.dtype) if type(x) is Tensor else PlacedTensor(x._array, x.dtype, x.device)
+    alias = type(x)(x.owner, x.payload, x.dtype, x._dims)
+    alias._original = getattr(x, "_original", x)
+    return alias
 
 
 class CpuDevice(Device):

@@ -10,7 +10,6 @@ from tailrace.graph.nodes import Function
 
 if TYPE_CHECKING:
     from tailrace.core import protos
-    from tailrace.graph.proto.importer import ImportedLibrary
 
 
 def as_function(value: Any) -> Function | None:
@@ -65,17 +64,9 @@ class FunctionTable:
     def definition(self, name: str) -> "protos.FunctionDef":
         return _definition(self[name])
 
-    def _library(self) -> "ImportedLibrary":
-        """One that finds the functions which are registered when it is asked, so they come in any order."""
-        from tailrace.graph.proto.importer import ImportedLibrary
-
-        library = ImportedLibrary()
-        library.functions = self._functions  # type: ignore[assignment]
-        return library
-
     def _imported(self, definition: Any) -> Function:
         from tailrace.core import protos
-        from tailrace.graph.proto.importer import ImportedFunction
+        from tailrace.graph.proto.importer import ImportedFunction, ImportedLibrary
 
         data = definition.SerializeToString() if hasattr(definition, "SerializeToString") else definition
         if not isinstance(data, bytes | bytearray | memoryview):
@@ -84,19 +75,19 @@ class FunctionTable:
                 fix="pass the result of get_concrete_function, or a FunctionDef",
                 also=TypeError,
             )
-        return ImportedFunction(
-            protos.parse(protos.FunctionDef, bytes(data), "the function"), self._library()
-        )
+        library = ImportedLibrary()  # It finds those that are registered when it is asked, in any order.
+        library.functions = self._functions  # type: ignore[assignment]
+        return ImportedFunction(protos.parse(protos.FunctionDef, bytes(data), "the function"), library)
 
 
 def _definition(function: Function) -> "protos.FunctionDef":
     from tailrace.core import protos
-    from tailrace.graph.proto.exporter import export_function
-    from tailrace.graph.proto.importer import ImportedFunction
+    from tailrace.graph.proto.exporter import Exporter
 
-    if isinstance(function, ImportedFunction):
+    if function.definition is not None:
         return protos.FunctionDef.FromString(function.definition.SerializeToString())
-    return export_function(function)
+    exporter = Exporter()
+    return exporter.definitions[exporter.add_function(function)]
 
 
 def _serialized(function: Function) -> bytes:

@@ -22,7 +22,7 @@ from tailrace.core.paths.file_policy import keeping_fed_strings
 from tailrace.core.process.threads import POOL
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.tracing import call_op
-from tailrace.graph.nodes import Function, Node, Output, placeholder, refuse_stubs
+from tailrace.graph.nodes import Function, Node, Output, functions_in, placeholder, refuse_stubs
 from tailrace.graph.passes.device_split import (
     ANYWHERE,
     DeviceChoices,
@@ -33,26 +33,27 @@ from tailrace.graph.passes.device_split import (
 )
 from tailrace.graph.passes.reachability import lacking_after_discovery
 from tailrace.ops.control.functional import chosen_branch, truth
-from tailrace.runtime.devices.device import Device, ForeignDevice, ForeignTensor, PlacedTensor, Placer
+from tailrace.runtime.devices.device import (
+    Device,
+    ForeignDevice,
+    Placer,
+    alias_of,
+)
 
 _MOST_PLANS = 32  # for each function
-
-
-def functions_of(bound: BoundOp) -> list[Function]:
-    return Node("", bound.op.name, (), bound.attrs).functions
 
 
 def devices_named_by(bound: BoundOp) -> frozenset[str]:
     if bound.op.role is OpRole.CALL:
         return requested_devices(bound.attrs["f"])
-    return frozenset().union(*map(requested_devices, functions_of(bound)))
+    return frozenset().union(*map(requested_devices, functions_in(bound.attrs)))
 
 
 def function_of_op(bound: BoundOp) -> Function:
     """A call's function, or one that holds just this branch or loop."""
     if bound.op.role is OpRole.CALL:
         return bound.attrs["f"]
-    first, *rest = functions_of(bound)
+    first, *rest = functions_in(bound.attrs)
     if (key := (bound.op, *rest)) not in first.derived:
         types = [dtype for argument in bound.op.inputs for dtype in argument.dtypes(bound.attrs)]
         params = [placeholder(f"input_{k}", dtype) for k, dtype in enumerate(types)]
@@ -71,7 +72,7 @@ def run_spanning(
         _run_in_turn(context, plan, values)
     else:
         _run_together(context, plan, values)
-    return [_alias(values[x]) for x in plan.results]
+    return [alias_of(values[x]) for x in plan.results]
 
 
 def _plan(context: Placer, function: Function, inputs: Sequence[Tensor], default: Device) -> DevicePlan:
@@ -101,15 +102,6 @@ def _resolve(context: Placer, requested: str, default: str) -> str:
     if wanted.job in (None, around.job):
         wanted = around.replace(device_type=None, device_index=None).make_merged_spec(wanted)
     return context.select(wanted.to_string()).name
-
-
-def _alias(x: Tensor) -> Tensor:
-    """Tapes need each output to be a new tensor."""
-    if isinstance(x, ForeignTensor):
-        alias = type(x).__new__(type(x))
-        alias.owner, alias.payload, alias.dtype, alias._dims = x.owner, x.payload, x.dtype, x._dims
-        return alias
-    return Tensor(x._array, x.dtype) if type(x) is Tensor else PlacedTensor(x._array, x.dtype, x.device)
 
 
 def _take(values: dict[Output, Tensor], uses: Counter[Output], step: DeviceStep) -> list[Tensor]:

@@ -1,16 +1,18 @@
 """A tensor that stands for one member on each of several devices. An op sees the member on its own."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 from tailrace.core.bound_op import BoundOp
 from tailrace.core.device_spec import DeviceSpec, merge_names
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, invalid, listing
-from tailrace.core.opdef import Attrs, OpRole
+from tailrace.core.opdef import OpRole
 from tailrace.core.static import Static
 from tailrace.core.tensor import DEFAULT_DEVICE, Operand, Tensor
 from tailrace.graph.build.tracing import call_op
 from tailrace.graph.nodes import Function, Node, Output, original, placeholder
+from tailrace.graph.passes.driver import Pass
 from tailrace.runtime.devices.context import route_foreign_ops
 from tailrace.runtime.devices.custom import pack_on
 from tailrace.runtime.devices.device import ForeignDevice, ForeignTensor, Placer
@@ -46,8 +48,7 @@ def pack_tensors(tensors: Sequence[Any]) -> Tensor:
         len({(x.dtype, x.shape) for x in statics}) > 1
         or len({str(x.content) for x in statics if x.content}) > 1
     ):
-        cause = f"the members differ in type or shape: {listing(map(str, statics))}"
-        raise invalid(cause)
+        raise invalid(f"the members differ in type or shape: {listing(map(str, statics))}")
     route_foreign_ops()
     by_device = {x.device: x for x in reversed(members)}  # Of two on one device, the first counts.
     return PackedTensor(_COMPOSITE, dict(reversed(by_device.items())), members[0].dtype, members[0].dims)
@@ -123,7 +124,7 @@ def _spread_call(
             if bound.op.role is OpRole.CALL
             else Function(node.name, params, node.outputs, [node])
         )
-        return call_op(_Spreader(whole, packs, context, requested).function(loops=False))
+        return call_op(_Spreader(context, requested).spread(whole, packs))
 
     if bound.op.role is not OpRole.CALL:
         return spread()
@@ -131,85 +132,49 @@ def _spread_call(
     return derived.get(key) or derived.setdefault(key, spread())
 
 
-class _Spreader:
+class _Spreader(Pass):
     """Copies a function, with a parameter for each member in place of each packed one."""
 
-    def __init__(
-        self, function: Function, packs: Mapping[int, tuple[str, ...]], context: Placer, device: str
-    ) -> None:
-        self._source, self._packs, self._context, self._device = function, packs, context, device
-        self._members: dict[Output, Mapping[str, Output]] = {}
+    def __init__(self, context: Placer, device: str) -> None:
+        super().__init__()
+        self._context, self._device = context, device
+        self._members: dict[Output, Mapping[str, Output]] = {}  # of each packed parameter
+
+    def spread(self, source: Function, packs: Mapping[int, Iterable[str]], loops: bool = False) -> Function:
+        """With `loops`, it is a loop's body, which gives back the members as it takes them."""
         for k, devices in packs.items():
-            x = function.params[k]
+            x = source.params[k]
             names = {name: f"{x.node.name}_member_{n}" for n, name in enumerate(devices)}
             self._members[x] = {name: placeholder(names[name], x.dtype, x.static.shape) for name in devices}
-        self._params = _rearranged(function.params, packs, lambda k: self._members[function.params[k]])
-        self._values: dict[Output, Output] = {x: x for x in function.params}
-        self._after: dict[Node, Sequence[Node]] = {}  # What stands for each node as a control input.
-
-    def function(self, loops: bool) -> Function:
-        """With `loops`, it is a loop's body, which gives back the members as it takes them."""
-        source = self._source
-        for node in source.nodes:
-            try:
-                self._copy(node)
-            except OpError as error:
-                raise error.at(node.place) from None
-        kept = self._packs if loops else {}
+        copy, kept = self.run(source, source.params), packs if loops else {}
         if any(original(source.results[k]) != source.params[k] for k in kept):
             raise UnimplementedError("a loop cannot change a packed tensor", fix="start it from a member")
-        results = [x if k in kept else self._value(x, self._device) for k, x in enumerate(source.results)]
-        results = _rearranged(results, kept, lambda k: self._members[source.params[k]])
-        return Function(f"{source.name}_spread", self._params, results, self._controls(source.targets))
+        results = [source.params[k] if k in kept else x for k, x in enumerate(copy.results)]
+        params, results = self._flat(source.params, packs), self._flat(results, kept, self._device)
+        return Function(f"{source.name}_spread", params, results, copy.targets)
 
-    def _controls(self, nodes: Sequence[Node]) -> list[Node]:
-        return list(dict.fromkeys(copy for node in nodes for copy in self._after.get(node, (node,))))
+    def _flat(self, tensors: Sequence[Output], whole: Collection[int], device: str = "") -> list[Output]:
+        """Those at the positions in `whole` come last, as all their members. Any other is the device's."""
+        members, others = self._members, [x for k, x in enumerate(tensors) if k not in whole]
+        chosen = [_member(members[x], device, self._context) if x in members else x for x in others]
+        return [*chosen, *(x for k in whole for x in members[tensors[k]].values())]
 
-    def _value(self, x: Output, device: str) -> Output:
-        return _member(self._members[x], device, self._context) if x in self._members else self._values[x]
+    def visit(self, original: Node, node: Node) -> Sequence[Output]:
+        device, given = merge_names(self._device, node.device) if node.device else self._device, node.inputs
+        if node.op_name == "Identity" and not node.device and given[0] in self._members:
+            return given
+        first = int(node.role in (OpRole.IF, OpRole.CASE))  # A branch's selector is not its functions' input.
+        passed = [k for k, x in enumerate(given) if x in self._members and k >= first]
+        passed = passed if node.role in (OpRole.CALL, OpRole.IF, OpRole.CASE, OpRole.WHILE) else []
+        node.inputs = self._flat(given, passed, device)
+        if passed:
+            self._spread_functions(node, {k - first: self._members[given[k]] for k in passed}, device)
+            types = tuple(x.dtype for x in node.inputs[first:])
+            takes = {"T": types, "output_shapes": ()} if node.role is OpRole.WHILE else {"Tin": types}
+            node.set_attrs({**node.attrs, **takes})
+        outputs, kept = iter(self.add(node)), passed if node.role is OpRole.WHILE else []
+        return [given[x.slot] if x.slot in kept else next(outputs) for x in original.outputs]
 
-    def _copy(self, node: Node) -> None:
-        device = merge_names(self._device, node.device) if node.device else self._device
-        controls = self._controls(node.control_inputs)
-        if node.op_name == "Identity" and not node.device and node.inputs[0] in self._members:
-            self._members[node.outputs[0]], self._after[node] = self._members[node.inputs[0]], controls
-            return
-        # A branch's selector is its own input, and not its functions'.
-        first = 1 if node.role in (OpRole.IF, OpRole.CASE) else 0
-        passes_on = node.role in (OpRole.CALL, OpRole.IF, OpRole.CASE, OpRole.WHILE)
-        packs = {k: self._members[x] for k, x in enumerate(node.inputs) if x in self._members and k >= first}
-        packs = packs if passes_on else {}
-        given = [x if k in packs else self._value(x, device) for k, x in enumerate(node.inputs)]
-        copy = node.copy()
-        copy.inputs, copy.control_inputs = _rearranged(given, packs, packs.__getitem__), controls
-        copy.device, self._after[node] = node.device, [copy]
-        if packs:
-            inner = {k - first: tuple(members) for k, members in packs.items()}
-            copy.attrs = self._attrs(node, inner, device, copy.inputs[first:])
-        kept = packs if node.role is OpRole.WHILE else {}
-        self._members |= {node.outputs[k]: members for k, members in kept.items()}
-        self._values.update(zip([y for y in node.outputs if y.slot not in kept], copy.outputs, strict=False))
-
-    def _attrs(
-        self, node: Node, packs: Mapping[int, tuple[str, ...]], device: str, inputs: Sequence[Output]
-    ) -> Attrs:
-        def spread(name: str, value: Any) -> Any:
-            if isinstance(value, Function):
-                return _Spreader(value, packs, self._context, device).function(loops=name == "body")
-            return tuple(spread(name, item) for item in value) if name == "branches" else value
-
-        attrs, types = (
-            {name: spread(name, x) for name, x in node.attrs.items()},
-            tuple(x.dtype for x in inputs),
-        )
-        return attrs | ({"T": types, "output_shapes": ()} if node.role is OpRole.WHILE else {"Tin": types})
-
-
-def _rearranged(
-    values: Sequence[Output], packed: Mapping[int, Any], members: Callable[[int], Mapping[str, Output]]
-) -> list[Output]:
-    """Those that are not packed, and then the members of those that are."""
-    return [
-        *(x for k, x in enumerate(values) if k not in packed),
-        *(x for k in packed for x in members(k).values()),
-    ]
+    def _spread_functions(self, node: Node, packs: Mapping[int, Iterable[str]], device: str) -> None:
+        body, inner = node.attrs.get("body"), partial(_Spreader, self._context, device)
+        node.replace_functions({x: inner().spread(x, packs, loops=x is body) for x in node.functions})

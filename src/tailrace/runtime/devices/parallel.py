@@ -11,7 +11,6 @@ from functools import cached_property, partial, reduce
 from typing import Any, Self
 
 from tailrace.core import dtypes, nest, shapes
-from tailrace.core.bound_op import BoundOp
 from tailrace.core.cancellation import run_cancellably, running
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.dispatch import raw
@@ -33,7 +32,8 @@ from tailrace.core.shapes import Shape
 from tailrace.core.tensor import DEFAULT_DEVICE, Operand, Tensor, constant
 from tailrace.graph.build.replay import inline
 from tailrace.graph.build.tracing import init_scope
-from tailrace.graph.nodes import Function
+from tailrace.graph.nodes import Function, functions_in
+from tailrace.graph.passes.reachability import reachable
 from tailrace.ops.control.collective_groups import CollectiveLaunch, acting_as, member
 from tailrace.runtime.devices.context import Context, active, dispatching
 from tailrace.runtime.devices.custom import CustomDevice, DeviceOp, summary_of
@@ -50,8 +50,7 @@ class ParallelDevice(CustomDevice, WithBlock["ParallelDevice"]):
         context = context or active().context
         names = [] if isinstance(components, str) else list(map(_name_of, components))
         if not names:
-            cause = f"a parallel device needs a list of at least one device, not {components!r}"
-            raise invalid(cause)
+            raise invalid(f"a parallel device needs a list of at least one device, not {components!r}")
         devices = list(map(context.find, names))
         self.components = tuple(device.name for device in devices)
         inner = [getattr(device, "device", None) for device in devices]
@@ -162,7 +161,7 @@ class ParallelDevice(CustomDevice, WithBlock["ParallelDevice"]):
         if op.name == "TPUReplicatedOutput":
             self._check_count(op.attrs["num_replicas"])
             return self.unwrap(op.inputs[0])
-        if self._remote and op.bound.op.takes_functions and _has_collectives(op.bound):
+        if self._remote and any(map(_has_collectives, functions_in(op.attrs))):
             return self._call_op_by_op(op)
         columns = [self._parts(op, k) for k in range(len(op.inputs))]
         rows = [[parts[k] for parts in columns] for k in range(len(self.components))]
@@ -191,10 +190,8 @@ class ParallelDevice(CustomDevice, WithBlock["ParallelDevice"]):
         return is_passive and all(x.owner is None and x._array.size < LARGE for row in rows for x in row)
 
     def _run_one(self, op: DeviceOp, component: str, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        if (
-            component in self._remote and op.bound.op.role is OpRole.COLLECTIVE
-        ):  # Its members meet in this process.
-            there = self.context.find(component)
+        if component in self._remote and op.bound.op.role is OpRole.COLLECTIVE:
+            there = self.context.find(component)  # Its members meet in this process, and not there.
             return [self.context.move(y, there) for y in op.run_on(DEFAULT_DEVICE, inputs)]
         return op.run_on(component, inputs)
 
@@ -227,15 +224,11 @@ def _tensor(leaf: Any) -> Tensor:
     return leaf.as_tensor()
 
 
-def _has_collectives(bound: BoundOp) -> bool:
-    def is_in(function: Function) -> bool:
-        if _has_collectives not in function.derived:
-            found = any(x.role is OpRole.COLLECTIVE or any(map(is_in, x.functions)) for x in function.nodes)
-            function.derived[_has_collectives] = found
-        return function.derived[_has_collectives]
-
-    values = (v for attr in bound.attrs.values() for v in (attr if isinstance(attr, tuple) else (attr,)))
-    return any(is_in(value) for value in values if isinstance(value, Function))
+def _has_collectives(function: Function) -> bool:
+    if _has_collectives not in function.derived:
+        nodes = reachable(function.roots, {})
+        function.derived[_has_collectives] = any(node.role is OpRole.COLLECTIVE for node in nodes)
+    return function.derived[_has_collectives]
 
 
 class _Failures(list[BaseException]):
@@ -247,11 +240,8 @@ class _Failures(list[BaseException]):
 def _together(tasks: Sequence[Callable[[], Sequence[Tensor]]], width: int) -> list[Sequence[Tensor]]:
     """The first runs on the calling thread. Once all have ended, the earliest error is raised."""
     failures = _Failures()
-    sources, launch, seat = (
-        (*running.sources, failures),
-        member.launch or CollectiveLaunch(width),
-        member.seat,
-    )
+    sources = (*running.sources, failures)
+    launch, seat = member.launch or CollectiveLaunch(width), member.seat
 
     def attempt(k: Any) -> Sequence[Tensor]:
         try:

@@ -10,13 +10,7 @@ from tailrace.api.state.trackable import Trackable
 from tailrace.api.state.variable import Variable
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, raw
-from tailrace.core.errors import (
-    NotFoundError,
-    PermissionDeniedError,
-    UnimplementedError,
-    invalid,
-    listing,
-)
+from tailrace.core.errors import NotFoundError, PermissionDeniedError, UnimplementedError, invalid, listing
 from tailrace.core.paths import urls
 from tailrace.core.scope import current
 from tailrace.formats import files
@@ -173,8 +167,8 @@ class Checkpoint(Trackable):
         search = Search(matches, [Pair(self._top, 0), Pair(self, 0)])
         lacking = unmatched(self._graph(), search.number_of)
         if lacking and not may_lack():
-            unused = sorted(matches.stored.with_values() - {pair.number for pair in search.found.values()})
-            spare = [key for number in unused for key in matches.stored.objects[number].keys.values()]
+            unused = matches.stored.with_values() - {pair.number for pair in search.found.values()}
+            spare = matches.stored.keys_of(unused)
             error = NotFoundError(
                 f"it has no value for {listing(lacking, most=10)}, so nothing was restored"
                 + (f"; nothing in the program matches {listing(spare, most=5)}" if spare else ""),

@@ -92,7 +92,7 @@ class Pending:
         return pair.owner is None or is_new or state.version <= self._since
 
     def keys(self, numbers: Iterable[int]) -> set[str]:
-        return {key for number in numbers for key in self.matches.stored.objects[number].keys.values()}
+        return set(self.matches.stored.keys_of(numbers))
 
 
 def begin(matches: Matches, first: Search, root: Any) -> None:

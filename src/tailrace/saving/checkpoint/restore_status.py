@@ -57,8 +57,7 @@ class RestoreStatus:
         """Every variable got a value, and every value of an object-based checkpoint was used."""
         matches = self.assert_existing_objects_matched()._up_to_date()
         stored = matches.stored
-        if not stored.is_by_name and (unused := sorted(stored.with_values() - matches.taken)):
-            keys = [key for number in unused for key in stored.objects[number].keys.values()]
+        if not stored.is_by_name and (keys := stored.keys_of(stored.with_values() - matches.taken)):
             raise _failure(f"nothing in the program matches {listing(keys, most=10)}")
         return self
 

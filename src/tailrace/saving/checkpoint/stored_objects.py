@@ -10,7 +10,8 @@ from tailrace.core.dtypes import Array
 from tailrace.core.errors import DataLossError, InvalidArgumentError, OpError
 from tailrace.formats.checkpoint import CheckpointReader
 from tailrace.formats.checkpoint.stored import parse_record
-from tailrace.saving.objects import OBJECT_GRAPH_KEY, VARIABLE_VALUE, ancestors
+from tailrace.graph.passes.reachability import ancestors
+from tailrace.saving.objects import OBJECT_GRAPH_KEY, VARIABLE_VALUE
 
 
 @dataclass
@@ -41,7 +42,10 @@ class StoredGraph:
         return {number for number, stored in enumerate(self.objects) if stored.keys}
 
     def leading_to(self, numbers: Iterable[int]) -> set[int]:
-        return ancestors([[*x.children.values(), *x.slots.values()] for x in self.objects], numbers)
+        return ancestors(numbers, [[*x.children.values(), *x.slots.values()] for x in self.objects])
+
+    def keys_of(self, numbers: Iterable[int]) -> list[str]:
+        return [key for number in sorted(numbers) for key in self.objects[number].keys.values()]
 
     def check(self, state: StoredState, keys: list[str]) -> None:
         """From the index alone."""
@@ -65,11 +69,10 @@ class StoredGraph:
 
     def keep_in_memory(self, numbers: Iterable[int]) -> None:
         """Read these objects' values now, since the files are about to go."""
-        for number in numbers:
-            for key in self.objects[number].keys.values():
-                for name in (key, f"{key}-keys", f"{key}-values"):
-                    if self.reader.has_tensor(name):
-                        self._in_memory[name] = self.read(name)
+        for key in self.keys_of(numbers):
+            for name in (key, f"{key}-keys", f"{key}-values"):
+                if self.reader.has_tensor(name):
+                    self._in_memory[name] = self.read(name)
 
     @property
     def place(self) -> str:

@@ -94,10 +94,6 @@ def _matched(objects: Any, stored: Any) -> Iterator[tuple[int, Any]]:
                 (x.original_variable_node_id, x.slot_name): x.slot_variable_node_id
                 for x in stored[numbers[number]].slot_variables
             }
-            waiting += [
-                (
-                    x.slot_variable_node_id,
-                    slots.get((numbers.get(x.original_variable_node_id), x.slot_name), -1),
-                )
-                for x in objects[number].slot_variables
-            ]
+            for x in objects[number].slot_variables:
+                named = numbers.get(x.original_variable_node_id), x.slot_name
+                waiting.append((x.slot_variable_node_id, slots.get(named, -1)))

@@ -49,15 +49,9 @@ class LoadedObject(Trackable):
 
     def _slot_variables(self) -> Iterable[Slot]:
         loaded, number = self._loaded_from, self._loaded_as
-        saved = loaded.saved_object(number).slot_variables if number >= 0 else ()
-        return [
-            Slot(
-                loaded.reviver.get(x.original_variable_node_id),
-                x.slot_name,
-                loaded.reviver.get(x.slot_variable_node_id),
-            )
-            for x in saved
-        ]
+        for x in loaded.saved_object(number).slot_variables if number >= 0 else ():
+            variable, value = map(loaded.reviver.get, (x.original_variable_node_id, x.slot_variable_node_id))
+            yield Slot(variable, x.slot_name, value)
 
     def __repr__(self) -> str:
         return f"<saved object with {listing(self._loaded_names)}>"

@@ -247,11 +247,9 @@ class Model(LoadedObject):
     @_FromGraph
     def trainable_variables(self) -> list["Variable"]:
         listed = self._loaded_from.reviver.listed_variables("trainable_variables")
-        return (
-            [x for x in self._loaded_from.reviver.root_variables() if x.trainable]
-            if listed is None
-            else listed
-        )
+        if listed is not None:
+            return listed
+        return [x for x in self._loaded_from.reviver.root_variables() if x.trainable]
 
     def _trackable_children(self) -> Mapping[str, Any]:
         children = {name: x for name, x in super()._trackable_children().items() if name != "signatures"}

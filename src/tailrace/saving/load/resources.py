@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-import numpy as np
-
 from tailrace.api.state.trackable import StoredState
 from tailrace.core import dtypes, registry
 from tailrace.core.dispatch import raw
@@ -13,7 +11,7 @@ from tailrace.core.opdef import Attrs, OpDef, OpRole
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.replay import inline
-from tailrace.graph.nodes import Function, Node, Output, in_order
+from tailrace.graph.nodes import Function, Node, Output, constant, in_order
 from tailrace.graph.passes.prepare import prepare
 from tailrace.graph.passes.reachability import reachable
 from tailrace.graph.proto.importer import ImportedFunction
@@ -101,13 +99,7 @@ def modernized(function: Function) -> Function:
             if not isinstance(inner, ImportedFunction):
                 modernized(inner)
         if node.op_name == "ParallelConcat":  # TensorFlow cannot run it in a function that it inlines.
-            axis = Output(
-                Node(
-                    f"{node.name}/axis", "Const", (), {"value": np.array(0, np.int32), "dtype": dtypes.int32}
-                ),
-                0,
-            )
-            node.inputs = [*node.inputs, axis]
+            node.inputs = [*node.inputs, constant(f"{node.name}/axis", 0)]
             _become(node, registry.lookup("ConcatV2"), node.attrs)
         if node.is_stub:
             continue
@@ -122,9 +114,4 @@ def modernized(function: Function) -> Function:
 
 def _become(node: Node, op: OpDef, attrs: Attrs) -> None:
     hidden = {name: value for name, value in attrs.items() if name.startswith("_")}
-    node.op_name, node.attrs = (
-        op.name,
-        op.bind({name: attrs[name] for name in op.attrs if name in attrs}) | hidden,
-    )
-    for name in ("op", "dtypes", "statics"):
-        vars(node).pop(name, None)
+    node.become(op.name, op.bind({name: attrs[name] for name in op.attrs if name in attrs}) | hidden)

@@ -19,7 +19,7 @@ from tailrace.core.process.with_blocks import call_with
 from tailrace.formats.models import ModelFile, contains_saved_model
 from tailrace.graph.nodes import Function
 from tailrace.graph.proto.merging import import_graph, own_copy, split_name
-from tailrace.graph.proto.messages import encode_attr
+from tailrace.graph.proto.messages import new_node_def
 from tailrace.runtime.sessions.session import Session
 from tailrace.saving.load.model import LoadedModel, read_and_use, set_up
 
@@ -91,10 +91,8 @@ class _SessionModel(LoadedModel):
         if paths := self._asset_paths():
             graph_def = own_copy(graph_def)
             for node in graph_def.node:
-                if node.name in paths:
-                    value = encode_attr("tensor", paths[node.name])
-                    attrs = {"value": value, "dtype": encode_attr("type", dtypes.string)}
-                    node.CopyFrom(protos.NodeDef(name=node.name, op="Const", attr=attrs))
+                if (path := paths.get(node.name)) is not None:
+                    node.CopyFrom(new_node_def("Const", node.name, value=path, dtype=dtypes.string))
         import_graph(self.graph, graph_def)
         return self.graph.library.functions
 

@@ -3,17 +3,24 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tailrace.api.state.asset import AssetPath
-from tailrace.core import dtypes, nest, protos, registry
-from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
+from tailrace.core import dtypes, protos
+from tailrace.core.errors import InvalidArgumentError, UnimplementedError
 from tailrace.core.opdef import OpRole
 from tailrace.core.resources import VariableState
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.names import Names, as_node_name
-from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
+from tailrace.graph.nodes import (
+    Node,
+    Output,
+    constant,
+    in_order,
+    new_node,
+    placeholder,
+    placeholder_like,
+)
+from tailrace.graph.passes.driver import Pass
 from tailrace.graph.proto.exporter import export_graph
 from tailrace.saving.load.model import Model
 from tailrace.saving.save import serving
@@ -30,16 +37,16 @@ def freeze(function: Any) -> protos.GraphDef:
         "frozen", function._loaded_from.default_signature if isinstance(function, Model) else function
     )
     closure, inputs = concrete.closure, serving.keywords(concrete)
-    constants = list(map(_constant, closure.captures))
-    held = [x._array.item() if x.dtype is dtypes.resource else None for x in closure.captures]
     fed = [
         placeholder(name, x.dtype, x.shape.dims)
         for name, x in zip(inputs, concrete.pattern.specs, strict=True)
     ]
-    results, targets, _ = _copy(closure.function, [*fed, *constants], [*[None] * len(fed), *held])
+    arguments = [*fed, *map(_constant, closure.captures)]
+    held = [*[None] * len(fed), *map(_held_by, closure.captures)]
+    frozen = _Freezer(arguments, held).run(closure.function, arguments)
     outputs = [
-        Node("_".join(map(str, path)), "Identity", [x], {"T": x.dtype}, targets)
-        for path, x in zip(closure.structure.paths(), results, strict=True)
+        new_node("_".join(map(str, path)), "Identity", [x], frozen.targets, T=x.dtype)
+        for path, x in zip(closure.structure.paths(), frozen.results, strict=True)
     ]
     ends = [*(x.node for x in fed), *outputs]
     nodes, names = in_order(ends), Names()
@@ -48,117 +55,84 @@ def freeze(function: Any) -> protos.GraphDef:
     return export_graph(nodes)
 
 
+def _held_by(x: Tensor) -> Any:
+    return x._array.item() if x.dtype is dtypes.resource else None
+
+
 def _constant(x: Tensor) -> Output:
-    state = x._array.item() if x.dtype is dtypes.resource else None
+    state = _held_by(x)
     if isinstance(x, AssetPath) or not isinstance(state, VariableState | None):
         raise UnimplementedError(
             "the function uses a table or an asset, which a frozen graph cannot hold",
             fix="write a SavedModel with saved_model.save",
         )
-    value, dtype = (state.read(), state.dtype) if state else (np.asarray(x), x.dtype)
-    return _node(state.name if state else "Const", "Const", [], value=value, dtype=dtype)
+    return constant(state.name, state.read(), state.dtype) if state else constant("Const", x, x.dtype)
 
 
-def _node(name: str, op_name: str, inputs: Sequence[Output], /, **attrs: Any) -> Output:
-    return Output(Node(name, op_name, inputs, registry.lookup(op_name).bind(attrs)), 0)
+class _Freezer(Pass):
+    """Copies a function that is given values where it expects handles. All control edges are kept."""
 
+    def __init__(self, arguments: Sequence[Output], held: Held) -> None:
+        super().__init__()
+        self.held = dict(zip(arguments, held, strict=True))
+        self._copies: dict[Node, Node] = {}
 
-def _copy(
-    function: Function, arguments: Sequence[Output], held: Held
-) -> tuple[list[Output], list[Node], Held]:
-    """Its results and targets, given values where it expects handles, and which results would be handles."""
-    copies = dict(zip(function.params, arguments, strict=True))
-    variables = dict(zip(function.params, held, strict=True))
-    nodes = {param.node: x.node for param, x in copies.items()}
-    for node in function.nodes:
-        inputs, states = [copies[x] for x in node.inputs], [variables.get(x) for x in node.inputs]
-        try:
-            copy, given = (
-                _on_values(node, inputs, states) if any(states) else (_like(node, inputs, node.attrs), ())
-            )
-        except OpError as error:
-            raise error.at(node.place) from None
-        nodes[node], copy.control_inputs = copy, [nodes[other] for other in node.control_inputs]
-        copies.update(zip(node.outputs, copy.outputs, strict=True))
-        variables.update(zip(node.outputs, given, strict=False))
-        pairs = zip(node.outputs, copy.dtypes, strict=True)
-        copy.statics = [
-            _static(state) if (state := variables.get(x)) else Static(dtype, x.static.shape)
-            for x, dtype in pairs
+    def visit(self, original: Node, node: Node) -> Sequence[Output]:
+        if any(held := list(map(self.held.get, node.inputs))):
+            node, given = _on_values(node, held)
+            self.held.update(zip(node.outputs, given, strict=False))
+        self._copies[original], node.device = node, ""
+        node.control_inputs = [self._copies[x] for x in original.control_inputs if x in self._copies]
+        node.statics = [
+            _static(state) if (state := self.held.get(y)) else Static(y.dtype, x.static.shape)
+            for x, y in zip(original.outputs, node.outputs, strict=True)
         ]
-    results = function.results
-    return (
-        [copies[x] for x in results],
-        [nodes[x] for x in function.targets],
-        [variables.get(x) for x in results],
-    )
+        return self.add(node)
 
 
 def _static(state: VariableState) -> Static:
     return Static(state.dtype, state.read().shape)
 
 
-def _like(node: Node, inputs: Sequence[Output], attrs: Any) -> Node:
-    return Node(node.name, node.op_name, inputs, attrs)
-
-
-def _on_values(node: Node, inputs: list[Output], held: Held) -> tuple[Node, Held]:
+def _on_values(node: Node, held: Held) -> tuple[Node, Held]:
     """A node that takes values where this one takes handles, and which of its outputs stand for handles."""
-    op_name, attrs, types = node.op_name, node.attrs, tuple(x.dtype for x in inputs)
-    if op_name in ("Identity", "IdentityN"):
-        return _like(node, inputs, {"T": types if op_name == "IdentityN" else types[0]}), held
-    if op_name == "ReadVariableOp":
-        return _node(node.name, "Identity", inputs, T=types[0]).node, ()
+    name, op_name, inputs, attrs = node.name, node.op_name, node.inputs, node.attrs
+    types = tuple(x.dtype for x in inputs)
+    if op_name == "IdentityN":
+        return new_node(name, op_name, inputs, T=types), held
+    if op_name in ("Identity", "ReadVariableOp"):
+        return new_node(name, "Identity", inputs, T=types[0]), held if op_name == "Identity" else ()
     if op_name == "VariableShape":
-        return _node(node.name, "Shape", inputs, T=types[0], out_type=attrs["out_type"]).node, ()
+        return new_node(name, "Shape", inputs, T=types[0], out_type=attrs["out_type"]), ()
     if op_name == "ResourceGatherNd":
-        return _node(node.name, "GatherNd", inputs, Tparams=types[0], Tindices=types[1]).node, ()
-    if op_name == "ResourceGather" and attrs["batch_dims"] >= 0:
-        axis = _node(
-            f"{node.name}/axis",
-            "Const",
-            [],
-            value=np.array(attrs["batch_dims"], np.int32),
-            dtype=dtypes.int32,
-        )
-        settings = {
-            "Tparams": types[0],
-            "Tindices": types[1],
-            "Taxis": axis.dtype,
-            "batch_dims": attrs["batch_dims"],
-        }
-        return _node(node.name, "GatherV2", [*inputs, axis], **settings).node, ()
-    if registry.role_of(op_name) in (OpRole.CALL, OpRole.IF, OpRole.CASE, OpRole.WHILE):
-        return _with_functions_on_values(node, inputs, held)
-    name = next(state.name for state in held if state)
+        return new_node(name, "GatherNd", inputs, Tparams=types[0], Tindices=types[1]), ()
+    if op_name == "ResourceGather" and (batch_dims := attrs["batch_dims"]) >= 0:
+        axis = constant(f"{name}/axis", batch_dims)
+        settings = {"Tparams": types[0], "Tindices": types[1], "Taxis": axis.dtype, "batch_dims": batch_dims}
+        return new_node(name, "GatherV2", [*inputs, axis], **settings), ()
+    if node.role in (OpRole.CALL, OpRole.IF, OpRole.CASE, OpRole.WHILE):
+        return _with_functions_on_values(node, held)
+    changed = next(state.name for state in held if state)
     raise InvalidArgumentError(
-        f"it changes the variable {name!r}, which therefore cannot become a constant",
+        f"it changes the variable {changed!r}, which therefore cannot become a constant",
         fix="freeze a function that only reads its variables, such as one traced with training=False",
     )
 
 
-def _with_functions_on_values(node: Node, inputs: list[Output], held: Held) -> tuple[Node, Held]:
+def _with_functions_on_values(node: Node, held: Held) -> tuple[Node, Held]:
     first = int(node.role in (OpRole.IF, OpRole.CASE))  # Their first input chooses the branch.
+    last = node.attrs["body"] if node.role is OpRole.WHILE else node.functions[-1]
     frozen, gives = {}, {}
     for function in node.functions:
         params = [
-            placeholder(param.node.name, x.dtype)
-            for param, x in zip(function.params, inputs[first:], strict=True)
+            placeholder_like(param.node.name, _static(state) if state else param.static)
+            for param, state in zip(function.params, held[first:], strict=True)
         ]
-        for new, param, state in zip(params, function.params, held[first:], strict=True):
-            new.node.statics = [_static(state) if state else param.static]
-        results, targets, gives[function] = _copy(function, params, held[first:])
-        frozen[function] = Function(function.name, params, results, targets)
-    attrs = {
-        key: nest.map_leaves(lambda x: frozen[x], value) if "func" in node.op.attrs[key].kind else value
-        for key, value in node.attrs.items()
-        if key in node.op.attrs
-    }
-    last = node.attrs["body"] if node.role is OpRole.WHILE else node.functions[-1]
-    takes = tuple(x.dtype for x in inputs[first:])
-    types = (
-        {"T": takes}
-        if node.role is OpRole.WHILE
-        else {"Tin": takes, "Tout": tuple(x.dtype for x in frozen[last].results)}
-    )
-    return _like(node, inputs, attrs | types), gives[last]
+        freezer = _Freezer(params, held[first:])
+        frozen[function] = freezer.run(function, params)
+        gives[function] = list(map(freezer.held.get, frozen[function].results))
+    node.replace_functions(frozen)
+    takes, results = (tuple(x.dtype for x in part) for part in (node.inputs[first:], frozen[last].results))
+    types = {"T": takes} if node.role is OpRole.WHILE else {"Tin": takes, "Tout": results}
+    node.set_attrs({**node.attrs, **types})
+    return node, gives[last]

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tailrace.core import dtypes, protos, registry
+from tailrace.core import dtypes, protos
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.opdef import as_array
 from tailrace.graph.names import Names, as_node_name
-from tailrace.graph.proto.messages import encode_attr, encode_constant
+from tailrace.graph.proto.messages import encode_constant, new_node_def
 
 
 class Stored(NamedTuple):
@@ -27,12 +27,9 @@ class GraphWriter:
 
     def add(self, op: str, name: str, /, *inputs: str, after: Sequence[str] = (), **attrs: Any) -> str:
         """Gives the node's name, which is made legal and unique."""
-        node = self.meta_graph.graph_def.node.add(name=self.names.claim(as_node_name(name)), op=op)
-        node.input.extend([*inputs, *(f"^{other}" for other in after)])
-        declared = registry.lookup(op).attrs
-        for key, value in attrs.items():
-            node.attr[key].CopyFrom(encode_attr(declared[key].kind, value))
-        return node.name
+        name, controls = self.names.claim(as_node_name(name)), [f"^{other}" for other in after]
+        self.meta_graph.graph_def.node.append(new_node_def(op, name, *inputs, *controls, **attrs))
+        return name
 
     def constant(self, name: str, value: Array, dtype: DType) -> str:
         name = self.add("Const", name, dtype=dtype)

@@ -55,6 +55,8 @@ _IDENTIFIERS = {
 def save_object(root: Trackable, path: files.AnyPath, signatures: Any, with_gradients: bool) -> None:
     writer = _Writer(SaveableView(root, signatures), path, with_gradients)
     writer.describe_objects()
+    writer.library.add_gradients()
+    writer.describe_objects()  # What the gradients capture.
     writer.write_graph()
     write_saved_model(path, writer.model, writer.graph.to_tensors(), writer.copies)
 
@@ -109,11 +111,7 @@ class _Writer:
         return len(self.graph.nodes) - 1
 
     def describe_objects(self) -> None:
-        self._describe_the_rest()
-        self.library.add_gradients()
-        self._describe_the_rest()
-
-    def _describe_the_rest(self) -> None:
+        """Those that have not been described yet."""
         while (number := len(self.objects.nodes)) < len(self.graph.nodes):
             node, proto = self.graph.nodes[number], self.objects.nodes.add()
             for name, child in node.children.items():
@@ -127,11 +125,8 @@ class _Writer:
         value = node.value
         if isinstance(value, Variable):
             state, saved = value.state, proto.variable
-            saved.name, saved.dtype, saved.trainable = (
-                state.name,
-                state.dtype.as_datatype_enum,
-                value.trainable,
-            )
+            saved.name, saved.trainable = state.name, value.trainable
+            saved.dtype = state.dtype.as_datatype_enum
             saved.shape.CopyFrom(encode_shape(state.shape))
             self._tensors[number] = self.nodes.variable(state.name or "Variable", state.dtype, state.shape)
         elif isinstance(value, Asset):
@@ -266,10 +261,8 @@ class _Writer:
         after: Sequence[str] = (),
         feeds: Mapping[int, str] | None = None,
     ) -> str:
-        numbers, signature = (
-            self.objects.concrete_functions[function].bound_inputs,
-            self.library.definitions[function].signature,
-        )
+        numbers = self.objects.concrete_functions[function].bound_inputs
+        signature = self.library.definitions[function].signature
         tensors = self._tensors | dict(feeds or {})
         if not tensors.keys() >= set(numbers):
             raise UnimplementedError(

@@ -4,7 +4,7 @@ Nothing is traced or rewritten, so ops that tailrace lacks, Keras's metadata and
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from tailrace.api.state.variable import Variable
@@ -21,7 +21,7 @@ from tailrace.formats.tensors import encode_tensor
 from tailrace.graph.nodes import Function
 from tailrace.graph.passes.reachability import stubs
 from tailrace.runtime.interpreter import Interpreter
-from tailrace.saving.load.bindings import SavedTensor, saved_by
+from tailrace.saving.load.bindings import saved_by
 from tailrace.saving.load.loaded_graph import INTERNAL_SIGNATURES, assets_of
 from tailrace.saving.load.model import LoadedModel
 from tailrace.saving.load.signatures import Signature
@@ -111,14 +111,11 @@ def _saved_by_saver(loaded: LoadedModel) -> list[Saved]:
             raise UnimplementedError(
                 f"saving {saved.key!r} needs the op {lacking[0].op_name}, which tailrace lacks"
             )
-    return tensors + list(_computed(loaded, computed))
-
-
-def _computed(loaded: LoadedModel, wanted: list[SavedTensor]) -> Iterator[Saved]:
-    """In one run, so that a table's keys and values belong together."""
-    arrays = Interpreter(Function("save", [], [x.value for x in wanted]), loaded.session.context)()
-    for saved, array in zip(wanted, arrays, strict=True):
-        yield Saved(saved.key, array, saved.value.dtype, saved.shape_and_slice)
+    # In one run, so that a table's keys and values belong together.
+    arrays = Interpreter(Function("save", [], [x.value for x in computed]), loaded.session.context)()
+    for saved, array in zip(computed, arrays, strict=True):
+        tensors.append(Saved(saved.key, array, saved.value.dtype, saved.shape_and_slice))
+    return tensors
 
 
 def _saved_by_name(loaded: LoadedModel, meta_graph: protos.MetaGraphDef) -> list[Saved]:

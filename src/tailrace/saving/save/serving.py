@@ -41,17 +41,22 @@ def one_trace(function: Any) -> ConcreteFunction | None:
     return function if isinstance(function, ConcreteFunction) else None
 
 
+def _tensor_leaves(concrete: ConcreteFunction) -> list[tuple[TensorSpec, Sequence[Any]]]:
+    """Each tensor that it takes, with the path to it from a parameter's name."""
+    pairs = zip(concrete.pattern.leaves, concrete.pattern.structure.paths(), strict=True)
+    return [(leaf, path) for leaf, path in pairs if isinstance(leaf, TensorSpec)]
+
+
 def keywords(concrete: ConcreteFunction) -> list[str]:
     """A name for each tensor that it takes, in the pattern's order: its spec's, or else its parameter's."""
-    pattern, names = concrete.pattern, []
-    for leaf, (parameter, *steps) in zip(pattern.leaves, pattern.structure.paths(), strict=True):
-        if isinstance(leaf, TensorSpec):
-            kind = concrete.signature.parameters[parameter].kind
-            if kind in (Parameter.VAR_KEYWORD, Parameter.VAR_POSITIONAL):
-                parameter = steps[0] if kind is Parameter.VAR_KEYWORD else f"{parameter}_{steps[0]}"
-            names.append(leaf.name or parameter)
+    names = []
+    for leaf, (parameter, *steps) in _tensor_leaves(concrete):
+        kind = concrete.signature.parameters[parameter].kind
+        if kind in (Parameter.VAR_KEYWORD, Parameter.VAR_POSITIONAL):
+            parameter = steps[0] if kind is Parameter.VAR_KEYWORD else f"{parameter}_{steps[0]}"
+        names.append(leaf.name or parameter)
     counts = dict.fromkeys(names, 0)
-    for position in saved_order(concrete.signature, pattern):
+    for position in saved_order(concrete.signature, concrete.pattern):
         name = stem = names[position]
         while counts[stem] and name in counts:
             name = f"{stem}_{counts[stem]}"
@@ -110,15 +115,9 @@ def defaults_of(function: Any) -> Mapping[str, Array]:
         return function.defaults
     if not isinstance(function, Function) or (concrete := one_trace(function)) is None:
         return {}
-    pattern = concrete.pattern
-    paths = [
-        path
-        for x, path in zip(pattern.leaves, pattern.structure.paths(), strict=True)
-        if isinstance(x, TensorSpec)
-    ]
     found = {
         name: concrete.signature.parameters[path[0]].default
-        for name, path in zip(keywords(concrete), paths, strict=True)
+        for name, (_, path) in zip(keywords(concrete), _tensor_leaves(concrete), strict=True)
     }
     return {name: x.as_tensor()._array for name, x in found.items() if isinstance(x, Operand)}
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from tailrace.core import dtypes
-from tailrace.graph.nodes import Function, Node, Output, in_order, original
+from tailrace.graph.nodes import Function, Node, Output, constant, in_order, new_node, original
 from tailrace.graph.passes.copying import rewire
-from tailrace.graph.passes.v1.outlining import identity, new_node
+from tailrace.graph.passes.v1.outlining import identity
 from tailrace.ops.control.v1_frames import SWITCH_N
 
 
@@ -42,9 +40,9 @@ def _predicates(index: Output, branches: range) -> dict[range, Output]:
     """For these branches and each part of them, whether the index is in the lower half."""
     if len(branches) == 1:
         return {}
-    name, middle = index.node.name, np.array(branches[len(branches) // 2], np.uint32)
-    bound = new_node(name, "Const", (), value=middle, dtype=dtypes.uint32)
-    found = {branches: Output(new_node(name, "Less", [index, *bound.outputs], T=dtypes.uint32), 0)}
+    name = index.node.name
+    middle = constant(name, branches[len(branches) // 2], dtypes.uint32)
+    found = {branches: Output(new_node(name, "Less", [index, middle], T=dtypes.uint32), 0)}
     for half in _halves(index, found[branches], branches):
         found |= _predicates(*half)
     return found

@@ -13,10 +13,10 @@ from typing import TypeAlias
 from tailrace.core import dtypes
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Effect, OpRole
-from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order, original
+from tailrace.graph.nodes import Function, Node, Output, constant, dependencies, in_order, new_node, original
 from tailrace.graph.passes.copying import rewire
 from tailrace.graph.passes.reachability import components
-from tailrace.graph.passes.v1.outlining import Boundary, constant, identity, new_node
+from tailrace.graph.passes.v1.outlining import Boundary, identity
 from tailrace.ops.control.v1_frames import MERGE, SWITCH
 
 Condition: TypeAlias = frozenset[tuple[Output, bool]]
@@ -88,7 +88,7 @@ class _Conditions:
         def optional(node: Node) -> Node:
             if not self.of_node[node]:
                 return node
-            return _merge(node.name, [constant(node.name, 0, [node]), constant(node.name, 0)])
+            return _merge(node.name, [constant(node.name, 0, after=[node]), constant(node.name, 0)])
 
         moved: dict[Output, Output] = {}
         stand_ins: dict[Node, Node | None] = {}
@@ -147,9 +147,8 @@ class _Conditions:
             else:
                 condition = self.of_node[node]
                 handed |= {x: hand_on(tensor(x, False), condition) for x in node.outputs}
-                signals[node] = identity(
-                    node.name, hand_on(constant(node.name, 0, [copies[node]]), condition)
-                ).node
+                done = constant(node.name, 0, after=[copies[node]])
+                signals[node] = identity(node.name, hand_on(done, condition)).node
         old = self.function
         results = [tensor(x, False) for x in old.results]
         return Function(old.name, old.params, results, [copies[node] for node in old.targets])
@@ -212,8 +211,8 @@ class _Conditions:
         if len(live) == 1 or not self.of(live[0][1]):
             k, x = live[0]
             chosen = identity(merge.name, x, merge.control_inputs)
-            return {value: chosen, number: constant(merge.name, k, [chosen.node])}
-        numbers = [constant(merge.name, k, [identity(merge.name, x).node]) for k, x in live]
+            return {value: chosen, number: constant(merge.name, k, after=[chosen.node])}
+        numbers = [constant(merge.name, k, after=[identity(merge.name, x).node]) for k, x in live]
         return {
             value: Output(_merge(merge.name, [x for _, x in live], merge.control_inputs), 0),
             number: Output(_merge(merge.name, numbers), 0),

@@ -9,9 +9,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError
-from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order, placeholder
+from tailrace.graph.nodes import (
+    Function,
+    Node,
+    Output,
+    dependencies,
+    in_order,
+    new_node,
+    placeholder,
+)
 from tailrace.graph.passes.copying import rewire
-from tailrace.graph.passes.v1.outlining import Boundary, identity, is_reference, new_node
+from tailrace.graph.passes.v1.outlining import Boundary, identity, is_reference
 from tailrace.ops.control.v1_frames import ENTER, EXIT, MERGE, NEXT_ITERATION, SWITCH
 
 Path = tuple[str, ...]

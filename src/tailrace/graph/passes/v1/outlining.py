@@ -1,25 +1,12 @@
-"""Make nodes, and turn the inside of a loop or conditional into functions."""
+"""Turn the inside of a loop or conditional into functions."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
 
-import numpy as np
-
-from tailrace.core import dtypes, registry
+from tailrace.core import dtypes
 from tailrace.core.dtypes import DType
-from tailrace.graph.nodes import Function, Node, Output, original, placeholder
+from tailrace.graph.nodes import Function, Node, Output, new_node, original, placeholder
 from tailrace.graph.passes.copying import boundary, rewire
 from tailrace.ops.control.v1_frames import EXIT, MERGE
-
-
-def new_node(
-    name: str, op_name: str, inputs: Sequence[Output], after: Iterable[Node] = (), /, **attrs: Any
-) -> Node:
-    return Node(name, op_name, inputs, registry.lookup(op_name).bind(attrs), tuple(after))
-
-
-def constant(name: str, value: Any, after: Iterable[Node] = ()) -> Output:
-    return Output(new_node(name, "Const", (), after, value=np.array(value, np.int32), dtype=dtypes.int32), 0)
 
 
 def identity(name: str, x: Output, after: Iterable[Node] = ()) -> Output:

@@ -7,12 +7,12 @@ A graph that does anything else with a TensorArray, such as take its gradient, i
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.opdef import OpRole
-from tailrace.graph.nodes import Function, Node, Output, dependencies
+from tailrace.graph.nodes import Function, Node, Output, constant, dependencies, new_node
 from tailrace.graph.passes.copying import rewire
-from tailrace.graph.passes.v1.outlining import constant, new_node
 from tailrace.ops.control.v1_frames import MERGE, SWITCH, SWITCH_N
 
 _WRITERS = ("TensorArrayWriteV3", "TensorArrayScatterV3", "TensorArraySplitV3")
@@ -132,45 +132,27 @@ def _on_lists(node: Node, flows: dict[Output, Node]) -> Node:
         shape = node.attrs.get("element_shape")
         return constant(name, -1 if shape is None else [-1 if n is None else n for n in shape])
 
+    def on_list(op_name: str, *inputs: Output, **attrs: Any) -> Node:
+        dtype = node.attrs.get("dtype") or node.attrs.get("T")
+        return new_node(name, op_name, inputs, after, element_dtype=dtype, **attrs)
+
     flow = node.inputs[-1]
-    array = flows.get(flow, node).attrs
-    held = {"element_dtype": node.attrs.get("dtype") or node.attrs.get("T")}
     match node.op_name:
         case "TensorArrayV3":
-            return new_node(
-                name,
-                "TensorListReserve",
-                [element_shape(), *node.inputs],
-                after,
-                **held,
-                shape_type=dtypes.int32,
-            )
+            return on_list("TensorListReserve", element_shape(), *node.inputs, shape_type=dtypes.int32)
         case "TensorArraySizeV3":
             return new_node(name, "TensorListLength", [flow], after)
         case "TensorArrayConcatV3":
             rows = shapes.concatenate((None,), node.attrs["element_shape_except0"])
-            return new_node(name, "TensorListConcat", [flow], after, **held, element_shape=rows)
+            return on_list("TensorListConcat", flow, element_shape=rows)
         case "TensorArraySplitV3":
             declared = new_node(name, "TensorListElementShape", [flow], after, shape_type=dtypes.int32)
             inputs = [node.inputs[1], Output(declared, 0), node.inputs[2]]
-            return new_node(name, "TensorListSplit", inputs, after, **held, shape_type=dtypes.int32)
+            return on_list("TensorListSplit", *inputs, shape_type=dtypes.int32)
         case "TensorArrayWriteV3":
-            inputs = [flow, *node.inputs[1:3]]
-            return new_node(
-                name,
-                "TensorListSetItem",
-                inputs,
-                after,
-                **held,
-                resize_if_index_out_of_bounds=array["dynamic_size"],
-            )
+            grows = flows[flow].attrs["dynamic_size"]
+            return on_list("TensorListSetItem", flow, *node.inputs[1:3], resize_if_index_out_of_bounds=grows)
         case "TensorArrayScatterV3":
-            return new_node(
-                name,
-                "TensorListScatterIntoExistingList",
-                [flow, node.inputs[2], node.inputs[1]],
-                after,
-                **held,
-            )
+            return on_list("TensorListScatterIntoExistingList", flow, node.inputs[2], node.inputs[1])
     op_name = "TensorListGetItem" if node.op_name == "TensorArrayReadV3" else "TensorListGather"
-    return new_node(name, op_name, [flow, node.inputs[1], element_shape()], after, **held)
+    return on_list(op_name, flow, node.inputs[1], element_shape())
