@@ -15,6 +15,7 @@ from tailrace.autodiff.loops import LinearizedLoop
 from tailrace.autodiff.tape import Extension, Tape
 from tailrace.core import dtypes, registry
 from tailrace.core.bound_op import BoundOp
+from tailrace.core.caches import BoundedCache
 from tailrace.core.dispatch import raw
 from tailrace.core.opdef import OpRole
 from tailrace.core.scope import current
@@ -78,10 +79,9 @@ class _LinearizedCall:
 
 
 def _extend_call(function: Function, inputs: Sequence[Tensor], watched: tuple[bool, ...]) -> Extension:
-    revision = registry.gradient_revision
-    calls: dict[Hashable, _LinearizedCall] = function.derived.setdefault(
-        (_LinearizedCall, watched, revision), {}
-    )
+    if (kind := (_LinearizedCall, watched, registry.gradient_revision)) not in function.derived:
+        function.derived[kind] = BoundedCache(_MOST_SHAPES_REMEMBERED)
+    calls: BoundedCache[Hashable, _LinearizedCall] = function.derived[kind]
     statics = [x.static.without_value() for x in inputs]
     key = tuple([static.key() for static in statics])
     if (call := calls.get(key)) is None:
@@ -90,9 +90,7 @@ def _extend_call(function: Function, inputs: Sequence[Tensor], watched: tuple[bo
             statics = list(map(Static.relax, call.statics, statics))
         if call is None or any(a.key() != b.key() for a, b in zip(call.statics, statics, strict=True)):
             call = _LinearizedCall(function, statics, watched)
-        if len(calls) >= _MOST_SHAPES_REMEMBERED:
-            del calls[next(iter(calls))]
-        calls[key] = call
+        calls.put(key, call)
     return call.extension
 
 

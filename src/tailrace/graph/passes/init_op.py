@@ -5,7 +5,7 @@ that use one of those are refused. If it is not known what a part changes, every
 """
 
 from collections.abc import Container, Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from tailrace.core import dtypes
 from tailrace.core.errors import OpError
@@ -22,10 +22,8 @@ class InitOp:
         self.lacking = stubs(roots, {})
         self.runnable = Function("init", [], [])
         self._unready: set[str] | None = None  # The resources, by name. None stands for all.
-        if not self.lacking:
-            self._divide(prepare("init", {}, [], roots).nodes, done)
-            return
-        with suppress(OpError):  # With the missing ops' outputs unknown, it may not be possible.
+        # With the missing ops' outputs unknown, it may not be possible.
+        with suppress(OpError) if self.lacking else nullcontext():
             self._divide(prepare("init", {}, [], roots).nodes, done)
 
     def _divide(self, nodes: Sequence[Node], done: Container[str]) -> None:

@@ -68,10 +68,13 @@ def run_spanning(
     """The inputs are ready, but anywhere. Each output stays where it was computed."""
     plan = _plan(context, function, inputs, default)
     values = dict(zip(plan.params, inputs, strict=True))
+    uses = Counter([*plan.results, *(x for step in plan.steps for x in step.part.inputs)])
     if all(k - 1 in step.after for k, step in enumerate(plan.steps) if k):
-        _run_in_turn(context, plan, values)
+        for step in plan.steps:
+            outputs = _run_step(context, step, _take(values, uses, step))
+            values.update(zip(step.part.outputs, outputs, strict=True))
     else:
-        _run_together(context, plan, values)
+        _run_together(context, plan, values, uses)
     return [alias_of(values[x]) for x in plan.results]
 
 
@@ -110,19 +113,10 @@ def _take(values: dict[Output, Tensor], uses: Counter[Output], step: DeviceStep)
     return [values[x] if uses[x] else values.pop(x) for x in step.part.inputs]
 
 
-def _uses(plan: DevicePlan) -> Counter[Output]:
-    return Counter([*plan.results, *(x for step in plan.steps for x in step.part.inputs)])
-
-
-def _run_in_turn(context: Placer, plan: DevicePlan, values: dict[Output, Tensor]) -> None:
-    uses = _uses(plan)
-    for step in plan.steps:
-        outputs = _run_step(context, step, _take(values, uses, step))
-        values.update(zip(step.part.outputs, outputs, strict=True))
-
-
-def _run_together(context: Placer, plan: DevicePlan, values: dict[Output, Tensor]) -> None:
-    stop, uses = StopFlag(), _uses(plan)
+def _run_together(
+    context: Placer, plan: DevicePlan, values: dict[Output, Tensor], uses: Counter[Output]
+) -> None:
+    stop = StopFlag()
     run = keeping_fed_strings(partial(run_cancellably, (*running.sources, stop), _run_step, context))
     waiting, done = dict(enumerate(plan.steps)), set[int]()
     started: dict[Future[Any], int] = {}
