@@ -19,7 +19,8 @@ from tailrace.core.opdef import OpRole
 ROOT = Path(__file__).parents[1]
 INDEX_HEADING = '"""Where each op is declared, and its role. tools/document_ops.py writes this file."""'
 # Ops with these roles are gone, or have become arguments, before native code runs.
-RESOLVED = {OpRole[name] for name in ("PLACEHOLDER", "IDENTITY", "SHAPE", "VARIABLE", "CALL", "V1_CONTROL")}
+_GONE = ("PLACEHOLDER", "IDENTITY", "SHAPE", "VARIABLE", "FUSED", "CALL", "V1_CONTROL")
+RESOLVED = {OpRole[name] for name in _GONE}
 GROUPS = {
     "any": attrs.ANY,
     "numbers": attrs.NUMBERS,
@@ -88,11 +89,10 @@ def index():
 
 def page():
     from tailrace.compiler.lowering.rules import RULES
-    from tailrace.graph.passes.rewrites import FUSED_OPS
 
     registry._homes.clear()  # `index` has imported every family; the old catalog may name others.
     ops = registry.all_ops()
-    native, rows = {*RULES, *FUSED_OPS, "NoOp"}, []
+    native, rows = {*RULES, "NoOp"}, []
     for name, op in ops.items():
         types = "; ".join(f"`{key}` {describe(a.choices)}" for key, a in op.attrs.items() if "type" in a.kind)
         rows.append(

@@ -80,6 +80,8 @@ class OpRole(Enum):
     VARIABLE = auto()  # It has no inputs, and gives the same variable's handle on every call.
     TABLE = auto()  # It gives a lookup table's handle.
     STEP_RESOURCE = auto()  # It makes a resource that lives for one run of a graph, such as a TensorArray.
+    ASSIGNMENT = auto()  # It sets, adds to or subtracts from a whole variable.
+    FUSED = auto()  # It stands for several ops, into which preparing a graph turns it.
     CALL = auto()
     IF = auto()
     CASE = auto()
@@ -125,6 +127,7 @@ class OpDef:
         role: OpRole | None = None,
         moves: Sequence[str] = (),
         is_listed: bool = True,
+        copies_across_devices: bool = False,
         flags: Mapping[str, Any] = MappingProxyType({}),
     ) -> None:
         self.name = name
@@ -138,6 +141,7 @@ class OpDef:
         self.kernel_wants = kernel.__code__.co_varnames[: kernel.__code__.co_argcount]
         self.effect, self.role = effect, role
         self.is_listed = is_listed  # It is not if only tailrace itself makes nodes of it.
+        self.copies_across_devices = copies_across_devices  # Under any device policy.
         self.flags = flags  # Further fields of its OpDef message.
         # Inputs whose elements are only rearranged, so that a partly known shape vector can pass through.
         self.moves = tuple(moves)

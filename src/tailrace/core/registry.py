@@ -18,7 +18,8 @@ from tailrace.core.process.signals import uninterrupted
 
 _Class = TypeVar("_Class", bound=type)
 _Holder = TypeVar("_Holder")
-_PARTS = ("kernel", "compute", "shape", "expr", "grad", "effect", "role", "moves", "is_listed")
+_PARTS = ("kernel", "compute", "shape", "expr", "grad")
+_FACTS = ("effect", "role", "moves", "is_listed", "copies_across_devices")
 
 _declared: dict[str, OpDef] = {}
 _declarers: dict[str, ModuleType | None] = {}  # the module whose import declared each op
@@ -93,7 +94,7 @@ def op(signature: str, /, **attrs: Any) -> Callable[[_Class], _Class]:
     """Declare the op that a class describes (see `opdef`). A variant inherits what it shares."""
 
     def register(cls: _Class) -> _Class:
-        parts = {part: getattr(cls, part) for part in _PARTS if hasattr(cls, part)}
+        parts = {part: getattr(cls, part) for part in _PARTS + _FACTS if hasattr(cls, part)}
         # Of `kernel` and `compute`, a variant's own replaces whichever it inherits.
         nearest = next(vars(base) for base in cls.__mro__ if vars(base).keys() & {"kernel", "compute"})
         parts.pop("kernel" if "compute" in nearest else "compute", None)

@@ -316,6 +316,9 @@ FAMILIES = {
 }
 
 ROLES = {
+    "ASSIGNMENT": """
+        Assign AssignAdd AssignAddVariableOp AssignSub AssignSubVariableOp AssignVariableOp
+    """,
     "CALL": """
         PartitionedCall StatefulPartitionedCall
     """,
@@ -325,6 +328,9 @@ ROLES = {
     "COLLECTIVE": """
         CollectiveBcastRecv CollectiveBcastRecvV2 CollectiveBcastSend CollectiveBcastSendV2
         CollectiveGather CollectiveGatherV2 CollectiveReduce CollectiveReduceV2
+    """,
+    "FUSED": """
+        FusedPadConv2D _FusedConv2D _FusedDepthwiseConv2dNative _FusedMatMul
     """,
     "IDENTITY": """
         GuaranteeConst Identity IdentityN PreventGradient RefIdentity Snapshot StopGradient

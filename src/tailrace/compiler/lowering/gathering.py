@@ -1,6 +1,9 @@
 """Ops that read at positions that other tensors hold."""
 
+from collections.abc import Callable, Sequence
+
 from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.index import ZERO
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.rules import gives_plain_tensors, integers, lowers, result_shape
 from tailrace.compiler.lowering.views import Indices, View
@@ -36,20 +39,15 @@ def gather_axis(b: Builder, node: Node, table: View, indices: View, *_: View) ->
     return gather(b, table, indices, axis, batch_dims)
 
 
+def points(b: Builder, indices: View, shape: Sequence[int]) -> Callable[[Indices], Indices]:
+    """From a place among the slices that rows of coordinates name, to that in a tensor of this shape."""
+    indices, outer = b.stored(indices), indices.rank - 1
+    columns = [(indices.take(outer, ZERO + k), shape[k]) for k in range(indices.shape[-1])]
+    for column, limit in columns:
+        b.require_below(column, limit)
+    return lambda i: [*(scalar.clamped(column.at(i[:outer]), limit) for column, limit in columns), *i[outer:]]
+
+
 @lowers("GatherNd", "ResourceGatherNd", when=gives_plain_tensors)
 def gather_nd(b: Builder, node: Node, table: View, indices: View) -> View:
-    outer = indices.rank - 1
-    indices = b.stored(indices)
-    columns = [
-        indices.along(outer, range(k, k + 1)).reshape(indices.shape[:-1]) for k in range(indices.shape[-1])
-    ]
-    for column, limit in zip(columns, table.shape, strict=False):
-        b.require_below(column, limit)
-
-    def source(i: Indices) -> Indices:
-        return [
-            *(scalar.clamped(c.at(i[:outer]), n) for c, n in zip(columns, table.shape, strict=False)),
-            *i[outer:],
-        ]
-
-    return table.remap(result_shape(node), source)
+    return table.remap(result_shape(node), points(b, indices, table.shape))

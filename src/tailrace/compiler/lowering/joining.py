@@ -21,13 +21,8 @@ def concatenate(b: Builder, parts: Sequence[View], axis: int) -> View:
     return b.assemble(shape, pieces)
 
 
-def _same_rank(node: Node) -> bool:
-    parts = node.inputs[1:] if node.op_name == "Concat" else node.inputs[:-1]
-    return all(x.static.rank and x.static.rank == node.statics[0].rank for x in parts)
-
-
-@lowers("Concat", constants=("concat_dim",), when=gives_plain_tensors, fits=_same_rank)
-@lowers("ConcatV2", constants=("axis",), when=gives_plain_tensors, fits=_same_rank)
+@lowers("Concat", constants=("concat_dim",), when=gives_plain_tensors)
+@lowers("ConcatV2", constants=("axis",), when=gives_plain_tensors)
 def concat(b: Builder, node: Node, *inputs: View) -> View:
     if node.op_name == "Concat":
         return concatenate(b, inputs[1:], integers(node, 0)[0])

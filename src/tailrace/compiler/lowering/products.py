@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tailrace.compiler.ir import scalar
-from tailrace.compiler.ir.index import Dynamic, Index, Var, extents_of, indices_of, unflatten
+from tailrace.compiler.ir.index import Dynamic, Var, extents_of, indices_of, unflatten
 from tailrace.compiler.ir.scalar import Substitution, consecutive_run
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.joining import concatenate
-from tailrace.compiler.lowering.reductions import reduce_axes
+from tailrace.compiler.lowering.reductions import over_window, reduce_axes
 from tailrace.compiler.lowering.rules import (
     Gain,
     lowers,
@@ -69,13 +69,11 @@ def _as_dot_products(b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: E
     y = b.tabulate(y, [*axes, *others, *run])
 
     def element(i: Indices) -> Expr:
-        def over(taps: Indices, k: Index) -> Expr:
-            if len(taps) < len(others):
-                return scalar.reduce("add", x.dtype, others[len(taps)].extent, lambda t: over([*taps, t], k))
-            values = zip([*axes, *others, *run], [*i, *taps, *unflatten(k, extents_of(run))], strict=True)
-            return Substitution(dict(values))(x * y)
+        def term(at: Indices) -> Expr:
+            places = [*i, *at[1:], *unflatten(at[0], extents_of(run))]
+            return Substitution(dict(zip([*axes, *others, *run], places, strict=True)))(x * y)
 
-        return scalar.reduce("add", x.dtype, math.prod(extents_of(run)), lambda k: over([], k))
+        return over_window("add", x.dtype, [math.prod(extents_of(run)), *extents_of(others)], term)
 
     return b.compute(x.dtype, extents_of(axes), element)
 

@@ -2,9 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.index import Index
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.elementwise import pointwise
 from tailrace.compiler.lowering.joining import concatenate
@@ -16,10 +17,11 @@ from tailrace.compiler.lowering.rules import (
 )
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
+from tailrace.core.dtypes import DType
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import is_multiple, span, typical
 from tailrace.graph.nodes import Node
-from tailrace.ops.math.reductions import reduced_axes
+from tailrace.ops.common.operands import distinct_axes
 
 # Long axes are reduced in blocks, which threads can share and which keep rounding error small.
 _BLOCK = 1024
@@ -31,6 +33,17 @@ def _is_long(length: int, combiner: str, x: View) -> bool:
     if typical(length) > 2 * _BLOCK:
         return length > _BLOCK
     return combiner == "add" and x.dtype.is_floating and length > 4 * _BLOCK
+
+
+def over_window(combiner: str, dtype: DType, size: Sequence[int], term: Callable[[Indices], Expr]) -> Expr:
+    """Combine a term for each tap of a window."""
+
+    def over(tap: list[Index]) -> Expr:
+        if len(tap) == len(size):
+            return term(tap)
+        return scalar.reduce(combiner, dtype, size[len(tap)], lambda k: over([*tap, k]))
+
+    return over([])
 
 
 def reduce_axis(b: Builder, combiner: str, x: View, axis: int) -> View:
@@ -66,7 +79,7 @@ def reduce_axes(b: Builder, combiner: str, x: View, axes: Sequence[int]) -> View
 
 @lowers(*_COMBINERS, constants=("reduction_indices",), gain=Gain.WHEN_LARGE)
 def reduction(b: Builder, node: Node, x: View, _: View) -> View:
-    axes = reduced_axes(integers(node, 1), x.rank)
+    axes = distinct_axes(integers(node, 1), x.rank)
     return reduce_axes(b, _COMBINERS[node.op_name], x, axes).reshape(result_shape(node))
 
 
@@ -77,7 +90,7 @@ def reduction(b: Builder, node: Node, x: View, _: View) -> View:
     gain=Gain.WHEN_LARGE,
 )
 def mean(b: Builder, node: Node, x: View, _: View) -> View:
-    return average(b, x, reduced_axes(integers(node, 1), x.rank)).reshape(result_shape(node))
+    return average(b, x, distinct_axes(integers(node, 1), x.rank)).reshape(result_shape(node))
 
 
 def average(b: Builder, x: View, axes: Sequence[int]) -> View:
@@ -98,7 +111,9 @@ def l2_loss(b: Builder, node: Node, x: View) -> View:
     gain=Gain.WHEN_LARGE,
 )
 def euclidean_norm(b: Builder, node: Node, x: View, _: View) -> View:
-    squares = reduce_axes(b, "add", pointwise(b, lambda v: v * v, x), reduced_axes(integers(node, 1), x.rank))
+    squares = reduce_axes(
+        b, "add", pointwise(b, lambda v: v * v, x), distinct_axes(integers(node, 1), x.rank)
+    )
     return pointwise(b, lambda total: expr.call("sqrt", total), squares).reshape(result_shape(node))
 
 

@@ -1,7 +1,6 @@
 """Ops that write at computed positions: a copy, and then one kernel that updates it in order."""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -11,6 +10,7 @@ from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Index, flatten, indices_of
 from tailrace.compiler.ir.kernels import Write
 from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.gathering import points
 from tailrace.compiler.lowering.rules import gives_plain_tensors, layout, lowers, result_shape
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
@@ -48,18 +48,9 @@ def require_numbers(b: Builder, x: View) -> None:
         b.require(x.shape, lambda i: expr.equal(x.at(i), x.at(i)))
 
 
-def _shapes(node: Node) -> list[tuple[int, ...]]:
-    return [layout(x.static) or () for x in node.inputs]
-
-
 def _holds_numbers(node: Node) -> bool:
     reports_misses = node.attrs.get("bad_indices_policy", "") in ("", "DEFAULT", "ERROR")
     return gives_plain_tensors(node) and not node.dtypes[0].is_bool and reports_misses
-
-
-def _has_a_row_for_each_id(node: Node) -> bool:
-    data, ids, count = _shapes(node)
-    return data[: len(ids)] == ids and not count
 
 
 @lowers(
@@ -69,7 +60,6 @@ def _has_a_row_for_each_id(node: Node) -> bool:
     "UnsortedSegmentMin",
     lengths=("num_segments",),
     when=_holds_numbers,
-    fits=_has_a_row_for_each_id,
 )
 def segments(b: Builder, node: Node, data: View, ids: View, _: View) -> View:
     combiner, (count, *row) = _COMBINERS[node.op_name], result_shape(node)
@@ -93,7 +83,7 @@ def _as_type(x: View, dtype: dtypes.DType) -> View:
 
 
 def _has_a_slice_for_each_index(node: Node) -> bool:
-    shapes = _shapes(node)
+    shapes = [layout(x.static) or () for x in node.inputs]
     indices, updates = shapes[:2] if node.op_name == "ScatterNd" else shapes[1:]
     whole = result_shape(node)
     is_plain = len(indices) > 1 and 0 < indices[-1] <= len(whole) and 0 not in whole
@@ -116,19 +106,9 @@ def scatter_slices(b: Builder, node: Node, *inputs: View) -> View:
         (View.full(shape, 0, node.dtypes[0]), *inputs[:2]) if node.op_name == "ScatterNd" else inputs
     )
     count, depth = math.prod(indices.shape[:-1]), indices.shape[-1]
-    table = b.stored(indices.reshape([count, depth]))
-    columns = [table.take(1, ZERO + axis) for axis in range(depth)]
-    for column, limit in zip(columns, shape, strict=False):
-        b.require_below(column, limit)
+    place = points(b, indices.reshape([count, depth]), shape)
     if _COMBINERS[node.op_name] in ("max", "min"):
         require_numbers(b, updates)
-
-    def place(i: Indices) -> Indices:
-        return [
-            *(scalar.clamped(column.at(i[:1]), n) for column, n in zip(columns, shape, strict=False)),
-            *i[1:],
-        ]
-
     return scatter(b, base, updates.reshape([count, *shape[depth:]]), place, _COMBINERS[node.op_name])
 
 
@@ -151,22 +131,13 @@ def _window_start(starts: View, whole: Sequence[int], window: Sequence[int]) -> 
     return [scalar.clamped(starts.at([ZERO + axis]), room) for axis, room in enumerate(rooms)]
 
 
-def _window_fits(whole: tuple[int, ...], window: tuple[int, ...], starts: tuple[int, ...]) -> bool:
-    return starts == (len(whole),) == (len(window),) and all(map(operator.le, window, whole))
-
-
-@lowers(
-    "XlaDynamicSlice",
-    constants=("size_indices",),
-    when=_holds_numbers,
-    fits=lambda node: _window_fits(_shapes(node)[0], result_shape(node), _shapes(node)[1]),
-)
+@lowers("XlaDynamicSlice", constants=("size_indices",), when=_holds_numbers)
 def read_window(b: Builder, node: Node, x: View, starts: View, _: View) -> View:
     corner = _window_start(starts, x.shape, result_shape(node))
     return x.remap(result_shape(node), lambda i: [k + start for k, start in zip(i, corner, strict=True)])
 
 
-@lowers("XlaDynamicUpdateSlice", when=_holds_numbers, fits=lambda node: _window_fits(*_shapes(node)))
+@lowers("XlaDynamicUpdateSlice", when=_holds_numbers)
 def write_window(b: Builder, node: Node, x: View, update: View, starts: View) -> View:
     corner = _window_start(b.stored(starts), x.shape, update.shape)
     return scatter(b, x, update, lambda i: [k + start for k, start in zip(i, corner, strict=True)], None)

@@ -4,10 +4,12 @@ Native code changes nothing. An op that writes gives its variables new values, w
 place of the old; the last ones are among the program's outputs, and are stored once it has succeeded.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.elementwise import pointwise
 from tailrace.compiler.lowering.rules import held_type, layout, lowers
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core.expr import Expr
@@ -37,14 +39,9 @@ def assign(b: Builder, node: Node, _: View, value: View) -> View:
     return value
 
 
-@lowers("AssignAddVariableOp", "AssignAdd", writes=1, fits=_same_shape)
-def assign_add(b: Builder, node: Node, value: View, change: View) -> View:
-    return b.compute(value.dtype, value.shape, lambda i: value.at(i) + change.at(i))
-
-
-@lowers("AssignSubVariableOp", "AssignSub", writes=1, fits=_same_shape)
-def assign_sub(b: Builder, node: Node, value: View, change: View) -> View:
-    return b.compute(value.dtype, value.shape, lambda i: value.at(i) - change.at(i))
+@lowers("AssignAddVariableOp", "AssignAdd", "AssignSubVariableOp", "AssignSub", writes=1, fits=_same_shape)
+def change_by(b: Builder, node: Node, value: View, change: View) -> View:
+    return pointwise(b, operator.add if "Add" in node.op_name else operator.sub, value, change)
 
 
 def _optimizer_step(update: Update, b: Builder, node: Node, *inputs: View) -> list[View]:

@@ -11,13 +11,13 @@ from tailrace.compiler.ir.kernels import Kernel
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.elementwise import pointwise
 from tailrace.compiler.lowering.products import contract
-from tailrace.compiler.lowering.reductions import reduce_axes
+from tailrace.compiler.lowering.reductions import over_window, reduce_axes
 from tailrace.compiler.lowering.rules import Gain, lowers, result_shape
 from tailrace.compiler.lowering.upsampling import all_phases_at_once
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.compiler.lowering.windows import (
     convolve,
-    over_window,
+    grouped_filters,
     pool_settings,
     pool_window,
     pools_only_space,
@@ -104,13 +104,6 @@ def _has_few_phases(node: Node) -> bool:
     return math.prod(node.attrs["strides"]) <= _MOST_PHASES
 
 
-def _grouped_filters(node: Node, filters: View) -> View:
-    """As [*window, channels of a group, outputs]."""
-    if node.op_name.startswith("Depthwise"):
-        return filters.reshape([*filters.shape[:-2], 1, math.prod(filters.shape[-2:])])
-    return filters
-
-
 @lowers(
     "Conv2DBackpropInput",
     "Conv3DBackpropInputV2",
@@ -121,7 +114,7 @@ def _grouped_filters(node: Node, filters: View) -> View:
 )
 def transposed_convolution(b: Builder, node: Node, _: View, filters: View, dy: View) -> View:
     w = window_of(node, result_shape(node), filters.shape[:-2], node.attrs["strides"])
-    filters, shape = _grouped_filters(node, filters), _image_shape(node)
+    filters, shape = grouped_filters(node, filters), _image_shape(node)
     return with_channels_last(node, dy, lambda image: _transposed(b, image, filters, w, shape))
 
 

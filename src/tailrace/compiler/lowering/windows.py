@@ -13,6 +13,7 @@ from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Index, Var, indices_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.products import contract
+from tailrace.compiler.lowering.reductions import over_window
 from tailrace.compiler.lowering.rules import (
     Gain,
     integers,
@@ -71,12 +72,17 @@ def contract_windows(b: Builder, image: View, filters: View, w: Window) -> View:
     return contract(b, [n, *place, group, column], [*tap, channel], x, y).reshape([batch, *w.output, outputs])
 
 
+def grouped_filters(node: Node, filters: View) -> View:
+    """As [*window, channels of a group, outputs]."""
+    if node.op_name.startswith("Depthwise"):
+        return filters.reshape([*filters.shape[:-2], 1, math.prod(filters.shape[-2:])])
+    return filters
+
+
 @lowers("Conv2D", "Conv3D", "DepthwiseConv2dNative", gain=Gain.ALWAYS)
 def convolution(b: Builder, node: Node, image: View, filters: View) -> View:
     w = window_of(node, image.shape, filters.shape[:-2], node.attrs["strides"])
-    if node.op_name == "DepthwiseConv2dNative":
-        filters = filters.reshape([*w.size, 1, math.prod(filters.shape[-2:])])
-    return with_channels_last(node, image, lambda x: convolve(b, x, filters, w))
+    return with_channels_last(node, image, lambda x: convolve(b, x, grouped_filters(node, filters), w))
 
 
 def pool_settings(node: Node) -> tuple[Sequence[int], Sequence[int]]:
@@ -96,17 +102,6 @@ def pools_only_space(node: Node) -> bool:
 def pool_window(node: Node, input_shape: Sequence[int]) -> Window:
     size, strides = pool_settings(node)
     return window_of(node, input_shape, _spatial(node, size), strides)
-
-
-def over_window(combiner: str, dtype: DType, size: Sequence[int], term: Callable[[Indices], Expr]) -> Expr:
-    """Combine a term for each tap of a window."""
-
-    def over(tap: list[Index]) -> Expr:
-        if len(tap) == len(size):
-            return term(tap)
-        return scalar.reduce(combiner, dtype, size[len(tap)], lambda k: over([*tap, k]))
-
-    return over([])
 
 
 def tap_count(w: Window, size: Sequence[int], place: Indices, dtype: DType) -> Expr:

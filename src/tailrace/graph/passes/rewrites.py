@@ -10,8 +10,6 @@ from tailrace.graph.passes.driver import Inlined, RuleSet, draft
 rewrite = RuleSet()
 rewrite_for_replay = RuleSet()  # These keep all that matters to a gradient.
 
-FUSED_OPS = ("_FusedMatMul", "_FusedConv2D", "_FusedDepthwiseConv2dNative", "FusedPadConv2D")
-
 
 @rewrite(OpRole.IDENTITY, "PlaceholderWithDefault", "NoOp")
 def bypass(node: Node) -> Sequence[Output]:
@@ -58,7 +56,7 @@ def keep_spectrum_real(node: Node) -> Output | None:
     return {"Real": real, "Imag": imag}.get(node.op_name) or draft("_Magnitude", real, imag)
 
 
-@rewrite(*FUSED_OPS)
+@rewrite(OpRole.FUSED)
 def unfuse(node: Node) -> Output | None:
     from tailrace.graph.passes.unfusing import unfused  # Few graphs have these ops.
 

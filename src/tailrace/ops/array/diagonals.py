@@ -32,6 +32,7 @@ _Operand = Any  # An array in a kernel, and a Static in a shape function.
 
 _VALUES = ANY - dtypes.resource - dtypes.variant
 _ALIGN = choice("LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT", default="RIGHT_LEFT")
+_OLD_ALIGN = "LEFT_LEFT"  # of the versions that lack the attribute
 _MAIN, _DEDUCED = np.array(0, np.int32), np.array(-1, np.int32)
 
 
@@ -144,9 +145,9 @@ def _built_shape(diagonal: _Operand, k: _Operand, *others: _Operand) -> Shape:
     return (*shape[:-axes], *(_matrix_size(band, *known) if shapes.is_known(known) else (None, None)))
 
 
-def _build(align: str, diagonal: Array, k: Array, rows: Array, columns: Array, *padding: Array) -> Array:
-    shape: Any = _built_shape(diagonal, k, rows, columns, *padding)
-    matrices = _filled(shape, diagonal.dtype, padding)
+def _build(diagonal: Array, k: Array, *size_and_padding: Array, align: str = _OLD_ALIGN) -> Array:
+    shape: Any = _built_shape(diagonal, k, *size_and_padding)
+    matrices = _filled(shape, diagonal.dtype, size_and_padding[2:])
     for target, source in _band(k).pairs(matrices, diagonal, align):
         target[...] = source
     return matrices
@@ -163,7 +164,7 @@ def _part_shape(x: _Operand, k: _Operand, *padding: _Operand) -> Shape:
     return band and shapes.concatenate(batch, band.packed(rows, columns))
 
 
-def _part(align: str, x: Array, k: Array, *padding: Array) -> Array:
+def _part(x: Array, k: Array, *padding: Array, align: str = _OLD_ALIGN) -> Array:
     shape: Any = _part_shape(x, k, *padding)
     packed = _filled(shape, x.dtype, padding)
     for source, target in _band(k).pairs(x, packed, align):
@@ -176,7 +177,7 @@ def _replaced_shape(x: _Operand, diagonal: _Operand, k: _Operand) -> Shape:
     return x.shape
 
 
-def _replace(align: str, x: Array, diagonal: Array, k: Array) -> Array:
+def _replace(x: Array, diagonal: Array, k: Array, *, align: str = _OLD_ALIGN) -> Array:
     _replaced_shape(x, diagonal, k)
     matrices = x.copy()
     for target, source in _band(k).pairs(matrices, diagonal, align):
@@ -184,15 +185,17 @@ def _replace(align: str, x: Array, diagonal: Array, k: Array) -> Array:
     return matrices
 
 
-def _build_gradient(align: str, dy: Tensor, diagonal: Tensor, k: Tensor, *_: Tensor) -> Grads:
+def _build_gradient(dy: Tensor, diagonal: Tensor, k: Tensor, *_: Tensor, align: str = _OLD_ALIGN) -> Grads:
     return raw.MatrixDiagPartV3(dy, k, 0, align=align)
 
 
-def _part_gradient(align: str, dy: Tensor, x: Tensor, k: Tensor, *_: Tensor) -> Grads:
+def _part_gradient(dy: Tensor, x: Tensor, k: Tensor, *_: Tensor, align: str = _OLD_ALIGN) -> Grads:
     return raw.MatrixDiagV3(dy, k, length_of(x, -2), length_of(x, -1), 0, align=align)
 
 
-def _replace_gradient(align: str, dy: Tensor, x: Tensor, diagonal: Tensor, k: Tensor) -> Grads:
+def _replace_gradient(
+    dy: Tensor, x: Tensor, diagonal: Tensor, k: Tensor, *, align: str = _OLD_ALIGN
+) -> Grads:
     band = raw.MatrixDiagPartV3(dy, k, 0, align=align)
     return lambda: raw.MatrixSetDiagV3(dy, raw.ZerosLike(band), k, align=align), band
 
@@ -207,24 +210,17 @@ def _declare_versions(
     gradient: Callable[..., Grads],
 ) -> None:
     """Version 1 has only the main diagonal. Version 2 adds the `later` inputs, and version 3 `align`."""
-
-    def kernel(align: str = "LEFT_LEFT") -> Kernel:
-        return lambda *inputs: run(align, *inputs)
-
-    def grad(*inputs: Tensor, align: str = "LEFT_LEFT") -> Grads:
-        return gradient(align, *inputs)
-
     declare(
         name,
         signature,
         {"T": _VALUES},
-        compute=lambda *inputs: run("LEFT_LEFT", *inputs, *defaults),
+        compute=lambda *inputs: run(*inputs, *defaults),
         shape=lambda *inputs: shape(*inputs, *defaults),
-        grad=lambda *inputs: gradient("LEFT_LEFT", *inputs, integers(0)),
+        grad=lambda *inputs: gradient(*inputs, integers(0)),
     )
     banded = signature.replace(" ->", f", {later} ->")
-    declare(f"{name}V2", banded, {"T": _VALUES}, kernel=kernel, shape=shape, grad=grad)
-    declare(f"{name}V3", banded, {"T": _VALUES, "align": _ALIGN}, kernel=kernel, shape=shape, grad=grad)
+    declare(f"{name}V2", banded, {"T": _VALUES}, compute=run, shape=shape, grad=gradient)
+    declare(f"{name}V3", banded, {"T": _VALUES, "align": _ALIGN}, compute=run, shape=shape, grad=gradient)
 
 
 _declare_versions(

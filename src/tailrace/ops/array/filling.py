@@ -13,7 +13,7 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
-from tailrace.core.shapes import Dim, Shape
+from tailrace.core.shapes import Shape
 from tailrace.core.sizes import length_of, span
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
@@ -22,7 +22,7 @@ from tailrace.ops.common.gradients import Grads, integers, no_gradient, reshaped
 from tailrace.ops.common.numpy_extras import zeros
 from tailrace.ops.common.operands import INDEX_32
 from tailrace.ops.common.shape_arithmetic import count_to
-from tailrace.ops.common.shape_functions import same_shape
+from tailrace.ops.common.shape_functions import same_shape, split_matrices
 from tailrace.ops.lists import variants
 
 
@@ -130,43 +130,24 @@ class Range:
         return steps
 
 
-def _point_count(start: Array | Static, stop: Array | Static, num: Array | Static) -> Any:
-    operands.check_scalar(start, "start")
-    operands.check_scalar(stop, "stop")
-    count = operands.scalar(num, "num")
-    if count is not None and count < 1:
-        raise InvalidArgumentError(f"num must be positive, but is {count}")
-    return count
-
-
 @op("start: T, stop: T, num: Tidx -> output: T", T=Types(dtypes.float32, dtypes.float64), Tidx=INDEX_32)
 class LinSpace:
     grad = no_gradient
 
     @staticmethod
-    def shape(start: Static, stop: Static, num: Static) -> Shape:
-        return (_point_count(start, stop, num),)
+    def shape(start: Any, stop: Any, num: Any) -> Any:
+        operands.check_scalar(start, "start")
+        operands.check_scalar(stop, "stop")
+        return (operands.positive(num, "num"),)
 
     @staticmethod
     def compute(start: Array, stop: Array, num: Array, *, T: DType) -> Array:
-        count = _point_count(start, stop, num)
+        (count,) = LinSpace.shape(start, stop, num)
         points = np.arange(count, dtype=T.numpy)
         points *= (stop - start) / T.scalar(count - 1)
         points += start
         points[-1], points[0] = stop, start
         return points
-
-
-def _one_hot_shape(indices: Shape, depth: Dim, on: Array | Static, off: Array | Static, axis: int) -> Shape:
-    operands.check_scalar(on, "on_value")
-    operands.check_scalar(off, "off_value")
-    operands.check_not_negative([depth], "depth")
-    if axis < -1:
-        raise InvalidArgumentError(f"axis is {axis}, but the only negative axis allowed here is -1")
-    if indices is None:
-        return None
-    axis = shapes.normalize_axis(axis, len(indices) + 1)
-    return (*indices[:axis], depth, *indices[axis:])
 
 
 @op(
@@ -181,13 +162,17 @@ class OneHot:
     grad = no_gradient
 
     @staticmethod
-    def shape(indices: Static, depth: Static, on: Static, off: Static, *, axis: int) -> Shape:
-        return _one_hot_shape(indices.shape, operands.scalar(depth, "depth"), on, off, axis)
+    def shape(indices: Array | Static, depth: Any, on: Any, off: Any, *, axis: int) -> Any:
+        operands.check_scalar(on, "on_value")
+        operands.check_scalar(off, "off_value")
+        length = operands.count(depth, "depth")
+        if axis < -1:
+            raise InvalidArgumentError(f"axis is {axis}, but the only negative axis allowed here is -1")
+        return operands.insert(indices.shape, axis, length)
 
     @staticmethod
     def compute(indices: Array, depth: Array, on: Array, off: Array, *, axis: int) -> Array:
-        length = operands.scalar(depth, "depth")
-        shape: Any = _one_hot_shape(indices.shape, length, on, off, axis)
+        shape, length = OneHot.shape(indices, depth, on, off, axis=axis), depth.item()
         result = np.empty(shape, off.dtype)
         result[...] = off
         if result.size:
@@ -195,16 +180,6 @@ class OneHot:
             outer, inner = np.nonzero((rows >= 0) & (rows < length))
             result.reshape(len(rows), length, -1)[outer, rows[outer, inner], inner] = on
         return result
-
-
-def _check_band(shape: Shape, lower: Dim, upper: Dim) -> None:
-    rows, columns = (shapes.with_rank_at_least(shape, 2) or (None, None))[-2:]
-    for name, count, most in (("num_lower", lower, rows), ("num_upper", upper, columns)):
-        if count is not None and most is not None and count > most:
-            raise InvalidArgumentError(
-                f"{name} is {count}, but can be at most {most} for shape {shapes.show(shape)}",
-                fix="pass -1 to keep the whole triangle",
-            )
 
 
 @op(
@@ -216,26 +191,27 @@ class MatrixBandPart:
     """Zero all but some diagonals below and above the main one. A negative count keeps them all."""
 
     @staticmethod
-    def shape(x: Static, lower: Static, upper: Static) -> Shape:
-        _check_band(x.shape, operands.scalar(lower, "num_lower"), operands.scalar(upper, "num_upper"))
+    def shape(x: Array | Static, lower: Any, upper: Any) -> Shape:
+        _, rows, columns = split_matrices(x.shape)
+        for name, limit, most in (("num_lower", lower, rows), ("num_upper", upper, columns)):
+            count = operands.scalar(limit, name)
+            if count is not None and most is not None and count > most:
+                raise InvalidArgumentError(
+                    f"{name} is {count}, but can be at most {most} for shape {shapes.show(x.shape)}",
+                    fix="pass -1 to keep the whole triangle",
+                )
         return x.shape
 
     @staticmethod
-    def kernel(T: DType) -> Kernel:
-        zero = T.scalar(0)
-
-        def band_part(x: Array, num_lower: Array, num_upper: Array) -> Array:
-            lower, upper = operands.scalar(num_lower, "num_lower"), operands.scalar(num_upper, "num_upper")
-            _check_band(x.shape, lower, upper)
-            if not x.size:
-                return x
-            rows, columns = x.shape[-2:]
-            kept = np.tri(rows, columns, columns if upper < 0 else upper, bool)
-            if lower >= 0:
-                kept &= ~np.tri(rows, columns, -lower - 1, bool)
-            return np.where(kept, x, zero)
-
-        return band_part
+    def compute(x: Array, num_lower: Array, num_upper: Array, *, T: DType) -> Array:
+        MatrixBandPart.shape(x, num_lower, num_upper)
+        if not x.size:
+            return x
+        (rows, columns), lower, upper = x.shape[-2:], num_lower.item(), num_upper.item()
+        kept = np.tri(rows, columns, columns if upper < 0 else upper, bool)
+        if lower >= 0:
+            kept &= ~np.tri(rows, columns, -lower - 1, bool)
+        return np.where(kept, x, T.scalar(0))
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, lower: Tensor, upper: Tensor) -> Grads:

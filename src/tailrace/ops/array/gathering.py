@@ -14,6 +14,7 @@ from tailrace.core.registry import op
 from tailrace.core.shapes import Dims, Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
+from tailrace.ops import also_op
 from tailrace.ops.array.gather_gradients import gather_gradient, gather_nd_gradient
 from tailrace.ops.common import operands
 from tailrace.ops.common.gradients import Grads, shape_of
@@ -88,6 +89,13 @@ def gather(params: Array, indices: Array, axis: int, batch_dims: int) -> Array:
     return params.reshape(rows * length, -1).take(flat, 0).reshape(shape)
 
 
+@also_op(
+    "Gather",
+    "params: Tparams, indices: Tindices -> output: Tparams",
+    validate_indices=True,
+    Tparams=ANY,
+    Tindices=INDEX,
+)
 @op(
     "params: Tparams, indices: Tindices, axis: Taxis -> output: Tparams",
     batch_dims=0,
@@ -96,11 +104,13 @@ def gather(params: Array, indices: Array, axis: int, batch_dims: int) -> Array:
     Taxis=INDEX,
 )
 class GatherV2:
+    """Version 1 takes axis 0, and checks indices whatever `validate_indices` says, as in TensorFlow."""
+
     moves = ("params",)
 
     @staticmethod
-    def shape(params: Static, indices: Static, axis: Static, *, batch_dims: int) -> Shape:
-        along = operands.scalar(axis, "the axis")
+    def shape(params: Static, indices: Static, axis: Static | None = None, *, batch_dims: int = 0) -> Shape:
+        along = 0 if axis is None else operands.scalar(axis, "the axis")
         shape = gather_shape(params.shape, indices.shape, along, batch_dims)
         length = None if params.shape is None or along is None else params.shape[along]
         if indices.value is not None and length is not None and shapes.size(shape):
@@ -108,38 +118,12 @@ class GatherV2:
         return shape
 
     @staticmethod
-    def kernel(batch_dims: int) -> Kernel:
-        return lambda params, indices, axis: gather(
-            params, indices, operands.scalar(axis, "the axis"), batch_dims
-        )
+    def compute(params: Array, indices: Array, axis: Array | None = None, *, batch_dims: int = 0) -> Array:
+        return gather(params, indices, 0 if axis is None else operands.scalar(axis, "the axis"), batch_dims)
 
     @staticmethod
-    def grad(dy: Tensor, params: Tensor, indices: Tensor, axis: Tensor, *, batch_dims: int) -> Grads:
-        return gather_gradient(dy, shape_of(params), indices, as_length(axis), batch_dims)
-
-
-@op(
-    "params: Tparams, indices: Tindices -> output: Tparams",
-    validate_indices=True,
-    Tparams=ANY,
-    Tindices=INDEX,
-)
-class Gather:
-    """Indices are checked whatever `validate_indices` says, as in TensorFlow."""
-
-    moves = ("params",)
-
-    @staticmethod
-    def shape(params: Static, indices: Static) -> Shape:
-        return GatherV2.shape(params, indices, Static.of(np.array(0)), batch_dims=0)
-
-    @staticmethod
-    def kernel() -> Kernel:
-        return lambda params, indices: gather(params, indices, 0, 0)
-
-    @staticmethod
-    def grad(dy: Tensor, params: Tensor, indices: Tensor) -> Grads:
-        return gather_gradient(dy, shape_of(params), indices, 0, 0)
+    def grad(dy: Tensor, params: Tensor, indices: Tensor, *axis: Tensor, batch_dims: int = 0) -> Grads:
+        return gather_gradient(dy, shape_of(params), indices, as_length(*axis) if axis else 0, batch_dims)
 
 
 def _gather_nd_shape(params: Shape, indices: Shape) -> Shape:

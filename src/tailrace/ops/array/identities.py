@@ -13,6 +13,7 @@ from tailrace.core.shapes import Shape
 from tailrace.core.sizes import is_symbolic
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
+from tailrace.ops import also_op
 from tailrace.ops.common.gradients import Grads, no_gradient, passed_on
 
 
@@ -35,6 +36,7 @@ class Const:
         return lambda: value
 
 
+@also_op("PlaceholderV2", "-> output: dtype", dtype=ANY, shape=Attr("shape"))
 @op("-> output: dtype", dtype=ANY, shape=Attr("shape", None))
 class Placeholder:
     role = OpRole.PLACEHOLDER
@@ -47,11 +49,6 @@ class Placeholder:
     @staticmethod
     def compute(*, dtype: DType, shape: Shape) -> None:
         raise InvalidArgumentError("it has no value", fix=f"feed it a {dtype}{shapes.show(shape)} tensor")
-
-
-@op("-> output: dtype", dtype=ANY, shape=Attr("shape"))
-class PlaceholderV2(Placeholder):
-    pass
 
 
 @op("input: dtype -> output: dtype", dtype=ANY, shape=Attr("shape"))
@@ -77,13 +74,13 @@ def _prevented(dy: Tensor, x: Tensor, *, message: str) -> Grads:
     raise InvalidArgumentError(f"no gradient may flow here: {message}").also(LookupError)
 
 
-def _identity(name: str, grad: Callable[..., Grads], **attrs: Any) -> None:
+def _identity(name: str, grad: Callable[..., Grads], *, copies: bool = False, **attrs: Any) -> None:
     parts: dict[str, Any] = {"compute": unchanged, "shape": unchanged, "grad": grad}
-    declare(name, "input: T -> output: T", attrs, role=OpRole.IDENTITY, **parts)
+    declare(name, "input: T -> output: T", attrs, role=OpRole.IDENTITY, copies_across_devices=copies, **parts)
 
 
-_identity("Identity", passed_on, T=ANY)
-_identity("IdentityN", passed_on, T=ANY.list(minimum=1))
+_identity("Identity", passed_on, copies=True, T=ANY)
+_identity("IdentityN", passed_on, copies=True, T=ANY.list(minimum=1))
 _identity("StopGradient", no_gradient, T=ANY)
 _identity("PreventGradient", _prevented, T=ANY, message="")
 _identity("Snapshot", passed_on, T=ANY)

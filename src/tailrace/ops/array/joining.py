@@ -13,7 +13,7 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
-from tailrace.core.shapes import Dims, Shape, show
+from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common import operands
@@ -24,17 +24,6 @@ from tailrace.ops.common.shape_arithmetic import as_length, as_scalar, as_vector
 
 def _concat_axis(axis: Array | Static) -> Any:
     return operands.scalar(axis, "the axis", any_rank=len(axis.shape or ()) == 1)
-
-
-def _concatenate(values: list[Array], axis: Array) -> Array:
-    return np.concatenate(values, _concat_axis(axis))
-
-
-def _parted(dy: Tensor, values: list[Tensor], axis: Tensor) -> list[Tensor]:
-    along = as_length(axis)
-    sizes = as_vector(*[length_of(x, along) for x in values])
-    parts: list[Tensor] = raw.SplitV(dy, sizes, as_scalar(along), num_split=len(values))
-    return parts
 
 
 @op("values: N*T, axis: Tidx -> output: T", N=Attr("int", minimum=2), T=ANY, Tidx=INDEX_32)
@@ -65,11 +54,15 @@ class ConcatV2:
         length = operands.add(*(None if x.shape is None else x.shape[along] for x in values))
         return operands.replace(others, along, length)
 
-    compute = _concatenate
+    @staticmethod
+    def compute(values: list[Array], axis: Array) -> Array:
+        return np.concatenate(values, _concat_axis(axis))
 
     @staticmethod
     def grad(dy: Tensor, values: list[Tensor], axis: Tensor) -> Grads:
-        return _parted(dy, values, axis)
+        along = as_length(axis)
+        sizes = as_vector(*[length_of(x, along) for x in values])
+        return raw.SplitV(dy, sizes, as_scalar(along), num_split=len(values))
 
 
 @op("concat_dim: int32, values: N*T -> output: T", N=Attr("int", minimum=2), T=ANY)
@@ -82,11 +75,11 @@ class Concat:
 
     @staticmethod
     def kernel() -> Kernel:
-        return lambda axis, values: _concatenate(values, axis)
+        return lambda axis, values: ConcatV2.compute(values, axis)
 
     @staticmethod
     def grad(dy: Tensor, axis: Tensor, values: list[Tensor]) -> Grads:
-        return None, _parted(dy, values, axis)
+        return None, ConcatV2.grad(dy, values, axis)
 
 
 @op(
@@ -119,10 +112,7 @@ class Pack:
     @staticmethod
     def shape(values: list[Static], *, axis: int) -> Shape:
         shape = reduce(lambda a, b: shapes.merge(a, b, "the shapes to stack"), (x.shape for x in values))
-        if shape is None:
-            return None
-        axis = shapes.normalize_axis(axis, len(shape) + 1)
-        return (*shape[:axis], len(values), *shape[axis:])
+        return operands.insert(shape, axis, len(values))
 
     @staticmethod
     def compute(values: list[Array], *, axis: int) -> Array:
@@ -136,16 +126,6 @@ class Pack:
         return raw.Unpack(dy, num=len(values), axis=axis)
 
 
-def _stacked_shape(parts: list[Any], shape: Shape) -> Shape:
-    if not shapes.is_known(shape) or shape[:1] != (len(parts),):
-        raise InvalidArgumentError(
-            f"shape must be fully known and start with {len(parts)}, but is {show(shape)}"
-        )
-    for part in parts:
-        shapes.merge(part.shape, (1, *shape[1:]), "the shapes of each value and of one row of the result")
-    return shape
-
-
 @op(
     "values: N*T -> output: T",
     N=Attr("int", minimum=1),
@@ -154,19 +134,19 @@ def _stacked_shape(parts: list[Any], shape: Shape) -> Shape:
 )
 class ParallelConcat:
     @staticmethod
-    def shape(values: list[Static], *, shape: Shape) -> Shape:
-        return _stacked_shape(values, shape)
+    def shape(parts: list[Any], *, shape: Shape) -> Shape:
+        if not shapes.is_known(shape) or shape[:1] != (len(parts),):
+            raise InvalidArgumentError(
+                f"shape must be fully known and start with {len(parts)}, but is {show(shape)}"
+            )
+        for part in parts:
+            shapes.merge(part.shape, (1, *shape[1:]), "the shapes of each value and of one row of the result")
+        return shape
 
     @staticmethod
     def compute(values: list[Array], *, shape: Shape) -> Array:
-        _stacked_shape(values, shape)
+        ParallelConcat.shape(values, shape=shape)
         return np.concatenate(values)
-
-
-def _tiled(shape: Shape, multiples: Dims) -> Dims:
-    operands.check_not_negative(multiples, "multiples")
-    dims = operands.one_per_axis(shape, len(multiples), "multiples")
-    return tuple(map(shapes.size, zip(dims, multiples, strict=True)))
 
 
 @op("input: T, multiples: Tmultiples -> output: T", T=ANY, Tmultiples=INDEX_32)
@@ -174,15 +154,17 @@ class Tile:
     moves = ("input",)
 
     @staticmethod
-    def shape(x: Static, multiples: Static) -> Shape:
-        counts = operands.vector(multiples, "multiples")
-        return shapes.unknown(x.rank) if counts is None else _tiled(x.shape, counts)
+    def shape(x: Array | Static, multiples: Array | Static) -> Shape:
+        counts = operands.counts(multiples, "multiples")
+        if counts is None:
+            return None if x.shape is None else shapes.unknown(len(x.shape))
+        dims = operands.one_per_axis(x.shape, len(counts), "multiples")
+        return tuple(map(shapes.size, zip(dims, counts, strict=True)))
 
     @staticmethod
     def compute(x: Array, multiples: Array) -> Array:
-        counts = operands.vector(multiples, "multiples")
-        _tiled(x.shape, counts)
-        return np.tile(x, counts)
+        Tile.shape(x, multiples)
+        return np.tile(x, multiples.tolist())
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, multiples: Tensor) -> Grads:

@@ -10,13 +10,13 @@ from tailrace.core.attrs import ANY, NUMBERS, choice
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
+from tailrace.ops import also_op
 from tailrace.ops.common import operands
-from tailrace.ops.common.elementwise import widened
+from tailrace.ops.common.elementwise import Widened
 from tailrace.ops.common.gradients import Grads, integers, known, shape_of
 from tailrace.ops.common.numpy_extras import zeros
 from tailrace.ops.common.operands import INDEX_32
@@ -46,55 +46,33 @@ def interior(shape: Sequence[int], pads: Sequence[tuple[int, int]]) -> tuple[sli
     return tuple(slice(before, before + dim) for dim, (before, _) in zip(shape, pads, strict=True))
 
 
-def _unpadded(dy: Tensor, x: Tensor, paddings: Tensor) -> Tensor:
-    pads = known(paddings)
-    begin = paddings[:, 0] if pads is None else integers([before for before, _ in pads])
-    return raw.Slice(dy, begin, shape_of(x, begin.dtype))
-
-
-@op("input: T, paddings: Tpaddings -> output: T", T=_PADDABLE, Tpaddings=INDEX_32)
-class Pad:
-    grad = _unpadded
-
-    @staticmethod
-    def shape(x: Static, paddings: Static) -> Shape:
-        return padded_shape(x.shape, operands.pairs(paddings, "paddings"))
-
-    @staticmethod
-    def kernel() -> Kernel:
-        return lambda x, paddings: pad(x, operands.pairs(paddings, "paddings"))
-
-
+@also_op("Pad", "input: T, paddings: Tpaddings -> output: T", T=_PADDABLE, Tpaddings=INDEX_32)
 @op("input: T, paddings: Tpaddings, constant_values: T -> output: T", T=_PADDABLE, Tpaddings=INDEX_32)
 class PadV2:
     @staticmethod
-    def shape(x: Static, paddings: Static, value: Static) -> Shape:
-        operands.check_scalar(value, "constant_values")
-        return Pad.shape(x, paddings)
+    def shape(x: Static, paddings: Static, value: Static | None = None) -> Shape:
+        if value is not None:
+            operands.check_scalar(value, "constant_values")
+        return padded_shape(x.shape, operands.pairs(paddings, "paddings"))
 
     @staticmethod
-    def compute(x: Array, paddings: Array, value: Array) -> Array:
-        operands.check_scalar(value, "constant_values")
+    def compute(x: Array, paddings: Array, value: Array | None = None) -> Array:
+        if value is not None:
+            operands.check_scalar(value, "constant_values")
         return pad(x, operands.pairs(paddings, "paddings"), value)
 
     @staticmethod
-    def grad(dy: Tensor, x: Tensor, paddings: Tensor, value: Tensor) -> Grads:
+    def grad(dy: Tensor, x: Tensor, paddings: Tensor, *value: Tensor) -> Grads:
+        def of_x() -> Tensor:
+            pads = known(paddings)
+            begin = paddings[:, 0] if pads is None else integers([before for before, _ in pads])
+            return raw.Slice(dy, begin, shape_of(x, begin.dtype))
+
         def of_value() -> Tensor:
             is_inside = raw.Pad(raw.Fill(shape_of(x), True), paddings)
             return raw.Sum(raw.Reshape(raw.SelectV2(is_inside, 0, dy), integers([-1])), integers(0))
 
-        return lambda: _unpadded(dy, x, paddings), None, of_value
-
-
-def _mirrored_shape(shape: Shape, pads: operands.Pairs | None, mode: str) -> Shape:
-    padded = padded_shape(shape, pads)
-    for axis, (dim, pair) in enumerate(zip(shape or (), pads or (), strict=False)):
-        widest = max(width or 0 for width in pair)
-        if dim is not None and widest > dim - (mode == "REFLECT"):
-            raise InvalidArgumentError(
-                f"axis {axis} of shape {show(shape)} is too short to mirror {widest} elements in mode {mode}"
-            )
-    return padded
+        return (of_x, None, of_value) if value else of_x
 
 
 @op(
@@ -107,18 +85,21 @@ class MirrorPad:
     """Pad with a mirror image, which repeats the edge if SYMMETRIC and not if REFLECT."""
 
     @staticmethod
-    def shape(x: Static, paddings: Static, *, mode: str) -> Shape:
-        return _mirrored_shape(x.shape, operands.pairs(paddings, "paddings"), mode)
+    def shape(x: Array | Static, paddings: Array | Static, *, mode: str) -> Shape:
+        shape, pads = x.shape, operands.pairs(paddings, "paddings")
+        padded = padded_shape(shape, pads)
+        for axis, (dim, pair) in enumerate(zip(shape or (), pads or (), strict=False)):
+            widest = max(width or 0 for width in pair)
+            if dim is not None and widest > dim - (mode == "REFLECT"):
+                raise InvalidArgumentError(
+                    f"axis {axis} of {show(shape)} is too short to mirror {widest} elements in mode {mode}"
+                )
+        return padded
 
     @staticmethod
-    def kernel(mode: str) -> Kernel:
-        numpy_mode: Any = mode.lower()
-
-        def mirror(x: Array, paddings: Array) -> Array:
-            pads = operands.pairs(paddings, "paddings")
-            return x if _mirrored_shape(x.shape, pads, mode) == x.shape else np.pad(x, pads, numpy_mode)
-
-        return mirror
+    def compute(x: Array, paddings: Array, *, mode: Any) -> Array:
+        is_unchanged = MirrorPad.shape(x, paddings, mode=mode) == x.shape
+        return x if is_unchanged else np.pad(x, paddings.tolist(), mode.lower())
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, paddings: Tensor, *, mode: str) -> Grads:
@@ -131,7 +112,7 @@ class MirrorPad:
     Tpaddings=INDEX_32,
     mode=choice("REFLECT", "SYMMETRIC"),
 )
-class MirrorPadGrad:
+class MirrorPadGrad(Widened):
     """Fold each margin back onto the elements that it mirrors."""
 
     @staticmethod
@@ -147,21 +128,17 @@ class MirrorPadGrad:
         return dims
 
     @staticmethod
-    def kernel(T: DType, mode: str) -> Kernel:
+    def compute_wide(dy: Array, paddings: Array, *, T: DType, mode: str) -> Array:
         edge = int(mode == "REFLECT")
-
-        def fold(dy: Array, paddings: Array) -> Array:
-            MirrorPadGrad.shape(Static(T, dy.shape), Static.of(paddings), mode=mode)
-            for axis, (before, after) in enumerate(operands.pairs(paddings, "paddings")):
-                if before or after:
-                    padded = dy.swapaxes(0, axis)
-                    inner = padded[before : len(padded) - after].copy("K")
-                    inner[edge : edge + before] += padded[:before][::-1]
-                    inner[::-1][edge : edge + after] += padded[len(padded) - after :]
-                    dy = inner.swapaxes(0, axis)
-            return dy
-
-        return widened(fold, T)
+        MirrorPadGrad.shape(Static(T, dy.shape), Static.of(paddings), mode=mode)
+        for axis, (before, after) in enumerate(operands.pairs(paddings, "paddings")):
+            if before or after:
+                padded = dy.swapaxes(0, axis)
+                inner = padded[before : len(padded) - after].copy("K")
+                inner[edge : edge + before] += padded[:before][::-1]
+                inner[::-1][edge : edge + after] += padded[len(padded) - after :]
+                dy = inner.swapaxes(0, axis)
+        return dy
 
     @staticmethod
     def grad(dz: Tensor, dy: Tensor, paddings: Tensor, *, mode: str) -> Grads:

@@ -14,6 +14,7 @@ from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
+from tailrace.ops import also_op
 from tailrace.ops.common.gradients import Grads, integers, or_zeros, reshaped_like, shape_of
 from tailrace.ops.common.grouping import check_range, put_rows, stable_order
 from tailrace.ops.common.numpy_extras import splits_of
@@ -71,6 +72,7 @@ def _stitched_length(indices: list[Any]) -> int:
     return max(check_range(ids, None, "indices") for ids in indices) + 1
 
 
+@also_op("ParallelDynamicStitch", "indices: N*int32, data: N*T -> merged: T", N=Attr("int", minimum=1), T=ANY)
 @op("indices: N*int32, data: N*T -> merged: T", N=Attr("int", minimum=1), T=ANY)
 class DynamicStitch:
     """Of slices with one index the last wins. Rows that no index names are zeros."""
@@ -100,8 +102,3 @@ class DynamicStitch:
             return raw.SelectV2(won, raw.GatherV2(dy, ids, first), 0)
 
         return None, [partial(of_part, *pair) for pair in zip(indices, numbers, strict=True)]
-
-
-@op("indices: N*int32, data: N*T -> merged: T", N=Attr("int", minimum=1), T=ANY)
-class ParallelDynamicStitch(DynamicStitch):
-    pass

@@ -10,9 +10,8 @@ from tailrace.core.attrs import ANY, INDEX, NUMBERS
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
-from tailrace.core.shapes import Dims, Shape, show
+from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common import operands
@@ -41,13 +40,6 @@ class Reverse:
         return raw.Reverse(dy, dims)
 
 
-def _reversed_axes(shape: Dims, axes: Dims) -> list[int]:
-    known = [shapes.normalize_axis(axis, len(shape)) for axis in axes if axis is not None]
-    if len(set(known)) != len(known):
-        raise InvalidArgumentError(f"the axes {show(axes)} name an axis of shape {show(shape)} twice")
-    return known
-
-
 @op("tensor: T, axis: Tidx -> output: T", Tidx=INDEX.default(dtypes.int32), T=_VALUES)
 class ReverseV2:
     moves = ("tensor",)
@@ -56,33 +48,19 @@ class ReverseV2:
     def shape(x: Static, axis: Static) -> Shape:
         axes = operands.vector(axis, "axis")
         if x.shape is not None:
-            _reversed_axes(x.shape, axes or ())
+            operands.distinct_axes(axes or (), len(x.shape))
         return x.shape
 
     @staticmethod
     def compute(x: Array, axis: Array) -> Array:
         key: Any = [slice(None)] * x.ndim
-        for flipped in _reversed_axes(x.shape, operands.vector(axis, "axis")):
+        for flipped in operands.distinct_axes(operands.vector(axis, "axis"), x.ndim):
             key[flipped] = slice(None, None, -1)
         return x[*key, ...]
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, axis: Tensor) -> Grads:
         return raw.ReverseV2(dy, axis)
-
-
-def _sequence_axes(shape: tuple[int, ...], lengths: Array, seq_dim: int, batch_dim: int) -> tuple[int, int]:
-    if seq_dim == batch_dim or not (0 <= seq_dim < len(shape) and 0 <= batch_dim < len(shape)):
-        raise InvalidArgumentError(
-            f"seq_dim {seq_dim} and batch_dim {batch_dim} must be different axes of shape {show(shape)}"
-        )
-    batch, steps = shape[batch_dim], shape[seq_dim]
-    shapes.merge(lengths.shape, (batch,), "the shapes of seq_lengths and of the batch")
-    if batch and not 0 <= lengths.min() <= lengths.max() <= steps:
-        raise InvalidArgumentError(
-            f"seq_lengths must lie in 0..{steps}, but run from {lengths.min()} to {lengths.max()}"
-        )
-    return batch, steps
 
 
 @op(
@@ -98,23 +76,28 @@ class ReverseSequence:
     shape = same_shape
 
     @staticmethod
-    def kernel(seq_dim: int, batch_dim: int) -> Kernel:
+    def compute(x: Array, lengths: Array, *, seq_dim: int, batch_dim: int) -> Array:
         outer, inner = sorted((seq_dim, batch_dim))
-
-        def reverse(x: Array, lengths: Array) -> Array:
-            batch, steps = _sequence_axes(x.shape, lengths, seq_dim, batch_dim)
-            if not x.size:
-                return x
-            times = np.arange(steps)
-            mirrored = lengths[:, None] - 1 - times
-            sources, members = np.where(mirrored < 0, times, mirrored), np.arange(batch)[:, None]
-            flat = members * steps + sources if batch_dim < seq_dim else (sources * batch + members).T
-            # With the two axes side by side, one `take` moves whole rows.
-            x = x.swapaxes(outer + 1, inner)
-            merged = x.reshape(*x.shape[:outer], -1, *x.shape[outer + 2 :])
-            return merged.take(flat, outer).swapaxes(outer + 1, inner)
-
-        return reverse
+        if not 0 <= outer < inner < x.ndim:
+            raise InvalidArgumentError(
+                f"seq_dim {seq_dim} and batch_dim {batch_dim} must be different axes of shape {show(x.shape)}"
+            )
+        batch, steps = x.shape[batch_dim], x.shape[seq_dim]
+        shapes.merge(lengths.shape, (batch,), "the shapes of seq_lengths and of the batch")
+        if batch and not 0 <= lengths.min() <= lengths.max() <= steps:
+            raise InvalidArgumentError(
+                f"seq_lengths must lie in 0..{steps}, but run from {lengths.min()} to {lengths.max()}"
+            )
+        if not x.size:
+            return x
+        times = np.arange(steps)
+        mirrored = lengths[:, None] - 1 - times
+        sources, members = np.where(mirrored < 0, times, mirrored), np.arange(batch)[:, None]
+        flat = members * steps + sources if batch_dim < seq_dim else (sources * batch + members).T
+        # With the two axes side by side, one `take` moves whole rows.
+        x = x.swapaxes(outer + 1, inner)
+        merged = x.reshape(*x.shape[:outer], -1, *x.shape[outer + 2 :])
+        return merged.take(flat, outer).swapaxes(outer + 1, inner)
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int) -> Grads:

@@ -130,6 +130,12 @@ def _declare_on_reference(
     declare(name, signature, attrs, kernel=kernel, shape=same_variable, grad=grad, effect=Effect.WRITES)
 
 
+def _declare_on_resource(
+    name: str, inputs: str, attrs: Mapping[str, Any], kernel: Callable[..., Kernel]
+) -> None:
+    declare(f"Resource{name}", f"ref: resource, {inputs} ->", attrs, kernel=kernel, effect=Effect.WRITES)
+
+
 def _declare_at_rows(kind: str) -> None:
     """`use_locking` changes nothing here or below: every update takes the variable's lock."""
     combine, types = _COMBINATIONS[kind]
@@ -165,13 +171,7 @@ def _declare_at_points(kind: str) -> None:
     _declare_on_reference(
         f"ScatterNd{kind}", _SCATTERED, {**attrs, "use_locking": kind == "Update"}, on_variable
     )
-    declare(
-        f"ResourceScatterNd{kind}",
-        f"ref: resource, {_SCATTERED} ->",
-        {**attrs, "use_locking": True},
-        kernel=on_variable,
-        effect=Effect.WRITES,
-    )
+    _declare_on_resource(f"ScatterNd{kind}", _SCATTERED, {**attrs, "use_locking": True}, on_variable)
 
 
 for _kind in _COMBINATIONS:
@@ -254,10 +254,4 @@ declare(
     grad=scatter_gradients.of_slice_update,
 )
 _declare_on_reference("StridedSliceAssign", _SLICED, _SLICE_ATTRS, _at_variable_slice)
-declare(
-    "ResourceStridedSliceAssign",
-    f"ref: resource, {_SLICED} ->",
-    _SLICE_ATTRS,
-    kernel=_at_variable_slice,
-    effect=Effect.WRITES,
-)
+_declare_on_resource("StridedSliceAssign", _SLICED, _SLICE_ATTRS, _at_variable_slice)

@@ -136,11 +136,6 @@ class Reshape:
         return x.reshape(sizes)
 
 
-def _expanded(shape: Dims, axis: int) -> Dims:
-    axis = shapes.normalize_axis(axis, len(shape) + 1)
-    return (*shape[:axis], 1, *shape[axis:])
-
-
 @op("input: T, dim: Tdim -> output: T", T=ANY, Tdim=INDEX_32)
 class ExpandDims:
     moves = ("input",)
@@ -151,23 +146,11 @@ class ExpandDims:
         axis = operands.scalar(dim, "dim", any_rank=True)
         if x.shape is None:
             return None
-        return shapes.unknown(len(x.shape) + 1) if axis is None else _expanded(x.shape, axis)
+        return shapes.unknown(len(x.shape) + 1) if axis is None else operands.insert(x.shape, axis, 1)
 
     @staticmethod
     def kernel() -> Kernel:
-        return lambda x, dim: x.reshape(_expanded(x.shape, dim.item()))
-
-
-def _squeezed(shape: shapes.Shape, axes: Sequence[int]) -> shapes.Shape:
-    if shape is None:
-        return None
-    if not axes:
-        return None if None in shape else tuple(dim for dim in shape if dim != 1)
-    dropped = {shapes.normalize_axis(axis, len(shape)) for axis in axes}
-    for axis in dropped:
-        if shape[axis] not in (1, None):
-            raise InvalidArgumentError(f"cannot squeeze axis {axis} of {show(shape)}: its length is not 1")
-    return tuple(dim for axis, dim in enumerate(shape) if axis not in dropped)
+        return lambda x, dim: x.reshape(operands.insert(x.shape, dim.item(), 1))
 
 
 @op("input: T -> output: T", T=ANY, squeeze_dims=Attr("list(int)", (), minimum=0))
@@ -178,13 +161,23 @@ class Squeeze:
     grad = _shaped_back
 
     @staticmethod
-    def shape(x: Static, *, squeeze_dims: tuple[int, ...]) -> shapes.Shape:
-        return _squeezed(x.shape, squeeze_dims)
+    def shape(x: Array | Static, *, squeeze_dims: tuple[int, ...]) -> shapes.Shape:
+        if (shape := x.shape) is None:
+            return None
+        if not squeeze_dims:
+            return None if None in shape else tuple(dim for dim in shape if dim != 1)
+        dropped = {shapes.normalize_axis(axis, len(shape)) for axis in squeeze_dims}
+        for axis in dropped:
+            if shape[axis] not in (1, None):
+                raise InvalidArgumentError(
+                    f"cannot squeeze axis {axis} of {show(shape)}: its length is not 1"
+                )
+        return tuple(dim for axis, dim in enumerate(shape) if axis not in dropped)
 
     @staticmethod
     def kernel(squeeze_dims: tuple[int, ...]) -> Kernel:
         if len(squeeze_dims) > 1:  # NumPy refuses an axis that is named twice.
-            return lambda x: x.reshape(_squeezed(x.shape, squeeze_dims))
+            return lambda x: x.reshape(Squeeze.shape(x, squeeze_dims=squeeze_dims))
         return lambda x: x.squeeze(squeeze_dims or None)
 
 
@@ -320,20 +313,6 @@ class BroadcastGradientArgs:
         return lambda s0, s1: _broadcast_axes(s0, s1, s0.dtype)
 
 
-def _recast(shape: shapes.Shape, source: DType, target: DType) -> shapes.Shape:
-    if shape is None or source.size == target.size:
-        return shape
-    if source.size > target.size:
-        return (*shape, source.size // target.size)
-    parts = target.size // source.size
-    if not shapes.compatible(shape[-1:], (parts,)):
-        raise InvalidArgumentError(
-            f"one {target} takes the bytes of {parts} {source} values, "
-            f"so the last axis of {show(shape)} must have length {parts}"
-        )
-    return shape[:-1]
-
-
 _PLAIN_BYTES = NUMBERS | Types(*(dtype for dtype in dtypes.ALL if dtype.is_quantized))
 
 
@@ -342,8 +321,19 @@ class Bitcast:
     """The same bytes as another type. A change of width adds or consumes a last axis."""
 
     @staticmethod
-    def shape(x: Static, *, T: DType, type: DType) -> shapes.Shape:
-        return _recast(x.shape, T, type)
+    def shape(x: Array | Static, *, T: DType, type: DType) -> shapes.Shape:
+        shape, source, target = x.shape, T, type
+        if shape is None or source.size == target.size:
+            return shape
+        if source.size > target.size:
+            return (*shape, source.size // target.size)
+        parts = target.size // source.size
+        if not shapes.compatible(shape[-1:], (parts,)):
+            raise InvalidArgumentError(
+                f"one {target} takes the bytes of {parts} {source} values, "
+                f"so the last axis of {show(shape)} must have length {parts}"
+            )
+        return shape[:-1]
 
     @staticmethod
     def kernel(T: DType, type: DType) -> Kernel:
@@ -351,7 +341,7 @@ class Bitcast:
             return lambda x: x.view(type.numpy)
 
         def bitcast(x: Array) -> Array:
-            shape = _recast(x.shape, T, type)
+            shape = Bitcast.shape(x, T=T, type=type)
             return x.ravel().view(type.numpy).reshape(shape)
 
         return bitcast

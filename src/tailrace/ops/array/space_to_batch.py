@@ -11,7 +11,6 @@ from tailrace.core.attrs import ANY, REAL, Attr, choice
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Dim, Dims, Shape, show
 from tailrace.core.static import Static
@@ -184,21 +183,16 @@ def _declare_square_blocks(name: str, inverse: str, general: Any, margins: str, 
         image = Static(x.dtype, shapes.with_rank(x.shape, 4))
         return general.shape(image, Static.of(np.full(2, block_size)), margin)
 
-    def kernel(block_size: int) -> Kernel:
-        move, block = general.compute, np.full(2, block_size)
-
-        def move_squares(x: Array, margin: Array) -> Array:
-            shapes.with_rank(x.shape, 4)
-            return move(x, block, margin)
-
-        return move_squares
+    def compute(x: Array, margin: Array, *, block_size: int) -> Array:
+        shapes.with_rank(x.shape, 4)
+        return general.compute(x, np.array([block_size] * 2), margin)
 
     def grad(dy: Tensor, x: Tensor, margin: Tensor, *, block_size: int) -> Grads:
         return getattr(raw, inverse)(dy, margin, block_size=block_size)
 
     attrs = {"T": REAL, margin_type: INDEX_32, "block_size": Attr("int", minimum=2)}
     signature = f"input: T, {margins}: {margin_type} -> output: T"
-    declare(name, signature, attrs, kernel=kernel, shape=shape, grad=grad)
+    declare(name, signature, attrs, compute=compute, shape=shape, grad=grad)
 
 
 _declare_square_blocks("SpaceToBatch", "BatchToSpace", SpaceToBatchND, "paddings", "Tpaddings")

@@ -16,7 +16,7 @@ from tailrace.core.dispatch import function_for
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.expr import Expr
 from tailrace.core.formulas import EXPR_OPS, NUMPY_OPS
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Attrs, Kernel, kernel_from
 from tailrace.core.registry import declare
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.gradients import Grads, conjugate, number, unbroadcast
@@ -46,6 +46,21 @@ def widened(function: Kernel, dtype: DType) -> Kernel:
         return tuple(map(narrowed, result)) if isinstance(result, tuple) else narrowed(result)
 
     return in_float32
+
+
+class Widened:
+    """A base for ops that give `compute_wide`: like `compute`, but it gets halves as float32."""
+
+    compute_wide: Kernel
+
+    @classmethod
+    def kernel(cls, T: DType, attrs: Attrs) -> Kernel:
+        return widened(cls.wide_kernel(attrs), T)
+
+    @classmethod
+    def wide_kernel(cls, attrs: Attrs) -> Kernel:
+        compute = cls.compute_wide
+        return kernel_from(compute)(attrs) if compute.__code__.co_kwonlyargcount else compute
 
 
 def elementwise(

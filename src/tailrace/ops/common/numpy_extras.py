@@ -39,3 +39,16 @@ def lowest_value(dtype: DType) -> Any:
     if dtype.is_integer:
         return np.iinfo(dtype.numpy).min
     return float(np.nextafter(dtype.scalar(-np.inf), dtype.scalar(0)))
+
+
+def search_rows(haystack: Array, needles: Array, upper: bool) -> Array:
+    """A binary search of all rows in step, without branches."""
+    rows, length = haystack.shape
+    flat, origins = haystack.ravel(), np.arange(rows)[:, None] * length
+    found = origins.repeat(needles.shape[1], 1)
+    while length:
+        step = max(length // 2, 1)
+        probes = flat[step - 1 :].take(found)
+        found += step * (~(needles < probes) if upper else probes < needles)
+        length -= step
+    return found - origins

@@ -4,7 +4,7 @@ Each reader takes an array in a kernel and a Static in a shape function, so that
 checks. From an array, everything is known.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, TypeAlias, overload
 
 from tailrace.core import dtypes, shapes
@@ -35,6 +35,14 @@ def count(x: Any, what: str) -> Any:
     """One integer that is not negative."""
     number = scalar(x, what)
     check_not_negative([number], what)
+    return number
+
+
+def positive(x: Any, what: str) -> Any:
+    """One integer above zero."""
+    number = scalar(x, what)
+    if number is not None and number < 1:
+        raise InvalidArgumentError(f"{what} must be positive, but is {number}")
     return number
 
 
@@ -115,3 +123,24 @@ def divide(dim: Dim, divisor: Dim, what: str) -> Dim:
 def replace(dims: Dims, axis: int, *new: Dim) -> Dims:
     """The shape with any number of lengths in place of one."""
     return (*dims[:axis], *new, *dims[axis + 1 :])
+
+
+def insert(shape: shapes.Shape, axis: int, length: Dim) -> shapes.Shape:
+    """The shape with a new axis, which may count from the end."""
+    if shape is None:
+        return None
+    axis = shapes.normalize_axis(axis, len(shape) + 1)
+    return (*shape[:axis], length, *shape[axis:])
+
+
+def distinct_axes(axes: Sequence[Dim], rank: int) -> tuple[int, ...]:
+    """Those that are known, counted from the front and in order. Each must exist and be named once."""
+    known = sorted([shapes.normalize_axis(axis, rank) for axis in axes if axis is not None])
+    if len(set(known)) != len(known):
+        raise InvalidArgumentError(f"the axes {shapes.show(axes)} name an axis of a rank-{rank} input twice")
+    return tuple(known)
+
+
+def reduced(dims: Dims, axes: Container[int], keep_dims: bool) -> Dims:
+    """The shape without these axes, or with them of length 1."""
+    return tuple(1 if axis in axes else dim for axis, dim in enumerate(dims) if keep_dims or axis not in axes)

@@ -4,6 +4,7 @@ from functools import reduce
 from typing import Any
 
 from tailrace.core import shapes
+from tailrace.core.dtypes import Array
 from tailrace.core.shapes import Dim, Shape
 from tailrace.core.static import Static
 
@@ -19,6 +20,15 @@ def scalar_shape(*_: Any) -> Shape:
 
 def broadcast_shape(*inputs: Static) -> Shape:
     return reduce(shapes.broadcast, [x.shape for x in inputs])
+
+
+def equal_or_scalar(*inputs: Array | Static) -> Shape:
+    """The one shape of all the inputs that are not scalars."""
+    shape = None
+    for x in inputs:
+        if x.shape:
+            shape = shapes.merge(shape, x.shape, "the shapes of inputs that are not scalars")
+    return () if all(x.shape == () for x in inputs) else shape
 
 
 def split_matrices(shape: Shape, what: str = "the input") -> tuple[Shape, Dim, Dim]:

@@ -11,6 +11,7 @@ from tailrace.core.opdef import Effect
 from tailrace.core.registry import op
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
+from tailrace.ops import also_op
 from tailrace.ops.common.gradients import Grads
 from tailrace.ops.common.shape_functions import same_shape
 
@@ -36,6 +37,7 @@ class Assert:
             raise InvalidArgumentError(f"assertion failed: {' '.join(_summary(x, summarize) for x in data)}")
 
 
+@also_op("CheckNumericsV2", "tensor: T -> output: T", T=FLOATS, message=str)
 @op("tensor: T -> output: T", T=FLOATS, message=str)
 class CheckNumerics:
     effect = Effect.WRITES
@@ -50,8 +52,3 @@ class CheckNumerics:
         if not np.isfinite(x).all():
             raise InvalidArgumentError(f"{message}: the tensor holds {'NaN' if np.isnan(x).any() else 'Inf'}")
         return x
-
-
-@op("tensor: T -> output: T", T=FLOATS, message=str)
-class CheckNumericsV2(CheckNumerics):
-    pass

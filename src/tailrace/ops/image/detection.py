@@ -17,6 +17,7 @@ from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dim, Shape, show
 from tailrace.core.static import Static
+from tailrace.ops import also_op
 from tailrace.ops.common import operands
 
 # From the indices of some chosen boxes and some candidates to a [chosen, candidates] matrix.
@@ -147,45 +148,32 @@ def _select(
     return indices, kept_scores, np.array(count, np.int32)
 
 
-class _Indices:
-    @staticmethod
-    def shape(*inputs: Static) -> Shape:
-        return (None,)
-
-    @staticmethod
-    def kernel() -> Kernel:
-        return lambda *inputs: _select(*inputs)[0]
-
-
-@op("boxes: float32, scores: float32, max_output_size: int32 -> selected_indices: int32", iou_threshold=0.5)
-class NonMaxSuppression:
-    shape = _Indices.shape
-
-    @staticmethod
-    def kernel(iou_threshold: float) -> Kernel:
-        threshold = np.array(iou_threshold, np.float32)
-        return lambda boxes, scores, limit: _select(boxes, scores, limit, threshold)[0]
-
-
 _V2_INPUTS = "boxes: T, scores: T, max_output_size: int32, iou_threshold: T_threshold"
 _V3_INPUTS = f"{_V2_INPUTS}, score_threshold: T_threshold"
 _TYPES = {"T": _HALF_OR_FLOAT, "T_threshold": _HALF_OR_FLOAT}
 
 
-@op(f"{_V2_INPUTS} -> selected_indices: int32", **_TYPES)
-class NonMaxSuppressionV2(_Indices):
-    pass
-
-
+@also_op(
+    "NonMaxSuppression",
+    "boxes: float32, scores: float32, max_output_size: int32 -> selected_indices: int32",
+    iou_threshold=0.5,
+)
+@also_op("NonMaxSuppressionV2", f"{_V2_INPUTS} -> selected_indices: int32", **_TYPES)
 @op(f"{_V3_INPUTS} -> selected_indices: int32", **_TYPES)
-class NonMaxSuppressionV3(_Indices):
-    pass
+class NonMaxSuppressionV3:
+    @staticmethod
+    def shape(*inputs: Static) -> Shape:
+        return (None,)
+
+    @staticmethod
+    def kernel(iou_threshold: float | None = None) -> Kernel:
+        """Only the first version has the threshold as an attribute."""
+        fixed = [] if iou_threshold is None else [np.array(iou_threshold, np.float32)]
+        return lambda *inputs: _select(*inputs, *fixed)[0]
 
 
 def _selection_shape(max_output_size: Static, padded: bool) -> Shape:
-    shape = (operands.scalar(max_output_size, "max_output_size") if padded else None,)
-    operands.check_not_negative(shape, "max_output_size")
-    return shape
+    return (operands.count(max_output_size, "max_output_size") if padded else None,)
 
 
 @op(f"{_V3_INPUTS} -> selected_indices: int32, valid_outputs: int32", **_TYPES, pad_to_max_output_size=False)
@@ -220,7 +208,7 @@ class NonMaxSuppressionV5:
     "overlaps: float32, scores: float32, max_output_size: int32, overlap_threshold: float32,"
     " score_threshold: float32 -> selected_indices: int32"
 )
-class NonMaxSuppressionWithOverlaps(_Indices):
+class NonMaxSuppressionWithOverlaps(NonMaxSuppressionV3):
     @staticmethod
     def compute(overlaps: Array, scores: Array, limit: Array, threshold: Array, floor: Array) -> Array:
         _check_one_each(scores, overlaps, scores.size, "overlaps")

@@ -18,7 +18,7 @@ from tailrace.core.shapes import Dims, Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common import operands
-from tailrace.ops.common.elementwise import FULL_FLOATS, widened
+from tailrace.ops.common.elementwise import FULL_FLOATS, Widened
 from tailrace.ops.common.gradients import (
     Grads,
 )
@@ -145,9 +145,8 @@ def _area(size_in: int, size_out: int, align_corners: bool, centers: bool) -> _B
 
 def _resize_kernel(method: _Method, align_corners: bool, centers: bool) -> Kernel:
     def resize(images: Array, size: Array) -> Array:
-        lengths = operands.vector(size, "size")
-        resizing.resized_shape(images.shape, lengths, align_corners, centers)
-        bands = (_band(method, images.shape[i + 1], lengths[i], align_corners, centers) for i in (0, 1))
+        shape = resizing.resized_shape(images, size, align_corners, centers)
+        bands = (_band(method, images.shape[i], shape[i], align_corners, centers) for i in (1, 2))
         return _filter(images.astype(np.float32, copy=False), *bands)
 
     return resize
@@ -172,9 +171,7 @@ class ResizeBicubic(resizing.Resize):
 
 @op(_RESIZE, T=resizing.PIXELS, align_corners=False)
 class ResizeArea:
-    @staticmethod
-    def shape(images: Static, size: Static) -> Shape:
-        return resizing.resized_shape(images.shape, operands.vector(size, "size"), False, False)
+    shape = resizing.resized_shape
 
     @staticmethod
     def kernel(align_corners: bool) -> Kernel:
@@ -229,19 +226,16 @@ _declare_gradient("ResizeBicubic", _bicubic, FULL_FLOATS)
     T=FLOATS | dtypes.uint8 | dtypes.int8 | dtypes.int32,
     **resizing.CONVENTIONS,
 )
-class ResizeNearestNeighborGrad:
+class ResizeNearestNeighborGrad(Widened):
     @staticmethod
     def shape(grads: Static, size: Static) -> Shape:
         return resizing.with_size(grads.shape, operands.vector(size, "size"))
 
     @staticmethod
-    def kernel(T: DType, align_corners: bool, half_pixel_centers: bool) -> Kernel:
-        def gradient(grads: Array, size: Array) -> Array:
-            lengths = operands.vector(size, "size")
-            resizing.with_size(grads.shape, lengths)
-            return _spread(_nearest, grads, lengths, align_corners, half_pixel_centers)
-
-        return lambda grads, size: widened(partial(gradient, size=size), T)(grads)
+    def compute_wide(grads: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool) -> Array:
+        lengths = operands.vector(size, "size")
+        resizing.with_size(grads.shape, lengths)
+        return _spread(_nearest, grads, lengths, align_corners, half_pixel_centers)
 
     @staticmethod
     def grad(upstream: Tensor, grads: Tensor, size: Tensor, *, attrs: Attrs) -> Grads:
@@ -302,52 +296,40 @@ def _sampler(kernel_type: str, antialias: bool) -> Callable[..., list[_Band]]:
     return bands
 
 
-@op(
-    "images: T, size: int32, scale: float32, translation: float32 -> resized_images: float32",
-    T=resizing.PIXELS,
-    kernel_type="lanczos3",
-    antialias=True,
-)
+_SAMPLING: dict[str, Any] = {"kernel_type": "lanczos3", "antialias": True}
+_PLACEMENT = "scale: float32, translation: float32"
+
+
+@op(f"images: T, size: int32, {_PLACEMENT} -> resized_images: float32", T=resizing.PIXELS, **_SAMPLING)
 class ScaleAndTranslate:
     """Output pixels whose centres fall outside the input are zero."""
 
     @staticmethod
     def shape(images: Static, size: Static, scale: Static, translation: Static) -> Shape:
-        return ResizeArea.shape(images, size)
+        return resizing.resized_shape(images, size)
 
     @staticmethod
     def kernel(kernel_type: str, antialias: bool) -> Kernel:
         bands = _sampler(kernel_type, antialias)
 
         def resample(images: Array, size: Array, *placement: Array) -> Array:
-            lengths = operands.vector(size, "size")
-            resizing.resized_shape(images.shape, lengths, False, False)
-            return _filter(
-                images.astype(np.float32, copy=False), *bands(images.shape[1:3], lengths, *placement)
-            )
+            down, across = bands(images.shape[1:3], resizing.resized_shape(images, size)[1:3], *placement)
+            return _filter(images.astype(np.float32, copy=False), down, across)
 
         return resample
 
     @staticmethod
-    def grad(
-        dy: Tensor, images: Tensor, size: Tensor, *placement: Tensor, kernel_type: str, antialias: bool
-    ) -> Grads:
+    def grad(dy: Tensor, images: Tensor, size: Tensor, *placement: Tensor, attrs: Attrs) -> Grads:
         def by_images() -> Tensor:
-            original = raw.Cast(images, DstT=dtypes.float32)
-            spread = raw.ScaleAndTranslateGrad(
-                dy, original, *placement, kernel_type=kernel_type, antialias=antialias
+            original, sampling = raw.Cast(images, DstT=dtypes.float32), {key: attrs[key] for key in _SAMPLING}
+            return raw.Cast(
+                raw.ScaleAndTranslateGrad(dy, original, *placement, **sampling), DstT=images.dtype
             )
-            return raw.Cast(spread, DstT=images.dtype)
 
         return by_images
 
 
-@op(
-    "grads: T, original_image: T, scale: float32, translation: float32 -> output: T",
-    T=Types(dtypes.float32),
-    kernel_type="lanczos3",
-    antialias=True,
-)
+@op(f"grads: T, original_image: T, {_PLACEMENT} -> output: T", T=Types(dtypes.float32), **_SAMPLING)
 class ScaleAndTranslateGrad:
     shape = _spread_shape
 
@@ -365,13 +347,6 @@ class ScaleAndTranslateGrad:
         return gradient
 
     @staticmethod
-    def grad(
-        upstream: Tensor,
-        grads: Tensor,
-        original: Tensor,
-        *placement: Tensor,
-        kernel_type: str,
-        antialias: bool,
-    ) -> Grads:
-        size = resizing.size_of(grads)
-        return raw.ScaleAndTranslate(upstream, size, *placement, kernel_type=kernel_type, antialias=antialias)
+    def grad(upstream: Tensor, grads: Tensor, original: Tensor, *placement: Tensor, attrs: Attrs) -> Grads:
+        sampling = {key: attrs[key] for key in _SAMPLING}
+        return raw.ScaleAndTranslate(upstream, resizing.size_of(grads), *placement, **sampling)

@@ -4,6 +4,8 @@ Source positions are computed in float32, in TensorFlow's order of operations: o
 or less can choose another pixel.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -69,17 +71,20 @@ def with_size(images: Shape, size: Dims | None) -> Dims:
     return (batch, *size, channels)
 
 
-def resized_shape(images: Shape, size: Dims | None, align_corners: bool, half_pixel_centers: bool) -> Dims:
-    check_convention(align_corners, half_pixel_centers)
-    if images and 0 in images[1:]:
-        raise InvalidArgumentError(f"an image needs pixels and channels, but the shape is {show(images)}")
-    return with_size(images, size)
+def resized_shape(
+    images: Array | Static, size: Array | Static, align_corners: bool = False, centers: bool = False
+) -> Any:
+    lengths, shape = operands.vector(size, "size"), images.shape
+    check_convention(align_corners, centers)
+    if shape and 0 in shape[1:]:
+        raise InvalidArgumentError(f"an image needs pixels and channels, but the shape is {show(shape)}")
+    return with_size(shape, lengths)
 
 
 class Resize:
     @staticmethod
     def shape(images: Static, size: Static, *, align_corners: bool, half_pixel_centers: bool) -> Shape:
-        return resized_shape(images.shape, operands.vector(size, "size"), align_corners, half_pixel_centers)
+        return resized_shape(images, size, align_corners, half_pixel_centers)
 
 
 def conventions(attrs: Attrs) -> dict[str, bool]:
@@ -102,11 +107,11 @@ def mix(lower: Array, upper: Array, weight: Array) -> Array:
 
 
 def bilinear(images: Array, size: Array, dtype: DTypeLike, *convention: bool) -> Array:
-    lengths = operands.vector(size, "size")
-    if resized_shape(images.shape, lengths, *convention) == images.shape:
+    shape = resized_shape(images, size, *convention)
+    if shape == images.shape:
         return images.astype(dtype, copy=False)
-    top, bottom, down = bilinear_sources(images.shape[1], lengths[0], *convention)
-    left, right, across = bilinear_sources(images.shape[2], lengths[1], *convention)
+    top, bottom, down = bilinear_sources(images.shape[1], shape[1], *convention)
+    left, right, across = bilinear_sources(images.shape[2], shape[2], *convention)
     # Each row that is read at all is mixed across once.
     used, position = np.unique([top, bottom], return_inverse=True)
     top, bottom = position.reshape(2, -1)
@@ -134,20 +139,13 @@ class ResizeBilinear(Resize):
 @op("images: T, size: int32 -> resized_images: T", T=PIXELS, **CONVENTIONS)
 class ResizeNearestNeighbor(Resize):
     @staticmethod
-    def kernel(align_corners: bool, half_pixel_centers: bool) -> Kernel:
+    def compute(images: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool) -> Array:
         convention = align_corners, half_pixel_centers
-
-        def resize(images: Array, size: Array) -> Array:
-            lengths = operands.vector(size, "size")
-            resized_shape(images.shape, lengths, *convention)
-            # The axis that grows less goes first, which keeps the intermediate small.
-            for axis in sorted((2, 1), key=lambda axis: lengths[axis - 1] / images.shape[axis]):
-                images = images.take(
-                    nearest_sources(images.shape[axis], lengths[axis - 1], *convention), axis
-                )
-            return images
-
-        return resize
+        shape = resized_shape(images, size, *convention)
+        # The axis that grows less goes first, which keeps the intermediate small.
+        for axis in sorted((2, 1), key=lambda axis: shape[axis] / images.shape[axis]):
+            images = images.take(nearest_sources(images.shape[axis], shape[axis], *convention), axis)
+        return images
 
     @staticmethod
     def grad(dy: Tensor, images: Tensor, size: Tensor, *, attrs: Attrs) -> Grads:

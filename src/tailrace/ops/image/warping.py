@@ -15,9 +15,10 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, OutOfRangeError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
-from tailrace.core.shapes import Dim, Dims, Shape, show
+from tailrace.core.shapes import Dim, Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
+from tailrace.ops import also_op
 from tailrace.ops.common import operands
 from tailrace.ops.common.gradients import (
     Grads,
@@ -247,16 +248,6 @@ _FILL_MODES: dict[str, Callable[[Array, int], Array] | None] = {
 }
 
 
-def _transformed_shape(images: Shape, transforms: Shape, size: Dims | None) -> Dims:
-    result = resizing.with_size(images, size)
-    count, entries = shapes.with_rank(transforms, 2, "transforms")
-    if entries not in (8, None) or (result[0] is not None and count not in (1, None, result[0])):
-        raise InvalidArgumentError(
-            f"transforms must have 8 columns and 1 or {result[0]} rows, but has shape {show(transforms)}"
-        )
-    return result
-
-
 def _project(
     framed: Array, transform: Array, rows: Array, width: int, bilinear: bool, fill_mode: str
 ) -> Array:
@@ -299,14 +290,20 @@ _TRANSFORM = "images: dtype, transforms: float32, output_shape: int32{} -> trans
 _TRANSFORM_ATTRS = {"dtype": FLOATS | INDEX | dtypes.uint8, "interpolation": str, "fill_mode": "CONSTANT"}
 
 
+@also_op("ImageProjectiveTransformV3", _TRANSFORM.format(", fill_value: float32"), **_TRANSFORM_ATTRS)
 @op(_TRANSFORM.format(""), **_TRANSFORM_ATTRS)
 class ImageProjectiveTransformV2:
     """Each transform maps a position in the output to the one in the input that it shows."""
 
     @staticmethod
-    def shape(images: Static, transforms: Static, output_shape: Static, *fill_value: Static) -> Shape:
-        size = operands.vector(output_shape, "output_shape")
-        return _transformed_shape(images.shape, transforms.shape, size)
+    def shape(images: Array | Static, transforms: Array | Static, size: Array | Static, *_: Static) -> Any:
+        result = resizing.with_size(images.shape, operands.vector(size, "output_shape"))
+        count, entries = shapes.with_rank(transforms.shape, 2, "transforms")
+        if entries not in (8, None) or (result[0] is not None and count not in (1, None, result[0])):
+            raise InvalidArgumentError(
+                f"transforms must have 8 columns and 1 or {result[0]} rows, not {show(transforms.shape)}"
+            )
+        return result
 
     @staticmethod
     def kernel(interpolation: str, fill_mode: str) -> Kernel:
@@ -320,20 +317,19 @@ class ImageProjectiveTransformV2:
 
         def warp(images: Array, transforms: Array, output_shape: Array, fill_value: Array = zero) -> Array:
             operands.check_scalar(fill_value, "fill_value")
-            size = operands.vector(output_shape, "output_shape")
-            shape: Any = _transformed_shape(images.shape, transforms.shape, size)
+            shape = ImageProjectiveTransformV2.shape(images, transforms, output_shape)
             result = np.empty(shape, images.dtype)
             if not result.size:
                 return result
             if not images.size:
                 return np.full(shape, fill_value, images.dtype)
-            rows = np.arange(size[0], dtype=np.float32)
+            rows = np.arange(shape[1], dtype=np.float32)
             framed = np.full((images.shape[1] + 2, images.shape[2] + 2, shape[3]), fill_value, images.dtype)
             for i, image in enumerate(images):
                 framed[1:-1, 1:-1] = image
                 transform = transforms[i % len(transforms)]
-                for part in _batches(size[0], size[1] * shape[3]):
-                    result[i, part] = _project(framed, transform, rows[part], size[1], *manner)
+                for part in _batches(shape[1], shape[2] * shape[3]):
+                    result[i, part] = _project(framed, transform, rows[part], shape[2], *manner)
             return result
 
         return warp
@@ -355,8 +351,3 @@ class ImageProjectiveTransformV2:
             )
 
         return by_images
-
-
-@op(_TRANSFORM.format(", fill_value: float32"), **_TRANSFORM_ATTRS)
-class ImageProjectiveTransformV3(ImageProjectiveTransformV2):
-    pass

@@ -16,13 +16,13 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import INDEX, REAL
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.process import blas
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dim, Dims, Shape
 from tailrace.core.static import Static
 from tailrace.ops.common import operands
-from tailrace.ops.common.elementwise import INEXACT, widened
+from tailrace.ops.common.elementwise import INEXACT, Widened
 from tailrace.ops.common.shape_functions import split_matrices
 from tailrace.ops.linalg import decomposition_gradients as gradients
 
@@ -34,16 +34,20 @@ _FACTORED = INEXACT - dtypes.bfloat16
 _NEVER_THREADED_ELEMENTS = 16 * 16  # LAPACK turns to threads far sooner than a product does.
 
 
-def _on_lapack(kernel: Kernel, dtype: DType) -> Kernel:
+class _OnLapack(Widened):
     """It works on some 128 columns at a time, so its calls of BLAS are that many times a matrix's size."""
 
-    def run(*matrices: Array) -> Any:
-        size = max([math.prod(x.shape[-2:]) for x in matrices])
-        if size <= _NEVER_THREADED_ELEMENTS:
-            return kernel(*matrices)
-        return blas.call(blas.NEVER_THREADED + 128 * size, kernel, *matrices)
+    @classmethod
+    def wide_kernel(cls, attrs: Attrs) -> Kernel:
+        compute = super().wide_kernel(attrs)
 
-    return widened(run, dtype)
+        def run(*matrices: Array) -> Any:
+            size = max([math.prod(x.shape[-2:]) for x in matrices])
+            if size <= _NEVER_THREADED_ELEMENTS:
+                return compute(*matrices)
+            return blas.call(blas.NEVER_THREADED + 128 * size, compute, *matrices)
+
+        return run
 
 
 def _squares(shape: Shape) -> tuple[Shape, Dim]:
@@ -86,19 +90,16 @@ def _cholesky(x: Array) -> Array:
 
 
 @op("input: T -> output: T", T=_FACTORED)
-class Cholesky:
+class Cholesky(_OnLapack):
     """Reads only the lower triangle. A matrix that is not positive definite gives NaN."""
 
     shape = _square_shape
     grad = gradients.of_cholesky
 
     @staticmethod
-    def kernel(T: DType) -> Kernel:
-        def factor(x: Array) -> Array:
-            _squares(x.shape)
-            return _cholesky(x)
-
-        return _on_lapack(factor, T)
+    def compute_wide(x: Array) -> Array:
+        _squares(x.shape)
+        return _cholesky(x)
 
 
 def _substitute(lower: Array, x: Array, *, unit: bool = False) -> None:
@@ -134,7 +135,7 @@ def _eliminate(stack: Array, order: Array, start: int, stop: int) -> None:
 
 
 @op("input: T -> lu: T, p: output_idx_type", T=_FACTORED, output_idx_type=INDEX.default(dtypes.int32))
-class Lu:
+class Lu(_OnLapack):
     """Both triangles in one matrix, and the order of the input's rows of which they are the factors."""
 
     @staticmethod
@@ -142,19 +143,16 @@ class Lu:
         return _square_shape(x), _batched(*_squares(x.shape))
 
     @staticmethod
-    def kernel(T: DType, output_idx_type: DType) -> Kernel:
-        def factor(x: Array) -> tuple[Array, Array]:
-            _squares(x.shape)
-            if not x.size:
-                return x, np.zeros(x.shape[:-1], output_idx_type.numpy)
-            stack = x.reshape(-1, *x.shape[-2:]).copy()
-            order = np.tile(np.arange(x.shape[-1], dtype=output_idx_type.numpy), (len(stack), 1))
-            _eliminate(stack, order, 0, x.shape[-1])
-            if not stack.diagonal(0, 1, 2).all():
-                raise _singular(x)
-            return stack.reshape(x.shape), order.reshape(x.shape[:-1])
-
-        return _on_lapack(factor, T)
+    def compute_wide(x: Array, *, output_idx_type: DType) -> tuple[Array, Array]:
+        _squares(x.shape)
+        if not x.size:
+            return x, np.zeros(x.shape[:-1], output_idx_type.numpy)
+        stack = x.reshape(-1, *x.shape[-2:]).copy()
+        order = np.tile(np.arange(x.shape[-1], dtype=output_idx_type.numpy), (len(stack), 1))
+        _eliminate(stack, order, 0, x.shape[-1])
+        if not stack.diagonal(0, 1, 2).all():
+            raise _singular(x)
+        return stack.reshape(x.shape), order.reshape(x.shape[:-1])
 
 
 def _smaller(rows: Dim, columns: Dim) -> Dim:
@@ -162,7 +160,7 @@ def _smaller(rows: Dim, columns: Dim) -> Dim:
 
 
 @op("input: T -> q: T, r: T", full_matrices=False, T=_FACTORED)
-class Qr:
+class Qr(_OnLapack):
     grad = gradients.of_qr
 
     @staticmethod
@@ -172,9 +170,9 @@ class Qr:
         return _batched(batch, rows, inner), _batched(batch, inner, columns)
 
     @staticmethod
-    def kernel(T: DType, full_matrices: bool) -> Kernel:
+    def compute_wide(x: Array, *, full_matrices: bool) -> tuple[Array, Array]:
         # Adding 0 clears the sign of a zero pivot, which LAPACK would follow and TensorFlow does not.
-        return _on_lapack(lambda x: np.linalg.qr(x + 0, "complete" if full_matrices else "reduced"), T)
+        return np.linalg.qr(x + 0, "complete" if full_matrices else "reduced")
 
 
 def _omitted(x: Array) -> Array:
@@ -183,7 +181,7 @@ def _omitted(x: Array) -> Array:
 
 
 @op("input: T -> s: T, u: T, v: T", compute_uv=True, full_matrices=False, T=_FACTORED)
-class Svd:
+class Svd(_OnLapack):
     """The input is `u @ diag(s) @ adjoint(v)`. A matrix that is not finite gives NaN."""
 
     grad = gradients.of_svd
@@ -196,27 +194,24 @@ class Svd:
         return _batched(batch, count), *(vectors if compute_uv else [(), ()])
 
     @staticmethod
-    def kernel(T: DType, compute_uv: bool, full_matrices: bool) -> Kernel:
-        def decompose(x: Array) -> tuple[Array, ...]:
-            split_matrices(x.shape)
-            # LAPACK may never return from such a matrix.
-            spoiled = np.asarray(~np.isfinite(x).all((-2, -1)))
-            if spoiled.any():
-                x = np.where(spoiled[..., None, None], 0, x)
-            if compute_uv:
-                u, s, v = np.linalg.svd(x, full_matrices)
-                outputs = [s.astype(x.dtype), u, _adjoint(v)]
-            else:
-                outputs = [np.linalg.svdvals(x).astype(x.dtype)]
-            for output in outputs:
-                output[spoiled] = np.nan
-            return *outputs, *[_omitted(x)] * (3 - len(outputs))
-
-        return _on_lapack(decompose, T)
+    def compute_wide(x: Array, *, compute_uv: bool, full_matrices: bool) -> tuple[Array, ...]:
+        split_matrices(x.shape)
+        # LAPACK may never return from such a matrix.
+        spoiled = np.asarray(~np.isfinite(x).all((-2, -1)))
+        if spoiled.any():
+            x = np.where(spoiled[..., None, None], 0, x)
+        if compute_uv:
+            u, s, v = np.linalg.svd(x, full_matrices)
+            outputs = [s.astype(x.dtype), u, _adjoint(v)]
+        else:
+            outputs = [np.linalg.svdvals(x).astype(x.dtype)]
+        for output in outputs:
+            output[spoiled] = np.nan
+        return *outputs, *[_omitted(x)] * (3 - len(outputs))
 
 
 @op("input: T -> e: T, v: T", compute_v=True, T=_FACTORED)
-class SelfAdjointEigV2:
+class SelfAdjointEigV2(_OnLapack):
     """Reads only the lower triangle. The eigenvalues ascend."""
 
     grad = gradients.of_eigen
@@ -226,15 +221,12 @@ class SelfAdjointEigV2:
         return _batched(*_squares(x.shape)), _square_shape(x) if compute_v else ()
 
     @staticmethod
-    def kernel(T: DType, compute_v: bool) -> Kernel:
-        def decompose(x: Array) -> tuple[Array, Array]:
-            _squares(x.shape)
-            if not (np.isfinite(x).all() or np.isfinite(np.tril(x)).all()):
-                raise InvalidArgumentError("a matrix with NaN or an infinity has no eigenvalues")
-            values, vectors = np.linalg.eigh(x) if compute_v else (np.linalg.eigvalsh(x), _omitted(x))
-            return values.astype(x.dtype, copy=False), vectors
-
-        return _on_lapack(decompose, T)
+    def compute_wide(x: Array, *, compute_v: bool) -> tuple[Array, Array]:
+        _squares(x.shape)
+        if not (np.isfinite(x).all() or np.isfinite(np.tril(x)).all()):
+            raise InvalidArgumentError("a matrix with NaN or an infinity has no eigenvalues")
+        values, vectors = np.linalg.eigh(x) if compute_v else (np.linalg.eigvalsh(x), _omitted(x))
+        return values.astype(x.dtype, copy=False), vectors
 
 
 def _keep_nan(results: Array, matrices: Array) -> Array:
@@ -243,7 +235,7 @@ def _keep_nan(results: Array, matrices: Array) -> Array:
 
 
 @op("input: T -> output: T", T=_FACTORED)
-class MatrixDeterminant:
+class MatrixDeterminant(_OnLapack):
     grad = gradients.of_determinant
 
     @staticmethod
@@ -251,12 +243,12 @@ class MatrixDeterminant:
         return _squares(x.shape)[0]
 
     @staticmethod
-    def kernel(T: DType) -> Kernel:
-        return _on_lapack(lambda x: _keep_nan(np.linalg.det(x), x), T)
+    def compute_wide(x: Array) -> Array:
+        return _keep_nan(np.linalg.det(x), x)
 
 
 @op("input: T -> sign: T, log_abs_determinant: T", T=_FACTORED)
-class LogMatrixDeterminant:
+class LogMatrixDeterminant(_OnLapack):
     grad = gradients.of_log_determinant
 
     @staticmethod
@@ -264,27 +256,21 @@ class LogMatrixDeterminant:
         return MatrixDeterminant.shape(x), MatrixDeterminant.shape(x)
 
     @staticmethod
-    def kernel(T: DType) -> Kernel:
-        def determinant(x: Array) -> tuple[Array, Array]:
-            sign, size = np.linalg.slogdet(x)
-            size = _keep_nan(size, x)
-            return np.where(np.isnan(size), size, sign), size.astype(x.dtype)
-
-        return _on_lapack(determinant, T)
+    def compute_wide(x: Array) -> tuple[Array, Array]:
+        sign, size = np.linalg.slogdet(x)
+        size = _keep_nan(size, x)
+        return np.where(np.isnan(size), size, sign), size.astype(x.dtype)
 
 
 @op("input: T -> output: T", adjoint=False, T=_FACTORED)
-class MatrixInverse:
+class MatrixInverse(_OnLapack):
     shape = _square_shape
     grad = gradients.of_inverse
 
     @staticmethod
-    def kernel(T: DType, adjoint: bool) -> Kernel:
-        def invert(x: Array) -> Array:
-            _squares(x.shape)
-            return _solving(np.linalg.inv, _adjoint(x) if adjoint else x)
-
-        return _on_lapack(invert, T)
+    def compute_wide(x: Array, *, adjoint: bool) -> Array:
+        _squares(x.shape)
+        return _solving(np.linalg.inv, _adjoint(x) if adjoint else x)
 
 
 def _solution_shape(matrix: Shape, rhs: Shape, *, square: bool = True, broadcast: bool = False) -> Shape:
@@ -299,7 +285,7 @@ def _solution_shape(matrix: Shape, rhs: Shape, *, square: bool = True, broadcast
 
 
 @op(_SOLUTION, adjoint=False, T=_FACTORED)
-class MatrixSolve:
+class MatrixSolve(_OnLapack):
     grad = gradients.of_solve
 
     @staticmethod
@@ -307,18 +293,13 @@ class MatrixSolve:
         return _solution_shape(matrix.shape, rhs.shape)
 
     @staticmethod
-    def kernel(T: DType, adjoint: bool) -> Kernel:
-        def solve(matrix: Array, rhs: Array) -> Array:
-            _solution_shape(matrix.shape, rhs.shape)
-            return (
-                _solving(np.linalg.solve, _adjoint(matrix) if adjoint else matrix, rhs) if rhs.size else rhs
-            )
-
-        return _on_lapack(solve, T)
+    def compute_wide(matrix: Array, rhs: Array, *, adjoint: bool) -> Array:
+        _solution_shape(matrix.shape, rhs.shape)
+        return _solving(np.linalg.solve, _adjoint(matrix) if adjoint else matrix, rhs) if rhs.size else rhs
 
 
 @op(_SOLUTION, lower=True, adjoint=False, T=INEXACT)
-class MatrixTriangularSolve:
+class MatrixTriangularSolve(_OnLapack):
     """Reads only one triangle. Unlike in MatrixSolve, the batches broadcast."""
 
     grad = gradients.of_triangular_solve
@@ -328,20 +309,16 @@ class MatrixTriangularSolve:
         return _solution_shape(matrix.shape, rhs.shape, broadcast=True)
 
     @staticmethod
-    def kernel(T: DType, lower: bool, adjoint: bool) -> Kernel:
+    def compute_wide(matrix: Array, rhs: Array, *, lower: bool, adjoint: bool) -> Array:
         # With its rows and columns reversed, an upper triangle is a lower one.
         rows = slice(None, None, 1 if lower != adjoint else -1)
-
-        def solve(matrix: Array, rhs: Array) -> Array:
-            shape: Any = _solution_shape(matrix.shape, rhs.shape, broadcast=True)
-            x = np.empty(shape, rhs.dtype)
-            if x.size:
-                x[...] = rhs[..., rows, :]
-                triangle = (_adjoint(matrix) if adjoint else matrix)[..., rows, rows]
-                _substitute(np.ascontiguousarray(triangle), x)
-            return x[..., rows, :]
-
-        return _on_lapack(solve, T)
+        shape: Any = _solution_shape(matrix.shape, rhs.shape, broadcast=True)
+        x = np.empty(shape, rhs.dtype)
+        if x.size:
+            x[...] = rhs[..., rows, :]
+            triangle = (_adjoint(matrix) if adjoint else matrix)[..., rows, rows]
+            _substitute(np.ascontiguousarray(triangle), x)
+        return x[..., rows, :]
 
 
 def _ridge(matrix: Array, rhs: Array, penalty: float) -> Array:
@@ -360,7 +337,7 @@ def _ridge(matrix: Array, rhs: Array, penalty: float) -> Array:
 
 
 @op("matrix: T, rhs: T, l2_regularizer: float64 -> output: T", T=_FACTORED, fast=True)
-class MatrixSolveLs:
+class MatrixSolveLs(_OnLapack):
     """Least squares. Without `fast` it gives the solution of least norm, and has no regularizer."""
 
     grad = gradients.of_least_squares
@@ -371,20 +348,17 @@ class MatrixSolveLs:
         return _solution_shape(matrix.shape, rhs.shape, square=False)
 
     @staticmethod
-    def kernel(T: DType, fast: bool) -> Kernel:
-        def solve(matrix: Array, rhs: Array, penalty: Array) -> Array:
-            shape: Any = MatrixSolveLs.shape(matrix, rhs, penalty)
-            if not penalty >= 0:
-                raise InvalidArgumentError(f"l2_regularizer cannot be negative, but is {penalty}")
-            if not (matrix.size and rhs.size):
-                return np.zeros(shape, rhs.dtype)
-            if fast:
-                return _ridge(matrix, rhs, float(penalty))
-            finite = np.isfinite(matrix).all((-2, -1), keepdims=True)
-            cutoff = np.finfo(matrix.dtype).eps * min(matrix.shape[-2:])
-            return np.where(finite, np.linalg.pinv(np.where(finite, matrix, 0), cutoff) @ rhs, math.nan)
-
-        return _on_lapack(solve, T)
+    def compute_wide(matrix: Array, rhs: Array, penalty: Array, *, fast: bool) -> Array:
+        shape: Any = MatrixSolveLs.shape(matrix, rhs, penalty)
+        if not penalty >= 0:
+            raise InvalidArgumentError(f"l2_regularizer cannot be negative, but is {penalty}")
+        if not (matrix.size and rhs.size):
+            return np.zeros(shape, rhs.dtype)
+        if fast:
+            return _ridge(matrix, rhs, float(penalty))
+        finite = np.isfinite(matrix).all((-2, -1), keepdims=True)
+        cutoff = np.finfo(matrix.dtype).eps * min(matrix.shape[-2:])
+        return np.where(finite, np.linalg.pinv(np.where(finite, matrix, 0), cutoff) @ rhs, math.nan)
 
 
 def _vectors_shape(a: Static | Array, b: Static | Array) -> Dims | None:
@@ -395,17 +369,14 @@ def _vectors_shape(a: Static | Array, b: Static | Array) -> Dims | None:
 
 
 @op("a: T, b: T -> product: T", T=REAL)
-class Cross:
+class Cross(Widened):
     shape = _vectors_shape
     grad = gradients.of_cross
 
     @staticmethod
-    def kernel(T: DType) -> Kernel:
-        def cross(a: Array, b: Array) -> Array:
-            _vectors_shape(a, b)
-            product = np.empty(a.shape, a.dtype)
-            for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
-                np.subtract(a[..., j] * b[..., k], a[..., k] * b[..., j], out=product[..., i])
-            return product
-
-        return widened(cross, T)
+    def compute_wide(a: Array, b: Array) -> Array:
+        _vectors_shape(a, b)
+        product = np.empty(a.shape, a.dtype)
+        for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
+            np.subtract(a[..., j] * b[..., k], a[..., k] * b[..., j], out=product[..., i])
+        return product

@@ -13,6 +13,7 @@ from tailrace.core.opdef import Kernel, as_array
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dim, Shape
 from tailrace.core.static import Static
+from tailrace.ops import also_op
 from tailrace.ops.common import operands
 from tailrace.ops.lists import gradients
 from tailrace.ops.lists.element_types import (
@@ -29,7 +30,7 @@ from tailrace.ops.lists.element_types import (
 from tailrace.ops.lists.list_value import Element, TensorList
 from tailrace.ops.lists.variants import blank
 
-_NO_LIMIT = np.array(-1, np.int32)
+_OPEN = Static.of(np.array(-1, np.int32))
 
 
 def _reach(indices: Static) -> Dim:
@@ -47,6 +48,12 @@ def _scattered(elements: list[Element], tensor: Array, indices: Array) -> list[E
     return elements
 
 
+@also_op(
+    "TensorListScatter",
+    "tensor: element_dtype, indices: int32, element_shape: shape_type -> output_handle: variant",
+    element_dtype=ANY,
+    shape_type=INDEX,
+)
 @op(
     "tensor: element_dtype, indices: int32, element_shape: shape_type, num_elements: int32"
     " -> output_handle: variant",
@@ -59,7 +66,7 @@ class TensorListScatterV2:
     grad = gradients.of_scatter
 
     @staticmethod
-    def shape(tensor: Static, indices: Static, shape: Static, num_elements: Static) -> Static:
+    def shape(tensor: Static, indices: Static, shape: Static, num_elements: Static = _OPEN) -> Static:
         count, declared = shapes.size(indices.shape), declared_shape(shape)
         element = shapes.merge(rows_of(tensor.shape, count, "indices"), declared, "the element shapes")
         reach = _reach(indices)
@@ -71,25 +78,11 @@ class TensorListScatterV2:
 
     @staticmethod
     def compute(
-        tensor: Array, indices: Array, shape: Array, num_elements: Array = _NO_LIMIT, *, element_dtype: DType
+        tensor: Array, indices: Array, shape: Array, *num_elements: Array, element_dtype: DType
     ) -> Array:
-        length = TensorListScatterV2.shape(*map(Static.of, (tensor, indices, shape, num_elements))).length
+        length = TensorListScatterV2.shape(*map(Static.of, (tensor, indices, shape, *num_elements))).length
         elements = _scattered([None] * (length or 0), tensor, indices)
         return as_array(TensorList.of(element_dtype, declared_shape(shape), elements))
-
-
-@op(
-    "tensor: element_dtype, indices: int32, element_shape: shape_type -> output_handle: variant",
-    element_dtype=ANY,
-    shape_type=INDEX,
-)
-class TensorListScatter:
-    grad = gradients.of_scatter
-    compute = TensorListScatterV2.compute
-
-    @staticmethod
-    def shape(tensor: Static, indices: Static, shape: Static) -> Static:
-        return TensorListScatterV2.shape(tensor, indices, shape, Static.of(_NO_LIMIT))
 
 
 @op(

@@ -26,8 +26,10 @@ from tailrace.core.opdef import Effect, Kernel, OpRole, as_array
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
+from tailrace.ops.common import operands
 from tailrace.ops.common.gradients import no_gradient
 from tailrace.ops.common.numpy_extras import zeros
+from tailrace.ops.common.shape_functions import scalar_shape
 
 _Resource = TypeVar("_Resource")
 _FLOW = np.zeros((), np.float32)
@@ -112,11 +114,6 @@ def _open(handle: Array, kind: type[_Resource]) -> _Resource:
     return resource
 
 
-def _integers(array: Array, rank: int, what: str) -> Any:
-    shapes.with_rank(array.shape, rank, what)
-    return array.tolist()
-
-
 def _empty(element: Shape, dtype: DType) -> Array:
     if not shapes.is_known(element):
         raise UnimplementedError(
@@ -127,10 +124,7 @@ def _empty(element: Shape, dtype: DType) -> Array:
 
 class _Writes:
     effect = Effect.WRITES
-
-    @staticmethod
-    def shape(*_: Static) -> Any:
-        return ()
+    shape: Any = scalar_shape
 
 
 class _Creates(_Writes):
@@ -162,8 +156,7 @@ class TensorArrayV3(_Creates):
         clear_after_read: bool,
         identical_element_shapes: bool,
     ) -> tuple[Array, Array]:
-        if (count := _integers(size, 0, "size")) < 0:
-            raise InvalidArgumentError(f"size is {count}, but cannot be negative")
+        count = operands.count(size, "size")
         options = dynamic_size, clear_after_read, identical_element_shapes
         return as_array(_TensorArray(dtype, _checked_size(count), element_shape, *options)), _FLOW
 
@@ -197,7 +190,9 @@ def _write_all(handle: Array, indices: Sequence[int], values: Sequence[Array], d
 class TensorArrayWriteV3(_Writes):
     @staticmethod
     def kernel(T: DType) -> Kernel:
-        return lambda handle, index, value, _: _write_all(handle, [_integers(index, 0, "index")], [value], T)
+        return lambda handle, index, value, _: _write_all(
+            handle, [operands.scalar(index, "index")], [value], T
+        )
 
 
 @op("handle: resource, indices: int32, value: T, flow_in: float32 -> flow_out: float32", T=ANY)
@@ -206,7 +201,7 @@ class TensorArrayScatterV3(_Writes):
     def compute(handle: Array, indices: Array, value: Array, _: Array, *, T: DType) -> Array:
         shapes.with_rank_at_least(value.shape, 1, "value")
         return _write_all(
-            handle, _integers(indices, 1, "indices"), [value[k, ...] for k in range(len(value))], T
+            handle, operands.vector(indices, "indices"), [value[k, ...] for k in range(len(value))], T
         )
 
 
@@ -214,10 +209,10 @@ class TensorArrayScatterV3(_Writes):
 class TensorArraySplitV3(_Writes):
     @staticmethod
     def compute(handle: Array, value: Array, lengths: Array, _: Array, *, T: DType) -> Array:
-        array, counts = _open(handle, _TensorArray), _integers(lengths, 1, "lengths")
+        array, counts = _open(handle, _TensorArray), operands.vector(lengths, "lengths")
         shapes.with_rank_at_least(value.shape, 1, "value")
         if min(counts, default=0) < 0 or sum(counts) != len(value):
-            raise InvalidArgumentError(f"the lengths {counts} do not divide {len(value)} rows")
+            raise InvalidArgumentError(f"the lengths {list(counts)} do not divide {len(value)} rows")
         if not (array.grows and len(counts) > array.size):
             shapes.merge_dim(len(counts), array.size, "the number of lengths and the TensorArray's size")
         return _write_all(handle, range(len(counts)), np.split(value, np.cumsum(lengths))[:-1], T)
@@ -234,7 +229,9 @@ class TensorArrayReadV3:
 
     @staticmethod
     def kernel(dtype: DType) -> Kernel:
-        return lambda handle, index, _: _open(handle, _TensorArray).read(_integers(index, 0, "index"), dtype)
+        return lambda handle, index, _: _open(handle, _TensorArray).read(
+            operands.scalar(index, "index"), dtype
+        )
 
 
 @op("handle: resource, indices: int32, flow_in: float32 -> value: dtype", dtype=ANY, element_shape=_UNKNOWN)
@@ -249,7 +246,7 @@ class TensorArrayGatherV3:
     def compute(handle: Array, indices: Array, _: Array, *, dtype: DType, element_shape: Shape) -> Array:
         array = _open(handle, _TensorArray)
         array.element_shape = shapes.merge(array.element_shape, element_shape, "the element shapes")
-        elements = [array.read(index, dtype) for index in _integers(indices, 1, "indices")]
+        elements = [array.read(index, dtype) for index in operands.vector(indices, "indices")]
         return np.stack(elements) if elements else _empty(array.element_shape, dtype)
 
 
@@ -298,7 +295,7 @@ class StackV2(_Writes):
 
     @staticmethod
     def kernel(elem_type: DType) -> Kernel:
-        return lambda max_size: as_array(_Stack(elem_type, _integers(max_size, 0, "max_size")))
+        return lambda max_size: as_array(_Stack(elem_type, operands.scalar(max_size, "max_size")))
 
 
 # There is no device memory to swap out of.
@@ -324,10 +321,6 @@ class StackPushV2:
 @op("handle: resource -> elem: elem_type", elem_type=ANY)
 class StackPopV2:
     effect = Effect.WRITES
-
-    @staticmethod
-    def shape(handle: Static) -> Shape:
-        return None
 
     @staticmethod
     def compute(handle: Array, *, elem_type: DType) -> Array:

@@ -347,12 +347,15 @@ class ClipByValue:
     """Unlike np.clip, the lower bound wins if the two cross, and a NaN bound is no bound."""
 
     @staticmethod
-    def shape(t: Static, low: Static, high: Static) -> Shape:
-        return _clipped_shape(t.shape, low.shape, high.shape)
+    def shape(t: Array | Static, *bounds: Array | Static) -> Shape:
+        shape = t.shape
+        for bound in filter(None, [x.shape for x in bounds]):
+            shape = shapes.merge(shape, bound, "the shapes of the input and of a bound that is not a scalar")
+        return shape
 
     @staticmethod
     def compute(t: Array, low: Array, high: Array) -> Array:
-        _clipped_shape(t.shape, low.shape, high.shape)
+        ClipByValue.shape(t, low, high)
         if t.dtype.kind != "c":
             return _clip(t, low, high, NUMPY_OPS)
         clipped = np.empty_like(t)
@@ -372,12 +375,6 @@ class ClipByValue:
             lambda: unbroadcast(raw.SelectV2(below, dy, zero), low),
             lambda: unbroadcast(raw.SelectV2(above, dy, zero), high),
         )
-
-
-def _clipped_shape(shape: Shape, *bounds: Shape) -> Shape:
-    for bound in filter(None, bounds):
-        shape = shapes.merge(shape, bound, "the shapes of the input and of a bound that is not a scalar")
-    return shape
 
 
 def _clip(t: Value, low: Value, high: Value, ops: Ops) -> Value:

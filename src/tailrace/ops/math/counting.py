@@ -26,12 +26,13 @@ _BINCOUNT_ATTRS = {"Tidx": INDEX, "T": _COUNTS, "binary_output": False}
 
 
 def _count(
-    values: Array, size: int, weights: Array, binary: bool, rows: Any = None, height: int = 1
+    values: Array, width: Array, weights: Array, binary: bool, rows: Any = None, height: int = 1
 ) -> Array:
-    """A table of bins, with the row of each value given. Values of `size` or more are left out.
+    """A table of bins, with the row of each value given. Values of `width` or more are left out.
 
     Empty weights are all 1.
     """
+    size = operands.count(width, "size")
     bins = np.zeros((height, size), weights.dtype)
     if weights.size:
         shapes.merge_dim(values.size, weights.size, "the numbers of values and of weights")
@@ -56,7 +57,7 @@ class Bincount:
 
     @staticmethod
     def kernel() -> Kernel:
-        return lambda values, size, weights: _count(values, operands.count(size, "size"), weights, False)[0]
+        return lambda values, size, weights: _count(values, size, weights, False)[0]
 
 
 @op("input: Tidx, size: Tidx, weights: T -> output: T", **_BINCOUNT_ATTRS)
@@ -74,9 +75,9 @@ class DenseBincount:
         if weights.size:
             shapes.merge(values.shape, weights.shape, "the shapes of the values and of their weights")
         if values.ndim < 2:
-            return _count(values, operands.count(size, "size"), weights, binary_output)[0]
+            return _count(values, size, weights, binary_output)[0]
         rows = np.arange(len(values))[:, None] if values.size else None
-        return _count(values, operands.count(size, "size"), weights, binary_output, rows, len(values))
+        return _count(values, size, weights, binary_output, rows, len(values))
 
 
 @op(
@@ -88,11 +89,8 @@ class SparseBincount:
         _, rank = layout.measure(indices, values, shape)
         if rank is None:
             return None
-        return (
-            (operands.count(size, "size"),)
-            if rank == 1
-            else (layout.first_length(shape), operands.count(size, "size"))
-        )
+        width = operands.count(size, "size")
+        return (width,) if rank == 1 else (layout.first_length(shape), width)
 
     @staticmethod
     def compute(
@@ -101,9 +99,9 @@ class SparseBincount:
         layout.measure(indices, values, shape)
         layout.check_inside(indices, shape.tolist())
         if len(shape) == 1:
-            return _count(values, operands.count(size, "size"), weights, binary_output)[0]
+            return _count(values, size, weights, binary_output)[0]
         height = layout.first_length(shape)
-        return _count(values, operands.count(size, "size"), weights, binary_output, indices[:, 0], height)
+        return _count(values, size, weights, binary_output, indices[:, 0], height)
 
 
 @op("splits: int64, values: Tidx, size: Tidx, weights: T -> output: T", **_BINCOUNT_ATTRS)
@@ -116,17 +114,7 @@ class RaggedBincount:
     def compute(splits: Array, values: Array, size: Array, weights: Array, *, binary_output: bool) -> Array:
         lengths = row_partitions.row_lengths(splits, values.size)
         rows = row_partitions.row_ids(lengths)
-        return _count(
-            values.ravel(), operands.count(size, "size"), weights, binary_output, rows, len(lengths)
-        )
-
-
-def _histogram_bins(value_range: Any, nbins: Any) -> Any:
-    shapes.merge(value_range.shape, (2,), "the shape of value_range and that of a pair")
-    count = operands.scalar(nbins, "nbins")
-    if count is not None and count <= 0:
-        raise InvalidArgumentError(f"nbins must be positive, but is {count}")
-    return count
+        return _count(values.ravel(), size, weights, binary_output, rows, len(lengths))
 
 
 @op("values: T, value_range: T, nbins: int32 -> out: dtype", T=_COUNTS, dtype=INDEX_32)
@@ -134,12 +122,13 @@ class HistogramFixedWidth:
     """Values outside the range fall into the first or the last bin."""
 
     @staticmethod
-    def shape(values: Static, value_range: Static, nbins: Static) -> Shape:
-        return (_histogram_bins(value_range, nbins),)
+    def shape(values: Array | Static, value_range: Array | Static, nbins: Array | Static) -> Any:
+        shapes.merge(value_range.shape, (2,), "the shape of value_range and that of a pair")
+        return (operands.positive(nbins, "nbins"),)
 
     @staticmethod
     def compute(values: Array, value_range: Array, nbins: Array, *, dtype: DType) -> Array:
-        count = _histogram_bins(value_range, nbins)
+        (count,) = HistogramFixedWidth.shape(values, value_range, nbins)
         low, high = value_range.astype(np.float64).tolist()
         if not -math.inf < low < high < math.inf:
             raise InvalidArgumentError(f"value_range must be finite and rising, but is {[low, high]}")

@@ -143,12 +143,24 @@ class Select:
     """The condition is a scalar, has the branches' shape, or is a vector that picks whole rows."""
 
     @staticmethod
-    def shape(condition: Static, t: Static, e: Static) -> Shape:
-        return _selected_shape(condition.shape, t.shape, e.shape)
+    def shape(chooser: Array | Static, t: Array | Static, e: Array | Static) -> Shape:
+        condition, shape = chooser.shape, shapes.merge(t.shape, e.shape, "the shapes of the two branches")
+        if not condition:
+            return shape
+        if len(condition) > 1:
+            return shapes.merge(condition, shape, "the shapes of the condition and the branches")
+        if shape == ():
+            raise InvalidArgumentError(
+                f"a condition of shape {shapes.show(condition)} cannot choose a scalar"
+            )
+        if shape is None:
+            return None
+        rows = shapes.merge_dim(condition[0], shape[0], "the condition's length and the row count")
+        return (rows, *shape[1:])
 
     @staticmethod
     def compute(condition: Array, t: Array, e: Array) -> Array:
-        _selected_shape(condition.shape, t.shape, e.shape)
+        Select.shape(condition, t, e)
         if not condition.ndim:
             return t if condition else e
         return np.where(condition.reshape(condition.shape + (1,) * (t.ndim - condition.ndim)), t, e)
@@ -157,19 +169,6 @@ class Select:
     def grad(dy: Tensor, condition: Tensor, t: Tensor, e: Tensor) -> Grads:
         zeros = raw.ZerosLike(dy)
         return None, lambda: raw.Select(condition, dy, zeros), lambda: raw.Select(condition, zeros, dy)
-
-
-def _selected_shape(condition: Shape, t: Shape, e: Shape) -> Shape:
-    shape = shapes.merge(t, e, "the shapes of the two branches")
-    if not condition:
-        return shape
-    if len(condition) > 1:
-        return shapes.merge(condition, shape, "the shapes of the condition and the branches")
-    if shape == ():
-        raise InvalidArgumentError(f"a condition of shape {shapes.show(condition)} cannot choose a scalar")
-    if shape is None:
-        return None
-    return (shapes.merge_dim(condition[0], shape[0], "the condition's length and the row count"), *shape[1:])
 
 
 def _shift(move: Callable[[Any, Any], Any]) -> Callable[..., Any]:

@@ -5,7 +5,7 @@ the operation's identity. Half and bfloat16 reductions accumulate in float32.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -20,6 +20,7 @@ from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
+from tailrace.ops.common import operands
 from tailrace.ops.common.elementwise import widened
 from tailrace.ops.common.gradients import Grads
 from tailrace.ops.common.numpy_extras import divide_toward_zero
@@ -32,22 +33,13 @@ Axes: TypeAlias = tuple[int, ...]
 Reducer: TypeAlias = Callable[..., Array]  # of x, axes and keep_dims
 
 
-def reduced_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
-    """The axes counted from the front, in order. Each must exist and be named once."""
-    distinct = {shapes.normalize_axis(axis, rank) for axis in axes}
-    if len(distinct) != len(axes):
-        raise InvalidArgumentError(f"the axes {list(axes)} name an axis of a rank-{rank} input twice")
-    return tuple(sorted(distinct))
-
-
 def _reduced_shape(x: Static, indices: Static, *, keep_dims: bool) -> Shape:
     if x.shape is None:
         return None
     entries = indices.entries()
-    axes = reduced_axes([axis for axis in entries or () if axis is not None], len(x.shape))
+    axes = operands.distinct_axes(entries or (), len(x.shape))
     if entries is not None and len(entries) == len(axes):
-        kept = [1 if axis in axes else dim for axis, dim in enumerate(x.shape)]
-        return tuple(dim for axis, dim in enumerate(kept) if keep_dims or axis not in axes)
+        return operands.reduced(x.shape, axes, keep_dims)
     if entries is not None and len(entries) > len(x.shape):
         raise InvalidArgumentError(f"cannot reduce {len(entries)} axes of shape {shapes.show(x.shape)}")
     if keep_dims:
@@ -65,7 +57,7 @@ def _declare_reduction(
 
         def reduce(x: Array, indices: Array) -> Array:
             if (axes := checked.get(key := (indices.tobytes(), x.ndim))) is None:
-                axes = checked[key] = reduced_axes(indices.ravel().tolist(), x.ndim)
+                axes = checked[key] = operands.distinct_axes(indices.ravel().tolist(), x.ndim)
             return reducer(x, axes, keep_dims)
 
         return widened(reduce, T)

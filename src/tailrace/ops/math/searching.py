@@ -15,6 +15,7 @@ from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.ops.common.elementwise import FULL_FLOATS, HALVES
 from tailrace.ops.common.grouping import check_range, check_sorted
+from tailrace.ops.common.numpy_extras import search_rows
 from tailrace.ops.common.operands import INDEX_32
 from tailrace.ops.common.shape_functions import same_shape
 
@@ -51,26 +52,13 @@ def _bounds_shape(haystack: Array | Static, needles: Array | Static) -> Shape:
     return shapes.merge_dim(rows, batch, "the numbers of rows in sorted_inputs and values"), count
 
 
-def _bisect(haystack: Array, needles: Array, upper: bool) -> Array:
-    """A binary search of all rows in step, without branches."""
-    rows, length = haystack.shape
-    flat, origins = haystack.ravel(), np.arange(rows)[:, None] * length
-    found = origins.repeat(needles.shape[1], 1)
-    while length:
-        step = max(length // 2, 1)
-        probes = flat[step - 1 :].take(found)
-        found += step * (~(needles < probes) if upper else probes < needles)
-        length -= step
-    return found - origins
-
-
 def _declare_bound(name: str, *, upper: bool) -> None:
     def compute(haystack: Array, needles: Array, *, T: DType, out_type: DType) -> Array:
         _bounds_shape(haystack, needles)
         if T in HALVES.members:
             haystack, needles = haystack.astype(np.float32), needles.astype(np.float32)
         if not needles.size or len(needles) > 8 or needles.size > 1024:
-            return _bisect(haystack, needles, upper).astype(out_type.numpy)
+            return search_rows(haystack, needles, upper).astype(out_type.numpy)
         pairs = zip(haystack, needles, strict=True)
         found = np.array([row.searchsorted(x, "right" if upper else "left") for row, x in pairs])
         if T.is_floating and not upper:

@@ -221,41 +221,33 @@ def _declare_sparse_gradients(name: str, divisor: Divisor | None) -> None:
     def dense_shape(grad: Static, indices: Static, ids: Static, dim0: Static) -> Shape:
         return _with_rows(_table_length(grad, indices, ids, dim0), grad.shape)
 
-    def sparse_kernel(T: DType) -> Kernel:
-        def sparse(grad: Array, indices: Array, ids: Array, dim0: Array) -> tuple[Array, Array]:
-            length = _table_length(grad, indices, ids, dim0)
-            if not (length and len(indices)):
-                return grad[:0], indices[:0]
-            check_range(indices, length, "indices")
-            check_range(ids, len(grad), "segment_ids")
-            shares = _wide(grad, T)
-            if divisor:
-                counts = np.maximum(np.bincount(ids, minlength=len(grad)), 1)
-                shares = shares / per_row(divisor(counts).astype(shares.dtype), shares)
-            order = stable_order(indices)
-            starts, lengths = runs(indices[order])
-            totals = reduce_runs(np.add, shares, starts, lengths, ids[order])
-            return totals.astype(grad.dtype, copy=False), indices[order[starts]]
+    def sparse(grad: Array, indices: Array, ids: Array, dim0: Array, *, T: DType) -> tuple[Array, Array]:
+        length = _table_length(grad, indices, ids, dim0)
+        if not (length and len(indices)):
+            return grad[:0], indices[:0]
+        check_range(indices, length, "indices")
+        check_range(ids, len(grad), "segment_ids")
+        shares = _wide(grad, T)
+        if divisor:
+            counts = np.maximum(np.bincount(ids, minlength=len(grad)), 1)
+            shares = shares / per_row(divisor(counts).astype(shares.dtype), shares)
+        order = stable_order(indices)
+        starts, lengths = runs(indices[order])
+        totals = reduce_runs(np.add, shares, starts, lengths, ids[order])
+        return totals.astype(grad.dtype, copy=False), indices[order[starts]]
 
-        return sparse
-
-    def dense_kernel(T: DType) -> Kernel:
-        sparse = sparse_kernel(T)
-
-        def dense(grad: Array, indices: Array, ids: Array, dim0: Array) -> Array:
-            totals, rows = sparse(grad, indices, ids, dim0)
-            result = np.zeros((dim0.item(), *grad.shape[1:]), grad.dtype)
-            put_rows(result, rows, totals)
-            return result
-
-        return dense
+    def dense(grad: Array, indices: Array, ids: Array, dim0: Array, *, T: DType) -> Array:
+        totals, rows = sparse(grad, indices, ids, dim0, T=T)
+        result = np.zeros((dim0.item(), *grad.shape[1:]), grad.dtype)
+        put_rows(result, rows, totals)
+        return result
 
     attrs = {"T": FLOATS, **_LOOKUP_TYPES}
-    dense = f"grad: T, {_LOOKUP}, output_dim0: int32 -> output: T"
-    sparse = f"grad: T, {_LOOKUP}, dense_output_dim0: int32 -> output: T, sorted_unique_indices: Tidx"
+    of_all = f"grad: T, {_LOOKUP}, output_dim0: int32 -> output: T"
+    of_some = f"grad: T, {_LOOKUP}, dense_output_dim0: int32 -> output: T, sorted_unique_indices: Tidx"
     grad = segment_gradients.of_lookup_gradient(name)
-    declare(f"{name}Grad", dense, attrs, kernel=dense_kernel, shape=dense_shape, grad=grad)
-    declare(f"{name}GradV2", sparse, attrs, kernel=sparse_kernel, shape=sparse_shape, grad=grad)
+    declare(f"{name}Grad", of_all, attrs, compute=dense, shape=dense_shape, grad=grad)
+    declare(f"{name}GradV2", of_some, attrs, compute=sparse, shape=sparse_shape, grad=grad)
 
 
 _DIVISORS: dict[str, Divisor | None] = {"Sum": None, "Mean": np.asarray, "SqrtN": np.sqrt}

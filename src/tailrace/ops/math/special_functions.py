@@ -6,13 +6,13 @@ differently, the functions here give TensorFlow's answer.
 
 import math
 from collections.abc import Callable
-from functools import cache, partial, reduce
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from tailrace.core import dtypes, shapes
+from tailrace.core import dtypes
 from tailrace.core.attrs import FLOATS, Types
 from tailrace.core.dispatch import converted, raw
 from tailrace.core.dtypes import Array, DType
@@ -21,11 +21,10 @@ from tailrace.core.opdef import Kernel
 from tailrace.core.process import extras, thread_limit
 from tailrace.core.registry import declare
 from tailrace.core.shapes import Shape
-from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.elementwise import FULL_FLOATS, UNARY, by_slope, by_slopes, widened
 from tailrace.ops.common.gradients import Grads, number
-from tailrace.ops.common.shape_functions import broadcast_shape
+from tailrace.ops.common.shape_functions import broadcast_shape, equal_or_scalar
 
 _MANY = 2048
 _BLOCK = 32768  # As many as stay in the cache.
@@ -101,17 +100,8 @@ def _polygamma(scipy: Any, order: Array, x: Array) -> Array:
     return np.where((n >= 0) & (n == np.floor(n)), result, np.nan).astype(x.dtype)
 
 
-def _equal_or_scalar(*inputs: Static | Array) -> Shape:
-    given = [x.shape for x in inputs]
-    if ranked := [shape for shape in given if shape]:
-        return reduce(
-            partial(shapes.merge, what="the shapes of those of a, b and x that are not scalars"), ranked
-        )
-    return None if None in given else ()
-
-
 def _betainc(scipy: Any, a: Array, b: Array, x: Array) -> Array:
-    _equal_or_scalar(a, b, x)
+    equal_or_scalar(a, b, x)
     invalid = (a < 0) | (b < 0) | (x < 0) | (x > 1) | ((a == 0) & (b == 0))
     one, zero = (a == 0) | ((x == 1) & (b != 0)), (b == 0) | (x == 0)
     return np.where(invalid, np.nan, np.where(one, 1, np.where(zero, 0, scipy.betainc(a, b, x))))
@@ -202,4 +192,4 @@ _declare("Igammac", "a: T, x: T -> z: T", FLOATS, _igammac, lambda dy, a, x: _ig
 _declare("IgammaGradA", "a: T, x: T -> z: T", FULL_FLOATS, _igamma_grad_a, None)
 _declare("Polygamma", "a: T, x: T -> z: T", FULL_FLOATS, _polygamma, _polygamma_grad)
 _declare("Zeta", "x: T, q: T -> z: T", FULL_FLOATS, _zeta, _zeta_grad)
-_declare("Betainc", "a: T, b: T, x: T -> z: T", FULL_FLOATS, _betainc, _betainc_grad, _equal_or_scalar)
+_declare("Betainc", "a: T, b: T, x: T -> z: T", FULL_FLOATS, _betainc, _betainc_grad, equal_or_scalar)

@@ -1,22 +1,30 @@
 """The k largest elements of each row, and whether a target is among them."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import INDEX, REAL, Attr
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dim, Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
+from tailrace.ops import also_op
 from tailrace.ops.array.gather_gradients import dense_gather_gradient
 from tailrace.ops.common import operands
 from tailrace.ops.common.gradients import Grads, shape_of
 from tailrace.ops.common.operands import INDEX_32
 
 _INDICES = (INDEX | dtypes.int16).default(dtypes.int32)
+
+
+def _k(given: Sequence[Any], attribute: int) -> Any:
+    """It is an attribute in the first version of each op, and an input in the second."""
+    return operands.scalar(given[0], "k") if given else attribute
 
 
 def _top_shape(shape: Shape, k: Dim, index_type: DType) -> Shape:
@@ -45,6 +53,7 @@ def _smallest_first(keys: Array, k: int) -> Array:
     return keys.argsort(kind="stable")[..., :k]
 
 
+@also_op("TopK", "input: T -> values: T, indices: int32", k=Attr("int", minimum=0), sorted=True, T=REAL)
 @op(
     "input: T, k: Tk -> values: T, indices: index_type",
     sorted=True,
@@ -56,13 +65,15 @@ class TopKV2:
     """The k largest along the last axis. They come sorted even where any order is allowed."""
 
     @staticmethod
-    def shape(x: Static, k: Static, *, index_type: DType) -> tuple[Shape, Shape]:
-        shape = _top_shape(x.shape, operands.scalar(k, "k"), index_type)
+    def shape(x: Static, *given: Static, k: int = 0, index_type: DType = dtypes.int32) -> tuple[Shape, Shape]:
+        shape = _top_shape(x.shape, _k(given, k), index_type)
         return shape, shape
 
     @staticmethod
-    def compute(x: Array, k: Array, *, T: DType, index_type: DType) -> tuple[Array, Array]:
-        count = operands.scalar(k, "k")
+    def compute(
+        x: Array, *given: Array, T: DType, k: int = 0, index_type: DType = dtypes.int32
+    ) -> tuple[Array, Array]:
+        count = _k(given, k)
         _top_shape(x.shape, count, index_type)
         # Negation would overflow for the lowest integer.
         keys = ~x if T.is_integer else np.negative(x, dtype=np.float32 if T.size < 4 else None)
@@ -74,53 +85,27 @@ class TopKV2:
         return dense_gather_gradient(dy[0], shape_of(x), result[1], -1, -1)
 
 
-@op("input: T -> values: T, indices: int32", k=Attr("int", minimum=0), sorted=True, T=REAL)
-class TopK:
-    grad = TopKV2.grad
-
-    @staticmethod
-    def shape(x: Static, *, k: int) -> tuple[Shape, Shape]:
-        return TopKV2.shape(x, Static.of(np.array(k)), index_type=dtypes.int32)
-
-    @staticmethod
-    def compute(x: Array, *, T: DType, k: int) -> tuple[Array, Array]:
-        return TopKV2.compute(x, np.array(k), T=T, index_type=dtypes.int32)
-
-
-def _targets_shape(predictions: Array | Static, targets: Array | Static) -> Shape:
-    rows, _ = shapes.with_rank(predictions.shape, 2, "predictions")
-    return shapes.merge((rows,), targets.shape, "the shape of one target for each row and that of targets")
-
-
-def _in_top(predictions: Array, targets: Array, k: int) -> Array:
-    """Ties count as in. A target that is no class, or a row that is not all finite, is out."""
-    _targets_shape(predictions, targets)
-    valid = (targets >= 0) & (targets < predictions.shape[1])
-    if not predictions.size:
-        return valid
-    chosen = predictions[np.arange(len(targets)), targets * valid]
-    finite = np.isfinite(predictions)
-    if not finite.all():
-        valid &= finite.all(1)
-    return valid & (np.einsum("ij->i", predictions > chosen[:, None], dtype=np.int32) < k)
-
-
-@op("predictions: float32, targets: T -> precision: bool", k=int, T=INDEX_32)
-class InTopK:
-    shape = _targets_shape
-
-    @staticmethod
-    def kernel(k: int) -> Kernel:
-        return lambda predictions, targets: _in_top(predictions, targets, k)
-
-
+@also_op("InTopK", "predictions: float32, targets: T -> precision: bool", k=int, T=INDEX_32)
 @op("predictions: float32, targets: T, k: T -> precision: bool", T=INDEX_32)
 class InTopKV2:
-    @staticmethod
-    def shape(predictions: Static, targets: Static, k: Static) -> Shape:
-        operands.check_scalar(k, "k")
-        return _targets_shape(predictions, targets)
+    """Ties count as in. A target that is no class, or a row that is not all finite, is out."""
 
     @staticmethod
-    def kernel() -> Kernel:
-        return lambda predictions, targets, k: _in_top(predictions, targets, operands.scalar(k, "k"))
+    def shape(predictions: Array | Static, targets: Array | Static, *given: Array | Static) -> Shape:
+        for k in given:
+            operands.check_scalar(k, "k")
+        rows, _ = shapes.with_rank(predictions.shape, 2, "predictions")
+        return shapes.merge((rows,), targets.shape, "the shape of one target for each row and of targets")
+
+    @staticmethod
+    def compute(predictions: Array, targets: Array, *given: Array, k: int = 0) -> Array:
+        k = _k(given, k)
+        InTopKV2.shape(predictions, targets)
+        valid = (targets >= 0) & (targets < predictions.shape[1])
+        if not predictions.size:
+            return valid
+        chosen = predictions[np.arange(len(targets)), targets * valid]
+        finite = np.isfinite(predictions)
+        if not finite.all():
+            valid &= finite.all(1)
+        return valid & (np.einsum("ij->i", predictions > chosen[:, None], dtype=np.int32) < k)

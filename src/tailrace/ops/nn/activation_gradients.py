@@ -14,7 +14,7 @@ from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.backward_ops import FROM_Y, backward_kernel, declare_backward, equal_shapes
-from tailrace.ops.common.elementwise import INEXACT, widened
+from tailrace.ops.common.elementwise import INEXACT, Widened
 from tailrace.ops.common.gradients import Grads, conjugate, number, shape_of
 from tailrace.ops.common.summation import channel_totals
 from tailrace.ops.nn.activations import SELU_ALPHA, SELU_SCALE, leaky_slope
@@ -118,19 +118,16 @@ class LeakyReluGrad:
 
 
 @op("out_backprop: T -> output: T", T=NUMBERS, data_format=choice("NHWC", "NCHW", default="NHWC"))
-class BiasAddGrad:
+class BiasAddGrad(Widened):
     @staticmethod
     def shape(dy: Static | Array, *, data_format: str) -> Shape:
         shape = shapes.with_rank_at_least(dy.shape, 2)
         return (None,) if shape is None else (shape[1 if data_format == "NCHW" else -1],)
 
     @staticmethod
-    def kernel(T: DType, data_format: str) -> Kernel:
-        def total(dy: Array) -> Array:
-            BiasAddGrad.shape(dy, data_format=data_format)
-            return channel_totals(to_channels_last(dy, data_format))
-
-        return widened(total, T)
+    def compute_wide(dy: Array, *, data_format: str) -> Array:
+        BiasAddGrad.shape(dy, data_format=data_format)
+        return channel_totals(to_channels_last(dy, data_format))
 
     @staticmethod
     def grad(dz: Tensor, dy: Tensor, *, data_format: str) -> Grads:

@@ -13,7 +13,16 @@ from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.ops.common.elementwise import INEXACT, UNARY, both_forms, elementwise, from_result, widened
+from tailrace.ops import also_op
+from tailrace.ops.common.elementwise import (
+    INEXACT,
+    UNARY,
+    Widened,
+    both_forms,
+    elementwise,
+    from_result,
+    widened,
+)
 from tailrace.ops.common.gradients import Grads, integers, number
 from tailrace.ops.common.shape_functions import same_shape
 from tailrace.ops.common.summation import row_totals
@@ -119,13 +128,9 @@ def leaky_slope(alpha: float, dtype: DType) -> float:
     return float(dtype.scalar(np.float32(alpha)))  # A float attribute has single precision.
 
 
-def _logits_shape(logits: Shape) -> Shape:
-    return shapes.with_rank_at_least(logits, 1, "the logits")
-
-
 def _below_peak(logits: Array) -> Array:
     """A new array in which each row's largest value is 0, so that no exponential overflows."""
-    _logits_shape(logits.shape)
+    Softmax.shape(logits)
     return logits - np.maximum.reduce(logits, -1, keepdims=True, initial=-np.inf)
 
 
@@ -143,20 +148,17 @@ def softmax_gradient(dy: Tensor, softmax: Tensor) -> Tensor:
 
 
 @op("logits: T -> softmax: T", T=FLOATS)
-class Softmax:
+class Softmax(Widened):
     @staticmethod
-    def shape(logits: Static) -> Shape:
-        return _logits_shape(logits.shape)
+    def shape(logits: Array | Static) -> Shape:
+        return shapes.with_rank_at_least(logits.shape, 1, "the logits")
 
     @staticmethod
-    def kernel(T: DType) -> Kernel:
-        def softmax(logits: Array) -> Array:
-            result = _below_peak(logits)
-            np.exp(result, out=result)
-            result /= row_totals(result)
-            return result
-
-        return widened(softmax, T)
+    def compute_wide(logits: Array) -> Array:
+        result = _below_peak(logits)
+        np.exp(result, out=result)
+        result /= row_totals(result)
+        return result
 
     @staticmethod
     def grad(dy: Tensor, logits: Tensor, *, result: Tensor) -> Grads:
@@ -166,13 +168,10 @@ class Softmax:
 @op("logits: T -> logsoftmax: T", T=FLOATS)
 class LogSoftmax(Softmax):
     @staticmethod
-    def kernel(T: DType) -> Kernel:
-        def log_softmax(logits: Array) -> Array:
-            result = _below_peak(logits)
-            result -= np.log(row_totals(np.exp(result)))
-            return result
-
-        return widened(log_softmax, T)
+    def compute_wide(logits: Array) -> Array:
+        result = _below_peak(logits)
+        result -= np.log(row_totals(np.exp(result)))
+        return result
 
     @staticmethod
     def grad(dy: Tensor, logits: Tensor, *, result: Tensor) -> Grads:
@@ -180,32 +179,24 @@ class LogSoftmax(Softmax):
         return _refined(_without_row_sums(dy, softmax), softmax)
 
 
-def _biased_shape(value: Shape, bias: Shape, data_format: str) -> Shape:
-    (length,) = shapes.with_rank(bias, 1, "the bias")
-    value = shapes.with_rank_at_least(value, 2)
-    if value is None:
-        return None
-    axis = 1 if data_format == "NCHW" else len(value) - 1
-    channels = shapes.merge_dim(value[axis], length, "the input's channel count and the bias's length")
-    return (*value[:axis], channels, *value[axis + 1 :])
-
-
+@also_op("BiasAddV1", "value: T, bias: T -> output: T", T=NUMBERS)
 @op("value: T, bias: T -> output: T", T=NUMBERS, data_format=choice("NHWC", "NCHW", default="NHWC"))
 class BiasAdd:
     @staticmethod
     def compute(value: Array, bias: Array, *, data_format: str = "NHWC") -> Array:
-        _biased_shape(value.shape, bias.shape, data_format)
+        BiasAdd.shape(value, bias, data_format=data_format)
         return value + (bias.reshape(-1, *[1] * (value.ndim - 2)) if data_format == "NCHW" else bias)
 
     @staticmethod
-    def shape(value: Static, bias: Static, *, data_format: str = "NHWC") -> Shape:
-        return _biased_shape(value.shape, bias.shape, data_format)
+    def shape(value: Array | Static, bias: Array | Static, *, data_format: str = "NHWC") -> Shape:
+        (length,) = shapes.with_rank(bias.shape, 1, "the bias")
+        dims = shapes.with_rank_at_least(value.shape, 2)
+        if dims is None:
+            return None
+        axis = 1 if data_format == "NCHW" else len(dims) - 1
+        channels = shapes.merge_dim(dims[axis], length, "the input's channel count and the bias's length")
+        return (*dims[:axis], channels, *dims[axis + 1 :])
 
     @staticmethod
     def grad(dy: Tensor, value: Tensor, bias: Tensor, *, data_format: str = "NHWC") -> Grads:
         return dy, lambda: raw.BiasAddGrad(dy, data_format=data_format)
-
-
-@op("value: T, bias: T -> output: T", T=NUMBERS)
-class BiasAddV1(BiasAdd):
-    pass

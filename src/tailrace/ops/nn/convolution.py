@@ -9,14 +9,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, INDEX, Attr, choice
-from tailrace.core.dispatch import raw
+from tailrace.core.dispatch import function_for
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Attrs, Kernel
@@ -29,6 +28,7 @@ from tailrace.ops.array.padding import interior, pad, padded_shape
 from tailrace.ops.common import operands
 from tailrace.ops.common.elementwise import widened
 from tailrace.ops.common.gradients import (
+    Grad,
     Grads,
     shape_of,
 )
@@ -109,16 +109,6 @@ def _plan_filter(geometry: Geometry, x: Shape, sizes: Dims | None, dy: Shape) ->
     return window, shapes.with_rank(sizes, len(geometry.data_format))
 
 
-def _patches(x: Array, window: Window) -> Array:
-    """A view of the padded input with the axes batch, places, window, channels."""
-    x = pad(x, window.all_pads)
-    batch, *spatial, channel = x.strides
-    between = [step * stride for step, stride in zip(spatial, window.strides, strict=True)]
-    within = [step * dilation for step, dilation in zip(spatial, window.dilations, strict=True)]
-    shape = (len(x), *window.output, *window.size, x.shape[-1])
-    return as_strided(x, shape, (batch, *between, *within, channel), writeable=False)
-
-
 def _blocks(shape: Sequence[int], most: int) -> Iterator[tuple[slice, ...]]:
     """Cover a shape with contiguous blocks of at most so many elements."""
     inner = math.prod(shape[1:])
@@ -130,7 +120,8 @@ def _blocks(shape: Sequence[int], most: int) -> Iterator[tuple[slice, ...]]:
 
 def _patch_rows(x: Array, window: Window, groups: int) -> Iterator[tuple[tuple[slice, ...], Array]]:
     """Blocks of the output's places, each with a copy of its patches: for each group, a row per place."""
-    patches, taps, fan_in = _patches(x, window), math.prod(window.size), x.shape[-1] // groups
+    patches = window.patches(pad(x, window.all_pads))
+    taps, fan_in = math.prod(window.size), x.shape[-1] // groups
     for block in _blocks((len(x), *window.output), max(_PATCH_BUDGET // (taps * x.shape[-1]), 64)):
         part = patches[block]
         part = np.moveaxis(part.reshape(*part.shape[:-1], groups, fan_in), -2, 0)
@@ -157,7 +148,7 @@ def _convolve_depthwise(x: Array, weights: Array, window: Window) -> Array:
     if 1 < channels <= 4:
         planes = [_convolve_depthwise(x[..., [c]], weights[..., [c], :], window) for c in range(channels)]
         return np.concatenate(planes, -1)
-    patches = _patches(np.ascontiguousarray(x), window)
+    patches = window.patches(pad(np.ascontiguousarray(x), window.all_pads))
     taps = "ijk"[: len(size)]
     parts = [
         np.einsum(f"...{taps}c,{taps}c->...c", patches, np.ascontiguousarray(weights[..., m]))
@@ -275,64 +266,42 @@ def _filter_kernel(geometry: Geometry, dtype: DType) -> Kernel:
     return widened(gradient, dtype)
 
 
-class _Trio(NamedTuple):
-    """The names of a convolution and its two backward ops. Each one's gradients are the other two."""
+def _declare_trio(names: Sequence[str], *declared: dict[str, Any], depthwise: bool = False) -> None:
+    """Declare a convolution and its two backward ops. Each one's gradients are the other two."""
+    forward, to_input, to_filter = map(function_for, names)
 
-    forward: str
-    to_input: str
-    to_filter: str
+    def by_input(like: Tensor, weights: Tensor, dy: Tensor, attrs: Attrs) -> Grad:
+        return lambda: to_input(shape_of(like), weights, dy, **windows.geometry(attrs))
 
-    def output(self, x: Tensor, weights: Tensor, attrs: Attrs) -> Tensor:
-        return getattr(raw, self.forward)(x, weights, **windows.geometry(attrs))
+    def by_filter(x: Tensor, like: Tensor, dy: Tensor, attrs: Attrs) -> Grad:
+        return lambda: to_filter(x, shape_of(like), dy, **windows.geometry(attrs))
 
-    def input(self, like: Tensor, weights: Tensor, dy: Tensor, attrs: Attrs) -> Tensor:
-        return getattr(raw, self.to_input)(shape_of(like), weights, dy, **windows.geometry(attrs))
+    def by_output(x: Tensor, weights: Tensor, attrs: Attrs) -> Grad:
+        return lambda: forward(x, weights, **windows.geometry(attrs))
 
-    def filter(self, x: Tensor, like: Tensor, dy: Tensor, attrs: Attrs) -> Tensor:
-        return getattr(raw, self.to_filter)(x, shape_of(like), dy, **windows.geometry(attrs))
+    def of_forward(dy: Tensor, x: Tensor, weights: Tensor, *, attrs: Attrs) -> Grads:
+        return by_input(x, weights, dy, attrs), by_filter(x, weights, dy, attrs)
 
-    def gradients(self) -> tuple[Callable[..., Grads], ...]:
-        def of_forward(dy: Tensor, x: Tensor, weights: Tensor, *, attrs: Attrs) -> Grads:
-            return lambda: self.input(x, weights, dy, attrs), lambda: self.filter(x, weights, dy, attrs)
+    def of_to_input(x: Tensor, sizes: Tensor, weights: Tensor, dy: Tensor, *, attrs: Attrs) -> Grads:
+        return None, by_filter(x, weights, dy, attrs), by_output(x, weights, attrs)
 
-        def of_to_input(x: Tensor, sizes: Tensor, weights: Tensor, dy: Tensor, *, attrs: Attrs) -> Grads:
-            return None, lambda: self.filter(x, weights, dy, attrs), lambda: self.output(x, weights, attrs)
+    def of_to_filter(weights: Tensor, x: Tensor, sizes: Tensor, dy: Tensor, *, attrs: Attrs) -> Grads:
+        return by_input(x, weights, dy, attrs), None, by_output(x, weights, attrs)
 
-        def of_to_filter(weights: Tensor, x: Tensor, sizes: Tensor, dy: Tensor, *, attrs: Attrs) -> Grads:
-            return lambda: self.input(x, weights, dy, attrs), None, lambda: self.output(x, weights, attrs)
+    def declare_one(k: int, inputs: str, infer: Any, build: Any, grad: Callable[..., Grads]) -> None:
+        def shape(*given: Static, attrs: Attrs) -> Shape:
+            return infer(Geometry.of(attrs, depthwise), *given)
 
-        return of_forward, of_to_input, of_to_filter
+        def kernel(T: DType, attrs: Attrs) -> Kernel:
+            return build(Geometry.of(attrs, depthwise), T)
 
+        declare(names[k], f"{inputs} -> output: T", declared[k], kernel=kernel, shape=shape, grad=grad)
 
-class _Direction(NamedTuple):
-    """Which of a convolution's three tensors an op computes from the other two."""
-
-    inputs: str
-    infer: Callable[..., Shape]
-    build: Callable[[Geometry, DType], Kernel]
-
-
-_FORWARD = _Direction("input: T, filter: T", forward_shape, forward_kernel)
-_TO_INPUT = _Direction("input_sizes: {}, filter: T, out_backprop: T", _transposed_shape, _transposed_kernel)
-_TO_FILTER = _Direction("input: T, filter_sizes: int32, out_backprop: T", _filter_shape, _filter_kernel)
-
-
-def _declare(
-    name: str, declared: dict[str, Any], direction: _Direction, grad: Callable[..., Grads], depthwise: bool
-) -> None:
-    def shape(*inputs: Static, attrs: Attrs) -> Shape:
-        return direction.infer(Geometry.of(attrs, depthwise), *inputs)
-
-    def kernel(T: DType, attrs: Attrs) -> Kernel:
-        return direction.build(Geometry.of(attrs, depthwise), T)
-
-    inputs = direction.inputs.format("Tshape" if "Tshape" in declared else "int32")
-    declare(name, f"{inputs} -> output: T", declared, kernel=kernel, shape=shape, grad=grad)
-
-
-def _declare_trio(names: _Trio, *attrs: dict[str, Any], depthwise: bool = False) -> None:
-    for parts in zip(names, attrs, (_FORWARD, _TO_INPUT, _TO_FILTER), names.gradients(), strict=True):
-        _declare(*parts, depthwise)
+    sizes = f"input_sizes: {'Tshape' if 'Tshape' in declared[1] else 'int32'}"
+    declare_one(0, "input: T, filter: T", forward_shape, forward_kernel, of_forward)
+    declare_one(1, f"{sizes}, filter: T, out_backprop: T", _transposed_shape, _transposed_kernel, of_to_input)
+    inputs = "input: T, filter_sizes: int32, out_backprop: T"
+    declare_one(2, inputs, _filter_shape, _filter_kernel, of_to_filter)
 
 
 _PLANAR = {
@@ -353,21 +322,19 @@ _CONV_3D = {
 }
 
 _declare_trio(
-    _Trio("Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter"),
+    ("Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter"),
     _CONV_2D,
     _CONV_2D,
     _CONV_2D | {"T": FLOATS},
 )
 _declare_trio(
-    _Trio("Conv3D", "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2"),
+    ("Conv3D", "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2"),
     _CONV_3D,
     _CONV_3D | {"Tshape": INDEX.default(dtypes.int32)},
     _CONV_3D,
 )
 _declare_trio(
-    _Trio(
-        "DepthwiseConv2dNative", "DepthwiseConv2dNativeBackpropInput", "DepthwiseConv2dNativeBackpropFilter"
-    ),
+    ("DepthwiseConv2dNative", "DepthwiseConv2dNativeBackpropInput", "DepthwiseConv2dNativeBackpropFilter"),
     *[_PLANAR] * 3,
     depthwise=True,
 )

@@ -31,12 +31,11 @@ from tailrace.ops.common.gradients import (
     or_zeros,
 )
 from tailrace.ops.nn.activations import LogSoftmax
+from tailrace.ops.text.string_arrays import sparse_layout
 
 _TYPE = FULL_FLOATS.default(dtypes.float32)
 _NEVER = -math.inf  # The logarithm of probability zero.
 _SPARSE_SHAPES = (None, 2), (None,), (2,)
-
-_log_softmax = LogSoftmax.kernel(dtypes.float64)
 
 
 def _logits_shape(logits: Shape, lengths: Shape, mismatch: type[OpError] = InvalidArgumentError) -> Dims:
@@ -55,11 +54,6 @@ def _check_lengths(logits: Array, lengths: Array, mismatch: type[OpError]) -> No
         raise mismatch(
             f"sequence_length[{lengths.argmax()}] is {longest}, but inputs has {len(logits)} steps"
         )
-
-
-def _positions(rows: Array) -> Array:
-    """The place of each entry within its row, given the rows in order."""
-    return np.arange(len(rows)) - np.searchsorted(rows, rows)
 
 
 def _check_label_shapes(indices: Shape, values: Shape) -> None:
@@ -94,7 +88,8 @@ def _states(rows: Array, labels: Array, batch: int, blank: int, collapse: bool) 
     rows, labels = rows[kept], labels[kept]
     counts = 2 * np.bincount(rows, minlength=batch) + 1
     states = np.full((batch, counts.max()), blank)
-    states[rows, 2 * _positions(rows) + 1] = labels
+    places = np.arange(len(rows)) - np.searchsorted(rows, rows)  # within each row
+    states[rows, 2 * places + 1] = labels
     return states, counts
 
 
@@ -123,7 +118,7 @@ def _arrivals(emissions: Array, states: Array, blank: int, merge_repeated: bool)
 def _loss(logits: Array, states: Array, counts: Array, lengths: Array, merge: bool) -> tuple[Array, Array]:
     """The backward pass is the forward one on every example reversed, in time and in its states."""
     steps, batch, classes = logits.shape
-    log_probabilities = _log_softmax(logits.astype(np.float64))
+    log_probabilities = LogSoftmax.compute_wide(logits.astype(np.float64))
     time, example, state = np.ogrid[:steps, :batch, : states.shape[1]]
     live = time < lengths[:, None]
     where = (time * batch + example) * classes + states
@@ -204,10 +199,9 @@ class CTCLoss:
         return raw.ExpandDims(of_loss, integers(-1)) * slopes
 
 
-def _sparse(rows: Array, labels: Array, batch: int) -> tuple[Array, Array, Array]:
-    indices = np.empty((len(rows), 2), np.int64)
-    indices[:, 0], indices[:, 1] = rows, _positions(rows)
-    return indices, labels.astype(np.int64), np.array([batch, indices[:, 1].max(initial=-1) + 1], np.int64)
+def _sparse(counts: Array, labels: Array) -> tuple[Array, Array, Array]:
+    indices, shape = sparse_layout(counts)
+    return indices, labels.astype(np.int64), shape
 
 
 def _decoder_signature(prefix: str) -> str:
@@ -243,7 +237,7 @@ class CTCGreedyDecoder:
         if merge_repeated:
             emitted[1:] &= best[1:] != best[:-1]
         cost = np.add.reduce(-peaks, 0, where=live)
-        return *_sparse(emitted.T.nonzero()[0], best.T[emitted.T], batch), cost[:, None]
+        return *_sparse(emitted.sum(0), best.T[emitted.T]), cost[:, None]
 
 
 def _log_add(a: float, b: float) -> float:
@@ -352,12 +346,11 @@ class CTCBeamSearchDecoder:
             paths = [prefix.labels() for prefix in prefixes]
             if merge_repeated:
                 paths = [[label for label, _ in groupby(path)] for path in paths]
-            rows = np.repeat(np.arange(len(paths)), [len(path) for path in paths])
-            return _sparse(rows, np.fromiter(chain(*paths), np.int64), len(paths))
+            return _sparse(np.array([*map(len, paths)]), np.fromiter(chain(*paths), np.int64))
 
         def decode(logits: Array, lengths: Array) -> tuple[Any, ...]:
             _check_lengths(logits, lengths, FailedPreconditionError)
-            scores = _log_softmax(logits.astype(np.float64))
+            scores = LogSoftmax.compute_wide(logits.astype(np.float64))
             found = [
                 _search(scores[: max(length, 0), example], beam_width, top_paths)
                 for example, length in enumerate(lengths.tolist())

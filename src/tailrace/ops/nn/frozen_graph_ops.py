@@ -7,18 +7,18 @@ from tailrace.core.attrs import FLOATS, Attr, choice
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Attrs, Kernel
+from tailrace.core.opdef import Attrs, Kernel, OpRole
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.array.padding import MirrorPad
-from tailrace.ops.common.elementwise import widened
+from tailrace.ops.common.elementwise import Widened
 from tailrace.ops.common.gradients import (
     Grads,
     integers,
 )
-from tailrace.ops.image.resizing import Resize, bilinear
+from tailrace.ops.image.resizing import bilinear, resized_shape
 from tailrace.ops.nn.convolution import Geometry, forward_kernel, forward_shape
 
 _FLOATS = FLOATS - dtypes.bfloat16
@@ -38,19 +38,25 @@ def _normalized_shape(x: Array | Static, *vectors: Array | Static) -> Shape:
     variance_epsilon=float,
     scale_after_normalization=bool,
 )
-class BatchNormWithGlobalNormalization:
+class BatchNormWithGlobalNormalization(Widened):
     """In a prepared graph it is a FusedBatchNorm, if of float32."""
 
     shape = _normalized_shape
 
     @staticmethod
-    def kernel(T: DType, variance_epsilon: float, scale_after_normalization: bool) -> Kernel:
-        def normalize(x: Array, mean: Array, variance: Array, beta: Array, gamma: Array) -> Array:
-            _normalized_shape(x, mean, variance, beta, gamma)
-            scale = gamma if scale_after_normalization else 1
-            return (x - mean) * (scale / np.sqrt(variance + variance_epsilon)) + beta
-
-        return widened(normalize, T)
+    def compute_wide(
+        x: Array,
+        mean: Array,
+        variance: Array,
+        beta: Array,
+        gamma: Array,
+        *,
+        variance_epsilon: float,
+        scale_after_normalization: bool,
+    ) -> Array:
+        _normalized_shape(x, mean, variance, beta, gamma)
+        scale = gamma if scale_after_normalization else 1
+        return (x - mean) * (scale / np.sqrt(variance + variance_epsilon)) + beta
 
     @staticmethod
     def grad(
@@ -78,6 +84,8 @@ _PADDED_CONVOLUTION = {
 
 @op("input: T, paddings: int32, filter: T -> output: T", T=FLOATS, **_PADDED_CONVOLUTION)
 class FusedPadConv2D:
+    role = OpRole.FUSED
+
     @staticmethod
     def shape(x: Static, paddings: Static, weights: Static, *, attrs: Attrs) -> Shape:
         padded = Static(x.dtype, MirrorPad.shape(x, paddings, mode=attrs["mode"]))
@@ -85,10 +93,10 @@ class FusedPadConv2D:
 
     @staticmethod
     def kernel(T: DType, attrs: Attrs) -> Kernel:
-        pad, convolve = MirrorPad.kernel(attrs["mode"]), forward_kernel(Geometry.of(attrs), T)
+        convolve = forward_kernel(Geometry.of(attrs), T)
 
         def pad_and_convolve(x: Array, paddings: Array, weights: Array) -> Array:
-            padded = pad(x, paddings)
+            padded = MirrorPad.compute(x, paddings, mode=attrs["mode"])
             if paddings[::3].any():
                 raise InvalidArgumentError(f"only height and width may be padded, not {paddings.tolist()}")
             return convolve(padded, weights)
@@ -105,7 +113,7 @@ class FusedPadConv2D:
 class FusedResizeAndPadConv2D:
     @staticmethod
     def shape(x: Static, size: Static, *rest: Static, attrs: Attrs) -> Shape:
-        resized = Resize.shape(x, size, align_corners=False, half_pixel_centers=False)
+        resized = resized_shape(x, size)
         return FusedPadConv2D.shape(Static(x.dtype, resized), *rest, attrs=attrs)
 
     @staticmethod

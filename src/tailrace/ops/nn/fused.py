@@ -16,7 +16,7 @@ from tailrace.core import dtypes, registry, shapes
 from tailrace.core.attrs import FLOATS, Attr, Types, choice
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError, listing
-from tailrace.core.opdef import Attrs, Kernel
+from tailrace.core.opdef import Attrs, Kernel, OpRole
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
@@ -117,6 +117,8 @@ def _fuse(product: Kernel, attrs: Attrs) -> Kernel:
     **_EPILOGUE,
 )
 class _FusedMatMul:
+    role = OpRole.FUSED
+
     @staticmethod
     def shape(a: Static, b: Static, args: list[Static], *, transpose_a: bool, transpose_b: bool) -> Shape:
         return MatMul.shape(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
@@ -151,6 +153,8 @@ def _plain_geometry(attrs: Attrs) -> Geometry:
     **_EPILOGUE,
 )
 class _FusedConv2D:
+    role = OpRole.FUSED
+
     @staticmethod
     def shape(x: Static, weights: Static, *args: list[Static], attrs: Attrs) -> Shape:
         return forward_shape(_plain_geometry(attrs), x, weights)
@@ -175,6 +179,8 @@ class _FusedConv2D:
     **_EPILOGUE,
 )
 class _FusedDepthwiseConv2dNative:
+    role = OpRole.FUSED
+
     @staticmethod
     def shape(x: Static, weights: Static, args: list[Static], *, attrs: Attrs) -> Shape:
         return forward_shape(Geometry.of(attrs, depthwise=True), x, weights)

@@ -8,14 +8,13 @@ import numpy as np
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, INDEX
 from tailrace.core.dispatch import raw
-from tailrace.core.dtypes import Array, DType
+from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dims, Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.ops.common.elementwise import widened
+from tailrace.ops.common.elementwise import Widened
 from tailrace.ops.common.gradients import Grads, integers, shape_of, unbroadcast
 from tailrace.ops.common.summation import row_totals
 from tailrace.ops.nn.activations import softmax_gradient
@@ -53,7 +52,7 @@ def _dense_shape(features: Shape, labels: Shape) -> Dims:
 
 
 @op("features: T, labels: T -> loss: T, backprop: T", T=FLOATS)
-class SoftmaxCrossEntropyWithLogits:
+class SoftmaxCrossEntropyWithLogits(Widened):
     """The gradient assumes that each row of labels sums to 1."""
 
     @staticmethod
@@ -62,16 +61,13 @@ class SoftmaxCrossEntropyWithLogits:
         return shape[:1], shape
 
     @staticmethod
-    def kernel(T: DType) -> Kernel:
-        def cross_entropy(logits: Array, labels: Array) -> tuple[Array, Array]:
-            if _dense_shape(logits.shape, labels.shape) != logits.shape or logits.shape != labels.shape:
-                logits, labels = np.broadcast_arrays(logits, labels)
-            shifted, log_total, softmax = _softmax_parts(logits)
-            surprise = np.subtract(log_total, shifted, out=shifted)
-            surprise *= labels
-            return row_totals(surprise)[:, 0], np.subtract(softmax, labels, order="C")
-
-        return widened(cross_entropy, T)
+    def compute_wide(logits: Array, labels: Array) -> tuple[Array, Array]:
+        if _dense_shape(logits.shape, labels.shape) != logits.shape or logits.shape != labels.shape:
+            logits, labels = np.broadcast_arrays(logits, labels)
+        shifted, log_total, softmax = _softmax_parts(logits)
+        surprise = np.subtract(log_total, shifted, out=shifted)
+        surprise *= labels
+        return row_totals(surprise)[:, 0], np.subtract(softmax, labels, order="C")
 
     @staticmethod
     def grad(dy: Upstream, logits: Tensor, labels: Tensor, *, result: tuple[Tensor, Tensor]) -> Grads:
@@ -87,38 +83,31 @@ class SoftmaxCrossEntropyWithLogits:
         return lambda: unbroadcast(_logits_gradient(dy, whole, backprop), logits), of_labels
 
 
-def _sparse_shape(features: Shape, labels: Shape) -> Dims:
-    batch, classes = shapes.with_rank(features, 2, "the logits")
-    if classes == 0:
-        raise InvalidArgumentError(f"the logits need a class, but their shape is {shapes.show(features)}")
-    (count,) = shapes.with_rank(labels, 1, "the labels")
-    return shapes.merge_dim(batch, count, "the numbers of rows of logits and of labels"), classes
-
-
 @op("features: T, labels: Tlabels -> loss: T, backprop: T", T=FLOATS, Tlabels=INDEX.default(dtypes.int64))
-class SparseSoftmaxCrossEntropyWithLogits:
+class SparseSoftmaxCrossEntropyWithLogits(Widened):
     @staticmethod
-    def shape(features: Static, labels: Static) -> tuple[Shape, Shape]:
-        shape = _sparse_shape(features.shape, labels.shape)
-        return shape[:1], shape
+    def shape(logits: Array | Static, labels: Array | Static) -> tuple[Shape, Shape]:
+        batch, classes = shapes.with_rank(logits.shape, 2, "the logits")
+        if classes == 0:
+            raise InvalidArgumentError(f"the logits need a class, but have shape {shapes.show(logits.shape)}")
+        (count,) = shapes.with_rank(labels.shape, 1, "the labels")
+        rows = shapes.merge_dim(batch, count, "the numbers of rows of logits and of labels")
+        return (rows,), (rows, classes)
 
     @staticmethod
-    def kernel(T: DType) -> Kernel:
-        def cross_entropy(logits: Array, labels: Array) -> tuple[Array, Array]:
-            _sparse_shape(logits.shape, labels.shape)
-            batch, classes = logits.shape
-            if (outside := (labels < 0) | (labels >= classes)).any():
-                at = outside.argmax()
-                raise InvalidArgumentError(
-                    f"labels[{at}] is {labels[at]}, but the logits have {classes} classes",
-                    fix=f"keep labels in 0..{classes - 1}",
-                )
-            shifted, log_total, softmax = _softmax_parts(logits)
-            chosen = np.arange(batch), labels
-            softmax[chosen] -= 1
-            return log_total[:, 0] - shifted[chosen], softmax
-
-        return widened(cross_entropy, T)
+    def compute_wide(logits: Array, labels: Array) -> tuple[Array, Array]:
+        SparseSoftmaxCrossEntropyWithLogits.shape(logits, labels)
+        batch, classes = logits.shape
+        if (outside := (labels < 0) | (labels >= classes)).any():
+            at = outside.argmax()
+            raise InvalidArgumentError(
+                f"labels[{at}] is {labels[at]}, but the logits have {classes} classes",
+                fix=f"keep labels in 0..{classes - 1}",
+            )
+        shifted, log_total, softmax = _softmax_parts(logits)
+        chosen = np.arange(batch), labels
+        softmax[chosen] -= 1
+        return log_total[:, 0] - shifted[chosen], softmax
 
     @staticmethod
     def grad(dy: Upstream, logits: Tensor, labels: Tensor, *, result: tuple[Tensor, Tensor]) -> Grads:

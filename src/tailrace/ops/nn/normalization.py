@@ -9,14 +9,15 @@ import numpy as np
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, Types, choice
 from tailrace.core.dispatch import raw
-from tailrace.core.dtypes import Array, DType
+from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import op
-from tailrace.core.shapes import Dim, Dims, Shape
+from tailrace.core.shapes import Dim, Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.ops.common.elementwise import widened
+from tailrace.ops import also_op
+from tailrace.ops.common.elementwise import Widened
 from tailrace.ops.common.gradients import (
     Grads,
 )
@@ -158,6 +159,16 @@ def _gradient_signature(scale: str, statistic: str, reserves: int) -> str:
 _GRADIENT = {name: attr for name, attr in _BATCH_NORM.items() if name != "exponential_avg_factor"}
 
 
+@also_op(
+    "FusedBatchNormGradV3",
+    _gradient_signature("float32", "U", 3),
+    T=_NARROW_FLOATS,
+    U=_FLOAT32,
+    **_GRADIENT | _ANY_FORMAT,
+)
+@also_op(
+    "FusedBatchNormGradV2", _gradient_signature("float32", "U", 2), T=_NARROW_FLOATS, U=_FLOAT32, **_GRADIENT
+)
 @op(_gradient_signature("T", "T", 2), T=_FLOAT32, **_GRADIENT)
 class FusedBatchNormGrad:
     """The reserves hold the mean and variance that y was made with. Only in training do they depend on x."""
@@ -189,22 +200,6 @@ class FusedBatchNormGrad:
         return dx, d_scale, d_offset, *unused
 
 
-@op(_gradient_signature("float32", "U", 2), T=_NARROW_FLOATS, U=_FLOAT32, **_GRADIENT)
-class FusedBatchNormGradV2(FusedBatchNormGrad):
-    pass
-
-
-@op(_gradient_signature("float32", "U", 3), T=_NARROW_FLOATS, U=_FLOAT32, **_GRADIENT | _ANY_FORMAT)
-class FusedBatchNormGradV3(FusedBatchNormGrad):
-    pass
-
-
-def _lrn_shape(shape: Shape, depth_radius: int) -> Dims:
-    if depth_radius < 0:
-        raise InvalidArgumentError(f"depth_radius cannot be negative, but is {depth_radius}")
-    return shapes.with_rank(shape, 4)
-
-
 def _nearby_sums(x: Array, radius: int) -> Array:
     sums = x.copy()
     for shift in range(1, min(radius + 1, x.shape[-1]) if x.size else 0):
@@ -223,20 +218,20 @@ _LRN = {
 
 
 @op("input: T -> output: T", **_LRN)
-class LRN:
+class LRN(Widened):
     """Divide by `(bias + alpha * s) ** beta`, where s sums the squares of the nearby channels."""
 
     @staticmethod
-    def shape(x: Static, *, depth_radius: int) -> Shape:
-        return _lrn_shape(x.shape, depth_radius)
+    def shape(*images: Static | Array, depth_radius: int) -> Shape:
+        if depth_radius < 0:
+            raise InvalidArgumentError(f"depth_radius cannot be negative, but is {depth_radius}")
+        merge = partial(shapes.merge, what="the shapes of the gradient, the input and the output")
+        return shapes.with_rank(reduce(merge, [image.shape for image in images]), 4)
 
     @staticmethod
-    def kernel(T: DType, depth_radius: int, bias: float, alpha: float, beta: float) -> Kernel:
-        def normalize(x: Array) -> Array:
-            _lrn_shape(x.shape, depth_radius)
-            return x * (bias + alpha * _nearby_sums(x * x, depth_radius)) ** -beta
-
-        return widened(normalize, T)
+    def compute_wide(x: Array, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Array:
+        LRN.shape(x, depth_radius=depth_radius)
+        return x * (bias + alpha * _nearby_sums(x * x, depth_radius)) ** -beta
 
     @staticmethod
     def grad(dy: Tensor, x: Tensor, *, result: Tensor, attrs: Attrs) -> Grads:
@@ -244,17 +239,13 @@ class LRN:
 
 
 @op("input_grads: T, input_image: T, output_image: T -> output: T", **_LRN)
-class LRNGrad:
-    @staticmethod
-    def shape(*images: Static | Array, depth_radius: int) -> Shape:
-        merge = partial(shapes.merge, what="the shapes of the gradient, the input and the output")
-        return _lrn_shape(reduce(merge, (image.shape for image in images)), depth_radius)
+class LRNGrad(Widened):
+    shape = LRN.shape
 
     @staticmethod
-    def kernel(T: DType, depth_radius: int, bias: float, alpha: float, beta: float) -> Kernel:
-        def gradient(dy: Array, x: Array, y: Array) -> Array:
-            LRNGrad.shape(dy, x, y, depth_radius=depth_radius)
-            norm = bias + alpha * _nearby_sums(x * x, depth_radius)
-            return dy * norm**-beta - 2 * alpha * beta * x * _nearby_sums(dy * y / norm, depth_radius)
-
-        return widened(gradient, T)
+    def compute_wide(
+        dy: Array, x: Array, y: Array, *, depth_radius: int, bias: float, alpha: float, beta: float
+    ) -> Array:
+        LRN.shape(dy, x, y, depth_radius=depth_radius)
+        norm = bias + alpha * _nearby_sums(x * x, depth_radius)
+        return dy * norm**-beta - 2 * alpha * beta * x * _nearby_sums(dy * y / norm, depth_radius)

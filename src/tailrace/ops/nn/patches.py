@@ -1,7 +1,5 @@
 """Sliding windows that are copied out whole, or combined by grayscale dilation."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,39 +46,24 @@ def _extract(x: Array, window: Window, shape: Any) -> Array:
     result = np.zeros(shape, x.dtype)
     if not result.size:
         return result
+    taps = result.reshape(*shape[:-1], *window.size, x.shape[-1])
     if sum(map(sum, window.pads)) <= sum(x.shape[1:-1]):
-        x = pad(x, window.all_pads)
-        spatial = np.array(x.strides[1:-1])
-        steps = (x.strides[0], *spatial * window.strides, *spatial * window.dilations, x.strides[-1])
-        view = np.lib.stride_tricks.as_strided(x, (*shape[:-1], *window.size, x.shape[-1]), steps)
-        result.reshape(view.shape)[...] = view
+        taps[...] = window.patches(pad(x, window.all_pads))
     else:  # Wide rates would make the padded input far larger than the output.
-        taps = result.reshape(*shape[:-1], *window.size, x.shape[-1])
-        for tap in np.ndindex(window.size):
-            targets, sources = _overlap(window, tap, x.shape)
-            taps[*targets, *tap] = x[sources]
+        for tap, targets, sources in window.meetings(x):
+            key: Any = (*targets, *tap)
+            taps[key] = x[sources]
     return result
 
 
-def _overlap(window: Window, tap: _Ints, shape: _Ints) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
-    """The outputs for which a position in the window is not padding, and the inputs that it meets there."""
-    targets, sources = [slice(None)], [slice(None)]
-    for axis, offset in enumerate(tap):
-        shift, stride = offset * window.dilations[axis] - window.pads[axis][0], window.strides[axis]
-        first = max(0, -(shift // stride))
-        stop = max(first, min(window.output[axis], -((shift - shape[axis + 1]) // stride)))
-        targets.append(slice(first, stop))
-        sources.append(slice(first * stride + shift, stop * stride + shift, stride))
-    return tuple(targets), tuple(sources)
-
-
-def _added_back(dy: Tensor, x: Tensor, rank: int, extract: Callable[[Tensor], Tensor]) -> Tensor:
+def _added_back(dy: Tensor, x: Tensor, *, ksizes: _Ints, attrs: Attrs) -> Grads:
     """Patches of the pixels' numbers tell where each part of dy belongs. Padding gets -1, and is dropped."""
+    extract, rank = (raw.ExtractImagePatches, 4) if "rates" in attrs else (raw.ExtractVolumePatches, 5)
     shape = shape_of(x)
     pixels, channels = shape[: rank - 1], shape[rank - 1 :]
     count = raw.Prod(pixels, integers(0))
     numbers = raw.Reshape(raw.Range(1, count + 1, 1), raw.ConcatV2([pixels, integers([1])], integers(0)))
-    sources = extract(numbers) - 1
+    sources = extract(numbers, ksizes=ksizes, **windows.geometry(attrs)) - 1
     parts = raw.Reshape(dy, raw.ConcatV2([shape_of(sources), channels], integers(0)))
     return raw.Reshape(raw.UnsortedSegmentSum(parts, sources, count), shape)
 
@@ -95,16 +78,11 @@ def _added_back(dy: Tensor, x: Tensor, rank: int, extract: Callable[[Tensor], Te
 )
 class ExtractImagePatches:
     shape = _patches_shape
+    grad = _added_back
 
     @staticmethod
     def kernel(attrs: Attrs) -> Kernel:
         return lambda x: _extract(x, *_plan(x.shape, attrs))
-
-    @staticmethod
-    def grad(dy: Tensor, images: Tensor, *, ksizes: _Ints, attrs: Attrs) -> Grads:
-        return _added_back(
-            dy, images, 4, partial(raw.ExtractImagePatches, ksizes=ksizes, **windows.geometry(attrs))
-        )
 
 
 @op(
@@ -116,6 +94,7 @@ class ExtractImagePatches:
 )
 class ExtractVolumePatches:
     shape = _patches_shape
+    grad = _added_back
 
     @staticmethod
     def compute(x: Array, *, padding: str, attrs: Attrs) -> Array:
@@ -126,12 +105,6 @@ class ExtractVolumePatches:
             spare = [max(0, length - (count - 1) * step - size) for length, count, step, size in axes]
             x = x[:, *(slice(unused // 2, None) for unused in spare)]
         return _extract(x, window, shape)
-
-    @staticmethod
-    def grad(dy: Tensor, x: Tensor, *, ksizes: _Ints, attrs: Attrs) -> Grads:
-        return _added_back(
-            dy, x, 5, partial(raw.ExtractVolumePatches, ksizes=ksizes, **windows.geometry(attrs))
-        )
 
 
 def _dilation_plan(x: Shape, heights: Shape, attrs: Attrs) -> tuple[Window, Dims]:
@@ -160,8 +133,7 @@ class Dilation2D:
             shape: Any
             window, shape = _dilation_plan(x.shape, heights.shape, attrs)
             result = np.full(shape, lowest, x.dtype)
-            for tap in np.ndindex(window.size) if result.size else ():
-                targets, sources = _overlap(window, tap, x.shape)
+            for tap, targets, sources in window.meetings(x) if result.size else ():
                 best = result[targets]
                 # A whole row of heights lets NumPy run along rows and not only along channels.
                 np.fmax(best, x[sources] + heights[tap][None].repeat(best.shape[2], 0), out=best)
@@ -181,10 +153,9 @@ def _winners(x: Array, heights: Array, window: Window, lowest: Any) -> Array:
     """The number of the first tap that gives each window's largest sum, or 0 if none counts."""
     best = np.full((len(x), *window.output, x.shape[-1]), lowest, x.dtype)
     winners = np.zeros(best.shape, np.intp)
-    for number, tap in enumerate(np.ndindex(window.size)):
-        targets, sources = _overlap(window, tap, x.shape)
+    for tap, targets, sources in window.meetings(x):
         sums = x[sources] + heights[tap]
-        np.copyto(winners[targets], number, where=sums > best[targets])
+        np.copyto(winners[targets], tap[0] * window.size[1] + tap[1], where=sums > best[targets])
         np.fmax(best[targets], sums, out=best[targets])
     return winners
 

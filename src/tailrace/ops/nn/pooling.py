@@ -20,6 +20,7 @@ from tailrace.core.registry import op
 from tailrace.core.shapes import Dims, Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
+from tailrace.ops import also_op
 from tailrace.ops.array.padding import pad
 from tailrace.ops.common import operands
 from tailrace.ops.common.elementwise import widened
@@ -210,6 +211,7 @@ def counts(window: Window, lengths: _Ints) -> Array:
     return reduce(np.multiply.outer, sides)[..., None]
 
 
+@also_op("AvgPool3D", "input: T -> output: T", **window_attrs("NDHWC", "NCDHW"), T=FLOATS)
 @op("value: T -> output: T", **window_attrs("NHWC", "NCHW"), T=FLOATS)
 class AvgPool(_SpatialPool):
     @staticmethod
@@ -225,12 +227,6 @@ class AvgPool(_SpatialPool):
         return widened(average, T)
 
     @staticmethod
-    def grad(dy: Tensor, x: Tensor, *, attrs: Attrs) -> Grads:
-        return raw.AvgPoolGrad(shape_of(x), dy, **windows.geometry(attrs))
-
-
-@op("input: T -> output: T", **window_attrs("NDHWC", "NCDHW"), T=FLOATS)
-class AvgPool3D(AvgPool):
-    @staticmethod
-    def grad(dy: Tensor, x: Tensor, *, attrs: Attrs) -> Grads:
-        return raw.AvgPool3DGrad(shape_of(x), dy, **windows.geometry(attrs))
+    def grad(dy: Tensor, x: Tensor, *, data_format: str, attrs: Attrs) -> Grads:
+        backward = raw.AvgPoolGrad if len(data_format) == 4 else raw.AvgPool3DGrad
+        return backward(shape_of(x), dy, **windows.geometry(attrs))

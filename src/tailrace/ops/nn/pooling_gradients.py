@@ -5,8 +5,7 @@ while in three every element within 1e-5 of the maximum gets all of it.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from itertools import product
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from tailrace.core.registry import op
 from tailrace.core.shapes import Dims, Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
+from tailrace.ops import also_op
 from tailrace.ops.common import operands
 from tailrace.ops.common.elementwise import widened
 from tailrace.ops.common.gradients import (
@@ -34,7 +34,6 @@ from tailrace.ops.nn.pooling import Pool, with_window
 from tailrace.ops.nn.windows import Window
 
 _Ints = tuple[int, ...]
-_Key = tuple[slice, ...]
 
 _ALL = slice(None)
 _TIE_3D = 1e-5
@@ -51,13 +50,6 @@ def _place(x: Shape, pooled: Sequence[Array | Static], pool: Pool) -> Window:
     for y in pooled:
         shapes.merge(y.shape, expected, "the shapes of what comes back and of the pool's output")
     return window
-
-
-def _overlaps(window: Window, x: Array) -> Iterator[tuple[_Key, _Key]]:
-    """Each position within the window in order, as parts of the output and of x that correspond."""
-    for pairs in product(*(window.overlaps(axis, n) for axis, n in enumerate(x.shape[1:-1]))):
-        places, met = zip(*pairs, strict=True)
-        yield (_ALL, *places), (_ALL, *met)
 
 
 def _pooled_size(window: Window, x: Array) -> int:
@@ -78,7 +70,7 @@ def _argmax(x: Array, window: Window) -> Array:
     )
     best, first = x[:, rows[:, None], columns], positions[:, rows[:, None], columns]
     stuck, found = best != best, np.broadcast_to(first, best.shape).copy()
-    for places, met in _overlaps(window, x):
+    for _, places, met in window.meetings(x):
         # Positions only grow, so a maximum does the work of a selection, without its branches.
         np.maximum(found[places], (x[met] > best[places]) * positions[met], out=found[places])
         np.fmax(best[places], x[met], out=best[places])
@@ -88,12 +80,6 @@ def _argmax(x: Array, window: Window) -> Array:
 
 def _image_starts(x: Array) -> Array:
     return np.arange(len(x)).reshape(-1, 1, 1, 1) * math.prod(x.shape[1:])
-
-
-def _scatter(dy: Array, indices: Array, shape: _Ints) -> Array:
-    dx = np.zeros(math.prod(shape), dy.dtype)
-    np.add.at(dx, indices.ravel(), dy.ravel())
-    return dx.reshape(shape)
 
 
 def _transposed_by(other: str) -> Callable[..., Grads]:
@@ -175,7 +161,7 @@ class MaxPool3DGrad:
                 windows.to_channels_last(v, data_format).astype(np.float32, copy=False) for v in images
             )
             dx = np.zeros(x.shape, np.float32)
-            for places, met in _overlaps(window, x) if _pooled_size(window, x) else ():
+            for _, places, met in window.meetings(x) if _pooled_size(window, x) else ():
                 dx[met] += NUMPY_OPS.select(
                     abs(x[met] - y[places]) < _TIE_3D, dy[places], np.zeros((), dx.dtype)
                 )
@@ -205,7 +191,7 @@ class MaxPoolGradGrad:
             window = _place(images[0].shape, images[1:2], pool)
             x, y, values = (windows.to_channels_last(image, data_format) for image in images)
             picked = np.zeros(y.shape, values.dtype)
-            for places, met in reversed(list(_overlaps(window, x))) if y.size else ():
+            for _, places, met in reversed(list(window.meetings(x))) if y.size else ():
                 np.copyto(picked[places], values[met], where=x[met] == y[places])
             return windows.from_channels_last(picked, data_format)
 
@@ -280,7 +266,9 @@ class MaxPoolGradWithArgmax:
                     f"which reaches outside an input of shape {shapes.show(x.shape)}",
                     fix="give include_batch_in_index the value that it had in the pooling",
                 )
-            return _scatter(dy, indices, x.shape)
+            dx = np.zeros(x.shape, dy.dtype)
+            np.add.at(dx.ravel(), indices.ravel(), dy.ravel())
+            return dx
 
         return widened(gradient, T)
 
@@ -298,6 +286,7 @@ def _averaged_input(sizes: Any, data_format: str) -> Dims:
     return shapes.with_rank(dims, len(data_format), "the tensor of orig_input_shape")
 
 
+@also_op("AvgPool3DGrad", "orig_input_shape: int32, grad: T -> output: T", **_SOLID, T=FLOATS)
 @op("orig_input_shape: int32, grad: T -> output: T", **_PLANAR, T=FLOATS)
 class AvgPoolGrad:
     @staticmethod
@@ -321,7 +310,7 @@ class AvgPoolGrad:
             for axis, length in reversed(list(enumerate(lengths))):
                 spread: Any = operands.replace(dy.shape, axis + 1, length)
                 dx, before = np.zeros(spread, dy.dtype), (_ALL,) * (axis + 1)
-                for places, met in window.overlaps(axis, length):
+                for _, places, met in window.overlaps(axis, length):
                     dx[*before, met] += dy[*before, places]
                 dy = dx
             return windows.from_channels_last(dy, data_format)
@@ -329,12 +318,6 @@ class AvgPoolGrad:
         return widened(gradient, T)
 
     @staticmethod
-    def grad(upstream: Tensor, *_: Tensor, attrs: Attrs) -> Grads:
-        return None, raw.AvgPool(upstream, **windows.geometry(attrs))
-
-
-@op("orig_input_shape: int32, grad: T -> output: T", **_SOLID, T=FLOATS)
-class AvgPool3DGrad(AvgPoolGrad):
-    @staticmethod
-    def grad(upstream: Tensor, *_: Tensor, attrs: Attrs) -> Grads:
-        return None, raw.AvgPool3D(upstream, **windows.geometry(attrs))
+    def grad(upstream: Tensor, *_: Tensor, data_format: str, attrs: Attrs) -> Grads:
+        average = raw.AvgPool if len(data_format) == 4 else raw.AvgPool3D
+        return None, average(upstream, **windows.geometry(attrs))

@@ -5,7 +5,7 @@ belong to the input. An LSTM's columns hold its four gates: input, cell candidat
 output, with the middle two exchanged in version 2. Steps past `seq_len_max` give zeros.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -17,12 +17,13 @@ from tailrace.core.attrs import Types
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.process import blas
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Dim, Dims, Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
+from tailrace.ops import also_op
 from tailrace.ops.common import operands
 from tailrace.ops.common.elementwise import widened
 from tailrace.ops.common.gradients import (
@@ -234,21 +235,10 @@ class LSTMBlockCellGrad:
         return widened(_Lstm(use_peephole).cell_gradient, T)
 
 
-def _through_time(backward_op: str) -> Callable[..., Grads]:
-    """As in TensorFlow, only the outputs cs and h pass gradients back."""
-
-    def grad(
-        dys: Sequence[Tensor | None], *inputs: Tensor, result: Sequence[Tensor], use_peephole: bool
-    ) -> Grads:
-        of_states = or_zeros((dys[1], dys[6]), (result[1], result[6]))
-        return None, *getattr(raw, backward_op)(*inputs, *result, *of_states, use_peephole=use_peephole)
-
-    return grad
-
-
+@also_op("BlockLSTMV2", f"seq_len_max: int64, {_FORWARD}", cell_clip=0.0, use_peephole=False, T=_LSTM_TYPES)
 @op(f"seq_len_max: int64, {_FORWARD}", **_FIRST_VERSION)
 class BlockLSTM:
-    grad = _through_time("BlockLSTMGrad")
+    """Version 2 is the one without a forget_bias."""
 
     @staticmethod
     def shape(seq_len_max: Static, *inputs: Static) -> Sequence[Shape]:
@@ -256,18 +246,15 @@ class BlockLSTM:
         return [_check(_LSTM_INPUTS, 3, inputs)] * 7
 
     @staticmethod
-    def kernel(T: DType, use_peephole: bool, forget_bias: float, cell_clip: float) -> Kernel:
-        return widened(_Lstm(use_peephole, forget_bias, cell_clip).block, T)
-
-
-@op(f"seq_len_max: int64, {_FORWARD}", cell_clip=0.0, use_peephole=False, T=_LSTM_TYPES)
-class BlockLSTMV2:
-    shape = BlockLSTM.shape
-    grad = _through_time("BlockLSTMGradV2")
+    def kernel(T: DType, use_peephole: bool, cell_clip: float, forget_bias: float | None = None) -> Kernel:
+        return widened(_Lstm(use_peephole, forget_bias or 0.0, cell_clip, forget_bias is None).block, T)
 
     @staticmethod
-    def kernel(T: DType, use_peephole: bool, cell_clip: float) -> Kernel:
-        return widened(_Lstm(use_peephole, cell_clip=cell_clip, forget_first=True).block, T)
+    def grad(dys: Sequence[Tensor | None], *inputs: Tensor, result: Sequence[Tensor], attrs: Attrs) -> Grads:
+        """As in TensorFlow, only the outputs cs and h pass gradients back."""
+        backward = raw.BlockLSTMGrad if "forget_bias" in attrs else raw.BlockLSTMGradV2
+        of_states = or_zeros((dys[1], dys[6]), (result[1], result[6]))
+        return None, *backward(*inputs, *result, *of_states, use_peephole=attrs["use_peephole"])
 
 
 def _declare_block_gradient(name: str, *, forget_first: bool) -> None:

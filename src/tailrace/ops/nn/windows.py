@@ -7,7 +7,10 @@ Kernels compute with the channels last, whatever the format.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
+from operator import mul
 from typing import Any, TypeVar
+
+from numpy.lib.stride_tricks import as_strided
 
 from tailrace.core import shapes
 from tailrace.core.dtypes import Array
@@ -41,8 +44,21 @@ class Window:
         for tap in product(*map(range, self.size)):
             yield tap, (slice(None), *(self.reach(axis, offset) for axis, offset in enumerate(tap)))
 
-    def overlaps(self, axis: int, length: int) -> Iterator[tuple[slice, slice]]:
-        """For each offset in turn, the places where it misses the padding, and what it meets there."""
+    def patches(self, padded: Array) -> Array:
+        """A view of a padded channels-last tensor with the axes batch, places, window, channels."""
+        batch, *spatial, channel = padded.strides
+        steps = (batch, *map(mul, spatial, self.strides), *map(mul, spatial, self.dilations), channel)
+        shape = (len(padded), *self.output, *self.size, padded.shape[-1])
+        return as_strided(padded, shape, steps, writeable=False)
+
+    def meetings(self, x: Array) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...], tuple[slice, ...]]]:
+        """Each position within the window that meets the unpadded x, and the parts of the output and of x."""
+        for sides in product(*(self.overlaps(axis, n) for axis, n in enumerate(x.shape[1:-1]))):
+            tap, places, met = zip(*sides, strict=True)
+            yield tap, (slice(None), *places), (slice(None), *met)
+
+    def overlaps(self, axis: int, length: int) -> Iterator[tuple[int, slice, slice]]:
+        """Each offset in turn, the places where it misses the padding, and what it meets there."""
         stride, dilation, (before, _) = self.strides[axis], self.dilations[axis], self.pads[axis]
         # However large the window, only these offsets can meet the input.
         earliest = max(0, (before - (self.output[axis] - 1) * stride) // dilation)
@@ -50,10 +66,8 @@ class Window:
             shift = offset * dilation - before
             first, stop = max(0, -(shift // stride)), min(self.output[axis], -((shift - length) // stride))
             if first < stop:
-                yield (
-                    slice(first, stop),
-                    slice(first * stride + shift, (stop - 1) * stride + shift + 1, stride),
-                )
+                met = slice(first * stride + shift, (stop - 1) * stride + shift + 1, stride)
+                yield offset, slice(first, stop), met
 
 
 def geometry(attrs: Mapping[str, Any]) -> dict[str, Any]:

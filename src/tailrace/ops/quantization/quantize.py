@@ -19,7 +19,7 @@ from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common import operands
-from tailrace.ops.common.elementwise import widened
+from tailrace.ops.common.elementwise import Widened, widened
 from tailrace.ops.common.gradients import (
     Grads,
     passed_on,
@@ -218,18 +218,17 @@ class QuantizeAndDequantize:
 
 
 @op(f"{_RANGED} -> output: T", **_V2_ATTRS)
-class QuantizeAndDequantizeV2:
+class QuantizeAndDequantizeV2(Widened):
     shape = same_shape
     grad: Callable[..., Grads] = passed_on
 
     @staticmethod
-    def kernel(T: DType, num_bits: int, range_given: bool, axis: int, attrs: Attrs) -> Kernel:
-        def round_trip(x: Array, low: Array, high: Array) -> Array:
-            for end in (low, high) if range_given and axis == -1 else ():
-                operands.check_scalar(end, "each of input_min and input_max")
-            return _round_trip(attrs, num_bits, x, low, high)
-
-        return widened(round_trip, T)
+    def compute_wide(
+        x: Array, low: Array, high: Array, *, num_bits: int, range_given: bool, axis: int, attrs: Attrs
+    ) -> Array:
+        for end in (low, high) if range_given and axis == -1 else ():
+            operands.check_scalar(end, "each of input_min and input_max")
+        return _round_trip(attrs, num_bits, x, low, high)
 
 
 @op(f"{_RANGED} -> output: T", **_V2_ATTRS)

@@ -1,13 +1,13 @@
 """Turn random bits into variates, using each word exactly as TensorFlow's CPU kernels do."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from tailrace.core import dtypes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
+from tailrace.ops.common.numpy_extras import search_rows
 from tailrace.ops.random.philox import WORDS_PER_BLOCK, Bits, Fresh
 
 # What is set aside for each variate, so that one that rejects a few never meets the next one's bits.
@@ -111,18 +111,6 @@ def categorical(bits: Bits, logits: Array, samples: int) -> Array:
     weights -= weights.max(1, keepdims=True, initial=np.finfo(np.float64).min)
     totals = np.exp(weights, out=weights).cumsum(1, out=weights)
     targets = uniform(bits, len(logits) * samples, dtypes.float64).reshape(-1, samples) * totals[:, -1:]
-    return _count_not_above(totals, targets)
-
-
-def _count_not_above(rows: Array, targets: Array) -> Array:
-    """`searchsorted`, row by row."""
-    if len(rows) <= max(_FEW_ROWS, targets.shape[1]):
-        return np.array([row.searchsorted(x, "right") for row, x in zip(rows, targets, strict=True)])
-    length = rows.shape[1]
-    starts = np.arange(0, rows.size, length)[:, None]
-    found: Any = starts
-    while length > 1:
-        half = length // 2
-        found = found + half * (rows.take(found + half) <= targets)
-        length -= half
-    return found + (rows.take(found) <= targets) - starts
+    if len(totals) > max(_FEW_ROWS, samples):
+        return search_rows(totals, targets, upper=True)
+    return np.array([row.searchsorted(x, "right") for row, x in zip(totals, targets, strict=True)])

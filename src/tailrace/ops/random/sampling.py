@@ -88,12 +88,8 @@ def _source(context: KernelContext, seed: int, seed2: int, *owner: Hashable) -> 
     return context.resource((_Stream, seed, seed2, *owner), lambda: _Stream(seed, seed2)).reserve
 
 
-def _check_seed(seed: Array | Static) -> None:
-    shapes.merge(seed.shape, (2,), "the seed's shape and that of a pair")
-
-
 def _seeded(seed: Array) -> Philox:
-    _check_seed(seed)
+    shapes.merge(seed.shape, (2,), "the seed's shape and that of a pair")
     return Philox.scrambled(*seed.tolist())
 
 

@@ -12,7 +12,7 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
-from tailrace.core.shapes import Shape, show
+from tailrace.core.shapes import Dims, Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common import operands
@@ -176,13 +176,11 @@ class SparseSoftmax:
         return widened(normalize, T)(values)
 
 
-def _reduction(lengths: Any, axes: Any, keep_dims: bool) -> tuple[list[int], tuple[int, ...]]:
+def _reduction(lengths: Any, axes: Any, keep_dims: bool) -> tuple[list[int], Dims]:
     """The axes that remain, and the shape of the result. An axis may be named twice."""
     reduced = {shapes.normalize_axis(axis, len(lengths)) for axis in axes}
     remaining = [axis for axis in range(len(lengths)) if axis not in reduced]
-    if keep_dims:
-        return remaining, tuple(1 if axis in reduced else length for axis, length in enumerate(lengths))
-    return remaining, tuple(lengths[axis] for axis in remaining)
+    return remaining, operands.reduced(lengths, reduced, keep_dims)
 
 
 def _reduced_shape(indices: Static, values: Static, shape: Static, axes: Static, *, keep_dims: bool) -> Shape:
@@ -203,37 +201,31 @@ def _declare_reduction(
 ) -> None:
     """Absent entries take no part, so a maximum may be negative. Where there are none, it is 0."""
 
-    def sparse_kernel(T: DType, keep_dims: bool) -> Kernel:
-        def reduce(indices: Array, values: Array, shape: Array, axes: Array) -> tuple[Array, Array, Array]:
-            measure(indices, values, shape)
-            lengths, named = dense_shape(shape), operands.vector(axes, "reduction_axes", or_scalar=True)
-            remaining, result_shape = _reduction(lengths, named, keep_dims)
-            groups, values = in_order(indices.take(remaining, 1), values)
-            starts, counts = runs(row_keys(groups))
-            coordinates = np.zeros((len(starts), len(result_shape)), np.int64)
-            coordinates[:, remaining if keep_dims else slice(None)] = groups.take(starts, 0)
-            totals = widened(lambda x: reduce_runs(combine, x, starts, counts), T)(values)
-            return coordinates, totals, np.array(result_shape, np.int64)
+    def to_sparse(
+        indices: Array, values: Array, shape: Array, axes: Array, *, T: DType, keep_dims: bool
+    ) -> tuple[Array, Array, Array]:
+        measure(indices, values, shape)
+        lengths, named = dense_shape(shape), operands.vector(axes, "reduction_axes", or_scalar=True)
+        remaining, result_shape = _reduction(lengths, named, keep_dims)
+        groups, values = in_order(indices.take(remaining, 1), values)
+        starts, counts = runs(row_keys(groups))
+        coordinates = np.zeros((len(starts), len(result_shape)), np.int64)
+        coordinates[:, remaining if keep_dims else slice(None)] = groups.take(starts, 0)
+        totals = widened(lambda x: reduce_runs(combine, x, starts, counts), T)(values)
+        return coordinates, totals, np.array(result_shape, np.int64)
 
-        return reduce
-
-    def dense_kernel(T: DType, keep_dims: bool) -> Kernel:
-        sparse = sparse_kernel(T, keep_dims)
-
-        def reduce(*inputs: Array) -> Array:
-            coordinates, totals, shape = sparse(*inputs)
-            dense = np.zeros(shape.tolist(), totals.dtype)
-            check_inside(coordinates, dense.shape)
-            dense.reshape(-1)[flat_positions(coordinates, dense.shape)] = totals
-            return dense
-
-        return reduce
+    def to_dense(*inputs: Array, T: DType, keep_dims: bool) -> Array:
+        coordinates, totals, shape = to_sparse(*inputs, T=T, keep_dims=keep_dims)
+        dense = np.zeros(shape.tolist(), totals.dtype)
+        check_inside(coordinates, dense.shape)
+        dense.reshape(-1)[flat_positions(coordinates, dense.shape)] = totals
+        return dense
 
     inputs = "input_indices: int64, input_values: T, input_shape: int64, reduction_axes: int32"
     attrs = {"keep_dims": False, "T": types}
-    declare(name, f"{inputs} -> output: T", attrs, kernel=dense_kernel, shape=_reduced_shape, grad=grad)
+    declare(name, f"{inputs} -> output: T", attrs, compute=to_dense, shape=_reduced_shape, grad=grad)
     signature = f"{inputs} -> output_indices: int64, output_values: T, output_shape: int64"
-    declare(f"{name}Sparse", signature, attrs, kernel=sparse_kernel, shape=_reduced_part_shapes)
+    declare(f"{name}Sparse", signature, attrs, compute=to_sparse, shape=_reduced_part_shapes)
 
 
 _declare_reduction("SparseReduceSum", NUMBERS, np.add, gradients.of_reduce_sum)

@@ -18,6 +18,7 @@ from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.formats import varints
 from tailrace.formats.tensors import decode_tensor, encode_tensor
+from tailrace.ops import also_op
 from tailrace.ops.common.grouping import row_keys
 from tailrace.ops.lists import variants
 from tailrace.ops.sparse import layout
@@ -117,8 +118,11 @@ def _deserialize(boxes: Array, dtype: DType) -> tuple[Array, ...]:
     )
 
 
+@also_op("DeserializeManySparse", f"serialized_sparse: string -> {_PARTS}", dtype=ANY)
 @op(f"serialized_sparse: Tserialized -> {_PARTS}", dtype=ANY, Tserialized=_BOXES)
 class DeserializeSparse:
+    """TensorFlow runs the same kernel for both."""
+
     @staticmethod
     def shape(boxes: Static) -> layout.Shapes:
         return layout.part_shapes(None, None)
@@ -126,8 +130,3 @@ class DeserializeSparse:
     @staticmethod
     def kernel(dtype: DType) -> Kernel:
         return lambda boxes: _deserialize(boxes, dtype)
-
-
-@op(f"serialized_sparse: string -> {_PARTS}", dtype=ANY)
-class DeserializeManySparse(DeserializeSparse):
-    """TensorFlow runs the same kernel for both."""

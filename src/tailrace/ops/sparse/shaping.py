@@ -11,9 +11,10 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, INDEX, NUMBERS, Attr
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InternalError, InvalidArgumentError
-from tailrace.core.registry import declare, op
+from tailrace.core.registry import op
 from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
+from tailrace.ops import also_op
 from tailrace.ops.common import operands
 from tailrace.ops.common.gradients import no_gradient
 from tailrace.ops.common.grouping import check_range, is_sorted, put_rows, stable_order
@@ -314,25 +315,23 @@ class RaggedFillEmptyRows:
         return indices[:, 0], *others
 
 
-def _unfill_shapes(slots: Part, grad: Part) -> tuple[Shape, Shape]:
-    shapes.with_rank(grad.shape, 1, "grad_values")
-    return shapes.with_rank(slots.shape, 1, "reverse_index_map"), ()
+_UNFILL = "reverse_index_map: int64, grad_values: T -> d_values: T, d_default_value: T"
 
 
-def _unfill(slots: Array, grad: Array) -> tuple[Array, Array]:
-    _unfill_shapes(slots, grad)
-    check_range(slots, len(grad), "reverse_index_map")
-    is_default = np.ones(len(grad), bool)
-    is_default[slots] = False
-    return grad[slots], grad.compress(is_default).sum(dtype=grad.dtype)
+@also_op("RaggedFillEmptyRowsGrad", _UNFILL, T=NUMBERS)
+@op(_UNFILL, T=NUMBERS)
+class SparseFillEmptyRowsGrad:
+    grad = gradients.of_unfill
 
+    @staticmethod
+    def shape(slots: Part, grad: Part) -> tuple[Shape, Shape]:
+        shapes.with_rank(grad.shape, 1, "grad_values")
+        return shapes.with_rank(slots.shape, 1, "reverse_index_map"), ()
 
-for _name in ("SparseFillEmptyRowsGrad", "RaggedFillEmptyRowsGrad"):
-    declare(
-        _name,
-        "reverse_index_map: int64, grad_values: T -> d_values: T, d_default_value: T",
-        {"T": NUMBERS},
-        compute=_unfill,
-        shape=_unfill_shapes,
-        grad=gradients.of_unfill,
-    )
+    @staticmethod
+    def compute(slots: Array, grad: Array) -> tuple[Array, Array]:
+        SparseFillEmptyRowsGrad.shape(slots, grad)
+        check_range(slots, len(grad), "reverse_index_map")
+        is_default = np.ones(len(grad), bool)
+        is_default[slots] = False
+        return grad[slots], grad.compress(is_default).sum(dtype=grad.dtype)

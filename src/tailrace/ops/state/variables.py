@@ -15,6 +15,7 @@ from tailrace.core.registry import declare, op
 from tailrace.core.resources import KernelContext, VariableState
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
+from tailrace.ops import also_op
 from tailrace.ops.array.identities import unchanged
 from tailrace.ops.common.gradients import no_gradient, passed_on
 from tailrace.ops.common.shape_functions import scalar_shape
@@ -38,7 +39,13 @@ def _content(handle: Static) -> Shape:
     return handle.content.shape if handle.content else None
 
 
-class _Handle:
+_NAMED: dict[str, Any] = {"container": "", "shared_name": "", "dtype": ANY, "shape": Attr("shape")}
+
+
+@also_op("Variable", "-> ref: Ref(dtype)", **_NAMED)
+@also_op("VariableV2", "-> ref: Ref(dtype)", **_NAMED)
+@op("-> resource: resource", **_NAMED, debug_name="", allowed_devices=Attr("list(string)", ()))
+class VarHandleOp:
     role = OpRole.VARIABLE
     effect = Effect.READS
 
@@ -52,24 +59,6 @@ class _Handle:
         key = VariableState, attrs["container"], shared_name
         handle = as_array(context.resource(key, create) if shared_name else create())
         return lambda: handle
-
-
-_NAMED: dict[str, Any] = {"container": "", "shared_name": "", "dtype": ANY, "shape": Attr("shape")}
-
-
-@op("-> resource: resource", **_NAMED, debug_name="", allowed_devices=Attr("list(string)", ()))
-class VarHandleOp(_Handle):
-    pass
-
-
-@op("-> ref: Ref(dtype)", **_NAMED)
-class Variable(_Handle):
-    pass
-
-
-@op("-> ref: Ref(dtype)", **_NAMED)
-class VariableV2(_Handle):
-    pass
 
 
 @op("resource: resource -> value: dtype", dtype=ANY)
@@ -103,23 +92,15 @@ class VariableShape:
         return lambda handle: np.array(variable_of(handle).read().shape, out_type.numpy)
 
 
-class _IsInitialized:
+@also_op("IsVariableInitialized", "ref: Ref(dtype) -> is_initialized: bool", dtype=ANY)
+@op("resource: resource -> is_initialized: bool")
+class VarIsInitializedOp:
     effect = Effect.READS
     shape = scalar_shape
 
     @staticmethod
     def kernel() -> Kernel:
         return lambda handle: np.array(variable_of(handle).value is not None)
-
-
-@op("resource: resource -> is_initialized: bool")
-class VarIsInitializedOp(_IsInitialized):
-    pass
-
-
-@op("ref: Ref(dtype) -> is_initialized: bool", dtype=ANY)
-class IsVariableInitialized(_IsInitialized):
-    pass
 
 
 @op("resource: resource ->", ignore_lookup_error=True)
@@ -150,14 +131,6 @@ def assign(state: VariableState, value: Array, validate_shape: bool) -> None:
         state.update(value)
 
 
-def _assigner(dtype: DType, validate_shape: bool) -> Kernel:
-    def store(handle: Array, value: Array) -> Array:
-        assign(variable_of(handle, dtype), value.copy(), validate_shape)  # It may be the caller's array.
-        return handle
-
-    return store
-
-
 def updater(dtype: DType, updated: Kernel) -> Kernel:
     """The kernel that gives a variable `updated(value, *other_inputs)`, which must be a new array."""
 
@@ -184,8 +157,24 @@ def same_variable(handle: Static, *_: Static) -> Static:
     return handle
 
 
-_ON_HANDLE = "resource: resource, value: dtype ->"
-_ON_REFERENCE = "ref: Ref(T), value: T -> output_ref: Ref(T)"
+def _declare_assignment(
+    name: str, kernel: Callable[..., Kernel], on_handle: Attrs, on_reference: Attrs
+) -> None:
+    """`use_locking` changes nothing: every update takes the variable's lock."""
+    parts: dict[str, Any] = {"kernel": kernel, "effect": Effect.WRITES, "role": OpRole.ASSIGNMENT}
+    declare(f"{name}VariableOp", "resource: resource, value: dtype ->", on_handle, **parts)
+    signature = "ref: Ref(T), value: T -> output_ref: Ref(T)"
+    declare(name, signature, on_reference, shape=same_variable, grad=no_gradient, **parts)
+
+
+def _assigner(validate_shape: bool, attrs: Attrs) -> Kernel:
+    dtype = attrs.get("dtype") or attrs["T"]
+
+    def store(handle: Array, value: Array) -> Array:
+        assign(variable_of(handle, dtype), value.copy(), validate_shape)  # It may be the caller's array.
+        return handle
+
+    return store
 
 
 def _declare_update(name: str, combine: Callable[[Array, Array], Any]) -> None:
@@ -193,41 +182,19 @@ def _declare_update(name: str, combine: Callable[[Array, Array], Any]) -> None:
         shapes.merge(value.shape, change.shape, "the shapes of the variable and of the update")
         return combine(value, change)
 
-    declare(
-        f"{name}VariableOp",
-        _ON_HANDLE,
-        {"dtype": NUMBERS},
-        kernel=lambda dtype: updater(dtype, updated),
-        effect=Effect.WRITES,
-    )
-    declare(
-        name,
-        _ON_REFERENCE,
-        {"T": NUMBERS, "use_locking": False},  # Every update takes the variable's lock.
-        kernel=lambda T: updater(T, updated),
-        shape=same_variable,
-        effect=Effect.WRITES,
-        grad=no_gradient,
-    )
+    def kernel(attrs: Attrs) -> Kernel:
+        return updater(attrs.get("dtype") or attrs["T"], updated)
+
+    _declare_assignment(name, kernel, {"dtype": NUMBERS}, {"T": NUMBERS, "use_locking": False})
 
 
 _declare_update("AssignAdd", np.add)
 _declare_update("AssignSub", np.subtract)
-declare(
-    "AssignVariableOp",
-    _ON_HANDLE,
-    {"dtype": ANY, "validate_shape": False},
-    kernel=_assigner,
-    effect=Effect.WRITES,
-)
-declare(
+_declare_assignment(
     "Assign",
-    _ON_REFERENCE,
+    _assigner,
+    {"dtype": ANY, "validate_shape": False},
     {"T": ANY, "validate_shape": True, "use_locking": True},
-    kernel=lambda T, validate_shape: _assigner(T, validate_shape),
-    shape=same_variable,
-    effect=Effect.WRITES,
-    grad=no_gradient,
 )
 declare(
     "RefIdentity",

@@ -1,6 +1,5 @@
 """Hashing strings into buckets, and fingerprinting tensors."""
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -14,44 +13,27 @@ from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.ops.common.shape_functions import same_shape
-from tailrace.ops.text.hash_functions import farm, hash_all, hash_rows, murmur, sip_all
+from tailrace.ops.text.hash_functions import Hash, farm, hash_all, hash_rows, murmur, sip_all
 from tailrace.ops.text.string_arrays import items, quote, scalar_text
 
-_BUCKETS = {"num_buckets": Attr("int", minimum=1)}
+
+def _declare_buckets(name: str, input_name: str, function: Hash | None, **attrs: Attr) -> None:
+    """Without a function it is SipHash, which takes a key."""
+
+    def kernel(num_buckets: int, key: tuple[int, ...] = ()) -> Kernel:
+        if function is None and len(key) != 2:
+            raise InvalidArgumentError(f"the key must have 2 elements, but has {len(key)}")
+        hashes = partial(hash_all, function) if function else partial(sip_all, key)
+        buckets = np.uint64(num_buckets)
+        return lambda x: (hashes(items(x)) % buckets).view(np.int64).reshape(x.shape)
+
+    attrs = {"num_buckets": Attr("int", minimum=1), **attrs}
+    declare(name, f"{input_name}: string -> output: int64", attrs, kernel=kernel, shape=same_shape)
 
 
-def _bucketer(hashes: Callable[[list[bytes]], Array], num_buckets: int) -> Kernel:
-    buckets = np.uint64(num_buckets)
-    return lambda x: (hashes(items(x)) % buckets).view(np.int64).reshape(x.shape)
-
-
-def _keyed_bucketer(key: tuple[int, ...], num_buckets: int) -> Kernel:
-    if len(key) != 2:
-        raise InvalidArgumentError(f"the key must have 2 elements, but has {len(key)}")
-    return _bucketer(partial(sip_all, key), num_buckets)
-
-
-declare(
-    "StringToHashBucket",
-    "string_tensor: string -> output: int64",
-    _BUCKETS,
-    kernel=lambda num_buckets: _bucketer(partial(hash_all, murmur), num_buckets),
-    shape=same_shape,
-)
-declare(
-    "StringToHashBucketFast",
-    "input: string -> output: int64",
-    _BUCKETS,
-    kernel=lambda num_buckets: _bucketer(partial(hash_all, farm), num_buckets),
-    shape=same_shape,
-)
-declare(
-    "StringToHashBucketStrong",
-    "input: string -> output: int64",
-    {**_BUCKETS, "key": Attr("list(int)")},
-    kernel=_keyed_bucketer,
-    shape=same_shape,
-)
+_declare_buckets("StringToHashBucket", "string_tensor", murmur)
+_declare_buckets("StringToHashBucketFast", "input", farm)
+_declare_buckets("StringToHashBucketStrong", "input", None, key=Attr("list(int)"))
 
 
 @op("data: T, method: string -> fingerprint: uint8", T=ANY - dtypes.resource - dtypes.variant)

@@ -5,6 +5,7 @@ import operator
 import re
 from collections.abc import Callable, Sequence
 from itertools import dropwhile, pairwise, repeat
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.ops.common import operands
-from tailrace.ops.common.shape_functions import same_shape
+from tailrace.ops.common.shape_functions import equal_or_scalar, row_shape, same_shape
 from tailrace.ops.text.string_arrays import attr_bytes, each, items, quote, shaped_like, vector_of
 
 _UNIT = choice("BYTE", "UTF8_CHAR", default="BYTE")
@@ -107,24 +108,18 @@ class Substr:
         return substrings
 
 
-def _joined_shape(inputs: Sequence[Static | Array]) -> Shape:
-    shape: Shape = None
-    for x in inputs:
-        if x.shape:
-            shape = shapes.merge(shape, x.shape, "the shapes of inputs that are not scalars")
-    return () if all(x.shape == () for x in inputs) else shape
-
-
 @op("inputs: N*string -> output: string", N=Attr("int", minimum=0), separator="")
 class StringJoin:
-    shape = _joined_shape
+    @staticmethod
+    def shape(inputs: list[Static]) -> Shape:
+        return equal_or_scalar(*inputs)
 
     @staticmethod
     def kernel(separator: str) -> Kernel:
         join = attr_bytes(separator).join
 
         def join_inputs(inputs: list[Array]) -> Array | bytes:
-            if not (shape := _joined_shape(inputs)):
+            if not (shape := equal_or_scalar(*inputs)):
                 return join([x.item() for x in inputs])
             columns = [items(x) if x.ndim else repeat(x.item()) for x in inputs]
             return vector_of(map(join, zip(*columns, strict=False))).reshape(shape)
@@ -141,17 +136,13 @@ def _distinct_axes(axes: Sequence[int], rank: int) -> list[int]:
     return found
 
 
-def _without(shape: Sequence[shapes.Dim], axes: Sequence[int], keep_dims: bool) -> shapes.Dims:
-    return tuple(1 if i in axes else dim for i, dim in enumerate(shape) if keep_dims or i not in axes)
-
-
 @op("inputs: string, reduction_indices: int32 -> output: string", keep_dims=False, separator="")
 class ReduceJoin:
     @staticmethod
     def shape(x: Static, axes: Static, *, keep_dims: bool) -> Shape:
         if x.shape is None or axes.value is None:
             return shapes.unknown(x.rank) if keep_dims else None
-        return _without(x.shape, _distinct_axes(items(axes.value), len(x.shape)), keep_dims)
+        return operands.reduced(x.shape, _distinct_axes(items(axes.value), len(x.shape)), keep_dims)
 
     @staticmethod
     def kernel(keep_dims: bool, separator: str) -> Kernel:
@@ -167,7 +158,7 @@ class ReduceJoin:
                 joined[:] = vector_of(map(join, zip(*[flat] * (x.size // size), strict=True)), size)
             else:
                 joined.fill(b"")
-            return joined.reshape(_without(x.shape, axes, keep_dims))
+            return joined.reshape(operands.reduced(x.shape, axes, keep_dims))
 
         return reduce
 
@@ -180,13 +171,10 @@ class ReduceJoin:
 )
 class UnsortedSegmentJoin:
     @staticmethod
-    def shape(x: Static, ids: Static, count: Static) -> Shape:
+    def shape(x: Array | Static, ids: Array | Static, count: Array | Static) -> Any:
         segments = operands.count(count, "num_segments")
         shapes.with_rank_at_least(ids.shape, 1, "segment_ids")
-        if x.shape is None or ids.shape is None:
-            return None
-        shapes.merge(x.shape[: ids.rank], ids.shape, "the shape of segment_ids and the start of the input's")
-        return (segments, *x.shape[ids.rank :])
+        return shapes.concatenate((segments,), row_shape(x.shape, ids.shape, "segment_ids"))
 
     @staticmethod
     def kernel(separator: str) -> Kernel:
@@ -196,8 +184,7 @@ class UnsortedSegmentJoin:
             return mark.join(dropwhile(operator.not_, parts))  # No separator until there is some text.
 
         def join_segments(x: Array, ids: Array, count: Array) -> Array:
-            UnsortedSegmentJoin.shape(Static.of(x), Static.of(ids), Static.of(count))
-            segments, inner, ids = count.item(), x.shape[ids.ndim :], ids.ravel()
+            (segments, *inner), ids = UnsortedSegmentJoin.shape(x, ids, count), ids.ravel()
             if (outside := (ids < 0) | (ids >= segments)).any():
                 raise InvalidArgumentError(f"a segment id is {ids[outside][0]}, but there are {segments}")
             joined = np.full((segments, math.prod(inner)), b"", object)

@@ -36,7 +36,6 @@ from tailrace.runtime.devices.placement import DeviceSet
 _Result = TypeVar("_Result")
 
 POLICIES = ("explicit", "warn", "silent", "silent_for_int32")
-_COPYING_OPS = ("Identity", "IdentityN", "_EagerConst")
 _MOST_CPUS = 4096
 
 
@@ -258,7 +257,7 @@ def route_foreign_ops() -> None:
 
 
 def _check_policy(policy: str, device: Device, bound: BoundOp, inputs: Sequence[Tensor]) -> None:
-    if bound.op.name in _COPYING_OPS or bound.op.takes_functions:
+    if bound.op.copies_across_devices or bound.op.takes_functions:
         return
     for k, x in enumerate(inputs):
         if x.backing_device == device.name or (policy == "silent_for_int32" and x.dtype is dtypes.int32):

@@ -186,7 +186,7 @@ class ParallelDevice(CustomDevice, WithBlock["ParallelDevice"]):
         definition = op.bound.op
         if not self._is_on_cpus or definition.takes_functions or definition.is_plugin:
             return False
-        is_passive = definition.effect is not Effect.WRITES or op.name.endswith("VariableOp")
+        is_passive = definition.effect is not Effect.WRITES or definition.role is OpRole.ASSIGNMENT
         return is_passive and all(x.owner is None and x._array.size < LARGE for row in rows for x in row)
 
     def _run_one(self, op: DeviceOp, component: str, inputs: Sequence[Tensor]) -> Sequence[Tensor]:

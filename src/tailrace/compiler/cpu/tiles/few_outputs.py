@@ -9,8 +9,9 @@ from dataclasses import replace
 
 from tailrace.compiler.ir.index import flatten
 from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.reductions import over_window
 from tailrace.compiler.lowering.views import Indices, View
-from tailrace.compiler.lowering.windows import contract_windows, over_window
+from tailrace.compiler.lowering.windows import contract_windows
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import ceil_div, typical
 from tailrace.ops.nn.windows import Window

@@ -1,8 +1,9 @@
 """A filter on each of a few channels, as a blur or a finite difference is. Lanes go along a row of pixels."""
 
 from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.reductions import over_window
 from tailrace.compiler.lowering.views import Indices, View
-from tailrace.compiler.lowering.windows import over_window, tap_source
+from tailrace.compiler.lowering.windows import tap_source
 from tailrace.core.expr import Expr
 from tailrace.ops.nn.windows import Window
 

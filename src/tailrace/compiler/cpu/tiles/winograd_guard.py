@@ -21,8 +21,9 @@ from tailrace.compiler.ir.index import ZERO, Var, flatten
 from tailrace.compiler.ir.kernels import Buffer, Kernel
 from tailrace.compiler.llvm.builder import Code, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.reductions import over_window
 from tailrace.compiler.lowering.views import Indices, View
-from tailrace.compiler.lowering.windows import over_window, tap_source
+from tailrace.compiler.lowering.windows import tap_source
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import float32
 from tailrace.core.expr import Expr
