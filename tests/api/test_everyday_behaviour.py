@@ -95,7 +95,7 @@ def test_compiles_whole(monkeypatch, program):
     assert_close(traced(x).numpy(), program(x).numpy())
     concrete = traced.get_concrete_function(x)
     assert concrete.structured_outputs.shape == program(x).shape
-    assert not profile(concrete.executable, lambda: traced(x), 1).interpreted
+    assert not profile(concrete.closure.executable, lambda: traced(x), 1).interpreted
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def test_compiled_gradients(name, monkeypatch):
 
     assert_same_typed(typed(first_order(x))["list"], recorded()[name]["list"][:3])
     if name in ("both_branches", "counted_loop", "loop_that_swaps_and_forgets", "recurrence_over_lists"):
-        found = profile(first_order.get_concrete_function(x).executable, lambda: first_order(x), 1)
+        found = profile(first_order.get_concrete_function(x).closure.executable, lambda: first_order(x), 1)
         assert len(found.programs) == 1 and not found.interpreted
 
 

@@ -148,7 +148,7 @@ def outcome_by_mode(monkeypatch, make):
         outcomes.append([np.asarray(x) for x in (*(step() for _ in range(3)), *variables)])
         if mode == "always":
             found = profile(
-                step.get_concrete_function().executable,
+                step.get_concrete_function().closure.executable,
                 step,
                 1,
             )

@@ -161,7 +161,7 @@ def test_a_variable_does_not_keep_the_code_that_watches_it(monkeypatch):
     weight = tr.Variable(noise(3, 3))
     concrete = tr.function(lambda x: x @ weight).get_concrete_function(A)
     concrete(A)
-    (code,) = map(weakref.ref, concrete.executable.inline_cache.values())
+    (code,) = map(weakref.ref, concrete.closure.executable.inline_cache.values())
     del concrete
     gc.collect()
     assert code() is None and not weight.handle._array.item()._watches

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from inspect import Parameter, Signature
-from typing import Any, Self
+from typing import Any
 
 from tailrace.api.functions.arguments import Pattern, conform
-from tailrace.api.functions.calls import TracedCallable
+from tailrace.api.functions.calls import GraphCallable, new_bindings
 from tailrace.api.state.variable import Variable
 from tailrace.api.values.composite import spec_of
 from tailrace.api.values.tensor_spec import TensorSpec
@@ -35,13 +35,13 @@ def variables_behind(tensors: Iterable[Tensor]) -> list[Variable]:
     ]
 
 
-class ConcreteFunction(TracedCallable):
+class ConcreteFunction(GraphCallable):
     """Call it as the function is called. Arguments that are not tensors may be left out."""
 
     def __init__(self, closure: Closure, signature: Signature, pattern: Pattern) -> None:
         """The closure's parameters are the pattern's tensors, in order."""
         self.closure, self.signature, self.pattern = closure, signature, pattern
-        closure.is_called_by_user = True
+        closure.is_called_by_user, self._bindings = True, new_bindings()
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -95,8 +95,9 @@ class ConcreteFunction(TracedCallable):
     def trainable_variables(self) -> tuple[Variable, ...]:
         return tuple(variable for variable in self.variables if variable.trainable)
 
-    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Self, list[Tensor]]:
-        return self, self.tensors_of(args, kwargs)
+    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Closure, list[Tensor]]:
+        tensors = self.tensors_of(args, kwargs)
+        return self.closure, tensors
 
     def tensors_of(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
         """The closure's arguments for such a call. The tensors may also be given by their own names."""

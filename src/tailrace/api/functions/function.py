@@ -88,11 +88,11 @@ class Function(GraphCallable):
             return self.python_function(*args, **kwargs)
         return super()._bind_and_call(args, kwargs, key)
 
-    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[ConcreteFunction, list[Tensor]]:
+    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Closure, list[Tensor]]:
         pattern, tensors = self._pattern(args, kwargs)
         if len(tensors) != len(pattern.specs):
             raise TypeError(f"{self.name} was given a TensorSpec; that is for get_concrete_function")
-        return self._covering(pattern) or self._trace(pattern, tensors), tensors
+        return (self._covering(pattern) or self._trace(pattern, tensors)).closure, tensors
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """The trace for such arguments, in which a TensorSpec may stand for a tensor."""
@@ -156,7 +156,7 @@ class Function(GraphCallable):
                 ).also(ValueError)
             traces.count += 1
             concrete = ConcreteFunction(closure, self.signature, pattern)
-            if not concrete.belongs_to_a_graph:
+            if not closure.belongs_to_a_graph:
                 traces.by_pattern[pattern] = concrete
                 traces.bindings.clear()  # The new trace may suit some of those calls better.
             return concrete

@@ -1,9 +1,9 @@
 """TF1's `wrap_function`: trace once, and then call the trace or any part of it."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any
 
-from tailrace.api.functions.calls import TracedCallable
+from tailrace.api.functions.calls import GraphCallable, new_bindings
 from tailrace.api.functions.concrete_function import variables_behind
 from tailrace.api.state.variable import Variable
 from tailrace.api.values.tensor_spec import TensorSpec
@@ -18,24 +18,24 @@ from tailrace.graph.nodes import Function, placeholder
 from tailrace.graph.passes.copying import rewire
 
 
-class WrappedFunction(TracedCallable):
+class WrappedFunction(GraphCallable):
     def __init__(
         self, graph: Trace, closure: Closure, inputs: Sequence[SymbolicTensor], outputs: Sequence[Tensor]
     ) -> None:
         self.graph, self.closure, self.name = graph, closure, closure.function.name
-        self.inputs, self.outputs = list(inputs), list(outputs)
+        self.inputs, self.outputs, self._bindings = list(inputs), list(outputs), new_bindings()
 
     @property
     def variables(self) -> tuple[Variable, ...]:
         return tuple(variables_behind(self.closure.captures))
 
-    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Self, list[Tensor]]:
+    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Closure, list[Tensor]]:
         """Takes a value for each of its inputs, by position or by the name of its node."""
         values, names = _leaves(args, len(self.inputs)), [x.op.name for x in self.inputs]
         if len(values) > len(names) or set(kwargs) != set(names[len(values) :]):
             raise invalid(f"the function takes one value each for {listing(names)}", also=TypeError)
         values += [kwargs[name] for name in names[len(values) :]]
-        return self, [_fitting(value, x) for value, x in zip(values, self.inputs, strict=True)]
+        return self.closure, [_fitting(value, x) for value, x in zip(values, self.inputs, strict=True)]
 
     def prune(self, feeds: Any, fetches: Any, name: str | None = None) -> "WrappedFunction":
         """The part of the graph from these tensors to those tensors and operations. Names do too."""

@@ -12,9 +12,9 @@ with every call, so a tape sees them, and so a variable's handle stays the varia
 
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,11 @@ import numpy as np
 from tailrace.core import dispatch, dtypes, nest, registry
 from tailrace.core.bound_op import BoundOp, is_differentiable
 from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dtypes import Array
+from tailrace.core.eager_execution import default_context, foreign_router, jit
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.paths.file_policy import with_fed_strings
-from tailrace.core.scope import Scope, current, entered
+from tailrace.core.scope import PLAIN, Scope, current, entered
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.graph import Graph
@@ -166,11 +168,37 @@ class Closure:
         self.function, self.captures = function, captures
         self.structure, self.is_tensor = structure, is_tensor
         is_flat = all(is_tensor) and all(child is nest.LEAF for child in structure.children)
-        self.pack: Callable[[Any], Any] = (is_flat and structure.build) or self._fill
+        # From the results to the value that the traced code returned.
+        self.pack: Callable[[Any], Any] = (is_flat and structure.build) or partial(
+            _fill, structure, is_tensor
+        )
 
-    def __call__(self, arguments: Sequence[Tensor]) -> Any:
-        """As an op of the current scope. The arguments must have the parameters' dtypes."""
-        return self.pack(self.call_flat(arguments))
+    def __call__(self, values: Collection[Any]) -> Any:
+        """Takes a tensor or an array for each parameter, of that parameter's dtype."""
+        if current() is PLAIN and not (foreign_router.is_provided and self._involves_another_device(values)):
+            return self._pack_arrays(self.executable.call(values))
+        return self.pack(self.call_flat([x if type(x) is Tensor else convert_to_tensor(x) for x in values]))
+
+    @cached_property
+    def executable(self) -> Any:
+        """What runs when no tape, trace or device has to see the call."""
+        return jit.get().executable_for(self.closed, default_context, self.is_called_by_user)
+
+    @cached_property
+    def belongs_to_a_graph(self) -> bool:
+        """It has captured tensors of the graph that it was traced in, and so can be called only there."""
+        return any(isinstance(x, SymbolicTensor) for x in self.captures)
+
+    def _involves_another_device(self, values: Collection[Any]) -> bool:
+        inputs = [*(x for x in values if isinstance(x, Tensor)), *self.captures]
+        return foreign_router.get().is_needed(self._call_op, inputs)
+
+    @cached_property
+    def _pack_arrays(self) -> Callable[[list[Array]], Any]:
+        types, pack = [x.dtype for x in self.function.results], self.pack
+        if self.structure is nest.LEAF and types:
+            return lambda arrays: Tensor(arrays[0], types[0])
+        return lambda arrays: pack([*map(Tensor, arrays, types)])
 
     def call_flat(self, arguments: Sequence[Tensor]) -> Sequence[Tensor]:
         inputs = [*arguments, *self.captures]
@@ -179,20 +207,16 @@ class Closure:
             return [raw.Identity(x) for x in inline(self.function, inputs)]
         if current().graph is None and self._fed:
             fed = [arguments[k]._array for k in self._fed if arguments[k].settled().owner is None]
-            return with_fed_strings(lambda *_: dispatch.apply(self.call_op, inputs), fed, range(len(fed)))
-        return dispatch.apply(self.call_op, inputs)
+            return with_fed_strings(lambda *_: dispatch.apply(self._call_op, inputs), fed, range(len(fed)))
+        return dispatch.apply(self._call_op, inputs)
 
     @cached_property
     def _fed(self) -> list[int]:
         declared = self.function.params[: len(self.function.params) - len(self.captures)]
         return [k for k, x in enumerate(declared) if x.dtype is dtypes.string and self.is_called_by_user]
 
-    def _fill(self, results: Sequence[Any]) -> Any:
-        rest = iter(results)
-        return self.structure.fill(next(rest) if is_tensor else None for is_tensor in self.is_tensor)
-
     @cached_property
-    def call_op(self) -> BoundOp:
+    def _call_op(self) -> BoundOp:
         return call_op(self.function)
 
     @cached_property
@@ -204,7 +228,7 @@ class Closure:
             Output(Node(param.node.name, "Const", (), {"value": np.asarray(x), "dtype": x.dtype}), 0)
             for param, x in zip(self.function.params[count:], self.captures, strict=True)
         ]
-        bound = self.call_op
+        bound = self._call_op
         call = Node("", bound.op.name, [*params, *held], bound.attrs)
         return Function(self.function.name, params, call.outputs, [call])
 
@@ -220,6 +244,11 @@ class Closure:
         wider = Function(function.name, [*function.params[:count], *params], results, function.targets)
         wider.graph = function.graph
         return wider
+
+
+def _fill(structure: nest.Structure, is_tensor: Sequence[bool], results: Sequence[Any]) -> Any:
+    rest = iter(results)
+    return structure.fill(next(rest) if is_result else None for is_result in is_tensor)
 
 
 def call_op(function: Function) -> BoundOp:

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from tailrace.core.bound_op import BoundOp
-from tailrace.core.dtypes import Array
+from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import OpError
 from tailrace.core.opdef import Effect, Kernel
 from tailrace.core.resources import KernelContext
+from tailrace.core.tensor import Tensor, constant
 from tailrace.graph.nodes import Function, Node, placeholder, refuse_stubs
 from tailrace.graph.passes.prepare import prepare
 from tailrace.graph.passes.reachability import lacking_after_discovery
 from tailrace.runtime.jit.executable import (
-    ARRAYS,
     ArgumentSpec,
     CallingConvention,
     Executable,
@@ -26,17 +26,22 @@ from tailrace.runtime.jit.tiered_function import GraphContext
 _LARGE_FOR_A_UFUNC = 1 << 16  # NumPy makes one quick pass too, so only threads can gain.
 
 
-def executable_for(
-    function: Function, context: KernelContext, convention: CallingConvention = ARRAYS
-) -> Executable:
-    """The function, prepared to run on the context's resources."""
+def executable_for(function: Function, context: KernelContext, grants_files: bool = False) -> Executable:
+    """The function, prepared to run on the context's resources. Its results are fit to become tensors."""
     params = function.params
     refuse_stubs(lacking_after_discovery(function.roots, dict.fromkeys(params)))
     prepared = prepare(function.name, {x: x.dtype for x in params}, function.results, function.targets)
     fetches = ["output"] * len(function.results)
     prepared = with_graph_optimizers(prepared, list(map(declared_shape, params)), fetches)
     specs = [ArgumentSpec(x.node.name, x.dtype) for x in params]
-    return Executable(prepared, GraphContext(sharing=context), specs, convention)
+    return Executable(
+        prepared, GraphContext(sharing=context), specs, CallingConvention(_own_array, False, grants_files)
+    )
+
+
+def _own_array(value: Any, dtype: DType) -> Array:
+    """A tensor's array never changes, but the caller's may, and the results could share its memory."""
+    return (value if isinstance(value, Tensor) else constant(value, dtype))._array
 
 
 def callee(function: Function, context: KernelContext) -> Callable[..., Sequence[Array]]:

@@ -1,13 +1,13 @@
 """The functions of a loaded model. They have no Python code: a call picks one of the saved traces."""
 
 import inspect
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tailrace.api.functions.arguments import Pattern, conform, pattern_of
-from tailrace.api.functions.calls import GraphCallable
+from tailrace.api.functions.calls import GraphCallable, new_bindings
 from tailrace.api.functions.concrete_function import ConcreteFunction, split_arguments
 from tailrace.api.functions.function import Function
 from tailrace.api.values.tensor_spec import TensorSpec
@@ -81,6 +81,11 @@ def saved_order(signature: inspect.Signature, pattern: Pattern) -> list[int]:
 
 class _SavedClosure(Closure):
     shapes: Sequence[Shape]  # of the results, as saved, which may say more than inference finds
+    resume_setup: Callable[[], None]  # An op that the model's tables were waiting for may have arrived.
+
+    def __call__(self, values: Collection[Any]) -> Any:
+        self.resume_setup()
+        return Closure.__call__(self, values)
 
     def call_flat(self, arguments: Sequence[Tensor]) -> Sequence[Tensor]:
         results = super().call_flat(arguments)
@@ -97,6 +102,7 @@ class LoadedConcreteFunction(ConcreteFunction, Fallback):
     def __init__(self, loaded: LoadedGraph, name: str, spec: protos.FunctionSpec, bare: Any = None) -> None:
         """`bare` is its SavedBareConcreteFunction, if it is an object of its own."""
         self.loaded, self.spec, self.bare = loaded, spec, bare
+        self._bindings = new_bindings()
         self.saved, self.body = loaded.concrete_function(name)
 
     @property
@@ -145,11 +151,8 @@ class LoadedConcreteFunction(ConcreteFunction, Fallback):
         function = reordered(self.body, sorted(range(len(order)), key=order.__getitem__))
         closure = _SavedClosure(function, captures, structure, [isinstance(x, TensorSpec) for x in leaves])
         closure.shapes, closure.is_called_by_user = [spec.shape.dims for spec in results], True
+        closure.resume_setup = self.loaded.session.resume_setup
         return closure
-
-    def call_with(self, values: Collection[Any]) -> Any:
-        self.loaded.session.resume_setup()  # An op that the model's tables wait for may have arrived.
-        return ConcreteFunction.call_with(self, values)
 
     def tensors_of(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
         """One that is an object of its own also takes its tensors flat, by position or by keyword."""
@@ -184,8 +187,8 @@ class LoadedFunction(Function, Fallback):
 
     def __init__(self, loaded: LoadedGraph, saved: Any, name: str) -> None:
         def call(*args: Any, **kwargs: Any) -> Any:
-            concrete, tensors = self._resolve(args, kwargs)
-            return concrete.call_with(tensors)
+            closure, tensors = self._resolve(args, kwargs)
+            return closure(tensors)
 
         call.__name__ = name
         super().__init__(call)
@@ -201,7 +204,7 @@ class LoadedFunction(Function, Fallback):
         """Those that were saved."""
         return list(self._saved)
 
-    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[ConcreteFunction, list[Tensor]]:
+    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Closure, list[Tensor]]:
         """The first trace that takes the arguments as they are, or else after conversion."""
         try:
             bound = self.signature.bind(*args, **kwargs)
@@ -215,7 +218,7 @@ class LoadedFunction(Function, Fallback):
             pattern, tensors = pattern_of(given)
             for concrete in self._saved:
                 if concrete.pattern.covers(pattern) and len(tensors) == len(pattern.specs):
-                    return concrete, tensors
+                    return concrete.closure, tensors
         failures = []
         for concrete in self._saved:
             expected = concrete.pattern.fill(concrete.pattern.specs)
@@ -228,7 +231,7 @@ class LoadedFunction(Function, Fallback):
                 continue
             if any(isinstance(leaf, TensorSpec) for leaf in leaves):
                 raise TypeError(f"{self.name} was given a TensorSpec; that is for get_concrete_function")
-            return concrete, [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+            return concrete.closure, [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         raise self._mismatch(failures).also(ValueError, TypeError)
 
     def _mismatch(self, failures: Sequence[OpError]) -> OpError:

@@ -78,7 +78,7 @@ def wrapped(key: str, function: Any) -> ConcreteFunction:
             raise InvalidArgumentError("it takes a variable, which no caller could send")
 
         def signature_wrapper(**inputs: Any) -> dict[str, Any]:
-            return _named_outputs(concrete.call_with([inputs[name] for name in names]))
+            return _named_outputs(concrete.closure([inputs[name] for name in names]))
 
         named = {name: TensorSpec(x.shape, x.dtype, name) for name, x in zip(names, specs, strict=True)}
         return Function(signature_wrapper).get_concrete_function(**named)
