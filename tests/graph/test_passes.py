@@ -5,7 +5,7 @@ import pytest
 
 from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
-from tailrace.core.errors import InvalidArgumentError, ResourceExhaustedError
+from tailrace.core.errors import InternalError, InvalidArgumentError, ResourceExhaustedError
 from tailrace.core.opdef import OpRole
 from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder
 from tailrace.graph.passes.copying import cut_out, rewire
@@ -167,3 +167,19 @@ def test_a_cut_out_takes_what_crosses_into_it_and_repeats_constants():
     assert ops(part.function) == ["Sub", "Const", "Mul"]
     assert part.function.nodes[-1].control_inputs == part.function.nodes[:1]
     assert set(part.function.nodes).isdisjoint(graph)
+
+
+def test_equal_drafts_on_different_devices_stay_apart():
+    x = placeholder("x", FLOAT)
+    nodes = [Node(name, "Square", [x], T) for name in "ab"]
+    nodes[0].device, nodes[1].device = "CPU:0", "CPU:1"
+    copy = Pass(rewrite).run(Function("f", [x], [Output(node, 0) for node in nodes]), [x])
+    assert [(y.node.name, y.node.device) for y in copy.results] == [("a", "CPU:0"), ("b", "CPU:1")]
+
+
+def test_a_rule_may_not_change_a_results_type():
+    wrong = RuleSet()
+    wrong("Square")(lambda node: draft("Cast", *node.inputs, SrcT=FLOAT, DstT=dtypes.int32))
+    function = trace(lambda x: raw.Square(x), FLOAT)[0]
+    with pytest.raises(InternalError, match="int32"):
+        Pass(wrong).run(function, function.params)

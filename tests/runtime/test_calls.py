@@ -10,9 +10,12 @@ import numpy as np
 import pytest
 
 import tailrace as tr
+from tailrace.compiler import pipeline
+from tailrace.compiler.backend import CompileOptions
 from tailrace.runtime.jit.compiled_region import CompiledRegion
 from tailrace.runtime.jit.executable import Executable
 from tests.support.cases import noise
+from tests.support.graphs import Runner
 
 A, B = noise(2, 3, seed=1), noise(2, 3, seed=2)
 SPECS = [tr.TensorSpec([None, 3])] * 2
@@ -113,6 +116,76 @@ def test_python_values_that_are_equal_keep_their_own_traces():
     traced = tr.function(lambda x, mark=None: (x + 1, repr(mark)))
     for mark in [1, True, 1.0, 0.0, -0.0, "1", None] * 3:
         assert traced(A, mark=mark)[1].numpy().decode() == repr(mark)
+
+
+def test_nested_arguments_reach_the_inline_cache_in_any_order():
+    traced = tr.function(lambda d, pair, scale: (d["b"] - 2 * d["a"] + pair[1][0]) * scale - pair[0])
+    x, y, half = tr.constant(A), tr.constant(B), np.float32(0.5)
+    calls = [
+        (({"a": x, "b": B}, (half, [x]), 3.0), (B - A) * 3 - 0.5),
+        (({"b": x, "a": B}, (half, [y]), 3.0), (A - B) * 3 - 0.5),
+        (({"b": x, "a": y}, (half, [A]), -1.0), (B - A) * 2 - 0.5),
+    ]
+    for arguments, _ in calls * 3:
+        traced(*arguments)
+    with mock.patch("inspect.Signature._bind", side_effect=AssertionError("it was matched again")):
+        for arguments, want in calls:
+            np.testing.assert_allclose(traced(*arguments), want, 1e-5, 1e-6)
+
+
+def test_a_list_that_holds_itself_is_refused():
+    loop = [tr.constant(A)]
+    loop.append(loop)
+    with pytest.raises(tr.errors.InvalidArgumentError, match="contains itself"):
+        tr.function(lambda x: x[0])(loop)
+
+
+def test_a_change_to_a_default_is_seen_by_every_spelling():
+    options = {"scale": 1.0}
+    traced = tr.function(lambda x, options=options: x * options["scale"])
+    for options["scale"] in (1.0, 1.0, 1.0, 5.0):
+        for result in (traced(A), traced(tr.constant(A)), traced(x=A)):
+            np.testing.assert_array_equal(result, A * options["scale"])
+
+
+def test_arrays_that_need_converting_are_matched_once_for_each_call():
+    traced, wide = tr.function(difference, input_signature=SPECS), A.astype(np.float64)
+    traced(wide, wide)
+    with mock.patch.object(traced, "_resolve", wraps=traced._resolve) as resolve:
+        np.testing.assert_allclose(traced(wide, wide), -A, 1e-6)
+    assert resolve.call_count == 1
+
+
+def test_an_error_in_traced_code_keeps_its_cause():
+    def fails(x):
+        raise TypeError("outer") from KeyError("inner")
+
+    with pytest.raises(TypeError) as caught:
+        tr.function(fails)(A)
+    assert isinstance(caught.value.__cause__, KeyError)
+
+
+def test_a_concrete_function_refuses_a_spec_for_a_value():
+    with pytest.raises(TypeError, match="needs a value"):
+        tr.function(difference).get_concrete_function(*SPECS)(A, SPECS[0])
+
+
+def test_a_session_closed_while_it_prepares_a_run_refuses_the_next():
+    with tr.Graph().as_default():
+        y, session = tr.constant(1) + 1, tr.compat.v1.Session()
+    plan = session._plan
+    with mock.patch.object(session, "_plan", lambda *given: (plan(*given), session.close())[0]):
+        assert session.run(y) == 2
+    with pytest.raises(RuntimeError, match="closed"):
+        session.run(y)
+
+
+def test_a_contexts_compile_options_reach_the_compiler():
+    runner = Runner(lambda x: x + x, [A], "always")
+    options = runner.session.context.options = CompileOptions(threads=16)
+    with mock.patch.object(pipeline, "compile_function", wraps=pipeline.compile_function) as compile:
+        np.testing.assert_array_equal(runner(A)[0], A + A)
+    assert compile.call_args.args[2] == options
 
 
 @pytest.mark.parametrize("mode", ["auto", "never"])

@@ -74,7 +74,7 @@ def test_without_memory_for_packed_weights_the_interpreter_answers(monkeypatch):
 
 
 def test_a_compilation_that_lacked_memory_is_tried_again(monkeypatch):
-    monkeypatch.setattr(regions, "_SECONDS_BEFORE_TRYING_AGAIN", -1)
+    monkeypatch.setattr(tiering, "_SECONDS_BEFORE_TRYING_AGAIN", -1)
     run = Runner(layer, [noise(3, 8)], "auto")
     with monkeypatch.context() as scarce:
         scarce.setattr(pipeline, "fuse", raising(MemoryError()))

@@ -38,7 +38,7 @@ def graph_def(*parts, producer=100):
 def session_of(*parts, **options):
     graph = Graph()
     import_graph_def(graph, graph_def(*parts, **options))
-    return Session(graph, as_saved=True)
+    return Session(graph, is_loaded=True)
 
 
 @pytest.fixture

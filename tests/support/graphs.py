@@ -47,7 +47,7 @@ def const(value, dtype=None):
 
 def session_of(graph, mode=None):
     """As a loaded model has, under the tiering policy of this name."""
-    session = Session(graph, as_saved=True)
+    session = Session(graph, is_loaded=True)
     session.context.policy = POLICIES[mode] if mode else session.context.policy
     return session
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tailrace.compiler.backend import CompileOptions
 from tailrace.compiler.cpu import target
-from tailrace.compiler.ir.program import Argument
+from tailrace.compiler.ir.program import ProgramArgument
 from tailrace.compiler.llvm import builder
 from tailrace.compiler.pipeline import compile_function
 from tailrace.core import dtypes
@@ -18,7 +18,7 @@ def compile_for(cpu, body, inputs, show=None, weights=(), threads=2):
     types = [dtypes.from_numpy(x.dtype) for x in inputs]
     traced, _ = trace(body, *types)
     function = prepare("f", {x: x.dtype for x in traced.params}, traced.results)
-    arguments = [Argument(Static(types[k], x.shape), k in weights) for k, x in enumerate(inputs)]
+    arguments = [ProgramArgument(Static(types[k], x.shape), k in weights) for k, x in enumerate(inputs)]
     return compile_function(function, arguments, CompileOptions(cpu.name, threads), show)
 
 

@@ -22,7 +22,7 @@ import numpy as np
 
 from tailrace.compiler import backend_for
 from tailrace.compiler.backend import CompileOptions
-from tailrace.compiler.ir.program import Argument, Program
+from tailrace.compiler.ir.program import Program, ProgramArgument
 from tailrace.graph.nodes import Function
 
 MAX_BYTES = 256 << 20
@@ -39,7 +39,8 @@ def folder() -> Path:
 def _installation() -> str:
     """Changes with any edit or upgrade of the code that decides what a program is."""
     root = Path(__file__).parents[1]
-    files = [path for layer in ("core", "ops", "graph", "compiler") for path in (root / layer).rglob("*.py")]
+    folders = "core", "ops", "graph", "compiler", "runtime/jit"
+    files = [path for layer in folders for path in (root / layer).rglob("*.py")]
     files += [Path(spec.origin)] if (spec := find_spec("llvmlite")) and spec.origin else []
     stamps = sorted((str(path), (status := path.stat()).st_size, status.st_mtime_ns) for path in files)
     return repr(stamps)
@@ -67,7 +68,7 @@ def _describe(value: Any) -> Any:
     return fingerprint(value) if isinstance(value, Function) else value
 
 
-def key(function_fingerprint: str, arguments: Sequence[Argument], options: CompileOptions) -> str:
+def key(function_fingerprint: str, arguments: Sequence[ProgramArgument], options: CompileOptions) -> str:
     described = [(argument.static.key(), argument.is_weight, argument.same_as) for argument in arguments]
     parts = _installation(), function_fingerprint, described, options
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:40]

@@ -14,9 +14,9 @@ from tailrace.compiler import backend_for
 from tailrace.compiler.backend import CompileOptions
 from tailrace.compiler.ir import printing, scalar, verify
 from tailrace.compiler.ir.kernels import KernelProgram, Role
-from tailrace.compiler.ir.program import Argument, Program
+from tailrace.compiler.ir.program import Program, ProgramArgument
 from tailrace.compiler.lowering.builder import Builder
-from tailrace.compiler.lowering.rules import held_type, layout, lower_function, shape_obstacle
+from tailrace.compiler.lowering.rules import held_shape, held_type, lower_function, shape_obstacle
 from tailrace.compiler.lowering.views import View
 from tailrace.compiler.passes.fusion import fuse
 from tailrace.compiler.passes.in_place import update_in_place
@@ -34,7 +34,7 @@ _one_at_a_time = new_lock()
 
 def compile_function(
     function: Function,
-    arguments: Sequence[Argument],
+    arguments: Sequence[ProgramArgument],
     options: CompileOptions,
     show: Callable[[str, str], None] | None = None,
 ) -> Program:
@@ -61,11 +61,11 @@ def compile_function(
         return program
 
 
-def _lower(b: Builder, function: Function, arguments: Sequence[Argument]) -> KernelProgram:
+def _lower(b: Builder, function: Function, arguments: Sequence[ProgramArgument]) -> KernelProgram:
     views = []
     for param, argument in zip(function.params, arguments, strict=True):
         b.label = param.node.name
-        dtype, shape = held_type(param.static), layout(param.static) or ()
+        dtype, shape = held_type(param.static), held_shape(param.static) or ()
         if dtype not in NATIVE_TYPES or 0 in shape:
             views.append(View.full(shape, 0, dtype if dtype in NATIVE_TYPES else dtypes.bool_))
         else:
@@ -75,6 +75,6 @@ def _lower(b: Builder, function: Function, arguments: Sequence[Argument]) -> Ker
     for result, view in zip(function.results, lower_function(b, function, views), strict=True):
         b.label = f"result {result.name}"
         out = b.buffer(view.dtype, view.size, Role.OUTPUT)
-        outputs[out] = result.dtype.name, list(layout(result.static) or ())
+        outputs[out] = result.dtype.name, list(held_shape(result.static) or ())
         b.store(out, view)
     return KernelProgram([view.buffer for view in views], outputs, b.prepare, b.call)

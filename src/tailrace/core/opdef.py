@@ -35,7 +35,7 @@ keep no lists of ops.
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 from functools import partial
@@ -290,6 +290,16 @@ def picker(places: Sequence[Any]) -> Callable[[list[Any]], Sequence[Any]]:
     if places and isinstance(places[0], slice):
         return lambda values: (values[places[0]],)
     return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+
+
+def reordered(
+    call: Callable[[Collection[Any]], Any], positions: Sequence[int], count: int
+) -> Callable[[Collection[Any]], Any]:
+    """`call`, for a caller that has `count` values, of which it takes those at these positions."""
+    if list(positions) == list(range(count)):
+        return call
+    pick = picker(positions)
+    return lambda values: call(pick([*values]))
 
 
 def _call_regrouped(kernel: Kernel, regroup: Callable[[list[Any]], Sequence[Any]], *flat: Any) -> Any:

@@ -29,7 +29,7 @@ from tailrace.graph.proto.merging import import_graph, own_copy
 _is_optimizing = ContextVar("is_optimizing", default=False)
 
 
-class Optimizer(NamedTuple):
+class GraphOptimizer(NamedTuple):
     device_type: str
     optimize: Callable[[protos.GraphDef, "GraphItem"], Any]
 

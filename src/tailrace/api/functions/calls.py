@@ -1,29 +1,36 @@
-"""From a Python call to an executable: what traced, concrete, loaded and wrapped functions share.
+"""From a Python call to a trace: what traced, concrete, loaded and wrapped functions share.
 
-Matching arguments to a trace is slow, so each function remembers, for each way in which it has been called,
-the trace and the positions of its tensors among the arguments.
+Matching arguments to a trace is slow. So each function remembers, for each spelling of a call (its keywords,
+containers, Python values, dtypes and shapes), the trace and the positions of its tensors among the values.
 """
 
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from numpy import ndarray
+from numpy import asarray, generic, ndarray
 
 from tailrace.core import dtypes
 from tailrace.core.caches import BoundedCache
 from tailrace.core.errors import OpError
+from tailrace.core.opdef import reordered
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.tracing import Closure
 
 _MOST_SPELLINGS_KEPT = 4096
-_LITERALS = frozenset({bool, int, str, type(None)})  # Not float, since 0.0 equals -0.0.
+_MOST_NESTED_VALUES = 4096
+_LITERALS = frozenset({bool, int, str, bytes, type(None)})
+_SCALARS = _LITERALS | {float}  # A list of these is probably data, and may be long.
+_TENSOR_LIKE = Tensor | ndarray | generic
 
-Bindings = BoundedCache[Hashable, Callable[[Collection[Any]], Any]]
 
+class CallCache(BoundedCache[Hashable, Callable[[Collection[Any]], Any] | None]):
+    """None marks a spelling that has to be matched each time, as when its arrays are converted."""
 
-def new_bindings() -> Bindings:
-    return BoundedCache(_MOST_SPELLINGS_KEPT)
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        super().__init__(_MOST_SPELLINGS_KEPT)
 
 
 class GraphCallable:
@@ -31,11 +38,11 @@ class GraphCallable:
 
     name: str
     runs_eagerly = False
-    _bindings: Bindings
+    _call_cache: CallCache
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        values = (*args, *kwargs.values()) if kwargs else args
-        spelling: list[Any] = [*kwargs]
+        values = [*args, *kwargs.values()] if kwargs else [*args]  # It grows by the items of containers.
+        spelling: list[Any] = [*kwargs, len(args)]
         for x in values:
             if (kind := type(x)) is Tensor:
                 spelling += x.dtype, x._array.shape
@@ -43,11 +50,23 @@ class GraphCallable:
                 spelling += x.dtype, x.shape
             elif kind in _LITERALS:
                 spelling += kind, x
+            elif kind is float:
+                spelling += kind, x.hex()  # 0.0 equals -0.0, and NaN equals nothing.
+            elif kind is dict and len(values) < _MOST_NESTED_VALUES:
+                spelling += kind, tuple(x)
+                values += x.values()
+            elif (kind is tuple or (kind is list and x and type(x[0]) not in _SCALARS)) and (
+                len(values) + len(x) < _MOST_NESTED_VALUES
+            ):
+                spelling += kind, len(x)
+                values += x
+            elif isinstance(x, generic):
+                spelling += x.dtype, ()
             else:
-                return self._bind_and_call(args, kwargs, None)
-        call = self._bindings.get(key := tuple(spelling))
+                return self._match_and_call(args, kwargs, None)
+        call = self._call_cache.get(key := tuple(spelling))
         if call is None or self.runs_eagerly:
-            return self._bind_and_call(args, kwargs, key)
+            return self._match_and_call(args, kwargs, None if key in self._call_cache else key)
         try:
             return call(values)
         except OpError as error:
@@ -58,52 +77,63 @@ class GraphCallable:
         raise NotImplementedError
 
     def _unresolved(self, error: Exception, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        raise self._located(error) if isinstance(error, OpError) else error from None
+        if isinstance(error, OpError):
+            raise self._located(error) from None
+        raise error
 
     def _located(self, error: OpError) -> OpError:
         return error.at(f"function {self.name!r}")
 
-    def _bind_and_call(self, args: Sequence[Any], kwargs: dict[str, Any], key: Hashable) -> Any:
+    def _has_mutable_default(self) -> bool:
+        """If so, a call's spelling does not say all that it passes."""
+        return False
+
+    def _match_and_call(self, args: Sequence[Any], kwargs: dict[str, Any], key: Hashable) -> Any:
         try:
-            trace, tensors = self._resolve(args, kwargs)
+            closure, tensors = self._resolve(args, kwargs)
         except (OpError, TypeError) as error:
             return self._unresolved(error, args, kwargs)
-        if key is not None and not trace.belongs_to_a_graph:
-            with suppress(OpError, TypeError):
-                self._bind(key, args, kwargs, trace, tensors)
+        if key is not None and not closure.belongs_to_a_graph:
+            values = _values_of(args, kwargs)
+            if sum(isinstance(x, _TENSOR_LIKE) for x in values) == len(tensors):
+                positions = _positions(tensors, values) or self._probe(closure, args, kwargs)
+                is_direct = len(positions) == len(tensors) and not self._has_mutable_default()
+                call = reordered(closure.__call__, positions, len(values)) if is_direct else None
+                self._call_cache.put(key, call)
         try:
-            return trace(tensors)
+            return closure(tensors)
         except OpError as error:
             raise self._located(error) from None
 
-    def _bind(
-        self,
-        key: Hashable,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        trace: Closure,
-        tensors: Sequence[Tensor],
-    ) -> None:
-        """Remember the call, if its tensors and arrays reach the trace as they are."""
-        from tailrace.runtime.jit.executable import reordered
-
-        values = [_marker(x) for x in (*args, *kwargs.values())]
-        positions = {id(x): k for k, x in enumerate(values) if type(x) is Tensor}
-        if len(positions) != len(tensors) or {values[k].dtype for k in positions.values()} != {
-            x.dtype for x in tensors
-        }:
-            return
-        again, markers = self._resolve(
-            values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
-        )
-        if again is trace and all(id(x) in positions for x in markers):
-            self._bindings.put(
-                key, reordered(trace.__call__, [positions[id(x)] for x in markers], len(values))
-            )
+    def _probe(self, closure: Closure, args: Sequence[Any], kwargs: dict[str, Any]) -> list[int]:
+        """Match again with a new tensor for each array or tensor, to see where each one goes."""
+        with suppress(OpError, TypeError):
+            args, kwargs = _with_markers((args, kwargs))
+            again, markers = self._resolve(args, kwargs)
+            return _positions(markers, _values_of(args, kwargs)) if again is closure else []
+        return []
 
 
-def _marker(value: Any) -> Any:
-    """A tensor that is like the value, and that can be told from any other argument."""
-    if type(value) is ndarray:
-        return Tensor(value, dtypes.from_numpy(value.dtype))
-    return Tensor(value._array, value.dtype) if type(value) is Tensor else value
+def _values_of(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """In the order in which `__call__` lists them."""
+    values = [*args, *kwargs.values()]
+    for x in values:
+        values += x.values() if type(x) is dict else x if type(x) in (list, tuple) else ()
+    return values
+
+
+def _positions(tensors: Sequence[Tensor], values: Sequence[Any]) -> list[int]:
+    """Empty unless each of the tensors is a different one of the values."""
+    by_identity = {id(x): k for k, x in enumerate(values)}
+    positions = [by_identity[id(x)] for x in tensors if id(x) in by_identity]
+    return positions if len(set(positions)) == len(tensors) else []
+
+
+def _with_markers(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _with_markers(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_with_markers, value))
+    if isinstance(value, ndarray | generic):
+        return Tensor(asarray(value), dtypes.from_numpy(value.dtype))
+    return Tensor(value._array, value.dtype) if isinstance(value, Tensor) else value

@@ -6,7 +6,7 @@ from inspect import Parameter, Signature
 from typing import Any
 
 from tailrace.api.functions.arguments import Pattern, conform
-from tailrace.api.functions.calls import GraphCallable, new_bindings
+from tailrace.api.functions.calls import CallCache, GraphCallable
 from tailrace.api.state.variable import Variable
 from tailrace.api.values.composite import spec_of
 from tailrace.api.values.tensor_spec import TensorSpec
@@ -41,7 +41,7 @@ class ConcreteFunction(GraphCallable):
     def __init__(self, closure: Closure, signature: Signature, pattern: Pattern) -> None:
         """The closure's parameters are the pattern's tensors, in order."""
         self.closure, self.signature, self.pattern = closure, signature, pattern
-        closure.is_called_by_user, self._bindings = True, new_bindings()
+        closure.is_called_by_user, self._call_cache = True, CallCache()
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -97,6 +97,8 @@ class ConcreteFunction(GraphCallable):
 
     def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Closure, list[Tensor]]:
         tensors = self.tensors_of(args, kwargs)
+        if len(tensors) != len(self._specs) or not all(isinstance(x, Tensor) for x in tensors):
+            raise TypeError(f"{self.name} was given a TensorSpec, where it needs a value")
         return self.closure, tensors
 
     def tensors_of(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:

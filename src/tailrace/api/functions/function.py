@@ -6,10 +6,10 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import copy_context
 from types import MethodType
-from typing import Any, Self
+from typing import Any
 
 from tailrace.api.functions.arguments import Pattern, conform, pattern_of
-from tailrace.api.functions.calls import GraphCallable, new_bindings
+from tailrace.api.functions.calls import CallCache, GraphCallable
 from tailrace.api.functions.concrete_function import ConcreteFunction, split_arguments
 from tailrace.api.values.composite import Spec
 from tailrace.core import nest
@@ -25,7 +25,6 @@ class _Traces:
 
     def __init__(self) -> None:
         self.by_pattern: dict[Pattern, ConcreteFunction] = {}
-        self.bindings = new_bindings()
         self.count = 0
         self.lock = new_lock()
         self.signature: inspect.Signature | None = None
@@ -55,20 +54,19 @@ class Function(GraphCallable):
         self.input_signature = None if input_signature is None else tuple(input_signature)
         self._reduce_retracing = reduce_retracing
         self._traces = _Traces()
-        self._bindings = self._traces.bindings
-        self._of_instances: dict[int, _Traces] = {}
+        self._call_cache = CallCache()
+        self._of_instances: dict[int, dict[str, Any]] = {}  # the attributes of its method on each object
 
-    def __get__(self, instance: Any, owner: Any = None) -> Self:
+    def __get__(self, instance: Any, owner: Any = None) -> "Function":
         """As a method, it has traces of its own for each object, which last as long as the object."""
-        if instance is None or isinstance(self.python_function, MethodType):
-            return self
-        if (traces := self._of_instances.get(id(instance))) is None:
+        if (attributes := self._of_instances.get(id(instance))) is None:
+            if instance is None or isinstance(self.python_function, MethodType):
+                return self
             weakref.finalize(instance, self._of_instances.pop, id(instance), None)
-            traces = self._of_instances.setdefault(id(instance), _Traces())
-        method, bound = object.__new__(type(self)), MethodType(self.python_function, instance)
-        method.__dict__ = own = self.__dict__.copy()
-        own["python_function"] = own["__wrapped__"] = bound
-        own["_traces"], own["_bindings"] = traces, traces.bindings
+            own = vars(self) | {"_traces": _Traces(), "_call_cache": CallCache(), "_of_instances": {}}
+            attributes = self._of_instances.setdefault(id(instance), own)
+        method = object.__new__(_Method)
+        method.__dict__, method._instance = attributes, instance
         return method
 
     def __eq__(self, other: object) -> bool:
@@ -83,16 +81,19 @@ class Function(GraphCallable):
         traces.signature = traces.signature or inspect.signature(self.python_function)
         return traces.signature
 
-    def _bind_and_call(self, args: Sequence[Any], kwargs: dict[str, Any], key: Hashable) -> Any:
+    def _match_and_call(self, args: Sequence[Any], kwargs: dict[str, Any], key: Hashable) -> Any:
         if self.runs_eagerly:
             return self.python_function(*args, **kwargs)
-        return super()._bind_and_call(args, kwargs, key)
+        return super()._match_and_call(args, kwargs, key)
 
     def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Closure, list[Tensor]]:
         pattern, tensors = self._pattern(args, kwargs)
         if len(tensors) != len(pattern.specs):
             raise TypeError(f"{self.name} was given a TensorSpec; that is for get_concrete_function")
         return (self._covering(pattern) or self._trace(pattern, tensors)).closure, tensors
+
+    def _has_mutable_default(self) -> bool:
+        return any(_is_mutable(parameter.default) for parameter in self.signature.parameters.values())
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """The trace for such arguments, in which a TensorSpec may stand for a tensor."""
@@ -158,7 +159,7 @@ class Function(GraphCallable):
             concrete = ConcreteFunction(closure, self.signature, pattern)
             if not closure.belongs_to_a_graph:
                 traces.by_pattern[pattern] = concrete
-                traces.bindings.clear()  # The new trace may suit some of those calls better.
+                self._call_cache.clear()  # The new trace may suit some of those calls better.
             return concrete
 
     def _run_python(self, pattern: Pattern, examples: Sequence[Tensor]) -> tuple[Closure, list[str]]:
@@ -181,6 +182,23 @@ class Function(GraphCallable):
 
     def __repr__(self) -> str:
         return f"<tr.function {self.name}>"
+
+
+class _Method(Function):
+    """A function bound to an object. One is made for each call, so it shares all else with the others."""
+
+    __slots__ = ("_instance",)
+    _instance: Any
+
+    @property
+    def python_function(self) -> Callable[..., Any]:  # type: ignore[override]
+        return MethodType(vars(self)["python_function"], self._instance)
+
+    __wrapped__ = python_function
+
+
+def _is_mutable(default: Any) -> bool:
+    return any(map(_is_mutable, default)) if isinstance(default, tuple) else nest.is_nested(default)
 
 
 def function(

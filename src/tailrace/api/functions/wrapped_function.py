@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tailrace.api.functions.calls import GraphCallable, new_bindings
+from tailrace.api.functions.calls import CallCache, GraphCallable
 from tailrace.api.functions.concrete_function import variables_behind
 from tailrace.api.state.variable import Variable
 from tailrace.api.values.tensor_spec import TensorSpec
@@ -23,7 +23,7 @@ class WrappedFunction(GraphCallable):
         self, graph: Trace, closure: Closure, inputs: Sequence[SymbolicTensor], outputs: Sequence[Tensor]
     ) -> None:
         self.graph, self.closure, self.name = graph, closure, closure.function.name
-        self.inputs, self.outputs, self._bindings = list(inputs), list(outputs), new_bindings()
+        self.inputs, self.outputs, self._call_cache = list(inputs), list(outputs), CallCache()
 
     @property
     def variables(self) -> tuple[Variable, ...]:

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from tailrace.core import registry
 from tailrace.core.errors import AlreadyExistsError, FailedPreconditionError, NotFoundError
-from tailrace.runtime.optimizing import Optimizer
+from tailrace.runtime.optimizing import GraphOptimizer
 
 _Optimize = TypeVar("_Optimize", bound=Callable[..., Any])
 
@@ -24,7 +24,7 @@ def register_optimizer(device_type: str) -> Callable[[_Optimize], _Optimize]:
     def register(optimize: _Optimize) -> _Optimize:
         if not callable(optimize):
             raise FailedPreconditionError(f"an optimizer needs a function, but got {optimize!r}")
-        if (optimizer := Optimizer(device_type, optimize)) in registry.optimizers:
+        if (optimizer := GraphOptimizer(device_type, optimize)) in registry.optimizers:
             raise AlreadyExistsError(f"{optimizer} is registered already")
         registry.optimizers.append(optimizer)
         return optimize

@@ -24,6 +24,9 @@ from tailrace.runtime.sessions.partial_run import PartialRun
 
 _MOST_PLANS_KEPT = 1024
 
+# What takes the values of feed_dict, and what puts the results into the structure of the fetches.
+_Plan = tuple[runtime.Call, Callable[[Sequence[Array]], Any]]
+
 
 class DeviceAttributes(NamedTuple):
     name: str
@@ -88,8 +91,7 @@ class Session(WithBlock["Session"]):
         config = protos.ConfigProto(allow_soft_placement=True) if config is None else config
         self._session = runtime.Session(self.graph, config)
         self._session.convention = CallingConvention(_as_fed)
-        # By the fetches and the keys of feed_dict: what takes its values, and what packs the results.
-        self._plans = BoundedCache[Hashable, tuple[runtime.Call, Callable[..., Any]]](_MOST_PLANS_KEPT)
+        self._plans = BoundedCache[Hashable, _Plan](_MOST_PLANS_KEPT)  # by the fetches and what is fed
 
     @property
     def graph_def(self) -> protos.GraphDef:
@@ -115,15 +117,20 @@ class Session(WithBlock["Session"]):
         )
         try:
             plan = self._plans.get(key)
-        except TypeError:  # Nested fetches cannot be a key.
+        except TypeError:  # Some fetches, such as a dict, cannot be a key.
             plan = None
-        call, pack = plan or self._plan(fetches, feeds, key)
+        if plan is None or self._session.is_closed:
+            items = fetches if kind is list or kind is tuple else (fetches,)
+            if any(nest.is_nested(x, expand_composites=False) for x in items):
+                leaves, structure = nest.flatten(fetches, expand_composites=False)
+                return structure.fill(self.run(leaves, feeds))
+            plan = self._plan(fetches, feeds)
+            if not any(isinstance(x, nest.Composite) for x in items):
+                self._plans.put(key, plan)
+        call, pack = plan
         return pack(call(feeds.values()))
 
-    def _plan(
-        self, fetches: Any, feeds: Mapping[Any, Any], key: Hashable
-    ) -> tuple[runtime.Call, Callable[..., Any]]:
-        """Those for one element or a list of them are kept, since they are asked for again and again."""
+    def _plan(self, fetches: Any, feeds: Mapping[Any, Any]) -> _Plan:
         self._session.check_open()
         wanted, names, keys = _Fetches(self.graph, fetches), list(self._by_name(feeds)), list(feeds)
         if not wanted.tensors and not wanted.targets:
@@ -134,9 +141,7 @@ class Session(WithBlock["Session"]):
             return call([x for pair in zip(keys, values, strict=True) for _, x in fed_parts(*pair)])
 
         has_parts = any(isinstance(x, nest.Composite | tuple) for x in keys)
-        plan = call_with_parts if has_parts else call, wanted.pack
-        items = fetches if type(fetches) in (list, tuple) else (fetches,)
-        return plan if any(map(nest.is_nested, items)) else self._plans.put(key, plan)
+        return call_with_parts if has_parts else call, wanted.pack
 
     def _by_name(self, feed_dict: Mapping[Any, Any]) -> dict[str, Any]:
         feeds = {}

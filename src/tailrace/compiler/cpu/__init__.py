@@ -29,7 +29,7 @@ class CpuBackend:
     def code_generator(self, options: CompileOptions) -> CodeGenerator:
         from tailrace.compiler.cpu.generator import CpuCodeGenerator
 
-        return CpuCodeGenerator(TARGETS[self.target(options)], options.threads)
+        return CpuCodeGenerator(TARGETS[self.target(options)], options)
 
     def require_loading(self) -> None:
         from tailrace.compiler.llvm.jit import require_executable_memory

@@ -1,5 +1,6 @@
 """The CPU's part in a compilation. Kernels go into one module, where those alike share a function."""
 
+from tailrace.compiler.backend import CompileOptions
 from tailrace.compiler.cpu.attention import pipeline_attention
 from tailrace.compiler.cpu.codegen.emitter import Emitter
 from tailrace.compiler.cpu.codegen.loop_nests import emit_nest
@@ -22,8 +23,8 @@ _PASSED_BYTES_A_CYCLE = 12  # from another core's
 class CpuCodeGenerator:
     lanes = 16  # as in the widest vectors, so that every target fuses alike
 
-    def __init__(self, target: Target, threads: int) -> None:
-        self.target, self.threads = target, max(threads, 2)  # One thread gains nothing from fewer units.
+    def __init__(self, target: Target, options: CompileOptions) -> None:
+        self.target, self.threads = target, max(options.threads, 2)  # Fewer units would gain nothing.
         self.tiles = CpuTiles(target)
         self.module = Module()
         self.scratch_bytes = 0

@@ -21,7 +21,7 @@ _FIELDS_OF_BYTES = ("literals", "code", "runtime_code")
 
 
 @dataclass(frozen=True)
-class Argument:
+class ProgramArgument:
     """What a program is compiled for. A variable is passed as its value."""
 
     static: Static

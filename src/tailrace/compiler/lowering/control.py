@@ -10,8 +10,8 @@ from tailrace.compiler.ir.kernels import ExitUnless, Role, Write
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.lists import Updated
 from tailrace.compiler.lowering.rules import (
+    held_shape,
     held_type,
-    layout,
     lower_function,
     lowers,
 )
@@ -35,7 +35,7 @@ def to_bool(b: Builder, node: Node, x: View) -> View:
 
 
 def _state(b: Builder, static: Static) -> View:
-    shape = layout(static) or ()
+    shape = held_shape(static) or ()
     return View.of(b.buffer(held_type(static), math.prod(shape), Role.STATE), shape)
 
 

@@ -7,7 +7,7 @@ from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.joining import concatenate
-from tailrace.compiler.lowering.rules import layout, lowers, result_shape
+from tailrace.compiler.lowering.rules import held_shape, lowers, result_shape
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
@@ -28,11 +28,11 @@ def _scrambled(b: Builder, seed: View) -> list[View]:
 
 
 def _takes_seeds(node: Node) -> bool:
-    return layout(node.inputs[-1].static) == (2,)
+    return held_shape(node.inputs[-1].static) == (2,)
 
 
 def _takes_a_key(node: Node) -> bool:
-    return [layout(x.static) for x in node.inputs[1:]] == [(1,), (2,), ()]
+    return [held_shape(x.static) for x in node.inputs[1:]] == [(1,), (2,), ()]
 
 
 @lowers("StatelessRandomGetAlg")

@@ -140,9 +140,9 @@ def shape_obstacle(node: Node) -> str | None:
             return f"{held.dtype} has no native form"
         if not is_settled(x.static):
             return "its shape depends on the data"
-        if any(is_symbolic(n) and n < 1 for n in layout(x.static) or ()):
+        if any(is_symbolic(n) and n < 1 for n in held_shape(x.static) or ()):
             return "a length that varies is zero"
-        if math.prod(typical(n) or 1 for n in layout(x.static) or ()) > _MOST_ELEMENTS:
+        if math.prod(typical(n) or 1 for n in held_shape(x.static) or ()) > _MOST_ELEMENTS:
             return "it is too large"
     return None if rule.fits is None or rule.fits(node) else "the op has no native form for these shapes"
 
@@ -151,10 +151,10 @@ def is_settled(static: Static) -> bool:
     """Whether the tensor's size is known, or is not needed yet: a list in which nothing is set."""
     if static.dtype is dtypes.variant and static.blank:
         return static.length is not None
-    return layout(static) is not None
+    return held_shape(static) is not None
 
 
-def layout(static: Static) -> tuple[int, ...] | None:
+def held_shape(static: Static) -> tuple[int, ...] | None:
     """The shape in memory. A variable is held as its value, and a list as its elements stacked."""
     shape = static.shape
     if static.dtype in (dtypes.resource, dtypes.variant):
@@ -164,7 +164,7 @@ def layout(static: Static) -> tuple[int, ...] | None:
 
 
 def result_shape(node: Node, slot: int = 0) -> tuple[int, ...]:
-    return layout(node.statics[slot]) or ()
+    return held_shape(node.statics[slot]) or ()
 
 
 def held_type(static: Static) -> dtypes.DType:
@@ -204,7 +204,7 @@ def lower_function(b: Builder, function: Function, arguments: Sequence[View]) ->
         for output, view in zip(
             defined, [lowered] if isinstance(lowered, View) else lowered or (), strict=True
         ):
-            view = _with_shape(view, layout(output.static)) if output.dtype in NATIVE_TYPES else view
+            view = _with_shape(view, held_shape(output.static)) if output.dtype in NATIVE_TYPES else view
             # Each reader goes through every layer, so a long chain of views is cut short.
             views[output] = b.stored(view) if view.layers > _MOST_LAYERS else view
     b.label = outer_label

@@ -11,7 +11,7 @@ from tailrace.compiler.ir.index import ZERO, Index, flatten, indices_of
 from tailrace.compiler.ir.kernels import Write
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.gathering import points
-from tailrace.compiler.lowering.rules import gives_plain_tensors, layout, lowers, result_shape
+from tailrace.compiler.lowering.rules import gives_plain_tensors, held_shape, lowers, result_shape
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.graph.nodes import Node
@@ -83,7 +83,7 @@ def _as_type(x: View, dtype: dtypes.DType) -> View:
 
 
 def _has_a_slice_for_each_index(node: Node) -> bool:
-    shapes = [layout(x.static) or () for x in node.inputs]
+    shapes = [held_shape(x.static) or () for x in node.inputs]
     indices, updates = shapes[:2] if node.op_name == "ScatterNd" else shapes[1:]
     whole = result_shape(node)
     is_plain = len(indices) > 1 and 0 < indices[-1] <= len(whole) and 0 not in whole

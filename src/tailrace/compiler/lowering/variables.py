@@ -10,7 +10,7 @@ from functools import partial
 
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.elementwise import pointwise
-from tailrace.compiler.lowering.rules import held_type, layout, lowers
+from tailrace.compiler.lowering.rules import held_shape, held_type, lowers
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core.expr import Expr
 from tailrace.graph.nodes import Node
@@ -20,8 +20,8 @@ from tailrace.ops.state.optimizers import DENSE_UPDATES, Update
 def _matches(node: Node, *, tensors: Sequence[int], scalars: Sequence[int] = ()) -> bool:
     """Whether these inputs are like the first variable, and those are scalars."""
     statics = [x.static for x in node.inputs]
-    first, dtype = layout(statics[0]), node.attrs.get("dtype") or node.attrs["T"]
-    return all(layout(statics[k]) == first and held_type(statics[k]) is dtype for k in tensors) and all(
+    first, dtype = held_shape(statics[0]), node.attrs.get("dtype") or node.attrs["T"]
+    return all(held_shape(statics[k]) == first and held_type(statics[k]) is dtype for k in tensors) and all(
         statics[k].shape == () for k in scalars
     )
 

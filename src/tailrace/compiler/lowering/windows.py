@@ -16,8 +16,8 @@ from tailrace.compiler.lowering.products import contract
 from tailrace.compiler.lowering.reductions import over_window
 from tailrace.compiler.lowering.rules import (
     Gain,
+    held_shape,
     integers,
-    layout,
     lowers,
     result_shape,
 )
@@ -142,13 +142,13 @@ def _pool(b: Builder, image: View, w: Window, combiner: str) -> View:
 
 
 def _patch_window(node: Node) -> Window:
-    attrs, shape = node.attrs, layout(node.inputs[0].static) or ()
+    attrs, shape = node.attrs, held_shape(node.inputs[0].static) or ()
     return window(shape, attrs["ksizes"][1:-1], attrs["strides"], attrs["padding"], "NHWC", attrs["rates"])
 
 
 def _pads_little(node: Node) -> bool:
     """Wide rates would make the padded image far larger than the result."""
-    shape = layout(node.inputs[0].static) or ()
+    shape = held_shape(node.inputs[0].static) or ()
     return 0 not in result_shape(node) and sum(map(sum, _patch_window(node).pads)) <= 2 * sum(shape[1:-1])
 
 

@@ -20,6 +20,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from tailrace.core import registry
+from tailrace.core.errors import InternalError, listing
 from tailrace.core.opdef import Effect, OpRole
 from tailrace.graph.effects import EffectOrder
 from tailrace.graph.nodes import Function, Node, Output, in_order, interpret
@@ -159,10 +160,16 @@ class Pass:
         for proposed in in_order(drafts, lambda node: _drafts_among(node.inputs)):
             node = proposed.copy(inputs := tuple(map(adopted, proposed.inputs)))
             node.name, node.device = node.name or replaced.name, replaced.device
-            key = (node.op_name, inputs, *node.attrs.items()) if inputs and not node.effect else node
+            key = (
+                (node.op_name, node.device, inputs, *node.attrs.items())
+                if inputs and not node.effect
+                else node
+            )
             if key not in self._drafted:
                 self._drafted[key] = self.rewritten(node)
             added[proposed] = self._drafted[key]
+        if (types := tuple(x.value_dtype for x in outputs)) != tuple(x.value_dtype for x in replaced.outputs):
+            raise InternalError(f"a rewrite has changed its results to {listing(types)}").at(replaced.place)
         return list(map(adopted, outputs))
 
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from tailrace.compiler import backend_for, cache
-from tailrace.compiler.ir.program import Argument, Program
+from tailrace.compiler.backend import CompileOptions
+from tailrace.compiler.ir.program import Program, ProgramArgument
 from tailrace.compiler.lowering.rules import held_type
 from tailrace.core import dtypes
 from tailrace.core.dtypes import Array
@@ -25,7 +26,8 @@ def variable_in(handle: Array) -> VariableState | None:
 
 
 class CompilationUnit:
-    def __init__(self, piece: Piece, context: KernelContext) -> None:
+    def __init__(self, piece: Piece, context: KernelContext, options: CompileOptions | None) -> None:
+        self._options = options or backend_for().default_options()
         function, self._fixed = piece.function, piece.fixed
         self._captures = _captures_of(function, context)
         params = [*function.params, *(node.outputs[0] for node in self._captures)]
@@ -34,9 +36,9 @@ class CompilationUnit:
         self._written = [k for k, param in enumerate(params) if param in written]
         self._volatile: set[VariableState] = set()  # They change too often to be packed as weights.
 
-    def describe(self, values: Sequence[Array]) -> list[Argument] | None:
+    def describe(self, values: Sequence[Array]) -> list[ProgramArgument] | None:
         """None if a handle is not that of a variable with a value, which is the interpreter's to report."""
-        sources, arguments = self._sources(values), list[Argument]()
+        sources, arguments = self._sources(values), list[ProgramArgument]()
         firsts: dict[VariableState, int] = {}
         written = {source for k in self._written if isinstance(source := sources[k], VariableState)}
         for k, (param, source) in enumerate(zip(self._function.params, sources, strict=True)):
@@ -46,38 +48,41 @@ class CompilationUnit:
                 static = Static(param.dtype, (), content=Static(source.dtype, held.shape))
                 is_weight = source not in self._volatile and source not in written
                 first = firsts.setdefault(source, k)
-                arguments.append(Argument(static, is_weight, None if first == k else first))
+                arguments.append(ProgramArgument(static, is_weight, None if first == k else first))
             elif k >= len(values):
-                arguments.append(Argument(Static(param.dtype, param.node.attrs["value"].shape), True))
+                arguments.append(ProgramArgument(Static(param.dtype, param.node.attrs["value"].shape), True))
             else:
                 is_fixed = k in self._fixed and values[k].size <= MAX_FOLDED_SIZE
                 static = Static(param.dtype, values[k].shape, values[k].copy() if is_fixed else None)
-                arguments.append(Argument(static, False))
+                arguments.append(ProgramArgument(static, False))
         return arguments
 
-    def cached(self, arguments: Sequence[Argument], compile: Callable[[], Program] | None) -> Program | None:
+    def cached(
+        self, arguments: Sequence[ProgramArgument], compile: Callable[[], Program] | None
+    ) -> Program | None:
         """The program from the cache on disk, or else from `compile`, if that is given."""
-        options = backend_for().default_options()
-        key = cache.key(self._fingerprint, arguments, options)
-        if (program := cache.load(key, options)) is None and compile:
+        key = cache.key(self._fingerprint, arguments, self._options)
+        if (program := cache.load(key, self._options)) is None and compile:
             cache.store(key, program := compile())
         return program
 
-    def compile(self, arguments: Sequence[Argument], show: Callable[[str, str], None] | None) -> Program:
+    def compile(
+        self, arguments: Sequence[ProgramArgument], show: Callable[[str, str], None] | None
+    ) -> Program:
         """After its results, the program returns the last value of each variable that it changes."""
         from tailrace.compiler.pipeline import compile_function
 
-        function, results, backend = self._function, list(self._function.results), backend_for()
-        backend.require_loading()
+        backend_for(self._options.target).require_loading()
+        function, results = self._function, list(self._function.results)
         for k in self._written:
             attrs = {"dtype": held_type(arguments[k].static)}
             read = Node("new_value", "ReadVariableOp", [function.params[k]], attrs, function.targets)
             results += read.outputs
         function = Function(function.name, function.params, results, function.targets)
-        return compile_function(function, arguments, backend.default_options(), show)
+        return compile_function(function, arguments, self._options, show)
 
     def load(
-        self, program: Program, arguments: Sequence[Argument], values: Sequence[Array]
+        self, program: Program, arguments: Sequence[ProgramArgument], values: Sequence[Array]
     ) -> CompiledRegion:
         return CompiledRegion(program, arguments, self._sources(values), self._volatile, self._written)
 

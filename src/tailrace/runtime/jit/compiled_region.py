@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 from tailrace.compiler import backend_for
 from tailrace.compiler.backend import BoundProgram, Layout
-from tailrace.compiler.ir.program import Argument, Program
-from tailrace.compiler.lowering.rules import layout
+from tailrace.compiler.ir.program import Program, ProgramArgument
+from tailrace.compiler.lowering.rules import held_shape
 from tailrace.core.dtypes import Array
 from tailrace.core.process.locks import holding, new_lock
 from tailrace.core.resources import VariableState, Watch, locks_of, update_together
@@ -22,7 +22,7 @@ class CompiledRegion:
     def __init__(
         self,
         program: Program,
-        arguments: Sequence[Argument],
+        arguments: Sequence[ProgramArgument],
         sources: Sequence[Array | VariableState | None],
         volatile: set[VariableState],
         written: Sequence[int],
@@ -39,16 +39,16 @@ class CompiledRegion:
         self._layout: Any = None if any(a.is_symbolic for a in arguments) else self.loaded.layout(program)
         self._sources, self._volatile = sources, volatile
         # Variables that are not weights are read on each call, and not held between calls.
-        self._unheld = [
-            (k, state, layout(argument.static))
+        self._variable_inputs = [
+            (k, state, held_shape(argument.static))
             for k, (state, argument) in enumerate(zip(sources, arguments, strict=True))
             if isinstance(state, VariableState) and not argument.is_weight
         ]
         self._written = [state for k in written if isinstance(state := sources[k], VariableState)]
         self._locks = locks_of(self._written)
-        is_passed = not self._unheld and all(sources[k] is None for k in program.inputs)
+        is_passed = not self._variable_inputs and all(sources[k] is None for k in program.inputs)
         # With this many arguments, they are the program's inputs as they stand.
-        self._direct = len(program.inputs) if is_passed else -1
+        self._direct_count = len(program.inputs) if is_passed else -1
         self._changes: Counter[int] = Counter()
         self._lock = new_lock()
         self._current: _Weights = Watch(has_changed=True), [], None
@@ -58,7 +58,7 @@ class CompiledRegion:
         return self.program.packed_bytes + self.program.arena_bytes
 
     def run(
-        self, arguments: Sequence[Array], times: Array | None = None, sized: Layout | None = None
+        self, arguments: Sequence[Array], times: Array | None = None, layout: Layout | None = None
     ) -> list[Array] | None:
         """None means that the interpreter must answer this call. No variable has been changed then."""
         watch, values, bound = self._current
@@ -66,29 +66,29 @@ class CompiledRegion:
             _, values, bound = self._refresh()
         if bound is None:
             return None
-        if len(arguments) == self._direct:
-            return bound.run(arguments, sized or self._layout, times)
+        if len(arguments) == self._direct_count:
+            return bound.run(arguments, layout or self._layout, times)
         if not self._locks:
-            return self._run(bound, values, arguments, sized or self._layout, times)
+            return self._run(bound, values, arguments, layout or self._layout, times)
         # Concurrent updates must not be lost.
-        return holding(self._locks, self._run, bound, values, arguments, sized or self._layout, times)
+        return holding(self._locks, self._run, bound, values, arguments, layout or self._layout, times)
 
     def _run(
         self,
         bound: BoundProgram,
         weights: list[Array | None],
         arguments: Sequence[Array],
-        sized: Layout,
+        layout: Layout,
         times: Array | None,
     ) -> list[Array] | None:
         values = weights.copy()
-        for k, state, shape in self._unheld:
+        for k, state, shape in self._variable_inputs:
             value = values[k] = state.value
             if value is None or value.shape != shape:
                 self.is_stale = True
                 return None
         inputs = [arguments[k] if (value := values[k]) is None else value for k in self.program.inputs]
-        if (outputs := bound.run(inputs, sized, times)) is not None and self._written:
+        if (outputs := bound.run(inputs, layout, times)) is not None and self._written:
             first = len(outputs) - len(self._written)
             update_together(self._written, outputs[first:])
             del outputs[first:]
@@ -116,7 +116,7 @@ class CompiledRegion:
                     if self._changes[k] > _CHANGES_TOLERATED:
                         self._volatile.add(source)
                         self.is_stale = True
-                    self.is_stale |= getattr(values[k], "shape", None) != layout(self.arguments[k].static)
+                    self.is_stale |= getattr(values[k], "shape", None) != held_shape(self.arguments[k].static)
             if self.is_stale:
                 bound = None
             elif bound is None or not set(changed).isdisjoint(self.program.weights):

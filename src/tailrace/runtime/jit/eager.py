@@ -69,7 +69,7 @@ def large_kernel(bound: BoundOp, plain: Kernel) -> Kernel | None:
         return None
     fixed = [node.inputs.index(x) for x in constant_inputs(node)]
     function = Function(op.name, node.inputs, node.outputs)
-    executable = Executable(function, context, policy=context.policy.for_one_op(), fixed=fixed)
+    executable = Executable(function, context, policy=context.policy._replace(is_patient=True), fixed=fixed)
     fewest = _LARGE_FOR_A_UFUNC if isinstance(plain, np.ufunc) else 0
 
     def kernel(*inputs: Array) -> Any:

@@ -7,7 +7,7 @@ them to `Executable.call`. Eager ops, whose inputs dispatch has checked, pass ar
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
 from itertools import repeat
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy import ndarray
 
@@ -16,7 +16,7 @@ from tailrace.core.convert import to_array
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, OpError
 from tailrace.core.kernel_errors import out_of_memory
-from tailrace.core.opdef import OpRole, picker
+from tailrace.core.opdef import OpRole
 from tailrace.core.paths.file_policy import with_fed_strings
 from tailrace.core.scope import PLAIN, current, in_turn
 from tailrace.core.shapes import Shape
@@ -29,8 +29,6 @@ from tailrace.runtime.jit.tiering import TieringPolicy
 
 if TYPE_CHECKING:
     from tailrace.runtime.jit.compiled_region import CompiledRegion
-
-_Result = TypeVar("_Result")
 
 
 class CallingConvention(NamedTuple):
@@ -132,16 +130,6 @@ class Executable(TieredFunction):
         if self.partitioned and (region := self.partitioned.only_region) and not region.observer:
             self.inline_cache = region.exact_code
         return results
-
-
-def reordered(
-    call: Callable[[Collection[Any]], _Result], positions: Sequence[int], count: int
-) -> Callable[[Collection[Any]], _Result]:
-    """`call`, for a caller that has `count` values, of which it takes those at these positions."""
-    if list(positions) == list(range(count)):
-        return call
-    pick = picker(positions)
-    return lambda values: call(pick([*values]))
 
 
 def with_graph_optimizers(

@@ -14,13 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.compiler.backend import Layout
-from tailrace.compiler.ir.program import Argument, Program
+from tailrace.compiler.backend import CompileOptions, Layout
+from tailrace.compiler.ir.program import Program, ProgramArgument
 from tailrace.compiler.passes.specialize import NotCompilableError
 from tailrace.core import dtypes
 from tailrace.core.caches import BoundedCache
 from tailrace.core.dtypes import Array
-from tailrace.core.errors import ResourceExhaustedError
 from tailrace.core.process.locks import holding, new_lock
 from tailrace.core.resources import KernelContext
 from tailrace.core.static import MAX_FOLDED_SIZE
@@ -37,8 +36,6 @@ _MOST_EXACT_BYTES = 1 << 30
 _MOST_LAYOUTS = 512
 _MOST_RECENT_CALLS = 32
 _MOST_REPARTITIONS = 32
-_SECONDS_BEFORE_TRYING_AGAIN = 60
-_GAIN_OF_EXACT_SHAPES = 0.1  # over general code
 
 
 class Host(NamedTuple):
@@ -46,6 +43,7 @@ class Host(NamedTuple):
 
     context: KernelContext
     policy: TieringPolicy
+    options: CompileOptions | None
     promote: Callable[[Function], None]  # told of each body whose loop or branch stays interpreted
 
 
@@ -111,7 +109,7 @@ class Region:
 
     @cached_property
     def _unit(self) -> CompilationUnit:
-        return CompilationUnit(self._piece, self._host.context)
+        return CompilationUnit(self._piece, self._host.context, self._host.options)
 
     def run(self, *arguments: Array) -> list[Array]:
         guard: list[Hashable] = []  # All that exact code assumes. `Executable.call` builds the same.
@@ -138,7 +136,7 @@ class Region:
         return self._run_unspecialized(key, arguments)
 
     def compile(
-        self, arguments: Sequence[Argument], show: Callable[[str, str], None] | None = None
+        self, arguments: Sequence[ProgramArgument], show: Callable[[str, str], None] | None = None
     ) -> Program:
         start = time.perf_counter()
         program = self._unit.compile(arguments, show)
@@ -147,27 +145,28 @@ class Region:
         return program
 
     def _run_unspecialized(self, key: Hashable, arguments: Sequence[Array]) -> list[Array]:
-        start, lost = time.perf_counter(), self._hotness.seconds_lost
+        start, hotness = time.perf_counter(), self._hotness
         if self._general_code and (results := self._run_general(key, arguments)) is not None:
-            seconds = (time.perf_counter() - start) * _GAIN_OF_EXACT_SHAPES
-        else:
-            results = self._interpret(*arguments)
-            if not self._policy.early_compilations:  # A view would put its cost off, and never seem hot.
-                results = [np.asarray(x, order="C") for x in results]
-            seconds = time.perf_counter() - start
-            if key not in lost:
-                self._generalize_if_due(arguments, seconds)
-        lost.put(key, lost.get(key, 0.0) + seconds)
+            hotness.note_run(key, time.perf_counter() - start, was_general=True)
+            return results
+        results = self._interpret(*arguments)
+        if self._policy.is_patient:  # A view would put its cost off, and so never seem worth compiling.
+            results = [np.asarray(x, order="C") for x in results]
+        seconds = time.perf_counter() - start
+        if key not in hotness.seconds_lost:
+            self._generalize_if_due(arguments, seconds)
+        hotness.note_run(key, seconds, was_general=False)
         return results
 
     def _specialize_if_due(self, key: Hashable, values: Sequence[Array]) -> CompiledRegion | None:
         if key in self.repartitioned:
             return None
         is_due = self._policy.should_specialize(self._hotness, key, bool(self._general_code))
+        self._hotness.is_hot = False
         may_be_on_disk = key not in self._hotness.seconds_lost and not self._general_code
         if is_due or may_be_on_disk:
             try:
-                holding([self._lock], self._specialize, key, values, is_due, wait=self._policy.insists)
+                holding([self._lock], self._specialize, key, values, is_due, wait=self._policy.is_forced)
             except MemoryError as error:  # Even for partitioning the region again.
                 self._policy.reason_to_interpret(error)
         return self.exact_code.get(key)
@@ -188,8 +187,7 @@ class Region:
             refused = dict.fromkeys([error.node] if self._depth < _MOST_REPARTITIONS else nodes, error.reason)
         except Exception as error:
             refused = dict.fromkeys(nodes, self._policy.reason_to_interpret(error))
-            if isinstance(error, MemoryError | ResourceExhaustedError):
-                retry_at = time.monotonic() + _SECONDS_BEFORE_TRYING_AGAIN
+            retry_at = self._policy.retry_at(error)
         # Only now has the error let go of the compiler's memory.
         parts = PartitionedFunction(self._piece, self._host, True, refused, self._depth + 1)
         self.repartitioned.put(key, (parts, retry_at))

@@ -10,7 +10,7 @@ from collections.abc import Container, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tailrace.compiler.ir.program import Argument
+from tailrace.compiler.ir.program import ProgramArgument
 from tailrace.core.dtypes import Array
 from tailrace.core.sizes import Assignment, Space
 from tailrace.core.static import MAX_FOLDED_SIZE, Static
@@ -65,7 +65,7 @@ class ShapePattern(NamedTuple):
         value_of = self.space.assign(call.numbers) if call.form == self.form else None
         return value_of if value_of and tuple(map(value_of, self.numbers)) == call.numbers else None
 
-    def arguments(self, concrete: Sequence[Argument], passed: int) -> list[Argument]:
+    def arguments(self, concrete: Sequence[ProgramArgument], passed: int) -> list[ProgramArgument]:
         """Those of one of the calls, with the pattern's numbers. The first so many are the caller's."""
         rest = iter(self.numbers)
 

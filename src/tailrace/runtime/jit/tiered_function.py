@@ -15,6 +15,7 @@ from tailrace.runtime.interpreter import Callee, Interpreter
 from tailrace.runtime.jit.tiering import TieringPolicy, default_policy
 
 if TYPE_CHECKING:
+    from tailrace.compiler.backend import CompileOptions
     from tailrace.runtime.jit.regions import PartitionedFunction
 
 
@@ -55,7 +56,7 @@ class TieredFunction:
         from tailrace.runtime.jit.partition import Piece
         from tailrace.runtime.jit.regions import Host, PartitionedFunction
 
-        host = Host(self.context, self._policy, self.context.promote)
+        host = Host(self.context, self._policy, self.context.options, self.context.promote)
         self.partitioned = self.partitioned or PartitionedFunction(
             Piece(self.function, self._fixed), host, has_run=self._seconds > 0
         )
@@ -82,7 +83,7 @@ def _can_compile(policy: TieringPolicy) -> bool:
         return False
     from tailrace.compiler import backend_for
 
-    if not (is_supported := backend_for().supports_host()) and policy.insists:
+    if not (is_supported := backend_for().supports_host()) and policy.is_forced:
         raise UnimplementedError("the compiler has no back end for this platform", fix="unset TAILRACE_JIT")
     return is_supported
 
@@ -95,6 +96,7 @@ class GraphContext(KernelContext):
         if sharing:
             self.resources, self.files = sharing.resources, sharing.files
         self.policy = policy or default_policy()
+        self.options: CompileOptions | None = None  # None stands for the back end's defaults.
         self.bodies: dict[Function, TieredFunction] = {}
 
     def function(self, function: Function) -> Callee:

@@ -12,7 +12,7 @@ from tailrace.core.caches import BoundedCache
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.eager_execution import quiet
 from tailrace.core.errors import CancelledError, InvalidArgumentError, listing
-from tailrace.core.opdef import Effect, OpRole
+from tailrace.core.opdef import Effect, OpRole, reordered
 from tailrace.core.process.locks import ThreadFlag, new_lock
 from tailrace.core.shapes import Shape
 from tailrace.graph.build.graph import Graph
@@ -24,7 +24,6 @@ from tailrace.runtime.jit.executable import (
     ArgumentSpec,
     Executable,
     declared_shape,
-    reordered,
     with_graph_optimizers,
 )
 from tailrace.runtime.jit.tiered_function import GraphContext
@@ -51,20 +50,20 @@ class Session:
     """A graph with its variables. Any number of threads may run it, and the graph may grow meanwhile."""
 
     def __init__(
-        self, graph: Graph, config: Any = None, *, check_shapes: bool = True, as_saved: bool = False
+        self, graph: Graph, config: Any = None, *, check_shapes: bool = True, is_loaded: bool = False
     ) -> None:
         """`config` is a ConfigProto or its bytes. Without `check_shapes`, a feed may have any shape.
 
-        A graph that runs `as_saved` has its devices ignored, no shapes inferred, and only edges to order it.
+        A graph that `is_loaded` runs as it was saved: devices are ignored, and only edges order its effects.
         """
         self.graph, self.context, self.convention = graph, GraphContext(), ARRAYS
         self.is_closed = False
         self.unfinished_setup: InitOp | None = None  # if its init op needs ops that tailrace lacks
-        self._config, self._check_shapes, self._as_saved = config, check_shapes, as_saved
+        self._config, self._check_shapes, self._is_loaded = config, check_shapes, is_loaded
         self._postponed: list[tuple[Collection[str], Callable[[], object]]] = []
         self._setup_lock, self._resuming = new_lock(), ThreadFlag()
         self._calls = BoundedCache[Hashable, Call](_MOST_CALLS_KEPT)
-        if not as_saved:
+        if not is_loaded:
             self._config = self.config  # A bad one is refused now.
 
     @cached_property
@@ -86,7 +85,9 @@ class Session:
     ) -> list[Array]:
         feeds = feeds or {}
         call = self._calls.get((*feeds, None, *fetches, None, *targets))
-        return (call or self.call_for([*feeds], fetches, targets))(feeds.values())
+        if call is None or self.is_closed:
+            call = self.call_for([*feeds], fetches, targets)
+        return call(feeds.values())
 
     def call_for(self, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str]) -> Call:
         """All orders of the same feeds share one executable."""
@@ -141,7 +142,7 @@ class Session:
         for name in (*feeds, *fetches):  # A stub's outputs could not be counted.
             self.graph.tensor(name)
         types = {x: self.feed_type(x) for x in fed}
-        first = [] if self._as_saved else self._place_and_order(needed(ends, types, allow_cycles=True))
+        first = [] if self._is_loaded else self._place_and_order(needed(ends, types, allow_cycles=True))
         function = prepare("graph", types, [*first, *fetched], roots)
         if first:
             function = Function(function.name, function.params, function.results[1:], function.targets)
@@ -164,7 +165,7 @@ class Session:
         ).outputs
 
     def _feed_shape(self, tensor: Output) -> Shape:
-        if self._as_saved:
+        if self._is_loaded:
             return declared_shape(tensor)
         return self.graph.symbol(tensor).dims if self._check_shapes and not tensor.node.is_stub else None
 

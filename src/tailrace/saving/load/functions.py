@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tailrace.api.functions.arguments import Pattern, conform, pattern_of
-from tailrace.api.functions.calls import GraphCallable, new_bindings
+from tailrace.api.functions.calls import CallCache, GraphCallable
 from tailrace.api.functions.concrete_function import ConcreteFunction, split_arguments
 from tailrace.api.functions.function import Function
 from tailrace.api.values.tensor_spec import TensorSpec
@@ -61,7 +61,7 @@ class Fallback(GraphCallable):
             raise error.also(ValueError) from mismatch
 
 
-def reordered(function: nodes.Function, order: Sequence[int]) -> nodes.Function:
+def with_reordered_params(function: nodes.Function, order: Sequence[int]) -> nodes.Function:
     """The function as one whose parameter k is its parameter `order[k]`. Any that follow stay in place."""
     if list(order) == list(range(len(order))):
         return function
@@ -102,7 +102,7 @@ class LoadedConcreteFunction(ConcreteFunction, Fallback):
     def __init__(self, loaded: LoadedGraph, name: str, spec: protos.FunctionSpec, bare: Any = None) -> None:
         """`bare` is its SavedBareConcreteFunction, if it is an object of its own."""
         self.loaded, self.spec, self.bare = loaded, spec, bare
-        self._bindings = new_bindings()
+        self._call_cache = CallCache()
         self.saved, self.body = loaded.concrete_function(name)
 
     @property
@@ -148,7 +148,7 @@ class LoadedConcreteFunction(ConcreteFunction, Fallback):
         leaves, structure = nest.flatten(structures.expanded(self.structured_outputs))
         results = [leaf for leaf in leaves if isinstance(leaf, TensorSpec)]
         check_types(self.body, [*(specs[k] for k in order), *captures], results)
-        function = reordered(self.body, sorted(range(len(order)), key=order.__getitem__))
+        function = with_reordered_params(self.body, sorted(range(len(order)), key=order.__getitem__))
         closure = _SavedClosure(function, captures, structure, [isinstance(x, TensorSpec) for x in leaves])
         closure.shapes, closure.is_called_by_user = [spec.shape.dims for spec in results], True
         closure.resume_setup = self.loaded.session.resume_setup

@@ -58,7 +58,7 @@ class LoadedGraph(ABC):
     root: Any  # the object that stands for the whole model
 
     def __init__(self, file: ModelFile, sandbox: Sandbox, session: Session | None = None) -> None:
-        self.file, self.session = file, session or Session(Graph(), as_saved=True)
+        self.file, self.session = file, session or Session(Graph(), is_loaded=True)
         self.graph = self.session.graph
         self.sandbox = self.session.context.files = sandbox
         self.functions = self._import()

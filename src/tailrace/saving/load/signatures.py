@@ -58,7 +58,7 @@ class Signature:
         self.name, self.inputs, self.outputs, self.defaults = name, inputs, outputs, defaults or {}
         self.loaded = loaded
         self._prepared: dict[frozenset[str], _Prepared] = {}
-        self._bindings = BoundedCache[tuple[str, ...], tuple[_Prepared, _Arrange]](_MOST_SPELLINGS_KEPT)
+        self._by_keys = BoundedCache[tuple[str, ...], tuple[_Prepared, _Arrange]](_MOST_SPELLINGS_KEPT)
         self._dtypes = [part.dtype for spec in outputs.values() for part in components(spec)]
         is_dense = all(isinstance(spec, TensorSpec) for spec in outputs.values())
         self._dense_outputs = [(k, key, outputs[key].dtype) for k, key in enumerate(outputs) if is_dense]
@@ -78,7 +78,7 @@ class Signature:
         try:
             if only:
                 inputs = self._named(only, inputs)
-            prepared, arrange = self._bindings.get(tuple(inputs)) or self._bind(tuple(inputs))
+            prepared, arrange = self._by_keys.get(tuple(inputs)) or self._bind(tuple(inputs))
             values = arrange(inputs.values()) if arrange else inputs.values()
             if current() is not PLAIN:
                 return self._call_in_scope(prepared, values)
@@ -165,7 +165,7 @@ class Signature:
         if len(specs) == len(keys) and all(isinstance(spec, TensorSpec) for spec in specs.values()):
             pick = picker(list(map(keys.index, labels)))
             binding = binding[0], None if labels == keys else lambda values: pick([*values])
-        return self._bindings.put(given, binding)
+        return self._by_keys.put(given, binding)
 
     def _prepare(self, fed: list[str], labels: list[str]) -> _Prepared:
         fetched = [str(part.name) for spec in self.outputs.values() for part in components(spec)]

@@ -22,7 +22,7 @@ from tailrace.graph.nodes import Function, Node
 from tailrace.graph.proto.exporter import Exporter
 from tailrace.graph.proto.importer import ImportedNode
 from tailrace.saving import structures
-from tailrace.saving.load.functions import LoadedConcreteFunction, reordered
+from tailrace.saving.load.functions import LoadedConcreteFunction, with_reordered_params
 from tailrace.saving.load.resources import is_table
 
 
@@ -182,7 +182,7 @@ def _as_saved(concrete: ConcreteFunction) -> tuple[Function, Any, list[Any]]:
         raise UnimplementedError("it was traced with one variable for two of its arguments")
     captures = [x for x in closure.captures if id(x) not in handles]
     positions = {id(x): k for k, x in enumerate([*specs, *variables])}
-    function = reordered(
+    function = with_reordered_params(
         closure.over([*handles.values(), *captures]), [positions[id(leaf)] for leaf in leaves]
     )
 

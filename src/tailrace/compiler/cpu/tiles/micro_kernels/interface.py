@@ -22,7 +22,7 @@ from tailrace.core.dtypes import DType
 
 LINE_BYTES = 64
 
-Sizes: TypeAlias = tuple[int, int, int]  # a product's rows, columns and depth
+ProductShape: TypeAlias = tuple[int, int, int]  # a product's rows, columns and depth
 Strip: TypeAlias = Any  # What `pack_strip` gives to `multiply`. For rows that are read in place, a RowTable.
 Terms: TypeAlias = tuple[Int, Int] | None  # a range of the depth, or all of it
 Locate: TypeAlias = Callable[[], "RowTable"]  # Emits the code that finds a strip.

@@ -26,7 +26,7 @@ from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
     MicroKernel,
     Panels,
     Prefetch,
-    Sizes,
+    ProductShape,
     Terms,
 )
 from tailrace.compiler.cpu.tiles.micro_kernels.paired_scaling import (
@@ -60,7 +60,7 @@ class PairedKernel(MicroKernel):
     group, packs_rows = 3, True
 
     @classmethod
-    def instead_of(cls, other: MicroKernel, target: Target, sizes: Sizes) -> "PairedKernel | None":
+    def instead_of(cls, other: MicroKernel, target: Target, sizes: ProductShape) -> "PairedKernel | None":
         """The best shape, if it is clearly quicker."""
         rows, columns, depth = sizes
         if not target.has_spare_adders or other.operand is not float32 or is_symbolic(columns, depth):

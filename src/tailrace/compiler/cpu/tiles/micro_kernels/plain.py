@@ -10,8 +10,8 @@ from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
     MicroKernel,
     Panels,
     Prefetch,
+    ProductShape,
     RowTable,
-    Sizes,
     Terms,
 )
 from tailrace.compiler.ir.index import flatten, indices_of
@@ -31,7 +31,7 @@ TERMS_IN_A_PART = 512  # A sum of twice as many is taken in parts, which round l
 
 class PlainKernel(MicroKernel):
     @classmethod
-    def choose(cls, target: Target, dtype: DType, sizes: Sizes) -> "PlainKernel":
+    def choose(cls, target: Target, dtype: DType, sizes: ProductShape) -> "PlainKernel":
         rows, columns, depth = sizes
         lanes, depth = target.lanes(dtype), typical(depth)
         # Where a length varies, no shape should be favoured for dividing it, and a narrow one wastes less.
