@@ -5,7 +5,6 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import polynomial
 
 from tailrace.compiler.llvm.builder import Code, Int, Type, Value, Variable
 from tailrace.core.dtypes import Array
@@ -32,10 +31,10 @@ def matrices(transform: Transform) -> tuple[Array, Array, Array]:
     """The Toom-Cook matrices for the input, the filter and the output."""
     (m, r), points = transform, np.array(POINTS[transform.points], float)
     others = [np.delete(points, k) for k in range(len(points))]
-    on_input = [np.append(polynomial.polyfromroots(rest), 0) for rest in others]
+    on_input = [np.append(np.polynomial.polynomial.polyfromroots(rest), 0) for rest in others]
     on_filter = [p ** np.arange(r) / np.prod(p - rest) for p, rest in zip(points, others, strict=True)]
     on_output = [[*points**power, power == m - 1] for power in range(m)]
-    at_infinity = polynomial.polyfromroots(points), np.arange(r) == r - 1
+    at_infinity = np.polynomial.polynomial.polyfromroots(points), np.arange(r) == r - 1
     return np.array([*on_input, at_infinity[0]]), np.array([*on_filter, at_infinity[1]]), np.array(on_output)
 
 
