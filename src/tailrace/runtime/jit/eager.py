@@ -34,9 +34,10 @@ def executable_for(function: Function, context: KernelContext, grants_files: boo
     fetches = ["output"] * len(function.results)
     prepared = with_graph_optimizers(prepared, list(map(declared_shape, params)), fetches)
     specs = [ArgumentSpec(x.node.name, x.dtype) for x in params]
-    return Executable(
-        prepared, GraphContext(sharing=context), specs, CallingConvention(_own_array, False, grants_files)
+    convention = CallingConvention(
+        _own_array, borrows_arrays=False, copies_results=False, grants_files=grants_files
     )
+    return Executable(prepared, GraphContext(sharing=context), specs, convention)
 
 
 def _own_array(value: Any, dtype: DType) -> Array:

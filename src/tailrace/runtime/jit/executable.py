@@ -35,6 +35,7 @@ class CallingConvention(NamedTuple):
     """How an interface's values become arrays, and what it may do with the results."""
 
     convert: Callable[[Any, DType], Array] = to_array
+    borrows_arrays: bool = True  # An array that needs no converting is used as it is.
     copies_results: bool = True  # Otherwise they may share memory with arguments, constants and variables.
     grants_files: bool = True  # A sandboxed model may read the files that the arguments name.
 
@@ -47,12 +48,17 @@ class ArgumentSpec:
 
     def __init__(self, label: str, dtype: DType, shape: Shape = None) -> None:
         self.label, self.dtype, self.shape = label, dtype, shape
+        self._numpy = None if dtype is dtypes.string else dtype.numpy
         self._accepted_shape: Shape = None
 
     def accept(self, value: Any, convention: CallingConvention = ARRAYS) -> Array:
         try:
-            is_ready = type(value) is Tensor and value.dtype is self.dtype
-            array = value._array if is_ready else convention.convert(value, self.dtype)
+            if type(value) is ndarray and value.dtype is self._numpy and convention.borrows_arrays:
+                array = value
+            elif type(value) is Tensor and value.dtype is self.dtype:
+                array = value._array
+            else:
+                array = convention.convert(value, self.dtype)
             if self.shape is None or array.shape == self._accepted_shape:
                 return array
             if not shapes.compatible(self.shape, array.shape):
@@ -128,7 +134,7 @@ class Executable(TieredFunction):
         if type(results) is not FreshArrays:
             return [x.copy() for x in results] if convention.copies_results else results
         if self.partitioned and (region := self.partitioned.only_region) and not region.observer:
-            self.inline_cache = region.exact_code
+            self.inline_cache = region.exact_code if region.is_guarded_by_shapes_alone else {}
         return results
 
 

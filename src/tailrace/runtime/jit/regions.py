@@ -93,6 +93,7 @@ class Region:
         self._piece, self._host, self._policy, self._depth = piece, host, host.policy, depth
         self._fixed = piece.fixed
         self._handles = [k for k, x in enumerate(piece.function.params) if x.dtype is dtypes.resource]
+        self.is_guarded_by_shapes_alone = not (self._fixed or self._handles)
         self.exact_code: dict[Hashable, CompiledRegion] = {}
         # For the shapes at which some node refused to compile, with the time at which to try again.
         self.repartitioned = BoundedCache[Hashable, tuple[PartitionedFunction, float]](_MOST_EXACT_PROGRAMS)
@@ -115,7 +116,7 @@ class Region:
         guard: list[Hashable] = []  # All that exact code assumes. `Executable.call` builds the same.
         for x in arguments:
             guard += x.dtype, x.shape
-        if self._fixed or self._handles:
+        if not self.is_guarded_by_shapes_alone:
             guard += [arguments[k].tobytes() for k in self._fixed if arguments[k].size <= MAX_FOLDED_SIZE]
             guard += [variable_in(arguments[k]) for k in self._handles]
         key = tuple(guard)
