@@ -148,9 +148,34 @@ def test_a_change_to_a_default_is_seen_by_every_spelling():
             np.testing.assert_array_equal(result, A * options["scale"])
 
 
+def test_traced_code_that_reorders_the_callers_dict_does_not_swap_later_arguments():
+    first = {"b": tr.constant(B), "a": tr.constant(A)}
+
+    @tr.function
+    def traced(given):
+        first["b"] = first.pop("b")
+        return difference(**given)
+
+    for given in [first] + [dict(first)] * 4:
+        np.testing.assert_allclose(traced(given), difference(B, A), 1e-6)
+
+
+def test_an_array_of_objects_chooses_a_loaded_trace_by_what_it_holds(tmp_path):
+    module = tr.Module()
+    module.f = tr.function(lambda x: x + x)
+    for dtype in (tr.float32, tr.string):
+        module.f.get_concrete_function(tr.TensorSpec([None], dtype))
+    tr.saved_model.save(module, tmp_path, signatures={})
+    double = tr.load(tmp_path).f
+    for _ in range(3):
+        assert double(np.array(["a", "b"], object)).numpy().tolist() == [b"aa", b"bb"]
+        assert double(np.array([1, 2], object)).numpy().tolist() == [2, 4]
+
+
 def test_arrays_that_need_converting_are_matched_once_for_each_call():
     traced, wide = tr.function(difference, input_signature=SPECS), A.astype(np.float64)
-    traced(wide, wide)
+    for _ in range(2):
+        traced(wide, wide)
     with mock.patch.object(traced, "_resolve", wraps=traced._resolve) as resolve:
         np.testing.assert_allclose(traced(wide, wide), -A, 1e-6)
     assert resolve.call_count == 1

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -137,6 +138,10 @@ def test_a_killed_saver_blocks_nobody(how, tmp_path, monkeypatch, is_one_machine
     try:
         assert dying.wait(60) and hidden(tmp_path)
         monkeypatch.setattr(lock_files, "LEASE_SECONDS", 1e6 if is_one_machine else 0.05)
+        if (
+            how is manage
+        ):  # It waits for the series' lock, but only tidies the younger one if that has lapsed.
+            time.sleep(0.1)
         how(tmp_path, 3)
     finally:
         os.close(ending)

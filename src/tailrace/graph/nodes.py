@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tailrace.core import registry
+from tailrace.core.caches import BoundedCache
 from tailrace.core.dtypes import DType, int32, resource
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
 from tailrace.core.opdef import Attrs, Effect, OpDef, OpRole
@@ -315,8 +316,8 @@ class Function:
         return {}
 
     @cached_property
-    def _inferred(self) -> dict[Hashable, tuple[Sequence[Static], list[Static]]]:
-        return {}
+    def _inferred(self) -> BoundedCache[Hashable, tuple[Sequence[Static], list[Static]]]:
+        return BoundedCache(128)
 
     def infer(self, arguments: Sequence[Static]) -> list[Static]:
         """What is known about the results, given what is known about the arguments.
@@ -331,10 +332,8 @@ class Function:
                 known,
                 lambda x, inputs: infer_or_defer(x.op, x.attrs, inputs, Deferred.BAD_SHAPES),
             )
-            if len(self._inferred) > 64:
-                self._inferred.clear()
             # The arguments are kept because a key names large values by identity.
-            entry = self._inferred[key] = arguments, [known[result] for result in self.results]
+            entry = self._inferred.put(key, (arguments, [known[result] for result in self.results]))
         return entry[1]
 
     def __repr__(self) -> str:

@@ -27,10 +27,15 @@ _TENSOR_LIKE = Tensor | ndarray | generic
 class CallCache(BoundedCache[Hashable, Callable[[Collection[Any]], Any] | None]):
     """None marks a spelling that has to be matched each time, as when its arrays are converted."""
 
-    __slots__ = ()
+    __slots__ = ("generation",)
 
     def __init__(self) -> None:
         super().__init__(_MOST_SPELLINGS_KEPT)
+        self.generation = 0
+
+    def invalidate(self) -> None:
+        self.generation += 1
+        self.clear()
 
 
 class GraphCallable:
@@ -89,11 +94,13 @@ class GraphCallable:
         return False
 
     def _match_and_call(self, args: Sequence[Any], kwargs: dict[str, Any], key: Hashable) -> Any:
+        generation = self._call_cache.generation
         try:
             closure, tensors = self._resolve(args, kwargs)
         except (OpError, TypeError) as error:
             return self._unresolved(error, args, kwargs)
-        if key is not None and not closure.belongs_to_a_graph:
+        # If it has just been traced, that code may have changed the containers that the key describes.
+        if key is not None and generation == self._call_cache.generation and not closure.belongs_to_a_graph:
             values = _values_of(args, kwargs)
             if sum(isinstance(x, _TENSOR_LIKE) for x in values) == len(tensors):
                 positions = _positions(tensors, values) or self._probe(closure, args, kwargs)
@@ -134,6 +141,6 @@ def _with_markers(value: Any) -> Any:
         return {key: _with_markers(item) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(_with_markers, value))
-    if isinstance(value, ndarray | generic):
+    if isinstance(value, ndarray | generic) and not value.dtype.hasobject:  # Objects may be of any type.
         return Tensor(asarray(value), dtypes.from_numpy(value.dtype))
     return Tensor(value._array, value.dtype) if isinstance(value, Tensor) else value

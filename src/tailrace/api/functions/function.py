@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import copy_context
 from types import MethodType
-from typing import Any
+from typing import Any, Self
 
 from tailrace.api.functions.arguments import Pattern, conform, pattern_of
 from tailrace.api.functions.calls import CallCache, GraphCallable
@@ -25,6 +25,7 @@ class _Traces:
 
     def __init__(self) -> None:
         self.by_pattern: dict[Pattern, ConcreteFunction] = {}
+        self.call_cache = CallCache()
         self.count = 0
         self.lock = new_lock()
         self.signature: inspect.Signature | None = None
@@ -54,19 +55,20 @@ class Function(GraphCallable):
         self.input_signature = None if input_signature is None else tuple(input_signature)
         self._reduce_retracing = reduce_retracing
         self._traces = _Traces()
-        self._call_cache = CallCache()
-        self._of_instances: dict[int, dict[str, Any]] = {}  # the attributes of its method on each object
+        self._call_cache = self._traces.call_cache
+        self._of_instances: dict[int, _Traces] = {}
 
-    def __get__(self, instance: Any, owner: Any = None) -> "Function":
+    def __get__(self, instance: Any, owner: Any = None) -> Self:
         """As a method, it has traces of its own for each object, which last as long as the object."""
-        if (attributes := self._of_instances.get(id(instance))) is None:
-            if instance is None or isinstance(self.python_function, MethodType):
-                return self
+        if instance is None or isinstance(self.python_function, MethodType):
+            return self
+        if (traces := self._of_instances.get(id(instance))) is None:
             weakref.finalize(instance, self._of_instances.pop, id(instance), None)
-            own = vars(self) | {"_traces": _Traces(), "_call_cache": CallCache(), "_of_instances": {}}
-            attributes = self._of_instances.setdefault(id(instance), own)
-        method = object.__new__(_Method)
-        method.__dict__, method._instance = attributes, instance
+            traces = self._of_instances.setdefault(id(instance), _Traces())
+        method = object.__new__(type(self))
+        method.__dict__ = own = self.__dict__.copy()
+        own["python_function"] = own["__wrapped__"] = MethodType(self.python_function, instance)
+        own["_traces"], own["_call_cache"] = traces, traces.call_cache
         return method
 
     def __eq__(self, other: object) -> bool:
@@ -159,7 +161,7 @@ class Function(GraphCallable):
             concrete = ConcreteFunction(closure, self.signature, pattern)
             if not closure.belongs_to_a_graph:
                 traces.by_pattern[pattern] = concrete
-                self._call_cache.clear()  # The new trace may suit some of those calls better.
+                self._call_cache.invalidate()  # The new trace may suit some of those calls better.
             return concrete
 
     def _run_python(self, pattern: Pattern, examples: Sequence[Tensor]) -> tuple[Closure, list[str]]:
@@ -182,19 +184,6 @@ class Function(GraphCallable):
 
     def __repr__(self) -> str:
         return f"<tr.function {self.name}>"
-
-
-class _Method(Function):
-    """A function bound to an object. One is made for each call, so it shares all else with the others."""
-
-    __slots__ = ("_instance",)
-    _instance: Any
-
-    @property
-    def python_function(self) -> Callable[..., Any]:  # type: ignore[override]
-        return MethodType(vars(self)["python_function"], self._instance)
-
-    __wrapped__ = python_function
 
 
 def _is_mutable(default: Any) -> bool:
