@@ -138,9 +138,8 @@ def test_a_killed_saver_blocks_nobody(how, tmp_path, monkeypatch, is_one_machine
     try:
         assert dying.wait(60) and hidden(tmp_path)
         monkeypatch.setattr(lock_files, "LEASE_SECONDS", 1e6 if is_one_machine else 0.05)
-        if (
-            how is manage
-        ):  # It waits for the series' lock, but only tidies the younger one if that has lapsed.
+        # A manager waits for the series' lock, but tidies the younger one only once that has lapsed.
+        if how is manage:
             time.sleep(0.1)
         how(tmp_path, 3)
     finally:
