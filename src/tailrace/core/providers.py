@@ -1,4 +1,4 @@
-"""The one way in which a layer calls code of a layer above it.
+"""A service that a layer needs and a layer above it supplies.
 
 The lower layer declares what it needs, with its type: `jit = Provided[Jit]()`. A higher layer says how to get
 it, with `jit.provide(load)`, so every import still points down and nothing is loaded before it is used.

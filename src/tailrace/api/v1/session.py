@@ -218,11 +218,8 @@ def _as_fed(value: Any, dtype: DType) -> Array:
     """Numbers are cast to the dtype, as NumPy casts them."""
     if isinstance(value, SymbolicTensor):
         raise InvalidArgumentError("its value is a graph's tensor, not data").also(TypeError)
-    is_number = type(value) is float or getattr(getattr(value, "dtype", None), "kind", None) in (
-        "f",
-        "i",
-        "u",
-    )
+    kind = getattr(getattr(value, "dtype", None), "kind", None)
+    is_number = type(value) is float or kind in ("f", "i", "u")
     if isinstance(value, Operand):
         with entered(PLAIN):
             value = np.asarray(value)

@@ -54,9 +54,8 @@ class HeldSession:
         self.runtime.convention = CallingConvention(copies_results=False)  # They are copied into TF_Tensors.
         self.runtime.context.files = held.sandbox or self.runtime.context.files
         self.timeout_ms: int = options.config.operation_timeout_in_ms
-        self.plans = BoundedCache[Hashable, _Plan](
-            _MOST_PLANS_KEPT
-        )  # by the handles of feeds, fetches, targets
+        # By the handles of what is fed, fetched and run.
+        self.plans = BoundedCache[Hashable, _Plan](_MOST_PLANS_KEPT)
 
     def close(self) -> None:
         self.runtime.close()

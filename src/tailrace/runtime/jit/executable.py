@@ -133,8 +133,9 @@ class Executable(TieredFunction):
         results = with_fed_strings(run, arguments, self._strings) if self._strings else run(*arguments)
         if type(results) is not FreshArrays:
             return [x.copy() for x in results] if convention.copies_results else results
-        if self.partitioned and (region := self.partitioned.only_region) and not region.observer:
-            self.inline_cache = region.exact_code if region.is_guarded_by_shapes_alone else {}
+        region = self.partitioned.only_region if self.partitioned else None
+        if region and region.is_guarded_by_shapes_alone and not region.observer:
+            self.inline_cache = region.exact_code
         return results
 
 

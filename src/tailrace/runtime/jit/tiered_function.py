@@ -64,8 +64,9 @@ class TieredFunction:
         return self.partitioned.run
 
     def _is_warm(self, arguments: Sequence[Array]) -> bool:
-        elements = 0 if self._seconds or self.is_nested else self._count_elements(arguments)
-        return self._policy.should_partition(self._seconds, elements, self.is_nested)
+        return self._policy.should_partition(
+            self._seconds, lambda: self._count_elements(arguments), self.is_nested
+        )
 
     def _count_elements(self, arguments: Sequence[Array]) -> int:
         held = (
@@ -91,11 +92,11 @@ def _can_compile(policy: TieringPolicy) -> bool:
 class GraphContext(KernelContext):
     """What the kernels of a graph run in. It holds the bodies of their loops and branches."""
 
-    def __init__(self, policy: TieringPolicy | None = None, sharing: KernelContext | None = None) -> None:
+    def __init__(self, sharing: KernelContext | None = None) -> None:
         super().__init__()
         if sharing:
             self.resources, self.files = sharing.resources, sharing.files
-        self.policy = policy or default_policy()
+        self.policy = default_policy()
         self.options: CompileOptions | None = None  # None stands for the back end's defaults.
         self.bodies: dict[Function, TieredFunction] = {}
 

@@ -1,6 +1,6 @@
 """When to move from the interpreter to native code, and what to do if compiling fails.
 
-Compiling costs about as much as a few hundred interpreted calls of a small model, so by default:
+Compiling costs as much as many interpreted calls, so by default:
 
 - A function is interpreted once, since many are called only once.
 - A region is compiled for the first few sets of shapes that it meets twice. After those, a set of shapes
@@ -11,7 +11,7 @@ Compiling costs about as much as a few hundred interpreted calls of a small mode
 import math
 import os
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from tailrace.core.caches import BoundedCache
@@ -57,14 +57,16 @@ class TieringPolicy(NamedTuple):
     is_forced: bool = False  # It compiles on the first call, and raises the compiler's errors.
     is_patient: bool = False  # It compiles nothing until interpreting has cost as much as compiling would.
 
-    def should_partition(self, seconds: float, elements: int, is_nested: bool) -> bool:
-        """For a function that has been interpreted for so long, and now has this many elements to work on.
+    def should_partition(self, seconds: float, count_elements: Callable[[], int], is_nested: bool) -> bool:
+        """For a function that has been interpreted for so long. The elements are its inputs' and weights'.
 
         A nested one is a loop's body or a branch, which will probably be compiled as part of its caller.
         """
         if self.is_forced or self.is_patient:  # Its regions will decide.
             return True
-        return seconds > _SECONDS_IN_A_NESTED_FUNCTION if is_nested else seconds > 0 or elements > _SMALL_JOB
+        if is_nested:
+            return seconds > _SECONDS_IN_A_NESTED_FUNCTION
+        return seconds > 0 or count_elements() > _SMALL_JOB
 
     def should_specialize(self, hotness: Hotness, key: Hashable, has_general_code: bool) -> bool:
         """Whether to compile a region for just these shapes."""

@@ -64,7 +64,7 @@ class Session:
         self._setup_lock, self._resuming = new_lock(), ThreadFlag()
         self._calls = BoundedCache[Hashable, Call](_MOST_CALLS_KEPT)
         if not is_loaded:
-            self._config = self.config  # A bad one is refused now.
+            _ = self._placer  # A bad config is refused now.
 
     @cached_property
     def _placer(self) -> "SessionPlacer":
