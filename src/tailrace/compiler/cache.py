@@ -1,10 +1,10 @@
 """Finished programs on disk, one file each, so that a later process skips the compiler.
 
-A key covers the graph, the shapes, the compile options and this installation of tailrace, but not
-the weights, which are arguments. A file's suffix is its target, since machines may share a folder.
+A key covers the graph, the shapes, the compile options and tailrace's source, but not the weights, which
+are arguments, nor any path or time. A file's suffix is its target. So a folder can be shared or shipped.
 
-The files hold code that will run, so they are used only if they belong to the user and nobody else
-can write to them. Any other file, and any failure to read or write, is a miss.
+The files hold code that will run, so they are used only if they belong to the user or to root, and nobody
+else can write to them. Any other file, and any failure to read or write, is a miss.
 """
 
 import hashlib
@@ -14,6 +14,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -37,13 +38,21 @@ def folder() -> Path:
 
 @cache
 def _installation() -> str:
-    """Changes with any edit or upgrade of the code that decides what a program is."""
-    root = Path(__file__).parents[1]
-    folders = "core", "ops", "graph", "compiler", "runtime/jit"
-    files = [path for layer in folders for path in (root / layer).rglob("*.py")]
-    files += [Path(spec.origin)] if (spec := find_spec("llvmlite")) and spec.origin else []
-    stamps = sorted((str(path), (status := path.stat()).st_size, status.st_mtime_ns) for path in files)
-    return repr(stamps)
+    """A digest of the code that decides what a program is, wherever and whenever that was installed."""
+    root = os.path.dirname(os.path.dirname(__file__))
+    llvmlite = getattr(find_spec("llvmlite") and import_module("llvmlite"), "__version__", None)
+    digest = hashlib.sha256(repr(llvmlite).encode())
+    if not os.path.isfile(
+        os.path.join(root, "compiler", "cache.py")
+    ):  # Frozen, so an upgrade would not show.
+        digest.update(os.urandom(_DIGEST_BYTES))
+    for layer in ("core", "ops", "graph", "compiler", "runtime/jit"):
+        for directory, folders, names in os.walk(os.path.join(root, layer)):
+            folders[:] = sorted(set(folders) - {"__pycache__"})
+            for name in sorted(name for name in names if name.endswith(".py")):
+                with open(os.path.join(directory, name), "rb", buffering=0) as file:
+                    digest.update(file.read() + b"\0")
+    return digest.hexdigest()
 
 
 def fingerprint(function: Function) -> str:
@@ -70,15 +79,20 @@ def _describe(value: Any) -> Any:
 
 def key(function_fingerprint: str, arguments: Sequence[ProgramArgument], options: CompileOptions) -> str:
     described = [(argument.static.key(), argument.is_weight, argument.same_as) for argument in arguments]
-    parts = _installation(), function_fingerprint, described, options
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:40]
+    return key_of(function_fingerprint, described, options.threads, options.precision)
+
+
+def key_of(*parts: object) -> str:
+    """For whatever this installation makes of the parts, which are told apart by their `repr`."""
+    return hashlib.sha256(repr((_installation(), *parts)).encode()).hexdigest()[:40]
 
 
 def _seal(name: str, data: bytes) -> bytes:
     return hashlib.sha256(name.encode() + data).digest()
 
 
-def load(key: str, options: CompileOptions) -> Program | None:
+def read(key: str, options: CompileOptions) -> bytes | None:
+    """What was written under the key for the options' target."""
     backend = backend_for(options.target)
     # Finding the host's instruction set loads LLVM, which a miss can do without.
     if not any(os.path.isfile(folder() / f"{key}.{name}") for name in backend.targets):
@@ -86,25 +100,34 @@ def load(key: str, options: CompileOptions) -> Program | None:
     path = folder() / f"{key}.{backend.target(options)}"
     with suppress(OSError), open(path, "rb") as file:
         status = os.fstat(file.fileno())
-        if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        if status.st_uid not in (os.geteuid(), 0) or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
             return None
-        seal, data = file.read(_DIGEST_BYTES), file.read(MAX_BYTES)
+        seal, data = file.read(_DIGEST_BYTES), file.read(min(status.st_size, MAX_BYTES))
         if seal == _seal(path.name, data):
             with suppress(OSError):
                 os.utime(path)  # Eviction goes by last use.
-            return Program.from_bytes(data)
+            return data
     return None
 
 
-def store(key: str, program: Program) -> None:
-    path, data = folder() / f"{key}.{program.target}", program.to_bytes()
+def write(key: str, target: str, data: bytes) -> None:
+    path = folder() / f"{key}.{target}"
     with suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         descriptor, partial = tempfile.mkstemp(prefix=key, suffix=".partial", dir=path.parent)
         with open(descriptor, "wb") as file:
             file.write(_seal(path.name, data) + data)
+            os.chmod(partial, 0o644)  # The folder decides who may read it, and a copy keeps this.
         os.replace(partial, path)
-        _evict(path.parent, backend_for(program.target).targets)
+        _evict(path.parent, backend_for(target).targets)
+
+
+def load(key: str, options: CompileOptions) -> Program | None:
+    return None if (data := read(key, options)) is None else Program.from_bytes(data)
+
+
+def store(key: str, program: Program) -> None:
+    write(key, program.target, program.to_bytes())
 
 
 def _evict(directory: Path, targets: Iterable[str]) -> None:
