@@ -13,12 +13,23 @@ def is_differentiable(dtype: DType) -> bool:
 
 
 class BoundOp:
-    __slots__ = ("attrs", "backward", "differentiable", "dtypes", "kernel", "large_kernel", "limit", "op")
+    __slots__ = (
+        "attrs",
+        "backward",
+        "differentiable",
+        "dtypes",
+        "kernel",
+        "large_kernel",
+        "limit",
+        "op",
+        "runs_packed",
+    )
 
     def __init__(self, op: OpDef, attrs: Attrs) -> None:
         """The attributes are complete and in their standard forms, as `OpDef.bind` gives them."""
         self.op, self.attrs = op, attrs
         self.dtypes = op.output_dtypes(attrs)
+        self.runs_packed = op.runs_packed(attrs)
         # The outputs that can carry a gradient.
         self.differentiable = tuple(k for k, dtype in enumerate(self.dtypes) if is_differentiable(dtype))
         # Set when it first runs: a kernel for inputs of fewer than `limit` elements, and one for the rest.

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from tailrace.core import dtypes
 from tailrace.core.bound_op import BoundOp
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import OpError
@@ -15,7 +16,7 @@ from tailrace.core.opdef import Attrs, Kernel, OpDef, as_array
 from tailrace.core.paths.file_policy import keeping_fed_strings
 from tailrace.core.providers import Provided
 from tailrace.core.resources import KernelContext
-from tailrace.core.tensor import Tensor
+from tailrace.core.tensor import Tensor, string_tensor
 
 # From this many elements in one input, native code is worth the cost of calling it.
 LARGE = 1 << 12
@@ -73,6 +74,8 @@ def run_eagerly(
     """Without a context, the op has not been placed yet."""
     if foreign_router.is_provided and context is None and foreign_router.get().is_needed(bound, inputs):
         return foreign_router.get()(bound, inputs, name)
+    if bound.runs_packed:
+        return _run_packed(bound, inputs, context or default_context)
     arrays, kernel = [], bound.kernel
     for tensor in inputs:
         arrays.append(array := tensor._array)
@@ -85,6 +88,22 @@ def run_eagerly(
     if bound.op.has_one_output:
         return [Tensor(result if type(result) is np.ndarray else as_array(result), bound.dtypes[0])]
     return list(map(Tensor, map(as_array, result), bound.dtypes))
+
+
+def _run_packed(bound: BoundOp, inputs: Sequence[Tensor], context: KernelContext) -> list[Tensor]:
+    """The op's `limit` stays 0, so dispatch never takes its short path to this kernel."""
+    values = [x.strings() if x.dtype is dtypes.string else x._array for x in inputs]
+    try:
+        kernel = bound.kernel or quiet().run(bound.op.instantiate_packed, bound.attrs, context)
+        if "context" not in bound.op.kernel_wants:
+            bound.kernel = kernel
+        result = quiet().run(kernel, *values)
+    except Exception as error:
+        raise failure(error, bound, [x._array for x in inputs]) from None
+    return [
+        string_tensor(x) if dtype is dtypes.string else Tensor(as_array(x), dtype)
+        for x, dtype in zip([result] if bound.op.has_one_output else result, bound.dtypes, strict=True)
+    ]
 
 
 def failure(error: Exception, bound: BoundOp, arrays: Sequence[Array]) -> OpError:

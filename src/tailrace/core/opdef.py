@@ -19,6 +19,9 @@ model's nodes keep its context, and so its sandbox, wherever they are copied to:
 What it returns runs per call, on NumPy arrays. It never writes to its inputs, and may return them
 or views of them; if it keeps one beyond the call, it keeps a copy.
 
+A string tensor is an object array of `bytes`, unless the op sets `takes_packed`. Then each string input is a
+`Strings`, and so must each string result be. Ops that only pass strings on or move them need not say so.
+
 An op that has nothing to ready may give `compute` in place of `kernel`: the function that runs per call.
 
 `compute`, `shape` and `expr` take the inputs by position and the attributes that they want by keyword.
@@ -51,6 +54,7 @@ from tailrace.core.attrs import REQUIRED, Attr, as_attr
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, UnimplementedError, listing
 from tailrace.core.static import Static
+from tailrace.core.strings import Strings, concatenate, unpacked
 
 Attrs: TypeAlias = Mapping[str, Any]
 Kernel: TypeAlias = Callable[..., Any]
@@ -126,6 +130,7 @@ class OpDef:
         effect: Effect = Effect.NONE,
         role: OpRole | None = None,
         moves: Sequence[str] = (),
+        takes_packed: bool = False,
         is_listed: bool = True,
         copies_across_devices: bool = False,
         flags: Mapping[str, Any] = MappingProxyType({}),
@@ -145,6 +150,8 @@ class OpDef:
         self.flags = flags  # Further fields of its OpDef message.
         # Inputs whose elements are only rearranged, so that a partly known shape vector can pass through.
         self.moves = tuple(moves)
+        has_references = any(argument.is_reference for argument in self.inputs)
+        self.takes_packed = takes_packed or (role in (OpRole.IDENTITY, OpRole.SHAPE) and not has_references)
         self._takes_lists = any(argument.is_list for argument in self.inputs)
         self.takes_functions = any("func" in attr.kind for attr in self.attrs.values())
         self.has_one_output = len(self.outputs) == 1 and not self.outputs[0].is_list
@@ -239,6 +246,41 @@ class OpDef:
 
     def instantiate(self, attrs: Attrs, context: Any = None) -> Kernel:
         """A function of flat inputs. It gives the result if `has_one_output`, else a flat sequence."""
+        kernel = self._flat_kernel(attrs, context)
+        if not (self.takes_packed and self.runs_packed(attrs)):
+            return kernel
+        kernel = converting(kernel, self._string_inputs(attrs), Strings.of)
+        if self.has_one_output:
+            return lambda *flat: unpacked(kernel(*flat))
+        return lambda *flat: [*map(unpacked, kernel(*flat))]
+
+    def runs_packed(self, attrs: Attrs) -> bool:
+        """Whether such a node has strings, and `instantiate_packed` can run it."""
+        if self.takes_packed:
+            return bool(self._string_inputs(attrs)) or dtypes.string in self.output_dtypes(attrs)
+        return bool(self.moves) and attrs.get(self._moved_type) is dtypes.string
+
+    def instantiate_packed(self, attrs: Attrs, context: Any = None) -> Kernel:
+        """Like `instantiate`, but every string input and result is a `Strings`."""
+        if self.takes_packed:
+            return self._flat_kernel(attrs, context)
+        on_objects = self._flat_kernel(attrs, context)
+        on_positions = self._flat_kernel({**attrs, self._moved_type: dtypes.int64}, context)
+        return partial(
+            _move_strings, on_objects, on_positions, self._string_inputs(attrs), self.has_one_output
+        )
+
+    @property
+    def _moved_type(self) -> str:
+        """The attribute that is the type of what the op moves, and of all its results."""
+        types = {x.type for x in self.inputs if x.name in self.moves} | {x.type for x in self.outputs}
+        return str(types.pop()) if len(types) == 1 else ""
+
+    def _string_inputs(self, attrs: Attrs) -> list[int]:
+        types = (dtypes.resource if x.is_reference else t for x in self.inputs for t in x.dtypes(attrs))
+        return [k for k, dtype in enumerate(types) if dtype is dtypes.string]
+
+    def _flat_kernel(self, attrs: Attrs, context: Any) -> Kernel:
         given = {
             **attrs,
             "attrs": attrs,
@@ -302,6 +344,35 @@ def reordered(
     return lambda values: call(pick([*values]))
 
 
+def converting(kernel: Kernel, positions: Sequence[int], convert: Callable[[Any], Any]) -> Kernel:
+    """The kernel, with the inputs at these positions converted first."""
+
+    def run(*flat: Any) -> Any:
+        inputs = list(flat)
+        for k in positions:
+            inputs[k] = convert(inputs[k])
+        return kernel(*inputs)
+
+    return run if positions else kernel
+
+
+def _move_strings(
+    on_objects: Kernel, on_positions: Kernel, moved: Sequence[int], has_one_output: bool, *flat: Any
+) -> Any:
+    """An op that moves elements is run on their positions, and the strings are then taken from those."""
+    inputs, sources = list(flat), [flat[k] for k in moved]
+    finish: Callable[[Array], Strings]
+    if all(x.has_objects for x in sources):
+        result, finish = on_objects(*map(unpacked, flat)), Strings.of
+    else:
+        first = 0
+        for k, x in zip(moved, sources, strict=True):
+            inputs[k] = x.positions() + first if first else x.positions()
+            first += x.size
+        result, finish = on_positions(*inputs), concatenate(sources).take
+    return finish(as_array(result)) if has_one_output else [finish(as_array(x)) for x in result]
+
+
 def _call_regrouped(kernel: Kernel, regroup: Callable[[list[Any]], Sequence[Any]], *flat: Any) -> Any:
     return kernel(*regroup(list(flat)))
 
@@ -342,3 +413,8 @@ def as_array(result: Any) -> Array:
     box = np.empty((), object)
     box[()] = result
     return box
+
+
+def as_value(result: Any) -> Array | Strings:
+    """`as_array`, for a kernel that may give packed strings."""
+    return result if type(result) is Strings else as_array(result)

@@ -15,6 +15,7 @@ from tailrace.core.errors import InvalidArgumentError, invalid
 from tailrace.core.process.memory import is_unshared
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.static import Static
+from tailrace.core.strings import Strings
 
 DEFAULT_DEVICE = "/job:localhost/replica:0/task:0/device:CPU:0"
 _WORTH_HANDING_OVER = 1 << 14  # elements
@@ -174,10 +175,11 @@ class Tensor(Operand):
     """A dtype and an array that nothing writes to. Make one with `constant`.
 
     An instance of this very class is ready, and on the default device. Ops take their shortest path
-    on those; the subclasses are symbolic, pending, on another device, or a variable's handle.
+    on those; the subclasses are symbolic, pending, on another device, packed strings or a variable's handle.
     """
 
-    __slots__ = ("__weakref__", "_array", "assign", "dtype")
+    __slots__ = ("__weakref__", "_array", "_strings", "assign", "dtype")
+    _strings: Strings  # Only a string tensor that has met a packed op has it.
     assign: Callable[..., Any]  # Only a slice of a variable has it.
     owner: Any = None  # Its device, if that is foreign: see `runtime.devices`.
 
@@ -191,6 +193,14 @@ class Tensor(Operand):
     def settled(self) -> "Tensor":
         """What a device is given in its place. This waits for a queued op."""
         return self
+
+    def strings(self) -> Strings:
+        """A string tensor's value for packed ops. It is kept, so that it is packed only once."""
+        try:
+            return self._strings
+        except AttributeError:
+            self._strings = Strings.of(self._array)
+            return self._strings
 
     def numpy(self) -> Any:
         """A copy of the value: an array, or for rank 0 a NumPy scalar or bytes, as in TensorFlow."""
@@ -245,6 +255,31 @@ class Tensor(Operand):
 
     def __repr__(self) -> str:
         return f"<tr.Tensor: shape={self.dims}, dtype={self.dtype}, numpy={shown(self._array)}>"
+
+
+class PackedTensor(Tensor):
+    """Strings for which no Python objects are made until something reads its array."""
+
+    __slots__ = ()
+
+    def __init__(self, strings: Strings) -> None:
+        self._strings, self.dtype = strings, dtypes.string
+
+    @property
+    def _array(self) -> Array:  # type: ignore[override]
+        return self._strings.objects()
+
+    @property
+    def dims(self) -> Shape:
+        return self._strings.shape
+
+
+def string_tensor(strings: Strings) -> Tensor:
+    if not strings.has_objects:
+        return PackedTensor(strings)
+    tensor = Tensor(strings.objects(), dtypes.string)
+    tensor._strings = strings
+    return tensor
 
 
 def stands_for_tensor(value: Any) -> bool:

@@ -8,15 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from tailrace.core import dtypes
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import OpError
 from tailrace.core.kernel_errors import explain
-from tailrace.core.opdef import as_array, picker
+from tailrace.core.opdef import Kernel, as_value, converting, picker
 from tailrace.core.resources import KernelContext
+from tailrace.core.strings import Strings, unpacked
 from tailrace.core.undo import all_or_nothing
 from tailrace.graph.nodes import Function, Node, Output
 
 Callee = Callable[..., Sequence[Array]]
+# A node, its kernel, what picks its inputs, its first slot, whether it has one result, and the slots to free.
+_Step = tuple[Node, Kernel, Callable[[list[Any]], Sequence[Any]], int, bool, list[int]]
 
 
 class Interpreter:
@@ -30,23 +34,40 @@ class Interpreter:
         last_use = {x: node for node in function.nodes for x in (*node.outputs, *node.inputs)}
         for result in function.results:
             last_use.pop(result, None)
-        self._steps = []
+        on_packed = {node for node in function.nodes if self._runs_packed(node)}
+        # These values are `Strings` from when they are made. Any other node gets their objects.
+        packed = {x for node in on_packed for x in (*node.inputs, *node.outputs) if x.dtype is dtypes.string}
+        self._steps: list[_Step] = []
+        self._convert([x for x in function.params if x in packed], slots, Strings.of)
         for node in function.nodes:
             first = len(slots)
             slots.update((x, first + x.slot) for x in node.outputs)
+            kernel = self._kernel(node, context, node in on_packed)
             if node.op_name == "Const":
-                self._initial.append(self._kernel(node, context)())
+                self._initial.append(Strings.of(kernel()) if node.outputs[0] in packed else kernel())
                 continue
             self._initial += [None] * len(node.dtypes)
             finished = [slots[x] for x in {*node.inputs, *node.outputs} if last_use.get(x) is node]
-            is_single = node.op.has_one_output
-            inputs = picker([slots[x] for x in node.inputs])
-            self._steps.append((node, self._kernel(node, context), inputs, first, is_single, finished))
+            inputs, is_bordering = picker([slots[x] for x in node.inputs]), packed and node not in on_packed
+            if is_bordering:
+                kernel = converting(kernel, [k for k, x in enumerate(node.inputs) if x in packed], unpacked)
+            self._steps.append((node, kernel, inputs, first, node.op.has_one_output, finished))
+            if is_bordering:
+                self._convert([x for x in node.outputs if x in packed], slots, Strings.of)
+        self._convert([x for x in dict.fromkeys(function.results) if x in packed], slots, unpacked)
         self._results = picker([slots[x] for x in function.results])
 
-    def _kernel(self, node: Node, context: KernelContext) -> Callable[..., Any]:
+    def _runs_packed(self, node: Node) -> bool:
+        return node not in self._callees and not node.is_stub and node.op.runs_packed(node.attrs)
+
+    def _convert(self, values: Sequence[Output], slots: Mapping[Output, int], convert: Kernel) -> None:
+        """Add steps that change the form of these strings where they lie."""
+        self._steps += [(x.node, convert, picker([slots[x]]), slots[x], True, []) for x in values]
+
+    def _kernel(self, node: Node, context: KernelContext, is_packed: bool) -> Kernel:
         try:
-            return self._callees.get(node) or node.op.instantiate(node.attrs, context)
+            instantiate = node.op.instantiate_packed if is_packed else node.op.instantiate
+            return self._callees.get(node) or instantiate(node.attrs, context)
         except OpError as error:
             raise error.at(node.place) from None
 
@@ -61,11 +82,12 @@ class Interpreter:
             except Exception as error:
                 if node in self._callees:
                     raise
-                raise explain(error, node.op, node.attrs, inputs(values)).at(node.place) from None
+                given = [*map(unpacked, inputs(values))]
+                raise explain(error, node.op, node.attrs, given).at(node.place) from None
             if is_single:
-                values[first] = result if type(result) is np.ndarray else as_array(result)
+                values[first] = result if type(result) is np.ndarray else as_value(result)
             else:
-                values[first : first + len(result)] = map(as_array, result)
+                values[first : first + len(result)] = map(as_value, result)
             for k in finished:
                 values[k] = None
         return list(self._results(values))

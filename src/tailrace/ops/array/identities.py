@@ -89,6 +89,7 @@ _identity("GuaranteeConst", passed_on, T=ANY)
 
 @op("input: T -> output: T", shape=Attr("shape"), T=ANY)
 class EnsureShape:
+    takes_packed = True
     grad = passed_on
 
     @staticmethod

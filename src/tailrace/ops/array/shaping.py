@@ -120,6 +120,7 @@ def _reshaped(shape: shapes.Shape, sizes: Dims) -> Dims:
 @op("tensor: T, shape: Tshape -> output: T", T=ANY, Tshape=INDEX_32)
 class Reshape:
     moves = ("tensor",)
+    takes_packed = True
     grad = _shaped_back
 
     @staticmethod
@@ -139,6 +140,7 @@ class Reshape:
 @op("input: T, dim: Tdim -> output: T", T=ANY, Tdim=INDEX_32)
 class ExpandDims:
     moves = ("input",)
+    takes_packed = True
     grad = _shaped_back
 
     @staticmethod
@@ -158,6 +160,7 @@ class Squeeze:
     """Drop the named axes of length 1, or all of them if none is named."""
 
     moves = ("input",)
+    takes_packed = True
     grad = _shaped_back
 
     @staticmethod

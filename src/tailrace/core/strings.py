@@ -1,0 +1,141 @@
+"""A string tensor in packed form: all its bytes end to end, and the offset of each string, as in Arrow.
+
+Only the kernels of ops that declare `takes_packed` see this form. Everything else gets an object array of
+`bytes`. Each form is made from the other when it is first wanted, and kept, so a string that is only passed
+along, such as an image file, is never copied.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tailrace.core.dtypes import Array
+
+# Strings longer than this on average are cheaper to share as objects than to copy.
+_LONGEST_COPIED = 256
+
+
+class Strings:
+    """Immutable. String k, in row-major order, is `data[offsets[k] : offsets[k + 1]]`.
+
+    `offsets` is a contiguous int64 vector that starts at 0. `data` is a contiguous uint8 vector, which may
+    be read-only and may go on past the last string.
+    """
+
+    __slots__ = ("_objects", "_packed", "_positions", "shape", "size")
+    _objects: Array | None
+    _packed: tuple[Array, Array] | None
+    _positions: Array
+
+    def __init__(self, offsets: Array, data: Array, shape: tuple[int, ...] | None = None) -> None:
+        """Without a shape it is a vector."""
+        self.size = size = len(offsets) - 1
+        self.shape = (size,) if shape is None else shape
+        self._packed, self._objects = (offsets, data), None
+
+    @classmethod
+    def of(cls, objects: Array) -> "Strings":
+        """It borrows the object array, and costs nothing until the packed form is read."""
+        self = cls.__new__(cls)
+        self.size, self.shape = objects.size, objects.shape
+        self._packed, self._objects = None, objects
+        return self
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def has_objects(self) -> bool:
+        return self._objects is not None
+
+    @property
+    def is_packed(self) -> bool:
+        return self._packed is not None
+
+    def packed(self) -> tuple[Array, Array]:
+        """The offsets and the data."""
+        if self._packed is None:
+            self._packed = _pack(self.objects())
+        return self._packed
+
+    def objects(self) -> Array:
+        if self._objects is None:
+            self._objects = _unpack(*self.packed()).reshape(self.shape)
+        return self._objects
+
+    def item(self) -> bytes:
+        return self.objects().item()
+
+    def reshape(self, shape: Sequence[int]) -> "Strings":
+        return self._viewed_as(self._layout().reshape(shape))
+
+    def squeeze(self, axes: tuple[int, ...] | None) -> "Strings":
+        return self._viewed_as(self._layout().squeeze(axes))
+
+    def _layout(self) -> Array:
+        """An array of this shape, on which NumPy can check and work out another."""
+        return np.empty(self.shape, "V0") if self._objects is None else self._objects
+
+    def _viewed_as(self, layout: Array) -> "Strings":
+        view = Strings.__new__(Strings)
+        view.size, view.shape = self.size, layout.shape
+        view._packed, view._objects = self._packed, layout if layout.dtype.hasobject else None
+        return view
+
+    def positions(self) -> Array:
+        """Each string's flat position. They are kept, so that slicing off each row in turn is linear."""
+        try:
+            return self._positions
+        except AttributeError:
+            self._positions = np.arange(self.size).reshape(self.shape)
+            return self._positions
+
+    def take(self, positions: Array) -> "Strings":
+        """The strings at these flat positions, which must be in range, in the positions' shape."""
+        if self._packed is None or self._packed[0][-1] > _LONGEST_COPIED * self.size:
+            return Strings.of(self.objects().take(positions.ravel()).reshape(positions.shape))
+        return Strings(*_take(*self._packed, positions.ravel()), positions.shape)
+
+    def __repr__(self) -> str:
+        return f"Strings({self.objects()!r})"
+
+
+def concatenate(parts: Sequence[Strings]) -> Strings:
+    """All their strings as one vector."""
+    if len(parts) == 1:
+        return parts[0].reshape((-1,))
+    if all(part.has_objects for part in parts):
+        return Strings.of(np.concatenate([part.objects() for part in parts], axis=None))
+    offsets, chunks, total = [np.zeros(1, np.int64)], [], 0
+    for own, data in map(Strings.packed, parts):
+        offsets.append(own[1:] + total)
+        chunks.append(data[: own[-1]])
+        total += len(chunks[-1])
+    return Strings(np.concatenate(offsets), np.concatenate(chunks))
+
+
+def unpacked(value: Any) -> Any:
+    """A kernel's input or result, as everything outside the packed ops wants it."""
+    return value.objects() if type(value) is Strings else value
+
+
+def _pack(objects: Array) -> tuple[Array, Array]:
+    texts = objects.ravel().tolist()
+    offsets = np.zeros(len(texts) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)), out=offsets[1:])
+    return offsets, np.frombuffer(b"".join(texts), np.uint8)
+
+
+def _unpack(offsets: Array, data: Array) -> Array:
+    whole = data[: offsets[-1]].tobytes()
+    return np.fromiter((whole[a:b] for a, b in pairwise(offsets.tolist())), object, len(offsets) - 1)
+
+
+def _take(offsets: Array, data: Array, positions: Array) -> tuple[Array, Array]:
+    starts = offsets[positions]
+    lengths, taken = offsets[positions + 1] - starts, np.zeros(len(positions) + 1, np.int64)
+    np.cumsum(lengths, out=taken[1:])
+    return taken, data[np.arange(taken[-1]) + (starts - taken[:-1]).repeat(lengths)]
