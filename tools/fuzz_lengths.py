@@ -36,9 +36,9 @@ def compile_soon(seed, served):
         hotness.compile_seconds = 0 if hotness.compilations < 3 else hotness.compile_seconds
         return code
 
-    def counted(code, arguments, times=None, layout=None):
-        served["general" if layout else "exact"] += 1
-        return run_native(code, arguments, times, layout)
+    def counted(code, arguments, times=None, lengths=()):
+        served["general" if lengths else "exact"] += 1
+        return run_native(code, arguments, times, lengths)
 
     regions.Region.compile, compiled_region.CompiledRegion.run = compile_for_free, counted
     tiering.TieringPolicy.reason_to_interpret = lambda _, error: reason(error)

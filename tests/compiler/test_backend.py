@@ -85,7 +85,7 @@ def test_results_depend_on_no_thread_count(monkeypatch, seed):
         monkeypatch.setenv("TAILRACE_THREADS", str(run_with))
         program = compile_for(host_target(), body, inputs, threads=compiled_for)
         loaded = backend_for().load(program)
-        outputs = loaded.bind([]).run([inputs[k] for k in program.inputs], loaded.layout(program))
+        outputs = loaded.bind([]).run([inputs[k] for k in program.inputs])
         results.append([x.tobytes() for x in outputs])
     assert all(result == results[0] for result in results)
 

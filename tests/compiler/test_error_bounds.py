@@ -131,7 +131,7 @@ def compiled(monkeypatch):
             weights, inputs = (
                 [fenced_copy(operands[k]) for k in part] for part in (program.weights, program.inputs)
             )
-            (result,) = code.bind(weights).run(inputs, code.layout(program))
+            (result,) = code.bind(weights).run(inputs)
             return result
 
         return run

@@ -8,7 +8,11 @@ import numpy as np
 import pytest
 
 import tailrace as tr
-from tailrace.compiler.cpu.runtime import loader
+from tailrace.compiler.cpu.runtime import loader, pool
+from tailrace.compiler.cpu.runtime.python_entry import runtime_code
+from tailrace.compiler.cpu.target import host_target
+from tailrace.compiler.ir.program import Program
+from tailrace.compiler.ir.size_table import SizeTableBuilder
 from tailrace.compiler.lowering.rules import RULES
 from tailrace.core import dispatch, registry, sizes
 from tailrace.core.errors import OpError
@@ -37,6 +41,31 @@ def calculation(rng, lengths):
     return [*values, count, count * taken.start], claims
 
 
+def evaluator(space, values):
+    """From a call's lengths to what each of the values is then, or to False if the call is refused."""
+    code = runtime_code(target := host_target())
+    program = Program([], [], [("bool", values)], [], [], 0, 0, 0, b"", target=target.name, runtime_code=code)
+    program.resolve_sizes(SizeTableBuilder(space))
+    pool.pool_for(program)
+    with mock.patch.object(loader.jit, "Library"):  # It has no kernels.
+        loaded = loader.LoadedProgram(Program.from_bytes(program.to_bytes()))
+
+    def evaluate(lengths):
+        frame = loader._Frame(loaded, np.empty(0), [])
+        return frame.lay_out(tuple(lengths)) and dict(zip(values, frame.outputs[0][0], strict=True)).get
+
+    return evaluate
+
+
+def test_an_overflow_refuses_the_call():
+    space = sizes.Space()
+    m, n = space.given(0, 5), space.given(1, 7)
+    evaluate = evaluator(space, [m * n + m])
+    assert evaluate([1 << 31, 1 << 31])(m * n + m) == (1 << 62) + (1 << 31)
+    for lengths in ([1 << 32, 1 << 32], [1 << 62, 1], [1 << 63, 1], [0, 1], [1]):
+        assert not evaluate(lengths)
+
+
 def test_whatever_meets_the_guards_computes_as_ints_do():
     served = 0
     for seed in range(400):
@@ -44,8 +73,9 @@ def test_whatever_meets_the_guards_computes_as_ints_do():
         values, claims = calculation(
             random.Random(seed), [space.given(k, rng.randint(1, 40)) for k in range(2)]
         )
+        evaluate = evaluator(space, [*values, *(x for pair in claims for x in pair)])
         for lengths in ([rng.randint(1, 40) for _ in range(2)] for _ in range(10)):
-            if value := space.assign(lengths):
+            if value := evaluate(lengths):
                 served += 1
                 assert list(map(value, values)) == calculation(random.Random(seed), lengths)[0]
                 for a, b in claims:
@@ -68,7 +98,12 @@ def generalizing(monkeypatch):
         served.extend([results] if (results := run(*arguments)) is not None else [])
         return results
 
+    def through_bytes(*arguments):
+        return Program.from_bytes(compile_region(*arguments).to_bytes())
+
+    compile_region = regions.Region.compile
     monkeypatch.setattr(regions.Region, "_run_general", spy)
+    monkeypatch.setattr(regions.Region, "compile", through_bytes)
     with mock.patch.multiple(loader, empty=fenced, recycled=fenced, allocate=lambda n: fenced([n], np.uint8)):
         yield served
 

@@ -135,7 +135,7 @@ def _summary(found: Profile) -> Report:
 
     return {
         "native_programs": len(found.programs),
-        "arena_bytes": sum(native.program.arena_bytes for native in found.programs),
+        "arena_bytes": sum(native.program.fixed_arena_bytes for native in found.programs),
         "packed_bytes": sum(native.program.packed_bytes for native in found.programs),
         "profiled_seconds": found.seconds,
         "kernels": [kernel(k) for k in found.kernels],

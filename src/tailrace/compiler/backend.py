@@ -3,14 +3,14 @@
     backend = backend_for()
     program = compile_function(function, arguments, backend.default_options())
     loaded = backend.load(program)
-    outputs = loaded.bind(weights).run(inputs, loaded.layout(program))
+    outputs = loaded.bind(weights).run(inputs)
 
 Every process that runs a graph imports this, so it imports the compiler's levels only for their types.
 """
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol
 
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, listing
@@ -89,16 +89,11 @@ class CodeGenerator(Protocol):
         """Complete the program that was scheduled from those steps."""
 
 
-Layout: TypeAlias = (
-    Any  # A program's steps and memory for one set of lengths. Only its back end looks inside.
-)
-
-
 class LoadedProgram(Protocol):
     """A program's code, in memory."""
 
-    def layout(self, program: "Program") -> Layout:
-        """For the program itself or, if its lengths vary, for one that `Program.assigned` made of it."""
+    def serves(self, lengths: Sequence[int]) -> bool:
+        """Whether the lengths that a call gives meet a general program's guards."""
 
     def bind(self, weights: Sequence[Array]) -> "BoundProgram":
         """Pack the arguments that `Program.weights` lists."""
@@ -107,8 +102,11 @@ class LoadedProgram(Protocol):
 class BoundProgram(Protocol):
     """A loaded program with one set of weights. Any number of threads may run it at once."""
 
-    def run(self, inputs: Sequence[Array], layout: Layout, times: Array | None = None) -> list[Array] | None:
-        """None means that a check failed, and the interpreter must answer.
+    def run(
+        self, inputs: Sequence[Array], times: Array | None = None, lengths: tuple[int, ...] = ()
+    ) -> list[Array] | None:
+        """None means that a guard or a check failed, and the interpreter must answer.
 
+        `lengths` are those that the call gives, which only a general program takes.
         `times`, if given, gains the nanoseconds and the number of runs of each step.
         """

@@ -8,13 +8,14 @@ Each level is checked by `verify` and can be shown by `printing`.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tailrace.compiler import backend_for
 from tailrace.compiler.backend import CompileOptions
 from tailrace.compiler.ir import printing, scalar, verify
 from tailrace.compiler.ir.kernels import KernelProgram, Role
 from tailrace.compiler.ir.program import Program, ProgramArgument
+from tailrace.compiler.ir.size_table import SizeTableBuilder
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.rules import held_shape, held_type, lower_function, shape_obstacle
 from tailrace.compiler.lowering.views import View
@@ -26,6 +27,7 @@ from tailrace.compiler.passes.specialize import specialize
 from tailrace.core import dtypes
 from tailrace.core.expr import NATIVE_TYPES
 from tailrace.core.process.locks import new_lock
+from tailrace.core.sizes import Size, Space
 from tailrace.graph.nodes import Function
 
 # Expressions are interned in tables that all compilations share.
@@ -50,7 +52,8 @@ def compile_function(
         transpose_small_operands(kernels)
         update_in_place(kernels)
         verify.kernels(kernels)
-        program = schedule(kernels, generator.launch)
+        sizes = SizeTableBuilder(_space_of(arguments))
+        program = schedule(kernels, generator.launch, sizes)
         verify.schedule(program)
         if show:
             show("graph", printing.graph(graph))
@@ -58,7 +61,15 @@ def compile_function(
             show("schedule", printing.schedule(program))
             show("llvm", generator.text())
         generator.add_code(program)
+        program.resolve_sizes(sizes)
         return program
+
+
+def _space_of(arguments: Sequence[ProgramArgument]) -> Space:
+    numbers: Iterator[object] = (
+        n for a in arguments for n in (*(a.static.shape or ()), *(a.static.partial or ()))
+    )
+    return next((n.space for n in numbers if isinstance(n, Size)), None) or Space()
 
 
 def _lower(b: Builder, function: Function, arguments: Sequence[ProgramArgument]) -> KernelProgram:

@@ -13,7 +13,7 @@ it must not do is rely on two lengths being different. Heuristics ask for `typic
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 Monomial: TypeAlias = tuple["Unknown", ...]  # in order of age
@@ -36,9 +36,16 @@ class Space:
     def __init__(self) -> None:
         self.unknowns: dict[tuple[Any, ...], Unknown] = {}
         self.guards: dict[Size, None] = {}  # None of them may be negative.
+        self.count = 0  # of the numbers that a call gives
+        self.lengths: dict[int, Any] = {}  # What those at some positions must equal.
+
+    def expect(self, position: int, length: Any) -> None:
+        """The number that a call gives at this position must be this int or Size."""
+        self.count, self.lengths[position] = max(self.count, position + 1), length
 
     def given(self, position: int, sample: int) -> Any:
         """The length at this position of those that a call gives. It is at least 1."""
+        self.count = max(self.count, position + 1)
         return self.unknown("given", (position,), sample, 1)
 
     def unknown(self, operation: str, operands: tuple[Any, ...], sample: int, least: int | None) -> Any:
@@ -46,36 +53,6 @@ class Space:
         if key not in self.unknowns:
             self.unknowns[key] = Unknown(self, operation, operands, sample, least)
         return Size({(self.unknowns[key],): 1})
-
-    def assign(self, lengths: Sequence[int]) -> "Assignment | None":
-        """None if these lengths break a guard."""
-        assignment = Assignment()
-        for unknown in self.unknowns.values():
-            if unknown.operation == "given":
-                if (value := lengths[unknown.operands[0]]) < 1:
-                    return None
-            else:
-                a, b = map(assignment, unknown.operands)
-                value = max(a, b) if unknown.operation == "max" else a // (b or 1)
-            assignment.values.append(value)
-        return assignment if all(assignment(guard) >= 0 for guard in self.guards) else None
-
-
-class Assignment:
-    """Call it with a size, or an int, for the value in one call."""
-
-    def __init__(self) -> None:
-        self.values: list[int] = []
-
-    def __call__(self, size: Any) -> int:
-        if type(size) is not Size:
-            return size
-        total = 0
-        for monomial, k in size.terms.items():
-            for unknown in monomial:
-                k *= self.values[unknown.serial]
-            total += k
-        return total
 
 
 def _terms(x: Any) -> Mapping[Monomial, int]:

@@ -13,11 +13,12 @@ from tailrace.compiler.ir.program import Action, Program, Step, aligned
 from tailrace.compiler.llvm import jit
 from tailrace.compiler.llvm.builder import Module
 from tailrace.compiler.passes.schedule import Launch
-from tailrace.core.sizes import is_symbolic, lowest, minimum, typical
+from tailrace.core.sizes import is_symbolic, lowest, maximum, minimum, typical
 
 _BYTES_A_CYCLE = 24  # from the shared cache
 _OWN_BYTES_A_CYCLE = 56  # from a core's own
 _PASSED_BYTES_A_CYCLE = 12  # from another core's
+_CYCLE_PARTS = 256  # An element's cost is counted in so many parts of a cycle.
 
 
 class CpuCodeGenerator:
@@ -27,7 +28,7 @@ class CpuCodeGenerator:
         self.target, self.threads = target, max(options.threads, 2)  # Fewer units would gain nothing.
         self.tiles = CpuTiles(target)
         self.module = Module()
-        self.scratch_bytes = 0
+        self.scratch_bytes = self.prepare_scratch_bytes = 0
 
     def optimize(self, program: KernelProgram) -> None:
         pipeline_attention(program)
@@ -36,7 +37,9 @@ class CpuCodeGenerator:
         e, tile = Emitter(self.module, self.target, self.threads), kernel.tile
         workload = tile.emit(e, out, kernel) if isinstance(tile, CpuTile) else emit_nest(e, out, kernel)
         e.code.finish()
-        self.scratch_bytes = max(self.scratch_bytes, aligned(workload.scratch_bytes))
+        self.scratch_bytes = maximum(self.scratch_bytes, aligned(workload.scratch_bytes))
+        if not is_symbolic(workload.scratch_bytes):
+            self.prepare_scratch_bytes = max(self.prepare_scratch_bytes, aligned(workload.scratch_bytes))
         traffic = typical(kernel.size) * out.dtype.size + sum(
             _bytes_read(kernel, buffer) for buffer in kernel.reads
         )
@@ -52,7 +55,7 @@ class CpuCodeGenerator:
             cycles = max(cycles - min(changing, traffic) // _PASSED_BYTES_A_CYCLE, cycles // 8)
         if is_symbolic(kernel.size):  # A kernel that turns out to be empty has no units.
             units = units if (lowest(kernel.size) or 0) > 0 else units * minimum(kernel.size, 1)
-            cycles = kernel.size * cycles // typical(kernel.size)
+            cycles = kernel.size * (typical(cycles) * _CYCLE_PARTS // typical(kernel.size)) // _CYCLE_PARTS
         step = Step(
             Action.RUN,
             symbol=self.module.define(e.code),
@@ -71,6 +74,7 @@ class CpuCodeGenerator:
 
     def add_code(self, program: Program) -> None:
         program.target, program.scratch_bytes = self.target.name, self.scratch_bytes
+        program.prepare_scratch_bytes = self.prepare_scratch_bytes
         program.code = jit.compile_module(self.text(), self.target)
         program.runtime_code = runtime_code(self.target)
 

@@ -7,7 +7,7 @@ Whatever can go wrong is a `Require` on a flag that some kernel computed.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
@@ -17,7 +17,7 @@ from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Division, Index, Var, extents_of
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import Assignment, is_symbolic, typical
+from tailrace.core.sizes import is_symbolic, typical
 
 
 class Role(Enum):
@@ -39,7 +39,7 @@ class Buffer:
     role: Role
     block: "Block"  # Its contents stay the same while this block runs once.
     data: Array | None = None  # of a literal
-    fill: Callable[[Assignment], Array] | None = None  # gives those of a literal that depends on Sizes
+    sizes: list[int] | None = None  # the int64 elements of a literal that depends on Sizes
     is_staging: bool = False  # It holds a loop variable's next value, and only the copy to that reads it.
 
     @property

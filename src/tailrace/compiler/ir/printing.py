@@ -98,7 +98,13 @@ class _KernelText:
 
 def schedule(plan: Program) -> str:
     roles = ["weight"] * len(plan.weights) + ["input"] * len(plan.inputs) + ["output"] * len(plan.outputs)
-    areas = ["arena", "packed", "literals", *(f"{role}{FIRST_ARRAY + k}" for k, role in enumerate(roles))]
+    areas = [
+        "arena",
+        "packed",
+        "literals",
+        "sizes",
+        *(f"{role}{FIRST_ARRAY + k}" for k, role in enumerate(roles)),
+    ]
     lines = [f"arena {plan.arena_bytes} bytes, packed weights {plan.packed_bytes} bytes"]
     for title, steps in (("prepare", plan.prepare), ("call", plan.call)):
         lines.append(title)

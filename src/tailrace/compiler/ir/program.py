@@ -2,20 +2,23 @@
 
 A step names its operands as a slot and a byte offset. The first slots are the areas below; then
 come the weights, the inputs and the outputs, one array each.
+
+While a general program is compiled, its numbers may be Sizes. Once it is finished they are Words of its
+size table instead, so that it is all data.
 """
 
 import io
 import json
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import Any
 
-from tailrace.core.dtypes import Array
+from tailrace.compiler.ir.size_table import SizeTable, SizeTableBuilder, Word
 from tailrace.core.process.memory import ALIGNMENT
-from tailrace.core.sizes import Assignment, ceil_div, is_symbolic
+from tailrace.core.sizes import ceil_div, is_symbolic, typical
 from tailrace.core.static import Static
 
-ARENA, PACKED, LITERALS, FIRST_ARRAY = range(4)
+ARENA, PACKED, LITERALS, SIZES, FIRST_ARRAY = range(5)
 MOST_OPERANDS = 1024
 _FIELDS_OF_BYTES = ("literals", "code", "runtime_code")
 
@@ -67,32 +70,29 @@ class Program:
     arena_bytes: int
     packed_bytes: int
     literals: bytes
-    # Among the literals, the offset of each that depends on the call, and what gives its values.
-    varying: list[tuple[int, Callable[[Assignment], Array]]]
+    sizes: SizeTable = field(default_factory=SizeTable)  # Its words are the area SIZES.
     # The rest is added by a back end.
     target: str = ""
     scratch_bytes: int = 0  # for each thread
+    prepare_scratch_bytes: int = 0
     code: bytes = b""  # an object file with the kernels
     runtime_code: bytes = b""  # one that runs steps, which spares a later process generating it
 
-    def assigned(self, value: Assignment) -> "Program":
-        """A program that was compiled for Sizes, as it is for one call's lengths."""
-        literals = bytearray(self.literals)
-        for offset, fill in self.varying:
-            data = fill(value).tobytes()
-            literals[offset : offset + len(data)] = data
-        steps = []
-        for number, step in enumerate(self.call):
-            operands, units = [(slot, value(offset)) for slot, offset in step.operands], value(step.units)
-            run = Step(
-                step.action, operands, step.target, step.symbol, units, step.shares, value(step.cycles)
-            )
-            steps.append(run if units else Step(Action.JUMP, target=number + 1))
-        outputs = [(dtype, [*map(value, shape)]) for dtype, shape in self.outputs]
-        arena = value(self.arena_bytes)
-        return replace(
-            self, call=steps, outputs=outputs, arena_bytes=arena, literals=bytes(literals), varying=[]
-        )
+    def resolve_sizes(self, table: SizeTableBuilder) -> None:
+        """Replace every Size, and add the table that computes them."""
+        reference = table.reference
+        for step in self.call:
+            step.operands = [(slot, reference(offset)) for slot, offset in step.operands]
+            step.units, step.shares, step.cycles = map(reference, (step.units, step.shares, step.cycles))
+            step.flops, step.traffic = typical(step.flops), typical(step.traffic)
+        self.outputs = [(dtype, [*map(reference, shape)]) for dtype, shape in self.outputs]
+        self.arena_bytes, self.scratch_bytes = reference(self.arena_bytes), reference(self.scratch_bytes)
+        self.sizes = table.finish()
+
+    @property
+    def fixed_arena_bytes(self) -> int:
+        """Zero if each call's lengths decide it."""
+        return 0 if isinstance(self.arena_bytes, Word) else self.arena_bytes
 
     def to_bytes(self) -> bytes:
         """A line of JSON, which has the length of each field of bytes in its place, and then those."""
@@ -102,9 +102,14 @@ class Program:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Program":
         file = io.BytesIO(data)
-        plan = json.loads(file.readline())
+        plan = json.loads(file.readline(), object_hook=_revived)
         plan |= {name: file.read(plan[name]) for name in _FIELDS_OF_BYTES}
-        return cls(**plan | {stage: [Step(**step) for step in plan[stage]] for stage in ("prepare", "call")})
+        plan |= {stage: [Step(**step) for step in plan[stage]] for stage in ("prepare", "call")}
+        return cls(**plan | {"sizes": SizeTable(**plan["sizes"])})
+
+
+def _revived(fields: dict[str, Any]) -> Any:
+    return Word(**fields) if "number" in fields else fields
 
 
 def aligned(size: int) -> int:

@@ -5,7 +5,7 @@ work on weights out of calls and invariant work out of loops.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -18,7 +18,7 @@ from tailrace.compiler.lowering.views import Element, View
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import Span, is_symbolic, length_of, sample, span, surely_below
+from tailrace.core.sizes import Span, is_symbolic, length_of, span, surely_below
 from tailrace.ops.nn.windows import Window
 
 
@@ -90,22 +90,11 @@ class Builder:
         dtype, data = dtypes.from_numpy(value.dtype), np.ascontiguousarray(value)
         return Buffer(self.label, dtype, data.size, Role.LITERAL, self.prepare, data)
 
-    def table(self, make: Callable[..., Array], *lengths: int) -> View:
-        """The array that `make` gives for these lengths. Its shape must not depend on them."""
-        example = make(*map(sample, lengths))
-        if not is_symbolic(*lengths):
-            return self.constant(example)
-        buffer = self.buffer(dtypes.from_numpy(example.dtype), example.size, Role.LITERAL, self.call)
-        buffer.fill = lambda value: make(*map(value, lengths))
-        return View.of(buffer, example.shape)
-
-    def lengths(self, entries: Sequence[Any], dtype: DType = dtypes.int64) -> Buffer:
-        """A literal of integers, some of which may be Sizes."""
+    def lengths(self, entries: Sequence[Any]) -> Buffer:
+        """An int64 literal, whose entries may be Sizes."""
         if not is_symbolic(*entries):
-            return self.literal(np.array(entries, dtype.numpy))
-        buffer = self.table(lambda *values: np.array(values, dtype.numpy), *entries).buffer
-        assert buffer is not None
-        return buffer
+            return self.literal(np.array(entries, np.int64))
+        return Buffer(self.label, dtypes.int64, len(entries), Role.LITERAL, self.call, sizes=list(entries))
 
     def is_invariant(self, value: Expr) -> bool:
         """Whether work on the value would be done once for many runs of the current block."""

@@ -1,5 +1,7 @@
 """Constants, and ops that make simple patterns."""
 
+import numpy as np
+
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.rules import (
@@ -17,8 +19,14 @@ from tailrace.graph.nodes import Node
 def constant(b: Builder, node: Node) -> View:
     if node.dtypes[0] not in NATIVE_TYPES:  # Only an assertion's message gets here, and nothing reads it.
         return View.full(result_shape(node), 0, dtypes.bool_)
-    if node.statics[0].partial:
-        return View.of(b.lengths(node.statics[0].partial, node.dtypes[0]), result_shape(node))
+    if entries := node.statics[0].partial:
+        wide = View.of(b.lengths(entries), result_shape(node))
+        if (dtype := node.dtypes[0]) is dtypes.int64:
+            return wide
+        limits = np.iinfo(dtype.numpy)
+        if not all(int(limits.min) <= (n or 0) <= int(limits.max) for n in entries):  # This guards them too.
+            raise OverflowError(f"a length does not fit in {dtype}")
+        return View(dtype, wide.shape, lambda i: expr.cast(wide.at(i), dtype))
     return b.constant(node.attrs["value"])
 
 

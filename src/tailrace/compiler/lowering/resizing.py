@@ -1,11 +1,10 @@
 """Resizes of images, which read the pixels that small tables name."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Index
+from tailrace.compiler.ir.kernels import Role
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.gathering import gather_unchecked
 from tailrace.compiler.lowering.rules import (
@@ -13,29 +12,61 @@ from tailrace.compiler.lowering.rules import (
     lowers,
     result_shape,
 )
-from tailrace.compiler.lowering.views import Indices, View
+from tailrace.compiler.lowering.views import Element, Indices, View
 from tailrace.core import dtypes, expr
-from tailrace.core.dtypes import Array
+from tailrace.core.dtypes import DType
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import is_symbolic
 from tailrace.graph.nodes import Node
-from tailrace.ops.image.resizing import bilinear_sources, nearest_sources
 
 
-def _sources(
-    node: Node, axis: int, find: Callable[..., Any], part: int | None = None
-) -> Callable[[int], Any]:
-    """From an input's length to where along this axis each output comes from."""
-    settings = int(result_shape(node)[axis]), node.attrs["align_corners"], node.attrs["half_pixel_centers"]
-    return lambda length: find(length, *settings) if part is None else find(length, *settings)[part]
+def _positions(node: Node, image: View, axis: int) -> View:
+    """Where each output pixel's corner, or centre, falls on the input axis, rounded as the op rounds it."""
+    size_in, size_out = image.shape[axis], int(result_shape(node)[axis])
+    ends = int(node.attrs["align_corners"] and size_out > 1)
+    step = expr.constant(size_in - ends, dtypes.float32) / (size_out - ends)
+
+    def element(i: Indices) -> Expr:
+        pixel = expr.cast(scalar.index_value(i[0]), dtypes.float32)
+        return (pixel + 0.5 * node.attrs["half_pixel_centers"]) * step
+
+    return View(dtypes.float32, (size_out,), element)
+
+
+def _table(b: Builder, dtype: DType, shape: Sequence[int], element: Element) -> View:
+    """It is kept in memory, since every row of the image reads it."""
+    table = b.compute(dtype, shape, lambda i: expr.cast(element(i), dtype))
+    if table.buffer:
+        table.buffer.role = Role.STATE
+    return table
+
+
+def _nearest_sources(b: Builder, node: Node, image: View, axis: int) -> View:
+    positions, shift = _positions(node, image, axis), 0.5 * node.attrs["align_corners"]
+    return _table(
+        b, dtypes.int64, positions.shape, lambda i: expr.cast(positions.at(i), dtypes.float64) + shift
+    )
+
+
+def _bilinear_sources(b: Builder, node: Node, image: View, axis: int) -> list[View]:
+    """The two input pixels that each output pixel mixes, and the weight of the upper."""
+    positions = _positions(node, image, axis)
+
+    def table(dtype: DType, of: Callable[[Expr], Expr]) -> View:
+        shift = 0.5 * node.attrs["half_pixel_centers"]
+        return _table(b, dtype, positions.shape, lambda i: of(positions.at(i) - shift))
+
+    return [
+        table(dtypes.int64, lambda x: expr.call("floor", x)),
+        table(dtypes.int64, lambda x: expr.call("ceil", x)),
+        table(dtypes.float32, lambda x: x - expr.call("floor", x)),
+    ]
 
 
 @lowers("ResizeNearestNeighbor", lengths=("size",))
 def resize_nearest(b: Builder, node: Node, image: View, _: View) -> View:
     for axis in (1, 2):
-        image = gather_unchecked(
-            b, image, b.table(_sources(node, axis, nearest_sources), image.shape[axis]), axis
-        )
+        image = gather_unchecked(b, image, _nearest_sources(b, node, image, axis), axis)
     return image
 
 
@@ -50,10 +81,7 @@ def resize_bilinear(b: Builder, node: Node, image: View, _: View) -> View:
         return b.compute(dtypes.float32, image.shape, lambda i: expr.cast(image.at(i), dtypes.float32))
     if is_symbolic(*image.shape[1:3]):
         b.require((), lambda _: _differ(result_shape(node)[1:3], image.shape[1:3]))
-    rows, columns = (
-        [b.table(_sources(node, axis, bilinear_sources, part), image.shape[axis]) for part in range(3)]
-        for axis in (1, 2)
-    )
+    rows, columns = (_bilinear_sources(b, node, image, axis) for axis in (1, 2))
 
     def blend(tables: list[View], k: Index, extent: int, sample: Callable[[Index], Expr]) -> Expr:
         low, high = (sample(scalar.clamped(table.at([k]), extent)) for table in tables[:2])
@@ -73,21 +101,42 @@ def resize_bilinear(b: Builder, node: Node, image: View, _: View) -> View:
     return b.compute(dtypes.float32, result_shape(node), element)
 
 
-def _bicubic_table(node: Node, part: int, size_out: int, size_in: int) -> Array:
-    from tailrace.ops.image.resize_filters import bicubic_taps
+def _bicubic_taps(b: Builder, node: Node, image: View, axis: int) -> tuple[View, View]:
+    """For each output pixel, the first of four input pixels, and the weights of all four."""
+    from tailrace.ops.image.resize_filters import CUBIC_STEPS
 
-    taps = bicubic_taps(size_in, size_out, node.attrs["align_corners"], node.attrs["half_pixel_centers"])
-    return taps[0].clip(0, size_in - 1).T.copy() if part == 0 else taps[1].T.astype("float32", order="C")
+    positions, centers = _positions(node, image, axis), node.attrs["half_pixel_centers"]
+    a = -0.5 if centers else -0.75
+
+    def below(k: Index) -> Expr:
+        return expr.call("floor", positions.at([k]) - 0.5 * centers)
+
+    def weight(tap: Index, k: Index) -> Expr:
+        fraction = expr.call("rint", (positions.at([k]) - 0.5 * centers - below(k)) * CUBIC_STEPS)
+        offset = scalar.index_value(tap - 1)
+        x = abs(expr.cast(fraction, dtypes.float64) / CUBIC_STEPS - expr.cast(offset, dtypes.float64))
+        cubic = expr.select(x <= 1, ((a + 2) * x - (a + 3)) * x * x + 1, ((x - 5) * x + 8) * x * a - 4 * a)
+        source = expr.cast(below(k), dtypes.int64) + offset
+        # Pixels beyond the edge are left out, where the older convention repeats the edge.
+        return expr.select((source >= 0) & (source < image.shape[axis]), cubic, 0) if centers else cubic
+
+    def share(i: Indices) -> Expr:
+        if not centers:
+            return weight(*i)
+        return weight(*i) / scalar.fold("add", [weight(ZERO + tap, i[1]) for tap in range(4)])
+
+    firsts = _table(b, dtypes.int64, positions.shape, lambda i: below(i[0]) - 1)
+    return firsts, _table(b, dtypes.float32, (4, *positions.shape), share)
 
 
 def _filtered(b: Builder, node: Node, image: View, axis: int) -> View:
-    length, wanted = image.shape[axis], int(result_shape(node)[axis])
-    sources, weights = (b.table(partial(_bicubic_table, node, part, wanted), length) for part in (0, 1))
+    firsts, weights = _bicubic_taps(b, node, image, axis)
+    length, (wanted,) = image.shape[axis], firsts.shape
 
     def term(i: Indices, tap: int) -> Expr:
-        at = [ZERO + tap, i[axis]]
-        pixel = image.at([*i[:axis], scalar.clamped(sources.at(at), length), *i[axis + 1 :]])
-        return expr.cast(pixel, dtypes.float32) * weights.at(at)
+        source = scalar.clamped(firsts.at([i[axis]]) + tap, length)
+        pixel = image.at([*i[:axis], source, *i[axis + 1 :]])
+        return expr.cast(pixel, dtypes.float32) * weights.at([ZERO + tap, i[axis]])
 
     shape: Sequence[int] = [*image.shape[:axis], wanted, *image.shape[axis + 1 :]]
     return b.compute(dtypes.float32, shape, lambda i: scalar.fold("add", [term(i, tap) for tap in range(4)]))

@@ -15,7 +15,18 @@ from tailrace.compiler.ir.kernels import (
     Role,
     Write,
 )
-from tailrace.compiler.ir.program import ARENA, FIRST_ARRAY, LITERALS, PACKED, Action, Program, Step, aligned
+from tailrace.compiler.ir.program import (
+    ARENA,
+    FIRST_ARRAY,
+    LITERALS,
+    PACKED,
+    SIZES,
+    Action,
+    Program,
+    Step,
+    aligned,
+)
+from tailrace.compiler.ir.size_table import SizeTableBuilder
 from tailrace.core.sizes import is_symbolic, maximum, typical
 
 
@@ -36,7 +47,9 @@ class Stage:
         return {buffer: None for launch in self.launches for buffer, _ in launch.operands}
 
 
-def schedule(program: KernelProgram, emit: Callable[[Buffer, Kernel], Launch]) -> Program:
+def schedule(
+    program: KernelProgram, emit: Callable[[Buffer, Kernel], Launch], sizes: SizeTableBuilder
+) -> Program:
     """All of the program but its code, which `emit` gathers."""
     prepare, call = _linearize(program.prepare, emit), _linearize(program.call, emit)
     early, late = prepare.buffers(), call.buffers()
@@ -47,14 +60,12 @@ def schedule(program: KernelProgram, emit: Callable[[Buffer, Kernel], Launch]) -
     arrays += program.outputs
     places = {buffer: (FIRST_ARRAY + slot, 0) for slot, buffer in enumerate(arrays)}
     literals, packed_bytes = bytearray(), 0
-    varying = []
     for buffer in used:
-        if buffer.role is Role.LITERAL:
+        if buffer.sizes is not None:
+            places[buffer] = SIZES, sizes.run(buffer.sizes) * buffer.dtype.size
+        elif buffer.data is not None:
             places[buffer] = LITERALS, len(literals)
-            varying += [(len(literals), buffer.fill)] if buffer.fill else []
-            literals += (b"" if buffer.data is None else buffer.data.tobytes()).ljust(
-                aligned(buffer.nbytes), b"\0"
-            )
+            literals += buffer.data.tobytes().ljust(aligned(buffer.nbytes), b"\0")
         elif buffer not in places and buffer in early and buffer in late:
             places[buffer] = PACKED, packed_bytes
             packed_bytes += aligned(buffer.nbytes)
@@ -76,7 +87,6 @@ def schedule(program: KernelProgram, emit: Callable[[Buffer, Kernel], Launch]) -
         arena_bytes=arenas[1],
         packed_bytes=packed_bytes,
         literals=bytes(literals),
-        varying=varying,
     )
 
 

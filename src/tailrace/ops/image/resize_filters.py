@@ -25,7 +25,7 @@ from tailrace.ops.common.gradients import (
 from tailrace.ops.image import resizing
 
 _BLOCK = 16  # Output pixels per dense piece of a band.
-_CUBIC_STEPS = 1024  # TensorFlow reads bicubic weights from a table of this length.
+CUBIC_STEPS = 1024  # TensorFlow reads bicubic weights from a table of this length.
 _LEAST_TOTAL = 1000 * np.finfo(np.float32).tiny
 
 
@@ -112,7 +112,7 @@ def bicubic_taps(size_in: int, size_out: int, align_corners: bool, centers: bool
     """For each output pixel, four input pixels, which may lie beyond the edge, and their weights."""
     positions = resizing.source_positions(size_in, size_out, align_corners, centers)[:, None] - 0.5 * centers
     below, offsets = np.floor(positions), np.arange(-1, 3)
-    fraction = np.rint((positions - below) * _CUBIC_STEPS) / _CUBIC_STEPS
+    fraction = np.rint((positions - below) * CUBIC_STEPS) / CUBIC_STEPS
     sources = below.astype(np.intp) + offsets
     weights = _keys_cubic(abs(fraction - offsets), -0.5 if centers else -0.75)
     if centers:  # Pixels beyond the edge are left out, where the older convention repeats the edge.

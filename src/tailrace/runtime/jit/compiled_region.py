@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from tailrace.compiler import backend_for
-from tailrace.compiler.backend import BoundProgram, Layout
+from tailrace.compiler.backend import BoundProgram
 from tailrace.compiler.ir.program import Program, ProgramArgument
 from tailrace.compiler.lowering.rules import held_shape
 from tailrace.core.dtypes import Array
@@ -35,8 +35,6 @@ class CompiledRegion:
         self.program, self.arguments = program, arguments
         self.is_stale = False  # Once set, the region must be compiled afresh.
         self.loaded = backend_for(program.target).load(program)
-        # A program for Sizes has a layout for each call's lengths, which the caller passes.
-        self._layout: Any = None if any(a.is_symbolic for a in arguments) else self.loaded.layout(program)
         self._sources, self._volatile = sources, volatile
         # Variables that are not weights are read on each call, and not held between calls.
         self._variable_inputs = [
@@ -55,10 +53,10 @@ class CompiledRegion:
 
     @property
     def nbytes(self) -> int:
-        return self.program.packed_bytes + self.program.arena_bytes
+        return self.program.packed_bytes + self.program.fixed_arena_bytes
 
     def run(
-        self, arguments: Sequence[Array], times: Array | None = None, layout: Layout | None = None
+        self, arguments: Sequence[Array], times: Array | None = None, lengths: tuple[int, ...] = ()
     ) -> list[Array] | None:
         """None means that the interpreter must answer this call. No variable has been changed then."""
         watch, values, bound = self._current
@@ -67,19 +65,19 @@ class CompiledRegion:
         if bound is None:
             return None
         if len(arguments) == self._direct_count:
-            return bound.run(arguments, layout or self._layout, times)
+            return bound.run(arguments, times, lengths)
         if not self._locks:
-            return self._run(bound, values, arguments, layout or self._layout, times)
+            return self._run(bound, values, arguments, times, lengths)
         # Concurrent updates must not be lost.
-        return holding(self._locks, self._run, bound, values, arguments, layout or self._layout, times)
+        return holding(self._locks, self._run, bound, values, arguments, times, lengths)
 
     def _run(
         self,
         bound: BoundProgram,
         weights: list[Array | None],
         arguments: Sequence[Array],
-        layout: Layout,
         times: Array | None,
+        lengths: tuple[int, ...],
     ) -> list[Array] | None:
         values = weights.copy()
         for k, state, shape in self._variable_inputs:
@@ -88,7 +86,7 @@ class CompiledRegion:
                 self.is_stale = True
                 return None
         inputs = [arguments[k] if (value := values[k]) is None else value for k in self.program.inputs]
-        if (outputs := bound.run(inputs, layout, times)) is not None and self._written:
+        if (outputs := bound.run(inputs, times, lengths)) is not None and self._written:
             first = len(outputs) - len(self._written)
             update_together(self._written, outputs[first:])
             del outputs[first:]

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.compiler.backend import CompileOptions, Layout
+from tailrace.compiler.backend import CompileOptions
 from tailrace.compiler.ir.program import Program, ProgramArgument
 from tailrace.compiler.passes.specialize import NotCompilableError
 from tailrace.core import dtypes
@@ -33,7 +33,6 @@ from tailrace.runtime.jit.tiering import Hotness, TieringPolicy
 
 _MOST_EXACT_PROGRAMS = 64
 _MOST_EXACT_BYTES = 1 << 30
-_MOST_LAYOUTS = 512
 _MOST_RECENT_CALLS = 32
 _MOST_REPARTITIONS = 32
 
@@ -75,17 +74,10 @@ class PartitionedFunction:
 
 
 class _GeneralCode(NamedTuple):
-    """One program for the many shapes of a pattern. Each new set of shapes needs only a layout."""
+    """One program for the many shapes of calls of one form. Its own guards say which."""
 
-    pattern: ShapePattern
+    form: Hashable
     code: CompiledRegion
-    layouts: BoundedCache[Hashable, Layout]
-
-    def new_layout(self, key: Hashable, call: CallShapes) -> Layout | None:
-        """None if the program does not serve such a call."""
-        if (value_of := self.pattern.match(call)) is None:
-            return None
-        return self.layouts.put(key, self.code.loaded.layout(self.code.program.assigned(value_of)))
 
 
 class Region:
@@ -147,7 +139,7 @@ class Region:
 
     def _run_unspecialized(self, key: Hashable, arguments: Sequence[Array]) -> list[Array]:
         start, hotness = time.perf_counter(), self._hotness
-        if self._general_code and (results := self._run_general(key, arguments)) is not None:
+        if self._general_code and (results := self._run_general(arguments)) is not None:
             hotness.note_run(key, time.perf_counter() - start, was_general=True)
             return results
         results = self._interpret(*arguments)
@@ -204,17 +196,18 @@ class Region:
             self._hotness.seconds_lost.pop(oldest, None)
         self.exact_code[key] = code
 
-    def _run_general(self, key: Hashable, arguments: Sequence[Array]) -> list[Array] | None:
-        for general in self._general_code:
-            code = general.code
+    def _run_general(self, arguments: Sequence[Array]) -> list[Array] | None:
+        call = self._shapes_of(arguments)
+        for code in (general.code for general in self._general_code if general.form == call.form):
             try:
-                if layout := general.layouts.get(key) or general.new_layout(key, self._shapes_of(arguments)):
-                    results = code.run(arguments, self.observer and self.observer(self, code), layout)
-                    if code.is_stale:
-                        self._general_code, self._hotness.generalizations = [], 0
-                    return results
-            except (MemoryError, ArithmeticError) as error:  # Lengths may be too large for its tables.
+                results = code.run(arguments, self.observer and self.observer(self, code), call.numbers)
+            except MemoryError as error:
                 self._policy.reason_to_interpret(error)
+                continue
+            if code.is_stale:
+                self._general_code, self._hotness.generalizations = [], 0
+            if results is not None or code.loaded.serves(call.numbers):
+                return results
         return None
 
     def _shapes_of(self, values: Sequence[Array]) -> CallShapes:
@@ -234,7 +227,7 @@ class Region:
             if concrete is not None and pattern is not None:
                 arguments = pattern.arguments(concrete, len(values))
                 code = self._unit.load(self.compile(arguments), arguments, values)
-                general = _GeneralCode(pattern, code, BoundedCache(_MOST_LAYOUTS))
+                general = _GeneralCode(pattern.form, code)
                 self._general_code = [general, *self._general_code[:1]]
         except NotCompilableError:
             pass

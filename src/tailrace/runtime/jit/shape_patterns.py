@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tailrace.compiler.ir.program import ProgramArgument
 from tailrace.core.dtypes import Array
-from tailrace.core.sizes import Assignment, Space
+from tailrace.core.sizes import Space
 from tailrace.core.static import MAX_FOLDED_SIZE, Static
 
 _MOST_UNKNOWNS = 8
@@ -41,7 +41,6 @@ class ShapePattern(NamedTuple):
 
     form: Hashable
     numbers: list[Any]  # ints and Sizes
-    space: Space
 
     @classmethod
     def of(cls, calls: Sequence[CallShapes]) -> "ShapePattern | None":
@@ -58,12 +57,9 @@ class ShapePattern(NamedTuple):
                 numbers[position] = _multiple(column, bases) or space.given(position, usual.numbers[position])
                 if len(space.unknowns) > len(bases):
                     bases.append((numbers[position], column))
-        return cls(usual.form, numbers, space) if bases else None
-
-    def match(self, call: CallShapes) -> Assignment | None:
-        """The value that each Size has in the call, or None if the call does not follow the pattern."""
-        value_of = self.space.assign(call.numbers) if call.form == self.form else None
-        return value_of if value_of and tuple(map(value_of, self.numbers)) == call.numbers else None
+        for position, number in enumerate(numbers):
+            space.expect(position, number)
+        return cls(usual.form, numbers) if bases else None
 
     def arguments(self, concrete: Sequence[ProgramArgument], passed: int) -> list[ProgramArgument]:
         """Those of one of the calls, with the pattern's numbers. The first so many are the caller's."""

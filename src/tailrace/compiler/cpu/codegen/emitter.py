@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from tailrace.compiler.cpu.codegen.vectorize import Lanes, is_small_step, reduction_lanes
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.ir import scalar
@@ -70,9 +68,7 @@ class Emitter:
         if size not in self._sizes:
             with self.code.at_entry():
                 self._sizes[size] = self.code.load(I64, self.address(self._table, ZERO + len(self._sizes)))
-            sizes = list(self._sizes)
-            self._table.size = len(sizes)
-            self._table.fill = lambda value: np.array([*map(value, sizes)], np.int64)
+            self._table.size, self._table.sizes = len(self._sizes), list[Any](self._sizes)
         return self._sizes[size]
 
     @property

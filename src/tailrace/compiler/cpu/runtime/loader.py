@@ -1,14 +1,16 @@
 """A program in memory, ready to be given weights and called."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy import ascontiguousarray, empty
 
 from tailrace.compiler.cpu.runtime.pool import FrameField, Status, StepField, pool_for
 from tailrace.compiler.cpu.target import TARGETS
-from tailrace.compiler.ir.program import ARENA, FIRST_ARRAY, LITERALS, PACKED, Action, Program, Step
+from tailrace.compiler.ir.program import ARENA, FIRST_ARRAY, LITERALS, PACKED, SIZES, Action, Program, Step
+from tailrace.compiler.ir.size_table import Word
 from tailrace.compiler.llvm import jit
 from tailrace.core.cancellation import check_cancelled
 from tailrace.core.dtypes import Array
@@ -26,68 +28,113 @@ class LoadedProgram:
         self.pool, self.available = pool_for(program), thread_count()
         self._library = jit.Library(program.code, TARGETS[program.target])
         symbols = {step.symbol for step in (*program.prepare, *program.call) if step.action == Action.RUN}
-        self.addresses = {symbol: self._library.address(symbol) for symbol in symbols}
+        self._addresses = {symbol: self._library.address(symbol) for symbol in symbols}
+        self.literals = allocate(len(program.literals))
+        self.literals[:] = np.frombuffer(program.literals, np.uint8)
+        self._constants: dict[int, int] = {}  # Their words follow those of the size table.
+        self.prepare, self.call = self._table(program.prepare), self._table(program.call)
+        self.words = np.array([*program.sizes.words, *self._constants], np.int64)
+        self._instructions = np.array(program.sizes.instructions, np.int64)
+        self._first_instruction = self._instructions.ctypes.data
 
-    def layout(self, program: Program) -> "Layout":
-        return Layout(self, program)
+    def _word(self, number: int | Word) -> int:
+        if isinstance(number, Word):
+            return number.number
+        return self._constants.setdefault(number, len(self.program.sizes.words) + len(self._constants))
+
+    def _table(self, steps: Sequence[Step]) -> Array:
+        """The steps as the step runner reads them, followed by their operands."""
+        records: list[int] = []
+        operands: list[int] = []
+        for step in steps:
+            records += [step.action, self._addresses.get(step.symbol, step.target)]
+            records += map(self._word, (step.units, step.shares, step.cycles))
+            records += [len(step.operands), len(steps) * len(StepField) + len(operands)]
+            operands += [number for slot, offset in step.operands for number in (slot, self._word(offset))]
+        return np.array(records + operands, np.int64)
+
+    def lay_out(self, words: Array, address: int, lengths: Sequence[int]) -> bool:
+        """Compute a copy of the words, which is at this address, unless the lengths are refused."""
+        if len(lengths) != self.program.sizes.given:
+            return False
+        try:
+            words[: len(lengths)] = lengths
+        except OverflowError:
+            return False
+        return bool(self.pool.lay_out(self._first_instruction, address))
+
+    def serves(self, lengths: Sequence[int]) -> bool:
+        words = self.words.copy()
+        return self.lay_out(words, words.ctypes.data, lengths)
 
     def bind(self, weights: Sequence[Array]) -> "BoundProgram":
         return BoundProgram(self, weights)
 
 
-class Layout:
-    """One stage of a program with all its lengths known, as the step runner reads it."""
-
-    def __init__(self, loaded: LoadedProgram, program: Program, is_call: bool = True) -> None:
-        steps = program.call if is_call else program.prepare
-        self.arena_bytes = program.arena_bytes if is_call else program.prepare_arena_bytes
-        self.outputs = [(tuple(shape), np.dtype(dtype)) for dtype, shape in program.outputs if is_call]
-        is_large = any(math.prod(shape) * dtype.itemsize >= RECYCLED_FROM for shape, dtype in self.outputs)
-        self.empty = recycled if is_large else empty
-        self.literals = allocate(len(program.literals))
-        self.literals[:] = np.frombuffer(program.literals, np.uint8)
-        self.threads = 1
-        records: list[int] = []  # The steps, followed by their operands.
-        operands: list[int] = []
-        for step in steps:
-            threads = _threads_for(step, loaded.available)
-            self.threads = max(self.threads, threads)
-            target = loaded.addresses.get(step.symbol, step.target)
-            records += [step.action, target, step.units, threads, step.shares, min(step.cycles, 1 << 40)]
-            records += [len(step.operands), len(steps) * len(StepField) + len(operands)]
-            operands += [number for operand in step.operands for number in operand]
-        self.table = np.array(records + operands, np.int64)
-
-
-def _threads_for(step: Step, available: int) -> int:
-    return max(min(available, step.units, step.cycles // _CYCLES_WORTH_A_THREAD), 1)
-
-
 class _Frame:
-    """The memory of one call in progress."""
+    """The memory of one call in progress. It stays laid out for the lengths of the last."""
 
-    __slots__ = ("arena", "layout", "run", "scratch", "words")
+    __slots__ = (
+        "address",
+        "arena",
+        "empty",
+        "lengths",
+        "loaded",
+        "outputs",
+        "run",
+        "scratch",
+        "sizes",
+        "words",
+    )
 
     def __init__(self, loaded: LoadedProgram, packed: Array, weights: Sequence[Array]) -> None:
-        program = loaded.program
-        self.arena, self.scratch = allocate(0), allocate(program.scratch_bytes * loaded.available)
+        program, self.loaded = loaded.program, loaded
+        self.arena = self.scratch = allocate(0)
+        self.sizes = loaded.words.copy()
+        self.address = self.sizes.ctypes.data
         slots = [0] * FIRST_ARRAY + [x.ctypes.data for x in weights]
-        slots[PACKED] = packed.ctypes.data
+        slots[PACKED], slots[LITERALS] = packed.ctypes.data, loaded.literals.ctypes.data
+        slots[SIZES] = self.address
         passed = len(program.inputs) + len(program.outputs)
         self.words = words = np.array([0] * FrameField.SLOTS + slots + [0] * passed, np.int64)
         words[FrameField.POOL], words[FrameField.FIRST_PASSED] = loaded.pool.address, len(slots)
-        words[FrameField.SCRATCH] = self.scratch.ctypes.data
-        words[FrameField.SCRATCH_BYTES] = program.scratch_bytes
+        words[FrameField.STEPS], words[FrameField.AVAILABLE] = loaded.call.ctypes.data, loaded.available
+        words[FrameField.GRAIN] = _CYCLES_WORTH_A_THREAD
         self.run = loaded.pool.entry(words)
-        self.layout: Layout | None = None
+        self.lengths: tuple[int, ...] | None = None
+        self.outputs: list[tuple[tuple[int, ...], np.dtype[Any]]] = []
+        self.empty: Callable[..., Array] = empty
 
-    def adopt(self, layout: Layout) -> None:
-        if len(self.arena) < layout.arena_bytes:
-            self.arena = allocate(layout.arena_bytes)
-        self.words[FrameField.STEPS] = layout.table.ctypes.data
-        self.words[FrameField.SLOTS + ARENA] = self.arena.ctypes.data
-        self.words[FrameField.SLOTS + LITERALS] = layout.literals.ctypes.data
-        self.layout = layout
+    def value(self, number: int | Word) -> int:
+        return self.sizes.item(number.number) if isinstance(number, Word) else number
+
+    def reserve(self, arena_bytes: int, scratch_bytes: int) -> None:
+        if len(self.arena) < arena_bytes:
+            self.arena = allocate(arena_bytes)
+            self.words[FrameField.SLOTS + ARENA] = self.arena.ctypes.data
+        if len(self.scratch) < scratch_bytes * self.loaded.available:
+            self.scratch = allocate(scratch_bytes * self.loaded.available)
+            self.words[FrameField.SCRATCH] = self.scratch.ctypes.data
+            self.words[FrameField.SCRATCH_BYTES] = scratch_bytes
+
+    def lay_out(self, lengths: tuple[int, ...]) -> bool:
+        self.lengths, program = None, self.loaded.program
+        if not self.loaded.lay_out(self.sizes, self.address, lengths):
+            return False
+        self.reserve(self.value(program.arena_bytes), self.value(program.scratch_bytes))
+        self.outputs = [(tuple(map(self.value, shape)), np.dtype(dtype)) for dtype, shape in program.outputs]
+        is_large = any(math.prod(shape) * dtype.itemsize >= RECYCLED_FROM for shape, dtype in self.outputs)
+        self.lengths, self.empty = lengths, recycled if is_large else empty
+        return True
+
+    def finish(self, status: int, arrays: list[Array]) -> int:
+        """Do what the step runner has come back for, until it is done or defers."""
+        while status >= _PAUSED:
+            if status == Status.SHORT_OF_THREADS:
+                self.loaded.pool.grow(self.words.item(FrameField.WANTED))
+            check_cancelled()
+            status = self.run(arrays)
+        return status
 
 
 class BoundProgram:
@@ -95,35 +142,36 @@ class BoundProgram:
 
     def __init__(self, loaded: LoadedProgram, weights: Sequence[Array]) -> None:
         self.loaded = loaded
-        self._pool = loaded.pool
         self._packed = allocate(loaded.program.packed_bytes)
         self._weights = [*map(ascontiguousarray, weights)]
         self._idle: list[_Frame] = []
-        self._usable = True
-        self._usable = self.run((), Layout(loaded, loaded.program, is_call=False)) is not None
-        self._idle.clear()
+        frame = _Frame(loaded, self._packed, self._weights)
+        frame.words[FrameField.STEPS] = loaded.prepare.ctypes.data
+        frame.reserve(loaded.program.prepare_arena_bytes, loaded.program.prepare_scratch_bytes)
+        self._usable = not frame.finish(frame.run([]), [])
 
-    def run(self, inputs: Sequence[Array], layout: Layout, times: Array | None = None) -> list[Array] | None:
-        if self._pool.threads < layout.threads:
-            self._pool.grow(layout.threads)
+    def run(
+        self, inputs: Sequence[Array], times: Array | None = None, lengths: tuple[int, ...] = ()
+    ) -> list[Array] | None:
         try:
             frame = self._idle.pop()
         except IndexError:
             if not self._usable:
                 return None
             frame = _Frame(self.loaded, self._packed, self._weights)
-        if frame.layout is not layout:
-            frame.adopt(layout)
-        outputs, arrays, new = FreshArrays(), [], layout.empty  # For a few, loops are quicker than maps.
+        if frame.lengths != lengths and not frame.lay_out(lengths):
+            self._idle.append(frame)
+            return None
+        outputs, arrays, new = FreshArrays(), [], frame.empty  # For a few, loops are quicker than maps.
         for x in inputs:
             arrays.append(ascontiguousarray(x))
-        for shape, dtype in layout.outputs:
+        for shape, dtype in frame.outputs:
             outputs.append(new(shape, dtype))
         arrays += outputs
         if times is not None:
             frame.words[FrameField.TIMES] = times.ctypes.data
-        while (status := frame.run(arrays)) == _PAUSED:
-            check_cancelled()
+        if status := frame.run(arrays):
+            status = frame.finish(status, arrays)
         if times is not None:
             frame.words[FrameField.TIMES] = 0
         self._idle.append(frame)  # An interrupted call does not get here, so its frame is not used again.

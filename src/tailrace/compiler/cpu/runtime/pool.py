@@ -19,16 +19,23 @@ from tailrace.core.process.memory import allocate
 from tailrace.core.process.signals import uninterrupted
 
 # Python and the step runner share arrays of 64-bit words, with these fields.
-Status = IntEnum("Status", "DONE PAUSED DEFERRED", start=0)
-StepField = IntEnum("StepField", "ACTION TARGET UNITS THREADS SHARES CYCLES COUNT OPERANDS", start=0)
+Status = IntEnum("Status", "DONE DEFERRED PAUSED SHORT_OF_THREADS", start=0)
+# A step has its units, shares, cycles and offsets as the numbers of words in the area SIZES.
+StepField = IntEnum("StepField", "ACTION TARGET UNITS SHARES CYCLES COUNT OPERANDS", start=0)
+# A step gets a thread for each GRAIN of cycles, up to those AVAILABLE.
 # A frame ends with the address of each slot.
-FrameField = IntEnum("FrameField", "NEXT STEPS POOL SCRATCH SCRATCH_BYTES TIMES FIRST_PASSED SLOTS", start=0)
+FrameField = IntEnum(
+    "FrameField",
+    "NEXT STEPS POOL AVAILABLE GRAIN WANTED SCRATCH SCRATCH_BYTES TIMES FIRST_PASSED SLOTS",
+    start=0,
+)
 JobField = IntEnum("JobField", "KERNEL ARGUMENTS THREADS PIECE SCRATCH SCRATCH_BYTES", start=0)
 # What different threads write lies in different cache lines.
 LINE_WORDS = 16
 POOL_OWNED, POOL_JOB, POOL_ASLEEP, POOL_MUTEX, POOL_CONDITION, POOL_CPYTHON, POOL_SEATS = range(
     0, 7 * LINE_WORDS, LINE_WORDS
 )
+POOL_THREADS = POOL_CPYTHON + LINE_WORDS - 1  # how many have been started, with the caller
 SeatField = IntEnum("SeatField", "STATE NEXT END", start=0)
 CPYTHON_FUNCTIONS = ("PyEval_SaveThread", "PyEval_RestoreThread", "PyLong_FromLongLong")  # at POOL_CPYTHON
 
@@ -45,6 +52,10 @@ class Pool:
         self._name, enter = ctypes.create_string_buffer(b"run"), self._library.address("enter")
         self._method_def = (ctypes.c_int64 * 4)(ctypes.addressof(self._name), enter, _TAKES_ONE_ARGUMENT, 0)
         self._work = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(self._library.address("work"))
+        # It takes the addresses of a size table's instructions and words, and says whether they accept.
+        self.lay_out = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)(
+            self._library.address("lay_out")
+        )
         self._memory = allocate(8 * (POOL_SEATS + thread_limit.MAX_THREADS * LINE_WORDS))
         self.address = self._memory.ctypes.data
         self._reset()
@@ -65,7 +76,7 @@ class Pool:
         libc.pthread_mutex_init(ctypes.c_void_p(self.address + 8 * POOL_MUTEX), None)
         libc.pthread_cond_init(ctypes.c_void_p(self.address + 8 * POOL_CONDITION), None)
         self._lock = new_lock()
-        self.threads = 1  # The caller is the first.
+        self.threads = words[POOL_THREADS] = 1  # The caller is the first.
 
     @uninterrupted
     def grow(self, threads: int) -> None:
@@ -74,6 +85,7 @@ class Pool:
                 self.threads += 1
                 arguments = self.address, self.threads - 1
                 threading.Thread(target=self._work, args=arguments, name="tailrace", daemon=True).start()
+        self._memory.view("u8")[POOL_THREADS] = self.threads
 
 
 _pool: Pool | None = None

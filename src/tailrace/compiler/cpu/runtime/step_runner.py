@@ -17,6 +17,7 @@ from tailrace.compiler.cpu.runtime.pool import (
     POOL_MUTEX,
     POOL_OWNED,
     POOL_SEATS,
+    POOL_THREADS,
     FrameField,
     JobField,
     SeatField,
@@ -24,8 +25,22 @@ from tailrace.compiler.cpu.runtime.pool import (
     StepField,
 )
 from tailrace.compiler.cpu.target import Target
-from tailrace.compiler.ir.program import MOST_OPERANDS, Action
-from tailrace.compiler.llvm.builder import BIT, BYTE, I32, I64, PTR, VOID, Code, Int, Module, Value, Variable
+from tailrace.compiler.ir.program import MOST_OPERANDS, SIZES, Action
+from tailrace.compiler.ir.size_table import Opcode
+from tailrace.compiler.llvm.builder import (
+    BIT,
+    BYTE,
+    I32,
+    I64,
+    PTR,
+    VOID,
+    Code,
+    Int,
+    Module,
+    Type,
+    Value,
+    Variable,
+)
 
 _IDLE, _POSTED, _RUNNING = range(3)
 
@@ -38,7 +53,8 @@ _MXCSR, _FPCR = 0x9FC0, 1 << 24
 
 def runner_module(target: Target) -> Module:
     module = Module()
-    for name, build in (("drain", _drain), ("share", _share), ("run", _run), ("work", _work)):
+    functions = {"drain": _drain, "share": _share, "lay_out": _lay_out, "run": _run, "work": _work}
+    for name, build in functions.items():
         module.define(build(module, target), name)
     return module
 
@@ -128,12 +144,12 @@ def _drain(module: Module, target: Target) -> Code:
 
 
 def _share(module: Module, target: Target) -> Code:
-    """share(frame, step, arguments): run a step on several threads."""
-    code = Code(module, VOID, (PTR, PTR, PTR))
+    """share(frame, step, arguments, threads): run a step on several threads."""
+    code = Code(module, VOID, (PTR, PTR, PTR, I64))
     frame, step = Words(code.params[0]), Words(code.params[1])
-    pool = frame.follow(FrameField.POOL)
-    job, units, threads = pool.part(POOL_JOB), step[StepField.UNITS], step[StepField.THREADS]
-    pieces = threads * step[StepField.SHARES]
+    pool, sizes = frame.follow(FrameField.POOL), frame.follow(FrameField.SLOTS + SIZES)
+    job, units, threads = pool.part(POOL_JOB), sizes[step[StepField.UNITS]], code.params[3]
+    pieces = threads * sizes[step[StepField.SHARES]]
     job[JobField.KERNEL], job[JobField.ARGUMENTS] = step[StepField.TARGET], code.params[2]
     job[JobField.THREADS], job[JobField.PIECE] = threads, (units + pieces - 1) // pieces
     job[JobField.SCRATCH] = frame[FrameField.SCRATCH]
@@ -191,11 +207,41 @@ def _now(code: Code) -> Value:
     return clock[0] * 1_000_000_000 + clock[1]
 
 
+def _lay_out(module: Module, target: Target) -> Code:
+    """lay_out(instructions, words): run a size table's instructions up to END, and say if they accept."""
+    code = Code(module, I64, (PTR, PTR))
+    words, upcoming = Words(code.params[1]), Variable(code.params[0])
+    accepts, result = Variable(code.integer(0)), Variable(code.integer(0))
+    with code.forever() as done:
+        instruction = Words(upcoming.get())
+        upcoming.set(instruction.at(4))
+        opcode = instruction[0]
+        with code.when(opcode.equals(Opcode.END)):
+            accepts.set(code.integer(1))
+            code.jump(done)
+        a, b = words[instruction[2]], words[instruction[3]]
+        result.set(a.at_least(b))
+        for checked, name in ((Opcode.ADD, "sadd"), (Opcode.MULTIPLY, "smul")):
+            with code.when(opcode.equals(checked)):
+                pair = code.call(Type("{i64, i1}"), f"llvm.{name}.with.overflow.i64", a, b)
+                code.jump_if(code.emit(BIT, f"extractvalue {pair}, 1"), done)
+                result.set(code.emit(I64, f"extractvalue {pair}, 0"))
+        with code.when(opcode.equals(Opcode.FLOOR)):
+            code.jump_if(b < 1, done)
+            is_rounded_up = code.binary("srem", a, b) < 0
+            result.set(code.binary("sdiv", a, b) - code.convert("zext", is_rounded_up, "i64"))
+        code.jump_if(opcode.equals(Opcode.AT_LEAST) & (a < b), done)
+        words[instruction[1]] = result.get()
+    code.finish(accepts.get())
+    return code
+
+
 def _run(module: Module, target: Target) -> Code:
     """run(frame): run steps from the frame's next one, and give a Status."""
     code = Code(module, I64, (PTR,))
     frame = Words(code.params[0])
     slots = frame.part(FrameField.SLOTS)
+    sizes = slots.follow(SIZES)
     steps, pool = frame.follow(FrameField.STEPS), frame.follow(FrameField.POOL)
     restore = _set_float_mode(code, target)
     # While another call has the pool, this one runs alone.
@@ -217,23 +263,28 @@ def _run(module: Module, target: Target) -> Code:
         action, operands = step[StepField.ACTION], steps.part(step[StepField.OPERANDS])
         leave_if(action.equals(Action.STOP), Status.DONE)
         with code.when(step[StepField.COUNT] > 0), code.loop(0, step[StepField.COUNT]) as k:
-            arguments[k] = slots[operands[k * 2]] + operands[k * 2 + 1]
-        with code.when(action.equals(Action.RUN)):
+            arguments[k] = slots[operands[k * 2]] + sizes[operands[k * 2 + 1]]
+        units, cycles = sizes[step[StepField.UNITS]], sizes[step[StepField.CYCLES]].at_most(1 << 40)
+        with code.when(action.equals(Action.RUN) & (units > 0)):
+            threads = (cycles // frame[FrameField.GRAIN]).at_most(units).at_most(frame[FrameField.AVAILABLE])
+            with code.when(threads > pool[POOL_THREADS]):
+                frame[FrameField.NEXT], frame[FrameField.WANTED] = number, threads
+                leave_if(code.constant(BIT, 1), Status.SHORT_OF_THREADS)
             with code.when(profiling):
                 started.set(_now(code))
-            wanted = step[StepField.THREADS] > 1
+            wanted = threads > 1
             with code.when(wanted & owns.get().equals(0)):
                 owns.set(pool.swap(POOL_OWNED, 0, 1))
             shared = wanted & owns.get()
             with code.when(shared):
-                code.call(VOID, "share", frame.address, step.address, arguments.address)
+                code.call(VOID, "share", frame.address, step.address, arguments.address, threads)
             with code.when(shared.equals(0)):
-                whole = arguments.address, 0, step[StepField.UNITS], frame.pointer(FrameField.SCRATCH)
+                whole = arguments.address, 0, units, frame.pointer(FrameField.SCRATCH)
                 code.call(VOID, step.pointer(StepField.TARGET), *whole)
             with code.when(profiling):
                 times[number * 2] += _now(code) - started.get()
                 times[number * 2 + 1] += 1
-            spent.set(spent.get() + step[StepField.CYCLES] + 32)
+            spent.set(spent.get() + cycles + 32)
         with code.when(action.equals(Action.JUMP)):
             upcoming.set(step[StepField.TARGET])
             with code.when(spent.get() > _CYCLES_BEFORE_PAUSE):
