@@ -250,8 +250,11 @@ FAMILIES = {
     "signal.audio": """
         AudioSpectrogram DecodeWav EncodeWav Mfcc
     """,
+    "signal.complex_parts": """
+        _Fourier _InParts _Magnitude
+    """,
     "signal.fourier": """
-        FFT FFT2D FFT3D IFFT IFFT2D IFFT3D IRFFT IRFFT2D IRFFT3D RFFT RFFT2D RFFT3D _Magnitude _RealFFT
+        FFT FFT2D FFT3D IFFT IFFT2D IFFT3D IRFFT IRFFT2D IRFFT3D RFFT RFFT2D RFFT3D
     """,
     "sparse.arithmetic": """
         SparseAdd SparseAddGrad SparseDenseCwiseAdd SparseDenseCwiseDiv SparseDenseCwiseMul SparseMatMul

@@ -1,20 +1,26 @@
-"""The Fourier transform of real signals, as two small matrix products (Cooley and Tukey's splitting).
+"""Fourier transforms. That of real signals is two small matrix products (Cooley and Tukey's splitting).
 
 A signal of length p * q is q interleaved signals of length p. The first product transforms each of those,
 which gives p real numbers: p / 2 pairs, each a complex bin, but for the first, which holds the two bins that
 are real. Frequency k of the whole depends only on the pair for k % p of each, so the second product has one
 matrix for each pair, twiddle factors included. A table then puts the results in order.
+
+The inverse takes the same steps backwards, with each matrix transposed. A complex signal is two real ones,
+and a transform of several axes takes them one at a time.
 """
 
 import math
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Var, indices_of
 from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.joining import concatenate
 from tailrace.compiler.lowering.products import contract, multiply
-from tailrace.compiler.lowering.rules import integers, lowers, result_shape
+from tailrace.compiler.lowering.rules import Gain, integers, lowers, result_shape
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import expr
 from tailrace.core.dtypes import Array
@@ -71,24 +77,37 @@ def _second_matrices(p: int, q: int) -> tuple[Array, Array]:
     return matrices, columns
 
 
+def _factor(b: Builder, values: Array) -> View:
+    return b.constant(values.astype(np.float32, order="C"))
+
+
 def _directly(b: Builder, x: View) -> list[View]:
     length = x.shape[1]
     turns = _turns(np.outer(range(length), range(length // 2 + 1)), length)
-    return [multiply(b, x, b.constant(part.astype(x.dtype.numpy))) for part in (turns.real, turns.imag)]
+    return [multiply(b, x, _factor(b, part)) for part in (turns.real, turns.imag)]
+
+
+def _for_each_pair(b: Builder, x: View, matrices: View) -> View:
+    """Multiply each vector `x[row, pair]` by the matrix of its pair."""
+    axes, depth = list(map(Var, x.shape)), Var(x.shape[2])
+    row, pair, column = indices_of(axes)
+    return contract(
+        b, axes, [depth], x.at([row, pair, depth.index]), matrices.at([pair, depth.index, column])
+    )
 
 
 def _in_two_steps(b: Builder, x: View, p: int) -> list[View]:
     count, length = x.shape
     q, bins = length // p, length // 2 + 1
     matrices, columns = _second_matrices(p, q)
-    first, second = (b.constant(m.astype(x.dtype.numpy)) for m in (_first_matrix(p), matrices))
+    first, second = (_factor(b, m) for m in (_first_matrix(p), matrices))
     pairs = multiply(b, b.stored(x).reshape([count, p, q]).move_axis(1, 2), first).reshape(
         [count, 2 * q, p // 2]
     )
-    axes, depth = [Var(count), Var(p // 2), Var(2 * q)], Var(2 * q)
-    row, pair, column = indices_of(axes)
-    factors = pairs.at([row, depth.index, pair]), second.at([pair, depth.index, column])
-    mixed, order = contract(b, axes, [depth], *factors).reshape([count, length]), b.constant(columns)
+    mixed, order = (
+        _for_each_pair(b, pairs.move_axis(1, 2), second).reshape([count, length]),
+        b.constant(columns),
+    )
 
     def real(i: Indices, part: int = 0) -> Expr:
         return mixed.at([i[0], scalar.clamped(order.at([ZERO + part, i[1]]), length)])
@@ -99,18 +118,94 @@ def _in_two_steps(b: Builder, x: View, p: int) -> list[View]:
     return [b.compute(x.dtype, [count, bins], part) for part in (real, imaginary)]
 
 
+def _require_finite(b: Builder, rows: View) -> None:
+    """The products would spread an infinity otherwise than the interpreter does. Each reaches column 0."""
+    b.require(rows.shape[:1], lambda i: abs(rows.at([*i, ZERO])) < math.inf)
+
+
+def _real_forward(b: Builder, x: View) -> list[View]:
+    p = _plan(x.shape[1])[1]
+    parts = _in_two_steps(b, x, p) if p else _directly(b, x)
+    _require_finite(b, parts[0])
+    return parts
+
+
+def _real_inverse(length: int, b: Builder, real: View, imag: View) -> list[View]:
+    (count, bins), p = real.shape, _plan(length)[1]
+    spectrum = b.stored(concatenate(b, [real, imag], 1))
+    shares = np.where(2 * np.arange(bins) % length, 2, 1) / length  # Most bins stand for a mirror image too.
+    if p:
+        q = length // p
+        matrices, columns = _second_matrices(p, q)
+        used = np.flatnonzero([np.ones(bins), columns[1]])
+        sources = used[columns.ravel()[used].argsort()].astype(np.int32)
+        order = b.constant(sources)
+        mixed = b.compute(
+            real.dtype,
+            [count, length],
+            lambda i: spectrum.at([i[0], scalar.clamped(order.at(i[1:]), 2 * bins)]),
+        )
+        second = matrices.swapaxes(1, 2) * shares[sources % bins].reshape(p // 2, 2 * q, 1)
+        pairs = _for_each_pair(b, mixed.reshape([count, p // 2, 2 * q]), _factor(b, second))
+        signals = multiply(b, pairs.move_axis(1, 2).reshape([count, q, p]), _factor(b, _first_matrix(p).T))
+        result = b.stored(signals.move_axis(1, 2)).reshape([count, length])
+    else:
+        turns = _turns(np.outer(range(bins), range(length)), length) * shares[:, None]
+        result = multiply(b, spectrum, _factor(b, np.vstack([turns.real, turns.imag])))
+    _require_finite(b, result)
+    return [result]
+
+
+def _complex(is_inverse: bool, b: Builder, real: View, imag: View) -> list[View]:
+    count, length = real.shape
+    both = _real_forward(b, concatenate(b, [real, imag], 0))
+    # The spectrum of the real parts is u + iv, and that of the imaginary parts is x + iy.
+    u, x, v, y = (part.along(0, span(start, start + count)) for part in both for start in (0, count))
+    frequencies = np.arange(length)
+    order = b.constant(np.minimum(frequencies, length - frequencies).astype(np.int32))
+    signs = _factor(b, np.where((2 * frequencies > length) != is_inverse, -1, 1))
+
+    def element(part: int, i: Indices) -> Expr:
+        at, sign = [i[0], scalar.clamped(order.at(i[1:]), length // 2 + 1)], signs.at(i[1:])
+        value = x.at(at) + sign * v.at(at) if part else u.at(at) - sign * y.at(at)
+        return value * (1 / length) if is_inverse else value
+
+    return [b.compute(real.dtype, real.shape, partial(element, part)) for part in range(2)]
+
+
+def _along(b: Builder, axis: int, transform: Callable[..., list[View]], parts: Sequence[View]) -> list[View]:
+    """Apply a transform of the rows of matrices."""
+    moved = [x.move_axis(axis, -1) for x in parts]
+    *outer, length = moved[0].shape
+    results = transform(b, *(x.reshape([math.prod(outer), length]) for x in moved))
+    return [x.reshape([*outer, x.shape[1]]).move_axis(-1, axis) for x in results]
+
+
+def _signal_lengths(node: Node) -> list[int]:
+    if node.attrs["L"]:
+        return integers(node, node.attrs["N"])
+    rank = {"2D": 2, "3D": 3}.get(node.attrs["function"][-2:], 1)
+    return list(map(int, result_shape(node)[-rank:]))
+
+
 def _is_short(node: Node) -> bool:
-    (length,) = integers(node, 1)
     has_samples = 0 not in (node.inputs[0].static.shape or ())
-    return has_samples and 0 < length <= _LONGEST and _plan(length)[0] <= _MOST_PRODUCTS
+    return has_samples and all(
+        0 < n <= _LONGEST and _plan(n)[0] <= _MOST_PRODUCTS for n in _signal_lengths(node)
+    )
 
 
-@lowers("_RealFFT", constants=("fft_length",), fits=_is_short)
-def real_fft(b: Builder, node: Node, x: View, _: View) -> list[View]:
-    (length,) = integers(node, 1)
-    rows = x.along(x.rank - 1, span(length)).reshape([math.prod(x.shape[:-1]), length])
-    p = _plan(length)[1]
-    parts = _in_two_steps(b, rows, p) if p else _directly(b, rows)
-    # The products would spread an infinity otherwise than the interpreter does. Each reaches the first bin.
-    b.require(rows.shape[:1], lambda i: abs(parts[0].at([*i, ZERO])) < math.inf)
-    return [part.reshape(result_shape(node)) for part in parts]
+@lowers("_Fourier", constants=("fft_length",), fits=_is_short, gain=Gain.WHEN_LARGE)
+def fourier(b: Builder, node: Node, *inputs: View) -> list[View]:
+    parts, lengths, kind = list(inputs[: node.attrs["N"]]), _signal_lengths(node), node.attrs["function"]
+    rank, is_inverse = parts[0].rank, kind.startswith("I")
+    axes = range(rank - len(lengths), rank)
+    kept = [*lengths[:-1], lengths[-1] // 2 + 1] if kind.startswith("IR") else lengths
+    parts = [x.slice([*map(span, x.shape[: axes[0]]), *map(span, kept)]) for x in parts]
+    if kind.startswith("R"):
+        parts = _along(b, axes[-1], _real_forward, parts)
+    for axis in axes[:-1] if "R" in kind else axes:
+        parts = _along(b, axis, partial(_complex, is_inverse), parts)
+    if kind.startswith("IR"):
+        parts = _along(b, axes[-1], partial(_real_inverse, lengths[-1]), parts)
+    return parts

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tailrace.core import dtypes
 from tailrace.core.opdef import OpRole
 from tailrace.graph.nodes import Node, Output
+from tailrace.graph.passes import complex_parts
 from tailrace.graph.passes.driver import Inlined, RuleSet, draft
 
 rewrite = RuleSet()
@@ -46,14 +47,10 @@ def upgrade_batch_norm(node: Node) -> Output | None:
     return draft("FusedBatchNorm", x, gamma, beta, mean, variance, **options)
 
 
-@rewrite("ComplexAbs", "Real", "Imag")
-def keep_spectrum_real(node: Node) -> Output | None:
-    """The compiler has no complex numbers."""
-    source, single = node.inputs[0].node, (dtypes.float32, dtypes.complex64, dtypes.float32)
-    if source.op_name != "RFFT" or (source.attrs["Treal"], node.attrs["T"], node.attrs["Tout"]) != single:
-        return None
-    real, imag = draft("_RealFFT", *source.inputs, named=source.name).node.outputs
-    return {"Real": real, "Imag": imag}.get(node.op_name) or draft("_Magnitude", real, imag)
+rewrite(*complex_parts.TRANSFORMS)(complex_parts.transform)
+rewrite(*complex_parts.ARITHMETIC)(complex_parts.arithmetic)
+rewrite(*complex_parts.REAL_VALUED)(complex_parts.real_valued)
+rewrite(*complex_parts.LINEAR)(complex_parts.linear)
 
 
 @rewrite(OpRole.FUSED)

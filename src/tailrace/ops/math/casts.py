@@ -46,7 +46,7 @@ def _bits_to_drop(source: DType, target: DType) -> int:
 
 def _clear_low_bits(x: Array, count: int) -> Array:
     if x.dtype.kind == "c":
-        return _join_parts(_clear_low_bits(x.real, count), _clear_low_bits(x.imag, count))
+        return join_parts(_clear_low_bits(x.real, count), _clear_low_bits(x.imag, count))
     cleared = (x.view(f"u{x.itemsize}") >> count << count).view(x.dtype)
     return np.where(np.isnan(x), x, cleared)  # A NaN with only low bits set would become infinite.
 
@@ -99,7 +99,7 @@ def _check_precision(real: DType, whole: DType) -> None:
         )
 
 
-def _join_parts(real: Array, imag: Array) -> Array:
+def join_parts(real: Array, imag: Array) -> Array:
     # real + 1j * imag would turn an infinite imaginary part into a NaN real one.
     joined = np.empty(np.broadcast_shapes(real.shape, imag.shape), f"c{2 * real.itemsize}")
     joined.real, joined.imag = real, imag
@@ -117,7 +117,7 @@ class Complex:
     @staticmethod
     def kernel(T: DType, Tout: DType) -> Kernel:
         _check_precision(T, Tout)
-        return _join_parts
+        return join_parts
 
     @staticmethod
     def grad(dy: Tensor, real: Tensor, imag: Tensor) -> Grads:

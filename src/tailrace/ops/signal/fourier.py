@@ -9,9 +9,8 @@ from tailrace.core.attrs import COMPLEX
 from tailrace.core.dispatch import converted, raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.expr import Expr, call, equal, maximum, minimum, select
 from tailrace.core.opdef import Kernel
-from tailrace.core.registry import declare, lookup, op
+from tailrace.core.registry import declare
 from tailrace.core.shapes import Dim, Dims, Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
@@ -135,51 +134,3 @@ for _rank, _suffix in enumerate(("", "2D", "3D"), 1):
     for _prefix in ("", "I"):
         _declare_complex(f"{_prefix}FFT{_suffix}", _rank, inverse=bool(_prefix))
         _declare_real(f"{_prefix}RFFT{_suffix}", _rank, inverse=bool(_prefix))
-
-
-@op("input: float32, fft_length: int32 -> real: float32, imag: float32")
-class _RealFFT:
-    """RFFT with no complex type, which native code lacks. Only `graph/passes/rewrites.py` makes one."""
-
-    is_listed = False
-
-    @staticmethod
-    def shape(x: Static, fft_length: Static) -> tuple[Shape, Shape]:
-        shape = _real_shape(x.shape, operands.vector(fft_length, "fft_length"), 1, False)
-        return shape, shape
-
-    @staticmethod
-    def kernel() -> Kernel:
-        rfft = lookup("RFFT")
-        transform = rfft.instantiate(rfft.bind({}))
-
-        def parts(x: Array, fft_length: Array) -> tuple[Array, Array]:
-            spectrum = transform(x, fft_length)
-            return spectrum.real, spectrum.imag
-
-        return parts
-
-
-@op("real: float32, imag: float32 -> y: float32")
-class _Magnitude:
-    """ComplexAbs of the two results of a `_RealFFT`."""
-
-    is_listed = False
-
-    @staticmethod
-    def shape(real: Static, imag: Static) -> Shape:
-        return shapes.merge(real.shape, imag.shape)
-
-    @staticmethod
-    def compute(real: Array, imag: Array) -> Array:
-        whole = np.empty(real.shape, np.complex64)
-        whole.real, whole.imag = real, imag
-        return np.abs(whole)  # Far quicker than hypot.
-
-    @staticmethod
-    def expr(real: Expr, imag: Expr) -> Expr:
-        """The squares themselves could overflow."""
-        larger, smaller = maximum(abs(real), abs(imag)), minimum(abs(real), abs(imag))
-        ratio = select(smaller < larger, smaller / larger, 1)
-        is_infinite = equal(abs(real), np.inf) | equal(abs(imag), np.inf)  # even beside NaN
-        return select(is_infinite, np.inf, larger * call("sqrt", 1 + ratio * ratio))
