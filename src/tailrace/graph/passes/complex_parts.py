@@ -5,6 +5,7 @@ therefore dead unless something needs the whole, and a chain from a signal to it
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from tailrace.core.dtypes import complex64, float32
 from tailrace.graph.nodes import Node, Output
@@ -51,7 +52,11 @@ def transform(node: Node) -> Output | None:
         return None
     x, *lengths = node.inputs
     parts = _parts(x) if x.dtype is complex64 else [x]
-    counts = {"N": len(parts), "L": len(lengths), "M": 2 if node.dtypes[0] is complex64 else 1}
+    counts: dict[str, Any] = {
+        "N": len(parts),
+        "L": len(lengths),
+        "M": 2 if node.dtypes[0] is complex64 else 1,
+    }
     return _whole(draft("_Fourier", *parts, *lengths, function=node.op_name, **counts).node.outputs)
 
 
@@ -87,5 +92,5 @@ def linear(node: Node) -> list[Output] | None:
 
 def _on_reals(node: Node, inputs: Sequence[Output]) -> list[Output]:
     own = {name: value for name, value in node.attrs.items() if not name.startswith("_")}
-    attrs = {name: float32 if value is complex64 else value for name, value in own.items()}
+    attrs: dict[str, Any] = {name: float32 if value is complex64 else value for name, value in own.items()}
     return draft(node.op_name, *inputs, **attrs).node.outputs
