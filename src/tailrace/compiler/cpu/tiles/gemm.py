@@ -8,6 +8,7 @@ import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -20,16 +21,17 @@ from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Var, extents_of, position
 from tailrace.compiler.ir.kernels import Buffer, Kernel
 from tailrace.compiler.ir.scalar import Substitution
-from tailrace.compiler.llvm.builder import PTR, Int, Value, type_of
+from tailrace.compiler.llvm.builder import PTR, Int, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.compiler.passes import loops
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import ceil_div, is_multiple, typical
+from tailrace.core.sizes import ceil_div, is_multiple, is_symbolic, maximum, minimum, typical
 
 _ENOUGH_STRIPS = 8  # to hide the reading of a panel
 _SHARE_FOR_WEIGHTS, _SHARE_FOR_ROWS = 0.5, 0.3  # of the cache
 _MOST_TERMS = 800  # in a turn
+_STRIPS_THAT_HIDE_A_REMAINDER = 64
 
 
 class Product:
@@ -81,6 +83,13 @@ class Gemm(RowTile):
     def of(b: Builder, product: Product, micro: MicroKernel) -> "Gemm":
         return (PackedGemm if micro.packs_rows else InPlaceGemm)(b, product, micro)
 
+    def heights(self) -> list[int]:
+        """Of the micro-kernels that its strips need, so that a short last one multiplies no row in vain."""
+        m, most = self.product.m, self.micro.rows
+        if is_symbolic(m):
+            return [*range(1, most + 1)]
+        return sorted({m % most or most, most}) if m < _STRIPS_THAT_HIDE_A_REMAINDER * most else [most]
+
     def __str__(self) -> str:
         p = self.product
         return f"product {f'{p.batches}x' if p.batches != 1 else ''}{p.m}x{p.k}x{p.n} in {self.micro} tiles"
@@ -112,6 +121,7 @@ class Strips:
         self._e, self._product, self._micro = e, product, micro
         self._start: Int = within[0] if within else 0
         self._stop: Int = within[1] if within else product.m
+        self._heights = gemm.heights()
         self._are_whole = not within and is_multiple(product.m, micro.rows)
         self.count = _ceil_div(within[1] - within[0] if within else product.m, micro.rows)
         kernel, merged = loops.merge_adjacent(kernel, product.row_vars(kernel), [product.row_address])
@@ -137,10 +147,20 @@ class Strips:
             code.store_at(self.row(number(r)), rows, r)
         return RowTable(rows, self._e.address(taps, ZERO), taps.size, *self._product.run)
 
-    def store(self, first_row: Value, panel: Value, sums: Value) -> None:
+    def height(self, first_row: Value) -> Int:
         most = self._micro.rows
-        count = most if self._are_whole else (self._e.code.integer(self._stop) - first_row).at_most(most)
-        self.store_rows(lambda r: first_row + r, count, panel, sums)
+        return most if self._are_whole else (self._e.code.integer(self._stop) - first_row).at_most(most)
+
+    def by_height(self, height: Int, emit: Callable[[MicroKernel], None]) -> None:
+        """Emit code for the shortest micro-kernel that has so many rows."""
+        code, heights = self._e.code, self._heights
+        for below, rows in zip([0, *heights], heights, strict=False):
+            fits = code.binary("sub", code.integer(height), below + 1)
+            with code.when(code.compare("icmp ult", fits, rows - below)) if heights[1:] else nullcontext():
+                emit(self._micro.shortened(rows))
+
+    def store(self, first_row: Value, panel: Value, sums: Value) -> None:
+        self.store_rows(lambda r: first_row + r, self.height(first_row), panel, sums)
 
     def store_rows(self, number: Callable[[Value], Value], count: Int, panel: Value, sums: Value) -> None:
         code, micro = self._e.code, self._micro
@@ -152,19 +172,38 @@ class Strips:
 class InPlaceGemm(Gemm):
     """A thread takes a strip, from where it lies, past a group of panels."""
 
-    def _panels_per_group(self, target: Target, panels: int) -> int:
-        """Rows are swept once per group of panels. The operand that is read again should stay cached."""
-        p = self.product
-        budget, batches, panels = target.cache_bytes // 2, typical(p.batches), typical(panels)
-        if typical(p.m) < typical(p.n) and typical(p.left.nbytes) // batches <= budget:
-            return 1
-        fitting = max(budget // (typical(self.panels.buffer.nbytes) // batches // panels), 1)
-        return ceil_div(panels, ceil_div(panels, fitting))
+    def _grouping(self, target: Target, panels: int) -> tuple[int, int]:
+        """The number of groups, and the panels in each.
+
+        Rows are swept once for each group, and the operand that is read again should stay cached.
+        """
+        p, budget = self.product, target.cache_bytes // 2
+        batches, usual = typical(p.batches), typical(panels)
+        fitting = max(budget // (typical(self.panels.buffer.nbytes) // batches // usual), 1)
+        row_bytes = typical(p.left.nbytes) / batches / typical(p.m)
+        # Up to each number of rows, a group has so many panels.
+        limits = [(min(typical(p.n) - 1, int(budget / row_bytes)), 1)]
+        limits += [(rows, self._widest(rows).panels) for rows in reversed(self.heights())]
+        per_group = ceil_div(usual, ceil_div(usual, fitting))
+        groups = ceil_div(panels, per_group)
+        for rows, size in limits[:1] + [limit for limit in limits[1:] if limit[1] > 1]:
+            applies = minimum(maximum(rows + 1 - p.m, 0), 1)
+            per_group += (size - per_group) * applies
+            groups += (ceil_div(panels, size) - groups) * applies
+            groups, per_group = maximum(groups, 1), maximum(per_group, 1)
+        return groups, per_group
+
+    def _widest(self, rows: int) -> MicroKernel:
+        """For a matrix of so many rows. Beside whole strips, a short one takes a panel at a time."""
+        m, micro = self.product.m, self.micro.shortened(rows)
+        if is_symbolic(self.product.n) or not (is_symbolic(m) or m == rows):
+            return micro
+        return micro.side_by_side(ceil_div(self.product.n, micro.columns))
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
         strips, panels = Strips(e, out, kernel, self), ceil_div(self.product.n, self.micro.columns)
-        per_group = self._panels_per_group(e.target, panels)
-        group, strip = Var(ceil_div(panels, per_group)), Var(ceil_div(self.product.m, self.micro.rows))
+        groups, per_group = self._grouping(e.target, panels)
+        group, strip = Var(groups), Var(ceil_div(self.product.m, self.micro.rows))
         unit_vars = [*self.product.batch, group, strip]
         with e.code.loop(e.begin, e.end) as unit, e.scope(place := e.digits(unit, unit_vars)):
             # A single strip reads the panels in one stream, which the processor follows by itself.
@@ -184,15 +223,35 @@ class InPlaceGemm(Gemm):
         code, micro, product, size = e.code, self.micro, self.product, self.panels.size
         element, panels = type_of(micro.operand), ceil_div(product.n, micro.columns)
         first_row, first_panel, ahead = strips.first_row(strip), group * per_group, None
-        sums, rows = micro.room_for_sums(code), strips.find(first_row)
+        height, stop = strips.height(first_row), (first_panel + per_group).at_most(panels)
+        widest = [self._widest(rows) for rows in self.heights()]
+        sums, rows = max(widest, key=lambda x: x.panels * x.rows).room_for_sums(code), strips.find(first_row)
         matrix = e.address(self.panels.buffer, position(product.batch) * (panels * size))
-        with code.loop(first_panel, (first_panel + per_group).at_most(panels)) as p:
+        if fetches_next:  # As for the first panel.
+            following = code.offset(matrix, element, per_group * size)
+            ahead = micro.prefetch_share(following, product.k, strip, strips.count, typical(product.m))
+        number, taken = Variable(first_panel), Variable(code.integer(1))
+
+        def multiply(short: MicroKernel) -> None:
+            wide = self._widest(short.rows)
+            if wide.panels > 1:
+                fits = (p + wide.panels <= stop) & code.integer(height).equals(wide.rows)
+                with code.when(fits):
+                    wide.multiply(rows, panel, sums, upcoming)
+                    taken.set(code.integer(wide.panels))
+            with code.when(fits.equals(0)) if wide.panels > 1 else nullcontext():
+                short.multiply(rows, panel, sums, upcoming)
+
+        with code.forever() as done:
+            p = number.get()
             panel = code.offset(matrix, element, p * size)
-            if fetches_next:
-                following = code.offset(panel, element, per_group * size)
-                ahead = micro.prefetch_share(following, product.k, strip, strips.count, typical(product.m))
-            micro.multiply(rows, panel, sums, ahead)
-            strips.store(first_row, p, sums)
+            upcoming = ahead and ahead._replace(address=code.offset(ahead.address, element, p * size))
+            taken.set(code.integer(1))
+            strips.by_height(height, multiply)
+            with code.loop(0, taken.get() if any(x.panels > 1 for x in widest) else 1) as k:
+                strips.store(first_row, p + k, code.offset(sums, micro.vector, k * height * micro.columns))
+            number.set(p + taken.get())
+            code.jump_if(number.get() >= stop, done)
 
 
 class PackedGemm(Gemm):
@@ -253,7 +312,9 @@ class PackedGemm(Gemm):
                         panels.at(e, (p + 1) % panels.number),
                     )
                     ahead = micro.prefetch_share(following, terms, s, count, per_block)
-                micro.multiply(strip, panel, sums, ahead, (start, stop))
+                strips.by_height(
+                    strips.height(first_row), lambda x: x.multiply(strip, panel, sums, ahead, (start, stop))
+                )
                 with code.when(stop.equals(depth)):
                     strips.store(first_row, p, sums)
         return per_block * length * micro.accumulator.size

@@ -22,10 +22,11 @@ from tailrace.compiler.lowering.reductions import reduce_axes
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import is_symbolic, typical
+from tailrace.core.sizes import ceil_div, is_symbolic, typical
 from tailrace.ops.nn.windows import Window
 
 _FEW_ROWS = 4
+_MANY_ROWS = 840  # a multiple of every micro-kernel's height
 
 _LONG_RUN = 32
 _LEAST_VARYING = 16
@@ -108,6 +109,11 @@ class CpuTiles:
         has_long_runs = not is_symbolic(count, step) and step == 1 and count >= _LONG_RUN
         may_pack_rows = has_long_runs and b.is_weight(y) and not product.batch
         micro = choose_micro_kernel(self.target, x.dtype, (product.m, product.n, product.k), may_pack_rows)
+        if b.is_weight(y) and not micro.packs_rows:
+            # A weight's panels do not depend on the rows, so all programs can share one packed copy.
+            micro = choose_micro_kernel(self.target, x.dtype, (_MANY_ROWS, product.n, product.k), False)
+            if not is_symbolic(product.m):
+                micro = micro.shortened(ceil_div(product.m, ceil_div(product.m, micro.rows)))
         sums = Gemm.of(b, product, micro).result(b, micro.accumulator, axes)
         return sums if sums.dtype is x.dtype else pointwise(b, lambda v: expr.cast(v, x.dtype), sums)
 

@@ -9,8 +9,8 @@ first-level cache to the epilogue, which keeps the code of each layer short.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter
 from tailrace.compiler.ir.index import ZERO
@@ -55,6 +55,7 @@ class Prefetch(NamedTuple):
 
     address: Value
     lines: int = 1  # for each group of terms
+    step: Int = LINE_BYTES  # A shorter one fetches a line in several turns, at a gentler rate.
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class MicroKernel(ABC):
     rows: int
     vectors: int
     lanes: int
+    panels: int = 1  # It takes so many neighbours side by side, and stores their sums one after the other.
 
     group: ClassVar[int] = 1  # Terms are taken so many at a time.
     packs_rows: ClassVar[bool] = False
@@ -78,7 +80,15 @@ class MicroKernel(ABC):
         return type_of(self.accumulator, self.lanes)
 
     def room_for_sums(self, code: Code) -> Value:
-        return code.stack(type_of(self.accumulator), self.rows * self.columns)
+        return code.stack(type_of(self.accumulator), self.panels * self.rows * self.columns)
+
+    def shortened(self, rows: int) -> Self:
+        """One for fewer rows of the same operands."""
+        return replace(self, rows=rows)
+
+    def side_by_side(self, most: int) -> Self:
+        """If its sums are too few to keep the processor busy, one that takes up to so many panels."""
+        return self
 
     @abstractmethod
     def cycles(self, rows: int, columns: int, depth: int) -> float:

@@ -106,7 +106,7 @@ class PairedKernel(MicroKernel):
         prefetch: Prefetch | None = None,
         terms: Terms = None,
     ) -> None:
-        (upcoming, lines), padded = prefetch or Prefetch(panel, 0), in_threes(strip.depth)
+        (upcoming, lines, _), padded = prefetch or Prefetch(panel, 0), in_threes(strip.depth)
         name = f"pairs_{self.rows}x{self.vectors}_{lines}"
         lengths = row_floats(strip.depth, self.lanes), padded, *(terms or (0, padded))
         panel.code.call_shared(

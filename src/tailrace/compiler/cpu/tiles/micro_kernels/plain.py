@@ -1,8 +1,10 @@
 """The micro-kernel for any float and any target: one multiply-add for each term, on rows read in place."""
 
+import itertools
 import math
 from dataclasses import replace
 from functools import partial
+from typing import Self
 
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
@@ -16,7 +18,7 @@ from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
 )
 from tailrace.compiler.ir.index import flatten, indices_of
 from tailrace.compiler.ir.kernels import Buffer
-from tailrace.compiler.llvm.builder import BIT, I64, PTR, Code, Int, Value, Variable, type_of
+from tailrace.compiler.llvm.builder import BIT, BYTE, I64, PTR, Code, Int, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
 from tailrace.core.dtypes import DType
@@ -26,6 +28,7 @@ _MOST_ROWS = 8  # Each needs a general register.
 _MOST_VECTORS = 8
 _FMA_LATENCY = 4
 _EVEN_ROWS = 24
+_SUMS_SIDE_BY_SIDE, _MOST_STREAMS = 12, 4
 TERMS_IN_A_PART = 512  # A sum of twice as many is taken in parts, which round less.
 
 
@@ -56,6 +59,10 @@ class PlainKernel(MicroKernel):
         loads = (self.rows + self.vectors) / 2
         step = max(self.rows * self.vectors / 2, loads, _FMA_LATENCY, 2 * self.vectors) + loads / 8
         return ceil_div(rows, self.rows) * ceil_div(columns, self.columns) * (depth * step + 20)
+
+    def side_by_side(self, most: int) -> Self:
+        fitting = _SUMS_SIDE_BY_SIDE // (self.rows * self.vectors)
+        return replace(self, panels=max(min(fitting, most, _MOST_STREAMS), 1))
 
     def pack(self, b: Builder, right: View, batch_rank: int = 0, planes: int = 1) -> Panels:
         *batch, n = *right.shape[:batch_rank], right.shape[-1]
@@ -98,35 +105,54 @@ class PlainKernel(MicroKernel):
     ) -> None:
         run, taps = strip.run, strip.tap_count
         is_long = not isinstance(run, Value) and not surely_below(taps * run, 2 * TERMS_IN_A_PART)
-        fetches, shape = prefetch is not None, f"{self.vector.suffix}_{self.rows}x{self.vectors}"
-        name = f"tile_{shape}{'_fetching' * fetches}{'_long' * is_long}"
-        body = partial(self._body, fetches=fetches, is_long=is_long)
-        panel.code.call_shared(name, body, *strip, panel, sums, prefetch.address if prefetch else panel)
+        ahead = prefetch if self.panels == 1 else None  # Several streams fill the memory's queues as it is.
+        shape = f"{self.vector.suffix}_{self.rows}x{self.vectors}x{self.panels}"
+        name = f"tile_{shape}{'_fetching' * bool(ahead)}{'_long' * is_long}"
+        body = partial(self._body, fetches=bool(ahead), is_long=is_long)
+        upcoming, _, step = ahead or Prefetch(panel)
+        panel.code.call_shared(name, body, *strip, panel, sums, upcoming, step)
 
     def prefetch_share(self, following: Value, terms: int, strip: Value, strips: Int, most: int) -> Prefetch:
-        """The first few strips each take a part."""
-        part = terms * LINE_BYTES // self.operand.size
-        start = strip.at_most(ceil_div(terms * self.columns, part) - 1) * part
-        return Prefetch(strip.code.offset(following, type_of(self.operand), start))
+        """Each strip takes an equal part, so that the memory is never idle and never swamped."""
+        code, term_bytes = strip.code, self.columns * self.operand.size
+        step = ((code.integer(strips) + (term_bytes - 1)) // strips).at_most(LINE_BYTES)
+        start = (strip * step).at_most(code.integer(term_bytes) - step) * terms
+        return Prefetch(code.offset(following, BYTE, start), step=step)
 
     def _body(self, code: Code, fetches: bool, is_long: bool) -> None:
-        row_table, taps, tap_count, count, step, first_panel, out, first_upcoming = code.params
+        row_table, taps, tap_count, count, step, first_panel, out, first_upcoming, fetched = code.params
         element, vector = type_of(self.operand), self.vector
         rows = [code.load_at(PTR, row_table, r) for r in range(self.rows)]
-        sums = [[Variable(code.constant(vector, 0)) for _ in range(self.vectors)] for _ in rows]
-        totals = [total for row_sums in sums for total in row_sums]
+        totals = [Variable(code.constant(vector, 0)) for _ in range(self.panels * self.rows * self.vectors)]
+        starts: list[Int] = [0, *(tap_count * count * (p * self.columns) for p in range(1, self.panels))]
         panel, upcoming = Variable(first_panel), Variable(first_upcoming)
+
+        def left_term(row: Value) -> Value:
+            return code.splat(code.load_at(element, row, at.get()), self.lanes)
+
+        def add(p: int, r: int, v: int, left: Value, right: Value) -> None:
+            total = totals[(p * self.rows + r) * self.vectors + v]
+            total.set(code.fma(left, right, total.get()))
 
         def add_terms(number: Value) -> None:
             with code.loop(0, number):
-                right = [code.load_at(vector, panel.get(), v * self.lanes) for v in range(self.vectors)]
-                for row, row_sums in zip(rows, sums, strict=True):
-                    left = code.splat(code.load_at(element, row, at.get()), self.lanes)
-                    for total, factor in zip(row_sums, right, strict=True):
-                        total.set(code.fma(left, factor, total.get()))
+                if self.panels == 1:
+                    right = [code.load_at(vector, panel.get(), v * self.lanes) for v in range(self.vectors)]
+                    for r, row in enumerate(rows):
+                        left = left_term(row)
+                        for v, factor in enumerate(right):
+                            add(0, r, v, left, factor)
+                else:  # The rows are few, so it is they that stay in registers.
+                    lefts = [*map(left_term, rows)]
+                    for (p, start), v in itertools.product(enumerate(starts), range(self.vectors)):
+                        factor = code.load_at(
+                            vector, code.offset(panel.get(), element, start), v * self.lanes
+                        )
+                        for r, left in enumerate(lefts):
+                            add(p, r, v, left, factor)
                 if fetches:
                     code.prefetch(upcoming.get())
-                    upcoming.set(code.offset(upcoming.get(), element, LINE_BYTES // self.operand.size))
+                    upcoming.set(code.offset(upcoming.get(), BYTE, fetched))
                 panel.set(code.offset(panel.get(), element, self.columns))
                 at.set(at.get() + step)
 
