@@ -18,7 +18,7 @@ from tailrace.core import dispatch, registry, sizes
 from tailrace.core.errors import OpError
 from tailrace.runtime.jit import regions, tiering
 from tests.support.cases import noise, read_table, recorded_outcome, table_names
-from tests.support.graphs import Runner, fenced, fenced_copy
+from tests.support.graphs import Runner, fenced_copy, fenced_memory
 from tests.support.tiers import constant_arguments
 
 OPERATIONS = [
@@ -44,14 +44,16 @@ def calculation(rng, lengths):
 def evaluator(space, values):
     """From a call's lengths to what each of the values is then, or to False if the call is refused."""
     code = runtime_code(target := host_target())
-    program = Program([], [], [("bool", values)], [], [], 0, 0, 0, b"", target=target.name, runtime_code=code)
+    program = Program(
+        [], [], [("bool", values)], [], [], 0, 0, [], b"", target=target.name, runtime_code=code
+    )
     program.resolve_sizes(SizeTableBuilder(space))
     pool.pool_for(program)
     with mock.patch.object(loader.jit, "Library"):  # It has no kernels.
         loaded = loader.LoadedProgram(Program.from_bytes(program.to_bytes()))
 
     def evaluate(lengths):
-        frame = loader._Frame(loaded, np.empty(0), [])
+        frame = loader._Frame(loaded, [])
         return frame.lay_out(tuple(lengths)) and dict(zip(values, frame.outputs[0][0], strict=True)).get
 
     return evaluate
@@ -104,7 +106,7 @@ def generalizing(monkeypatch):
     compile_region = regions.Region.compile
     monkeypatch.setattr(regions.Region, "_run_general", spy)
     monkeypatch.setattr(regions.Region, "compile", through_bytes)
-    with mock.patch.multiple(loader, empty=fenced, recycled=fenced, allocate=lambda n: fenced([n], np.uint8)):
+    with fenced_memory():
         yield served
 
 

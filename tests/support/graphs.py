@@ -1,12 +1,14 @@
 """Build small graphs from Python functions, and run them interpreted and compiled."""
 
 import ctypes
+import math
 import mmap
+from contextlib import ExitStack
 from unittest import mock
 
 import numpy as np
 
-from tailrace.compiler.cpu.runtime import loader
+from tailrace.compiler.cpu.runtime import loader, packed_weights
 from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
 from tailrace.core.tensor import Tensor
@@ -84,14 +86,21 @@ def fenced_copy(x):
     return copy
 
 
+def fenced_memory():
+    """Meanwhile, programs get fenced outputs, packed weights and working memory."""
+    stack, bytes_of = ExitStack(), lambda size: fenced([size], np.uint8)
+    own = {"allocate": bytes_of, "_MOST_OWN_BYTES": math.inf}
+    stack.enter_context(mock.patch.multiple(loader, empty=fenced, recycled=fenced, **own))
+    stack.enter_context(mock.patch.object(packed_weights, "allocate", bytes_of))
+    return stack
+
+
 def run_natively(body, *inputs):
     """The results of one native program, with no help from the interpreter and no stray memory access."""
     guarded = [*map(fenced_copy, inputs)]
     runner = Runner(body, inputs, "always")
     with (
-        mock.patch.multiple(
-            loader, empty=fenced, recycled=fenced, allocate=lambda size: fenced([size], np.uint8)
-        ),
+        fenced_memory(),
         mock.patch.object(Region, "_interpret", side_effect=AssertionError("the interpreter was asked")),
     ):
         results = runner(*guarded)

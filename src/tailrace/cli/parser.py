@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -140,9 +139,11 @@ def _add_worker(commands: Any) -> None:
 
 
 def _size(text: str) -> int:
-    if not (match := re.fullmatch(r"([1-9]\d*)(?:([KMGT])i?B?)?", text, re.IGNORECASE | re.ASCII)):
+    from tailrace.core.process.memory_budget import parse_size
+
+    if not (size := parse_size(text)):
         raise argparse.ArgumentTypeError(f"{text!r} is not a size, such as 512M or 8G")
-    return int(match[1]) << 10 * " KMGT".index((match[2] or " ").upper())
+    return size
 
 
 def _add_c_config(add_parser: Callable[..., argparse.ArgumentParser]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tailrace.core.errors import PermissionDeniedError, ResourceExhaustedError, invalid
 from tailrace.core.paths.file_policy import Sandbox
-from tailrace.core.process import cgroups
+from tailrace.core.process.memory_budget import machine_memory
 from tailrace.graph.nodes import Node
 
 _BYTES_BETWEEN_LOOKS = 4 << 20
@@ -23,7 +23,7 @@ class MemoryLimit:
     def __init__(self, limit: int | None) -> None:
         if limit is not None and (not isinstance(limit, int) or limit <= 0):
             raise invalid(f"memory_limit must be a number of bytes, not {limit!r}")
-        self.limit = limit or int(_machine_memory() * _SHARE_OF_MACHINE)
+        self.limit = limit or int(machine_memory() * _SHARE_OF_MACHINE)
         self._unseen = self._last_size = 0
         self._receiving: set[Any] = set()  # The calls that wait for a message.
 
@@ -84,13 +84,6 @@ def _after_tidying() -> int:
     with suppress(AttributeError, OSError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)
     return resident_bytes()
-
-
-def _machine_memory() -> int:
-    sizes = [cgroups.memory_bytes() or 1 << 62]
-    with suppress(AttributeError, ValueError, OSError):
-        sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    return min(sizes)
 
 
 class WorkerFiles(Sandbox):

@@ -96,11 +96,15 @@ class LoadedProgram(Protocol):
         """Whether the lengths that a call gives meet a general program's guards."""
 
     def bind(self, weights: Sequence[Array]) -> "BoundProgram":
-        """Pack the arguments that `Program.weights` lists."""
+        """Pack the arguments that `Program.weights` lists, unless some program has packed them alike."""
 
 
 class BoundProgram(Protocol):
     """A loaded program with one set of weights. Any number of threads may run it at once."""
+
+    @property
+    def newly_packed_bytes(self) -> int:
+        """Those that no other program had packed."""
 
     def run(
         self, inputs: Sequence[Array], times: Array | None = None, lengths: tuple[int, ...] = ()

@@ -67,7 +67,9 @@ class CpuCodeGenerator:
             label=kernel.labels[0].partition(" ")[2],
             detail=" ".join(ops) + (f": {tile}" if tile else ""),
         )
-        return Launch(step, e.operands)
+        return Launch(
+            step, e.operands, "" if out.block.depth else f"{self.target.name} {units} {e.code.text()}"
+        )
 
     def text(self) -> str:
         return self.module.text()

@@ -97,14 +97,9 @@ class _KernelText:
 
 
 def schedule(plan: Program) -> str:
-    roles = ["weight"] * len(plan.weights) + ["input"] * len(plan.inputs) + ["output"] * len(plan.outputs)
-    areas = [
-        "arena",
-        "packed",
-        "literals",
-        "sizes",
-        *(f"{role}{FIRST_ARRAY + k}" for k, role in enumerate(roles)),
-    ]
+    roles = ["packed"] * len(plan.packs) + ["weight"] * len(plan.weights)
+    roles += ["input"] * len(plan.inputs) + ["output"] * len(plan.outputs)
+    areas = ["arena", "literals", "sizes", *(f"{role}{k}" for k, role in enumerate(roles, FIRST_ARRAY))]
     lines = [f"arena {plan.arena_bytes} bytes, packed weights {plan.packed_bytes} bytes"]
     for title, steps in (("prepare", plan.prepare), ("call", plan.call)):
         lines.append(title)

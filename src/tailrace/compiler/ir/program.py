@@ -1,7 +1,7 @@
 """The last level, and what the cache stores: steps over memory at fixed offsets, and their code.
 
 A step names its operands as a slot and a byte offset. The first slots are the areas below; then
-come the weights, the inputs and the outputs, one array each.
+come the packed buffers, the weights, the inputs and the outputs, one array each.
 
 While a general program is compiled, its numbers may be Sizes. Once it is finished they are Words of its
 size table instead, so that it is all data.
@@ -18,7 +18,7 @@ from tailrace.core.process.memory import ALIGNMENT
 from tailrace.core.sizes import ceil_div, is_symbolic, typical
 from tailrace.core.static import Static
 
-ARENA, PACKED, LITERALS, SIZES, FIRST_ARRAY = range(5)
+ARENA, LITERALS, SIZES, FIRST_ARRAY = range(4)
 MOST_OPERANDS = 1024
 _FIELDS_OF_BYTES = ("literals", "code", "runtime_code")
 
@@ -60,15 +60,25 @@ class Step:
 
 
 @dataclass
+class Pack:
+    """A buffer that is made from weights once, and read by every call."""
+
+    nbytes: int
+    recipe: str  # Packs with the same recipe, made from the same weights, hold the same bytes.
+    weights: list[int]  # positions in `Program.weights`
+    steps: list[int]  # Those of `Program.prepare` that fill it, once the earlier packs are there.
+
+
+@dataclass
 class Program:
     weights: list[int]  # positions among the function's arguments
     inputs: list[int]
     outputs: list[tuple[str, list[int]]]  # dtype and shape
-    prepare: list[Step]  # Run once for a set of weights; it fills the packed area.
+    prepare: list[Step]  # Run once for a set of weights; it fills the packs.
     call: list[Step]
     prepare_arena_bytes: int
     arena_bytes: int
-    packed_bytes: int
+    packs: list[Pack]
     literals: bytes
     sizes: SizeTable = field(default_factory=SizeTable)  # Its words are the area SIZES.
     # The rest is added by a back end.
@@ -90,6 +100,11 @@ class Program:
         self.sizes = table.finish()
 
     @property
+    def packed_bytes(self) -> int:
+        distinct = {(pack.recipe, *pack.weights): pack.nbytes for pack in self.packs}
+        return sum(distinct.values())
+
+    @property
     def fixed_arena_bytes(self) -> int:
         """Zero if each call's lengths decide it."""
         return 0 if isinstance(self.arena_bytes, Word) else self.arena_bytes
@@ -105,6 +120,7 @@ class Program:
         plan = json.loads(file.readline(), object_hook=_revived)
         plan |= {name: file.read(plan[name]) for name in _FIELDS_OF_BYTES}
         plan |= {stage: [Step(**step) for step in plan[stage]] for stage in ("prepare", "call")}
+        plan["packs"] = [Pack(**pack) for pack in plan["packs"]]
         return cls(**plan | {"sizes": SizeTable(**plan["sizes"])})
 
 

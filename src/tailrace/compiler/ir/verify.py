@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Index
 from tailrace.compiler.ir.kernels import Buffer, KernelProgram, Role
-from tailrace.compiler.ir.program import ARENA, MOST_OPERANDS, PACKED, Action, Program
+from tailrace.compiler.ir.program import ARENA, FIRST_ARRAY, MOST_OPERANDS, Action, Program
 from tailrace.core.errors import InternalError
 from tailrace.core.sizes import sample
 from tailrace.graph.nodes import Function, Node
@@ -51,7 +51,7 @@ def kernels(program: KernelProgram) -> None:
 def schedule(plan: Program) -> None:
     """Jumps land on steps, and operands start inside their areas."""
     for steps, arena in ((plan.prepare, plan.prepare_arena_bytes), (plan.call, plan.arena_bytes)):
-        limits = {ARENA: arena, PACKED: plan.packed_bytes}
+        limits = {ARENA: arena} | {slot: pack.nbytes for slot, pack in enumerate(plan.packs, FIRST_ARRAY)}
         for number, step in enumerate(steps):
             if step.action in (Action.JUMP, Action.JUMP_UNLESS) and not 0 <= step.target < len(steps):
                 raise _fail("schedule", f"step {number}", "it jumps out of the program")

@@ -19,7 +19,6 @@ from tailrace.compiler.ir.program import (
     ARENA,
     FIRST_ARRAY,
     LITERALS,
-    PACKED,
     SIZES,
     Action,
     Program,
@@ -27,6 +26,7 @@ from tailrace.compiler.ir.program import (
     aligned,
 )
 from tailrace.compiler.ir.size_table import SizeTableBuilder
+from tailrace.compiler.passes.packing import Filling, describe_packs
 from tailrace.core.sizes import is_symbolic, maximum, typical
 
 
@@ -36,11 +36,13 @@ class Launch:
 
     step: Step
     operands: Sequence[tuple[Buffer, int]] = ()
+    code: str = ""  # Equal for any two that compute the same from the same operands, in any program.
 
 
 @dataclass
 class Stage:
     launches: list[Launch] = field(default_factory=list)
+    outs: list[Buffer] = field(default_factory=list)  # what each of its kernels writes
     loops: list[range] = field(default_factory=list)  # inner ones first
 
     def buffers(self) -> dict[Buffer, None]:
@@ -58,17 +60,19 @@ def schedule(
         x for role in (Role.WEIGHT, Role.INPUT) for x in program.arguments if x in used and x.role is role
     ]
     arrays += program.outputs
-    places = {buffer: (FIRST_ARRAY + slot, 0) for slot, buffer in enumerate(arrays)}
-    literals, packed_bytes = bytearray(), 0
+    fillings = [
+        Filling(out, launch.code, launch.operands)
+        for out, launch in zip(prepare.outs, prepare.launches, strict=False)
+    ]
+    packed = {x: None for x in prepare.outs if x in late}
+    places = {buffer: (FIRST_ARRAY + slot, 0) for slot, buffer in enumerate([*packed, *arrays])}
+    literals = bytearray()
     for buffer in used:
         if buffer.sizes is not None:
             places[buffer] = SIZES, sizes.run(buffer.sizes) * buffer.dtype.size
         elif buffer.data is not None:
             places[buffer] = LITERALS, len(literals)
             literals += buffer.data.tobytes().ljust(aligned(buffer.nbytes), b"\0")
-        elif buffer not in places and buffer in early and buffer in late:
-            places[buffer] = PACKED, packed_bytes
-            packed_bytes += aligned(buffer.nbytes)
     arenas = []
     for stage in (prepare, call):
         offsets, size = plan_arena({b: span for b, span in _lifetimes(stage).items() if b not in places})
@@ -85,7 +89,7 @@ def schedule(
         call=[launch.step for launch in call.launches],
         prepare_arena_bytes=arenas[0],
         arena_bytes=arenas[1],
-        packed_bytes=packed_bytes,
+        packs=describe_packs(fillings, packed, {x: k for k, x in enumerate(arrays) if x.role is Role.WEIGHT}),
         literals=bytes(literals),
     )
 
@@ -102,6 +106,7 @@ def _linearize(root: Block, emit: Callable[[Buffer, Kernel], Launch]) -> Stage:
         for statement in block.statements:
             if isinstance(statement, Write):
                 launches.extend(emit(statement.out, kernel) for kernel in statement.kernels)
+                stage.outs += [statement.out] * len(statement.kernels)
             elif isinstance(statement, Require):
                 control(Action.REQUIRE, statement.flag)
             elif isinstance(statement, ExitUnless):

@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 
 from tailrace.core.dtypes import Array
+from tailrace.core.process import memory_budget
 
 ALIGNMENT = 64  # A cache line, and the widest vector load.
 RECYCLED_FROM = 1 << 20  # bytes
 _MOST_IDLE_BYTES = 64 << 20
+_SHARE_OF_BUDGET = 4
 
 
 class _BlockLoan(weakref.ref[Array]):
@@ -50,21 +52,23 @@ def allocate(size: int) -> Array:
 def recycled(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """Like `np.empty`. The memory is kept for a later result once nothing refers to this one."""
     size = math.prod(shape) * dtype.itemsize
-    if not RECYCLED_FROM <= size <= _MOST_IDLE_BYTES:
+    if size < RECYCLED_FROM or size > (
+        most := min(_MOST_IDLE_BYTES, memory_budget.limit() // _SHARE_OF_BUDGET)
+    ):
         return np.empty(shape, dtype)
-    lent = (block := _take(size)).view(_Lent)
+    lent = (block := _take(size, most)).view(_Lent)
     root = np.frombuffer(lent.data, dtype)  # Every view of the result refers to it.
     lent.loan = _BlockLoan(root, _returned[(size - 1).bit_length()].append)
     lent.loan.block = block
     return root.reshape(shape)
 
 
-def _take(size: int) -> Array:
+def _take(size: int, most_idle: int) -> Array:
     try:
         for loans in _returned.values():
             while loans:
                 _idle.append(loans.popleft().block)
-        while sum(map(len, list(_idle))) > _MOST_IDLE_BYTES:
+        while sum(map(len, list(_idle))) > most_idle:
             _idle.popleft()
         for _ in range(len(_idle)):
             if len(block := _idle.pop()) == size:

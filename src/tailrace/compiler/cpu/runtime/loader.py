@@ -1,15 +1,17 @@
 """A program in memory, ready to be given weights and called."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 from numpy import ascontiguousarray, empty
 
+from tailrace.compiler.cpu.runtime import workspaces
+from tailrace.compiler.cpu.runtime.packed_weights import PackedWeight, packed_weights
 from tailrace.compiler.cpu.runtime.pool import FrameField, Status, StepField, pool_for
 from tailrace.compiler.cpu.target import TARGETS
-from tailrace.compiler.ir.program import ARENA, FIRST_ARRAY, LITERALS, PACKED, SIZES, Action, Program, Step
+from tailrace.compiler.ir.program import ARENA, FIRST_ARRAY, LITERALS, SIZES, Action, Program, Step, aligned
 from tailrace.compiler.ir.size_table import Word
 from tailrace.compiler.llvm import jit
 from tailrace.core.cancellation import check_cancelled
@@ -19,6 +21,7 @@ from tailrace.core.process.thread_limit import thread_count
 from tailrace.core.tensor import FreshArrays
 
 _CYCLES_WORTH_A_THREAD = 4000
+_MOST_OWN_BYTES = 256 << 10  # A frame that needs more working memory borrows it for each call.
 _PAUSED = int(Status.PAUSED)
 
 
@@ -53,6 +56,15 @@ class LoadedProgram:
             operands += [number for slot, offset in step.operands for number in (slot, self._word(offset))]
         return np.array(records + operands, np.int64)
 
+    def preparing(self, steps: Collection[int]) -> Array:
+        """A table that runs only these of the steps that prepare weights."""
+        table = self.prepare.copy()
+        for number, step in enumerate(self.program.prepare):
+            if step.action == Action.RUN and number not in steps:
+                record = table[number * len(StepField) :]
+                record[StepField.ACTION], record[StepField.TARGET] = Action.JUMP, number + 1
+        return table
+
     def lay_out(self, words: Array, address: int, lengths: Sequence[int]) -> bool:
         """Compute a copy of the words, which is at this address, unless the lengths are refused."""
         if len(lengths) != self.program.sizes.given:
@@ -77,24 +89,29 @@ class _Frame:
     __slots__ = (
         "address",
         "arena",
+        "borrowed_at",
+        "borrows",
         "empty",
         "lengths",
         "loaded",
         "outputs",
+        "own",
         "run",
         "scratch",
         "sizes",
         "words",
     )
 
-    def __init__(self, loaded: LoadedProgram, packed: Array, weights: Sequence[Array]) -> None:
+    def __init__(self, loaded: LoadedProgram, arrays: Sequence[Array]) -> None:
+        """`arrays` are the packed buffers and the weights."""
         program, self.loaded = loaded.program, loaded
+        self.borrows = self.borrowed_at = 0  # bytes, and their address in the last call
         self.arena = self.scratch = allocate(0)
+        self.own = 0, 0  # the addresses of those two
         self.sizes = loaded.words.copy()
         self.address = self.sizes.ctypes.data
-        slots = [0] * FIRST_ARRAY + [x.ctypes.data for x in weights]
-        slots[PACKED], slots[LITERALS] = packed.ctypes.data, loaded.literals.ctypes.data
-        slots[SIZES] = self.address
+        slots = [0] * FIRST_ARRAY + [x.ctypes.data for x in arrays]
+        slots[LITERALS], slots[SIZES] = loaded.literals.ctypes.data, self.address
         passed = len(program.inputs) + len(program.outputs)
         self.words = words = np.array([0] * FrameField.SLOTS + slots + [0] * passed, np.int64)
         words[FrameField.POOL], words[FrameField.FIRST_PASSED] = loaded.pool.address, len(slots)
@@ -108,20 +125,37 @@ class _Frame:
     def value(self, number: int | Word) -> int:
         return self.sizes.item(number.number) if isinstance(number, Word) else number
 
-    def reserve(self, arena_bytes: int, scratch_bytes: int) -> None:
+    def reserve(self, arena_bytes: int, scratch_bytes: int, most_own: float) -> None:
+        all_scratch = scratch_bytes * self.loaded.available
+        self.words[FrameField.SCRATCH_BYTES] = scratch_bytes
+        self.borrows = self.borrowed_at = 0
+        if arena_bytes + all_scratch > most_own:
+            self.borrows = all_scratch + aligned(arena_bytes)
+            return
         if len(self.arena) < arena_bytes:
             self.arena = allocate(arena_bytes)
-            self.words[FrameField.SLOTS + ARENA] = self.arena.ctypes.data
-        if len(self.scratch) < scratch_bytes * self.loaded.available:
-            self.scratch = allocate(scratch_bytes * self.loaded.available)
-            self.words[FrameField.SCRATCH] = self.scratch.ctypes.data
-            self.words[FrameField.SCRATCH_BYTES] = scratch_bytes
+            self.own = self.arena.ctypes.data, self.own[1]
+        if len(self.scratch) < all_scratch:
+            self.scratch = allocate(all_scratch)
+            self.own = self.own[0], self.scratch.ctypes.data
+        self.words[FrameField.SLOTS + ARENA], self.words[FrameField.SCRATCH] = self.own
+
+    def borrow(self) -> workspaces.Workspace:
+        workspace = workspaces.borrow(self.borrows)
+        if (address := workspace.address) != self.borrowed_at:
+            all_scratch = self.words.item(FrameField.SCRATCH_BYTES) * self.loaded.available
+            self.words[FrameField.SCRATCH], self.words[FrameField.SLOTS + ARENA] = (
+                address,
+                address + all_scratch,
+            )
+            self.borrowed_at = address
+        return workspace
 
     def lay_out(self, lengths: tuple[int, ...]) -> bool:
         self.lengths, program = None, self.loaded.program
         if not self.loaded.lay_out(self.sizes, self.address, lengths):
             return False
-        self.reserve(self.value(program.arena_bytes), self.value(program.scratch_bytes))
+        self.reserve(self.value(program.arena_bytes), self.value(program.scratch_bytes), _MOST_OWN_BYTES)
         self.outputs = [(tuple(map(self.value, shape)), np.dtype(dtype)) for dtype, shape in program.outputs]
         is_large = any(math.prod(shape) * dtype.itemsize >= RECYCLED_FROM for shape, dtype in self.outputs)
         self.lengths, self.empty = lengths, recycled if is_large else empty
@@ -142,13 +176,20 @@ class BoundProgram:
 
     def __init__(self, loaded: LoadedProgram, weights: Sequence[Array]) -> None:
         self.loaded = loaded
-        self._packed = allocate(loaded.program.packed_bytes)
-        self._weights = [*map(ascontiguousarray, weights)]
+        self._weights = weights
+        self._packed, self.newly_packed_bytes = packed_weights(loaded.program.packs, weights, self._pack)
+        self._arrays = self._arrays_with(self._packed)
         self._idle: list[_Frame] = []
-        frame = _Frame(loaded, self._packed, self._weights)
-        frame.words[FrameField.STEPS] = loaded.prepare.ctypes.data
-        frame.reserve(loaded.program.prepare_arena_bytes, loaded.program.prepare_scratch_bytes)
-        self._usable = not frame.finish(frame.run([]), [])
+
+    def _arrays_with(self, packed: Sequence[PackedWeight]) -> list[Array]:
+        return [*(copy.memory for copy in packed), *map(ascontiguousarray, self._weights)]
+
+    def _pack(self, packed: Sequence[PackedWeight], steps: Collection[int]) -> None:
+        program, arrays, table = self.loaded.program, self._arrays_with(packed), self.loaded.preparing(steps)
+        frame = _Frame(self.loaded, arrays)
+        frame.words[FrameField.STEPS] = table.ctypes.data
+        frame.reserve(program.prepare_arena_bytes, program.prepare_scratch_bytes, math.inf)
+        frame.finish(frame.run([]), [])
 
     def run(
         self, inputs: Sequence[Array], times: Array | None = None, lengths: tuple[int, ...] = ()
@@ -156,9 +197,7 @@ class BoundProgram:
         try:
             frame = self._idle.pop()
         except IndexError:
-            if not self._usable:
-                return None
-            frame = _Frame(self.loaded, self._packed, self._weights)
+            frame = _Frame(self.loaded, self._arrays)
         if frame.lengths != lengths and not frame.lay_out(lengths):
             self._idle.append(frame)
             return None
@@ -170,8 +209,11 @@ class BoundProgram:
         arrays += outputs
         if times is not None:
             frame.words[FrameField.TIMES] = times.ctypes.data
+        workspace = frame.borrows and frame.borrow()
         if status := frame.run(arrays):
             status = frame.finish(status, arrays)
+        if workspace:
+            workspace.give_back()
         if times is not None:
             frame.words[FrameField.TIMES] = 0
         self._idle.append(frame)  # An interrupted call does not get here, so its frame is not used again.
