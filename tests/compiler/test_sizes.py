@@ -205,14 +205,14 @@ def test_a_sum_that_turns_out_long_is_taken_in_parts(generalizing):
     assert len(generalizing) == 1
 
 
-def test_a_resize_may_fix_a_length_that_later_ops_still_see(generalizing):
+def test_a_resize_gives_lengths_that_later_ops_see(generalizing):
     def enlarged(x):
         x.set_shape([None, None, None, 8])
         y = tr.image.resize(x, tr.shape(x)[1:3] * 2, "nearest")
         return tr.matmul(y, tr.tanh(y), transpose_b=True)
 
     assert_agree(enlarged, [[noise(*shape, 8)] for shape in [(2, 3, 4), (3, 5, 7), (4, 5, 7), (2, 6, 6)]])
-    assert len(generalizing) == 1
+    assert len(generalizing) == 2
 
 
 def test_a_transposed_convolution_whose_filters_vary(generalizing):

@@ -178,8 +178,13 @@ class Node:
         return effect_of(self.op, self.attrs)
 
     @property
+    def shown_op(self) -> str:
+        """As the model's author knows it, where a rewrite has put an internal op in its place."""
+        return str(self.attrs.get("_stands_for", self.op_name))
+
+    @property
     def place(self) -> str:
-        return f"node {self.name!r} (op {self.op_name})"
+        return f"node {self.name!r} (op {self.shown_op})"
 
     def __repr__(self) -> str:
         return f"<{self.place}>"

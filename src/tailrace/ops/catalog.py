@@ -67,7 +67,7 @@ FAMILIES = {
     """,
     "image.codecs": """
         DecodeAndCropJpeg DecodeBmp DecodeGif DecodeImage DecodeJpeg DecodePng EncodeJpeg EncodePng
-        ExtractJpegShape
+        ExtractJpegShape _DecodeSamples _JpegColors
     """,
     "image.color": """
         AdjustContrast AdjustContrastv2 AdjustHue AdjustSaturation HSVToRGB RGBToHSV

@@ -9,6 +9,7 @@ from tailrace.compiler.lowering import (  # noqa: F401  (Importing them register
     fourier,
     gathering,
     joining,
+    jpeg,
     lists,
     normalization,
     products,

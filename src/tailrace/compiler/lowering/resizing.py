@@ -16,15 +16,15 @@ from tailrace.compiler.lowering.views import Element, Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import DType
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import is_symbolic
+from tailrace.core.sizes import is_symbolic, typical
 from tailrace.graph.nodes import Node
 
 
 def _positions(node: Node, image: View, axis: int) -> View:
     """Where each output pixel's corner, or centre, falls on the input axis, rounded as the op rounds it."""
-    size_in, size_out = image.shape[axis], int(result_shape(node)[axis])
+    size_in, size_out = image.shape[axis], result_shape(node)[axis]
     ends = int(node.attrs["align_corners"] and size_out > 1)
-    step = expr.constant(size_in - ends, dtypes.float32) / (size_out - ends)
+    step = expr.constant(size_in - ends, dtypes.float32) / expr.constant(size_out - ends, dtypes.float32)
 
     def element(i: Indices) -> Expr:
         pixel = expr.cast(scalar.index_value(i[0]), dtypes.float32)
@@ -77,15 +77,17 @@ def _differ(a: Sequence[int], b: Sequence[int]) -> Expr:
 
 @lowers("ResizeBilinear", lengths=("size",))
 def resize_bilinear(b: Builder, node: Node, image: View, _: View) -> View:
-    if result_shape(node) == image.shape:  # Blending would turn an infinity into NaN.
+    sizes = result_shape(node)[1:3], image.shape[1:3]
+    varies = is_symbolic(*sizes[0], *sizes[1])
+    if not varies and sizes[0] == sizes[1]:
         return b.compute(dtypes.float32, image.shape, lambda i: expr.cast(image.at(i), dtypes.float32))
-    if is_symbolic(*image.shape[1:3]):
-        b.require((), lambda _: _differ(result_shape(node)[1:3], image.shape[1:3]))
     rows, columns = (_bilinear_sources(b, node, image, axis) for axis in (1, 2))
 
     def blend(tables: list[View], k: Index, extent: int, sample: Callable[[Index], Expr]) -> Expr:
         low, high = (sample(scalar.clamped(table.at([k]), extent)) for table in tables[:2])
-        return low + (high - low) * tables[2].at([k])
+        mixed = low + (high - low) * tables[2].at([k])
+        # An image that keeps its size is copied, where blending would turn an infinity into NaN.
+        return expr.select(_differ(*sizes), mixed, low) if varies and image.dtype.is_floating else mixed
 
     def element(i: Indices) -> Expr:
         def across(y: Index) -> Expr:
@@ -145,6 +147,6 @@ def _filtered(b: Builder, node: Node, image: View, axis: int) -> View:
 @lowers("ResizeBicubic", lengths=("size",), gain=Gain.WHEN_LARGE)
 def resize_bicubic(b: Builder, node: Node, image: View, _: View) -> View:
     # Mixing across is the slower pass, so it is done where there are fewer rows.
-    for axis in (1, 2) if result_shape(node)[1] < image.shape[1] else (2, 1):
+    for axis in (1, 2) if typical(result_shape(node)[1]) < typical(image.shape[1]) else (2, 1):
         image = _filtered(b, node, image, axis)
     return image

@@ -3,19 +3,23 @@
 TensorFlow's default is the fast DCT with smooth ("fancy") upsampling of the colour planes. Pillow
 offers the fast DCT only with blocky upsampling. Blocks just repeat each sample, so the planes can
 be recovered from them, and are then upsampled and converted here with libjpeg's integer arithmetic.
+
+That last stage takes NumPy longer than libjpeg takes for the rest, so a graph does it with an op of its own,
+which compiles. `decode_samples` and `colors` are the two halves.
 """
 
 import io
 import re
 import struct
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError
 from tailrace.core.process.extras import require
-from tailrace.formats.images.streams import check_size, decompress, unpack
+from tailrace.formats.images.streams import check_size, decompress, decompress_into, unpack
 
 _MARKER = re.compile(rb"\xff[^\x00\xff]")
 _END = b"\xff\xd9"
@@ -25,6 +29,7 @@ _DCT_FRAMES = (0xC0, 0xC1, 0xC2, 0xC9, 0xCA)
 _SKIPPED = (0xC4, 0xCC, 0xDB, 0xDC, 0xDD, *range(0xE0, 0xF0), 0xFE)  # Tables, metadata and comments.
 _LONGEST_SIDE = 65500
 _MOST_VALUES_PER_BYTE = 2048  # Each block of 64 samples takes at least a bit.
+_PIXELS_IN_A_STRIP = 1 << 14  # Its temporaries stay in the cache.
 _XMP = b"http://ns.adobe.com/xap/1.0/\0"
 
 
@@ -114,23 +119,26 @@ def _smooth(blocky: Array, repeat: tuple[int, int]) -> Array:
     return plane[: blocky.shape[0], : blocky.shape[1]]
 
 
-def _to_rgb(luma: Array, blue: Array, red: Array) -> list[Array]:
-    """JFIF's conversion, in fixed point with 16 fractional bits."""
-    blue, red = (np.subtract(plane, 128, dtype=np.int32) for plane in (blue, red))
-    base = np.left_shift(luma, 16, dtype=np.int32)
-    base += 1 << 15
-    planes = [red * 91881, blue * -22554 - red * 46802, blue * 116130]
-    for plane in planes:
-        plane += base
-        plane >>= 16
-        plane.clip(0, 255, out=plane)
-    return planes
+def chroma_terms(blue: Any, red: Any) -> list[Any]:
+    """What JFIF adds to luma to give red, green and blue, from int32 arrays or expressions centred on 0."""
+    return [(fixed + (1 << 15)) >> 16 for fixed in (red * 91881, blue * -22554 - red * 46802, blue * 116130)]
+
+
+def _to_rgb(luma: Array, blue: Array, red: Array) -> Array:
+    result, rows = np.empty((*luma.shape, 3), np.uint8), _PIXELS_IN_A_STRIP // luma.shape[1] + 1
+    for top in range(0, len(luma), rows):
+        strip = slice(top, top + rows)
+        base, *chroma = (plane[strip].astype(np.int32) for plane in (luma, blue, red))
+        for channel, term in enumerate(chroma_terms(chroma[0] - 128, chroma[1] - 128)):
+            term += base
+            result[strip, :, channel] = term.clip(0, 255, out=term)
+    return result
 
 
 def _from_inks(planes: list[Array], header: Header) -> list[Array]:
     """Adobe's files hold how much of each ink is absent."""
     if header.is_luma_chroma:
-        planes = [*(255 - plane for plane in _to_rgb(*planes[:3])), planes[3]]
+        planes = [*np.moveaxis(255 - _to_rgb(*planes[:3]), 2, 0), planes[3]]
     *colors, black = (x.astype(np.int32) if header.is_adobe else 255 - x.astype(np.int32) for x in planes)
     return [color * black // 255 for color in colors]
 
@@ -149,6 +157,21 @@ def _area(window: tuple[int, ...] | None, height: int, width: int) -> tuple[slic
             f"a crop of {rows} x {columns} at ({top}, {left}) does not fit an image of {height} x {width}"
         )
     return slice(top, top + rows), slice(left, left + columns)
+
+
+def _complete(data: bytes, header: Header, recover: bool, in_part: bool) -> bytes:
+    """The file, if it can be given to libjpeg."""
+    check_size((1, header.height, header.width, len(header.sampling)), data, _MOST_VALUES_PER_BYTE)
+    if recover:
+        data += _END
+    elif data.rfind(_END) < header.scan_start:
+        if in_part:
+            raise UnimplementedError(
+                "the JPEG file is cut short, and decoding an acceptable_fraction of it is not supported",
+                fix="set try_recover_truncated to accept it",
+            )
+        raise InvalidArgumentError("the JPEG file is cut short", fix="set try_recover_truncated to accept it")
+    return data
 
 
 def decode(
@@ -171,16 +194,7 @@ def decode(
     channels = channels or min(count, 3)
     if channels == 4 or (channels, count) == (1, 4):
         raise InvalidArgumentError(f"a JPEG of {count} components cannot be decoded to {channels} channels")
-    check_size((1, header.height, header.width, count), data, _MOST_VALUES_PER_BYTE)
-    if recover:
-        data += _END
-    elif data.rfind(_END) < header.scan_start:
-        if in_part:
-            raise UnimplementedError(
-                "the JPEG file is cut short, and decoding an acceptable_fraction of it is not supported",
-                fix="set try_recover_truncated to accept it",
-            )
-        raise InvalidArgumentError("the JPEG file is cut short", fix="set try_recover_truncated to accept it")
+    data = _complete(data, header, recover, in_part)
     height, width = -(-header.height // ratio), -(-header.width // ratio)
     rows, columns = _area(window, height, width)
     repeats = _repeats(header, ratio)[: 1 if channels == 1 and header.is_luma_chroma else count]
@@ -207,11 +221,51 @@ def decode(
     if count == 4:
         planes = _from_inks(planes, header)
     elif len(planes) == 3 and header.is_luma_chroma:
-        planes = _to_rgb(*planes)
+        return _to_rgb(*planes)
     if len(planes) > channels:
         red, green, blue = (plane.astype(np.int32) for plane in planes)
         planes = [(19595 * red + 38470 * green + 7471 * blue + (1 << 15)) >> 16]
     return _interleave(planes)
+
+
+class Samples(NamedTuple):
+    """An image whose colours may still have to be smoothed and converted."""
+
+    words: Array  # An int32 for each pixel, with its three samples first. Each row's ends are there twice.
+    repeat: Array  # The pixels that a chroma sample covers, down and across. Ones mean that it is RGB.
+
+    @classmethod
+    def of(cls, rgb: Array) -> "Samples":
+        pixels = np.zeros((len(rgb), rgb.shape[1] + 2, 4), np.uint8)
+        for channel in range(3):
+            pixels[:, 1:-1, channel] = rgb[..., channel]
+        return cls(pixels.view(np.int32)[..., 0], np.ones(2, np.int32))
+
+
+def decode_samples(data: bytes, *, recover: bool = False, in_part: bool = False) -> Samples:
+    """The first half of `decode` to three channels, with the default ratio and methods."""
+    header = read_header(data)
+    luma, *chroma = _repeats(header, 1)
+    is_usual = header.is_luma_chroma and luma == (1, 1) and len(chroma) == 2 and chroma[0] == chroma[1]
+    if not is_usual or chroma[0] not in ((1, 1), (1, 2), (2, 2)) or header.width <= 4:
+        return Samples.of(decode(data, 3, recover=recover, in_part=in_part))
+    data, pitch = _complete(data, header, recover, in_part), header.width + 2
+    flat = np.zeros(header.height * pitch + 1, np.int32)
+    # Told that the file holds RGB, libjpeg leaves its samples as they are.
+    stored_as = "" if chroma[0] == (1, 1) else "RGB"
+    decompress_into(flat[1:], pitch, "jpeg", header.height, header.width, data, "RGB", stored_as, 1, True)
+    words = flat[:-1].reshape(header.height, pitch)
+    words[:, 0], words[:, -1] = words[:, 1], words[:, -2]
+    return Samples(words, np.array(chroma[0], np.int32))
+
+
+def colors(words: Array, repeat: Array) -> Array:
+    """The second half."""
+    planes = np.moveaxis(np.ascontiguousarray(words)[:, 1:-1, None].view(np.uint8), 2, 0)[:3]
+    down, across = repeat.tolist()
+    if across == 1:
+        return _interleave(list(planes))
+    return _to_rgb(planes[0], *(_smooth(plane, (down, across)) for plane in planes[1:]))
 
 
 def encode(

@@ -33,11 +33,25 @@ def check_size(shape: tuple[int, int, int, int], data: bytes, most_per_byte: int
 
 def decompress(codec: str, mode: str, height: int, width: int, stream: bytes, *options: Any) -> Array:
     """Run one of Pillow's decoders. The result has a channel for each band of `mode`."""
+    image = require("PIL.Image").new(mode, (width, height))
+    _fill(image, stream, codec, options)
+    return np.frombuffer(image.tobytes(), np.uint8).reshape(height, width, -1)
+
+
+def decompress_into(
+    words: Array, pitch: int, codec: str, height: int, width: int, stream: bytes, *options: Any
+) -> None:
+    """Likewise, with no copy: to a word for each RGB pixel, in rows that start `pitch` words apart."""
+    image = require("PIL.Image").frombuffer("RGBX", (width, height), words, "raw", "RGBX", 4 * pitch, 1)
+    image.readonly = 0  # Or Pillow may write to a copy.
+    _fill(image, stream, codec, options)
+
+
+def _fill(image: Any, stream: bytes, codec: str, options: tuple[Any, ...]) -> None:
     try:
-        image = require("PIL.Image").frombytes(mode, (width, height), stream, codec, *options)
+        image.frombytes(stream, codec, *options)
     except (ValueError, OSError) as error:
         raise InvalidArgumentError(f"the image's compressed data is damaged: {error}") from None
-    return np.frombuffer(image.tobytes(), np.uint8).reshape(height, width, -1)
 
 
 def with_alpha(colors: Array, alpha: Array | int) -> Array:

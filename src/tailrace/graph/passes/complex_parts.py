@@ -57,14 +57,19 @@ def transform(node: Node) -> Output | None:
         "L": len(lengths),
         "M": 2 if node.dtypes[0] is complex64 else 1,
     }
-    return _whole(draft("_Fourier", *parts, *lengths, function=node.op_name, **counts).node.outputs)
+    return _whole(
+        draft(
+            "_Fourier", *parts, *lengths, function=node.op_name, _stands_for=node.op_name, **counts
+        ).node.outputs
+    )
 
 
 def arithmetic(node: Node) -> Output | None:
     if node.attrs["T"] is not complex64 or not any(map(_is_in_parts, node.inputs)):
         return None
     parts = [part for x in node.inputs for part in _parts(x)]
-    return _whole(draft("_InParts", *parts, N=len(parts), function=node.op_name).node.outputs)
+    result = draft("_InParts", *parts, N=len(parts), function=node.op_name, _stands_for=node.op_name)
+    return _whole(result.node.outputs)
 
 
 def real_valued(node: Node) -> Output | None:

@@ -66,7 +66,8 @@ class _Draft(Node):
 
 def draft(op_name: str, /, *inputs: Output, named: str = "", **attrs: Any) -> Output:
     """The first output of a new node, for a rule to return or to build on."""
-    return Output(_Draft(named, op_name, inputs, registry.lookup(op_name).bind(attrs)), 0)
+    hints = {name: value for name, value in attrs.items() if name.startswith("_")}
+    return Output(_Draft(named, op_name, inputs, registry.lookup(op_name).bind(attrs) | hints), 0)
 
 
 class _Copies(dict[Output, Output]):

@@ -47,6 +47,24 @@ def upgrade_batch_norm(node: Node) -> Output | None:
     return draft("FusedBatchNorm", x, gamma, beta, mean, variance, **options)
 
 
+@rewrite("DecodeJpeg", "DecodeImage")
+def decode_in_two_halves(node: Node) -> Output | None:
+    """The second half compiles. Other settings than the usual ones are left as they are."""
+    attrs = node.attrs
+    if node.op_name == "DecodeImage":
+        is_usual = attrs["dtype"] is dtypes.uint8 and not attrs["expand_animations"]
+        options = {"takes_bmp": True}
+    else:
+        is_usual = (
+            attrs["ratio"] == 1 and attrs["fancy_upscaling"] and attrs["dct_method"] in ("", "INTEGER_FAST")
+        )
+        options = {"recover": attrs["try_recover_truncated"], "in_part": attrs["acceptable_fraction"] < 1}
+    if attrs["channels"] != 3 or not is_usual:
+        return None
+    samples = draft("_DecodeSamples", *node.inputs, named=node.name, _stands_for=node.op_name, **options)
+    return draft("_JpegColors", *samples.node.outputs)
+
+
 rewrite(*complex_parts.TRANSFORMS)(complex_parts.transform)
 rewrite(*complex_parts.ARITHMETIC)(complex_parts.arithmetic)
 rewrite(*complex_parts.REAL_VALUED)(complex_parts.real_valued)

@@ -121,6 +121,43 @@ class DecodeJpeg:
         return lambda contents: _still(_decode(contents, _INTERCHANGEABLE, channels, read_jpeg=read))
 
 
+@op("contents: string -> words: int32, repeat: int32", takes_bmp=False, recover=False, in_part=False)
+class _DecodeSamples:
+    """With `_JpegColors`, it is DecodeJpeg or DecodeImage. Only `graph/passes/rewrites.py` makes them."""
+
+    is_listed = False
+
+    @staticmethod
+    def shape(contents: Static) -> tuple[Shape, Shape]:
+        return (None, None), (2,)
+
+    @staticmethod
+    def compute(contents: Array, *, takes_bmp: bool, recover: bool, in_part: bool) -> jpeg.Samples:
+        operands.check_scalar(contents, "contents")
+        if (found := _SIGNATURES.match(contents.item())) and found.lastgroup == "JPEG":
+            return jpeg.decode_samples(contents.item(), recover=recover, in_part=in_part)
+        formats = (*_INTERCHANGEABLE, "BMP") if takes_bmp else _INTERCHANGEABLE
+        return jpeg.Samples.of(_still(_decode(contents, formats, 3, first_only=takes_bmp)))
+
+
+@op("words: int32, repeat: int32 -> image: uint8")
+class _JpegColors:
+    is_listed = False
+
+    @staticmethod
+    def shape(words: Array | Static, repeat: Array | Static) -> Shape:
+        height, pitch = shapes.with_rank(words.shape, 2, "words")
+        shapes.merge(repeat.shape, (2,))
+        if pitch is not None and pitch < 2:
+            raise InvalidArgumentError("the rows have no margins")
+        return height, None if pitch is None else pitch - 2, 3
+
+    @staticmethod
+    def compute(words: Array, repeat: Array) -> Array:
+        _JpegColors.shape(words, repeat)
+        return jpeg.colors(words, repeat)
+
+
 @op("contents: string, crop_window: int32 -> image: uint8", **_JPEG_ATTRS)
 class DecodeAndCropJpeg:
     @staticmethod
