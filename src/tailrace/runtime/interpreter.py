@@ -42,7 +42,7 @@ class Interpreter:
         for node in function.nodes:
             first = len(slots)
             slots.update((x, first + x.slot) for x in node.outputs)
-            kernel = self._kernel(node, context, node in on_packed)
+            kernel = self._kernel(node, context)
             if node.op_name == "Const":
                 self._initial.append(Strings.of(kernel()) if node.outputs[0] in packed else kernel())
                 continue
@@ -64,9 +64,9 @@ class Interpreter:
         """Add steps that change the form of these strings where they lie."""
         self._steps += [(x.node, convert, picker([slots[x]]), slots[x], True, []) for x in values]
 
-    def _kernel(self, node: Node, context: KernelContext, is_packed: bool) -> Kernel:
+    def _kernel(self, node: Node, context: KernelContext) -> Kernel:
         try:
-            instantiate = node.op.instantiate_packed if is_packed else node.op.instantiate
+            instantiate = node.op.instantiate_packed if self._runs_packed(node) else node.op.instantiate
             return self._callees.get(node) or instantiate(node.attrs, context)
         except OpError as error:
             raise error.at(node.place) from None
