@@ -99,7 +99,7 @@ METHODS = {
 }
 PAIRED = ["product", "long product", "direct", "winograd 4x4", "transposed winograd"]
 CASES = [
-    (cpu, name) for name in METHODS for cpu in TARGETS if name in PAIRED or not TARGETS[cpu].has_spare_adders
+    (cpu, name) for name in METHODS for cpu in TARGETS if name in PAIRED or not TARGETS[cpu].has_byte_products
 ]
 
 

@@ -17,6 +17,7 @@ from tailrace.compiler.ir.kernels import KernelProgram, Role
 from tailrace.compiler.ir.program import Program, ProgramArgument
 from tailrace.compiler.ir.size_table import SizeTableBuilder
 from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.halves import narrowed_view
 from tailrace.compiler.lowering.rules import held_shape, held_type, lower_function, shape_obstacle
 from tailrace.compiler.lowering.views import View
 from tailrace.compiler.passes.fusion import fuse
@@ -85,6 +86,7 @@ def _lower(b: Builder, function: Function, arguments: Sequence[ProgramArgument])
     outputs = {}
     for result, view in zip(function.results, lower_function(b, function, views), strict=True):
         b.label = f"result {result.name}"
+        view = narrowed_view(view, held_type(result.static))
         out = b.buffer(view.dtype, view.size, Role.OUTPUT)
         outputs[out] = result.dtype.name, list(held_shape(result.static) or ())
         b.store(out, view)

@@ -20,10 +20,20 @@ class Target:
     has_masks: bool  # Whether a masked load or store costs no more than a whole one.
     cache_bytes: int  # A core's L2, as is typical of these processors.
     has_spare_adders: bool = False  # Whether it can start two additions beside two multiply-adds.
+    has_byte_products: bool = False  # Whether one instruction adds four products of bytes to each lane: VNNI.
 
     @property
     def has_fma(self) -> bool:
         return self.architecture == "aarch64" or "fma" in self.needs
+
+    @property
+    def converts_float16(self) -> bool:
+        return self.architecture == "aarch64" or "f16c" in self.needs
+
+    @property
+    def features(self) -> str:
+        """For LLVM, what the code may use beyond the instructions of `cpu`."""
+        return "+avx512vnni" if "avx512vnni" in self.needs else ""
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.size, 4)
@@ -31,13 +41,26 @@ class Target:
 
 _V3 = ("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
-_ZEN5 = (*_V4, "sse4a", "avx512vp2intersect")  # The last two are not used, but no other processor has both.
+_VNNI = (*_V4, "avx512vnni")
+_ZEN5 = (*_VNNI, "sse4a", "avx512vp2intersect")  # The last two are not used, but no other processor has both.
 
 # The best of each architecture comes first.
 TARGETS = {
     target.name: target
     for target in (
-        Target("zen5", "x86_64", "x86-64-v4", _ZEN5, 64, 32, True, 1 << 20, has_spare_adders=True),
+        Target(
+            "zen5",
+            "x86_64",
+            "x86-64-v4",
+            _ZEN5,
+            64,
+            32,
+            True,
+            1 << 20,
+            has_spare_adders=True,
+            has_byte_products=True,
+        ),
+        Target("avx512vnni", "x86_64", "x86-64-v4", _VNNI, 64, 32, True, 1 << 20, has_byte_products=True),
         Target("avx512", "x86_64", "x86-64-v4", _V4, 64, 32, True, 1 << 20),
         Target("avx2", "x86_64", "x86-64-v3", _V3, 32, 16, False, 512 << 10),
         Target("sse2", "x86_64", "x86-64", (), 16, 16, False, 256 << 10),

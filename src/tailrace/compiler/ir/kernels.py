@@ -40,6 +40,7 @@ class Buffer:
     block: "Block"  # Its contents stay the same while this block runs once.
     data: Array | None = None  # of a literal
     sizes: list[int] | None = None  # the int64 elements of a literal that depends on Sizes
+    narrow_types: frozenset[DType] = frozenset()  # Those that are known to hold every element exactly.
     is_staging: bool = False  # It holds a loop variable's next value, and only the copy to that reads it.
 
     @property

@@ -40,6 +40,7 @@ class Memory(Hashable, Protocol):
 
     dtype: DType
     data: Array | None  # if it is known already
+    narrow_types: frozenset[DType]
 
 
 @contextmanager

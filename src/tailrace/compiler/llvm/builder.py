@@ -37,8 +37,8 @@ VOID, BIT, BYTE, I32, I64, PTR = map(Type, ("void", "i1", "i8", "i32", "i64", "p
 
 
 def type_of(dtype: DType, lanes: int = 1) -> Type:
-    """In registers. A bool in memory is a byte."""
-    if dtype.is_floating:
+    """In registers. A bool in memory is a byte, and a half is its bits."""
+    if dtype.is_floating and dtype.size > 2:
         return Type("float" if dtype.size == 4 else "double", lanes)
     return Type("i1" if dtype.is_bool else f"i{8 * dtype.size}", lanes)
 

@@ -37,6 +37,9 @@ class Processor(Protocol):
     @property
     def cpu(self) -> str: ...
 
+    @property
+    def features(self) -> str: ...
+
 
 @cache
 def llvm() -> Any:
@@ -82,7 +85,7 @@ def _machine(target: Processor) -> Any:
         triple = f"{target.architecture}-unknown-linux-gnu"
     # The large code model lets code, constants and the C library lie anywhere in memory.
     return binding.Target.from_triple(triple).create_target_machine(
-        cpu=target.cpu, opt=2, codemodel="jitdefault", jit=True
+        cpu=target.cpu, features=target.features, opt=2, codemodel="jitdefault", jit=True
     )
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Index, Var, flatten, indices_of, position
 from tailrace.compiler.ir.kernels import Block, Buffer, Kernel, Loop, Require, Role, Statement, When, Write
+from tailrace.compiler.ir.narrow_types import narrow_types
 from tailrace.compiler.lowering.views import Element, View
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import Array, DType
@@ -128,6 +129,7 @@ class Builder:
         if is_per_call and block.depth < self._floor.depth:
             block = self._floor
         out = self.buffer(dtype, math.prod(shape), Role.TEMPORARY, block)
+        out.narrow_types = frozenset.intersection(*(narrow_types(kernel.value) for kernel in kernels))
         block.statements.append(Write(out, kernels))
         return View.of(out, shape)
 

@@ -39,6 +39,7 @@ def _formula(node: Node) -> Expr | None:
     return element_of(node, operands)
 
 
+@lowers("FloorDiv", "TruncateDiv", gain=Gain.WHEN_LARGE, keeps_halves=True)
 @lowers("elementwise", when=lambda node: _formula(node) is not None, gain=Gain.WHEN_LARGE)
 def elementwise(b: Builder, node: Node, *inputs: View) -> View:
     shape, formula, operands = result_shape(node), _formula(node), _operands(node)

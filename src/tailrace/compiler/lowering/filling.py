@@ -40,7 +40,7 @@ def fill_like(b: Builder, node: Node, x: View) -> View:
     return View.full(x.shape, node.op_name == "OnesLike", x.dtype)
 
 
-@lowers("Range", constants=("delta",), lengths=("start", "limit"))
+@lowers("Range", constants=("delta",), lengths=("start", "limit"), keeps_halves=True)
 def count(b: Builder, node: Node, start: View, limit: View, delta: View) -> View:
     def element(i: Indices) -> Expr:
         return start.item() + expr.cast(scalar.index_value(i[0]), start.dtype) * delta.item()

@@ -117,7 +117,7 @@ def euclidean_norm(b: Builder, node: Node, x: View, _: View) -> View:
     return pointwise(b, lambda total: expr.call("sqrt", total), squares).reshape(result_shape(node))
 
 
-@lowers("Cumsum", "Cumprod", constants=("axis",), gain=Gain.WHEN_LARGE)
+@lowers("Cumsum", "Cumprod", constants=("axis",), gain=Gain.WHEN_LARGE, keeps_halves=True)
 def scan(b: Builder, node: Node, x: View, _: View) -> View:
     axis, combiner = integers(node, 1)[0] % x.rank, "add" if node.op_name == "Cumsum" else "mul"
     exclusive, reverse = node.attrs["exclusive"], node.attrs["reverse"]

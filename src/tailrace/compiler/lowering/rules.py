@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, TypeVar
 
+from tailrace.compiler.lowering import halves
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, shapes
@@ -45,6 +46,7 @@ class Rule:
     fits: Callable[[Node], bool] | None = None  # A condition that needs the shapes.
     writes: int = 0  # The first so many inputs are variables, and it returns their new values.
     gain: Gain = Gain.WHEN_FUSED
+    keeps_halves: bool = False  # Their bits matter, or TensorFlow rounds each step. See `halves`.
 
 
 RULES: dict[str, Rule] = {}
@@ -194,17 +196,27 @@ def _with_shape(view: View, inferred: tuple[int, ...] | None) -> View:
 
 
 def lower_function(b: Builder, function: Function, arguments: Sequence[View]) -> list[View]:
-    views = dict(zip(function.params, arguments, strict=True))
+    """Halves come back as float32: see `halves`."""
+    views = dict(zip(function.params, map(halves.widened_view, arguments), strict=True))
+    for param, view in views.items():
+        halves.note_carried(view, held_type(param.static))
     outer_label = b.label
     for node in function.nodes:
         b.label = f"{node.op_name} {node.name}"
         rule = rule_for(node) or RULES["elementwise"]
-        lowered = rule.lower(b, node, *(views[x] for x in node.inputs))
+        if rule.keeps_halves:
+            inputs = (halves.narrowed_view(views[x], held_type(x.static)) for x in node.inputs)
+            lowered = rule.lower(b, node, *inputs)
+        else:
+            lowered = rule.lower(b, halves.widened(node), *(views[x] for x in node.inputs))
         defined = written_by(node) or node.outputs
         for output, view in zip(
             defined, [lowered] if isinstance(lowered, View) else lowered or (), strict=True
         ):
             view = _with_shape(view, held_shape(output.static)) if output.dtype in NATIVE_TYPES else view
+            if node.functions:
+                halves.note_carried(view, held_type(output.static))
+            view = halves.rounded(b, view, held_type(output.static))
             # Each reader goes through every layer, so a long chain of views is cut short.
             views[output] = b.stored(view) if view.layers > _MOST_LAYERS else view
     b.label = outer_label

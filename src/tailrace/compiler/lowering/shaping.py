@@ -39,7 +39,7 @@ def broadcast(b: Builder, node: Node, x: View, _: View) -> View:
     return x.broadcast(result_shape(node))
 
 
-@lowers("Bitcast", when=lambda node: node.inputs[0].dtype.size == node.dtypes[0].size)
+@lowers("Bitcast", when=lambda node: node.inputs[0].dtype.size == node.dtypes[0].size, keeps_halves=True)
 def bitcast(b: Builder, node: Node, x: View) -> View:
     return b.compute(node.dtypes[0], x.shape, lambda i: expr.bitcast(x.at(i), node.dtypes[0]))
 

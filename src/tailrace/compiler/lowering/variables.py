@@ -66,4 +66,4 @@ for _name, _update in DENSE_UPDATES.items():
         k for k in range(_update.variables, _update.variables + len(_update.tensors)) if k != _gradient
     ]
     _fits = partial(_matches, tensors=[*range(_update.variables), _gradient], scalars=_scalars)
-    lowers(_name, writes=_update.variables, fits=_fits)(partial(_optimizer_step, _update))
+    lowers(_name, writes=_update.variables, fits=_fits, keeps_halves=True)(partial(_optimizer_step, _update))

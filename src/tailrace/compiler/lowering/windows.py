@@ -7,11 +7,10 @@ layer before write straight into the padded tensor.
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Index, Var, indices_of
 from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.halves import as_declared
 from tailrace.compiler.lowering.products import contract
 from tailrace.compiler.lowering.reductions import over_window
 from tailrace.compiler.lowering.rules import (
@@ -118,10 +117,10 @@ def tap_count(w: Window, size: Sequence[int], place: Indices, dtype: DType) -> E
 def pool(b: Builder, node: Node, image: View, *_: View) -> View:
     w = pool_window(node, image.shape)
     combiner = "add" if node.op_name.startswith("Avg") else "larger" if image.dtype.is_floating else "max"
-    return with_channels_last(node, image, lambda x: _pool(b, x, w, combiner))
+    return with_channels_last(node, image, lambda x: _pool(b, x, w, combiner, as_declared(node).dtypes[0]))
 
 
-def _pool(b: Builder, image: View, w: Window, combiner: str) -> View:
+def _pool(b: Builder, image: View, w: Window, combiner: str, declared: DType) -> View:
     dtype = image.dtype
     padded = b.pad(image, w.all_pads, View.holding(scalar.neutral(combiner, dtype)))
 
@@ -132,11 +131,7 @@ def _pool(b: Builder, image: View, w: Window, combiner: str) -> View:
         if combiner == "add":
             return total / tap_count(w, image.shape[1:-1], i[1:-1], dtype)
         # In two dimensions TensorFlow starts from the lowest finite number.
-        return (
-            expr.maximum(total, np.finfo(dtype.numpy).min)
-            if combiner == "larger" and len(w.size) == 2
-            else total
-        )
+        return expr.maximum(total, declared.min) if combiner == "larger" and len(w.size) == 2 else total
 
     return b.compute(dtype, (image.shape[0], *w.output, image.shape[-1]), element)
 

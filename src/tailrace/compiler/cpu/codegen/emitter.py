@@ -29,8 +29,10 @@ from tailrace.compiler.llvm.builder import (
     Variable,
     type_of,
 )
+from tailrace.compiler.llvm.halves import without_halves
 from tailrace.core import dtypes
-from tailrace.core.expr import Expr
+from tailrace.core.dtypes import DType
+from tailrace.core.expr import HALF_TYPES, Expr
 from tailrace.core.shapes import row_major
 from tailrace.core.sizes import Size, ceil_div, is_symbolic, surely_below, typical
 
@@ -159,13 +161,22 @@ class Emitter:
                 self._known[node] = self._compute(node)
         return self._known[root]
 
+    def operation(self, op: str, dtype: DType, values: Sequence[Value]) -> Value:
+        """On values that a tile has computed: scalars, or vectors of the lanes in scope."""
+        lanes = [lane.index for lane in self._masks if values[0].type.lanes > 1]
+        operands = [Expr("accumulator", dtype, data=sum(lanes, ZERO + k)) for k in range(len(values))]
+        with self.scope():
+            self._known = dict(zip(operands, values, strict=True))  # None of the kernel's own.
+            return self.value(Expr(op, dtype, tuple(operands)))
+
     def _lane(self, free: frozenset[Var]) -> Var | None:
         return next((lane for lane in self._masks if lane in free), None)
 
     def _compute(self, node: Expr) -> Value:
         code, op, dtype = self.code, node.op, node.dtype
         if op == "const":
-            return code.constant(type_of(dtype), node.value)
+            number = int.from_bytes(node.data, "little") if dtype in HALF_TYPES else node.value
+            return code.constant(type_of(dtype), number)
         if op == "size":
             return self._size(node.data)
         lane = self._lane(scalar.free(node))
@@ -184,6 +195,8 @@ class Emitter:
             return self._reduce(node, width)
         if op == "usually":
             return self._usually(node, width)
+        if (plainer := without_halves(node, self.target.converts_float16)) is not None:
+            return self.value(plainer)
         if expand := approximations(dtype, self.target.has_fma).get(op):
             return self.value(expand(*node.args))
         args = [code.splat(self.value(arg), width) for arg in node.args]

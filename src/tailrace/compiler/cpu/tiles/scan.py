@@ -6,7 +6,6 @@ from tailrace.compiler.cpu.tiles.base import Rows, RowTile, store_result
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import position
 from tailrace.compiler.ir.kernels import Buffer, Kernel
-from tailrace.compiler.llvm import instructions
 from tailrace.compiler.llvm.builder import Code, Value, Variable
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import typical
@@ -48,7 +47,7 @@ class Scan(RowTile):
 
     def _step(self, e: Emitter, total: Variable, term: Value) -> Value:
         before = total.get()
-        total.set(after := instructions.operation(e.code, self.combiner, self.source.dtype, [before, term]))
+        total.set(after := e.operation(self.combiner, self.source.dtype, [before, term]))
         return before if self.exclusive else after
 
     def _terms(self, kernel: Kernel, lanes: Lanes) -> Expr:
