@@ -18,8 +18,8 @@ def _interpreted_nodes():
     """A list of the nodes that NumPy kernels run, in functions that are first called inside the block."""
     nodes, kernel_for = [], Interpreter._kernel
 
-    def watched_kernel(interpreter, node, context):
-        kernel = kernel_for(interpreter, node, context)
+    def watched_kernel(interpreter, node, *more):
+        kernel = kernel_for(interpreter, node, *more)
 
         def run(*inputs):
             nodes.append(node)
