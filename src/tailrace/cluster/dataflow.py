@@ -28,7 +28,7 @@ from tailrace.graph.nodes import Function, Node, Output, dependencies, in_order
 from tailrace.graph.passes.copying import cut_out, is_plain_constant
 from tailrace.ops.control.functional import chosen_branch, truth
 from tailrace.ops.control.v1_frames import ENTER, EXIT, MERGE, NEXT_ITERATION, SWITCH, SWITCH_N
-from tailrace.ops.text.hash_functions import hash_one, murmur
+from tailrace.ops.text.hash_functions import murmur
 
 _CONTROL = -1  # As a slot.
 _DONE: Any = object()  # What a control edge carries.
@@ -70,7 +70,7 @@ class _Frame:
         self.parent, self.iterations = parent, 1
         self.constants: list[tuple[_Unit, Any]] = []
         # It is part of each key, so it must be the number that TensorFlow gives the frame.
-        named = hash_one(murmur, name.encode())
+        named = murmur(name.encode())
         self.id: int = _mix(parent.frame.id, _mix(parent.number, named)) if parent else 0
 
 

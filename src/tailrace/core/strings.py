@@ -7,11 +7,14 @@ along, such as an image file, is never copied.
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tailrace.core.dtypes import Array
+from tailrace.core.routines import Bools, Bytes, Int64s, copy, routine
+
+Packed: TypeAlias = tuple[Int64s, Bytes]  # the offsets and the data
 
 # Strings longer than this on average are cheaper to share as objects than to copy.
 _LONGEST_COPIED = 256
@@ -26,7 +29,7 @@ class Strings:
 
     __slots__ = ("_objects", "_packed", "_positions", "shape", "size")
     _objects: Array | None
-    _packed: tuple[Array, Array] | None
+    _packed: Packed | None
     _positions: Array
 
     def __init__(self, offsets: Array, data: Array, shape: tuple[int, ...] | None = None) -> None:
@@ -52,11 +55,11 @@ class Strings:
         return self._objects is not None
 
     @property
-    def is_packed(self) -> bool:
-        return self._packed is not None
+    def nbytes(self) -> int:
+        """The length of all the strings together."""
+        return self.packed()[0].item(-1)
 
-    def packed(self) -> tuple[Array, Array]:
-        """The offsets and the data."""
+    def packed(self) -> Packed:
         if self._packed is None:
             self._packed = _pack(self.objects())
         return self._packed
@@ -95,9 +98,24 @@ class Strings:
 
     def take(self, positions: Array) -> "Strings":
         """The strings at these flat positions, which must be in range, in the positions' shape."""
-        if self._packed is None or self._packed[0][-1] > _LONGEST_COPIED * self.size:
+        if self._packed is None or self.nbytes > _LONGEST_COPIED * self.size:
             return Strings.of(self.objects().take(positions.ravel()).reshape(positions.shape))
-        return Strings(*_take(*self._packed, positions.ravel()), positions.shape)
+        offsets = np.empty(positions.size + 1, np.int64)
+        data = np.empty(_measure_taken(positions, self._packed, offsets), np.uint8)
+        _copy_taken(positions, self._packed, data)
+        return Strings(offsets, data, positions.shape)
+
+    def equal(self, other: "Strings") -> Array:
+        """Element by element. The two broadcast."""
+        if self._packed is None and other._objects is not None:
+            return np.equal(self.objects(), other.objects())
+        shape = self.shape if not other.shape else np.broadcast_shapes(self.shape, other.shape)
+        a, b = (x if x.size == 1 else x.broadcast_to(shape) for x in (self, other))
+        _equal(result := np.empty(shape, np.bool_), a.packed(), b.packed())
+        return result
+
+    def broadcast_to(self, shape: tuple[int, ...]) -> "Strings":
+        return self if shape == self.shape else self.take(np.broadcast_to(self.positions(), shape))
 
     def __repr__(self) -> str:
         return f"Strings({self.objects()!r})"
@@ -122,7 +140,7 @@ def unpacked(value: Any) -> Any:
     return value.objects() if type(value) is Strings else value
 
 
-def _pack(objects: Array) -> tuple[Array, Array]:
+def _pack(objects: Array) -> Packed:
     texts = objects.ravel().tolist()
     offsets = np.zeros(len(texts) + 1, np.int64)
     np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)), out=offsets[1:])
@@ -134,8 +152,32 @@ def _unpack(offsets: Array, data: Array) -> Array:
     return np.fromiter((whole[a:b] for a, b in pairwise(offsets.tolist())), object, len(offsets) - 1)
 
 
-def _take(offsets: Array, data: Array, positions: Array) -> tuple[Array, Array]:
-    starts = offsets[positions]
-    lengths, taken = offsets[positions + 1] - starts, np.zeros(len(positions) + 1, np.int64)
-    np.cumsum(lengths, out=taken[1:])
-    return taken, data[np.arange(taken[-1]) + (starts - taken[:-1]).repeat(lengths)]
+@routine
+def _measure_taken(positions: Int64s, x: Packed, offsets: Int64s) -> int:
+    bounds, _ = x
+    total = 0
+    offsets[0] = 0
+    for k, position in enumerate(positions):
+        total += bounds[position + 1] - bounds[position]
+        offsets[k + 1] = total
+    return total
+
+
+@routine
+def _copy_taken(positions: Int64s, x: Packed, data: Bytes) -> None:
+    bounds, source = x
+    at = 0
+    for position in positions:
+        at = copy(data, at, source, bounds[position], bounds[position + 1])
+
+
+def _element(x: Packed, k: int) -> Bytes:
+    """A single string stands for any number."""
+    offsets, data = x
+    return data[offsets[k] : offsets[k + 1]] if len(offsets) > 2 else data[: offsets[1]]
+
+
+@routine
+def _equal(result: Bools, a: Packed, b: Packed) -> None:
+    for k in range(len(result)):
+        result[k] = _element(a, k) == _element(b, k)

@@ -150,6 +150,7 @@ _declare_both(
     {"Tin": ANY, "Tout": ANY},
     kernel=lambda Tin, Tout: _method("find", Tin, Tout),
     shape=_found_shape,
+    takes_packed=True,
     grad=no_gradient,
     effect=Effect.READS,
 )
@@ -175,6 +176,7 @@ for _op_name, _method_name in {"LookupTableImport": "load", "LookupTableInsert":
         "{}, keys: Tin, values: Tout ->",
         {"Tin": ANY, "Tout": ANY},
         kernel=lambda Tin, Tout, name=_method_name: _method(name, Tin, Tout),
+        takes_packed=True,
         effect=Effect.WRITES,
     )
 declare(
@@ -182,6 +184,7 @@ declare(
     "table_handle: resource, keys: Tin ->",
     {"Tin": ANY},
     kernel=lambda Tin: _method("remove", Tin),
+    takes_packed=True,
     effect=Effect.WRITES,
 )
 _declare_both(

@@ -18,6 +18,7 @@ from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
+from tailrace.core.strings import Strings
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.elementwise import BINARY, FULL_FLOATS, UNARY, Builder, both_forms, elementwise
 from tailrace.ops.common.gradients import Grads, number, unbroadcast
@@ -30,8 +31,6 @@ elementwise("Less", _COMPARISON, REAL, np.less, operator.lt)
 elementwise("LessEqual", _COMPARISON, REAL, np.less_equal, operator.le)
 elementwise("Greater", _COMPARISON, REAL, np.greater, operator.gt)
 elementwise("GreaterEqual", _COMPARISON, REAL, np.greater_equal, operator.ge)
-
-_MANY_STRINGS = 512
 
 
 def _can_broadcast(a: Shape, b: Shape) -> bool | None:
@@ -53,22 +52,18 @@ def _declare_equality(name: str, compare: Kernel, build: Builder, *, if_incompat
             return None
         return broadcast_shape(x, y) if possible else Static.of(np.array(if_incompatible))
 
-    def lenient(x: Array, y: Array) -> Array:
-        if x.shape == y.shape or _can_broadcast(x.shape, y.shape):
-            return compare(x, y)
-        return np.array(if_incompatible)
-
-    def strings(x: Array, y: Array) -> Array:
-        if x.size < _MANY_STRINGS or y.ndim or y.item():
-            return compare(x, y)
-        # A padding mask. The padding is nearly always one object, which its address gives away at once.
-        (others,) = (np.frombuffer(x.tobytes(), np.uintp) != id(b"")).nonzero()
-        mask = np.full(x.size, compare(y, y))
-        mask[others] = compare(x.take(others), y)
-        return mask.reshape(x.shape)
+    def strings(x: Strings, y: Strings) -> Array:
+        return ~x.equal(y) if if_incompatible else x.equal(y)
 
     def kernel(T: DType, incompatible_shape_error: bool) -> Kernel:
-        return lenient if not incompatible_shape_error else strings if T is dtypes.string else compare
+        strict = strings if T is dtypes.string else compare
+
+        def lenient(x: Any, y: Any) -> Array:
+            if x.shape == y.shape or _can_broadcast(x.shape, y.shape):
+                return strict(x, y)
+            return np.array(if_incompatible)
+
+        return strict if incompatible_shape_error else lenient
 
     declare(
         name,
@@ -77,6 +72,7 @@ def _declare_equality(name: str, compare: Kernel, build: Builder, *, if_incompat
         kernel=kernel,
         shape=shape,
         expr=build,
+        takes_packed=True,
     )
 
 
@@ -122,6 +118,7 @@ _CHOICE = "condition: bool, t: T, e: T -> output: T"
 
 @op(_CHOICE, T=ANY)
 class SelectV2:
+    moves = ("t", "e")
     shape = broadcast_shape
     compute = np.where
 
@@ -141,6 +138,8 @@ class SelectV2:
 @op(_CHOICE, T=ANY)
 class Select:
     """The condition is a scalar, has the branches' shape, or is a vector that picks whole rows."""
+
+    moves = ("t", "e")
 
     @staticmethod
     def shape(chooser: Array | Static, t: Array | Static, e: Array | Static) -> Shape:

@@ -1,149 +1,180 @@
-"""TensorFlow's 64-bit string hashes, bit for bit: FarmHash's fingerprint, MurmurHash64A and SipHash.
+"""TensorFlow's 64-bit string hashes, bit for bit: FarmHash's fingerprint, MurmurHash64A and SipHash-2-4."""
 
-The first two have no library with wheels for every supported Python. Each is written once, for a
-string length and a function that gives the eight bytes at an offset: as an int for one string, or as
-a uint64 array for many strings of that length. Ints are cut to 64 bits before any shift to the right.
-"""
-
-import struct
-from collections.abc import Callable, Sequence
-from itertools import pairwise, repeat
-from typing import Any, TypeAlias
+from collections.abc import Callable
 
 import numpy as np
 
 from tailrace.core.dtypes import Array
+from tailrace.core.routines import MASK64, U64, Bytes, Int64s, i64, load32, load64, rotate_right, routine, u64
+from tailrace.core.strings import Packed, Strings
 
-Word: TypeAlias = Any  # an int or a uint64 array
-Reader: TypeAlias = Callable[[int], Word]
-Hash: TypeAlias = Callable[[Reader, int], Word]
-
-MASK = (1 << 64) - 1
 _K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
+_FARM_X, _FARM_Y = 81 * _K2 & MASK64, 81 * _K1 + 113 & MASK64
 _MURMUR, _MURMUR_SEED = 0xC6A4A7935BD1E995, 0xDECAFCAFFE
-_FEWEST_FOR_ARRAYS = 16
+_SIP_0, _SIP_1, _SIP_2, _SIP_3 = (
+    0x736F6D6570736575,
+    0x646F72616E646F6D,
+    0x6C7967656E657261,
+    0x7465646279746573,
+)
 
 
-def _cut(x: Word) -> Word:
-    return x & MASK if type(x) is int else x
+def _mix(x: U64, factor: U64) -> U64:
+    return (x ^ x >> 47) * factor & MASK64
 
 
-def _rotate(x: Word, bits: int) -> Word:
-    if type(x) is int:
-        return ((x & MASK) >> bits | x << 64 - bits) & MASK
-    return x >> bits | x << 64 - bits
+def _pair(u: U64, v: U64, factor: U64) -> U64:
+    a: U64 = (u ^ v) * factor & MASK64
+    return _mix((v ^ a ^ a >> 47) * factor & MASK64, factor)
 
 
-def _mix(x: Word) -> Word:
-    if type(x) is int:
-        x &= MASK
-    return x ^ x >> 47
+def _swirl(a: U64, b: U64, c: U64) -> U64:
+    return rotate_right(a, 43) + rotate_right(b, 30) + c & MASK64
 
 
-def _pair(u: Word, v: Word, factor: Word) -> Word:
-    return _mix((v ^ _mix((u ^ v) * factor)) * factor) * factor
-
-
-def farm(word: Reader, size: int) -> Word:
-    factor = _K2 + 2 * size
+def farm(text: Bytes) -> U64:
+    size = len(text)
+    factor: U64 = _K2 + 2 * size & MASK64
     if size > 64:
-        return _farm_long(word, size)
+        return _farm_long(text)
     if size > 16:
-        a = word(0) * (_K2 if size > 32 else _K1)
-        b, c = word(8), word(size - 8) * factor
-        y = _rotate(a + b, 43) + _rotate(c, 30) + word(size - 16) * _K2
-        z = _pair(y, a + _rotate(b + _K2, 18) + c, factor)
-        if size <= 32:
-            return z
-        e, f = word(16) * factor, word(24)
-        g, h = (y + word(size - 32)) * factor, (z + word(size - 24)) * factor
-        return _pair(_rotate(e + f, 43) + _rotate(g, 30) + h, e + _rotate(f + a, 18) + g, factor)
+        return _farm_medium(text, factor)
     if size >= 8:
-        a, b = word(0) + _K2, word(size - 8)
-        return _pair(_rotate(b, 37) * factor + a, (_rotate(a, 25) + b) * factor, factor)
-    a = word(0)
+        a: U64 = load64(text, 0) + _K2 & MASK64
+        b = load64(text, size - 8)
+        c: U64 = rotate_right(b, 37) * factor + a & MASK64
+        return _pair(c, (rotate_right(a, 25) + b) * factor & MASK64, factor)
     if size >= 4:
-        return _pair(size + ((a & 0xFFFFFFFF) << 3), a >> 8 * (size - 4) & 0xFFFFFFFF, factor)
-    if not size:
+        return _pair(size + (load32(text, 0) << 3), load32(text, size - 4), factor)
+    if size == 0:
         return _K2
-    first, middle, last = a & 0xFF, a >> 8 * (size // 2) & 0xFF, a >> 8 * (size - 1) & 0xFF
-    return _mix((first + (middle << 8)) * _K2 ^ (size + (last << 2)) * _K0) * _K2
+    return _mix(
+        ((text[0] + (text[size >> 1] << 8)) * _K2 ^ (size + (text[size - 1] << 2)) * _K0) & MASK64, _K2
+    )
 
 
-def _absorb(words: Sequence[Word], a: Word, b: Word) -> tuple[Word, Word]:
-    a = a + words[0]
-    total = a + words[1] + words[2]
-    return _cut(total + words[3]), _cut(_rotate(b + a + words[3], 21) + _rotate(total, 44) + a)
+def _farm_medium(text: Bytes, factor: U64) -> U64:
+    size = len(text)
+    a = u64(load64(text, 0) * _K2) if size > 32 else u64(load64(text, 0) * _K1)
+    b, c = load64(text, 8), u64(load64(text, size - 8) * factor)
+    y = _swirl(u64(a + b), c, u64(load64(text, size - 16) * _K2))
+    z = _pair(y, u64(a + rotate_right(u64(b + _K2), 18) + c), factor)
+    if size <= 32:
+        return z
+    e, f = u64(load64(text, 16) * factor), load64(text, 24)
+    g, h = u64((y + load64(text, size - 32)) * factor), u64((z + load64(text, size - 24)) * factor)
+    return _pair(_swirl(u64(e + f), g, h), u64(e + rotate_right(u64(f + a), 18) + g), factor)
 
 
-def _farm_long(word: Reader, size: int) -> Word:
-    v0 = v1 = w0 = w1 = zero = word(0) & 0
-    x, y = word(0) + (81 * _K2 & MASK), zero + (81 * _K1 + 113 & MASK)
-    z, factor, weight = _mix(y * _K2 + 113) * _K2, _K1, 1
-    blocks = (size - 1) // 64
-    for block in range(blocks + 1):
-        at = min(64 * block, size - 64)
-        if block == blocks:  # The last 64 bytes, which may overlap those before.
-            factor, weight = _K1 + ((z & 0xFF) << 1), 9
-            w0 = w0 + (size - 1) % 64
-            v0 = v0 + w0
-            w0 = w0 + v0
-        words = list(map(word, range(at, at + 64, 8)))
-        x = _rotate(x + y + v0 + words[1], 37) * factor ^ w1 * weight
-        y = _rotate(y + v1 + words[6], 42) * factor + v0 * weight + words[5]
-        z = _rotate(z + w0, 33) * factor
-        v0, v1 = _absorb(words[:4], v1 * factor, x + w0)
-        w0, w1 = _absorb(words[4:], z + w1, y + words[2])
+def _absorb(text: Bytes, at: int, a: U64, b: U64) -> tuple[U64, U64]:
+    a, last = u64(a + load64(text, at)), load64(text, at + 24)
+    total = u64(a + load64(text, at + 8) + load64(text, at + 16))
+    return u64(total + last), u64(rotate_right(u64(b + a + last), 21) + rotate_right(total, 44) + a)
+
+
+def _farm_long(text: Bytes) -> U64:
+    size, zero = len(text), u64(0)
+    v0, v1, w0, w1 = zero, zero, zero, zero
+    x, y = u64(load64(text, 0) + _FARM_X), u64(_FARM_Y)
+    z, factor, weight = _mix(u64(y * _K2 + 113), _K2), u64(_K1), u64(1)
+    for start in range(0, size, 64):
+        at = min(start, size - 64)
+        if start + 64 >= size:  # The last 64 bytes, which may overlap those before.
+            factor, weight = u64(_K1 + ((z & 0xFF) << 1)), u64(9)
+            w0 = u64(w0 + (size - 1) % 64)
+            v0 = u64(v0 + w0)
+            w0 = u64(w0 + v0)
+        x = u64(rotate_right(u64(x + y + v0 + load64(text, at + 8)), 37) * factor ^ w1 * weight)
+        y = rotate_right(u64(y + v1 + load64(text, at + 48)), 42)
+        y = u64(y * factor + v0 * weight + load64(text, at + 40))
+        z = u64(rotate_right(u64(z + w0), 33) * factor)
+        v0, v1 = _absorb(text, at, u64(v1 * factor), u64(x + w0))
+        w0, w1 = _absorb(text, at + 32, u64(z + w1), u64(y + load64(text, at + 16)))
         x, z = z, x
-    return _pair(_pair(v0, w0, factor) + _mix(y) * _K0 + z, _pair(v1, w1, factor) + x, factor)
+    return _pair(u64(_pair(v0, w0, factor) + _mix(y, _K0) + z), u64(_pair(v1, w1, factor) + x), factor)
 
 
-def murmur(word: Reader, size: int) -> Word:
-    state = _MURMUR_SEED ^ size * _MURMUR & MASK
-    for at in range(0, size - 7, 8):
-        state = _cut((state ^ _mix(word(at) * _MURMUR) * _MURMUR) * _MURMUR)
-    if tail := size % 8:
-        state = (state ^ word(size - tail) & (1 << 8 * tail) - 1) * _MURMUR
-    return _mix(_mix(state) * _MURMUR)
+def _tail(text: Bytes) -> U64:
+    """The bytes after the last whole word."""
+    word: U64 = 0
+    for k, byte in enumerate(text[len(text) & ~7 :]):
+        word |= byte << 8 * k
+    return word
 
 
-def concatenate_fingerprints(a: Array, b: Array) -> Array:
-    return _mix(_mix((a ^ _MURMUR ^ _mix(b * _MURMUR) * _MURMUR) * _MURMUR) * _MURMUR)
+def _murmur_step(state: U64, word: U64) -> U64:
+    return (state ^ _mix(word * _MURMUR & MASK64, _MURMUR)) * _MURMUR & MASK64
 
 
-def hash_one(function: Hash, text: bytes) -> int:
-    return function(lambda at: int.from_bytes(text[at : at + 8], "little"), len(text)) & MASK
+def _murmur_finish(state: U64) -> U64:
+    return _mix(_mix(state, _MURMUR), 1)
 
 
-def _hash_spans(function: Hash, padded: bytes, starts: Array, size: int) -> Any:
-    if len(starts) < _FEWEST_FOR_ARRAYS:
-        return [hash_one(function, padded[start : start + size]) for start in starts.tolist()]
-    words = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
-    return function(lambda at: words[at:][starts], size)
+def murmur(text: Bytes) -> U64:
+    state = u64(_MURMUR_SEED ^ len(text) * _MURMUR)
+    for at in range(0, len(text) - 7, 8):
+        state = _murmur_step(state, load64(text, at))
+    if len(text) & 7:
+        state = u64((state ^ _tail(text)) * _MURMUR)
+    return _murmur_finish(state)
 
 
-def hash_rows(function: Hash, rows: Array) -> Array:
-    """The hash of the bytes of each entry along the first axis."""
-    size, hashes = rows[:1].nbytes, np.empty(len(rows), np.uint64)
-    hashes[:] = _hash_spans(function, rows.tobytes() + bytes(8), np.arange(len(rows)) * size, size)
-    return hashes
+def concatenate_fingerprints(a: U64, b: U64) -> U64:
+    return _murmur_finish(_murmur_step(a ^ _MURMUR, b))
 
 
-def hash_all(function: Hash, texts: Sequence[bytes]) -> Array:
-    if len(texts) < 4 * _FEWEST_FOR_ARRAYS:
-        return np.array([hash_one(function, text) for text in texts], np.uint64)
-    sizes = np.fromiter(map(len, texts), np.intp, len(texts))
-    padded, starts = b"".join(texts) + bytes(8), sizes.cumsum() - sizes
-    order = sizes.astype(np.min_scalar_type(sizes.max())).argsort(kind="stable")  # A radix sort, if narrow.
-    hashes = np.empty(len(texts), np.uint64)
-    for first, stop in pairwise([0, *(np.diff(sizes[order]).nonzero()[0] + 1).tolist(), len(texts)]):
-        group = order[first:stop]
-        hashes[group] = _hash_spans(function, padded, starts[group], sizes.item(group[0]))
-    return hashes
+def _sip_rounds(a: U64, b: U64, c: U64, d: U64, count: int) -> tuple[U64, U64, U64, U64]:
+    for _ in range(count):
+        a, c = a + b & MASK64, c + d & MASK64
+        b, d = rotate_right(b, 51) ^ a, rotate_right(d, 48) ^ c
+        a, c = rotate_right(a, 32) + d & MASK64, c + b & MASK64
+        b, d = rotate_right(b, 47) ^ c, rotate_right(d, 43) ^ a
+        c = rotate_right(c, 32)
+    return a, b, c, d
 
 
-def sip_all(key: Sequence[int], texts: Sequence[bytes]) -> Array:
-    from siphashc import siphash
+def sip(text: Bytes, low_key: U64, high_key: U64) -> U64:
+    size = len(text)
+    a, b, c, d = low_key ^ _SIP_0, high_key ^ _SIP_1, low_key ^ _SIP_2, high_key ^ _SIP_3
+    for at in range(0, size + 1, 8):
+        word = load64(text, at) if at + 8 <= size else u64(_tail(text) | size << 56)
+        a, b, c, d = _sip_rounds(a, b, c, d ^ word, 2)
+        a ^= word
+    a, b, c, d = _sip_rounds(a, b, c ^ 0xFF, d, 4)
+    return a ^ b ^ c ^ d
 
-    secret = struct.pack("<2Q", *(half & MASK for half in key))
-    return np.fromiter(map(siphash, repeat(secret), texts), np.uint64, len(texts))
+
+def bucket_of(code: U64, buckets: int) -> int:
+    """With no buckets, it is all 64 bits."""
+    return i64(code % u64(buckets)) if buckets else i64(code)
+
+
+@routine
+def farm_all(x: Packed, buckets: int, out: Int64s) -> None:
+    offsets, data = x
+    for k in range(len(out)):
+        out[k] = bucket_of(farm(data[offsets[k] : offsets[k + 1]]), buckets)
+
+
+@routine
+def murmur_all(x: Packed, buckets: int, out: Int64s) -> None:
+    offsets, data = x
+    for k in range(len(out)):
+        out[k] = bucket_of(murmur(data[offsets[k] : offsets[k + 1]]), buckets)
+
+
+@routine
+def sip_all(x: Packed, buckets: int, low_key: int, high_key: int, out: Int64s) -> None:
+    offsets, data = x
+    for k in range(len(out)):
+        out[k] = bucket_of(sip(data[offsets[k] : offsets[k + 1]], u64(low_key), u64(high_key)), buckets)
+
+
+def hashed(hash_all: Callable[..., None], x: Strings, buckets: int, *key: int) -> Array:
+    hash_all(x.packed(), buckets, *key, out := np.empty(x.shape, np.int64))
+    return out
+
+
+def rows_as_strings(x: Array) -> Strings:
+    """The bytes of each entry along the first axis."""
+    return Strings(np.arange(len(x) + 1) * x[:1].nbytes, np.frombuffer(x.tobytes(), np.uint8))

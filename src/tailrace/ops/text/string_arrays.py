@@ -1,4 +1,4 @@
-"""What the ops on strings share. A string tensor is an object array of `bytes`."""
+"""What the ops on strings share, whether they take them packed or as object arrays of `bytes`."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -7,7 +7,10 @@ import numpy as np
 
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, ResourceExhaustedError
+from tailrace.core.routines import Int64s, routine
+from tailrace.core.strings import Strings, unpacked
 from tailrace.ops.common import operands
+from tailrace.ops.common.numpy_extras import splits_of
 
 # Strings are allocated one by one, so a result that cannot fit would not fail at once as an array does.
 MAX_TEXT_BYTES = 4 << 30
@@ -22,9 +25,13 @@ def quote(text: bytes) -> str:
     return repr(text[:80].decode(errors="backslashreplace")) + ("..." if len(text) > 80 else "")
 
 
-def scalar_text(x: Array, what: str) -> bytes:
+def is_space(byte: int) -> bool:
+    return byte == ord(" ") or ord("\t") <= byte <= ord("\r")
+
+
+def scalar_text(x: Array | Strings, what: str) -> bytes:
     if x.ndim:
-        operands.check_scalar(x, what)
+        operands.check_scalar(unpacked(x), what)
     return x.item()
 
 
@@ -62,10 +69,12 @@ def check_room(size: float, what: str) -> None:
         raise ResourceExhaustedError(f"{what} would take {size:.0f} bytes, but the limit is {MAX_TEXT_BYTES}")
 
 
-def read_splits(splits: Array, total: int, what: str) -> list[int]:
-    """Where each row of a ragged tensor of `total` values starts, and where the last one stops."""
-    bounds = list(operands.vector(splits, what))
-    if not bounds or bounds[0] != 0 or bounds[-1] != total or bounds != sorted(bounds):
+def read_splits(splits: Array, total: int, what: str) -> Array:
+    """Where each row of a ragged tensor of `total` values starts, and where the last one stops, as int64."""
+    if splits.ndim != 1:
+        operands.vector(splits, what)
+    bounds = splits.astype(np.int64, copy=False)
+    if not len(bounds) or bounds[0] != 0 or bounds[-1] != total or (bounds[1:] < bounds[:-1]).any():
         raise InvalidArgumentError(
             f"{what} must rise from 0 to the number of values, {total}, but is {splits}"
         )
@@ -74,12 +83,22 @@ def read_splits(splits: Array, total: int, what: str) -> list[int]:
 
 def sparse_layout(counts: Array) -> tuple[Array, Array]:
     """The indices and the shape of a sparse matrix whose rows begin with this many values each."""
-    if len(counts) == 1:
-        indices = np.zeros((width := counts.item(), 2), np.int64)
-        indices[:, 1] = np.arange(width)
-        return indices, np.array((1, width), np.int64)
-    rows = np.arange(len(counts)).repeat(counts)
-    indices = np.empty((len(rows), 2), np.int64)
-    indices[:, 0] = rows
-    np.subtract(np.arange(len(rows)), (counts.cumsum() - counts).repeat(counts), out=indices[:, 1])
-    return indices, np.array((len(counts), counts.max(initial=0)), np.int64)
+    return sparse_rows(splits_of(counts))
+
+
+def sparse_rows(splits: Array) -> tuple[Array, Array]:
+    """`sparse_layout`, given the row splits."""
+    indices, shape = np.empty((splits[-1], 2), np.int64), np.empty(2, np.int64)
+    _number_entries(indices, splits, shape)
+    return indices, shape
+
+
+@routine
+def _number_entries(indices: Int64s, splits: Int64s, shape: Int64s) -> None:
+    widest = 0
+    for row in range(len(splits) - 1):
+        first, width = splits[row], splits[row + 1] - splits[row]
+        for column in range(width):
+            indices[2 * (first + column)], indices[2 * (first + column) + 1] = row, column
+        widest = max(widest, width)
+    shape[0], shape[1] = len(splits) - 1, widest

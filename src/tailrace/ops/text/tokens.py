@@ -1,8 +1,6 @@
 """Splitting strings into tokens, and joining neighbouring tokens into n-grams."""
 
-import operator
-from collections.abc import Iterable
-from itertools import chain, pairwise, repeat
+from enum import IntEnum
 
 import numpy as np
 
@@ -12,14 +10,121 @@ from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
+from tailrace.core.routines import Bytes, Int64s, copy, find, routine
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
+from tailrace.core.strings import Packed, Strings
 from tailrace.ops.common import operands
-from tailrace.ops.text import string_arrays
-from tailrace.ops.text.string_arrays import attr_bytes, scalar_text, vector_of
+from tailrace.ops.text import ngrams, string_arrays
+from tailrace.ops.text.string_arrays import attr_bytes, is_space, scalar_text
 
 _TOKENS = "indices: int64, values: string, shape: int64"
-_SINGLE_BYTES = [bytes([byte]) for byte in range(256)]
+_NO_ROOM = np.empty(0, np.int64), np.empty(0, np.uint8)
+
+
+class _Rule(IntEnum):
+    """Where a string is split."""
+
+    EVERY_BYTE = 0
+    ANY_BYTE = 1  # of the separator
+    ANY_RUN = 2  # of the separator's bytes, so that no token is empty
+    WHOLE = 3  # The whole separator.
+    SPACES = 4
+
+
+def _emit(text: Bytes, start: int, stop: int, out: Packed, count: int) -> int:
+    offsets, data = out
+    if len(offsets):
+        offsets[count + 1] = copy(data, offsets[count], text, start, stop)
+    return count + 1
+
+
+def _split_at_bytes(text: Bytes, is_mark: Int64s, skips_empty: bool, out: Packed, count: int) -> int:
+    start = 0
+    for at in range(len(text) + 1 if len(text) else 0):
+        if at == len(text) or is_mark[text[at]]:
+            if at > start or not skips_empty:
+                count = _emit(text, start, at, out, count)
+            start = at + 1
+    return count
+
+
+def _split_at_spaces(text: Bytes, most: int, out: Packed, count: int) -> int:
+    at, first = 0, count
+    while True:
+        while at < len(text) and is_space(text[at]):
+            at += 1
+        if count - first == most:
+            return _emit(text, at, len(text), out, count)
+        if at == len(text):
+            return count
+        start = at
+        while at < len(text) and not is_space(text[at]):
+            at += 1
+        count = _emit(text, start, at, out, count)
+
+
+def _extend_match(separator: Bytes, borders: Int64s, matched: int, byte: int) -> int:
+    """A step of Knuth, Morris and Pratt's search, which is linear whatever the separator."""
+    while matched > 0 and separator[matched] != byte:
+        matched = borders[matched - 1]
+    return matched + (separator[matched] == byte)
+
+
+def _split_at_whole(
+    text: Bytes, separator: Bytes, borders: Int64s, most: int, out: Packed, count: int
+) -> int:
+    start, at, matched, first = 0, 0, 0, count
+    while count - first != most:
+        if matched == 0:
+            at = find(text, separator[0], at, len(text))
+        if at == len(text):
+            break
+        matched, at = _extend_match(separator, borders, matched, text[at]), at + 1
+        if matched == len(separator):
+            count = _emit(text, start, at - matched, out, count)
+            start, matched = at, 0
+    return _emit(text, start, len(text), out, count)
+
+
+@routine
+def _tokenize(
+    x: Packed, rule: int, separator: Bytes, most: int, table: Int64s, splits: Int64s, out: Packed
+) -> int:
+    """Counts the tokens, and writes them if there is room. Each string is cut at most `most` times.
+
+    `table` is zeros to work in: one for each possible byte, and one for each of the separator's.
+    """
+    offsets, data = x
+    for k, byte in enumerate(separator):
+        if rule != _Rule.WHOLE:
+            table[byte] = 1
+        elif k:
+            table[k] = _extend_match(separator, table, table[k - 1], byte)
+    count = 0
+    splits[0] = 0
+    for row in range(len(offsets) - 1):
+        text = data[offsets[row] : offsets[row + 1]]
+        if rule == _Rule.WHOLE or most == 0:
+            count = _split_at_whole(text, separator, table, most, out, count)
+        elif rule == _Rule.SPACES:
+            count = _split_at_spaces(text, most, out, count)
+        elif rule == _Rule.EVERY_BYTE:
+            for at in range(len(text)):
+                count = _emit(text, at, at + 1, out, count)
+        else:
+            count = _split_at_bytes(text, table, rule == _Rule.ANY_RUN, out, count)
+        splits[row + 1] = count
+    return count
+
+
+def _split(x: Strings, rule: _Rule, separator: bytes, most: int) -> tuple[Array, Strings, Array]:
+    table, splits = np.zeros(256 + len(separator), np.int64), np.empty(x.size + 1, np.int64)
+    count = _tokenize(x.packed(), rule, separator, most, table, splits, _NO_ROOM)
+    tokens = Strings(np.zeros(count + 1, np.int64), np.empty(x.nbytes, np.uint8))
+    _tokenize(x.packed(), rule, separator, most, table, splits, tokens.packed())
+    indices, shape = string_arrays.sparse_rows(splits)
+    return indices, tokens, shape
 
 
 def _split_shapes(x: Static, separator: Static) -> tuple[Shape, Shape, Static]:
@@ -28,40 +133,19 @@ def _split_shapes(x: Static, separator: Static) -> tuple[Shape, Shape, Static]:
     return (None, 2), (None,), Static.of_entries(dtypes.int64, (2,), (rows, None))
 
 
-def _lines(x: Array) -> list[bytes]:
-    shapes.with_rank(x.shape, 1)
-    return x.tolist()
-
-
-def _as_sparse(rows: Iterable[Iterable[bytes]]) -> tuple[Array, Array, Array]:
-    tokens: list[bytes] = []
-    ends = [0]
-    for row in rows:  # Keeping every row's list would set off the garbage collector again and again.
-        tokens += row
-        ends.append(len(tokens))
-    splits = np.array(ends)
-    indices, shape = string_arrays.sparse_layout(splits[1:] - splits[:-1])
-    return indices, vector_of(tokens, len(tokens)), shape
-
-
 @op(f"input: string, delimiter: string -> {_TOKENS}", skip_empty=True)
 class StringSplit:
     """Split at each of the delimiter's bytes or, if it has none, into single bytes."""
 
     shape = _split_shapes
+    takes_packed = True
 
     @staticmethod
-    def compute(x: Array, delimiter: Array, *, skip_empty: bool) -> tuple[Array, Array, Array]:
-        lines, marks = _lines(x), scalar_text(delimiter, "the delimiter")
-        if not marks:
-            return _as_sparse(map(_SINGLE_BYTES.__getitem__, line) for line in lines)
-        mark = marks[:1]
-        if len(marks) > 1:
-            table = bytes.maketrans(marks, mark * len(marks))
-            lines = [line.translate(table) for line in lines]
-        if skip_empty:
-            return _as_sparse(filter(None, line.split(mark)) for line in lines)
-        return _as_sparse(line.split(mark) if line else () for line in lines)
+    def compute(x: Strings, delimiter: Strings, *, skip_empty: bool) -> tuple[Array, Strings, Array]:
+        shapes.with_rank(x.shape, 1)
+        marks = scalar_text(delimiter, "the delimiter")
+        rule = _Rule.EVERY_BYTE if not marks else _Rule.ANY_RUN if skip_empty else _Rule.ANY_BYTE
+        return _split(x, rule, marks, -1)
 
 
 @op(f"input: string, sep: string -> {_TOKENS}", maxsplit=-1)
@@ -69,22 +153,13 @@ class StringSplitV2:
     """Split at the whole separator or, if it is empty, at runs of white space."""
 
     shape = _split_shapes
+    takes_packed = True
 
     @staticmethod
-    def kernel(maxsplit: int) -> Kernel:
-        def words_and_rest(line: bytes) -> list[bytes]:
-            words = line.split(None, maxsplit)
-            return [*words, b""] if len(words) == maxsplit else words  # Python drops an empty rest.
-
-        def split(x: Array, sep: Array) -> tuple[Array, Array, Array]:
-            lines, separator = _lines(x), scalar_text(sep, "the separator")
-            if not maxsplit:
-                return _as_sparse([line] for line in lines)
-            if separator or maxsplit < 0:
-                return _as_sparse(map(bytes.split, lines, repeat(separator or None), repeat(maxsplit)))
-            return _as_sparse(map(words_and_rest, lines))
-
-        return split
+    def compute(x: Strings, sep: Strings, *, maxsplit: int) -> tuple[Array, Strings, Array]:
+        shapes.with_rank(x.shape, 1)
+        separator = scalar_text(sep, "the separator")
+        return _split(x, _Rule.WHOLE if separator else _Rule.SPACES, separator, maxsplit)
 
 
 @op(
@@ -98,6 +173,8 @@ class StringSplitV2:
     Tsplits=INDEX.default(dtypes.int64),
 )
 class StringNGrams:
+    takes_packed = True
+
     @staticmethod
     def shape(data: Static, splits: Static) -> tuple[Shape, Shape]:
         shapes.with_rank(data.shape, 1, "data")
@@ -114,46 +191,22 @@ class StringNGrams:
     ) -> Kernel:
         if any(width <= 0 for width in ngram_widths):
             raise InvalidArgumentError(f"ngram_widths must be positive, but is {list(ngram_widths)}")
-        join, left, right = attr_bytes(separator).join, [attr_bytes(left_pad)], [attr_bytes(right_pad)]
-        overhead = 8 + len(separator + left_pad + right_pad)
-        pads = [(width, width - 1 if pad_width < 0 else min(pad_width, width - 1)) for width in ngram_widths]
+        texts = map(attr_bytes, (separator, left_pad, right_pad))
+        grammar = ngrams.Grammar(
+            np.array(ngram_widths, np.int64), pad_width, preserve_short_sequences, *texts
+        )
 
-        def windows(tokens: list[bytes], bounds: list[int], width: int, pad: int) -> list[bytes]:
-            """The n-grams of all the padded rows, end to end. Those that straddle two rows go unused."""
-            if pad:
-                padded = (left * pad + tokens[a:b] + right * pad for a, b in pairwise(bounds))
-                tokens = list(chain.from_iterable(padded))
-            if width == 1:
-                return tokens
-            return list(map(join, zip(tokens, *[tokens[i:] for i in range(1, width)], strict=False)))
-
-        def whole(row: list[bytes]) -> bytes:
-            if pad_width < 0:
-                raise InvalidArgumentError("with no ngram_widths, short sequences need a pad_width from 0 up")
-            return join(chain(left * pad_width, row, right * pad_width))
-
-        def ngrams(data: Array, splits: Array) -> tuple[Array, Array]:
-            tokens = _lines(data)
+        def join(data: Strings, splits: Array) -> tuple[Strings, Array]:
+            shapes.with_rank(data.shape, 1)
             if splits.shape == (0,):
-                return np.full(data.shape, b"", object), splits
-            bounds = string_arrays.read_splits(splits, len(tokens), "data_splits")
-            if not tokens:
+                return Strings.of(np.full(data.shape, b"", object)), splits
+            bounds = string_arrays.read_splits(splits, data.size, "data_splits")
+            if not data.size:
                 return data, splits
-            rows, longest = len(bounds) - 1, max(map(operator.sub, bounds[1:], bounds))
-            usable = [(width, pad) for width, pad in pads if longest + 2 * pad >= width]
-            parts = sum(width * (len(tokens) + 2 * pad * rows) for width, pad in usable)
-            parts += 2 * max(pad_width, 0) * rows * preserve_short_sequences
-            string_arrays.check_room(parts * (overhead + sum(map(len, tokens)) / len(tokens)), "the n-grams")
-            layers = [(windows(tokens, bounds, width, pad), 2 * pad, width - 1) for width, pad in usable]
-            found: list[bytes] = []
-            ends = [0]
-            for index, (start, stop) in enumerate(pairwise(bounds)):
-                for grams, padding, overhang in layers:
-                    if stop - start + padding > overhang:
-                        found += grams[start + padding * index : stop + padding * (index + 1) - overhang]
-                if preserve_short_sequences and start < stop and len(found) == ends[-1]:
-                    found.append(whole(tokens[start:stop]))
-                ends.append(len(found))
-            return vector_of(found, len(found)), np.array(ends, splits.dtype)
+            count, size, cost = ngrams.measure(data.packed(), bounds, grammar)
+            string_arrays.check_room(cost, "the n-grams")
+            grams = Strings(np.empty(int(count) + 1, np.int64), np.empty(int(size), np.uint8))
+            ngrams.fill(data.packed(), bounds, grammar, grams.packed(), ends := np.empty_like(bounds))
+            return grams, ends.astype(splits.dtype, copy=False)
 
-        return ngrams
+        return join

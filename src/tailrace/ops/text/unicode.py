@@ -1,8 +1,7 @@
-"""Between encoded strings and code points, with Python's codecs in the place of ICU's."""
+"""Between encoded strings and code points. Python's codecs read the character sets other than UTF-8."""
 
 import codecs
 import re
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,15 @@ from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
+from tailrace.core.strings import Strings
 from tailrace.ops.common import operands
 from tailrace.ops.common.numpy_extras import splits_of
-from tailrace.ops.text import string_arrays
+from tailrace.ops.text import string_arrays, utf
+from tailrace.ops.text.utf import SURROGATES
 
 _LAST_CODE_POINT = 0x10FFFF
 _LAST_CONTROL = 0x1F
-_SURROGATES = 0xD800
+_UNIT_BYTES = {"UTF-8": 1, "UTF-16-BE": 2, "UTF-32-BE": 4}
 _SHARED: dict[str, Any] = {
     "errors": choice("strict", "replace", "ignore", default="replace"),
     "replacement_char": 0xFFFD,
@@ -32,13 +33,12 @@ _BIG_ENDIAN = {"utf-16": "utf-16-be", "utf-32": "utf-32-be"}
 # Codecs that are not character sets, or in which a character's bytes depend on those before it.
 _UNUSABLE = re.compile(r".*(escape|2022|-sig)|utf-7|hz|idna|punycode|charmap|undefined")
 
-# Decoding never gives a surrogate, so one can stand for a malformed sequence and tell its length.
 _MARK_ERRORS = "tailrace.mark"
-codecs.register_error(_MARK_ERRORS, lambda e: (chr(_SURROGATES + e.end - e.start), e.end))
+codecs.register_error(_MARK_ERRORS, lambda e: (chr(SURROGATES + e.end - e.start), e.end))
 
 
 def _is_surrogate(points: Any) -> Any:
-    return points >> 11 == _SURROGATES >> 11
+    return points >> 11 == SURROGATES >> 11
 
 
 def _check_replacement(replacement_char: int) -> None:
@@ -63,7 +63,17 @@ def _byte_sizes(points: Array, codec: str) -> Array:
     else:
         distinct, which = np.unique(points, return_inverse=True)
         sizes = np.array([len(chr(p).encode(codec, "replace")) for p in distinct.tolist()], np.int64)[which]
-    return np.where(_is_surrogate(points), points - _SURROGATES, sizes)
+    return np.where(_is_surrogate(points), points - SURROGATES, sizes)
+
+
+def _code_points(x: Strings, codec: str) -> tuple[Array, Array]:
+    """The row splits, and the points, among which surrogates mark malformed sequences."""
+    if codec == "utf-8":
+        splits, points = np.empty(x.size + 1, np.int64), np.empty(x.nbytes, np.int32)
+        return splits, points[: utf.decode_utf8(x.packed(), splits, points)]
+    lines = [text.decode(codec, _MARK_ERRORS) for text in x.objects().flat]
+    points = np.frombuffer("".join(lines).encode("utf-32-le", "surrogatepass"), np.int32)
+    return splits_of([*map(len, lines)]), points
 
 
 def _declare_decoder(name: str, with_offsets: bool) -> None:
@@ -80,17 +90,15 @@ def _declare_decoder(name: str, with_offsets: bool) -> None:
         codec = _find_codec(input_encoding)
         _check_replacement(replacement_char)
 
-        def decode(x: Array) -> tuple[Array, ...]:
-            lines = [text.decode(codec, _MARK_ERRORS) for text in string_arrays.items(x)]
-            splits = splits_of([*map(len, lines)])
-            points = np.frombuffer("".join(lines).encode("utf-32-le", "surrogatepass"), np.int32)
+        def decode(x: Strings) -> tuple[Array, ...]:
+            splits, points = _code_points(x, codec)
             offsets = []
             if with_offsets:
                 starts = splits_of(_byte_sizes(points, codec))
                 offsets = [starts[:-1] - starts[splits[:-1]].repeat(splits[1:] - splits[:-1])]
             unwanted = _is_surrogate(points)
             if errors == "strict" and unwanted.any():
-                text = x.flat[splits.searchsorted(unwanted.argmax(), "right") - 1]
+                text = x.objects().flat[splits.searchsorted(unwanted.argmax(), "right") - 1]
                 raise InvalidArgumentError(f"{string_arrays.quote(text)} is not valid {input_encoding}")
             if replace_control_characters:
                 unwanted |= points <= _LAST_CONTROL
@@ -107,7 +115,7 @@ def _declare_decoder(name: str, with_offsets: bool) -> None:
 
     outputs = "row_splits: Tsplits, char_values: int32" + ", char_to_byte_starts: int64" * with_offsets
     attrs = {"input_encoding": str, **_SHARED, "replace_control_characters": False}
-    declare(name, f"input: string -> {outputs}", attrs, kernel=kernel, shape=shape)
+    declare(name, f"input: string -> {outputs}", attrs, kernel=kernel, shape=shape, takes_packed=True)
 
 
 _declare_decoder("UnicodeDecode", with_offsets=False)
@@ -116,10 +124,12 @@ _declare_decoder("UnicodeDecodeWithOffsets", with_offsets=True)
 
 @op(
     "input_values: int32, input_splits: Tsplits -> output: string",
-    output_encoding=choice("UTF-8", "UTF-16-BE", "UTF-32-BE"),
+    output_encoding=choice(*_UNIT_BYTES),
     **_SHARED,
 )
 class UnicodeEncode:
+    takes_packed = True
+
     @staticmethod
     def shape(points: Static, splits: Static) -> Shape:
         shapes.with_rank(points.shape, 1, "input_values")
@@ -131,7 +141,7 @@ class UnicodeEncode:
         _check_replacement(replacement_char)
         replacement = 0xFFFD if _is_surrogate(replacement_char) else replacement_char
 
-        def encode(points: Array, splits: Array) -> Array:
+        def encode(points: Array, splits: Array) -> Strings:
             shapes.with_rank(points.shape, 1, "input_values")
             bounds = string_arrays.read_splits(splits, len(points), "input_splits")
             invalid = (points.view(np.uint32) > _LAST_CODE_POINT) | _is_surrogate(points)
@@ -139,12 +149,11 @@ class UnicodeEncode:
                 if errors == "strict":
                     raise InvalidArgumentError(f"{points[invalid][0]} is not the code point of a character")
                 if errors == "ignore":
-                    points, bounds = points[~invalid], splits_of(~invalid)[splits].tolist()
+                    points, bounds = points[~invalid], splits_of(~invalid)[splits]
                 else:
                     points = np.where(invalid, replacement, points)
-            text = points.tobytes().decode("utf-32-le")
-            return string_arrays.vector_of(
-                [text[start:stop].encode(output_encoding) for start, stop in pairwise(bounds)]
-            )
+            encoded = Strings(np.empty_like(bounds), np.empty(4 * len(points), np.uint8))
+            utf.encode(points, bounds, _UNIT_BYTES[output_encoding], encoded.packed())
+            return encoded
 
         return encode
