@@ -54,22 +54,34 @@ class _SliceKey:
         slices = [term for term in self._key if isinstance(term, slice)]
         return not any(isinstance(bound, _Computed) for term in slices for bound in (term.start, term.stop))
 
+    def spans(self, shape: Sequence[int]) -> list[Span] | None:
+        """With one position for an axis that is dropped. None if any is known only at run time."""
+        if any(isinstance(term, _Computed) for term in self._key):
+            return None
+        parts = zip(self._key, shape, strict=True)
+        return [sliced(n, t) if isinstance(t, slice) else span(k := _wrapped(t, n), k + 1) for t, n in parts]
+
     def terms(self, b: Builder, begin: View, shape: Sequence[int]) -> list[Span | Index]:
         """A range of positions, or the one position of an axis that is dropped."""
 
         def resolved(term: Any, length: int) -> Span | Index:
             if not isinstance(term, _Computed):
-                return (
-                    sliced(length, term)
-                    if isinstance(term, slice)
-                    else ZERO + (term + length if term < 0 else term)
-                )
+                return sliced(length, term) if isinstance(term, slice) else ZERO + _wrapped(term, length)
             index = begin.at([ZERO + term.position])
             wrapped = expr.select(index < 0, index + length, index)
             b.require_below(View.holding(wrapped), length)
             return scalar.clamped(wrapped, length)
 
         return list(map(resolved, self._key, shape))
+
+
+def _wrapped(position: int, length: int) -> int:
+    return position + length if position < 0 else position
+
+
+def selected_spans(node: Node) -> list[Span] | None:
+    """What a StridedSlice takes along each axis, if that is known when compiling."""
+    return _key(node).spans(node.inputs[0].static.shape or ())  # type: ignore[arg-type]
 
 
 def _key(node: Node) -> _SliceKey:

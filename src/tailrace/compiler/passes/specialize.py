@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tailrace.compiler.lowering.rules import constant_inputs, length_inputs, shape_obstacle, written_by
+from tailrace.compiler.passes.narrowing import narrow_to_slices
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import OpError
 from tailrace.core.opdef import Effect, OpRole
@@ -40,7 +41,7 @@ def specialize(function: Function, arguments: Sequence[Static], aliases: Mapping
         function, [specializer.folded(params[aliases.get(k, k)]) for k in range(len(params))]
     )
     special.params = params
-    return special
+    return narrow_to_slices(special)
 
 
 @rewrite(OpRole.IF)
