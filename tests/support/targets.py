@@ -1,5 +1,6 @@
 """Compile for any target, and run its kernels here."""
 
+import re
 from dataclasses import replace
 
 from tailrace.compiler.backend import CompileOptions
@@ -22,6 +23,30 @@ def compile_for(cpu, body, inputs, show=None, weights=(), threads=2):
     return compile_function(function, arguments, CompileOptions(cpu.name, threads), show)
 
 
+_call = builder.Code.call
+
+
+def _call_without_x86(code, returns, function, *args):
+    """The dot-product instructions, as Intel's manual defines them. LLVM cannot split or expand those."""
+    if not (
+        isinstance(function, str) and function.startswith("llvm.x86.") and re.search("pmadd|vpdp", function)
+    ):
+        return _call(code, returns, function, *args)
+    if "vpdpbusd" in function:
+        (total, *factors), extensions, count = args, ("zext", "sext"), 4
+    else:
+        total, factors, extensions, count = code.constant(returns, 0), args, ("sext", "sext"), 2
+    terms = builder.Type(f"i{32 // count}", count * returns.lanes)
+    a, b = (
+        code.convert(extension, code.emit(terms, f"bitcast {x} to {terms}"), "i32")
+        for extension, x in zip(extensions, factors, strict=True)
+    )
+    products = a * b
+    for k in range(count):
+        total += code.lanes_of(products, range(k, terms.lanes, count))
+    return total
+
+
 def use_target(monkeypatch, name):
     """Where the host lacks its instructions, LLVM splits wide vectors and expands masks."""
     if name not in target.host_targets():
@@ -32,5 +57,6 @@ def use_target(monkeypatch, name):
         monkeypatch.setitem(target.TARGETS, name, emulated)
         monkeypatch.setitem(target.host_targets(), name, emulated)
         monkeypatch.setattr(builder.Code, "keep_alive", lambda *_: None)  # It names whole registers.
+        monkeypatch.setattr(builder.Code, "call", _call_without_x86)
     monkeypatch.setenv("TAILRACE_CPU", name)
     return target.TARGETS[name]

@@ -20,7 +20,8 @@ class Target:
     has_masks: bool  # Whether a masked load or store costs no more than a whole one.
     cache_bytes: int  # A core's L2, as is typical of these processors.
     has_spare_adders: bool = False  # Whether it can start two additions beside two multiply-adds.
-    has_byte_products: bool = False  # Whether one instruction adds four products of bytes to each lane: VNNI.
+    has_pair_products: bool = True  # Whether an instruction gives each lane two products of int16: pmaddwd.
+    has_byte_products: bool = False  # Whether one adds four products of bytes to each lane: VNNI.
 
     @property
     def has_fma(self) -> bool:
@@ -64,7 +65,7 @@ TARGETS = {
         Target("avx512", "x86_64", "x86-64-v4", _V4, 64, 32, True, 1 << 20),
         Target("avx2", "x86_64", "x86-64-v3", _V3, 32, 16, False, 512 << 10),
         Target("sse2", "x86_64", "x86-64", (), 16, 16, False, 256 << 10),
-        Target("neon", "aarch64", "generic", (), 16, 32, False, 1 << 20),
+        Target("neon", "aarch64", "generic", (), 16, 32, False, 1 << 20, has_pair_products=False),
     )
 }
 

@@ -30,11 +30,9 @@ def _cast(x: Expr, dtype: DType, converts_float16: bool) -> Expr | None:
         return x.args[0]
     if dtype in HALF_TYPES and (plain := _unrounded(x, dtype)) is not x:
         return cast(plain, dtype)
-    if x.dtype is bfloat16:
-        return bitcast(_bits(x) << 16, float32)
     if dtype is bfloat16:
         return _from_bits(_bfloat16_bits(x), dtype)
-    if converts_float16:
+    if converts_float16 or x.dtype is bfloat16:
         return None
     return _from_bits(_float16_bits(x), dtype) if dtype is float16 else _float16_value(_bits(x))
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tailrace.compiler.llvm.builder import Code, Type, Value, type_of
-from tailrace.core.dtypes import DType, float16
+from tailrace.core.dtypes import DType, bfloat16, float16
 
 _INTRINSICS = {"sqrt", "floor", "ceil", "rint", "trunc"}
 _FLOAT_COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
@@ -67,8 +67,10 @@ def _integer_operation(code: Code, op: str, dtype: DType, x: Value, *more: Value
 
 
 def cast(code: Code, x: Value, source: DType, dtype: DType) -> Value:
-    """Of the halves, it takes only float16 to and from float32: see `halves`."""
+    """Of the halves, it takes only casts to float32, and from that to float16: see `halves`."""
     element = type_of(dtype).element
+    if source is bfloat16:
+        return code.convert("bitcast", code.binary("shl", code.convert("zext", x, "i32"), 16), element)
     if source is float16:
         return code.convert("fpext", code.convert("bitcast", x, "half"), element)
     if dtype is float16:

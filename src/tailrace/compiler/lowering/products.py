@@ -20,7 +20,7 @@ from tailrace.core import shapes
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import typical
 from tailrace.graph.nodes import Node
-from tailrace.ops.linalg.products import parse_einsum
+from tailrace.ops.linalg.products import multiplies, parse_einsum
 
 _MOST_HOISTED = 1 << 22  # elements; a larger result would leave the cache before the loop read it
 
@@ -82,9 +82,14 @@ def _one_type(node: Node) -> bool:
     return all(x.dtype is node.dtypes[0] for x in node.inputs) and not node.dtypes[0].is_bool
 
 
-@lowers("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", when=_one_type, gain=Gain.ALWAYS)
+@lowers("MatMul", "BatchMatMul", "BatchMatMulV2", gain=Gain.ALWAYS)
+@lowers(
+    "BatchMatMulV3",
+    when=lambda node: multiplies(*(x.dtype for x in (*node.inputs, *node.outputs))),
+    gain=Gain.ALWAYS,
+)
 def matmul(b: Builder, node: Node, x: View, y: View) -> View:
-    attrs = node.attrs
+    attrs, x, y = node.attrs, x.cast(node.dtypes[0]), y.cast(node.dtypes[0])
     x = x.move_axis(-2, -1) if attrs.get("transpose_a") or attrs.get("adj_x") else x
     y = y.move_axis(-2, -1) if attrs.get("transpose_b") or attrs.get("adj_y") else y
     return multiply(b, x, y)

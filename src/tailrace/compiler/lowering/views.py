@@ -52,6 +52,11 @@ class View:
     def item(self) -> Expr:
         return self.at([ZERO] * self.rank)
 
+    def cast(self, dtype: DType) -> "View":
+        if dtype is self.dtype:
+            return self
+        return View(dtype, self.shape, lambda i: expr.cast(self.at(i), dtype), None, self.layers)
+
     def remap(self, shape: Sequence[int], source: Callable[[Indices], Indices]) -> "View":
         """The view whose element at i is this one's at source(i)."""
         if 0 in shape or not self.size:

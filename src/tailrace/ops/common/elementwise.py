@@ -1,11 +1,11 @@
 """Declare ops that apply one function to every element, broadcasting as NumPy does.
 
 Half and bfloat16 are computed in float32 and rounded once, so most functions given here meet
-neither. The compiler asks for an op's expression only for the types that it has.
+neither. The same goes for their expressions.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,6 +20,7 @@ from tailrace.core.opdef import Attrs, Kernel, kernel_from
 from tailrace.core.registry import declare
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.gradients import Grads, conjugate, number, unbroadcast
+from tailrace.ops.common.halves import astype, tabulated
 from tailrace.ops.common.shape_functions import broadcast_shape
 
 Builder: TypeAlias = Callable[..., Expr | None]
@@ -39,10 +40,10 @@ def widened(function: Kernel, dtype: DType) -> Kernel:
     narrow = dtype.numpy
 
     def narrowed(y: Array) -> Array:
-        return y.astype(narrow) if y.dtype == np.float32 else y
+        return astype(y, narrow) if y.dtype == np.float32 else y
 
     def in_float32(*inputs: Array) -> Array | tuple[Array, ...]:
-        result = function(*(x.astype(np.float32) if x.dtype == narrow else x for x in inputs))
+        result = function(*(astype(x, np.float32) if x.dtype == narrow else x for x in inputs))
         return tuple(map(narrowed, result)) if isinstance(result, tuple) else narrowed(result)
 
     return in_float32
@@ -82,8 +83,13 @@ def elementwise(
     def parts(dtype: DType) -> tuple[Kernel, Builder | None]:
         return integers if integers and dtype.is_integer else (function, builder)
 
+    @cache  # Nodes share a table.
+    def of_halves(dtype: DType) -> Kernel:
+        is_unary = "," not in signature
+        return tabulated(widened(function, dtype)) if is_unary else widened(function, dtype)
+
     def kernel(T: DType) -> Kernel:
-        return widened(parts(T)[0], T) if widen else parts(T)[0]
+        return of_halves(T) if widen and T in HALVES.members else parts(T)[0]
 
     def expr(*operands: Expr) -> Expr | None:
         build = parts(operands[-1].dtype)[1]

@@ -12,6 +12,7 @@ import numpy as np
 
 from tailrace.core.dtypes import Array
 from tailrace.core.process import blas
+from tailrace.ops.common.integer_products import integer_product
 
 SHORT = 1024  # So many terms may be added one after another, as compiled code does too.
 
@@ -89,6 +90,8 @@ def row_totals(x: Array) -> Array:
 
 def matrix_product(x: Array, y: Array) -> Array:
     """`np.matmul` of matrices or of batches of them, with a long inner axis summed in blocks."""
+    if x.dtype.kind == "i":
+        return integer_product(x, y, x.dtype)
     return blas.call(x.shape[-2] * x.shape[-1] * y.shape[-1], _product_in_blocks, x, y)
 
 

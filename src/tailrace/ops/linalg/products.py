@@ -26,6 +26,7 @@ from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.elementwise import INEXACT, widened
 from tailrace.ops.common.gradients import Grads, conjugate, integers, number, shape_of, unbroadcast
+from tailrace.ops.common.integer_products import integer_product
 from tailrace.ops.common.summation import SHORT_PRODUCT, matrix_product, total
 
 _TYPES = INEXACT | INDEX
@@ -39,11 +40,11 @@ def _for_blas(x: Array) -> Array:
     return x if min(strides) == x.itemsize else np.ascontiguousarray(x)
 
 
-def _multiply(x: Array, y: Array) -> Array:
+def _multiply(x: Array, y: Array, product: Kernel = matrix_product) -> Array:
     if y.ndim == 2 and x.ndim > 2:  # One large product is faster than one per batch entry.
         rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-        return _multiply(rows, y).reshape(*x.shape[:-1], y.shape[-1])
-    return matrix_product(_for_blas(x), _for_blas(y))
+        return _multiply(rows, y, product).reshape(*x.shape[:-1], y.shape[-1])
+    return product(_for_blas(x), _for_blas(y))
 
 
 def _matrix_shape(x: Shape, y: Shape, flip_x: bool, flip_y: bool) -> Dims:
@@ -120,9 +121,12 @@ def _equal_batch(x: Shape, y: Shape) -> Shape:
 
 
 def _batch_kernel(T: DType, adj_x: bool, adj_y: bool) -> Kernel:
+    """Where T is an integer type, the operands may be narrower."""
+    product: Kernel = partial(integer_product, dtype=T.numpy) if T.is_integer else matrix_product
+
     def multiply(x: Array, y: Array) -> Array:
         _batches(x.shape, y.shape)
-        return _multiply(x.mT.conj() if adj_x else x, y.mT.conj() if adj_y else y)
+        return _multiply(x.mT.conj() if adj_x else x, y.mT.conj() if adj_y else y, product)
 
     return widened(multiply, T)
 
@@ -190,6 +194,12 @@ class BatchMatMulV2:
         return shapes.concatenate(batch, _matrix_shape(x.shape, y.shape, adj_x, adj_y))
 
 
+def multiplies(left: DType, right: DType, result: DType) -> bool:
+    """Whether BatchMatMulV3 takes these types."""
+    wide = [dtype for dtype in (left, right) if dtype not in _BYTES.members]
+    return (wide, result) in [([result, result], result), ([], dtypes.int32), ([result], dtypes.bfloat16)]
+
+
 @op(
     "x: Ta, y: Tb -> output: Tout",
     Ta=INEXACT | SIGNED | _BYTES,
@@ -205,12 +215,13 @@ class BatchMatMulV3:
 
     @staticmethod
     def kernel(Ta: DType, Tb: DType, Tout: DType, adj_x: bool, adj_y: bool) -> Kernel:
-        wide = [dtype for dtype in (Ta, Tb) if dtype not in _BYTES.members]
-        if (wide, Tout) not in [([Tout, Tout], Tout), ([], dtypes.int32), ([Tout], dtypes.bfloat16)]:
+        if not multiplies(Ta, Tb, Tout):
             raise NotFoundError(
                 f"{Ta} cannot be multiplied by {Tb} into {Tout}", fix="cast the operands first"
             )
         multiply, common = _batch_kernel(Tout, adj_x, adj_y), Tout.numpy
+        if Tout.is_integer:
+            return multiply
         return lambda x, y: multiply(x.astype(common, copy=False), y.astype(common, copy=False))
 
 

@@ -21,6 +21,7 @@ from tailrace.core.tensor import Tensor
 from tailrace.ops.array.identities import unchanged
 from tailrace.ops.common.elementwise import FULL_FLOATS, INEXACT
 from tailrace.ops.common.gradients import Grads, conjugate, number, unbroadcast
+from tailrace.ops.common.halves import astype
 from tailrace.ops.common.shape_functions import broadcast_shape, same_shape
 
 _FRACTION_BITS = {
@@ -72,10 +73,12 @@ class Cast:
         target = DstT.numpy
         dropped = _bits_to_drop(SrcT, DstT) if Truncate else 0
         real_part = SrcT.is_complex and not DstT.is_complex
+        has_float16 = dtypes.float16 in (SrcT, DstT)
 
         def convert(x: Array) -> Array:
             x = x.real if real_part else x
-            return (_clear_low_bits(x, dropped) if dropped else x).astype(target)
+            x = _clear_low_bits(x, dropped) if dropped else x
+            return astype(x, target) if has_float16 else x.astype(target)
 
         return convert
 

@@ -21,6 +21,7 @@ from tailrace.ops.common.elementwise import Widened
 from tailrace.ops.common.gradients import (
     Grads,
 )
+from tailrace.ops.common.halves import astype
 from tailrace.ops.common.summation import channel_totals
 from tailrace.ops.nn import windows
 from tailrace.ops.nn.normalization_gradients import of_batch_norm, of_batch_norm_gradient
@@ -101,7 +102,7 @@ class FusedBatchNorm:
             scale, offset, estimated_mean, estimated_variance = vectors
             if not x.size:
                 return x, *[np.full_like(scale, np.nan)] * 4
-            wide = windows.to_channels_last(x, data_format).astype(np.float32, copy=False)
+            wide = windows.to_channels_last(astype(x, np.float32), data_format)
             mean = _channel_means(wide) if is_training else estimated_mean
             y = wide - mean
             variance = _channel_means(y * y) if is_training else estimated_variance
@@ -116,7 +117,7 @@ class FusedBatchNorm:
                         (1 - factor) * estimated_mean + factor * estimates[0],
                         (1 - factor) * estimated_variance + factor * estimates[1],
                     )
-            y = windows.from_channels_last(y.astype(x.dtype, copy=False), data_format)
+            y = windows.from_channels_last(astype(y, x.dtype), data_format)
             return y, *estimates, mean, variance
 
         return normalize
@@ -183,7 +184,7 @@ class FusedBatchNormGrad:
     @staticmethod
     def compute(*inputs: Array, epsilon: float, data_format: str, is_training: bool) -> tuple[Array, ...]:
         _gradient_shapes(inputs, data_format)
-        dy, x = (windows.to_channels_last(v, data_format).astype(np.float32, copy=False) for v in inputs[:2])
+        dy, x = (windows.to_channels_last(astype(v, np.float32), data_format) for v in inputs[:2])
         scale, mean, variance = inputs[2:5]
         unused = [np.zeros(0, np.float32)] * 2
         if not x.size:
@@ -196,7 +197,7 @@ class FusedBatchNormGrad:
             dx += dy
             dx -= d_offset / count
         np.multiply(dx if is_training else dy, scale * inverse, out=dx)
-        dx = windows.from_channels_last(dx.astype(inputs[1].dtype, copy=False), data_format)
+        dx = windows.from_channels_last(astype(dx, inputs[1].dtype), data_format)
         return dx, d_scale, d_offset, *unused
 
 

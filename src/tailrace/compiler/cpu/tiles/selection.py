@@ -1,13 +1,17 @@
 """Choose how the CPU computes each product, convolution, scan and top-k."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.depthwise import MOST_TERMS_IN_A_ROW, Depthwise
 from tailrace.compiler.cpu.tiles.few_outputs import convolve_by_taps, taps_as_outputs
 from tailrace.compiler.cpu.tiles.gemm import Gemm, Product
 from tailrace.compiler.cpu.tiles.micro_kernels import choose_micro_kernel
+from tailrace.compiler.cpu.tiles.micro_kernels.dot_products import Words, in_words
+from tailrace.compiler.cpu.tiles.micro_kernels.interface import MicroKernel, ProductShape
 from tailrace.compiler.cpu.tiles.micro_kernels.plain import TERMS_IN_A_PART
 from tailrace.compiler.cpu.tiles.scan import Scan
 from tailrace.compiler.cpu.tiles.stencils import stencil
@@ -15,18 +19,22 @@ from tailrace.compiler.cpu.tiles.top_k import TopK
 from tailrace.compiler.cpu.tiles.winograd import Winograd, plan_winograd
 from tailrace.compiler.cpu.tiles.winograd_gradient import winograd_filter_gradient
 from tailrace.compiler.ir import scalar
-from tailrace.compiler.ir.index import Var, extents_of, unflatten
+from tailrace.compiler.ir.index import ZERO, Var, extents_of, unflatten
+from tailrace.compiler.ir.narrow_types import narrow_types
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.elementwise import pointwise
 from tailrace.compiler.lowering.reductions import reduce_axes
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
+from tailrace.core.dtypes import DType
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import ceil_div, is_symbolic, typical
 from tailrace.ops.nn.windows import Window
 
 _FEW_ROWS = 4
 _MANY_ROWS = 840  # a multiple of every micro-kernel's height
+_ROWS_THAT_HIDE_READING = 128
+_PANEL_TYPES = (dtypes.int8, dtypes.uint8, dtypes.float16, dtypes.bfloat16, dtypes.int16)
 
 _LONG_RUN = 32
 _LEAST_VARYING = 16
@@ -39,6 +47,12 @@ def _count(variables: Sequence[Var]) -> int:
     """How often their loops run. A length that varies is taken not to be small."""
     extents = extents_of(variables)
     return math.prod(max(typical(n), _LEAST_VARYING) if is_symbolic(n) else n for n in extents)
+
+
+def _for_weights(product: Product, choose: Callable[[ProductShape], MicroKernel]) -> MicroKernel:
+    """A weight's panels do not depend on the rows, so all programs can share one packed copy."""
+    micro, rows = choose((_MANY_ROWS, product.n, product.k)), product.m
+    return micro if is_symbolic(rows) else micro.shortened(ceil_div(rows, ceil_div(rows, micro.rows)))
 
 
 class CpuTiles:
@@ -57,7 +71,7 @@ class CpuTiles:
         self, b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: Expr
     ) -> View | None:
         deep = [var for var in depth if var.extent != 1]
-        if not x.dtype.is_floating or not deep:
+        if not deep:
             return None
         # With few columns most of a tile's lanes are empty, and vectors do better along the depth.
         run, terms = _count(scalar.consecutive_run(x, deep)[1]), _count(deep)
@@ -104,18 +118,52 @@ class CpuTiles:
         return self._tiled(b, axes, depth, split(x), split(y))
 
     def _tiled(self, b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: Expr) -> View:
+        dtype, deep = x.dtype, [var for var in depth if var.extent != 1]
+        if dtype.is_integer and dtype.size < 4:  # Sums that wrap have the same low bits in any width.
+            x, y = expr.cast(x, dtypes.int32), expr.cast(y, dtypes.int32)
+        if x.dtype is dtypes.int32 and len(deep) == 1:
+            x, y = map(scalar.Substitution({var: ZERO for var in depth if var not in deep}), (x, y))
+            if words := in_words(self.target, deep[0], x, y):
+                return self._of_words(b, axes, words).cast(dtype)
         product = Product(b, axes, depth, x, y)
         count, step = product.run
         has_long_runs = not is_symbolic(count, step) and step == 1 and count >= _LONG_RUN
         may_pack_rows = has_long_runs and b.is_weight(y) and not product.batch
+        narrow = self._panel_type(product, y) if b.is_weight(y) else None
+        may_pack_rows = may_pack_rows and not (narrow and typical(product.m) < _ROWS_THAT_HIDE_READING)
         micro = choose_micro_kernel(self.target, x.dtype, (product.m, product.n, product.k), may_pack_rows)
         if b.is_weight(y) and not micro.packs_rows:
-            # A weight's panels do not depend on the rows, so all programs can share one packed copy.
-            micro = choose_micro_kernel(self.target, x.dtype, (_MANY_ROWS, product.n, product.k), False)
-            if not is_symbolic(product.m):
-                micro = micro.shortened(ceil_div(product.m, ceil_div(product.m, micro.rows)))
+            micro = _for_weights(
+                product, lambda sizes: choose_micro_kernel(self.target, x.dtype, sizes, False)
+            )
+            micro = replace(micro, operand=narrow or micro.operand)
         sums = Gemm.of(b, product, micro).result(b, micro.accumulator, axes)
-        return sums if sums.dtype is x.dtype else pointwise(b, lambda v: expr.cast(v, x.dtype), sums)
+        return sums if sums.dtype is dtype else pointwise(b, lambda v: expr.cast(v, dtype), sums)
+
+    def _panel_type(self, product: Product, weight: Expr) -> DType | None:
+        """A weight that would crowd the cache is packed in the narrowest type that holds it exactly."""
+        if typical(product.batches * product.n * product.k) * weight.dtype.size < self.target.cache_bytes:
+            return None
+        exact = narrow_types(weight) - (set() if self.target.converts_float16 else {dtypes.float16})
+        return next((dtype for dtype in _PANEL_TYPES if dtype in exact), None)
+
+    def _of_words(self, b: Builder, axes: Sequence[Var], words: Words) -> View:
+        product = Product(b, axes, [words.depth], words.x, words.y)
+        choose = partial(words.kernel.choose, self.target, dtypes.int32)
+        micro = (
+            _for_weights(product, choose)
+            if b.is_weight(words.y)
+            else choose((product.m, product.n, product.k))
+        )
+        sums = Gemm.of(b, product, replace(micro, operand=words.y.dtype)).result(b, dtypes.int32, axes)
+        if words.excess is None:
+            return sums
+        excess = b.tabulate(words.excess, axes)
+        return b.compute(
+            dtypes.int32,
+            sums.shape,
+            lambda i: sums.at(i) - scalar.Substitution(dict(zip(axes, i, strict=True)))(excess),
+        )
 
     def filter_gradient(self, b: Builder, image: View, dy: View, window: Window) -> View | None:
         return winograd_filter_gradient(b, self.target, image, dy, window)

@@ -60,7 +60,7 @@ class Prefetch(NamedTuple):
 
 @dataclass(frozen=True)
 class MicroKernel(ABC):
-    operand: DType  # of the packed elements
+    operand: DType  # of the packed elements. Rows that are read in place have the accumulator's type.
     accumulator: DType  # of the sums that it stores
     rows: int
     vectors: int

@@ -1,10 +1,13 @@
-"""The micro-kernel for any float and any target: one multiply-add for each term, on rows read in place."""
+"""The micro-kernel for any type and target: one multiply-add for each term, on rows read in place.
+
+Its panels may have a narrower type than its sums, and are then widened as they are read.
+"""
 
 import itertools
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Self
+from typing import ClassVar, Self
 
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
@@ -18,6 +21,8 @@ from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
 )
 from tailrace.compiler.ir.index import flatten, indices_of
 from tailrace.compiler.ir.kernels import Buffer
+from tailrace.compiler.ir.narrow_types import narrowed
+from tailrace.compiler.llvm import instructions
 from tailrace.compiler.llvm.builder import BIT, BYTE, I64, PTR, Code, Int, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
@@ -33,6 +38,8 @@ TERMS_IN_A_PART = 512  # A sum of twice as many is taken in parts, which round l
 
 
 class PlainKernel(MicroKernel):
+    spare_registers: ClassVar[int] = 1  # besides the sums and a row of the panel
+
     @classmethod
     def choose(cls, target: Target, dtype: DType, sizes: ProductShape) -> "PlainKernel":
         rows, columns, depth = sizes
@@ -44,7 +51,7 @@ class PlainKernel(MicroKernel):
             cls(dtype, dtype, height, width, lanes)
             for height in range(min(rows, _MOST_ROWS), 0, -1)
             for width in range(1, min(ceil_div(columns, lanes), _MOST_VECTORS) + 1)
-            if (height + 1) * width < target.registers
+            if (height + 1) * width + cls.spare_registers <= target.registers
         ]
 
         def cost(micro: PlainKernel) -> float:
@@ -68,7 +75,8 @@ class PlainKernel(MicroKernel):
         *batch, n = *right.shape[:batch_rank], right.shape[-1]
         number = math.prod(batch) * ceil_div(n, self.columns) * planes
         depth = math.prod(right.shape[batch_rank:-1]) // planes
-        return Panels(self._by_panel(b, right, batch_rank), number, depth, depth * self.columns)
+        packed = View(self.operand, right.shape, lambda i: narrowed(right.at(i), self.operand))
+        return Panels(self._by_panel(b, packed, batch_rank), number, depth, depth * self.columns)
 
     def _by_panel(self, b: Builder, matrix: View, batch_rank: int) -> Buffer:
         """[*batch, *depth, n] as [*batch, panel, *depth, columns], with zeros after the last column."""
@@ -105,9 +113,10 @@ class PlainKernel(MicroKernel):
     ) -> None:
         run, taps = strip.run, strip.tap_count
         is_long = not isinstance(run, Value) and not surely_below(taps * run, 2 * TERMS_IN_A_PART)
+        is_long = is_long and self.accumulator.is_floating
         ahead = prefetch if self.panels == 1 else None  # Several streams fill the memory's queues as it is.
         shape = f"{self.vector.suffix}_{self.rows}x{self.vectors}x{self.panels}"
-        name = f"tile_{shape}{'_fetching' * bool(ahead)}{'_long' * is_long}"
+        name = f"{type(self).__name__}_{self.operand}_{shape}{'_fetching' * bool(ahead)}{'_long' * is_long}"
         body = partial(self._body, fetches=bool(ahead), is_long=is_long)
         upcoming, _, step = ahead or Prefetch(panel)
         panel.code.call_shared(name, body, *strip, panel, sums, upcoming, step)
@@ -119,6 +128,13 @@ class PlainKernel(MicroKernel):
         start = (strip * step).at_most(code.integer(term_bytes) - step) * terms
         return Prefetch(code.offset(following, BYTE, start), step=step)
 
+    def _load_right(self, code: Code, panel: Value, index: int) -> Value:
+        stored = code.load_at(type_of(self.operand, self.lanes), panel, index)
+        return instructions.cast(code, stored, self.operand, self.accumulator)
+
+    def _multiply_add(self, code: Code, left: Value, right: Value, total: Value) -> Value:
+        return code.fma(left, right, total) if self.accumulator.is_floating else total + left * right
+
     def _body(self, code: Code, fetches: bool, is_long: bool) -> None:
         row_table, taps, tap_count, count, step, first_panel, out, first_upcoming, fetched = code.params
         element, vector = type_of(self.operand), self.vector
@@ -128,16 +144,16 @@ class PlainKernel(MicroKernel):
         panel, upcoming = Variable(first_panel), Variable(first_upcoming)
 
         def left_term(row: Value) -> Value:
-            return code.splat(code.load_at(element, row, at.get()), self.lanes)
+            return code.splat(code.load_at(type_of(self.accumulator), row, at.get()), self.lanes)
 
         def add(p: int, r: int, v: int, left: Value, right: Value) -> None:
             total = totals[(p * self.rows + r) * self.vectors + v]
-            total.set(code.fma(left, right, total.get()))
+            total.set(self._multiply_add(code, left, right, total.get()))
 
         def add_terms(number: Value) -> None:
             with code.loop(0, number):
                 if self.panels == 1:
-                    right = [code.load_at(vector, panel.get(), v * self.lanes) for v in range(self.vectors)]
+                    right = [self._load_right(code, panel.get(), v * self.lanes) for v in range(self.vectors)]
                     for r, row in enumerate(rows):
                         left = left_term(row)
                         for v, factor in enumerate(right):
@@ -145,8 +161,8 @@ class PlainKernel(MicroKernel):
                 else:  # The rows are few, so it is they that stay in registers.
                     lefts = [*map(left_term, rows)]
                     for (p, start), v in itertools.product(enumerate(starts), range(self.vectors)):
-                        factor = code.load_at(
-                            vector, code.offset(panel.get(), element, start), v * self.lanes
+                        factor = self._load_right(
+                            code, code.offset(panel.get(), element, start), v * self.lanes
                         )
                         for r, left in enumerate(lefts):
                             add(p, r, v, left, factor)
