@@ -6,12 +6,19 @@ Importing this package provides the lower layers with what they have declared: s
 import tailrace.ops  # noqa: F401  (Names the op families, and gives tensors their operators.)
 from tailrace.api.values import RaggedFunctions, ragged_functions
 from tailrace.core.eager_execution import Jit, jit
+from tailrace.core.routines import Tiers, tiers
 
 
 def _jit() -> Jit:
     from tailrace.runtime.jit import eager
 
     return eager
+
+
+def _tiers() -> Tiers:
+    from tailrace.runtime.jit.routines import answer
+
+    return answer
 
 
 def _ragged_functions() -> RaggedFunctions:
@@ -21,4 +28,5 @@ def _ragged_functions() -> RaggedFunctions:
 
 
 jit.provide(_jit)
+tiers.provide(_tiers)
 ragged_functions.provide(_ragged_functions)

@@ -8,9 +8,9 @@
 Every process that runs a graph imports this, so it imports the compiler's levels only for their types.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, listing
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tailrace.compiler.ir.program import Program
     from tailrace.compiler.lowering.builder import Tiles
     from tailrace.compiler.passes.schedule import Launch
+    from tailrace.core.routines import Routine
 
 PRECISIONS = ("float32",)
 
@@ -64,6 +65,11 @@ class Backend(Protocol):
         """Raise an error if the process may not load code just now, so that none is compiled in vain."""
 
     def load(self, program: "Program") -> "LoadedProgram": ...
+
+    def compile_routines(self, routines: Sequence["Routine[..., Any]"], target: str) -> bytes: ...
+
+    def load_routines(self, compiled: bytes, target: str) -> Sequence[Callable[..., Any]]:
+        """Each one's `Routine.native`."""
 
 
 class CodeGenerator(Protocol):

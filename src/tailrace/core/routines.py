@@ -17,6 +17,7 @@ its annotation (`h: U64 = 0`).
 - `int` (within int64), `U64` (0 to 2**64 - 1), `float` (double) and `bool`.
 - Arrays: `Bytes`, `Int64s` and the others below. Callers pass NumPy arrays of that dtype, which are read as
   flat, or `bytes`. The body sees memoryviews. An array that is written must be contiguous.
+  A routine that takes `Numbers` is written for several dtypes, and called as `name[dtype](...)`.
 - Tuples and NamedTuples of those. A routine's own result is None, a scalar or a plain tuple of scalars.
 - `list[...]` of any of those, as a parameter that is only read: several columns.
 - Module constants: numbers, IntEnums, and tables as `bytes`, memoryviews or tuples of numbers.
@@ -26,8 +27,8 @@ step, an array, a list, or `enumerate` of one), `break`, `continue`, `return`, `
 follows `raise` may be any Python expression over the locals, since Python evaluates it in both forms.
 
 Expressions: `+ - * / // % & | ^ ~ << >>`, comparisons, `and`, `or`, `not`, `a if c else b`, `x in CONSTANT`,
-`len`, `min`, `max`, `abs`, `int`, `float`, `bool`, `ord("a")`, `math.sqrt`, `math.isnan`, `math.isinf`,
-`math.isfinite`, and the functions of this module. `a[i]` and the view `a[i:j]` mean what they do in Python.
+`len`, `min`, `max`, `abs`, `int`, `float`, `bool`, `ord("a")`, `sqrt`, `exp`, `isnan`, `isinf` and `isfinite`
+of `math`, and the functions of this module. `a[i]` and the view `a[i:j]` mean what they do in Python.
 `a[i:j] = b[k:l]` copies, and `a[i:j] == b[k:l]` compares arrays of integers.
 
 Integers never wrap unasked. Where Python would go past 64 bits, native code raises OverflowError, so test
@@ -40,10 +41,14 @@ between unequal lengths, TypeError for a write to what is read-only, and ZeroDiv
 """
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from types import GenericAlias
 from typing import Annotated, Any, Generic, ParamSpec, TypeAlias, TypeVar, get_args, get_origin
 
 import numpy as np
+
+from tailrace.core.providers import Provided
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -57,6 +62,7 @@ UInt32s: TypeAlias = Annotated[Any, np.dtype(np.uint32)]
 UInt64s: TypeAlias = Annotated[Any, np.dtype(np.uint64)]
 Float32s: TypeAlias = Annotated[Any, np.dtype(np.float32)]
 Float64s: TypeAlias = Annotated[Any, np.dtype(np.float64)]
+Numbers: TypeAlias = Annotated[Any, "chosen by the caller"]
 
 MASK32, MASK64 = 2**32 - 1, 2**64 - 1
 
@@ -168,26 +174,40 @@ def find(data: Bytes, byte: int, start: int, stop: int) -> int:
     return stop
 
 
-def element_of(annotation: Any) -> np.dtype[Any] | None:
-    """The dtype, if the annotation is that of an array."""
+def add_to(target: Any, source: Any) -> None:
+    """Add floats, in their own precision, to as many others that lie apart from them."""
+    if target.readonly or len(target) != len(source):
+        target[:] = source  # It raises the error.
+    with np.errstate(all="ignore"):
+        np.add(sums := np.asarray(target), source, out=sums)
+
+
+def element_of(annotation: Any, number: np.dtype[Any] | None) -> np.dtype[Any] | None:
+    """The dtype, if the annotation is that of an array. `number` is what `Numbers` hold."""
+    if annotation is Numbers:
+        return number
     note = get_args(annotation)[1] if get_origin(annotation) is Annotated else None
     return note if isinstance(note, np.dtype) else None
 
 
-def _converter(annotation: Any) -> Callable[[Any], Any]:
-    """From what a caller passes to what the body sees."""
-    if (dtype := element_of(annotation)) is not None:
-        return lambda value: _flat_view(value, dtype)
-    if get_origin(annotation) is list:
-        convert = _converter(*get_args(annotation))
-        return lambda values: [convert(value) for value in values]
+def fields_of(annotation: Any) -> tuple[Any, ...] | None:
+    """Their annotations, if the annotation is that of a tuple."""
     if get_origin(annotation) is tuple:
-        fields, make = get_args(annotation), tuple
-    elif hasattr(annotation, "_fields"):
-        fields, make = tuple(annotation.__annotations__.values()), annotation._make
-    else:
+        return get_args(annotation)
+    return tuple(annotation.__annotations__.values()) if hasattr(annotation, "_fields") else None
+
+
+def _converter(annotation: Any, number: np.dtype[Any] | None, as_arrays: bool) -> Callable[[Any], Any]:
+    """From what a caller passes to what the body sees, or to the arrays that native code reads."""
+    if (dtype := element_of(annotation, number)) is not None:
+        return (lambda x: np.asarray(_flat_view(x, dtype))) if as_arrays else lambda x: _flat_view(x, dtype)
+    if get_origin(annotation) is list:
+        convert = _converter(get_args(annotation)[0], number, as_arrays)
+        return lambda values: [convert(value) for value in values]
+    if (fields := fields_of(annotation)) is None:
         return annotation if annotation in (float, bool) else int
-    converters = [_converter(field) for field in fields]
+    converters = [_converter(field, number, as_arrays) for field in fields]
+    make = getattr(annotation, "_make", tuple)
     return lambda values: make([convert(value) for convert, value in zip(converters, values, strict=True)])
 
 
@@ -205,21 +225,74 @@ def _flat_view(value: Any, dtype: np.dtype[Any]) -> memoryview:
     return raw.cast(dtype.char)
 
 
+def _uncompiled(*_: Any) -> Any:
+    return NotImplemented
+
+
 class Routine(Generic[_Arguments, _Result]):
-    def __init__(self, function: Callable[_Arguments, _Result]) -> None:
-        self.function = function
-        self._converters: list[Callable[[Any], Any]] | None = None
+    def __init__(self, function: Callable[_Arguments, _Result], number: np.dtype[Any] | None = None) -> None:
+        self.function, self.number = function, number
+        # It returns NotImplemented unless the arguments are exactly as annotated.
+        self.native: Callable[..., Any] = _uncompiled
+        self._converters: dict[bool, Callable[[Any], Any]] = {}
+        self._instances: dict[np.dtype[Any], Routine[_Arguments, _Result]] = {}
 
     def __call__(self, *arguments: _Arguments.args, **_: _Arguments.kwargs) -> _Result:
-        return self.interpret(*arguments)
+        if (result := self.native(*arguments)) is not NotImplemented:
+            return result
+        if self.is_compiled or not tiers.is_provided:
+            return self.run_as_it_is(arguments)
+        return tiers.get()(self, arguments)
+
+    def __getitem__(self, number: np.dtype[Any]) -> "Routine[_Arguments, _Result]":
+        """The one whose `Numbers` have this dtype."""
+        return self._instances.get(number) or self._instances.setdefault(
+            number, Routine(self.function, number)
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (self.function.__module__, self.function.__name__, self.number)
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.native is not _uncompiled
+
+    @property
+    def group(self) -> list["Routine[..., Any]"]:
+        """Those that are compiled with it: its module's, unless it has `Numbers`."""
+        if self.number is not None:
+            return [self]
+        return [
+            x
+            for x in dict.fromkeys(x for x in self.function.__globals__.values() if isinstance(x, Routine))
+            if x.function.__globals__ is self.function.__globals__
+            and not any(annotation is Numbers for annotation in x.function.__annotations__.values())
+        ]
+
+    def run_as_it_is(self, arguments: Sequence[Any]) -> _Result:
+        """In native code if there is any, but without compiling."""
+        result = self.native(*self._converted(arguments, True)) if self.is_compiled else NotImplemented
+        return self.interpret(*arguments) if result is NotImplemented else result
 
     def interpret(self, *arguments: Any) -> _Result:
-        """Run the Python form."""
-        if self._converters is None:
-            annotations = self.function.__annotations__
-            self._converters = [_converter(kind) for name, kind in annotations.items() if name != "return"]
         function: Callable[..., _Result] = self.function
-        return function(*[convert(x) for convert, x in zip(self._converters, arguments, strict=True)])
+        return function(*self._converted(arguments, False))
+
+    def _converted(self, arguments: Sequence[Any], as_arrays: bool) -> tuple[Any, ...]:
+        if as_arrays not in self._converters:
+            params = tuple(x for name, x in self.function.__annotations__.items() if name != "return")
+            self._converters[as_arrays] = _converter(GenericAlias(tuple, params), self.number, as_arrays)
+        return self._converters[as_arrays](arguments)
+
+
+def _named(module: str, name: str, number: np.dtype[Any] | None) -> Routine[..., Any]:
+    found = getattr(import_module(module), name)
+    return found if number is None else found[number]
+
+
+# It answers a call of a routine that is not compiled, and decides when to compile it.
+Tiers: TypeAlias = Callable[[Routine[..., Any], Sequence[Any]], Any]
+tiers = Provided[Tiers]()
 
 
 def routine(function: Callable[_Arguments, _Result]) -> Routine[_Arguments, _Result]:

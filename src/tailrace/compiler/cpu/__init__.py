@@ -3,7 +3,8 @@
 Its parts are imported when they are first used: a program from the cache needs no code generator.
 """
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from tailrace.compiler.backend import CodeGenerator, CompileOptions, LoadedProgram
 from tailrace.compiler.cpu.target import TARGETS, host_architecture, host_target
@@ -11,6 +12,7 @@ from tailrace.core.process.thread_limit import thread_count
 
 if TYPE_CHECKING:
     from tailrace.compiler.ir.program import Program
+    from tailrace.core.routines import Routine
 
 
 class CpuBackend:
@@ -40,3 +42,13 @@ class CpuBackend:
         from tailrace.compiler.cpu.runtime import loader
 
         return loader.LoadedProgram(program)
+
+    def compile_routines(self, routines: Sequence["Routine[..., Any]"], target: str) -> bytes:
+        from tailrace.compiler.routines.python_entry import compile_routines
+
+        return compile_routines(routines, TARGETS[target])
+
+    def load_routines(self, compiled: bytes, target: str) -> Sequence[Callable[..., Any]]:
+        from tailrace.compiler.routines.loader import load
+
+        return load(compiled, TARGETS[target])

@@ -25,6 +25,11 @@ _BYTES_FOR_A_CHARACTER = 64  # of IR text
 _STACK_BYTES = 120 << 10
 _OR_INTERPRET = "or unset TAILRACE_JIT to let the interpreter answer"
 
+# It takes the address of a PyMethodDef, the object that the function gets first, and None.
+new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
 awaited_by_fork.append(_in_llvm := new_lock())
 
 
@@ -90,17 +95,22 @@ def _machine(target: Processor) -> Any:
 
 
 @calls_llvm
-def compile_module(text: str, target: Processor) -> bytes:
-    """The emitter has already hoisted and shared what it can, so only variables need a pass."""
+def compile_module(text: str, target: Processor, optimize: bool = False) -> bytes:
+    """The kernels' emitter has already hoisted and shared what it can, so only its variables need a pass."""
     binding = llvm()
     require_room(_WORKING_BYTES + _BYTES_FOR_A_CHARACTER * len(text))
     machine = _machine(target)
     with binding.create_context() as context, binding.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
-        passes = binding.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
+        tuning = binding.create_pipeline_tuning_options()
+        tuning.loop_unrolling = tuning.slp_vectorization = False
+        builder = binding.create_pass_builder(machine, tuning)
+        if optimize:
+            passes = builder.getModulePassManager()
+        else:
+            (passes := binding.create_new_module_pass_manager()).add_sroa_pass()
+        passes.run(module, builder)
         return machine.emit_object(module)
 
 

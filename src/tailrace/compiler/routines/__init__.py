@@ -1,0 +1,1 @@
+"""The front end for routines: from the subset of Python that `core.routines` describes to LLVM IR."""
