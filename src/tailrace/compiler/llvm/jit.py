@@ -8,7 +8,7 @@ import mmap
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, wraps
 from typing import Any, ParamSpec, Protocol, TypeVar
 
@@ -24,6 +24,13 @@ _WORKING_BYTES = 32 << 20
 _BYTES_FOR_A_CHARACTER = 64  # of IR text
 _STACK_BYTES = 120 << 10
 _OR_INTERPRET = "or unset TAILRACE_JIT to let the interpreter answer"
+
+_KERNEL_PASSES = ("sroa",)  # The emitter has already hoisted and shared what it can.
+# LLVM's standard pipeline takes several times as long, for little gain in loops whose accesses are checked.
+_ROUTINE_PASSES = (
+    *("sroa", "simplify_cfg", "always_inliner", "sroa", "ipsccp", "instruction_combine", "jump_threading"),
+    *("dead_arg_elimination", "simplify_cfg", "loop_rotate", "instruction_combine", "simplify_cfg"),
+)
 
 # It takes the address of a PyMethodDef, the object that the function gets first, and None.
 new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
@@ -95,22 +102,25 @@ def _machine(target: Processor) -> Any:
 
 
 @calls_llvm
-def compile_module(text: str, target: Processor, optimize: bool = False) -> bytes:
-    """The kernels' emitter has already hoisted and shared what it can, so only its variables need a pass."""
+def compile_module(text: str, target: Processor, routines: str = "") -> bytes:
+    """One object file from the text of kernels and that of routines, either of which may be empty."""
     binding = llvm()
-    require_room(_WORKING_BYTES + _BYTES_FOR_A_CHARACTER * len(text))
+    require_room(_WORKING_BYTES + _BYTES_FOR_A_CHARACTER * (len(text) + len(routines)))
     machine = _machine(target)
-    with binding.create_context() as context, binding.parse_assembly(text, context) as module:
+
+    def optimized(source: str, names: Sequence[str]) -> Any:
+        module = binding.parse_assembly(source, context)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
-        tuning = binding.create_pipeline_tuning_options()
-        tuning.loop_unrolling = tuning.slp_vectorization = False
-        builder = binding.create_pass_builder(machine, tuning)
-        if optimize:
-            passes = builder.getModulePassManager()
-        else:
-            (passes := binding.create_new_module_pass_manager()).add_sroa_pass()
-        passes.run(module, builder)
+        passes = binding.create_new_module_pass_manager()
+        for name in names:
+            getattr(passes, f"add_{name}_pass")()
+        passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
+        return module
+
+    with binding.create_context() as context, optimized(text, _KERNEL_PASSES) as module:
+        if routines:
+            module.link_in(optimized(routines, _ROUTINE_PASSES))
         return machine.emit_object(module)
 
 

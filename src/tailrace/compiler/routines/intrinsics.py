@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
-from tailrace.compiler.llvm.builder import BIT, I32, I64, PTR, Type, Value
+from tailrace.compiler.llvm.builder import BIT, I32, I64, PTR, Type, Value, Variable
 from tailrace.compiler.routines import arithmetic, arrays
 from tailrace.compiler.routines.failures import OUTSIDE_DOMAIN, OVERFLOW
 from tailrace.compiler.routines.kinds import BOOL, BYTES, FLOAT, INT, UNSIGNED, TupleOf
@@ -96,11 +96,14 @@ def _copy(code: RoutineCode, target: Typed, at: Typed, source: Typed, start: Typ
 
 
 def _add_to(code: RoutineCode, target: Typed, source: Typed) -> Typed:
-    """LLVM turns this loop into one over vectors, since nothing in it can fail."""
     arrays.require_alike(code, target, source)
-    type, sums, terms = arrays.stored_type(target), target.words[0], source.words[0]
-    with code.when(target.length > 0), code.loop(0, target.length) as k:
-        code.store_at(code.load_at(type, sums, k) + code.load_at(type, terms, k), sums, k)
+    sums, terms, done = target.words[0], source.words[0], Variable(code.integer(0))
+    for lanes in (16, 4, 1):
+        type = Type(arrays.stored_type(target).element, lanes)
+        with code.forever() as after:
+            code.jump_if((k := done.get()) + lanes > target.length, after)
+            code.store_at(code.load_at(type, sums, k) + code.load_at(type, terms, k), sums, k)
+            done.set(k + lanes)
     return code.literal(None)
 
 

@@ -55,7 +55,7 @@ def compile_routines(routines: Sequence[Routine[..., Any]], target: jit.Processo
     module, functions = translator.module, [translator.translate(x.function) for x in routines]
     for k, function in enumerate(functions):
         module.define(_Entry(module, function), entry_symbol(k))
-    code = jit.compile_module(module.text(), target, optimize=True)
+    code = jit.compile_module("", target, routines=module.text())
     return pickle.dumps(CompiledRoutines(code, len(functions), tuple(module.failures)))
 
 

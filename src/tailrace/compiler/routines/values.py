@@ -1,6 +1,8 @@
 """Typed values in the code of a routine, the conversions between them, and the checks that end a call."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +25,9 @@ from tailrace.compiler.routines.kinds import (
 )
 
 DOUBLE = Type("double")
+
+_CALL = re.compile(r"call i1 @(function\d+)")
+_SHORT, _MOST_REPEATED = 120, 500  # lines of IR
 
 
 def types_of(kind: Kind) -> list[Type]:
@@ -101,6 +106,17 @@ class RoutineModule(Module):
         self.functions[name] = f"define internal {code.returns} @{name}{code.text()}"
         return name
 
+    def _with_inlining(self) -> Iterator[str]:
+        """A function is inlined unless that would make much more code. Callees come before their callers."""
+        calls = {name: _CALL.findall(text) for name, text in self.functions.items()}
+        uses = Counter(callee for callees in calls.values() for callee in callees)
+        inlined: dict[str, int] = {}  # the lines of each, with those that are inlined into it
+        for name, text in self.functions.items():
+            lines = text.count("\n") + sum(inlined.get(callee, 0) for callee in calls[name])
+            if uses[name] and (lines <= _SHORT or (uses[name] - 1) * lines <= _MOST_REPEATED):
+                inlined[name] = lines
+            yield text.replace("#0", "alwaysinline #0", 1) if name in inlined else text
+
     def text(self) -> str:
         tables = [
             f'{name} = private constant [{len(data)} x i8] c"' + "".join(f"\\{x:02x}" for x in data) + '"'
@@ -108,7 +124,7 @@ class RoutineModule(Module):
         ]
         declared = (text for name, text in self.declarations.items() if name not in self.functions)
         notes = "attributes #0 = { nounwind }", '!0 = !{!"branch_weights", i32 2000, i32 1}'
-        return "\n".join([*tables, *self.functions.values(), *declared, *notes])
+        return "\n".join([*tables, *self._with_inlining(), *declared, *notes])
 
 
 class TypedCode(Code):
