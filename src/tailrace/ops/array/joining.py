@@ -116,6 +116,8 @@ class Pack:
 
     @staticmethod
     def compute(values: list[Array], *, axis: int) -> Array:
+        if len(values) == 1:  # A view, since models stack a whole embedding table on every turn of a loop.
+            return values[0][None] if axis == 0 else np.expand_dims(values[0], axis)
         # np.array is far quicker for a few scalars, but it would nest object arrays.
         if axis == 0 and values[0].dtype.kind != "O":
             return np.array(values)

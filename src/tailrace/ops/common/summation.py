@@ -20,6 +20,8 @@ _FAN_IN = 32  # Terms in each partial sum of a longer one.
 _LANES = 2048  # Partial sums that grow side by side: enough to hide NumPy's overhead, and still in the cache.
 # BLAS sums a product with a vector in one run, and a product of matrices in runs of a few hundred terms.
 _VECTOR_BLOCK, _MATRIX_BLOCK = 1024, 1 << 16
+# For so few rows, reading a large matrix once for each is quicker than the copy that BLAS would make of it.
+_FEW_ROWS, _SMALL_MATRIX = 3, 1 << 16
 SHORT_PRODUCT = 4 * _VECTOR_BLOCK  # Up to this inner length, BLAS alone will do.
 
 
@@ -97,6 +99,8 @@ def matrix_product(x: Array, y: Array) -> Array:
 
 def _product_in_blocks(x: Array, y: Array) -> Array:
     (rows, length), columns = x.shape[-2:], y.shape[-1]
+    if 1 < rows <= _FEW_ROWS and length * columns > _SMALL_MATRIX and y.ndim == 2 and x.dtype.kind == "f":
+        return _product_in_blocks(x[..., None, :], y)[..., 0, :]
     block = _VECTOR_BLOCK if 1 in (rows, columns) else _MATRIX_BLOCK
     if length <= 4 * block or x.dtype.kind in "iu":
         return np.matmul(x, y)

@@ -41,6 +41,8 @@ def _for_blas(x: Array) -> Array:
 
 
 def _multiply(x: Array, y: Array, product: Kernel = matrix_product) -> Array:
+    if 2 < y.ndim <= x.ndim and math.prod(y.shape[:-2]) == 1:
+        y = y.reshape(y.shape[-2:])
     if y.ndim == 2 and x.ndim > 2:  # One large product is faster than one per batch entry.
         rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
         return _multiply(rows, y, product).reshape(*x.shape[:-1], y.shape[-1])

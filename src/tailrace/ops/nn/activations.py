@@ -1,5 +1,7 @@
 """The nonlinearities of neural networks, and the bias that is added before them."""
 
+from functools import partial
+
 import numpy as np
 
 from tailrace.core import dtypes, shapes
@@ -7,7 +9,7 @@ from tailrace.core.attrs import FLOATS, NUMBERS, REAL, choice
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.expr import Expr, select
-from tailrace.core.formulas import NUMPY_OPS, Ops, Value
+from tailrace.core.formulas import EXPR_OPS, NUMPY_OPS, Ops, Value
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
@@ -40,6 +42,15 @@ def _relu(x: Value, ops: Ops) -> Value:
 
 def _relu6(x: Value, ops: Ops) -> Value:
     return ops.minimum(ops.maximum(x, 0), 6)
+
+
+def _relu6_of_array(x: Array) -> Array:
+    """NumPy's `clip` is slow to start, and then several times quicker than a maximum and a minimum."""
+    if x.size < 4096 or x.dtype != np.float32:
+        return _relu6(x, NUMPY_OPS)
+    y = x.clip(0, 6)
+    y += 0  # A negative zero becomes positive.
+    return y
 
 
 def _elu(x: Value, ops: Ops) -> Value:
@@ -82,7 +93,12 @@ elementwise(
     "Relu", _ACTIVATION, REAL, *both_forms(_relu), grad=lambda dy, x, *, result: raw.ReluGrad(dy, result)
 )
 elementwise(
-    "Relu6", _ACTIVATION, REAL, *both_forms(_relu6), grad=lambda dy, x, *, result: raw.Relu6Grad(dy, result)
+    "Relu6",
+    _ACTIVATION,
+    REAL,
+    _relu6_of_array,
+    partial(_relu6, ops=EXPR_OPS),
+    grad=lambda dy, x, *, result: raw.Relu6Grad(dy, result),
 )
 elementwise("Elu", _ACTIVATION, FLOATS, *both_forms(_elu), grad=_elu_grad)
 elementwise("Selu", _ACTIVATION, FLOATS, *both_forms(_selu), grad=_selu_grad)
