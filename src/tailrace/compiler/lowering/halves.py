@@ -4,6 +4,8 @@ A rule sees a `widened` node and float32 views, whose values the half type can h
 should be a half is then `rounded`, as TensorFlow rounds when it stores one, unless it is exact already. A
 rule that `keeps_halves` gets them as they are, and each operation in its expressions rounds.
 
+Quantized types go the same way, as the integers that store them.
+
 In memory, halves are a program's arguments and results, and the operands that a tile chooses to keep narrow.
 """
 
@@ -18,27 +20,32 @@ from tailrace.compiler.ir.kernels import Role
 from tailrace.compiler.ir.narrow_types import narrow_types, narrowed
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
+from tailrace.core import dtypes
 from tailrace.core.dtypes import DType, float32
 from tailrace.core.expr import HALF_TYPES, Expr, cast
 from tailrace.core.static import Static
 from tailrace.graph.nodes import Node, placeholder_like
+
+_COMPUTED_AS = {
+    **dict.fromkeys(HALF_TYPES, float32),
+    **{dtype: dtypes.from_numpy(dtype.numpy) for dtype in dtypes.ALL if dtype.is_quantized},
+}
 
 
 class _Widened(Node):
     original: Node
 
 
-def _has_halves(static: Static) -> bool:
-    return (static.content or static).dtype in HALF_TYPES
+def _is_stored_only(static: Static) -> bool:
+    return (static.content or static).dtype in _COMPUTED_AS
 
 
 def _widened_static(static: Static) -> Static:
-    if not _has_halves(static):
+    if not _is_stored_only(static):
         return static
     if static.content:
         return replace(static, content=_widened_static(static.content))
-    value = None if static.value is None else static.value.astype(np.float32)
-    return replace(static, dtype=float32, value=value)
+    return replace(static, dtype=_COMPUTED_AS[static.dtype], value=_widened_attr(static.value))
 
 
 def _widened_attr(value: Any) -> Any:
@@ -46,15 +53,15 @@ def _widened_attr(value: Any) -> Any:
         return tuple(map(_widened_attr, value))
     if isinstance(value, np.ndarray) and value.dtype.name in ("float16", "bfloat16"):
         return value.astype(np.float32)
-    return float32 if isinstance(value, DType) and value in HALF_TYPES else value
+    return _COMPUTED_AS.get(value, value) if isinstance(value, DType) else value
 
 
 def widened(node: Node) -> Node:
     """The node with float32 in the place of each half type."""
-    if not any(_has_halves(x.static) for x in (*node.inputs, *node.outputs)):
+    if not any(_is_stored_only(x.static) for x in (*node.inputs, *node.outputs)):
         return node
     inputs = [
-        placeholder_like(x.node.name, _widened_static(x.static)) if _has_halves(x.static) else x
+        placeholder_like(x.node.name, _widened_static(x.static)) if _is_stored_only(x.static) else x
         for x in node.inputs
     ]
     wide = _Widened(node.name, node.op_name, inputs, {k: _widened_attr(v) for k, v in node.attrs.items()})
@@ -68,14 +75,12 @@ def as_declared(node: Node) -> Node:
 
 
 def widened_view(view: View) -> View:
-    if view.dtype not in HALF_TYPES:
-        return view
-    return View(float32, view.shape, lambda i: cast(view.at(i), float32), None, view.layers)
+    return view.cast(_COMPUTED_AS.get(view.dtype, view.dtype))
 
 
 def narrowed_view(view: View, dtype: DType) -> View:
     """The view of a tensor of this type, as it is stored."""
-    if dtype not in HALF_TYPES:
+    if dtype not in _COMPUTED_AS:
         return view
     return View(dtype, view.shape, lambda i: narrowed(view.at(i), dtype), None, view.layers)
 

@@ -1,14 +1,16 @@
 """Take apart the fused ops of TensorFlow's graph optimizer. The compiler fuses the parts again, its own way.
 
-One whose attributes are wrong stays whole, for its kernel to report, and so does one on halves, whose parts
-would each round.
+One whose attributes are wrong stays whole, for its kernel to report. The parts of one on halves are in float32,
+since it rounds only once.
 """
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from tailrace.core import dtypes
+from tailrace.core.expr import HALF_TYPES
 from tailrace.core.opdef import Attrs
 from tailrace.graph.nodes import Node, Output
 from tailrace.graph.passes.driver import draft
@@ -18,10 +20,16 @@ _PRODUCT_ATTRS = ("T", "transpose_a", "transpose_b", "strides", "padding", "expl
 
 
 def unfused(node: Node) -> Output | None:
-    op_name, inputs, attrs = node.op_name, node.inputs, node.attrs
+    inputs, attrs, dtype = node.inputs, node.attrs, node.attrs["T"]
+    if dtype in HALF_TYPES and all(x.dtype is dtype or not x.dtype.is_floating for x in inputs):
+        wide = [draft("Cast", x, SrcT=dtype, DstT=dtypes.float32) if x.dtype is dtype else x for x in inputs]
+        y = _parts(node.op_name, wide, {**attrs, "T": dtypes.float32})
+        return y and draft("Cast", y, SrcT=dtypes.float32, DstT=dtype)
+    return _parts(node.op_name, inputs, attrs) if dtype in (dtypes.float32, dtypes.float64) else None
+
+
+def _parts(op_name: str, inputs: Sequence[Output], attrs: Attrs) -> Output | None:
     dtype = attrs["T"]
-    if dtype not in (dtypes.float32, dtypes.float64):
-        return None
     settings = {name: attrs[name] for name in (*_PRODUCT_ATTRS, "data_format") if name in attrs}
     if op_name == "FusedPadConv2D":
         x, paddings, weights = inputs

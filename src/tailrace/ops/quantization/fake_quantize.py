@@ -34,13 +34,13 @@ def _floor(x: Value) -> Value:
     return expr.call("floor", x) if isinstance(x, Expr) else np.floor(x)
 
 
-def _levels(num_bits: int, narrow_range: bool) -> tuple[int, int]:
+def level_range(num_bits: int, narrow_range: bool) -> tuple[int, int]:
     if not 2 <= num_bits <= 16:
         raise InvalidArgumentError(f"num_bits must be between 2 and 16, but is {num_bits}")
     return int(narrow_range), 2**num_bits - 1
 
 
-class _Grid(Generic[Value]):
+class Grid(Generic[Value]):
     """The levels of a nudged range."""
 
     def __init__(self, low: Value, high: Value, levels: tuple[int, int], ops: Ops) -> None:
@@ -63,17 +63,17 @@ class _Grid(Generic[Value]):
         return (x >= self.low) & (x <= self.high)
 
 
-def _fixed_grid(low: float, high: float, num_bits: int, narrow_range: bool) -> _Grid[Array]:
+def _fixed_grid(low: float, high: float, num_bits: int, narrow_range: bool) -> Grid[Array]:
     ends = np.array(low, np.float32), np.array(high, np.float32)
     if not ends[0] < ends[1]:
         raise InvalidArgumentError(f"min must be below max, but they are {low} and {high}")
     with np.errstate(all="ignore"):
-        return _Grid(*ends, _levels(num_bits, narrow_range), NUMPY_OPS)
+        return Grid(*ends, level_range(num_bits, narrow_range), NUMPY_OPS)
 
 
-def _fixed_expr_grid(x: Expr, low: float, high: float, num_bits: int, narrow_range: bool) -> _Grid[Expr]:
+def _fixed_expr_grid(x: Expr, low: float, high: float, num_bits: int, narrow_range: bool) -> Grid[Expr]:
     _fixed_grid(low, high, num_bits, narrow_range)
-    return _Grid(expr.like(x, low), expr.like(x, high), _levels(num_bits, narrow_range), EXPR_OPS)
+    return Grid(expr.like(x, low), expr.like(x, high), level_range(num_bits, narrow_range), EXPR_OPS)
 
 
 def _gradient_shape(grads: Array | Static, x: Array | Static) -> Shape:
@@ -133,18 +133,18 @@ def _declare_with_variable_range(name: str, per_channel: bool) -> None:
         return x.shape
 
     def kernel(num_bits: int, narrow_range: bool) -> Kernel:
-        levels = _levels(num_bits, narrow_range)
+        levels = level_range(num_bits, narrow_range)
 
         def snap(x: Array, low: Array, high: Array) -> Array:
             shape(x, low, high)
-            grid = _Grid(low[()], high[()], levels, NUMPY_OPS)
+            grid = Grid(low[()], high[()], levels, NUMPY_OPS)
             snapped = grid.snap(x, divide=not per_channel)
             return np.where(grid.unset, 0, snapped) if grid.unset.any() else snapped
 
         return snap
 
     def snap_expr(x: Expr, low: Expr, high: Expr, *, num_bits: int, narrow_range: bool) -> Expr:
-        grid = _Grid(low, high, _levels(num_bits, narrow_range), EXPR_OPS)
+        grid = Grid(low, high, level_range(num_bits, narrow_range), EXPR_OPS)
         return expr.select(grid.unset, 0, grid.snap(x, divide=not per_channel))
 
     def gradient_shape(
@@ -155,11 +155,11 @@ def _declare_with_variable_range(name: str, per_channel: bool) -> None:
         return merged, ends, ends
 
     def gradient_kernel(num_bits: int, narrow_range: bool) -> Kernel:
-        levels = _levels(num_bits, narrow_range)
+        levels = level_range(num_bits, narrow_range)
 
         def gradient(grads: Array, x: Array, low: Array, high: Array) -> tuple[Array, Array, Array]:
             gradient_shape(grads, x, low, high)
-            grid = _Grid(low[()], high[()], levels, NUMPY_OPS)
+            grid = Grid(low[()], high[()], levels, NUMPY_OPS)
             axes = tuple(range(x.ndim - per_channel))
             below, above = (
                 np.where(grid.unset, 0, total(grads * side, axes)) for side in (x < grid.low, x > grid.high)

@@ -1,6 +1,7 @@
 """Map floats to evenly spaced integer levels and back, with one range or one for each slice of an axis.
 
 Every step is taken in TensorFlow's order and precision, since one rounding can choose another level.
+The formulas serve both arrays and the compiler's expressions.
 """
 
 from collections.abc import Callable, Sequence
@@ -8,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.core import dtypes, shapes
+from tailrace.core import dtypes, expr, shapes
 from tailrace.core.attrs import FLOATS, Types, choice
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError
+from tailrace.core.expr import Expr
+from tailrace.core.formulas import EXPR_OPS, NUMPY_OPS, Ops, Value
 from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape, show
@@ -31,15 +34,26 @@ _QUANTIZED = Types(*(dtype for dtype in dtypes.ALL if dtype.is_quantized))
 _MODE = choice("MIN_COMBINED", "MIN_FIRST", "SCALED", default="MIN_COMBINED")
 
 
-def _round_half_up(x: Array) -> Array:
-    return np.floor(x + 0.5)
+_ARRAY_OPS = NUMPY_OPS._replace(select=np.where)  # The ends of ranges broadcast.
 
 
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "HALF_AWAY_FROM_ZERO": round_half_away,
-    "HALF_TO_EVEN": np.rint,
-    "HALF_UP": _round_half_up,
-}
+def _ops(x: Value) -> Ops:
+    return EXPR_OPS if isinstance(x, Expr) else _ARRAY_OPS
+
+
+def _cast(x: Value, dtype: DType) -> Value:
+    return expr.cast(x, dtype) if isinstance(x, Expr) else x.astype(dtype.numpy)
+
+
+def _round(x: Value, mode: str = "HALF_AWAY_FROM_ZERO") -> Value:
+    if mode == "HALF_UP":
+        return expr.call("floor", x + 0.5) if isinstance(x, Expr) else np.floor(x + 0.5)
+    if mode == "HALF_TO_EVEN":
+        return expr.call("rint", x) if isinstance(x, Expr) else np.rint(x)
+    if isinstance(x, Expr):
+        almost_half = expr.like(x, np.nextafter(x.dtype.scalar(0.5), x.dtype.scalar(0)))
+        return expr.call("trunc", x + expr.select(x < 0, -almost_half, almost_half))
+    return round_half_away(x)
 
 
 def _range_shape(shape: Shape, axis: int) -> Shape:
@@ -68,14 +82,15 @@ def _check_order(low: Array, high: Array) -> None:
         )
 
 
-def _clamp(x: Array, low: Any, high: Any) -> Array:
-    return np.maximum(np.minimum(x, high), low)
+def _clamp(x: Value, low: Any, high: Any) -> Value:
+    return _ops(x).maximum(_ops(x).minimum(x, high), low)
 
 
-def _scales(low: Array, high: Array, lowest: int, highest: int) -> list[Array]:
+def _scales(low: Value, high: Value, lowest: int, highest: int) -> list[Value]:
     """The largest factors that keep each end of a range within its level, while zero stays zero."""
-    most = np.finfo(low.dtype).max
-    return [np.where(level * end > 0, level / end, most) for level, end in ((lowest, low), (highest, high))]
+    most = low.dtype.max if isinstance(low, Expr) else np.finfo(low.dtype).max
+    pairs = (lowest, low), (highest, high)
+    return [_ops(low).select(level * end > 0, level / end, most) for level, end in pairs]
 
 
 def _levels(dtype: DType) -> tuple[int, int]:
@@ -83,8 +98,46 @@ def _levels(dtype: DType) -> tuple[int, int]:
     return limits.min, limits.max
 
 
-def _to_float32(x: Array) -> Array:
-    return x.astype(np.float32)
+def grid_for(attrs: Attrs, low: Value, high: Value) -> tuple[Value, Value, Value]:
+    """The range that QuantizeV2 uses when it is given this one, and the levels in a unit."""
+    ops, (lowest, highest) = _ops(low), _levels(attrs["T"])
+    least_width = ops.maximum(ops.maximum(abs(low), abs(high)), 1) * attrs["ensure_minimum_range"]
+    low = ops.minimum(low, 0)
+    high = ops.maximum(ops.maximum(high, low + least_width), 0)
+    if attrs["mode"] == "SCALED":
+        lowest += attrs["narrow_range"]
+        scale = ops.minimum(*_scales(low, high, lowest, highest))
+        return lowest / scale, highest / scale, scale
+    scale = _cast((highest - lowest) / _cast(high - low, dtypes.float64), dtypes.float32)
+    return low, high, ops.select(ops.equal(low, high), 0, scale) if attrs["mode"] == "MIN_FIRST" else scale
+
+
+def to_levels(attrs: Attrs, x: Value, low: Value, high: Value, scale: Value) -> Value:
+    """As floats, which are to be truncated."""
+    lowest, highest = _levels(attrs["T"])
+    if attrs["mode"] == "SCALED":
+        return _round(_clamp(x, low, high) * scale, attrs["round_mode"])
+    if attrs["mode"] == "MIN_FIRST":
+        top = highest if attrs["T"].size < 4 else np.nextafter(np.float32(highest), np.float32(0))
+        return _clamp(_round(x * scale) - (_round(low * scale) - lowest), lowest, top)
+    levels = (_clamp(x, low, high) - low) * scale
+    return _round(levels + lowest) if lowest else levels + 0.5
+
+
+def from_levels(attrs: Attrs, x: Value, low: Value, high: Value) -> Value:
+    """The levels are given as float32."""
+    ops, (lowest, highest) = _ops(x), _levels(attrs["T"])
+    if attrs["mode"] == "SCALED":
+        step = high / highest
+        return x * (ops.maximum(low / (lowest + attrs["narrow_range"]), step) if lowest else step)
+    step = _cast(_cast(high - low, dtypes.float64) / (highest - lowest), dtypes.float32)
+    if attrs["mode"] == "MIN_FIRST":
+        low = ops.select(ops.equal(low, high), low, _round(low / step) * step) - lowest * step
+    elif lowest:
+        x = x - lowest
+    x = x * step
+    x += low
+    return x
 
 
 @op(
@@ -103,34 +156,17 @@ class QuantizeV2:
         return x.shape, _range_shape(x.shape, axis), _range_shape(x.shape, axis)
 
     @staticmethod
-    def kernel(
-        T: DType, mode: str, round_mode: str, narrow_range: bool, axis: int, ensure_minimum_range: float
-    ) -> Kernel:
+    def kernel(T: DType, mode: str, round_mode: str, axis: int, attrs: Attrs) -> Kernel:
         if round_mode == "HALF_TO_EVEN" and mode != "SCALED":
             raise InvalidArgumentError(f"rounding HALF_TO_EVEN needs the mode SCALED, not {mode}")
         if mode == "MIN_FIRST" and axis != -1:
             raise UnimplementedError("the mode MIN_FIRST cannot quantize along an axis")
-        lowest, highest = _levels(T)
-        top = highest if T.size < 4 else np.nextafter(np.float32(highest), np.float32(0))
 
         def quantize(x: Array, low: Array, high: Array) -> tuple[Array, Array, Array]:
             low, high = _aligned(x, low, high, axis)
             _check_order(low, high)
-            least_width = np.maximum(1, np.maximum(abs(low), abs(high))) * ensure_minimum_range
-            low = np.minimum(low, 0)
-            high = np.maximum(np.maximum(high, low + least_width), 0)
-            scale = _to_float32(np.float64(highest - lowest) / (high - low))
-            if mode == "SCALED":
-                scale = np.minimum(*_scales(low, high, lowest + narrow_range, highest))
-                low, high = (lowest + narrow_range) / scale, highest / scale
-                levels = _ROUNDINGS[round_mode](_clamp(x, low, high) * scale)
-            elif mode == "MIN_FIRST":
-                scale = np.where(low == high, 0, scale)
-                offset = round_half_away(low * scale) - lowest
-                levels = _clamp(round_half_away(x * scale) - offset, lowest, top)
-            else:
-                levels = (_clamp(x, low, high) - low) * scale
-                levels = round_half_away(levels + lowest) if lowest else levels + 0.5
+            low, high, scale = grid_for(attrs, low, high)
+            levels = to_levels(attrs, x, low, high, scale)
             ends = () if axis == -1 else (len(low),)
             return levels.astype(T.numpy), low.reshape(ends), high.reshape(ends)
 
@@ -149,38 +185,43 @@ class Dequantize:
     shape = same_shape
 
     @staticmethod
-    def kernel(T: DType, mode: str, narrow_range: bool, axis: int, dtype: DType) -> Kernel:
+    def kernel(mode: str, axis: int, dtype: DType, attrs: Attrs) -> Kernel:
         if dtype is dtypes.bfloat16 and mode != "MIN_COMBINED":
             raise InvalidArgumentError(f"a bfloat16 output needs the mode MIN_COMBINED, not {mode}")
         if mode == "MIN_FIRST" and axis != -1:
             raise UnimplementedError("the mode MIN_FIRST cannot dequantize along an axis")
-        lowest, highest = _levels(T)
 
         def dequantize(levels: Array, low: Array, high: Array) -> Array:
-            low, high = _aligned(levels, low, high, axis)
-            x = _to_float32(levels)
-            if mode == "SCALED":
-                x *= np.maximum(low / (lowest + narrow_range), high / highest) if lowest else high / highest
-                return x
-            step = _to_float32((high - low) / np.float64(highest - lowest))
-            if mode == "MIN_FIRST":
-                low = np.where(low == high, low, round_half_away(low / step) * step) - lowest * step
-            elif lowest:
-                x -= lowest
-            x *= step
-            x += low
+            x = from_levels(attrs, levels.astype(np.float32), *_aligned(levels, low, high, axis))
             return x.astype(dtype.numpy, copy=False)
 
         return dequantize
 
 
+def allowed_bits(attrs: Attrs) -> range:
+    return range(1, 63 - attrs["signed_input"])
+
+
+def nearest_level(attrs: Attrs, bits: int, x: Value, low: Value, high: Value) -> Value:
+    """The first version has no narrow range, and only two versions can choose the rounding."""
+    ops, lowest, highest = _ops(x), 0, 2**bits - 1
+    if attrs["signed_input"]:
+        lowest, highest = attrs.get("narrow_range", False) - 2 ** (bits - 1), 2 ** (bits - 1) - 1
+    from_low, from_high = _scales(low, high, lowest, highest)
+    low_decides = from_low < from_high
+    step = ops.select(low_decides, low / lowest, high / highest)
+    if attrs["range_given"]:
+        x = _clamp(
+            x, ops.select(low_decides, low, lowest * step), ops.select(low_decides, highest * step, high)
+        )
+    return _round(x * ops.minimum(from_low, from_high), attrs.get("round_mode", "HALF_TO_EVEN")) * step
+
+
 def _round_trip(attrs: Attrs, bits: int, x: Array, low: Array, high: Array) -> Array:
-    """The first version has no axis or narrow range, and only two versions can choose the rounding."""
-    signed, range_given = attrs["signed_input"], attrs["range_given"]
-    axis, narrow_range = attrs.get("axis", -1), attrs.get("narrow_range", False)
-    if not 0 < bits < 63 - signed:
-        raise InvalidArgumentError(f"num_bits must be between 1 and {62 - signed}, but is {bits}")
-    if range_given:
+    axis = attrs.get("axis", -1)
+    if int(bits) not in (allowed := allowed_bits(attrs)):
+        raise InvalidArgumentError(f"num_bits must be between 1 and {allowed[-1]}, but is {bits}")
+    if attrs["range_given"]:
         low, high = _aligned(x, low, high, axis)
         _check_order(low, high)
     else:
@@ -188,13 +229,7 @@ def _round_trip(attrs: Attrs, bits: int, x: Array, low: Array, high: Array) -> A
         others = tuple(other for other in range(x.ndim) if other != axis)
         low = np.fmin.reduce(x, others, keepdims=True, initial=np.inf)
         high = np.fmax.reduce(x, others, keepdims=True, initial=-np.inf)
-    lowest, highest = (narrow_range - 2 ** (bits - 1), 2 ** (bits - 1) - 1) if signed else (0, 2**bits - 1)
-    from_low, from_high = _scales(low, high, lowest, highest)
-    low_decides = from_low < from_high
-    step = np.where(low_decides, low / lowest, high / highest)
-    if range_given:
-        x = _clamp(x, np.where(low_decides, low, lowest * step), np.where(low_decides, highest * step, high))
-    return _ROUNDINGS[attrs.get("round_mode", "HALF_TO_EVEN")](x * np.minimum(from_low, from_high)) * step
+    return nearest_level(attrs, bits, x, low, high)
 
 
 _ROUND_TRIP: dict[str, Any] = {"signed_input": True, "num_bits": 8, "range_given": False, "T": FLOATS}

@@ -10,6 +10,7 @@ from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.tiles.base import Epilogue, Rows, RowTile
 from tailrace.compiler.ir.index import ZERO, Var, extents_of, flatten, indices_of
 from tailrace.compiler.ir.kernels import Buffer, Kernel
+from tailrace.compiler.llvm import instructions
 from tailrace.compiler.llvm.builder import Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
@@ -28,8 +29,11 @@ class Depthwise(RowTile):
     may_repeat = True
 
     def __init__(self, b: Builder, image: View, filters: View, window: Window) -> None:
-        """The image is [batch, *space, channels] and the filters are [*window, group, channels]."""
-        self.window = window
+        """The image is [batch, *space, channels] and the filters are [*window, group, channels].
+
+        The image may have a narrower type, and is then widened as it is read.
+        """
+        self.window, self.dtype = window, filters.dtype
         self.image = b.stored(b.zero_padded(image, window.all_pads))
         self.filters = b.stored(filters)
         self.operands = [buffer for view in (self.image, self.filters) if (buffer := view.buffer)]
@@ -52,7 +56,7 @@ class Depthwise(RowTile):
         self, e: Emitter, out: Buffer, kernel: Kernel, start: Value, stop: Value, by_strips: bool = False
     ) -> Workload:
         """With `by_strips`, the range counts strips in place of rows, provided that none overlap."""
-        code, w, dtype = e.code, self.window, self.image.dtype
+        code, w, dtype = e.code, self.window, self.dtype
         image, filters = self.operands
         batch, *rows, across, _ = kernel.vars
         most = 2 if is_multiple(self.shape[-1], 2 * e.target.lanes(dtype)) else 1
@@ -74,7 +78,8 @@ class Depthwise(RowTile):
 
         def pixel(x: int, mask: Value | None) -> Value:
             at = flatten([batch.index, *above, left.index * w.strides[-1] + x, channel], self.image.shape)
-            return code.load(vector, e.address(image, at), mask)
+            stored = code.load(type_of(image.dtype, lanes.width), e.address(image, at), mask)
+            return instructions.cast(code, stored, image.dtype, dtype)
 
         def accumulate(mask: Value | None) -> None:
             totals = [Variable(code.constant(vector, 0)) for _ in range(width)]

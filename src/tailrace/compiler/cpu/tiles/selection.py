@@ -23,12 +23,13 @@ from tailrace.compiler.ir.index import ZERO, Var, extents_of, unflatten
 from tailrace.compiler.ir.narrow_types import narrow_types
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.elementwise import pointwise
+from tailrace.compiler.lowering.halves import any_element, narrowed_view
 from tailrace.compiler.lowering.reductions import reduce_axes
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import DType
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import ceil_div, is_symbolic, typical
+from tailrace.core.sizes import ceil_div, is_multiple, is_symbolic, typical
 from tailrace.ops.nn.windows import Window
 
 _FEW_ROWS = 4
@@ -144,8 +145,7 @@ class CpuTiles:
         """A weight that would crowd the cache is packed in the narrowest type that holds it exactly."""
         if typical(product.batches * product.n * product.k) * weight.dtype.size < self.target.cache_bytes:
             return None
-        exact = narrow_types(weight) - (set() if self.target.converts_float16 else {dtypes.float16})
-        return next((dtype for dtype in _PANEL_TYPES if dtype in exact), None)
+        return self._narrowest(weight, _PANEL_TYPES)
 
     def _of_words(self, b: Builder, axes: Sequence[Var], words: Words) -> View:
         product = Product(b, axes, [words.depth], words.x, words.y)
@@ -164,6 +164,20 @@ class CpuTiles:
             sums.shape,
             lambda i: sums.at(i) - scalar.Substitution(dict(zip(axes, i, strict=True)))(excess),
         )
+
+    def _as_halves(self, image: View) -> View:
+        """Where that is exact, it halves the traffic, and spares the layer before a widening."""
+        if image.dtype is not dtypes.float32 or not is_multiple(
+            image.shape[-1], self.target.lanes(image.dtype)
+        ):
+            return image
+        half = self._narrowest(any_element(image), (dtypes.float16, dtypes.bfloat16))
+        return narrowed_view(image, half) if half else image
+
+    def _narrowest(self, value: Expr, types: Sequence[DType]) -> DType | None:
+        """The first that holds the value exactly, and that a tile can widen as it reads."""
+        exact = narrow_types(value) - (set() if self.target.converts_float16 else {dtypes.float16})
+        return next((dtype for dtype in types if dtype in exact), None)
 
     def filter_gradient(self, b: Builder, image: View, dy: View, window: Window) -> View | None:
         return winograd_filter_gradient(b, self.target, image, dy, window)
@@ -188,7 +202,7 @@ class CpuTiles:
                 image = image.remap([*image.shape[:-1], outputs], lambda i: [*i[:-1], i[-1] // repeats])
             if is_stencil:
                 return stencil(b, image, filters, window)
-            return Depthwise(b, image, filters, window).result(b, image.dtype, axes)
+            return Depthwise(b, self._as_halves(image), filters, window).result(b, image.dtype, axes)
         if is_fixed and group == channels and (count := taps_as_outputs(filters, window, lanes)):
             return convolve_by_taps(b, image, filters, window, count)
         is_weight = b.is_weight(filters.at([Var(n).index for n in filters.shape]))
