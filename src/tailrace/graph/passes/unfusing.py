@@ -1,7 +1,7 @@
 """Take apart the fused ops of TensorFlow's graph optimizer. The compiler fuses the parts again, its own way.
 
-One whose attributes are wrong stays whole, for its kernel to report. The parts of one on halves are in float32,
-since it rounds only once.
+One whose attributes are wrong stays whole, for its kernel to report. The parts of one on halves are in
+float32, since it rounds only once.
 """
 
 from collections.abc import Sequence
