@@ -19,20 +19,13 @@ from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import DType
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import is_multiple, span, typical
+from tailrace.core.sizes import ceil_div, is_multiple, is_symbolic, maximum, minimum, span, typical
 from tailrace.graph.nodes import Node
 from tailrace.ops.common.operands import distinct_axes
 
 # Long axes are reduced in blocks, which threads can share and which keep rounding error small.
 _BLOCK = 1024
 _COMBINERS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min", "All": "and", "Any": "or"}
-
-
-def _is_long(length: int, combiner: str, x: View) -> bool:
-    """A length that varies, but is usually short, is summed in one run as long as rounding allows."""
-    if typical(length) > 2 * _BLOCK:
-        return length > _BLOCK
-    return combiner == "add" and x.dtype.is_floating and length > 4 * _BLOCK
 
 
 def over_window(combiner: str, dtype: DType, size: Sequence[int], term: Callable[[Indices], Expr]) -> Expr:
@@ -49,8 +42,10 @@ def over_window(combiner: str, dtype: DType, size: Sequence[int], term: Callable
 def reduce_axis(b: Builder, combiner: str, x: View, axis: int) -> View:
     """The axis is kept, with length 1."""
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    if _is_long(length, combiner, x):
+    if typical(length) > 2 * _BLOCK:
         block = next((n for n in range(_BLOCK, _BLOCK // 8, -16) if is_multiple(length, n)), _BLOCK)
+        if is_symbolic(length) and not is_multiple(length, block):
+            return reduce_axis(b, combiner, _overlapping_blocks(b, combiner, x, axis), axis)
         whole = length if is_multiple(length, block) else (length - 1) // block * block
         blocks = x.along(axis, span(whole)).reshape([*before, whole // block, block, *after])
         parts = [reduce_axis(b, combiner, blocks, axis + 1).reshape([*before, whole // block, *after])]
@@ -62,6 +57,26 @@ def reduce_axis(b: Builder, combiner: str, x: View, axis: int) -> View:
         return scalar.reduce(combiner, x.dtype, length, lambda k: x.at([*i[:axis], k, *i[axis + 1 :]]))
 
     return b.compute(x.dtype, [*before, 1, *after], element)
+
+
+def _overlapping_blocks(b: Builder, combiner: str, x: View, axis: int) -> View:
+    """Each block reduced, for any length. The last one ends with the axis, and skips what it shares."""
+    length = x.shape[axis]
+    block = maximum(minimum(length, _BLOCK), 1)
+
+    def element(i: Indices) -> Expr:
+        own = scalar.index_value(i[axis] * _BLOCK)
+        start = scalar.clamped(own, length - block + 1)
+        shared = expr.cast(own - scalar.index_value(start), dtypes.int32)
+
+        def term(k: Index) -> Expr:
+            is_shared = expr.cast(scalar.index_value(k), dtypes.int32) < shared
+            value = x.at([*i[:axis], start + k, *i[axis + 1 :]])
+            return expr.select(is_shared, scalar.neutral(combiner, x.dtype), value)
+
+        return scalar.reduce(combiner, x.dtype, block, term)
+
+    return b.compute(x.dtype, [*x.shape[:axis], ceil_div(length, _BLOCK), *x.shape[axis + 1 :]], element)
 
 
 def reduce_axes(b: Builder, combiner: str, x: View, axes: Sequence[int]) -> View:

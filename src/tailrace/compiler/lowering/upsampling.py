@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
 from tailrace.compiler.lowering.windows import convolve
-from tailrace.core.sizes import ceil_div, is_symbolic
+from tailrace.core.sizes import ceil_div, span, typical
 from tailrace.ops.nn.windows import Window
 
 _FEW_CHANNELS, _LINE = 8, 16
@@ -36,13 +36,14 @@ class _Axis(NamedTuple):
 def all_phases_at_once(b: Builder, x: View, filters: View, w: Window, shape: Sequence[int]) -> View | None:
     """The filters are [*window, inputs, outputs]. None if too much work would go into zeros and margins."""
     space, (depth, channels), rank = shape[1:-1], filters.shape[-2:], len(w.size)
-    if max(w.dilations) > 1 or is_symbolic(*space) or not x.dtype.is_floating:
+    if max(w.dilations) > 1 or not x.dtype.is_floating:
         return None
     axes = [
-        _Axis.of(n, k, s, pad) for n, k, s, (pad, _) in zip(space, w.size, w.strides, w.pads, strict=True)
+        _Axis.of(n, int(k), s, int(pad))
+        for n, k, s, (pad, _) in zip(space, w.size, w.strides, w.pads, strict=True)
     ]
     taps, counts, phases = [a.taps for a in axes], [a.positions for a in axes], math.prod(w.strides)
-    waste = math.prod(taps) * math.prod(counts) * phases**2 / (math.prod(w.size) * math.prod(space))
+    waste = math.prod(taps) * typical(math.prod(counts)) * phases**2 / typical(math.prod([*w.size, *space]))
     if waste > (_MOST_WASTE_WITH_FEW if channels <= _FEW_CHANNELS else _MOST_WASTE):
         return None
     zeros = [(a.lead, a.taps * s - k - a.lead) for a, k, s in zip(axes, w.size, w.strides, strict=True)]
@@ -63,5 +64,5 @@ def all_phases_at_once(b: Builder, x: View, filters: View, w: Window, shape: Seq
     y = y.reshape([shape[0], *counts, *w.strides, channels]).transpose([0, *interleaved, 2 * rank + 1])
     y = y.reshape([shape[0], *(n * s for n, s in zip(counts, w.strides, strict=True)), channels])
     for number, (a, n) in enumerate(zip(axes, space, strict=True)):
-        y = y.along(number + 1, range(a.skipped, a.skipped + n))
+        y = y.along(number + 1, span(a.skipped, a.skipped + n))
     return y

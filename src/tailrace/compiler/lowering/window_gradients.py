@@ -29,7 +29,7 @@ from tailrace.compiler.lowering.windows import (
 )
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import length_of, span
+from tailrace.core.sizes import Span, length_of, maximum, span, typical
 from tailrace.graph.nodes import Node
 from tailrace.ops.nn.windows import Window, split_axes
 
@@ -42,7 +42,7 @@ _MOST_TAPS_IN_TURN = 16
 class _Phase:
     """Positions of the image a stride apart. The same taps meet them all, as in a small plain window."""
 
-    into: list[range]  # along each spatial axis
+    into: list[Span]  # along each spatial axis
     taps: list[range]  # of the original window, in the order in which this one has them
     starts: list[int]  # where in the padded output the first position meets the first tap
     window: Window
@@ -58,7 +58,7 @@ def _margins(w: Window, size: Sequence[int]) -> list[tuple[int, int]]:
     """Position p meets output (p + pad - tap * dilation) / stride, which can fall outside the output."""
     axes = zip(size, w.size, w.strides, w.dilations, w.pads, w.output, strict=True)
     spatial = [
-        (max(((k - 1) * d - pad) // s, 0), max((n - 1 + pad) // s - length + 1, 0))
+        (max(((k - 1) * d - pad) // s, 0), maximum((n - 1 + pad) // s - length + 1, 0))
         for n, k, s, d, (pad, _), length in axes
     ]
     return [(0, 0), *spatial, (0, 0)]
@@ -70,13 +70,17 @@ def _phases(w: Window, size: Sequence[int]) -> Iterator[_Phase]:
     for firsts in itertools.product(*(range(min(s, n)) for s, n in zip(w.strides, size, strict=True))):
         into, taps, starts = [], [], []
         for first, (n, k, s, d, (pad, _), (margin, _)) in zip(firsts, axes, strict=True):
+            pad = int(pad)  # It decides which taps meet the phase.
             last = next((tap for tap in reversed(range(k)) if (first + pad - tap * d) % s == 0), -1)
-            into.append(range(first, n, s))
+            into.append(span(first, n, s))
             taps.append(range(last, -1, -(s // math.gcd(s, d))))
             starts.append((first + pad - last * d) // s + margin)
         ones, no_pads = (1,) * len(size), ((0, 0),) * len(size)
         yield _Phase(
-            into, taps, starts, Window(tuple(map(len, taps)), ones, steps, no_pads, tuple(map(len, into)))
+            into,
+            taps,
+            starts,
+            Window(tuple(map(len, taps)), ones, steps, no_pads, tuple(map(length_of, into))),
         )
 
 
@@ -88,7 +92,7 @@ def _by_phase(
         return View.full(shape, 0, like.dtype)
     pieces = []
     for phase in _phases(w, shape[1:-1]):
-        into = [span(shape[0]), *phase.into, range(shape[-1])]
+        into = [span(shape[0]), *phase.into, span(shape[-1])]
         pieces.append(
             (into, part(phase) if all(phase.taps) else View.full([*map(length_of, into)], 0, like.dtype))
         )
@@ -192,7 +196,7 @@ def filter_gradient(b: Builder, node: Node, image: View, _: View, dy: View) -> V
 
 def _depthwise_filter_gradient(b: Builder, padded: View, dy: View, w: Window) -> View:
     """Sums over a row or a small image, which stays in the cache for every tap, and then their total."""
-    outer = dy.shape[: -2 if dy.shape[-2] >= _LONG_ROW else 1]
+    outer = dy.shape[: -2 if typical(dy.shape[-2]) >= _LONG_ROW else 1]
     repeats, count = dy.shape[-1] // padded.shape[-1], len(outer)
 
     def element(i: Indices) -> Expr:

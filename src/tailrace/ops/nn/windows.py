@@ -16,6 +16,7 @@ from tailrace.core import shapes
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
 from tailrace.core.shapes import Dim, Dims, Shape, show
+from tailrace.core.sizes import maximum, surely_below
 
 _Entry = TypeVar("_Entry")
 _GEOMETRY = ("ksize", "strides", "dilations", "rates", "padding", "explicit_paddings", "data_format")
@@ -150,7 +151,9 @@ def _slide(
         output = -(-length // stride)
         if span is None:
             return None, output
-        total = max(0, (output - 1) * stride + span - length)
+        total = (output - 1) * stride + span - length
+        if not surely_below(stride - 1, span):  # The windows may end before the input does.
+            total = 0 if span == 1 else maximum(total, 0)
         return (total // 2, total - total // 2), output
     if span is None:
         return pads, None

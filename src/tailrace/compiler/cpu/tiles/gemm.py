@@ -18,13 +18,14 @@ from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.base import Epilogue, Rows, RowTile
 from tailrace.compiler.cpu.tiles.micro_kernels.interface import MicroKernel, Prefetch, RowTable
 from tailrace.compiler.ir import scalar
-from tailrace.compiler.ir.index import ZERO, Var, extents_of, position
+from tailrace.compiler.ir.index import ZERO, Var, combine, extents_of, position
 from tailrace.compiler.ir.kernels import Buffer, Kernel
 from tailrace.compiler.ir.scalar import Substitution
 from tailrace.compiler.llvm.builder import PTR, Int, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.compiler.passes import loops
+from tailrace.core.dtypes import int64
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import ceil_div, is_multiple, is_symbolic, maximum, minimum, typical
 
@@ -57,8 +58,7 @@ class Product:
             x.data if x.op == "load" else (b.literal(np.full(1, x.value, x.dtype.numpy)), ZERO)
         )
         self.row_address = Substitution(dict.fromkeys(depth, ZERO)).index(address)
-        offsets, self.run = runs([(var.extent, address.stride(var) or 0) for var in depth if var.extent != 1])
-        self.taps = b.lengths(offsets)
+        self.taps, self.run = runs(b, [(x.extent, address.stride(x) or 0) for x in depth if x.extent != 1])
         computed = [
             node.data[0] for node in scalar.walk(scalar.index_value(self.row_address)) if node.op == "load"
         ]
@@ -324,10 +324,16 @@ def _ceil_div(number: Int, divisor: int) -> Int:
     return number.ceil_div(divisor) if isinstance(number, Value) else ceil_div(number, divisor)
 
 
-def runs(depth: list[tuple[int, int]]) -> tuple[list[int], tuple[int, int]]:
+def runs(b: Builder, depth: list[tuple[int, int]]) -> tuple[Buffer, tuple[int, int]]:
     """Nested (extent, stride) loops as the offsets of equal runs, and a run's (count, step)."""
     count, step = depth.pop() if depth else (1, 1)
     while depth and depth[-1][1] == count * step:
         count *= depth.pop()[0]
+    extents, strides = [extent for extent, _ in depth], [stride for _, stride in depth]
+    if is_symbolic(*extents):
+        table = View(
+            int64, tuple(extents), lambda i: scalar.index_value(combine(zip(i, strides, strict=True)))
+        )
+        return b.in_memory(table), (count, step)
     starts = itertools.product(*([k * stride for k in range(extent)] for extent, stride in depth))
-    return [sum(start) for start in starts], (count, step)
+    return b.lengths([sum(start) for start in starts]), (count, step)

@@ -167,8 +167,8 @@ class Winograd(RowTile):
         self.panels = plan.micro.pack(b, self._transformed(b, filters), planes=plan.planes)
         self.pixels, self.filters = b.in_memory(self.image), b.in_memory(filters)
         steps = [d * step for d, step in zip(window.dilations, row_major(self.image.shape)[1:], strict=False)]
-        offsets, self.run = runs([*zip(window.size, steps, strict=True), (image.shape[-1], 1)])
-        self.taps = b.lengths(offsets)  # of a plain sum; the first is 0
+        # Those of a plain sum. The first is 0.
+        self.taps, self.run = runs(b, [*zip(window.size, steps, strict=True), (image.shape[-1], 1)])
         self.operands = [self.pixels, self.panels.buffer, self.filters, self.taps, *self.guard.operands]
 
     def __str__(self) -> str:
