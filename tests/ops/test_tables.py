@@ -22,7 +22,7 @@ ROWS = [pytest.param(t, name, id=f"{t}-{name}") for t in table_names() for name 
 NOT_NATIVE = {
     "the rule does not take these types": """
         arithmetic-pow_integers_wrap arithmetic-pow_unused_negative_exponent
-        random-RandomNormal_float64 reductions-Mean_stays_int8 reductions-Mean_of_nothing_in_int32
+        random-*Normal_float64 reductions-Mean_stays_int8 reductions-Mean_of_nothing_in_int32
         reductions-EuclideanNorm_stays_int8 reductions-EuclideanNorm_of_nothing_in_int32
         reductions-mean_truncates_toward_zero reductions-mean_does_not_overflow reductions-mean_is_exact_in_*
         reductions-mean_count_exceeds_the_type reductions-norm_truncates_integers reductions-Arg*_of_bools

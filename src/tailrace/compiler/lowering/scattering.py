@@ -14,9 +14,11 @@ from tailrace.compiler.lowering.gathering import points
 from tailrace.compiler.lowering.rules import gives_plain_tensors, held_shape, lowers, result_shape
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
+from tailrace.core.sizes import surely_below, typical
 from tailrace.graph.nodes import Node
 from tailrace.ops.common.summation import SHORT
 
+_SMALL_PART = 8
 _COMBINERS = {
     "ScatterNd": "add",
     "TensorScatterAdd": "add",
@@ -34,6 +36,8 @@ _COMBINERS = {
 def scatter(
     b: Builder, base: View, updates: View, place: Callable[[Indices], Indices], combiner: str | None
 ) -> View:
+    if b.block is not b.call and typical(updates.size) * _SMALL_PART <= typical(base.size):
+        updates = b.snapshot(updates)  # They may be computed from the base, which can then change in place.
     result = b.snapshot(base)
     if result.buffer and base.size and updates.size:
         kernel = b.kernel(updates)
@@ -72,7 +76,7 @@ def segments(b: Builder, node: Node, data: View, ids: View, _: View) -> View:
     kept = View(data.dtype, data.shape, lambda i: expr.select(ids.at(i[:1]) < 0, nothing, data.at(i)))
     start = View.holding(nothing, result_shape(node))
     # Many rows may meet in one segment, where a running float32 sum would drift.
-    if combiner == "add" and data.dtype is dtypes.float32 and ids.size > SHORT:
+    if combiner == "add" and data.dtype is dtypes.float32 and not surely_below(ids.size, SHORT + 1):
         start, kept = (_as_type(x, dtypes.float64) for x in (start, kept))
     sums = scatter(b, start, kept, lambda i: [scalar.clamped(ids.at(i[:1]), count), *i[1:]], combiner)
     return sums if sums.dtype is data.dtype else _as_type(sums, data.dtype)
@@ -131,7 +135,7 @@ def _window_start(starts: View, whole: Sequence[int], window: Sequence[int]) -> 
     return [scalar.clamped(starts.at([ZERO + axis]), room) for axis, room in enumerate(rooms)]
 
 
-@lowers("XlaDynamicSlice", constants=("size_indices",), when=_holds_numbers)
+@lowers("XlaDynamicSlice", lengths=("size_indices",), when=_holds_numbers)
 def read_window(b: Builder, node: Node, x: View, starts: View, _: View) -> View:
     corner = _window_start(starts, x.shape, result_shape(node))
     return x.remap(result_shape(node), lambda i: [k + start for k, start in zip(i, corner, strict=True)])

@@ -9,35 +9,46 @@ from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.elementwise import pointwise
 from tailrace.compiler.lowering.gathering import gather_unchecked
 from tailrace.compiler.lowering.rules import Gain, lowers, result_shape
-from tailrace.compiler.lowering.scattering import require_numbers
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import is_symbolic
 from tailrace.graph.nodes import Node
 
-_MOST_RANKED = 128  # An insertion takes time in proportion.
+_LONGEST_ROW = 2**31 - 256  # Positions are int32, also in the lanes past the end.
 _FEW_BOUNDARIES = 192  # Comparing with each of these beats a search, which gathers.
+_USUAL_BITS = 18  # of a length that varies. A longer one needs a program of its own.
 
 
-def _ranks_few(node: Node) -> bool:
-    length = (node.inputs[0].static.shape or (0,))[-1] or 0
-    return result_shape(node)[-1] <= _MOST_RANKED and length < 2**31 - _MOST_RANKED
+def _can_number(node: Node) -> bool:
+    return ((node.inputs[0].static.shape or (0,))[-1] or 0) <= _LONGEST_ROW
 
 
-@lowers("TopK", fits=_ranks_few, gain=Gain.WHEN_LARGE)
-@lowers("TopKV2", constants=("k",), fits=_ranks_few, gain=Gain.WHEN_LARGE)
+@lowers("TopK", fits=_can_number, gain=Gain.WHEN_LARGE)
+@lowers("TopKV2", lengths=("k",), fits=_can_number, gain=Gain.WHEN_LARGE)
 def top_k(b: Builder, node: Node, x: View, *_: View) -> list[View]:
     shape = result_shape(node)
     if 0 in shape or x.shape[-1] == 1:
         return [x.remap(shape, lambda i: i), View.full(shape, 0, node.dtypes[1])]
     rows = b.stored(x.reshape([math.prod(shape[:-1]), x.shape[-1]]))
-    require_numbers(b, rows)
     places = b.tiles.top_k(b, rows, shape[-1])
     values = b.stored(gather_unchecked(b, rows, places, 1, batch_dims=1))
     return [
         values.reshape(shape),
         pointwise(b, lambda k: expr.cast(k, node.dtypes[1]), places).reshape(shape),
     ]
+
+
+def upper_bound(rising: View, value: Expr) -> Expr:
+    """How many of a vector's elements the value is not below, by a binary search."""
+    (length,), found = rising.shape, expr.constant(0, dtypes.int32)
+    bits = _USUAL_BITS if is_symbolic(length) else 0
+    while length >= 1 << bits:
+        bits += 1
+    for step in (1 << bit for bit in reversed(range(bits))):
+        further = expr.minimum(found + step, length)
+        found = expr.select(value < rising.at([scalar.clamped(further - 1, length)]), found, further)
+    return found
 
 
 def _boundaries_rise(node: Node) -> bool:
@@ -57,12 +68,7 @@ def bucketize(b: Builder, node: Node, x: View) -> View:
         )
 
     def search(value: Expr) -> Expr:
-        found, remaining = none, len(edges)
-        while remaining:
-            step = max(remaining // 2, 1)
-            probe = scalar.load(table, scalar.clamped(found, len(edges) - step + 1) + (step - 1))
-            found, remaining = expr.select(value < probe, found, found + step), remaining - step
-        return found
+        return upper_bound(View.of(table, edges.shape), value)
 
     locate = count if len(edges) <= _FEW_BOUNDARIES else search
     return b.compute(dtypes.int32, x.shape, lambda i: locate(expr.cast(x.at(i), compared)))

@@ -20,6 +20,8 @@ from tailrace.ops.common.gradients import Grads, shape_of
 from tailrace.ops.common.operands import INDEX_32
 
 _INDICES = (INDEX | dtypes.int16).default(dtypes.int32)
+_LONG_ROW = 256
+_INT32_MAX = 2**31 - 1
 
 
 def _k(given: Sequence[Any], attribute: int) -> Any:
@@ -50,7 +52,38 @@ def _smallest_first(keys: Array, k: int) -> Array:
             positions = (np.flatnonzero(chosen) % keys.shape[-1]).reshape(*keys.shape[:-1], k)
             order = np.take_along_axis(keys, positions, -1).argsort(kind="stable")
             return np.take_along_axis(positions, order, -1)
+    if keys.dtype == np.float32 and _LONG_ROW <= keys.shape[-1] < 2**31:
+        # With its position in the lower half no key ties, so NumPy's vectorised sort will do.
+        bits = (keys + np.float32(0)).view(np.int32)
+        bits ^= bits >> 31 & _INT32_MAX
+        bits[np.isnan(keys)] = _INT32_MAX
+        packed = bits.astype(np.int64) << 32 | np.arange(keys.shape[-1])
+        packed.sort()
+        return packed[..., :k] & _INT32_MAX
     return keys.argsort(kind="stable")[..., :k]
+
+
+def _keys(x: Array) -> Array:
+    """Negation would overflow for the lowest integer."""
+    return ~x if x.dtype.kind in "iu" else np.negative(x, dtype=np.float32 if x.itemsize < 4 else None)
+
+
+def _above_a_threshold(x: Array, k: int) -> Array | None:
+    """For long rows: rank only what reaches the k-th largest of some groups' maxima, if that is little."""
+    length, groups = x.shape[-1], max(4 * k, _LONG_ROW)
+    if length < 8 * groups or not k or not x.size:
+        return None
+    rows = x.reshape(-1, length)
+    maxima = rows[:, : length - length % groups].reshape(len(rows), -1, groups).max(1)
+    chosen = rows >= np.partition(maxima, -k)[:, -k, None]
+    if np.count_nonzero(chosen) > 4 * k * len(rows):  # There are many ties.
+        return None
+    owners, positions = np.divmod(np.flatnonzero(chosen), length)
+    starts = owners.searchsorted(np.arange(len(rows) + 1))
+    if np.diff(starts).min() < k:  # NaN has spoilt a threshold.
+        return None
+    order = np.lexsort((_keys(rows[owners, positions]), owners))
+    return positions[order[starts[:-1, None] + np.arange(k)]].reshape(*x.shape[:-1], k)
 
 
 @also_op("TopK", "input: T -> values: T, indices: int32", k=Attr("int", minimum=0), sorted=True, T=REAL)
@@ -70,14 +103,11 @@ class TopKV2:
         return shape, shape
 
     @staticmethod
-    def compute(
-        x: Array, *given: Array, T: DType, k: int = 0, index_type: DType = dtypes.int32
-    ) -> tuple[Array, Array]:
+    def compute(x: Array, *given: Array, k: int = 0, index_type: DType = dtypes.int32) -> tuple[Array, Array]:
         count = _k(given, k)
         _top_shape(x.shape, count, index_type)
-        # Negation would overflow for the lowest integer.
-        keys = ~x if T.is_integer else np.negative(x, dtype=np.float32 if T.size < 4 else None)
-        indices = _smallest_first(keys, count)
+        if (indices := _above_a_threshold(x, count)) is None:
+            indices = _smallest_first(_keys(x), count)
         return np.take_along_axis(x, indices, -1), indices.astype(index_type.numpy)
 
     @staticmethod

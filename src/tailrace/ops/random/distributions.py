@@ -13,9 +13,9 @@ from tailrace.ops.random.philox import WORDS_PER_BLOCK, Bits, Fresh
 # What is set aside for each variate, so that one that rejects a few never meets the next one's bits.
 RESERVE = 256
 
-_MANTISSA_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23}
+MANTISSA_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23}
 SMALLEST_UNIFORM = 1e-7  # Keeps Box-Muller's logarithm finite.
-_TRUNCATION = 2
+TRUNCATION = 2
 _FEW_ROWS = 32
 
 
@@ -29,7 +29,7 @@ def _to_unit_interval(words: Array, dtype: DType) -> Array:
         pairs = words.view(np.uint64)
         mantissas = (pairs << 32 | pairs >> 32) & (2**52 - 1)  # The first word is the upper one.
         return (mantissas | 1023 << 52).view(np.float64) - 1
-    width = _MANTISSA_BITS[dtype]
+    width = MANTISSA_BITS[dtype]
     words &= 2**width - 1
     if dtype is not dtypes.float32:
         words <<= 23 - width
@@ -80,11 +80,11 @@ def truncated_normal(bits: Bits, count: int, dtype: DType) -> Array:
         return _box_muller(bits.blocks(positions), dtype).reshape(-1, group)
 
     result = draw(starts)
-    pending = np.flatnonzero((np.abs(result) >= _TRUNCATION).view(f"u{group}"))
+    pending = np.flatnonzero((np.abs(result) >= TRUNCATION).view(f"u{group}"))
     drawn = result[pending]
     while len(pending):
         drawn = np.hstack([drawn, draw(starts[pending] + drawn.shape[1] // group)])
-        accepted = np.abs(drawn) < _TRUNCATION
+        accepted = np.abs(drawn) < TRUNCATION
         ranks = accepted.cumsum(1)
         full = ranks[:, -1] >= group
         result[pending[full]] = drawn[accepted & (ranks <= group) & full[:, None]].reshape(-1, group)

@@ -14,8 +14,9 @@ from tailrace.compiler.cpu.tiles.micro_kernels.dot_products import Words, in_wor
 from tailrace.compiler.cpu.tiles.micro_kernels.interface import MicroKernel, ProductShape
 from tailrace.compiler.cpu.tiles.micro_kernels.plain import TERMS_IN_A_PART
 from tailrace.compiler.cpu.tiles.scan import Scan
+from tailrace.compiler.cpu.tiles.sorting import Sort
 from tailrace.compiler.cpu.tiles.stencils import stencil
-from tailrace.compiler.cpu.tiles.top_k import TopK
+from tailrace.compiler.cpu.tiles.top_k import TopK, keeps_leaders
 from tailrace.compiler.cpu.tiles.winograd import Winograd, plan_winograd
 from tailrace.compiler.cpu.tiles.winograd_gradient import winograd_filter_gradient
 from tailrace.compiler.ir import scalar
@@ -25,6 +26,7 @@ from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.elementwise import pointwise
 from tailrace.compiler.lowering.halves import any_element, narrowed_view
 from tailrace.compiler.lowering.reductions import reduce_axes
+from tailrace.compiler.lowering.scattering import require_numbers
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import DType
@@ -65,8 +67,11 @@ class CpuTiles:
         return tile.result(b, x.dtype, [Var(n) for n in x.shape])
 
     def top_k(self, b: Builder, x: View, count: int) -> View:
-        rows, length = x.shape
-        return TopK(b.in_memory(x), length).result(b, dtypes.int32, [Var(rows), Var(count)])
+        (rows, length), source = x.shape, b.in_memory(x)
+        if keeps_leaders(length, count):
+            require_numbers(b, x)
+        tile = TopK(source, length) if keeps_leaders(length, count) else Sort(source, length)
+        return tile.result(b, dtypes.int32, [Var(rows), Var(count)])
 
     def contract(
         self, b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: Expr

@@ -1,7 +1,10 @@
-"""The positions of each row's largest elements, in order, with ties to the earlier.
+"""The positions of each row's few largest elements, in order, with ties to the earlier.
 
 The leaders are kept sorted in a vector. Most of a long row is only compared with the last of them.
 """
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.codegen.vectorize import Lanes
@@ -13,9 +16,27 @@ from tailrace.compiler.llvm import instructions
 from tailrace.compiler.llvm.builder import BIT, I32, Code, Type, Value, Variable, type_of
 from tailrace.core import dtypes
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import typical
+from tailrace.core.sizes import is_symbolic, typical
 
 _CYCLES_TO_RANK = 12
+_FEW, _MOST_LEADERS = 16, 128  # An insertion takes time in proportion.
+_LONG_ROW = 8192
+
+
+def keeps_leaders(length: int, count: int) -> bool:
+    """Whether that is quicker than sorting."""
+    return not is_symbolic(count) and count <= (_FEW if typical(length) >= _LONG_ROW else _MOST_LEADERS)
+
+
+@contextmanager
+def set_lanes(code: Code, mask: Value) -> Iterator[Value]:
+    """Loop over the numbers of the lanes that are set."""
+    bits = Type(f"i{mask.type.lanes}")
+    pending = Variable(code.emit(bits, f"bitcast {mask} to {bits}"))
+    with code.forever() as done:
+        code.jump_if((rest := pending.get()).equals(0), done)
+        pending.set(rest & (rest - 1))
+        yield code.convert("zext", code.intrinsic("cttz", rest, code.constant(BIT, 1)), "i64")
 
 
 class TopK(RowTile):
@@ -51,14 +72,11 @@ class TopK(RowTile):
             enters = instructions.operation(code, "lt", dtype, [last, terms])
             enters &= instructions.operation(code, "le", dtype, [code.splat(floor, lanes.width), terms])
             enters |= places < count
-            bits = Type(f"i{lanes.width}")
-            pending = Variable(code.emit(bits, f"bitcast {enters & mask if mask else enters} to {bits}"))
-            with code.forever() as done:
-                code.jump_if((rest := pending.get()).equals(0), done)
-                pending.set(rest & (rest - 1))
-                lane = code.convert("zext", code.intrinsic("cttz", rest, code.constant(BIT, 1)), "i64")
-                with e.scope({column: (place := vector * lanes.width + lane)}):
-                    leaders.insert(e.value(element), code.convert("trunc", place, "i32"))
+            with (
+                set_lanes(code, enters & mask if mask else enters) as lane,
+                e.scope({column: (place := vector * lanes.width + lane)}),
+            ):
+                leaders.insert(e.value(element), code.convert("trunc", place, "i32"))
 
         with code.loop(start, stop) as unit, e.scope({row: unit}):
             leaders = _Leaders(code, dtype, max(ranks.width, 2))

@@ -1,0 +1,71 @@
+"""Decoding loops in one program: ranking, sampling, caches changed in place, and state that loops change."""
+
+import numpy as np
+import pytest
+
+import tailrace as tr
+from tailrace.core.dispatch import raw
+from tests.support.cases import i32, noise
+from tests.support.graphs import Runner, run_natively
+
+
+def assert_same_bits(body, *inputs):
+    for got, want in zip(run_natively(body, *inputs)[0], Runner(body, inputs, "never")(*inputs), strict=True):
+        assert (got.dtype, got.shape, got.tobytes()) == (want.dtype, want.shape, want.tobytes())
+
+
+def awkward_rows(length, dtype):
+    """Random, rising, falling, tied, masked, and with every special value."""
+    rng, is_float = np.random.default_rng(0), np.dtype(dtype).kind == "f"
+    x = rng.integers(0, 256, (7, length * np.dtype(dtype).itemsize), np.uint8).view(dtype)
+    x = rng.standard_normal(x.shape).astype(dtype) if is_float else x
+    limits = np.finfo(dtype) if is_float else np.iinfo(dtype)
+    x[1], x[2], x[3] = np.sort(x[1]), np.sort(x[2])[::-1], rng.integers(3, size=length)
+    x[4, rng.random(length) < 0.99] = -np.inf if is_float else limits.min
+    x[5] = rng.choice(
+        np.array([limits.min, limits.max, 0, *[np.nan, np.inf, -np.inf, -0.0] * is_float], dtype), length
+    )
+    x[6, 5:] = np.nan if is_float else limits.max
+    return x
+
+
+def ranked(x, k):
+    return np.argsort(-x if x.dtype.kind == "f" else ~x, kind="stable")[:, :k]
+
+
+def check_ranking(dtype):
+    x, counts = awkward_rows(4613, dtype), (129, 2000, 4613)
+
+    def body(x):
+        return [raw.TopKV2(x, k)[1] for k in counts]
+
+    for results in (
+        run_natively(body, x)[0],
+        Runner(body, [x], "never")(x),
+        Runner(body, [x], "never")(x[:3]),
+    ):
+        for k, got in zip(counts, results, strict=True):
+            np.testing.assert_array_equal(got, ranked(x, k)[: len(got)])
+
+
+def test_many_are_ranked_stably(machine):
+    check_ranking("float32")
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int8", "uint16", "int32", "uint32", "int64", "uint64"])
+def test_every_type_is_ranked(dtype):
+    check_ranking(dtype)
+
+
+def test_short_rows_are_sorted(machine):
+    x = np.round(noise(9, 150) * 3)
+    assert_same_bits(lambda x: [tr.sort(x), tr.argsort(x, direction="DESCENDING"), tr.sort(x * 0)], x)
+
+
+@pytest.mark.parametrize("shape", [(3, 1000), (40, 1), (2, 7)])
+def test_categorical_draws_are_the_interpreters(shape):
+    logits = noise(*shape) * 3
+    logits[0, ::2], logits[1, 0] = -np.inf, np.nan
+    assert_same_bits(
+        lambda x, seed: [raw.StatelessMultinomial(x, n, seed) for n in (1, 37)], logits, i32([1, 2])
+    )
