@@ -124,7 +124,7 @@ def test_a_broken_compiler_is_not_hidden(compilations):
 
 def test_what_cannot_be_compiled_splits_the_graph():
     def mixed(x, words):
-        kept = raw.GatherNd(dense(x), raw.Where(raw.Equal(words, b"keep")))
+        kept = raw.GatherNd(raw.Qr(dense(x))[1], raw.Where(raw.Equal(words, b"keep")))
         return raw.Reshape(raw.Softmax(dense(kept)), raw.Pack([-1, raw.Unpack(raw.Shape(x), num=2)[1], 1]))
 
     for words in ([b"keep", b"drop", b"keep"], [b"drop"] * 3):
@@ -132,7 +132,7 @@ def test_what_cannot_be_compiled_splits_the_graph():
         runner = Runner(mixed, inputs, "always")
         assert_close(runner(*inputs)[0], Runner(mixed, inputs, "never")(*inputs)[0])
         found = runner.profile(*inputs)
-        assert len(found.programs) == 2 and {node.op_name for node in found.interpreted} == {"Equal", "Where"}
+        assert len(found.programs) == 2 and {node.op_name for node in found.interpreted} == {"Equal", "Qr"}
 
 
 def test_a_loop_whose_shapes_change_is_interpreted_around_native_code():

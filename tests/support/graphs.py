@@ -8,7 +8,7 @@ from unittest import mock
 
 import numpy as np
 
-from tailrace.compiler.cpu.runtime import loader, packed_weights
+from tailrace.compiler.cpu.runtime import heap, loader, packed_weights
 from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
 from tailrace.core.tensor import Tensor
@@ -91,7 +91,8 @@ def fenced_memory():
     stack, bytes_of = ExitStack(), lambda size: fenced([size], np.uint8)
     own = {"allocate": bytes_of, "_MOST_OWN_BYTES": math.inf}
     stack.enter_context(mock.patch.multiple(loader, empty=fenced, recycled=fenced, **own))
-    stack.enter_context(mock.patch.object(packed_weights, "allocate", bytes_of))
+    for module in (packed_weights, heap):
+        stack.enter_context(mock.patch.object(module, "allocate", bytes_of))
     return stack
 
 

@@ -24,11 +24,11 @@ from tailrace.compiler.passes.fusion import fuse
 from tailrace.compiler.passes.in_place import update_in_place
 from tailrace.compiler.passes.relayout import transpose_small_operands
 from tailrace.compiler.passes.schedule import schedule
-from tailrace.compiler.passes.specialize import specialize
+from tailrace.compiler.passes.specialize import NotCompilableError, specialize
 from tailrace.core import dtypes
 from tailrace.core.expr import NATIVE_TYPES
 from tailrace.core.process.locks import new_lock
-from tailrace.core.sizes import Size, Space
+from tailrace.core.sizes import DependsOnDataError, Size, Space
 from tailrace.graph.nodes import Function
 
 # Expressions are interned in tables that all compilations share.
@@ -42,28 +42,43 @@ def compile_function(
     show: Callable[[str, str], None] | None = None,
 ) -> Program:
     """`show`, if given, receives the name and text of each level."""
+    try:
+        with _one_at_a_time, scalar.interning():
+            return _compile(function, arguments, options, show)
+    except DependsOnDataError as error:  # Some rule or tile needs a plain number.
+        raise NotCompilableError(error.origin, str(error)) from None
+
+
+def _compile(
+    function: Function,
+    arguments: Sequence[ProgramArgument],
+    options: CompileOptions,
+    show: Callable[[str, str], None] | None,
+) -> Program:
     generator = backend_for(options.target).code_generator(options)
-    with _one_at_a_time, scalar.interning():
-        aliases = {k: a.same_as for k, a in enumerate(arguments) if a.same_as is not None}
-        graph = specialize(function, [argument.static for argument in arguments], aliases)
-        verify.graph(graph, shape_obstacle)
-        kernels = _lower(Builder(generator.tiles), graph, arguments)
-        fuse(kernels, generator.lanes)
-        generator.optimize(kernels)
-        transpose_small_operands(kernels)
-        update_in_place(kernels)
-        verify.kernels(kernels)
-        sizes = SizeTableBuilder(_space_of(arguments))
-        program = schedule(kernels, generator.launch, sizes)
-        verify.schedule(program)
-        if show:
-            show("graph", printing.graph(graph))
-            show("kernels", printing.kernels(kernels))
-            show("schedule", printing.schedule(program))
-            show("llvm", generator.text())
-        generator.add_code(program)
-        program.resolve_sizes(sizes)
-        return program
+    space = _space_of(arguments)
+    space.may_divide_by_zero = False
+    aliases = {k: a.same_as for k, a in enumerate(arguments) if a.same_as is not None}
+    graph = specialize(function, [argument.static for argument in arguments], aliases, space)
+    verify.graph(graph, shape_obstacle)
+    space.may_divide_by_zero = True
+    kernels = _lower(Builder(generator.tiles, space), graph, arguments)
+    fuse(kernels, generator.lanes)
+    generator.optimize(kernels)
+    transpose_small_operands(kernels)
+    update_in_place(kernels)
+    verify.kernels(kernels)
+    sizes = SizeTableBuilder(space)
+    program = schedule(kernels, generator.launch, sizes)
+    verify.schedule(program)
+    if show:
+        show("graph", printing.graph(graph))
+        show("kernels", printing.kernels(kernels))
+        show("schedule", printing.schedule(program))
+        show("llvm", generator.text())
+    generator.add_code(program)
+    program.resolve_sizes(sizes)
+    return program
 
 
 def _space_of(arguments: Sequence[ProgramArgument]) -> Space:

@@ -9,18 +9,30 @@ leaves a guard, which a later call must meet to use the program:
 
 So code that has never heard of sizes stays right, and at worst narrows the program. The one thing that
 it must not do is rely on two lengths being different. Heuristics ask for `typical(a)`, which guards nothing.
+
+An unknown is either given by the call, or measured from data while the program runs. A measured one may be
+zero, and its sample is made up, so `int` refuses it.
 """
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 Monomial: TypeAlias = tuple["Unknown", ...]  # in order of age
 
 
+class DependsOnDataError(Exception):
+    """A plain number was needed for a length that is measured."""
+
+    def __init__(self, unknown: "Unknown") -> None:
+        super().__init__("its shape depends on the data")
+        self.origin = unknown.operands[1]
+
+
 class Unknown:
-    """A length that the caller gives, or the floored quotient or the maximum of two sizes."""
+    """A length that is given or measured, or the floored quotient, maximum or minimum of two sizes."""
 
     def __init__(
         self, space: "Space", operation: str, operands: tuple[Any, ...], sample: int, least: int | None
@@ -28,6 +40,7 @@ class Unknown:
         self.space, self.operation, self.operands = space, operation, operands
         self.sample, self.least = sample, least
         self.serial = len(space.unknowns)
+        self.measured = frozenset([self]) if operation == "measured" else measured_in(*operands)
 
 
 class Space:
@@ -38,6 +51,11 @@ class Space:
         self.guards: dict[Size, None] = {}  # None of them may be negative.
         self.count = 0  # of the numbers that a call gives
         self.lengths: dict[int, Any] = {}  # What those at some positions must equal.
+        self.has_measured = False
+        self.origin: Any = None  # What to blame for the unknowns that are measured next.
+        self.trial: Trial | None = None
+        # Once shapes are settled, a length divides only the indices of a kernel that is empty if it is zero.
+        self.may_divide_by_zero = False
 
     def expect(self, position: int, length: Any) -> None:
         """The number that a call gives at this position must be this int or Size."""
@@ -48,11 +66,61 @@ class Space:
         self.count = max(self.count, position + 1)
         return self.unknown("given", (position,), sample, 1)
 
+    def measured(self, sample: int = 37) -> Any:
+        """A new length that a step of the program will measure."""
+        self.has_measured = True
+        return self.unknown("measured", (len(self.unknowns), self.origin), sample, 0)
+
+    @contextmanager
+    def withdrawing_guards(self, chosen: Callable[["Size"], object]) -> Iterator[list["Size"]]:
+        """Of the guards that are added inside, the chosen ones end up in the list instead."""
+        before, withdrawn = len(self.guards), list[Size]()
+        try:
+            yield withdrawn
+        finally:
+            withdrawn += filter(chosen, itertools.islice(self.guards, before, None))
+            for guard in withdrawn:
+                del self.guards[guard]
+
+    @contextmanager
+    def trying(self, trial: "Trial") -> Iterator[None]:
+        """If an error is raised inside, the guards that led to it are dropped."""
+        self.trial = trial
+        try:
+            with self.withdrawing_guards(bool) as guards:
+                yield
+        finally:
+            self.trial = None
+        self.guards |= dict.fromkeys(guards)
+
     def unknown(self, operation: str, operands: tuple[Any, ...], sample: int, least: int | None) -> Any:
         key = operation, *operands
         if key not in self.unknowns:
             self.unknowns[key] = Unknown(self, operation, operands, sample, least)
         return Size({(self.unknowns[key],): 1})
+
+
+class Trial:
+    """While a space has one, it notes the answers about Sizes that a call might well contradict."""
+
+    def __init__(self, assumed: "Iterable[Doubt]") -> None:
+        self._equal = [[*map(_terms, pair)] for pair in assumed if isinstance(pair, tuple)]
+        self.doubts: list[Doubt] = []
+
+    def takes_as_equal(self, a: "Size", b: object) -> bool:
+        if not isinstance(b, int | Size):
+            return False
+        if [a.terms, _terms(b)] in self._equal or [_terms(b), a.terms] in self._equal:
+            return True
+        if (a.sample == sample(b) or measured_in(a, b)) and type(a - b) is Size:
+            self.doubts.append((a, b))
+        return False
+
+
+def measured_in(*lengths: Any) -> frozenset[Unknown]:
+    """The measured unknowns that they depend on."""
+    sizes = (x for x in lengths if type(x) is Size and x.space.has_measured)
+    return frozenset().union(*(u.measured for x in sizes for monomial in x.terms for u in monomial))
 
 
 def _terms(x: Any) -> Mapping[Monomial, int]:
@@ -103,7 +171,9 @@ class Size:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Size and self.terms == other.terms
+        if type(other) is Size and self.terms == other.terms:
+            return True
+        return (trial := self.space.trial) is not None and trial.takes_as_equal(self, other)
 
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, int | Size):
@@ -113,7 +183,7 @@ class Size:
     def __mul__(self, other: Any) -> Any:
         if not isinstance(other, int | Size):
             return NotImplemented
-        if other == 1:
+        if type(other) is not Size and other == 1:
             return self
         pairs = itertools.product(self.terms.items(), _terms(other).items())
         return _sum((tuple(sorted(m + n, key=lambda u: u.serial)), j * k) for (m, j), (n, k) in pairs)
@@ -163,6 +233,8 @@ class Size:
         return self if self >= 0 else -self
 
     def __index__(self) -> int:
+        if measured := measured_in(self):
+            raise DependsOnDataError(max(measured, key=lambda u: u.serial))
         _decide(self - self.sample)
         _decide(self.sample - self)
         return self.sample
@@ -175,10 +247,14 @@ class Size:
 
     def __repr__(self) -> str:
         def name(u: Unknown) -> str:
-            return f"n{u.operands[0]}" if u.operation == "given" else f"{u.operation}{u.operands}"
+            letter = {"given": "n", "measured": "m"}.get(u.operation)
+            return f"{letter}{u.operands[0]}" if letter else f"{u.operation}{u.operands}"
 
         parts = ("*".join([str(k)] * (k != 1 or not m) + [*map(name, m)]) for m, k in self.terms.items())
         return "+".join(parts).replace("+-", "-")
+
+
+Doubt: TypeAlias = tuple[Size, Any] | Size  # Two lengths that may be equal, or one that may not be negative.
 
 
 def lowest(x: Any) -> int | None:
@@ -204,34 +280,53 @@ def surely_below(a: Any, b: Any) -> bool:
     return gap > 0 if type(gap) is not Size else gap.sample > 0 and (lowest(gap) or 0) > 0
 
 
+def assume(x: Any) -> None:
+    """Guard that x is not negative, whatever its sample is."""
+    if type(x) is not Size:
+        if x < 0:
+            raise OverflowError("a length is out of range")
+    elif not surely_below(-1, x):
+        x.space.guards[x] = None
+
+
+def assume_equal(a: Any, b: Any) -> None:
+    assume(a - b)
+    assume(b - a)
+
+
 def _decide(x: Any) -> bool:
-    """Whether x is not negative."""
+    """Whether x is not negative. What has been assumed outranks the sample."""
     if type(x) is not Size:
         return x >= 0
-    holding = x if x.sample >= 0 else -1 - x
-    if not surely_below(-1, holding):
-        x.space.guards[holding] = None
-    return x.sample >= 0
+    space, holds = x.space, x.sample >= 0
+    holding, opposite = (x, -1 - x) if holds else (-1 - x, x)
+    if opposite in space.guards:
+        return not holds
+    if holding not in space.guards and not surely_below(-1, holding):
+        space.guards[holding] = None
+        if space.trial and measured_in(x):
+            space.trial.doubts.append(opposite)
+    return holds
 
 
 def _floor(space: Space, a: Any, b: Any) -> Any:
     if b < 0:
         return -a // -b
-    if type(b) is Size and b < 1:
+    if type(b) is Size and not space.may_divide_by_zero and b < 1:
         raise ZeroDivisionError("a length is divided by one that is zero")
     quotient, rest = _divided(a, b)
     if type(rest) is not Size and (type(b) is not Size or rest in (0, -1)):
-        return quotient + rest // sample(b)
+        return quotient + rest // typical(b)
     if surely_below(0, -rest):  # In this form, rounding up has a lower bound.
         return quotient - _floor(space, b - 1 - rest, b)
     least = lowest(rest)
     bound = None if least is None else least // b if type(b) is int else min(least, 0)
-    return quotient + space.unknown("floor", (rest, b), sample(rest) // sample(b), bound)
+    return quotient + space.unknown("floor", (rest, b), sample(rest) // typical(b), bound)
 
 
 def _remainder(a: Any, b: Any) -> Any:
     rest = a - a // b * b
-    return int(rest) if sample(rest) == 0 else rest
+    return int(rest) if sample(rest) == 0 and not measured_in(rest) else rest
 
 
 def sample(x: Any) -> int:
@@ -249,7 +344,7 @@ def is_symbolic(*lengths: Any) -> bool:
 
 def is_multiple(a: Any, b: Any) -> bool:
     """Whether that is certain. It guards nothing."""
-    return _divided(a, b)[1] == 0 if type(a) is Size or type(b) is Size else a % b == 0
+    return not _divided(a, b)[1] if type(a) is Size or type(b) is Size else a % b == 0
 
 
 def common_factor(a: Any, b: Any) -> Any:
@@ -279,7 +374,13 @@ def maximum(a: Any, b: Any) -> Any:
 
 
 def minimum(a: Any, b: Any) -> Any:
-    return a + b - maximum(a, b)
+    if surely_below(b - 1, a):
+        return b
+    if surely_below(a, b + 1):
+        return a
+    bounds: Any = lowest(a), lowest(b)
+    least = None if None in bounds else min(bounds)
+    return (a - b).space.unknown("min", (a, b), min(sample(a), sample(b)), least)
 
 
 class Run(NamedTuple):
@@ -298,6 +399,9 @@ def span(start: Any, stop: Any = None, step: int = 1) -> Span:
     start, stop = (0, start) if stop is None else (start, stop)
     if not is_symbolic(start, stop):
         return range(start, stop, step)
+    if measured_in(stop - start):
+        assume(stop - start + step - 1)
+        return Run(start, stop, step)
     return Run(start, stop if stop + step > start else start, step)
 
 
@@ -306,6 +410,14 @@ def length_of(positions: Span) -> Any:
         return len(positions)
     start, stop, step = positions
     return ceil_div(stop - start, step) if step > 0 else ceil_div(start - stop, -step)
+
+
+def _may_be_clipped(length: Any, key: slice) -> bool:
+    """Otherwise the bounds are guarded to lie as the sample's do, which gives a simpler length."""
+    if measured_in(key.start) and key.stop is not None and key.stop - key.start == 1:  # It picks an element.
+        return False
+    overshoots = [n for n in (key.start, key.stop) if type(n) is int and abs(n) > sample(length)]
+    return bool(overshoots or measured_in(length, key.start, key.stop))
 
 
 def sliced(length: Any, key: slice) -> Span:
@@ -318,6 +430,16 @@ def sliced(length: Any, key: slice) -> Span:
     def bound(given: Any, default: Any) -> Any:
         return default if given is None else max(given + length, first) if given < 0 else min(given, last)
 
+    if step > 0 and _may_be_clipped(length, key):
+        start = 0 if key.start is None else maximum(key.start + length, 0) if key.start < 0 else key.start
+        stop = (
+            length if key.stop is None else key.stop + length if key.stop < 0 else minimum(key.stop, length)
+        )
+        return Run(start, start + maximum(stop - start, 0), step)
+    if step > 0 and measured_in(key.start, key.stop):
+        assume(key.start)
+        assume(length - key.stop)
+        return Run(key.start, key.stop, step)
     if step > 0:
         return span(bound(key.start, first), bound(key.stop, last), step)
     start, stop = bound(key.start, last), bound(key.stop, first)

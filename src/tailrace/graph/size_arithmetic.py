@@ -1,4 +1,4 @@
-"""Shape arithmetic on integer scalars and vectors whose entries are Sizes."""
+"""Shape arithmetic on integer tensors, such as shapes and paddings, whose entries are Sizes."""
 
 import math
 import operator
@@ -7,11 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.core import dtypes, shapes
+from tailrace.core import dtypes
+from tailrace.core.dtypes import Array
 from tailrace.core.eager_execution import evaluate
 from tailrace.core.opdef import Attrs, OpDef
-from tailrace.core.sizes import maximum, minimum
+from tailrace.core.sizes import maximum, measured_in, minimum, surely_below
 from tailrace.core.static import Static
+
+
+def _less(a: Any, b: Any) -> bool | None:
+    """The sample of a measured length is no reason to expect an outcome."""
+    if not measured_in(a - b):
+        return a < b
+    return True if surely_below(a, b) else False if surely_below(b - 1, a) else None
+
+
+def _equal(a: Any, b: Any) -> bool | None:
+    if not measured_in(a - b):
+        return a <= b <= a
+    return False if _less(a, b) or _less(b, a) else None
+
+
+def _not(outcome: bool | None) -> bool | None:
+    return None if outcome is None else not outcome
+
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Add": operator.add,
@@ -24,12 +43,12 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Maximum": maximum,
     "Minimum": minimum,
     "Cast": lambda a: a,
-    "Less": operator.lt,
-    "LessEqual": operator.le,
-    "Greater": operator.gt,
-    "GreaterEqual": operator.ge,
-    "Equal": lambda a, b: a <= b <= a,
-    "NotEqual": lambda a, b: not a <= b <= a,
+    "Less": _less,
+    "LessEqual": lambda a, b: _less(a, b + 1),
+    "Greater": lambda a, b: _less(b, a),
+    "GreaterEqual": lambda a, b: _less(b, a + 1),
+    "Equal": _equal,
+    "NotEqual": lambda a, b: _not(_equal(a, b)),
 }
 _REDUCTIONS: dict[str, Callable[..., Any]] = {"Prod": math.prod, "Sum": sum}
 
@@ -37,15 +56,16 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {"Prod": math.prod, "Sum": sum}
 def fold_sizes(op: OpDef, attrs: Attrs, inputs: Sequence[Static], outputs: Sequence[Static]) -> list[Static]:
     """The outputs with their entries, or nothing if the op is not such arithmetic."""
     types = (dtypes.int32, dtypes.int64, dtypes.bool_)
-    if not all(x.dtype in types and x.rank in (0, 1) for x in (*inputs, *outputs)):
+    if not all(x.dtype in types and x.rank in (0, 1, 2) for x in (*inputs, *outputs)):
         return []
     if not all(x.is_settled for x in inputs):
         return []
     entries: list[Any] = [x.entries() for x in inputs]
+    shape: Any = outputs[0].shape
     if op.name in _ELEMENTWISE and not (op.name == "Cast" and outputs[0].dtype.is_bool):
-        count = shapes.size(outputs[0].shape) or 0
-        results = [tuple(map(_ELEMENTWISE[op.name], *(x * count if len(x) == 1 else x for x in entries)))]
-    elif op.name in _REDUCTIONS and inputs[1].value is not None:
+        operands = (np.broadcast_to(_shaped(x, x.entries(), object), shape).flat for x in inputs)
+        results = [tuple(map(_ELEMENTWISE[op.name], *operands))]
+    elif op.name in _REDUCTIONS and inputs[1].value is not None and inputs[0].rank != 2:
         results = [(_REDUCTIONS[op.name](entries[0]),) if entries[1] else entries[0]]
     else:
         results = _moved(op, attrs, inputs)
@@ -53,6 +73,10 @@ def fold_sizes(op: OpDef, attrs: Attrs, inputs: Sequence[Static], outputs: Seque
     if len(fitting) < len(outputs):
         return []
     return [Static.of_entries(x.dtype, x.shape, result) for x, result in zip(outputs, results, strict=True)]  # type: ignore[arg-type]
+
+
+def _shaped(like: Any, entries: Any, dtype: Any) -> Array:
+    return np.array(entries, dtype).reshape(like.shape)
 
 
 def _fits(entries: Sequence[Any], output: Static) -> bool:
@@ -68,11 +92,7 @@ def _moved(op: OpDef, attrs: Attrs, inputs: Sequence[Static]) -> list[tuple[Any,
     for x, (argument, _) in zip(inputs, op.input_arguments(attrs, len(inputs)), strict=True):
         entries = x.entries() or ()
         if argument.name in op.moves and op.name != "Cast" and not x.dtype.is_bool:
-            values.append(
-                np.arange(len(table), len(table) + len(entries), dtype=x.dtype.numpy).reshape(
-                    (-1,) * (x.rank or 0)
-                )
-            )
+            values.append(_shaped(x, range(len(table), len(table) + len(entries)), x.dtype.numpy))
             table += entries
         elif x.value is not None:
             values.append(x.value)

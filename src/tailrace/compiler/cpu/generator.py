@@ -13,7 +13,7 @@ from tailrace.compiler.ir.program import Action, Program, Step, aligned
 from tailrace.compiler.llvm import jit
 from tailrace.compiler.llvm.builder import Module
 from tailrace.compiler.passes.schedule import Launch
-from tailrace.core.sizes import is_symbolic, lowest, maximum, minimum, typical
+from tailrace.core.sizes import is_symbolic, lowest, maximum, measured_in, minimum, typical
 
 _BYTES_A_CYCLE = 24  # from the shared cache
 _OWN_BYTES_A_CYCLE = 56  # from a core's own
@@ -37,7 +37,9 @@ class CpuCodeGenerator:
         e, tile = Emitter(self.module, self.target, self.threads), kernel.tile
         workload = tile.emit(e, out, kernel) if isinstance(tile, CpuTile) else emit_nest(e, out, kernel)
         e.code.finish()
-        self.scratch_bytes = maximum(self.scratch_bytes, aligned(workload.scratch_bytes))
+        own_scratch = aligned(workload.scratch_bytes) if measured_in(workload.scratch_bytes) else 0
+        if not own_scratch:
+            self.scratch_bytes = maximum(self.scratch_bytes, aligned(workload.scratch_bytes))
         if not is_symbolic(workload.scratch_bytes):
             self.prepare_scratch_bytes = max(self.prepare_scratch_bytes, aligned(workload.scratch_bytes))
         traffic = typical(kernel.size) * out.dtype.size + sum(
@@ -62,6 +64,7 @@ class CpuCodeGenerator:
             units=units,
             shares=workload.shares,
             cycles=cycles,
+            scratch_bytes=own_scratch,
             flops=tile.flops if tile else kernel.arithmetic,
             traffic=traffic,
             label=kernel.labels[0].partition(" ")[2],

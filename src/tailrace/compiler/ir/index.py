@@ -79,11 +79,11 @@ class Index:
 
     @cached_property
     def low(self) -> int:
-        return self.constant + sum(k * (atom.low if k > 0 else atom.high) for atom, k in self.terms)
+        return self.constant + sum(k * (atom.low if k >= 0 else atom.high) for atom, k in self.terms)
 
     @cached_property
     def high(self) -> int:
-        return self.constant + sum(k * (atom.high if k > 0 else atom.low) for atom, k in self.terms)
+        return self.constant + sum(k * (atom.high if k >= 0 else atom.low) for atom, k in self.terms)
 
     @cached_property
     def free(self) -> frozenset[Var]:

@@ -11,13 +11,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Division, Index, Var, extents_of
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import is_symbolic, typical
+from tailrace.core.sizes import Size, typical
 
 
 class Role(Enum):
@@ -96,16 +96,22 @@ class Kernel:
 
     @property
     def is_symbolic(self) -> bool:
-        """Whether it depends on the lengths that a call gives."""
+        return bool(self.sizes)
+
+    @cached_property
+    def sizes(self) -> list[Any]:
+        """Those of its numbers that are known only in a call."""
         indices = [self.address, *filter(None, map(scalar.index_of, self.nodes))]
         divisions = [atom for index in indices for atom in index.atoms if isinstance(atom, Division)]
         indices += [atom.base for atom in divisions]
-        return any(node.op == "size" for node in self.nodes) or is_symbolic(
-            self.size,
+        numbers: tuple[Any, ...] = (
+            *extents_of(self.vars),
+            *(node.data for node in self.nodes if node.op == "size"),
             *(node.data[1].extent for node in self.nodes if node.op == "reduce"),
             *(atom.divisor for atom in divisions),
             *(number for index in indices for number in (index.constant, *dict(index.terms).values())),
         )
+        return [number for number in numbers if type(number) is Size]
 
     @cached_property
     def reduces(self) -> bool:
@@ -136,6 +142,7 @@ class Write:
 
     out: Buffer
     kernels: list[Kernel]
+    extends_to: int | None = None  # The buffer first grows to so many elements, and keeps those that it has.
 
 
 @dataclass(eq=False)
@@ -153,6 +160,29 @@ class ExitUnless:
 
 
 @dataclass(eq=False)
+class Measure:
+    """From here on, the length is the int64 in the buffer."""
+
+    source: Buffer
+    length: Size
+
+
+@dataclass(eq=False)
+class Check:
+    """Give the call to the interpreter if one of these is negative. Only the rest of the block needs them."""
+
+    guards: list[Size]
+
+
+@dataclass(eq=False)
+class Move:
+    """A buffer takes over the memory of another, whatever its size, which is not read again."""
+
+    out: Buffer
+    source: Buffer
+
+
+@dataclass(eq=False)
 class Loop:
     body: "Block"
 
@@ -163,7 +193,14 @@ class When:
     body: "Block"
 
 
-Statement: TypeAlias = Write | Require | ExitUnless | Loop | When
+Statement: TypeAlias = Write | Require | ExitUnless | Measure | Check | Move | Loop | When
+
+
+def steered_by(statement: Statement) -> list[Buffer]:
+    """What the statement itself reads, apart from its kernels and its body."""
+    if isinstance(statement, Measure | Move):
+        return [statement.source]
+    return [] if isinstance(statement, Write | Check | Loop) else [statement.flag]
 
 
 @dataclass(eq=False)

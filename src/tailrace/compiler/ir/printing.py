@@ -9,6 +9,13 @@ from tailrace.compiler.ir.program import FIRST_ARRAY, Action, Program
 from tailrace.core.expr import Expr
 from tailrace.graph.nodes import Function, Output
 
+_ENDINGS: dict[int, str] = {
+    Action.JUMP: " to {0.target}",
+    Action.JUMP_UNLESS: " to {0.target}",
+    Action.MEASURE: " as {0.units}",
+    Action.ALLOCATE: " of {0.units} bytes",
+}
+
 
 def graph(function: Function, indent: str = "") -> str:
     params = ", ".join(f"{_names([x])}: {x.static}" for x in function.params)
@@ -38,8 +45,10 @@ def kernels(program: KernelProgram) -> str:
                 for kernel in statement.kernels:
                     yield from (indent + line for line in _KernelText(name).lines(statement.out, kernel))
                 continue
-            flag = "" if isinstance(statement, Loop) else f" {name(statement.flag)}"
-            yield f"{indent}{type(statement).__name__}{flag}"
+            parts = [name(x) if isinstance(x, Buffer) else x for x in vars(statement).values()]
+            yield " ".join(
+                [f"{indent}{type(statement).__name__}", *(str(x) for x in parts if not isinstance(x, Block))]
+            )
             if isinstance(statement, Loop | When):
                 yield from lines(statement.body, indent + "  ")
 
@@ -99,6 +108,7 @@ class _KernelText:
 def schedule(plan: Program) -> str:
     roles = ["packed"] * len(plan.packs) + ["weight"] * len(plan.weights)
     roles += ["input"] * len(plan.inputs) + ["output"] * len(plan.outputs)
+    roles += ["heap"] * plan.heap_slots
     areas = ["arena", "literals", "sizes", *(f"{role}{k}" for k, role in enumerate(roles, FIRST_ARRAY))]
     lines = [f"arena {plan.arena_bytes} bytes, packed weights {plan.packed_bytes} bytes"]
     for title, steps in (("prepare", plan.prepare), ("call", plan.call)):
@@ -108,6 +118,10 @@ def schedule(plan: Program) -> str:
             if step.action == Action.RUN:
                 lines.append(f"{number:5}  {step.symbol}({operands}) in {step.units} units  # {step.label}")
             else:
-                jump = f" to {step.target}" if step.action in (Action.JUMP, Action.JUMP_UNLESS) else ""
-                lines.append(f"{number:5}  {Action(step.action).name.lower()} {operands}{jump}")
+                ending = (
+                    _ENDINGS.get(step.action, "").format(step)
+                    if step.operands or step.action == Action.JUMP
+                    else ""
+                )
+                lines.append(f"{number:5}  {Action(step.action).name.lower()} {operands}{ending}")
     return "\n".join(lines)

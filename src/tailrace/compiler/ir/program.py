@@ -1,7 +1,8 @@
 """The last level, and what the cache stores: steps over memory at fixed offsets, and their code.
 
 A step names its operands as a slot and a byte offset. The first slots are the areas below; then
-come the packed buffers, the weights, the inputs and the outputs, one array each.
+come the packed buffers, the weights, the inputs and the outputs, one array each. Last come the slots of the
+heap, for buffers whose sizes are measured while the program runs.
 
 While a general program is compiled, its numbers may be Sizes. Once it is finished they are Words of its
 size table instead, so that it is all data.
@@ -42,6 +43,17 @@ class Action(IntEnum):
     JUMP_UNLESS = 2
     REQUIRE = 3
     STOP = 4
+    # Copy the operand, if there is one, to the word `units`. Then run section `target` of the size table.
+    MEASURE = 5
+    ALLOCATE = 6  # Make sure that the operand's slot has `units` bytes, for the Purpose in `target`.
+    EXCHANGE = 7  # Each operand's slot gets the other's memory.
+
+
+class Purpose(IntEnum):
+    BUFFER = 0
+    EXTENSION = 1  # The buffer keeps its contents.
+    SCRATCH = 2  # Every thread needs that many bytes.
+    OUTPUT = 3
 
 
 @dataclass
@@ -53,6 +65,7 @@ class Step:
     units: int = 1  # The kernel runs any range of these, on any thread.
     shares: int = 1  # How many pieces each thread's range is best taken in.
     cycles: int = 0  # An estimate, for one core.
+    scratch_bytes: int = 0  # for each thread, if its last operand is scratch memory of its own
     flops: int = 0
     traffic: int = 0  # bytes read and written
     label: str = ""
@@ -81,6 +94,7 @@ class Program:
     packs: list[Pack]
     literals: bytes
     sizes: SizeTable = field(default_factory=SizeTable)  # Its words are the area SIZES.
+    heap_slots: int = 0
     # The rest is added by a back end.
     target: str = ""
     scratch_bytes: int = 0  # for each thread
@@ -94,6 +108,7 @@ class Program:
         for step in self.call:
             step.operands = [(slot, reference(offset)) for slot, offset in step.operands]
             step.units, step.shares, step.cycles = map(reference, (step.units, step.shares, step.cycles))
+            step.scratch_bytes = reference(step.scratch_bytes)
             step.flops, step.traffic = typical(step.flops), typical(step.traffic)
         self.outputs = [(dtype, [*map(reference, shape)]) for dtype, shape in self.outputs]
         self.arena_bytes, self.scratch_bytes = reference(self.arena_bytes), reference(self.scratch_bytes)

@@ -27,7 +27,7 @@ from tailrace.compiler.ir.index import (
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import is_symbolic, surely_below
+from tailrace.core.sizes import is_symbolic
 
 Loops: TypeAlias = tuple[Var, ...]
 
@@ -99,7 +99,7 @@ def reduce(combiner: str, dtype: DType, extent: int, term: Callable[[Index], Exp
 
     The combiner "larger" is a max that skips NaN.
     """
-    if surely_below(extent, _MOST_UNROLLED + 1):
+    if not is_symbolic(extent) and extent <= _MOST_UNROLLED:
         start = [neutral(combiner, dtype)] if combiner == "larger" or not extent else []
         return fold(combiner, start + [term(ZERO + i) for i in range(extent)])
     var = Var(extent)

@@ -2,6 +2,9 @@
 
 Every length, offset and count that depends on the call is one of the words. A back end runs the
 instructions before the steps that read them. They refuse the call if a guard fails or a result overflows.
+
+The instructions are in sections. The first runs before the call, and each other one when a step has measured
+a length or entered a block. An instruction is in the first section at which its operands are known.
 """
 
 from collections.abc import Sequence
@@ -9,7 +12,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
-from tailrace.core.sizes import Monomial, Size, Space, Unknown
+from tailrace.core.sizes import Monomial, Size, Space, Unknown, measured_in
 
 
 class Opcode(IntEnum):
@@ -17,10 +20,11 @@ class Opcode(IntEnum):
 
     ADD = 0
     MULTIPLY = 1
-    FLOOR = 2  # a // b, which refuses unless b is positive
+    FLOOR = 2  # a // max(b, 1)
     MAX = 3
-    AT_LEAST = 4  # a, which refuses unless a >= b
-    END = 5
+    MIN = 4
+    AT_LEAST = 5  # a, which refuses unless a >= b
+    END = 6
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class SizeTable:
     given: int = 0  # The first so many words are the lengths that a call gives.
     words: list[int] = field(default_factory=list)  # as they are at first, with the constants among them
     instructions: list[int] = field(default_factory=list)  # four numbers for each
+    sections: list[int] = field(default_factory=list)  # where among those numbers each starts
 
 
 class SizeTableBuilder:
@@ -44,6 +49,23 @@ class SizeTableBuilder:
         self._space = space
         self._table = SizeTable(space.count, [0] * space.count)
         self._known: dict[Any, int] = {}  # the word of each constant, Size, instruction and run
+        self._sections: list[list[int]] = [[]]
+        self._section_of: dict[int, int] = {}  # for each word that is not known in the first
+
+    def open_section(self, measured: Size | None) -> int:
+        """For a step that measures this length, or that enters a block with guards of its own."""
+        self._sections.append([])
+        section = len(self._sections) - 1
+        for unknown in measured_in(measured):
+            self._known[unknown] = word = self._fresh()
+            self._section_of[word] = section
+            self._emit(Opcode.AT_LEAST, word, self.word(0))
+        return section
+
+    def check(self, guards: Sequence[Size], section: int = 0) -> None:
+        """In this section, unless what they need is measured later."""
+        for guard in guards:
+            self._emit(Opcode.AT_LEAST, self.word(guard), self.word(0), section)
 
     def word(self, size: Any) -> int:
         if size not in self._known:
@@ -59,7 +81,7 @@ class SizeTableBuilder:
             sources = [*map(self.word, sizes)]
             self._known[key] = len(self._table.words)
             for source in sources:
-                self._table.instructions += Opcode.MAX, self._fresh(), source, source
+                self._sections[self._section_of.get(source, 0)] += Opcode.MAX, self._fresh(), source, source
         return self._known[key]
 
     def finish(self) -> SizeTable:
@@ -70,19 +92,22 @@ class SizeTableBuilder:
         for unknown in self._space.unknowns.values():
             if unknown.operation == "given":
                 self._emit(Opcode.AT_LEAST, self._unknown(unknown), self.word(unknown.least))
-        for guard in self._space.guards:
-            self._emit(Opcode.AT_LEAST, self.word(guard), self.word(0))
-        self._table.instructions += Opcode.END, 0, 0, 0
+        self.check(list(self._space.guards))
+        for section in self._sections:
+            self._table.sections.append(len(self._table.instructions))
+            self._table.instructions += *section, Opcode.END, 0, 0, 0
         return self._table
 
     def _fresh(self, value: int = 0) -> int:
         self._table.words.append(int(value))
         return len(self._table.words) - 1
 
-    def _emit(self, opcode: Opcode, a: int, b: int) -> int:
-        if (key := (opcode, a, b)) not in self._known:
-            self._known[key] = self._fresh()
-            self._table.instructions += opcode, self._known[key], a, b
+    def _emit(self, opcode: Opcode, a: int, b: int, earliest: int = 0) -> int:
+        section = max(earliest, self._section_of.get(a, 0), self._section_of.get(b, 0))
+        if (key := (opcode, a, b, section)) not in self._known:
+            self._known[key] = word = self._fresh()
+            self._section_of[word] = section
+            self._sections[section] += opcode, word, a, b
         return self._known[key]
 
     def _polynomial(self, size: Size) -> int:
@@ -100,5 +125,8 @@ class SizeTableBuilder:
     def _unknown(self, unknown: Unknown) -> int:
         if unknown.operation == "given":
             return unknown.operands[0]
-        opcode = Opcode.MAX if unknown.operation == "max" else Opcode.FLOOR
-        return self._emit(opcode, *map(self.word, unknown.operands))
+        if unknown not in self._known:
+            self._known[unknown] = self._emit(
+                Opcode[unknown.operation.upper()], *map(self.word, unknown.operands)
+            )
+        return self._known[unknown]

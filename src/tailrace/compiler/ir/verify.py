@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Index
-from tailrace.compiler.ir.kernels import Buffer, KernelProgram, Role
+from tailrace.compiler.ir.kernels import Buffer, KernelProgram, Move, Role
 from tailrace.compiler.ir.program import ARENA, FIRST_ARRAY, MOST_OPERANDS, Action, Program
 from tailrace.core.errors import InternalError
-from tailrace.core.sizes import sample
+from tailrace.core.sizes import measured_in, sample
 from tailrace.graph.nodes import Function, Node
 
 
@@ -25,15 +25,18 @@ def graph(function: Function, obstacle: Callable[[Node], str | None]) -> None:
 
 def kernels(program: KernelProgram) -> None:
     """Buffers are written before they are read, in full, and no address can leave its buffer."""
-    written: set[Buffer] = set()
+    written = {statement.out for statement in program.call.walk() if isinstance(statement, Move)}
     for write in program.writes():
         out = write.out
         for kernel in write.kernels:
             place = kernel.labels[0]
             accesses: list[tuple[Buffer, Index]] = [(out, kernel.address), *(x.data for x in kernel.loads)]
             for buffer, address in accesses:
-                if sample(kernel.size) and (
-                    sample(address.low) < 0 or sample(address.high) >= sample(buffer.size)
+                is_made_up = measured_in(buffer.size, *kernel.sizes)  # Such samples need not meet the guards.
+                if (
+                    not is_made_up
+                    and sample(kernel.size)
+                    and (sample(address.low) < 0 or sample(address.high) >= sample(buffer.size))
                 ):
                     raise _fail(
                         "kernel", place, f"{address.low}..{address.high} is outside {buffer.size} elements"
@@ -43,7 +46,8 @@ def kernels(program: KernelProgram) -> None:
             for buffer in kernel.reads:
                 if buffer.role in (Role.TEMPORARY, Role.STATE) and buffer not in written:
                     raise _fail("kernel", place, f"{buffer.name} is read before it is written")
-        if out.role is not Role.STATE and sample(sum(kernel.size for kernel in write.kernels) - out.size):
+        surplus = sum(kernel.size for kernel in write.kernels) - out.size
+        if out.role is not Role.STATE and sample(surplus) and not measured_in(surplus):
             raise _fail("kernel", out.name, "its kernels do not cover it once")
         written.add(out)
 
@@ -57,7 +61,12 @@ def schedule(plan: Program) -> None:
                 raise _fail("schedule", f"step {number}", "it jumps out of the program")
             if len(step.operands) > MOST_OPERANDS:
                 raise _fail("schedule", f"step {number}", "it has too many operands")
-            if sample(step.units) and any(
-                slot in limits and sample(offset) >= sample(limits[slot]) for slot, offset in step.operands
+            if (
+                sample(step.units)
+                and not measured_in(step.units)
+                and any(
+                    slot in limits and not measured_in(offset) and sample(offset) >= sample(limits[slot])
+                    for slot, offset in step.operands
+                )
             ):
                 raise _fail("schedule", f"step {number}", "an operand lies outside its area")

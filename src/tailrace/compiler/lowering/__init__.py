@@ -1,6 +1,7 @@
 """From graph nodes to kernels. Each module holds the rules for one family of ops."""
 
 from tailrace.compiler.lowering import (  # noqa: F401  (Importing them registers their rules.)
+    compaction,
     complex_parts,
     control,
     diagonals,
@@ -11,6 +12,7 @@ from tailrace.compiler.lowering import (  # noqa: F401  (Importing them register
     joining,
     jpeg,
     lists,
+    measures,
     normalization,
     products,
     random,

@@ -5,7 +5,7 @@ work on weights out of calls and invariant work out of loops.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -13,13 +13,37 @@ import numpy as np
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Index, Var, flatten, indices_of, position
-from tailrace.compiler.ir.kernels import Block, Buffer, Kernel, Loop, Require, Role, Statement, When, Write
+from tailrace.compiler.ir.kernels import (
+    Block,
+    Buffer,
+    Check,
+    Kernel,
+    Loop,
+    Measure,
+    Require,
+    Role,
+    Statement,
+    When,
+    Write,
+)
 from tailrace.compiler.ir.narrow_types import narrow_types
 from tailrace.compiler.lowering.views import Element, View
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import Span, is_symbolic, length_of, span, surely_below
+from tailrace.core.sizes import (
+    Size,
+    Space,
+    Span,
+    Unknown,
+    assume,
+    is_symbolic,
+    length_of,
+    measured_in,
+    minimum,
+    span,
+    surely_below,
+)
 from tailrace.ops.nn.windows import Window
 
 
@@ -45,8 +69,9 @@ class Tiles(Protocol):
 
 
 class Builder:
-    def __init__(self, tiles: Tiles) -> None:
-        self.tiles = tiles
+    def __init__(self, tiles: Tiles, space: Space) -> None:
+        self.tiles, self._space = tiles, space
+        self._measured_in: dict[Unknown, Block] = {}
         self.prepare = Block(0)
         self.call = self.block = Block(1)
         self._floor = self.call  # Nothing leaves a branch, or it would run when the branch does not.
@@ -81,6 +106,41 @@ class Builder:
         outer.statements.append(When(flag, self.block))
         self.block, self._floor = outer, floor
 
+    def measure(self, length: Any, value: Expr) -> None:
+        """From here on, a length that was made for this purpose has the value of the integer."""
+        for unknown in measured_in(length) - self._measured_in.keys():
+            source = self.snapshot(View.holding(expr.cast(value, dtypes.int64))).buffer
+            assert source is not None
+            self.emit(Measure(source, length))
+            self._measured_in[unknown] = self.block
+
+    def measured(self, value: Expr, typically: int) -> Any:
+        """The integer as a Size, for a length that is in no result's shape."""
+        self.measure(length := self._space.measured(max(typically, 1)), value)
+        return length
+
+    def _blocks_of(self, lengths: Iterable[Any]) -> list[Block]:
+        """Those in which what the lengths depend on is measured."""
+        return [self._measured_in[unknown] for unknown in measured_in(*lengths)]
+
+    @contextmanager
+    def guarded(self, guards: Iterable[Size]) -> Iterator[None]:
+        """These guards, and those made inside, need hold only if the call gets this far.
+
+        Some are left to the enclosing block, since work that relies on them may be hoisted to there.
+        """
+        block, at = self.block, len(self.block.statements)
+
+        def is_local(guard: Size) -> bool:
+            blocks = [self._measured_in.get(unknown, block) for unknown in measured_in(guard)]
+            return bool(blocks) and (block is self._floor or any(x.depth >= block.depth for x in blocks))
+
+        with self._space.withdrawing_guards(is_local) as local:
+            self._space.guards |= dict.fromkeys(guards)
+            yield
+        if local:
+            block.statements.insert(at, Check(local))
+
     def constant(self, value: Array) -> View:
         bits = value.view(f"u{value.itemsize}")
         if not value.size or (bits == bits.flat[0]).all():
@@ -95,7 +155,8 @@ class Builder:
         """An int64 literal, whose entries may be Sizes."""
         if not is_symbolic(*entries):
             return self.literal(np.array(entries, np.int64))
-        return Buffer(self.label, dtypes.int64, len(entries), Role.LITERAL, self.call, sizes=list(entries))
+        block = max([self.call, *self._blocks_of(entries)], key=lambda block: block.depth)
+        return Buffer(self.label, dtypes.int64, len(entries), Role.LITERAL, block, sizes=list(entries))
 
     def is_invariant(self, value: Expr) -> bool:
         """Whether work on the value would be done once for many runs of the current block."""
@@ -123,7 +184,9 @@ class Builder:
 
     def define(self, dtype: DType, shape: Sequence[int], kernels: list[Kernel]) -> View:
         """The tensor that the kernels fill."""
-        blocks = (buffer.block for kernel in kernels for buffer in kernel.reads)
+        blocks = [buffer.block for kernel in kernels for buffer in kernel.reads]
+        if self._measured_in:
+            blocks += self._blocks_of([*shape, *(size for kernel in kernels for size in kernel.sizes)])
         block = max(blocks, key=lambda block: block.depth, default=self.prepare)
         is_per_call = block.depth > 0 or any(kernel.is_symbolic for kernel in kernels)
         if is_per_call and block.depth < self._floor.depth:
@@ -236,4 +299,6 @@ class Builder:
             value = expr.cast(value, dtypes.int64)
             return (value >= 0) & (value < limit)
 
+        if is_symbolic(limit):  # A clamped index needs some element to land on.
+            assume(limit - minimum(indices.size, 1))
         self.require(indices.shape, in_range)

@@ -39,8 +39,8 @@ def _formula(node: Node) -> Expr | None:
     return element_of(node, operands)
 
 
-@lowers("FloorDiv", "TruncateDiv", gain=Gain.WHEN_LARGE, keeps_halves=True)
-@lowers("elementwise", when=lambda node: _formula(node) is not None, gain=Gain.WHEN_LARGE)
+@lowers("FloorDiv", "TruncateDiv", gain=Gain.WHEN_LARGE, keeps_halves=True, takes_empty=True)
+@lowers("elementwise", when=lambda node: _formula(node) is not None, gain=Gain.WHEN_LARGE, takes_empty=True)
 def elementwise(b: Builder, node: Node, *inputs: View) -> View:
     shape, formula, operands = result_shape(node), _formula(node), _operands(node)
     assert formula is not None
@@ -59,7 +59,7 @@ def _is_not_zero(x: Expr) -> Expr:
     return expr.constant(x.value != 0, dtypes.bool_) if x.op == "const" else expr.not_equal(x, 0)
 
 
-@lowers("AddN", when=gives_plain_tensors, gain=Gain.WHEN_LARGE)
+@lowers("AddN", when=gives_plain_tensors, gain=Gain.WHEN_LARGE, takes_empty=True)
 def add_n(b: Builder, node: Node, *inputs: View) -> View:
     def total(views: tuple[View, ...]) -> View:
         return b.compute(
@@ -72,13 +72,13 @@ def add_n(b: Builder, node: Node, *inputs: View) -> View:
     return result
 
 
-@lowers("BiasAdd", "BiasAddV1", gain=Gain.WHEN_LARGE)
+@lowers("BiasAdd", "BiasAddV1", gain=Gain.WHEN_LARGE, takes_empty=True)
 def bias_add(b: Builder, node: Node, x: View, bias: View) -> View:
     axis = 1 if node.attrs.get("data_format") == "NCHW" else -1
     return b.compute(x.dtype, x.shape, lambda i: x.at(i) + bias.at([i[axis]]))
 
 
-@lowers("Select", when=gives_plain_tensors)
+@lowers("Select", when=gives_plain_tensors, takes_empty=True)
 def select_rows(b: Builder, node: Node, condition: View, x: View, y: View) -> View:
     return b.compute(
         x.dtype, x.shape, lambda i: expr.select(condition.at(i[: condition.rank]), x.at(i), y.at(i))

@@ -15,7 +15,7 @@ from tailrace.core.expr import NATIVE_TYPES, Expr
 from tailrace.graph.nodes import Node
 
 
-@lowers("Const")
+@lowers("Const", takes_empty=True)
 def constant(b: Builder, node: Node) -> View:
     if node.dtypes[0] not in NATIVE_TYPES:  # Only an assertion's message gets here, and nothing reads it.
         return View.full(result_shape(node), 0, dtypes.bool_)
@@ -30,17 +30,17 @@ def constant(b: Builder, node: Node) -> View:
     return b.constant(node.attrs["value"])
 
 
-@lowers("Fill", lengths=("dims",))
+@lowers("Fill", lengths=("dims",), takes_empty=True)
 def fill(b: Builder, node: Node, dims: View, value: View) -> View:
     return value.reshape(()).broadcast(result_shape(node))
 
 
-@lowers("ZerosLike", "OnesLike", when=gives_plain_tensors)
+@lowers("ZerosLike", "OnesLike", when=gives_plain_tensors, takes_empty=True)
 def fill_like(b: Builder, node: Node, x: View) -> View:
     return View.full(x.shape, node.op_name == "OnesLike", x.dtype)
 
 
-@lowers("Range", constants=("delta",), lengths=("start", "limit"), keeps_halves=True)
+@lowers("Range", constants=("delta",), lengths=("start", "limit"), keeps_halves=True, takes_empty=True)
 def count(b: Builder, node: Node, start: View, limit: View, delta: View) -> View:
     def element(i: Indices) -> Expr:
         return start.item() + expr.cast(scalar.index_value(i[0]), start.dtype) * delta.item()
@@ -60,7 +60,7 @@ def evenly_spaced(b: Builder, node: Node, start: View, stop: View, _: View) -> V
     return b.compute(first.dtype, [count], element)
 
 
-@lowers("OneHot", constants=("depth",))
+@lowers("OneHot", lengths=("depth",), takes_empty=True)
 def one_hot(b: Builder, node: Node, indices: View, depth: View, on: View, off: View) -> View:
     axis = node.attrs["axis"] % (indices.rank + 1)
 

@@ -30,8 +30,8 @@ def gather_unchecked(b: Builder, table: View, indices: View, axis: int, batch_di
     return table.remap(shape, source)
 
 
-@lowers("Gather", "ResourceGather", when=gives_plain_tensors)
-@lowers("GatherV2", constants=("axis",), when=gives_plain_tensors)
+@lowers("Gather", "ResourceGather", when=gives_plain_tensors, takes_empty=True)
+@lowers("GatherV2", constants=("axis",), when=gives_plain_tensors, takes_empty=True)
 def gather_axis(b: Builder, node: Node, table: View, indices: View, *_: View) -> View:
     batch_dims = node.attrs.get("batch_dims", 0)
     batch_dims += indices.rank if batch_dims < 0 else 0
@@ -48,6 +48,6 @@ def points(b: Builder, indices: View, shape: Sequence[int]) -> Callable[[Indices
     return lambda i: [*(scalar.clamped(column.at(i[:outer]), limit) for column, limit in columns), *i[outer:]]
 
 
-@lowers("GatherNd", "ResourceGatherNd", when=gives_plain_tensors)
+@lowers("GatherNd", "ResourceGatherNd", when=gives_plain_tensors, takes_empty=True)
 def gather_nd(b: Builder, node: Node, table: View, indices: View) -> View:
     return table.remap(result_shape(node), points(b, indices, table.shape))

@@ -12,12 +12,12 @@ from tailrace.core.expr import Expr
 from tailrace.graph.nodes import Node
 
 
-@lowers("TensorListFromTensor")
+@lowers("TensorListFromTensor", takes_empty=True)
 def from_tensor(b: Builder, node: Node, x: View, *_: View) -> View:
     return x
 
 
-@lowers("TensorListReserve", lengths=("element_shape", "num_elements"))
+@lowers("TensorListReserve", lengths=("element_shape", "num_elements"), takes_empty=True)
 def reserve(b: Builder, node: Node, *_: View) -> View:
     return View.full(result_shape(node), 0, node.attrs["element_dtype"])
 
@@ -28,12 +28,12 @@ def elements(node: Node, items: View, shape: tuple[int, ...]) -> View:
     return View.full((static.length or 0, *shape), 0, items.dtype) if static.blank else items
 
 
-@lowers("TensorListStack")
+@lowers("TensorListStack", takes_empty=True)
 def stack(b: Builder, node: Node, items: View, _: View) -> View:
     return elements(node, items, result_shape(node)[1:])
 
 
-@lowers("TensorListGetItem", "TensorListGather")
+@lowers("TensorListGetItem", "TensorListGather", takes_empty=True)
 def get_items(b: Builder, node: Node, items: View, indices: View, _: View) -> View:
     return gather(b, elements(node, items, result_shape(node)[indices.rank :]), indices, 0)
 
@@ -56,7 +56,7 @@ class Updated(View):
     new: View
 
 
-@lowers("TensorListSetItem")
+@lowers("TensorListSetItem", takes_empty=True)
 def set_item(b: Builder, node: Node, items: View, index: View, item: View) -> View:
     items = elements(node, items, item.shape)
     b.require_below(index, items.shape[0])

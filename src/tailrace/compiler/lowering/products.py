@@ -18,7 +18,7 @@ from tailrace.compiler.lowering.rules import (
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import shapes
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import typical
+from tailrace.core.sizes import assume, is_symbolic, measured_in, typical
 from tailrace.graph.nodes import Node
 from tailrace.ops.linalg.products import multiplies, parse_einsum
 
@@ -28,6 +28,8 @@ _MOST_HOISTED = 1 << 22  # elements; a larger result would leave the cache befor
 def contract(b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: Expr) -> View:
     """The sum of x * y over the depth variables, for each setting of the axes."""
     shape = extents_of(axes)
+    for length in filter(is_symbolic, extents_of(depth)):  # A tile adds at least one term.
+        assume(length - 1)
     if axes and axes[-1] in scalar.free(x):
         x, y = y, x
     if hoisted := _for_all_turns(b, axes, depth, x, y):
@@ -50,6 +52,8 @@ def _for_all_turns(b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Exp
     if x.op != "load" or x.data[0].block.depth >= b.block.depth or not b.is_invariant(y):
         return None
     buffer, address = x.data
+    if measured_in(*extents_of([*axes, *depth])):  # They may differ from turn to turn.
+        return None
     computed = [atom for atom in address.atoms if isinstance(atom, Dynamic)]
     stride = dict(address.terms).get(computed[0]) if len(computed) == 1 else None
     if stride is None or (row := computed[0]).free or not b.follows_the_turns(row.value):
@@ -82,11 +86,12 @@ def _one_type(node: Node) -> bool:
     return all(x.dtype is node.dtypes[0] for x in node.inputs) and not node.dtypes[0].is_bool
 
 
-@lowers("MatMul", "BatchMatMul", "BatchMatMulV2", gain=Gain.ALWAYS)
+@lowers("MatMul", "BatchMatMul", "BatchMatMulV2", gain=Gain.ALWAYS, takes_empty=True)
 @lowers(
     "BatchMatMulV3",
     when=lambda node: multiplies(*(x.dtype for x in (*node.inputs, *node.outputs))),
     gain=Gain.ALWAYS,
+    takes_empty=True,
 )
 def matmul(b: Builder, node: Node, x: View, y: View) -> View:
     attrs, x, y = node.attrs, x.cast(node.dtypes[0]), y.cast(node.dtypes[0])
@@ -112,7 +117,12 @@ def _distinct_outputs(node: Node) -> bool:
     return len(set(result)) == len(result)
 
 
-@lowers("Einsum", when=lambda node: _one_type(node) and _distinct_outputs(node), gain=Gain.ALWAYS)
+@lowers(
+    "Einsum",
+    when=lambda node: _one_type(node) and _distinct_outputs(node),
+    gain=Gain.ALWAYS,
+    takes_empty=True,
+)
 def einsum(b: Builder, node: Node, *inputs: View) -> View:
     labels, result = parse_einsum(node.attrs["equation"], [x.rank for x in inputs])
     if not all(x.size for x in inputs):

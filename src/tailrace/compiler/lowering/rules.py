@@ -17,10 +17,11 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.errors import InternalError
 from tailrace.core.expr import NATIVE_TYPES, Expr
 from tailrace.core.opdef import call_with_attrs
-from tailrace.core.sizes import is_symbolic, sample, typical
+from tailrace.core.sizes import assume, assume_equal, is_symbolic, measured_in, sample, typical
 from tailrace.core.static import Static
 from tailrace.graph.nodes import Function, Node, Output
 
+OWN_GUARDS = "guards"  # In a function's `derived`: those on measured lengths that its nodes need.
 _MOST_LAYERS = 12
 _MOST_ELEMENTS = 1 << 36
 
@@ -46,6 +47,11 @@ class Rule:
     fits: Callable[[Node], bool] | None = None  # A condition that needs the shapes.
     writes: int = 0  # The first so many inputs are variables, and it returns their new values.
     gain: Gain = Gain.WHEN_FUSED
+    # Where the data decides some lengths: each output's shape, given a source of new Sizes to `measure`.
+    measures: Callable[[Node, Callable[..., Any]], Sequence[shapes.Shape | Static]] | None = None
+    takes_empty: bool = (
+        False  # It is right if a Size turns out to be zero. Otherwise that is guarded against.
+    )
     keeps_halves: bool = False  # Their bits matter, or TensorFlow rounds each step. See `halves`.
 
 
@@ -142,10 +148,14 @@ def shape_obstacle(node: Node) -> str | None:
             return f"{held.dtype} has no native form"
         if not is_settled(x.static):
             return "its shape depends on the data"
-        if any(is_symbolic(n) and n < 1 for n in held_shape(x.static) or ()):
-            return "a length that varies is zero"
         if math.prod(typical(n) or 1 for n in held_shape(x.static) or ()) > _MOST_ELEMENTS:
             return "it is too large"
+    for x in () if rule.takes_empty else (*node.inputs, *node.outputs):
+        for length in filter(is_symbolic, held_shape(x.static) or ()):
+            if measured_in(length):
+                assume(length - 1)
+            elif length < 1:
+                return "a length that varies is zero"
     return None if rule.fits is None or rule.fits(node) else "the op has no native form for these shapes"
 
 
@@ -188,15 +198,20 @@ def _with_shape(view: View, inferred: tuple[int, ...] | None) -> View:
     """A rule may fix a length that varies, as a resize does. Later rules still know it as a Size."""
     if inferred is None or view.shape == inferred:
         return view
-    if [*map(sample, view.shape)] != [*map(sample, inferred)]:
+    if [*map(sample, view.shape)] != [*map(sample, inferred)] and not measured_in(*view.shape, *inferred):
         raise InternalError(f"a rule gave the shape {shapes.show(view.shape)} for {shapes.show(inferred)}")
     for own, length in zip(view.shape, inferred, strict=True):
-        int(own - length)  # Guards that they stay equal.
+        assume_equal(own, length)
     return View(view.dtype, inferred, view.at, None, view.layers)
 
 
 def lower_function(b: Builder, function: Function, arguments: Sequence[View]) -> list[View]:
     """Halves come back as float32: see `halves`."""
+    with b.guarded(function.derived.get(OWN_GUARDS, ())):
+        return _lower_nodes(b, function, arguments)
+
+
+def _lower_nodes(b: Builder, function: Function, arguments: Sequence[View]) -> list[View]:
     views = dict(zip(function.params, map(halves.widened_view, arguments), strict=True))
     for param, view in views.items():
         halves.note_carried(view, held_type(param.static))

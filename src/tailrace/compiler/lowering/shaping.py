@@ -21,25 +21,30 @@ def _squeezes_known_axes(node: Node) -> bool:
     return bool(node.attrs["squeeze_dims"]) or not is_symbolic(*result_shape(node))
 
 
-@lowers("Reshape", lengths=("shape",), when=gives_plain_tensors)
-@lowers("ExpandDims", constants=("dim",), when=gives_plain_tensors)
-@lowers("Squeeze", when=gives_plain_tensors, fits=_squeezes_known_axes)
-@lowers("EnsureShape", when=gives_plain_tensors)
+@lowers("Reshape", lengths=("shape",), when=gives_plain_tensors, takes_empty=True)
+@lowers("ExpandDims", constants=("dim",), when=gives_plain_tensors, takes_empty=True)
+@lowers("Squeeze", when=gives_plain_tensors, fits=_squeezes_known_axes, takes_empty=True)
+@lowers("EnsureShape", when=gives_plain_tensors, takes_empty=True)
 def reshape(b: Builder, node: Node, x: View, *_: View) -> View:
     return x.reshape(result_shape(node))
 
 
-@lowers("Transpose", constants=("perm",), when=gives_plain_tensors, gain=Gain.WHEN_LARGE)
+@lowers("Transpose", constants=("perm",), when=gives_plain_tensors, gain=Gain.WHEN_LARGE, takes_empty=True)
 def transpose(b: Builder, node: Node, x: View, _: View) -> View:
     return x.transpose([axis % x.rank for axis in integers(node, 1)]) if x.rank > 1 else x
 
 
-@lowers("BroadcastTo", lengths=("shape",), when=gives_plain_tensors)
+@lowers("BroadcastTo", lengths=("shape",), when=gives_plain_tensors, takes_empty=True)
 def broadcast(b: Builder, node: Node, x: View, _: View) -> View:
     return x.broadcast(result_shape(node))
 
 
-@lowers("Bitcast", when=lambda node: node.inputs[0].dtype.size == node.dtypes[0].size, keeps_halves=True)
+@lowers(
+    "Bitcast",
+    when=lambda node: node.inputs[0].dtype.size == node.dtypes[0].size,
+    keeps_halves=True,
+    takes_empty=True,
+)
 def bitcast(b: Builder, node: Node, x: View) -> View:
     return b.compute(node.dtypes[0], x.shape, lambda i: expr.bitcast(x.at(i), node.dtypes[0]))
 

@@ -17,7 +17,12 @@ from tailrace.graph.nodes import Node, Output
 from tailrace.ops.array.slicing import read_masks, strided_slice_key
 
 
-@lowers("Slice", lengths=("size",), when=gives_plain_tensors)
+def _slice_lengths(node: Node) -> tuple[str, ...]:
+    """A slice that reaches to the end is as long as its start leaves it."""
+    return ("begin", "size") if -1 in (node.inputs[2].static.entries() or ()) else ("size",)
+
+
+@lowers("Slice", lengths=_slice_lengths, when=gives_plain_tensors, takes_empty=True)
 def plain_slice(b: Builder, node: Node, x: View, begin: View, _: View) -> View:
     shape, starts = result_shape(node), []
     for axis, known in enumerate(node.inputs[1].static.entries() or ()):
@@ -47,7 +52,15 @@ class _SliceKey:
 
     @staticmethod
     def lengths(node: Node) -> tuple[str, ...]:
-        return () if node.attrs["shrink_axis_mask"] else ("begin", "end")
+        """A single index may be computed without being measured."""
+        bounds = zip(node.inputs[1:3], ("begin_mask", "end_mask"), strict=False)
+        computed = (
+            k
+            for x, mask in bounds
+            for k, entry in enumerate(x.static.entries() or ())
+            if entry is None and not (node.attrs[mask] | node.attrs["shrink_axis_mask"]) >> k & 1
+        )
+        return () if node.attrs["shrink_axis_mask"] and next(computed, None) is None else ("begin", "end")
 
     @property
     def computes_only_indices(self) -> bool:
@@ -94,6 +107,7 @@ def _key(node: Node) -> _SliceKey:
     lengths=_SliceKey.lengths,
     when=gives_plain_tensors,
     fits=lambda node: _key(node).computes_only_indices,
+    takes_empty=True,
 )
 def strided_slice(b: Builder, node: Node, x: View, begin: View, *_: View) -> View:
     for axis, term in reversed(list(enumerate(_key(node).terms(b, begin, x.shape)))):
@@ -130,8 +144,10 @@ def slice_gradient(b: Builder, node: Node, _: View, begin: View, end: View, stri
     return scatter(b, zeros, dy, place, None)
 
 
-@lowers("Split", constants=("split_dim",), when=gives_plain_tensors)
-@lowers("SplitV", constants=("split_dim",), lengths=("size_splits",), when=gives_plain_tensors)
+@lowers("Split", constants=("split_dim",), when=gives_plain_tensors, takes_empty=True)
+@lowers(
+    "SplitV", constants=("split_dim",), lengths=("size_splits",), when=gives_plain_tensors, takes_empty=True
+)
 def split(b: Builder, node: Node, *inputs: View) -> list[View]:
     x, (axis,) = (inputs[1], integers(node, 0)) if node.op_name == "Split" else (inputs[0], integers(node, 2))
     ends = itertools.accumulate(
@@ -140,6 +156,6 @@ def split(b: Builder, node: Node, *inputs: View) -> list[View]:
     return [x.along(axis % x.rank, span(*bounds)) for bounds in itertools.pairwise(ends)]
 
 
-@lowers("Unpack", when=gives_plain_tensors)
+@lowers("Unpack", when=gives_plain_tensors, takes_empty=True)
 def unpack(b: Builder, node: Node, x: View) -> list[View]:
     return [x.take(node.attrs["axis"] % x.rank, ZERO + k) for k in range(len(node.dtypes))]

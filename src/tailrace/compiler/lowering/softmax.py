@@ -23,7 +23,7 @@ def _softmax_parts(b: Builder, x: View) -> tuple[View, View, View]:
     return shifted, powers, reduce_axes(b, "add", powers, last)
 
 
-@lowers("Softmax", "LogSoftmax", gain=Gain.WHEN_LARGE)
+@lowers("Softmax", "LogSoftmax", gain=Gain.WHEN_LARGE, takes_empty=True)
 def softmax(b: Builder, node: Node, x: View) -> View:
     shifted, powers, total = _softmax_parts(b, x)
     if node.op_name == "Softmax":

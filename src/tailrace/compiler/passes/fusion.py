@@ -15,7 +15,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tailrace.compiler.ir.index import Division, Index, Var, extents_of, position, unflatten
-from tailrace.compiler.ir.kernels import Buffer, Kernel, KernelProgram, Loop, Role, Write
+from tailrace.compiler.ir.kernels import Buffer, Kernel, KernelProgram, Role, Write, steered_by
 from tailrace.compiler.ir.scalar import Substitution, free
 from tailrace.compiler.passes import loops
 from tailrace.core.expr import Expr
@@ -71,7 +71,7 @@ class _Fusion:
     def run(self) -> None:
         gone, writes = set(), self.program.writes()
         read = {x for write in writes for kernel in write.kernels for x in kernel.reads}
-        read.update(s.flag for s in self.blocks if not isinstance(s, Write | Loop))
+        read.update(x for statement in self.blocks for x in steered_by(statement))
         for write in reversed(writes):
             is_unread_state = write.out.role is Role.STATE and write.out not in read
             if is_unread_state or (write.out.role is Role.TEMPORARY and self._dissolve(write)):

@@ -1,16 +1,20 @@
 """Flatten blocks into steps and jumps, and give every buffer its place in memory."""
 
+import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tailrace.compiler.ir.kernels import (
     Block,
     Buffer,
+    Check,
     ExitUnless,
     Kernel,
     KernelProgram,
     Loop,
+    Measure,
+    Move,
     Require,
     Role,
     Write,
@@ -22,12 +26,14 @@ from tailrace.compiler.ir.program import (
     SIZES,
     Action,
     Program,
+    Purpose,
     Step,
     aligned,
 )
 from tailrace.compiler.ir.size_table import SizeTableBuilder
 from tailrace.compiler.passes.packing import Filling, describe_packs
-from tailrace.core.sizes import is_symbolic, maximum, typical
+from tailrace.core import dtypes
+from tailrace.core.sizes import Size, is_symbolic, maximum, measured_in, typical
 
 
 @dataclass
@@ -44,6 +50,7 @@ class Stage:
     launches: list[Launch] = field(default_factory=list)
     outs: list[Buffer] = field(default_factory=list)  # what each of its kernels writes
     loops: list[range] = field(default_factory=list)  # inner ones first
+    heap: set[Buffer] = field(default_factory=set)  # Those whose sizes are measured.
 
     def buffers(self) -> dict[Buffer, None]:
         return {buffer: None for launch in self.launches for buffer, _ in launch.operands}
@@ -53,7 +60,10 @@ def schedule(
     program: KernelProgram, emit: Callable[[Buffer, Kernel], Launch], sizes: SizeTableBuilder
 ) -> Program:
     """All of the program but its code, which `emit` gathers."""
-    prepare, call = _linearize(program.prepare, emit), _linearize(program.call, emit)
+    prepare, call = (
+        _linearize(program.prepare, emit, sizes, {}),
+        _linearize(program.call, emit, sizes, program.outputs),
+    )
     early, late = prepare.buffers(), call.buffers()
     used = early | late
     arrays = [
@@ -73,6 +83,8 @@ def schedule(
         elif buffer.data is not None:
             places[buffer] = LITERALS, len(literals)
             literals += buffer.data.tobytes().ljust(aligned(buffer.nbytes), b"\0")
+    homes, rooms = _share_compartments({b: span for b, span in _lifetimes(call).items() if b in call.heap})
+    places |= {buffer: (FIRST_ARRAY + len(packed) + len(arrays) + home, 0) for buffer, home in homes.items()}
     arenas = []
     for stage in (prepare, call):
         offsets, size = plan_arena({b: span for b, span in _lifetimes(stage).items() if b not in places})
@@ -91,12 +103,44 @@ def schedule(
         arena_bytes=arenas[1],
         packs=describe_packs(fillings, packed, {x: k for k, x in enumerate(arrays) if x.role is Role.WEIGHT}),
         literals=bytes(literals),
+        heap_slots=len(rooms),
     )
 
 
-def _linearize(root: Block, emit: Callable[[Buffer, Kernel], Launch]) -> Stage:
+def _linearize(
+    root: Block,
+    emit: Callable[[Buffer, Kernel], Launch],
+    sizes: SizeTableBuilder,
+    outputs: Mapping[Buffer, tuple[str, list[int]]],
+) -> Stage:
     stage = Stage()
     launches = stage.launches
+    moved = {x for s in root.walk() if isinstance(s, Move) for x in (s.out, s.source)}
+    late_outputs = {x: None for x, (_, shape) in outputs.items() if measured_in(*shape)}
+    checks: list[tuple[list[Size], int]] = []
+
+    def allocate(buffer: Buffer, nbytes: int, purpose: Purpose) -> None:
+        launches.append(Launch(Step(Action.ALLOCATE, target=purpose, units=nbytes), [(buffer, 0)]))
+        if purpose is not Purpose.OUTPUT:
+            stage.heap.add(buffer)
+
+    def write(statement: Write) -> None:
+        out = statement.out
+        if out in late_outputs:
+            del late_outputs[out]
+            allocate(out, out.nbytes, Purpose.OUTPUT)
+        elif statement.extends_to is not None:
+            allocate(out, statement.extends_to * out.dtype.size, Purpose.EXTENSION)
+        elif out.role is not Role.OUTPUT and (out in moved or measured_in(out.size)):
+            allocate(out, out.nbytes, Purpose.BUFFER)
+        for kernel in statement.kernels:
+            if nbytes := (launch := emit(out, kernel)).step.scratch_bytes:
+                allocate(
+                    own := Buffer("scratch", dtypes.uint8, nbytes, Role.STATE, root), nbytes, Purpose.SCRATCH
+                )
+                launch.operands = [*launch.operands, (own, 0)]
+            launches.append(launch)
+            stage.outs.append(out)
 
     def control(action: Action, flag: Buffer | None = None, target: int = 0) -> Step:
         launches.append(Launch(Step(action, target=target), [(flag, 0)] if flag else []))
@@ -105,8 +149,16 @@ def _linearize(root: Block, emit: Callable[[Buffer, Kernel], Launch]) -> Stage:
     def visit(block: Block, exits: list[Step]) -> None:
         for statement in block.statements:
             if isinstance(statement, Write):
-                launches.extend(emit(statement.out, kernel) for kernel in statement.kernels)
-                stage.outs += [statement.out] * len(statement.kernels)
+                write(statement)
+            elif isinstance(statement, Measure):
+                step = control(Action.MEASURE, statement.source, sizes.open_section(statement.length))
+                step.units = statement.length  # type: ignore[assignment]
+            elif isinstance(statement, Check):
+                checks.append((statement.guards, section := sizes.open_section(None)))
+                control(Action.MEASURE, target=section)
+            elif isinstance(statement, Move):
+                launches.append(Launch(Step(Action.EXCHANGE), [(statement.out, 0), (statement.source, 0)]))
+                stage.heap |= {statement.out, statement.source}
             elif isinstance(statement, Require):
                 control(Action.REQUIRE, statement.flag)
             elif isinstance(statement, ExitUnless):
@@ -122,6 +174,10 @@ def _linearize(root: Block, emit: Callable[[Buffer, Kernel], Launch]) -> Stage:
                     jump.target = len(launches)
 
     visit(root, [])
+    for unwritten in late_outputs:
+        allocate(unwritten, 0, Purpose.OUTPUT)
+    for guards, section in checks:
+        sizes.check(guards, section)
     control(Action.STOP)
     return stage
 
@@ -160,17 +216,25 @@ def plan_arena(lifetimes: dict[Buffer, range]) -> tuple[dict[Buffer, int], int]:
 
 
 def _plan_compartments(lifetimes: dict[Buffer, range]) -> tuple[dict[Buffer, int], int]:
-    """Where sizes vary, buffers take turns in compartments, each as large as its largest."""
-    sizes: list[int] = []
-    free_from: list[int] = []
-    homes = {}
-    for buffer, span in lifetimes.items():
-        needed = aligned(buffer.nbytes)
-        free = [k for k, time in enumerate(free_from) if time <= span.start]
-        home = homes[buffer] = min(
-            free, key=lambda k: abs(typical(sizes[k]) - typical(needed)), default=len(sizes)
-        )
-        sizes[home : home + 1] = [maximum(sizes[home], needed) if free else needed]
-        free_from[home : home + 1] = [span.stop]
+    """Where sizes vary, each compartment is as large as the largest buffer in it."""
+    homes, rooms = _share_compartments(lifetimes)
+    sizes = (functools.reduce(maximum, [aligned(buffer.nbytes) for buffer in room]) for room in rooms)
     starts = list(itertools.accumulate(sizes, initial=0))
     return {buffer: starts[home] for buffer, home in homes.items()}, starts[-1]
+
+
+def _share_compartments(lifetimes: dict[Buffer, range]) -> tuple[dict[Buffer, int], list[list[Buffer]]]:
+    """Buffers of about one size take turns in a compartment. Gives that of each, and those in each."""
+    rooms: list[list[Buffer]] = []
+    sizes: list[int] = []
+    homes = {}
+    for buffer, span in lifetimes.items():
+        needed = typical(buffer.nbytes)
+        free = [k for k, room in enumerate(rooms) if lifetimes[room[-1]].stop <= span.start]
+        home = homes[buffer] = min(free, key=lambda k: abs(sizes[k] - needed), default=len(rooms))
+        if not free:
+            rooms.append([])
+            sizes.append(0)
+        rooms[home].append(buffer)
+        sizes[home] = max(sizes[home], needed)
+    return homes, rooms

@@ -110,7 +110,7 @@ def _reshaped(shape: shapes.Shape, sizes: Dims) -> Dims:
     else:
         fits = count == shapes.size(dims)
         # Any length would do for an empty result. TensorFlow leaves out the zeros on both sides.
-        deducible = shapes.is_known(shape) and None not in sizes
+        deducible = None in dims and shapes.is_known(shape) and None not in sizes
         missing = math.prod(filter(None, shape or ())) // given if deducible else None
     if not fits:
         raise InvalidArgumentError(f"cannot reshape the {count} elements of {show(shape)} to {show(sizes)}")

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
-from tailrace.compiler.lowering.rules import constant_inputs, obstacle, written_by
+from tailrace.compiler.lowering.rules import constant_inputs, length_inputs, obstacle, written_by
 from tailrace.compiler.passes.specialize import WRITES_IN_CONTROL_FLOW
 from tailrace.core import dtypes
 from tailrace.core.opdef import Effect, OpRole
@@ -111,7 +111,8 @@ def _obstacle(node: Node, derived: set[Output]) -> str | None:
         return None  # It will be folded.
     if reason := obstacle(node):
         return reason
-    if not derived.issuperset(constant_inputs(node)):
+    measurable = [x for x in length_inputs(node) if x.dtype.is_integer]
+    if not derived.issuperset(x for x in constant_inputs(node) if x not in measurable):
         return "its shape depends on the data"
     # A branch on a constant needs only the side that it takes.
     if node.role is OpRole.WHILE or (node.functions and node.inputs[0] not in derived):

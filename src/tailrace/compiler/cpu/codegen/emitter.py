@@ -34,7 +34,7 @@ from tailrace.core import dtypes
 from tailrace.core.dtypes import DType
 from tailrace.core.expr import HALF_TYPES, Expr
 from tailrace.core.shapes import row_major
-from tailrace.core.sizes import Size, ceil_div, is_symbolic, surely_below, typical
+from tailrace.core.sizes import Size, ceil_div, is_symbolic, surely_below
 
 # A kernel takes its operands' addresses, a range of units and its thread's scratch memory.
 KERNEL_PARAMS = (PTR, I64, I64, PTR)
@@ -216,6 +216,15 @@ class Emitter:
         return result.get()
 
     def _reduce(self, node: Expr, width: int) -> Value:
+        code, (combiner, var) = self.code, node.data
+        if surely_below(0, var.extent):
+            return self._reduce_terms(node, width)
+        result = Variable(code.splat(self.value(scalar.neutral(combiner, node.dtype)), width))
+        with code.when(code.integer(var.extent) > 0), self.scope():
+            result.set(self._reduce_terms(node, width))
+        return result.get()
+
+    def _reduce_terms(self, node: Expr, width: int) -> Value:
         code, dtype, (combiner, var), (body,) = self.code, node.dtype, node.data, node.args
         lanes = (width == 1 and reduction_lanes(self.target, node)) or Lanes.of(var, 1)
         body = scalar.Substitution(lanes.substitution)(body)
@@ -233,9 +242,13 @@ class Emitter:
         turns = lanes.vector.extent
         if combiner == "add" and dtype.is_floating and not surely_below(turns, 4 * _SUMMED_AT_ONCE + 1):
             zero, grand = total.get(), Variable(total.get())
-            least = 8 * _SUMMED_AT_ONCE if is_symbolic(turns) else _SUMMED_AT_ONCE  # It may be far longer.
-            at_once = max(math.isqrt(typical(turns)), least)
-            with code.loop(0, ceil_div(turns, at_once)) as part:
+            at_once = self._part_length(turns)
+            with code.loop(
+                0,
+                ceil_div(turns, at_once)
+                if isinstance(at_once, int)
+                else (code.integer(turns) - 1) // at_once + 1,
+            ) as part:
                 first = part * at_once
                 total.set(zero)
                 with code.loop(first, (first + at_once).at_most(turns)) as vector:
@@ -249,6 +262,15 @@ class Emitter:
             halves = [code.lanes_of(result, half) for half in (range(n // 2), range(n // 2, n))]
             result = instructions.operation(code, combiner, dtype, halves)
         return result
+
+    def _part_length(self, turns: int) -> Int:
+        """A sum rounds least in about as many parts as each has terms."""
+        if not is_symbolic(turns):
+            return max(math.isqrt(turns), _SUMMED_AT_ONCE)
+        code, count = self.code, self._size(turns)  # type: ignore[arg-type]
+        with code.at_entry():
+            root = code.intrinsic("sqrt", code.convert("sitofp", count, "float"))
+            return code.convert("fptosi", root, "i64").at_least(4 * _SUMMED_AT_ONCE)
 
     def store(self, buffer: Buffer, index: Index, node: Expr) -> None:
         lane = self._lane(index.free)

@@ -8,10 +8,21 @@ import numpy as np
 from numpy import ascontiguousarray, empty
 
 from tailrace.compiler.cpu.runtime import workspaces
+from tailrace.compiler.cpu.runtime.heap import Heap
 from tailrace.compiler.cpu.runtime.packed_weights import PackedWeight, packed_weights
 from tailrace.compiler.cpu.runtime.pool import FrameField, Status, StepField, pool_for
 from tailrace.compiler.cpu.target import TARGETS
-from tailrace.compiler.ir.program import ARENA, FIRST_ARRAY, LITERALS, SIZES, Action, Program, Step, aligned
+from tailrace.compiler.ir.program import (
+    ARENA,
+    FIRST_ARRAY,
+    LITERALS,
+    SIZES,
+    Action,
+    Program,
+    Purpose,
+    Step,
+    aligned,
+)
 from tailrace.compiler.ir.size_table import Word
 from tailrace.compiler.llvm import jit
 from tailrace.core.cancellation import check_cancelled
@@ -38,7 +49,13 @@ class LoadedProgram:
         self.prepare, self.call = self._table(program.prepare), self._table(program.call)
         self.words = np.array([*program.sizes.words, *self._constants], np.int64)
         self._instructions = np.array(program.sizes.instructions, np.int64)
-        self._first_instruction = self._instructions.ctypes.data
+        self.first_instruction = self._instructions.ctypes.data
+        self.first_output = FIRST_ARRAY + len(program.packs) + len(program.weights) + len(program.inputs)
+        allocations = [step for step in program.call if step.action == Action.ALLOCATE]
+        # Their shapes are measured, so they are made when a step asks.
+        self.late_outputs = {
+            s.operands[0][0] - self.first_output for s in allocations if s.target == Purpose.OUTPUT
+        }
 
     def _word(self, number: int | Word) -> int:
         if isinstance(number, Word):
@@ -50,8 +67,11 @@ class LoadedProgram:
         records: list[int] = []
         operands: list[int] = []
         for step in steps:
-            records += [step.action, self._addresses.get(step.symbol, step.target)]
-            records += map(self._word, (step.units, step.shares, step.cycles))
+            target = (
+                self.program.sizes.sections[step.target] if step.action == Action.MEASURE else step.target
+            )
+            records += [step.action, self._addresses.get(step.symbol, target)]
+            records += map(self._word, (step.units, step.shares, step.cycles, step.scratch_bytes))
             records += [len(step.operands), len(steps) * len(StepField) + len(operands)]
             operands += [number for slot, offset in step.operands for number in (slot, self._word(offset))]
         return np.array(records + operands, np.int64)
@@ -73,7 +93,7 @@ class LoadedProgram:
             words[: len(lengths)] = lengths
         except OverflowError:
             return False
-        return bool(self.pool.lay_out(self._first_instruction, address))
+        return bool(self.pool.lay_out(self.first_instruction, address))
 
     def serves(self, lengths: Sequence[int]) -> bool:
         words = self.words.copy()
@@ -92,6 +112,7 @@ class _Frame:
         "borrowed_at",
         "borrows",
         "empty",
+        "heap",
         "lengths",
         "loaded",
         "outputs",
@@ -112,11 +133,15 @@ class _Frame:
         self.address = self.sizes.ctypes.data
         slots = [0] * FIRST_ARRAY + [x.ctypes.data for x in arrays]
         slots[LITERALS], slots[SIZES] = loaded.literals.ctypes.data, self.address
-        passed = len(program.inputs) + len(program.outputs)
-        self.words = words = np.array([0] * FrameField.SLOTS + slots + [0] * passed, np.int64)
+        others = len(program.inputs) + len(program.outputs) + program.heap_slots
+        self.words = words = np.array([0] * FrameField.SLOTS + slots + [0] * others, np.int64)
         words[FrameField.POOL], words[FrameField.FIRST_PASSED] = loaded.pool.address, len(slots)
         words[FrameField.STEPS], words[FrameField.AVAILABLE] = loaded.call.ctypes.data, loaded.available
-        words[FrameField.GRAIN] = _CYCLES_WORTH_A_THREAD
+        words[FrameField.GRAIN], words[FrameField.INSTRUCTIONS] = (
+            _CYCLES_WORTH_A_THREAD,
+            loaded.first_instruction,
+        )
+        self.heap = Heap(words[FrameField.SLOTS :], program.heap_slots) if program.heap_slots else None
         self.run = loaded.pool.entry(words)
         self.lengths: tuple[int, ...] | None = None
         self.outputs: list[tuple[tuple[int, ...], np.dtype[Any]]] = []
@@ -157,6 +182,8 @@ class _Frame:
             return False
         self.reserve(self.value(program.arena_bytes), self.value(program.scratch_bytes), _MOST_OWN_BYTES)
         self.outputs = [(tuple(map(self.value, shape)), np.dtype(dtype)) for dtype, shape in program.outputs]
+        for k in self.loaded.late_outputs:
+            self.outputs[k] = (0,), self.outputs[k][1]
         is_large = any(math.prod(shape) * dtype.itemsize >= RECYCLED_FROM for shape, dtype in self.outputs)
         self.lengths, self.empty = lengths, recycled if is_large else empty
         return True
@@ -166,9 +193,28 @@ class _Frame:
         while status >= _PAUSED:
             if status == Status.SHORT_OF_THREADS:
                 self.loaded.pool.grow(self.words.item(FrameField.WANTED))
+            elif status == Status.SHORT_OF_MEMORY and not self._supply(arrays):
+                self.words[FrameField.NEXT] = 0
+                return Status.DEFERRED
             check_cancelled()
             status = self.run(arrays)
         return status
+
+    def _supply(self, arrays: list[Array]) -> bool:
+        """What the last step asked for. If there is not that much, the interpreter says so."""
+        loaded, program = self.loaded, self.loaded.program
+        step = program.call[self.words.item(FrameField.NEXT) - 1]
+        ((slot, _),) = step.operands
+        try:
+            if self.heap is None or step.target == Purpose.OUTPUT:
+                dtype, shape = program.outputs[k := slot - loaded.first_output]
+                arrays[len(program.inputs) + k] = recycled(tuple(map(self.value, shape)), np.dtype(dtype))
+            else:
+                users = loaded.available if step.target == Purpose.SCRATCH else 1
+                self.heap.grow(slot, self.value(step.units) * users, step.target == Purpose.EXTENSION)
+        except (MemoryError, ValueError):
+            return False
+        return True
 
 
 class BoundProgram:
@@ -209,12 +255,17 @@ class BoundProgram:
         arrays += outputs
         if times is not None:
             frame.words[FrameField.TIMES] = times.ctypes.data
+        if heap := frame.heap:
+            heap.begin_call()
         workspace = frame.borrows and frame.borrow()
         if status := frame.run(arrays):
             status = frame.finish(status, arrays)
+            outputs[:] = arrays[len(inputs) :]
         if workspace:
             workspace.give_back()
         if times is not None:
             frame.words[FrameField.TIMES] = 0
+        if heap:
+            heap.end_call()
         self._idle.append(frame)  # An interrupted call does not get here, so its frame is not used again.
         return None if status else outputs

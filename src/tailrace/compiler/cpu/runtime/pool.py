@@ -19,14 +19,14 @@ from tailrace.core.process.memory import allocate
 from tailrace.core.process.signals import uninterrupted
 
 # Python and the step runner share arrays of 64-bit words, with these fields.
-Status = IntEnum("Status", "DONE DEFERRED PAUSED SHORT_OF_THREADS", start=0)
+Status = IntEnum("Status", "DONE DEFERRED PAUSED SHORT_OF_THREADS SHORT_OF_MEMORY", start=0)
 # A step has its units, shares, cycles and offsets as the numbers of words in the area SIZES.
-StepField = IntEnum("StepField", "ACTION TARGET UNITS SHARES CYCLES COUNT OPERANDS", start=0)
+StepField = IntEnum("StepField", "ACTION TARGET UNITS SHARES CYCLES SCRATCH_BYTES COUNT OPERANDS", start=0)
 # A step gets a thread for each GRAIN of cycles, up to those AVAILABLE.
 # A frame ends with the address of each slot.
 FrameField = IntEnum(
     "FrameField",
-    "NEXT STEPS POOL AVAILABLE GRAIN WANTED SCRATCH SCRATCH_BYTES TIMES FIRST_PASSED SLOTS",
+    "NEXT STEPS INSTRUCTIONS POOL AVAILABLE GRAIN WANTED SCRATCH SCRATCH_BYTES TIMES FIRST_PASSED SLOTS",
     start=0,
 )
 JobField = IntEnum("JobField", "KERNEL ARGUMENTS THREADS PIECE SCRATCH SCRATCH_BYTES", start=0)

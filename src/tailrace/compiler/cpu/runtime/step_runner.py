@@ -25,7 +25,7 @@ from tailrace.compiler.cpu.runtime.pool import (
     StepField,
 )
 from tailrace.compiler.cpu.target import Target
-from tailrace.compiler.ir.program import MOST_OPERANDS, SIZES, Action
+from tailrace.compiler.ir.program import MOST_OPERANDS, SIZES, Action, Purpose
 from tailrace.compiler.ir.size_table import Opcode
 from tailrace.compiler.llvm.builder import (
     BIT,
@@ -144,16 +144,15 @@ def _drain(module: Module, target: Target) -> Code:
 
 
 def _share(module: Module, target: Target) -> Code:
-    """share(frame, step, arguments, threads): run a step on several threads."""
-    code = Code(module, VOID, (PTR, PTR, PTR, I64))
+    """share(frame, step, arguments, threads, scratch, scratch_bytes): run a step on several threads."""
+    code = Code(module, VOID, (PTR, PTR, PTR, I64, I64, I64))
     frame, step = Words(code.params[0]), Words(code.params[1])
     pool, sizes = frame.follow(FrameField.POOL), frame.follow(FrameField.SLOTS + SIZES)
     job, units, threads = pool.part(POOL_JOB), sizes[step[StepField.UNITS]], code.params[3]
     pieces = threads * sizes[step[StepField.SHARES]]
     job[JobField.KERNEL], job[JobField.ARGUMENTS] = step[StepField.TARGET], code.params[2]
     job[JobField.THREADS], job[JobField.PIECE] = threads, (units + pieces - 1) // pieces
-    job[JobField.SCRATCH] = frame[FrameField.SCRATCH]
-    job[JobField.SCRATCH_BYTES] = frame[FrameField.SCRATCH_BYTES]
+    job[JobField.SCRATCH], job[JobField.SCRATCH_BYTES] = code.params[4:]
     with code.loop(0, threads) as t:
         seat = _seat(pool, t)
         seat[SeatField.NEXT], seat[SeatField.END] = units * t // threads, units * (t + 1) // threads
@@ -220,20 +219,30 @@ def _lay_out(module: Module, target: Target) -> Code:
             accepts.set(code.integer(1))
             code.jump(done)
         a, b = words[instruction[2]], words[instruction[3]]
-        result.set(a.at_least(b))
+        result.set(code.select(opcode.equals(Opcode.MIN), a.at_most(b), a.at_least(b)))
         for checked, name in ((Opcode.ADD, "sadd"), (Opcode.MULTIPLY, "smul")):
             with code.when(opcode.equals(checked)):
                 pair = code.call(Type("{i64, i1}"), f"llvm.{name}.with.overflow.i64", a, b)
                 code.jump_if(code.emit(BIT, f"extractvalue {pair}, 1"), done)
                 result.set(code.emit(I64, f"extractvalue {pair}, 0"))
         with code.when(opcode.equals(Opcode.FLOOR)):
-            code.jump_if(b < 1, done)
-            is_rounded_up = code.binary("srem", a, b) < 0
-            result.set(code.binary("sdiv", a, b) - code.convert("zext", is_rounded_up, "i64"))
+            divisor = b.at_least(1)
+            is_rounded_up = code.binary("srem", a, divisor) < 0
+            result.set(code.binary("sdiv", a, divisor) - code.convert("zext", is_rounded_up, "i64"))
         code.jump_if(opcode.equals(Opcode.AT_LEAST) & (a < b), done)
         words[instruction[1]] = result.get()
     code.finish(accepts.get())
     return code
+
+
+def _is_short(frame: Words, step: Words, block: Value, nbytes: Value) -> Value:
+    """Whether the caller must supply memory. A block of the heap has its capacity just before it."""
+    code, purpose = frame.code, step[StepField.TARGET]
+    is_short = Variable(block.equals(0) | purpose.equals(Purpose.OUTPUT))
+    with code.when(is_short.get().equals(0)):
+        users = code.select(purpose.equals(Purpose.SCRATCH), frame[FrameField.AVAILABLE], 1)
+        is_short.set(Words(code.convert("inttoptr", block, "ptr"))[-1] // users < nbytes)
+    return is_short.get()
 
 
 def _run(module: Module, target: Target) -> Code:
@@ -272,14 +281,26 @@ def _run(module: Module, target: Target) -> Code:
                 leave_if(code.constant(BIT, 1), Status.SHORT_OF_THREADS)
             with code.when(profiling):
                 started.set(_now(code))
-            wanted = threads > 1
+            wanted, own_bytes = threads > 1, sizes[step[StepField.SCRATCH_BYTES]]
+            last = arguments[(step[StepField.COUNT] - 1).at_least(0)]
+            scratch = code.select(own_bytes > 0, last, frame[FrameField.SCRATCH])
+            scratch_bytes = code.select(own_bytes > 0, own_bytes, frame[FrameField.SCRATCH_BYTES])
             with code.when(wanted & owns.get().equals(0)):
                 owns.set(pool.swap(POOL_OWNED, 0, 1))
             shared = wanted & owns.get()
             with code.when(shared):
-                code.call(VOID, "share", frame.address, step.address, arguments.address, threads)
+                code.call(
+                    VOID,
+                    "share",
+                    frame.address,
+                    step.address,
+                    arguments.address,
+                    threads,
+                    scratch,
+                    scratch_bytes,
+                )
             with code.when(shared.equals(0)):
-                whole = arguments.address, 0, units, frame.pointer(FrameField.SCRATCH)
+                whole = arguments.address, 0, units, code.convert("inttoptr", scratch, "ptr")
                 code.call(VOID, step.pointer(StepField.TARGET), *whole)
             with code.when(profiling):
                 times[number * 2] += _now(code) - started.get()
@@ -291,11 +312,24 @@ def _run(module: Module, target: Target) -> Code:
                 frame[FrameField.NEXT] = upcoming.get()
                 leave_if(code.constant(BIT, 1), Status.PAUSED)
         with (
-            code.when(action >= Action.JUMP_UNLESS),
+            code.when(action.equals(Action.JUMP_UNLESS) | action.equals(Action.REQUIRE)),
             code.when(code.load(BYTE, arguments.pointer(0)).equals(0)),
         ):
             leave_if(action.equals(Action.REQUIRE), Status.DEFERRED)
             upcoming.set(step[StepField.TARGET])
+        with code.when(action.equals(Action.MEASURE)):
+            with code.when(step[StepField.COUNT] > 0):
+                sizes[step[StepField.UNITS]] = arguments.follow(0)[0]
+            section = frame.follow(FrameField.INSTRUCTIONS).at(step[StepField.TARGET])
+            leave_if(code.call(I64, "lay_out", section, sizes.address).equals(0), Status.DEFERRED)
+        with (
+            code.when(action.equals(Action.ALLOCATE)),
+            code.when(_is_short(frame, step, arguments[0], units)),
+        ):
+            frame[FrameField.NEXT] = number + 1
+            leave_if(code.constant(BIT, 1), Status.SHORT_OF_MEMORY)
+        with code.when(action.equals(Action.EXCHANGE)):
+            slots[operands[0]], slots[operands[2]] = arguments[1], arguments[0]
     with code.when(owns.get()):
         pool.publish(POOL_OWNED, 0, "release")
     restore()
