@@ -18,6 +18,7 @@ Packed: TypeAlias = tuple[Int64s, Bytes]  # the offsets and the data
 
 # Strings longer than this on average are cheaper to share as objects than to copy.
 _LONGEST_COPIED = 256
+_FEWEST_FOR_SPLIT = 256
 
 
 class Strings:
@@ -101,8 +102,8 @@ class Strings:
         if self._packed is None or self.nbytes > _LONGEST_COPIED * self.size:
             return Strings.of(self.objects().take(positions.ravel()).reshape(positions.shape))
         offsets = np.empty(positions.size + 1, np.int64)
-        data = np.empty(_measure_taken(positions, self._packed, offsets), np.uint8)
-        _copy_taken(positions, self._packed, data)
+        data = np.empty(measure_taken(positions, self._packed, offsets), np.uint8)
+        copy_taken(positions, self._packed, data)
         return Strings(offsets, data, positions.shape)
 
     def equal(self, other: "Strings") -> Array:
@@ -111,7 +112,7 @@ class Strings:
             return np.equal(self.objects(), other.objects())
         shape = self.shape if not other.shape else np.broadcast_shapes(self.shape, other.shape)
         a, b = (x if x.size == 1 else x.broadcast_to(shape) for x in (self, other))
-        _equal(result := np.empty(shape, np.bool_), a.packed(), b.packed())
+        compare_all(result := np.empty(shape, np.bool_), a.packed(), b.packed())
         return result
 
     def broadcast_to(self, shape: tuple[int, ...]) -> "Strings":
@@ -142,18 +143,31 @@ def unpacked(value: Any) -> Any:
 
 def _pack(objects: Array) -> Packed:
     texts = objects.ravel().tolist()
-    offsets = np.zeros(len(texts) + 1, np.int64)
-    np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)), out=offsets[1:])
-    return offsets, np.frombuffer(b"".join(texts), np.uint8)
+    data, offsets = b"".join(texts), np.zeros(len(texts) + 1, np.int64)
+    try:
+        offsets[1:] = bytearray(map(len, texts))  # The quickest way, for short strings.
+    except ValueError:
+        offsets[1:] = [*map(len, texts)]
+    return np.add.accumulate(offsets, out=offsets), np.frombuffer(data, np.uint8)
 
 
 def _unpack(offsets: Array, data: Array) -> Array:
-    whole = data[: offsets[-1]].tobytes()
-    return np.fromiter((whole[a:b] for a, b in pairwise(offsets.tolist())), object, len(offsets) - 1)
+    count, data = len(offsets) - 1, data[: offsets[-1]]
+    if len(data) > _LONGEST_COPIED * count:
+        texts = [data[a:b].tobytes() for a, b in pairwise(offsets.tolist())]
+    elif count < _FEWEST_FOR_SPLIT or not data.all():
+        whole = data.tobytes()
+        texts = [whole[a:b] for a, b in pairwise(offsets.tolist())]
+    else:  # With a NUL between the strings, one call makes them all.
+        is_text, spaced = np.ones(len(data) + count - 1, np.bool_), np.zeros(len(data) + count - 1, np.uint8)
+        is_text[offsets[1:-1] + np.arange(count - 1)] = False
+        spaced[is_text] = data
+        texts = spaced.tobytes().split(b"\0")
+    return np.fromiter(texts, object, count)
 
 
 @routine
-def _measure_taken(positions: Int64s, x: Packed, offsets: Int64s) -> int:
+def measure_taken(positions: Int64s, x: Packed, offsets: Int64s) -> int:
     bounds, _ = x
     total = 0
     offsets[0] = 0
@@ -164,11 +178,14 @@ def _measure_taken(positions: Int64s, x: Packed, offsets: Int64s) -> int:
 
 
 @routine
-def _copy_taken(positions: Int64s, x: Packed, data: Bytes) -> None:
+def copy_taken(positions: Int64s, x: Packed, data: Bytes) -> None:
     bounds, source = x
-    at = 0
+    at, start, stop = 0, 0, 0
     for position in positions:
-        at = copy(data, at, source, bounds[position], bounds[position + 1])
+        if bounds[position] != stop:  # Neighbours are copied together.
+            at, start = copy(data, at, source, start, stop), bounds[position]
+        stop = bounds[position + 1]
+    copy(data, at, source, start, stop)
 
 
 def _element(x: Packed, k: int) -> Bytes:
@@ -178,6 +195,6 @@ def _element(x: Packed, k: int) -> Bytes:
 
 
 @routine
-def _equal(result: Bools, a: Packed, b: Packed) -> None:
+def compare_all(result: Bools, a: Packed, b: Packed) -> None:
     for k in range(len(result)):
         result[k] = _element(a, k) == _element(b, k)

@@ -168,7 +168,7 @@ class StaticTable(Table):
             if keys.size != len(self.entries):  # TensorFlow compares no more than this.
                 raise FailedPreconditionError(f"table {self.name!r} was already initialized with other data")
             return
-        entries = HashMap(keys, values)
+        entries = HashMap(keys, values, is_final=True)
         if len(entries) < keys.size:
             kept = entries.values[entries.find(keys)[0]]
             for k in (kept != values).nonzero()[0][:1]:

@@ -22,6 +22,7 @@ from tailrace.ops.text.hash_functions import (
     concatenate_fingerprints,
     farm_all,
     hashed,
+    reciprocal_of,
     rows_as_strings,
     sip_all,
 )
@@ -146,12 +147,13 @@ def _joiner(separator: bytes) -> _Crosser:
 def _hash_crosses(
     out: Int64s, columns: list[Int64s], picks: Int64s, has_key: bool, key: int, buckets: int
 ) -> None:
+    reciprocal = reciprocal_of(buckets)
     for at in range(len(out)):
         state = u64(key)
         for k, column in enumerate(columns):
             code = u64(column[picks[k * len(out) + at]])
             state = concatenate_fingerprints(state, code) if has_key or k > 0 else code
-        out[at] = bucket_of(state, buckets)
+        out[at] = bucket_of(state, buckets, reciprocal)
 
 
 def _fingerprints(values: _Values) -> Array:

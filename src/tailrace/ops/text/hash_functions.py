@@ -5,7 +5,19 @@ from collections.abc import Callable
 import numpy as np
 
 from tailrace.core.dtypes import Array
-from tailrace.core.routines import MASK64, U64, Bytes, Int64s, i64, load32, load64, rotate_right, routine, u64
+from tailrace.core.routines import (
+    MASK64,
+    U64,
+    Bytes,
+    Int64s,
+    i64,
+    load32,
+    load64,
+    multiply_high,
+    rotate_right,
+    routine,
+    u64,
+)
 from tailrace.core.strings import Packed, Strings
 
 _K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
@@ -35,17 +47,15 @@ def _swirl(a: U64, b: U64, c: U64) -> U64:
 def farm(text: Bytes) -> U64:
     size = len(text)
     factor: U64 = _K2 + 2 * size & MASK64
-    if size > 64:
-        return _farm_long(text)
     if size > 16:
-        return _farm_medium(text, factor)
+        return _farm_long(text) if size > 64 else _farm_medium(text, factor)
     if size >= 8:
         a: U64 = load64(text, 0) + _K2 & MASK64
         b = load64(text, size - 8)
         c: U64 = rotate_right(b, 37) * factor + a & MASK64
         return _pair(c, (rotate_right(a, 25) + b) * factor & MASK64, factor)
     if size >= 4:
-        return _pair(size + (load32(text, 0) << 3), load32(text, size - 4), factor)
+        return _pair(size + (load32(text, 0) << 3) & MASK64, load32(text, size - 4), factor)
     if size == 0:
         return _K2
     return _mix(
@@ -144,30 +154,39 @@ def sip(text: Bytes, low_key: U64, high_key: U64) -> U64:
     return a ^ b ^ c ^ d
 
 
-def bucket_of(code: U64, buckets: int) -> int:
-    """With no buckets, it is all 64 bits."""
-    return i64(code % u64(buckets)) if buckets else i64(code)
+def reciprocal_of(buckets: int) -> U64:
+    return MASK64 // u64(max(buckets, 1))
+
+
+def bucket_of(code: U64, buckets: int, reciprocal: U64) -> int:
+    """The remainder, without a division. With no buckets, it is all 64 bits."""
+    rest: U64 = code - multiply_high(code, reciprocal) * buckets & MASK64
+    return i64(min(rest, rest - buckets & MASK64))
 
 
 @routine
 def farm_all(x: Packed, buckets: int, out: Int64s) -> None:
     offsets, data = x
-    for k in range(len(out)):
-        out[k] = bucket_of(farm(data[offsets[k] : offsets[k + 1]]), buckets)
+    reciprocal, start = reciprocal_of(buckets), 0
+    for k, stop in enumerate(offsets[1:]):
+        out[k], start = bucket_of(farm(data[start:stop]), buckets, reciprocal), stop
 
 
 @routine
 def murmur_all(x: Packed, buckets: int, out: Int64s) -> None:
     offsets, data = x
+    reciprocal = reciprocal_of(buckets)
     for k in range(len(out)):
-        out[k] = bucket_of(murmur(data[offsets[k] : offsets[k + 1]]), buckets)
+        out[k] = bucket_of(murmur(data[offsets[k] : offsets[k + 1]]), buckets, reciprocal)
 
 
 @routine
 def sip_all(x: Packed, buckets: int, low_key: int, high_key: int, out: Int64s) -> None:
     offsets, data = x
+    reciprocal = reciprocal_of(buckets)
     for k in range(len(out)):
-        out[k] = bucket_of(sip(data[offsets[k] : offsets[k + 1]], u64(low_key), u64(high_key)), buckets)
+        code = sip(data[offsets[k] : offsets[k + 1]], u64(low_key), u64(high_key))
+        out[k] = bucket_of(code, buckets, reciprocal)
 
 
 def hashed(hash_all: Callable[..., None], x: Strings, buckets: int, *key: int) -> Array:

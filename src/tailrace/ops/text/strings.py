@@ -67,13 +67,14 @@ def _with_case_flipped(word: U64, first: int) -> U64:
 @routine
 def _flip_case(x: Packed, first: int, out: Bytes) -> bool:
     """Returns whether all was ASCII, with no NUL."""
-    _, data = x
+    offsets, data = x
+    size = offsets[-1]
     unusual: U64 = 0
-    for at in range(0, len(out) - 7, 8):
+    for at in range(0, size - 7, 8):
         word = load64(data, at)
         store64(out, at, _with_case_flipped(word, first))
         unusual |= (word | word - _ONES) & _HIGH_BITS
-    for at in range(len(out) & ~7, len(out)):
+    for at in range(size & ~7, size):
         out[at] = _with_case_flipped(data[at], first)
         unusual |= (data[at] | data[at] - 1) & 0x80
     return unusual == 0

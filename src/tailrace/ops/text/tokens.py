@@ -1,6 +1,7 @@
 """Splitting strings into tokens, and joining neighbouring tokens into n-grams."""
 
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,9 +9,9 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import INDEX, Attr
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import op
-from tailrace.core.routines import Bytes, Int64s, copy, find, routine
+from tailrace.core.routines import Bytes, Int64s, copy, find, i64, routine
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.strings import Packed, Strings
@@ -22,7 +23,7 @@ _TOKENS = "indices: int64, values: string, shape: int64"
 _NO_ROOM = np.empty(0, np.int64), np.empty(0, np.uint8)
 
 
-class _Rule(IntEnum):
+class Rule(IntEnum):
     """Where a string is split."""
 
     EVERY_BYTE = 0
@@ -32,6 +33,24 @@ class _Rule(IntEnum):
     SPACES = 4
 
 
+_AT_BYTES = (Rule.ANY_BYTE, Rule.ANY_RUN)
+
+
+class Splitter(NamedTuple):
+    rule: int
+    separator: Bytes
+    most: int  # Of the cuts in one string, if it is not negative.
+
+
+def splitter_for(separator: bytes, attrs: Attrs) -> Splitter:
+    if "skip_empty" in attrs:
+        rule = Rule.EVERY_BYTE if not separator else Rule.ANY_RUN if attrs["skip_empty"] else Rule.ANY_BYTE
+        return Splitter(rule, separator, -1)
+    if not separator and attrs["maxsplit"] < 0:
+        return Splitter(Rule.ANY_RUN, b" \t\n\v\f\r", -1)
+    return Splitter(Rule.WHOLE if separator else Rule.SPACES, separator, attrs["maxsplit"])
+
+
 def _emit(text: Bytes, start: int, stop: int, out: Packed, count: int) -> int:
     offsets, data = out
     if len(offsets):
@@ -39,14 +58,22 @@ def _emit(text: Bytes, start: int, stop: int, out: Packed, count: int) -> int:
     return count + 1
 
 
-def _split_at_bytes(text: Bytes, is_mark: Int64s, skips_empty: bool, out: Packed, count: int) -> int:
-    start = 0
-    for at in range(len(text) + 1 if len(text) else 0):
-        if at == len(text) or is_mark[text[at]]:
-            if at > start or not skips_empty:
-                count = _emit(text, start, at, out, count)
-            start = at + 1
-    return count
+def _split_at_bytes(text: Bytes, is_mark: Int64s, keeps_empty: int, out: Packed, count: int) -> int:
+    """No branch depends on the text, since tokens are short and their ends hard to predict."""
+    offsets, data = out
+    is_open = keeps_empty  # Whether a mark here would end a token.
+    if not len(offsets):
+        for byte in text:
+            mark = is_mark[byte]
+            count, is_open = i64(count + (mark & is_open)), mark ^ 1 | keeps_empty
+        return count + is_open
+    at = offsets[count]
+    for byte in text:
+        mark = is_mark[byte]
+        data[at], offsets[i64(count + is_open)] = byte, at
+        at, count, is_open = i64(at + 1 - mark), i64(count + (mark & is_open)), mark ^ 1 | keeps_empty
+    offsets[count + is_open] = at
+    return count + is_open
 
 
 def _split_at_spaces(text: Bytes, most: int, out: Packed, count: int) -> int:
@@ -88,41 +115,48 @@ def _split_at_whole(
 
 
 @routine
-def _tokenize(
-    x: Packed, rule: int, separator: Bytes, most: int, table: Int64s, splits: Int64s, out: Packed
-) -> int:
-    """Counts the tokens, and writes them if there is room. Each string is cut at most `most` times.
-
-    `table` is zeros to work in: one for each possible byte, and one for each of the separator's.
-    """
+def tokenize(x: Packed, splitter: Splitter, table: Int64s, splits: Int64s, out: Packed) -> int:
+    """Counts the tokens, and writes them if there is room. `table` has `table_size` numbers to work in."""
     offsets, data = x
+    rule, separator, most = splitter
+    at_bytes = rule in _AT_BYTES or (rule == Rule.WHOLE and len(separator) == 1 and most < 0)
+    for k in range(len(table)):
+        table[k] = 0
     for k, byte in enumerate(separator):
-        if rule != _Rule.WHOLE:
+        if at_bytes:
             table[byte] = 1
         elif k:
             table[k] = _extend_match(separator, table, table[k - 1], byte)
-    count = 0
-    splits[0] = 0
+    count, splits[0] = 0, 0
+    if len(out[0]):
+        out[0][0] = 0
     for row in range(len(offsets) - 1):
         text = data[offsets[row] : offsets[row + 1]]
-        if rule == _Rule.WHOLE or most == 0:
+        if at_bytes:
+            keeps_empty = rule == Rule.WHOLE or (rule == Rule.ANY_BYTE and len(text) > 0)
+            count = _split_at_bytes(text, table, int(keeps_empty), out, count)
+        elif rule == Rule.WHOLE or most == 0:
             count = _split_at_whole(text, separator, table, most, out, count)
-        elif rule == _Rule.SPACES:
+        elif rule == Rule.SPACES:
             count = _split_at_spaces(text, most, out, count)
-        elif rule == _Rule.EVERY_BYTE:
+        else:
             for at in range(len(text)):
                 count = _emit(text, at, at + 1, out, count)
-        else:
-            count = _split_at_bytes(text, table, rule == _Rule.ANY_RUN, out, count)
         splits[row + 1] = count
     return count
 
 
-def _split(x: Strings, rule: _Rule, separator: bytes, most: int) -> tuple[Array, Strings, Array]:
-    table, splits = np.zeros(256 + len(separator), np.int64), np.empty(x.size + 1, np.int64)
-    count = _tokenize(x.packed(), rule, separator, most, table, splits, _NO_ROOM)
-    tokens = Strings(np.zeros(count + 1, np.int64), np.empty(x.nbytes, np.uint8))
-    _tokenize(x.packed(), rule, separator, most, table, splits, tokens.packed())
+def table_size(splitter: Splitter) -> int:
+    return max(256, len(splitter.separator))
+
+
+def _split(x: Strings, separator: Strings, what: str, attrs: Attrs) -> tuple[Array, Strings, Array]:
+    shapes.with_rank(x.shape, 1)
+    splitter = splitter_for(scalar_text(separator, what), attrs)
+    table, splits = np.empty(table_size(splitter), np.int64), np.empty(x.size + 1, np.int64)
+    count = tokenize(x.packed(), splitter, table, splits, _NO_ROOM)
+    tokens = Strings(np.empty(count + 1, np.int64), np.empty(x.nbytes, np.uint8))
+    tokenize(x.packed(), splitter, table, splits, tokens.packed())
     indices, shape = string_arrays.sparse_rows(splits)
     return indices, tokens, shape
 
@@ -141,11 +175,8 @@ class StringSplit:
     takes_packed = True
 
     @staticmethod
-    def compute(x: Strings, delimiter: Strings, *, skip_empty: bool) -> tuple[Array, Strings, Array]:
-        shapes.with_rank(x.shape, 1)
-        marks = scalar_text(delimiter, "the delimiter")
-        rule = _Rule.EVERY_BYTE if not marks else _Rule.ANY_RUN if skip_empty else _Rule.ANY_BYTE
-        return _split(x, rule, marks, -1)
+    def compute(x: Strings, delimiter: Strings, *, attrs: Attrs) -> tuple[Array, Strings, Array]:
+        return _split(x, delimiter, "the delimiter", attrs)
 
 
 @op(f"input: string, sep: string -> {_TOKENS}", maxsplit=-1)
@@ -156,10 +187,8 @@ class StringSplitV2:
     takes_packed = True
 
     @staticmethod
-    def compute(x: Strings, sep: Strings, *, maxsplit: int) -> tuple[Array, Strings, Array]:
-        shapes.with_rank(x.shape, 1)
-        separator = scalar_text(sep, "the separator")
-        return _split(x, _Rule.WHOLE if separator else _Rule.SPACES, separator, maxsplit)
+    def compute(x: Strings, sep: Strings, *, attrs: Attrs) -> tuple[Array, Strings, Array]:
+        return _split(x, sep, "the separator", attrs)
 
 
 @op(
