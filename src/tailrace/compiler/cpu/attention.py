@@ -12,7 +12,7 @@ from tailrace.compiler.cpu.tiles.row_pipeline import merge_into_pipeline
 from tailrace.compiler.ir.index import position
 from tailrace.compiler.ir.kernels import Buffer, KernelProgram, Role, Write
 from tailrace.compiler.passes import loops
-from tailrace.core.sizes import ceil_div
+from tailrace.core.sizes import ceil_div, maximum, surely_below
 
 _LEAST_BYTES = 128 << 10  # Smaller scores stay in the cache anyway.
 _BLOCK_BYTES = 32 << 10
@@ -34,7 +34,7 @@ def _pipeline_ending_in(program: KernelProgram, last: Write, private: dict[Buffe
     if not isinstance(second, InPlaceGemm) or not (weights := private.get(second.product.left)):
         return
     p, middle = second.product, weights.kernels[0]
-    if kernel.is_symbolic or middle.is_symbolic or middle.tile or weights.out.nbytes < _LEAST_BYTES:
+    if middle.tile or surely_below(weights.out.nbytes, _LEAST_BYTES):
         return
     if middle.address != position(middle.vars) or any(load.data[0] is weights.out for load in kernel.loads):
         return
@@ -45,19 +45,19 @@ def _pipeline_ending_in(program: KernelProgram, last: Write, private: dict[Buffe
         return
     for scores in filter(None, map(private.get, middle.reads)):
         (source,), first = scores.kernels, scores.kernels[0].tile
-        if not isinstance(first, InPlaceGemm) or source.is_symbolic:
+        if not isinstance(first, InPlaceGemm):
             continue
         is_alike = (first.product.batches, first.product.m, first.product.n) == (p.batches, p.m, p.k)
         is_alike = is_alike and scores.out.nbytes == weights.out.nbytes
         row = position(middle.vars[:-1]) * p.k
         within = [x.data[1] - row for x in middle.loads if x.data[0] is scores.out]
-        is_local = all(0 <= x.low <= x.high < p.k for x in within)
+        is_local = all(surely_below(-1, x.low) and surely_below(x.high, p.k) for x in within)
         if is_alike and is_local and source.address == position([*first.rows(source).vars, source.vars[-1]]):
             # Blocks are whole strips of both products, and lie within one matrix.
             even, row_bytes = math.lcm(first.micro.rows, second.micro.rows), p.k * scores.out.dtype.size
-            rows = ceil_div(max(_BLOCK_BYTES // row_bytes, _LEAST_ROWS), even) * even
+            rows = ceil_div(maximum(_BLOCK_BYTES // maximum(row_bytes, 1), _LEAST_ROWS), even) * even
             sizes = f"{p.batches}x{p.m}x{first.product.k}x{p.k}"
             description = f"attention {sizes} in {first.micro} and {second.micro} tiles"
             weights.kernels = [middle]
-            merge_into_pipeline(program, [scores, weights, last], description, rows, p.m)
+            merge_into_pipeline(program, [scores, weights, last], description, rows, p.m, p.k)
             return

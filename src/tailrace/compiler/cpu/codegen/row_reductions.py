@@ -8,12 +8,13 @@ such as an exponential, is computed once and kept in the first-level cache.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Var, extents_of, indices_of
 from tailrace.compiler.ir.kernels import Block, Buffer, Kernel, Role
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import ceil_div, is_symbolic, typical
+from tailrace.core.sizes import ceil_div, maximum, minimum, typical
 
 _BLOCK_ELEMENTS, _MOST_ROWS = 4096, 16
 _ELEMENTS_IN_A_LINE = 16
@@ -39,8 +40,9 @@ class Phases:
             outer, columns = kernel.vars, ()
         if not outer or not all(outer[-1] in scalar.free(x) <= set(outer) for x in reductions):
             return None
-        length = max(typical(var.extent) for var in (*columns, *(x.data[1] for x in reductions)))
-        slot = Var(max(min(_BLOCK_ELEMENTS // length, _MOST_ROWS, typical(math.prod(extents_of(outer)))), 1))
+        length = reduce(maximum, (var.extent for var in (*columns, *(x.data[1] for x in reductions))))
+        most = min(_MOST_ROWS, typical(math.prod(extents_of(outer))))
+        slot = Var(maximum(minimum(_BLOCK_ELEMENTS // maximum(length, 1), most), 1))
         early: list[tuple[Buffer, Kernel]] = []
         kept: dict[Expr, Expr] = {}
 
@@ -71,7 +73,7 @@ def _row_stride(columns: Sequence[Var]) -> int:
 def _also_in_result(kernel: Kernel, reduction: Expr, kept: dict[Expr, Expr]) -> tuple[Expr, Expr] | None:
     """The largest costly part of a reduction's term that the result uses too, as each of them spells it."""
     var, column = reduction.data[1], kernel.vars[-1]
-    if is_symbolic(var.extent, column.extent) or not var.extent == column.extent <= _LONGEST_KEPT:
+    if var.extent != column.extent or typical(column.extent) > _LONGEST_KEPT:
         return None
     respelled, present = scalar.Substitution({var: column.index}, {x: x for x in kept}), set(kernel.nodes)
     for term in reversed(scalar.walk(reduction.args[0])):

@@ -19,7 +19,7 @@ from tailrace.core.sizes import ceil_div, is_multiple, is_symbolic, typical
 from tailrace.ops.nn.windows import Window
 
 MOST_TERMS_IN_A_ROW = 40
-_WIDEST_STRIP = 8
+_WIDEST_STRIP, _STRIP_OF_A_VARYING_LINE = 8, 6
 _UNITS_FOR_A_THREAD = 8
 
 
@@ -56,6 +56,19 @@ class Depthwise(RowTile):
         self, e: Emitter, out: Buffer, kernel: Kernel, start: Value, stop: Value, by_strips: bool = False
     ) -> Workload:
         """With `by_strips`, the range counts strips in place of rows, provided that none overlap."""
+        length = self.shape[-2]
+        if not is_symbolic(length):
+            width = ceil_div(length, ceil_div(length, _WIDEST_STRIP))
+            return self._emit_strips(e, out, kernel, (start, stop), width, by_strips)
+        with e.code.when(e.code.integer(length) < _STRIP_OF_A_VARYING_LINE), e.scope():
+            self._emit_strips(e, out, kernel, (start, stop), 1, False)
+        with e.code.when(e.code.integer(length) >= _STRIP_OF_A_VARYING_LINE), e.scope():
+            return self._emit_strips(e, out, kernel, (start, stop), _STRIP_OF_A_VARYING_LINE, False)
+
+    def _emit_strips(
+        self, e: Emitter, out: Buffer, kernel: Kernel, units: tuple[Value, Value], width: int, by_strips: bool
+    ) -> Workload:
+        """Strips are equally wide, so the last overlaps the one before it."""
         code, w, dtype = e.code, self.window, self.dtype
         image, filters = self.operands
         batch, *rows, across, _ = kernel.vars
@@ -63,11 +76,8 @@ class Depthwise(RowTile):
         epilogue = Epilogue(e, out, kernel, dtype, Epilogue.side_by_side(e.target, kernel, dtype, most))
         lanes = epilogue.lanes
         vector = type_of(dtype, lanes.width)
-        # Strips are equally wide, so the last overlaps the one before it.
-        length = ceil_div(typical(across.extent), 2) if is_symbolic(across.extent) else across.extent
-        width = min(ceil_div(length, ceil_div(length, _WIDEST_STRIP)), across.extent)
         strip = Var(ceil_div(across.extent, width))
-        left, taps = Var(across.extent - width + 1), [Var(size) for size in w.size[:-1]]
+        left, taps = Var(across.extent), [Var(size) for size in w.size[:-1]]
         channel = lanes.vector.index * lanes.width
         above = [
             o.index * s + t.index * d for o, t, s, d in zip(rows, taps, w.strides, w.dilations, strict=False)
@@ -103,9 +113,9 @@ class Depthwise(RowTile):
                 code.store_at(total.get(), sums, k * lanes.width)
 
         unit_vars = [batch, *rows] + ([strip] if by_strips and is_multiple(across.extent, width) else [])
-        with code.loop(start, stop) as unit, e.scope(place := e.digits(unit, unit_vars)):
+        with code.loop(*units) as unit, e.scope(place := e.digits(unit, unit_vars)):
             with code.loop(0, 1 if strip in unit_vars else strip.extent) as s:
-                first = (place.get(strip, s) * width).at_most(left.extent - 1)
+                first = (place.get(strip, s) * width).at_most(across.extent - width)
                 with e.scope({left: first}), code.loop(0, lanes.vector.extent) as v:
                     e.across(lanes, v, accumulate)
                     with code.loop(0, width) as k:

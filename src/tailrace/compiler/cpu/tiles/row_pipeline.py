@@ -4,6 +4,8 @@ The last kernel's rows are cut into blocks. Working backwards from each, `Rows` 
 earlier kernels it needs, halos and padding included. Those ranges go in a table, with a line for each
 block. A thread takes a line and runs each kernel on its range. The tensors between them exist only as
 windows in its scratch memory, and rows that two blocks need are computed twice.
+
+Where lengths vary no table can be made, so the kernels must all have the same rows.
 """
 
 import math
@@ -11,7 +13,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from itertools import chain
+from functools import reduce
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,20 +26,27 @@ from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Atom, Division, Index, Var, extents_of
 from tailrace.compiler.ir.kernels import Block, Buffer, Kernel, KernelProgram, Role, Write
 from tailrace.compiler.ir.program import MOST_OPERANDS, aligned
-from tailrace.compiler.llvm.builder import I64
+from tailrace.compiler.llvm.builder import I64, Value
 from tailrace.core import dtypes
 from tailrace.core.dtypes import Array
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import ceil_div, maximum, minimum
 
 _FAR = 1 << 60
 
 
 def merge_into_pipeline(
-    program: KernelProgram, writes: Sequence[Write], description: str, block_rows: int, group_rows: int = 0
+    program: KernelProgram,
+    writes: Sequence[Write],
+    description: str,
+    block_rows: int,
+    group_rows: int = 0,
+    row_length: int = 0,
 ) -> bool:
     """Replace these writes of one block, which are in order, by one step. False if that cannot be done.
 
     The last is one kernel. If its rows come in groups, as a batch's matrices do, no block spans two.
+    A `row_length` promises that each row passes just so many elements, in order, to the same row.
     """
     *earlier, last = writes
     (kernel,), passed = last.kernels, {write.out for write in earlier}
@@ -44,9 +54,13 @@ def merge_into_pipeline(
     if any(x.role is not Role.TEMPORARY for x in passed) or any(passed.intersection(k.reads) for k in others):
         return False
     for stage in (k for write in writes for k in write.kernels):
-        if stage.is_symbolic or stage.combiner or not isinstance(stage.tile, RowTile | None):
+        if (
+            (stage.is_symbolic and not row_length)
+            or stage.combiner
+            or not isinstance(stage.tile, RowTile | None)
+        ):
             return False
-    pipeline = RowPipeline(writes, description, block_rows, group_rows)
+    pipeline = RowPipeline(writes, description, block_rows, group_rows, row_length)
     block = next(block for block in program.blocks() if last in block.statements)
     if not _may_move(block, writes, pipeline.operands):
         return False
@@ -77,6 +91,14 @@ class _Ranges(NamedTuple):
     @classmethod
     def around(cls, parts: Sequence["_Ranges"]) -> "_Ranges":
         return cls(np.min([part.start for part in parts], 0), np.max([part.stop for part in parts], 0))
+
+
+class _Rows(NamedTuple):
+    """What one block needs of a stage."""
+
+    start: Value
+    stop: Value
+    may_be_empty: bool
 
 
 class _Footprint:
@@ -130,28 +152,44 @@ class _Stage:
         self.reads += [(x.data[0], part.index(x.data[1])) for part in parts for x in kernel.loads]
 
 
-class RowPipeline(CpuTile):
-    def __init__(self, writes: Sequence[Write], description: str, block_rows: int, group_rows: int) -> None:
-        self._stages = *earlier, last = [_Stage(w.out, kernel) for w in writes for kernel in w.kernels]
-        self._passed, self._description = [write.out for write in writes[:-1]], description
-        total = math.prod(extents_of(last.rows))
-        group_rows = group_rows or total
-        starts = np.add.outer(np.arange(0, total, group_rows), np.arange(0, group_rows, block_rows)).ravel()
-        self._ranges, windows = self._trace_back(_Ranges(starts, np.append(starts[1:], total)))
-        # A tensor keeps its addresses, and is moved so that the block's part of it lands in its window.
-        offsets, self._window_bytes = [], 0
-        for buffer, (start, stop) in zip(self._passed, windows, strict=True):
-            offsets.append(self._window_bytes - np.where(start < stop, start, 0) * buffer.dtype.size)
-            self._window_bytes += aligned(int((stop - start).max(initial=0)) * buffer.dtype.size)
-        self._lines = np.stack([*offsets, *chain(*self._ranges)], 1).astype(np.int64)
-        self._table = Buffer("blocks", dtypes.int64, self._lines.size, Role.LITERAL, Block(0), self._lines)
-        tile, tiles = last.kernel.tile, [stage.kernel.tile for stage in self._stages if stage.kernel.tile]
-        reads = [*(x for stage in earlier for x in stage.kernel.reads), *(tile.operands if tile else ())]
-        self.operands = [x for x in dict.fromkeys([*reads, self._table]) if x not in self._passed]
-        self.flops, self.may_repeat = sum(x.flops for x in tiles), bool(tile and tile.may_repeat)
+class _AlignedBlocks:
+    """Every stage has the same rows, so a block's range and windows follow from its number."""
 
-    def __str__(self) -> str:
-        return self._description
+    operands: Sequence[Buffer] = ()
+
+    def __init__(self, passed: Sequence[Buffer], total: int, rows: int, group_rows: int, length: int) -> None:
+        self._passed, self._group_rows, self._length = passed, group_rows, length
+        self._rows = rows = maximum(minimum(rows, group_rows), 1)
+        self._vars = Var(total // group_rows), Var(ceil_div(group_rows, rows))
+        self.count = math.prod(extents_of(self._vars))
+        sizes = (aligned(rows * length * buffer.dtype.size) for buffer in passed)
+        *self._windows, self.window_bytes = accumulate(sizes, initial=0)
+
+    def locate(self, e: Emitter, block: Value, stages: int) -> tuple[list[Value], list[_Rows]]:
+        group, part = map(e.digits(block, self._vars).__getitem__, self._vars)
+        start = group * self._group_rows + part * self._rows
+        stop = (start + self._rows).at_most((group + 1) * self._group_rows)
+        offsets = [
+            e.code.integer(window) - start * (self._length * buffer.dtype.size)
+            for window, buffer in zip(self._windows, self._passed, strict=True)
+        ]
+        return offsets, [_Rows(start, stop, False)] * stages
+
+
+class _TabulatedBlocks:
+    def __init__(
+        self, stages: Sequence[_Stage], passed: Sequence[Buffer], total: int, rows: int, group_rows: int
+    ) -> None:
+        self._stages, self._passed = stages, passed
+        starts = np.add.outer(np.arange(0, total, group_rows), np.arange(0, group_rows, rows)).ravel()
+        self._ranges, windows = self._trace_back(_Ranges(starts, np.append(starts[1:], total)))
+        offsets, self.window_bytes = [], 0
+        for buffer, (start, stop) in zip(passed, windows, strict=True):
+            offsets.append(self.window_bytes - np.where(start < stop, start, 0) * buffer.dtype.size)
+            self.window_bytes += aligned(int((stop - start).max(initial=0)) * buffer.dtype.size)
+        lines = np.stack([*offsets, *chain(*self._ranges)], 1).astype(np.int64)
+        self.count, self._width = lines.shape
+        self.operands = [Buffer("blocks", dtypes.int64, lines.size, Role.LITERAL, Block(0), lines)]
 
     def _trace_back(self, blocks: _Ranges) -> tuple[list[_Ranges], list[_Ranges]]:
         """The rows that the blocks need of each stage, and the elements of each passed tensor."""
@@ -170,19 +208,46 @@ class RowPipeline(CpuTile):
             ranges.insert(0, rows)
         return ranges, [_Ranges.around(read[buffer] + written[buffer]) for buffer in self._passed]
 
+    def locate(self, e: Emitter, block: Value, stages: int) -> tuple[list[Value], list[_Rows]]:
+        line = e.code.offset(e.address(self.operands[0], ZERO), I64, block * self._width)
+        entries = (e.code.load_at(I64, line, k) for k in range(self._width))
+        offsets = [next(entries) for _ in self._passed]
+        return offsets, [_Rows(next(entries), next(entries), any(x.start >= x.stop)) for x in self._ranges]
+
+
+class RowPipeline(CpuTile):
+    def __init__(
+        self, writes: Sequence[Write], description: str, block_rows: int, group_rows: int, row_length: int
+    ) -> None:
+        self._stages = *earlier, last = [_Stage(w.out, kernel) for w in writes for kernel in w.kernels]
+        self._passed, self._description = [write.out for write in writes[:-1]], description
+        total = math.prod(extents_of(last.rows))
+        cut = total, block_rows, group_rows or total
+        self._blocks = (
+            _AlignedBlocks(self._passed, *cut, row_length)
+            if row_length
+            else _TabulatedBlocks(self._stages, self._passed, *cut)
+        )
+        tile, tiles = last.kernel.tile, [stage.kernel.tile for stage in self._stages if stage.kernel.tile]
+        reads = [*(x for stage in earlier for x in stage.kernel.reads), *(tile.operands if tile else ())]
+        self.operands = [x for x in dict.fromkeys([*reads, *self._blocks.operands]) if x not in self._passed]
+        self.flops, self.may_repeat = sum(x.flops for x in tiles), bool(tile and tile.may_repeat)
+
+    def __str__(self) -> str:
+        return self._description
+
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
-        code, (blocks, width), workloads = e.code, self._lines.shape, []
+        code, blocks, workloads = e.code, self._blocks, []
         with code.loop(e.begin, e.end) as block:
-            line = code.offset(e.address(self._table, ZERO), I64, block * width)
-            entries = (code.load_at(I64, line, k) for k in range(width))
-            for buffer in self._passed:
-                e.place_in_scratch(buffer, next(entries))
-            e.reserve_scratch(self._window_bytes)
-            for stage, rows in zip(self._stages, self._ranges, strict=True):
-                start, stop = next(entries), next(entries)
+            # A tensor keeps its addresses, and is moved so that the block's part of it lands in its window.
+            offsets, ranges = blocks.locate(e, block, len(self._stages))
+            for buffer, offset in zip(self._passed, offsets, strict=True):
+                e.place_in_scratch(buffer, offset)
+            e.reserve_scratch(blocks.window_bytes)
+            for stage, (start, stop, may_be_empty) in zip(self._stages, ranges, strict=True):
                 # Only where it is needed, since LLVM hoists fewer constants out of a branch.
-                with nullcontext() if (rows.start < rows.stop).all() else code.when(start < stop), e.scope():
+                with code.when(start < stop) if may_be_empty else nullcontext(), e.scope():
                     into = stage.out if stage.out in self._passed else out
                     workloads.append(stage.emit_rows(e, into, stage.kernel, start, stop))
-        scratch_bytes = self._window_bytes + max(workload.scratch_bytes for workload in workloads)
-        return Workload(blocks, sum(workload.cycles for workload in workloads), scratch_bytes=scratch_bytes)
+        scratch_bytes = blocks.window_bytes + reduce(maximum, (x.scratch_bytes for x in workloads))
+        return Workload(blocks.count, sum(x.cycles for x in workloads), scratch_bytes=scratch_bytes)
