@@ -6,7 +6,7 @@ import pytest
 import tailrace as tr
 from tailrace.core.dispatch import raw
 from tests.support.cases import i32, noise
-from tests.support.graphs import Runner, run_natively
+from tests.support.graphs import Runner, assert_compiles, run_natively
 
 
 def assert_same_bits(body, *inputs):
@@ -69,3 +69,60 @@ def test_categorical_draws_are_the_interpreters(shape):
     assert_same_bits(
         lambda x, seed: [raw.StatelessMultinomial(x, n, seed) for n in (1, 37)], logits, i32([1, 2])
     )
+
+
+HEADS, PLACES, WIDTH = 3, 50, 32
+
+
+def attend(query, keys, values):
+    return tr.nn.softmax(tr.einsum("hqd,hkd->hqk", query, keys)) @ values
+
+
+def joined_and_cut(i, x, cache):
+    """As Hugging Face's `generate` does."""
+    keys, values = (tr.concat([old, x * k], 1) for k, old in enumerate(tr.unstack(cache, 2), 1))
+    both = tr.stack([keys, values])
+    x = attend(x, keys, values) + tr.nn.softmax(tr.matmul(x, keys, transpose_b=True))[..., :1]
+    return x, raw.XlaDynamicUpdateSlice(both[:, :, :-1], both[:, :, -1:], i * i32([0, 0, 1, 0]))
+
+
+def written_then_read(i, x, cache):
+    """As Keras does, layer by layer."""
+    for layer in range(2):
+        cache = raw.XlaDynamicUpdateSlice(cache, x[None], tr.stack([layer, 0, i, 0]))
+        x = attend(x, cache[layer], cache[layer])
+    return x, cache
+
+
+def scattered_from_itself(i, x, cache):
+    places = [[0, head, i] for head in range(HEADS)]
+    new = tr.tensor_scatter_nd_update(cache, places, cache[0, :, i - 1] + x[:, 0])
+    return attend(x, cache[0], cache[1]), new
+
+
+def old_and_new_together(i, x, cache):
+    new = raw.XlaDynamicUpdateSlice(cache, x[None], tr.stack([0, 0, i, 0]))
+    return x + tr.reduce_sum(new[0] - cache[0], 1, keepdims=True), new
+
+
+def changed_and_dropped(i, x, cache):
+    new = raw.XlaDynamicUpdateSlice(cache, x[None], tr.stack([0, 0, i, 0]))
+    return attend(x, new[0], new[1]), tr.cond(i > 1, lambda: cache, lambda: cache * 2)
+
+
+def decoding(step):
+    def body(n, x, cache):
+        return tr.while_loop(lambda i, *_: i < n, lambda i, *state: (i + 1, *step(i, *state)), [0, x, cache])
+
+    return body, i32(4), noise(HEADS, 1, WIDTH), noise(2, HEADS, PLACES, WIDTH, seed=1) / 2
+
+
+@pytest.mark.parametrize("step", [joined_and_cut, written_then_read, scattered_from_itself])
+def test_no_turn_copies_the_cache(step):
+    in_loop = [kernel.step for kernel in assert_compiles(*decoding(step)).kernels if kernel.runs > 1]
+    assert all(step.traffic < 2 * 4 * HEADS * PLACES * WIDTH for step in in_loop)
+
+
+@pytest.mark.parametrize("step", [old_and_new_together, changed_and_dropped])
+def test_a_cache_that_is_still_needed_is_not_changed(step):
+    assert_compiles(*decoding(step))

@@ -42,6 +42,11 @@ class Buffer:
     sizes: list[int] | None = None  # the int64 elements of a literal that depends on Sizes
     narrow_types: frozenset[DType] = frozenset()  # Those that are known to hold every element exactly.
     is_staging: bool = False  # It holds a loop variable's next value, and only the copy to that reads it.
+    home: "Buffer | None" = None  # One whose memory it has taken over, contents and all.
+
+    @property
+    def memory(self) -> "Buffer":
+        return self.home or self
 
     @property
     def nbytes(self) -> int:

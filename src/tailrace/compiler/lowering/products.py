@@ -8,7 +8,8 @@ from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Dynamic, Var, extents_of, indices_of, unflatten
 from tailrace.compiler.ir.scalar import Substitution, consecutive_run
 from tailrace.compiler.lowering.builder import Builder
-from tailrace.compiler.lowering.joining import concatenate
+from tailrace.compiler.lowering.elementwise import pointwise
+from tailrace.compiler.lowering.joining import Joined, concatenate
 from tailrace.compiler.lowering.reductions import over_window, reduce_axes
 from tailrace.compiler.lowering.rules import (
     Gain,
@@ -23,6 +24,8 @@ from tailrace.graph.nodes import Node
 from tailrace.ops.linalg.products import multiplies, parse_einsum
 
 _MOST_HOISTED = 1 << 22  # elements; a larger result would leave the cache before the loop read it
+_LEAST_READ_BY_PARTS = 4096  # elements
+_FEW_USES = 8  # of each element, as where several heads share their keys
 
 
 def contract(b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: Expr) -> View:
@@ -100,12 +103,36 @@ def matmul(b: Builder, node: Node, x: View, y: View) -> View:
     return multiply(b, x, y)
 
 
+def _is_read_by_parts(b: Builder, y: Joined, terms: int) -> bool:
+    """Whether joining the parts on each turn of a loop would cost about as much as the product itself."""
+    if measured_in(y.size):  # A part may turn out to be empty.
+        return False
+    is_large = is_symbolic(y.size) or y.size >= _LEAST_READ_BY_PARTS
+    changes = b.block is not b.call and not b.is_invariant(y.at([Var(n).index for n in y.shape]))
+    return is_large and changes and len(y.parts) == 2 and typical(terms) <= _FEW_USES * typical(y.size)
+
+
+def _total(b: Builder, products: Sequence[View]) -> View:
+    return pointwise(b, lambda *terms: scalar.fold("add", terms), *products)
+
+
 def multiply(b: Builder, x: View, y: View) -> View:
     """Matrices, with any leading axes broadcast."""
     batch_shape: Any = shapes.broadcast(x.shape[:-2], y.shape[:-2])
     shape = (*batch_shape, x.shape[-2], y.shape[-1])
     if not (x.size and y.size):
         return View.full(shape, 0, x.dtype)
+    if (
+        isinstance(y, Joined)
+        and y.axis >= y.rank - 2
+        and _is_read_by_parts(b, y, math.prod(shape) * x.shape[-1])
+    ):
+        if y.axis == y.rank - 1:
+            return concatenate(b, [multiply(b, x, part) for part in y.parts], -1)
+        return _total(
+            b,
+            [multiply(b, x.along(x.rank - 1, own), part) for own, part in zip(y.spans, y.parts, strict=True)],
+        )
     x, y = (side.broadcast(shape[:-2] + side.shape[-2:]) for side in (x, y))
     axes, k = [Var(n) for n in shape], Var(x.shape[-1])
     *batch, row, column = indices_of(axes)
@@ -127,11 +154,30 @@ def einsum(b: Builder, node: Node, *inputs: View) -> View:
     labels, result = parse_einsum(node.attrs["equation"], [x.rank for x in inputs])
     if not all(x.size for x in inputs):
         return View.full(result_shape(node), 0, inputs[0].dtype)
+    return _sum_of_products(b, labels, result, inputs)
+
+
+def _sum_of_products(
+    b: Builder, labels: Sequence[Sequence[str]], result: Sequence[str], inputs: Sequence[View]
+) -> View:
     if len(inputs) == 2 and result and result[-1] not in labels[1]:  # Columns should be stored side by side.
         labels, inputs = labels[::-1], inputs[::-1]
     lengths: dict[str, int] = {}
     for names, x in zip(labels, inputs, strict=True):
         lengths |= {name: n for name, n in zip(names, x.shape, strict=True) if lengths.get(name, 1) == 1}
+    if (
+        len(inputs) == 2
+        and isinstance(y := inputs[1], Joined)
+        and _is_read_by_parts(b, y, math.prod(lengths.values()))
+    ):
+        name = labels[1][y.axis]
+        if name in result and [*labels[0], *labels[1]].count(name) == 1:
+            products = [_sum_of_products(b, labels, result, [inputs[0], part]) for part in y.parts]
+            return concatenate(b, products, result.index(name))
+        if name not in result and labels[0].count(name) == labels[1].count(name) == 1:
+            x, axis = inputs[0].broadcast([lengths[n] for n in labels[0]]), labels[0].index(name)
+            pairs = ([x.along(axis, own), part] for own, part in zip(y.spans, y.parts, strict=True))
+            return _total(b, [_sum_of_products(b, labels, result, pair) for pair in pairs])
     variables = {name: Var(n) for name, n in lengths.items()}
     factors = [
         x.broadcast([lengths[name] for name in names]).at([variables[name].index for name in names])

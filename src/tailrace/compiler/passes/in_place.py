@@ -1,53 +1,122 @@
-"""Let a loop compute a variable's next value straight into it, where nothing still needs the old one."""
+"""Do away with the copies that keep old values safe, where nothing still needs those.
+
+- A tensor that is copied in order to be changed, as a cache is to gain a row, is changed where it lies.
+- A loop computes a variable's next value straight into it.
+"""
+
+from collections.abc import Iterator, Sequence
 
 from tailrace.compiler.ir.kernels import (
     Block,
     Buffer,
+    ExitUnless,
     Kernel,
     KernelProgram,
     Loop,
+    Move,
     Role,
     Statement,
     When,
     Write,
 )
+from tailrace.core.sizes import measured_in
 
 
 def update_in_place(program: KernelProgram) -> None:
+    first_writes = {write.out: write for write in reversed(program.writes())}
+    moved = {x for s in program.call.walk() if isinstance(s, Move) for x in (s.out, s.source)}
+    for block in program.blocks()[1:]:
+        for copy in block.statements[:]:
+            if isinstance(copy, Write) and first_writes[copy.out] is copy and (source := _copied_by(copy)):
+                has_fixed_memory = moved.isdisjoint((source, copy.out)) and not measured_in(source.size)
+                if has_fixed_memory and not copy.out.is_staging:
+                    _take_over(block, copy, source, is_local=first_writes.get(source) in block.statements)
     for statement in program.call.walk():
         if isinstance(statement, Loop):
             for commit in reversed(statement.body.statements[:]):
-                if isinstance(commit, Write) and (staged := _copied_by(commit)):
+                if isinstance(commit, Write) and (staged := _committed_by(commit)):
                     _merge(statement.body, staged, commit)
 
 
 def _copied_by(write: Write) -> Buffer | None:
-    kernel, *others = write.kernels
-    if others or write.out.role is not Role.STATE or kernel.value.op != "load":
+    if len(write.kernels) != 1 or write.out.role is not Role.STATE:
+        return None
+    (kernel,) = write.kernels
+    if kernel.value.op != "load" or kernel.combiner or kernel.tile:
         return None
     source, address = kernel.value.data
-    is_whole = address == kernel.address and source.size == write.out.size == kernel.size
-    return source if is_whole and source.is_staging else None
+    return source if address == kernel.address and source.size == write.out.size == kernel.size else None
+
+
+def _committed_by(write: Write) -> Buffer | None:
+    return source if (source := _copied_by(write)) and source.is_staging else None
+
+
+def _take_over(block: Block, copy: Write, source: Buffer, is_local: bool) -> None:
+    """Let a copy that goes on to be changed have its source's memory."""
+    statements, out = block.statements, copy.out
+    at = statements.index(copy)
+    later = statements[at + 1 :]
+    changes = [s for s in later if any(write.out is out for write in _writes([s]))]
+    if not changes or any(_reads(change, source) for change in changes):
+        return
+    replacements = [write for write in _writes(later) if write.out is source]
+    if is_local:
+        is_free = not replacements
+    else:  # A loop's variable is needed by the next turn or after the last, unless this one replaces it.
+        is_free = len(replacements) == 1 and replacements[0] in later and bool(_committed_by(replacements[0]))
+        is_free = is_free and not any(isinstance(s, ExitUnless) for s in later)
+    if not is_free:
+        return
+    # The changes wait for the last reader of the old value.
+    passed = later[: max((k + 1 for k, s in enumerate(later) if _reads(s, source)), default=0)]
+    waiting, others = [s for s in passed if s in changes], [s for s in passed if s not in changes]
+    needed = {x.memory for write in _writes(waiting) for kernel in write.kernels for x in kernel.reads}
+    if (
+        all(isinstance(s, Write) for s in waiting)
+        and not any(_reads(s, out) or isinstance(s, ExitUnless) for s in others)
+        and needed.isdisjoint(write.out.memory for write in _writes(others))
+    ):
+        statements[at : at + 1 + len(passed)] = [*others, copy, *waiting]
+        copy.kernels, out.home = [], source.memory
 
 
 def _merge(body: Block, staged: Buffer, commit: Write) -> None:
-    statements, state = body.statements, commit.out
+    statements, state = body.statements, commit.out.memory
     stage = next((s for s in statements if isinstance(s, Write) and s.out is staged), None)
-    if stage is None or not all(_reads_only_what_it_writes(kernel, state) for kernel in stage.kernels):
+    if stage is None:
         return
-    if not any(_reads(later, state) for later in statements[statements.index(stage) + 1 :]):
-        stage.out = state
+    if (source := _copied_by(stage)) and source.memory is state:  # It has been changed in place.
+        statements.remove(stage)
+        statements.remove(commit)
+    elif all(_reads_only_what_it_writes(kernel, state) for kernel in stage.kernels) and not any(
+        _uses(write, state)
+        for write in _writes(statements[statements.index(stage) + 1 :])
+        if write is not commit
+    ):
+        stage.out = commit.out
         statements.remove(commit)
 
 
-def _reads_only_what_it_writes(kernel: Kernel, state: Buffer) -> bool:
-    if kernel.tile and state in kernel.reads and (kernel.tile.may_repeat or state in kernel.tile.operands):
+def _reads_only_what_it_writes(kernel: Kernel, memory: Buffer) -> bool:
+    if kernel.tile and any(
+        x.memory is memory for x in (kernel.reads if kernel.tile.may_repeat else kernel.tile.operands)
+    ):
         return False
-    return all(load.data[1] == kernel.address for load in kernel.loads if load.data[0] is state)
+    return all(load.data[1] == kernel.address for load in kernel.loads if load.data[0].memory is memory)
+
+
+def _writes(statements: Sequence[Statement]) -> Iterator[Write]:
+    for statement in statements:
+        if isinstance(statement, Write):
+            yield statement
+        elif isinstance(statement, Loop | When):
+            yield from _writes(statement.body.statements)
 
 
 def _reads(statement: Statement, buffer: Buffer) -> bool:
-    if isinstance(statement, Write):
-        return any(buffer in kernel.reads for kernel in statement.kernels)
-    inner = statement.body.statements if isinstance(statement, Loop | When) else ()
-    return any(_reads(part, buffer) for part in inner)
+    return any(buffer in kernel.reads for write in _writes([statement]) for kernel in write.kernels)
+
+
+def _uses(write: Write, memory: Buffer) -> bool:
+    return any(x.memory is memory for kernel in write.kernels for x in (write.out, *kernel.reads))

@@ -179,6 +179,9 @@ def _linearize(
     for guards, section in checks:
         sizes.check(guards, section)
     control(Action.STOP)
+    stage.outs = [x.memory for x in stage.outs]
+    for launch in launches:
+        launch.operands = [(x.memory, offset) for x, offset in launch.operands]
     return stage
 
 
