@@ -27,10 +27,12 @@ NOT_NATIVE = {
         reductions-mean_truncates_toward_zero reductions-mean_does_not_overflow reductions-mean_is_exact_in_*
         reductions-mean_count_exceeds_the_type reductions-norm_truncates_integers reductions-Arg*_of_bools
         scattering-bools_are_ored shaping-bitcast_scalar_to_bytes shaping-bitcast_bytes_to_scalar
-        window_gradients-max_of_integers xla-update_bools
+        window_gradients-max_of_integers xla-update_bools shaping-bitcast_empty
     """,
     "or these attributes": """
-        arithmetic-cast_truncate_to_single pooling-max_over_channels products-einsum_inflates_a_diagonal
+        arithmetic-cast_truncate_to_single arithmetic-cast_truncate_to_half
+        arithmetic-cast_truncate_to_bfloat16 arithmetic-cast_truncate_spares_double
+        pooling-max_over_channels products-einsum_inflates_a_diagonal
         scattering-misses_ignored scattering-all_miss
     """,
     "or any diagonal but the main one": """
@@ -43,7 +45,7 @@ NOT_NATIVE = {
     "the result's shape depends on what is fed": "slicing-slice_to_end slicing-slice_empty_at_end",
     "native code meets a NaN or an index out of range, and hands over": """
         gathering-gather_empty_*_unchecked gathering-nd_ignores_misses reductions-Arg*_passes_over_nan
-        scattering-nan_Max scattering-nan_Min
+        scattering-nan_Max scattering-nan_Min reductions-Arg*_of_bfloat16
     """,
 }
 

@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Index, flatten, indices_of
 from tailrace.compiler.ir.kernels import Write
+from tailrace.compiler.ir.narrow_types import narrow_types
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.gathering import points
+from tailrace.compiler.lowering.halves import any_element, as_declared
 from tailrace.compiler.lowering.rules import gives_plain_tensors, held_shape, lowers, result_shape
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
@@ -36,10 +36,13 @@ _COMBINERS = {
 def scatter(
     b: Builder, base: View, updates: View, place: Callable[[Indices], Indices], combiner: str | None
 ) -> View:
+    given = updates
     if b.block is not b.call and typical(updates.size) * _SMALL_PART <= typical(base.size):
         updates = b.snapshot(updates)  # They may be computed from the base, which can then change in place.
     result = b.snapshot(base)
     if result.buffer and base.size and updates.size:
+        if combiner in (None, "replace", "max", "min"):
+            result.buffer.narrow_types = narrow_types(any_element(base)) & narrow_types(any_element(given))
         kernel = b.kernel(updates)
         address = flatten(place(indices_of(kernel.vars)), base.shape)
         b.emit(Write(result.buffer, [replace(kernel, address=address, combiner=combiner)]))
@@ -69,7 +72,7 @@ def segments(b: Builder, node: Node, data: View, ids: View, _: View) -> View:
     combiner, (count, *row) = _COMBINERS[node.op_name], result_shape(node)
     nothing = scalar.neutral(combiner, data.dtype)
     if data.dtype.is_floating and math.isinf(nothing.value):  # TensorFlow starts from a finite extreme.
-        nothing = expr.constant(math.copysign(np.finfo(data.dtype.numpy).max, nothing.value), data.dtype)
+        nothing = expr.constant(math.copysign(as_declared(node).dtypes[0].max, nothing.value), data.dtype)
     ids, data = b.stored(ids.reshape([ids.size])), data.reshape([ids.size, *row])
     b.require(ids.shape, lambda i: expr.cast(ids.at(i), dtypes.int64) < count)
     # A negative id drops its row.
@@ -77,13 +80,9 @@ def segments(b: Builder, node: Node, data: View, ids: View, _: View) -> View:
     start = View.holding(nothing, result_shape(node))
     # Many rows may meet in one segment, where a running float32 sum would drift.
     if combiner == "add" and data.dtype is dtypes.float32 and not surely_below(ids.size, SHORT + 1):
-        start, kept = (_as_type(x, dtypes.float64) for x in (start, kept))
+        start, kept = start.cast(dtypes.float64), kept.cast(dtypes.float64)
     sums = scatter(b, start, kept, lambda i: [scalar.clamped(ids.at(i[:1]), count), *i[1:]], combiner)
-    return sums if sums.dtype is data.dtype else _as_type(sums, data.dtype)
-
-
-def _as_type(x: View, dtype: dtypes.DType) -> View:
-    return View(dtype, x.shape, lambda i: expr.cast(x.at(i), dtype))
+    return sums.cast(data.dtype)
 
 
 def _has_a_slice_for_each_index(node: Node) -> bool:
@@ -94,10 +93,17 @@ def _has_a_slice_for_each_index(node: Node) -> bool:
     return is_plain and updates == indices[:-1] + whole[indices[-1] :]
 
 
-@lowers("ScatterNd", lengths=("shape",), when=_holds_numbers, fits=_has_a_slice_for_each_index)
+@lowers(
+    "ScatterNd", lengths=("shape",), when=_holds_numbers, fits=_has_a_slice_for_each_index, keeps_halves=True
+)
 @lowers(
     "TensorScatterAdd",
     "TensorScatterSub",
+    when=_holds_numbers,
+    fits=_has_a_slice_for_each_index,
+    keeps_halves=True,
+)
+@lowers(
     "TensorScatterUpdate",
     "TensorScatterMax",
     "TensorScatterMin",

@@ -1,0 +1,142 @@
+"""float16 and bfloat16 round where TensorFlow rounds, on every target and through every tile."""
+
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tailrace as tr
+from tailrace.compiler.cpu.target import TARGETS
+from tailrace.core.dispatch import raw
+from tailrace.ops.common import halves
+from tests.support.cases import noise
+from tests.support.graphs import Runner, const, if_else, run_natively, while_loop
+from tests.support.targets import compile_for, use_target
+
+HALVES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
+SAME = {"strides": [1, 1, 1, 1], "padding": "SAME"}
+each_half = pytest.mark.parametrize("half", HALVES.values(), ids=HALVES)
+
+
+def every_value(half):
+    return np.arange(1 << 16, dtype=np.uint16).view(half)
+
+
+def hard_to_round(half):
+    """Each value, each tie between neighbours, and the float32 on either side of those."""
+    with np.errstate(all="ignore"):
+        values = every_value(half).astype(np.float32)
+        ties = values[:-1] + (values[1:] - values[:-1]) / 2
+        x = np.concatenate([values, ties, np.float32([65520, -65520, 3.4e38, 3.3961775e38])])
+    return np.concatenate([(x.view(np.int32) + step).view(np.float32) for step in (-1, 0, 1)])
+
+
+def assert_same(got, want):
+    """Bit for bit, except that all NaNs are alike."""
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    with np.errstate(all="ignore"):
+        a, b = (np.where(x == x, x.view(f"u{x.itemsize}"), 1) for x in (got, want))
+    np.testing.assert_array_equal(a, b)
+
+
+def assert_as_interpreted(body, *inputs):
+    results, found = run_natively(body, *inputs)
+    for got, want in zip(results, Runner(body, inputs, "never")(*inputs), strict=True):
+        assert_same(got, want)
+    return " ".join(map(str, found.kernels))
+
+
+def whole(half, *shape, seed=0):
+    """Their float32 sums are exact in any order, and need rounding."""
+    return np.rint(9 * noise(*shape, seed=seed)).astype(half)
+
+
+@each_half
+@pytest.mark.parametrize("cpu", ["sse2", "avx2", "avx512"])
+def test_casts_of_every_value(cpu, half, monkeypatch):
+    use_target(monkeypatch, cpu)
+    x, narrow = hard_to_round(half), every_value(half)
+    results, _ = run_natively(lambda x, y: [tr.cast(x, y.dtype), tr.cast(y, x.dtype)], x, narrow)
+    with np.errstate(all="ignore"):
+        assert_same(results[0], x.astype(half))
+        assert_same(results[1], narrow.astype(np.float32))
+
+
+def test_the_interpreter_casts_as_numpy_does():
+    x = hard_to_round(np.float16)
+    with np.errstate(all="ignore"):
+        for part in (x, x[abs(x) < 65520], x[: 300 * 400].reshape(300, 400).T, every_value(np.float16)):
+            dtype = np.float32 if part.dtype == np.float16 else np.float16
+            assert_same(halves.astype(part, dtype), part.astype(dtype))
+
+
+@each_half
+def test_the_interpreter_looks_up_what_it_would_compute(half):
+    x = np.random.default_rng(0).permutation(every_value(half))
+    for op in (raw.Tanh, raw.Relu6, raw.IsFinite):
+        parts = [op(part).numpy() for part in np.split(x, 16)]
+        assert_same(op(x.reshape(256, 256).T).numpy().T.ravel(), np.concatenate(parts))
+
+
+@each_half
+def test_fused_ops_each_round(half):
+    def body(x, y):
+        big = x * const(300, half)
+        rounded = tr.cast(x / y, tr.float32)
+        return [big * big - big, (x + y) - y, rounded, tr.cast(x * y, tr.int32), tr.equal(x + y, y), x // y]
+
+    kernels = assert_as_interpreted(body, noise(5, 37).astype(half), (100 * noise(37, seed=1)).astype(half))
+    assert re.search(r"AddV2 Sub", kernels)
+
+
+@each_half
+@pytest.mark.parametrize("cpu", ["sse2", "avx2", "zen5"])
+def test_tiles_with_their_epilogues(cpu, half, monkeypatch):
+    def layers(x):
+        y = raw.Conv2D(x, whole(half, 3, 3, 5, 16), **SAME) * const(1 / 32, half)
+        y = raw.Relu6(tr.round(y))
+        y = raw.DepthwiseConv2dNative(y, whole(half, 3, 3, 16, 1), **SAME) + whole(half, 16)
+        return raw.MaxPool(y, ksize=[1, 2, 2, 1], **SAME)
+
+    use_target(monkeypatch, cpu)
+    kernels = assert_as_interpreted(layers, whole(half, 1, 4, 5, 5))
+    assert "product" in kernels and "depthwise" in kernels
+
+
+@pytest.mark.parametrize("dtype", [*HALVES.values(), np.int8, np.uint8])
+def test_large_weights_stay_narrow(dtype):
+    weights, x = abs(whole(np.float32, 512, 528)).astype(dtype), whole(np.float32, 2, 512)
+
+    def body(x, weights=weights):
+        return x @ tr.cast(weights, tr.float32)
+
+    assert_as_interpreted(body, x)
+    shown = {}
+    compile_for(TARGETS["avx2"], body, [x, weights], shown.__setitem__, weights=[1])
+    assert f"packed weights {weights.nbytes} bytes" in shown["schedule"]
+
+
+@each_half
+def test_loops_and_branches_carry_halves(half):
+    def turn(k, y, wide):
+        y = if_else(tr.equal(k % 2, 0), lambda y: y * const(1.1, half), lambda y: y + const(0.3, half), [y])[
+            0
+        ]
+        return k + 1, y + tr.cast(wide, y.dtype), wide * 1.001
+
+    def body(x):
+        return while_loop(lambda k, *_: k < 9, turn, [const(0, np.int32), x, tr.cast(x, tr.float32)])[1:]
+
+    assert_as_interpreted(body, noise(3, 11).astype(half))
+
+
+@each_half
+@pytest.mark.parametrize("cpu", TARGETS)
+def test_no_conversion_is_a_call_to_a_library(cpu, half):
+    def body(x, y, k):
+        others = [tr.cast(y, x.dtype), tr.cast(x, y.dtype), tr.cast(k, x.dtype), tr.cast(x, k.dtype)]
+        return [*others, x[0] * x[1], tr.gather(x, k), tr.cumsum(x)]
+
+    inputs = [noise(11).astype(half), noise(2).astype(np.float64), np.arange(3)]
+    assert not re.search(rb"__(trunc|extend|gnu_|float|fix)", compile_for(TARGETS[cpu], body, inputs).code)
