@@ -25,7 +25,16 @@ Operand: TypeAlias = "Expr | float"
 # An operation on these is done in float32, and its result is rounded.
 HALF_TYPES = frozenset([dtypes.float16, dtypes.bfloat16])
 # The types that expressions, and so native code, can have.
-NATIVE_TYPES = frozenset([*HALF_TYPES, dtypes.float32, dtypes.float64, dtypes.bool_, *INTEGERS.members])
+NATIVE_TYPES = frozenset(
+    [
+        *HALF_TYPES,
+        *(dtype for dtype in dtypes.ALL if dtype.is_quantized),
+        dtypes.float32,
+        dtypes.float64,
+        dtypes.bool_,
+        *INTEGERS.members,
+    ]
+)
 
 
 # Functions of floats with the meaning that C's math library gives them.

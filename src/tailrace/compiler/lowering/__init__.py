@@ -15,6 +15,7 @@ from tailrace.compiler.lowering import (  # noqa: F401  (Importing them register
     measures,
     normalization,
     products,
+    quantization,
     random,
     recurrent,
     reductions,

@@ -26,7 +26,7 @@ from tailrace.compiler.ir.program import (
 from tailrace.compiler.ir.size_table import Word
 from tailrace.compiler.llvm import jit
 from tailrace.core.cancellation import check_cancelled
-from tailrace.core.dtypes import Array
+from tailrace.core.dtypes import BY_NAME, Array
 from tailrace.core.process.memory import RECYCLED_FROM, allocate, recycled
 from tailrace.core.process.thread_limit import thread_count
 from tailrace.core.tensor import FreshArrays
@@ -181,7 +181,9 @@ class _Frame:
         if not self.loaded.lay_out(self.sizes, self.address, lengths):
             return False
         self.reserve(self.value(program.arena_bytes), self.value(program.scratch_bytes), _MOST_OWN_BYTES)
-        self.outputs = [(tuple(map(self.value, shape)), np.dtype(dtype)) for dtype, shape in program.outputs]
+        self.outputs = [
+            (tuple(map(self.value, shape)), BY_NAME[dtype].numpy) for dtype, shape in program.outputs
+        ]
         for k in self.loaded.late_outputs:
             self.outputs[k] = (0,), self.outputs[k][1]
         is_large = any(math.prod(shape) * dtype.itemsize >= RECYCLED_FROM for shape, dtype in self.outputs)
@@ -208,7 +210,7 @@ class _Frame:
         try:
             if self.heap is None or step.target == Purpose.OUTPUT:
                 dtype, shape = program.outputs[k := slot - loaded.first_output]
-                arrays[len(program.inputs) + k] = recycled(tuple(map(self.value, shape)), np.dtype(dtype))
+                arrays[len(program.inputs) + k] = recycled(tuple(map(self.value, shape)), BY_NAME[dtype].numpy)
             else:
                 users = loaded.available if step.target == Purpose.SCRATCH else 1
                 self.heap.grow(slot, self.value(step.units) * users, step.target == Purpose.EXTENSION)
