@@ -31,7 +31,7 @@ NOT_NATIVE = {
     """,
     "or these attributes": """
         arithmetic-cast_truncate_to_single arithmetic-cast_truncate_to_half
-        arithmetic-cast_truncate_to_bfloat16
+        arithmetic-cast_truncate_to_bfloat16 arithmetic-cast_truncate_spares_double
         pooling-max_over_channels products-einsum_inflates_a_diagonal
         scattering-misses_ignored scattering-all_miss
     """,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.scalar import Substitution
 from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.halves import widened
 from tailrace.compiler.lowering.rules import (
     Gain,
     element_of,
@@ -39,8 +40,13 @@ def _formula(node: Node) -> Expr | None:
     return element_of(node, operands)
 
 
+def _has_formula(node: Node) -> bool:
+    """For its own types, and for those in which it is computed."""
+    return all(_formula(form) is not None for form in {node, widened(node)})
+
+
 @lowers("FloorDiv", "TruncateDiv", gain=Gain.WHEN_LARGE, keeps_halves=True, takes_empty=True)
-@lowers("elementwise", when=lambda node: _formula(node) is not None, gain=Gain.WHEN_LARGE, takes_empty=True)
+@lowers("elementwise", when=_has_formula, gain=Gain.WHEN_LARGE, takes_empty=True)
 def elementwise(b: Builder, node: Node, *inputs: View) -> View:
     shape, formula, operands = result_shape(node), _formula(node), _operands(node)
     assert formula is not None

@@ -210,7 +210,9 @@ class _Frame:
         try:
             if self.heap is None or step.target == Purpose.OUTPUT:
                 dtype, shape = program.outputs[k := slot - loaded.first_output]
-                arrays[len(program.inputs) + k] = recycled(tuple(map(self.value, shape)), BY_NAME[dtype].numpy)
+                arrays[len(program.inputs) + k] = recycled(
+                    tuple(map(self.value, shape)), BY_NAME[dtype].numpy
+                )
             else:
                 users = loaded.available if step.target == Purpose.SCRATCH else 1
                 self.heap.grow(slot, self.value(step.units) * users, step.target == Purpose.EXTENSION)
