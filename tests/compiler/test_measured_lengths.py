@@ -61,8 +61,85 @@ def empty_results(x):
     return tr.boolean_mask(x, x[:, 0] > 0)[:, :0]
 
 
+def sums_of_masked_rows(x):
+    rows = tr.boolean_mask(x, x[:, 0] > 0)
+    return (
+        tr.reduce_sum(rows),
+        tr.reduce_mean(rows, 0),
+        tr.reduce_max(rows, 0),
+        tr.cumsum(rows),
+        tr.reduce_any(rows > 1),
+    )
+
+
+def joined_and_padded(x):
+    rows, n = tr.boolean_mask(x, x[:, 0] > 0), count_of(x)
+    padded = tr.pad(rows, [[1, 40 - tr.shape(rows)[0]], [0, 1]])
+    return padded, tr.concat([rows, x[:2], x[:n]], 0), tr.tile(x[:2], [n, 2]), tr.stack([rows, -rows], 1)
+
+
+def growing_caches(x):
+    def turn(i, state, keys, values):
+        keys, values = (
+            tr.concat([cache, (state @ noise(6, 6, seed=k))[:, None]], 1)
+            for k, cache in enumerate((keys, values))
+        )
+        scores = tr.nn.softmax(tr.einsum("bd,bnd->bn", state, keys) + x[: i + 1, 1])
+        return i + 1, tr.tanh(tr.einsum("bn,bnd->bd", scores, values) + x[i : i + 1]), keys, values
+
+    empty, n = tr.zeros([2, 0, 6]), count_of(x[:12])
+    invariants = [tr.TensorShape(dims) for dims in ([], [None, 6], [2, None, 6], [2, None, 6])]
+    _, state, keys, values = tr.while_loop(lambda i, *_: i < n, turn, (0, x[:2], empty, empty), invariants)
+    return state, keys + values
+
+
+def a_shrinking_variable(x):
+    def turn(rows, total):
+        rest = rows[1:]
+        return tr.boolean_mask(rest, rest[:, 1] > rows[0, 1] - 1), total + rows[0]
+
+    invariants = [tr.TensorShape([None, 6]), tr.TensorShape([6])]
+    state = tr.boolean_mask(x, x[:, 0] > 0), x[0]
+    return tr.while_loop(lambda rows, _: tr.shape(rows)[0] > 0, turn, state, invariants)
+
+
+def a_search_in_each_turn(x):
+    def turn(i, total):
+        return i + 1, total + tr.cast(tr.reduce_sum(tr.where(x[i] > 0)), tr.float32) + tr.reduce_sum(x[:i], 0)
+
+    return tr.while_loop(lambda i, _: i < 9, turn, (0, x[0]))[1]
+
+
+def a_growing_array(x):
+    array, n = tr.TensorArray(tr.float32, 0, dynamic_size=True, element_shape=[6]), count_of(x)
+    _, array = tr.while_loop(lambda i, _: i < n, lambda i, a: (i + 1, a.write(2 * i, x[i] * 2)), (0, array))
+    return array.stack(), array.size()
+
+
+def a_stack(x):
+    raw, n = tr.raw_ops, count_of(x)
+    empty = raw.EmptyTensorList(element_shape=[6], max_num_elements=-1, element_dtype=tr.float32)
+
+    def push(i, items):
+        return i + 1, raw.TensorListPushBack(input_handle=items, tensor=x[i])
+
+    def pop(i, items, total):
+        items, item = raw.TensorListPopBack(input_handle=items, element_shape=[6], element_dtype=tr.float32)
+        return i - 1, items, total / 2 + item
+
+    i, items = tr.while_loop(lambda i, _: i < n, push, (0, empty))
+    return tr.while_loop(lambda i, *_: i > 0, pop, (i, items, x[0]))[2]
+
+
+def branches_of_different_lengths(x):
+    rows = tr.boolean_mask(x, x[:, 0] > 0)
+    return tr.cond(tr.shape(rows)[0] > 0, lambda: (rows * rows[0], rows[1:]), lambda: (x[:3], x[:5]))
+
+
 BODIES = [coordinates, masked_rows, masks_that_agree, mask_of_a_mask, computed_shapes, computed_slices]
-BODIES += [sequence_masks, partitions, empty_results]
+BODIES += [sequence_masks, partitions, empty_results, sums_of_masked_rows, joined_and_padded]
+BODIES += [growing_caches, a_shrinking_variable, a_search_in_each_turn, a_growing_array, a_stack]
+BODIES += [branches_of_different_lengths]
 
 
 def shaped(body):

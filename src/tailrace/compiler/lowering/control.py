@@ -6,30 +6,33 @@ from dataclasses import replace
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import flatten, indices_of
-from tailrace.compiler.ir.kernels import ExitUnless, Role, Write
+from tailrace.compiler.ir.kernels import ExitUnless, Role, Statement, Write
 from tailrace.compiler.lowering.builder import Builder
-from tailrace.compiler.lowering.lists import Updated
+from tailrace.compiler.lowering.changing_state import ChangingLengths, handed_to, shape_for, with_shape
+from tailrace.compiler.lowering.lists import Resized, Updated
 from tailrace.compiler.lowering.rules import (
     held_shape,
     held_type,
     lower_function,
     lowers,
+    result_shape,
 )
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import NATIVE_TYPES, Expr
 from tailrace.core.opdef import OpRole
+from tailrace.core.sizes import maximum, span
 from tailrace.core.static import Static
 from tailrace.graph.nodes import Function, Node, Output
 
 
 def _truth(condition: View) -> Expr:
     if condition.rank:
-        return expr.constant(condition.size > 0, dtypes.bool_)
+        return expr.constant(condition.size, dtypes.int64) > 0
     return expr.not_equal(condition.item(), 0)
 
 
-@lowers("ToBool", when=lambda node: node.inputs[0].dtype in NATIVE_TYPES)
+@lowers("ToBool", when=lambda node: node.inputs[0].dtype in NATIVE_TYPES, takes_empty=True)
 def to_bool(b: Builder, node: Node, x: View) -> View:
     return b.compute(dtypes.bool_, (), lambda _: _truth(x))
 
@@ -39,9 +42,16 @@ def _state(b: Builder, static: Static) -> View:
     return View.of(b.buffer(held_type(static), math.prod(shape), Role.STATE), shape)
 
 
-def _assign(b: Builder, state: View, value: View, static: Static) -> None:
+def _as_held(state: Static, value: View, static: Static) -> View:
     """A blank list is all zeros, whatever the shape of its elements turns out to be."""
-    b.overwrite(state, View.full(state.shape, 0, state.dtype) if static.blank else value)
+    return View.full(shape_for(state, static), 0, value.dtype) if static.blank else value
+
+
+def _assign(b: Builder, state: View, value: View, changing: ChangingLengths) -> None:
+    if changing.affects(state):
+        b.emit(handed_to(b, state, value))
+    else:
+        b.overwrite(state, value)
 
 
 def _carries_no_handles(node: Node) -> bool:
@@ -54,24 +64,33 @@ def _carries_no_handles(node: Node) -> bool:
     return dtypes.resource not in node.dtypes
 
 
-@lowers("While", "StatelessWhile", when=_carries_no_handles)
+@lowers("While", "StatelessWhile", when=_carries_no_handles, takes_empty=True)
 def loop(b: Builder, node: Node, *initial: View) -> list[View]:
     cond, body = node.attrs["cond"], node.attrs["body"]
     carried = [
         k for k, param in enumerate(body.params) if body.results[k] != param and param.static.value is None
     ]
-    values = list(initial)
+    first, each, last = ([x.static for x in part] for part in (node.inputs, body.params, body.results))
+    values, changing = list(initial), ChangingLengths(b, each, [node.statics])
     for k in carried:
-        values[k] = _state(b, node.statics[k])
-        _assign(b, values[k], initial[k], node.inputs[k].static)
+        values[k] = _state(b, each[k])
+        _assign(b, values[k], _as_held(each[k], initial[k], first[k]), changing)
+    changing.note(first)
     b.counters.update(values[k].buffer for k in carried if _counts(body.params[k], body.results[k]))
-    with b.loop([values[k] for k in carried]):
+    with b.loop([*(values[k] for k in carried), *changing.notes]):
+        changing.measure(each)
         b.emit(ExitUnless(b.flag(_truth(lower_function(b, cond, values)[0]))))
         results = lower_function(b, body, values)
         # Every new value is computed before any old one is overwritten.
-        staged = [_stage(b, values[k], results[k], body.results[k].static) for k in carried if values[k].size]
-        b.block.statements += [write for writes in staged for write in writes]
-    return values
+        changes = [(values[k], _as_held(each[k], results[k], last[k])) for k in carried if values[k].size]
+        staged = [_stage(b, state, value, changing) for state, value in changes]
+        b.block.statements += [commit for commits in staged for commit in commits]
+        changing.note(last)
+    changing.measure(node.statics)
+    return [
+        with_shape(b, x, result_shape(node, k)) if k in carried and changing.affects(x) else x
+        for k, x in enumerate(values)
+    ]
 
 
 def _counts(param: Output, result: Output) -> bool:
@@ -81,19 +100,28 @@ def _counts(param: Output, result: Output) -> bool:
     return node.op_name in ("Add", "AddV2", "Sub") and param in node.inputs and steps in ([1], [-1])
 
 
-def _stage(b: Builder, state: View, value: View, static: Static) -> list[Write]:
-    """Compute a loop variable's next value, and give the writes that commit it."""
+def _stage(b: Builder, state: View, value: View, changing: ChangingLengths) -> list[Statement]:
+    """Compute a loop variable's next value, and give the statements that commit it."""
     assert state.buffer is not None
-    base, updates = value, list[Updated]()
-    while isinstance(base, Updated):
-        updates.insert(0, base)
+    base, edits = value, list[Updated | Resized]()
+    while isinstance(base, Updated | Resized):
+        edits.insert(0, base)
         base = base.base
-    if base is state:
-        return [row_write(b, state, b.snapshot(update.index), b.snapshot(update.new)) for update in updates]
-    staged = View.full(state.shape, 0, state.dtype) if static.blank else b.snapshot(value)
-    if staged.buffer:
+    if base is state and (changing.affects(state) or all(isinstance(x, Updated) for x in edits)):
+        writes = (_edit_write(b, state, edit) for edit in edits)
+        return [write for write in writes if write.kernels]
+    if changing.affects(state):
+        return [handed_to(b, state, value)]
+    if (staged := b.snapshot(value)).buffer:
         staged.buffer.is_staging = True
     return [Write(state.buffer, [b.kernel(staged)])]
+
+
+def _edit_write(b: Builder, state: View, edit: Updated | Resized) -> Write:
+    assert state.buffer is not None
+    if isinstance(edit, Resized):
+        return _extension(b, state, edit)
+    return row_write(b, View.of(state.buffer, edit.shape), b.snapshot(edit.index), b.snapshot(edit.new))
 
 
 def row_write(b: Builder, state: View, index: View, row: View) -> Write:
@@ -104,20 +132,35 @@ def row_write(b: Builder, state: View, index: View, row: View) -> Write:
     )
 
 
+def _extension(b: Builder, state: View, resized: Resized) -> Write:
+    """The list keeps its elements in place, and any new ones are zeros."""
+    assert state.buffer is not None
+    old, (new, *row) = resized.base.shape[0], resized.shape
+    zeros = View.full([added := maximum(new - old, 0), *row], 0, state.dtype)
+    kernels = (
+        [b.kernel(zeros, resized.shape, [span(old, old + added), *map(span, row)])] if zeros.size else []
+    )
+    return Write(state.buffer, kernels, extends_to=resized.size)
+
+
 def _branches(
     b: Builder, node: Node, arms: Sequence[tuple[Expr, Function]], arguments: Sequence[View]
 ) -> list[View]:
     results = [_state(b, static) for static in node.statics]
+    changing = ChangingLengths(
+        b, node.statics, [[x.static for x in function.results] for _, function in arms]
+    )
     for taken, function in arms:
         with b.when(taken):
-            for state, value, x in zip(
-                results, lower_function(b, function, arguments), function.results, strict=True
-            ):
-                _assign(b, state, value, x.static)
+            values, statics = lower_function(b, function, arguments), [x.static for x in function.results]
+            for k, state in enumerate(results):
+                _assign(b, state, _as_held(node.statics[k], values[k], statics[k]), changing)
+            changing.note(statics)
+    changing.measure(node.statics)
     return results
 
 
-@lowers("If", "StatelessIf", ignores=("input",), when=_carries_no_handles)
+@lowers("If", "StatelessIf", ignores=("input",), when=_carries_no_handles, takes_empty=True)
 def if_else(b: Builder, node: Node, condition: View, *arguments: View) -> list[View]:
     taken = _truth(condition)
     return _branches(
@@ -125,7 +168,7 @@ def if_else(b: Builder, node: Node, condition: View, *arguments: View) -> list[V
     )
 
 
-@lowers("Case", "StatelessCase", ignores=("input",), when=_carries_no_handles)
+@lowers("Case", "StatelessCase", ignores=("input",), when=_carries_no_handles, takes_empty=True)
 def switch(b: Builder, node: Node, index: View, *arguments: View) -> list[View]:
     *numbered, default = node.attrs["branches"]
     k = index.item()
@@ -133,12 +176,12 @@ def switch(b: Builder, node: Node, index: View, *arguments: View) -> list[View]:
     return _branches(b, node, [*arms, ((k < 0) | (k >= len(numbered)), default)], arguments)
 
 
-@lowers("CheckNumerics", "CheckNumericsV2")
+@lowers("CheckNumerics", "CheckNumericsV2", takes_empty=True)
 def check_numerics(b: Builder, node: Node, x: View) -> View:
     b.require(x.shape, lambda i: abs(x.at(i)) < float("inf"))
     return x
 
 
-@lowers("Assert", ignores=("data",))
+@lowers("Assert", ignores=("data",), takes_empty=True)
 def check(b: Builder, node: Node, condition: View, *data: View) -> None:
     b.require((), condition.at)

@@ -105,26 +105,26 @@ def concatenate(b: Builder, parts: Sequence[View], axis: int) -> View:
     return Joined(whole.dtype, whole.shape, whole.at, whole.buffer, b=b, axis=axis, parts=filled)
 
 
-@lowers("Concat", constants=("concat_dim",), when=gives_plain_tensors)
-@lowers("ConcatV2", constants=("axis",), when=gives_plain_tensors)
+@lowers("Concat", constants=("concat_dim",), when=gives_plain_tensors, takes_empty=True)
+@lowers("ConcatV2", constants=("axis",), when=gives_plain_tensors, takes_empty=True)
 def concat(b: Builder, node: Node, *inputs: View) -> View:
     if node.op_name == "Concat":
         return concatenate(b, inputs[1:], integers(node, 0)[0])
     return concatenate(b, inputs[:-1], integers(node, -1)[0])
 
 
-@lowers("Pack", when=gives_plain_tensors)
+@lowers("Pack", when=gives_plain_tensors, takes_empty=True)
 def pack(b: Builder, node: Node, *inputs: View) -> View:
     axis = node.attrs["axis"] % (inputs[0].rank + 1)
     return concatenate(b, [x.reshape([*x.shape[:axis], 1, *x.shape[axis:]]) for x in inputs], axis)
 
 
-@lowers("Tile", lengths=("multiples",), when=gives_plain_tensors)
+@lowers("Tile", lengths=("multiples",), when=gives_plain_tensors, takes_empty=True)
 def tile(b: Builder, node: Node, x: View, _: View) -> View:
     return x.remap(result_shape(node), lambda i: [k % n for k, n in zip(i, x.shape, strict=True)])
 
 
-@lowers("Pad", "PadV2", lengths=("paddings",), when=gives_plain_tensors)
+@lowers("Pad", "PadV2", lengths=("paddings",), when=gives_plain_tensors, takes_empty=True)
 def pad(b: Builder, node: Node, x: View, _: View, fill: View | None = None) -> View:
     return b.pad(x, pairs(node, 1), fill)
 

@@ -92,7 +92,7 @@ def reduce_axes(b: Builder, combiner: str, x: View, axes: Sequence[int]) -> View
     return x.reshape(kept)
 
 
-@lowers(*_COMBINERS, constants=("reduction_indices",), gain=Gain.WHEN_LARGE)
+@lowers(*_COMBINERS, constants=("reduction_indices",), gain=Gain.WHEN_LARGE, takes_empty=True)
 def reduction(b: Builder, node: Node, x: View, _: View) -> View:
     axes = distinct_axes(integers(node, 1), x.rank)
     return reduce_axes(b, _COMBINERS[node.op_name], x, axes).reshape(result_shape(node))
@@ -103,6 +103,7 @@ def reduction(b: Builder, node: Node, x: View, _: View) -> View:
     constants=("reduction_indices",),
     when=lambda node: node.dtypes[0].is_floating,
     gain=Gain.WHEN_LARGE,
+    takes_empty=True,
 )
 def mean(b: Builder, node: Node, x: View, _: View) -> View:
     return average(b, x, distinct_axes(integers(node, 1), x.rank)).reshape(result_shape(node))
@@ -113,7 +114,7 @@ def average(b: Builder, x: View, axes: Sequence[int]) -> View:
     return pointwise(b, lambda total: total / count, reduce_axes(b, "add", x, axes))
 
 
-@lowers("L2Loss", gain=Gain.WHEN_LARGE)
+@lowers("L2Loss", gain=Gain.WHEN_LARGE, takes_empty=True)
 def l2_loss(b: Builder, node: Node, x: View) -> View:
     squares = reduce_axes(b, "add", pointwise(b, lambda v: v * v, x), range(x.rank))
     return pointwise(b, lambda total: total / 2, squares).reshape(())
@@ -124,6 +125,7 @@ def l2_loss(b: Builder, node: Node, x: View) -> View:
     constants=("reduction_indices",),
     when=lambda node: node.dtypes[0].is_floating,
     gain=Gain.WHEN_LARGE,
+    takes_empty=True,
 )
 def euclidean_norm(b: Builder, node: Node, x: View, _: View) -> View:
     squares = reduce_axes(
@@ -132,7 +134,7 @@ def euclidean_norm(b: Builder, node: Node, x: View, _: View) -> View:
     return pointwise(b, lambda total: expr.call("sqrt", total), squares).reshape(result_shape(node))
 
 
-@lowers("Cumsum", "Cumprod", constants=("axis",), gain=Gain.WHEN_LARGE, keeps_halves=True)
+@lowers("Cumsum", "Cumprod", constants=("axis",), gain=Gain.WHEN_LARGE, keeps_halves=True, takes_empty=True)
 def scan(b: Builder, node: Node, x: View, _: View) -> View:
     axis, combiner = integers(node, 1)[0] % x.rank, "add" if node.op_name == "Cumsum" else "mul"
     exclusive, reverse = node.attrs["exclusive"], node.attrs["reverse"]

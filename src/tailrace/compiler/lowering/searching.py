@@ -56,7 +56,7 @@ def _boundaries_rise(node: Node) -> bool:
     return bool((edges[:-1] <= edges[1:]).all())
 
 
-@lowers("Bucketize", when=_boundaries_rise, gain=Gain.WHEN_LARGE)
+@lowers("Bucketize", when=_boundaries_rise, gain=Gain.WHEN_LARGE, takes_empty=True)
 def bucketize(b: Builder, node: Node, x: View) -> View:
     compared = dtypes.float64 if x.dtype is dtypes.float64 else dtypes.float32
     edges = np.array(node.attrs["boundaries"], np.float32).astype(compared.numpy)

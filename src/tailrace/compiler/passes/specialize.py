@@ -4,7 +4,7 @@ Afterwards every tensor has a known shape, shape arithmetic has become constants
 constants are inlined, and every node is one that can be lowered.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from tailrace.compiler.passes.measuring import MeasuringPass
 from tailrace.compiler.passes.narrowing import narrow_to_slices
 from tailrace.core import shapes
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.errors import InvalidArgumentError, OpError
+from tailrace.core.errors import OpError
 from tailrace.core.opdef import Effect, OpRole
 from tailrace.core.sizes import DependsOnDataError, Space, measured_in
 from tailrace.core.static import Static
@@ -140,21 +140,13 @@ class _Specializer(MeasuringPass):
     def _inner(self, function: Function, arguments: list[Static]) -> Function:
         return specialize(function, arguments, {}, self.space, is_inner=True)
 
-    def _fixed_only(self, results: Callable[[], list[Static]]) -> list[Static]:
-        before, statics = len(self.space.unknowns), results()
-        if len(self.space.unknowns) > before:
-            raise InvalidArgumentError("its shape depends on the data")
-        return statics
-
     def infer(self, node: Node) -> Sequence[Static]:
         if node in self._loops:
-            return self._fixed_only(self._loops.pop(node).at_exit)
+            return self._loops.pop(node).at_exit()
         if node in self._first_in_arms:
             if node.role is OpRole.CASE:
                 shapes.with_rank(node.inputs[0].static.shape, 0, "the branch index")
-            return self._fixed_only(
-                lambda: after_branch(self.space, node.functions, self._first_in_arms.pop(node))
-            )
+            return after_branch(self.space, node.functions, self._first_in_arms.pop(node))
         return super().infer(node)
 
     def add(self, node: Node) -> list[Output]:
