@@ -184,6 +184,12 @@ class Builder:
 
     def define(self, dtype: DType, shape: Sequence[int], kernels: list[Kernel]) -> View:
         """The tensor that the kernels fill."""
+        out = self._hoisted(dtype, shape, Role.TEMPORARY, kernels)
+        out.narrow_types = frozenset.intersection(*(narrow_types(kernel.value) for kernel in kernels))
+        return View.of(out, shape)
+
+    def _hoisted(self, dtype: DType, shape: Sequence[int], role: Role, kernels: list[Kernel]) -> Buffer:
+        """A buffer that the kernels write as soon as their operands are ready."""
         blocks = [buffer.block for kernel in kernels for buffer in kernel.reads]
         if self._measured_in:
             blocks += self._blocks_of([*shape, *(size for kernel in kernels for size in kernel.sizes)])
@@ -191,10 +197,9 @@ class Builder:
         is_per_call = block.depth > 0 or any(kernel.is_symbolic for kernel in kernels)
         if is_per_call and block.depth < self._floor.depth:
             block = self._floor
-        out = self.buffer(dtype, math.prod(shape), Role.TEMPORARY, block)
-        out.narrow_types = frozenset.intersection(*(narrow_types(kernel.value) for kernel in kernels))
+        out = self.buffer(dtype, math.prod(shape), role, block)
         block.statements.append(Write(out, kernels))
-        return View.of(out, shape)
+        return out
 
     def compute(self, dtype: DType, shape: Sequence[int], element: Element) -> View:
         if 0 in shape:
@@ -265,9 +270,7 @@ class Builder:
 
     def partly_filled(self, dtype: DType, size: int, kernel: Kernel) -> Buffer:
         """A buffer of which the kernel writes all that will matter."""
-        out = self.buffer(dtype, size, Role.STATE)
-        self.emit(Write(out, [kernel]))
-        return out
+        return self._hoisted(dtype, [size], Role.STATE, [kernel])
 
     def overwrite(self, state: View, view: View) -> None:
         assert state.buffer is not None
