@@ -76,11 +76,18 @@ class Sort(RowTile):
             """Append the keys that are wanted, up to the vector in which there come to be so many."""
 
             def append(mask: Value | None) -> None:
-                chosen = wanted(e.value(scalar.Substitution(lanes.substitution)(key)))
-                with set_lanes(code, chosen & mask if mask else chosen) as lane:
-                    with e.scope({column: (place := vector * lanes.width + lane)}):
-                        entries.put(found.get(), e.value(key), code.convert("trunc", place, "i32"))
-                    found.set(found.get() + 1)
+                chosen = wanted(keys := e.value(scalar.Substitution(lanes.substitution)(key)))
+                chosen, first = chosen & mask if mask else chosen, vector * lanes.width
+                with code.when(code.any_lane(chosen)):
+                    with code.when((skips := code.any_lane(chosen.equals(0))).equals(0)):
+                        places = code.splat(code.convert("trunc", first, "i32"), lanes.width)
+                        entries.put(
+                            found.get(), keys, places + code.sequence(places.type, range(lanes.width))
+                        )
+                        found.set(found.get() + lanes.width)
+                    with code.when(skips), set_lanes(code, chosen) as lane, e.scope({column: first + lane}):
+                        entries.put(found.get(), e.value(key), code.convert("trunc", first + lane, "i32"))
+                        found.set(found.get() + 1)
 
             done = code.label()
             with code.loop(0, lanes.vector.extent) as vector:
@@ -94,7 +101,12 @@ class Sort(RowTile):
             store_result(e, out, ranks.split(kernel), places)
 
         with code.loop(start, stop) as unit, e.scope({row: unit}):
-            threshold = code.splat(_threshold(e, key, lanes, count, entries.keys), lanes.width)
+            bound, is_all = Variable(code.constant(type_of(key.dtype), 0)), count.equals(self.length)
+            with code.when(is_all), e.scope():
+                bound.set(e.value(Expr("reduce", key.dtype, (key,), ("max", column))))
+            with code.when(is_all.equals(0)):
+                bound.set(_threshold(e, key, lanes, count, entries.keys))
+            threshold = code.splat(bound.get(), lanes.width)
             collect(found := Variable(code.integer(0)), lambda keys: keys < threshold)
             element = type_of(key.dtype)
             code.call_shared(f"sort_{element}", partial(_sort, element=element), *arrays, found.get())
@@ -124,22 +136,17 @@ def _threshold(e: Emitter, key: Expr, lanes: Lanes, count: Value, minima: Value)
     with code.loop(0, (vectors + stripe - 1) // stripe) as turn:
         with code.loop(0, (vectors - (first := turn * stripe)).at_most(stripe)) as slot:
             e.across(lanes, first + slot, lower)
-    threshold, is_all = (
-        Variable(code.constant(Type(type.element), limits.min)),
-        count.equals(lanes.var.extent),
-    )
-    with code.when(is_all), code.loop(0, count) as k:
-        threshold.set(threshold.get().at_least(code.load_at(Type(type.element), minima, k)))
-    with code.when(is_all.equals(0)):  # Bit by bit, find the highest number with too few keys below it.
-        bit = Variable(threshold.get())
-        with code.loop(0, limits.bits):
-            trial, below = threshold.get() + bit.get(), Variable(code.constant(type, 0))
-            with code.loop(0, stripe) as slot:
-                is_below = code.load_at(type, minima, slot * width) < code.splat(trial, width)
-                below.set(below.get() - code.convert("sext", is_below, type.element))
-            total = code.call(Type(type.element), f"llvm.vector.reduce.add.{type.suffix}", below.get())
-            threshold.set(code.select(code.convert("zext", total, "i64") < count, trial, threshold.get()))
-            bit.set(code.binary("lshr", bit.get(), 1))
+    # Bit by bit, find the highest number with too few keys below it.
+    threshold = Variable(code.constant(Type(type.element), limits.min))
+    bit = Variable(threshold.get())
+    with code.loop(0, limits.bits):
+        trial, below = threshold.get() + bit.get(), Variable(code.constant(type, 0))
+        with code.loop(0, stripe) as slot:
+            is_below = code.load_at(type, minima, slot * width) < code.splat(trial, width)
+            below.set(below.get() - code.convert("sext", is_below, type.element))
+        total = code.call(Type(type.element), f"llvm.vector.reduce.add.{type.suffix}", below.get())
+        threshold.set(code.select(code.convert("zext", total, "i64") < count, trial, threshold.get()))
+        bit.set(code.binary("lshr", bit.get(), 1))
     return threshold.get()
 
 
