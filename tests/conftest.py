@@ -16,7 +16,7 @@ os.environ.update(
 @pytest.fixture(autouse=True)
 def private_settings(monkeypatch, tmp_path):
     """No test sees the user's settings or code cache, or another test's."""
-    for name in ("TAILRACE_JIT", "TAILRACE_CPU", "TAILRACE_THREADS"):
+    for name in ("TAILRACE_JIT", "TAILRACE_CPU", "TAILRACE_THREADS", "TAILRACE_MEMORY_BUDGET"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("TAILRACE_CACHE_DIR", str(tmp_path / "cache"))
 
@@ -27,3 +27,10 @@ def no_fallback(monkeypatch, request):
     if not request.node.get_closest_marker("falls_back"):
         reason = TieringPolicy.reason_to_interpret
         monkeypatch.setattr(TieringPolicy, "reason_to_interpret", lambda _, x: reason(POLICIES["always"], x))
+
+
+@pytest.fixture(autouse=True)
+def no_background(monkeypatch, request):
+    """Unless a test asks for the background, a program is there as soon as it is due."""
+    if not request.node.get_closest_marker("in_background"):
+        monkeypatch.setitem(POLICIES, "auto", POLICIES["blocking"])

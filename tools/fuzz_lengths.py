@@ -17,7 +17,8 @@ import numpy as np
 
 import tailrace as tr
 from tailrace.compiler import pipeline  # noqa: F401  (Imported once, for all the children.)
-from tailrace.runtime.jit import compiled_region, regions, tiering
+from tailrace.runtime.jit import compiled_region, tiering
+from tailrace.runtime.jit.compilation_planner import CompilationPlanner
 from tests.support.changing_lengths import calls, program
 
 MOST_SECONDS = 120  # for one program
@@ -28,11 +29,11 @@ def compile_soon(seed, served):
     """Waiting for the usual thresholds would leave little time for compiled code."""
     tiering._COMPILE_SECONDS_PER_NODE, tiering._FEWEST_SHAPES = 0, 2 + seed % 3
     tiering._SMALL_JOB = -1 if seed % 2 else tiering._SMALL_JOB
-    compile_region, run_native = regions.Region.compile, compiled_region.CompiledRegion.run
+    compile_region, run_native = CompilationPlanner.compile, compiled_region.CompiledRegion.run
     reason = tiering.POLICIES["always"].reason_to_interpret
 
-    def compile_for_free(region, *arguments):
-        code, hotness = compile_region(region, *arguments), region._hotness
+    def compile_for_free(planner, *arguments, **options):
+        code, hotness = compile_region(planner, *arguments, **options), planner.hotness
         hotness.compile_seconds = 0 if hotness.compilations < 3 else hotness.compile_seconds
         return code
 
@@ -40,7 +41,7 @@ def compile_soon(seed, served):
         served["general" if lengths else "exact"] += 1
         return run_native(code, arguments, times, lengths)
 
-    regions.Region.compile, compiled_region.CompiledRegion.run = compile_for_free, counted
+    CompilationPlanner.compile, compiled_region.CompiledRegion.run = compile_for_free, counted
     tiering.TieringPolicy.reason_to_interpret = lambda _, error: reason(error)
 
 
@@ -52,7 +53,7 @@ def check(seed, report):
     os.environ["TAILRACE_JIT"] = "never"
     interpreted = tr.function(program(seed), input_signature=specs)
     wanted = [interpreted(*arguments) for arguments in inputs]
-    os.environ["TAILRACE_JIT"] = "auto"
+    os.environ["TAILRACE_JIT"] = "blocking"
     for how, run in (("traced", tr.function(program(seed), input_signature=specs)), ("eager", program(seed))):
         for arguments, results in zip(inputs, wanted, strict=True):
             where = f"{how}, for {[x.shape for x in arguments]}"

@@ -37,10 +37,9 @@ def test_options_that_do_not_exist_are_refused():
 def test_a_cached_program_serves_only_its_own_options():
     options = CompileOptions("neon", threads=2)
     others = [replace(options, threads=4), replace(options, target="avx2"), replace(options, target=None)]
-    program = compile_for(host_target(), lambda x: raw.Neg(x), [noise(3)])
-    cache.store(cache.key("f", [], options), replace(program, target="neon"))
-    assert cache.load(cache.key("f", [], options), options).code == program.code
-    assert not any(cache.load(cache.key("f", [], other), other) for other in others)
+    cache.write(cache.key("f", [], options), "neon", b"code")
+    assert cache.read(cache.key("f", [], options), options) == b"code"
+    assert not any(cache.read(cache.key("f", [], other), other) for other in others)
 
 
 def test_a_process_that_finds_its_program_cached_generates_no_code():

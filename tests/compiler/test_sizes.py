@@ -16,7 +16,9 @@ from tailrace.compiler.ir.size_table import SizeTableBuilder
 from tailrace.compiler.lowering.rules import RULES
 from tailrace.core import dispatch, registry, sizes
 from tailrace.core.errors import OpError
-from tailrace.runtime.jit import regions, tiering
+from tailrace.runtime.jit import tiering
+from tailrace.runtime.jit.compilation_planner import CompilationPlanner
+from tailrace.runtime.jit.compiled_region import CompiledRegion
 from tests.support.cases import noise, read_table, recorded_outcome, table_names
 from tests.support.graphs import Runner, fenced_copy, fenced_memory
 from tests.support.tiers import constant_arguments
@@ -93,19 +95,19 @@ def generalizing(monkeypatch):
     monkeypatch.setattr(tiering, "_SHARE_BEFORE_GENERALIZING", 0)
     monkeypatch.setattr(tiering, "_MOST_GENERALIZATIONS", 1)
     monkeypatch.setattr(tiering, "_SMALL_JOB", -1)
-    monkeypatch.setattr(regions.Region, "_specialize_if_due", lambda *_: None)
-    served, run = [], regions.Region._run_general
+    for decision in ("should_specialize", "should_take_open_lengths"):
+        monkeypatch.setattr(tiering.TieringPolicy, decision, lambda *_, **__: False)
+    served, run, compile_region = [], CompiledRegion.run, CompilationPlanner.compile
 
-    def spy(*arguments):
-        served.extend([results] if (results := run(*arguments)) is not None else [])
+    def spy(code, arguments, times=None, lengths=()):
+        served.extend([results] if (results := run(code, arguments, times, lengths)) and lengths else [])
         return results
 
-    def through_bytes(*arguments):
-        return Program.from_bytes(compile_region(*arguments).to_bytes())
+    def through_bytes(*arguments, **options):
+        return Program.from_bytes(compile_region(*arguments, **options).to_bytes())
 
-    compile_region = regions.Region.compile
-    monkeypatch.setattr(regions.Region, "_run_general", spy)
-    monkeypatch.setattr(regions.Region, "compile", through_bytes)
+    monkeypatch.setattr(CompiledRegion, "run", spy)
+    monkeypatch.setattr(CompilationPlanner, "compile", through_bytes)
     with fenced_memory():
         yield served
 

@@ -12,7 +12,8 @@ from tailrace.compiler.cpu.tiles import selection
 from tailrace.core import eager_execution
 from tailrace.core.dispatch import raw
 from tailrace.core.process import memory
-from tailrace.runtime.jit import regions, tiering
+from tailrace.runtime.jit import tiering
+from tailrace.runtime.jit.compilation_planner import CompilationPlanner
 from tailrace.runtime.jit.profile import profile
 from tests.support.cases import assert_close, i32, noise
 from tests.support.graphs import Runner, assert_compiles
@@ -275,8 +276,10 @@ def test_a_scatter_works_in_place_but_changes_no_earlier_read():
 def test_large_eager_ops_are_compiled_once_that_pays(monkeypatch):
     monkeypatch.setattr(tiering, "_COMPILE_SECONDS_PER_NODE", 0.0)
     compiled = []
-    compile_region = regions.Region.compile
-    monkeypatch.setattr(regions.Region, "compile", lambda *args: compiled.append(1) or compile_region(*args))
+    compile_region = CompilationPlanner.compile
+    monkeypatch.setattr(
+        CompilationPlanner, "compile", lambda *args, **how: compiled.append(1) or compile_region(*args, **how)
+    )
     x = noise(3, 5, math.ceil(eager_execution.LARGE / 15) + 1)
     for _ in range(3):
         assert_close(

@@ -51,8 +51,9 @@ def main(options: Namespace) -> None:
     found = profile(signature.executable(inputs), call, max(len(times) // 2, 1))
     if options.show:
         for native, region in found.programs.items():
-            region.compile(
-                native.arguments, lambda level, text: level == options.show and print(display.printable(text))
+            region.planner.compile(
+                native.specification,
+                lambda level, text: level == options.show and print(display.printable(text)),
             )
         return
     report = {

@@ -23,7 +23,7 @@ import numpy as np
 
 from tailrace.compiler import backend_for
 from tailrace.compiler.backend import CompileOptions
-from tailrace.compiler.ir.program import Program, ProgramArgument
+from tailrace.compiler.ir.program import ProgramArgument
 from tailrace.graph.nodes import Function
 
 MAX_BYTES = 256 << 20
@@ -42,11 +42,9 @@ def _installation() -> str:
     root = os.path.dirname(os.path.dirname(__file__))
     llvmlite = getattr(find_spec("llvmlite") and import_module("llvmlite"), "__version__", None)
     digest = hashlib.sha256(repr(llvmlite).encode())
-    if not os.path.isfile(
-        os.path.join(root, "compiler", "cache.py")
-    ):  # Frozen, so an upgrade would not show.
+    if not os.path.isfile(os.path.join(root, "__init__.py")):  # With no source, an upgrade would not show.
         digest.update(os.urandom(_DIGEST_BYTES))
-    for layer in ("core", "ops", "graph", "compiler", "runtime/jit"):
+    for layer in ("core", "formats", "ops", "graph", "compiler", "runtime/jit"):
         for directory, folders, names in os.walk(os.path.join(root, layer)):
             folders[:] = sorted(set(folders) - {"__pycache__"})
             for name in sorted(name for name in names if name.endswith(".py")):
@@ -122,12 +120,12 @@ def write(key: str, target: str, data: bytes) -> None:
         _evict(path.parent, backend_for(target).targets)
 
 
-def load(key: str, options: CompileOptions) -> Program | None:
-    return None if (data := read(key, options)) is None else Program.from_bytes(data)
-
-
-def store(key: str, program: Program) -> None:
-    write(key, program.target, program.to_bytes())
+def keys_from(prefix: str) -> list[str]:
+    """Those that start so, the last used first."""
+    with suppress(OSError):
+        paths = [folder() / name for name in os.listdir(folder()) if name.startswith(prefix)]
+        return list(dict.fromkeys(path.stem for path in sorted(paths, key=os.path.getmtime, reverse=True)))
+    return []
 
 
 def _evict(directory: Path, targets: Iterable[str]) -> None:

@@ -1,9 +1,9 @@
 """A region as the compiler sees it: a function with no state, whose weights and variables are arguments."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from typing import NamedTuple
 
-from tailrace.compiler import backend_for, cache
+from tailrace.compiler import backend_for
 from tailrace.compiler.backend import CompileOptions
 from tailrace.compiler.ir.program import Program, ProgramArgument
 from tailrace.compiler.lowering.rules import held_type
@@ -16,6 +16,8 @@ from tailrace.graph.nodes import Function, Node
 from tailrace.ops.state.variables import variable_named_by
 from tailrace.runtime.jit.compiled_region import CompiledRegion
 from tailrace.runtime.jit.partition import Piece
+from tailrace.runtime.jit.program_store import ProgramStore, Specification, compile_here, compile_in_helper
+from tailrace.runtime.jit.shape_patterns import CallShapes, ShapePattern
 from tailrace.runtime.jit.tier_assignment import written_handles
 
 _MOST_FLOATS_IN_CODE = 16  # Larger constants are weights. Integers up to MAX_FOLDED_SIZE may be shapes.
@@ -25,6 +27,17 @@ def variable_in(handle: Array) -> VariableState | None:
     return item if handle.size == 1 and isinstance(item := handle.item(), VariableState) else None
 
 
+class Request(NamedTuple):
+    """A program that some call has made due. It holds none of that call's tensors."""
+
+    wanted: Specification
+    sources: Sequence[Array | VariableState | None]  # as `CompiledRegion` takes them
+    call: CallShapes
+
+    def following(self, pattern: ShapePattern | None) -> "Request":
+        return self._replace(wanted=self.wanted._replace(pattern=pattern))
+
+
 class CompilationUnit:
     def __init__(self, piece: Piece, context: KernelContext, options: CompileOptions | None) -> None:
         self._options = options or backend_for().default_options()
@@ -32,11 +45,12 @@ class CompilationUnit:
         self._captures = _captures_of(function, context)
         params = [*function.params, *(node.outputs[0] for node in self._captures)]
         self._function = Function(function.name, params, function.results, function.targets)
+        self._store = ProgramStore(self._function, self._options)
         written = set(written_handles(function))
         self._written = [k for k, param in enumerate(params) if param in written]
         self._volatile: set[VariableState] = set()  # They change too often to be packed as weights.
 
-    def describe(self, values: Sequence[Array]) -> list[ProgramArgument] | None:
+    def _describe(self, values: Sequence[Array]) -> list[ProgramArgument] | None:
         """None if a handle is not that of a variable with a value, which is the interpreter's to report."""
         sources, arguments = self._sources(values), list[ProgramArgument]()
         firsts: dict[VariableState, int] = {}
@@ -57,38 +71,49 @@ class CompilationUnit:
                 arguments.append(ProgramArgument(static, False))
         return arguments
 
-    def cached(
-        self, arguments: Sequence[ProgramArgument], compile: Callable[[], Program] | None
-    ) -> Program | None:
-        """The program from the cache on disk, or else from `compile`, if that is given."""
-        key = cache.key(self._fingerprint, arguments, self._options)
-        if (program := cache.load(key, self._options)) is None and compile:
-            cache.store(key, program := compile())
-        return program
+    def request(self, values: Sequence[Array], call: CallShapes) -> Request | None:
+        """For a program for exactly this call. None where `_describe` gives that."""
+        if (concrete := self._describe(values)) is None:
+            return None
+        return Request(Specification(concrete, call.form[1]), self._sources(values), call)
+
+    def stored(self, request: Request, takes_exact: bool, takes_general: bool) -> CompiledRegion | None:
+        """Code from the cache on disk that serves the request's call."""
+        exact = request.wanted._replace(pattern=None)
+        if takes_exact and (program := self._store.load(exact)):
+            return self._loaded(program, exact, request)
+        for general, program in self._store.general_programs(exact) if takes_general else ():
+            if (code := self._loaded(program, general, request)).loaded.serves(request.call.numbers):
+                return code
+        return None
+
+    def built(self, request: Request, compile: Callable[[Specification], Program]) -> CompiledRegion:
+        """The very code that is requested, from the cache or else from `compile`."""
+        if (program := self._store.load(request.wanted)) is None:
+            self._store.save(request.wanted, program := compile(request.wanted))
+        return self._loaded(program, request.wanted, request)
 
     def compile(
-        self, arguments: Sequence[ProgramArgument], show: Callable[[str, str], None] | None
+        self,
+        wanted: Specification,
+        show: Callable[[str, str], None] | None = None,
+        *,
+        in_helper: bool = False,
     ) -> Program:
         """After its results, the program returns the last value of each variable that it changes."""
-        from tailrace.compiler.pipeline import compile_function
-
-        backend_for(self._options.target).require_loading()
         function, results = self._function, list(self._function.results)
         for k in self._written:
-            attrs = {"dtype": held_type(arguments[k].static)}
+            attrs = {"dtype": held_type(wanted.concrete[k].static)}
             read = Node("new_value", "ReadVariableOp", [function.params[k]], attrs, function.targets)
             results += read.outputs
         function = Function(function.name, function.params, results, function.targets)
-        return compile_function(function, arguments, self._options, show)
+        backend_for(self._options.target).require_loading()
+        if in_helper:
+            return compile_in_helper(function, wanted, self._options)
+        return compile_here(function, wanted, self._options, show)
 
-    def load(
-        self, program: Program, arguments: Sequence[ProgramArgument], values: Sequence[Array]
-    ) -> CompiledRegion:
-        return CompiledRegion(program, arguments, self._sources(values), self._volatile, self._written)
-
-    @cached_property
-    def _fingerprint(self) -> str:
-        return cache.fingerprint(self._function)
+    def _loaded(self, program: Program, specification: Specification, request: Request) -> CompiledRegion:
+        return CompiledRegion(program, specification, request.sources, self._volatile, self._written)
 
     def _sources(self, values: Sequence[Array]) -> list[Array | VariableState | None]:
         pairs = zip(self._function.params, values, strict=False)

@@ -6,13 +6,15 @@ from typing import TypeAlias
 
 from tailrace.compiler import backend_for
 from tailrace.compiler.backend import BoundProgram
-from tailrace.compiler.ir.program import Program, ProgramArgument
+from tailrace.compiler.ir.program import Program
 from tailrace.compiler.lowering.rules import held_shape
 from tailrace.core.dtypes import Array
 from tailrace.core.process.locks import holding, new_lock
 from tailrace.core.resources import VariableState, Watch, locks_of, update_together
+from tailrace.runtime.jit.program_store import Specification
 
 _CHANGES_TOLERATED = 2
+_BYTES_OF_ANY_PROGRAM, _BYTES_OF_A_STEP = 256 << 10, 1 << 10  # in LLVM's and Python's objects, roughly
 
 # What tells of a change to the weights, the value behind each, and the program packed for those.
 _Weights: TypeAlias = tuple[Watch, list[Array | None], BoundProgram | None]
@@ -22,7 +24,7 @@ class CompiledRegion:
     def __init__(
         self,
         program: Program,
-        arguments: Sequence[ProgramArgument],
+        specification: Specification,
         sources: Sequence[Array | VariableState | None],
         volatile: set[VariableState],
         written: Sequence[int],
@@ -32,7 +34,8 @@ class CompiledRegion:
         A weight that keeps changing is added to `volatile`, to be an input of the next compilation.
         The program's last outputs are the new values of the variables at the `written` positions.
         """
-        self.program, self.arguments = program, arguments
+        self.program, self.specification = program, specification
+        self._arguments = arguments = specification.concrete
         self.is_stale = False  # Once set, the region must be compiled afresh.
         self.loaded = backend_for(program.target).load(program)
         self._sources, self._volatile = sources, volatile
@@ -51,9 +54,11 @@ class CompiledRegion:
         self._lock = new_lock()
         self._current: _Weights = Watch(has_changed=True), [], None
 
-    @property
-    def nbytes(self) -> int:
-        return self.program.packed_bytes + self.program.fixed_arena_bytes
+    def pack(self) -> int:
+        """Get ready to run. Gives roughly how many bytes it holds that no other program does."""
+        program, bound = self.program, self._refresh()[2]
+        own = 2 * (len(program.code) + len(program.literals)) + _BYTES_OF_A_STEP * len(program.call)
+        return _BYTES_OF_ANY_PROGRAM + own + (bound.newly_packed_bytes if bound else 0)
 
     def run(
         self, arguments: Sequence[Array], times: Array | None = None, lengths: tuple[int, ...] = ()
@@ -101,7 +106,7 @@ class CompiledRegion:
             (source.watched_by(watch) if a.is_weight else None)
             if isinstance(source, VariableState)
             else source
-            for source, a in zip(self._sources, self.arguments, strict=True)
+            for source, a in zip(self._sources, self._arguments, strict=True)
         ]
         with self._lock:
             latest, before, bound = self._current
@@ -109,12 +114,14 @@ class CompiledRegion:
                 return self._current
             changed = [k for k, value in enumerate(values) if not before or value is not before[k]]
             for k in changed:
-                if isinstance(source := self._sources[k], VariableState) and self.arguments[k].is_weight:
+                if isinstance(source := self._sources[k], VariableState) and self._arguments[k].is_weight:
                     self._changes[k] += bool(before)
                     if self._changes[k] > _CHANGES_TOLERATED:
                         self._volatile.add(source)
                         self.is_stale = True
-                    self.is_stale |= getattr(values[k], "shape", None) != held_shape(self.arguments[k].static)
+                    self.is_stale |= getattr(values[k], "shape", None) != held_shape(
+                        self._arguments[k].static
+                    )
             if self.is_stale:
                 bound = None
             elif bound is None or not set(changed).isdisjoint(self.program.weights):

@@ -32,12 +32,13 @@ def executable_for(function: Function, context: KernelContext, grants_files: boo
     refuse_stubs(lacking_after_discovery(function.roots, dict.fromkeys(params)))
     prepared = prepare(function.name, {x: x.dtype for x in params}, function.results, function.targets)
     fetches = ["output"] * len(function.results)
-    prepared = with_graph_optimizers(prepared, list(map(declared_shape, params)), fetches)
+    declared = list(map(declared_shape, params))
+    prepared = with_graph_optimizers(prepared, declared, fetches)
     specs = [ArgumentSpec(x.node.name, x.dtype) for x in params]
     convention = CallingConvention(
         _own_array, borrows_arrays=False, copies_results=False, grants_files=grants_files
     )
-    return Executable(prepared, GraphContext(sharing=context), specs, convention)
+    return Executable(prepared, GraphContext(sharing=context), specs, convention, declared=declared)
 
 
 def _own_array(value: Any, dtype: DType) -> Array:

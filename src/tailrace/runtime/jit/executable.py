@@ -23,11 +23,13 @@ from tailrace.core.shapes import Shape
 from tailrace.core.tensor import FreshArrays, Tensor
 from tailrace.graph.nodes import Function, Output
 from tailrace.graph.passes.reachability import reachable
+from tailrace.runtime.jit.rehearsal import Rehearsal
 from tailrace.runtime.jit.steps import in_new_step
 from tailrace.runtime.jit.tiered_function import GraphContext, TieredFunction
 from tailrace.runtime.jit.tiering import TieringPolicy
 
 if TYPE_CHECKING:
+    from tailrace.runtime.jit.code_table import GeneralCall
     from tailrace.runtime.jit.compiled_region import CompiledRegion
 
 
@@ -84,11 +86,14 @@ class Executable(TieredFunction):
         convention: CallingConvention = ARRAYS,
         policy: TieringPolicy | None = None,
         fixed: Sequence[int] = (),
+        declared: Sequence[Shape] | None = None,
     ) -> None:
-        super().__init__(function, context, policy, fixed)
+        """`declared` are the shapes that the signature promises, if the specs do not check them."""
+        super().__init__(function, context, policy, fixed, declared or [spec.shape for spec in specs])
+        self._rehearsal = Rehearsal() if self._policy.compiles else None
         self.specs, self.convention = specs, convention
         # The code for each set of dtypes and shapes that has passed the specs, if one program does it all.
-        self.inline_cache: Mapping[Hashable, CompiledRegion] = {}
+        self.inline_cache: Mapping[Hashable, CompiledRegion | GeneralCall] = {}
         self._strings = [
             k for k, x in enumerate(specs) if x.dtype is dtypes.string and convention.grants_files
         ]
@@ -135,7 +140,7 @@ class Executable(TieredFunction):
             return [x.copy() for x in results] if convention.copies_results else results
         region = self.partitioned.only_region if self.partitioned else None
         if region and region.is_guarded_by_shapes_alone and not region.observer:
-            self.inline_cache = region.exact_code
+            self.inline_cache = region.inline_cache
         return results
 
 

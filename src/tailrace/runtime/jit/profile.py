@@ -38,7 +38,7 @@ def _partitions(function: TieredFunction) -> Iterator[PartitionedFunction]:
         for body in (body for node in parts.interpreted for body in node.functions):
             if inner := function.context.bodies.get(body):
                 yield from _partitions(inner)
-        pending += [again for region in parts.regions for again, _ in region.repartitioned.values()]
+        pending += [again for region in parts.regions for again, _ in region.planner.splits.values()]
 
 
 def profile(executable: Executable, call: Callable[[], object], calls: int) -> Profile:

@@ -3,16 +3,20 @@
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import chain, repeat
 from typing import TYPE_CHECKING
 
 from tailrace.core import shapes
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import UnimplementedError
 from tailrace.core.process import extras
+from tailrace.core.process.with_blocks import call_with
 from tailrace.core.resources import KernelContext
+from tailrace.core.static import Static
 from tailrace.graph.nodes import Function
 from tailrace.runtime.interpreter import Callee, Interpreter
-from tailrace.runtime.jit.tiering import TieringPolicy, default_policy
+from tailrace.runtime.jit.rehearsal import Rehearsal
+from tailrace.runtime.jit.tiering import Purpose, TieringPolicy, default_policy, purpose
 
 if TYPE_CHECKING:
     from tailrace.compiler.backend import CompileOptions
@@ -28,23 +32,34 @@ class TieredFunction:
         context: "GraphContext",
         policy: TieringPolicy | None = None,
         fixed: Sequence[int] = (),
+        declared: Sequence[shapes.Shape] = (),
     ) -> None:
-        """Code may be specialised for the values of the `fixed` parameters, such as axes."""
+        """Code may be specialised for the values of the `fixed` parameters, such as axes.
+
+        `declared` has what the signature says of the first parameters' shapes.
+        """
         self.function, self.context = function, context
         self.is_nested = False
         self.partitioned: PartitionedFunction | None = None
         self.run: Callable[..., list[Array]] = self._warm_up
         self._policy, self._fixed = policy or context.policy, list(fixed)
-        self._seconds = 0.0
+        self._declared, self._seconds = declared, 0.0
+        self._rehearsal: Rehearsal | None = None  # Only a whole call can be one.
 
     @cached_property
     def _interpret(self) -> Interpreter:
         return Interpreter(self.function, self.context)
 
     def _warm_up(self, *arguments: Array) -> list[Array]:
-        if not self._policy.compiles or self._is_warm(arguments):
-            self.run = self._partition() if _can_compile(self._policy) else self._interpret
-            return self.run(*arguments)
+        """The first calls."""
+        is_rehearsal = self._rehearsal and self._rehearsal.continues(arguments)
+        if self.partitioned or not self._policy.compiles or self._is_warm(arguments):
+            run = self._partition() if _can_compile(self._policy) else self._interpret
+            if is_rehearsal:
+                return call_with(purpose, max(purpose.get(), Purpose.REHEARSAL), run, *arguments)
+            if not (self._rehearsal and self._rehearsal.may_continue):
+                self.run = run
+            return run(*arguments)
         start = time.perf_counter()
         try:
             return self._interpret(*arguments)
@@ -56,9 +71,11 @@ class TieredFunction:
         from tailrace.runtime.jit.partition import Piece
         from tailrace.runtime.jit.regions import Host, PartitionedFunction
 
+        pairs = zip(self.function.params, chain(self._declared, repeat(None)), strict=False)
+        declared = [Static(x.dtype, shape) for x, shape in pairs]
         host = Host(self.context, self._policy, self.context.options, self.context.promote)
         self.partitioned = self.partitioned or PartitionedFunction(
-            Piece(self.function, self._fixed), host, has_run=self._seconds > 0
+            Piece(self.function, self._fixed), host, declared.copy, has_run=self._seconds > 0
         )
         vars(self).pop("_interpret", None)
         return self.partitioned.run

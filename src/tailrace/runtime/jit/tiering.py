@@ -3,15 +3,18 @@
 Compiling costs as much as many interpreted calls, so by default:
 
 - A function is interpreted once, since many are called only once.
-- A region is compiled for the first few sets of shapes that it meets twice. After those, a set of shapes
-  is compiled once the time lost on it equals the cost of compiling.
-- A region whose shapes keep changing is compiled once for all of them.
+- Then each region is compiled in the background, while the interpreter answers. Where the signature leaves
+  lengths open, or shapes keep changing, the program is a general one.
+- A region without one is compiled for the first few sets of shapes that it meets twice. After those, a set of
+  shapes is compiled once the time lost on it equals the cost of compiling.
 """
 
 import math
 import os
 import time
 from collections.abc import Callable, Hashable
+from contextvars import ContextVar
+from enum import IntEnum
 from typing import NamedTuple
 
 from tailrace.core.caches import BoundedCache
@@ -27,35 +30,69 @@ _MOST_SHAPES_TIMED = 4096
 _FEWEST_SHAPES = 4
 _MOST_GENERALIZATIONS = 6
 _SHARE_BEFORE_GENERALIZING = 0.05
-_GAIN_OF_EXACT_SHAPES = 0.1  # over general code
+_GAIN_OF_EXACT_SHAPES = 0.05  # over general code
 _SECONDS_BEFORE_TRYING_AGAIN = 60
+
+
+class Purpose(IntEnum):
+    """Why a function is being called, as far as is known."""
+
+    ANSWER = 0
+    REHEARSAL = 1  # It has only ever had these very inputs, so its caller is warming it up or timing it.
+    WARM_UP = 2  # Its caller has said so.
+
+
+purpose = ContextVar("purpose", default=Purpose.ANSWER)
+# Once set, which code answers a call depends on the calls so far, and not on the clock or the cache.
+is_deterministic = False
 
 
 class Hotness:
     """A region's counters, from which a policy decides."""
 
     def __init__(self, nodes: int, has_run: bool) -> None:
-        self.nodes = nodes
+        self.nodes, self.has_run = nodes, has_run
         self.is_hot = has_run  # Its next shapes count as seen before.
         self.seconds_lost = BoundedCache[Hashable, float](_MOST_SHAPES_TIMED)  # for want of exact code
-        self.seconds_on_new_shapes = 0.0
+        self.seconds_without_code = 0.0
         self.compile_seconds = max(nodes, 5) * _COMPILE_SECONDS_PER_NODE  # A guess, until it is measured.
         self.compilations = self.generalizations = 0
 
     def note_run(self, key: Hashable, seconds: float, was_general: bool) -> None:
         lost = seconds * _GAIN_OF_EXACT_SHAPES if was_general else seconds
         self.seconds_lost.put(key, self.seconds_lost.get(key, 0.0) + lost)
+        self.seconds_without_code += 0 if was_general else seconds
+        self.has_run = True
 
-    def note_generalization(self) -> None:
+    def note_generalization(self, has_code: bool) -> None:
         """Each further attempt must be paid for in full."""
-        self.seconds_on_new_shapes = -self.compile_seconds * self.generalizations
+        self.seconds_without_code = -self.compile_seconds * self.generalizations
         self.generalizations += 1
+        if has_code:
+            self.seconds_lost.clear()
 
 
 class TieringPolicy(NamedTuple):
     compiles: bool = True
     is_forced: bool = False  # It compiles on the first call, and raises the compiler's errors.
     is_patient: bool = False  # It compiles nothing until interpreting has cost as much as compiling would.
+    is_blocking: bool = False  # The call that finds a program due compiles it.
+
+    @property
+    def compiles_ahead(self) -> bool:
+        """Whether a call that has no code gets some before it runs."""
+        is_asked = is_deterministic or purpose.get() is Purpose.WARM_UP
+        return self.is_forced or (is_asked and not self.is_patient)
+
+    @property
+    def waits(self) -> bool:
+        """Whether the present call compiles what is due itself, rather than leave it to the background."""
+        return self.is_blocking or self.is_patient or self.compiles_ahead or purpose.get() > Purpose.ANSWER
+
+    @property
+    def takes_any_stored_code(self) -> bool:
+        """Whether a program in the cache may answer before one would have been compiled, or in its place."""
+        return not (is_deterministic or self.is_forced)
 
     def should_partition(self, seconds: float, count_elements: Callable[[], int], is_nested: bool) -> bool:
         """For a function that has been interpreted for so long. The elements are its inputs' and weights'.
@@ -65,25 +102,42 @@ class TieringPolicy(NamedTuple):
         if self.is_forced or self.is_patient:  # Its regions will decide.
             return True
         if is_nested:
-            return seconds > _SECONDS_IN_A_NESTED_FUNCTION
-        return seconds > 0 or count_elements() > _SMALL_JOB
+            return seconds > _SECONDS_IN_A_NESTED_FUNCTION and not is_deterministic
+        return self.compiles_ahead or seconds > 0 or count_elements() > _SMALL_JOB
 
-    def should_specialize(self, hotness: Hotness, key: Hashable, has_general_code: bool) -> bool:
-        """Whether to compile a region for just these shapes."""
-        may_hurry = not self.is_patient and hotness.nodes <= _MOST_NODES_COMPILED_EARLY
-        if self.is_forced or (may_hurry and hotness.is_hot):
+    def should_take_open_lengths(self, hotness: Hotness) -> bool:
+        """Whether to compile a region for all the shapes that its signature allows. A call has no code."""
+        if self.is_forced or self.is_patient or hotness.generalizations >= _MOST_GENERALIZATIONS:
+            return False
+        if self.compiles_ahead:
             return True
-        is_early = may_hurry and hotness.compilations < _EARLY_COMPILATIONS and not has_general_code
-        return hotness.seconds_lost.get(key, -math.inf) >= (0.0 if is_early else hotness.compile_seconds)
+        if purpose.get() is Purpose.REHEARSAL or not hotness.has_run:
+            return False
+        is_first = hotness.generalizations == 0 and hotness.nodes <= _MOST_NODES_COMPILED_EARLY
+        return is_first or self._has_paid_for_general_code(hotness)
 
     def should_generalize(self, hotness: Hotness, shapes_seen: int) -> bool:
-        """Whether to compile a region for all shapes like those."""
-        share = 1 if self.is_patient else _SHARE_BEFORE_GENERALIZING
+        """Whether to compile a region for all shapes like those that it has had no code for."""
         return (
-            hotness.generalizations < _MOST_GENERALIZATIONS
+            not (self.is_forced or (self.is_patient and is_deterministic))
+            and hotness.generalizations < _MOST_GENERALIZATIONS
             and shapes_seen >= _FEWEST_SHAPES
-            and hotness.seconds_on_new_shapes >= share * hotness.compile_seconds
+            and (self.compiles_ahead or self._has_paid_for_general_code(hotness))
         )
+
+    def _has_paid_for_general_code(self, hotness: Hotness) -> bool:
+        is_eager = not self.is_patient and hotness.nodes <= _MOST_NODES_COMPILED_EARLY
+        share = _SHARE_BEFORE_GENERALIZING if is_eager else 1
+        return hotness.seconds_without_code >= share * hotness.compile_seconds
+
+    def should_specialize(self, hotness: Hotness, key: Hashable, is_served: bool) -> bool:
+        """Whether to compile a region for just these shapes, which general code may serve already."""
+        may_hurry = not (is_served or self.is_patient) and hotness.nodes <= _MOST_NODES_COMPILED_EARLY
+        if (self.compiles_ahead and not is_served) or (may_hurry and hotness.is_hot):
+            return True
+        is_early = may_hurry and hotness.compilations < _EARLY_COMPILATIONS
+        due = 0.0 if is_early else hotness.compile_seconds
+        return not is_deterministic and hotness.seconds_lost.get(key, -math.inf) >= due
 
     def reason_to_interpret(self, error: Exception) -> str:
         """The compiler is an optimisation, so the interpreter answers when it fails. `bench` shows why."""
@@ -100,6 +154,7 @@ class TieringPolicy(NamedTuple):
 
 POLICIES = {
     "auto": TieringPolicy(),
+    "blocking": TieringPolicy(is_blocking=True),
     "always": TieringPolicy(is_forced=True),
     "never": TieringPolicy(compiles=False),
 }
@@ -109,5 +164,5 @@ def default_policy() -> TieringPolicy:
     """The one that TAILRACE_JIT names."""
     name = os.environ.get("TAILRACE_JIT") or "auto"
     if name not in POLICIES:
-        raise InvalidArgumentError(f"TAILRACE_JIT is {name!r}", fix="use auto, always or never")
+        raise InvalidArgumentError(f"TAILRACE_JIT is {name!r}", fix="use auto, blocking, always or never")
     return POLICIES[name]

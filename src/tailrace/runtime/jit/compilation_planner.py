@@ -1,0 +1,235 @@
+"""Choose a region's next program from the calls that it has had, and see that program into its table of code.
+
+One program is on its way at a time. Unless the policy has the call wait, it is found or compiled, loaded and
+packed in the background, and a later call only has to add it to the table.
+"""
+
+import math
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeAlias, TypeVar
+
+from tailrace.compiler.ir.program import Program
+from tailrace.compiler.passes.specialize import NotCompilableError
+from tailrace.core.caches import BoundedCache
+from tailrace.core.dtypes import Array
+from tailrace.core.process.locks import holding, new_lock
+from tailrace.core.static import Static
+from tailrace.graph.nodes import Node
+from tailrace.runtime.jit.code_table import CodeTable
+from tailrace.runtime.jit.compilation_unit import CompilationUnit, Request
+from tailrace.runtime.jit.compiled_region import CompiledRegion
+from tailrace.runtime.jit.program_store import Specification
+from tailrace.runtime.jit.shape_patterns import CallShapes, ShapePattern, declared_patterns, observed_pattern
+from tailrace.runtime.jit.tiering import Hotness, TieringPolicy
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+_MOST_RECENT_CALLS = 32
+_MOST_SPLITS_KEPT = 64
+_MOST_ATTEMPTS_KEPT = 256
+
+_Split = TypeVar("_Split")
+_Packed: TypeAlias = tuple[CompiledRegion, int]  # with the bytes that it holds
+
+
+class _Job(NamedTuple):
+    key: Hashable  # the guard of the call that made it due
+    request: Request
+    is_observed: bool = False  # Its pattern assumes only what calls that succeeded have shown.
+    is_refinement: bool = False  # General code serves the call already.
+
+
+class CompilationPlanner(Generic[_Split]):
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        policy: TieringPolicy,
+        new_unit: Callable[[], CompilationUnit],
+        declared: Callable[[], Sequence[Static]],
+        split: Callable[[Mapping[Node, str]], _Split],
+        has_run: bool,
+    ) -> None:
+        """`declared` tells of the parameters. `split` gives what runs the region without some nodes."""
+        self._nodes, self._policy, self._new_unit = nodes, policy, new_unit
+        self._declared, self._split = declared, split
+        self.hotness = Hotness(len(nodes), has_run)
+        self.code = CodeTable(self.hotness.seconds_lost)
+        # By guard or by form of call, with the time at which to try the whole region again.
+        self.splits = BoundedCache[Hashable, tuple[_Split, float]](_MOST_SPLITS_KEPT)
+        self._unserved = BoundedCache[CallShapes, None](_MOST_RECENT_CALLS)  # They succeeded with no code.
+        # The forms that were sought on disk, the patterns that were compiled, and the structures that failed.
+        self._tried = BoundedCache[Hashable, None](_MOST_ATTEMPTS_KEPT)
+        self._pending: tuple[_Job, Future[_Packed]] | None = None
+        self._lock = new_lock()
+
+    @cached_property
+    def _unit(self) -> CompilationUnit:
+        return self._new_unit()
+
+    def compile(
+        self,
+        wanted: Specification,
+        show: Callable[[str, str], None] | None = None,
+        *,
+        in_helper: bool = False,
+    ) -> Program:
+        start = time.perf_counter()
+        program = self._unit.compile(wanted, show, in_helper=in_helper)
+        self.hotness.compile_seconds = time.perf_counter() - start
+        self.hotness.compilations += 1
+        return program
+
+    def take_finished_code(self) -> None:
+        if (pending := self._pending) and pending[1].done():
+            self._exclusively(self._collect)
+
+    def split_for(self, key: Hashable) -> _Split | None:
+        if (entry := self.splits.get(key)) and time.monotonic() > entry[1]:
+            self.splits.pop(key, None)
+            self.hotness.is_hot = True
+        return entry[0] if entry else None
+
+    def note_lack_of_code(self, key: Hashable, call: CallShapes, values: Sequence[Array]) -> None:
+        """Before a call that no code serves. There may be some afterwards."""
+        if self._policy.waits or not self._pending:
+            self._exclusively(self._provide, key, call, values)
+
+    def note_run_without_code(self, key: Hashable, call: CallShapes, seconds: float) -> None:
+        self.hotness.note_run(key, seconds, was_general=False)
+        self._unserved.put(call, None)
+
+    def note_general_run(
+        self, key: Hashable, call: CallShapes, values: Sequence[Array], seconds: float
+    ) -> None:
+        self.hotness.note_run(key, seconds, was_general=True)
+        if not self._pending and self._policy.should_specialize(self.hotness, key, is_served=True):
+            self._exclusively(self._refine, key, call, values)
+
+    def note_stale_code(self, key: Hashable, code: CompiledRegion) -> None:
+        self.code.discard(key, code)
+        if code.specification.pattern:
+            self._tried.clear()
+            self.hotness.generalizations = 0
+
+    def _exclusively(self, run: Callable[..., None], *arguments: object) -> None:
+        """Other threads seldom wait for this one: whatever code there is answers them meanwhile."""
+        try:
+            holding([self._lock], run, *arguments, wait=self._policy.compiles_ahead)
+        except MemoryError as error:  # Even for partitioning the region again.
+            self._policy.reason_to_interpret(error)
+
+    def _provide(self, key: Hashable, call: CallShapes, values: Sequence[Array]) -> None:
+        policy, hotness = self._policy, self.hotness
+        if policy.waits:
+            self._collect()
+        # Loading and packing take long too, so only the first call does it unasked.
+        may_load = policy.takes_any_stored_code and (policy.waits or not hotness.has_run)
+        if may_load and key not in hotness.seconds_lost:
+            self._seek_on_disk(key, call, values)
+        while not (self._pending or key in self.splits or self.code.serves(key, call)):
+            pattern, is_observed = self._next_pattern(call)
+            is_due = pattern or policy.should_specialize(hotness, key, is_served=False)
+            hotness.is_hot = False
+            if not is_due or (request := self._unit.request(values, call)) is None:
+                return
+            self._start(_Job(key, request.following(pattern), is_observed))
+            if pattern is None:
+                return
+
+    def _refine(self, key: Hashable, call: CallShapes, values: Sequence[Array]) -> None:
+        if not self._pending and (request := self._unit.request(values, call)):
+            self._start(_Job(key, request, is_refinement=True))
+
+    def _seek_on_disk(self, key: Hashable, call: CallShapes, values: Sequence[Array]) -> None:
+        takes_general = call.form not in self._tried or self._policy.compiles_ahead
+        self._tried.put(call.form, None)
+
+        def find() -> _Packed | None:
+            code = self._unit.stored(job.request, takes_exact=True, takes_general=takes_general)
+            return (code, code.pack()) if code else None
+
+        if not self.code.serves(key, call) and (request := self._unit.request(values, call)):
+            self._finish(job := _Job(key, request), find)
+
+    def _next_pattern(self, call: CallShapes) -> tuple[ShapePattern | None, bool]:
+        """Also whether it is observed."""
+        for pattern, is_observed in self._patterns_due(call):
+            attempt = call.form, pattern.structure
+            if attempt not in self._tried and (attempt, *pattern.samples) not in self._tried:
+                return pattern, is_observed
+        return None, False
+
+    def _patterns_due(self, call: CallShapes) -> Iterator[tuple[ShapePattern, bool]]:
+        if call.form in self.splits:
+            return
+        alike = [other for other in list(self._unserved) if other.form == call.form]
+        if self._policy.should_take_open_lengths(self.hotness):
+            for pattern in declared_patterns([*alike, call], call.open_lengths(self._declared())):
+                yield pattern, False
+        if self._policy.should_generalize(self.hotness, len(alike)) and (found := observed_pattern(alike)):
+            yield found, True
+
+    def _start(self, job: _Job) -> None:
+        if not self._policy.waits:
+            from tailrace.core.process import background
+
+            future = background.start(partial(self._build, job, in_helper=True))
+            if not future.cancelled():
+                self._pending = job, future
+                return
+        self._finish(job, partial(self._build, job, in_helper=False))
+
+    def _build(self, job: _Job, *, in_helper: bool) -> _Packed:
+        takes_general = self._policy.takes_any_stored_code and not job.is_refinement
+        code = self._unit.stored(job.request, takes_exact=False, takes_general=takes_general)
+        code = code or self._unit.built(job.request, partial(self.compile, in_helper=in_helper))
+        return code, code.pack()
+
+    def _collect(self) -> None:
+        """It waits for the job."""
+        if self._pending:
+            job, future = self._pending
+            if not future.cancelled():  # In a forked child, it is started again when it is next due.
+                future.exception()
+            self._pending = None
+            if not future.cancelled():
+                self._finish(job, future.result)
+
+    def _finish(self, job: _Job, outcome: Callable[[], _Packed | None]) -> None:
+        retry_at, form, pattern = math.inf, job.request.call.form, job.request.wanted.pattern
+        try:
+            if packed := outcome():
+                self._add(job, *packed)
+            return
+        except NotCompilableError as error:
+            refused, is_refusal = {error.node: error.reason}, True
+        except Exception as error:
+            refused = dict.fromkeys(self._nodes, self._policy.reason_to_interpret(error))
+            retry_at, is_refusal = self._policy.retry_at(error), False
+        # Only now has the error let go of the compiler's memory.
+        if job.is_refinement:
+            self.hotness.seconds_lost.put(job.key, -math.inf)
+        elif pattern is None:
+            self.splits.put(job.key, (self._split(refused), retry_at))
+        else:  # Programs for other patterns, or for exact shapes, may still compile.
+            self.hotness.note_generalization(has_code=False)
+            if retry_at == math.inf:
+                self._tried.put((form, pattern.structure), None)
+            if is_refusal and job.is_observed:
+                self.splits.put(form, (self._split(refused), math.inf))
+
+    def _add(self, job: _Job, code: CompiledRegion, nbytes: int) -> None:
+        form = job.request.call.form
+        if code.specification.pattern is None:
+            self.code.add_exact(job.key, code, nbytes)
+            return
+        self.code.add_general(form, code)
+        for call in list(self._unserved):
+            if call.form == form and code.loaded.serves(call.numbers):
+                self._unserved.pop(call, None)
+        if pattern := job.request.wanted.pattern:
+            self._tried.put(((form, pattern.structure), *pattern.samples), None)
+            self.hotness.note_generalization(has_code=True)

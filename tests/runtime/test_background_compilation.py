@@ -1,0 +1,175 @@
+"""No call waits for the compiler, unless its caller is warming the function up."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import tailrace as tr
+from tailrace.compiler import pipeline
+from tailrace.core.process import background
+from tailrace.runtime.jit import tiering
+from tailrace.runtime.jit.compilation_planner import CompilationPlanner
+from tailrace.runtime.jit.compiled_region import CompiledRegion
+from tests.support.cases import assert_close, noise
+
+pytestmark = pytest.mark.in_background
+WEIGHTS = noise(8, 8)
+
+
+@pytest.fixture
+def native(monkeypatch):
+    """For each call that native code has answered, whether that was general."""
+    answers, run = [], CompiledRegion.run
+
+    def spy(code, arguments, times=None, lengths=()):
+        answers.extend([bool(lengths)] if (results := run(code, arguments, times, lengths)) else [])
+        return results
+
+    monkeypatch.setattr(CompiledRegion, "run", spy)
+    return answers
+
+
+@pytest.fixture
+def compiled_here():
+    with mock.patch.object(pipeline, "compile_function", wraps=pipeline.compile_function) as spy:
+        yield spy
+
+
+def settle():
+    background.start(int).result()
+
+
+def layer(x):
+    return tr.nn.softmax(tr.tanh(tr.tensordot(x, WEIGHTS, 1)))
+
+
+def traced(body=layer, *shapes):
+    return tr.function(body, input_signature=[tr.TensorSpec(shape) for shape in shapes or [[None, None, 8]]])
+
+
+def check(function, *shape, seed=0):
+    x = noise(*shape, 8, seed=seed)
+    assert_close(function(x).numpy(), layer(tr.constant(x)).numpy(), 1e-5)
+
+
+def test_the_second_call_orders_one_program_for_all_that_the_signature_allows(native, compiled_here):
+    function = traced()
+    check(function, 1, 1, seed=1)
+    check(function, 1, 1, seed=2)
+    assert not native
+    settle()
+    for shape in ((1, 1), (2, 50), (7, 1), (1, 9), (16, 16)):
+        check(function, *shape)
+    assert native == [True] * 5 and not compiled_here.called
+
+
+def test_a_later_process_takes_the_general_program_from_the_cache(native, monkeypatch):
+    for seeds, shape in (([1, 2], (2, 5)), ([3, 4], (3, 1))):
+        function = traced()
+        for seed in seeds:
+            check(function, *shape, seed=seed)
+        settle()
+        check(function, 4, 4)
+        monkeypatch.setattr(CompilationPlanner, "compile", None)
+    monkeypatch.setattr(tiering, "_SMALL_JOB", -1)
+    check(traced(), 1, 7)  # A large model does not even interpret its first call.
+    assert native == [True] * 3
+
+
+def test_a_fixed_signature_gets_exact_code_in_the_background(native, compiled_here):
+    function = traced(layer, [2, 3, 8])
+    for seed in range(3):
+        check(function, 2, 3, seed=seed)
+        settle()
+    assert native == [False] and not compiled_here.called
+
+
+def test_a_caller_that_repeats_its_only_input_waits_for_exact_code(native, compiled_here):
+    function = traced()
+    for _ in range(3):
+        check(function, 2, 3)
+    assert native == [False, False] and compiled_here.call_count == 1
+    for _ in range(3):  # Now that it has had other inputs, repeating one means nothing.
+        check(function, 5, 3)
+    assert compiled_here.call_count == 1
+
+
+def test_a_frequent_shape_is_refined_and_the_budget_evicts_it(native, monkeypatch):
+    monkeypatch.setattr(tiering, "_GAIN_OF_EXACT_SHAPES", 1e9)
+    function = traced()
+    for seed in range(4):
+        check(function, 2, 3, seed=seed)
+        settle()
+    for _ in range(70):
+        check(function, 2, 3)
+    assert native[0] and not native[-1]
+    monkeypatch.setattr(tiering, "_GAIN_OF_EXACT_SHAPES", 0)
+    try:
+        tr.config.set_memory_budget(0)
+        check(function, 2, 3)
+    finally:
+        tr.config.set_memory_budget(None)
+    assert native[-1]
+
+
+def test_lengths_that_were_equal_by_chance_cost_one_more_program(native):
+    function = traced(lambda x, y: tr.reduce_sum(x, 0) * tr.reduce_max(y, 0), [None, 8], [None, 8])
+    with mock.patch.object(tiering, "_SHARE_BEFORE_GENERALIZING", 0):
+        for seed, (m, n) in enumerate([(4, 4), (4, 4), (5, 5), (3, 6), (9, 2), (1, 1)]):
+            x, y = noise(m, 8, seed=seed), noise(n, 8, seed=seed)
+            assert_close(function(x, y).numpy(), x.sum(0) * y.max(0), 1e-5)
+            settle()
+    assert native == [True] * 3
+
+
+def test_a_bad_call_does_not_spoil_the_program(native):
+    function = traced(lambda x, y: tr.tanh(x + y) * 2, [None, 8], [None, 8])
+    function(noise(2, 8), noise(2, 8))
+    with pytest.raises(tr.errors.InvalidArgumentError):
+        function(noise(3, 8), noise(4, 8))
+    with mock.patch.object(tiering, "_SHARE_BEFORE_GENERALIZING", 0):
+        for rows in range(5, 10):
+            settle()
+            assert_close(function(x := noise(rows, 8), x).numpy(), np.tanh(x + x) * 2, 1e-5)
+    assert native[-2:] == [True] * 2
+
+
+def test_regions_between_interpreted_ops_are_general_too(native):
+    def body(x):
+        return layer(tr.reshape(tr.linalg.qr(tr.reshape(layer(x), [-1, 8]))[0], [tr.shape(x)[0], -1, 8]))
+
+    function = traced(body)
+    for seed, shape in enumerate([(2, 9), (2, 12), (2, 20)]):
+        x = noise(*shape, 8, seed=seed)
+        assert_close(function(x).numpy(), body(tr.constant(x)).numpy(), 1e-3)
+        settle()
+    assert native == [True] * 2
+
+
+def test_a_forked_child_compiles_what_its_parent_had_ordered():
+    script = """
+        import os, sys, time, numpy as np, tailrace as tr
+        from tailrace.core.process import background
+        from tailrace.runtime.jit.compiled_region import CompiledRegion
+        f = tr.function(lambda x: tr.exp(x) * 2 + 1, input_signature=[tr.TensorSpec([None])])
+        background.submit(time.sleep, 1000)
+        calls = [f(np.zeros(n, "f")) for n in (1, 2)]
+        if (child := os.fork()) == 0:
+            f(np.zeros(3, "f"))
+            background.start(int).result()
+            CompiledRegion.run = lambda *_: sys.exit(7)
+            f(np.zeros(4, "f"))
+        else:
+            sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert (
+        subprocess.run(
+            [sys.executable, "-c", textwrap.dedent(script)], timeout=100, env=os.environ
+        ).returncode
+        == 7
+    )
