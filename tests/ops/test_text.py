@@ -1,14 +1,11 @@
-"""What a table row cannot show about the ops on strings: streams, limits, and which reader is used."""
+"""What a table row cannot show about the ops on strings: streams and limits."""
 
 import pytest
 
-from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import PermissionDeniedError, ResourceExhaustedError
 from tailrace.core.paths.file_policy import Sandbox
-from tailrace.formats import examples
 from tailrace.graph.build.graph import Graph
-from tests.ops.parsing import KEYS, LONG_KEY, SEQUENCES, TYPES, VARIED
 from tests.support.cases import i32, i64, strings
 from tests.support.graphs import session_of
 
@@ -44,10 +41,3 @@ def test_small_inputs_cannot_ask_for_endless_text():
         raw.AsString(i32([1] * 100), width=10**9)
     with pytest.raises(ResourceExhaustedError):
         raw.SparseCrossV2([], [], [], [i64([[1, 2]])] * 70, strings(b""))
-
-
-@pytest.mark.parametrize(("records", "has_lists"), [(VARIED, False), (SEQUENCES, True)])
-def test_ordinary_batches_are_not_parsed_one_by_one(records, has_lists, monkeypatch):
-    wanted = [*zip(KEYS, map(dtypes.as_dtype, TYPES), strict=True), (LONG_KEY.encode(), dtypes.int64)]
-    monkeypatch.delattr(examples.protos, "parse")
-    examples.read_examples(records * 100, wanted, wanted if has_lists else None)

@@ -1,89 +1,68 @@
-"""Comma-separated records, in TensorFlow's dialect of RFC 4180."""
+"""The op that reads comma-separated records. `csv_fields` has its routines."""
 
-import re
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import INDEX, Attr
-from tailrace.core.dtypes import Array, DType
-from tailrace.core.errors import InvalidArgumentError, OpError
+from tailrace.core.dtypes import DType
+from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
-from tailrace.ops.text import string_arrays
-from tailrace.ops.text.numerals import parse_numbers
+from tailrace.core.strings import Strings
+from tailrace.ops.io.csv_fields import STRING, Column, Dialect, copy_strings, read_records
+from tailrace.ops.text.decimals import new_scratch
+from tailrace.ops.text.number_reading import NUMBER_OF
+from tailrace.ops.text.string_arrays import attr_bytes, check_room
+
+_NO_NUMBERS, _NO_STRINGS = np.empty(0, np.uint8), np.empty(0, np.int64)
 
 
-class _Dialect:
-    def __init__(self, delimiter: bytes, quotes: bool, selected: tuple[int, ...], width: int) -> None:
-        self._delimiter, self._selected, self._width = delimiter, selected, width
-        mark, special = re.escape(delimiter), b'\r\n"' if quotes else b"\r\n"
-        self._is_ambiguous = delimiter in special
-        self._ordinary = bytes(range(256)).translate(None, special + delimiter)
-        quoted = rb'"((?:[^"]++|"")*+)"' if quotes else rb"(?!)()"
-        self._field = re.compile(rb"(?:%s|([^%s%s]*+))(?:%s|\Z)" % (quoted, mark, special, mark))
-
-    def columns(self, records: list[bytes]) -> list[list[bytes]]:
-        """The fields that are wanted, column by column."""
-        lines, wanted = b"\n".join([*records, b""]), self._selected or range(self._width)
-        width = self._plain_width(records, lines)
-        if width > wanted[-1] and (self._selected or width == self._width):
-            fields = lines.replace(b"\n", self._delimiter).split(self._delimiter)
-            return [fields[column:-1:width] for column in wanted]
-        fields = [field for index, record in enumerate(records) for field in self._fields(record, index)]
-        return [fields[column :: self._width] for column in range(self._width)]
-
-    def _plain_width(self, records: list[bytes], lines: bytes) -> int:
-        """The number of fields in every record, or 0 if that varies or any needs more than splitting."""
-        if self._is_ambiguous or not records or not all(records):
-            return 0
-        marks = lines.translate(None, self._ordinary)
-        width = len(marks) // len(records)
-        return width if marks == (self._delimiter * (width - 1) + b"\n") * len(records) else 0
-
-    def _fields(self, record: bytes, index: int) -> list[bytes]:
-        fields: list[bytes] = []
-        at, enough = 0, self._selected[-1] + 1 if self._selected else -1
-        while at < len(record) and len(fields) != enough:
-            if record[at] in b"\r\n":
-                at += 1
-            elif match := self._field.match(record, at):
-                fields.append(match[2] if match[1] is None else match[1].replace(b'""', b'"'))
-                at = match.end()
-            else:
-                raise InvalidArgumentError(
-                    f"field {len(fields)} of record {index} has a stray quote or line break",
-                    fix='put the whole field in quotes, and write each quote inside it as ""',
-                )
-        if record.endswith(self._delimiter):
-            fields.append(b"")
-        if self._selected:
-            fields = [fields[column] for column in self._selected if column < len(fields)]
-        if len(fields) != self._width:
-            raise InvalidArgumentError(
-                f"record {index} has {len(fields)} fields, but {self._width} are expected"
-            )
-        return fields
+def _dialect(
+    delimiter: bytes, has_quotes: bool, missing: bytes, selected: tuple[int, ...], types: tuple[DType, ...]
+) -> Dialect:
+    special = delimiter + (b'\r\n"' if has_quotes else b"\r\n")
+    return Dialect(
+        delimiter[0],
+        has_quotes,
+        bytes(byte in special for byte in range(256)),
+        missing,
+        missing.replace(b'"', b'""'),
+        np.array(selected, np.int64),
+        np.array([NUMBER_OF.get(dtype, STRING) for dtype in types], np.int64),
+    )
 
 
-def _convert(fields: list[bytes], dtype: DType, default: Array, na_value: bytes) -> Array:
+def _new_column(index: int, dtype: DType, default: Any, rows: int) -> Column:
     if default.ndim > 1 or default.size > 1:
-        raise InvalidArgumentError(f"the default must be one value or none, not {shapes.show(default.shape)}")
-    if all(fields) and not (na_value and na_value in fields):
-        return (
-            string_arrays.vector_of(fields, len(fields))
-            if dtype is dtypes.string
-            else parse_numbers(fields, dtype)
-        )
-    absent = {b"", na_value}
-    missing = np.fromiter(map(absent.__contains__, fields), np.bool_, len(fields))
-    if not default.size:
-        raise InvalidArgumentError(f"record {missing.argmax()} has no value, and there is no default")
-    values = np.full(len(fields), default, dtype.numpy)
-    values[~missing] = _convert([field for field in fields if field not in absent], dtype, default, b"")
-    return values
+        problem = f"the default must be one value or none, not {shapes.show(default.shape)}"
+        raise InvalidArgumentError(problem).at(f"field {index}")
+    if dtype is not dtypes.string:
+        numbers = np.empty(rows * dtype.size, np.uint8)
+        return Column(default.size == 1, default.tobytes(), numbers, _NO_STRINGS, _NO_STRINGS)
+    text = default.item() if default.size else b""
+    return Column(
+        default.size == 1, text, _NO_NUMBERS, np.zeros(rows + 1, np.int64), np.empty(rows, np.int64)
+    )
+
+
+def _decode(dialect: Dialect, types: tuple[DType, ...], records: Strings, defaults: list[Any]) -> list[Any]:
+    offsets, data = records.packed()
+    columns = [_new_column(index, types[index], x, records.size) for index, x in enumerate(defaults)]
+    read_records(data, offsets, dialect, columns, np.empty(3 * len(columns), np.int64), new_scratch())
+    results: list[Any] = []
+    for column, dtype in zip(columns, types, strict=True):
+        if dtype is dtypes.string:
+            check_room(size := column.offsets.item(-1), "a column's strings")
+            copy_strings(data, column, text := np.empty(size, np.uint8))
+            results.append(Strings(column.offsets, text, records.shape))
+        else:
+            results.append(np.ndarray(records.shape, dtype.numpy, column.numbers))
+    return results
 
 
 @op(
@@ -95,6 +74,8 @@ def _convert(fields: list[bytes], dtype: DType, default: Array, na_value: bytes)
     select_cols=Attr("list(int)", ()),
 )
 class DecodeCSV:
+    takes_packed = True
+
     @staticmethod
     def shape(records: Static, defaults: list[Static]) -> list[Shape]:
         return [records.shape] * len(defaults)
@@ -107,7 +88,7 @@ class DecodeCSV:
         na_value: str,
         select_cols: tuple[int, ...],
     ) -> Kernel:
-        if len(delimiter := string_arrays.attr_bytes(field_delim)) != 1:
+        if len(delimiter := attr_bytes(field_delim)) != 1:
             raise InvalidArgumentError(f"field_delim must be one byte, but is {field_delim!r}")
         if select_cols and (
             len(select_cols) != len(OUT_TYPE)
@@ -117,17 +98,5 @@ class DecodeCSV:
             raise InvalidArgumentError(
                 f"select_cols must be {len(OUT_TYPE)} rising column numbers, but is {list(select_cols)}"
             )
-        dialect = _Dialect(delimiter, use_quote_delim, select_cols, len(OUT_TYPE))
-        absent = string_arrays.attr_bytes(na_value)
-
-        def decode(records: Array, defaults: list[Array]) -> list[Array]:
-            results: list[Array] = []
-            columns = dialect.columns(string_arrays.items(records))
-            try:
-                for fields, dtype, default in zip(columns, OUT_TYPE, defaults, strict=True):
-                    results.append(_convert(fields, dtype, default, absent).reshape(records.shape))
-            except OpError as error:
-                raise error.at(f"field {len(results)}") from None
-            return results
-
-        return decode
+        dialect = _dialect(delimiter, use_quote_delim, attr_bytes(na_value), select_cols, OUT_TYPE)
+        return partial(_decode, dialect, OUT_TYPE)

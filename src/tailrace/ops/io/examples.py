@@ -6,16 +6,16 @@ from typing import Any, TypeAlias
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import INDEX, Attr, Types
-from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
-from tailrace.ops.io.features import Group, output_shapes, parse
-from tailrace.ops.text.string_arrays import attr_bytes, items, scalar_text
+from tailrace.core.strings import Strings, unpacked
+from tailrace.ops.io.features import Group, Parser, output_shapes
+from tailrace.ops.text.string_arrays import attr_bytes, scalar_text
 
-_Outputs: TypeAlias = list[Sequence[Array]]
+_Outputs: TypeAlias = list[list[Any]]
 
 _VALUES = Types(dtypes.float32, dtypes.int64, dtypes.string)
 _COUNT, _KEYS = Attr("int", minimum=0), Attr("list(string)", minimum=0)
@@ -45,14 +45,18 @@ def _outputs(prefix: str, sparse_count: str, dense_types: str) -> str:
 _CONTEXT_OUTPUTS = _outputs("context_", "Ncontext_sparse", "Tcontext_dense")
 _LIST_OUTPUTS = _outputs("feature_list_", "Nfeature_list_sparse", "feature_list_dense_types")
 _LENGTHS = "feature_list_dense_lengths: Nfeature_list_dense*int64"
-# Which of the outputs of `parse` the older ops have.
+# Which of the outputs of a `Parser` the older ops have.
 _DENSE_AND_SPARSE = (0, 1, 2, 3)
 _WITH_LISTS = (*_DENSE_AND_SPARSE, 6, 7, 8, 9)
 _WITH_LENGTHS = (*_WITH_LISTS, 10)
 
 
-def _scalars(keys: list[Array]) -> list[bytes]:
+def _scalars(keys: list[Strings]) -> list[bytes]:
     return [scalar_text(key, "a key") for key in keys]
+
+
+def _items(x: Any) -> list[Any]:
+    return unpacked(x).ravel().tolist()
 
 
 def _listed_keys(attrs: Attrs, prefix: str = "") -> list[list[bytes]]:
@@ -62,7 +66,7 @@ def _listed_keys(attrs: Attrs, prefix: str = "") -> list[list[bytes]]:
     ]
 
 
-def _check_records(serialized: Array, names: Array, rank: int | None = None) -> None:
+def _check_records(serialized: Strings, names: Strings, rank: int | None = None) -> None:
     if rank is not None:
         shapes.with_rank(serialized.shape, rank, "serialized")
     if names.size and names.size != serialized.size:
@@ -81,11 +85,11 @@ def _group(attrs: Attrs, prefix: str = "") -> Group:
     )
 
 
-def _sequence_groups(attrs: Attrs) -> tuple[Group, Group]:
+def _sequence_parser(attrs: Attrs) -> Parser:
     features, lists = _group(attrs, "context_"), _group(attrs, "feature_list_")
     features.check_fixed(attrs.get("Ncontext_dense", len(features.dense_types)))
     lists.check_fixed(attrs["Nfeature_list_dense"])
-    return features, lists
+    return Parser(features, lists)
 
 
 def _described(attrs: Attrs, prefix: str) -> tuple[int, Sequence[Shape], int]:
@@ -118,17 +122,22 @@ def _shape_function(rank: int | None, outputs: Sequence[int]) -> Callable[..., A
     **_EXAMPLE,
 )
 class ParseExample:
+    takes_packed = True
     shape = _shape_function(1, _DENSE_AND_SPARSE)
 
     @staticmethod
     def kernel(attrs: Attrs) -> Kernel:
-        features = _group(attrs)
+        parse = Parser(_group(attrs))
 
         def run(
-            serialized: Array, names: Array, sparse: list[Array], dense: list[Array], defaults: list[Array]
+            serialized: Strings,
+            names: Strings,
+            sparse: list[Strings],
+            dense: list[Strings],
+            defaults: list[Any],
         ) -> _Outputs:
             _check_records(serialized, names, rank=1)
-            return parse(serialized, features, (_scalars(sparse), _scalars(dense), ()), defaults)[:4]
+            return parse(serialized, (_scalars(sparse), _scalars(dense), ()), defaults)[:4]
 
         return run
 
@@ -143,16 +152,17 @@ class ParseExample:
     **_EXAMPLE,
 )
 class ParseExampleV2:
+    takes_packed = True
     shape = _shape_function(None, range(6))
 
     @staticmethod
     def kernel(attrs: Attrs) -> Kernel:
-        features = _group(attrs)
+        parse = Parser(_group(attrs))
 
-        def run(serialized: Array, names: Array, *inputs: Any) -> _Outputs:
+        def run(serialized: Strings, names: Strings, *inputs: Any) -> _Outputs:
             *keys, defaults = inputs
             _check_records(serialized, names)
-            return parse(serialized, features, list(map(items, keys)), defaults)
+            return parse(serialized, list(map(_items, keys)), defaults)[:6]
 
         return run
 
@@ -165,15 +175,16 @@ class ParseExampleV2:
     **_EXAMPLE,
 )
 class ParseSingleExample:
+    takes_packed = True
     shape = _shape_function(0, _DENSE_AND_SPARSE)
 
     @staticmethod
     def kernel(attrs: Attrs) -> Kernel:
-        features, keys = _group(attrs), _listed_keys(attrs)
+        parse, keys = Parser(_group(attrs)), _listed_keys(attrs)
 
-        def run(serialized: Array, defaults: list[Array]) -> _Outputs:
+        def run(serialized: Strings, defaults: list[Any]) -> _Outputs:
             shapes.with_rank(serialized.shape, 0, "serialized")
-            return parse(serialized, features, keys, defaults)[:4]
+            return parse(serialized, keys, defaults)[:4]
 
         return run
 
@@ -190,17 +201,18 @@ class ParseSingleExample:
     **_SEQUENCE,
 )
 class ParseSequenceExample:
+    takes_packed = True
     shape = _shape_function(1, _WITH_LENGTHS)
 
     @staticmethod
     def kernel(attrs: Attrs) -> Kernel:
-        features, lists = _sequence_groups(attrs)
+        parse = _sequence_parser(attrs)
         keys, list_keys = _listed_keys(attrs, "context_"), _listed_keys(attrs, "feature_list_")
         optional = set(map(attr_bytes, attrs["feature_list_dense_missing_assumed_empty"]))
 
-        def run(serialized: Array, names: Array, defaults: list[Array]) -> _Outputs:
+        def run(serialized: Strings, names: Strings, defaults: list[Any]) -> _Outputs:
             _check_records(serialized, names, rank=1)
-            outputs = parse(serialized, features, keys, defaults, lists, list_keys, optional)
+            outputs = parse(serialized, keys, defaults, list_keys, optional)
             return [outputs[index] for index in _WITH_LENGTHS]
 
         return run
@@ -223,20 +235,21 @@ class ParseSequenceExample:
     **_SEQUENCE,
 )
 class ParseSequenceExampleV2:
+    takes_packed = True
     shape = _shape_function(None, range(14))
 
     @staticmethod
     def kernel(attrs: Attrs) -> Kernel:
-        features, lists = _sequence_groups(attrs)
+        parse = _sequence_parser(attrs)
 
-        def run(serialized: Array, names: Array, *inputs: Any) -> _Outputs:
-            *keys, may_be_missing = map(items, inputs[:-1])
+        def run(serialized: Strings, names: Strings, *inputs: Any) -> _Outputs:
+            *keys, may_be_missing = map(_items, inputs[:-1])
             _check_records(serialized, names)
             shapes.merge_dim(
-                len(may_be_missing), len(lists.dense_types), "the numbers of flags and of dense lists"
+                len(may_be_missing), attrs["Nfeature_list_dense"], "the numbers of flags and of dense lists"
             )
             optional = set(compress(keys[4], may_be_missing))
-            return parse(serialized, features, keys[:3], inputs[-1], lists, keys[3:], optional)
+            return parse(serialized, keys[:3], inputs[-1], keys[3:], optional)
 
         return run
 
@@ -251,20 +264,19 @@ class ParseSequenceExampleV2:
     **_SEQUENCE,
 )
 class ParseSingleSequenceExample:
+    takes_packed = True
     shape = _shape_function(0, _WITH_LISTS)
 
     @staticmethod
     def kernel(attrs: Attrs) -> Kernel:
-        features, lists = _sequence_groups(attrs)
+        parse = _sequence_parser(attrs)
 
-        def run(serialized: Array, optional: Array, *inputs: Any) -> _Outputs:
+        def run(serialized: Strings, optional: Strings, *inputs: Any) -> _Outputs:
             *key_inputs, defaults, name = inputs
             _check_records(serialized, name, rank=0)
             shapes.with_rank(name.shape, 0, "debug_name")
             keys = list(map(_scalars, key_inputs))
-            outputs = parse(
-                serialized, features, [*keys[:2], []], defaults, lists, [*keys[2:], []], items(optional)
-            )
+            outputs = parse(serialized, [*keys[:2], []], defaults, [*keys[2:], []], _items(optional))
             return [outputs[index] for index in _WITH_LISTS]
 
         return run

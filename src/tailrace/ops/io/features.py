@@ -1,14 +1,13 @@
-"""Arrange the columns of parsed records as sparse, dense and ragged tensors.
+"""Parse records into sparse, dense and ragged tensors.
 
-Every parsing op is `parse` with some of its outputs left out. One record on its own is read as a
-batch of one, and the batch axis is then dropped.
+Every parsing op is a `Parser` with some of its outputs left out. One record on its own is read as a
+batch of one, whose outputs have no batch axis.
 """
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,12 +15,22 @@ from tailrace.core import shapes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.shapes import Dims, Shape
-from tailrace.formats.examples import MISSING, Column, read_examples
+from tailrace.core.strings import Strings, unpacked
+from tailrace.formats.examples import KINDS, Key, Kind, encode_feature, key_table
 from tailrace.ops.common import operands
-from tailrace.ops.common.numpy_extras import splits_of, zeros
-from tailrace.ops.text.string_arrays import items, quote, sparse_layout
+from tailrace.ops.common.numpy_extras import zeros
+from tailrace.ops.io.feature_columns import TOTALS, Column, Layout, Plan, fill, measure
+from tailrace.ops.text.string_arrays import check_room, quote
 
-_SMALL_LAYOUT = 512
+Keys: TypeAlias = Sequence[Sequence[bytes]]  # Of the sparse, the dense and the ragged features.
+
+# The arrays that come first in the lists given to `fill`, for the columns that have none of a type.
+_NO_FLOATS: Array = np.empty(0, np.uint32)
+_NO_INTEGERS: Array = np.empty(0, np.int64)
+_NO_TEXT: Array = np.empty(0, np.uint8)
+# Where the outputs of each layout start among the kinds of output: for features, and for lists.
+_FIRST_OUTPUT = {Layout.SPARSE: (0, 6), Layout.FIXED: (3, 9), Layout.PADDED: (3, 9), Layout.RAGGED: (4, 11)}
+_OUTPUT_KINDS = 14
 
 
 @dataclass(frozen=True)
@@ -58,14 +67,28 @@ class Group:
             if not shapes.is_known(shape):
                 raise InvalidArgumentError(f"a feature's shape must be known, but is {shapes.show(shape)}")
 
-    def wanted(self, keys: Sequence[Sequence[bytes]]) -> list[tuple[bytes, DType]]:
-        """Pair the sparse, dense and ragged keys with their types."""
-        pairs: list[tuple[bytes, DType]] = []
+    def wanted(self, keys: Keys, is_list: bool) -> list["_Wanted"]:
         for names, types in zip(keys, (self.sparse_types, self.dense_types, self.ragged_types), strict=True):
-            if names or types:
-                shapes.merge_dim(len(names), len(types), "the numbers of keys and of their types")
-                pairs += zip(names, types, strict=True)
-        return pairs
+            shapes.merge_dim(len(names), len(types), "the numbers of keys and of their types")
+        sparse, dense, ragged = keys
+        wanted = [_Wanted(*x, Layout.SPARSE, is_list) for x in zip(sparse, self.sparse_types, strict=True)]
+        for key, dtype, shape in zip(dense, self.dense_types, self.dense_shapes, strict=True):
+            dims = tuple(length for length in shape or () if length is not None)
+            wanted.append(
+                _Wanted(key, dtype, Layout.FIXED if dims == shape else Layout.PADDED, is_list, dims)
+            )
+        for key, dtype, splits in zip(ragged, self.ragged_types, self.split_types, strict=True):
+            wanted.append(_Wanted(key, dtype, Layout.RAGGED, is_list, splits=splits.numpy))
+        return wanted
+
+
+class _Wanted(NamedTuple):
+    key: bytes
+    dtype: DType
+    layout: Layout
+    is_list: bool
+    dims: tuple[int, ...] = ()  # Of a dense feature, without any that varies.
+    splits: Any = None
 
 
 def output_shapes(
@@ -83,135 +106,143 @@ def output_shapes(
     ]
 
 
-def parse(
-    serialized: Array,
-    features: Group,
-    keys: Sequence[Sequence[bytes]],
-    defaults: Sequence[Array],
-    lists: Group | None = None,
-    list_keys: Sequence[Sequence[bytes]] = (),
-    optional_lists: Collection[bytes] = (),
-) -> list[Sequence[Array]]:
-    """The six kinds of output that `output_shapes` names, and with `lists` eight more for those."""
-    shapes.with_rank_at_most(serialized.shape, 1, "serialized")
-    wanted_lists = lists.wanted(list_keys) if lists else None
-    columns = iter(read_examples(items(serialized), features.wanted(keys), wanted_lists))
-    sparse = [_sparse(next(columns), serialized.ndim) for _ in keys[0]]
-    dense = [
-        _dense(next(columns), key, shape or (), default, serialized.shape)
-        for key, shape, default in zip(keys[1], features.dense_shapes, defaults, strict=True)
-    ]
-    ragged = [_ragged(next(columns), dtype) for dtype in features.split_types]
-    outputs = [*_transpose(sparse, 3), dense, *_transpose(ragged, 2)]
-    if lists is None:
+class Parser:
+    def __init__(self, features: Group, lists: Group | None = None) -> None:
+        """With `lists` the records are SequenceExamples."""
+        self._features, self._lists = features, lists
+        self._last: tuple[Any, _Request] | None = None
+
+    def __call__(
+        self,
+        serialized: Strings,
+        keys: Keys,
+        defaults: Sequence[Any],
+        list_keys: Keys = (),
+        optional_lists: Collection[bytes] = (),
+    ) -> list[list[Any]]:
+        """The six kinds of output that `output_shapes` names, and then eight for the lists."""
+        shapes.with_rank_at_most(serialized.shape, 1, "serialized")
+        # The keys and defaults are inputs, but they hardly ever change.
+        contents = [x.objects().tolist() if type(x) is Strings else x.tobytes() for x in defaults]
+        given = serialized.ndim, keys, list_keys, optional_lists, contents, [x.shape for x in defaults]
+        if (last := self._last) is None or last[0] != given:
+            wanted = self._features.wanted(keys, False)
+            wanted += self._lists.wanted(list_keys, True) if self._lists else []
+            self._last = last = (
+                given,
+                _Request(wanted, defaults, optional_lists, bool(self._lists), serialized.ndim),
+            )
+        return last[1].parse(serialized)
+
+
+def _default(feature: _Wanted, given: Array) -> Array:
+    if feature.layout is Layout.PADDED and given.size != 1:
+        raise InvalidArgumentError(
+            f"feature {quote(feature.key)} varies in length, so its default must be one value to pad with, "
+            f"but has shape {shapes.show(given.shape)}"
+        )
+    if feature.layout is Layout.FIXED and given.size:
+        shapes.merge(
+            given.shape, feature.dims, f"the shapes of feature {quote(feature.key)} and of its default"
+        )
+    return given
+
+
+class _Request:
+    """What to take from the records, in the form that the routines read."""
+
+    def __init__(
+        self,
+        wanted: list[_Wanted],
+        defaults: Sequence[Any],
+        optional: Collection[bytes],
+        has_lists: bool,
+        rank: int,
+    ) -> None:
+        given = map(unpacked, defaults)
+        slots: dict[tuple[bytes, bool], int] = {}
+        keys: list[Key] = []
+        columns: list[Column] = []
+        text, floats, integers, texts = bytearray(), 0, 0, 0
+        self._outputs: list[tuple[Any, ...]] = []
+        for feature in wanted:
+            key, dtype, layout, is_list, dims, splits = feature
+            kind, is_dense = KINDS[dtype], layout <= Layout.PADDED
+            if (slot := slots.setdefault((key, is_list), len(keys))) == len(keys):
+                keys.append(Key(key, is_list, keeps_earlier=(is_dense or not rank) and not has_lists))
+            default = _default(feature, next(given)) if is_dense and not is_list else zeros((1,), dtype.numpy)
+            is_required = is_dense and (key not in optional if is_list else not default.size)
+            start = len(text)
+            text += key + encode_feature(kind, default)
+            floats += kind is Kind.FLOAT
+            integers += kind is not Kind.FLOAT
+            texts += kind is Kind.BYTES
+            values = integers
+            positions = (is_list or not is_dense) + (is_list and layout is Layout.RAGGED)
+            size = math.prod(dims)
+            form = slot, kind, layout, is_list, size, is_required, start, start + len(key), len(text)
+            columns.append(Column(*form, floats, values, texts, values + bool(positions)))
+            integers += positions
+            default_size = sum(map(len, default.flat)) if kind is Kind.BYTES else 0
+            first = _FIRST_OUTPUT[layout][is_list]
+            self._outputs.append((kind, layout, is_list, dims, size, default_size, splits, first))
+        table = np.array(columns, np.int64).ravel()
+        self._plan = Plan(key_table(keys), table, np.frombuffer(bytes(text), np.uint8), has_lists)
+        self._slots = len(keys)
+
+    def parse(self, serialized: Strings) -> list[list[Any]]:
+        (offsets, data), rows, batch = serialized.packed(), serialized.size, serialized.shape
+        places, sums = (
+            np.zeros(rows * self._slots, np.int32),
+            np.zeros((len(self._outputs), TOTALS), np.int64),
+        )
+        measure(data, offsets, self._plan, places, sums)
+        floats, integers, texts = [_NO_FLOATS], [_NO_INTEGERS], [_NO_TEXT]
+        outputs: list[list[Any]] = [[] for _ in range(_OUTPUT_KINDS)]
+        narrowed: list[tuple[list[Any], int, Any]] = []
+        fixed, padded, sparse, _ = Layout
+        as_bytes, as_float, _ = Kind
+        for output, (count, text_size, steps, widest, longest) in zip(
+            self._outputs, sums.tolist(), strict=True
+        ):
+            kind, layout, is_list, dims, size, default_size, splits, first = output
+            if layout is fixed:
+                shape = (*batch, longest, *dims) if is_list else batch + dims
+                count = rows * size * (longest if is_list else 1)
+                text_size += (rows - steps) * default_size
+            elif layout is padded:
+                shape = (*batch, widest // max(size, 1), *dims)
+                text_size += (rows * widest - count) * default_size
+                count = rows * widest
+            else:
+                shape = (count,)
+            values: Any
+            if kind is as_bytes:
+                if default_size:
+                    check_room(text_size, "a feature's strings")
+                integers.append(ends := np.empty(count + 1, np.int64))
+                texts.append(text := np.empty(text_size, np.uint8))
+                values = Strings(ends, text, shape)
+            elif kind is as_float:
+                floats.append((values := np.empty(shape, np.float32)).view(np.uint32))
+            else:
+                integers.append(values := np.empty(shape, np.int64))
+            if layout is sparse:
+                extent = (*batch, longest, widest) if is_list else (*batch, widest)
+                integers.append(indices := np.empty((count, len(extent)), np.int64))
+                outputs[first].append(indices)
+                outputs[first + 1].append(values)
+                outputs[first + 2].append(np.array(extent, np.int64))
+                continue
+            outputs[first].append(values)
+            if splits is not None:
+                for level, length in enumerate((rows, steps) if is_list else (rows,), first + 1):
+                    integers.append(np.zeros(length + 1, np.int64))
+                    narrowed.append((outputs[level], len(integers) - 1, splits))
+            elif is_list:
+                integers.append(lengths := np.empty(batch, np.int64))
+                outputs[first + 1].append(lengths)
+        fill(data, offsets, self._plan, places, sums, len(batch), floats, integers, texts)
+        for results, index, dtype in narrowed:
+            results.append(integers[index].astype(dtype, copy=False))
         return outputs
-    sparse = [_sparse(next(columns), serialized.ndim) for _ in list_keys[0]]
-    padded = [
-        _dense_steps(next(columns), key, shape, key in optional_lists, serialized.shape)
-        for key, shape in zip(list_keys[1], lists.dense_shapes, strict=True)
-    ]
-    ragged = [_ragged(next(columns), dtype) for dtype in lists.split_types]
-    return [*outputs, *_transpose(sparse, 3), *_transpose(padded, 2), *_transpose(ragged, 3)]
-
-
-def _transpose(rows: Sequence[Sequence[Array]], width: int) -> Iterable[Sequence[Array]]:
-    return zip(*rows, strict=True) if rows else ((),) * width
-
-
-def _sparse(column: Column, batched: int) -> tuple[Array, Array, Array]:
-    values, counts, steps = column
-    if len(values) + len(counts) > _SMALL_LAYOUT or (steps is not None and len(steps) > _SMALL_LAYOUT):
-        indices, shape = _layout(counts, steps, batched)
-        return indices, values, shape
-    indices, shape = _small_layout(counts.tobytes(), None if steps is None else steps.tobytes(), batched)
-    return indices.copy(), values, shape.copy()
-
-
-def _layout(counts: Array, steps: Array | None, batched: int) -> tuple[Array, Array]:
-    """The indices and the shape of a sparse feature."""
-    indices, shape = sparse_layout(np.maximum(counts, 0))
-    if steps is not None:
-        outer, outer_shape = sparse_layout(np.maximum(steps, 0))
-        indices = np.concatenate([outer.take(indices[:, 0], 0), indices[:, 1:]], 1)
-        shape = np.concatenate([outer_shape, shape[1:]])
-    return (indices, shape) if batched else (indices[:, 1:].copy(), shape[1:])
-
-
-@lru_cache(256)
-def _small_layout(counts: bytes, steps: bytes | None, batched: int) -> tuple[Array, Array]:
-    """Most features have as many values as their neighbours, and as they had in the last request."""
-    per_record = None if steps is None else np.frombuffer(steps, np.int64)
-    return _layout(np.frombuffer(counts, np.int64), per_record, batched)
-
-
-def _ragged(column: Column, dtype: DType) -> tuple[Array, ...]:
-    levels = [column.counts] if column.steps is None else [column.steps, column.counts]
-    return column.values, *(splits_of(np.maximum(counts, 0), dtype.numpy) for counts in levels)
-
-
-def _refuse_counts(key: bytes, counts: Array, wrong: Array, rule: str, place: str = "record") -> None:
-    if wrong.any():
-        at = wrong.argmax()
-        raise InvalidArgumentError(
-            f"feature {quote(key)} must have {rule} values, but has {max(counts[at], 0)} in {place} {at}"
-        )
-
-
-def _pad(rows: Array, counts: Array, filled: Any) -> Array:
-    """Put each record's rows at the start of its place in an array that is full of padding."""
-    filled[np.arange(filled.shape[1]) < counts[:, None]] = rows
-    return filled
-
-
-def _dense(column: Column, key: bytes, shape: Any, default: Array, batch: tuple[int, ...]) -> Array:
-    values, counts, _ = column
-    if shape and shape[0] is None:
-        return _dense_varying(column, key, shape[1:], default, batch)
-    if default.size and default.shape != shape:
-        shapes.merge(default.shape, shape, f"the shapes of feature {quote(key)} and of its default")
-    size = math.prod(shape)
-    if counts.item() == size if len(counts) == 1 else (counts == size).all():
-        return values.reshape(batch + shape)
-    missing = counts == MISSING
-    _refuse_counts(key, counts, (counts != size) & ~missing, str(size))
-    if not default.size:
-        raise InvalidArgumentError(
-            f"record {missing.argmax()} lacks feature {quote(key)}, which has no default",
-            fix="add the feature to the record",
-        )
-    result = np.full((len(counts), *shape), default, values.dtype)
-    result[~missing] = values.reshape(-1, *shape)
-    return result.reshape(batch + shape)
-
-
-def _dense_varying(
-    column: Column, key: bytes, inner: tuple[int, ...], padding: Array, batch: tuple[int, ...]
-) -> Array:
-    if padding.size != 1:
-        raise InvalidArgumentError(
-            f"feature {quote(key)} varies in length, so its default must be one value to pad with, "
-            f"but has shape {shapes.show(padding.shape)}"
-        )
-    size, counts = math.prod(inner), np.maximum(column.counts, 0)
-    _refuse_counts(key, counts, (counts % size if size else counts) != 0, f"a multiple of {size}")
-    filled = np.full((len(counts), counts.max(initial=0)), padding.reshape(()), padding.dtype)
-    return _pad(column.values, counts, filled).reshape(*batch, filled.shape[1] // max(size, 1), *inner)
-
-
-def _dense_steps(
-    column: Any, key: bytes, shape: Any, optional: bool, batch: tuple[int, ...]
-) -> tuple[Array, Array]:
-    values, counts, steps = column
-    if not optional and (missing := steps == MISSING).any():
-        raise InvalidArgumentError(
-            f"record {missing.argmax()} lacks feature list {quote(key)}",
-            fix="add it to the record, or parse it with allow_missing=True",
-        )
-    size, steps = math.prod(shape), np.maximum(steps, 0)
-    _refuse_counts(key, counts, np.maximum(counts, 0) != size, str(size), "step")
-    longest = steps.max(initial=0)
-    if len(counts) != len(steps) * longest:
-        values = _pad(
-            values.reshape(len(counts), size), steps, zeros((len(steps), longest, size), values.dtype)
-        )
-    return values.reshape(*batch, longest, *shape), steps.reshape(batch)

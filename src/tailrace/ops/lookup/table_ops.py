@@ -15,6 +15,7 @@ from tailrace.core.registry import declare
 from tailrace.core.resources import KernelContext
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
+from tailrace.core.strings import Strings
 from tailrace.formats import files
 from tailrace.ops.common.gradients import (
     no_gradient,
@@ -224,7 +225,7 @@ def _read_column(lines: list[bytes], index: int, delimiter: bytes, dtype: DType,
         raise InvalidArgumentError(f"line {number} has no column {index}") from None
     if dtype is dtypes.string:
         return string_arrays.vector_of(fields)
-    numbers = parse_numbers(fields, dtype)
+    numbers = parse_numbers(Strings.of(string_arrays.vector_of(fields)), dtype)
     return numbers + offset if dtype is dtypes.int32 else numbers  # TensorFlow shifts no other type.
 
 

@@ -1,154 +1,153 @@
-"""Regular expressions. They are RE2's, so that matching takes linear time whatever the pattern."""
+"""Regular expressions. They are RE2's, so that matching takes linear time whatever the pattern.
+
+`regex_syntax` translates a pattern to instructions, this module lays those out as tables, and the routines of
+`regex_matching` run the tables.
+"""
 
 import re
-from contextlib import suppress
-from functools import lru_cache, partial
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from tailrace.core.dtypes import Array
-from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare
+from tailrace.core.strings import Strings
 from tailrace.ops.common.shape_functions import same_shape
-from tailrace.ops.text.string_arrays import (
-    attr_bytes,
-    check_room,
-    each_distinct,
-    items,
-    quote,
-    scalar_text,
-    shaped_like,
-)
+from tailrace.ops.text import regex_matching as matching
+from tailrace.ops.text.regex_matching import BLOCK, BYTE, MATCH, SPLIT, Automaton, Cache, Rewrite
+from tailrace.ops.text.regex_syntax import Code, count_groups, translate
+from tailrace.ops.text.string_arrays import MAX_TEXT_BYTES, attr_bytes, check_room, scalar_text
 
+_CACHE_BYTES = 4 << 20
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
-_WHOLE_CHARACTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
-# A pattern that is one character or set of characters, perhaps repeated.
-_ONE_SET = re.compile(
-    rb"(?:\[\^?+(?:\[:\^?\w+:\]|\\.|[^\]\\])++\]|\\[dswDSW\W]|[^\\.^$|?*+()\[\]{}])(?P<run>\+?)", re.DOTALL
+_SIDES = bytes(
+    matching.WORD if byte.isalnum() or byte == b"_" else matching.NEWLINE if byte == b"\n" else matching.OTHER
+    for byte in (bytes([value]) for value in range(256))
 )
-# Anything by which such a set might hold more than ASCII.
-_BEYOND_ASCII = re.compile(rb"^\[\^|\[:\^|\\[pPDSWx0-7]|[\x80-\xff]")
-_BOUNDARY = b"\xff"  # Never part of UTF-8.
 
 
-def _quiet_options() -> Any:
-    import re2
+def _byte_classes(byte_sets: list[int]) -> tuple[Array, Array, Array]:
+    """The `classes`, `sides` and `accepts` of an automaton."""
+    bits = np.frombuffer(b"".join(members.to_bytes(32, "little") for members in byte_sets), np.uint8)
+    table = np.vstack(
+        [np.unpackbits(bits, bitorder="little").reshape(-1, 256), np.frombuffer(_SIDES, np.uint8)]
+    )
+    numbers: dict[bytes, int] = {}
+    classes = np.array([numbers.setdefault(column.tobytes(), len(numbers)) for column in table.T], np.uint8)
+    by_class = np.zeros((len(table), len(numbers) + 1), np.uint8)
+    by_class[:, classes] = table
+    by_class[-1, -1] = matching.EDGE
+    return classes, by_class[-1], by_class[:-1].ravel()
 
-    options = re2.Options()
-    options.log_errors = False
-    return options
+
+def _automaton(instructions: Code) -> Automaton:
+    byte_sets: dict[int, int] = {}
+    rows = [
+        (kind, step, byte_sets.setdefault(operand, len(byte_sets)) if kind == BYTE else operand, 0)
+        for kind, step, operand in instructions
+    ]
+    code = np.array([*rows, (MATCH, 0, 0, 0)], np.int32)  # The extra row ends the last list of sources.
+    indices, splits = np.arange(len(code)), (code[:, 0] == SPLIT).nonzero()[0]
+    code[:, 1] += indices
+    code[splits, 2] += splits
+    targets = np.concatenate([code[:-2, 1], code[splits, 2]])
+    order = targets.argsort(kind="stable")
+    code[:, 3] = targets[order].searchsorted(indices)
+    sources = np.concatenate([indices[:-2], splits])[order].astype(np.int32)
+    classes, sides, accepts = _byte_classes(list(byte_sets))
+    shift = (len(sides) - 1 + matching.FLAGS).bit_length()
+    return Automaton(code.ravel(), sources, classes, sides, accepts, -(-len(rows) // 64) + 1, shift)
 
 
-@lru_cache(64)
-def _compile(pattern: bytes) -> Any:
-    import re2
+class _Machine:
+    """An automaton, and the caches of its states that no call is using."""
 
-    try:
-        return re2.compile(pattern, _quiet_options())
-    except re2.error as error:
-        reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
-        raise InvalidArgumentError(f"{quote(pattern)} is not a valid RE2 pattern: {reason}") from None
+    def __init__(self, instructions: Code) -> None:
+        self.automaton = _automaton(instructions)
+        self._caches: list[Cache] = []
+
+    def run(self, routine: Callable[..., Any], x: Strings, *rest: Any) -> Any:
+        offsets, data = x.packed()
+        try:
+            cache = self._caches.pop()
+        except IndexError:
+            cache = self._new_cache()
+        result = routine(data, offsets, self.automaton, cache, *rest)
+        self._caches.append(cache)  # One that was interrupted may be half written, so it is dropped.
+        return result
+
+    def _new_cache(self) -> Cache:
+        words, shift, size = self.automaton.words, self.automaton.shift, len(self.automaton.code) // 4
+        states = max(_CACHE_BYTES // (8 * words + (4 << shift)), 2 * BLOCK + 4)
+        return Cache(
+            transitions=np.zeros(states << shift, np.int32),
+            sets=np.zeros(states * words, np.uint64),
+            states=np.zeros(2 << states.bit_length(), np.int32),
+            counters=np.zeros(2, np.int64),
+            marks=np.zeros(size, np.int64),
+            stack=np.zeros(size, np.int32),
+            trail=np.zeros(BLOCK + 1, np.int32),
+        )
 
 
 @lru_cache(64)
 def _matcher(pattern: bytes) -> Kernel:
-    import re2
+    count_groups(pattern)
+    machine = _Machine(translate(pattern, whole=True))
 
-    fullmatch = _compile(pattern).fullmatch
-    # A set of one pattern is quicker, as it does not say where the match lies. A huge one has no room.
-    with suppress(re2.error):
-        patterns = re2.Set.FullMatchSet(_quiet_options())
-        patterns.Add(pattern)
-        patterns.Compile()
-        fullmatch = patterns.Match
-    return each_distinct(lambda text: fullmatch(text) is not None, np.bool_)
+    def match(x: Strings) -> Array:
+        matches = np.empty(x.shape, np.bool_)
+        machine.run(matching.match_all, x, matches)
+        return matches
 
-
-def _read_rewrite(rewrite: bytes) -> tuple[list[bytes | int], bool]:
-    """Its literal parts and group numbers up to any malformed escape, and whether it had none."""
-    parts: list[bytes | int] = []
-    for index, piece in enumerate(_ESCAPE.split(rewrite)):
-        if index % 2 and not piece.isdigit() and piece != b"\\":
-            return parts, False
-        if piece:
-            parts.append(int(piece) if index % 2 and piece.isdigit() else piece)
-    return parts, True
+    return match
 
 
-def _replace(regex: Any, parts: list[bytes | int], everywhere: bool, text: bytes) -> bytes:
-    """As RE2 does it: an empty match right after another match does not count, unlike in Python."""
-    pieces: list[bytes] = []
-    at, last_end, size = 0, -1, 0
-    while at <= len(text) and (match := regex.search(text, at)):
-        start, end = match.span()
-        pieces.append(text[at:start])
-        if start == end == last_end:
-            character = _WHOLE_CHARACTER.match(text, start)
-            at = character.end() if character else start + 1
-            pieces.append(text[start:at])
-            continue
-        for part in parts:
-            pieces.append(part if isinstance(part, bytes) else text[slice(*match.span(part))])
-            size += len(pieces[-1])
-        check_room(size, "the replacements")
-        at = last_end = end
-        if not everywhere:
-            break
-    return b"".join([*pieces, text[at:]])
-
-
-def _replace_members(members: bytes, runs: bool, literal: bytes, text: bytes) -> bytes:
-    """Put the literal in place of each of these bytes, or of each run of them."""
-    if not literal or not members:
-        return text.translate(None, members)
-    mark = members[:1]
-    text = text.translate(bytes.maketrans(members, mark * len(members)))
-    while runs and mark * 2 in text:  # Each pass halves every run.
-        text = text.replace(mark * 2, mark)
-    return text.replace(mark, literal)
-
-
-def _set_replacer(regex: Any, runs: bool, literal: bytes, general: Kernel | None) -> Kernel:
-    """For the usual way to clean text. RE2 says which ASCII bytes match, and Python finds them faster.
-
-    If the set may hold other characters too, the strings that have any are left to `general`.
-    """
-    members = bytes(byte for byte in range(128) if regex.fullmatch(bytes([byte])))
-    replace = partial(_replace_members, members, runs, literal)
-
-    def replace_all(x: Array) -> Array:
-        texts = items(x)
-        # The byte between the strings is no member, so it stays, and ends any run.
-        replaced = replace(_BOUNDARY.join(texts)).split(_BOUNDARY)
-        result = shaped_like(x, replaced if len(replaced) == len(texts) else map(replace, texts))
-        if general and not all(map(bytes.isascii, texts)):
-            others = ~shaped_like(x, map(bytes.isascii, texts), np.bool_)
-            result[others] = general(x[others])
-        return result
-
-    return replace_all
+def _read_rewrite(rewrite: bytes) -> tuple[list[int], bool]:
+    """Its pieces up to any malformed escape, as `Rewrite` has them, and whether it had none."""
+    pieces: list[int] = []
+    at = 0
+    for escape in _ESCAPE.finditer(rewrite):
+        pieces += [at, escape.start() + (escape[1] == b"\\")]
+        if escape[1].isdigit():
+            pieces += [-1, 2 * int(escape[1])]
+        elif escape[1] != b"\\":
+            return pieces, False
+        at = escape.end()
+    return [*pieces, at, len(rewrite)], True
 
 
 @lru_cache(64)
-def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Kernel:
-    regex = _compile(pattern)
-    parts, well_formed = _read_rewrite(rewrite)
-    groups = [int(escape) for escape in _ESCAPE.findall(rewrite) if escape.isdigit()]
-    if max(groups, default=0) > regex.groups or not (well_formed or everywhere):
+def _replacer(pattern: bytes, template: bytes, is_global: bool) -> Kernel:
+    pieces, well_formed = _read_rewrite(template)
+    used = {int(escape) for escape in _ESCAPE.findall(template) if escape.isdigit()}
+    highest = max(used, default=0)
+    if highest > count_groups(pattern) or not (well_formed or is_global):
         return lambda x: x  # RE2 declines, and TensorFlow does not notice.
-    general = each_distinct(partial(_replace, regex, parts, everywhere))
-    one_set = _ONE_SET.fullmatch(pattern)
-    if not one_set or not everywhere or groups or len(rewrite) > 16:
-        return general
-    literal = b"".join(part for part in parts if isinstance(part, bytes))
-    return _set_replacer(
-        regex, bool(one_set["run"]), literal, general if _BEYOND_ASCII.search(pattern) else None
-    )
+    machine = _Machine(translate(pattern, used))
+    pairs = np.array(pieces, np.int64).reshape(-1, 2)
+    rewrite = Rewrite(pairs[pairs[:, 0] != pairs[:, 1]].ravel(), np.frombuffer(template, np.uint8), is_global)
+
+    def replace(x: Strings) -> Strings:
+        total = int((ends := x.packed()[0])[-1])
+        longest = int(np.diff(ends).max()) if total > 16 * BLOCK else total
+        checkpoints = np.empty(longest // BLOCK * machine.automaton.words, np.uint64)
+        groups, offsets = np.empty(2 * highest + 2, np.int64), np.empty(x.size + 1, np.int64)
+        # Counting costs as much as filling, so first try a size that is nearly always enough.
+        size, data = total + total // 2 + x.size * len(template), None
+        while data is None or size > len(data):
+            data = np.empty(min(size, MAX_TEXT_BYTES) if data is None else size, np.uint8)
+            size = machine.run(matching.replace_all, x, checkpoints, groups, rewrite, offsets, data)
+            check_room(size, "the replacements")
+        return Strings(offsets, data[:size], x.shape)
+
+    return replace
 
 
-def _replace_by(x: Array, pattern: Array, rewrite: Array, *, replace_global: bool) -> Array:
+def _replace_by(x: Strings, pattern: Strings, rewrite: Strings, *, replace_global: bool) -> Strings:
     return _replacer(scalar_text(pattern, "pattern"), scalar_text(rewrite, "rewrite"), replace_global)(x)
 
 
@@ -158,6 +157,7 @@ declare(
     {},
     compute=lambda x, pattern: _matcher(scalar_text(pattern, "pattern"))(x),
     shape=same_shape,
+    takes_packed=True,
 )
 declare(
     "StaticRegexFullMatch",
@@ -165,6 +165,7 @@ declare(
     {"pattern": str},
     kernel=lambda pattern: _matcher(attr_bytes(pattern)),
     shape=same_shape,
+    takes_packed=True,
 )
 declare(
     "RegexReplace",
@@ -172,6 +173,7 @@ declare(
     {"replace_global": True},
     compute=_replace_by,
     shape=same_shape,
+    takes_packed=True,
 )
 declare(
     "StaticRegexReplace",
@@ -181,4 +183,5 @@ declare(
         attr_bytes(pattern), attr_bytes(rewrite), replace_global
     ),
     shape=same_shape,
+    takes_packed=True,
 )

@@ -52,18 +52,6 @@ def each(function: Callable[[Any], Any], dtype: Any = object) -> Callable[[Array
     return lambda x: shaped_like(x, map(function, items(x)), dtype)
 
 
-def each_distinct(function: Callable[[bytes], Any], dtype: Any = object) -> Callable[[Array], Array]:
-    """Like `each`, for a function that costs far more than finding the strings that repeat."""
-
-    def apply(x: Array) -> Array:
-        texts = items(x)
-        results = {text: function(text) for text in dict.fromkeys(texts)}
-        found = results.values() if len(results) == len(texts) else map(results.__getitem__, texts)
-        return shaped_like(x, found, dtype)
-
-    return apply
-
-
 def check_room(size: float, what: str) -> None:
     if size > MAX_TEXT_BYTES:
         raise ResourceExhaustedError(f"{what} would take {size:.0f} bytes, but the limit is {MAX_TEXT_BYTES}")

@@ -1,0 +1,258 @@
+"""Seeded rows for the ops that read records, CSV, numbers and patterns. Many are a little damaged."""
+
+import random
+import struct
+from decimal import Context, Decimal
+
+import numpy as np
+
+from tailrace.formats import varints
+from tests.support.cases import array, bools, case, strings
+
+NONE = strings([])
+TYPES = ["string", "float32", "int64"]  # In the order of a Feature's fields.
+KEYS = [b"", b"a", b"b", b"\xffkey", b"eight___", b"feature_1_of_several", b"feature_2_of_several"]
+
+
+def damage(rng, data, alphabet=bytes(range(256))):
+    at, byte = rng.randrange(len(data) + 1), bytes([rng.choice(alphabet)])
+    start, rest = data[:at], data[at + 1 :]
+    return rng.choice([start, start + rest, start + byte + rest, start + byte + data[at:]])
+
+
+def _field(number, contents):
+    return varints.encode([number << 3 | 2, len(contents)]) + contents
+
+
+def _values(rng, dtype, count):
+    choices = {
+        "string": [b"", b"x", b"\0\n", b"long" * 40],
+        "float32": [0.0, -1.5, 1e30, float("nan")],
+        "int64": [0, 1, -1, 300, 2**63 - 1],
+    }
+    return rng.choices(choices[dtype], k=count)
+
+
+def _feature(rng, dtype, count):
+    values = _values(rng, dtype, count)
+    if dtype == "string":
+        return _field(1, b"".join(_field(1, value) for value in values))
+    is_float = dtype == "float32"
+    parts = [struct.pack("<f", x) if is_float else varints.encode([x % 2**64]) for x in values]
+    unpacked = b"".join((b"\x0d" if is_float else b"\x08") + part for part in parts)
+    return _field(TYPES.index(dtype) + 1, rng.choice([_field(1, b"".join(parts)), unpacked]))
+
+
+def _map(rng, number, entries):
+    """Split over two messages, as in concatenated records, with fields that Example lacks."""
+    fields = [
+        _field(1, _field(1, key) + _field(2, value)) for key, value in rng.sample(entries, len(entries))
+    ]
+    unknown = rng.choice([b"", b"", b"\x18\x81\x01", b"\x1d1234", b"\x1912345678", _field(40, b"\n\1")])
+    cut = rng.randint(0, len(fields))
+    return _field(number, b"".join(fields[:cut])) + unknown + _field(number, b"".join(fields[cut:]))
+
+
+def _describe(rng):
+    """For each key its layout, dtype and size. The layout None is not asked for."""
+    layouts = ["sparse", "dense", "ragged", None]
+    return {key: (rng.choice(layouts), rng.choice(TYPES), rng.choice([1, 1, 2, 3])) for key in KEYS}
+
+
+def _having(features, layout):
+    chosen = [(key, dtype, size) for key, (own, dtype, size) in features.items() if own == layout]
+    return [list(part) for part in zip(*chosen, strict=True)] or ([], [], [])
+
+
+def _usual_feature(rng, layout, dtype, size):
+    return _feature(rng, dtype, size * (1 if layout == "dense" else rng.randrange(4)))
+
+
+def _entries(rng, features, make):
+    return [(key, make(*x)) for key, x in features.items() for _ in range(rng.choice([0, 1, 1, 1, 1, 2]))]
+
+
+def _batch(rng, record, is_damaged):
+    records = [record() for _ in range(rng.choice([0, 1, 2, 3, 3, 3, 70]))]
+    if records and is_damaged:
+        records[-1] = damage(rng, records[-1])
+    return records
+
+
+def _vector(values, dtype):
+    return strings(values) if dtype == "string" else array(values, dtype)
+
+
+def _defaults(rng, types, counts):
+    return [_vector(_values(rng, dtype, count), dtype) for dtype, count in zip(types, counts, strict=True)]
+
+
+def examples(rng):
+    features = _describe(rng)
+    (sparse, sparse_types, _), (ragged, ragged_types, _) = (
+        _having(features, x) for x in ("sparse", "ragged")
+    )
+    dense, dense_types, sizes = _having(features, "dense")
+    shapes = [rng.choice([[size], [None, size]]) for size in sizes]
+    for key, shape in zip(dense, shapes, strict=True):
+        features[key] = ("padded" if shape[0] is None else "dense", *features[key][1:])
+
+    def feature(*description):
+        return _usual_feature(rng, *description) if rng.random() < 0.9 else b""
+
+    records = _batch(rng, lambda: _map(rng, 1, _entries(rng, features, feature)), rng.random() < 0.5)
+    counts = [1 if shape[0] is None else shape[0] * (rng.random() < 0.95) for shape in shapes]
+    return case(
+        "ParseExampleV2",
+        strings(records[0] if len(records) == 1 and not ragged else records),
+        *(NONE, strings(sparse), strings(dense), strings(ragged), _defaults(rng, dense_types, counts)),
+        num_sparse=len(sparse),
+        sparse_types=sparse_types,
+        ragged_value_types=ragged_types,
+        ragged_split_types=rng.choices(["int32", "int64"], k=len(ragged)),
+        dense_shapes=shapes,
+    )
+
+
+def sequence_examples(rng, is_damaged=False):
+    context, lists = _describe(rng), _describe(rng)
+
+    def steps(*description):
+        return b"".join(_field(1, _usual_feature(rng, *description)) for _ in range(rng.randrange(4)))
+
+    def record():
+        features = _entries(rng, context, lambda *description: _usual_feature(rng, *description))
+        return _map(rng, 1, features) + _map(rng, 2, _entries(rng, lists, steps))
+
+    keys, attrs = [], {}
+    for prefix, features in (("context_", context), ("feature_list_", lists)):
+        sparse, dense, ragged = (_having(features, layout) for layout in ("sparse", "dense", "ragged"))
+        keys += [strings(x[0]) for x in (sparse, dense, ragged)]
+        attrs |= {
+            f"N{prefix}sparse": len(sparse[0]),
+            f"{prefix}sparse_types": sparse[1],
+            f"{prefix}dense_shapes": [[size] for size in dense[2]],
+            f"{prefix}ragged_value_types": ragged[1],
+            f"{prefix}ragged_split_types": rng.choices(["int32", "int64"], k=len(ragged[0])),
+        }
+    return case(
+        "ParseSequenceExampleV2",
+        *(strings(_batch(rng, record, is_damaged)), NONE, *keys),
+        bools([rng.random() < 0.95 for _ in dense[0]]),
+        _defaults(rng, *_having(context, "dense")[1:]),
+        Nfeature_list_dense=len(dense[0]),
+        feature_list_dense_types=dense[1],
+        **attrs,
+    )
+
+
+def _any_float(rng, dtype):
+    size = np.dtype(dtype).itemsize
+    bits = rng.getrandbits(rng.choice([3, 8 * size, 8 * size, 8 * size]))
+    return np.frombuffer(bits.to_bytes(size, "little"), dtype)[0]
+
+
+def _numeral(rng, dtype):
+    if "int" in dtype:
+        limits = np.iinfo(dtype)
+        value = rng.choice([limits.min, limits.max, rng.randint(limits.min, limits.max), rng.randrange(100)])
+        return rng.choice(["{}", "{:+}", " {}\t", "{:025}"]).format(value).encode()
+    with np.errstate(all="ignore"):
+        low = _any_float(rng, dtype)
+        low, high = float(low), float(np.nextafter(low, low * 2))
+    if not np.isfinite(high):
+        return rng.choice([b"inf", b"-Infinity", b"NaN", b"nan(x_1)", b"1e999", b"-1e-999"])
+    exact = Context(prec=800)
+    halfway = exact.divide(exact.add(Decimal(low), Decimal(high)), 2)
+    near = f"{halfway:.{rng.randrange(40)}e}"
+    hexadecimal = low.hex().replace("p", rng.choice(["p", "8p", "80000001p"]))
+    everyday = f"{rng.gauss(0, 100):.{rng.randrange(20)}f}"
+    tie = f"{halfway:f}"[:500]  # TensorFlow rounds wrongly where far more digits than these decide.
+    return rng.choice([repr(low), tie, tie + "01", near, hexadecimal, everyday]).encode()
+
+
+def numerals(rng):
+    dtype = rng.choice(["float32", "float64"] * 2 + ["int32", "int64", "uint32", "uint64"])
+    texts = [_numeral(rng, dtype) for _ in range(20)]
+    if rng.random() < 0.5:
+        texts = [damage(rng, texts[0], b"0123456789+-. exp_\0")]
+    return case("StringToNumber", strings(texts), out_type=dtype)
+
+
+def numbers(rng):
+    dtype = rng.choice(["float16", "float32", "float64", "float64", "complex64", "int8", "int64", "uint64"])
+    attrs = {"width": rng.choice([-1, -1, 3, 12, 30]), "fill": rng.choice(["", "", " ", "+", "-", "0", "#"])}
+    values = [_any_float(rng, dtype) for _ in range(10)]
+    if "int" not in dtype:
+        values += [0.0, 0.5, 2.5, -0.125, 999.9996, 1e-4, 9.9999995e-5, *(rng.gauss(0, 9) for _ in range(9))]
+        attrs |= {"precision": rng.choice([-1, 0, 1, 2, 3, 17, 60])}
+        attrs |= rng.choice([{}, {"scientific": True}, {"shortest": True}])
+        values = [x for x in values if not 0 < abs(x.real) < np.finfo(dtype).tiny]  # TensorFlow prints 0.
+    with np.errstate(all="ignore"):
+        return case("AsString", array(values, dtype), **attrs)
+
+
+def csv_lines(rng):
+    types = rng.choices(["string", "string", "int32", "int64", "float32", "float64"], k=rng.randint(1, 5))
+    delimiter, missing = rng.choice(",,,;\t |"), rng.choice(["", "", "NA", 'n"a'])
+    words = [
+        b"a",
+        b" b ",
+        b"Smith, J.",
+        b'5" nail',
+        b"two\r\nlines",
+        b"\xef\xbb\xbfid",
+        "é".encode("latin-1"),
+    ]
+
+    def field(dtype):
+        text = rng.choice(words) if dtype == "string" else _numeral(rng, dtype)
+        text = rng.choice([text] * 6 + [b"", missing.encode()])
+        needs_quotes = rng.random() < 0.2 or {*text} & {*b'"\r\n', ord(delimiter)}
+        return b'"%s"' % text.replace(b'"', b'""') if needs_quotes else text
+
+    lines = [delimiter.encode().join(map(field, types)) for _ in range(rng.randint(1, 4))]
+    if rng.random() < 0.5:
+        ending = rng.choice([b"\r", b"\n", b"\r\n", delimiter.encode()])
+        lines[0] = rng.choice([lines[0] + ending, damage(rng, lines[0], b'"\r\n x' + delimiter.encode())])
+    selected = sorted(rng.sample(range(len(types)), rng.choice([0, rng.randint(1, len(types))])))
+    wanted = [types[column] for column in selected] or types
+    defaults = [_vector([b"?" if x == "string" else 7][: rng.random() < 0.9], x) for x in wanted]
+    attrs = {"field_delim": delimiter, "na_value": missing, "use_quote_delim": rng.random() < 0.9}
+    return case("DecodeCSV", strings(lines), defaults, select_cols=selected, **attrs)
+
+
+_ATOMS = r"""a a a b b c k é € . . \. \n \x61 \142 \x{20ac} \C \d \w \W \s \S \pL \PL \p{Greek} \p{^Lu} [ab]
+    [^a] [a-k] []a] [a-] [^\W_] [[:upper:]] [[:^alpha:]b] [é-ς] [^\x00-\x{10ffff}] \Qa.\E \Q\E { a{,2}
+    ^ $ \A \z \b \B (?i) (?s) (?m) (?U) (?-i)""".split()  # noqa: SIM905
+_REPEATS = ["*", "+", "?", "*?", "+?", "??", "{2}", "{0}", "{1,3}", "{0,2}?", "{2,}"]
+_LETTERS = [x.encode() for x in "aaaabbbcAkK\u212a1_. \néÉ€σς𝒜"] + [b"\xff", b"\xe2\x82", b"\xe0\x80\x80"]
+
+
+def pattern(rng, depth=2):
+    def piece():
+        opening = rng.choice(["(", "(", "(?:", "(?i:", f"(?P<n{rng.getrandbits(30)}>"])
+        atom = f"{opening}{pattern(rng, depth - 1)})" if depth and rng.random() < 0.35 else rng.choice(_ATOMS)
+        return atom + rng.choice(_REPEATS) * (rng.random() < 0.4)
+
+    alternatives = range(rng.choice([1, 1, 2, 3]))
+    return "|".join("".join(piece() for _ in range(rng.choice([0, 1, 1, 1, 2, 2, 3]))) for _ in alternatives)
+
+
+def regexes(rng):
+    lengths = [*rng.choices(range(8), k=12), rng.choice([30] * 9 + [2000])]
+    texts, text = strings([b"".join(rng.choices(_LETTERS, k=length)) for length in lengths]), pattern(rng)
+    if rng.random() < 0.25:
+        return case("StaticRegexFullMatch", texts, pattern=text)
+    groups = "|".join(rf"\{group}" for group in range(min(text.count("(") - text.count("(?"), 9) + 1))
+    rewrite = rng.choice([f"<{groups}>"] * 4 + ["", "-", r"\\\0", r"x\y"])
+    return case("StaticRegexReplace", texts, pattern=text, rewrite=rewrite, replace_global=rng.random() < 0.8)
+
+
+FAMILIES = {
+    make.__name__: make for make in (examples, sequence_examples, numerals, numbers, csv_lines, regexes)
+}
+
+
+def odd_case(family, seed):
+    return FAMILIES[family](random.Random(f"{family} {seed}"))
