@@ -216,7 +216,7 @@ def changes_type(n: int) -> int:
 @pytest.mark.parametrize("function", [allocates, recurses, changes_type])
 def test_what_is_outside_the_subset_is_refused_with_its_line(function):
     with pytest.raises(OutsideSubset) as caught:
-        Translator(None).translate(function)
+        Translator().translate(function)
     assert "test_routines.py, line" in caught.value.__notes__[0]
 
 

@@ -28,6 +28,8 @@ NOT_NATIVE = {
         reductions-mean_count_exceeds_the_type reductions-norm_truncates_integers reductions-Arg*_of_bools
         scattering-bools_are_ored shaping-bitcast_scalar_to_bytes shaping-bitcast_bytes_to_scalar
         window_gradients-max_of_integers xla-update_bools shaping-bitcast_empty
+        ragged-range_gathers_rounding segments-integer_mean_truncates segments-sum_wraps
+        segments-lookup_integers
     """,
     "or these attributes": """
         arithmetic-cast_truncate_to_single arithmetic-cast_truncate_to_half
@@ -40,7 +42,7 @@ NOT_NATIVE = {
     """,
     "or these shapes": """
         losses-no_rows losses-sparse_no_rows patches-rates_wider_than_the_image random-counter_too_long
-        window_gradients-batch_norm_no_images
+        window_gradients-batch_norm_no_images ragged-gather_by_scalar
     """,
     "the result's shape depends on what is fed": "slicing-slice_to_end slicing-slice_empty_at_end",
     "native code meets a NaN or an index out of range, and hands over": """

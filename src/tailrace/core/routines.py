@@ -52,6 +52,8 @@ from tailrace.core.providers import Provided
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+# From a routine's arguments to about how many turns of a short loop it will take.
+Work: TypeAlias = Callable[..., int]
 
 U64: TypeAlias = Annotated[int, "unsigned"]
 Bools: TypeAlias = Annotated[Any, np.dtype(np.bool_)]
@@ -230,8 +232,10 @@ def _uncompiled(*_: Any) -> Any:
 
 
 class Routine(Generic[_Arguments, _Result]):
-    def __init__(self, function: Callable[_Arguments, _Result], number: np.dtype[Any] | None = None) -> None:
-        self.function, self.number = function, number
+    def __init__(
+        self, function: Callable[_Arguments, _Result], work: Work, number: np.dtype[Any] | None = None
+    ) -> None:
+        self.function, self.work, self.number = function, work, number
         # It returns NotImplemented unless the arguments are exactly as annotated.
         self.native: Callable[..., Any] = _uncompiled
         self._converters: dict[bool, Callable[[Any], Any]] = {}
@@ -247,7 +251,7 @@ class Routine(Generic[_Arguments, _Result]):
     def __getitem__(self, number: np.dtype[Any]) -> "Routine[_Arguments, _Result]":
         """The one whose `Numbers` have this dtype."""
         return self._instances.get(number) or self._instances.setdefault(
-            number, Routine(self.function, number)
+            number, Routine(self.function, self.work, number)
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -297,4 +301,15 @@ tiers = Provided[Tiers]()
 
 def routine(function: Callable[_Arguments, _Result]) -> Routine[_Arguments, _Result]:
     """The size of the first argument is taken for the amount of work, so a large table should come later."""
-    return Routine(function)
+    return Routine(function, lambda *arguments: _elements(arguments[:1]))
+
+
+def routine_with_work(work: Work) -> Callable[[Callable[_Arguments, _Result]], Routine[_Arguments, _Result]]:
+    """For one whose amount of work is something else."""
+    return lambda function: Routine(function, work)
+
+
+def _elements(argument: Any) -> int:
+    if isinstance(argument, tuple | list):
+        return sum(map(_elements, argument))
+    return len(argument) if isinstance(argument, bytes | memoryview) else getattr(argument, "size", 0)

@@ -4,15 +4,18 @@ from tailrace.compiler.backend import CompileOptions
 from tailrace.compiler.cpu.attention import pipeline_attention
 from tailrace.compiler.cpu.codegen.emitter import Emitter
 from tailrace.compiler.cpu.codegen.loop_nests import emit_nest
+from tailrace.compiler.cpu.codegen.routine_calls import emit_call
 from tailrace.compiler.cpu.runtime.python_entry import runtime_code
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.base import CpuTile
 from tailrace.compiler.cpu.tiles.selection import CpuTiles
 from tailrace.compiler.ir.kernels import Buffer, Kernel, KernelProgram, Role
 from tailrace.compiler.ir.program import Action, Program, Step, aligned
+from tailrace.compiler.ir.routine_call import RoutineCall
 from tailrace.compiler.llvm import jit
 from tailrace.compiler.llvm.builder import Module
 from tailrace.compiler.passes.schedule import Launch
+from tailrace.compiler.routines.translation import Translator
 from tailrace.core.sizes import is_symbolic, lowest, maximum, measured_in, minimum, typical
 
 _BYTES_A_CYCLE = 24  # from the shared cache
@@ -27,7 +30,7 @@ class CpuCodeGenerator:
     def __init__(self, target: Target, options: CompileOptions) -> None:
         self.target, self.threads = target, max(options.threads, 2)  # Fewer units would gain nothing.
         self.tiles = CpuTiles(target)
-        self.module = Module()
+        self.module, self._routines = Module(), Translator()
         self.scratch_bytes = self.prepare_scratch_bytes = 0
 
     def optimize(self, program: KernelProgram) -> None:
@@ -35,7 +38,10 @@ class CpuCodeGenerator:
 
     def launch(self, out: Buffer, kernel: Kernel) -> Launch:
         e, tile = Emitter(self.module, self.target, self.threads), kernel.tile
-        workload = tile.emit(e, out, kernel) if isinstance(tile, CpuTile) else emit_nest(e, out, kernel)
+        if isinstance(tile, RoutineCall):
+            workload = emit_call(e, out, tile, self._routines)
+        else:
+            workload = tile.emit(e, out, kernel) if isinstance(tile, CpuTile) else emit_nest(e, out, kernel)
         e.code.finish()
         own_scratch = aligned(workload.scratch_bytes) if measured_in(workload.scratch_bytes) else 0
         if not own_scratch:
@@ -80,7 +86,10 @@ class CpuCodeGenerator:
     def add_code(self, program: Program) -> None:
         program.target, program.scratch_bytes = self.target.name, self.scratch_bytes
         program.prepare_scratch_bytes = self.prepare_scratch_bytes
-        program.code = jit.compile_module(self.text(), self.target)
+        routines = self._routines.module
+        program.code = jit.compile_module(
+            self.text(), self.target, routines.text() if routines.functions else ""
+        )
         program.runtime_code = runtime_code(self.target)
 
 

@@ -77,12 +77,18 @@ def segments(b: Builder, node: Node, data: View, ids: View, _: View) -> View:
     b.require(ids.shape, lambda i: expr.cast(ids.at(i), dtypes.int64) < count)
     # A negative id drops its row.
     kept = View(data.dtype, data.shape, lambda i: expr.select(ids.at(i[:1]) < 0, nothing, data.at(i)))
-    start = View.holding(nothing, result_shape(node))
+    return combine_by_id(b, View.holding(nothing, result_shape(node)), kept, ids, combiner)
+
+
+def combine_by_id(b: Builder, start: View, rows: View, ids: View, combiner: str) -> View:
+    """Each row goes to the start's row with its id, or to the nearest one."""
+    dtype, count = rows.dtype, start.shape[0]
     # Many rows may meet in one segment, where a running float32 sum would drift.
-    if combiner == "add" and data.dtype is dtypes.float32 and not surely_below(ids.size, SHORT + 1):
-        start, kept = start.cast(dtypes.float64), kept.cast(dtypes.float64)
-    sums = scatter(b, start, kept, lambda i: [scalar.clamped(ids.at(i[:1]), count), *i[1:]], combiner)
-    return sums.cast(data.dtype)
+    if combiner == "add" and dtype is dtypes.float32 and not surely_below(ids.size, SHORT + 1):
+        start, rows = start.cast(dtypes.float64), rows.cast(dtypes.float64)
+    return scatter(b, start, rows, lambda i: [scalar.clamped(ids.at(i[:1]), count), *i[1:]], combiner).cast(
+        dtype
+    )
 
 
 def _has_a_slice_for_each_index(node: Node) -> bool:

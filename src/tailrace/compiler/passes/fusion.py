@@ -49,7 +49,8 @@ class _Fusion:
         kernels = [kernel for write in program.writes() for kernel in write.kernels]
         self.reduced = {x for kernel in kernels if kernel.reduces for x in kernel.reads}
         for write in program.writes():
-            self._estimate_costs(write)
+            if write.kernels:
+                self._estimate_costs(write)
 
     def _estimate_costs(self, write: Write) -> None:
         kernel, out = write.kernels[0], write.out

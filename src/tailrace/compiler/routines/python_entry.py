@@ -26,7 +26,15 @@ from tailrace.compiler.routines.kinds import (
 )
 from tailrace.compiler.routines.loader import IMPORTS, CompiledRoutines, entry_symbol
 from tailrace.compiler.routines.translation import Translated, Translator
-from tailrace.compiler.routines.values import DOUBLE, RoutineModule, Typed, TypedCode, joined, scalar
+from tailrace.compiler.routines.values import (
+    DOUBLE,
+    RoutineModule,
+    Typed,
+    TypedCode,
+    joined,
+    scalar,
+    write_words,
+)
 from tailrace.core.routines import Routine
 
 _HEAD = object.__basicsize__ // 8  # The last of these words is an object's type.
@@ -51,8 +59,8 @@ _TO_OBJECT = {
 
 
 def compile_routines(routines: Sequence[Routine[..., Any]], target: jit.Processor) -> bytes:
-    translator = Translator(routines[0].number)
-    module, functions = translator.module, [translator.translate(x.function) for x in routines]
+    translator = Translator()
+    module, functions = translator.module, [translator.translate(x.function, x.number) for x in routines]
     for k, function in enumerate(functions):
         module.define(_Entry(module, function), entry_symbol(k))
     code = jit.compile_module("", target, routines=module.text())
@@ -165,7 +173,7 @@ class _Entry(TypedCode):
         items = self.offset(block, I64, 1)
         with self.when(length > 0), self.loop(0, length) as k:
             item = self._read(kind.item, self._cpython(PTR, "PyList_GetItem", given, k))
-            self.write_words(item.words, self.offset(items, I64, k * step))
+            write_words(self, item.words, self.offset(items, I64, k * step))
         return Typed(kind, [items, length])
 
     def _object(self, x: Typed) -> Value:
@@ -198,7 +206,7 @@ def _array_reader(module: Module) -> TypedCode:
         return field(PTR, _HEAD - 1).equals(code.load_at(PTR, imports, IMPORTS.index(name)))
 
     with code.when(may_be_bytes & is_exactly("bytes")):
-        code.write_words([code.offset(given, BYTE, _FIRST_BYTE), field(I64, _HEAD), code.integer(0)], words)
+        write_words(code, [code.offset(given, BYTE, _FIRST_BYTE), field(I64, _HEAD), code.integer(0)], words)
         is_read.set(code.constant(BIT, 1))
     code.jump_if(code.negation(is_exactly("ndarray")), done)
     flags, rank = field(I32, _FLAGS), code.convert("zext", field(I32, _RANK), "i64")
@@ -208,7 +216,7 @@ def _array_reader(module: Module) -> TypedCode:
         axis.set(axis.get() - 1)
         size.set(size.get() * code.load_at(I64, field(PTR, _SHAPE), axis.get()))
     writable = code.select((flags & _IS_WRITABLE).differs(0), size.get(), 0)
-    code.write_words([field(PTR, _DATA), size.get(), writable], words)
+    write_words(code, [field(PTR, _DATA), size.get(), writable], words)
     is_read.set(field(PTR, _DTYPE).equals(dtype) & (flags & _IS_CONTIGUOUS).differs(0))
     code.place(done)
     code.finish(is_read.get())

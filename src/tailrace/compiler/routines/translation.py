@@ -34,6 +34,7 @@ from tailrace.compiler.routines.values import (
     joined,
     scalar,
     types_of,
+    write_words,
 )
 from tailrace.core import routines
 
@@ -54,17 +55,22 @@ class Translated(NamedTuple):
 class Translator:
     """Adds functions to one module, each once."""
 
-    def __init__(self, number: np.dtype[Any] | None) -> None:
-        """`number` is what `Numbers` hold."""
-        self.module, self.number = RoutineModule(), number
+    def __init__(self) -> None:
+        self.module = RoutineModule()
         self._translated: dict[Any, Translated | None] = {}
         self._definitions: dict[str, dict[int, ast.FunctionDef]] = {}
 
-    def translate(self, function: Any) -> Translated:
-        if function not in self._translated:
-            self._translated[function] = None
-            self._translated[function] = _Function(self, function).translate(self._definition(function))
-        if (translated := self._translated[function]) is None:
+    def export(self, routine: routines.Routine[..., Any]) -> str:
+        """The symbol by which another module can call it."""
+        self.module.export(symbol := self.translate(routine.function, routine.number).symbol)
+        return symbol
+
+    def translate(self, function: Any, number: np.dtype[Any] | None = None) -> Translated:
+        """`number` is what `Numbers` hold."""
+        if (key := (function, str(number))) not in self._translated:
+            self._translated[key] = None
+            self._translated[key] = _Function(self, function, number).translate(self._definition(function))
+        if (translated := self._translated[key]) is None:
             raise OutsideSubset(f"the recursion of {function.__name__}")
         return translated
 
@@ -100,8 +106,8 @@ class _Local:
 
 
 class _Function:
-    def __init__(self, translator: Translator, function: FunctionType) -> None:
-        self._translator, self._function = translator, function
+    def __init__(self, translator: Translator, function: FunctionType, number: np.dtype[Any] | None) -> None:
+        self._translator, self._function, self._number = translator, function, number
         self._names = function.__code__.co_varnames + function.__code__.co_cellvars
         self._params = self._names[: function.__code__.co_argcount]
         kinds = [self._kind(function.__annotations__[name]) for name in self._params]
@@ -111,7 +117,7 @@ class _Function:
         self._loops: list[tuple[str, str]] = []  # where `continue` and `break` go
 
     def _kind(self, annotation: Any) -> Kind:
-        return kind_of(annotation, self._translator.number)
+        return kind_of(annotation, self._number)
 
     def translate(self, definition: ast.FunctionDef) -> Translated:
         for name, argument in zip(self._params, self.code.arguments, strict=True):
@@ -174,7 +180,7 @@ class _Function:
                 code.goto(self._loops[-1][isinstance(node, ast.Break)])
             case ast.Return(value):
                 result = self._value(value) if value else code.literal(None)
-                code.write_words(code.coerce(result, self._result).words, code.result)
+                write_words(code, code.coerce(result, self._result).words, code.result)
                 code.goto(code.succeeded)
             case ast.Raise(ast.expr() as error, None):
                 names = dict.fromkeys(x.id for x in ast.walk(error) if isinstance(x, ast.Name))
@@ -403,7 +409,7 @@ class _Function:
         function = callee.function if isinstance(callee, routines.Routine) else callee
         if not isinstance(function, FunctionType):
             raise OutsideSubset(f"calling {callee}")
-        translated = self._translator.translate(function)
+        translated = self._translator.translate(function, self._number)
         missing = len(translated.params) - len(arguments)
         arguments += [code.literal(x) for x in (function.__defaults__ or ())[-missing:]] if missing else []
         converted = code.coerce(joined(arguments), TupleOf(translated.params)).fields

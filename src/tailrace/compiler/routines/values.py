@@ -87,6 +87,12 @@ def common_kind(a: Kind, b: Kind) -> Kind:
     return max(a, b, key=list(Scalar).index) if isinstance(a, Scalar) and isinstance(b, Scalar) else a
 
 
+def write_words(code: Code, words: Sequence[Value], address: Value) -> None:
+    for k, word in enumerate(words):
+        wide = code.convert("zext", word, "i64") if word.type == BIT else word
+        code.store(wide, code.offset(address, I64, k))
+
+
 class RoutineModule(Module):
     def __init__(self) -> None:
         super().__init__()
@@ -105,6 +111,10 @@ class RoutineModule(Module):
         name = f"function{len(self.functions)}"
         self.functions[name] = f"define internal {code.returns} @{name}{code.text()}"
         return name
+
+    def export(self, name: str) -> None:
+        """Let other modules call the function."""
+        self.functions[name] = self.functions[name].replace("define internal", "define", 1)
 
     def _with_inlining(self) -> Iterator[str]:
         """A function is inlined unless that would make much more code. Callees come before their callers."""
@@ -159,11 +169,6 @@ class TypedCode(Code):
             words.append(word.differs(0) if type == BIT else word)
         return Typed(kind, words)
 
-    def write_words(self, words: Sequence[Value], address: Value) -> None:
-        for k, word in enumerate(words):
-            wide = self.convert("zext", word, "i64") if word.type == BIT else word
-            self.store(wide, self.offset(address, I64, k))
-
 
 class RoutineCode(TypedCode):
     """A function that takes places for a failure's record and for its result, and says if it succeeded."""
@@ -182,7 +187,7 @@ class RoutineCode(TypedCode):
 
     def fail(self, failure: Failure, words: Sequence[Value] = ()) -> None:
         number = self.module.failures.setdefault(failure, len(self.module.failures))
-        self.write_words([self.integer(number), *words], self.record)
+        write_words(self, [self.integer(number), *words], self.record)
         self.goto(self.failed)
 
     def close(self) -> None:

@@ -6,7 +6,6 @@ A run is a stretch of consecutive rows, given by where it starts and how long it
 import math
 import operator
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -188,34 +187,3 @@ def reduce_into(
     flat = ids if width == 1 else (ids.astype(np.intp)[:, None] * width + np.arange(width)).ravel()
     combine_at(combine, result.reshape(-1), flat, _terms(data, rows, weights).ravel())
     return result
-
-
-def first_seen(x: Array) -> tuple[Array, Array]:
-    """Number a vector's values in the order they appear. Gives each number's first position, and x numbered.
-
-    Zeros of either sign are one value, and every NaN is a new one.
-    """
-    if len(x) <= 4 * FEW or x.dtype.kind == "O":
-        seen: dict[Any, int] = {}
-        earliest = np.fromiter(map(seen.setdefault, x.tolist(), range(len(x))), np.intp, len(x))
-    else:
-        earliest = _earliest_equal(x)
-    (firsts,) = (earliest == np.arange(len(x))).nonzero()
-    numbers = np.empty(len(x), np.intp)
-    numbers[firsts] = np.arange(len(firsts))
-    return firsts, numbers[earliest]
-
-
-def _earliest_equal(x: Array) -> Array:
-    if x.dtype.kind in "iub":
-        lowest, highest = extremes(x)
-        if highest - lowest < 4 * len(x) and highest < _KEY_LIMIT:
-            slots = np.subtract(x, lowest, dtype=np.int64, casting="unsafe")
-            table = np.full(highest - lowest + 1, len(x))
-            np.minimum.at(table, slots, np.arange(len(x)))
-            return table[slots]
-    order = (x.astype(np.float32) if x.itemsize == 2 else x).argsort()
-    starts, lengths = runs(x[order])
-    earliest = np.empty(len(x), np.intp)
-    earliest[order] = np.minimum.reduceat(order, starts).repeat(lengths)
-    return earliest

@@ -3,9 +3,8 @@
 Equal scores rank by index. Overlaps are computed in float32 whatever the type of the boxes.
 """
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -19,33 +18,20 @@ from tailrace.core.shapes import Dim, Shape, show
 from tailrace.core.static import Static
 from tailrace.ops import also_op
 from tailrace.ops.common import operands
+from tailrace.ops.image.suppression import BOX, Kept, demote, suppress
 
-# From the indices of some chosen boxes and some candidates to a [chosen, candidates] matrix.
-_Overlaps: TypeAlias = Callable[[Array, Array], Array]
-
-_BLOCK = 128  # Candidates that are compared with each other at once.
+# Candidates go in blocks that grow, so that little is done where the first few are enough.
+_FIRST_BLOCK, _LARGEST_BLOCK = 128, 4096
 _HALF_OR_FLOAT = Types(dtypes.float16, dtypes.float32).default(dtypes.float32)
 
 
 def _extents(boxes: Array) -> Array:
-    """Rows of top, left, bottom, right and area. A box may be given by either diagonal."""
-    corners = boxes.T.astype(np.float32, order="C")
-    low, high = np.minimum(corners[:2], corners[2:]), np.maximum(corners[:2], corners[2:])
-    sides = high - low
-    return np.concatenate([low, high, sides[:1] * sides[1:]])
-
-
-def _intersection_over_union(extents: Array, chosen: Array, candidates: Array) -> Array:
-    a, b = extents.take(chosen, 1)[:, :, None], extents.take(candidates, 1)[:, None]
-    sides = np.minimum(a[2:4], b[2:4])
-    sides -= np.maximum(a[:2], b[:2])
-    np.maximum(sides, 0, out=sides)
-    shared = sides[0] * sides[1]
-    return np.fmax(shared / (a[4] + b[4] - shared), 0)  # Two boxes without area do not overlap.
-
-
-def _box_overlaps(boxes: Array) -> _Overlaps:
-    return partial(_intersection_over_union, _extents(boxes))
+    """Boxes as `suppression` takes them. One may be given by either diagonal."""
+    corners, extents = boxes.astype(np.float32, copy=False), np.empty((len(boxes), BOX), np.float32)
+    low = np.minimum(corners[:, :2], corners[:, 2:], out=extents[:, :2])
+    sides = np.maximum(corners[:, :2], corners[:, 2:], out=extents[:, 2:4]) - low
+    extents[:, 4] = sides[:, 0] * sides[:, 1]
+    return extents
 
 
 def _ranked(scores: Array, threshold: Any) -> Array:
@@ -58,49 +44,38 @@ def _ranked(scores: Array, threshold: Any) -> Array:
     return keys & 0xFFFFFFFF
 
 
-def _survivors(clashes: Array) -> list[int]:
-    """Go down a square matrix, keeping each row that no kept row clashes with."""
-    rows = np.packbits(clashes, 1, bitorder="little")
-    packed, width = rows.tobytes(), rows.shape[1]
-    kept, waiting = [], (1 << len(rows)) - 1
-    while waiting:
-        first = waiting & -waiting
-        row = first.bit_length() - 1
-        kept.append(row)
-        waiting &= ~(first | int.from_bytes(packed[row * width : (row + 1) * width], "little"))
-    return kept
+def _suppress(
+    boxes: Array, scores: Array, threshold: Any, floor: Any, each: int, total: int
+) -> tuple[Array, Array]:
+    """The box and class of each detection, best first. A box has corners for one class or for each.
+
+    All classes go down one ranking together, so the work ends as soon as enough are found.
+    """
+    classes, ranked = scores.shape[1], _ranked(scores.ravel(), floor)
+    total = min(total, each * classes, len(ranked))
+    ranks, earlier = np.empty((2, total), np.int64)
+    kept = Kept(
+        np.empty((total, BOX), np.float32), ranks, earlier, np.full(classes, -1), np.full(classes, each)
+    )
+    start, count, step = 0, 0, _FIRST_BLOCK
+    while start < len(ranked) and count < total:
+        index, labels = np.divmod(ranked[start : start + step], classes)
+        extents = _extents(boxes[index, labels % boxes.shape[1]])
+        count = suppress(extents, labels, start, float(threshold), kept, count)
+        start, step = start + step, min(2 * step, _LARGEST_BLOCK)
+    return np.divmod(ranked[ranks[:count]], classes)
 
 
-def _suppress(ranked: Array, overlaps: _Overlaps, threshold: Any, limit: int) -> Array:
-    chosen, step = ranked[:0], min(_BLOCK, 2 * limit + 16)
-    for start in range(0, len(ranked), step):
-        if len(chosen) >= limit:
-            break
-        block = ranked[start : start + step]
-        for first in range(0, len(chosen), _BLOCK):
-            block = block[~(overlaps(chosen[first : first + _BLOCK], block) > threshold).any(0)]
-        if len(block):
-            chosen = np.concatenate([chosen, block[_survivors(overlaps(block, block) > threshold)]])
-    return chosen[:limit]
-
-
-def _demote(scores: Array, overlaps: _Overlaps, floor: Any, sigma: Any, limit: int) -> tuple[Array, Array]:
+def _demote(boxes: Array, scores: Array, floor: Any, sigma: float, limit: int) -> tuple[Array, Array]:
     """Soft suppression (Bodla et al., 2017): each choice scales down the scores of the boxes it overlaps."""
-    (candidates,) = np.nonzero(scores > floor)
-    current, rate = scores[candidates], np.float32(-0.5 / sigma)
+    (alive,) = np.nonzero(scores > floor)
+    extents, current, rate = _extents(boxes), scores.copy(), float(np.float32(-0.5 / sigma))
     chosen: list[int] = []
-    final = []
-    while len(candidates) and len(chosen) < limit:
-        # Scaling raises a negative score, but not its rank.
-        best = np.minimum(current, scores[candidates]).argmax()
-        chosen.append(candidates[best])
-        final.append(current[best])
-        overlap = overlaps(candidates[best : best + 1], candidates)[0]
-        current = current * np.exp(rate * overlap * overlap)
-        alive = current > floor
-        alive[best] = False
-        candidates, current = candidates[alive], current[alive]
-    return np.array(chosen, np.intp), np.array(final, scores.dtype)
+    while len(alive) and len(chosen) < limit:
+        best, count = demote(alive, extents, scores, current, rate, float(floor), limit - len(chosen))
+        chosen.append(best)
+        alive = alive[:count]
+    return np.array(chosen, np.intp), current[chosen]
 
 
 def _number(x: Array, what: str, low: float = -np.inf, high: float = np.inf) -> Any:
@@ -138,9 +113,9 @@ def _select(
     threshold = _number(iou_threshold, "iou_threshold", 0, 1).astype(scores.dtype)
     floor = _number(score_threshold, "score_threshold").astype(scores.dtype)
     if sigma := _number(soft_nms_sigma, "soft_nms_sigma", 0):
-        chosen, final = _demote(scores.astype(np.float32), _box_overlaps(boxes), floor, float(sigma), limit)
+        chosen, final = _demote(boxes, scores.astype(np.float32), floor, float(sigma), limit)
     else:
-        chosen = _suppress(_ranked(scores, floor), _box_overlaps(boxes), threshold, limit)
+        chosen, _ = _suppress(boxes[:, None], scores[:, None], threshold, floor, limit, limit)
         final = scores[chosen]
     length, count = limit if padded else len(chosen), len(chosen)
     indices, kept_scores = np.zeros(length, np.int32), np.zeros(length, scores.dtype)
@@ -212,12 +187,18 @@ class NonMaxSuppressionWithOverlaps(NonMaxSuppressionV3):
     @staticmethod
     def compute(overlaps: Array, scores: Array, limit: Array, threshold: Array, floor: Array) -> Array:
         _check_one_each(scores, overlaps, scores.size, "overlaps")
-        return _suppress(
+        waiting, highest = (
             _ranked(scores, _number(floor, "score_threshold")),
-            lambda chosen, candidates: overlaps[candidates, chosen[:, None]],
             _number(threshold, "overlap_threshold"),
-            int(_number(limit, "max_output_size", 0)),
-        ).astype(np.int32)
+        )
+        chosen = []
+        for _ in range(int(_number(limit, "max_output_size", 0))):
+            if not len(waiting):
+                break
+            best, rest = waiting[0], waiting[1:]
+            chosen.append(best)
+            waiting = rest[~(overlaps[rest, best] > highest)]
+        return np.array(chosen, np.int32)
 
 
 def _combined_shape(
@@ -237,39 +218,6 @@ def _combined_shape(
         return batch, total
     most = shapes.size((each, classes))
     return batch, None if most is None or total is None else min(most, total)
-
-
-def _best_of_all_classes(
-    boxes: Array, scores: Array, threshold: Any, floor: Any, each: int, total: int
-) -> tuple[Array, Array]:
-    """The box and class of each detection in one image, best first.
-
-    All classes go down one ranking together, so the work ends as soon as enough are found.
-    """
-    classes = scores.shape[1]
-    ranked = _ranked(scores.ravel(), floor)
-    chosen, room = ranked[:0], np.full(classes, each)
-    for start in range(0, len(ranked), _BLOCK):
-        if len(chosen) >= total or not room.any():
-            break
-        block = ranked[start : start + _BLOCK]
-        block = block[room[block % classes] > 0]
-        if not len(block):
-            continue
-        both = np.concatenate([chosen, block])
-        index, label = np.divmod(both, classes)
-        extents = _extents(boxes[index, label % boxes.shape[1]])
-        everyone, known = np.arange(len(both)), len(chosen)
-        clashes = _intersection_over_union(extents, everyone, everyone[known:]) > threshold
-        clashes &= label[:, None] == label[known:]
-        (free,) = np.nonzero(~clashes[:known].any(0))
-        kept = []
-        for candidate in block[free[_survivors(clashes[known + free][:, free])]].tolist():
-            if room[candidate % classes]:
-                room[candidate % classes] -= 1
-                kept.append(candidate)
-        chosen = np.concatenate([chosen, np.array(kept, chosen.dtype)])
-    return np.divmod(chosen[:total], classes)
 
 
 @op(
@@ -306,7 +254,7 @@ class CombinedNonMaxSuppression:
         corners, counts = np.zeros((*rows, 4), np.float32), np.zeros(rows[0], np.int32)
         best, labels = np.zeros(rows, np.float32), np.zeros(rows, np.float32)
         for i in range(len(scores) if scores.size else 0):
-            index, label = _best_of_all_classes(boxes[i], scores[i], *thresholds, each, rows[1])
+            index, label = _suppress(boxes[i], scores[i], *thresholds, each, rows[1])
             counts[i] = count = len(index)
             found = boxes[i, index, label % boxes.shape[2]]
             corners[i, :count] = found.clip(0, 1) if clip_boxes else found

@@ -15,9 +15,10 @@ from tailrace.core.shapes import Dim, Shape
 from tailrace.core.static import Static
 from tailrace.ops.common import operands
 from tailrace.ops.common.elementwise import FULL_FLOATS, widened
-from tailrace.ops.common.grouping import FEW, check_range, first_seen, row_keys
+from tailrace.ops.common.grouping import FEW, check_range, row_keys
 from tailrace.ops.common.operands import INDEX_32
 from tailrace.ops.common.summation import combine_at
+from tailrace.ops.math.distinct import first_seen
 from tailrace.ops.ragged import row_partitions
 from tailrace.ops.sparse import layout
 

@@ -36,6 +36,7 @@ from tailrace.ops.common.numpy_extras import divide_toward_zero, lowest_value
 from tailrace.ops.common.operands import INDEX_32
 from tailrace.ops.common.shape_functions import row_shape
 from tailrace.ops.math import segment_gradients
+from tailrace.ops.math.segment_sums import sum_segments
 
 Divisor: TypeAlias = Callable[[Array], Array]  # of the number of rows in each segment
 
@@ -60,6 +61,15 @@ def _ids_reach(ids: Static) -> Dim:
     return None if ids.value is None else check_range(ids.value, None, "segment_ids") + 1
 
 
+def _sum_floats(divisor: Divisor | None, data: Array, ids: Array, rows: Array | None, count: int) -> Array:
+    sums, counts = np.zeros((count, *data.shape[1:]), data.dtype), np.zeros(count, np.int64)
+    ids, rows = (x.astype(np.int64, copy=False) for x in (ids, ids[:0] if rows is None else rows))
+    sum_segments[data.dtype](ids, rows, data, len(data), sums, counts, np.empty(sums.size // count))
+    if divisor:
+        sums /= per_row(divisor(np.maximum(counts, 1)).astype(data.dtype), data)
+    return sums
+
+
 def _reduce_sorted(
     combine: np.ufunc,
     divisor: Divisor | None,
@@ -69,6 +79,10 @@ def _reduce_sorted(
     count: int | None = None,
 ) -> Array:
     check_sorted(ids, "segment_ids")
+    if combine is np.add and data.dtype.kind == "f" and len(ids):
+        reach = int(ids[-1]) + 1
+        if ids[0] >= 0 and (count is None or reach <= count):
+            return _sum_floats(divisor, data, ids, rows, count or reach)
     starts, lengths = runs(ids)
     present = ids[starts]
     highest = check_range(present, count, "the distinct segment_ids")

@@ -1,8 +1,6 @@
 """Make ragged tensors, select from them, and convert them to dense and sparse ones."""
 
 import math
-import operator
-from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -21,10 +19,18 @@ from tailrace.core.tensor import Tensor
 from tailrace.ops.common import operands
 from tailrace.ops.common.elementwise import FULL_FLOATS
 from tailrace.ops.common.gradients import Grads, integers, no_gradient, reshaped_like, shape_of, unbroadcast
-from tailrace.ops.common.grouping import FEW, alike, check_range, check_sorted, put_rows, runs, spread
+from tailrace.ops.common.grouping import check_range, check_sorted, put_rows
 from tailrace.ops.common.numpy_extras import splits_of
 from tailrace.ops.common.shape_arithmetic import as_scalar, count_to, length_of
 from tailrace.ops.lists.element_types import declared_shape
+from tailrace.ops.ragged.row_loops import (
+    count_gathered,
+    count_ranges,
+    fill_ranges,
+    list_gathered,
+    measure_level,
+    place_level,
+)
 from tailrace.ops.ragged.row_partitions import (
     SPLITS,
     VALUES,
@@ -49,32 +55,19 @@ def _range_count(*bounds: Part) -> Dim:
     return 1 if scalars == len(bounds) else count
 
 
-def _short_ranges(bounds: tuple[Array, ...], count: int, splits: DType) -> tuple[Array, Array] | None:
-    """Python's own ranges of integers, unless they are invalid or hold many values."""
-    try:
-        rows = list(map(range, *[x.tolist() if x.ndim else [x.item()] * count for x in bounds]))
-        ends = [0, *accumulate(map(len, rows))]
-    except (ValueError, OverflowError):
-        return None
-    if ends[-1] > 4 * FEW:
-        return None
-    return np.array(ends, splits.numpy), np.fromiter(chain(*rows), bounds[0].dtype, ends[-1])
-
-
-def _range_lengths(starts: Array, limits: Array, deltas: Array, most: int) -> Array:
+def _range_splits(starts: Array, limits: Array, deltas: Array, most: int) -> Array:
     if np.count_nonzero(deltas) < len(deltas):
         raise InvalidArgumentError(f"deltas[{np.argmax(deltas == 0)}] is 0")
     if starts.dtype.kind == "f":
         lengths = np.ceil(np.abs((limits - starts) / deltas))
         lengths[(deltas > 0) & (limits < starts) | (deltas < 0) & (limits > starts)] = 0
+        if lengths.sum(dtype=np.float64) < most:
+            return splits_of(lengths.astype(np.int64))
     else:
-        # A distance may not fit in the signed type, but always fits in the unsigned one.
-        unsigned = f"u{starts.itemsize}"
-        low, high = np.where(deltas > 0, starts, limits), np.where(deltas > 0, limits, starts)
-        lengths = ((high - low - 1).view(unsigned) // np.abs(deltas).view(unsigned) + 1) * (high > low)
-    if not lengths.sum(dtype=np.float64) < most:
-        raise InvalidArgumentError(f"the ranges must have fewer than {most} values in all")
-    return lengths.astype(np.int64)
+        starts, limits, deltas = (x.astype(np.int64, copy=False) for x in (starts, limits, deltas))
+        if count_ranges(splits := np.empty(len(starts) + 1, np.int64), starts, limits, deltas, most) >= 0:
+            return splits
+    raise InvalidArgumentError(f"the ranges must have fewer than {most} values in all")
 
 
 @op(
@@ -97,21 +90,10 @@ class RaggedRange:
 
         def ranges(*bounds: Array) -> tuple[Array, Array]:
             count = _range_count(*bounds) or 0
-            if T.is_integer and count <= FEW and (short := _short_ranges(bounds, count, Tsplits)):
-                return short
             starts, limits, deltas = (x if x.ndim else x.repeat(count) for x in bounds)
-            lengths = _range_lengths(starts, limits, deltas, most)
-            splits, values = splits_of(lengths), deltas.repeat(lengths)
-            if T.is_integer:  # Whatever wraps around on the way comes back.
-                values *= np.arange(len(values), dtype=T.numpy)
-                values += (starts - splits[:-1].astype(T.numpy) * deltas).repeat(lengths)
-                return splits.astype(Tsplits.numpy), values
-            # TensorFlow adds the delta again and again, and so gathers rounding errors.
-            for length, rows in alike(lengths):
-                at = splits[rows, None] + np.arange(length)
-                values[at[:, :1]] = starts[rows, None]
-                values[at] = values[at].cumsum(1)
-            return splits.astype(Tsplits.numpy), values
+            splits = _range_splits(starts, limits, deltas, most)
+            fill_ranges[T.numpy](values := np.empty(splits[-1], T.numpy), splits, starts, deltas)
+            return splits.astype(Tsplits.numpy, copy=False), values
 
         return ranges
 
@@ -148,12 +130,12 @@ class RaggedGather:
         check_range(indices, counts[0], "indices")
         chosen, gathered = indices.ravel().astype(np.int64), uniform_splits(indices.shape)
         for splits, below in zip(nested, counts[1:], strict=True):
-            check_sorted(splits, "row splits")
-            check_range(splits, (below or 0) + 1, "row splits")
-            starts = splits[chosen]
-            lengths = splits[chosen + 1] - starts
-            gathered.append(splits_of(lengths))
-            chosen = spread(starts, lengths)
+            splits, rows, below = splits.astype(np.int64, copy=False), chosen, below or 0
+            gathered.append(np.empty(len(rows) + 1, np.int64))
+            if (total := count_gathered(rows, splits, below, gathered[-1])) < 0:
+                check_sorted(splits, "row splits")
+                check_range(splits, below + 1, "row splits")
+            list_gathered(chosen := np.empty(total, np.int64), rows, splits)
         # A scalar index takes the outermost axis away.
         kept = gathered[len(gathered) - OUTPUT_RAGGED_RANK :]
         return [splits.astype(Tsplits.numpy, copy=False) for splits in kept], values.take(chosen, 0)
@@ -220,30 +202,17 @@ def _height(kind: str, partition: Array) -> int:
     return operands.count(partition, "the number of rows")
 
 
-def _places(levels: list[tuple[Array, Array]], dims: list[int], is_cut: bool) -> Array:
-    """The flat position of each value among the ragged axes, or -1 if it is cut off."""
-    rows = levels[0][0]
-    places = np.where(rows < dims[0], rows, -1) if is_cut else rows
-    for depth, (rows, lengths) in enumerate(levels, 1):
-        parents = places if depth == 1 else places[rows]
-        places = spread(parents * dims[depth], lengths)
-        if is_cut:
-            places[(parents < 0).repeat(lengths) | (columns(lengths) >= dims[depth])] = -1
-    return places
-
-
-def _level(kind: str, partition: Array, rows: int) -> tuple[Array, Array]:
-    """The rows of a level that are in use, and their lengths."""
-    if kind == "ROW_SPLITS":
-        lengths = row_lengths(partition)
-        if len(lengths) > rows:
-            raise InvalidArgumentError(f"row splits describe {len(lengths)} rows, but there are {rows}")
-        return np.arange(len(lengths)), lengths
-    shapes.with_rank(partition.shape, 1, "row ids")
-    check_sorted(partition, "row ids")
-    starts, lengths = runs(partition)
-    check_range(partition[starts], rows, "the distinct row ids")
-    return partition[starts].astype(np.int64), lengths
+def _measured_level(kind: str, partition: Array, rows: int) -> tuple[int, int]:
+    """How many members a level has, and its longest row."""
+    count, longest = measure_level(partition, kind == "ROW_SPLITS", rows) if partition.ndim == 1 else (-1, 0)
+    if count < 0 and kind == "ROW_SPLITS":
+        described = len(row_lengths(partition))
+        raise InvalidArgumentError(f"row splits describe {described} rows, but there are {rows}")
+    if count < 0:
+        shapes.with_rank(partition.shape, 1, "row ids")
+        check_sorted(partition, "row ids")
+        check_range(np.unique(partition), rows, "the distinct row ids")
+    return count, longest
 
 
 @op(
@@ -273,22 +242,24 @@ class RaggedTensorToTensor:
             declared = declared_shape(Static(dtypes.int64, shape.shape, shape))
             wanted: Any = _padded_shape(declared, values.shape, default.shape, len(kinds))
             height = _height(row_partition_types[0], partitions[0])
-            levels, count = [], height
-            for kind, partition in zip(kinds, partitions[-len(kinds) :], strict=True):
-                levels.append(_level(kind, partition, count))
-                count = int(levels[-1][1].sum())
+            levels = [x.astype(np.int64, copy=False) for x in partitions[-len(kinds) :]]
+            counts, bounds = [height], [height]
+            for kind, partition in zip(kinds, levels, strict=True):
+                count, longest = _measured_level(kind, partition, counts[-1])
+                counts.append(count)
+                bounds.append(longest)
             if count > len(values):
                 raise InvalidArgumentError(f"the rows take {count} values, but there are {len(values)}")
-            bounds = [height, *(int(lengths.max(initial=0)) for _, lengths in levels)]
             dims = [bound if dim is None else dim for dim, bound in zip(wanted, bounds, strict=False)]
-            dense = np.empty((math.prod(dims), *values.shape[1:]), values.dtype)
+            dense = np.empty((math.prod(dims) + 1, *values.shape[1:]), values.dtype)
             dense[...] = default
-            if dense.size:
-                is_cut = any(map(operator.lt, dims, bounds))
-                places = _places(levels, dims, is_cut)
-                kept = places >= 0 if is_cut else slice(None)
-                put_rows(dense, places[kept], values[:count][kept])
-            return dense.reshape(*dims, *values.shape[1:])
+            if dense[1:].size:
+                places = np.empty(0, np.int64)
+                for kind, partition, members, width in zip(kinds, levels, counts[1:], dims[1:], strict=True):
+                    parents, places = places, np.empty(members, np.int64)
+                    place_level(places, partition, kind == "ROW_SPLITS", parents, dims[0], width)
+                put_rows(dense, places, values[:count])  # What is cut off lands in the spare row.
+            return dense[:-1].reshape(*dims, *values.shape[1:])
 
         return to_dense
 

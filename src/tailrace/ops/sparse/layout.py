@@ -17,6 +17,7 @@ from tailrace.core.shapes import Dim, Shape
 from tailrace.core.static import Static
 from tailrace.ops.common import operands
 from tailrace.ops.common.grouping import FEW, extremes, is_sorted, row_keys, stable_order
+from tailrace.ops.sparse import entries
 
 Part: TypeAlias = Array | Static
 Shapes: TypeAlias = tuple[Shape, Shape, Shape]
@@ -92,23 +93,11 @@ def check_canonical(indices: Array, keys: Array) -> None:
 
 
 def checked_positions(indices: Array, shape: tuple[int, ...], canonical: bool) -> Array:
-    """The row-major position of each entry, which must be inside the shape. The result may be shared."""
-    if not 0 < indices.size <= 8 * FEW:
-        return _positions(indices, shape, canonical)
-    return _few_positions(indices.tobytes(), indices.dtype, len(indices), shape, canonical)
-
-
-@lru_cache(256)
-def _few_positions(data: bytes, dtype: Any, count: int, shape: tuple[int, ...], canonical: bool) -> Array:
-    """The features of one request mostly have their entries in the same places."""
-    return _positions(np.frombuffer(data, dtype).reshape(count, len(shape)), shape, canonical)
-
-
-def _positions(indices: Array, shape: tuple[int, ...], canonical: bool) -> Array:
-    check_inside(indices, shape)
-    positions = flat_positions(indices, shape)
-    if canonical:
-        check_canonical(indices, positions)
+    """The row-major position of each entry, which must be inside the shape."""
+    indices, positions = indices.astype(np.int64, copy=False), np.empty(len(indices), np.int64)
+    if not entries.locate(indices, np.array(shape, np.int64), canonical, positions):
+        check_inside(indices, shape)
+        check_canonical(indices, positions := flat_positions(indices, shape))
     return positions
 
 

@@ -14,8 +14,9 @@ from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.static import Static
 from tailrace.ops.common.gradients import no_gradient
-from tailrace.ops.common.grouping import alike, check_sorted, first_seen, row_keys, runs, stable_order
+from tailrace.ops.common.grouping import alike, check_sorted, row_keys, runs, stable_order
 from tailrace.ops.common.numpy_extras import splits_of
+from tailrace.ops.math.distinct import first_seen
 from tailrace.ops.ragged import row_partitions
 from tailrace.ops.sparse.layout import (
     Part,

@@ -3,7 +3,7 @@
 import math
 from functools import lru_cache, partial, reduce
 from itertools import pairwise
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -17,9 +17,9 @@ from tailrace.core.static import Static
 from tailrace.ops import also_op
 from tailrace.ops.common import operands
 from tailrace.ops.common.gradients import no_gradient
-from tailrace.ops.common.grouping import check_range, is_sorted, put_rows, stable_order
+from tailrace.ops.common.grouping import check_range, stable_order
 from tailrace.ops.common.numpy_extras import splits_of
-from tailrace.ops.sparse import gradients
+from tailrace.ops.sparse import entries, gradients
 from tailrace.ops.sparse.layout import (
     Part,
     Shapes,
@@ -28,7 +28,6 @@ from tailrace.ops.sparse.layout import (
     checked_positions,
     dense_shape,
     first_length,
-    flat_positions,
     in_order,
     measure,
     part_shapes,
@@ -36,7 +35,6 @@ from tailrace.ops.sparse.layout import (
 )
 
 _SPARSE_OUTPUT = "output_indices: int64, output_values: T, output_shape: int64"
-_MAX_SIZE = 2**63 - 1
 
 
 def _to_dense_shape(indices: Part, shape: Part, values: Part, default: Part) -> Any:
@@ -98,16 +96,13 @@ class SparseReorder:
         return in_order(indices, values)
 
 
-@lru_cache(256)
-def _resolved_shape(old: tuple[int, ...], new: tuple[int, ...]) -> tuple[int, ...]:
-    """The new shape with its -1, if it has one, worked out."""
-    size = math.prod(old)
-    known = math.prod(length for length in new if length != -1)
+def _refuse_reshape(count: int, old: tuple[int, ...], new: tuple[int, ...]) -> NoReturn:
+    size, known = math.prod(old), math.prod(length for length in new if length != -1)
     if new.count(-1) == 1 and known > 0:
         new = operands.replace(new, new.index(-1), size // known)  # type: ignore[assignment]
-    if min(new, default=0) < 0 or math.prod(new) != size or size > _MAX_SIZE:
-        raise InvalidArgumentError(f"a sparse tensor of shape {show(old)} cannot take the shape {show(new)}")
-    return new
+    if min(new, default=0) >= 0 and math.prod(new) == size:
+        check_has_room(count, old)
+    raise InvalidArgumentError(f"a sparse tensor of shape {show(old)} cannot take the shape {show(new)}")
 
 
 @op(
@@ -123,18 +118,11 @@ class SparseReshape:
     @staticmethod
     def compute(indices: Array, shape: Array, new_shape: Array) -> tuple[Array, Array]:
         count, _ = measure(indices, None, shape)
-        old = dense_shape(shape)
-        new = _resolved_shape(old, operands.vector(new_shape, "new_shape"))
-        if new == old:
-            return indices, shape
-        check_has_room(count, old)
-        result = np.empty((count, len(new)), np.int64)
-        positions = flat_positions(indices, old)
-        for axis in range(len(new) - 1, 0, -1) if count else ():
-            outer = positions // new[axis]
-            result[:, axis], positions = positions - outer * new[axis], outer
-        result[:, :1] = positions[:, None]
-        return result, np.array(new, np.int64)
+        old, new = dense_shape(shape), operands.vector(new_shape, "new_shape")
+        moved, resolved = np.empty((count, len(new)), np.int64), np.empty(len(new), np.int64)
+        if not entries.reshape(indices, count, shape, new_shape, moved, resolved):
+            _refuse_reshape(count, old, new)
+        return moved, resolved
 
 
 @op(
@@ -249,26 +237,14 @@ class SparseSplit:
 def _fill_empty_rows(indices: Array, values: Array, height: int, default: Array) -> tuple[Array, ...]:
     """Sort the entries by row, and put the default at the start of each row that has none."""
     operands.check_scalar(default, "default_value")
-    rows = np.ascontiguousarray(indices[:, 0])
-    check_range(rows, height, "the rows of indices")
-    is_empty = np.ones(height, bool)
-    is_empty[rows] = False
-    (empty_rows,) = is_empty.nonzero()
-    slots = np.arange(len(rows))
-    if not is_sorted(rows):
-        slots[stable_order(rows)] = slots.copy()
-    elif not len(empty_rows):
-        return indices, values, is_empty, slots
-    slots += is_empty.cumsum()[rows]
-    total = len(rows) + len(empty_rows)
-    is_new = np.ones(total, bool)
-    is_new[slots] = False
-    (new_slots,) = is_new.nonzero()
-    filled_indices, filled = np.zeros((total, indices.shape[1]), np.int64), np.empty(total, values.dtype)
-    put_rows(filled_indices, slots, indices)
-    filled_indices[new_slots, 0] = empty_rows
-    filled[slots], filled[new_slots] = values, default
-    return filled_indices, filled, is_empty, slots
+    count, rank = indices.shape
+    starts, is_empty, slots = np.zeros(height, np.int64), np.empty(height, bool), np.empty(count, np.int64)
+    if (total := entries.count_filled(indices, rank, starts, is_empty)) < 0:
+        check_range(indices[:, 0], height, "the rows of indices")
+    moved, filled = np.empty((total, rank), np.int64), np.empty(total, values.dtype)
+    entries.fill_rows(moved, indices, rank, starts, is_empty, slots)
+    filled[...], filled[slots] = default, values
+    return moved, filled, is_empty, slots
 
 
 _FILLED = "output_values: T, empty_row_indicator: bool, reverse_index_map: int64"
@@ -302,11 +278,11 @@ class RaggedFillEmptyRows:
 
     @staticmethod
     def shape(rows: Part, values: Part, nrows: Any, default: Part) -> tuple[Any, ...]:
-        entries = shapes.merge(
+        count = shapes.merge(
             shapes.with_rank(rows.shape, 1), values.shape, "the shapes of row ids and values"
         )
         height = operands.count(nrows, "nrows")
-        return (None,), (None,), (height,), entries
+        return (None,), (None,), (height,), count
 
     @staticmethod
     def compute(rows: Array, values: Array, nrows: Array, default: Array) -> tuple[Array, ...]:

@@ -68,12 +68,6 @@ class _Group:
 _groups: dict[Routine[..., Any], _Group] = {}
 
 
-def _elements(argument: Any) -> int:
-    if isinstance(argument, tuple | list):
-        return sum(map(_elements, argument))
-    return len(argument) if isinstance(argument, bytes | memoryview) else getattr(argument, "size", 0)
-
-
 def answer(routine: Routine[..., Any], arguments: Sequence[Any]) -> Any:
     """A call of a routine that is not compiled."""
     if (group := _groups.get(routine)) is None:
@@ -82,7 +76,7 @@ def answer(routine: Routine[..., Any], arguments: Sequence[Any]) -> Any:
     policy, start = default_policy(), time.monotonic()
     if not policy.compiles or (start < group.retry_at and not policy.is_forced):
         return routine.interpret(*arguments)
-    elements, rate = _elements(arguments[:1]), group.rates.get(routine, _SECONDS_FOR_AN_ELEMENT)
+    elements, rate = routine.work(*arguments), group.rates.get(routine, _SECONDS_FOR_AN_ELEMENT)
     if policy.is_forced or elements * rate > _SECONDS_TO_LOAD:
         group.compile(policy, may_compile=policy.is_forced or elements * rate > _SECONDS_TO_COMPILE)
         if routine.is_compiled:

@@ -1,0 +1,46 @@
+"""A routine as a kernel's tile. The kernel's output is a flag, which says that nothing was raised."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.kernels import Buffer
+from tailrace.core.expr import Expr
+from tailrace.core.routines import Routine
+
+
+class Elements(NamedTuple):
+    """An array that is a whole buffer."""
+
+    buffer: Buffer
+    is_written: bool
+
+
+Argument: TypeAlias = "Elements | Expr | tuple[Argument, ...] | list[Argument]"
+
+
+@dataclass(frozen=True, eq=False)
+class RoutineCall:
+    routine: Routine[..., Any]
+    arguments: tuple[Argument, ...]
+    results: Buffer  # a 64-bit word for each scalar that it returns
+    flops = 0
+    may_repeat = False
+
+    @property
+    def operands(self) -> list[Buffer]:
+        return [*dict.fromkeys(_buffers(self.arguments)), self.results]
+
+    def __str__(self) -> str:
+        return f"routine {self.routine.function.__name__}"
+
+
+def _buffers(argument: Argument) -> Iterator[Buffer]:
+    if isinstance(argument, Elements):
+        yield argument.buffer
+    elif isinstance(argument, Expr):
+        yield from (x.data[0] for x in scalar.walk(argument) if x.op == "load")
+    else:
+        for part in argument:
+            yield from _buffers(part)

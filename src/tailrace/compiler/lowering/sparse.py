@@ -1,0 +1,156 @@
+"""Sparse tensors and segments. The ops' own routines find where each value goes, and kernels move it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tailrace.compiler.ir import scalar
+from tailrace.compiler.ir.index import ZERO
+from tailrace.compiler.ir.kernels import Buffer
+from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.gathering import gather_unchecked
+from tailrace.compiler.lowering.reductions import reduce_axes
+from tailrace.compiler.lowering.routines import blank, call, filled
+from tailrace.compiler.lowering.rules import gives_plain_tensors, lowers, result_shape
+from tailrace.compiler.lowering.scattering import combine_by_id, scatter
+from tailrace.compiler.lowering.views import Indices, View
+from tailrace.core import dtypes, expr
+from tailrace.core.dtypes import int64
+from tailrace.core.expr import Expr
+from tailrace.core.sizes import assume_equal, span
+from tailrace.graph.nodes import Node
+from tailrace.ops.math import distinct
+from tailrace.ops.math.segment_sums import sum_segments
+from tailrace.ops.sparse import entries
+
+_DIVISORS: dict[str, Callable[[Expr], Expr] | None] = {
+    "Sum": None,
+    "Mean": lambda count: count,
+    "SqrtN": lambda count: expr.call("sqrt", count),
+}
+_LOOKUPS = {f"SparseSegment{kind}{suffix}": kind for kind in _DIVISORS for suffix in ("", "WithNumSegments")}
+
+
+def new_lengths(node: Node, new: Callable[[], Any]) -> list[Any]:
+    """Each length that is not known is measured by itself."""
+    return [x.shape and tuple(new() if n is None else n for n in x.shape) for x in node.statics]
+
+
+def require(b: Builder, condition: Expr) -> None:
+    b.require([], lambda _: condition)
+
+
+def placed(b: Builder, base: View, rows: View, places: Buffer, shift: int = 0) -> View:
+    """The base with each row at its place along the first axis."""
+
+    def place(i: Indices) -> Indices:
+        return [scalar.clamped(scalar.load(places, i[0]) + shift, base.shape[0]), *i[1:]]
+
+    return scatter(b, base, rows, place, "replace")
+
+
+@lowers("SparseToDense", lengths=("output_shape",), when=gives_plain_tensors, takes_empty=True)
+def to_dense(b: Builder, node: Node, indices: View, shape: View, values: View, default: View) -> View:
+    base, (count, *_) = default.broadcast(result_shape(node)), indices.shape or (1,)
+    positions = blank(b, int64, count)
+    require(b, call(b, entries.locate, indices, shape, node.attrs["validate_indices"], positions))
+    return placed(b, base.reshape([base.size]), values.broadcast([count]), positions).reshape(base.shape)
+
+
+@lowers("SparseReshape", takes_empty=True)
+def reshape(b: Builder, node: Node, indices: View, old: View, new: View) -> list[View]:
+    count, rank = result_shape(node)
+    moved, shape = blank(b, int64, count * rank), blank(b, int64, rank)
+    require(b, call(b, entries.reshape, indices, count, old, new, moved, shape))
+    return [View.of(moved, [count, rank]), View.of(shape, [rank])]
+
+
+def _filled_shapes(node: Node, new: Callable[[], Any]) -> list[Any]:
+    indices, _, *others = new_lengths(node, new)
+    return [indices, indices[:1], *others]
+
+
+@lowers("SparseFillEmptyRows", when=gives_plain_tensors, measures=_filled_shapes, takes_empty=True)
+def fill_empty_rows(b: Builder, node: Node, indices: View, values: View, shape: View, default: View) -> Any:
+    (total, rank), _, (height,), (count,) = (result_shape(node, slot) for slot in range(4))
+    b.require(shape.shape, lambda i: shape.at(i) >= 0)
+    b.measure(height, shape.at([ZERO]))
+    indices, starts, is_empty = b.stored(indices), filled(b, int64, height), blank(b, dtypes.bool_, height)
+    b.measure(total, call(b, entries.count_filled, indices, rank, starts, is_empty))
+    moved, slots = blank(b, int64, total * rank), blank(b, int64, count)
+    call(b, entries.fill_rows, moved, indices, rank, starts, is_empty, slots)
+    values = placed(b, default.broadcast([total]), values, slots)
+    return View.of(moved, [total, rank]), values, View.of(is_empty, [height]), View.of(slots, [count])
+
+
+def _distinct_shapes(node: Node, new: Callable[[], Any]) -> list[Any]:
+    return [found := (new(),), node.statics[1].shape, found][: len(node.statics)]
+
+
+def _keys(x: View) -> View:
+    """As in `distinct`."""
+
+    def key(i: Indices) -> Expr:
+        value = expr.cast(x.at(i), dtypes.float64)
+        bits = expr.select(expr.equal(value, 0), 0, expr.bitcast(value, int64))
+        return expr.select(expr.equal(value, value), bits, scalar.index_value(i[0]) + distinct.QUIET_NAN)
+
+    return View(int64, x.shape, key) if x.dtype.is_floating else x
+
+
+@lowers("Unique", "UniqueWithCounts", when=gives_plain_tensors, measures=_distinct_shapes, takes_empty=True)
+def unique(b: Builder, node: Node, x: View) -> list[View]:
+    (count,), index_type, x = result_shape(node), node.dtypes[1], b.stored(x)
+    table = filled(b, int64, distinct.table_size(x.size))
+    numbers, firsts = blank(b, int64, x.size), blank(b, int64, x.size)
+    b.measure(count, call(b, distinct.number_keys, _keys(x), 0, table, numbers, firsts))
+    values = gather_unchecked(b, x, View.of(firsts, x.shape).along(0, span(count)), 0)
+    found = [values, View.of(numbers, x.shape).cast(index_type)]
+    if node.dtypes[2:]:
+        zeros, ones = View.full([count], 0, index_type), View.full(x.shape, 1, index_type)
+        found.append(combine_by_id(b, zeros, ones, found[1], "add"))
+    return found
+
+
+def _sums_floats(node: Node) -> bool:
+    return node.dtypes[0].is_floating
+
+
+def _segment_sums(b: Builder, node: Node, kind: str, data: View, rows: Any, ids: View) -> View:
+    (count, *row), ids = result_shape(node), b.stored(ids)
+    if not node.op_name.endswith("WithNumSegments"):
+        last = expr.cast(reduce_axes(b, "max", ids, [0]).item(), int64)
+        b.measure(count, expr.maximum(last + 1, 0))
+    width = math.prod(row)
+    sums, counts = filled(b, data.dtype, count * width), filled(b, int64, count)
+    wide = blank(b, dtypes.float64, width)
+    call(b, sum_segments[data.dtype.numpy], ids, rows, data, data.shape[0], sums, counts, wide)
+    result = View.of(sums, [count, *row])
+    if (divisor := _DIVISORS[kind]) is None:
+        return result
+
+    def element(i: Indices) -> Expr:
+        return result.at(i) / divisor(expr.cast(expr.maximum(scalar.load(counts, i[0]), 1), data.dtype))
+
+    return b.compute(data.dtype, result.shape, element)
+
+
+@lowers(*_LOOKUPS, lengths=("num_segments",), when=_sums_floats, measures=new_lengths, takes_empty=True)
+def sum_looked_up(b: Builder, node: Node, data: View, indices: View, ids: View, *_: View) -> View:
+    return _segment_sums(b, node, _LOOKUPS[node.op_name], data, indices, ids)
+
+
+@lowers("SegmentSum", "SegmentMean", when=_sums_floats, measures=new_lengths, takes_empty=True)
+def sum_in_order(b: Builder, node: Node, data: View, ids: View) -> View:
+    return _segment_sums(b, node, node.op_name.removeprefix("Segment"), data, (), ids)
+
+
+@lowers("Bincount", lengths=("size",), takes_empty=True)
+def bincount(b: Builder, node: Node, values: View, _: View, weights: View) -> View:
+    (size,), values = result_shape(node), b.stored(values.reshape([values.size]))
+    b.require(values.shape, lambda i: values.at(i) >= 0)
+    if weights.size:
+        assume_equal(weights.size, values.size)
+    terms = weights.reshape(values.shape) if weights.size else View.full(values.shape, 1, weights.dtype)
+    bins = View.full([size + 1], 0, terms.dtype)  # The last takes what is too large.
+    return combine_by_id(b, bins, terms, values, "add").along(0, span(size))
