@@ -10,7 +10,8 @@
         return total
 
 `@routine` marks what other code calls, by position. It may call any module-level function that keeps to the
-subset below, without recursion. Such helpers need no decorator. Nothing allocates: count, then fill.
+subset below, without recursion. Such helpers need no decorator, but `@inlined` and `@rare` say how to compile
+them. Nothing allocates: count, then fill.
 
 Values. Every parameter and result is annotated, and a local keeps the type of its first assignment, or of
 its annotation (`h: U64 = 0`).
@@ -297,6 +298,18 @@ def _named(module: str, name: str, number: np.dtype[Any] | None) -> Routine[...,
 # It answers a call of a routine that is not compiled, and decides when to compile it.
 Tiers: TypeAlias = Callable[[Routine[..., Any], Sequence[Any]], Any]
 tiers = Provided[Tiers]()
+
+
+def inlined(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """For a helper in an inner loop: native code has a copy of it for each call, however long it is."""
+    vars(function)["is_inlined"] = True
+    return function
+
+
+def rare(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """For a helper that an inner loop seldom calls: native code keeps it out of the way."""
+    vars(function)["is_inlined"] = False
+    return function
 
 
 def routine(function: Callable[_Arguments, _Result]) -> Routine[_Arguments, _Result]:

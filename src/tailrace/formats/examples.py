@@ -26,6 +26,7 @@ from tailrace.core.routines import (
     UInt32s,
     copy,
     i64,
+    inlined,
     load32,
     load64,
 )
@@ -119,8 +120,6 @@ def _damaged(row: int) -> InvalidArgumentError:
 
 def _varint(data: Bytes, at: int, stop: int, row: int) -> tuple[int, int]:
     """Its value, and where it ends."""
-    if at < stop and data[at] < 0x80:
-        return data[at], at + 1
     value: U64 = 0
     for place in range(at, min(at + 10, stop)):
         value |= ((data[place] & 0x7F) << 7 * (place - at)) & MASK64
@@ -129,18 +128,29 @@ def _varint(data: Bytes, at: int, stop: int, row: int) -> tuple[int, int]:
     raise _damaged(row)
 
 
+@inlined
+def _claimed(data: Bytes, at: int, stop: int, row: int) -> tuple[int, int]:
+    """The start and stop of what follows a length, which may run past the end."""
+    if at < stop and (length := data[at]) < 0x80:
+        return at + 1, at + 1 + length
+    length, at = _varint(data, at, stop, row)
+    return at, at + (length & MASK32)
+
+
+@inlined
 def message(data: Bytes, at: int, stop: int, row: int) -> tuple[int, int]:
     """The start and stop of the message whose length is at this position."""
-    length, at = _varint(data, at, stop, row)
-    return at, min(at + (length & MASK32), stop)
+    start, end = _claimed(data, at, stop, row)
+    return start, min(end, stop)
 
 
+@inlined
 def _string(data: Bytes, at: int, stop: int, row: int) -> tuple[int, int]:
     """Like `message`, but all of it must be there."""
-    length, at = _varint(data, at, stop, row)
-    if length & MASK32 > stop - at:
+    start, end = _claimed(data, at, stop, row)
+    if end > stop:
         raise _damaged(row)
-    return at, at + (length & MASK32)
+    return start, end
 
 
 def _after_tag(data: Bytes, at: int, tag: int, row: int) -> int:
@@ -200,6 +210,7 @@ def next_step(data: Bytes, at: int, stop: int, row: int) -> tuple[int, int]:
     return start, stop
 
 
+@inlined
 def _values(data: Bytes, start: int, stop: int, row: int) -> tuple[int, int, bool]:
     """Where the values of a Feature that has a kind start and stop, and whether they are packed numbers."""
     at, stop = message(data, start + 1, stop, row)
@@ -240,6 +251,7 @@ class Values(NamedTuple):
     text: Bytes
 
 
+@inlined
 def copy_feature(data: Bytes, start: int, stop: int, target: Values, count: int) -> int:
     """Put the values of a Feature that has been measured after `count` others. Returns the new count."""
     if start == stop:

@@ -124,7 +124,7 @@ class _Function:
             self._local(name, argument.kind).set(argument)
         self._block(definition.body)
         self.code.close()
-        symbol = self.code.module.define_internal(self.code)
+        symbol = self.code.module.define_internal(self.code, vars(self._function).get("is_inlined"))
         return Translated(symbol, tuple(x.kind for x in self.code.arguments), self._result)
 
     def _local(self, name: str, kind: Kind) -> _Local:

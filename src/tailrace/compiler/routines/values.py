@@ -98,6 +98,7 @@ class RoutineModule(Module):
         super().__init__()
         self.failures: dict[Failure, int] = {}
         self._tables: dict[bytes, str] = {}
+        self._is_inlined: dict[str, bool | None] = {}  # where the source says
 
     @property
     def record_words(self) -> int:
@@ -107,8 +108,9 @@ class RoutineModule(Module):
     def table(self, data: bytes) -> str:
         return self._tables.setdefault(data, f"@table{len(self._tables)}")
 
-    def define_internal(self, code: Code) -> str:
+    def define_internal(self, code: Code, is_inlined: bool | None = None) -> str:
         name = f"function{len(self.functions)}"
+        self._is_inlined[name] = is_inlined
         self.functions[name] = f"define internal {code.returns} @{name}{code.text()}"
         return name
 
@@ -123,9 +125,12 @@ class RoutineModule(Module):
         inlined: dict[str, int] = {}  # the lines of each, with those that are inlined into it
         for name, text in self.functions.items():
             lines = text.count("\n") + sum(inlined.get(callee, 0) for callee in calls[name])
-            if uses[name] and (lines <= _SHORT or (uses[name] - 1) * lines <= _MOST_REPEATED):
-                inlined[name] = lines
-            yield text.replace("#0", "alwaysinline #0", 1) if name in inlined else text
+            is_cheap = lines <= _SHORT or (uses[name] - 1) * lines <= _MOST_REPEATED
+            if (stated := self._is_inlined.get(name)) is False:
+                text = text.replace("#0", "cold #0", 1)
+            elif uses[name] and (stated or is_cheap):
+                inlined[name], text = lines, text.replace("#0", "alwaysinline #0", 1)
+            yield text
 
     def text(self) -> str:
         tables = [

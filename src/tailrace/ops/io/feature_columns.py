@@ -8,7 +8,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.routines import Bytes, Int32s, Int64s, UInt32s, copy, routine
+from tailrace.core.routines import Bytes, Int32s, Int64s, UInt32s, copy, inlined, routine
 from tailrace.formats.examples import (
     KeyTable,
     Kind,
@@ -87,6 +87,7 @@ def _wrong_count(key: str, column: Column, count: int, row: int, step: int) -> I
     return InvalidArgumentError(f"feature {key} must have {rule} values, but has {count} in {place}")
 
 
+@inlined
 def _span(data: Bytes, offsets: Int64s, row: int, place: int) -> tuple[int, int]:
     """Of a value that `locate` found. It is empty if the record has none."""
     if place == 0:
@@ -94,6 +95,7 @@ def _span(data: Bytes, offsets: Int64s, row: int, place: int) -> tuple[int, int]
     return message(data, offsets[row] + place, offsets[row + 1], row)
 
 
+@inlined
 def _measure(
     data: Bytes, start: int, stop: int, plan: Plan, column: Column, row: int, totals: Totals
 ) -> Totals:

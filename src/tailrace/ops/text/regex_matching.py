@@ -23,6 +23,8 @@ from tailrace.core.routines import (
     bit_length,
     copy,
     i64,
+    inlined,
+    rare,
     routine,
 )
 from tailrace.ops.text.string_arrays import MAX_TEXT_BYTES
@@ -85,6 +87,7 @@ def _intern(automaton: Automaton, cache: Cache) -> int:
     return cache.states[cell]
 
 
+@rare
 def _resume(automaton: Automaton, cache: Cache, sets: UInt64s, at: int, room: int) -> int:
     """The state whose set is at this place, with room in the cache for so many more."""
     copy(cache.sets, 0, sets, at, at + automaton.words)
@@ -101,6 +104,7 @@ def _resume(automaton: Automaton, cache: Cache, sets: UInt64s, at: int, room: in
     return _intern(automaton, cache)
 
 
+@inlined
 def _at_end(automaton: Automaton, cache: Cache, room: int) -> int:
     if not 0 < cache.counters[_COUNT] <= (len(cache.transitions) >> automaton.shift) - room - 3:
         for word in range(automaton.words):
@@ -109,6 +113,7 @@ def _at_end(automaton: Automaton, cache: Cache, room: int) -> int:
     return 1 << automaton.shift
 
 
+@rare
 def _add_transition(automaton: Automaton, cache: Cache, state: int, byte_class: int) -> int:
     """Search backwards from the state's set, and from MATCH, to the instructions that take a byte."""
     code, sets, stack, last = automaton.code, cache.sets, cache.stack, automaton.words - 1
@@ -145,6 +150,7 @@ def _add_transition(automaton: Automaton, cache: Cache, state: int, byte_class: 
     return earlier
 
 
+@inlined
 def _step(automaton: Automaton, cache: Cache, state: int, byte_class: int) -> int:
     earlier = cache.transitions[state + byte_class]
     if earlier != 0:
@@ -152,6 +158,7 @@ def _step(automaton: Automaton, cache: Cache, state: int, byte_class: int) -> in
     return _add_transition(automaton, cache, state, byte_class)
 
 
+@inlined
 def _step_anywhere(automaton: Automaton, cache: Cache, state: int, byte_class: int) -> int:
     """Like `_step`, but it may empty the cache, after which no other state is valid."""
     earlier = cache.transitions[state + byte_class]
@@ -174,6 +181,7 @@ def match_all(data: Bytes, offsets: Int64s, automaton: Automaton, cache: Cache, 
         matches[row] = state & _EMPTY == 0 and _step_anywhere(automaton, cache, state, edge) & _STARTS != 0
 
 
+@inlined
 def _trace(text: Bytes, first: int, automaton: Automaton, cache: Cache, checkpoints: UInt64s) -> None:
     """Fill the trail for the block that starts here. Those after it must have been traced."""
     trail, words, top = cache.trail, automaton.words, min(first + BLOCK - 1, len(text))
@@ -192,6 +200,12 @@ def _trace(text: Bytes, first: int, automaton: Automaton, cache: Cache, checkpoi
         trail[0] = _step(automaton, cache, state, automaton.classes[text[first - 1]])
         at = (trail[0] >> automaton.shift) * words
         copy(checkpoints, (first // BLOCK - 1) * words, cache.sets, at, at + words)
+
+
+@rare
+def _trace_long(text: Bytes, first: int, automaton: Automaton, cache: Cache, checkpoints: UInt64s) -> None:
+    """For a string of several blocks."""
+    _trace(text, first, automaton, cache, checkpoints)
 
 
 def _side(automaton: Automaton, text: Bytes, at: int) -> int:
@@ -236,7 +250,7 @@ def _follow(
             at, stamp = at + 1, stamp + 1
             if at & BLOCK - 1 == 0:
                 cache.counters[_STAMP] = stamp
-                _trace(text, at, automaton, cache, checkpoints)
+                _trace_long(text, at, automaton, cache, checkpoints)
                 stamp = cache.counters[_STAMP] + 1
         index = following
 
@@ -260,6 +274,7 @@ class Rewrite(NamedTuple):
     is_global: bool
 
 
+@inlined
 def _append(target: Bytes, size: int, source: Bytes, start: int, stop: int) -> int:
     if start < stop and size + stop - start <= len(target):
         copy(target, size, source, start, stop)
@@ -283,13 +298,14 @@ def replace_all(
     new_offsets[0] = 0
     for row in range(len(offsets) - 1):
         text = data[offsets[row] : offsets[row + 1]]
-        for first in range(len(text) & -BLOCK, -1, -BLOCK):
-            _trace(text, first, automaton, cache, checkpoints)
+        for first in range(len(text) & -BLOCK, 0, -BLOCK):
+            _trace_long(text, first, automaton, cache, checkpoints)
+        _trace(text, 0, automaton, cache, checkpoints)
         first, at, copied, last_end = 0, 0, 0, -1
         while at <= len(text):
             if at >= first + BLOCK:
                 first += BLOCK
-                _trace(text, first, automaton, cache, checkpoints)
+                _trace_long(text, first, automaton, cache, checkpoints)
             stop = min(first + BLOCK, len(text) + 1)
             for state in trail[at - first : stop - first]:
                 if state & _STARTS != 0:
