@@ -28,6 +28,7 @@ from tailrace.compiler.lowering import (  # noqa: F401  (Importing them register
     slicing,
     softmax,
     sparse,
+    sparse_updates,
     variables,
     window_gradients,
     windows,

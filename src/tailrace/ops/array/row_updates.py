@@ -8,6 +8,7 @@ import numpy as np
 
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.resources import KeepRows, VariableState
 from tailrace.ops.common.numpy_extras import divide_toward_zero
 
 # Takes a contiguous matrix, row numbers within it, and a row of updates for each.
@@ -39,6 +40,21 @@ def replace(table: Array, rows: Array, updates: Array) -> None:
     if table.shape[1] == 1:
         table, updates = table[:, 0], updates[:, 0]
     table[rows] = updates
+
+
+def replace_in(state: VariableState, coordinates: Array, updates: Array) -> None:
+    """The last axis of `coordinates` names a place within the variable for each slice of the updates."""
+
+    def modify(value: Array, keep_rows: KeepRows | None) -> None:
+        depth = coordinates.shape[-1]
+        rows = np.asarray(np.ravel_multi_index(tuple(coordinates.reshape(-1, depth).T), value.shape[:depth]))
+        table = value.reshape(-1, updates.size // rows.size)
+        if keep_rows:
+            keep_rows(table, rows)
+        replace(table, rows, updates.reshape(rows.size, -1))
+
+    if updates.size:
+        state.change(modify)
 
 
 def combining(function: np.ufunc) -> Combine:

@@ -17,7 +17,8 @@ from tailrace.core.expr import Expr, call
 from tailrace.core.opdef import Attrs, Effect, Kernel
 from tailrace.core.process.locks import holding
 from tailrace.core.registry import declare
-from tailrace.core.resources import locks_of, update_together
+from tailrace.core.resources import VariableState, locks_of, update_together
+from tailrace.core.undo import all_or_nothing
 from tailrace.ops.array import row_updates
 from tailrace.ops.array.gathering import check_indices
 from tailrace.ops.common import operands
@@ -44,6 +45,7 @@ class Update(NamedTuple):
 
 
 DENSE_UPDATES: dict[str, Update] = {}
+SPARSE_UPDATES: dict[str, Update] = {}
 
 
 def _sqrt(x: Any) -> Any:
@@ -139,21 +141,32 @@ def _apply_dense(step: Step, values: Values, grad: Array) -> Values:
     return [result.reshape(grad.shape) for result in results]
 
 
-def _apply_sparse(step: Step, values: Values, grad: Array, indices: Array) -> Values:
-    shape = values[0].shape
+def _values_of(states: Sequence[VariableState]) -> Values:
+    values = [state.read() for state in states]
+    for slot in values[1:]:
+        shapes.merge(values[0].shape, slot.shape, "the shapes of the variable and of its slots")
+    return values
+
+
+@all_or_nothing
+def _apply_sparse(step: Step, states: Sequence[VariableState], grad: Array, indices: Array) -> None:
+    """No array of a variable is held here, or changing its rows would copy it."""
+    shape = _values_of(states)[0].shape
     shapes.with_rank_at_least(shape, 1, "the variable")
     shapes.with_rank(indices.shape, 1, "indices")
     shapes.merge(indices.shape + shape[1:], grad.shape, "the shapes of the rows named and of the gradient")
     if not indices.size:
-        return values
+        return
     check_indices(indices, shape[0])
-    results = [x.copy() for x in values]
-    for part in row_updates.rounds(indices):
-        chosen = indices[part]
+    named, slots = np.unique(indices, return_inverse=True)
+    results = [state.read().take(named, 0) for state in states]
+    for part in row_updates.rounds(slots):
+        chosen = slots[part]
         changed = _apply_dense(step, [x.take(chosen, 0) for x in results], grad[part])
         for result, new in zip(results, changed, strict=True):
             result[chosen] = new
-    return results
+    for state, result in zip(states, results, strict=True):
+        row_updates.replace_in(state, named[:, None], result)
 
 
 def _stepper(update: Update, dtype: DType, flags: Mapping[str, bool]) -> Kernel:
@@ -169,13 +182,11 @@ def _stepper(update: Update, dtype: DType, flags: Mapping[str, bool]) -> Kernel:
             return update.formula(*values, **scalars, **flags)
 
         def change() -> None:
-            old = [state.read() for state in states]
-            for slot in old[1:]:
-                shapes.merge(old[0].shape, slot.shape, "the shapes of the variable and of its slots")
-            new = (
-                _apply_dense(step, old, grad) if indices is None else _apply_sparse(step, old, grad, indices)
-            )
-            update_together(states, [np.asarray(value, dtype.numpy) for value in new])
+            if indices is None:
+                new = _apply_dense(step, _values_of(states), grad)
+                update_together(states, [np.asarray(value, dtype.numpy) for value in new])
+            else:
+                _apply_sparse(step, states, grad, indices)
 
         holding(locks_of(states), change)
         return inputs[0]
@@ -189,8 +200,7 @@ def _declare(name: str, formula: Step, variables: str, tensors: str, **flags: bo
     handles = variables.split()
     names = (tensors.replace("grad", "grad indices") if is_sparse else tensors).split()
     update = Update(formula, len(handles), names, tuple(flags))
-    if not is_sparse:
-        DENSE_UPDATES[name] = update
+    (SPARSE_UPDATES if is_sparse else DENSE_UPDATES)[name] = update
 
     def kernel(T: DType, attrs: Attrs) -> Kernel:
         return _stepper(update, T, {flag: attrs[flag] for flag in flags})

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from tailrace.compiler import backend_for
 from tailrace.compiler.backend import CompileOptions
 from tailrace.compiler.ir.program import Program, ProgramArgument
-from tailrace.compiler.lowering.rules import held_type
 from tailrace.core import dtypes
 from tailrace.core.dtypes import Array
 from tailrace.core.opdef import OpRole
@@ -18,7 +17,7 @@ from tailrace.runtime.jit.compiled_region import CompiledRegion
 from tailrace.runtime.jit.partition import Piece
 from tailrace.runtime.jit.program_store import ProgramStore, Specification, compile_here, compile_in_helper
 from tailrace.runtime.jit.shape_patterns import CallShapes, ShapePattern
-from tailrace.runtime.jit.tier_assignment import written_handles
+from tailrace.runtime.jit.variable_writes import VariableWrites
 
 _MOST_FLOATS_IN_CODE = 16  # Larger constants are weights. Integers up to MAX_FOLDED_SIZE may be shapes.
 
@@ -46,15 +45,14 @@ class CompilationUnit:
         params = [*function.params, *(node.outputs[0] for node in self._captures)]
         self._function = Function(function.name, params, function.results, function.targets)
         self._store = ProgramStore(self._function, self._options)
-        written = set(written_handles(function))
-        self._written = [k for k, param in enumerate(params) if param in written]
+        self._writes = VariableWrites(self._function)
         self._volatile: set[VariableState] = set()  # They change too often to be packed as weights.
 
     def _describe(self, values: Sequence[Array]) -> list[ProgramArgument] | None:
         """None if a handle is not that of a variable with a value, which is the interpreter's to report."""
         sources, arguments = self._sources(values), list[ProgramArgument]()
         firsts: dict[VariableState, int] = {}
-        written = {source for k in self._written if isinstance(source := sources[k], VariableState)}
+        written = {source for k in self._writes.positions if isinstance(source := sources[k], VariableState)}
         for k, (param, source) in enumerate(zip(self._function.params, sources, strict=True)):
             if param.dtype is dtypes.resource:
                 if not isinstance(source, VariableState) or (held := source.value) is None:
@@ -100,12 +98,9 @@ class CompilationUnit:
         *,
         in_helper: bool = False,
     ) -> Program:
-        """After its results, the program returns the last value of each variable that it changes."""
-        function, results = self._function, list(self._function.results)
-        for k in self._written:
-            attrs = {"dtype": held_type(wanted.concrete[k].static)}
-            read = Node("new_value", "ReadVariableOp", [function.params[k]], attrs, function.targets)
-            results += read.outputs
+        """After its results, the program returns what it has changed in variables."""
+        function = self._function
+        results = [*function.results, *self._writes.results([a.static for a in wanted.concrete])]
         function = Function(function.name, function.params, results, function.targets)
         backend_for(self._options.target).require_loading()
         if in_helper:
@@ -113,7 +108,7 @@ class CompilationUnit:
         return compile_here(function, wanted, self._options, show)
 
     def _loaded(self, program: Program, specification: Specification, request: Request) -> CompiledRegion:
-        return CompiledRegion(program, specification, request.sources, self._volatile, self._written)
+        return CompiledRegion(program, specification, request.sources, self._volatile, self._writes)
 
     def _sources(self, values: Sequence[Array]) -> list[Array | VariableState | None]:
         pairs = zip(self._function.params, values, strict=False)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tailrace.compiler import backend_for
 from tailrace.compiler.backend import BoundProgram
@@ -10,8 +10,9 @@ from tailrace.compiler.ir.program import Program
 from tailrace.compiler.lowering.rules import held_shape
 from tailrace.core.dtypes import Array
 from tailrace.core.process.locks import holding, new_lock
-from tailrace.core.resources import VariableState, Watch, locks_of, update_together
+from tailrace.core.resources import VariableState, Watch, locks_of
 from tailrace.runtime.jit.program_store import Specification
+from tailrace.runtime.jit.variable_writes import VariableWrites
 
 _CHANGES_TOLERATED = 2
 _BYTES_OF_ANY_PROGRAM, _BYTES_OF_A_STEP = 256 << 10, 1 << 10  # in LLVM's and Python's objects, roughly
@@ -27,12 +28,11 @@ class CompiledRegion:
         specification: Specification,
         sources: Sequence[Array | VariableState | None],
         volatile: set[VariableState],
-        written: Sequence[int],
+        writes: VariableWrites,
     ) -> None:
         """`sources` has the constant or variable behind each argument, or None where the caller passes it.
 
         A weight that keeps changing is added to `volatile`, to be an input of the next compilation.
-        The program's last outputs are the new values of the variables at the `written` positions.
         """
         self.program, self.specification = program, specification
         self._arguments = arguments = specification.concrete
@@ -45,8 +45,9 @@ class CompiledRegion:
             for k, (state, argument) in enumerate(zip(sources, arguments, strict=True))
             if isinstance(state, VariableState) and not argument.is_weight
         ]
-        self._written = [state for k in written if isinstance(state := sources[k], VariableState)]
-        self._locks = locks_of(self._written)
+        self._writes = writes
+        self._written = {k: state for k in writes.positions if isinstance(state := sources[k], VariableState)}
+        self._locks = locks_of(self._written.values())
         is_passed = not self._variable_inputs and all(sources[k] is None for k in program.inputs)
         # With this many arguments, they are the program's inputs as they stand.
         self._direct_count = len(program.inputs) if is_passed else -1
@@ -74,7 +75,12 @@ class CompiledRegion:
         if not self._locks:
             return self._run(bound, values, arguments, times, lengths)
         # Concurrent updates must not be lost.
-        return holding(self._locks, self._run, bound, values, arguments, times, lengths)
+        return holding(self._locks, self._run_and_store, bound, values, arguments, times, lengths)
+
+    def _run_and_store(self, *call: Any) -> list[Array] | None:
+        if (outputs := self._run(*call)) is not None:
+            self._writes.store(self._written, outputs)
+        return outputs
 
     def _run(
         self,
@@ -91,11 +97,7 @@ class CompiledRegion:
                 self.is_stale = True
                 return None
         inputs = [arguments[k] if (value := values[k]) is None else value for k in self.program.inputs]
-        if (outputs := bound.run(inputs, times, lengths)) is not None and self._written:
-            first = len(outputs) - len(self._written)
-            update_together(self._written, outputs[first:])
-            del outputs[first:]
-        return outputs
+        return bound.run(inputs, times, lengths)
 
     def _refresh(self) -> _Weights:
         watch = Watch()
