@@ -8,7 +8,7 @@ import io
 import json
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -93,7 +93,7 @@ def to_json(outputs: Mapping[str, Array]) -> str:
 
 def check_destination(path: str, count: int) -> None:
     """Before the model runs, so that a slip costs nothing."""
-    suffix, folder = suffix_of(path), _local(path).parent
+    suffix = suffix_of(path)
     if suffix not in SUFFIXES:
         raise errors.InvalidArgumentError(
             f"the format of {path!r} is unknown", fix="end it in .npz, .npy or .json"
@@ -102,23 +102,35 @@ def check_destination(path: str, count: int) -> None:
         raise errors.InvalidArgumentError(
             f"a .npy file holds one array, but there are {count}", fix="use .npz"
         )
+    check_folder(path)
+
+
+def check_folder(path: str) -> None:
+    folder = _local(path).parent
     if urls.is_remote(path):
         files.is_file(files.as_path(path))  # A wrong scheme, address or key shows now.
     elif not folder.is_dir():
-        raise errors.NotFoundError(f"cannot write {path!r}: there is no folder {str(folder)!r}")
+        raise errors.NotFoundError(
+            f"cannot write {path!r}: there is no folder {str(folder)!r}",
+            fix="create it, or choose another path",
+        )
 
 
 def write(path: str, outputs: Mapping[str, Array]) -> None:
+    write_with(path, lambda file: _write_as(suffix_of(path), file, outputs))
+
+
+def write_with(path: str, fill: Callable[[BinaryIO], None]) -> None:
     """An existing file is replaced only once the new one is whole."""
     if isinstance(url := files.as_path(path), urls.Url):
-        with files.draft(url, lambda file: _write_as(suffix_of(path), file, outputs)) as local:
+        with files.draft(url, fill) as local:
             files.duplicate(local, url)
         return
     destination = _local(path).resolve()
     try:
         with files.scratch_beside(destination) as scratch:
             with scratch.open("xb") as file:
-                _write_as(suffix_of(path), file, outputs)
+                fill(file)
             scratch.replace(destination)
     except OSError as error:
         raise _file_error(error, "write", path) from None

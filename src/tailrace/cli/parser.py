@@ -17,6 +17,14 @@ inputs:
   The name may be left out if there is only one input. Values are converted to the input's dtype,
   unless that would change an integer. With --fetch, names are those of tensors in the graph.
 """
+_SHAPE_HELP = """\
+  Inputs that are not given are made up: random floats, or ones. Unknown lengths are 1.
+
+shapes of made-up inputs:
+  --shape x=8,128         always the same
+  --shape x=1:32,128      a length from 1 to 32, drawn for each request; 16:128:16 has a step
+  --length n=1:32         a length with a name, drawn once for all that use it, as in --shape x=n,128
+"""
 
 
 def _seconds(text: str) -> float:
@@ -74,11 +82,15 @@ def build_parser() -> argparse.ArgumentParser:
     )
     bench = command(
         "bench",
-        "measure a model's latency and profile its kernels",
+        "measure a model's latency and memory, and show where a call's time goes",
         model,
-        ["my_model", "my_model --shape ids=8,128 --shape mask=8,128 --top 0", "my_model --show kernels"],
-        _INPUT_HELP
-        + "  Inputs that are not given are made up: random floats, or ones. Unknown lengths are 1.\n",
+        [
+            "my_model",
+            "my_model --shape x=8,128 --by layer --trace trace.json",
+            "my_model --length n=1:8 --length words=4:128 --shape ids=n,words --shape mask=n,words",
+            "my_model --show kernels",
+        ],
+        _INPUT_HELP + _SHAPE_HELP,
     )
     for sub in (run, bench):
         sub.add_argument("-i", "--input", action="append", default=[], metavar="NAME=VALUE", help="see below")
@@ -99,10 +111,24 @@ def build_parser() -> argparse.ArgumentParser:
     bench.add_argument(
         "--shape", action="append", default=[], metavar="NAME=2,3", help="a made-up input's shape"
     )
+    bench.add_argument(
+        "--length", action="append", default=[], metavar="NAME=1:32", help="a length that shapes share"
+    )
     bench.add_argument("--seconds", type=_seconds, default=1.0, help="how long to measure (default: 1)")
     bench.add_argument(
-        "--top", type=int, default=20, metavar="N", help="list the N slowest kernels; 0 lists all in order"
+        "--top",
+        type=int,
+        default=20,
+        metavar="N",
+        help="list the N slowest in each table; 0 lists all in order",
     )
+    bench.add_argument(
+        "--by",
+        choices=["kernel", "layer"],
+        default="kernel",
+        help="list kernels and nodes, or sum each layer's",
+    )
+    bench.add_argument("--trace", metavar="FILE", help="write a timeline, as JSON that Perfetto opens")
     bench.add_argument(
         "--show", choices=["graph", "kernels", "schedule", "llvm"], help="print this level of the compiler"
     )

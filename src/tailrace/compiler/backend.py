@@ -112,11 +112,14 @@ class BoundProgram(Protocol):
     def newly_packed_bytes(self) -> int:
         """Those that no other program had packed."""
 
+    def memory(self) -> tuple[list[Array], list[Array]]:
+        """Its packed weights, and the working memory that awaits its next call. Others may share either."""
+
     def run(
         self, inputs: Sequence[Array], times: Array | None = None, lengths: tuple[int, ...] = ()
     ) -> list[Array] | None:
         """None means that a guard or a check failed, and the interpreter must answer.
 
         `lengths` are those that the call gives, which only a general program takes.
-        `times`, if given, gains the nanoseconds and the number of runs of each step.
+        `times`, if given, are the words of a `StepTimes`, in which it records each step.
         """

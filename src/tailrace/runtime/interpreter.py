@@ -3,7 +3,10 @@
 It starts at once, takes any shapes, and defines the results that compiled code must give.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from _thread import get_ident
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +24,20 @@ from tailrace.graph.nodes import Function, Node, Output
 Callee = Callable[..., Sequence[Array]]
 # A node, its kernel, what picks its inputs, its first slot, whether it has one result, and the slots to free.
 _Step = tuple[Node, Kernel, Callable[[list[Any]], Sequence[Any]], int, bool, list[int]]
+# A profiler's way to wrap the kernel of a node.
+Observer = Callable[["Interpreter", Node, Kernel], Kernel]
+
+_observed: dict[int, Callable[["Interpreter"], list[_Step]]] = {}  # by thread
+
+
+@contextmanager
+def observing(observer: Observer) -> Iterator[None]:
+    """Inside, this thread's interpreters run the kernels that the observer gives."""
+    try:
+        _observed[get_ident()] = cache(lambda interpreter: interpreter.steps_for(observer))
+        yield
+    finally:
+        _observed.pop(get_ident(), None)
 
 
 class Interpreter:
@@ -71,12 +88,22 @@ class Interpreter:
         except OpError as error:
             raise error.at(node.place) from None
 
+    def steps_for(self, observer: Observer) -> list[_Step]:
+        """Calls of regions and conversions of strings are no node's own work."""
+
+        def seen(node: Node, kernel: Kernel) -> Kernel:
+            is_own = node not in self._callees and kernel not in (Strings.of, unpacked)
+            return observer(self, node, kernel) if is_own else kernel
+
+        return [(step[0], seen(*step[:2]), *step[2:]) for step in self._steps]
+
     @all_or_nothing
     @np.errstate(all="ignore")
     def __call__(self, *arguments: Array) -> list[Array]:
         """The results may share memory with the arguments, constants and variables."""
         values: list[Any] = [*arguments, *self._initial]
-        for node, kernel, inputs, first, is_single, finished in self._steps:
+        steps = observed(self) if _observed and (observed := _observed.get(get_ident())) else self._steps
+        for node, kernel, inputs, first, is_single, finished in steps:
             try:
                 result = kernel(*inputs(values))
             except Exception as error:

@@ -61,6 +61,10 @@ class CompiledRegion:
         own = 2 * (len(program.code) + len(program.literals)) + _BYTES_OF_A_STEP * len(program.call)
         return _BYTES_OF_ANY_PROGRAM + own + (bound.newly_packed_bytes if bound else 0)
 
+    @property
+    def bound(self) -> BoundProgram | None:
+        return self._current[2]
+
     def run(
         self, arguments: Sequence[Array], times: Array | None = None, lengths: tuple[int, ...] = ()
     ) -> list[Array] | None:

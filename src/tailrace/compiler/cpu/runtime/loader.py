@@ -231,6 +231,10 @@ class BoundProgram:
         self._arrays = self._arrays_with(self._packed)
         self._idle: list[_Frame] = []
 
+    def memory(self) -> tuple[list[Array], list[Array]]:
+        own = [x for frame in list(self._idle) for x in (frame.arena, frame.scratch)]
+        return [copy.memory for copy in self._packed], own + workspaces.idle_memory()
+
     def _arrays_with(self, packed: Sequence[PackedWeight]) -> list[Array]:
         return [*(copy.memory for copy in packed), *map(ascontiguousarray, self._weights)]
 

@@ -27,6 +27,7 @@ from tailrace.compiler.cpu.runtime.pool import (
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.ir.program import MOST_OPERANDS, SIZES, Action, Purpose
 from tailrace.compiler.ir.size_table import Opcode
+from tailrace.compiler.ir.step_times import FIRST_STEP, LOG_END, LOG_FIELDS, LOG_NEXT, TOTAL
 from tailrace.compiler.llvm.builder import (
     BIT,
     BYTE,
@@ -245,6 +246,18 @@ def _is_short(frame: Words, step: Words, block: Value, nbytes: Value) -> Value:
     return is_short.get()
 
 
+def _record(times: Words, step: Value, start: Value) -> None:
+    """Note in a `StepTimes` that the step has just ended."""
+    end, totals = _now(times.code), times.part(step * 2 + FIRST_STEP)
+    totals[0] += end - start
+    totals[1] += 1
+    times[TOTAL] += end - start
+    with times.code.when(times[LOG_NEXT] < times[LOG_END]):
+        entry = times.part(times[LOG_NEXT])
+        entry[0], entry[1], entry[2] = step, start, end
+        times[LOG_NEXT] += LOG_FIELDS
+
+
 def _run(module: Module, target: Target) -> Code:
     """run(frame): run steps from the frame's next one, and give a Status."""
     code = Code(module, I64, (PTR,))
@@ -303,8 +316,7 @@ def _run(module: Module, target: Target) -> Code:
                 whole = arguments.address, 0, units, code.convert("inttoptr", scratch, "ptr")
                 code.call(VOID, step.pointer(StepField.TARGET), *whole)
             with code.when(profiling):
-                times[number * 2] += _now(code) - started.get()
-                times[number * 2 + 1] += 1
+                _record(times, number, started.get())
             spent.set(spent.get() + cycles + 32)
         with code.when(action.equals(Action.JUMP)):
             upcoming.set(step[StepField.TARGET])

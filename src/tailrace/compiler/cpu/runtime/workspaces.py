@@ -5,6 +5,7 @@ So the process holds as many as it has had calls at once, however many programs 
 
 from contextlib import suppress
 
+from tailrace.core.dtypes import Array
 from tailrace.core.process import memory_budget
 from tailrace.core.process.memory import allocate
 
@@ -32,6 +33,10 @@ class Workspace:
 
 
 _idle: list[Workspace] = []
+
+
+def idle_memory() -> list[Array]:
+    return [workspace.memory for workspace in list(_idle)]
 
 
 def borrow(nbytes: int) -> Workspace:
