@@ -1,6 +1,7 @@
 """Updates of a few rows of a variable: native, in place, and all or nothing."""
 
 import tracemalloc
+from contextlib import nullcontext
 from unittest import mock
 
 import numpy as np
@@ -59,6 +60,29 @@ def test_later_ops_and_calls_see_the_change(name, monkeypatch):
     with fenced_memory(), mock.patch.object(Interpreter, "__call__", side_effect=AssertionError):
         for got, want in zip(outcome(UPDATES[name], calls), expected, strict=True):
             np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [tr.float16, tr.bfloat16])
+def test_halves_are_rounded_at_each_mention(dtype, monkeypatch):
+    def after_updates(mode):
+        monkeypatch.setenv("TAILRACE_JIT", mode)
+        v, s, x = (tr.cast(noise(rows, 11, seed=k) ** 2, dtype) for k, rows in enumerate([9, 9, 6]))
+        v, s, rate = tr.Variable(v), tr.Variable(s), tr.constant(0.1, dtype)
+
+        @tr.function
+        def step(ids, x):
+            raw.ResourceScatterAdd(v.handle, ids, x)
+            raw.ResourceSparseApplyAdagrad(v.handle, s.handle, rate, x, ids)
+
+        with (
+            mock.patch.object(Interpreter, "__call__", side_effect=AssertionError)
+            if mode == "always"
+            else nullcontext()
+        ):
+            step(tr.constant(IDS), x)
+        return v.numpy(), s.numpy()
+
+    np.testing.assert_array_equal(after_updates("always"), after_updates("never"))
 
 
 @pytest.mark.parametrize("name", ["Add", "adagrad"])

@@ -78,11 +78,11 @@ def _position(i: Indices) -> Expr:
 
 
 def _is_plain(node: Node) -> bool:
-    """Halves are rounded after each mention of a row, and integers may be divided by zero."""
+    """Integers may be divided by zero, which the interpreter reports."""
     dtype = node.attrs.get("dtype") or node.attrs["T"]
     is_exact = dtype.is_integer and node.op_name != "ResourceScatterDiv"
     reports_misses = node.attrs.get("bad_indices_policy", "") in ("", "DEFAULT", "ERROR")
-    return reports_misses and (is_exact or dtype in (dtypes.float32, dtypes.float64))
+    return reports_misses and (is_exact or dtype.is_floating)
 
 
 def _holds_rows(node: Node, variables: int) -> bool:
