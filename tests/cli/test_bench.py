@@ -10,6 +10,9 @@ import tailrace as tr
 from tailrace.cli import bench
 from tailrace.cli.bench_inputs import Requests
 from tailrace.cli.layers import layer_of
+from tailrace.runtime.jit import compilation_unit
+from tailrace.runtime.jit.program_store import compile_here
+from tailrace.runtime.jit.tiering import TieringPolicy
 from tests.cli.test_commands import MODEL, cli  # noqa: F401
 
 # ruff: noqa: F811
@@ -19,7 +22,7 @@ from tests.cli.test_commands import MODEL, cli  # noqa: F401
 def mixed(tmp_path_factory):
     """A native layer, and then a loop of three turns that has an op with no native form."""
     model = tr.Module()
-    model.w = tr.Variable(np.eye(64, dtype=np.float32))
+    model.w = tr.Variable(np.eye(64, 160, dtype=np.float32))
 
     @tr.function(
         input_signature=[tr.TensorSpec([None, 64], name="x"), tr.TensorSpec([None, None], name="mask")]
@@ -37,7 +40,8 @@ def mixed(tmp_path_factory):
 
 
 def test_the_parts_add_up_to_the_call(cli, mixed):
-    report = cli("bench", mixed, "--seconds", "0.01", "--json")
+    report = cli("bench", mixed, "--shape", "x=8,64", "--seconds", "0.01", "--json")
+    assert report["native_programs"] > report["general_programs"] == 0
     parts = [report[f"{part}_seconds"] for part in ("native", "interpreted", "overhead")]
     assert min(parts) > 0 and sum(parts) == pytest.approx(report["profiled_seconds"])
     assert sum(layer["seconds"] for layer in report["layers"]) == pytest.approx(sum(parts[:2]))
@@ -51,6 +55,21 @@ def test_without_the_compiler_every_node_has_its_time(cli, mixed, monkeypatch):
     monkeypatch.setenv("TAILRACE_JIT", "never")
     shown = cli("bench", mixed, "--seconds", "0.01", "--by", "layer")
     assert "TAILRACE_JIT is never" in shown and "Layers" in shown and "MatMul" in shown
+
+
+def test_the_refusal_of_general_code_is_given_as_the_reason(cli, mixed, monkeypatch):
+    def exact_only(function, wanted, *rest):
+        if wanted.pattern:
+            raise RuntimeError("no room for sizes")
+        return compile_here(function, wanted, *rest)
+
+    monkeypatch.setattr(compilation_unit, "compile_here", exact_only)
+    monkeypatch.setattr(compilation_unit, "compile_in_helper", exact_only)
+    monkeypatch.setattr(TieringPolicy, "reason_to_interpret", lambda self, error: str(error))
+    monkeypatch.setattr(TieringPolicy, "should_specialize", lambda *_, **__: False)
+    report = cli("bench", mixed, "--shape", "x=1:99,64", "--seconds", "0.01", "--json")
+    (product,) = (node for node in report["interpreted"] if node["op"] == "MatMul")
+    assert "a general program was refused: no room for sizes" in product["reason"]
 
 
 @pytest.mark.parametrize("most", [25, 10_000])
@@ -84,6 +103,7 @@ def test_changing_shapes_are_reported_with_the_slowest(cli):
     )
     seconds = report["seconds"]
     assert report["inputs"] == {"pictures": ["n=1:9", 8, 8]} and report["kernels"]
+    assert report["general_programs"] and not report["interpreted"]
     assert seconds["min"] <= seconds["mean"] <= seconds["max"] >= seconds["p99"]
 
 

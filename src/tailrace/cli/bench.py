@@ -93,8 +93,11 @@ def _warm_up_calls(shapes_vary: bool) -> list[Purpose]:
     """Each waits for the compiler. Several are needed, since a region may have to be split again.
 
     A rehearsal gets code for exactly its shapes. A warm-up gets general code, and whatever else is missing.
+    If a node refuses general code, rehearsing other shapes shows which lengths vary, as serving would.
     """
-    return [Purpose.WARM_UP] * 12 if shapes_vary else [Purpose.REHEARSAL] * 3 + [Purpose.WARM_UP]
+    if shapes_vary:
+        return [Purpose.WARM_UP] * 2 + [Purpose.REHEARSAL] * 6 + [Purpose.WARM_UP] * 4
+    return [Purpose.REHEARSAL] * 3 + [Purpose.WARM_UP]
 
 
 def _check_trace(options: Namespace) -> None:

@@ -87,6 +87,7 @@ def account(found: Profile) -> Report:
             sums["seconds"] += entry["seconds"]
     return {
         "native_programs": len(found.programs),
+        "general_programs": sum(code.specification.pattern is not None for code in found.programs),
         "profiled_seconds": found.seconds,
         "native_seconds": sum(k.seconds for k in found.kernels),
         "interpreted_seconds": sum(n.seconds for n in found.nodes),
@@ -160,7 +161,7 @@ def _overview(report: Report) -> list[tuple[str, Any, str]]:
     memory = (
         f"{what} {amount(n, 'B')}" for what, key in sizes.items() if (n := report[f"{key}_bytes"]) is not None
     )
-    code = f"for {report['cpu']} on up to {report['threads']} threads" if programs else "all is interpreted"
+    code = f"{report['general_programs']} general; for {report['cpu']} on up to {report['threads']} threads"
     return [
         ("latency", mean, f"the mean of {report['calls']} calls; {spread}"),
         ("load", amount(report["load_seconds"], "s"), ""),
@@ -175,5 +176,5 @@ def _overview(report: Report) -> list[tuple[str, Any, str]]:
             amount(peak, "B") if (peak := report["peak_bytes"]) else "unknown",
             ", ".join(memory),
         ),
-        ("native programs", programs, code),
+        ("native programs", programs, code if programs else "all is interpreted"),
     ]

@@ -47,6 +47,7 @@ class CompilationUnit:
         self._store = ProgramStore(self._function, self._options)
         self._writes = VariableWrites(self._function)
         self._volatile: set[VariableState] = set()  # They change too often to be packed as weights.
+        self.why_not_general = ""  # the last failure to compile a general program
 
     def _describe(self, values: Sequence[Array]) -> list[ProgramArgument] | None:
         """None if a handle is not that of a variable with a value, which is the interpreter's to report."""
@@ -103,9 +104,14 @@ class CompilationUnit:
         results = [*function.results, *self._writes.results([a.static for a in wanted.concrete])]
         function = Function(function.name, function.params, results, function.targets)
         backend_for(self._options.target).require_loading()
-        if in_helper:
-            return compile_in_helper(function, wanted, self._options)
-        return compile_here(function, wanted, self._options, show)
+        try:
+            if in_helper:
+                return compile_in_helper(function, wanted, self._options)
+            return compile_here(function, wanted, self._options, show)
+        except Exception as error:
+            if wanted.pattern:
+                self.why_not_general = str(error) or type(error).__name__
+            raise
 
     def _loaded(self, program: Program, specification: Specification, request: Request) -> CompiledRegion:
         return CompiledRegion(program, specification, request.sources, self._volatile, self._writes)

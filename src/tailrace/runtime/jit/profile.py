@@ -100,6 +100,9 @@ class _Recorder:
         self._latest = self._programs[code]
         return self._latest.words
 
+    def interpreting(self, reason: str) -> None:
+        self._usual_reason = reason
+
     def _settle(self) -> int:
         if self._latest:
             self._accounted += self._latest.take_total()
@@ -107,10 +110,11 @@ class _Recorder:
         return self._accounted
 
     def timed(self, interpreter: Interpreter, node: Node, kernel: Kernel) -> Kernel:
-        reason = self._reasons.get(interpreter, {}).get((node.name, node.op_name), self._usual_reason)
-        entry = self._nodes.setdefault(node, NodeTime(node, reason))
+        own_reason = self._reasons.get(interpreter, {}).get((node.name, node.op_name))
+        entry = self._nodes.setdefault(node, NodeTime(node, ""))
 
         def run(*inputs: Any) -> Any:
+            entry.reason = reason = own_reason or self._usual_reason
             before, start = self._settle(), _now()
             result = kernel(*inputs)
             end = _now()
@@ -171,14 +175,12 @@ def profile(
     """`call` runs the executable, which should have been warmed up. `before_each` is not timed."""
     partitions = list(_partitions(executable))
     regions = [region for parts in partitions for region in parts.regions]
-    if executable.context.policy.compiles:
-        usual_reason = "there is no native code for these shapes yet, or a check in it failed"
-    else:
-        usual_reason = "TAILRACE_JIT is never"
+    compiles = executable.context.policy.compiles
+    usual_reason = "the compiler has no back end for this platform" if compiles else "TAILRACE_JIT is never"
     recorder = _Recorder(partitions, usual_reason, most_spans)
     try:
         for region in regions:
-            region.observer = recorder.native
+            region.observer = recorder
         executable.inline_cache = {}  # It would bypass the observer.
         with observing(recorder.timed):
             for _ in range(calls):

@@ -7,8 +7,8 @@ the region deoptimises: the interpreter runs it again from the start.
 
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cached_property, partial
-from typing import NamedTuple
+from functools import cache, cached_property, partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -40,6 +40,14 @@ class Host(NamedTuple):
     policy: TieringPolicy
     options: CompileOptions | None
     promote: Callable[[Function], None]  # told of each body whose loop or branch stays interpreted
+
+
+class Profiler(Protocol):
+    def native(self, region: "Region", code: CompiledRegion) -> Array:
+        """Before each native call. It gives the words of a `StepTimes`."""
+
+    def interpreting(self, reason: str) -> None:
+        """Before the interpreter runs a whole region."""
 
 
 class PartitionedFunction:
@@ -91,11 +99,10 @@ class Region:
                 refused = dict.fromkeys(nodes, next(iter(refused.values())))
             return PartitionedFunction(piece, host, declared, True, refused, depth + 1)
 
-        new_unit = partial(CompilationUnit, piece, host.context, host.options)
-        self.planner = CompilationPlanner(nodes, host.policy, new_unit, declared, split, has_run)
+        self._unit = cache(partial(CompilationUnit, piece, host.context, host.options))
+        self.planner = CompilationPlanner(nodes, host.policy, self._unit, declared, split, has_run)
         self.inline_cache = self.planner.code.inline_cache
-        # A profiler sets this to be told of each native call and to time its steps.
-        self.observer: Callable[[Region, CompiledRegion], Array] | None = None
+        self.observer: Profiler | None = None
 
     @cached_property
     def _interpret(self) -> Interpreter:
@@ -133,6 +140,8 @@ class Region:
             is_served, split = planner.code.serves(key, call), planner.split_for(key)
         start = time.perf_counter()
         split = None if is_served else split or planner.split_for(call.form)
+        if self.observer and not split:
+            self.observer.interpreting(self._reason_to_interpret(is_served))
         results = (split.run if split else self._interpret)(*arguments)
         if self._policy.is_patient:  # A view would put its cost off, and so never seem worth compiling.
             results = [np.asarray(x, order="C") for x in results]
@@ -140,12 +149,20 @@ class Region:
             planner.note_run_without_code(key, call, time.perf_counter() - start)
         return results
 
+    def _reason_to_interpret(self, is_served: bool) -> str:
+        if is_served:
+            return "native code declined the call: a check in it failed, or memory was short"
+        if failure := self._unit().why_not_general:
+            return f"these shapes have no native code, and a general program was refused: {failure}"
+        return "these shapes have no native code yet"
+
     def _run_native(self, key: Hashable, call: CallShapes, arguments: Sequence[Array]) -> list[Array] | None:
         planner, cached = self.planner, self.inline_cache.pop(key, None)
         for code, lengths in planner.code.candidates(key, call):
             start = time.perf_counter()
             try:
-                results = code.run(arguments, self.observer and self.observer(self, code), lengths)
+                times = self.observer.native(self, code) if self.observer else None
+                results = code.run(arguments, times, lengths)
             except MemoryError as error:  # The interpreter needs no packed weights.
                 self._policy.reason_to_interpret(error)
                 return None
