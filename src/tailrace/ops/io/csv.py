@@ -9,7 +9,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import INDEX, Attr
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
@@ -22,9 +22,15 @@ from tailrace.ops.text.string_arrays import attr_bytes, check_room
 _NO_NUMBERS, _NO_STRINGS = np.empty(0, np.uint8), np.empty(0, np.int64)
 
 
-def _dialect(
-    delimiter: bytes, has_quotes: bool, missing: bytes, selected: tuple[int, ...], types: tuple[DType, ...]
-) -> Dialect:
+def dialect_of(attrs: Attrs) -> Dialect:
+    types, selected, has_quotes = attrs["OUT_TYPE"], attrs["select_cols"], attrs["use_quote_delim"]
+    if len(delimiter := attr_bytes(attrs["field_delim"])) != 1:
+        raise InvalidArgumentError(f"field_delim must be one byte, but is {attrs['field_delim']!r}")
+    if selected and (len(selected) != len(types) or selected[0] < 0 or list(selected) != sorted({*selected})):
+        raise InvalidArgumentError(
+            f"select_cols must be {len(types)} rising column numbers, but is {list(selected)}"
+        )
+    missing = attr_bytes(attrs["na_value"])
     special = delimiter + (b'\r\n"' if has_quotes else b"\r\n")
     return Dialect(
         delimiter[0],
@@ -37,14 +43,18 @@ def _dialect(
     )
 
 
-def _new_column(index: int, dtype: DType, default: Any, rows: int) -> Column:
+def default_bytes(index: int, dtype: DType, default: Any) -> bytes:
     if default.ndim > 1 or default.size > 1:
         problem = f"the default must be one value or none, not {shapes.show(default.shape)}"
         raise InvalidArgumentError(problem).at(f"field {index}")
+    return default.tobytes() if dtype is not dtypes.string else default.item() if default.size else b""
+
+
+def _new_column(index: int, dtype: DType, default: Any, rows: int) -> Column:
+    text = default_bytes(index, dtype, default)
     if dtype is not dtypes.string:
         numbers = np.empty(rows * dtype.size, np.uint8)
-        return Column(default.size == 1, default.tobytes(), numbers, _NO_STRINGS, _NO_STRINGS)
-    text = default.item() if default.size else b""
+        return Column(default.size == 1, text, numbers, _NO_STRINGS, _NO_STRINGS)
     return Column(
         default.size == 1, text, _NO_NUMBERS, np.zeros(rows + 1, np.int64), np.empty(rows, np.int64)
     )
@@ -81,22 +91,5 @@ class DecodeCSV:
         return [records.shape] * len(defaults)
 
     @staticmethod
-    def kernel(
-        OUT_TYPE: tuple[DType, ...],
-        field_delim: str,
-        use_quote_delim: bool,
-        na_value: str,
-        select_cols: tuple[int, ...],
-    ) -> Kernel:
-        if len(delimiter := attr_bytes(field_delim)) != 1:
-            raise InvalidArgumentError(f"field_delim must be one byte, but is {field_delim!r}")
-        if select_cols and (
-            len(select_cols) != len(OUT_TYPE)
-            or select_cols[0] < 0
-            or list(select_cols) != sorted({*select_cols})
-        ):
-            raise InvalidArgumentError(
-                f"select_cols must be {len(OUT_TYPE)} rising column numbers, but is {list(select_cols)}"
-            )
-        dialect = _dialect(delimiter, use_quote_delim, attr_bytes(na_value), select_cols, OUT_TYPE)
-        return partial(_decode, dialect, OUT_TYPE)
+    def kernel(attrs: Attrs) -> Kernel:
+        return partial(_decode, dialect_of(attrs), attrs["OUT_TYPE"])

@@ -59,7 +59,7 @@ def _items(x: Any) -> list[Any]:
     return unpacked(x).ravel().tolist()
 
 
-def _listed_keys(attrs: Attrs, prefix: str = "") -> list[list[bytes]]:
+def listed_keys(attrs: Attrs, prefix: str = "") -> list[list[bytes]]:
     """The sparse, dense and ragged keys of an op that has them as attributes."""
     return [
         [*map(attr_bytes, attrs.get(f"{prefix}{kind}_keys", ()))] for kind in ("sparse", "dense", "ragged")
@@ -73,7 +73,7 @@ def _check_records(serialized: Strings, names: Strings, rank: int | None = None)
         raise InvalidArgumentError(f"there are {names.size} names for {serialized.size} records")
 
 
-def _group(attrs: Attrs, prefix: str = "") -> Group:
+def group_of(attrs: Attrs, prefix: str = "") -> Group:
     """The features that the attributes with this prefix describe. The ops spell two of those differently."""
     return Group(
         attrs["num_sparse" if "num_sparse" in attrs else f"N{prefix}sparse"],
@@ -86,7 +86,7 @@ def _group(attrs: Attrs, prefix: str = "") -> Group:
 
 
 def _sequence_parser(attrs: Attrs) -> Parser:
-    features, lists = _group(attrs, "context_"), _group(attrs, "feature_list_")
+    features, lists = group_of(attrs, "context_"), group_of(attrs, "feature_list_")
     features.check_fixed(attrs.get("Ncontext_dense", len(features.dense_types)))
     lists.check_fixed(attrs["Nfeature_list_dense"])
     return Parser(features, lists)
@@ -127,7 +127,7 @@ class ParseExample:
 
     @staticmethod
     def kernel(attrs: Attrs) -> Kernel:
-        parse = Parser(_group(attrs))
+        parse = Parser(group_of(attrs))
 
         def run(
             serialized: Strings,
@@ -157,7 +157,7 @@ class ParseExampleV2:
 
     @staticmethod
     def kernel(attrs: Attrs) -> Kernel:
-        parse = Parser(_group(attrs))
+        parse = Parser(group_of(attrs))
 
         def run(serialized: Strings, names: Strings, *inputs: Any) -> _Outputs:
             *keys, defaults = inputs
@@ -180,7 +180,7 @@ class ParseSingleExample:
 
     @staticmethod
     def kernel(attrs: Attrs) -> Kernel:
-        parse, keys = Parser(_group(attrs)), _listed_keys(attrs)
+        parse, keys = Parser(group_of(attrs)), listed_keys(attrs)
 
         def run(serialized: Strings, defaults: list[Any]) -> _Outputs:
             shapes.with_rank(serialized.shape, 0, "serialized")
@@ -207,7 +207,7 @@ class ParseSequenceExample:
     @staticmethod
     def kernel(attrs: Attrs) -> Kernel:
         parse = _sequence_parser(attrs)
-        keys, list_keys = _listed_keys(attrs, "context_"), _listed_keys(attrs, "feature_list_")
+        keys, list_keys = listed_keys(attrs, "context_"), listed_keys(attrs, "feature_list_")
         optional = set(map(attr_bytes, attrs["feature_list_dense_missing_assumed_empty"]))
 
         def run(serialized: Strings, names: Strings, defaults: list[Any]) -> _Outputs:

@@ -67,22 +67,20 @@ class Group:
             if not shapes.is_known(shape):
                 raise InvalidArgumentError(f"a feature's shape must be known, but is {shapes.show(shape)}")
 
-    def wanted(self, keys: Keys, is_list: bool) -> list["_Wanted"]:
+    def wanted(self, keys: Keys, is_list: bool) -> list["Wanted"]:
         for names, types in zip(keys, (self.sparse_types, self.dense_types, self.ragged_types), strict=True):
             shapes.merge_dim(len(names), len(types), "the numbers of keys and of their types")
         sparse, dense, ragged = keys
-        wanted = [_Wanted(*x, Layout.SPARSE, is_list) for x in zip(sparse, self.sparse_types, strict=True)]
+        wanted = [Wanted(*x, Layout.SPARSE, is_list) for x in zip(sparse, self.sparse_types, strict=True)]
         for key, dtype, shape in zip(dense, self.dense_types, self.dense_shapes, strict=True):
             dims = tuple(length for length in shape or () if length is not None)
-            wanted.append(
-                _Wanted(key, dtype, Layout.FIXED if dims == shape else Layout.PADDED, is_list, dims)
-            )
+            wanted.append(Wanted(key, dtype, Layout.FIXED if dims == shape else Layout.PADDED, is_list, dims))
         for key, dtype, splits in zip(ragged, self.ragged_types, self.split_types, strict=True):
-            wanted.append(_Wanted(key, dtype, Layout.RAGGED, is_list, splits=splits.numpy))
+            wanted.append(Wanted(key, dtype, Layout.RAGGED, is_list, splits=splits.numpy))
         return wanted
 
 
-class _Wanted(NamedTuple):
+class Wanted(NamedTuple):
     key: bytes
     dtype: DType
     layout: Layout
@@ -110,7 +108,7 @@ class Parser:
     def __init__(self, features: Group, lists: Group | None = None) -> None:
         """With `lists` the records are SequenceExamples."""
         self._features, self._lists = features, lists
-        self._last: tuple[Any, _Request] | None = None
+        self._last: tuple[Any, Request] | None = None
 
     def __call__(
         self,
@@ -130,12 +128,12 @@ class Parser:
             wanted += self._lists.wanted(list_keys, True) if self._lists else []
             self._last = last = (
                 given,
-                _Request(wanted, defaults, optional_lists, bool(self._lists), serialized.ndim),
+                Request(wanted, defaults, optional_lists, bool(self._lists), serialized.ndim),
             )
         return last[1].parse(serialized)
 
 
-def _default(feature: _Wanted, given: Array) -> Array:
+def _default(feature: Wanted, given: Array) -> Array:
     if feature.layout is Layout.PADDED and given.size != 1:
         raise InvalidArgumentError(
             f"feature {quote(feature.key)} varies in length, so its default must be one value to pad with, "
@@ -148,12 +146,12 @@ def _default(feature: _Wanted, given: Array) -> Array:
     return given
 
 
-class _Request:
+class Request:
     """What to take from the records, in the form that the routines read."""
 
     def __init__(
         self,
-        wanted: list[_Wanted],
+        wanted: list[Wanted],
         defaults: Sequence[Any],
         optional: Collection[bytes],
         has_lists: bool,
@@ -187,16 +185,16 @@ class _Request:
             first = _FIRST_OUTPUT[layout][is_list]
             self._outputs.append((kind, layout, is_list, dims, size, default_size, splits, first))
         table = np.array(columns, np.int64).ravel()
-        self._plan = Plan(key_table(keys), table, np.frombuffer(bytes(text), np.uint8), has_lists)
-        self._slots = len(keys)
+        self.plan = Plan(key_table(keys), table, np.frombuffer(bytes(text), np.uint8), has_lists)
+        self.columns, self.slots = columns, len(keys)
 
     def parse(self, serialized: Strings) -> list[list[Any]]:
         (offsets, data), rows, batch = serialized.packed(), serialized.size, serialized.shape
         places, sums = (
-            np.zeros(rows * self._slots, np.int32),
+            np.zeros(rows * self.slots, np.int32),
             np.zeros((len(self._outputs), TOTALS), np.int64),
         )
-        measure(data, offsets, self._plan, places, sums)
+        measure(data, offsets, self.plan, places, sums)
         floats, integers, texts = [_NO_FLOATS], [_NO_INTEGERS], [_NO_TEXT]
         outputs: list[list[Any]] = [[] for _ in range(_OUTPUT_KINDS)]
         narrowed: list[tuple[list[Any], int, Any]] = []
@@ -242,7 +240,7 @@ class _Request:
             elif is_list:
                 integers.append(lengths := np.empty(batch, np.int64))
                 outputs[first + 1].append(lengths)
-        fill(data, offsets, self._plan, places, sums, len(batch), floats, integers, texts)
+        fill(data, offsets, self.plan, places, sums, len(batch), floats, integers, texts)
         for results, index, dtype in narrowed:
             results.append(integers[index].astype(dtype, copy=False))
         return outputs

@@ -1,7 +1,5 @@
 """Hashing strings into buckets, and fingerprinting tensors."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from tailrace.core import dtypes, shapes
@@ -10,6 +8,7 @@ from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
+from tailrace.core.routines import Routine
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.strings import Strings
@@ -17,8 +16,16 @@ from tailrace.ops.common.shape_functions import same_shape
 from tailrace.ops.text.hash_functions import farm_all, hashed, murmur_all, rows_as_strings, sip_all
 from tailrace.ops.text.string_arrays import quote, scalar_text
 
+HASHES: dict[str, Routine[..., None]] = {
+    "StringToHashBucket": murmur_all,
+    "StringToHashBucketFast": farm_all,
+    "StringToHashBucketStrong": sip_all,
+}
 
-def _declare_buckets(name: str, input_name: str, hash_all: Callable[..., None], **attrs: Attr) -> None:
+
+def _declare_buckets(name: str, input_name: str, **attrs: Attr) -> None:
+    hash_all = HASHES[name]
+
     def kernel(num_buckets: int, key: tuple[int, ...] = ()) -> Kernel:
         if hash_all is sip_all and len(key) != 2:
             raise InvalidArgumentError(f"the key must have 2 elements, but has {len(key)}")
@@ -31,9 +38,9 @@ def _declare_buckets(name: str, input_name: str, hash_all: Callable[..., None], 
     declare(name, signature, attrs, kernel=kernel, shape=same_shape, takes_packed=True)
 
 
-_declare_buckets("StringToHashBucket", "string_tensor", murmur_all)
-_declare_buckets("StringToHashBucketFast", "input", farm_all)
-_declare_buckets("StringToHashBucketStrong", "input", sip_all, key=Attr("list(int)"))
+_declare_buckets("StringToHashBucket", "string_tensor")
+_declare_buckets("StringToHashBucketFast", "input")
+_declare_buckets("StringToHashBucketStrong", "input", key=Attr("list(int)"))
 
 
 @op("data: T, method: string -> fingerprint: uint8", T=ANY - dtypes.resource - dtypes.variant)

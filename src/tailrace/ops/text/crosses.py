@@ -30,7 +30,7 @@ from tailrace.ops.text.joining import join_columns
 
 _VALUES = Types(dtypes.int64, dtypes.string)
 _COUNT = Attr("int", minimum=0)
-_SEPARATOR = b"_X_"
+SEPARATOR = b"_X_"
 _COUNTLESS = 2.0**62
 _INPUTS = "indices: N*int64, values: sparse_types, shapes: N*int64, dense_inputs: dense_types"
 _OUTPUTS = "output_indices: int64, output_values: {}, output_shape: int64"
@@ -55,7 +55,7 @@ def _dense_column(x: _Values) -> _Column:
 
 
 @routine
-def _split_rows(indices: Int64s, keeps_strays: bool, splits: Int64s) -> None:
+def split_rows(indices: Int64s, keeps_strays: bool, splits: Int64s) -> None:
     """TensorFlow reads no further than a misplaced entry. If strays are kept, one joins the current row."""
     row, count = 0, 0
     splits[0] = 0
@@ -75,7 +75,7 @@ def _sparse_column(indices: Array, values: _Values, shape: Array, keeps_strays: 
     shapes.merge(indices.shape, (values.size, 2), "the actual and the expected shape of the indices")
     shapes.merge(shape.shape, (2,), "the actual and the expected shape of a sparse input's shape")
     operands.check_not_negative([batch := shape.item(0)], "the number of rows")
-    _split_rows(indices, keeps_strays, splits := np.empty(batch + 1, np.int64))
+    split_rows(indices, keeps_strays, splits := np.empty(batch + 1, np.int64))
     return _Column(values, splits)
 
 
@@ -91,7 +91,7 @@ def _columns(make: Callable[..., _Column], *parts: list[Any]) -> list[_Column]:
 
 
 @routine
-def _count_crosses(splits: Int64s, columns: list[Int64s]) -> float:
+def count_crosses(splits: Int64s, columns: list[Int64s]) -> float:
     """The splits are right only if the total is small enough to be of any use."""
     total = 0.0
     splits[0] = 0
@@ -105,7 +105,7 @@ def _count_crosses(splits: Int64s, columns: list[Int64s]) -> float:
 
 
 @routine
-def _pick(picks: Int64s, splits: Int64s, columns: list[Int64s]) -> None:
+def pick(picks: Int64s, splits: Int64s, columns: list[Int64s]) -> None:
     total = splits[-1]
     for row in range(len(splits) - 1):
         run = splits[row + 1] - splits[row]
@@ -122,14 +122,18 @@ def _pick(picks: Int64s, splits: Int64s, columns: list[Int64s]) -> None:
                     picked, left = picked + 1 if picked + 1 < stop else first, run
 
 
+def bytes_of_a_cross(columns: int) -> int:
+    return 8 * (columns + 3)
+
+
 def _cross(columns: Sequence[_Column], crosser: _Crosser) -> tuple[_Values, Array]:
     """The values and the row splits."""
     bounds = [column.splits for column in columns]
     if len(batches := {len(x) - 1 for x in bounds}) > 1:
         raise InvalidArgumentError(f"the inputs must have equally many rows, but have {sorted(batches)}")
-    total = _count_crosses(splits := np.empty(max(batches, default=0) + 1, np.int64), bounds)
-    string_arrays.check_room(total * 8 * (len(columns) + 3), "the crosses")
-    _pick(picks := np.empty((len(columns), int(total)), np.int64), splits, bounds)
+    total = count_crosses(splits := np.empty(max(batches, default=0) + 1, np.int64), bounds)
+    string_arrays.check_room(total * bytes_of_a_cross(len(columns)), "the crosses")
+    pick(picks := np.empty((len(columns), int(total)), np.int64), splits, bounds)
     return crosser([column.values for column in columns], picks), splits
 
 
@@ -144,9 +148,10 @@ def _joiner(separator: bytes) -> _Crosser:
 
 
 @routine
-def _hash_crosses(
+def hash_crosses(
     out: Int64s, columns: list[Int64s], picks: Int64s, has_key: bool, key: int, buckets: int
 ) -> None:
+    buckets = buckets if buckets > 0 else (1 << 63) - 1
     reciprocal = reciprocal_of(buckets)
     for at in range(len(out)):
         state = u64(key)
@@ -163,11 +168,9 @@ def _fingerprints(values: _Values) -> Array:
 def _hasher(
     num_buckets: int, key: int | None, prepare: Callable[[_Values], Array] = _fingerprints
 ) -> _Crosser:
-    buckets = num_buckets if num_buckets > 0 else (1 << 63) - 1
-
     def combine(columns: Sequence[_Values], picks: Array) -> Array:
         out = np.empty(picks.shape[1], np.int64)
-        _hash_crosses(out, [*map(prepare, columns)], picks, key is not None, key or 0, buckets)
+        hash_crosses(out, [*map(prepare, columns)], picks, key is not None, key or 0, num_buckets)
         return out
 
     return combine
@@ -175,7 +178,7 @@ def _hasher(
 
 def _crosser_for(dtype: DType, num_buckets: int, hash_key: int) -> _Crosser:
     """The output's type decides, in TensorFlow too: `hashed_output` only repeats it."""
-    return _joiner(_SEPARATOR) if dtype is dtypes.string else _hasher(num_buckets, hash_key)
+    return _joiner(SEPARATOR) if dtype is dtypes.string else _hasher(num_buckets, hash_key)
 
 
 def _sparse_cross(crosser: _Crosser, *inputs: list[Any]) -> _Sparse:

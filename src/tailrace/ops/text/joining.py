@@ -16,12 +16,12 @@ def join_columns(columns: Sequence[Strings], separator: bytes, shape: tuple[int,
     total = sum(x.nbytes * (size if x.size == 1 else 1) for x in columns)
     total += len(separator) * size * max(len(columns) - 1, 0)
     offsets, data = np.empty(size + 1, np.int64), np.empty(total, np.uint8)
-    _join_columns(offsets, data, [x.packed() for x in columns], separator)
+    fill_columns(offsets, data, [x.packed() for x in columns], separator)
     return Strings(offsets, data, shape)
 
 
 @routine
-def _join_columns(offsets: Int64s, data: Bytes, columns: list[Packed], separator: Bytes) -> None:
+def fill_columns(offsets: Int64s, data: Bytes, columns: list[Packed], separator: Bytes) -> None:
     at = 0
     offsets[0] = 0
     for row in range(len(offsets) - 1):
@@ -41,12 +41,12 @@ def join_groups(x: Strings, order: Array, splits: Array, separator: bytes, waits
     """
     offsets = np.empty(len(splits), np.int64)
     data = np.empty(x.nbytes + len(separator) * x.size, np.uint8)
-    _join_groups(x.packed(), order, splits, separator, waits_for_text, offsets, data)
+    fill_groups(x.packed(), order, splits, separator, waits_for_text, offsets, data)
     return Strings(offsets, data)
 
 
 @routine
-def _join_groups(
+def fill_groups(
     x: Packed,
     order: Int64s,
     splits: Int64s,

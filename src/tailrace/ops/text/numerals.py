@@ -43,15 +43,31 @@ class StringToNumber:
         return lambda x: parse_numbers(x, out_type)
 
 
+def format_of(T: DType, precision: int, scientific: bool, shortest: bool, width: int, fill: str) -> Format:
+    letter = (
+        ("u" if T.is_unsigned else "d") if T.is_integer else "g" if shortest else "e" if scientific else "f"
+    )
+    return Format(ord(letter), ord(fill or "\0"), max(width, 0), 6 if precision < 0 else precision)
+
+
+def longest_printed(form: Format, highest_exponent: int) -> int:
+    """The exponent is of 2."""
+    if form.letter in b"du":
+        return max(form.width, _LONGEST_INTEGER)
+    return max(
+        form.width, form.precision + _AROUND_DIGITS + (form.letter == ord("f")) * highest_exponent // 3
+    )
+
+
 def _print(form: Format, wide: type[np.generic], x: Array) -> Strings:
     check_room(x.size * max(form.width, form.precision), "the strings")
     numbers = x.ravel().astype(wide, copy=False).view(np.uint64)
-    longest = _LONGEST_INTEGER if form.letter in b"du" else form.precision + _AROUND_DIGITS
+    highest = 0
     if form.letter == ord("f"):
         exponents = numbers << 1 >> 53
-        longest += max(int(exponents.max(initial=0, where=exponents < 0x7FF)) - 1023, 0) // 3
+        highest = max(int(exponents.max(initial=0, where=exponents < 0x7FF)) - 1023, 0)
     # A complex number has a comma and brackets.
-    size = len(numbers) * max(form.width, longest) + 3 * (len(numbers) - x.size)
+    size = len(numbers) * longest_printed(form, highest) + 3 * (len(numbers) - x.size)
     offsets, text = np.empty(x.size + 1, np.int64), np.empty(size, np.uint8)
     return Strings(offsets, text[: print_numbers(numbers, form, new_scratch(), offsets, text)], x.shape)
 
@@ -91,8 +107,6 @@ class AsString:
         if T is dtypes.string:
             return partial(_align, width, precision, fill) if width > 0 else lambda x: x
         wide: type[np.generic] = np.complex128 if T.is_complex else np.float64
-        letter = "g" if shortest else "e" if scientific else "f"
         if T.is_integer:
-            letter, wide = ("u", np.uint64) if T.is_unsigned else ("d", np.int64)
-        form = Format(ord(letter), ord(fill or "\0"), max(width, 0), 6 if precision < 0 else precision)
-        return partial(_print, form, wide)
+            wide = np.uint64 if T.is_unsigned else np.int64
+        return partial(_print, format_of(T, precision, scientific, shortest, width, fill), wide)

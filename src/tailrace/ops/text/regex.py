@@ -7,7 +7,7 @@
 import re
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -74,29 +74,35 @@ class _Machine:
         try:
             cache = self._caches.pop()
         except IndexError:
-            cache = self._new_cache()
+            cache = Cache(*(np.zeros(*part) for part in cache_layout(self.automaton, _CACHE_BYTES)))
         result = routine(data, offsets, self.automaton, cache, *rest)
         self._caches.append(cache)  # One that was interrupted may be half written, so it is dropped.
         return result
 
-    def _new_cache(self) -> Cache:
-        words, shift, size = self.automaton.words, self.automaton.shift, len(self.automaton.code) // 4
-        states = max(_CACHE_BYTES // (8 * words + (4 << shift)), 2 * BLOCK + 4)
-        return Cache(
-            transitions=np.zeros(states << shift, np.int32),
-            sets=np.zeros(states * words, np.uint64),
-            states=np.zeros(2 << states.bit_length(), np.int32),
-            counters=np.zeros(2, np.int64),
-            marks=np.zeros(size, np.int64),
-            stack=np.zeros(size, np.int32),
-            trail=np.zeros(BLOCK + 1, np.int32),
-        )
+
+def cache_layout(automaton: Automaton, nbytes: int) -> Cache:
+    """The length and dtype of each array of a cache whose states take about so many bytes."""
+    words, shift, size = automaton.words, automaton.shift, len(automaton.code) // 4
+    states = max(nbytes // (8 * words + (4 << shift)), 2 * BLOCK + 4)
+    return Cache(
+        transitions=(states << shift, np.int32),
+        sets=(states * words, np.uint64),
+        states=(2 << states.bit_length(), np.int32),
+        counters=(2, np.int64),
+        marks=(size, np.int64),
+        stack=(size, np.int32),
+        trail=(BLOCK + 1, np.int32),
+    )
 
 
 @lru_cache(64)
-def _matcher(pattern: bytes) -> Kernel:
+def matching_machine(pattern: bytes) -> _Machine:
     count_groups(pattern)
-    machine = _Machine(translate(pattern, whole=True))
+    return _Machine(translate(pattern, whole=True))
+
+
+def _matcher(pattern: bytes) -> Kernel:
+    machine = matching_machine(pattern)
 
     def match(x: Strings) -> Array:
         matches = np.empty(x.shape, np.bool_)
@@ -120,22 +126,35 @@ def _read_rewrite(rewrite: bytes) -> tuple[list[int], bool]:
     return [*pieces, at, len(rewrite)], True
 
 
+class Replacement(NamedTuple):
+    machine: _Machine
+    rewrite: Rewrite
+    group_bounds: int  # a start and a stop for each group up to the last that is used
+
+
 @lru_cache(64)
-def _replacer(pattern: bytes, template: bytes, is_global: bool) -> Kernel:
+def replacement(pattern: bytes, template: bytes, is_global: bool) -> Replacement | None:
+    """None if it changes nothing: RE2 declines, and TensorFlow does not notice."""
     pieces, well_formed = _read_rewrite(template)
     used = {int(escape) for escape in _ESCAPE.findall(template) if escape.isdigit()}
     highest = max(used, default=0)
     if highest > count_groups(pattern) or not (well_formed or is_global):
-        return lambda x: x  # RE2 declines, and TensorFlow does not notice.
-    machine = _Machine(translate(pattern, used))
+        return None
     pairs = np.array(pieces, np.int64).reshape(-1, 2)
     rewrite = Rewrite(pairs[pairs[:, 0] != pairs[:, 1]].ravel(), np.frombuffer(template, np.uint8), is_global)
+    return Replacement(_Machine(translate(pattern, used)), rewrite, 2 * highest + 2)
+
+
+def _replacer(pattern: bytes, template: bytes, is_global: bool) -> Kernel:
+    if (found := replacement(pattern, template, is_global)) is None:
+        return lambda x: x
+    machine, rewrite, group_bounds = found
 
     def replace(x: Strings) -> Strings:
         total = int((ends := x.packed()[0])[-1])
         longest = int(np.diff(ends).max()) if total > 16 * BLOCK else total
         checkpoints = np.empty(longest // BLOCK * machine.automaton.words, np.uint64)
-        groups, offsets = np.empty(2 * highest + 2, np.int64), np.empty(x.size + 1, np.int64)
+        groups, offsets = np.empty(group_bounds, np.int64), np.empty(x.size + 1, np.int64)
         # Counting costs as much as filling, so first try a size that is nearly always enough.
         size, data = total + total // 2 + x.size * len(template), None
         while data is None or size > len(data):

@@ -77,12 +77,12 @@ def sparse_layout(counts: Array) -> tuple[Array, Array]:
 def sparse_rows(splits: Array) -> tuple[Array, Array]:
     """`sparse_layout`, given the row splits."""
     indices, shape = np.empty((splits[-1], 2), np.int64), np.empty(2, np.int64)
-    _number_entries(indices, splits, shape)
+    number_entries(indices, splits, shape)
     return indices, shape
 
 
 @routine
-def _number_entries(indices: Int64s, splits: Int64s, shape: Int64s) -> None:
+def number_entries(indices: Int64s, splits: Int64s, shape: Int64s) -> None:
     widest = 0
     for row in range(len(splits) - 1):
         first, width = splits[row], splits[row + 1] - splits[row]

@@ -23,6 +23,7 @@ from tailrace.ops.text.joining import join_columns, join_groups
 from tailrace.ops.text.string_arrays import attr_bytes, each, is_space, items, quote
 
 _UNIT = choice("BYTE", "UTF8_CHAR", default="BYTE")
+FIRST_TO_CHANGE = {"StringLower": ord("A"), "StringUpper": ord("a")}
 _ONES, _HIGH_BITS = 0x0101010101010101, 0x8080808080808080
 
 
@@ -39,7 +40,7 @@ def _count_characters(text: Bytes) -> int:
 
 
 @routine
-def _measure(x: Packed, in_characters: bool, lengths: Int32s) -> None:
+def measure_all(x: Packed, in_characters: bool, lengths: Int32s) -> None:
     offsets, data = x
     for k in range(len(lengths)):
         text = data[offsets[k] : offsets[k + 1]]
@@ -53,7 +54,7 @@ class StringLength:
 
     @staticmethod
     def compute(x: Strings, *, unit: str) -> Array:
-        _measure(x.packed(), unit != "BYTE", lengths := np.empty(x.shape, np.int32))
+        measure_all(x.packed(), unit != "BYTE", lengths := np.empty(x.shape, np.int32))
         return lengths
 
 
@@ -65,7 +66,7 @@ def _with_case_flipped(word: U64, first: int) -> U64:
 
 
 @routine
-def _flip_case(x: Packed, first: int, out: Bytes) -> bool:
+def flip_case(x: Packed, first: int, out: Bytes) -> bool:
     """Returns whether all was ASCII, with no NUL."""
     offsets, data = x
     size = offsets[-1]
@@ -80,8 +81,9 @@ def _flip_case(x: Packed, first: int, out: Bytes) -> bool:
     return unusual == 0
 
 
-def _declare_case(name: str, first: int, of_unicode: Callable[[str], str]) -> None:
-    """ASCII letters from `first` on change. Python has the tables for the rest of Unicode."""
+def _declare_case(name: str, of_unicode: Callable[[str], str]) -> None:
+    """A routine changes ASCII letters. Python has the tables for the rest of Unicode."""
+    first = FIRST_TO_CHANGE[name]
     # TensorFlow passes it on as a C string.
     by_tables = each(lambda text: of_unicode(text.partition(b"\0")[0].decode(errors="replace")).encode())
 
@@ -90,7 +92,7 @@ def _declare_case(name: str, first: int, of_unicode: Callable[[str], str]) -> No
             raise InvalidArgumentError(f"encoding must be 'utf-8', or empty for ASCII, but is {encoding!r}")
 
         def convert(x: Strings) -> Strings:
-            if _flip_case(x.packed(), first, data := np.empty(x.nbytes, np.uint8)) or not encoding:
+            if flip_case(x.packed(), first, data := np.empty(x.nbytes, np.uint8)) or not encoding:
                 return Strings(x.packed()[0], data, x.shape)
             return Strings.of(by_tables(x.objects()))
 
@@ -100,8 +102,8 @@ def _declare_case(name: str, first: int, of_unicode: Callable[[str], str]) -> No
     declare(name, signature, {"encoding": ""}, kernel=kernel, shape=same_shape, takes_packed=True)
 
 
-_declare_case("StringLower", ord("A"), str.lower)
-_declare_case("StringUpper", ord("a"), str.upper)
+_declare_case("StringLower", str.lower)
+_declare_case("StringUpper", str.upper)
 
 
 def _room_for_parts_of(x: Strings) -> Strings:
@@ -109,7 +111,7 @@ def _room_for_parts_of(x: Strings) -> Strings:
 
 
 @routine
-def _strip(x: Packed, out: Packed) -> None:
+def strip_all(x: Packed, out: Packed) -> None:
     bounds, source = x
     offsets, data = out
     offsets[0] = 0
@@ -129,7 +131,7 @@ class StringStrip:
 
     @staticmethod
     def compute(x: Strings) -> Strings:
-        _strip(x.packed(), (stripped := _room_for_parts_of(x)).packed())
+        strip_all(x.packed(), (stripped := _room_for_parts_of(x)).packed())
         return stripped
 
 
@@ -161,7 +163,7 @@ def _span(text: Bytes, position: int, length: int, in_characters: bool) -> tuple
 
 
 @routine
-def _cut(x: Packed, positions: Int64s, lengths: Int64s, in_characters: bool, out: Packed) -> None:
+def cut_all(x: Packed, positions: Int64s, lengths: Int64s, in_characters: bool, out: Packed) -> None:
     """There is a position and a length for each string, or one for all."""
     bounds, source = x
     offsets, data = out
@@ -191,7 +193,9 @@ class Substr:
             x = x.broadcast_to(shape)
             positions, lengths = np.broadcast_to(positions, shape), np.broadcast_to(lengths, shape)
         parts = _room_for_parts_of(x)
-        _cut(x.packed(), positions.astype(np.int64), lengths.astype(np.int64), unit != "BYTE", parts.packed())
+        cut_all(
+            x.packed(), positions.astype(np.int64), lengths.astype(np.int64), unit != "BYTE", parts.packed()
+        )
         return parts
 
 

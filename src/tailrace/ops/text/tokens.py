@@ -20,7 +20,7 @@ from tailrace.ops.text import ngrams, string_arrays
 from tailrace.ops.text.string_arrays import attr_bytes, is_space, scalar_text
 
 _TOKENS = "indices: int64, values: string, shape: int64"
-_NO_ROOM = np.empty(0, np.int64), np.empty(0, np.uint8)
+NO_ROOM = np.empty(0, np.int64), np.empty(0, np.uint8)
 
 
 class Rule(IntEnum):
@@ -154,7 +154,7 @@ def _split(x: Strings, separator: Strings, what: str, attrs: Attrs) -> tuple[Arr
     shapes.with_rank(x.shape, 1)
     splitter = splitter_for(scalar_text(separator, what), attrs)
     table, splits = np.empty(table_size(splitter), np.int64), np.empty(x.size + 1, np.int64)
-    count = tokenize(x.packed(), splitter, table, splits, _NO_ROOM)
+    count = tokenize(x.packed(), splitter, table, splits, NO_ROOM)
     tokens = Strings(np.empty(count + 1, np.int64), np.empty(x.nbytes, np.uint8))
     tokenize(x.packed(), splitter, table, splits, tokens.packed())
     indices, shape = string_arrays.sparse_rows(splits)
@@ -191,6 +191,16 @@ class StringSplitV2:
         return _split(x, sep, "the separator", attrs)
 
 
+def grammar_of(attrs: Attrs) -> ngrams.Grammar:
+    widths = list(attrs["ngram_widths"])
+    if any(width <= 0 for width in widths):
+        raise InvalidArgumentError(f"ngram_widths must be positive, but is {widths}")
+    texts = (attr_bytes(attrs[name]) for name in ("separator", "left_pad", "right_pad"))
+    return ngrams.Grammar(
+        np.array(widths, np.int64), attrs["pad_width"], attrs["preserve_short_sequences"], *texts
+    )
+
+
 @op(
     "data: string, data_splits: Tsplits -> ngrams: string, ngrams_splits: Tsplits",
     separator=str,
@@ -210,20 +220,8 @@ class StringNGrams:
         return (None,), shapes.with_rank(splits.shape, 1, "data_splits")
 
     @staticmethod
-    def kernel(
-        separator: str,
-        ngram_widths: tuple[int, ...],
-        left_pad: str,
-        right_pad: str,
-        pad_width: int,
-        preserve_short_sequences: bool,
-    ) -> Kernel:
-        if any(width <= 0 for width in ngram_widths):
-            raise InvalidArgumentError(f"ngram_widths must be positive, but is {list(ngram_widths)}")
-        texts = map(attr_bytes, (separator, left_pad, right_pad))
-        grammar = ngrams.Grammar(
-            np.array(ngram_widths, np.int64), pad_width, preserve_short_sequences, *texts
-        )
+    def kernel(attrs: Attrs) -> Kernel:
+        grammar = grammar_of(attrs)
 
         def join(data: Strings, splits: Array) -> tuple[Strings, Array]:
             shapes.with_rank(data.shape, 1)
