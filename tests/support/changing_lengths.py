@@ -9,6 +9,8 @@ import tailrace as tr
 
 LENGTHS = [1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 24, 31, 32, 33, 48, 64, 70]
 MOST_ELEMENTS, CALLS = 100_000, 12
+SIGNATURE = [tr.TensorSpec([None] * 4)] * 2
+TOLERANCE = 2e-4  # of the largest element
 raw = tr.raw_ops
 
 

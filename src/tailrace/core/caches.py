@@ -1,9 +1,25 @@
-"""A cache that cannot grow without limit."""
+"""Caches that cannot grow without limit."""
 
-from typing import TypeVar
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeVar, cast
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_shape_caches: list[Any] = []
+
+
+def shape_cache(function: _Function) -> _Function:
+    """For a function of shapes. Given Sizes, its results hold only as long as the guards that it added."""
+    _shape_caches.append(cached := lru_cache(1024)(function))
+    return cast(_Function, cached)
+
+
+def forget_shapes() -> None:
+    for cached in _shape_caches:
+        cached.cache_clear()
 
 
 class BoundedCache(dict[_Key, _Value]):

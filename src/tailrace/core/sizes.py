@@ -20,7 +20,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
+from tailrace.core.caches import forget_shapes
+
 Monomial: TypeAlias = tuple["Unknown", ...]  # in order of age
+
+_FEW = 4  # A length that has been at least this is expected to stay so.
 
 
 class DependsOnDataError(Exception):
@@ -81,6 +85,8 @@ class Space:
             withdrawn += filter(chosen, itertools.islice(self.guards, before, None))
             for guard in withdrawn:
                 del self.guards[guard]
+            if withdrawn or (self.trial and self.trial.equal):
+                forget_shapes()
 
     @contextmanager
     def trying(self, trial: "Trial") -> Iterator[None]:
@@ -104,13 +110,13 @@ class Trial:
     """While a space has one, it notes the answers about Sizes that a call might well contradict."""
 
     def __init__(self, assumed: "Iterable[Doubt]") -> None:
-        self._equal = [[*map(_terms, pair)] for pair in assumed if isinstance(pair, tuple)]
+        self.equal = [[*map(_terms, pair)] for pair in assumed if isinstance(pair, tuple)]
         self.doubts: list[Doubt] = []
 
     def takes_as_equal(self, a: "Size", b: object) -> bool:
         if not isinstance(b, int | Size):
             return False
-        if [a.terms, _terms(b)] in self._equal or [_terms(b), a.terms] in self._equal:
+        if [a.terms, _terms(b)] in self.equal or [_terms(b), a.terms] in self.equal:
             return True
         if (a.sample == sample(b) or measured_in(a, b)) and type(a - b) is Size:
             self.doubts.append((a, b))
@@ -416,7 +422,7 @@ def _may_be_clipped(length: Any, key: slice) -> bool:
     """Otherwise the bounds are guarded to lie as the sample's do, which gives a simpler length."""
     if measured_in(key.start) and key.stop is not None and key.stop - key.start == 1:  # It picks an element.
         return False
-    overshoots = [n for n in (key.start, key.stop) if type(n) is int and abs(n) > sample(length)]
+    overshoots = [n for n in (key.start, key.stop) if type(n) is int and abs(n) > min(sample(length), _FEW)]
     return bool(overshoots or measured_in(length, key.start, key.stop))
 
 
@@ -435,7 +441,10 @@ def sliced(length: Any, key: slice) -> Span:
         stop = (
             length if key.stop is None else key.stop + length if key.stop < 0 else minimum(key.stop, length)
         )
-        return Run(start, start + maximum(stop - start, 0), step)
+        is_tail = key.stop is None and key.start is not None and key.start < 0
+        return Run(
+            start, start + (minimum(length, -key.start) if is_tail else maximum(stop - start, 0)), step
+        )
     if step > 0 and measured_in(key.start, key.stop):
         assume(key.start)
         assume(length - key.stop)

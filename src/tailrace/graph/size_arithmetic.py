@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Sub": operator.sub,
     "Mul": operator.mul,
     "Neg": operator.neg,
+    "Abs": lambda a: maximum(a, -a),
     "FloorDiv": lambda a, b: a // b if b > 0 else None,
     "FloorMod": lambda a, b: a % b if b > 0 else None,
     "Maximum": maximum,
@@ -50,7 +52,14 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Equal": _equal,
     "NotEqual": lambda a, b: _not(_equal(a, b)),
 }
-_REDUCTIONS: dict[str, Callable[..., Any]] = {"Prod": math.prod, "Sum": sum}
+_REDUCTIONS: dict[str, Callable[..., Any]] = {
+    "Prod": math.prod,
+    "Sum": sum,
+    "Max": partial(reduce, maximum),
+    "Min": partial(reduce, minimum),
+}
+# Besides what their declarations say, these ops only move the entries of these inputs.
+_MOVED = {"DynamicStitch": ("data",), "Fill": ("value",), "Select": ("t", "e"), "SelectV2": ("t", "e")}
 
 
 def fold_sizes(op: OpDef, attrs: Attrs, inputs: Sequence[Static], outputs: Sequence[Static]) -> list[Static]:
@@ -87,11 +96,13 @@ def _fits(entries: Sequence[Any], output: Static) -> bool:
 
 def _moved(op: OpDef, attrs: Attrs, inputs: Sequence[Static]) -> list[tuple[Any, ...]]:
     """Run an op that only moves entries on their positions in one table."""
-    table: list[Any] = []
+    table: list[Any] = [0]  # An op may leave gaps.
     values = []
+    if op.name not in _MOVED and not op.moves:
+        return []
     for x, (argument, _) in zip(inputs, op.input_arguments(attrs, len(inputs)), strict=True):
         entries = x.entries() or ()
-        if argument.name in op.moves and op.name != "Cast" and not x.dtype.is_bool:
+        if argument.name in _MOVED.get(op.name, op.moves) and op.name != "Cast" and not x.dtype.is_bool:
             values.append(_shaped(x, range(len(table), len(table) + len(entries)), x.dtype.numpy))
             table += entries
         elif x.value is not None:

@@ -7,7 +7,7 @@ from tailrace.compiler.ir.index import Index
 from tailrace.compiler.ir.kernels import Buffer, KernelProgram, Move, Role
 from tailrace.compiler.ir.program import ARENA, FIRST_ARRAY, MOST_OPERANDS, Action, Program
 from tailrace.core.errors import InternalError
-from tailrace.core.sizes import measured_in, sample
+from tailrace.core.sizes import Size, measured_in, sample
 from tailrace.graph.nodes import Function, Node
 
 
@@ -23,6 +23,11 @@ def graph(function: Function, obstacle: Callable[[Node], str | None]) -> None:
             raise _fail("graph", node.place, reason)
 
 
+def _may_be_made_up(*lengths: object) -> bool:
+    """Where some lengths are measured, the samples need not meet the guards."""
+    return any(isinstance(n, Size) and n.space.has_measured for n in lengths)
+
+
 def kernels(program: KernelProgram) -> None:
     """Buffers are written before they are read, in full, and no address can leave its buffer."""
     written = {statement.out for statement in program.call.walk() if isinstance(statement, Move)}
@@ -32,7 +37,7 @@ def kernels(program: KernelProgram) -> None:
             place = kernel.labels[0]
             accesses: list[tuple[Buffer, Index]] = [(out, kernel.address), *(x.data for x in kernel.loads)]
             for buffer, address in accesses:
-                is_made_up = measured_in(buffer.size, *kernel.sizes)  # Such samples need not meet the guards.
+                is_made_up = _may_be_made_up(buffer.size, *kernel.sizes)
                 if (
                     not is_made_up
                     and sample(kernel.size)
@@ -47,7 +52,7 @@ def kernels(program: KernelProgram) -> None:
                 if buffer.role in (Role.TEMPORARY, Role.STATE) and buffer not in written:
                     raise _fail("kernel", place, f"{buffer.name} is read before it is written")
         surplus = sum(kernel.size for kernel in write.kernels) - out.size
-        if out.role is not Role.STATE and sample(surplus) and not measured_in(surplus):
+        if out.role is not Role.STATE and sample(surplus) and not _may_be_made_up(surplus):
             raise _fail("kernel", out.name, "its kernels do not cover it once")
         written.add(out)
 

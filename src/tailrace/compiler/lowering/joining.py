@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.rules import gives_plain_tensors, integers, lowers, pairs, result_shape
 from tailrace.compiler.lowering.views import View
-from tailrace.core.sizes import Span, span, surely_below
+from tailrace.core.sizes import Run, Span, span, surely_below
 from tailrace.graph.nodes import Node
 
 _MOST_PARTS = 4  # that are remembered, since reshaping takes time for each
@@ -134,6 +134,6 @@ def mirror_pad(b: Builder, node: Node, x: View, _: View) -> View:
     skip = int(node.attrs["mode"] == "REFLECT")
     for axis, (before, after) in enumerate(pairs(node, 1)):
         n = x.shape[axis]
-        edges = range(skip, skip + before), range(n - skip - after, n - skip)
-        x = concatenate(b, [x.along(axis, edges[0][::-1]), x, x.along(axis, edges[1][::-1])], axis)
+        edges = Run(skip + before - 1, skip - 1, -1), Run(n - skip - 1, n - skip - after - 1, -1)
+        x = concatenate(b, [x.along(axis, edges[0]), x, x.along(axis, edges[1])], axis)
     return x

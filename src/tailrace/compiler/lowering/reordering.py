@@ -21,7 +21,7 @@ def _has_a_flag_for_each_axis(node: Node) -> bool:
 
 
 @lowers("Reverse", lengths=("dims",), fits=_has_a_flag_for_each_axis)
-@lowers("ReverseV2", constants=("axis",), when=gives_plain_tensors)
+@lowers("ReverseV2", constants=("axis",), when=gives_plain_tensors, takes_empty=True)
 def reverse(b: Builder, node: Node, x: View, _: View) -> View:
     given = integers(node, 1) if x.rank else []
     named = itertools.compress(range(x.rank), given) if node.op_name == "Reverse" else given

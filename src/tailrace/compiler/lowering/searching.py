@@ -24,8 +24,8 @@ def _can_number(node: Node) -> bool:
     return ((node.inputs[0].static.shape or (0,))[-1] or 0) <= _LONGEST_ROW
 
 
-@lowers("TopK", fits=_can_number, gain=Gain.WHEN_LARGE)
-@lowers("TopKV2", lengths=("k",), fits=_can_number, gain=Gain.WHEN_LARGE)
+@lowers("TopK", fits=_can_number, gain=Gain.WHEN_LARGE, takes_empty=True)
+@lowers("TopKV2", lengths=("k",), fits=_can_number, gain=Gain.WHEN_LARGE, takes_empty=True)
 def top_k(b: Builder, node: Node, x: View, *_: View) -> list[View]:
     shape = result_shape(node)
     if 0 in shape or x.shape[-1] == 1:

@@ -17,8 +17,8 @@ from tailrace.ops.array.space_to_batch import exchange_depth, for_all_axes, to_b
 
 
 def _squeezes_known_axes(node: Node) -> bool:
-    """A length that varies may turn out to be 1."""
-    return bool(node.attrs["squeeze_dims"]) or not is_symbolic(*result_shape(node))
+    """A length that varies may turn out to be 1, which this guards against."""
+    return bool(node.attrs["squeeze_dims"]) or all(n > 1 for n in result_shape(node) if is_symbolic(n))
 
 
 @lowers("Reshape", lengths=("shape",), when=gives_plain_tensors, takes_empty=True)

@@ -126,6 +126,7 @@ def _gradient_key(node: Node) -> _SliceKey:
     when=gives_plain_tensors,
     fits=lambda node: _gradient_key(node).computes_only_indices,
     gain=Gain.WHEN_LARGE,
+    takes_empty=True,
 )
 def slice_gradient(b: Builder, node: Node, _: View, begin: View, end: View, strides: View, dy: View) -> View:
     shape = result_shape(node)

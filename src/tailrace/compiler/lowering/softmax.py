@@ -45,13 +45,13 @@ def _cross_entropy(b: Builder, logits: View, labels: View, is_one_hot: bool) -> 
     return [loss.reshape(logits.shape[:1]), pointwise(b, lambda p, t, y: p / t - y, powers, total, labels)]
 
 
-@lowers("SoftmaxCrossEntropyWithLogits", fits=reads_elements, gain=Gain.WHEN_LARGE)
+@lowers("SoftmaxCrossEntropyWithLogits", fits=reads_elements, gain=Gain.WHEN_LARGE, takes_empty=True)
 def cross_entropy(b: Builder, node: Node, logits: View, labels: View) -> list[View]:
     shape = result_shape(node, 1)
     return _cross_entropy(b, logits.broadcast(shape), labels.broadcast(shape), is_one_hot=False)
 
 
-@lowers("SparseSoftmaxCrossEntropyWithLogits", fits=reads_elements, gain=Gain.WHEN_LARGE)
+@lowers("SparseSoftmaxCrossEntropyWithLogits", fits=reads_elements, gain=Gain.WHEN_LARGE, takes_empty=True)
 def sparse_cross_entropy(b: Builder, node: Node, logits: View, labels: View) -> list[View]:
     b.require_below(labels, logits.shape[1])
 

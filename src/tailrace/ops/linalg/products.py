@@ -8,13 +8,14 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from string import ascii_letters
 
 import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import INDEX, SIGNED, Attr, Types
+from tailrace.core.caches import shape_cache
 from tailrace.core.dispatch import converted, function_for, raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, NotFoundError
@@ -278,7 +279,7 @@ def parse_einsum(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
     return expanded, output.replace(_ELLIPSIS, fresh)
 
 
-@lru_cache(maxsize=1024)
+@shape_cache
 def _resolve(equation: str, *operands: Dims) -> tuple[list[str], str, Dims]:
     """The labels of the inputs and of the output, and the output's shape."""
     inputs, output = parse_einsum(equation, [len(shape) for shape in operands])

@@ -4,9 +4,8 @@ In a list's Static, `content` describes every element that is set and `blank` pr
 The compiler lays a list out from these and `length`, so none of them may be a guess.
 """
 
-from functools import lru_cache
-
 from tailrace.core import dtypes, shapes
+from tailrace.core.caches import shape_cache
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, ResourceExhaustedError
 from tailrace.core.shapes import Dim, Dims, Shape
@@ -17,7 +16,7 @@ from tailrace.ops.lists.variants import open_scalar
 MAX_LENGTH = 1 << 27
 
 # A loop asks the same questions about shapes in every step.
-merge_shapes = lru_cache(256)(shapes.merge)
+merge_shapes = shape_cache(shapes.merge)
 
 
 def declared_shape(shape: Static | Array) -> Shape:
@@ -26,7 +25,7 @@ def declared_shape(shape: Static | Array) -> Shape:
     return _shape_from(entries, shape.shape)
 
 
-@lru_cache(256)
+@shape_cache
 def _shape_from(entries: Dims | None, layout: Shape) -> Shape:
     if layout == () and entries and entries[0] not in (-1, None):
         raise InvalidArgumentError(f"a scalar element_shape must be -1, not {entries[0]}")

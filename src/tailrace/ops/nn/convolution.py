@@ -8,13 +8,14 @@ TensorFlow has them only on a GPU.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, INDEX, Attr, choice
+from tailrace.core.caches import shape_cache
 from tailrace.core.dispatch import function_for
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
@@ -80,10 +81,10 @@ class Geometry:
         return window, windows.join_axes(batch, window.output, fan_out, self.data_format)
 
 
-_plan_forward = lru_cache(maxsize=1024)(Geometry.place)
+_plan_forward = shape_cache(Geometry.place)
 
 
-@lru_cache(maxsize=1024)
+@shape_cache
 def _plan_transposed(
     geometry: Geometry, sizes: Dims | None, weights: Shape, dy: Shape
 ) -> tuple[Window, Dims]:
@@ -100,7 +101,7 @@ def _plan_transposed(
     return window, windows.join_axes(shapes.merge_dim(given_batch, batch), lengths, channels, data_format)
 
 
-@lru_cache(maxsize=1024)
+@shape_cache
 def _plan_filter(geometry: Geometry, x: Shape, sizes: Dims | None, dy: Shape) -> tuple[Window, Dims]:
     """The forward convolution's window, and the shape of its filter."""
     operands.check_not_negative(sizes, "filter_sizes")

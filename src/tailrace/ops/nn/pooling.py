@@ -4,7 +4,7 @@ Padding never counts. As on TensorFlow's CPU, a maximum passes over NaN, and the
 below the type's lowest finite value.
 """
 
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, REAL, Attr, choice
+from tailrace.core.caches import shape_cache
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError
@@ -55,7 +56,7 @@ def with_window(attrs: Attrs, ksize: Any, strides: Any) -> Attrs:
     return {**attrs, "ksize": operands.vector(ksize, "ksize"), "strides": operands.vector(strides, "strides")}
 
 
-@lru_cache(maxsize=1024)
+@shape_cache
 def plan(shape: Shape, pool: Pool) -> tuple[Window, Dims]:
     """The window, and the shape of the output."""
     ksize, strides, padding, data_format, explicit_paddings = pool

@@ -7,13 +7,13 @@ output, with the middle two exchanged in version 2. Steps past `seq_len_max` giv
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import Types
+from tailrace.core.caches import shape_cache
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
@@ -44,7 +44,7 @@ _MATRICES = {"w": 4, "w_ru": 2, "w_c": 1}
 _VECTORS = {"b": 4, "b_ru": 2, "b_c": 1, "wci": 1, "wcf": 1, "wco": 1}
 
 
-@lru_cache(maxsize=1024)
+@shape_cache
 def _state_shape(names: Sequence[str], rank: int, x: Shape, *others: Shape) -> Dims:
     """Check the inputs against each other, and give the shape of x with cells in place of features."""
     *leading, features = shapes.with_rank(x, rank, "x")

@@ -179,7 +179,7 @@ class InPlaceGemm(Gemm):
         """
         p, budget = self.product, target.cache_bytes // 2
         batches, usual = typical(p.batches), typical(panels)
-        fitting = max(budget // (typical(self.panels.buffer.nbytes) // batches // usual), 1)
+        fitting = max(budget * batches * usual // typical(self.panels.buffer.nbytes), 1)
         row_bytes = typical(p.left.nbytes) / batches / typical(p.m)
         # Up to each number of rows, a group has so many panels.
         limits = [(min(typical(p.n) - 1, int(budget / row_bytes)), 1)]
