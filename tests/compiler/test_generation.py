@@ -7,6 +7,7 @@ import tailrace as tr
 from tailrace.core.dispatch import raw
 from tests.support.cases import i32, noise
 from tests.support.graphs import Runner, assert_compiles, run_natively
+from tests.support.tiers import interpreted_nodes
 
 
 def assert_same_bits(body, *inputs):
@@ -52,7 +53,9 @@ def test_many_are_ranked_stably(machine):
     check_ranking("float32")
 
 
-@pytest.mark.parametrize("dtype", ["float64", "int8", "uint16", "int32", "uint32", "int64", "uint64"])
+@pytest.mark.parametrize(
+    "dtype", ["float64", "float16", "int8", "uint16", "int32", "uint32", "int64", "uint64"]
+)
 def test_every_type_is_ranked(dtype):
     check_ranking(dtype)
 
@@ -69,6 +72,117 @@ def test_categorical_draws_are_the_interpreters(shape):
     assert_same_bits(
         lambda x, seed: [raw.StatelessMultinomial(x, n, seed) for n in (1, 37)], logits, i32([1, 2])
     )
+
+
+def calls_of(make, specs, calls, mode, monkeypatch):
+    """What each call gives or raises, the variables' values after it, and whether it was interpreted."""
+    monkeypatch.setenv("TAILRACE_JIT", mode)
+    body, variables = make()
+    function, outcomes = tr.function(body, input_signature=specs), []
+    for arguments in calls:
+        with interpreted_nodes() as nodes:
+            try:
+                results = tr.nest.flatten(function(*arguments))
+            except tr.errors.OpError as error:
+                results = [np.array(len(str(error)))]
+        outcomes.append(([np.array(x) for x in (*results, *variables)], bool(nodes)))
+    return outcomes
+
+
+def assert_tiers_agree(monkeypatch, make, specs, calls, failing=()):
+    both = (calls_of(make, specs, calls, mode, monkeypatch) for mode in ("always", "never"))
+    for number, ((got, was_interpreted), (want, _)) in enumerate(zip(*both, strict=True)):
+        assert was_interpreted == (number in failing)
+        for a, b in zip(got, want, strict=True):
+            np.testing.assert_allclose(a, b, rtol=0, atol=2e-5 * (b.dtype.kind == "f"), strict=True)
+
+
+COUNT = [tr.TensorSpec([], tr.int32)]
+SEEDS = {"seed": 3, "seed2": -5}
+DRAWS = {
+    "uniform": lambda: raw.RandomUniform([3, 7], dtype=tr.float32, **SEEDS),
+    "wide": lambda: raw.RandomUniform([5], dtype=tr.float64, **SEEDS),
+    "half": lambda: raw.RandomUniform([9], dtype=tr.float16, **SEEDS),
+    "normal": lambda: raw.RandomStandardNormal([11], dtype=tr.float32, **SEEDS),
+    "truncated": lambda: raw.TruncatedNormal([301], dtype=tr.float32, **SEEDS),
+    "integers": lambda: raw.RandomUniformInt([13], -(2**31), 2**31 - 5, **SEEDS),
+    "wide_integers": lambda: raw.RandomUniformInt([3], np.int64(-7), np.int64(2**40), **SEEDS),
+    "classes": lambda: raw.Multinomial(noise(3, 50), 5, **SEEDS),
+}
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_streams_advance_as_in_the_interpreter(name, monkeypatch):
+    """In a loop and a branch, for two copies of one node, and after a call that native code gave up."""
+
+    def make():
+        draw = tr.function(DRAWS[name])
+
+        def body(n):
+            def turn(i, total):
+                tr.debugging.Assert(i < 4, [i])
+                return i + 1, tr.cond(i > 0, DRAWS[name], lambda: total)
+
+            return draw(), draw(), tr.while_loop(lambda i, _: i < n, turn, [0, DRAWS[name]()])
+
+        return body, []
+
+    assert_tiers_agree(monkeypatch, make, COUNT, [[3], [0], [9], [2]], failing=[2])
+
+
+def test_a_stream_advances_though_its_numbers_go_unused(monkeypatch):
+    def body(x):
+        numbers = DRAWS["uniform"]() + 1
+        return tr.cond(tr.size(x) > 1, lambda: numbers * x[0], lambda: tr.zeros([3, 7]) + x[0])
+
+    assert_tiers_agree(monkeypatch, lambda: (body, []), [tr.TensorSpec([None])], [[noise(1)], [noise(2)]])
+
+
+def test_seeding_again_restarts_a_native_stream(monkeypatch):
+    monkeypatch.setenv("TAILRACE_JIT", "always")
+    draw = tr.function(DRAWS["uniform"])
+    first, second = draw(), draw()
+    tr.random.set_seed(None)
+    assert np.array_equal(draw(), first) and not np.array_equal(first, second)
+
+
+def test_numbers_without_a_seed_never_repeat():
+    def body(n):
+        def turn(i, rows):
+            return i + 1, rows.write(i, [raw.RandomUniform([4], dtype=tr.float64) for _ in range(2)])
+
+        return tr.while_loop(lambda i, _: i < n, turn, [0, tr.TensorArray(tr.float64, 3)])[1].stack()
+
+    runner = Runner(body, [i32(3)], "always")
+    assert len(np.unique([runner(i32(3))[0] for _ in range(4)])) == 4 * 3 * 2 * 4
+    assert not runner.profile(i32(3)).interpreted
+
+
+def test_loops_and_branches_change_variables(monkeypatch):
+    def make():
+        w, tests, other = tr.Variable(noise(4, 4)), tr.Variable(0), tr.Variable(noise(4, 4, seed=1))
+        generator = tr.random.Generator.from_seed(7)
+
+        def swap():
+            old = w.read_value()
+            w.assign(other)
+            return other.assign(old) * 2
+
+        def turn(i, total):
+            before = w.read_value()
+            tr.while_loop(lambda j: j < i, lambda j: [w.assign(tr.tanh(w @ other)), j + 1][1:], [0])
+            total += tr.cond(i % 2 > 0, swap, lambda: w + generator.uniform([4, 4])) - before
+            tr.debugging.Assert(i < 5, [i])
+            return i + 1, total
+
+        def body(n):
+            first = w.read_value()
+            _, total = tr.while_loop(lambda i, _: i < n + 0 * tests.assign_add(1), turn, [0, first])
+            return first, total, w.assign_add(other / 4)
+
+        return body, [w, tests, other, generator.state]
+
+    assert_tiers_agree(monkeypatch, make, COUNT, [[3], [0], [7], [4]], failing=[2])
 
 
 HEADS, PLACES, WIDTH = 3, 50, 32

@@ -215,7 +215,7 @@ def test_writes_in_a_loop_and_a_branch(monkeypatch):
             lambda: raw.Cast(tr.while_loop(lambda k: k < 3, turn, [0])[0], DstT="float32") * v
         ), [v]
 
-    assert outcome_by_mode(monkeypatch, make).interpreted
+    assert not outcome_by_mode(monkeypatch, make).interpreted
 
 
 def test_one_variable_behind_two_handles(monkeypatch):

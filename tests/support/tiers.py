@@ -14,7 +14,7 @@ _HELD_NATIVELY = NATIVE_TYPES | {dtypes.resource, dtypes.variant}
 
 
 @contextmanager
-def _interpreted_nodes():
+def interpreted_nodes():
     """A list of the nodes that NumPy kernels run, in functions that are first called inside the block."""
     nodes, kernel_for = [], Interpreter._kernel
 
@@ -48,7 +48,7 @@ def checked_tier(row, not_native, is_compiled, only=None):
     if not is_compiled:
         yield
         return
-    with _interpreted_nodes() as nodes:
+    with interpreted_nodes() as nodes:
         yield
     nodes = [node for node in nodes if only in (None, node.name)]
     if any(fnmatchcase(row, pattern) for patterns in not_native.values() for pattern in patterns.split()):

@@ -18,7 +18,14 @@ from tailrace.compiler.ir.program import Program, ProgramArgument
 from tailrace.compiler.ir.size_table import SizeTableBuilder
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.halves import narrowed_view
-from tailrace.compiler.lowering.rules import held_shape, held_type, lower_function, shape_obstacle
+from tailrace.compiler.lowering.rules import (
+    draws_in,
+    held_shape,
+    held_type,
+    lower_function,
+    shape_obstacle,
+    stream_owner,
+)
 from tailrace.compiler.lowering.views import View
 from tailrace.compiler.passes.fusion import fuse
 from tailrace.compiler.passes.in_place import update_in_place
@@ -29,7 +36,7 @@ from tailrace.core import dtypes
 from tailrace.core.expr import NATIVE_TYPES
 from tailrace.core.process.locks import new_lock
 from tailrace.core.sizes import DependsOnDataError, Size, Space
-from tailrace.graph.nodes import Function
+from tailrace.graph.nodes import Function, Node
 
 # Expressions are interned in tables that all compilations share.
 _one_at_a_time = new_lock()
@@ -41,7 +48,10 @@ def compile_function(
     options: CompileOptions,
     show: Callable[[str, str], None] | None = None,
 ) -> Program:
-    """`show`, if given, receives the name and text of each level."""
+    """The last arguments are the streams of the function's random ops, one for each of `draws_in`.
+
+    `show`, if given, receives the name and text of each level.
+    """
     try:
         with _one_at_a_time, scalar.interning():
             return _compile(function, arguments, options, show)
@@ -62,7 +72,7 @@ def _compile(
     graph = specialize(function, [argument.static for argument in arguments], aliases, space)
     verify.graph(graph, shape_obstacle)
     space.may_divide_by_zero = True
-    kernels = _lower(Builder(generator.tiles, space), graph, arguments)
+    kernels = _lower(Builder(generator.tiles, space), graph, arguments, list(draws_in(function.nodes)))
     fuse(kernels, generator.lanes)
     generator.optimize(kernels)
     transpose_small_operands(kernels)
@@ -88,7 +98,9 @@ def _space_of(arguments: Sequence[ProgramArgument]) -> Space:
     return next((n.space for n in numbers if isinstance(n, Size)), None) or Space()
 
 
-def _lower(b: Builder, function: Function, arguments: Sequence[ProgramArgument]) -> KernelProgram:
+def _lower(
+    b: Builder, function: Function, arguments: Sequence[ProgramArgument], draws: Sequence[Node]
+) -> KernelProgram:
     views = []
     for param, argument in zip(function.params, arguments, strict=True):
         b.label = param.node.name
@@ -98,11 +110,14 @@ def _lower(b: Builder, function: Function, arguments: Sequence[ProgramArgument])
         else:
             role, block = (Role.WEIGHT, b.prepare) if argument.is_weight else (Role.INPUT, b.call)
             views.append(View.of(b.buffer(dtype, math.prod(shape), role, block), shape))
-    outputs = {}
+    buffers, outputs = [view.buffer for view in views], {}
+    for k, draw in enumerate(draws, len(arguments) - len(draws)):
+        first = arguments[k].same_as
+        views[k] = b.streams[stream_owner(draw)] = b.snapshot(views[k]) if first is None else views[first]
     for result, view in zip(function.results, lower_function(b, function, views), strict=True):
         b.label = f"result {result.name}"
         view = narrowed_view(view, held_type(result.static))
         out = b.buffer(view.dtype, view.size, Role.OUTPUT)
         outputs[out] = result.dtype.name, list(held_shape(result.static) or ())
         b.store(out, view)
-    return KernelProgram([view.buffer for view in views], outputs, b.prepare, b.call)
+    return KernelProgram(buffers, outputs, b.prepare, b.call)

@@ -77,6 +77,7 @@ class Builder:
         self._floor = self.call  # Nothing leaves a branch, or it would run when the branch does not.
         self.label = ""
         self.counters: set[Buffer | None] = set()  # loop variables that step through the whole numbers
+        self.streams: dict[object, View] = {}  # the position of each random op's, which changes in place
         self._padded: dict[object, list[tuple[Sequence[tuple[int, int]], View]]] = {}
 
     def buffer(self, dtype: DType, size: int, role: Role, block: Block | None = None) -> Buffer:

@@ -1,7 +1,7 @@
 """Loops, branches and checks. The functions have been specialised, so every shape in them is known."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tailrace.compiler.ir import scalar
@@ -16,6 +16,8 @@ from tailrace.compiler.lowering.rules import (
     lower_function,
     lowers,
     result_shape,
+    written_by,
+    written_in,
 )
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
@@ -37,9 +39,9 @@ def to_bool(b: Builder, node: Node, x: View) -> View:
     return b.compute(dtypes.bool_, (), lambda _: _truth(x))
 
 
-def _state(b: Builder, static: Static) -> View:
+def _state(b: Builder, static: Static, dtype: dtypes.DType | None = None) -> View:
     shape = held_shape(static) or ()
-    return View.of(b.buffer(held_type(static), math.prod(shape), Role.STATE), shape)
+    return View.of(b.buffer(dtype or held_type(static), math.prod(shape), Role.STATE), shape)
 
 
 def _as_held(state: Static, value: View, static: Static) -> View:
@@ -67,30 +69,44 @@ def _carries_no_handles(node: Node) -> bool:
 @lowers("While", "StatelessWhile", when=_carries_no_handles, takes_empty=True)
 def loop(b: Builder, node: Node, *initial: View) -> list[View]:
     cond, body = node.attrs["cond"], node.attrs["body"]
-    carried = [
+    written = [node.inputs.index(handle) for handle in written_by(node)]
+    by_cond, by_body = ([k for k in written if f.params[k] in written_in(f)] for f in (cond, body))
+    replaced = [
         k for k, param in enumerate(body.params) if body.results[k] != param and param.static.value is None
     ]
+    carried = [*replaced, *written]
     first, each, last = ([x.static for x in part] for part in (node.inputs, body.params, body.results))
     values, changing = list(initial), ChangingLengths(b, each, [node.statics])
     for k in carried:
-        values[k] = _state(b, each[k])
+        values[k] = _state(b, each[k], held_type(node.statics[k]))  # as it is computed, if it is a half
         _assign(b, values[k], _as_held(each[k], initial[k], first[k]), changing)
     changing.note(first)
-    b.counters.update(values[k].buffer for k in carried if _counts(body.params[k], body.results[k]))
+    b.counters.update(values[k].buffer for k in replaced if _counts(body.params[k], body.results[k]))
+
+    def commit(new: Mapping[int, View]) -> None:
+        """Every new value is computed before any old one is overwritten."""
+        staged = [
+            _stage(b, values[k], _as_held(each[k], x, last[k]), changing)
+            for k, x in new.items()
+            if values[k].size
+        ]
+        b.block.statements += [statement for statements in staged for statement in statements]
+
     with b.loop([*(values[k] for k in carried), *changing.notes]):
         changing.measure(each)
-        b.emit(ExitUnless(b.flag(_truth(lower_function(b, cond, values)[0]))))
+        goes_on, *assigned = lower_function(b, cond, values, by_cond)
+        flag = b.flag(_truth(goes_on))
+        commit(dict(zip(by_cond, assigned, strict=True)))
+        b.emit(ExitUnless(flag))
         results = lower_function(b, body, values)
-        # Every new value is computed before any old one is overwritten.
-        changes = [(values[k], _as_held(each[k], results[k], last[k])) for k in carried if values[k].size]
-        staged = [_stage(b, state, value, changing) for state, value in changes]
-        b.block.statements += [commit for commits in staged for commit in commits]
+        commit({k: results[k] for k in (*replaced, *by_body)})
         changing.note(last)
     changing.measure(node.statics)
-    return [
+    outputs = [
         with_shape(b, x, result_shape(node, k)) if k in carried and changing.affects(x) else x
         for k, x in enumerate(values)
     ]
+    return [*(values[k] for k in written), *outputs]
 
 
 def _counts(param: Output, result: Output) -> bool:
@@ -146,18 +162,24 @@ def _extension(b: Builder, state: View, resized: Resized) -> Write:
 def _branches(
     b: Builder, node: Node, arms: Sequence[tuple[Expr, Function]], arguments: Sequence[View]
 ) -> list[View]:
-    results = [_state(b, static) for static in node.statics]
+    results, handles = [_state(b, static) for static in node.statics], written_by(node)
+    variables, places = [_state(b, x.static) for x in handles], [node.inputs[1:].index(x) for x in handles]
     changing = ChangingLengths(
         b, node.statics, [[x.static for x in function.results] for _, function in arms]
     )
     for taken, function in arms:
         with b.when(taken):
-            values, statics = lower_function(b, function, arguments), [x.static for x in function.results]
+            values, statics = (
+                lower_function(b, function, arguments, places),
+                [x.static for x in function.results],
+            )
+            for variable, value in zip(variables, values[len(results) :], strict=True):
+                b.overwrite(variable, value)
             for k, state in enumerate(results):
                 _assign(b, state, _as_held(node.statics[k], values[k], statics[k]), changing)
             changing.note(statics)
     changing.measure(node.statics)
-    return results
+    return [*variables, *results]
 
 
 @lowers("If", "StatelessIf", ignores=("input",), when=_carries_no_handles, takes_empty=True)

@@ -1,4 +1,8 @@
-"""Random ops. Philox gives any block of its stream from its number, so they are elementwise."""
+"""Random ops. Philox gives any block of its stream from its number, so they are elementwise.
+
+A stateful op's stream is one of the program's arguments. The op notes its position and advances it, and as
+with a variable, the last position is stored only once the program has succeeded.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,7 +18,7 @@ from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.elementwise import pointwise
 from tailrace.compiler.lowering.joining import concatenate
 from tailrace.compiler.lowering.reductions import reduce_axes
-from tailrace.compiler.lowering.rules import held_shape, lowers, result_shape
+from tailrace.compiler.lowering.rules import held_shape, held_type, lowers, result_shape, stream_owner
 from tailrace.compiler.lowering.searching import upper_bound
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
@@ -88,6 +92,10 @@ def _require_philox(b: Builder, algorithm: View) -> None:
 
 def _bits(b: Builder, node: Node, source: Sequence[View], variates: int) -> _Bits:
     """From the node's own stream, or a pair of seeds, or a key, a counter and an algorithm."""
+    if not source:
+        position = b.snapshot(stream := b.streams[stream_owner(node)])
+        b.overwrite(stream, _advanced(position, expr.constant(variates, dtypes.uint64) * RESERVE))
+        return _Bits.in_state(position)
     key, counter, *algorithm = _scrambled(b, *source) if len(source) == 1 else source
     for number in algorithm:
         _require_philox(b, number)
@@ -111,6 +119,20 @@ _SEEDS, _KEY = [(2,)], [(1,), (2,), ()]
 def key_and_counter(b: Builder, node: Node, *seed: View) -> list[View]:
     stream = _scrambled(b, *seed) if seed else []
     return [*stream, View.full((), philox.ALGORITHM, dtypes.int32)][: len(node.dtypes)]
+
+
+def _holds_a_stream(node: Node) -> bool:
+    state = node.inputs[0].static
+    shape = held_shape(state) or ()
+    return (
+        held_type(state) is dtypes.int64 and len(shape) == 1 and shape[0] >= 3 and _has_shapes(node, [(), ()])
+    )
+
+
+@lowers("RngReadAndSkip", writes=1, fits=_holds_a_stream)
+def read_and_skip(b: Builder, node: Node, state: View, algorithm: View, variates: View) -> list[View]:
+    _require_philox(b, algorithm)
+    return [b.stored(_advanced(state, variates.item() * RESERVE)), state.along(0, range(3))]
 
 
 def _unit_interval(word: Expr, dtype: DType = dtypes.float32) -> Expr:
@@ -203,13 +225,15 @@ def _fits(draw: Callable[..., View], shapes: Sequence[tuple[int, ...]], node: No
 
 
 def _declare(draw: Callable[..., View], stateful: str | None, stateless: str, bounds: int = 0) -> None:
-    for name, source in ((stateless, _SEEDS), (f"{stateless}V2", _KEY)):
+    for name, source in ((stateful, []), (stateless, _SEEDS), (f"{stateless}V2", _KEY)):
         if name:
             conditions = {
                 "when": partial(_is_suitable, draw),
                 "fits": partial(_fits, draw, [*source, *[()] * bounds]),
             }
-            lowers(name, lengths=("shape",), **conditions)(partial(_sample, draw, len(source)))
+            lowers(name, lengths=("shape",), draws=not source, **conditions)(
+                partial(_sample, draw, len(source))
+            )
 
 
 _declare(_uniform, "RandomUniform", "StatelessRandomUniform")
@@ -219,6 +243,7 @@ _declare(_integers, "RandomUniformInt", "StatelessRandomUniformInt", bounds=2)
 _declare(_integers, None, "StatelessRandomUniformFullInt")
 
 
+@lowers("Multinomial", lengths=("num_samples",), draws=True)
 @lowers("StatelessMultinomial", lengths=("num_samples",), fits=partial(_has_shapes, shapes=_SEEDS))
 def categorical(b: Builder, node: Node, logits: View, _: View, *seed: View) -> View:
     """Find uniform variates among the running totals of the weights, which are float64."""

@@ -5,7 +5,7 @@ of each input, and returns a view of each output. It never fails: `obstacle` has
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, TypeVar
@@ -16,7 +16,7 @@ from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, shapes
 from tailrace.core.errors import InternalError
 from tailrace.core.expr import NATIVE_TYPES, Expr
-from tailrace.core.opdef import call_with_attrs
+from tailrace.core.opdef import OpRole, call_with_attrs
 from tailrace.core.sizes import assume, assume_equal, is_symbolic, measured_in, sample, typical
 from tailrace.core.static import Static
 from tailrace.graph.nodes import Function, Node, Output
@@ -45,7 +45,8 @@ class Rule:
     ignores: tuple[str, ...] = ()  # Inputs that it only hands on or never reads, so any dtype will do.
     when: Callable[[Node], bool] | None = None  # A condition on attributes and dtypes.
     fits: Callable[[Node], bool] | None = None  # A condition that needs the shapes.
-    writes: int = 0  # The first so many inputs are variables, and it returns their new values.
+    writes: int = 0  # The first so many inputs are variables, and it returns their new values first.
+    draws: bool = False  # It advances a random stream of its own.
     gain: Gain = Gain.WHEN_FUSED
     # Where the data decides some lengths: each output's shape, given a source of new Sizes to `measure`.
     measures: Callable[[Node, Callable[..., Any]], Sequence[shapes.Shape | Static]] | None = None
@@ -72,7 +73,39 @@ def rule_for(node: Node) -> Rule | None:
 
 def written_by(node: Node) -> Sequence[Output]:
     """The handles of the variables that the node changes, if it has a native form."""
-    return node.inputs[: rule.writes] if (rule := RULES.get(node.op_name)) else ()
+    handles = [*node.inputs[: rule.writes]] if (rule := RULES.get(node.op_name)) else []
+    for function in node.functions:
+        changed, arguments = written_in(function), node.inputs[len(node.inputs) - len(function.params) :]
+        handles += [x for x, param in zip(arguments, function.params, strict=False) if param in changed]
+    return list(dict.fromkeys(handles)) if node.functions else handles
+
+
+def written_in(function: Function) -> Collection[Output]:
+    """The parameters and sources whose variables the function, compiled, may change."""
+    if (found := function.derived.get(written_in)) is None:
+        found = {first_handle(x) for node in function.nodes for x in written_by(node)}
+    return function.derived.setdefault(written_in, found)
+
+
+def first_handle(x: Output) -> Output:
+    """A loop gives back the handles that it was given."""
+    while x.dtype is dtypes.resource and x.node.role is OpRole.WHILE:
+        x = x.node.inputs[x.slot]
+    return x
+
+
+def draws_in(nodes: Sequence[Node]) -> Iterator[Node]:
+    """The stateful random ops among the nodes and in their functions."""
+    for node in nodes:
+        if (rule := RULES.get(node.op_name)) and rule.draws:
+            yield node
+        for function in node.functions:
+            yield from draws_in(function.nodes)
+
+
+def stream_owner(node: Node) -> object:
+    """The same for all copies of a random op, since they share its stream."""
+    return node.shared_attrs["_node"]
 
 
 def gives_plain_tensors(node: Node) -> bool:
@@ -205,13 +238,19 @@ def _with_shape(view: View, inferred: tuple[int, ...] | None) -> View:
     return View(view.dtype, inferred, view.at, None, view.layers)
 
 
-def lower_function(b: Builder, function: Function, arguments: Sequence[View]) -> list[View]:
-    """Halves come back as float32: see `halves`."""
+def lower_function(
+    b: Builder, function: Function, arguments: Sequence[View], handles: Sequence[int] = ()
+) -> list[View]:
+    """Its results, and then the last values of the variables at these positions among its parameters.
+
+    Halves come back as float32: see `halves`.
+    """
     with b.guarded(function.derived.get(OWN_GUARDS, ())):
-        return _lower_nodes(b, function, arguments)
+        views = _lower_nodes(b, function, arguments)
+    return [views[x] for x in (*function.results, *(function.params[k] for k in handles))]
 
 
-def _lower_nodes(b: Builder, function: Function, arguments: Sequence[View]) -> list[View]:
+def _lower_nodes(b: Builder, function: Function, arguments: Sequence[View]) -> dict[Output, View]:
     views = dict(zip(function.params, map(halves.widened_view, arguments), strict=True))
     for param, view in views.items():
         halves.note_carried(view, held_type(param.static))
@@ -224,7 +263,7 @@ def _lower_nodes(b: Builder, function: Function, arguments: Sequence[View]) -> l
             lowered = rule.lower(b, node, *inputs)
         else:
             lowered = rule.lower(b, halves.widened(node), *(views[x] for x in node.inputs))
-        defined = written_by(node) or node.outputs
+        defined = [*written_by(node), *(x for x in node.outputs if not (rule.writes and x.is_reference))]
         for output, view in zip(
             defined, [lowered] if isinstance(lowered, View) else lowered or (), strict=True
         ):
@@ -235,4 +274,4 @@ def _lower_nodes(b: Builder, function: Function, arguments: Sequence[View]) -> l
             # Each reader goes through every layer, so a long chain of views is cut short.
             views[output] = b.stored(view) if view.layers > _MOST_LAYERS else view
     b.label = outer_label
-    return [views[x] for x in function.results]
+    return views

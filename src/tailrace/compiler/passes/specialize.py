@@ -5,12 +5,15 @@ constants are inlined, and every node is one that can be lowered.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from tailrace.compiler.lowering.rules import (
     OWN_GUARDS,
     constant_inputs,
+    draws_in,
+    first_handle,
     held_shape,
     length_inputs,
     shape_obstacle,
@@ -26,11 +29,9 @@ from tailrace.core.opdef import Effect, OpRole
 from tailrace.core.sizes import DependsOnDataError, Space, measured_in
 from tailrace.core.static import Static
 from tailrace.graph.names import Names
-from tailrace.graph.nodes import Function, Node, Output, placeholder_like
+from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder_like
 from tailrace.graph.passes.driver import Inlined, RuleSet
 from tailrace.ops.control.functional import chosen_branch, truth
-
-WRITES_IN_CONTROL_FLOW = "a variable is changed inside a loop or branch"
 
 rewrite = RuleSet()
 
@@ -60,6 +61,9 @@ def specialize(
         special.params = params
         # No edge leads to a Size, so this is what has each length measured before it is used.
         special.targets = [*specializer.measurers.values(), *special.targets]
+        # A stream advances even if these shapes leave its numbers unused.
+        if (draw := specializer.last_draw) and draw not in in_order(special.roots):
+            special.targets = [*special.targets, draw]
         special = narrow_to_slices(special)
     special.derived[OWN_GUARDS] = own_guards
     return special
@@ -90,6 +94,7 @@ class _Specializer(MeasuringPass):
         self._first_in_arms: dict[Node, int] = {}  # for a branch, the serial of the first unknown in its arms
         self._names = Names(first_suffix=1)
         self._fixed: dict[Output, Output] = {}  # Plain numbers for Sizes that some node could not take.
+        self.last_draw: Node | None = None
 
     def visit(self, original: Node, node: Node) -> Sequence[Output]:
         self.space.origin = self.space.origin if self._depth else original
@@ -125,20 +130,20 @@ class _Specializer(MeasuringPass):
         """The function of a loop, or of a branch that is not certain."""
         if node.role is OpRole.WHILE:
             if node not in self._loops:
-                self._loops[node] = LoopState(self.space, node, self._inner)
+                self._loops[node] = LoopState(self.space, node, partial(self._inner, node))
             state = self._loops[node]
-            special = state.body if function is node.attrs["body"] else self._inner(function, state.statics)
-        elif node.role in (OpRole.IF, OpRole.CASE):
+            return (
+                state.body if function is node.attrs["body"] else self._inner(node, function, state.statics)
+            )
+        if node.role in (OpRole.IF, OpRole.CASE):
             self._first_in_arms.setdefault(node, len(self.space.unknowns))
-            special = self._inner(function, [x.static for x in node.inputs[1:]])
-        else:
-            return function
-        if writer := next(filter(written_by, special.nodes), None):
-            raise NotCompilableError(writer, WRITES_IN_CONTROL_FLOW)
-        return special
+            return self._inner(node, function, [x.static for x in node.inputs[1:]])
+        return function
 
-    def _inner(self, function: Function, arguments: list[Static]) -> Function:
-        return specialize(function, arguments, {}, self.space, is_inner=True)
+    def _inner(self, node: Node, function: Function, statics: list[Static]) -> Function:
+        arguments, written = node.inputs[len(node.inputs) - len(statics) :], written_by(node)
+        aliases = {k: arguments.index(x) for k, x in enumerate(arguments) if x in written}
+        return specialize(function, statics, aliases, self.space, is_inner=True)
 
     def infer(self, node: Node) -> Sequence[Static]:
         if node in self._loops:
@@ -154,8 +159,11 @@ class _Specializer(MeasuringPass):
         node.statics = self.infer(node)
         if self.space.has_measured:
             self.note_measurer(node)
-        outputs = list(map(self.folded, super().add(node)))
-        stays = node.effect is Effect.WRITES or any(x.node is node for x in outputs)
+        outputs = [self.folded(first_handle(x)) for x in super().add(node)]
+        if draws := any(draws_in([node])):  # Copies of one op share its stream, so their order matters.
+            node.control_inputs = [*node.control_inputs, *filter(None, [self.last_draw])]
+            self.last_draw = node
+        stays = node.effect is Effect.WRITES or draws or any(x.node is node for x in outputs)
         if stays and node.op_name != "Const" and (reason := shape_obstacle(node)):
             raise NotCompilableError(node, reason)
         return outputs

@@ -6,7 +6,8 @@ or in V2 a key, a counter and the number of an algorithm.
 """
 
 import math
-from collections.abc import Callable, Hashable
+import weakref
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,10 +16,10 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, FLOATS, INDEX, Attr, Types
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
-from tailrace.core.opdef import Effect, Kernel
+from tailrace.core.opdef import Attrs, Effect, Kernel
 from tailrace.core.process.locks import new_lock
 from tailrace.core.registry import declare, op
-from tailrace.core.resources import KernelContext
+from tailrace.core.resources import KernelContext, VariableState
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.ops.common import operands
@@ -47,17 +48,54 @@ _KEYED = "key: uint64, counter: uint64, alg: int32"
 
 class _Stream:
     restarts = 0
+    _variable: "_Position | None" = None
 
     def __init__(self, seed: int, seed2: int) -> None:
         self._first = self._next = Philox.of(seed, 0, seed2)
         self._lock, self._restarts = new_lock(), _Stream.restarts
 
-    def reserve(self, blocks: int) -> Bits:
+    def reserve(self, blocks: int) -> Philox:
         with self._lock:
             if self._restarts != _Stream.restarts:
                 self._next, self._restarts = self._first, _Stream.restarts
             start, self._next = self._next, self._next.skip(blocks)
         return start
+
+    def variable(self) -> "_Position":
+        with self._lock:
+            self._variable = self._variable or _Position(self)
+            return self._variable
+
+
+class _Position(VariableState):
+    """A stream as native code sees it: a variable like a generator's."""
+
+    def __init__(self, stream: _Stream) -> None:
+        super().__init__("random stream", dtypes.int64, (_STATE_SIZE,))
+        VariableState.all.remove(weakref.ref(self))  # It holds no memory.
+        self._stream, self.lock = stream, stream._lock
+
+    @property
+    def value(self) -> Array:
+        position = self._stream.reserve(0)
+        return np.array([*position.halves(), position.key], np.uint64).view(np.int64)
+
+    def update(self, value: Array | None) -> None:
+        assert value is not None
+        low, high, key = value.tolist()
+        self._stream._next = Philox.of(key, low, high)
+
+
+class FreshPosition(VariableState):
+    """Native code's stream for ops without seeds. Each call starts somewhere new, and none stores it."""
+
+    def __init__(self) -> None:
+        super().__init__("unseeded stream", dtypes.int64, (_STATE_SIZE,))
+        VariableState.all.remove(weakref.ref(self))
+
+    @property
+    def value(self) -> Array:
+        return fresh().words(2 * _STATE_SIZE).view(np.int64)
 
 
 def restart_streams() -> None:
@@ -81,11 +119,29 @@ def forget_streams(context: KernelContext, *seeds: int) -> None:
             context.resources.pop(key, None)
 
 
-def _source(context: KernelContext, seed: int, seed2: int, *owner: Hashable) -> Source:
+def _stream(
+    context: KernelContext, seed: int, seed2: int, op_name: str, node: Hashable, types: Mapping[str, DType]
+) -> _Stream | None:
     """Eager calls have no node, and share a stream if their op and attributes are the same."""
     if not seed and not seed2:
-        return lambda blocks: fresh()
-    return context.resource((_Stream, seed, seed2, *owner), lambda: _Stream(seed, seed2)).reserve
+        return None
+    key = _Stream, seed, seed2, op_name, node, frozenset(types.items())
+    return context.resource(key, lambda: _Stream(seed, seed2))
+
+
+def _source(
+    context: KernelContext, seed: int, seed2: int, op_name: str, node: Hashable, **types: DType
+) -> Source:
+    stream = _stream(context, seed, seed2, op_name, node, types)
+    return stream.reserve if stream else lambda blocks: fresh()
+
+
+def position_of(op_name: str, attrs: Attrs, context: KernelContext) -> VariableState:
+    """Where a stateful op's next bits come from."""
+    types = {name: value for name, value in attrs.items() if isinstance(value, DType)}
+    context = attrs.get("_context", context)
+    stream = _stream(context, attrs["seed"], attrs["seed2"], op_name, attrs.get("_node"), types)
+    return stream.variable() if stream else context.resource(FreshPosition, FreshPosition)
 
 
 def _seeded(seed: Array) -> Philox:
@@ -131,7 +187,7 @@ def _declare_stateful(name: str, draw: Distribution) -> None:
     def kernel(
         seed: int, seed2: int, dtype: DType, T: DType, context: KernelContext, node: Hashable
     ) -> Kernel:
-        source = _source(context, seed, seed2, name, node, dtype, T)
+        source = _source(context, seed, seed2, name, node, dtype=dtype, T=T)
         return lambda shape: _sample(draw, source, dtype, shape)
 
     attrs = {**_SEEDS, "dtype": FLOATS, "T": INDEX}
@@ -206,7 +262,7 @@ class RandomUniformInt:
     def kernel(
         seed: int, seed2: int, Tout: DType, T: DType, context: KernelContext, node: Hashable
     ) -> Kernel:
-        source = _source(context, seed, seed2, RandomUniformInt, node, Tout, T)
+        source = _source(context, seed, seed2, "RandomUniformInt", node, Tout=Tout, T=T)
         return lambda *inputs: _sample(distributions.integers, source, Tout, *inputs)
 
 
@@ -224,7 +280,7 @@ class RandomShuffle:
 
     @staticmethod
     def kernel(seed: int, seed2: int, T: DType, context: KernelContext, node: Hashable) -> Kernel:
-        source = _source(context, seed, seed2, RandomShuffle, node, T)
+        source = _source(context, seed, seed2, "RandomShuffle", node, T=T)
         return lambda x: _shuffle(source, x)
 
 
@@ -265,7 +321,7 @@ class Multinomial:
     def kernel(
         seed: int, seed2: int, T: DType, output_dtype: DType, context: KernelContext, node: Hashable
     ) -> Kernel:
-        source = _source(context, seed, seed2, Multinomial, node, T, output_dtype)
+        source = _source(context, seed, seed2, "Multinomial", node, T=T, output_dtype=output_dtype)
         return lambda logits, num_samples: _multinomial(source, output_dtype, logits, num_samples)
 
 

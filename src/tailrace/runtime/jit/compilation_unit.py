@@ -6,12 +6,14 @@ from typing import NamedTuple
 from tailrace.compiler import backend_for
 from tailrace.compiler.backend import CompileOptions
 from tailrace.compiler.ir.program import Program, ProgramArgument
+from tailrace.compiler.lowering.rules import draws_in
 from tailrace.core import dtypes
 from tailrace.core.dtypes import Array
 from tailrace.core.opdef import OpRole
 from tailrace.core.resources import KernelContext, VariableState
 from tailrace.core.static import MAX_FOLDED_SIZE, Static
-from tailrace.graph.nodes import Function, Node
+from tailrace.graph.nodes import Function, Node, placeholder
+from tailrace.ops.random.sampling import FreshPosition, position_of
 from tailrace.ops.state.variables import variable_named_by
 from tailrace.runtime.jit.compiled_region import CompiledRegion
 from tailrace.runtime.jit.partition import Piece
@@ -42,11 +44,17 @@ class CompilationUnit:
         self._options = options or backend_for().default_options()
         function, self._fixed = piece.function, piece.fixed
         self._captures = _captures_of(function, context)
+        streams = {
+            placeholder("stream", dtypes.resource): position_of(node.op_name, node.attrs, context)
+            for node in draws_in(function.nodes)
+        }
+        self._captures |= {x.node: position for x, position in streams.items()}
         params = [*function.params, *(node.outputs[0] for node in self._captures)]
         self._function = Function(function.name, params, function.results, function.targets)
         self._store = ProgramStore(self._function, self._options)
-        self._writes = VariableWrites(self._function)
-        self._volatile: set[VariableState] = set()  # They change too often to be packed as weights.
+        seeded = [x for x, position in streams.items() if not isinstance(position, FreshPosition)]
+        self._writes = VariableWrites(self._function, seeded)
+        self._volatile = set(streams.values())  # They change too often to be packed as weights.
         self.why_not_general = ""  # the last failure to compile a general program
 
     def _describe(self, values: Sequence[Array]) -> list[ProgramArgument] | None:

@@ -9,7 +9,6 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from tailrace.compiler.lowering.rules import constant_inputs, length_inputs, obstacle, written_by
-from tailrace.compiler.passes.specialize import WRITES_IN_CONTROL_FLOW
 from tailrace.core import dtypes
 from tailrace.core.opdef import Effect, OpRole
 from tailrace.graph.nodes import Function, Node, Output, dependencies
@@ -31,18 +30,6 @@ class TierAssignment:
 def is_source(node: Node) -> bool:
     """It gives the same value on every call, and belongs to no phase."""
     return node.op_name == "Const" or node.role is OpRole.VARIABLE
-
-
-def written_handles(function: Function) -> list[Output]:
-    """The parameters and sources whose variables the function, compiled, may change."""
-    found: dict[Output, None] = {}
-    for node in function.nodes:
-        handles = list(written_by(node))
-        for inner in node.functions:  # Those of a branch that is certain to be taken.
-            changed, arguments = written_handles(inner), node.inputs[len(node.inputs) - len(inner.params) :]
-            handles += [x for x, param in zip(arguments, inner.params, strict=True) if param in changed]
-        found |= dict.fromkeys(handles)
-    return list(found)
 
 
 def assign_tiers(function: Function, fixed: Sequence[int], refused: Mapping[Node, str]) -> TierAssignment:
@@ -119,8 +106,6 @@ def _obstacle(node: Node, derived: set[Output]) -> str | None:
         for function in node.functions:
             inner = _shape_arithmetic(function, range(len(function.params)))
             for part in function.nodes:
-                if written_by(part):
-                    return f"{part.place}: {WRITES_IN_CONTROL_FLOW}"
                 if not is_source(part) and (reason := obstacle(part)) and _obstacle(part, inner):
                     return f"{part.place}: {reason}"
     return None

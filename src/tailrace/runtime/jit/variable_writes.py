@@ -7,7 +7,7 @@ Any other is returned whole.
 from collections.abc import Sequence
 from typing import Any
 
-from tailrace.compiler.lowering.rules import held_type, written_by
+from tailrace.compiler.lowering.rules import held_type, written_by, written_in
 from tailrace.compiler.lowering.sparse_updates import places_changed_by
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import ResourceExhaustedError
@@ -17,16 +17,17 @@ from tailrace.core.static import Static
 from tailrace.core.undo import all_or_nothing
 from tailrace.graph.nodes import Function, Node, Output
 from tailrace.ops.array.row_updates import replace_in
-from tailrace.runtime.jit.tier_assignment import written_handles
 
 
 class VariableWrites:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, streams: Sequence[Output]) -> None:
+        """`streams` are the parameters that its random ops advance."""
         self._function = function
         sparse = [(node, places) for node in function.nodes if (places := places_changed_by(node))]
         others = (node for node in function.nodes if not places_changed_by(node))
         dense = {x for node in others for x in (node.inputs if node.functions else written_by(node))}
-        written, position = set(written_handles(function)), {x: k for k, x in enumerate(function.params)}
+        dense.update(streams)
+        written, position = {*written_in(function), *streams}, {x: k for k, x in enumerate(function.params)}
         self.positions = [k for x, k in position.items() if x in written]  # among the parameters
         self._whole = [k for k in self.positions if function.params[k] in dense]
         self._in_part = [
