@@ -13,7 +13,8 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from grpc_tools import protoc
 
 FOLDER = Path(__file__).parent.parent / "src/tailrace/core/protos"
-FOLDERS = [FOLDER, FOLDER / "cluster"]  # Each has a set of its own, so that a load parses only the first.
+# Each has a set of its own, so that a load parses only the first.
+FOLDERS = [FOLDER, FOLDER / "cluster", FOLDER / "serving"]
 
 
 def compile_protos(folder):

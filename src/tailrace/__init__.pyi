@@ -122,6 +122,7 @@ from tailrace.api.differentiation.wrappers import recompute_grad as recompute_gr
 from tailrace.api.functions.function import function as function
 from tailrace.api.functions.py_function import numpy_function as numpy_function
 from tailrace.api.functions.py_function import py_function as py_function
+from tailrace.api.functions.warm_up import warm_up as warm_up
 from tailrace.api.graph_util import import_graph_def as import_graph_def
 from tailrace.api.linalg.matrices import norm as norm
 from tailrace.api.linalg.products import einsum as einsum

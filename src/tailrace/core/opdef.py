@@ -128,6 +128,7 @@ class OpDef:
         expr: Callable[..., Any] | None = None,
         grad: Callable[..., Any] | None = None,
         effect: Effect = Effect.NONE,
+        is_transient: bool = False,
         role: OpRole | None = None,
         moves: Sequence[str] = (),
         takes_packed: bool = False,
@@ -145,6 +146,7 @@ class OpDef:
         self.kernel, self.shape, self.expr, self.grad = kernel, shape, expr, grad
         self.kernel_wants = kernel.__code__.co_varnames[: kernel.__code__.co_argcount]
         self.effect, self.role = effect, role
+        self.is_transient = is_transient  # Its effect ends with the run, as a check's does.
         self.is_listed = is_listed  # It is not if only tailrace itself makes nodes of it.
         self.copies_across_devices = copies_across_devices  # Under any device policy.
         self.flags = flags  # Further fields of its OpDef message.

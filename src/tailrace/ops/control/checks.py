@@ -25,6 +25,7 @@ def _summary(data: Array, most: int) -> str:
 @op("condition: bool, data: T ->", T=ANY.list(minimum=1), summarize=3)
 class Assert:
     effect = Effect.WRITES
+    is_transient = True
 
     @staticmethod
     def shape(condition: Static, data: list[Static]) -> None:
@@ -41,6 +42,7 @@ class Assert:
 @op("tensor: T -> output: T", T=FLOATS, message=str)
 class CheckNumerics:
     effect = Effect.WRITES
+    is_transient = True
     shape = same_shape
 
     @staticmethod

@@ -124,6 +124,7 @@ def _empty(element: Shape, dtype: DType) -> Array:
 
 class _Writes:
     effect = Effect.WRITES
+    is_transient = True
     shape: Any = scalar_shape
 
 
@@ -302,6 +303,7 @@ class StackV2(_Writes):
 @op("handle: resource, elem: T -> output: T", T=ANY, swap_memory=False)
 class StackPushV2:
     effect = Effect.WRITES
+    is_transient = True
 
     @staticmethod
     def shape(handle: Static, element: Static) -> Shape:
@@ -321,6 +323,7 @@ class StackPushV2:
 @op("handle: resource -> elem: elem_type", elem_type=ANY)
 class StackPopV2:
     effect = Effect.WRITES
+    is_transient = True
 
     @staticmethod
     def compute(handle: Array, *, elem_type: DType) -> Array:

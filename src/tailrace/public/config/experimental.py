@@ -14,9 +14,11 @@ from tailrace.public.config.devices import (
     set_logical_device_configuration as set_virtual_device_configuration,
 )
 from tailrace.runtime.devices.context import Executor, active, checked_policy, choose
+from tailrace.runtime.jit import tiering
 
 __all__ = [
     "VirtualDeviceConfiguration",
+    "enable_op_determinism",
     "get_device_policy",
     "get_synchronous_execution",
     "get_virtual_device_configuration",
@@ -28,6 +30,14 @@ __all__ = [
     "set_virtual_device_configuration",
     "set_visible_devices",
 ]
+
+
+def enable_op_determinism() -> None:
+    """From now on, the same calls give the same bits on every run. Random ops must have seeds.
+
+    Each function is compiled when it is first called, so that timing does not decide which code answers.
+    """
+    tiering.is_deterministic = True
 
 
 def get_device_policy() -> str:

@@ -52,6 +52,10 @@ class CodeTable:
         self._charges: dict[Hashable, _Charge] = {}
         self._earned = earned
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self._exact or self._general)
+
     def candidates(self, key: Hashable, call: CallShapes) -> Iterator[tuple[CompiledRegion, tuple[int, ...]]]:
         """The code that may serve a call, each with the lengths to give it, which are none for exact code."""
         if exact := self._exact.get(key):
@@ -73,7 +77,7 @@ class CodeTable:
     def add_exact(self, key: Hashable, code: CompiledRegion, nbytes: int) -> None:
         """A region's first program is outside the budget, like its weights. The newest always stays."""
         charge = _Charge(key, [self._exact, self.inline_cache, self._earned])
-        fits = not (self._exact or self._general) or memory_budget.charge(charge, nbytes)
+        fits = self.is_empty or memory_budget.charge(charge, nbytes)
         held = [old for old in self._charges if old in self._exact]
         while len(held) >= (_MOST_EXACT_PROGRAMS if fits else 1):
             self._charges[held.pop(0)].release()

@@ -46,6 +46,12 @@ class TieredFunction:
         self._declared, self._seconds = declared, 0.0
         self._rehearsal: Rehearsal | None = None  # Only a whole call can be one.
 
+    @property
+    def is_one_program(self) -> bool:
+        """Whether all of it has been compiled, for some shapes."""
+        region = self.partitioned and self.partitioned.only_region
+        return bool(region and not region.planner.code.is_empty)
+
     @cached_property
     def _interpret(self) -> Interpreter:
         return Interpreter(self.function, self.context)

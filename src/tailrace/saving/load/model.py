@@ -235,6 +235,15 @@ class Model(LoadedObject):
             return session.run([fetches], feeds, targets)[0]
         return session.run(fetches, feeds, targets)
 
+    @_FromGraph
+    def warm_up(self) -> Callable[..., list[str]]:
+        """`warm_up(*requests, signature=None)` compiles the signatures now, before any request waits."""
+        from tailrace.saving.load.warm_up import warm_up_model
+
+        if "warm_up" in self._loaded_names:
+            return self._loaded_child("warm_up")
+        return partial(warm_up_model, self._loaded_from, lambda: self._loaded_from.default_signature)
+
     def get_function(self, path: str) -> Any:
         """The saved function at a path of attributes, keys and positions, such as "layers.0.__call__"."""
         return self._loaded_from.reviver.function_at(path)
