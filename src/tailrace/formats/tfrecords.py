@@ -21,6 +21,8 @@ def records_in(file: File) -> Iterator[bytes]:
             )
         record = file.read(start := offset + _HEADER.size, int.from_bytes(length, "little"))
         (checksum,) = _FOOTER.unpack(file.read(start + len(record), _FOOTER.size))
-        checksums.verify(checksums.extend(0, record), checksum, f"the record at offset {offset} of {file.path}")
+        checksums.verify(
+            checksums.extend(0, record), checksum, f"the record at offset {offset} of {file.path}"
+        )
         yield record
         offset = start + len(record) + _FOOTER.size

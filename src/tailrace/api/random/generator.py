@@ -13,6 +13,7 @@ from tailrace.api.wrapping import as_shape, as_tensor
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.errors import invalid
+from tailrace.core.process import determinism
 from tailrace.core.tensor import Operand, Tensor
 from tailrace.graph.build.tracing import init_scope
 
@@ -61,6 +62,7 @@ class Generator(Module):
 
     @classmethod
     def from_non_deterministic_state(cls, alg: Any = None) -> Self:
+        determinism.refuse_fresh_bits(fix="use Generator.from_seed, and set_global_generator")
         return cls.from_seed(int.from_bytes(os.urandom(8 * _STATE_SIZE)), alg)
 
     @classmethod

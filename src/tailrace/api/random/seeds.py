@@ -7,6 +7,7 @@ from typing import Any
 
 from tailrace.core import eager_execution
 from tailrace.core.dispatch import raw
+from tailrace.core.process import determinism
 from tailrace.core.scope import current, wait_for_queue
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.tracing import Trace
@@ -49,6 +50,7 @@ def seed_pair(op_seed: int | None) -> tuple[int, int]:
     seed = _seed_in(graph := current().graph)
     if op_seed is None:
         if seed is None:
+            determinism.refuse_fresh_bits()
             return 0, 0
         if graph is None:
             op_seed = _global.eager_seeds.randint(0, _MODULUS)

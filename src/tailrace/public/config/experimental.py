@@ -1,5 +1,6 @@
 """`tr.config.experimental`."""
 
+from tailrace.core.process import determinism
 from tailrace.public.config.devices import LogicalDeviceConfiguration as VirtualDeviceConfiguration
 from tailrace.public.config.devices import (
     get_logical_device_configuration as get_virtual_device_configuration,
@@ -14,7 +15,6 @@ from tailrace.public.config.devices import (
     set_logical_device_configuration as set_virtual_device_configuration,
 )
 from tailrace.runtime.devices.context import Executor, active, checked_policy, choose
-from tailrace.runtime.jit import tiering
 
 __all__ = [
     "VirtualDeviceConfiguration",
@@ -37,7 +37,7 @@ def enable_op_determinism() -> None:
 
     Each function is compiled when it is first called, so that timing does not decide which code answers.
     """
-    tiering.is_deterministic = True
+    determinism.is_enabled = True
 
 
 def get_device_policy() -> str:

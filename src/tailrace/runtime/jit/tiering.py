@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from tailrace.core.caches import BoundedCache
 from tailrace.core.errors import BadSetting, InvalidArgumentError, OpError, ResourceExhaustedError
+from tailrace.core.process import determinism
 
 # Below this many elements of inputs and weights, interpreting is quicker than loading the compiler's cache.
 _SMALL_JOB = 1 << 20
@@ -43,8 +44,6 @@ class Purpose(IntEnum):
 
 
 purpose = ContextVar("purpose", default=Purpose.ANSWER)
-# Once set, which code answers a call depends on the calls so far, and not on the clock or the cache.
-is_deterministic = False
 
 
 class Hotness:
@@ -81,7 +80,7 @@ class TieringPolicy(NamedTuple):
     @property
     def compiles_ahead(self) -> bool:
         """Whether a call that has no code gets some before it runs."""
-        is_asked = is_deterministic or purpose.get() is Purpose.WARM_UP
+        is_asked = determinism.is_enabled or purpose.get() is Purpose.WARM_UP
         return self.is_forced or (is_asked and not self.is_patient)
 
     @property
@@ -92,7 +91,7 @@ class TieringPolicy(NamedTuple):
     @property
     def takes_any_stored_code(self) -> bool:
         """Whether a program in the cache may answer before one would have been compiled, or in its place."""
-        return not (is_deterministic or self.is_forced)
+        return not (determinism.is_enabled or self.is_forced)
 
     def should_partition(self, seconds: float, count_elements: Callable[[], int], is_nested: bool) -> bool:
         """For a function that has been interpreted for so long. The elements are its inputs' and weights'.
@@ -102,7 +101,7 @@ class TieringPolicy(NamedTuple):
         if self.is_forced or self.is_patient:  # Its regions will decide.
             return True
         if is_nested:
-            return seconds > _SECONDS_IN_A_NESTED_FUNCTION and not is_deterministic
+            return seconds > _SECONDS_IN_A_NESTED_FUNCTION and not determinism.is_enabled
         return self.compiles_ahead or seconds > 0 or count_elements() > _SMALL_JOB
 
     def should_take_open_lengths(self, hotness: Hotness) -> bool:
@@ -119,7 +118,7 @@ class TieringPolicy(NamedTuple):
     def should_generalize(self, hotness: Hotness, shapes_seen: int) -> bool:
         """Whether to compile a region for all shapes like those that it has had no code for."""
         return (
-            not (self.is_forced or (self.is_patient and is_deterministic))
+            not (self.is_forced or (self.is_patient and determinism.is_enabled))
             and hotness.generalizations < _MOST_GENERALIZATIONS
             and shapes_seen >= _FEWEST_SHAPES
             and (self.compiles_ahead or self._has_paid_for_general_code(hotness))
@@ -137,7 +136,7 @@ class TieringPolicy(NamedTuple):
             return True
         is_early = may_hurry and hotness.compilations < _EARLY_COMPILATIONS
         due = 0.0 if is_early else hotness.compile_seconds
-        return not is_deterministic and hotness.seconds_lost.get(key, -math.inf) >= due
+        return not determinism.is_enabled and hotness.seconds_lost.get(key, -math.inf) >= due
 
     def reason_to_interpret(self, error: Exception) -> str:
         """The compiler is an optimisation, so the interpreter answers when it fails. `bench` shows why."""

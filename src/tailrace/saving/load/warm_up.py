@@ -62,7 +62,9 @@ class WarmUp:
         wanted = [self._loaded.signature(name) for name in ([only] if only else self._loaded.signatures)]
         for request in warm_up_requests(self._loaded.file):
             try:
-                signature = self._loaded.signature(request.signature) if request.signature else self._default()
+                signature = (
+                    self._loaded.signature(request.signature) if request.signature else self._default()
+                )
                 if signature in wanted:
                     warm_up(signature, **request.inputs)
                     self.sources[signature.name] = "the model's warm-up requests"
