@@ -9,9 +9,10 @@ import numpy as np
 from tailrace.api.values.composite import Spec
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.cli.request import key_of
-from tailrace.core import dtypes, shapes
+from tailrace.core import shapes
 from tailrace.core.dtypes import Array
-from tailrace.core.errors import InvalidArgumentError, invalid, listing
+from tailrace.core.errors import invalid, listing
+from tailrace.saving.load.made_up_inputs import made_up
 from tailrace.saving.load.signatures import Signature
 
 _Length: TypeAlias = range | str  # What it is drawn from, or the name of one that inputs share.
@@ -142,13 +143,4 @@ def _largest(key: str, spec: Spec, choices: Sequence[range]) -> Array:
                 f"axis {axis} of input {key!r} cannot change: the shape is {shapes.show(dims)}",
                 fix=f"write {n} for that axis",
             )
-    try:
-        if spec.dtype.is_floating:
-            return np.random.default_rng(0).random(shape, np.float32).astype(spec.dtype.numpy, copy=False)
-        return np.full(
-            shape, b"" if spec.dtype is dtypes.string else int(not spec.dtype.is_bool), spec.dtype.numpy
-        )
-    except (ValueError, MemoryError) as error:
-        raise InvalidArgumentError(
-            f"cannot make input {key!r} of shape {shapes.show(shape)}: {error}", fix="use smaller lengths"
-        ) from None
+    return made_up(key, spec.dtype, shape)

@@ -25,6 +25,10 @@ shapes of made-up inputs:
   --shape x=1:32,128      a length from 1 to 32, drawn for each request; 16:128:16 has a step
   --length n=1:32         a length with a name, drawn once for all that use it, as in --shape x=n,128
 """
+_WARM_UP_HELP = """\
+  With no --input, each signature is called with the model's own warm-up requests (in
+  assets.extra/tf_serving_warmup_requests), or else with made-up inputs. The model's files do not change.
+"""
 
 
 def _seconds(text: str) -> float:
@@ -92,7 +96,22 @@ def build_parser() -> argparse.ArgumentParser:
         ],
         _INPUT_HELP + _SHAPE_HELP,
     )
-    for sub in (run, bench):
+    compile_ = command(
+        "compile",
+        "compile a model into the cache, so that later processes start with native code",
+        model,
+        [
+            "my_model",
+            "my_model --signature classify --input image=@cat.jpg",
+            "my_model --cache code --cpu avx2",
+        ],
+        _INPUT_HELP + _WARM_UP_HELP,
+    )
+    compile_.add_argument(
+        "--cache", metavar="FOLDER", help="as TAILRACE_CACHE_DIR (default: the user's cache)"
+    )
+    compile_.add_argument("--cpu", metavar="NAME", help="compile for an older instruction set, such as avx2")
+    for sub in (run, bench, compile_):
         sub.add_argument("-i", "--input", action="append", default=[], metavar="NAME=VALUE", help="see below")
         for verb in ("read", "write"):
             sub.add_argument(

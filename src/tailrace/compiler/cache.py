@@ -24,6 +24,7 @@ import numpy as np
 from tailrace.compiler import backend_for
 from tailrace.compiler.backend import CompileOptions
 from tailrace.compiler.ir.program import ProgramArgument
+from tailrace.formats.files import failing_to
 from tailrace.graph.nodes import Function
 
 MAX_BYTES = 256 << 20
@@ -118,6 +119,13 @@ def write(key: str, target: str, data: bytes) -> None:
             os.chmod(partial, 0o644)  # The folder decides who may read it, and a copy keeps this.
         os.replace(partial, path)
         _evict(path.parent, backend_for(target).targets)
+
+
+def require_writable() -> None:
+    """For whoever compiles only to fill the cache."""
+    with failing_to("write", folder()):
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder()).close()
 
 
 def keys_from(prefix: str) -> list[str]:

@@ -17,12 +17,11 @@ def records_in(file: File) -> Iterator[bytes]:
         if checksums.mask(checksums.extend(0, length)) != checksum:
             raise DataLossError(
                 f"{file.path} has no record at offset {offset}",
-                fix="the file is damaged, compressed or of another kind; write it with a plain TFRecordWriter",
+                fix="the file is damaged, compressed or of another kind; write it with TFRecordWriter",
             )
         record = file.read(start := offset + _HEADER.size, int.from_bytes(length, "little"))
         (checksum,) = _FOOTER.unpack(file.read(start + len(record), _FOOTER.size))
-        checksums.verify(
-            checksums.extend(0, record), checksum, f"the record at offset {offset} of {file.path}"
-        )
+        place = f"the record at offset {offset} of {file.path}"
+        checksums.verify(checksums.extend(0, record), checksum, place)
         yield record
         offset = start + len(record) + _FOOTER.size

@@ -28,7 +28,7 @@ def warm_up_model(
     """
     run = WarmUp(loaded, default)
     if requests:
-        run.with_requests(loaded.signature(signature) if signature else default(), requests)
+        run.with_requests(run.signature(signature), requests)
         return list(run.sources)
     fix = "pass a real request, as in model.warm_up({{'x': x}}, signature={!r})".format
     for cold in run.with_saved_requests(signature):
@@ -49,6 +49,9 @@ class WarmUp:
         self._loaded, self._default = loaded, default
         self.sources: dict[str, str] = {}
 
+    def signature(self, name: str | None) -> Signature:
+        return self._loaded.signature(name) if name else self._default()
+
     def with_requests(self, signature: Signature, requests: Sequence[Any]) -> None:
         for request in requests:
             if isinstance(request, Mapping):
@@ -62,9 +65,7 @@ class WarmUp:
         wanted = [self._loaded.signature(name) for name in ([only] if only else self._loaded.signatures)]
         for request in warm_up_requests(self._loaded.file):
             try:
-                signature = (
-                    self._loaded.signature(request.signature) if request.signature else self._default()
-                )
+                signature = self.signature(request.signature)
                 if signature in wanted:
                     warm_up(signature, **request.inputs)
                     self.sources[signature.name] = "the model's warm-up requests"
@@ -73,7 +74,7 @@ class WarmUp:
         return [signature for signature in wanted if signature.name not in self.sources]
 
     def with_made_up_inputs(self, signature: Signature, fix: str) -> None:
-        failure, tried = None, []
+        cause, tried = "", []
         for length in _LENGTHS_TRIED:
             try:
                 wanted = {key: x for key, x in signature.inputs.items() if key not in signature.defaults}
@@ -85,12 +86,12 @@ class WarmUp:
             except (InvalidArgumentError, FailedPreconditionError) as error:
                 # A program that refuses these values has been compiled all the same.
                 if not (tried and signature.executable(wanted).is_one_program):
-                    failure = error
+                    cause = error.cause
                     continue
             self.sources[signature.name] = "made-up inputs"
             return
         raise InvalidArgumentError(
-            f"signature {signature.name!r} cannot be warmed up with made-up inputs: {failure and failure.cause}",
+            f"signature {signature.name!r} cannot be warmed up with made-up inputs: {cause}",
             fix=fix,
         )
 
