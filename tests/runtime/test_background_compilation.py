@@ -14,24 +14,17 @@ from tailrace.compiler import pipeline
 from tailrace.core.process import background
 from tailrace.runtime.jit import tiering
 from tailrace.runtime.jit.compilation_planner import CompilationPlanner
-from tailrace.runtime.jit.compiled_region import CompiledRegion
 from tests.support.cases import assert_close, noise
+from tests.support.tiers import native_answers
 
 pytestmark = pytest.mark.in_background
 WEIGHTS = noise(8, 8)
 
 
 @pytest.fixture
-def native(monkeypatch):
-    """For each call that native code has answered, whether that was general."""
-    answers, run = [], CompiledRegion.run
-
-    def spy(code, arguments, times=None, lengths=()):
-        answers.extend([bool(lengths)] if (results := run(code, arguments, times, lengths)) else [])
-        return results
-
-    monkeypatch.setattr(CompiledRegion, "run", spy)
-    return answers
+def native():
+    with native_answers() as answers:
+        yield answers
 
 
 @pytest.fixture

@@ -8,9 +8,23 @@ from tailrace.compiler.lowering.rules import RULES, rule_for
 from tailrace.core import dtypes
 from tailrace.core.expr import NATIVE_TYPES
 from tailrace.runtime.interpreter import Interpreter
+from tailrace.runtime.jit.compiled_region import CompiledRegion
 from tailrace.runtime.jit.tier_assignment import is_source
 
 _HELD_NATIVELY = NATIVE_TYPES | {dtypes.resource, dtypes.variant}
+
+
+@contextmanager
+def native_answers():
+    """For each call that native code answers, whether that code is general."""
+    answers, run = [], CompiledRegion.run
+
+    def spy(code, arguments, times=None, lengths=()):
+        answers.extend([bool(lengths)] if (results := run(code, arguments, times, lengths)) else [])
+        return results
+
+    with mock.patch.object(CompiledRegion, "run", spy):
+        yield answers
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from tailrace.core.dtypes import Array
-from tailrace.core.process import extras
+from tailrace.core.process import determinism, extras
 from tailrace.core.process.locks import after_fork_in_child
 
 WORDS_PER_BLOCK = 4
@@ -114,5 +114,10 @@ class Fresh:
         return self._draw((len(positions), 2)).view(np.uint32)
 
 
-fresh = cache(Fresh)
-after_fork_in_child(fresh.cache_clear)  # Or each child would repeat its parent.
+_shared_fresh = cache(Fresh)
+after_fork_in_child(_shared_fresh.cache_clear)  # Or each child would repeat its parent.
+
+
+def fresh() -> Fresh:
+    determinism.refuse_fresh_bits()
+    return _shared_fresh()

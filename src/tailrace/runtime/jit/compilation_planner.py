@@ -149,7 +149,7 @@ class CompilationPlanner(Generic[_Split]):
 
         def find() -> _Packed | None:
             code = self._unit.stored(job.request, takes_exact=True, takes_general=takes_general)
-            return (code, code.pack()) if code else None
+            return self._packed(code) if code else None
 
         if not self.code.serves(key, call) and (request := self._unit.request(values, call)):
             self._finish(job := _Job(key, request), find)
@@ -186,7 +186,14 @@ class CompilationPlanner(Generic[_Split]):
         takes_general = self._policy.takes_any_stored_code and not job.is_refinement
         code = self._unit.stored(job.request, takes_exact=False, takes_general=takes_general)
         code = code or self._unit.built(job.request, partial(self.compile, in_helper=in_helper))
-        return code, code.pack()
+        return self._packed(code)
+
+    def _packed(self, code: CompiledRegion) -> _Packed:
+        try:
+            return code, code.pack()
+        except MemoryError as error:  # Each call tries again, so the code is worth keeping.
+            self._policy.reason_to_interpret(error)
+            return code, 0
 
     def _collect(self) -> None:
         """It waits for the job."""

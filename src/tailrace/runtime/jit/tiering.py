@@ -134,6 +134,8 @@ class TieringPolicy(NamedTuple):
         may_hurry = not (is_served or self.is_patient) and hotness.nodes <= _MOST_NODES_COMPILED_EARLY
         if (self.compiles_ahead and not is_served) or (may_hurry and hotness.is_hot):
             return True
+        if is_served and purpose.get() is Purpose.REHEARSAL and not determinism.is_enabled:
+            return hotness.seconds_lost.get(key, 0.0) >= 0  # Unless that has failed.
         is_early = may_hurry and hotness.compilations < _EARLY_COMPILATIONS
         due = 0.0 if is_early else hotness.compile_seconds
         return not determinism.is_enabled and hotness.seconds_lost.get(key, -math.inf) >= due

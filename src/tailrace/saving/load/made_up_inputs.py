@@ -1,12 +1,18 @@
 """Values for a signature's inputs, where only their shapes matter."""
 
+from collections.abc import Iterator, Mapping
+
 import numpy as np
 
 from tailrace.api.values.composite import Spec
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes, shapes
+from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import invalid
+
+# For unknown axes other than the batch. Some networks need large images, or multiples of their stride.
+_LENGTHS = (37, 96, 256)
 
 
 def made_up(key: str, dtype: DType, shape: tuple[int, ...]) -> Array:
@@ -21,9 +27,18 @@ def made_up(key: str, dtype: DType, shape: tuple[int, ...]) -> Array:
         ) from None
 
 
-def made_up_for(key: str, spec: Spec, length: int) -> Array:
-    """A batch of one, whose other unknown lengths are this one."""
+def guesses(specs: Mapping[str, Spec]) -> Iterator[dict[str, Array]]:
+    """Batches of one that a signature may accept, the likeliest first. In the last, strings are JPEGs."""
+    choices = dict.fromkeys(tuple(_shape(key, x, length) for key, x in specs.items()) for length in _LENGTHS)
+    for chosen in choices:
+        inputs = {key: made_up(key, x.dtype, s) for (key, x), s in zip(specs.items(), chosen, strict=True)}
+        yield inputs
+    if strings := [key for key, spec in specs.items() if spec.dtype is dtypes.string]:
+        picture = raw.EncodeJpeg(made_up("picture", dtypes.uint8, (_LENGTHS[-1], _LENGTHS[-1], 3))).numpy()
+        yield inputs | {key: np.full(inputs[key].shape, np.array(picture, object)) for key in strings}
+
+
+def _shape(key: str, spec: Spec, length: int) -> tuple[int, ...]:
     if not isinstance(spec, TensorSpec) or (dims := spec.shape.dims) is None:
         raise invalid(f"input {key!r} is not a dense tensor of known rank")
-    shape = tuple((length if axis else 1) if n is None else n for axis, n in enumerate(dims))
-    return made_up(key, spec.dtype, shape)
+    return tuple((length if axis else 1) if n is None else n for axis, n in enumerate(dims))

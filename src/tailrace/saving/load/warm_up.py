@@ -10,11 +10,8 @@ from tailrace.formats.warm_up_requests import warm_up_requests
 from tailrace.graph.nodes import Node
 from tailrace.graph.passes.reachability import reachable
 from tailrace.saving.load.loaded_graph import LoadedGraph
-from tailrace.saving.load.made_up_inputs import made_up_for
+from tailrace.saving.load.made_up_inputs import guesses
 from tailrace.saving.load.signatures import Signature
-
-# For unknown axes other than the batch. Some networks need large images, or multiples of their stride.
-_LENGTHS_TRIED = (37, 96, 256)
 
 
 def warm_up_model(
@@ -74,26 +71,26 @@ class WarmUp:
         return [signature for signature in wanted if signature.name not in self.sources]
 
     def with_made_up_inputs(self, signature: Signature, fix: str) -> None:
-        cause, tried = "", []
-        for length in _LENGTHS_TRIED:
-            try:
-                wanted = {key: x for key, x in signature.inputs.items() if key not in signature.defaults}
-                inputs = {key: made_up_for(key, spec, length) for key, spec in wanted.items()}
-                if (shapes := [x.shape for x in inputs.values()]) in tried:
-                    continue
-                tried.append(shapes)
-                warm_up(signature, **inputs)
-            except (InvalidArgumentError, FailedPreconditionError) as error:
-                # A program that refuses these values has been compiled all the same.
-                if not (tried and signature.executable(wanted).is_one_program):
-                    cause = error.cause
-                    continue
-            self.sources[signature.name] = "made-up inputs"
+        try:
+            _call_with_guesses(signature)
+        except (InvalidArgumentError, FailedPreconditionError) as error:
+            cause = f"signature {signature.name!r} cannot be warmed up with made-up inputs: {error.cause}"
+            raise InvalidArgumentError(cause, fix=fix) from None
+        self.sources[signature.name] = "made-up inputs"
+
+
+def _call_with_guesses(signature: Signature) -> None:
+    specs = {key: spec for key, spec in signature.inputs.items() if key not in signature.defaults}
+    failures = []
+    for inputs in guesses(specs):
+        try:
+            warm_up(signature, **inputs)
             return
-        raise InvalidArgumentError(
-            f"signature {signature.name!r} cannot be warmed up with made-up inputs: {cause}",
-            fix=fix,
-        )
+        except InvalidArgumentError as error:
+            if signature.executable(specs).is_one_program:  # It refuses these values, but it is compiled.
+                return
+            failures.append(error)
+    raise failures[0]
 
 
 def changes_state(signature: Signature) -> bool:
