@@ -10,6 +10,7 @@ import tailrace as tr
 from tailrace.compiler.cpu.target import TARGETS
 from tailrace.core.dispatch import raw
 from tailrace.ops.common import halves
+from tailrace.ops.common.blocks import in_blocks
 from tests.support.cases import noise
 from tests.support.graphs import Runner, const, if_else, run_natively, while_loop
 from tests.support.targets import compile_for, use_target
@@ -77,6 +78,25 @@ def test_the_interpreter_looks_up_what_it_would_compute(half):
     for op in (raw.Tanh, raw.Relu6, raw.IsFinite):
         parts = [op(part).numpy() for part in np.split(x, 16)]
         assert_same(op(x.reshape(256, 256).T).numpy().T.ravel(), np.concatenate(parts))
+
+
+@each_half
+@pytest.mark.parametrize("op", [raw.Relu, raw.Relu6])
+def test_the_interpreter_rectifies_by_bits(half, op):
+    every = every_value(half)
+    is_number = ~np.isnan(every.astype(np.float32))
+    for x in (every[is_number], every[is_number | np.signbit(every)], every[is_number | ~np.signbit(every)]):
+        assert_same(op(x).numpy(), np.concatenate([op(part).numpy() for part in np.array_split(x, 16)]))
+
+
+@pytest.mark.parametrize(
+    "other", [(), (1,), (70,), (1, 1, 70), (31, 70), (31, 1), (40, 31, 70), (1, 1, 1, 70)]
+)
+def test_blocks_broadcast_as_numpy_does(other):
+    rng = np.random.default_rng(0)
+    x, y = rng.random((40, 31, 70)), np.asarray(rng.random(other))
+    for operands in ((x, y), (y, x), (np.asfortranarray(x), y)):
+        np.testing.assert_array_equal(in_blocks(np.subtract, *operands), np.subtract(*operands), strict=True)
 
 
 @each_half

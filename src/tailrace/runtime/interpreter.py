@@ -16,6 +16,7 @@ from tailrace.core.dtypes import Array
 from tailrace.core.errors import OpError
 from tailrace.core.kernel_errors import explain
 from tailrace.core.opdef import Kernel, as_value, converting, picker
+from tailrace.core.process.memory import keep_freed_arrays
 from tailrace.core.resources import KernelContext
 from tailrace.core.strings import Strings, unpacked
 from tailrace.core.undo import all_or_nothing
@@ -45,6 +46,7 @@ class Interpreter:
         self, function: Function, context: KernelContext, callees: Mapping[Node, Callee] | None = None
     ) -> None:
         """Nodes in `callees` are run by those, and report their own errors."""
+        keep_freed_arrays()
         self._callees = callees or {}
         slots: dict[Output, int] = {param: k for k, param in enumerate(function.params)}
         self._initial: list[Any] = []

@@ -8,6 +8,8 @@ import math
 import sys
 import weakref
 from collections import deque
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ ALIGNMENT = 64  # A cache line, and the widest vector load.
 RECYCLED_FROM = 1 << 20  # bytes
 _MOST_IDLE_BYTES = 64 << 20
 _SHARE_OF_BUDGET = 4
+_LARGEST_IN_THE_HEAP = 31 << 20
 
 
 class _BlockLoan(weakref.ref[Array]):
@@ -47,6 +50,17 @@ def allocate(size: int) -> Array:
     """Bytes that start on a cache line."""
     block = np.empty(size + ALIGNMENT, np.uint8)
     return block[-block.ctypes.data % ALIGNMENT :][:size]
+
+
+@cache
+def keep_freed_arrays() -> None:
+    """Have glibc use the memory of NumPy's temporaries again, rather than fault in new pages for each.
+
+    It adapts to the largest block that has been freed, up to 32 MiB, and keeps twice that. This one is never
+    touched. Unlike `mallopt`, it leaves alone any limits that the user has set.
+    """
+    with suppress(MemoryError):
+        np.empty(min(_LARGEST_IN_THE_HEAP, memory_budget.limit() // (2 * _SHARE_OF_BUDGET)), np.uint8)
 
 
 def recycled(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

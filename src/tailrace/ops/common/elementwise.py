@@ -19,6 +19,7 @@ from tailrace.core.formulas import EXPR_OPS, NUMPY_OPS
 from tailrace.core.opdef import Attrs, Kernel, kernel_from
 from tailrace.core.registry import declare
 from tailrace.core.tensor import Tensor
+from tailrace.ops.common.blocks import in_blocks
 from tailrace.ops.common.gradients import Grads, conjugate, number, unbroadcast
 from tailrace.ops.common.halves import astype, tabulated
 from tailrace.ops.common.shape_functions import broadcast_shape
@@ -73,11 +74,13 @@ def elementwise(
     *,
     integers: tuple[Kernel, Builder | None] | None = None,
     widen: bool = True,
+    on_halves: Callable[[Array], Array | None] | None = None,
     grad: Callable[..., Grads] | None = None,
 ) -> None:
     """Declare an op whose one attribute is T. `integers` replaces both parts for integer types.
 
-    Without `widen` the function gets halves as they are, for ops where each rounding shows.
+    Without `widen` the function gets halves as they are, for ops where each rounding shows. A unary op may
+    have a shortcut `on_halves`, which gives None where it does not apply.
     """
 
     def parts(dtype: DType) -> tuple[Kernel, Builder | None]:
@@ -85,8 +88,10 @@ def elementwise(
 
     @cache  # Nodes share a table.
     def of_halves(dtype: DType) -> Kernel:
-        is_unary = "," not in signature
-        return tabulated(widened(function, dtype)) if is_unary else widened(function, dtype)
+        if "," in signature:
+            return partial(in_blocks, widened(function, dtype))
+        general = tabulated(widened(function, dtype))
+        return general if on_halves is None else lambda x: general(x) if (y := on_halves(x)) is None else y
 
     def kernel(T: DType) -> Kernel:
         return of_halves(T) if widen and T in HALVES.members else parts(T)[0]

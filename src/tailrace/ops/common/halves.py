@@ -10,9 +10,9 @@ from functools import cache, partial
 import numpy as np
 
 from tailrace.core.dtypes import Array
+from tailrace.ops.common.blocks import in_blocks
 
 _LEAST = 8192  # With fewer elements, the extra calls cost more than they save.
-_BLOCK = 1 << 15
 _VALUES = 1 << 16
 _OVERFLOWS = 65520.0
 _LEAST_EXPONENT = 127 - 14  # of a normal float16, with float32's bias
@@ -22,17 +22,24 @@ def astype(x: Array, dtype: np.dtype[np.generic] | type[np.generic]) -> Array:
     """Like `x.astype(dtype, copy=False)`."""
     if x.size >= _LEAST and x.flags.forc:
         if x.dtype == np.float16 and dtype == np.float32:
-            return _in_blocks(partial(_look_up, _widened()), x, np.empty_like(x, dtype))
+            return _in_order_of_memory(partial(_look_up, _widened()), x)
         if x.dtype == np.float32 and dtype == np.float16:
-            return _in_blocks(_narrow, x, np.empty_like(x, dtype))
+            return _in_order_of_memory(_narrow, x)
     return x.astype(dtype, copy=False)
 
 
-def _in_blocks(convert: Callable[[Array, Array], None], x: Array, out: Array) -> Array:
-    source, target = x.ravel("K"), out.ravel("K")
-    for start in range(0, x.size, _BLOCK):
-        convert(source[start : start + _BLOCK], target[start : start + _BLOCK])
-    return out
+def _in_order_of_memory(convert: Callable[[Array], Array], x: Array) -> Array:
+    return in_blocks(convert, x) if x.flags.c_contiguous else in_blocks(convert, x.T).T
+
+
+def rectified(x: Array, top: float) -> Array | None:
+    """Clipped between 0 and `top`, for which the bits can stand in. None if x has a NaN, or is small."""
+    if x.size < _LEAST:
+        return None
+    bits, (highest, infinity) = x.view(np.int16), np.array([top, np.inf], x.dtype).view(np.int16)
+    if bits.max() > infinity or x.view(np.uint16).max() > int(infinity) + 0x8000:
+        return None
+    return bits.clip(np.int16(0), highest).view(x.dtype)
 
 
 def tabulated(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -44,7 +51,7 @@ def tabulated(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
             return function(x)
         if not tables:
             tables.append(function(_every_value(x.dtype)))
-        return _in_blocks(partial(_look_up, tables[0]), x, np.empty_like(x, tables[0].dtype))
+        return _in_order_of_memory(partial(_look_up, tables[0]), x)
 
     return apply
 
@@ -58,19 +65,18 @@ def _widened() -> Array:
     return _every_value(np.dtype(np.float16)).astype(np.float32)
 
 
-def _look_up(table: Array, x: Array, out: Array) -> None:
-    table.take(x.view(np.uint16), out=out, mode="wrap")  # The other modes are slower.
+def _look_up(table: Array, x: Array) -> Array:
+    return table.take(x.view(np.uint16), mode="wrap")  # The other modes are slower.
 
 
-def _narrow(x: Array, out: Array) -> None:
+def _narrow(x: Array) -> Array:
     """Adding 2 ** 13 times its power of two rounds a number, and leaves its 11 bits at the end of the sum.
 
     The addend also has the half's exponent in its own last bits, so the sum ends in the whole result.
     """
     size = np.abs(x)
     if not size.max() < _OVERFLOWS:
-        out[...] = x
-        return
+        return x.astype(np.float16)
     bits = size.view(np.int32)
     addend = bits >> 23
     addend.clip(np.int32(_LEAST_EXPONENT), np.int32(255), out=addend)  # It is quicker than a maximum.
@@ -80,4 +86,4 @@ def _narrow(x: Array, out: Array) -> None:
     signs = np.right_shift(x.view(np.int32), 16, out=addend)
     signs &= 0x8000
     bits |= signs
-    out.view(np.uint16)[...] = bits
+    return bits.astype(np.uint16).view(np.float16)

@@ -13,6 +13,7 @@ from tailrace.core.dtypes import Array
 from tailrace.core.expr import call
 from tailrace.core.opdef import Kernel
 from tailrace.core.tensor import Tensor
+from tailrace.ops.common.blocks import in_blocks
 from tailrace.ops.common.elementwise import INEXACT, UNARY, by_slope, elementwise, from_result
 from tailrace.ops.common.gradients import Grads, conjugate, number, unbroadcast
 
@@ -65,23 +66,16 @@ def _atan2_grad(dz: Tensor, y: Tensor, x: Tensor) -> Grads:
 elementwise("Log1p", UNARY, INEXACT, _log1p, partial(call, "log1p"), grad=_over(lambda x: number(1, x) + x))
 elementwise("Atan2", "y: T, x: T -> z: T", FLOATS, np.atan2, partial(call, "atan2"), grad=_atan2_grad)
 
-# An approximation makes about thirty passes, so it takes as many elements as stay in the cache.
-_BLOCK = 16384
-
 
 def _by_precision(single: Callable[[Array, formulas.Ops], Array], double: Callable[[float], float]) -> Kernel:
     """NumPy lacks these functions: float32 gets our approximation, and float64 the C library's."""
 
     def apply(x: Array) -> Array:
         flat = x.ravel()
-        result = np.empty_like(flat)
-        for start in range(0, flat.size, _BLOCK):
-            block = flat[start : start + _BLOCK]
-            values = single(block, formulas.NUMPY_OPS) if x.itemsize == 4 else [*map(double, block.tolist())]
-            result[start : start + _BLOCK] = values
-        return result.reshape(x.shape)
+        values = single(flat, formulas.NUMPY_OPS) if x.itemsize == 4 else [*map(double, flat.tolist())]
+        return np.asarray(values, x.dtype).reshape(x.shape)
 
-    return apply
+    return lambda x: in_blocks(apply, np.asarray(x, order="C"))
 
 
 def _bell(sign: int) -> Callable[..., Grads]:

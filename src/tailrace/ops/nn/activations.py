@@ -16,7 +16,9 @@ from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops import also_op
+from tailrace.ops.common.blocks import in_blocks
 from tailrace.ops.common.elementwise import (
+    HALVES,
     INEXACT,
     UNARY,
     Widened,
@@ -26,6 +28,7 @@ from tailrace.ops.common.elementwise import (
     widened,
 )
 from tailrace.ops.common.gradients import Grads, integers, number
+from tailrace.ops.common.halves import rectified
 from tailrace.ops.common.shape_functions import same_shape
 from tailrace.ops.common.summation import row_totals
 
@@ -90,7 +93,12 @@ def _selu_grad(dy: Tensor, x: Tensor) -> Grads:
 
 
 elementwise(
-    "Relu", _ACTIVATION, REAL, *both_forms(_relu), grad=lambda dy, x, *, result: raw.ReluGrad(dy, result)
+    "Relu",
+    _ACTIVATION,
+    REAL,
+    *both_forms(_relu),
+    on_halves=partial(rectified, top=np.inf),
+    grad=lambda dy, x, *, result: raw.ReluGrad(dy, result),
 )
 elementwise(
     "Relu6",
@@ -98,6 +106,7 @@ elementwise(
     REAL,
     _relu6_of_array,
     partial(_relu6, ops=EXPR_OPS),
+    on_halves=partial(rectified, top=6),
     grad=lambda dy, x, *, result: raw.Relu6Grad(dy, result),
 )
 elementwise("Elu", _ACTIVATION, FLOATS, *both_forms(_elu), grad=_elu_grad)
@@ -199,9 +208,14 @@ class LogSoftmax(Softmax):
 @op("value: T, bias: T -> output: T", T=NUMBERS, data_format=choice("NHWC", "NCHW", default="NHWC"))
 class BiasAdd:
     @staticmethod
-    def compute(value: Array, bias: Array, *, data_format: str = "NHWC") -> Array:
-        BiasAdd.shape(value, bias, data_format=data_format)
-        return value + (bias.reshape(-1, *[1] * (value.ndim - 2)) if data_format == "NCHW" else bias)
+    def kernel(T: DType, data_format: str = "NHWC") -> Kernel:
+        add = partial(in_blocks, widened(np.add, T)) if T in HALVES.members else np.add
+
+        def add_bias(value: Array, bias: Array) -> Array:
+            BiasAdd.shape(value, bias, data_format=data_format)
+            return add(value, bias.reshape(-1, *[1] * (value.ndim - 2)) if data_format == "NCHW" else bias)
+
+        return add_bias
 
     @staticmethod
     def shape(value: Array | Static, bias: Array | Static, *, data_format: str = "NHWC") -> Shape:

@@ -17,6 +17,7 @@ from tailrace.core.shapes import Dim, Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops import also_op
+from tailrace.ops.common.blocks import in_blocks
 from tailrace.ops.common.elementwise import Widened
 from tailrace.ops.common.gradients import (
     Grads,
@@ -61,6 +62,13 @@ def _channel_means(x: Array) -> Array:
     return channel_totals(x) / (x.size // x.shape[-1])
 
 
+def _normalized(x: Array, mean: Array, factor: Array, offset: Array) -> Array:
+    y = astype(x, np.float32) - mean
+    y *= factor
+    y += offset
+    return astype(y, x.dtype)
+
+
 def _signature(statistic: str, reserves: int) -> str:
     inputs = ["x: T", *(f"{name}: {statistic}" for name in _VECTORS)]
     names = ["batch_mean", "batch_variance", *(f"reserve_space_{i + 1}" for i in range(reserves))]
@@ -102,14 +110,11 @@ class FusedBatchNorm:
             scale, offset, estimated_mean, estimated_variance = vectors
             if not x.size:
                 return x, *[np.full_like(scale, np.nan)] * 4
-            wide = windows.to_channels_last(astype(x, np.float32), data_format)
-            mean = _channel_means(wide) if is_training else estimated_mean
-            y = wide - mean
-            variance = _channel_means(y * y) if is_training else estimated_variance
-            y *= scale / np.sqrt(variance + epsilon)
-            y += offset
-            estimates = mean, variance
+            x = windows.to_channels_last(x, data_format)
+            mean, variance = estimates = estimated_mean, estimated_variance
             if is_training:
+                mean = _channel_means(wide := astype(x, np.float32))
+                variance = _channel_means(np.square(centred := wide - mean, out=centred))
                 count = x.size // scale.size
                 estimates = mean, variance * (count / max(count - 1, 1))
                 if reads_estimates:
@@ -117,8 +122,8 @@ class FusedBatchNorm:
                         (1 - factor) * estimated_mean + factor * estimates[0],
                         (1 - factor) * estimated_variance + factor * estimates[1],
                     )
-            y = windows.from_channels_last(astype(y, x.dtype), data_format)
-            return y, *estimates, mean, variance
+            y = in_blocks(_normalized, x, mean, scale / np.sqrt(variance + epsilon), offset)
+            return windows.from_channels_last(y, data_format), *estimates, mean, variance
 
         return normalize
 
