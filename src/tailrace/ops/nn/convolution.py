@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, INDEX, Attr, choice
@@ -150,9 +151,14 @@ def _convolve_depthwise(x: Array, weights: Array, window: Window) -> Array:
         planes = [_convolve_depthwise(x[..., [c]], weights[..., [c], :], window) for c in range(channels)]
         return np.concatenate(planes, -1)
     patches = window.patches(pad(np.ascontiguousarray(x), window.all_pads))
-    taps = "ijk"[: len(size)]
+    taps, shape = "ijk"[: len(size)], (len(x), *window.output, channels)
+    if window.strides[-1] == 1:  # A line's pixels go as more channels, which makes the inner loop long.
+        line = patches[..., 0, *[slice(None)] * len(size), :]
+        steps = (*line.strides[:-1], x.itemsize)
+        patches = as_strided(line, (*line.shape[:-1], window.output[-1] * channels), steps, writeable=False)
+        weights = np.tile(weights, (window.output[-1], 1))
     parts = [
-        np.einsum(f"...{taps}c,{taps}c->...c", patches, np.ascontiguousarray(weights[..., m]))
+        np.einsum(f"...{taps}c,{taps}c->...c", patches, np.ascontiguousarray(weights[..., m])).reshape(shape)
         for m in range(multiplier)
     ]
     if multiplier == 1:
