@@ -71,6 +71,13 @@ def resize(rng, x, w):
     return tr.image.resize(x, size, rng.choice(["nearest", "bilinear", "bicubic"]))
 
 
+def dilate(rng, x, w):
+    """As TensorFlow's layers do it, by way of the batch."""
+    block = [rng.choice([2, 3]), 2]
+    pads, crops = tr.required_space_to_batch_paddings(tr.shape(x)[1:3], block, [[block[0]] * 2, [2, 2]])
+    return tr.batch_to_space(tr.nn.avg_pool2d(tr.space_to_batch(x, block, pads), 3, 1, "VALID"), block, crops)
+
+
 def average_pool(rng, x, w):
     return tr.nn.avg_pool2d(x, rng.choice([2, 3]), rng.choice([1, 2]), "SAME")
 
@@ -145,7 +152,7 @@ def take_extremes(rng, x, w):
 
 SMOOTH = [convolve, convolve, convolve_by_weights, transpose_convolve, depthwise, dense, attend, resize]
 SMOOTH += [average_pool, normalize, batch_norm, activate, rearrange, rearrange, accumulate, sum_segments]
-SMOOTH += [recur, branch]
+SMOOTH += [recur, branch, dilate]
 
 
 def program(seed):

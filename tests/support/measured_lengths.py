@@ -167,6 +167,12 @@ def suppress(rng, x, axis):
     return tr.gather(x, tr.image.non_max_suppression(boxes, tr.reduce_sum(x, 1), most, 0.3, -2.5))
 
 
+def search(rng, x, axis):
+    return _wrapped(
+        tr.cast(tr.searchsorted(tr.sort(x), cut(rng, x, 1), rng.choice(["left", "right"])), x.dtype)
+    )
+
+
 def halve(rng, x, axis):
     half, mask = tr.cast(x, rng.choice([tr.float16, tr.bfloat16])), _mask(rng, x, axis)
     kept = tr.concat([tr.boolean_mask(half * 2, mask, axis=axis), half], axis)
@@ -250,7 +256,7 @@ def collect(rng, x, axis):
 
 PLAIN = [keep_some, keep_some, keep_some_twice, list_places, cut, cut, join, pad, repeat, rearrange, number]
 PLAIN += [summarize, multiply, rank, sum_segments, deal, scatter, sort, find_distinct, sum_runs, make_sparse]
-PLAIN += [make_ragged, make_ragged, suppress, halve, broadcast, frame, slide, differentiate]
+PLAIN += [make_ragged, make_ragged, suppress, halve, broadcast, frame, slide, differentiate, search]
 
 
 def program(seed):

@@ -41,7 +41,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Neg": operator.neg,
     "Abs": lambda a: maximum(a, -a),
     "FloorDiv": lambda a, b: a // b if b > 0 else None,
-    "FloorMod": lambda a, b: a % b if b > 0 else None,
+    "FloorMod": lambda a, b: a - a // b * b if b > 0 else None,  # `%` would guard that a multiple stays one.
     "Maximum": maximum,
     "Minimum": minimum,
     "Cast": lambda a: a,
@@ -58,8 +58,8 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "Max": partial(reduce, maximum),
     "Min": partial(reduce, minimum),
 }
-# Besides what their declarations say, these ops only move the entries of these inputs.
-_MOVED = {"DynamicStitch": ("data",), "Fill": ("value",), "Select": ("t", "e"), "SelectV2": ("t", "e")}
+# It only moves these inputs' entries, but leaves gaps, and so does not declare that.
+_MOVED = {"DynamicStitch": ("data",)}
 
 
 def fold_sizes(op: OpDef, attrs: Attrs, inputs: Sequence[Static], outputs: Sequence[Static]) -> list[Static]:

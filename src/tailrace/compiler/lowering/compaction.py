@@ -11,7 +11,7 @@ from tailrace.compiler.lowering.gathering import gather_unchecked
 from tailrace.compiler.lowering.joining import concatenate
 from tailrace.compiler.lowering.reductions import reduce_axes
 from tailrace.compiler.lowering.rules import gives_plain_tensors, lowers, result_shape
-from tailrace.compiler.lowering.scattering import scatter
+from tailrace.compiler.lowering.scattering import measure_reach, scatter
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.core.sizes import assume, span
@@ -89,8 +89,7 @@ def stitch(b: Builder, node: Node, *inputs: View) -> View:
     parts: Sequence[View] = [
         x.reshape([own.size, *row]) for own, x in zip(indices, inputs[len(indices) :], strict=True)
     ]
-    last = expr.cast(reduce_axes(b, "max", ids, [0]).item(), dtypes.int64)
-    b.measure(count, expr.maximum(last + 1, 0))
+    measure_reach(b, count, ids)
     b.require_below(ids, count)
     zeros, rows = View.full([count, *row], 0, node.dtypes[0]), concatenate(b, parts, 0)
     return scatter(b, zeros, rows, lambda i: [scalar.clamped(ids.at(i[:1]), count), *i[1:]], "replace")

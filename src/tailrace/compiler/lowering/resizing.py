@@ -10,8 +10,10 @@ from tailrace.compiler.lowering.gathering import gather_unchecked
 from tailrace.compiler.lowering.rules import (
     Gain,
     lowers,
+    reads_elements,
     result_shape,
 )
+from tailrace.compiler.lowering.scattering import scatter
 from tailrace.compiler.lowering.views import Element, Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import DType
@@ -20,9 +22,8 @@ from tailrace.core.sizes import is_symbolic, typical
 from tailrace.graph.nodes import Node
 
 
-def _positions(node: Node, image: View, axis: int) -> View:
+def _positions(node: Node, size_in: int, size_out: int) -> View:
     """Where each output pixel's corner, or centre, falls on the input axis, rounded as the op rounds it."""
-    size_in, size_out = image.shape[axis], result_shape(node)[axis]
     ends = int(node.attrs["align_corners"] and size_out > 1)
     step = expr.constant(size_in - ends, dtypes.float32) / expr.constant(size_out - ends, dtypes.float32)
 
@@ -41,16 +42,16 @@ def _table(b: Builder, dtype: DType, shape: Sequence[int], element: Element) -> 
     return table
 
 
-def _nearest_sources(b: Builder, node: Node, image: View, axis: int) -> View:
-    positions, shift = _positions(node, image, axis), 0.5 * node.attrs["align_corners"]
+def _nearest_sources(b: Builder, node: Node, size_in: int, size_out: int) -> View:
+    positions, shift = _positions(node, size_in, size_out), 0.5 * node.attrs["align_corners"]
     return _table(
         b, dtypes.int64, positions.shape, lambda i: expr.cast(positions.at(i), dtypes.float64) + shift
     )
 
 
-def _bilinear_sources(b: Builder, node: Node, image: View, axis: int) -> list[View]:
+def _bilinear_sources(b: Builder, node: Node, size_in: int, size_out: int) -> list[View]:
     """The two input pixels that each output pixel mixes, and the weight of the upper."""
-    positions = _positions(node, image, axis)
+    positions = _positions(node, size_in, size_out)
 
     def table(dtype: DType, of: Callable[[Expr], Expr]) -> View:
         shift = 0.5 * node.attrs["half_pixel_centers"]
@@ -66,7 +67,8 @@ def _bilinear_sources(b: Builder, node: Node, image: View, axis: int) -> list[Vi
 @lowers("ResizeNearestNeighbor", lengths=("size",))
 def resize_nearest(b: Builder, node: Node, image: View, _: View) -> View:
     for axis in (1, 2):
-        image = gather_unchecked(b, image, _nearest_sources(b, node, image, axis), axis)
+        sources = _nearest_sources(b, node, image.shape[axis], result_shape(node)[axis])
+        image = gather_unchecked(b, image, sources, axis)
     return image
 
 
@@ -81,7 +83,7 @@ def resize_bilinear(b: Builder, node: Node, image: View, _: View) -> View:
     varies = is_symbolic(*sizes[0], *sizes[1])
     if not varies and sizes[0] == sizes[1]:
         return b.compute(dtypes.float32, image.shape, lambda i: expr.cast(image.at(i), dtypes.float32))
-    rows, columns = (_bilinear_sources(b, node, image, axis) for axis in (1, 2))
+    rows, columns = (_bilinear_sources(b, node, old, new) for new, old in zip(*sizes, strict=True))
 
     def blend(tables: list[View], k: Index, extent: int, sample: Callable[[Index], Expr]) -> Expr:
         low, high = (sample(scalar.clamped(table.at([k]), extent)) for table in tables[:2])
@@ -103,11 +105,43 @@ def resize_bilinear(b: Builder, node: Node, image: View, _: View) -> View:
     return b.compute(dtypes.float32, result_shape(node), element)
 
 
+def _handed_back(b: Builder, sums: View, dy: View, sources: View, axis: int) -> View:
+    """The sums, with each of the gradient's pixels added to its source along the axis."""
+
+    def place(i: Indices) -> Indices:
+        return [*i[:axis], scalar.clamped(sources.at([i[axis]]), sums.shape[axis]), *i[axis + 1 :]]
+
+    return scatter(b, sums, dy, place, "add")
+
+
+def _spread(b: Builder, node: Node, dy: View, axis: int) -> View:
+    lengths = result_shape(node)[axis], dy.shape[axis]
+    sums = View.full([*dy.shape[:axis], lengths[0], *dy.shape[axis + 1 :]], 0, dy.dtype)
+    if node.op_name == "ResizeNearestNeighborGrad":
+        return _handed_back(b, sums, dy, _nearest_sources(b, node, *lengths), axis)
+    lower, upper, weights = _bilinear_sources(b, node, *lengths)
+    below = View(dy.dtype, dy.shape, lambda i: dy.at(i) * (1 - weights.at([i[axis]])))
+    above = View(dy.dtype, dy.shape, lambda i: dy.at(i) * weights.at([i[axis]]))
+    return _handed_back(b, _handed_back(b, sums, below, lower, axis), above, upper, axis)
+
+
+def _spreads_floats(node: Node) -> bool:
+    is_convention = not (node.attrs["align_corners"] and node.attrs["half_pixel_centers"])
+    return is_convention and node.dtypes[0].is_floating
+
+
+@lowers("ResizeBilinearGrad", when=_spreads_floats, fits=reads_elements)
+@lowers("ResizeNearestNeighborGrad", lengths=("size",), when=_spreads_floats, fits=reads_elements)
+def resize_gradient(b: Builder, node: Node, dy: View, _: View) -> View:
+    return _spread(b, node, _spread(b, node, dy, 1), 2).cast(node.dtypes[0])
+
+
 def _bicubic_taps(b: Builder, node: Node, image: View, axis: int) -> tuple[View, View]:
     """For each output pixel, the first of four input pixels, and the weights of all four."""
     from tailrace.ops.image.resize_filters import CUBIC_STEPS
 
-    positions, centers = _positions(node, image, axis), node.attrs["half_pixel_centers"]
+    positions = _positions(node, image.shape[axis], result_shape(node)[axis])
+    centers = node.attrs["half_pixel_centers"]
     a = -0.5 if centers else -0.75
 
     def below(k: Index) -> Expr:

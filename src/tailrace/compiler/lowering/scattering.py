@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Index, flatten, indices_of
@@ -11,10 +12,11 @@ from tailrace.compiler.ir.narrow_types import narrow_types
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.gathering import points
 from tailrace.compiler.lowering.halves import any_element, as_declared
+from tailrace.compiler.lowering.reductions import reduce_axes
 from tailrace.compiler.lowering.rules import gives_plain_tensors, held_shape, lowers, result_shape
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
-from tailrace.core.sizes import surely_below, typical
+from tailrace.core.sizes import assume, is_symbolic, minimum, surely_below, typical
 from tailrace.graph.nodes import Node
 from tailrace.ops.common.summation import SHORT
 
@@ -67,6 +69,7 @@ def _holds_numbers(node: Node) -> bool:
     "UnsortedSegmentMin",
     lengths=("num_segments",),
     when=_holds_numbers,
+    takes_empty=True,
 )
 def segments(b: Builder, node: Node, data: View, ids: View, _: View) -> View:
     combiner, (count, *row) = _COMBINERS[node.op_name], result_shape(node)
@@ -75,9 +78,17 @@ def segments(b: Builder, node: Node, data: View, ids: View, _: View) -> View:
         nothing = expr.constant(math.copysign(as_declared(node).dtypes[0].max, nothing.value), data.dtype)
     ids, data = b.stored(ids.reshape([ids.size])), data.reshape([ids.size, *row])
     b.require(ids.shape, lambda i: expr.cast(ids.at(i), dtypes.int64) < count)
+    if is_symbolic(count):  # A dropped row needs some segment to leave unchanged.
+        assume(count - minimum(ids.size, 1))
     # A negative id drops its row.
     kept = View(data.dtype, data.shape, lambda i: expr.select(ids.at(i[:1]) < 0, nothing, data.at(i)))
     return combine_by_id(b, View.holding(nothing, result_shape(node)), kept, ids, combiner)
+
+
+def measure_reach(b: Builder, count: int, ids: View) -> None:
+    """The count is that of the rows which a vector of ids needs."""
+    last = expr.cast(reduce_axes(b, "max", ids, [0]).item(), dtypes.int64)
+    b.measure(count, expr.maximum(last + 1, 0))
 
 
 def combine_by_id(b: Builder, start: View, rows: View, ids: View, combiner: str) -> View:
@@ -99,29 +110,19 @@ def _has_a_slice_for_each_index(node: Node) -> bool:
     return is_plain and updates == indices[:-1] + whole[indices[-1] :]
 
 
-@lowers(
-    "ScatterNd", lengths=("shape",), when=_holds_numbers, fits=_has_a_slice_for_each_index, keeps_halves=True
-)
-@lowers(
-    "TensorScatterAdd",
-    "TensorScatterSub",
-    when=_holds_numbers,
-    fits=_has_a_slice_for_each_index,
-    keeps_halves=True,
-)
-@lowers(
-    "TensorScatterUpdate",
-    "TensorScatterMax",
-    "TensorScatterMin",
-    when=_holds_numbers,
-    fits=_has_a_slice_for_each_index,
-)
+_lowers_scatter = partial(lowers, when=_holds_numbers, fits=_has_a_slice_for_each_index, takes_empty=True)
+
+
+@_lowers_scatter("ScatterNd", lengths=("shape",), keeps_halves=True)
+@_lowers_scatter("TensorScatterAdd", "TensorScatterSub", keeps_halves=True)
+@_lowers_scatter("TensorScatterUpdate", "TensorScatterMax", "TensorScatterMin")
 def scatter_slices(b: Builder, node: Node, *inputs: View) -> View:
     shape = result_shape(node)
     base, indices, updates = (
         (View.full(shape, 0, node.dtypes[0]), *inputs[:2]) if node.op_name == "ScatterNd" else inputs
     )
     count, depth = math.prod(indices.shape[:-1]), indices.shape[-1]
+    assume(base.size - minimum(count, 1))
     place = points(b, indices.reshape([count, depth]), shape)
     if _COMBINERS[node.op_name] in ("max", "min"):
         require_numbers(b, updates)

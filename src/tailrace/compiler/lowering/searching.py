@@ -1,6 +1,9 @@
 """Ops that rank values: the largest few of each row, and places among boundaries."""
 
 import math
+import operator
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -9,19 +12,20 @@ from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.elementwise import pointwise
 from tailrace.compiler.lowering.gathering import gather_unchecked
 from tailrace.compiler.lowering.rules import Gain, lowers, result_shape
-from tailrace.compiler.lowering.views import View
+from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import is_symbolic
+from tailrace.core.sizes import assume, is_symbolic, minimum
 from tailrace.graph.nodes import Node
 
 _LONGEST_ROW = 2**31 - 256  # Positions are int32, also in the lanes past the end.
+_LONGEST_SEARCH = 2**30 - 1  # A step of the search may reach as far again.
 _FEW_BOUNDARIES = 192  # Comparing with each of these beats a search, which gathers.
 _USUAL_BITS = 18  # of a length that varies. A longer one needs a program of its own.
 
 
-def _can_number(node: Node) -> bool:
-    return ((node.inputs[0].static.shape or (0,))[-1] or 0) <= _LONGEST_ROW
+def _can_number(node: Node, most: int = _LONGEST_ROW) -> bool:
+    return ((node.inputs[0].static.shape or (0,))[-1] or 0) <= most
 
 
 @lowers("TopK", fits=_can_number, gain=Gain.WHEN_LARGE, takes_empty=True)
@@ -39,16 +43,32 @@ def top_k(b: Builder, node: Node, x: View, *_: View) -> list[View]:
     ]
 
 
-def upper_bound(rising: View, value: Expr) -> Expr:
-    """How many of a vector's elements the value is not below, by a binary search."""
+def upper_bound(rising: View, value: Expr, precedes: Callable[[Expr, Expr], Expr] = operator.lt) -> Expr:
+    """How many of a vector's elements the value does not precede, by a binary search."""
     (length,), found = rising.shape, expr.constant(0, dtypes.int32)
     bits = _USUAL_BITS if is_symbolic(length) else 0
     while length >= 1 << bits:
         bits += 1
     for step in (1 << bit for bit in reversed(range(bits))):
         further = expr.minimum(found + step, length)
-        found = expr.select(value < rising.at([scalar.clamped(further - 1, length)]), found, further)
+        found = expr.select(precedes(value, rising.at([scalar.clamped(further - 1, length)])), found, further)
     return found
+
+
+@lowers("UpperBound", "LowerBound", fits=partial(_can_number, most=_LONGEST_SEARCH), takes_empty=True)
+def search_sorted(b: Builder, node: Node, haystack: View, needles: View) -> View:
+    if not haystack.size:
+        return View.full(needles.shape, 0, node.dtypes[0])
+    assume(haystack.shape[1] - minimum(needles.size, 1))
+    haystack = b.stored(haystack)
+
+    def precedes(value: Expr, element: Expr) -> Expr:
+        return value < element if node.op_name == "UpperBound" else expr.equal(element < value, False)
+
+    def place(i: Indices) -> Expr:
+        return expr.cast(upper_bound(haystack.take(0, i[0]), needles.at(i), precedes), node.dtypes[0])
+
+    return b.compute(node.dtypes[0], needles.shape, place)
 
 
 def _boundaries_rise(node: Node) -> bool:

@@ -11,7 +11,7 @@ from tailrace.compiler.lowering.rules import (
 )
 from tailrace.compiler.lowering.views import View
 from tailrace.core import expr
-from tailrace.core.sizes import is_symbolic
+from tailrace.core.sizes import is_symbolic, span
 from tailrace.graph.nodes import Node
 from tailrace.ops.array.space_to_batch import exchange_depth, for_all_axes, to_batch, to_space
 
@@ -67,8 +67,9 @@ def space_to_batch(b: Builder, node: Node, x: View, *_: View) -> View:
     return to_batch(padded, _block_shape(node), result_shape(node))
 
 
-@lowers("BatchToSpace", constants=("crops",))
-@lowers("BatchToSpaceND", constants=("block_shape", "crops"))
+@lowers("BatchToSpace", lengths=("crops",))
+@lowers("BatchToSpaceND", constants=("block_shape",), lengths=("crops",))
 def batch_to_space(b: Builder, node: Node, x: View, *_: View) -> View:
-    crops = [(-before, -after) for before, after in pairs(node, -1)]
-    return b.pad(to_space(x, _block_shape(node), result_shape(node)[0]), for_all_axes(crops, x.rank))
+    shape, crops = result_shape(node), for_all_axes(pairs(node, -1), x.rank)
+    kept = [span(before, before + length) for (before, _), length in zip(crops, shape, strict=True)]
+    return to_space(x, _block_shape(node), shape[0]).slice(kept)

@@ -8,16 +8,15 @@ from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO
 from tailrace.compiler.ir.kernels import Buffer
 from tailrace.compiler.lowering.builder import Builder
-from tailrace.compiler.lowering.gathering import gather_unchecked
-from tailrace.compiler.lowering.reductions import reduce_axes
+from tailrace.compiler.lowering.gathering import gather, gather_unchecked
 from tailrace.compiler.lowering.routines import blank, call, filled
 from tailrace.compiler.lowering.rules import gives_plain_tensors, lowers, result_shape
-from tailrace.compiler.lowering.scattering import combine_by_id, scatter
+from tailrace.compiler.lowering.scattering import combine_by_id, measure_reach, scatter
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import int64
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import assume_equal, span
+from tailrace.core.sizes import assume_equal, maximum, span
 from tailrace.graph.nodes import Node
 from tailrace.ops.math import distinct
 from tailrace.ops.math.segment_sums import sum_segments
@@ -28,6 +27,7 @@ _DIVISORS: dict[str, Callable[[Expr], Expr] | None] = {
     "Mean": lambda count: count,
     "SqrtN": lambda count: expr.call("sqrt", count),
 }
+_SORTED_COMBINERS = {"SegmentMax": "max", "SegmentMin": "min", "SegmentProd": "mul"}
 _LOOKUPS = {f"SparseSegment{kind}{suffix}": kind for kind in _DIVISORS for suffix in ("", "WithNumSegments")}
 
 
@@ -112,6 +112,32 @@ def unique(b: Builder, node: Node, x: View) -> list[View]:
     return found
 
 
+@lowers("SparseTensorDenseMatMul", lengths=("a_shape",), when=gives_plain_tensors, takes_empty=True)
+def multiply(b: Builder, node: Node, indices: View, values: View, _: View, table: View) -> View:
+    table = b.stored(table.transpose([1, 0]) if node.attrs["adjoint_b"] else table)
+    flipped, shape = int(node.attrs["adjoint_a"]), result_shape(node)
+    targets, sources = (indices.take(1, ZERO + k) for k in (flipped, 1 - flipped))
+    b.require_below(targets, shape[0])
+    rows = gather(b, table, sources, 0)
+    terms = View(rows.dtype, rows.shape, lambda i: values.at(i[:1]) * rows.at(i))
+    return combine_by_id(b, View.full(shape, 0, rows.dtype), terms, targets, "add")
+
+
+@lowers(*_SORTED_COMBINERS, when=gives_plain_tensors, measures=new_lengths, takes_empty=True)
+def combine_in_order(b: Builder, node: Node, data: View, ids: View) -> View:
+    combiner, shape, ids = _SORTED_COMBINERS[node.op_name], result_shape(node), b.stored(ids)
+    measure_reach(b, shape[0], ids)
+    b.require_below(ids, shape[0])
+    b.require([maximum(ids.size - 1, 0)], lambda i: ids.at(i) <= ids.at([i[0] + 1]))
+    found = combine_by_id(b, View.holding(scalar.neutral(combiner, data.dtype), shape), data, ids, combiner)
+    if combiner == "mul":
+        return found
+    has_rows = combine_by_id(
+        b, View.full(shape[:1], 0, int64), View.full(ids.shape, 1, int64), ids, "replace"
+    )
+    return b.compute(data.dtype, shape, lambda i: expr.select(has_rows.at(i[:1]) > 0, found.at(i), 0))
+
+
 def _sums_floats(node: Node) -> bool:
     return node.dtypes[0].is_floating
 
@@ -119,8 +145,7 @@ def _sums_floats(node: Node) -> bool:
 def _segment_sums(b: Builder, node: Node, kind: str, data: View, rows: Any, ids: View) -> View:
     (count, *row), ids = result_shape(node), b.stored(ids)
     if not node.op_name.endswith("WithNumSegments"):
-        last = expr.cast(reduce_axes(b, "max", ids, [0]).item(), int64)
-        b.measure(count, expr.maximum(last + 1, 0))
+        measure_reach(b, count, ids)
     width = math.prod(row)
     sums, counts = filled(b, data.dtype, count * width), filled(b, int64, count)
     wide = blank(b, dtypes.float64, width)

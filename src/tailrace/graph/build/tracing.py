@@ -27,6 +27,7 @@ from tailrace.core.eager_execution import default_context, foreign_router, jit
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.paths.file_policy import with_fed_strings
 from tailrace.core.scope import PLAIN, Scope, current, entered
+from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.graph import Graph
@@ -156,6 +157,7 @@ class Closure:
     # If so, a loaded model may read the files that the arguments name. Captures and residuals may be the
     # model's own strings, and so may the arguments of a gradient.
     is_called_by_user = False
+    argument_shapes: Sequence[Shape] = ()  # What its callers check, if the parameters do not say.
 
     def __init__(
         self,
@@ -223,7 +225,9 @@ class Closure:
     def closed(self) -> Function:
         """The function with its captures as constants, which the compiler can treat as weights."""
         count = len(self.function.params) - len(self.captures)
-        params = [placeholder(x.node.name, x.dtype, x.static.shape) for x in self.function.params[:count]]
+        own = self.function.params[:count]
+        declared = self.argument_shapes or [x.static.shape for x in own]
+        params = [placeholder(x.node.name, x.dtype, shape) for x, shape in zip(own, declared, strict=True)]
         held = [
             Output(Node(param.node.name, "Const", (), {"value": np.asarray(x), "dtype": x.dtype}), 0)
             for param, x in zip(self.function.params[count:], self.captures, strict=True)

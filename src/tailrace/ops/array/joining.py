@@ -1,5 +1,6 @@
 """Ops that build a larger tensor by joining or repeating others."""
 
+from collections.abc import Sequence
 from functools import reduce
 from itertools import accumulate
 from typing import Any
@@ -13,7 +14,7 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import op
-from tailrace.core.shapes import Shape, show
+from tailrace.core.shapes import Dims, Shape, show
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common import operands
@@ -91,18 +92,25 @@ class ConcatOffset:
     """Where each of the tensors with these shapes starts in their concatenation."""
 
     @staticmethod
-    def shape(axis: Static, parts: list[Static]) -> list[Shape]:
+    def shape(axis: Static, parts: list[Static], *, shape_type: DType) -> Sequence[Shape | Static]:
         operands.check_scalar(axis, "concat_dim")
+        if axis.value is not None and all(part.is_settled for part in parts):
+            return [
+                Static.of_entries(shape_type, (len(x),), x) for x in _starts(axis.value, parts, shape_type)
+            ]
         return [shapes.with_rank(part.shape, 1, "each shape") for part in parts]
 
     @staticmethod
     def compute(concat_dim: Array, parts: list[Array], *, shape_type: DType) -> list[Array]:
-        axis = operands.scalar(concat_dim, "concat_dim")
-        given = [operands.vector(part, "each shape") for part in parts]
-        ConcatV2.shape([Static(shape_type, dims) for dims in given], Static.of(concat_dim, dtypes.int32))
-        starts = np.zeros((len(given), len(given[0])), shape_type.numpy)
-        starts[1:, axis] = [*accumulate(dims[axis] for dims in given[:-1])]
-        return list(starts)
+        return list(np.array(_starts(concat_dim, parts, shape_type)).astype(shape_type.numpy))
+
+
+def _starts(concat_dim: Array, parts: Sequence[Any], dtype: DType) -> list[Dims]:
+    axis = operands.scalar(concat_dim, "concat_dim")
+    given = [operands.vector(part, "each shape") for part in parts]
+    ConcatV2.shape([Static(dtype, dims) for dims in given], Static.of(concat_dim, dtypes.int32))
+    zeros, starts = (0,) * len(given[0]), accumulate((dims[axis] for dims in given[:-1]), initial=0)
+    return [operands.replace(zeros, axis % len(zeros), start) for start in starts]
 
 
 @op("values: N*T -> output: T", N=Attr("int", minimum=1), T=ANY, axis=0)

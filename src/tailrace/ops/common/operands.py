@@ -115,7 +115,7 @@ def divide(dim: Dim, divisor: Dim, what: str) -> Dim:
     """The exact quotient of lengths that may be unknown."""
     if dim is None or divisor is None:
         return None
-    if divisor == 0 or dim % divisor:
+    if divisor == 0 or dim % divisor != 0:
         raise InvalidArgumentError(f"{what} must be a multiple of {divisor}, but is {dim}")
     return dim // divisor
 

@@ -6,13 +6,13 @@ Half and bfloat16 accumulate in float32.
 """
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import FLOATS, INDEX, NUMBERS, REAL, Types
+from tailrace.core.caches import shape_cache
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel
@@ -181,7 +181,7 @@ _LOOKUP = "indices: Tidx, segment_ids: Tsegmentids"
 _LOOKUP_TYPES = {"Tidx": INDEX_32, "Tsegmentids": INDEX_32}
 
 
-@lru_cache(256)
+@shape_cache
 def _check_lookup(data: Shape, indices: Shape, ids: Shape) -> None:
     shapes.with_rank_at_least(data, 1, "data")
     shapes.merge(shapes.with_rank(indices, 1, "indices"), ids, "the shapes of indices and segment_ids")

@@ -5,12 +5,12 @@ TensorFlow, most ops take that on trust.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tailrace.core import shapes
+from tailrace.core.caches import shape_cache
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.shapes import Dim, Shape
@@ -30,7 +30,7 @@ def measure(indices: Part, values: Part | None, shape: Part | None) -> tuple[Any
     )
 
 
-@lru_cache(256)
+@shape_cache
 def _measure(indices: Shape, values: Shape, shape: Shape) -> tuple[Dim, Dim]:
     count, rank = shapes.with_rank(indices, 2, "a sparse tensor's indices")
     (length,) = shapes.with_rank(values, 1, "a sparse tensor's values")

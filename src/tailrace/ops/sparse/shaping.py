@@ -1,7 +1,7 @@
 """Ops that move the entries of sparse tensors without changing their values."""
 
 import math
-from functools import lru_cache, partial, reduce
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any, NoReturn
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, INDEX, NUMBERS, Attr
+from tailrace.core.caches import shape_cache
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InternalError, InvalidArgumentError
 from tailrace.core.registry import op
@@ -44,7 +45,7 @@ def _to_dense_shape(indices: Part, shape: Part, values: Part, default: Part) -> 
     return lengths
 
 
-@lru_cache(256)
+@shape_cache
 def _check_entries(indices: Shape, shape: Shape, values: Shape) -> None:
     """Indices may be a scalar or a vector where the result is a vector. One value serves for all."""
     shapes.with_rank_at_most(values, 1, "sparse_values")
