@@ -16,7 +16,7 @@ zero, and its sample is made up, so `int` refuses it.
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
@@ -53,6 +53,7 @@ class Space:
     def __init__(self) -> None:
         self.unknowns: dict[tuple[Any, ...], Unknown] = {}
         self.guards: dict[Size, None] = {}  # None of them may be negative.
+        self.sizes: dict[Hashable, Size] = {}  # Equal ones are one object, which remembers its arithmetic.
         self.count = 0  # of the numbers that a call gives
         self.lengths: dict[int, Any] = {}  # What those at some positions must equal.
         self.has_measured = False
@@ -103,7 +104,7 @@ class Space:
         key = operation, *operands
         if key not in self.unknowns:
             self.unknowns[key] = Unknown(self, operation, operands, sample, least)
-        return Size({(self.unknowns[key],): 1})
+        return _sum([((self.unknowns[key],), 1)])
 
 
 class Trial:
@@ -138,14 +139,34 @@ def _sum(terms: Iterable[tuple[Monomial, int]]) -> Any:
     for monomial, k in terms:
         total[monomial] = total.get(monomial, 0) + k
     total = {monomial: k for monomial, k in total.items() if k}
-    return Size(total) if any(total) else total.get((), 0)
+    if not any(total):
+        return total.get((), 0)
+    space, key = next(filter(None, total))[0].space, frozenset(total.items())
+    return space.sizes.get(key) or space.sizes.setdefault(key, Size(space, total, key))
+
+
+def _remembered(operate: Callable[["Size", Any], Any]) -> Callable[["Size", Any], Any]:
+    """For an operation on a Size and an int or Size that guards nothing. A compilation repeats a few."""
+
+    def method(size: "Size", other: Any) -> Any:
+        if type(other) is Size:
+            key: Hashable = operate, other.key  # Comparing the Sizes themselves would involve a trial.
+        elif isinstance(other, int):
+            key = operate, other
+        else:
+            return NotImplemented
+        if (result := size.results.get(key)) is None:
+            result = size.results[key] = operate(size, other)
+        return result
+
+    return method
 
 
 def _rank(monomial: Monomial) -> tuple[int, list[int]]:
     return len(monomial), [unknown.serial for unknown in reversed(monomial)]
 
 
-def _divided(a: Any, b: Any) -> tuple[Any, Any]:
+def _long_division(a: Any, b: Any) -> tuple[Any, Any]:
     """q and r with a = q * b + r, where no term of r is a multiple of the leading term of b."""
     lead, factor = max(_terms(b).items(), key=lambda term: _rank(term[0]))
     quotient = 0
@@ -162,35 +183,42 @@ def _divided(a: Any, b: Any) -> tuple[Any, Any]:
             return quotient, a
 
 
+_size_divided = _remembered(_long_division)
+_int_divided = _remembered(lambda b, a: _long_division(a, b))
+
+
+def _divided(a: Any, b: Any) -> tuple[Any, Any]:
+    found = (
+        _size_divided(a, b) if type(a) is Size else _int_divided(b, a) if type(b) is Size else NotImplemented
+    )
+    return _long_division(a, b) if found is NotImplemented else found
+
+
 class Size:
     """It is never a constant: arithmetic that cancels the unknowns gives an int."""
 
-    __slots__ = ("_hash", "sample", "space", "terms")
+    __slots__ = ("_hash", "key", "results", "sample", "space", "terms")
 
-    def __init__(self, terms: Mapping[Monomial, int]) -> None:
-        self.terms = terms
-        self.space = next(monomial for monomial in terms if monomial)[0].space
+    def __init__(self, space: Space, terms: Mapping[Monomial, int], key: Hashable) -> None:
+        self.space, self.terms, self.key = space, terms, key
+        self.results: dict[Hashable, Any] = {}
         self.sample = sum([k * math.prod([u.sample for u in monomial]) for monomial, k in terms.items()])
-        self._hash = hash(frozenset(terms.items()))
+        self._hash = hash(key)
 
     def __hash__(self) -> int:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        if type(other) is Size and self.terms == other.terms:
+        if self is other:
             return True
         return (trial := self.space.trial) is not None and trial.takes_as_equal(self, other)
 
+    @_remembered
     def __add__(self, other: Any) -> Any:
-        if not isinstance(other, int | Size):
-            return NotImplemented
-        return _sum([*self.terms.items(), *_terms(other).items()]) if other else self
+        return _sum([*self.terms.items(), *_terms(other).items()])
 
+    @_remembered
     def __mul__(self, other: Any) -> Any:
-        if not isinstance(other, int | Size):
-            return NotImplemented
-        if type(other) is not Size and other == 1:
-            return self
         pairs = itertools.product(self.terms.items(), _terms(other).items())
         return _sum((tuple(sorted(m + n, key=lambda u: u.serial)), j * k) for (m, j), (n, k) in pairs)
 
@@ -199,8 +227,9 @@ class Size:
     def __neg__(self) -> Any:
         return self * -1
 
+    @_remembered
     def __sub__(self, other: Any) -> Any:
-        return self + -other if isinstance(other, int | Size) else NotImplemented
+        return self + -other
 
     def __rsub__(self, other: Any) -> Any:
         return -self + other
@@ -267,6 +296,12 @@ def lowest(x: Any) -> int | None:
     """A lower bound, where the polynomial can only grow with its unknowns."""
     if type(x) is not Size:
         return x
+    if lowest not in x.results:
+        x.results[lowest] = _lower_bound(x)
+    return x.results[lowest]
+
+
+def _lower_bound(x: Size) -> int | None:
     shifted: list[tuple[Monomial, int]] = []
     for monomial, k in x.terms.items():
         floors = [u.least for u in monomial if u.least is not None]

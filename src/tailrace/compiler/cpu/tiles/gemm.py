@@ -27,7 +27,17 @@ from tailrace.compiler.lowering.views import Indices, View
 from tailrace.compiler.passes import loops
 from tailrace.core.dtypes import int64
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import ceil_div, is_multiple, is_symbolic, maximum, minimum, typical
+from tailrace.core.sizes import (
+    ceil_div,
+    common_factor,
+    is_multiple,
+    is_symbolic,
+    lowest,
+    maximum,
+    minimum,
+    surely_below,
+    typical,
+)
 
 _ENOUGH_STRIPS = 8  # to hide the reading of a panel
 _SHARE_FOR_WEIGHTS, _SHARE_FOR_ROWS = 0.5, 0.3  # of the cache
@@ -86,8 +96,12 @@ class Gemm(RowTile):
     def heights(self) -> list[int]:
         """Of the micro-kernels that its strips need, so that a short last one multiplies no row in vain."""
         m, most = self.product.m, self.micro.rows
-        if is_symbolic(m):
-            return [*range(1, most + 1)]
+        if is_symbolic(m):  # Each takes time to compile, so only those that can occur and would matter.
+            factor, unnoticed = (
+                common_factor(m, most),
+                max(lowest(m) or 0, 0) // _STRIPS_THAT_HIDE_A_REMAINDER,
+            )
+            return sorted(range(most, 0, -factor * (unnoticed // factor + 1)))
         return sorted({m % most or most, most}) if m < _STRIPS_THAT_HIDE_A_REMAINDER * most else [most]
 
     def __str__(self) -> str:
@@ -196,7 +210,7 @@ class InPlaceGemm(Gemm):
     def _widest(self, rows: int) -> MicroKernel:
         """For a matrix of so many rows. Beside whole strips, a short one takes a panel at a time."""
         m, micro = self.product.m, self.micro.shortened(rows)
-        if is_symbolic(self.product.n) or not (is_symbolic(m) or m == rows):
+        if is_symbolic(self.product.n) or surely_below(rows, m) or surely_below(m, rows):
             return micro
         return micro.side_by_side(ceil_div(self.product.n, micro.columns))
 
