@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from tailrace.compiler import backend_for
 from tailrace.compiler.backend import CompileOptions
 from tailrace.compiler.ir import printing, scalar, verify
-from tailrace.compiler.ir.kernels import KernelProgram, Role
+from tailrace.compiler.ir.kernels import Buffer, KernelProgram, Role
 from tailrace.compiler.ir.program import Program, ProgramArgument
 from tailrace.compiler.ir.size_table import SizeTableBuilder
 from tailrace.compiler.lowering.builder import Builder
@@ -25,7 +25,9 @@ from tailrace.compiler.lowering.rules import (
     lower_function,
     shape_obstacle,
     stream_owner,
+    strings_read_in,
 )
+from tailrace.compiler.lowering.string_views import StringView, string_argument, string_result
 from tailrace.compiler.lowering.views import View
 from tailrace.compiler.passes.fusion import fuse
 from tailrace.compiler.passes.in_place import update_in_place
@@ -72,7 +74,9 @@ def _compile(
     graph = specialize(function, [argument.static for argument in arguments], aliases, space)
     verify.graph(graph, shape_obstacle)
     space.may_divide_by_zero = True
-    kernels = _lower(Builder(generator.tiles, space), graph, arguments, list(draws_in(function.nodes)))
+    kernels, strings = _lower(
+        Builder(generator.tiles, space), graph, arguments, list(draws_in(function.nodes))
+    )
     fuse(kernels, generator.lanes)
     generator.optimize(kernels)
     transpose_small_operands(kernels)
@@ -80,6 +84,9 @@ def _compile(
     verify.kernels(kernels)
     sizes = SizeTableBuilder(space)
     program = schedule(kernels, generator.launch, sizes)
+    program.inputs = [k if k < len(arguments) else strings[k - len(arguments)] for k in program.inputs]
+    program.string_arguments = strings
+    program.string_results = [k for k, x in enumerate(graph.results) if x.dtype is dtypes.string]
     verify.schedule(program)
     if show:
         show("graph", printing.graph(graph))
@@ -100,24 +107,36 @@ def _space_of(arguments: Sequence[ProgramArgument]) -> Space:
 
 def _lower(
     b: Builder, function: Function, arguments: Sequence[ProgramArgument], draws: Sequence[Node]
-) -> KernelProgram:
-    views = []
+) -> tuple[KernelProgram, list[int]]:
+    """Also the positions of the string arguments that it reads, whose data follow the other arguments."""
+    views, strings, read = list[View](), dict[int, list[Buffer]](), strings_read_in(function)
     for param, argument in zip(function.params, arguments, strict=True):
         b.label = param.node.name
         dtype, shape = held_type(param.static), held_shape(param.static) or ()
-        if dtype not in NATIVE_TYPES or 0 in shape:
+        if param in read:
+            view, buffers = string_argument(b, shape)
+            strings |= {len(views): buffers} if buffers else {}
+            views.append(view)
+        elif dtype not in NATIVE_TYPES or 0 in shape:
             views.append(View.full(shape, 0, dtype if dtype in NATIVE_TYPES else dtypes.bool_))
         else:
             role, block = (Role.WEIGHT, b.prepare) if argument.is_weight else (Role.INPUT, b.call)
             views.append(View.of(b.buffer(dtype, math.prod(shape), role, block), shape))
-    buffers, outputs = [view.buffer for view in views], {}
+    buffers = [strings[k][0] if k in strings else view.buffer for k, view in enumerate(views)]
+    buffers += [data for _, data in strings.values()]
+    outputs = {}
     for k, draw in enumerate(draws, len(arguments) - len(draws)):
         first = arguments[k].same_as
         views[k] = b.streams[stream_owner(draw)] = b.snapshot(views[k]) if first is None else views[first]
     for result, view in zip(function.results, lower_function(b, function, views), strict=True):
         b.label = f"result {result.name}"
-        view = narrowed_view(view, held_type(result.static))
-        out = b.buffer(view.dtype, view.size, Role.OUTPUT)
-        outputs[out] = result.dtype.name, list(held_shape(result.static) or ())
-        b.store(out, view)
-    return KernelProgram(buffers, outputs, b.prepare, b.call)
+        if isinstance(view, StringView):
+            parts = [(x, x.dtype, x.shape) for x in string_result(b, view)]
+        else:
+            parts = [
+                (narrowed_view(view, held_type(result.static)), result.dtype, held_shape(result.static) or ())
+            ]
+        for part, dtype, shape in parts:
+            outputs[out := b.buffer(part.dtype, part.size, Role.OUTPUT)] = dtype.name, list(shape)
+            b.store(out, part)
+    return KernelProgram(buffers, outputs, b.prepare, b.call), list(strings)

@@ -124,6 +124,9 @@ FAMILIES = {
         TensorListLength TensorListPopBack TensorListPushBack TensorListReserve TensorListResize
         TensorListSetItem TensorListStack
     """,
+    "lookup.constant_tables": """
+        _FindEntries
+    """,
     "lookup.table_ops": """
         HashTable HashTableV2 InitializeTable InitializeTableFromTextFile InitializeTableFromTextFileV2
         InitializeTableV2 LookupTableExport LookupTableExportV2 LookupTableFind LookupTableFindV2

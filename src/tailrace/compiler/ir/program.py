@@ -95,6 +95,10 @@ class Program:
     literals: bytes
     sizes: SizeTable = field(default_factory=SizeTable)  # Its words are the area SIZES.
     heap_slots: int = 0
+    # A string argument is in `inputs` for its offsets, and then again if the program reads its data.
+    string_arguments: list[int] = field(default_factory=list)
+    # Each of these results is two outputs: where its strings end, and their data.
+    string_results: list[int] = field(default_factory=list)
     # The rest is added by a back end.
     target: str = ""
     scratch_bytes: int = 0  # for each thread

@@ -15,6 +15,7 @@ class Elements(NamedTuple):
 
     buffer: Buffer
     is_written: bool
+    parts: int = 1  # of each of the buffer's elements, which the routine may take as bytes
 
 
 Argument: TypeAlias = "Elements | Expr | tuple[Argument, ...] | list[Argument]"

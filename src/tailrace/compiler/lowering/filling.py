@@ -9,6 +9,7 @@ from tailrace.compiler.lowering.rules import (
     lowers,
     result_shape,
 )
+from tailrace.compiler.lowering.string_views import constant_strings
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import NATIVE_TYPES, Expr
@@ -17,6 +18,8 @@ from tailrace.graph.nodes import Node
 
 @lowers("Const", takes_empty=True)
 def constant(b: Builder, node: Node) -> View:
+    if node.dtypes[0] is dtypes.string:
+        return constant_strings(node.attrs["value"])
     if node.dtypes[0] not in NATIVE_TYPES:  # Only an assertion's message gets here, and nothing reads it.
         return View.full(result_shape(node), 0, dtypes.bool_)
     if entries := node.statics[0].partial:

@@ -45,6 +45,7 @@ def call(b: Builder, routine: Routine[..., Any], *arguments: Any) -> Any:
     """Gives what the routine returns, with an Expr for each scalar. A U64 is the int64 with its bits.
 
     For an array, pass a Buffer that it may write, or else a View, which is cast if need be, or a constant.
+    A Buffer of another dtype is read and written as its bits.
     For a scalar, pass an Expr, a View of one element, a Size or a number.
     """
     *params, returned = routine.function.__annotations__.values()
@@ -90,8 +91,8 @@ def _elements(b: Builder, x: Any, element: np.dtype[Any]) -> Elements:
     if isinstance(x, View):
         x = b.in_memory(x.cast(dtype)) if x.size else np.empty(0, element)
     elif isinstance(x, Buffer):
-        assert x.dtype is dtype
-        return Elements(x, x.role is Role.STATE)
+        assert x.dtype.size % dtype.size == 0
+        return Elements(x, x.role is Role.STATE, x.dtype.size // dtype.size)
     if not isinstance(x, Buffer):
         x = b.literal(np.asarray(memoryview(x) if isinstance(x, bytes) else x, element))
     return Elements(x, False)

@@ -6,12 +6,13 @@ of each input, and returns a view of each output. It never fails: `obstacle` has
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, TypeVar
 
 from tailrace.compiler.lowering import halves
 from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.string_views import StringView
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, shapes
 from tailrace.core.errors import InternalError
@@ -36,6 +37,14 @@ class Gain(IntEnum):
     ALWAYS = 2  # It does enough work to be worth a native call of its own.
 
 
+class StringUse(IntEnum):
+    """What a rule can do with string tensors, which are `StringView`s."""
+
+    NONE = 0
+    MOVES = 1
+    READS = 2  # Or makes.
+
+
 @dataclass(frozen=True)
 class Rule:
     lower: Callable[..., Any]
@@ -54,20 +63,24 @@ class Rule:
         False  # It is right if a Size turns out to be zero. Otherwise that is guarded against.
     )
     keeps_halves: bool = False  # Their bits matter, or TensorFlow rounds each step. See `halves`.
+    strings: StringUse = StringUse.NONE
 
 
 RULES: dict[str, Rule] = {}
+RULES_FOR_STRINGS: dict[str, Rule] = {}  # of the ops that have another rule for numbers
 
 
-def lowers(*op_names: str, **conditions: Any) -> Callable[[_Lower], _Lower]:
+def lowers(*op_names: str, table: dict[str, Rule] = RULES, **conditions: Any) -> Callable[[_Lower], _Lower]:
     def register(lower: _Lower) -> _Lower:
-        RULES.update(dict.fromkeys(op_names, Rule(lower, **conditions)))
+        table.update(dict.fromkeys(op_names, Rule(lower, **conditions)))
         return lower
 
     return register
 
 
 def rule_for(node: Node) -> Rule | None:
+    if node.op_name in RULES_FOR_STRINGS and any(x.dtype is dtypes.string for x in node.inputs):
+        return RULES_FOR_STRINGS[node.op_name]
     return RULES.get(node.op_name) or (RULES["elementwise"] if node.op.expr else None)
 
 
@@ -106,6 +119,23 @@ def draws_in(nodes: Sequence[Node]) -> Iterator[Node]:
 def stream_owner(node: Node) -> object:
     """The same for all copies of a random op, since they share its stream."""
     return node.shared_attrs["_node"]
+
+
+def strings_read_by(node: Node) -> list[Output]:
+    """Those of its inputs whose bytes native code would need. An assertion's message is not one."""
+    if node.functions:
+        wanted = {x for f in node.functions for x in strings_read_in(f)}
+        pairs = (
+            pair for f in node.functions for pair in zip(node.inputs[::-1], f.params[::-1], strict=False)
+        )
+        return [x for x, param in pairs if param in wanted]
+    strings = [x for x in node.inputs if x.dtype is dtypes.string]
+    return strings if strings and (rule := rule_for(node)) and rule.strings else []
+
+
+def strings_read_in(function: Function) -> set[Output]:
+    returned = {x for x in function.results if x.dtype is dtypes.string}
+    return returned.union(*map(strings_read_by, function.nodes))
 
 
 def gives_plain_tensors(node: Node) -> bool:
@@ -161,7 +191,8 @@ def obstacle(node: Node) -> str | None:
     ignored = inputs_named(node, rule.ignores)
     for x in (*node.inputs, *node.outputs):
         holder = x.dtype in (dtypes.resource, dtypes.variant) and rule is not RULES["elementwise"]
-        if x.dtype not in NATIVE_TYPES and x not in ignored and not holder:
+        is_text = x.dtype is dtypes.string and rule.strings
+        if x.dtype not in NATIVE_TYPES and x not in ignored and not (holder or is_text):
             return f"{x.dtype} has no native form"
     if rule.when and not rule.when(node):
         return "the op has no native form for these attributes and types"
@@ -235,6 +266,8 @@ def _with_shape(view: View, inferred: tuple[int, ...] | None) -> View:
         raise InternalError(f"a rule gave the shape {shapes.show(view.shape)} for {shapes.show(inferred)}")
     for own, length in zip(view.shape, inferred, strict=True):
         assume_equal(own, length)
+    if isinstance(view, StringView):
+        return replace(view, shape=inferred, buffer=None)
     return View(view.dtype, inferred, view.at, None, view.layers)
 
 
@@ -267,7 +300,8 @@ def _lower_nodes(b: Builder, function: Function, arguments: Sequence[View]) -> d
         for output, view in zip(
             defined, [lowered] if isinstance(lowered, View) else lowered or (), strict=True
         ):
-            view = _with_shape(view, held_shape(output.static)) if output.dtype in NATIVE_TYPES else view
+            if output.dtype in NATIVE_TYPES or output.dtype is dtypes.string:
+                view = _with_shape(view, held_shape(output.static))
             if node.functions:
                 halves.note_carried(view, held_type(output.static))
             view = halves.rounded(b, view, held_type(output.static))

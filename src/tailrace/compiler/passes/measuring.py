@@ -12,6 +12,7 @@ from typing import Any
 
 from tailrace.compiler.lowering.measures import ASSUME_SHAPE, MEASURE
 from tailrace.compiler.lowering.rules import is_settled, length_inputs, rule_for
+from tailrace.core import dtypes
 from tailrace.core.errors import OpError
 from tailrace.core.expr import NATIVE_TYPES
 from tailrace.core.sizes import Doubt, Size, Space, Trial, Unknown, assume, assume_equal, measured_in
@@ -22,6 +23,7 @@ from tailrace.graph.passes.driver import Pass, RuleSet
 
 # Their operands are measured instead of their results, which keeps related lengths related.
 _ARITHMETIC = ("Add", "AddV2", "Sub", "Mul", "Neg", "Cast", "Pack", "ConcatV2")
+_RESHAPED = NATIVE_TYPES | {dtypes.string}
 _DEEPEST_ARITHMETIC = 8
 _USUAL, _SHORT = 37, 2  # samples
 _MOST_ASSUMPTIONS, _DOUBTS_TRIED = 64, 4
@@ -137,7 +139,7 @@ class MeasuringPass(Pass):
         """Rules compare lengths by their form too."""
 
         def reshaped(x: Output) -> Output:
-            if x.dtype not in NATIVE_TYPES or old not in (shape := x.static.shape or ()):
+            if x.dtype not in _RESHAPED or old not in (shape := x.static.shape or ()):
                 return x
             return self._add_own(
                 ASSUME_SHAPE, x, Static(x.dtype, tuple(new if n == old else n for n in shape))

@@ -163,6 +163,7 @@ class Request:
         columns: list[Column] = []
         text, floats, integers, texts = bytearray(), 0, 0, 0
         self._outputs: list[tuple[Any, ...]] = []
+        self.default_bytes: list[int] = []  # of each column's default, if that is strings
         for feature in wanted:
             key, dtype, layout, is_list, dims, splits = feature
             kind, is_dense = KINDS[dtype], layout <= Layout.PADDED
@@ -182,6 +183,7 @@ class Request:
             columns.append(Column(*form, floats, values, texts, values + bool(positions)))
             integers += positions
             default_size = sum(map(len, default.flat)) if kind is Kind.BYTES else 0
+            self.default_bytes.append(default_size)
             first = _FIRST_OUTPUT[layout][is_list]
             self._outputs.append((kind, layout, is_list, dims, size, default_size, splits, first))
         table = np.array(columns, np.int64).ravel()

@@ -55,7 +55,7 @@ class Automaton(NamedTuple):
 
 
 class Cache(NamedTuple):
-    """One call at a time may use it. It starts as zeros."""
+    """One call at a time may use it. Only the arrays in STARTS_AS_ZEROS need a first value."""
 
     transitions: Int32s
     sets: UInt64s  # The first is the one being made.
@@ -64,6 +64,9 @@ class Cache(NamedTuple):
     marks: Int64s  # The stamp of the search that last visited each instruction.
     stack: Int32s
     trail: Int32s  # The states at the position before a block, and at those within it.
+
+
+STARTS_AS_ZEROS = "states", "counters", "marks"
 
 
 def _intern(automaton: Automaton, cache: Cache) -> int:

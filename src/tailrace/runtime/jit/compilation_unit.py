@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tailrace.compiler import backend_for
 from tailrace.compiler.backend import CompileOptions
 from tailrace.compiler.ir.program import Program, ProgramArgument
-from tailrace.compiler.lowering.rules import draws_in
+from tailrace.compiler.lowering.rules import constant_inputs, draws_in
 from tailrace.core import dtypes
 from tailrace.core.dtypes import Array
 from tailrace.core.opdef import OpRole
@@ -131,12 +131,13 @@ class CompilationUnit:
 
 
 def _captures_of(function: Function, context: KernelContext) -> dict[Node, Array | VariableState]:
-    """Its variables and large constants."""
+    """Its variables, and its large constants of numbers that the compiler need not know."""
+    known = {x.node for node in function.nodes for x in constant_inputs(node)}
     captures: dict[Node, Array | VariableState] = {}
     for node in function.nodes:
         if node.role is OpRole.VARIABLE:
             captures[node] = variable_named_by(node.op, node.attrs, context)
-        elif node.op_name == "Const":
+        elif node.op_name == "Const" and node not in known and node.dtypes[0] is not dtypes.string:
             value = node.attrs["value"]
             if node.dtypes[0] is dtypes.resource and (state := variable_in(value)):
                 captures[node] = state

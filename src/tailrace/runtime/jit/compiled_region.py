@@ -11,6 +11,7 @@ from tailrace.compiler.lowering.rules import held_shape
 from tailrace.core.dtypes import Array
 from tailrace.core.process.locks import holding, new_lock
 from tailrace.core.resources import VariableState, Watch, locks_of
+from tailrace.runtime.jit.packed_strings import pack_arguments, unpack_results
 from tailrace.runtime.jit.program_store import Specification
 from tailrace.runtime.jit.variable_writes import VariableWrites
 
@@ -50,7 +51,8 @@ class CompiledRegion:
         self._locks = locks_of(self._written.values())
         is_passed = not self._variable_inputs and all(sources[k] is None for k in program.inputs)
         # With this many arguments, they are the program's inputs as they stand.
-        self._direct_count = len(program.inputs) if is_passed else -1
+        has_strings = program.string_arguments or program.string_results
+        self._direct_count = len(program.inputs) if is_passed and not has_strings else -1
         self._changes: Counter[int] = Counter()
         self._lock = new_lock()
         self._current: _Weights = Watch(has_changed=True), [], None
@@ -101,7 +103,11 @@ class CompiledRegion:
                 self.is_stale = True
                 return None
         inputs = [arguments[k] if (value := values[k]) is None else value for k in self.program.inputs]
-        return bound.run(inputs, times, lengths)
+        if self.program.string_arguments and not pack_arguments(self.program, inputs):
+            return None
+        if (outputs := bound.run(inputs, times, lengths)) is not None and self.program.string_results:
+            unpack_results(self.program, outputs)
+        return outputs
 
     def _refresh(self) -> _Weights:
         watch = Watch()

@@ -13,6 +13,7 @@ from tailrace.core import dtypes
 from tailrace.core.opdef import Effect, OpRole
 from tailrace.graph.nodes import Function, Node, Output, dependencies
 from tailrace.graph.passes.reachability import components
+from tailrace.runtime.jit.string_groups import strings_to_interpret
 
 _ATTEMPTS_TO_GATHER = 8
 
@@ -37,6 +38,7 @@ def assign_tiers(function: Function, fixed: Sequence[int], refused: Mapping[Node
     derived = _shape_arithmetic(function, fixed)
     nodes = [node for node in function.nodes if not is_source(node)]
     reasons = {node: reason for node in nodes if (reason := refused.get(node) or _obstacle(node, derived))}
+    reasons = strings_to_interpret(nodes, reasons) | reasons
     floating = _weight_work(function, reasons)
     nodes = [node for node in nodes if node not in floating]
     groups = _list_groups(nodes)

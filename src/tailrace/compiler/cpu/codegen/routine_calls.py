@@ -21,7 +21,7 @@ def emit_call(e: Emitter, flag: Buffer, call: RoutineCall, translator: Translato
 
     def words(argument: Argument) -> list[Value]:
         if isinstance(argument, Elements):
-            buffer, size = argument.buffer, code.integer(argument.buffer.size)
+            buffer, size = argument.buffer, code.integer(argument.buffer.size * argument.parts)
             address = e.address(buffer, ZERO) if buffer.size else Value(code, PTR, "null")
             return [address, size, size if argument.is_written else code.integer(0)]
         if isinstance(argument, Expr):

@@ -1,0 +1,85 @@
+"""Ops that only move strings. Their rules for numbers move the strings' positions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.joining import concatenate
+from tailrace.compiler.lowering.measures import ASSUME_SHAPE, assume_shape
+from tailrace.compiler.lowering.rules import RULES, RULES_FOR_STRINGS, Rule, StringUse, result_shape
+from tailrace.compiler.lowering.shaping import reshape
+from tailrace.compiler.lowering.string_views import Source, StringView, packed, vector, whole
+from tailrace.compiler.lowering.views import View
+from tailrace.core import dtypes, expr
+from tailrace.core.static import Static
+from tailrace.graph.nodes import Node, placeholder_like
+
+# No result of these has an element that is not one of an input's. `Pad` and `DynamicStitch` make zeros.
+_MOVES = f"""
+    Reshape ExpandDims Squeeze EnsureShape {ASSUME_SHAPE} Transpose BroadcastTo Fill Tile ReverseV2 Concat
+    ConcatV2 Pack Unpack Split SplitV Slice StridedSlice PadV2 Gather GatherV2 GatherNd Select SelectV2
+    DynamicPartition SparseToDense SparseFillEmptyRows RaggedGather RaggedTensorToTensor
+""".split()
+
+
+def _as_positions(static: Static) -> Static:
+    return Static(dtypes.int64, static.shape) if static.dtype is dtypes.string else static
+
+
+def _on_positions(node: Node) -> Node:
+    inputs = [
+        placeholder_like(x.node.name, _as_positions(x.static)) if x.dtype is dtypes.string else x
+        for x in node.inputs
+    ]
+    attrs = {name: dtypes.int64 if value is dtypes.string else value for name, value in node.attrs.items()}
+    (moving := Node(node.name, node.op_name, inputs, attrs)).statics = [*map(_as_positions, node.statics)]
+    return moving
+
+
+def _shifted(x: View, amount: int) -> View:
+    step = expr.constant(amount, dtypes.int64)
+    return View(x.dtype, x.shape, lambda i: x.at(i) + step, None, x.layers + 1)
+
+
+def _gathered(b: Builder, texts: Sequence[StringView]) -> tuple[Source, dict[View, View]]:
+    """One source with the strings of all, and the positions of each in it. Junk lies between the parts."""
+    if all(x.source is texts[0].source for x in texts):
+        return texts[0].source, {x: View(x.dtype, x.shape, x.at, x.buffer, x.layers) for x in texts}
+    offsets, data, positions, count, nbytes = [], [], dict[View, View](), 0, 0
+    for x in dict.fromkeys(texts):
+        own = packed(b, x)  # Its source may be a whole vocabulary.
+        offsets.append(_shifted(vector(b, own.offsets, x.size + 1), nbytes))
+        data.append(vector(b, own.data, own.nbytes))
+        positions[x] = _shifted(whole(own, x.shape), count)
+        count, nbytes = count + x.size + 1, nbytes + own.nbytes
+    text = b.in_memory(concatenate(b, data, 0)) if any(x.size for x in data) else own.data
+    return Source(b.in_memory(concatenate(b, offsets, 0)), text, nbytes), positions
+
+
+def _at(b: Builder, source: Source, positions: View) -> StringView:
+    x = b.stored(positions)
+    return StringView(x.dtype, x.shape, x.at, x.buffer, source=source)
+
+
+def _move(lower: Callable[..., Any], b: Builder, node: Node, *inputs: View) -> list[View]:
+    texts = [x for x in inputs if isinstance(x, StringView)]
+    if lower in (reshape, assume_shape) and texts[0].is_whole:
+        return [whole(texts[0].source, result_shape(node))]
+    source, positions = _gathered(b, texts)
+    lowered = lower(b, _on_positions(node), *(positions.get(x, x) for x in inputs))
+    return [
+        _at(b, source, x) if dtype is dtypes.string else x
+        for x, dtype in zip([lowered] if isinstance(lowered, View) else lowered, node.dtypes, strict=True)
+    ]
+
+
+def _for_strings(rule: Rule) -> Rule:
+    def when(node: Node) -> bool:
+        return not rule.when or rule.when(_on_positions(node))
+
+    return replace(rule, lower=partial(_move, rule.lower), when=when, strings=StringUse.MOVES)
+
+
+RULES_FOR_STRINGS.update({name: _for_strings(RULES.get(name) or RULES["elementwise"]) for name in _MOVES})
