@@ -88,7 +88,7 @@ def parse_examples(b: Builder, node: Node, records: StringView, *_: View) -> lis
         if column.layout == Layout.FIXED:
             defaults = expr.constant(rows, int64) - totals.steps
         elif column.layout == Layout.PADDED:
-            b.measure(shape[records.rank], expr.cast(totals.widest, dtypes.float64) / max(column.size, 1))
+            b.measure(shape[records.rank], totals.widest / max(column.size, 1))
             defaults = expr.constant(rows, int64) * totals.widest - totals.values
         else:
             b.measure(shape[0], totals.values)

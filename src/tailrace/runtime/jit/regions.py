@@ -24,6 +24,7 @@ from tailrace.runtime.jit.compilation_planner import CompilationPlanner
 from tailrace.runtime.jit.compilation_unit import CompilationUnit, variable_in
 from tailrace.runtime.jit.compiled_region import CompiledRegion
 from tailrace.runtime.jit.declared_shapes import DeclaredShapes
+from tailrace.runtime.jit.frozen_tables import with_frozen_tables
 from tailrace.runtime.jit.partition import Partition, Piece, partition
 from tailrace.runtime.jit.shape_patterns import CallShapes
 from tailrace.runtime.jit.tiering import TieringPolicy
@@ -64,7 +65,8 @@ class PartitionedFunction:
     ) -> None:
         """`has_run` says that it has been interpreted. `refused` nodes turned out not to compile."""
         try:
-            parts = partition(piece, refused)
+            frozen = piece if depth else Piece(with_frozen_tables(piece.function, host.context), piece.fixed)
+            parts = partition(frozen, refused)
         except Exception as error:
             reason = host.policy.reason_to_interpret(error)
             parts = Partition(piece.function, {}, dict.fromkeys(piece.function.nodes, reason))
