@@ -90,6 +90,10 @@ class _Worker:
         self._helper: _Helper | None = None
         self._may_have_helper, self._is_exiting = True, False
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._unfinished)
+
     def start(self, job: Callable[[], _Result]) -> "Future[_Result]":
         future: Future[_Result] = Future()
         with self._lock:
@@ -189,6 +193,10 @@ _worker = _Worker()
 def start(job: Callable[[], _Result]) -> "Future[_Result]":
     """Run the job on the thread, after the earlier ones."""
     return _worker.start(job)
+
+
+def is_busy() -> bool:
+    return _worker.is_busy
 
 
 def start_helper() -> None:

@@ -17,6 +17,7 @@ from tailrace.core.sizes import Space
 from tailrace.core.static import MAX_FOLDED_SIZE, Static
 
 _MOST_UNKNOWNS = 8
+_FEWEST_WITNESSES = 4  # With fewer values, one length may be a multiple of another by chance.
 # A length of 1 broadcasts, so these stand in for it as samples: one for a batch, and one for any other axis.
 _PLAIN_BATCH, _PLAIN_LENGTH = 3, 37
 
@@ -123,7 +124,8 @@ def _pattern(calls: Sequence[CallShapes], open_lengths: OpenLengths, is_bold: bo
     for position in sorted(range(len(columns)), key=lambda k: (sum(columns[k]), k in is_entry)):
         column = columns[position]
         if len(set(column)) > 1:
-            term = _multiple(column, bases)
+            is_doubtful = is_bold and len(set(column)) < _FEWEST_WITNESSES and column not in bases.values()
+            term = None if is_doubtful else _multiple(column, bases)
         elif position in open_lengths and column[0] > (0 if is_bold else 1):
             equal = [k for k, other in bases.items() if other == column]
             if is_bold and position not in is_entry:

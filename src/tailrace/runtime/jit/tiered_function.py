@@ -87,9 +87,9 @@ class TieredFunction:
         return self.partitioned.run
 
     def _is_warm(self, arguments: Sequence[Array]) -> bool:
-        return self._policy.should_partition(
-            self._seconds, lambda: self._count_elements(arguments), self.is_nested
-        )
+        if self.is_nested:
+            return self._policy.should_partition_nested(self._seconds, len(self.function.nodes))
+        return self._policy.should_partition(self._seconds, lambda: self._count_elements(arguments))
 
     def _count_elements(self, arguments: Sequence[Array]) -> int:
         held = (

@@ -23,7 +23,7 @@ from tailrace.core.process import determinism
 
 # Below this many elements of inputs and weights, interpreting is quicker than loading the compiler's cache.
 _SMALL_JOB = 1 << 20
-_SECONDS_IN_A_NESTED_FUNCTION = 0.25
+_SECONDS_IN_A_NESTED_FUNCTION, _NODES_IN_A_SMALL_FUNCTION = 0.25, 125  # A larger one waits longer.
 _EARLY_COMPILATIONS = 4  # of each region, before they have paid for themselves
 _MOST_NODES_COMPILED_EARLY = 20_000
 _COMPILE_SECONDS_PER_NODE = 0.002
@@ -93,16 +93,22 @@ class TieringPolicy(NamedTuple):
         """Whether a program in the cache may answer before one would have been compiled, or in its place."""
         return not (determinism.is_enabled or self.is_forced)
 
-    def should_partition(self, seconds: float, count_elements: Callable[[], int], is_nested: bool) -> bool:
-        """For a function that has been interpreted for so long. The elements are its inputs' and weights'.
-
-        A nested one is a loop's body or a branch, which will probably be compiled as part of its caller.
-        """
+    def should_partition(self, seconds: float, count_elements: Callable[[], int]) -> bool:
+        """For a function that has been interpreted for so long. The elements are its inputs' and weights'."""
         if self.is_forced or self.is_patient:  # Its regions will decide.
             return True
-        if is_nested:
-            return seconds > _SECONDS_IN_A_NESTED_FUNCTION and not determinism.is_enabled
         return self.compiles_ahead or seconds > 0 or count_elements() > _SMALL_JOB
+
+    def should_partition_nested(self, seconds: float, nodes: int) -> bool:
+        """For a loop's body or a branch, which will probably be compiled as part of its caller."""
+        if self.is_forced or self.is_patient:
+            return True
+        due = _SECONDS_IN_A_NESTED_FUNCTION * max(nodes / _NODES_IN_A_SMALL_FUNCTION, 1)
+        if seconds <= due or determinism.is_enabled:
+            return False
+        from tailrace.core.process import background
+
+        return self.is_blocking or not background.is_busy()  # perhaps with that caller
 
     def should_take_open_lengths(self, hotness: Hotness) -> bool:
         """Whether to compile a region for all the shapes that its signature allows. A call has no code."""
