@@ -47,6 +47,11 @@ def test_a_product_of_any_number_of_rows(machine, columns):
     )
 
 
+def test_large_weights_meet_any_number_of_rows_in_blocks():
+    weights = noise(900, 192)
+    assert_serves(lambda x: x @ weights, [13], [900], [[n] for n in (1, 13, 76, 85, 99, 170, 401)])
+
+
 def test_attention_is_a_pipeline_at_every_length():
     def attend(x):
         return tr.nn.softmax(tr.matmul(x, tr.sin(x), transpose_b=True)) @ tr.cos(x)

@@ -17,7 +17,10 @@ from tests.support.graphs import Runner
 from tests.support.tiers import checked_tier
 
 ROWS = [pytest.param(t, name, id=f"{t}-{name}") for t in stateful.table_names() for name in read_table(t)]
-NOT_NATIVE = {"the variable gets another shape": "stateful.variables-*_changes_shape"}
+NOT_NATIVE = {
+    "the variable gets another shape": "stateful.variables-*_changes_shape",
+    "the rule does not take these types": "stateful.random-*Normal_float64",
+}
 
 
 @pytest.mark.parametrize("mode", ["never", "always"])

@@ -276,13 +276,15 @@ class PackedGemm(Gemm):
         return self.micro.rows * self.micro.packed_row_length(self.product.k) * self.micro.operand.size
 
     def _strips_per_block(self, target: Target) -> int:
-        """Weights that stay in the cache need no reuse; the rest are read once for each block."""
+        """At most. Weights that stay in the cache need no reuse; the rest are read once for each block."""
         strips = ceil_div(typical(self.product.m), self.micro.rows)
         stay_cached = self.panels.buffer.nbytes <= target.cache_bytes * _SHARE_FOR_WEIGHTS
         if stay_cached and strips >= 2 * _ENOUGH_STRIPS:
             return 1
-        fitting = int(target.cache_bytes * _SHARE_FOR_ROWS) // self._strip_bytes
-        blocks = ceil_div(strips, max(fitting, _ENOUGH_STRIPS))
+        fitting = max(int(target.cache_bytes * _SHARE_FOR_ROWS) // self._strip_bytes, _ENOUGH_STRIPS)
+        if is_symbolic(self.product.m):
+            return fitting
+        blocks = ceil_div(strips, fitting)
         return ceil_div(strips, blocks + blocks % 2 * (blocks > 1))
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
@@ -306,9 +308,14 @@ class PackedGemm(Gemm):
         terms = ceil_div(depth, ceil_div(depth, _MOST_TERMS) * micro.group) * micro.group
         # Each strip has its sums, and then its packed rows.
         length = micro.rows * micro.columns + ceil_div(self._strip_bytes, micro.accumulator.size)
+        total, usual = code.integer(strips.count), ceil_div(typical(self.product.m), micro.rows)
+        even: Int = per_block
+        if per_block > 1 and is_symbolic(self.product.m):
+            blocks = total.ceil_div(per_block).at_least(1)
+            even = (total + blocks - 1) // blocks
         with code.loop(begin, end) as unit, code.loop(0, ceil_div(depth, terms)) as turn:
-            first, p = unit // panels.number * per_block, unit % panels.number
-            count, panel = (code.integer(strips.count) - first).at_most(per_block), panels.at(e, p)
+            first, p = unit // panels.number * even, unit % panels.number
+            count, panel = (total - first).at_most(even), panels.at(e, p)
             start, stop = turn * terms, (turn * terms + terms).at_most(depth)
             with code.loop(0, 1 if per_block == 1 else count) as s, e.scope():
                 first_row = strips.first_row(first + s)
@@ -325,7 +332,7 @@ class PackedGemm(Gemm):
                         code.offset(panel, type_of(micro.operand), stop * micro.columns),
                         panels.at(e, (p + 1) % panels.number),
                     )
-                    ahead = micro.prefetch_share(following, terms, s, count, per_block)
+                    ahead = micro.prefetch_share(following, terms, s, count, min(usual, per_block))
                 strips.by_height(
                     strips.height(first_row), lambda x: x.multiply(strip, panel, sums, ahead, (start, stop))
                 )

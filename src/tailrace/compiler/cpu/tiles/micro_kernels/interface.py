@@ -122,8 +122,8 @@ class MicroKernel(ABC):
         """
 
     @abstractmethod
-    def prefetch_share(self, following: Value, terms: int, strip: Value, strips: Int, most: int) -> Prefetch:
-        """One strip's part in fetching as many terms of the next panel. There are up to `most` strips."""
+    def prefetch_share(self, following: Value, terms: int, strip: Value, strips: Int, usual: int) -> Prefetch:
+        """One strip's part in fetching as many terms of the next panel. `usual` is a guess at `strips`."""
 
     def _add_stored(self, totals: Sequence[Variable], sums: Value, has_any: Value) -> None:
         with sums.code.when(has_any):

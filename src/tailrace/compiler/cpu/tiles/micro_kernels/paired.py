@@ -90,11 +90,11 @@ class PairedKernel(MicroKernel):
             balance_rows(e.code, self, locate(), panels.depth, scales, room)
         return _Balanced(room, panels.depth)
 
-    def prefetch_share(self, following: Value, terms: int, strip: Value, strips: Int, most: int) -> Prefetch:
+    def prefetch_share(self, following: Value, terms: int, strip: Value, strips: Int, usual: int) -> Prefetch:
         """The last few strips each take a part."""
-        code, lines = following.code, min(ceil_div(3 * self.vectors, most), _MOST_FETCHED)
+        code, lines = following.code, min(ceil_div(3 * self.vectors, usual), _MOST_FETCHED)
         parts, strips = ceil_div(3 * self.vectors, lines), code.integer(strips)
-        part = (strip + parts - strips.at_most(most)).at_least(0)
+        part = (strip + parts - strips).at_least(0)
         part = code.select(strips < parts, strip, part)
         return Prefetch(code.offset(following, _FLOAT, part * (lines * terms // 3 * LINE_BYTES // 4)), lines)
 

@@ -121,7 +121,7 @@ class PlainKernel(MicroKernel):
         upcoming, _, step = ahead or Prefetch(panel)
         panel.code.call_shared(name, body, *strip, panel, sums, upcoming, step)
 
-    def prefetch_share(self, following: Value, terms: int, strip: Value, strips: Int, most: int) -> Prefetch:
+    def prefetch_share(self, following: Value, terms: int, strip: Value, strips: Int, usual: int) -> Prefetch:
         """Each strip takes an equal part, so that the memory is never idle and never swamped."""
         code, term_bytes = strip.code, self.columns * self.operand.size
         step = ((code.integer(strips) + (term_bytes - 1)) // strips).at_most(LINE_BYTES)
