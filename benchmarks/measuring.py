@@ -64,6 +64,12 @@ def time_jobs(jobs: Mapping[Name, Job], seconds: float = TURN_SECONDS) -> dict[N
     return lowest_of_turns({name: partial(turn, job, seconds) for name, job in jobs.items()})
 
 
+def megabytes(field: str = "VmHWM", process: str = "self") -> float:
+    """A process's peak resident memory, or with "VmRSS" its present one."""
+    with open(f"/proc/{process}/status") as status:
+        return sum(int(line.split()[1]) for line in status if line.startswith(f"{field}:")) / 1024
+
+
 def figure(value: object) -> str:
     """A float to three significant digits, or all of its whole part. None is a missing result."""
     if value is None:

@@ -22,11 +22,16 @@ def normal(*shape: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
 
 
+def calibrate(model: keras.Model, x: np.ndarray) -> keras.Model:
+    for norm in model.submodules:
+        if isinstance(norm, layers.BatchNormalization):
+            norm.momentum = 0.0
+    model(x, training=True)
+    return model
+
+
 def from_keras(model: keras.Model, x: np.ndarray) -> Built:
-    norms = [m for m in model.submodules if isinstance(m, layers.BatchNormalization)]
-    for norm in norms:
-        norm.momentum = 0.0
-    model(normal(4, *x.shape[1:]), training=True)
+    calibrate(model, normal(4, *x.shape[1:]))
     return model, lambda x: model(x, training=False), {"x": x}
 
 
