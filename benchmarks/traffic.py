@@ -12,6 +12,7 @@ with no pause. "Cold" is the load and the first pass, and "Slowest" that pass's 
 
 import argparse
 import json
+import os
 import pickle
 import statistics
 import tempfile
@@ -28,7 +29,7 @@ Answer = Callable[[dict[str, np.ndarray]], np.ndarray]
 Figures = dict[str, float]
 
 SHARE_THAT_MUST_AGREE = 0.95  # Rounding now and then tips a token or a box.
-SECONDS_BETWEEN_LOOKS = 0.1  # at the helper's memory
+SECONDS_BETWEEN_LOOKS = 0.5  # at the helper's memory
 COLUMNS = {
     "ms": "Steady, ms",
     "cold_s": "Cold, s",
@@ -77,10 +78,12 @@ def agree(got: np.ndarray, want: np.ndarray, tolerance: float) -> bool:
 
 
 def helper_megabytes() -> float:
-    with suppress(OSError):  # A thread or the helper has just ended.
-        lists = (path.read_text().split() for path in Path("/proc/self/task").glob("*/children"))
-        return sum(megabytes(process=child) for children in lists for child in children)
-    return 0.0
+    total = 0.0
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # It has just ended.
+            if f"\nPPid:\t{os.getpid()}\n" in (process / "status").read_text():
+                total += megabytes(process=process.name)
+    return total
 
 
 class Contender:
