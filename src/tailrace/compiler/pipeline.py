@@ -36,6 +36,7 @@ from tailrace.compiler.passes.schedule import schedule
 from tailrace.compiler.passes.specialize import NotCompilableError, specialize
 from tailrace.core import dtypes
 from tailrace.core.expr import NATIVE_TYPES
+from tailrace.core.process.collector import pausing_collections
 from tailrace.core.process.locks import new_lock
 from tailrace.core.sizes import DependsOnDataError, Size, Space
 from tailrace.graph.nodes import Function, Node
@@ -44,6 +45,7 @@ from tailrace.graph.nodes import Function, Node
 _one_at_a_time = new_lock()
 
 
+@pausing_collections
 def compile_function(
     function: Function,
     arguments: Sequence[ProgramArgument],

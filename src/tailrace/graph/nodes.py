@@ -5,14 +5,13 @@ something needs to run it.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, MutableMapping, Sequence
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tailrace.core import registry
-from tailrace.core.caches import BoundedCache
+from tailrace.core.caches import BoundedCache, cached_property
 from tailrace.core.dtypes import DType, int32, resource
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
 from tailrace.core.opdef import Attrs, Effect, OpDef, OpRole

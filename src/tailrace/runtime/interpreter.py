@@ -16,6 +16,7 @@ from tailrace.core.dtypes import Array
 from tailrace.core.errors import OpError
 from tailrace.core.kernel_errors import explain
 from tailrace.core.opdef import Kernel, as_value, converting, picker
+from tailrace.core.process.collector import pausing_collections
 from tailrace.core.process.memory import keep_freed_arrays
 from tailrace.core.resources import KernelContext
 from tailrace.core.strings import Strings, unpacked
@@ -42,6 +43,7 @@ def observing(observer: Observer) -> Iterator[None]:
 
 
 class Interpreter:
+    @pausing_collections
     def __init__(
         self, function: Function, context: KernelContext, callees: Mapping[Node, Callee] | None = None
     ) -> None:

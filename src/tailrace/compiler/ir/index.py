@@ -9,9 +9,9 @@ here may be a Size.
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import TypeAlias
 
+from tailrace.core.caches import cached_property
 from tailrace.core.expr import Expr
 from tailrace.core.shapes import row_major
 from tailrace.core.sizes import common_factor, is_multiple, sample, surely_below
@@ -75,7 +75,7 @@ class Index:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Index) and self.constant == other.constant and self.terms == other.terms
+        return type(other) is Index and self.constant == other.constant and self.terms == other.terms
 
     @cached_property
     def low(self) -> int:
@@ -87,7 +87,7 @@ class Index:
 
     @cached_property
     def free(self) -> frozenset[Var]:
-        return frozenset().union(*(atom.free for atom, _ in self.terms))
+        return frozenset().union(*[atom.free for atom, _ in self.terms])
 
     @cached_property
     def atoms(self) -> list[Atom]:
@@ -108,7 +108,7 @@ class Index:
     def __add__(self, other: "Index | int") -> "Index":
         if isinstance(other, Index):
             return combine([(self, 1), (other, 1)])
-        return Index(self.terms, self.constant + other)
+        return Index(self.terms, self.constant + other) if other else self
 
     __radd__ = __add__
 
@@ -116,7 +116,9 @@ class Index:
         return self + other * -1
 
     def __mul__(self, factor: int) -> "Index":
-        terms = tuple((atom, k * factor) for atom, k in self.terms) if factor else ()
+        if type(factor) is int and factor == 1:
+            return self
+        terms = tuple([(atom, k * factor) for atom, k in self.terms]) if factor else ()
         return Index(terms, self.constant * factor)
 
     __rmul__ = __mul__
@@ -149,10 +151,10 @@ class Index:
 
     def _split(self, divisor: int) -> tuple["Index", "Index"]:
         """whole and rest, where self = whole * divisor + rest and 0 <= rest.low < divisor."""
-        rest = Index(tuple(term for term in self.terms if not is_multiple(term[1], divisor)), self.constant)
+        whole = {atom: k // divisor for atom, k in self.terms if is_multiple(k, divisor)}
+        rest = Index(tuple([x for x in self.terms if x[0] not in whole]), self.constant) if whole else self
         carry = rest.low // divisor
-        whole = tuple((atom, k // divisor) for atom, k in self.terms if is_multiple(k, divisor))
-        return Index(whole, carry), rest + -carry * divisor
+        return Index(tuple(whole.items()), carry), rest + -carry * divisor
 
     def _factor(self, divisor: int) -> tuple[int, "Index", "Index"] | None:
         """A factor of the divisor such that self = upper * factor + lower, with lower below the factor."""
@@ -189,9 +191,9 @@ def combine(parts: Iterable[tuple[Index, int]]) -> Index:
         constant += index.constant * factor
         for atom, k in index.terms:
             multiples[atom] = multiples.get(atom, 0) + k * factor
-    terms = sorted(
-        (term for term in multiples.items() if term[1]), key=lambda t: (-abs(sample(t[1])), t[0].serial)
-    )
+    terms = [term for term in multiples.items() if term[1]]
+    if len(terms) > 1:
+        terms.sort(key=lambda t: (-abs(sample(t[1])), t[0].serial))
     total = Index(tuple(terms), constant)
     for atom, k in terms:
         if (
@@ -232,7 +234,7 @@ def indices_of(variables: Iterable[Var]) -> list[Index]:
 
 
 def extents_of(variables: Iterable[Var]) -> tuple[int, ...]:
-    return tuple(var.extent for var in variables)
+    return tuple([var.extent for var in variables])
 
 
 def position(variables: Sequence[Var]) -> Index:

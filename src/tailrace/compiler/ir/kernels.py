@@ -10,11 +10,11 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Division, Index, Var, extents_of
+from tailrace.core.caches import cached_property
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import Size, typical

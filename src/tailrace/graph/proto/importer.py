@@ -6,11 +6,11 @@ fail a load. Saved device names are ignored.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any, Self
 
 from tailrace.core import dtypes, protos, registry
 from tailrace.core.bound_op import BoundOp
+from tailrace.core.caches import cached_property
 from tailrace.core.errors import (
     InvalidArgumentError,
     NotFoundError,

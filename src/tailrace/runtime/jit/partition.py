@@ -10,6 +10,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.eager_execution import evaluate
 from tailrace.core.errors import OpError
 from tailrace.core.opdef import Attrs
+from tailrace.core.process.collector import pausing_collections
 from tailrace.core.static import MAX_FOLDED_SIZE, Static
 from tailrace.graph.nodes import Function, Node, Output, in_order
 from tailrace.graph.passes.copying import cut_out
@@ -34,6 +35,7 @@ class Partition:
     interpreted: dict[Node, str]  # with the reason
 
 
+@pausing_collections
 def partition(whole: Piece, refused: Mapping[Node, str]) -> Partition:
     """`refused` are nodes that turned out not to compile."""
     function = whole.function

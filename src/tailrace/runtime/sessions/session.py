@@ -13,6 +13,7 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.eager_execution import quiet
 from tailrace.core.errors import CancelledError, InvalidArgumentError, listing
 from tailrace.core.opdef import Effect, OpRole, reordered
+from tailrace.core.process.collector import pausing_collections
 from tailrace.core.process.locks import ThreadFlag, new_lock
 from tailrace.core.shapes import Shape
 from tailrace.graph.build.graph import Graph
@@ -117,6 +118,7 @@ class Session:
         if self.is_closed:
             raise CancelledError("the session is closed").also(RuntimeError)
 
+    @pausing_collections
     def prepare(
         self,
         feeds: Sequence[str],

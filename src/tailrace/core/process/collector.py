@@ -1,0 +1,45 @@
+"""Keep Python's cycle collector from going over a large graph again and again while that is being built."""
+
+import gc
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+from tailrace.core.process.locks import after_fork_in_child
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+_MOST_LEFT_TO_THE_NEXT_CALL = 10_000  # new objects
+_is_paused = False
+
+
+def pausing_collections(run: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """For bounded work that makes many objects and little garbage."""
+
+    @wraps(run)
+    def call(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        global _is_paused
+        if not gc.isenabled():
+            return run(*arguments, **options)
+        try:
+            _is_paused = True
+            gc.disable()
+            result = run(*arguments, **options)
+            if gc.get_count()[0] > _MOST_LEFT_TO_THE_NEXT_CALL:
+                gc.collect(1)
+            return result
+        finally:  # Ctrl-C could cut short a call of Python code.
+            _is_paused = False
+            gc.enable()
+
+    return call
+
+
+def _resume_in_child() -> None:
+    """The thread that would have done so may be gone."""
+    if _is_paused:
+        gc.enable()
+
+
+after_fork_in_child(_resume_in_child)
