@@ -124,8 +124,10 @@ def _pattern(calls: Sequence[CallShapes], open_lengths: OpenLengths, is_bold: bo
     for position in sorted(range(len(columns)), key=lambda k: (sum(columns[k]), k in is_entry)):
         column = columns[position]
         if len(set(column)) > 1:
-            is_doubtful = is_bold and len(set(column)) < _FEWEST_WITNESSES and column not in bases.values()
-            term = None if is_doubtful else _multiple(column, bases)
+            equal = [k for k, other in bases.items() if other == column]
+            is_doubtful = is_bold and len(set(column)) < _FEWEST_WITNESSES
+            term: tuple[int, Sequence[int]] | None
+            term = (1, equal[:1]) if equal else None if is_doubtful else _multiple(column, bases)
         elif position in open_lengths and column[0] > (0 if is_bold else 1):
             equal = [k for k, other in bases.items() if other == column]
             if is_bold and position not in is_entry:
