@@ -240,3 +240,21 @@ def test_no_turn_copies_the_cache(step):
 @pytest.mark.parametrize("step", [old_and_new_together, changed_and_dropped])
 def test_a_cache_that_is_still_needed_is_not_changed(step):
     assert_compiles(*decoding(step))
+
+
+def test_a_prompt_and_the_tokens_after_it_share_packed_weights():
+    def body(n, prompt):
+        weights = tr.constant(noise(384, 384) / 20)
+        first = tr.reduce_sum(prompt @ weights, 0, keepdims=True)
+        return tr.while_loop(lambda i, _: i < n, lambda i, x: (i + 1, tr.tanh(x @ weights)), [0, first])
+
+    (code,) = assert_compiles(body, i32(2), noise(21, 384) / 5).programs
+    assert code.program.packed_bytes == 4 * 384 * 384
+
+
+def test_a_scatter_checks_lengths_that_it_measures(monkeypatch):
+    def body(n):
+        places = tr.stack([tr.range(n), tr.fill([n], 2)], 1)
+        return tr.tensor_scatter_nd_update(noise(4, 5), places, noise(3))
+
+    assert_tiers_agree(monkeypatch, lambda: (body, []), COUNT, [[3], [4], [3]], failing=[1])

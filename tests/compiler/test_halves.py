@@ -1,6 +1,7 @@
 """float16 and bfloat16 round where TensorFlow rounds, on every target and through every tile."""
 
 import re
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -8,9 +9,11 @@ import pytest
 
 import tailrace as tr
 from tailrace.compiler.cpu.target import TARGETS
+from tailrace.compiler.exact_halves import half_holding
 from tailrace.core.dispatch import raw
 from tailrace.ops.common import halves
 from tailrace.ops.common.blocks import in_blocks
+from tailrace.runtime.jit.compiled_region import CompiledRegion
 from tests.support.cases import noise
 from tests.support.graphs import Runner, const, if_else, run_natively, while_loop
 from tests.support.targets import compile_for, use_target
@@ -160,3 +163,26 @@ def test_no_conversion_is_a_call_to_a_library(cpu, half):
 
     inputs = [noise(11).astype(half), noise(2).astype(np.float64), np.arange(3)]
     assert not re.search(rb"__(trunc|extend|gnu_|float|fix)", compile_for(TARGETS[cpu], body, inputs).code)
+
+
+@each_half
+def test_a_half_holds_its_own_values_and_no_others(half):
+    values = every_value(half).astype(np.float32)
+    weight = np.tile(values[np.isfinite(values)], 2)
+    assert half_holding(weight).numpy == half
+    for intruder in (1 + 2**-11, 2.0**-25 + 2.0**-35, 65536 + 64):
+        weight[-1] = intruder
+        assert half_holding(weight) is None
+
+
+@each_half
+def test_a_float32_weight_is_packed_as_halves_while_they_hold_it(half, monkeypatch):
+    monkeypatch.setenv("TAILRACE_JIT", "always")
+    exact, x = noise(512, 600).astype(half).astype(np.float32), noise(3, 512, seed=1)
+    weight = tr.Variable(exact)
+    function = tr.function(lambda x: x @ weight)
+    with mock.patch.object(CompiledRegion, "pack", autospec=True, side_effect=CompiledRegion.pack) as packed:
+        for value, share in [(exact, 0.5), (-exact, 0.5), (exact + 1e-3, 1)]:
+            weight.assign(value)
+            np.testing.assert_allclose(function(x), x.astype(float) @ value, atol=2e-4)
+            assert packed.call_args[0][0].program.packed_bytes / value.nbytes == pytest.approx(share, rel=0.1)

@@ -120,6 +120,14 @@ def test_lengths_that_were_equal_by_chance_cost_one_more_program(native):
     assert native == [True] * 3
 
 
+def test_lengths_that_were_multiples_by_chance_are_not_tied(native):
+    function = traced()
+    for lengths in [(2, 22), (1, 11), (1, 26), (3, 5)]:
+        check(function, *lengths)
+        settle()
+    assert native == [True] * 2
+
+
 def test_a_bad_call_does_not_spoil_the_program(native):
     function = traced(lambda x, y: tr.tanh(x + y) * 2, [None, 8], [None, 8])
     function(noise(2, 8), noise(2, 8))

@@ -1,7 +1,7 @@
 """Finished programs on disk, one file each, so that a later process skips the compiler.
 
-A key covers the graph, the shapes, the compile options and tailrace's source, but not the weights, which
-are arguments, nor any path or time. A file's suffix is its target. So a folder can be shared or shipped.
+A key covers the graph, the shapes, the compile options and tailrace's source, but not the weights' values,
+which are arguments, nor any path or time. A file's suffix is its target. So a folder can be shipped.
 
 The files hold code that will run, so they are used only if they belong to the user or to root, and nobody
 else can write to them. Any other file, and any failure to read or write, is a miss.
@@ -77,7 +77,7 @@ def _describe(value: Any) -> Any:
 
 
 def key(function_fingerprint: str, arguments: Sequence[ProgramArgument], options: CompileOptions) -> str:
-    described = [(argument.static.key(), argument.is_weight, argument.same_as) for argument in arguments]
+    described = [(a.static.key(), a.is_weight, a.same_as, a.half) for a in arguments]
     return key_of(function_fingerprint, described, options.threads, options.precision)
 
 

@@ -36,6 +36,7 @@ from tailrace.compiler.passes.schedule import schedule
 from tailrace.compiler.passes.specialize import NotCompilableError, specialize
 from tailrace.core import dtypes
 from tailrace.core.expr import NATIVE_TYPES
+from tailrace.core.opdef import OpRole
 from tailrace.core.process.collector import pausing_collections
 from tailrace.core.process.locks import new_lock
 from tailrace.core.sizes import DependsOnDataError, Size, Space
@@ -112,6 +113,7 @@ def _lower(
 ) -> tuple[KernelProgram, list[int]]:
     """Also the positions of the string arguments that it reads, whose data follow the other arguments."""
     views, strings, read = list[View](), dict[int, list[Buffer]](), strings_read_in(function)
+    looped = {x for node in function.nodes if node.role is OpRole.WHILE for x in node.inputs}
     for param, argument in zip(function.params, arguments, strict=True):
         b.label = param.node.name
         dtype, shape = held_type(param.static), held_shape(param.static) or ()
@@ -123,7 +125,10 @@ def _lower(
             views.append(View.full(shape, 0, dtype if dtype in NATIVE_TYPES else dtypes.bool_))
         else:
             role, block = (Role.WEIGHT, b.prepare) if argument.is_weight else (Role.INPUT, b.call)
-            views.append(View.of(b.buffer(dtype, math.prod(shape), role, block), shape))
+            buffer = b.buffer(dtype, math.prod(shape), role, block)
+            buffer.narrow_types = frozenset([argument.half] if argument.half else [])
+            buffer.enters_a_loop = param in looped
+            views.append(View.of(buffer, shape))
     buffers = [strings[k][0] if k in strings else view.buffer for k, view in enumerate(views)]
     buffers += [data for _, data in strings.values()]
     outputs = {}

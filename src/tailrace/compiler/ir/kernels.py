@@ -41,6 +41,7 @@ class Buffer:
     data: Array | None = None  # of a literal
     sizes: list[int] | None = None  # the int64 elements of a literal that depends on Sizes
     narrow_types: frozenset[DType] = frozenset()  # Those that are known to hold every element exactly.
+    enters_a_loop: bool = False  # It is an argument of the program, and an input of one of its loops.
     is_staging: bool = False  # It holds a loop variable's next value, and only the copy to that reads it.
     home: "Buffer | None" = None  # One whose memory it has taken over, contents and all.
 

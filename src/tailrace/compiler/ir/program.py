@@ -15,6 +15,7 @@ from enum import IntEnum
 from typing import Any
 
 from tailrace.compiler.ir.size_table import SizeTable, SizeTableBuilder, Word
+from tailrace.core.dtypes import DType
 from tailrace.core.process.memory import ALIGNMENT
 from tailrace.core.sizes import ceil_div, is_symbolic, typical
 from tailrace.core.static import Static
@@ -31,6 +32,7 @@ class ProgramArgument:
     static: Static
     is_weight: bool  # It stays the same from call to call, so work on it is done once.
     same_as: int | None = None  # An earlier argument that is the same variable.
+    half: DType | None = None  # A type that holds each element of a float32 weight exactly.
 
     @property
     def is_symbolic(self) -> bool:

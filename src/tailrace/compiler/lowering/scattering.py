@@ -16,7 +16,7 @@ from tailrace.compiler.lowering.reductions import reduce_axes
 from tailrace.compiler.lowering.rules import gives_plain_tensors, held_shape, lowers, result_shape
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
-from tailrace.core.sizes import assume, is_symbolic, minimum, surely_below, typical
+from tailrace.core.sizes import assume, assume_equal, is_symbolic, measured_in, minimum, surely_below, typical
 from tailrace.graph.nodes import Node
 from tailrace.ops.common.summation import SHORT
 
@@ -107,7 +107,9 @@ def _has_a_slice_for_each_index(node: Node) -> bool:
     indices, updates = shapes[:2] if node.op_name == "ScatterNd" else shapes[1:]
     whole = result_shape(node)
     is_plain = len(indices) > 1 and 0 < indices[-1] <= len(whole) and 0 not in whole
-    return is_plain and updates == indices[:-1] + whole[indices[-1] :]
+    if not is_plain or len(updates) != len(wanted := indices[:-1] + whole[indices[-1] :]):
+        return False
+    return all(a == b or measured_in(a, b) for a, b in zip(updates, wanted, strict=True))
 
 
 _lowers_scatter = partial(lowers, when=_holds_numbers, fits=_has_a_slice_for_each_index, takes_empty=True)
@@ -123,6 +125,9 @@ def scatter_slices(b: Builder, node: Node, *inputs: View) -> View:
     )
     count, depth = math.prod(indices.shape[:-1]), indices.shape[-1]
     assume(base.size - minimum(count, 1))
+    for lengths in zip(updates.shape, wanted := indices.shape[:-1] + shape[depth:], strict=True):
+        assume_equal(*lengths)
+    updates = updates if updates.shape == wanted else updates.remap(wanted, lambda i: i)
     place = points(b, indices.reshape([count, depth]), shape)
     if _COMBINERS[node.op_name] in ("max", "min"):
         require_numbers(b, updates)

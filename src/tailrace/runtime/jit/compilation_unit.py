@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tailrace.compiler import backend_for
 from tailrace.compiler.backend import CompileOptions
+from tailrace.compiler.exact_halves import half_holding
 from tailrace.compiler.ir.program import Program, ProgramArgument
 from tailrace.compiler.lowering.rules import constant_inputs, draws_in
 from tailrace.core import dtypes
@@ -69,9 +70,13 @@ class CompilationUnit:
                 static = Static(param.dtype, (), content=Static(source.dtype, held.shape))
                 is_weight = source not in self._volatile and source not in written
                 first = firsts.setdefault(source, k)
-                arguments.append(ProgramArgument(static, is_weight, None if first == k else first))
+                half = half_holding(held) if is_weight else None
+                arguments.append(ProgramArgument(static, is_weight, None if first == k else first, half))
             elif k >= len(values):
-                arguments.append(ProgramArgument(Static(param.dtype, param.node.attrs["value"].shape), True))
+                value = param.node.attrs["value"]
+                arguments.append(
+                    ProgramArgument(Static(param.dtype, value.shape), True, half=half_holding(value))
+                )
             else:
                 is_fixed = k in self._fixed and values[k].size <= MAX_FOLDED_SIZE
                 static = Static(param.dtype, values[k].shape, values[k].copy() if is_fixed else None)

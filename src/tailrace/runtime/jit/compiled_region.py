@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 
 from tailrace.compiler import backend_for
 from tailrace.compiler.backend import BoundProgram
-from tailrace.compiler.ir.program import Program
+from tailrace.compiler.exact_halves import holds
+from tailrace.compiler.ir.program import Program, ProgramArgument
 from tailrace.compiler.lowering.rules import held_shape
 from tailrace.core.dtypes import Array
 from tailrace.core.process.locks import holding, new_lock
@@ -131,12 +132,16 @@ class CompiledRegion:
                     if self._changes[k] > _CHANGES_TOLERATED:
                         self._volatile.add(source)
                         self.is_stale = True
-                    self.is_stale |= getattr(values[k], "shape", None) != held_shape(
-                        self._arguments[k].static
-                    )
+                    self.is_stale |= not _suits(values[k], self._arguments[k])
             if self.is_stale:
                 bound = None
             elif bound is None or not set(changed).isdisjoint(self.program.weights):
                 bound = self.loaded.bind([x for k in self.program.weights if (x := values[k]) is not None])
             self._current = watch, values, bound
             return self._current
+
+
+def _suits(weight: Array | None, argument: ProgramArgument) -> bool:
+    if weight is None or weight.shape != held_shape(argument.static):
+        return False
+    return argument.half is None or holds(argument.half, weight)

@@ -21,6 +21,7 @@ from tailrace.compiler.cpu.tiles.winograd import Winograd, plan_winograd
 from tailrace.compiler.cpu.tiles.winograd_gradient import winograd_filter_gradient
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Var, extents_of, unflatten
+from tailrace.compiler.ir.kernels import Role
 from tailrace.compiler.ir.narrow_types import narrow_types
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.elementwise import pointwise
@@ -37,6 +38,7 @@ from tailrace.ops.nn.windows import Window
 _FEW_ROWS = 4
 _MANY_ROWS = 840  # a multiple of every micro-kernel's height
 _ROWS_THAT_HIDE_READING = 128
+_WEIGHTS_SHARING_THE_CACHE = 4  # at least, where the rows are few
 _PANEL_TYPES = (dtypes.int8, dtypes.uint8, dtypes.float16, dtypes.bfloat16, dtypes.int16)
 
 _LONG_RUN = 32
@@ -56,6 +58,11 @@ def _for_weights(product: Product, choose: Callable[[ProductShape], MicroKernel]
     """A weight's panels do not depend on the rows, so all programs can share one packed copy."""
     micro, rows = choose((_MANY_ROWS, product.n, product.k)), product.m
     return micro if is_symbolic(rows) else micro.shortened(ceil_div(rows, ceil_div(rows, micro.rows)))
+
+
+def _is_packed_for_a_loop_too(b: Builder, weight: Expr) -> bool:
+    """As when a prompt is read before the tokens are generated, a few rows at a time."""
+    return b.block is b.call and weight.op == "load" and weight.data[0].enters_a_loop
 
 
 class CpuTiles:
@@ -136,7 +143,8 @@ class CpuTiles:
         has_long_runs = not is_symbolic(count, step) and step == 1 and count >= _LONG_RUN
         may_pack_rows = has_long_runs and b.is_weight(y) and not product.batch
         narrow = self._panel_type(product, y) if b.is_weight(y) else None
-        may_pack_rows = may_pack_rows and not (narrow and typical(product.m) < _ROWS_THAT_HIDE_READING)
+        if typical(product.m) < _ROWS_THAT_HIDE_READING and (narrow or _is_packed_for_a_loop_too(b, y)):
+            may_pack_rows = False
         micro = choose_micro_kernel(self.target, x.dtype, (product.m, product.n, product.k), may_pack_rows)
         if b.is_weight(y) and not micro.packs_rows:
             micro = _for_weights(
@@ -148,7 +156,11 @@ class CpuTiles:
 
     def _panel_type(self, product: Product, weight: Expr) -> DType | None:
         """A weight that would crowd the cache is packed in the narrowest type that holds it exactly."""
-        if typical(product.batches * product.n * product.k) * weight.dtype.size < self.target.cache_bytes:
+        rows, nbytes = typical(product.m), typical(product.right.size) * weight.dtype.size
+        if nbytes * (_WEIGHTS_SHARING_THE_CACHE if rows <= _FEW_ROWS else 1) < self.target.cache_bytes:
+            return None
+        is_stored_wide = weight.op == "load" and weight.data[0].role is Role.WEIGHT
+        if is_stored_wide and rows >= _ROWS_THAT_HIDE_READING:  # Widening it again would only cost time.
             return None
         return self._narrowest(weight, _PANEL_TYPES)
 
