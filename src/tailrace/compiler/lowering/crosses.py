@@ -8,15 +8,13 @@ from tailrace.compiler.ir.kernels import Buffer
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.routines import blank, call
 from tailrace.compiler.lowering.rules import result_shape
-from tailrace.compiler.lowering.sparse import require
+from tailrace.compiler.lowering.sparse import multiples, require, require_splits
 from tailrace.compiler.lowering.string_views import StringView, packed
 from tailrace.compiler.lowering.text import (
     constant_text,
     hashed,
     joined,
     lowers_strings,
-    multiples,
-    require_splits,
     sparse_rows,
     sparse_shapes,
 )

@@ -16,7 +16,7 @@ from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import int64
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import assume_equal, maximum, span
+from tailrace.core.sizes import assume, maximum, span
 from tailrace.graph.nodes import Node
 from tailrace.ops.math import distinct
 from tailrace.ops.math.segment_sums import sum_segments
@@ -38,6 +38,19 @@ def new_lengths(node: Node, new: Callable[[], Any]) -> list[Any]:
 
 def require(b: Builder, condition: Expr) -> None:
     b.require([], lambda _: condition)
+
+
+def require_splits(b: Builder, splits: View, total: int) -> None:
+    """They must rise from 0 to the total."""
+    assume(splits.size - 1)
+    first, last = (expr.cast(splits.at([ZERO + k]), int64) for k in (0, splits.size - 1))
+    require(b, expr.equal(first, 0) & expr.equal(last, expr.constant(total, int64)))
+    b.require([splits.size - 1], lambda i: splits.at(i) <= splits.at([i[0] + 1]))
+
+
+def multiples(step: int, count: int) -> View:
+    factor = expr.constant(step, int64)
+    return View(int64, (count,), lambda i: expr.cast(scalar.index_value(i[0]), int64) * factor)
 
 
 def placed(b: Builder, base: View, rows: View, places: Buffer, shift: int = 0) -> View:
@@ -168,14 +181,3 @@ def sum_looked_up(b: Builder, node: Node, data: View, indices: View, ids: View, 
 @lowers("SegmentSum", "SegmentMean", when=_sums_floats, measures=new_lengths, takes_empty=True)
 def sum_in_order(b: Builder, node: Node, data: View, ids: View) -> View:
     return _segment_sums(b, node, node.op_name.removeprefix("Segment"), data, (), ids)
-
-
-@lowers("Bincount", lengths=("size",), takes_empty=True)
-def bincount(b: Builder, node: Node, values: View, _: View, weights: View) -> View:
-    (size,), values = result_shape(node), b.stored(values.reshape([values.size]))
-    b.require(values.shape, lambda i: values.at(i) >= 0)
-    if weights.size:
-        assume_equal(weights.size, values.size)
-    terms = weights.reshape(values.shape) if weights.size else View.full(values.shape, 1, weights.dtype)
-    bins = View.full([size + 1], 0, terms.dtype)  # The last takes what is too large.
-    return combine_by_id(b, bins, terms, values, "add").along(0, span(size))

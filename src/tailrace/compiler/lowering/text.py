@@ -8,13 +8,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from tailrace.compiler.ir import scalar
-from tailrace.compiler.ir.index import ZERO
 from tailrace.compiler.ir.kernels import Buffer
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.routines import blank, call, filled
 from tailrace.compiler.lowering.rules import RULES_FOR_STRINGS, StringUse, integers, lowers, result_shape
-from tailrace.compiler.lowering.sparse import require
+from tailrace.compiler.lowering.sparse import multiples, require, require_splits
 from tailrace.compiler.lowering.string_views import (
     Source,
     StringView,
@@ -48,11 +46,6 @@ def lowers_strings(*op_names: str, fits: Callable[[Node], object] = bool, **cond
 def constant_text(node: Node, position: int) -> bytes:
     """The value of an input that the rule declared constant."""
     return string_arrays.scalar_text(node.inputs[position].static.value, "an input")  # type: ignore[arg-type]
-
-
-def multiples(step: int, count: int) -> View:
-    factor = expr.constant(step, int64)
-    return View(int64, (count,), lambda i: expr.cast(scalar.index_value(i[0]), int64) * factor)
 
 
 def hashed(b: Builder, hash_all: Any, x: StringView, buckets: int, *key: int) -> View:
@@ -221,13 +214,6 @@ def split(b: Builder, node: Node, x: StringView, _: View) -> list[View]:
     b.measure(count := result_shape(node, 1)[0], tokenize(tokens.NO_ROOM))
     tokenize(out := room_for(b, count, source.nbytes))
     return sparse_rows(b, splits, whole(out, [count]))
-
-
-def require_splits(b: Builder, splits: View, total: int) -> None:
-    """As `read_splits` does."""
-    first, last = (expr.cast(splits.at([ZERO + k]), int64) for k in (0, splits.size - 1))
-    require(b, expr.equal(first, 0) & expr.equal(last, expr.constant(total, int64)))
-    b.require([splits.size - 1], lambda i: splits.at(i) <= splits.at([i[0] + 1]))
 
 
 @lowers_strings(

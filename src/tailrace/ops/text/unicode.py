@@ -20,9 +20,9 @@ from tailrace.ops.common.numpy_extras import splits_of
 from tailrace.ops.text import string_arrays, utf
 from tailrace.ops.text.utf import SURROGATES
 
-_LAST_CODE_POINT = 0x10FFFF
-_LAST_CONTROL = 0x1F
-_UNIT_BYTES = {"UTF-8": 1, "UTF-16-BE": 2, "UTF-32-BE": 4}
+LAST_CODE_POINT = 0x10FFFF
+LAST_CONTROL = 0x1F
+UNIT_BYTES = {"UTF-8": 1, "UTF-16-BE": 2, "UTF-32-BE": 4}
 _SHARED: dict[str, Any] = {
     "errors": choice("strict", "replace", "ignore", default="replace"),
     "replacement_char": 0xFFFD,
@@ -41,8 +41,12 @@ def _is_surrogate(points: Any) -> Any:
     return points >> 11 == SURROGATES >> 11
 
 
+def encodable(point: int) -> int:
+    return 0xFFFD if _is_surrogate(point) else point
+
+
 def _check_replacement(replacement_char: int) -> None:
-    if not 0 <= replacement_char <= _LAST_CODE_POINT:
+    if not 0 <= replacement_char <= LAST_CODE_POINT:
         raise InvalidArgumentError(f"replacement_char is {replacement_char}, which is not a code point")
 
 
@@ -101,7 +105,7 @@ def _declare_decoder(name: str, with_offsets: bool) -> None:
                 text = x.objects().flat[splits.searchsorted(unwanted.argmax(), "right") - 1]
                 raise InvalidArgumentError(f"{string_arrays.quote(text)} is not valid {input_encoding}")
             if replace_control_characters:
-                unwanted |= points <= _LAST_CONTROL
+                unwanted |= points <= LAST_CONTROL
             if errors != "ignore":
                 return splits.astype(Tsplits.numpy), np.where(unwanted, replacement_char, points), *offsets
             kept = ~unwanted
@@ -124,7 +128,7 @@ _declare_decoder("UnicodeDecodeWithOffsets", with_offsets=True)
 
 @op(
     "input_values: int32, input_splits: Tsplits -> output: string",
-    output_encoding=choice(*_UNIT_BYTES),
+    output_encoding=choice(*UNIT_BYTES),
     **_SHARED,
 )
 class UnicodeEncode:
@@ -139,12 +143,12 @@ class UnicodeEncode:
     @staticmethod
     def kernel(output_encoding: str, errors: str, replacement_char: int) -> Kernel:
         _check_replacement(replacement_char)
-        replacement = 0xFFFD if _is_surrogate(replacement_char) else replacement_char
+        replacement = encodable(replacement_char)
 
         def encode(points: Array, splits: Array) -> Strings:
             shapes.with_rank(points.shape, 1, "input_values")
             bounds = string_arrays.read_splits(splits, len(points), "input_splits")
-            invalid = (points.view(np.uint32) > _LAST_CODE_POINT) | _is_surrogate(points)
+            invalid = (points.view(np.uint32) > LAST_CODE_POINT) | _is_surrogate(points)
             if invalid.any():
                 if errors == "strict":
                     raise InvalidArgumentError(f"{points[invalid][0]} is not the code point of a character")
@@ -153,7 +157,7 @@ class UnicodeEncode:
                 else:
                     points = np.where(invalid, replacement, points)
             encoded = Strings(np.empty_like(bounds), np.empty(4 * len(points), np.uint8))
-            utf.encode(points, bounds, _UNIT_BYTES[output_encoding], encoded.packed())
+            utf.encode(points, bounds, UNIT_BYTES[output_encoding], encoded.packed())
             return encoded
 
         return encode
