@@ -50,7 +50,7 @@ class _Helper:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C is not meant for it.
+            process_group=0,  # Ctrl-C is not meant for it.
         )
         self._requests: Any = self._process.stdin
         self._replies: Any = self._process.stdout
