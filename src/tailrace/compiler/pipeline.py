@@ -118,9 +118,9 @@ def _lower(
         b.label = param.node.name
         dtype, shape = held_type(param.static), held_shape(param.static) or ()
         if param in read:
-            view, buffers = string_argument(b, shape)
-            strings |= {len(views): buffers} if buffers else {}
-            views.append(view)
+            text, own = string_argument(b, shape)
+            strings |= {len(views): own} if own else {}
+            views.append(text)
         elif dtype not in NATIVE_TYPES or 0 in shape:
             views.append(View.full(shape, 0, dtype if dtype in NATIVE_TYPES else dtypes.bool_))
         else:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from tailrace.compiler.ir.kernels import Buffer
 from tailrace.compiler.lowering.builder import Builder
@@ -99,7 +99,7 @@ def sparse_cross(b: Builder, node: Node, *inputs: View) -> list[View]:
     from tailrace.ops.text import crosses
 
     indices, values, _, dense, *has_separator = node.op.group(node.attrs, inputs)
-    (count,), (rows, _) = result_shape(node, 1), node.statics[2].entries()  # type: ignore[misc]
+    (count,), rows = result_shape(node, 1), cast(int, (node.statics[2].entries() or ())[0])
     bounds = []
     for own in indices:
         call(b, crosses.split_rows, own, False, splits := blank(b, int64, rows + 1))

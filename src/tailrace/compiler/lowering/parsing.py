@@ -82,7 +82,7 @@ def parse_examples(b: Builder, node: Node, records: StringView, *_: View) -> lis
     floats, integers, texts = (list[Any]([np.empty(0, np.uint8)]) for _ in range(3))
     results: dict[int, View] = {}
     for k, (column, default_bytes) in enumerate(zip(request.columns, request.default_bytes, strict=True)):
-        totals = Totals(*(scalar.load(sums, ZERO + (k * TOTALS + at)) for at in range(TOTALS)))  # type: ignore[arg-type]
+        totals: Any = Totals._make(scalar.load(sums, ZERO + (k * TOTALS + at)) for at in range(TOTALS))
         slot = k + sparse * (1 if k < sparse else 2)
         shape, dtype, defaults = result_shape(node, slot), node.dtypes[slot], None
         if column.layout == Layout.FIXED:

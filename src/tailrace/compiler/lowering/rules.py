@@ -70,7 +70,9 @@ RULES: dict[str, Rule] = {}
 RULES_FOR_STRINGS: dict[str, Rule] = {}  # of the ops that have another rule for numbers
 
 
-def lowers(*op_names: str, table: dict[str, Rule] = RULES, **conditions: Any) -> Callable[[_Lower], _Lower]:
+def lowers(*op_names: str, **conditions: Any) -> Callable[[_Lower], _Lower]:
+    table = conditions.pop("table", RULES)
+
     def register(lower: _Lower) -> _Lower:
         table.update(dict.fromkeys(op_names, Rule(lower, **conditions)))
         return lower

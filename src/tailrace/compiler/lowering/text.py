@@ -6,7 +6,7 @@ An op's module is imported only when its rule is used, since most models have no
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from tailrace.compiler.ir.kernels import Buffer
 from tailrace.compiler.lowering.builder import Builder
@@ -32,8 +32,12 @@ from tailrace.core.strings import compare_all
 from tailrace.graph.nodes import Node
 from tailrace.ops.text import string_arrays
 
+_Lower = TypeVar("_Lower", bound=Callable[..., Any])
 
-def lowers_strings(*op_names: str, fits: Callable[[Node], object] = bool, **conditions: Any) -> Any:
+
+def lowers_strings(
+    *op_names: str, fits: Callable[[Node], object] = bool, **conditions: Any
+) -> Callable[[_Lower], _Lower]:
     """The rule gets a StringView for each string. `fits` may also refuse by raising the op's error."""
 
     def is_valid(node: Node) -> bool:
