@@ -24,6 +24,7 @@ from tailrace.core.caches import forget_shapes
 
 Monomial: TypeAlias = tuple["Unknown", ...]  # in order of age
 
+_DEEPEST_PROOF = 4
 _FEW = 4  # A length that has been at least this is expected to stay so.
 
 
@@ -315,10 +316,27 @@ def _lower_bound(x: Size) -> int | None:
     return terms.get((), 0) if all(k > 0 for monomial, k in terms.items() if monomial) else None
 
 
+def _is_positive(x: Any, depth: int = _DEEPEST_PROOF) -> bool:
+    """Whether that is certain. Failing a bound, the youngest unknown is replaced by what bounds it."""
+    if type(x) is not Size:
+        return x > 0
+    if x.sample <= 0 or (lowest(x) or 0) > 0:
+        return x.sample > 0
+    youngest = max((u for monomial in x.terms for u in monomial), key=lambda u: u.serial)
+    is_linear = all(len(monomial) == 1 for monomial in x.terms if youngest in monomial)
+    if not (depth and is_linear) or youngest.operation in ("given", "measured"):
+        return False
+    k, (a, b) = x.terms[youngest,], youngest.operands
+    rest = _sum(term for term in x.terms.items() if term[0] != (youngest,))
+    if youngest.operation == "floor":
+        return type(b) is int and _is_positive(rest * b + k * (a - (b - 1) * (k > 0)), depth - 1)
+    needs = any if (youngest.operation == "max") == (k > 0) else all
+    return needs(_is_positive(rest + k * operand, depth - 1) for operand in (a, b))
+
+
 def surely_below(a: Any, b: Any) -> bool:
     """Whether a < b is certain. It guards nothing."""
-    gap = b - a
-    return gap > 0 if type(gap) is not Size else gap.sample > 0 and (lowest(gap) or 0) > 0
+    return _is_positive(b - a)
 
 
 def assume(x: Any) -> None:
@@ -422,6 +440,13 @@ def minimum(a: Any, b: Any) -> Any:
     bounds: Any = lowest(a), lowest(b)
     least = None if None in bounds else min(bounds)
     return (a - b).space.unknown("min", (a, b), min(sample(a), sample(b)), least)
+
+
+def positive_part(x: Any) -> Any:
+    """`max(x, 0)`. Its sign is guarded, which gives a simpler length, unless the sample is near zero."""
+    if type(x) is not Size or abs(x.sample) > _FEW or measured_in(x):
+        return x if x >= 0 else 0
+    return x if x in x.space.guards else 0 if -x in x.space.guards else maximum(x, 0)
 
 
 class Run(NamedTuple):

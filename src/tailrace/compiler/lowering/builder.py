@@ -41,6 +41,7 @@ from tailrace.core.sizes import (
     length_of,
     measured_in,
     minimum,
+    positive_part,
     span,
     surely_below,
 )
@@ -241,11 +242,12 @@ class Builder:
 
     def pad(self, view: View, pads: Sequence[tuple[int, int]], fill: View | None = None) -> View:
         """Surround the view with a scalar, zero by default. A negative amount crops."""
-        sides = zip(pads, view.shape, strict=True)
-        view = view.slice([span(-a if a < 0 else 0, n + z if z < 0 else n) for (a, z), n in sides])
+        added = [(positive_part(a), positive_part(z)) for a, z in pads]
+        sides = zip(pads, added, view.shape, strict=True)
+        view = view.slice([span(c - a, n + z - y) for (a, z), (c, y), n in sides])
         fill = fill or View.full((), 0, view.dtype)
-        inner = [span(max(a, 0), max(a, 0) + n) for (a, _), n in zip(pads, view.shape, strict=True)]
-        shape = [r.stop + max(z, 0) for r, (_, z) in zip(inner, pads, strict=True)]
+        inner = [span(a, a + n) for (a, _), n in zip(added, view.shape, strict=True)]
+        shape = [r.stop + z for r, (_, z) in zip(inner, added, strict=True)]
         pieces = [(inner, view)]
         for axis, kept in enumerate(inner):
             for side in (span(kept.start), span(kept.stop, shape[axis])):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
 from tailrace.compiler.lowering.windows import convolve
-from tailrace.core.sizes import ceil_div, span, typical
+from tailrace.core.sizes import ceil_div, is_symbolic, span, typical
 from tailrace.ops.nn.windows import Window
 
 _FEW_CHANNELS, _LINE = 8, 16
@@ -36,10 +36,10 @@ class _Axis(NamedTuple):
 def all_phases_at_once(b: Builder, x: View, filters: View, w: Window, shape: Sequence[int]) -> View | None:
     """The filters are [*window, inputs, outputs]. None if too much work would go into zeros and margins."""
     space, (depth, channels), rank = shape[1:-1], filters.shape[-2:], len(w.size)
-    if max(w.dilations) > 1 or not x.dtype.is_floating:
+    if max(w.dilations) > 1 or not x.dtype.is_floating or is_symbolic(*(pad for pad, _ in w.pads)):
         return None
     axes = [
-        _Axis.of(n, int(k), s, int(pad))
+        _Axis.of(n, int(k), s, pad)
         for n, k, s, (pad, _) in zip(space, w.size, w.strides, w.pads, strict=True)
     ]
     taps, counts, phases = [a.taps for a in axes], [a.positions for a in axes], math.prod(w.strides)

@@ -58,7 +58,7 @@ def _margins(w: Window, size: Sequence[int]) -> list[tuple[int, int]]:
     """Position p meets output (p + pad - tap * dilation) / stride, which can fall outside the output."""
     axes = zip(size, w.size, w.strides, w.dilations, w.pads, w.output, strict=True)
     spatial = [
-        (max(((k - 1) * d - pad) // s, 0), maximum((n - 1 + pad) // s - length + 1, 0))
+        (maximum(((k - 1) * d - pad) // s, 0), maximum((n - 1 + pad) // s - length + 1, 0))
         for n, k, s, d, (pad, _), length in axes
     ]
     return [(0, 0), *spatial, (0, 0)]
@@ -67,11 +67,11 @@ def _margins(w: Window, size: Sequence[int]) -> list[tuple[int, int]]:
 def _phases(w: Window, size: Sequence[int]) -> Iterator[_Phase]:
     axes = list(zip(size, w.size, w.strides, w.dilations, w.pads, _margins(w, size)[1:-1], strict=True))
     steps = tuple(d // math.gcd(s, d) for s, d in zip(w.strides, w.dilations, strict=True))
-    for firsts in itertools.product(*(range(min(s, n)) for s, n in zip(w.strides, size, strict=True))):
+    for remainders in itertools.product(*map(range, w.strides)):  # of the positions in the padded image
         into, taps, starts = [], [], []
-        for first, (n, k, s, d, (pad, _), (margin, _)) in zip(firsts, axes, strict=True):
-            pad = int(pad)  # It decides which taps meet the phase.
-            last = next((tap for tap in reversed(range(k)) if (first + pad - tap * d) % s == 0), -1)
+        for remainder, (n, k, s, d, (pad, _), (margin, _)) in zip(remainders, axes, strict=True):
+            first = remainder - pad - (remainder - pad) // s * s
+            last = next((tap for tap in reversed(range(k)) if (remainder - tap * d) % s == 0), -1)
             into.append(span(first, n, s))
             taps.append(range(last, -1, -(s // math.gcd(s, d))))
             starts.append((first + pad - last * d) // s + margin)
@@ -93,9 +93,9 @@ def _by_phase(
     pieces = []
     for phase in _phases(w, shape[1:-1]):
         into = [span(shape[0]), *phase.into, span(shape[-1])]
-        pieces.append(
-            (into, part(phase) if all(phase.taps) else View.full([*map(length_of, into)], 0, like.dtype))
-        )
+        lengths = [*map(length_of, into)]
+        is_met = all(phase.taps) and all(n > 0 for n in lengths)
+        pieces.append((into, part(phase) if is_met else View.full(lengths, 0, like.dtype)))
     return b.assemble(shape, pieces)
 
 
