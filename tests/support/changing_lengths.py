@@ -37,7 +37,7 @@ def convolve_by_weights(rng, x, w):
     size, channels = rng.choice([1, 3, 3, 5]), rng.choice([3, 16, 40])
     weights = np.random.default_rng(0).standard_normal((size, size, channels, channels), np.float32)
     y = tr.gather(x, tr.range(channels) % _length(x, 3), axis=3)
-    y = tr.nn.conv2d(y, weights / (size * math.sqrt(channels)), 1, "SAME")
+    y = tr.nn.conv2d(y, weights / (size * math.sqrt(channels)), rng.choice([1, 1, 2, 3]), "SAME")
     return tr.gather(y, tr.range(_length(x, 3)) % channels, axis=3)
 
 

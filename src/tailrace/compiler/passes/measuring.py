@@ -126,14 +126,14 @@ class MeasuringPass(Pass):
         raise errors[0]
 
     def _remedy(self, node: Node, assumed: list[Doubt], doubts: Sequence[Doubt]) -> Doubt | None:
-        """The latest doubt that is enough to make the node valid, or else the latest about two lengths."""
+        """The latest doubt that is enough to make the node valid, or else the latest plausible one."""
         for doubt in doubts[:_DOUBTS_TRIED]:
             with suppress(OpError, ZeroDivisionError), self.space.withdrawing_guards(bool):
                 if isinstance(doubt, Size):
                     assume(doubt)
                 self._attempt(node, Trial([*assumed, doubt]))
                 return doubt
-        return next((x for x in doubts if not isinstance(x, Size) and x[1] not in (-1, 0, 1)), None)
+        return next((x for x in doubts if isinstance(x, Size) or x[1] not in (-1, 0, 1)), None)
 
     def _replace_length(self, node: Node, new: Any, old: Any) -> None:
         """Rules compare lengths by their form too."""
