@@ -70,6 +70,13 @@ def test_an_overflow_refuses_the_call():
         assert not evaluate(lengths)
 
 
+def test_a_guard_against_overflow_lets_calls_through():
+    space = sizes.Space()
+    m, n = space.given(0, 5), space.given(1, 7)
+    assert -(2**63) <= m - n - 1 < 2**63
+    assert evaluator(space, [m - n])([9, 2])(m - n) == 7
+
+
 def test_whatever_meets_the_guards_computes_as_ints_do():
     served = 0
     for seed in range(400):

@@ -14,6 +14,8 @@ from typing import Any
 
 from tailrace.core.sizes import Monomial, Size, Space, Unknown, measured_in
 
+_MOST_SLACK = 1 << 62
+
 
 class Opcode(IntEnum):
     """An instruction is an opcode and three words: its result, and the operands a and b."""
@@ -65,7 +67,9 @@ class SizeTableBuilder:
     def check(self, guards: Sequence[Size], section: int = 0) -> None:
         """In this section, unless what they need is measured later."""
         for guard in guards:
-            self._emit(Opcode.AT_LEAST, self.word(guard), self.word(0), section)
+            # A guard against overflow would itself overflow, so it is made stricter.
+            excess = max(guard.terms.get((), 0) - _MOST_SLACK, 0)
+            self._emit(Opcode.AT_LEAST, self.word(guard - excess), self.word(0), section)
 
     def word(self, size: Any) -> int:
         if size not in self._known:

@@ -211,9 +211,11 @@ class CpuTiles:
         )
         is_stencil = is_fixed and group == 1 and outputs <= 2 and window.strides[-1] == 1
         is_stencil = is_stencil and typical(window.output[-1]) >= lanes
-        is_short = window.size[-1] * group <= MOST_TERMS_IN_A_ROW
-        is_short = is_short and math.prod(window.size) * group < 2 * TERMS_IN_A_PART
-        is_depthwise = (group == 1 < channels or has_narrow_groups) and is_short
+        is_depthwise = (
+            (group == 1 < channels or has_narrow_groups)
+            and window.size[-1] * group <= MOST_TERMS_IN_A_ROW
+            and math.prod(window.size) * group < 2 * TERMS_IN_A_PART
+        )
         if is_stencil or is_depthwise:
             if (repeats := outputs // channels) > 1:
                 image = image.remap([*image.shape[:-1], outputs], lambda i: [*i[:-1], i[-1] // repeats])
