@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tailrace.compiler.llvm.builder import BIT, I64, Value, Variable
+from tailrace.compiler.llvm.builder import BIT, Type, Value, Variable
 from tailrace.compiler.routines import arithmetic, arrays
 from tailrace.compiler.routines.failures import Failure
 from tailrace.compiler.routines.intrinsics import INTRINSICS
@@ -47,7 +47,8 @@ class Translated(NamedTuple):
     result: Kind
 
     def call(self, code: TypedCode, record: Value, arguments: Sequence[Typed], failed: str) -> Typed:
-        result = code.stack(I64, max(word_count(self.result), 1))
+        # As one value of an array type, unlike several words, LLVM moves it to registers after inlining.
+        result = code.stack(Type(f"[{word_count(self.result)} x i64]"))
         code.jump_unless(code.call(BIT, self.symbol, record, result, *joined(arguments).words), failed)
         return code.read_words(self.result, result)
 
