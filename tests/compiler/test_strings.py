@@ -1,11 +1,13 @@
 """Strings and lookups inside compiled programs give what the interpreter gives."""
 
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import tailrace as tr
+from tailrace.compiler.lowering import sparse
 from tailrace.core.dispatch import raw
 from tailrace.formats.examples import Kind, encode_feature
 from tailrace.graph.build.graph import Graph
@@ -189,3 +191,20 @@ def test_a_table_that_changes_gives_no_stale_answers():
 def test_strings_that_are_only_moved_are_not_copied():
     fetches, (session,) = sessions_for(lambda x, y: [tr.gather(tr.concat([x, y], 0), [4, 0])], "always")
     assert session.run(fetches, {"x:0": WORDS, "y:0": WORDS}, [])[0][0] is WORDS[4]
+
+
+def test_a_bag_of_embeddings_is_summed_from_its_table():
+    def bags(x, y):
+        indices, words, _ = raw.StringSplitV2(x, b"")
+        ids, numbers = raw.Unique(tr.cast(raw.StringLength(words), tr.int64))
+        rows = tr.gather(np.arange(12, dtype=np.float32).reshape(4, 3), ids, name="rows")
+        return [raw.SparseSegmentMean(rows, numbers, indices[:, 0])]
+
+    fetches, (interpreted, compiled) = sessions_for(bags, "never", "always")
+    feeds = {"x:0": np.array([b"abc a abc", b"", b"ab a"], object)}
+    with mock.patch.object(sparse, "call", wraps=sparse.call) as calls:
+        (actual,) = compiled.run(fetches, feeds, [])
+    np.testing.assert_array_equal(actual, interpreted.run(fetches, feeds, [])[0])
+    assert [given.args[1].function.__name__ for given in calls.mock_calls] == ["sum_segments"]
+    with pytest.raises(tr.errors.InvalidArgumentError, match="'rows'"):
+        compiled.run(fetches, {"x:0": np.array([b"abcd", b"", b""], object)}, [])

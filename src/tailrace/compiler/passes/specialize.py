@@ -20,6 +20,7 @@ from tailrace.compiler.lowering.rules import (
     written_by,
 )
 from tailrace.compiler.passes.changing_shapes import LoopState, after_branch
+from tailrace.compiler.passes.embedding_bags import skipped, steps_to_skip
 from tailrace.compiler.passes.measuring import MeasuringPass
 from tailrace.compiler.passes.narrowing import narrow_to_slices
 from tailrace.core import shapes
@@ -53,7 +54,7 @@ def specialize(
 ) -> Function:
     """`aliases` gives, for a handle, an earlier parameter that names the same variable."""
     params = [placeholder_like(p.node.name, x) for p, x in zip(function.params, arguments, strict=True)]
-    specializer = _Specializer(space, is_inner)
+    specializer = _Specializer(space, is_inner, steps_to_skip(function))
     with space.withdrawing_guards(lambda guard: is_inner and measured_in(guard)) as own_guards:
         special = specializer.run(
             function, [specializer.folded(params[aliases.get(k, k)]) for k in range(len(params))]
@@ -87,8 +88,9 @@ def take_known_case(node: Node) -> Inlined | None:
 class _Specializer(MeasuringPass):
     """Copies have their shapes inferred, and those whose values become known are constants."""
 
-    def __init__(self, space: Space, is_inner: bool) -> None:
+    def __init__(self, space: Space, is_inner: bool, skips: set[Node]) -> None:
         super().__init__(rewrite, space)
+        self._skips = skips
         self._depth = int(is_inner)  # of the node being visited, below those of the outermost function
         self._loops: dict[Node, LoopState] = {}
         self._first_in_arms: dict[Node, int] = {}  # for a branch, the serial of the first unknown in its arms
@@ -100,6 +102,8 @@ class _Specializer(MeasuringPass):
         self.space.origin = self.space.origin if self._depth else original
         self._depth += 1
         try:
+            if original in self._skips:
+                return self.add(new) if isinstance(new := skipped(node), Node) else new
             self.settle_lengths(node)
             self._fix_operands(node)
             return self.rewritten(node)
