@@ -168,6 +168,8 @@ def cost(node: Expr) -> int:
     """Roughly the instructions that one evaluation takes."""
     if node.op in expr.MATH_FUNCTIONS:
         return 4 if node.op in ("sqrt", "floor", "ceil", "rint", "trunc") else 14
+    if node.op == "cast" and not expr.HALF_TYPES.isdisjoint((node.dtype, node.args[0].dtype)):
+        return 2
     return {"const": 0, "div": 4, "rem": 8}.get(node.op, 1)
 
 

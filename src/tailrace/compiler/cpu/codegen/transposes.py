@@ -35,7 +35,7 @@ class Square:
         if kernel.reduces or kernel.combiner or written is None or not surely_below(side - 1, written.extent):
             return None
         turned = tuple(load for load in kernel.loads if load.data[1].stride(written) not in (0, 1))
-        if not 0 < len(turned) <= _MOST_TURNED or any(x.dtype.size < 4 or scalar.children(x) for x in turned):
+        if not 0 < len(turned) <= _MOST_TURNED or any(x.dtype.size < 2 or scalar.children(x) for x in turned):
             return None
         for read in kernel.vars:
             if (

@@ -85,11 +85,16 @@ class Epilogue:
 
     @staticmethod
     def side_by_side(target: Target, kernel: Kernel, dtype: DType, vectors: int) -> int:
-        """How many of a row's vectors to take at once. Several hide the latency of a long expression."""
-        if target.has_masks and sum(map(scalar.cost, kernel.nodes)) > _LONG_EPILOGUE:
+        """How many of a row's vectors to take at once. Several hide the latency of a long expression.
+
+        Targets without masks also have few registers, and gain only by sparing a short expression its loop.
+        """
+        cost = sum(map(scalar.cost, kernel.nodes))
+        if cost > _LONG_EPILOGUE if target.has_masks else cost < 2 * _LONG_EPILOGUE:
             for count in (4, 3, 2):
                 lanes = Lanes.of(kernel.vars[-1], count * target.lanes(dtype))
-                if vectors % count == 0 and is_consecutive(kernel, lanes):
+                fits = target.has_masks or is_multiple(lanes.var.extent, lanes.width)
+                if vectors % count == 0 and fits and is_consecutive(kernel, lanes):
                     return count
         return 1
 

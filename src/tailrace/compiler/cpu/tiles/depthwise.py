@@ -4,6 +4,7 @@ Each input vector is loaded once for all the outputs of the strip that use it. G
 narrower than a vector go the same way, with each of their channels in turn spread over their lanes.
 """
 
+import itertools
 import math
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
@@ -72,7 +73,7 @@ class Depthwise(RowTile):
         code, w, dtype = e.code, self.window, self.dtype
         image, filters = self.operands
         batch, *rows, across, _ = kernel.vars
-        most = 2 if is_multiple(self.shape[-1], 2 * e.target.lanes(dtype)) else 1
+        most = 2 if e.target.has_masks and is_multiple(self.shape[-1], 2 * e.target.lanes(dtype)) else 1
         epilogue = Epilogue(e, out, kernel, dtype, Epilogue.side_by_side(e.target, kernel, dtype, most))
         lanes = epilogue.lanes
         vector = type_of(dtype, lanes.width)
@@ -91,24 +92,25 @@ class Depthwise(RowTile):
             stored = code.load(type_of(image.dtype, lanes.width), e.address(image, at), mask)
             return instructions.cast(code, stored, image.dtype, dtype)
 
+        def weight(tap: int, member: int, mask: Value | None) -> Value:
+            at = flatten([*indices_of(taps), ZERO + tap, ZERO + member, channel], self.filters.shape)
+            return code.load(vector, e.address(filters, at), mask)
+
+        # Each pixel's outputs and taps. Taking the pixels in turn keeps only one in a register.
+        readers: dict[int, list[tuple[int, int]]] = {}
+        for k, tap in itertools.product(range(width), range(w.size[-1])):
+            readers.setdefault(k * w.strides[-1] + tap * w.dilations[-1], []).append((k, tap))
+
         def accumulate(mask: Value | None) -> None:
             totals = [Variable(code.constant(vector, 0)) for _ in range(width)]
             with code.loop(0, math.prod(w.size[:-1])) as tap_row, e.scope(e.digits(tap_row, taps)):
                 for member in range(group):
                     order = [lane - lane % group + member for lane in range(lanes.width)]
-                    pixels: dict[int, Value] = {}
-                    for tap in range(w.size[-1]):
-                        at = flatten(
-                            [*indices_of(taps), ZERO + tap, ZERO + member, channel], self.filters.shape
-                        )
-                        weight = code.load(vector, e.address(filters, at), mask)
-                        for k, total in enumerate(totals):
-                            x = k * w.strides[-1] + tap * w.dilations[-1]
-                            if x not in pixels:
-                                pixels[x] = (
-                                    pixel(x, mask) if group == 1 else code.shuffled(pixel(x, mask), order)
-                                )
-                            total.set(code.fma(pixels[x], weight, total.get()))
+                    weights = [weight(tap, member, mask) for tap in range(w.size[-1])]
+                    for x, uses in sorted(readers.items()):
+                        value = pixel(x, mask) if group == 1 else code.shuffled(pixel(x, mask), order)
+                        for k, tap in uses:
+                            totals[k].set(code.fma(value, weights[tap], totals[k].get()))
             for k, total in enumerate(totals):
                 code.store_at(total.get(), sums, k * lanes.width)
 

@@ -16,7 +16,7 @@ import numpy as np
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.base import Epilogue, Rows, RowTile
-from tailrace.compiler.cpu.tiles.micro_kernels.interface import MicroKernel, Prefetch, RowTable
+from tailrace.compiler.cpu.tiles.micro_kernels.interface import LINE_BYTES, MicroKernel, Prefetch, RowTable
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Var, combine, extents_of, position
 from tailrace.compiler.ir.kernels import Buffer, Kernel
@@ -243,7 +243,7 @@ class InPlaceGemm(Gemm):
         matrix = e.address(self.panels.buffer, position(product.batch) * (panels * size))
         if fetches_next:  # As for the first panel.
             following = code.offset(matrix, element, per_group * size)
-            ahead = micro.prefetch_share(following, product.k, strip, strips.count, typical(product.m))
+            ahead = micro.prefetch_share(following, product.k, strip, strips.count)
         number, taken = Variable(first_panel), Variable(code.integer(1))
 
         def multiply(short: MicroKernel) -> None:
@@ -308,7 +308,7 @@ class PackedGemm(Gemm):
         terms = ceil_div(depth, ceil_div(depth, _MOST_TERMS) * micro.group) * micro.group
         # Each strip has its sums, and then its packed rows.
         length = micro.rows * micro.columns + ceil_div(self._strip_bytes, micro.accumulator.size)
-        total, usual = code.integer(strips.count), ceil_div(typical(self.product.m), micro.rows)
+        total = code.integer(strips.count)
         even: Int = per_block
         if per_block > 1 and is_symbolic(self.product.m):
             blocks = total.ceil_div(per_block).at_least(1)
@@ -325,14 +325,15 @@ class PackedGemm(Gemm):
                 locate = partial(strips.find, first_row)
                 strip = micro.pack_strip(e, locate, panels, code.integer(0), room, is_new)
                 if per_block == 1:  # The first two panels each fetch half of the next strip.
-                    ahead = Prefetch(strips.row(first_row + (p.at_most(1) * (micro.rows // 2) + micro.rows)))
+                    half = strips.row(first_row + (p.at_most(1) * (micro.rows // 2) + micro.rows))
+                    ahead = Prefetch(half, LINE_BYTES // micro.group)
                 else:
                     following = code.select(
                         stop < depth,
                         code.offset(panel, type_of(micro.operand), stop * micro.columns),
                         panels.at(e, (p + 1) % panels.number),
                     )
-                    ahead = micro.prefetch_share(following, terms, s, count, min(usual, per_block))
+                    ahead = micro.prefetch_share(following, terms, s, count)
                 strips.by_height(
                     strips.height(first_row), lambda x: x.multiply(strip, panel, sums, ahead, (start, stop))
                 )

@@ -140,12 +140,21 @@ def plan_winograd(target: Target, image: View, filters: View, w: Window, is_weig
         return None
     if image.dtype is not float32 or outputs < _FEWEST_OUTPUTS:
         return None
-    problem = batch * math.prod(w.output), outputs, math.prod(w.size) * channels
-    micro = choose_micro_kernel(target, float32, problem, is_weight)
-    direct = _with_memory(micro.cycles(*problem), filters.size)
-    plans = (Plan.of(target, axes, batch, w, filters, is_weight) for axes in choices(w))
-    best = min(plans, key=lambda plan: plan.cycles, default=None)
-    return best if best and best.cycles < 0.85 * direct else None
+    # A batch that varies is often a single image, for which reading larger filters costs the most.
+    batches = (1, typical(batch)) if is_symbolic(batch) else (batch,)
+
+    def direct(images: int) -> float:
+        problem = images * math.prod(w.output), outputs, math.prod(w.size) * channels
+        micro = choose_micro_kernel(target, float32, problem, is_weight)
+        return _with_memory(micro.cycles(*problem), filters.size)
+
+    def for_an_image(axes: dict[int, Transform]) -> float:
+        return sum(Plan.of(target, axes, n, w, filters, is_weight).cycles / n for n in batches)
+
+    best = min(choices(w), key=for_an_image, default=None)
+    if best is None or for_an_image(best) >= 0.85 * sum(direct(n) / n for n in batches):
+        return None
+    return Plan.of(target, best, batch, w, filters, is_weight)
 
 
 class Winograd(RowTile):
@@ -318,7 +327,7 @@ class _BlockEmitter:
                 ahead = Prefetch(code.offset(pixels, _FLOAT, (plane * strips + strip) * part))
             else:
                 following = filters.at(e, number + 1)
-                ahead = micro.prefetch_share(following, plan.depth, strip, strips, plan.block // micro.rows)
+                ahead = micro.prefetch_share(following, plan.depth, strip, strips)
             micro.multiply(rows, filters.at(e, number), sums, ahead)
 
     def _sum_plainly(self, patch: dict[Any, Value], panel: Value, pixels: Value) -> None:

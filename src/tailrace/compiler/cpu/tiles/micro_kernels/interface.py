@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 from tailrace.compiler.cpu.codegen.emitter import Emitter
 from tailrace.compiler.ir.index import ZERO
 from tailrace.compiler.ir.kernels import Buffer
-from tailrace.compiler.llvm.builder import Code, Int, Type, Value, Variable, type_of
+from tailrace.compiler.llvm.builder import BYTE, Code, Int, Type, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
 from tailrace.core.dtypes import DType
@@ -54,8 +54,7 @@ class Prefetch(NamedTuple):
     """Memory to bring into the cache while multiplying."""
 
     address: Value
-    lines: int = 1  # for each group of terms
-    step: Int = LINE_BYTES  # A shorter one fetches a line in several turns, at a gentler rate.
+    step: Int = LINE_BYTES  # for each term. A shorter one fetches a line in several turns, at a gentler rate.
 
 
 @dataclass(frozen=True)
@@ -121,9 +120,15 @@ class MicroKernel(ABC):
         what it has so far.
         """
 
-    @abstractmethod
-    def prefetch_share(self, following: Value, terms: int, strip: Value, strips: Int, usual: int) -> Prefetch:
-        """One strip's part in fetching as many terms of the next panel. `usual` is a guess at `strips`."""
+    def prefetch_share(self, following: Value, terms: int, strip: Value, strips: Int) -> Prefetch:
+        """One strip's part in fetching as many terms of the next panel.
+
+        Each strip takes an equal part, so that the memory is never idle and never swamped.
+        """
+        code, term_bytes = strip.code, self.columns * self.operand.size
+        step = ((code.integer(strips) + (term_bytes - 1)) // strips).at_most(LINE_BYTES)
+        start = (strip * step).at_most(code.integer(term_bytes) - step) * terms
+        return Prefetch(code.offset(following, BYTE, start), step)
 
     def _add_stored(self, totals: Sequence[Variable], sums: Value, has_any: Value) -> None:
         with sums.code.when(has_any):

@@ -15,13 +15,11 @@ Where it might not be, as `weight_statistics` explains, the row's or column's co
 every term is taken plainly.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
-    LINE_BYTES,
     Locate,
     MicroKernel,
     Panels,
@@ -37,7 +35,7 @@ from tailrace.compiler.cpu.tiles.micro_kernels.paired_scaling import (
     row_floats,
     row_scales,
 )
-from tailrace.compiler.llvm.builder import Code, Int, Value, Variable, type_of
+from tailrace.compiler.llvm.builder import BYTE, Code, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
 from tailrace.core.dtypes import float32
@@ -48,7 +46,6 @@ _FLOAT = type_of(float32)
 _RATES = {(7, 3): 2.8, (6, 3): 2.75, (8, 2): 2.63, (7, 2): 2.55, (5, 4): 2.57, (4, 4): 2.55}
 _FEW_ROWS = 8  # With so few, the time goes into reading the weights.
 _WORTH_PAIRING = 0.93  # of a plain kernel's time
-_MOST_FETCHED = 4  # lines for three terms
 
 
 class _Balanced(NamedTuple):
@@ -90,14 +87,6 @@ class PairedKernel(MicroKernel):
             balance_rows(e.code, self, locate(), panels.depth, scales, room)
         return _Balanced(room, panels.depth)
 
-    def prefetch_share(self, following: Value, terms: int, strip: Value, strips: Int, usual: int) -> Prefetch:
-        """The last few strips each take a part."""
-        code, lines = following.code, min(ceil_div(3 * self.vectors, usual), _MOST_FETCHED)
-        parts, strips = ceil_div(3 * self.vectors, lines), code.integer(strips)
-        part = (strip + parts - strips).at_least(0)
-        part = code.select(strips < parts, strip, part)
-        return Prefetch(code.offset(following, _FLOAT, part * (lines * terms // 3 * LINE_BYTES // 4)), lines)
-
     def multiply(
         self,
         strip: _Balanced,
@@ -106,15 +95,13 @@ class PairedKernel(MicroKernel):
         prefetch: Prefetch | None = None,
         terms: Terms = None,
     ) -> None:
-        (upcoming, lines, _), padded = prefetch or Prefetch(panel, 0), in_threes(strip.depth)
-        name = f"pairs_{self.rows}x{self.vectors}_{lines}"
+        ahead, padded = prefetch or Prefetch(panel, 0), in_threes(strip.depth)
+        name = f"pairs_{self.rows}x{self.vectors}"
         lengths = row_floats(strip.depth, self.lanes), padded, *(terms or (0, padded))
-        panel.code.call_shared(
-            name, partial(self._body, lines=lines), strip.address, panel, sums, upcoming, *lengths
-        )
+        panel.code.call_shared(name, self._body, strip.address, panel, sums, *ahead, *lengths)
 
-    def _body(self, code: Code, lines: int) -> None:
-        first_row, panel, out, first_upcoming, stride, depth, start, stop = code.params
+    def _body(self, code: Code) -> None:
+        first_row, panel, out, first_upcoming, fetched, stride, depth, start, stop = code.params
         rows = [code.offset(first_row, _FLOAT, stride * r) for r in range(self.rows)]
         sums = [[Variable(code.constant(self.vector, 0)) for _ in range(self.vectors)] for _ in rows]
         totals = [total for row_sums in sums for total in row_sums]
@@ -157,9 +144,9 @@ class PairedKernel(MicroKernel):
         with code.when(is_fit), code.loop(start // 3, stop // 3) as three:
             paired_terms(three * 3, right(weights.get(), 0), right(weights.get(), 1))
             plain_term(three * 3 + 2, right(weights.get(), 2))
-            for _ in range(lines):
+            for _ in range(3):
                 code.prefetch(upcoming.get())
-                upcoming.set(code.offset(upcoming.get(), _FLOAT, LINE_BYTES // 4))
+                upcoming.set(code.offset(upcoming.get(), BYTE, fetched))
             weights.set(code.offset(weights.get(), _FLOAT, 3 * self.columns))
         self._add_stored(totals, out, start > 0)
         with code.when(stop.equals(depth)):

@@ -11,7 +11,6 @@ from typing import ClassVar, Self
 
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
-    LINE_BYTES,
     MicroKernel,
     Panels,
     Prefetch,
@@ -118,15 +117,8 @@ class PlainKernel(MicroKernel):
         shape = f"{self.vector.suffix}_{self.rows}x{self.vectors}x{self.panels}"
         name = f"{type(self).__name__}_{self.operand}_{shape}{'_fetching' * bool(ahead)}{'_long' * is_long}"
         body = partial(self._body, fetches=bool(ahead), is_long=is_long)
-        upcoming, _, step = ahead or Prefetch(panel)
+        upcoming, step = ahead or Prefetch(panel)
         panel.code.call_shared(name, body, *strip, panel, sums, upcoming, step)
-
-    def prefetch_share(self, following: Value, terms: int, strip: Value, strips: Int, usual: int) -> Prefetch:
-        """Each strip takes an equal part, so that the memory is never idle and never swamped."""
-        code, term_bytes = strip.code, self.columns * self.operand.size
-        step = ((code.integer(strips) + (term_bytes - 1)) // strips).at_most(LINE_BYTES)
-        start = (strip * step).at_most(code.integer(term_bytes) - step) * terms
-        return Prefetch(code.offset(following, BYTE, start), step=step)
 
     def _load_right(self, code: Code, panel: Value, index: int) -> Value:
         stored = code.load_at(type_of(self.operand, self.lanes), panel, index)
