@@ -77,6 +77,24 @@ def number(rng, x, axis):
     )
 
 
+def calculate(rng, x, axis):
+    """Arithmetic on lengths, which may wrap around, gives values, a slice and a padding."""
+    dtype = rng.choice([tr.int32, tr.int64])
+    numbers = [
+        *tr.unstack(tr.shape(x, dtype)),
+        tr.size(x, dtype),
+        *tr.constant([1, 2, -3, 7, dtype.max], dtype),
+    ]
+    ways = [tr.add, tr.subtract, tr.subtract, tr.multiply, tr.maximum, tr.minimum]
+    ways += [lambda a, _: a // 3, lambda a, _: -a % 4, lambda a, b: a % tr.maximum(b, 1), lambda a, _: abs(a)]
+    ways += [lambda a, b: tr.where(a < b, a, 2 * b), lambda a, b: tr.reduce_prod(tr.stack([a, b, a]))]
+    for _ in range(5):
+        numbers.insert(0, rng.choice(ways)(rng.choice(numbers[:3]), rng.choice(numbers)))
+    x = _wrapped(x + tr.cast(tr.reduce_sum(tr.stack(numbers[:5]) % 5), x.dtype))
+    start, stop = (rng.choice([None, *numbers[:5], numbers[-1]]) for _ in range(2))
+    return tr.pad(x[start : stop : rng.choice([1, 1, -1])], [[0, 0], [0, numbers[0] % 3]])
+
+
 def summarize(rng, x, axis):
     peak = tr.maximum(tr.reduce_max(x, axis, keepdims=True), -3)
     return _wrapped(tr.cumsum(x, axis) + tr.reduce_sum(x, 1 - axis, keepdims=True) - peak)
@@ -257,6 +275,7 @@ def collect(rng, x, axis):
 PLAIN = [keep_some, keep_some, keep_some_twice, list_places, cut, cut, join, pad, repeat, rearrange, number]
 PLAIN += [summarize, multiply, rank, sum_segments, deal, scatter, sort, find_distinct, sum_runs, make_sparse]
 PLAIN += [make_ragged, make_ragged, suppress, halve, broadcast, frame, slide, differentiate, search]
+PLAIN += [calculate] * 4
 
 
 def program(seed):

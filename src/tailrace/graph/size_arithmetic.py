@@ -58,8 +58,8 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "Max": partial(reduce, maximum),
     "Min": partial(reduce, minimum),
 }
-# It only moves these inputs' entries, but leaves gaps, and so does not declare that.
-_MOVED = {"DynamicStitch": ("data",)}
+# They only move these inputs' entries, but add zeros, and so do not declare that.
+_MOVED = {"DynamicStitch": ("data",), "Pad": ("input",)}
 
 
 def fold_sizes(op: OpDef, attrs: Attrs, inputs: Sequence[Static], outputs: Sequence[Static]) -> list[Static]:

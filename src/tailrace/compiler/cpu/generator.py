@@ -55,7 +55,7 @@ class CpuCodeGenerator:
         is_in_loop = any(x.block.depth > 1 for x in (out, *kernel.reads))
         stays_close = is_in_loop and traffic <= self.target.cache_bytes // 2  # from turn to turn
         rate = _OWN_BYTES_A_CYCLE if stays_close else _BYTES_A_CYCLE
-        units, cycles = workload.units, max(workload.cycles, traffic // rate)
+        units, cycles = workload.units, max(typical(workload.cycles), traffic // rate)
         if stays_close:  # Threads would pass what each turn changes back and forth.
             changing = sum(
                 typical(x.nbytes) for x in {out, *kernel.reads} if x.block.depth > 1 or x.role is Role.STATE

@@ -22,7 +22,7 @@ from tailrace.graph.nodes import Node, Output
 from tailrace.graph.passes.driver import Pass, RuleSet
 
 # Their operands are measured instead of their results, which keeps related lengths related.
-_ARITHMETIC = ("Add", "AddV2", "Sub", "Mul", "Neg", "Cast", "Pack", "ConcatV2", "Reshape")
+_ARITHMETIC = ("Add", "AddV2", "Sub", "Mul", "Neg", "Cast", "Pack", "ConcatV2", "Reshape", "Transpose", "Pad")
 _RESHAPED = NATIVE_TYPES | {dtypes.string}
 _DEEPEST_ARITHMETIC = 8
 _USUAL, _SHORT = 37, 2  # samples
