@@ -51,6 +51,10 @@ def assert_as_interpreted(body, *inputs):
     return " ".join(map(str, found.kernels))
 
 
+def interpreted(op, x):
+    return Runner(lambda x: op(x), [x], "never")(x)[0]
+
+
 def whole(half, *shape, seed=0):
     """Their float32 sums are exact in any order, and need rounding."""
     return np.rint(9 * noise(*shape, seed=seed)).astype(half)
@@ -61,10 +65,15 @@ def whole(half, *shape, seed=0):
 def test_casts_of_every_value(cpu, half, monkeypatch):
     use_target(monkeypatch, cpu)
     x, narrow = hard_to_round(half), every_value(half)
-    results, _ = run_natively(lambda x, y: [tr.cast(x, y.dtype), tr.cast(y, x.dtype)], x, narrow)
+
+    def casts(x, y, same):
+        return [tr.cast(x, y.dtype), tr.cast(y, x.dtype), tr.cast(tr.cast(same, y.dtype), x.dtype)]
+
+    results, _ = run_natively(casts, x, narrow, x)
     with np.errstate(all="ignore"):
         assert_same(results[0], x.astype(half))
         assert_same(results[1], narrow.astype(np.float32))
+        assert_same(results[2], x.astype(half).astype(np.float32))
 
 
 def test_the_interpreter_casts_as_numpy_does():
@@ -79,8 +88,8 @@ def test_the_interpreter_casts_as_numpy_does():
 def test_the_interpreter_looks_up_what_it_would_compute(half):
     x = np.random.default_rng(0).permutation(every_value(half))
     for op in (raw.Tanh, raw.Relu6, raw.IsFinite):
-        parts = [op(part).numpy() for part in np.split(x, 16)]
-        assert_same(op(x.reshape(256, 256).T).numpy().T.ravel(), np.concatenate(parts))
+        parts = [interpreted(op, part) for part in np.split(x, 16)]
+        assert_same(interpreted(op, x.reshape(256, 256).T).T.ravel(), np.concatenate(parts))
 
 
 @each_half
@@ -89,7 +98,8 @@ def test_the_interpreter_rectifies_by_bits(half, op):
     every = every_value(half)
     is_number = ~np.isnan(every.astype(np.float32))
     for x in (every[is_number], every[is_number | np.signbit(every)], every[is_number | ~np.signbit(every)]):
-        assert_same(op(x).numpy(), np.concatenate([op(part).numpy() for part in np.array_split(x, 16)]))
+        parts = [interpreted(op, part) for part in np.array_split(x, 16)]
+        assert_same(interpreted(op, x), np.concatenate(parts))
 
 
 @pytest.mark.parametrize(
@@ -125,6 +135,17 @@ def test_tiles_with_their_epilogues(cpu, half, monkeypatch):
     use_target(monkeypatch, cpu)
     kernels = assert_as_interpreted(layers, whole(half, 1, 4, 5, 5))
     assert "product" in kernels and "depthwise" in kernels
+
+
+@pytest.mark.parametrize("depth", [64, 67, 2101])
+def test_products_of_bfloat16_take_two_terms_at_once(depth, monkeypatch):
+    half, shown = HALVES["bfloat16"], {}
+    x, weights = whole(half, 9, depth), whole(half, depth, 70, seed=1)
+    x[0, depth // 2], x[1, -1], weights[depth // 2, 3] = np.inf, np.nan, -np.inf
+    assert compile_for(TARGETS["zen5"], tr.matmul, [x, weights], shown.__setitem__, weights=[1]).code
+    assert "dpbf16ps" in shown["llvm"]
+    use_target(monkeypatch, "zen5")
+    assert_as_interpreted(lambda x: x @ weights, x)
 
 
 @pytest.mark.parametrize("dtype", [*HALVES.values(), np.int8, np.uint8])

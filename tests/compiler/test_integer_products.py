@@ -68,6 +68,21 @@ def test_each_target_assembles_its_instruction(cpu):
     assert INSTRUCTIONS[cpu] in shown["llvm"]
 
 
+@pytest.mark.parametrize("cpu", ["avx2", "zen5"])
+def test_an_einsum_of_bytes_that_were_cast_to_floats(cpu, monkeypatch):
+    """As Keras writes a quantized EinsumDense."""
+
+    def body(x, y):
+        return raw.Einsum([raw.Cast(side, DstT="float32") for side in (x, y)], equation="abc,bcd->ad")
+
+    x, y, shown = operand("int8", 5, 3, 22), operand("int8", 3, 22, 40), {}
+    compile_for(TARGETS[cpu], body, [x, y], shown.__setitem__, weights=[1])
+    assert INSTRUCTIONS[cpu] in shown["llvm"]
+    use_target(monkeypatch, cpu)
+    (got,), _ = run_natively(lambda x: body(x, y), x)
+    np.testing.assert_array_equal(got, exact(x.reshape(5, 66), y.reshape(66, 40), np.float32), strict=True)
+
+
 @pytest.mark.parametrize("mode", ["never", "always"])
 def test_a_long_sum_wraps(mode):
     x, y = np.full((2, 40_001), 255, np.uint8), np.full((40_001, 16), 255, np.uint8)

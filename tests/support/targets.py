@@ -29,9 +29,17 @@ _call = builder.Code.call
 def _call_without_x86(code, returns, function, *args):
     """The dot-product instructions, as Intel's manual defines them. LLVM cannot split or expand those."""
     if not (
-        isinstance(function, str) and function.startswith("llvm.x86.") and re.search("pmadd|vpdp", function)
+        isinstance(function, str)
+        and function.startswith("llvm.x86.")
+        and re.search("pmadd|vpdp|dpbf", function)
     ):
         return _call(code, returns, function, *args)
+    if "dpbf16ps" in function:
+        total, *factors = args
+        words = [code.emit(returns.of("i32"), f"bitcast {x} to {returns.of('i32')}") for x in factors]
+        for halves in ([x & ~0xFFFF for x in words], [code.binary("shl", x, 16) for x in words]):
+            total = code.fma(*(code.convert("bitcast", x, "float") for x in halves), total)
+        return total
     if "vpdpbusd" in function:
         (total, *factors), extensions, count = args, ("zext", "sext"), 4
     else:

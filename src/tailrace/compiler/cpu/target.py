@@ -22,6 +22,7 @@ class Target:
     has_spare_adders: bool = False  # Whether it can start two additions beside two multiply-adds.
     has_pair_products: bool = True  # Whether an instruction gives each lane two products of int16: pmaddwd.
     has_byte_products: bool = False  # Whether one adds four products of bytes to each lane: VNNI.
+    has_bfloat16_products: bool = False  # Whether one adds two products of bfloat16, as quickly as one.
 
     @property
     def has_fma(self) -> bool:
@@ -34,7 +35,7 @@ class Target:
     @property
     def features(self) -> str:
         """For LLVM, what the code may use beyond the instructions of `cpu`."""
-        return "+avx512vnni" if "avx512vnni" in self.needs else ""
+        return ",".join(f"+{name}" for name in ("avx512vnni", "avx512bf16") if name in self.needs)
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.size, 4)
@@ -43,7 +44,8 @@ class Target:
 _V3 = ("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 _VNNI = (*_V4, "avx512vnni")
-_ZEN5 = (*_VNNI, "sse4a", "avx512vp2intersect")  # The last two are not used, but no other processor has both.
+# The last two are not used, but no other processor has both.
+_ZEN5 = (*_VNNI, "avx512bf16", "sse4a", "avx512vp2intersect")
 
 # The best of each architecture comes first.
 TARGETS = {
@@ -60,6 +62,7 @@ TARGETS = {
             1 << 20,
             has_spare_adders=True,
             has_byte_products=True,
+            has_bfloat16_products=True,
         ),
         Target("avx512vnni", "x86_64", "x86-64-v4", _VNNI, 64, 32, True, 1 << 20, has_byte_products=True),
         Target("avx512", "x86_64", "x86-64-v4", _V4, 64, 32, True, 1 << 20),

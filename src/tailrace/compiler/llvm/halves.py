@@ -9,6 +9,7 @@ from tailrace.core.expr import HALF_TYPES, Expr, bitcast, cast, equal, maximum, 
 
 _MONOTONIC = ("max", "min", "larger")
 _LEAST_EXPONENT = 127 - 14  # of a normal float16, with float32's bias
+_QUIET_NAN = 0x7FC00000
 
 
 def without_halves(node: Expr, converts_float16: bool) -> Expr | None:
@@ -31,7 +32,9 @@ def _cast(x: Expr, dtype: DType, converts_float16: bool) -> Expr | None:
     if dtype in HALF_TYPES and (plain := _unrounded(x, dtype)) is not x:
         return cast(plain, dtype)
     if dtype is bfloat16:
-        return _from_bits(_bfloat16_bits(x), dtype)
+        return _from_bits(_rounded_to_bfloat16(x) >> 16, dtype)
+    if x.dtype is bfloat16 and x.op == "cast" and x.args[0].dtype is float32:  # It need not leave its lane.
+        return bitcast(_rounded_to_bfloat16(x.args[0]) & ~0xFFFF, float32)
     if converts_float16 or x.dtype is bfloat16:
         return None
     return _from_bits(_float16_bits(x), dtype) if dtype is float16 else _float16_value(_bits(x))
@@ -53,9 +56,11 @@ def _from_bits(bits: Expr, dtype: DType) -> Expr:
     return bitcast(cast(bits, uint16), dtype)
 
 
-def _bfloat16_bits(x: Expr) -> Expr:
+def _rounded_to_bfloat16(x: Expr) -> Expr:
+    """In the upper half of an int32."""
     bits = bitcast(x, int32)
-    return select(equal(x, x), bits + 0x7FFF + (bits >> 16 & 1), bits | 1 << 22) >> 16
+    rounded = bits + 0x7FFF + (bits >> 16 & 1)
+    return select(equal(x, x), rounded, _QUIET_NAN)
 
 
 def _float16_bits(x: Expr) -> Expr:

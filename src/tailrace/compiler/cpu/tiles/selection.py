@@ -131,13 +131,11 @@ class CpuTiles:
         return self._tiled(b, axes, depth, split(x), split(y))
 
     def _tiled(self, b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: Expr) -> View:
-        dtype, deep = x.dtype, [var for var in depth if var.extent != 1]
+        dtype = x.dtype
         if dtype.is_integer and dtype.size < 4:  # Sums that wrap have the same low bits in any width.
             x, y = expr.cast(x, dtypes.int32), expr.cast(y, dtypes.int32)
-        if x.dtype is dtypes.int32 and len(deep) == 1:
-            x, y = map(scalar.Substitution({var: ZERO for var in depth if var not in deep}), (x, y))
-            if words := in_words(self.target, deep[0], x, y):
-                return self._of_words(b, axes, words).cast(dtype)
+        if words := self._in_words(b, axes, depth, x, y):
+            return self._of_words(b, axes, words).cast(dtype)
         product = Product(b, axes, depth, x, y)
         count, step = product.run
         has_long_runs = not is_symbolic(count, step) and step == 1 and count >= _LONG_RUN
@@ -164,15 +162,31 @@ class CpuTiles:
             return None
         return self._narrowest(weight, _PANEL_TYPES)
 
+    def _in_words(
+        self, b: Builder, axes: Sequence[Var], depth: Sequence[Var], x: Expr, y: Expr
+    ) -> Words | None:
+        """Packing a row must not copy it several times, as a window would. Floats must also repay it."""
+        deep = [var for var in depth if var.extent != 1]
+        if len(deep) > 1 and (is_symbolic(*extents_of(deep)) or scalar.consecutive_run(x, deep)[0]):
+            return None
+        is_large = min(_count(deep), _count(axes[-1:])) >= _LONG_RUN
+        if not (x.dtype is dtypes.int32 or (x.dtype is dtypes.float32 and is_large and b.is_weight(y))):
+            return None
+        term = Var(math.prod(extents_of(deep)))
+        digits = dict(zip(deep, unflatten(term.index, extents_of(deep)), strict=True))
+        return in_words(
+            self.target, term, *map(scalar.Substitution(dict.fromkeys(depth, ZERO) | digits), (x, y))
+        )
+
     def _of_words(self, b: Builder, axes: Sequence[Var], words: Words) -> View:
         product = Product(b, axes, [words.depth], words.x, words.y)
-        choose = partial(words.kernel.choose, self.target, dtypes.int32)
+        choose = partial(words.kernel.choose, self.target, words.sums)
         micro = (
             _for_weights(product, choose)
             if b.is_weight(words.y)
             else choose((product.m, product.n, product.k))
         )
-        sums = Gemm.of(b, product, replace(micro, operand=words.y.dtype)).result(b, dtypes.int32, axes)
+        sums = Gemm.of(b, product, replace(micro, operand=words.y.dtype)).result(b, words.sums, axes)
         if words.excess is None:
             return sums
         excess = b.tabulate(words.excess, axes)

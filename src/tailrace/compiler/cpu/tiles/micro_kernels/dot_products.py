@@ -1,7 +1,7 @@
-"""Micro-kernels for narrow integers, on x86's instructions that add several products to each 32-bit lane.
+"""Micro-kernels for narrow types, on x86's instructions that add several products to each 32-bit lane.
 
 Both operands are first packed into words of two or four terms. The product of the words is then an ordinary
-one, with such an instruction for its multiply-add. Neither instruction saturates, so sums wrap as int32's do.
+one, with such an instruction for its multiply-add. None saturates, so integer sums wrap as int32's do.
 
 A word's terms are not neighbours but lie at the same place in equal parts of the depth. Packing thus loads
 whole vectors, and fuses with whatever computes the operand.
@@ -15,11 +15,12 @@ from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Var
 from tailrace.compiler.ir.narrow_types import narrow_types
 from tailrace.compiler.llvm.builder import Code, Type, Value
-from tailrace.core.dtypes import DType, int8, int16, int32, uint8, uint16, uint32
-from tailrace.core.expr import Expr, cast, select
-from tailrace.core.sizes import ceil_div, is_multiple, minimum
+from tailrace.core.dtypes import DType, bfloat16, float32, int8, int16, int32, uint8, uint16, uint32
+from tailrace.core.expr import Expr, bitcast, cast, select
+from tailrace.core.sizes import ceil_div, is_multiple, minimum, surely_below
 
 _PAIRS_INSTRUCTIONS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}  # by lanes
+_TERMS_THAT_CANNOT_WRAP = 1 << 15  # of bytes
 
 
 def _as(value: Value, type: Type) -> Value:
@@ -49,6 +50,17 @@ class FourTermKernel(PlainKernel):
         return code.call(self.vector, f"llvm.x86.avx512.vpdpbusd.{32 * self.lanes}", total, unsigned, signed)
 
 
+class Bfloat16Kernel(PlainKernel):
+    """vdpbf16ps, on two bfloat16 in a word. Their products are exact, and each addition rounds to float32."""
+
+    def _load_right(self, code: Code, panel: Value, index: int) -> Value:
+        return code.load_at(self.vector, panel, index)
+
+    def _multiply_add(self, code: Code, left: Value, right: Value, total: Value) -> Value:
+        factors = (_as(x, Type("bfloat", 2 * self.lanes)) for x in (left, right))
+        return code.call(self.vector, f"llvm.x86.avx512bf16.dpbf16ps.{32 * self.lanes}", total, *factors)
+
+
 class Words(NamedTuple):
     """The sum of x * y over the depth, with the kernel's multiplication, less the excess."""
 
@@ -57,12 +69,21 @@ class Words(NamedTuple):
     x: Expr
     y: Expr
     excess: Expr | None = None  # It depends on only the variables of y.
+    sums: DType = int32
 
 
 def in_words(target: Target, depth: Var, x: Expr, y: Expr) -> Words | None:
-    """A sum of int32 products, if the operands are narrow enough for an instruction that the target has."""
+    """A sum of products, if the operands are narrow enough for an instruction that the target has."""
     left, right = narrow_types(x), narrow_types(y)
     left_byte, right_byte = (next((t for t in (int8, uint8) if t in side), None) for side in (left, right))
+    if x.dtype is float32:
+        if left_byte and right_byte and surely_below(depth.extent, _TERMS_THAT_CANNOT_WRAP):
+            return in_words(target, depth, cast(x, int32), cast(y, int32))
+        if not (target.has_bfloat16_products and bfloat16 in left and bfloat16 in right):
+            return None
+        word = Var(ceil_div(depth.extent, 2))  # Both sides get zeros, since the other may be infinite.
+        x, y = (_packed(bitcast(side, int32) >> 16, depth, word, 2, int32, once=True) for side in (x, y))
+        return Words(Bfloat16Kernel, word, x, y, sums=float32)
     if target.has_byte_products and left_byte and right_byte:
         # One side must be signed and the other not, so the left may move by 128.
         shift = 0 if (uint8 if right_byte is int8 else int8) in left else 128 if right_byte is int8 else -128
