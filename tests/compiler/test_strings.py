@@ -35,6 +35,10 @@ def edits(x, y):
     lengths = raw.StringLength(joined)
     printed = raw.AsString(tr.cast(lengths, tr.float32) / -3, precision=2, width=7)
     grid = raw.ReduceJoin(tr.stack([x, printed, y], 1), -1, separator="; ")
+    shown = raw.StringFormat([x[::-1]], template="%s")
+    raw.Assert(lengths[0] > 0, [shown], name="check")
+    with tr.control_dependencies([x.graph.as_graph_element("check")]):
+        grid = grid[:, None] + y[:1] + b"!"
     return joined, grid, raw.NotEqual(x, y), raw.StringToNumber(printed), raw.AsString(lengths)
 
 
@@ -108,10 +112,32 @@ def examples(x, y):
     )
 
 
+def sequences(x, y):
+    keys = [[], [b"one"], [], [b"words"], [b"one"], [b"numbers"]]
+    return tr.nest.flatten(
+        raw.ParseSequenceExampleV2(
+            *(x, NONE, *(np.array(some, object) for some in keys), [True], [b"none"]),
+            context_dense_shapes=[[]],
+            Nfeature_list_sparse=1,
+            feature_list_sparse_types=[tr.string],
+            Nfeature_list_dense=1,
+            feature_list_dense_types=[tr.string],
+            feature_list_dense_shapes=[[]],
+            feature_list_ragged_value_types=[tr.int64],
+            feature_list_ragged_split_types=[tr.int32],
+        )
+    )
+
+
 def some_examples(rng, count):
     def field(number, content):
         size = len(content)
         return bytes([number << 3 | 2, *([size] if size < 128 else [size & 127 | 128, size >> 7])]) + content
+
+    def some_of(values):
+        return b"".join(
+            field(1, field(1, key) + field(2, x)) for key, x in values.items() if rng.random() < 0.7
+        )
 
     def example():
         features = {
@@ -120,8 +146,8 @@ def some_examples(rng, count):
             b"pairs": encode_feature(Kind.FLOAT, np.arange(2 * rng.randrange(3), dtype=np.float32)),
             b"numbers": encode_feature(Kind.INT64, np.arange(rng.randrange(4)) - 1),
         }
-        entries = (field(1, key) + field(2, value) for key, value in features.items() if rng.random() < 0.7)
-        return field(1, b"".join(field(1, entry) for entry in entries))
+        lists = {key: field(1, value) * rng.randrange(4) for key, value in features.items()}
+        return field(1, some_of(features)) + field(2, some_of(lists))
 
     return np.array([example() for _ in range(count)], object)
 
@@ -145,10 +171,13 @@ def sessions_for(build, *modes):
     return fetches, sessions
 
 
-@pytest.mark.parametrize("build", [edits, moves, patterns, tokens, crosses, examples, lines])
+@pytest.mark.parametrize("build", [edits, moves, patterns, tokens, crosses, examples, sequences, lines])
 def test_native_code_serves_all_lengths(build):
     fetches, (interpreted, compiled) = sessions_for(build, "never", "blocking")
-    rng, make = random.Random(0), {examples: some_examples, lines: some_lines}.get(build, texts)
+    rng, make = (
+        random.Random(0),
+        {examples: some_examples, sequences: some_examples, lines: some_lines}.get(build, texts),
+    )
     calls = [{"x:0": make(rng, n), "y:0": make(rng, n)} for n in (5, 7, 3, 1, 2, 40, 9, 150, 1, 4)]
     if build is not lines:
         calls.append(dict.fromkeys(["x:0", "y:0"], np.array([b""] * 6, object)))

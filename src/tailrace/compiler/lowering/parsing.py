@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable
+from itertools import accumulate, compress, pairwise
 from typing import Any
-
-import numpy as np
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO
@@ -12,6 +11,7 @@ from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.joining import concatenate
 from tailrace.compiler.lowering.routines import blank, call, filled
 from tailrace.compiler.lowering.rules import result_shape
+from tailrace.compiler.lowering.sparse import new_lengths
 from tailrace.compiler.lowering.string_views import (
     Source,
     StringView,
@@ -23,43 +23,60 @@ from tailrace.compiler.lowering.string_views import (
 )
 from tailrace.compiler.lowering.text import lowers_strings, number_scratch
 from tailrace.compiler.lowering.views import View
-from tailrace.core import dtypes, expr
+from tailrace.core import dtypes, expr, shapes
 from tailrace.core.dtypes import int64
+from tailrace.core.expr import Expr
 from tailrace.core.static import Static
 from tailrace.graph.nodes import Node
 from tailrace.ops.text.string_arrays import items, scalar_text
 
 _KEYS = "sparse_keys", "dense_keys", "ragged_keys"
+_CONTEXT_KEYS, _LIST_KEYS = ([f"{prefix}_{name}" for name in _KEYS] for prefix in ("context", "feature_list"))
+_MAY_BE_MISSING = "feature_list_dense_missing_assumed_empty"
+
+
+def _values(given: Static | list[Static]) -> list[Any]:
+    """Of one input, or of a list of scalars."""
+    known: Any = given
+    return [scalar_text(x.value, "a key") for x in known] if isinstance(given, list) else items(known.value)
 
 
 def _request(node: Node) -> Any:
     """Raises what the op would for its keys and defaults. None if there are names to check."""
-    from tailrace.ops.io.examples import group_of, listed_keys
+    from tailrace.ops.io.examples import group_of, listed_keys, sequence_groups
     from tailrace.ops.io.features import Request
 
     names = [argument.name for argument in node.op.inputs]
     given = dict(zip(names, node.op.group(node.attrs, [x.static for x in node.inputs]), strict=True))
-    if "names" in given and given["names"].value.size:
+    if _values(given.get("names") or given.get("debug_name") or []):
         return None
-    keys = listed_keys(node.attrs)
-    for own, name in zip(keys, _KEYS, strict=True):
-        if isinstance(listed := given.get(name, []), Static):
-            own += items(listed.value)  # type: ignore[arg-type]
-        else:
-            own += [scalar_text(x.value, "a key") for x in listed]
-    wanted, defaults = group_of(node.attrs).wanted(keys, False), [x.value for x in given["dense_defaults"]]
-    return Request(wanted, defaults, (), False, given["serialized"].rank)
+    defaults, rank = [x.value for x in given[names[-1]]], given["serialized"].rank
+    if _MAY_BE_MISSING not in given:
+        keys = listed_keys(node.attrs)
+        keys = [own + _values(given.get(name, [])) for own, name in zip(keys, _KEYS, strict=True)]
+        return Request(group_of(node.attrs).wanted(keys, False), defaults, (), False, rank)
+    features, lists = sequence_groups(node.attrs)
+    keys, list_keys = ([_values(given[name]) for name in group] for group in (_CONTEXT_KEYS, _LIST_KEYS))
+    flags = _values(given[_MAY_BE_MISSING])
+    shapes.merge_dim(len(flags), len(lists.dense_types))
+    wanted = features.wanted(keys, False) + lists.wanted(list_keys, True)
+    return Request(wanted, defaults, set(compress(list_keys[1], flags)), True, rank)
+
+
+def _slots_by_kind(node: Node) -> list[range]:
+    ends = accumulate((len(argument.dtypes(node.attrs)) for argument in node.op.outputs), initial=0)
+    return [range(*bounds) for bounds in pairwise(ends)]
 
 
 def _example_shapes(node: Node, new: Callable[[], Any]) -> list[Any]:
-    batch, sparse = node.inputs[0].static.shape or (), len(node.attrs["sparse_types"])
-    counts, rank = [new() for _ in range(sparse)], len(batch) + 1
-    return [
-        *((count, rank) for count in counts),
-        *((count,) for count in counts),
-        *[Static.of_entries(int64, (rank,), (*batch, None))] * sparse,
-        *(tuple(new() if n is None else n for n in x.shape or ()) for x in node.statics[3 * sparse :]),
-    ]
+    """A sparse tensor has as many indices as values, and its shape starts with the batch."""
+    found, batch, kinds = new_lengths(node, new), node.inputs[0].static.shape or (), _slots_by_kind(node)
+    for first in (k for k, output in enumerate(node.op.outputs) if output.name.endswith("sparse_indices")):
+        for indices, values, extent in zip(*kinds[first : first + 3], strict=True):
+            (rank,) = found[extent]
+            found[indices] = *found[values], rank
+            found[extent] = Static.of_entries(int64, (rank,), (*batch, None, None)[:rank])
+    return found
 
 
 @lowers_strings(
@@ -70,26 +87,42 @@ def _example_shapes(node: Node, new: Callable[[], Any]) -> list[Any]:
     fits=_request,
     measures=_example_shapes,
 )
+@lowers_strings(
+    "ParseSequenceExampleV2",
+    constants=("debug_name", *_CONTEXT_KEYS, *_LIST_KEYS, _MAY_BE_MISSING, "context_dense_defaults"),
+    fits=_request,
+    measures=_example_shapes,
+)
 def parse_examples(b: Builder, node: Node, records: StringView, *_: View) -> list[View]:
+    """It makes the arrays in the order in which `Request.parse` does."""
     from tailrace.ops.io.feature_columns import TOTALS, Layout, Totals, fill, measure
 
     request, rows, (offsets, data) = _request(node), records.size, packed(b, records)
-    sparse, ragged = len(node.attrs["sparse_types"]), len(node.attrs.get("ragged_value_types", ()))
     places = filled(b, dtypes.int32, rows * request.slots)
-    sums = filled(b, int64, len(request.columns) * TOTALS)
+    sums = filled(b, int64, len(request.outputs) * TOTALS)
     call(b, measure, data, offsets, request.plan, places, sums)
     # Each list starts with an array for the columns that have none of its type.
-    floats, integers, texts = (list[Any]([np.empty(0, np.uint8)]) for _ in range(3))
-    results: dict[int, View] = {}
-    for k, (column, default_bytes) in enumerate(zip(request.columns, request.default_bytes, strict=True)):
+    floats, integers, texts = (list[Any]([()]) for _ in range(3))
+    results, slots = dict[int, View](), [*map(iter, _slots_by_kind(node))]
+
+    def add_integers(kind: int, length: Expr | None = None) -> None:
+        shape = result_shape(node, slot := next(slots[kind]))
+        if length is not None:
+            b.measure(shape[0], length)
+        integers.append(out := (blank if layout is Layout.SPARSE else filled)(b, int64, math.prod(shape)))
+        results[slot] = View.of(out, shape).cast(node.dtypes[slot])
+
+    for k, (_, layout, is_list, _, size, default_bytes, _, first) in enumerate(request.outputs):
         totals: Any = Totals._make(scalar.load(sums, ZERO + (k * TOTALS + at)) for at in range(TOTALS))
-        slot = k + sparse * (1 if k < sparse else 2)
-        shape, dtype, defaults = result_shape(node, slot), node.dtypes[slot], None
-        if column.layout == Layout.FIXED:
-            defaults = expr.constant(rows, int64) - totals.steps
-        elif column.layout == Layout.PADDED:
-            b.measure(shape[records.rank], totals.widest / max(column.size, 1))
-            defaults = expr.constant(rows, int64) * totals.widest - totals.values
+        slot = next(slots[first + (layout is Layout.SPARSE)])
+        shape, dtype, defaults = result_shape(node, slot), node.dtypes[slot], expr.constant(rows, int64)
+        if layout is Layout.FIXED:
+            defaults -= totals.steps
+            if is_list:
+                b.measure(shape[records.rank], totals.longest)
+        elif layout is Layout.PADDED:
+            defaults = defaults * totals.widest - totals.values
+            b.measure(shape[records.rank], totals.widest / max(size, 1))
         else:
             b.measure(shape[0], totals.values)
         count = math.prod(shape)
@@ -102,14 +135,18 @@ def parse_examples(b: Builder, node: Node, records: StringView, *_: View) -> lis
         else:
             (integers if dtype is int64 else floats).append(values := blank(b, dtype, count))
             results[slot] = View.of(values, shape)
-        if column.layout == Layout.SPARSE:
-            integers.append(indices := blank(b, int64, count * (records.rank + 1)))
-            results[k] = View.of(indices, result_shape(node, k))
-            lengths = [*(expr.constant(n, int64) for n in records.shape), totals.widest]
-            results[slot + sparse] = concatenate(b, [View.holding(n, [1]) for n in lengths], 0)
-        elif column.layout == Layout.RAGGED:
-            integers.append(splits := filled(b, int64, rows + 1))
-            results[slot + ragged] = View.of(splits, [rows + 1]).cast(node.dtypes[slot + ragged])
+        if layout is Layout.SPARSE:
+            add_integers(first)
+            lengths = [
+                *(expr.constant(n, int64) for n in records.shape),
+                *[totals.longest] * is_list,
+                totals.widest,
+            ]
+            results[next(slots[first + 2])] = concatenate(b, [View.holding(n, [1]) for n in lengths], 0)
+        elif layout is Layout.RAGGED or is_list:
+            add_integers(first + 1)
+        if layout is Layout.RAGGED and is_list:
+            add_integers(first + 2, totals.steps + 1)
     call(b, fill, data, offsets, request.plan, places, sums, records.rank, floats, integers, texts)
     return [results[slot] for slot in range(len(results))]
 

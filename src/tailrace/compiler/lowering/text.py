@@ -138,6 +138,12 @@ def join(b: Builder, node: Node, *inputs: StringView) -> View:
     return joined(b, inputs, string_arrays.attr_bytes(node.attrs["separator"]), result_shape(node))
 
 
+@lowers("Add", "AddV2", strings=StringUse.READS, takes_empty=True, table=RULES_FOR_STRINGS)
+def add(b: Builder, node: Node, *inputs: StringView) -> View:
+    shape = result_shape(node)
+    return joined(b, [whole(packed(b, x, shape), shape) if x.rank else x for x in inputs], b"", shape)
+
+
 @lowers_strings("ReduceJoin", constants=("reduction_indices",))
 def join_along(b: Builder, node: Node, x: StringView, _: View) -> View:
     from tailrace.ops.text.joining import fill_groups

@@ -20,9 +20,9 @@ from tailrace.compiler.lowering.rules import (
     written_by,
 )
 from tailrace.compiler.passes.changing_shapes import LoopState, after_branch
-from tailrace.compiler.passes.embedding_bags import skipped, steps_to_skip
 from tailrace.compiler.passes.measuring import MeasuringPass
 from tailrace.compiler.passes.narrowing import narrow_to_slices
+from tailrace.compiler.passes.skipping import skipped, steps_to_skip
 from tailrace.core import shapes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import OpError

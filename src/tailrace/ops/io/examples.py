@@ -85,11 +85,11 @@ def group_of(attrs: Attrs, prefix: str = "") -> Group:
     )
 
 
-def _sequence_parser(attrs: Attrs) -> Parser:
+def sequence_groups(attrs: Attrs) -> tuple[Group, Group]:
     features, lists = group_of(attrs, "context_"), group_of(attrs, "feature_list_")
     features.check_fixed(attrs.get("Ncontext_dense", len(features.dense_types)))
     lists.check_fixed(attrs["Nfeature_list_dense"])
-    return Parser(features, lists)
+    return features, lists
 
 
 def _described(attrs: Attrs, prefix: str) -> tuple[int, Sequence[Shape], int]:
@@ -206,7 +206,7 @@ class ParseSequenceExample:
 
     @staticmethod
     def kernel(attrs: Attrs) -> Kernel:
-        parse = _sequence_parser(attrs)
+        parse = Parser(*sequence_groups(attrs))
         keys, list_keys = listed_keys(attrs, "context_"), listed_keys(attrs, "feature_list_")
         optional = set(map(attr_bytes, attrs["feature_list_dense_missing_assumed_empty"]))
 
@@ -240,7 +240,7 @@ class ParseSequenceExampleV2:
 
     @staticmethod
     def kernel(attrs: Attrs) -> Kernel:
-        parse = _sequence_parser(attrs)
+        parse = Parser(*sequence_groups(attrs))
 
         def run(serialized: Strings, names: Strings, *inputs: Any) -> _Outputs:
             *keys, may_be_missing = map(_items, inputs[:-1])
@@ -269,7 +269,7 @@ class ParseSingleSequenceExample:
 
     @staticmethod
     def kernel(attrs: Attrs) -> Kernel:
-        parse = _sequence_parser(attrs)
+        parse = Parser(*sequence_groups(attrs))
 
         def run(serialized: Strings, optional: Strings, *inputs: Any) -> _Outputs:
             *key_inputs, defaults, name = inputs

@@ -162,8 +162,7 @@ class Request:
         keys: list[Key] = []
         columns: list[Column] = []
         text, floats, integers, texts = bytearray(), 0, 0, 0
-        self._outputs: list[tuple[Any, ...]] = []
-        self.default_bytes: list[int] = []  # of each column's default, if that is strings
+        self.outputs: list[tuple[Any, ...]] = []
         for feature in wanted:
             key, dtype, layout, is_list, dims, splits = feature
             kind, is_dense = KINDS[dtype], layout <= Layout.PADDED
@@ -183,18 +182,17 @@ class Request:
             columns.append(Column(*form, floats, values, texts, values + bool(positions)))
             integers += positions
             default_size = sum(map(len, default.flat)) if kind is Kind.BYTES else 0
-            self.default_bytes.append(default_size)
             first = _FIRST_OUTPUT[layout][is_list]
-            self._outputs.append((kind, layout, is_list, dims, size, default_size, splits, first))
+            self.outputs.append((kind, layout, is_list, dims, size, default_size, splits, first))
         table = np.array(columns, np.int64).ravel()
         self.plan = Plan(key_table(keys), table, np.frombuffer(bytes(text), np.uint8), has_lists)
-        self.columns, self.slots = columns, len(keys)
+        self.slots = len(keys)
 
     def parse(self, serialized: Strings) -> list[list[Any]]:
         (offsets, data), rows, batch = serialized.packed(), serialized.size, serialized.shape
         places, sums = (
             np.zeros(rows * self.slots, np.int32),
-            np.zeros((len(self._outputs), TOTALS), np.int64),
+            np.zeros((len(self.outputs), TOTALS), np.int64),
         )
         measure(data, offsets, self.plan, places, sums)
         floats, integers, texts = [_NO_FLOATS], [_NO_INTEGERS], [_NO_TEXT]
@@ -203,7 +201,7 @@ class Request:
         fixed, padded, sparse, _ = Layout
         as_bytes, as_float, _ = Kind
         for output, (count, text_size, steps, widest, longest) in zip(
-            self._outputs, sums.tolist(), strict=True
+            self.outputs, sums.tolist(), strict=True
         ):
             kind, layout, is_list, dims, size, default_size, splits, first = output
             if layout is fixed:

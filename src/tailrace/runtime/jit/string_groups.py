@@ -8,7 +8,9 @@ from tailrace.graph.nodes import Node
 from tailrace.graph.passes.reachability import components
 
 
-def strings_to_interpret(nodes: Sequence[Node], interpreted: Container[Node]) -> dict[Node, str]:
+def strings_to_interpret(
+    nodes: Sequence[Node], interpreted: Container[Node], messages: Container[Node]
+) -> dict[Node, str]:
     """The further nodes that had better stay with the interpreter, each with the reason."""
 
     def has_packed(node: Node) -> bool:
@@ -18,7 +20,7 @@ def strings_to_interpret(nodes: Sequence[Node], interpreted: Container[Node]) ->
     links = []
     members = set(nodes)
     for node in nodes:
-        read = node.inputs if node in interpreted else strings_read_by(node)
+        read = node.inputs if node in interpreted or node in messages else strings_read_by(node)
         sources = [x.node for x in read if x.dtype is dtypes.string]
         if (sources or dtypes.string in node.dtypes) and has_packed(node):
             links += [(node, x) for x in (node, *sources) if x in members and has_packed(x)]

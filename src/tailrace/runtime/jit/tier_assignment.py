@@ -9,6 +9,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from tailrace.compiler.lowering.rules import constant_inputs, length_inputs, obstacle, written_by
+from tailrace.compiler.passes.skipping import messages_in
 from tailrace.core import dtypes
 from tailrace.core.opdef import Effect, OpRole
 from tailrace.graph.nodes import Function, Node, Output, dependencies
@@ -38,7 +39,9 @@ def assign_tiers(function: Function, fixed: Sequence[int], refused: Mapping[Node
     derived = _shape_arithmetic(function, fixed)
     nodes = [node for node in function.nodes if not is_source(node)]
     reasons = {node: reason for node in nodes if (reason := refused.get(node) or _obstacle(node, derived))}
-    reasons = strings_to_interpret(nodes, reasons) | reasons
+    for message in (messages := messages_in(function) - refused.keys()):
+        del reasons[message]
+    reasons = strings_to_interpret(nodes, reasons, messages) | reasons
     floating = _weight_work(function, reasons)
     nodes = [node for node in nodes if node not in floating]
     groups = _list_groups(nodes)
