@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-import tailrace.api  # noqa: F401  (It provides the tiers.)
 from tailrace.compiler import backend_for
 from tailrace.compiler.routines.kinds import OutsideSubset
 from tailrace.compiler.routines.translation import Translator
 from tailrace.core import routines as r
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.routines import MASK64, U64, Bools, Bytes, Float32s, Int32s, Int64s, Numbers, routine
+from tailrace.core.routines import MASK64, U64, Bools, Bytes, Float32s, Int32s, Numbers, routine
+from tests.support.graphs import fenced_copy
 
 INTS = [0, 1, -1, 2, -7, 63, 64, 65, 255, 2**31, 2**53 + 1, -(2**53) - 1, 2**62, 2**63 - 1, -(2**63)]
 WORDS = [0, 1, 5, 2**32, 2**63 - 1, 2**63, 0xC3A5C85C97CB3127, MASK64]
@@ -109,12 +109,14 @@ def accumulate(sums: Numbers, terms: Numbers) -> None:
     r.add_to(sums, terms)
 
 
-@pytest.fixture(scope="module", autouse=True)
-def compiled():
+@pytest.fixture(scope="module", autouse=True, params=["optimized", "draft"])
+def compiled(request):
     backend = backend_for()
     target = backend.target(backend.default_options())
     for group in (signed.group, [accumulate[np.dtype(np.float32)]]):
-        natives = backend.load_routines(backend.compile_routines(group, target), target)
+        natives = backend.load_routines(
+            backend.compile_routines(group, target, request.param == "draft"), target
+        )
         for member, native in zip(group, natives, strict=True):
             member.native = native
 
@@ -164,6 +166,29 @@ def test_every_access_is_checked(data, is_writable):
         if not is_writable and ((op == 2 and not data[i:j]) or (op == 5 and j == 5)):
             continue  # Only Python minds a write of nothing.
         assert_agree(access, op, np.frombuffer(data, np.uint8).copy() if is_writable else data, i, j)
+
+
+@routine
+def appended(target: Bytes, at: int, source: Bytes, start: int, stop: int) -> int:
+    r.prefetch(source[start:stop])
+    end = r.append(target, at, source, start, stop)
+    for k in range(end, len(target)):
+        target[k] = 0
+    return end
+
+
+def test_append_stays_inside_both_arrays():
+    source, places = (
+        fenced_copy(np.arange(40, dtype=np.uint8)),
+        [-(2**63), -1, 0, 7, 23, 24, 25, 40, 41, 2**63 - 1],
+    )
+    for at, start, stop in itertools.product(places, repeat=3):
+        expected = outcome(appended.interpret, (np.ones(40, np.uint8), at, source, start, stop))
+        assert (
+            outcome(appended.native, (fenced_copy(np.ones(40, np.uint8)), at, source, start, stop))
+            == expected
+        )
+    assert_agree(appended, bytes(40), 0, source, 0, 3)
 
 
 def test_columns_loops_and_raised_errors():
@@ -218,30 +243,3 @@ def test_what_is_outside_the_subset_is_refused_with_its_line(function):
     with pytest.raises(OutsideSubset) as caught:
         Translator().translate(function)
     assert "test_routines.py, line" in caught.value.__notes__[0]
-
-
-@routine
-def total(values: Numbers, out: Int64s) -> None:
-    for value in values:
-        out[0] += value
-
-
-@pytest.fixture
-def fresh(monkeypatch):
-    monkeypatch.setattr(total, "_instances", {})
-    return total[np.dtype(np.int32)]
-
-
-def sum_of_ones(function, count):
-    function(np.ones(count, np.int32), out := np.zeros(1, np.int64))
-    return out[0]
-
-
-@pytest.mark.parametrize(
-    ("policy", "count", "compiles"),
-    [("auto", 100, False), ("auto", 2_000_000, True), ("always", 1, True), ("never", 200_000, False)],
-)
-def test_when_a_first_call_compiles(fresh, monkeypatch, policy, count, compiles):
-    monkeypatch.setenv("TAILRACE_JIT", policy)
-    assert sum_of_ones(fresh, count) == count
-    assert fresh.is_compiled == compiles

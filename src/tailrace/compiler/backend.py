@@ -66,7 +66,8 @@ class Backend(Protocol):
 
     def load(self, program: "Program") -> "LoadedProgram": ...
 
-    def compile_routines(self, routines: Sequence["Routine[..., Any]"], target: str) -> bytes: ...
+    def compile_routines(self, routines: Sequence["Routine[..., Any]"], target: str, is_draft: bool) -> bytes:
+        """A draft is quick to compile, rather than to run."""
 
     def load_routines(self, compiled: bytes, target: str) -> Sequence[Callable[..., Any]]:
         """Each one's `Routine.native`."""

@@ -159,6 +159,15 @@ def copy(target: Any, at: int, source: Any, start: int, stop: int) -> int:
     return end
 
 
+def append(target: Bytes, at: int, source: Bytes, start: int, stop: int) -> int:
+    """A quicker `copy`, for a target that is filled in order: it may spoil what follows the bytes there."""
+    return copy(target, at, source, start, stop)
+
+
+def prefetch(data: Bytes) -> None:
+    """A hint that these bytes will soon be read, though not in order."""
+
+
 def compare(a: Bytes, b: Bytes) -> int:
     """-1, 0 or 1, in the order of a dictionary."""
     a, b = bytes(a), bytes(b)
@@ -246,7 +255,7 @@ class Routine(Generic[_Arguments, _Result]):
         if (result := self.native(*arguments)) is not NotImplemented:
             return result
         if self.is_compiled or not tiers.is_provided:
-            return self.run_as_it_is(arguments)
+            return self.run_with(self.native if self.is_compiled else None, arguments)
         return tiers.get()(self, arguments)
 
     def __getitem__(self, number: np.dtype[Any]) -> "Routine[_Arguments, _Result]":
@@ -274,9 +283,11 @@ class Routine(Generic[_Arguments, _Result]):
             and not any(annotation is Numbers for annotation in x.function.__annotations__.values())
         ]
 
-    def run_as_it_is(self, arguments: Sequence[Any]) -> _Result:
-        """In native code if there is any, but without compiling."""
-        result = self.native(*self._converted(arguments, True)) if self.is_compiled else NotImplemented
+    def run_with(self, code: Callable[..., Any] | None, arguments: Sequence[Any]) -> _Result:
+        """The code is of the same kind as `native`. Python answers what it does not take."""
+        result = code(*arguments) if code else NotImplemented
+        if code and result is NotImplemented:
+            result = code(*self._converted(arguments, True))
         return self.interpret(*arguments) if result is NotImplemented else result
 
     def interpret(self, *arguments: Any) -> _Result:

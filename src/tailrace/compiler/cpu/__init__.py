@@ -43,10 +43,10 @@ class CpuBackend:
 
         return loader.LoadedProgram(program)
 
-    def compile_routines(self, routines: Sequence["Routine[..., Any]"], target: str) -> bytes:
+    def compile_routines(self, routines: Sequence["Routine[..., Any]"], target: str, is_draft: bool) -> bytes:
         from tailrace.compiler.routines.python_entry import compile_routines
 
-        return compile_routines(routines, TARGETS[target])
+        return compile_routines(routines, TARGETS[target], is_draft)
 
     def load_routines(self, compiled: bytes, target: str) -> Sequence[Callable[..., Any]]:
         from tailrace.compiler.routines.loader import load

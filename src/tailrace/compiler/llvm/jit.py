@@ -31,6 +31,7 @@ _ROUTINE_PASSES = (
     *("sroa", "simplify_cfg", "always_inliner", "sroa", "ipsccp", "instruction_combine", "jump_threading"),
     *("dead_arg_elimination", "simplify_cfg", "loop_rotate", "instruction_combine", "simplify_cfg"),
 )
+_DRAFT_PASSES = ("sroa", "simplify_cfg")
 
 # It takes the address of a PyMethodDef, the object that the function gets first, and None.
 new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
@@ -89,7 +90,7 @@ def _initialized() -> Any:
     return llvm()
 
 
-def _machine(target: Processor) -> Any:
+def _machine(target: Processor, effort: int = 2) -> Any:
     require_stack()
     binding = _initialized()
     triple = binding.get_process_triple()
@@ -97,16 +98,19 @@ def _machine(target: Processor) -> Any:
         triple = f"{target.architecture}-unknown-linux-gnu"
     # The large code model lets code, constants and the C library lie anywhere in memory.
     return binding.Target.from_triple(triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, codemodel="jitdefault", jit=True
+        cpu=target.cpu, features=target.features, opt=effort, codemodel="jitdefault", jit=True
     )
 
 
 @calls_llvm
-def compile_module(text: str, target: Processor, routines: str = "") -> bytes:
-    """One object file from the text of kernels and that of routines, either of which may be empty."""
+def compile_module(text: str, target: Processor, routines: str = "", is_draft: bool = False) -> bytes:
+    """One object file from the text of kernels and that of routines, either of which may be empty.
+
+    A draft is hardly optimised.
+    """
     binding = llvm()
     require_room(_WORKING_BYTES + _BYTES_FOR_A_CHARACTER * (len(text) + len(routines)))
-    machine = _machine(target)
+    machine = _machine(target, effort=0) if is_draft else _machine(target)
 
     def optimized(source: str, names: Sequence[str]) -> Any:
         module = binding.parse_assembly(source, context)
@@ -120,7 +124,7 @@ def compile_module(text: str, target: Processor, routines: str = "") -> bytes:
 
     with binding.create_context() as context, optimized(text, _KERNEL_PASSES) as module:
         if routines:
-            module.link_in(optimized(routines, _ROUTINE_PASSES))
+            module.link_in(optimized(routines, _DRAFT_PASSES if is_draft else _ROUTINE_PASSES))
         return machine.emit_object(module)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.compiler.llvm.builder import BIT, BYTE, I32, I64, VOID, Int, Type, Value
+from tailrace.compiler.llvm.builder import BIT, BYTE, I32, I64, VOID, Int, Type, Value, Variable
 from tailrace.compiler.routines.failures import DOES_NOT_FIT, OUT_OF_BOUNDS, READ_ONLY, UNEQUAL_LENGTHS
 from tailrace.compiler.routines.kinds import (
     BOOL,
@@ -99,21 +99,31 @@ def part(code: RoutineCode, sequence: Typed, start: Value, count: Value) -> Type
     return Typed(sequence.kind, [address_of(code, sequence, start), count, *writable])
 
 
+def _is_inside(code: RoutineCode, sequence: Typed, start: Value, stop: Value) -> Value:
+    return code.compare("icmp ule", start, stop) & code.compare("icmp ule", stop, sequence.length)
+
+
 def checked_part(code: RoutineCode, array: Typed, start: Value, stop: Value) -> Typed:
-    is_inside = code.compare("icmp ule", start, stop) & code.compare("icmp ule", stop, array.length)
-    code.require(is_inside, OUT_OF_BOUNDS)
+    code.require(_is_inside(code, array, start, stop), OUT_OF_BOUNDS)
     return part(code, array, start, stop - start)
 
 
 def get_slice(code: RoutineCode, sequence: Typed, start: Typed | None, stop: Typed | None) -> Typed:
-    length = sequence.length
-
-    def clamped(bound: Typed) -> Value:
-        given = code.signed(bound)
-        return code.select(given < 0, (given + length).at_least(0), given.at_most(length))
-
-    first = code.integer(0) if start is None else clamped(start)
-    return part(code, sequence, first, ((length if stop is None else clamped(stop)) - first).at_least(0))
+    """The usual bounds need two comparisons. Only the others are clamped."""
+    length, unusual, done = sequence.length, code.label(), code.label()
+    given = (
+        code.integer(0) if start is None else code.signed(start),
+        length if stop is None else code.signed(stop),
+    )
+    first, last = map(Variable, given)
+    code.jump_unless(_is_inside(code, sequence, *given), unusual)
+    code.goto(done)
+    code.place(unusual)
+    low, high = (code.select(x < 0, (x + length).at_least(0), x.at_most(length)) for x in given)
+    first.set(low)
+    last.set(high.at_least(low))
+    code.place(done)
+    return part(code, sequence, first.get(), last.get() - first.get())
 
 
 def require_alike(code: RoutineCode, target: Typed, source: Typed) -> None:

@@ -6,12 +6,15 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
-from tailrace.compiler.llvm.builder import BIT, I32, I64, PTR, Type, Value, Variable
+from tailrace.compiler.llvm.builder import BIT, I32, I64, PTR, VOID, Type, Value, Variable
 from tailrace.compiler.routines import arithmetic, arrays
 from tailrace.compiler.routines.failures import OUTSIDE_DOMAIN, OVERFLOW
 from tailrace.compiler.routines.kinds import BOOL, BYTES, FLOAT, INT, UNSIGNED, TupleOf
 from tailrace.compiler.routines.values import RoutineCode, Typed, common_kind, scalar
 from tailrace.core import routines
+
+_SHORT_TEXT = Type("i8", 16)
+_CACHE_LINE = 64
 
 
 def _len(code: RoutineCode, x: Typed) -> Typed:
@@ -95,6 +98,31 @@ def _copy(code: RoutineCode, target: Typed, at: Typed, source: Typed, start: Typ
     return scalar(INT, end)
 
 
+def _append(code: RoutineCode, target: Typed, at: Typed, source: Typed, start: Typed, stop: Typed) -> Typed:
+    """A short text is one vector, so no branch depends on its length."""
+    target, source = code.coerce(target, BYTES), code.coerce(source, BYTES)
+    place, first = code.bits(at), code.bits(start)
+    size, otherwise, done = code.bits(stop) - first, code.label(), code.label()
+    code.jump_unless(code.below(size, _SHORT_TEXT.lanes + 1), otherwise)
+    for index, room in ((first, source.length), (place, target.words[2])):
+        code.jump_unless((index >= 0) & (index <= room - _SHORT_TEXT.lanes), otherwise)
+    text = code.load(_SHORT_TEXT, arrays.address_of(code, source, first))
+    code.store(text, arrays.address_of(code, target, place))
+    code.goto(done)
+    code.place(otherwise)
+    _copy(code, target, at, source, start, stop)
+    code.place(done)
+    return scalar(INT, place + size)
+
+
+def _prefetch(code: RoutineCode, data: Typed) -> Typed:
+    hints = [code.constant(I32, x) for x in (0, 3, 1)]  # To read, into every level, as data.
+    lines = (code.coerce(data, BYTES).length + (_CACHE_LINE - 1)) // _CACHE_LINE
+    with code.when(lines > 0), code.loop(0, lines) as line:
+        code.call(VOID, "llvm.prefetch.p0", arrays.address_of(code, data, line * _CACHE_LINE), *hints)
+    return code.literal(None)
+
+
 def _add_to(code: RoutineCode, target: Typed, source: Typed) -> Typed:
     arrays.require_alike(code, target, source)
     sums, terms, done = target.words[0], source.words[0], Variable(code.integer(0))
@@ -157,6 +185,8 @@ INTRINSICS: dict[Any, Callable[..., Typed]] = {
     routines.store32: partial(_store, 4),
     routines.store64: partial(_store, 8),
     routines.copy: _copy,
+    routines.append: _append,
+    routines.prefetch: _prefetch,
     routines.add_to: _add_to,
     routines.compare: _compare,
     routines.find: _find,

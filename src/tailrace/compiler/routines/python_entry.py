@@ -58,12 +58,12 @@ _TO_OBJECT = {
 }
 
 
-def compile_routines(routines: Sequence[Routine[..., Any]], target: jit.Processor) -> bytes:
+def compile_routines(routines: Sequence[Routine[..., Any]], target: jit.Processor, is_draft: bool) -> bytes:
     translator = Translator()
     module, functions = translator.module, [translator.translate(x.function, x.number) for x in routines]
     for k, function in enumerate(functions):
         module.define(_Entry(module, function), entry_symbol(k))
-    code = jit.compile_module("", target, routines=module.text())
+    code = jit.compile_module("", target, module.text(), is_draft)
     return pickle.dumps(CompiledRoutines(code, len(functions), tuple(module.failures)))
 
 

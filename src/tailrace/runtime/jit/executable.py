@@ -24,6 +24,7 @@ from tailrace.core.tensor import FreshArrays, Tensor
 from tailrace.graph.nodes import Function, Output
 from tailrace.graph.passes.reachability import reachable
 from tailrace.runtime.jit.rehearsal import Rehearsal
+from tailrace.runtime.jit.routines import as_first_call
 from tailrace.runtime.jit.steps import in_new_step
 from tailrace.runtime.jit.tiered_function import GraphContext, TieredFunction
 from tailrace.runtime.jit.tiering import TieringPolicy
@@ -91,6 +92,8 @@ class Executable(TieredFunction):
         """`declared` are the shapes that the signature promises, if the specs do not check them."""
         super().__init__(function, context, policy, fixed, declared or [spec.shape for spec in specs])
         self._rehearsal = Rehearsal() if self._policy.compiles else None
+        if specs and self._policy.compiles:  # One that takes nothing, such as an init op, seldom runs again.
+            self.run = self._run_first
         self.specs, self.convention = specs, convention
         # The code for each set of dtypes and shapes that has passed the specs, if one program does it all.
         self.inline_cache: Mapping[Hashable, CompiledRegion | GeneralCall] = {}
@@ -129,6 +132,10 @@ class Executable(TieredFunction):
     def run_as_step(self, *arguments: Array) -> list[Array]:
         """`run`, with a number of its own for the kernels that users write."""
         return in_new_step(self.run, *arguments) if self._has_plugin_ops else self.run(*arguments)
+
+    def _run_first(self, *arguments: Array) -> list[Array]:
+        self.run = self._warm_up
+        return as_first_call(self._policy, self.run, *arguments)
 
     def _check_and_run(self, values: Collection[Any]) -> list[Array]:
         convention = self.convention

@@ -1,38 +1,76 @@
-"""When a routine moves from its Python form to native code. A module's routines move together.
+"""When a routine moves from Python to native code. A module's routines move together.
+
+Python is about a hundred times slower than optimised code, which takes up to half a second to compile.
+Between them lies the draft: unoptimised code, five times quicker to compile and five times slower to run.
 
 - A little work runs as Python, and never loads LLVM.
-- A call that would take longer in Python than loading or compiling does waits for that instead.
-- Otherwise, routines that have used up some time are compiled in the background.
+- A call waits for the next form if that is quicker than doing without.
+- A function's first call waits for as many drafts as its later calls need to stay short.
+- Otherwise, routines that have used up some time get their next form in the background.
 """
 
 import linecache
 import math
 import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from tailrace.core.process.locks import new_lock
+from tailrace.core.process.with_blocks import call_with
 from tailrace.core.routines import Routine
-from tailrace.runtime.jit.tiering import TieringPolicy, default_policy
+from tailrace.runtime.jit.tiering import Purpose, TieringPolicy, default_policy, purpose
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-_SECONDS_FOR_AN_ELEMENT = 2e-7  # in Python, until it is measured
-_ELEMENTS_WORTH_MEASURING = 256
+_Result = TypeVar("_Result")
+
+
+class Form(IntEnum):
+    PYTHON = 0
+    DRAFT = 1
+    OPTIMIZED = 2
+
+
+# A turn is a unit of `Routine.work`. Each routine's own rate replaces these once it is measured.
+_SECONDS_FOR_A_TURN = {Form.PYTHON: 2e-7, Form.DRAFT: 1e-8, Form.OPTIMIZED: 2e-9}
+_TURNS_WORTH_MEASURING = 256
 _SECONDS_TO_LOAD = 0.03
-_SECONDS_TO_COMPILE = 0.15
-_SECONDS_TO_WARM_UP = 0.005
+_SECONDS_TO_COMPILE = {Form.DRAFT: 0.08, Form.OPTIMIZED: 0.4}
+_SECONDS_TO_EARN = {Form.DRAFT: 0.005, Form.OPTIMIZED: 0.05}  # in the form before
+_PYTHON_SECONDS_IN_A_CALL = 0.01
 
 
 class _Group:
     def __init__(self, routines: Sequence[Routine[..., Any]]) -> None:
-        self.routines = routines
-        self.seconds = 0.0  # in Python, on calls other than each routine's first
-        self.rates: dict[Routine[..., Any], float] = {}  # seconds for an element, of those that have run
+        self.routines, self.form = routines, Form.PYTHON
+        self.seconds = 0.0  # in this form, on calls other than each routine's very first
+        self.rates: dict[Routine[..., Any], dict[Form, float]] = {}  # of those that have run
         self.retry_at = 0.0
-        self.job: Future[None] | None = None
+        self._code: dict[Routine[..., Any], Callable[..., Any]] = {}
+        self._job: Future[None] | None = None
+        self._lock = new_lock()
 
-    def compile(self, policy: TieringPolicy, *, may_compile: bool = True, is_job: bool = False) -> None:
+    def may_advance(self, policy: TieringPolicy) -> bool:
+        is_due = policy.is_forced or time.monotonic() >= self.retry_at
+        return policy.compiles and is_due and self.form < Form.OPTIMIZED
+
+    def run(self, routine: Routine[..., Any], arguments: Sequence[Any], turns: int) -> Any:
+        form, start = self.form, time.thread_time()
+        result = routine.run_with(self._code.get(routine), arguments)
+        seconds = time.thread_time() - start
+        self.seconds += seconds if routine in self.rates else 0.0
+        rates = self.rates.setdefault(routine, {})
+        if turns >= _TURNS_WORTH_MEASURING:
+            rates[form] = seconds / turns
+        if form is Form.PYTHON and (spent := _first_call.get()) is not None:
+            spent[self] = spent.get(self, 0.0) + seconds
+        return result
+
+    def advance(self, policy: TieringPolicy, wanted: Form, *, in_helper: bool = False) -> None:
+        """To the wanted form, or to a better one if the cache has it."""
         from tailrace.compiler import backend_for, cache
         from tailrace.core.process import background
 
@@ -42,50 +80,94 @@ class _Group:
             return
         try:
             source = linecache.getlines(first.function.__code__.co_filename, first.function.__globals__)
-            key = cache.key_of([x.function.__name__ for x in self.routines], first.number, source)
-            compiled = cache.read(key, options := backend.default_options())
-            if compiled is None and not may_compile:
+            identity = [x.function.__name__ for x in self.routines], first.number, source
+            options, form, compiled = backend.default_options(), Form.PYTHON, None
+            for form in (x for x in reversed(Form) if x > self.form and x >= wanted):
+                if compiled := cache.read(cache.key_of(*identity, form), options):
+                    break
+            if compiled is None and not self.form < wanted:
                 return
             backend.require_loading()
             target = backend.target(options)
             if compiled is None:
-                arguments = backend.compile_routines, self.routines, target
-                compiled = background.call(*arguments) if is_job else backend.compile_routines(*arguments[1:])
-                cache.write(key, target, compiled)
-            for routine, native in zip(self.routines, backend.load_routines(compiled, target), strict=True):
-                routine.native = native
+                form, arguments = wanted, (self.routines, target, wanted is Form.DRAFT)
+                compile = backend.compile_routines
+                compiled = background.call(compile, *arguments) if in_helper else compile(*arguments)
+                cache.write(cache.key_of(*identity, form), target, compiled)
+            self._install(form, backend.load_routines(compiled, target))
         except Exception as error:
             policy.reason_to_interpret(error)
             self.retry_at = policy.retry_at(error)
 
-    def compile_in_background(self, policy: TieringPolicy) -> None:
+    def advance_in_background(self, policy: TieringPolicy, wanted: Form) -> None:
         from tailrace.core.process import background
 
-        if self.job is None or self.job.done():
-            self.job = background.start(lambda: self.compile(policy, is_job=True))
+        if self._job is None or self._job.done():
+            self._job = background.start(lambda: self.advance(policy, wanted, in_helper=True))
+
+    def _install(self, form: Form, code: Sequence[Callable[..., Any]]) -> None:
+        with self._lock:
+            if form > self.form:
+                self._code = dict(zip(self.routines, code, strict=True))
+                if form is Form.OPTIMIZED:  # Calls no longer come here to be timed.
+                    for routine, native in self._code.items():
+                        routine.native = native
+                self.form, self.seconds = form, 0.0
 
 
 _groups: dict[Routine[..., Any], _Group] = {}
+# During a function's first call, the seconds that each group has spent in Python.
+_first_call = ContextVar[dict[_Group, float] | None]("first_call", default=None)
+
+
+def _group_of(routine: Routine[..., Any]) -> _Group:
+    if routine not in _groups:
+        group = _Group(routine.group)
+        _groups.update(dict.fromkeys(group.routines, group))
+    return _groups[routine]
+
+
+def form_of(routine: Routine[..., Any]) -> Form:
+    return _group_of(routine).form
+
+
+def _form_to_wait_for(group: _Group, routine: Routine[..., Any], turns: int) -> Form | None:
+    """Before a call with so much work. Python stands for whatever the cache has."""
+    seconds = turns * group.rates.get(routine, {}).get(group.form, _SECONDS_FOR_A_TURN[group.form])
+    if group.form is Form.DRAFT:
+        return Form.OPTIMIZED if seconds > _SECONDS_TO_COMPILE[Form.OPTIMIZED] else None
+    is_first_call = _first_call.get() is not None
+    if seconds > (_PYTHON_SECONDS_IN_A_CALL if is_first_call else _SECONDS_TO_COMPILE[Form.DRAFT]):
+        return Form.DRAFT
+    return Form.PYTHON if seconds > _SECONDS_TO_LOAD else None
 
 
 def answer(routine: Routine[..., Any], arguments: Sequence[Any]) -> Any:
-    """A call of a routine that is not compiled."""
-    if (group := _groups.get(routine)) is None:
-        group = _Group(routine.group)
-        _groups.update(dict.fromkeys(group.routines, group))
-    policy, start = default_policy(), time.monotonic()
-    if not policy.compiles or (start < group.retry_at and not policy.is_forced):
-        return routine.interpret(*arguments)
-    elements, rate = routine.work(*arguments), group.rates.get(routine, _SECONDS_FOR_AN_ELEMENT)
-    if policy.is_forced or elements * rate > _SECONDS_TO_LOAD:
-        group.compile(policy, may_compile=policy.is_forced or elements * rate > _SECONDS_TO_COMPILE)
-        if routine.is_compiled:
-            return routine.run_as_it_is(arguments)
-    start = time.thread_time()
-    result = routine.interpret(*arguments)
-    seconds = time.thread_time() - start
-    group.seconds += seconds if routine in group.rates else 0.0
-    group.rates[routine] = seconds / elements if elements >= _ELEMENTS_WORTH_MEASURING else rate
-    if group.seconds > _SECONDS_TO_WARM_UP:
-        group.compile_in_background(policy)
+    """A call of a routine that has no optimised code."""
+    group, policy, turns = _group_of(routine), default_policy(), routine.work(*arguments)
+    while group.may_advance(policy):
+        is_asked, before = policy.compiles_ahead or purpose.get() is Purpose.REHEARSAL, group.form
+        wanted = Form.OPTIMIZED if is_asked else _form_to_wait_for(group, routine, turns)
+        if wanted is not None:
+            group.advance(policy, wanted)
+        if group.form is before:
+            break
+    result = group.run(routine, arguments, turns)
+    if group.may_advance(policy) and group.seconds > _SECONDS_TO_EARN[following := Form(group.form + 1)]:
+        if policy.waits:
+            group.advance(policy, Form.OPTIMIZED)
+        elif _first_call.get() is None:  # The function's own program should come first, and may do the work.
+            group.advance_in_background(policy, following)
+    return result
+
+
+def as_first_call(policy: TieringPolicy, run: Callable[..., _Result], *arguments: Any) -> _Result:
+    """Run a function, and leave so few of its routines in Python that the same call again would be short."""
+    spent: dict[_Group, float] = {}
+    result = call_with(_first_call, spent, run, *arguments)
+    left = 0.0
+    for group in sorted((x for x in spent if x.form is Form.PYTHON), key=spent.__getitem__):
+        left += spent[group]
+        if left > _PYTHON_SECONDS_IN_A_CALL and group.may_advance(policy):
+            group.advance(policy, Form.DRAFT)
     return result
