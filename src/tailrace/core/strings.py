@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tailrace.core.dtypes import Array
-from tailrace.core.routines import Bools, Bytes, Int64s, copy, routine
+from tailrace.core.routines import Bools, Bytes, Int64s, append, routine
 
 Packed: TypeAlias = tuple[Int64s, Bytes]  # the offsets and the data
 
@@ -180,12 +180,9 @@ def measure_taken(positions: Int64s, x: Packed, offsets: Int64s) -> int:
 @routine
 def copy_taken(positions: Int64s, x: Packed, data: Bytes) -> None:
     bounds, source = x
-    at, start, stop = 0, 0, 0
+    at = 0
     for position in positions:
-        if bounds[position] != stop:  # Neighbours are copied together.
-            at, start = copy(data, at, source, start, stop), bounds[position]
-        stop = bounds[position + 1]
-    copy(data, at, source, start, stop)
+        at = append(data, at, source, bounds[position], bounds[position + 1])
 
 
 def _element(x: Packed, k: int) -> Bytes:

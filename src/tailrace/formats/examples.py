@@ -24,11 +24,14 @@ from tailrace.core.routines import (
     Int32s,
     Int64s,
     UInt32s,
-    copy,
+    append,
     i64,
     inlined,
+    load16,
     load32,
     load64,
+    rare,
+    u64,
 )
 from tailrace.formats import varints
 
@@ -36,6 +39,7 @@ LONGEST_RECORD = 2**31 - 1
 
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 _FIRST, _SECOND = 1 << 3 | _DELIMITED, 2 << 3 | _DELIMITED  # The tags of those fields.
+_ODD, _SHORT_KEY = 0x9E3779B97F4A7C15, 16
 _ONE_INTEGER, _ONE_FLOAT = 1 << 3 | _VARINT, 1 << 3 | _FIXED32
 
 
@@ -70,7 +74,9 @@ class Key(NamedTuple):
 class KeyTable(NamedTuple):
     """A hash table of the keys to look for. Each has a slot, which is its place among them."""
 
-    cells: Int64s  # Each has a key's start and stop in `text`, its map's tag or 0 if free, and its slot.
+    # A cell has a key's length above its map's tag, or 0 if free; its head and its tail, which are all of a
+    # short key; and its start in `text` above its slot.
+    cells: Int64s
     text: Bytes
     keeps_earlier: Bytes
 
@@ -78,35 +84,43 @@ class KeyTable(NamedTuple):
 def key_table(keys: Sequence[Key]) -> KeyTable:
     cells, start = np.zeros((4 << len(keys).bit_length(), 4), np.int64), 0
     for slot, key in enumerate(keys):
-        cell = _hash(key.text, 0, len(key.text)) % len(cells)
-        while cells[cell, 2]:
+        head, tail, code = _digest(key.text, 0, size := len(key.text))
+        cell = code % len(cells)
+        while cells[cell, 0]:
             cell = (cell + 1) % len(cells)
-        cells[cell] = start, start + len(key.text), _SECOND if key.is_list else _FIRST, slot
-        start += len(key.text)
+        cells[cell] = size << 8 | (_SECOND if key.is_list else _FIRST), head, tail, start << 32 | slot
+        start += size
     text = np.frombuffer(b"".join(key.text for key in keys), np.uint8)
     return KeyTable(cells.ravel(), text, np.array([key.keeps_earlier for key in keys], np.uint8))
 
 
-def _hash(data: Bytes, start: int, stop: int) -> int:
-    mixed: U64 = 0
-    if stop - start < 8:
-        for at in range(start, stop):
-            mixed = (mixed << 8 | data[at]) & MASK64
-    else:
-        mixed = load64(data, stop - 8)
-        for at in range(start, stop - 8, 8):
-            mixed = ((mixed ^ mixed >> 32) * 0x9E3779B97F4A7C15 + load64(data, at)) & MASK64
-    mixed = ((mixed ^ mixed >> 32) * 0x9E3779B97F4A7C15) & MASK64
-    return i64(mixed >> 32)
+def _digest(data: Bytes, start: int, stop: int) -> tuple[int, int, int]:
+    """The first and the last bytes of a key, and its hash."""
+    head: U64 = 0
+    tail: U64 = 0
+    if stop - start >= 8:
+        head, tail = load64(data, start), load64(data, stop - 8)
+    elif stop - start >= 4:
+        head = u64(load32(data, start) << 32 | load32(data, stop - 4))
+    elif start < stop:
+        head = u64(data[start] << 16 | data[start + stop >> 1] << 8 | data[stop - 1])
+    mixed = u64(head * _ODD + tail)
+    if stop - start > _SHORT_KEY:
+        for at in range(start + 8, stop - 8, 8):
+            mixed = u64((mixed ^ mixed >> 32) * _ODD + load64(data, at))
+    return i64(head), i64(tail), i64(u64((mixed ^ mixed >> 32) * _ODD) >> 32)
 
 
 def _slot_of(keys: KeyTable, tag: int, data: Bytes, start: int, stop: int) -> int:
     """Or -1."""
-    cells, mask = keys.cells, len(keys.cells) - 1
-    at = _hash(data, start, stop) << 2 & mask
-    while cells[at + 2] != 0:
-        if cells[at + 2] == tag and keys.text[cells[at] : cells[at + 1]] == data[start:stop]:
-            return cells[at + 3]
+    head, tail, code = _digest(data, start, stop)
+    cells, mask, size = keys.cells, i64(len(keys.cells) - 4), stop - start
+    at = code << 2 & mask
+    while (form := cells[at]) != 0:
+        if form == i64(size << 8 | tag) and cells[at | 1] == head and cells[at | 2] == tail:
+            place = cells[at | 3]
+            if size <= _SHORT_KEY or keys.text[place >> 32 :][:size] == data[start:stop]:
+                return place & MASK32
         at = at + 4 & mask
     return -1
 
@@ -183,22 +197,31 @@ def locate(record: Bytes, row: int, keys: KeyTable, has_lists: bool, places: Int
             continue
         at, map_stop = message(record, at + 1, stop, row)
         while at < map_stop:
-            at, entry_stop = message(record, _after_tag(record, at, _FIRST, row), map_stop, row)
-            key_start, key_stop, place = _entry(record, at, entry_stop, row)
+            key_start, key_stop, place, at = _entry(record, at, map_stop, row)
             slot = _slot_of(keys, tag, record, key_start, key_stop)
             if slot >= 0 and not (record[place] == 0 and keys.keeps_earlier[slot] != 0):
                 places[slot] = place
-            at = entry_stop
 
 
-def _entry(data: Bytes, at: int, stop: int, row: int) -> tuple[int, int, int]:
-    """The start and stop of a map entry's key, and where the length of its value is. Either may be first."""
+def _entry(data: Bytes, at: int, stop: int, row: int) -> tuple[int, int, int, int]:
+    """The start and stop of a map entry's key, where the length of its value is, and its own stop."""
+    # Mostly the key comes first, and each of the three lengths is one byte.
+    if at + 6 <= stop and (word := load32(data, at)) & 0x80FF80FF == _FIRST << 16 | _FIRST:
+        middle, end = at + 4 + (word >> 24), at + 2 + (word >> 8 & 0xFF)
+        if middle + 2 <= end <= stop and load16(data, middle) == end - middle - 2 << 8 | _SECOND:
+            return at + 4, middle, middle + 1, end
+    return _any_entry(data, at, stop, row)
+
+
+@rare
+def _any_entry(data: Bytes, at: int, stop: int, row: int) -> tuple[int, int, int, int]:
+    at, stop = message(data, _after_tag(data, at, _FIRST, row), stop, row)
     start, middle = _string(data, at + 1, stop, row)
     later, end = _string(data, middle + 1, stop, row)
     if end == stop and data[at] == _FIRST and data[middle] == _SECOND:
-        return start, middle, middle + 1
+        return start, middle, middle + 1, stop
     if end == stop and data[at] == _SECOND and data[middle] == _FIRST:
-        return later, end, at + 1
+        return later, end, at + 1, stop
     raise _damaged(row)
 
 
@@ -213,6 +236,11 @@ def next_step(data: Bytes, at: int, stop: int, row: int) -> tuple[int, int]:
 @inlined
 def _values(data: Bytes, start: int, stop: int, row: int) -> tuple[int, int, bool]:
     """Where the values of a Feature that has a kind start and stop, and whether they are packed numbers."""
+    # Mostly the list is one field, and both lengths are one byte.
+    if 4 <= (size := stop - start) < 0x82:
+        word = load32(data, start)
+        if word >> 8 == i64(size - 2 | _FIRST << 8 | size - 4 << 16) and word & 0xFF != Kind.BYTES:
+            return start + 4, stop, True
     at, stop = message(data, start + 1, stop, row)
     if at == stop or data[start] == Kind.BYTES or data[at] != _FIRST:
         return at, stop, False
@@ -272,7 +300,7 @@ def copy_feature(data: Bytes, start: int, stop: int, target: Values, count: int)
         size = target.integers[count]
         while at < stop:
             first, at = _string(data, at + 1, stop, 0)
-            size = copy(target.text, size, data, first, at)
+            size = append(target.text, size, data, first, at)
             count += 1
             target.integers[count] = size
     return count

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.routines import Bytes, Int64s, copy, routine
+from tailrace.core.routines import Bytes, Int64s, append, copy, routine
 from tailrace.ops.text.decimals import Scratch
 from tailrace.ops.text.number_reading import not_a_number, read_number
 
@@ -119,7 +119,7 @@ def copy_strings(data: Bytes, column: Column, text: Bytes) -> None:
         if source == _DEFAULT:
             copy(text, start, column.default, 0, len(column.default))
         elif source & 1 == 0:
-            copy(text, start, data, at, at + stop - start)
+            append(text, start, data, at, at + stop - start)
         else:
             for place in range(start, stop):
                 text[place] = data[at]

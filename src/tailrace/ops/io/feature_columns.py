@@ -8,7 +8,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.routines import Bytes, Int32s, Int64s, UInt32s, copy, inlined, routine
+from tailrace.core.routines import Bytes, Int32s, Int64s, UInt32s, copy, inlined, prefetch, routine
 from tailrace.formats.examples import (
     KeyTable,
     Kind,
@@ -22,6 +22,7 @@ from tailrace.formats.examples import (
 from tailrace.ops.text.string_arrays import quote
 
 _BLOCK = 64
+_MOST_BYTES_PREFETCHED = 1 << 16
 
 
 class Layout(IntEnum):
@@ -196,6 +197,7 @@ def fill(
     """Copy out what `measure` found. It uses the totals of values and steps as counts of those done."""
     rows, slots = len(offsets) - 1, len(plan.keys.keeps_earlier)
     for first in range(0, max(rows, 1), _BLOCK):
+        prefetch(data[offsets[first] : offsets[min(first + _BLOCK, rows)]][:_MOST_BYTES_PREFETCHED])
         for index in range(len(sums) // TOTALS):
             column, own = _column(plan, index), sums[index * TOTALS : (index + 1) * TOTALS]
             target = Values(floats[column.floats], integers[column.integers], texts[column.text])

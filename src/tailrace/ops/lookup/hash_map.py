@@ -23,6 +23,7 @@ from tailrace.core.routines import (
     Int64s,
     copy,
     i64,
+    inlined,
     load64,
     multiply_high,
     routine,
@@ -76,6 +77,7 @@ def _short_tag(data: Bytes, start: int, size: int) -> tuple[int, int]:
     return low, high
 
 
+@inlined
 def _probe(keys: Packed, has_strings: bool, k: int, index: Index) -> tuple[int, int, int]:
     """The slot that has key k, or else the free one where it belongs, and the key's tag.
 
@@ -105,10 +107,19 @@ def _probe(keys: Packed, has_strings: bool, k: int, index: Index) -> tuple[int, 
 @routine
 def find_entries(keys: Packed, has_strings: bool, index: Index, entries: Int64s) -> int:
     """Returns how many are missing. Their entries are -1."""
-    missing = 0
+    # With a constant, each copy of the loop has only what its kind of key needs.
+    return _find(keys, True, index, entries) if has_strings else _find(keys, False, index, entries)
+
+
+@inlined
+def _find(keys: Packed, has_strings: bool, index: Index, entries: Int64s) -> int:
+    missing, held = 0, index.offsets[1 : index.header[0] + 1]
     for k in range(len(entries)):
-        at, _, _ = _probe(keys, has_strings, k, index)
-        entry = index.slots[at + 2]
+        # Integer keys often count up from the first, as those of an inverse vocabulary do.
+        entry = i64(keys[0][k] - index.offsets[1])
+        if has_strings or not (0 <= entry < len(held) and held[entry] == keys[0][k]):
+            at, _, _ = _probe(keys, has_strings, k, index)
+            entry = index.slots[at + 2]
         if entry == _FREE or not index.is_live[entry]:
             entry, missing = _FREE, missing + 1
         entries[k] = entry
@@ -224,8 +235,8 @@ def _bytes_in(keys: Keys) -> int:
 
 def _digest(keys: Keys) -> bytes:
     (offsets, data), _ = _flat(keys)
-    digest = hashlib.sha256(np.ascontiguousarray(offsets))
-    digest.update(data[: _bytes_in(keys)])
+    digest = hashlib.sha256(np.ascontiguousarray(offsets).data)
+    digest.update(data[: _bytes_in(keys)].data)
     return digest.digest()[:16]
 
 

@@ -59,7 +59,9 @@ class Table:
                 f"the default value must have shape {shapes.show(self.value_shape)} or {shapes.show(shape)}, "
                 f"but has {shapes.show(default.shape)}"
             )
-        rows, missing = self.entries.find(self._keys(keys))
+        return self._values_at(*self.entries.find(self._keys(keys)), default, shape)
+
+    def _values_at(self, rows: Array, missing: int, default: Keys, shape: tuple[int, ...]) -> Keys:
         found = self.entries.values.take(rows, 0)
         if missing:
             is_missing, fallbacks = rows < 0, unpacked(default)
@@ -147,12 +149,26 @@ def _put_back(absent: Keys, present: Keys, values: Array, entries: HashMap) -> N
 class StaticTable(Table):
     """A table that is filled once. It is never empty after that."""
 
+    _texts: tuple[HashMap, bytes, Strings] | None = None  # The entries' values, packed, and then a default.
+
     def find(self, keys: Keys, default: Keys) -> Keys:
         if not self.entries:
             raise FailedPreconditionError(
                 f"table {self.name!r} is not initialized", fix="run the model's table initializer first"
             )
         return super().find(keys, default)
+
+    def _values_at(self, rows: Array, missing: int, default: Keys, shape: tuple[int, ...]) -> Keys:
+        """Many strings are quicker to copy than to count references to."""
+        count = len(entries := self.entries)
+        if self.value_dtype is not dtypes.string or default.shape or len(rows) < count:
+            return super()._values_at(rows, missing, default, shape)
+        if self._texts is None or self._texts[:2] != (entries, default.item()):
+            texts = Strings.of(vector_of([*entries.values[:count], default.item()]))
+            self._texts = entries, default.item(), Strings(*texts.packed())
+        if missing:
+            rows[rows < 0] = count
+        return self._texts[2].take(rows.reshape(shape))
 
     def insert(self, keys: Keys, values: Keys) -> None:
         raise UnimplementedError(f"table {self.name!r} cannot be changed", fix="use a mutable hash table")

@@ -13,6 +13,7 @@ from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Dim, Shape
 from tailrace.core.static import Static
+from tailrace.core.strings import Strings, unpacked
 from tailrace.ops.common import operands
 from tailrace.ops.common.elementwise import FULL_FLOATS, widened
 from tailrace.ops.common.grouping import FEW, check_range, row_keys
@@ -172,10 +173,13 @@ def _declare_unique(name: str, *, counts: bool, along_axis: bool) -> None:
             return (shapes.unknown(x.rank), (None,), (None,))[: 2 + counts]
         return (operands.replace(dims, along, None), (dims[along],), (None,))[: 2 + counts]
 
-    def compute(x: Array, axis: Array | None = None, *, out_idx: DType) -> tuple[Array, ...]:
+    def compute(x: Array | Strings, axis: Array | None = None, *, out_idx: DType) -> tuple[Any, ...]:
         along = _unique_axis(x.shape, axis) or 0
-        firsts, numbers = first_seen(x if x.ndim == 1 else _slice_keys(x, along))
-        found = x.take(firsts, along), numbers.astype(out_idx.numpy)
+        firsts, numbers = first_seen(x if x.ndim == 1 else _slice_keys(unpacked(x), along))
+        distinct = (
+            x.take(x.positions().take(firsts, along)) if isinstance(x, Strings) else x.take(firsts, along)
+        )
+        found = distinct, numbers.astype(out_idx.numpy)
         return (*found, np.bincount(numbers).astype(out_idx.numpy)) if counts else found
 
     declare(
@@ -188,6 +192,7 @@ def _declare_unique(name: str, *, counts: bool, along_axis: bool) -> None:
         },
         compute=compute,
         shape=shape,
+        takes_packed=True,
     )
 
 

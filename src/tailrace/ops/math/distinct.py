@@ -7,6 +7,8 @@ import numpy as np
 
 from tailrace.core.dtypes import Array
 from tailrace.core.routines import MASK64, U64, Int64s, multiply_high, routine
+from tailrace.core.strings import Packed, Strings
+from tailrace.ops.text.hash_functions import farm_all, hashed
 
 _ODD = 0x9E3779B97F4A7C15
 _MOST_PROBES = 32  # for each key, on average
@@ -40,11 +42,26 @@ def number_keys(keys: Int64s, seed: U64, table: Int64s, numbers: Int64s, firsts:
     return count
 
 
-def first_seen(x: Array) -> tuple[Array, Array]:
+@routine
+def _are_repeats(numbers: Int64s, firsts: Int64s, x: Packed) -> bool:
+    """Whether each string equals the first with its number."""
+    offsets, data = x
+    for at, number in enumerate(numbers):
+        first = firsts[number]
+        if data[offsets[at] : offsets[at + 1]] != data[offsets[first] : offsets[first + 1]]:
+            return False
+    return True
+
+
+def first_seen(x: Array | Strings) -> tuple[Array, Array]:
     """Gives each number's first position, and the vector numbered.
 
     Zeros of either sign are one value, and every NaN is a new one.
     """
+    if isinstance(x, Strings):
+        firsts, numbers = first_seen(hashed(farm_all, x, 0))
+        # Strings can be made to share a hash.
+        return (firsts, numbers) if _are_repeats(numbers, firsts, x.packed()) else first_seen(x.objects())
     keys, seed = _keys(x), 0
     numbers, firsts = np.empty(len(x), np.int64), np.empty(len(x), np.int64)
     while True:

@@ -42,6 +42,7 @@ from tailrace.ops.ragged.row_partitions import (
     value_splits,
 )
 from tailrace.ops.sparse.layout import Part, Shapes, part_shapes
+from tailrace.ops.text.string_arrays import sparse_layout
 
 
 def _range_count(*bounds: Part) -> Dim:
@@ -166,10 +167,10 @@ class RaggedTensorToSparse:
         levels = nested_lengths(nested, values)
         shape = [len(levels[0]), *(lengths.max(initial=0) for lengths in levels), *values.shape[1:]]
         levels += [np.full(math.prod(values.shape[:k]), values.shape[k]) for k in range(1, values.ndim)]
-        coordinates = [np.arange(shape[0])]
-        for lengths in levels:
-            coordinates = [*(outer.repeat(lengths) for outer in coordinates), columns(lengths)]
-        return np.stack(coordinates, 1), values.ravel(), np.array(shape, np.int64)
+        indices, _ = sparse_layout(levels[0])
+        for lengths in levels[1:]:
+            indices = np.column_stack([indices.repeat(lengths, 0), columns(lengths)])
+        return indices, values.ravel(), np.array(shape, np.int64)
 
     @staticmethod
     def grad(dys: tuple[None, Tensor, None], nested: list[Tensor], values: Tensor) -> Grads:

@@ -3,24 +3,45 @@
 They only refuse what is malformed. The ops say why.
 """
 
-from tailrace.core.routines import Bools, Int64s, i64, routine
+from tailrace.core.routines import Bools, Int64s, Numbers, i64, routine
 
 _MAX_SIZE = 2**63 - 1
+
+
+def _position(indices: Int64s, shape: Int64s, entry: int) -> tuple[bool, int]:
+    """Whether the entry is inside the shape, and its row-major position."""
+    if len(shape) == 2:
+        row, column = indices[2 * entry], indices[2 * entry + 1]
+        return 0 <= row < shape[0] and 0 <= column < shape[1], i64(row * shape[1] + column)
+    position = 0
+    for axis, length in enumerate(shape):
+        if not 0 <= (index := indices[entry * len(shape) + axis]) < length:
+            return False, 0
+        position = i64(position * length + index)
+    return True, position
 
 
 @routine
 def locate(indices: Int64s, shape: Int64s, canonical: bool, positions: Int64s) -> bool:
     """Find each entry's row-major position. Says if all are inside the shape, and canonical if need be."""
-    rank, last = len(shape), -1
+    last = -1
     for entry in range(len(positions)):
-        position = 0
-        for axis, length in enumerate(shape):
-            if not 0 <= (index := indices[entry * rank + axis]) < length:
-                return False
-            position = i64(position * length + index)
-        if canonical and position <= last:
+        is_inside, position = _position(indices, shape, entry)
+        if not is_inside or (canonical and position <= last):
             return False
         positions[entry] = last = position
+    return True
+
+
+@routine
+def place(indices: Int64s, shape: Int64s, canonical: bool, values: Numbers, dense: Numbers) -> bool:
+    """Like `locate`, but put each entry's value at its position."""
+    last = -1
+    for entry, value in enumerate(values):
+        is_inside, position = _position(indices, shape, entry)
+        if not is_inside or (canonical and position <= last):
+            return False
+        dense[position], last = value, position
     return True
 
 

@@ -72,10 +72,14 @@ class SparseToDense:
     ) -> Array:
         lengths = _to_dense_shape(indices, shape, values, default)
         indices = indices if indices.ndim == 2 else indices.reshape(-1, 1)
-        positions = checked_positions(indices, lengths, validate_indices)
         dense = np.empty(lengths, values.dtype)
         dense[...] = default
-        dense.ravel()[positions] = values
+        if values.ndim and values.itemsize <= 8 and not values.dtype.hasobject:
+            bits, wide = np.dtype(f"u{values.itemsize}"), indices.astype(np.int64, copy=False)
+            arguments = wide, shape.astype(np.int64), validate_indices, values.view(bits), dense.view(bits)
+            if entries.place[bits](*arguments):
+                return dense
+        dense.ravel()[checked_positions(indices, lengths, validate_indices)] = values
         return dense
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tailrace.core.dtypes import Array
-from tailrace.core.routines import Bytes, Int64s, copy, routine
+from tailrace.core.routines import Bytes, Int64s, append, copy, routine
 from tailrace.core.strings import Packed, Strings
 
 
@@ -30,7 +30,7 @@ def fill_columns(offsets: Int64s, data: Bytes, columns: list[Packed], separator:
             if k:
                 at = copy(data, at, separator, 0, len(separator))
             own = row if len(bounds) > 2 else 0
-            at = copy(data, at, source, bounds[own], bounds[own + 1])
+            at = append(data, at, source, bounds[own], bounds[own + 1])
         offsets[row + 1] = at
 
 
@@ -62,5 +62,5 @@ def fill_groups(
         for k, member in enumerate(order[splits[group] : splits[group + 1]]):
             if at > offsets[group] if waits_for_text else k > 0:
                 at = copy(data, at, separator, 0, len(separator))
-            at = copy(data, at, source, bounds[member], bounds[member + 1])
+            at = append(data, at, source, bounds[member], bounds[member + 1])
         offsets[group + 1] = at

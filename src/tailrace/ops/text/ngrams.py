@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.routines import Bytes, Int64s, copy, routine
+from tailrace.core.routines import Bytes, Int64s, append, copy, routine
 from tailrace.core.strings import Packed
 
 _PART_COST = 8  # In bytes. Joining a part takes time even if it is empty.
@@ -56,7 +56,7 @@ def _join(tokens: Packed, row: Int64s, first: int, width: int, grammar: Grammar,
         if k < 0:
             at = copy(data, at, grammar.left_pad, 0, len(grammar.left_pad))
         elif k < len(row) - 1:
-            at = copy(data, at, source, row[k], row[k + 1])
+            at = append(data, at, source, row[k], row[k + 1])
         else:
             at = copy(data, at, grammar.right_pad, 0, len(grammar.right_pad))
     return at

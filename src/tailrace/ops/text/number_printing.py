@@ -2,10 +2,23 @@
 
 from typing import NamedTuple
 
-from tailrace.core.routines import MASK64, U64, Bytes, Int64s, UInt64s, copy, i64, routine, u64
+from tailrace.core.routines import (
+    MASK64,
+    U64,
+    Bytes,
+    Int64s,
+    UInt64s,
+    bit_length,
+    copy,
+    i64,
+    multiply_high,
+    routine,
+    u64,
+)
 from tailrace.ops.text.decimals import Scratch, expand
 
 _INF, _NAN = b"inf", b"nan"
+_POWERS = tuple(10**power for power in range(20))
 
 
 class Format(NamedTuple):
@@ -27,12 +40,11 @@ def _put_sign(text: Bytes, at: int, is_negative: bool, flag: int) -> int:
 
 
 def _put_whole(text: Bytes, at: int, value: U64, fewest: int) -> int:
-    count, rest = 1, value
-    while rest >= 10:
-        count, rest = count + 1, rest // 10
+    count = bit_length(value) * 1233 >> 12  # It is near enough to log10(2).
+    count += value >= _POWERS[count]
     stop = at + max(count, fewest)
     for place in range(stop - 1, at - 1, -1):
-        text[place], value = ord("0") + i64(value % 10), value // 10
+        text[place], value = ord("0") + (value % 10 & 15), value // 10
     return stop
 
 
@@ -59,6 +71,23 @@ def _round(digits: Bytes, point: int, count: int) -> tuple[Bytes, int]:
     if goes_up:
         digits[count - 1] += 1
     return digits[:count], point
+
+
+def _put_fixed(text: Bytes, at: int, bits: int, places: int) -> int:
+    """For 1 to 18 places of a float that `_is_fixed_point`."""
+    mantissa, point = u64(bits & (1 << 52) - 1 | 1 << 52), 1075 - (bits >> 52)
+    fraction = u64(mantissa << 64 - point) if point <= 64 else mantissa >> point - 64
+    digits, rest = multiply_high(fraction, _POWERS[places]), u64(fraction * _POWERS[places])
+    digits += rest | digits & 1 > 1 << 63
+    carries = digits == _POWERS[places]
+    at = _put(text, _put_whole(text, at, (mantissa >> point) + carries, 1), ord("."))
+    return _put_whole(text, at, u64(0) if carries else digits, places)
+
+
+def _is_fixed_point(bits: int) -> bool:
+    """Whether a positive float is below 2**52, and has no bits below 2**-64."""
+    point = 1075 - (bits >> 52)
+    return 0 < point <= 64 or (64 < point <= 116 and bits & (1 << point - 64) - 1 == 0)
 
 
 def _put_finite(text: Bytes, at: int, bits: int, form: Format, scratch: Scratch) -> int:
@@ -90,6 +119,8 @@ def _put_number(text: Bytes, start: int, bits: U64, form: Format, scratch: Scrat
     body = _put_sign(text, start, is_negative, flag if is_signed else 0)
     if form.letter == ord("d") or not is_signed:
         stop = _put_whole(text, body, (0 - bits) & MASK64 if is_negative else bits, 1)
+    elif form.letter == ord("f") and 0 < form.precision <= 18 and _is_fixed_point(magnitude):
+        stop = _put_fixed(text, body, magnitude, form.precision)
     elif magnitude < 0x7FF << 52:
         stop = _put_finite(text, body, magnitude, form, scratch)
     else:
@@ -111,12 +142,11 @@ def print_numbers(numbers: UInt64s, form: Format, scratch: Scratch, offsets: Int
     """They are the bits of 64-bit numbers: one for each string, or the two parts of a complex one."""
     at, in_pairs = 0, len(numbers) >= len(offsets)
     offsets[0] = 0
-    for index in range(len(offsets) - 1):
+    for index, bits in enumerate(numbers):
         if in_pairs:
-            at = _put_number(text, _put(text, at, ord("(")), numbers[2 * index], form, scratch)
-            at = _put_number(text, _put(text, at, ord(",")), numbers[2 * index + 1], form, scratch)
+            at = _put(text, at, ord(",") if index & 1 else ord("("))
+        at = _put_number(text, at, bits, form, scratch)
+        if in_pairs and index & 1:
             at = _put(text, at, ord(")"))
-        else:
-            at = _put_number(text, at, numbers[index], form, scratch)
-        offsets[index + 1] = at
+        offsets[(index >> in_pairs) + 1] = at
     return at

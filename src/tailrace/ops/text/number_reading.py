@@ -16,8 +16,12 @@ from tailrace.core.routines import (
     Bytes,
     Int64s,
     bit_length,
+    float32_bits,
+    float64_bits,
     i64,
+    load64,
     multiply_high,
+    rare,
     routine,
     store32,
     store64,
@@ -41,6 +45,7 @@ class Number(IntEnum):
 NUMBER_OF: dict[DType, Number] = {dtypes.as_dtype(number.name.lower()): number for number in Number}
 
 _LOWEST_POWER, _HIGHEST_POWER = -343, 309  # Beyond these, any 19 digits give zero or infinity.
+_ONES = 0x0101010101010101
 _HUGE_EXPONENT = 1 << 50
 _INF, _INFINITY, _NAN = b"inf", b"infinity", b"nan"
 
@@ -52,15 +57,30 @@ def _leading_bits(power: int) -> int:
 
 
 _TENS = tuple(map(_leading_bits, range(_LOWEST_POWER, _HIGHEST_POWER + 1)))
+_EXACT_TENS = tuple(float(10**power) for power in range(23))
 
 
 def _is_digit(byte: int) -> bool:
     return ord("0") <= byte <= ord("9")
 
 
+def _eight_digits(digits: U64) -> U64:
+    """The number that has a digit in each byte, the highest first."""
+    pairs = (digits * 10 + (digits >> 8)) & 0x00FF00FF00FF00FF
+    fours = (pairs * 100 + (pairs >> 16)) & 0x0000FFFF0000FFFF
+    return (fours * 10**4 + (fours >> 32)) & MASK32
+
+
 def _read_integer(text: Bytes, is_negative: bool, number: int) -> tuple[bool, U64]:
     value: U64 = 0
-    for byte in text:
+    at = 0
+    if len(text) >= 8:  # Two words, which may overlap, hold up to 16 digits.
+        at = min(len(text), 16)
+        first, last = load64(text, 0) ^ ord("0") * _ONES, load64(text, at - 8) ^ ord("0") * _ONES
+        if (first | first + 6 * _ONES | last | last + 6 * _ONES) & 0xF0 * _ONES != 0:
+            return False, value
+        value = u64(_eight_digits(u64(first << (8 * (16 - at) & 127))) * 10**8 + _eight_digits(last))
+    for byte in text[at:]:
         if not _is_digit(byte) or (value >= MASK64 // 10 and (value > MASK64 // 10 or byte > ord("5"))):
             return False, value
         value = (value * 10 + byte - ord("0")) & MASK64
@@ -112,8 +132,14 @@ def _float_bits(kept: int, unit: int, excess: int, number: int) -> int:
     return (unit - lowest << fraction) + kept + (excess > 0 or (excess == 0 and kept & 1 != 0))
 
 
-def _compare(text: Bytes, point: int, digits: Bytes, other_point: int) -> int:
-    """The sign of one positive number less another. Both are `0.digits * 10**point`, the first as text."""
+@rare
+def _compare_with_halfway(
+    text: Bytes, leading: U64, point: int, kept: int, unit: int, scratch: Scratch
+) -> int:
+    """The sign of the text, which starts as `leading * 10**point`, less `(kept + 0.5) * 2**unit`."""
+    while leading > 0:
+        leading, point = leading // 10, point + 1
+    digits, other_point = expand(2 * kept + 1, unit - 1, scratch)
     if point != other_point:
         return point - other_point
     at = 0
@@ -145,6 +171,11 @@ def _read_decimal(text: Bytes, number: int, scratch: Scratch) -> int:
     if not is_valid or at == (0 if dot < 0 else 1):
         return -1
     power += dropped - (0 if dot < 0 else at - dot - 1)
+    # A quotient of two exact floats is correctly rounded, even as a double first.
+    if number == Number.FLOAT32 and leading <= 1 << 24 and -10 <= power <= 0:
+        return float32_bits(i64(leading) / _EXACT_TENS[-power])
+    if number == Number.FLOAT64 and leading <= 1 << 53 and -22 <= power <= 0:
+        return i64(float64_bits(i64(leading) / _EXACT_TENS[-power]))
     if leading == 0 or power < _LOWEST_POWER:
         return 0
     if power > _HIGHEST_POWER:
@@ -155,13 +186,11 @@ def _read_decimal(text: Bytes, number: int, scratch: Scratch) -> int:
     kept, unit, excess = _round_down(mantissa, (power * 217706 >> 16) - shift + 3, number)
     # Cutting short the power and the product loses under 2, and cutting short the digits under 4 more.
     if -6 <= excess <= 0:
-        while leading > 0:
-            leading, power = leading // 10, power + 1
-        digits, point = expand(2 * kept + 1, unit - 1, scratch)
-        excess = _compare(text[:at], power, digits, point)
+        excess = _compare_with_halfway(text[:at], leading, power, kept, unit, scratch)
     return _float_bits(kept, unit, excess, number)
 
 
+@rare
 def _read_hexadecimal(text: Bytes, number: int) -> int:
     at, dot, mantissa, exponent = 0, -1, 0, 0
     for byte in text:
@@ -195,6 +224,7 @@ def _spells(text: Bytes, word: Bytes) -> bool:
     return same == len(text) == len(word)
 
 
+@rare
 def _read_word(text: Bytes, number: int) -> int:
     fraction, _, infinity = _format(number)
     if _spells(text, _INF) or _spells(text, _INFINITY):
@@ -217,23 +247,30 @@ def _read_float(text: Bytes, is_negative: bool, number: int, scratch: Scratch) -
     return bits >= 0, (bits | int(is_negative) << (63 if number == Number.FLOAT64 else 31)) & MASK64
 
 
-def read_number(text: Bytes, number: int, scratch: Scratch, target: Bytes, index: int) -> bool:
-    """Store it as an element of the target. Returns whether the text is such a number."""
+@rare
+def _stripped(text: Bytes) -> Bytes:
     start, stop = 0, len(text)
     while start < stop and is_space(text[start]):
         start += 1
     while start < stop and is_space(text[stop - 1]):
         stop -= 1
-    if start == stop:
+    return text[start:stop]
+
+
+def read_number(text: Bytes, number: int, scratch: Scratch, target: Bytes, index: int) -> bool:
+    """Store it as an element of the target. Returns whether the text is such a number."""
+    if len(text) == 0 or min(text[0], text[len(text) - 1]) <= ord(" "):
+        text = _stripped(text)
+    if len(text) == 0:
         return False
-    is_negative = text[start] == ord("-")
-    start += is_negative | (text[start] == ord("+"))
-    if start == stop:
+    is_negative = text[0] == ord("-")
+    text = text[is_negative | (text[0] == ord("+")) :]
+    if len(text) == 0:
         return False
     if number <= Number.FLOAT64:
-        is_valid, bits = _read_float(text[start:stop], is_negative, number, scratch)
+        is_valid, bits = _read_float(text, is_negative, number, scratch)
     else:
-        is_valid, bits = _read_integer(text[start:stop], is_negative, number)
+        is_valid, bits = _read_integer(text, is_negative, number)
     if number & 1 != 0:
         store64(target, 8 * index, bits)
     else:

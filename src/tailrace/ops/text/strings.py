@@ -12,7 +12,7 @@ from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, OutOfRangeError, UnimplementedError
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
-from tailrace.core.routines import MASK64, U64, Bytes, Int32s, Int64s, copy, load64, routine, store64
+from tailrace.core.routines import MASK64, U64, Bytes, Int32s, Int64s, append, load64, routine, store64
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.strings import Packed, Strings
@@ -42,9 +42,9 @@ def _count_characters(text: Bytes) -> int:
 @routine
 def measure_all(x: Packed, in_characters: bool, lengths: Int32s) -> None:
     offsets, data = x
-    for k in range(len(lengths)):
-        text = data[offsets[k] : offsets[k + 1]]
-        lengths[k] = _count_characters(text) if in_characters else len(text)
+    start = 0
+    for k, stop in enumerate(offsets[1:]):
+        lengths[k], start = _count_characters(data[start:stop]) if in_characters else stop - start, stop
 
 
 @op("input: string -> output: int32", unit=_UNIT)
@@ -121,7 +121,7 @@ def strip_all(x: Packed, out: Packed) -> None:
             start += 1
         while start < stop and is_space(source[stop - 1]):
             stop -= 1
-        offsets[k + 1] = copy(data, offsets[k], source, start, stop)
+        offsets[k + 1] = append(data, offsets[k], source, start, stop)
 
 
 @op("input: string -> output: string")
@@ -171,7 +171,7 @@ def cut_all(x: Packed, positions: Int64s, lengths: Int64s, in_characters: bool, 
     for k in range(len(bounds) - 1):
         text, own = source[bounds[k] : bounds[k + 1]], k if len(positions) > 1 else 0
         start, stop = _span(text, positions[own], lengths[own], in_characters)
-        offsets[k + 1] = copy(data, offsets[k], text, start, stop)
+        offsets[k + 1] = append(data, offsets[k], source, bounds[k] + start, bounds[k] + stop)
 
 
 @op("input: string, pos: T, len: T -> output: string", T=INDEX, unit=_UNIT)
