@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tailrace as tr
-import tailrace.api  # noqa: F401  (It provides the tiers.)
+import tailrace.api  # It provides the tiers.
 from tailrace.compiler.cpu import CpuBackend
 from tailrace.core.process import background
 from tailrace.core.process.with_blocks import call_with

@@ -1,4 +1,4 @@
-"""Seeded rows for the ops that read records, CSV, numbers and patterns. Many are a little damaged."""
+"""Seeded rows for the ops that are written as routines. Many are a little damaged."""
 
 import random
 import struct
@@ -7,11 +7,12 @@ from decimal import Context, Decimal
 import numpy as np
 
 from tailrace.formats import varints
-from tests.support.cases import array, bools, case, strings
+from tests.support.cases import array, bools, case, f32, i32, i64, strings
 
 NONE = strings([])
 TYPES = ["string", "float32", "int64"]  # In the order of a Feature's fields.
 KEYS = [b"", b"a", b"b", b"\xffkey", b"eight___", b"feature_1_of_several", b"feature_2_of_several"]
+KEYS += [b"abc", b"aac", b"sixteen_bytes___", b"a_longer_key_" * 10]
 
 
 def damage(rng, data, alphabet=bytes(range(256))):
@@ -155,7 +156,14 @@ def _any_float(rng, dtype):
 def _numeral(rng, dtype):
     if "int" in dtype:
         limits = np.iinfo(dtype)
-        value = rng.choice([limits.min, limits.max, rng.randint(limits.min, limits.max), rng.randrange(100)])
+        value = rng.choice(
+            [
+                limits.min,
+                limits.max,
+                rng.randint(limits.min, limits.max),
+                rng.randrange(10 ** rng.randrange(20)),
+            ]
+        )
         return rng.choice(["{}", "{:+}", " {}\t", "{:025}"]).format(value).encode()
     with np.errstate(all="ignore"):
         low = _any_float(rng, dtype)
@@ -185,9 +193,11 @@ def numbers(rng):
     values = [_any_float(rng, dtype) for _ in range(10)]
     if "int" not in dtype:
         values += [0.0, 0.5, 2.5, -0.125, 999.9996, 1e-4, 9.9999995e-5, *(rng.gauss(0, 9) for _ in range(9))]
-        attrs |= {"precision": rng.choice([-1, 0, 1, 2, 3, 17, 60])}
+        values += [rng.randrange(-999, 999) * 2.0 ** rng.randrange(-70, 56) for _ in range(9)]
+        attrs |= {"precision": rng.choice([-1, 0, 1, 2, 3, 17, 18, 19, 60])}
         attrs |= rng.choice([{}, {"scientific": True}, {"shortest": True}])
-        values = [x for x in values if not 0 < abs(x.real) < np.finfo(dtype).tiny]  # TensorFlow prints 0.
+        tiny = float(np.finfo(dtype).tiny)
+        values = [x for x in values if not 0 < abs(float(x.real)) < tiny]  # TensorFlow prints 0.
     with np.errstate(all="ignore"):
         return case("AsString", array(values, dtype), **attrs)
 
@@ -249,8 +259,134 @@ def regexes(rng):
     return case("StaticRegexReplace", texts, pattern=text, rewrite=rewrite, replace_global=rng.random() < 0.8)
 
 
+_BYTES = [
+    *_LETTERS,
+    *(b" ", b",", b", ", b"\t", b"\0", b"\x80", b"\xc0\x80", b"\xed\xa0\x80", b"\xf4\x90\x80\x80"),
+]
+
+
+def _texts(rng, count):
+    """Much of it is not UTF-8. Some repeat, and the lengths lie on both sides of a word's and a vector's."""
+    pool = [b"".join(rng.choices(_BYTES, k=rng.choice([*range(18), 40, 70]))) for _ in range(max(count, 1))]
+    return strings(rng.choices(pool, k=count))
+
+
+def _splits(rng, rows, is_damaged):
+    splits = np.cumsum([0, *rng.choices(range(4), k=rows)])
+    total = int(splits[-1])
+    if is_damaged:
+        splits[rng.randrange(len(splits))] = rng.choice([-1, 1, total + 1, 2**40, 2**63 - 1, -(2**63)])
+    return splits, total
+
+
+def texts(rng):
+    x, unit = _texts(rng, 2 * rng.choice([0, 1, 3, 10])), rng.choice(["BYTE", "UTF8_CHAR"])
+    separator, errors = (
+        rng.choice(["", " ", ", ", "a", "é"]),
+        rng.choice(["replace", "replace", "ignore", "strict"]),
+    )
+    splits, total = _splits(rng, rng.randrange(4), rng.random() < 0.2)
+    points = i32(rng.choices([0, 65, 0xE9, 0x20AC, 0xD800, 0xFFFE, 0x1D49C, 0x110000, -1], k=total))
+    position, length = (i32(rng.choice([0, 0, 0, 1, -1, 5, 17, 2**31 - 1, -(2**31)])) for _ in range(2))
+    grams = {
+        "separator": separator,
+        "left_pad": "<",
+        "right_pad": "end>",
+        "pad_width": rng.choice([0, 1, -1]),
+    }
+    grams |= {"ngram_widths": rng.sample([1, 2, 3, 5], 2), "preserve_short_sequences": rng.random() < 0.5}
+    decoding = {"input_encoding": "UTF-8", "errors": errors, "replace_control_characters": rng.random() < 0.3}
+    return rng.choice(
+        [
+            case(rng.choice(["StringLower", "StringUpper"]), x, encoding=rng.choice(["", "", "utf-8"])),
+            case("StringLength", x, unit=unit),
+            case("StringStrip", x),
+            case("Substr", x, position, length, unit=unit),
+            case("StringSplit", x, strings(separator.encode()), skip_empty=rng.random() < 0.5),
+            case("StringSplitV2", x, strings(separator.encode()), maxsplit=rng.choice([-1, -1, 0, 1, 2])),
+            case("StringJoin", [x, strings(b"one"), x[::-1]], separator=separator),
+            case("ReduceJoin", x.reshape(-1, 2), i32(rng.randrange(2)), separator=separator),
+            case("StringNGrams", _texts(rng, total), splits, **grams),
+            case("UnicodeDecodeWithOffsets", x, **decoding),
+            case("UnicodeTranscode", x, output_encoding=rng.choice(["UTF-8", "UTF-16-BE"]), **decoding),
+            case("UnicodeEncode", points, splits, errors=errors, output_encoding="UTF-8"),
+            case(rng.choice(["StringToHashBucket", "StringToHashBucketFast"]), x, num_buckets=_buckets(rng)),
+            case("StringToHashBucketStrong", x, num_buckets=_buckets(rng), key=[rng.getrandbits(63), 1]),
+            case("UniqueWithCounts", x),
+            case("GatherV2", x, i32(rng.choices(range(len(x) + 1), k=5)), i32(0)),
+        ]
+    )
+
+
+def _buckets(rng):
+    return rng.choice([1, 2, 1000, 2**31, 2**63 - 1])
+
+
+def _sparse(rng, shape, is_damaged):
+    cells = [cell for cell in np.ndindex(*shape) if rng.random() < 0.5]
+    indices = i64(cells).reshape(len(cells), len(shape))
+    if is_damaged and cells:
+        indices[rng.randrange(len(cells)), rng.randrange(len(shape))] = rng.choice(
+            [-1, 0, 4, 2**62, -(2**63)]
+        )
+    return indices
+
+
+def layouts(rng):
+    """Sparse indices and row splits."""
+    is_damaged, shape = rng.random() < 0.4, rng.choices(range(5), k=rng.choice([1, 2, 2, 3]))
+    indices, rows = _sparse(rng, shape, is_damaged), rng.randrange(5)
+    values = array(
+        range(1, len(indices) + 1), dtype := rng.choice(["int8", "int64", "float32", "complex128"])
+    )
+    outer, middle = _splits(rng, rows, is_damaged and rng.random() < 0.5)
+    inner, total = _splits(rng, middle, is_damaged and rng.random() < 0.5)
+    nested, flat = rng.choice([([outer], np.arange(middle)), ([outer, inner], np.arange(total))])
+    matrix, ids = _sparse(rng, [rows, 3], is_damaged), np.sort(i32(rng.choices(range(-is_damaged, 5), k=9)))
+    crossed = [matrix], [_texts(rng, len(matrix))], [i64([rows, 3])], [_texts(rng, 2 * rows).reshape(rows, 2)]
+    wanted = i64(rng.choice([-1, rng.choices([-1, 0, 2, 5], k=len(nested) + 1)]))
+    chosen = i64(rng.choices(range(-is_damaged, max(rows + is_damaged, 1)), k=4))
+    bounds = (i64(rng.choices([0, 1, -3, 7], k=3)) for _ in range(3))
+    return rng.choice(
+        [
+            case(
+                "SparseToDense",
+                indices,
+                i64(shape),
+                values,
+                array(9, dtype),
+                validate_indices=rng.random() < 0.5,
+            ),
+            case("SparseReshape", indices, i64(shape), i64(rng.choice([[-1], [2, -1], shape[::-1]]))),
+            case("SparseFillEmptyRows", indices, values, i64(shape), array(9, dtype)),
+            case("SparseSegmentSum", f32(np.arange(rows * 3).reshape(rows, 3)), np.resize(chosen, 9), ids),
+            case("SparseCrossV2", *crossed, strings(b"_")),
+            case("SparseCrossHashed", *crossed, i64(_buckets(rng)), bools(rng.random() < 0.5), i64([1, 2])),
+            case("RaggedTensorToSparse", nested, flat),
+            case(
+                "RaggedTensorToTensor",
+                wanted,
+                flat,
+                i64(-1),
+                nested,
+                row_partition_types=["ROW_SPLITS"] * len(nested),
+            ),
+            case("RaggedGather", nested, flat, chosen, OUTPUT_RAGGED_RANK=len(nested)),
+            case("RaggedRange", *bounds),
+        ]
+    )
+
+
+def damaged_sequence_examples(rng):
+    return sequence_examples(rng, is_damaged=True)
+
+
 FAMILIES = {
-    make.__name__: make for make in (examples, sequence_examples, numerals, numbers, csv_lines, regexes)
+    make.__name__: make
+    for make in (
+        *(examples, sequence_examples, damaged_sequence_examples, numerals, numbers, csv_lines, regexes),
+        *(texts, layouts),
+    )
 }
 
 
