@@ -1,5 +1,7 @@
 """Whole models whose signatures leave lengths open: one program answers every call after the first."""
 
+import itertools
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -9,9 +11,13 @@ import tailrace as tr
 from tailrace.runtime.jit.compilation_planner import CompilationPlanner
 from tests.support.cases import noise
 from tests.support.graphs import fenced_memory
-from tests.support.tiers import interpreted_nodes
+from tests.support.tiers import interpreted_nodes, native_answers
 
 SHAPES = [(2, 21, 16), (1, 13, 20), (3, 8, 9), (1, 30, 31), (2, 15, 10), (1, 12, 12), (1, 11, 23)]
+
+
+def programs_added():
+    return mock.patch.object(CompilationPlanner, "_add", autospec=True, side_effect=CompilationPlanner._add)
 
 
 def convolve(x, size=3, stride=1, padding="SAME"):
@@ -81,8 +87,7 @@ def test_one_program_serves_a_loaded_function(model, monkeypatch, tmp_path):
     wanted = list(map(root.run, calls))
     tr.saved_model.save(root, tmp_path)
     monkeypatch.setenv("TAILRACE_JIT", "blocking")
-    adding = mock.patch.object(CompilationPlanner, "_add", autospec=True, side_effect=CompilationPlanner._add)
-    with interpreted_nodes() as nodes, adding as added, fenced_memory():
+    with interpreted_nodes() as nodes, programs_added() as added, fenced_memory():
         run = tr.saved_model.load(tmp_path).run
         run(calls[0])
         nodes.clear()
@@ -90,3 +95,41 @@ def test_one_program_serves_a_loaded_function(model, monkeypatch, tmp_path):
             for a, b in zip(run(x), want, strict=True):
                 np.testing.assert_allclose(a, b, rtol=0, atol=2e-5 * np.abs(b).max(), strict=True)
     assert not nodes and added.call_count == 1
+
+
+def test_a_second_program_takes_every_branch_on_lengths(monkeypatch):
+    def halve_twice(x):
+        for axis in (0, 1, 0, 1):
+            pads = [[0, 1 - axis], [0, axis]]
+            x = tr.cond(tr.shape(x)[axis] % 2 == 1, partial(tr.pad, x, pads), partial(tr.identity, x))
+            x = x[:, ::2] - x[:, 1::2] if axis else x[::2] - x[1::2]
+        return x
+
+    calls = [noise(*shape) for shape in itertools.product(range(8, 12), repeat=2)]
+    monkeypatch.setenv("TAILRACE_JIT", "never")
+    wanted = list(map(halve_twice, map(tr.constant, calls)))
+    monkeypatch.setenv("TAILRACE_JIT", "blocking")
+    run = tr.function(halve_twice, input_signature=[tr.TensorSpec([None, None])])
+    with native_answers() as answers, programs_added() as added:
+        for x, want in zip(calls, wanted, strict=True):
+            tr.warm_up(run, x)
+            answers.clear()
+            np.testing.assert_array_equal(run(x), want, strict=True)
+            assert answers == [True]
+    assert added.call_count == 2
+
+
+def test_a_region_whose_code_declines_every_call_is_cut(monkeypatch):
+    """A measured length cannot be -1."""
+
+    def flatten(x):
+        y = tr.tanh(x @ noise(32, 32))
+        return tr.reshape(y, [tr.cast(tr.sign(x[0, 0]), tr.int32), 16])
+
+    monkeypatch.setenv("TAILRACE_JIT", "blocking")
+    run = tr.function(flatten, input_signature=[tr.TensorSpec([None, 32])])
+    with native_answers() as answers:
+        for seed in range(24):
+            x = -abs(noise(5, 32, seed=seed))
+            np.testing.assert_allclose(run(x), np.tanh(x @ noise(32, 32)).reshape(-1, 16), atol=1e-5)
+    assert answers

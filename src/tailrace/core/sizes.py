@@ -51,7 +51,9 @@ class Unknown:
 class Space:
     """The unknowns of one program, and what it assumes of them."""
 
-    def __init__(self) -> None:
+    def __init__(self, predicts_outcomes: bool = True) -> None:
+        """Unless it predicts their outcomes, and guards those, a model's comparisons are left to run."""
+        self.predicts_outcomes = predicts_outcomes
         self.unknowns: dict[tuple[Any, ...], Unknown] = {}
         self.guards: dict[Size, None] = {}  # None of them may be negative.
         self.sizes: dict[Hashable, Size] = {}  # Equal ones are one object, which remembers its arithmetic.

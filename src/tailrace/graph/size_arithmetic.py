@@ -12,19 +12,25 @@ from tailrace.core import dtypes
 from tailrace.core.dtypes import Array
 from tailrace.core.eager_execution import evaluate
 from tailrace.core.opdef import Attrs, OpDef
-from tailrace.core.sizes import maximum, measured_in, minimum, surely_below
+from tailrace.core.sizes import Size, maximum, measured_in, minimum, sample, surely_below
 from tailrace.core.static import Static
+
+_LARGEST_FACTOR = 1 << 48  # in a Size, so that what is made of it later still fits in a word
+
+
+def _is_predictable(gap: Any) -> bool:
+    """The sample of a measured length is no reason to expect an outcome."""
+    return not isinstance(gap, Size) or (gap.space.predicts_outcomes and not measured_in(gap))
 
 
 def _less(a: Any, b: Any) -> bool | None:
-    """The sample of a measured length is no reason to expect an outcome."""
-    if not measured_in(a - b):
+    if _is_predictable(a - b):
         return a < b
     return True if surely_below(a, b) else False if surely_below(b - 1, a) else None
 
 
 def _equal(a: Any, b: Any) -> bool | None:
-    if not measured_in(a - b):
+    if _is_predictable(a - b):
         return a <= b <= a
     return False if _less(a, b) or _less(b, a) else None
 
@@ -91,7 +97,10 @@ def _shaped(like: Any, entries: Any, dtype: Any) -> Array:
 def _fits(entries: Sequence[Any], output: Static) -> bool:
     """Arithmetic that would wrap around is left to run."""
     limit = 1 << (8 * output.dtype.size - 1)
-    return None not in entries and all(-limit <= entry < limit for entry in entries)
+    if None in entries or not all(-limit <= sample(entry) < limit for entry in entries):
+        return False
+    factors = (k for entry in entries if isinstance(entry, Size) for k in entry.terms.values())
+    return all(abs(k) < _LARGEST_FACTOR for k in factors) and all(-limit <= x < limit for x in entries)
 
 
 def _moved(op: OpDef, attrs: Attrs, inputs: Sequence[Static]) -> list[tuple[Any, ...]]:

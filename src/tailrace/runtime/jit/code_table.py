@@ -67,6 +67,9 @@ class CodeTable:
     def serves(self, key: Hashable, call: CallShapes) -> bool:
         return any(code.loaded.serves(lengths) for code, lengths in self.candidates(key, call))
 
+    def has_general(self, form: Hashable) -> bool:
+        return any(form == own for own, _ in self._general)
+
     def remember(self, key: Hashable, code: CompiledRegion, lengths: tuple[int, ...]) -> None:
         self.inline_cache.put(key, GeneralCall(code, lengths) if lengths else code)
 

@@ -27,6 +27,7 @@ from tailrace.runtime.jit.tiering import Hotness, TieringPolicy
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+EVERY_CALL = "every call"  # a key of `splits`
 _MOST_RECENT_CALLS = 32
 _MOST_SPLITS_KEPT = 64
 _MOST_ATTEMPTS_KEPT = 256
@@ -108,6 +109,13 @@ class CompilationPlanner(Generic[_Split]):
         if not self._pending and self._policy.should_specialize(self.hotness, key, is_served=True):
             self._exclusively(self._refine, key, call, values)
 
+    def note_declined_run(self, measurers: Callable[[], Sequence[Node]]) -> None:
+        """The call was valid. Code that declines all such calls assumes too much of what it measures."""
+        self.hotness.declined_runs += 1
+        if self._policy.should_stop_measuring(self.hotness) and (nodes := measurers()):
+            refused = dict.fromkeys(nodes, "its shape depends on the data")
+            self.splits.put(EVERY_CALL, (self._split(refused), math.inf))
+
     def note_stale_code(self, key: Hashable, code: CompiledRegion) -> None:
         self.code.discard(key, code)
         if code.specification.pattern:
@@ -167,7 +175,10 @@ class CompilationPlanner(Generic[_Split]):
             return
         alike = [other for other in list(self._unserved) if other.form == call.form]
         if self._policy.should_take_open_lengths(self.hotness):
-            for pattern in declared_patterns([*alike, call], call.open_lengths(self._declared())):
+            patterns = list(declared_patterns([*alike, call], call.open_lengths(self._declared())))
+            if patterns and self.code.has_general(call.form):  # The model may branch on its lengths.
+                yield patterns[0]._replace(predicts_outcomes=False), False
+            for pattern in patterns:
                 yield pattern, False
         if self._policy.should_generalize(self.hotness, len(alike)) and (found := observed_pattern(alike)):
             yield found, True

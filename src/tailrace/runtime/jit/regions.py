@@ -20,13 +20,14 @@ from tailrace.core.static import MAX_FOLDED_SIZE, Static
 from tailrace.graph.nodes import Function, Node
 from tailrace.runtime.interpreter import Interpreter
 from tailrace.runtime.jit.code_table import GeneralCall
-from tailrace.runtime.jit.compilation_planner import CompilationPlanner
+from tailrace.runtime.jit.compilation_planner import EVERY_CALL, CompilationPlanner
 from tailrace.runtime.jit.compilation_unit import CompilationUnit, variable_in
 from tailrace.runtime.jit.compiled_region import CompiledRegion
 from tailrace.runtime.jit.declared_shapes import DeclaredShapes
 from tailrace.runtime.jit.frozen_tables import with_frozen_tables
 from tailrace.runtime.jit.partition import Partition, Piece, partition
 from tailrace.runtime.jit.shape_patterns import CallShapes
+from tailrace.runtime.jit.tier_assignment import measuring_nodes
 from tailrace.runtime.jit.tiering import TieringPolicy
 
 _MOST_REPARTITIONS = 32
@@ -128,6 +129,8 @@ class Region:
 
     def _run_uncached(self, key: Hashable, arguments: Sequence[Array]) -> list[Array]:
         planner, split = self.planner, None
+        if planner.splits and (parts := planner.split_for(EVERY_CALL)):
+            return parts.run(*arguments)
         planner.take_finished_code()
         call = CallShapes.of(
             arguments, self._fixed, tuple([variable_in(arguments[k]) for k in self._handles])
@@ -147,7 +150,9 @@ class Region:
         results = (split.run if split else self._interpret)(*arguments)
         if self._policy.is_patient:  # A view would put its cost off, and so never seem worth compiling.
             results = [np.asarray(x, order="C") for x in results]
-        if not is_served:
+        if is_served:
+            planner.note_declined_run(partial(measuring_nodes, self._piece.function, self._fixed))
+        else:
             planner.note_run_without_code(key, call, time.perf_counter() - start)
         return results
 
@@ -169,6 +174,7 @@ class Region:
                 self._policy.reason_to_interpret(error)
                 return None
             if results is not None:
+                planner.hotness.has_answered = True
                 planner.code.remember(key, code, lengths)
                 if lengths:
                     calls = 1 + (cached.calls if isinstance(cached, GeneralCall) else 0)

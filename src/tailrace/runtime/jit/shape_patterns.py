@@ -71,14 +71,15 @@ class ShapePattern(NamedTuple):
         tuple[int, Sequence[int]]
     ]  # Each number is a factor times the unknowns at some positions.
     samples: Sequence[tuple[int, int]]  # each unknown's position and typical value
+    predicts_outcomes: bool = True  # See `Space`.
 
     @property
     def structure(self) -> Hashable:
-        return tuple((factor, tuple(positions)) for factor, positions in self.terms)
+        return self.predicts_outcomes, *((factor, tuple(positions)) for factor, positions in self.terms)
 
     def arguments(self, concrete: Sequence[ProgramArgument], passed: int) -> list[ProgramArgument]:
         """Those of one of the calls, with the pattern's numbers. The first so many are the caller's."""
-        space = Space()
+        space = Space(self.predicts_outcomes)
         unknowns = {position: space.given(position, sample) for position, sample in self.samples}
         numbers: list[Any] = [math.prod([unknowns[k] for k in at], start=factor) for factor, at in self.terms]
         for position, number in enumerate(numbers):

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
-from tailrace.compiler.lowering.rules import constant_inputs, length_inputs, obstacle, written_by
+from tailrace.compiler.lowering.rules import constant_inputs, length_inputs, obstacle, rule_for, written_by
 from tailrace.compiler.passes.skipping import messages_in
 from tailrace.core import dtypes
 from tailrace.core.opdef import Effect, OpRole
@@ -90,6 +90,19 @@ def _shape_arithmetic(function: Function, fixed: Sequence[int]) -> set[Output]:
         if node.role is OpRole.SHAPE or (is_pure and derived.issuperset(node.inputs)):
             derived.update(x for x in node.outputs if x.dtype is not dtypes.variant)
     return derived
+
+
+def measuring_nodes(function: Function, fixed: Sequence[int]) -> list[Node]:
+    """Those of which the data may decide some length."""
+    derived = _shape_arithmetic(function, fixed)
+
+    def measures(node: Node) -> bool:
+        counts = (rule := rule_for(node)) and rule.measures and dtypes.variant not in node.dtypes
+        if counts or not derived.issuperset(length_inputs(node)):
+            return True
+        return any(measuring_nodes(inner, ()) for inner in node.functions)
+
+    return list(filter(measures, function.nodes))
 
 
 def is_integral(x: Output) -> bool:

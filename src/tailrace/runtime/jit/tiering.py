@@ -30,6 +30,7 @@ _COMPILE_SECONDS_PER_NODE = 0.002
 _MOST_SHAPES_TIMED = 4096
 _FEWEST_SHAPES = 4
 _MOST_GENERALIZATIONS = 6
+_MOST_DECLINED_RUNS = 16
 _SHARE_BEFORE_GENERALIZING = 0.05
 _GAIN_OF_EXACT_SHAPES = 0.05  # over general code
 _SECONDS_BEFORE_TRYING_AGAIN = 60
@@ -55,7 +56,8 @@ class Hotness:
         self.seconds_lost = BoundedCache[Hashable, float](_MOST_SHAPES_TIMED)  # for want of exact code
         self.seconds_without_code = 0.0
         self.compile_seconds = max(nodes, 5) * _COMPILE_SECONDS_PER_NODE  # A guess, until it is measured.
-        self.compilations = self.generalizations = 0
+        self.compilations = self.generalizations = self.declined_runs = 0
+        self.has_answered = False  # natively
 
     def note_run(self, key: Hashable, seconds: float, was_general: bool) -> None:
         lost = seconds * _GAIN_OF_EXACT_SHAPES if was_general else seconds
@@ -145,6 +147,10 @@ class TieringPolicy(NamedTuple):
         is_early = may_hurry and hotness.compilations < _EARLY_COMPILATIONS
         due = 0.0 if is_early else hotness.compile_seconds
         return not determinism.is_enabled and hotness.seconds_lost.get(key, -math.inf) >= due
+
+    def should_stop_measuring(self, hotness: Hotness) -> bool:
+        """Whether to cut a region where its lengths depend on data. Its code has just declined a call."""
+        return hotness.declined_runs == _MOST_DECLINED_RUNS and not (hotness.has_answered or self.is_forced)
 
     def reason_to_interpret(self, error: Exception) -> str:
         """The compiler is an optimisation, so the interpreter answers when it fails. `bench` shows why."""
