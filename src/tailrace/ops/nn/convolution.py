@@ -153,7 +153,7 @@ def _convolve_depthwise(x: Array, weights: Array, window: Window) -> Array:
     patches = window.patches(pad(np.ascontiguousarray(x), window.all_pads))
     taps, shape = "ijk"[: len(size)], (len(x), *window.output, channels)
     if window.strides[-1] == 1:  # A line's pixels go as more channels, which makes the inner loop long.
-        line = patches[..., 0, *[slice(None)] * len(size), :]
+        line = np.moveaxis(patches, len(size), 0)[0]
         steps = (*line.strides[:-1], x.itemsize)
         patches = as_strided(line, (*line.shape[:-1], window.output[-1] * channels), steps, writeable=False)
         weights = np.tile(weights, (window.output[-1], 1))

@@ -98,8 +98,8 @@ class Depthwise(RowTile):
 
         # Each pixel's outputs and taps. Taking the pixels in turn keeps only one in a register.
         readers: dict[int, list[tuple[int, int]]] = {}
-        for k, tap in itertools.product(range(width), range(w.size[-1])):
-            readers.setdefault(k * w.strides[-1] + tap * w.dilations[-1], []).append((k, tap))
+        for output, tap in itertools.product(range(width), range(w.size[-1])):
+            readers.setdefault(output * w.strides[-1] + tap * w.dilations[-1], []).append((output, tap))
 
         def accumulate(mask: Value | None) -> None:
             totals = [Variable(code.constant(vector, 0)) for _ in range(width)]
