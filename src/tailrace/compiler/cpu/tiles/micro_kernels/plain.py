@@ -68,6 +68,8 @@ class PlainKernel(MicroKernel):
 
     def side_by_side(self, most: int) -> Self:
         fitting = _SUMS_SIDE_BY_SIDE // (self.rows * self.vectors)
+        # Two busy the processor as three would, and threads share the usual widths evenly in twos.
+        fitting = 2 if fitting == 3 else fitting
         return replace(self, panels=max(min(fitting, most, _MOST_STREAMS), 1))
 
     def pack(self, b: Builder, right: View, batch_rank: int = 0, planes: int = 1) -> Panels:
