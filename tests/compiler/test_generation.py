@@ -185,6 +185,22 @@ def test_loops_and_branches_change_variables(monkeypatch):
     assert_tiers_agree(monkeypatch, make, COUNT, [[3], [0], [7], [4]], failing=[2])
 
 
+@pytest.mark.parametrize(("rows", "is_interpreted"), [(50, False), (50_000, True)])
+def test_a_loop_updates_rows_natively_only_in_a_small_table(rows, is_interpreted, monkeypatch):
+    def make():
+        table = tr.Variable(noise(rows, 4))
+
+        def turn(i):
+            raw.ResourceScatterAdd(
+                table.handle, tr.stack([i, 2 * i, i]), tr.gather(table, i + i32([1, 2, 3]))
+            )
+            return [i + 1]
+
+        return lambda n: tr.while_loop(lambda i: i < n, turn, [0]), [table]
+
+    assert_tiers_agree(monkeypatch, make, COUNT, [[5]], failing=[0] * is_interpreted)
+
+
 HEADS, PLACES, WIDTH = 3, 50, 32
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import flatten, indices_of
@@ -19,6 +20,7 @@ from tailrace.compiler.lowering.rules import (
     written_by,
     written_in,
 )
+from tailrace.compiler.lowering.sparse_updates import places_changed_by
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import NATIVE_TYPES, Expr
@@ -26,6 +28,8 @@ from tailrace.core.opdef import OpRole
 from tailrace.core.sizes import maximum, span
 from tailrace.core.static import Static
 from tailrace.graph.nodes import Function, Node, Output
+
+_LARGEST_TABLE_COPIED = 1 << 15  # elements
 
 
 def _truth(condition: View) -> Expr:
@@ -66,7 +70,16 @@ def _carries_no_handles(node: Node) -> bool:
     return dtypes.resource not in node.dtypes
 
 
-@lowers("While", "StatelessWhile", when=_carries_no_handles, takes_empty=True)
+def _updates_no_large_table(node: Node) -> bool:
+    """A loop or branch carries a variable whole, which would make a sparse update cost a copy of it."""
+    updates = (inner for function in node.functions for inner in function.nodes if places_changed_by(inner))
+    return all(math.prod(held_shape(x.inputs[0].static) or ()) <= _LARGEST_TABLE_COPIED for x in updates)
+
+
+_lowers_control = partial(lowers, when=_carries_no_handles, fits=_updates_no_large_table, takes_empty=True)
+
+
+@_lowers_control("While", "StatelessWhile")
 def loop(b: Builder, node: Node, *initial: View) -> list[View]:
     cond, body = node.attrs["cond"], node.attrs["body"]
     written = [node.inputs.index(handle) for handle in written_by(node)]
@@ -182,7 +195,7 @@ def _branches(
     return [*variables, *results]
 
 
-@lowers("If", "StatelessIf", ignores=("input",), when=_carries_no_handles, takes_empty=True)
+@_lowers_control("If", "StatelessIf", ignores=("input",))
 def if_else(b: Builder, node: Node, condition: View, *arguments: View) -> list[View]:
     taken = _truth(condition)
     return _branches(
@@ -190,7 +203,7 @@ def if_else(b: Builder, node: Node, condition: View, *arguments: View) -> list[V
     )
 
 
-@lowers("Case", "StatelessCase", ignores=("input",), when=_carries_no_handles, takes_empty=True)
+@_lowers_control("Case", "StatelessCase", ignores=("input",))
 def switch(b: Builder, node: Node, index: View, *arguments: View) -> list[View]:
     *numbered, default = node.attrs["branches"]
     k = index.item()
