@@ -164,8 +164,8 @@ def append(target: Bytes, at: int, source: Bytes, start: int, stop: int) -> int:
     return copy(target, at, source, start, stop)
 
 
-def prefetch(data: Bytes) -> None:
-    """A hint that these bytes will soon be read, though not in order."""
+def prefetch(data: Any) -> None:
+    """A hint that this array will soon be read, though not in order."""
 
 
 def compare(a: Bytes, b: Bytes) -> int:

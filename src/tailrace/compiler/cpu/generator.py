@@ -15,7 +15,7 @@ from tailrace.compiler.ir.routine_call import RoutineCall
 from tailrace.compiler.llvm import jit
 from tailrace.compiler.llvm.builder import Module
 from tailrace.compiler.passes.schedule import Launch
-from tailrace.compiler.routines.translation import Translator
+from tailrace.compiler.routines.linking import linked
 from tailrace.core.sizes import is_symbolic, lowest, maximum, measured_in, minimum, typical
 
 _BYTES_A_CYCLE = 24  # from the shared cache
@@ -30,7 +30,7 @@ class CpuCodeGenerator:
     def __init__(self, target: Target, options: CompileOptions) -> None:
         self.target, self.threads = target, max(options.threads, 2)  # Fewer units would gain nothing.
         self.tiles = CpuTiles(target)
-        self.module, self._routines = Module(), Translator()
+        self.module, self._routines = Module(), dict[bytes, None]()
         self.scratch_bytes = self.prepare_scratch_bytes = 0
 
     def optimize(self, program: KernelProgram) -> None:
@@ -39,7 +39,8 @@ class CpuCodeGenerator:
     def launch(self, out: Buffer, kernel: Kernel) -> Launch:
         e, tile = Emitter(self.module, self.target, self.threads), kernel.tile
         if isinstance(tile, RoutineCall):
-            workload = emit_call(e, out, tile, self._routines)
+            workload = emit_call(e, out, tile, routine := linked(tile.routine, self.target))
+            self._routines[routine.code] = None
         else:
             workload = tile.emit(e, out, kernel) if isinstance(tile, CpuTile) else emit_nest(e, out, kernel)
         e.code.finish()
@@ -86,10 +87,7 @@ class CpuCodeGenerator:
     def add_code(self, program: Program) -> None:
         program.target, program.scratch_bytes = self.target.name, self.scratch_bytes
         program.prepare_scratch_bytes = self.prepare_scratch_bytes
-        routines = self._routines.module
-        program.code = jit.compile_module(
-            self.text(), self.target, routines.text() if routines.functions else ""
-        )
+        program.code, program.routines = jit.compile_module(self.text(), self.target), [*self._routines]
         program.runtime_code = runtime_code(self.target)
 
 

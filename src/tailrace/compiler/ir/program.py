@@ -106,6 +106,7 @@ class Program:
     scratch_bytes: int = 0  # for each thread
     prepare_scratch_bytes: int = 0
     code: bytes = b""  # an object file with the kernels
+    routines: list[bytes] = field(default_factory=list)  # one for each routine that they call
     runtime_code: bytes = b""  # one that runs steps, which spares a later process generating it
 
     def resolve_sizes(self, table: SizeTableBuilder) -> None:
@@ -133,13 +134,16 @@ class Program:
     def to_bytes(self) -> bytes:
         """A line of JSON, which has the length of each field of bytes in its place, and then those."""
         header = json.dumps(vars(self), default=lambda x: len(x) if isinstance(x, bytes) else vars(x))
-        return b"".join([header.encode(), b"\n", *(getattr(self, name) for name in _FIELDS_OF_BYTES)])
+        return b"".join(
+            [header.encode(), b"\n", *(getattr(self, name) for name in _FIELDS_OF_BYTES), *self.routines]
+        )
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Program":
         file = io.BytesIO(data)
         plan = json.loads(file.readline(), object_hook=_revived)
         plan |= {name: file.read(plan[name]) for name in _FIELDS_OF_BYTES}
+        plan["routines"] = [*map(file.read, plan["routines"])]
         plan |= {stage: [Step(**step) for step in plan[stage]] for stage in ("prepare", "call")}
         plan["packs"] = [Pack(**pack) for pack in plan["packs"]]
         return cls(**plan | {"sizes": SizeTable(**plan["sizes"])})

@@ -102,29 +102,28 @@ def _machine(target: Processor, effort: int = 2) -> Any:
     )
 
 
+def compile_module(text: str, target: Processor) -> bytes:
+    """An object file, from the text of kernels."""
+    return _compile(text, target, _KERNEL_PASSES, effort=2)
+
+
+def compile_routines(text: str, target: Processor, is_draft: bool = False) -> bytes:
+    """A draft is hardly optimised."""
+    return _compile(text, target, _DRAFT_PASSES if is_draft else _ROUTINE_PASSES, 0 if is_draft else 2)
+
+
 @calls_llvm
-def compile_module(text: str, target: Processor, routines: str = "", is_draft: bool = False) -> bytes:
-    """One object file from the text of kernels and that of routines, either of which may be empty.
-
-    A draft is hardly optimised.
-    """
+def _compile(text: str, target: Processor, pass_names: Sequence[str], effort: int) -> bytes:
     binding = llvm()
-    require_room(_WORKING_BYTES + _BYTES_FOR_A_CHARACTER * (len(text) + len(routines)))
-    machine = _machine(target, effort=0) if is_draft else _machine(target)
-
-    def optimized(source: str, names: Sequence[str]) -> Any:
-        module = binding.parse_assembly(source, context)
+    require_room(_WORKING_BYTES + _BYTES_FOR_A_CHARACTER * len(text))
+    machine = _machine(target, effort)
+    with binding.create_context() as context, binding.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         passes = binding.create_new_module_pass_manager()
-        for name in names:
+        for name in pass_names:
             getattr(passes, f"add_{name}_pass")()
         passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
-        return module
-
-    with binding.create_context() as context, optimized(text, _KERNEL_PASSES) as module:
-        if routines:
-            module.link_in(optimized(routines, _DRAFT_PASSES if is_draft else _ROUTINE_PASSES))
         return machine.emit_object(module)
 
 
@@ -132,12 +131,14 @@ class Library:
     """Loaded code, which stays in memory as long as this object."""
 
     @calls_llvm
-    def __init__(self, code: bytes, target: Processor) -> None:
+    def __init__(self, code: bytes, target: Processor, linked: Sequence[bytes] = ()) -> None:
+        """`linked` are the object files that the code calls."""
         binding = llvm()
         require_executable_memory()
-        require_room(_WORKING_BYTES + 4 * len(code))
+        require_room(_WORKING_BYTES + 4 * sum(map(len, (code, *linked))))
         self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(target))
-        self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
+        for data in (*linked, code):
+            self._engine.add_object_file(binding.ObjectFileRef.from_data(data))
         self._engine.finalize_object()
 
     @calls_llvm

@@ -117,9 +117,10 @@ def _append(code: RoutineCode, target: Typed, at: Typed, source: Typed, start: T
 
 def _prefetch(code: RoutineCode, data: Typed) -> Typed:
     hints = [code.constant(I32, x) for x in (0, 3, 1)]  # To read, into every level, as data.
-    lines = (code.coerce(data, BYTES).length + (_CACHE_LINE - 1)) // _CACHE_LINE
+    step = _CACHE_LINE // arrays.dtype_of(data).itemsize
+    lines = (data.length + (step - 1)) // step
     with code.when(lines > 0), code.loop(0, lines) as line:
-        code.call(VOID, "llvm.prefetch.p0", arrays.address_of(code, data, line * _CACHE_LINE), *hints)
+        code.call(VOID, "llvm.prefetch.p0", arrays.address_of(code, data, line * step), *hints)
     return code.literal(None)
 
 

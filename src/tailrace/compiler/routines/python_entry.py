@@ -63,7 +63,7 @@ def compile_routines(routines: Sequence[Routine[..., Any]], target: jit.Processo
     module, functions = translator.module, [translator.translate(x.function, x.number) for x in routines]
     for k, function in enumerate(functions):
         module.define(_Entry(module, function), entry_symbol(k))
-    code = jit.compile_module("", target, module.text(), is_draft)
+    code = jit.compile_routines(module.text(), target, is_draft)
     return pickle.dumps(CompiledRoutines(code, len(functions), tuple(module.failures)))
 
 

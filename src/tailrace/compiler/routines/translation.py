@@ -5,6 +5,7 @@ import builtins
 import linecache
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -53,18 +54,22 @@ class Translated(NamedTuple):
         return code.read_words(self.result, result)
 
 
+@lru_cache(8)
+def _definitions_in(source: str) -> dict[int, ast.FunctionDef]:
+    """By their first lines."""
+    return {
+        min([node.lineno, *(x.lineno for x in node.decorator_list)]): node
+        for node in ast.parse(source).body
+        if isinstance(node, ast.FunctionDef)
+    }
+
+
 class Translator:
     """Adds functions to one module, each once."""
 
     def __init__(self) -> None:
         self.module = RoutineModule()
         self._translated: dict[Any, Translated | None] = {}
-        self._definitions: dict[str, dict[int, ast.FunctionDef]] = {}
-
-    def export(self, routine: routines.Routine[..., Any]) -> str:
-        """The symbol by which another module can call it."""
-        self.module.export(symbol := self.translate(routine.function, routine.number).symbol)
-        return symbol
 
     def translate(self, function: Any, number: np.dtype[Any] | None = None) -> Translated:
         """`number` is what `Numbers` hold."""
@@ -76,15 +81,8 @@ class Translator:
         return translated
 
     def _definition(self, function: FunctionType) -> ast.FunctionDef:
-        path = function.__code__.co_filename
-        if path not in self._definitions:
-            tree = ast.parse("".join(linecache.getlines(path, function.__globals__)))
-            self._definitions[path] = {
-                min([node.lineno, *(x.lineno for x in node.decorator_list)]): node
-                for node in tree.body
-                if isinstance(node, ast.FunctionDef)
-            }
-        found = self._definitions[path].get(function.__code__.co_firstlineno)
+        source = "".join(linecache.getlines(function.__code__.co_filename, function.__globals__))
+        found = _definitions_in(source).get(function.__code__.co_firstlineno)
         if found is None or found.name != function.__name__:
             raise OutsideSubset(f"{function.__qualname__}, whose source is not at the top level of a module")
         return found

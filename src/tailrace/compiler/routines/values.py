@@ -114,9 +114,10 @@ class RoutineModule(Module):
         self.functions[name] = f"define internal {code.returns} @{name}{code.text()}"
         return name
 
-    def export(self, name: str) -> None:
-        """Let other modules call the function."""
-        self.functions[name] = self.functions[name].replace("define internal", "define", 1)
+    def export(self, name: str, symbol: str) -> None:
+        """Let other modules call the function, which none in this one does, by the symbol."""
+        text = self.functions[name].replace("define internal", "define", 1)
+        self.functions[name] = text.replace(f"@{name}", f"@{symbol}", 1)
 
     def _with_inlining(self) -> Iterator[str]:
         """A function is inlined unless that would make much more code. Callees come before their callers."""

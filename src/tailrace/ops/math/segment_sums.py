@@ -1,14 +1,17 @@
 """Sum the rows of floats that share a sorted segment id, straight from the table that holds them."""
 
-from tailrace.core.routines import Float64s, Int64s, Numbers, add_to, copy, routine_with_work
+from tailrace.core.routines import Float64s, Int64s, Numbers, add_to, copy, prefetch, routine_with_work
 from tailrace.ops.common.summation import SHORT
 
 _TURNS_FOR_A_ROW = 16
+_ROWS_AHEAD, _MOST_PREFETCHED = 16, 128  # An embedding table is seldom in the cache.
 
 
 def _sum_rows(total: Numbers, table: Numbers, height: int, rows: Int64s, start: int, stop: int) -> None:
     width = len(total)
     for at in range(start, stop):
+        if at + _ROWS_AHEAD < len(rows) and 0 <= (coming := rows[at + _ROWS_AHEAD]) < height:
+            prefetch(table[coming * width : coming * width + min(width, _MOST_PREFETCHED)])
         row = rows[at] if len(rows) else at
         if not 0 <= row < height:
             raise IndexError("there is no such row")

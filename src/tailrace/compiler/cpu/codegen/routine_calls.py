@@ -7,7 +7,7 @@ from tailrace.compiler.ir.index import ZERO
 from tailrace.compiler.ir.kernels import Buffer
 from tailrace.compiler.ir.routine_call import Argument, Elements, RoutineCall
 from tailrace.compiler.llvm.builder import BIT, I64, PTR, Value
-from tailrace.compiler.routines.translation import Translator
+from tailrace.compiler.routines.linking import LinkedRoutine
 from tailrace.compiler.routines.values import write_words
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import typical
@@ -16,7 +16,7 @@ _CYCLES_FOR_AN_ELEMENT = 4
 _MOST_ELEMENTS_COUNTED = 1 << 14  # A larger operand is probably a table.
 
 
-def emit_call(e: Emitter, flag: Buffer, call: RoutineCall, translator: Translator) -> Workload:
+def emit_call(e: Emitter, flag: Buffer, call: RoutineCall, routine: LinkedRoutine) -> Workload:
     code = e.code
 
     def words(argument: Argument) -> list[Value]:
@@ -32,9 +32,8 @@ def emit_call(e: Emitter, flag: Buffer, call: RoutineCall, translator: Translato
         write_words(code, parts, items := code.stack(I64, max(len(parts), 1)))
         return [items, code.integer(len(argument))]
 
-    symbol = translator.export(call.routine)
-    record, results = code.stack(I64, translator.module.record_words), e.address(call.results, ZERO)
-    has_succeeded = code.call(BIT, symbol, record, results, *words(call.arguments))
+    record, results = code.stack(I64, routine.record_words), e.address(call.results, ZERO)
+    has_succeeded = code.call(BIT, routine.symbol, record, results, *words(call.arguments))
     code.store(code.convert("zext", has_succeeded, "i8"), e.address(flag, ZERO))
     elements = sum(min(typical(buffer.size), _MOST_ELEMENTS_COUNTED) for buffer in call.operands)
     return Workload(1, _CYCLES_FOR_AN_ELEMENT * elements)

@@ -40,7 +40,7 @@ class LoadedProgram:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.pool, self.available = pool_for(program), thread_count()
-        self._library = jit.Library(program.code, TARGETS[program.target])
+        self._library = jit.Library(program.code, TARGETS[program.target], program.routines)
         symbols = {step.symbol for step in (*program.prepare, *program.call) if step.action == Action.RUN}
         self._addresses = {symbol: self._library.address(symbol) for symbol in symbols}
         self.literals = allocate(len(program.literals))
