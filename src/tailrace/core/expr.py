@@ -98,12 +98,16 @@ class Expr:
     @property
     def value(self) -> Any:
         """A constant's value as a Python number."""
+        if self.dtype is dtypes.bfloat16:  # Weights may be packed in it, and ml_dtypes is slow to import.
+            return np.frombuffer(bytes(2) + self.data, "<f4").item()
         return np.frombuffer(self.data, self.dtype.numpy).item()
 
 
 def constant(value: Any, dtype: DType) -> Expr:
     if type(value) is Size:
         return cast(Expr("size", dtypes.int64, data=value), dtype)
+    if type(value) is int and not value:  # As in `Expr.value`, this does without ml_dtypes.
+        return Expr("const", dtype, data=bytes(dtype.size))
     # Keyed by its bytes, since 0.0 == -0.0 and NaN != NaN.
     with np.errstate(all="ignore"):
         return Expr("const", dtype, data=np.asarray(value).astype(dtype.numpy).tobytes())

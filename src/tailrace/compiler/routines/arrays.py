@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tailrace.compiler.llvm.builder import BIT, BYTE, I32, I64, VOID, Int, Type, Value, Variable
+from tailrace.compiler.routines.arithmetic import is_natural
 from tailrace.compiler.routines.failures import DOES_NOT_FIT, OUT_OF_BOUNDS, READ_ONLY, UNEQUAL_LENGTHS
 from tailrace.compiler.routines.kinds import (
     BOOL,
@@ -39,9 +40,12 @@ def address_of(code: RoutineCode, sequence: Typed, position: Int) -> Value:
 
 def _position(code: RoutineCode, sequence: Typed, index: Typed, is_written: bool = False) -> Value:
     """The usual index needs one comparison. Only the others are tried from the end."""
-    if index.kind is UNSIGNED:
-        code.require(index.value >= 0, OUT_OF_BOUNDS)
     given, length = code.bits(index), sequence.length
+    if not is_written and is_natural(index):
+        code.require(code.below(given, length), OUT_OF_BOUNDS)
+        return given
+    if index.kind is UNSIGNED:
+        code.require(given >= 0, OUT_OF_BOUNDS)
     unusual, done, place = code.label(), code.label(), code.stack(I64)
     code.store(given, place)
     code.jump_unless(code.below(given, sequence.words[2] if is_written else length), unusual)
@@ -49,8 +53,8 @@ def _position(code: RoutineCode, sequence: Typed, index: Typed, is_written: bool
     code.place(unusual)
     if is_written:
         require_writable(code, sequence)
-    code.require((given < 0) & (given + length >= 0), OUT_OF_BOUNDS)
-    code.store(given + length, place)
+    code.store(from_the_end := given + length, place)
+    code.require(code.below(from_the_end, length), OUT_OF_BOUNDS)
     code.place(done)
     return code.load(I64, place)
 
