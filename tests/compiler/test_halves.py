@@ -79,7 +79,10 @@ def test_casts_of_every_value(cpu, half, monkeypatch):
 def test_the_interpreter_casts_as_numpy_does():
     x = hard_to_round(np.float16)
     with np.errstate(all="ignore"):
-        for part in (x, x[abs(x) < 65520], x[: 300 * 400].reshape(300, 400).T, every_value(np.float16)):
+        narrow = every_value(np.float16)
+        finite = narrow[np.isfinite(narrow)]
+        turned = x[: 300 * 400].reshape(300, 400).T, finite.reshape(62, -1).T
+        for part in (x, x[abs(x) < 65520], narrow, finite, *turned):
             dtype = np.float32 if part.dtype == np.float16 else np.float16
             assert_same(halves.astype(part, dtype), part.astype(dtype))
 
@@ -103,11 +106,11 @@ def test_the_interpreter_rectifies_by_bits(half, op):
 
 
 @pytest.mark.parametrize(
-    "other", [(), (1,), (70,), (1, 1, 70), (31, 70), (31, 1), (40, 31, 70), (1, 1, 1, 70)]
+    "other", [(), (1,), (70,), (1, 1, 70), (31, 70), (31, 1), (60, 31, 70), (1, 1, 1, 70)]
 )
 def test_blocks_broadcast_as_numpy_does(other):
     rng = np.random.default_rng(0)
-    x, y = rng.random((40, 31, 70)), np.asarray(rng.random(other))
+    x, y = rng.random((60, 31, 70)), np.asarray(rng.random(other))
     for operands in ((x, y), (y, x), (np.asfortranarray(x), y)):
         np.testing.assert_array_equal(in_blocks(np.subtract, *operands), np.subtract(*operands), strict=True)
 

@@ -97,7 +97,7 @@ def call(multiplications: int, run: Callable[..., _Result], *arguments: Any, **o
     """Run work whose calls of BLAS are each about this large."""
     if multiplications <= NEVER_THREADED or (thread := get_ident()) in _allowed:
         return run(*arguments, **options)
-    most = (cgroups.processors() or sys.maxsize) if multiplications >= _WORTH_THREADS else 1
+    most = _free_processors() if multiplications >= _WORTH_THREADS else 1
     try:
         _allowed[thread] = most
         _adjust()
@@ -108,6 +108,15 @@ def call(multiplications: int, run: Callable[..., _Result], *arguments: Any, **o
     finally:
         del _allowed[thread]
         _adjust()
+
+
+def _free_processors() -> int:
+    """A job in the background, such as compiling, takes one."""
+    from tailrace.core.process import background
+
+    if not background.is_busy():
+        return cgroups.processors() or sys.maxsize
+    return max(min(cgroups.processors() or sys.maxsize, _library(_NUMPY).unlimited) - 1, 1)
 
 
 def _adjust() -> None:

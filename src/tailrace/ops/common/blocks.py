@@ -6,7 +6,7 @@ import numpy as np
 
 from tailrace.core.dtypes import Array
 
-_BLOCK = 1 << 15  # elements
+_BLOCK = 3 << 14  # elements
 
 
 def in_blocks(function: Callable[..., Array], *operands: Array) -> Array:
