@@ -18,6 +18,7 @@ import numpy as np
 
 import tailrace as tr
 from tailrace.compiler import pipeline  # noqa: F401  (Imported once, for all the children.)
+from tailrace.compiler.cpu.runtime import loader
 from tailrace.runtime.jit import compiled_region, tiering
 from tailrace.runtime.jit.compilation_planner import CompilationPlanner
 from tests.support import changing_lengths, measured_lengths
@@ -68,6 +69,8 @@ def check(seed, report):
     """In a process of its own, since what eager ops have compiled lasts as long as that."""
     faulthandler.dump_traceback_later(MOST_SECONDS, exit=True)
     compile_soon(seed, served := Counter())
+    if seed % 5 == 0:  # Threads share even the smallest step.
+        loader._CYCLES_WORTH_A_THREAD = 1
     family = measured_lengths if seed % 3 else changing_lengths
     inputs, program = family.calls(seed), family.program(seed)
     os.environ["TAILRACE_JIT"] = "never"
