@@ -99,3 +99,10 @@ def test_a_function_tells_which_call_is_its_first(monkeypatch):
     routines._groups.clear()
     tr.function(lambda x: match(x))(texts)
     assert wanted == [Form.DRAFT]
+
+
+def test_only_a_first_large_call_bypasses_its_routine(monkeypatch):
+    function = total[np.dtype(np.int32)]
+    assert [routines.should_bypass(function, True) for _ in range(2)] == [True, False]
+    monkeypatch.setenv("TAILRACE_JIT", "never")
+    assert routines.should_bypass(function, False)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tailrace.compiler import backend_for
 from tailrace.core.routines import Routine
+from tailrace.core.strings import Strings
 from tests.support.graphs import fenced_copy
 
 
@@ -43,12 +44,15 @@ def _run_fenced(is_draft, routine, *arguments):
 
 @contextmanager
 def routines_in(form):
-    """The form is "python", "draft" or "optimized"."""
+    """The form is "python", "draft", "optimized", or "bypassed" for ops that can do without them."""
 
     def run(routine, *arguments):
-        if form == "python":
+        if form in ("python", "bypassed"):
             return routine.interpret(*arguments)
         return _run_fenced(form == "draft", routine, *arguments)
 
-    with mock.patch.object(Routine, "__call__", run):
+    with (
+        mock.patch.object(Routine, "__call__", run),
+        mock.patch.object(Strings, "should_bypass", return_value=form == "bypassed"),
+    ):
         yield

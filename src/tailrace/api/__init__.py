@@ -7,6 +7,7 @@ import tailrace.ops  # noqa: F401  (Names the op families, and gives tensors the
 from tailrace.api.values import RaggedFunctions, ragged_functions
 from tailrace.core.eager_execution import Jit, jit
 from tailrace.core.routines import Tiers, tiers
+from tailrace.core.strings import Bypass, bypass
 
 
 def _jit() -> Jit:
@@ -21,6 +22,12 @@ def _tiers() -> Tiers:
     return answer
 
 
+def _bypass() -> Bypass:
+    from tailrace.runtime.jit.routines import should_bypass
+
+    return should_bypass
+
+
 def _ragged_functions() -> RaggedFunctions:
     from tailrace.api.ragged.table import FUNCTIONS
 
@@ -29,4 +36,5 @@ def _ragged_functions() -> RaggedFunctions:
 
 jit.provide(_jit)
 tiers.provide(_tiers)
+bypass.provide(_bypass)
 ragged_functions.provide(_ragged_functions)

@@ -5,20 +5,25 @@ Only the kernels of ops that declare `takes_packed` see this form. Everything el
 along, such as an image file, is never copied.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tailrace.core.dtypes import Array
-from tailrace.core.routines import Bools, Bytes, Int64s, append, routine
+from tailrace.core.providers import Provided
+from tailrace.core.routines import Bools, Bytes, Int64s, Routine, append, routine
 
 Packed: TypeAlias = tuple[Int64s, Bytes]  # the offsets and the data
 
 # Strings longer than this on average are cheaper to share as objects than to copy.
 _LONGEST_COPIED = 256
-_FEWEST_FOR_SPLIT = 256
+_FEWEST_FOR_SPLIT = _FEWEST_FOR_A_BYPASS = 256
+
+# Whether a large call should do without a routine, given whether its strings are objects already.
+Bypass: TypeAlias = Callable[[Routine[..., Any], bool], bool]
+bypass = Provided[Bypass]()
 
 
 class Strings:
@@ -69,6 +74,12 @@ class Strings:
         if self._objects is None:
             self._objects = _unpack(*self.packed()).reshape(self.shape)
         return self._objects
+
+    def should_bypass(self, loop: Routine[..., Any]) -> bool:
+        """For an op that one of Python's built-ins can do on the objects, while its routine has no code."""
+        if self.size < _FEWEST_FOR_A_BYPASS or loop.is_compiled or not bypass.is_provided:
+            return False
+        return bypass.get()(loop, self.has_objects)
 
     def item(self) -> bytes:
         return self.objects().item()

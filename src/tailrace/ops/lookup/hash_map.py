@@ -10,6 +10,7 @@ A removed entry is only marked. The map is rebuilt once most of its entries are 
 
 import hashlib
 import os
+from itertools import repeat
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -29,7 +30,7 @@ from tailrace.core.routines import (
     routine,
     u64,
 )
-from tailrace.core.strings import Packed, Strings
+from tailrace.core.strings import Packed, Strings, unpacked
 
 Keys: TypeAlias = Array | Strings
 
@@ -192,6 +193,11 @@ class HashMap:
 
     def find(self, keys: Keys) -> tuple[Array, int]:
         """Each key's row of `values`, or -1, and how many are missing."""
+        if isinstance(keys, Strings) and keys.size >= len(self) and keys.should_bypass(find_entries):
+            (live,) = self.index.is_live.nonzero()
+            known = dict(zip(unpacked(self.items()[0]).tolist(), live.tolist(), strict=True))
+            rows = np.fromiter(map(known.get, keys.objects().flat, repeat(_FREE)), np.int64, keys.size)
+            return rows, int(np.count_nonzero(rows == _FREE))
         return find_in(self.index, keys)
 
     def update(self, keys: Keys, values: Array) -> None:

@@ -1,7 +1,6 @@
 """Number values in the order of their first appearance."""
 
 import os
-from typing import Any
 
 import numpy as np
 
@@ -59,9 +58,17 @@ def first_seen(x: Array | Strings) -> tuple[Array, Array]:
     Zeros of either sign are one value, and every NaN is a new one.
     """
     if isinstance(x, Strings):
+        if x.should_bypass(farm_all):
+            return first_seen(x.objects())
         firsts, numbers = first_seen(hashed(farm_all, x, 0))
         # Strings can be made to share a hash.
         return (firsts, numbers) if _are_repeats(numbers, firsts, x.packed()) else first_seen(x.objects())
+    if x.dtype.hasobject:
+        seen: dict[bytes, int] = {}
+        origins = np.fromiter(map(seen.setdefault, x.tolist(), range(len(x))), np.int64, len(x))
+        firsts, numbers = np.fromiter(seen.values(), np.int64, len(seen)), np.empty(len(x), np.int64)
+        numbers[firsts] = np.arange(len(firsts))
+        return firsts, numbers[origins]
     keys, seed = _keys(x), 0
     numbers, firsts = np.empty(len(x), np.int64), np.empty(len(x), np.int64)
     while True:
@@ -77,9 +84,6 @@ def _keys(x: Array) -> Array:
     """Integers that are equal where the values are."""
     if x.dtype.kind in "iub":
         return x.astype(np.int64, copy=False)
-    if x.dtype.hasobject:
-        seen: dict[Any, int] = {}
-        return np.fromiter(map(seen.setdefault, x.tolist(), range(len(x))), np.int64, len(x))
     wide = x.astype(np.float64) + 0.0
     (nans,) = np.isnan(wide).nonzero()
     (keys := wide.view(np.int64))[nans] = nans | QUIET_NAN

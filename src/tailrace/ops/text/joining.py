@@ -8,11 +8,15 @@ import numpy as np
 from tailrace.core.dtypes import Array
 from tailrace.core.routines import Bytes, Int64s, append, copy, routine
 from tailrace.core.strings import Packed, Strings
+from tailrace.ops.text.string_arrays import items, vector_of
 
 
 def join_columns(columns: Sequence[Strings], separator: bytes, shape: tuple[int, ...]) -> Strings:
     """Each column has this shape, or one string that every row gets."""
     size = math.prod(shape)
+    if columns and max(columns, key=lambda x: x.size).should_bypass(fill_columns):
+        rows = zip(*(items(np.broadcast_to(x.objects(), shape)) for x in columns), strict=True)
+        return Strings.of(vector_of(map(separator.join, rows), size).reshape(shape))
     total = sum(x.nbytes * (size if x.size == 1 else 1) for x in columns)
     total += len(separator) * size * max(len(columns) - 1, 0)
     offsets, data = np.empty(size + 1, np.int64), np.empty(total, np.uint8)

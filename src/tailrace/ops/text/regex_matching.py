@@ -26,6 +26,7 @@ from tailrace.core.routines import (
     inlined,
     rare,
     routine,
+    routine_with_work,
 )
 from tailrace.ops.text.string_arrays import MAX_TEXT_BYTES
 
@@ -36,6 +37,7 @@ BYTE, SPLIT, CHECK, SAVE, MATCH = range(5)
 SIDES = 4
 EDGE, NEWLINE, WORD, OTHER = range(SIDES)
 
+_TURNS_FOR_A_BYTE = 3
 BLOCK = 1024
 # A state is the start of its row of transitions, plus these flags. 0 stands for one not yet worked out.
 _STARTS = 1  # A match starts just after this position.
@@ -284,7 +286,7 @@ def _append(target: Bytes, size: int, source: Bytes, start: int, stop: int) -> i
     return size + stop - start
 
 
-@routine
+@routine_with_work(lambda data, *_: _TURNS_FOR_A_BYTE * len(data))
 def replace_all(
     data: Bytes,
     offsets: Int64s,

@@ -54,6 +54,8 @@ class StringLength:
 
     @staticmethod
     def compute(x: Strings, *, unit: str) -> Array:
+        if unit == "BYTE" and x.should_bypass(measure_all):
+            return each(len, np.int32)(x.objects())
         measure_all(x.packed(), unit != "BYTE", lengths := np.empty(x.shape, np.int32))
         return lengths
 
@@ -83,7 +85,7 @@ def flip_case(x: Packed, first: int, out: Bytes) -> bool:
 
 def _declare_case(name: str, of_unicode: Callable[[str], str]) -> None:
     """A routine changes ASCII letters. Python has the tables for the rest of Unicode."""
-    first = FIRST_TO_CHANGE[name]
+    first, by_bytes = FIRST_TO_CHANGE[name], each(getattr(bytes, of_unicode.__name__))
     # TensorFlow passes it on as a C string.
     by_tables = each(lambda text: of_unicode(text.partition(b"\0")[0].decode(errors="replace")).encode())
 
@@ -92,6 +94,8 @@ def _declare_case(name: str, of_unicode: Callable[[str], str]) -> None:
             raise InvalidArgumentError(f"encoding must be 'utf-8', or empty for ASCII, but is {encoding!r}")
 
         def convert(x: Strings) -> Strings:
+            if x.should_bypass(flip_case):
+                return Strings.of((by_tables if encoding else by_bytes)(x.objects()))
             if flip_case(x.packed(), first, data := np.empty(x.nbytes, np.uint8)) or not encoding:
                 return Strings(x.packed()[0], data, x.shape)
             return Strings.of(by_tables(x.objects()))
@@ -131,6 +135,8 @@ class StringStrip:
 
     @staticmethod
     def compute(x: Strings) -> Strings:
+        if x.should_bypass(strip_all):
+            return Strings.of(each(bytes.strip)(x.objects()))
         strip_all(x.packed(), (stripped := _room_for_parts_of(x)).packed())
         return stripped
 

@@ -35,7 +35,7 @@ class Form(IntEnum):
 
 
 # A turn is a unit of `Routine.work`. Each routine's own rate replaces these once it is measured.
-_SECONDS_FOR_A_TURN = {Form.PYTHON: 2e-7, Form.DRAFT: 1e-8, Form.OPTIMIZED: 2e-9}
+_SECONDS_FOR_A_TURN = {Form.PYTHON: 2e-7, Form.DRAFT: 1e-8}
 _TURNS_WORTH_MEASURING = 256
 _SECONDS_TO_LOAD = 0.03
 _SECONDS_TO_COMPILE = {Form.DRAFT: 0.08, Form.OPTIMIZED: 0.4}
@@ -48,7 +48,7 @@ class _Group:
         self.routines, self.form = routines, Form.PYTHON
         self.seconds = 0.0  # in this form, on calls other than each routine's very first
         self.rates: dict[Routine[..., Any], dict[Form, float]] = {}  # of those that have run
-        self.retry_at = 0.0
+        self.retry_at, self.was_bypassed = 0.0, False
         self._code: dict[Routine[..., Any], Callable[..., Any]] = {}
         self._job: Future[None] | None = None
         self._lock = new_lock()
@@ -133,25 +133,33 @@ def form_of(routine: Routine[..., Any]) -> Form:
 
 def _form_to_wait_for(group: _Group, routine: Routine[..., Any], turns: int) -> Form | None:
     """Before a call with so much work. Python stands for whatever the cache has."""
-    seconds = turns * group.rates.get(routine, {}).get(group.form, _SECONDS_FOR_A_TURN[group.form])
-    if group.form is Form.DRAFT:
-        return Form.OPTIMIZED if seconds > _SECONDS_TO_COMPILE[Form.OPTIMIZED] else None
-    is_first_call = _first_call.get() is not None
+    rates = _SECONDS_FOR_A_TURN | group.rates.get(routine, {})
+    if turns * rates[Form.DRAFT] > _SECONDS_TO_COMPILE[Form.OPTIMIZED]:
+        return Form.OPTIMIZED
+    if group.form is not Form.PYTHON:
+        return None
+    seconds, is_first_call = turns * rates[Form.PYTHON], _first_call.get() is not None
     if seconds > (_PYTHON_SECONDS_IN_A_CALL if is_first_call else _SECONDS_TO_COMPILE[Form.DRAFT]):
         return Form.DRAFT
     return Form.PYTHON if seconds > _SECONDS_TO_LOAD else None
 
 
+def should_bypass(routine: Routine[..., Any], has_objects: bool) -> bool:
+    """For an op with a way round its routine, which beats Python, and for one call beats compiling too."""
+    group, policy = _group_of(routine), default_policy()
+    if group.form is not Form.PYTHON or not group.may_advance(policy):
+        return group.form is Form.PYTHON
+    is_new, group.was_bypassed = not group.was_bypassed, True
+    return is_new and has_objects and not policy.waits and _first_call.get() is None
+
+
 def answer(routine: Routine[..., Any], arguments: Sequence[Any]) -> Any:
     """A call of a routine that has no optimised code."""
     group, policy, turns = _group_of(routine), default_policy(), routine.work(*arguments)
-    while group.may_advance(policy):
-        is_asked, before = policy.compiles_ahead or purpose.get() is Purpose.REHEARSAL, group.form
-        wanted = Form.OPTIMIZED if is_asked else _form_to_wait_for(group, routine, turns)
-        if wanted is not None:
+    if group.may_advance(policy):
+        is_asked = policy.compiles_ahead or purpose.get() is Purpose.REHEARSAL
+        if (wanted := Form.OPTIMIZED if is_asked else _form_to_wait_for(group, routine, turns)) is not None:
             group.advance(policy, wanted)
-        if group.form is before:
-            break
     result = group.run(routine, arguments, turns)
     if group.may_advance(policy) and group.seconds > _SECONDS_TO_EARN[following := Form(group.form + 1)]:
         if policy.waits:
