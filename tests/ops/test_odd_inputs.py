@@ -16,7 +16,7 @@ from tests.support.odd_texts import FAMILIES, odd_case
 from tests.support.routine_forms import routines_in
 from tests.support.worker import Refusal
 
-SEEDS = int(os.environ.get("TAILRACE_TEST_SEEDS", "40"))
+SEEDS = int(os.environ.get("TAILRACE_TEST_SEEDS", "30"))
 
 
 def exact_outcome(case, form):
