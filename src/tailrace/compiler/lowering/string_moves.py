@@ -8,7 +8,7 @@ from typing import Any
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.joining import concatenate
 from tailrace.compiler.lowering.measures import ASSUME_SHAPE, assume_shape
-from tailrace.compiler.lowering.rules import RULES, RULES_FOR_STRINGS, Rule, StringUse, result_shape
+from tailrace.compiler.lowering.rules import RULES, RULES_FOR_STRINGS, Gain, Rule, StringUse, result_shape
 from tailrace.compiler.lowering.shaping import reshape
 from tailrace.compiler.lowering.string_views import Source, StringView, packed, vector, whole
 from tailrace.compiler.lowering.views import View
@@ -79,7 +79,9 @@ def _for_strings(rule: Rule) -> Rule:
     def when(node: Node) -> bool:
         return not rule.when or rule.when(_on_positions(node))
 
-    return replace(rule, lower=partial(_move, rule.lower), when=when, strings=StringUse.MOVES)
+    return replace(
+        rule, lower=partial(_move, rule.lower), when=when, strings=StringUse.MOVES, gain=Gain.WHEN_FUSED
+    )
 
 
 RULES_FOR_STRINGS.update({name: _for_strings(RULES.get(name) or RULES["elementwise"]) for name in _MOVES})
