@@ -9,11 +9,11 @@ import pytest
 
 import tailrace as tr
 from tailrace.compiler.cpu.target import TARGETS
-from tailrace.compiler.exact_halves import half_holding
 from tailrace.core.dispatch import raw
 from tailrace.ops.common import halves
 from tailrace.ops.common.blocks import in_blocks
 from tailrace.runtime.jit.compiled_region import CompiledRegion
+from tailrace.runtime.jit.exact_halves import half_holding
 from tests.support.cases import noise
 from tests.support.graphs import Runner, const, if_else, run_natively, while_loop
 from tests.support.targets import compile_for, use_target

@@ -128,6 +128,21 @@ def test_lengths_that_were_multiples_by_chance_are_not_tied(native):
     assert native == [True] * 2
 
 
+def test_a_seeded_stream_goes_on_where_the_interpreter_left_it(native, monkeypatch):
+    def answers():
+        draw = traced(lambda x: tr.raw_ops.RandomUniform(tr.shape(x), dtype=tr.float32, seed=4), [None, 8])
+        function, found = traced(lambda x: draw(x) - 2 * draw(x), [None, 8]), []
+        for rows in (3, 5, 1, 9):
+            found.append(function(noise(rows, 8)).numpy())
+            settle()
+        return np.concatenate(found)
+
+    mixed = answers()
+    monkeypatch.setenv("TAILRACE_JIT", "never")
+    np.testing.assert_array_equal(mixed, answers())
+    assert native == [True] * 2
+
+
 def test_a_bad_call_does_not_spoil_the_program(native):
     function = traced(lambda x, y: tr.tanh(x + y) * 2, [None, 8], [None, 8])
     function(noise(2, 8), noise(2, 8))

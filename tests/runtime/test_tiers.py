@@ -132,13 +132,13 @@ def test_what_cannot_be_compiled_splits_the_graph():
         runner = Runner(mixed, inputs, "always")
         assert_close(runner(*inputs)[0], Runner(mixed, inputs, "never")(*inputs)[0])
         found = runner.profile(*inputs)
-        assert len(found.programs) == 2 and {node.op_name for node in found.interpreted} == {"Equal", "Qr"}
+        assert len(found.programs) == 2 and {node.op_name for node in found.interpreted} == {"Qr"}
 
 
-def test_a_loop_whose_shapes_change_is_interpreted_around_native_code():
+def test_a_loop_that_cannot_be_compiled_is_interpreted_around_native_code():
     def grow(n, x):
         def body(i, rows):
-            return raw.AddV2(i, 1), raw.ConcatV2([rows, dense(rows)], 0)
+            return raw.AddV2(i, 1), raw.ConcatV2([rows, raw.CumulativeLogsumexp(dense(rows), 1)], 0)
 
         return dense(while_loop(lambda i, _: raw.Less(i, 3), body, [n, x])[1])
 

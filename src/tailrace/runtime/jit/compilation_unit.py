@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from tailrace.compiler import backend_for
 from tailrace.compiler.backend import CompileOptions
-from tailrace.compiler.exact_halves import half_holding
 from tailrace.compiler.ir.program import Program, ProgramArgument
 from tailrace.compiler.lowering.rules import constant_inputs, draws_in
 from tailrace.core import dtypes
@@ -17,6 +16,7 @@ from tailrace.graph.nodes import Function, Node, placeholder
 from tailrace.ops.random.sampling import FreshPosition, position_of
 from tailrace.ops.state.variables import variable_named_by
 from tailrace.runtime.jit.compiled_region import CompiledRegion
+from tailrace.runtime.jit.exact_halves import half_holding
 from tailrace.runtime.jit.partition import Piece
 from tailrace.runtime.jit.program_store import ProgramStore, Specification, compile_here, compile_in_helper
 from tailrace.runtime.jit.shape_patterns import CallShapes, ShapePattern

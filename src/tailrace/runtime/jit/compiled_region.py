@@ -6,12 +6,12 @@ from typing import Any, TypeAlias
 
 from tailrace.compiler import backend_for
 from tailrace.compiler.backend import BoundProgram
-from tailrace.compiler.exact_halves import holds
 from tailrace.compiler.ir.program import Program, ProgramArgument
 from tailrace.compiler.lowering.rules import held_shape
 from tailrace.core.dtypes import Array
 from tailrace.core.process.locks import holding, new_lock
 from tailrace.core.resources import VariableState, Watch, locks_of
+from tailrace.runtime.jit.exact_halves import holds
 from tailrace.runtime.jit.packed_strings import pack_arguments, unpack_results
 from tailrace.runtime.jit.program_store import Specification
 from tailrace.runtime.jit.variable_writes import VariableWrites
