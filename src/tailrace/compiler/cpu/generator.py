@@ -1,14 +1,18 @@
 """The CPU's part in a compilation. Kernels go into one module, where those alike share a function."""
 
+from collections.abc import Hashable
+from typing import NamedTuple
+
 from tailrace.compiler.backend import CompileOptions
 from tailrace.compiler.cpu.attention import pipeline_attention
-from tailrace.compiler.cpu.codegen.emitter import Emitter
+from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.codegen.loop_nests import emit_nest
 from tailrace.compiler.cpu.codegen.routine_calls import emit_call
 from tailrace.compiler.cpu.runtime.python_entry import runtime_code
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.base import CpuTile
 from tailrace.compiler.cpu.tiles.selection import CpuTiles
+from tailrace.compiler.ir.kernel_forms import form_of
 from tailrace.compiler.ir.kernels import Buffer, Kernel, KernelProgram, Role
 from tailrace.compiler.ir.program import Action, Program, Step, aligned
 from tailrace.compiler.ir.routine_call import RoutineCall
@@ -24,6 +28,13 @@ _PASSED_BYTES_A_CYCLE = 12  # from another core's
 _CYCLE_PARTS = 256  # An element's cost is counted in so many parts of a cycle.
 
 
+class _Emitted(NamedTuple):
+    symbol: str
+    text: str
+    workload: Workload
+    operands: list[tuple[Buffer, int]]
+
+
 class CpuCodeGenerator:
     lanes = 16  # as in the widest vectors, so that every target fuses alike
 
@@ -32,18 +43,14 @@ class CpuCodeGenerator:
         self.tiles = CpuTiles(target)
         self.module, self._routines = Module(), dict[bytes, None]()
         self.scratch_bytes = self.prepare_scratch_bytes = 0
+        self._nests: dict[Hashable, tuple[_Emitted, list[Buffer]]] = {}  # the first of each form
 
     def optimize(self, program: KernelProgram) -> None:
         pipeline_attention(program)
 
     def launch(self, out: Buffer, kernel: Kernel) -> Launch:
-        e, tile = Emitter(self.module, self.target, self.threads), kernel.tile
-        if isinstance(tile, RoutineCall):
-            workload = emit_call(e, out, tile, routine := linked(tile.routine, self.target))
-            self._routines[routine.code] = None
-        else:
-            workload = tile.emit(e, out, kernel) if isinstance(tile, CpuTile) else emit_nest(e, out, kernel)
-        e.code.finish()
+        tile = kernel.tile
+        symbol, text, workload, operands = self._emit(out, kernel) if tile else self._emit_once(out, kernel)
         own_scratch = aligned(workload.scratch_bytes) if measured_in(workload.scratch_bytes) else 0
         if not own_scratch:
             self.scratch_bytes = maximum(self.scratch_bytes, aligned(workload.scratch_bytes))
@@ -67,7 +74,7 @@ class CpuCodeGenerator:
             cycles = kernel.size * (typical(cycles) * _CYCLE_PARTS // typical(kernel.size)) // _CYCLE_PARTS
         step = Step(
             Action.RUN,
-            symbol=self.module.define(e.code),
+            symbol=symbol,
             units=units,
             shares=workload.shares,
             cycles=cycles,
@@ -77,9 +84,24 @@ class CpuCodeGenerator:
             label=kernel.labels[0].partition(" ")[2],
             detail=" ".join(ops) + (f": {tile}" if tile else ""),
         )
-        return Launch(
-            step, e.operands, "" if out.block.depth else f"{self.target.name} {units} {e.code.text()}"
-        )
+        return Launch(step, operands, "" if out.block.depth else f"{self.target.name} {units} {text}")
+
+    def _emit(self, out: Buffer, kernel: Kernel) -> _Emitted:
+        e, tile = Emitter(self.module, self.target, self.threads), kernel.tile
+        if isinstance(tile, RoutineCall):
+            workload = emit_call(e, out, tile, routine := linked(tile.routine, self.target))
+            self._routines[routine.code] = None
+        else:
+            workload = tile.emit(e, out, kernel) if isinstance(tile, CpuTile) else emit_nest(e, out, kernel)
+        e.code.finish()
+        return _Emitted(self.module.define(e.code), e.code.text(), workload, e.operands)
+
+    def _emit_once(self, out: Buffer, kernel: Kernel) -> _Emitted:
+        form, buffers = form_of(out, kernel)
+        if (known := self._nests.get(form)) is None:
+            known = self._nests[form] = self._emit(out, kernel), buffers
+        emitted, own = known[0], dict(zip(known[1], buffers, strict=True))
+        return emitted._replace(operands=[(own.get(x, x), offset) for x, offset in emitted.operands])
 
     def text(self) -> str:
         return self.module.text()
