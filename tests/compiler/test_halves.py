@@ -140,6 +140,14 @@ def test_tiles_with_their_epilogues(cpu, half, monkeypatch):
     assert "product" in kernels and "depthwise" in kernels
 
 
+@each_half
+@pytest.mark.parametrize("cpu", ["avx2", "avx512"])
+def test_transposes_keep_every_value(cpu, half, monkeypatch):
+    use_target(monkeypatch, cpu)
+    x = every_value(half)[: 3 * 150 * 145].reshape(3, 150, 145)
+    assert_as_interpreted(lambda x: [y := tr.transpose(x, [0, 2, 1]), tr.cast(y, tr.float32)], x)
+
+
 @pytest.mark.parametrize("depth", [64, 67, 2101])
 def test_products_of_bfloat16_take_two_terms_at_once(depth, monkeypatch):
     half, shown = HALVES["bfloat16"], {}
