@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from itertools import accumulate, compress, pairwise
 from typing import Any
 
@@ -79,19 +80,15 @@ def _example_shapes(node: Node, new: Callable[[], Any]) -> list[Any]:
     return found
 
 
-@lowers_strings(
-    "ParseExample",
-    "ParseExampleV2",
-    "ParseSingleExample",
-    constants=("names", *_KEYS, "dense_defaults"),
-    fits=_request,
-    measures=_example_shapes,
-)
-@lowers_strings(
+_lowers_parser = partial(lowers_strings, fits=_request, measures=_example_shapes)
+
+
+@_lowers_parser("ParseSingleExample", constants=("dense_defaults",))
+@_lowers_parser("ParseExample", constants=("names", "sparse_keys", "dense_keys", "dense_defaults"))
+@_lowers_parser("ParseExampleV2", constants=("names", *_KEYS, "dense_defaults"))
+@_lowers_parser(
     "ParseSequenceExampleV2",
     constants=("debug_name", *_CONTEXT_KEYS, *_LIST_KEYS, _MAY_BE_MISSING, "context_dense_defaults"),
-    fits=_request,
-    measures=_example_shapes,
 )
 def parse_examples(b: Builder, node: Node, records: StringView, *_: View) -> list[View]:
     """It makes the arrays in the order in which `Request.parse` does."""

@@ -59,9 +59,16 @@ def _cache(b: Builder, automaton: Any) -> list[Any]:
     ]
 
 
-@lowers_strings(
-    "StaticRegexFullMatch", "RegexFullMatch", constants=("pattern",), fits=lambda x: _is_small(_matching(x))
-)
+def _matches_natively(node: Node) -> bool:
+    return _is_small(_matching(node))
+
+
+def _replaces_natively(node: Node) -> bool:
+    return not (found := _replacement(node)) or _is_small(found.machine)
+
+
+@lowers_strings("StaticRegexFullMatch", fits=_matches_natively)
+@lowers_strings("RegexFullMatch", constants=("pattern",), fits=_matches_natively)
 def match(b: Builder, node: Node, x: StringView, *_: View) -> View:
     from tailrace.ops.text.regex_matching import match_all
 
@@ -70,12 +77,8 @@ def match(b: Builder, node: Node, x: StringView, *_: View) -> View:
     return View.of(out, x.shape)
 
 
-@lowers_strings(
-    "StaticRegexReplace",
-    "RegexReplace",
-    constants=("pattern", "rewrite"),
-    fits=lambda node: not (found := _replacement(node)) or _is_small(found.machine),
-)
+@lowers_strings("StaticRegexReplace", fits=_replaces_natively)
+@lowers_strings("RegexReplace", constants=("pattern", "rewrite"), fits=_replaces_natively)
 def replace(b: Builder, node: Node, x: StringView, *_: View) -> View:
     from tailrace.ops.text.regex_matching import BLOCK, replace_all
 

@@ -173,7 +173,11 @@ def _segment_sums(b: Builder, node: Node, kind: str, data: View, rows: Any, ids:
     return b.compute(data.dtype, result.shape, element)
 
 
-@lowers(*_LOOKUPS, lengths=("num_segments",), when=_sums_floats, measures=new_lengths, takes_empty=True)
+_LOOKUP: dict[str, Any] = {"when": _sums_floats, "measures": new_lengths, "takes_empty": True}
+
+
+@lowers(*(f"SparseSegment{kind}" for kind in _DIVISORS), **_LOOKUP)
+@lowers(*(f"SparseSegment{kind}WithNumSegments" for kind in _DIVISORS), lengths=("num_segments",), **_LOOKUP)
 def sum_looked_up(b: Builder, node: Node, data: View, indices: View, ids: View, *_: View) -> View:
     return _segment_sums(b, node, _LOOKUPS[node.op_name], data, indices, ids)
 
