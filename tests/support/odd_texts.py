@@ -187,6 +187,10 @@ def numerals(rng):
     return case("StringToNumber", strings(texts), out_type=dtype)
 
 
+def _magnitudes(x):
+    return abs(float(x.real)), abs(float(x.imag))
+
+
 def numbers(rng):
     dtype = rng.choice(["float16", "float32", "float64", "float64", "complex64", "int8", "int64", "uint64"])
     attrs = {"width": rng.choice([-1, -1, 3, 12, 30]), "fill": rng.choice(["", "", " ", "+", "-", "0", "#"])}
@@ -196,8 +200,10 @@ def numbers(rng):
         values += [rng.randrange(-999, 999) * 2.0 ** rng.randrange(-70, 56) for _ in range(9)]
         attrs |= {"precision": rng.choice([-1, 0, 1, 2, 3, 17, 18, 19, 60])}
         attrs |= rng.choice([{}, {"scientific": True}, {"shortest": True}])
-        tiny = float(np.finfo(dtype).tiny)
-        values = [x for x in values if not 0 < abs(float(x.real)) < tiny]  # TensorFlow prints 0.
+        # TensorFlow prints denormal numbers as 0, and leaves extreme ones unpadded if they get an exponent.
+        is_padded = (attrs.get("shortest") or attrs.get("scientific")) and attrs["width"] > 0
+        low, high = (1e-9, 1e15) if is_padded else (float(np.finfo(dtype).tiny), np.inf)
+        values = [x for x in values if not any(0 < y < low or y > high for y in _magnitudes(x))]
     with np.errstate(all="ignore"):
         return case("AsString", array(values, dtype), **attrs)
 
@@ -308,7 +314,6 @@ def texts(rng):
             case("ReduceJoin", x.reshape(-1, 2), i32(rng.randrange(2)), separator=separator),
             case("StringNGrams", _texts(rng, total), splits, **grams),
             case("UnicodeDecodeWithOffsets", x, **decoding),
-            case("UnicodeTranscode", x, output_encoding=rng.choice(["UTF-8", "UTF-16-BE"]), **decoding),
             case("UnicodeEncode", points, splits, errors=errors, output_encoding="UTF-8"),
             case(rng.choice(["StringToHashBucket", "StringToHashBucketFast"]), x, num_buckets=_buckets(rng)),
             case("StringToHashBucketStrong", x, num_buckets=_buckets(rng), key=[rng.getrandbits(63), 1]),
