@@ -11,7 +11,8 @@ from tailrace.core.expr import Expr
 def form_of(out: Buffer, kernel: Kernel) -> tuple[Hashable, list[Buffer]]:
     """For a kernel with no tile. Two of one form differ only in these buffers, which correspond in order."""
     form = _Form()
-    *_, value = map(form.number, (out, *kernel.vars, *kernel.nodes))
+    parts: list[Buffer | Atom | Expr] = [out, *kernel.vars, *kernel.nodes]
+    *_, value = map(form.number, parts)
     address = form.index(kernel.address)
     buffers = [x for x in form.numbers if isinstance(x, Buffer)]
     return (*form.parts, value, address, len(kernel.vars), kernel.combiner), buffers
