@@ -35,11 +35,14 @@ def test_options_that_do_not_exist_are_refused():
 
 
 def test_a_cached_program_serves_only_its_own_options():
+    def key(options):
+        return cache.for_threads(cache.key("f", [], options), options)
+
     options = CompileOptions("neon", threads=2)
     others = [replace(options, threads=4), replace(options, target="avx2"), replace(options, target=None)]
-    cache.write(cache.key("f", [], options), "neon", b"code")
-    assert cache.read(cache.key("f", [], options), options) == b"code"
-    assert not any(cache.read(cache.key("f", [], other), other) for other in others)
+    cache.write(key(options), "neon", b"code")
+    assert cache.read(key(options), options) == b"code"
+    assert not any(cache.read(key(other), other) for other in others)
 
 
 def test_a_process_that_finds_its_program_cached_generates_no_code():

@@ -10,10 +10,14 @@ import numpy as np
 import pytest
 
 import tailrace as tr
-from tailrace.compiler import pipeline
+from tailrace.compiler import cache, pipeline
+from tailrace.compiler.backend import CompileOptions
+from tailrace.compiler.cpu import CpuBackend
+from tailrace.compiler.cpu.target import host_target, host_targets
 from tailrace.core.process import background
 from tailrace.runtime.jit import tiering
 from tailrace.runtime.jit.compilation_planner import CompilationPlanner
+from tailrace.runtime.jit.compiled_region import CompiledRegion
 from tests.support.cases import assert_close, noise
 from tests.support.tiers import native_answers
 
@@ -189,3 +193,22 @@ def test_a_forked_child_compiles_what_its_parent_had_ordered():
         ).returncode
         == 7
     )
+
+
+@pytest.mark.parametrize("shape", [[None, None, 8], [2, 3, 8]])
+@pytest.mark.parametrize("elsewhere", [{"threads": 16}, {"target": "sse2"}])
+def test_code_from_another_machine_stands_in_until_this_ones_is_there(monkeypatch, shape, elsewhere):
+    if "target" in elsewhere and "avx2" not in host_targets():
+        pytest.skip("this processor has one instruction set")
+    with mock.patch.object(
+        CpuBackend, "default_options", lambda _: CompileOptions(**{"threads": 2} | elsewhere)
+    ):
+        tr.warm_up(traced(layer, shape), noise(2, 3, 8))
+    monkeypatch.setattr(tiering, "_SMALL_JOB", -1)
+    function, used, run = traced(layer, shape), [], CompiledRegion.run
+    monkeypatch.setattr(CompiledRegion, "run", lambda code, *rest: used.append(code) or run(code, *rest))
+    for seed in range(4):
+        check(function, 2, 3, seed=seed)
+        settle()
+    assert [code.specification.is_stand_in for code in used] == [True, True, False, False]
+    assert used[-1].program.target == host_target().name and len(list(cache.folder().iterdir())) == 2

@@ -59,6 +59,9 @@ class Backend(Protocol):
     def target(self, options: CompileOptions) -> str:
         """The target that the options name or stand for."""
 
+    def older_targets(self, options: CompileOptions) -> Sequence[str]:
+        """Those whose code runs wherever that of the options' target does, the best first."""
+
     def code_generator(self, options: CompileOptions) -> "CodeGenerator": ...
 
     def require_loading(self) -> None:

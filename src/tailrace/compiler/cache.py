@@ -77,8 +77,13 @@ def _describe(value: Any) -> Any:
 
 
 def key(function_fingerprint: str, arguments: Sequence[ProgramArgument], options: CompileOptions) -> str:
+    """It leaves out the number of threads, with which a program's key ends: see `for_threads`."""
     described = [(a.static.key(), a.is_weight, a.same_as, a.half) for a in arguments]
-    return key_of(function_fingerprint, described, options.threads, options.precision)
+    return key_of(function_fingerprint, described, options.precision)
+
+
+def for_threads(key: str, options: CompileOptions) -> str:
+    return f"{key}{options.threads:04x}"
 
 
 def key_of(*parts: object) -> str:

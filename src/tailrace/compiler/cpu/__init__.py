@@ -28,6 +28,11 @@ class CpuBackend:
     def target(self, options: CompileOptions) -> str:
         return options.target or host_target().name
 
+    def older_targets(self, options: CompileOptions) -> Sequence[str]:
+        own = TARGETS[self.target(options)]
+        alike = [target for target in TARGETS.values() if target.architecture == own.architecture]
+        return [target.name for target in alike if set(target.needs) < set(own.needs)]
+
     def code_generator(self, options: CompileOptions) -> CodeGenerator:
         from tailrace.compiler.cpu.generator import CpuCodeGenerator
 

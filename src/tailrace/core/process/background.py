@@ -14,9 +14,9 @@ import os
 import pickle
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -29,7 +29,20 @@ _Result = TypeVar("_Result")
 _IDLE_SECONDS = 10.0
 _READY = "ready"
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
+_SWITCH_SECONDS = 5e-5
+
+
+@contextmanager
+def _switching(seconds: float) -> Iterator[None]:
+    """How long a thread waits for the GIL. An interpreted call gives that up, and waits, at every op."""
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(seconds)
+    ours = sys.getswitchinterval()
+    try:
+        yield
+    finally:
+        if sys.getswitchinterval() == ours:  # Otherwise the application has chosen its own meanwhile.
+            sys.setswitchinterval(before)
 
 
 class _Helper:
@@ -89,6 +102,7 @@ class _Worker:
         self._thread: threading.Thread | None = None
         self._helper: _Helper | None = None
         self._may_have_helper, self._is_exiting = True, False
+        self._usual_interval = 0.0
 
     @property
     def is_busy(self) -> bool:
@@ -131,7 +145,8 @@ class _Worker:
         if (helper := self.helper()) is None:
             return function(*arguments)
         try:
-            reply = helper.exchange(request)
+            with _switching(self._usual_interval):
+                reply = helper.exchange(request)
         except (EOFError, OSError):
             self._close_helper()
             raise ResourceExhaustedError("the helper process ended, perhaps for lack of memory") from None
@@ -155,7 +170,9 @@ class _Worker:
                         self._thread = None
                         return
             elif job := self._unfinished.get(future):
-                fulfil(future, job, ())
+                self._usual_interval = sys.getswitchinterval()
+                with _switching(min(self._usual_interval, _SWITCH_SECONDS)):
+                    fulfil(future, job, ())
                 del self._unfinished[future], job, future  # They may hold a whole model.
 
     def _close_helper(self) -> None:
@@ -218,11 +235,12 @@ def serve() -> None:
     """The helper's whole life."""
     with open(0, "rb", buffering=0) as requests, open(os.dup(1), "wb", buffering=0) as replies:
         os.dup2(2, 1)  # What a function prints must not be taken for a reply.
-        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+        gc.disable()
         with suppress(EOFError, BrokenPipeError):
             _send(replies, pickle.dumps((_READY, os.path.abspath(__file__))))
             while True:
                 _send(replies, _answer(_receive(requests)))
+                gc.collect(1)
 
 
 def _answer(request: bytes) -> bytes:

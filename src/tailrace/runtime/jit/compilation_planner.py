@@ -41,6 +41,7 @@ class _Job(NamedTuple):
     request: Request
     is_observed: bool = False  # Its pattern assumes only what calls that succeeded have shown.
     is_refinement: bool = False  # General code serves the call already.
+    replaces: CompiledRegion | None = None  # a stand-in
 
 
 class CompilationPlanner(Generic[_Split]):
@@ -116,6 +117,13 @@ class CompilationPlanner(Generic[_Split]):
             refused = dict.fromkeys(nodes, "its shape depends on the data")
             self.splits.put(EVERY_CALL, (self._split(refused), math.inf))
 
+    def note_stand_in_run(
+        self, key: Hashable, call: CallShapes, values: Sequence[Array], code: CompiledRegion
+    ) -> None:
+        if self.hotness.has_run and not self._pending:
+            self._exclusively(self._replace, key, call, values, code)
+        self.hotness.has_run = True
+
     def note_stale_code(self, key: Hashable, code: CompiledRegion) -> None:
         self.code.discard(key, code)
         if code.specification.pattern:
@@ -151,12 +159,22 @@ class CompilationPlanner(Generic[_Split]):
         if not self._pending and (request := self._unit.request(values, call)):
             self._start(_Job(key, request, is_refinement=True))
 
+    def _replace(
+        self, key: Hashable, call: CallShapes, values: Sequence[Array], code: CompiledRegion
+    ) -> None:
+        if (
+            not self._pending
+            and code.specification.is_stand_in
+            and (request := self._unit.request(values, call))
+        ):
+            self._start(_Job(key, request.following(code.specification.pattern), replaces=code))
+
     def _seek_on_disk(self, key: Hashable, call: CallShapes, values: Sequence[Array]) -> None:
         takes_general = call.form not in self._tried or self._policy.compiles_ahead
         self._tried.put(call.form, None)
 
         def find() -> _Packed | None:
-            code = self._unit.stored(job.request, takes_exact=True, takes_general=takes_general)
+            code = self._unit.stored(job.request, True, takes_general, takes_stand_ins=not self._policy.waits)
             return self._packed(code) if code else None
 
         if not self.code.serves(key, call) and (request := self._unit.request(values, call)):
@@ -194,8 +212,9 @@ class CompilationPlanner(Generic[_Split]):
         self._finish(job, partial(self._build, job, in_helper=False))
 
     def _build(self, job: _Job, *, in_helper: bool) -> _Packed:
-        takes_general = self._policy.takes_any_stored_code and not job.is_refinement
-        code = self._unit.stored(job.request, takes_exact=False, takes_general=takes_general)
+        takes_stored = self._policy.takes_any_stored_code and not (job.is_refinement or job.replaces)
+        takes_exact = job.request.wanted.pattern is None
+        code = self._unit.stored(job.request, takes_exact, True, in_helper) if takes_stored else None
         code = code or self._unit.built(job.request, partial(self.compile, in_helper=in_helper))
         return self._packed(code)
 
@@ -228,7 +247,9 @@ class CompilationPlanner(Generic[_Split]):
             refused = dict.fromkeys(self._nodes, self._policy.reason_to_interpret(error))
             retry_at, is_refusal = self._policy.retry_at(error), False
         # Only now has the error let go of the compiler's memory.
-        if job.is_refinement:
+        if job.replaces:  # It stays for good.
+            job.replaces.specification = job.replaces.specification._replace(is_stand_in=False)
+        elif job.is_refinement:
             self.hotness.seconds_lost.put(job.key, -math.inf)
         elif pattern is None:
             self.splits.put(job.key, (self._split(refused), retry_at))
@@ -241,6 +262,8 @@ class CompilationPlanner(Generic[_Split]):
 
     def _add(self, job: _Job, code: CompiledRegion, nbytes: int) -> None:
         form = job.request.call.form
+        if job.replaces:
+            self.code.discard(job.key, job.replaces)
         if code.specification.pattern is None:
             self.code.add_exact(job.key, code, nbytes)
             return

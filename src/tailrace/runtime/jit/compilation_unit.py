@@ -89,13 +89,14 @@ class CompilationUnit:
             return None
         return Request(Specification(concrete, call.form[1]), self._sources(values), call)
 
-    def stored(self, request: Request, takes_exact: bool, takes_general: bool) -> CompiledRegion | None:
+    def stored(
+        self, request: Request, takes_exact: bool, takes_general: bool, takes_stand_ins: bool
+    ) -> CompiledRegion | None:
         """Code from the cache on disk that serves the request's call."""
         exact = request.wanted._replace(pattern=None)
-        if takes_exact and (program := self._store.load(exact)):
-            return self._loaded(program, exact, request)
-        for general, program in self._store.general_programs(exact) if takes_general else ():
-            if (code := self._loaded(program, general, request)).loaded.serves(request.call.numbers):
+        for found, program in self._store.programs_like(exact, takes_exact, takes_general, takes_stand_ins):
+            code = self._loaded(program, found, request)
+            if found.pattern is None or code.loaded.serves(request.call.numbers):
                 return code
         return None
 

@@ -14,7 +14,7 @@ from tailrace.graph.nodes import Function
 from tailrace.graph.pickling import Portable
 from tailrace.runtime.jit.shape_patterns import ShapePattern
 
-_MOST_GENERAL_PROGRAMS_TRIED = 16
+_MOST_PROGRAMS_TRIED = 16
 _DIGITS_OF_A_FORM = 24  # of a key. The rest tell its general programs apart.
 
 
@@ -24,6 +24,7 @@ class Specification(NamedTuple):
     concrete: Sequence[ProgramArgument]
     kinds: Sequence[Hashable]  # of the arguments that the caller passes, which come first; see `CallShapes`
     pattern: ShapePattern | None = None
+    is_stand_in: bool = False  # The program was compiled on a machine with other instructions or threads.
 
     @property
     def arguments(self) -> Sequence[ProgramArgument]:
@@ -35,18 +36,38 @@ class ProgramStore:
         self._function, self._options = function, options
 
     def load(self, wanted: Specification) -> Program | None:
-        return None if (data := cache.read(self._key(wanted), self._options)) is None else _decoded(data)[1]
+        data = cache.read(cache.for_threads(self._key(wanted), self._options), self._options)
+        return None if data is None else _decoded(data)[1]
 
-    def general_programs(self, like: Specification) -> Iterator[tuple[Specification, Program]]:
-        """Those for calls of this form, the last used first."""
-        for key in cache.keys_from(self._form_key(like))[:_MOST_GENERAL_PROGRAMS_TRIED]:
-            if (data := cache.read(key, self._options)) is not None:
+    def programs_like(
+        self, exact: Specification, takes_exact: bool, takes_general: bool, takes_stand_ins: bool
+    ) -> Iterator[tuple[Specification, Program]]:
+        """Those that may serve a call, the best first. Of general ones, that is the last used."""
+        if takes_exact and (program := self.load(exact)):
+            yield exact, program
+        prefixes = [self._key(exact)] * (takes_exact and takes_stand_ins)
+        prefixes += [self._form_key(exact)] * takes_general
+        keys = [key for prefix in prefixes for key in cache.keys_from(prefix)[:_MOST_PROGRAMS_TRIED]]
+        own = [key for key in keys if key.endswith(cache.for_threads("", self._options))]
+        yield from self._read(exact, own, self._options)
+        if takes_stand_ins and keys:
+            stand_in = exact._replace(is_stand_in=True)
+            yield from self._read(stand_in, [key for key in keys if key not in own], self._options)
+            for target in backend_for(self._options.target).older_targets(self._options):
+                yield from self._read(stand_in, keys, replace(self._options, target=target))
+
+    @staticmethod
+    def _read(
+        like: Specification, keys: Sequence[str], options: CompileOptions
+    ) -> Iterator[tuple[Specification, Program]]:
+        for key in keys:
+            if (data := cache.read(key, options)) is not None:
                 pattern, program = _decoded(data)
                 yield like._replace(pattern=pattern), program
 
     def save(self, wanted: Specification, program: Program) -> None:
         data = json.dumps(wanted.pattern).encode() + b"\n" + program.to_bytes()
-        cache.write(self._key(wanted), program.target, data)
+        cache.write(cache.for_threads(self._key(wanted), self._options), program.target, data)
 
     @cached_property
     def _fingerprint(self) -> str:
@@ -65,8 +86,10 @@ class ProgramStore:
 
 def _decoded(data: bytes) -> tuple[ShapePattern | None, Program]:
     line, _, rest = data.partition(b"\n")
-    fields = json.loads(line)
-    return fields and ShapePattern(*fields), Program.from_bytes(rest)
+    if (fields := json.loads(line)) is None:
+        return None, Program.from_bytes(rest)
+    pattern = ShapePattern(*fields)
+    return pattern._replace(samples=[(k, n) for k, n in pattern.samples]), Program.from_bytes(rest)
 
 
 def compile_here(

@@ -175,6 +175,9 @@ class Region:
                 return None
             if results is not None:
                 planner.hotness.has_answered = True
+                if code.specification.is_stand_in:
+                    planner.note_stand_in_run(key, call, arguments, code)
+                    return results
                 planner.code.remember(key, code, lengths)
                 if lengths:
                     calls = 1 + (cached.calls if isinstance(cached, GeneralCall) else 0)

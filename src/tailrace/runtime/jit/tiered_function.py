@@ -1,5 +1,6 @@
 """A prepared function that starts in the interpreter and moves to native code."""
 
+import sys
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -19,8 +20,13 @@ from tailrace.runtime.jit.rehearsal import Rehearsal
 from tailrace.runtime.jit.tiering import Purpose, TieringPolicy, default_policy, purpose
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     from tailrace.compiler.backend import CompileOptions
     from tailrace.runtime.jit.regions import PartitionedFunction
+
+_RULES = "tailrace.compiler.lowering"
+_NODES_PARTITIONED_AT_ONCE = 200
 
 
 class TieredFunction:
@@ -45,6 +51,7 @@ class TieredFunction:
         self._policy, self._fixed = policy or context.policy, list(fixed)
         self._declared, self._seconds = declared, 0.0
         self._rehearsal: Rehearsal | None = None  # Only a whole call can be one.
+        self._partitioning: Future[object] | None = None
 
     @property
     def is_one_program(self) -> bool:
@@ -58,8 +65,8 @@ class TieredFunction:
 
     def _warm_up(self, *arguments: Array) -> list[Array]:
         """The first calls."""
-        is_rehearsal = self._rehearsal and self._rehearsal.continues(arguments)
-        if self.partitioned or not self._policy.compiles or self._is_warm(arguments):
+        is_rehearsal = self._rehearsal is not None and self._rehearsal.continues(arguments)
+        if self.partitioned or not self._policy.compiles or self._may_partition(arguments, is_rehearsal):
             run = self._partition() if _can_compile(self._policy) else self._interpret
             if is_rehearsal:
                 return call_with(purpose, max(purpose.get(), Purpose.REHEARSAL), run, *arguments)
@@ -73,18 +80,32 @@ class TieredFunction:
             self._seconds += time.perf_counter() - start
 
     def _partition(self) -> Callable[..., list[Array]]:
-        extras.import_module("tailrace.compiler.lowering")  # Cut short, it would lack rules for good.
+        extras.import_module(_RULES)  # Cut short, it would lack rules for good.
         from tailrace.runtime.jit.partition import Piece
         from tailrace.runtime.jit.regions import Host, PartitionedFunction
 
         pairs = zip(self.function.params, chain(self._declared, repeat(None)), strict=False)
         declared = [Static(x.dtype, shape) for x, shape in pairs]
         host = Host(self.context, self._policy, self.context.options, self.context.promote)
-        self.partitioned = self.partitioned or PartitionedFunction(
+        partitioned = self.partitioned or PartitionedFunction(
             Piece(self.function, self._fixed), host, declared.copy, has_run=self._seconds > 0
         )
+        self.partitioned = self.partitioned or partitioned  # Another thread may have been quicker.
         vars(self).pop("_interpret", None)
         return self.partitioned.run
+
+    def _may_partition(self, arguments: Sequence[Array], is_rehearsal: bool) -> bool:
+        """Whether this call should. If it would take long, only a first call waits for it."""
+        if not (self._partitioning or self._is_warm(arguments)):
+            return False
+        is_quick = _RULES in sys.modules and len(self.function.nodes) <= _NODES_PARTITIONED_AT_ONCE
+        may_wait = is_rehearsal or self._policy.waits or not self._seconds
+        if may_wait or (is_quick and not self._partitioning) or not _can_compile(self._policy):
+            return True
+        from tailrace.core.process import background
+
+        self._partitioning = self._partitioning or background.start(self._partition)
+        return self._partitioning.done()  # If it failed or was cancelled, the call tries.
 
     def _is_warm(self, arguments: Sequence[Array]) -> bool:
         if self.is_nested:
