@@ -158,7 +158,7 @@ def _pack(objects: Array) -> Packed:
     try:
         offsets[1:] = bytearray(map(len, texts))  # The quickest way, for short strings.
     except ValueError:
-        offsets[1:] = [*map(len, texts)]
+        offsets[1:] = np.fromiter(map(len, texts), np.int64, len(texts))
     return np.add.accumulate(offsets, out=offsets), np.frombuffer(data, np.uint8)
 
 

@@ -27,6 +27,7 @@ from tailrace.core.routines import (
     inlined,
     load64,
     multiply_high,
+    prefetch,
     routine,
     u64,
 )
@@ -37,6 +38,9 @@ Keys: TypeAlias = Array | Strings
 _FEWEST_ENTRIES = 4
 _FREE = -1
 _SLOT_WORDS = 3
+_WORDS_FETCHED_FOR_A_KEY = (
+    48  # Fetching so many in order takes less time than one probe that misses the cache.
+)
 _LONGEST_TAG = 15  # in bytes. The last byte of a tag is the length.
 _HASHED = -1  # The second word of the tag of a longer string.
 _LOW_BYTES = tuple(
@@ -108,6 +112,8 @@ def _probe(keys: Packed, has_strings: bool, k: int, index: Index) -> tuple[int, 
 @routine
 def find_entries(keys: Packed, has_strings: bool, index: Index, entries: Int64s) -> int:
     """Returns how many are missing. Their entries are -1."""
+    if len(index.slots) <= _WORDS_FETCHED_FOR_A_KEY * len(entries):
+        prefetch(index.slots)
     # With a constant, each copy of the loop has only what its kind of key needs.
     return _find(keys, True, index, entries) if has_strings else _find(keys, False, index, entries)
 
