@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tailrace as tr
 from tailrace.core import dtypes, errors
 from tailrace.core.dispatch import raw
 from tests.support.cases import f32, i32, noise
@@ -197,3 +198,11 @@ def test_scatters_with_repeated_positions(machine, row, same):
         )
 
     assert_compiles(scatters, noise(*row, 200), noise(200, dtype="int32"))
+
+
+def test_variables_that_start_as_one_tensor_go_their_own_ways():
+    def body(x):
+        start = tr.tanh(x @ noise(8, 8))
+        return tr.while_loop(lambda i, *_: i < 3, lambda i, h, c: (i + 1, h * c, c + 1), (0, start, start))
+
+    assert_compiles(body, noise(5, 8))

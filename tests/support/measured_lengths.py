@@ -262,6 +262,37 @@ def grow(rng, x, axis):
     return _wrapped(keys - 2 * values)
 
 
+def _juggled(rng, values, depth):
+    """As many tensors of the same shape. Updates, loops and branches share their operands."""
+    values, count = list(values), len(values)
+
+    def update(a, b):
+        row = tr.cast(abs(tr.reduce_sum(b)), tr.int32)[None, None] % _length(a, 0)
+        return rng.choice([tr.tensor_scatter_nd_update, tr.tensor_scatter_nd_add])(a, row, b[-1:])
+
+    def turn(i, *state):
+        return i + 1, *_juggled(rng, [*state, rng.choice(values)], depth - 1)[: len(state)]
+
+    def step(a, b, c):
+        ways = [lambda: [update(a, b)], lambda: [update(a, b), update(a, c)], lambda: [_wrapped(a * b + c)]]
+        ways += [lambda: [a[::-1]], lambda: [_wrapped(tr.cumsum(a) + b)]]
+        ways += [
+            lambda: tr.while_loop(lambda i, *_: i < _count(rng, c, 0) % 4, turn, (0, a, a, b))[1:],
+            lambda: tr.cond(tr.reduce_sum(c) > 0, *[lambda: _juggled(rng, [a, b], depth - 1)] * 2),
+        ] * (2 * bool(depth))
+        return rng.choice(ways)()
+
+    for _ in range(rng.randint(1, 4)):
+        values += step(*rng.choices(values, k=3))
+    return rng.choices(values[count - 1 :], k=count)
+
+
+def juggle(rng, x, axis):
+    x = tr.pad(x[:99, :99], [[0, 1], [0, 1]])
+    a, b, c = _juggled(rng, [x, -x, _wrapped(tr.cumsum(x, axis))], 2)
+    return _wrapped(a + 2 * b + 3 * c)
+
+
 def collect(rng, x, axis):
     rows, turns = tr.TensorArray(tr.float32, 0, dynamic_size=True), _count(rng, x, 0) % 40
     _, rows = tr.while_loop(
@@ -282,7 +313,7 @@ def program(seed):
     def run(x):
         rng, results = random.Random(seed), [x]
         for step in rng.choices(
-            [*PLAIN, branch, branch, loop, loop, grow, grow, collect], k=rng.randint(1, 3)
+            [*PLAIN, branch, branch, loop, loop, grow, grow, collect, *[juggle] * 4], k=rng.randint(1, 3)
         ):
             results.append(step(rng, results[-1], rng.randrange(2)))
         return results[rng.choice([1, -1]) :]

@@ -25,12 +25,14 @@ from tailrace.core.sizes import measured_in
 def update_in_place(program: KernelProgram) -> None:
     first_writes = {write.out: write for write in reversed(program.writes())}
     moved = {x for s in program.call.walk() if isinstance(s, Move) for x in (s.out, s.source)}
+    taken: set[Buffer] = set()  # Only one copy may have a source's memory.
     for block in program.blocks()[1:]:
         for copy in block.statements[:]:
             if isinstance(copy, Write) and first_writes[copy.out] is copy and (source := _copied_by(copy)):
                 has_fixed_memory = moved.isdisjoint((source, copy.out)) and not measured_in(source.size)
-                if has_fixed_memory and not copy.out.is_staging:
+                if has_fixed_memory and not copy.out.is_staging and source not in taken:
                     _take_over(block, copy, source, is_local=first_writes.get(source) in block.statements)
+                    taken.update([] if copy.kernels else [source])
     for statement in program.call.walk():
         if isinstance(statement, Loop):
             for commit in reversed(statement.body.statements[:]):
