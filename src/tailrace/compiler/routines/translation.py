@@ -67,8 +67,8 @@ def _definitions_in(source: str) -> dict[int, ast.FunctionDef]:
 class Translator:
     """Adds functions to one module, each once."""
 
-    def __init__(self) -> None:
-        self.module = RoutineModule()
+    def __init__(self, records_failures: bool = True) -> None:
+        self.module = RoutineModule(records_failures)
         self._translated: dict[Any, Translated | None] = {}
 
     def translate(self, function: Any, number: np.dtype[Any] | None = None) -> Translated:

@@ -94,8 +94,9 @@ def write_words(code: Code, words: Sequence[Value], address: Value) -> None:
 
 
 class RoutineModule(Module):
-    def __init__(self) -> None:
+    def __init__(self, records_failures: bool) -> None:
         super().__init__()
+        self.records_failures = records_failures
         self.failures: dict[Failure, int] = {}
         self._tables: dict[bytes, str] = {}
         self._is_inlined: dict[str, bool | None] = {}  # where the source says
@@ -189,11 +190,15 @@ class RoutineCode(TypedCode):
         self._failing: dict[Failure, str] = {}
 
     def require(self, condition: Value, failure: Failure) -> None:
-        self.jump_unless(condition, self._failing.setdefault(failure, self.label()))
+        is_recorded = self.module.records_failures
+        self.jump_unless(
+            condition, self._failing.setdefault(failure, self.label()) if is_recorded else self.failed
+        )
 
     def fail(self, failure: Failure, words: Sequence[Value] = ()) -> None:
-        number = self.module.failures.setdefault(failure, len(self.module.failures))
-        write_words(self, [self.integer(number), *words], self.record)
+        if self.module.records_failures:
+            number = self.module.failures.setdefault(failure, len(self.module.failures))
+            write_words(self, [self.integer(number), *words], self.record)
         self.goto(self.failed)
 
     def close(self) -> None:

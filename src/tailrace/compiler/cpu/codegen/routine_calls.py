@@ -32,8 +32,8 @@ def emit_call(e: Emitter, flag: Buffer, call: RoutineCall, routine: LinkedRoutin
         write_words(code, parts, items := code.stack(I64, max(len(parts), 1)))
         return [items, code.integer(len(argument))]
 
-    record, results = code.stack(I64, routine.record_words), e.address(call.results, ZERO)
-    has_succeeded = code.call(BIT, routine.symbol, record, results, *words(call.arguments))
+    no_record, results = Value(code, PTR, "null"), e.address(call.results, ZERO)
+    has_succeeded = code.call(BIT, routine.symbol, no_record, results, *words(call.arguments))
     code.store(code.convert("zext", has_succeeded, "i8"), e.address(flag, ZERO))
     elements = sum(min(typical(buffer.size), _MOST_ELEMENTS_COUNTED) for buffer in call.operands)
     return Workload(1, _CYCLES_FOR_AN_ELEMENT * elements)
