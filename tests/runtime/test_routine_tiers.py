@@ -16,7 +16,7 @@ from tailrace.core.routines import Int64s, Numbers, routine
 from tailrace.ops.text import regex_matching
 from tailrace.runtime.jit import routines
 from tailrace.runtime.jit.routines import Form, as_first_call, form_of
-from tailrace.runtime.jit.tiering import Purpose, default_policy, purpose
+from tailrace.runtime.jit.tiering import Purpose, purpose
 
 pytestmark = pytest.mark.in_background
 
@@ -79,13 +79,16 @@ def test_warming_up_compiles_and_caches_even_for_a_small_call(monkeypatch, why):
     assert form_after(200_000) is Form.OPTIMIZED
 
 
-def test_a_first_call_drafts_its_costliest_routines():
-    def run():
-        return [form_after(10, dtype) for dtype in [np.int8] + [np.int16] * 2 + [np.int32] * 3]
+@pytest.mark.parametrize("arguments", [(10,), ()])
+def test_a_first_call_drafts_its_costliest_routines_unless_it_takes_nothing(monkeypatch, arguments):
+    def run(count=10):
+        return [form_after(count, dtype) for dtype in [np.int8] + [np.int16] * 2 + [np.int32] * 3]
 
-    assert set(as_first_call(default_policy(), run)) == {Form.PYTHON}
+    monkeypatch.setattr(background, "start", (jobs := []).append)
+    assert set(as_first_call(run, *arguments)) == {Form.PYTHON}
     forms = [form_of(total[np.dtype(dtype)]) for dtype in (np.int8, np.int16, np.int32)]
-    assert forms == [Form.PYTHON, Form.PYTHON, Form.DRAFT]
+    assert forms == [Form.PYTHON, Form.PYTHON, Form.DRAFT if arguments else Form.PYTHON]
+    assert len(jobs) == (2 if arguments else 0)
 
 
 def test_a_function_tells_which_call_is_its_first(monkeypatch):

@@ -92,8 +92,7 @@ class Executable(TieredFunction):
         """`declared` are the shapes that the signature promises, if the specs do not check them."""
         super().__init__(function, context, policy, fixed, declared or [spec.shape for spec in specs])
         self._rehearsal = Rehearsal() if self._policy.compiles else None
-        if specs and self._policy.compiles:  # One that takes nothing, such as an init op, seldom runs again.
-            self.run = self._run_first
+        self.run = self._run_first
         self.specs, self.convention = specs, convention
         # The code for each set of dtypes and shapes that has passed the specs, if one program does it all.
         self.inline_cache: Mapping[Hashable, CompiledRegion | GeneralCall] = {}
@@ -135,7 +134,7 @@ class Executable(TieredFunction):
 
     def _run_first(self, *arguments: Array) -> list[Array]:
         self.run = self._warm_up
-        return as_first_call(self._policy, self.run, *arguments)
+        return as_first_call(self.run, *arguments)
 
     def _check_and_run(self, values: Collection[Any]) -> list[Array]:
         convention = self.convention

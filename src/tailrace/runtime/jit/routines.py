@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tailrace.core.process.locks import new_lock
 from tailrace.core.process.with_blocks import call_with
@@ -40,7 +40,7 @@ _TURNS_WORTH_MEASURING = 256
 _SECONDS_TO_LOAD = 0.03
 _SECONDS_TO_COMPILE = {Form.DRAFT: 0.08, Form.OPTIMIZED: 0.4}
 _SECONDS_TO_EARN = {Form.DRAFT: 0.005, Form.OPTIMIZED: 0.05}  # in the form before
-_PYTHON_SECONDS_IN_A_CALL = 0.01
+_PYTHON_SECONDS_IN_A_CALL, _SECONDS_WORTH_A_DRAFT = 0.01, 0.001
 
 
 class _Group:
@@ -65,8 +65,8 @@ class _Group:
         rates = self.rates.setdefault(routine, {})
         if turns >= _TURNS_WORTH_MEASURING:
             rates[form] = seconds / turns
-        if form is Form.PYTHON and (spent := _first_call.get()) is not None:
-            spent[self] = spent.get(self, 0.0) + seconds
+        if form is Form.PYTHON and (call := _first_call.get()):
+            call.spent[self] = call.spent.get(self, 0.0) + seconds
         return result
 
     def advance(self, policy: TieringPolicy, wanted: Form, *, in_helper: bool = False) -> None:
@@ -115,9 +115,13 @@ class _Group:
                 self.form, self.seconds = form, 0.0
 
 
+class _FirstCall(NamedTuple):
+    allowance: float  # the seconds in Python that a later call like it may take
+    spent: dict[_Group, float]
+
+
 _groups: dict[Routine[..., Any], _Group] = {}
-# During a function's first call, the seconds that each group has spent in Python.
-_first_call = ContextVar[dict[_Group, float] | None]("first_call", default=None)
+_first_call = ContextVar[_FirstCall | None]("first_call", default=None)
 
 
 def _group_of(routine: Routine[..., Any]) -> _Group:
@@ -138,8 +142,8 @@ def _form_to_wait_for(group: _Group, routine: Routine[..., Any], turns: int) -> 
         return Form.OPTIMIZED
     if group.form is not Form.PYTHON:
         return None
-    seconds, is_first_call = turns * rates[Form.PYTHON], _first_call.get() is not None
-    if seconds > (_PYTHON_SECONDS_IN_A_CALL if is_first_call else _SECONDS_TO_COMPILE[Form.DRAFT]):
+    seconds, call = turns * rates[Form.PYTHON], _first_call.get()
+    if seconds > _SECONDS_TO_COMPILE[Form.DRAFT] or (call and seconds > call.allowance):
         return Form.DRAFT
     return Form.PYTHON if seconds > _SECONDS_TO_LOAD else None
 
@@ -164,18 +168,23 @@ def answer(routine: Routine[..., Any], arguments: Sequence[Any]) -> Any:
     if group.may_advance(policy) and group.seconds > _SECONDS_TO_EARN[following := Form(group.form + 1)]:
         if policy.waits:
             group.advance(policy, Form.OPTIMIZED)
-        elif _first_call.get() is None:  # The function's own program should come first, and may do the work.
+        elif _first_call.get() is None:
             group.advance_in_background(policy, following)
     return result
 
 
-def as_first_call(policy: TieringPolicy, run: Callable[..., _Result], *arguments: Any) -> _Result:
+def as_first_call(run: Callable[..., _Result], *arguments: Any) -> _Result:
     """Run a function, and leave so few of its routines in Python that the same call again would be short."""
-    spent: dict[_Group, float] = {}
-    result = call_with(_first_call, spent, run, *arguments)
-    left = 0.0
-    for group in sorted((x for x in spent if x.form is Form.PYTHON), key=spent.__getitem__):
-        left += spent[group]
-        if left > _PYTHON_SECONDS_IN_A_CALL and group.may_advance(policy):
-            group.advance(policy, Form.DRAFT)
+    # One that takes nothing, such as an init op, seldom runs again.
+    allowance, spent = call = _FirstCall(_PYTHON_SECONDS_IN_A_CALL if arguments else math.inf, {})
+    result = call_with(_first_call, call, run, *arguments)
+    left = sum(seconds for group, seconds in spent.items() if group.form is Form.PYTHON)
+    is_heavy = left > allowance
+    for group in sorted(spent, key=spent.__getitem__, reverse=True):
+        if group.form is Form.PYTHON and group.may_advance(policy := default_policy()):
+            if left > allowance:
+                group.advance(policy, Form.DRAFT)
+            elif is_heavy and spent[group] > _SECONDS_WORTH_A_DRAFT and not policy.waits:
+                group.advance_in_background(policy, Form.DRAFT)  # Later, it would wait behind the program.
+            left -= spent[group]
     return result
