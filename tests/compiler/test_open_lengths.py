@@ -56,7 +56,9 @@ def letterbox(x):
 
 
 def frames(x):
-    return [abs(tr.signal.stft(tr.reshape(x, [tr.shape(x)[0], -1]), 40, 16, 64, pad_end=True))]
+    y = abs(tr.signal.stft(tr.reshape(x, [tr.shape(x)[0], -1]), 40, 16, 64, pad_end=True))
+    count = tr.shape(y)[1]
+    return [tr.gather(y, tr.range(count - 1, -1, -1), axis=1) + tr.range(tr.cast(count, y.dtype))[:, None]]
 
 
 def graph_network(x):

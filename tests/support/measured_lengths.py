@@ -77,6 +77,18 @@ def number(rng, x, axis):
     )
 
 
+def place(rng, x, axis):
+    """Positions, counted forwards in floats or backwards, within a band."""
+    length = _length(x, axis)
+    ways = [
+        lambda: tr.range(tr.cast(length, x.dtype)),
+        lambda: tr.cast(tr.range(length - 1, -1, -1), x.dtype),
+    ]
+    ways += [lambda: tr.range(tr.cast(2 * length, x.dtype) - 0.5, 0.0, -2.0) + 0.5]
+    y = _wrapped(x + tr.expand_dims(rng.choice(ways)(), 1 - axis))
+    return tr.linalg.band_part(y, tr.minimum(_length(x, 0), 2), rng.choice([-1, _count(rng, x, 1)]))
+
+
 def calculate(rng, x, axis):
     """Arithmetic on lengths, which may wrap around, gives values, a slice and a padding."""
     dtype = rng.choice([tr.int32, tr.int64])
@@ -306,7 +318,7 @@ def collect(rng, x, axis):
 PLAIN = [keep_some, keep_some, keep_some_twice, list_places, cut, cut, join, pad, repeat, rearrange, number]
 PLAIN += [summarize, multiply, rank, sum_segments, deal, scatter, sort, find_distinct, sum_runs, make_sparse]
 PLAIN += [make_ragged, make_ragged, suppress, halve, broadcast, frame, slide, differentiate, search]
-PLAIN += [calculate] * 4
+PLAIN += [calculate] * 3 + [place]
 
 
 def program(seed):

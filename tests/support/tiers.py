@@ -75,4 +75,7 @@ def constant_arguments(op_name):
     """The inputs that native code may need to know when it is compiled."""
     if (rule := RULES.get(op_name)) is None:
         return ()
-    return (*rule.constants, *(("shape", "begin", "end") if callable(rule.lengths) else rule.lengths))
+    return (
+        *rule.constants,
+        *(("shape", "begin", "end", "start", "limit") if callable(rule.lengths) else rule.lengths),
+    )

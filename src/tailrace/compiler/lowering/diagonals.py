@@ -77,11 +77,9 @@ def diag_part(b: Builder, node: Node, x: View) -> View:
     return _diagonal_of(x.reshape([side, side]), [side], 0).reshape(result_shape(node))
 
 
-@lowers("MatrixBandPart", constants=("num_lower", "num_upper"))
-def band_part(b: Builder, node: Node, x: View, lower: View, upper: View) -> View:
-    below, above = (
-        limit.item().value if limit.item().value >= 0 else sum(x.shape) for limit in (lower, upper)
-    )
+@lowers("MatrixBandPart", lengths=("num_lower", "num_upper"))
+def band_part(b: Builder, node: Node, x: View, *_: View) -> View:
+    below, above = (n if n >= 0 else sum(x.shape) for n in (*integers(node, 1), *integers(node, 2)))
 
     def element(i: Indices) -> Expr:
         offset = scalar.index_value(i[-1] - i[-2])

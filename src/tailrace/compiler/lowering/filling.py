@@ -13,6 +13,7 @@ from tailrace.compiler.lowering.string_views import constant_strings
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import NATIVE_TYPES, Expr
+from tailrace.core.sizes import is_symbolic
 from tailrace.graph.nodes import Node
 
 
@@ -43,8 +44,26 @@ def fill_like(b: Builder, node: Node, x: View) -> View:
     return View.full(x.shape, node.op_name == "OnesLike", x.dtype)
 
 
-@lowers("Range", constants=("delta",), lengths=("start", "limit"), keeps_halves=True, takes_empty=True)
+def _counts_in_floats(node: Node) -> bool:
+    return node.dtypes[0] in (dtypes.float32, dtypes.float64)
+
+
+@lowers(
+    "Range",
+    constants=("delta",),
+    lengths=lambda node: () if _counts_in_floats(node) else ("start", "limit"),
+    measures=lambda node, new: [(new() if _counts_in_floats(node) else None,)],
+    keeps_halves=True,
+    takes_empty=True,
+)
 def count(b: Builder, node: Node, start: View, limit: View, delta: View) -> View:
+    if _counts_in_floats(node) and is_symbolic(length := result_shape(node)[0]):
+        first, last, step = start.item(), limit.item(), delta.item()
+        steps = (last - first) / step
+        leads_there = ((step > 0) & (first <= last)) | ((step < 0) & (first >= last))
+        b.require((), lambda _: leads_there & (steps < 2.0**62))
+        b.measure(length, expr.call("ceil", steps))
+
     def element(i: Indices) -> Expr:
         return start.item() + expr.cast(scalar.index_value(i[0]), start.dtype) * delta.item()
 

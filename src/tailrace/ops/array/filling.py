@@ -116,9 +116,10 @@ class Range:
         _check_bounds(start, limit, delta)
         if start.value is None or limit.value is None or delta.value is None:
             first, end, step = start.integer(), limit.integer(), delta.integer()
-            if first is not None and end is not None and step is not None and step > 0 and first <= end:
-                return (length_of(span(first, end, int(step))),)
-            return (None,)
+            if first is None or end is None or not step:
+                return (None,)
+            distance = end - first if step > 0 else first - end
+            return (length_of(span(0, distance, abs(int(step)))) if distance >= 0 else None,)
         return (_range_length(start.value, limit.value, delta.value),)
 
     @staticmethod
