@@ -41,3 +41,9 @@ def test_small_inputs_cannot_ask_for_endless_text():
         raw.AsString(i32([1] * 100), width=10**9)
     with pytest.raises(ResourceExhaustedError):
         raw.SparseCrossV2([], [], [], [i64([[1, 2]])] * 70, strings(b""))
+
+
+def test_empty_rows_are_filled_among_packed_strings():
+    indices, values, shape = raw.StringSplitV2(strings([b"a b", b"", b"c"]), strings(b""))
+    filled = raw.SparseFillEmptyRows(indices, values, shape, strings(b"none"))[1]
+    assert filled.numpy().tolist() == [b"a", b"b", b"none", b"c"]

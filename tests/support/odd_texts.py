@@ -364,6 +364,7 @@ def layouts(rng):
             ),
             case("SparseReshape", indices, i64(shape), i64(rng.choice([[-1], [2, -1], shape[::-1]]))),
             case("SparseFillEmptyRows", indices, values, i64(shape), array(9, dtype)),
+            case("SparseFillEmptyRows", indices, _texts(rng, len(indices)), i64(shape), strings(b"none")),
             case("SparseSegmentSum", f32(np.arange(rows * 3).reshape(rows, 3)), np.resize(chosen, 9), ids),
             case("SparseCrossV2", *crossed, strings(b"_")),
             case("SparseCrossHashed", *crossed, i64(_buckets(rng)), bools(rng.random() < 0.5), i64([1, 2])),
@@ -376,7 +377,13 @@ def layouts(rng):
                 nested,
                 row_partition_types=["ROW_SPLITS"] * len(nested),
             ),
-            case("RaggedGather", nested, flat, chosen, OUTPUT_RAGGED_RANK=len(nested)),
+            case(
+                "RaggedGather",
+                nested,
+                rng.choice([flat, _texts(rng, len(flat)), f32([flat] * 3).T]),
+                chosen,
+                OUTPUT_RAGGED_RANK=len(nested),
+            ),
             case("RaggedRange", *bounds),
         ]
     )

@@ -15,6 +15,7 @@ from tailrace.core.registry import op
 from tailrace.core.shapes import Dim, Shape, show
 from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.static import Static
+from tailrace.core.strings import copy_taken
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common import operands
 from tailrace.ops.common.elementwise import FULL_FLOATS
@@ -130,16 +131,23 @@ class RaggedGather:
         counts = [*(row_count(splits.shape) for splits in nested), len(values)]
         check_range(indices, counts[0], "indices")
         chosen, gathered = indices.ravel().astype(np.int64), uniform_splits(indices.shape)
-        for splits, below in zip(nested, counts[1:], strict=True):
-            splits, rows, below = splits.astype(np.int64, copy=False), chosen, below or 0
+        for level, below in enumerate(counts[1:]):
+            splits, rows, below = nested[level].astype(np.int64, copy=False), chosen, below or 0
             gathered.append(np.empty(len(rows) + 1, np.int64))
             if (total := count_gathered(rows, splits, below, gathered[-1])) < 0:
                 check_sorted(splits, "row splits")
                 check_range(splits, below + 1, "row splits")
-            list_gathered(chosen := np.empty(total, np.int64), rows, splits)
+            if level + 1 < len(nested) or values.dtype.hasobject:
+                list_gathered(chosen := np.empty(total, np.int64), rows, splits)
+        if values.dtype.hasobject:
+            taken = values.take(chosen, 0)
+        else:  # A row's values lie together, as a string's bytes do.
+            taken = np.empty((total, *values.shape[1:]), values.dtype)
+            source, target = (x.ravel().view(np.uint8) for x in (values, taken))
+            copy_taken(rows, (splits * values[:1].nbytes, source), target)
         # A scalar index takes the outermost axis away.
         kept = gathered[len(gathered) - OUTPUT_RAGGED_RANK :]
-        return [splits.astype(Tsplits.numpy, copy=False) for splits in kept], values.take(chosen, 0)
+        return [splits.astype(Tsplits.numpy, copy=False) for splits in kept], taken
 
     @staticmethod
     def grad(dys: tuple[Any, Tensor], nested: list[Tensor], values: Tensor, indices: Tensor) -> Grads:

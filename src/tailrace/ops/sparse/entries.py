@@ -3,7 +3,7 @@
 They only refuse what is malformed. The ops say why.
 """
 
-from tailrace.core.routines import Bools, Int64s, Numbers, i64, routine
+from tailrace.core.routines import Bools, Int64s, Numbers, copy, i64, routine, u64
 
 _MAX_SIZE = 2**63 - 1
 
@@ -13,12 +13,11 @@ def _position(indices: Int64s, shape: Int64s, entry: int) -> tuple[bool, int]:
     if len(shape) == 2:
         row, column = indices[2 * entry], indices[2 * entry + 1]
         return 0 <= row < shape[0] and 0 <= column < shape[1], i64(row * shape[1] + column)
-    position = 0
+    is_inside, position = True, 0
     for axis, length in enumerate(shape):
-        if not 0 <= (index := indices[entry * len(shape) + axis]) < length:
-            return False, 0
-        position = i64(position * length + index)
-    return True, position
+        index = indices[entry * len(shape) + axis]
+        is_inside, position = is_inside and 0 <= index < length, i64(position * length + index)
+    return is_inside, position
 
 
 @routine
@@ -73,9 +72,11 @@ def reshape(indices: Int64s, count: int, old: Int64s, new: Int64s, moved: Int64s
     if count and not size:
         return False
     for entry in range(count if len(shape) else 0):
-        position = 0
-        for axis, length in enumerate(old):
-            position = i64(position * length + indices[entry * len(old) + axis])
+        _, position = _position(indices, old, entry)
+        if len(shape) == 2 and position >= 0:  # One unsigned division is much quicker.
+            row = i64(u64(position) // u64(shape[1]))
+            moved[2 * entry], moved[2 * entry + 1] = row, i64(position - row * shape[1])
+            continue
         for axis in range(len(shape) - 1, 0, -1):
             moved[entry * len(shape) + axis] = position % shape[axis]
             position //= shape[axis]
@@ -112,6 +113,8 @@ def fill_rows(
     for entry in range(len(slots)):
         row = indices[entry * rank]
         slots[entry] = slot = starts[row]
-        starts[row] += 1
-        for axis in range(rank):
-            filled[slot * rank + axis] = indices[entry * rank + axis]
+        starts[row] = slot + 1
+        if rank == 2:
+            filled[2 * slot], filled[2 * slot + 1] = row, indices[2 * entry + 1]
+        else:
+            copy(filled, slot * rank, indices, entry * rank, (entry + 1) * rank)

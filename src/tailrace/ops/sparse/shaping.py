@@ -15,6 +15,7 @@ from tailrace.core.errors import InternalError, InvalidArgumentError
 from tailrace.core.registry import op
 from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
+from tailrace.core.strings import Strings, concatenate, unpacked
 from tailrace.ops import also_op
 from tailrace.ops.common import operands
 from tailrace.ops.common.gradients import no_gradient
@@ -239,17 +240,20 @@ class SparseSplit:
         return [indices[span] for span in spans], [values[span] for span in spans], list(piece_shapes)
 
 
-def _fill_empty_rows(indices: Array, values: Array, height: int, default: Array) -> tuple[Array, ...]:
+def _fill_empty_rows(indices: Array, values: Array | Strings, height: int, default: Any) -> tuple[Any, ...]:
     """Sort the entries by row, and put the default at the start of each row that has none."""
-    operands.check_scalar(default, "default_value")
+    operands.check_scalar(unpacked(default), "default_value")
     count, rank = indices.shape
     starts, is_empty, slots = np.zeros(height, np.int64), np.empty(height, bool), np.empty(count, np.int64)
     if (total := entries.count_filled(indices, rank, starts, is_empty)) < 0:
         check_range(indices[:, 0], height, "the rows of indices")
-    moved, filled = np.empty((total, rank), np.int64), np.empty(total, values.dtype)
-    entries.fill_rows(moved, indices, rank, starts, is_empty, slots)
-    filled[...], filled[slots] = default, values
-    return moved, filled, is_empty, slots
+    entries.fill_rows(moved := np.empty((total, rank), np.int64), indices, rank, starts, is_empty, slots)
+    if isinstance(values, Strings) and not values.has_objects:
+        (origins := np.full(total, count))[slots] = np.arange(count)
+        return moved, concatenate([values, default]).take(origins), is_empty, slots
+    filled = np.empty(total, unpacked(values).dtype)
+    filled[starts[is_empty]], filled[slots] = unpacked(default), unpacked(values)
+    return moved, Strings.of(filled) if isinstance(values, Strings) else filled, is_empty, slots
 
 
 _FILLED = "output_values: T, empty_row_indicator: bool, reverse_index_map: int64"
@@ -260,6 +264,7 @@ _FILLED = "output_values: T, empty_row_indicator: bool, reverse_index_map: int64
     T=ANY,
 )
 class SparseFillEmptyRows:
+    takes_packed = True
     grad = gradients.of_fill_empty_rows
 
     @staticmethod

@@ -14,6 +14,7 @@ from tailrace.core.routines import (
     load32,
     load64,
     multiply_high,
+    rare,
     rotate_right,
     routine,
     u64,
@@ -47,13 +48,13 @@ def _swirl(a: U64, b: U64, c: U64) -> U64:
 def farm(text: Bytes) -> U64:
     size = len(text)
     factor: U64 = _K2 + 2 * size & MASK64
-    if size > 16:
-        return _farm_long(text) if size > 64 else _farm_medium(text, factor)
-    if size >= 8:
+    if 8 <= size <= 16:
         a: U64 = load64(text, 0) + _K2 & MASK64
         b = load64(text, size - 8)
         c: U64 = rotate_right(b, 37) * factor + a & MASK64
         return _pair(c, (rotate_right(a, 25) + b) * factor & MASK64, factor)
+    if size > 16:
+        return _farm_long(text) if size > 64 else _farm_medium(text, factor)
     if size >= 4:
         return _pair(size + (load32(text, 0) << 3) & MASK64, load32(text, size - 4), factor)
     if size == 0:
@@ -82,6 +83,7 @@ def _absorb(text: Bytes, at: int, a: U64, b: U64) -> tuple[U64, U64]:
     return u64(total + last), u64(rotate_right(u64(b + a + last), 21) + rotate_right(total, 44) + a)
 
 
+@rare
 def _farm_long(text: Bytes) -> U64:
     size, zero = len(text), u64(0)
     v0, v1, w0, w1 = zero, zero, zero, zero

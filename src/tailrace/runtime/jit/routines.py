@@ -163,7 +163,7 @@ def answer(routine: Routine[..., Any], arguments: Sequence[Any]) -> Any:
     if group.may_advance(policy):
         is_asked = policy.compiles_ahead or purpose.get() is Purpose.REHEARSAL
         if (wanted := Form.OPTIMIZED if is_asked else _form_to_wait_for(group, routine, turns)) is not None:
-            group.advance(policy, wanted)
+            group.advance(policy, Form.OPTIMIZED if wanted is Form.DRAFT and policy.waits else wanted)
     result = group.run(routine, arguments, turns)
     if group.may_advance(policy) and group.seconds > _SECONDS_TO_EARN[following := Form(group.form + 1)]:
         if policy.waits:
