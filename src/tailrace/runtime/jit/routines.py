@@ -165,7 +165,8 @@ def answer(routine: Routine[..., Any], arguments: Sequence[Any]) -> Any:
         if (wanted := Form.OPTIMIZED if is_asked else _form_to_wait_for(group, routine, turns)) is not None:
             group.advance(policy, Form.OPTIMIZED if wanted is Form.DRAFT and policy.waits else wanted)
     result = group.run(routine, arguments, turns)
-    if group.may_advance(policy) and group.seconds > _SECONDS_TO_EARN[following := Form(group.form + 1)]:
+    following = Form.DRAFT if group.form is Form.PYTHON else Form.OPTIMIZED
+    if group.may_advance(policy) and group.seconds > _SECONDS_TO_EARN[following]:
         if policy.waits:
             group.advance(policy, Form.OPTIMIZED)
         elif _first_call.get() is None:
