@@ -95,6 +95,11 @@ class Index:
         inner = [a for atom, _ in self.terms if isinstance(atom, Division) for a in atom.base.atoms]
         return list(dict.fromkeys([atom for atom, _ in self.terms] + inner))
 
+    @cached_property
+    def computed(self) -> list[Expr]:
+        """The values of its dynamic atoms."""
+        return [atom.value for atom in self.atoms if isinstance(atom, Dynamic)]
+
     def stride(self, var: Var) -> int | None:
         """How far one step of the variable moves the index, or None if that varies."""
         stride = 0

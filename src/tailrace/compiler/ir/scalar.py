@@ -112,7 +112,7 @@ def index_of(node: Expr) -> Index | None:
 
 def children(node: Expr) -> Sequence[Expr]:
     index = index_of(node)
-    return node.args if index is None else [atom.value for atom in index.atoms if isinstance(atom, Dynamic)]
+    return node.args if index is None else index.computed
 
 
 def free(node: Expr) -> frozenset[Var]:
@@ -128,15 +128,16 @@ def free(node: Expr) -> frozenset[Var]:
 def walk(root: Expr) -> list[Expr]:
     """Each distinct expression once, operands first."""
     seen: dict[Expr, None] = {}
-
-    def visit(node: Expr) -> None:
-        for child in children(node):
-            if child not in seen:
-                visit(child)
-        seen[node] = None
-
-    visit(root)
+    _visit(root, seen)
     return list(seen)
+
+
+def _visit(node: Expr, seen: dict[Expr, None]) -> None:
+    """As a closure it would be a cycle, and leave every walk to the garbage collector."""
+    for child in children(node):
+        if child not in seen:
+            _visit(child, seen)
+    seen[node] = None
 
 
 def placements(root: Expr, loops: Loops) -> Iterator[tuple[Expr, Loops]]:
@@ -183,7 +184,7 @@ class Substitution:
         self._atoms: dict[Atom, Index] = {}
 
     def index(self, index: Index) -> Index:
-        if index.free.isdisjoint(self._values) and not any(isinstance(a, Dynamic) for a in index.atoms):
+        if index.free.isdisjoint(self._values) and not index.computed:
             return index
         return index.mapped(self._atom)
 
