@@ -13,9 +13,9 @@ TALL, WIDE = real(2, 4, 2), real(2, 4)
 SINGULAR = f64([[[1, 2], [2, 4]], [[0, 0], [0, 0]], [[1, 2], [3, 4]]])
 
 CASES = {
-    # The gradient is symmetric, though the op reads one triangle.
-    "cholesky": row(case("Cholesky", A @ A.mT + np.eye(3)), numerical=0),
-    "cholesky_complex": row(case("Cholesky", Z @ Z.mT.conj() + np.eye(3)), numerical=0),
+    # The gradient is symmetric, though the op reads one triangle. Products are rounded, as BLAS varies.
+    "cholesky": row(case("Cholesky", (A @ A.mT).round(6) + np.eye(3)), numerical=0),
+    "cholesky_complex": row(case("Cholesky", (Z @ Z.mT.conj()).round(6) + 0 + np.eye(3)), numerical=0),
     **{f"qr_{name}": case("Qr", x) for name, x in {"square": A, "tall": TALL, "wide": WIDE}.items()},
     "qr_full_wide": case("Qr", WIDE, full_matrices=True),
     "qr_of_r": row(case("Qr", TALL), outputs=(1,)),

@@ -105,3 +105,12 @@ def test_output_lists():
     outputs.resize(1)
     with pytest.raises(Invalid, match="room"):
         graphs.EagerExecution().new_op("Unpack").set_attr("num", 2).execute([X], outputs)
+
+
+def test_a_file_cannot_name_the_ops_that_only_rewrites_make(tmp_path):
+    graph = tr.compat.v1.GraphDef()
+    graph.node.add(name="x", op="Placeholder").attr["dtype"].type = tr.float32.as_datatype_enum
+    graph.node.add(name="y", op="_Magnitude", input=["x", "x"])
+    (tmp_path / "graph.pb").write_bytes(graph.SerializeToString())
+    with pytest.raises(tr.errors.UnimplementedError, match="_Magnitude"):
+        tr.load(tmp_path / "graph.pb").run("y:0", {"x:0": 1.0})

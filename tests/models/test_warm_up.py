@@ -143,6 +143,15 @@ def test_each_kind_of_warm_up_request_is_replayed(tmp_path):
     assert_ready(lambda x: model(x=x)["y"])
 
 
+def test_a_models_own_requests_grant_it_no_files(tmp_path):
+    (secret := tmp_path / "secret").write_text("hidden")
+    path = saved(tmp_path, read=(tr.io.read_file, tr.TensorSpec([], tr.string, name="x")))
+    write_requests(path, predict("read", str(secret)))
+    with pytest.raises(tr.errors.PermissionDeniedError):
+        tr.load(path).warm_up()
+    assert tr.load(path).warm_up(str(secret)) == ["read"]
+
+
 @pytest.mark.parametrize(
     ("records", "spoil", "message"),
     [

@@ -61,6 +61,8 @@ def evaluate(expr, inputs):
 def variants():
     """Every op that has an expression, with each type that the compiler has."""
     compiled = sorted(NATIVE_TYPES, key=str)
+    # Halves are computed in float32, as tests/compiler/test_halves.py checks.
+    computed = [dtype for dtype in compiled if dtype not in (dtypes.float16, dtypes.bfloat16)]
     for op in registry.all_ops().values():
         if op.name == "Cast":
             yield from ((op, {"SrcT": source, "DstT": target}) for source in compiled for target in compiled)
@@ -72,7 +74,7 @@ def variants():
             and all(argument.type in ("T", dtypes.bool_) for argument in op.inputs)
         ):
             count = {"N": 3} if "N" in op.attrs else {}
-            yield from ((op, {"T": t, **count}) for t in compiled if t in op.attrs["T"].choices)
+            yield from ((op, {"T": t, **count}) for t in computed if t in op.attrs["T"].choices)
 
 
 def assert_identical(got, want):
@@ -93,7 +95,7 @@ def test_expression_matches_kernel(op, given):
     if op.name == "Pow" and types[0].is_integer:
         assert expr is None  # It could not refuse a negative exponent.
         return
-    axes = [edge_values(dtype.name) for dtype in types]
+    axes = [edge_values(dtype.numpy.name) for dtype in types]
     if types[-1].is_integer and op.name.endswith(("Div", "Mod")):
         axes[-1] = axes[-1][axes[-1] != 0]
     inputs = [grid.ravel() for grid in np.meshgrid(*axes)]

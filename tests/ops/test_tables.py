@@ -29,7 +29,7 @@ NOT_NATIVE = {
         scattering-bools_are_ored shaping-bitcast_scalar_to_bytes shaping-bitcast_bytes_to_scalar
         window_gradients-max_of_integers xla-update_bools shaping-bitcast_empty
         ragged-range_gathers_rounding segments-integer_mean_truncates segments-sum_wraps
-        segments-lookup_integers
+        segments-lookup_integers resampling-nearest_grad_integers
     """,
     "or these attributes": """
         arithmetic-cast_truncate_to_single arithmetic-cast_truncate_to_half

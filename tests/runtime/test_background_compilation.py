@@ -96,6 +96,25 @@ def test_a_caller_that_repeats_its_only_input_waits_for_exact_code(native, compi
     assert compiled_here.call_count == 1
 
 
+def test_calls_without_inputs_are_no_rehearsal(compiled_here):
+    x = tr.Variable(noise(2, 3, 8))
+    function = tr.function(lambda: layer(x))
+    for _ in range(3):
+        function()
+    settle()
+    assert not compiled_here.called
+
+
+def test_a_variable_that_keeps_growing_is_not_compiled_for_ever(monkeypatch, compiled_here):
+    monkeypatch.setenv("TAILRACE_JIT", "blocking")
+    rows = tr.Variable(noise(1, 8), shape=[None, 8])
+    function = traced(lambda x: tr.reduce_sum(rows.assign(tr.concat([rows, tr.tanh(x)], 0)), 0), [None, 8])
+    for call in range(60):
+        total = function(noise(2, 8, seed=call))
+    assert_close(total.numpy(), rows.numpy().sum(0), 1e-5)
+    assert compiled_here.call_count < 15
+
+
 def test_a_frequent_shape_is_refined_and_the_budget_evicts_it(native, monkeypatch):
     monkeypatch.setattr(tiering, "_GAIN_OF_EXACT_SHAPES", 1e9)
     function = traced()

@@ -38,13 +38,16 @@ class _FedStrings:
 
 
 fed_strings: ContextVar[Container[bytes]] = ContextVar("fed_strings", default=())
+# False while the strings come from elsewhere, such as the model's own warm-up requests.
+strings_are_callers = ContextVar("strings_are_callers", default=True)
 
 
 def with_fed_strings(
     run: Callable[..., _Result], arguments: Sequence[Array], strings: Iterable[int]
 ) -> _Result:
     """Call `run`. The arguments at these positions are the caller's own strings."""
-    return call_with(fed_strings, _FedStrings([arguments[k] for k in strings]), run, *arguments)
+    granted = [arguments[k] for k in strings] if strings_are_callers.get() else []
+    return call_with(fed_strings, _FedStrings(granted), run, *arguments)
 
 
 def keeping_fed_strings(run: Callable[..., _Result]) -> Callable[..., _Result]:

@@ -27,9 +27,18 @@ from tailrace.core.process.threads import fulfil
 _Result = TypeVar("_Result")
 
 _IDLE_SECONDS = 10.0
-_READY = "ready"
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 _SWITCH_SECONDS = 5e-5
+
+
+def _identity() -> tuple[str, int]:
+    """Of this installation. A helper that starts after an upgrade is not the same program."""
+    with suppress(OSError):
+        return os.path.abspath(__file__), os.stat(__file__).st_mtime_ns
+    return os.path.abspath(__file__), 0
+
+
+_IDENTITY = _identity()
 
 
 @contextmanager
@@ -72,7 +81,7 @@ class _Helper:
     def has_started(self) -> bool:
         with suppress(EOFError):
             self._greeting = self._greeting or pickle.loads(_receive(self._replies))
-        return self._greeting == (_READY, os.path.abspath(__file__))
+        return self._greeting == _IDENTITY
 
     def exchange(self, request: bytes) -> bytes:
         _send(self._requests, request)
@@ -193,6 +202,8 @@ class _Worker:
         self._cancel_unfinished()
 
     def abandon(self) -> None:
+        if self._unfinished and self._usual_interval:
+            sys.setswitchinterval(self._usual_interval)
         if self._helper:
             self._helper.abandon()
         for future in self._unfinished:
@@ -237,7 +248,7 @@ def serve() -> None:
         os.dup2(2, 1)  # What a function prints must not be taken for a reply.
         gc.disable()
         with suppress(EOFError, BrokenPipeError):
-            _send(replies, pickle.dumps((_READY, os.path.abspath(__file__))))
+            _send(replies, pickle.dumps(_IDENTITY))
             while True:
                 _send(replies, _answer(_receive(requests)))
                 gc.collect(1)

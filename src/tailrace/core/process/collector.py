@@ -1,6 +1,7 @@
 """Keep Python's cycle collector from going over a large graph again and again while that is being built."""
 
 import gc
+import threading
 from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec, TypeVar
@@ -20,7 +21,8 @@ def pausing_collections(run: Callable[_Arguments, _Result]) -> Callable[_Argumen
     @wraps(run)
     def call(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
         global _is_paused
-        if not gc.isenabled():
+        # Another thread could undo what the application sets meanwhile.
+        if not gc.isenabled() or threading.current_thread() is not threading.main_thread():
             return run(*arguments, **options)
         try:
             _is_paused = True

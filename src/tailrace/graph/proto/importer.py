@@ -131,7 +131,10 @@ class ImportedNode(Node):
 
     @cached_property
     def is_stub(self) -> bool:
-        return registry.is_missing(self.op_name, self, ImportedNode._gain_op)
+        if registry.is_missing(self.op_name, self, ImportedNode._gain_op):
+            return True
+        # The ops that our own rewrites make trust their inputs, so no file may name them.
+        return self.op_name.startswith("_") and not registry.lookup(self.op_name).is_listed
 
     def _gain_op(self) -> None:
         for name in ("is_stub", "attrs", "dtypes", "functions", "effect", "_slots"):

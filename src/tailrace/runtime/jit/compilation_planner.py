@@ -44,6 +44,11 @@ class _Job(NamedTuple):
     replaces: CompiledRegion | None = None  # a stand-in
 
 
+class _Failure(NamedTuple, Generic[_Split]):
+    split: _Split | None  # what is to run the job's calls instead, if no other program may
+    retry_at: float
+
+
 class CompilationPlanner(Generic[_Split]):
     def __init__(
         self,
@@ -62,9 +67,11 @@ class CompilationPlanner(Generic[_Split]):
         # By guard or by form of call, with the time at which to try the whole region again.
         self.splits = BoundedCache[Hashable, tuple[_Split, float]](_MOST_SPLITS_KEPT)
         self._unserved = BoundedCache[CallShapes, None](_MOST_RECENT_CALLS)  # They succeeded with no code.
-        # The forms that were sought on disk, the patterns that were compiled, and the structures that failed.
-        self._tried = BoundedCache[Hashable, None](_MOST_ATTEMPTS_KEPT)
-        self._pending: tuple[_Job, Future[_Packed]] | None = None
+        self._sought = BoundedCache[Hashable, None](_MOST_ATTEMPTS_KEPT)  # forms, on disk
+        self._compiled = BoundedCache[Hashable, None](_MOST_ATTEMPTS_KEPT)  # patterns, with their samples
+        # The structures of patterns, and the guards for which general code is not to be refined.
+        self._failed = BoundedCache[Hashable, None](_MOST_ATTEMPTS_KEPT)
+        self._pending: tuple[_Job, Future[_Packed | _Failure[_Split] | None]] | None = None
         self._lock = new_lock()
 
     @cached_property
@@ -107,7 +114,8 @@ class CompilationPlanner(Generic[_Split]):
         self, key: Hashable, call: CallShapes, values: Sequence[Array], seconds: float
     ) -> None:
         self.hotness.note_run(key, seconds, was_general=True)
-        if not self._pending and self._policy.should_specialize(self.hotness, key, is_served=True):
+        is_open = not (self._pending or key in self._failed)
+        if is_open and self._policy.should_specialize(self.hotness, key, is_served=True):
             self._exclusively(self._refine, key, call, values)
 
     def note_declined_run(self, measurers: Callable[[], Sequence[Node]]) -> None:
@@ -127,8 +135,9 @@ class CompilationPlanner(Generic[_Split]):
     def note_stale_code(self, key: Hashable, code: CompiledRegion) -> None:
         self.code.discard(key, code)
         if code.specification.pattern:
-            self._tried.clear()
-            self.hotness.generalizations = 0
+            for attempts in (self._sought, self._compiled, self._failed):
+                attempts.clear()
+            self.hotness.note_stale_general_code()
 
     def _exclusively(self, run: Callable[..., None], *arguments: object) -> None:
         """Other threads seldom wait for this one: whatever code there is answers them meanwhile."""
@@ -170,21 +179,21 @@ class CompilationPlanner(Generic[_Split]):
             self._start(_Job(key, request.following(code.specification.pattern), replaces=code))
 
     def _seek_on_disk(self, key: Hashable, call: CallShapes, values: Sequence[Array]) -> None:
-        takes_general = call.form not in self._tried or self._policy.compiles_ahead
-        self._tried.put(call.form, None)
+        takes_general = call.form not in self._sought or self._policy.compiles_ahead
+        self._sought.put(call.form, None)
 
         def find() -> _Packed | None:
             code = self._unit.stored(job.request, True, takes_general, takes_stand_ins=not self._policy.waits)
             return self._packed(code) if code else None
 
         if not self.code.serves(key, call) and (request := self._unit.request(values, call)):
-            self._finish(job := _Job(key, request), find)
+            self._finish(job := _Job(key, request), self._attempt(job, find))
 
     def _next_pattern(self, call: CallShapes) -> tuple[ShapePattern | None, bool]:
         """Also whether it is observed."""
         for pattern, is_observed in self._patterns_due(call):
             attempt = call.form, pattern.structure
-            if attempt not in self._tried and (attempt, *pattern.samples) not in self._tried:
+            if attempt not in self._failed and (attempt, *pattern.samples) not in self._compiled:
                 return pattern, is_observed
         return None, False
 
@@ -205,11 +214,11 @@ class CompilationPlanner(Generic[_Split]):
         if not self._policy.waits:
             from tailrace.core.process import background
 
-            future = background.start(partial(self._build, job, in_helper=True))
+            future = background.start(partial(self._attempt, job, partial(self._build, job, in_helper=True)))
             if not future.cancelled():
                 self._pending = job, future
                 return
-        self._finish(job, partial(self._build, job, in_helper=False))
+        self._finish(job, self._attempt(job, partial(self._build, job, in_helper=False)))
 
     def _build(self, job: _Job, *, in_helper: bool) -> _Packed:
         takes_stored = self._policy.takes_any_stored_code and not (job.is_refinement or job.replaces)
@@ -233,32 +242,38 @@ class CompilationPlanner(Generic[_Split]):
                 future.exception()
             self._pending = None
             if not future.cancelled():
-                self._finish(job, future.result)
+                self._finish(job, future.result())
 
-    def _finish(self, job: _Job, outcome: Callable[[], _Packed | None]) -> None:
-        retry_at, form, pattern = math.inf, job.request.call.form, job.request.wanted.pattern
+    def _attempt(self, job: _Job, build: Callable[[], _Packed | None]) -> _Packed | _Failure[_Split] | None:
+        """All of a job's slow work. It changes nothing that calls read."""
         try:
-            if packed := outcome():
-                self._add(job, *packed)
-            return
+            return build()
         except NotCompilableError as error:
-            refused, is_refusal = {error.node: error.reason}, True
+            refused, retry_at, is_refusal = {error.node: error.reason}, math.inf, True
         except Exception as error:
             refused = dict.fromkeys(self._nodes, self._policy.reason_to_interpret(error))
             retry_at, is_refusal = self._policy.retry_at(error), False
         # Only now has the error let go of the compiler's memory.
+        is_served = job.replaces or job.is_refinement
+        is_last = job.request.wanted.pattern is None or (is_refusal and job.is_observed)
+        return _Failure(self._split(refused) if is_last and not is_served else None, retry_at)
+
+    def _finish(self, job: _Job, outcome: _Packed | _Failure[_Split] | None) -> None:
+        form, pattern = job.request.call.form, job.request.wanted.pattern
+        if not isinstance(outcome, _Failure):
+            if outcome:
+                self._add(job, *outcome)
+            return
+        if outcome.split:
+            self.splits.put(form if pattern else job.key, (outcome.split, outcome.retry_at))
         if job.replaces:  # It stays for good.
             job.replaces.specification = job.replaces.specification._replace(is_stand_in=False)
         elif job.is_refinement:
-            self.hotness.seconds_lost.put(job.key, -math.inf)
-        elif pattern is None:
-            self.splits.put(job.key, (self._split(refused), retry_at))
-        else:  # Programs for other patterns, or for exact shapes, may still compile.
+            self._failed.put(job.key, None)
+        elif pattern:  # Programs for other patterns, or for exact shapes, may still compile.
             self.hotness.note_generalization(has_code=False)
-            if retry_at == math.inf:
-                self._tried.put((form, pattern.structure), None)
-            if is_refusal and job.is_observed:
-                self.splits.put(form, (self._split(refused), math.inf))
+            if outcome.retry_at == math.inf:
+                self._failed.put((form, pattern.structure), None)
 
     def _add(self, job: _Job, code: CompiledRegion, nbytes: int) -> None:
         form = job.request.call.form
@@ -272,5 +287,5 @@ class CompilationPlanner(Generic[_Split]):
             if call.form == form and code.loaded.serves(call.numbers):
                 self._unserved.pop(call, None)
         if pattern := job.request.wanted.pattern:
-            self._tried.put(((form, pattern.structure), *pattern.samples), None)
+            self._compiled.put(((form, pattern.structure), *pattern.samples), None)
             self.hotness.note_generalization(has_code=True)

@@ -21,7 +21,7 @@ from tailrace.runtime.jit.executable import (
     declared_shape,
     with_graph_optimizers,
 )
-from tailrace.runtime.jit.tiered_function import GraphContext
+from tailrace.runtime.jit.tiered_function import GraphContext, import_rules
 
 _LARGE_FOR_A_UFUNC = 1 << 16  # NumPy makes one quick pass too, so only threads can gain.
 
@@ -55,6 +55,7 @@ def callee(function: Function, context: KernelContext) -> Callable[..., Sequence
 
 def large_kernel(bound: BoundOp, plain: Kernel) -> Kernel | None:
     """The op as a function of its own, which is compiled for shapes on which NumPy has spent as long."""
+    import_rules()
     from tailrace.compiler.lowering.rules import Gain, constant_inputs, gain_of, obstacle
 
     op, context = bound.op, GraphContext()

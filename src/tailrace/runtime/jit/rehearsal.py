@@ -18,6 +18,10 @@ class Rehearsal:
 
     def continues(self, arguments: Sequence[Array]) -> bool:
         """Whether this is not the first call, and all so far have had the same inputs."""
+        # With nothing but handles to tell them apart, real calls would look like a rehearsal.
+        self.may_continue &= any(
+            x.dtype.kind != "O" or isinstance(next(x.flat, b""), bytes) for x in arguments
+        )
         if not self.may_continue:
             return False
         inputs = hash(tuple(map(_sample, arguments)))

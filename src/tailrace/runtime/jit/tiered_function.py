@@ -80,7 +80,7 @@ class TieredFunction:
             self._seconds += time.perf_counter() - start
 
     def _partition(self) -> Callable[..., list[Array]]:
-        extras.import_module(_RULES)  # Cut short, it would lack rules for good.
+        import_rules()
         from tailrace.runtime.jit.partition import Piece
         from tailrace.runtime.jit.regions import Host, PartitionedFunction
 
@@ -121,6 +121,11 @@ class TieredFunction:
         return sum(x.size for x in arguments) + sum(
             shapes.size((x.content or x).shape) or 0 for xs in held for x in xs
         )
+
+
+def import_rules() -> None:
+    """Before any module of that package, or Ctrl-C or another thread's import could leave it incomplete."""
+    extras.import_module(_RULES)
 
 
 def _can_compile(policy: TieringPolicy) -> bool:

@@ -18,7 +18,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from tailrace.core.caches import BoundedCache
-from tailrace.core.errors import BadSetting, InvalidArgumentError, OpError, ResourceExhaustedError
+from tailrace.core.errors import BadSetting, OpError, ResourceExhaustedError, invalid
 from tailrace.core.process import determinism
 
 # Below this many elements of inputs and weights, interpreting is quicker than loading the compiler's cache.
@@ -31,6 +31,7 @@ _MOST_SHAPES_TIMED = 4096
 _FEWEST_SHAPES = 4
 _MOST_GENERALIZATIONS = 6
 _MOST_DECLINED_RUNS = 16
+_COMPILATIONS_IN_A_LONG_LIFE = 20
 _SHARE_BEFORE_GENERALIZING = 0.05
 _GAIN_OF_EXACT_SHAPES = 0.05  # over general code
 _SECONDS_BEFORE_TRYING_AGAIN = 60
@@ -58,6 +59,7 @@ class Hotness:
         self.compile_seconds = max(nodes, 5) * _COMPILE_SECONDS_PER_NODE  # A guess, until it is measured.
         self.compilations = self.generalizations = self.declined_runs = 0
         self.has_answered = False  # natively
+        self._general_since, self._short_lives = 0.0, 0
 
     def note_run(self, key: Hashable, seconds: float, was_general: bool) -> None:
         lost = seconds * _GAIN_OF_EXACT_SHAPES if was_general else seconds
@@ -71,6 +73,16 @@ class Hotness:
         self.generalizations += 1
         if has_code:
             self.seconds_lost.clear()
+            self._general_since = time.monotonic()
+
+    def note_stale_general_code(self) -> None:
+        """The next is due at once, unless programs keep going stale, as when a variable keeps growing."""
+        is_repaid = (
+            time.monotonic() - self._general_since > _COMPILATIONS_IN_A_LONG_LIFE * self.compile_seconds
+        )
+        self._short_lives = 0 if is_repaid else self._short_lives + 1
+        self.generalizations = int(self._short_lives > 1)
+        self.seconds_without_code = -self.compile_seconds * (2**self._short_lives - 2) * self.generalizations
 
 
 class TieringPolicy(NamedTuple):
@@ -143,7 +155,7 @@ class TieringPolicy(NamedTuple):
         if (self.compiles_ahead and not is_served) or (may_hurry and hotness.is_hot):
             return True
         if is_served and purpose.get() is Purpose.REHEARSAL and not determinism.is_enabled:
-            return hotness.seconds_lost.get(key, 0.0) >= 0  # Unless that has failed.
+            return True
         is_early = may_hurry and hotness.compilations < _EARLY_COMPILATIONS
         due = 0.0 if is_early else hotness.compile_seconds
         return not determinism.is_enabled and hotness.seconds_lost.get(key, -math.inf) >= due
@@ -177,5 +189,5 @@ def default_policy() -> TieringPolicy:
     """The one that TAILRACE_JIT names."""
     name = os.environ.get("TAILRACE_JIT") or "auto"
     if name not in POLICIES:
-        raise InvalidArgumentError(f"TAILRACE_JIT is {name!r}", fix="use auto, blocking, always or never")
+        raise invalid(f"TAILRACE_JIT is {name!r}", fix="use auto, blocking, always or never", also=BadSetting)
     return POLICIES[name]

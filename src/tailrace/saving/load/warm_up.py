@@ -1,11 +1,14 @@
 """Compile a model's signatures before it takes requests, by calling each with a sample."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from tailrace.api.functions.warm_up import warm_up
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OpError
 from tailrace.core.opdef import Effect
+from tailrace.core.paths.file_policy import strings_are_callers
+from tailrace.core.process.with_blocks import call_with
 from tailrace.formats.warm_up_requests import warm_up_requests
 from tailrace.graph.nodes import Node
 from tailrace.graph.passes.reachability import reachable
@@ -64,7 +67,7 @@ class WarmUp:
             try:
                 signature = self.signature(request.signature)
                 if signature in wanted:
-                    warm_up(signature, **request.inputs)
+                    call_with(strings_are_callers, False, partial(warm_up, signature, **request.inputs))
                     self.sources[signature.name] = "the model's warm-up requests"
             except OpError as error:
                 raise error.at(request.place) from None
