@@ -9,6 +9,7 @@ else can write to them. Any other file, and any failure to read or write, is a m
 
 import hashlib
 import os
+import re
 import stat
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -143,11 +144,8 @@ def keys_from(prefix: str) -> list[str]:
 
 def _evict(directory: Path, targets: Iterable[str]) -> None:
     """Only files with our suffixes go, in case the folder holds something else too."""
-    ours = [
-        (path.stat(), path)
-        for suffix in (*targets, "partial")
-        for path in directory.glob(f"{'[0-9a-f]' * 40}*.{suffix}")
-    ]
+    name = re.compile(rf"[0-9a-f]{{40}}.*\.({'|'.join(map(re.escape, [*targets, 'partial']))})")
+    ours = [(path.stat(), path) for path in directory.iterdir() if name.fullmatch(path.name)]
     total = 0
     for status, path in sorted(ours, key=lambda entry: -entry[0].st_mtime):
         total += status.st_size

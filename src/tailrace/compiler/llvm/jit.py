@@ -60,6 +60,7 @@ def llvm() -> Any:
     require_room(_LLVM_BYTES)
     require_stack()
     try:
+        _open_library()
         from llvmlite import binding
     except (ImportError, OSError) as error:
         raise FailedPreconditionError(
@@ -77,6 +78,16 @@ def calls_llvm(run: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resu
             return run(*arguments, **options)
 
     return uninterrupted(call)
+
+
+@calls_llvm
+def _open_library() -> None:
+    """llvmlite would hold the GIL for the tens of milliseconds that this takes. It reports any failure."""
+    import llvmlite
+
+    if hasattr(_libc(), "dlopen"):
+        path = os.path.join(os.path.dirname(llvmlite.__file__), "binding", "libllvmlite.so")
+        _libc().dlopen(os.fsencode(path), os.RTLD_NOW | os.RTLD_LOCAL)
 
 
 def host_features() -> dict[str, bool]:
