@@ -70,6 +70,17 @@ def test_windows_over_an_image_of_any_size():
     assert_serves(network, [3, 37, 41], [8], [(1, 1, 1), (2, 2, 9), (1, 7, 11), (1, 8, 12), (2, 16, 30)])
 
 
+@pytest.mark.parametrize("mode", ["REFLECT", "CONSTANT"])
+def test_an_image_is_padded_to_a_multiple_whether_or_not_it_is_one(mode):
+    def network(x):
+        rows, columns = -tr.shape(x)[1] % 4, -tr.shape(x)[2] % 4
+        margins = [[0, 0], [0, rows], [columns // 2, columns - columns // 2], [0, 0]]
+        y = tr.nn.conv2d(tr.pad(x, margins, mode), noise(3, 3, 3, 4), 1, "SAME")
+        return tr.nn.conv2d(tr.concat([tr.sin(y), y], -1), noise(3, 3, 8, 4), 2, "SAME")
+
+    assert_serves(network, [3, 37, 41], [3], [(1, 4, 4), (2, 5, 6), (1, 8, 7), (3, 7, 12), (1, 30, 33)])
+
+
 def test_the_gradient_of_a_filter_for_any_batch():
     def gradient(x):
         attrs = {"filter_sizes": [3, 3, 8, 8], "strides": [1] * 4, "padding": "SAME"}

@@ -378,6 +378,8 @@ def _floor(space: Space, a: Any, b: Any) -> Any:
     quotient, rest = _divided(a, b)
     if type(rest) is not Size and (type(b) is not Size or rest in (0, -1)):
         return quotient + rest // typical(b)
+    if type(b) is Size and surely_below(-1, rest) and surely_below(rest, b):
+        return quotient
     if surely_below(0, -rest):  # In this form, rounding up has a lower bound.
         return quotient - _floor(space, b - 1 - rest, b)
     least = lowest(rest)

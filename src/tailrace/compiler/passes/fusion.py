@@ -19,7 +19,7 @@ from tailrace.compiler.ir.kernels import Buffer, Kernel, KernelProgram, Role, Wr
 from tailrace.compiler.ir.scalar import Substitution, free
 from tailrace.compiler.passes import loops
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import is_multiple, typical
+from tailrace.core.sizes import is_multiple, is_symbolic, typical
 
 MAX_KERNEL_NODES = 160
 _MOST_DIVISIONS = 12  # in an address. Reshapes that do not cancel nest them, and simplifying those is slow.
@@ -211,10 +211,17 @@ def _absorb(write: Write, reader: Kernel) -> list[Kernel]:
         values = {var: piece.address // stride % var.extent for var, stride in strides.items()}
         substitute = Substitution(values, {load: piece.value})
         address, value = substitute.index(reader.address), substitute(reader.value)
-        if piece.tile and _scatters(address, piece.vars[-1]):
+        if _scatters(address, piece.vars[-1]) if piece.tile else _divides_often(address, piece.vars):
             return []
         absorbed.append(replace(piece, address=address, value=value, labels=piece.labels + reader.labels))
     return absorbed
+
+
+def _divides_often(address: Index, variables: Sequence[Var]) -> bool:
+    """Offsets that vary can leave divisions by lengths. Around short rows they cost more than a copy."""
+    divided = [x.free for x in address.atoms if isinstance(x, Division) and is_symbolic(x.divisor)]
+    inner = max((k + 1 for k, var in enumerate(variables) for x in divided if var in x), default=0)
+    return inner > 0 and typical(math.prod(extents_of(variables[inner:]))) <= _FEW_COLUMNS
 
 
 def _scatters(address: Index, column: Var) -> bool:

@@ -89,11 +89,11 @@ class MirrorPad:
         shape, pads = x.shape, operands.pairs(paddings, "paddings")
         padded = padded_shape(shape, pads)
         for axis, (dim, pair) in enumerate(zip(shape or (), pads or (), strict=False)):
-            widest = max(width or 0 for width in pair)
-            if dim is not None and widest > dim - (mode == "REFLECT"):
-                raise InvalidArgumentError(
-                    f"axis {axis} of {show(shape)} is too short to mirror {widest} elements in mode {mode}"
-                )
+            for width in pair:  # Asking which is wider would narrow a general program.
+                if dim is not None and (width or 0) > dim - (mode == "REFLECT"):
+                    raise InvalidArgumentError(
+                        f"axis {axis} of {show(shape)} is too short to mirror {width} elements in mode {mode}"
+                    )
         return padded
 
     @staticmethod

@@ -33,7 +33,6 @@ from tailrace.compiler.llvm.halves import without_halves
 from tailrace.core import dtypes
 from tailrace.core.dtypes import DType
 from tailrace.core.expr import HALF_TYPES, Expr
-from tailrace.core.shapes import row_major
 from tailrace.core.sizes import Size, ceil_div, is_symbolic, surely_below
 
 # A kernel takes its operands' addresses, a range of units and its thread's scratch memory.
@@ -63,6 +62,7 @@ class Emitter:
         self._masks: dict[Var, Value | None] = {}  # lane variables in scope
         # The lengths that it needs come in a table of its own, so that kernels alike can share their code.
         self._sizes: dict[Size, Value] = {}
+        self._reciprocals: dict[Size, Value] = {}
         self._table = Buffer("sizes", dtypes.int64, 0, Role.LITERAL, Block(1))
         self.code.size_of = self._size
 
@@ -96,10 +96,46 @@ class Emitter:
 
     def digits(self, number: Value, variables: Sequence[Var]) -> dict[Any, Value]:
         """The variables at an iteration of their loops."""
-        places = zip(variables, row_major(extents_of(variables)), strict=True)
-        real = [(var, stride) for var, stride in places if var.extent != 1]
-        found = {var: number // s % var.extent if k else number // s for k, (var, s) in enumerate(real)}
-        return dict.fromkeys(variables, self.code.integer(0)) | found
+        found = dict.fromkeys(variables, self.code.integer(0))
+        real = [var for var in variables if var.extent != 1]
+        for var in real[:0:-1]:
+            higher = self._quotient(number, var.extent)
+            found[var], number = number - higher * var.extent, higher
+        return found | dict.fromkeys(real[:1], number)
+
+    @contextmanager
+    def iterations(
+        self, first: Value, count: Int, variables: Sequence[Var]
+    ) -> Iterator[tuple[Value, dict[Any, Value]]]:
+        """Loop over at least one of them. Yields a counter from 0, and the variables.
+
+        Where lengths vary, the outer variables are found only once for each run of the innermost.
+        """
+        code, real = self.code, [var for var in variables if var.extent != 1]
+        if not is_symbolic(*extents_of(real[1:])):
+            with code.loop(0, count) as k:
+                yield k, self.digits(first + k, variables)
+            return
+        done, inner = Variable(code.integer(0)), real[-1]
+        with code.forever() as end:
+            place = self.digits(first + (start := done.get()), variables)
+            shift = place[inner] - start
+            done.set(stop := (code.integer(inner.extent) - shift).at_most(count))
+            with code.loop(start, stop) as k:
+                yield k, place | {inner: shift + k}
+            code.jump_if(stop >= count, end)
+
+    def _quotient(self, number: Value, divisor: int) -> Value:
+        """LLVM multiplies by the reciprocal only of a constant. The estimate is at most one short."""
+        if not isinstance(divisor, Size) or number.type != I64:
+            return number // divisor
+        code, length = self.code, self._size(divisor)
+        if divisor not in self._reciprocals:
+            with code.at_entry():  # A length of zero gets here, although nothing is then divided by it.
+                self._reciprocals[divisor] = code.integer(-1) // length.at_least(1)
+        wide, reciprocal = (code.convert("zext", x, "i128") for x in (number, self._reciprocals[divisor]))
+        estimate = code.convert("trunc", code.binary("lshr", wide * reciprocal, 64), "i64")
+        return estimate + code.convert("zext", number - estimate * length >= length, "i64")
 
     def along(self, lanes: Lanes, value: Expr, body: Body) -> None:
         """Loop over the vectors. If the value is short, a second copy of the body spares the rest a mask."""
@@ -338,7 +374,8 @@ class Emitter:
             return code.sequence(type, range(type.lanes))
         if isinstance(atom, Division):
             base = self._index(atom.base, type if self._lane(atom.free) else I64)
-            value = base % atom.divisor if atom.is_remainder else base // atom.divisor
+            value = self._quotient(base, atom.divisor)
+            value = base - value * atom.divisor if atom.is_remainder else value
         else:
             value = self.value(atom.value) if isinstance(atom, Dynamic) else self._known[atom]
         return code.splat(code.convert("trunc", value, type.element), type.lanes)

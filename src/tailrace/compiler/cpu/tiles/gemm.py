@@ -147,18 +147,33 @@ class Strips:
 
     def row(self, number: Value) -> Value:
         """Its address. Rows past the last repeat it."""
-        with self._e.scope(self._e.digits(number.at_most(self._stop - 1), self._vars)):
+        return self._row_at(self._e.digits(number.at_most(self._stop - 1), self._vars))
+
+    def _row_at(self, place: dict[Var, Value]) -> Value:
+        with self._e.scope(place):
             return self._e.address(self._product.left, self._address)
 
     def find(self, first_row: Value) -> RowTable:
-        return self.find_rows(lambda r: first_row + r)
+        if not is_symbolic(*extents_of(self._vars[1:])):
+            return self.find_rows(lambda r: first_row + r)
+        code, most = self._e.code, self._micro.rows
+        rows, height = code.stack(PTR, max(most, 2)), code.integer(self.height(first_row))
+        with self._e.iterations(first_row, height, self._vars) as (r, place):
+            code.store_at(self._row_at(place), rows, r)
+        with code.when(height < most), code.loop(height, most) as r:
+            code.store_at(code.load_at(PTR, rows, height - 1), rows, r)
+        return self._table(rows)
 
     def find_rows(self, number: Callable[[Value], Value]) -> RowTable:
         """Given the number of each row of the strip."""
-        code, taps = self._e.code, self._product.taps
+        code = self._e.code
         rows = code.stack(PTR, max(self._micro.rows, 2))
         with code.loop(0, self._micro.rows) as r:
             code.store_at(self.row(number(r)), rows, r)
+        return self._table(rows)
+
+    def _table(self, rows: Value) -> RowTable:
+        taps = self._product.taps
         return RowTable(rows, self._e.address(taps, ZERO), taps.size, *self._product.run)
 
     def height(self, first_row: Value) -> Int:
@@ -174,13 +189,16 @@ class Strips:
                 emit(self._micro.shortened(rows))
 
     def store(self, first_row: Value, panel: Value, sums: Value) -> None:
-        self.store_rows(lambda r: first_row + r, self.height(first_row), panel, sums)
+        with self._e.iterations(first_row, self.height(first_row), self._vars) as (r, place):
+            self._store_row(r, place, panel, sums)
 
     def store_rows(self, number: Callable[[Value], Value], count: Int, panel: Value, sums: Value) -> None:
-        code, micro = self._e.code, self._micro
-        with code.loop(0, count) as r:
-            row_sums = code.offset(sums, micro.vector, r * micro.columns)
-            self.epilogue.store_row(self._e.digits(number(r), self._vars), row_sums, panel)
+        with self._e.code.loop(0, count) as r:
+            self._store_row(r, self._e.digits(number(r), self._vars), panel, sums)
+
+    def _store_row(self, r: Value, place: dict[Var, Value], panel: Value, sums: Value) -> None:
+        micro = self._micro
+        self.epilogue.store_row(place, self._e.code.offset(sums, micro.vector, r * micro.columns), panel)
 
 
 class InPlaceGemm(Gemm):
