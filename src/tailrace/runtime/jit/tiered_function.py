@@ -11,6 +11,7 @@ from tailrace.core import shapes
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import UnimplementedError
 from tailrace.core.process import extras
+from tailrace.core.process.collector import pausing_collections
 from tailrace.core.process.with_blocks import call_with
 from tailrace.core.resources import KernelContext
 from tailrace.core.static import Static
@@ -79,6 +80,7 @@ class TieredFunction:
         finally:
             self._seconds += time.perf_counter() - start
 
+    @pausing_collections
     def _partition(self) -> Callable[..., list[Array]]:
         import_rules()
         from tailrace.runtime.jit.partition import Piece
