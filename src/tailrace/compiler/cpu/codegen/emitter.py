@@ -62,7 +62,6 @@ class Emitter:
         self._masks: dict[Var, Value | None] = {}  # lane variables in scope
         # The lengths that it needs come in a table of its own, so that kernels alike can share their code.
         self._sizes: dict[Size, Value] = {}
-        self._reciprocals: dict[Size, Value] = {}
         self._table = Buffer("sizes", dtypes.int64, 0, Role.LITERAL, Block(1))
         self.code.size_of = self._size
 
@@ -99,8 +98,7 @@ class Emitter:
         found = dict.fromkeys(variables, self.code.integer(0))
         real = [var for var in variables if var.extent != 1]
         for var in real[:0:-1]:
-            higher = self._quotient(number, var.extent)
-            found[var], number = number - higher * var.extent, higher
+            found[var], number = number % var.extent, number // var.extent
         return found | dict.fromkeys(real[:1], number)
 
     @contextmanager
@@ -124,18 +122,6 @@ class Emitter:
             with code.loop(start, stop) as k:
                 yield k, place | {inner: shift + k}
             code.jump_if(stop >= count, end)
-
-    def _quotient(self, number: Value, divisor: int) -> Value:
-        """LLVM multiplies by the reciprocal only of a constant. The estimate is at most one short."""
-        if not isinstance(divisor, Size) or number.type != I64:
-            return number // divisor
-        code, length = self.code, self._size(divisor)
-        if divisor not in self._reciprocals:
-            with code.at_entry():  # A length of zero gets here, although nothing is then divided by it.
-                self._reciprocals[divisor] = code.integer(-1) // length.at_least(1)
-        wide, reciprocal = (code.convert("zext", x, "i128") for x in (number, self._reciprocals[divisor]))
-        estimate = code.convert("trunc", code.binary("lshr", wide * reciprocal, 64), "i64")
-        return estimate + code.convert("zext", number - estimate * length >= length, "i64")
 
     def along(self, lanes: Lanes, value: Expr, body: Body) -> None:
         """Loop over the vectors. If the value is short, a second copy of the body spares the rest a mask."""
@@ -374,8 +360,7 @@ class Emitter:
             return code.sequence(type, range(type.lanes))
         if isinstance(atom, Division):
             base = self._index(atom.base, type if self._lane(atom.free) else I64)
-            value = self._quotient(base, atom.divisor)
-            value = base - value * atom.divisor if atom.is_remainder else value
+            value = base % atom.divisor if atom.is_remainder else base // atom.divisor
         else:
             value = self.value(atom.value) if isinstance(atom, Dynamic) else self._known[atom]
         return code.splat(code.convert("trunc", value, type.element), type.lanes)
