@@ -21,6 +21,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from tailrace.core.errors import CancelledError, ResourceExhaustedError
+from tailrace.core.process.collector import put_off_full_collection
 from tailrace.core.process.locks import after_fork_in_child, new_lock
 from tailrace.core.process.threads import fulfil
 
@@ -179,6 +180,7 @@ class _Worker:
                         self._thread = None
                         return
             elif job := self._unfinished.get(future):
+                put_off_full_collection()
                 self._usual_interval = sys.getswitchinterval()
                 with _switching(min(self._usual_interval, _SWITCH_SECONDS)):
                     fulfil(future, job, ())

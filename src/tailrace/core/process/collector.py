@@ -1,6 +1,7 @@
 """Keep Python's cycle collector from going over a large graph again and again while that is being built."""
 
 import gc
+import itertools
 import threading
 from collections.abc import Callable
 from functools import wraps
@@ -12,7 +13,9 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 _MOST_LEFT_TO_THE_NEXT_CALL = 10_000  # new objects
-_is_paused = False
+_MOST_POSTPONEMENTS = 4
+_FROZEN_BY_PYTHON = 1000  # at most. More are the application's, and must stay frozen.
+_is_paused, _postponements = False, itertools.count()
 
 
 def pausing_collections(run: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -36,6 +39,17 @@ def pausing_collections(run: Callable[_Arguments, _Result]) -> Callable[_Argumen
             gc.enable()
 
     return call
+
+
+def put_off_full_collection() -> None:
+    """Before work that fills the heap with lasting objects while calls go on, such as importing the compiler.
+
+    That would set off a full collection, which stops every thread. Freezing and thawing moves all objects to
+    the oldest generation and restarts the count. Garbage must not wait for ever, so this works a few times.
+    """
+    if next(_postponements) < _MOST_POSTPONEMENTS and gc.get_freeze_count() < _FROZEN_BY_PYTHON:
+        gc.freeze()
+        gc.unfreeze()
 
 
 def _resume_in_child() -> None:

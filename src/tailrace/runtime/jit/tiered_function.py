@@ -11,7 +11,7 @@ from tailrace.core import shapes
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import UnimplementedError
 from tailrace.core.process import extras
-from tailrace.core.process.collector import pausing_collections
+from tailrace.core.process.collector import pausing_collections, put_off_full_collection
 from tailrace.core.process.with_blocks import call_with
 from tailrace.core.resources import KernelContext
 from tailrace.core.static import Static
@@ -127,6 +127,8 @@ class TieredFunction:
 
 def import_rules() -> None:
     """Before any module of that package, or Ctrl-C or another thread's import could leave it incomplete."""
+    if _RULES not in sys.modules:
+        put_off_full_collection()
     extras.import_module(_RULES)
 
 
