@@ -9,6 +9,7 @@ import pytest
 
 import tailrace as tr
 from tailrace.compiler.cpu.target import TARGETS
+from tailrace.core import dtypes, registry
 from tailrace.core.dispatch import raw
 from tailrace.ops.common import halves
 from tailrace.ops.common.blocks import in_blocks
@@ -113,6 +114,46 @@ def test_blocks_broadcast_as_numpy_does(other):
     x, y = rng.random((60, 31, 70)), np.asarray(rng.random(other))
     for operands in ((x, y), (y, x), (np.asfortranarray(x), y)):
         np.testing.assert_array_equal(in_blocks(np.subtract, *operands), np.subtract(*operands), strict=True)
+
+
+@each_half
+def test_casts_from_wide_types_go_through_float32(half):
+    """The tables allow a half to be off by its last bit, which is all that a single rounding changes."""
+    tie = 1 + float(ml_dtypes.finfo(half).eps) / 2
+    inputs = [np.array([tie + 2**-30, -tie - 2**-30])]
+    inputs += [np.array([int(tie * 2**30) + 1], dtype) for dtype in (np.int32, np.uint32, np.int64, np.uint64)]
+
+    def casts(*xs):
+        return [tr.cast(x, dtypes.from_numpy(np.dtype(half))) for x in xs]
+
+    assert_as_interpreted(casts, *inputs)
+    assert Runner(casts, inputs, "never")(*inputs)[0].tolist() == [1, -1]
+
+
+def elementwise_variants(dtype):
+    """Each op that has a formula for the type, with its defaults and with floats that no half holds."""
+    for op in registry.all_ops().values():
+        if op.expr and "T" in op.attrs and dtype in op.attrs["T"].choices:
+            if all(x.type == "T" and not x.is_list for x in op.inputs):
+                yield op, {}
+                if floats := [name for name, attr in op.attrs.items() if attr.kind == "float"]:
+                    yield from ((op, dict.fromkeys(floats, value)) for value in (0.1, 1.7, -0.3001))
+
+
+@each_half
+def test_every_elementwise_op_rounds_as_the_interpreter_does(half):
+    inputs = [(2 * noise(1000, seed=seed)).astype(half) for seed in range(3)]
+    variants = list(elementwise_variants(dtypes.from_numpy(np.dtype(half))))
+
+    def body(*xs):
+        return [getattr(raw, op.name)(*xs[: len(op.inputs)], **attrs) for op, attrs in variants]
+
+    results, _ = run_natively(body, *inputs)
+    assert len(variants) > 60
+    for (op, attrs), got, want in zip(variants, results, Runner(body, inputs, "never")(*inputs), strict=True):
+        with np.errstate(all="ignore"):
+            differs = (got != want) & ((got == got) | (want == want))
+        assert differs.sum() <= 4, (op.name, attrs)  # Two approximations may fall on either side of a tie.
 
 
 @each_half

@@ -100,3 +100,14 @@ def test_a_budget_that_is_no_size_is_refused(monkeypatch):
     monkeypatch.setenv("TAILRACE_MEMORY_BUDGET", "plenty")
     with pytest.raises(tr.errors.InvalidArgumentError, match="TAILRACE_MEMORY_BUDGET is 'plenty'"):
         tr.function(wide)(noise(400, 4))
+
+
+@pytest.mark.parametrize("width", [64, 256])
+def test_a_packed_weight_does_not_keep_the_memory_of_those_that_were_packed_with_it(packings, width):
+    v, w = (tr.Variable(noise(width, width, seed=seed)) for seed in (1, 2))
+    tr.function(lambda x: tr.tanh(x @ v) @ w)(noise(8, width))
+    kept, other = packings.pop()._packed[:2]
+    owner = weakref.ref(other.memory.base)
+    del other
+    gc.collect()
+    assert owner() is None and kept.memory.size

@@ -91,8 +91,8 @@ def fenced_memory():
     stack, bytes_of = ExitStack(), lambda size: fenced([size], np.uint8)
     own = {"allocate": bytes_of, "_MOST_OWN_BYTES": math.inf}
     stack.enter_context(mock.patch.multiple(loader, empty=fenced, recycled=fenced, **own))
-    for module in (packed_weights, heap):
-        stack.enter_context(mock.patch.object(module, "allocate", bytes_of))
+    stack.enter_context(mock.patch.object(heap, "allocate", bytes_of))
+    stack.enter_context(mock.patch.object(packed_weights, "allocate_lasting", bytes_of))
     return stack
 
 

@@ -149,6 +149,7 @@ class Write:
     out: Buffer
     kernels: list[Kernel]
     extends_to: int | None = None  # The buffer first grows to so many elements, and keeps those that it has.
+    inherits: Buffer | None = None  # It has no kernels, since this buffer's contents lie in the same memory.
 
 
 @dataclass(eq=False)

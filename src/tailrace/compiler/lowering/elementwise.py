@@ -19,6 +19,7 @@ from tailrace.core.expr import NATIVE_TYPES, Expr
 from tailrace.graph.nodes import Node
 
 _MOST_ADDENDS = 16
+_ROUNDED_INSIDE = "FloorDiv", "TruncateDiv", "LeakyRelu", "LeakyReluGrad"  # The quotient or slope is a half.
 
 
 def pointwise(b: Builder, function: Callable[..., Expr], x: View, *others: View) -> View:
@@ -45,7 +46,7 @@ def _has_formula(node: Node) -> bool:
     return all(_formula(form) is not None for form in {node, widened(node)})
 
 
-@lowers("FloorDiv", "TruncateDiv", gain=Gain.WHEN_LARGE, keeps_halves=True, takes_empty=True)
+@lowers(*_ROUNDED_INSIDE, gain=Gain.WHEN_LARGE, keeps_halves=True, takes_empty=True)
 @lowers("elementwise", when=_has_formula, gain=Gain.WHEN_LARGE, takes_empty=True)
 def elementwise(b: Builder, node: Node, *inputs: View) -> View:
     shape, formula, operands = result_shape(node), _formula(node), _operands(node)

@@ -80,7 +80,7 @@ def _take_over(block: Block, copy: Write, source: Buffer, is_local: bool) -> Non
         and needed.isdisjoint(write.out.memory for write in _writes(others))
     ):
         statements[at : at + 1 + len(passed)] = [*others, copy, *waiting]
-        copy.kernels, out.home = [], source.memory
+        copy.kernels, copy.inherits, out.home = [], source, source.memory
 
 
 def _merge(body: Block, staged: Buffer, commit: Write) -> None:
@@ -90,7 +90,10 @@ def _merge(body: Block, staged: Buffer, commit: Write) -> None:
         return
     if (source := _copied_by(stage)) and source.memory is state:  # It has been changed in place.
         statements.remove(stage)
-        statements.remove(commit)
+        if source is commit.out:
+            statements.remove(commit)
+        else:
+            commit.kernels, commit.inherits = [], source
     elif all(_reads_only_what_it_writes(kernel, state) for kernel in stage.kernels) and not any(
         _uses(write, state)
         for write in _writes(statements[statements.index(stage) + 1 :])

@@ -5,6 +5,7 @@ can cost more than computing them.
 """
 
 import math
+import mmap
 import sys
 import weakref
 from collections import deque
@@ -19,6 +20,7 @@ from tailrace.core.process import memory_budget
 
 ALIGNMENT = 64  # A cache line, and the widest vector load.
 RECYCLED_FROM = 1 << 20  # bytes
+_MAPPED_FROM = 1 << 16
 _MOST_IDLE_BYTES = 64 << 20
 _SHARE_OF_BUDGET = 4
 _LARGEST_IN_THE_HEAP = 31 << 20
@@ -50,6 +52,22 @@ def allocate(size: int) -> Array:
     """Bytes that start on a cache line."""
     block = np.empty(size + ALIGNMENT, np.uint8)
     return block[-block.ctypes.data % ALIGNMENT :][:size]
+
+
+def allocate_lasting(size: int) -> Array:
+    """Like `allocate`, for bytes that stay long. Large ones go back to the system as soon as they are freed.
+
+    Linux joins neighbouring mappings, so several that are made before any is written share large pages.
+    """
+    if size < _MAPPED_FROM or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return allocate(size)
+    try:
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"cannot map {size} bytes: {error.strerror}") from None
+    with suppress(OSError):  # The system may have no large pages.
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
 
 
 @cache

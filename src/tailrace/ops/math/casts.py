@@ -12,7 +12,7 @@ from tailrace.core.errors import (
     NotFoundError,
     UnimplementedError,
 )
-from tailrace.core.expr import Expr, cast, not_equal
+from tailrace.core.expr import HALF_TYPES, Expr, cast, not_equal
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
@@ -74,10 +74,12 @@ class Cast:
         dropped = _bits_to_drop(SrcT, DstT) if Truncate else 0
         real_part = SrcT.is_complex and not DstT.is_complex
         has_float16 = dtypes.float16 in (SrcT, DstT)
+        rounds_twice = DstT in HALF_TYPES and SrcT.size >= dtypes.float32.size  # as in TensorFlow
 
         def convert(x: Array) -> Array:
             x = x.real if real_part else x
             x = _clear_low_bits(x, dropped) if dropped else x
+            x = x.astype(np.float32, copy=False) if rounds_twice else x
             return astype(x, target) if has_float16 else x.astype(target)
 
         return convert

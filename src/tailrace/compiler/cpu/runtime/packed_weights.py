@@ -1,13 +1,12 @@
 """The process's one copy of each weight in each layout. A copy lasts as long as some program uses it."""
 
-import itertools
 import weakref
 from collections.abc import Callable, Collection, Hashable, Sequence
 
 from tailrace.compiler.ir.program import Pack, aligned
 from tailrace.core.dtypes import Array
 from tailrace.core.process.locks import new_lock
-from tailrace.core.process.memory import allocate
+from tailrace.core.process.memory import allocate_lasting
 
 
 class PackedWeight:
@@ -36,17 +35,15 @@ def packed_weights(
     for key, pack in zip(keys, packs, strict=True):
         if key not in found:
             missing.setdefault(key, pack)
-    starts = list(itertools.accumulate((aligned(pack.nbytes) for pack in missing.values()), initial=0))
-    block = allocate(starts[-1])  # As one block, they get the system's large pages.
     new = {
-        key: PackedWeight(block[start:end], [weights[k] for k in pack.weights])
-        for (key, pack), (start, end) in zip(missing.items(), itertools.pairwise(starts), strict=True)
+        key: PackedWeight(allocate_lasting(aligned(pack.nbytes)), [weights[k] for k in pack.weights])
+        for key, pack in missing.items()
     }
     copies = [found.get(key) or new[key] for key in keys]
     if missing:
         fill(copies, {step for pack in missing.values() for step in pack.steps})
         _publish(new)
-    return copies, starts[-1]
+    return copies, sum(copy.memory.nbytes for copy in new.values())
 
 
 def _publish(new: dict[Hashable, PackedWeight]) -> None:
