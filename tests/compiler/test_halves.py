@@ -121,7 +121,9 @@ def test_casts_from_wide_types_go_through_float32(half):
     """The tables allow a half to be off by its last bit, which is all that a single rounding changes."""
     tie = 1 + float(ml_dtypes.finfo(half).eps) / 2
     inputs = [np.array([tie + 2**-30, -tie - 2**-30])]
-    inputs += [np.array([int(tie * 2**30) + 1], dtype) for dtype in (np.int32, np.uint32, np.int64, np.uint64)]
+    inputs += [
+        np.array([int(tie * 2**30) + 1], dtype) for dtype in (np.int32, np.uint32, np.int64, np.uint64)
+    ]
 
     def casts(*xs):
         return [tr.cast(x, dtypes.from_numpy(np.dtype(half))) for x in xs]
@@ -133,11 +135,11 @@ def test_casts_from_wide_types_go_through_float32(half):
 def elementwise_variants(dtype):
     """Each op that has a formula for the type, with its defaults and with floats that no half holds."""
     for op in registry.all_ops().values():
-        if op.expr and "T" in op.attrs and dtype in op.attrs["T"].choices:
-            if all(x.type == "T" and not x.is_list for x in op.inputs):
-                yield op, {}
-                if floats := [name for name, attr in op.attrs.items() if attr.kind == "float"]:
-                    yield from ((op, dict.fromkeys(floats, value)) for value in (0.1, 1.7, -0.3001))
+        is_uniform = op.expr and all(x.type == "T" and not x.is_list for x in op.inputs)
+        if is_uniform and dtype in op.attrs["T"].choices:
+            yield op, {}
+            if floats := [name for name, attr in op.attrs.items() if attr.kind == "float"]:
+                yield from ((op, dict.fromkeys(floats, value)) for value in (0.1, 1.7, -0.3001))
 
 
 @each_half

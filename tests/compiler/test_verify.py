@@ -34,7 +34,12 @@ def check(statements, outputs=()):
         verify.kernels(KernelProgram([], dict.fromkeys(outputs), Block(0), Block(1, statements())))
 
 
-X, FLAG, OLD, OUT = buffer("x", Role.INPUT), buffer("flag", Role.INPUT), buffer("old"), buffer("out", Role.OUTPUT)
+X, FLAG, OLD, OUT = (
+    buffer("x", Role.INPUT),
+    buffer("flag", Role.INPUT),
+    buffer("old"),
+    buffer("out", Role.OUTPUT),
+)
 A, B = buffer("a", home=OLD), buffer("b", home=OLD)
 
 

@@ -12,6 +12,8 @@ from tailrace.compiler.cpu.runtime import loader, workspaces
 from tailrace.core.process import memory_budget
 from tests.support.cases import assert_close, noise
 
+WIDE = 120  # A weight that fits one panel needs no packing.
+
 
 @pytest.fixture(autouse=True)
 def compiling(monkeypatch):
@@ -31,19 +33,19 @@ def packings():
 
 
 def test_programs_share_each_packed_weight_and_pack_only_what_has_changed(packings):
-    v, w = (tr.Variable(noise(64, 64, seed=seed)) for seed in (1, 2))
+    v, w = (tr.Variable(noise(WIDE, WIDE, seed=seed)) for seed in (1, 2))
     both, one = tr.function(lambda x: tr.tanh(x @ v) @ w), tr.function(lambda x: tr.abs(x @ w))
 
     def check(rows):
-        x = noise(rows, 64)
+        x = noise(rows, WIDE)
         assert_close(both(x).numpy(), np.tanh(x @ v.numpy()) @ w.numpy(), 1e-4)
         assert_close(one(x).numpy(), abs(x @ w.numpy()), 1e-4)
 
     check(48)
     check(96)
     first, *others = (x.newly_packed_bytes for x in packings)
-    assert first >= 2 * 64 * 64 * 4 and others == [0] * 3
-    w.assign(noise(64, 64, seed=3))
+    assert first >= 2 * WIDE * WIDE * 4 and others == [0] * 3
+    w.assign(noise(WIDE, WIDE, seed=3))
     check(48)
     check(96)
     assert [x.newly_packed_bytes for x in packings[4:]] == [first // 2, 0, 0, 0]
@@ -68,8 +70,8 @@ def test_what_is_made_differently_of_the_same_weights_is_not_shared():
 
 
 def test_a_packed_weight_goes_with_its_last_program(packings):
-    w = tr.Variable(noise(64, 64))
-    tr.function(lambda x: x @ w)(noise(8, 64))
+    w = tr.Variable(noise(WIDE, WIDE))
+    tr.function(lambda x: x @ w)(noise(8, WIDE))
     copy = weakref.ref(packings.pop()._packed[0])
     gc.collect()
     assert copy() is None
@@ -102,7 +104,7 @@ def test_a_budget_that_is_no_size_is_refused(monkeypatch):
         tr.function(wide)(noise(400, 4))
 
 
-@pytest.mark.parametrize("width", [64, 256])
+@pytest.mark.parametrize("width", [WIDE, 2 * WIDE])
 def test_a_packed_weight_does_not_keep_the_memory_of_those_that_were_packed_with_it(packings, width):
     v, w = (tr.Variable(noise(width, width, seed=seed)) for seed in (1, 2))
     tr.function(lambda x: tr.tanh(x @ v) @ w)(noise(8, width))

@@ -4,7 +4,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Index
-from tailrace.compiler.ir.kernels import Block, Buffer, ExitUnless, KernelProgram, Loop, Move, Role, When, Write, steered_by
+from tailrace.compiler.ir.kernels import (
+    Block,
+    Buffer,
+    ExitUnless,
+    KernelProgram,
+    Loop,
+    Move,
+    Role,
+    When,
+    Write,
+    steered_by,
+)
 from tailrace.compiler.ir.program import ARENA, FIRST_ARRAY, MOST_OPERANDS, Action, Program
 from tailrace.core.errors import InternalError
 from tailrace.core.sizes import measured_in, sample
@@ -104,7 +115,9 @@ def _needed_by(write: Write) -> Iterator[Buffer]:
 def _check_intact(needed: Iterable[Buffer], lost: set[Buffer], place: str) -> None:
     for buffer in needed if lost else ():
         if buffer in lost:
-            raise _fail("kernel", place, f"{buffer.name} is read after another buffer has written to its memory")
+            raise _fail(
+                "kernel", place, f"{buffer.name} is read after another buffer has written to its memory"
+            )
 
 
 def schedule(plan: Program) -> None:
