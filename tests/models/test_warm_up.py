@@ -184,14 +184,14 @@ def test_compile_fills_a_cache_that_can_be_moved(tmp_path, monkeypatch, capsys):
     assert_ready(lambda x: model(x=x)["y"])
 
 
+@mock.patch.dict(os.environ)
 def test_compile_says_what_it_could_not_do(tmp_path, capsys):
     path = str(saved(tmp_path, any_rank=(tr.tanh, tr.TensorSpec(None)), rows=(layer, ROWS)))
     assert main(["compile", path]) == 1
     out, err = capsys.readouterr()
     assert "rows" in out and "--signature any_rank --input" in err
     assert main(["compile", path, "--signature", "any_rank", "--input", "[1, 2]"]) == 0
-    with mock.patch.dict(os.environ):
-        assert main(["compile", path, "--cache", f"{path}/saved_model.pb/code"]) == 1
+    assert main(["compile", path, "--cache", f"{path}/saved_model.pb/code"]) == 1
     assert "saved_model.pb/code" in capsys.readouterr().err
 
 

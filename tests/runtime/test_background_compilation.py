@@ -1,5 +1,6 @@
 """No call waits for the compiler, unless its caller is warming the function up."""
 
+import _imp
 import os
 import subprocess
 import sys
@@ -93,6 +94,21 @@ def test_a_caller_that_repeats_its_only_input_waits_for_exact_code(native, compi
     assert native == [False, False] and compiled_here.call_count == 1
     for _ in range(3):  # Now that it has had other inputs, repeating one means nothing.
         check(function, 5, 3)
+    assert compiled_here.call_count == 1
+
+
+def test_an_import_lock_that_ctrl_c_left_held_stops_no_job():
+    _imp.acquire_lock()
+    job = background.start(lambda: (_imp.acquire_lock(), _imp.release_lock()))
+    assert background.has_ended(job, wait=True) and not _imp.lock_held()
+
+
+def test_a_warm_up_takes_another_machines_code(compiled_here):
+    with mock.patch.object(CpuBackend, "default_options", lambda _: CompileOptions(threads=64)):
+        tr.warm_up(traced(), noise(2, 3, 8))
+    function = traced()
+    for seed in range(3):
+        tr.warm_up(function, noise(2, 3, 8, seed=seed))
     assert compiled_here.call_count == 1
 
 

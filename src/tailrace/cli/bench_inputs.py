@@ -34,10 +34,12 @@ class Requests:
     ) -> None:
         self.given = dict(given)
         self._named = _named_lengths(length_words)
-        chosen = {}
+        chosen: dict[str, list[_Length]] = {}
         for word in shape_words:
             name, _, text = word.rpartition("=")
-            chosen[key_of(signature, name or None)] = self._shape_in(text, word)
+            if (key := key_of(signature, name or None)) in chosen or key in given:
+                raise invalid(f"input {key!r} is given twice", fix="give it one --shape or one --input")
+            chosen[key] = self._shape_in(text, word)
         if unused := self._named.keys() - {n for shape in chosen.values() for n in shape}:
             name = min(unused)
             raise invalid(

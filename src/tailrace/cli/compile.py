@@ -22,8 +22,12 @@ def main(options: Namespace) -> None:
             "nothing is compiled here: TAILRACE_JIT is never, or the platform has no back end",
             fix="unset TAILRACE_JIT, on x86-64 or Arm under Linux or macOS",
         )
+    os.environ["TAILRACE_JIT"] = "blocking"  # Another machine's code in the cache will not do.
     wanted = backend_for().default_options()
-    target = backend_for().target(wanted)
+    try:
+        target = backend_for().target(wanted)
+    except OpError as error:
+        raise error.at("--cpu, which sets TAILRACE_CPU") if options.cpu else error from None
     cache.require_writable()
     start = time.perf_counter()
     sources, failures = _warm_up(open_model(options), options)

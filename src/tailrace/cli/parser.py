@@ -40,6 +40,12 @@ def _seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a count")
+    return int(text)
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tailrace",
@@ -136,7 +142,7 @@ def build_parser() -> argparse.ArgumentParser:
     bench.add_argument("--seconds", type=_seconds, default=1.0, help="how long to measure (default: 1)")
     bench.add_argument(
         "--top",
-        type=int,
+        type=_count,
         default=20,
         metavar="N",
         help="list the N slowest in each table; 0 lists all in order",

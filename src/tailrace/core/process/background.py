@@ -8,6 +8,7 @@ Where no helper can start, as in a frozen application, the thread does the work 
 A job is cancelled if no thread can start. A forked child finds the unfinished jobs cancelled too.
 """
 
+import _imp
 import atexit
 import gc
 import os
@@ -200,6 +201,7 @@ class _Worker:
             if self._helper:
                 self._helper.kill()
         if thread and thread.is_alive():
+            _release_import_lock()
             thread.join()
         self._cancel_unfinished()
 
@@ -223,6 +225,20 @@ _worker = _Worker()
 def start(job: Callable[[], _Result]) -> "Future[_Result]":
     """Run the job on the thread, after the earlier ones."""
     return _worker.start(job)
+
+
+def has_ended(job: "Future[Any]", *, wait: bool = False) -> bool:
+    _release_import_lock()
+    if wait and not job.cancelled():
+        job.exception()
+    return job.done()
+
+
+def _release_import_lock() -> None:
+    """Ctrl-C during an import can leave the calling thread holding it. Then no job can import anything."""
+    with suppress(RuntimeError):  # Another thread holds it.
+        while _imp.lock_held():
+            _imp.release_lock()
 
 
 def is_busy() -> bool:

@@ -27,7 +27,9 @@ _late_import = new_lock()
 
 def import_module(module: str) -> Any:
     """Ctrl-C waits for it, since a package whose import was cut short may never import again."""
-    return importlib.import_module(module) if module in sys.modules else _import_whole(module)
+    found = sys.modules.get(module)
+    is_whole = found is not None and not getattr(getattr(found, "__spec__", None), "_initializing", False)
+    return found if is_whole else _import_whole(module)
 
 
 @uninterrupted

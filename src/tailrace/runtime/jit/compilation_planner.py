@@ -14,6 +14,7 @@ from tailrace.compiler.ir.program import Program
 from tailrace.compiler.passes.specialize import NotCompilableError
 from tailrace.core.caches import BoundedCache
 from tailrace.core.dtypes import Array
+from tailrace.core.process import background
 from tailrace.core.process.locks import holding, new_lock
 from tailrace.core.static import Static
 from tailrace.graph.nodes import Node
@@ -22,7 +23,7 @@ from tailrace.runtime.jit.compilation_unit import CompilationUnit, Request
 from tailrace.runtime.jit.compiled_region import CompiledRegion
 from tailrace.runtime.jit.program_store import Specification
 from tailrace.runtime.jit.shape_patterns import CallShapes, ShapePattern, declared_patterns, observed_pattern
-from tailrace.runtime.jit.tiering import Hotness, TieringPolicy
+from tailrace.runtime.jit.tiering import Hotness, Purpose, TieringPolicy, purpose
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -92,7 +93,7 @@ class CompilationPlanner(Generic[_Split]):
         return program
 
     def take_finished_code(self) -> None:
-        if (pending := self._pending) and pending[1].done():
+        if (pending := self._pending) and background.has_ended(pending[1]):
             self._exclusively(self._collect)
 
     def split_for(self, key: Hashable) -> _Split | None:
@@ -128,7 +129,7 @@ class CompilationPlanner(Generic[_Split]):
     def note_stand_in_run(
         self, key: Hashable, call: CallShapes, values: Sequence[Array], code: CompiledRegion
     ) -> None:
-        if self.hotness.has_run and not self._pending:
+        if self.hotness.has_run and not self._pending and purpose.get() is not Purpose.WARM_UP:
             self._exclusively(self._replace, key, call, values, code)
         self.hotness.has_run = True
 
@@ -183,7 +184,7 @@ class CompilationPlanner(Generic[_Split]):
         self._sought.put(call.form, None)
 
         def find() -> _Packed | None:
-            code = self._unit.stored(job.request, True, takes_general, takes_stand_ins=not self._policy.waits)
+            code = self._unit.stored(job.request, True, takes_general, self._policy.takes_stand_ins)
             return self._packed(code) if code else None
 
         if not self.code.serves(key, call) and (request := self._unit.request(values, call)):
@@ -212,8 +213,6 @@ class CompilationPlanner(Generic[_Split]):
 
     def _start(self, job: _Job) -> None:
         if not self._policy.waits:
-            from tailrace.core.process import background
-
             future = background.start(partial(self._attempt, job, partial(self._build, job, in_helper=True)))
             if not future.cancelled():
                 self._pending = job, future
@@ -238,10 +237,9 @@ class CompilationPlanner(Generic[_Split]):
         """It waits for the job."""
         if self._pending:
             job, future = self._pending
-            if not future.cancelled():  # In a forked child, it is started again when it is next due.
-                future.exception()
+            background.has_ended(future, wait=True)
             self._pending = None
-            if not future.cancelled():
+            if not future.cancelled():  # In a forked child, it is started again when it is next due.
                 self._finish(job, future.result())
 
     def _attempt(self, job: _Job, build: Callable[[], _Packed | None]) -> _Packed | _Failure[_Split] | None:

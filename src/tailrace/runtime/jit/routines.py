@@ -102,7 +102,7 @@ class _Group:
     def advance_in_background(self, policy: TieringPolicy, wanted: Form) -> None:
         from tailrace.core.process import background
 
-        if self._job is None or self._job.done():
+        if self._job is None or background.has_ended(self._job):
             self._job = background.start(lambda: self.advance(policy, wanted, in_helper=True))
 
     def _install(self, form: Form, code: Sequence[Callable[..., Any]]) -> None:

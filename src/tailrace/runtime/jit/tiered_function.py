@@ -83,6 +83,7 @@ class TieredFunction:
     @pausing_collections
     def _partition(self) -> Callable[..., list[Array]]:
         import_rules()
+        extras.import_module("tailrace.runtime.jit.regions")
         from tailrace.runtime.jit.partition import Piece
         from tailrace.runtime.jit.regions import Host, PartitionedFunction
 
@@ -107,7 +108,7 @@ class TieredFunction:
         from tailrace.core.process import background
 
         self._partitioning = self._partitioning or background.start(self._partition)
-        return self._partitioning.done()  # If it failed or was cancelled, the call tries.
+        return background.has_ended(self._partitioning)  # If it failed or was cancelled, the call tries.
 
     def _is_warm(self, arguments: Sequence[Array]) -> bool:
         if self.is_nested:

@@ -107,6 +107,11 @@ class TieringPolicy(NamedTuple):
         """Whether a program in the cache may answer before one would have been compiled, or in its place."""
         return not (determinism.is_enabled or self.is_forced)
 
+    @property
+    def takes_stand_ins(self) -> bool:
+        """Whether another machine's program may answer until the background has replaced it."""
+        return not (self.is_blocking or self.is_patient)
+
     def should_partition(self, seconds: float, count_elements: Callable[[], int]) -> bool:
         """For a function that has been interpreted for so long. The elements are its inputs' and weights'."""
         if self.is_forced or self.is_patient:  # Its regions will decide.
