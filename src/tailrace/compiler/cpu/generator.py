@@ -72,6 +72,8 @@ class CpuCodeGenerator:
         if is_symbolic(kernel.size):  # A kernel that turns out to be empty has no units.
             units = units if (lowest(kernel.size) or 0) > 0 else units * minimum(kernel.size, 1)
             cycles = kernel.size * (typical(cycles) * _CYCLE_PARTS // typical(kernel.size)) // _CYCLE_PARTS
+        if isinstance(tile, RoutineCall) and tile.share:  # It may read little of a large table.
+            cycles = workload.cycles
         step = Step(
             Action.RUN,
             symbol=symbol,

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.kernels import Buffer
+from tailrace.core.dtypes import DType
 from tailrace.core.expr import Expr
 from tailrace.core.routines import Routine
 
@@ -18,7 +19,23 @@ class Elements(NamedTuple):
     parts: int = 1  # of each of the buffer's elements, which the routine may take as bytes
 
 
-Argument: TypeAlias = "Elements | Expr | tuple[Argument, ...] | list[Argument]"
+@dataclass(frozen=True)
+class Share:
+    """The start and stop of a range of units. Threads call the routine at once, each with ranges of its own."""
+
+    units: int
+    cycles: int  # for all of them
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """An array that each thread has for itself, and that keeps nothing between calls. One may be passed."""
+
+    size: int
+    dtype: DType
+
+
+Argument: TypeAlias = "Elements | Share | Scratch | Expr | tuple[Argument, ...] | list[Argument]"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +50,11 @@ class RoutineCall:
     def operands(self) -> list[Buffer]:
         return [*dict.fromkeys(_buffers(self.arguments)), self.results]
 
+    @property
+    def share(self) -> Share | None:
+        """With one, the flag must start as true."""
+        return next((x for x in self.arguments if isinstance(x, Share)), None)
+
     def __str__(self) -> str:
         return f"routine {self.routine.function.__name__}"
 
@@ -42,6 +64,6 @@ def _buffers(argument: Argument) -> Iterator[Buffer]:
         yield argument.buffer
     elif isinstance(argument, Expr):
         yield from (x.data[0] for x in scalar.walk(argument) if x.op == "load")
-    else:
+    elif isinstance(argument, tuple | list):
         for part in argument:
             yield from _buffers(part)

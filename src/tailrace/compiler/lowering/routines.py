@@ -16,7 +16,7 @@ import numpy as np
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO
 from tailrace.compiler.ir.kernels import Buffer, Kernel, Require, Role, Write
-from tailrace.compiler.ir.routine_call import Argument, Elements, RoutineCall
+from tailrace.compiler.ir.routine_call import Argument, Elements, RoutineCall, Scratch, Share
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
@@ -47,12 +47,15 @@ def call(b: Builder, routine: Routine[..., Any], *arguments: Any) -> Any:
     For an array, pass a Buffer that it may write, or else a View, which is cast if need be, or a constant.
     A Buffer of another dtype is read and written as its bits.
     For a scalar, pass an Expr, a View of one element, a Size or a number.
+    A routine that returns nothing may get a Share. Different ranges must then write different elements.
     """
     *params, returned = routine.function.__annotations__.values()
     given = tuple(_argument(b, x, param, routine) for x, param in zip(arguments, params, strict=True))
     words = count()
     results = blank(b, dtypes.int64, max(len([*_scalars(returned)]), 1))
     flag, tile = b.buffer(dtypes.bool_, 1, Role.STATE), RoutineCall(routine, given, results)
+    if tile.share:
+        b.store(flag, View.full((), True, dtypes.bool_))
     b.emit(Write(flag, [Kernel((), ZERO, Expr("accumulator", dtypes.bool_, data=ZERO), (b.label,), tile)]))
     b.emit(Require(flag))
 
@@ -73,6 +76,8 @@ def _scalars(annotation: Any) -> Iterator[Any]:
 
 
 def _argument(b: Builder, x: Any, annotation: Any, routine: Routine[..., Any]) -> Argument:
+    if isinstance(x, Share | Scratch):
+        return x
     if (element := element_of(annotation, routine.number)) is not None:
         return _elements(b, x, element)
     if get_origin(annotation) is list:

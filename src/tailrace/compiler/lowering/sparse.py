@@ -7,6 +7,7 @@ from typing import Any
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO
 from tailrace.compiler.ir.kernels import Buffer
+from tailrace.compiler.ir.routine_call import Scratch, Share
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.gathering import gather, gather_unchecked
 from tailrace.compiler.lowering.routines import blank, call, filled
@@ -27,6 +28,7 @@ _DIVISORS: dict[str, Callable[[Expr], Expr] | None] = {
     "Mean": lambda count: count,
     "SqrtN": lambda count: expr.call("sqrt", count),
 }
+_CYCLES_FOR_A_ROW = 12  # of a segment's sum, besides its elements
 _SORTED_COMBINERS = {"SegmentMax": "max", "SegmentMin": "min", "SegmentProd": "mul"}
 _LOOKUPS = {f"SparseSegment{kind}{suffix}": kind for kind in _DIVISORS for suffix in ("", "WithNumSegments")}
 
@@ -161,8 +163,8 @@ def _segment_sums(b: Builder, node: Node, kind: str, data: View, rows: Any, ids:
         measure_reach(b, count, ids)
     width = math.prod(row)
     sums, counts = filled(b, data.dtype, count * width), filled(b, int64, count)
-    wide = blank(b, dtypes.float64, width)
-    call(b, sum_segments[data.dtype.numpy], ids, rows, data, data.shape[0], sums, counts, wide)
+    wide, share = Scratch(width, dtypes.float64), Share(ids.size, ids.size * (_CYCLES_FOR_A_ROW + width // 4))
+    call(b, sum_segments[data.dtype.numpy], ids, rows, data, data.shape[0], sums, counts, wide, share)
     result = View.of(sums, [count, *row])
     if (divisor := _DIVISORS[kind]) is None:
         return result

@@ -23,12 +23,25 @@ def _sum_rows(total: Numbers, table: Numbers, height: int, rows: Int64s, start: 
 
 @routine_with_work(lambda ids, *_: _TURNS_FOR_A_ROW * len(ids))
 def sum_segments(
-    ids: Int64s, rows: Int64s, table: Numbers, height: int, sums: Numbers, counts: Int64s, wide: Float64s
+    ids: Int64s,
+    rows: Int64s,
+    table: Numbers,
+    height: int,
+    sums: Numbers,
+    counts: Int64s,
+    wide: Float64s,
+    share: tuple[int, int],
 ) -> None:
-    """Without `rows`, they are taken in order. Sums and counts start as zeros. `wide` is as long as a row."""
-    width, stop, last = len(wide), 0, -1
-    while (start := stop) < len(ids):
-        if not last < ids[start] < len(counts):
+    """Without `rows`, they are taken in order. Sums and counts start as zeros. `wide` is as long as a row.
+
+    It sums the segments that start in its share of the ids.
+    """
+    width, (stop, end) = len(wide), share
+    last = ids[stop - 1] if stop else -1
+    while 0 < stop < end and ids[stop] == last:
+        stop += 1
+    while (start := stop) < end:
+        if not max(last, -1) < ids[start] < len(counts):
             raise ValueError("the ids are not sorted, or out of range")
         last = ids[start]
         while stop < len(ids) and ids[stop] == last:

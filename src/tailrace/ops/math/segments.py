@@ -64,7 +64,8 @@ def _ids_reach(ids: Static) -> Dim:
 def _sum_floats(divisor: Divisor | None, data: Array, ids: Array, rows: Array | None, count: int) -> Array:
     sums, counts = np.zeros((count, *data.shape[1:]), data.dtype), np.zeros(count, np.int64)
     ids, rows = (x.astype(np.int64, copy=False) for x in (ids, ids[:0] if rows is None else rows))
-    sum_segments[data.dtype](ids, rows, data, len(data), sums, counts, np.empty(sums.size // count))
+    wide = np.empty(sums.size // count)
+    sum_segments[data.dtype](ids, rows, data, len(data), sums, counts, wide, (0, len(ids)))
     if divisor:
         sums /= per_row(divisor(np.maximum(counts, 1)).astype(data.dtype), data)
     return sums

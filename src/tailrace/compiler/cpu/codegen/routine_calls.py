@@ -5,7 +5,7 @@ from typing import Any
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.ir.index import ZERO
 from tailrace.compiler.ir.kernels import Buffer
-from tailrace.compiler.ir.routine_call import Argument, Elements, RoutineCall
+from tailrace.compiler.ir.routine_call import Argument, Elements, RoutineCall, Scratch, Share
 from tailrace.compiler.llvm.builder import BIT, I64, PTR, Value
 from tailrace.compiler.routines.linking import LinkedRoutine
 from tailrace.compiler.routines.values import write_words
@@ -13,6 +13,7 @@ from tailrace.core.expr import Expr
 from tailrace.core.sizes import typical
 
 _CYCLES_FOR_AN_ELEMENT = 4
+_SHARES = 2  # for each thread
 _MOST_ELEMENTS_COUNTED = 1 << 14  # A larger operand is probably a table.
 
 
@@ -24,6 +25,10 @@ def emit_call(e: Emitter, flag: Buffer, call: RoutineCall, routine: LinkedRoutin
             buffer, size = argument.buffer, code.integer(argument.buffer.size * argument.parts)
             address = e.address(buffer, ZERO) if buffer.size else Value(code, PTR, "null")
             return [address, size, size if argument.is_written else code.integer(0)]
+        if isinstance(argument, Share):
+            return [e.begin, e.end]
+        if isinstance(argument, Scratch):
+            return [e.scratch, *[code.integer(argument.size)] * 2]
         if isinstance(argument, Expr):
             return [e.value(argument)]
         parts: Any = [word for part in argument for word in words(part)]
@@ -34,6 +39,12 @@ def emit_call(e: Emitter, flag: Buffer, call: RoutineCall, routine: LinkedRoutin
 
     no_record, results = Value(code, PTR, "null"), e.address(call.results, ZERO)
     has_succeeded = code.call(BIT, routine.symbol, no_record, results, *words(call.arguments))
-    code.store(code.convert("zext", has_succeeded, "i8"), e.address(flag, ZERO))
+    scratch_bytes = sum(x.size * x.dtype.size for x in call.arguments if isinstance(x, Scratch))
+    outcome, place = code.convert("zext", has_succeeded, "i8"), e.address(flag, ZERO)
+    if share := call.share:
+        with code.when(outcome.equals(0)):
+            code.store(outcome, place)
+        return Workload(share.units, share.cycles, _SHARES, scratch_bytes)
+    code.store(outcome, place)
     elements = sum(min(typical(buffer.size), _MOST_ELEMENTS_COUNTED) for buffer in call.operands)
-    return Workload(1, _CYCLES_FOR_AN_ELEMENT * elements)
+    return Workload(1, _CYCLES_FOR_AN_ELEMENT * elements, scratch_bytes=scratch_bytes)
