@@ -11,8 +11,9 @@ from tailrace.compiler.lowering import sparse
 from tailrace.core.dispatch import raw
 from tailrace.formats.examples import Kind, encode_feature
 from tailrace.graph.build.graph import Graph
-from tests.support.graphs import session_of
-from tests.support.tiers import interpreted_nodes
+from tests.support.cases import noise
+from tests.support.graphs import Runner, session_of
+from tests.support.tiers import interpreted_nodes, native_answers
 
 PIECES = [b"a", b"B", b"ab", b" ", b" ", b",", b"\0", "é".encode(), b"\xff", b"a long piece of text"]
 WORDS = np.array([b"a", b"ab", b"", b"aab", b"a long piece of text"], object)
@@ -188,6 +189,36 @@ def test_native_code_serves_all_lengths(build):
             for actual, value in zip(compiled.run(fetches, feeds, []), expected, strict=True):
                 np.testing.assert_array_equal(actual, value, strict=True)
             assert k < 2 or not [node.op_name for node in nodes]
+
+
+@pytest.mark.parametrize("build", [examples, sequences])
+def test_threads_share_a_batch_of_records(build, monkeypatch):
+    monkeypatch.setenv("TAILRACE_THREADS", "3")
+    fetches, (interpreted, compiled) = sessions_for(build, "never", "always")
+    records = some_examples(random.Random(1), 330)
+    expected = interpreted.run(fetches, {"x:0": records}, [])
+    with native_answers() as answers:
+        for actual, value in zip(compiled.run(fetches, {"x:0": records}, []), expected, strict=True):
+            np.testing.assert_array_equal(actual, value, strict=True)
+    assert answers
+    for row in (0, 170, 329):
+        damaged = records.copy()
+        damaged[row] = b"\x0a\x05\xff"
+        with pytest.raises(tr.errors.InvalidArgumentError):
+            compiled.run(fetches, {"x:0": damaged}, [])
+
+
+def test_threads_share_segments_of_any_length(monkeypatch):
+    monkeypatch.setenv("TAILRACE_THREADS", "3")
+    ids = np.repeat([0, 2, 3, 4, 7, 8, 9], [1, 699, 1, 2000, 99, 699, 701])
+    data = noise(len(ids), 5)
+    interpreted, compiled = (Runner(raw.SegmentMean, [data, ids], mode) for mode in ("never", "always"))
+    with native_answers() as answers:
+        np.testing.assert_array_equal(compiled(data, ids)[0], interpreted(data, ids)[0])
+    assert answers
+    for at in (700, 1400, 2100, 3500):  # where a thread's share starts
+        with pytest.raises(tr.errors.InvalidArgumentError):
+            compiled(data, np.where(np.arange(len(ids)) == at, 1, ids))
 
 
 def test_an_error_is_the_interpreters():

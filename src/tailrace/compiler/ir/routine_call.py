@@ -21,7 +21,7 @@ class Elements(NamedTuple):
 
 @dataclass(frozen=True)
 class Share:
-    """The start and stop of a range of units. Threads call the routine at once, each with ranges of its own."""
+    """The start and stop of a range of units. Threads call the routine at once, on different ranges."""
 
     units: int
     cycles: int  # for all of them
@@ -64,6 +64,6 @@ def _buffers(argument: Argument) -> Iterator[Buffer]:
         yield argument.buffer
     elif isinstance(argument, Expr):
         yield from (x.data[0] for x in scalar.walk(argument) if x.op == "load")
-    elif isinstance(argument, tuple | list):
+    elif not isinstance(argument, Share | Scratch):
         for part in argument:
             yield from _buffers(part)

@@ -8,6 +8,8 @@ from typing import Any
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO
+from tailrace.compiler.ir.kernels import Buffer
+from tailrace.compiler.ir.routine_call import Share
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.joining import concatenate
 from tailrace.compiler.lowering.routines import blank, call, filled
@@ -23,14 +25,16 @@ from tailrace.compiler.lowering.string_views import (
     whole,
 )
 from tailrace.compiler.lowering.text import lowers_strings, number_scratch
-from tailrace.compiler.lowering.views import View
+from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr, shapes
 from tailrace.core.dtypes import int64
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import ceil_div
 from tailrace.core.static import Static
 from tailrace.graph.nodes import Node
 from tailrace.ops.text.string_arrays import items, scalar_text
 
+_CYCLES_FOR_A_FEATURE = 20  # of a record, in each pass
 _KEYS = "sparse_keys", "dense_keys", "ragged_keys"
 _CONTEXT_KEYS, _LIST_KEYS = ([f"{prefix}_{name}" for name in _KEYS] for prefix in ("context", "feature_list"))
 _MAY_BE_MISSING = "feature_list_dense_missing_assumed_empty"
@@ -80,6 +84,19 @@ def _example_shapes(node: Node, new: Callable[[], Any]) -> list[Any]:
     return found
 
 
+def _totals_of_all(b: Builder, blocks: View, first_maximum: int) -> Buffer:
+    """Along the first axis. The earlier entries of the last axis add up, and the others are maxima."""
+
+    def total(i: Indices) -> Expr:
+        added, most = (
+            scalar.reduce(combiner, int64, blocks.shape[0], lambda k: blocks.at([k, *i]))
+            for combiner in ("add", "max")
+        )
+        return expr.select(scalar.index_value(i[-1]) < first_maximum, added, expr.maximum(most, 0))
+
+    return b.in_memory(b.snapshot(View(int64, blocks.shape[1:], total)))
+
+
 _lowers_parser = partial(lowers_strings, fits=_request, measures=_example_shapes)
 
 
@@ -92,12 +109,14 @@ _lowers_parser = partial(lowers_strings, fits=_request, measures=_example_shapes
 )
 def parse_examples(b: Builder, node: Node, records: StringView, *_: View) -> list[View]:
     """It makes the arrays in the order in which `Request.parse` does."""
-    from tailrace.ops.io.feature_columns import TOTALS, Layout, Totals, fill, measure
+    from tailrace.ops.io.feature_columns import BLOCK, TOTALS, Layout, Totals, fill, measure
 
     request, rows, (offsets, data) = _request(node), records.size, packed(b, records)
     places = filled(b, dtypes.int32, rows * request.slots)
-    sums = filled(b, int64, len(request.outputs) * TOTALS)
-    call(b, measure, data, offsets, request.plan, places, sums)
+    columns, blocks = len(request.outputs), ceil_div(rows, BLOCK)
+    cycles, by_block = rows * columns * _CYCLES_FOR_A_FEATURE, filled(b, int64, blocks * columns * TOTALS)
+    call(b, measure, data, offsets, request.plan, places, by_block, Share(blocks, cycles))
+    sums = _totals_of_all(b, View.of(by_block, [blocks, columns, TOTALS]), Totals._fields.index("widest"))
     # Each list starts with an array for the columns that have none of its type.
     floats, integers, texts = (list[Any]([()]) for _ in range(3))
     results, slots = dict[int, View](), [*map(iter, _slots_by_kind(node))]
@@ -144,7 +163,20 @@ def parse_examples(b: Builder, node: Node, records: StringView, *_: View) -> lis
             add_integers(first + 1)
         if layout is Layout.RAGGED and is_list:
             add_integers(first + 2, totals.steps + 1)
-    call(b, fill, data, offsets, request.plan, places, sums, records.rank, floats, integers, texts)
+    call(
+        b,
+        fill,
+        data,
+        offsets,
+        request.plan,
+        places,
+        sums,
+        records.rank,
+        floats,
+        integers,
+        texts,
+        Share(columns, cycles),
+    )
     return [results[slot] for slot in range(len(results))]
 
 

@@ -21,7 +21,7 @@ from tailrace.formats.examples import (
 )
 from tailrace.ops.text.string_arrays import quote
 
-_BLOCK = 64
+BLOCK = 64
 _MOST_BYTES_PREFETCHED = 1 << 16
 
 
@@ -125,11 +125,18 @@ def _measure_list(
 
 
 @routine
-def measure(data: Bytes, offsets: Int64s, plan: Plan, places: Int32s, sums: Int64s) -> None:
-    """Find each key in each record, and each column's `Totals`. `places` and `sums` must be zeros."""
+def measure(
+    data: Bytes, offsets: Int64s, plan: Plan, places: Int32s, all_sums: Int64s, blocks: tuple[int, int]
+) -> None:
+    """Find each key in each record of these blocks, and each column's `Totals`.
+
+    `all_sums` has a line for each block, of which the first gets them. It and `places` must be zeros.
+    """
     rows, slots = len(offsets) - 1, len(plan.keys.keeps_earlier)
-    for first in range(0, rows, _BLOCK):
-        last = min(first + _BLOCK, rows)
+    line = len(plan.columns) // _COLUMN * TOTALS
+    sums = all_sums[blocks[0] * line : (blocks[0] + 1) * line]
+    for first in range(blocks[0] * BLOCK, blocks[1] * BLOCK, BLOCK):
+        last = min(first + BLOCK, rows)
         for row in range(first, last):
             record = data[offsets[row] : offsets[row + 1]]
             locate(record, row, plan.keys, plan.has_lists, places[row * slots : (row + 1) * slots])
@@ -193,12 +200,13 @@ def fill(
     floats: list[UInt32s],
     integers: list[Int64s],
     texts: list[Bytes],
+    columns: tuple[int, int],
 ) -> None:
-    """Copy out what `measure` found. It uses the totals of values and steps as counts of those done."""
+    """Copy out these columns. It uses `measure`'s totals of values and steps as counts of those done."""
     rows, slots = len(offsets) - 1, len(plan.keys.keeps_earlier)
-    for first in range(0, max(rows, 1), _BLOCK):
-        prefetch(data[offsets[first] : offsets[min(first + _BLOCK, rows)]][:_MOST_BYTES_PREFETCHED])
-        for index in range(len(sums) // TOTALS):
+    for first in range(0, max(rows, 1), BLOCK):
+        prefetch(data[offsets[first] : offsets[min(first + BLOCK, rows)]][:_MOST_BYTES_PREFETCHED])
+        for index in range(columns[0], columns[1]):
             column, own = _column(plan, index), sums[index * TOTALS : (index + 1) * TOTALS]
             target = Values(floats[column.floats], integers[column.integers], texts[column.text])
             positions, count, steps = integers[column.positions], own[0], own[2]
@@ -206,7 +214,7 @@ def fill(
                 count, steps = 0, 0
                 if column.kind == Kind.BYTES:
                     target.integers[0] = 0
-            for row in range(first, min(first + _BLOCK, rows)):
+            for row in range(first, min(first + BLOCK, rows)):
                 start, stop = _span(data, offsets, row, places[row * slots + column.slot])
                 if column.is_list:
                     at, step = start, 0

@@ -19,7 +19,7 @@ from tailrace.core.strings import Strings, unpacked
 from tailrace.formats.examples import KINDS, Key, Kind, encode_feature, key_table
 from tailrace.ops.common import operands
 from tailrace.ops.common.numpy_extras import zeros
-from tailrace.ops.io.feature_columns import TOTALS, Column, Layout, Plan, fill, measure
+from tailrace.ops.io.feature_columns import BLOCK, TOTALS, Column, Layout, Plan, fill, measure
 from tailrace.ops.text.string_arrays import check_room, quote
 
 Keys: TypeAlias = Sequence[Sequence[bytes]]  # Of the sparse, the dense and the ragged features.
@@ -194,7 +194,7 @@ class Request:
             np.zeros(rows * self.slots, np.int32),
             np.zeros((len(self.outputs), TOTALS), np.int64),
         )
-        measure(data, offsets, self.plan, places, sums)
+        measure(data, offsets, self.plan, places, sums, (0, -(-rows // BLOCK)))
         floats, integers, texts = [_NO_FLOATS], [_NO_INTEGERS], [_NO_TEXT]
         outputs: list[list[Any]] = [[] for _ in range(_OUTPUT_KINDS)]
         narrowed: list[tuple[list[Any], int, Any]] = []
@@ -240,7 +240,7 @@ class Request:
             elif is_list:
                 integers.append(lengths := np.empty(batch, np.int64))
                 outputs[first + 1].append(lengths)
-        fill(data, offsets, self.plan, places, sums, len(batch), floats, integers, texts)
+        fill(data, offsets, self.plan, places, sums, len(batch), floats, integers, texts, (0, len(sums)))
         for results, index, dtype in narrowed:
             results.append(integers[index].astype(dtype, copy=False))
         return outputs
