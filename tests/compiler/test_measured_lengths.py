@@ -1,14 +1,16 @@
 """Lengths that depend on data, inside one program, against the interpreter."""
 
+import itertools
 from unittest import mock
 
 import numpy as np
 import pytest
 
 import tailrace as tr
+from tailrace.core.dispatch import raw
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.runtime.jit.regions import Region
-from tests.support.cases import noise
+from tests.support.cases import i32, noise
 from tests.support.graphs import Runner, fenced_copy, fenced_memory
 
 X = noise(40, 6)
@@ -166,6 +168,76 @@ def test_one_program_answers_whatever_the_data(body):
             assert_same(compiled(fenced_copy(x)), want)
         found = compiled.profile(X)
     assert not found.interpreted and len(found.programs) == 1
+
+
+def assert_native_for_each(body, calls):
+    compiled, interpreted = (Runner(body, calls[0], mode) for mode in ("always", "never"))
+    wanted = [interpreted(*inputs) for inputs in calls]
+    with fenced_memory(), mock.patch.object(Region, "_interpret", side_effect=AssertionError("interpreted")):
+        for inputs, want in zip(calls, wanted, strict=True):
+            assert_same(compiled(*map(fenced_copy, inputs)), want)
+        assert not compiled.profile(*calls[-1]).interpreted
+
+
+def test_the_bounds_of_a_slice_may_have_either_sign():
+    def body(x, j, k):
+        parts = x[k:], x[:k], x[-k:], x[j:k], x[j : k - 2 : 2], x[j:k:-1], x[k::-2], x[:k:-1], x[:, j:][:k]
+        return *(part * 2 for part in parts), tr.reshape(x[j:k], [-1]) + 1
+
+    bounds = [3, -3, 0, -1, 1, 5, -5, 6, -6, 90, -90]
+    assert_native_for_each(body, [(X[:5], i32(j), i32(k)) for j, k in itertools.product(bounds, repeat=2)])
+
+
+def test_a_slice_of_nothing_is_empty():
+    compiled = Runner(lambda x, j, k: tr.concat([x[j:k], x[-3:k]], 0) * 2, [X, i32(0), i32(0)], "always")
+    assert compiled(X[:0], i32(-3), i32(2))[0].shape == (0, 6)
+
+
+def test_other_positions_may_be_negative():
+    def body(x, k):
+        band = raw.MatrixBandPart(x, k, -k)
+        back = raw.StridedSliceGrad(tr.shape(x), k[None], i32([4]), i32([1]), x[k:4])
+        return x[k : k + 1] * x, x[k, k:] * 2, tr.range(k, 4) * 2, band, back
+
+    assert_native_for_each(body, [(X[:5], i32(k)) for k in (2, -2, 0, -5, 4)])
+
+
+def test_a_slice_from_the_last_element_to_the_first_is_empty():
+    compiled = Runner(lambda x, k: x[k : k + 1] * 2, [X, i32(0)], "always")
+    for k in (3, -1, -41, 40):
+        assert_same(compiled(X, i32(k)), [X[k : k + 1] * 2])
+
+
+DEDUCING = {
+    "reshape": (tr.reshape, [[4, 6], [-1, 2], [8, -1], [-1, 24]], [[-1, -1], [-1, 5], [-1, 0], [-2, 12]]),
+    "slice": (lambda x, n: tr.slice(x, [1, 2], n), [[2, 2], [-1, 1], [0, -1], [-1, -1]], [[-2, 1], [-1, 5]]),
+    "split": (
+        lambda x, n: raw.SplitV(x, n, i32(-1), num_split=2)[1],
+        [[2, 4], [-1, 1], [6, -1]],
+        [[-1, -1], [-1, 7], [-2, 8]],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", DEDUCING)
+def test_a_fed_length_may_be_left_to_deduce(name):
+    op, valid, invalid = DEDUCING[name]
+
+    def body(x, lengths):
+        return op(x, lengths) * 2
+
+    assert_native_for_each(body, [(X[:4], i32(lengths)) for lengths in valid])
+    compiled = Runner(body, [X[:4], i32(valid[0])], "always")
+    for lengths in invalid:
+        with pytest.raises(InvalidArgumentError):
+            compiled(X[:4], i32(lengths))
+
+
+def test_a_reshape_of_one_element_or_none_deduces_as_the_interpreter_does():
+    compiled = Runner(lambda x, lengths: tr.reshape(x, lengths) * 2, [X, i32([1, 1])], "always")
+    assert compiled(X[:0], i32([0, -1]))[0].shape == (0, 6)
+    with pytest.raises(InvalidArgumentError):
+        compiled(X[:1, :1], i32([-1, -1]))
 
 
 def test_lengths_that_were_assumed_equal_may_differ():

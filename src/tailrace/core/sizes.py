@@ -11,7 +11,7 @@ So code that has never heard of sizes stays right, and at worst narrows the prog
 it must not do is rely on two lengths being different. Heuristics ask for `typical(a)`, which guards nothing.
 
 An unknown is either given by the call, or measured from data while the program runs. A measured one may be
-zero, and its sample is made up, so `int` refuses it.
+zero, or even negative if it is a position. Its sample is made up, so `int` refuses it.
 """
 
 import itertools
@@ -24,6 +24,7 @@ from tailrace.core.caches import forget_shapes
 
 Monomial: TypeAlias = tuple["Unknown", ...]  # in order of age
 
+USUAL_LENGTH = 37  # The sample of a measured length about which nothing is known.
 _DEEPEST_PROOF = 4
 _FEW = 4  # A length that has been at least this is expected to stay so.
 
@@ -74,10 +75,10 @@ class Space:
         self.count = max(self.count, position + 1)
         return self.unknown("given", (position,), sample, 1)
 
-    def measured(self, sample: int = 37) -> Any:
-        """A new length that a step of the program will measure."""
+    def measured(self, sample: int = USUAL_LENGTH, is_signed: bool = False) -> Any:
+        """A new length that a step of the program will measure, or a position that may be negative."""
         self.has_measured = True
-        return self.unknown("measured", (len(self.unknowns), self.origin), sample, 0)
+        return self.unknown("measured", (len(self.unknowns), self.origin), sample, None if is_signed else 0)
 
     @contextmanager
     def withdrawing_guards(self, chosen: Callable[["Size"], object]) -> Iterator[list["Size"]]:
@@ -482,6 +483,17 @@ def length_of(positions: Span) -> Any:
     return ceil_div(stop - start, step) if step > 0 else ceil_div(start - stop, -step)
 
 
+def _has_open_sign(position: Any) -> bool:
+    return bool(measured_in(position)) and not (surely_below(-1, position) or surely_below(position, 0))
+
+
+def wrapped(position: Any, length: Any) -> Any:
+    """From the start of an axis, where a negative position counts from its end."""
+    if _has_open_sign(position):  # Its sample is no reason to expect a sign.
+        return position - length * maximum(minimum(position, 0), -1)
+    return position + length if position < 0 else position
+
+
 def _may_be_clipped(length: Any, key: slice) -> bool:
     """Otherwise the bounds are guarded to lie as the sample's do, which gives a simpler length."""
     if measured_in(key.start) and key.stop is not None and key.stop - key.start == 1:  # It picks an element.
@@ -501,19 +513,25 @@ def sliced(length: Any, key: slice) -> Span:
         return default if given is None else max(given + length, first) if given < 0 else min(given, last)
 
     if step > 0 and _may_be_clipped(length, key):
-        start = 0 if key.start is None else maximum(key.start + length, 0) if key.start < 0 else key.start
-        stop = (
-            length if key.stop is None else key.stop + length if key.stop < 0 else minimum(key.stop, length)
-        )
-        is_tail = key.stop is None and key.start is not None and key.start < 0
+        start = key.start or 0
+        stop = length if key.stop is None else minimum(wrapped(key.stop, length), length)
+        is_tail = key.stop is None and not _has_open_sign(start) and start < 0
+        if _has_open_sign(start) or start < 0:
+            start = maximum(wrapped(start, length), 0)
         return Run(
             start, start + (minimum(length, -key.start) if is_tail else maximum(stop - start, 0)), step
         )
     if step > 0 and measured_in(key.start, key.stop):
-        assume(key.start)
-        assume(length - key.stop)
-        return Run(key.start, key.stop, step)
+        start = wrapped(key.start, length)
+        assume(start)
+        assume(length - 1 - start)
+        assume(wrapped(key.stop, length) - 1 - start)  # From -1 to 0 there is nothing.
+        return Run(start := maximum(start, 0), start + 1, step)
     if step > 0:
         return span(bound(key.start, first), bound(key.stop, last), step)
+    if measured_in(key.start, key.stop):
+        start = last if key.start is None else minimum(wrapped(key.start, length), last)
+        stop = first if key.stop is None else maximum(wrapped(key.stop, length), first)
+        return Run(start, start - maximum(start - stop, 0), step)
     start, stop = bound(key.start, last), bound(key.stop, first)
     return Run(start, stop if stop <= start else start, step)

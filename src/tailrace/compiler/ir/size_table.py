@@ -61,7 +61,8 @@ class SizeTableBuilder:
         for unknown in measured_in(measured):
             self._known[unknown] = word = self._fresh()
             self._section_of[word] = section
-            self._emit(Opcode.AT_LEAST, word, self.word(0))
+            if unknown.least is not None:
+                self._emit(Opcode.AT_LEAST, word, self.word(unknown.least))
         return section
 
     def check(self, guards: Sequence[Size], section: int = 0) -> None:

@@ -14,6 +14,7 @@ from tailrace.compiler.lowering.scattering import scatter
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import expr
 from tailrace.core.expr import Expr
+from tailrace.core.sizes import maximum, wrapped
 from tailrace.graph.nodes import Node
 
 
@@ -77,9 +78,12 @@ def diag_part(b: Builder, node: Node, x: View) -> View:
     return _diagonal_of(x.reshape([side, side]), [side], 0).reshape(result_shape(node))
 
 
-@lowers("MatrixBandPart", lengths=("num_lower", "num_upper"))
+@lowers("MatrixBandPart", lengths=("num_lower", "num_upper"), is_signed=True)
 def band_part(b: Builder, node: Node, x: View, *_: View) -> View:
-    below, above = (n if n >= 0 else sum(x.shape) for n in (*integers(node, 1), *integers(node, 2)))
+    # A negative count keeps the whole triangle, and so does one that is too large.
+    below, above = (
+        wrapped(maximum(n, -1), sum(x.shape) + 1) for n in (*integers(node, 1), *integers(node, 2))
+    )
 
     def element(i: Indices) -> Expr:
         offset = scalar.index_value(i[-1] - i[-2])

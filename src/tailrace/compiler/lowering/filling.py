@@ -52,6 +52,7 @@ def _counts_in_floats(node: Node) -> bool:
     "Range",
     constants=("delta",),
     lengths=lambda node: () if _counts_in_floats(node) else ("start", "limit"),
+    is_signed=True,
     measures=lambda node, new: [(new() if _counts_in_floats(node) else None,)],
     keeps_halves=True,
     takes_empty=True,

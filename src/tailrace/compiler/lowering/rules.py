@@ -51,6 +51,7 @@ class Rule:
     constants: tuple[str, ...] = ()  # Inputs whose values must be known when compiling.
     # Inputs that must be known too, but may be known as Sizes: lengths and positions.
     lengths: tuple[str, ...] | Callable[[Node], tuple[str, ...]] = ()
+    is_signed: bool = False  # Its `lengths` are positions, which may be negative.
     ignores: tuple[str, ...] = ()  # Inputs that it only hands on or never reads, so any dtype will do.
     when: Callable[[Node], bool] | None = None  # A condition on attributes and dtypes.
     fits: Callable[[Node], bool] | None = None  # A condition that needs the shapes.

@@ -12,7 +12,7 @@ from tailrace.compiler.lowering.rules import Gain, gives_plain_tensors, integers
 from tailrace.compiler.lowering.scattering import scatter
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import expr
-from tailrace.core.sizes import Span, length_of, sliced, span
+from tailrace.core.sizes import Span, length_of, sliced, span, wrapped
 from tailrace.graph.nodes import Node, Output
 from tailrace.ops.array.slicing import read_masks, strided_slice_key
 
@@ -72,24 +72,20 @@ class _SliceKey:
         if any(isinstance(term, _Computed) for term in self._key):
             return None
         parts = zip(self._key, shape, strict=True)
-        return [sliced(n, t) if isinstance(t, slice) else span(k := _wrapped(t, n), k + 1) for t, n in parts]
+        return [sliced(n, t) if isinstance(t, slice) else span(k := wrapped(t, n), k + 1) for t, n in parts]
 
     def terms(self, b: Builder, begin: View, shape: Sequence[int]) -> list[Span | Index]:
         """A range of positions, or the one position of an axis that is dropped."""
 
         def resolved(term: Any, length: int) -> Span | Index:
             if not isinstance(term, _Computed):
-                return sliced(length, term) if isinstance(term, slice) else ZERO + _wrapped(term, length)
+                return sliced(length, term) if isinstance(term, slice) else ZERO + wrapped(term, length)
             index = begin.at([ZERO + term.position])
-            wrapped = expr.select(index < 0, index + length, index)
-            b.require_below(View.holding(wrapped), length)
-            return scalar.clamped(wrapped, length)
+            place = expr.select(index < 0, index + length, index)
+            b.require_below(View.holding(place), length)
+            return scalar.clamped(place, length)
 
         return list(map(resolved, self._key, shape))
-
-
-def _wrapped(position: int, length: int) -> int:
-    return position + length if position < 0 else position
 
 
 def selected_spans(node: Node) -> list[Span] | None:
@@ -105,6 +101,7 @@ def _key(node: Node) -> _SliceKey:
     "StridedSlice",
     constants=("strides",),
     lengths=_SliceKey.lengths,
+    is_signed=True,
     when=gives_plain_tensors,
     fits=lambda node: _key(node).computes_only_indices,
     takes_empty=True,
@@ -123,6 +120,7 @@ def _gradient_key(node: Node) -> _SliceKey:
     "StridedSliceGrad",
     constants=("strides",),
     lengths=lambda node: ("shape", *_SliceKey.lengths(node)),
+    is_signed=True,
     when=gives_plain_tensors,
     fits=lambda node: _gradient_key(node).computes_only_indices,
     gain=Gain.WHEN_LARGE,

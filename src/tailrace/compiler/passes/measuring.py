@@ -11,21 +11,32 @@ from dataclasses import replace
 from typing import Any
 
 from tailrace.compiler.lowering.measures import ASSUME_SHAPE, MEASURE
-from tailrace.compiler.lowering.rules import is_settled, length_inputs, rule_for
+from tailrace.compiler.lowering.rules import RULES, is_settled, length_inputs, rule_for
+from tailrace.compiler.passes.deduced_lengths import is_fed, with_deduced_lengths
 from tailrace.core import dtypes
 from tailrace.core.errors import OpError
 from tailrace.core.expr import NATIVE_TYPES
-from tailrace.core.sizes import Doubt, Size, Space, Trial, Unknown, assume, assume_equal, measured_in
+from tailrace.core.sizes import (
+    USUAL_LENGTH,
+    Doubt,
+    Size,
+    Space,
+    Trial,
+    Unknown,
+    assume,
+    assume_equal,
+    measured_in,
+)
 from tailrace.core.static import Static
 from tailrace.graph.inference import infer_outputs
-from tailrace.graph.nodes import Node, Output
+from tailrace.graph.nodes import Node, Output, placeholder_like
 from tailrace.graph.passes.driver import Pass, RuleSet
 
 # Their operands are measured instead of their results, which keeps related lengths related.
 _ARITHMETIC = ("Add", "AddV2", "Sub", "Mul", "Neg", "Cast", "Pack", "ConcatV2", "Reshape", "Transpose", "Pad")
 _RESHAPED = NATIVE_TYPES | {dtypes.string}
 _DEEPEST_ARITHMETIC = 8
-_USUAL, _SHORT = 37, 2  # samples
+_SHORT = 2  # a sample
 _MOST_ASSUMPTIONS, _DOUBTS_TRIED = 64, 4
 
 
@@ -46,14 +57,20 @@ class MeasuringPass(Pass):
         self.space = space
         self.measurers: dict[Unknown, Node] = {}  # in order
         self._first_serial = len(space.unknowns)  # Earlier ones are measured outside the function.
-        self._settled: dict[Output, Output] = {}
+        self._settled: dict[tuple[Output, bool], Output] = {}  # by whether it may be negative
 
     def settle_lengths(self, node: Node) -> None:
         """Have the inputs that decide its shapes measured, unless they are known."""
         wanted = [x for x in length_inputs(node) if not x.static.is_settled]
         if wanted and all(map(_is_measurable, wanted)):
-            guess = _USUAL if self._accepts(node, wanted, _USUAL) else _SHORT
-            node.inputs = [self._settle(x, guess, 0) if x in wanted else x for x in node.inputs]
+            guess = USUAL_LENGTH if self._accepts(node, wanted, USUAL_LENGTH) else _SHORT
+            node.inputs = [self._settle_input(node, x, guess) if x in wanted else x for x in node.inputs]
+
+    def _settle_input(self, node: Node, x: Output, guess: int) -> Output:
+        if (x, False) not in self._settled and is_fed(x) and (deduced := with_deduced_lengths(node, x)):
+            (values,) = self._adopt([deduced], placeholder_like("", x.static).node)
+            return self._measure(values, x, guess, is_signed=False)
+        return self._settle(x, guess, RULES[node.op_name].is_signed, 0)
 
     def _accepts(self, node: Node, wanted: Sequence[Output], guess: int) -> bool:
         def guessed(x: Static) -> Static:
@@ -65,21 +82,30 @@ class MeasuringPass(Pass):
             return True
         return False
 
-    def _settle(self, x: Output, guess: int, depth: int) -> Output:
-        if x.static.is_settled or x in self._settled:
-            return self._settled.get(x, x)
+    def _settle(self, x: Output, guess: int, is_signed: bool, depth: int) -> Output:
+        if x.static.is_settled:
+            return x
+        if known := self._settled.get((x, False)) or self._settled.get((x, is_signed)):
+            return known
         source, found = x.node, x
         if (
             source.op_name in _ARITHMETIC
             and depth < _DEEPEST_ARITHMETIC
             and all(map(_is_measurable, source.inputs))
         ):
-            (found,) = self.rewritten(source.copy([self._settle(y, guess, depth + 1) for y in source.inputs]))
+            operands = [self._settle(y, guess, is_signed, depth + 1) for y in source.inputs]
+            (found,) = self.rewritten(source.copy(operands))
         if not found.static.is_settled:
-            entries = [self.space.measured(guess) if n is None else n for n in x.static.entries() or ()]
-            found = self._add_own(MEASURE, x, Static.of_entries(x.dtype, x.static.shape, tuple(entries)))  # type: ignore[arg-type]
-        self._settled[x] = found
+            found = self._measure(x, x, guess, is_signed)
+        self._settled[x, is_signed] = found
         return found
+
+    def _measure(self, values: Output, x: Output, guess: int, is_signed: bool) -> Output:
+        """x, with each entry that is not known measured from the values."""
+        entries = [
+            self.space.measured(guess, is_signed) if n is None else n for n in x.static.entries() or ()
+        ]
+        return self._add_own(MEASURE, values, Static.of_entries(x.dtype, x.static.shape, tuple(entries)))  # type: ignore[arg-type]
 
     def _add_own(self, op_name: str, x: Output, static: Static) -> Output:
         node = Node("", op_name, [x], {"T": x.dtype})

@@ -233,7 +233,7 @@ def _given_lengths(dim: Dim, sizes: Dims, count: int) -> Dims:
     if dim is None:
         return lengths
     rest = dim - sum(filter(None, lengths))
-    if rest < 0 or (rest and None not in lengths):
+    if rest < 0 or (None not in lengths and rest != 0):
         raise InvalidArgumentError(f"size_splits {show(sizes)} do not add up to the axis's length, {dim}")
     return tuple(rest if n is None else n for n in lengths) if lengths.count(None) == 1 else lengths
 
