@@ -135,6 +135,9 @@ def assert_agree(body, calls):
             continue
         for a, b in zip(got, want, strict=True):
             assert (a.shape, a.dtype) == (b.shape, b.dtype)
+            if b.dtype == object:
+                np.testing.assert_array_equal(a, b)
+                continue
             scale = np.abs(b[np.isfinite(b)].astype(float)).max(initial=1)
             np.testing.assert_allclose(a, b, rtol=0, atol=2e-5 * scale * (b.dtype.kind == "f"))
 
