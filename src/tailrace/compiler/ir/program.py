@@ -126,11 +126,6 @@ class Program:
         distinct = {(pack.recipe, *pack.weights): pack.nbytes for pack in self.packs}
         return sum(distinct.values())
 
-    @property
-    def fixed_arena_bytes(self) -> int:
-        """Zero if each call's lengths decide it."""
-        return 0 if isinstance(self.arena_bytes, Word) else self.arena_bytes
-
     def to_bytes(self) -> bytes:
         """A line of JSON, which has the length of each field of bytes in its place, and then those."""
         header = json.dumps(vars(self), default=lambda x: len(x) if isinstance(x, bytes) else vars(x))

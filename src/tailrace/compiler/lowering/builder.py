@@ -66,7 +66,10 @@ class Tiles(Protocol):
         """Running totals along the middle one of three axes, which has more than one element."""
 
     def top_k(self, b: "Builder", x: View, count: int) -> View:
-        """The int32 positions of each row's largest, in order, with ties to the earlier. None is NaN."""
+        """The int32 positions of each row's largest, in order, with ties to the earlier.
+
+        A NaN ranks above every number, unless the tile leaves such a call to the interpreter.
+        """
 
 
 class Builder:

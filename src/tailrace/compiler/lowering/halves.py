@@ -9,9 +9,6 @@ Quantized types go the same way, as the integers that store them.
 In memory, halves are a program's arguments and results, and the operands that a tile chooses to keep narrow.
 """
 
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 
 from tailrace.compiler.ir import scalar
@@ -19,12 +16,12 @@ from tailrace.compiler.ir.index import Var
 from tailrace.compiler.ir.kernels import Role
 from tailrace.compiler.ir.narrow_types import narrow_types, narrowed
 from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.retyping import retyped
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes
-from tailrace.core.dtypes import DType, float32
+from tailrace.core.dtypes import Array, DType, float32
 from tailrace.core.expr import HALF_TYPES, Expr, cast
-from tailrace.core.static import Static
-from tailrace.graph.nodes import Node, placeholder_like
+from tailrace.graph.nodes import Node
 
 _COMPUTED_AS = {
     **dict.fromkeys(HALF_TYPES, float32),
@@ -32,46 +29,13 @@ _COMPUTED_AS = {
 }
 
 
-class _Widened(Node):
-    original: Node
-
-
-def _is_stored_only(static: Static) -> bool:
-    return (static.content or static).dtype in _COMPUTED_AS
-
-
-def _widened_static(static: Static) -> Static:
-    if not _is_stored_only(static):
-        return static
-    if static.content:
-        return replace(static, content=_widened_static(static.content))
-    return replace(static, dtype=_COMPUTED_AS[static.dtype], value=_widened_attr(static.value))
-
-
-def _widened_attr(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(map(_widened_attr, value))
-    if isinstance(value, np.ndarray) and value.dtype.name in ("float16", "bfloat16"):
-        return value.astype(np.float32)
-    return _COMPUTED_AS.get(value, value) if isinstance(value, DType) else value
+def _widened_value(value: Array) -> Array:
+    return value.astype(np.float32) if value.dtype.name in ("float16", "bfloat16") else value
 
 
 def widened(node: Node) -> Node:
     """The node with float32 in the place of each half type."""
-    if not any(_is_stored_only(x.static) for x in (*node.inputs, *node.outputs)):
-        return node
-    inputs = [
-        placeholder_like(x.node.name, _widened_static(x.static)) if _is_stored_only(x.static) else x
-        for x in node.inputs
-    ]
-    wide = _Widened(node.name, node.op_name, inputs, {k: _widened_attr(v) for k, v in node.attrs.items()})
-    wide.original, wide.statics = node, list(map(_widened_static, node.statics))
-    return wide
-
-
-def as_declared(node: Node) -> Node:
-    """The node that was widened, for a rule that needs the limits of its own type."""
-    return node.original if isinstance(node, _Widened) else node
+    return retyped(node, _COMPUTED_AS, _widened_value)
 
 
 def widened_view(view: View) -> View:

@@ -7,8 +7,8 @@ import numpy as np
 
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.elementwise import pointwise
-from tailrace.compiler.lowering.halves import as_declared
 from tailrace.compiler.lowering.reductions import reduce_axes
+from tailrace.compiler.lowering.retyping import as_declared
 from tailrace.compiler.lowering.rules import Gain, held_shape, integers, lowers
 from tailrace.compiler.lowering.views import View
 from tailrace.core import expr

@@ -13,11 +13,11 @@ import numpy as np
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Index
-from tailrace.compiler.lowering import halves
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.elementwise import pointwise
 from tailrace.compiler.lowering.joining import concatenate
 from tailrace.compiler.lowering.reductions import reduce_axes
+from tailrace.compiler.lowering.retyping import as_declared
 from tailrace.compiler.lowering.rules import held_shape, held_type, lowers, result_shape, stream_owner
 from tailrace.compiler.lowering.searching import upper_bound
 from tailrace.compiler.lowering.views import Indices, View
@@ -207,7 +207,7 @@ def _integers(b: Builder, bits: _Bits, count: int, dtype: DType, *bounds: View) 
 
 
 def _sample(draw: Callable[..., View], sources: int, b: Builder, node: Node, _: View, *inputs: View) -> View:
-    shape, dtype = result_shape(node), halves.as_declared(node).dtypes[0]
+    shape, dtype = result_shape(node), as_declared(node).dtypes[0]
     bits = _bits(b, node, inputs[:sources], count := math.prod(shape))
     if not count:
         return View.full(shape, 0, node.dtypes[0])

@@ -11,8 +11,9 @@ from tailrace.compiler.ir.kernels import Write
 from tailrace.compiler.ir.narrow_types import narrow_types
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.gathering import points
-from tailrace.compiler.lowering.halves import any_element, as_declared
+from tailrace.compiler.lowering.halves import any_element
 from tailrace.compiler.lowering.reductions import reduce_axes
+from tailrace.compiler.lowering.retyping import as_declared
 from tailrace.compiler.lowering.rules import gives_plain_tensors, held_shape, lowers, result_shape
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
@@ -57,9 +58,12 @@ def require_numbers(b: Builder, x: View) -> None:
         b.require(x.shape, lambda i: expr.equal(x.at(i), x.at(i)))
 
 
+def reports_misses(node: Node) -> bool:
+    return node.attrs.get("bad_indices_policy", "") in ("", "DEFAULT", "ERROR")
+
+
 def _holds_numbers(node: Node) -> bool:
-    reports_misses = node.attrs.get("bad_indices_policy", "") in ("", "DEFAULT", "ERROR")
-    return gives_plain_tensors(node) and not node.dtypes[0].is_bool and reports_misses
+    return gives_plain_tensors(node) and not node.dtypes[0].is_bool and reports_misses(node)
 
 
 @lowers(

@@ -19,7 +19,7 @@ from tailrace.compiler.ir.kernels import ExitUnless, Write
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.gathering import points
 from tailrace.compiler.lowering.rules import held_shape, held_type, lowers
-from tailrace.compiler.lowering.scattering import require_numbers, scatter
+from tailrace.compiler.lowering.scattering import reports_misses, require_numbers, scatter
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
@@ -81,8 +81,7 @@ def _is_plain(node: Node) -> bool:
     """Integers may be divided by zero, which the interpreter reports."""
     dtype = node.attrs.get("dtype") or node.attrs["T"]
     is_exact = dtype.is_integer and node.op_name != "ResourceScatterDiv"
-    reports_misses = node.attrs.get("bad_indices_policy", "") in ("", "DEFAULT", "ERROR")
-    return reports_misses and (is_exact or dtype.is_floating)
+    return reports_misses(node) and (is_exact or dtype.is_floating)
 
 
 def _holds_rows(node: Node, variables: int) -> bool:

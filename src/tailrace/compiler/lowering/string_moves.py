@@ -7,35 +7,18 @@ from typing import Any
 
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.joining import concatenate
-from tailrace.compiler.lowering.measures import ASSUME_SHAPE, assume_shape
+from tailrace.compiler.lowering.measures import assume_shape
+from tailrace.compiler.lowering.retyping import retyped
 from tailrace.compiler.lowering.rules import RULES, RULES_FOR_STRINGS, Gain, Rule, StringUse, result_shape
 from tailrace.compiler.lowering.shaping import reshape
 from tailrace.compiler.lowering.string_views import Source, StringView, packed, vector, whole
 from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
-from tailrace.core.static import Static
-from tailrace.graph.nodes import Node, placeholder_like
-
-# No result of these has an element that is not one of an input's. `Pad` and `DynamicStitch` make zeros.
-_MOVES = f"""
-    Reshape ExpandDims Squeeze EnsureShape {ASSUME_SHAPE} Transpose BroadcastTo Fill Tile ReverseV2 Concat
-    ConcatV2 Pack Unpack Split SplitV Slice StridedSlice PadV2 Gather GatherV2 GatherNd Select SelectV2
-    DynamicPartition SparseToDense SparseFillEmptyRows RaggedGather RaggedTensorToTensor
-""".split()
-
-
-def _as_positions(static: Static) -> Static:
-    return Static(dtypes.int64, static.shape) if static.dtype is dtypes.string else static
+from tailrace.graph.nodes import Node
 
 
 def _on_positions(node: Node) -> Node:
-    inputs = [
-        placeholder_like(x.node.name, _as_positions(x.static)) if x.dtype is dtypes.string else x
-        for x in node.inputs
-    ]
-    attrs = {name: dtypes.int64 if value is dtypes.string else value for name, value in node.attrs.items()}
-    (moving := Node(node.name, node.op_name, inputs, attrs)).statics = [*map(_as_positions, node.statics)]
-    return moving
+    return retyped(node, {dtypes.string: dtypes.int64}, lambda _: None)
 
 
 def _shifted(x: View, amount: int) -> View:

@@ -26,7 +26,7 @@ from tailrace.compiler.lowering.string_views import (
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import int64
-from tailrace.core.sizes import is_symbolic
+from tailrace.core.sizes import is_symbolic, typical
 from tailrace.core.static import Static
 from tailrace.core.strings import compare_all
 from tailrace.graph.nodes import Node
@@ -237,7 +237,8 @@ def n_grams(b: Builder, node: Node, x: StringView, splits: View) -> list[View]:
     source, grammar, (count,) = packed(b, x), tokens.grammar_of(node.attrs), result_shape(node)
     require_splits(b, splits, x.size)
     # Where there are no tokens at all, no row gets n-grams of padding either.
-    rows = b.measured(expr.select(expr.constant(x.size, int64) > 0, expr.constant(splits.size, int64), 1), 37)
+    has_tokens = expr.constant(x.size, int64) > 0
+    rows = b.measured(expr.select(has_tokens, expr.constant(splits.size, int64), 1), typical(splits.size))
     used = b.stored(View(splits.dtype, (rows,), splits.at).cast(int64))
     found, nbytes, cost = call(b, ngrams.measure, source, used, grammar)
     require(b, cost <= string_arrays.MAX_TEXT_BYTES)

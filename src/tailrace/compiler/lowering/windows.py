@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Index, Var, indices_of
 from tailrace.compiler.lowering.builder import Builder
-from tailrace.compiler.lowering.halves import as_declared
 from tailrace.compiler.lowering.products import contract
 from tailrace.compiler.lowering.reductions import over_window
+from tailrace.compiler.lowering.retyping import as_declared
 from tailrace.compiler.lowering.rules import (
     Gain,
     held_shape,

@@ -4,8 +4,9 @@ Afterwards every tensor has a known shape, shape arithmetic has become constants
 constants are inlined, and every node is one that can be lowered.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -19,10 +20,11 @@ from tailrace.compiler.lowering.rules import (
     shape_obstacle,
     written_by,
 )
+from tailrace.compiler.passes.assertion_messages import empty_message, messages_in
 from tailrace.compiler.passes.changing_shapes import LoopState, after_branch
 from tailrace.compiler.passes.measuring import MeasuringPass
 from tailrace.compiler.passes.narrowing import narrow_to_slices
-from tailrace.compiler.passes.skipping import skipped, steps_to_skip
+from tailrace.compiler.passes.sparse_lookups import skipped_step, steps_before_sums
 from tailrace.core import shapes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import OpError
@@ -33,6 +35,8 @@ from tailrace.graph.names import Names
 from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder_like
 from tailrace.graph.passes.driver import Inlined, RuleSet
 from tailrace.ops.control.functional import chosen_branch, truth
+
+_Skips: TypeAlias = dict[Node, Callable[[Node], Node | Sequence[Output]]]  # with what stands for each
 
 rewrite = RuleSet()
 
@@ -54,7 +58,9 @@ def specialize(
 ) -> Function:
     """`aliases` gives, for a handle, an earlier parameter that names the same variable."""
     params = [placeholder_like(p.node.name, x) for p, x in zip(function.params, arguments, strict=True)]
-    specializer = _Specializer(space, is_inner, steps_to_skip(function))
+    skips: _Skips = dict.fromkeys(steps_before_sums(function), skipped_step)
+    skips |= dict.fromkeys(messages_in(function), empty_message)
+    specializer = _Specializer(space, is_inner, skips)
     with space.withdrawing_guards(lambda guard: is_inner and measured_in(guard)) as own_guards:
         special = specializer.run(
             function, [specializer.folded(params[aliases.get(k, k)]) for k in range(len(params))]
@@ -88,7 +94,7 @@ def take_known_case(node: Node) -> Inlined | None:
 class _Specializer(MeasuringPass):
     """Copies have their shapes inferred, and those whose values become known are constants."""
 
-    def __init__(self, space: Space, is_inner: bool, skips: set[Node]) -> None:
+    def __init__(self, space: Space, is_inner: bool, skips: _Skips) -> None:
         super().__init__(rewrite, space)
         self._skips = skips
         self._depth = int(is_inner)  # of the node being visited, below those of the outermost function
@@ -102,8 +108,8 @@ class _Specializer(MeasuringPass):
         self.space.origin = self.space.origin if self._depth else original
         self._depth += 1
         try:
-            if original in self._skips:
-                return self.add(new) if isinstance(new := skipped(node), Node) else new
+            if stand_in := self._skips.get(original):
+                return self.add(new) if isinstance(new := stand_in(node), Node) else new
             self.settle_lengths(node)
             self._fix_operands(node)
             return self.rewritten(node)

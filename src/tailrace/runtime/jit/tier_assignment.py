@@ -9,7 +9,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from tailrace.compiler.lowering.rules import constant_inputs, length_inputs, obstacle, rule_for, written_by
-from tailrace.compiler.passes.skipping import messages_in
+from tailrace.compiler.passes.assertion_messages import messages_in
 from tailrace.core import dtypes
 from tailrace.core.opdef import Effect, OpRole
 from tailrace.graph.nodes import Function, Node, Output, dependencies

@@ -1,14 +1,12 @@
-"""Nodes that native code can do without. They stay in the function, for the interpreter to raise errors.
+"""The steps of `embedding_lookup_sparse` that native code can do without.
 
-- TensorFlow's `embedding_lookup_sparse` finds the distinct ids, gathers their rows, and sums rows of that
-  copy. Without the first two steps, the sum gets the table and the ids, and adds the same rows in turn.
-- Only the interpreter shows the message of an assertion.
+TensorFlow finds the distinct ids, gathers their rows, and sums rows of that copy. Without the first two
+steps, the sum gets the table and the ids, and adds the same rows in turn.
+The interpreter keeps them, for their errors.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
-
-import numpy as np
 
 from tailrace.core import dtypes
 from tailrace.graph.nodes import Function, Node, Output
@@ -29,7 +27,7 @@ def _gathers_stored_rows(node: Node) -> bool:
     return node.dtypes[0] in (dtypes.float32, dtypes.float64)
 
 
-def _steps_before_sums(function: Function) -> set[Node]:
+def steps_before_sums(function: Function) -> set[Node]:
     sums = [node for node in function.nodes if node.op_name.removesuffix("WithNumSegments") in _SUMS]
     users = defaultdict[Output, int](int, dict.fromkeys(function.results, 1))
     for node in function.nodes if sums else ():
@@ -45,21 +43,8 @@ def _steps_before_sums(function: Function) -> set[Node]:
     return found
 
 
-def messages_in(function: Function) -> set[Node]:
-    """The nodes that format text for assertions alone."""
-    found = {node for node in function.nodes if node.op_name == "StringFormat"}
-    readers = (node for node in function.nodes if found and node.op_name != "Assert")
-    return found - {x.node for node in readers for x in node.inputs} - {x.node for x in function.results}
-
-
-def steps_to_skip(function: Function) -> set[Node]:
-    return _steps_before_sums(function) | messages_in(function)
-
-
-def skipped(node: Node) -> Node | Sequence[Output]:
+def skipped_step(node: Node) -> Node | Sequence[Output]:
     """What stands for such a step."""
-    if node.op_name == "StringFormat":
-        return Node(node.name, "Const", (), {"value": np.array(b"", object), "dtype": dtypes.string})
     if node.op_name == "ResourceGather":
         return Node(node.name, "ReadVariableOp", node.inputs[:1], {"dtype": node.dtypes[0]})
     return [node.inputs[0]] * len(node.outputs)
