@@ -300,6 +300,9 @@ class Builder:
         if not (condition.op == "const" and condition.value):
             self.emit(Require(self.flag(condition)))
 
+    def require_that(self, condition: Expr) -> None:
+        self.require((), lambda _: condition)
+
     def require_below(self, indices: View, limit: int) -> None:
         def in_range(i: Sequence[Index]) -> Expr:
             value = indices.at(i)

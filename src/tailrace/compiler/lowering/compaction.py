@@ -1,7 +1,6 @@
 """Ops whose results are as long as the data says: they count, measure, and then fill."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import unflatten
@@ -10,7 +9,7 @@ from tailrace.compiler.lowering.elementwise import pointwise
 from tailrace.compiler.lowering.gathering import gather_unchecked
 from tailrace.compiler.lowering.joining import concatenate
 from tailrace.compiler.lowering.reductions import reduce_axes
-from tailrace.compiler.lowering.rules import gives_plain_tensors, lowers, result_shape
+from tailrace.compiler.lowering.rules import gives_plain_tensors, lowers, new_lengths, result_shape
 from tailrace.compiler.lowering.scattering import measure_reach, scatter
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
@@ -39,11 +38,7 @@ def true_positions(b: Builder, mask: View, count: int) -> View:
     return found.along(0, span(count))
 
 
-def _each_with_new_length(node: Node, new: Callable[[], Any]) -> list[tuple[Any, ...]]:
-    return [(new(), *(static.shape or ())[1:]) for static in node.statics]
-
-
-@lowers("Where", measures=_each_with_new_length, takes_empty=True)
+@lowers("Where", measures=new_lengths, takes_empty=True)
 def where(b: Builder, node: Node, x: View) -> View:
     flat, (count, _) = x.reshape([x.size]), result_shape(node)
     mask = View(dtypes.bool_, flat.shape, lambda i: expr.not_equal(flat.at(i), 0))
@@ -61,7 +56,8 @@ def where(b: Builder, node: Node, x: View) -> View:
 @lowers(
     "DynamicPartition",
     when=lambda node: gives_plain_tensors(node) and len(node.dtypes) <= _MOST_PARTITIONS,
-    measures=_each_with_new_length,
+    moves=True,
+    measures=new_lengths,
     takes_empty=True,
 )
 def partition(b: Builder, node: Node, data: View, ids: View) -> list[View]:
@@ -79,7 +75,7 @@ def partition(b: Builder, node: Node, data: View, ids: View) -> list[View]:
     "DynamicStitch",
     "ParallelDynamicStitch",
     when=gives_plain_tensors,
-    measures=_each_with_new_length,
+    measures=new_lengths,
     takes_empty=True,
 )
 def stitch(b: Builder, node: Node, *inputs: View) -> View:

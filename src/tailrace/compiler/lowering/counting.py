@@ -7,9 +7,9 @@ from tailrace.compiler.ir.index import ZERO
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.gathering import points
 from tailrace.compiler.lowering.routines import blank, call
+from tailrace.compiler.lowering.row_splits import multiples, require_splits
 from tailrace.compiler.lowering.rules import integers, lowers, result_shape
 from tailrace.compiler.lowering.scattering import combine_by_id
-from tailrace.compiler.lowering.sparse import multiples, require_splits
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import expr
 from tailrace.core.dtypes import int32, int64

@@ -7,8 +7,8 @@ from typing import Any, cast
 from tailrace.compiler.ir.kernels import Buffer
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.routines import blank, call
+from tailrace.compiler.lowering.row_splits import multiples, require_splits
 from tailrace.compiler.lowering.rules import result_shape
-from tailrace.compiler.lowering.sparse import multiples, require, require_splits
 from tailrace.compiler.lowering.string_views import StringView, packed
 from tailrace.compiler.lowering.text import (
     constant_text,
@@ -66,7 +66,7 @@ def _cross(
     from tailrace.ops.text.hash_functions import farm_all
 
     total = call(b, crosses.count_crosses, splits := blank(b, int64, bounds[0].size), bounds)
-    require(b, total * crosses.bytes_of_a_cross(len(bounds)) <= MAX_TEXT_BYTES)
+    b.require_that(total * crosses.bytes_of_a_cross(len(bounds)) <= MAX_TEXT_BYTES)
     b.measure(count, total)
     call(b, crosses.pick, picks := blank(b, int64, len(bounds) * count), splits, bounds)
     if dtypes.string in node.dtypes:

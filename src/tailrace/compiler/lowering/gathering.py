@@ -48,6 +48,6 @@ def points(b: Builder, indices: View, shape: Sequence[int]) -> Callable[[Indices
     return lambda i: [*(scalar.clamped(column.at(i[:outer]), limit) for column, limit in columns), *i[outer:]]
 
 
-@lowers("GatherNd", "ResourceGatherNd", when=gives_plain_tensors, takes_empty=True)
+@lowers("GatherNd", "ResourceGatherNd", when=gives_plain_tensors, moves=True, takes_empty=True)
 def gather_nd(b: Builder, node: Node, table: View, indices: View) -> View:
     return table.remap(result_shape(node), points(b, indices, table.shape))

@@ -124,7 +124,8 @@ def tile(b: Builder, node: Node, x: View, _: View) -> View:
     return x.remap(result_shape(node), lambda i: [k % n for k, n in zip(i, x.shape, strict=True)])
 
 
-@lowers("Pad", "PadV2", lengths=("paddings",), when=gives_plain_tensors, takes_empty=True)
+@lowers("Pad", lengths=("paddings",), when=gives_plain_tensors, takes_empty=True)
+@lowers("PadV2", lengths=("paddings",), when=gives_plain_tensors, moves=True, takes_empty=True)
 def pad(b: Builder, node: Node, x: View, _: View, fill: View | None = None) -> View:
     return b.pad(x, pairs(node, 1), fill)
 

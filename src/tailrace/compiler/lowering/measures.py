@@ -23,7 +23,7 @@ def measure(b: Builder, node: Node, x: View) -> View:
     return x
 
 
-@lowers(ASSUME_SHAPE, takes_empty=True)
+@lowers(ASSUME_SHAPE, moves=True, takes_empty=True)
 def assume_shape(b: Builder, node: Node, x: View) -> View:
     shape = result_shape(node)
     return View.of(x.buffer, shape) if x.buffer else View(x.dtype, shape, x.at, None, x.layers)

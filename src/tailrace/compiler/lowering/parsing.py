@@ -13,8 +13,7 @@ from tailrace.compiler.ir.routine_call import Share
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.joining import concatenate
 from tailrace.compiler.lowering.routines import blank, call, filled
-from tailrace.compiler.lowering.rules import result_shape
-from tailrace.compiler.lowering.sparse import new_lengths
+from tailrace.compiler.lowering.rules import new_lengths, result_shape
 from tailrace.compiler.lowering.string_views import (
     Source,
     StringView,

@@ -10,8 +10,8 @@ from tailrace.compiler.ir import scalar
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.gathering import gather_unchecked
 from tailrace.compiler.lowering.routines import blank, call
-from tailrace.compiler.lowering.rules import gives_plain_tensors, lowers, result_shape
-from tailrace.compiler.lowering.sparse import new_lengths, placed, require
+from tailrace.compiler.lowering.rules import gives_plain_tensors, lowers, new_lengths, result_shape
+from tailrace.compiler.lowering.scattering import placed
 from tailrace.compiler.lowering.views import View
 from tailrace.core import expr
 from tailrace.core.dtypes import int64
@@ -44,6 +44,7 @@ def _gathered_shapes(node: Node, new: Callable[[], Any]) -> list[Any]:
 @lowers(
     "RaggedGather",
     when=gives_plain_tensors,
+    moves=True,
     fits=lambda node: bool(node.inputs[-1].static.shape),
     measures=_gathered_shapes,
     takes_empty=True,
@@ -62,7 +63,7 @@ def gather_rows(b: Builder, node: Node, *inputs: View) -> list[View]:
         chosen, splits = b.stored(chosen.cast(int64)), b.stored(splits.cast(int64))
         own = blank(b, int64, chosen.size + 1)
         b.measure(total, counted := call(b, row_loops.count_gathered, chosen, splits, below, own))
-        require(b, counted >= 0)
+        b.require_that(counted >= 0)
         gathered.append(View.of(own, [chosen.size + 1]))
         call(b, row_loops.list_gathered, positions := blank(b, int64, total), chosen, splits)
         chosen = View.of(positions, [total])
@@ -73,6 +74,7 @@ def gather_rows(b: Builder, node: Node, *inputs: View) -> list[View]:
     "RaggedTensorToTensor",
     lengths=("shape",),
     when=gives_plain_tensors,
+    moves=True,
     measures=new_lengths,
     takes_empty=True,
 )
@@ -82,19 +84,19 @@ def to_dense(b: Builder, node: Node, _: View, values: View, default: View, *part
     height = (
         expr.cast(partitions[0].item(), int64) if has_height else expr.constant(partitions[0].size - 1, int64)
     )
-    require(b, height >= 0)
+    b.require_that(height >= 0)
     b.measure(shape[0], height)
     rows: Any = height
     places: Any = ()
     for depth, (kind, partition) in enumerate([*zip(kinds, partitions, strict=True)][has_height:], 1):
         partition, holds_splits = b.stored(partition.cast(int64)), kind == "ROW_SPLITS"
         count, longest = call(b, row_loops.measure_level, partition, holds_splits, rows)
-        require(b, count >= 0)
+        b.require_that(count >= 0)
         b.measure(shape[depth], longest)
         rows = b.measured(count, _USUAL_ROW * typical(partition.size)) if holds_splits else partition.size
         parents, places = places, blank(b, int64, rows)
         call(b, row_loops.place_level, places, partition, holds_splits, parents, shape[0], shape[depth])
-    require(b, expr.constant(values.shape[0] - rows, int64) >= 0)
+    b.require_that(expr.constant(values.shape[0] - rows, int64) >= 0)
     size, inner = math.prod(shape[: depth + 1]), shape[depth + 1 :]
     dense = placed(b, default.broadcast([size + 1, *inner]), values.along(0, span(rows)), places, shift=1)
     return dense.along(0, span(1, size + 1)).reshape(shape)  # What is cut off lands in the spare row.

@@ -65,10 +65,13 @@ class Rule:
     )
     keeps_halves: bool = False  # Their bits matter, or TensorFlow rounds each step. See `halves`.
     strings: StringUse = StringUse.NONE
+    # It makes no elements of the type that it moves, though the op declares no `moves`. See `string_moves`.
+    moves: bool = False
 
 
 RULES: dict[str, Rule] = {}
 RULES_FOR_STRINGS: dict[str, Rule] = {}  # of the ops that have another rule for numbers
+RULES_ON_POSITIONS: dict[str, Rule] = {}  # what each of RULES becomes if it moves strings
 
 
 def lowers(*op_names: str, **conditions: Any) -> Callable[[_Lower], _Lower]:
@@ -82,9 +85,19 @@ def lowers(*op_names: str, **conditions: Any) -> Callable[[_Lower], _Lower]:
 
 
 def rule_for(node: Node) -> Rule | None:
-    if node.op_name in RULES_FOR_STRINGS and any(x.dtype is dtypes.string for x in node.inputs):
-        return RULES_FOR_STRINGS[node.op_name]
-    return RULES.get(node.op_name) or (RULES["elementwise"] if node.op.expr else None)
+    name = node.op_name
+    if name in RULES_FOR_STRINGS and _takes_strings(node):
+        return RULES_FOR_STRINGS[name]
+    if name not in RULES:
+        if not node.op.expr:
+            return None
+        name = "elementwise"
+    moves_strings = (RULES[name].moves or node.op.moves) and _takes_strings(node)
+    return RULES_ON_POSITIONS.get(name) if moves_strings else RULES[name]
+
+
+def _takes_strings(node: Node) -> bool:
+    return any(x.dtype is dtypes.string for x in node.inputs)
 
 
 def written_by(node: Node) -> Sequence[Output]:
@@ -244,6 +257,11 @@ def held_shape(static: Static) -> tuple[int, ...] | None:
 
 def result_shape(node: Node, slot: int = 0) -> tuple[int, ...]:
     return held_shape(node.statics[slot]) or ()
+
+
+def new_lengths(node: Node, new: Callable[[], Any]) -> list[Any]:
+    """For `measures`: each length that is not known is measured by itself."""
+    return [x.shape and tuple(new() if n is None else n for n in x.shape) for x in node.statics]
 
 
 def held_type(static: Static) -> dtypes.DType:

@@ -7,7 +7,7 @@ from functools import partial
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Index, flatten, indices_of
-from tailrace.compiler.ir.kernels import Write
+from tailrace.compiler.ir.kernels import Buffer, Write
 from tailrace.compiler.ir.narrow_types import narrow_types
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.gathering import points
@@ -50,6 +50,15 @@ def scatter(
         address = flatten(place(indices_of(kernel.vars)), base.shape)
         b.emit(Write(result.buffer, [replace(kernel, address=address, combiner=combiner)]))
     return result
+
+
+def placed(b: Builder, base: View, rows: View, places: Buffer, shift: int = 0) -> View:
+    """The base with each row at its place along the first axis."""
+
+    def place(i: Indices) -> Indices:
+        return [scalar.clamped(scalar.load(places, i[0]) + shift, base.shape[0]), *i[1:]]
+
+    return scatter(b, base, rows, place, "replace")
 
 
 def require_numbers(b: Builder, x: View) -> None:

@@ -24,7 +24,7 @@ def _squeezes_known_axes(node: Node) -> bool:
 @lowers("Reshape", lengths=("shape",), when=gives_plain_tensors, takes_empty=True)
 @lowers("ExpandDims", constants=("dim",), when=gives_plain_tensors, takes_empty=True)
 @lowers("Squeeze", when=gives_plain_tensors, fits=_squeezes_known_axes, takes_empty=True)
-@lowers("EnsureShape", when=gives_plain_tensors, takes_empty=True)
+@lowers("EnsureShape", when=gives_plain_tensors, moves=True, takes_empty=True)
 def reshape(b: Builder, node: Node, x: View, *_: View) -> View:
     return x.reshape(result_shape(node))
 

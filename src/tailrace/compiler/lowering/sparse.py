@@ -6,18 +6,17 @@ from typing import Any
 
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO
-from tailrace.compiler.ir.kernels import Buffer
 from tailrace.compiler.ir.routine_call import Scratch, Share
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.gathering import gather, gather_unchecked
 from tailrace.compiler.lowering.routines import blank, call, filled
-from tailrace.compiler.lowering.rules import gives_plain_tensors, lowers, result_shape
-from tailrace.compiler.lowering.scattering import combine_by_id, measure_reach, scatter
+from tailrace.compiler.lowering.rules import gives_plain_tensors, lowers, new_lengths, result_shape
+from tailrace.compiler.lowering.scattering import combine_by_id, measure_reach, placed
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import int64
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import assume, maximum, span
+from tailrace.core.sizes import maximum, span
 from tailrace.graph.nodes import Node
 from tailrace.ops.math import distinct
 from tailrace.ops.math.segment_sums import sum_segments
@@ -33,42 +32,11 @@ _SORTED_COMBINERS = {"SegmentMax": "max", "SegmentMin": "min", "SegmentProd": "m
 _LOOKUPS = {f"SparseSegment{kind}{suffix}": kind for kind in _DIVISORS for suffix in ("", "WithNumSegments")}
 
 
-def new_lengths(node: Node, new: Callable[[], Any]) -> list[Any]:
-    """Each length that is not known is measured by itself."""
-    return [x.shape and tuple(new() if n is None else n for n in x.shape) for x in node.statics]
-
-
-def require(b: Builder, condition: Expr) -> None:
-    b.require([], lambda _: condition)
-
-
-def require_splits(b: Builder, splits: View, total: int) -> None:
-    """They must rise from 0 to the total."""
-    assume(splits.size - 1)
-    first, last = (expr.cast(splits.at([ZERO + k]), int64) for k in (0, splits.size - 1))
-    require(b, expr.equal(first, 0) & expr.equal(last, expr.constant(total, int64)))
-    b.require([splits.size - 1], lambda i: splits.at(i) <= splits.at([i[0] + 1]))
-
-
-def multiples(step: int, count: int) -> View:
-    factor = expr.constant(step, int64)
-    return View(int64, (count,), lambda i: expr.cast(scalar.index_value(i[0]), int64) * factor)
-
-
-def placed(b: Builder, base: View, rows: View, places: Buffer, shift: int = 0) -> View:
-    """The base with each row at its place along the first axis."""
-
-    def place(i: Indices) -> Indices:
-        return [scalar.clamped(scalar.load(places, i[0]) + shift, base.shape[0]), *i[1:]]
-
-    return scatter(b, base, rows, place, "replace")
-
-
-@lowers("SparseToDense", lengths=("output_shape",), when=gives_plain_tensors, takes_empty=True)
+@lowers("SparseToDense", lengths=("output_shape",), when=gives_plain_tensors, moves=True, takes_empty=True)
 def to_dense(b: Builder, node: Node, indices: View, shape: View, values: View, default: View) -> View:
     base, (count, *_) = default.broadcast(result_shape(node)), indices.shape or (1,)
     positions = blank(b, int64, count)
-    require(b, call(b, entries.locate, indices, shape, node.attrs["validate_indices"], positions))
+    b.require_that(call(b, entries.locate, indices, shape, node.attrs["validate_indices"], positions))
     return placed(b, base.reshape([base.size]), values.broadcast([count]), positions).reshape(base.shape)
 
 
@@ -76,7 +44,7 @@ def to_dense(b: Builder, node: Node, indices: View, shape: View, values: View, d
 def reshape(b: Builder, node: Node, indices: View, old: View, new: View) -> list[View]:
     count, rank = result_shape(node)
     moved, shape = blank(b, int64, count * rank), blank(b, int64, rank)
-    require(b, call(b, entries.reshape, indices, count, old, new, moved, shape))
+    b.require_that(call(b, entries.reshape, indices, count, old, new, moved, shape))
     return [View.of(moved, [count, rank]), View.of(shape, [rank])]
 
 
@@ -85,7 +53,9 @@ def _filled_shapes(node: Node, new: Callable[[], Any]) -> list[Any]:
     return [indices, indices[:1], *others]
 
 
-@lowers("SparseFillEmptyRows", when=gives_plain_tensors, measures=_filled_shapes, takes_empty=True)
+@lowers(
+    "SparseFillEmptyRows", when=gives_plain_tensors, measures=_filled_shapes, moves=True, takes_empty=True
+)
 def fill_empty_rows(b: Builder, node: Node, indices: View, values: View, shape: View, default: View) -> Any:
     (total, rank), _, (height,), (count,) = (result_shape(node, slot) for slot in range(4))
     b.require(shape.shape, lambda i: shape.at(i) >= 0)

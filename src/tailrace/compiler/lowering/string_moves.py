@@ -1,4 +1,7 @@
-"""Ops that only move strings. Their rules for numbers move the strings' positions."""
+"""Ops that only move strings. Their rules for numbers move the strings' positions.
+
+They are those that declare `moves`, or whose rule does. Import this after their rules.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,7 +12,7 @@ from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.joining import concatenate
 from tailrace.compiler.lowering.measures import assume_shape
 from tailrace.compiler.lowering.retyping import retyped
-from tailrace.compiler.lowering.rules import RULES, RULES_FOR_STRINGS, Gain, Rule, StringUse, result_shape
+from tailrace.compiler.lowering.rules import RULES, RULES_ON_POSITIONS, Gain, Rule, StringUse, result_shape
 from tailrace.compiler.lowering.shaping import reshape
 from tailrace.compiler.lowering.string_views import Source, StringView, packed, vector, whole
 from tailrace.compiler.lowering.views import View
@@ -67,4 +70,4 @@ def _for_strings(rule: Rule) -> Rule:
     )
 
 
-RULES_FOR_STRINGS.update({name: _for_strings(RULES.get(name) or RULES["elementwise"]) for name in _MOVES})
+RULES_ON_POSITIONS.update({name: _for_strings(rule) for name, rule in RULES.items()})

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from tailrace.compiler.ir.kernels import Buffer
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.routines import blank, call, filled
+from tailrace.compiler.lowering.row_splits import multiples, require_splits
 from tailrace.compiler.lowering.rules import RULES_FOR_STRINGS, StringUse, integers, lowers, result_shape
-from tailrace.compiler.lowering.sparse import multiples, require, require_splits
 from tailrace.compiler.lowering.string_views import (
     Source,
     StringView,
@@ -241,7 +241,7 @@ def n_grams(b: Builder, node: Node, x: StringView, splits: View) -> list[View]:
     rows = b.measured(expr.select(has_tokens, expr.constant(splits.size, int64), 1), typical(splits.size))
     used = b.stored(View(splits.dtype, (rows,), splits.at).cast(int64))
     found, nbytes, cost = call(b, ngrams.measure, source, used, grammar)
-    require(b, cost <= string_arrays.MAX_TEXT_BYTES)
+    b.require_that(cost <= string_arrays.MAX_TEXT_BYTES)
     b.measure(count, found)
     out, ends = room_for(b, count, measured_bytes(b, nbytes, count)), filled(b, int64, splits.size)
     call(b, ngrams.fill, source, used, grammar, out, ends)

@@ -3,8 +3,8 @@
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.routines import blank, call
-from tailrace.compiler.lowering.rules import result_shape
-from tailrace.compiler.lowering.sparse import new_lengths, require_splits
+from tailrace.compiler.lowering.row_splits import require_splits
+from tailrace.compiler.lowering.rules import new_lengths, result_shape
 from tailrace.compiler.lowering.string_views import StringView, packed, room_for, whole
 from tailrace.compiler.lowering.text import lowers_strings
 from tailrace.compiler.lowering.views import Indices, View
