@@ -1,6 +1,7 @@
 """Decoding and resizing images whose size changes from call to call."""
 
 import io
+import threading
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from PIL import Image
 
 import tailrace as tr
 from tailrace.core.dispatch import raw
+from tailrace.formats.images import jpeg
 from tests.compiler.test_sizes import assert_agree, generalizing  # noqa: F401
 from tests.support.cases import noise
 from tests.support.graphs import Runner
@@ -31,6 +33,32 @@ def test_one_program_finishes_files_of_every_size_and_sampling(generalizing):  #
         for run in runners:
             np.testing.assert_array_equal(run(file)[0], whole)
     assert len(generalizing) >= len(files) - 6
+
+
+@pytest.mark.parametrize("mode", ["never", "always"])
+def test_a_loop_decodes_its_files_on_several_threads(mode, monkeypatch):
+    def thumbnails(files, count):
+        def turn(k, total):
+            return k + 1, total * 2 + tr.image.resize(raw.DecodeJpeg(items.read(k), channels=3), [4, 4])
+
+        items = tr.TensorArray(tr.string, tr.size(files)).unstack(files)
+        return tr.while_loop(lambda k, _: k < count, turn, [0, tr.zeros([4, 4, 3])])[1:]
+
+    def spy(data, **options):
+        decoded.append(threading.get_ident())
+        return decode(data, **options)
+
+    good = [image_file(90 + k, 100).item() for k in range(4)]
+    files = np.array([*good, good[0], good[0], image_file(8, 8).item(), good[1], good[2][:-40]], object)
+    run, decoded, decode = Runner(thumbnails, [files, np.int32(8)], mode), [], jpeg.decode_samples
+    monkeypatch.setenv("TAILRACE_THREADS", "1")
+    expected = run(files, np.int32(8))[0]
+    monkeypatch.setenv("TAILRACE_THREADS", "3")
+    monkeypatch.setattr(jpeg, "decode_samples", spy)
+    np.testing.assert_array_equal(run(files, np.int32(8))[0], expected)
+    assert decoded.count(threading.get_ident()) == 4
+    with pytest.raises(tr.errors.InvalidArgumentError, match=r"(?s)\(op DecodeJpeg\).*cut short"):
+        run(files, np.int32(9))
 
 
 def test_an_error_names_the_op_in_the_model():

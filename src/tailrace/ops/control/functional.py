@@ -6,16 +6,17 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tailrace.core import shapes
+from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, Attr
 from tailrace.core.cancellation import check_cancelled
-from tailrace.core.dtypes import Array
+from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Kernel, OpRole
 from tailrace.core.registry import declare, op
 from tailrace.core.resources import KernelContext
 from tailrace.core.static import Static
 from tailrace.ops.common.shape_functions import scalar_shape
+from tailrace.ops.lists.decoding_ahead import offering_files
 
 
 class Callee(Protocol):
@@ -107,7 +108,9 @@ class _While:
         return _invariant(state, body.infer)
 
     @staticmethod
-    def kernel(cond: Callee, body: Callee, context: KernelContext) -> Kernel:
+    def kernel(
+        cond: Callee, body: Callee, T: Sequence[DType], parallel_iterations: int, context: KernelContext
+    ) -> Kernel:
         goes_on, step = context.function(cond), context.function(body)
 
         def loop(state: Sequence[Array]) -> Sequence[Array]:
@@ -116,6 +119,8 @@ class _While:
                 state = step(*state)
             return state
 
+        if dtypes.variant in T and parallel_iterations > 1:
+            return lambda state: offering_files(loop, state, parallel_iterations)
         return loop
 
 

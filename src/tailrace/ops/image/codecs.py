@@ -21,6 +21,7 @@ from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
 from tailrace.formats.images import bmp, gif, jpeg, png, webp
 from tailrace.ops.common import operands
+from tailrace.ops.lists.decoding_ahead import decoding_ahead
 
 _SIGNATURES = re.compile(
     rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG\r\n\x1a\n)|(?P<GIF>GIF8)|(?P<BMP>BM)|(?P<WebP>RIFF....WEBP)"
@@ -118,7 +119,7 @@ class DecodeJpeg:
     @staticmethod
     def kernel(channels: int, attrs: Attrs) -> Kernel:
         read = _jpeg_reader(attrs)
-        return lambda contents: _still(_decode(contents, _INTERCHANGEABLE, channels, read_jpeg=read))
+        return decoding_ahead(lambda file: _still(_decode(file, _INTERCHANGEABLE, channels, read_jpeg=read)))
 
 
 @op("contents: string -> words: int32, repeat: int32", takes_bmp=False, recover=False, in_part=False)
@@ -132,12 +133,15 @@ class _DecodeSamples:
         return (None, None), (2,)
 
     @staticmethod
-    def compute(contents: Array, *, takes_bmp: bool, recover: bool, in_part: bool) -> jpeg.Samples:
-        operands.check_scalar(contents, "contents")
-        if (found := _SIGNATURES.match(contents.item())) and found.lastgroup == "JPEG":
-            return jpeg.decode_samples(contents.item(), recover=recover, in_part=in_part)
-        formats = (*_INTERCHANGEABLE, "BMP") if takes_bmp else _INTERCHANGEABLE
-        return jpeg.Samples.of(_still(_decode(contents, formats, 3, first_only=takes_bmp)))
+    def kernel(takes_bmp: bool, recover: bool, in_part: bool) -> Kernel:
+        def decode(contents: Array) -> jpeg.Samples:
+            operands.check_scalar(contents, "contents")
+            if (found := _SIGNATURES.match(contents.item())) and found.lastgroup == "JPEG":
+                return jpeg.decode_samples(contents.item(), recover=recover, in_part=in_part)
+            formats = (*_INTERCHANGEABLE, "BMP") if takes_bmp else _INTERCHANGEABLE
+            return jpeg.Samples.of(_still(_decode(contents, formats, 3, first_only=takes_bmp)))
+
+        return decoding_ahead(decode)
 
 
 @op("words: int32, repeat: int32 -> image: uint8")
@@ -185,7 +189,7 @@ class DecodePng:
 
     @staticmethod
     def kernel(channels: int, dtype: DType) -> Kernel:
-        return lambda contents: _still(_decode(contents, _INTERCHANGEABLE, channels, dtype))
+        return decoding_ahead(lambda file: _still(_decode(file, _INTERCHANGEABLE, channels, dtype)))
 
 
 @op("contents: string -> image: uint8", channels=0)
@@ -224,10 +228,13 @@ class DecodeImage:
         return shapes.unknown(4 if found.lastgroup in ("GIF", "WebP") else 3) if found else None
 
     @staticmethod
-    def compute(contents: Array, *, channels: int, dtype: DType, expand_animations: bool) -> Array:
-        formats = (*_INTERCHANGEABLE, "BMP")
-        pixels = _decode(contents, formats, channels, dtype, first_only=not expand_animations)
-        return pixels if expand_animations else _still(pixels)
+    def kernel(channels: int, dtype: DType, expand_animations: bool) -> Kernel:
+        def decode(contents: Array) -> Array:
+            formats = (*_INTERCHANGEABLE, "BMP")
+            pixels = _decode(contents, formats, channels, dtype, first_only=not expand_animations)
+            return pixels if expand_animations else _still(pixels)
+
+        return decoding_ahead(decode)
 
 
 @op("contents: string -> image_shape: output_type", output_type=INDEX.default(dtypes.int32))
