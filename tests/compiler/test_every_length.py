@@ -81,6 +81,14 @@ def test_an_image_is_padded_to_a_multiple_whether_or_not_it_is_one(mode):
     assert_serves(network, [3, 37, 41], [3], [(1, 4, 4), (2, 5, 6), (1, 8, 7), (3, 7, 12), (1, 30, 33)])
 
 
+def test_a_transposed_convolution_restores_odd_and_even_sizes():
+    def network(x):
+        y = tr.nn.conv2d_transpose(x[:, ::2, ::2], noise(3, 3, 8, 8), tr.shape(x), 2)
+        return tr.nn.relu(y + noise(8))
+
+    assert_serves(network, [3, 37, 41], [8], [(1, 2, 2), (2, 5, 6), (1, 8, 7), (3, 9, 13)])
+
+
 def test_the_gradient_of_a_filter_for_any_batch():
     def gradient(x):
         attrs = {"filter_sizes": [3, 3, 8, 8], "strides": [1] * 4, "padding": "SAME"}

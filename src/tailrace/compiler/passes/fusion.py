@@ -201,6 +201,10 @@ def _one_to_one(buffer: Buffer, reader: Kernel) -> tuple[Kernel, dict[Var, int]]
 
 
 def _absorb(write: Write, reader: Kernel) -> list[Kernel]:
+    # Where a piece's place varies, the digits of its address cannot be told apart, so fewer are better.
+    is_shifted = is_symbolic(*(piece.address.constant for piece in write.kernels))
+    if is_shifted and not (reader.tile or reader.combiner or reader.reduces):
+        reader = loops.simplified(reader)
     found = _one_to_one(write.out, reader)
     if found is None or len(write.kernels) * (len(reader.nodes) - 1) > 2 * MAX_KERNEL_NODES:
         return []
@@ -209,6 +213,9 @@ def _absorb(write: Write, reader: Kernel) -> list[Kernel]:
     absorbed = []
     for piece in write.kernels:
         values = {var: piece.address // stride % var.extent for var, stride in strides.items()}
+        if is_shifted and strides:  # The address lies within the buffer, although that cannot be proved.
+            *_, outermost = strides
+            values[outermost] = piece.address // strides[outermost]
         substitute = Substitution(values, {load: piece.value})
         address, value = substitute.index(reader.address), substitute(reader.value)
         if _scatters(address, piece.vars[-1]) if piece.tile else _divides_often(address, piece.vars):
