@@ -134,7 +134,12 @@ class ImportedNode(Node):
         if registry.is_missing(self.op_name, self, ImportedNode._gain_op):
             return True
         # The ops that our own rewrites make trust their inputs, so no file may name them.
-        return self.op_name.startswith("_") and not registry.lookup(self.op_name).is_listed
+        op = registry.lookup(self.op_name)
+        return not (op.is_listed or op.is_plugin)
+
+    @property
+    def shown_op(self) -> str:
+        return self.op_name  # An error in its attributes must not need them.
 
     def _gain_op(self) -> None:
         for name in ("is_stub", "attrs", "dtypes", "functions", "effect", "_slots"):
