@@ -15,6 +15,7 @@ from tailrace.compiler.cpu.target import host_target
 from tailrace.compiler.cpu.tiles import selection
 from tailrace.compiler.cpu.tiles.micro_kernels.interface import RowTable
 from tailrace.compiler.cpu.tiles.micro_kernels.plain import PlainKernel
+from tailrace.compiler.llvm import jit
 from tailrace.compiler.llvm.builder import I64, PTR, Code, type_of
 from tailrace.compiler.lowering.reductions import pointwise
 from tailrace.core import dtypes, errors, expr
@@ -128,3 +129,9 @@ def test_a_micro_kernel_with_other_types_is_one_class(machine, monkeypatch):
     (got,), found = run_natively(lambda x: raw.BiasAdd(raw.MatMul(x, w), bias), x)
     assert len(found.kernels) == 1
     np.testing.assert_array_equal(got, (x.astype(np.float64) @ w).astype(np.float32) + bias)
+
+
+def test_code_that_calls_a_missing_function_is_not_loaded():
+    text = "declare void @lacking()\ndefine void @f() {\n  call void @lacking()\n  ret void\n}"
+    with pytest.raises(errors.FailedPreconditionError, match="does not have"):
+        jit.Library(jit.compile_module(text, host_target()), host_target())

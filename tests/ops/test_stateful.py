@@ -19,7 +19,12 @@ from tests.support.tiers import checked_tier
 ROWS = [pytest.param(t, name, id=f"{t}-{name}") for t in stateful.table_names() for name in read_table(t)]
 NOT_NATIVE = {
     "the variable gets another shape": "stateful.variables-*_changes_shape",
-    "the rule does not take these types": "stateful.random-*Normal_float64",
+    "the rule does not take these types": """
+        stateful.random-*Normal_float64 stateful.scattering-Resource_division_truncates
+        stateful.scattering-Resource_bools
+    """,
+    "or these attributes": "stateful.scattering-Resource_point_ignored",
+    "or these shapes": "stateful.scattering-Resource_vector_of_row_numbers",
 }
 
 

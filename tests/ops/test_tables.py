@@ -44,7 +44,6 @@ NOT_NATIVE = {
         losses-no_rows losses-sparse_no_rows patches-rates_wider_than_the_image random-counter_too_long
         window_gradients-batch_norm_no_images ragged-gather_by_scalar
     """,
-    "the result's shape depends on what is fed": "slicing-slice_to_end slicing-slice_empty_at_end",
     "native code meets a NaN or an index out of range, and hands over": """
         gathering-gather_empty_*_unchecked gathering-nd_ignores_misses reductions-Arg*_passes_over_nan
         scattering-nan_Max scattering-nan_Min reductions-Arg*_of_bfloat16

@@ -302,6 +302,8 @@ def compiled(sequence):
 NOT_NATIVE = {
     "a list holds lists": "list_of_lists stacked_lists stored_nested",
     "the result's shape depends on what is fed": "gather_borrows_only_from_chosen",
+    "its elements differ in shape": "gather_ignores_other_shapes",
+    "it has a capacity": "zeros_forget_capacity",
 }
 
 

@@ -32,6 +32,8 @@ _ROUTINE_PASSES = (
     *("dead_arg_elimination", "simplify_cfg", "loop_rotate", "instruction_combine", "simplify_cfg"),
 )
 _DRAFT_PASSES = ("sroa", "simplify_cfg")
+# If one symbol is missing, LLVM silently leaves every external one null, and so this one too.
+_PROOF_OF_LINKING = "declare void @abort()\n@is_linked = global ptr @abort"
 
 # It takes the address of a PyMethodDef, the object that the function gets first, and None.
 new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
@@ -147,10 +149,14 @@ class Library:
         binding = llvm()
         require_executable_memory()
         require_room(_WORKING_BYTES + 4 * sum(map(len, (code, *linked))))
-        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(target))
+        self._engine = binding.create_mcjit_compiler(
+            binding.parse_assembly(_PROOF_OF_LINKING), _machine(target)
+        )
         for data in (*linked, code):
             self._engine.add_object_file(binding.ObjectFileRef.from_data(data))
         self._engine.finalize_object()
+        if not ctypes.c_void_p.from_address(self._engine.get_global_value_address("is_linked")).value:
+            raise FailedPreconditionError("the code calls a function that the process does not have")
 
     @calls_llvm
     def address(self, symbol: str) -> int:

@@ -10,12 +10,12 @@ from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.gathering import gather
 from tailrace.compiler.lowering.rules import integers, lowers, result_shape
 from tailrace.compiler.lowering.views import Indices, View
-from tailrace.core import dtypes, expr
+from tailrace.core import dtypes, expr, shapes
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import assume, maximum, minimum, span
 from tailrace.core.static import Static
 from tailrace.graph.nodes import Node
-from tailrace.ops.lists.element_types import MAX_LENGTH
+from tailrace.ops.lists.element_types import MAX_LENGTH, declared_shape
 
 
 @lowers("TensorListFromTensor", takes_empty=True)
@@ -99,7 +99,12 @@ def push(b: Builder, node: Node, items: View, item: View) -> View:
     return _updated(_resized(b, elements(node, items, item.shape), length), index, item)
 
 
-@lowers("TensorListPopBack", takes_empty=True)
+def _states_its_shape(node: Node) -> bool:
+    """Otherwise popping an element that was never set is an error, and native code cannot tell those."""
+    return shapes.is_known(declared_shape(node.inputs[1].static))
+
+
+@lowers("TensorListPopBack", fits=_states_its_shape, takes_empty=True)
 def pop(b: Builder, node: Node, items: View, _: View) -> list[View]:
     items = elements(node, items, result_shape(node, 1))
     assume(rest := items.shape[0] - 1)
