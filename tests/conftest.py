@@ -1,3 +1,4 @@
+import itertools
 import os
 
 import pytest
@@ -13,12 +14,19 @@ os.environ.update(
 )
 
 
+@pytest.fixture(scope="session")
+def unused_folders(tmp_path_factory):
+    """Their paths. Making a `tmp_path` lists all the earlier ones, which is too slow for every test."""
+    root = tmp_path_factory.mktemp("caches")
+    return (root / str(number) for number in itertools.count())
+
+
 @pytest.fixture(autouse=True)
-def private_settings(monkeypatch, tmp_path):
+def private_settings(monkeypatch, unused_folders):
     """No test sees the user's settings or code cache, or another test's."""
     for name in ("TAILRACE_JIT", "TAILRACE_CPU", "TAILRACE_THREADS", "TAILRACE_MEMORY_BUDGET"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("TAILRACE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("TAILRACE_CACHE_DIR", str(next(unused_folders)))
 
 
 @pytest.fixture(autouse=True)

@@ -3,9 +3,17 @@ import pytest
 from tailrace.compiler.cpu.runtime import loader
 from tailrace.compiler.cpu.target import host_targets
 
+TARGETS = list(host_targets())
+# The best target, and the commonest or else the oldest. `-m other_machine` runs the rest.
+USUAL = [(TARGETS[0], 3), ("avx2" if "avx2" in TARGETS[1:] else TARGETS[-1], 1)]
+
 
 @pytest.fixture(
-    params=[(cpu, threads) for cpu in host_targets() for threads in (1, 3)], ids=lambda p: "{}-{}".format(*p)
+    params=[
+        pytest.param((cpu, n), id=f"{cpu}-{n}", marks=() if (cpu, n) in USUAL else pytest.mark.other_machine)
+        for cpu in TARGETS
+        for n in (1, 3)
+    ]
 )
 def machine(request, monkeypatch):
     """Each instruction set that runs here, on one thread and on several that share even the smallest step."""
