@@ -31,19 +31,20 @@ def main(options: Namespace) -> None:
     cache.require_writable()
     start = time.perf_counter()
     sources, failures = _warm_up(open_model(options), options)
+    seconds = time.perf_counter() - start
     report = {
         "path": redact(options.path),
         "cache": str(cache.folder().absolute()),
         "cpu": target,
         "threads": wanted.threads,
-        "seconds": time.perf_counter() - start,
+        "seconds": seconds,
         "signatures": sources,
     }
     if options.json and not failures:
         print(json.dumps(report, indent=2))
     elif sources and not options.json:
         out = display.console()
-        took = display.amount(time.perf_counter() - start, "s")
+        took = display.amount(seconds, "s")
         display.heading(
             out, f"Compiled into {report['cache']}", f"{target}, {wanted.threads} threads, {took}"
         )

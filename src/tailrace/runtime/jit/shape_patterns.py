@@ -124,13 +124,12 @@ def _pattern(calls: Sequence[CallShapes], open_lengths: OpenLengths, is_bold: bo
     is_entry = {k for k, (_, axis) in open_lengths.items() if axis is None}
     for position in sorted(range(len(columns)), key=lambda k: (sum(columns[k]), k in is_entry)):
         column = columns[position]
+        equal = [k for k, other in bases.items() if other == column]
         if len(set(column)) > 1:
-            equal = [k for k, other in bases.items() if other == column]
             is_doubtful = is_bold and len(set(column)) < _FEWEST_WITNESSES
             term: tuple[int, Sequence[int]] | None
             term = (1, equal[:1]) if equal else None if is_doubtful else _multiple(column, bases)
         elif position in open_lengths and column[0] > (0 if is_bold else 1):
-            equal = [k for k, other in bases.items() if other == column]
             if is_bold and position not in is_entry:
                 equal = [k for k in equal if _may_be_tied(open_lengths[k], open_lengths[position], column[0])]
             term = (1, equal[:1]) if equal else terms[position] if position in is_entry else None
