@@ -226,6 +226,9 @@ from tailrace.api.values.inspection import print as print
 from tailrace.api.values.inspection import type_spec_from_value as type_spec_from_value
 from tailrace.api.values.tensor_spec import TensorSpec as TensorSpec
 from tailrace.core import errors as errors
+from tailrace.core.conversion_functions import (
+    register_tensor_conversion_function as register_tensor_conversion_function,
+)
 from tailrace.core.device_spec import DeviceSpec as DeviceSpec
 from tailrace.core.dispatch import convert_to_tensor as convert_to_tensor
 from tailrace.core.dtypes import DType as DType

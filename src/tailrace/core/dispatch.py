@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.core import dtypes, registry
+from tailrace.core import conversion_functions, dtypes, registry
 from tailrace.core.bound_op import BoundOp
 from tailrace.core.dtypes import DType
 from tailrace.core.eager_execution import failure, quiet
@@ -98,7 +98,8 @@ def convert_to_tensor(
 ) -> Tensor:
     """A tensor as it is, a variable's value, a list of tensors stacked, or anything else as a constant.
 
-    An object with the method `__tf_tensor__` converts itself.
+    An object with the method `__tf_tensor__` converts itself. See also
+    `register_tensor_conversion_function`.
     """
     wanted = None if dtype is None else dtypes.as_dtype(dtype)
     if wanted is None and dtype_hint is not None and not stands_for_tensor(value):
@@ -115,10 +116,11 @@ def _to_tensor(value: Any, dtype: DType | None, name: str | None = None) -> Tens
     if type(value) is float and dtype is dtypes.float32:
         return current().literal(Tensor(quiet().run(np.array, value, np.float32), dtype))
     if stands_for_tensor(value):
-        if not isinstance(tensor := value.__tf_tensor__(dtype, name), Operand):
-            cause = f"{type(value).__name__}.__tf_tensor__ gave a {type(tensor).__name__}, not a tensor"
-            raise invalid(cause, fix="return convert_to_tensor(...)", also=TypeError)
-        return tensor.as_tensor()
+        if isinstance(tensor := conversion_functions.convert(value, dtype, name), Operand):
+            return tensor.as_tensor()
+        if tensor is not NotImplemented:
+            cause = f"converting a {type(value).__name__} gave a {type(tensor).__name__}, not a tensor"
+            raise invalid(cause, fix="return convert_to_tensor(...)", also=TypeError).also(RuntimeError)
     if isinstance(value, Composite):
         error = InvalidArgumentError(f"expected a dense tensor, not a {type(value).__name__}")
         raise error.also(TypeError, ValueError)

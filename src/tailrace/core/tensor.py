@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from tailrace.core import dtypes, shapes
+from tailrace.core import conversion_functions, dtypes, shapes
 from tailrace.core.convert import to_array
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, invalid
@@ -283,7 +283,9 @@ def string_tensor(strings: Strings) -> Tensor:
 
 
 def stands_for_tensor(value: Any) -> bool:
-    return hasattr(value, "__tf_tensor__") and not isinstance(value, type)
+    if hasattr(value, "__tf_tensor__"):
+        return not isinstance(value, type)
+    return bool(conversion_functions.registered) and conversion_functions.has_conversion(value)
 
 
 def of_dtype(tensor: Tensor, wanted: DType | None) -> Tensor:
