@@ -12,12 +12,12 @@ def cases():
     for number, (table, program) in enumerate(everyday.programs()):
         for mode in ("eager", "traced", "open"):
             if mode not in SKIPPED_MODES.get(everyday.note(program), ()):
-                yield pytest.param(program, mode, id=f"{table}-{number}-{mode}")
+                yield pytest.param(table, program, mode, id=f"{table}-{number}-{mode}")
 
 
-@pytest.mark.parametrize(("program", "mode"), list(cases()))
-def test_matches_tensorflow(program, mode):
-    want = everyday.recorded(program, mode)
+@pytest.mark.parametrize(("table", "program", "mode"), list(cases()))
+def test_matches_tensorflow(table, program, mode):
+    want = everyday.recorded(table, program, mode)
     if not isinstance(want, str):
         everyday.assert_same_values(everyday.outcome(tr, program, mode), want)
         return

@@ -20,7 +20,6 @@ from tests.support.cases import assert_close, f32, i32, noise, strings
 from tests.support.recordings import read_recording
 
 FOLDER = Path(__file__).parents[1] / "api" / "everyday_programs"
-RECORDING = FOLDER / "recorded.json.gz"
 SEED = 7
 
 _SQUARE = noise(3, 3, dtype="float64")
@@ -79,6 +78,10 @@ def programs():
         for path in sorted(FOLDER.glob("*.txt"))
         for line in path.read_text("utf-8").splitlines()
     ]
+
+
+def recording(table):
+    return FOLDER / "recorded" / f"{table}.json.gz"
 
 
 def note(program):
@@ -160,10 +163,10 @@ def decode(dtype, shape, items):
     return np.array(list(map(read, items)), dtype).reshape(shape)
 
 
-def recorded(program, mode):
+def recorded(table, program, mode):
     """A list of arrays, or the name of an error's class. Only random programs differ once traced."""
-    assert program in read_recording(RECORDING), "run: python -m tools.record everyday"
-    found = read_recording(RECORDING)[program]
+    assert program in read_recording(recording(table)), f"run: python -m tools.record everyday/{table}"
+    found = read_recording(recording(table))[program]
     found = found["eager"] if mode == "eager" else found.get("traced", found["eager"])
     return found if isinstance(found, str) else [decode(*x) for x in found]
 

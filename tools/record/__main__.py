@@ -25,8 +25,8 @@ RECORDINGS = {
     "ops": Recording("tables", "Outputs or errors for the rows of tests/ops", "TABLE"),
     "gradients": Recording("tables", "First and second derivatives for the rows of tests/gradients", "TABLE"),
     "lookup": Recording("programs", "Each step of the scripts on lookup tables"),
-    "everyday": Recording("programs", "Values and gradients of the one-line programs of tests/api"),
-    "user_programs": Recording("programs", "Results of the whole programs of tests/api, eager and traced"),
+    "everyday": Recording("programs", "Values and gradients of the one-line programs of tests/api", "TABLE"),
+    "user_programs": Recording("programs", "Results of the whole programs of tests/api", "MODULE"),
     "autodiff": Recording("programs", "Tapes, traced functions, branches and loops"),
     "devices": Recording("programs", "Placement, executors and the configuration of devices"),
     "parallel": Recording("programs", "The parallel device"),
@@ -46,7 +46,7 @@ RECORDINGS = {
 
 def listing():
     usages = {name: f"{name}[/{x.part}]" if x.part else name for name, x in RECORDINGS.items()}
-    return "\n".join(f"{usages[name]:20}{recording.purpose}" for name, recording in RECORDINGS.items())
+    return "\n".join(f"{usages[name]:24}{recording.purpose}" for name, recording in RECORDINGS.items())
 
 
 def main():

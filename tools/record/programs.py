@@ -23,7 +23,7 @@ def record_lookup():
     write_recording(table_scripts.RECORDING, outcomes)
 
 
-def record_everyday():
+def record_everyday(*tables):
     def outcome(program, mode):
         try:
             return [everyday.encode(x) for x in everyday.outcome(tf, program, mode)]
@@ -33,17 +33,22 @@ def record_everyday():
 
     outcomes = {}
     for table, program in everyday.programs():
-        modes = ("eager", "traced") if table == "random" and everyday.note(program) != "eager" else ("eager",)
-        outcomes[program] = {mode: outcome(program, mode) for mode in modes}
-    write_recording(everyday.RECORDING, outcomes)
+        if table in tables or not tables:
+            differs_traced = table.startswith("random") and everyday.note(program) != "eager"
+            modes = ("eager", "traced") if differs_traced else ("eager",)
+            outcomes.setdefault(table, {})[program] = {mode: outcome(program, mode) for mode in modes}
+    for table, found in outcomes.items():
+        write_recording(everyday.recording(table), found)
 
 
-def record_user_programs():
+def record_user_programs(*modules):
     def outcome(name, mode):
         return [everyday.encode(x) for x in user_programs.outcome(tf, name, mode)]
 
-    modes, names = user_programs.MODES, user_programs.PROGRAMS
-    write_recording(user_programs.RECORDING, {x: {mode: outcome(x, mode) for mode in modes} for x in names})
+    for module in modules or user_programs.MODULES:
+        names = user_programs.programs_of(module)
+        outcomes = {name: {mode: outcome(name, mode) for mode in user_programs.MODES} for name in names}
+        write_recording(user_programs.recording(module), outcomes)
 
 
 def record_autodiff():

@@ -2,22 +2,30 @@
 
 import inspect
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 
-from tests.api.user_programs import data, numerics, training
 from tests.support import everyday
 from tests.support.recordings import read_recording
 
-RECORDING = Path(__file__).with_name("recorded.json.gz")
+FOLDER = Path(__file__).parent
+MODULES = sorted(path.stem for path in FOLDER.glob("[!_]*.py"))
 MODES = ("eager", "traced")
-PROGRAMS = {
-    name: program
-    for module in (training, numerics, data)
-    for name, program in inspect.getmembers(module, inspect.isfunction)
-    if program.__module__ == module.__name__
-}
+
+
+def programs_of(module):
+    found = import_module(f"{__name__}.{module}")
+    functions = inspect.getmembers(found, inspect.isfunction)
+    return {name: f for name, f in functions if f.__module__ == found.__name__ and name[0] != "_"}
+
+
+def recording(module):
+    return FOLDER / "recorded" / f"{module}.json.gz"
+
+
+PROGRAMS = {name: program for module in MODULES for name, program in programs_of(module).items()}
 
 
 def _untraced(function=None, **_):
@@ -35,5 +43,7 @@ def outcome(tf, name, mode):
 
 
 def recorded(name, mode):
-    assert name in read_recording(RECORDING), "run: python -m tools.record user_programs"
-    return [everyday.decode(*x) for x in read_recording(RECORDING)[name][mode]]
+    module = PROGRAMS[name].__module__.rpartition(".")[2]
+    outcomes = read_recording(recording(module))
+    assert name in outcomes, f"run: python -m tools.record user_programs/{module}"
+    return [everyday.decode(*x) for x in outcomes[name][mode]]
