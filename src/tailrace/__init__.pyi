@@ -198,6 +198,7 @@ from tailrace.api.plugins.gradients import RegisterGradient as RegisterGradient
 from tailrace.api.plugins.gradients import no_gradient as no_gradient
 from tailrace.api.plugins.ops import load_op_library as load_op_library
 from tailrace.api.sparse import edit_distance as edit_distance
+from tailrace.api.state.creators import variable_creator_scope as variable_creator_scope
 from tailrace.api.state.initializers import Constant as constant_initializer  # noqa: F401
 from tailrace.api.state.initializers import Ones as ones_initializer  # noqa: F401
 from tailrace.api.state.initializers import RandomNormal as random_normal_initializer  # noqa: F401

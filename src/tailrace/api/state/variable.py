@@ -1,16 +1,21 @@
 """`tr.Variable`: state that ops read and change through its handle."""
 
+import inspect
+import itertools
 import weakref
+from abc import ABCMeta
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from enum import Enum
-from typing import Any, NoReturn, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from tailrace.api.control.graph_scopes import control_dependencies, last_operation
+from tailrace.api.state.creators import has_creators, through_creators, without_creators
 from tailrace.api.state.trackable import announce
 from tailrace.core import shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
-from tailrace.core.errors import OpError, UnimplementedError, invalid
+from tailrace.core.errors import FailedPreconditionError, OpError, UnimplementedError, invalid
 from tailrace.core.indexing import get_item, slice_arguments
 from tailrace.core.opdef import as_array
 from tailrace.core.process.with_blocks import block
@@ -23,6 +28,8 @@ from tailrace.graph.build.node_scopes import current_prefix
 from tailrace.graph.build.symbolic import run_in_session
 from tailrace.graph.build.tracing import Trace, init_scope, lifted, note_new_variable, outermost
 
+_serials = itertools.count(1)
+
 
 class VariableSynchronization(Enum):
     AUTO, NONE, ON_WRITE, ON_READ = range(4)
@@ -32,7 +39,23 @@ class VariableAggregation(Enum):
     NONE, SUM, MEAN, ONLY_FIRST_REPLICA = range(4)
 
 
-class Variable(Operand):
+class _VariableClass(ABCMeta):
+    """Lets creators answer `Variable(...)`. A subclass is made as any class is, and may also be abstract."""
+
+    __instancecheck__, __subclasscheck__ = type.__instancecheck__, type.__subclasscheck__  # They are quicker.
+
+    if not TYPE_CHECKING:
+
+        def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
+            if cls is not Variable or not has_creators():
+                return super().__call__(*args, **kwargs)
+            bound = inspect.signature(cls.__init__).bind(None, *args, **kwargs)
+            bound.apply_defaults()
+            del bound.arguments["self"]
+            return through_creators(super().__call__, **bound.arguments)
+
+
+class Variable(Operand, metaclass=_VariableClass):
     """A tensor that can be assigned to. Used in an op, it stands for its value at that moment."""
 
     handle: Tensor
@@ -40,6 +63,8 @@ class Variable(Operand):
     # How replicas are kept alike. A plain variable has none, so, as in TensorFlow, it only keeps them.
     synchronization, aggregation = VariableSynchronization.AUTO, VariableAggregation.NONE
     _is_local = True  # If not, its value is on a foreign device, and only ops reach it.
+    initializer: Any = None  # Only a graph's variable has one.
+    _distribute_strategy: Any = None  # in whose scope it was made
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if cls is Variable and outermost().graph is not None:
@@ -51,20 +76,31 @@ class Variable(Operand):
         initial_value: Any = None,
         trainable: bool | None = None,
         validate_shape: bool = True,
-        *,
+        caching_device: Any = None,
         name: str | None = None,
+        variable_def: None = None,
         dtype: Any = None,
+        import_scope: None = None,
         constraint: Callable[[Tensor], Tensor] | None = None,
         synchronization: VariableSynchronization = VariableSynchronization.AUTO,
         aggregation: VariableAggregation = VariableAggregation.NONE,
         shape: Any = None,
+        experimental_enable_variable_lifting: bool | None = None,
     ) -> None:
-        """`initial_value` may be a function that gives it. With `shape`, later values may differ in shape."""
+        """`initial_value` may be a function that gives it. With `shape`, later values may differ in shape.
+
+        `caching_device` is a hint, and has no effect.
+        """
+        if variable_def is not None or import_scope is not None:
+            raise invalid("a variable cannot be made from a VariableDef", fix="give an initial value")
+        if experimental_enable_variable_lifting is False and isinstance(current().graph, Trace):
+            raise UnimplementedError("a variable cannot be local to one call of a function")
+        if constraint is not None and not callable(constraint):
+            raise invalid(f"a variable's constraint must be a function, not {constraint!r}")
         if initial_value is None:
             raise invalid("a variable needs an initial value")
-        if (synchronization, aggregation) != (self.synchronization, self.aggregation):
-            self.synchronization = VariableSynchronization(synchronization or 0)
-            self.aggregation = VariableAggregation(aggregation or 0)
+        self.synchronization = VariableSynchronization(synchronization or 0)
+        self.aggregation = VariableAggregation(aggregation or 0)
         if trainable is None:
             trainable = self.synchronization is not VariableSynchronization.ON_READ
         name = current_prefix() + (name or "Variable")
@@ -112,6 +148,15 @@ class Variable(Operand):
         return f"{self._state.name}:0"
 
     @property
+    def _shared_name(self) -> str:
+        return self.name.rpartition(":")[0]
+
+    @cached_property
+    def _unique_id(self) -> str:
+        """Optimizers keep their state for a variable under it."""
+        return f"{self._shared_name}_{next(_serials)}"
+
+    @property
     def trainable(self) -> bool:
         return self._trainable
 
@@ -143,6 +188,8 @@ class Variable(Operand):
 
     def value(self) -> Tensor:
         return self.as_tensor()
+
+    read_value_no_copy = value
 
     def read_value(self) -> Tensor:
         """On the device where ops now run, which need not be the variable's."""
@@ -179,6 +226,29 @@ class Variable(Operand):
     def _updated(self, read_value: bool = True) -> Any:
         return self if read_value else None
 
+    def load(self, value: Any, session: Any = None) -> None:
+        self.assign(value)
+
+    def eval(self, session: Any = None) -> Any:
+        raise FailedPreconditionError("an eager variable has no session", fix="use numpy()").also(
+            RuntimeError
+        )
+
+    def batch_scatter_update(
+        self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None
+    ) -> Any:
+        """As `scatter_update`, along the indices' last axis, for each position of their other axes."""
+        indices = convert_to_tensor(sparse_delta.indices)
+        if (rank := indices.ndim) is None:
+            raise invalid("the rank of the indices must be known")
+        lengths = raw.Shape(indices, out_type=indices.dtype)
+        batch = [
+            raw.BroadcastTo(raw.Reshape(raw.Range(0, lengths[k], 1), [-1] + [1] * (rank - 1 - k)), lengths)
+            for k in range(rank - 1)
+        ]
+        points = raw.Pack([*batch, indices], axis=rank)
+        return self.scatter_nd_update(points, sparse_delta.values, name)  # type: ignore[attr-defined]
+
     def sparse_read(self, indices: Any, name: str | None = None) -> Tensor:
         """Rows by number. The gradient is IndexedSlices."""
         return raw.ResourceGather(self.handle, indices, dtype=self.dtype, name=name)
@@ -202,7 +272,15 @@ class Variable(Operand):
     def __reduce__(self) -> tuple[Any, ...]:
         state = self.state
         value = Tensor(state.read(), self.dtype)
-        return _revived, (value, self.trainable, state.name, self.constraint, TensorShape(state.shape))
+        policy = self.synchronization, self.aggregation
+        return _revived, (
+            value,
+            self.trainable,
+            state.name,
+            self.constraint,
+            TensorShape(state.shape),
+            *policy,
+        )
 
     def __repr__(self) -> str:
         if not self._is_local:
@@ -278,6 +356,12 @@ class GraphVariable(Variable):
     def eval(self, session: Any = None, feed_dict: Mapping[Any, Any] | None = None) -> Any:
         return run_in_session(self, feed_dict, session)
 
+    def initialized_value(self) -> Tensor:
+        """Its value, or its initial value in a session where it has none yet."""
+        from tailrace.api.control.flow import cond
+
+        return cond(self.is_initialized(), self.read_value, lambda: self.initial_value)
+
     def load(self, value: Any, session: Any = None) -> None:
         """Give it a value in the session, without adding to the graph."""
         run_in_session(self.initializer, {self.initial_value: value}, session)
@@ -308,8 +392,18 @@ def on_device(name: str) -> AbstractContextManager[None]:
     return device(name)
 
 
-def _revived(value: Tensor, trainable: bool, name: str, constraint: Any, shape: TensorShape) -> Variable:
-    return Variable(value, trainable, name=name, constraint=constraint, shape=shape)
+def _revived(
+    value: Tensor,
+    trainable: bool,
+    name: str,
+    constraint: Any,
+    shape: TensorShape,
+    synchronization: VariableSynchronization = VariableSynchronization.AUTO,
+    aggregation: VariableAggregation = VariableAggregation.NONE,
+) -> Variable:
+    policy: dict[str, Any] = {"synchronization": synchronization, "aggregation": aggregation}
+    with without_creators():
+        return Variable(value, trainable, name=name, constraint=constraint, shape=shape, **policy)
 
 
 def _refuse_in_place(symbol: str, instead: str) -> Callable[[Variable, Any], NoReturn]:

@@ -133,3 +133,14 @@ def block(function: Callable[_Arguments, Iterator[_Value]]) -> Callable[_Argumen
         return _GeneratorBlock(partial(function, *arguments, **options))
 
     return call
+
+
+@block
+def set_to(variable: ContextVar[_Value], change: Callable[[_Value], _Value]) -> Iterator[None]:
+    """Inside this block, the setting has what `change` makes of its value at the block's start."""
+    outer = variable.get()
+    try:
+        variable.set(change(outer))
+        yield
+    finally:
+        variable.set(outer)

@@ -1,0 +1,1 @@
+"""Distribution strategies: running one step on several replicas, and keeping their variables alike."""
