@@ -40,6 +40,7 @@ RECORDINGS = {
     "saved_objects": Recording("saving", "SavedModels of Python objects, with the answers to each use"),
     "training": Recording("saving", "Modules, optimizers and checkpoints, with some of their files"),
     "v1_names": Recording("package_data", "For the package: how the names of `compat.v1` differ from TF2's"),
+    "tensorflow_names": Recording("standin_names", "For the stand-in: TensorFlow's public and private names"),
     "lacking_ops": Recording("package_data", "For the package: the outputs of the ops that tailrace lacks"),
 }
 

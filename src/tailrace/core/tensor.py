@@ -28,7 +28,13 @@ class FreshArrays(list[Array]):
     __slots__ = ()
 
 
-class Operand:
+class TensorLike:
+    """What `is_tensor` accepts. A subclass from another library, such as Keras's variable, has `__tf_tensor__`."""
+
+    __slots__ = ()
+
+
+class Operand(TensorLike):
     """What ops take as it is: a tensor, a variable or a sparse gradient."""
 
     __slots__ = ()
@@ -178,9 +184,10 @@ class Tensor(Operand):
     on those; the subclasses are symbolic, pending, on another device, packed strings or a variable's handle.
     """
 
-    __slots__ = ("__weakref__", "_array", "_strings", "assign", "dtype")
+    # Libraries hang their own attributes on tensors, as Keras does with masks. The dict is made on first use.
+    __slots__ = ("__dict__", "__weakref__", "_array", "_strings", "dtype")
     _strings: Strings  # Only a string tensor that has met a packed op has it.
-    assign: Callable[..., Any]  # Only a slice of a variable has it.
+    assign: Callable[..., Any]  # Only a slice of a variable has it, in its dict.
     owner: Any = None  # Its device, if that is foreign: see `runtime.devices`.
 
     def __init__(self, array: Array, dtype: DType) -> None:

@@ -39,6 +39,10 @@ def set_seed(seed: int | None) -> None:
     restart_streams()
 
 
+def global_seed() -> int | None:
+    return _global.seed
+
+
 def _seed_in(graph: Any) -> int | None:
     while isinstance(graph, Trace) and "seed" not in vars(graph):
         graph = graph.outer.graph

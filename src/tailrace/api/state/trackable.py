@@ -10,11 +10,18 @@ and overrides what it needs:
 `saving.objects` walks these. An asset or a constant table overrides nothing: it is a node without values.
 """
 
+import functools
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tailrace.core.dtypes import Array
+from tailrace.core.errors import invalid
 from tailrace.core.static import Static
+
+_Child = TypeVar("_Child")
+_CHOSEN = "_self_chosen_children"
 
 # Each is told of every new variable and every assignment to a trackable's attribute, with the variable
 # or the trackable. A restore listens for as long as it has values that nothing has claimed.
@@ -39,9 +46,27 @@ class Slot(NamedTuple):
 
 
 class Trackable:
-    def _trackable_children(self) -> Mapping[str, Any]:
-        """In order. Values that cannot be tracked, such as numbers, may be among them and are skipped."""
-        return vars(self)
+    _self_setattr_tracking = True  # While it is false, the attributes that are set are not children.
+
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> Mapping[str, Any]:
+        """In order. Values that cannot be tracked, such as numbers, may be among them and are skipped.
+
+        `save_type` is "checkpoint" or "savedmodel".
+        """
+        own = vars(self)
+        if (chosen := own.get(_CHOSEN)) is None:
+            return own
+        left_out = {_CHOSEN, *chosen.left_out}
+        return {name: x for name, x in (chosen.added | own).items() if name not in left_out}
+
+    def _track_trackable(self, trackable: _Child, name: str, overwrite: bool = False) -> _Child:
+        """Add a child that need not be an attribute. An attribute of the same name replaces it."""
+        chosen = _chosen_by(self)
+        if not overwrite and chosen.added.get(name, trackable) is not trackable:
+            raise invalid(f"there is already a child named {name!r}", fix="pass overwrite=True")
+        chosen.added[name] = trackable
+        announce(self)
+        return trackable
 
     def _stored_state(self) -> StoredState | None:
         return None
@@ -54,8 +79,56 @@ class Trackable:
 
         def __setattr__(self, name: str, value: Any) -> None:
             super().__setattr__(name, value)
+            if not self._self_setattr_tracking:
+                _chosen_by(self).left_out.add(name)
+            elif chosen := vars(self).get(_CHOSEN):
+                chosen.left_out.discard(name)
             if listeners:
                 announce(self)
+
+        def __delattr__(self, name: str) -> None:
+            super().__delattr__(name)
+            if chosen := vars(self).get(_CHOSEN):
+                chosen.added.pop(name, None)
+
+
+class AutoTrackable(Trackable):
+    """The base of other libraries' objects. As in TensorFlow, mappings of their own classes are not children."""
+
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        return {
+            name: x
+            for name, x in super()._trackable_children(save_type).items()
+            if type(x) in (dict, OrderedDict) or isinstance(x, Trackable) or not isinstance(x, Mapping)
+        }
+
+
+@dataclass
+class _Chosen:
+    """How an object's children differ from its attributes."""
+
+    added: dict[str, Any] = field(default_factory=dict)
+    left_out: set[str] = field(default_factory=set)
+
+
+def _chosen_by(trackable: Trackable) -> _Chosen:
+    own = vars(trackable)
+    return own.get(_CHOSEN) or own.setdefault(_CHOSEN, _Chosen())
+
+
+def without_tracking(method: Callable[..., _Child]) -> Callable[..., _Child]:
+    """Decorate a method, so that the attributes that it sets are not children."""
+
+    @functools.wraps(method)
+    def untracked(self: Any, /, *args: Any, **kwargs: Any) -> _Child:
+        before = getattr(self, "_self_setattr_tracking", True)
+        vars(self)["_self_setattr_tracking"] = False
+        try:
+            return method(self, *args, **kwargs)
+        finally:
+            vars(self)["_self_setattr_tracking"] = before
+
+    return untracked
 
 
 def announce(changed: Any) -> None:

@@ -15,7 +15,7 @@ from tailrace.core import dtypes, nest, protos
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import invalid
 from tailrace.core.scope import current
-from tailrace.core.tensor import Operand, Tensor, constant
+from tailrace.core.tensor import Tensor, TensorLike, constant
 from tailrace.formats.tensors import decode_tensor, encode_tensor
 from tailrace.graph.build.symbolic import SymbolicTensor
 
@@ -25,7 +25,7 @@ TypeSpec = Spec
 
 def is_tensor(x: Any) -> bool:
     """Variables, and sparse and ragged tensors, count."""
-    return isinstance(x, Operand | SparseTensor | RaggedTensor)
+    return isinstance(x, TensorLike | SparseTensor | RaggedTensor)
 
 
 def is_symbolic_tensor(tensor: Any) -> bool:

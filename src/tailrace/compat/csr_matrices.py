@@ -1,0 +1,1 @@
+"""Sparse matrices in compressed-row form, which Keras uses to multiply two sparse tensors."""

@@ -1,0 +1,71 @@
+"""The paths under `tensorflow` that mean something other than the same path under `tailrace`.
+
+A private path needs no entry if TensorFlow has a public name for the same object.
+"""
+
+_VERSION = "2.22.1"
+_INTERNAL = "tailrace.compat.internal"
+
+CONSTANTS = {
+    "__version__": _VERSION,
+    "__git_version__": "tailrace",
+    "version.VERSION": _VERSION,
+    "version.GIT_VERSION": "tailrace",
+}
+
+# Other paths under `tensorflow`, for a name and all that is below it.
+SAME_AS = {
+    "compat.v2": "",
+    "compat.v1.compat": "compat",
+    "compat.v1.keras": "keras",
+    "compat.v1.version": "version",
+    "compat.v1.__internal__": "__internal__",
+    "compat.v1.__version__": "__version__",
+    "compat.v1.VERSION": "__version__",
+    "initializers": "keras.initializers",
+    "losses": "keras.losses",
+    "metrics": "keras.metrics",
+    "optimizers": "keras.optimizers",
+    "__internal__.EagerTensor": "python.framework.ops.EagerTensor",
+    "python.framework.dtypes": "dtypes",
+    "python.framework.errors": "errors",
+    "python.framework.errors_impl": "errors",
+    "python.framework.ops.convert_to_tensor": "compat.v1.convert_to_tensor",
+    "python.framework.ops.name_scope": "compat.v1.name_scope",
+    "python.framework.ops.Tensor": "Tensor",
+    "python.types.distribute.DistributedDataset": "distribute.DistributedDataset",
+}
+
+# Objects, as "module:attribute".
+ALIASES = {
+    "keras": "keras._tf_keras.keras",
+    "__internal__.CompositeTensor": "tailrace.core.nest:Composite",
+    "__internal__.FuncGraph": "tailrace.graph.build.tracing:Trace",
+    "__internal__.smart_cond.smart_cond": f"{_INTERNAL}:smart_cond",
+    "__internal__.tracking.AutoTrackable": "tailrace.api.state.trackable:AutoTrackable",
+    "__internal__.tracking.Trackable": "tailrace.api.state.trackable:Trackable",
+    "__internal__.tracking.no_automatic_dependency_tracking": "tailrace.api.state.trackable:without_tracking",
+    "__internal__.types.Tensor": "tailrace.core.tensor:TensorLike",
+    "compiler.tf2xla.python.xla.dynamic_update_slice": f"{_INTERNAL}:dynamic_update_slice",
+    "python.eager.context.async_wait": f"{_INTERNAL}:async_wait",
+    "python.eager.context.context": f"{_INTERNAL}:EagerContext",
+    "python.eager.context.global_seed": "tailrace.api.random.seeds:global_seed",
+    "python.framework.config.disable_op_determinism": f"{_INTERNAL}:disable_op_determinism",
+    "python.framework.config.is_op_determinism_enabled": f"{_INTERNAL}:is_op_determinism_enabled",
+    "python.framework.ops.EagerTensor": f"{_INTERNAL}:EagerTensor",
+    "python.ops.linalg.sparse.sparse_csr_matrix_ops": "tailrace.compat.csr_matrices",
+    "python.trackable.data_structures.ListWrapper": f"{_INTERNAL}:ListWrapper",
+    "python.trackable.data_structures._DictWrapper": f"{_INTERNAL}:DictWrapper",
+}
+
+# Keras imports these as it starts, and uses them only for what tailrace leaves out.
+EMPTY_MODULES = ("experimental.dtensor",)
+
+_KERAS_2 = "It belongs to Keras 2; use Keras 3."
+OUT_OF_SCOPE = {
+    "feature_column": "Use Keras's preprocessing layers, or keras.utils.FeatureSpace.",
+    "layers": _KERAS_2,
+    "lite": "Convert and run TFLite models with LiteRT.",
+    "nn.rnn_cell": _KERAS_2,
+    "tpu": "It does not run on TPUs.",
+}

@@ -1,0 +1,19 @@
+"""Libraries that must not import TensorFlow know its objects by the names and modules of their classes."""
+
+from tailrace_standin import lookup
+
+# Each is a private path that `lookup` finds, so that the classes can still be pickled.
+_PATHS = (
+    "python.framework.tensor.Tensor",
+    "python.framework.sparse_tensor.SparseTensor",
+    "python.ops.ragged.ragged_tensor.RaggedTensor",
+    "python.data.ops.dataset_ops.DatasetV2",
+    "python.types.distribute.DistributedDataset",
+)
+
+
+def rename() -> None:
+    for path in filter(lookup._exists, _PATHS):
+        kind = lookup.find(path)
+        kind.__module__, _, kind.__name__ = f"tensorflow.{path}".rpartition(".")
+        kind.__qualname__ = kind.__name__
