@@ -54,7 +54,7 @@ def record_tensorflow_names():
                 public_paths.setdefault(id(value), f"{path}.{name}".lstrip("."))
     prefixes = tuple(f"tensorflow.python.{package}." for package in PRIVATE.split())
     for path, module in list(sys.modules.items()):
-        if path.startswith(prefixes) and not path.endswith("standard_ops"):  # That one repeats the others.
-            if names := private_names(module, public_paths):
-                lines[path.removeprefix("tensorflow.")] = names
+        is_wanted = path.startswith(prefixes) and not path.endswith("standard_ops")  # It repeats the others.
+        if is_wanted and (names := private_names(module, public_paths)):
+            lines[path.removeprefix("tensorflow.")] = names
     FILE.write_text(HEADING + "".join(f"{path}: {' '.join(lines[path])}\n" for path in sorted(lines)))

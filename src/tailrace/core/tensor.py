@@ -29,7 +29,7 @@ class FreshArrays(list[Array]):
 
 
 class TensorLike:
-    """What `is_tensor` accepts. A subclass from another library, such as Keras's variable, has `__tf_tensor__`."""
+    """What `is_tensor` accepts. Another library's subclass, as Keras's variable is, has `__tf_tensor__`."""
 
     __slots__ = ()
 

@@ -5,6 +5,7 @@ A private path needs no entry if TensorFlow has a public name for the same objec
 
 _VERSION = "2.22.1"
 _INTERNAL = "tailrace.compat.internal"
+_STRATEGY = "tailrace.api.distribute.strategy"
 
 CONSTANTS = {
     "__version__": _VERSION,
@@ -41,6 +42,8 @@ ALIASES = {
     "keras": "keras._tf_keras.keras",
     "__internal__.CompositeTensor": "tailrace.core.nest:Composite",
     "__internal__.FuncGraph": "tailrace.graph.build.tracing:Trace",
+    "__internal__.distribute.interim.maybe_merge_call": f"{_STRATEGY}:maybe_merge_call",
+    "__internal__.distribute.strategy_supports_no_merge_call": f"{_STRATEGY}:strategy_supports_no_merge_call",
     "__internal__.smart_cond.smart_cond": f"{_INTERNAL}:smart_cond",
     "__internal__.tracking.AutoTrackable": "tailrace.api.state.trackable:AutoTrackable",
     "__internal__.tracking.Trackable": "tailrace.api.state.trackable:Trackable",

@@ -93,7 +93,7 @@ class Trackable:
 
 
 class AutoTrackable(Trackable):
-    """The base of other libraries' objects. As in TensorFlow, mappings of their own classes are not children."""
+    """For other libraries' objects. As in TensorFlow, mappings of their own classes are not children."""
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
         return {

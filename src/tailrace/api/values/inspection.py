@@ -15,7 +15,7 @@ from tailrace.core import dtypes, nest, protos
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import invalid
 from tailrace.core.scope import current
-from tailrace.core.tensor import Tensor, TensorLike, constant
+from tailrace.core.tensor import Operand, Tensor, TensorLike, constant
 from tailrace.formats.tensors import decode_tensor, encode_tensor
 from tailrace.graph.build.symbolic import SymbolicTensor
 
