@@ -14,6 +14,7 @@ HEADING = """\
 # These are Keras's, or repeat other names, or have an error of their own.
 NOT_ENTERED = {"compat.v2", "compat.v1.compat", "keras", "raw_ops", "compat.v1.keras", "compat.v1.raw_ops"}
 NOT_ENTERED |= {"initializers", "losses", "metrics", "optimizers"}
+GENERATED = ("tensorflow._api.", "tensorflow.experimental")
 # The private packages from which libraries import.
 PRIVATE = "checkpoint client data.ops distribute eager framework lib module ops platform saved_model summary"
 PRIVATE += " training util"
@@ -35,7 +36,7 @@ def public_names(module):
 
 
 def is_generated_module(value):
-    return inspect.ismodule(value) and vars(value).get("__name__", "").startswith("tensorflow._api.")
+    return inspect.ismodule(value) and vars(value).get("__name__", "").startswith(GENERATED)
 
 
 def private_names(module, public_paths):

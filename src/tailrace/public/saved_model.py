@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 from tailrace.api.state.asset import Asset
-from tailrace.api.state.trackable import Trackable
+from tailrace.api.state.trackable import Trackable, TrackableResource
 from tailrace.core.errors import NotFoundError, UnimplementedError, invalid
 from tailrace.core.scope import current, wait_for_queue
 from tailrace.formats.files import PathLike, as_path
@@ -18,12 +19,14 @@ __all__ = [
     "Asset",
     "SaveOptions",
     "contains_saved_model",
+    "experimental",
     "load",
     "save",
 ]
 
 DEFAULT_SERVING_SIGNATURE_DEF_KEY = model.DEFAULT_SIGNATURE
 SERVING = "serve"
+experimental = SimpleNamespace(TrackableResource=TrackableResource)
 
 
 class NoSavedModelError(NotFoundError, OSError):

@@ -13,6 +13,7 @@ if TYPE_CHECKING:  # Reading a checkpoint's tensors needs none of what these imp
     from tailrace.cluster.spec import ClusterSpec as ClusterSpec
     from tailrace.saving.checkpoint.checkpoint import Checkpoint as Checkpoint
     from tailrace.saving.checkpoint.manager import CheckpointManager as CheckpointManager
+    from tailrace.saving.objects import TrackableView as TrackableView
 else:
     __getattr__, __dir__ = lazy_names(globals(), __file__)
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from tailrace.api.functions.concrete_function import ConcreteFunction
 from tailrace.api.functions.function import Function
-from tailrace.api.state.trackable import StoredState, Trackable
+from tailrace.api.state.trackable import StoredState, Trackable, unwrapped
 from tailrace.api.state.variable import Variable
 from tailrace.core import dtypes, protos
 from tailrace.core.errors import OpError, invalid
@@ -32,11 +32,13 @@ _FUNCTIONS = (Function, ConcreteFunction)
 _CONTAINERS = (list, tuple, Mapping)
 
 
-def children_of(value: Any, kinds: tuple[type, ...] = _OBJECTS) -> dict[str, Any]:
+def children_of(
+    value: Any, kinds: tuple[type, ...] = _OBJECTS, save_type: str = "checkpoint"
+) -> dict[str, Any]:
     """Its parts that are of these kinds or are containers, by name."""
     named: list[tuple[Any, Any]] = []
     if isinstance(value, Trackable):
-        named += value._trackable_children().items()
+        named += value._trackable_children(save_type).items()
     elif isinstance(value, Mapping):
         named += value.items()
     elif isinstance(value, list | tuple):
@@ -46,7 +48,7 @@ def children_of(value: Any, kinds: tuple[type, ...] = _OBJECTS) -> dict[str, Any
     for name, child in named:
         if isinstance(name, str):
             if isinstance(child, (*kinds, list, Mapping)) or _holds(child, (*kinds, list, Mapping)):
-                children[name] = child
+                children[name] = unwrapped(child)
         elif _holds(child, kinds):
             raise invalid(
                 f"a dict has something to save under the key {name!r}, which is not a string",
@@ -55,9 +57,9 @@ def children_of(value: Any, kinds: tuple[type, ...] = _OBJECTS) -> dict[str, Any
     return children
 
 
-def children_and_functions(value: Any) -> dict[str, Any]:
+def children_and_functions(value: Any, kinds: tuple[type, ...] = _OBJECTS) -> dict[str, Any]:
     """With the `tr.function`s and concrete functions that it holds, and those that are its methods."""
-    children = children_of(value, (*_OBJECTS, *_FUNCTIONS))
+    children = children_of(value, (*kinds, *_FUNCTIONS), "savedmodel")
     if isinstance(value, Trackable):
         members = {name: x for cls in reversed(type(value).__mro__) for name, x in vars(cls).items()}
         for name in sorted(members.keys() - vars(value).keys()):
@@ -191,3 +193,23 @@ class ObjectGraph:
                 tensors.append(Saved(node.key(state) + suffix, array, static.dtype))
         graph = as_array(self.to_proto().SerializeToString())
         return [*tensors, Saved(OBJECT_GRAPH_KEY, graph, dtypes.string)]
+
+
+class TrackableView:
+    """The objects that can be reached from a root. A subclass may override `children`."""
+
+    def __init__(self, root: Any) -> None:
+        self.root = root
+
+    @classmethod
+    def children(cls, obj: Any, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        return children_and_functions(obj) if save_type == "savedmodel" else children_of(obj)
+
+    def descendants(self) -> list[Any]:
+        """Breadth first, starting with the root."""
+        found, seen = [self.root], {identity(self.root)}
+        for value in found:  # It grows meanwhile.
+            new = {identity(x): x for x in self.children(value).values() if identity(x) not in seen}
+            found += new.values()
+            seen |= new.keys()
+        return found

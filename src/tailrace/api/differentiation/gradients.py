@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from tailrace.api.functions.concrete_function import variables_behind
+from tailrace.api.state.trackable import unwrapped
 from tailrace.api.state.variable import Variable
 from tailrace.api.values.ragged_tensor import RaggedTensor
 from tailrace.api.values.sparse_tensor import SparseTensor
@@ -49,7 +50,7 @@ def _laid_out(gradients: Any, sources: Any) -> Any:
 def _watchable(value: Any) -> Tensor:
     if isinstance(value, Tensor):
         return value
-    if isinstance(value, Variable):
+    if isinstance(value := unwrapped(value), Variable):
         return value.handle
     raise InvalidArgumentError(
         f"a gradient is taken with respect to tensors and variables, not to a {type(value).__name__}",

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tailrace.api.lookup.initializers import TableInitializer
-from tailrace.api.state.trackable import StoredState, Trackable
+from tailrace.api.state.trackable import StoredState, Trackable, TrackableResource
 from tailrace.api.values.composite import RaggedTensor, SparseTensor
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
@@ -24,9 +24,7 @@ def _on_values(function: Callable[[Tensor], Tensor], keys: Any, dtype: DType) ->
     return function(convert_to_tensor(keys, dtype))
 
 
-class HashTable(Trackable):
-    """`_create_resource` and `_initialize` are the ops that a SavedModel runs to make the table again."""
-
+class HashTable(TrackableResource):
     def __init__(self, key_dtype: Any, value_dtype: Any, default_value: Any, name: str) -> None:
         self.key_dtype, self.value_dtype = dtypes.as_dtype(key_dtype), dtypes.as_dtype(value_dtype)
         self.default_value = lifted(convert_to_tensor(default_value, self.value_dtype))
@@ -34,12 +32,6 @@ class HashTable(Trackable):
         with init_scope():
             self.resource_handle = self._create_resource()
             self._initialize()
-
-    def _create_resource(self) -> Tensor:
-        raise NotImplementedError
-
-    def _initialize(self) -> None:
-        pass
 
     def _find(self, keys: Tensor, default: Tensor, name: str | None) -> Tensor:
         found: Tensor = raw.LookupTableFindV2(self.resource_handle, keys, default, name=name)

@@ -16,9 +16,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from tailrace.api.control.device_scopes import device as device_scope
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import invalid
 from tailrace.core.static import Static
+from tailrace.core.tensor import Tensor, TensorLike
+from tailrace.graph.build.tracing import init_scope
 
 _Child = TypeVar("_Child")
 _CHOSEN = "_self_chosen_children"
@@ -101,6 +104,31 @@ class AutoTrackable(Trackable):
             for name, x in super()._trackable_children(save_type).items()
             if type(x) in (dict, OrderedDict) or isinstance(x, Trackable) or not isinstance(x, Mapping)
         }
+
+
+class TrackableResource(Trackable):
+    """A table or the like. A SavedModel runs `_create_resource` and `_initialize` to make it again."""
+
+    def __init__(self, device: str = "") -> None:
+        self._resource_device = device
+
+    @functools.cached_property
+    def resource_handle(self) -> Tensor:
+        with init_scope(), device_scope(self._resource_device):
+            return self._create_resource()
+
+    def _create_resource(self) -> Tensor:
+        raise NotImplementedError
+
+    def _initialize(self) -> None:
+        pass
+
+
+def unwrapped(value: Any) -> Any:
+    """The variable inside another library's, which TensorFlow's protocol marks. Anything else is as it is."""
+    is_wrapper = isinstance(value, TensorLike) and getattr(value, "_should_act_as_resource_variable", False)
+    inner = value.value if is_wrapper else None
+    return inner if hasattr(inner, "handle") else value
 
 
 @dataclass

@@ -128,7 +128,7 @@ class Optimizer(Trackable):
         paired = [slot for pair in zip(*lists[:2], strict=True) for slot in pair]
         return [self._iterations, *rate, *paired, *(slot for rest in lists[2:] for slot in rest)]
 
-    def _trackable_children(self) -> Mapping[str, Any]:
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> Mapping[str, Any]:
         return {
             "_variables": self.variables,
             "_trainable_variables": self._trainable_variables,

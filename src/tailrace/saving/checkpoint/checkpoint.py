@@ -56,7 +56,7 @@ class Checkpoint(Trackable):
         if isinstance(counter := own.get("save_counter"), Variable):
             self._save_counter = counter
 
-    def _trackable_children(self) -> Mapping[str, Any]:
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> Mapping[str, Any]:
         children = {name: x for name, x in vars(self).items() if name not in ("_root", "_save_counter")}
         return children | {"save_counter": self._save_counter}
 

@@ -44,7 +44,7 @@ class LoadedObject(Trackable):
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *self._loaded_names})
 
-    def _trackable_children(self) -> Mapping[str, Any]:
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> Mapping[str, Any]:
         return {name: self._loaded_child(name) for name in self._loaded_names} | vars(self)
 
     def _slot_variables(self) -> Iterable[Slot]:

@@ -260,7 +260,7 @@ class Model(LoadedObject):
             return listed
         return [x for x in self._loaded_from.reviver.root_variables() if x.trainable]
 
-    def _trackable_children(self) -> Mapping[str, Any]:
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> Mapping[str, Any]:
         children = {name: x for name, x in super()._trackable_children().items() if name != "signatures"}
         if self._loaded_as < 0:
             return self._loaded_from.reviver.graph_objects | children

@@ -19,7 +19,7 @@ from tailrace.saving.load.model import DEFAULT_SIGNATURE, Model
 from tailrace.saving.load.resources import LoadedResource
 from tailrace.saving.load.reviver import SAVEABLE
 from tailrace.saving.load.signatures import Signature, Signatures
-from tailrace.saving.objects import ObjectGraph, children_and_functions, children_of
+from tailrace.saving.objects import ObjectGraph, children_and_functions
 from tailrace.saving.save import serving
 
 RESOURCE_FUNCTIONS = ("_create_resource", "_initialize")
@@ -59,18 +59,16 @@ class SaveableView:
         root = self._root
         if isinstance(root, Model) and root.signatures:
             return serving.by_key(root.signatures)
-        children = self._children(root)
-        if "_default_save_signature" in children:
-            return {DEFAULT_SIGNATURE: children["_default_save_signature"]}
-        fitting = [
-            x for x in children.values() if isinstance(x, Function | ConcreteFunction) and _can_serve(x)
-        ]
+        if (own := getattr(root, "_default_save_signature", None)) is not None:
+            return {DEFAULT_SIGNATURE: own}
+        children = self._children(root).values()
+        fitting = [x for x in children if isinstance(x, Function | ConcreteFunction) and _can_serve(x)]
         return {DEFAULT_SIGNATURE: fitting[0]} if len(fitting) == 1 else {}
 
     def _children(self, value: Any) -> Mapping[str, Any]:
         if isinstance(value, Signatures):
             return _traced_signatures(value)
-        children = children_and_functions(value) | children_of(value, SAVEABLE)
+        children = children_and_functions(value, SAVEABLE)
         children = {
             name: x.concrete_function if isinstance(x, Signature) else x for name, x in children.items()
         }
