@@ -1,0 +1,36 @@
+"""`tr.signal`: Fourier transforms, windows and spectrograms, along the last axes."""
+
+from tailrace.api.signal.fourier import dct as dct
+from tailrace.api.signal.fourier import fft as fft
+from tailrace.api.signal.fourier import fft2d as fft2d
+from tailrace.api.signal.fourier import fft3d as fft3d
+from tailrace.api.signal.fourier import fftnd as fftnd
+from tailrace.api.signal.fourier import fftshift as fftshift
+from tailrace.api.signal.fourier import idct as idct
+from tailrace.api.signal.fourier import ifft as ifft
+from tailrace.api.signal.fourier import ifft2d as ifft2d
+from tailrace.api.signal.fourier import ifft3d as ifft3d
+from tailrace.api.signal.fourier import ifftnd as ifftnd
+from tailrace.api.signal.fourier import ifftshift as ifftshift
+from tailrace.api.signal.fourier import irfft as irfft
+from tailrace.api.signal.fourier import irfft2d as irfft2d
+from tailrace.api.signal.fourier import irfft3d as irfft3d
+from tailrace.api.signal.fourier import irfftnd as irfftnd
+from tailrace.api.signal.fourier import rfft as rfft
+from tailrace.api.signal.fourier import rfft2d as rfft2d
+from tailrace.api.signal.fourier import rfft3d as rfft3d
+from tailrace.api.signal.fourier import rfftnd as rfftnd
+from tailrace.api.signal.frames import frame as frame
+from tailrace.api.signal.frames import inverse_mdct as inverse_mdct
+from tailrace.api.signal.frames import inverse_stft as inverse_stft
+from tailrace.api.signal.frames import inverse_stft_window_fn as inverse_stft_window_fn
+from tailrace.api.signal.frames import mdct as mdct
+from tailrace.api.signal.frames import overlap_and_add as overlap_and_add
+from tailrace.api.signal.frames import stft as stft
+from tailrace.api.signal.mel import linear_to_mel_weight_matrix as linear_to_mel_weight_matrix
+from tailrace.api.signal.mel import mfccs_from_log_mel_spectrograms as mfccs_from_log_mel_spectrograms
+from tailrace.api.signal.windows import hamming_window as hamming_window
+from tailrace.api.signal.windows import hann_window as hann_window
+from tailrace.api.signal.windows import kaiser_bessel_derived_window as kaiser_bessel_derived_window
+from tailrace.api.signal.windows import kaiser_window as kaiser_window
+from tailrace.api.signal.windows import vorbis_window as vorbis_window
