@@ -26,6 +26,7 @@ from tailrace.api import sets as sets
 from tailrace.api import signal as signal
 from tailrace.api import sparse as sparse
 from tailrace.api import strings as strings
+from tailrace.api import summary as summary
 from tailrace.api import version as version
 from tailrace.api.arrays.constants import constant as constant
 from tailrace.api.arrays.creation import eye as eye

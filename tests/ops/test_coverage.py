@@ -19,6 +19,8 @@ INDIRECT = {
     "_FusedDepthwiseConv2dNative": "test_fused",
     "_SwitchN": "test_programs",  # Live only, since only TensorFlow's optimizer makes it.
     **dict.fromkeys(FAMILIES["control.collectives"].split(), "test_parallel"),
+    **dict.fromkeys(FAMILIES["io.summary_writers"].split(), "test_user_programs"),
+    "ImageSummary": "test_user_programs",  # TensorFlow cannot run it eagerly.
     "EncodePng": "test_image_files",
     "MergeV2Checkpoints": "test_files",
     "RestoreV2": "test_files",

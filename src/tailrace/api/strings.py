@@ -17,7 +17,8 @@ __all__ = [
     *("as_string", "bytes_split", "format", "join", "length", "lower", "ngrams", "reduce_join"),
     *("regex_full_match", "regex_replace", "split", "strip", "substr", "to_hash_bucket"),
     *("to_hash_bucket_fast", "to_hash_bucket_strong", "to_number", "unicode_decode", "unicode_encode"),
-    *("unicode_split", "unsorted_segment_join", "upper"),
+    *("unicode_split", "unsorted_segment_join", "upper", "unicode_script", "unicode_transcode"),
+    *("unicode_decode_with_offsets", "unicode_split_with_offsets"),
 ]
 
 
@@ -39,6 +40,13 @@ to_hash_bucket = _elementwise("StringToHashBucket", "input", "num_buckets")
 to_hash_bucket_fast = _elementwise("StringToHashBucketFast", "input", "num_buckets")
 to_hash_bucket_strong = _elementwise("StringToHashBucketStrong", "input", "num_buckets, key")
 to_number = _elementwise("StringToNumber", "input", "out_type=float32")
+unicode_script = _elementwise("UnicodeScript", "input")
+unicode_transcode = _elementwise(
+    "UnicodeTranscode",
+    "input",
+    "input_encoding, output_encoding, errors='replace', "
+    "replacement_char=65533, replace_control_characters=False",
+)
 unsorted_segment_join = from_op("UnsortedSegmentJoin", "inputs, segment_ids, num_segments", "separator=''")
 
 
@@ -102,7 +110,16 @@ def bytes_split(input: Any, name: str | None = None) -> Any:
     return _from_sparse(raw.StringSplit(reshaped(text, [-1]), "", skip_empty=False, name=name), text)
 
 
-@elementwise(1)
+def _decoded(op: Callable[..., Any], input: Any, *settings: Any) -> list[Any]:
+    """Each of the op's outputs that has a value for every character, in the arrangement of the strings."""
+    if isinstance(input, RaggedTensor):
+        return [input.with_flat_values(x) for x in _decoded(op, input.flat_values, *settings)]
+    names = "input_encoding", "errors", "replacement_char", "replace_control_characters", "name"
+    text = convert_to_tensor(input, dtypes.string)
+    splits, *outputs = op(reshaped(text, [-1]), **dict(zip(names, settings, strict=True)))
+    return [_regrouped(x, splits, text) for x in outputs]
+
+
 def unicode_decode(
     input: Any,
     input_encoding: str,
@@ -111,15 +128,29 @@ def unicode_decode(
     replace_control_characters: bool = False,
     name: str | None = None,
 ) -> Any:
-    text = convert_to_tensor(input, dtypes.string)
-    attrs = {"errors": errors, "replacement_char": replacement_char, "input_encoding": input_encoding}
-    splits, codes = raw.UnicodeDecode(
-        reshaped(text, [-1]), **attrs, replace_control_characters=replace_control_characters, name=name
-    )
-    return _regrouped(codes, splits, text)
+    settings = input_encoding, errors, replacement_char, replace_control_characters, name
+    return _decoded(raw.UnicodeDecode, input, *settings)[0]
 
 
-@elementwise(1)
+def unicode_decode_with_offsets(
+    input: Any,
+    input_encoding: str,
+    errors: str = "replace",
+    replacement_char: int = 0xFFFD,
+    replace_control_characters: bool = False,
+    name: str | None = None,
+) -> tuple[Any, Any]:
+    """The code points, and the byte of its string at which each starts."""
+    settings = input_encoding, errors, replacement_char, replace_control_characters, name
+    codes, offsets = _decoded(raw.UnicodeDecodeWithOffsets, input, *settings)
+    return codes, offsets
+
+
+@over_values
+def _characters(codes: Tensor, *settings: Any) -> Tensor:
+    return unicode_encode(codes[:, None], *settings)
+
+
 def unicode_split(
     input: Any,
     input_encoding: str,
@@ -128,10 +159,21 @@ def unicode_split(
     name: str | None = None,
 ) -> Any:
     """Into characters."""
-    text = convert_to_tensor(input, dtypes.string)
-    codes = unicode_decode(reshaped(text, [-1]), input_encoding, errors, replacement_char)
-    characters = unicode_encode(codes.flat_values[:, None], input_encoding, errors, replacement_char, name)
-    return _regrouped(characters, codes.row_splits, text)
+    settings = input_encoding, errors, replacement_char
+    return _characters(unicode_decode(input, *settings), *settings, name)
+
+
+def unicode_split_with_offsets(
+    input: Any,
+    input_encoding: str,
+    errors: str = "replace",
+    replacement_char: int = 0xFFFD,
+    name: str | None = None,
+) -> tuple[Any, Any]:
+    """The characters, and the byte of its string at which each starts."""
+    settings = input_encoding, errors, replacement_char
+    codes, offsets = unicode_decode_with_offsets(input, *settings)
+    return _characters(codes, *settings, name), offsets
 
 
 def unicode_encode(

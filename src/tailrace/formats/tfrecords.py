@@ -1,27 +1,91 @@
-"""Read a TFRecord file: each record is its length, that length's checksum, its bytes and their checksum."""
+"""TFRecord files: each record is its length, that length's checksum, its bytes and their checksum.
+
+Every checksum is verified. The records before a damaged one are given, and then DataLossError is raised.
+A length is never trusted with an allocation: a record is gathered from the blocks that really exist.
+"""
 
 import struct
 from collections.abc import Iterator
+from itertools import chain
 
 from tailrace.core.errors import DataLossError
-from tailrace.formats.checkpoint import checksums
-from tailrace.formats.file_types import File
+from tailrace.formats import streams
+from tailrace.formats.checkpoint.checksums import extend, mask
+from tailrace.formats.files import AnyPath
 
-_HEADER, _FOOTER = struct.Struct("<8sI"), struct.Struct("<I")
+_HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
+FRAME_BYTES = _HEADER.size + _FOOTER.size  # What a record takes besides its own bytes.
+_MOST_KNOWN_HEADERS = 4096
 
 
-def records_in(file: File) -> Iterator[bytes]:
-    offset = 0
-    while offset < file.size:
-        length, checksum = _HEADER.unpack(file.read(offset, _HEADER.size))
-        if checksums.mask(checksums.extend(0, length)) != checksum:
-            raise DataLossError(
-                f"{file.path} has no record at offset {offset}",
-                fix="the file is damaged, compressed or of another kind; write it with TFRecordWriter",
-            )
-        record = file.read(start := offset + _HEADER.size, int.from_bytes(length, "little"))
-        (checksum,) = _FOOTER.unpack(file.read(start + len(record), _FOOTER.size))
-        place = f"the record at offset {offset} of {file.path}"
-        checksums.verify(checksums.extend(0, record), checksum, place)
-        yield record
-        offset = start + len(record) + _FOOTER.size
+def _header_of(length: int) -> bytes:
+    return _HEADER.pack(length, mask(extend(0, length.to_bytes(8, "little"))))
+
+
+def framed(record: bytes) -> bytes:
+    return b"".join((_header_of(len(record)), record, _FOOTER.pack(mask(extend(0, record)))))
+
+
+def _split(data: bytes, lengths: dict[bytes, int]) -> tuple[list[bytes], int, int | None]:
+    """The whole records at the start, where they end, and the size of the next, or None if it is damaged.
+
+    `lengths` has the headers that have been verified, since most files repeat a few.
+    """
+    records: list[bytes] = []
+    at, size, footer_at = 0, len(data), _FOOTER.unpack_from
+    while (start := at + 12) <= size:
+        if (length := lengths.get(header := data[at:start])) is None:
+            if header != _header_of(length := int.from_bytes(header[:8], "little")):
+                return records, at, None
+            if len(lengths) < _MOST_KNOWN_HEADERS:
+                lengths[header] = length
+        if (stop := start + length) + 4 > size:
+            return records, at, length + FRAME_BYTES
+        if mask(extend(0, record := data[start:stop])) != footer_at(data, stop)[0]:
+            return records, at, None
+        records.append(record)
+        at = stop + 4
+    return records, at, _HEADER.size
+
+
+def _damaged(path: AnyPath, compression: str, offset: int, data: bytes, problem: str) -> DataLossError:
+    has_header = data.startswith(_header_of(int.from_bytes(data[:8], "little")))
+    if offset or has_header:
+        return DataLossError(
+            f"the record at offset {offset} of {path} is {problem}",
+            fix="close the file's writer first, or copy the file again",
+        )
+    if not compression and (apparent := streams.apparent_compression(data)):
+        return streams.wrong_compression(path, compression, apparent)
+    return DataLossError(
+        f"{path} has no record at offset 0",
+        fix="the file is damaged or of another kind; write it with TFRecordWriter",
+    )
+
+
+def record_blocks(path: AnyPath, compression: str = "", offset: int = 0) -> Iterator[list[bytes]]:
+    """The records from this offset on, some at a time."""
+    lengths: dict[bytes, int] = {}
+    parts: list[bytes] = []
+    held, needed = 0, _HEADER.size
+    try:
+        for block in streams.read_blocks(path, compression, offset):
+            parts.append(block)
+            if (held := held + len(block)) < needed:
+                continue
+            records, end, following = _split(data := b"".join(parts), lengths)
+            parts, held, offset = [data[end:]], held - end, offset + end
+            if records:
+                yield records
+            if following is None:
+                raise _damaged(path, compression, offset, parts[0], "corrupted: a checksum does not match")
+            needed = following
+    except streams.Unfinished:
+        if not offset:  # Otherwise the records vouch for themselves, as when a writer has only flushed.
+            raise
+    if held:
+        raise _damaged(path, compression, offset, b"".join(parts), f"truncated after {held} bytes")
+
+
+def records_in(path: AnyPath, compression: str = "", offset: int = 0) -> Iterator[bytes]:
+    return chain.from_iterable(record_blocks(path, compression, offset))

@@ -29,18 +29,17 @@ def warm_up_requests(model: ModelFile) -> Iterator[Request]:
     path = model.path / "assets.extra" / "tf_serving_warmup_requests"
     if model.kind != "saved_model" or not files.exists(path):
         return
-    with files.open_file(path) as file:
-        for number, record in enumerate(records_in(file), 1):
-            if number > MOST_REQUESTS:
-                raise InvalidArgumentError(
-                    f"{path} has over {MOST_REQUESTS} records", fix="keep a few for each signature"
-                )
-            place = f"record {number} of {path}"
-            try:
-                specs, inputs = _decoded(protos.parse(PredictionLog, record, "it"))
-            except OpError as error:
-                raise error.at(place) from None
-            yield from (Request(spec.signature_name, inputs, place) for spec in specs)
+    for number, record in enumerate(records_in(path), 1):
+        if number > MOST_REQUESTS:
+            raise InvalidArgumentError(
+                f"{path} has over {MOST_REQUESTS} records", fix="keep a few for each signature"
+            )
+        place = f"record {number} of {path}"
+        try:
+            specs, inputs = _decoded(protos.parse(PredictionLog, record, "it"))
+        except OpError as error:
+            raise error.at(place) from None
+        yield from (Request(spec.signature_name, inputs, place) for spec in specs)
 
 
 def _decoded(log: Any) -> tuple[list[Any], dict[str, Array]]:

@@ -87,6 +87,9 @@ FAMILIES = {
         CropAndResize CropAndResizeGradBoxes CropAndResizeGradImage ImageProjectiveTransformV2
         ImageProjectiveTransformV3
     """,
+    "io.conversions": """
+        DecodeCompressed DecodeJSONExample
+    """,
     "io.csv": """
         DecodeCSV
     """,
@@ -95,7 +98,17 @@ FAMILIES = {
         ParseSingleSequenceExample
     """,
     "io.files": """
-        MergeV2Checkpoints ReadFile RestoreV2 SaveV2 ShardedFilename WriteFile
+        MatchingFiles MergeV2Checkpoints ReadFile RestoreV2 SaveV2 ShardedFilename WriteFile
+    """,
+    "io.messages": """
+        DecodeProtoV2 EncodeProto
+    """,
+    "io.summaries": """
+        AudioSummaryV2 HistogramSummary ImageSummary MergeSummary ScalarSummary TensorSummaryV2
+    """,
+    "io.summary_writers": """
+        CloseSummaryWriter CreateSummaryFileWriter FlushSummaryWriter SummaryWriter WriteGraphSummary
+        WriteRawProtoSummary WriteSummary
     """,
     "linalg.decompositions": """
         Cholesky Cross LogMatrixDeterminant Lu MatrixDeterminant MatrixInverse MatrixSolve MatrixSolveLs
@@ -309,6 +322,9 @@ FAMILIES = {
     "text.regex": """
         RegexFullMatch RegexReplace StaticRegexFullMatch StaticRegexReplace
     """,
+    "text.scripts": """
+        UnicodeScript
+    """,
     "text.strings": """
         ReduceJoin StringJoin StringLength StringLower StringStrip StringUpper Substr
         UnsortedSegmentJoin
@@ -317,7 +333,7 @@ FAMILIES = {
         StringNGrams StringSplit StringSplitV2
     """,
     "text.unicode": """
-        UnicodeDecode UnicodeDecodeWithOffsets UnicodeEncode
+        UnicodeDecode UnicodeDecodeWithOffsets UnicodeEncode UnicodeTranscode
     """,
 }
 

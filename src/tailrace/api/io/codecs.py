@@ -18,10 +18,24 @@ read_file = from_op("ReadFile", "filename")
 write_file = from_op("WriteFile", "filename, contents")
 decode_base64 = from_op("DecodeBase64", "input")
 encode_base64 = from_op("EncodeBase64", "input", "pad=False")
+decode_compressed = from_op("DecodeCompressed", "bytes", "compression_type=''")
+decode_json_example = from_op("DecodeJSONExample", "json_examples")
+decode_proto = from_op(
+    "DecodeProtoV2",
+    "bytes",
+    "message_type, field_names, output_types, descriptor_source='local://', message_format='binary', "
+    "sanitize=False",
+    doc="How many values each field has, and the values, padded to one length.",
+    as_tuple=True,
+)
+encode_proto = from_op(
+    "EncodeProto", "sizes, values", "field_names, message_type, descriptor_source='local://'"
+)
 serialize_tensor = from_op("SerializeTensor", "tensor")
 parse_tensor = from_op("ParseTensor", "serialized", "out_type")
 decode_bmp = from_op("DecodeBmp", "contents", "channels=0")
 decode_gif = from_op("DecodeGif", "contents")
+decode_webp = from_op("DecodeWebP", "contents", "channels=0, dtype=uint8")
 decode_png = from_op("DecodePng", "contents", "channels=0, dtype=uint8")
 decode_jpeg = from_op("DecodeJpeg", "contents", _JPEG_OPTIONS)
 decode_and_crop_jpeg = from_op("DecodeAndCropJpeg", "contents, crop_window", _JPEG_OPTIONS)

@@ -5,15 +5,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tailrace.core.attrs import ANY
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, PermissionDeniedError
 from tailrace.core.opdef import Effect, Kernel
-from tailrace.core.paths.file_policy import FilePolicy
+from tailrace.core.paths.file_policy import FilePolicy, fed_strings
 from tailrace.core.paths.urls import is_remote
 from tailrace.core.registry import op
 from tailrace.core.resources import KernelContext
-from tailrace.core.shapes import Shape, show
+from tailrace.core.shapes import Shape, show, with_rank_at_most
 from tailrace.core.static import Static
 from tailrace.formats import files
 from tailrace.ops.common import operands
@@ -98,6 +100,32 @@ class WriteFile:
                 files.overwrite_bytes(path, data)
 
         return write
+
+
+@op("pattern: string -> filenames: string")
+class MatchingFiles:
+    effect = Effect.READS
+
+    @staticmethod
+    def shape(patterns: Static) -> Shape:
+        return (None,)
+
+    @staticmethod
+    def kernel(context: KernelContext) -> Kernel:
+        from tailrace.storage import filesystem_for
+
+        def matches(pattern: bytes) -> list[bytes]:
+            context.files.for_reading(pattern)
+            found = [*map(os.fsencode, filesystem_for(text := os.fsdecode(pattern)).get_matching_paths(text))]
+            for path in () if pattern in fed_strings.get() else found:
+                context.files.for_reading(path)  # A wildcard may have matched a link that leads elsewhere.
+            return found
+
+        def match(patterns: Array) -> Array:
+            with_rank_at_most(patterns.shape, 1, "pattern")
+            return np.array(sorted(path for pattern in patterns.flat for path in matches(pattern)), object)
+
+        return match
 
 
 @op("basename: string, shard: int32, num_shards: int32 -> filename: string")

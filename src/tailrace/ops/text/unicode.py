@@ -10,13 +10,14 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import INDEX, choice
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.strings import Strings
 from tailrace.ops.common import operands
 from tailrace.ops.common.numpy_extras import splits_of
+from tailrace.ops.common.shape_functions import same_shape
 from tailrace.ops.text import string_arrays, utf
 from tailrace.ops.text.utf import SURROGATES
 
@@ -28,8 +29,11 @@ _SHARED: dict[str, Any] = {
     "replacement_char": 0xFFFD,
     "Tsplits": INDEX.default(dtypes.int64),
 }
-# Without a byte order in their name, these are big-endian to TensorFlow.
-_BIG_ENDIAN = {"utf-16": "utf-16-be", "utf-32": "utf-32-be"}
+# Without a byte order in their name, these are big-endian to TensorFlow, unless a string starts with a mark.
+_BYTE_ORDER_MARKS = {
+    "utf-16": (codecs.BOM_UTF16_BE, codecs.BOM_UTF16_LE),
+    "utf-32": (codecs.BOM_UTF32_BE, codecs.BOM_UTF32_LE),
+}
 # Codecs that are not character sets, or in which a character's bytes depend on those before it.
 _UNUSABLE = re.compile(r".*(escape|2022|-sig)|utf-7|hz|idna|punycode|charmap|undefined")
 
@@ -54,10 +58,25 @@ def _find_codec(name: str) -> str:
     try:
         b"\0".decode(name, "ignore")  # This refuses codecs that do not give text.
         if not _UNUSABLE.match(codec := codecs.lookup(name).name):
-            return _BIG_ENDIAN.get(codec, codec)
+            return codec
     except (LookupError, ValueError):
         pass
     raise InvalidArgumentError(f"input_encoding {name!r} is not a supported character set")
+
+
+def _codec_for(text: bytes, codec: str) -> str:
+    marks = _BYTE_ORDER_MARKS.get(codec)
+    return f"{codec}-be" if marks and not text.startswith(marks) else codec
+
+
+def _byte_starts(x: Strings, splits: Array, points: Array, codec: str) -> Array:
+    """Where each code point starts in its string. A byte order mark counts as part of the first."""
+    starts, counts = splits_of(_byte_sizes(points, _codec_for(b"", codec))), splits[1:] - splits[:-1]
+    offsets = starts[:-1] - starts[splits[:-1]].repeat(counts)
+    if marks := _BYTE_ORDER_MARKS.get(codec):
+        is_marked = np.array([text.startswith(marks) for text in x.objects().flat], np.bool_)
+        offsets[is_marked.repeat(counts) & (offsets > 0)] += len(marks[0])
+    return offsets
 
 
 def _byte_sizes(points: Array, codec: str) -> Array:
@@ -75,47 +94,45 @@ def _code_points(x: Strings, codec: str) -> tuple[Array, Array]:
     if codec == "utf-8":
         splits, points = np.empty(x.size + 1, np.int64), np.empty(x.nbytes, np.int32)
         return splits, points[: utf.decode_utf8(x.packed(), splits, points)]
-    lines = [text.decode(codec, _MARK_ERRORS) for text in x.objects().flat]
+    lines = [text.decode(_codec_for(text, codec), _MARK_ERRORS) for text in x.objects().flat]
     points = np.frombuffer("".join(lines).encode("utf-32-le", "surrogatepass"), np.int32)
     return splits_of([*map(len, lines)]), points
+
+
+def _decoder(attrs: Attrs, Tsplits: DType, with_offsets: bool) -> Kernel:
+    input_encoding, errors, replacement_char = (
+        attrs[x] for x in ("input_encoding", "errors", "replacement_char")
+    )
+    codec = _find_codec(input_encoding)
+    _check_replacement(replacement_char)
+
+    def decode(x: Strings) -> tuple[Array, ...]:
+        splits, points = _code_points(x, codec)
+        offsets = [_byte_starts(x, splits, points, codec)] if with_offsets else []
+        unwanted = _is_surrogate(points)
+        if errors == "strict" and unwanted.any():
+            text = x.objects().flat[splits.searchsorted(unwanted.argmax(), "right") - 1]
+            raise InvalidArgumentError(f"{string_arrays.quote(text)} is not valid {input_encoding}")
+        if attrs["replace_control_characters"]:
+            unwanted |= points <= LAST_CONTROL
+        if errors != "ignore":
+            return splits.astype(Tsplits.numpy), np.where(unwanted, replacement_char, points), *offsets
+        kept = ~unwanted
+        return (
+            splits_of(kept, Tsplits.numpy)[splits],
+            points[kept],
+            *(x[kept] for x in offsets),
+        )
+
+    return decode
 
 
 def _declare_decoder(name: str, with_offsets: bool) -> None:
     def shape(x: Static) -> tuple[Shape, ...]:
         return ((operands.add(shapes.size(x.shape), 1),), (None,), (None,))[: 2 + with_offsets]
 
-    def kernel(
-        input_encoding: str,
-        errors: str,
-        replacement_char: int,
-        replace_control_characters: bool,
-        Tsplits: DType,
-    ) -> Kernel:
-        codec = _find_codec(input_encoding)
-        _check_replacement(replacement_char)
-
-        def decode(x: Strings) -> tuple[Array, ...]:
-            splits, points = _code_points(x, codec)
-            offsets = []
-            if with_offsets:
-                starts = splits_of(_byte_sizes(points, codec))
-                offsets = [starts[:-1] - starts[splits[:-1]].repeat(splits[1:] - splits[:-1])]
-            unwanted = _is_surrogate(points)
-            if errors == "strict" and unwanted.any():
-                text = x.objects().flat[splits.searchsorted(unwanted.argmax(), "right") - 1]
-                raise InvalidArgumentError(f"{string_arrays.quote(text)} is not valid {input_encoding}")
-            if replace_control_characters:
-                unwanted |= points <= LAST_CONTROL
-            if errors != "ignore":
-                return splits.astype(Tsplits.numpy), np.where(unwanted, replacement_char, points), *offsets
-            kept = ~unwanted
-            return (
-                splits_of(kept, Tsplits.numpy)[splits],
-                points[kept],
-                *(x[kept] for x in offsets),
-            )
-
-        return decode
+    def kernel(attrs: Attrs) -> Kernel:
+        return _decoder(attrs, attrs["Tsplits"], with_offsets)
 
     outputs = "row_splits: Tsplits, char_values: int32" + ", char_to_byte_starts: int64" * with_offsets
     attrs = {"input_encoding": str, **_SHARED, "replace_control_characters": False}
@@ -161,3 +178,31 @@ class UnicodeEncode:
             return encoded
 
         return encode
+
+
+@op(
+    "input: string -> output: string",
+    input_encoding=str,
+    output_encoding=choice(*UNIT_BYTES),
+    errors=_SHARED["errors"],
+    replacement_char=_SHARED["replacement_char"],
+    replace_control_characters=False,
+)
+class UnicodeTranscode:
+    takes_packed = True
+    shape = same_shape
+
+    @staticmethod
+    def kernel(output_encoding: str, replacement_char: int, attrs: Attrs) -> Kernel:
+        refuses_controls = attrs["errors"] == "strict" and attrs["replace_control_characters"]
+        kept = {"replace_control_characters": False} if refuses_controls else {}
+        decode = _decoder({**attrs, **kept}, dtypes.int64, with_offsets=False)
+        encode = UnicodeEncode.kernel(output_encoding, "replace", replacement_char)
+
+        def transcode(x: Strings) -> Strings:
+            splits, points = decode(x)
+            if refuses_controls and (points <= LAST_CONTROL).any():
+                raise InvalidArgumentError("a string has a control character, and errors is 'strict'")
+            return encode(points, splits).reshape(x.shape)
+
+        return transcode
