@@ -234,7 +234,7 @@ def test_a_signature_with_composites_and_defaults_in_a_trace():
     found = tr.function(lambda **inputs: signature(**inputs))(
         sparse=tr.SparseTensor(*given["sparse"]), ragged=rows
     )
-    assert plain(found["sparse"]) == expected["sparse"] and found["ragged"].to_list() == expected["ragged"]
+    assert plain([*found["sparse"]]) == expected["sparse"] and found["ragged"].to_list() == expected["ragged"]
 
 
 @pytest.mark.parametrize("seed", range(30))

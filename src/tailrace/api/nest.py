@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tailrace.api.values.composite import as_parts
 from tailrace.core import nest
 from tailrace.core.errors import invalid
 
@@ -13,14 +14,21 @@ def is_nested(seq: Any) -> bool:
     return nest.is_nested(seq, expand_composites=False)
 
 
+def _flatten(value: Any, expand_composites: bool) -> tuple[list[Any], nest.Structure]:
+    """A composite's spec expands to those of its tensors."""
+    return nest.flatten(
+        nest.map_leaves(as_parts, value, False) if expand_composites else value, expand_composites
+    )
+
+
 def flatten(structure: Any, expand_composites: bool = False) -> list[Any]:
-    return nest.flatten(structure, expand_composites)[0]
+    return _flatten(structure, expand_composites)[0]
 
 
 def pack_sequence_as(structure: Any, flat_sequence: Sequence[Any], expand_composites: bool = False) -> Any:
     if isinstance(flat_sequence, str | bytes) or not hasattr(flat_sequence, "__len__"):
         raise invalid(f"flat_sequence must be a list, not a {type(flat_sequence).__name__}", also=TypeError)
-    leaves, outline = nest.flatten(structure, expand_composites)
+    leaves, outline = _flatten(structure, expand_composites)
     if len(leaves) != len(flat_sequence):
         raise invalid(f"the structure {outline} has {len(leaves)} leaves, but {len(flat_sequence)} are given")
     return outline.fill(flat_sequence)
@@ -39,7 +47,7 @@ def _check_same(first: nest.Structure, second: nest.Structure, check_types: bool
         a, b = pending.pop()
         if check_types and a.kind and b.kind and _type_name(a) != _type_name(b):
             raise invalid(f"the structures {first} and {second} differ in their types", also=TypeError)
-        same_keys = a.metadata == b.metadata or not (check_types or a.kind is b.kind)
+        same_keys = nest.same_metadata(a, b) or not (check_types or a.kind is b.kind)
         if (a.kind is None) != (b.kind is None) or len(a.children) != len(b.children) or not same_keys:
             raise invalid(f"the structures {first} and {second} differ")
         pending += zip(a.children, b.children, strict=True)
@@ -48,7 +56,7 @@ def _check_same(first: nest.Structure, second: nest.Structure, check_types: bool
 def assert_same_structure(
     nest1: Any, nest2: Any, check_types: bool = True, expand_composites: bool = False
 ) -> None:
-    first, second = (nest.flatten(value, expand_composites)[1] for value in (nest1, nest2))
+    first, second = (_flatten(value, expand_composites)[1] for value in (nest1, nest2))
     _check_same(first, second, check_types)
 
 
@@ -58,7 +66,7 @@ def map_structure(
     """The first structure, with `func` of the corresponding leaves of all in each place."""
     if not structure:
         raise invalid("map_structure needs at least one structure")
-    leaves, outlines = zip(*(nest.flatten(value, expand_composites) for value in structure), strict=True)
+    leaves, outlines = zip(*(_flatten(value, expand_composites) for value in structure), strict=True)
     for other in outlines[1:]:
         _check_same(outlines[0], other, check_types)
     return outlines[0].fill([func(*group) for group in zip(*leaves, strict=True)])

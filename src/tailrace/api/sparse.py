@@ -1,23 +1,28 @@
-"""`tr.sparse`: the basics. A sparse tensor is its indices, its values and its dense shape."""
+"""`tr.sparse`. A sparse tensor is its indices, its values and its dense shape."""
 
 from typing import Any
 
 from tailrace.api.arrays.creation import zeros
+from tailrace.api.arrays.selection import gather
 from tailrace.api.debugging import assert_equal, assert_less_equal
+from tailrace.api.math.counting import counted
 from tailrace.api.values.composite import SparseTensor
-from tailrace.api.wrapping import as_index, as_tensor, named_outputs
+from tailrace.api.wrapping import as_index, as_tensor, moved_axis, named_outputs, rank_of
 from tailrace.core import dtypes, nest
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
+from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.tensor import Tensor
 
 __all__ = [
     *("SparseTensor", "add", "concat", "expand_dims", "eye", "fill_empty_rows", "from_dense", "map_values"),
     *("maximum", "minimum", "reduce_max", "reduce_sum", "reorder", "reset_shape", "reshape", "retain"),
     *("segment_mean", "segment_sqrt_n", "segment_sum", "slice", "softmax", "sparse_dense_matmul", "split"),
-    *("to_dense", "to_indicator", "transpose"),
+    *("to_dense", "to_indicator", "transpose", "bincount", "cross", "cross_hashed", "mask", "sampled_addmm"),
 ]
+
+DEFAULT_HASH_KEY = 0xDECAFCAFFE
 
 
 def _parts(x: Any) -> tuple[Tensor, ...]:
@@ -47,7 +52,7 @@ def to_dense(
 def reorder(sp_input: Any, name: str | None = None) -> SparseTensor:
     """Into row-major order, which most ops need."""
     parts = _parts(sp_input)
-    return SparseTensor._make([*raw.SparseReorder(*parts, name=name), parts[2]])
+    return SparseTensor(*raw.SparseReorder(*parts, name=name), parts[2])
 
 
 def reshape(sp_input: Any, shape: Any, name: str | None = None) -> SparseTensor:
@@ -222,6 +227,82 @@ def _segments(op_name: str) -> Any:
 
 
 segment_sum, segment_mean, segment_sqrt_n = (_segments(f"SparseSegment{x}") for x in ("Sum", "Mean", "SqrtN"))
+
+
+def bincount(
+    values: Any,
+    weights: Any = None,
+    axis: int | None = 0,
+    minlength: int | None = None,
+    maxlength: int | None = None,
+    binary_output: bool = False,
+    name: str | None = None,
+) -> SparseTensor:
+    """How often each number occurs: in all the values, or with axis -1 in each row."""
+    kind, parts, terms = counted(values, weights, axis, binary_output)
+    op = getattr(raw, f"{kind}CountSparseOutput")
+    terms = convert_to_tensor([], parts["values"].dtype) if terms is None else terms
+    limits = {"minlength": minlength, "maxlength": maxlength}
+    return SparseTensor(*op(*parts.values(), terms, **limits, binary_output=binary_output, name=name))
+
+
+def feature_values(values: Any) -> Tensor:
+    """Strings, or numbers as int64."""
+    return x if (x := as_tensor(values)).dtype is dtypes.string else converted(x, dtypes.int64)
+
+
+def _columns(inputs: Any) -> tuple[list[Tensor], ...]:
+    if not isinstance(inputs, list | tuple) or not all(isinstance(x, SparseTensor | Tensor) for x in inputs):
+        raise invalid("inputs must be a list of sparse and dense tensors", also=TypeError)
+    sparse = [x for x in inputs if isinstance(x, SparseTensor)]
+    return (
+        [x.indices for x in sparse],
+        [feature_values(x.values) for x in sparse],
+        [x.dense_shape for x in sparse],
+        [feature_values(x) for x in inputs if isinstance(x, Tensor)],
+    )
+
+
+def cross(inputs: Any, name: str | None = None, separator: Any = None) -> SparseTensor:
+    """In each row, every way to take one value from each input, sparse ones first, joined by "_X_"."""
+    return SparseTensor(
+        *raw.SparseCrossV2(*_columns(inputs), "_X_" if separator is None else separator, name=name)
+    )
+
+
+def cross_hashed(
+    inputs: Any, num_buckets: int = 0, hash_key: int | None = None, name: str | None = None
+) -> SparseTensor:
+    hashing = {"hashed_output": True, "num_buckets": num_buckets, "hash_key": hash_key or DEFAULT_HASH_KEY}
+    types = {"out_type": dtypes.int64, "internal_type": dtypes.int64}
+    return SparseTensor(*raw.SparseCross(*_columns(inputs), **hashing, **types, name=name))
+
+
+def mask(a: IndexedSlices, mask_indices: Any, name: str | None = None) -> IndexedSlices:
+    """Without the slices at these indices."""
+    indices, kept = raw.ListDiff(a.indices, mask_indices)
+    return IndexedSlices(raw.GatherV2(a.values, kept, 0, name=name), indices, a.dense_shape)
+
+
+def sampled_addmm(
+    indices: Any,
+    values: Any,
+    dense_shape: Any,
+    mat1: Any,
+    mat2: Any,
+    beta: Any = 1.0,
+    alpha: Any = 1.0,
+    output_type: Any = dtypes.float32,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The parts of `alpha * mat1 @ mat2 + beta * sparse`, computed only where the sparse one has values."""
+    indices, dense_shape = as_tensor(indices), convert_to_tensor(dense_shape, dtypes.int32)
+    values, a, b = (converted(as_tensor(x), dtypes.as_dtype(output_type)) for x in (values, mat1, mat2))
+    product_shape = [raw.Shape(a)[-2], raw.Shape(b)[-1]]
+    assert_equal(dense_shape, product_shape, "dense_shape must be the shape of the product")
+    batch = rank_of(a, "sampled_addmm") - 2
+    rows = gather(a, indices[..., 0], batch_dims=batch)
+    columns = gather(moved_axis(b, -1, -2), indices[..., 1], batch_dims=batch)
+    return indices, alpha * raw.Sum(rows * columns, -1) + beta * values, dense_shape
 
 
 def edit_distance(

@@ -27,9 +27,21 @@ MAX_DEPTH = 100
 
 
 class Composite:
-    """One value made of tensors. It follows the protocol, but is a leaf unless composites are expanded."""
+    """One value made of tensors. It follows the protocol, but is a leaf unless composites are expanded.
+
+    A subclass either overrides the protocol's two methods, or has a `_type_spec` that takes it apart.
+    """
 
     __slots__ = ()
+    _type_spec: Any
+
+    def __tf_flatten__(self) -> tuple[Any, tuple[Any, ...]]:
+        spec = self._type_spec
+        return spec, (spec._to_components(self),)
+
+    @classmethod
+    def __tf_unflatten__(cls, spec: Any, components: tuple[Any, ...], /) -> Any:
+        return spec._rebuilt(*components)
 
     def apply_op(self, op_name: str, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
         """Asked when an op has refused it as an input. It may give the op's result after all."""
@@ -154,14 +166,20 @@ def _open_mapping(value: Mapping[Any, Any]) -> tuple[Any, Any, Sequence[Any], Ca
     return dict, keys, [value[key] for key in keys], build
 
 
-def check_same(a: Structure, b: Structure, what: str) -> None:
+def same_metadata(a: Structure, b: Structure) -> bool:
+    """Type specs need only have a common supertype."""
+    relax = getattr(a.metadata, "most_specific_common_supertype", None)
+    return bool(a.metadata == b.metadata) or (relax is not None and relax([b.metadata]) is not None)
+
+
+def are_same(a: Structure, b: Structure) -> bool:
     """Lists and plain tuples count as the same."""
+    is_alike = (a.kind is b.kind and same_metadata(a, b)) or {a.kind, b.kind} == {list, tuple}
+    return is_alike and len(a.children) == len(b.children) and all(map(are_same, a.children, b.children))
 
-    def same(x: Structure, y: Structure) -> bool:
-        is_alike = (x.kind is y.kind and x.metadata == y.metadata) or {x.kind, y.kind} == {list, tuple}
-        return is_alike and len(x.children) == len(y.children) and all(map(same, x.children, y.children))
 
-    if not same(a, b):
+def check_same(a: Structure, b: Structure, what: str) -> None:
+    if not are_same(a, b):
         error = InvalidArgumentError(f"{what} must have the same structure, but are {a} and {b}")
         raise error.also(ValueError, TypeError)
 

@@ -65,9 +65,12 @@ FAMILIES = {
         ControlTrigger Enter Exit FakeParam LoopCond Merge NextIteration RefEnter RefExit RefMerge
         RefNextIteration RefSwitch Switch _DeadTensor _SwitchN
     """,
+    "image.boxes": """
+        DrawBoundingBoxes DrawBoundingBoxesV2 ExtractGlimpse ExtractGlimpseV2
+    """,
     "image.codecs": """
-        DecodeAndCropJpeg DecodeBmp DecodeGif DecodeImage DecodeJpeg DecodePng EncodeJpeg EncodePng
-        ExtractJpegShape _DecodeSamples _JpegColors
+        DecodeAndCropJpeg DecodeBmp DecodeGif DecodeImage DecodeJpeg DecodePng DecodeWebP EncodeJpeg
+        EncodeJpegVariableQuality EncodePng ExtractJpegShape _DecodeSamples _JpegColors
     """,
     "image.color": """
         AdjustContrast AdjustContrastv2 AdjustHue AdjustSaturation HSVToRGB RGBToHSV
@@ -75,6 +78,9 @@ FAMILIES = {
     "image.detection": """
         CombinedNonMaxSuppression NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3
         NonMaxSuppressionV4 NonMaxSuppressionV5 NonMaxSuppressionWithOverlaps
+    """,
+    "image.random_crops": """
+        SampleDistortedBoundingBox SampleDistortedBoundingBoxV2 StatelessSampleDistortedBoundingBox
     """,
     "image.resize_filters": """
         ResizeArea ResizeBicubic ResizeBicubicGrad ResizeBilinearGrad ResizeNearestNeighborGrad
@@ -276,6 +282,9 @@ FAMILIES = {
         SparseAdd SparseAddGrad SparseDenseCwiseAdd SparseDenseCwiseDiv SparseDenseCwiseMul SparseMatMul
         SparseReduceMax SparseReduceMaxSparse SparseReduceSum SparseReduceSumSparse SparseSoftmax
         SparseSparseMaximum SparseSparseMinimum SparseTensorDenseAdd SparseTensorDenseMatMul
+    """,
+    "sparse.counting": """
+        DenseCountSparseOutput RaggedCountSparseOutput SparseCountSparseOutput
     """,
     "sparse.serialization": """
         DeserializeManySparse DeserializeSparse SerializeManySparse SerializeSparse

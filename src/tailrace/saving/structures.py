@@ -9,13 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.api.values.composite import CompositeSpec, RaggedTensorSpec, SparseTensorSpec, as_parts, spec_of
+from tailrace.api.values.composite import (
+    IndexedSlicesSpec,
+    RaggedTensorSpec,
+    SparseTensorSpec,
+    as_parts,
+    spec_of,
+)
 from tailrace.api.values.tensor_spec import TensorSpec
+from tailrace.api.values.type_spec import REGISTERED, TypeSpec
 from tailrace.core import dtypes, nest, protos
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError
 from tailrace.core.shapes import TensorShape
-from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.tensor import Tensor
 from tailrace.formats.tensors import decode_shape, decode_tensor, encode_shape, encode_tensor
 
@@ -89,13 +95,12 @@ def _decode_type_spec(proto: protos.TypeSpecProto) -> Any:
         if kind == proto.VARIABLE_SPEC:
             return VariableSpec(TensorSpec(*state[:2]), *state[2:3])
         if kind == proto.INDEXED_SLICES_SPEC:
-            shape, dtype, indices_dtype, dense_shape_dtype, indices_shape = state
-            parts = (
-                TensorSpec(shape.rank and [None, *shape[1:]], dtype),
-                TensorSpec(indices_shape, indices_dtype),
-                dense_shape_dtype and TensorSpec([shape.rank], dense_shape_dtype),
-            )
-            return IndexedSlices.__tf_unflatten__(None, parts)
+            return IndexedSlicesSpec(*state)
+        if (
+            kind in (proto.REGISTERED_TYPE_SPEC, proto.EXTENSION_TYPE_SPEC)
+            and proto.type_spec_class_name in REGISTERED
+        ):
+            return REGISTERED[proto.type_spec_class_name]._deserialize(state)
     except (TypeError, ValueError, IndexError, AttributeError) as error:
         raise InvalidArgumentError(f"a saved {proto.type_spec_class_name} is malformed: {error}") from None
     # The class of any other composite exists only in the program that saved it. Its tensors stand for it.
@@ -111,7 +116,9 @@ def encode(value: Any) -> protos.StructuredValue:
             setattr(proto, field, value)
         except ValueError:
             raise UnsaveableError(f"the value {value!r} cannot be saved") from None
-    elif isinstance(value, VariableSpec | CompositeSpec | IndexedSlices):
+    elif isinstance(value, VariableSpec) or (
+        isinstance(value, TypeSpec) and not isinstance(value, TensorSpec)
+    ):
         proto.type_spec_value.CopyFrom(encode_type_spec(value))
     elif isinstance(value, TensorSpec):
         spec = proto.tensor_spec_value
@@ -160,19 +167,21 @@ def encode_type_spec(spec: Any) -> protos.TypeSpecProto:
         kind, count = "RAGGED_TENSOR", len(spec.components)
     elif isinstance(spec, VariableSpec):
         kind, state, count = "VARIABLE", (spec.held.shape, spec.held.dtype, spec.trainable, None), 1
-    elif isinstance(spec, IndexedSlices):
-        rank, whole = spec.values.shape.rank, spec.dense_shape
-        shape = TensorShape(rank and [None, *spec.values.shape[1:]])
-        state = (
-            shape,
-            spec.dtype,
-            spec.indices.dtype,
-            None if whole is None else whole.dtype,
-            spec.indices.shape,
+    elif isinstance(spec, IndexedSlicesSpec):
+        kind, state, count = "INDEXED_SLICES", spec._serialize(), len(spec.components)
+    elif name := next((name for name, found in REGISTERED.items() if found is type(spec)), None):
+        return protos.TypeSpecProto(
+            type_spec_class="EXTENSION_TYPE_SPEC"
+            if hasattr(spec, "_fields_of_type")
+            else "REGISTERED_TYPE_SPEC",
+            type_state=encode(spec._serialize()),
+            type_spec_class_name=name,
+            num_flat_components=len(nest.flatten(as_parts(spec))[0]),
         )
-        kind, count = "INDEXED_SLICES", 2 + (whole is not None)
     else:
-        raise UnsaveableError("a composite tensor of an unknown class cannot be saved")
+        raise UnsaveableError(
+            f"a value of {type(spec).__qualname__} cannot be saved", fix="give an extension type a `__name__`"
+        )
     return protos.TypeSpecProto(
         type_spec_class=f"{kind}_SPEC",
         type_state=encode(state),

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from tailrace.api.functions.arguments import covers
+from tailrace.api.values.composite import as_parts, spec_of
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
@@ -155,7 +156,9 @@ def _call(
 def _invariants(loop_vars: Any, leaves: Sequence[Any], given: Any) -> list[Shape]:
     """For each tensor of the state, the shape that it has on every turn."""
     if given is None:
-        return [x.dims for x in leaves if x is not None]
+        variables = nest.flatten(nest.flatten(loop_vars)[1].fill(leaves), expand_composites=False)[0]
+        described = nest.flatten([as_parts(spec_of(x)) for x in variables])[0]
+        return [x.shape.dims for x in described if x is not None]
     variables = nest.flatten(loop_vars, expand_composites=False)[0]
     declared = nest.flatten(given, expand_composites=False)[0]
     if len(declared) != len(variables):

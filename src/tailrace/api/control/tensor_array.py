@@ -1,8 +1,11 @@
 """`tr.TensorArray`: a list of tensors that a traced loop can read and write."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from tailrace.api.values.composite import CompositeSpec
+from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.api.wrapping import as_index, as_value_error, refuse
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
@@ -67,6 +70,11 @@ class TensorArray(Composite):
         array = object.__new__(cls)
         array._settings, (array.flow,), array._written = settings, components, None
         return array
+
+    @property
+    def _type_spec(self) -> "TensorArraySpec":
+        shape = self.element_shape if isinstance(self.flow, Tensor) else self._written
+        return TensorArraySpec(shape, self.dtype, self.dynamic_size, self._settings.infer_shape)
 
     @property
     def dtype(self) -> DType:
@@ -159,3 +167,37 @@ class TensorArray(Composite):
 
     def __repr__(self) -> str:
         return f"<tr.TensorArray dtype={self.dtype} element_shape={self.element_shape}>"
+
+
+class TensorArraySpec(CompositeSpec):
+    kind = "array"
+    value_type = TensorArray
+
+    def __init__(
+        self,
+        element_shape: Any = None,
+        dtype: Any = dtypes.float32,
+        dynamic_size: bool = False,
+        infer_shape: bool = True,
+    ) -> None:
+        self._settings = _Settings(dtypes.as_dtype(dtype), bool(dynamic_size), infer_shape)
+        super().__init__(TensorShape(element_shape), self._settings.dtype, (TensorSpec((), dtypes.variant),))
+
+    def _serialize(self) -> tuple[Any, ...]:
+        return self.shape, self.dtype, self._settings.dynamic_size, self._settings.infer_shape
+
+    def _key(self) -> tuple[Any, ...]:
+        return self.shape.dims, self._settings
+
+    def split(self, value: Any) -> Sequence[Any]:
+        if not isinstance(value, TensorArray) or value.dtype is not self.dtype:
+            raise invalid(f"expected a TensorArray of {self.dtype}")
+        return self.parts_of(value)
+
+    def join(self, parts: Sequence[Any]) -> TensorArray:
+        array = TensorArray.__tf_unflatten__(self._settings, (parts[0],))
+        array._written = self.shape.dims
+        return array
+
+    def parts_of(self, result: TensorArray) -> Sequence[Tensor]:
+        return (result.flow,)

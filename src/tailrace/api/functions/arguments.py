@@ -10,6 +10,7 @@ import numpy as np
 
 from tailrace.api.values.composite import CompositeSpec, as_parts, spec_of
 from tailrace.api.values.tensor_spec import TensorSpec
+from tailrace.api.values.type_spec import TypeSpec
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor
 from tailrace.core.errors import InvalidArgumentError, OpError
@@ -122,7 +123,7 @@ def pattern_of(arguments: dict[str, Any]) -> tuple[Pattern, list[Tensor]]:
     """The pattern, and the tensors among the arguments. Arrays count as tensors."""
     leaves, structure = nest.flatten(arguments, expand_composites=False)
     described = leaves = [convert_to_tensor(leaf) if is_tensor_like(leaf) else leaf for leaf in leaves]
-    if any(isinstance(leaf, nest.Composite | CompositeSpec) for leaf in leaves):
+    if any(isinstance(leaf, nest.Composite | TypeSpec) and type(leaf) is not TensorSpec for leaf in leaves):
         # One trace serves sparse and ragged tensors with any number of values.
         described, structure = nest.flatten(structure.fill(as_parts(spec_of(leaf)) for leaf in leaves))
         leaves = nest.flatten(leaves)[0]
@@ -149,6 +150,10 @@ def _conform(value: Any, expected: Any) -> Any:
                 f"but must be {expected.dtype}{shapes.show(expected.shape.dims)}"
             )
         return given
+    if isinstance(expected, TypeSpec):
+        if not expected.is_compatible_with(spec_of(value)):
+            raise InvalidArgumentError(f"it is {spec_of(value)!r}, but must fit {expected!r}")
+        return as_parts(value)
     if not nest.is_nested(expected):
         are_numbers = isinstance(value, int | float) and isinstance(expected, int | float)
         if describe(value) != describe(expected) and not (are_numbers and value == expected):

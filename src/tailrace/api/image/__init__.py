@@ -1,5 +1,16 @@
 """`tr.image`."""
 
+from tailrace.api.image.boxes import combined_non_max_suppression as combined_non_max_suppression
+from tailrace.api.image.boxes import draw_bounding_boxes as draw_bounding_boxes
+from tailrace.api.image.boxes import extract_glimpse as extract_glimpse
+from tailrace.api.image.boxes import non_max_suppression as non_max_suppression
+from tailrace.api.image.boxes import non_max_suppression_overlaps as non_max_suppression_overlaps
+from tailrace.api.image.boxes import non_max_suppression_padded as non_max_suppression_padded
+from tailrace.api.image.boxes import non_max_suppression_with_scores as non_max_suppression_with_scores
+from tailrace.api.image.boxes import sample_distorted_bounding_box as sample_distorted_bounding_box
+from tailrace.api.image.boxes import (
+    stateless_sample_distorted_bounding_box as stateless_sample_distorted_bounding_box,
+)
 from tailrace.api.image.color import adjust_brightness as adjust_brightness
 from tailrace.api.image.color import adjust_contrast as adjust_contrast
 from tailrace.api.image.color import adjust_gamma as adjust_gamma
@@ -25,19 +36,20 @@ from tailrace.api.image.color import stateless_random_saturation as stateless_ra
 from tailrace.api.image.color import total_variation as total_variation
 from tailrace.api.image.color import yiq_to_rgb as yiq_to_rgb
 from tailrace.api.image.color import yuv_to_rgb as yuv_to_rgb
+from tailrace.api.image.compression import adjust_jpeg_quality as adjust_jpeg_quality
+from tailrace.api.image.compression import random_jpeg_quality as random_jpeg_quality
+from tailrace.api.image.compression import stateless_random_jpeg_quality as stateless_random_jpeg_quality
 from tailrace.api.image.filters import image_gradients as image_gradients
 from tailrace.api.image.filters import sobel_edges as sobel_edges
 from tailrace.api.image.filters import ssim as ssim
+from tailrace.api.image.filters import ssim_multiscale as ssim_multiscale
 from tailrace.api.image.geometry import ResizeMethod as ResizeMethod
 from tailrace.api.image.geometry import central_crop as central_crop
-from tailrace.api.image.geometry import combined_non_max_suppression as combined_non_max_suppression
 from tailrace.api.image.geometry import crop_and_resize as crop_and_resize
 from tailrace.api.image.geometry import crop_to_bounding_box as crop_to_bounding_box
 from tailrace.api.image.geometry import extract_patches as extract_patches
 from tailrace.api.image.geometry import flip_left_right as flip_left_right
 from tailrace.api.image.geometry import flip_up_down as flip_up_down
-from tailrace.api.image.geometry import non_max_suppression as non_max_suppression
-from tailrace.api.image.geometry import non_max_suppression_with_scores as non_max_suppression_with_scores
 from tailrace.api.image.geometry import pad_to_bounding_box as pad_to_bounding_box
 from tailrace.api.image.geometry import random_crop as random_crop
 from tailrace.api.image.geometry import random_flip_left_right as random_flip_left_right

@@ -220,32 +220,12 @@ def extract_patches(
 crop_and_resize = from_op(
     "CropAndResize", "image, boxes, box_indices, crop_size", "method='bilinear', extrapolation_value=0.0"
 )
-non_max_suppression = from_op(
-    "NonMaxSuppressionV3",
-    "boxes, scores, max_output_size, iou_threshold=0.5, score_threshold=-inf",
-    doc="The positions of the best boxes that overlap no better one too much.",
-)
-combined_non_max_suppression = from_op(
-    "CombinedNonMaxSuppression",
-    "boxes, scores, max_output_size_per_class, max_total_size, iou_threshold=0.5, score_threshold=-inf",
-    "pad_per_class=False, clip_boxes=True",
-    doc="For each image and class.",
-    as_tuple=True,
-)
 
 
-def non_max_suppression_with_scores(
-    boxes: Any,
-    scores: Any,
-    max_output_size: Any,
-    iou_threshold: Any = 0.5,
-    score_threshold: Any = float("-inf"),
-    soft_nms_sigma: Any = 0.0,
-    name: str | None = None,
-) -> tuple[Tensor, Tensor]:
-    """With a sigma, overlapping boxes lose some of their score rather than their place."""
-    limits = max_output_size, iou_threshold, score_threshold, soft_nms_sigma
-    return raw.NonMaxSuppressionV5(boxes, scores, *limits, name=name)[:2]
+def extract_volume_patches(
+    input: Any, ksizes: Any, strides: Any, padding: str, name: str | None = None
+) -> Tensor:
+    return raw.ExtractVolumePatches(input, ksizes=ksizes, strides=strides, padding=padding, name=name)
 
 
 name_functions(__name__)

@@ -1,5 +1,5 @@
 """`tr.lookup.experimental`."""
 
-from tailrace.api.lookup.tables import MutableHashTable
+from tailrace.api.lookup.tables import DenseHashTable, MutableHashTable
 
-__all__ = ["MutableHashTable"]
+__all__ = ["DenseHashTable", "MutableHashTable"]

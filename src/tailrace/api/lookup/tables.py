@@ -12,6 +12,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import invalid
+from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.tracing import init_scope, lifted
@@ -33,9 +34,13 @@ class HashTable(TrackableResource):
             self.resource_handle = self._create_resource()
             self._initialize()
 
+    def _key_axes(self) -> int:
+        return 0
+
     def _find(self, keys: Tensor, default: Tensor, name: str | None) -> Tensor:
         found: Tensor = raw.LookupTableFindV2(self.resource_handle, keys, default, name=name)
-        found.set_shape(shapes.concatenate(keys.dims, self.default_value.dims))
+        outer = shapes.subshape(keys.dims, 0, -self._key_axes() or None)
+        found.set_shape(shapes.concatenate(outer, self.default_value.dims))
         return found
 
     def lookup(self, keys: Any, name: str | None = None) -> Any:
@@ -76,7 +81,35 @@ class StaticHashTable(HashTable):
         self._initializer.initialize(self)
 
 
-class MutableHashTable(HashTable):
+class _ChangeableTable(HashTable):
+    _is_saved: bool
+
+    def _exported_shapes(self) -> tuple[Shape, Shape]:
+        return (None,), shapes.concatenate((None,), self.default_value.dims)
+
+    def insert(self, keys: Any, values: Any, name: str | None = None) -> None:
+        keys, values = convert_to_tensor(keys, self.key_dtype), convert_to_tensor(values, self.value_dtype)
+        raw.LookupTableInsertV2(self.resource_handle, keys, values, name=name)
+
+    def remove(self, keys: Any, name: str | None = None) -> None:
+        raw.LookupTableRemoveV2(self.resource_handle, convert_to_tensor(keys, self.key_dtype), name=name)
+
+    def _stored_state(self) -> StoredState | None:
+        def read() -> list[Array]:
+            with init_scope():
+                return list(map(np.asarray, self.export()))
+
+        def write(arrays: Sequence[Array]) -> None:
+            with init_scope():
+                entries = map(Tensor, arrays, (self.key_dtype, self.value_dtype))
+                raw.LookupTableImportV2(self.resource_handle, *entries)
+
+        keys, values = self._exported_shapes()
+        parts = {"-keys": Static(self.key_dtype, keys), "-values": Static(self.value_dtype, values)}
+        return StoredState("table", parts, read, write) if self._is_saved else None
+
+
+class MutableHashTable(_ChangeableTable):
     """A table that can be changed. Its values are scalars or vectors, like the default."""
 
     def __init__(
@@ -104,28 +137,43 @@ class MutableHashTable(HashTable):
         default = convert_to_tensor(default, self.value_dtype)
         return _on_values(lambda x: self._find(x, default, name), keys, self.key_dtype)
 
-    def insert(self, keys: Any, values: Any, name: str | None = None) -> None:
-        keys, values = convert_to_tensor(keys, self.key_dtype), convert_to_tensor(values, self.value_dtype)
-        raw.LookupTableInsertV2(self.resource_handle, keys, values, name=name)
 
-    def remove(self, keys: Any, name: str | None = None) -> None:
-        raw.LookupTableRemoveV2(self.resource_handle, convert_to_tensor(keys, self.key_dtype), name=name)
+class DenseHashTable(_ChangeableTable):
+    """A table that is exported and saved as TensorFlow's buckets. Its keys are scalars or vectors.
 
-    def _stored_state(self) -> StoredState | None:
-        def read() -> list[Array]:
-            with init_scope():
-                return list(map(np.asarray, self.export()))
+    `empty_key` and `deleted_key` mark buckets, and so cannot be keys.
+    """
 
-        def write(arrays: Sequence[Array]) -> None:
-            with init_scope():
-                entries = map(Tensor, arrays, (self.key_dtype, self.value_dtype))
-                raw.LookupTableImportV2(self.resource_handle, *entries)
+    def __init__(
+        self,
+        key_dtype: Any,
+        value_dtype: Any,
+        default_value: Any,
+        empty_key: Any,
+        deleted_key: Any,
+        initial_num_buckets: int | None = None,
+        name: str = "MutableDenseHashTable",
+        checkpoint: bool = True,
+        experimental_is_anonymous: bool = False,
+    ) -> None:
+        self._is_saved, self._buckets = checkpoint, initial_num_buckets
+        self._empty, self._deleted = (
+            lifted(convert_to_tensor(x, key_dtype)) for x in (empty_key, deleted_key)
+        )
+        super().__init__(key_dtype, value_dtype, default_value, name)
 
-        parts = {
-            "-keys": Static(self.key_dtype, (None,)),
-            "-values": Static(self.value_dtype, shapes.concatenate((None,), self.default_value.dims)),
-        }
-        return StoredState("table", parts, read, write) if self._is_saved else None
+    def _create_resource(self) -> Tensor:
+        attrs = {"value_shape": self.default_value.dims, "initial_num_buckets": self._buckets}
+        return raw.MutableDenseHashTableV2(self._empty, self._deleted, value_dtype=self.value_dtype, **attrs)
+
+    def _key_axes(self) -> int:
+        return len(self._empty.shape)
+
+    def _exported_shapes(self) -> tuple[Shape, Shape]:
+        return (None, shapes.size(self._empty.dims)), (None, shapes.size(self.default_value.dims))
+
+    insert_or_assign = _ChangeableTable.insert
+    erase = _ChangeableTable.remove
 
 
 class StaticVocabularyTable(Trackable):

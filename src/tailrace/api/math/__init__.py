@@ -1,5 +1,6 @@
 """`tr.math`."""
 
+from tailrace.api.math.counting import bincount as bincount
 from tailrace.api.math.elementwise import abs as abs
 from tailrace.api.math.elementwise import accumulate_n as accumulate_n
 from tailrace.api.math.elementwise import acos as acos
@@ -115,7 +116,6 @@ from tailrace.api.math.reductions import reduce_sum as reduce_sum
 from tailrace.api.math.reductions import reduce_variance as reduce_variance
 from tailrace.api.math.reductions import softmax as softmax
 from tailrace.api.math.reductions import zero_fraction as zero_fraction
-from tailrace.api.math.segments import bincount as bincount
 from tailrace.api.math.segments import confusion_matrix as confusion_matrix
 from tailrace.api.math.segments import segment_max as segment_max
 from tailrace.api.math.segments import segment_mean as segment_mean

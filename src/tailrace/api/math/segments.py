@@ -5,8 +5,7 @@ from typing import Any
 from tailrace.api.math.reductions import reduce_all, reduce_max
 from tailrace.api.wrapping import as_index, as_tensor, from_op, reshaped
 from tailrace.core import dtypes
-from tailrace.core.dispatch import convert_to_tensor, converted, raw
-from tailrace.core.errors import invalid
+from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.gradients import shape_of
@@ -40,32 +39,6 @@ def unsorted_segment_sqrt_n(
 ) -> Tensor:
     sums, counts = _sums_and_counts(data, segment_ids, num_segments)
     return raw.RealDiv(sums, raw.Sqrt(counts), name=name)
-
-
-def bincount(
-    arr: Any,
-    weights: Any = None,
-    minlength: Any = None,
-    maxlength: Any = None,
-    dtype: Any = dtypes.int32,
-    name: str | None = None,
-    axis: int | None = None,
-    binary_output: bool = False,
-) -> Tensor:
-    """How often each number occurs: in all of `arr`, or with axis -1 in each row."""
-    if axis not in (None, 0, -1):
-        raise invalid(f"axis must be 0 or -1, but is {axis}").at("bincount")
-    if weights is not None and binary_output:
-        raise invalid("give weights or binary_output, not both").at("bincount")
-    values = as_index(arr)
-    values = values if values.dtype is dtypes.int64 else converted(values, dtypes.int32)
-    size = raw.Maximum(reduce_max(values), -1) + 1
-    for limit, bounded in ((minlength, raw.Maximum), (maxlength, raw.Minimum)):
-        size = size if limit is None else bounded(size, converted(as_index(limit), size.dtype))
-    weights = convert_to_tensor([], dtype) if weights is None else as_tensor(weights)
-    if axis != -1:
-        values, weights = reshaped(values, [-1]), reshaped(weights, [-1])
-    return raw.DenseBincount(values, size, weights, binary_output=binary_output, name=name)
 
 
 def confusion_matrix(

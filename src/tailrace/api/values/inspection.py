@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from tailrace.api.control.graph_scopes import runnable
-from tailrace.api.values.composite import RaggedTensor, SparseTensor, Spec, spec_of
+from tailrace.api.values.composite import RaggedTensor, SparseTensor, spec_of
 from tailrace.api.values.tensor_spec import TensorSpec
+from tailrace.api.values.type_spec import TypeSpec as TypeSpec
 from tailrace.api.wrapping import as_tensor
 from tailrace.core import dtypes, nest, protos
 from tailrace.core.dispatch import raw
@@ -20,7 +21,6 @@ from tailrace.formats.tensors import decode_tensor, encode_tensor
 from tailrace.graph.build.symbolic import SymbolicTensor
 
 newaxis = None
-TypeSpec = Spec
 
 
 def is_tensor(x: Any) -> bool:
@@ -46,8 +46,8 @@ def inside_function() -> bool:
     return (graph := current().graph) is not None and bool(graph.building_function)
 
 
-def type_spec_from_value(value: Any) -> Spec:
-    if isinstance(value, SparseTensor | RaggedTensor):
+def type_spec_from_value(value: Any) -> Any:
+    if isinstance(value, nest.Composite):
         return spec_of(value)
     return TensorSpec.from_tensor(as_tensor(value))
 

@@ -1,16 +1,17 @@
 """`tr.SparseTensor`. What works on one is in `sparse`, which is imported when it is needed."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
-from tailrace.core import dtypes, nest
+from tailrace.api.values.tensor_spec import TensorSpec
+from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import DType
+from tailrace.core.errors import invalid
 from tailrace.core.scope import current
-from tailrace.core.shapes import TensorShape
+from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.tensor import Operand, Tensor, stands_for_tensor
 
 _KEEPING_ZEROS = frozenset({"Abs", "Erf", "Erfinv", "Neg", "Sign", "Sqrt", "Square", "Tanh"})
@@ -58,33 +59,58 @@ def positions(indices: Any, dense_shape: Any) -> tuple[Any, Any]:
     return indices, dense_shape
 
 
-class _Parts(NamedTuple):
-    indices: Any
-    values: Any
-    dense_shape: Any
-
-
-class SparseTensor(_Parts, nest.Composite):
-    """Zeros, but for these values at these indices. As a tuple, it has its parts as they were given."""
+class SparseTensor(nest.Composite):
+    """Zeros, but for these values at these indices. It unpacks into its parts as they were given."""
 
     __array_priority__ = 100
-    __hash__ = object.__hash__  # So that it can be a key of a session's feeds.
+    PARTS = ("indices", "values", "dense_shape")
 
-    @cached_property
-    def _values(self) -> Conversions:
-        return Conversions()
+    def __init__(self, indices: Any, values: Any, dense_shape: Any) -> None:
+        self._indices, self.given_values, self._dense_shape = indices, values, dense_shape
+        self._values = Conversions()
+        self._declared: Shape = (
+            None  # What a signature or `set_shape` says of a dense shape that is not known.
+        )
+
+    @classmethod
+    def from_value(cls, sparse_tensor_value: Any) -> Self:
+        if not all(hasattr(sparse_tensor_value, name) for name in cls.PARTS):
+            raise invalid(
+                f"expected a sparse tensor, not a {type(sparse_tensor_value).__name__}", also=TypeError
+            )
+        return cls(*(getattr(sparse_tensor_value, name) for name in cls.PARTS))
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self._indices, self.given_values, self._dense_shape))
 
     @property
     def indices(self) -> Any:
-        return positions(self[0], self[2])[0]
+        return positions(self._indices, self._dense_shape)[0]
 
     @property
     def values(self) -> Any:
-        return self._values.of(self[1])
+        return self._values.of(self.given_values)
 
     @property
     def dense_shape(self) -> Any:
-        return positions(None, self[2])[1]
+        """In a graph, it has constants for the declared lengths, so that ops' results know them too."""
+        sizes = positions(None, self._dense_shape)[1]
+        if not self._declared or not isinstance(sizes, Tensor) or current().graph is None:
+            return sizes
+        if (dims := self.shape.dims or ()) == sizes.static.entries():
+            return sizes
+        return convert_to_tensor([sizes[k] if n is None else n for k, n in enumerate(dims)], dtypes.int64)
+
+    @property
+    def op(self) -> Any:
+        return self.values.op
+
+    @property
+    def graph(self) -> Any:
+        return self.indices.graph
+
+    def consumers(self) -> list[Any]:
+        return list(dict.fromkeys(op for part in nest.flatten(self)[0] for op in part.consumers()))
 
     @property
     def dtype(self) -> DType:
@@ -92,13 +118,21 @@ class SparseTensor(_Parts, nest.Composite):
 
     @property
     def shape(self) -> TensorShape:
-        return TensorShape(convert_to_tensor(self.dense_shape).static.entries())
+        sizes = positions(None, self._dense_shape)[1]
+        if isinstance(sizes, TensorSpec):
+            known = shapes.unknown(shapes.size(sizes.shape.dims))
+        else:
+            known = convert_to_tensor(sizes).static.entries()
+        return TensorShape(known).merge_with(self._declared)
 
     def get_shape(self) -> TensorShape:
         return self.shape
 
+    def set_shape(self, shape: Any) -> None:
+        self._declared = self.shape.merge_with(shape).dims
+
     def with_values(self, new_values: Any) -> Self:
-        return self._replace(values=new_values)
+        return self.__tf_unflatten__(self._declared, (self._indices, new_values, self._dense_shape))
 
     def _scaled(self, op: Callable[..., Tensor], dense: Any) -> Self:
         return self.with_values(op(self.indices, self.values, self.dense_shape, dense))
@@ -122,9 +156,16 @@ class SparseTensor(_Parts, nest.Composite):
             return NotImplemented
         return self.with_values(getattr(raw, op_name)(self.values, **attrs))
 
-    def __tf_flatten__(self) -> tuple[None, tuple[Any, ...]]:
-        return None, (self.indices, self.values, self.dense_shape)
+    def __tf_flatten__(self) -> tuple[Shape, tuple[Any, ...]]:
+        """Only a description keeps its declared shape, for branches and turns may differ in theirs."""
+        dims = self.shape.dims if isinstance(self._dense_shape, TensorSpec) else None
+        return dims, (self.indices, self.values, self.dense_shape)
 
     @classmethod
-    def __tf_unflatten__(cls, _: None, components: tuple[Any, ...]) -> Self:
-        return cls(*components)
+    def __tf_unflatten__(cls, dims: Shape, components: tuple[Any, ...]) -> Self:
+        rebuilt = cls(*components)
+        rebuilt._declared = dims
+        return rebuilt
+
+    def __repr__(self) -> str:
+        return f"SparseTensor({', '.join(f'{name}={getattr(self, name)}' for name in self.PARTS)})"

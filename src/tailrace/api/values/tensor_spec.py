@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Self
 
+from tailrace.api.values.type_spec import TypeSpec
 from tailrace.core import dtypes
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import invalid
@@ -12,8 +13,18 @@ from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import Operand, Tensor
 
 
+def batched(shape: TensorShape, batch_size: int | None) -> TensorShape:
+    return TensorShape([batch_size]).concatenate(shape)
+
+
+def unbatched(shape: TensorShape) -> TensorShape:
+    if shape.rank == 0:
+        raise invalid("a scalar has no batch axis")
+    return shape[1:]
+
+
 @dataclass(init=False, unsafe_hash=True)
-class TensorSpec:
+class TensorSpec(TypeSpec):
     shape: TensorShape
     dtype: DType
     name: str | None
@@ -34,6 +45,25 @@ class TensorSpec:
     @property
     def value_type(self) -> type[Tensor]:
         return Tensor
+
+    def _serialize(self) -> tuple[Any, ...]:
+        return self.shape, self.dtype, self.name
+
+    @property
+    def _component_specs(self) -> Self:
+        return self
+
+    def _to_components(self, value: Any) -> Any:
+        return value
+
+    def _from_components(self, components: Any) -> Any:
+        return components
+
+    def _batch(self, batch_size: int | None) -> "TensorSpec":
+        return TensorSpec(batched(self.shape, batch_size), self.dtype)
+
+    def _unbatch(self) -> "TensorSpec":
+        return TensorSpec(unbatched(self.shape), self.dtype)
 
     def is_compatible_with(self, spec_or_tensor: Any) -> bool:
         """Whether one tensor could fit both. Names do not count."""

@@ -16,7 +16,7 @@ from tailrace.core.attrs import INDEX, Types, choice
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError
 from tailrace.core.opdef import Attrs, Kernel
-from tailrace.core.registry import op
+from tailrace.core.registry import lookup, op
 from tailrace.core.shapes import Shape, show
 from tailrace.core.static import Static
 from tailrace.formats.images import bmp, gif, jpeg, png, webp
@@ -212,6 +212,17 @@ class DecodeGif:
         return lambda contents: np.array(_decode(contents, _INTERCHANGEABLE, 3), copy=None, ndmin=4)
 
 
+@op("contents: string -> image: dtype", channels=0, dtype=Types(dtypes.uint8).default(dtypes.uint8))
+class DecodeWebP:
+    @staticmethod
+    def shape(contents: Static, *, channels: int) -> Shape:
+        return None, None, None, channels if channels > 0 else None
+
+    @staticmethod
+    def kernel(channels: int) -> Kernel:
+        return lambda contents: np.array(_decode(contents, _INTERCHANGEABLE, channels), copy=None, ndmin=4)
+
+
 @op(
     "contents: string -> image: dtype",
     channels=0,
@@ -291,6 +302,20 @@ class EncodeJpeg:
             )
 
         return encode
+
+
+@op("images: uint8, quality: int32 -> contents: string")
+class EncodeJpegVariableQuality:
+    @staticmethod
+    def shape(image: Static, quality: Static) -> Shape:
+        return EncodeJpeg.shape(image, format="")
+
+    @staticmethod
+    def kernel() -> Kernel:
+        defaults = lookup("EncodeJpeg").bind({})
+        return lambda image, quality: EncodeJpeg.kernel("", operands.scalar(quality, "quality"), defaults)(
+            image
+        )
 
 
 @op("image: T -> contents: string", compression=-1, T=_DEPTHS.default(dtypes.uint8))

@@ -129,7 +129,7 @@ def _stream(
     return context.resource(key, lambda: _Stream(seed, seed2))
 
 
-def _source(
+def bits_source(
     context: KernelContext, seed: int, seed2: int, op_name: str, node: Hashable, **types: DType
 ) -> Source:
     stream = _stream(context, seed, seed2, op_name, node, types)
@@ -144,7 +144,7 @@ def position_of(op_name: str, attrs: Attrs, context: KernelContext) -> VariableS
     return stream.variable() if stream else context.resource(FreshPosition, FreshPosition)
 
 
-def _seeded(seed: Array) -> Philox:
+def seeded_bits(seed: Array) -> Philox:
     shapes.merge(seed.shape, (2,), "the seed's shape and that of a pair")
     return Philox.scrambled(*seed.tolist())
 
@@ -187,7 +187,7 @@ def _declare_stateful(name: str, draw: Distribution) -> None:
     def kernel(
         seed: int, seed2: int, dtype: DType, T: DType, context: KernelContext, node: Hashable
     ) -> Kernel:
-        source = _source(context, seed, seed2, name, node, dtype=dtype, T=T)
+        source = bits_source(context, seed, seed2, name, node, dtype=dtype, T=T)
         return lambda shape: _sample(draw, source, dtype, shape)
 
     attrs = {**_SEEDS, "dtype": FLOATS, "T": INDEX}
@@ -212,7 +212,7 @@ def _declare_stateless(
     seed_type: Attr = INDEX_64,
 ) -> None:
     def from_seed(shape: Array, seed: Array, *bounds: Array, dtype: DType) -> Array:
-        return _sample(draw, lambda blocks: _seeded(seed), dtype, shape, *bounds)
+        return _sample(draw, lambda blocks: seeded_bits(seed), dtype, shape, *bounds)
 
     def from_key(shape: Array, key: Array, counter: Array, alg: Array, *bounds: Array, dtype: DType) -> Array:
         return _sample(draw, lambda blocks: _keyed(key, counter, alg), dtype, shape, *bounds)
@@ -262,7 +262,7 @@ class RandomUniformInt:
     def kernel(
         seed: int, seed2: int, Tout: DType, T: DType, context: KernelContext, node: Hashable
     ) -> Kernel:
-        source = _source(context, seed, seed2, "RandomUniformInt", node, Tout=Tout, T=T)
+        source = bits_source(context, seed, seed2, "RandomUniformInt", node, Tout=Tout, T=T)
         return lambda *inputs: _sample(distributions.integers, source, Tout, *inputs)
 
 
@@ -280,7 +280,7 @@ class RandomShuffle:
 
     @staticmethod
     def kernel(seed: int, seed2: int, T: DType, context: KernelContext, node: Hashable) -> Kernel:
-        source = _source(context, seed, seed2, "RandomShuffle", node, T=T)
+        source = bits_source(context, seed, seed2, "RandomShuffle", node, T=T)
         return lambda x: _shuffle(source, x)
 
 
@@ -321,7 +321,7 @@ class Multinomial:
     def kernel(
         seed: int, seed2: int, T: DType, output_dtype: DType, context: KernelContext, node: Hashable
     ) -> Kernel:
-        source = _source(context, seed, seed2, "Multinomial", node, T=T, output_dtype=output_dtype)
+        source = bits_source(context, seed, seed2, "Multinomial", node, T=T, output_dtype=output_dtype)
         return lambda logits, num_samples: _multinomial(source, output_dtype, logits, num_samples)
 
 
@@ -336,12 +336,12 @@ class StatelessMultinomial:
 
     @staticmethod
     def compute(logits: Array, num_samples: Array, seed: Array, *, output_dtype: DType) -> Array:
-        bits = _seeded(seed)
+        bits = seeded_bits(seed)
         return _multinomial(lambda blocks: bits, output_dtype, logits, num_samples)
 
 
 def _key_and_counter(seed: Array) -> tuple[Array, Array]:
-    stream = _seeded(seed)
+    stream = seeded_bits(seed)
     return np.array([stream.key], np.uint64), np.array(stream.halves(), np.uint64)
 
 

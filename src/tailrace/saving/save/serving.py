@@ -89,7 +89,7 @@ def wrapped(key: str, function: Any) -> ConcreteFunction:
 
 
 def _named_outputs(outputs: Any) -> dict[str, Any]:
-    if hasattr(outputs, "_asdict") and not isinstance(outputs, SparseTensor):
+    if hasattr(outputs, "_asdict"):
         outputs = outputs._asdict()
     if not isinstance(outputs, Mapping):
         is_list = isinstance(outputs, list | tuple) and not isinstance(outputs, SparseTensor)
