@@ -16,7 +16,9 @@ def cases():
 
 
 @pytest.mark.parametrize(("table", "program", "mode"), list(cases()))
-def test_matches_tensorflow(table, program, mode):
+def test_matches_tensorflow(table, program, mode, request):
+    if table == "numpy_behavior":
+        request.getfixturevalue("restores_tensor_behavior")
     want = everyday.recorded(table, program, mode)
     if not isinstance(want, str):
         everyday.assert_same_values(everyday.outcome(tr, program, mode), want)

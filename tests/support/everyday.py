@@ -110,6 +110,8 @@ def outcome(tf, program, mode):
     scope |= {"Wrapped": Wrapped, "COLLECTIONS": COLLECTIONS}
     scope["FLOATS"] = [tf.float16, tf.bfloat16, tf.float32, tf.float64]
     scope["INTEGERS"] = [tf.int8, tf.uint8, tf.int16, tf.uint16, tf.int32, tf.uint32]
+    if "tnp" in words:
+        scope["tnp"] = tf.experimental.numpy
     if "generator" in words:
         scope["generator"] = tf.random.Generator.from_seed(SEED)
 

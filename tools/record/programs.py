@@ -32,7 +32,8 @@ def record_everyday(*tables):
             return type(error).__name__
 
     outcomes = {}
-    for table, program in everyday.programs():
+    # NumPy's behaviour cannot be turned off again, so its table comes last.
+    for table, program in sorted(everyday.programs(), key=lambda row: row[0] == "numpy_behavior"):
         if table in tables or not tables:
             differs_traced = table.startswith("random") and everyday.note(program) != "eager"
             modes = ("eager", "traced") if differs_traced else ("eager",)

@@ -34,6 +34,9 @@ SAME_AS = {
     "python.framework.ops.convert_to_tensor": "compat.v1.convert_to_tensor",
     "python.framework.ops.name_scope": "compat.v1.name_scope",
     "python.framework.ops.Tensor": "Tensor",
+    "python.ops.numpy_ops.np_config.enable_numpy_behavior": (
+        "experimental.numpy.experimental_enable_numpy_behavior"
+    ),
     "python.types.distribute.DistributedDataset": "distribute.DistributedDataset",
 }
 

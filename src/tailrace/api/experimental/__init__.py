@@ -2,11 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from tailrace.api.experimental import dlpack
+from tailrace.core.lazy_names import lazy_names
 from tailrace.runtime.devices.context import active
 
 __all__ = ["async_clear_error", "async_scope", "dlpack"]
+
+if TYPE_CHECKING:
+    from tailrace.api.experimental import numpy as numpy
+else:
+    __getattr__, __dir__ = lazy_names(globals(), __file__)
 
 
 @contextmanager
