@@ -14,7 +14,7 @@ from tailrace.graph.build.tracing import Trace
 from tailrace.ops.random.sampling import forget_streams, restart_streams
 
 _MODULUS = 2**31 - 1
-_DEFAULT_GLOBAL_SEED = 87654321
+DEFAULT_GLOBAL_SEED = 87654321
 
 
 class _Seeds:
@@ -60,7 +60,7 @@ def seed_pair(op_seed: int | None) -> tuple[int, int]:
             op_seed = _global.eager_seeds.randint(0, _MODULUS)
         else:
             op_seed = _ops_seeded[graph] = _ops_seeded.get(graph, -1) + 1
-    first = _DEFAULT_GLOBAL_SEED if seed is None else operator.index(seed)
+    first = DEFAULT_GLOBAL_SEED if seed is None else operator.index(seed)
     pair = first % _MODULUS, operator.index(op_seed) % _MODULUS
     return pair if any(pair) else (0, _MODULUS)
 

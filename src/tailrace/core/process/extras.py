@@ -12,6 +12,7 @@ from tailrace.core.process.signals import uninterrupted
 # The extra of pyproject.toml that installs each top-level module, and the package in it.
 _EXTRAS = {
     "PIL": ("images", "pillow"),
+    "absl": ("keras", "absl-py"),
     "aiohttp": ("http", "aiohttp"),
     "cffi": ("c", "cffi"),
     "gcsfs": ("gcs", "gcsfs"),

@@ -1,4 +1,4 @@
-"""`tr.test`: check gradients against central differences, and ask about devices."""
+"""Check gradients against central differences."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,19 +6,11 @@ from typing import Any
 import numpy as np
 
 from tailrace.api.differentiation.gradients import GradientTape
-from tailrace.autodiff.checker import check_delta, numerical_gradient
+from tailrace.autodiff.checker import check_delta
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import invalid
 from tailrace.core.tensor import Tensor
-
-__all__ = [
-    "compute_gradient",
-    "gpu_device_name",
-    "is_built_with_cuda",
-    "is_gpu_available",
-    "numerical_gradient",
-]
 
 
 def compute_gradient(
@@ -89,18 +81,3 @@ def _numerical_jacobian(f: Callable[..., Any], xs: list[Tensor], k: int, y: Tens
         for column in range(columns.size):
             jacobian[:, column] = (moved(column, delta) - moved(column, -delta)) / (2 * delta)
     return jacobian
-
-
-def gpu_device_name() -> str:
-    """That of the first GPU, which only a plugin can supply, or else the empty string."""
-    from tailrace.public.config.devices import list_logical_devices
-
-    return next((device.name for device in list_logical_devices("GPU")), "")
-
-
-def is_gpu_available() -> bool:
-    return bool(gpu_device_name())
-
-
-def is_built_with_cuda() -> bool:
-    return False
