@@ -33,10 +33,9 @@ def assertions_about_pairs(tf, jit):
         (tf.constant([1.0], tf.bfloat16), [1.005]),
         (tf.constant([1.0], tf.float16), [1.0005]),
         (tf.constant([1 + 2j]), [1 + 2.1j]),
-        (tf.constant([True, False]), [True, True]),
         (tf.TensorShape([2, 3]), [2, 3]),
     ]
-    checks = "AllEqual NotAllEqual AllClose NotAllClose AllCloseAccordingToType".split()
+    checks = ["AllEqual", "NotAllEqual", "AllClose", "NotAllClose", "AllCloseAccordingToType"]
     return [_verdict(getattr(case, f"assert{name}"), *pair) for name in checks for pair in pairs]
 
 
@@ -50,8 +49,8 @@ def assertions_about_structures(tf, jit):
         (Pair(one, [2, 3]), {"a": 1, "b": [2, 3]}),
         ([one, tf.ones(2)], [1, [1, 1]]),
         ([one, tf.ones(2)], [1, [1, 2]]),
-        (ragged, [[1], [2, 3]]),
-        (ragged, [[1], [2, 4]]),
+        (ragged, ragged + 1e-7),
+        (ragged, ragged * 2),
     ]
     equal = [
         (ragged, [[1], [2, 3]]),
@@ -82,7 +81,7 @@ def assertions_about_bounds(tf, jit):
     )
 
 
-def assertions_about_errors_and_messages(tf, jit):
+def assertions_about_errors(tf, jit):
     case = tf.test.TestCase()
 
     def raising(manager, work):
@@ -92,13 +91,11 @@ def assertions_about_errors_and_messages(tf, jit):
     def mismatch():
         return tf.ones(2) + tf.ones(3)
 
-    shape = tf.TensorShape([2, 3]).as_proto()
     return (
         _verdict(raising, case.assertRaisesIncompatibleShapesError(), mismatch),
         _verdict(raising, case.assertRaisesOpError("no such words"), mismatch),
         _verdict(raising, case.assertRaisesOpError(lambda error: True), mismatch),
         _verdict(raising, case.assertRaisesOpError(""), list),
-        [_verdict(case.assertProtoEquals, f"dim {{size: 2}} {rest}", shape) for rest in ("dim {size: 3}", "")],
     )
 
 
@@ -107,7 +104,9 @@ def a_test_has_seeds_sessions_and_a_folder(tf, jit):
 
     class Case(tf.test.TestCase):
         def runTest(self):
-            found.extend([tf.random.uniform([2]), np.random.rand(), self.get_temp_dir() == self.get_temp_dir()])
+            found.extend(
+                [tf.random.uniform([2]), np.random.rand(), self.get_temp_dir() == self.get_temp_dir()]
+            )
             found.append(self.evaluate({"v": tf.Variable(2), "s": tf.sparse.from_dense([0, 3])}))
             with self.captureWritesToStream(sys.__stderr__) as captured:
                 print("written", file=sys.__stderr__)

@@ -47,7 +47,7 @@ def _laid_out(gradients: Any, sources: Any) -> Any:
     return structure.fill(map(like, leaves, nest.flatten(gradients, expand_composites=False)[0]))
 
 
-def _watchable(value: Any) -> Tensor:
+def watchable(value: Any) -> Tensor:
     if isinstance(value, Tensor):
         return value
     if isinstance(value := unwrapped(value), Variable):
@@ -139,7 +139,7 @@ class GradientTape(WithBlock["GradientTape"]):
 
     def watch(self, tensor: Any) -> None:
         for x in [tensor] if type(tensor) is Tensor else nest.flatten(tensor)[0]:
-            self._tape.watch(_watchable(x))
+            self._tape.watch(watchable(x))
 
     def watched_variables(self) -> tuple[Variable, ...]:
         return tuple(variables_behind(self._tape.handles))
@@ -192,7 +192,7 @@ class GradientTape(WithBlock["GradientTape"]):
             (only,) = self._tape.gradients(targets, _seeds(targets, output_gradients), [sources])
             return only if type(only) is Tensor else _finished([only], [sources], unconnected)[0]
         leaves, structure = nest.flatten(sources)
-        xs = list(map(_watchable, leaves))
+        xs = list(map(watchable, leaves))
         found = self._tape.gradients(targets, _seeds(targets, output_gradients), xs)
         result = structure.fill(_finished(found, xs, unconnected))
         # Ragged and sparse tensors hold integers, which other sources hardly ever do.
@@ -260,7 +260,7 @@ def gradients(
         [convert_to_tensor(x) for x in nest.flatten(part)[0] if x is not None]
         for part in (ys, stop_gradients)
     )
-    sources = [_watchable(x) for x in nest.flatten(xs)[0]]
+    sources = [watchable(x) for x in nest.flatten(xs)[0]]
     graph = current().graph or next((y.graph for y in targets if isinstance(y, SymbolicTensor)), None)
     if graph is None:
         raise FailedPreconditionError("gradients needs a graph", fix="use a GradientTape").also(RuntimeError)

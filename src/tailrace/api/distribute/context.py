@@ -12,12 +12,30 @@ class Standpoint(NamedTuple):
 
     strategy: Any
     replica_context: Any = None
-    updated_part: int | None = None  # Inside `update`, the number of the variable's part that it is for.
+
+
+class Part(NamedTuple):
+    """The part that each distributed variable stands for. A trace holds it, and so serves no other."""
+
+    strategy: Any
+    number: int
+    is_replica: bool = False  # Otherwise a write reaches only this part, whatever the aggregation.
 
 
 # None is the one replica of the default strategy.
 standpoint: ContextVar[Standpoint | None] = setting("standpoint", None)
+# None outside the replicas and updates of a mirrored strategy.
+active_part: ContextVar[Part | None] = setting("active part", None)
 
 
 def standing_at(place: Standpoint | None) -> AbstractContextManager[None]:
     return set_to(standpoint, lambda _: place)
+
+
+def acting_on(part: Part) -> AbstractContextManager[None]:
+    return set_to(active_part, lambda _: part)
+
+
+def undistributed() -> AbstractContextManager[None]:
+    """Inside this block a distributed variable is just its first part, as in a SavedModel."""
+    return acting_on(Part(None, 0))

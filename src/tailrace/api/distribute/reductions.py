@@ -5,7 +5,7 @@ from enum import Enum
 from typing import Any
 
 from tailrace.core.dispatch import convert_to_tensor, raw
-from tailrace.core.errors import invalid
+from tailrace.core.errors import UnimplementedError, invalid
 from tailrace.core.sparse_gradients import IndexedSlices
 
 
@@ -49,3 +49,23 @@ def gathered(parts: Sequence[Any], axis: int) -> Any:
     if any(isinstance(part, IndexedSlices) for part in parts):
         raise invalid("IndexedSlices cannot be gathered", fix="convert them", also=NotImplementedError)
     return raw.ConcatV2(list(parts), axis)
+
+
+class CrossDeviceOps:
+    """A choice of how values travel between devices. Here they need not travel, so all are alike."""
+
+
+class ReductionToOneDevice(CrossDeviceOps):
+    def __init__(self, reduce_to_device: Any = None, accumulation_fn: None = None) -> None:
+        if accumulation_fn is not None:
+            raise UnimplementedError("values are always added with add_n", fix="leave accumulation_fn out")
+
+
+class NcclAllReduce(CrossDeviceOps):
+    def __init__(self, num_packs: int = 1) -> None:
+        if num_packs < 0:
+            raise invalid(f"num_packs must be 0 or more, not {num_packs}")
+
+
+class HierarchicalCopyAllReduce(NcclAllReduce):
+    pass

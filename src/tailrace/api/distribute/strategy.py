@@ -4,11 +4,13 @@ The base classes do all that can be said in terms of a list of devices. A strate
 adds how to run them and what its variables are.
 """
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
+from tailrace.api.differentiation.gradients import custom_gradient
 from tailrace.api.distribute.context import Standpoint, standing_at, standpoint
 from tailrace.api.distribute.options import InputContext, InputOptions, RunOptions, ValueContext
 from tailrace.api.distribute.reductions import ReduceOp, as_reduce_op, gathered, reduced
@@ -26,7 +28,7 @@ from tailrace.core import nest
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.errors import FailedPreconditionError, invalid
 from tailrace.core.process.with_blocks import block, call_with
-from tailrace.core.tensor import DEFAULT_DEVICE
+from tailrace.core.tensor import DEFAULT_DEVICE, Tensor
 
 Keywords = Mapping[str, Any] | None
 
@@ -232,9 +234,14 @@ class StrategyExtended:
         return value.values if isinstance(value, DistributedValues) else [value] * len(self._devices)
 
     def _reduce(self, reduce_op: ReduceOp, value: Any) -> Any:
-        if reduce_op is ReduceOp.MEAN and not isinstance(value, DistributedValues):
-            return value
-        return reduced(reduce_op, self._parts(value))
+        if isinstance(value, DistributedValues):
+            return reduced(reduce_op, value.values)
+        if reduce_op is ReduceOp.SUM and len(self._devices) > 1 and not (type(value) is int and value == 0):
+            raise invalid(
+                f"only distributed values have a sum over the replicas, not {value!r}",
+                fix="compute it inside strategy.run",
+            )
+        return value
 
     def _distributed(self, values: Sequence[Any]) -> Any:
         return regroup(values)
@@ -285,18 +292,42 @@ class ReplicaContext:
 
     def all_reduce(self, reduce_op: ReduceOp | str, value: Any, options: Any = None) -> Any:
         """The sum or mean over the replicas of each tensor in a structure."""
-        reduce = partial(self._strategy.extended._reduce, as_reduce_op(reduce_op))
-        return self._combined(reduce, value)
+        reduce_op = as_reduce_op(reduce_op)
+        return self._combined(
+            partial(reduced, reduce_op), lambda dy, _: self.all_reduce(reduce_op, dy), value
+        )
 
     def all_gather(self, value: Any, axis: int, options: Any = None) -> Any:
         """Each tensor in a structure, joined along the axis with those of the other replicas."""
-        return self._combined(lambda x: gathered(self._strategy.extended._parts(x), axis), value)
 
-    def _combined(self, combine: Callable[[Any], Any], value: Any) -> Any:
-        value = _map(lambda x: x.as_tensor() if isinstance(x, Variable) else x, value)
+        def own_rows(dy: Tensor, x: Tensor) -> Tensor:
+            lengths = self.all_gather(raw.Shape(x)[axis][None], 0)
+            total = self.all_reduce(ReduceOp.SUM, dy)
+            return raw.SplitV(total, lengths, axis, num_split=self.num_replicas_in_sync)[self._replica_id]
+
+        return self._combined(lambda parts: gathered(parts, axis), own_rows, value)
+
+    def _combined(
+        self,
+        combine: Callable[[Sequence[Any]], Any],
+        gradient: Callable[[Tensor, Tensor], Tensor],
+        value: Any,
+    ) -> Any:
+        """No replica's tape sees the others, so the gradient is a meeting too. It takes dy and the input."""
         if self.num_replicas_in_sync == 1:
-            return value
-        return self.merge_call(lambda _, values: _map(combine, values), (value,))
+            return _map(lambda x: x.as_tensor() if isinstance(x, Variable) else x, value)
+
+        def merge(strategy: Strategy, values: list[Any]) -> list[Any]:
+            return [combine(strategy.extended._parts(x)) for x in values]
+
+        def received(x: Any, combined: Any) -> Any:
+            if not (isinstance(x, Tensor) and isinstance(combined, Tensor)):
+                return copy.copy(combined)
+            return custom_gradient(lambda x: (combined, lambda dy: gradient(dy, x)))(x)
+
+        leaves, structure = nest.flatten(value, expand_composites=False)
+        own = [x if isinstance(x, nest.Composite) else convert_to_tensor(x) for x in leaves]
+        return structure.fill(map(received, own, self.merge_call(merge, (own,))))
 
     def _merge(self, merge_fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         call = partial(merge_fn, self._strategy, *args, **kwargs)

@@ -6,7 +6,8 @@ from typing import Any, Self
 from tailrace.core import nest
 from tailrace.core.dispatch import convert_to_tensor
 from tailrace.core.errors import invalid
-from tailrace.core.tensor import Tensor
+from tailrace.core.shapes import Shape
+from tailrace.core.tensor import Operand, Tensor
 
 
 class DistributedValues:
@@ -17,6 +18,10 @@ class DistributedValues:
     @property
     def values(self) -> tuple[Any, ...]:
         return self._values
+
+    def __repr__(self) -> str:
+        parts = ",\n".join(f"  {k}: {value!r}" for k, value in enumerate(self._values))
+        return f"{type(self).__name__}:{{\n{parts}\n}}"
 
 
 class PerReplica(DistributedValues, nest.Composite):
@@ -32,16 +37,16 @@ class PerReplica(DistributedValues, nest.Composite):
     def __tf_unflatten__(cls, metadata: None, components: Sequence[Any]) -> Self:
         return cls(components)
 
-    def __repr__(self) -> str:
-        parts = ",\n".join(f"  {k}: {value!r}" for k, value in enumerate(self._values))
-        return f"{type(self).__name__}:{{\n{parts}\n}}"
 
-
-class Mirrored(PerReplica):
+class Mirrored(PerReplica, Operand):
     """Its parts are equal, so it can stand for any of them."""
 
-    def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Tensor:
-        return convert_to_tensor(self._values[0], dtype)
+    def as_tensor(self) -> Tensor:
+        return convert_to_tensor(self._values[0])
+
+    @property
+    def dims(self) -> Shape:
+        return self._values[0].dims
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -57,10 +62,14 @@ def select_replica(replica: int, structure: Any) -> Any:
     return outline.fill(leaf.values[replica] if isinstance(leaf, PerReplica) else leaf for leaf in leaves)
 
 
-def regroup(structures: Sequence[Any], kind: type[PerReplica] = PerReplica) -> Any:
+def regroup(
+    structures: Sequence[Any], kind: type[PerReplica] = PerReplica, always_wraps: bool = False
+) -> Any:
     """One structure from one for each replica. What is the very same object in all of them stays single."""
     first = structures[0]
     if not nest.is_nested(first, expand_composites=False):
+        if always_wraps:
+            return kind(structures)
         if all(other is first for other in structures):
             return first
         whole = container_of(first)
@@ -72,7 +81,7 @@ def regroup(structures: Sequence[Any], kind: type[PerReplica] = PerReplica) -> A
     parts, outlines = zip(*map(nest.open_one_level, structures), strict=True)
     if any(outline != outlines[0] for outline in outlines):
         raise invalid(f"the replicas gave different structures: {', '.join(map(str, outlines))}")
-    return outlines[0].fill(regroup(group, kind) for group in zip(*parts, strict=True))
+    return outlines[0].fill(regroup(group, kind, always_wraps) for group in zip(*parts, strict=True))
 
 
 def container_of(value: Any) -> Any:

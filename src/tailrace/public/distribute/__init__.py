@@ -7,11 +7,17 @@ from tailrace.core.lazy_names import lazy_names
 if TYPE_CHECKING:
     from tailrace.api.distribute.datasets import DistributedDataset as DistributedDataset
     from tailrace.api.distribute.datasets import DistributedIterator as DistributedIterator
+    from tailrace.api.distribute.local_strategies import MirroredStrategy as MirroredStrategy
+    from tailrace.api.distribute.local_strategies import OneDeviceStrategy as OneDeviceStrategy
     from tailrace.api.distribute.options import InputContext as InputContext
     from tailrace.api.distribute.options import InputOptions as InputOptions
     from tailrace.api.distribute.options import InputReplicationMode as InputReplicationMode
     from tailrace.api.distribute.options import RunOptions as RunOptions
+    from tailrace.api.distribute.reductions import CrossDeviceOps as CrossDeviceOps
+    from tailrace.api.distribute.reductions import HierarchicalCopyAllReduce as HierarchicalCopyAllReduce
+    from tailrace.api.distribute.reductions import NcclAllReduce as NcclAllReduce
     from tailrace.api.distribute.reductions import ReduceOp as ReduceOp
+    from tailrace.api.distribute.reductions import ReductionToOneDevice as ReductionToOneDevice
     from tailrace.api.distribute.strategy import ReplicaContext as ReplicaContext
     from tailrace.api.distribute.strategy import Strategy as Strategy
     from tailrace.api.distribute.strategy import StrategyExtended as StrategyExtended

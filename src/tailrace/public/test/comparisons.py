@@ -72,7 +72,9 @@ def structure_difference(a: Any, b: Any, agree: Agree, path: str = "") -> str | 
         pairs = list(zip(range(len(a)), a, b, strict=True))
     else:
         return (found := array_difference(a, b, agree)) and where + found
-    return next(filter(None, (structure_difference(x, y, agree, f"{path}[{k!r}]") for k, x, y in pairs)), None)
+    return next(
+        filter(None, (structure_difference(x, y, agree, f"{path}[{k!r}]") for k, x, y in pairs)), None
+    )
 
 
 def _by_key(value: Any) -> Any:
@@ -111,7 +113,7 @@ def message_differences(a: Any, b: Any, relative_tolerance: float, path: str = "
 
 
 def assert_equal_graph_def(expected: protos.GraphDef, actual: protos.GraphDef) -> None:
-    """The same nodes, in any order. Versions, the order of control inputs and private attributes may differ."""
+    """The same nodes, in any order. Versions and private attributes may differ."""
 
     def nodes(graph: protos.GraphDef) -> dict[str, Any]:
         if not isinstance(graph, protos.GraphDef):

@@ -97,7 +97,7 @@ class TestCase(absltest.TestCase):  # type: ignore[name-defined, misc]
         return self._temp_dir
 
     def evaluate(self, tensors: Any) -> Any:
-        """The values of a structure of tensors. In a graph, they come from the default session or a cached one."""
+        """The values of a structure of tensors. In a graph, the default or the cached session gives them."""
         if executing_eagerly():
             return nest.map_leaves(self._value, tensors, expand_composites=False)
         with nullcontext(active) if (active := default_session.get()) else self.cached_session() as session:
@@ -168,7 +168,7 @@ class TestCase(absltest.TestCase):  # type: ignore[name-defined, misc]
             yield _CapturedWrites(Path(path))
 
     def _values(self, *structures: Any) -> Any:
-        """The structures with arrays for tensors. All come from one run, so they see the same random draws."""
+        """The structures with arrays for tensors. One run gives them all, with the same random draws."""
         leaves, outline = nest.flatten(structures, expand_composites=False)
         wanted = [k for k, x in enumerate(leaves) if stands_for_tensor(x) or isinstance(x, RaggedTensor)]
         if not wanted:
@@ -343,7 +343,9 @@ class TestCase(absltest.TestCase):  # type: ignore[name-defined, misc]
     def assertRaisesIncompatibleShapesError(
         self, exception_type: Any = InvalidArgumentError
     ) -> AbstractContextManager[None]:
-        return self.assertRaisesWithPredicateMatch(exception_type, "broadcast|must be equal|Incompatible shapes")
+        return self.assertRaisesWithPredicateMatch(
+            exception_type, "broadcast|must be equal|Incompatible shapes"
+        )
 
     assertRaisesRegexp = absltest.TestCase.assertRaisesRegex
     assertItemsEqual = absltest.TestCase.assertCountEqual
