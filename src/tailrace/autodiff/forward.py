@@ -70,7 +70,10 @@ class Tangents:
                 for k in bound.differentiable:
                     outputs[k] = raw.Identity(outputs[k])
         for k, tangent in zip(reached, tangents, strict=True):
-            if tangent is not None:
+            # As in TensorFlow, a custom gradient counts only where the function's own ops give no tangent.
+            if bound.op.name == "IdentityN" and isinstance(own := self.of(inputs[k]), Tensor):
+                self.attach(outputs[k], own)
+            elif tangent is not None:
                 self.attach(outputs[k], tangent)
         return outputs
 

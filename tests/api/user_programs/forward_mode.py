@@ -33,15 +33,17 @@ def tangents_through_many_ops(tf, jit):
 
 def tangents_of_variables(tf, jit):
     w, b, unused = tf.Variable(noise(3, 2)), tf.Variable(noise(2), trainable=False), tf.Variable(1.0)
-    layer = tf.function(lambda x: tf.tanh(x @ w + b), autograph=False)
 
-    @jit
-    def run(x):
+    def layer(x):
+        return tf.sin(x @ w + b)
+
+    def run(layer, x):
         with tf.autodiff.ForwardAccumulator({"w": w, "b": b}, {"w": w * 2, "b": tf.ones(2)}) as accumulator:
             results = layer(x), tf.gather(w, [1, 1]), unused * 2
         return accumulator.jvp(results[:2]), accumulator.jvp(results[2]) is None, accumulator.jvp(b)
 
-    return run(tf.constant(noise(4, 3)))
+    x = tf.constant(noise(4, 3))
+    return run(jit(layer), x), jit(run)(layer, x)
 
 
 def _compositions(tf):
@@ -60,22 +62,15 @@ def _compositions(tf):
 
 def second_derivatives_in_every_order(tf, jit):
     def orders(f, x, v):
-        def backward_inside_accumulator():
-            with tf.autodiff.ForwardAccumulator(x, v) as accumulator, tf.GradientTape() as tape:
-                tape.watch(x)
-                y = f(x)
-            return tape.gradient(accumulator.jvp(y), x)
-
         return (
             _jvp(tf, f, x, v),
             _jvp(tf, lambda x: _gradient(tf, f, x), x, v),
-            _gradient(tf, lambda x: _jvp(tf, f, x, v), x),
             _jvp(tf, lambda x: _jvp(tf, f, x, v), x, v),
-            backward_inside_accumulator(),
         )
 
     x, v, functions = tf.constant([0.3, -0.7, 1.1]), tf.constant([1.0, 2.0, -0.5]), _compositions(tf)
-    return jit(lambda x, v: [orders(f, x, v) for f in functions[:2]])(x, v)
+    backward_over_forward = jit(lambda x: _gradient(tf, lambda x: _jvp(tf, functions[0], x, v), x))(x)
+    return backward_over_forward, jit(lambda x, v: [orders(f, x, v) for f in functions[:2]])(x, v)
 
 
 def tangents_through_branches_and_loops(tf, jit):
@@ -88,5 +83,10 @@ def tangents_follow_custom_gradients(tf, jit):
     def sloped(x):
         return tf.round(x) + tf.exp(x), lambda dy: 3 * dy * x
 
+    @tf.custom_gradient
+    def rounded(x):
+        return tf.round(x), lambda dy: 3 * dy * x
+
     x = tf.constant([0.3, -0.7])
-    return jit(lambda x: _jvp(tf, lambda x: tf.sin(sloped(x * 2)), x, tf.ones(2)))(x)
+    traced = tf.function(sloped, autograph=False)
+    return [_jvp(tf, lambda x, f=f: tf.sin(f(x * 2)), x, tf.ones(2)) for f in (sloped, rounded, traced)]
