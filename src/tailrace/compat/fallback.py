@@ -7,7 +7,9 @@ too. A lone - marks a name whose TF1 meaning is another. Any other name means th
 import functools
 import inspect
 import os
+import pkgutil
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +18,7 @@ from tailrace.api.control.graph_scopes import runnable
 from tailrace.core.errors import UnimplementedError
 from tailrace.core.naming import named
 
+_ROOT = "tailrace.compat.v1"
 # What TF2 calls a parameter that it does not have under TF1's name.
 _RENAMED = {
     **dict.fromkeys(["dim", "dimension", "reduction_indices", "squeeze_dims"], "axis"),
@@ -48,9 +51,51 @@ def _differences() -> dict[str, list[str]]:
         return {name: words for name, *words in map(str.split, stream) if name != "#"}
 
 
+def names(namespace: dict[str, Any]) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """The `__getattr__` and `__dir__` of a module of `compat.v1`: its submodules, and then TF2's names."""
+    module = namespace["__name__"]
+    path = module.removeprefix(_ROOT)[1:]
+
+    @functools.cache
+    def submodules() -> list[str]:
+        return [found.name for found in pkgutil.iter_modules(namespace.get("__path__", ()))]
+
+    def get(name: str) -> Any:
+        if name.startswith("__") and name != "__version__":
+            raise AttributeError(name)
+        is_module = name in submodules()
+        namespace[name] = import_module(f"{module}.{name}") if is_module else find(_joined(path, name))
+        return namespace[name]
+
+    return get, lambda: sorted({*namespace, *submodules(), *_names_under(path)})
+
+
+def _joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _names_under(path: str) -> list[str]:
+    modern = functools.reduce(lambda x, name: getattr(x, name, None), filter(None, path.split(".")), tailrace)
+    moved = [name.rpartition(".")[2] for name in _differences() if name.rpartition(".")[0] == path]
+    return [name for name in (*dir(modern), *moved) if name[0] != "_" and _exists(_joined(path, name))]
+
+
+def _exists(path: str) -> bool:
+    try:
+        find(path)
+    except (AttributeError, ImportError):
+        return False
+    return True
+
+
 class Namespace:
-    def __init__(self, path: str, **own: Any) -> None:
-        vars(self).update(own, _path=path)
+    """One to which TF1 adds nothing of its own."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __dir__(self) -> list[str]:
+        return _names_under(self._path)
 
     def __getattr__(self, name: str) -> Any:
         value = vars(self)[name] = find(f"{vars(self).get('_path')}.{name}")
@@ -72,7 +117,7 @@ def find(path: str) -> Any:
         return Namespace(path)
     adapted = runnable(value) if path.rpartition(".")[2].lower().startswith(("assert", "print")) else value
     adapted = _adapted(path, adapted, parameters) if parameters else adapted
-    return value if adapted is value else named(adapted, "tailrace.compat.v1", path)
+    return value if adapted is value else named(adapted, _ROOT, path)
 
 
 def _is_sharded(table: Any) -> bool:

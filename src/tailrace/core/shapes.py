@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, TypeAlias, TypeGuard
 
+from tailrace.core.dimension import Dimension, as_seen_by_caller
 from tailrace.core.errors import InvalidArgumentError, invalid
 from tailrace.core.sizes import Size
 
@@ -27,7 +28,7 @@ def show(shape: Sequence[Dim] | None) -> str:
 
 
 def _whole(size: Any) -> Any:
-    return size if type(size) is Size else int(size)
+    return size if type(size) is Size else None if type(size) is Dimension else int(size)
 
 
 def from_sizes(sizes: Iterable[Dim]) -> Dims:
@@ -167,6 +168,7 @@ class TensorShape:
     __slots__ = ("dims",)
 
     dims: Shape
+    gives_dimensions = False  # Whether an index gives a `Dimension`, as in TF1.
 
     def __init__(self, dims: "Iterable[Dim] | TensorShape | int | None") -> None:
         if type(dims) is tuple and len(dims) <= MAX_RANK:
@@ -257,12 +259,13 @@ class TensorShape:
         return self.dims is not None
 
     def __iter__(self) -> Iterator[Dim]:
-        return iter(self._ranked())
+        return iter(as_seen_by_caller(self._ranked()) if self.gives_dimensions else self._ranked())
 
     def __getitem__(self, key: int | slice) -> Any:
-        if self.dims is None:
-            return self if isinstance(key, slice) else None
-        return TensorShape(self.dims[key]) if isinstance(key, slice) else self.dims[key]
+        if isinstance(key, slice):
+            return self if self.dims is None else TensorShape(self.dims[key])
+        dim = None if self.dims is None else self.dims[key]
+        return as_seen_by_caller([dim])[0] if self.gives_dimensions else dim
 
     def __eq__(self, other: Any) -> bool:
         if isinstance(other, TensorShape):
@@ -280,3 +283,7 @@ class TensorShape:
 
     def __repr__(self) -> str:
         return f"TensorShape({None if self.dims is None else list(self.dims)})"
+
+
+def dimension_at_index(shape: TensorShape, index: int) -> Dimension:
+    return Dimension(shape[index])

@@ -3,6 +3,7 @@
 from tailrace.core.errors import FailedPreconditionError
 from tailrace.core.scope import PLAIN, Scope, current, switch
 from tailrace.graph.build.graph import Graph
+from tailrace.graph.build.tracing import outermost
 
 
 class _Global:
@@ -44,3 +45,7 @@ def enable_eager_execution() -> None:
         switch(PLAIN)
     elif current().graph is not None:
         raise FailedPreconditionError("eager execution cannot begin inside a graph's block").also(ValueError)
+
+
+def executing_eagerly_outside_functions() -> bool:
+    return outermost().graph is None

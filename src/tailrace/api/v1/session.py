@@ -227,3 +227,7 @@ def _as_fed(value: Any, dtype: DType) -> Array:
         with np.errstate(all="ignore"):
             value = np.asarray(value).astype(dtype.numpy, copy=False)
     return to_array(value, dtype)
+
+
+def get_default_session() -> Session | None:
+    return default_session.get()

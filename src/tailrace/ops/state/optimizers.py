@@ -13,7 +13,7 @@ import numpy as np
 from tailrace.core import shapes
 from tailrace.core.attrs import COMPLEX, FLOATS, INDEX
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.expr import Expr, call
+from tailrace.core.expr import Expr, call, select
 from tailrace.core.opdef import Attrs, Effect, Kernel
 from tailrace.core.process.locks import holding
 from tailrace.core.registry import declare
@@ -54,6 +54,16 @@ def _sqrt(x: Any) -> Any:
 
 def _complement(x: Any) -> Any:
     return (1 if isinstance(x, Expr) else type(x)(1)) - x
+
+
+def _power(x: Any, exponent: Any) -> Any:
+    return call("pow", x, exponent) if isinstance(x, Expr) else np.power(x, exponent)
+
+
+def _shrunk(x: Any, by: Any) -> Any:
+    """Moved towards zero, but not past it."""
+    choose: Any = select if isinstance(x, Expr) else np.where
+    return x - choose(x > by, by, choose(x < -by, -by, x))
 
 
 def _gradient_descent(var: Array, delta: Array, *, alpha: Any) -> Values:
@@ -126,6 +136,47 @@ def _centered_rms_prop(var: Array, mg: Array, ms: Array, mom: Array, grad: Array
     mg = _toward(mg, grad, scalars["rho"])
     var, ms, mom = _rms_prop(var, ms, mom, grad, mg=mg, **scalars)
     return var, mg, ms, mom
+
+
+def _adadelta(
+    var: Array, accum: Array, accum_update: Array, grad: Array, *, lr: Any, rho: Any, epsilon: Any
+) -> Values:
+    accum = accum * rho + grad * grad * _complement(rho)
+    update = _sqrt(accum_update + epsilon) / _sqrt(accum + epsilon) * grad
+    return var - update * lr, accum, accum_update * rho + update * update * _complement(rho)
+
+
+def _ftrl(
+    var: Array,
+    accum: Array,
+    linear: Array,
+    grad: Array,
+    *,
+    lr: Any,
+    l1: Any,
+    l2: Any,
+    lr_power: Any,
+    multiply_linear_by_lr: bool,
+    l2_shrinkage: Any = None,
+) -> Values:
+    before, accum = _power(accum, -lr_power), accum + grad * grad
+    after = _power(accum, -lr_power)
+    if l2_shrinkage is not None:
+        grad = grad + var * (l2_shrinkage + l2_shrinkage)
+    if multiply_linear_by_lr:
+        linear = linear + (grad * lr - (after - before) * var)
+        return _shrunk(-linear, l1 * lr) / (after + (l2 + l2) * lr), accum, linear
+    linear = linear + (grad - (after - before) / lr * var)
+    return _shrunk(-linear, l1) / (after / lr + (l2 + l2)), accum, linear
+
+
+def _proximal_descent(var: Array, grad: Array, *, alpha: Any, l1: Any, l2: Any) -> Values:
+    return (_shrunk(var - grad * alpha, alpha * l1) / (alpha * l2 + 1),)
+
+
+def _proximal_adagrad(var: Array, accum: Array, grad: Array, *, lr: Any, l1: Any, l2: Any) -> Values:
+    accum = accum + grad * grad
+    return *_proximal_descent(var, grad, alpha=lr / _sqrt(accum), l1=l1, l2=l2), accum
 
 
 def _apply_dense(step: Step, values: Values, grad: Array) -> Values:
@@ -205,12 +256,13 @@ def _declare(name: str, formula: Step, variables: str, tensors: str, **flags: bo
     def kernel(T: DType, attrs: Attrs) -> Kernel:
         return _stepper(update, T, {flag: attrs[flag] for flag in flags})
 
+    types = FLOATS if "l1" in names else FLOATS | COMPLEX  # A penalty compares.
     inputs = [f"{x}: {'resource' if is_resource else 'Ref(T)'}" for x in handles]
     inputs += [f"{x}: {'Tindices' if x == 'indices' else 'T'}" for x in names]
     declare(
         name,
         f"{', '.join(inputs)} -> {'' if is_resource else 'out: Ref(T)'}",
-        {"T": FLOATS | COMPLEX, **({"Tindices": INDEX} if is_sparse else {}), "use_locking": False, **flags},
+        {"T": types, **({"Tindices": INDEX} if is_sparse else {}), "use_locking": False, **flags},
         kernel=kernel,
         shape=None if is_resource else same_variable,
         effect=Effect.WRITES,
@@ -226,11 +278,18 @@ for _form in ("Apply", "ResourceApply"):
         "beta1_power beta2_power lr beta1 beta2 epsilon grad",
         use_nesterov=False,
     )
-for _form in ("Apply", "ResourceApply", "ResourceSparseApply"):
-    _declare(f"{_form}Momentum", _momentum, "var accum", "lr grad momentum", use_nesterov=False)
 for _form in ("ResourceApply", "ResourceSparseApply"):
     _declare(f"{_form}KerasMomentum", _keras_momentum, "var accum", "lr grad momentum", use_nesterov=False)
+for _form in ("Apply", "SparseApply", "ResourceApply", "ResourceSparseApply"):
+    _declare(f"{_form}Momentum", _momentum, "var accum", "lr grad momentum", use_nesterov=False)
     _declare(f"{_form}Adagrad", _adagrad, "var accum", "lr grad", update_slots=True)
     _declare(f"{_form}AdagradV2", _adagrad, "var accum", "lr epsilon grad", update_slots=True)
     _declare(f"{_form}RMSProp", _rms_prop, "var ms mom", "lr rho momentum epsilon grad")
     _declare(f"{_form}CenteredRMSProp", _centered_rms_prop, "var mg ms mom", "lr rho momentum epsilon grad")
+    _declare(f"{_form}Adadelta", _adadelta, "var accum accum_update", "lr rho epsilon grad")
+    for _name, _penalties in (("Ftrl", "l1 l2"), ("FtrlV2", "l1 l2 l2_shrinkage")):
+        _tensors = f"grad lr {_penalties} lr_power"
+        _declare(_form + _name, _ftrl, "var accum linear", _tensors, multiply_linear_by_lr=False)
+    _declare(f"{_form}ProximalAdagrad", _proximal_adagrad, "var accum", "lr l1 l2 grad")
+    _tensors = "alpha l1 l2 grad" if "Sparse" in _form else "alpha l1 l2 delta"
+    _declare(f"{_form}ProximalGradientDescent", _proximal_descent, "var", _tensors)

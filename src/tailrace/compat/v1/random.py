@@ -1,0 +1,7 @@
+"""`tr.compat.v1.random`."""
+# ruff: noqa: F401  (What it imports, it offers.)
+
+from tailrace.compat import fallback as _fallback
+from tailrace.compat.retired_functions import get_seed, multinomial
+
+__getattr__, __dir__ = _fallback.names(globals())
