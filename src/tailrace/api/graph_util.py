@@ -11,12 +11,13 @@ from tailrace.core import dtypes, protos, registry
 from tailrace.core.dispatch import convert_to_tensor
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, invalid, listing
 from tailrace.core.opdef import OpRole
+from tailrace.core.scope import current
 from tailrace.graph.build.graph import Graph
 from tailrace.graph.build.node_scopes import settings_of
 from tailrace.graph.proto.merging import ImportOptions, import_graph, own_copy, split_name
 from tailrace.graph.proto.messages import encode_attr, encode_constant
 
-__all__ = ["convert_variables_to_constants", "extract_sub_graph", "import_graph_def"]
+__all__ = ["convert_variables_to_constants", "extract_sub_graph", "import_graph_def", "remove_training_nodes"]
 
 
 def import_graph_def(
@@ -29,14 +30,15 @@ def import_graph_def(
     """Add its nodes to the default graph, under `name/` or else `import/`.
 
     `input_map` gives tensors to read instead of the named ones. The result has the tensors and
-    operations that `return_elements` names.
+    operations that `return_elements` names. As in TensorFlow, `name` has no effect in eager code.
     """
     if isinstance(return_elements, str) or not all(isinstance(x, str) for x in return_elements or ()):
         raise invalid("return_elements must be a list of names", also=TypeError)
     refuse(producer_op_list=producer_op_list)
     graph, wanted = get_default_graph(), list(return_elements or ())
+    scope = None if current().graph is None else "import" if name is None else name
     try:
-        with graph.as_default(), graph.name_scope("import" if name is None else name or None) as prefix:
+        with graph.as_default(), graph.name_scope(scope) as prefix:
             options = _mappings(graph, input_map or {})
             options.default_device = graph.scope().device
         options.prefix = prefix
@@ -84,6 +86,29 @@ def extract_sub_graph(graph_def: Any, dest_nodes: Sequence[str]) -> protos.Graph
     nodes = [node for node in graph_def.node if node.name in kept]
     library = graph_def.library if graph_def.HasField("library") else None
     return protos.GraphDef(node=nodes, library=library, versions=graph_def.versions)
+
+
+def remove_training_nodes(input_graph: Any, protected_nodes: Iterable[str] | None = None) -> protos.GraphDef:
+    """Without the Identity and CheckNumerics nodes that no control edge or colocation needs."""
+    graph_def, kept = own_copy(input_graph), set(protected_nodes or ())
+    for node in graph_def.node:
+        if awaited := [name[1:] for name in node.input if name.startswith("^")]:
+            kept.update([node.name, *awaited])
+        if "_class" in node.attr:
+            kept.update(entry.decode().removeprefix("loc:@") for entry in node.attr["_class"].list.s)
+    passed_on = {
+        node.name: node.input[0]
+        for node in graph_def.node
+        if node.op in ("Identity", "CheckNumerics") and node.input and node.name not in kept
+    }
+    nodes = [node for node in graph_def.node if node.name not in passed_on]
+    for node in nodes:
+        for k in range(len(node.input)):
+            for _ in passed_on:  # No chain is longer, unless it is a cycle.
+                if (source := _source(node.input[k])) not in passed_on:
+                    break
+                node.input[k] = passed_on[source]
+    return protos.GraphDef(node=nodes, library=graph_def.library, versions=graph_def.versions)
 
 
 def convert_variables_to_constants(

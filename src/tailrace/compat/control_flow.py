@@ -55,5 +55,3 @@ def while_loop(
     """A loop with one variable gives that alone, unless `return_same_structure`."""
     final = tr.while_loop(cond, body, loop_vars, *args, **options)
     return final[0] if len(final) == 1 and not return_same_structure else final
-
-

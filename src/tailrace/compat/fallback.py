@@ -88,21 +88,21 @@ def _exists(path: str) -> bool:
     return True
 
 
-class Namespace:
+class Namespace(ModuleType):
     """One to which TF1 adds nothing of its own."""
 
     def __init__(self, path: str) -> None:
+        super().__init__(f"{_ROOT}.{path}")
         self._path = path
 
     def __dir__(self) -> list[str]:
         return _names_under(self._path)
 
     def __getattr__(self, name: str) -> Any:
-        value = vars(self)[name] = find(f"{vars(self).get('_path')}.{name}")
+        if name.startswith("__"):
+            raise AttributeError(name)
+        value = vars(self)[name] = find(f"{self._path}.{name}")
         return value
-
-    def __repr__(self) -> str:
-        return f"<namespace tailrace.compat.v1.{self._path}>"
 
 
 def find(path: str) -> Any:

@@ -36,9 +36,7 @@ def sparse_placeholder(dtype: Any, shape: Any = None, name: str | None = None) -
     )
 
 
-def ragged_placeholder(
-    dtype: Any, ragged_rank: int, value_shape: Any = None, name: str | None = None
-) -> Any:
+def ragged_placeholder(dtype: Any, ragged_rank: int, value_shape: Any = None, name: str | None = None) -> Any:
     """It is fed a RaggedTensorValue, or nested lists."""
     if not ragged_rank:
         return placeholder(dtype, value_shape, name)
@@ -62,5 +60,3 @@ def ragged_constant_value(
         ragged = tr.ragged.constant(pylist, dtype, ragged_rank, inner_shape, None, row_splits_dtype)
         parts = [x.numpy() for x in tr.nest.flatten(ragged, expand_composites=True)]
     return value_of(ragged, parts)
-
-

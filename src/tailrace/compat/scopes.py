@@ -17,5 +17,3 @@ def name_scope(
 def colocate_with(op: Any, ignore_existing: bool = False) -> AbstractContextManager[None]:
     graph = current().graph
     return graph.colocate_with(op, ignore_existing) if graph else tr.device(op and op.device)
-
-

@@ -309,20 +309,30 @@ class GraphVariable(Variable):
     def _create(self, name: str, value: Tensor, shape: Shape, trainable: bool) -> None:
         from tailrace.api.v1.graph_keys import GraphKeys
 
-        graph = self.graph = current().graph
+        graph = current().graph
         with graph.control_dependencies(None), graph.name_scope(None), graph.name_scope(name) as scope:
-            declared = {"dtype": value.dtype, "shape": TensorShape(shape), "shared_name": scope[:-1]}
-            handle = raw.VarHandleOp(**declared, name=scope)
-            raw.AssignVariableOp(handle, value, name="Assign")
-            self.initializer = last_operation()
-            self.graph_element = raw.ReadVariableOp(handle, dtype=value.dtype, name="Read/ReadVariableOp")
-        state = VariableState(handle.op.name, value.dtype, shape)
-        state.why_empty = "it belongs to a graph, so its values are in sessions"
-        self._adopt(state, trainable)
-        self.handle, self.op, self.initial_value = handle, handle.op, value
+            handle = self._add_nodes(scope, value, shape)
+        self.stand_for(handle, value, trainable)
         graph.add_to_collection(GraphKeys.GLOBAL_VARIABLES, self)
         if trainable:
             graph.add_to_collection(GraphKeys.TRAINABLE_VARIABLES, self)
+
+    def _add_nodes(self, scope: str, value: Tensor, shape: Shape) -> Tensor:
+        declared = {"dtype": value.dtype, "shape": TensorShape(shape), "shared_name": scope[:-1]}
+        handle = raw.VarHandleOp(**declared, name=scope)
+        raw.AssignVariableOp(handle, value, name="Assign")
+        self.initializer = last_operation()
+        self.graph_element = raw.ReadVariableOp(handle, dtype=value.dtype, name="Read/ReadVariableOp")
+        return handle
+
+    def stand_for(self, handle: Any, initial_value: Tensor, trainable: bool) -> None:
+        """Become the variable of this node, whether it was built or imported."""
+        node = handle.output.node
+        state = VariableState(node.name, node.attrs["dtype"], node.attrs["shape"])
+        state.why_empty = "it belongs to a graph, so its values are in sessions"
+        self._adopt(state, trainable)
+        self.graph, self.op = handle.graph, handle.op
+        self.handle, self.initial_value = handle, initial_value
 
     @property
     def handle(self) -> Tensor:
@@ -364,7 +374,7 @@ class GraphVariable(Variable):
 
     def load(self, value: Any, session: Any = None) -> None:
         """Give it a value in the session, without adding to the graph."""
-        run_in_session(self.initializer, {self.initial_value: value}, session)
+        run_in_session(self.initializer, {self.initializer.inputs[1]: value}, session)
 
     def _updated(self, read_value: bool = True) -> Any:
         """The update runs only if something needs it, so what is given back does."""

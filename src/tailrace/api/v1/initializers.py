@@ -63,7 +63,9 @@ class Constant(Initializer):
 
     def __post_init__(self) -> None:
         if not (np.isscalar(self.value) or isinstance(self.value, list | tuple | np.ndarray)):
-            raise invalid(f"the value must be a number, a list or an array, not {self.value!r}", also=TypeError)
+            raise invalid(
+                f"the value must be a number, a list or an array, not {self.value!r}", also=TypeError
+            )
 
     def _values(self, shape: Any, dtype: DType) -> Tensor:
         values, lengths = np.asarray(self.value), _lengths(shape)

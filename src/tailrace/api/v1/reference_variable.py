@@ -9,7 +9,6 @@ from typing import Any
 
 from tailrace.api.state.variable import GraphVariable
 from tailrace.core.dispatch import convert_to_tensor, raw
-from tailrace.core.resources import VariableState
 from tailrace.core.scope import current
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.tensor import Tensor
@@ -41,6 +40,15 @@ class ReferenceVariable(GraphVariable):
         if not self.is_in_own_graph:
             return super().is_initialized()
         return raw.IsVariableInitialized(self.handle, dtype=self.dtype)
+
+    def initialized_value(self) -> Tensor:
+        """With TF1's own branches, since TensorFlow passes no reference to a function."""
+        if not self.is_in_own_graph:
+            return super().initialized_value()
+        has_value = self.is_initialized()
+        with self.graph.control_dependencies([raw.Identity(raw.Switch(has_value, has_value)[1])]):
+            present = raw.Snapshot(self.graph_element)
+        return raw.Merge([raw.Switch(self.initial_value, has_value)[0], present])[0]
 
     def sparse_read(self, indices: Any, name: str | None = None) -> Tensor:
         return raw.GatherV2(self.as_tensor(), indices, 0, name=name)

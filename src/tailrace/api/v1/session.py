@@ -1,5 +1,6 @@
 """TF1's `Session`: structures of tensors, operations, variables and names, run on the runtime's session."""
 
+import time
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple, Self
@@ -12,7 +13,7 @@ from tailrace.core import dtypes, nest, protos
 from tailrace.core.caches import BoundedCache
 from tailrace.core.convert import to_array
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
+from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, invalid
 from tailrace.core.process.with_blocks import WithBlock, block
 from tailrace.core.scope import PLAIN, entered
 from tailrace.core.tensor import Operand
@@ -93,6 +94,13 @@ class Session(WithBlock["Session"]):
         self._session.convention = CallingConvention(_as_fed)
         self._plans = BoundedCache[Hashable, _Plan](_MOST_PLANS_KEPT)  # by the fetches and what is fed
 
+    sess_str = ""  # Its target.
+
+    @property
+    def _closed(self) -> bool:
+        """Scripts read it, for want of a public name."""
+        return self._session.is_closed
+
     @property
     def graph_def(self) -> protos.GraphDef:
         return self.graph.as_graph_def()
@@ -110,7 +118,7 @@ class Session(WithBlock["Session"]):
     ) -> Any:
         """The values of the fetches, in their structure. An operation is run, and gives None."""
         if options is not None or run_metadata is not None:
-            raise UnimplementedError("options and run_metadata are not supported", fix="leave them out")
+            return self._run_with_options(fetches, feed_dict, options, run_metadata)
         feeds, kind = feed_dict or {}, type(fetches)
         key: Any = (
             (kind, *fetches, None, *feeds) if kind is list or kind is tuple else (fetches, None, *feeds)
@@ -129,6 +137,25 @@ class Session(WithBlock["Session"]):
                 self._plans.put(key, plan)
         call, pack = plan
         return pack(call(feeds.values()))
+
+    def _run_with_options(self, fetches: Any, feeds: Any, options: Any, run_metadata: Any) -> Any:
+        """A trace has one entry for the whole run, since its nodes are fused."""
+        options = protos.RunOptions() if options is None else options
+        if not hasattr(options, "trace_level"):
+            raise invalid(f"options must be RunOptions, not {options!r}", also=TypeError)
+        start = time.time()
+        result = self.run(fetches, feeds)
+        if run_metadata is not None and options.trace_level:
+            micros = round((time.time() - start) * 1e6)
+            run_metadata.Clear()
+            run_metadata.step_stats.dev_stats.add(device=self.list_devices()[0].name).node_stats.add(
+                node_name="run",
+                timeline_label="run = Session.run()",
+                all_start_micros=round(start * 1e6),
+                op_end_rel_micros=micros,
+                all_end_rel_micros=micros,
+            )
+        return result
 
     def _plan(self, fetches: Any, feeds: Mapping[Any, Any]) -> _Plan:
         self._session.check_open()

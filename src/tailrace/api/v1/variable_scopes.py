@@ -218,7 +218,9 @@ def get_variable(
         with init_scope():
             own = dtypes.as_dtype(getattr(initializer, "dtype", None) or convert_to_tensor(initializer).dtype)
         if dtype is not None and dtypes.as_dtype(dtype) is not own:
-            raise invalid(f"variable {name!r} is to be {dtypes.as_dtype(dtype)}, but its initializer is {own}")
+            raise invalid(
+                f"variable {name!r} is to be {dtypes.as_dtype(dtype)}, but its initializer is {own}"
+            )
         dtype = own
     given = (initializer, regularizer, caching_device, partitioner, dtype, use_resource)
     options = dict(zip(_DEFAULTS, given, strict=True), constraint=constraint)
@@ -265,7 +267,9 @@ def _find_or_create(
         if not reuse and current().graph is not None:
             raise invalid(f"variable {name!r} already exists", fix="give its scope reuse=True or AUTO_REUSE")
         if not shape.is_compatible_with((found := known[name]).shape) or dtype is not found.dtype:
-            raise invalid(f"variable {name!r} is {found.dtype} of shape {found.shape}, not {dtype} of {shape}")
+            raise invalid(
+                f"variable {name!r} is {found.dtype} of shape {found.shape}, not {dtype} of {shape}"
+            )
         return found
     if known is not None and reuse is True:
         raise invalid(

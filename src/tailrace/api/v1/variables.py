@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tailrace.api.control.graph_scopes import group
+from tailrace.api.state.creators import through_creators, without_creators
 from tailrace.api.state.variable import GraphVariable, VariableAggregation, VariableSynchronization
 from tailrace.api.state.variable import Variable as ResourceVariable
 from tailrace.api.v1.behavior import resource_variables_enabled
@@ -45,10 +46,16 @@ def new_variable(
         raise invalid(f"collections must be a list of names, not {collections!r}")
     is_resource = resource_variables_enabled() if use_resource is None else use_resource
     kind = ResourceVariable if is_resource or outermost().graph is None else ReferenceVariable
-    variable = kind(
-        initial_value,
-        trainable,
-        validate_shape,
+
+    def make(**arguments: Any) -> ResourceVariable:
+        with without_creators():
+            return kind(**arguments)
+
+    variable: ResourceVariable = through_creators(
+        make,
+        initial_value=initial_value,
+        trainable=trainable,
+        validate_shape=validate_shape,
         name=name,
         dtype=dtype,
         constraint=constraint,
@@ -141,7 +148,9 @@ def _update(method: str, op_name: str) -> Callable[..., Any]:
 
 
 def _scatter(kind: str, at_points: bool = False) -> Callable[..., Any]:
-    def scatter(ref: Any, indices: Any, updates: Any, use_locking: Any = None, name: str | None = None) -> Any:
+    def scatter(
+        ref: Any, indices: Any, updates: Any, use_locking: Any = None, name: str | None = None
+    ) -> Any:
         indices, updates = convert_to_tensor(indices), convert_to_tensor(updates, ref.dtype)
         if not isinstance(ref, ResourceVariable):
             return getattr(raw, f"Scatter{'Nd' * at_points}{kind}")(ref, indices, updates, name=name)

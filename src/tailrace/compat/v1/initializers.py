@@ -1,11 +1,11 @@
 """`tr.compat.v1.initializers`."""
 # ruff: noqa: F401  (What it imports, it offers.)
 
-from tailrace.compat import fallback as _fallback
 from tailrace.api.v1 import initializers as _classes
 from tailrace.api.v1 import variables as _variables
 from tailrace.api.v1.initializers import he_normal, he_uniform, lecun_normal, lecun_uniform
 from tailrace.api.v1.variables import tables_initializer
+from tailrace.compat import fallback as _fallback
 
 constant, ones, zeros = _classes.Constant, _classes.Ones, _classes.Zeros
 glorot_normal, glorot_uniform = _classes.GlorotNormal, _classes.GlorotUniform

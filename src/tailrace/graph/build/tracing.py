@@ -12,7 +12,7 @@ with every call, so a tape sees them, and so a variable's handle stays the varia
 
 import itertools
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from typing import Any
@@ -84,6 +84,15 @@ class Trace(Graph):
             static = static if isinstance(x, SymbolicTensor) else static.without_value()
             self.captures[id(x)] = x, self._placeholder(static, "capture")
         return self.captures[id(x)][1]
+
+    def nodes_behind(self, items: Iterable[Any]) -> list[Node]:
+        """A session runs only what is needed, so what waits for a node of its graph captures a sign of it."""
+        items, graph = list(items), (outside := outermost()).graph
+        if graph is not None and (awaited := [x for x in items if getattr(x, "graph", None) is graph]):
+            with entered(outside), graph.control_dependencies(awaited):
+                sign = convert_to_tensor(0.0)
+            self.adopt(sign)
+        return super().nodes_behind(items)
 
     def added(self, node: Node) -> None:
         self._effects.append(node)

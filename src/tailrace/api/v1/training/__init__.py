@@ -1,0 +1,1 @@
+"""TF1's training: optimizers, the global step, savers and monitored sessions."""
