@@ -302,11 +302,19 @@ FAMILIES = {
         ResourceGather ResourceGatherNd
     """,
     "state.optimizers": """
-        ApplyAdam ApplyGradientDescent ApplyMomentum ResourceApplyAdagrad ResourceApplyAdagradV2
-        ResourceApplyAdam ResourceApplyCenteredRMSProp ResourceApplyGradientDescent
-        ResourceApplyKerasMomentum ResourceApplyMomentum ResourceApplyRMSProp ResourceSparseApplyAdagrad
-        ResourceSparseApplyAdagradV2 ResourceSparseApplyCenteredRMSProp ResourceSparseApplyKerasMomentum
-        ResourceSparseApplyMomentum ResourceSparseApplyRMSProp
+        ApplyAdadelta ApplyAdagrad ApplyAdagradV2 ApplyAdam ApplyCenteredRMSProp ApplyFtrl ApplyFtrlV2
+        ApplyGradientDescent ApplyMomentum ApplyProximalAdagrad ApplyProximalGradientDescent
+        ApplyRMSProp ResourceApplyAdadelta ResourceApplyAdagrad ResourceApplyAdagradV2 ResourceApplyAdam
+        ResourceApplyCenteredRMSProp ResourceApplyFtrl ResourceApplyFtrlV2 ResourceApplyGradientDescent
+        ResourceApplyKerasMomentum ResourceApplyMomentum ResourceApplyProximalAdagrad
+        ResourceApplyProximalGradientDescent ResourceApplyRMSProp ResourceSparseApplyAdadelta
+        ResourceSparseApplyAdagrad ResourceSparseApplyAdagradV2 ResourceSparseApplyCenteredRMSProp
+        ResourceSparseApplyFtrl ResourceSparseApplyFtrlV2 ResourceSparseApplyKerasMomentum
+        ResourceSparseApplyMomentum ResourceSparseApplyProximalAdagrad
+        ResourceSparseApplyProximalGradientDescent ResourceSparseApplyRMSProp SparseApplyAdadelta
+        SparseApplyAdagrad SparseApplyAdagradV2 SparseApplyCenteredRMSProp SparseApplyFtrl
+        SparseApplyFtrlV2 SparseApplyMomentum SparseApplyProximalAdagrad
+        SparseApplyProximalGradientDescent SparseApplyRMSProp
     """,
     "state.variables": """
         Assign AssignAdd AssignAddVariableOp AssignSub AssignSubVariableOp AssignVariableOp
