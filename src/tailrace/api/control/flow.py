@@ -128,9 +128,9 @@ def while_loop(
         final = list(map(_converted, leaves))
     else:
         leaves = list(map(_converted, leaves))
-        invariants = _invariants(loop_vars, leaves, shape_invariants)
+        invariants = invariants_of(loop_vars, leaves, shape_invariants)
         test, step = (partial(_call, part, structure, leaves) for part in (cond, body))
-        tensors = _traced_loop(
+        tensors = traced_loop(
             test, lambda state: as_state(step(state)), leaves, invariants, maximum_iterations, name
         )
         final = _with_gaps(tensors, leaves)
@@ -153,7 +153,7 @@ def _call(
     return function(*structure.fill(_with_gaps(state, leaves)))
 
 
-def _invariants(loop_vars: Any, leaves: Sequence[Any], given: Any) -> list[Shape]:
+def invariants_of(loop_vars: Any, leaves: Sequence[Any], given: Any) -> list[Shape]:
     """For each tensor of the state, the shape that it has on every turn."""
     if given is None:
         variables = nest.flatten(nest.flatten(loop_vars)[1].fill(leaves), expand_composites=False)[0]
@@ -173,19 +173,26 @@ def _invariants(loop_vars: Any, leaves: Sequence[Any], given: Any) -> list[Shape
     return found
 
 
-def _traced_loop(
+def traced_loop(
     cond: Callable[[Sequence[Tensor]], Any],
     body: Callable[[Sequence[Tensor]], list[Any]],
     leaves: Sequence[Any],
     invariants: Sequence[Shape],
     maximum_iterations: Any,
-    name: str | None,
+    name: str | None = None,
+    labels: Sequence[str] = (),
+    keeps_shapes: bool = True,
 ) -> list[Tensor]:
-    """The first two variables are the count of turns and its limit, as TensorFlow's gradient expects."""
+    """The last values. Errors call the tensors by `labels`. Without `keeps_shapes`, shapes may change.
+
+    The op's first two variables are the count of turns and its limit, as TensorFlow's gradient expects.
+    """
     state = [x for x in leaves if x is not None]
-    for k, (x, invariant) in enumerate(zip(state, invariants, strict=True)):
+    labels = labels or [f"loop variable {k}" for k in range(len(state))]
+    expected = [(label, x.dtype, dims) for label, x, dims in zip(labels, state, invariants, strict=True)]
+    for x, (label, _, invariant) in zip(state, expected, strict=True):
         if not covers(invariant, x.dims):
-            raise _shape_error(k, "starts with", x.dims, invariant)
+            raise _shape_error(label, "starts with", x.dims, invariant)
 
     def test(turn: Tensor, limit: Tensor, *values: Tensor) -> Tensor:
         holds = _scalar(cond(values))
@@ -195,9 +202,12 @@ def _traced_loop(
         following = [x for x in body(values) if x is not None]
         if len(following) != len(values):
             raise invalid("a loop variable is None on some turns only")
-        for k, (x, invariant) in enumerate(zip(following, invariants, strict=True)):
-            if not shapes.compatible(invariant, x.dims):
-                raise _shape_error(k, "ends a turn with", x.dims, invariant)
+        for x, (label, dtype, invariant) in zip(following, expected, strict=True):
+            if x.dtype is not dtype:
+                cause = f"{label} is {dtype} before the loop, but {x.dtype} after a turn"
+                raise invalid(cause, fix="start it with the dtype that the body gives").also(TypeError)
+            if keeps_shapes and not shapes.compatible(invariant, x.dims):
+                raise _shape_error(label, "ends a turn with", x.dims, invariant)
         return [turn + 1, limit, *following]
 
     limit = raw.Cast(_scalar(-1 if maximum_iterations is None else maximum_iterations), DstT=dtypes.int32)
@@ -207,8 +217,8 @@ def _traced_loop(
     return loop(test, step, state, statics, name or "while")[2:]
 
 
-def _shape_error(position: int, verb: str, shape: Shape, invariant: Shape) -> InvalidArgumentError:
+def _shape_error(label: str, verb: str, shape: Shape, invariant: Shape) -> InvalidArgumentError:
     return invalid(
-        f"loop variable {position} {verb} shape {shapes.show(shape)}, but must keep {shapes.show(invariant)}",
+        f"{label} {verb} shape {shapes.show(shape)}, but must keep {shapes.show(invariant)}",
         fix="give it a less exact shape in shape_invariants",
     )

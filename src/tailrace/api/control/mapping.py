@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
+from tailrace.api.autograph.conversion import converted
 from tailrace.api.control.flow import while_loop
 from tailrace.api.control.tensor_array import TensorArray
 from tailrace.api.values.composite import RaggedTensor, RaggedTensorSpec
@@ -102,7 +103,7 @@ def map_fn(
     fn_output_signature: Any = None,
 ) -> Any:
     """What `fn` gives for each row, stacked. Unless that is like a row, give its dtypes or specs."""
-    rows = _Rows(elems, "map_fn")
+    rows, fn = _Rows(elems, "map_fn"), converted(fn)
     signature = dtype if fn_output_signature is None else fn_output_signature
     if signature is None:
         signature = rows.structure.fill(
@@ -174,7 +175,7 @@ def vectorized_map(fn: Function, elems: Any, fallback_to_while_loop: bool = True
     if len(tensors) > 1 and all(x.dims != () for x in tensors):
         count = reduce(raw.BroadcastArgs, (shape_of(x)[:1] for x in tensors))
         tensors = [raw.BroadcastTo(x, raw.ConcatV2([count, shape_of(x)[1:]], 0)) for x in tensors]
-    rows = _Rows(structure.fill(tensors), "vectorized_map")
+    rows, fn = _Rows(structure.fill(tensors), "vectorized_map"), converted(fn)
     if current().graph is None and rows.count:
         results, outlines = zip(*(nest.flatten(fn(rows[k])) for k in range(rows.count)), strict=True)
         return outlines[0].fill(map(raw.Pack, zip(*results, strict=True)))

@@ -8,16 +8,20 @@ from contextvars import copy_context
 from types import MethodType
 from typing import Any, Self
 
+from tailrace.api.autograph.conversion import explain, tf_convert
+from tailrace.api.autograph.status import DISABLED, ControlStatus, Options, Status
 from tailrace.api.functions.arguments import Pattern, conform, pattern_of
 from tailrace.api.functions.calls import CallCache, GraphCallable
 from tailrace.api.functions.concrete_function import ConcreteFunction, split_arguments
 from tailrace.api.values.composite import Spec
 from tailrace.core import nest
-from tailrace.core.errors import InvalidArgumentError, listing
+from tailrace.core.errors import InvalidArgumentError, OpError, listing
 from tailrace.core.process.locks import new_lock
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.tracing import Closure, Trace
+
+_CONVERTING = ControlStatus(Status.ENABLED)
 
 
 class _Traces:
@@ -39,6 +43,7 @@ class Function(GraphCallable):
         python_function: Callable[..., Any],
         input_signature: Sequence[Any] | None = None,
         reduce_retracing: bool = False,
+        autograph: ControlStatus = _CONVERTING,
     ) -> None:
         if not callable(python_function):
             raise TypeError(f"{python_function!r} is not callable")
@@ -53,7 +58,7 @@ class Function(GraphCallable):
         self.python_function = python_function
         self.name: str = getattr(python_function, "__name__", type(python_function).__name__)
         self.input_signature = None if input_signature is None else tuple(input_signature)
-        self._reduce_retracing = reduce_retracing
+        self._reduce_retracing, self._autograph = reduce_retracing, autograph
         self._traces = _Traces()
         self._call_cache = self._traces.call_cache
         self._of_instances: dict[int, _Traces] = {}
@@ -111,6 +116,18 @@ class Function(GraphCallable):
         return [
             concrete for pattern, concrete in list(self._traces.by_pattern.items()) if not pattern.is_dead
         ]
+
+    def _list_all_concrete_functions(self) -> list[ConcreteFunction]:
+        """Keras asks for this, and for `_trackable_children`, when it exports."""
+        if self.input_signature is not None:
+            self.get_concrete_function()
+        return self.concrete_functions
+
+    def _trackable_children(self, save_type: Any = "checkpoint", **_: Any) -> dict[str, ConcreteFunction]:
+        is_saved = getattr(save_type, "value", save_type) != "checkpoint"
+        return {
+            f"trace_{k}": x for k, x in enumerate(self._list_all_concrete_functions() if is_saved else ())
+        }
 
     def pretty_printed_concrete_signatures(self, verbose: bool = True) -> str:
         return "\n\n".join(x.pretty_printed_signature(verbose) for x in self.concrete_functions)
@@ -172,13 +189,18 @@ class Function(GraphCallable):
         graph.examples = {param.output: x for param, x in zip(params, examples, strict=False)}
         args, kwargs = split_arguments(self.signature, pattern.fill(params))
 
+        body = tf_convert(self.python_function, self._autograph, user_requested=True)
+
         def run() -> Closure:
             with graph.as_default():
-                return graph.finish(self.python_function(*args, **kwargs))
+                return graph.finish(body(*args, **kwargs))
 
         try:
             # In a context of its own, since Ctrl-C as a block is entered or left would leave its scope set.
             return copy_context().run(run), created
+        except OpError as error:
+            explain(error)
+            raise
         finally:
             graph.examples = {}
 
@@ -205,10 +227,14 @@ def function(
 
     It is traced again for new dtypes, shapes, structures and Python values, unless `input_signature`
     covers them; `reduce_retracing` makes lengths unknown once they have varied. Every function is
-    compiled, whatever `jit_compile` says. Python's `if` and `while` are never converted, whatever
-    `autograph` says: on a traced tensor they raise an error. The experimental arguments are older names.
+    compiled, whatever `jit_compile` says. With `autograph`, Python's `if`, `while` and `for` become part of
+    the graph where they depend on a tensor.
     """
-    reduce_retracing = reduce_retracing or bool(experimental_relax_shapes)
-    if func is None:
-        return functools.partial(Function, input_signature=input_signature, reduce_retracing=reduce_retracing)
-    return Function(func, input_signature, reduce_retracing)
+    options = Options.of(experimental_autograph_options)
+    decorate = functools.partial(
+        Function,
+        input_signature=input_signature,
+        reduce_retracing=reduce_retracing or bool(experimental_relax_shapes),
+        autograph=ControlStatus(Status.ENABLED, options) if autograph else DISABLED,
+    )
+    return decorate if func is None else decorate(func)

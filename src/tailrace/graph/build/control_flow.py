@@ -27,6 +27,11 @@ def _misfit(cause: str) -> InvalidArgumentError:
 def branch(selector: Tensor, bodies: Sequence[Callable[[], Any]], stem: str, name: str | None = None) -> Any:
     """What the chosen body returns. `stem` is If, with the true branch first, or Case."""
     closures = [trace(f"{name or stem.lower()}_{k}", body) for k, body in enumerate(bodies)]
+    return select(selector, closures, stem, name)
+
+
+def select(selector: Tensor, closures: Sequence[Closure], stem: str, name: str | None = None) -> Any:
+    """As `branch`, for bodies that have been traced."""
     first, captures = closures[0], _shared_captures(closures)
     functions = [closure.over(captures) for closure in closures]
     types = [x.dtype for x in first.function.results]
