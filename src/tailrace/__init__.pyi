@@ -1,3 +1,4 @@
+from tailrace import autodiff as autodiff
 from tailrace import cluster as cluster
 from tailrace import compat as compat
 from tailrace.api import audio as audio
@@ -269,7 +270,6 @@ from tailrace.core.tensor import Tensor as Tensor
 from tailrace.graph.build.graph import Graph as Graph
 from tailrace.graph.build.symbolic import Operation as Operation
 from tailrace.graph.build.tracing import init_scope as init_scope
-from tailrace.public import autodiff as autodiff
 from tailrace.public import config as config
 from tailrace.public import distribute as distribute
 from tailrace.public import saved_model as saved_model
