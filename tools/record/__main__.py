@@ -27,6 +27,7 @@ RECORDINGS = {
     "lookup": Recording("programs", "Each step of the scripts on lookup tables"),
     "everyday": Recording("programs", "Values and gradients of the one-line programs of tests/api", "TABLE"),
     "user_programs": Recording("programs", "Results of the whole programs of tests/api", "MODULE"),
+    "keras": Recording("programs", "Results of the Keras programs of tests/keras"),
     "autodiff": Recording("programs", "Tapes, traced functions, branches and loops"),
     "devices": Recording("programs", "Placement, executors and the configuration of devices"),
     "parallel": Recording("programs", "The parallel device"),

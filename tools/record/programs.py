@@ -52,6 +52,16 @@ def record_user_programs(*modules):
         write_recording(user_programs.recording(module), outcomes)
 
 
+def record_keras():
+    from tests.keras import programs
+
+    def outcome(name):
+        with tempfile.TemporaryDirectory() as folder:
+            return [everyday.encode(x) for x in programs.outcome(name, folder)]
+
+    write_recording(programs.RECORDING, {name: outcome(name) for name in programs.PROGRAMS})
+
+
 def record_autodiff():
     outcomes = {name: typed(script(tf)) for name, script in autodiff.SCRIPTS.items()}
     for name, f in autodiff.FUNCTIONS.items():

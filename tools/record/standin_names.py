@@ -18,6 +18,7 @@ GENERATED = ("tensorflow._api.", "tensorflow.experimental")
 # The private packages from which libraries import.
 PRIVATE = "checkpoint client data.ops distribute eager framework lib module ops platform saved_model summary"
 PRIVATE += " training util"
+MESSAGES = tuple(f"tensorflow.core.{package}." for package in ("example", "framework", "protobuf", "util"))
 
 
 def public_modules():
@@ -58,4 +59,8 @@ def record_tensorflow_names():
         is_wanted = path.startswith(prefixes) and not path.endswith("standard_ops")  # It repeats the others.
         if is_wanted and (names := private_names(module, public_paths)):
             lines[path.removeprefix("tensorflow.")] = names
+        elif path.startswith(MESSAGES) and path.endswith("_pb2"):
+            file = module.DESCRIPTOR
+            constants = [name for enum in file.enum_types_by_name.values() for name in enum.values_by_name]
+            lines[path.removeprefix("tensorflow.")] = [*file.message_types_by_name, *constants]
     FILE.write_text(HEADING + "".join(f"{path}: {' '.join(lines[path])}\n" for path in sorted(lines)))

@@ -65,20 +65,28 @@ def find(path: str) -> Any:
     is_private = path.partition(".")[0] in _PRIVATE
     if path in EMPTY_MODULES or (is_private and path in _private_modules()):
         return _FOLDER
-    if is_private and name.endswith("_pb2"):
-        return pkgutil.resolve_name("tailrace.core.protos")
-    if is_private and (public := _tensorflow_names(parent).get(name)):
-        return find(public)
+    theirs = _tensorflow_names(parent)
+    if is_private and theirs.get(name):
+        return find(theirs[name])
     holder = find(parent)
-    if name.startswith("__") and name != "__version__":
-        raise AttributeError(name)
+    # tailrace's own additions stay hidden, since programs tell TensorFlow's versions apart with hasattr.
+    is_hidden = (name not in theirs and bool(theirs)) or (name.startswith("__") and name != "__version__")
     try:
-        return getattr(holder, name)
-    except AttributeError:
-        if is_private or name in _tensorflow_names(parent):
-            raise _left_out(path, is_private) from None
-        module = ".".join(filter(None, ["tensorflow", parent]))
-        raise AttributeError(f"module {module!r} has no attribute {name!r}") from None
+        if not is_hidden:
+            return _message_or_constant(name) if parent.endswith("_pb2") else getattr(holder, name)
+    except AttributeError as error:
+        if name in theirs:
+            raise _left_out(path, is_private) from error
+    if is_private and not name.startswith("__"):
+        raise _left_out(path, is_private)
+    module = ".".join(filter(None, ["tensorflow", parent]))
+    raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+
+def _message_or_constant(name: str) -> Any:
+    from tailrace.core import protos
+
+    return protos.named(name)
 
 
 def _left_out(path: str, is_private: bool) -> LeftOutError:

@@ -82,6 +82,16 @@ VariantTensorDataProto: Any = _message("VariantTensorDataProto")
 VersionDef: Any = _message("VersionDef")
 
 
+def named(name: str) -> Any:
+    """A message's class, or a dtype's number, by the name that generated code would give it."""
+    try:
+        if name.startswith("DT_"):
+            return _pool.FindEnumTypeByName("tensorflow.DataType").values_by_name[name].number
+        return message_class(name)
+    except KeyError:
+        raise AttributeError(name) from None
+
+
 def dtype_name(number: int) -> str:
     """A dtype number as the text format spells it, such as DT_FLOAT."""
     value = _pool.FindEnumTypeByName("tensorflow.DataType").values_by_number.get(number)

@@ -1,0 +1,22 @@
+"""Keras's own TensorFlow back end gives TensorFlow's results on the stand-in, which must be installed."""
+
+import pytest
+import tensorflow as tf
+
+import tailrace as tr
+from tests.keras import programs
+from tests.support.everyday import assert_same_values, decode
+from tests.support.recordings import read_recording
+
+
+def test_the_stand_in_is_in_use():
+    assert tf.Tensor is tr.Tensor
+    assert tf.keras.layers.Dense is programs.keras.layers.Dense
+
+
+@pytest.mark.parametrize("jit", ["never", "blocking"])
+@pytest.mark.parametrize("name", programs.PROGRAMS)
+def test_matches_tensorflow(name, jit, tmp_path, monkeypatch):
+    monkeypatch.setenv("TAILRACE_JIT", jit)
+    recorded = [decode(*x) for x in read_recording(programs.RECORDING)[name]]
+    assert_same_values(programs.outcome(name, tmp_path), recorded)
