@@ -1,4 +1,4 @@
-"""The stand-in's modules. Each case has a process of its own, since importing it renames tailrace's classes."""
+"""The stand-in's modules. Each case has its own process, since importing it renames tailrace's classes."""
 
 import os
 import shutil
