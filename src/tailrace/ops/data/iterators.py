@@ -1,0 +1,259 @@
+"""The ops that read datasets: iterators, which keep a cursor between calls, and reductions."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tailrace.core import dtypes, shapes
+from tailrace.core.attrs import ANY
+from tailrace.core.cancellation import check_cancelled
+from tailrace.core.dtypes import Array, DType
+from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OutOfRangeError
+from tailrace.core.opdef import Attrs, Effect, Kernel, as_array
+from tailrace.core.process.locks import new_lock
+from tailrace.core.registry import op
+from tailrace.core.resources import KernelContext
+from tailrace.core.shapes import Shape
+from tailrace.core.static import Static
+from tailrace.ops import also_op
+from tailrace.ops.common.gradients import no_gradient
+from tailrace.ops.common.shape_functions import scalar_shape
+from tailrace.ops.data.cursors import Cursor, Element
+from tailrace.ops.data.datasets import CAPTURES, FUNCTION, NAMED, TYPED, Body, Dataset, check_types, dataset_in, only_dataset
+from tailrace.ops.data.read_ahead import ReadAhead
+from tailrace.ops.data.sequences import OptionsDataset
+from tailrace.ops.lists.variants import Optional
+
+
+class IteratorState:
+    """What an iterator's handle holds. Any thread may read it."""
+
+    def __init__(self, factory: Callable[[], Dataset] | None = None) -> None:
+        """A one-shot iterator makes its own dataset when it is first read."""
+        self.dataset: Dataset | None = None
+        self.cursor: Cursor | None = None  # None after the end, so that its buffers are freed.
+        self.lock, self._factory = new_lock(), factory
+
+    def start(self, dataset: Dataset) -> None:
+        cursor = open_for_reading(dataset)
+        with self.lock:
+            self.dataset, self.cursor = dataset, cursor
+
+    def started(self) -> Dataset:
+        with self.lock:
+            if self.dataset is None and self._factory:
+                self.start(self._factory())
+            if self.dataset is None:
+                raise FailedPreconditionError("the iterator has no dataset", fix="run its initializer first")
+            return self.dataset
+
+    def next(self) -> Element | None:
+        with self.lock:
+            if self.dataset is None:
+                self.started()
+            if self.cursor is None:
+                return None
+            if (element := self.cursor.next()) is None:
+                self.cursor = None
+            return element
+
+    def static(self) -> Static:
+        return Static(dtypes.resource, ())
+
+
+def open_for_reading(dataset: Dataset) -> Cursor:
+    """As in TensorFlow, it is read ahead unasked if nobody could tell."""
+    cursor = dataset.open()
+    is_prefetched = isinstance(cursor, ReadAhead) and not cursor.work
+    return ReadAhead(cursor) if not is_prefetched and dataset.is_pure else cursor
+
+
+def iterator_in(handle: Array) -> IteratorState:
+    if handle.size != 1 or not isinstance(state := handle.item(), IteratorState):
+        raise InvalidArgumentError("the resource is not an iterator")
+    return state
+
+
+def end_of_sequence() -> OutOfRangeError:
+    return OutOfRangeError("End of sequence")
+
+
+def _checker(attrs: Attrs) -> Callable[[Element], Element]:
+    """Compiled code will trust the shapes and types that the node declares."""
+    accepted = None
+
+    def check(element: Element) -> Element:
+        nonlocal accepted
+        if (found := [(x.dtype, x.shape) for x in element]) != accepted:
+            check_types(element, attrs["output_types"], "the op")
+            for x, shape in zip(element, attrs["output_shapes"], strict=True):
+                shapes.merge(x.shape, shape, "a component's actual and declared shape")
+            accepted = found
+        return element
+
+    return check
+
+
+class _Reading:
+    effect = Effect.WRITES
+    grad = no_gradient
+
+    @staticmethod
+    def shape(*_: Any, output_types: tuple[DType, ...], output_shapes: tuple[Shape, ...]) -> Sequence[Shape]:
+        shapes.merge_dim(len(output_types), len(output_shapes), "the lengths of output_types and output_shapes")
+        return output_shapes
+
+
+@also_op("AnonymousIterator", "-> handle: resource", **TYPED)
+@op("-> handle: resource", **TYPED)
+class AnonymousIteratorV3:
+    effect = Effect.READS
+    shape = scalar_shape
+
+    @staticmethod
+    def kernel() -> Kernel:
+        return lambda: as_array(IteratorState())
+
+
+@op("-> handle: resource, deleter: variant", **TYPED)
+class AnonymousIteratorV2:
+    effect = Effect.READS
+
+    @staticmethod
+    def shape() -> tuple[Shape, Shape]:
+        return (), ()
+
+    @staticmethod
+    def kernel() -> Kernel:
+        return lambda: (as_array(IteratorState()), as_array(Optional(None)))
+
+
+@op("handle: resource, deleter: variant ->")
+class DeleteIterator:
+    """It is freed with its last handle."""
+
+    effect = Effect.WRITES
+
+    @staticmethod
+    def kernel() -> Kernel:
+        return lambda handle, deleter: None
+
+
+@also_op("Iterator", "-> handle: resource", shared_name=str, container=str, **TYPED)
+@also_op("OneShotIterator", "-> handle: resource", dataset_factory=FUNCTION, **TYPED, container="", shared_name="")
+@op("-> handle: resource", shared_name=str, container=str, **TYPED)
+class IteratorV2:
+    effect = Effect.READS
+    shape = scalar_shape
+
+    @staticmethod
+    def kernel(
+        shared_name: str, container: str, node: Any, context: KernelContext, dataset_factory: Any = None
+    ) -> Kernel:
+        def make_dataset() -> Dataset:
+            return only_dataset(context.function(dataset_factory)(), "dataset_factory")
+
+        def make() -> IteratorState:
+            return IteratorState(make_dataset if dataset_factory else None)
+
+        key = (IteratorState, container, shared_name or node)
+        return lambda: as_array(context.resource(key, make) if shared_name or node else make())
+
+
+@op("dataset: variant, iterator: resource ->")
+class MakeIterator:
+    effect = Effect.WRITES
+
+    @staticmethod
+    def kernel() -> Kernel:
+        return lambda dataset, iterator: iterator_in(iterator).start(dataset_in(dataset))
+
+
+@also_op("IteratorGetNextSync", "iterator: resource -> components: output_types", **TYPED)
+@op("iterator: resource -> components: output_types", **TYPED)
+class IteratorGetNext(_Reading):
+    @staticmethod
+    def kernel(attrs: Attrs) -> Kernel:
+        check = _checker(attrs)
+
+        def get_next(iterator: Array) -> Element:
+            if (element := iterator_in(iterator).next()) is None:
+                raise end_of_sequence()
+            return check(element)
+
+        return get_next
+
+
+@op("iterator: resource -> optional: variant", **TYPED)
+class IteratorGetNextAsOptional(_Reading):
+    shape = scalar_shape  # type: ignore[assignment]
+
+    @staticmethod
+    def kernel(attrs: Attrs) -> Kernel:
+        check, types = _checker(attrs), attrs["output_types"]
+
+        def get_next(iterator: Array) -> Array:
+            element = iterator_in(iterator).next()
+            return as_array(Optional(None if element is None else tuple(zip(types, check(element), strict=True))))
+
+        return get_next
+
+
+@op("dataset: variant -> components: output_types", **NAMED)
+class DatasetToSingleElement(_Reading):
+    @staticmethod
+    def kernel(attrs: Attrs) -> Kernel:
+        check = _checker(attrs)
+
+        def only_element(dataset: Array) -> Element:
+            cursor = dataset_in(dataset).open()
+            if (element := cursor.next()) is None or cursor.next() is not None:
+                found = "none" if element is None else "more"
+                raise InvalidArgumentError(f"the dataset must have one element, but has {found}")
+            return check(element)
+
+        return only_element
+
+
+@op(
+    "input_dataset: variant, initial_state: Tstate, other_arguments: Targuments -> components: output_types",
+    f=FUNCTION,
+    Tstate=ANY.list(minimum=1),
+    Targuments=CAPTURES,
+    **NAMED,
+    use_inter_op_parallelism=True,
+)
+class ReduceDataset(_Reading):
+    @staticmethod
+    def kernel(f: Any, attrs: Attrs, context: KernelContext) -> Kernel:
+        body, check = Body(f, context), _checker(attrs)
+
+        def reduce(dataset: Array, state: Element, captures: Sequence[Array]) -> Element:
+            step, cursor = body.over(captures), open_for_reading(dataset_in(dataset))
+            while (element := cursor.next()) is not None:
+                check_cancelled()
+                state = step([*state, *element])
+            return check(state)
+
+        return reduce
+
+
+@op("input_dataset: variant -> cardinality: int64", cardinality_options="")
+class DatasetCardinality:
+    shape = scalar_shape
+
+    @staticmethod
+    def compute(dataset: Array) -> Array:
+        return np.array(min(dataset_in(dataset).cardinality, 2**63 - 1), np.int64)
+
+
+@op("input_dataset: variant -> serialized_options: string")
+class GetOptions:
+    shape = scalar_shape
+
+    @staticmethod
+    def compute(dataset: Array) -> Array:
+        """Messages that are written one after another are read as one, in which the later fields win."""
+        parts = [x.serialized_options for x in dataset_in(dataset).stages() if isinstance(x, OptionsDataset)]
+        return as_array(b"".join(part.encode(errors="surrogateescape") for part in parts))
