@@ -22,7 +22,7 @@ from tailrace.ops.common.shape_functions import scalar_shape
 from tailrace.ops.data.cursors import Cursor, Element
 from tailrace.ops.data.datasets import CAPTURES, FUNCTION, NAMED, TYPED, Body, Dataset, check_types, dataset_in, only_dataset
 from tailrace.ops.data.read_ahead import ReadAhead
-from tailrace.ops.data.sequences import OptionsDataset
+from tailrace.ops.data.sequences import serialized_options
 from tailrace.ops.lists.variants import Optional
 
 
@@ -254,6 +254,4 @@ class GetOptions:
 
     @staticmethod
     def compute(dataset: Array) -> Array:
-        """Messages that are written one after another are read as one, in which the later fields win."""
-        parts = [x.serialized_options for x in dataset_in(dataset).stages() if isinstance(x, OptionsDataset)]
-        return as_array(b"".join(part.encode(errors="surrogateescape") for part in parts))
+        return as_array(serialized_options(dataset_in(dataset)))

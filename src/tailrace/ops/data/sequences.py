@@ -362,6 +362,12 @@ class OptionsDataset(Transparent):
     serialized_options: str
 
 
+def serialized_options(dataset: Dataset) -> bytes:
+    """Messages that are written one after another are read as one, in which the later fields win."""
+    parts = [x.serialized_options for x in dataset.stages() if isinstance(x, OptionsDataset)]
+    return "".join(parts).encode(errors="surrogateescape")
+
+
 @dataset_op("input_dataset: variant, cardinality: int64", **TYPED)
 class AssertCardinalityDataset(Dataset):
     input_dataset: Dataset

@@ -1,0 +1,24 @@
+"""`tr.data`: input pipelines."""
+
+from tailrace.api.data import experimental
+from tailrace.api.data.dataset import DatasetSpec
+from tailrace.api.data.dataset import DatasetV2 as Dataset
+from tailrace.api.data.iterator import Iterator, IteratorSpec, NumpyIterator
+from tailrace.api.data.options import Options, ThreadingOptions
+from tailrace.ops.data.datasets import AUTOTUNE
+from tailrace.ops.data.datasets import INFINITE as INFINITE_CARDINALITY
+from tailrace.ops.data.datasets import UNKNOWN as UNKNOWN_CARDINALITY
+
+__all__ = [
+    "AUTOTUNE",
+    "INFINITE_CARDINALITY",
+    "UNKNOWN_CARDINALITY",
+    "Dataset",
+    "DatasetSpec",
+    "Iterator",
+    "IteratorSpec",
+    "NumpyIterator",
+    "Options",
+    "ThreadingOptions",
+    "experimental",
+]
