@@ -14,7 +14,7 @@ from grpc_tools import protoc
 
 FOLDER = Path(__file__).parent.parent / "src/tailrace/core/protos"
 # Each has a set of its own, so that a load parses only the first.
-FOLDERS = [FOLDER, FOLDER / "cluster", FOLDER / "events", FOLDER / "serving"]
+FOLDERS = [FOLDER, FOLDER / "cluster", FOLDER / "data", FOLDER / "events", FOLDER / "serving"]
 
 
 def compile_protos(folder):

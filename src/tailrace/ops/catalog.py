@@ -65,6 +65,44 @@ FAMILIES = {
         ControlTrigger Enter Exit FakeParam LoopCond Merge NextIteration RefEnter RefExit RefMerge
         RefNextIteration RefSwitch Switch _DeadTensor _SwitchN
     """,
+    "data.batching": """
+        BatchDataset BatchDatasetV2 DenseToSparseBatchDataset PaddedBatchDataset PaddedBatchDatasetV2
+        ParallelBatchDataset RebatchDatasetV2 UnbatchDataset
+    """,
+    "data.caching": """
+        CacheDataset CacheDatasetV2
+    """,
+    "data.grouping": """
+        GroupByReducerDataset GroupByWindowDataset WindowDataset
+    """,
+    "data.interleaving": """
+        DirectedInterleaveDataset FlatMapDataset InterleaveDataset ParallelInterleaveDatasetV2
+        ParallelInterleaveDatasetV3 ParallelInterleaveDatasetV4
+    """,
+    "data.iterators": """
+        AnonymousIterator AnonymousIteratorV2 AnonymousIteratorV3 DatasetCardinality
+        DatasetToSingleElement DeleteIterator GetOptions Iterator IteratorGetNext
+        IteratorGetNextAsOptional IteratorGetNextSync IteratorV2 MakeIterator OneShotIterator
+        ReduceDataset
+    """,
+    "data.mapping": """
+        FilterDataset MapDataset ParallelFilterDataset ParallelMapDataset ParallelMapDatasetV2
+        ScanDataset TakeWhileDataset
+    """,
+    "data.read_ahead": """
+        PrefetchDataset
+    """,
+    "data.sequences": """
+        AssertCardinalityDataset ConcatenateDataset IgnoreErrorsDataset OptionsDataset RepeatDataset
+        ShardDataset ShuffleAndRepeatDataset SkipDataset TakeDataset UniqueDataset ZipDataset
+    """,
+    "data.shuffling": """
+        DummyMemoryCache DummySeedGenerator RandomDataset RandomDatasetV2 ShuffleDataset
+        ShuffleDatasetV3
+    """,
+    "data.sources": """
+        ListDataset RangeDataset TensorDataset TensorSliceDataset
+    """,
     "image.boxes": """
         DrawBoundingBoxes DrawBoundingBoxesV2 ExtractGlimpse ExtractGlimpseV2
     """,

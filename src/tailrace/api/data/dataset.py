@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tailrace.api.autograph.conversion import converted as with_autograph
 from tailrace.api.control.graph_scopes import control_dependencies
-from tailrace.api.debugging import Assert
 from tailrace.api.data import padding, resampling
 from tailrace.api.data.elements import (
-    Handle,
     HandleSpec,
     Layout,
     NoneTensorSpec,
@@ -29,6 +28,7 @@ from tailrace.api.data.functions import Traced, traced, traced_with_state
 from tailrace.api.data.generators import generated
 from tailrace.api.data.iterator import Iterator, NumpyIterator
 from tailrace.api.data.options import Options
+from tailrace.api.debugging import Assert
 from tailrace.api.random.seeds import draw
 from tailrace.api.state.trackable import Trackable
 from tailrace.api.values.composite import RaggedTensorSpec, SparseTensorSpec
@@ -38,6 +38,7 @@ from tailrace.core import dispatch, dtypes, registry, shapes
 from tailrace.core.caches import cached_property
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.errors import invalid
+from tailrace.core.nest import Composite
 from tailrace.core.protos import data as protos
 from tailrace.core.scope import current
 from tailrace.core.shapes import Shape, TensorShape
@@ -82,7 +83,9 @@ def metadata_for(name: str | None) -> bytes:
     return protos.Metadata(name=name.encode()).SerializeToString() if name else b""
 
 
-def variant_of(op_name: str, element_spec: Any, *inputs: Any, name: str | None = None, **attrs: Any) -> Tensor:
+def variant_of(
+    op_name: str, element_spec: Any, *inputs: Any, name: str | None = None, **attrs: Any
+) -> Tensor:
     """Run an op that makes a dataset. Its inputs may be datasets, and its types and shapes are filled in."""
     op = registry.lookup(op_name)
     implied = {**Layout(element_spec).attrs, "metadata": metadata_for(name)}
@@ -91,7 +94,9 @@ def variant_of(op_name: str, element_spec: Any, *inputs: Any, name: str | None =
     def argument(x: Any) -> Any:
         return x._variant_tensor if isinstance(x, DatasetV2) else x
 
-    arguments = [list(map(argument, x)) if a.is_list else argument(x) for a, x in zip(op.inputs, inputs, strict=True)]
+    arguments = [
+        list(map(argument, x)) if a.is_list else argument(x) for a, x in zip(op.inputs, inputs, strict=True)
+    ]
     return dispatch.execute(op, arguments, attrs)[0]
 
 
@@ -142,7 +147,7 @@ def _inner_spec(function: Traced, role: str) -> Any:
     return function.result_spec.element_spec
 
 
-class DatasetV2(abc.Iterable[Any], Handle, Trackable):
+class DatasetV2(abc.Iterable[Any], Composite, Trackable):
     """A sequence of elements, which is computed as it is read, and anew on each pass.
 
     Elements always come in their deterministic order, whatever `deterministic` says. `num_parallel_calls` and
@@ -168,10 +173,7 @@ class DatasetV2(abc.Iterable[Any], Handle, Trackable):
     def _layout(self) -> Layout:
         return Layout(self.element_spec)
 
-    def __tf_flatten__(self) -> tuple[DatasetSpec, tuple[Tensor]]:
-        return self._type_spec, (self._variant_tensor,)
-
-    def _trackable_children(self) -> Mapping[str, Any]:
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> Mapping[str, Any]:
         return {}
 
     def _then(self, op_name: str, *inputs: Any, **attrs: Any) -> "DatasetV2":
@@ -211,7 +213,9 @@ class DatasetV2(abc.Iterable[Any], Handle, Trackable):
         if not callable(generator):
             raise invalid(f"generator must be callable, but is {generator!r}", also=TypeError)
         if (output_signature is None) == (output_types is None) or (output_types is None and output_shapes):
-            raise invalid("give output_signature, or else output_types and perhaps output_shapes", also=TypeError)
+            raise invalid(
+                "give output_signature, or else output_types and perhaps output_shapes", also=TypeError
+            )
         metadata_for(name)
         spec = legacy_spec(output_types, output_shapes) if output_signature is None else output_signature
         values = () if args is None else args
@@ -226,7 +230,9 @@ class DatasetV2(abc.Iterable[Any], Handle, Trackable):
         return made_by("RangeDataset", TensorSpec((), output_type), start, stop, step, name=name)
 
     @staticmethod
-    def counter(start: Any = 0, step: Any = 1, dtype: Any = dtypes.int64, name: str | None = None) -> "DatasetV2":
+    def counter(
+        start: Any = 0, step: Any = 1, dtype: Any = dtypes.int64, name: str | None = None
+    ) -> "DatasetV2":
         start, step = convert_to_tensor(start, dtype), convert_to_tensor(step, dtype)
         if (known := _known(step)) and start.dtype in (dtypes.int32, dtypes.int64):
             stop = np.iinfo(np.int64).max if known > 0 else np.iinfo(np.int64).min
@@ -276,7 +282,9 @@ class DatasetV2(abc.Iterable[Any], Handle, Trackable):
         for other in datasets[1:]:
             spec = common_spec(spec, checked(other, "each of the datasets").element_spec, "the datasets")
         stops = bool(stop_on_empty_dataset)
-        return made_by("DirectedInterleaveDataset", spec, choice_dataset, datasets, stop_on_empty_dataset=stops)
+        return made_by(
+            "DirectedInterleaveDataset", spec, choice_dataset, datasets, stop_on_empty_dataset=stops
+        )
 
     @staticmethod
     def sample_from_datasets(
@@ -298,7 +306,9 @@ class DatasetV2(abc.Iterable[Any], Handle, Trackable):
             if weights is not None:
                 shares = convert_to_tensor(weights)
                 if not shapes.compatible(shares.dims, (len(datasets),)):
-                    raise invalid(f"there are {len(datasets)} datasets, but weights has the shape {shares.shape}")
+                    raise invalid(
+                        f"there are {len(datasets)} datasets, but weights has the shape {shares.shape}"
+                    )
                 if shares.dtype not in (dtypes.float32, dtypes.float64):
                     raise invalid(f"weights must be float32 or float64, not {shares.dtype}", also=TypeError)
                 if not isinstance(weights, Tensor):  # Or the end of the others would never be noticed.
@@ -336,13 +346,17 @@ class DatasetV2(abc.Iterable[Any], Handle, Trackable):
         attrs = {**self._layout.attrs, "metadata": metadata_for(name)}
         return self._layout.pack(raw.DatasetToSingleElement(self._variant_tensor, **attrs))
 
-    def reduce(self, initial_state: Any, reduce_func: Callable[[Any, Any], Any], name: str | None = None) -> Any:
+    def reduce(
+        self, initial_state: Any, reduce_func: Callable[[Any, Any], Any], name: str | None = None
+    ) -> Any:
         """The state after `state = reduce_func(state, element)` for each element."""
         state = normalized(initial_state)
         step, spec = traced_with_state(reduce_func, element_spec_of(state), self.element_spec, "reduce_func")
         layout = Layout(spec)
         inputs = self._variant_tensor, layout.flatten(state), step.captures
-        return layout.pack(raw.ReduceDataset(*inputs, f=step.function, **layout.attrs, metadata=metadata_for(name)))
+        return layout.pack(
+            raw.ReduceDataset(*inputs, f=step.function, **layout.attrs, metadata=metadata_for(name))
+        )
 
     def cardinality(self) -> Tensor:
         """The number of elements, or INFINITE_CARDINALITY or UNKNOWN_CARDINALITY. None is computed."""
@@ -352,7 +366,9 @@ class DatasetV2(abc.Iterable[Any], Handle, Trackable):
         if current().graph is not None:
             raise invalid("len of a dataset works only eagerly", fix="use cardinality()", also=TypeError)
         if (count := int(self.cardinality())) in (INFINITE, UNKNOWN):
-            raise invalid(f"the dataset's length is {'infinite' if count == INFINITE else 'unknown'}", also=TypeError)
+            raise invalid(
+                f"the dataset's length is {'infinite' if count == INFINITE else 'unknown'}", also=TypeError
+            )
         return count
 
     def __bool__(self) -> bool:
@@ -361,13 +377,17 @@ class DatasetV2(abc.Iterable[Any], Handle, Trackable):
     def options(self) -> Options:
         """Its own merged with its inputs'. In a graph, only those that were attached in that graph."""
         if isinstance(variant := self._variant_tensor, SymbolicTensor):
-            nodes = in_order([variant.output.node], lambda node: [x.node for x in node.inputs], allow_cycles=True)
+            nodes = in_order(
+                [variant.output.node], lambda node: [x.node for x in node.inputs], allow_cycles=True
+            )
             parts = [node.attrs["serialized_options"] for node in nodes if node.op_name == "OptionsDataset"]
             return Options._parse("".join(parts).encode(errors="surrogateescape"), is_mutable=False)
         return Options._parse(serialized_options(dataset_in(variant._array)), is_mutable=False)
 
     def with_options(self, options: Options, name: str | None = None) -> "DatasetV2":
-        return self._then("OptionsDataset", serialized_options=Options().merge(options)._serialize(), name=name)
+        return self._then(
+            "OptionsDataset", serialized_options=Options().merge(options)._serialize(), name=name
+        )
 
     # Choosing and ordering elements
 
@@ -393,7 +413,11 @@ class DatasetV2(abc.Iterable[Any], Handle, Trackable):
         return self._then("ShardDataset", num_shards, index, name=name)
 
     def shuffle(
-        self, buffer_size: Any, seed: Any = None, reshuffle_each_iteration: bool = True, name: str | None = None
+        self,
+        buffer_size: Any,
+        seed: Any = None,
+        reshuffle_each_iteration: bool = True,
+        name: str | None = None,
     ) -> "DatasetV2":
         """Each element is drawn from a buffer of the next `buffer_size`. A seed gives TensorFlow's order."""
         inputs = buffer_size, *resampling.seeds_for(seed), raw.DummySeedGenerator()
@@ -440,7 +464,10 @@ class DatasetV2(abc.Iterable[Any], Handle, Trackable):
         attrs = {"f": function, "preserve_cardinality": True, "name": name}
         if num_parallel_calls is None:
             return made_by("MapDataset", spec, self, captures, force_synchronous=bool(synchronous), **attrs)
-        attrs |= {"deterministic": _determinism(deterministic), "use_unbounded_threadpool": use_unbounded_threadpool}
+        attrs |= {
+            "deterministic": _determinism(deterministic),
+            "use_unbounded_threadpool": use_unbounded_threadpool,
+        }
         return made_by("ParallelMapDatasetV2", spec, self, captures, num_parallel_calls, **attrs)
 
     def _tested(self, op_name: str, predicate: Callable[..., Any], name: str | None) -> "DatasetV2":
@@ -454,10 +481,14 @@ class DatasetV2(abc.Iterable[Any], Handle, Trackable):
     def take_while(self, predicate: Callable[..., Any], name: str | None = None) -> "DatasetV2":
         return self._tested("TakeWhileDataset", predicate, name)
 
-    def scan(self, initial_state: Any, scan_func: Callable[[Any, Any], Any], name: str | None = None) -> "DatasetV2":
+    def scan(
+        self, initial_state: Any, scan_func: Callable[[Any, Any], Any], name: str | None = None
+    ) -> "DatasetV2":
         """`scan_func(state, element)` returns the next state and the new element."""
         state = normalized(initial_state)
-        step, spec = traced_with_state(scan_func, element_spec_of(state), self.element_spec, "scan_func", True)
+        step, spec = traced_with_state(
+            scan_func, element_spec_of(state), self.element_spec, "scan_func", True
+        )
         inputs = self, Layout(spec).flatten(state), step.captures
         attrs = {"f": step.function, "preserve_cardinality": True, "name": name}
         return made_by("ScanDataset", step.result_spec[1], *inputs, **attrs)
@@ -465,7 +496,14 @@ class DatasetV2(abc.Iterable[Any], Handle, Trackable):
     def flat_map(self, map_func: Callable[..., Any], name: str | None = None) -> "DatasetV2":
         """The elements of the datasets that `map_func` returns, one dataset after another."""
         inner = traced(map_func, self.element_spec, "map_func")
-        return made_by("FlatMapDataset", _inner_spec(inner, "map_func"), self, inner.captures, f=inner.function, name=name)
+        return made_by(
+            "FlatMapDataset",
+            _inner_spec(inner, "map_func"),
+            self,
+            inner.captures,
+            f=inner.function,
+            name=name,
+        )
 
     def interleave(
         self,
@@ -478,12 +516,17 @@ class DatasetV2(abc.Iterable[Any], Handle, Trackable):
     ) -> "DatasetV2":
         """Like `flat_map`, with `cycle_length` datasets open, which give `block_length` elements in turn."""
         inner = traced(map_func, self.element_spec, "map_func")
-        lengths = AUTOTUNE if cycle_length is None else cycle_length, 1 if block_length is None else block_length
+        lengths = (
+            AUTOTUNE if cycle_length is None else cycle_length,
+            1 if block_length is None else block_length,
+        )
         arguments = _inner_spec(inner, "map_func"), self, inner.captures, *lengths
         if num_parallel_calls is None:
             return made_by("InterleaveDataset", *arguments, f=inner.function, name=name)
         attrs = {"f": inner.function, "deterministic": _determinism(deterministic), "name": name}
-        return made_by("ParallelInterleaveDatasetV4", *arguments, AUTOTUNE, AUTOTUNE, num_parallel_calls, **attrs)
+        return made_by(
+            "ParallelInterleaveDatasetV4", *arguments, AUTOTUNE, AUTOTUNE, num_parallel_calls, **attrs
+        )
 
     def rejection_resample(
         self,
@@ -498,7 +541,9 @@ class DatasetV2(abc.Iterable[Any], Handle, Trackable):
         Without `initial_dist`, their present shares are estimated along the way.
         """
         target = resampling.as_shares(target_dist)
-        classified = self.map(lambda *x: (class_func(*x), x[0] if len(x) == 1 else x), name=name)
+        classified = self.map(
+            lambda *x: (with_autograph(class_func)(*x), x[0] if len(x) == 1 else x), name=name
+        )
         is_all_filtered = False
         if initial_dist is None:
             prior = raw.Fill(raw.Shape(target), np.int64(resampling.PRIOR_COUNT))
@@ -514,13 +559,18 @@ class DatasetV2(abc.Iterable[Any], Handle, Trackable):
                 is_all_filtered = 0 in known[1]
 
         def is_accepted(chance: tuple[Tensor, Tensor], pair: tuple[Tensor, Any]) -> Tensor:
-            return draw("RandomUniform", np.zeros(0, np.int32), seed=seed, dtype=dtypes.float32) < chance[0][pair[0]]
+            return (
+                draw("RandomUniform", np.zeros(0, np.int32), seed=seed, dtype=dtypes.float32)
+                < chance[0][pair[0]]
+            )
 
         filtered = DatasetV2.zip(chances, classified).filter(is_accepted).map(lambda _, pair: pair)
         if is_all_filtered:
             return filtered
         weights = chances.map(lambda _, share: (share, 1 - share))
-        return DatasetV2.sample_from_datasets([classified, filtered], weights, seed, stop_on_empty_dataset=True)
+        return DatasetV2.sample_from_datasets(
+            [classified, filtered], weights, seed, stop_on_empty_dataset=True
+        )
 
     # Batches and windows
 
@@ -537,7 +587,9 @@ class DatasetV2(abc.Iterable[Any], Handle, Trackable):
         if num_parallel_calls is None:
             return made_by("BatchDatasetV2", spec, self, batch_size, drop_remainder, name=name)
         inputs = self, batch_size, num_parallel_calls, drop_remainder
-        return made_by("ParallelBatchDataset", spec, *inputs, deterministic=_determinism(deterministic), name=name)
+        return made_by(
+            "ParallelBatchDataset", spec, *inputs, deterministic=_determinism(deterministic), name=name
+        )
 
     def padded_batch(
         self,
@@ -553,10 +605,16 @@ class DatasetV2(abc.Iterable[Any], Handle, Trackable):
         known = map(padding.known_shape, vectors)
         padded = map_parts(lambda spec: TensorSpec(next(known), spec.dtype), self.element_spec)
         spec = batched_spec(padded, _batch_length(batch_size, drop_remainder))
-        return made_by("PaddedBatchDatasetV2", spec, self, batch_size, vectors, values, drop_remainder, name=name)
+        return made_by(
+            "PaddedBatchDatasetV2", spec, self, batch_size, vectors, values, drop_remainder, name=name
+        )
 
     def ragged_batch(
-        self, batch_size: Any, drop_remainder: Any = False, row_splits_dtype: Any = dtypes.int64, name: str | None = None
+        self,
+        batch_size: Any,
+        drop_remainder: Any = False,
+        row_splits_dtype: Any = dtypes.int64,
+        name: str | None = None,
     ) -> "DatasetV2":
         """Like `batch`, but a part whose shape is not fully known becomes a ragged tensor."""
 
@@ -569,7 +627,9 @@ class DatasetV2(abc.Iterable[Any], Handle, Trackable):
         def made_ragged(spec: Any, part: Any) -> Any:
             if not isinstance(part, Tensor) or not getattr(spec, "ragged_rank", 0):
                 return part
-            return spec.value_type.from_tensor(part, ragged_rank=spec.ragged_rank, row_splits_dtype=row_splits_dtype)
+            return spec.value_type.from_tensor(
+                part, ragged_rank=spec.ragged_rank, row_splits_dtype=row_splits_dtype
+            )
 
         ragged = Layout(map_specs(as_ragged, self.element_spec))
         dataset = self._recoded(ragged.spec, lambda x: ragged.flatten(map_parts(made_ragged, ragged.spec, x)))
@@ -612,11 +672,25 @@ class DatasetV2(abc.Iterable[Any], Handle, Trackable):
         return made_by("RebatchDatasetV2", spec, self._by_rows(), batch_size, drop_remainder, name=name)
 
     def window(
-        self, size: Any, shift: Any = None, stride: Any = 1, drop_remainder: Any = False, name: str | None = None
+        self,
+        size: Any,
+        shift: Any = None,
+        stride: Any = 1,
+        drop_remainder: Any = False,
+        name: str | None = None,
     ) -> "DatasetV2":
         """Each part of an element becomes a dataset of `size` such parts. Windows start `shift` apart."""
         spec = map_specs(DatasetSpec, self.element_spec)
-        return made_by("WindowDataset", spec, self, size, size if shift is None else shift, stride, drop_remainder, name=name)
+        return made_by(
+            "WindowDataset",
+            spec,
+            self,
+            size,
+            size if shift is None else shift,
+            stride,
+            drop_remainder,
+            name=name,
+        )
 
     def group_by_window(
         self,
@@ -656,11 +730,13 @@ class DatasetV2(abc.Iterable[Any], Handle, Trackable):
     ) -> "DatasetV2":
         """Padded batches of elements whose lengths lie between the same two boundaries."""
         if len(bucket_batch_sizes) != len(bucket_boundaries) + 1:
-            raise invalid(f"{len(bucket_boundaries)} boundaries need {len(bucket_boundaries) + 1} batch sizes")
+            raise invalid(
+                f"{len(bucket_boundaries)} boundaries need {len(bucket_boundaries) + 1} batch sizes"
+            )
         boundaries = list(map(operator.index, bucket_boundaries))
 
         def bucket_of(*parts: Any) -> Tensor:
-            return padding.bucket_of(element_length_func(*parts), boundaries)
+            return padding.bucket_of(with_autograph(element_length_func)(*parts), boundaries)
 
         def size_for(bucket: Tensor) -> Tensor:
             return convert_to_tensor(bucket_batch_sizes, dtypes.int64)[bucket]
@@ -678,5 +754,7 @@ class DatasetV2(abc.Iterable[Any], Handle, Trackable):
 
 def key_function(function: Callable[..., Any], element_spec: Any, role: str = "key_func") -> Traced:
     """One that must give an int64 scalar."""
-    key = traced(lambda *parts: convert_to_tensor(function(*parts), dtypes.int64), element_spec, role)
+    key = traced(
+        lambda *parts: convert_to_tensor(with_autograph(function)(*parts), dtypes.int64), element_spec, role
+    )
     return _check_result(key, _KEY, role)

@@ -45,7 +45,11 @@ def is_container(value: Any) -> bool:
     kind = type(value)
     if isinstance(value, nest.Composite):
         return False
-    return isinstance(value, tuple | Mapping) or hasattr(kind, "__attrs_attrs__") or hasattr(kind, "__tf_flatten__")
+    return (
+        isinstance(value, tuple | Mapping)
+        or hasattr(kind, "__attrs_attrs__")
+        or hasattr(kind, "__tf_flatten__")
+    )
 
 
 def map_parts(function: Callable[..., Any], element: Any, *others: Any) -> Any:
@@ -76,7 +80,9 @@ def map_specs(function: Callable[[Any], Any], element_spec: Any) -> Any:
 
 def normalized(element: Any) -> Any:
     """With a tensor for each part that is neither a composite nor None."""
-    return map_parts(lambda x: x if x is None or isinstance(x, nest.Composite) else convert_to_tensor(x), element)
+    return map_parts(
+        lambda x: x if x is None or isinstance(x, nest.Composite) else convert_to_tensor(x), element
+    )
 
 
 def element_spec_of(element: Any) -> Any:
@@ -111,7 +117,9 @@ def common_spec(first: Any, second: Any, what: str) -> Any:
 
     def common(a: TypeSpec, b: Any) -> TypeSpec:
         if (found := a.most_specific_common_supertype([b])) is None:
-            raise invalid(f"{what} must have like elements, but have {first!r} and {second!r}", also=TypeError)
+            raise invalid(
+                f"{what} must have like elements, but have {first!r} and {second!r}", also=TypeError
+            )
         return found
 
     return map_parts(common, first, second)
@@ -148,7 +156,9 @@ def _encoded(spec: Any, value: Any, by_rows: bool) -> list[Tensor]:
         return [serialize(*spec.split(value), out_type=dtypes.variant)]
     if isinstance(spec, RaggedTensorSpec):
         values, *splits = spec.parts_of(value) if spec.ragged_rank else [value]
-        return [raw.RaggedTensorToVariant(splits, values, batched_input=by_rows, Tsplits=spec.row_splits_dtype)]
+        return [
+            raw.RaggedTensorToVariant(splits, values, batched_input=by_rows, Tsplits=spec.row_splits_dtype)
+        ]
     if spec is None:
         return []
     pairs = zip(_leaves(spec._component_specs), _leaves(spec._to_components(value)), strict=True)
@@ -170,7 +180,9 @@ def _decoded(spec: Any, tensors: Iterator[Tensor]) -> Any:
         )
         parts = values, *splits
     else:
-        return spec and spec._from_components(map_specs(lambda x: _decoded(x, tensors), spec._component_specs))
+        return spec and spec._from_components(
+            map_specs(lambda x: _decoded(x, tensors), spec._component_specs)
+        )
     for part, declared in zip(parts, spec.components, strict=True):
         if type(part) is not Tensor:
             part.set_shape(declared.shape if spec.components[1:] else spec.shape)
@@ -236,20 +248,10 @@ class HandleSpec(TypeSpec):
         return [TensorSpec((), self.handle_dtype)]
 
     def _to_components(self, value: Any) -> Any:
-        return [*value.__tf_flatten__()[1]]
+        return [value._variant_tensor]
 
     def _from_components(self, components: Any) -> Any:
         return self.value_type(*_leaves(components), self.element_spec)
-
-
-class Handle(nest.Composite):
-    """The base of their values."""
-
-    _type_spec: Any
-
-    @classmethod
-    def __tf_unflatten__(cls, spec: Any, components: tuple[Any, ...]) -> Any:
-        return spec._rebuilt([*components])
 
 
 def legacy_spec(types: Any, declared: Any = None) -> Any:

@@ -24,8 +24,8 @@ from tailrace.api.data.options import (
 )
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes
-from tailrace.core.dispatch import raw
 from tailrace.core.device_spec import DeviceSpec
+from tailrace.core.dispatch import raw
 from tailrace.core.errors import UnimplementedError, invalid
 from tailrace.core.scope import current
 from tailrace.core.tensor import Tensor
@@ -172,7 +172,9 @@ def pad_to_cardinality(cardinality: int, mask_key: str = "valid") -> Transformat
         if not isinstance(spec := dataset.element_spec, dict):
             raise invalid(f"pad_to_cardinality needs elements that are dicts, not {spec!r}")
         if current().graph is None and not 0 <= (count := int(dataset.cardinality())) <= cardinality:
-            raise invalid(f"the dataset's cardinality is {count}, but must be known and at most {cardinality}")
+            raise invalid(
+                f"the dataset's cardinality is {count}, but must be known and at most {cardinality}"
+            )
 
         def zeros(part: Any) -> Tensor:
             if not (isinstance(part, TensorSpec) and part.shape.is_fully_defined()):

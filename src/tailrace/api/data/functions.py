@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from typing import Any, NamedTuple
 
+from tailrace.api.autograph.conversion import converted
 from tailrace.api.data.elements import Layout, common_spec, element_spec_of, normalized
 from tailrace.api.functions.py_function import py_function
 from tailrace.core.errors import InvalidArgumentError, invalid
@@ -32,7 +33,7 @@ def traced(function: Callable[..., Any], element_spec: Any, role: str) -> Traced
     takes, gives = Layout(element_spec), list[Layout]()
 
     def run(*tensors: Tensor) -> list[Tensor]:
-        result = spread(function, takes.pack(tensors))
+        result = spread(converted(function), takes.pack(tensors))
         try:
             result = normalized(tuple(result) if isinstance(result, list) else result)
         except InvalidArgumentError as error:

@@ -18,7 +18,9 @@ from tailrace.ops.data.cursors import Cursor, Element
 from tailrace.ops.data.datasets import Dataset
 
 
-def generated(generator: Callable[..., Iterable[Any]], args: Sequence[Any], layout: Layout, casts: bool) -> Tensor:
+def generated(
+    generator: Callable[..., Iterable[Any]], args: Sequence[Any], layout: Layout, casts: bool
+) -> Tensor:
     """Its variant tensor. Like any op that calls Python, the one that makes it cannot be saved."""
 
     def make(*values: Any) -> Tensor:

@@ -6,13 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from tailrace.api.data.elements import Handle, HandleSpec, Layout, map_parts
+from tailrace.api.data.elements import HandleSpec, Layout, map_parts
 from tailrace.api.data.optional import Optional
 from tailrace.api.state.trackable import Trackable
+from tailrace.api.v1.session_values import SparseTensorValue
 from tailrace.api.values.sparse_tensor import SparseTensor
 from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import OutOfRangeError
+from tailrace.core.nest import Composite
 from tailrace.core.scope import PLAIN, current
 from tailrace.core.tensor import Tensor
 from tailrace.ops.data.iterators import IteratorState, iterator_in
@@ -25,8 +27,11 @@ class IteratorSpec(HandleSpec):
     def value_type(self) -> type:
         return Iterator
 
+    def _to_components(self, value: "Iterator") -> list[Tensor]:
+        return [value._iterator_resource]
 
-class Iterator(abc.Iterator[Any], Handle, Trackable):
+
+class Iterator(abc.Iterator[Any], Composite, Trackable):
     """What `iter(dataset)` gives. Any thread may read it."""
 
     def __init__(self, handle: Tensor, element_spec: Any) -> None:
@@ -63,19 +68,20 @@ class Iterator(abc.Iterator[Any], Handle, Trackable):
 
     def get_next(self, name: str | None = None) -> Any:
         """Raises OutOfRangeError at the end."""
-        return self._layout.pack(raw.IteratorGetNext(self._iterator_resource, **self._layout.attrs, name=name))
+        return self._layout.pack(
+            raw.IteratorGetNext(self._iterator_resource, **self._layout.attrs, name=name)
+        )
 
     def get_next_as_optional(self) -> Optional:
         """It is empty at the end."""
         if self._state and current() is PLAIN:
             return Optional.of_arrays(self._state.next(), self._layout)
-        return Optional(raw.IteratorGetNextAsOptional(self._iterator_resource, **self._layout.attrs), self.element_spec)
+        return Optional(
+            raw.IteratorGetNextAsOptional(self._iterator_resource, **self._layout.attrs), self.element_spec
+        )
 
-    def _trackable_children(self) -> Mapping[str, Any]:
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> Mapping[str, Any]:
         return {}
-
-    def __tf_flatten__(self) -> tuple[IteratorSpec, tuple[Tensor]]:
-        return self._type_spec, (self._iterator_resource,)
 
 
 class NumpyIterator(abc.Iterator[Any], Trackable):
@@ -98,5 +104,5 @@ def _as_numpy(part: Any) -> Any:
     if isinstance(part, Tensor):
         return np.asarray(part) if part.ndim else part.numpy()
     if isinstance(part, SparseTensor):
-        return part._numpy()
+        return SparseTensorValue(*map(np.asarray, (part.indices, part.values, part.dense_shape)))
     return None if part is None else part.numpy()

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.api.data.elements import Handle, HandleSpec, Layout, element_spec_of, normalized
+from tailrace.api.data.elements import HandleSpec, Layout, element_spec_of, normalized
 from tailrace.core import dtypes
 from tailrace.core.caches import cached_property
 from tailrace.core.dispatch import raw
+from tailrace.core.nest import Composite
 from tailrace.core.opdef import as_array
 from tailrace.core.scope import PLAIN, current
 from tailrace.core.tensor import Tensor
@@ -23,7 +24,7 @@ class OptionalSpec(HandleSpec):
         return Optional
 
 
-class Optional(Handle):
+class Optional(Composite):
     """Make one with `from_value` or `empty`, or get one from an iterator's `get_next_as_optional`."""
 
     _layout: Layout | None = None
@@ -82,6 +83,3 @@ class Optional(Handle):
             return self._layout.pack_arrays(self._arrays)
         layout = Layout(self.element_spec)
         return layout.pack(raw.OptionalGetValue(self._variant_tensor, **layout.attrs, name=name))
-
-    def __tf_flatten__(self) -> tuple[OptionalSpec, tuple[Tensor]]:
-        return self._type_spec, (self._variant_tensor,)

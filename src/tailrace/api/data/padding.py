@@ -39,8 +39,12 @@ def _padded_shape(spec: TensorSpec, given: Any) -> Tensor:
         raise invalid(f"a padded shape must be a vector, but has the shape {vector.shape}")
     own, padded = spec.shape.dims, known_shape(vector)
     if own is not None and padded is not None:
-        if len(own) != len(padded) or any(None not in pair and pair[0] > pair[1] for pair in zip(own, padded, strict=True)):
-            raise invalid(f"elements of the shape {shapes.show(own)} cannot be padded to {shapes.show(padded)}")
+        if len(own) != len(padded) or any(
+            None not in pair and pair[0] > pair[1] for pair in zip(own, padded, strict=True)
+        ):
+            raise invalid(
+                f"elements of the shape {shapes.show(own)} cannot be padded to {shapes.show(padded)}"
+            )
     return vector
 
 
@@ -75,15 +79,22 @@ def _padding_value(spec: TensorSpec, given: Any) -> Tensor:
 
 def bucket_of(length: Any, boundaries: Sequence[int]) -> Tensor:
     """How many of the boundaries it has reached."""
-    is_reached = convert_to_tensor(boundaries, dtypes.int64) <= converted(convert_to_tensor(length), dtypes.int64)
+    is_reached = convert_to_tensor(boundaries, dtypes.int64) <= converted(
+        convert_to_tensor(length), dtypes.int64
+    )
     return raw.Sum(raw.Cast(is_reached, DstT=dtypes.int64), 0)
 
 
-def shapes_up_to_boundary(element_spec: Any, padded_shapes: Any, bucket: Tensor, boundaries: Sequence[int]) -> Any:
+def shapes_up_to_boundary(
+    element_spec: Any, padded_shapes: Any, bucket: Tensor, boundaries: Sequence[int]
+) -> Any:
     """With the longest length that the bucket takes in the place of each unknown one."""
     message = "with pad_to_bucket_boundary, elements must be shorter than the last boundary"
     raw.Assert(bucket < len(boundaries), [message])
-    longest = raw.GatherV2(convert_to_tensor(boundaries, dtypes.int64), raw.Minimum(bucket, len(boundaries) - 1), 0) - 1
+    longest = (
+        raw.GatherV2(convert_to_tensor(boundaries, dtypes.int64), raw.Minimum(bucket, len(boundaries) - 1), 0)
+        - 1
+    )
     vectors = iter(padded_shapes_for(element_spec, padded_shapes))
 
     def filled(_: TensorSpec) -> Tensor:

@@ -23,7 +23,9 @@ def seeds_for(seed: Any) -> tuple[Any, Any]:
 
 
 def drawn_class(logits: Tensor, seeds: Tensor) -> Tensor:
-    return raw.Reshape(raw.StatelessMultinomial(raw.Reshape(logits, [1, -1]), 1, seeds), np.zeros(0, np.int32))
+    return raw.Reshape(
+        raw.StatelessMultinomial(raw.Reshape(logits, [1, -1]), 1, seeds), np.zeros(0, np.int32)
+    )
 
 
 def as_shares(value: Any) -> Tensor:

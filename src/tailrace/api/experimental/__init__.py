@@ -11,6 +11,7 @@ from tailrace.runtime.devices.context import active
 __all__ = ["async_clear_error", "async_scope", "dlpack"]
 
 if TYPE_CHECKING:
+    from tailrace.api.data.optional import Optional as Optional
     from tailrace.api.experimental import numpy as numpy
 else:
     __getattr__, __dir__ = lazy_names(globals(), __file__)

@@ -20,7 +20,16 @@ from tailrace.ops.data.cursors import (
     pull_blocks,
     stacked,
 )
-from tailrace.ops.data.datasets import INFINITE, NAMED, SHAPES, TYPED, UNKNOWN, Dataset, check_positive, dataset_op
+from tailrace.ops.data.datasets import (
+    INFINITE,
+    NAMED,
+    SHAPES,
+    TYPED,
+    UNKNOWN,
+    Dataset,
+    check_positive,
+    dataset_op,
+)
 from tailrace.ops.data.mapping import MapDataset
 from tailrace.ops.data.sources import check_sliceable
 from tailrace.ops.sparse.serialization import SerializeSparse
@@ -163,7 +172,9 @@ class DenseToSparseBatchDataset(BatchDataset):
         super().__post_init__()
         shapes.with_rank(self.row_shape.shape, 1, "row_shape")
         if (self.row_shape < -1).any():
-            raise InvalidArgumentError(f"row_shape is {self.row_shape.tolist()}, but no length may be below -1")
+            raise InvalidArgumentError(
+                f"row_shape is {self.row_shape.tolist()}, but no length may be below -1"
+            )
 
     def open(self) -> Cursor:
         return _Combining(self, self._sparse)
@@ -184,7 +195,10 @@ class UnbatchDataset(Dataset):
 
     def _count(self) -> int:
         source = self.input_dataset
-        count, declared = source.cardinality, source.recipe.attrs.get("output_shapes") if source.recipe else ()
+        count, declared = (
+            source.cardinality,
+            source.recipe.attrs.get("output_shapes") if source.recipe else (),
+        )
         lengths = [shape[0] for shape in declared or () if shape and shape[0] is not None]
         if not lengths or count == UNKNOWN:
             return INFINITE if count == INFINITE else UNKNOWN
@@ -239,7 +253,9 @@ class _Rebatch(Following):
         size, self.turn = self._sizes[self.turn], (self.turn + 1) % len(self._sizes)
         if not size:
             declared = zip(self._dataset.output_shapes, self._dataset.output_types, strict=True)
-            return [np.empty([0, *(n or 0 for n in (shape or ())[1:])], dtype.numpy) for shape, dtype in declared]
+            return [
+                np.empty([0, *(n or 0 for n in (shape or ())[1:])], dtype.numpy) for shape, dtype in declared
+            ]
         blocks = pull_blocks(self.input.block, size)
         self.has_ended = sum(len(block[0]) for block in blocks) < size
         return None if not blocks or (self.has_ended and self._dataset.drop_remainder) else joined(blocks)

@@ -119,7 +119,9 @@ class _GroupByWindow(_ByKey):
     saved = ("groups", "window", "input", "reduced")
 
     def __init__(self, dataset: GroupByWindowDataset) -> None:
-        super().__init__(dataset.input_dataset.open(), dataset.key_func.over(dataset.key_func_other_arguments))
+        super().__init__(
+            dataset.input_dataset.open(), dataset.key_func.over(dataset.key_func_other_arguments)
+        )
         self._reduce = dataset.reduce_func.over(dataset.reduce_func_other_arguments)
         self._size_for = dataset.window_size_func.over(dataset.window_size_func_other_arguments)
         self._sizes: dict[int, int] = {}
@@ -175,7 +177,9 @@ class _GroupByReducer(_ByKey):
     saved = ("groups", "input")
 
     def __init__(self, dataset: GroupByReducerDataset) -> None:
-        super().__init__(dataset.input_dataset.open(), dataset.key_func.over(dataset.key_func_other_arguments))
+        super().__init__(
+            dataset.input_dataset.open(), dataset.key_func.over(dataset.key_func_other_arguments)
+        )
         self._start = dataset.init_func.over(dataset.init_func_other_arguments)
         self._reduce = dataset.reduce_func.over(dataset.reduce_func_other_arguments)
         self._finalize = dataset.finalize_func.over(dataset.finalize_func_other_arguments)
@@ -184,6 +188,8 @@ class _GroupByReducer(_ByKey):
     def next(self) -> Element | None:
         while (element := self.input.next()) is not None:
             key = self.key_of(element)
-            self.by_key[key] = self._reduce([*(self.by_key.get(key) or self._start([_as_key(key)])), *element])
+            self.by_key[key] = self._reduce(
+                [*(self.by_key.get(key) or self._start([_as_key(key)])), *element]
+            )
         self._keys_left = self._keys_left or sorted(self.by_key, reverse=True)
         return self._finalize(self.by_key.pop(self._keys_left.pop())) if self._keys_left else None

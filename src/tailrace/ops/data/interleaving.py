@@ -49,7 +49,9 @@ _LONGEST_CYCLE = 1 << 20
     **_ATTRS,
     deterministic="default",
 )
-@dataset_op(f"{_CYCLING}, num_parallel_calls: int64", name="ParallelInterleaveDatasetV2", **_ATTRS, sloppy=False)
+@dataset_op(
+    f"{_CYCLING}, num_parallel_calls: int64", name="ParallelInterleaveDatasetV2", **_ATTRS, sloppy=False
+)
 @dataset_op(CALLING, name="FlatMapDataset", **_ATTRS)
 @dataset_op(_CYCLING, **_ATTRS)
 class InterleaveDataset(Dataset):
@@ -68,9 +70,13 @@ class InterleaveDataset(Dataset):
             check_positive("num_parallel_calls", calls, or_autotune=True)
         if self.cycle_length == AUTOTUNE:  # As in TensorFlow, the order then depends on the machine.
             cores = thread_count()
-            self.cycle_length = cores if calls is None else -(-cores * 2 // 3) if calls < 0 else min(calls, cores)
+            self.cycle_length = (
+                cores if calls is None else -(-cores * 2 // 3) if calls < 0 else min(calls, cores)
+            )
         elif (calls or 0) > self.cycle_length:
-            raise InvalidArgumentError(f"num_parallel_calls is {calls}, but cycle_length only {self.cycle_length}")
+            raise InvalidArgumentError(
+                f"num_parallel_calls is {calls}, but cycle_length only {self.cycle_length}"
+            )
         if self.cycle_length > _LONGEST_CYCLE:
             raise InvalidArgumentError(f"cycle_length is {self.cycle_length}; the limit is {_LONGEST_CYCLE}")
 
@@ -199,7 +205,9 @@ class _Directed(Several):
         while goes_on(self.has_more) and (choice := self.selector.next()) is not None:
             number = only_scalar(choice, dtypes.int64, "the dataset of choices")
             if not 0 <= number < len(self.inputs):
-                raise InvalidArgumentError(f"the choice is {number}, but there are {len(self.inputs)} datasets")
+                raise InvalidArgumentError(
+                    f"the choice is {number}, but there are {len(self.inputs)} datasets"
+                )
             if self.has_more[number] and (element := self.inputs[number].next()) is not None:
                 return element
             self.has_more[number] = False

@@ -20,7 +20,17 @@ from tailrace.ops import also_op
 from tailrace.ops.common.gradients import no_gradient
 from tailrace.ops.common.shape_functions import scalar_shape
 from tailrace.ops.data.cursors import Cursor, Element
-from tailrace.ops.data.datasets import CAPTURES, FUNCTION, NAMED, TYPED, Body, Dataset, check_types, dataset_in, only_dataset
+from tailrace.ops.data.datasets import (
+    CAPTURES,
+    FUNCTION,
+    NAMED,
+    TYPED,
+    Body,
+    Dataset,
+    check_types,
+    dataset_in,
+    only_dataset,
+)
 from tailrace.ops.data.read_ahead import ReadAhead
 from tailrace.ops.data.sequences import serialized_options
 from tailrace.ops.lists.variants import Optional
@@ -101,7 +111,9 @@ class _Reading:
 
     @staticmethod
     def shape(*_: Any, output_types: tuple[DType, ...], output_shapes: tuple[Shape, ...]) -> Sequence[Shape]:
-        shapes.merge_dim(len(output_types), len(output_shapes), "the lengths of output_types and output_shapes")
+        shapes.merge_dim(
+            len(output_types), len(output_shapes), "the lengths of output_types and output_shapes"
+        )
         return output_shapes
 
 
@@ -141,7 +153,9 @@ class DeleteIterator:
 
 
 @also_op("Iterator", "-> handle: resource", shared_name=str, container=str, **TYPED)
-@also_op("OneShotIterator", "-> handle: resource", dataset_factory=FUNCTION, **TYPED, container="", shared_name="")
+@also_op(
+    "OneShotIterator", "-> handle: resource", dataset_factory=FUNCTION, **TYPED, container="", shared_name=""
+)
 @op("-> handle: resource", shared_name=str, container=str, **TYPED)
 class IteratorV2:
     effect = Effect.READS
@@ -195,7 +209,9 @@ class IteratorGetNextAsOptional(_Reading):
 
         def get_next(iterator: Array) -> Array:
             element = iterator_in(iterator).next()
-            return as_array(Optional(None if element is None else tuple(zip(types, check(element), strict=True))))
+            return as_array(
+                Optional(None if element is None else tuple(zip(types, check(element), strict=True)))
+            )
 
         return get_next
 

@@ -39,7 +39,9 @@ _working: dict[object, "_Buffer"] = {}  # by each thread's token
 
 
 def threads_for(num_parallel_calls: int) -> int:
-    return max(thread_count(), 2) if num_parallel_calls == AUTOTUNE else min(num_parallel_calls, _MOST_THREADS)
+    return (
+        max(thread_count(), 2) if num_parallel_calls == AUTOTUNE else min(num_parallel_calls, _MOST_THREADS)
+    )
 
 
 class Pace:
@@ -266,7 +268,9 @@ class PrefetchDataset(Transparent):
 
     def __post_init__(self) -> None:
         if self.buffer_size < AUTOTUNE:
-            raise InvalidArgumentError(f"buffer_size is {self.buffer_size}, but must be 0 or more, or AUTOTUNE")
+            raise InvalidArgumentError(
+                f"buffer_size is {self.buffer_size}, but must be 0 or more, or AUTOTUNE"
+            )
 
     def skipping_no_ops(self) -> Dataset:
         return self if self.buffer_size else self.input_dataset.skipping_no_ops()

@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import field
 from typing import Any
 
-
-
 from tailrace.core import dtypes
 from tailrace.core.attrs import Attr
 from tailrace.core.cancellation import check_cancelled

@@ -58,7 +58,13 @@ class _Stream(Cursor):
 
     def save(self) -> State:
         seeder = self._seeder
-        return [self.kind, list(seeder.seeds), seeder.passes, list(self._seeds), self._drawn - len(self._unread)]
+        return [
+            self.kind,
+            list(seeder.seeds),
+            seeder.passes,
+            list(self._seeds),
+            self._drawn - len(self._unread),
+        ]
 
     def restore(self, state: State) -> None:
         first_seeds, self._seeder.passes, seeds, self._drawn = self.opened(state)
@@ -69,7 +75,10 @@ def _dummy_resource() -> Kernel:
     return lambda: as_array(object())
 
 
-for _name in ("DummySeedGenerator", "DummyMemoryCache"):  # The dataset that takes one keeps that state itself.
+for _name in (
+    "DummySeedGenerator",
+    "DummyMemoryCache",
+):  # The dataset that takes one keeps that state itself.
     declare(_name, "-> handle: resource", {}, kernel=_dummy_resource, shape=scalar_shape, effect=Effect.READS)
 
 
