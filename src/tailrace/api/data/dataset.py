@@ -457,7 +457,7 @@ class DatasetV2(abc.Iterable[Any], Composite, Trackable):
         use_unbounded_threadpool: bool = False,
         name: str | None = None,
     ) -> "DatasetV2":
-        """`map_func` is traced once and compiled. An element that is a tuple is spread over its parameters."""
+        """`map_func` is traced once and compiled. A tuple is spread over its parameters."""
         if synchronous and num_parallel_calls is not None:
             raise invalid("a synchronous map takes no num_parallel_calls")
         function, captures, spec = traced(map_func, self.element_spec, "map_func")
@@ -700,7 +700,7 @@ class DatasetV2(abc.Iterable[Any], Composite, Trackable):
         window_size_func: Callable[[Tensor], Any] | None = None,
         name: str | None = None,
     ) -> "DatasetV2":
-        """Collect elements by their int64 key. `reduce_func(key, window)` returns what a full window gives."""
+        """Collect elements by their int64 key. `reduce_func(key, window)` gives a full window's dataset."""
         if (window_size is None) == (window_size_func is None):
             raise invalid("give either window_size or window_size_func")
         key = key_function(key_func, self.element_spec)

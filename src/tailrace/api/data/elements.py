@@ -1,7 +1,7 @@
 """The elements of datasets, as programs see them and as ops do.
 
 A program's element is a tensor, a composite or None, or tuples and dicts of these. Lists are tensors. Ops see
-a flat list of tensors, in which a sparse or ragged tensor is one variant, so that it is batched like any other.
+a flat list of tensors, in which a sparse or ragged tensor is one variant, and so is batched like any other.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -225,7 +225,7 @@ class Layout:
 
 
 class HandleSpec(TypeSpec):
-    """The base of the specs of datasets, iterators and optionals: each is one tensor, with elements behind it."""
+    """That of a dataset, an iterator or an optional: one tensor, with elements behind it."""
 
     handle_dtype = dtypes.variant
 

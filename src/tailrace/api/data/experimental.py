@@ -237,7 +237,7 @@ def prefetch_to_device(device: str, buffer_size: Any = None) -> Transformation:
 
 
 class Reducer(NamedTuple):
-    """`init_func(key)` gives a state, `reduce_func(state, element)` the next, and `finalize_func` an element."""
+    """`init_func(key)` gives a state, `reduce_func` the next, and `finalize_func` an element."""
 
     init_func: Callable[..., Any]
     reduce_func: Callable[..., Any]

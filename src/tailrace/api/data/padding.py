@@ -11,7 +11,7 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import invalid
-from tailrace.core.shapes import Shape, TensorShape
+from tailrace.core.shapes import Dims, Shape, TensorShape
 from tailrace.core.tensor import Operand, Tensor
 from tailrace.ops.lists import variants
 
@@ -27,9 +27,8 @@ def padded_shapes_for(element_spec: Any, padded_shapes: Any) -> list[Tensor]:
 
 
 def _padded_shape(spec: TensorSpec, given: Any) -> Tensor:
-    if isinstance(given, TensorShape) or given is None:
-        if (given := TensorShape(given).dims) is None:
-            raise invalid("a component's rank is unknown", fix="give its shape in padded_shapes")
+    if isinstance(given, TensorShape | None) and (given := TensorShape(given).dims) is None:
+        raise invalid("a component's rank is unknown", fix="give its shape in padded_shapes")
     if isinstance(given, Operand):
         vector = converted(given.as_tensor(), dtypes.int64)
     else:
@@ -38,14 +37,14 @@ def _padded_shape(spec: TensorSpec, given: Any) -> Tensor:
     if vector.ndim not in (1, None):
         raise invalid(f"a padded shape must be a vector, but has the shape {vector.shape}")
     own, padded = spec.shape.dims, known_shape(vector)
-    if own is not None and padded is not None:
-        if len(own) != len(padded) or any(
-            None not in pair and pair[0] > pair[1] for pair in zip(own, padded, strict=True)
-        ):
-            raise invalid(
-                f"elements of the shape {shapes.show(own)} cannot be padded to {shapes.show(padded)}"
-            )
+    if own is not None and padded is not None and not _fits(own, padded):
+        raise invalid(f"elements of the shape {shapes.show(own)} cannot be padded to {shapes.show(padded)}")
     return vector
+
+
+def _fits(own: Dims, padded: Dims) -> bool:
+    pairs = zip(own, padded, strict=False)
+    return len(own) == len(padded) and all(a is None or b is None or a <= b for a, b in pairs)
 
 
 def known_shape(vector: Tensor) -> Shape:

@@ -1,1 +1,1 @@
-"""Input pipelines: the ops of `tr.data`. `datasets` says how one is declared, and `cursors` how it is read."""
+"""The ops of `tr.data`. `datasets` says how one is declared, and `cursors` how it is read."""

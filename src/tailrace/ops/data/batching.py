@@ -231,7 +231,7 @@ class RebatchDatasetV2(Dataset):
     def __post_init__(self) -> None:
         if self.batch_sizes.ndim > 1 or not self.batch_sizes.any() or (self.batch_sizes < 0).any():
             raise InvalidArgumentError(
-                f"the batch sizes are {self.batch_sizes.tolist()}, but must be a number or a list of numbers, "
+                f"the batch sizes are {self.batch_sizes.tolist()}, but must be a number or a list, with "
                 "none negative and some positive"
             )
 
