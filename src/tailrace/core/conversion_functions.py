@@ -46,6 +46,10 @@ def convert(value: Any, dtype: DType | None, name: str | None) -> Any:
     """By the value's own method, or the first function that accepts it. NotImplemented if none does."""
     if hasattr(value, "__tf_tensor__"):
         return value.__tf_tensor__(dtype, name)
+    return by_registered_function(value, dtype, name)
+
+
+def by_registered_function(value: Any, dtype: DType | None, name: str | None) -> Any:
     for _, base_type, function in registered:
         if isinstance(value, base_type):
             result = function(value, dtype=dtype, name=name, as_ref=False)

@@ -28,6 +28,11 @@ standpoint: ContextVar[Standpoint | None] = setting("standpoint", None)
 active_part: ContextVar[Part | None] = setting("active part", None)
 
 
+def replica_count() -> int:
+    """That of the current strategy."""
+    return 1 if (here := standpoint.get()) is None else here.strategy.num_replicas_in_sync
+
+
 def standing_at(place: Standpoint | None) -> AbstractContextManager[None]:
     return set_to(standpoint, lambda _: place)
 

@@ -12,6 +12,7 @@ from tailrace.api.distribute.replicas import run_replicas
 from tailrace.api.distribute.strategy import Strategy, StrategyExtended, get_strategy
 from tailrace.api.distribute.values import Mirrored, regroup, select_replica
 from tailrace.api.distribute.variables import DistributedVariable, distributed_variable
+from tailrace.api.functions.function import Function
 from tailrace.api.state.creators import Creator
 from tailrace.api.state.variable import Variable, on_device
 from tailrace.core.device_spec import DeviceSpec, merge_names
@@ -74,6 +75,8 @@ class _MirroredExtended(_LocalExtended):
         return distributed_variable(self._strategy, make_part, arguments)
 
     def _run_replicas(self, fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if type(fn) is Function and not fn.runs_eagerly:
+            return fn.enclosed_by(self._run_replicas)(*args, **kwargs)  # So that the replicas can meet in it.
         return run_replicas(self._strategy, fn, args, kwargs)
 
     def _update(

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
+from tailrace.api.autograph.conversion import converted
 from tailrace.api.differentiation.gradients import custom_gradient
 from tailrace.api.distribute.context import Standpoint, standing_at, standpoint
 from tailrace.api.distribute.options import InputContext, InputOptions, RunOptions, ValueContext
@@ -22,12 +23,14 @@ from tailrace.api.distribute.values import (
     regroup,
     select_replica,
 )
+from tailrace.api.functions.function import Function
 from tailrace.api.state.creators import Creator, variable_creator_scope
 from tailrace.api.state.variable import Variable, on_device
 from tailrace.core import nest
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.errors import FailedPreconditionError, invalid
 from tailrace.core.process.with_blocks import block, call_with
+from tailrace.core.scope import current
 from tailrace.core.tensor import DEFAULT_DEVICE, Tensor
 
 Keywords = Mapping[str, Any] | None
@@ -66,7 +69,7 @@ class Strategy:
         """Call `fn` for each replica, with that replica's part of any distributed argument."""
         if not isinstance(args, list | tuple):
             raise invalid(f"args must be a list or a tuple, not a {type(args).__name__}")
-        return self._extended.call_for_each_replica(fn, args, kwargs)
+        return self._extended.call_for_each_replica(_as_caller_is(fn), args, kwargs)
 
     def reduce(self, reduce_op: ReduceOp | str, value: Any, axis: Any) -> Any:
         """The sum or mean over the replicas, and also along `axis` unless that is None."""
@@ -106,6 +109,11 @@ class Strategy:
     def __deepcopy__(self, memo: object) -> "Strategy":
         """Copies of a model stay under the strategy of the original."""
         return self
+
+
+def _as_caller_is(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """With its control flow converted, if the caller's is."""
+    return fn if current().graph is None or isinstance(fn, Function) else converted(fn, by_default=False)
 
 
 def _map(function: Callable[[Any], Any], structure: Any) -> Any:
@@ -172,7 +180,7 @@ class StrategyExtended:
 
         Without `group`, each value of the result is a tuple, with an item for each part.
         """
-        result = self._update(var, fn, args, kwargs or {})
+        result = self._update(var, _as_caller_is(fn), args, kwargs or {})
         return result if group else _map(local_results, result)
 
     def colocate_vars_with(self, colocate_with_variable: Any) -> AbstractContextManager[None]:
@@ -288,7 +296,7 @@ class ReplicaContext:
             raise FailedPreconditionError(
                 "merge_call was called outside its replica", fix="use get_replica_context() there"
             ).also(RuntimeError)
-        return self._merge(merge_fn, args, kwargs or {})
+        return self._merge(_as_caller_is(merge_fn), args, kwargs or {})
 
     def all_reduce(self, reduce_op: ReduceOp | str, value: Any, options: Any = None) -> Any:
         """The sum or mean over the replicas of each tensor in a structure."""
@@ -415,3 +423,14 @@ def maybe_merge_call(fn: Callable[..., Any], strategy: Strategy, /, *args: Any, 
     if strategy_supports_no_merge_call() or (replica := get_replica_context()) is None:
         return fn(strategy, *args, **kwargs)
     return replica.merge_call(fn, args, kwargs)
+
+
+def with_summed_gradients(step: Callable[[list[Any]], Any], gradients: list[Any]) -> Any:
+    """An optimizer's step. Replicas take it together, once, on the sums of their gradients."""
+    if (replica := get_replica_context()) is None or replica.num_replicas_in_sync == 1:
+        return step(gradients)
+
+    def merge(strategy: Strategy, own: list[Any]) -> Any:
+        return step([x if x is None else reduced(ReduceOp.SUM, strategy.extended._parts(x)) for x in own])
+
+    return replica.merge_call(merge, (gradients,))

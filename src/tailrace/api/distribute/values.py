@@ -90,6 +90,11 @@ def container_of(value: Any) -> Any:
     return value if reference is None or (whole := reference()) is None else whole
 
 
+def is_replica_copy(variable: Any) -> bool:
+    """Whether it is a part of a distributed variable, other than the first."""
+    return (whole := container_of(variable)) is not variable and whole.values[0] is not variable
+
+
 def local_results(structure: Any) -> tuple[Any, ...]:
     """The structure as each replica sees it, or alone if nothing in it is distributed."""
     leaves, outline = nest.flatten(structure, expand_composites=False)

@@ -10,6 +10,7 @@ from typing import Any
 
 from numpy import asarray, generic, ndarray
 
+from tailrace.api.distribute.context import active_part
 from tailrace.core import dtypes
 from tailrace.core.caches import BoundedCache
 from tailrace.core.errors import OpError
@@ -22,6 +23,7 @@ _MOST_NESTED_VALUES = 4096
 _LITERALS = frozenset({bool, int, str, bytes, type(None)})
 _SCALARS = _LITERALS | {float}  # A list of these is probably data, and may be long.
 _TENSOR_LIKE = Tensor | ndarray | generic
+_active_part = active_part.get
 
 
 class CallCache(BoundedCache[Hashable, Callable[[Collection[Any]], Any] | None]):
@@ -47,7 +49,7 @@ class GraphCallable:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         values = [*args, *kwargs.values()] if kwargs else [*args]  # It grows by the items of containers.
-        spelling: list[Any] = [*kwargs, len(args)]
+        spelling: list[Any] = [*kwargs, len(args), _active_part()]
         for x in values:
             if (kind := type(x)) is Tensor:
                 spelling += x.dtype, x._array.shape

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import weakref
+from collections import ChainMap
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import copy_context
 from types import MethodType
@@ -10,6 +11,7 @@ from typing import Any, Self
 
 from tailrace.api.autograph.conversion import explain, tf_convert
 from tailrace.api.autograph.status import DISABLED, ControlStatus, Options, Status
+from tailrace.api.distribute.context import Part, active_part
 from tailrace.api.functions.arguments import Pattern, conform, pattern_of
 from tailrace.api.functions.calls import CallCache, GraphCallable
 from tailrace.api.functions.concrete_function import ConcreteFunction, split_arguments
@@ -33,6 +35,12 @@ class _Traces:
         self.count = 0
         self.lock = new_lock()
         self.signature: inspect.Signature | None = None
+        self.of_parts: dict[Part, _Traces] = {}
+        self.enclosing: dict[Hashable, Function] = {}
+
+    def here(self) -> "_Traces":
+        """Each replica has its own, since a trace holds that replica's parts of the variables."""
+        return self if (part := active_part.get()) is None else self.of_parts.setdefault(part, _Traces())
 
 
 class Function(GraphCallable):
@@ -108,14 +116,35 @@ class Function(GraphCallable):
             args = self.input_signature
         pattern, tensors = self._pattern(args, kwargs)
         examples = tensors if len(tensors) == len(pattern.specs) else ()
-        return self._traces.by_pattern.get(pattern) or self._trace(pattern, examples)
+        return self._traces.here().by_pattern.get(pattern) or self._trace(pattern, examples)
 
     @property
     def concrete_functions(self) -> list[ConcreteFunction]:
-        """The traces so far."""
-        return [
-            concrete for pattern, concrete in list(self._traces.by_pattern.items()) if not pattern.is_dead
-        ]
+        """The traces so far. Of those that were made in replicas, the first replica's."""
+        traces = self._traces
+        in_replicas = [x.by_pattern for part, x in list(traces.of_parts.items()) if not part.number]
+        found = ChainMap(traces.by_pattern, *in_replicas)
+        return [found[pattern] for pattern in list(found) if not pattern.is_dead]
+
+    def enclosed_by(self, wrapper: Callable[..., Any]) -> "Function":
+        """The function that traces `wrapper(body, args, kwargs)`, where `body` is this one's Python code."""
+        if wrapper not in self._traces.enclosing:
+            own, autograph = self.python_function, self._autograph
+            find = weakref.WeakMethod(own) if isinstance(own, MethodType) else lambda: own
+
+            def enclosed(*args: Any, **kwargs: Any) -> Any:
+                return wrapper(tf_convert(find(), autograph, user_requested=True), args, kwargs)
+
+            enclosed.__name__, enclosed.__signature__ = self.name, self.signature  # type: ignore[attr-defined]
+            traced = Function(enclosed, self.input_signature, self._reduce_retracing, autograph)
+            self._traces.enclosing[wrapper] = traced
+        return self._traces.enclosing[wrapper]
+
+    def _decorate(self, decorator: Callable[[Any], Callable[..., Any]]) -> None:
+        """Replace the Python code by what the decorator makes of it, as Sonnet does to its methods."""
+        if self._traces.count or self._of_instances:
+            raise InvalidArgumentError(f"{self.name} cannot be decorated once it is in use").also(ValueError)
+        self.python_function, self._traces.signature = decorator(self.python_function), None
 
     def _list_all_concrete_functions(self) -> list[ConcreteFunction]:
         """Keras asks for this, and for `_trackable_children`, when it exports."""
@@ -133,7 +162,7 @@ class Function(GraphCallable):
         return "\n\n".join(x.pretty_printed_signature(verbose) for x in self.concrete_functions)
 
     def experimental_get_tracing_count(self) -> int:
-        return self._traces.count
+        return sum(x.count for x in (self._traces, *self._traces.of_parts.values()))
 
     def _pattern(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Pattern, list[Tensor]]:
         bound = self.signature.bind(*args, **kwargs)
@@ -149,14 +178,15 @@ class Function(GraphCallable):
 
     def _covering(self, pattern: Pattern) -> ConcreteFunction | None:
         """The most particular of the traces that can take such arguments."""
-        best = self._traces.by_pattern.get(pattern)
-        for known, concrete in () if best else list(self._traces.by_pattern.items()):
+        traces = self._traces.here().by_pattern
+        best = traces.get(pattern)
+        for known, concrete in () if best else list(traces.items()):
             if known.covers(pattern) and (best is None or best.pattern.covers(known)):
                 best = concrete
         return best
 
     def _trace(self, pattern: Pattern, examples: Sequence[Tensor]) -> ConcreteFunction:
-        traces = self._traces
+        traces = self._traces.here()
         with traces.lock:
             for known in list(traces.by_pattern):
                 if known.is_dead:

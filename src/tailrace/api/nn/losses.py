@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from tailrace.api.distribute.context import replica_count, standpoint
 from tailrace.api.math.reductions import reduce_sum
 from tailrace.api.wrapping import as_rows, as_tensor, as_value_error, from_op, length_of, moved_axis, reshaped
 from tailrace.core import dtypes, shapes
@@ -91,9 +92,9 @@ def log_poisson_loss(
 def compute_average_loss(
     per_example_loss: Any, sample_weight: Any = None, global_batch_size: Any = None
 ) -> Tensor:
-    """The sum over the batch's size, which by default is the length of the first axis."""
+    """The sum over the batch's size, which by default is the length of the first axis in all replicas."""
     losses = as_tensor(per_example_loss)
-    count = length_of(losses, 0) if global_batch_size is None else global_batch_size
+    count = length_of(losses, 0) * _replicas() if global_batch_size is None else global_batch_size
     if sample_weight is not None:
         weights = converted(as_tensor(sample_weight), losses.dtype)
         if weights.ndim and losses.ndim and weights.ndim != losses.ndim:
@@ -103,8 +104,15 @@ def compute_average_loss(
 
 
 def scale_regularization_loss(regularization_loss: Any) -> Tensor:
-    """The sum over the number of replicas, of which there is one."""
-    return reduce_sum(regularization_loss)
+    """The sum over the number of replicas."""
+    total, count = reduce_sum(regularization_loss), _replicas()
+    return total if count == 1 else total / count
+
+
+def _replicas() -> int:
+    if (count := replica_count()) > 1 and standpoint.get().replica_context is None:  # type: ignore[union-attr]
+        raise invalid("a loss is scaled for one replica", fix="do it inside strategy.run", also=RuntimeError)
+    return count
 
 
 name_functions(__name__)

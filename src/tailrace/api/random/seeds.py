@@ -49,6 +49,11 @@ def _seed_in(graph: Any) -> int | None:
     return _global.seed if graph is None else graph.seed
 
 
+def _whole(seed: Any) -> int:
+    """As in TensorFlow, an op's seed may be a float."""
+    return int(seed) if isinstance(seed, float) else operator.index(seed)
+
+
 def seed_pair(op_seed: int | None) -> tuple[int, int]:
     """Zeros mean fresh bits."""
     seed = _seed_in(graph := current().graph)
@@ -61,7 +66,7 @@ def seed_pair(op_seed: int | None) -> tuple[int, int]:
         else:
             op_seed = _ops_seeded[graph] = _ops_seeded.get(graph, -1) + 1
     first = DEFAULT_GLOBAL_SEED if seed is None else operator.index(seed)
-    pair = first % _MODULUS, operator.index(op_seed) % _MODULUS
+    pair = first % _MODULUS, _whole(op_seed) % _MODULUS
     return pair if any(pair) else (0, _MODULUS)
 
 

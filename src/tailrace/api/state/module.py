@@ -13,11 +13,14 @@ from tailrace.core import nest
 from tailrace.core.errors import invalid
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
+_Path = tuple[Any, ...]
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
 
 
 class Module(Trackable):
     """Variables and modules in its attributes, alone or in lists, tuples and dicts, are found and saved."""
+
+    _TF_MODULE_IGNORED_PROPERTIES = frozenset[str]()  # A subclass may name attributes that are not searched.
 
     def __init__(self, name: str | None = None) -> None:
         if name is None:
@@ -27,7 +30,7 @@ class Module(Trackable):
                 f"{name!r} cannot name a module", fix="use letters, digits and underscores, as for a class"
             )
         with name_scope(name) as scope:
-            self._name, self._scope = name, scope
+            self._name, self._scope_name = name, scope
 
     @property
     def name(self) -> str:
@@ -35,7 +38,7 @@ class Module(Trackable):
 
     @property
     def name_scope(self) -> AbstractContextManager[str]:
-        return name_scope(self._scope)
+        return name_scope(self._scope_name)
 
     @classmethod
     def with_name_scope(cls, method: _Method) -> _Method:
@@ -51,49 +54,71 @@ class Module(Trackable):
     @property
     def variables(self) -> tuple[Variable, ...]:
         """Its own, by the names of their attributes, and then those of each submodule."""
-        return tuple(x for x in _members(self) if isinstance(x, Variable))
+        return tuple(_variables(self))
 
     @property
     def trainable_variables(self) -> tuple[Variable, ...]:
-        return tuple(x for x in _members(self) if isinstance(x, Variable) and x.trainable)
+        return tuple(x for x in _variables(self) if x.trainable)
 
     @property
     def non_trainable_variables(self) -> tuple[Variable, ...]:
-        return tuple(x for x in _members(self) if isinstance(x, Variable) and not x.trainable)
+        return tuple(x for x in _variables(self) if not x.trainable)
 
     @property
     def submodules(self) -> tuple["Module", ...]:
         """At any depth."""
-        return tuple(x for x in _members(self) if isinstance(x, Module))
+        return tuple(self._flatten(predicate=lambda x: isinstance(x, Module)))
+
+    def _flatten(
+        self,
+        recursive: bool = True,
+        predicate: Callable[[Any], bool] | None = None,
+        attribute_traversal_key: Callable[[str], Any] | None = None,
+        with_path: bool = False,
+        expand_composites: bool = False,
+    ) -> Iterator[Any]:
+        """The leaves of its attributes that satisfy the predicate, and then those of each submodule.
+
+        Each comes once. With `with_path`, it comes with each path to it, as a pair of the path and the leaf.
+        """
+        seen: dict[int, Any] = {id(self): self}
+        waiting: list[tuple[_Path, Module, tuple[int, ...]]] = [((), self, (id(self),))]
+        while waiting:
+            prefix, module, ancestors = waiting.pop()
+            held, submodules = vars(module), []
+            for name in sorted(held.keys() - self._TF_MODULE_IGNORED_PROPERTIES, key=attribute_traversal_key):
+                for path, leaf in _leaves((*prefix, name), held[name], expand_composites):
+                    if id(leaf) in seen and not with_path:
+                        continue
+                    seen[id(leaf)] = leaf
+                    if predicate is None or predicate(leaf):
+                        yield (path, leaf) if with_path else leaf
+                    if recursive and isinstance(leaf, Module) and id(leaf) not in ancestors:
+                        submodules.append((path, leaf, (*ancestors, id(leaf))))
+            waiting += reversed(submodules)
 
 
-def _members(root: Module) -> Iterator[Variable | Module]:
-    """Each once: all that a module holds itself, before anything that its submodules hold."""
-    seen: dict[int, Any] = {id(root): root}
-    modules = [root]
-    while modules:
-        own = list(_held_by(modules.pop(), seen))
-        yield from own
-        modules += [x for x in reversed(own) if isinstance(x, Module)]
+def _variables(module: Module) -> Iterator[Variable]:
+    return module._flatten(predicate=lambda x: isinstance(x, Variable), expand_composites=True)
 
 
-def _held_by(module: Module, seen: dict[int, Any]) -> Iterator[Variable | Module]:
-    waiting = _in_key_order(vars(module))[::-1]
+def _leaves(path: _Path, value: Any, expand_composites: bool) -> Iterator[tuple[_Path, Any]]:
+    """Unlike `nest`, it takes containers that hold themselves, and keys that cannot be sorted."""
+    waiting: list[tuple[_Path, Any, tuple[Any, ...]]] = [(path, value, ())]
     while waiting:
-        value = waiting.pop()
-        is_member = isinstance(value, Variable | Module)
-        if id(value) in seen or not (is_member or nest.is_nested(value)):
-            continue
-        seen[id(value)] = value
-        if is_member:
-            yield value
-        else:
-            parts = _in_key_order(value) if isinstance(value, Mapping) else nest.open_one_level(value)[0]
-            waiting += reversed(parts)
+        path, value, enclosing = waiting.pop()
+        if isinstance(value, Variable | Module) or not nest.is_nested(value, expand_composites):
+            yield path, value
+        elif not any(value is outer for outer in enclosing):
+            inside = (*enclosing, value)
+            waiting += [((*path, key), part, inside) for key, part in reversed(_items(value))]
 
 
-def _in_key_order(mapping: Mapping[Any, Any]) -> list[Any]:
+def _items(container: Any) -> list[tuple[Any, Any]]:
+    if not isinstance(container, Mapping):
+        parts = nest.open_one_level(container)[0]
+        return list(zip(getattr(container, "_fields", range(len(parts))), parts, strict=True))
     try:
-        return [mapping[key] for key in sorted(mapping)]
+        return [(key, container[key]) for key in sorted(container)]
     except TypeError:  # The keys cannot be compared.
-        return list(mapping.values())
+        return list(container.items())

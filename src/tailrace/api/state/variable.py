@@ -14,6 +14,7 @@ from tailrace.api.control.graph_scopes import control_dependencies, last_operati
 from tailrace.api.state.creators import has_creators, through_creators, without_creators
 from tailrace.api.state.trackable import announce
 from tailrace.core import shapes
+from tailrace.core.conversion_functions import by_registered_function
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.errors import FailedPreconditionError, OpError, UnimplementedError, invalid
 from tailrace.core.indexing import get_item, slice_arguments
@@ -62,7 +63,7 @@ class Variable(Operand, metaclass=_VariableClass):
     constraint: Callable[[Tensor], Tensor] | None = None
     # How replicas are kept alike. A plain variable has none, so, as in TensorFlow, it only keeps them.
     synchronization, aggregation = VariableSynchronization.AUTO, VariableAggregation.NONE
-    _is_local = True  # If not, its value is on a foreign device, and only ops reach it.
+    _is_local = False  # Whether `_state` holds its value. On a foreign device, only ops reach that.
     initializer: Any = None  # Only a graph's variable has one.
     _distribute_strategy: Any = None  # in whose scope it was made
 
@@ -134,7 +135,7 @@ class Variable(Operand, metaclass=_VariableClass):
         return variable
 
     def _adopt(self, state: VariableState, trainable: bool, device: str = DEFAULT_DEVICE) -> None:
-        self._state, self.dtype, self._trainable = state, state.dtype, trainable
+        self._state, self.dtype, self._trainable, self._is_local = state, state.dtype, trainable, True
         self.handle = VariableHandle(as_array(state), trainable, weakref.ref(self), device)
 
     @property
@@ -173,7 +174,8 @@ class Variable(Operand, metaclass=_VariableClass):
     @property
     def dims(self) -> Shape:
         """As declared. Where that leaves it open, eager code gets the present value's."""
-        state = self._state
+        if (state := getattr(self, "_state", None)) is None:
+            return self.as_tensor().dims
         if shapes.is_known(state.shape) or current().graph or not self.is_initialized():
             return state.shape
         return state.read().shape if self._is_local else self.as_tensor().dims
@@ -184,6 +186,9 @@ class Variable(Operand, metaclass=_VariableClass):
     def as_tensor(self) -> Tensor:
         if current() is PLAIN and self._is_local:
             return Tensor(self._state.read(), self.dtype)
+        if not hasattr(self, "_state"):  # A subclass keeps its value in its own way.
+            found = by_registered_function(self, None, None)
+            return convert_to_tensor(self.read_value() if found is NotImplemented else found)
         return raw.ReadVariableOp(self.handle, dtype=self.dtype)
 
     def value(self) -> Tensor:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from tailrace.api.distribute.strategy import with_summed_gradients
 from tailrace.api.state.trackable import Trackable
 from tailrace.api.state.variable import Variable, on_device
 from tailrace.api.training.schedules import LearningRateSchedule, cast_to
@@ -175,7 +176,7 @@ class Optimizer(Trackable):
 
     def apply(self, grads: Iterable[Any], trainable_variables: Iterable[Variable] | None = None) -> None:
         """Take one step. Without variables, the gradients are for those that it was built with."""
-        unqueued(self._step, grads, trainable_variables)
+        with_summed_gradients(lambda own: unqueued(self._step, own, trainable_variables), list(grads))
 
     @all_or_nothing
     def _step(self, grads: Iterable[Any], trainable_variables: Iterable[Variable] | None) -> None:

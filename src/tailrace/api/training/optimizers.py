@@ -41,7 +41,7 @@ class SGD(Optimizer):
         def plain(gradient: Gradient, variable: Variable) -> None:
             step = on_values(lambda x: x * rate, gradient)
             if isinstance(step, IndexedSlices):
-                raw.ResourceScatterSub(variable.handle, step.indices, step.values)
+                variable.scatter_sub(step)  # type: ignore[attr-defined]
             else:
                 variable.assign_sub(step)
 

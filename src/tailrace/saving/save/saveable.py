@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tailrace.api.distribute.context import undistributed
+from tailrace.api.distribute.values import is_replica_copy
 from tailrace.api.functions.arguments import Same
 from tailrace.api.functions.concrete_function import ConcreteFunction, split_arguments
 from tailrace.api.functions.function import Function
@@ -93,7 +95,7 @@ class SaveableView:
         return children
 
     def traces_of(self, function: Function) -> list[ConcreteFunction]:
-        """A trace for certain variables is made again for any such variables, as the file requires."""
+        """As the file requires, some are made again: for any variables like their own, or for one replica."""
         traces = []
         for concrete in function.concrete_functions:
             pattern = concrete.pattern if not isinstance(function, LoadedFunction) else None
@@ -102,6 +104,10 @@ class SaveableView:
                 args, kwargs = split_arguments(concrete.signature, arguments)
                 concrete = Function(function.python_function).get_concrete_function(*args, **kwargs)
                 self._stand_ins.append(arguments)
+            if pattern and any(map(is_replica_copy, concrete.variables)):
+                args, kwargs = split_arguments(concrete.signature, pattern.fill(pattern.specs))
+                with undistributed():
+                    concrete = Function(function.python_function).get_concrete_function(*args, **kwargs)
             traces.append(concrete)
         return traces
 

@@ -5,6 +5,8 @@ from typing import Any
 
 from tailrace.api.control.graph_scopes import control_dependencies, group
 from tailrace.api.differentiation.gradients import GradientTape, gradients
+from tailrace.api.distribute.strategy import with_summed_gradients
+from tailrace.api.distribute.values import DistributedValues
 from tailrace.api.state.trackable import Slot, Trackable, announce
 from tailrace.api.state.variable import Variable
 from tailrace.api.v1.graph_collections import get_collection_ref, trainable_variables
@@ -113,6 +115,13 @@ class Optimizer(Trackable):
                 f"no gradients were provided for any variable: {listing(x.name for _, x in given)}",
                 "compute the loss from the variables, with ops that have gradients",
             )
+        variables = [variable for _, variable in pairs]
+        return with_summed_gradients(
+            lambda grads: self._apply(list(zip(grads, variables, strict=True)), global_step, name),
+            [grad for grad, _ in pairs],
+        )
+
+    def _apply(self, pairs: list[tuple[Any, Variable]], global_step: Any, name: str | None) -> Any:
         prefix = current_prefix()
         with init_scope(), changed(current().graph, prefix=prefix, control_inputs=()):
             self._create_slots([variable for _, variable in pairs])
@@ -126,13 +135,19 @@ class Optimizer(Trackable):
         with prefixed(current().graph, name) as scope:
             self._prepare()
             with control_dependencies([x for x in [group([grad for grad, _ in pairs])] if x]):
-                updates = [self._update(*pair) for pair in pairs]
+                updates = [self._update_each_part(*pair) for pair in pairs]
             if global_step is None:
                 return self._finish(updates, scope)
             with control_dependencies([x for x in [self._finish(updates, "update")] if x]):
                 if isinstance(global_step, Variable):
                     return global_step.assign_add(1, name=scope, read_value=False)
                 return assign_add(global_step, 1, name=scope).op
+
+    def _update_each_part(self, grad: Any, variable: Variable) -> Any:
+        """During the update of a part, the variable and its slots stand for that part."""
+        if not isinstance(variable, DistributedValues):
+            return self._update(grad, variable)
+        return variable._distribute_strategy.extended.update(variable, lambda _: self._update(grad, variable))
 
     def _update(self, grad: Any, variable: Variable) -> Any:
         is_reference = isinstance(variable, ReferenceVariable) and variable.is_in_own_graph
