@@ -15,6 +15,7 @@ ELSEWHERE = {
     """,
     "test_linear_ops.py": "OptionalFromValue OptionalGetValue RaggedTensorFromVariant RaggedTensorToVariant",
     "tests/devices": "_EagerConst",
+    "tests/api/everyday_programs": "RandomGamma",
     "test_network_ops.py": "QuantizeAndDequantize",
 }
 

@@ -23,7 +23,7 @@ from tailrace.core.tensor import Tensor
 from tailrace.graph.nodes import Function
 from tailrace.graph.proto.exporter import Exporter
 from tailrace.graph.proto.messages import function_references
-from tailrace.ops.random.sampling import restart_count
+from tailrace.ops.random.streams import restart_count
 
 RETURN_VALUES = -1  # As an operation's id.
 _FIRST_SHORT_ID = 1 << 30

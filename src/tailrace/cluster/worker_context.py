@@ -26,7 +26,7 @@ from tailrace.core.errors import (
 from tailrace.core.process.locks import new_lock
 from tailrace.core.protos import cluster as messages
 from tailrace.core.tensor import Tensor
-from tailrace.ops.random.sampling import restart_streams_of
+from tailrace.ops.random.streams import restart_streams_of
 from tailrace.runtime.devices.context import Context
 from tailrace.runtime.devices.device import CpuDevice, Device
 

@@ -154,12 +154,18 @@ FAMILIES = {
         CloseSummaryWriter CreateSummaryFileWriter FlushSummaryWriter SummaryWriter WriteGraphSummary
         WriteRawProtoSummary WriteSummary
     """,
+    "linalg.banded": """
+        BandedTriangularSolve TridiagonalMatMul TridiagonalSolve
+    """,
     "linalg.decompositions": """
         Cholesky Cross LogMatrixDeterminant Lu MatrixDeterminant MatrixInverse MatrixSolve MatrixSolveLs
         MatrixTriangularSolve Qr SelfAdjointEigV2 Svd
     """,
     "linalg.products": """
         BatchMatMul BatchMatMulV2 BatchMatMulV3 Einsum MatMul
+    """,
+    "linalg.spectral": """
+        Eig MatrixLogarithm MatrixSquareRoot
     """,
     "lists.batches": """
         TensorListConcatLists TensorListPushBackBatch
@@ -228,9 +234,13 @@ FAMILIES = {
         SparseSegmentSumWithNumSegments UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd
         UnsortedSegmentSum
     """,
+    "math.sobol": """
+        SobolSample
+    """,
     "math.special_functions": """
-        BesselI0 BesselI0e BesselI1 BesselI1e Betainc Digamma Erfinv Igamma IgammaGradA Igammac Lgamma
-        Ndtri Polygamma Zeta
+        BesselI0 BesselI0e BesselI1 BesselI1e BesselJ0 BesselJ1 BesselK0 BesselK0e BesselK1 BesselK1e
+        BesselY0 BesselY1 Betainc Dawsn Digamma Erfinv Expint FresnelCos FresnelSin Igamma IgammaGradA
+        Igammac Lgamma Ndtri Polygamma RandomGammaGrad Spence Zeta
     """,
     "math.top_k": """
         InTopK InTopKV2 TopK TopKV2
@@ -256,11 +266,17 @@ FAMILIES = {
     "nn.data_formats": """
         DataFormatDimMap DataFormatVecPermute
     """,
+    "nn.fractional_pooling": """
+        FractionalAvgPool FractionalAvgPoolGrad FractionalMaxPool FractionalMaxPoolGrad
+    """,
     "nn.frozen_graph_ops": """
         BatchNormWithGlobalNormalization FusedPadConv2D FusedResizeAndPadConv2D
     """,
     "nn.fused": """
         _FusedBatchNormEx _FusedConv2D _FusedDepthwiseConv2dNative _FusedMatMul
+    """,
+    "nn.isotonic": """
+        IsotonicRegression
     """,
     "nn.losses": """
         SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits
@@ -298,6 +314,17 @@ FAMILIES = {
     """,
     "ragged.variants": """
         RaggedTensorFromVariant RaggedTensorToVariant RaggedTensorToVariantGradient
+    """,
+    "random.candidates": """
+        AllCandidateSampler ComputeAccidentalHits FixedUnigramCandidateSampler
+        LearnedUnigramCandidateSampler LogUniformCandidateSampler UniformCandidateSampler
+    """,
+    "random.index_shuffle": """
+        RandomIndexShuffle
+    """,
+    "random.parameterized": """
+        RandomGamma RandomPoissonV2 StatefulRandomBinomial StatelessParameterizedTruncatedNormal
+        StatelessRandomBinomial StatelessRandomGammaV2 StatelessRandomGammaV3 StatelessRandomPoisson
     """,
     "random.sampling": """
         Multinomial RandomShuffle RandomStandardNormal RandomUniform RandomUniformInt RngReadAndSkip

@@ -160,3 +160,10 @@ def meshgrid(*args: Any, indexing: str = "xy", name: str | None = "meshgrid") ->
         for x, own in zip(vectors, axes, strict=True)
     )
     return [raw.BroadcastTo(line, sizes, name=name) for line in lines]
+
+
+def sobol_sample(
+    dim: Any, num_results: Any, skip: Any = 0, dtype: Any = dtypes.float32, name: str | None = None
+) -> Tensor:
+    """Points of Sobol's sequence in the unit cube, as rows. It needs SciPy."""
+    return raw.SobolSample(dim, num_results, skip, dtype=dtype, name=name)

@@ -1,6 +1,10 @@
 """`tr.linalg`."""
 
 from tailrace.api.arrays.creation import eye as eye
+from tailrace.api.linalg.banded import banded_triangular_solve as banded_triangular_solve
+from tailrace.api.linalg.banded import eigh_tridiagonal as eigh_tridiagonal
+from tailrace.api.linalg.banded import tridiagonal_matmul as tridiagonal_matmul
+from tailrace.api.linalg.banded import tridiagonal_solve as tridiagonal_solve
 from tailrace.api.linalg.matrices import adjoint as adjoint
 from tailrace.api.linalg.matrices import band_part as band_part
 from tailrace.api.linalg.matrices import cross as cross
@@ -20,19 +24,25 @@ from tailrace.api.linalg.products import tensordot as tensordot
 from tailrace.api.linalg.solving import cholesky as cholesky
 from tailrace.api.linalg.solving import cholesky_solve as cholesky_solve
 from tailrace.api.linalg.solving import det as det
+from tailrace.api.linalg.solving import eig as eig
 from tailrace.api.linalg.solving import eigh as eigh
+from tailrace.api.linalg.solving import eigvals as eigvals
 from tailrace.api.linalg.solving import eigvalsh as eigvalsh
 from tailrace.api.linalg.solving import expm as expm
 from tailrace.api.linalg.solving import inv as inv
 from tailrace.api.linalg.solving import logdet as logdet
+from tailrace.api.linalg.solving import logm as logm
 from tailrace.api.linalg.solving import lstsq as lstsq
 from tailrace.api.linalg.solving import lu as lu
+from tailrace.api.linalg.solving import lu_matrix_inverse as lu_matrix_inverse
+from tailrace.api.linalg.solving import lu_reconstruct as lu_reconstruct
 from tailrace.api.linalg.solving import lu_solve as lu_solve
 from tailrace.api.linalg.solving import matrix_rank as matrix_rank
 from tailrace.api.linalg.solving import pinv as pinv
 from tailrace.api.linalg.solving import qr as qr
 from tailrace.api.linalg.solving import slogdet as slogdet
 from tailrace.api.linalg.solving import solve as solve
+from tailrace.api.linalg.solving import sqrtm as sqrtm
 from tailrace.api.linalg.solving import svd as svd
 from tailrace.api.linalg.solving import triangular_solve as triangular_solve
 from tailrace.api.math.clipping import global_norm as global_norm

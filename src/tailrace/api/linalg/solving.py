@@ -11,12 +11,14 @@ from tailrace.api.control.flow import while_loop
 from tailrace.api.linalg.matrices import band_part, diag_part
 from tailrace.api.linalg.products import matmul
 from tailrace.api.math.elementwise import real
+from tailrace.api.math.ordering import argsort
 from tailrace.api.math.reductions import reduce_max, reduce_sum
 from tailrace.api.wrapping import as_tensor, from_op, length_of, rank_of
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
+from tailrace.ops.common.gradients import shape_of
 
 cholesky, det = (from_op(name, "input") for name in ("Cholesky", "MatrixDeterminant"))
 inv = from_op("MatrixInverse", "input", "adjoint=False")
@@ -29,6 +31,8 @@ _LU = "(lu, p): both triangles in one matrix, and the order of the rows."
 lu = from_op("Lu", "input", "output_idx_type=int32", doc=_LU, as_tuple=True)
 _EIGH = "The eigenvalues of a Hermitian matrix, rising, and its eigenvectors as columns."
 eigh = from_op("SelfAdjointEigV2", "tensor", doc=_EIGH)
+_SQRTM = "The principal square root. That of a real matrix with a negative eigenvalue is NaN."
+sqrtm, logm = from_op("MatrixSquareRoot", "input", doc=_SQRTM), from_op("MatrixLogarithm", "input")
 
 # Below a norm of 1, this degree of Padé approximant to exp is exact in float64.
 _PADE_DEGREE = 8
@@ -43,6 +47,10 @@ def logdet(matrix: Any, name: str | None = None) -> Tensor:
     return 2 * reduce_sum(raw.Log(real(diag_part(cholesky(matrix)))), -1, name=name)
 
 
+def _unit_lower(factors: Tensor) -> Tensor:
+    return factors - band_part(factors, 0, -1) + eye(length_of(factors, -1), dtype=factors.dtype)
+
+
 def lu_solve(
     lower_upper: Any, perm: Any, rhs: Any, validate_args: bool = False, name: str | None = None
 ) -> Tensor:
@@ -51,9 +59,40 @@ def lu_solve(
     rhs = convert_to_tensor(rhs, factors.dtype)
     rhs = raw.BroadcastTo(rhs, raw.BroadcastArgs(raw.Shape(rhs), raw.Shape(perm[..., None])))
     perm = raw.BroadcastTo(perm, raw.Shape(rhs)[:-1])
-    lower = factors - band_part(factors, 0, -1) + eye(length_of(factors, -1), dtype=factors.dtype)
     permuted = gather(rhs, perm, batch_dims=rank_of(rhs, "lu_solve") - 2)
-    return triangular_solve(factors, triangular_solve(lower, permuted), lower=False, name=name)
+    return triangular_solve(factors, triangular_solve(_unit_lower(factors), permuted), lower=False, name=name)
+
+
+def lu_matrix_inverse(
+    lower_upper: Any, perm: Any, validate_args: bool = False, name: str | None = None
+) -> Tensor:
+    factors = as_tensor(lower_upper)
+    identity = raw.BroadcastTo(eye(length_of(factors, -1), dtype=factors.dtype), shape_of(factors))
+    return lu_solve(factors, perm, identity, validate_args, name)
+
+
+def lu_reconstruct(
+    lower_upper: Any, perm: Any, validate_args: bool = False, name: str | None = None
+) -> Tensor:
+    """The matrix of which `lu` gave these. The ops always check their arguments."""
+    factors = as_tensor(lower_upper)
+    product = matmul(_unit_lower(factors), band_part(factors, 0, -1))
+    return gather(product, argsort(perm), batch_dims=rank_of(factors, "lu_reconstruct") - 2, name=name)
+
+
+def _eig(tensor: Any, compute_v: bool, name: str | None) -> tuple[Tensor, Tensor]:
+    x = as_tensor(tensor)
+    dtype = dtypes.complex128 if x.dtype.real_dtype is dtypes.float64 else dtypes.complex64
+    return raw.Eig(x, compute_v=compute_v, Tout=dtype, name=name)
+
+
+def eig(tensor: Any, name: str | None = None) -> tuple[Tensor, Tensor]:
+    """The complex eigenvalues of any square matrix, and its eigenvectors as columns of unit length."""
+    return _eig(tensor, True, name)
+
+
+def eigvals(tensor: Any, name: str | None = None) -> Tensor:
+    return _eig(tensor, False, name)[0]
 
 
 def svd(tensor: Any, full_matrices: bool = False, compute_uv: bool = True, name: str | None = None) -> Any:

@@ -1,5 +1,7 @@
 """`tr.math`."""
 
+from tailrace.api.arrays.creation import sobol_sample as sobol_sample
+from tailrace.api.math import special as special
 from tailrace.api.math.counting import bincount as bincount
 from tailrace.api.math.elementwise import abs as abs
 from tailrace.api.math.elementwise import accumulate_n as accumulate_n
@@ -90,6 +92,8 @@ from tailrace.api.math.elementwise import xdivy as xdivy
 from tailrace.api.math.elementwise import xlog1py as xlog1py
 from tailrace.api.math.elementwise import xlogy as xlogy
 from tailrace.api.math.elementwise import zeta as zeta
+from tailrace.api.math.ordering import approx_max_k as approx_max_k
+from tailrace.api.math.ordering import approx_min_k as approx_min_k
 from tailrace.api.math.ordering import in_top_k as in_top_k
 from tailrace.api.math.ordering import invert_permutation as invert_permutation
 from tailrace.api.math.ordering import top_k as top_k

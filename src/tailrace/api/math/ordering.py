@@ -1,6 +1,7 @@
 """Sorting and searching."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from tailrace.api.wrapping import (
     as_index,
@@ -11,6 +12,7 @@ from tailrace.api.wrapping import (
     from_op,
     length_of,
     moved_axis,
+    named_outputs,
 )
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import converted, raw
@@ -29,7 +31,9 @@ def in_top_k(targets: Any, predictions: Any, k: Any, name: str | None = None) ->
     return raw.InTopKV2(predictions, targets, converted(as_index(k), targets.dtype), name=name)
 
 
-def _sorted(values: Any, axis: Any, direction: str, name: str | None) -> tuple[Tensor, Tensor]:
+def _sorted(
+    values: Any, axis: Any, direction: str, name: str | None, count: Any = None
+) -> tuple[Tensor, Tensor]:
     check_choice("direction", direction, ("ASCENDING", "DESCENDING"))
     x = as_tensor(values)
     if not (x.dtype.is_floating or x.dtype.is_integer):
@@ -38,7 +42,7 @@ def _sorted(values: Any, axis: Any, direction: str, name: str | None) -> tuple[T
     # Negation would leave zero among unsigned integers, and the least signed one, in their places.
     flip = as_tensor if direction == "DESCENDING" else raw.Invert if x.dtype.is_integer else raw.Neg
     x = moved_axis(flip(x), axis, -1)
-    ordered, positions = top_k(x, length_of(x, -1), name=name)
+    ordered, positions = top_k(x, length_of(x, -1) if count is None else count, name=name)
     return moved_axis(flip(ordered), -1, axis), moved_axis(positions, -1, axis)
 
 
@@ -66,6 +70,59 @@ def searchsorted(
     bound = raw.LowerBound if side == "left" else raw.UpperBound
     return raw.Reshape(
         bound(as_rows(sequence), as_rows(values), out_type=out_type), shape_of(values), name=name
+    )
+
+
+class ApproxTopK(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def approx_top_k(
+    input: Any,
+    k: int,
+    reduction_dimension: int = -1,
+    recall_target: float = 0.95,
+    is_max_k: bool = True,
+    reduction_input_size_override: int = -1,
+    aggregate_to_topk: bool = True,
+    name: str | None = None,
+) -> ApproxTopK:
+    """Exactly the k greatest or least, in order. The arguments that allow a rougher answer are only hints."""
+    if not 0 < recall_target <= 1:
+        raise invalid(f"recall_target must be in (0, 1], but is {recall_target}")
+    return ApproxTopK(
+        *_sorted(input, reduction_dimension, "DESCENDING" if is_max_k else "ASCENDING", name, k)
+    )
+
+
+def _approximate(is_max_k: bool) -> Callable[..., ApproxTopK]:
+    def extremes(
+        operand: Any,
+        k: int,
+        reduction_dimension: int = -1,
+        recall_target: float = 0.95,
+        reduction_input_size_override: int = -1,
+        aggregate_to_topk: bool = True,
+        name: str | None = None,
+    ) -> ApproxTopK:
+        """See `approx_top_k`."""
+        return approx_top_k(operand, k, reduction_dimension, recall_target, is_max_k, name=name)
+
+    return extremes
+
+
+approx_max_k, approx_min_k = _approximate(True), _approximate(False)
+
+
+def isotonic_regression(inputs: Any, decreasing: bool = True, axis: int = -1) -> Any:
+    """The nearest monotonic sequence along the axis, and for each element the number of its level stretch."""
+    x = as_tensor(inputs)
+    x = x if x.dtype.is_floating else converted(x, dtypes.float32 if x.dtype.size < 4 else dtypes.float64)
+    x = moved_axis(x if decreasing else -x, axis, -1)
+    fit = named_outputs("IsotonicRegression", x, output_dtype=x.dtype)
+    return fit._make(
+        moved_axis(y, -1, axis) for y in (fit.output if decreasing else -fit.output, fit.segments)
     )
 
 

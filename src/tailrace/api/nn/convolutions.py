@@ -1,15 +1,21 @@
 """Convolutions, and their transposes."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from tailrace.api.arrays.shaping import required_space_to_batch_paddings
 from tailrace.api.nn.windows import AxisLayout
-from tailrace.api.wrapping import as_index, as_tensor, rank_of
+from tailrace.api.wrapping import as_index, as_tensor, check_choice, length_of, rank_of, static_value
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import converted, raw
 from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
+from tailrace.ops.common.gradients import shape_of
 
 
 def _attrs(layout: AxisLayout, strides: Any, padding: Any, dilations: Any) -> dict[str, Any]:
@@ -128,6 +134,155 @@ def depthwise_conv2d(
     layout = AxisLayout.of(2, data_format)
     attrs = _attrs(layout, strides, padding, dilations)
     return layout.apply(lambda x: raw.DepthwiseConv2dNative(x, filter, **attrs, name=name), as_tensor(input))
+
+
+def _backward(
+    op_name: str,
+    first: Any,
+    second: Any,
+    dy: Any,
+    strides: Any,
+    padding: Any,
+    data_format: str | None,
+    dilations: Any,
+    name: str | None,
+) -> Tensor:
+    """The gradient of a convolution over two axes, for its input or its filter."""
+    layout = AxisLayout.of(2, data_format)
+    attrs, order = _attrs(layout, strides, padding, dilations), layout.ordered([0, 1, 2, 3])
+    run = partial(getattr(raw, op_name), **attrs, name=name)
+    if op_name.endswith("Input"):
+        sizes = raw.GatherV2(as_index(first), order, 0) if layout.channels_first else as_index(first)
+        return layout.apply(lambda y: run(sizes, second, y), as_tensor(dy))
+    x, dy = (raw.Transpose(y, order) if layout.channels_first else y for y in (first, dy))
+    return run(x, as_index(second), dy)
+
+
+def depthwise_conv2d_backprop_input(
+    input_sizes: Any,
+    filter: Any,
+    out_backprop: Any,
+    strides: Any,
+    padding: Any,
+    data_format: str = "NHWC",
+    dilations: Any = (1, 1, 1, 1),
+    name: str | None = None,
+) -> Tensor:
+    window = strides, padding, data_format, dilations
+    return _backward("DepthwiseConv2dNativeBackpropInput", input_sizes, filter, out_backprop, *window, name)
+
+
+def depthwise_conv2d_backprop_filter(
+    input: Any,
+    filter_sizes: Any,
+    out_backprop: Any,
+    strides: Any,
+    padding: Any,
+    data_format: str = "NHWC",
+    dilations: Any = (1, 1, 1, 1),
+    name: str | None = None,
+) -> Tensor:
+    window = strides, padding, data_format, dilations
+    return _backward("DepthwiseConv2dNativeBackpropFilter", input, filter_sizes, out_backprop, *window, name)
+
+
+def _paired(padding: str, explicit_paddings: Any) -> Any:
+    return np.reshape(explicit_paddings, (-1, 2)) if padding == "EXPLICIT" else padding
+
+
+def _backward_from_operands(op_name: str) -> Callable[..., Tensor]:
+    def backward(
+        input: Any,
+        filter: Any,
+        out_backprop: Any,
+        strides: Any,
+        padding: str,
+        use_cudnn_on_gpu: bool = True,
+        explicit_paddings: Any = (),
+        data_format: str = "NHWC",
+        dilations: Any = (1, 1, 1, 1),
+        name: str | None = None,
+    ) -> Tensor:
+        """A gradient of `conv2d`. `use_cudnn_on_gpu` is only a hint."""
+        x, filter = operators.operands(input, filter)
+        given = (shape_of(x), filter) if op_name.endswith("Input") else (x, shape_of(filter))
+        window = strides, _paired(padding, explicit_paddings), data_format, dilations
+        return _backward(op_name, *given, out_backprop, *window, name)
+
+    return backward
+
+
+conv2d_backprop_input_v2, conv2d_backprop_filter_v2 = map(
+    _backward_from_operands, ("Conv2DBackpropInput", "Conv2DBackpropFilter")
+)
+
+
+def conv(
+    input: Any,
+    filter: Any,
+    strides: Any,
+    padding: str,
+    explicit_paddings: Any = (),
+    data_format: str = "CHANNELS_LAST",
+    dilations: Any = (),
+    batch_dims: int = 1,
+    groups: int = 1,
+    name: str | None = None,
+) -> Tensor:
+    """`convolution`, with the arguments of TensorFlow's op Conv."""
+    check_choice("data_format", data_format, ("CHANNELS_LAST", "CHANNELS_FIRST"))
+    x, filter = operators.operands(input, filter)
+    spatial, is_first = rank_of(filter, "conv") - 2, data_format == "CHANNELS_FIRST"
+    x.shape.assert_has_rank(batch_dims + spatial + 1)
+    channels, depth = x.shape[batch_dims if is_first else -1], filter.shape[-2]
+    if channels is not None and depth is not None and channels != depth * groups:
+        raise invalid(f"{channels} channels are not {groups} groups of the filter's {depth}").at("conv")
+    layout = replace(AxisLayout.of(spatial, None), channels_first=is_first)
+    steps, gaps, pairs = (
+        entries if isinstance(entries, str) or len(entries) == 0 else [entries[0], *entries[batch_dims:]]
+        for entries in (strides, dilations, _paired(padding, explicit_paddings))
+    )
+    return _convolve(layout, x, filter, steps, pairs, gaps or None, name)
+
+
+def with_space_to_batch(
+    input: Any,
+    dilation_rate: Any,
+    padding: Any,
+    op: Callable[[Tensor, int, Any], Tensor],
+    filter_shape: Any = None,
+    spatial_dims: Any = None,
+    data_format: str | None = None,
+) -> Tensor:
+    """`op(input, number of spatial axes, padding)`, as if its window had gaps. The rates must be constant."""
+    x, rates, first = (
+        as_tensor(input),
+        static_value(dilation_rate),
+        2 if (data_format or "").startswith("NC") else 1,
+    )
+    if not isinstance(rates, list) or min(rates) < 1:
+        raise invalid(f"dilation_rate must be a constant list of positive numbers, but is {dilation_rate}")
+    axes = list(range(first, first + len(rates)) if spatial_dims is None else spatial_dims)
+    if len(axes) != len(rates) or axes != sorted(set(axes)) or axes[0] < 1:
+        raise invalid(f"spatial_dims must be {len(rates)} rising axes after the first, but is {axes}")
+    if max(rates) == 1:
+        return op(x, len(rates), padding)
+    if not isinstance(padding, str):
+        pairs = np.asarray(padding).tolist()[first : first + len(rates)]
+    elif padding == "VALID":
+        pairs = [[0, 0]] * len(rates)
+    elif padding == "SAME" and filter_shape is not None:
+        reaches = [
+            (converted(as_index(filter_shape), dtypes.int32)[k] - 1) * rate for k, rate in enumerate(rates)
+        ]
+        pairs = [[reach // 2, reach - reach // 2] for reach in reaches]
+    else:
+        raise invalid(f"padding must be 'VALID', pairs, or 'SAME' with a filter_shape, but is {padding!r}")
+    blocked = range(1, axes[-1] + 1)
+    block = [rates[axes.index(k)] if k in axes else 1 for k in blocked]
+    base = [pairs[axes.index(k)] if k in axes else [0, 0] for k in blocked]
+    paddings, crops = required_space_to_batch_paddings([length_of(x, k) for k in blocked], block, base)
+    return raw.BatchToSpaceND(op(raw.SpaceToBatchND(x, block, paddings), len(rates), "VALID"), block, crops)
 
 
 def separable_conv2d(

@@ -4,7 +4,7 @@ from typing import Any
 
 from tailrace.api.arrays.creation import sequence_mask
 from tailrace.api.values.sparse_tensor import SparseTensor
-from tailrace.api.wrapping import as_tensor, length_of, named_outputs
+from tailrace.api.wrapping import as_index, as_tensor, length_of, named_outputs
 from tailrace.core import dtypes
 from tailrace.core.dispatch import converted, raw
 from tailrace.core.errors import invalid
@@ -51,3 +51,31 @@ def ctc_beam_search_decoder(
     attrs: dict[str, Any] = {"beam_width": beam_width, "top_paths": top_paths, "merge_repeated": False}
     *parts, scores = named_outputs("CTCBeamSearchDecoder", inputs, sequence_length, **attrs)
     return list(map(SparseTensor, *parts)), scores
+
+
+def _packed_left(values: Tensor, is_kept: Tensor, width: Any) -> Tensor:
+    """The kept values of each row, and zeros after them."""
+    places, kept = raw.Cumsum(converted(is_kept, dtypes.int64), 1, exclusive=True), raw.Where(is_kept)
+    indices = raw.Pack([kept[:, 0], raw.GatherNd(places, kept)], axis=1)
+    shape = converted(as_index([length_of(values, 0), width]), dtypes.int64)
+    return raw.ScatterNd(indices, raw.GatherNd(values, kept), shape)
+
+
+def collapse_repeated(labels: Any, seq_length: Any, name: str | None = None) -> tuple[Tensor, Tensor]:
+    """Each row with every run of a label as one, padded with zeros; and the new lengths."""
+    labels, lengths = as_tensor(labels), as_tensor(seq_length)
+    is_new = raw.PadV2(raw.NotEqual(labels[:, 1:], labels[:, :-1]), [[0, 0], [1, 0]], True)
+    is_kept = is_new & sequence_mask(lengths, length_of(labels, 1))
+    counts = raw.Sum(converted(is_kept, dtypes.int32), 1)
+    return _packed_left(labels, is_kept, raw.Max(counts, 0)), converted(counts, lengths.dtype)
+
+
+def ctc_unique_labels(labels: Any, name: str | None = None) -> list[Tensor]:
+    """Each row's different labels, padded with zeros, and the place of each label among them."""
+    labels = converted(as_tensor(labels), dtypes.int64)
+    width = length_of(labels, 1)
+    is_same = raw.Equal(labels[:, :, None], labels[:, None, :])
+    firsts = raw.ArgMax(converted(is_same, dtypes.int32), 2, output_type=dtypes.int32)
+    is_first = raw.Equal(firsts, raw.Range(0, width, 1))
+    places = raw.Cumsum(converted(is_first, dtypes.int32), 1, exclusive=True)
+    return [_packed_left(labels, is_first, width), raw.GatherV2(places, firsts, 1, batch_dims=1)]

@@ -12,3 +12,12 @@ def stateless_dropout(
 ) -> Any:
     draw = partial(stateless_uniform, seed=seed, alg="auto_select" if rng_alg is None else rng_alg)
     return dropout_by(draw, x, rate, noise_shape, name)
+
+
+def general_dropout(
+    x: Any, rate: Any, uniform_sampler: Any, noise_shape: Any = None, name: str | None = None
+) -> Any:
+    """`uniform_sampler(shape=..., dtype=...)` gives the random numbers, in [0, 1)."""
+    return dropout_by(
+        lambda shape, dtype: uniform_sampler(shape=shape, dtype=dtype), x, rate, noise_shape, name
+    )

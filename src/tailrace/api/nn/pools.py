@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from tailrace.api.arrays.shaping import required_space_to_batch_paddings
+from tailrace.api.nn.convolutions import with_space_to_batch
 from tailrace.api.nn.windows import AxisLayout
+from tailrace.api.random.seeds import seed_pair
 from tailrace.api.wrapping import as_tensor, check_choice, named_outputs, rank_of
 from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
@@ -63,10 +64,7 @@ def pool(
             return op(x, window, steps, padding, name=name)
         if max(steps) > 1 or padding != "VALID":
             raise invalid("a pool with dilations must have strides of 1 and 'VALID' padding")
-        paddings, crops = required_space_to_batch_paddings(raw.Shape(x)[1:-1], block := gaps[1:-1])
-        return raw.BatchToSpaceND(
-            op(raw.SpaceToBatchND(x, block, paddings), window, 1, padding), block, crops
-        )
+        return with_space_to_batch(x, gaps[1:-1], padding, lambda y, *_: op(y, window, 1, padding))
 
     return layout.apply(pooled, as_tensor(input))
 
@@ -87,6 +85,30 @@ def max_pool_with_argmax(
     attrs = {"ksize": layout.per_axis(ksize, "ksize"), "strides": layout.per_axis(strides, "strides")}
     more = {"padding": padding, "Targmax": output_dtype, "include_batch_in_index": include_batch_in_index}
     return named_outputs("MaxPoolWithArgmax", input, **attrs, **more, name=name)
+
+
+def _fractional(op_name: str) -> Callable[..., Any]:
+    def pooled(
+        value: Any,
+        pooling_ratio: Any,
+        pseudo_random: bool = False,
+        overlapping: bool = False,
+        seed: int | None = 0,
+        name: str | None = None,
+    ) -> Any:
+        """The pooled images, and where their windows start. With a seed, these are the same in each call."""
+        ratios = AxisLayout.of(2, None).per_axis(pooling_ratio, "pooling_ratio")
+        if min(ratios) < 1 or ratios[0] != 1 or ratios[3] != 1:
+            raise invalid(f"pooling_ratio must be at least 1, and 1 for the batch and channels: {ratios}")
+        first, second = (0, 0) if seed == 0 else seed_pair(seed)
+        seeds = {"deterministic": bool(first or second), "seed": first, "seed2": second}
+        attrs = {"pooling_ratio": ratios, "pseudo_random": pseudo_random, "overlapping": overlapping}
+        return named_outputs(op_name, value, **attrs, **seeds, name=name)
+
+    return pooled
+
+
+fractional_max_pool, fractional_avg_pool = map(_fractional, ("FractionalMaxPool", "FractionalAvgPool"))
 
 
 name_functions(__name__)

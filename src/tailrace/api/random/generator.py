@@ -135,6 +135,14 @@ class Generator(Module):
         sizes, key = self._reserve(shape)
         return raw.StatelessRandomUniformFullIntV2(sizes, *key, dtype=dtype, name=name)
 
+    def binomial(
+        self, shape: Any, counts: Any, probs: Any, dtype: Any = dtypes.int32, name: str | None = None
+    ) -> Tensor:
+        """`shape` must end with the shape to which counts and probs broadcast."""
+        return raw.StatefulRandomBinomial(
+            self._state_var, self._alg, as_shape(shape), counts, probs, dtype=dtype, name=name
+        )
+
     def make_seeds(self, count: Any = 1) -> Tensor:
         """Seeds for the stateless functions, as columns."""
         keys = self.uniform_full_int([count], dtypes.int64)

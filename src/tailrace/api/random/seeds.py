@@ -11,7 +11,7 @@ from tailrace.core.process import determinism
 from tailrace.core.scope import current, wait_for_queue
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.tracing import Trace
-from tailrace.ops.random.sampling import forget_streams, restart_streams
+from tailrace.ops.random.streams import forget_streams, restart_streams
 
 _MODULUS = 2**31 - 1
 DEFAULT_GLOBAL_SEED = 87654321

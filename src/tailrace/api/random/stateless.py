@@ -5,7 +5,7 @@ from enum import Enum
 from typing import Any
 
 from tailrace.api.random.stateful import scaled, stretched
-from tailrace.api.wrapping import as_shape, as_tensor
+from tailrace.api.wrapping import as_shape, as_tensor, from_op
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import DType
@@ -14,6 +14,8 @@ from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 
 Key = tuple[Any, Any, int]  # the key, the counter and the algorithm's number
+
+_THIRD_SEED = 498247692  # What TensorFlow puts before a pair where three are needed.
 
 
 class Algorithm(Enum):
@@ -31,7 +33,7 @@ def algorithm_number(alg: Any) -> int:
     raise invalid(f"{alg!r} is not a random algorithm", "use 'philox' or 'auto_select'")
 
 
-def _key(seed: Any, alg: Any) -> Key:
+def key_of(seed: Any, alg: Any) -> Key:
     key, counter = raw.StatelessRandomGetKeyCounter(as_tensor(seed))
     return key, counter, algorithm_number("auto_select" if alg is None else alg)
 
@@ -59,7 +61,7 @@ def stateless_uniform(
     name: str | None = None,
     alg: Any = "auto_select",
 ) -> Tensor:
-    return keyed_uniform(as_shape(shape), _key(seed, alg), minval, maxval, dtypes.as_dtype(dtype), name)
+    return keyed_uniform(as_shape(shape), key_of(seed, alg), minval, maxval, dtypes.as_dtype(dtype), name)
 
 
 def _bell(op_name: str) -> Callable[..., Tensor]:
@@ -72,7 +74,7 @@ def _bell(op_name: str) -> Callable[..., Tensor]:
         name: str | None = None,
         alg: Any = "auto_select",
     ) -> Tensor:
-        unit = getattr(raw, op_name)(as_shape(shape), *_key(seed, alg), dtype=dtype, name=name)
+        unit = getattr(raw, op_name)(as_shape(shape), *key_of(seed, alg), dtype=dtype, name=name)
         return scaled(unit, mean, stddev)
 
     return sample
@@ -100,5 +102,20 @@ def fold_in(seed: Any, data: Any, alg: Any = "auto_select") -> Tensor:
     data = as_tensor(data)
     return raw.Pack([stateless_uniform([], seed, None, None, data.dtype, alg=alg), data])
 
+
+def stateless_shuffle(value: Any, seed: Any, alg: Any = "auto_select", name: str | None = None) -> Tensor:
+    """Along the first axis."""
+    return raw.StatelessShuffle(value, *key_of(seed, alg), name=name)
+
+
+def index_shuffle(index: Any, seed: Any, max_index: Any) -> Tensor:
+    """Where each index goes in a permutation of 0 to `max_index`, which is never made. Seeds may be rows."""
+    seed = as_tensor(seed)
+    return random_index_shuffle(
+        index, raw.ConcatV2([raw.ZerosLike(seed[..., :1]) + _THIRD_SEED, seed], -1), max_index
+    )
+
+
+random_index_shuffle = from_op("RandomIndexShuffle", "index, seed, max_index", "rounds=4")
 
 name_functions(__name__)

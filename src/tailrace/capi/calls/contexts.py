@@ -116,7 +116,7 @@ def TFE_ContextListDevices(context: HeldContext) -> DeviceList:
 
 @exported
 def TFE_ContextClearCaches(context: HeldContext) -> None:
-    from tailrace.ops.random.sampling import forget_streams
+    from tailrace.ops.random.streams import forget_streams
 
     for device in context.devices:
         if isinstance(device, CpuDevice):

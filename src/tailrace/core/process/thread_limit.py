@@ -3,14 +3,12 @@
 import importlib
 import os
 import sys
-from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from functools import cache, partial
+from typing import Any
 
 from tailrace.core.errors import BadSetting, FailedPreconditionError, InvalidArgumentError, invalid
-from tailrace.core.process import blas, cgroups
-
-_Result = TypeVar("_Result")
+from tailrace.core.process import blas, cgroups, extras
 
 MAX_THREADS = 256
 requested = 0  # by the program; 0 leaves it open
@@ -50,8 +48,10 @@ def load_numpy() -> None:
     blas.limit(_valid_choice())
 
 
-def load_scipy(load: Callable[[], _Result]) -> _Result:
-    """It brings a BLAS of its own."""
+@cache
+def scipy_module(name: str) -> Any:
+    """Such as "special". SciPy brings a BLAS of its own."""
+    load = partial(extras.require, f"scipy.{name}")
     if not (count := _valid_choice()):
         return load()
     loaded = blas.load_without_threads(load, _processors())

@@ -20,7 +20,7 @@ from tailrace.core.shapes import Shape
 from tailrace.ops.common import operands
 from tailrace.ops.common.gradients import no_gradient
 from tailrace.ops.random.philox import Bits
-from tailrace.ops.random.sampling import bits_source, seeded_bits
+from tailrace.ops.random.streams import bits_source, seeded_bits
 
 _Box: TypeAlias = Sequence[int]  # top, left, bottom, right
 _BLOCKS_AT_ONCE = 8

@@ -1,4 +1,4 @@
-"""The gradients of the ops in `decompositions`.
+"""The gradients of the ops in `decompositions` and `spectral`.
 
 The formulas follow Giles, "Collected matrix derivative results" (2008), and Townsend, "Differentiating
 the singular value decomposition" (2016). Each holds for tall and for wide matrices, since a graph may
@@ -11,11 +11,21 @@ from typing import TypeAlias
 import numpy as np
 
 from tailrace.core.dispatch import converted, raw
+from tailrace.core.dtypes import DType
 from tailrace.core.errors import UnimplementedError
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.elementwise import real_part
-from tailrace.ops.common.gradients import Grads, conjugate, integers, number, or_zeros, unbroadcast
-from tailrace.ops.common.shape_arithmetic import Length, as_scalar, count_to, length_of
+from tailrace.ops.common.gradients import (
+    Grads,
+    conjugate,
+    integers,
+    number,
+    or_zeros,
+    reshaped_like,
+    shape_of,
+    unbroadcast,
+)
+from tailrace.ops.common.shape_arithmetic import Length, as_scalar, as_vector, count_to, length_of
 from tailrace.ops.math.reduction_gradients import product_of_others
 
 Upstream: TypeAlias = tuple[Tensor | None, ...]
@@ -139,6 +149,31 @@ def of_eigen(dy: Upstream, a: Tensor, *, result: Results, compute_v: bool) -> Gr
         core += _inverse_gaps(values) * _times(vectors, dy[1], adj_x=True)
     whole = _times(_times(vectors, core), vectors, adj_y=True)
     return _lower_half(whole + _adjoint(whole))
+
+
+def of_general_eigen(dy: Upstream, a: Tensor, *, result: Results, compute_v: bool, Tout: DType) -> Grads:
+    """Of vectors of unit length, for a loss that their phases do not change (Boeddeker et al., 2017)."""
+    values, vectors = result if compute_v else raw.Eig(a, Tout=Tout)
+    core = raw.MatrixDiag(or_zeros(dy[:1], [values])[0])
+    if compute_v and dy[1] is not None:
+        turns = _times(vectors, dy[1], adj_x=True)
+        stretches = _times(vectors, vectors, adj_x=True) * _as_row(real_part(raw.MatrixDiagPart(turns)))
+        core += conjugate(_inverse_gaps(values)) * (turns - stretches)
+    whole = raw.MatrixSolve(vectors, _times(core, vectors, adj_y=True), adjoint=True)
+    return whole if a.dtype.is_complex else raw.Real(whole, Tout=a.dtype)
+
+
+def of_square_root(dy: Tensor, a: Tensor, *, result: Tensor) -> Grads:
+    """It solves Sylvester's equation as one linear system, with an unknown for each element."""
+    order, root, batch = length_of(a, -1), _adjoint(result), shape_of(a)[:-2]
+    identity, size = _identity(order, order, a), order * order
+    system = raw.Einsum([root, identity], equation="...ik,jl->...ijkl")
+    system += raw.Einsum([root, identity], equation="...lj,ik->...ijkl")
+    system, known = (
+        raw.Reshape(x, raw.ConcatV2([batch, as_vector(size, n)], integers(0)))
+        for x, n in ((system, size), (dy, 1))
+    )
+    return reshaped_like(raw.MatrixSolve(system, known), a)
 
 
 class _Spectrum:

@@ -34,7 +34,7 @@ _FACTORED = INEXACT - dtypes.bfloat16
 _NEVER_THREADED_ELEMENTS = 16 * 16  # LAPACK turns to threads far sooner than a product does.
 
 
-class _OnLapack(Widened):
+class OnLapack(Widened):
     """It works on some 128 columns at a time, so its calls of BLAS are that many times a matrix's size."""
 
     @classmethod
@@ -59,7 +59,7 @@ def _batched(batch: Shape, *dims: Dim) -> Shape:
     return shapes.concatenate(batch, dims)
 
 
-def _square_shape(x: Static) -> Shape:
+def square_shape(x: Array | Static) -> Shape:
     batch, order = _squares(x.shape)
     return _batched(batch, order, order)
 
@@ -90,10 +90,10 @@ def _cholesky(x: Array) -> Array:
 
 
 @op("input: T -> output: T", T=_FACTORED)
-class Cholesky(_OnLapack):
+class Cholesky(OnLapack):
     """Reads only the lower triangle. A matrix that is not positive definite gives NaN."""
 
-    shape = _square_shape
+    shape = square_shape
     grad = gradients.of_cholesky
 
     @staticmethod
@@ -135,12 +135,12 @@ def _eliminate(stack: Array, order: Array, start: int, stop: int) -> None:
 
 
 @op("input: T -> lu: T, p: output_idx_type", T=_FACTORED, output_idx_type=INDEX.default(dtypes.int32))
-class Lu(_OnLapack):
+class Lu(OnLapack):
     """Both triangles in one matrix, and the order of the input's rows of which they are the factors."""
 
     @staticmethod
     def shape(x: Static) -> tuple[Shape, Shape]:
-        return _square_shape(x), _batched(*_squares(x.shape))
+        return square_shape(x), _batched(*_squares(x.shape))
 
     @staticmethod
     def compute_wide(x: Array, *, output_idx_type: DType) -> tuple[Array, Array]:
@@ -160,7 +160,7 @@ def _smaller(rows: Dim, columns: Dim) -> Dim:
 
 
 @op("input: T -> q: T, r: T", full_matrices=False, T=_FACTORED)
-class Qr(_OnLapack):
+class Qr(OnLapack):
     grad = gradients.of_qr
 
     @staticmethod
@@ -181,7 +181,7 @@ def _omitted(x: Array) -> Array:
 
 
 @op("input: T -> s: T, u: T, v: T", compute_uv=True, full_matrices=False, T=_FACTORED)
-class Svd(_OnLapack):
+class Svd(OnLapack):
     """The input is `u @ diag(s) @ adjoint(v)`. A matrix that is not finite gives NaN."""
 
     grad = gradients.of_svd
@@ -211,14 +211,14 @@ class Svd(_OnLapack):
 
 
 @op("input: T -> e: T, v: T", compute_v=True, T=_FACTORED)
-class SelfAdjointEigV2(_OnLapack):
+class SelfAdjointEigV2(OnLapack):
     """Reads only the lower triangle. The eigenvalues ascend."""
 
     grad = gradients.of_eigen
 
     @staticmethod
     def shape(x: Static, *, compute_v: bool) -> tuple[Shape, Shape]:
-        return _batched(*_squares(x.shape)), _square_shape(x) if compute_v else ()
+        return _batched(*_squares(x.shape)), square_shape(x) if compute_v else ()
 
     @staticmethod
     def compute_wide(x: Array, *, compute_v: bool) -> tuple[Array, Array]:
@@ -235,7 +235,7 @@ def _keep_nan(results: Array, matrices: Array) -> Array:
 
 
 @op("input: T -> output: T", T=_FACTORED)
-class MatrixDeterminant(_OnLapack):
+class MatrixDeterminant(OnLapack):
     grad = gradients.of_determinant
 
     @staticmethod
@@ -248,7 +248,7 @@ class MatrixDeterminant(_OnLapack):
 
 
 @op("input: T -> sign: T, log_abs_determinant: T", T=_FACTORED)
-class LogMatrixDeterminant(_OnLapack):
+class LogMatrixDeterminant(OnLapack):
     grad = gradients.of_log_determinant
 
     @staticmethod
@@ -263,8 +263,8 @@ class LogMatrixDeterminant(_OnLapack):
 
 
 @op("input: T -> output: T", adjoint=False, T=_FACTORED)
-class MatrixInverse(_OnLapack):
-    shape = _square_shape
+class MatrixInverse(OnLapack):
+    shape = square_shape
     grad = gradients.of_inverse
 
     @staticmethod
@@ -285,7 +285,7 @@ def _solution_shape(matrix: Shape, rhs: Shape, *, square: bool = True, broadcast
 
 
 @op(_SOLUTION, adjoint=False, T=_FACTORED)
-class MatrixSolve(_OnLapack):
+class MatrixSolve(OnLapack):
     grad = gradients.of_solve
 
     @staticmethod
@@ -299,7 +299,7 @@ class MatrixSolve(_OnLapack):
 
 
 @op(_SOLUTION, lower=True, adjoint=False, T=INEXACT)
-class MatrixTriangularSolve(_OnLapack):
+class MatrixTriangularSolve(OnLapack):
     """Reads only one triangle. Unlike in MatrixSolve, the batches broadcast."""
 
     grad = gradients.of_triangular_solve
@@ -337,7 +337,7 @@ def _ridge(matrix: Array, rhs: Array, penalty: float) -> Array:
 
 
 @op("matrix: T, rhs: T, l2_regularizer: float64 -> output: T", T=_FACTORED, fast=True)
-class MatrixSolveLs(_OnLapack):
+class MatrixSolveLs(OnLapack):
     """Least squares. Without `fast` it gives the solution of least norm, and has no regularizer."""
 
     grad = gradients.of_least_squares

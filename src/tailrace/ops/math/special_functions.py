@@ -18,7 +18,7 @@ from tailrace.core.dispatch import converted, raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.formulas import NUMPY_OPS, polynomial
 from tailrace.core.opdef import Kernel
-from tailrace.core.process import extras, thread_limit
+from tailrace.core.process import thread_limit
 from tailrace.core.registry import declare
 from tailrace.core.shapes import Shape
 from tailrace.core.tensor import Tensor
@@ -41,7 +41,7 @@ def _declare(
     """The function is the name of one in `scipy.special`, or takes that module before its operands."""
 
     def kernel(T: DType) -> Kernel:
-        scipy = thread_limit.load_scipy(partial(extras.require, "scipy.special"))
+        scipy = thread_limit.scipy_module("special")
         return widened(getattr(scipy, function) if isinstance(function, str) else partial(function, scipy), T)
 
     declare(name, signature, {"T": types}, kernel=kernel, shape=shape, grad=grad)
@@ -53,6 +53,14 @@ def _lgamma(scipy: Any, x: Array) -> Array:
 
 def _digamma(scipy: Any, x: Array) -> Array:
     return np.where(x == 0, -np.inf, scipy.psi(x))
+
+
+def _expint(scipy: Any, x: Array) -> Array:
+    return np.where((x < 0) | (x == np.inf), np.nan, scipy.expi(x))
+
+
+def _fresnel(which: int, scipy: Any, x: Array) -> Array:
+    return scipy.fresnel(x)[which]
 
 
 def _both_infinite(a: Array, x: Array) -> Array:
@@ -81,6 +89,13 @@ def _igamma_grad_a(scipy: Any, a: Array, x: Array) -> Array:
     slope = np.where(is_lower, 1, -1) * tail(a) * rise / step
     is_flat = (x == 0) | ((a > 0) & (x > 0) & ~np.isfinite(slope))  # The tail underflows.
     return np.where(is_flat, 0, slope).astype(dtype)
+
+
+def _gamma_sample_slope(scipy: Any, a: Array, x: Array) -> Array:
+    """How a gamma variate moves with its parameter while its quantile stays (Figurnov et al., 2018)."""
+    dtype, a, x = x.dtype, a.astype(np.float64), x.astype(np.float64)
+    density = np.exp(scipy.xlogy(a - 1, x) - x - scipy.gammaln(a))
+    return np.where(x == 0, 0, -_igamma_grad_a(scipy, a, x) / density).astype(dtype)
 
 
 def _zeta(scipy: Any, x: Array, q: Array) -> Array:
@@ -140,15 +155,46 @@ def _bessel(order: int, scaled: bool, scipy: Any, x: Array) -> Array:
     return _in_blocks(approximate, getattr(scipy, f"i{order}{'e' * scaled}"), x)
 
 
+def _quotient(above: Tensor, below: Tensor, limit: float) -> Tensor:
+    """With its limit where both are zero."""
+    at_zero = raw.Equal(below, number(0, below))
+    return raw.SelectV2(at_zero, number(limit, below), above / raw.SelectV2(at_zero, number(1, below), below))
+
+
 def _bessel_grad(order: int, scaled: bool) -> Callable[..., Grads]:
     def grad(dy: Tensor, x: Tensor, *, result: Tensor) -> Grads:
         slope = getattr(raw, f"BesselI{1 - order}{'e' * scaled}")(x)
-        if order:  # The function over x tends to a half.
-            at_zero = raw.Equal(x, number(0, x))
-            slope -= raw.SelectV2(at_zero, number(0.5, x), result / raw.SelectV2(at_zero, number(1, x), x))
+        if order:
+            slope -= _quotient(result, x, 0.5)
         return dy * (slope - raw.Sign(x) * result if scaled else slope)
 
     return grad
+
+
+def _other_bessel(name: str, scipy: Any, x: Array) -> Array:
+    """Below zero, Y and K have their values at zero."""
+    return getattr(scipy, name)(x if name.startswith("j") else np.maximum(x, 0))
+
+
+def _other_bessel_grad(kind: str, order: int, scaled: str) -> Callable[..., Grads]:
+    """Of J, Y or K."""
+
+    def grad(dy: Tensor, x: Tensor, *, result: Tensor) -> Grads:
+        other = getattr(raw, f"Bessel{kind}{1 - order}{scaled}")(x)
+        slope = other if order and kind != "K" else -other
+        if order:
+            slope -= _quotient(result, x, 0.5) if kind == "J" else result / x
+        return dy * (slope + result if scaled else slope)
+
+    return grad
+
+
+def _dawsn_grad(dy: Tensor, x: Tensor, *, result: Tensor) -> Grads:
+    return dy * (number(1, x) - number(2, x) * x * result)
+
+
+def _fresnel_angle(x: Tensor) -> Tensor:
+    return raw.Square(x) * number(math.pi / 2, x)
 
 
 def _erfinv_grad(dy: Tensor, x: Tensor, *, result: Tensor) -> Grads:
@@ -159,7 +205,7 @@ def _ndtri_grad(dy: Tensor, x: Tensor, *, result: Tensor) -> Grads:
     return dy * number(math.sqrt(math.tau), x) * raw.Exp(raw.Square(result) * number(0.5, x))
 
 
-def _in_full_precision(op_name: str, a: Tensor, x: Tensor) -> Tensor:
+def in_full_precision(op_name: str, a: Tensor, x: Tensor) -> Tensor:
     """For the ops that lack half and bfloat16."""
     wide = x.dtype if x.dtype in FULL_FLOATS.members else dtypes.float32
     return converted(getattr(raw, op_name)(converted(a, wide), converted(x, wide)), x.dtype)
@@ -174,8 +220,8 @@ def _beta_density(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
     return raw.Exp(raw.Xlog1py(b - number(1, b), -x) + raw.Xlogy(a - number(1, a), x) - log_beta)
 
 
-_igamma_grad = by_slopes(partial(_in_full_precision, "IgammaGradA"), _gamma_density)
-_digamma_grad = by_slope(lambda x: _in_full_precision("Polygamma", number(1, x), x))
+_igamma_grad = by_slopes(partial(in_full_precision, "IgammaGradA"), _gamma_density)
+_digamma_grad = by_slope(lambda x: in_full_precision("Polygamma", number(1, x), x))
 _polygamma_grad = by_slopes(None, lambda n, x: raw.Polygamma(n + number(1, n), x))
 _zeta_grad = by_slopes(None, lambda x, q: -x * raw.Zeta(x + number(1, x), q))
 _betainc_grad = by_slopes(None, None, _beta_density)
@@ -183,6 +229,20 @@ _betainc_grad = by_slopes(None, None, _beta_density)
 for _order, _scaled in product((0, 1), (False, True)):
     _name = f"BesselI{_order}{'e' * _scaled}"
     _declare(_name, UNARY, FLOATS, partial(_bessel, _order, _scaled), _bessel_grad(_order, _scaled))
+for (_kind, _suffix), _order in product((("J", ""), ("Y", ""), ("K", ""), ("K", "e")), (0, 1)):
+    _name = f"{_kind}{_order}{_suffix}"
+    _declare(
+        f"Bessel{_name}",
+        UNARY,
+        FLOATS,
+        partial(_other_bessel, _name.lower()),
+        _other_bessel_grad(_kind, _order, _suffix),
+    )
+_declare("Dawsn", UNARY, FLOATS, "dawsn", _dawsn_grad)
+_declare("Expint", UNARY, FLOATS, _expint, by_slope(lambda x: raw.Exp(x) / x))
+_declare("FresnelSin", UNARY, FLOATS, partial(_fresnel, 0), by_slope(lambda x: raw.Sin(_fresnel_angle(x))))
+_declare("FresnelCos", UNARY, FLOATS, partial(_fresnel, 1), by_slope(lambda x: raw.Cos(_fresnel_angle(x))))
+_declare("Spence", UNARY, FLOATS, "spence", by_slope(lambda x: _quotient(raw.Log(x), number(1, x) - x, -1)))
 _declare("Erfinv", UNARY, FLOATS, "erfinv", _erfinv_grad)
 _declare("Ndtri", UNARY, FLOATS, "ndtri", _ndtri_grad)
 _declare("Lgamma", UNARY, FLOATS, _lgamma, by_slope(lambda x: raw.Digamma(x)))
@@ -190,6 +250,7 @@ _declare("Digamma", UNARY, FLOATS, _digamma, _digamma_grad)
 _declare("Igamma", "a: T, x: T -> z: T", FLOATS, _igamma, _igamma_grad)
 _declare("Igammac", "a: T, x: T -> z: T", FLOATS, _igammac, lambda dy, a, x: _igamma_grad(-dy, a, x))
 _declare("IgammaGradA", "a: T, x: T -> z: T", FULL_FLOATS, _igamma_grad_a, None)
+_declare("RandomGammaGrad", "alpha: T, sample: T -> output: T", FULL_FLOATS, _gamma_sample_slope, None)
 _declare("Polygamma", "a: T, x: T -> z: T", FULL_FLOATS, _polygamma, _polygamma_grad)
 _declare("Zeta", "x: T, q: T -> z: T", FULL_FLOATS, _zeta, _zeta_grad)
 _declare("Betainc", "a: T, b: T, x: T -> z: T", FULL_FLOATS, _betainc, _betainc_grad, equal_or_scalar)

@@ -23,7 +23,7 @@ def _words(bits: Bits, count: int, dtype: DType) -> Array:
     return bits.words(2 * count if dtype.size == 8 else count)
 
 
-def _to_unit_interval(words: Array, dtype: DType) -> Array:
+def to_unit_interval(words: Array, dtype: DType) -> Array:
     """Use up a vector of words as the mantissas of floats in [1, 2), and subtract 1."""
     if dtype is dtypes.float64:
         pairs = words.view(np.uint64)
@@ -40,7 +40,7 @@ def _to_unit_interval(words: Array, dtype: DType) -> Array:
 
 
 def uniform(bits: Bits, count: int, dtype: DType) -> Array:
-    return _to_unit_interval(_words(bits, count, dtype), dtype)
+    return to_unit_interval(_words(bits, count, dtype), dtype)
 
 
 def full_integers(bits: Bits, count: int, dtype: DType) -> Array:
@@ -57,9 +57,9 @@ def integers(bits: Bits, count: int, dtype: DType, minval: Array, maxval: Array)
     return values.view(dtype.numpy) + minval
 
 
-def _box_muller(words: Array, dtype: DType) -> Array:
+def box_muller(words: Array, dtype: DType) -> Array:
     """Pairs of normal variates, as float32 for the narrower types."""
-    values = _to_unit_interval(words.ravel(), dtype if dtype.size == 8 else dtypes.float32)
+    values = to_unit_interval(words.ravel(), dtype if dtype.size == 8 else dtypes.float32)
     radius = np.sqrt(-2 * np.log(np.maximum(values[::2], SMALLEST_UNIFORM)))
     angle = np.multiply(values[1::2], math.tau, dtype=np.float64).astype(values.dtype, copy=False)
     np.multiply(np.sin(angle), radius, out=values[::2])
@@ -68,7 +68,7 @@ def _box_muller(words: Array, dtype: DType) -> Array:
 
 
 def normal(bits: Bits, count: int, dtype: DType) -> Array:
-    return _box_muller(_words(bits, count + count % 2, dtype), dtype)[:count].astype(dtype.numpy, copy=False)
+    return box_muller(_words(bits, count + count % 2, dtype), dtype)[:count].astype(dtype.numpy, copy=False)
 
 
 def truncated_normal(bits: Bits, count: int, dtype: DType) -> Array:
@@ -77,7 +77,7 @@ def truncated_normal(bits: Bits, count: int, dtype: DType) -> Array:
     starts = np.arange(-(-count // group), dtype=np.uint64) * (group * RESERVE // WORDS_PER_BLOCK)
 
     def draw(positions: Array) -> Array:
-        return _box_muller(bits.blocks(positions), dtype).reshape(-1, group)
+        return box_muller(bits.blocks(positions), dtype).reshape(-1, group)
 
     result = draw(starts)
     pending = np.flatnonzero((np.abs(result) >= TRUNCATION).view(f"u{group}"))

@@ -13,7 +13,7 @@ from tailrace.core.opdef import OpRole
 from tailrace.core.resources import KernelContext, VariableState
 from tailrace.core.static import MAX_FOLDED_SIZE, Static
 from tailrace.graph.nodes import Function, Node, placeholder
-from tailrace.ops.random.sampling import FreshPosition, position_of
+from tailrace.ops.random.streams import FreshPosition, position_of
 from tailrace.ops.state.variables import variable_named_by
 from tailrace.runtime.jit.compiled_region import CompiledRegion
 from tailrace.runtime.jit.exact_halves import half_holding
