@@ -16,12 +16,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from tailrace.api.control.device_scopes import device as device_scope
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import invalid
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor, TensorLike
-from tailrace.graph.build.tracing import init_scope
 
 _Child = TypeVar("_Child")
 _CHOSEN = "_self_chosen_children"
@@ -114,7 +112,10 @@ class TrackableResource(Trackable):
 
     @functools.cached_property
     def resource_handle(self) -> Tensor:
-        with init_scope(), device_scope(self._resource_device):
+        from tailrace.api.control.device_scopes import device  # Loading a model needs neither.
+        from tailrace.graph.build.tracing import init_scope
+
+        with init_scope(), device(self._resource_device):
             return self._create_resource()
 
     def _create_resource(self) -> Tensor:
