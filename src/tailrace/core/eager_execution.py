@@ -16,6 +16,7 @@ from tailrace.core.opdef import Attrs, Kernel, OpDef, as_array
 from tailrace.core.paths.file_policy import keeping_fed_strings
 from tailrace.core.providers import Provided
 from tailrace.core.resources import KernelContext
+from tailrace.core.shapes import Shape
 from tailrace.core.tensor import Tensor, string_tensor
 
 # From this many elements in one input, native code is worth the cost of calling it.
@@ -33,6 +34,8 @@ class Jit(Protocol):
     def executable_for(self, function: Any, context: KernelContext, grants_files: bool) -> Any: ...
 
     def callee(self, function: Any, context: KernelContext) -> Callable[..., Sequence[Array]]: ...
+
+    def vectorized(self, function: Any, rows: Sequence[Shape], others: Sequence[Shape]) -> Any: ...
 
     def large_kernel(self, bound: BoundOp, plain: Kernel) -> Kernel | None: ...
 

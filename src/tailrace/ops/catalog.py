@@ -72,6 +72,10 @@ FAMILIES = {
     "data.caching": """
         CacheDataset CacheDatasetV2
     """,
+    "data.files": """
+        CSVDataset CSVDatasetV2 DatasetToTFRecord FixedLengthRecordDataset FixedLengthRecordDatasetV2
+        TFRecordDataset TFRecordDatasetV2 TextLineDataset
+    """,
     "data.grouping": """
         GroupByReducerDataset GroupByWindowDataset WindowDataset
     """,

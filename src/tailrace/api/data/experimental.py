@@ -22,6 +22,8 @@ from tailrace.api.data.options import (
     ServiceOptions,
     ThreadingOptions,
 )
+from tailrace.api.data.readers import CsvDataset, TFRecordWriter
+from tailrace.api.data.tables import make_batched_features_dataset, make_csv_dataset, parse_example_dataset
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes
 from tailrace.core.device_spec import DeviceSpec
@@ -41,6 +43,7 @@ __all__ = [
     "AutotuneAlgorithm",
     "AutotuneOptions",
     "Counter",
+    "CsvDataset",
     "DistributeOptions",
     "ExternalStatePolicy",
     "OptimizationOptions",
@@ -48,6 +51,7 @@ __all__ = [
     "RandomDataset",
     "Reducer",
     "ServiceOptions",
+    "TFRecordWriter",
     "ThreadingOptions",
     "assert_cardinality",
     "bucket_by_sequence_length",
@@ -66,9 +70,12 @@ __all__ = [
     "group_by_reducer",
     "group_by_window",
     "ignore_errors",
+    "make_batched_features_dataset",
+    "make_csv_dataset",
     "map_and_batch",
     "pad_to_cardinality",
     "parallel_interleave",
+    "parse_example_dataset",
     "prefetch_to_device",
     "rejection_resample",
     "sample_from_datasets",

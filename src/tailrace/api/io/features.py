@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from tailrace.api.debugging import assert_equal
 from tailrace.api.ragged import partitions
 from tailrace.api.values.composite import RaggedTensor, SparseTensor
-from tailrace.api.wrapping import lengths_of, reshaped
+from tailrace.api.wrapping import as_tensor, lengths_of, reshaped
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.errors import invalid
@@ -93,6 +93,11 @@ class RaggedFeature(_RaggedFields):
     __slots__ = ()
     RowSplits, RowLengths, RowStarts, RowLimits = RowSplits, RowLengths, RowStarts, RowLimits
     ValueRowIds, UniformRowLength = ValueRowIds, UniformRowLength
+
+
+def csv_defaults(defaults: Any) -> list[Tensor]:
+    """A dtype stands for an empty default, which makes its column required."""
+    return [convert_to_tensor([], x) if isinstance(x, dtypes.DType) else as_tensor(x) for x in defaults]
 
 
 def as_list(value: Any) -> list[Any]:

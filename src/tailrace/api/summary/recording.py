@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
 from tailrace.api.control.flow import cond
 from tailrace.api.control.graph_scopes import name_scope
+from tailrace.api.distribute.context import active_part
 from tailrace.api.summary.writers import default_writer, get_step
 from tailrace.api.wrapping import as_tensor
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.errors import invalid
-from tailrace.core.process.with_blocks import block, setting
+from tailrace.core.process.with_blocks import block, set_to, setting
 from tailrace.core.scope import current
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.node_scopes import current_prefix
@@ -23,19 +25,15 @@ _NOT_IN_NAMES = re.compile(r"[^-/\w.]", re.ASCII)
 _condition: ContextVar[Any] = setting("summary condition", True)
 
 
-@block
-def record_if(condition: Any) -> Iterator[None]:
+def record_if(condition: Any) -> AbstractContextManager[None]:
     """Inside this block, summaries are written only if a bool or a tensor, or a function's result, holds."""
-    outer = _condition.get()
-    try:
-        _condition.set(condition)
-        yield
-    finally:
-        _condition.set(outer)
+    return set_to(_condition, lambda _: condition)
 
 
 def should_record_summaries() -> Tensor:
-    condition = default_writer.get() is not None and _condition.get()
+    """Of a strategy's replicas, only the first records."""
+    is_other_replica = (part := active_part.get()) is not None and part.is_replica and part.number > 0
+    condition = default_writer.get() is not None and not is_other_replica and _condition.get()
     condition = condition() if callable(condition) else condition
     return convert_to_tensor(True if condition is None else condition, dtypes.bool_)
 

@@ -1,21 +1,23 @@
-"""`tr.compat.v1.summary`: ops that give serialized summaries, and a writer for what a session returns."""
+"""TF1's summaries: ops that give serialized summaries, and a writer for what a session returns."""
 
 import os
 import re
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, ClassVar, Self
 
 from tailrace.api.control.graph_scopes import last_operation, name_scope
 from tailrace.api.io.records import tf_record_iterator
 from tailrace.api.summary import graphs, kinds, recording, writers
-from tailrace.api.v1.default_graph import get_default_graph
+from tailrace.api.v1.default_graph import executing_eagerly_outside_functions, get_default_graph
 from tailrace.api.v1.graph_keys import GraphKeys
+from tailrace.api.v1.training.global_step import get_global_step
 from tailrace.api.wrapping import as_tensor, refuse
 from tailrace.core import dtypes, protos
-from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.errors import FailedPreconditionError, invalid
 from tailrace.core.protos.events import (
     Event,
@@ -28,12 +30,6 @@ from tailrace.core.scope import current
 from tailrace.core.tensor import Tensor
 from tailrace.formats import events, files
 from tailrace.graph.build.symbolic import default_session
-
-__all__ = [
-    *("Event", "FileWriter", "FileWriterCache", "SessionLog", "Summary", "SummaryDescription"),
-    *("TaggedRunMetadata", "all_v2_summary_ops", "audio", "histogram", "image", "initialize", "merge"),
-    *("merge_all", "scalar", "tensor_summary", "text"),
-]
 
 
 def _clean(name: str) -> str:
@@ -55,17 +51,37 @@ def _summarize(op: Any, name: str, inputs: list[Any], collections: Any, family: 
     return summary
 
 
+def _as_in_tf2(
+    write: Callable[..., Tensor], name: str, family: str | None, data: Any, **options: Any
+) -> Tensor | None:
+    """Outside a graph, given a default writer and a global step, TF1's functions write as TF2's do."""
+    if not executing_eagerly_outside_functions() or writers.default_writer.get() is None:
+        return None
+    if (step := get_global_step()) is None:
+        warnings.warn("a TF1 summary is not written, since there is no global step", stacklevel=3)
+        return None
+    with name_scope(family) if family else nullcontext():
+        write(name, data, step=step, **options)
+    return convert_to_tensor("")
+
+
 def scalar(name: str, tensor: Any, collections: Any = None, family: str | None = None) -> Tensor:
+    if (written := _as_in_tf2(kinds.scalar, name, family, tensor)) is not None:
+        return written
     return _summarize(raw.ScalarSummary, name, [tensor], collections, family)
 
 
 def histogram(name: str, values: Any, collections: Any = None, family: str | None = None) -> Tensor:
+    if (written := _as_in_tf2(kinds.histogram, name, family, values)) is not None:
+        return written
     return _summarize(raw.HistogramSummary, name, [values], collections, family)
 
 
 def image(
     name: str, tensor: Any, max_outputs: int = 3, collections: Any = None, family: str | None = None
 ) -> Tensor:
+    if (written := _as_in_tf2(kinds.image, name, family, tensor, max_outputs=max_outputs)) is not None:
+        return written
     return _summarize(partial(raw.ImageSummary, max_images=max_outputs), name, [tensor], collections, family)
 
 
@@ -77,6 +93,12 @@ def audio(
     collections: Any = None,
     family: str | None = None,
 ) -> Tensor:
+    def write(name: str, data: Any, step: Any) -> Tensor:
+        clips, rate = as_tensor(data), converted(as_tensor(sample_rate), dtypes.int32)
+        return kinds.audio(name, clips[..., None] if clips.ndim == 2 else clips, rate, step, max_outputs)
+
+    if (written := _as_in_tf2(write, name, family, tensor)) is not None:
+        return written
     inputs = [tensor, convert_to_tensor(sample_rate, dtypes.float32)]
     return _summarize(partial(raw.AudioSummaryV2, max_outputs=max_outputs), name, inputs, collections, family)
 
@@ -98,6 +120,8 @@ def tensor_summary(
 def text(name: str, tensor: Any, collections: Any = None) -> Tensor:
     if (x := as_tensor(tensor)).dtype is not dtypes.string:
         raise invalid(f"text summary {name!r} needs strings, but was given {x.dtype}")
+    if (written := _as_in_tf2(kinds.text, name, None, x)) is not None:
+        return written
     return tensor_summary(name, x, None, collections, kinds.metadata_for("text"))
 
 

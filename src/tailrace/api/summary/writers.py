@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -38,7 +38,7 @@ class SummaryWriter:
         pass
 
     def as_default(self, step: Any = None) -> AbstractContextManager[Any]:
-        return _unchanged()
+        return nullcontext()
 
     def init(self) -> Operation | None:
         """In a graph, the operation that opens the file."""
@@ -49,11 +49,6 @@ class SummaryWriter:
 
     def close(self) -> Operation | None:
         return no_op()
-
-
-@block
-def _unchanged() -> Iterator[None]:
-    yield
 
 
 class FileSummaryWriter(SummaryWriter):

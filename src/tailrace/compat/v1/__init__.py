@@ -122,6 +122,7 @@ from tailrace.core.protos import (
     TensorInfo,
 )
 from tailrace.core.protos import message_class as _message_class
+from tailrace.core.protos.events import Event, HistogramProto, SessionLog, Summary, SummaryMetadata
 from tailrace.core.shapes import dimension_at_index
 
 GraphOptions, OptimizerOptions, RunMetadata = map(

@@ -1,6 +1,7 @@
 """`tr.compat.v1.train`."""
 # ruff: noqa: F401  (What it imports, it offers.)
 
+from tailrace.api.summary.v1 import summary_iterator
 from tailrace.api.v1.training.checkpoint_files import (
     checkpoint_exists,
     generate_checkpoint_state_proto,

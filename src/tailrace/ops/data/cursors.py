@@ -139,6 +139,11 @@ def pull_blocks(block: Callable[[int], Block | None], count: int) -> list[Block]
     return blocks
 
 
+def bytes_in(element: Element) -> int:
+    texts = (item for x in element if x.dtype.hasobject for item in x.flat if type(item) is bytes)
+    return sum(x.nbytes for x in element) + sum(map(len, texts))
+
+
 def rows_of(block: Block) -> list[Element]:
     return [[column[row, ...] for column in block] for row in range(len(block[0]))]
 

@@ -23,10 +23,12 @@ from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, Attr
 from tailrace.core.caches import cached_property
 from tailrace.core.dtypes import Array, DType
+from tailrace.core.eager_execution import jit
 from tailrace.core.errors import InvalidArgumentError, listing
 from tailrace.core.opdef import Attrs, Effect, Kernel, OpDef, as_array
 from tailrace.core.registry import declare
 from tailrace.core.resources import KernelContext
+from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.ops.common.gradients import no_gradient
 from tailrace.ops.common.shape_functions import scalar_shape
@@ -81,6 +83,17 @@ class Body:
 
         return call
 
+    def over_blocks(
+        self, declared: Sequence[Shape], captures: Sequence[Array]
+    ) -> Callable[[Block], Block] | None:
+        """As a function of a block of elements with these shapes, if it has such a form."""
+        if not jit.is_provided or len(declared) + len(captures) != len(self.takes):
+            return None
+        key = (Body, *declared, *(x.shape for x in captures))
+        if key not in (derived := self.function.derived):
+            derived[key] = jit.get().vectorized(self.function, declared, [x.shape for x in captures])
+        return derived[key] and Body(derived[key], self.context).over(captures)
+
     @property
     def takes(self) -> list[DType]:
         return [x.dtype for x in self.function.params]
@@ -116,6 +129,11 @@ class Dataset:
     @cached_property
     def cardinality(self) -> int:
         return self._count()
+
+    @property
+    def declared_shapes(self) -> Sequence[Shape]:
+        """Of each component, as its op claims. The ops that do not say read scalars from files."""
+        return self.recipe.attrs.get("output_shapes", [()]) if self.recipe else [None]
 
     def gatherer(self) -> Callable[[Array], Block] | None:
         """If its elements lie in memory and are `cardinality` many: what takes those at some positions."""

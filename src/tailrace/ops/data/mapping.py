@@ -1,13 +1,16 @@
 """Stages that call a function on each element."""
 
+import math
 from collections.abc import Callable, Sequence
 
-from tailrace.core import dtypes
+from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY
 from tailrace.core.cancellation import check_cancelled
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, OutOfRangeError
 from tailrace.core.process import determinism
+from tailrace.core.shapes import Shape
+from tailrace.ops.data.block_mapping import MappedBlocks
 from tailrace.ops.data.cursors import Cursor, Element, Following
 from tailrace.ops.data.datasets import (
     AUTOTUNE,
@@ -24,6 +27,7 @@ from tailrace.ops.data.datasets import (
 from tailrace.ops.data.read_ahead import Pace, ReadAhead, threads_for
 
 CALLING = "input_dataset: variant, other_arguments: Targuments"
+_MOST_STACKED_VALUES = 4096
 _MAP = {"f": FUNCTION, "Targuments": CAPTURES, **NAMED, "use_inter_op_parallelism": True}
 
 
@@ -37,6 +41,11 @@ def _never_ending(call: Callable[[Element], Element]) -> Callable[[Element], Ele
             raise InvalidArgumentError(f"the function raised OutOfRangeError: {error.message}") from None
 
     return run
+
+
+def _are_small(declared: Sequence[Shape]) -> bool:
+    """Whether stacking such elements costs less than a call for each."""
+    return all(shapes.is_known(shape) and math.prod(shape) <= _MOST_STACKED_VALUES for shape in declared)
 
 
 class _EndingAtOutOfRange(Following):
@@ -93,7 +102,13 @@ class MapDataset(Dataset):
     def open(self) -> Cursor:
         call = self.f.over(self.other_arguments)
         call = _never_ending(call) if self.preserve_cardinality else call
-        cursor = ReadAhead(self.input_dataset.open(), Pace(self._threads()), work=call)
+        input, declared = self.input_dataset.open(), self.input_dataset.declared_shapes
+        may_take_blocks = (
+            self.preserve_cardinality and self.is_pure and (input.gives_blocks or _are_small(declared))
+        )
+        if may_take_blocks and (for_block := self.f.over_blocks(declared, self.other_arguments)):
+            return MappedBlocks(input, declared, for_block, call)
+        cursor = ReadAhead(input, Pace(self._threads()), work=call)
         return cursor if self.preserve_cardinality else _EndingAtOutOfRange(cursor)
 
 

@@ -25,7 +25,7 @@ from tailrace.core.errors import (
 from tailrace.core.process.locks import Condition, after_fork_in_child, new_lock
 from tailrace.core.process.thread_limit import thread_count
 from tailrace.core.process.threads import POOL
-from tailrace.ops.data.cursors import Cursor, Element, State
+from tailrace.ops.data.cursors import Cursor, Element, State, bytes_in
 from tailrace.ops.data.datasets import AUTOTUNE, NAMED, Dataset, Transparent, dataset_op
 
 SECONDS_WORTH_A_THREAD = 250e-6  # for one element
@@ -61,13 +61,8 @@ class Pace:
         if seconds < SECONDS_WORTH_A_THREAD:
             self._next_lease = _FIRST_LEASE
         elif self._mean_seconds >= SECONDS_WORTH_A_THREAD:
-            self.room = min(max(_MOST_BYTES // max(_bytes_in(element), 1), 1), _MOST_ELEMENTS)
+            self.room = min(max(_MOST_BYTES // max(bytes_in(element), 1), 1), _MOST_ELEMENTS)
             self.lease, self._next_lease = self._next_lease, min(4 * self._next_lease, _LONGEST_LEASE)
-
-
-def _bytes_in(element: Element) -> int:
-    texts = (item for x in element if x.dtype.hasobject for item in x.flat if type(item) is bytes)
-    return sum(x.nbytes for x in element) + sum(map(len, texts))
 
 
 class _Slot:

@@ -5,19 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from tailrace.core import shapes
 from tailrace.core.cancellation import check_cancelled
 from tailrace.core.dtypes import Array
+from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Effect, Kernel, as_array
 from tailrace.core.process.locks import new_lock
 from tailrace.core.registry import declare
 from tailrace.ops.common.shape_functions import scalar_shape
-from tailrace.ops.data.cursors import Block, BlockCursor, Cursor, Element, Following, State, rows_of
+from tailrace.ops.data.cursors import Block, BlockCursor, Cursor, Element, Following, State, bytes_in, rows_of
 from tailrace.ops.data.datasets import INFINITE, NAMED, UNKNOWN, Dataset, check_positive, dataset_op
 from tailrace.ops.random.philox import WORDS_PER_BLOCK, Philox, fresh
 
 _SHUFFLE = "input_dataset: variant, buffer_size: int64, seed: int64, seed2: int64"
 _FEWEST_WORDS, _MOST_WORDS = 64, 8192  # drawn at once
-_MOST_ROWS_AT_ONCE = 1024
+_MOST_ROWS_AT_ONCE, _MOST_BYTES_AT_ONCE = 1024, 1 << 20
 
 
 def _words(seeds: tuple[int, int], start: int, count: int) -> Array:
@@ -112,7 +114,9 @@ class ShuffleDataset(Dataset):
         capacity = 2**63 if self.buffer_size == UNKNOWN else self.buffer_size
         if gather := source.gatherer():
             return _Gathered(_ShuffledPositions(source.cardinality, capacity, stream), gather)
-        return _Shuffle(source.open(), capacity, stream)
+        if (input := source.open()).gives_blocks and all(map(shapes.is_known, source.declared_shapes)):
+            return _ShuffledBlocks(input, capacity, stream)
+        return _Shuffle(input, capacity, stream)
 
 
 class _Shuffle(Following):
@@ -150,6 +154,72 @@ class _Shuffle(Following):
         element, elements[chosen], elements[first] = elements[chosen], elements[first], None
         self._first = first + 1
         return element
+
+
+class _ShuffledBlocks(BlockCursor):
+    """The same order, of elements of one shape. They lie in a table, and only row numbers move."""
+
+    saved = ("stream", "buffer", "has_drained", "unread", "input")
+
+    def __init__(self, input: Cursor, capacity: int, stream: _Stream) -> None:
+        self.input, self._capacity, self.stream, self.has_drained = input, capacity, stream, False
+        self._table: list[Array] = []
+        self._rows: list[int] = []  # The buffer is those from `_first` on.
+        self._free: list[int] = []
+        self._first, self._at_once = 0, 1
+
+    @property
+    def buffer(self) -> Block:
+        return [column[self._rows[self._first :]] for column in self._table]
+
+    @buffer.setter
+    def buffer(self, block: Block) -> None:
+        if block and len(block[0]):
+            self._add(block)
+
+    def _add(self, block: Block) -> None:
+        if not self._table:
+            self._table = [np.empty((0, *x.shape[1:]), x.dtype) for x in block]
+            row_bytes = max(bytes_in([x[:1] for x in block]), 1)
+            self._at_once = max(min(_MOST_ROWS_AT_ONCE, _MOST_BYTES_AT_ONCE // row_bytes), 1)
+        for column, x in zip(self._table, block, strict=True):
+            if x.shape[1:] != column.shape[1:] or x.dtype != column.dtype:
+                raise InvalidArgumentError(
+                    f"the elements are declared to be alike, but one is {column.dtype}"
+                    f"{shapes.show(column.shape[1:])} and another {x.dtype}{shapes.show(x.shape[1:])}"
+                )
+        if (count := len(block[0])) > len(self._free):
+            length = len(self._table[0])
+            longer = length + max(count - len(self._free), min(length // 4, self._capacity - length))
+            for column in self._table:  # In place, which for a large table only maps more pages.
+                column.resize((longer, *column.shape[1:]), refcheck=False)
+            self._free += range(length, longer)
+        rows = self._free[-count:]
+        del self._free[-count:]
+        places = np.array(rows)
+        for column, x in zip(self._table, block, strict=True):
+            column[places] = x
+        self._rows += rows
+
+    def refill(self) -> Block | None:
+        rows, capacity = self._rows, self._capacity
+        if 2 * self._first > len(rows):
+            del rows[: self._first]
+            self._first = 0
+        if not self.has_drained and len(rows) - self._first < capacity:
+            if (block := self.input.block(self._at_once)) is not None:
+                self._add(block)
+            self.has_drained = block is None
+        first, end, word, chosen = self._first, len(rows), self.stream.word, []
+        stop = min(end if self.has_drained else end - capacity + 1, first + self._at_once)
+        if stop <= first:
+            return None if self.has_drained else ()
+        for at in range(first, stop):
+            chosen.append(rows[place := at + word() % min(end - at, capacity)])
+            rows[place] = rows[at]
+        self._first, places = stop, np.array(chosen)
+        self._free += chosen
+        return [column.take(places, 0) for column in self._table]
 
 
 class _ShuffledPositions(BlockCursor):

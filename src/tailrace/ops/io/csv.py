@@ -1,5 +1,6 @@
 """The op that reads comma-separated records. `csv_fields` has its routines."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,7 @@ from tailrace.ops.text.decimals import new_scratch
 from tailrace.ops.text.number_reading import NUMBER_OF
 from tailrace.ops.text.string_arrays import attr_bytes, check_room
 
+COLUMN_TYPES = (INDEX | dtypes.float32 | dtypes.float64 | dtypes.string).list(minimum=1)
 _NO_NUMBERS, _NO_STRINGS = np.empty(0, np.uint8), np.empty(0, np.int64)
 
 
@@ -60,24 +62,32 @@ def _new_column(index: int, dtype: DType, default: Any, rows: int) -> Column:
     )
 
 
+def new_columns(types: tuple[DType, ...], defaults: list[Any], rows: int) -> list[Column]:
+    return [_new_column(index, types[index], x, rows) for index, x in enumerate(defaults)]
+
+
+def values_in(column: Column, dtype: DType, data: Any, shape: tuple[int, ...]) -> Any:
+    """Those of its first rows, which fill this shape."""
+    if dtype is not dtypes.string:
+        return np.ndarray(shape, dtype.numpy, column.numbers)
+    rows = math.prod(shape)
+    column = column._replace(offsets=column.offsets[: rows + 1], sources=column.sources[:rows])
+    check_room(size := column.offsets.item(-1), "a column's strings")
+    copy_strings(data, column, text := np.empty(size, np.uint8))
+    return Strings(column.offsets, text, shape)
+
+
 def _decode(dialect: Dialect, types: tuple[DType, ...], records: Strings, defaults: list[Any]) -> list[Any]:
-    offsets, data = records.packed()
-    columns = [_new_column(index, types[index], x, records.size) for index, x in enumerate(defaults)]
+    (offsets, data), columns = records.packed(), new_columns(types, defaults, records.size)
     read_records(data, offsets, dialect, columns, np.empty(3 * len(columns), np.int64), new_scratch())
-    results: list[Any] = []
-    for column, dtype in zip(columns, types, strict=True):
-        if dtype is dtypes.string:
-            check_room(size := column.offsets.item(-1), "a column's strings")
-            copy_strings(data, column, text := np.empty(size, np.uint8))
-            results.append(Strings(column.offsets, text, records.shape))
-        else:
-            results.append(np.ndarray(records.shape, dtype.numpy, column.numbers))
-    return results
+    return [
+        values_in(column, dtype, data, records.shape) for column, dtype in zip(columns, types, strict=True)
+    ]
 
 
 @op(
     "records: string, record_defaults: OUT_TYPE -> output: OUT_TYPE",
-    OUT_TYPE=(INDEX | dtypes.float32 | dtypes.float64 | dtypes.string).list(minimum=1),
+    OUT_TYPE=COLUMN_TYPES,
     field_delim=",",
     use_quote_delim=True,
     na_value="",

@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.routines import Bytes, Int64s, append, copy, routine
+from tailrace.core.routines import Bytes, Int64s, append, copy, inlined, routine
 from tailrace.ops.text.decimals import Scratch
 from tailrace.ops.text.number_reading import not_a_number, read_number
 
 STRING = -1  # The type of a column that is not a `Number`.
-_QUOTE = ord('"')
+QUOTE = ord('"')
 _DEFAULT = -1
 
 
@@ -40,7 +40,7 @@ def _stray(field: int, row: int) -> InvalidArgumentError:
 def _field(record: Bytes, at: int, dialect: Dialect) -> tuple[int, int, int, int]:
     """Its start and stop, its number of doubled quotes, and where the next starts, or -1 if malformed."""
     start, doubled = at, 0
-    if record[at] != _QUOTE or not dialect.has_quotes:
+    if record[at] != QUOTE or not dialect.has_quotes:
         for byte in record[start:]:
             if dialect.ends_field[byte] != 0:
                 return start, at, 0, at + 1 if byte == dialect.delimiter else -1
@@ -48,10 +48,10 @@ def _field(record: Bytes, at: int, dialect: Dialect) -> tuple[int, int, int, int
         return start, at, 0, at
     at += 1
     while at < len(record):
-        if record[at] == _QUOTE:
+        if record[at] == QUOTE:
             if at + 1 == len(record) or record[at + 1] == dialect.delimiter:
                 return start + 1, at, doubled, at + 2
-            if record[at + 1] != _QUOTE:
+            if record[at + 1] != QUOTE:
                 break
             at, doubled = at + 1, doubled + 1
         at += 1
@@ -83,33 +83,51 @@ def _split(record: Bytes, row: int, dialect: Dialect, fields: Int64s) -> None:
         raise InvalidArgumentError(f"record {row} has {found} fields, but {wanted} are expected")
 
 
+def _no_value(row: int) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"{'it' if row < 0 else f'record {row}'} has no value, and there is no default"
+    )
+
+
+@inlined
+def store_record(
+    data: Bytes,
+    base: int,
+    row: int,
+    shown: int,
+    dialect: Dialect,
+    columns: list[Column],
+    fields: Int64s,
+    scratch: Scratch,
+) -> None:
+    """Store numbers and measure strings. `fields` count from `base`. Errors name the record `shown`."""
+    for index, column in enumerate(columns):
+        start, doubled, number = base + fields[3 * index], fields[3 * index + 2], dialect.types[index]
+        text = data[start : base + fields[3 * index + 1]]
+        missing = dialect.quoted_missing if doubled > 0 else dialect.missing
+        if len(text) == 0 or text == missing:
+            if not column.has_default:
+                raise _no_value(shown).at(f"field {index}")
+            if number == STRING:
+                column.offsets[row + 1] = column.offsets[row] + len(column.default)
+                column.sources[row] = _DEFAULT
+            else:
+                copy(column.numbers, row * len(column.default), column.default, 0, len(column.default))
+        elif number == STRING:
+            column.offsets[row + 1] = column.offsets[row] + len(text) - doubled
+            column.sources[row] = 2 * start + min(doubled, 1)
+        elif not read_number(text, number, scratch, column.numbers, row):
+            raise not_a_number(text, number).at(f"field {index}")
+
+
 @routine
 def read_records(
     data: Bytes, offsets: Int64s, dialect: Dialect, columns: list[Column], fields: Int64s, scratch: Scratch
 ) -> None:
-    """Store the numbers, and measure the strings. Their offsets must start at 0."""
+    """The offsets of the columns' strings must start at 0."""
     for row in range(len(offsets) - 1):
-        record = data[offsets[row] : offsets[row + 1]]
-        _split(record, row, dialect, fields)
-        for index, column in enumerate(columns):
-            start, doubled, number = fields[3 * index], fields[3 * index + 2], dialect.types[index]
-            text = record[start : fields[3 * index + 1]]
-            missing = dialect.quoted_missing if doubled > 0 else dialect.missing
-            if len(text) == 0 or text == missing:
-                if not column.has_default:
-                    raise InvalidArgumentError(f"record {row} has no value, and there is no default").at(
-                        f"field {index}"
-                    )
-                if number == STRING:
-                    column.offsets[row + 1] = column.offsets[row] + len(column.default)
-                    column.sources[row] = _DEFAULT
-                else:
-                    copy(column.numbers, row * len(column.default), column.default, 0, len(column.default))
-            elif number == STRING:
-                column.offsets[row + 1] = column.offsets[row] + len(text) - doubled
-                column.sources[row] = 2 * (offsets[row] + start) + min(doubled, 1)
-            elif not read_number(text, number, scratch, column.numbers, row):
-                raise not_a_number(text, number).at(f"field {index}")
+        _split(data[offsets[row] : offsets[row + 1]], row, dialect, fields)
+        store_record(data, offsets[row], row, row, dialect, columns, fields, scratch)
 
 
 @routine
@@ -123,4 +141,4 @@ def copy_strings(data: Bytes, column: Column, text: Bytes) -> None:
         else:
             for place in range(start, stop):
                 text[place] = data[at]
-                at += 2 if data[at] == _QUOTE else 1
+                at += 2 if data[at] == QUOTE else 1

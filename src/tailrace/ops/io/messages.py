@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from tailrace.core import dtypes, protos, shapes
 from tailrace.core.attrs import ANY, Attr, choice
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.errors import DataLossError, InvalidArgumentError, OpError, UnimplementedError, listing
+from tailrace.core.errors import DataLossError, InvalidArgumentError, OpError, listing
 from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.registry import op
 from tailrace.core.resources import KernelContext
@@ -74,7 +74,7 @@ def _fields(message_type: Any, names: Sequence[str], types: Sequence[DType]) -> 
     fields = [message_type.fields_by_name[name] for name in names]
     for field, dtype in zip(fields, types, strict=True):
         if dtype not in _DTYPES.get(field.type, ()):
-            raise UnimplementedError(f"the field {field.full_name} cannot be held as {dtype}")
+            raise InvalidArgumentError(f"the field {field.full_name} cannot be held as {dtype}")
     return fields
 
 

@@ -10,6 +10,7 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import OpError
 from tailrace.core.opdef import Effect, Kernel
 from tailrace.core.resources import KernelContext
+from tailrace.core.shapes import Shape
 from tailrace.core.tensor import Tensor, constant
 from tailrace.graph.nodes import Function, Node, placeholder, refuse_stubs
 from tailrace.graph.passes.prepare import prepare
@@ -51,6 +52,12 @@ def callee(function: Function, context: KernelContext) -> Callable[..., Sequence
     if (key := (Executable, context)) not in function.derived:
         function.derived.setdefault(key, executable_for(function, context))
     return function.derived[key].run_as_step
+
+
+def vectorized(function: Function, rows: Sequence[Shape], others: Sequence[Shape]) -> Function | None:
+    from tailrace.graph.passes import vectorize  # Only datasets need it.
+
+    return vectorize.vectorized(function, rows, others)
 
 
 def large_kernel(bound: BoundOp, plain: Kernel) -> Kernel | None:
