@@ -42,10 +42,17 @@ def classifier(x, *stack, optimizer="sgd", **options):
     return model
 
 
+def single(figures):
+    """Keras gives float32 results as Python's floats."""
+    return tf.nest.map_structure(np.float32, figures)
+
+
 def trained(model, x, y, **options):
-    """The last batch is short."""
+    """The last batch is short. The weights are joined, since a few hold only rounding error."""
     history = model.fit(x, y, batch_size=8, epochs=3, verbose=0, **options).history
-    return history, model.evaluate(x, y, batch_size=8, verbose=0), model.predict(x, verbose=0), model.weights
+    scores = model.evaluate(x, y, batch_size=8, verbose=0)
+    weights = np.concatenate([weight.ravel() for weight in model.get_weights()])
+    return single([history, scores]), model.predict(x, verbose=0), weights
 
 
 @program
@@ -103,7 +110,7 @@ def callbacks_on_a_dataset(folder):
     ]
     history = model.fit(data, epochs=9, callbacks=callbacks, verbose=0).history
     (copy := classifier(x, layers.Dense(4))).load_weights(folder / "best.weights.h5")
-    return history, copy(x)
+    return single(history), copy(x)
 
 
 @program

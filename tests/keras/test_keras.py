@@ -14,6 +14,11 @@ def test_the_stand_in_is_in_use():
     assert tf.keras.layers.Dense is programs.keras.layers.Dense
 
 
+def test_an_error_in_a_layer_keeps_its_class_and_cause():
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"(?s)Embedding\.call.*is 7"):
+        tf.keras.layers.Embedding(3, 2)(tf.constant([7]))
+
+
 @pytest.mark.parametrize("jit", ["never", "blocking"])
 @pytest.mark.parametrize("name", programs.PROGRAMS)
 def test_matches_tensorflow(name, jit, tmp_path, monkeypatch):

@@ -47,9 +47,13 @@ class OpError(Exception):
     """The base of every error that tailrace raises for a model, a file or an input."""
 
     error_code: ClassVar[int] = UNKNOWN
+    node_def = op = None  # The message names the node.
 
-    def __init__(self, cause: str, *, fix: str | None = None) -> None:
-        self.cause = redact(cause)
+    def __init__(self, cause: Any, *more: Any, fix: str | None = None) -> None:
+        """It also takes TensorFlow's arguments, `(node_def, op, message)`, with which libraries raise it."""
+        if more:
+            self.node_def, self.op, cause = cause, *more[:2]
+        self.cause: str = redact(cause)
         super().__init__(self.cause)
         self.fix = fix and redact(fix)
         self.places: list[str] = []
