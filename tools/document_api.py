@@ -44,13 +44,7 @@ print(tf.reduce_mean(tf.nn.softmax(tf.matmul(x, x, transpose_b=True))))
 
 ## What differs
 
-- Ragged tensors have TensorFlow's constructors, methods, operators and indexing. int32 and int64 row splits
-  can be mixed.
-  - These functions accept ragged tensors: elementwise functions, the reductions, `softmax`, `concat`,
-    `stack`, `tile`, `reverse`, `expand_dims`, `squeeze`, `where` with three arguments, `gather` with `axis`
-    equal to `batch_dims`, `one_hot`, `map_fn`, embedding and table lookups, and `tr.strings`.
-  - Other functions reject them, including `shape` and `matmul`. Use `to_tensor` or `ragged.map_flat_values`.
-- Inside a traced function, only the rank of a sparse argument's `shape` is known; use `shape(x)`.
+- [Composites](composites.md) lists the functions that accept ragged and sparse tensors.
 - `hessians` needs known shapes.
 - `io.RaggedFeature` does not support `partitions`.
 - `str(tr.float32)` is `float32`, and tensors print as `tr.Tensor`.

@@ -216,7 +216,6 @@ from tailrace.api.values.composite import RaggedTensor as RaggedTensor
 from tailrace.api.values.composite import RaggedTensorSpec as RaggedTensorSpec
 from tailrace.api.values.composite import SparseTensor as SparseTensor
 from tailrace.api.values.composite import SparseTensorSpec as SparseTensorSpec
-from tailrace.api.values.inspection import TypeSpec as TypeSpec
 from tailrace.api.values.inspection import get_logger as get_logger
 from tailrace.api.values.inspection import get_static_value as get_static_value
 from tailrace.api.values.inspection import inside_function as inside_function
@@ -228,6 +227,7 @@ from tailrace.api.values.inspection import newaxis as newaxis
 from tailrace.api.values.inspection import print as print
 from tailrace.api.values.inspection import type_spec_from_value as type_spec_from_value
 from tailrace.api.values.tensor_spec import TensorSpec as TensorSpec
+from tailrace.api.values.type_spec import TypeSpec as TypeSpec
 from tailrace.core import errors as errors
 from tailrace.core.conversion_functions import (
     register_tensor_conversion_function as register_tensor_conversion_function,
@@ -280,3 +280,8 @@ from tailrace.saving.load.model import load as load
 from tailrace.saving.save.freezing import freeze as freeze
 
 __version__: str
+from tailrace.api.control.tensor_array import TensorArraySpec as TensorArraySpec
+from tailrace.api.image.geometry import extract_volume_patches as extract_volume_patches
+from tailrace.api.ragged.features import ragged_fill_empty_rows as ragged_fill_empty_rows
+from tailrace.api.ragged.features import ragged_fill_empty_rows_grad as ragged_fill_empty_rows_grad
+from tailrace.api.values.composite import IndexedSlicesSpec as IndexedSlicesSpec

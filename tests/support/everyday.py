@@ -107,7 +107,7 @@ def outcome(tf, program, mode):
     names = [name for name in INPUTS if name in words]
     tf.random.set_seed(SEED)
     scope = {"tf": tf, "np": np, "S": tf.TensorShape, "example": EXAMPLE}
-    scope |= {"Wrapped": Wrapped, "COLLECTIONS": COLLECTIONS}
+    scope |= {"R": tf.RaggedTensor.from_row_lengths, "Wrapped": Wrapped, "COLLECTIONS": COLLECTIONS}
     scope["FLOATS"] = [tf.float16, tf.bfloat16, tf.float32, tf.float64]
     scope["INTEGERS"] = [tf.int8, tf.uint8, tf.int16, tf.uint16, tf.int32, tf.uint32]
     if "tnp" in words:

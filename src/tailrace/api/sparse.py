@@ -52,7 +52,8 @@ def to_dense(
 def reorder(sp_input: Any, name: str | None = None) -> SparseTensor:
     """Into row-major order, which most ops need."""
     parts = _parts(sp_input)
-    return SparseTensor(*raw.SparseReorder(*parts, name=name), parts[2])
+    indices, values = raw.SparseReorder(*parts, name=name)
+    return SparseTensor(indices, values, parts[2])
 
 
 def reshape(sp_input: Any, shape: Any, name: str | None = None) -> SparseTensor:

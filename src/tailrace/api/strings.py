@@ -6,7 +6,16 @@ from typing import Any
 from tailrace.api.math.reductions import reduced_axes
 from tailrace.api.ragged.partitions import as_ragged_or_tensor, rank, segment_ids_to_row_splits, with_levels
 from tailrace.api.values.composite import RaggedTensor
-from tailrace.api.wrapping import as_index, as_tensor, elementwise, from_op, lengths_of, over_values, reshaped
+from tailrace.api.wrapping import (
+    as_index,
+    as_tensor,
+    elementwise,
+    formatted,
+    from_op,
+    lengths_of,
+    over_values,
+    reshaped,
+)
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.errors import invalid
@@ -54,12 +63,10 @@ def format(
     template: str, inputs: Any, placeholder: str = "{}", summarize: int = 3, name: str | None = None
 ) -> Tensor:
     """The template with a tensor, or each of a list, in place of the placeholders."""
-    inputs = [inputs] if isinstance(inputs, Operand) else list(inputs)
+    inputs = [inputs] if isinstance(inputs, Operand | RaggedTensor) else list(inputs)
     if (count := template.count(placeholder)) != len(inputs):
         raise invalid(f"the template has {count} placeholders for {len(inputs)} tensors")
-    return raw.StringFormat(
-        inputs, template=template, placeholder=placeholder, summarize=summarize, name=name
-    )
+    return formatted(template, inputs, placeholder, summarize, name)
 
 
 def reduce_join(

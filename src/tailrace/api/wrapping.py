@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial, wraps
 from inspect import signature
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
 
-from tailrace.api.values import ragged_functions
+from tailrace.api.values import RaggedValue, ragged_functions
 from tailrace.api.values.composite import RaggedTensor, SparseTensor
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import convert_to_tensor, converted, execute_grouped, function_for, raw
@@ -114,6 +114,8 @@ def as_index(value: Any) -> Tensor:
         if any(entry is None for entry in value):
             cause = f"a shape or list of axes has an unknown entry: {list(value)}"
             raise invalid(cause, "use shape(x)[k] rather than x.shape[k]").also(TypeError)
+    elif isinstance(value, RaggedValue):  # The op that refuses it lets it take over.
+        return cast(Tensor, value)
     tensor = as_tensor(value)
     return index_constant(()) if tensor.dims == (0,) and not tensor.dtype.is_integer else tensor
 
@@ -121,7 +123,9 @@ def as_index(value: Any) -> Tensor:
 def as_shape(value: Any) -> Tensor:
     """One number stands for a vector of that length."""
     sizes = as_index(value)
-    return raw.Reshape(sizes, index_constant((1,))) if sizes.dims == () else sizes
+    return (
+        raw.Reshape(sizes, index_constant((1,))) if isinstance(sizes, Tensor) and sizes.dims == () else sizes
+    )
 
 
 def static_value(value: Any) -> Any:
@@ -191,6 +195,24 @@ def values_of(x: Any) -> Tensor:
 def with_values(x: Any, values: Tensor) -> Any:
     """The inverse of `values_of`."""
     return IndexedSlices(values, x.indices, x.dense_shape) if isinstance(x, IndexedSlices) else values
+
+
+def formatted(
+    template: str, inputs: Sequence[Any], placeholder: str, summarize: int | None, name: str | None = None
+) -> Tensor:
+    """The template with a dense or ragged tensor in the place of each placeholder."""
+    if not any(isinstance(x, RaggedTensor) for x in inputs):
+        return raw.StringFormat(
+            inputs, template=template, placeholder=placeholder, summarize=summarize, name=name
+        )
+    texts = [
+        ragged_functions.get()["as_text"](x, 3 if summarize is None else summarize)
+        if isinstance(x, RaggedTensor)
+        else formatted("{}", [x], "{}", summarize)
+        for x in inputs
+    ]
+    pairs = zip(template.split(placeholder), [*texts, ""], strict=True)
+    return raw.StringJoin([piece for pair in pairs for piece in pair], name=name)
 
 
 def over_values(function: Callable[..., Tensor]) -> Callable[..., Any]:

@@ -7,6 +7,7 @@ InvalidArgumentError on a contradiction.
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
 from itertools import zip_longest
 from typing import Any, TypeAlias, TypeGuard
 
@@ -210,6 +211,11 @@ class TensorShape:
 
     def merge_with(self, other: Any) -> "TensorShape":
         return TensorShape(_checked(merge, self.dims, TensorShape(other).dims))
+
+    def most_specific_common_supertype(self, others: Sequence[Any]) -> "TensorShape | None":
+        if not all(isinstance(other, TensorShape) for other in others):
+            return None
+        return reduce(TensorShape.most_specific_compatible_shape, others, self)
 
     def most_specific_compatible_shape(self, other: Any) -> "TensorShape":
         return TensorShape(relax(self.dims, TensorShape(other).dims))

@@ -58,6 +58,7 @@ def gather(
     return raw.GatherV2(params, indices, as_index(axis), batch_dims=batch_dims, name=name)
 
 
+@or_ragged
 def gather_nd(
     params: Any, indices: Any, batch_dims: int = 0, name: str | None = None, bad_indices_policy: str = ""
 ) -> Tensor:

@@ -10,8 +10,9 @@ from typing import Any
 from tailrace.api.autograph.conversion import converted
 from tailrace.api.control.flow import while_loop
 from tailrace.api.control.tensor_array import TensorArray
-from tailrace.api.values.composite import RaggedTensor, RaggedTensorSpec
+from tailrace.api.values.composite import RaggedTensor, RaggedTensorSpec, spec_of
 from tailrace.api.values.tensor_spec import TensorSpec
+from tailrace.api.values.type_spec import TypeSpec
 from tailrace.api.wrapping import as_tensor, as_value_error, length_of
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import raw
@@ -103,8 +104,10 @@ def map_fn(
     fn_output_signature: Any = None,
 ) -> Any:
     """What `fn` gives for each row, stacked. Unless that is like a row, give its dtypes or specs."""
-    rows, fn = _Rows(elems, "map_fn"), converted(fn)
-    signature = dtype if fn_output_signature is None else fn_output_signature
+    fn, signature = converted(fn), dtype if fn_output_signature is None else fn_output_signature
+    if any(map(_needs_encoding, nest.flatten((elems, signature), expand_composites=False)[0])):
+        return _map_encoded(fn, elems, signature, back_prop, name)
+    rows = _Rows(elems, "map_fn")
     if signature is None:
         signature = rows.structure.fill(
             RaggedTensorSpec(None, x.dtype, x.ragged_rank - 1) if isinstance(x, RaggedTensor) else x.dtype
@@ -117,6 +120,30 @@ def map_fn(
         lambda k, arrays: results.write(arrays, k, fn(rows[k])), results.empty, rows, 0, False, name
     )
     return results.stacked(arrays, back_prop)
+
+
+def _needs_encoding(leaf: Any) -> bool:
+    spec = spec_of(leaf)
+    return isinstance(spec, TypeSpec) and not isinstance(spec, TensorSpec | RaggedTensorSpec)
+
+
+def _map_encoded(fn: Function, elems: Any, signature: Any, back_prop: bool, name: str | None) -> Any:
+    """Sparse tensors and extension types are divided and stacked as a dataset's elements are."""
+    from tailrace.api.data.elements import Layout, batched_spec, element_spec_of, normalized, unbatched_spec
+
+    leaves, structure = nest.flatten(elems, expand_composites=False)
+    whole = Layout(element_spec_of(values := normalized(tuple(leaves))))
+    given = Layout(unbatched_spec(whole.spec))
+    specs, wanted = (given.spec, structure) if signature is None else nest.flatten(signature, False)
+    made = Layout(tuple(x if isinstance(x, TypeSpec) else TensorSpec(None, x) for x in specs))
+
+    def step(row: list[Tensor]) -> list[Tensor]:
+        results, found = nest.flatten(fn(structure.fill(given.pack(row))), expand_composites=False)
+        nest.check_same(wanted, found, "the expected result and what the function gives")
+        return made.flatten(tuple(results))
+
+    stacked = map_fn(step, whole.flatten(values, by_rows=True), made.types, back_prop=back_prop, name=name)
+    return wanted.fill(Layout(batched_spec(made.spec, stacked[0].shape[0])).pack(stacked))
 
 
 def _map_to_ragged(fn: Function, rows: _Rows, signature: Any, back_prop: bool, name: str | None) -> Any:

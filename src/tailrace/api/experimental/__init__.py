@@ -12,7 +12,27 @@ __all__ = ["async_clear_error", "async_scope", "dlpack"]
 
 if TYPE_CHECKING:
     from tailrace.api.data.optional import Optional as Optional
+    from tailrace.api.experimental import extension_type as extension_type
     from tailrace.api.experimental import numpy as numpy
+    from tailrace.api.extension_types.classes import BatchableExtensionType as BatchableExtensionType
+    from tailrace.api.extension_types.classes import ExtensionType as ExtensionType
+    from tailrace.api.extension_types.classes import ExtensionTypeBatchEncoder as ExtensionTypeBatchEncoder
+    from tailrace.api.extension_types.classes import ExtensionTypeSpec as ExtensionTypeSpec
+    from tailrace.api.extension_types.dispatch import dispatch_for_api as dispatch_for_api
+    from tailrace.api.extension_types.dispatch import (
+        dispatch_for_binary_elementwise_apis as dispatch_for_binary_elementwise_apis,
+    )
+    from tailrace.api.extension_types.dispatch import (
+        dispatch_for_binary_elementwise_assert_apis as dispatch_for_binary_elementwise_assert_apis,
+    )
+    from tailrace.api.extension_types.dispatch import (
+        dispatch_for_unary_elementwise_apis as dispatch_for_unary_elementwise_apis,
+    )
+    from tailrace.api.extension_types.dispatch import unregister_dispatch_for as unregister_dispatch_for
+    from tailrace.api.ragged.dynamic_shape import DynamicRaggedShape as DynamicRaggedShape
+    from tailrace.api.ragged.row_partition import RowPartition as RowPartition
+    from tailrace.core.dtypes import float8_e4m3fn as float8_e4m3fn
+    from tailrace.core.dtypes import float8_e5m2 as float8_e5m2
 else:
     __getattr__, __dir__ = lazy_names(globals(), __file__)
 

@@ -68,6 +68,7 @@ from tailrace.api.io.codecs import decode_gif as decode_gif
 from tailrace.api.io.codecs import decode_image as decode_image
 from tailrace.api.io.codecs import decode_jpeg as decode_jpeg
 from tailrace.api.io.codecs import decode_png as decode_png
+from tailrace.api.io.codecs import decode_webp as decode_webp
 from tailrace.api.io.codecs import encode_jpeg as encode_jpeg
 from tailrace.api.io.codecs import encode_png as encode_png
 from tailrace.api.io.codecs import extract_jpeg_shape as extract_jpeg_shape

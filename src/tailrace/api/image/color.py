@@ -9,7 +9,7 @@ from tailrace.api.math.clipping import saturate_cast
 from tailrace.api.math.reductions import reduce_mean, reduce_std, reduce_sum
 from tailrace.api.random.stateful import uniform
 from tailrace.api.random.stateless import stateless_uniform
-from tailrace.api.wrapping import as_tensor, from_op, length_of
+from tailrace.api.wrapping import as_tensor, elementwise, from_op, length_of
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.errors import invalid
@@ -22,6 +22,7 @@ _LUMINANCE = (0.2989, 0.5870, 0.1140)
 rgb_to_hsv, hsv_to_rgb = (from_op(name, "images") for name in ("RGBToHSV", "HSVToRGB"))
 
 
+@elementwise(1)
 def convert_image_dtype(image: Any, dtype: Any, saturate: bool = False, name: str | None = None) -> Tensor:
     """A cast that keeps the brightness."""
     x, dtype = as_tensor(image), dtypes.as_dtype(dtype)
@@ -45,6 +46,7 @@ def _in_floats(image: Any, change: Callable[[Tensor], Tensor]) -> Tensor:
     return convert_image_dtype(change(floats), x.dtype, saturate=True)
 
 
+@elementwise(1)
 def adjust_brightness(image: Any, delta: Any) -> Tensor:
     return _in_floats(image, lambda x: x + converted(as_tensor(delta), x.dtype))
 
@@ -53,6 +55,7 @@ def adjust_contrast(images: Any, contrast_factor: Any) -> Tensor:
     return _in_floats(images, lambda x: raw.AdjustContrastv2(x, contrast_factor))
 
 
+@elementwise(1)
 def adjust_gamma(image: Any, gamma: Any = 1, gain: Any = 1) -> Tensor:
     if not isinstance(gamma, Tensor) and gamma < 0:
         raise invalid(f"gamma must not be negative, but is {gamma}")

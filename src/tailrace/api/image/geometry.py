@@ -4,10 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tailrace.api.control.flow import switch_case
+from tailrace.api.control.mapping import map_fn
 from tailrace.api.debugging import assert_non_negative, assert_positive
 from tailrace.api.random.stateful import uniform
 from tailrace.api.random.stateless import stateless_uniform
+from tailrace.api.values.ragged_tensor import RaggedTensor
 from tailrace.api.wrapping import (
     as_index,
     as_tensor,
@@ -72,9 +76,11 @@ def resize(
     antialias: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """The result is float32, but for the method "nearest"."""
+    """The result is float32, but for the method "nearest". An array of fractional sizes is rounded down."""
     check_choice("method", method, _METHODS)
-    x, size = as_images(images), as_index(size)
+    if isinstance(images, RaggedTensor):
+        return _resize_each(images, size, method, preserve_aspect_ratio, antialias)
+    x, size = as_images(images), _integers(size) if isinstance(size, np.ndarray) else as_index(size)
     if not size.dtype.is_integer or not size.shape.is_compatible_with([2]):
         raise invalid(
             f"size must be two integers, height and width, but is {size.dtype} of shape {size.shape}"
@@ -90,6 +96,19 @@ def resize(
         return getattr(raw, _PLAIN_RESIZES[method])(x, size, half_pixel_centers=True, name=name)
     kernel, scale = _SMOOTHING_KERNELS.get(method, method), _floats(size) / extent
     return raw.ScaleAndTranslate(x, size, scale, [0, 0], kernel_type=kernel, antialias=antialias, name=name)
+
+
+def _resize_each(images: RaggedTensor, size: Any, method: str, *options: Any) -> Tensor:
+    """A batch of images of different sizes."""
+    if images.shape.rank != 4:
+        raise invalid(f"a ragged batch of images must have rank 4, but the shape is {images.shape}")
+
+    def resize_one(image: Any) -> Tensor:
+        return resize(image.to_tensor() if isinstance(image, RaggedTensor) else image, size, method, *options)
+
+    return map_fn(
+        resize_one, images, fn_output_signature=images.dtype if method == "nearest" else dtypes.float32
+    )
 
 
 def _cropped(x: Tensor, corner: Tensor, extent: Tensor) -> Tensor:

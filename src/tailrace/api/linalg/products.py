@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tailrace.api.math.elementwise import conj
+from tailrace.api.values import RaggedValue, ragged_functions
 from tailrace.api.wrapping import axis_of, check_choice, rank_of, static_value
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import convert_to_tensor, converted, function_for, raw
@@ -43,6 +44,15 @@ def matmul(
         return _multiply(a, b)
     if (transpose_a and adjoint_a) or (transpose_b and adjoint_b):
         raise invalid("an operand cannot be both transposed and adjoint").at("matmul")
+    if isinstance(a, RaggedValue) or isinstance(b, RaggedValue):
+        flags = transpose_a, transpose_b, adjoint_a, adjoint_b
+        return ragged_functions.get()["multiply_matrices"](
+            lambda x, y: matmul(x, y, *flags, output_type=output_type),
+            a,
+            b,
+            any(flags[::2]),
+            any(flags[1::2]),
+        )
     a, b = operators.operands(a, b)
     if output_type is not None:
         a, b = (converted(x, dtypes.as_dtype(output_type)) for x in (a, b))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from tailrace.api.values.ragged_tensor import RaggedTensor
 from tailrace.api.wrapping import as_tensor, elementwise, from_op, over_values, values_of, with_values
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
@@ -115,6 +116,7 @@ def reciprocal_no_nan(x: Any, name: str | None = None) -> Tensor:
     return divide_no_nan(1, as_tensor(x), name)
 
 
+@elementwise(1)
 def erfcinv(x: Any, name: str | None = None) -> Tensor:
     return multiply(ndtri(0.5 * as_tensor(x)), -(0.5**0.5), name)
 
@@ -137,6 +139,8 @@ def polyval(coeffs: Sequence[Any], x: Any, name: str | None = None) -> Tensor:
 
 def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Any:
     """IndexedSlices stay sparse."""
+    if isinstance(x, RaggedTensor):
+        return x.with_values(scalar_mul(scalar, x.values, name))
     values = values_of(x)
     scalar = convert_to_tensor(scalar, values.dtype)
     if scalar.dims != ():

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tailrace.api.math.reductions import reduce_all, reduce_max
-from tailrace.api.wrapping import as_index, as_tensor, from_op, reshaped
+from tailrace.api.wrapping import as_index, as_tensor, from_op, or_ragged, reshaped
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.naming import name_functions
@@ -21,7 +21,7 @@ unsorted_segment_sum, unsorted_segment_prod, unsorted_segment_max, unsorted_segm
 
 def _sums_and_counts(data: Any, segment_ids: Any, num_segments: Any) -> tuple[Tensor, Tensor]:
     """An empty segment counts as one."""
-    sums = unsorted_segment_sum(data, ids := as_tensor(segment_ids), num_segments)
+    sums = unsorted_segment_sum(as_tensor(data), ids := as_tensor(segment_ids), num_segments)
     counts = unsorted_segment_sum(
         raw.Fill(shape_of(ids), convert_to_tensor(1, sums.dtype)), ids, num_segments
     )
@@ -29,11 +29,13 @@ def _sums_and_counts(data: Any, segment_ids: Any, num_segments: Any) -> tuple[Te
     return sums, raw.Reshape(raw.Maximum(counts, 1), raw.ConcatV2([shape_of(counts), ones], 0))
 
 
+@or_ragged
 def unsorted_segment_mean(data: Any, segment_ids: Any, num_segments: Any, name: str | None = None) -> Tensor:
     sums, counts = _sums_and_counts(data, segment_ids, num_segments)
     return sums / counts
 
 
+@or_ragged
 def unsorted_segment_sqrt_n(
     data: Any, segment_ids: Any, num_segments: Any, name: str | None = None
 ) -> Tensor:

@@ -5,7 +5,16 @@ from typing import Any
 
 from tailrace.api.distribute.context import replica_count, standpoint
 from tailrace.api.math.reductions import reduce_sum
-from tailrace.api.wrapping import as_rows, as_tensor, as_value_error, from_op, length_of, moved_axis, reshaped
+from tailrace.api.wrapping import (
+    as_rows,
+    as_tensor,
+    as_value_error,
+    elementwise,
+    from_op,
+    length_of,
+    moved_axis,
+    reshaped,
+)
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.errors import invalid
@@ -57,6 +66,7 @@ def softmax_cross_entropy_with_logits(
     return converted(losses if scores.ndim == 2 else raw.Reshape(losses, shape_of(scores)[:-1]), logits.dtype)
 
 
+@elementwise(2)
 def sigmoid_cross_entropy_with_logits(
     labels: Any = None, logits: Any = None, name: str | None = None
 ) -> Tensor:

@@ -9,3 +9,4 @@ from tailrace.api.ragged.features import cross as cross
 from tailrace.api.ragged.features import cross_hashed as cross_hashed
 from tailrace.api.ragged.partitions import row_splits_to_segment_ids as row_splits_to_segment_ids
 from tailrace.api.ragged.partitions import segment_ids_to_row_splits as segment_ids_to_row_splits
+from tailrace.api.ragged.selection import stack_dynamic_partitions as stack_dynamic_partitions

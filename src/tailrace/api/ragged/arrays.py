@@ -11,6 +11,7 @@ from tailrace.api.ragged.partitions import (
     check_same_rows,
     count_rows,
     from_uniform_row_length,
+    positions_in_rows,
     rank,
     splits_of,
     take,
@@ -21,7 +22,7 @@ from tailrace.api.values.ragged_tensor import RaggedTensor
 from tailrace.api.wrapping import as_tensor, axis_of, static_value
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
-from tailrace.core.errors import InvalidArgumentError, UnimplementedError, invalid
+from tailrace.core.errors import InvalidArgumentError, invalid
 from tailrace.core.tensor import Operand
 
 
@@ -157,14 +158,32 @@ def gather(
     batch_dims += rank(indices) if batch_dims < 0 else 0
     axis = axis_of(batch_dims if axis is None else axis, rank(params), "gather")
     if axis > batch_dims:
-        cause = "with a ragged tensor, gather works only along the axis after the batch's"
-        raise UnimplementedError(cause, fix="use to_tensor first")
+        return _gather_along(with_levels(params, 1), indices, axis, batch_dims)
     if batch_dims:
         return _gather_in_rows(with_levels(as_ragged_or_tensor(params), 1), indices, batch_dims)
     if rank(indices) > 1:
         indices = indices if isinstance(indices, RaggedTensor) else with_levels(indices, rank(indices) - 1)
         return indices.with_values(gather(params, indices.values, name=name))
     return take(params, indices) if rank(indices) else take(params, indices[None]).values
+
+
+def _gather_along(params: RaggedTensor, indices: Any, axis: int, batch_dims: int) -> Any:
+    """Along an axis that comes later than the first after the batch's."""
+    if batch_dims > 1:
+        check_same_rows(params, indices := with_levels(indices, 1))
+        indices, batch_dims = indices.values, batch_dims - 1
+    elif batch_dims:
+        assert_equal(count_rows(params), count_rows(indices), "params and indices differ in their rows")
+        indices = take(indices, params.value_rowids())
+    elif axis == 1:
+        indices = take(expand_dims(indices, 0), raw.Fill([count_rows(params)], 0))
+        found = _gather_in_rows(params, indices, 1)
+        if params.ragged_rank > 1 or isinstance(indices, RaggedTensor) or not isinstance(found, RaggedTensor):
+            return found
+        return raw.Reshape(
+            found.flat_values, raw.ConcatV2([raw.Shape(indices), raw.Shape(params.values)[1:]], 0)
+        )
+    return params.with_values(gather(params.values, indices, None, axis - 1, batch_dims))
 
 
 def _gather_in_rows(params: RaggedTensor, indices: Any, batch_dims: int) -> Any:
@@ -176,9 +195,7 @@ def _gather_in_rows(params: RaggedTensor, indices: Any, batch_dims: int) -> Any:
         return indices.with_values(gather(params.values, indices.values, batch_dims=batch_dims - 1))
     assert_equal(count_rows(params), count_rows(indices), "params and indices differ in their rows")
     rows = merge_dims(indices, 1, -1).value_rowids()
-    offsets, lengths = wide(indices.flat_values), wide(take(params.row_lengths(), rows))
-    assert_equal((offsets >= 0) & (offsets < lengths), True, "an index is outside its row")
-    return indices.with_flat_values(take(params.values, wide(take(params.row_starts(), rows)) + offsets))
+    return indices.with_flat_values(take(params.values, positions_in_rows(params, rows, indices.flat_values)))
 
 
 def boolean_mask(data: Any, mask: Any, name: str | None = None) -> Any:

@@ -1,28 +1,17 @@
 """Functions of each element of ragged tensors, which broadcast against each other and against dense ones."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial, reduce
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 from tailrace.api.ragged.arrays import as_operand, expand_dims
 from tailrace.api.ragged.partitions import check_same_rows, count_rows, rank, take, with_levels
 from tailrace.api.values.ragged_tensor import RaggedTensor
 from tailrace.api.wrapping import as_tensor, static_value
-from tailrace.core import nest, registry
+from tailrace.core import nest, operators
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import invalid
 from tailrace.core.tensor import Tensor
-
-_OPS = """
-Abs Acos Acosh Add AddN AddV2 Asin Asinh Atan Atan2 Atanh BesselI0 BesselI0e BesselI1 BesselI1e BitwiseAnd
-BitwiseOr BitwiseXor Ceil CheckNumerics Cos Cosh DecodeBase64 Digamma DivNoNan Elu EncodeBase64 Equal Erf
-Erfc Erfinv Exp Expm1 Floor FloorDiv FloorMod Greater GreaterEqual Invert IsFinite IsInf IsNan LeftShift Less
-LessEqual Lgamma Log Log1p LogicalAnd LogicalNot LogicalOr Maximum Minimum Mul MulNoNan Ndtri Neg NextAfter
-NotEqual Pow RealDiv Reciprocal Relu Relu6 RightShift Rint Rsqrt SelectV2 Selu Sigmoid Sin Sinh Softplus
-Softsign Sqrt Square SquaredDifference StopGradient StringJoin Sub Substr Tan Tanh TruncateDiv TruncateMod
-Xdivy Xlog1py Xlogy
-"""
-_ELEMENTWISE = frozenset(_OPS.split())
 
 
 def map_flat_values(op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -69,6 +58,13 @@ def broadcast(function: Callable[..., Any], *operands: Any) -> Any:
     return model.with_values(broadcast(function, *parts))
 
 
+def paired_values(x: Any, y: Any) -> tuple[Tensor, Tensor]:
+    """Dense tensors that broadcast against each other as these do."""
+    found: list[tuple[Tensor, Tensor]] = []
+    broadcast(lambda a, b: found.append(operators.operands(a, b)), x, y)
+    return found[0]
+
+
 def _with_rank(x: Any, wanted: int) -> RaggedTensor:
     for _ in range(wanted - rank(x)):
         x = expand_dims(x, 0)
@@ -79,15 +75,6 @@ def _with_count(x: RaggedTensor, count: Tensor) -> RaggedTensor:
     if x.shape[0] is not None and x.shape[0] == static_value(count):
         return x
     return take(x, raw.Minimum(raw.Range(0, count, 1), count_rows(x) - 1))
-
-
-def apply_op(_: RaggedTensor, op_name: str, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
-    if op_name not in _ELEMENTWISE:
-        return NotImplemented
-    run = partial(getattr(raw, op_name), **attrs)
-    if registry.lookup(op_name).inputs[0].is_list:
-        return broadcast(lambda *values: run(values), *inputs[0])
-    return broadcast(run, *inputs)
 
 
 def apply_operator(name: str, operands: Sequence[Any]) -> Any:

@@ -15,7 +15,7 @@ from tailrace.core.naming import name_functions
 def _crossed(inputs: Any, **attrs: Any) -> RaggedTensor:
     if not isinstance(inputs, list | tuple):
         raise invalid(f"inputs must be a list, not a {type(inputs).__name__}", also=TypeError)
-    columns = [x if isinstance(x, SparseTensor) else as_operand(x) for x in inputs]
+    columns: list[Any] = [x if isinstance(x, SparseTensor) else as_operand(x) for x in inputs]
     order = "".join({RaggedTensor: "R", SparseTensor: "S"}.get(type(x), "D") for x in columns)
     ragged, sparse, dense = ([x for x, kind in zip(columns, order, strict=True) if kind == k] for k in "RSD")
     if any(x.ragged_rank != 1 for x in ragged):

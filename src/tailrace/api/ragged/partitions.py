@@ -65,16 +65,22 @@ def segment_ids_to_row_splits(
     return converted(splits_of(lengths), dtypes.as_dtype(out_type or ids.dtype))
 
 
-def from_row_splits(
-    values: Any, row_splits: Any, name: str | None = None, validate: bool = True
-) -> RaggedTensor:
+def checked_splits(row_splits: Any, validate: bool) -> Tensor:
     splits = _vector(row_splits, "row_splits")
     if splits.dims == (0,):
         raise invalid("row_splits is empty, but must start with 0")
     if validate:
-        ends = wide(raw.Pack([splits[0], splits[-1]]))
-        assert_equal(ends, [0, count_rows(values)], "the rows must cover the values exactly")
+        assert_equal(splits[0], 0, "the first row must start at 0")
         assert_non_negative(splits[1:] - splits[:-1], "a row's length must not be negative")
+    return splits
+
+
+def from_row_splits(
+    values: Any, row_splits: Any, name: str | None = None, validate: bool = True
+) -> RaggedTensor:
+    splits = checked_splits(row_splits, validate)
+    if validate:
+        assert_equal(wide(splits[-1]), count_rows(values), "the rows must cover the values exactly")
     return RaggedTensor.of_rows(values, splits)
 
 
@@ -164,6 +170,13 @@ def take(x: Any, rows: Tensor) -> Any:
         return raw.GatherV2(x, rows, 0)
     splits, positions = spans(raw.GatherV2(x.row_starts(), rows, 0), raw.GatherV2(x.row_limits(), rows, 0))
     return RaggedTensor.of_rows(take(x.values, positions), converted(splits, x.row_splits.dtype), x.widths[0])
+
+
+def positions_in_rows(x: RaggedTensor, rows: Tensor, offsets: Tensor) -> Tensor:
+    """Where among the values each offset into its row lies."""
+    offsets, lengths = wide(offsets), wide(take(x.row_lengths(), rows))
+    assert_equal((offsets >= 0) & (offsets < lengths), True, "an index is outside its row")
+    return wide(take(x.row_starts(), rows)) + offsets
 
 
 def check_same_rows(a: RaggedTensor, b: RaggedTensor) -> None:

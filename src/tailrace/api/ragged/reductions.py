@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from tailrace.api.arrays.creation import ones_like
 from tailrace.api.ragged.arrays import expand_dims
 from tailrace.api.ragged.partitions import count_rows, rank, spans, splits_of, take, wide
+from tailrace.api.ragged.selection import flattened_by, where
 from tailrace.api.values.ragged_tensor import RaggedTensor
 from tailrace.api.wrapping import axis_of, static_value
 from tailrace.core import dtypes
@@ -20,6 +22,35 @@ def _segments(op_name: str, x: Any, ids: Tensor, count: Any) -> Any:
     starts = take(splits, ids)
     values = _segments(op_name, x.values, spans(starts, starts + lengths)[1], splits[-1])
     return RaggedTensor.of_rows(values, converted(splits, x.row_splits.dtype))
+
+
+def by_segments(op_name: str, data: Any, segment_ids: Any, num_segments: Any) -> Any:
+    data, ids = flattened_by(data, segment_ids)
+    return _segments(op_name, data, ids, num_segments)
+
+
+def _sums_and_counts(data: Any, segment_ids: Any, num_segments: Any) -> tuple[Any, Any]:
+    data, ids = flattened_by(data, segment_ids)
+    return _segments("Sum", data, ids, num_segments), _segments("Sum", ones_like(data), ids, num_segments)
+
+
+def unsorted_segment_mean(data: Any, segment_ids: Any, num_segments: Any, name: str | None = None) -> Any:
+    sums, counts = _sums_and_counts(data, segment_ids, num_segments)
+    return sums / counts
+
+
+def unsorted_segment_sqrt_n(data: Any, segment_ids: Any, num_segments: Any, name: str | None = None) -> Any:
+    sums, counts = _sums_and_counts(data, segment_ids, num_segments)
+    return sums / raw.Sqrt(counts)
+
+
+def cumsum(x: Any, axis: Any, **direction: bool) -> Any:
+    if not isinstance(x, RaggedTensor):
+        return raw.Cumsum(x, axis, **direction)
+    if (axis := axis_of(axis, rank(x), "cumsum")) > 1:
+        return x.with_values(cumsum(x.values, axis - 1, **direction))
+    places = where(x.with_flat_values(raw.Fill([count_rows(x.flat_values)], True)))
+    return x.with_flat_values(raw.GatherNd(raw.Cumsum(x.to_tensor(), axis, **direction), places))
 
 
 def _along(op_name: str, x: Any, axis: int) -> Any:

@@ -10,8 +10,7 @@ import numpy as np
 from tailrace.api.control.graph_scopes import runnable
 from tailrace.api.values.composite import RaggedTensor, SparseTensor, spec_of
 from tailrace.api.values.tensor_spec import TensorSpec
-from tailrace.api.values.type_spec import TypeSpec as TypeSpec
-from tailrace.api.wrapping import as_tensor
+from tailrace.api.wrapping import as_tensor, formatted
 from tailrace.core import dtypes, nest, protos
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import invalid
@@ -110,16 +109,17 @@ def print(
         tensors: list[Any] = []
 
         def mark(leaf: Any) -> Any:
-            if isinstance(leaf, SparseTensor | RaggedTensor):
-                parts = nest.flatten(leaf)[0]
-                return _Text(f"{type(leaf).__name__}({', '.join(map(mark, parts))})")
-            if isinstance(leaf, Operand):
-                tensors.append(leaf)
-            return _Text(placeholder) if isinstance(leaf, Operand) else leaf
+            if isinstance(leaf, SparseTensor):
+                indices, values, sizes = map(mark, nest.flatten(leaf)[0])
+                return f"SparseTensor(indices={indices}, values={values}, shape={sizes})"
+            if not isinstance(leaf, Operand | RaggedTensor):
+                return leaf
+            tensors.append(leaf)
+            return _Text(placeholder)
 
         parts = (x if isinstance(x, str) else pprint.pformat(nest.map_leaves(mark, x, False)) for x in inputs)
         template = sep.join(parts)
-        text = raw.StringFormat(tensors, template=template, placeholder=placeholder, summarize=summarize)
+        text = formatted(template, tensors, placeholder, summarize)
     raw.PrintV2(text, output_stream=stream, end=end, name=name)
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tailrace.api.values import ragged_functions
+from tailrace.api.values import RaggedValue, ragged_functions
 from tailrace.api.values.sparse_tensor import Conversions, component
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dispatch import raw
@@ -30,7 +30,7 @@ class _RaggedFunction:
         return function if self._is_static else function.__get__(instance, owner)
 
 
-class RaggedTensor(nest.Composite):
+class RaggedTensor(RaggedValue):
     """Rows of different lengths: all the values, and where each row starts at each level, outermost first."""
 
     __array_priority__ = 100
@@ -63,6 +63,7 @@ class RaggedTensor(nest.Composite):
     from_nested_value_rowids = _RaggedFunction(is_static=True)
     from_tensor = _RaggedFunction(is_static=True)
     from_sparse = _RaggedFunction(is_static=True)
+    _from_row_partition = _RaggedFunction(is_static=True)
     to_tensor = _RaggedFunction()
     to_sparse = _RaggedFunction()
     bounding_shape = _RaggedFunction()
@@ -150,6 +151,9 @@ class RaggedTensor(nest.Composite):
     def with_row_splits_dtype(self, dtype: Any) -> "RaggedTensor":
         splits = [raw.Cast(x, DstT=dtype) for x in self.nested_row_splits]
         return RaggedTensor(self.given_values, splits, self.widths)
+
+    def consumers(self) -> list[Any]:
+        return list(dict.fromkeys(op for part in nest.flatten(self)[0] for op in part.consumers()))
 
     def to_list(self) -> list[Any]:
         flat = self.given_values

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any, Self
 
 from tailrace.api.values.type_spec import TypeSpec
@@ -79,7 +78,7 @@ class TensorSpec(TypeSpec):
     def most_specific_common_supertype(self, others: Sequence[Any]) -> "TensorSpec | None":
         if not all(isinstance(x, TensorSpec) and x.dtype is self.dtype for x in others):
             return None
-        shape = reduce(TensorShape.most_specific_compatible_shape, (x.shape for x in others), self.shape)
+        shape = self.shape.most_specific_common_supertype([x.shape for x in others])
         return TensorSpec(shape, self.dtype, self.name if all(x.name == self.name for x in others) else None)
 
     def __repr__(self) -> str:

@@ -1,0 +1,1 @@
+"""Users' own kinds of value, made of tensors, and the functions that they override."""
