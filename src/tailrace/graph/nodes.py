@@ -62,6 +62,7 @@ class Node:
     is_constant = False  # Whether a pass has found that it is computed from constants alone.
     promised_shapes: Mapping[int, Shape] = MappingProxyType({})  # by `set_shape`, for each slot
     hints: Mapping[str, Any] = MappingProxyType({})  # The AttrValues that only files need, such as `_class`.
+    origin: tuple[str, int] | None = None  # The file and line of the traced code that made it.
     library: Any = None  # If it was read from a NodeDef, where the names of functions in that are looked up.
 
     def __init__(
@@ -81,6 +82,7 @@ class Node:
     def copy(self, inputs: Sequence[Output] = ()) -> "Node":
         """A node that does the same to other inputs, and shares any state. It has no control edges yet."""
         copy = Node(self.name, self.op_name, inputs, self.shared_attrs)
+        copy.origin = self.origin
         if not (self.is_stub or (op := self.op).takes_functions):  # What is known need not be found again.
             copy.is_stub, copy.op, copy.effect, copy.functions = False, op, op.effect, []
             if "dtypes" in vars(self):

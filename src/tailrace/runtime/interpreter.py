@@ -114,7 +114,10 @@ class Interpreter:
                 if node in self._callees:
                     raise
                 given = [*map(unpacked, inputs(values))]
-                raise explain(error, node.op, node.attrs, given).at(node.place) from None
+                failure = explain(error, node.op, node.attrs, given).at(node.place)
+                if node.origin and not hasattr(failure, "__notes__"):
+                    failure.add_note('  traced at "{}", line {}'.format(*node.origin))
+                raise failure from None
             if is_single:
                 values[first] = result if type(result) is np.ndarray else as_value(result)
             else:

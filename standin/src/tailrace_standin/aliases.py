@@ -45,6 +45,8 @@ ALIASES = {
     "keras": "keras._tf_keras.keras",
     "__internal__.CompositeTensor": "tailrace.core.nest:Composite",
     "__internal__.FuncGraph": "tailrace.graph.build.tracing:Trace",
+    "__internal__.autograph.control_status_ctx": "tailrace.api.autograph.status:control_status_ctx",
+    "__internal__.autograph.tf_convert": "tailrace.api.autograph.conversion:tf_convert",
     "__internal__.distribute.interim.maybe_merge_call": f"{_STRATEGY}:maybe_merge_call",
     "__internal__.distribute.strategy_supports_no_merge_call": f"{_STRATEGY}:strategy_supports_no_merge_call",
     "__internal__.smart_cond.smart_cond": f"{_INTERNAL}:smart_cond",
@@ -58,6 +60,9 @@ ALIASES = {
     "python.eager.context.global_seed": "tailrace.api.random.seeds:global_seed",
     "python.framework.config.disable_op_determinism": f"{_INTERNAL}:disable_op_determinism",
     "python.framework.config.is_op_determinism_enabled": f"{_INTERNAL}:is_op_determinism_enabled",
+    "python.framework.convert_to_constants.convert_variables_to_constants_v2": (
+        "tailrace.saving.save.freezing:convert_variables_to_constants_v2"
+    ),
     "python.framework.ops.EagerTensor": f"{_INTERNAL}:EagerTensor",
     "python.ops.linalg.sparse.sparse_csr_matrix_ops": "tailrace.compat.csr_matrices",
     "python.trackable.data_structures.ListWrapper": f"{_INTERNAL}:ListWrapper",

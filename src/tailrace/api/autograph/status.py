@@ -42,7 +42,7 @@ class Options:
     @classmethod
     def of(cls, features: Any, recursive: bool = True) -> "Options":
         """`features` is None, one feature or several."""
-        given = [features] if isinstance(features, Feature | str) else list(features or ())
+        given: list[Any] = [features] if isinstance(features, Feature | str) else list(features or ())
         for feature in given:
             if not isinstance(feature, Feature):
                 raise invalid(f"{feature!r} is not an autograph.experimental.Feature")

@@ -4,7 +4,7 @@ import functools
 import inspect
 import weakref
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import copy_context
 from types import MethodType
 from typing import Any, Self
@@ -12,17 +12,31 @@ from typing import Any, Self
 from tailrace.api.autograph.conversion import explain, tf_convert
 from tailrace.api.autograph.status import DISABLED, ControlStatus, Options, Status
 from tailrace.api.distribute.context import Part, active_part
-from tailrace.api.functions.arguments import Pattern, conform, pattern_of
+from tailrace.api.functions.arguments import Pattern, conform, pattern_of, split_arguments
 from tailrace.api.functions.calls import CallCache, GraphCallable
-from tailrace.api.functions.concrete_function import ConcreteFunction, split_arguments
+from tailrace.api.functions.concrete_function import ConcreteFunction
+from tailrace.api.functions.function_type import FunctionType
 from tailrace.api.values.composite import Spec
-from tailrace.core import nest
-from tailrace.core.errors import InvalidArgumentError, OpError, listing
+from tailrace.core import nest, protos
+from tailrace.core.errors import InvalidArgumentError, OpError, invalid, listing
 from tailrace.core.process.locks import new_lock
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.tracing import Closure, Trace
 
+_HINTS = frozenset(
+    {
+        "api_implements",
+        "api_preferred_device",
+        "go_backwards",
+        "time_major",
+        "_implements",
+        "_noinline",
+        "_nospecialize",
+        "_XlaCompile",
+        "_XlaMustCompile",
+    }
+)
 _CONVERTING = ControlStatus(Status.ENABLED)
 
 
@@ -52,6 +66,7 @@ class Function(GraphCallable):
         input_signature: Sequence[Any] | None = None,
         reduce_retracing: bool = False,
         autograph: ControlStatus = _CONVERTING,
+        attributes: Mapping[str, Any] | None = None,
     ) -> None:
         if not callable(python_function):
             raise TypeError(f"{python_function!r} is not callable")
@@ -67,9 +82,25 @@ class Function(GraphCallable):
         self.name: str = getattr(python_function, "__name__", type(python_function).__name__)
         self.input_signature = None if input_signature is None else tuple(input_signature)
         self._reduce_retracing, self._autograph = reduce_retracing, autograph
+        self._attributes = attributes or {}
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
         self._traces = _Traces()
         self._call_cache = self._traces.call_cache
         self._of_instances: dict[int, _Traces] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has no traces, which hold the original's variables."""
+        return {
+            name: x
+            for name, x in vars(self).items()
+            if name not in ("_traces", "_call_cache", "_of_instances")
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_afresh()
 
     def __get__(self, instance: Any, owner: Any = None) -> Self:
         """As a method, it has traces of its own for each object, which last as long as the object."""
@@ -95,6 +126,11 @@ class Function(GraphCallable):
         traces = self._traces
         traces.signature = traces.signature or inspect.signature(self.python_function)
         return traces.signature
+
+    @property
+    def function_type(self) -> FunctionType:
+        declared = self.signature.bind_partial(*self.input_signature or ()).arguments
+        return FunctionType.of(self.signature, declared)
 
     def _match_and_call(self, args: Sequence[Any], kwargs: dict[str, Any], key: Hashable) -> Any:
         if self.runs_eagerly:
@@ -130,7 +166,7 @@ class Function(GraphCallable):
         """The function that traces `wrapper(body, args, kwargs)`, where `body` is this one's Python code."""
         if wrapper not in self._traces.enclosing:
             own, autograph = self.python_function, self._autograph
-            find = weakref.WeakMethod(own) if isinstance(own, MethodType) else lambda: own
+            find: Any = weakref.WeakMethod(own) if isinstance(own, MethodType) else lambda: own
 
             def enclosed(*args: Any, **kwargs: Any) -> Any:
                 return wrapper(tf_convert(find(), autograph, user_requested=True), args, kwargs)
@@ -191,7 +227,7 @@ class Function(GraphCallable):
             for known in list(traces.by_pattern):
                 if known.is_dead:
                     del traces.by_pattern[known]
-                elif self._reduce_retracing and known.differs_only_in_shapes(pattern):
+                elif self._reduce_retracing:
                     pattern = pattern.relaxed(known)
             if pattern in traces.by_pattern:
                 return traces.by_pattern[pattern]
@@ -206,6 +242,7 @@ class Function(GraphCallable):
                 ).also(ValueError)
             traces.count += 1
             concrete = ConcreteFunction(closure, self.signature, pattern)
+            concrete.attributes = self._attributes
             if not closure.belongs_to_a_graph:
                 traces.by_pattern[pattern] = concrete
                 self._call_cache.invalidate()  # The new trace may suit some of those calls better.
@@ -214,7 +251,7 @@ class Function(GraphCallable):
     def _run_python(self, pattern: Pattern, examples: Sequence[Tensor]) -> tuple[Closure, list[str]]:
         graph = Trace(self.name)
         created = graph.new_variables = []
-        pairs = zip(pattern.specs, pattern.names(), strict=True)
+        pairs = zip(pattern.specs, pattern.keywords(self.signature), strict=True)
         params = [graph.parameter(Static(spec.dtype, spec.shape.dims), name) for spec, name in pairs]
         graph.examples = {param.output: x for param, x in zip(params, examples, strict=False)}
         args, kwargs = split_arguments(self.signature, pattern.fill(params))
@@ -248,10 +285,12 @@ def function(
     autograph: bool = True,
     jit_compile: bool | None = None,
     reduce_retracing: bool = False,
-    *,
+    experimental_implements: Any = None,
     experimental_autograph_options: Any = None,
+    experimental_attributes: Mapping[str, Any] | None = None,
     experimental_relax_shapes: bool | None = None,
     experimental_compile: bool | None = None,
+    experimental_follow_type_hints: bool | None = None,
 ) -> Any:
     """Turn Python code into a graph that is compiled, as a decorator or a call.
 
@@ -259,12 +298,26 @@ def function(
     covers them; `reduce_retracing` makes lengths unknown once they have varied. Every function is
     compiled, whatever `jit_compile` says. With `autograph`, Python's `if`, `while` and `for` become part of
     the graph where they depend on a tensor.
+
+    `experimental_implements` and `experimental_attributes` are hints to other compilers, and only show in a
+    trace's `function_def`. The last three arguments are obsolete, as in TensorFlow.
     """
+    attributes = dict(experimental_attributes or {})
+    if unknown := [name for name in attributes if name not in _HINTS]:
+        raise invalid(
+            f"a function cannot have the attribute {listing(unknown)}", f"use {listing(sorted(_HINTS))}"
+        )
+    if experimental_implements is not None:
+        is_name = isinstance(experimental_implements, str)
+        attributes["_implements"] = (
+            experimental_implements if is_name else protos.AttrValue(func=experimental_implements)
+        )
     options = Options.of(experimental_autograph_options)
     decorate = functools.partial(
         Function,
         input_signature=input_signature,
         reduce_retracing=reduce_retracing or bool(experimental_relax_shapes),
         autograph=ControlStatus(Status.ENABLED, options) if autograph else DISABLED,
+        attributes=attributes,
     )
     return decorate if func is None else decorate(func)

@@ -86,6 +86,8 @@ class Replay:
             attrs = {**attrs, "_gradient": self.translating(attrs["_gradient"])}
         with entered(current().replace(device=node.device)) if node.device else nullcontext():
             outputs = dispatch.apply(BoundOp(node.op, attrs), inputs, node.name.rpartition("/")[2])
+        if node.origin and outputs and isinstance(made := outputs[0], SymbolicTensor):
+            made.output.node.origin = node.origin
         if node.role is OpRole.WHILE:  # What a loop leaves alone is the same tensor afterwards.
             pairs = zip(attrs["body"].results, attrs["body"].params, inputs, outputs, strict=True)
             return [before if original(result) == param else after for result, param, before, after in pairs]

@@ -11,10 +11,13 @@ with every call, so a tape sees them, and so a variable's handle stays the varia
 """
 
 import itertools
+import os
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -37,12 +40,21 @@ from tailrace.graph.effects import EffectOrder
 from tailrace.graph.inference import Deferred
 from tailrace.graph.nodes import Function, Node, Output, in_order, placeholder, placeholder_like
 
+_PACKAGE = __file__.removesuffix(os.path.join("graph", "build", "tracing.py"))
 _serials = itertools.count(1)
 
 
 def function_name(stem: str) -> str:
     """A legal name that no other function of this process has."""
     return f"__inference_{re.sub(r'[^A-Za-z0-9_]', '_', stem).removeprefix('__inference_')}_{next(_serials)}"
+
+
+def _calling_line() -> tuple[str, int] | None:
+    """That of the nearest caller outside tailrace."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
 class Trace(Graph):
@@ -96,6 +108,7 @@ class Trace(Graph):
 
     def added(self, node: Node) -> None:
         self._effects.append(node)
+        node.origin = _calling_line()
 
     def function(self, results: Sequence[Tensor]) -> Function:
         """Its parameters are the declared ones, and then the captures."""
@@ -215,7 +228,7 @@ class Closure:
         inputs = [*arguments, *self.captures]
         if isinstance(current().graph, Trace):
             # The results are new tensors, so that a tape can tell one from the argument that it passes on.
-            return [raw.Identity(x) for x in inline(self.function, inputs)]
+            return [raw.Identity(x, name="result") for x in inline(self.function, inputs)]
         if current().graph is None and self._fed:
             fed = [arguments[k]._array for k in self._fed if arguments[k].settled().owner is None]
             return with_fed_strings(lambda *_: dispatch.apply(self._call_op, inputs), fed, range(len(fed)))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tailrace.api.functions.arguments import Pattern, conform, pattern_of
 from tailrace.api.functions.calls import CallCache, GraphCallable
-from tailrace.api.functions.concrete_function import ConcreteFunction, split_arguments
+from tailrace.api.functions.concrete_function import ConcreteFunction
 from tailrace.api.functions.function import Function
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import nest, protos
@@ -71,14 +71,6 @@ def with_reordered_params(function: nodes.Function, order: Sequence[int]) -> nod
     return moved
 
 
-def saved_order(signature: inspect.Signature, pattern: Pattern) -> list[int]:
-    """The positions of the pattern's tensors, in the order in which a saved function takes them."""
-    marks = [TensorSpec(None) for _ in pattern.specs]
-    positions = {id(mark): k for k, mark in enumerate(marks)}
-    leaves = nest.flatten(split_arguments(signature, pattern.fill(marks)))[0]
-    return [positions[id(leaf)] for leaf in leaves if id(leaf) in positions]
-
-
 class _SavedClosure(Closure):
     shapes: Sequence[Shape]  # of the results, as saved, which may say more than inference finds
     resume_setup: Callable[[], None]  # An op that the model's tables were waiting for may have arrived.
@@ -134,8 +126,12 @@ class LoadedConcreteFunction(ConcreteFunction, Fallback):
     def structured_input_signature(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return self._bound.args, self._bound.kwargs
 
-    @cached_property
+    @property
     def structured_outputs(self) -> Any:
+        return self.output_specs
+
+    @cached_property
+    def output_specs(self) -> Any:
         described = structures.decode(self.saved.output_signature)
         return (
             [TensorSpec(None, x.dtype) for x in self.body.results] or None if described is None else described
@@ -144,8 +140,8 @@ class LoadedConcreteFunction(ConcreteFunction, Fallback):
     @cached_property
     def closure(self) -> Closure:  # type: ignore[override]
         captures = list(map(self.loaded.reviver.tensor, self.saved.bound_inputs))
-        order, specs = saved_order(self.signature, self.pattern), self.pattern.specs
-        leaves, structure = nest.flatten(structures.expanded(self.structured_outputs))
+        order, specs = self.pattern.call_order(self.signature), self.pattern.specs
+        leaves, structure = nest.flatten(structures.expanded(self.output_specs))
         results = [leaf for leaf in leaves if isinstance(leaf, TensorSpec)]
         check_types(self.body, [*(specs[k] for k in order), *captures], results)
         function = with_reordered_params(self.body, sorted(range(len(order)), key=order.__getitem__))
@@ -155,22 +151,13 @@ class LoadedConcreteFunction(ConcreteFunction, Fallback):
         closure.resume_setup = self.loaded.session.resume_setup
         return closure
 
-    def tensors_of(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
-        """One that is an object of its own also takes its tensors flat, by position or by keyword."""
-        try:
-            return super().tensors_of(args, kwargs)
-        except TypeError:
-            keywords = list(self.bare.argument_keywords) if self.bare else []
-            order = saved_order(self.signature, self.pattern)
-            if not order or len(keywords) != len(order) or len(args) > len(order):
-                raise
-            if sorted(kwargs) != sorted(keywords[len(args) :]):
-                raise
-        given, names = (
-            dict(zip(keywords, args, strict=False)) | kwargs,
-            dict(zip(order, keywords, strict=True)),
-        )
-        return [conform(names[k], given[names[k]], spec) for k, spec in enumerate(self.pattern.specs)]
+    @cached_property
+    def keywords(self) -> list[str]:
+        saved = list(self.bare.argument_keywords) if self.bare else []
+        order = self.pattern.call_order(self.signature)
+        if len(saved) != len(order):
+            return self.pattern.keywords(self.signature)
+        return [name for _, name in sorted(zip(order, saved, strict=True))]
 
 
 def check_types(function: nodes.Function, takes: Sequence[Any], gives: Sequence[Any]) -> None:

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tailrace.api.functions.concrete_function import ConcreteFunction
+from tailrace.api.functions.wrapped_function import WrappedFunction, wrap_function
+from tailrace.api.graph_util import import_graph_def
 from tailrace.api.state.asset import AssetPath
 from tailrace.core import dtypes, protos
-from tailrace.core.errors import InvalidArgumentError, UnimplementedError
+from tailrace.core.errors import InvalidArgumentError, UnimplementedError, invalid
 from tailrace.core.opdef import OpRole
 from tailrace.core.resources import VariableState
 from tailrace.core.static import Static
@@ -36,7 +39,30 @@ def freeze(function: Any) -> protos.GraphDef:
     concrete = serving.wrapped(
         "frozen", function._loaded_from.default_signature if isinstance(function, Model) else function
     )
-    closure, inputs = concrete.closure, serving.keywords(concrete)
+    outputs = ["_".join(map(str, path)) for path in concrete.closure.structure.paths()]
+    return _frozen(concrete, concrete.keywords, outputs)
+
+
+def convert_variables_to_constants_v2(
+    func: Any, lower_control_flow: bool = True, aggressive_inlining: bool = False
+) -> WrappedFunction:
+    """A concrete function or signature as one without variables, which takes and gives its tensors flat.
+
+    Branches and loops stay functions, and calls are inlined, whatever the two hints say.
+    """
+    if (concrete := serving.one_trace(func)) is None:
+        raise invalid(f"{func!r} is not a concrete function", fix="pass the result of get_concrete_function")
+    order, inputs = concrete.pattern.call_order(concrete.signature), [*map(as_node_name, concrete.keywords)]
+    outputs = [f"Identity_{k}" if k else "Identity" for k in range(len(concrete.closure.function.results))]
+    graph_def = _frozen(concrete, inputs, outputs)
+    whole = wrap_function(lambda: import_graph_def(graph_def, name=""), [])
+    return whole.prune([f"{inputs[k]}:0" for k in order], [f"{name}:0" for name in outputs])
+
+
+def _frozen(
+    concrete: ConcreteFunction, inputs: Sequence[str], output_names: Sequence[str]
+) -> protos.GraphDef:
+    closure = concrete.closure
     fed = [
         placeholder(name, x.dtype, x.shape.dims)
         for name, x in zip(inputs, concrete.pattern.specs, strict=True)
@@ -45,8 +71,8 @@ def freeze(function: Any) -> protos.GraphDef:
     held = [*[None] * len(fed), *map(_held_by, closure.captures)]
     frozen = _Freezer(arguments, held).run(closure.function, arguments)
     outputs = [
-        new_node("_".join(map(str, path)), "Identity", [x], frozen.targets, T=x.dtype)
-        for path, x in zip(closure.structure.paths(), frozen.results, strict=True)
+        new_node(name, "Identity", [x], frozen.targets, T=x.dtype)
+        for name, x in zip(output_names, frozen.results, strict=True)
     ]
     ends = [*(x.node for x in fed), *outputs]
     nodes, names = in_order(ends), Names()

@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from tailrace.api.functions.concrete_function import ConcreteFunction, split_arguments
+from tailrace.api.functions.arguments import split_arguments
+from tailrace.api.functions.concrete_function import ConcreteFunction
 from tailrace.api.state.variable import Variable
 from tailrace.api.values.composite import spec_of
 from tailrace.api.values.tensor_spec import TensorSpec
@@ -67,7 +68,7 @@ class SavedLibrary(Exporter):
                 captures = list(map(concrete.loaded.reviver.get, saved.bound_inputs))
             else:
                 function, arguments, captures = _as_saved(concrete)
-                takes, gives = structures.encode(arguments), structures.encode(concrete.structured_outputs)
+                takes, gives = structures.encode(arguments), structures.encode(concrete.output_specs)
             self._saved[concrete] = self._describe(function, takes, gives, captures)
         return self._saved[concrete]
 

@@ -27,7 +27,7 @@ from tailrace.formats.publishing import write_saved_model
 from tailrace.formats.tensors import encode_shape, encode_tensor
 from tailrace.graph.proto.library import GRAPH_DEF_VERSION
 from tailrace.saving import structures
-from tailrace.saving.load.functions import LoadedConcreteFunction, LoadedFunction, saved_order
+from tailrace.saving.load.functions import LoadedConcreteFunction, LoadedFunction
 from tailrace.saving.load.loaded_graph import INIT_SIGNATURE
 from tailrace.saving.load.signatures import Signatures
 from tailrace.saving.objects import OBJECT_GRAPH_KEY, ObjectNode, state_of
@@ -175,10 +175,8 @@ class _Writer:
         if isinstance(concrete, LoadedConcreteFunction) and concrete.bare:
             proto.CopyFrom(concrete.bare)
         else:
-            names = serving.keywords(concrete)
-            proto.argument_keywords.extend(
-                names[k] for k in saved_order(concrete.signature, concrete.pattern)
-            )
+            names = concrete.pattern.keywords(concrete.signature)
+            proto.argument_keywords.extend(names[k] for k in concrete.pattern.call_order(concrete.signature))
             is_signature = any(concrete is x for x in self.view.signatures.values())
             proto.allowed_positional_arguments = 0 if is_signature and len(names) > 1 else len(names)
             proto.function_spec.CopyFrom(_function_spec(concrete.signature))
@@ -290,7 +288,7 @@ class _Writer:
             definition.inputs[name].CopyFrom(serving.tensor_info(spec, [f"{fed[-1]}:0"]))
         call = self._call("StatefulPartitionedCall", self.library.add_concrete(concrete), *fed)
         results = (f"{call}:{slot}" for slot in range(len(concrete.closure.function.results)))
-        for name, spec in sorted(concrete.structured_outputs.items()):
+        for name, spec in sorted(concrete.output_specs.items()):
             definition.outputs[name].CopyFrom(
                 serving.tensor_info(spec, list(islice(results, len(components(spec)))))
             )

@@ -6,8 +6,8 @@ from typing import Any
 
 from tailrace.api.distribute.context import undistributed
 from tailrace.api.distribute.values import is_replica_copy
-from tailrace.api.functions.arguments import Same
-from tailrace.api.functions.concrete_function import ConcreteFunction, split_arguments
+from tailrace.api.functions.arguments import Same, split_arguments
+from tailrace.api.functions.concrete_function import ConcreteFunction
 from tailrace.api.functions.function import Function
 from tailrace.api.state.trackable import StoredState, Trackable
 from tailrace.api.state.variable import Variable

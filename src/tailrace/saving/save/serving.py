@@ -1,7 +1,6 @@
 """Signatures, as a server calls them: tensors by name in, and tensors by name out."""
 
 from collections.abc import Mapping, Sequence
-from inspect import Parameter
 from typing import Any
 
 from tailrace.api.functions.concrete_function import ConcreteFunction
@@ -16,7 +15,6 @@ from tailrace.core.errors import InvalidArgumentError, OpError, invalid, listing
 from tailrace.core.tensor import Operand
 from tailrace.formats.tensors import encode_shape
 from tailrace.saving import structures
-from tailrace.saving.load.functions import saved_order
 from tailrace.saving.load.loaded_graph import INTERNAL_SIGNATURES
 from tailrace.saving.load.model import DEFAULT_SIGNATURE
 from tailrace.saving.load.signatures import Signature
@@ -41,30 +39,6 @@ def one_trace(function: Any) -> ConcreteFunction | None:
     return function if isinstance(function, ConcreteFunction) else None
 
 
-def _tensor_leaves(concrete: ConcreteFunction) -> list[tuple[TensorSpec, Sequence[Any]]]:
-    """Each tensor that it takes, with the path to it from a parameter's name."""
-    pairs = zip(concrete.pattern.leaves, concrete.pattern.structure.paths(), strict=True)
-    return [(leaf, path) for leaf, path in pairs if isinstance(leaf, TensorSpec)]
-
-
-def keywords(concrete: ConcreteFunction) -> list[str]:
-    """A name for each tensor that it takes, in the pattern's order: its spec's, or else its parameter's."""
-    names = []
-    for leaf, (parameter, *steps) in _tensor_leaves(concrete):
-        kind = concrete.signature.parameters[parameter].kind
-        if kind in (Parameter.VAR_KEYWORD, Parameter.VAR_POSITIONAL):
-            parameter = steps[0] if kind is Parameter.VAR_KEYWORD else f"{parameter}_{steps[0]}"
-        names.append(leaf.name or parameter)
-    counts = dict.fromkeys(names, 0)
-    for position in saved_order(concrete.signature, concrete.pattern):
-        name = stem = names[position]
-        while counts[stem] and name in counts:
-            name = f"{stem}_{counts[stem]}"
-            counts[stem] += name in counts
-        names[position], counts[name], counts[stem] = name, counts.get(name, 0), counts[stem] + 1
-    return names
-
-
 def wrapped(key: str, function: Any) -> ConcreteFunction:
     """It takes each tensor by keyword, and gives a flat dict."""
     try:
@@ -73,7 +47,7 @@ def wrapped(key: str, function: Any) -> ConcreteFunction:
                 f"{function!r} does not say what it takes",
                 fix="give a function that has an input_signature, or the result of get_concrete_function",
             )
-        names, specs = keywords(concrete), concrete.pattern.specs
+        names, specs = concrete.pattern.keywords(concrete.signature), concrete.pattern.specs
         if any(spec.dtype is dtypes.resource for spec in specs):
             raise InvalidArgumentError("it takes a variable, which no caller could send")
 
@@ -115,10 +89,9 @@ def defaults_of(function: Any) -> Mapping[str, Array]:
         return function.defaults
     if not isinstance(function, Function) or (concrete := one_trace(function)) is None:
         return {}
-    found = {
-        name: concrete.signature.parameters[path[0]].default
-        for name, (_, path) in zip(keywords(concrete), _tensor_leaves(concrete), strict=True)
-    }
+    pattern, signature = concrete.pattern, concrete.signature
+    pairs = zip(pattern.keywords(signature), pattern.paths(signature), strict=True)
+    found = {name: getattr(signature.parameters.get(path[0]), "default", None) for name, path in pairs}
     return {name: x.as_tensor()._array for name, x in found.items() if isinstance(x, Operand)}
 
 

@@ -123,14 +123,14 @@ def choose(test: Any, body: Thunk, orelse: Thunk) -> Any:
 
 
 def and_(value: Any, following: Thunk, *rest: Thunk) -> Any:
-    go_on = (lambda: and_(following(), *rest)) if rest else following
+    go_on: Thunk = (lambda: and_(following(), *rest)) if rest else following
     if is_staged(value):
         return _chosen(_truth(value), go_on, lambda: value, "`and`")
     return value and go_on()
 
 
 def or_(value: Any, following: Thunk, *rest: Thunk) -> Any:
-    go_on = (lambda: or_(following(), *rest)) if rest else following
+    go_on: Thunk = (lambda: or_(following(), *rest)) if rest else following
     if is_staged(value):
         return _chosen(_truth(value), lambda: value, go_on, "`or`")
     return value or go_on()

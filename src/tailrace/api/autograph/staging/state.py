@@ -65,7 +65,7 @@ class Variable(Place):
 
 class _Part(Place):
     def __init__(self, text: str, reach: Callable[[], tuple[Any, Any]]) -> None:
-        self.label, self._owner, self._key = repr(text), UNBOUND, None
+        self.label, self._owner, self._key = repr(text), UNBOUND, UNBOUND
         # The code that assigns to it may be guarded against this.
         with suppress(NameError, AttributeError, LookupError, TypeError):
             self._owner, self._key = reach()
