@@ -5,6 +5,7 @@ from tailrace.api import audio as audio
 from tailrace.api import autograph as autograph
 from tailrace.api import bitwise as bitwise
 from tailrace.api import collectives as collectives
+from tailrace.api import data as data
 from tailrace.api import debugging as debugging
 from tailrace.api import dtypes as dtypes
 from tailrace.api import eager as eager
@@ -108,6 +109,7 @@ from tailrace.api.control.mapping import map_fn as map_fn
 from tailrace.api.control.mapping import scan as scan
 from tailrace.api.control.mapping import vectorized_map as vectorized_map
 from tailrace.api.control.tensor_array import TensorArray as TensorArray
+from tailrace.api.data.optional import OptionalSpec as OptionalSpec
 from tailrace.api.debugging import Assert as Assert
 from tailrace.api.debugging import assert_equal as assert_equal
 from tailrace.api.debugging import assert_greater as assert_greater
