@@ -14,7 +14,14 @@ import numpy as np
 from tailrace.api.values import RaggedValue, ragged_functions
 from tailrace.api.values.composite import RaggedTensor, SparseTensor
 from tailrace.core import dtypes, nest, shapes
-from tailrace.core.dispatch import convert_to_tensor, converted, execute_grouped, function_for, raw
+from tailrace.core.dispatch import (
+    convert_to_tensor,
+    converted,
+    execute_grouped,
+    function_for,
+    raw,
+    takes_default_dtype,
+)
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError, invalid, listing
 from tailrace.core.registry import lookup
 from tailrace.core.scope import current
@@ -117,6 +124,8 @@ def as_index(value: Any) -> Tensor:
     elif isinstance(value, RaggedValue):  # The op that refuses it lets it take over.
         return cast(Tensor, value)
     tensor = as_tensor(value)
+    if tensor.dtype not in (dtypes.int32, dtypes.int64) and takes_default_dtype(value):
+        return convert_to_tensor(value, dtypes.int32)
     return index_constant(()) if tensor.dims == (0,) and not tensor.dtype.is_integer else tensor
 
 

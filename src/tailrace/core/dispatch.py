@@ -151,7 +151,7 @@ def _first_tensor(value: Any, depth: int) -> Any:
 
 
 def _convert(op: OpDef, arguments: Sequence[Any], attrs: Attrs) -> list[list[Any]]:
-    """Make tensors of plain values, which take their type from the tensors beside them."""
+    """Make tensors of plain values, which take the type of the tensors beside them, or else of the first."""
     groups = [list(x) if a.is_list else [x] for a, x in zip(op.inputs, arguments, strict=True)]
     beside: dict[Any, Any] = dict(attrs)
     plain = []
@@ -164,10 +164,9 @@ def _convert(op: OpDef, arguments: Sequence[Any], attrs: Attrs) -> list[list[Any
             else:
                 values[k] = value.as_tensor()
                 beside.setdefault(argument.type, value.dtype)
-    known = dict(beside) if plain else beside
     for argument, values, k in plain:
-        values[k] = _plain_input(op, argument, values[k], beside if hasattr(values[k], "dtype") else known)
-        known.setdefault(argument.type, values[k].dtype)
+        values[k] = _plain_input(op, argument, values[k], beside)
+        beside.setdefault(argument.type, values[k].dtype)
     return groups
 
 
@@ -178,9 +177,18 @@ def _plain_input(op: OpDef, argument: Argument, value: Any, known: Attrs) -> Ten
         return _to_tensor(value, None)
     if argument.type in known:
         return _to_tensor(value, dtypes.as_dtype(known[argument.type]))
-    tensor, default = _to_tensor(value, None), op.attrs[argument.type].default
-    is_untyped = not hasattr(value, "dtype") and 0 in (tensor.dims or ())
-    return _to_tensor(value, default) if is_untyped and isinstance(default, DType) else tensor
+    tensor, attr = _to_tensor(value, None), op.attrs[argument.type]
+    if not isinstance(attr.default, DType):
+        return tensor
+    if not hasattr(value, "dtype") and 0 in (tensor.dims or ()):
+        return _to_tensor(value, attr.default)
+    is_unfit = attr.choices is not None and tensor.dtype not in attr.choices
+    return _to_tensor(value, attr.default) if is_unfit and takes_default_dtype(value) else tensor
+
+
+def takes_default_dtype(value: Any) -> bool:
+    """Whether TensorFlow casts it to an argument's default dtype, if the op does not take its own."""
+    return isinstance(value, np.ndarray | np.generic) or _first_tensor(value, _DEEPEST_LIST) is not None
 
 
 def _on_composites(op: OpDef, arguments: Sequence[Any], attrs: Attrs) -> Any:

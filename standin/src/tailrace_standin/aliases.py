@@ -55,6 +55,7 @@ ALIASES = {
     "__internal__.tracking.no_automatic_dependency_tracking": "tailrace.api.state.trackable:without_tracking",
     "__internal__.types.Tensor": "tailrace.core.tensor:TensorLike",
     "compiler.tf2xla.python.xla.dynamic_update_slice": f"{_INTERNAL}:dynamic_update_slice",
+    "python.eager.context._reset_context": "tailrace.public.config.devices:forget_logical_devices",
     "python.eager.context.async_wait": f"{_INTERNAL}:async_wait",
     "python.eager.context.context": f"{_INTERNAL}:EagerContext",
     "python.eager.context.global_seed": "tailrace.api.random.seeds:global_seed",

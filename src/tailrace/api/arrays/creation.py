@@ -61,7 +61,10 @@ def range(
     start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name: str | None = "range"
 ) -> Tensor:
     """As Python's. Without a dtype, it is the widest of the arguments'."""
-    return raw.Range(*range_bounds(start, limit, delta, dtype), name=name)
+    bounds = range_bounds(start, limit, delta, dtype)
+    if (wanted := bounds[0].dtype).is_integer and wanted not in _RANGE_TYPES:  # The op lacks these.
+        return converted(raw.Range(*(converted(x, dtypes.int64) for x in bounds)), wanted, name)
+    return raw.Range(*bounds, name=name)
 
 
 def range_bounds(start: Any, limit: Any, delta: Any, dtype: Any) -> list[Tensor]:

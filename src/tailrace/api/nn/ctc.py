@@ -22,18 +22,41 @@ def ctc_loss(
     name: str | None = None,
 ) -> Tensor:
     """The negative log probability of each row of labels. `unique` is a hint that changes no result."""
-    x = as_tensor(logits) if logits_time_major else raw.Transpose(logits, [1, 0, 2])
+    given = as_tensor(logits) if logits_time_major else raw.Transpose(logits, [1, 0, 2])
+    x = converted(given, dtypes.float32) if given.dtype.size == 2 else given
+    lengths, blank = converted(as_tensor(logit_length), dtypes.int32), (blank_index or 0) % length_of(x, 2)
     if not isinstance(labels, SparseTensor):
-        dense = as_tensor(labels)
-        indices = raw.Where(sequence_mask(label_length, length_of(dense, 1)))
-        labels = SparseTensor(indices, raw.GatherNd(dense, indices), raw.Shape(dense, out_type=dtypes.int64))
+        dense = converted(as_tensor(labels), dtypes.int32)
+        loss = _loss_of_dense_labels(dense, label_length, x, lengths, blank)
     elif blank_index is None:
         raise invalid("sparse labels need a blank_index")
+    else:
+        loss = _loss_of_sparse_labels(labels, x, lengths, blank)
+    return raw.Identity(converted(loss, given.dtype), name=name)
+
+
+def _loss_of_sparse_labels(labels: SparseTensor, x: Tensor, lengths: Tensor, blank: Any) -> Tensor:
     # The op's blank is the last class.
-    blank = (blank_index or 0) % length_of(x, 2)
     x = raw.ConcatV2([x[..., :blank], x[..., blank + 1 :], x[..., blank : blank + 1]], 2)
-    ids, lengths = (converted(as_tensor(part), dtypes.int32) for part in (labels.values, logit_length))
-    return raw.CTCLoss(x, labels.indices, ids - converted(ids >= blank, dtypes.int32), lengths, name=name)[0]
+    ids = converted(labels.values, dtypes.int32)
+    return raw.CTCLoss(x, labels.indices, ids - converted(ids >= blank, dtypes.int32), lengths)[0]
+
+
+def _loss_of_dense_labels(labels: Tensor, counts: Any, x: Tensor, lengths: Tensor, blank: Any) -> Tensor:
+    """Unlike sparse labels, a row may be empty, and the blank's number may be among its labels."""
+    counts, classes = converted(as_tensor(counts), dtypes.int32), length_of(x, 2)
+    # As in TensorFlow, that label stands for the class before the blank, if there is one.
+    labels = raw.SelectV2(raw.Equal(labels, blank), raw.Maximum(labels - 1, 0), labels)
+    # The op's blank is one more class, a copy of ours. Alone in a row, it means that there are no labels.
+    labels = raw.SelectV2(raw.Equal(counts, 0)[:, None], classes, raw.Pad(labels, [[0, 0], [0, 1]]))
+    indices = raw.Where(sequence_mask(raw.Maximum(counts, 1), length_of(labels, 1)))
+    scores = raw.LogSoftmax(x)
+    blanks = scores[..., blank]
+    scores = raw.ConcatV2([scores, blanks[..., None]], 2)
+    loss = raw.CTCLoss(scores, indices, raw.GatherNd(labels, indices), lengths)[0]
+    # With the copy, each step's probabilities add up to 1 + the blank's, which the op has divided by.
+    is_live = raw.Range(0, length_of(x, 0), 1)[:, None] < lengths
+    return loss - raw.Sum(raw.SelectV2(is_live, raw.Softplus(blanks), 0), 0)
 
 
 def ctc_greedy_decoder(

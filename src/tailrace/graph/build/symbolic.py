@@ -61,6 +61,11 @@ class SymbolicTensor(Tensor):
         except InvalidArgumentError as error:
             raise error.also(AttributeError) from None  # In TensorFlow, it lacks the method.
 
+    def _item(self) -> Any:
+        """We know more constants than TensorFlow, and code may call `int` on any that it is told of."""
+        known = self.static.value
+        return super()._item() if known is None else Tensor(known, self.dtype)._item()
+
     def escaped(self) -> InvalidArgumentError:
         return InvalidArgumentError(
             f"tensor {self.name!r} belongs to {self.graph}, and has no value outside it",

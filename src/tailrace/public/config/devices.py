@@ -91,6 +91,14 @@ def set_logical_device_configuration(
         _configurations[device] = wanted
 
 
+def forget_logical_devices() -> None:
+    """Go back to one CPU, which may be split anew. Tensors and variables on the others are lost."""
+    DEFAULT_CONTEXT.wait()
+    DEFAULT_CONTEXT.set_cpu_count(1)
+    DEFAULT_CONTEXT.is_in_use = False
+    _configurations.clear()
+
+
 def get_soft_device_placement() -> bool:
     return active().context.soft_placement
 
