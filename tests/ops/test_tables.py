@@ -29,7 +29,7 @@ NOT_NATIVE = {
         scattering-bools_are_ored shaping-bitcast_scalar_to_bytes shaping-bitcast_bytes_to_scalar
         window_gradients-max_of_integers xla-update_bools shaping-bitcast_empty
         ragged-range_gathers_rounding segments-integer_mean_truncates segments-sum_wraps
-        segments-lookup_integers resampling-nearest_grad_integers
+        segments-lookup_integers resampling-nearest_grad_integers warping-transform_integers_truncate
     """,
     "or these attributes": """
         arithmetic-cast_truncate_to_single arithmetic-cast_truncate_to_half
@@ -42,7 +42,7 @@ NOT_NATIVE = {
     """,
     "or these shapes": """
         losses-no_rows losses-sparse_no_rows patches-rates_wider_than_the_image random-counter_too_long
-        window_gradients-batch_norm_no_images ragged-gather_by_scalar
+        window_gradients-batch_norm_no_images ragged-gather_by_scalar warping-crop_no_boxes
     """,
     "native code meets a NaN or an index out of range, and hands over": """
         gathering-gather_empty_*_unchecked gathering-nd_ignores_misses reductions-Arg*_passes_over_nan

@@ -16,7 +16,7 @@ from tailrace.api.functions.arguments import Pattern, conform, pattern_of, split
 from tailrace.api.functions.calls import CallCache, GraphCallable
 from tailrace.api.functions.concrete_function import ConcreteFunction
 from tailrace.api.functions.function_type import FunctionType
-from tailrace.api.values.composite import Spec
+from tailrace.api.values.type_spec import TypeSpec
 from tailrace.core import nest, protos
 from tailrace.core.errors import InvalidArgumentError, OpError, invalid, listing
 from tailrace.core.process.locks import new_lock
@@ -72,7 +72,7 @@ class Function(GraphCallable):
             raise TypeError(f"{python_function!r} is not callable")
         if input_signature is not None and not (
             isinstance(input_signature, list | tuple)
-            and all(isinstance(leaf, Spec) for leaf in nest.flatten(input_signature)[0])
+            and all(isinstance(leaf, TypeSpec) for leaf in nest.flatten(input_signature)[0])
         ):
             raise TypeError(
                 f"input_signature must be a list of TensorSpecs, perhaps nested: {input_signature!r}"

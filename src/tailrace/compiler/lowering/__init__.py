@@ -37,6 +37,7 @@ from tailrace.compiler.lowering import (  # noqa: F401  (Importing them register
     text,
     unicode,
     variables,
+    warping,
     window_gradients,
     windows,
 )

@@ -34,7 +34,7 @@ def _positions(node: Node, size_in: int, size_out: int) -> View:
     return View(dtypes.float32, (size_out,), element)
 
 
-def _table(b: Builder, dtype: DType, shape: Sequence[int], element: Element) -> View:
+def kept_table(b: Builder, dtype: DType, shape: Sequence[int], element: Element) -> View:
     """It is kept in memory, since every row of the image reads it."""
     table = b.compute(dtype, shape, lambda i: expr.cast(element(i), dtype))
     if table.buffer:
@@ -44,7 +44,7 @@ def _table(b: Builder, dtype: DType, shape: Sequence[int], element: Element) -> 
 
 def _nearest_sources(b: Builder, node: Node, size_in: int, size_out: int) -> View:
     positions, shift = _positions(node, size_in, size_out), 0.5 * node.attrs["align_corners"]
-    return _table(
+    return kept_table(
         b, dtypes.int64, positions.shape, lambda i: expr.cast(positions.at(i), dtypes.float64) + shift
     )
 
@@ -55,7 +55,7 @@ def _bilinear_sources(b: Builder, node: Node, size_in: int, size_out: int) -> li
 
     def table(dtype: DType, of: Callable[[Expr], Expr]) -> View:
         shift = 0.5 * node.attrs["half_pixel_centers"]
-        return _table(b, dtype, positions.shape, lambda i: of(positions.at(i) - shift))
+        return kept_table(b, dtype, positions.shape, lambda i: of(positions.at(i) - shift))
 
     return [
         table(dtypes.int64, lambda x: expr.call("floor", x)),
@@ -161,8 +161,8 @@ def _bicubic_taps(b: Builder, node: Node, image: View, axis: int) -> tuple[View,
             return weight(*i)
         return weight(*i) / scalar.fold("add", [weight(ZERO + tap, i[1]) for tap in range(4)])
 
-    firsts = _table(b, dtypes.int64, positions.shape, lambda i: below(i[0]) - 1)
-    return firsts, _table(b, dtypes.float32, (4, *positions.shape), share)
+    firsts = kept_table(b, dtypes.int64, positions.shape, lambda i: below(i[0]) - 1)
+    return firsts, kept_table(b, dtypes.float32, (4, *positions.shape), share)
 
 
 def _filtered(b: Builder, node: Node, image: View, axis: int) -> View:
