@@ -17,7 +17,7 @@ from tailrace.graph.passes.reachability import needed, reachable
 from tailrace.graph.passes.rewrites import rewrite, rewrite_for_replay
 
 MAX_NODES = 1_000_000
-MAX_NESTING = 50
+MAX_NESTING = 64  # Keras's `associative_scan` nests 51 branches.
 
 
 def prepare(
