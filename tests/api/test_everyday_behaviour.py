@@ -169,7 +169,7 @@ def test_what_is_not_implemented_is_refused():
     with pytest.raises(tr.errors.UnimplementedError, match="ThreeFry"):
         tr.random.stateless_normal([1], [1, 2], alg="threefry")
     with pytest.raises(TypeError, match="dense tensor, not a RaggedTensor"):
-        tr.cumsum(tr.ragged.range([2]))
+        tr.math.cumprod(tr.ragged.range([2]))
 
 
 def test_set_seed_waits_for_queued_ops():

@@ -30,6 +30,7 @@ class Ops(NamedTuple):
     maximum: Callable[..., Any]
     remainder: Callable[..., Any]
     fma: Callable[..., Any]
+    floor: Callable[..., Any]
     exp: Callable[..., Any]
     log: Callable[..., Any]
     log1p: Callable[..., Any]
@@ -58,6 +59,7 @@ NUMPY_OPS = Ops(
     maximum=np.maximum,
     remainder=np.fmod,
     fma=_multiply_add,
+    floor=np.floor,
     exp=np.exp,
     log=np.log,
     log1p=np.log1p,
@@ -70,6 +72,7 @@ EXPR_OPS = Ops(
     maximum=expr.maximum,
     remainder=expr.remainder,
     fma=expr.fma,
+    floor=partial(expr.call, "floor"),
     exp=partial(expr.call, "exp"),
     log=partial(expr.call, "log"),
     log1p=partial(expr.call, "log1p"),

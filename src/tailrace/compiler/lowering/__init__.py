@@ -1,6 +1,7 @@
 """From graph nodes to kernels. Each module holds the rules for one family of ops."""
 
 from tailrace.compiler.lowering import (  # noqa: F401  (Importing them registers their rules.)
+    color,
     compaction,
     complex_parts,
     control,

@@ -3,7 +3,9 @@
 Work is done on one contiguous plane per channel: NumPy is slow along an axis of length 3.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from tailrace.core.attrs import FLOATS, SIGNED, Types
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError
-from tailrace.core.formulas import NUMPY_OPS
+from tailrace.core.formulas import NUMPY_OPS, Ops
 from tailrace.core.opdef import Kernel
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Shape
@@ -30,49 +32,66 @@ _ADJUSTABLE = Types(dtypes.float16, dtypes.float32).default(dtypes.float32)
 _PIXELS_IN_CACHE = 1 << 14
 
 
-def _extremes(planes: Array) -> tuple[Array, Array]:
-    """Each pixel's largest channel, and by how much it exceeds the smallest."""
-    value = planes.max(0)
-    return value, value - planes.min(0)
+# These formulas take the three channels, as arrays or as the compiler's expressions, and give three.
+Planes: TypeAlias = Sequence[Any]
 
 
-def _hue(planes: Array, value: Array, chroma: Array) -> Array:
+def _extremes(ops: Ops, planes: Planes) -> tuple[Any, Any]:
+    """Each pixel's largest channel and its smallest."""
+    return reduce(ops.maximum, planes), reduce(ops.minimum, planes)
+
+
+def _if_positive(ops: Ops, x: Any, value: Any, otherwise: float) -> Any:
+    return ops.select(~(x > 0), otherwise, value)
+
+
+def _clipped(ops: Ops, x: Any) -> Any:
+    return ops.minimum(ops.maximum(x, 0), 1)
+
+
+def _hue(ops: Ops, planes: Planes, value: Any, chroma: Any) -> Any:
     """In sixths of a turn, from -1 to 5."""
     red, green, blue = planes
-    others = NUMPY_OPS.select(green == value, (blue - red) / chroma + 2, (red - green) / chroma + 4)
-    return np.where(chroma > 0, NUMPY_OPS.select(red == value, (green - blue) / chroma, others), 0)
+    others = ops.select(ops.equal(green, value), (blue - red) / chroma + 2, (red - green) / chroma + 4)
+    return _if_positive(ops, chroma, ops.select(ops.equal(red, value), (green - blue) / chroma, others), 0)
 
 
-def _saturation(value: Array, chroma: Array) -> Array:
-    return np.where(value > 0, chroma / value, 0)
+def _pure_color(ops: Ops, hue: Any) -> Planes:
+    """The red, green and blue of a hue between 0 and 6."""
+    return [_clipped(ops, x) for x in (abs(hue - 3) - 1, 2 - abs(hue - 2), 2 - abs(hue - 4))]
 
 
-def _pure_color(hue: Array) -> Array:
-    """The red, green and blue planes of a hue between 0 and 6."""
-    return np.array([abs(hue - 3) - 1, 2 - abs(hue - 2), 2 - abs(hue - 4)]).clip(0, 1)
+def _to_hsv(ops: Ops, planes: Planes) -> Planes:
+    value, least = _extremes(ops, planes)
+    hue = _hue(ops, planes, value, chroma := value - least) / 6
+    return ops.select(hue < 0, hue + 1, hue), _if_positive(ops, value, chroma / value, 0), value
 
 
-def _to_hsv(planes: Array) -> Iterable[Array]:
-    value, chroma = _extremes(planes)
-    hue = _hue(planes, value, chroma) / 6
-    return hue + (hue < 0), _saturation(value, chroma), value
-
-
-def _to_rgb(planes: Array) -> Array:
+def _to_rgb(ops: Ops, planes: Planes) -> Planes:
     hue, saturation, value = planes
-    return (1 - saturation + saturation * _pure_color(hue * 6)) * value
+    return [(1 - saturation + saturation * x) * value for x in _pure_color(ops, hue * 6)]
 
 
-def _turn_hue(planes: Array, delta: Array) -> Array:
-    value, chroma = _extremes(planes)
-    hue = _hue(planes, value, chroma) + delta * 6
-    return planes.min(0) + chroma * _pure_color(hue - 6 * np.floor(hue / 6))
+def _turn_hue(ops: Ops, planes: Planes, delta: Any) -> Planes:
+    value, least = _extremes(ops, planes)
+    hue = _hue(ops, planes, value, chroma := value - least) + delta * 6
+    return [least + chroma * x for x in _pure_color(ops, hue - 6 * ops.floor(hue / 6))]
 
 
-def _scale_saturation(planes: Array, scale: Array) -> Array:
-    value, chroma = _extremes(planes)
-    new_chroma = (_saturation(value, chroma) * scale).clip(0, 1) * value
-    return value - new_chroma * ((value - planes) / np.where(chroma > 0, chroma, 1))
+def _scale_saturation(ops: Ops, planes: Planes, scale: Any) -> Planes:
+    value, least = _extremes(ops, planes)
+    chroma = value - least
+    new_chroma = _clipped(ops, _if_positive(ops, value, chroma / value, 0) * scale) * value
+    divisor = _if_positive(ops, chroma, chroma, 1)
+    return [value - new_chroma * ((value - x) / divisor) for x in planes]
+
+
+FORMULAS: dict[str, Callable[..., Planes]] = {
+    "RGBToHSV": _to_hsv,
+    "HSVToRGB": _to_rgb,
+    "AdjustHue": _turn_hue,
+    "AdjustSaturation": _scale_saturation,
+}
 
 
 def _hsv_gradient(dy: Tensor, rgb: Tensor) -> Grads:
@@ -118,13 +137,8 @@ def _rgb_gradient(dy: Tensor, hsv: Tensor) -> Grads:
     return raw.ConcatV2([raw.Sum(dy * slope, last, keep_dims=True) for slope in slopes], last)
 
 
-def _declare_per_pixel(
-    name: str,
-    function: Callable[..., Iterable[Array]],
-    amount: str = "",
-    grad: Callable[..., Grads] | None = None,
-) -> None:
-    """`function` maps three planes, and the scalar input named `amount` if any, to three planes."""
+def _declare_per_pixel(name: str, amount: str = "", grad: Callable[..., Grads] | None = None) -> None:
+    """`amount` names its scalar input, if it has one."""
 
     def shape(images: Array | Static, *amounts: Array | Static) -> Shape:
         for x in amounts:
@@ -143,7 +157,7 @@ def _declare_per_pixel(
         result = np.empty(pixels.shape, pixels.dtype)
         for start in range(0, len(pixels), _PIXELS_IN_CACHE):
             part = slice(start, start + _PIXELS_IN_CACHE)
-            for channel, plane in enumerate(function(pixels[part].T.copy(), *amounts)):
+            for channel, plane in enumerate(FORMULAS[name](NUMPY_OPS, list(pixels[part].T.copy()), *amounts)):
                 result[part, channel] = plane
         return result.reshape(images.shape)
 
@@ -157,10 +171,10 @@ def _declare_per_pixel(
     )
 
 
-_declare_per_pixel("RGBToHSV", _to_hsv, grad=_hsv_gradient)
-_declare_per_pixel("HSVToRGB", _to_rgb, grad=_rgb_gradient)
-_declare_per_pixel("AdjustHue", _turn_hue, "delta")
-_declare_per_pixel("AdjustSaturation", _scale_saturation, "scale")
+_declare_per_pixel("RGBToHSV", grad=_hsv_gradient)
+_declare_per_pixel("HSVToRGB", grad=_rgb_gradient)
+_declare_per_pixel("AdjustHue", "delta")
+_declare_per_pixel("AdjustSaturation", "scale")
 
 
 def _contrast_shape(images: Array | Static, *scalars: Array | Static) -> Shape:
