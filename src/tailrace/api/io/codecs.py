@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from tailrace.api.wrapping import as_tensor, from_op
+from tailrace.api.io.features import csv_defaults
+from tailrace.api.wrapping import from_op
 from tailrace.core import dtypes
-from tailrace.core.dispatch import convert_to_tensor, raw
-from tailrace.core.dtypes import DType
+from tailrace.core.dispatch import raw
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 
@@ -87,9 +87,8 @@ def decode_csv(
     name: str | None = None,
 ) -> list[Tensor]:
     """A tensor for each column. A column that is required has an empty default, or a dtype."""
-    defaults = [convert_to_tensor([], x) if isinstance(x, DType) else as_tensor(x) for x in record_defaults]
     attrs = {"field_delim": field_delim, "use_quote_delim": use_quote_delim, "na_value": na_value}
-    return raw.DecodeCSV(records, defaults, **attrs, select_cols=select_cols, name=name)
+    return raw.DecodeCSV(records, csv_defaults(record_defaults), **attrs, select_cols=select_cols, name=name)
 
 
 def is_jpeg(contents: Any, name: str | None = None) -> Tensor:

@@ -1,24 +1,27 @@
 """JPEG, bit for bit as libjpeg-turbo decodes it under TensorFlow's settings.
 
-TensorFlow's default is the fast DCT with smooth ("fancy") upsampling of the colour planes. Pillow
-offers the fast DCT only with blocky upsampling. Blocks just repeat each sample, so the planes can
-be recovered from them, and are then upsampled and converted here with libjpeg's integer arithmetic.
+TensorFlow's default is the fast DCT with smooth ("fancy") upsampling of the colour planes. simplejpeg does
+just that, for a whole, sound file of the usual kinds. Pillow reads all the rest, but offers the fast DCT
+only with blocky upsampling. Blocks just repeat each sample, so the planes can be recovered from them, and
+are then upsampled and converted here with libjpeg's integer arithmetic.
 
-That last stage takes NumPy longer than libjpeg takes for the rest, so a graph does it with an op of its own,
-which compiles. `decode_samples` and `colors` are the two halves.
+That last stage takes NumPy longer than libjpeg takes for the rest, so a graph that decodes a crop does it
+with an op of its own, which compiles. `crop_samples` and `colors` are the two halves.
 """
 
 import io
 import re
 import struct
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError
-from tailrace.core.process.extras import require
+from tailrace.core.process.extras import import_module, require
 from tailrace.formats.images.streams import check_size, decompress, decompress_into, unpack
 
 _MARKER = re.compile(rb"\xff[^\x00\xff]")
@@ -174,6 +177,28 @@ def _complete(data: bytes, header: Header, recover: bool, in_part: bool) -> byte
     return data
 
 
+def _first_smoothed(header: Header, ratio: int, columns: slice) -> int:
+    """libjpeg smooths a crop from the start of the unit of blocks that it begins in, up to its own end."""
+    unit = max(across for _, across in header.sampling) * 8 // ratio
+    return columns.start // unit * unit
+
+
+@cache
+def _simplejpeg() -> Any:
+    """Pillow gives the same pixels without it, but takes several times as long."""
+    with suppress(ImportError):
+        return import_module("simplejpeg")
+    return None
+
+
+def _decode_whole(data: bytes, header: Header, channels: int, fast: bool) -> Array | None:
+    """None for a file that is unusual or damaged."""
+    if len(header.sampling) < 4 and (library := _simplejpeg()):
+        with suppress(ValueError):
+            return library.decode_jpeg(data, "GRAY" if channels == 1 else "RGB", fast, fastupsample=False)
+    return None
+
+
 def decode(
     data: bytes,
     channels: int = 0,
@@ -195,6 +220,13 @@ def decode(
     if channels == 4 or (channels, count) == (1, 4):
         raise InvalidArgumentError(f"a JPEG of {count} components cannot be decoded to {channels} channels")
     data = _complete(data, header, recover, in_part)
+    if (
+        ratio == 1
+        and fancy
+        and not window
+        and (whole := _decode_whole(data, header, channels, fast)) is not None
+    ):
+        return whole
     height, width = -(-header.height // ratio), -(-header.width // ratio)
     rows, columns = _area(window, height, width)
     repeats = _repeats(header, ratio)[: 1 if channels == 1 and header.is_luma_chroma else count]
@@ -209,10 +241,7 @@ def decode(
         return decompress("jpeg", mode, height, width, data, mode, "", ratio, fast)[rows, columns]
     unconverted = "YCbCr" if count == 3 else "CMYK"
     pixels = decompress("jpeg", unconverted, height, width, data, unconverted, unconverted, ratio, fast)
-    # libjpeg smooths a crop from the start of the unit of blocks that it begins in, up to its own end.
-    unit = max(across for _, across in header.sampling) * 8 // ratio
-    start = columns.start // unit * unit
-    planes = []
+    start, planes = _first_smoothed(header, ratio, columns), []
     for component, repeat in enumerate(repeats):
         plane = pixels[:, start : columns.stop, component]
         if by_hand and smoothed[component] and (repeat[1] == 1 or plane.shape[1] > 2):
@@ -233,30 +262,37 @@ class Samples(NamedTuple):
 
     words: Array  # An int32 for each pixel, with its three samples first. Each row's ends are there twice.
     repeat: Array  # The pixels that a chroma sample covers, down and across. Ones mean that it is RGB.
+    begin: Array  # Where the crop lies in it, as for a slice. Smoothing needs what is around the crop.
+    size: Array
 
     @classmethod
     def of(cls, rgb: Array) -> "Samples":
         pixels = np.zeros((len(rgb), rgb.shape[1] + 2, 4), np.uint8)
         for channel in range(3):
             pixels[:, 1:-1, channel] = rgb[..., channel]
-        return cls(pixels.view(np.int32)[..., 0], np.ones(2, np.int32))
+        return cls(pixels.view(np.int32)[..., 0], *_vectors((1, 1), (0, 0, 0), rgb.shape))
 
 
-def decode_samples(data: bytes, *, recover: bool = False, in_part: bool = False) -> Samples:
-    """The first half of `decode` to three channels, with the default ratio and methods."""
+def _vectors(*values: tuple[int, ...]) -> list[Array]:
+    return [np.array(x, np.int32) for x in values]
+
+
+def crop_samples(data: bytes, window: tuple[int, ...], *, recover: bool, in_part: bool) -> Samples:
+    """The first half of `decode` of a crop to three channels, with the default ratio and methods."""
     header = read_header(data)
     luma, *chroma = _repeats(header, 1)
     is_usual = header.is_luma_chroma and luma == (1, 1) and len(chroma) == 2 and chroma[0] == chroma[1]
-    if not is_usual or chroma[0] not in ((1, 1), (1, 2), (2, 2)) or header.width <= 4:
-        return Samples.of(decode(data, 3, recover=recover, in_part=in_part))
+    if not is_usual or chroma[0] not in ((1, 2), (2, 2)) or window[3] <= 4:
+        return Samples.of(decode(data, 3, recover=recover, in_part=in_part, window=window))
     data, pitch = _complete(data, header, recover, in_part), header.width + 2
+    rows, columns = _area(window, header.height, header.width)
     flat = np.zeros(header.height * pitch + 1, np.int32)
     # Told that the file holds RGB, libjpeg leaves its samples as they are.
-    stored_as = "" if chroma[0] == (1, 1) else "RGB"
-    decompress_into(flat[1:], pitch, "jpeg", header.height, header.width, data, "RGB", stored_as, 1, True)
-    words = flat[:-1].reshape(header.height, pitch)
+    decompress_into(flat[1:], pitch, "jpeg", header.height, header.width, data, "RGB", "RGB", 1, True)
+    top, left = max(rows.start // 2 * 2 - 2, 0), _first_smoothed(header, 1, columns)
+    words = flat[:-1].reshape(header.height, pitch)[top : rows.stop + 2, left : columns.stop + 2]
     words[:, 0], words[:, -1] = words[:, 1], words[:, -2]
-    return Samples(words, np.array(chroma[0], np.int32))
+    return Samples(words, *_vectors(chroma[0], (rows.start - top, columns.start - left, 0), (*window[2:], 3)))
 
 
 def colors(words: Array, repeat: Array) -> Array:

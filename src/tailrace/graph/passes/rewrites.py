@@ -47,22 +47,21 @@ def upgrade_batch_norm(node: Node) -> Output | None:
     return draft("FusedBatchNorm", x, gamma, beta, mean, variance, **options)
 
 
-@rewrite("DecodeJpeg", "DecodeImage")
+@rewrite("DecodeAndCropJpeg")
 def decode_in_two_halves(node: Node) -> Output | None:
     """The second half compiles. Other settings than the usual ones are left as they are."""
     attrs = node.attrs
-    if node.op_name == "DecodeImage":
-        is_usual = attrs["dtype"] is dtypes.uint8 and not attrs["expand_animations"]
-        options = {"takes_bmp": True}
-    else:
-        is_usual = (
-            attrs["ratio"] == 1 and attrs["fancy_upscaling"] and attrs["dct_method"] in ("", "INTEGER_FAST")
-        )
-        options = {"recover": attrs["try_recover_truncated"], "in_part": attrs["acceptable_fraction"] < 1}
+    is_usual = (
+        attrs["ratio"] == 1 and attrs["fancy_upscaling"] and attrs["dct_method"] in ("", "INTEGER_FAST")
+    )
     if attrs["channels"] != 3 or not is_usual:
         return None
+    options = {"recover": attrs["try_recover_truncated"], "in_part": attrs["acceptable_fraction"] < 1}
     samples = draft("_DecodeSamples", *node.inputs, named=node.name, _stands_for=node.op_name, **options)
-    return draft("_JpegColors", *samples.node.outputs)
+    words, repeat, begin, size = samples.node.outputs
+    return draft(
+        "Slice", draft("_JpegColors", words, repeat), begin, size, T=dtypes.uint8, Index=dtypes.int32
+    )
 
 
 rewrite(*complex_parts.TRANSFORMS)(complex_parts.transform)

@@ -122,26 +122,30 @@ class DecodeJpeg:
         return decoding_ahead(lambda file: _still(_decode(file, _INTERCHANGEABLE, channels, read_jpeg=read)))
 
 
-@op("contents: string -> words: int32, repeat: int32", takes_bmp=False, recover=False, in_part=False)
+def _window(crop_window: Array) -> tuple[int, ...]:
+    if crop_window.shape != (4,):
+        raise InvalidArgumentError(f"crop_window must be [top, left, height, width]: {crop_window}")
+    return tuple(crop_window.tolist())
+
+
+@op(
+    "contents: string, crop_window: int32 -> words: int32, repeat: int32, begin: int32, size: int32",
+    recover=False,
+    in_part=False,
+)
 class _DecodeSamples:
-    """With `_JpegColors`, it is DecodeJpeg or DecodeImage. Only `graph/passes/rewrites.py` makes them."""
+    """With `_JpegColors` and a slice, it is DecodeAndCropJpeg. Only `graph/passes/rewrites.py` makes them."""
 
     is_listed = False
 
     @staticmethod
-    def shape(contents: Static) -> tuple[Shape, Shape]:
-        return (None, None), (2,)
+    def shape(contents: Static, crop_window: Static) -> tuple[Shape, ...]:
+        return (None, None), (2,), (3,), (3,)
 
     @staticmethod
-    def kernel(takes_bmp: bool, recover: bool, in_part: bool) -> Kernel:
-        def decode(contents: Array) -> jpeg.Samples:
-            operands.check_scalar(contents, "contents")
-            if (found := _SIGNATURES.match(contents.item())) and found.lastgroup == "JPEG":
-                return jpeg.decode_samples(contents.item(), recover=recover, in_part=in_part)
-            formats = (*_INTERCHANGEABLE, "BMP") if takes_bmp else _INTERCHANGEABLE
-            return jpeg.Samples.of(_still(_decode(contents, formats, 3, first_only=takes_bmp)))
-
-        return decoding_ahead(decode)
+    def compute(contents: Array, crop_window: Array, *, recover: bool, in_part: bool) -> jpeg.Samples:
+        operands.check_scalar(contents, "contents")
+        return jpeg.crop_samples(contents.item(), _window(crop_window), recover=recover, in_part=in_part)
 
 
 @op("words: int32, repeat: int32 -> image: uint8")
@@ -175,9 +179,7 @@ class DecodeAndCropJpeg:
         read = _jpeg_reader(attrs)
 
         def decode(contents: Array, crop_window: Array) -> Array:
-            if crop_window.shape != (4,):
-                raise InvalidArgumentError(f"crop_window must be [top, left, height, width]: {crop_window}")
-            cropping = partial(read, window=tuple(crop_window.tolist()))
+            cropping = partial(read, window=_window(crop_window))
             return _decode(contents, ("JPEG",), channels, read_jpeg=cropping)
 
         return decode
