@@ -45,7 +45,7 @@ _TENSOR_METHODS = {
     "__pos__": elementwise.positive,
     "T": property(shaping.transpose),
     "data": property(asarray),
-    "size": property(shaping.size),
+    "size": property(lambda x: shaping.size(x) if x.shape.is_fully_defined() else None),
     "astype": cast,
     "clip": elementwise.clip,
     "flatten": shaping.flatten,
