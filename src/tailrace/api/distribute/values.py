@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
+from tailrace.api.values.composite import spec_of
+from tailrace.api.values.tensor_spec import TensorSpec
+from tailrace.api.values.type_spec import TypeSpec
 from tailrace.core import nest
 from tailrace.core.dispatch import convert_to_tensor
 from tailrace.core.errors import invalid
@@ -30,12 +33,43 @@ class PerReplica(DistributedValues, nest.Composite):
     def __init__(self, values: Sequence[Any]) -> None:
         self._values = tuple(values)
 
+    @property
+    def _type_spec(self) -> "PerReplicaSpec":  # type: ignore[override]
+        """It has none if a part is a Python value."""
+        specs = [TensorSpec(x.dims, x.dtype) if isinstance(x, Tensor) else spec_of(x) for x in self._values]
+        if not all(isinstance(spec, TypeSpec) for spec in specs):
+            raise AttributeError("_type_spec")
+        return PerReplicaSpec(*specs)
+
     def __tf_flatten__(self) -> tuple[None, tuple[Any, ...]]:
         return None, self._values
 
     @classmethod
     def __tf_unflatten__(cls, metadata: None, components: Sequence[Any]) -> Self:
         return cls(components)
+
+
+class PerReplicaSpec(TypeSpec):
+    value_type = PerReplica
+
+    def __init__(self, *value_specs: TypeSpec) -> None:
+        self._value_specs = value_specs
+
+    def _serialize(self) -> tuple[TypeSpec, ...]:
+        return self._value_specs
+
+    @property
+    def _component_specs(self) -> tuple[TypeSpec, ...]:
+        return self._value_specs
+
+    def _to_components(self, value: PerReplica) -> tuple[Any, ...]:
+        return value.values
+
+    def _from_components(self, components: Sequence[Any]) -> PerReplica:
+        return PerReplica(components)
+
+    def _rebuilt(self, components: Sequence[Any]) -> PerReplica:
+        return PerReplica(components)
 
 
 class Mirrored(PerReplica, Operand):
