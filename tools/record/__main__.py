@@ -30,6 +30,7 @@ RECORDINGS = {
     "keras": Recording("programs", "Results of the Keras programs of tests/keras"),
     "autodiff": Recording("programs", "Tapes, traced functions, branches and loops"),
     "devices": Recording("programs", "Placement, executors and the configuration of devices"),
+    "distribute": Recording("programs", "Distribution strategies on two logical CPUs"),
     "parallel": Recording("programs", "The parallel device"),
     "graphs": Recording("programs", "Graphs and sessions under their Python names, and a TF1 graph's file"),
     "plugins": Recording("programs", "How op declarations are read, and the hooks for Python code"),

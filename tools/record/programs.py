@@ -11,6 +11,7 @@ from tests.api import user_programs
 from tests.autodiff import programs as autodiff
 from tests.devices import parallel_programs
 from tests.devices import programs as devices
+from tests.distribute import programs as distribute
 from tests.plugins import programs as plugins
 from tests.support import everyday, gfile_programs, graph_programs, table_scripts
 from tests.support.recordings import plain, typed, write_recording
@@ -68,6 +69,17 @@ def record_autodiff():
         w = tf.Variable(autodiff.W)
         outcomes[name] = typed(autodiff.derivatives(tf, partial(f, tf, w=w), tf.constant(autodiff.X), w))
     write_recording(autodiff.RECORDING, outcomes)
+
+
+def record_distribute():
+    def outcome(name, mode):
+        return [everyday.encode(x) for x in distribute.outcome(tf, name, mode)]
+
+    split_cpu(2)
+    outcomes = {
+        name: {mode: outcome(name, mode) for mode in distribute.MODES} for name in distribute.PROGRAMS
+    }
+    write_recording(distribute.RECORDING, outcomes)
 
 
 def record_devices():

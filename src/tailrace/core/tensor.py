@@ -173,6 +173,10 @@ class Reference:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Reference) and self._target is other._target
 
+    def __lt__(self, other: "Reference") -> bool:
+        """An arbitrary order, so that a dict with such keys can be flattened."""
+        return id(self._target) < id(other._target) if isinstance(other, Reference) else NotImplemented
+
     def __repr__(self) -> str:
         return f"<Reference wrapping {self._target!r}>"
 

@@ -22,7 +22,7 @@ from tailrace.core.nest import Composite
 from tailrace.core.tensor import Tensor
 from tailrace.ops.data.datasets import Dataset, dataset_in
 
-# TensorFlow looks through these for the size of the batches, and its choice decides which rows a replica gets.
+# TensorFlow looks through these for the size of the batches, which decides the rows that a replica gets.
 _KEEP_BATCHES = (
     *("AssertCardinality", "Cache", "Concatenate", "Filter", "Options", "Prefetch"),
     *("Repeat", "Shard", "Shuffle", "Skip", "Take", "Zip"),
@@ -127,7 +127,9 @@ def _shared(batch: Any, size: int | None, replicas: int) -> PerReplica:
 def _row_count(batch: Any) -> Tensor:
     if isinstance(batch, RaggedTensor):
         return batch.nrows(dtypes.int64)
-    return (batch.dense_shape if isinstance(batch, SparseTensor) else raw.Shape(batch, out_type=dtypes.int64))[0]
+    return (
+        batch.dense_shape if isinstance(batch, SparseTensor) else raw.Shape(batch, out_type=dtypes.int64)
+    )[0]
 
 
 def _rows(batch: Any, start: Any, stop: Any) -> Any:

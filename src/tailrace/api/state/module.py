@@ -27,7 +27,8 @@ class Module(Trackable):
             name = _WORD_START.sub("_", type(self).__name__).lower()
         elif not (isinstance(name, str) and name.isascii() and name.isidentifier()):
             raise invalid(
-                f"{name!r} is not a valid module name", fix="use letters, digits and underscores, as for a class"
+                f"{name!r} is not a valid module name",
+                fix="use letters, digits and underscores, as for a class",
             )
         with name_scope(name) as scope:
             self._name, self._scope_name = name, scope

@@ -30,6 +30,11 @@ from tailrace.graph.build.symbolic import run_in_session
 from tailrace.graph.build.tracing import Trace, init_scope, lifted, note_new_variable, outermost
 
 _serials = itertools.count(1)
+_BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
+_OPERATORS = [
+    f"__{name}__"
+    for name in (*_BINARY, *(f"r{x}" for x in _BINARY), "lt", "le", "gt", "ge", "neg", "abs", "invert")
+]
 
 
 class VariableSynchronization(Enum):
@@ -38,6 +43,10 @@ class VariableSynchronization(Enum):
 
 class VariableAggregation(Enum):
     NONE, SUM, MEAN, ONLY_FIRST_REPLICA = range(4)
+
+
+def _on_value(operator: str) -> Callable[..., Any]:
+    return lambda variable, *others: getattr(variable.value(), operator)(*others)
 
 
 class _VariableClass(ABCMeta):
@@ -66,6 +75,13 @@ class Variable(Operand, metaclass=_VariableClass):
     _is_local = False  # Whether `_state` holds its value. On a foreign device, only ops reach that.
     initializer: Any = None  # Only a graph's variable has one.
     _distribute_strategy: Any = None  # in whose scope it was made
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """As in TensorFlow, operators act on what `value()` gives."""
+        super().__init_subclass__(**kwargs)
+        for name in _OPERATORS if "value" in vars(cls) else ():
+            if getattr(cls, name) is getattr(Variable, name):
+                setattr(cls, name, _on_value(name))
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if cls is Variable and outermost().graph is not None:
