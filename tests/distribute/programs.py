@@ -88,20 +88,16 @@ def reductions_and_their_gradients(tf, strategy, jit):
     )
 
     def step(x):
-        context = tf.distribute.get_replica_context()
+        context, x = tf.distribute.get_replica_context(), x[-2:]
         with tf.GradientTape(persistent=True) as tape:
             tape.watch(x)
             totals = context.all_reduce("MEAN", {"a": tf.reduce_sum(x * x), "b": x[0]})
-            losses = totals["a"] * (_replica(tf) + 2), context.all_gather(x[:2], 0) ** 3 * (_replica(tf) + 1)
+            losses = totals["a"] * (_replica(tf) + 2), context.all_gather(x, 0) ** 3 * (_replica(tf) + 1)
         return totals, losses, [tape.gradient(loss, x) for loss in losses]
 
-    @jit
-    def run(rows):
-        reduced = [strategy.reduce(kind, rows, 0) for kind in ("SUM", "MEAN")]
-        return strategy.run(step, (rows,)), reduced, strategy.gather(rows, 0)
-
-    results, *rest = run(rows)
-    return strategy.experimental_local_results(results), rest
+    means = [strategy.reduce(kind, rows, 0) for kind in ("SUM", "MEAN")]
+    results = jit(lambda rows: strategy.run(step, (rows,)))(rows)
+    return strategy.experimental_local_results(results), means, strategy.gather(rows, 0)
 
 
 def functions_are_traced_for_each_replica(tf, strategy, jit):
@@ -157,7 +153,7 @@ def datasets_are_shared_out(tf, strategy, jit):
     steps = [list(map(strategy.experimental_local_results, dataset)) for dataset in datasets]
     iterator = iter(datasets[0])
     take = tf.function(lambda x: strategy.gather(x, 0), input_signature=[datasets[0].element_spec])
-    return steps, total(datasets[0]), take(jit(next)(iterator)), iterator.get_next_as_optional().has_value()
+    return steps, total(datasets[0]), take(jit(lambda x: next(x))(iterator)), iterator.get_next_as_optional().has_value()
 
 
 def checkpoints_and_saved_models_hold_the_whole(tf, strategy, jit):
@@ -223,7 +219,9 @@ PROGRAMS = {
 
 def outcome(tf, name, mode):
     jit = tf.function if mode == "traced" else lambda f: f
-    results = PROGRAMS[name](tf, tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), jit)
+    # With its default, TensorFlow can pair the wrong collectives of a gradient.
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"], tf.distribute.ReductionToOneDevice())
+    results = PROGRAMS[name](tf, strategy, jit)
     return [
         np.asarray(y.numpy(), object if y.dtype == tf.string else None)
         for y in everyday.tensors_in(tf, results)
