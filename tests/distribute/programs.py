@@ -153,7 +153,12 @@ def datasets_are_shared_out(tf, strategy, jit):
     steps = [list(map(strategy.experimental_local_results, dataset)) for dataset in datasets]
     iterator = iter(datasets[0])
     take = tf.function(lambda x: strategy.gather(x, 0), input_signature=[datasets[0].element_spec])
-    return steps, total(datasets[0]), take(jit(lambda x: next(x))(iterator)), iterator.get_next_as_optional().has_value()
+    return (
+        steps,
+        total(datasets[0]),
+        take(jit(lambda x: next(x))(iterator)),
+        iterator.get_next_as_optional().has_value(),
+    )
 
 
 def checkpoints_and_saved_models_hold_the_whole(tf, strategy, jit):

@@ -5,6 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from tailrace.api.distribute.context import active_part, standpoint
+from tailrace.api.distribute.values import DistributedValues
 from tailrace.api.random.stateful import scaled
 from tailrace.api.random.stateless import Algorithm, Key, algorithm_number, keyed_uniform
 from tailrace.api.state.module import Module
@@ -92,12 +94,24 @@ class Generator(Module):
 
     def skip(self, delta: Any) -> Tensor:
         """Advance as if so many numbers had been drawn. Gives the state before."""
-        return raw.RngReadAndSkip(self._state_var, self._alg, converted(as_tensor(delta), dtypes.uint64))
+        state, count = self._state_var, converted(as_tensor(delta), dtypes.uint64)
+        if not isinstance(state, DistributedValues) or active_part.get():
+            return raw.RngReadAndSkip(state, self._alg, count)
+        befores = [raw.RngReadAndSkip(part, self._alg, count) for part in state.values]
+        return befores[0]
 
     def _reserve(self, shape: Any) -> tuple[Tensor, Key]:
         sizes = as_shape(shape)
         before = raw.Bitcast(self.skip(raw.Prod(sizes, 0)), type=dtypes.uint64)
-        return sizes, (before[2:], before[:2], self._alg)
+        return sizes, (self._for_replica(before[2:]), before[:2], self._alg)
+
+    def _for_replica(self, key: Tensor) -> Tensor:
+        """If it was made in a strategy's scope, each replica draws with a key of its own."""
+        here = standpoint.get()
+        if self._state_var._distribute_strategy is None or here is None or here.replica_context is None:
+            return key
+        counter = converted(raw.Pack([here.replica_context.replica_id_in_sync_group, 0]), dtypes.uint64)
+        return raw.StatelessRandomUniformFullIntV2([1], key, counter, self._alg, dtype=dtypes.uint64)
 
     def normal(
         self,

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from tailrace.core import dtypes, shapes
-from tailrace.core.attrs import Types
+from tailrace.core.attrs import Types, choice
 from tailrace.core.caches import shape_cache
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.errors import InvalidArgumentError, NotFoundError
 from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.process import blas
 from tailrace.core.registry import declare, op
@@ -321,3 +321,34 @@ class GRUBlockCellGrad:
         via_gates = blas.matmul(d_gates, w_ru.T)
         d_x = via_gates[:, :features] + via_candidate[:, :features]
         return d_x, via_gates[:, features:] + d_reset_state * r + d_h * u, d_c, d_gates
+
+
+@op(
+    f"{_arguments('input', 'input_h', 'input_c', 'params')} -> "
+    f"{_arguments('output', 'output_h', 'output_c', 'reserve_space')}",
+    T=Types(dtypes.bfloat16, dtypes.float16, dtypes.float32, dtypes.float64),
+    rnn_mode=choice("rnn_relu", "rnn_tanh", "lstm", "gru", default="lstm"),
+    input_mode=choice("linear_input", "skip_input", "auto_select", default="linear_input"),
+    direction=choice("unidirectional", "bidirectional", default="unidirectional"),
+    dropout=0.0,
+    seed=0,
+    seed2=0,
+    is_training=True,
+)
+class CudnnRNN:
+    """As in TensorFlow without a GPU, it can be traced, as libraries do for each device, but not run."""
+
+    is_stateful = True
+
+    @staticmethod
+    def shape(
+        input: Static, input_h: Static, input_c: Static, params: Static, *, attrs: Attrs
+    ) -> Sequence[Shape]:
+        steps, batch, _ = shapes.with_rank(input.shape, 3, "input")
+        state = shapes.with_rank(input_h.shape, 3, "input_h")
+        width = _times(2 if attrs["direction"] == "bidirectional" else 1, state[2])
+        return (steps, batch, width), state, state if attrs["rnn_mode"] == "lstm" else (), None
+
+    @staticmethod
+    def compute(*inputs: Array) -> Sequence[Array]:
+        raise NotFoundError("it runs only on a GPU", fix="use the model's version for the CPU")
