@@ -17,7 +17,7 @@ from tailrace.core.caches import shape_cache
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, NotFoundError
-from tailrace.core.opdef import Attrs, Kernel
+from tailrace.core.opdef import Attrs, Effect, Kernel
 from tailrace.core.process import blas
 from tailrace.core.registry import declare, op
 from tailrace.core.shapes import Dim, Dims, Shape
@@ -338,7 +338,7 @@ class GRUBlockCellGrad:
 class CudnnRNN:
     """As in TensorFlow without a GPU, it can be traced, as libraries do for each device, but not run."""
 
-    is_stateful = True
+    effect = Effect.READS
 
     @staticmethod
     def shape(

@@ -6,7 +6,7 @@ from typing import Any
 from tailrace.api.control.graph_scopes import control_dependencies, group
 from tailrace.api.differentiation.gradients import GradientTape, gradients
 from tailrace.api.distribute.strategy import with_summed_gradients
-from tailrace.api.distribute.values import DistributedValues
+from tailrace.api.distribute.values import DistributedValues, local_results
 from tailrace.api.state.trackable import Slot, Trackable, announce
 from tailrace.api.state.variable import Variable
 from tailrace.api.v1.graph_collections import get_collection_ref, trainable_variables
@@ -147,7 +147,10 @@ class Optimizer(Trackable):
         """During the update of a part, the variable and its slots stand for that part."""
         if not isinstance(variable, DistributedValues):
             return self._update(grad, variable)
-        return variable._distribute_strategy.extended.update(variable, lambda _: self._update(grad, variable))
+        updates = variable._distribute_strategy.extended.update(
+            variable, lambda _: self._update(grad, variable)
+        )
+        return group([x for x in local_results(updates) if x is not None])
 
     def _update(self, grad: Any, variable: Variable) -> Any:
         is_reference = isinstance(variable, ReferenceVariable) and variable.is_in_own_graph
