@@ -129,12 +129,15 @@ def training_with_sparse_and_dense_gradients(tf, strategy, jit):
 def datasets_are_shared_out(tf, strategy, jit):
     numbers = tf.data.Dataset.range
     ragged = numbers(3).map(tf.range).ragged_batch(3)
+    unsharded = tf.data.Options()
+    unsharded.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     whole = [
         numbers(9).batch(4).prefetch(1),
         numbers(5).batch(3).repeat(2),
         numbers(9).batch(4).map(lambda x: {"x": x, "y": (x * 2,)}),
         numbers(7).batch(3, drop_remainder=True),
         ragged,
+        numbers(5).batch(3).repeat(2).with_options(unsharded),
     ]
     datasets = list(map(strategy.experimental_distribute_dataset, whole))
     datasets.append(

@@ -301,8 +301,8 @@ FAMILIES = {
         MaxPoolGradGradV2 MaxPoolGradV2 MaxPoolGradWithArgmax MaxPoolWithArgmax
     """,
     "nn.recurrent": """
-        BlockLSTM BlockLSTMGrad BlockLSTMGradV2 BlockLSTMV2 GRUBlockCell GRUBlockCellGrad LSTMBlockCell
-        LSTMBlockCellGrad
+        BlockLSTM BlockLSTMGrad BlockLSTMGradV2 BlockLSTMV2 CudnnRNN GRUBlockCell GRUBlockCellGrad
+        LSTMBlockCell LSTMBlockCellGrad
     """,
     "quantization.fake_quantize": """
         FakeQuantWithMinMaxArgs FakeQuantWithMinMaxArgsGradient FakeQuantWithMinMaxVars

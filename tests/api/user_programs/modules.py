@@ -44,4 +44,17 @@ def a_version_for_gpus_is_traced_but_not_run(tf, jit):
         )[:3]
 
     concrete = tf.function(on_gpu).get_concrete_function(tf.zeros([5, 2, 3]), tf.zeros([2, 2, 4]))
+    concrete.add_to_graph()
     return [x.shape.as_list() for x in concrete.outputs]
+
+
+def branches_agree_on_the_type_of_indices(tf, jit):
+    def rows(dtype):
+        return tf.IndexedSlices(tf.ones([1, 2]), tf.constant([1], dtype), tf.constant([3, 2]))
+
+    def choose(flag):
+        narrow = rows(tf.int32)
+        both = tf.cond(flag, lambda: (narrow, narrow), lambda: (rows(tf.int64), narrow))
+        return [x.indices for x in both]
+
+    return jit(choose)(tf.constant(True))

@@ -20,6 +20,7 @@ from tailrace.core.dispatch import raw
 from tailrace.core.errors import invalid
 from tailrace.core.nest import Composite
 from tailrace.core.tensor import Tensor
+from tailrace.graph.nodes import functions_in
 from tailrace.ops.data.datasets import Dataset, dataset_in
 
 # TensorFlow looks through these for the size of the batches, which decides the rows that a replica gets.
@@ -27,6 +28,7 @@ _KEEP_BATCHES = (
     *("AssertCardinality", "Cache", "Concatenate", "Filter", "Options", "Prefetch"),
     *("Repeat", "Shard", "Shuffle", "Skip", "Take", "Zip"),
 )
+_READ_FILES = ("FixedLengthRecordDataset", "TFRecordDataset", "TextLineDataset")
 
 
 class DistributedIterator(Iterator):
@@ -59,7 +61,7 @@ class DistributedDataset(abc.Iterable[Any], Composite):
             return cls(dataset)
         if any(spec.shape.rank == 0 for (spec,) in parts_of(dataset.element_spec)):
             raise invalid("scalars cannot be shared among replicas", fix="batch the dataset", also=IndexError)
-        if (size := _batch_size(dataset)) is not None:
+        if (size := None if _is_cut_batch_by_batch(dataset) else _batch_size(dataset)) is not None:
             dataset = dataset.rebatch(size)
         return cls(_mapped(dataset, lambda batch: map_parts(lambda x: _shared(x, size, replicas), batch)))
 
@@ -97,6 +99,18 @@ def _mapped(dataset: DatasetV2, function: Callable[[Any], Any]) -> DatasetV2:
     return dataset.map(lambda *parts: function(parts if is_unpacked else parts[0]))
 
 
+def _is_cut_batch_by_batch(dataset: DatasetV2) -> bool:
+    """As TensorFlow does where it would shard by data. Elsewhere, rows of later batches fill a short one."""
+    policy, variant = dataset.options().experimental_distribute.auto_shard_policy, dataset._variant_tensor
+    if policy.name != "AUTO":
+        return policy.name == "DATA"
+    stages = dataset_in(variant._array).stages() if type(variant) is Tensor else []
+    recipes = [stage.recipe for stage in stages if stage.recipe]
+    functions = [x for recipe in recipes for x in functions_in(recipe.attrs)]
+    ops = [*(recipe.op.name for recipe in recipes), *(node.op_name for x in functions for node in x.nodes)]
+    return not any(name.startswith(_READ_FILES) for name in ops)
+
+
 def _batch_size(dataset: DatasetV2) -> int | None:
     lengths = {spec.shape[0] if spec.shape.rank else None for (spec,) in parts_of(dataset.element_spec)}
     if len(lengths) == 1 and None not in lengths:
@@ -115,7 +129,7 @@ def _declared_batch_size(stage: Dataset) -> int | None:
 
 
 def _shared(batch: Any, size: int | None, replicas: int) -> PerReplica:
-    """A full batch is shared as evenly as can be. One of unknown size is cut into equal runs, rounded up."""
+    """With a size, a full batch is shared evenly. Without, it is cut into equal runs, rounded up."""
     if size is None:
         run = (_row_count(batch) + (replicas - 1)) // replicas
         bounds = [run * k for k in range(replicas + 1)]
@@ -124,7 +138,9 @@ def _shared(batch: Any, size: int | None, replicas: int) -> PerReplica:
     return PerReplica([_rows(batch, start, stop) for start, stop in pairwise(bounds)])
 
 
-def _row_count(batch: Any) -> Tensor:
+def _row_count(batch: Any) -> Any:
+    if batch.shape.rank and batch.shape[0] is not None:
+        return batch.shape[0]
     if isinstance(batch, RaggedTensor):
         return batch.nrows(dtypes.int64)
     return (

@@ -122,6 +122,12 @@ class ConcreteFunction(GraphCallable):
     def trainable_variables(self) -> tuple[Variable, ...]:
         return tuple(variable for variable in self.variables if variable.trainable)
 
+    def add_to_graph(self, g: Any = None, overwrite: bool = False) -> None:
+        """It has no effect: a graph holds the functions that it calls, and nothing chooses among others."""
+
+    def add_gradient_functions_to_graph(self, g: Any = None) -> None:
+        """It has no effect: a gradient is traced when it is needed."""
+
     def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Closure, list[Tensor]]:
         tensors = self.tensors_of(args, kwargs)
         if len(tensors) != len(self.pattern.specs) or not all(isinstance(x, Tensor) for x in tensors):

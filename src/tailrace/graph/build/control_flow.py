@@ -1,14 +1,19 @@
 """Trace branches and loops into the ops If, Case and While."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from tailrace.core import dispatch, nest, registry
+from tailrace.core import dispatch, dtypes, nest, registry
+from tailrace.core.dispatch import converted
+from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Effect
+from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
-from tailrace.graph.build.tracing import Closure, trace
+from tailrace.graph.build.tracing import Closure, Trace, trace
 from tailrace.graph.nodes import Function
 
 
@@ -30,8 +35,32 @@ def branch(selector: Tensor, bodies: Sequence[Callable[[], Any]], stem: str, nam
     return select(selector, closures, stem, name)
 
 
+def _with_common_index_types(closures: Sequence[Closure]) -> Sequence[Closure]:
+    """Where the branches' IndexedSlices have indices of different types, all get int64, as in TensorFlow."""
+    if len({tuple(x.dtype for x in closure.function.results) for closure in closures}) == 1:
+        return closures
+
+    def leaves_of(closure: Closure) -> tuple[list[Any], nest.Structure]:
+        return nest.flatten(closure(()), expand_composites=False)
+
+    def widened(closure: Closure) -> Any:
+        leaves, structure = leaves_of(closure)
+        for k, x in enumerate(leaves):
+            if isinstance(x, IndexedSlices) and len(kinds[k]) > 1:
+                leaves[k] = IndexedSlices(x.values, converted(x.indices, dtypes.int64), x.dense_shape)
+        return structure.fill(leaves)
+
+    kinds: defaultdict[int, set[DType]] = defaultdict(set)
+    for closure in closures:
+        with Trace("probe").as_default():
+            for k, x in enumerate(leaves_of(closure)[0]):
+                kinds[k] |= {x.indices.dtype} if isinstance(x, IndexedSlices) else set()
+    return [trace(closure.function.name, partial(widened, closure)) for closure in closures]
+
+
 def select(selector: Tensor, closures: Sequence[Closure], stem: str, name: str | None = None) -> Any:
     """As `branch`, for bodies that have been traced."""
+    closures = _with_common_index_types(closures)
     first, captures = closures[0], _shared_captures(closures)
     functions = [closure.over(captures) for closure in closures]
     types = [x.dtype for x in first.function.results]

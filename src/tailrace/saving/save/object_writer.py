@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tailrace.api.distribute.values import local_results
 from tailrace.api.functions.concrete_function import ConcreteFunction
 from tailrace.api.functions.function import Function
 from tailrace.api.state.asset import Asset, AssetPath
@@ -299,7 +300,7 @@ def _identity(captured: Any) -> Hashable:
     if isinstance(captured, CapturedTensor):
         return captured
     if isinstance(captured, Variable):
-        return captured.state
+        return local_results(captured)[0].state  # A distributed one is captured as its first part.
     # A loaded resource whose handle has not been asked for is captured by no tensor, and may have none.
     x = (
         captured.as_tensor()
