@@ -87,6 +87,13 @@ def pipelines(tf: Any, folder: str) -> dict[str, Callable[[], Any]]:
         parsed = tf.data.TFRecordDataset(f"{folder}/{name}").map(parse, num_parallel_calls=calls)
         return parsed.shuffle(RECORDS[name] // 8).batch(batch).prefetch(automatic)
 
+    def interleaved() -> Any:
+        shards = tf.data.Dataset.from_tensor_slices([f"{folder}/table"] * 4)
+        records = shards.interleave(tf.data.TFRecordDataset, 4, num_parallel_calls=automatic).take(
+            RECORDS["table"]
+        )
+        return records.shuffle(1000).map(table, automatic).batch(256).prefetch(automatic)
+
     def by_batch() -> Any:
         return (
             tf.data.TFRecordDataset(f"{folder}/table").shuffle(1000).batch(256).map(table).prefetch(automatic)
@@ -103,6 +110,7 @@ def pipelines(tf: Any, folder: str) -> dict[str, Callable[[], Any]]:
         "raw: random crop and flip": partial(each, "raw", augmented, 128, automatic),
         "table: parse each record": partial(each, "table", table, 256),
         "table: the same in parallel": partial(each, "table", table, 256, automatic),
+        "table: interleave four files": interleaved,
         "table: parse each batch": by_batch,
         "text: lines": lambda: lines().batch(256).prefetch(automatic),
         "text: split and hash": lambda: lines().map(tokens).padded_batch(256).prefetch(automatic),

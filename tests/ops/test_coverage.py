@@ -22,6 +22,7 @@ INDIRECT = {
     **dict.fromkeys(FAMILIES["control.collectives"].split(), "test_parallel"),
     **dict.fromkeys(FAMILIES["io.summary_writers"].split(), "test_user_programs"),
     "ImageSummary": "test_user_programs",  # TensorFlow cannot run it eagerly.
+    **dict.fromkeys(FAMILIES["data.files"].split(), "test_user_programs"),
     "EncodePng": "test_image_files",
     "MergeV2Checkpoints": "test_files",
     "RestoreV2": "test_files",

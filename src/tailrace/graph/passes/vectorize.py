@@ -115,11 +115,11 @@ def _of_any_rank(node: Node, _: _Operand, *settings: _Operand) -> list[Output] |
 
 
 @_rule("ParseExampleV2")
-def _parse(node: Node, record: _Operand, names: _Operand, *settings: _Operand) -> list[Output] | None:
+def _parse(node: Node, record: _Operand, *settings: _Operand) -> list[Output] | None:
     """Only features of fixed shapes, since a batch would pad the others."""
     attrs = node.attrs
     is_fixed = all(map(shapes.is_known, attrs["dense_shapes"])) and len(node.dtypes) == len(attrs["Tdense"])
-    return _of_any_rank(node, record, names, *settings) if is_fixed and not record.rank else None
+    return node.outputs if is_fixed and not record.rank and not any(x.is_block for x in settings) else None
 
 
 @_rule("Assert")

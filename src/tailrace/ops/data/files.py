@@ -8,12 +8,11 @@ on with the next.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tailrace.core import dtypes, shapes
-from tailrace.core.attrs import Attr
 from tailrace.core.cancellation import check_cancelled
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import CancelledError, DataLossError, InvalidArgumentError, OpError
@@ -188,7 +187,7 @@ _CSV = (
     f"{_FILES}, header: bool, field_delim: string, use_quote_delim: bool, na_value: string, "
     "select_cols: int64, record_defaults: output_types"
 )
-_CSV_ATTRS: dict[str, Attr] = {"output_types": csv.COLUMN_TYPES, "output_shapes": SHAPES}
+_CSV_ATTRS: dict[str, Any] = {"output_types": csv.COLUMN_TYPES, "output_shapes": SHAPES}
 
 
 @dataset_op(f"{_CSV}, exclude_cols: int64", name="CSVDatasetV2", is_stateful=True, **_CSV_ATTRS)
