@@ -35,6 +35,20 @@ def to_array(value: Any, dtype: DType | None = None) -> Array:
     return array if array.dtype == dtype.numpy else _to_numbers(array, dtype)
 
 
+def cast_if_numpy(value: Any, dtype: DType | None) -> Any:
+    """For `constant` and the arguments of ops, TensorFlow truncates and wraps NumPy's own real numbers."""
+    if (
+        dtype is None
+        or not (dtype.is_integer or dtype.is_bool)
+        or not isinstance(value, np.ndarray | np.generic)
+    ):
+        return value
+    if value.dtype == dtype.numpy or value.dtype.kind not in "biuf":
+        return value
+    with np.errstate(all="ignore"):
+        return value.astype(dtype.numpy)
+
+
 def _default_dtype(value: Any, array: Array) -> DType:
     dtype = dtypes.from_numpy(array.dtype)
     first = value

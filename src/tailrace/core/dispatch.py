@@ -14,6 +14,7 @@ import numpy as np
 
 from tailrace.core import conversion_functions, dtypes, registry
 from tailrace.core.bound_op import BoundOp
+from tailrace.core.convert import cast_if_numpy
 from tailrace.core.dtypes import DType
 from tailrace.core.eager_execution import failure, quiet
 from tailrace.core.errors import InvalidArgumentError, OpError, invalid, listing
@@ -127,7 +128,7 @@ def _to_tensor(value: Any, dtype: DType | None, name: str | None = None) -> Tens
     if (inner := _first_tensor(value, _DEEPEST_LIST)) is not None:
         own = inner.dtype if isinstance(inner, Operand) else _to_tensor(inner, dtype).dtype
         return _stacked(value, dtype or own, casts=dtype not in (None, own))
-    return current().literal(constant(value, dtype))
+    return current().literal(constant(cast_if_numpy(value, dtype), dtype))
 
 
 def _stacked(value: Any, dtype: DType, casts: bool) -> Tensor:

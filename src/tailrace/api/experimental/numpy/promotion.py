@@ -128,11 +128,9 @@ def asarray(a: Any, dtype: Any = None) -> Tensor:
     values = np.asarray(a)
     if dtype is None and values.dtype == np.uint64:  # Also Python's integers, if int64 cannot hold them.
         wanted = dtypes.uint64
-    if values.dtype.kind in "OSU" or wanted.is_complex or (wanted.is_floating and values.dtype.kind != "c"):
-        return convert_to_tensor(values, wanted)
-    if values.dtype.kind in "biu":
-        return convert_to_tensor(values.astype(wanted.numpy))
-    return converted(convert_to_tensor(values), wanted)
+    if values.dtype.kind in "cV":  # Complex numbers, and the floats that NumPy lacks.
+        return converted(convert_to_tensor(values), wanted)
+    return convert_to_tensor(values, wanted)
 
 
 def promoted(*values: Any) -> list[Tensor]:
