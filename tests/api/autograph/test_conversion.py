@@ -222,3 +222,17 @@ def test_private_names_are_mangled():
             return self.__sum
 
     assert int(tr.function(Total())(tr.constant(3))) == Total()(3)
+
+
+def test_a_branch_does_not_see_what_the_other_changed_in_place():
+    def extended(x):
+        items, counts = [1], np.zeros(2, np.int32)
+        if x > 0:
+            items += [2]
+            counts += 1
+        else:
+            items += [3]
+        return items, counts
+
+    for x in (1, -1):
+        np.testing.assert_array_equal(tr.function(extended)(tr.constant(x)), extended(x))

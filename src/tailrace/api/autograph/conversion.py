@@ -98,8 +98,6 @@ def _convert_function(function: FunctionType, options: Options, is_requested: bo
 def _is_left_alone(function: FunctionType, is_requested: bool) -> bool:
     """A wrapper has the module of what it wraps, so a library's decorator does not hide the user's code."""
     code, module = function.__code__, f"{function.__module__}."
-    if code is _WRAPPER or RUNTIME in code.co_freevars:
-        return True
     if module.startswith("tailrace." if is_requested else _LIBRARIES):
         return True
     return module.partition(".")[0] in sys.stdlib_module_names and code.co_filename.startswith(
@@ -120,7 +118,7 @@ def converted_code(function: FunctionType) -> CodeType | str | None:
 def _translate(code: CodeType, namespace: dict[str, Any]) -> CodeType | str | None:
     if code.co_flags & _SUSPENDS:
         return "it is a generator or a coroutine"
-    if _WORTH_CONVERTING.isdisjoint(code.co_code[::2]):
+    if code is _WRAPPER or RUNTIME in code.co_freevars or _WORTH_CONVERTING.isdisjoint(code.co_code[::2]):
         return None
     from tailrace.api.autograph.syntax.rewriting import rewritten
     from tailrace.api.autograph.syntax.source import Unconvertible

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tailrace.api.autograph.staging.state import UNBOUND, Place, State, Variable
 from tailrace.api.autograph.staging.values import condition, filler, is_staged, tensor_or_none
 from tailrace.core import dtypes, nest
@@ -78,13 +80,28 @@ def staged_if(test: Tensor, body: Thunk, orelse: Thunk, state: State) -> None:
     sides = []
     for side, block in enumerate((body, orelse)):
         try:
+            state.set(copies := list(map(_own_copy, before)))
             branches.run(side, block)
-            sides.append([(value, state.jumped()) for value in state.get()])
+            after = map(_as_before, state.get(), copies, before)
+            sides.append([(value, state.jumped()) for value in after])
         finally:
             state.set(before)
     merged = [_merged(branches, *each) for each in zip(state.places, before, *sides, strict=True)]
     outputs = branches.outputs()
     state.set([make(outputs) for make in merged])
+
+
+def _own_copy(value: Any) -> Any:
+    """`+=` changes a list or an array in place, which the other branch must not see."""
+    return value.copy() if type(value) in (list, np.ndarray) else value
+
+
+def _as_before(value: Any, copy: Any, original: Any) -> Any:
+    """The original, if the value is its copy and has not changed."""
+    if value is not copy or copy is original:
+        return value
+    is_same = [*map(id, copy)] == [*map(id, original)] if type(copy) is list else copy.tobytes() == original.tobytes()
+    return original if is_same else copy
 
 
 def _merged(

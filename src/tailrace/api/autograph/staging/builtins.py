@@ -20,6 +20,7 @@ from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import UnimplementedError, invalid
 from tailrace.core.scope import current
+from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import Tensor
 
 _PLAIN = frozenset({int, float, str, list, tuple, dict})
@@ -31,7 +32,7 @@ def _is_dataset(value: Any) -> bool:
 
 def _has_unknown_length(value: Any) -> bool:
     """If its length is known, Python can go over its rows."""
-    return has_rows(value) and (value.shape.rank is None or value.shape[:1].as_list() == [None])
+    return has_rows(value) and TensorShape(value.shape)[:1].dims in (None, (None,))
 
 
 def _number(dtype: DType, x: Any, base: int = 10) -> Any:
@@ -112,7 +113,7 @@ def _fold(start: bool, combine: Callable[..., Any], iterable: Any) -> Any:
 def _extreme(op: Callable[..., Tensor], *values: Any, **options: Any) -> Any:
     """Of several scalars."""
     tensors = [x for x in values if is_staged(x)]
-    if options or len(values) < 2 or not tensors or any(x.shape.rank for x in tensors):
+    if options or len(values) < 2 or not tensors or any(TensorShape(x.shape).rank for x in tensors):
         return NotImplemented
     return reduce(op, (convert_to_tensor(x, tensors[0].dtype) for x in values))
 
