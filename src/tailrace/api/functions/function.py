@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 import weakref
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -124,7 +125,7 @@ class Function(GraphCallable):
     @property
     def signature(self) -> inspect.Signature:
         traces = self._traces
-        traces.signature = traces.signature or inspect.signature(self.python_function)
+        traces.signature = traces.signature or _signature_of(self.python_function)
         return traces.signature
 
     @property
@@ -273,6 +274,14 @@ class Function(GraphCallable):
 
     def __repr__(self) -> str:
         return f"<tr.function {self.name}>"
+
+
+def _signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    if sys.version_info >= (3, 14):  # An annotation may name what only type checkers import.
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
 
 
 def _is_mutable(default: Any) -> bool:

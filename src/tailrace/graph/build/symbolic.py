@@ -51,8 +51,8 @@ class SymbolicTensor(Tensor):
             raise self.escaped()
         raise InvalidArgumentError(
             f"tensor {self.name!r} has no value while {self.graph} is being built",
-            fix="branch with cond, loop with while_loop and print with tr.print; "
-            "Python's if and while, and NumPy, need a value",
+            fix="branch and loop in code that AutoGraph converts, such as a tr.function's own, "
+            "or use cond and while_loop; print with tr.print; NumPy needs a value",
         ).also(OperatorNotAllowedInGraphError)
 
     def numpy(self) -> Any:

@@ -100,7 +100,11 @@ def _as_before(value: Any, copy: Any, original: Any) -> Any:
     """The original, if the value is its copy and has not changed."""
     if value is not copy or copy is original:
         return value
-    is_same = [*map(id, copy)] == [*map(id, original)] if type(copy) is list else copy.tobytes() == original.tobytes()
+    is_same = (
+        [*map(id, copy)] == [*map(id, original)]
+        if type(copy) is list
+        else copy.tobytes() == original.tobytes()
+    )
     return original if is_same else copy
 
 
