@@ -115,11 +115,31 @@ def read_blocks(path: AnyPath, compression: str = "", position: int = 0) -> Iter
         raise DataLossError(f"{path} holds {position - to_skip} bytes, so it has no offset {position}")
 
 
-def _finish(handle: Any, deflater: Any, owner: int) -> None:
-    if os.getpid() == owner:  # A forked child must not end its parent's stream.
-        with handle:
-            if deflater:
-                handle.append(deflater.flush())
+class _Sink:
+    """All that is needed to finish a file once its OutputStream has gone."""
+
+    def __init__(self, handle: Any, deflater: Any) -> None:
+        self._handle, self._deflater, self._owner = handle, deflater, os.getpid()
+        self.pending = bytearray()
+
+    def drain(self, mode: int = zlib.Z_NO_FLUSH) -> None:
+        data, self.pending = self.pending, bytearray()
+        if self._deflater:
+            data = self._deflater.compress(data) + self._deflater.flush(mode)
+        self._handle.append(bytes(data))
+
+    def flush(self) -> None:
+        self.drain(zlib.Z_SYNC_FLUSH)
+        self._handle.flush()
+
+    def finish(self) -> None:
+        with self._handle:
+            self.drain(zlib.Z_FINISH)
+
+    def finish_unless_forked(self) -> None:
+        """A child that merely exits must not end its parent's stream."""
+        if os.getpid() == self._owner:
+            self.finish()
 
 
 class OutputStream:
@@ -128,32 +148,34 @@ class OutputStream:
     def __init__(self, path: AnyPath, compression: str = "", deflation: Deflation | None = None) -> None:
         from tailrace.storage import filesystem_for
 
-        self.path, self._deflater = path, None
+        self.path, deflater = path, None
         if compression:
             level, method, window, memory, strategy = deflation = deflation or Deflation()
             window += _FRAMING[compression] if 0 < window <= zlib.MAX_WBITS else 0
             try:
-                self._deflater = zlib.compressobj(level, method, window, memory, strategy)
+                deflater = zlib.compressobj(level, method, window, memory, strategy)
             except (ValueError, TypeError, OverflowError, zlib.error):
                 raise InvalidArgumentError(f"zlib refuses the options {deflation._asdict()}") from None
-        self._handle = filesystem_for(name := os.fspath(path)).open_writer(name)
-        self._finish = weakref.finalize(self, _finish, self._handle, self._deflater, os.getpid())
+        self._sink = _Sink(filesystem_for(name := os.fspath(path)).open_writer(name), deflater)
+        self._finish, self._is_closed = weakref.finalize(self, self._sink.finish_unless_forked), False
 
-    def _require_open(self) -> None:
-        if not self._finish.alive:
-            raise FailedPreconditionError(f"the writer of {self.path} is closed")
+    def _closed(self) -> FailedPreconditionError:
+        return FailedPreconditionError(f"the writer of {self.path} is closed")
 
     def write(self, data: bytes) -> None:
-        self._require_open()
-        if data := self._deflater.compress(data) if self._deflater else data:
-            self._handle.append(data)
+        if self._is_closed:
+            raise self._closed()
+        self._sink.pending += data
+        if len(self._sink.pending) >= _FIRST_BLOCK_BYTES:
+            self._sink.drain()
 
     def flush(self) -> None:
         """Let readers see all that has been written."""
-        self._require_open()
-        if self._deflater:
-            self._handle.append(self._deflater.flush(zlib.Z_SYNC_FLUSH))
-        self._handle.flush()
+        if self._is_closed:
+            raise self._closed()
+        self._sink.flush()
 
     def close(self) -> None:
-        self._finish()
+        self._is_closed = True
+        if self._finish.detach():
+            self._sink.finish()

@@ -6,6 +6,7 @@ A length is never trusted with an allocation: a record is gathered from the bloc
 
 import struct
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import chain
 
 from tailrace.core.errors import DataLossError
@@ -18,6 +19,7 @@ FRAME_BYTES = _HEADER.size + _FOOTER.size  # What a record takes besides its own
 _MOST_KNOWN_HEADERS = 4096
 
 
+@lru_cache(_MOST_KNOWN_HEADERS)
 def _header_of(length: int) -> bytes:
     return _HEADER.pack(length, mask(extend(0, length.to_bytes(8, "little"))))
 

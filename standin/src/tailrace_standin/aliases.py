@@ -34,6 +34,7 @@ SAME_AS = {
     "python.framework.ops.convert_to_tensor": "compat.v1.convert_to_tensor",
     "python.framework.ops.name_scope": "compat.v1.name_scope",
     "python.framework.ops.Tensor": "Tensor",
+    "python.lib.io.file_io.FileIO": "io.gfile.GFile",
     "python.ops.numpy_ops.np_config.enable_numpy_behavior": (
         "experimental.numpy.experimental_enable_numpy_behavior"
     ),
@@ -55,6 +56,8 @@ ALIASES = {
     "__internal__.tracking.no_automatic_dependency_tracking": "tailrace.api.state.trackable:without_tracking",
     "__internal__.types.Tensor": "tailrace.core.tensor:TensorLike",
     "compiler.tf2xla.python.xla.dynamic_update_slice": f"{_INTERNAL}:dynamic_update_slice",
+    "core.framework.summary_pb2": "tailrace.core.protos.events",
+    "core.util.event_pb2": "tailrace.core.protos.events",
     "python.eager.context._reset_context": "tailrace.public.config.devices:forget_logical_devices",
     "python.eager.context.async_wait": f"{_INTERNAL}:async_wait",
     "python.eager.context.context": f"{_INTERNAL}:EagerContext",

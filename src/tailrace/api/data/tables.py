@@ -73,7 +73,10 @@ def _inferred_defaults(
     kinds = dict.fromkeys(selected, -1)  # A column of no values is one of strings.
     for path, number, row in rows:
         if len(row) != width:
-            raise invalid(f"row {number} of {path} has {len(row)} fields, but {width} are expected")
+            raise invalid(
+                f"row {number} of {path} has {len(row)} fields, but {width} are expected",
+                "check field_delim, and remove blank lines and any above the header",
+            )
         for column in selected:
             if row[column] not in ("", na_value):
                 kinds[column] = max(kinds[column], _kind_of(row[column]))

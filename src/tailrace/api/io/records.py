@@ -51,6 +51,16 @@ class TFRecordOptions:
         return Deflation(*(usual if x is None else x for x, usual in zip(given, Deflation(), strict=True)))
 
 
+def _as_bytes(record: Any) -> bytes:
+    if not isinstance(record, bytes | bytearray | str):
+        raise invalid(
+            f"a record is bytes or text, not a {type(record).__name__}",
+            "pass a message's SerializeToString(), or a string tensor's numpy()",
+            also=TypeError,
+        )
+    return record.encode() if isinstance(record, str) else bytes(record)
+
+
 class TFRecordWriter:
     """`options` is a TFRecordOptions, or its compression type. Threads may share a writer."""
 
@@ -61,13 +71,7 @@ class TFRecordWriter:
         self._lock = new_lock()
 
     def write(self, record: bytes | str) -> None:
-        if not isinstance(record, bytes | bytearray | str):
-            raise invalid(
-                f"a record is bytes or text, not a {type(record).__name__}",
-                "pass a message's SerializeToString(), or a string tensor's numpy()",
-                also=TypeError,
-            )
-        data = tfrecords.framed(record.encode() if isinstance(record, str) else bytes(record))
+        data = tfrecords.framed(record if type(record) is bytes else _as_bytes(record))
         with self._lock:
             self._stream.write(data)
 
