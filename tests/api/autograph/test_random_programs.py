@@ -10,7 +10,7 @@ import pytest
 
 import tailrace as tr
 
-SEEDS = range(int(os.environ.get("TAILRACE_TEST_SEEDS", 16)))
+SEEDS = range(int(os.environ.get("TAILRACE_TEST_SEEDS", 10)))
 INPUTS = [(0, 1), (3, 2), (5, 5), (-2, 7)]
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from tailrace.api.values.composite import CompositeSpec, RaggedTensorSpec, SparseTensorSpec, Spec, components
@@ -23,7 +24,6 @@ from tailrace.saving.load.loaded_graph import LoadedGraph
 
 if TYPE_CHECKING:
     from tailrace.api.functions.concrete_function import ConcreteFunction
-    from tailrace.api.state.variable import Variable
     from tailrace.graph.build.tracing import Closure
 
 _MOST_SPELLINGS_KEPT = 256
@@ -41,6 +41,26 @@ class _Prepared:
 _Arrange = Callable[[Collection[Any]], Collection[Any]] | None
 
 
+class _Specs(dict[str, Spec]):
+    """TensorFlow has a list here, so a position gives a spec too, named as TensorFlow names that tensor."""
+
+    def __init__(self, specs: Mapping[str, Spec], are_outputs: bool) -> None:
+        super().__init__(specs)
+        self._are_outputs = are_outputs
+
+    def __missing__(self, position: Any) -> TensorSpec:
+        if not isinstance(position, int):
+            raise KeyError(position)
+        parts = [(key, part) for key in sorted(self) for part in components(self[key])]
+        (key, part), k = parts[position], position % len(parts)
+        name = key if not self._are_outputs else f"Identity_{k}" if k else "Identity"
+        return TensorSpec(part.shape, part.dtype, f"{name}:0")
+
+
+def _of_trace(name: str) -> Any:
+    return property(attrgetter(f"concrete_function.{name}"))
+
+
 class Signature:
     """Call it with a value for each input, by name. It gives a dict of tensors.
 
@@ -55,8 +75,8 @@ class Signature:
         outputs: Mapping[str, Spec],
         defaults: Mapping[str, Array] | None = None,
     ) -> None:
-        self.name, self.inputs, self.outputs, self.defaults = name, inputs, outputs, defaults or {}
-        self.loaded = loaded
+        self.name, self.loaded, self.defaults = name, loaded, defaults or {}
+        self.inputs, self.outputs = _Specs(inputs, are_outputs=False), _Specs(outputs, are_outputs=True)
         self._prepared: dict[frozenset[str], _Prepared] = {}
         self._by_keys = BoundedCache[tuple[str, ...], tuple[_Prepared, _Arrange]](_MOST_SPELLINGS_KEPT)
         self._dtypes = [part.dtype for spec in outputs.values() for part in components(spec)]
@@ -113,14 +133,11 @@ class Signature:
 
         return signature_functions.concrete_function_of(self)
 
-    @property
-    def variables(self) -> tuple["Variable", ...]:
-        """Those that it uses."""
-        return self.concrete_function.variables
-
-    @property
-    def trainable_variables(self) -> tuple["Variable", ...]:
-        return self.concrete_function.trainable_variables
+    variables, trainable_variables = _of_trace("variables"), _of_trace("trainable_variables")
+    graph, captured_inputs = _of_trace("graph"), _of_trace("captured_inputs")
+    output_dtypes, output_shapes = _of_trace("output_dtypes"), _of_trace("output_shapes")
+    function_def, function_type = _of_trace("function_def"), _of_trace("function_type")
+    pretty_printed_signature = _of_trace("pretty_printed_signature")
 
     def _named(self, values: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
         if named or len(values) != 1 or len(self.inputs) != 1:

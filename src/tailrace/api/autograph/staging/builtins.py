@@ -20,8 +20,10 @@ from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import UnimplementedError, invalid
 from tailrace.core.scope import current
-from tailrace.core.shapes import TensorShape
+from tailrace.core.shapes import TensorShape, subshape
+from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
+from tailrace.graph.build.tracing import trace
 
 _PLAIN = frozenset({int, float, str, list, tuple, dict})
 
@@ -67,7 +69,8 @@ def _len(x: Any) -> Any:
 def _range(*bounds: Any) -> Any:
     if not any(map(is_staged, bounds)):
         return NotImplemented
-    start, limit, step = creation.range_bounds(*bounds, *(None, 1)[len(bounds) - 1 :], None)  # type: ignore[call-arg]
+    start, limit, step = (*bounds, *(None, 1)[len(bounds) - 1 :])
+    start, limit, step = creation.range_bounds(start, limit, step, None)
     # Where Python's range is empty, the op would fail.
     return raw.Range(
         start, raw.SelectV2(step > 0, raw.Maximum(start, limit), raw.Minimum(start, limit)), step
@@ -124,7 +127,8 @@ def _sorted(values: Any, *, key: Any = None, reverse: bool = False) -> Any:
     keys = values = convert_to_tensor(values)
     if key is not None:
         rows = rows_of(values)
-        results = TensorArray(values.dtype, rows.limit)
+        (sample,) = trace("key", key, [Static(values.dtype, subshape(values.dims, 1))]).function.results
+        results = TensorArray(sample.dtype, rows.limit)
         _, results = while_loop(
             lambda k, _: k < rows.limit,
             lambda k, keys: (k + 1, keys.write(k, key(rows.item(k)))),
