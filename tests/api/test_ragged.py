@@ -60,3 +60,25 @@ def test_a_lookup_keeps_the_length_of_uniform_rows():
     table = tr.lookup.StaticHashTable(tr.lookup.KeyValueTensorInitializer(["a"], [1]), -1)
     keys = tr.RaggedTensor.from_uniform_row_length(["a", "b", "c", "a"], 2)
     assert table.lookup(keys).shape.as_list() == keys.shape.as_list() == [2, 2]
+
+
+def test_selections_are_those_of_lists():
+    rng = random.Random(2)
+    for _ in range(40):
+        x = tr.ragged.constant(rows := some_rows(rng), tr.int32)
+        places = [[r, c] for r, row in enumerate(rows) for c, n in enumerate(row) if n > 3]
+        assert tr.where(x > 3).numpy().tolist() == places
+        assert tr.gather_nd(x, tr.where(x > 3)).numpy().tolist() == [rows[r][c] for r, c in places]
+        assert tr.cumsum(x, 1).to_list() == [np.cumsum(row).tolist() for row in rows]
+        groups = [rng.randrange(3) for _ in rows]
+        parts = [[row for row, k in zip(rows, groups, strict=True) if k == wanted] for wanted in range(3)]
+        assert [part.to_list() for part in tr.dynamic_partition(x, groups, 3)] == parts
+        assert tr.ragged.stack_dynamic_partitions(x, groups, 3).to_list() == parts
+        spread = tr.broadcast_to(tr.constant(groups)[:, None], tr.shape(x))
+        assert spread.to_list() == [[k] * len(row) for row, k in zip(rows, groups, strict=True)]
+        assert tr.reshape(x.flat_values, tr.shape(x)).to_list() == rows
+
+
+def test_an_index_cannot_reach_into_the_next_row():
+    with pytest.raises(tr.errors.InvalidArgumentError, match="outside its row"):
+        tr.gather_nd(tr.ragged.constant([[1], [2, 3]]), [[0, 1]])

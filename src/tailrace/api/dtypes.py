@@ -1,5 +1,6 @@
 """`tr.dtypes`: the element types, and conversions between them."""
 
+from types import SimpleNamespace
 from typing import Any
 
 from tailrace.api.math.clipping import saturate_cast
@@ -7,7 +8,10 @@ from tailrace.api.math.elementwise import cast, complex
 from tailrace.core import dtypes
 from tailrace.core.dtypes import DType, as_dtype
 
-__all__ = ["DType", "as_dtype", "cast", "complex", "saturate_cast"]
+__all__ = ["QUANTIZED_DTYPES", "DType", "as_dtype", "cast", "complex", "experimental", "saturate_cast"]
+
+QUANTIZED_DTYPES = frozenset(dtype for dtype in dtypes.ALL if dtype.is_quantized)
+experimental = SimpleNamespace(float8_e4m3fn=dtypes.float8_e4m3fn, float8_e5m2=dtypes.float8_e5m2)
 
 
 def __getattr__(name: str) -> Any:

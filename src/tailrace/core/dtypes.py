@@ -92,6 +92,12 @@ class DType:
     def is_compatible_with(self, other: Any) -> builtins.bool:
         return self is as_dtype(other)
 
+    def is_subtype_of(self, other: Any) -> builtins.bool:
+        return self is other
+
+    def most_specific_common_supertype(self, types: Any) -> "DType | None":
+        return self if all(other is self for other in types) else None
+
     def scalar(self, value: Any) -> Any:
         """The value as a NumPy scalar, which keeps an array of this type from being promoted."""
         return self.numpy.type(value)

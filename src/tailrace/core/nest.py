@@ -43,6 +43,10 @@ class Composite:
     def __tf_unflatten__(cls, spec: Any, components: tuple[Any, ...], /) -> Any:
         return spec._rebuilt(*components)
 
+    def consumers(self) -> list[Any]:
+        """The operations of a graph that read any of its tensors."""
+        return list(dict.fromkeys(op for x in flatten(self)[0] if x is not None for op in x.consumers()))
+
     def apply_op(self, op_name: str, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
         """Asked when an op has refused it as an input. It may give the op's result after all."""
         return NotImplemented

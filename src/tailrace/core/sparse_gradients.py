@@ -1,5 +1,6 @@
 """Gradients that are zero in all but a few rows, and stay so until an op needs them whole."""
 
+from operator import attrgetter
 from typing import Any, Self
 
 from tailrace.core import shapes
@@ -33,6 +34,11 @@ class IndexedSlices(SparseGradient, Composite):
     def dims(self) -> Shape:
         known = None if self.dense_shape is None else self.dense_shape.static.entries()
         return known or shapes.concatenate((None,), shapes.subshape(self.values.dims, 1))
+
+    name = property(attrgetter("values.name"))
+    device = property(attrgetter("values.device"))
+    op = property(attrgetter("values.op"))
+    graph = property(attrgetter("values.graph"))
 
     def as_tensor(self) -> Tensor:
         if self.dense_shape is None:

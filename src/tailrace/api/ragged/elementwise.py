@@ -10,7 +10,7 @@ from tailrace.api.values.ragged_tensor import RaggedTensor
 from tailrace.api.wrapping import as_tensor, static_value
 from tailrace.core import nest, operators
 from tailrace.core.dispatch import raw
-from tailrace.core.errors import invalid
+from tailrace.core.errors import InvalidArgumentError, invalid
 from tailrace.core.tensor import Tensor
 
 
@@ -78,6 +78,11 @@ def _with_count(x: RaggedTensor, count: Tensor) -> RaggedTensor:
 
 
 def apply_operator(name: str, operands: Sequence[Any]) -> Any:
-    if name in ("__eq__", "__ne__") and operands[1] is None:
+    if name not in ("__eq__", "__ne__"):
+        return broadcast(getattr(Tensor, name), *operands)
+    if operands[1] is None:
         return name == "__ne__"
-    return broadcast(getattr(Tensor, name), *operands)
+    try:
+        return broadcast(getattr(Tensor, name), *operands)
+    except InvalidArgumentError:  # Tensors whose shapes do not fit each other are simply unequal.
+        return name == "__ne__"

@@ -1,7 +1,7 @@
 """The specs of sparse and ragged tensors and the like, as signatures and functions take and give them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
@@ -20,13 +20,13 @@ from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.tensor import Operand, Tensor
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class CompositeSpec(TypeSpec):
     """A value made of several tensors of the graph. Used as it is, it takes and gives a tuple of them."""
 
     shape: TensorShape
     dtype: DType
-    components: tuple[TensorSpec, ...] = field(repr=False)
+    components: tuple[TensorSpec, ...]
     kind = "composite"
 
     def __eq__(self, other: object) -> bool:
@@ -283,6 +283,10 @@ def spec_of(value: Any) -> Any:
     if isinstance(value, SparseTensor):
         return SparseTensorSpec(value.shape, second.dtype)
     return RaggedTensorSpec(value.shape, first.dtype, len(parts) - 1, second.dtype)
+
+
+for _kind in (SparseTensor, RaggedTensor, IndexedSlices):
+    _kind._type_spec = property(spec_of)
 
 
 def as_parts(value: Any) -> Any:

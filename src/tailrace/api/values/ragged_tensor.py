@@ -9,7 +9,7 @@ import numpy as np
 
 from tailrace.api.values import RaggedValue, ragged_functions
 from tailrace.api.values.sparse_tensor import Conversions, component
-from tailrace.core import dtypes, nest, shapes
+from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import DType
 from tailrace.core.shapes import TensorShape
@@ -151,9 +151,6 @@ class RaggedTensor(RaggedValue):
     def with_row_splits_dtype(self, dtype: Any) -> "RaggedTensor":
         splits = [raw.Cast(x, DstT=dtype) for x in self.nested_row_splits]
         return RaggedTensor(self.given_values, splits, self.widths)
-
-    def consumers(self) -> list[Any]:
-        return list(dict.fromkeys(op for part in nest.flatten(self)[0] for op in part.consumers()))
 
     def to_list(self) -> list[Any]:
         flat = self.given_values

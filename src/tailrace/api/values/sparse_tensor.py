@@ -13,6 +13,7 @@ from tailrace.core.errors import invalid
 from tailrace.core.scope import current
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.tensor import Operand, Tensor, stands_for_tensor
+from tailrace.graph.build.symbolic import run_in_session
 
 _KEEPING_ZEROS = frozenset({"Abs", "Erf", "Erfinv", "Neg", "Sign", "Sqrt", "Square", "Tanh"})
 
@@ -109,8 +110,8 @@ class SparseTensor(nest.Composite):
     def graph(self) -> Any:
         return self.indices.graph
 
-    def consumers(self) -> list[Any]:
-        return list(dict.fromkeys(op for part in nest.flatten(self)[0] for op in part.consumers()))
+    def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
+        return run_in_session(self, feed_dict, session)
 
     @property
     def dtype(self) -> DType:
