@@ -12,6 +12,7 @@ from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import InvalidArgumentError, invalid
 from tailrace.core.naming import name_functions
+from tailrace.core.nest import Composite
 from tailrace.core.scope import PLAIN, current, entered
 from tailrace.core.tensor import Operand, Tensor
 
@@ -20,10 +21,18 @@ __all__ = [
     *("assert_integer", "assert_less", "assert_less_equal", "assert_near", "assert_negative"),
     *("assert_non_negative", "assert_non_positive", "assert_none_equal", "assert_positive", "assert_rank"),
     *("assert_rank_at_least", "assert_rank_in", "assert_same_float_dtype", "assert_scalar", "assert_shapes"),
-    *("assert_type", "check_numerics", "is_numeric_tensor"),
+    *("assert_type", "check_numerics", "is_numeric_tensor", "assert_proper_iterable"),
+    *(
+        "disable_check_numerics",
+        "enable_check_numerics",
+        "get_log_device_placement",
+        "set_log_device_placement",
+    ),
+    *("disable_traceback_filtering", "enable_traceback_filtering", "is_traceback_filtering_enabled"),
 ]
 
 _MOST_SHOWN = 2**31 - 1
+_filters_tracebacks = True
 
 check_numerics = from_op("CheckNumerics", "tensor", "message")
 assert_all_finite = from_op("CheckNumerics", "x", "message")
@@ -201,6 +210,32 @@ def assert_same_float_dtype(tensors: Any = None, dtype: Any = None) -> dtypes.DT
 
 def is_numeric_tensor(tensor: Any) -> bool:
     return isinstance(tensor, Tensor) and tensor.dtype.is_numeric
+
+
+def assert_proper_iterable(values: Any) -> None:
+    """Tensors, arrays and text can be iterated over, but are given by mistake where a list is meant."""
+    if isinstance(values, Operand | np.ndarray | str | bytes | Composite) or not hasattr(values, "__iter__"):
+        raise invalid(f"expected a list or the like, but got a {type(values).__name__}", also=TypeError)
+
+
+def timestamp(name: str | None = None) -> Tensor:
+    """Seconds since 1970, as float64."""
+    return raw.Timestamp(name=name)
+
+
+def is_traceback_filtering_enabled() -> bool:
+    """Libraries such as Keras ask this before hiding their own frames. tailrace hides none."""
+    return _filters_tracebacks
+
+
+def enable_traceback_filtering() -> None:
+    global _filters_tracebacks
+    _filters_tracebacks = True
+
+
+def disable_traceback_filtering() -> None:
+    global _filters_tracebacks
+    _filters_tracebacks = False
 
 
 name_functions(__name__)

@@ -54,8 +54,15 @@ class SavedModelBuilder:
             raise invalid("the variables are saved already", fix="use add_meta_graph", also=AssertionError)
         with sess.graph.as_default():
             saver = saver or Saver(allow_empty=True)
-            saver.save(sess, os.path.join(self._folder, SAVED_MODEL_PREFIX), write_meta_graph=False, write_state=False)
-            meta_graph = saver.export_meta_graph(clear_devices=clear_devices, strip_default_attrs=strip_default_attrs)
+            saver.save(
+                sess,
+                os.path.join(self._folder, SAVED_MODEL_PREFIX),
+                write_meta_graph=False,
+                write_state=False,
+            )
+            meta_graph = saver.export_meta_graph(
+                clear_devices=clear_devices, strip_default_attrs=strip_default_attrs
+            )
         self._add(meta_graph, tags, signature_def_map, assets_collection, main_op or legacy_init_op)
 
     def add_meta_graph(
@@ -74,7 +81,9 @@ class SavedModelBuilder:
             fix = "call add_meta_graph_and_variables first"
             raise invalid("the variables are not saved yet", fix=fix, also=AssertionError)
         saver = saver or Saver(allow_empty=True)
-        meta_graph = saver.export_meta_graph(clear_devices=clear_devices, strip_default_attrs=strip_default_attrs)
+        meta_graph = saver.export_meta_graph(
+            clear_devices=clear_devices, strip_default_attrs=strip_default_attrs
+        )
         self._add(meta_graph, tags, signature_def_map, assets_collection, main_op or legacy_init_op)
 
     def _add(
@@ -147,7 +156,10 @@ def load(
     if saver is not None and model.checkpoint is not None:
         saver.restore(sess, model.checkpoint)
     if init_ops := init_op_names(meta_graph):
-        paths = {prefix + x.tensor_info.name: os.fspath(asset_path(model, x.filename)) for x in assets_of(meta_graph)}
+        paths = {
+            prefix + x.tensor_info.name: os.fspath(asset_path(model, x.filename))
+            for x in assets_of(meta_graph)
+        }
         sess.run([prefix + name for name in init_ops], paths)
     return meta_graph
 

@@ -30,6 +30,8 @@ def spread(weights: Any, values: Tensor) -> Tensor:
     weights = tr.cast(weights, values.dtype)
     if weights.ndim and values.ndim is not None:
         lengths = zip(weights.shape, values.shape, strict=False)
-        if weights.ndim != values.ndim or any(None not in pair and pair[0] not in (1, pair[1]) for pair in lengths):
+        if weights.ndim != values.ndim or any(
+            None not in pair and pair[0] not in (1, pair[1]) for pair in lengths
+        ):
             raise invalid(f"weights of shape {weights.shape} do not suit values of shape {values.shape}")
     return tr.broadcast_to(weights, tr.shape(values))

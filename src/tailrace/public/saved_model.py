@@ -1,31 +1,31 @@
 """`tr.saved_model`: load and save SavedModels as objects."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 from tailrace.api.state.asset import Asset
 from tailrace.api.state.trackable import Trackable, TrackableResource
-from tailrace.core.errors import NotFoundError, UnimplementedError, invalid
+from tailrace.core.errors import NotFoundError, invalid
 from tailrace.core.scope import current, wait_for_queue
 from tailrace.formats.files import PathLike, as_path
 from tailrace.formats.models import contains_saved_model
+from tailrace.formats.saved_model_names import CONSTANTS
 from tailrace.saving.load import model
+from tailrace.saving.options import LoadOptions, SaveOptions
 
 __all__ = [
-    "DEFAULT_SERVING_SIGNATURE_DEF_KEY",
-    "SERVING",
     "Asset",
+    "LoadOptions",
     "SaveOptions",
     "contains_saved_model",
     "experimental",
     "load",
     "save",
 ]
+__all__ += CONSTANTS
+globals().update(CONSTANTS)
 
-DEFAULT_SERVING_SIGNATURE_DEF_KEY = model.DEFAULT_SIGNATURE
-SERVING = "serve"
 experimental = SimpleNamespace(TrackableResource=TrackableResource)
 
 
@@ -36,14 +36,14 @@ class NoSavedModelError(NotFoundError, OSError):
 def load(
     export_dir: PathLike,
     tags: Iterable[str] | None = None,
-    options: None = None,
+    options: LoadOptions | None = None,
     *,
     allow_read: Sequence[PathLike] | PathLike = (),
     allow_write: Sequence[PathLike] | PathLike = (),
 ) -> model.Model:
     """As `tr.load`, but a saved attribute hides one of the model's own, such as `run`, with the same name."""
-    if options is not None:
-        raise UnimplementedError("LoadOptions are not supported", fix="leave options out")
+    if not isinstance(options, LoadOptions | None):
+        raise invalid(f"options must be LoadOptions, not {options!r}", also=TypeError)
     chosen = None if tags is None else [tags] if isinstance(tags, str) else list(tags)
     try:
         root = model.load(export_dir, chosen, allow_read=allow_read, allow_write=allow_write)
@@ -58,11 +58,6 @@ def load(
         ):
             vars(root)[name] = root._loaded_child(name)
     return root
-
-
-@dataclass(frozen=True)
-class SaveOptions:
-    experimental_custom_gradients: bool = True  # Without them, differentiating such a node is an error.
 
 
 def save(obj: Any, export_dir: PathLike, signatures: Any = None, options: SaveOptions | None = None) -> None:

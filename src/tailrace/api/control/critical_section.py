@@ -35,10 +35,14 @@ class CriticalSection:
         with init_scope():
             self._mutex = raw.MutexV2(shared_name=self._shared_name, name=self.name)
 
-    def execute(self, fn: Callable[[], Any], exclusive_resource_access: bool = True, name: str | None = None) -> Any:
+    def execute(
+        self, fn: Callable[[], Any], exclusive_resource_access: bool = True, name: str | None = None
+    ) -> Any:
         """What `fn()` gives. Nothing checks that other sections leave its variables alone."""
         if self._shared_name in _entered.get():
-            raise invalid(f"the critical section {self.name!r} is entered from inside itself, and would never end")
+            raise invalid(
+                f"the critical section {self.name!r} is entered from inside itself, and would never end"
+            )
         inside, lock = (*_entered.get(), self._shared_name), raw.MutexLock(self._mutex, name=name)
         if current().graph is None:
             try:

@@ -4,10 +4,10 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 
+from tailrace.core import registry
 from tailrace.core.bound_op import BoundOp
 from tailrace.core.dispatch import bind
 from tailrace.core.opdef import OpRole
-from tailrace.core import registry
 from tailrace.core.scope import Handler, Layer, current, switch
 from tailrace.core.tensor import DEFAULT_DEVICE, Tensor
 from tailrace.graph.build.graph import Graph
@@ -15,8 +15,29 @@ from tailrace.graph.build.graph import Graph
 # They pass on what they are given, such as an infinity that masks attention.
 _COMPUTING_NOTHING = frozenset(
     [
-        *("CheckNumerics", "ConcatV2", "Const", "ExpandDims", "Fill", "GatherV2", "Identity", "Max", "Min", "Pack"),
-        *("Placeholder", "Reshape", "Shape", "Slice", "Split", "Squeeze", "StridedSlice", "Transpose", "Unpack"),
+        *(
+            "CheckNumerics",
+            "ConcatV2",
+            "Const",
+            "ExpandDims",
+            "Fill",
+            "GatherV2",
+            "Identity",
+            "Max",
+            "Min",
+            "Pack",
+        ),
+        *(
+            "Placeholder",
+            "Reshape",
+            "Shape",
+            "Slice",
+            "Split",
+            "Squeeze",
+            "StridedSlice",
+            "Transpose",
+            "Unpack",
+        ),
     ]
 )
 
@@ -25,10 +46,17 @@ class _NumericsCheck:
     def around(self, proceed: Handler) -> Handler:
         def handler(bound: BoundOp, inputs: Sequence[Tensor], name: str | None) -> Sequence[Tensor]:
             outputs = proceed(bound, inputs, name)
-            if bound.op.name in _COMPUTING_NOTHING or bound.op.takes_functions or bound.op.role is OpRole.VARIABLE:
+            if (
+                bound.op.name in _COMPUTING_NOTHING
+                or bound.op.takes_functions
+                or bound.op.role is OpRole.VARIABLE
+            ):
                 return outputs
             meaningful = 3 if bound.op.name.startswith("FusedBatchNorm") else len(outputs)
-            return [*map(partial(_checked, proceed, bound.op.name), outputs[:meaningful]), *outputs[meaningful:]]
+            return [
+                *map(partial(_checked, proceed, bound.op.name), outputs[:meaningful]),
+                *outputs[meaningful:],
+            ]
 
         return handler
 
@@ -36,9 +64,13 @@ class _NumericsCheck:
 def _checked(proceed: Handler, op_name: str, x: Tensor) -> Tensor:
     if not x.dtype.is_floating or hasattr(x, "handle"):
         return x
-    (checked,) = proceed(*bind(registry.lookup("CheckNumerics"), [x], {"message": f"an output of {op_name}"}), None)
+    (checked,) = proceed(
+        *bind(registry.lookup("CheckNumerics"), [x], {"message": f"an output of {op_name}"}), None
+    )
     graph = current().graph
-    return checked if graph is not None and not graph.building_function else x  # A session runs only what is used.
+    return (
+        checked if graph is not None and not graph.building_function else x
+    )  # A session runs only what is used.
 
 
 class _PlacementLog:

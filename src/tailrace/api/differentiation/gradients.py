@@ -240,6 +240,13 @@ class GradientTape(WithBlock["GradientTape"]):
             self._end_answer()
 
 
+class AggregationMethod:
+    """How TensorFlow schedules the sum of a tensor's gradients. Here all are alike."""
+
+    ADD_N, EXPERIMENTAL_TREE, EXPERIMENTAL_ACCUMULATE_N = range(3)
+    DEFAULT = ADD_N
+
+
 def gradients(
     ys: Any,
     xs: Any,

@@ -4,10 +4,12 @@ from typing import Any
 
 from tailrace.api.state.asset import Asset
 from tailrace.api.state.trackable import Trackable
+from tailrace.api.v1.graph_keys import GraphKeys
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import invalid
+from tailrace.core.scope import current
 from tailrace.graph.build.tracing import lifted
 
 
@@ -63,9 +65,12 @@ class TextFileInitializer(TableInitializer):
         self._vocab_size, self._delimiter, self._offset = vocab_size, delimiter, value_index_offset
 
     def initialize(self, table: Any) -> None:
+        path = self._filename.as_tensor()
+        if (graph := current().graph) is not None and not graph.building_function:
+            graph.add_to_collection(GraphKeys.ASSET_FILEPATHS, path := graph.symbol(graph.adopt(path)))
         raw.InitializeTableFromTextFileV2(
             table.resource_handle,
-            self._filename,
+            path,
             key_index=self._columns[0],
             value_index=self._columns[1],
             vocab_size=self._vocab_size,

@@ -5,17 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from tailrace.api.control.graph_scopes import last_operation, runnable
 from tailrace.api.lookup.initializers import TableInitializer
 from tailrace.api.state.trackable import StoredState, Trackable, TrackableResource
+from tailrace.api.v1.graph_keys import GraphKeys
 from tailrace.api.values.composite import RaggedTensor, SparseTensor
 from tailrace.core import dtypes, shapes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import invalid
+from tailrace.core.scope import current
 from tailrace.core.shapes import Shape
 from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.tracing import init_scope, lifted
+from tailrace.graph.names import as_node_name
 
 
 def _on_values(function: Callable[[Tensor], Tensor], keys: Any, dtype: DType) -> Any:
@@ -62,6 +66,8 @@ class HashTable(TrackableResource):
 class StaticHashTable(HashTable):
     """A table that is filled once. Like every table here, it is freed with its last reference."""
 
+    initializer: Any = None  # In a graph, the operation that fills it.
+
     def __init__(
         self,
         initializer: TableInitializer,
@@ -79,18 +85,32 @@ class StaticHashTable(HashTable):
 
     def _initialize(self) -> None:
         self._initializer.initialize(self)
+        if (graph := current().graph) is not None and not graph.building_function:
+            self.initializer = last_operation()
+            graph.add_to_collection(GraphKeys.TABLE_INITIALIZERS, self.initializer)
 
 
 class _ChangeableTable(HashTable):
     _is_saved: bool
 
+    def _initialize(self) -> None:
+        if self._is_saved and (graph := current().graph) is not None and not graph.building_function:
+            graph.add_to_collection(GraphKeys.SAVEABLE_OBJECTS, self)
+
+    @property
+    def _node_name(self) -> str:
+        """A Saver stores the table under it."""
+        return as_node_name(self.name)
+
     def _exported_shapes(self) -> tuple[Shape, Shape]:
         return (None,), shapes.concatenate((None,), self.default_value.dims)
 
+    @runnable
     def insert(self, keys: Any, values: Any, name: str | None = None) -> None:
         keys, values = convert_to_tensor(keys, self.key_dtype), convert_to_tensor(values, self.value_dtype)
         raw.LookupTableInsertV2(self.resource_handle, keys, values, name=name)
 
+    @runnable
     def remove(self, keys: Any, name: str | None = None) -> None:
         raw.LookupTableRemoveV2(self.resource_handle, convert_to_tensor(keys, self.key_dtype), name=name)
 
@@ -128,8 +148,8 @@ class MutableHashTable(_ChangeableTable):
     def _create_resource(self) -> Tensor:
         types = {"key_dtype": self.key_dtype, "value_dtype": self.value_dtype}
         if shape := self.default_value.dims:
-            return raw.MutableHashTableOfTensorsV2(value_shape=shape, **types)
-        return raw.MutableHashTableV2(**types)
+            return raw.MutableHashTableOfTensorsV2(value_shape=shape, **types, name=self._node_name)
+        return raw.MutableHashTableV2(**types, name=self._node_name)
 
     def lookup(self, keys: Any, dynamic_default_values: Any = None, name: str | None = None) -> Any:  # type: ignore[override]
         """`dynamic_default_values` is one default for this call, or one for each key."""
@@ -164,7 +184,9 @@ class DenseHashTable(_ChangeableTable):
 
     def _create_resource(self) -> Tensor:
         attrs = {"value_shape": self.default_value.dims, "initial_num_buckets": self._buckets}
-        return raw.MutableDenseHashTableV2(self._empty, self._deleted, value_dtype=self.value_dtype, **attrs)
+        return raw.MutableDenseHashTableV2(
+            self._empty, self._deleted, value_dtype=self.value_dtype, **attrs, name=self._node_name
+        )
 
     def _key_axes(self) -> int:
         return len(self._empty.shape)

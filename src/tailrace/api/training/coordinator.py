@@ -14,7 +14,9 @@ class Coordinator:
     """`join` raises the first error that a thread has reported, unless it means a clean stop."""
 
     def __init__(self, clean_stop_exception_types: Iterable[type[BaseException]] | None = None) -> None:
-        self._clean = (OutOfRangeError,) if clean_stop_exception_types is None else (*clean_stop_exception_types,)
+        self._clean = (
+            (OutOfRangeError,) if clean_stop_exception_types is None else (*clean_stop_exception_types,)
+        )
         self._lock, self._stop = new_lock(), threading.Event()
         self._error: BaseException | None = None
         self._threads: set[threading.Thread] = set()
@@ -72,7 +74,9 @@ class Coordinator:
             self.joined, self._threads = True, set()
         self.raise_requested_exception()
         if (running := [x.name for x in awaited if x.is_alive()]) and not ignore_live_threads:
-            raise DeadlineExceededError(f"a stop is requested, but {listing(running)} ran on").also(RuntimeError)
+            raise DeadlineExceededError(f"a stop is requested, but {listing(running)} ran on").also(
+                RuntimeError
+            )
 
     def raise_requested_exception(self) -> None:
         if self._error is not None:

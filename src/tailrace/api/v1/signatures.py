@@ -24,26 +24,39 @@ def build_tensor_info(tensor: Any) -> protos.TensorInfo:
     return info
 
 
-def get_tensor_from_tensor_info(tensor_info: Any, graph: Graph | None = None, import_scope: str | None = None) -> Any:
+def get_tensor_from_tensor_info(
+    tensor_info: Any, graph: Graph | None = None, import_scope: str | None = None
+) -> Any:
     def tensor(name: str) -> Any:
-        return (graph or get_default_graph()).get_tensor_by_name(f"{import_scope}/{name}" if import_scope else name)
+        return (graph or get_default_graph()).get_tensor_by_name(
+            f"{import_scope}/{name}" if import_scope else name
+        )
 
     if (encoding := tensor_info.WhichOneof("encoding")) == "name":
         return tensor(tensor_info.name)
     if encoding != "coo_sparse":
         raise invalid("the TensorInfo names neither a dense tensor nor a sparse one")
     parts = tensor_info.coo_sparse
-    return SparseTensor(*map(tensor, (parts.indices_tensor_name, parts.values_tensor_name, parts.dense_shape_tensor_name)))
+    return SparseTensor(
+        *map(tensor, (parts.indices_tensor_name, parts.values_tensor_name, parts.dense_shape_tensor_name))
+    )
 
 
 def build_signature_def(
-    inputs: Mapping[str, Any] | None = None, outputs: Mapping[str, Any] | None = None, method_name: str | None = None
+    inputs: Mapping[str, Any] | None = None,
+    outputs: Mapping[str, Any] | None = None,
+    method_name: str | None = None,
 ) -> protos.SignatureDef:
     return protos.SignatureDef(inputs=inputs, outputs=outputs, method_name=method_name)
 
 
-def _signature(inputs: Mapping[str, Any], outputs: Mapping[str, Any], method_name: str) -> protos.SignatureDef:
-    infos = [{key: build_tensor_info(x) for key, x in (part or {}).items() if x is not None} for part in (inputs, outputs)]
+def _signature(
+    inputs: Mapping[str, Any], outputs: Mapping[str, Any], method_name: str
+) -> protos.SignatureDef:
+    infos = [
+        {key: build_tensor_info(x) for key, x in (part or {}).items() if x is not None}
+        for part in (inputs, outputs)
+    ]
     signature = build_signature_def(infos[0], infos[1], method_name)
     if not is_valid_signature(signature):
         raise invalid(f"these inputs and outputs do not suit the method {method_name}")
@@ -55,7 +68,9 @@ def predict_signature_def(inputs: Mapping[str, Any], outputs: Mapping[str, Any])
 
 
 def regression_signature_def(examples: Any, predictions: Any) -> protos.SignatureDef:
-    return _signature({names.REGRESS_INPUTS: examples}, {names.REGRESS_OUTPUTS: predictions}, names.REGRESS_METHOD_NAME)
+    return _signature(
+        {names.REGRESS_INPUTS: examples}, {names.REGRESS_OUTPUTS: predictions}, names.REGRESS_METHOD_NAME
+    )
 
 
 def classification_signature_def(examples: Any, classes: Any, scores: Any) -> protos.SignatureDef:
@@ -66,7 +81,10 @@ def classification_signature_def(examples: Any, classes: Any, scores: Any) -> pr
 # What the methods that take serialized examples may give.
 _OUTPUTS = {
     names.REGRESS_METHOD_NAME: {(names.REGRESS_OUTPUTS, dtypes.float32)},
-    names.CLASSIFY_METHOD_NAME: {(names.CLASSIFY_OUTPUT_CLASSES, dtypes.string), (names.CLASSIFY_OUTPUT_SCORES, dtypes.float32)},
+    names.CLASSIFY_METHOD_NAME: {
+        (names.CLASSIFY_OUTPUT_CLASSES, dtypes.string),
+        (names.CLASSIFY_OUTPUT_SCORES, dtypes.float32),
+    },
 }
 
 
@@ -77,6 +95,7 @@ def is_valid_signature(signature_def: Any) -> bool:
     if signature_def.method_name not in _OUTPUTS:
         return bool(signature_def.method_name == names.PREDICT_METHOD_NAME)
     takes, gives = (
-        {(key, dtypes.from_enum(x.dtype)) for key, x in part.items()} for part in (signature_def.inputs, signature_def.outputs)
+        {(key, dtypes.from_enum(x.dtype)) for key, x in part.items()}
+        for part in (signature_def.inputs, signature_def.outputs)
     )
     return takes == {(names.CLASSIFY_INPUTS, dtypes.string)} and gives <= _OUTPUTS[signature_def.method_name]

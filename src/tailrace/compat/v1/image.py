@@ -20,7 +20,11 @@ class ResizeMethod:
 
 def _resizer(op_name: str) -> Callable[..., Tensor]:
     def resize(
-        images: Any, size: Any, align_corners: bool = False, name: str | None = None, half_pixel_centers: bool = False
+        images: Any,
+        size: Any,
+        align_corners: bool = False,
+        name: str | None = None,
+        half_pixel_centers: bool = False,
     ) -> Tensor:
         attrs = {"align_corners": align_corners, "half_pixel_centers": half_pixel_centers}
         return getattr(raw, op_name)(images, size, **attrs, name=name)
@@ -68,7 +72,11 @@ resize = resize_images
 
 
 def resize_image_with_pad(
-    image: Any, target_height: Any, target_width: Any, method: Any = ResizeMethod.BILINEAR, align_corners: bool = False
+    image: Any,
+    target_height: Any,
+    target_width: Any,
+    method: Any = ResizeMethod.BILINEAR,
+    align_corners: bool = False,
 ) -> Tensor:
     resize = partial(resize_images, method=method, align_corners=align_corners)
     return geometry.fit_and_pad(resize, image, target_height, target_width)

@@ -4,7 +4,7 @@ import logging as _logging
 import sys
 from collections import Counter
 from collections.abc import Callable
-from logging import DEBUG, ERROR, FATAL, INFO, WARN  # noqa: F401
+from logging import DEBUG, ERROR, FATAL, INFO, WARN
 from typing import Any
 
 from tailrace.api.values.inspection import get_logger

@@ -89,19 +89,41 @@ def _like_logits(labels: Any, logits: Any) -> tuple[Tensor, Tensor]:
     return tr.cast(labels, logits.dtype), logits
 
 
-def absolute_difference(labels: Any, predictions: Any, weights: Any = 1.0, scope: str | None = None, loss_collection: str | None = _LOSSES, reduction: str = _BY_NONZERO) -> Tensor:
+def absolute_difference(
+    labels: Any,
+    predictions: Any,
+    weights: Any = 1.0,
+    scope: str | None = None,
+    loss_collection: str | None = _LOSSES,
+    reduction: str = _BY_NONZERO,
+) -> Tensor:
     labels, predictions = _as_floats(labels, predictions)
     losses = tr.abs(predictions - labels)
     return compute_weighted_loss(losses, weights, scope or "absolute_difference", loss_collection, reduction)
 
 
-def mean_squared_error(labels: Any, predictions: Any, weights: Any = 1.0, scope: str | None = None, loss_collection: str | None = _LOSSES, reduction: str = _BY_NONZERO) -> Tensor:
+def mean_squared_error(
+    labels: Any,
+    predictions: Any,
+    weights: Any = 1.0,
+    scope: str | None = None,
+    loss_collection: str | None = _LOSSES,
+    reduction: str = _BY_NONZERO,
+) -> Tensor:
     labels, predictions = _as_floats(labels, predictions)
     losses = tr.math.squared_difference(predictions, labels)
     return compute_weighted_loss(losses, weights, scope or "mean_squared_error", loss_collection, reduction)
 
 
-def huber_loss(labels: Any, predictions: Any, weights: Any = 1.0, delta: Any = 1.0, scope: str | None = None, loss_collection: str | None = _LOSSES, reduction: str = _BY_NONZERO) -> Tensor:
+def huber_loss(
+    labels: Any,
+    predictions: Any,
+    weights: Any = 1.0,
+    delta: Any = 1.0,
+    scope: str | None = None,
+    loss_collection: str | None = _LOSSES,
+    reduction: str = _BY_NONZERO,
+) -> Tensor:
     labels, predictions = _as_floats(labels, predictions)
     error = tr.abs(predictions - labels)
     quadratic = tr.minimum(error, delta)
@@ -109,20 +131,46 @@ def huber_loss(labels: Any, predictions: Any, weights: Any = 1.0, delta: Any = 1
     return compute_weighted_loss(losses, weights, scope or "huber_loss", loss_collection, reduction)
 
 
-def log_loss(labels: Any, predictions: Any, weights: Any = 1.0, epsilon: Any = 1e-7, scope: str | None = None, loss_collection: str | None = _LOSSES, reduction: str = _BY_NONZERO) -> Tensor:
+def log_loss(
+    labels: Any,
+    predictions: Any,
+    weights: Any = 1.0,
+    epsilon: Any = 1e-7,
+    scope: str | None = None,
+    loss_collection: str | None = _LOSSES,
+    reduction: str = _BY_NONZERO,
+) -> Tensor:
     labels, predictions = _as_floats(labels, predictions)
-    losses = -labels * tr.math.log(predictions + epsilon) - (1 - labels) * tr.math.log(1 - predictions + epsilon)
+    losses = -labels * tr.math.log(predictions + epsilon) - (1 - labels) * tr.math.log(
+        1 - predictions + epsilon
+    )
     return compute_weighted_loss(losses, weights, scope or "log_loss", loss_collection, reduction)
 
 
-def hinge_loss(labels: Any, logits: Any, weights: Any = 1.0, scope: str | None = None, loss_collection: str | None = _LOSSES, reduction: str = _BY_NONZERO) -> Tensor:
+def hinge_loss(
+    labels: Any,
+    logits: Any,
+    weights: Any = 1.0,
+    scope: str | None = None,
+    loss_collection: str | None = _LOSSES,
+    reduction: str = _BY_NONZERO,
+) -> Tensor:
     """The labels are 0 or 1."""
     labels, logits = _as_floats(labels, logits)
     losses = tr.nn.relu(1 - (2 * labels - 1) * logits)
     return compute_weighted_loss(losses, weights, scope or "hinge_loss", loss_collection, reduction)
 
 
-def cosine_distance(labels: Any, predictions: Any, axis: Any = None, weights: Any = 1.0, scope: str | None = None, loss_collection: str | None = _LOSSES, reduction: str = _BY_NONZERO, dim: Any = None) -> Tensor:
+def cosine_distance(
+    labels: Any,
+    predictions: Any,
+    axis: Any = None,
+    weights: Any = 1.0,
+    scope: str | None = None,
+    loss_collection: str | None = _LOSSES,
+    reduction: str = _BY_NONZERO,
+    dim: Any = None,
+) -> Tensor:
     """Both must have unit length already."""
     if (axis is None) == (dim is None):
         raise invalid("cosine_distance takes either axis or dim")
@@ -131,26 +179,56 @@ def cosine_distance(labels: Any, predictions: Any, axis: Any = None, weights: An
     return compute_weighted_loss(losses, weights, scope or "cosine_distance", loss_collection, reduction)
 
 
-def sigmoid_cross_entropy(multi_class_labels: Any, logits: Any, weights: Any = 1.0, label_smoothing: float = 0, scope: str | None = None, loss_collection: str | None = _LOSSES, reduction: str = _BY_NONZERO) -> Tensor:
+def sigmoid_cross_entropy(
+    multi_class_labels: Any,
+    logits: Any,
+    weights: Any = 1.0,
+    label_smoothing: float = 0,
+    scope: str | None = None,
+    loss_collection: str | None = _LOSSES,
+    reduction: str = _BY_NONZERO,
+) -> Tensor:
     labels, logits = _like_logits(multi_class_labels, logits)
     if label_smoothing > 0:
         labels = labels * (1 - label_smoothing) + 0.5 * label_smoothing
     losses = tr.nn.sigmoid_cross_entropy_with_logits(labels, logits)
-    return compute_weighted_loss(losses, weights, scope or "sigmoid_cross_entropy_loss", loss_collection, reduction)
+    return compute_weighted_loss(
+        losses, weights, scope or "sigmoid_cross_entropy_loss", loss_collection, reduction
+    )
 
 
-def softmax_cross_entropy(onehot_labels: Any, logits: Any, weights: Any = 1.0, label_smoothing: float = 0, scope: str | None = None, loss_collection: str | None = _LOSSES, reduction: str = _BY_NONZERO) -> Tensor:
+def softmax_cross_entropy(
+    onehot_labels: Any,
+    logits: Any,
+    weights: Any = 1.0,
+    label_smoothing: float = 0,
+    scope: str | None = None,
+    loss_collection: str | None = _LOSSES,
+    reduction: str = _BY_NONZERO,
+) -> Tensor:
     labels, logits = _like_logits(onehot_labels, logits)
     if label_smoothing > 0:
-        labels = labels * (1 - label_smoothing) + label_smoothing / tr.cast(tr.shape(labels)[-1], labels.dtype)
+        labels = labels * (1 - label_smoothing) + label_smoothing / tr.cast(
+            tr.shape(labels)[-1], labels.dtype
+        )
     losses = tr.nn.softmax_cross_entropy_with_logits(tr.stop_gradient(labels), logits)
-    return compute_weighted_loss(losses, weights, scope or "softmax_cross_entropy_loss", loss_collection, reduction)
+    return compute_weighted_loss(
+        losses, weights, scope or "softmax_cross_entropy_loss", loss_collection, reduction
+    )
 
 
-def sparse_softmax_cross_entropy(labels: Any, logits: Any, weights: Any = 1.0, scope: str | None = None, loss_collection: str | None = _LOSSES, reduction: str = _BY_NONZERO) -> Tensor:
+def sparse_softmax_cross_entropy(
+    labels: Any,
+    logits: Any,
+    weights: Any = 1.0,
+    scope: str | None = None,
+    loss_collection: str | None = _LOSSES,
+    reduction: str = _BY_NONZERO,
+) -> Tensor:
     logits = tr.convert_to_tensor(logits)
     labels = squeezed_to(labels, logits.ndim and logits.ndim - 1)
     weights = squeezed_to(weights, labels.ndim)
     losses = tr.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
-    return compute_weighted_loss(losses, weights, scope or "sparse_softmax_cross_entropy_loss", loss_collection, reduction)
-
+    return compute_weighted_loss(
+        losses, weights, scope or "sparse_softmax_cross_entropy_loss", loss_collection, reduction
+    )

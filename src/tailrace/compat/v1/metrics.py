@@ -41,7 +41,9 @@ def _metric(
     if tr.executing_eagerly():
         raise FailedPreconditionError("TF1's metrics need a graph", fix="use Keras's").also(RuntimeError)
     with variable_scope(name, default_name):
-        totals = [new_variable(tr.zeros(x.shape, x.dtype), False, _KEPT_IN, name=key) for key, x in batch.items()]
+        totals = [
+            new_variable(tr.zeros(x.shape, x.dtype), False, _KEPT_IN, name=key) for key, x in batch.items()
+        ]
         value = tr.identity(summary(formula(*map(tr.convert_to_tensor, totals))), name="value")
         updated = [total.assign_add(x) for total, x in zip(totals, batch.values(), strict=True)]
         results = value, tr.identity(formula(*updated), name="update_op")
@@ -182,11 +184,18 @@ def _guarded_share(part: Tensor, rest: Tensor) -> Tensor:
     return part / (1e-7 + part + rest)
 
 
-precision_at_thresholds = _at_thresholds("precision_at_thresholds", _guarded_share, "true_positives", "false_positives")
-recall_at_thresholds = _at_thresholds("recall_at_thresholds", _guarded_share, "true_positives", "false_negatives")
-true_positives_at_thresholds, false_negatives_at_thresholds, true_negatives_at_thresholds, false_positives_at_thresholds = (
-    _at_thresholds(kind, tr.identity, kind) for kind in _OUTCOMES
+precision_at_thresholds = _at_thresholds(
+    "precision_at_thresholds", _guarded_share, "true_positives", "false_positives"
 )
+recall_at_thresholds = _at_thresholds(
+    "recall_at_thresholds", _guarded_share, "true_positives", "false_negatives"
+)
+(
+    true_positives_at_thresholds,
+    false_negatives_at_thresholds,
+    true_negatives_at_thresholds,
+    false_positives_at_thresholds,
+) = (_at_thresholds(kind, tr.identity, kind) for kind in _OUTCOMES)
 
 
 def _interpolated_precision_area(tp: Tensor, fn: Tensor, fp: Tensor) -> Tensor:
@@ -212,14 +221,20 @@ def auc(
 ) -> Metric:
     """The area under the curve, from its points at evenly spaced thresholds."""
     check_choice("curve", curve, ("ROC", "PR"))
-    check_choice("summation_method", summation_method, ("trapezoidal", "careful_interpolation", "minoring", "majoring"))
-    inner = [k / (num_thresholds - 1) for k in range(1, num_thresholds - 1)] if thresholds is None else thresholds
+    check_choice(
+        "summation_method", summation_method, ("trapezoidal", "careful_interpolation", "minoring", "majoring")
+    )
+    inner = (
+        [k / (num_thresholds - 1) for k in range(1, num_thresholds - 1)] if thresholds is None else thresholds
+    )
 
     def area(tp: Tensor, fn: Tensor, tn: Tensor, fp: Tensor) -> Tensor:
         if (curve, summation_method) == ("PR", "careful_interpolation"):
             return _interpolated_precision_area(tp, fn, fp)
         recalls = (tp + 1e-6) / (tp + fn + 1e-6)
-        x, y = (fp / (fp + tn + 1e-6), recalls) if curve == "ROC" else (recalls, (tp + 1e-6) / (tp + fp + 1e-6))
+        x, y = (
+            (fp / (fp + tn + 1e-6), recalls) if curve == "ROC" else (recalls, (tp + 1e-6) / (tp + fp + 1e-6))
+        )
         bound = {"minoring": tr.minimum, "majoring": tr.maximum}.get(summation_method)
         return tr.reduce_sum((x[:-1] - x[1:]) * (bound(y[:-1], y[1:]) if bound else (y[:-1] + y[1:]) / 2))
 
@@ -244,7 +259,9 @@ def mean_iou(
 ) -> Metric:
     """Intersection over union, averaged over the classes that occur. The update gives the confusion matrix."""
     labels, predictions, weights = _flat(labels, predictions, weights)
-    matrix = tr.math.confusion_matrix(labels, predictions, num_classes, tr.cast(weights, tr.float64), tr.float64)
+    matrix = tr.math.confusion_matrix(
+        labels, predictions, num_classes, tr.cast(weights, tr.float64), tr.float64
+    )
 
     def overlap(total: Tensor) -> Tensor:
         shared = floats(tr.linalg.diag_part(total))
@@ -269,7 +286,9 @@ def mean_per_class_accuracy(
     parts = {"total": weights, "count": weights * floats(tr.equal(labels, predictions))}
     batch = {key: tr.math.unsorted_segment_sum(x, labels, num_classes) for key, x in parts.items()}
     collections = metrics_collections, updates_collections
-    return _metric(name, "mean_accuracy", batch, lambda total, count: _ratio(count, total), collections, tr.reduce_mean)
+    return _metric(
+        name, "mean_accuracy", batch, lambda total, count: _ratio(count, total), collections, tr.reduce_mean
+    )
 
 
 name_functions(__name__)

@@ -23,7 +23,9 @@ builder = SimpleNamespace(SavedModelBuilder=SavedModelBuilder)
 constants = signature_constants = tag_constants = SimpleNamespace(**CONSTANTS)
 loader = SimpleNamespace(load=load, maybe_saved_model_directory=contains_saved_model)
 main_op = SimpleNamespace(main_op=saved_sessions.main_op)
-utils = SimpleNamespace(build_tensor_info=build_tensor_info, get_tensor_from_tensor_info=get_tensor_from_tensor_info)
+utils = SimpleNamespace(
+    build_tensor_info=build_tensor_info, get_tensor_from_tensor_info=get_tensor_from_tensor_info
+)
 signature_def_utils = SimpleNamespace(
     build_signature_def=build_signature_def,
     classification_signature_def=classification_signature_def,

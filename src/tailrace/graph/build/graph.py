@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from itertools import islice
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from tailrace.core.errors import (
 )
 from tailrace.core.opdef import Attrs, OpDef
 from tailrace.core.process.with_blocks import block
-from tailrace.core.scope import Scope, current, entered
+from tailrace.core.scope import Layer, Scope, current, entered
 from tailrace.core.static import Static
 from tailrace.core.tensor import Operand, Tensor
 from tailrace.graph.build import node_scopes
@@ -37,6 +37,7 @@ class Graph:
     deferred = Deferred.KERNEL_ERRORS
     building_function = False
     finalized = False
+    standing_layers: ClassVar[tuple[Layer, ...]] = ()  # They see the ops of every graph.
     seed: int | None = None  # Of its random ops. Until a trace is given one, it has that of its surroundings.
 
     def __init__(self) -> None:
@@ -134,7 +135,9 @@ class Graph:
 
     def scope(self) -> Scope:
         device = current().device if current().graph is self else settings_of(self).device
-        return Scope(self._record, lambda x: self.symbol(self.constant(x)), self, device)
+        return Scope(
+            self._record, lambda x: self.symbol(self.constant(x)), self, device, self.standing_layers
+        )
 
     def _record(self, bound: BoundOp, inputs: Sequence[Tensor], name: str | None) -> list[SymbolicTensor]:
         try:

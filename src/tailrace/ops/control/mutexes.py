@@ -54,7 +54,9 @@ class MutexV2:
 
     @staticmethod
     def kernel(container: str, shared_name: str, context: KernelContext) -> Kernel:
-        handle = as_array(context.resource((_Mutex, container, shared_name), _Mutex) if shared_name else _Mutex())
+        handle = as_array(
+            context.resource((_Mutex, container, shared_name), _Mutex) if shared_name else _Mutex()
+        )
         return lambda: handle
 
 

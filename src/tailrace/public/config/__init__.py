@@ -7,7 +7,7 @@ from tailrace.api.functions.function import Function
 from tailrace.core.errors import invalid
 from tailrace.core.lazy_names import lazy_names
 from tailrace.core.process import memory_budget
-from tailrace.public.config import experimental, threading
+from tailrace.public.config import experimental, optimizer, threading
 from tailrace.public.config.devices import (
     LogicalDeviceConfiguration,
     PhysicalDevice,
@@ -41,6 +41,7 @@ __all__ = [
     "get_visible_devices",
     "list_logical_devices",
     "list_physical_devices",
+    "optimizer",
     "run_functions_eagerly",
     "set_logical_device_configuration",
     "set_memory_budget",

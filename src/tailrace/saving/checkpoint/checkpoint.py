@@ -31,6 +31,7 @@ from tailrace.saving.checkpoint.matching import Matches, Pair, Search
 from tailrace.saving.checkpoint.restore_status import RestoreStatus, SaveCounter, expects_partial, unmatched
 from tailrace.saving.checkpoint.stored_objects import StoredGraph
 from tailrace.saving.objects import OBJECT_GRAPH_KEY, ObjectGraph, children_of
+from tailrace.saving.options import CheckpointOptions
 
 _TRACKED = (Variable, Trackable, list, tuple, Mapping)
 
@@ -80,12 +81,12 @@ class Checkpoint(Trackable):
                 self._save_counter = SaveCounter(0, trainable=False, dtype=dtypes.int64, name="save_counter")
         return self._save_counter
 
-    def write(self, file_prefix: Any, options: None = None) -> Any:
+    def write(self, file_prefix: Any, options: CheckpointOptions | None = None) -> Any:
         """Write the files PREFIX.index and PREFIX.data-..., and give the prefix.
 
         If this is interrupted at any moment, the prefix holds its old checkpoint or the new one, whole.
         """
-        _refuse_options(options)
+        _check_options(options)
         deferred.catch_up()
         if current().graph:
             return self._write_in_graph(file_prefix)
@@ -93,6 +94,8 @@ class Checkpoint(Trackable):
         tensors = self._graph().to_tensors()
         deferred.release(prefix)
         writer.write_checkpoint(prefix, tensors)
+        if options is not None:
+            options.report_written(prefix)
         return prefix
 
     def _write_in_graph(self, prefix: Any) -> Any:
@@ -108,11 +111,13 @@ class Checkpoint(Trackable):
         raw.SaveV2(prefix, list(tensors), [""] * len(tensors), list(tensors.values()))
         return prefix
 
-    def save(self, file_prefix: files.PathLike, options: None = None) -> str:
+    def save(self, file_prefix: files.PathLike, options: CheckpointOptions | None = None) -> str:
         """Write to PREFIX-1, then PREFIX-2 and so on, and note it for `latest_checkpoint`."""
-        _refuse_options(options)
+        _check_options(options)
         stem = _as_text(file_prefix)
-        count = self._save_next(stem, lambda count: state.write_state([self.write(f"{stem}-{count}")]))
+        count = self._save_next(
+            stem, lambda count: state.write_state([self.write(f"{stem}-{count}", options)])
+        )
         return f"{stem}-{count}"
 
     def _save_next(
@@ -136,7 +141,11 @@ class Checkpoint(Trackable):
         return counts[0]
 
     def restore(
-        self, save_path: files.PathLike | None, options: None = None, *, allow_unmatched: bool = False
+        self,
+        save_path: files.PathLike | None,
+        options: CheckpointOptions | None = None,
+        *,
+        allow_unmatched: bool = False,
     ) -> RestoreStatus:
         """Assign the values of a checkpoint or a SavedModel: all of them, or on any error none.
 
@@ -147,13 +156,19 @@ class Checkpoint(Trackable):
         return self._restore(save_path, options, allow_unmatched)
 
     def read(
-        self, save_path: files.PathLike | None, options: None = None, *, allow_unmatched: bool = False
+        self,
+        save_path: files.PathLike | None,
+        options: CheckpointOptions | None = None,
+        *,
+        allow_unmatched: bool = False,
     ) -> RestoreStatus:
         """Like `restore`, for what `write` wrote: it makes no `save_counter`."""
         return self._restore(save_path, options, allow_unmatched)
 
-    def _restore(self, path: files.PathLike | None, options: None, allow_unmatched: bool) -> RestoreStatus:
-        _refuse_options(options)
+    def _restore(
+        self, path: files.PathLike | None, options: CheckpointOptions | None, allow_unmatched: bool
+    ) -> RestoreStatus:
+        _check_options(options)
         _require_eager("restore")
         if path is None:
             return RestoreStatus(None, self._graph)
@@ -222,6 +237,6 @@ def _require_eager(verb: str) -> None:
         ).also(NotImplementedError)
 
 
-def _refuse_options(options: object) -> None:
-    if options is not None:
-        raise UnimplementedError("CheckpointOptions are not implemented", fix="leave `options` out")
+def _check_options(options: object) -> None:
+    if not isinstance(options, CheckpointOptions | None):
+        raise invalid(f"options must be CheckpointOptions, not {options!r}", also=TypeError)

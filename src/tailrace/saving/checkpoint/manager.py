@@ -13,6 +13,7 @@ from tailrace.formats import files
 from tailrace.formats.checkpoint import bundle, locate, state, writer
 from tailrace.saving.checkpoint import deferred
 from tailrace.saving.checkpoint.checkpoint import Checkpoint
+from tailrace.saving.options import CheckpointOptions
 
 
 class CheckpointManager:
@@ -70,7 +71,10 @@ class CheckpointManager:
         return list(self._times)
 
     def save(
-        self, checkpoint_number: Any = None, check_interval: bool = True, options: None = None
+        self,
+        checkpoint_number: Any = None,
+        check_interval: bool = True,
+        options: CheckpointOptions | None = None,
     ) -> str | None:
         """Give the new checkpoint's prefix, or None if `checkpoint_interval` says that none is due."""
         step = None if self.checkpoint_interval is None else int(self._step_counter)

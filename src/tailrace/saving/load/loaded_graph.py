@@ -21,6 +21,7 @@ from tailrace.core.tensor import Tensor
 from tailrace.formats.checkpoint.reader import CheckpointReader, load_checkpoint
 from tailrace.formats.files import PathLike
 from tailrace.formats.models import ModelFile, asset_path
+from tailrace.formats.saved_model_names import ASSETS_KEY, LEGACY_INIT_OP_KEY, MAIN_OP_KEY
 from tailrace.graph.build.graph import Graph
 from tailrace.graph.nodes import Function, Node, Output
 from tailrace.graph.passes.reachability import stubs
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
 
 INIT_SIGNATURE = "__saved_model_init_op"
 INTERNAL_SIGNATURES = (INIT_SIGNATURE, "__saved_model_train_op")
-_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 
 
 class RevivedObjects(Protocol):
@@ -213,12 +213,7 @@ class LoadedGraph(ABC):
 
     @property
     def init_ops(self) -> list[Node]:
-        saved = self.file.meta_graph.signature_def
-        outputs = saved[INIT_SIGNATURE].outputs.values() if INIT_SIGNATURE in saved else ()
-        names = [info.name for info in outputs]
-        for collection in _INIT_COLLECTIONS:
-            names = names or list(self.collection(collection).node_list.value)
-        return [self.graph.node(name.partition(":")[0]) for name in names]
+        return list(map(self.graph.node, init_op_names(self.file.meta_graph)))
 
     @property
     def assets(self) -> dict[str, str]:
@@ -226,9 +221,18 @@ class LoadedGraph(ABC):
         return {asset.tensor_info.name: asset.filename for asset in assets_of(self.file.meta_graph)}
 
 
+def init_op_names(meta_graph: protos.MetaGraphDef) -> list[str]:
+    saved, collections = meta_graph.signature_def, meta_graph.collection_def
+    names = [info.name for info in saved[INIT_SIGNATURE].outputs.values()] if INIT_SIGNATURE in saved else []
+    for key in (MAIN_OP_KEY, LEGACY_INIT_OP_KEY):
+        if not names and key in collections:
+            names = list(collections[key].node_list.value)
+    return [name.partition(":")[0] for name in names]
+
+
 def assets_of(meta_graph: protos.MetaGraphDef) -> Sequence[protos.AssetFileDef]:
     collections = meta_graph.collection_def
-    packed = collections["saved_model_assets"].any_list.value if "saved_model_assets" in collections else ()
+    packed = collections[ASSETS_KEY].any_list.value if ASSETS_KEY in collections else ()
     return meta_graph.asset_file_def or [
         protos.parse(protos.AssetFileDef, x.value, "an asset") for x in packed
     ]

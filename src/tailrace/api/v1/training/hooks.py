@@ -75,7 +75,9 @@ class SecondOrStepTimer:
         if self._last is None:
             return True
         at, last = self._last
-        is_due = time.time() >= at + (self._seconds or 0) if self._steps is None else step >= last + self._steps
+        is_due = (
+            time.time() >= at + (self._seconds or 0) if self._steps is None else step >= last + self._steps
+        )
         return step != last and is_due
 
     def update_last_triggered_step(self, step: int) -> tuple[float, int] | tuple[None, None]:
@@ -174,7 +176,9 @@ class CheckpointSaverHook(_StepHook):
         self._timer.update_last_triggered_step(step)
         for listener in self._listeners:
             listener.before_save(session, step)
-        saver = self._saver or (self._scaffold.saver if self._scaffold else get_collection(GraphKeys.SAVERS)[0])
+        saver = self._saver or (
+            self._scaffold.saver if self._scaffold else get_collection(GraphKeys.SAVERS)[0]
+        )
         saver.save(session, self._path, step, write_meta_graph=self._saves_graph)
         answers = [listener.after_save(session, step) for listener in self._listeners]
         return any(answers)

@@ -15,7 +15,13 @@ from tailrace.api.v1.session import Session
 from tailrace.api.v1.training import hooks as basic
 from tailrace.api.v1.training.saver import Saver
 from tailrace.core import protos
-from tailrace.core.errors import FailedPreconditionError, OutOfRangeError, UnimplementedError, invalid, listing
+from tailrace.core.errors import (
+    FailedPreconditionError,
+    OutOfRangeError,
+    UnimplementedError,
+    invalid,
+    listing,
+)
 from tailrace.formats.checkpoint.state import get_checkpoint_state
 
 _USUAL: Any = object()
@@ -30,7 +36,9 @@ def start_queue_runners(
 ) -> list[Any]:
     """Scripts call it whether or not they have queues. A graph that has any is refused."""
     if (get_default_graph() if sess is None else sess.graph).get_collection(collection):
-        raise UnimplementedError("the graph has queue runners", fix="feed what its queues give, or use tr.data")
+        raise UnimplementedError(
+            "the graph has queue runners", fix="feed what its queues give, or use tr.data"
+        )
     return []
 
 
@@ -61,7 +69,10 @@ class Scaffold:
     @staticmethod
     def get_or_default(arg_name: str, collection_key: str, default_constructor: Callable[[], Any]) -> Any:
         if len(found := get_collection(collection_key)) > 1:
-            cause, fix = f"the collection {collection_key!r} has several items", f"give the Scaffold a {arg_name}"
+            cause, fix = (
+                f"the collection {collection_key!r} has several items",
+                f"give the Scaffold a {arg_name}",
+            )
             raise FailedPreconditionError(cause, fix=fix).also(RuntimeError)
         if found:
             return found[0]
@@ -158,7 +169,9 @@ class MonitoredSession:
 
     def run(self, fetches: Any, feed_dict: Any = None, options: Any = None, run_metadata: Any = None) -> Any:
         if self.should_stop():
-            raise FailedPreconditionError("the session has stopped", fix="check should_stop()").also(RuntimeError)
+            raise FailedPreconditionError("the session has stopped", fix="check should_stop()").also(
+                RuntimeError
+            )
         context = basic.SessionRunContext(basic.SessionRunArgs(fetches, feed_dict), self._session)
         wanted, feeds = {-1: fetches}, dict(feed_dict or {})
         for k, hook in enumerate(self._hooks):
@@ -254,7 +267,9 @@ def MonitoredTrainingSession(
     seconds, steps = _interval(save_checkpoint_secs, save_checkpoint_steps, 600)
     if checkpoint_dir and (seconds or steps):
         own.append(
-            basic.CheckpointSaverHook(checkpoint_dir, seconds, steps, scaffold=scaffold, save_graph_def=save_graph_def)
+            basic.CheckpointSaverHook(
+                checkpoint_dir, seconds, steps, scaffold=scaffold, save_graph_def=save_graph_def
+            )
         )
     creator = ChiefSessionCreator(scaffold, master, config, checkpoint_dir)
     return MonitoredSession(creator, [*own, *(hooks or ())], stop_grace_period_secs)
