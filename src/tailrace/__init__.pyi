@@ -91,6 +91,7 @@ from tailrace.api.arrays.shaping import stack as stack
 from tailrace.api.arrays.shaping import tile as tile
 from tailrace.api.arrays.shaping import transpose as transpose
 from tailrace.api.arrays.shaping import unstack as unstack
+from tailrace.api.control.critical_section import CriticalSection as CriticalSection
 from tailrace.api.control.device_scopes import device as device
 from tailrace.api.control.device_scopes import executing_eagerly as executing_eagerly
 from tailrace.api.control.flow import case as case
@@ -115,6 +116,8 @@ from tailrace.api.debugging import assert_equal as assert_equal
 from tailrace.api.debugging import assert_greater as assert_greater
 from tailrace.api.debugging import assert_less as assert_less
 from tailrace.api.debugging import assert_rank as assert_rank
+from tailrace.api.debugging import timestamp as timestamp
+from tailrace.api.differentiation.gradients import AggregationMethod as AggregationMethod
 from tailrace.api.differentiation.gradients import GradientTape as GradientTape
 from tailrace.api.differentiation.gradients import UnconnectedGradients as UnconnectedGradients
 from tailrace.api.differentiation.gradients import custom_gradient as custom_gradient
@@ -275,6 +278,7 @@ from tailrace.graph.build.tracing import init_scope as init_scope
 from tailrace.public import config as config
 from tailrace.public import distribute as distribute
 from tailrace.public import saved_model as saved_model
+from tailrace.public import sysconfig as sysconfig
 from tailrace.public import test as test
 from tailrace.public import train as train
 from tailrace.saving.load.model import Model as Model

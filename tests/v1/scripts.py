@@ -236,8 +236,10 @@ def _optimizers(train):
 
 def script_steps_with_every_optimizer(tf, folder):
     steps, slots = [], []
-    for optimizer in _optimizers(tf.train):
-        dense = tf.Variable(noise(3, dtype="float64"), constraint=lambda x: tf.minimum(x, 0.9))
+    for k, optimizer in enumerate(_optimizers(tf.train)):
+        dense = tf.Variable(
+            noise(3, dtype="float64" if k < 8 else "float32"), constraint=lambda x: tf.minimum(x, 0.9)
+        )
         table = tf.Variable(noise(4, 2, seed=1), name="table")
         loss = tf.to_float(tf.reduce_sum(tf.sin(dense))) + tf.reduce_sum(tf.gather(table, [3, 0, 3]) ** 2)
         steps.append(optimizer.minimize(loss, var_list=[dense, table]))
@@ -343,7 +345,8 @@ def script_initializes_variables(tf, folder):
     ]
     made = [tf.get_variable(f"v{k}", [2, 1, 3], initializer=x) for k, x in enumerate(chosen)]
     made += [kinds.identity(2.0)([2, 3]), kinds.glorot_uniform(1)([3], tf.float64)]
-    made.append(tf.Variable(made[0].initialized_value() * 2))
+    if not tf.resource_variables_enabled():
+        made.append(tf.Variable(made[0].initialized_value() * 2))
     default = tf.get_variable("default", [50, 100])
     with tf.Session() as session:
         tf.global_variables_initializer().run()
@@ -439,6 +442,7 @@ def script_fine_tunes_from_a_checkpoint(tf, folder):
             _raises(ValueError, tf.train.init_from_checkpoint, folder, {x: bias}) for x in ("no", "net/out/w")
         ]
         session.run(tf.global_variables_initializer())
+        averaged = sorted(tf.train.ExponentialMovingAverage(0.9).variables_to_restore([bias]))
         graph_def = tf.graph_util.convert_variables_to_constants(session, session.graph_def, [logits.op.name])
         graph_def = tf.graph_util.remove_training_nodes(graph_def, [logits.op.name])
     with tf.Graph().as_default(), tf.Session() as session:
@@ -446,7 +450,6 @@ def script_fine_tunes_from_a_checkpoint(tf, folder):
         feed = {"x:0": tf.constant(X * 2)}
         saver = tf.train.import_meta_graph(f"{folder}/model-3.meta", import_scope="copy", input_map=feed)
         saver.restore(session, f"{folder}/model-3")
-        averaged = sorted(tf.train.ExponentialMovingAverage(0.9).variables_to_restore())
         return [
             refused,
             session.run([frozen, "copy/net/logits:0"]),

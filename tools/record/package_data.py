@@ -8,7 +8,7 @@ from tailrace.core import registry
 from tools.oracle import tf
 
 NAMESPACES = "bitwise debugging dtypes gfile graph_util image io io.gfile linalg math nn random saved_model"
-NAMESPACES += " signal sparse strings train"
+NAMESPACES += " manip quantization signal sparse spectral strings train"
 # They give other results than their namesakes, for the same arguments.
 OTHER_MEANING = {
     *("image.ResizeMethod", "image.extract_glimpse", "image.resize", "image.sample_distorted_bounding_box"),

@@ -132,7 +132,9 @@ def convert_variables_to_constants(
         constant = protos.AttrValue(tensor=encode_constant(array, dtype))
         _become(node, "Const", dtype=node.attr["dtype"], value=constant)
     for node in list(graph_def.node):
-        if used := [name for name in node.input if name[:1] != "^" and _source(name) in handles]:
+        passes_handle = "T" in node.attr and node.attr["T"].type == dtypes.resource.as_datatype_enum
+        taken = chosen if passes_handle else handles
+        if used := [name for name in node.input if name[:1] != "^" and _source(name) in taken]:
             try:
                 _read_constant(node, graph_def, used)
             except OpError as error:

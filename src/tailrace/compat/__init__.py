@@ -6,7 +6,7 @@ import os
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
-import tailrace as v2
+import tailrace as v2  # noqa: F401
 from tailrace.core.lazy_names import lazy_names
 from tailrace.core.process.with_blocks import set_to, setting
 

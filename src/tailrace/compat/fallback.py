@@ -22,21 +22,26 @@ _ROOT = "tailrace.compat.v1"
 # What TF2 calls a parameter that it does not have under TF1's name.
 _RENAMED = {
     **dict.fromkeys(["dim", "dimension", "reduction_indices", "squeeze_dims"], "axis"),
+    **dict.fromkeys(["concat_dim", "reduction_axes", "split_dim"], "axis"),
+    **dict.fromkeys(["filter", "kernel"], "filters"),
     **dict.fromkeys(["input_tensor", "string_tensor", "tensor", "value"], "input"),
-    **dict.fromkeys(["dilation_rate", "rate"], "dilations"),
+    **dict.fromkeys(["dilation_rate", "rate", "rates"], "dilations"),
+    "Targmax": "output_dtype",
+    "box_ind": "box_indices",
     "batch_dim": "batch_axis",
     "bytes": "input_bytes",
-    "filter": "filters",
-    "fn1": "true_fn",
-    "fn2": "false_fn",
+    "device_name_or_function": "device_name",
+    "expand_nonconcat_dim": "expand_nonconcat_dims",
     "keep_dims": "keepdims",
     "msg": "message",
     "preferred_dtype": "dtype_hint",
     "seq_dim": "seq_axis",
     "t": "x",
     "targets": "labels",
+    "thresh": "threshold",
 }
 _WITHOUT_EFFECT = (
+    *("data", "summarize"),  # They word the message of a failed assertion.
     "colocate_gradients_with_ops",
     "optimize",
     "partition_strategy",
@@ -146,6 +151,8 @@ def _adapted(path: str, function: Callable[..., Any], parameters: Sequence[str])
                 raise UnimplementedError(
                     f"the argument {name!r} of {path} is not supported", fix="leave it out"
                 )
+        if "data_format" in accepted and "data_format" not in parameters:
+            arguments["data_format"] = "NHWC"
         if "partition_strategy" in parameters and _is_sharded(args[0] if args else kwargs.get(parameters[0])):
             raise UnimplementedError(f"{path} takes one table, not shards", fix="use TF2's function")
         return function(**arguments)

@@ -1,4 +1,4 @@
-"""The switches of `tr.debugging` that watch every op, of the calling thread and of each graph built from now on."""
+"""The switches of `tr.debugging` that watch every op, in the calling thread and in graphs built later."""
 
 import sys
 from collections.abc import Sequence
@@ -99,7 +99,7 @@ def _set(layer: Layer, is_on: bool) -> None:
 
 
 def enable_check_numerics(stack_height_limit: int = 30, path_length_limit: int = 50) -> None:
-    """An op that computes NaN or an infinity raises an error. The limits are for TensorFlow's longer message."""
+    """An op that computes NaN or an infinity raises an error. Its message has no stack to limit."""
     _set(_NUMERICS, True)
 
 

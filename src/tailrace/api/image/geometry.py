@@ -80,22 +80,33 @@ def resize(
     check_choice("method", method, _METHODS)
     if isinstance(images, RaggedTensor):
         return _resize_each(images, size, method, preserve_aspect_ratio, antialias)
+
+    def resize_batch(x: Tensor, size: Tensor) -> Tensor:
+        if method == "area":
+            return raw.ResizeArea(x, size, name=name)
+        if method == "nearest" or (method in _PLAIN_RESIZES and not antialias):
+            return getattr(raw, _PLAIN_RESIZES[method])(x, size, half_pixel_centers=True, name=name)
+        kernel, scale = _SMOOTHING_KERNELS.get(method, method), _floats(size) / _floats(_extent(x))
+        return raw.ScaleAndTranslate(
+            x, size, scale, [0, 0], kernel_type=kernel, antialias=antialias, name=name
+        )
+
+    return resize_by(resize_batch, images, size, preserve_aspect_ratio)
+
+
+def resize_by(
+    resize_batch: Callable[[Tensor, Tensor], Tensor], images: Any, size: Any, preserve_aspect_ratio: bool
+) -> Tensor:
     x, size = as_images(images), _integers(size) if isinstance(size, np.ndarray) else as_index(size)
     if not size.dtype.is_integer or not size.shape.is_compatible_with([2]):
         raise invalid(
             f"size must be two integers, height and width, but is {size.dtype} of shape {size.shape}"
         )
-    if x.ndim == 3:
-        return resize(x[None], size, method, preserve_aspect_ratio, antialias, name)[0]
-    size, extent = _integers(size), _floats(_extent(x))
+    size = _integers(size)
     if preserve_aspect_ratio:
+        extent = _floats(_extent(x))
         size = raw.Maximum(_integers(raw.Round(extent * raw.Min(_floats(size) / extent, 0))), 1)
-    if method == "area":
-        return raw.ResizeArea(x, size, name=name)
-    if method == "nearest" or (method in _PLAIN_RESIZES and not antialias):
-        return getattr(raw, _PLAIN_RESIZES[method])(x, size, half_pixel_centers=True, name=name)
-    kernel, scale = _SMOOTHING_KERNELS.get(method, method), _floats(size) / extent
-    return raw.ScaleAndTranslate(x, size, scale, [0, 0], kernel_type=kernel, antialias=antialias, name=name)
+    return resize_batch(x[None], size)[0] if x.ndim == 3 else resize_batch(x, size)
 
 
 def _resize_each(images: RaggedTensor, size: Any, method: str, *options: Any) -> Tensor:
@@ -154,11 +165,19 @@ def resize_with_pad(
     image: Any, target_height: Any, target_width: Any, method: str = "bilinear", antialias: bool = False
 ) -> Tensor:
     """As large as fits without distortion, in the middle of zeros."""
+    return fit_and_pad(
+        partial(resize, method=method, antialias=antialias), image, target_height, target_width
+    )
+
+
+def fit_and_pad(
+    resize: Callable[[Tensor, Tensor], Tensor], image: Any, target_height: Any, target_width: Any
+) -> Tensor:
     x, target = as_images(image), _integers([target_height, target_width])
     extent = _floats(_extent(x))
     fitted = extent / raw.Max(extent / _floats(target), 0)
     corner = raw.Maximum(_integers(raw.Floor((_floats(target) - fitted) / 2)), 0)
-    return _padded(resize(x, _integers(raw.Floor(fitted)), method, antialias=antialias), corner, target)
+    return _padded(resize(x, _integers(raw.Floor(fitted))), corner, target)
 
 
 def central_crop(image: Any, central_fraction: Any) -> Tensor:

@@ -5,13 +5,19 @@ so that TensorFlow can import the graph. A branch or a loop's body takes the ref
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
+from tailrace.api.control.graph_scopes import control_dependencies
 from tailrace.api.state.variable import GraphVariable
+from tailrace.core import registry
 from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dtypes import resource
 from tailrace.core.scope import current
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.tensor import Tensor
+from tailrace.graph.build.node_scopes import changed
+from tailrace.graph.build.tracing import Trace
 
 
 class ReferenceVariable(GraphVariable):
@@ -29,6 +35,30 @@ class ReferenceVariable(GraphVariable):
     @property
     def is_in_own_graph(self) -> bool:
         return current().graph is self.graph
+
+    @property
+    def handle(self) -> Tensor:
+        handle = super().handle
+        return self._plain_handle if isinstance(current().graph, Trace) else handle
+
+    @handle.setter
+    def handle(self, handle: Tensor) -> None:
+        self._handle = handle
+
+    @cached_property
+    def _plain_handle(self) -> Tensor:
+        """For a function, to which the reference itself would be a value."""
+        with self.graph.as_default(), changed(self.graph, prefix="", control_inputs=()):
+            op = registry.lookup("Identity")
+            node = self.graph.add(
+                op, [self.graph.adopt(self._handle)], {"T": resource}, f"{self.op.name}/handle"
+            )
+        return self.graph.symbol(node.outputs[0])
+
+    def _updated(self, read_value: bool = True) -> Any:
+        update = super()._updated(read_value=False)
+        with control_dependencies([update]):
+            return self.read_value() if read_value else update
 
     def as_tensor(self) -> Tensor:
         return self.snapshot if self.is_in_own_graph else super().as_tensor()

@@ -74,6 +74,12 @@ from tailrace.api.v1.variables import (
     tables_initializer,
     variables_initializer,
 )
+from tailrace.api.version import (
+    GRAPH_DEF_VERSION,
+    GRAPH_DEF_VERSION_MIN_CONSUMER,
+    GRAPH_DEF_VERSION_MIN_PRODUCER,
+    VERSION,
+)
 from tailrace.compat import fallback as _fallback
 from tailrace.compat.control_flow import case, cond, while_loop
 from tailrace.compat.placeholders import placeholder, placeholder_with_default, sparse_placeholder

@@ -1,4 +1,4 @@
-"""`tr.compat.v1.logging`: the logger of `tr.get_logger`, which prints unless the program has set up logging."""
+"""`tr.compat.v1.logging`: the logger of `tr.get_logger`, which prints unless logging is set up."""
 
 import logging as _logging
 import sys

@@ -257,7 +257,7 @@ def mean_iou(
     updates_collections: Any = None,
     name: str | None = None,
 ) -> Metric:
-    """Intersection over union, averaged over the classes that occur. The update gives the confusion matrix."""
+    """The mean intersection over union of the classes that occur. The update gives the confusion matrix."""
     labels, predictions, weights = _flat(labels, predictions, weights)
     matrix = tr.math.confusion_matrix(
         labels, predictions, num_classes, tr.cast(weights, tr.float64), tr.float64

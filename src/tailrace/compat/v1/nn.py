@@ -123,4 +123,37 @@ def ctc_beam_search_decoder(
     return list(map(tr.SparseTensor, *parts)), log_probabilities
 
 
+def conv2d_backprop_input(
+    input_sizes: Any,
+    filter: Any = None,
+    out_backprop: Any = None,
+    strides: Any = None,
+    padding: Any = None,
+    use_cudnn_on_gpu: bool = True,
+    data_format: str = "NHWC",
+    dilations: Any = (1, 1, 1, 1),
+    name: str | None = None,
+    filters: Any = None,
+) -> Tensor:
+    kernel = filter if filters is None else filters
+    return tr.nn.conv2d_transpose(
+        out_backprop, kernel, input_sizes, strides, padding, data_format, list(dilations), name
+    )
+
+
+def depthwise_conv2d_native(
+    input: Any,
+    filter: Any,
+    strides: Any,
+    padding: Any,
+    data_format: str = "NHWC",
+    dilations: Any = (1, 1, 1, 1),
+    name: str | None = None,
+) -> Tensor:
+    rates = dilations[1:3] if data_format == "NHWC" else dilations[2:]
+    return tr.nn.depthwise_conv2d(input, filter, strides, padding, data_format, list(rates), name)
+
+
+ctc_beam_search_decoder_v2, ctc_loss_v2 = tr.nn.ctc_beam_search_decoder, tr.nn.ctc_loss
+
 __getattr__, __dir__ = fallback.names(globals())

@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import tailrace as tr
 from tailrace.api.v1.signatures import (
     build_signature_def,
     build_tensor_info,
@@ -17,7 +18,7 @@ from tailrace.compat.saved_sessions import simple_save as simple_save
 from tailrace.formats.models import contains_saved_model
 from tailrace.formats.saved_model_names import CONSTANTS
 
-Builder = SavedModelBuilder
+Builder, load_v2 = SavedModelBuilder, tr.saved_model.load
 
 builder = SimpleNamespace(SavedModelBuilder=SavedModelBuilder)
 constants = signature_constants = tag_constants = SimpleNamespace(**CONSTANTS)

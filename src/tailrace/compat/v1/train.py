@@ -26,7 +26,33 @@ from tailrace.api.v1.training.global_step import (
     get_or_create_global_step,
     global_step,
 )
+from tailrace.api.v1.training.hooks import (
+    CheckpointSaverHook,
+    CheckpointSaverListener,
+    FeedFnHook,
+    FinalOpsHook,
+    LoggingTensorHook,
+    NanLossDuringTrainingError,
+    NanTensorHook,
+    SecondOrStepTimer,
+    SessionRunArgs,
+    SessionRunContext,
+    SessionRunHook,
+    SessionRunValues,
+    StepCounterHook,
+    StopAtStepHook,
+    SummarySaverHook,
+)
 from tailrace.api.v1.training.meta_graphs import export_meta_graph
+from tailrace.api.v1.training.monitored_session import (
+    ChiefSessionCreator,
+    MonitoredSession,
+    MonitoredTrainingSession,
+    Scaffold,
+    SessionCreator,
+    SingularMonitoredSession,
+    start_queue_runners,
+)
 from tailrace.api.v1.training.optimizer import Optimizer
 from tailrace.api.v1.training.optimizers import (
     AdadeltaOptimizer,

@@ -13,7 +13,6 @@ from tailrace.core.process.signals import uninterrupted
 _EXTRAS = {
     "PIL": ("images", "pillow"),
     "absl": ("keras", "absl-py"),
-    "absl": ("keras", "absl-py"),
     "aiohttp": ("http", "aiohttp"),
     "cffi": ("c", "cffi"),
     "gcsfs": ("gcs", "gcsfs"),

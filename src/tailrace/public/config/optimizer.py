@@ -1,4 +1,4 @@
-"""`tr.config.optimizer`. Its settings are hints for TensorFlow's optimizers, which are kept but change nothing."""
+"""`tr.config.optimizer`. Its settings are hints for TensorFlow, which are kept but change nothing."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -44,7 +44,7 @@ def start_queue_runners(
 
 @dataclass(eq=False)
 class Scaffold:
-    """The operations that prepare a session. `finalize` takes those not given from the graph, or makes them."""
+    """The operations that prepare a session. `finalize` finds or makes those not given."""
 
     init_op: Any = None
     init_feed_dict: Any = None
