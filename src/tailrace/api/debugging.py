@@ -6,6 +6,10 @@ from typing import Any
 import numpy as np
 
 from tailrace.api.control.graph_scopes import runnable
+from tailrace.api.control.op_watchers import disable_check_numerics as disable_check_numerics
+from tailrace.api.control.op_watchers import enable_check_numerics as enable_check_numerics
+from tailrace.api.control.op_watchers import get_log_device_placement as get_log_device_placement
+from tailrace.api.control.op_watchers import set_log_device_placement as set_log_device_placement
 from tailrace.api.math.reductions import reduce_all, reduce_any
 from tailrace.api.wrapping import as_index, as_tensor, from_op, length_of
 from tailrace.core import dtypes, operators

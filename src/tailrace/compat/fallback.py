@@ -80,7 +80,9 @@ def _joined(path: str, name: str) -> str:
 
 
 def _names_under(path: str) -> list[str]:
-    modern = functools.reduce(lambda x, name: getattr(x, name, None), filter(None, path.split(".")), tailrace)
+    modern: Any = tailrace
+    for name in filter(None, path.split(".")):
+        modern = getattr(modern, name, None)
     moved = [name.rpartition(".")[2] for name in _differences() if name.rpartition(".")[0] == path]
     return [name for name in (*dir(modern), *moved) if name[0] != "_" and _exists(_joined(path, name))]
 

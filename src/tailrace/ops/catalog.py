@@ -52,6 +52,9 @@ FAMILIES = {
     "control.checks": """
         Assert CheckNumerics CheckNumericsV2
     """,
+    "control.clock": """
+        Timestamp
+    """,
     "control.collectives": """
         CollectiveBcastRecv CollectiveBcastRecvV2 CollectiveBcastSend CollectiveBcastSendV2
         CollectiveGather CollectiveGatherV2 CollectiveReduce CollectiveReduceV2 TPUReplicatedInput
@@ -60,6 +63,9 @@ FAMILIES = {
     "control.functional": """
         Case For If PartitionedCall StatefulPartitionedCall StatelessCase StatelessIf StatelessWhile
         ToBool While
+    """,
+    "control.mutexes": """
+        ConsumeMutexLock MutexLock MutexV2
     """,
     "control.v1_frames": """
         ControlTrigger Enter Exit FakeParam LoopCond Merge NextIteration RefEnter RefExit RefMerge

@@ -17,13 +17,14 @@ from tailrace.core.scope import current
 from tailrace.core.shapes import Shape, TensorShape
 from tailrace.core.tensor import Tensor
 from tailrace.graph.build.node_scopes import changed
+from tailrace.graph.build.symbolic import SymbolicTensor
 from tailrace.graph.build.tracing import Trace
 
 
 class ReferenceVariable(GraphVariable):
     """Its name is that of a tensor which a session can fetch or feed."""
 
-    snapshot: Tensor  # What ops read. It shares the variable's memory, and so sees later updates.
+    snapshot: SymbolicTensor  # What ops read. It shares the variable's memory, and so sees later updates.
 
     def _add_nodes(self, scope: str, value: Tensor, shape: Shape) -> Tensor:
         declared = {"dtype": value.dtype, "shape": TensorShape(shape), "shared_name": scope[:-1]}

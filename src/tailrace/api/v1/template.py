@@ -53,7 +53,7 @@ class Template:
 
     @property
     def variable_scope_name(self) -> str | None:
-        return self.variable_scope and self.variable_scope.name.removesuffix("/") + "/"
+        return self.variable_scope.name.removesuffix("/") + "/" if self.variable_scope else None
 
     @property
     def variables(self) -> list[Variable]:

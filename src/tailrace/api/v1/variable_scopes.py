@@ -223,7 +223,7 @@ def get_variable(
             )
         dtype = own
     given = (initializer, regularizer, caching_device, partitioner, dtype, use_resource)
-    options = dict(zip(_DEFAULTS, given, strict=True), constraint=constraint)
+    options: dict[str, Any] = dict(zip(_DEFAULTS, given, strict=True), constraint=constraint)
     options = {field: getattr(scope, field) if value is None else value for field, value in options.items()}
     if trainable is None:
         trainable = synchronization is not VariableSynchronization.ON_READ
@@ -239,7 +239,8 @@ def get_local_variable(name: str, *args: Any, **kwargs: Any) -> Any:
     """As `get_variable`, but it is neither trained nor saved."""
     options = inspect.signature(get_variable).bind(name, *args, **kwargs).arguments
     collections = [*(options.get("collections") or ()), GraphKeys.LOCAL_VARIABLES]
-    return get_variable(**options | {"trainable": False, "collections": collections})
+    options |= {"trainable": False, "collections": collections}
+    return get_variable(**options)
 
 
 def no_regularizer(_: Any) -> None:

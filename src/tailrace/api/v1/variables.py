@@ -19,7 +19,7 @@ from tailrace.core.naming import name_functions
 from tailrace.core.scope import current
 from tailrace.core.sparse_gradients import IndexedSlices
 from tailrace.core.tensor import Tensor
-from tailrace.graph.build.symbolic import Operation
+from tailrace.graph.build.symbolic import Operation, SymbolicTensor
 from tailrace.graph.build.tracing import outermost
 
 
@@ -92,7 +92,7 @@ class Variable(metaclass=_VariableClass):
 
 def node_name(value: Any) -> str:
     """Of a variable or a graph's tensor. It is also a variable's name in a checkpoint."""
-    return value.op.name if isinstance(value, Tensor) else value.name.removesuffix(":0")
+    return value.op.name if isinstance(value, SymbolicTensor) else value.name.removesuffix(":0")
 
 
 def variables_initializer(var_list: Iterable[Any], name: str = "init") -> Operation | None:

@@ -29,7 +29,7 @@ def _forwarding(method: str) -> Callable[..., Any]:
 for _name in ("setattr", "delattr", "dir", "getitem", "setitem", "contains", "len", "iter", "str", "call"):
     setattr(_ParsedOnDemand, f"__{_name}__", _forwarding(f"__{_name}__"))
 
-FLAGS = _ParsedOnDemand()
+FLAGS: Any = _ParsedOnDemand()
 
 
 def _with_old_parameters(define: Callable[..., Any]) -> Callable[..., Any]:

@@ -13,6 +13,7 @@ from tailrace.api.v1.variable_scopes import variable_scope
 from tailrace.api.v1.variables import new_variable
 from tailrace.api.wrapping import check_choice
 from tailrace.compat.weighting import floats, paired, spread, squeezed_to
+from tailrace.core.dtypes import bool_
 from tailrace.core.errors import FailedPreconditionError
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
@@ -123,7 +124,7 @@ def _squares(labels: Tensor, predictions: Tensor, weights: Any) -> dict[str, Ten
 
 
 def _outcomes(kinds: Sequence[str], labels: Tensor, verdicts: Tensor) -> Iterator[Tensor]:
-    labels = tr.cast(labels, tr.bool)
+    labels = tr.cast(labels, bool_)
     return (floats(tr.equal(labels, _OUTCOMES[x][0]) & tr.equal(verdicts, _OUTCOMES[x][1])) for x in kinds)
 
 
@@ -131,7 +132,7 @@ def _counts(*kinds: str) -> Callable[[Tensor, Tensor, Any], dict[str, Tensor]]:
     names = [f"{kind}/count" for kind in kinds] if len(kinds) > 1 else ["count"]
 
     def batch(labels: Tensor, predictions: Tensor, weights: Any) -> dict[str, Tensor]:
-        found = _outcomes(kinds, labels, tr.cast(predictions, tr.bool))
+        found = _outcomes(kinds, labels, tr.cast(predictions, bool_))
         return {name: _sums(x, weights)["total"] for name, x in zip(names, found, strict=True)}
 
     return batch

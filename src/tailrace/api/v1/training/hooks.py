@@ -195,7 +195,7 @@ class SummarySaverHook(_StepHook):
         summary_op: Any = None,
     ) -> None:
         _require_one(scaffold=scaffold, summary_op=summary_op)
-        self._writer = summary_writer or (output_dir and FileWriterCache.get(output_dir))
+        self._writer: Any = summary_writer or (output_dir and FileWriterCache.get(output_dir))
         self._scaffold, self._summary_op = scaffold, summary_op
         self._timer, self._next_step = SecondOrStepTimer(save_secs, save_steps), 0
 

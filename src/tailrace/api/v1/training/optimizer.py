@@ -166,7 +166,7 @@ class Optimizer(Trackable):
         if variable.constraint is None:
             return update
         with control_dependencies([] if update is None else [update]):
-            return variable.assign(variable.constraint(variable), read_value=False)
+            return variable.assign(variable.constraint(variable.read_value()), read_value=False)
 
     def get_slot(self, var: Any, name: str) -> Any:
         return self._slots.get(name, {}).get(var.ref())
@@ -180,7 +180,7 @@ class Optimizer(Trackable):
         graph = outermost().graph
         return sorted((x for x in held if getattr(x, "graph", None) is graph), key=lambda x: x.name)
 
-    def _trackable_children(self) -> Mapping[str, Any]:
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> Mapping[str, Any]:
         return {name: x for (name, graph), x in self._non_slot_dict.items() if graph is outermost().graph}
 
     def _slot_variables(self) -> Iterable[Slot]:

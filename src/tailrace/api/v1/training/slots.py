@@ -6,7 +6,7 @@ from typing import Any
 from tailrace.api.arrays.creation import fill
 from tailrace.api.state.variable import GraphVariable, Variable
 from tailrace.api.v1.reference_variable import ReferenceVariable
-from tailrace.api.v1.variable_scopes import get_variable_scope, variable_scope
+from tailrace.api.v1.variable_scopes import variable_scope
 from tailrace.api.v1.variables import new_variable, node_name
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.scope import current
@@ -34,10 +34,8 @@ def filled_like(primary: Any, value: Any) -> Tensor:
 
 def new_slot(primary: Any, name: str, first_value: Callable[[], Any]) -> Variable:
     """It is named PRIMARY/NAME, in the current variable scope, with a suffix if that is taken."""
-    wanted = f"{node_name(primary)}/{name}"
-    if current().graph is not None:
-        with variable_scope(None, wanted, auxiliary_name_scope=False):
-            wanted = get_variable_scope().name
+    with variable_scope(None, f"{node_name(primary)}/{name}", auxiliary_name_scope=False) as scope:
+        wanted = scope.name
     with init_scope(), changed(current().graph, prefix=f"{wanted}/Initializer/", control_inputs=()):
         value = convert_to_tensor(first_value())
         with changed(current().graph, prefix=""):
