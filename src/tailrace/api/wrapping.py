@@ -173,6 +173,13 @@ def reshaped(x: Tensor, sizes: Sequence[Any]) -> Tensor:
     return raw.Reshape(x, as_index(sizes))
 
 
+def with_last_axes(x: Tensor, count: int, sizes: Sequence[Any]) -> Tensor:
+    """Reshape the last `count` axes alone. The rank need not be known."""
+    if x.ndim is None:
+        return raw.Reshape(x, raw.ConcatV2([raw.Shape(x)[:-count], as_index(sizes)], 0))
+    return reshaped(x, [*(length_of(x, axis) for axis in range(x.ndim - count)), *sizes])
+
+
 def moved_axis(x: Tensor, source: int, destination: int) -> Tensor:
     """The other axes keep their order."""
     if source == destination:

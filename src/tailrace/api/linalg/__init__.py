@@ -1,5 +1,7 @@
 """`tr.linalg`."""
 
+from typing import TYPE_CHECKING
+
 from tailrace.api.arrays.creation import eye as eye
 from tailrace.api.linalg.banded import banded_triangular_solve as banded_triangular_solve
 from tailrace.api.linalg.banded import eigh_tridiagonal as eigh_tridiagonal
@@ -47,3 +49,38 @@ from tailrace.api.linalg.solving import svd as svd
 from tailrace.api.linalg.solving import triangular_solve as triangular_solve
 from tailrace.api.math.clipping import global_norm as global_norm
 from tailrace.api.math.reductions import l2_normalize as l2_normalize
+from tailrace.core.lazy_names import lazy_names
+
+if TYPE_CHECKING:
+    from tailrace.api.linalg import experimental as experimental
+    from tailrace.api.linalg.operators.base import LinearOperator as LinearOperator
+    from tailrace.api.linalg.operators.blocks import LinearOperatorBlockDiag as LinearOperatorBlockDiag
+    from tailrace.api.linalg.operators.blocks import (
+        LinearOperatorBlockLowerTriangular as LinearOperatorBlockLowerTriangular,
+    )
+    from tailrace.api.linalg.operators.blocks import LinearOperatorKronecker as LinearOperatorKronecker
+    from tailrace.api.linalg.operators.circulant import LinearOperatorCirculant as LinearOperatorCirculant
+    from tailrace.api.linalg.operators.circulant import LinearOperatorCirculant2D as LinearOperatorCirculant2D
+    from tailrace.api.linalg.operators.circulant import LinearOperatorCirculant3D as LinearOperatorCirculant3D
+    from tailrace.api.linalg.operators.diagonal import LinearOperatorDiag as LinearOperatorDiag
+    from tailrace.api.linalg.operators.diagonal import LinearOperatorIdentity as LinearOperatorIdentity
+    from tailrace.api.linalg.operators.diagonal import (
+        LinearOperatorScaledIdentity as LinearOperatorScaledIdentity,
+    )
+    from tailrace.api.linalg.operators.diagonal import LinearOperatorZeros as LinearOperatorZeros
+    from tailrace.api.linalg.operators.general import LinearOperatorAdjoint as LinearOperatorAdjoint
+    from tailrace.api.linalg.operators.general import LinearOperatorComposition as LinearOperatorComposition
+    from tailrace.api.linalg.operators.general import LinearOperatorFullMatrix as LinearOperatorFullMatrix
+    from tailrace.api.linalg.operators.general import LinearOperatorInversion as LinearOperatorInversion
+    from tailrace.api.linalg.operators.general import (
+        LinearOperatorLowerTriangular as LinearOperatorLowerTriangular,
+    )
+    from tailrace.api.linalg.operators.special import LinearOperatorHouseholder as LinearOperatorHouseholder
+    from tailrace.api.linalg.operators.special import (
+        LinearOperatorLowRankUpdate as LinearOperatorLowRankUpdate,
+    )
+    from tailrace.api.linalg.operators.special import LinearOperatorPermutation as LinearOperatorPermutation
+    from tailrace.api.linalg.operators.special import LinearOperatorToeplitz as LinearOperatorToeplitz
+    from tailrace.api.linalg.operators.special import LinearOperatorTridiag as LinearOperatorTridiag
+else:
+    __getattr__, __dir__ = lazy_names(globals(), __file__)

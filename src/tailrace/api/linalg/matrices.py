@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from tailrace.api.linalg.implicit import or_method
 from tailrace.api.math.clipping import root_of_squares
 from tailrace.api.math.elementwise import conj
 from tailrace.api.math.reductions import reduce_max, reduce_sum
@@ -25,6 +26,7 @@ def matrix_transpose(a: Any, name: str | None = "matrix_transpose", conjugate: b
     return moved_axis(conj(a) if conjugate else a, -1, -2)
 
 
+@or_method("adjoint")
 def adjoint(matrix: Any, name: str | None = None) -> Tensor:
     return matrix_transpose(matrix, name, True)
 
@@ -41,6 +43,7 @@ def diag(
     return raw.MatrixDiagV3(as_tensor(diagonal), k, num_rows, num_cols, padding_value, align=align, name=name)
 
 
+@or_method("diag_part")
 def diag_part(
     input: Any, name: str | None = "diag_part", k: Any = 0, padding_value: Any = 0, align: str = "RIGHT_LEFT"
 ) -> Tensor:
@@ -53,6 +56,7 @@ def set_diag(
     return raw.MatrixSetDiagV3(input, diagonal, k, align=align, name=name)
 
 
+@or_method("trace")
 def trace(x: Any, name: str | None = None) -> Tensor:
     return reduce_sum(diag_part(x), -1, name=name)
 

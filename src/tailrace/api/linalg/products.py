@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from tailrace.api.linalg.implicit import ImplicitMatrix
 from tailrace.api.math.elementwise import conj
 from tailrace.api.values import RaggedValue, ragged_functions
-from tailrace.api.wrapping import axis_of, check_choice, rank_of, static_value
+from tailrace.api.wrapping import axis_of, check_choice, moved_axis, rank_of, refuse, static_value
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import convert_to_tensor, converted, function_for, raw
 from tailrace.core.errors import invalid
@@ -53,6 +54,9 @@ def matmul(
             any(flags[::2]),
             any(flags[1::2]),
         )
+    if isinstance(a, ImplicitMatrix) or isinstance(b, ImplicitMatrix):
+        refuse(transpose_a=transpose_a, transpose_b=transpose_b, output_type=output_type)
+        return _with_operator(a, b, adjoint_a, adjoint_b)
     a, b = operators.operands(a, b)
     if output_type is not None:
         a, b = (converted(x, dtypes.as_dtype(output_type)) for x in (a, b))
@@ -64,6 +68,12 @@ def matmul(
     return raw.BatchMatMulV2(a, b, adj_x=flip_a, adj_y=flip_b, name=name)
 
 
+def _with_operator(a: Any, b: Any, adjoint_a: bool, adjoint_b: bool) -> Any:
+    if hasattr(a, "matmul"):
+        return a.matmul(b, adjoint_a, adjoint_b)
+    return conj(moved_axis(b.matmul(a, not adjoint_b, not adjoint_a), -1, -2))
+
+
 def matvec(
     a: Any,
     b: Any,
@@ -73,7 +83,7 @@ def matvec(
     b_is_sparse: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    a, b = operators.operands(a, b)
+    a, b = (a, b) if isinstance(a, ImplicitMatrix) else operators.operands(a, b)
     product = matmul(a, raw.ExpandDims(b, -1), transpose_a, adjoint_a=adjoint_a)
     return raw.Squeeze(product, squeeze_dims=(-1,), name=name)
 

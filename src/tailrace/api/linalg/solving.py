@@ -8,6 +8,7 @@ import numpy as np
 from tailrace.api.arrays.creation import eye
 from tailrace.api.arrays.selection import gather
 from tailrace.api.control.flow import while_loop
+from tailrace.api.linalg.implicit import or_method
 from tailrace.api.linalg.matrices import band_part, diag_part
 from tailrace.api.linalg.products import matmul
 from tailrace.api.math.elementwise import real
@@ -20,9 +21,9 @@ from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.gradients import shape_of
 
-cholesky, det = (from_op(name, "input") for name in ("Cholesky", "MatrixDeterminant"))
-inv = from_op("MatrixInverse", "input", "adjoint=False")
-solve = from_op("MatrixSolve", "matrix, rhs", "adjoint=False")
+cholesky, det = or_method("cholesky")(from_op("Cholesky", "input")), from_op("MatrixDeterminant", "input")
+inv = or_method("inverse")(from_op("MatrixInverse", "input", "adjoint=False"))
+solve = or_method("solve")(from_op("MatrixSolve", "matrix, rhs", "adjoint=False"))
 triangular_solve = from_op("MatrixTriangularSolve", "matrix, rhs", "lower=True, adjoint=False")
 lstsq = from_op("MatrixSolveLs", "matrix, rhs, l2_regularizer=0.0", "fast=True")
 slogdet = from_op("LogMatrixDeterminant", "input", doc="(sign, log_abs_determinant)", as_tuple=True)
@@ -42,6 +43,7 @@ def cholesky_solve(chol: Any, rhs: Any, name: str | None = None) -> Tensor:
     return triangular_solve(chol, triangular_solve(chol, rhs), adjoint=True, name=name)
 
 
+@or_method("log_abs_determinant")
 def logdet(matrix: Any, name: str | None = None) -> Tensor:
     """Of a Hermitian, positive definite matrix."""
     return 2 * reduce_sum(raw.Log(real(diag_part(cholesky(matrix)))), -1, name=name)

@@ -205,9 +205,9 @@ def _backward_from_operands(op_name: str) -> Callable[..., Tensor]:
     ) -> Tensor:
         """A gradient of `conv2d`. `use_cudnn_on_gpu` is only a hint."""
         x, filter = operators.operands(input, filter)
-        given = (shape_of(x), filter) if op_name.endswith("Input") else (x, shape_of(filter))
+        first, second = (shape_of(x), filter) if op_name.endswith("Input") else (x, shape_of(filter))
         window = strides, _paired(padding, explicit_paddings), data_format, dilations
-        return _backward(op_name, *given, out_backprop, *window, name)
+        return _backward(op_name, first, second, out_backprop, *window, name)
 
     return backward
 

@@ -7,14 +7,13 @@ from typing import Any
 from tailrace.api.signal.fourier import dct, irfft, resized, rfft
 from tailrace.api.signal.windows import hann_window, vorbis_window
 from tailrace.api.wrapping import (
-    as_index,
     as_tensor,
     axis_of,
     length_of,
-    lengths_of,
     moved_axis,
     reshaped,
     static_value,
+    with_last_axes,
 )
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
@@ -56,11 +55,7 @@ def overlap_and_add(signal: Any, frame_step: Any, name: str | None = None) -> Te
     x.shape.with_rank_at_least(2)
     count, length = length_of(x, -2), length_of(x, -1)
     positions = reshaped(_frame_positions(count, length, frame_step), [-1])
-    if x.ndim is None:
-        sizes = raw.ConcatV2([raw.Shape(x)[:-2], [count * length]], 0)
-    else:
-        sizes = as_index([*lengths_of(x, "overlap_and_add")[:-2], count * length])
-    samples = moved_axis(raw.Reshape(x, sizes), -1, 0)
+    samples = moved_axis(with_last_axes(x, 2, [count * length]), -1, 0)
     total = raw.UnsortedSegmentSum(samples, positions, length + frame_step * (count - 1), name=name)
     return moved_axis(total, 0, -1)
 

@@ -42,7 +42,7 @@ def _bands_of_product(left: Tensor, right: Tensor, above: Length, count: Length)
     return raw.SelectV2(raw.Equal(columns, inside), raw.Sum(terms, integers(-1)), number(0, left))
 
 
-def _adjoint_diagonals(upper: Tensor, main: Tensor, lower: Tensor) -> list[Tensor]:
+def adjoint_diagonals(upper: Tensor, main: Tensor, lower: Tensor) -> list[Tensor]:
     return [conjugate(x) for x in (raw.Roll(lower, -1, -1), main, raw.Roll(upper, 1, -1))]
 
 
@@ -70,7 +70,7 @@ class TridiagonalMatMul:
 
     @staticmethod
     def grad(dy: Tensor, upper: Tensor, main: Tensor, lower: Tensor, rhs: Tensor) -> Grads:
-        drhs = raw.TridiagonalMatMul(*_adjoint_diagonals(upper, main, lower), dy)
+        drhs = raw.TridiagonalMatMul(*adjoint_diagonals(upper, main, lower), dy)
         return *_each_diagonal(_bands_of_product(dy, rhs, 1, 3)), drhs
 
 
@@ -102,7 +102,7 @@ class TridiagonalSolve:
 
     @staticmethod
     def grad(dy: Tensor, diagonals: Tensor, rhs: Tensor, *, result: Tensor) -> Grads:
-        adjoint = raw.ConcatV2(_adjoint_diagonals(*_each_diagonal(diagonals)), integers(-2))
+        adjoint = raw.ConcatV2(adjoint_diagonals(*_each_diagonal(diagonals)), integers(-2))
         drhs = raw.TridiagonalSolve(adjoint, dy)
         return lambda: -_bands_of_product(drhs, result, 1, 3), drhs
 

@@ -58,7 +58,8 @@ def _sequence(bits: Bits, length: int, count: int, pseudo_random: bool) -> Array
 def _windows(shape: tuple[int, ...], rows: Array, columns: Array, overlapping: bool) -> tuple[Array, Array]:
     """Each window's pixels as flat positions, and which are its own: a small one repeats its last ones."""
     places, owned = [], []
-    for sequence, length in zip((rows, columns), shapes.with_rank(shape, 4)[1:3], strict=True):
+    shapes.with_rank(shape, 4)
+    for sequence, length in zip((rows, columns), shape[1:3], strict=True):
         if (
             sequence.ndim != 1
             or len(sequence) < 2
@@ -144,7 +145,7 @@ class FractionalMaxPoolGrad:
     def compute(x: Array, y: Array, dy: Array, rows: Array, columns: Array, *, overlapping: bool) -> Array:
         places, _ = _windows(x.shape, rows, columns, overlapping)
         _check_backprop(dy, x.shape, places)
-        dx, (image, row, column, channel) = np.zeros(x.shape, x.dtype), np.indices(dy.shape, sparse=True)
+        dx, (image, row, column, channel) = np.zeros(x.shape, x.dtype), np.ix_(*map(np.arange, dy.shape))
         np.add.at(_pixels(dx), (image, places[row, column, _pixels(x)[:, places].argmax(3)], channel), dy)
         return dx
 
@@ -162,5 +163,5 @@ class FractionalAvgPoolGrad:
         places, owned = _windows(shape := FractionalAvgPoolGrad.shape(sizes), rows, columns, overlapping)
         _check_backprop(dy, shape, places)
         dx, shares, (row, column, _) = np.zeros(shape), dy / owned.sum(2, keepdims=True), owned.nonzero()
-        np.add.at(_pixels(dx), (slice(None), places[owned]), shares[:, row, column])
+        np.add.at(_pixels(dx).swapaxes(0, 1), places[owned], shares[:, row, column].swapaxes(0, 1))
         return dx.astype(dy.dtype)
