@@ -71,6 +71,7 @@ ALIASES = {
     "python.ops.linalg.sparse.sparse_csr_matrix_ops": "tailrace.compat.csr_matrices",
     "python.trackable.data_structures.ListWrapper": f"{_INTERNAL}:ListWrapper",
     "python.trackable.data_structures._DictWrapper": f"{_INTERNAL}:DictWrapper",
+    "python.util.deprecation.silence": "contextlib:nullcontext",  # Nothing here warns of deprecation.
 }
 
 # Keras imports these as it starts, and uses them only for what tailrace leaves out.
