@@ -11,6 +11,8 @@ from tailrace.api.control.op_watchers import enable_check_numerics as enable_che
 from tailrace.api.control.op_watchers import get_log_device_placement as get_log_device_placement
 from tailrace.api.control.op_watchers import set_log_device_placement as set_log_device_placement
 from tailrace.api.math.reductions import reduce_all, reduce_any
+from tailrace.api.values import RaggedValue, ragged_functions
+from tailrace.api.values.composite import RaggedTensor, SparseTensor
 from tailrace.api.wrapping import as_index, as_tensor, from_op, length_of
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import raw
@@ -65,13 +67,20 @@ def _require(holds: Tensor, data: list[Any], message: Any, summarize: int | None
     Assert(verdict, tensors, summarize, name)
 
 
+def _paired(x: Any, y: Any) -> tuple[Tensor, Tensor]:
+    """Of ragged tensors, the values that line up."""
+    if not (isinstance(x, RaggedValue) or isinstance(y, RaggedValue)):
+        return operators.operands(x, y)
+    return ragged_functions.get()["paired_values"](x, y)
+
+
 def _comparison(op_name: str, symbol: str) -> Callable[..., Any]:
     @runnable
     def check(
         x: Any, y: Any, message: Any = None, summarize: int | None = None, name: str | None = None
     ) -> None:
         """For every pair of elements, after broadcasting."""
-        x, y = operators.operands(x, y)
+        x, y = _paired(x, y)
         data = [f"Condition x {symbol} y did not hold.", "x =", x, "y =", y]
         _require(getattr(raw, op_name)(x, y), data, message, summarize, name)
 
@@ -113,7 +122,7 @@ def assert_near(
     name: str | None = None,
 ) -> None:
     """|x - y| < atol + rtol * |y|. Both are ten times the type's epsilon by default."""
-    x, y = operators.operands(x, y)
+    x, y = _paired(x, y)
     usual = 10 * float(np.spacing(x.dtype.real_dtype.scalar(1)))
     rtol, atol = (usual if tolerance is None else tolerance for tolerance in (rtol, atol))
     data = ["x and y are not equal to tolerance: rtol =", rtol, "atol =", atol, "x =", x, "y =", y]
@@ -195,7 +204,9 @@ def _is_marker(entry: Any, symbol: Any, text: str) -> bool:
 
 
 def assert_type(tensor: Any, tf_type: Any, message: Any = None, name: str | None = None) -> None:
-    if (actual := as_tensor(tensor).dtype) is not (wanted := dtypes.as_dtype(tf_type)):
+    if (
+        actual := (tensor if isinstance(tensor, SparseTensor | RaggedTensor) else as_tensor(tensor)).dtype
+    ) is not (wanted := dtypes.as_dtype(tf_type)):
         raise _prefixed(message, f"the tensor must be {wanted}, but is {actual}", TypeError)
 
 

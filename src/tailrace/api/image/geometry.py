@@ -4,8 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from tailrace.api.control.flow import switch_case
 from tailrace.api.control.mapping import map_fn
 from tailrace.api.debugging import assert_non_negative, assert_positive
@@ -97,7 +95,7 @@ def resize(
 def resize_by(
     resize_batch: Callable[[Tensor, Tensor], Tensor], images: Any, size: Any, preserve_aspect_ratio: bool
 ) -> Tensor:
-    x, size = as_images(images), _integers(size) if isinstance(size, np.ndarray) else as_index(size)
+    x, size = as_images(images), as_index(size)
     if not size.dtype.is_integer or not size.shape.is_compatible_with([2]):
         raise invalid(
             f"size must be two integers, height and width, but is {size.dtype} of shape {size.shape}"
