@@ -281,6 +281,7 @@ from tailrace.public import saved_model as saved_model
 from tailrace.public import sysconfig as sysconfig
 from tailrace.public import test as test
 from tailrace.public import train as train
+from tailrace.public import types as types
 from tailrace.saving.load.model import Model as Model
 from tailrace.saving.load.model import load as load
 from tailrace.saving.save.freezing import freeze as freeze

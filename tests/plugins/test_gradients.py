@@ -143,7 +143,7 @@ def test_python_functions_neither_reach_files_nor_come_from_them(wrap, tmp_path)
     traced = tr.function(lambda x: wrap(abs, [x], tr.float32)).get_concrete_function(tr.TensorSpec([]))
     with pytest.raises(errors.UnimplementedError, match="cannot be saved"):
         traced.graph.as_graph_def()
-    op_type = traced.outputs[0].op.type
+    op_type = traced.outputs[0].op.inputs[0].op.type
     (path := tmp_path / "model.pbtxt").write_text(f"""node {{ name: "y" op: "{op_type}"
         attr {{ key: "Tin" value {{ list {{}} }} }}
         attr {{ key: "Tout" value {{ list {{ type: DT_FLOAT }} }} }}

@@ -66,10 +66,9 @@ def _len(x: Any) -> Any:
     return length_of(x, 0)
 
 
-def _range(*bounds: Any) -> Any:
-    if not any(map(is_staged, bounds)):
+def _range(start: Any, limit: Any = None, step: Any = 1, /) -> Any:
+    if not any(map(is_staged, (start, limit, step))):
         return NotImplemented
-    start, limit, step = (*bounds, *(None, 1)[len(bounds) - 1 :])
     start, limit, step = creation.range_bounds(start, limit, step, None)
     # Where Python's range is empty, the op would fail.
     return raw.Range(
