@@ -30,6 +30,7 @@ from tailrace.api import sparse as sparse
 from tailrace.api import strings as strings
 from tailrace.api import summary as summary
 from tailrace.api import version as version
+from tailrace.api import xla as xla
 from tailrace.api.arrays.constants import constant as constant
 from tailrace.api.arrays.creation import eye as eye
 from tailrace.api.arrays.creation import fill as fill

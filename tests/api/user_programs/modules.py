@@ -58,3 +58,25 @@ def branches_agree_on_the_type_of_indices(tf, jit):
         return [x.indices for x in both]
 
     return jit(choose)(tf.constant(True))
+
+
+def a_traced_module_keeps_its_attributes(tf, jit):
+    class Scale(tf.Module):
+        def __init__(self):
+            self.factor = tf.Variable(2.0)
+
+        def __call__(self, x):
+            return x * self.factor
+
+    traced = tf.function(Scale())
+    return traced(3.0), traced.factor, hasattr(traced, "other")
+
+
+def older_ways_to_compile(tf, jit):
+    def scoped(x):
+        with tf.xla.experimental.jit_scope():
+            return x + 1
+
+    computations = [lambda x: x * 2, lambda x: (x, 3.0), lambda x: {"a": x}, lambda x: (x, (x,))]
+    results = jit(lambda: [tf.xla.experimental.compile(f, [1.0]) for f in computations])()
+    return results, [type(x).__name__ for x in results], tf.function(scoped)(tf.ones(2))

@@ -8,7 +8,7 @@ from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import copy_context
 from types import MethodType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from tailrace.api.autograph.conversion import explain, tf_convert
 from tailrace.api.autograph.status import DISABLED, ControlStatus, Options, Status
@@ -90,6 +90,15 @@ class Function(GraphCallable):
         self._traces = _Traces()
         self._call_cache = self._traces.call_cache
         self._of_instances: dict[int, _Traces] = {}
+
+    if not TYPE_CHECKING:  # Or a type checker would allow any attribute.
+
+        def __getattr__(self, name: str) -> Any:
+            """It has the attributes of the function or module that it wraps."""
+            try:
+                return vars(vars(self)["python_function"])[name]
+            except (KeyError, TypeError):
+                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}") from None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no traces, which hold the original's variables."""

@@ -1,0 +1,5 @@
+"""`tr.xla`."""
+
+from tailrace.api.xla import experimental
+
+__all__ = ["experimental"]
