@@ -28,6 +28,7 @@ from tailrace.formats.tensors import decode_shape, decode_tensor, encode_shape, 
 ANY_ARGUMENTS = inspect.Signature(
     [Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)]
 )
+_DATA_SPECS = ("DatasetSpec", "IteratorSpec", "OptionalSpec", "tf.NoneTensorSpec")
 _PLAIN_FIELDS = {bool: "bool_value", int: "int64_value", float: "float64_value", str: "string_value"}
 
 
@@ -96,6 +97,13 @@ def _decode_type_spec(proto: protos.TypeSpecProto) -> Any:
             return VariableSpec(TensorSpec(*state[:2]), *state[2:3])
         if kind == proto.INDEXED_SLICES_SPEC:
             return IndexedSlicesSpec(*state)
+        if proto.type_spec_class_name in _DATA_SPECS:
+            from tailrace.api.data import DatasetSpec, IteratorSpec
+            from tailrace.api.data.optional import OptionalSpec  # These imports register NoneTensorSpec too.
+
+            for spec_class in (DatasetSpec, IteratorSpec, OptionalSpec):
+                if proto.TypeSpecClass.Value(spec_class.saved_as) == kind:
+                    return spec_class(*state)
         if (
             kind in (proto.REGISTERED_TYPE_SPEC, proto.EXTENSION_TYPE_SPEC)
             and proto.type_spec_class_name in REGISTERED
@@ -169,6 +177,13 @@ def encode_type_spec(spec: Any) -> protos.TypeSpecProto:
         kind, state, count = "VARIABLE", (spec.held.shape, spec.held.dtype, spec.trainable, None), 1
     elif isinstance(spec, IndexedSlicesSpec):
         kind, state, count = "INDEXED_SLICES", spec._serialize(), len(spec.components)
+    elif saved_as := getattr(spec, "saved_as", None):
+        return protos.TypeSpecProto(
+            type_spec_class=saved_as,
+            type_state=encode(spec._serialize()),
+            type_spec_class_name=type(spec).__name__,
+            num_flat_components=1,
+        )
     elif name := next((name for name, found in REGISTERED.items() if found is type(spec)), None):
         return protos.TypeSpecProto(
             type_spec_class="EXTENSION_TYPE_SPEC"

@@ -1,6 +1,7 @@
 """`tr.data.Dataset`. Each method runs one op, or is made of other methods."""
 
 import operator
+import os
 from collections import abc
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from tailrace.api.autograph.conversion import converted as with_autograph
 from tailrace.api.control.graph_scopes import control_dependencies
-from tailrace.api.data import padding, resampling
+from tailrace.api.data import padding, persistence, resampling
 from tailrace.api.data.elements import (
     HandleSpec,
     Layout,
@@ -33,7 +34,7 @@ from tailrace.api.random.seeds import draw
 from tailrace.api.state.trackable import Trackable
 from tailrace.api.values.composite import RaggedTensorSpec, SparseTensorSpec
 from tailrace.api.values.tensor_spec import TensorSpec
-from tailrace.api.wrapping import as_value_error
+from tailrace.api.wrapping import as_value_error, refuse
 from tailrace.core import dispatch, dtypes, registry, shapes
 from tailrace.core.caches import cached_property
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
@@ -49,9 +50,12 @@ from tailrace.ops.data.datasets import AUTOTUNE, INFINITE, UNKNOWN, dataset_in
 from tailrace.ops.data.sequences import serialized_options
 
 _KEY = TensorSpec((), dtypes.int64)
+_SHARDS = os.cpu_count() or 1  # So many are written and read at once, unless a program says otherwise.
 
 
 class DatasetSpec(HandleSpec):
+    saved_as = "DATA_DATASET_SPEC"
+
     def __init__(self, element_spec: Any, dataset_shape: Any = ()) -> None:
         super().__init__(element_spec)
         self._dataset_shape = TensorShape(dataset_shape)
@@ -174,7 +178,12 @@ class DatasetV2(abc.Iterable[Any], Composite, Trackable):
         return Layout(self.element_spec)
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> Mapping[str, Any]:
-        return {}
+        return {"_variant_tracker": self._variant_tracker} if save_type == "savedmodel" else {}
+
+    @cached_property
+    def _variant_tracker(self) -> persistence.VariantTracker | None:
+        variant = self._variant_tensor
+        return persistence.VariantTracker(variant) if persistence.can_be_remade(variant) else None
 
     def _then(self, op_name: str, *inputs: Any, **attrs: Any) -> "DatasetV2":
         """A stage whose elements are like these."""
@@ -253,7 +262,7 @@ class DatasetV2(abc.Iterable[Any], Composite, Trackable):
         file_pattern: Any, shuffle: bool | None = None, seed: Any = None, name: str | None = None
     ) -> "DatasetV2":
         """The paths that match one or more patterns, shuffled unless `shuffle` is False."""
-        patterns = convert_to_tensor(file_pattern, dtypes.string)
+        patterns = convert_to_tensor(_as_path(file_pattern), dtypes.string)
         paths = raw.MatchingFiles(patterns)
         count = raw.Size(paths, out_type=dtypes.int64)
         with control_dependencies([Assert(count > 0, ["No files matched pattern:", patterns])]):
@@ -444,7 +453,66 @@ class DatasetV2(abc.Iterable[Any], Composite, Trackable):
 
     def cache(self, filename: Any = "", name: str | None = None) -> "DatasetV2":
         """The first whole pass is kept, in memory or in files with this prefix, and later ones read that."""
-        return self._then("CacheDatasetV2", filename, raw.DummyMemoryCache(), name=name)
+        return self._then("CacheDatasetV2", _as_path(filename), raw.DummyMemoryCache(), name=name)
+
+    # Files
+
+    def save(
+        self,
+        path: Any,
+        compression: str | None = None,
+        shard_func: Callable[..., Any] | None = None,
+        checkpoint_args: Any = None,
+    ) -> None:
+        """Write the elements to a folder, for `load`. `shard_func` gives each one's file, as an int64."""
+        refuse(checkpoint_args=checkpoint_args)
+        shard = key_function(shard_func or (lambda *_: 0), self.element_spec, "shard_func")
+        persistence.write_spec(path, self.element_spec)
+        attrs = {"compression": compression or "", "use_shard_func": shard_func is not None}
+        raw.SaveDataset(
+            self._variant_tensor, os.fspath(path), shard.captures, shard_func=shard.function, **attrs
+        )
+
+    @staticmethod
+    def load(
+        path: Any,
+        element_spec: Any = None,
+        compression: str | None = None,
+        reader_func: Callable[["DatasetV2"], "DatasetV2"] | None = None,
+        wait: bool = False,
+    ) -> "DatasetV2":
+        """What `save` wrote. `reader_func` makes one dataset of a dataset of the shards."""
+        refuse(wait=wait)
+        spec = persistence.read_spec(path) if element_spec is None else element_spec
+        reader = _shard_reader(reader_func, spec)
+        attrs = {"compression": compression or "", "reader_func": reader.function}
+        return made_by("LoadDataset", spec, _as_path(path), reader.captures, **attrs)
+
+    def snapshot(
+        self,
+        path: Any,
+        compression: str | None = "AUTO",
+        reader_func: Callable[["DatasetV2"], "DatasetV2"] | None = None,
+        shard_func: Callable[..., Any] | None = None,
+        name: str | None = None,
+    ) -> "DatasetV2":
+        """Like `cache` with a file, but the files are used only while the pipeline up to here is the same."""
+        source = self if shard_func else self.enumerate()
+        shard = key_function(shard_func or (lambda k, _: k % _SHARDS), source.element_spec, "shard_func")
+        reader = _shard_reader(reader_func, source.element_spec)
+        attrs = {
+            "compression": compression or "",
+            "reader_func": reader.function,
+            "shard_func": shard.function,
+        }
+        stored = source._then(
+            "SnapshotDatasetV2", _as_path(path), reader.captures, shard.captures, **attrs, name=name
+        )
+        return stored if shard_func else stored.map(lambda _, element: element)
+
+    def fingerprint(self) -> Tensor:
+        """A uint64 that is the same for pipelines that were built alike. It differs from TensorFlow's."""
+        return raw.DatasetFingerprint(self._variant_tensor)
 
     # Calling functions
 
@@ -750,6 +818,19 @@ class DatasetV2(abc.Iterable[Any], Composite, Trackable):
             return window.padded_batch(size_for(bucket), padded, padding_values, drop_remainder)
 
         return self.group_by_window(bucket_of, batches, window_size_func=size_for, name=name)
+
+
+def _as_path(path: Any) -> Any:
+    return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+
+def _shard_reader(reader_func: Callable[[DatasetV2], DatasetV2] | None, element_spec: Any) -> Traced:
+    def interleaved(shards: DatasetV2) -> DatasetV2:
+        return shards.interleave(lambda shard: shard, _SHARDS, num_parallel_calls=AUTOTUNE)
+
+    reader = traced(reader_func or interleaved, DatasetSpec(DatasetSpec(element_spec)), "reader_func")
+    _inner_spec(reader, "reader_func")
+    return reader
 
 
 def key_function(function: Callable[..., Any], element_spec: Any, role: str = "key_func") -> Traced:

@@ -5,7 +5,7 @@ a flat list of tensors, in which a sparse or ragged tensor is one variant, and s
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from tailrace.api.values.composite import RaggedTensorSpec, SparseTensorSpec, spec_of
 from tailrace.api.values.tensor_spec import TensorSpec
@@ -228,6 +228,7 @@ class HandleSpec(TypeSpec):
     """That of a dataset, an iterator or an optional: one tensor, with elements behind it."""
 
     handle_dtype = dtypes.variant
+    saved_as: ClassVar[str]  # its class in a SavedModel
 
     def __init__(self, element_spec: Any) -> None:
         self.element_spec = element_spec

@@ -8,7 +8,7 @@ import numpy as np
 
 from tailrace.api.data.elements import HandleSpec, Layout, map_parts
 from tailrace.api.data.optional import Optional
-from tailrace.api.state.trackable import Trackable
+from tailrace.api.state.trackable import StoredState, Trackable
 from tailrace.api.v1.session_values import SparseTensorValue
 from tailrace.api.values.sparse_tensor import SparseTensor
 from tailrace.core import dtypes
@@ -16,11 +16,13 @@ from tailrace.core.dispatch import raw
 from tailrace.core.errors import OutOfRangeError
 from tailrace.core.nest import Composite
 from tailrace.core.scope import PLAIN, current
+from tailrace.core.static import Static
 from tailrace.core.tensor import Tensor
 from tailrace.ops.data.iterators import IteratorState, iterator_in
 
 
 class IteratorSpec(HandleSpec):
+    saved_as = "DATA_ITERATOR_SPEC"
     handle_dtype = dtypes.resource
 
     @property
@@ -83,6 +85,18 @@ class Iterator(abc.Iterator[Any], Composite, Trackable):
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> Mapping[str, Any]:
         return {}
 
+    def _stored_state(self) -> StoredState | None:
+        if (state := self._state) is None:
+            return None
+        return StoredState(
+            "ITERATOR",
+            {"_STATE": Static(dtypes.string, (None,))},
+            read=lambda: [state.save()],
+            write=state.move_to,
+            parse=lambda arrays: state.cursor_at(arrays[0]),
+            fix="TensorFlow and tailrace cannot restore each other's iterators; leave this one out",
+        )
+
 
 class NumpyIterator(abc.Iterator[Any], Trackable):
     """What `as_numpy_iterator` gives. Its arrays are read-only."""
@@ -95,6 +109,20 @@ class NumpyIterator(abc.Iterator[Any], Trackable):
 
     def next(self) -> Any:
         return self.__next__()
+
+    def save(self) -> Tensor:
+        """Its position, for `restore`."""
+        return raw.SerializeIterator(self._iterator._iterator_resource)
+
+    def restore(self, state: Tensor) -> None:
+        raw.DeserializeIterator(self._iterator._iterator_resource, state)
+
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> Mapping[str, Any]:
+        return {}
+
+    def _stored_state(self) -> StoredState | None:
+        state = self._iterator._stored_state()
+        return state and state._replace(attribute="_STATE", parts={"": state.parts["_STATE"]})
 
     def __repr__(self) -> str:
         return f"NumpyIterator(iterator={self._iterator})"

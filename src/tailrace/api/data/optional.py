@@ -19,6 +19,8 @@ _FALSE, _TRUE = (Tensor(np.array(truth), dtypes.bool_) for truth in (False, True
 
 
 class OptionalSpec(HandleSpec):
+    saved_as = "OPTIONAL_SPEC"
+
     @property
     def value_type(self) -> type:
         return Optional

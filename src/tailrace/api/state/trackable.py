@@ -35,7 +35,12 @@ class StoredState(NamedTuple):
     attribute: str  # "VARIABLE_VALUE", or "table"
     parts: Mapping[str, Static]  # The dtype and shape for each suffix: "", or "-keys" and "-values".
     read: Callable[[], Sequence[Array]]
-    write: Callable[[Sequence[Array]], object]  # Takes ownership of arrays that suit `parts`.
+    write: Callable[[Any], object]  # Takes ownership of arrays that suit `parts`.
+    # What `write` takes in their place, if they can be unsuitable in other ways. `write` itself cannot fail.
+    parse: Callable[[Sequence[Array]], Any] | None = None
+    fix: str = (
+        "build the object as it was when it was saved, or leave it out of the Checkpoint"  # for a misfit
+    )
 
 
 class Slot(NamedTuple):

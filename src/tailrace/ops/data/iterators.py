@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tailrace.core import dtypes, shapes
-from tailrace.core.attrs import ANY
+from tailrace.core.attrs import ANY, Attr
 from tailrace.core.cancellation import check_cancelled
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OutOfRangeError
+from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OpError, OutOfRangeError
 from tailrace.core.opdef import Attrs, Effect, Kernel, as_array
 from tailrace.core.process.locks import new_lock
 from tailrace.core.registry import op
@@ -33,7 +33,8 @@ from tailrace.ops.data.datasets import (
 )
 from tailrace.ops.data.read_ahead import ReadAhead
 from tailrace.ops.data.sequences import serialized_options
-from tailrace.ops.lists.variants import Optional
+from tailrace.ops.data.serialization import decode_state, encode_state
+from tailrace.ops.lists.variants import Optional, expect
 
 
 class IteratorState:
@@ -67,6 +68,31 @@ class IteratorState:
             if (element := self.cursor.next()) is None:
                 self.cursor = None
             return element
+
+    def save(self) -> Array:
+        with self.lock:
+            self.started()
+            return encode_state([] if self.cursor is None else self.cursor.save())
+
+    def cursor_at(self, saved: Array) -> Cursor | None:
+        """A new one, at the position that `save` gave for a like dataset."""
+        state = decode_state(saved.ravel().tolist())
+        cursor = open_for_reading(self.started()) if state else None
+        try:
+            if cursor:
+                cursor.restore(state)
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            if isinstance(error, OpError):
+                raise
+            raise FailedPreconditionError(
+                f"the saved position does not suit this iterator: {error}",
+                fix="build the dataset as it was when the iterator was saved",
+            ) from None
+        return cursor
+
+    def move_to(self, cursor: Cursor | None) -> None:
+        with self.lock:
+            self.cursor = cursor
 
     def static(self) -> Static:
         return Static(dtypes.resource, ())
@@ -214,6 +240,70 @@ class IteratorGetNextAsOptional(_Reading):
             )
 
         return get_next
+
+
+@op("resource_handle: resource -> serialized: variant", external_state_policy=0)
+class SerializeIterator:
+    effect = Effect.READS
+
+    @staticmethod
+    def shape(iterator: Static) -> Shape:
+        return (None,)
+
+    @staticmethod
+    def compute(iterator: Array) -> Array:
+        return as_array(Optional(((dtypes.string, iterator_in(iterator).save()),))).reshape(1)
+
+
+@op("resource_handle: resource, serialized: variant ->")
+class DeserializeIterator:
+    effect = Effect.WRITES
+
+    @staticmethod
+    def compute(iterator: Array, serialized: Array) -> None:
+        state, held = iterator_in(iterator), expect(serialized.item(), Optional).components
+        if not held or held[0][0] is not dtypes.string:
+            raise InvalidArgumentError("the variant is not the position of an iterator")
+        state.move_to(state.cursor_at(held[0][1]))
+
+
+@op("resource_handle: resource -> string_handle: string")
+class IteratorToStringHandle:
+    effect = Effect.READS
+    shape = scalar_shape
+
+    @staticmethod
+    def kernel(context: KernelContext) -> Kernel:
+        def name_of(iterator: Array) -> Array:
+            name = b"iterator %d" % id(state := iterator_in(iterator))
+            context.resources[IteratorState, name] = state
+            return as_array(name)
+
+        return name_of
+
+
+_MAYBE_TYPED = {
+    "output_types": Attr("list(type)", (), minimum=0),
+    "output_shapes": Attr("list(shape)", (), minimum=0),
+}
+
+
+@also_op("IteratorFromStringHandle", "string_handle: string -> resource_handle: resource", **_MAYBE_TYPED)
+@op("string_handle: string -> resource_handle: resource", **_MAYBE_TYPED)
+class IteratorFromStringHandleV2:
+    """The op that reads the iterator checks its types and shapes."""
+
+    effect = Effect.READS
+    shape = scalar_shape
+
+    @staticmethod
+    def kernel(context: KernelContext) -> Kernel:
+        def find(name: Array) -> Array:
+            if (state := context.resources.get((IteratorState, name.item()))) is None:
+                raise InvalidArgumentError(f"no iterator of this session has the handle {name.item()!r}")
+            return as_array(state)
+
+        return find
 
 
 @op("dataset: variant -> components: output_types", **NAMED)

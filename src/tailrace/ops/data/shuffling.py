@@ -9,7 +9,7 @@ from tailrace.core import shapes
 from tailrace.core.cancellation import check_cancelled
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.core.opdef import Effect, Kernel, as_array
+from tailrace.core.opdef import Effect, as_array
 from tailrace.core.process.locks import new_lock
 from tailrace.core.registry import declare
 from tailrace.ops.common.shape_functions import scalar_shape
@@ -73,15 +73,14 @@ class _Stream(Cursor):
         self._seeder.seeds, self._seeds = tuple(first_seeds), tuple(seeds)
 
 
-def _dummy_resource() -> Kernel:
-    return lambda: as_array(object())
+def _declare_dummy(name: str) -> None:
+    """The dataset that takes its handle keeps that state itself. The handle only names its op."""
+    parts = {"compute": lambda: as_array(name), "shape": scalar_shape, "effect": Effect.READS}
+    declare(name, "-> handle: resource", {}, **parts)
 
 
-for _name in (
-    "DummySeedGenerator",
-    "DummyMemoryCache",
-):  # The dataset that takes one keeps that state itself.
-    declare(_name, "-> handle: resource", {}, kernel=_dummy_resource, shape=scalar_shape, effect=Effect.READS)
+_declare_dummy("DummySeedGenerator")
+_declare_dummy("DummyMemoryCache")
 
 
 @dataset_op(

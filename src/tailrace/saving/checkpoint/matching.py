@@ -146,12 +146,13 @@ class Search:
             self._stored.check(state, keys)
         with self._stored.reading_ahead(key for _, keys in wanted for key in keys):
             values: list[list[Array]] = [list(map(self._stored.read, keys)) for _, keys in wanted]
+        parsed = [state.parse(x) if state.parse else x for (state, _), x in zip(wanted, values, strict=True)]
 
         @uninterrupted
         def assign() -> None:
             for pair in self.found.values():
                 self._matches.add(pair.value, pair.number)
-            for (state, _), arrays in zip(wanted, values, strict=True):
+            for (state, _), arrays in zip(wanted, parsed, strict=True):
                 state.write(arrays)
 
         return assign

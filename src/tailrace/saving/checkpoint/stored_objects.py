@@ -56,7 +56,7 @@ class StoredGraph:
                     raise InvalidArgumentError(f"it is {wanted.dtype} in the program, but {dtype} was saved")
                 shapes.merge(wanted.shape, shape, "its shapes in the program and in the checkpoint")
             except OpError as error:
-                error.fix = "build the object as it was when it was saved, or leave it out of the Checkpoint"
+                error.fix = state.fix
                 raise error.also(ValueError).at(f"tensor {key!r}").at(self.place) from None
         if len({self.reader.shape(key)[:1] for key in keys}) > 1:
             raise DataLossError(f"the tensors {keys} differ in length").at(self.place)
@@ -70,7 +70,7 @@ class StoredGraph:
     def keep_in_memory(self, numbers: Iterable[int]) -> None:
         """Read these objects' values now, since the files are about to go."""
         for key in self.keys_of(numbers):
-            for name in (key, f"{key}-keys", f"{key}-values"):
+            for name in (key, f"{key}-keys", f"{key}-values", f"{key}_STATE"):
                 if self.reader.has_tensor(name):
                     self._in_memory[name] = self.read(name)
 

@@ -262,7 +262,8 @@ class Reviver:
 
     def resource_handle(self, number: int) -> Tensor:
         with self._lock:
-            if x := self._passed_as.get(number) or self.loaded.stored_handles.get(number):
+            x = self._passed_as.get(number) or self.loaded.stored_handles.get(number)
+            if x and x.dtype is not dtypes.variant:
                 return self.handle(x)
             if number not in self._created:
                 self._create_resource(number)
@@ -275,6 +276,10 @@ class Reviver:
         if not isinstance(create, LoadedFunction) or not create.concrete_functions:
             raise InvalidArgumentError(f"the model does not say how to create its resource {number}")
         body = self.loaded.function(create.concrete_functions[0].name)
+        if [x.dtype for x in body.results] == [dtypes.variant]:  # A dataset, which may use other objects.
+            with init_scope():
+                self._created[number] = create()
+            return
         if body.params or [x.dtype for x in body.results] != [dtypes.resource]:
             raise UnimplementedError(f"the model's resource {number} is created from other objects")
         refuse_stubs(lacking_after_discovery(body.roots, {}))
