@@ -44,7 +44,9 @@ class Builder:
         if kind == 0:
             return self.Dataset.range(self.number(0, 3), count, self.number(1, 2))
         if kind == 1:
-            return self.Dataset.from_generator(values.__iter__, output_signature=self.tf.TensorSpec([], "int64"))
+            return self.Dataset.from_generator(
+                values.__iter__, output_signature=self.tf.TensorSpec([], "int64")
+            )
         if kind == 2:
             return self.Dataset.random(self.number(0, 9)).take(count).map(lambda x: x % 50)
         if kind == 3:
@@ -210,12 +212,18 @@ def sample(b, dataset):
     stops, varies = b.flag() and b.may_cut, b.flag() and not b.reopens
     b.reshuffles |= varies
     weights = b.random.choice([None, [0.3, 0.7], [1.0, 0.0]])
-    return b.Dataset.sample_from_datasets([b.scalars(dataset), b.source()], weights, b.number(0, 5), stops, varies)
+    return b.Dataset.sample_from_datasets(
+        [b.scalars(dataset), b.source()], weights, b.number(0, 5), stops, varies
+    )
 
 
 def choose(b, dataset):
     choices = b.Dataset.range(40).map(lambda k: k * k % 3 % 2)
-    return b.Dataset.choose_from_datasets([b.scalars(dataset), b.source()], choices, b.flag()) if b.may_cut else None
+    return (
+        b.Dataset.choose_from_datasets([b.scalars(dataset), b.source()], choices, b.flag())
+        if b.may_cut
+        else None
+    )
 
 
 def cache(b, dataset):
@@ -289,12 +297,7 @@ def described(tf, spec):
     return list(map(leaf, tf.nest.flatten(spec)))
 
 
-def outcome(tf, seed):
-    dataset, stages = pipeline(tf, seed)
-    first = read(tf, iter(dataset), 100 * MOST_ELEMENTS)
-    return {
-        "stages": stages,
-        "spec": described(tf, dataset.element_spec),
-        "cardinality": int(dataset.cardinality()),
-        "passes": [first[:MOST_ELEMENTS], read(tf, iter(dataset))],
-    }
+def outcome(tf, dataset):
+    """Its spec, its cardinality and two passes. The first is read to its end, which settles the second."""
+    first = read(tf, iter(dataset), 100 * MOST_ELEMENTS)[:MOST_ELEMENTS]
+    return [described(tf, dataset.element_spec), int(dataset.cardinality()), first, read(tf, iter(dataset))]

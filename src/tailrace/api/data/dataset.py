@@ -171,7 +171,7 @@ class DatasetV2(abc.Iterable[Any], Composite, Trackable):
 
     @property
     def _type_spec(self) -> DatasetSpec:  # type: ignore[override]
-        return DatasetSpec(self.element_spec)
+        return DatasetSpec(self.element_spec, self._variant_tensor.dims or ())
 
     @cached_property
     def _layout(self) -> Layout:

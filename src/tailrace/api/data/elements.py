@@ -5,6 +5,7 @@ a flat list of tensors, in which a sparse or ragged tensor is one variant, and s
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial, reduce
 from typing import Any, ClassVar
 
 from tailrace.api.values.composite import RaggedTensorSpec, SparseTensorSpec, spec_of
@@ -80,9 +81,16 @@ def map_specs(function: Callable[[Any], Any], element_spec: Any) -> Any:
 
 def normalized(element: Any) -> Any:
     """With a tensor for each part that is neither a composite nor None."""
-    return map_parts(
-        lambda x: x if x is None or isinstance(x, nest.Composite) else convert_to_tensor(x), element
-    )
+    return map_parts(_normalized_part, element)
+
+
+def _normalized_part(part: Any) -> Any:
+    if part is None or isinstance(part, nest.Composite):
+        return part
+    if not (isinstance(part, list) and part and all(isinstance(spec_of(x), HandleSpec) for x in part)):
+        return convert_to_tensor(part)
+    layout = Layout(reduce(partial(common_spec, what="the list's datasets"), map(spec_of, part)))
+    return Layout(batched_spec(layout.spec, len(part))).pack([raw.Pack([layout.flatten(x)[0] for x in part])])
 
 
 def element_spec_of(element: Any) -> Any:

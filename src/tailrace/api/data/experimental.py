@@ -11,6 +11,7 @@ from tailrace.api.data import functions, padding, resampling
 from tailrace.api.data.dataset import DatasetV2, checked, key_function, made_by
 from tailrace.api.data.elements import Layout, common_spec, element_spec_of, map_parts, normalized
 from tailrace.api.data.iterator import Iterator
+from tailrace.api.data.lookup_tables import DatasetInitializer, index_table_from_dataset, table_from_dataset
 from tailrace.api.data.optional import Optional
 from tailrace.api.data.options import (
     AutoShardPolicy,
@@ -29,6 +30,7 @@ from tailrace.core import dtypes
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import UnimplementedError, invalid
+from tailrace.core.naming import name_functions
 from tailrace.core.scope import current
 from tailrace.core.tensor import Tensor
 from tailrace.ops.data.datasets import AUTOTUNE
@@ -44,6 +46,7 @@ __all__ = [
     "AutotuneOptions",
     "Counter",
     "CsvDataset",
+    "DatasetInitializer",
     "DistributeOptions",
     "ExternalStatePolicy",
     "OptimizationOptions",
@@ -54,6 +57,7 @@ __all__ = [
     "TFRecordWriter",
     "ThreadingOptions",
     "assert_cardinality",
+    "at",
     "bucket_by_sequence_length",
     "cardinality",
     "choose_from_datasets",
@@ -70,6 +74,8 @@ __all__ = [
     "group_by_reducer",
     "group_by_window",
     "ignore_errors",
+    "index_table_from_dataset",
+    "load",
     "make_batched_features_dataset",
     "make_csv_dataset",
     "map_and_batch",
@@ -79,8 +85,11 @@ __all__ = [
     "prefetch_to_device",
     "rejection_resample",
     "sample_from_datasets",
+    "save",
     "scan",
     "shuffle_and_repeat",
+    "snapshot",
+    "table_from_dataset",
     "take_while",
     "to_variant",
     "unbatch",
@@ -98,7 +107,7 @@ def _deferred(method: Callable[..., DatasetV2]) -> Callable[..., Transformation]
 
     own = [x for x in list(signature(method).parameters.values())[1:] if x.name != "name"]
     transformation.__signature__ = Signature(own)  # type: ignore[attr-defined]
-    transformation.__name__, transformation.__doc__ = method.__name__, method.__doc__
+    transformation.__doc__ = method.__doc__
     return transformation
 
 
@@ -110,6 +119,7 @@ group_by_window = _deferred(DatasetV2.group_by_window)
 ignore_errors = _deferred(DatasetV2.ignore_errors)
 rejection_resample = _deferred(DatasetV2.rejection_resample)
 scan = _deferred(DatasetV2.scan)
+snapshot = _deferred(DatasetV2.snapshot)
 take_while = _deferred(DatasetV2.take_while)
 unbatch = _deferred(DatasetV2.unbatch)
 unique = _deferred(DatasetV2.unique)
@@ -148,6 +158,28 @@ def get_structure(dataset_or_iterator: Any) -> Any:
     if not hasattr(dataset_or_iterator, "element_spec"):
         raise invalid(f"expected a dataset or an iterator, but got {dataset_or_iterator!r}", also=TypeError)
     return dataset_or_iterator.element_spec
+
+
+def at(dataset: DatasetV2, index: Any) -> Any:
+    """The element at a position. Those before it are computed too."""
+    attrs = dataset._layout.attrs
+    return dataset._layout.pack(raw.GetElementAtIndex(dataset._variant_tensor, index, **attrs))
+
+
+def save(
+    dataset: DatasetV2,
+    path: Any,
+    compression: str | None = None,
+    shard_func: Any = None,
+    checkpoint_args: Any = None,
+) -> None:
+    dataset.save(path, compression, shard_func, checkpoint_args)
+
+
+def load(
+    path: Any, element_spec: Any = None, compression: str | None = None, reader_func: Any = None
+) -> DatasetV2:
+    return DatasetV2.load(path, element_spec, compression, reader_func)
 
 
 def to_variant(dataset: DatasetV2) -> Tensor:
@@ -276,3 +308,6 @@ def enable_debug_mode() -> None:
     if current().graph is not None:
         raise invalid("the debug mode can be enabled only eagerly")
     functions.runs_eagerly = True
+
+
+name_functions(__name__)

@@ -70,6 +70,16 @@ class Body:
         """Whether it matters neither when nor how often it is called."""
         return _is_pure(self.function)
 
+    @cached_property
+    def is_identity(self) -> bool:
+        def source(x: Any) -> Any:
+            while x.node.op_name == "Identity":
+                x = x.node.inputs[0]
+            return x
+
+        function = self.function
+        return function.effect is Effect.NONE and [*map(source, function.results)] == [*function.params]
+
     def over(self, captures: Sequence[Array]) -> Callable[[Element], Element]:
         """As a function of one element, or of whatever else comes before the captures."""
         is_checked = False

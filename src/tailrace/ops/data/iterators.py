@@ -32,7 +32,7 @@ from tailrace.ops.data.datasets import (
     only_dataset,
 )
 from tailrace.ops.data.read_ahead import ReadAhead
-from tailrace.ops.data.sequences import serialized_options
+from tailrace.ops.data.sequences import Strided, serialized_options
 from tailrace.ops.data.serialization import decode_state, encode_state
 from tailrace.ops.lists.variants import Optional, expect
 
@@ -320,6 +320,25 @@ class DatasetToSingleElement(_Reading):
             return check(element)
 
         return only_element
+
+
+@op("dataset: variant, index: int64 -> components: output_types", **TYPED)
+class GetElementAtIndex(_Reading):
+    @staticmethod
+    def kernel(attrs: Attrs) -> Kernel:
+        check = _checker(attrs)
+
+        def element_at(handle: Array, index: Array) -> Element:
+            shapes.with_rank(index.shape, 0, "the index")
+            dataset, position = dataset_in(handle), int(index)
+            if (count := dataset.cardinality) < 0:
+                raise FailedPreconditionError("random access needs a dataset of a known, finite length")
+            element = Strided(dataset.open(), position, 1).next() if 0 <= position < count else None
+            if element is None:
+                raise OutOfRangeError(f"the index is {position}, but the dataset has {count} elements")
+            return check(element)
+
+        return element_at
 
 
 @op(

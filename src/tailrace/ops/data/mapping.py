@@ -93,6 +93,9 @@ class MapDataset(Dataset):
     def _count(self) -> int:
         return self.input_dataset.cardinality if self.preserve_cardinality else UNKNOWN
 
+    def skipping_no_ops(self) -> Dataset:
+        return self.input_dataset.skipping_no_ops() if self.f.is_identity else self
+
     def _threads(self) -> int:
         """As in TensorFlow, a map may be parallel unasked if nobody could tell."""
         if self.num_parallel_calls is None:

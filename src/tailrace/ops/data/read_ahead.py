@@ -12,6 +12,7 @@ import atexit
 import weakref
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
@@ -52,6 +53,7 @@ class Pace:
     def __init__(self, most_threads: int) -> None:
         self.most_threads = most_threads
         self.threads: set[object] = set()
+        self.queued: deque[weakref.ref[_Buffer]] = deque()  # for the next thread that is free
         self.lease = 0
         self.room = 1  # for elements like the last that was timed
         self._next_lease, self._mean_seconds = _FIRST_LEASE, 0.0
@@ -82,12 +84,17 @@ class _Buffer:
         self._input, self._work, self._pace = owner.input, owner.work, owner.pace
         self.slots: deque[_Slot] = deque()
         self.threads: set[object] = set()
-        self.is_paused = self.was_forked = self._has_ended = False
+        self.is_queued = self.is_paused = self.was_forked = self._has_ended = False
         self._changed, self._pulling = Condition(), new_lock()
 
     @property
     def is_cancelled(self) -> bool:
         return self._owner() is None
+
+    @property
+    def is_in_use(self) -> bool:
+        """Without the lock. Other threads set each of these before they clear the one before it."""
+        return bool(self.is_queued or self.threads or self.slots)
 
     @property
     def capacity(self) -> int:
@@ -112,6 +119,16 @@ class _Buffer:
                 _working[token] = self
                 self.threads.add(token)  # If Ctrl-C comes before this, the thread leaves at once.
                 pace.threads.add(token)
+            if pace.most_threads and not (self.threads or self.is_queued):
+                self.is_queued = True
+                pace.queued.append(weakref.ref(self))
+
+    def _start_if_queued(self) -> bool:
+        with self._changed:
+            if self.is_queued:
+                self.start()
+                self.is_queued = False
+            return bool(self.threads)
 
     def take(self) -> _Slot | None:
         """None if no thread is making the next element."""
@@ -119,6 +136,7 @@ class _Buffer:
             while not (self.slots and self.slots[0].is_done):
                 if not self.threads:
                     self._check_whole()
+                    self.is_queued = False  # The consumer is about to pull from the input itself.
                     return None
                 self._wait()
             self._check_whole()
@@ -131,7 +149,7 @@ class _Buffer:
         deadline = perf_counter() + most_seconds
         with self._changed:
             try:
-                self.is_paused = True
+                self.is_paused, self.is_queued = True, False
                 while self.threads and perf_counter() < deadline:
                     self._wait()
             finally:
@@ -155,6 +173,9 @@ class _Buffer:
                 return
         while self._make_one(token):
             pass
+        with suppress(IndexError):
+            while not ((buffer := self._pace.queued.popleft()()) and buffer._start_if_queued()):
+                pass
 
     def _make_one(self, token: object) -> bool:
         with self._pulling:
@@ -211,7 +232,7 @@ class ReadAhead(Cursor):
             self._buffered().start()
 
     def next(self) -> Element | None:
-        if (buffer := self._buffer) and (buffer.threads or buffer.slots) and (slot := buffer.take()):
+        if (buffer := self._buffer) and buffer.is_in_use and (slot := buffer.take()):
             if isinstance(slot.outcome, BaseException):
                 raise slot.outcome
             return slot.outcome

@@ -1,16 +1,19 @@
 """Random orders and random numbers, drawn from TensorFlow's streams so that a seed gives the same ones."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from tailrace.core import shapes
+from tailrace.core.caches import cached_property
 from tailrace.core.cancellation import check_cancelled
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.opdef import Effect, as_array
 from tailrace.core.process.locks import new_lock
+from tailrace.core.process.with_blocks import call_with
 from tailrace.core.registry import declare
 from tailrace.ops.common.shape_functions import scalar_shape
 from tailrace.ops.data.cursors import Block, BlockCursor, Cursor, Element, Following, State, bytes_in, rows_of
@@ -20,6 +23,8 @@ from tailrace.ops.random.philox import WORDS_PER_BLOCK, Philox, fresh
 _SHUFFLE = "input_dataset: variant, buffer_size: int64, seed: int64, seed2: int64"
 _FEWEST_WORDS, _MOST_WORDS = 64, 8192  # drawn at once
 _MOST_ROWS_AT_ONCE, _MOST_BYTES_AT_ONCE = 1024, 1 << 20
+# TensorFlow opens a shuffle's input only when it is read, so a pass that is never read takes no seeds there.
+_is_under_a_shuffle = ContextVar("is_under_a_shuffle", default=False)
 
 
 def _words(seeds: tuple[int, int], start: int, count: int) -> Array:
@@ -44,8 +49,14 @@ class _Stream(Cursor):
     """The 32-bit words of one pass. As a cursor it only saves and restores, and the later passes with it."""
 
     def __init__(self, seeder: _Seeder) -> None:
-        self._seeder, self._seeds, self._drawn = seeder, seeder.draw(), 0
+        self._seeder, self._drawn = seeder, 0
+        if not _is_under_a_shuffle.get():
+            self._seeds = seeder.draw()
         self._unread: list[int] = []  # last first
+
+    @cached_property
+    def _seeds(self) -> tuple[int, int]:
+        return self._seeder.draw()
 
     def more(self, most: int = _MOST_WORDS) -> Array:
         """A short pass does not pay for many."""
@@ -59,12 +70,12 @@ class _Stream(Cursor):
         return self._unread.pop()
 
     def save(self) -> State:
-        seeder = self._seeder
+        seeder, seeds = self._seeder, self._seeds
         return [
             self.kind,
             list(seeder.seeds),
             seeder.passes,
-            list(self._seeds),
+            list(seeds),
             self._drawn - len(self._unread),
         ]
 
@@ -113,7 +124,9 @@ class ShuffleDataset(Dataset):
         capacity = 2**63 if self.buffer_size == UNKNOWN else self.buffer_size
         if gather := source.gatherer():
             return _Gathered(_ShuffledPositions(source.cardinality, capacity, stream), gather)
-        if (input := source.open()).gives_blocks and all(map(shapes.is_known, source.declared_shapes)):
+        if (input := call_with(_is_under_a_shuffle, True, source.open)).gives_blocks and all(
+            map(shapes.is_known, source.declared_shapes)
+        ):
             return _ShuffledBlocks(input, capacity, stream)
         return _Shuffle(input, capacity, stream)
 

@@ -94,6 +94,8 @@ def _abandon(streams: dict[int, OutputStream], run: AnyPath, owner: int) -> None
     if streams and os.getpid() == owner:
         for stream in streams.values():
             stream.close()
+            files.discard(stream.path)
+            files.discard_folder(stream.path.parent)
         files.discard_folder(run)
 
 

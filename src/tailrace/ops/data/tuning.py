@@ -1,4 +1,4 @@
-"""Ops that only older graphs have: stages that tune or fuse others."""
+"""Ops that only TensorFlow's graphs have: stages that tune or fuse others."""
 
 from typing import Any
 
@@ -26,6 +26,7 @@ _BUFFERS = "buffer_output_elements: int64, prefetch_input_elements: int64"
 
 @dataset_op(f"{_INPUT}, max_intra_op_parallelism: int64", name="MaxIntraOpParallelismDataset", **TYPED)
 @dataset_op(f"{_INPUT}, num_threads: int64", name="PrivateThreadPoolDataset", **TYPED)
+@dataset_op(f"{_INPUT}, rewrite_name: string", name="RewriteDataset", **TYPED)
 @dataset_op(_INPUT, name="FinalizeDataset", has_captured_ref=False, **TYPED)
 @dataset_op(
     f"{_INPUT}, optimizations: string",

@@ -1,0 +1,229 @@
+"""What recordings cannot show of input pipelines: threads, interruptions, checkpoints and saved models."""
+
+import gc
+import itertools
+import os
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import tailrace as tr
+from tailrace.ops.data import read_ahead
+from tests.support import pipelines
+
+Dataset = tr.data.Dataset
+PATIENCE = 30  # seconds
+
+
+@pytest.fixture(autouse=True)
+def interpreted(monkeypatch):
+    monkeypatch.setenv("TAILRACE_JIT", "never")
+
+
+@pytest.fixture
+def threads(monkeypatch):
+    """Every element counts as slow."""
+    monkeypatch.setattr(read_ahead, "SECONDS_WORTH_A_THREAD", 0)
+
+
+def generated(generator):
+    return Dataset.from_generator(generator, output_signature=tr.TensorSpec([], tr.int64))
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
+def first_pass(seed):
+    return pipelines.read(tr, iter(pipelines.pipeline(tr, seed)[0]))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_threads_change_no_element(seed, monkeypatch):
+    monkeypatch.setattr(read_ahead, "SECONDS_WORTH_A_THREAD", np.inf)
+    alone = first_pass(seed)
+    monkeypatch.setattr(read_ahead, "SECONDS_WORTH_A_THREAD", 0)
+    assert first_pass(seed) == alone
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TAILRACE_TEST_SEEDS", "50"))))
+def test_a_restored_iterator_goes_on_exactly(seed, tmp_path, request):
+    if seed % 2:
+        request.getfixturevalue("threads")
+    whole = first_pass(seed)
+    (dataset, stages), (again, _) = (pipelines.pipeline(tr, seed) for _ in range(2))
+    iterator, restored = iter(dataset), iter(again)
+    before = pipelines.read(tr, iterator, seed * 7 % (len(whole) + 2))
+    try:
+        path = tr.train.Checkpoint(iterator=iterator).write(str(tmp_path / "a"))
+    except tr.errors.UnimplementedError as error:
+        assert "Generator" in error.message and any(x.startswith("source 1") for x in stages)
+        return
+    tr.train.Checkpoint(iterator=restored).read(path).assert_consumed()
+    for rest in (restored, iterator):
+        assert before + pipelines.read(tr, rest, pipelines.MOST_ELEMENTS - len(before)) == whole, stages
+
+
+def test_an_unseeded_shuffle_is_restored_with_its_later_epochs():
+    def iterator():
+        return Dataset.range(20).filter(lambda x: x >= 0).shuffle(8).repeat(3).batch(7).as_numpy_iterator()
+
+    first, second = iterator(), iterator()
+    next(first)
+    second.restore(first.save())
+    assert [x.tolist() for x in second] == [x.tolist() for x in first]
+
+
+def test_the_position_of_another_pipeline_is_refused_before_anything_is_restored(tmp_path):
+    path = tr.train.Checkpoint(a=tr.Variable(1), b=iter(Dataset.range(9).batch(2))).write(str(tmp_path / "a"))
+    variable = tr.Variable(2)
+    with pytest.raises(tr.errors.FailedPreconditionError, match="stage Batch where this one has Take"):
+        tr.train.Checkpoint(a=variable, b=iter(Dataset.range(9).take(2))).read(path)
+    assert variable.numpy() == 2
+
+
+def test_quick_elements_start_no_thread(monkeypatch):
+    monkeypatch.setattr(read_ahead, "perf_counter", itertools.count(0, 1e-5).__next__)
+    makers = set()
+    dataset = generated(lambda: (makers.add(threading.get_ident()) or k for k in range(50)))
+    assert len(list(dataset.map(lambda x: x + 1, 4).prefetch(4))) == 50
+    assert makers == {threading.get_ident()}
+
+
+def test_prefetch_fills_its_buffer_and_no_more(threads):
+    made = []
+    iterator = iter(generated(lambda: (made.append(k) or k for k in itertools.count())).prefetch(3))
+    next(iterator)
+    eventually(lambda: not read_ahead._working)
+    assert made == [0, 1, 2, 3]
+
+
+def meeting(barrier):
+    """Each call but the first waits for the others."""
+
+    def meet(x):
+        return x if x == 0 else barrier.wait(PATIENCE) * 0 + x
+
+    return lambda x: tr.numpy_function(meet, [x], tr.int64)
+
+
+def test_the_calls_of_a_parallel_map_overlap(threads):
+    dataset = Dataset.range(7).map(meeting(threading.Barrier(3)), num_parallel_calls=3)
+    assert list(dataset.as_numpy_iterator()) == list(range(7))
+
+
+def test_the_datasets_of_a_parallel_interleave_are_read_at_once(threads):
+    meet = meeting(threading.Barrier(2))
+    dataset = Dataset.range(5).interleave(
+        lambda x: Dataset.from_tensors(x).map(meet), 2, num_parallel_calls=2
+    )
+    assert list(dataset.as_numpy_iterator()) == list(range(5))
+
+
+def test_a_thread_stops_when_its_iterator_is_dropped(threads):
+    iterator = iter(Dataset.counter().filter(lambda x: x == 0).prefetch(1))
+    next(iterator)
+    assert read_ahead._working
+    del iterator
+    eventually(lambda: not read_ahead._working)
+
+
+def test_an_interruption_loses_at_most_the_element_that_was_being_made(tmp_path):
+    def interrupt(x):
+        if x == 2 and not interruptions:
+            interruptions.append(x)
+            raise KeyboardInterrupt
+        return x
+
+    interruptions = []
+    dataset = Dataset.range(4).map(lambda x: tr.numpy_function(interrupt, [x], tr.int64)).cache()
+    iterator = dataset.as_numpy_iterator()
+    with pytest.raises(KeyboardInterrupt):
+        list(iterator)
+    assert list(iterator) == [3]
+    assert list(dataset.as_numpy_iterator()) == [0, 1, 2, 3]
+
+
+_FORK_AND_EXIT = """
+import os, threading, warnings
+import tailrace as tr
+from tailrace.ops.data import read_ahead
+
+read_ahead.SECONDS_WORTH_A_THREAD, read_ahead._SECONDS_AT_EXIT = 0, 0.01
+is_stuck = threading.Event()
+
+def stuck():
+    yield 1
+    is_stuck.set()
+    threading.Event().wait()
+
+iterator = iter(tr.data.Dataset.from_generator(stuck, tr.int32).prefetch(1))
+next(iterator)
+is_stuck.wait()
+warnings.simplefilter("ignore")
+if not os.fork():
+    try:
+        next(iterator)
+    except tr.errors.FailedPreconditionError:
+        os._exit(int(sum(tr.data.Dataset.range(4).prefetch(1))))
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork")
+def test_a_stuck_thread_holds_up_neither_a_forked_child_nor_the_exit():
+    done = subprocess.run(
+        [sys.executable, "-c", _FORK_AND_EXIT], capture_output=True, timeout=PATIENCE, check=True
+    )
+    assert (done.stdout, done.stderr) == (b"6\n", b"")
+
+
+@pytest.mark.parametrize("method", ["cache", "snapshot"])
+def test_an_abandoned_pass_leaves_no_file(method, tmp_path):
+    next(iter(getattr(generated(lambda: range(5)), method)(tmp_path / "a")))
+    gc.collect()
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_thousands_of_concatenations_are_read():
+    dataset = one = Dataset.range(1)
+    for _ in range(1500):
+        dataset = dataset.concatenate(one)
+    assert len(dataset) == len(list(dataset)) == 1501
+
+
+def test_a_saved_model_makes_its_dataset_again(tmp_path):
+    model = tr.Module()
+    model.scale = tr.Variable(2, dtype=tr.int64)
+    model.data = Dataset.range(4).map(lambda x: x * model.scale).shuffle(4)
+    model.total = tr.function(lambda: model.data.reduce(np.int64(0), tr.add), input_signature=[])
+    tr.saved_model.save(model, tmp_path, model.total)
+    loaded = tr.saved_model.load(tmp_path)
+    loaded.scale.assign(3)
+    assert loaded.total() == loaded.signatures["serving_default"]()["output_0"] == 18
+
+
+def test_a_loaded_model_may_not_write_a_cache(tmp_path):
+    model = tr.Module()
+    model.run = tr.function(
+        lambda: next(iter(Dataset.range(1).cache(tmp_path / "cache"))), input_signature=[]
+    )
+    tr.saved_model.save(model, tmp_path / "model")
+    with pytest.raises(tr.errors.PermissionDeniedError):
+        tr.saved_model.load(tmp_path / "model").run()
+
+
+def test_a_dataset_that_is_not_as_declared_is_refused():
+    lying = tr.data.experimental.from_variant(
+        Dataset.range(2)._variant_tensor, tr.TensorSpec([3], tr.float32)
+    )
+    for read in (lambda: iter(lying).get_next(), lambda: next(iter(lying.map(tr.reduce_sum)))):
+        with pytest.raises(tr.errors.InvalidArgumentError, match="takes 'float32'"):
+            read()
