@@ -82,6 +82,9 @@ FAMILIES = {
         CSVDataset CSVDatasetV2 DatasetToTFRecord FixedLengthRecordDataset FixedLengthRecordDatasetV2
         TFRecordDataset TFRecordDatasetV2 TextLineDataset
     """,
+    "data.fingerprints": """
+        DatasetFingerprint
+    """,
     "data.grouping": """
         GroupByReducerDataset GroupByWindowDataset WindowDataset
     """,
@@ -91,9 +94,10 @@ FAMILIES = {
     """,
     "data.iterators": """
         AnonymousIterator AnonymousIteratorV2 AnonymousIteratorV3 DatasetCardinality
-        DatasetToSingleElement DeleteIterator GetOptions Iterator IteratorGetNext
-        IteratorGetNextAsOptional IteratorGetNextSync IteratorV2 MakeIterator OneShotIterator
-        ReduceDataset
+        DatasetToSingleElement DeleteIterator DeserializeIterator GetElementAtIndex GetOptions Iterator
+        IteratorFromStringHandle IteratorFromStringHandleV2 IteratorGetNext IteratorGetNextAsOptional
+        IteratorGetNextSync IteratorToStringHandle IteratorV2 MakeIterator OneShotIterator ReduceDataset
+        SerializeIterator
     """,
     "data.mapping": """
         FilterDataset MapDataset ParallelFilterDataset ParallelMapDataset ParallelMapDatasetV2
@@ -110,8 +114,19 @@ FAMILIES = {
         DummyMemoryCache DummySeedGenerator RandomDataset RandomDatasetV2 ShuffleDataset
         ShuffleDatasetV3
     """,
+    "data.snapshots": """
+        LoadDataset SaveDataset SnapshotDatasetV2
+    """,
     "data.sources": """
         ListDataset RangeDataset TensorDataset TensorSliceDataset
+    """,
+    "data.tables": """
+        InitializeTableFromDataset
+    """,
+    "data.tuning": """
+        FinalizeDataset LegacyParallelInterleaveDatasetV2 MapAndBatchDataset
+        MaxIntraOpParallelismDataset ModelDataset OptimizeDataset ParallelInterleaveDataset
+        PrivateThreadPoolDataset RewriteDataset
     """,
     "image.boxes": """
         DrawBoundingBoxes DrawBoundingBoxesV2 ExtractGlimpse ExtractGlimpseV2

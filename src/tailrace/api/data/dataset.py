@@ -170,7 +170,7 @@ class DatasetV2(abc.Iterable[Any], Composite, Trackable):
         return self._element_spec
 
     @property
-    def _type_spec(self) -> DatasetSpec:  # type: ignore[override]
+    def _type_spec(self) -> DatasetSpec:
         return DatasetSpec(self.element_spec, self._variant_tensor.dims or ())
 
     @cached_property

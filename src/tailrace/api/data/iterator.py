@@ -52,7 +52,7 @@ class Iterator(abc.Iterator[Any], Composite, Trackable):
         return self._layout.spec
 
     @property
-    def _type_spec(self) -> IteratorSpec:  # type: ignore[override]
+    def _type_spec(self) -> IteratorSpec:
         return IteratorSpec(self.element_spec)
 
     def __next__(self) -> Any:
@@ -102,7 +102,7 @@ class NumpyIterator(abc.Iterator[Any], Trackable):
     """What `as_numpy_iterator` gives. Its arrays are read-only."""
 
     def __init__(self, dataset: Any) -> None:
-        self._iterator: Iterator = iter(dataset)  # type: ignore[assignment]
+        self._iterator: Iterator = iter(dataset)
 
     def __next__(self) -> Any:
         return map_parts(_as_numpy, next(self._iterator))

@@ -43,7 +43,7 @@ class Optional(Composite):
         return optional
 
     @cached_property
-    def _type_spec(self) -> OptionalSpec:  # type: ignore[override]
+    def _type_spec(self) -> OptionalSpec:
         return OptionalSpec(self._layout and self._layout.spec)
 
     @cached_property

@@ -35,7 +35,7 @@ class AutotuneAlgorithm(Enum):
 class _Option:
     """It is None until it is set. `field` is its name in the message, if that differs."""
 
-    def __init__(self, kind: type, field: str = "") -> None:
+    def __init__(self, kind: Any, field: str = "") -> None:
         self._kind, self._field = kind, field
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -45,7 +45,7 @@ class _Option:
         if options is None:
             return self
         value = getattr(message := options._message, self._field)
-        if issubclass(self._kind, _Group):
+        if hasattr(self._kind, "_of"):
             return self._kind._of(value, options._is_mutable)
         if self._kind is list:
             return list(value) or None

@@ -1,6 +1,7 @@
 """Stages that stack elements into batches, and take batches apart."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,7 @@ from tailrace.ops.sparse.serialization import SerializeSparse
 
 _SIZED = "input_dataset: variant, batch_size: int64"
 _PADDING = f"{_SIZED}, padded_shapes: N*int64, padding_values: Toutput_types"
-_PADDED = {
+_PADDED: dict[str, Any] = {
     "Toutput_types": ANY.list(minimum=1),
     "output_shapes": SHAPES,
     "N": Attr("int", minimum=1),

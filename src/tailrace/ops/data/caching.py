@@ -3,6 +3,7 @@
 import os
 import weakref
 from collections.abc import Sequence
+from pathlib import Path
 
 from tailrace.core.dtypes import DType
 from tailrace.core.resources import KernelContext
@@ -104,7 +105,10 @@ class _ToFile:
 
     def finish(self) -> None:
         self._opened().close()
-        files.rename(self._draft, self._path)
+        if isinstance(self._draft, Path) and isinstance(self._path, Path):
+            files.rename(self._draft, self._path)
+        else:
+            files.duplicate(self._draft, self._path)
 
 
 def _abandon(stream: OutputStream, owner: int) -> None:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tailrace.core import dtypes
 from tailrace.core.attrs import Attr
@@ -157,7 +157,7 @@ class _Interleave(Following):
         def saved(inner: _Inner | OpError | None) -> State | None:
             if isinstance(inner, _Inner):
                 return [saved_outcome(inner.element), inner.cursor.save()]
-            return inner and [saved_outcome(inner), None]
+            return None if inner is None else [saved_outcome(inner), None]
 
         return [*super().save(), [saved(x) for x in (*self._cycle, *self._upcoming)]]
 
@@ -169,7 +169,8 @@ class _Interleave(Following):
             return _Inner(element, cursor)
 
         super().restore(state)
-        inners, length = [x and restored(*x) for x in state[-1]], len(self._cycle)
+        inners: list[Any] = [x and restored(*x) for x in state[-1]]
+        length = len(self._cycle)
         self._cycle[:] = inners[:length]
         self._upcoming.extend(inners[length:])
 

@@ -1,6 +1,7 @@
 """Datasets of values in memory."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from tailrace.core.errors import InvalidArgumentError
 from tailrace.ops.data.cursors import Block, Cursor, Element
 from tailrace.ops.data.datasets import INFINITE, NAMED, SHAPES, Dataset, dataset_op
 
-_COMPONENTS = {"Toutput_types": ANY.list(minimum=1), "output_shapes": SHAPES, "metadata": ""}
+_COMPONENTS: dict[str, Any] = {"Toutput_types": ANY.list(minimum=1), "output_shapes": SHAPES, "metadata": ""}
 _ENDLESS = (2**63 - 1, -(2**63))  # A counter stops at these.
 
 
