@@ -9,7 +9,7 @@ The public names are those of `__init__.pyi`. Each is imported on first use.
 """
 
 import os
-from typing import Any as _Any
+from importlib import import_module as _import_module
 
 from tailrace.core.lazy_names import lazy_names as _lazy_names
 from tailrace.core.process import locks as _locks  # noqa: F401  (From here on, a fork waits for our imports.)
@@ -22,16 +22,10 @@ if os.environ.get("TAILRACE_THREADS"):
     _thread_limit.load_numpy()
 
 
-def _spec_codec() -> _Any:
-    from tailrace.saving import structures
-
-    return structures
-
-
 def _connect_layers() -> None:
     from tailrace.api.values.spec_codec import spec_codec
 
-    spec_codec.provide(_spec_codec)
+    spec_codec.provide(lambda: _import_module("tailrace.saving.structures"))
 
 
 __getattr__, __dir__ = _lazy_names(

@@ -1,14 +1,7 @@
 """How specs are written to files, which the package `saving` knows."""
 
-from typing import Any, Protocol
+from types import ModuleType
 
 from tailrace.core.providers import Provided
 
-
-class SpecCodec(Protocol):
-    def encode(self, value: Any) -> Any: ...
-
-    def decode(self, proto: Any) -> Any: ...
-
-
-spec_codec = Provided[SpecCodec]()
+spec_codec = Provided[ModuleType]()  # It has `encode` and `decode`.
