@@ -61,3 +61,8 @@ def test_an_assertion_fails_for_its_own_element_alone():
 
     kept = tr.data.Dataset.range(99).map(checked).ignore_errors()
     assert list(kept.as_numpy_iterator()) == [k for k in range(99) if k % 10 != 7]
+
+
+def test_a_map_asks_an_endless_search_for_no_more_than_is_wanted():
+    few = tr.data.Dataset.counter().filter(lambda k: k < 3).map(lambda k: k * 2).take(3)
+    assert list(few.as_numpy_iterator()) == [0, 2, 4]

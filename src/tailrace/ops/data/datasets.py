@@ -47,6 +47,9 @@ NAMED: Mapping[str, Any] = {**TYPED, "metadata": ""}
 FUNCTION, CAPTURES = Attr("func"), ANY.list(minimum=0)
 
 
+_HARMLESS_OPS: set[str] = set()  # Those whose datasets are repeatable, and give an element without searching.
+
+
 class Recipe(NamedTuple):
     """The op that made a dataset, from which a graph can make it again."""
 
@@ -110,9 +113,11 @@ class Body:
 
 
 def _is_pure(function: Any) -> bool:
+    """It may make datasets, unless it is given one, of which nothing is known here."""
+    allowed = () if any(x.dtype is dtypes.variant for x in function.params) else _HARMLESS_OPS
     return function.effect is Effect.NONE or all(
         not node.is_stub
-        and (node.op.effect is Effect.NONE or node.op.is_transient)
+        and (node.op.effect is Effect.NONE or node.op.is_transient or node.op_name in allowed)
         and all(map(_is_pure, node.functions))
         for node in function.nodes
     )
@@ -128,6 +133,7 @@ def check_types(arrays: Sequence[Array], types: Sequence[DType], taker: str) -> 
 class Dataset:
     recipe: Recipe | None = None
     is_repeatable: ClassVar[bool] = True  # Not if reading it has an effect, or sees state that may change.
+    drops_elements: ClassVar[bool] = False  # If so, it may read any number to give one.
 
     def open(self) -> Cursor:
         """A new pass. It opens its inputs' now, and does no other work before it is read."""
@@ -175,6 +181,11 @@ class Dataset:
             stage.is_repeatable and all(x.is_pure for x in stage._parts() if isinstance(x, Body))
             for stage in self.stages()
         )
+
+    @cached_property
+    def may_search_for_ever(self) -> bool:
+        """If so, asking for an element that nobody wants could hang."""
+        return any(stage.drops_elements for stage in self.stages())
 
     def static(self) -> Static:
         return Static(dtypes.variant, ())
@@ -269,6 +280,8 @@ def dataset_op(
             effect=Effect.READS,  # Each run makes a new dataset, with a cache or seeds of its own.
             flags={"is_stateful": is_stateful},
         )
+        if issubclass(cls, Dataset) and cls.is_repeatable and not cls.drops_elements:
+            _HARMLESS_OPS.add(op.name)
         return cls
 
     return register

@@ -79,6 +79,7 @@ _REDUCER_INPUTS, _REDUCER_ATTRS = _calling("key_func", "init_func", "reduce_func
 
 @dataset_op(_WINDOW_INPUTS, **_WINDOW_ATTRS, **NAMED)
 class GroupByWindowDataset(Dataset):
+    drops_elements = True
     input_dataset: Dataset
     key_func: Body
     key_func_other_arguments: list[Array]

@@ -102,14 +102,18 @@ class MapDataset(Dataset):
             return threads_for(AUTOTUNE) if self.is_pure and not self.force_synchronous else 0
         return 0 if determinism.is_enabled and not self.f.is_pure else threads_for(self.num_parallel_calls)
 
+    def _may_take_blocks(self, input: Cursor) -> bool:
+        source = self.input_dataset
+        has_blocks = input.gives_blocks or (
+            _are_small(source.declared_shapes) and not source.may_search_for_ever
+        )
+        return has_blocks and self.preserve_cardinality and self.is_pure
+
     def open(self) -> Cursor:
         call = self.f.over(self.other_arguments)
         call = _never_ending(call) if self.preserve_cardinality else call
         input, declared = self.input_dataset.open(), self.input_dataset.declared_shapes
-        may_take_blocks = (
-            self.preserve_cardinality and self.is_pure and (input.gives_blocks or _are_small(declared))
-        )
-        if may_take_blocks and (for_block := self.f.over_blocks(declared, self.other_arguments)):
+        if self._may_take_blocks(input) and (for_block := self.f.over_blocks(declared, self.other_arguments)):
             return MappedBlocks(input, declared, for_block, call)
         cursor = ReadAhead(input, Pace(self._threads()), work=call)
         return cursor if self.preserve_cardinality else _EndingAtOutOfRange(cursor)
@@ -128,6 +132,7 @@ class FilterDataset(Dataset):
     input_dataset: Dataset
     other_arguments: list[Array]
     predicate: Body
+    drops_elements = True
 
     def open(self) -> Cursor:
         return _Filter(self.input_dataset.open(), self.predicate.over(self.other_arguments))

@@ -394,6 +394,7 @@ class _Counted(Following):
 
 @dataset_op("input_dataset: variant", **TYPED, log_warning=False)
 class IgnoreErrorsDataset(Dataset):
+    drops_elements = True
     input_dataset: Dataset
     log_warning: bool
 
@@ -426,6 +427,7 @@ class _IgnoreErrors(Selecting):
 
 @dataset_op("input_dataset: variant", **NAMED)
 class UniqueDataset(Dataset):
+    drops_elements = True
     input_dataset: Dataset
     output_types: tuple[DType, ...]
 
