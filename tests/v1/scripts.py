@@ -619,10 +619,35 @@ def script_uses_retired_functions(tf, folder):
         return [session.run(found), [tf.image.resize_images(pixels, [k, 2]).dtype.name for k in (2, 3)]]
 
 
+def script_overrides_gradients_and_devices(tf, folder):
+    name = f"Guided{tf.resource_variables_enabled()}"
+    tf.RegisterGradient(name)(lambda op, dy: tf.where((dy > 0) & (op.outputs[0] > 0), dy, tf.zeros_like(dy)))
+    with tf.device(lambda op: "/cpu:0" if op.type.startswith("Var") else "/device:GPU:0"):
+        w = tf.Variable(X[0], name="w")
+        with tf.get_default_graph().gradient_override_map({"Relu": name, "Sign": "Identity"}):
+            y = tf.nn.relu(w) * X[1] + tf.sign(w)
+    tf.random_normal([2], 5.0, 0.1, seed=1, name="noise"), tf.convert_to_tensor(3, name="three")
+    with tf.Session(config=tf.ConfigProto(allow_soft_placement=True)) as session:
+        w.initializer.run()
+        return [
+            session.run([tf.gradients(y, w), "noise:0", "three:0", tf.constant([1, 2], shape=[3])]),
+            y.device,
+        ]
+
+
 def script_counts_with_dimensions(tf, folder):
     x = tf.placeholder(tf.float32, [None, 6, 4])
     unknown, six = (tf.dimension_at_index(x.shape, k) for k in (0, 1))
-    found = [six * 2, 20 // six, six - 1, unknown + 1, unknown.merge_with(3), x.shape[0], *x.shape[1:]]
+    found = [
+        six * 2,
+        20 // six,
+        six - 1,
+        unknown + 1,
+        unknown.merge_with(3),
+        x.shape[0],
+        *x.shape[1:],
+        *x.shape.dims,
+    ]
     compared = [
         six == 6,
         six < 5,

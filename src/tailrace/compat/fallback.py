@@ -30,7 +30,6 @@ _RENAMED = {
     "box_ind": "box_indices",
     "batch_dim": "batch_axis",
     "bytes": "input_bytes",
-    "device_name_or_function": "device_name",
     "expand_nonconcat_dim": "expand_nonconcat_dims",
     "keep_dims": "keepdims",
     "msg": "message",

@@ -17,3 +17,9 @@ def name_scope(
 def colocate_with(op: Any, ignore_existing: bool = False) -> AbstractContextManager[None]:
     graph = current().graph
     return graph.colocate_with(op, ignore_existing) if graph else tr.device(op and op.device)
+
+
+def device(device_name_or_function: Any) -> AbstractContextManager[None]:
+    if (graph := current().graph) and callable(device_name_or_function):
+        return graph.device(device_name_or_function)
+    return tr.device(device_name_or_function)

@@ -62,8 +62,8 @@ def dimension_value(dimension: Any) -> Any:
     return dimension.value if isinstance(dimension, Dimension) else dimension
 
 
-def as_seen_by_caller(dims: Sequence[int | None]) -> Sequence[Any]:
-    """For a method of TensorShape. tailrace's own code is written for plain lengths, whatever the mode."""
+def as_seen_by_caller(dims: Sequence[int | None]) -> Any:
+    """For a method of TensorShape. tailrace's own code is written for plain lengths."""
     is_ours = sys._getframe(2).f_globals.get("__name__", "").startswith("tailrace.")
     return dims if is_ours else list(map(Dimension, dims))
 

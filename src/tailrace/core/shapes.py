@@ -166,9 +166,9 @@ def as_proto(shape: Shape) -> Any:
 class TensorShape:
     """A tensor's shape as TensorFlow's Python API presents it."""
 
-    __slots__ = ("dims",)
+    __slots__ = ("_dims",)
 
-    dims: Shape
+    _dims: Shape
     gives_dimensions = False  # Whether an index gives a `Dimension`, as in TF1.
 
     def __init__(self, dims: "Iterable[Dim] | TensorShape | int | None") -> None:
@@ -177,20 +177,25 @@ class TensorShape:
                 if type(dim) is not int or dim < 0:
                     break
             else:
-                self.dims = dims
+                self._dims = dims
                 return
         if isinstance(dims, TensorShape):
-            self.dims = dims.dims
+            self._dims = dims._dims
         elif dims is None or getattr(dims, "unknown_rank", False):
-            self.dims = None
+            self._dims = None
         elif hasattr(dims, "unknown_rank"):  # A TensorShapeProto, perhaps TensorFlow's own.
-            self.dims = _checked(from_sizes, [dim.size for dim in dims.dim])  # type: ignore[union-attr]
+            self._dims = _checked(from_sizes, [dim.size for dim in dims.dim])  # type: ignore[union-attr]
         else:
-            self.dims = _checked(from_sizes, dims if isinstance(dims, Iterable) else [dims])
+            self._dims = _checked(from_sizes, dims if isinstance(dims, Iterable) else [dims])
+
+    @property
+    def dims(self) -> Shape:
+        """For tailrace's code, the plain tuple. As in TensorFlow, other code gets a list of `Dimension`s."""
+        return self._dims if self._dims is None else as_seen_by_caller(self._dims)
 
     @property
     def rank(self) -> int | None:
-        return None if self.dims is None else len(self.dims)
+        return None if self._dims is None else len(self._dims)
 
     ndims = rank
 
@@ -198,19 +203,19 @@ class TensorShape:
         return list(self._ranked())
 
     def as_proto(self) -> Any:
-        return as_proto(self.dims)
+        return as_proto(self._dims)
 
     def num_elements(self) -> Dim:
-        return size(self.dims)
+        return size(self._dims)
 
     def is_fully_defined(self) -> bool:
-        return is_known(self.dims)
+        return is_known(self._dims)
 
     def is_compatible_with(self, other: Any) -> bool:
-        return compatible(self.dims, TensorShape(other).dims)
+        return compatible(self._dims, TensorShape(other)._dims)
 
     def merge_with(self, other: Any) -> "TensorShape":
-        return TensorShape(_checked(merge, self.dims, TensorShape(other).dims))
+        return TensorShape(_checked(merge, self._dims, TensorShape(other)._dims))
 
     def most_specific_common_supertype(self, others: Sequence[Any]) -> "TensorShape | None":
         if not all(isinstance(other, TensorShape) for other in others):
@@ -218,13 +223,13 @@ class TensorShape:
         return reduce(TensorShape.most_specific_compatible_shape, others, self)
 
     def most_specific_compatible_shape(self, other: Any) -> "TensorShape":
-        return TensorShape(relax(self.dims, TensorShape(other).dims))
+        return TensorShape(relax(self._dims, TensorShape(other)._dims))
 
     def is_subtype_of(self, other: Any) -> bool:
-        return isinstance(other, TensorShape) and relax(self.dims, other.dims) == other.dims
+        return isinstance(other, TensorShape) and relax(self._dims, other._dims) == other._dims
 
     def concatenate(self, other: Any) -> "TensorShape":
-        return TensorShape(concatenate(self.dims, TensorShape(other).dims))
+        return TensorShape(concatenate(self._dims, TensorShape(other)._dims))
 
     __add__ = concatenate
 
@@ -232,13 +237,13 @@ class TensorShape:
         return TensorShape(other).concatenate(self)
 
     def with_rank(self, rank: int | None) -> "TensorShape":
-        return self if rank is None else TensorShape(_checked(with_rank, self.dims, rank, "the tensor"))
+        return self if rank is None else TensorShape(_checked(with_rank, self._dims, rank, "the tensor"))
 
     def with_rank_at_least(self, rank: int) -> "TensorShape":
-        return TensorShape(_checked(with_rank_at_least, self.dims, rank, "the tensor"))
+        return TensorShape(_checked(with_rank_at_least, self._dims, rank, "the tensor"))
 
     def with_rank_at_most(self, rank: int) -> "TensorShape":
-        return TensorShape(_checked(with_rank_at_most, self.dims, rank, "the tensor"))
+        return TensorShape(_checked(with_rank_at_most, self._dims, rank, "the tensor"))
 
     def assert_has_rank(self, rank: int) -> None:
         self.with_rank(rank)
@@ -250,45 +255,45 @@ class TensorShape:
         self.merge_with(other)
 
     def assert_is_fully_defined(self) -> None:
-        if not is_known(self.dims):
+        if not is_known(self._dims):
             raise invalid(f"the shape {self} is not fully defined")
 
     def _ranked(self) -> Dims:
-        if self.dims is None:
+        if self._dims is None:
             raise ValueError("the shape's rank is unknown")
-        return self.dims
+        return self._dims
 
     def __len__(self) -> int:
         return len(self._ranked())
 
     def __bool__(self) -> bool:
-        return self.dims is not None
+        return self._dims is not None
 
     def __iter__(self) -> Iterator[Dim]:
         return iter(as_seen_by_caller(self._ranked()) if self.gives_dimensions else self._ranked())
 
     def __getitem__(self, key: int | slice) -> Any:
         if isinstance(key, slice):
-            return self if self.dims is None else TensorShape(self.dims[key])
-        dim = None if self.dims is None else self.dims[key]
+            return self if self._dims is None else TensorShape(self._dims[key])
+        dim = None if self._dims is None else self._dims[key]
         return as_seen_by_caller([dim])[0] if self.gives_dimensions else dim
 
     def __eq__(self, other: Any) -> bool:
         if isinstance(other, TensorShape):
-            return self.dims == other.dims
+            return self._dims == other._dims
         if other is None:
-            return self.dims is None
+            return self._dims is None
         is_vector = isinstance(other, list | tuple) or getattr(other, "ndim", None) == 1
-        return self.dims == tuple(other) if is_vector else NotImplemented
+        return self._dims == tuple(other) if is_vector else NotImplemented
 
     def __hash__(self) -> int:
-        return hash(self.dims)
+        return hash(self._dims)
 
     def __str__(self) -> str:
-        return "<unknown>" if self.dims is None else str(self.dims)
+        return "<unknown>" if self._dims is None else str(self._dims)
 
     def __repr__(self) -> str:
-        return f"TensorShape({None if self.dims is None else list(self.dims)})"
+        return f"TensorShape({None if self._dims is None else list(self._dims)})"
 
 
 def dimension_at_index(shape: TensorShape, index: int) -> Dimension:

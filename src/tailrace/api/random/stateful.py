@@ -9,6 +9,7 @@ from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
+from tailrace.core.scope import current
 from tailrace.core.tensor import Tensor
 
 
@@ -30,6 +31,11 @@ def stretched(unit: Tensor, minval: Any, maxval: Any) -> Tensor:
     return scaled(unit, low, convert_to_tensor(1 if maxval is None else maxval, unit.dtype) - low)
 
 
+def _named(result: Tensor, name: str | None) -> Tensor:
+    """A session may fetch it by name, and must then get it scaled."""
+    return raw.Identity(result, name=name) if name and current().graph else result
+
+
 def _bell(op_name: str) -> Callable[..., Tensor]:
     def sample(
         shape: Any,
@@ -40,7 +46,7 @@ def _bell(op_name: str) -> Callable[..., Tensor]:
         name: str | None = None,
     ) -> Tensor:
         """A truncated normal is drawn again where it is more than two deviations from the mean."""
-        return scaled(draw(op_name, as_shape(shape), seed=seed, dtype=dtype, name=name), mean, stddev)
+        return _named(scaled(draw(op_name, as_shape(shape), seed=seed, dtype=dtype), mean, stddev), name)
 
     return sample
 
@@ -59,7 +65,7 @@ def uniform(
     """From minval up to, but without, maxval, which for floats is 1 by default."""
     dtype, sizes = dtypes.as_dtype(dtype), as_shape(shape)
     if not dtype.is_integer:
-        return stretched(draw("RandomUniform", sizes, seed=seed, dtype=dtype, name=name), minval, maxval)
+        return _named(stretched(draw("RandomUniform", sizes, seed=seed, dtype=dtype), minval, maxval), name)
     if maxval is None:
         raise invalid(f"random numbers of type {dtype} need a maxval")
     bounds = convert_to_tensor(minval, dtype), convert_to_tensor(maxval, dtype)

@@ -19,6 +19,19 @@ from tailrace.graph.build.symbolic import SymbolicTensor
 from tailrace.graph.build.tracing import outermost
 
 
+def assign_moving_average(
+    variable: Any, value: Any, decay: Any, zero_debias: bool = True, name: str | None = None
+) -> Any:
+    """Move the variable towards the value. `zero_debias` makes up for its start as zeros."""
+    rate = converted(as_tensor(1.0 - decay), variable.dtype)
+    if not zero_debias:
+        return variable.assign_sub((variable - value) * rate, name=name)
+    biased = slots.new_slot(variable, "biased", partial(slots.filled_like, variable, 0))
+    count = slots.new_slot(variable, "local_step", lambda: variable.dtype.scalar(0))
+    unbiased = biased.assign_sub((biased - value) * rate) / (1 - (1 - rate) ** count.assign_add(1))
+    return variable.assign(unbiased, name=name)
+
+
 class ExponentialMovingAverage:
     """Keeps a slowly following copy of each variable. With `num_updates`, it follows faster at first."""
 
@@ -32,7 +45,6 @@ class ExponentialMovingAverage:
         """`zero_debias` makes up for the zeros with which the average of a tensor starts."""
         self._decay, self._num_updates, self._zero_debias, self.name = decay, num_updates, zero_debias, name
         self._averages: dict[Reference, Variable] = {}
-        self._biased: dict[Reference, tuple[Variable, Variable]] = {}  # with the number of updates
 
     def apply(self, var_list: Iterable[Any] | None = None) -> Any:
         """Move each average towards its variable, or in a graph give the operation that does.
@@ -47,7 +59,7 @@ class ExponentialMovingAverage:
         if self._num_updates is not None:
             count = converted(as_tensor(self._num_updates), dtypes.float32)
             decay = raw.Minimum(decay, converted((1 + count) / (10 + count), decay.dtype))
-        return group([self._update(x, converted(1 - decay, x.dtype)) for x in sources], name=self.name)
+        return group([self._update(x, decay) for x in sources], name=self.name)
 
     def _add_average(self, source: Any) -> None:
         is_in_graph = isinstance(source, SymbolicTensor) and outermost().graph is not None
@@ -58,17 +70,10 @@ class ExponentialMovingAverage:
         average = self._averages[source.ref()] = slots.new_slot(source, self.name, first)
         if isinstance(source, GraphVariable):
             graph_collections.add_to_collection(GraphKeys.MOVING_AVERAGE_VARIABLES, source)
-        if is_in_graph and self._zero_debias:
-            count = slots.new_slot(average, "local_step", lambda: source.dtype.scalar(0))
-            self._biased[source.ref()] = slots.new_slot(average, "biased", zeros), count
 
-    def _update(self, source: Any, rate: Tensor) -> Any:
-        average = self._averages[source.ref()]
-        if source.ref() not in self._biased:
-            return average.assign_sub((average - source) * rate, read_value=False)
-        biased, count = self._biased[source.ref()]
-        unbiased = biased.assign_sub((biased - source) * rate) / (1 - (1 - rate) ** count.assign_add(1))
-        return average.assign(unbiased, read_value=False)
+    def _update(self, source: Any, decay: Tensor) -> Any:
+        zero_debias = self._zero_debias and not isinstance(source, Variable)
+        return assign_moving_average(self._averages[source.ref()], source, decay, zero_debias)
 
     def average(self, var: Any) -> Variable | None:
         return self._averages.get(var.ref())

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.api.arrays.constants import constant
 from tailrace.api.arrays.creation import eye, ones, zeros
 from tailrace.api.random import stateful
 from tailrace.api.state import initializers
+from tailrace.api.v1.constants import constant
 from tailrace.api.wrapping import check_choice
 from tailrace.core import dtypes
 from tailrace.core.dispatch import raw
@@ -68,16 +68,7 @@ class Constant(Initializer):
             )
 
     def _values(self, shape: Any, dtype: DType) -> Tensor:
-        values, lengths = np.asarray(self.value), _lengths(shape)
-        if self.verify_shape and list(values.shape) != lengths:
-            raise invalid(f"the value has shape {list(values.shape)}, not {lengths}", also=TypeError)
-        if values.size > (count := math.prod(lengths)) and values.ndim:
-            raise invalid(f"{values.size} values are too many for the shape {lengths}")
-        if dtype is not dtypes.string:
-            values = values.astype(dtype.numpy)
-        if 1 < values.size < count:
-            values = np.pad(values.ravel(), (0, count - values.size), "edge")
-        return constant(values, dtype, lengths)
+        return constant(np.asarray(self.value), dtype, shape, verify_shape=self.verify_shape)
 
 
 @dataclass(eq=False)

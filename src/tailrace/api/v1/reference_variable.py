@@ -133,3 +133,5 @@ for _kind in ("Update", "Add", "Sub", "Mul", "Div", "Max", "Min"):
 for _kind in ("Update", "Add", "Sub", "Max", "Min"):
     _method = f"scatter_nd_{_kind.lower()}"
     setattr(ReferenceVariable, _method, _point_scatter(_method, f"ScatterNd{_kind}"))
+for _name in ("add", "sub", "mul", "truediv"):  # `variable += x` gives a tensor, and changes nothing.
+    setattr(ReferenceVariable, f"__i{_name}__", getattr(GraphVariable, f"__{_name}__"))

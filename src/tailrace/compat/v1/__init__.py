@@ -21,6 +21,7 @@ from tailrace.api.v1.behavior import (
     enable_v2_tensorshape,
     resource_variables_enabled,
 )
+from tailrace.api.v1.constants import constant
 from tailrace.api.v1.default_graph import (
     disable_eager_execution,
     enable_eager_execution,
@@ -113,7 +114,7 @@ from tailrace.compat.retired_functions import (
     to_int64,
     where,
 )
-from tailrace.compat.scopes import colocate_with, name_scope
+from tailrace.compat.scopes import colocate_with, device, name_scope
 from tailrace.core.dimension import Dimension, dimension_value
 from tailrace.core.errors import OpError
 from tailrace.core.protos import (

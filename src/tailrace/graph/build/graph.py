@@ -1,9 +1,9 @@
 """`tr.Graph`: nodes by name. It only grows, so what has been prepared from it stays valid."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any, ClassVar, Self
 
@@ -17,7 +17,6 @@ from tailrace.core.errors import (
     NotFoundError,
     OpError,
     OutOfRangeError,
-    UnimplementedError,
 )
 from tailrace.core.opdef import Attrs, OpDef
 from tailrace.core.process.with_blocks import block
@@ -27,6 +26,7 @@ from tailrace.core.tensor import Operand, Tensor
 from tailrace.graph.build import node_scopes
 from tailrace.graph.build.node_scopes import colocation_hint, full_name, settings_of
 from tailrace.graph.build.symbolic import Operation, SymbolicTensor, graph_tensor_class
+from tailrace.graph.gradient_overrides import overridden
 from tailrace.graph.inference import Deferred, infer_or_defer
 from tailrace.graph.names import Names, check_node_name
 from tailrace.graph.nodes import Node, Output, statics_as_read
@@ -96,6 +96,8 @@ class Graph:
             self.check_not_finalized()
             check_node_name(name or "node")
             statics = statics_as_read(op, attrs, inputs, statics)
+        if override := settings.gradient_overrides.get(op.name):
+            attrs = {**attrs, "_gradient": partial(overridden, override, BoundOp(op, attrs))}
         node = Node(self.unique_name(name or op.name), op.name, tuple(inputs), attrs, settings.control_inputs)
         node.statics = infer_or_defer(op, attrs, statics, self.deferred)
         self.nodes[node.name] = node
@@ -105,6 +107,10 @@ class Graph:
         if settings.colocation:
             node.hints = {"_class": colocation_hint(settings.colocation)}
             node.device = next((x.device for x in settings.colocation if x.device), "")
+        if override:
+            node.hints = {**node.hints, "_gradient_op_type": protos.AttrValue(s=override.encode())}
+        for choose in () if settings.colocation else reversed(settings.device_functions):
+            node.device = _device_name(choose(self.operation(node))) or ""
         return node
 
     def constant(self, value: Tensor, name: str | None = None) -> Output:
@@ -339,24 +345,37 @@ class Graph:
         added = () if op is None else self.nodes_behind([getattr(op, "handle", op)])
         return node_scopes.changed(self, colocation=(*before, *added))
 
+    def gradient_override_map(self, op_type_map: Mapping[str, str]) -> AbstractContextManager[None]:
+        """For `gradients`, new nodes of each op have what RegisterGradient has under the other name."""
+        if not isinstance(op_type_map, Mapping) or not all(isinstance(x, str) for x in op_type_map.values()):
+            raise InvalidArgumentError("op_type_map must be a dict of names").also(TypeError)
+        return node_scopes.changed(
+            self, gradient_overrides={**settings_of(self).gradient_overrides, **op_type_map}
+        )
+
     @block
     def device(self, device_name_or_function: Any) -> Iterator[None]:
-        """New nodes ask for this device. What its name leaves open is taken from the enclosing block."""
-        from tailrace.core.device_spec import DeviceSpec, merge_names
+        """New nodes ask for this device. What its name leaves open is taken from the enclosing block.
 
-        name = device_name_or_function
+        A function takes each new operation, and gives its device.
+        """
+        from tailrace.core.device_spec import merge_names
+
+        name, functions = device_name_or_function, settings_of(self).device_functions
         if callable(name):
-            raise UnimplementedError("a device is chosen by name, not by a function")
+            with node_scopes.changed(self, device_functions=(*functions, name)):
+                yield
+            return
         is_default = current().graph is self
         outer = current().device if is_default else settings_of(self).device
-        device = (
-            ""
-            if name is None
-            else merge_names(outer, name.to_string() if isinstance(name, DeviceSpec) else name)
-        )
+        device = "" if name is None else merge_names(outer, _device_name(name))
         with entered(current().replace(device=device)) if is_default else nullcontext():
-            with node_scopes.changed(self, device=device):
+            with node_scopes.changed(self, device=device, device_functions=() if name is None else functions):
                 yield
+
+
+def _device_name(device: Any) -> Any:
+    return device.to_string() if hasattr(device, "to_string") else device
 
 
 def _text(name: Any) -> str:

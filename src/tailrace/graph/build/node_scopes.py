@@ -3,7 +3,7 @@
 Each graph has settings of its own, and eager code has those of the graph None.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -20,6 +20,8 @@ class NodeSettings(NamedTuple):
     control_inputs: tuple[Node, ...] = ()
     colocation: tuple[Node, ...] = ()
     device: str = ""  # For when the graph next becomes the default.
+    device_functions: tuple[Callable[[Any], Any], ...] = ()  # the outermost first
+    gradient_overrides: Mapping[str, str] = MappingProxyType({})
 
 
 NONE = NodeSettings()

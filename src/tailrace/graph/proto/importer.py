@@ -22,6 +22,7 @@ from tailrace.core.opdef import LABEL, Attrs, Effect
 from tailrace.core.resources import KernelContext
 from tailrace.formats.tensors import decode_shape, decode_tensor
 from tailrace.graph.build.graph import Graph
+from tailrace.graph.gradient_overrides import overridden
 from tailrace.graph.nodes import Function, Node, Output, placeholder
 from tailrace.graph.proto.library import GRAPH_DEF_VERSION, FunctionLibrary
 
@@ -200,15 +201,10 @@ class ImportedNode(Node):
         op_type = self.definition.attr["_gradient_op_type"].s.decode(errors="replace")
         if (name := self.library.registered_gradients.get(op_type)) and self.library.saved_gradient:
             return self.library.saved_gradient(name, self._scope.removesuffix(":"), dys, outputs)
-        if op_type == "Identity":  # TF1's way to pass a gradient straight through an op.
-            return dys
-        if for_node := getattr(registry.gradient_of(op_type), "for_node", None):  # by RegisterGradient
-            return for_node(BoundOp(self.op, self.attrs))(dys, inputs, outputs)
-        error = InvalidArgumentError(
-            f"its custom gradient, {op_type!r}, was not saved with it",
-            fix="supply it with RegisterGradient, or export the model again with TensorFlow 2.6 or later",
-        )
-        raise error.also(LookupError).at(self.place)
+        try:
+            return overridden(op_type, BoundOp(self.op, self.attrs), dys, inputs, outputs)
+        except OpError as error:
+            raise error.at(self.place) from None
 
     @cached_property
     def inputs(self) -> Sequence[Output]:  # type: ignore[override]
