@@ -63,7 +63,8 @@ print(tf.reduce_mean(tf.nn.softmax(tf.matmul(x, x, transpose_b=True))))
   program order. In a [`tr.Graph`](graphs.md) they return an operation for a session to run.
 - Random numbers come from the Philox generator; ThreeFry is not supported.
 - `random.shuffle` has a gradient.
-- `TensorShape.dims` is a tuple of integers and None, not a list of `Dimension` objects.
+- `TensorShape.dims` is a tuple of integers and None. It is a list of `Dimension` objects only under the
+  stand-in, or after `compat.v1.disable_v2_tensorshape`.
 """
 
 

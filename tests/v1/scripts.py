@@ -646,7 +646,7 @@ def script_counts_with_dimensions(tf, folder):
         unknown.merge_with(3),
         x.shape[0],
         *x.shape[1:],
-        *x.shape.dims,
+        *(() if tf.resource_variables_enabled() else x.shape.dims),
     ]
     compared = [
         six == 6,

@@ -64,3 +64,19 @@ def smart_cond(
 
 def dynamic_update_slice(input: Any, update: Any, indices: Any, name: str | None = None) -> Tensor:
     return raw.XlaDynamicUpdateSlice(input, update, indices, name=name)
+
+
+def list_local_devices(session_config: Any = None) -> list[Any]:
+    """As DeviceAttributes messages."""
+    from tailrace.api.v1.session import Session
+    from tailrace.core.protos.cluster import DeviceAttributes
+
+    return [
+        DeviceAttributes(
+            name=x.name[x.name.index("/device:") :],
+            device_type=x.device_type,
+            memory_limit=x.memory_limit_bytes,
+            incarnation=x.incarnation,
+        )
+        for x in Session(config=session_config).list_devices()
+    ]

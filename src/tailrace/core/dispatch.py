@@ -128,7 +128,10 @@ def _to_tensor(value: Any, dtype: DType | None, name: str | None = None) -> Tens
     if (inner := _first_tensor(value, _DEEPEST_LIST)) is not None:
         own = inner.dtype if isinstance(inner, Operand) else _to_tensor(inner, dtype).dtype
         return _stacked(value, dtype or own, casts=dtype not in (None, own))
-    return current().literal(constant(cast_if_numpy(value, dtype), dtype))
+    scope, made = current(), constant(cast_if_numpy(value, dtype), dtype)
+    return (
+        scope.graph.symbol(scope.graph.constant(made, name)) if name and scope.graph else scope.literal(made)
+    )
 
 
 def _stacked(value: Any, dtype: DType, casts: bool) -> Tensor:

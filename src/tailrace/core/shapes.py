@@ -170,6 +170,7 @@ class TensorShape:
 
     _dims: Shape
     gives_dimensions = False  # Whether an index gives a `Dimension`, as in TF1.
+    lists_dimensions = False  # Whether `dims` is a list of them in any case, as in TF2.
 
     def __init__(self, dims: "Iterable[Dim] | TensorShape | int | None") -> None:
         if type(dims) is tuple and len(dims) <= MAX_RANK:
@@ -190,8 +191,8 @@ class TensorShape:
 
     @property
     def dims(self) -> Shape:
-        """For tailrace's code, the plain tuple. As in TensorFlow, other code gets a list of `Dimension`s."""
-        return self._dims if self._dims is None else as_seen_by_caller(self._dims)
+        wraps = self.lists_dimensions or self.gives_dimensions
+        return as_seen_by_caller(self._dims) if wraps and self._dims is not None else self._dims
 
     @property
     def rank(self) -> int | None:

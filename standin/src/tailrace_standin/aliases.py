@@ -38,6 +38,10 @@ SAME_AS = {
     "python.ops.numpy_ops.np_config.enable_numpy_behavior": (
         "experimental.numpy.experimental_enable_numpy_behavior"
     ),
+    "python.platform.flags": "compat.v1.flags",
+    "python.saved_model.constants": "compat.v1.saved_model.constants",
+    "python.saved_model.signature_constants": "compat.v1.saved_model.signature_constants",
+    "python.saved_model.tag_constants": "compat.v1.saved_model.tag_constants",
     "python.types.distribute.DistributedDataset": "distribute.DistributedDataset",
 }
 
@@ -58,6 +62,7 @@ ALIASES = {
     "compiler.tf2xla.python.xla.dynamic_update_slice": f"{_INTERNAL}:dynamic_update_slice",
     "core.framework.summary_pb2": "tailrace.core.protos.events",
     "core.util.event_pb2": "tailrace.core.protos.events",
+    "python.client.device_lib.list_local_devices": f"{_INTERNAL}:list_local_devices",
     "python.eager.context._reset_context": "tailrace.public.config.devices:forget_logical_devices",
     "python.eager.context.async_wait": f"{_INTERNAL}:async_wait",
     "python.eager.context.context": f"{_INTERNAL}:EagerContext",
@@ -71,6 +76,9 @@ ALIASES = {
     "python.ops.linalg.sparse.sparse_csr_matrix_ops": "tailrace.compat.csr_matrices",
     "python.trackable.data_structures.ListWrapper": f"{_INTERNAL}:ListWrapper",
     "python.trackable.data_structures._DictWrapper": f"{_INTERNAL}:DictWrapper",
+    "python.training.moving_averages.assign_moving_average": (
+        "tailrace.api.training.moving_average:assign_moving_average"
+    ),
     "python.util.deprecation.silence": "contextlib:nullcontext",  # Nothing here warns of deprecation.
 }
 

@@ -68,3 +68,4 @@ def take_over() -> None:
     if not any(isinstance(finder, _Importer) for finder in sys.meta_path):
         sys.meta_path.append(_Importer())
     class_names.rename()
+    lookup.find("TensorShape").lists_dimensions = True

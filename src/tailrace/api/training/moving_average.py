@@ -67,7 +67,7 @@ class ExponentialMovingAverage:
             raise invalid(f"only variables of floats can be averaged, not {source!r}", also=TypeError)
         zeros = partial(slots.filled_like, source, 0)
         first = zeros if is_in_graph else partial(slots.present_value, source)
-        average = self._averages[source.ref()] = slots.new_slot(source, self.name, first)
+        self._averages[source.ref()] = slots.new_slot(source, self.name, first)
         if isinstance(source, GraphVariable):
             graph_collections.add_to_collection(GraphKeys.MOVING_AVERAGE_VARIABLES, source)
 
