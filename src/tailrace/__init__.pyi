@@ -136,6 +136,9 @@ from tailrace.api.linalg.matrices import norm as norm
 from tailrace.api.linalg.products import einsum as einsum
 from tailrace.api.linalg.products import matmul as matmul
 from tailrace.api.linalg.products import tensordot as tensordot
+from tailrace.api.linalg.solving import eig as eig
+from tailrace.api.linalg.solving import eigvals as eigvals
+from tailrace.api.linalg.solving import sqrtm as matrix_square_root  # noqa: F401
 from tailrace.api.math.clipping import clip_by_global_norm as clip_by_global_norm
 from tailrace.api.math.clipping import clip_by_norm as clip_by_norm
 from tailrace.api.math.clipping import clip_by_value as clip_by_value
@@ -186,6 +189,7 @@ from tailrace.api.math.elementwise import tanh as tanh
 from tailrace.api.math.elementwise import truediv as truediv
 from tailrace.api.math.elementwise import truncatediv as truncatediv
 from tailrace.api.math.elementwise import truncatemod as truncatemod
+from tailrace.api.math.ordering import approx_top_k as approx_top_k
 from tailrace.api.math.ordering import argsort as argsort
 from tailrace.api.math.ordering import searchsorted as searchsorted
 from tailrace.api.math.ordering import sort as sort
@@ -202,9 +206,17 @@ from tailrace.api.math.reductions import reduce_prod as reduce_prod
 from tailrace.api.math.reductions import reduce_sum as reduce_sum
 from tailrace.api.math.segments import histogram_fixed_width as histogram_fixed_width
 from tailrace.api.math.segments import histogram_fixed_width_bins as histogram_fixed_width_bins
+from tailrace.api.nn.convolutions import conv as conv
+from tailrace.api.nn.convolutions import conv2d_backprop_filter_v2 as conv2d_backprop_filter_v2
+from tailrace.api.nn.convolutions import conv2d_backprop_input_v2 as conv2d_backprop_input_v2
 from tailrace.api.plugins.gradients import RegisterGradient as RegisterGradient
 from tailrace.api.plugins.gradients import no_gradient as no_gradient
 from tailrace.api.plugins.ops import load_op_library as load_op_library
+from tailrace.api.random.stateless import random_index_shuffle as random_index_shuffle
+from tailrace.api.signal.fourier import fftnd_op as fftnd  # noqa: F401
+from tailrace.api.signal.fourier import ifftnd_op as ifftnd  # noqa: F401
+from tailrace.api.signal.fourier import irfftnd_op as irfftnd  # noqa: F401
+from tailrace.api.signal.fourier import rfftnd_op as rfftnd  # noqa: F401
 from tailrace.api.sparse import edit_distance as edit_distance
 from tailrace.api.state.creators import variable_creator_scope as variable_creator_scope
 from tailrace.api.state.initializers import Constant as constant_initializer  # noqa: F401

@@ -13,8 +13,16 @@ import numpy as np
 from tailrace.api.linalg.implicit import ImplicitMatrix
 from tailrace.api.math.elementwise import conj
 from tailrace.api.values import RaggedValue, ragged_functions
-from tailrace.api.wrapping import axis_of, check_choice, moved_axis, rank_of, refuse, static_value
-from tailrace.core import dtypes, operators
+from tailrace.api.wrapping import (
+    as_index,
+    axis_of,
+    check_choice,
+    moved_axis,
+    refuse,
+    reshaped,
+    static_value,
+)
+from tailrace.core import dtypes, nest, operators
 from tailrace.core.dispatch import convert_to_tensor, converted, function_for, raw
 from tailrace.core.errors import invalid
 from tailrace.core.tensor import Operand, Tensor
@@ -91,9 +99,10 @@ def matvec(
 def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
     """The sum of products over a's last `axes` axes and b's first, or over two lists of axes."""
     a, b = operators.operands(a, b)
-    rank_a, rank_b = rank_of(a, "tensordot"), rank_of(b, "tensordot")
-    if rank_a + rank_b > len(ascii_letters):
-        raise invalid(f"the ranks add up to more than {len(ascii_letters)}").at("tensordot")
+    rank_a, rank_b = a.ndim, b.ndim
+    is_constant = all(static_value(x) is not None for x in nest.flatten(axes)[0])
+    if rank_a is None or rank_b is None or not is_constant or rank_a + rank_b > len(ascii_letters):
+        return _tensordot_as_matrices(a, b, axes, name)
     if not isinstance(axes, list | tuple):
         axes = static_value(axes)
     if isinstance(axes, int) and 0 <= axes <= min(rank_a, rank_b):
@@ -112,6 +121,25 @@ def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
         right[j] = left[i]
     free = "".join(label for label in [*left, *right] if (label in left) != (label in right))
     return raw.Einsum([a, b], equation=f"{left},{''.join(right)}->{free}", name=name)
+
+
+def _as_matrix(x: Tensor, axes: Any) -> tuple[Tensor, Tensor]:
+    """With a column for each position in these axes; and the lengths of the other axes."""
+    rank, sizes = raw.Rank(x), raw.Shape(x)
+    summed = converted(reshaped(as_index(axes), [-1]), dtypes.int32)
+    summed = raw.SelectV2(summed < 0, summed + rank, summed)
+    free = raw.ListDiff(raw.Range(0, rank, 1), summed)[0]
+    kept, lost = (raw.GatherV2(sizes, part, 0) for part in (free, summed))
+    ordered = raw.Transpose(x, raw.ConcatV2([free, summed], 0))
+    return reshaped(ordered, [raw.Prod(kept, 0), raw.Prod(lost, 0)]), kept
+
+
+def _tensordot_as_matrices(a: Tensor, b: Tensor, axes: Any, name: str | None) -> Tensor:
+    """It needs to know neither the ranks nor the axes until it runs."""
+    if not isinstance(axes, list | tuple) and (axes := as_index(axes)).ndim == 0:
+        axes = raw.Range(-axes, 0, 1), raw.Range(0, axes, 1)
+    (left, rows), (right, columns) = _as_matrix(a, axes[0]), _as_matrix(b, axes[1])
+    return raw.Reshape(matmul(left, right, transpose_b=True), raw.ConcatV2([rows, columns], 0), name=name)
 
 
 def einsum(equation: str, *inputs: Any, optimize: str = "greedy", name: str | None = None) -> Tensor:

@@ -17,6 +17,9 @@ from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 from tailrace.ops.common.gradients import shape_of
 
+_NO_GAPS = [1, 1, 1, 1]
+_NONE: list[int] = []
+
 
 def _attrs(layout: AxisLayout, strides: Any, padding: Any, dilations: Any) -> dict[str, Any]:
     steps, gaps = layout.per_axis(strides, "strides"), layout.per_axis(dilations, "dilations")
@@ -165,7 +168,7 @@ def depthwise_conv2d_backprop_input(
     strides: Any,
     padding: Any,
     data_format: str = "NHWC",
-    dilations: Any = (1, 1, 1, 1),
+    dilations: Any = _NO_GAPS,
     name: str | None = None,
 ) -> Tensor:
     window = strides, padding, data_format, dilations
@@ -179,7 +182,7 @@ def depthwise_conv2d_backprop_filter(
     strides: Any,
     padding: Any,
     data_format: str = "NHWC",
-    dilations: Any = (1, 1, 1, 1),
+    dilations: Any = _NO_GAPS,
     name: str | None = None,
 ) -> Tensor:
     window = strides, padding, data_format, dilations
@@ -198,9 +201,9 @@ def _backward_from_operands(op_name: str) -> Callable[..., Tensor]:
         strides: Any,
         padding: str,
         use_cudnn_on_gpu: bool = True,
-        explicit_paddings: Any = (),
+        explicit_paddings: Any = _NONE,
         data_format: str = "NHWC",
-        dilations: Any = (1, 1, 1, 1),
+        dilations: Any = _NO_GAPS,
         name: str | None = None,
     ) -> Tensor:
         """A gradient of `conv2d`. `use_cudnn_on_gpu` is only a hint."""
@@ -222,9 +225,9 @@ def conv(
     filter: Any,
     strides: Any,
     padding: str,
-    explicit_paddings: Any = (),
+    explicit_paddings: Any = _NONE,
     data_format: str = "CHANNELS_LAST",
-    dilations: Any = (),
+    dilations: Any = _NONE,
     batch_dims: int = 1,
     groups: int = 1,
     name: str | None = None,

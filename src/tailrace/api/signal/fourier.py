@@ -21,6 +21,7 @@ from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
+from tailrace.ops.common.gradients import shape_of
 
 _SUFFIXES = {1: "", 2: "2D", 3: "3D"}
 
@@ -128,7 +129,9 @@ def _shift(sign: int) -> Callable[..., Tensor]:
     def shifted(x: Any, axes: Any = None, name: str | None = None) -> Tensor:
         """Move the zero frequency to the middle of the axes, by default all, or back."""
         x = as_tensor(x)
-        axes = range(rank_of(x, "fftshift")) if axes is None else [axes] if isinstance(axes, int) else axes
+        if axes is None:
+            return raw.Roll(x, sign * (shape_of(x) // 2), raw.Range(0, raw.Rank(x), 1), name=name)
+        axes = [axes] if isinstance(axes, int) else axes
         return raw.Roll(
             x, as_index([sign * (length_of(x, axis) // 2) for axis in axes]), as_index(axes), name=name
         )

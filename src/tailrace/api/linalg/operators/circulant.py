@@ -33,18 +33,11 @@ class _Circulant(Scaling):
     block_depth: ClassVar[int]
     spectrum = property(lambda self: self._values())
 
-    def __init__(
-        self,
-        spectrum: Any,
-        input_output_dtype: Any = dtypes.complex64,
-        is_non_singular: Hint = None,
-        is_self_adjoint: Hint = None,
-        is_positive_definite: Hint = None,
-        is_square: Hint = True,
-        name: str | None = None,
-    ) -> None:
-        spectrum = held(spectrum)
-        self._define(locals(), input_output_dtype, is_self_adjoint=real_hint(spectrum), is_square=True)
+    def _define_from(self, arguments: dict[str, Any]) -> None:
+        spectrum, dtype = held(arguments["spectrum"]), arguments["input_output_dtype"]
+        self._define(
+            arguments | {"spectrum": spectrum}, dtype, is_self_adjoint=real_hint(spectrum), is_square=True
+        )
 
     @property
     def block_shape(self) -> TensorShape:
@@ -117,12 +110,48 @@ class LinearOperatorCirculant(_Circulant):
     _PARTS: ClassVar = {"spectrum": 1}
     block_depth = 1
 
+    def __init__(
+        self,
+        spectrum: Any,
+        input_output_dtype: Any = dtypes.complex64,
+        is_non_singular: Hint = None,
+        is_self_adjoint: Hint = None,
+        is_positive_definite: Hint = None,
+        is_square: Hint = True,
+        name: str = "LinearOperatorCirculant",
+    ) -> None:
+        self._define_from(locals())
+
 
 class LinearOperatorCirculant2D(_Circulant):
     _PARTS: ClassVar = {"spectrum": 2}
     block_depth = 2
 
+    def __init__(
+        self,
+        spectrum: Any,
+        input_output_dtype: Any = dtypes.complex64,
+        is_non_singular: Hint = None,
+        is_self_adjoint: Hint = None,
+        is_positive_definite: Hint = None,
+        is_square: Hint = True,
+        name: str = "LinearOperatorCirculant2D",
+    ) -> None:
+        self._define_from(locals())
+
 
 class LinearOperatorCirculant3D(_Circulant):
     _PARTS: ClassVar = {"spectrum": 3}
     block_depth = 3
+
+    def __init__(
+        self,
+        spectrum: Any,
+        input_output_dtype: Any = dtypes.complex64,
+        is_non_singular: Hint = None,
+        is_self_adjoint: Hint = None,
+        is_positive_definite: Hint = None,
+        is_square: Hint = True,
+        name: str = "LinearOperatorCirculant3D",
+    ) -> None:
+        self._define_from(locals())
