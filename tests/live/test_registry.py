@@ -43,6 +43,8 @@ def plain(value):
         return [plain(item) for item in value]
     if isinstance(value, dtypes.DType | tf.DType):
         return value.name
+    if isinstance(value, np.ndarray) or hasattr(value, "tensor_shape"):
+        return (value if isinstance(value, np.ndarray) else tf.make_ndarray(value)).tolist()
     return np.float32(value) if isinstance(value, float) else value
 
 

@@ -13,6 +13,7 @@ from tests.support.worker import CRASH, Refusal
 # there is nothing to compare with unless a value rule finds something.
 LACKING = [
     (".*", "Could not find device for node|No OpKernel was registered"),
+    ("DecodeProtoV2", "must contain at least one value"),
     ("ToBool", "cannot be converted to a boolean"),
     (".*(Conv|Pool).*", "only support(s|ed)? (the |for )?ND?HWC|not (yet )?support dilat"),
     ("Conv2DBackpropInput", "grouped convolutions are not supported"),
@@ -85,6 +86,12 @@ def excuse(t, ours):
         return "The input is malformed, and TensorFlow does not check."
     if _asks_for_the_accurate_dct(t.case) and _is_listed([(op, "accurate DCT is not supported")], op, ours):
         return "Pillow lacks it."
+    if _is_listed([("DecodeCompressed", "is truncated")], op, ours):
+        return "TensorFlow gives what it can of a stream that is cut short."
+    if t.case.attrs.get("input_encoding") == "UTF-16" and any(
+        x[:2] == b"\xff\xfe" for x in t.case.inputs[0].flat
+    ):
+        return "TensorFlow keeps the byte order of the last string that it has read."
     complaints = " ".join(x.message for x in (ours, t.theirs) if isinstance(x, Refusal))
     if "not invertible" in complaints and not is_regular(t.case.inputs[0]).all():
         return "Whether a matrix is found singular depends on rounding, and on how NaN is pivoted."

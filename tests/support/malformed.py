@@ -7,8 +7,10 @@ import re
 from dataclasses import replace
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from tailrace.core import registry
+from tailrace.core.protos.events import SummaryMetadata
 from tests.support.worker import Refusal
 
 FAULTS = []
@@ -37,6 +39,7 @@ _RANKS = {
     "StatelessRandomUniformInt": {"minval": 0, "maxval": 0},
     "ParseExample": {"sparse_keys": 0, "dense_keys": 0},
     "ParseSequenceExample": {"serialized": 1},
+    "TensorSummaryV2": {"tag": 0},
     "FusedPadConv2D": {"input": 4},
     "MaxPool.*V2": {"ksize": 1, "strides": 1},
     "RaggedBincount": {"splits": 1},
@@ -211,3 +214,23 @@ def cells_that_do_not_fit(t, given):
     )
     arrays = {name: x for name, x in given.items() if isinstance(x, np.ndarray)}
     return any(x.shape != wanted.get(name, (*steps, cells)) for name, x in arrays.items())
+
+
+@fault(".*Summary(V2)?")
+def tag_that_is_not_text(t, given):
+    tags = np.ravel(given.get("tag", given.get("tags", [])))
+    return any(tag.decode(errors="ignore").encode() != tag for tag in tags)
+
+
+@fault("EncodeProto")
+def negative_size(t, given):
+    return (given["sizes"] < 0).any()
+
+
+@fault("TensorSummaryV2")
+def metadata_that_is_no_message(t, given):
+    try:
+        SummaryMetadata.FromString(given["serialized_summary_metadata"].item())
+    except (DecodeError, ValueError):
+        return True
+    return False

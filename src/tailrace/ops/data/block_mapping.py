@@ -48,9 +48,10 @@ class MappedBlocks(BlockCursor):
         try:
             while len(elements) < self._size and (element := self.input.next()) is not None:
                 elements.append(element)
-        except CancelledError:
-            raise
-        except OpError as error:
+        except BaseException as error:
+            if isinstance(error, CancelledError) or not isinstance(error, OpError):
+                self._waiting += reversed(elements)
+                raise
             self._waiting.append(error)
         try:
             return stacked(elements) if elements else None
@@ -80,9 +81,13 @@ class MappedBlocks(BlockCursor):
     def refill(self) -> Block | None:
         if not self._waiting:
             block = self.input.block(self._size) if self.input.gives_blocks else self._gathered()
-            if block is not None and (results := self._mapped(block)) is not None:
+            results = None
+            try:
+                results = block and self._mapped(block)
+            finally:  # Not even Ctrl-C loses a whole block.
+                self._waiting += reversed(rows_of(block) if block and not results else [])
+            if results:
                 return results
-            self._waiting += reversed(rows_of(block) if block else [])
         if not self._waiting:
             return None
         if isinstance(outcome := self._waiting.pop(), OpError):

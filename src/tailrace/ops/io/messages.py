@@ -12,7 +12,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from tailrace.core import dtypes, protos, shapes
-from tailrace.core.attrs import ANY, Attr, choice
+from tailrace.core.attrs import ANY, Attr
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import DataLossError, InvalidArgumentError, OpError, listing
 from tailrace.core.opdef import Attrs, Kernel
@@ -112,7 +112,7 @@ def _padded(messages: Sequence[Any], field: Any, dtype: DType) -> tuple[list[int
 @op(
     "bytes: string -> sizes: int32, values: output_types",
     output_types=ANY.list(minimum=0),
-    message_format=choice("binary", "text", default="binary"),
+    message_format="binary",
     sanitize=False,
     **_DESCRIBED,
 )
@@ -124,6 +124,10 @@ class DecodeProtoV2:
 
     @staticmethod
     def kernel(output_types: tuple[DType, ...], attrs: Attrs, context: KernelContext) -> Kernel:
+        if attrs["message_format"] not in ("binary", "text"):
+            raise InvalidArgumentError(
+                f"message_format is {attrs['message_format']!r}, not 'binary' or 'text'"
+            )
         message_type = _message_type(attrs, context)
         fields = _fields(message_type, attrs["field_names"], output_types)
         whole, lists = message_factory.GetMessageClass(message_type), _class_of_lists(fields)

@@ -24,14 +24,22 @@ from tailrace.ops.signal.audio import EncodeWav
 _RED = np.array([255, 0, 0, 255], np.uint8)
 
 
+def _text(tag: bytes) -> str:
+    try:
+        return tag.decode()
+    except UnicodeDecodeError:
+        raise InvalidArgumentError(f"the tag {tag!r} is not UTF-8, so no event could be read") from None
+
+
 def _tag(tag: Array) -> str:
-    operands.check_scalar(tag, "the tag", any_rank=True)
-    return tag.item().decode(errors="replace")
+    operands.check_scalar(tag, "the tag")
+    return _text(tag.item())
 
 
 def _numbered(tag: Array, kind: str, items: Array, most: int) -> Iterator[tuple[str, Array]]:
+    name = _tag(tag)
     for index, item in enumerate(items[:most]):
-        yield f"{_tag(tag)}/{kind}" + f"/{index}" * (most > 1), item
+        yield f"{name}/{kind}" + f"/{index}" * (most > 1), item
 
 
 def tensor_summary(tag: Array, x: Array, dtype: DType, metadata: Array) -> Summary:
@@ -65,7 +73,7 @@ class ScalarSummary(_Summarizes):
             )
         summary = Summary()
         for tag, value in zip(tags.flat, values.astype(np.float32).ravel().tolist(), strict=True):
-            summary.value.add(tag=tag.decode(errors="replace"), simple_value=value)
+            summary.value.add(tag=_text(tag), simple_value=value)
         return summary.SerializeToString()
 
 
