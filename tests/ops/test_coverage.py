@@ -24,6 +24,7 @@ INDIRECT = {
     "ImageSummary": "test_user_programs",  # TensorFlow cannot run it eagerly.
     **dict.fromkeys(FAMILIES["data.files"].split(), "test_user_programs"),
     "EncodePng": "test_image_files",
+    **dict.fromkeys([*FAMILIES["control.mutexes"].split(), "Timestamp"], "test_switches"),
     "MergeV2Checkpoints": "test_files",
     "RestoreV2": "test_files",
     "SaveV2": "test_files",

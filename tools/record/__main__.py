@@ -33,6 +33,7 @@ RECORDINGS = {
     "distribute": Recording("programs", "Distribution strategies on two logical CPUs"),
     "parallel": Recording("programs", "The parallel device"),
     "graphs": Recording("programs", "Graphs and sessions under their Python names, and a TF1 graph's file"),
+    "v1_scripts": Recording("first_version", "TF1 scripts, and the files that they write"),
     "plugins": Recording("programs", "How op declarations are read, and the hooks for Python code"),
     "gfile": Recording("programs", "What `io.gfile` does with local files"),
     "c_api": Recording("processes", "What the C programs of tests/capi print", "PROGRAM"),

@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # Reading a checkpoint's tensors needs none of what these imp
     from tailrace.api.training.moving_average import ExponentialMovingAverage as ExponentialMovingAverage
     from tailrace.cluster.spec import ClusterSpec as ClusterSpec
     from tailrace.core.protos.cluster import ClusterDef as ClusterDef
+    from tailrace.core.protos.cluster import JobDef as JobDef
     from tailrace.core.protos.cluster import ServerDef as ServerDef
     from tailrace.saving.checkpoint.checkpoint import Checkpoint as Checkpoint
     from tailrace.saving.checkpoint.manager import CheckpointManager as CheckpointManager

@@ -10,6 +10,11 @@ OPTIMIZERS = {
     "Adam": (2, [0.81, 0.64, 0.1, 0.9, 0.8, 0.3], [], {"use_nesterov": True}),
     "RMSProp": (2, [0.1, 0.8, 0.5, 0.3], [], {}),
     "CenteredRMSProp": (3, [0.1, 0.8, 0.5, 0.3], [], {}),
+    "Adadelta": (2, [0.1, 0.8, 0.3], [], {}),
+    "Ftrl": (2, [], [0.5, 4.8, 0.2, -0.5], {"multiply_linear_by_lr": True}),
+    "FtrlV2": (2, [], [0.5, 4.8, 0.2, 0.3, -0.7], {}),
+    "ProximalGradientDescent": (0, [0.5, 0.8, 0.2], [], {}),
+    "ProximalAdagrad": (1, [0.5, 0.8, 0.2], [], {}),
 }
 
 
@@ -26,15 +31,16 @@ def step(form, name, dtype="float32", shape=(4, 2), indices=None, **attrs):
 
 def rows(name):
     forms = {"ResourceApply": None}
-    if name in ("GradientDescent", "Momentum", "Adam"):
-        forms["Apply"] = None
     if name not in ("GradientDescent", "Adam"):
         forms["ResourceSparseApply"] = i64([3, 0, 3, 3, 0])
+    if name != "KerasMomentum":
+        forms |= {form.removeprefix("Resource"): indices for form, indices in forms.items()}
     for form, indices in forms.items():
         yield form + name, step(form, name, indices=indices)
-        if flag := OPTIMIZERS[name][3]:
+        if (flag := OPTIMIZERS[name][3]) and form.startswith("Resource"):
             yield f"{form}{name}_flag", step(form, name, "float64", indices=indices, **flag)
-    for dtype in ("float16", "bfloat16", "complex64"):
+    has_penalties = name.startswith(("Ftrl", "Proximal"))
+    for dtype in () if has_penalties else ("float16", "bfloat16", "complex64"):
         yield f"{name}_{dtype}", step("ResourceApply", name, dtype)
 
 
