@@ -194,6 +194,28 @@ def generators_give_each_replica_its_own_stream(tf, strategy, jit):
     return drawn, generator.state.values, strategy.experimental_local_results(draw())
 
 
+def variables_are_made_on_first_use(tf, strategy, jit):
+    made = []
+
+    def step(x):
+        if not made:
+            made.append(tf.Variable(tf.range(3.0) + 1, name="late"))
+        if x[0] > 0:
+            x = -x
+        return x * made[0]
+
+    rows = strategy.experimental_distribute_values_from_function(
+        lambda context: tf.fill([3], 0.5 - context.replica_id_in_sync_group * 2)
+    )
+    results = jit(lambda: strategy.run(step, (rows,)))()
+    tf.distribute.experimental_set_strategy(strategy)
+    try:
+        made.append(tf.Variable(1.0))
+    finally:
+        tf.distribute.experimental_set_strategy(None)
+    return results.values, [v.values for v in made], tf.distribute.has_strategy()
+
+
 def mistakes(tf, strategy, jit):
     def meet():
         return tf.distribute.get_replica_context().merge_call(lambda _: None)

@@ -124,7 +124,8 @@ def as_index(value: Any) -> Tensor:
     elif isinstance(value, RaggedValue):  # The op that refuses it lets it take over.
         return cast(Tensor, value)
     tensor = as_tensor(value)
-    if tensor.dtype not in (dtypes.int32, dtypes.int64) and takes_default_dtype(value):
+    are_python_truths = tensor.dtype.is_bool and not hasattr(value, "dtype")
+    if are_python_truths or (tensor.dtype not in (dtypes.int32, dtypes.int64) and takes_default_dtype(value)):
         return convert_to_tensor(value, dtypes.int32)
     return index_constant(()) if tensor.dims == (0,) and not tensor.dtype.is_integer else tensor
 

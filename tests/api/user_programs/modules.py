@@ -80,3 +80,7 @@ def older_ways_to_compile(tf, jit):
     computations = [lambda x: x * 2, lambda x: (x, 3.0), lambda x: {"a": x}, lambda x: (x, (x,))]
     results = jit(lambda: [tf.xla.experimental.compile(f, [1.0]) for f in computations])()
     return results, [type(x).__name__ for x in results], tf.function(scoped)(tf.ones(2))
+
+
+def a_python_truth_can_be_an_axis(tf, jit):
+    return jit(lambda x: (tf.reduce_sum(x, [True]), tf.expand_dims(x, True)))(tf.ones([2, 3]))

@@ -78,7 +78,7 @@ class DistributedDataset(abc.Iterable[Any], Composite):
         return self._steps.element_spec
 
     @property
-    def _type_spec(self) -> DistributedDatasetSpec:  # type: ignore[override]
+    def _type_spec(self) -> DistributedDatasetSpec:
         return DistributedDatasetSpec(self.element_spec)
 
     @property

@@ -6,7 +6,7 @@ adds how to run them and what its variables are.
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from typing import Any
 
@@ -381,6 +381,7 @@ class _DefaultStrategy(Strategy):
 
 _default = _DefaultStrategy()
 _default_replica = ReplicaContext(_default, 0)
+_entered_for_good = ExitStack()
 
 
 def _default_strategy() -> Strategy:
@@ -411,6 +412,14 @@ def get_replica_context() -> ReplicaContext | None:
 
 def in_cross_replica_context() -> bool:
     return get_replica_context() is None
+
+
+def experimental_set_strategy(strategy: Strategy | None) -> None:
+    """Enter its scope without a `with` block, in the place of one entered so before. None only leaves."""
+    _entered_for_good.close()
+    _require_no_strategy()
+    if strategy is not None:
+        _entered_for_good.enter_context(strategy.scope())
 
 
 def strategy_supports_no_merge_call() -> bool:

@@ -34,7 +34,7 @@ class PerReplica(DistributedValues, nest.Composite):
         self._values = tuple(values)
 
     @property
-    def _type_spec(self) -> "PerReplicaSpec":  # type: ignore[override]
+    def _type_spec(self) -> "PerReplicaSpec":
         """It has none if a part is a Python value."""
         specs = [TensorSpec(x.dims, x.dtype) if isinstance(x, Tensor) else spec_of(x) for x in self._values]
         if not all(isinstance(spec, TypeSpec) for spec in specs):

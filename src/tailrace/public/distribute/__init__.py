@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tailrace.api.distribute.strategy import ReplicaContext as ReplicaContext
     from tailrace.api.distribute.strategy import Strategy as Strategy
     from tailrace.api.distribute.strategy import StrategyExtended as StrategyExtended
+    from tailrace.api.distribute.strategy import experimental_set_strategy as experimental_set_strategy
     from tailrace.api.distribute.strategy import get_replica_context as get_replica_context
     from tailrace.api.distribute.strategy import get_strategy as get_strategy
     from tailrace.api.distribute.strategy import has_strategy as has_strategy

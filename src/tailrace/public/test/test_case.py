@@ -194,9 +194,9 @@ class TestCase(absltest.TestCase):  # type: ignore[name-defined, misc]
 
     def _inequality(self, a: Any, b: Any) -> str | None:
         is_ragged = hasattr(a, "nested_row_splits") or hasattr(b, "nested_row_splits")
+        compare, (a, b) = structure_difference if is_ragged else array_difference, self._values(a, b)
         try:
-            compare = structure_difference if is_ragged else array_difference
-            return compare(*self._values(a, b), comparisons.equal)
+            return compare(a, b, comparisons.equal)
         except InvalidArgumentError as error:  # Their rows differ in length.
             if not is_ragged:
                 raise
@@ -204,13 +204,17 @@ class TestCase(absltest.TestCase):  # type: ignore[name-defined, misc]
 
     def assertAllClose(self, a: Any, b: Any, rtol: float = 1e-6, atol: float = 1e-6, msg: Any = None) -> None:
         """Each element of a structure has `|a - b| <= atol + rtol * |b|`."""
-        self._check(structure_difference(*self._values(a, b), comparisons.within(rtol, atol)), msg)
+        self._check(self._distance(a, b, rtol, atol), msg)
 
     def assertNotAllClose(
         self, a: Any, b: Any, rtol: float = 1e-6, atol: float = 1e-6, msg: Any = None
     ) -> None:
-        difference = structure_difference(*self._values(a, b), comparisons.within(rtol, atol))
+        difference = self._distance(a, b, rtol, atol)
         self._check(None if difference else "The two values are close at all elements.", msg)
+
+    def _distance(self, a: Any, b: Any, rtol: float, atol: float) -> str | None:
+        a, b = self._values(a, b)
+        return structure_difference(a, b, comparisons.within(rtol, atol))
 
     def assertAllCloseAccordingToType(
         self,
