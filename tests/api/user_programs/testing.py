@@ -149,3 +149,13 @@ def creators_are_asked_from_the_inside_out(tf, jit):
     rows = tf.Variable([[1, 2], [3, 4]])
     rows.batch_scatter_update(tf.IndexedSlices(tf.constant([[9], [8]]), tf.constant([[1], [0]])))
     return v, v.trainable, v.name, own.mark, replaced, seen, tf.Variable(1.0), rows
+
+
+def a_benchmark_runs_its_op(tf, jit):
+    with tf.Graph().as_default(), tf.compat.v1.Session(config=tf.test.benchmark_config()) as session:
+        count = tf.Variable(0)
+        session.run(count.initializer)
+        found = tf.test.Benchmark().run_op_benchmark(
+            session, count.assign_add(1), min_iters=3, store_memory_usage=False, name="count"
+        )
+        return session.run(count), found["iters"], found["name"]

@@ -7,6 +7,8 @@ from tailrace.core.lazy_names import lazy_names
 if TYPE_CHECKING:
     from tailrace.autodiff.checker import numerical_gradient as numerical_gradient
     from tailrace.public.test import experimental as experimental
+    from tailrace.public.test.benchmark import Benchmark as Benchmark
+    from tailrace.public.test.benchmark import benchmark_config as benchmark_config
     from tailrace.public.test.comparisons import assert_equal_graph_def as assert_equal_graph_def
     from tailrace.public.test.gradients import compute_gradient as compute_gradient
     from tailrace.public.test.platform import gpu_device_name as gpu_device_name
