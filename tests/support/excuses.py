@@ -88,8 +88,10 @@ def excuse(t, ours):
         return "Pillow lacks it."
     if _is_listed([("DecodeCompressed", "is truncated")], op, ours):
         return "TensorFlow gives what it can of a stream that is cut short."
-    if t.case.attrs.get("input_encoding") == "UTF-16" and any(
-        x[:2] == b"\xff\xfe" for x in t.case.inputs[0].flat
+    if (
+        not is_refused
+        and t.case.attrs.get("input_encoding") == "UTF-16"
+        and any(x[:2] == b"\xff\xfe" for x in t.case.inputs[0].flat)
     ):
         return "TensorFlow keeps the byte order of the last string that it has read."
     complaints = " ".join(x.message for x in (ours, t.theirs) if isinstance(x, Refusal))
