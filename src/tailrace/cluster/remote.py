@@ -45,7 +45,7 @@ class RemoteTensor(ForeignTensor):
 
     def __repr__(self) -> str:
         if self.dtype is dtypes.resource or self.owner.task.why_gone:
-            return f"<tr.Tensor: shape={self.shape}, dtype={self.dtype}, device={self.device!r}>"
+            return self._summary(f"device={self.device!r}")
         return Tensor.__repr__(self)
 
     def __str__(self) -> str:

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tailrace.core import printing
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError, invalid
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
@@ -116,10 +117,10 @@ class DType:
         return as_dtype, (self.name,)
 
     def __str__(self) -> str:
-        return self.name
+        return f"<dtype: {self.name!r}>" if printing.is_for_tensorflow_program() else self.name
 
     def __repr__(self) -> str:
-        return f"tr.{self.name}"
+        return f"{printing.prefix}.{self.name}"
 
 
 float32 = DType("float32", 1, "float", 4)

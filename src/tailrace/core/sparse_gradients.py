@@ -69,7 +69,8 @@ class IndexedSlices(SparseGradient, Composite):
         return rebuilt
 
     def __repr__(self) -> str:
-        return f"IndexedSlices(indices={self.indices}, values={self.values}, dense_shape={self.dense_shape})"
+        shape = "" if self.dense_shape is None else f", dense_shape={self.dense_shape!s}"
+        return f"IndexedSlices(indices={self.indices!s}, values={self.values!s}{shape})"
 
 
 def add_gradients(a: Operand, b: Operand) -> Operand:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from tailrace.core import conversion_functions, dtypes, shapes
+from tailrace.core import conversion_functions, dtypes, printing, shapes
 from tailrace.core.convert import to_array
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, invalid
@@ -262,10 +262,14 @@ class Tensor(Operand):
         return format(self.numpy(), spec)
 
     def __str__(self) -> str:
-        return f"tr.Tensor({on_own_lines(str(self.numpy()))}, shape={self.dims}, dtype={self.dtype})"
+        value = on_own_lines(str(self.numpy()))
+        return f"{printing.prefix}.Tensor({value}, shape={self.dims}, dtype={self.dtype})"
 
     def __repr__(self) -> str:
-        return f"<tr.Tensor: shape={self.dims}, dtype={self.dtype}, numpy={shown(self._array)}>"
+        return self._summary(f"numpy={shown(self._array)}")
+
+    def _summary(self, content: str) -> str:
+        return f"<{printing.prefix}.Tensor: shape={self.shape}, dtype={self.dtype}, {content}>"
 
 
 class PackedTensor(Tensor):

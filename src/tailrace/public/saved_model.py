@@ -57,6 +57,8 @@ def load(
             name.endswith("variables") and root._loaded_from.is_list(root._loaded_names[name])
         ):
             vars(root)[name] = root._loaded_child(name)
+    if options and options.experimental_load_function_aliases:
+        vars(root)["function_aliases"] = root._loaded_from.reviver.function_aliases()
     return root
 
 
@@ -81,13 +83,13 @@ def save(obj: Any, export_dir: PathLike, signatures: Any = None, options: SaveOp
             also=AssertionError,
         )
     path, named = as_path(export_dir), None if signatures is None else serving.by_key(signatures)
+    options = options or SaveOptions()
     wait_for_queue()
     with init_scope():
         if isinstance(obj, model.Model):
             if named is None and obj.signatures is not obj._loaded_from.signatures:
                 named = serving.by_key(obj.signatures)
-            if resaving.can_resave(obj._loaded_from, named):
+            is_labelled = options.function_aliases or options.extra_tags
+            if not is_labelled and resaving.can_resave(obj._loaded_from, named):
                 return resaving.resave(obj._loaded_from, path, named)
-        return object_writer.save_object(
-            obj, path, named, (options or SaveOptions()).experimental_custom_gradients
-        )
+        return object_writer.save_object(obj, path, named, options)

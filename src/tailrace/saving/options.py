@@ -74,4 +74,7 @@ class SaveOptions:
         refuse(**{name: value or None for name, value in vars(self).items() if name not in _IMPLEMENTED})
 
 
-_IMPLEMENTED = ("allow_partial_checkpoint", "experimental_custom_gradients", "experimental_io_device")
+_IMPLEMENTED = (
+    *("allow_partial_checkpoint", "experimental_custom_gradients", "experimental_io_device"),
+    *("experimental_load_function_aliases", "extra_tags", "function_aliases"),
+)

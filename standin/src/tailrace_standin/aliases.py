@@ -63,6 +63,9 @@ ALIASES = {
     "core.framework.summary_pb2": "tailrace.core.protos.events",
     "core.util.event_pb2": "tailrace.core.protos.events",
     "python.client.device_lib.list_local_devices": f"{_INTERNAL}:list_local_devices",
+    "python.data.experimental.ops.distribute.compute_batch_size": (
+        "tailrace.api.distribute.datasets:compute_batch_size"
+    ),
     "python.eager.context._reset_context": "tailrace.public.config.devices:forget_logical_devices",
     "python.eager.context.async_wait": f"{_INTERNAL}:async_wait",
     "python.eager.context.context": f"{_INTERNAL}:EagerContext",

@@ -1,5 +1,6 @@
-"""Libraries that must not import TensorFlow know its objects by the names and modules of their classes."""
+"""Libraries know TensorFlow's objects by the names and modules of their classes, and by how they print."""
 
+from tailrace.core import printing
 from tailrace_standin import lookup
 
 # Each is a private path that `lookup` finds, so that the classes can still be pickled.
@@ -13,6 +14,7 @@ _PATHS = (
 
 
 def rename() -> None:
+    printing.prefix = "tf"
     for path in filter(lookup._exists, _PATHS):
         kind = lookup.find(path)
         kind.__module__, _, kind.__name__ = f"tensorflow.{path}".rpartition(".")

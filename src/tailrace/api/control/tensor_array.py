@@ -7,7 +7,7 @@ from typing import Any, Self
 from tailrace.api.values.composite import CompositeSpec
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.api.wrapping import as_index, as_value_error, refuse
-from tailrace.core import dtypes, shapes
+from tailrace.core import dtypes, printing, shapes
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import invalid
@@ -166,7 +166,7 @@ class TensorArray(Composite):
         """TensorFlow warns of an array that is dropped unless this is called. Nothing warns here."""
 
     def __repr__(self) -> str:
-        return f"<tr.TensorArray dtype={self.dtype} element_shape={self.element_shape}>"
+        return f"<{printing.prefix}.TensorArray dtype={self.dtype} element_shape={self.element_shape}>"
 
 
 class TensorArraySpec(CompositeSpec):

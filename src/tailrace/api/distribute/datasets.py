@@ -16,7 +16,7 @@ from tailrace.api.data.iterator import Iterator
 from tailrace.api.distribute.values import PerReplica
 from tailrace.api.values.composite import RaggedTensor, SparseTensor
 from tailrace.core import dtypes
-from tailrace.core.dispatch import raw
+from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.errors import invalid
 from tailrace.core.nest import Composite
 from tailrace.core.tensor import Tensor
@@ -109,6 +109,12 @@ def _is_cut_batch_by_batch(dataset: DatasetV2) -> bool:
     functions = [x for recipe in recipes for x in functions_in(recipe.attrs)]
     ops = [*(recipe.op.name for recipe in recipes), *(node.op_name for x in functions for node in x.nodes)]
     return not any(name.startswith(_READ_FILES) for name in ops)
+
+
+def compute_batch_size(dataset: DatasetV2) -> Tensor:
+    """The size of its full batches, or -1 if that is not known."""
+    size = _batch_size(dataset)
+    return convert_to_tensor(-1 if size is None else size, dtypes.int64)
 
 
 def _batch_size(dataset: DatasetV2) -> int | None:

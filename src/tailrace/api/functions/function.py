@@ -18,7 +18,7 @@ from tailrace.api.functions.calls import CallCache, GraphCallable
 from tailrace.api.functions.concrete_function import ConcreteFunction
 from tailrace.api.functions.function_type import FunctionType
 from tailrace.api.values.type_spec import TypeSpec
-from tailrace.core import nest, protos
+from tailrace.core import nest, printing, protos
 from tailrace.core.errors import InvalidArgumentError, OpError, invalid, listing
 from tailrace.core.process.locks import new_lock
 from tailrace.core.static import Static
@@ -164,9 +164,8 @@ class Function(GraphCallable):
         examples = tensors if len(tensors) == len(pattern.specs) else ()
         return self._traces.here().by_pattern.get(pattern) or self._trace(pattern, examples)
 
-    @property
-    def concrete_functions(self) -> list[ConcreteFunction]:
-        """The traces so far. Of those that were made in replicas, the first replica's."""
+    def traces_so_far(self) -> list[ConcreteFunction]:
+        """Of those that were made in replicas, the first replica's."""
         traces = self._traces
         in_replicas = [x.by_pattern for part, x in list(traces.of_parts.items()) if not part.number]
         found = ChainMap(traces.by_pattern, *in_replicas)
@@ -196,7 +195,7 @@ class Function(GraphCallable):
         """Keras asks for this, and for `_trackable_children`, when it exports."""
         if self.input_signature is not None:
             self.get_concrete_function()
-        return self.concrete_functions
+        return self.traces_so_far()
 
     def _trackable_children(self, save_type: Any = "checkpoint", **_: Any) -> dict[str, ConcreteFunction]:
         is_saved = getattr(save_type, "value", save_type) != "checkpoint"
@@ -205,7 +204,7 @@ class Function(GraphCallable):
         }
 
     def pretty_printed_concrete_signatures(self, verbose: bool = True) -> str:
-        return "\n\n".join(x.pretty_printed_signature(verbose) for x in self.concrete_functions)
+        return "\n\n".join(x.pretty_printed_signature(verbose) for x in self.traces_so_far())
 
     def experimental_get_tracing_count(self) -> int:
         return sum(x.count for x in (self._traces, *self._traces.of_parts.values()))
@@ -282,7 +281,7 @@ class Function(GraphCallable):
             graph.examples = {}
 
     def __repr__(self) -> str:
-        return f"<tr.function {self.name}>"
+        return f"<{printing.prefix}.function {self.name}>"
 
 
 def _signature_of(function: Callable[..., Any]) -> inspect.Signature:

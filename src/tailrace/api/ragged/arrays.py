@@ -163,8 +163,14 @@ def gather(
         return _gather_in_rows(with_levels(as_ragged_or_tensor(params), 1), indices, batch_dims)
     if rank(indices) > 1:
         indices = indices if isinstance(indices, RaggedTensor) else with_levels(indices, rank(indices) - 1)
-        return indices.with_values(gather(params, indices.values, name=name))
-    return take(params, indices) if rank(indices) else take(params, indices[None]).values
+        found = indices.with_values(gather(params, indices.values, name=name))
+        return _all_ragged(found) if isinstance(params, RaggedTensor) else found
+    return _all_ragged(take(params, indices)) if rank(indices) else take(params, indices[None]).values
+
+
+def _all_ragged(x: Any) -> Any:
+    """As in TensorFlow, rows that were picked from a ragged tensor are not known to be of one length."""
+    return RaggedTensor(x.flat_values, x.nested_row_splits) if isinstance(x, RaggedTensor) else x
 
 
 def _gather_along(params: RaggedTensor, indices: Any, axis: int, batch_dims: int) -> Any:
@@ -205,7 +211,7 @@ def boolean_mask(data: Any, mask: Any, name: str | None = None) -> Any:
         raise invalid(f"a mask of rank {rank(mask)} does not suit data of rank {rank(data)}")
     if rank(mask) == 1:
         assert_equal(count_rows(data), count_rows(mask), "the data and the mask differ in length")
-        return take(data, raw.Where(convert_to_tensor(mask, dtypes.bool_))[:, 0])
+        return _all_ragged(take(data, raw.Where(convert_to_tensor(mask, dtypes.bool_))[:, 0]))
     data, mask = with_levels(data, 1), with_levels(mask, 1)
     check_same_rows(data, mask)
     kept = boolean_mask(data.values, mask.values, name)

@@ -12,7 +12,7 @@ from tailrace.api.ragged.partitions import (
 )
 from tailrace.api.values.ragged_tensor import RaggedTensor
 from tailrace.api.wrapping import static_value
-from tailrace.core import dtypes, nest
+from tailrace.core import dtypes, nest, printing
 from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import invalid
@@ -145,7 +145,7 @@ class RowPartition(nest.Composite):
         return cls(components[0], width)
 
     def __repr__(self) -> str:
-        return f"tr.RowPartition(row_splits={self.row_splits()})"
+        return f"{printing.prefix}.RowPartition(row_splits={self.row_splits()})"
 
 
 def _from_row_partition(values: Any, row_partition: RowPartition, validate: bool = True) -> RaggedTensor:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 from tailrace.api.control.graph_scopes import control_dependencies, last_operation
 from tailrace.api.state.creators import has_creators, through_creators, without_creators
 from tailrace.api.state.trackable import announce
-from tailrace.core import shapes
+from tailrace.core import printing, shapes
 from tailrace.core.conversion_functions import by_registered_function
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.errors import FailedPreconditionError, OpError, UnimplementedError, invalid
@@ -305,12 +305,13 @@ class Variable(Operand, metaclass=_VariableClass):
 
     def __repr__(self) -> str:
         if not self._is_local:
-            declared = TensorShape(self._state.shape)
-            return f"<tr.Variable {self.name!r} shape={declared} dtype={self.dtype} device={self.device!r}>"
-        value = (
-            f", numpy={shown(self.state.read())}" if self.state.has_value() and not current().graph else ""
-        )
-        return f"<tr.Variable {self.name!r} shape={self.shape} dtype={self.dtype}{value}>"
+            rest = f" device={self.device!r}"
+        elif self.state.has_value() and not current().graph:
+            rest = f", numpy={shown(self.state.read())}"
+        else:
+            rest = ""
+        declared = TensorShape(self._state.shape)
+        return f"<{printing.prefix}.Variable {self.name!r} shape={declared} dtype={self.dtype}{rest}>"
 
 
 class GraphVariable(Variable):

@@ -9,7 +9,7 @@ import numpy as np
 
 from tailrace.api.values import RaggedValue, ragged_functions
 from tailrace.api.values.sparse_tensor import Conversions, component
-from tailrace.core import dtypes, shapes
+from tailrace.core import dtypes, printing, shapes
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import DType
 from tailrace.core.shapes import TensorShape
@@ -185,9 +185,16 @@ class RaggedTensor(RaggedValue):
 
     def __repr__(self) -> str:
         try:
-            return f"<tr.RaggedTensor {self.to_list()}>"
+            return f"<{printing.prefix}.RaggedTensor {_shown(self.numpy())}>"
         except TypeError:  # Its parts have no values yet.
-            return f"tr.RaggedTensor({self.given_values!r}, {self.nested_row_splits!r})"
+            return f"{printing.prefix}.RaggedTensor(values={self.values!s}, row_splits={self.row_splits!s})"
+
+
+def _shown(item: Any) -> str:
+    """A row or a value. NumPy wraps long rows, and leaves out the middle of very long ones."""
+    if isinstance(item, np.ndarray):
+        return np.array2string(item, separator=", ", formatter={"all": _shown}) if item.size else "[]"
+    return str(item)
 
 
 def _operator(name: str) -> Callable[..., Any]:

@@ -19,7 +19,8 @@ _KEEPING_ZEROS = frozenset({"Abs", "Erf", "Erfinv", "Neg", "Sign", "Sqrt", "Squa
 
 
 def _converts_itself(value: Any) -> bool:
-    return stands_for_tensor(value) and not isinstance(value, Operand)
+    """Another library's array or variable."""
+    return not isinstance(value, Operand) and (hasattr(value, "__array__") or stands_for_tensor(value))
 
 
 def component(value: Any, dtype: DType | None = None) -> Any:
@@ -169,4 +170,4 @@ class SparseTensor(nest.Composite):
         return rebuilt
 
     def __repr__(self) -> str:
-        return f"SparseTensor({', '.join(f'{name}={getattr(self, name)}' for name in self.PARTS)})"
+        return f"SparseTensor({', '.join(f'{name}={getattr(self, name)!s}' for name in self.PARTS)})"

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
-from tailrace.core import dtypes, protos, shapes
+from tailrace.core import dtypes, printing, protos, shapes
 from tailrace.core.attrs import REQUIRED
 from tailrace.core.dtypes import Array, resource
 from tailrace.core.errors import (
@@ -116,9 +116,11 @@ class SymbolicTensor(Tensor):
         return repr(self)
 
     def __repr__(self) -> str:
-        return f"<tr.Tensor {self.name!r} shape={self.shape} dtype={self.dtype}>"
+        return f"<{printing.prefix}.Tensor {self.name!r} shape={self.shape} dtype={self.dtype}>"
 
-    __str__ = __repr__
+    def __str__(self) -> str:
+        shape = "" if self.dims is None else f", shape={self.dims}"
+        return f'Tensor("{self.name}"{shape}, dtype={self.dtype})'
 
 
 class GraphTensor(SymbolicTensor):
@@ -256,4 +258,4 @@ class Operation:
         return str(self.node_def)
 
     def __repr__(self) -> str:
-        return f"<tr.Operation {self.name!r} type={self.type}>"
+        return f"<{printing.prefix}.Operation {self.name!r} type={self.type}>"

@@ -17,7 +17,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
-from tailrace.core import dtypes
+from tailrace.core import dtypes, printing
 from tailrace.core.bound_op import BoundOp
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.errors import (
@@ -183,10 +183,10 @@ class CustomTensor(ForeignTensor):
         return super().__format__(spec) if spec else str(self)
 
     def __str__(self) -> str:
-        return f"tr.Tensor({self._described()})"
+        return f"{printing.prefix}.Tensor({self._described()})"
 
     def __repr__(self) -> str:
-        return f"<tr.Tensor: {self._described()}>"
+        return f"<{printing.prefix}.Tensor: {self._described()}>"
 
 
 class _Port(ForeignDevice):

@@ -27,7 +27,7 @@ class PackedTensor(ForeignTensor):
         return next(iter(self.payload.values())).static.without_value()
 
     def __repr__(self) -> str:
-        return f"<tr.Tensor: shape={self.shape}, dtype={self.dtype}, packed from {listing(self.payload)}>"
+        return self._summary(f"packed from {listing(self.payload)}")
 
     __str__ = __repr__
 

@@ -187,10 +187,13 @@ class LoadedFunction(Function, Fallback):
         declared = structures.decode(self.spec.input_signature)
         self.input_signature = tuple(declared) if isinstance(declared, list | tuple) else None
 
+    def traces_so_far(self) -> list[ConcreteFunction]:
+        return list(self._saved)
+
     @property
     def concrete_functions(self) -> list[ConcreteFunction]:
-        """Those that were saved."""
-        return list(self._saved)
+        """Those that were saved. Programs tell a loaded function from others by this attribute."""
+        return self.traces_so_far()
 
     def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Closure, list[Tensor]]:
         """The first trace that takes the arguments as they are, or else after conversion."""

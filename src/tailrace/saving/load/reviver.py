@@ -135,6 +135,19 @@ class Reviver:
             return found.as_tensor()
         raise UnimplementedError(f"a function captures the model's object {number}, which is not a tensor")
 
+    def function_aliases(self) -> dict[str, Any]:
+        """The function whose traces have the alias, or else a list of the saved traces that have it."""
+        aliases = self.loaded.file.meta_graph.meta_info_def.function_aliases
+        found: dict[str, Any] = {}
+        for name in sorted(aliases.keys() & self.objects.concrete_functions.keys()):
+            trace = LoadedConcreteFunction(self.loaded, name, protos.FunctionSpec())
+            found.setdefault(aliases[name], []).append(trace)
+        for number, node in enumerate(self.objects.nodes):
+            names = {aliases.get(name) for name in node.function.concrete_functions}
+            if len(names) == 1 and (alias := names.pop()):
+                found[alias] = self.get(number, alias)
+        return found
+
     def revived(self) -> dict[int, Any]:
         """The objects that have been asked for so far."""
         with self._lock:

@@ -72,6 +72,11 @@ class SavedLibrary(Exporter):
             self._saved[concrete] = self._describe(function, takes, gives, captures)
         return self._saved[concrete]
 
+    def names_of(self, concrete: ConcreteFunction) -> set[str]:
+        """What it is written as, whether it is an object's or only other functions call it."""
+        called = {name for (x, _), name in self._names.items() if x is concrete.closure.function}
+        return called | {self._saved[concrete]} if concrete in self._saved else called
+
     def _describe(self, function: Function, takes: Any, gives: Any, captures: Sequence[Any]) -> str:
         numbers = list(map(self._number_of, captures))
         described = protos.SavedConcreteFunction(

@@ -19,7 +19,7 @@ from tailrace.api.state.asset import Asset, AssetPath
 from tailrace.api.state.trackable import Trackable
 from tailrace.api.state.variable import Variable
 from tailrace.api.values.composite import components
-from tailrace.core import dtypes, protos
+from tailrace.core import dtypes, nest, protos
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError, invalid
 from tailrace.core.resources import VariableState
 from tailrace.core.tensor import Tensor
@@ -32,6 +32,7 @@ from tailrace.saving.load.functions import LoadedConcreteFunction, LoadedFunctio
 from tailrace.saving.load.loaded_graph import INIT_SIGNATURE
 from tailrace.saving.load.signatures import Signatures
 from tailrace.saving.objects import OBJECT_GRAPH_KEY, ObjectNode, state_of
+from tailrace.saving.options import SaveOptions
 from tailrace.saving.save import serving
 from tailrace.saving.save.graph_writer import GraphWriter, Stored
 from tailrace.saving.save.library import CapturedTensor, SavedLibrary
@@ -53,12 +54,13 @@ _IDENTIFIERS = {
 }
 
 
-def save_object(root: Trackable, path: files.AnyPath, signatures: Any, with_gradients: bool) -> None:
-    writer = _Writer(SaveableView(root, signatures), path, with_gradients)
+def save_object(root: Trackable, path: files.AnyPath, signatures: Any, options: SaveOptions) -> None:
+    writer = _Writer(SaveableView(root, signatures), path, options.experimental_custom_gradients)
     writer.describe_objects()
     writer.library.add_gradients()
     writer.describe_objects()  # What the gradients capture.
     writer.write_graph()
+    writer.write_labels(options.extra_tags or (), options.function_aliases or {})
     write_saved_model(path, writer.model, writer.graph.to_tensors(), writer.copies)
 
 
@@ -232,6 +234,20 @@ class _Writer:
         graph_def.versions.producer, graph_def.versions.min_consumer = GRAPH_DEF_VERSION, 12
         info.tags.append("serve")
         info.stripped_default_attrs = True
+
+    def write_labels(self, tags: Sequence[str], aliases: Mapping[str, Any]) -> None:
+        """An alias stands for a function's traces, or for a list of traces."""
+        info = self.meta_graph.meta_info_def
+        info.tags.extend(tags)
+        for alias, given in aliases.items():
+            traces = given.traces_so_far() if isinstance(given, Function) else nest.flatten(given)[0]
+            if not all(isinstance(x, ConcreteFunction) for x in traces):
+                raise invalid(
+                    f"the function alias {alias!r} is given to {given!r}",
+                    fix="give it to a traced function, a concrete function or a list of concrete functions",
+                    also=TypeError,
+                )
+            info.function_aliases.update({name: alias for x in traces for name in self.library.names_of(x)})
 
     def _write_resources(self) -> None:
         resources = [(k, node) for k, node in enumerate(self.graph.nodes) if is_resource(node.value)]

@@ -97,7 +97,7 @@ class SaveableView:
     def traces_of(self, function: Function) -> list[ConcreteFunction]:
         """As the file requires, some are made again: for any variables like their own, or for one replica."""
         traces = []
-        for concrete in function.concrete_functions:
+        for concrete in function.traces_so_far():
             pattern = concrete.pattern if not isinstance(function, LoadedFunction) else None
             if pattern and any(isinstance(x, Same) and isinstance(x.get(), Variable) for x in pattern.leaves):
                 arguments = nest.map_leaves(_stand_in, pattern.fill(pattern.specs))
