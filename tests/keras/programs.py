@@ -149,6 +149,37 @@ def preprocessing_is_exported(folder):
 
 
 @program
+def a_model_of_several_arguments_is_saved_without_a_signature(folder):
+    class Sum(keras.Model):
+        def build(self, *shapes):
+            pass
+
+        @tf.function
+        def call(self, *inputs):
+            return sum(inputs)
+
+    (model := Sum())(x := tf.ones(2), x)
+    tf.saved_model.save(model, str(folder))
+    loaded = tf.saved_model.load(str(folder))
+    return loaded.call(x, x), len(loaded.signatures)
+
+
+@program
+def objects_print_as_tensorflows(folder):
+    x, matrix = tf.constant(0.1), tf.constant([[1, 0], [0, 2]])
+    values = [
+        *(x, matrix, tf.constant("a"), tf.float32, tf.TensorSpec([None, 2]), tf.SparseTensorSpec([2])),
+        *(tf.Variable(matrix, name="v"), tf.Variable([1.0], shape=tf.TensorShape(None))),
+        *(tf.ragged.constant([[2.1, 3.0], []]), tf.ragged.constant([["a"], ["b"]])),
+        *(tf.ragged.range([40, 1]), tf.sparse.from_dense(matrix)),
+    ]
+    texts = [show(value) for value in values for show in (str, repr, format)]
+    trace = tf.function(lambda x, y: texts.extend([str(x), repr(x), str(y)]), autograph=False)
+    trace.get_concrete_function(tf.TensorSpec([None, 2]), tf.TensorSpec(None))
+    return tf.constant([*texts, str(tf.IndexedSlices(x[None], matrix[0, 1:]))])
+
+
+@program
 def a_loop_of_ones_own(folder):
     x, y = rows(5)
     model, optimizer = classifier(x, layers.Dense(4, "tanh")), keras.optimizers.RMSprop()

@@ -88,6 +88,21 @@ assert "DatasetV2" in [kind.__name__ for kind in type(tf.data.Dataset.range(2)).
 """)
 
 
+def test_objects_print_as_tensorflows_but_messages_stay_plain():
+    run("""
+import pytest
+import tailrace as tr
+
+assert (str(tr.float32), repr(tr.float32), str(tr.ones(()))[:10]) == ("float32", "tr.float32", "tr.Tensor(")
+import tensorflow as tf
+
+assert (f"{tf.float32}", repr(tf.float32)) == ("<dtype: 'float32'>", "tf.float32")
+assert str(tf.ones(())) == "tf.Tensor(1.0, shape=(), dtype=float32)"
+with pytest.raises(ValueError, match="expected int32, but the tensor is float32"):
+    tf.convert_to_tensor(tf.ones(()), tf.int32)
+""")
+
+
 @pytest.mark.parametrize("has_tensorflow", [False, True])
 def test_beside_tensorflow_each_stays_whole_and_the_import_warns(tmp_path, has_tensorflow):
     site = shutil.copytree(SOURCE, tmp_path / "site")

@@ -200,11 +200,6 @@ class TensorShape:
 
     ndims = rank
 
-    @property
-    def _dims(self) -> Shape:
-        """Keras reads this when it saves a shape."""
-        return self.dims
-
     def as_list(self) -> list[Dim]:
         return list(self._ranked())
 

@@ -10,6 +10,7 @@ _PATHS = (
     "python.ops.ragged.ragged_tensor.RaggedTensor",
     "python.data.ops.dataset_ops.DatasetV2",
     "python.types.distribute.DistributedDataset",
+    "python.trackable.data_structures._DictWrapper",
 )
 
 

@@ -52,3 +52,11 @@ def functions_keep_their_aliases(tf, jit):
 
 def shapes_show_their_lengths(tf, jit):
     return _texts(tf, [tf.TensorShape(x)._dims for x in (None, [None, 2])])
+
+
+def signatures_keep_their_order(tf, jit):
+    model = tf.Module()
+    model.f = tf.function(lambda x: x + 1, [tf.TensorSpec([])], autograph=False)
+    with tempfile.TemporaryDirectory() as folder:
+        tf.saved_model.save(model, folder, dict.fromkeys("bca", model.f))
+        return _texts(tf, tf.saved_model.load(folder).signatures)

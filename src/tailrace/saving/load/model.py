@@ -144,7 +144,12 @@ class LoadedModel(LoadedGraph):
             from tailrace.saving.load.inferred_signatures import inferred_signature
 
             return Signatures([DEFAULT_SIGNATURE], lambda name: inferred_signature(name, self))
-        names = sorted(name for name in saved if name not in INTERNAL_SIGNATURES)
+        # Only the objects tell in which order they were given.
+        listed = self.children(0).get("signatures", 0) if self.objects.nodes else 0
+        given = self.children(listed) if 0 < listed < len(self.objects.nodes) else ()
+        names = [
+            name for name in (*given, *sorted(saved)) if name in saved and name not in INTERNAL_SIGNATURES
+        ]
         return Signatures(names, lambda name: from_proto(name, saved[name], self))
 
     @cached_property

@@ -53,7 +53,7 @@ class SaveableView:
             if isinstance(node.value, Function) and not isinstance(node.value, LoadedFunction):
                 serving.one_trace(node.value)
         self.given = self._default_signatures() if signatures is None else serving.by_key(signatures)
-        self.signatures.update((key, serving.wrapped(key, x)) for key, x in sorted(self.given.items()))
+        self.signatures.update((key, serving.wrapped(key, x)) for key, x in self.given.items())
         self.graph = ObjectGraph(root, self._children)
 
     def _default_signatures(self) -> dict[str, Any]:
@@ -61,7 +61,7 @@ class SaveableView:
         root = self._root
         if isinstance(root, Model) and root.signatures:
             return serving.by_key(root.signatures)
-        if (own := getattr(root, "_default_save_signature", None)) is not None:
+        if (own := _own_signature(root)) is not None:
             return {DEFAULT_SIGNATURE: own}
         children = self._children(root).values()
         fitting = [x for x in children if isinstance(x, Function | ConcreteFunction) and _can_serve(x)]
@@ -110,6 +110,17 @@ class SaveableView:
                     concrete = Function(function.python_function).get_concrete_function(*args, **kwargs)
             traces.append(concrete)
         return traces
+
+
+def _own_signature(root: Trackable) -> Any:
+    """What a Keras model offers. It guesses its arguments, and a wrong guess leaves the model without one."""
+    own = getattr(root, "_default_save_signature", None)
+    if isinstance(own, Function) and own.input_signature is not None:
+        try:
+            own.signature.bind(*own.input_signature)
+        except TypeError:
+            return None
+    return own
 
 
 def _can_serve(function: Any) -> bool:
