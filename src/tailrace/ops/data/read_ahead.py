@@ -2,7 +2,8 @@
 
 Handing an element from one thread to another costs tens of microseconds, and slows whoever wants the GIL.
 So the consumer makes its elements itself, and times that. Only if they are slow does it grant threads a
-*lease* to make some more. When that has run out it times one again, and grants a longer lease or none.
+*lease* to make some more. When that has run out it times a few again, and grants a longer lease, or none
+if they are now quick. If threads have slowed the consumer, as when all need the GIL, they get a long rest.
 
 The order never depends on any of this. No thread waits for the consumer: it returns to the pool when the
 buffer is full, or when the cursor has been dropped.
@@ -31,7 +32,8 @@ from tailrace.ops.data.datasets import AUTOTUNE, NAMED, Dataset, Transparent, da
 
 SECONDS_WORTH_A_THREAD = 250e-6  # for one element
 _SMOOTHING = 1 / 8
-_FIRST_LEASE, _LONGEST_LEASE = 16, 4096  # elements
+_FIRST_LEASE, _FIRST_REST, _LONGEST_LEASE, _GROWTH = 16, 64, 4096, 4  # elements
+_ELEMENTS_COMPARED, _TOLERANCE = 3, 1.2
 _MOST_ELEMENTS, _MOST_BYTES = 16, 64 << 20  # in a buffer whose size is left to us
 _MOST_THREADS = 256  # of one stage
 _SECONDS_BETWEEN_CHECKS, _SECONDS_AT_EXIT = 0.05, 2.0
@@ -56,15 +58,37 @@ class Pace:
         self.queued: deque[weakref.ref[_Buffer]] = deque()  # for the next thread that is free
         self.lease = 0
         self.room = 1  # for elements like the last that was timed
-        self._next_lease, self._mean_seconds = _FIRST_LEASE, 0.0
+        self._mean_seconds = 0.0
+        self._next_lease, self._next_rest = _FIRST_LEASE, _FIRST_REST
+        self._rest = 0  # So many more elements are made without threads.
+        # Since the last lease was granted or ran out: when that was, and the number of elements.
+        self._since, self._count, self._is_leased = 0.0, 0, False
+        self._threaded_period = 0.0  # from one element to the next, with the consumer's own work
 
-    def note(self, seconds: float, element: Element) -> None:
+    def note(self, began: float, element: Element) -> None:
+        """The consumer has just made this element itself."""
+        seconds = perf_counter() - began
         self._mean_seconds += (seconds - self._mean_seconds) * _SMOOTHING
-        if seconds < SECONDS_WORTH_A_THREAD:
-            self._next_lease = _FIRST_LEASE
+        if self._is_leased:
+            if self.lease > 0:
+                return
+            self._threaded_period, self._rest = (began - self._since) / self._count, _ELEMENTS_COMPARED
+            self._since, self._count, self._is_leased = began, 0, False
+        if self._rest:
+            self._rest, self._count = self._rest - 1, self._count + 1
+        elif seconds < SECONDS_WORTH_A_THREAD:
+            self._next_lease, self._threaded_period = _FIRST_LEASE, 0.0
         elif self._mean_seconds >= SECONDS_WORTH_A_THREAD:
-            self.room = min(max(_MOST_BYTES // max(bytes_in(element), 1), 1), _MOST_ELEMENTS)
-            self.lease, self._next_lease = self._next_lease, min(4 * self._next_lease, _LONGEST_LEASE)
+            self._grant(began, element)
+
+    def _grant(self, began: float, element: Element) -> None:
+        if self._threaded_period * self._count > _TOLERANCE * (began - self._since):
+            self._rest, self._next_rest = self._next_rest, min(_GROWTH * self._next_rest, _LONGEST_LEASE)
+            self._next_lease, self._threaded_period = _FIRST_LEASE, 0.0
+            return
+        self.room = min(max(_MOST_BYTES // max(bytes_in(element), 1), 1), _MOST_ELEMENTS)
+        self.lease, self._next_lease = self._next_lease, min(_GROWTH * self._next_lease, _LONGEST_LEASE)
+        self._since, self._count, self._is_leased = perf_counter(), self.lease, True
 
 
 class _Slot:
@@ -241,7 +265,7 @@ class ReadAhead(Cursor):
             return None
         if self.work:
             element = self.work(element)
-        self.pace.note(perf_counter() - began, element)
+        self.pace.note(began, element)
         if self.pace.lease > 0:
             self._buffered().start()
         return element
