@@ -111,6 +111,7 @@ from tailrace.api.control.mapping import map_fn as map_fn
 from tailrace.api.control.mapping import scan as scan
 from tailrace.api.control.mapping import vectorized_map as vectorized_map
 from tailrace.api.control.tensor_array import TensorArray as TensorArray
+from tailrace.api.data.elements import NoneTensorSpec as NoneTensorSpec
 from tailrace.api.data.optional import OptionalSpec as OptionalSpec
 from tailrace.api.debugging import Assert as Assert
 from tailrace.api.debugging import assert_equal as assert_equal

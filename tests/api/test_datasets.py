@@ -97,6 +97,22 @@ def test_quick_elements_start_no_thread(monkeypatch):
     assert makers == {threading.get_ident()}
 
 
+def test_threads_that_slow_the_consumer_get_a_rest(monkeypatch):
+    def elements_leased(seconds_with_threads):
+        now, leased, pace = 0.0, 0, read_ahead.Pace(2)
+        monkeypatch.setattr(read_ahead, "perf_counter", lambda: now)
+        for _ in range(1000):
+            if pace.lease:
+                now, leased, pace.lease = now + seconds_with_threads, leased + 1, pace.lease - 1
+            else:
+                now += 0.01
+                pace.note(now - 0.01, [np.zeros(1)])
+        return leased
+
+    assert elements_leased(0.005) > 950
+    assert elements_leased(0.02) < 50
+
+
 def test_prefetch_fills_its_buffer_and_no_more(threads):
     made = []
     iterator = iter(generated(lambda: (made.append(k) or k for k in itertools.count())).prefetch(3))
@@ -190,6 +206,19 @@ def test_an_abandoned_pass_leaves_no_file(method, tmp_path):
     next(iter(getattr(generated(lambda: range(5)), method)(tmp_path / "a")))
     gc.collect()
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_a_function_reads_a_variable_before_and_after_a_dataset_changes_it(monkeypatch):
+    monkeypatch.setenv("TAILRACE_JIT", "always")
+    counts = tr.Variable(np.zeros(3, np.float32))
+    counting = Dataset.range(2).map(lambda _: counts.assign_add([1, 1, 1])[0])
+
+    @tr.function
+    def growth():
+        before = counts * 2
+        return counting.reduce(0.0, tr.add) * 0 + counts * 2 - before
+
+    assert growth().numpy().tolist() == growth().numpy().tolist() == [4, 4, 4]
 
 
 def test_thousands_of_concatenations_are_read():

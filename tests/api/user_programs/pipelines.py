@@ -95,6 +95,7 @@ def generators(tf, jit):
         _all(tf, from_generator(pairs, args=(3, "a"), output_signature=signature).repeat(2)),
         _all(tf, from_generator(rows, output_signature=composite)),
         _all(tf, from_generator(lambda: [(1.5, "x")], (tf.int32, tf.string), ([], []))),
+        _all(tf, from_generator(lambda: [tf.constant(1), 2.5], output_signature=tf.TensorSpec([], tf.int64))),
         _all(tf, inside),
     ]
 
@@ -147,6 +148,12 @@ def training_on_a_dataset(tf, jit):
         inputs = next(iter(dataset.map(lambda a, _: a * weight)))
         total = tf.reduce_sum(inputs + weight)
     return tape.gradient(total, weight), epoch(), epoch()
+
+
+def random_ops_in_maps(tf, jit):
+    drawn = tf.data.Dataset.range(3).map(lambda _: tf.random.uniform([], 0, 100, tf.int32))
+    nested = tf.data.Dataset.range(2).flat_map(lambda _: drawn)
+    return [list(dataset) for dataset in (drawn, drawn, drawn.repeat(2), nested, nested)]
 
 
 def resampling(tf, jit):

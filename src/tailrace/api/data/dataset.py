@@ -228,7 +228,7 @@ class DatasetV2(abc.Iterable[Any], Composite, Trackable):
         metadata_for(name)
         spec = legacy_spec(output_types, output_shapes) if output_signature is None else output_signature
         values = () if args is None else args
-        return DatasetV2(generated(generator, values, Layout(spec), casts=output_signature is None), spec)
+        return DatasetV2(generated(generator, values, Layout(spec)), spec)
 
     @staticmethod
     def range(*args: Any, output_type: Any = dtypes.int64, name: str | None = None) -> "DatasetV2":

@@ -18,13 +18,11 @@ from tailrace.ops.data.cursors import Cursor, Element
 from tailrace.ops.data.datasets import Dataset
 
 
-def generated(
-    generator: Callable[..., Iterable[Any]], args: Sequence[Any], layout: Layout, casts: bool
-) -> Tensor:
+def generated(generator: Callable[..., Iterable[Any]], args: Sequence[Any], layout: Layout) -> Tensor:
     """Its variant tensor. Like any op that calls Python, the one that makes it cannot be saved."""
 
     def make(*values: Any) -> Tensor:
-        return Tensor(as_array(_Generated(lambda: generator(*values), layout, casts)), dtypes.variant)
+        return Tensor(as_array(_Generated(lambda: generator(*values), layout)), dtypes.variant)
 
     variant = numpy_function(make, list(args), dtypes.variant)
     variant.set_shape(())
@@ -34,8 +32,8 @@ def generated(
 class _Generated(Dataset):
     is_repeatable = False
 
-    def __init__(self, start: Callable[[], Iterable[Any]], layout: Layout, casts: bool) -> None:
-        self.start, self._layout, self._casts = start, layout, casts
+    def __init__(self, start: Callable[[], Iterable[Any]], layout: Layout) -> None:
+        self.start, self._layout = start, layout
 
     def open(self) -> Cursor:
         return _Generator(self)
@@ -55,7 +53,7 @@ class _Generated(Dataset):
             raise error.at(f"what the generator yielded for {layout.spec!r}") from None
 
     def _array(self, spec: TensorSpec, part: Any) -> Any:
-        if spec.dtype.size and (self._casts or isinstance(part, np.ndarray | np.generic)):
+        if spec.dtype.size and part is not None:  # As in TensorFlow, numbers are cast, whatever is lost.
             array = np.array(part, spec.dtype.numpy, order="C")
         else:
             array = convert_to_tensor(part, spec.dtype)._array

@@ -19,6 +19,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
+import numpy as np
+
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, Attr
 from tailrace.core.caches import cached_property
@@ -34,6 +36,7 @@ from tailrace.ops.common.gradients import no_gradient
 from tailrace.ops.common.shape_functions import scalar_shape
 from tailrace.ops.data.cursors import Block, Cursor, Element
 from tailrace.ops.lists.variants import expect, open_scalar
+from tailrace.ops.random.streams import restart_streams_at
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -82,6 +85,22 @@ class Body:
 
         function = self.function
         return function.effect is Effect.NONE and [*map(source, function.results)] == [*function.params]
+
+    @cached_property
+    def _seeded(self) -> dict[KernelContext, set[Any]]:
+        """The nodes that own seeded streams, by the context that keeps those."""
+        found: dict[KernelContext, set[Any]] = {}
+        functions = [self.function]
+        for node in (node for function in functions for node in function.nodes if not node.is_stub):
+            functions += [inner for inner in node.functions if inner not in functions]
+            if node.attrs.get("seed") or node.attrs.get("seed2"):
+                context = node.attrs.get("_context", self.context)
+                found.setdefault(context, set()).add(node.shared_attrs.get("_node", node))
+        return found
+
+    def restart_random_ops(self) -> None:
+        for context, nodes in self._seeded.items():
+            restart_streams_at(context, nodes)
 
     def over(self, captures: Sequence[Array]) -> Callable[[Element], Element]:
         """As a function of one element, or of whatever else comes before the captures."""
@@ -160,7 +179,7 @@ class Dataset:
         return self
 
     def _parts(self) -> Iterator[Any]:
-        for value in vars(self).values():
+        for value in list(vars(self).values()):
             yield from value if type(value) is list else (value,)
 
     def inputs(self) -> list["Dataset"]:
@@ -181,6 +200,17 @@ class Dataset:
             stage.is_repeatable and all(x.is_pure for x in stage._parts() if isinstance(x, Body))
             for stage in self.stages()
         )
+
+    def restart_random_ops(self) -> None:
+        """In TensorFlow, each iterator has the seeded ops of its functions begin their streams anew."""
+        for part in (part for stage in self.stages() for part in stage._parts()):
+            held = (
+                part.item() if type(part) is np.ndarray and part.dtype.hasobject and not part.ndim else None
+            )
+            if isinstance(part, Body):
+                part.restart_random_ops()
+            elif isinstance(held, Dataset):  # A function has captured it.
+                held.restart_random_ops()
 
     @cached_property
     def may_search_for_ever(self) -> bool:

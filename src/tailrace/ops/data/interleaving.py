@@ -70,9 +70,7 @@ class InterleaveDataset(Dataset):
             check_positive("num_parallel_calls", calls, or_autotune=True)
         if self.cycle_length == AUTOTUNE:  # As in TensorFlow, the order then depends on the machine.
             cores = thread_count()
-            self.cycle_length = (
-                cores if calls is None else -(-cores * 2 // 3) if calls < 0 else min(calls, cores)
-            )
+            self.cycle_length = cores if calls is None else -(-cores // 3) if calls < 0 else min(calls, cores)
         elif (calls or 0) > self.cycle_length:
             raise InvalidArgumentError(
                 f"num_parallel_calls is {calls}, but cycle_length only {self.cycle_length}"

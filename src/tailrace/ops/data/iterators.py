@@ -47,6 +47,7 @@ class IteratorState:
         self.lock, self._factory = new_lock(), factory
 
     def start(self, dataset: Dataset) -> None:
+        dataset.restart_random_ops()
         cursor = open_for_reading(dataset)
         with self.lock:
             self.dataset, self.cursor = dataset, cursor

@@ -1,7 +1,7 @@
 """Where random ops get their bits: a node's own stream, a pair of seeds, a key or a generator's variable."""
 
 import weakref
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Container, Hashable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -89,6 +89,12 @@ def restart_count() -> int:
 def restart_streams_of(context: KernelContext) -> None:
     for stream in list(context.resources.values()):
         if isinstance(stream, _Stream):
+            stream._restarts = -1
+
+
+def restart_streams_at(context: KernelContext, nodes: Container[Hashable]) -> None:
+    for key, stream in list(context.resources.items()):
+        if isinstance(stream, _Stream) and isinstance(key, tuple) and key[-2] in nodes:
             stream._restarts = -1
 
 

@@ -62,7 +62,7 @@ def assign_tiers(function: Function, fixed: Sequence[int], refused: Mapping[Node
 
 
 def _changes_state(node: Node) -> bool:
-    if node.functions:
+    if node.functions and node.op.effect is not Effect.WRITES:
         return any(_changes_state(inner) for function in node.functions for inner in function.nodes)
     only_checks = obstacle(node) is None and not written_by(node)
     return node.effect is Effect.WRITES and not only_checks
