@@ -184,3 +184,20 @@ def test_a_timestamp_is_taken_on_each_call():
     now = tr.function(tr.timestamp)
     stamps = [time.time(), *(float(now()) for _ in range(3)), time.time()]
     assert stamps == sorted(stamps)
+
+
+def test_python_state_is_kept_in_a_checkpoint(tmp_path):
+    class Text(tr.train.experimental.PythonState):
+        value = b"first"
+
+        def serialize(self):
+            return self.value
+
+        def deserialize(self, string_value):
+            self.value = string_value
+
+    checkpoint = tr.train.Checkpoint(text=(text := Text()))
+    prefix = checkpoint.write(tmp_path / "c")
+    text.value = b"second"
+    checkpoint.read(prefix).assert_consumed()
+    assert text.value == b"first"

@@ -11,6 +11,7 @@ from tailrace.formats.checkpoint.state import get_checkpoint_state, latest_check
 from tailrace.formats.files import PathLike
 
 if TYPE_CHECKING:  # Reading a checkpoint's tensors needs none of what these import.
+    from tailrace.api.training import experimental as experimental
     from tailrace.api.training.coordinator import Coordinator as Coordinator
     from tailrace.api.training.moving_average import ExponentialMovingAverage as ExponentialMovingAverage
     from tailrace.cluster.spec import ClusterSpec as ClusterSpec

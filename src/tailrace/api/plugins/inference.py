@@ -21,7 +21,7 @@ class InputSpec(TensorShape):
     __slots__ = ("_static",)
 
     def __init__(self, static: Static) -> None:
-        self.dims, self._static = static.shape, static
+        self._dims, self._static = static.shape, static
 
     @property
     def dtype(self) -> DType:

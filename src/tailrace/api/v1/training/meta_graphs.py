@@ -55,7 +55,7 @@ def export_meta_graph(
     if graph is None:
         _require_graph("exported")
         graph = get_default_graph()
-    graph_def = graph.as_graph_def(add_shapes=True) if graph_def is None else graph_def
+    graph_def = graph.as_graph_def() if graph_def is None else graph_def
     meta_graph = protos.MetaGraphDef(meta_info_def=meta_info_def, graph_def=graph_def, saver_def=saver_def)
     meta_graph.meta_info_def.stripped_default_attrs = strip_default_attrs
     for node in meta_graph.graph_def.node:
