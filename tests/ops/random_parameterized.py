@@ -25,7 +25,7 @@ CASES = {
     "gamma_by_key": case("StatelessRandomGammaV3", i32([5, 2, 3]), *KEY, f32(ALPHAS).reshape(2, 3)),
     "gamma_half": case("StatelessRandomGammaV2", i64([4]), SEED, f16(2)),
     "gamma_outside_its_domain": case("StatelessRandomGammaV2", i32([4]), SEED, f32([INF, -1, 0, NAN])),
-    "gamma_of_nothing": case("StatelessRandomGammaV2", i32([2, 0]), SEED, f32([])),
+    "gamma_of_nothing": case("StatelessRandomGammaV2", i32([2, 0]), SEED, f32(1)),
     "gamma_does_not_broadcast": case("StatelessRandomGammaV2", i32([2, 3]), SEED, f32([1])),
     "gamma_slope": case(
         "RandomGammaGrad", f32(ALPHAS), f32([[1e-20, 0.1, 1, 9, 0, 380], [2, 3, 0.01, 1, 20, 450]])
@@ -50,7 +50,7 @@ CASES = {
     "binomial_shapes_differ": case("StatelessRandomBinomial", i32([3]), SEED, f32([1, 2]), f32([1, 1, 1])),
     # So few that TensorFlow uses one thread.
     **{
-        f"truncated_{dtype}_{k}": truncated([9], dtype, 0.25, 1.5, *bounds)
+        f"truncated_{dtype}_{k}": truncated([4, 2], dtype, 0.25, 1.5, *bounds)
         for dtype in ("float32", "float64")
         for k, bounds in enumerate(zip(LOWS, HIGHS, strict=True))
     },

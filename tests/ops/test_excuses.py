@@ -139,6 +139,14 @@ COVERED = {
     "vector_of_rows": case("ScatterNdNonAliasingAdd", DIAGONAL, i32([1, 0]), DIAGONAL),
     "range_of_one_slice": case("QuantizeV2", DIAGONAL[:1], -ONE, ONE, T="quint8", axis=0),
     "formatted_complex": case("StringFormat", [c64([1j] * 7)]),
+    "order_of_eigenvalues": case("Eig", DIAGONAL, Tout="complex64", compared=1),
+    "ways_of_pivoting": case("TridiagonalSolve", noise(3, 2), noise(2, 1), partial_pivoting=False),
+    "no_equations": case("BandedTriangularSolve", noise(1, 0), noise(0, 2)),
+    "pole_in_single_precision": case("BesselY1", f32([0, 1])),
+    "far_in_a_tail": case("RandomGammaGrad", ONE, ONE),
+    "divided_among_threads": case(
+        "StatelessParameterizedTruncatedNormal", i32([60]), i32([1, 2]), *map(f32, (0, 1, -1, 1))
+    ),
     "no_booleans_shown": case("StringFormat", [bools([True])], summarize=0),
     "threshold_of_another_type": case("SparseAdd", *SPARSE, *SPARSE, i32(3)),
     "empty_volume": case(

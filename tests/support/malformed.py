@@ -234,3 +234,14 @@ def metadata_that_is_no_message(t, given):
     except (DecodeError, ValueError):
         return True
     return False
+
+
+@fault("StatelessRandomGammaV[23]")
+def no_variates_to_fit(t, given):
+    shape, alpha = given["shape"].ravel().tolist(), given["alpha"]
+    return 0 in shape and tuple(shape[len(shape) - alpha.ndim :]) != alpha.shape
+
+
+@fault("RandomIndexShuffle")
+def rounds_without_keys(t, given):
+    return given.get("rounds", 4) < 4 or given.get("rounds", 4) % 2 == 1

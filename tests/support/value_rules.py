@@ -4,6 +4,7 @@ A rule names its ops, and says from the inputs and from TensorFlow's answers wha
 `Expected`, or something false if it does not cover the case. Its docstring is the reason.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -571,3 +572,52 @@ def empty_volume(t):
     """TensorFlow forgets to restore the rank of an empty input."""
     x = t.case.inputs[1]
     return x.ndim == 5 and not x.size and Expected([x, *t.theirs[1:]])
+
+
+@values("Eig")
+def order_of_eigenvalues(t):
+    """It is not defined."""
+    return Expected(t.theirs, view=lambda outputs: [np.sort(outputs[0].round(4))])
+
+
+@values("TridiagonalSolve", or_refusal=True)
+def ways_of_pivoting(t):
+    """We always pivot, and never perturb. TensorFlow gives zeros for a singular matrix if it is complex."""
+    if t.case.attrs.get("perturb_singular"):
+        return Expected(Refusal("UnimplementedError", ""))
+    pivoted = t.ask(replace(t.case, attrs={}))
+    if isinstance(pivoted, Refusal):
+        return None
+    is_singular = (pivoted[0] == 0).all((-2, -1), keepdims=True) & (pivoted[0].dtype.kind == "c")
+    return Expected(pivoted, (~is_singular,))
+
+
+@values("BandedTriangularSolve", or_refusal=True)
+def no_equations(t):
+    """TensorFlow refuses an empty system."""
+    bands, rhs = t.case.inputs
+    if not (bands.ndim > 1 < rhs.ndim and bands.shape[-1] == 0 == rhs.shape[-2] and bands.shape[-2]):
+        return None
+    with suppress(ValueError):
+        batch = np.broadcast_shapes(bands.shape[:-2], rhs.shape[:-2])
+        return Expected([np.zeros(batch + rhs.shape[-2:], rhs.dtype)])
+    return None
+
+
+@values("BesselY1")
+def pole_in_single_precision(t):
+    """TensorFlow gives NaN there, but minus infinity in float64."""
+    return Expected([np.where(t.case.inputs[0] == 0, -np.inf, t.theirs[0])])
+
+
+@values("RandomGammaGrad")
+def far_in_a_tail(t):
+    """TensorFlow's underflows to zero sooner."""
+    return Expected(t.theirs, (t.theirs[0] != 0,))
+
+
+@values("StatelessParameterizedTruncatedNormal")
+def divided_among_threads(t):
+    """TensorFlow's threads each start elsewhere in the stream. The first variate is the first thread's."""
+    (x,) = t.theirs
+    return x.size > 50 and Expected(t.theirs, (np.arange(x.size).reshape(x.shape) == 0,))

@@ -95,7 +95,7 @@ def _gamma_sample_slope(scipy: Any, a: Array, x: Array) -> Array:
     """How a gamma variate moves with its parameter while its quantile stays (Figurnov et al., 2018)."""
     dtype, a, x = x.dtype, a.astype(np.float64), x.astype(np.float64)
     density = np.exp(scipy.xlogy(a - 1, x) - x - scipy.gammaln(a))
-    return np.where(x == 0, 0, -_igamma_grad_a(scipy, a, x) / density).astype(dtype)
+    return np.where((x == 0) | (density == 0), 0, -_igamma_grad_a(scipy, a, x) / density).astype(dtype)
 
 
 def _zeta(scipy: Any, x: Array, q: Array) -> Array:

@@ -145,8 +145,10 @@ class FractionalMaxPoolGrad:
     def compute(x: Array, y: Array, dy: Array, rows: Array, columns: Array, *, overlapping: bool) -> Array:
         places, _ = _windows(x.shape, rows, columns, overlapping)
         _check_backprop(dy, x.shape, places)
+        if not np.array_equal((windows := _pixels(x)[:, places]).max(3), y, equal_nan=True):
+            raise InvalidArgumentError("orig_output is not what these windows of orig_input give")
         dx, (image, row, column, channel) = np.zeros(x.shape, x.dtype), np.ix_(*map(np.arange, dy.shape))
-        np.add.at(_pixels(dx), (image, places[row, column, _pixels(x)[:, places].argmax(3)], channel), dy)
+        np.add.at(_pixels(dx), (image, places[row, column, windows.argmax(3)], channel), dy)
         return dx
 
 
