@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras import layers
+from keras.src.legacy.saving import json_utils
 
 RECORDING = Path(__file__).with_name("recorded.json.gz")
 PROGRAMS = {}
@@ -177,6 +178,13 @@ def objects_print_as_tensorflows(folder):
     trace = tf.function(lambda x, y: texts.extend([str(x), repr(x), str(y)]), autograph=False)
     trace.get_concrete_function(tf.TensorSpec([None, 2]), tf.TensorSpec(None))
     return tf.constant([*texts, str(tf.IndexedSlices(x[None], matrix[0, 1:]))])
+
+
+@program
+def specs_are_written_in_legacy_files(folder):
+    specs = [tf.TensorSpec([None, 2]), tf.SparseTensorSpec([2]), tf.RaggedTensorSpec([2, None], tf.int32)]
+    text = json_utils.Encoder().encode(specs)
+    return tf.constant(text), json_utils.decode(text) == specs
 
 
 @program

@@ -17,7 +17,7 @@ from tailrace.api.values.composite import (
     spec_of,
 )
 from tailrace.api.values.tensor_spec import TensorSpec
-from tailrace.api.values.type_spec import REGISTERED, TypeSpec
+from tailrace.api.values.type_spec import REGISTERED, TypeSpec, registered_name
 from tailrace.core import dtypes, nest, protos
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError
@@ -184,13 +184,13 @@ def encode_type_spec(spec: Any) -> protos.TypeSpecProto:
             type_spec_class_name=type(spec).__name__,
             num_flat_components=1,
         )
-    elif name := next((name for name, found in REGISTERED.items() if found is type(spec)), None):
+    elif type(spec) in REGISTERED.values():
         return protos.TypeSpecProto(
             type_spec_class="EXTENSION_TYPE_SPEC"
             if hasattr(spec, "_fields_of_type")
             else "REGISTERED_TYPE_SPEC",
             type_state=encode(spec._serialize()),
-            type_spec_class_name=name,
+            type_spec_class_name=registered_name(type(spec)),
             num_flat_components=len(nest.flatten(as_parts(spec))[0]),
         )
     else:

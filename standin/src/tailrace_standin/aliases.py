@@ -5,6 +5,7 @@ A private path needs no entry if TensorFlow has a public name for the same objec
 
 _VERSION = "2.22.1"
 _INTERNAL = "tailrace.compat.internal"
+_SPECS = "tailrace.api.values.type_spec"
 _STRATEGY = "tailrace.api.distribute.strategy"
 
 CONSTANTS = {
@@ -76,6 +77,9 @@ ALIASES = {
         "tailrace.saving.save.freezing:convert_variables_to_constants_v2"
     ),
     "python.framework.ops.EagerTensor": f"{_INTERNAL}:EagerTensor",
+    "python.framework.type_spec_registry.get_name": f"{_SPECS}:registered_name",
+    "python.framework.type_spec_registry.lookup": f"{_SPECS}:registered_as",
+    "python.framework.type_spec_registry.register": f"{_SPECS}:register",
     "python.ops.linalg.sparse.sparse_csr_matrix_ops": "tailrace.compat.csr_matrices",
     "python.trackable.data_structures.ListWrapper": f"{_INTERNAL}:ListWrapper",
     "python.trackable.data_structures._DictWrapper": f"{_INTERNAL}:DictWrapper",

@@ -11,7 +11,7 @@ from tailrace.api.values.ragged_tensor import RaggedTensor as RaggedTensor
 from tailrace.api.values.sparse_tensor import SparseTensor as SparseTensor
 from tailrace.api.values.sparse_tensor import positions
 from tailrace.api.values.tensor_spec import TensorSpec, batched, unbatched
-from tailrace.api.values.type_spec import Described, TypeSpec
+from tailrace.api.values.type_spec import Described, TypeSpec, register
 from tailrace.core import dtypes, nest, shapes
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, UnimplementedError, invalid
@@ -75,6 +75,7 @@ class CompositeSpec(TypeSpec):
         return [str(k) for k in range(len(self.components))]
 
 
+@register("tf.SparseTensorSpec")
 class SparseTensorSpec(CompositeSpec):
     kind = "sparse"
     value_type = SparseTensor
@@ -120,6 +121,7 @@ class SparseTensorSpec(CompositeSpec):
         return SparseTensor.PARTS
 
 
+@register("tf.RaggedTensorSpec")
 class RaggedTensorSpec(CompositeSpec):
     kind = "ragged"
     value_type = RaggedTensor

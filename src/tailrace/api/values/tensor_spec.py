@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from tailrace.api.values.type_spec import TypeSpec
+from tailrace.api.values.type_spec import TypeSpec, register
 from tailrace.core import dtypes
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import invalid
@@ -23,6 +23,7 @@ def unbatched(shape: TensorShape) -> TensorShape:
 
 
 @dataclass(init=False, unsafe_hash=True)
+@register("tf.TensorSpec")
 class TensorSpec(TypeSpec):
     shape: TensorShape
     dtype: DType

@@ -127,3 +127,16 @@ def register(name: str) -> Callable[[Any], Any]:
         return kind
 
     return decorate
+
+
+def registered_name(cls: type[TypeSpec]) -> str:
+    for name, kind in REGISTERED.items():
+        if kind is cls:
+            return name
+    raise invalid(f"{cls.__qualname__} has not been registered", fix="give an extension type a `__name__`")
+
+
+def registered_as(name: str) -> type[TypeSpec]:
+    if name not in REGISTERED:
+        raise invalid(f"No TypeSpec has been registered as {name!r}", fix="import the module that defines it")
+    return REGISTERED[name]

@@ -157,16 +157,23 @@ class LoadedGraph(ABC):
         else:
             restore.restore_by_name(list(self.states.values()), reader)
         if any(state.value is None for state in self.states.values()):
-            self._join_replicas()
+            self._join_copies()
 
-    def _join_replicas(self) -> None:
-        """A distributed variable may have a node for each replica, of which the saver restores one."""
-        replicas: defaultdict[int, list[VariableState]] = defaultdict(list)
+    def _join_copies(self) -> None:
+        """One variable may have several nodes, of which the saver restores one.
+
+        A distributed variable has one for each replica. The saver of a Keras 3 model restores a copy.
+        """
+        copies: defaultdict[int, list[VariableState]] = defaultdict(list)
         for x, number in self.passed.items():
             if x.node.role is OpRole.VARIABLE:
-                replicas[number].append(self.state_of(x.node))
+                copies[number].append(self.state_of(x.node))
+        for number, group in copies.items():
+            is_empty = all(state.value is None for state in group)
+            if is_empty and (saved := self.stored_handles.get(number)) and saved.node.role is OpRole.VARIABLE:
+                group.append(self.state_of(saved.node))
         restored = {
-            x: max(group, key=lambda y: y.value is not None) for group in replicas.values() for x in group
+            x: max(group, key=lambda y: y.value is not None) for group in copies.values() for x in group
         }
         resources = self.session.context.resources
         for key, x in list(resources.items()):
