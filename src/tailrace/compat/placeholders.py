@@ -31,9 +31,10 @@ def sparse_placeholder(dtype: Any, shape: Any = None, name: str | None = None) -
     """It is fed a SparseTensorValue, or a tuple of the indices, the values and the dense shape."""
     rank = None if shape is None else len(shape)
     parts = ("indices", tr.int64, [None, rank]), ("values", dtype, [None]), ("shape", tr.int64, [rank])
-    return tr.SparseTensor(
-        *(placeholder(kind, dims, name and f"{name}/{part}") for part, kind, dims in parts)
-    )
+    fed = tr.SparseTensor(*(placeholder(kind, dims, name and f"{name}/{part}") for part, kind, dims in parts))
+    if shape is not None:
+        fed.set_shape([None if n == -1 else n for n in shape])
+    return fed
 
 
 def ragged_placeholder(dtype: Any, ragged_rank: int, value_shape: Any = None, name: str | None = None) -> Any:
