@@ -100,6 +100,32 @@ def reductions_and_their_gradients(tf, strategy, jit):
     return strategy.experimental_local_results(results), means, strategy.gather(rows, 0)
 
 
+def a_shared_tensor_is_summed_once(tf, strategy, jit):
+    shared, v = tf.constant(1.0), _variable(tf, strategy)
+
+    def step():
+        context = tf.distribute.get_replica_context()
+        own = context.all_reduce("SUM", _replica(tf))
+        merged = context.merge_call(lambda _, x: strategy.extended.reduce_to("SUM", x, v), (_replica(tf),))
+        gathered = context.all_gather(_replica(tf)[None], 0)
+        return [
+            context.all_reduce("SUM", x) for x in (shared, tf.constant(1.0), own, merged, gathered, v * 1)
+        ]
+
+    return strategy.experimental_local_results(jit(lambda: strategy.run(step))())
+
+
+def replicas_that_call_update_meet(tf, strategy, jit):
+    v = _variable(tf, strategy)
+
+    def step():
+        v.assign(v * 3)
+        strategy.extended.update(v, lambda part, delta: part.assign_add(delta), (2.0,))
+
+    jit(lambda: strategy.run(step))()
+    return v.values
+
+
 def functions_are_traced_for_each_replica(tf, strategy, jit):
     v = _variable(tf, strategy, "SUM", "ON_READ")
     bump = tf.function(lambda x: v.assign_add(x + _replica(tf)) + 0)

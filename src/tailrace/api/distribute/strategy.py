@@ -26,6 +26,7 @@ from tailrace.api.distribute.values import (
 from tailrace.api.functions.function import Function
 from tailrace.api.state.creators import Creator, variable_creator_scope
 from tailrace.api.state.variable import Variable, on_device
+from tailrace.api.wrapping import values_of, with_values
 from tailrace.core import nest
 from tailrace.core.dispatch import convert_to_tensor, raw
 from tailrace.core.errors import FailedPreconditionError, invalid
@@ -160,7 +161,7 @@ class StrategyExtended:
         self._require_cross_replica("reduce_to")
         total = self._reduce(as_reduce_op(reduce_op), value)
         if isinstance(destinations, DistributedValues) and len(destinations.values) > 1:
-            return Mirrored([total] * len(destinations.values))
+            return Mirrored([with_values(total, raw.Identity(values_of(total))) for _ in destinations.values])
         return total
 
     def batch_reduce_to(
@@ -178,8 +179,13 @@ class StrategyExtended:
     ) -> Any:
         """Call `fn(part, *args, **kwargs)` for each part of the variable, with mirrored arguments' parts.
 
-        Without `group`, each value of the result is a tuple, with an item for each part.
+        Without `group`, each value of the result is a tuple, with an item for each part. Replicas that
+        call this meet, and the update is made once.
         """
+        if (replica := get_replica_context()) is not None and replica.num_replicas_in_sync > 1:
+            return replica.merge_call(
+                lambda _, *given: self.update(var, fn, given[0], given[1], group), (args, kwargs)
+            )
         result = self._update(var, _as_caller_is(fn), args, kwargs or {})
         return result if group else _map(local_results, result)
 
@@ -299,11 +305,16 @@ class ReplicaContext:
         return self._merge(_as_caller_is(merge_fn), args, kwargs or {})
 
     def all_reduce(self, reduce_op: ReduceOp | str, value: Any, options: Any = None) -> Any:
-        """The sum or mean over the replicas of each tensor in a structure."""
-        reduce_op = as_reduce_op(reduce_op)
-        return self._combined(
-            partial(reduced, reduce_op), lambda dy, _: self.all_reduce(reduce_op, dy), value
-        )
+        """The sum or mean over the replicas of each tensor in a structure.
+
+        As in TensorFlow, a tensor that they all share, such as one made outside `run`, counts once.
+        """
+        operation = as_reduce_op(reduce_op)
+
+        def combine(parts: Sequence[Any]) -> Any:
+            return parts[0] if all(x is parts[0] for x in parts) else reduced(operation, parts)
+
+        return self._combined(combine, lambda dy, _: self.all_reduce(operation, dy), value)
 
     def all_gather(self, value: Any, axis: int, options: Any = None) -> Any:
         """Each tensor in a structure, joined along the axis with those of the other replicas."""
