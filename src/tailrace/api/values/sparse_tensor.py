@@ -95,9 +95,10 @@ class SparseTensor(nest.Composite):
 
     @property
     def dense_shape(self) -> Any:
-        """In a graph, it has constants for the declared lengths, so that ops' results know them too."""
+        """In a function, it has constants for the declared lengths, so that ops' results know them too."""
         sizes = positions(None, self._dense_shape)[1]
-        if not self._declared or not isinstance(sizes, Tensor) or current().graph is None:
+        graph = current().graph  # In one that is not a function's, it must stay what a session is fed.
+        if not self._declared or not isinstance(sizes, Tensor) or not (graph and graph.building_function):
             return sizes
         if (dims := self.shape.dims or ()) == sizes.static.entries():
             return sizes
