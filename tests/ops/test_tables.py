@@ -56,6 +56,8 @@ def eager(case):
     for i, argument in enumerate(definition.inputs):
         if quantized := case.quantized_type(argument.type):
             inputs[i] = constant(inputs[i], quantized)
+        elif isinstance(argument.type, str) and isinstance(inputs[i], np.ndarray):
+            inputs[i] = constant(inputs[i])  # An array would be cast to the type of the input before it.
     return dispatch.execute(definition, inputs, case.attrs)
 
 
