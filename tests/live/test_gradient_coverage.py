@@ -9,6 +9,7 @@ import tailrace as tr
 import tailrace.ops
 from tailrace.core import dtypes, registry
 from tailrace.core.bound_op import is_differentiable
+from tailrace.ops.catalog import FAMILIES
 from tailrace.ops.common.gradients import no_gradient
 from tests.support.cases import assert_close, f32, noise
 from tests.support.gradient_cases import complex_noise
@@ -56,8 +57,12 @@ def can_carry_a_gradient(op, arguments):
 
 
 def relevant():
+    """No gradient passes through a dataset. TensorFlow says so of only some of their ops."""
+    pipelines = {n for family, names in FAMILIES.items() if family.startswith("data.") for n in names.split()}
     return {
-        n: op for n, op in OPS.items() if all(can_carry_a_gradient(op, x) for x in (op.inputs, op.outputs))
+        n: op
+        for n, op in OPS.items()
+        if n not in pipelines and all(can_carry_a_gradient(op, x) for x in (op.inputs, op.outputs))
     }
 
 

@@ -1,6 +1,7 @@
 """Whole models give TensorFlow's answers, call after call."""
 
 import pickle
+import shutil
 
 import numpy as np
 import pytest
@@ -78,9 +79,13 @@ def test_sparse_ragged_and_default_inputs():
 
 
 @pytest.mark.parametrize("name", ["total", "doubled"])
-def test_a_signature_is_refused_if_its_part_of_the_init_op_cannot_run(name):
-    with pytest.raises(tr.errors.UnimplementedError, match="ReduceDataset"):
-        tr.load(path_of("iterator_v1")).signatures[name](ids=[1])
+def test_a_signature_is_refused_if_its_part_of_the_init_op_cannot_run(name, tmp_path):
+    graph = shutil.copytree(path_of("iterator_v1"), tmp_path / "model") / "saved_model.pb"
+    graph.write_bytes(graph.read_bytes().replace(b"ReduceDataset", b"ReduceNothing"))
+    model = tr.load(graph.parent)
+    assert model.signatures["starts"](ids=[1])["y"].numpy().tolist() == [3]
+    with pytest.raises(tr.errors.UnimplementedError, match="ReduceNothing"):
+        model.signatures[name](ids=[1])
 
 
 def test_replicas_are_one_variable(tmp_path):

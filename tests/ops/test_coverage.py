@@ -22,13 +22,16 @@ INDIRECT = {
     **dict.fromkeys(FAMILIES["control.collectives"].split(), "test_parallel"),
     **dict.fromkeys(FAMILIES["io.summary_writers"].split(), "test_user_programs"),
     "ImageSummary": "test_user_programs",  # TensorFlow cannot run it eagerly.
-    **dict.fromkeys(FAMILIES["data.files"].split(), "test_user_programs"),
     "EncodePng": "test_image_files",
     **dict.fromkeys([*FAMILIES["control.mutexes"].split(), "Timestamp"], "test_switches"),
     "MergeV2Checkpoints": "test_files",
     "RestoreV2": "test_files",
     "SaveV2": "test_files",
     "WriteFile": "test_files",
+}
+# A dataset is no result that a table could hold. test_user_programs has recordings of their elements.
+OF_PIPELINES = {
+    op for family, names in FAMILIES.items() if family.startswith("data.") for op in names.split()
 }
 
 
@@ -78,4 +81,4 @@ def test_every_op_has_recorded_results():
     recorded = {row.op for table in tables for row in succeeding(table)}
     recorded |= {op for script in SCRIPTS.values() for op, _ in script}
     recorded = recorded.union(*map(in_sequence, succeeding("test_variants")), *map(in_model, MODELS))
-    assert set(registry.all_ops()) - recorded == set(INDIRECT)
+    assert set(registry.all_ops()) - recorded - OF_PIPELINES == set(INDIRECT)

@@ -75,7 +75,8 @@ def shuffle(b, dataset):
 
 def repeat(b, dataset):
     b.reopens = True
-    return dataset.repeat(b.number(0, 3))
+    count = b.number(0, 3)
+    return dataset.repeat(count or int("shuffle" in b.stages))  # TensorFlow fails on none of a shuffle.
 
 
 def endless(b, dataset):

@@ -56,6 +56,13 @@ def _free_attrs(op: OpDef) -> dict[str, Attr]:
     return {name: attr for name, attr in op.attrs.items() if name not in implied}
 
 
+def _as_attr(value: typing.Any) -> typing.Any:
+    """A concrete function stands for its graph, which takes its captures after its arguments."""
+    if isinstance(value, list | tuple):
+        return type(value)(map(_as_attr, value)) if value and hasattr(value[0], "closure") else value
+    return value.closure.function if hasattr(value, "closure") else value
+
+
 def _function(op: OpDef) -> Callable[..., typing.Any]:
     declared = {_keyword(op, name): name for name in _free_attrs(op)}
     signature = _signature(op)
@@ -70,7 +77,7 @@ def _function(op: OpDef) -> Callable[..., typing.Any]:
             raise TypeError(f"{op.name}{signature}: {error}") from None
         inputs = [given[_keyword(op, x.name)] for x in op.inputs]
         attrs = {
-            name: given[keyword]
+            name: _as_attr(given[keyword])
             for keyword, name in declared.items()
             if given.get(keyword) is not None or op.attrs[name].default is REQUIRED
         }

@@ -100,8 +100,7 @@ FAMILIES = {
         SerializeIterator
     """,
     "data.mapping": """
-        FilterDataset MapDataset ParallelFilterDataset ParallelMapDataset ParallelMapDatasetV2
-        ScanDataset TakeWhileDataset
+        FilterDataset MapDataset ParallelMapDataset ParallelMapDatasetV2 ScanDataset TakeWhileDataset
     """,
     "data.read_ahead": """
         PrefetchDataset

@@ -191,6 +191,7 @@ def experimental_transformations(tf, jit):
         _all(tf, words.map(lambda x: {"word": x}).apply(experimental.pad_to_cardinality(4))),
         _all(tf, Dataset.counter(1.0, 0.5, tf.float32).take(3)),
         experimental.at(words.batch(2), 1),
+        [words.take(1).fingerprint() == words.take(count).fingerprint() for count in (1, 2)],
         table.lookup(tf.constant(["c", "z"])),
         tf.constant([merged.deterministic, merged.autotune.cpu_budget == 3, merged.autotune.enabled is None]),
     ]
@@ -264,3 +265,59 @@ def iterators_in_sessions(tf, jit):
         session.run(shared.make_initializer(tf.data.Dataset.range(7, 9).batch(2)))
         values.append(session.run(shared.get_next()))
     return list(map(tf.constant, [*values, codes]))
+
+
+def older_dataset_ops(tf, jit):
+    ops, one, two = tf.raw_ops, np.int64(1), np.int64(2)
+    scalars, vectors = ({"output_types": [tf.int64], "output_shapes": [shape]} for shape in ([], [None]))
+
+    def traced(function):
+        return tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int64))
+
+    def elements(variant, shape=()):
+        dataset = tf.data.experimental.from_variant(variant, tf.TensorSpec(shape, tf.int64))
+        return list(dataset)
+
+    source = {"input_dataset": tf.data.Dataset.range(5)._variant_tensor}
+    calling, passing = {**source, "other_arguments": []}, {**source, **scalars}
+    square = {**calling, "f": traced(lambda x: x * x)}
+    cycling = {**calling, **scalars, "cycle_length": two, "block_length": one}
+    cycling["f"] = traced(lambda n: tf.data.Dataset.range(n)._variant_tensor)
+    buffers, seeds = {"buffer_output_elements": one, "prefetch_input_elements": one}, {"seed": 1, "seed2": 2}
+    of_scalars = [
+        ops.ParallelMapDataset(**square, num_parallel_calls=2, **scalars),
+        ops.ParallelInterleaveDatasetV2(**cycling, num_parallel_calls=2),
+        ops.ParallelInterleaveDatasetV3(**cycling, num_parallel_calls=2),
+        ops.ParallelInterleaveDataset(**cycling, sloppy=False, **buffers),
+        ops.LegacyParallelInterleaveDatasetV2(**cycling, **buffers),
+        ops.ShuffleDataset(**passing, buffer_size=5, **seeds),
+        ops.TakeDataset(input_dataset=ops.RandomDataset(**seeds, **scalars), count=3, **scalars),
+        ops.CacheDataset(**passing, filename=""),
+        ops.ModelDataset(**passing),
+        ops.FinalizeDataset(**passing),
+        ops.OptimizeDataset(**passing, optimizations=["noop_elimination"]),
+        ops.RewriteDataset(**passing, rewrite_name="replicate_on_split"),
+        ops.PrivateThreadPoolDataset(**passing, num_threads=1),
+        ops.MaxIntraOpParallelismDataset(**passing, max_intra_op_parallelism=1),
+    ]
+    of_vectors = [
+        ops.ParallelBatchDataset(
+            **source, batch_size=2, num_parallel_calls=2, drop_remainder=True, **vectors
+        ),
+        ops.MapAndBatchDataset(**square, batch_size=2, num_parallel_calls=2, drop_remainder=False, **vectors),
+    ]
+    handle, deleter = ops.AnonymousIteratorV2(**scalars)
+    firsts = []
+    for iterator in (handle, ops.AnonymousIterator(**scalars)):
+        ops.MakeIterator(dataset=of_scalars[0], iterator=iterator)
+        saved = ops.SerializeIterator(resource_handle=iterator)
+        firsts += ops.IteratorGetNextSync(iterator=iterator, **scalars)
+        ops.DeserializeIterator(resource_handle=iterator, serialized=saved)
+        firsts += ops.IteratorGetNext(iterator=iterator, **scalars)
+    ops.DeleteIterator(handle=handle, deleter=deleter)
+    return (
+        list(map(elements, of_scalars)),
+        [elements(x, [None]) for x in of_vectors],
+        firsts,
+        ops.GetOptions(**source),
+    )

@@ -119,14 +119,6 @@ class MapDataset(Dataset):
         return cursor if self.preserve_cardinality else _EndingAtOutOfRange(cursor)
 
 
-@dataset_op(
-    f"{CALLING}, num_parallel_calls: int64",
-    name="ParallelFilterDataset",
-    predicate=FUNCTION,
-    deterministic="default",
-    Targuments=CAPTURES,
-    **NAMED,
-)
 @dataset_op(CALLING, predicate=FUNCTION, Targuments=CAPTURES, **NAMED)
 class FilterDataset(Dataset):
     input_dataset: Dataset
