@@ -31,6 +31,7 @@ from tailrace.compiler.lowering.string_views import StringView, string_argument,
 from tailrace.compiler.lowering.views import View
 from tailrace.compiler.passes.fusion import fuse
 from tailrace.compiler.passes.in_place import update_in_place
+from tailrace.compiler.passes.ordering import reduce_early
 from tailrace.compiler.passes.relayout import transpose_small_operands
 from tailrace.compiler.passes.schedule import schedule
 from tailrace.compiler.passes.specialize import NotCompilableError, specialize
@@ -76,6 +77,8 @@ def _compile(
     aliases = {k: a.same_as for k, a in enumerate(arguments) if a.same_as is not None}
     graph = specialize(function, [argument.static for argument in arguments], aliases, space)
     verify.graph(graph, shape_obstacle)
+    if not space.has_measured:
+        reduce_early(graph)
     space.may_divide_by_zero = True
     kernels, strings = _lower(
         Builder(generator.tiles, space), graph, arguments, list(draws_in(function.nodes))

@@ -53,7 +53,7 @@ def kernels(program: KernelProgram) -> None:
             for buffer in kernel.reads:
                 if buffer.role in (Role.TEMPORARY, Role.STATE) and buffer not in written:
                     raise _fail("kernel", place, f"{buffer.name} is read before it is written")
-        if out.role is not Role.STATE and _surplus(write):
+        if out.role is not Role.STATE and not write.inherits and _surplus(write):
             raise _fail("kernel", out.name, "its kernels do not cover it once")
         written.add(out)
     sharers: dict[Buffer, set[Buffer]] = {}

@@ -97,10 +97,13 @@ def loop(b: Builder, node: Node, *initial: View) -> list[View]:
     b.counters.update(values[k].buffer for k in replaced if _counts(body.params[k], body.results[k]))
 
     def commit(new: Mapping[int, View]) -> None:
-        """Every new value is computed before any old one is overwritten."""
+        """Every new value is computed before any old one is overwritten.
+
+        Lists come first, so that what they keep of the other variables need not be copied twice.
+        """
         staged = [
             _stage(b, values[k], _as_held(each[k], x, last[k]), changing)
-            for k, x in new.items()
+            for k, x in sorted(new.items(), key=lambda item: not isinstance(item[1], Updated))
             if values[k].size
         ]
         b.block.statements += [statement for statements in staged for statement in statements]

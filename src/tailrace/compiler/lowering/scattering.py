@@ -12,6 +12,7 @@ from tailrace.compiler.ir.narrow_types import narrow_types
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.gathering import points
 from tailrace.compiler.lowering.halves import any_element
+from tailrace.compiler.lowering.mentions import Mentions
 from tailrace.compiler.lowering.reductions import reduce_axes
 from tailrace.compiler.lowering.retyping import as_declared
 from tailrace.compiler.lowering.rules import gives_plain_tensors, held_shape, lowers, result_shape
@@ -22,6 +23,7 @@ from tailrace.graph.nodes import Node
 from tailrace.ops.common.summation import SHORT
 
 _SMALL_PART = 8
+_WIDE_ROW = 8  # elements, which repay looking the row up
 _COMBINERS = {
     "ScatterNd": "add",
     "TensorScatterAdd": "add",
@@ -95,7 +97,19 @@ def segments(b: Builder, node: Node, data: View, ids: View, _: View) -> View:
         assume(count - minimum(ids.size, 1))
     # A negative id drops its row.
     kept = View(data.dtype, data.shape, lambda i: expr.select(ids.at(i[:1]) < 0, nothing, data.at(i)))
-    return combine_by_id(b, View.holding(nothing, result_shape(node)), kept, ids, combiner)
+    start = View.holding(nothing, result_shape(node))
+    is_mostly_empty = surely_below(0, ids.size) and 2 * typical(ids.size) <= typical(count)
+    if is_mostly_empty and typical(math.prod(row)) >= _WIDE_ROW and not measured_in(count, *row):
+        return _combine_aside(b, start, kept, ids, combiner)
+    return combine_by_id(b, start, kept, ids, combiner)
+
+
+def _combine_aside(b: Builder, start: View, rows: View, ids: View, combiner: str) -> View:
+    """As for an embedding's gradient. The other rows need never be stored, if their reader fuses."""
+    coordinates = View(ids.dtype, (ids.size, 1), lambda i: expr.maximum(ids.at(i[:1]), 0))
+    mentions = Mentions(b, coordinates, start.shape)
+    combined = combine_by_id(b, mentions.rows_of(start), rows, mentions.slots, combiner)
+    return b.stored(mentions.patched(start, combined))
 
 
 def measure_reach(b: Builder, count: int, ids: View) -> None:
@@ -125,7 +139,12 @@ def _has_a_slice_for_each_index(node: Node) -> bool:
     return all(a == b or measured_in(a, b) for a, b in zip(updates, wanted, strict=True))
 
 
-_lowers_scatter = partial(lowers, when=_holds_numbers, fits=_has_a_slice_for_each_index, takes_empty=True)
+def _can_scatter(node: Node) -> bool:
+    takes_bools = node.op_name in ("ScatterNd", "TensorScatterUpdate")
+    return _holds_numbers(node) or (takes_bools and node.dtypes[0].is_bool and reports_misses(node))
+
+
+_lowers_scatter = partial(lowers, when=_can_scatter, fits=_has_a_slice_for_each_index, takes_empty=True)
 
 
 @_lowers_scatter("ScatterNd", lengths=("shape",), keeps_halves=True)
@@ -142,9 +161,10 @@ def scatter_slices(b: Builder, node: Node, *inputs: View) -> View:
         assume_equal(*lengths)
     updates = updates if updates.shape == wanted else updates.remap(wanted, lambda i: i)
     place = points(b, indices.reshape([count, depth]), shape)
-    if _COMBINERS[node.op_name] in ("max", "min"):
+    if (combiner := _COMBINERS[node.op_name]) in ("max", "min"):
         require_numbers(b, updates)
-    return scatter(b, base, updates.reshape([count, *shape[depth:]]), place, _COMBINERS[node.op_name])
+    combiner = "or" if combiner == "add" and base.dtype.is_bool else combiner
+    return scatter(b, base, updates.reshape([count, *shape[depth:]]), place, combiner)
 
 
 @lowers("InvertPermutation")

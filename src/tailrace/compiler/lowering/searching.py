@@ -43,6 +43,25 @@ def top_k(b: Builder, node: Node, x: View, *_: View) -> list[View]:
     ]
 
 
+@lowers("InTopK", "InTopKV2", fits=_can_number)
+def in_top_k(b: Builder, node: Node, predictions: View, targets: View, *given: View) -> View:
+    if not predictions.size:
+        return View.full(targets.shape, False, dtypes.bool_)
+    k = expr.cast(given[0].item(), dtypes.int64) if given else expr.constant(node.attrs["k"], dtypes.int64)
+    classes, none = predictions.shape[1], expr.constant(0, dtypes.int32)
+
+    def is_in(i: Indices) -> Expr:
+        row, target = predictions.take(0, i[0]), expr.cast(targets.at(i), dtypes.int64)
+        chosen = row.at([scalar.clamped(target, classes)])
+        ahead = scalar.reduce(
+            "add", none.dtype, classes, lambda c: expr.select(row.at([c]) <= chosen, none, 1)
+        )
+        is_finite = scalar.reduce("and", dtypes.bool_, classes, lambda c: abs(row.at([c])) < math.inf)
+        return (target >= 0) & (target < classes) & is_finite & (expr.cast(ahead, dtypes.int64) < k)
+
+    return b.compute(dtypes.bool_, targets.shape, is_in)
+
+
 def upper_bound(rising: View, value: Expr, precedes: Callable[[Expr, Expr], Expr] = operator.lt) -> Expr:
     """How many of a vector's elements the value does not precede, by a binary search."""
     (length,), found = rising.shape, expr.constant(0, dtypes.int32)

@@ -2,26 +2,21 @@
 
 The rows are copied and changed aside. The variable's new value is a view that looks among them first, so
 later ops see the change. The program returns only those rows, which are stored once it has succeeded.
-
-To find a row, a table with a place for every row of the variable gives the position that mentions it.
-The table is never cleared: an entry counts only if the row at that position is indeed this one
-(Briggs and Torczon's sparse set).
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from tailrace.compiler.ir import scalar
-from tailrace.compiler.ir.index import Index, flatten, indices_of
+from tailrace.compiler.ir.index import flatten, indices_of
 from tailrace.compiler.ir.kernels import ExitUnless, Write
 from tailrace.compiler.lowering.builder import Builder
-from tailrace.compiler.lowering.gathering import points
+from tailrace.compiler.lowering.mentions import Mentions
 from tailrace.compiler.lowering.rules import held_shape, held_type, lowers
 from tailrace.compiler.lowering.scattering import reports_misses, require_numbers, scatter
 from tailrace.compiler.lowering.views import Indices, View
-from tailrace.core import dtypes, expr
+from tailrace.core import dtypes
 from tailrace.core.expr import Expr
 from tailrace.graph.nodes import Node, Output
 from tailrace.ops.state.optimizers import SPARSE_UPDATES, Update
@@ -38,43 +33,6 @@ def places_changed_by(node: Node) -> tuple[Output, bool] | None:
     if node.op_name in _AT_ROWS or node.op_name in _AT_POINTS:
         return node.inputs[1], node.op_name in _AT_POINTS
     return None
-
-
-class _Mentions:
-    """The rows that an update names, in order. All mentions of one row share the slot of the last."""
-
-    def __init__(self, b: Builder, coordinates: View, shape: Sequence[int]) -> None:
-        self.count, self._depth = coordinates.shape
-        self._shape, self.row = shape, shape[self._depth :]
-        self._place = points(b, coordinates, shape)
-        self._numbers = b.snapshot(View(dtypes.int64, (self.count,), lambda i: self._number(self._place(i))))
-        note = b.kernel(View(dtypes.int32, (self.count,), _position))
-        address = flatten(self._place(indices_of(note.vars)), shape[: self._depth])
-        size = math.prod(shape[: self._depth])
-        table = b.partly_filled(dtypes.int32, size, replace(note, address=address, combiner="replace"))
-        self._last = View.of(table, shape[: self._depth])
-        self._slots = b.snapshot(View(dtypes.int32, (self.count,), lambda i: self._last.at(self._place(i))))
-
-    def _number(self, i: Indices) -> Expr:
-        return scalar.index_value(flatten(i[: self._depth], self._shape[: self._depth]))
-
-    def slot(self, mention: Index) -> Index:
-        return scalar.clamped(self._slots.at([mention]), self.count)
-
-    def rows_of(self, variable: View) -> View:
-        return variable.remap([self.count, *self.row], self._place)
-
-    def patched(self, variable: View, rows: View) -> View:
-        def element(i: Indices) -> Expr:
-            slot = scalar.clamped(self._last.at(i[: self._depth]), self.count)
-            is_changed = expr.equal(self._numbers.at([slot]), self._number(i))
-            return expr.select(is_changed, rows.at([slot, *i[self._depth :]]), variable.at(i))
-
-        return View(variable.dtype, variable.shape, element, layers=variable.layers + 1)
-
-
-def _position(i: Indices) -> Expr:
-    return expr.cast(scalar.index_value(i[0]), dtypes.int32)
 
 
 def _is_plain(node: Node) -> bool:
@@ -114,7 +72,7 @@ def scatter_into(b: Builder, node: Node, variable: View, indices: View, updates:
         return variable
     combiner = (_AT_ROWS | _AT_POINTS)[node.op_name]
     depth = int(indices.shape[-1]) if node.op_name in _AT_POINTS else 1
-    mentions = _Mentions(b, indices.reshape([indices.size // depth, depth]), variable.shape)
+    mentions = Mentions(b, indices.reshape([indices.size // depth, depth]), variable.shape)
     if combiner in ("max", "min"):
         require_numbers(b, updates)
     old = mentions.rows_of(variable)
@@ -142,7 +100,7 @@ def _optimizer_step(update: Update, b: Builder, node: Node, *inputs: View) -> Se
     settings = {name: x.item() for name, x in given.items()} | {
         name: node.attrs[name] for name in update.flags
     }
-    mentions = _Mentions(b, indices.reshape([indices.size, 1]), held[0].shape)
+    mentions = Mentions(b, indices.reshape([indices.size, 1]), held[0].shape)
     rows = [b.snapshot(mentions.rows_of(x)) for x in held]
     turn = b.snapshot(View.full((), 0, dtypes.int64))
     mention = scalar.clamped(turn.item(), mentions.count)

@@ -10,14 +10,16 @@ Buffers are visited from last to first, and each meets one of three ends:
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 from tailrace.compiler.ir.index import Division, Index, Var, extents_of, position, unflatten
 from tailrace.compiler.ir.kernels import Buffer, Kernel, KernelProgram, Role, Write, steered_by
 from tailrace.compiler.ir.scalar import Substitution, free
 from tailrace.compiler.passes import loops
+from tailrace.compiler.passes.ordering import shrinks
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import is_multiple, is_symbolic, typical
 
@@ -25,11 +27,13 @@ MAX_KERNEL_NODES = 160
 _MOST_DIVISIONS = 12  # in an address. Reshapes that do not cancel nest them, and simplifying those is slow.
 # Scalar operations that may be repeated per element to save storing it and loading it back.
 _REPEAT_BUDGET = 20
+_TRIVIAL_WORK = 5  # Each reader repeats so much, to load something else that is in memory anyway.
 _COST_OF_A_REDUCTION = 12  # besides its terms
 # With more work than this in it or in its reader, a reduction stays apart if together they have few shares.
 _SERIAL_WORK = 100_000
 _ENOUGH_TO_SHARE = 8
 _ELEMENTS_IN_A_SHARE = 4096
+_TILES_BETWEEN = 3  # a buffer and a reader that is far from it
 _FEW_COLUMNS = 8
 
 
@@ -48,9 +52,40 @@ class _Fusion:
         self.chain_cost: dict[Buffer, float] = {}
         kernels = [kernel for write in program.writes() for kernel in write.kernels]
         self.reduced = {x for kernel in kernels if kernel.reduces for x in kernel.reads}
+        writes = program.writes()
+        tiles = accumulate(int(any(kernel.tile for kernel in write.kernels)) for write in writes)
+        self.tiles_until = dict(zip(writes, tiles, strict=True))
+        self.first_readers = Counter(x for kernel in kernels for x in kernel.reads)
+        self.trivial: dict[Buffer, tuple[float, set[Buffer]]] = {}
         for write in program.writes():
             if write.kernels:
                 self._estimate_costs(write)
+                self._note_if_trivial(write)
+
+    def _note_if_trivial(self, write: Write) -> None:
+        """Whether it is little work on at most one large tensor, which others read too.
+
+        A backward pass reads many such values, as it does a normalised layer's `x - mean`.
+        """
+        kernel, out = write.kernels[0], write.out
+        if len(write.kernels) > 1 or kernel.tile or kernel.reduces or out.role is not Role.TEMPORARY:
+            return
+        work, sources = kernel.arithmetic / typical(kernel.size), set[Buffer]()
+        if kernel.work > (_TRIVIAL_WORK + 2) * typical(kernel.size):
+            return
+        for source, address in (load.data for load in kernel.loads):
+            if 4 * typical(source.size) <= typical(out.size):
+                continue
+            if address != kernel.address or source.dtype.size > out.dtype.size:
+                return
+            if source.role is not Role.TEMPORARY or self.first_readers[source] > 1:
+                sources.add(source)
+            elif source in self.trivial:
+                work, sources = work + self.trivial[source][0], sources | self.trivial[source][1]
+            else:
+                return
+        if work <= _TRIVIAL_WORK and len(sources) <= 1:
+            self.trivial[out] = work, sources
 
     def _estimate_costs(self, write: Write) -> None:
         kernel, out = write.kernels[0], write.out
@@ -104,6 +139,8 @@ class _Fusion:
                 reader.tile and write.out in reader.tile.operands
             ):
                 return False
+        if self._is_due_sooner(write, readers.values()):
+            return False
         producer = write.kernels[0]
         if len(write.kernels) == 1 and not producer.tile and producer.address == position(producer.vars):
             if not self._worth_inlining(write.out, producer, list(readers)):
@@ -117,6 +154,14 @@ class _Fusion:
         if absorbed := _absorb(write, reader):
             self._replace(reader, absorbed, owner)
         return bool(absorbed)
+
+    def _is_due_sooner(self, write: Write, readers: Iterable[Write]) -> bool:
+        """Whether fusing would move a sum, such as a weight's gradient, far from its terms."""
+        if min(self.tiles_until[reader] for reader in readers) - self.tiles_until[write] < _TILES_BETWEEN:
+            return False
+        terms = {x for kernel in write.kernels for x in kernel.reads if x.role is Role.TEMPORARY}
+        read = sum(typical(x.size) for x in terms if x.block is write.out.block)
+        return shrinks(read, typical(write.out.size))
 
     def _worth_inlining(self, buffer: Buffer, producer: Kernel, readers: list[Kernel]) -> bool:
         evaluations = 0
@@ -135,6 +180,8 @@ class _Fusion:
             if producer.reduces and (reader.tile or crowded):
                 return False
             evaluations += sum(reader.evaluations[load] for load in loads)
+        if buffer in self.trivial and len(readers) > 1:
+            return evaluations <= len(readers) * typical(buffer.size)
         if buffer in self.after_tile:
             return len(readers) == 1 and _one_to_one(buffer, readers[0]) is not None
         repeats = evaluations / typical(buffer.size) - 1

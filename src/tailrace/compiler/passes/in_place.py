@@ -1,11 +1,17 @@
 """Do away with the copies that keep old values safe, where nothing still needs those.
 
 - A tensor that is copied in order to be changed, as a cache is to gain a row, is changed where it lies.
-- A loop computes a variable's next value straight into it.
+- A loop computes a variable's next value straight into it, and writes a list's new element from where it lies.
+- A result that other kernels read as well, as an optimizer's new moments are, is computed in its output.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import takewhile
 
+from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.kernels import (
     Block,
     Buffer,
@@ -14,11 +20,14 @@ from tailrace.compiler.ir.kernels import (
     KernelProgram,
     Loop,
     Move,
+    Require,
     Role,
     Statement,
     When,
     Write,
+    steered_by,
 )
+from tailrace.core.expr import Expr
 from tailrace.core.sizes import measured_in
 
 
@@ -38,10 +47,71 @@ def update_in_place(program: KernelProgram) -> None:
             for commit in reversed(statement.body.statements[:]):
                 if isinstance(commit, Write) and (staged := _committed_by(commit)):
                     _merge(statement.body, staged, commit)
+            _read_originals(program, statement.body, moved)
+    _compute_in_outputs(program, moved)
 
 
-def _copied_by(write: Write) -> Buffer | None:
-    if len(write.kernels) != 1 or write.out.role is not Role.STATE:
+def _read_originals(program: KernelProgram, body: Block, moved: set[Buffer]) -> None:
+    """Drop each copy whose readers are in the same block, and run before its source changes."""
+    writes = program.writes()
+    writers = Counter(write.out.memory for write in writes)
+    readers = Counter(x for write in writes for kernel in write.kernels for x in kernel.reads)
+    readers.update(x for statement in program.call.walk() for x in steered_by(statement))
+    for copy in body.statements[:]:
+        if not (isinstance(copy, Write) and (source := _copied_by(copy))):
+            continue
+        out = copy.out
+        if out.home or writers[out] > 1 or not moved.isdisjoint((source, out)) or measured_in(out.size):
+            continue
+        following = body.statements[body.statements.index(copy) + 1 :]
+        intact = takewhile(partial(_spares, memory=source.memory), following)
+        uses = [
+            (write, k)
+            for write in _writes(list(intact))
+            for k, kernel in enumerate(write.kernels)
+            if out in kernel.reads and not kernel.tile
+        ]
+        if len(uses) == readers[out]:
+            body.statements.remove(copy)
+            readers[source] -= 1
+            for write, k in uses:
+                readers[source] += source not in write.kernels[k].reads
+                write.kernels[k] = _reading_instead(write.kernels[k], out, source)
+
+
+def _spares(statement: Statement, memory: Buffer) -> bool:
+    if isinstance(statement, Write):
+        return statement.out.memory is not memory
+    return isinstance(statement, Require)
+
+
+def _reading_instead(kernel: Kernel, copy: Buffer, source: Buffer) -> Kernel:
+    replaced: dict[Expr, Expr] = {}
+    for load in kernel.loads:  # Inner loads come first, should one address another.
+        if load.data[0] is copy:
+            replaced[load] = scalar.load(source, scalar.Substitution({}, replaced).index(load.data[1]))
+    substitute = scalar.Substitution({}, replaced)
+    return replace(kernel, address=substitute.index(kernel.address), value=substitute(kernel.value))
+
+
+def _compute_in_outputs(program: KernelProgram, moved: set[Buffer]) -> None:
+    sharers = defaultdict[Buffer, list[Buffer]](list)
+    for write in _writes(program.call.statements):
+        if write.out.role is not Role.OUTPUT:
+            sharers[write.out.memory].append(write.out)
+    changed_later = set[Buffer]()
+    for copy in reversed(program.call.statements):
+        if isinstance(copy, Write) and (source := _copied_by(copy, Role.OUTPUT)):
+            memory, shape = source.memory, program.outputs[copy.out][1]
+            if memory in sharers and not (memory in moved or memory in changed_later or measured_in(*shape)):
+                for buffer in sharers.pop(memory):
+                    buffer.home = copy.out
+                copy.kernels, copy.inherits = [], source
+        changed_later.update(write.out.memory for write in _writes([copy]))
+
+
+def _copied_by(write: Write, role: Role = Role.STATE) -> Buffer | None:
+    if len(write.kernels) != 1 or write.out.role is not role:
         return None
     (kernel,) = write.kernels
     if kernel.value.op != "load" or kernel.combiner or kernel.tile:

@@ -1,7 +1,8 @@
 """Matrix products and direct convolutions.
 
 A row of the left operand is found by index arithmetic and read as a few evenly spaced runs, so a
-convolution needs no im2col buffer and a transposed or sliced operand needs no copy.
+convolution needs no im2col buffer and a transposed or sliced operand needs no copy. The right operand is
+packed into panels, unless it is small and few rows would use them.
 """
 
 import itertools
@@ -16,9 +17,16 @@ import numpy as np
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.base import Epilogue, Rows, RowTile
-from tailrace.compiler.cpu.tiles.micro_kernels.interface import LINE_BYTES, MicroKernel, Prefetch, RowTable
+from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
+    LINE_BYTES,
+    MicroKernel,
+    Panels,
+    Prefetch,
+    RowTable,
+)
+from tailrace.compiler.cpu.tiles.micro_kernels.plain import PlainKernel
 from tailrace.compiler.ir import scalar
-from tailrace.compiler.ir.index import ZERO, Var, combine, extents_of, position
+from tailrace.compiler.ir.index import ZERO, Index, Var, combine, extents_of, position
 from tailrace.compiler.ir.kernels import Buffer, Kernel
 from tailrace.compiler.ir.scalar import Substitution
 from tailrace.compiler.llvm.builder import PTR, Int, Value, Variable, type_of
@@ -62,7 +70,7 @@ class Product:
             return Substitution(dict(zip(variables, i, strict=True)))(y)
 
         self.right = View(y.dtype, extents_of(variables), right)
-        self.element = x
+        self.element, self._right_element, self._depth, self._column = x, y, depth, column
         self.left: Buffer
         self.left, address = (
             x.data if x.op == "load" else (b.literal(np.full(1, x.value, x.dtype.numpy)), ZERO)
@@ -74,6 +82,20 @@ class Product:
         ]
         self.operands = [self.left, self.taps, *computed]
 
+    def right_in_memory(self) -> tuple[Buffer, Index, int] | None:
+        """If the right matrices lie in rows: their buffer, where each starts, and the stride of its terms."""
+        y, depth = self._right_element, [var for var in self._depth if var.extent != 1]
+        if y.op != "load" or not depth:
+            return None
+        buffer, address = y.data
+        if not all(isinstance(atom, Var) for atom in address.atoms) or address.stride(self._column) != 1:
+            return None
+        stride = address.stride(depth[-1])
+        steps = ((address.stride(a), address.stride(z) * z.extent) for a, z in itertools.pairwise(depth))
+        if is_symbolic(stride, self.n) or stride <= 0 or any(outer != inner for outer, inner in steps):
+            return None
+        return buffer, Substitution(dict.fromkeys([*self._depth, self._column], ZERO)).index(address), stride
+
     def row_vars(self, kernel: Kernel) -> list[Var]:
         """Those of the kernel that number the rows of one matrix."""
         return [var for var in kernel.vars[:-1] if var not in self.batch]
@@ -84,7 +106,14 @@ class Gemm(RowTile):
 
     def __init__(self, b: Builder, product: Product, micro: MicroKernel) -> None:
         self.product, self.micro = product, micro
-        self.panels = micro.pack(b, product.right, len(product.batch))
+        count = ceil_div(product.n, micro.columns)
+        self.is_packed = not (isinstance(micro, PlainKernel) and micro.stride)
+        if not self.is_packed and (found := product.right_in_memory()):
+            buffer, self._matrix, _ = found
+            self.panels = Panels(buffer, product.batches * count, product.k, micro.columns)
+        else:
+            self.panels = micro.pack(b, product.right, len(product.batch))
+            self._matrix = position(product.batch) * (count * self.panels.size)
         self.operands = [*product.operands, self.panels.buffer]
         self.flops = 2 * typical(product.batches * product.m * product.n * product.k)
         self.cycles = int(typical(product.batches) * micro.cycles(product.m, product.n, product.k))
@@ -211,7 +240,9 @@ class InPlaceGemm(Gemm):
         """
         p, budget = self.product, target.cache_bytes // 2
         batches, usual = typical(p.batches), typical(panels)
-        fitting = max(budget * batches * usual // typical(self.panels.buffer.nbytes), 1)
+        fitting = usual
+        if self.is_packed:
+            fitting = max(budget * batches * usual // typical(self.panels.buffer.nbytes), 1)
         row_bytes = typical(p.left.nbytes) / batches / typical(p.m)
         # Up to each number of rows, a group has so many panels.
         limits = [(min(typical(p.n) - 1, int(budget / row_bytes)), 1)]
@@ -258,8 +289,8 @@ class InPlaceGemm(Gemm):
         height, stop = strips.height(first_row), (first_panel + per_group).at_most(panels)
         widest = [self._widest(rows) for rows in self.heights()]
         sums, rows = max(widest, key=lambda x: x.panels * x.rows).room_for_sums(code), strips.find(first_row)
-        matrix = e.address(self.panels.buffer, position(product.batch) * (panels * size))
-        if fetches_next:  # As for the first panel.
+        matrix = e.address(self.panels.buffer, self._matrix)
+        if fetches_next and self.is_packed:  # As for the first panel.
             following = code.offset(matrix, element, per_group * size)
             ahead = micro.prefetch_share(following, product.k, strip, strips.count)
         number, taken = Variable(first_panel), Variable(code.integer(1))

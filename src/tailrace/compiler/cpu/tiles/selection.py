@@ -12,7 +12,7 @@ from tailrace.compiler.cpu.tiles.gemm import Gemm, Product
 from tailrace.compiler.cpu.tiles.micro_kernels import choose_micro_kernel
 from tailrace.compiler.cpu.tiles.micro_kernels.dot_products import Words, in_words
 from tailrace.compiler.cpu.tiles.micro_kernels.interface import MicroKernel, ProductShape
-from tailrace.compiler.cpu.tiles.micro_kernels.plain import TERMS_IN_A_PART
+from tailrace.compiler.cpu.tiles.micro_kernels.plain import TERMS_IN_A_PART, PlainKernel
 from tailrace.compiler.cpu.tiles.scan import Scan
 from tailrace.compiler.cpu.tiles.sorting import Sort
 from tailrace.compiler.cpu.tiles.stencils import stencil
@@ -38,6 +38,7 @@ from tailrace.ops.nn.windows import Window
 _FEW_ROWS = 4
 _MANY_ROWS = 840  # a multiple of every micro-kernel's height
 _ROWS_THAT_HIDE_READING = 128
+_ROWS_THAT_REPAY_PACKING = 384
 _WEIGHTS_SHARING_THE_CACHE = 4  # at least, where the rows are few
 _PANEL_TYPES = (dtypes.int8, dtypes.uint8, dtypes.float16, dtypes.bfloat16, dtypes.int16)
 
@@ -111,6 +112,8 @@ class CpuTiles:
         """
         length, size = math.prod(extents_of(depth)), math.prod(extents_of(axes))
         wanted = self.target.cache_bytes // _CACHE_BYTES_PER_TERM
+        if not scalar.consecutive_run(x, depth)[1]:  # Each term of a transposed operand takes a cache line.
+            wanted //= 2
         if (
             is_symbolic(length, size)
             or length < 3 * wanted
@@ -149,8 +152,19 @@ class CpuTiles:
                 product, lambda sizes: choose_micro_kernel(self.target, x.dtype, sizes, False)
             )
             micro = replace(micro, operand=narrow or micro.operand)
+        elif not b.is_invariant(y):
+            micro = self._without_packing(product, micro)
         sums = Gemm.of(b, product, micro).result(b, micro.accumulator, axes)
         return sums if sums.dtype is dtype else pointwise(b, lambda v: expr.cast(v, dtype), sums)
+
+    def _without_packing(self, product: Product, micro: MicroKernel) -> MicroKernel:
+        """A matrix that stays in the cache is read almost as quickly where it lies."""
+        found = type(micro) is PlainKernel and product.right_in_memory()
+        if not found or product.n % micro.columns or typical(product.m) >= _ROWS_THAT_REPAY_PACKING:
+            return micro
+        buffer, _, stride = found
+        fits = typical(product.k) * stride * buffer.dtype.size <= self.target.cache_bytes
+        return replace(micro, stride=stride) if fits and buffer.dtype is micro.operand else micro
 
     def _panel_type(self, product: Product, weight: Expr) -> DType | None:
         """A weight that would crowd the cache is packed in the narrowest type that holds it exactly."""

@@ -5,7 +5,7 @@ Its panels may have a narrower type than its sums, and are then widened as they 
 
 import itertools
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, Self
 
@@ -36,7 +36,11 @@ _SUMS_SIDE_BY_SIDE, _MOST_STREAMS = 12, 4
 TERMS_IN_A_PART = 512  # A sum of twice as many is taken in parts, which round less.
 
 
+@dataclass(frozen=True)
 class PlainKernel(MicroKernel):
+    # Between the terms of a right operand that is not packed. Its panels are then columns of one matrix.
+    stride: int | None = None
+
     spare_registers: ClassVar[int] = 1  # besides the sums and a row of the panel
 
     @classmethod
@@ -117,6 +121,7 @@ class PlainKernel(MicroKernel):
         is_long = is_long and self.accumulator.is_floating
         ahead = prefetch if self.panels == 1 else None  # Several streams fill the memory's queues as it is.
         shape = f"{self.vector.suffix}_{self.rows}x{self.vectors}x{self.panels}"
+        shape += f"_by{self.stride}" if self.stride else ""
         name = f"{type(self).__name__}_{self.operand}_{shape}{'_fetching' * bool(ahead)}{'_long' * is_long}"
         body = partial(self._body, fetches=bool(ahead), is_long=is_long)
         upcoming, step = ahead or Prefetch(panel)
@@ -134,7 +139,8 @@ class PlainKernel(MicroKernel):
         element, vector = type_of(self.operand), self.vector
         rows = [code.load_at(PTR, row_table, r) for r in range(self.rows)]
         totals = [Variable(code.constant(vector, 0)) for _ in range(self.panels * self.rows * self.vectors)]
-        starts: list[Int] = [0, *(tap_count * count * (p * self.columns) for p in range(1, self.panels))]
+        firsts = range(self.columns, self.panels * self.columns, self.columns)
+        starts: list[Int] = [0, *(first if self.stride else tap_count * count * first for first in firsts)]
         panel, upcoming = Variable(first_panel), Variable(first_upcoming)
 
         def left_term(row: Value) -> Value:
@@ -163,7 +169,7 @@ class PlainKernel(MicroKernel):
                 if fetches:
                     code.prefetch(upcoming.get())
                     upcoming.set(code.offset(upcoming.get(), BYTE, fetched))
-                panel.set(code.offset(panel.get(), element, self.columns))
+                panel.set(code.offset(panel.get(), element, self.stride or self.columns))
                 at.set(at.get() + step)
 
         pending, has_parts = Variable(code.integer(0)), Variable(code.constant(BIT, 0))
