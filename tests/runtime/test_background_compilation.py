@@ -97,6 +97,27 @@ def test_a_caller_that_repeats_its_only_input_waits_for_exact_code(native, compi
     assert compiled_here.call_count == 1
 
 
+@pytest.mark.parametrize(("rows", "waits"), [(4, False), (4096, True)])
+def test_training_on_one_tiny_batch_is_no_rehearsal(compiled_here, rows, waits):
+    weights, x = tr.Variable(noise(rows, 8)), noise(8)
+    step = tr.function(lambda x: weights.assign_sub(0.1 * tr.tanh(weights * x)))
+    for _ in range(3):
+        step(x)
+    settle()
+    assert compiled_here.called == waits
+
+
+def test_the_same_batch_in_each_epoch_is_no_rehearsal(compiled_here):
+    weights, x = tr.Variable(noise(8, 8)), noise(2, 8)
+    evaluate = tr.function(lambda x: tr.tanh(x @ weights))
+    batches = tr.data.Dataset.from_tensors(x).map(lambda x: tr.tanh(x) * 2 + tr.exp(x))
+    for _ in range(3):
+        weights.assign(weights * 0.5)
+        evaluate(next(iter(batches)))
+    settle()
+    assert not compiled_here.called
+
+
 def test_an_import_lock_that_ctrl_c_left_held_stops_no_job():
     _imp.acquire_lock()
     job = background.start(lambda: (_imp.acquire_lock(), _imp.release_lock()))

@@ -1,7 +1,7 @@
 """Do away with the copies that keep old values safe, where nothing still needs those.
 
 - A tensor that is copied in order to be changed, as a cache is to gain a row, is changed where it lies.
-- A loop computes a variable's next value straight into it, and writes a list's new element from where it lies.
+- A loop computes a variable's next value straight into it, and copies a list's new element only once.
 - A result that other kernels read as well, as an optimizer's new moments are, is computed in its output.
 """
 

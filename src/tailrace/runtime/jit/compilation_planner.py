@@ -63,7 +63,7 @@ class CompilationPlanner(Generic[_Split]):
         """`declared` tells of the parameters. `split` gives what runs the region without some nodes."""
         self._nodes, self._policy, self._new_unit = nodes, policy, new_unit
         self._declared, self._split = declared, split
-        self.hotness = Hotness(len(nodes), has_run)
+        self.hotness = Hotness(nodes, has_run)
         self.code = CodeTable(self.hotness.seconds_lost)
         # By guard or by form of call, with the time at which to try the whole region again.
         self.splits = BoundedCache[Hashable, tuple[_Split, float]](_MOST_SPLITS_KEPT)

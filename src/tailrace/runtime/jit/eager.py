@@ -50,7 +50,8 @@ def _own_array(value: Any, dtype: DType) -> Array:
 def callee(function: Function, context: KernelContext) -> Callable[..., Sequence[Array]]:
     """Its code lives as long as the function."""
     if (key := (Executable, context)) not in function.derived:
-        function.derived.setdefault(key, executable_for(function, context))
+        (executable := executable_for(function, context)).rule_out_rehearsal()
+        function.derived.setdefault(key, executable)
     return function.derived[key].run_as_step
 
 

@@ -91,7 +91,7 @@ class Executable(TieredFunction):
     ) -> None:
         """`declared` are the shapes that the signature promises, if the specs do not check them."""
         super().__init__(function, context, policy, fixed, declared or [spec.shape for spec in specs])
-        self._rehearsal = Rehearsal() if self._policy.compiles else None
+        self._rehearsal = Rehearsal(function) if self._policy.compiles else None
         self.run = self._run_first
         self.specs, self.convention = specs, convention
         # The code for each set of dtypes and shapes that has passed the specs, if one program does it all.
@@ -127,6 +127,10 @@ class Executable(TieredFunction):
             return self._check_and_run(values)
         except MemoryError as error:
             raise out_of_memory(error) from None
+
+    def rule_out_rehearsal(self) -> None:
+        """An op calls it, so equal inputs say nothing of what the user wants."""
+        self._rehearsal = None
 
     def run_as_step(self, *arguments: Array) -> list[Array]:
         """`run`, with a number of its own for the kernels that users write."""

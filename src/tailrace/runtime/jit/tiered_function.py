@@ -18,7 +18,7 @@ from tailrace.core.static import Static
 from tailrace.graph.nodes import Function
 from tailrace.runtime.interpreter import Callee, Interpreter
 from tailrace.runtime.jit.rehearsal import Rehearsal
-from tailrace.runtime.jit.tiering import Purpose, TieringPolicy, default_policy, purpose
+from tailrace.runtime.jit.tiering import Purpose, TieringPolicy, default_policy, purpose, updates_state
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _RULES = "tailrace.compiler.lowering"
 _NODES_PARTITIONED_AT_ONCE = 200
+_TINY_JOB = 1 << 14  # elements of inputs and variables
 
 
 class TieredFunction:
@@ -66,7 +67,15 @@ class TieredFunction:
 
     def _warm_up(self, *arguments: Array) -> list[Array]:
         """The first calls."""
-        is_rehearsal = self._rehearsal is not None and self._rehearsal.continues(arguments)
+        if not (rehearsal := self._rehearsal):
+            return self._run_early_call(arguments, is_rehearsal=False)
+        is_rehearsal = rehearsal.continues(arguments) and not self._trains_on_little(arguments)
+        results = self._run_early_call(arguments, is_rehearsal)
+        if rehearsal.may_continue:
+            rehearsal.note_end_of_call()
+        return results
+
+    def _run_early_call(self, arguments: Sequence[Array], is_rehearsal: bool) -> list[Array]:
         if self.partitioned or not self._policy.compiles or self._may_partition(arguments, is_rehearsal):
             run = self._partition() if _can_compile(self._policy) else self._interpret
             if is_rehearsal:
@@ -114,6 +123,10 @@ class TieredFunction:
         if self.is_nested:
             return self._policy.should_partition_nested(self._seconds, len(self.function.nodes))
         return self._policy.should_partition(self._seconds, lambda: self._count_elements(arguments))
+
+    def _trains_on_little(self, arguments: Sequence[Array]) -> bool:
+        """Each step then takes the same inputs, since all the data is one batch. It may well end soon."""
+        return updates_state(self.function.nodes) and self._count_elements(arguments) < _TINY_JOB
 
     def _count_elements(self, arguments: Sequence[Array]) -> int:
         held = (

@@ -12,20 +12,24 @@ Compiling costs as much as many interpreted calls, so by default:
 import math
 import os
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from enum import IntEnum
 from typing import NamedTuple
 
+from tailrace.core import dtypes
 from tailrace.core.caches import BoundedCache
 from tailrace.core.errors import BadSetting, OpError, ResourceExhaustedError, invalid
+from tailrace.core.opdef import Effect
 from tailrace.core.process import determinism
+from tailrace.graph.nodes import Node
 
 # Below this many elements of inputs and weights, interpreting is quicker than loading the compiler's cache.
 _SMALL_JOB = 1 << 20
 _SECONDS_IN_A_NESTED_FUNCTION, _NODES_IN_A_SMALL_FUNCTION = 0.25, 125  # A larger one waits longer.
 _EARLY_COMPILATIONS = 4  # of each region, before they have paid for themselves
 _MOST_NODES_COMPILED_EARLY = 20_000
+_LEEWAY_OF_TRAINING = 4  # A step may have so many times as many, since it will surely run again.
 _COMPILE_SECONDS_PER_NODE = 0.002
 _MOST_SHAPES_TIMED = 4096
 _FEWEST_SHAPES = 4
@@ -48,15 +52,22 @@ class Purpose(IntEnum):
 purpose = ContextVar("purpose", default=Purpose.ANSWER)
 
 
+def updates_state(nodes: Iterable[Node]) -> bool:
+    """As a training step does."""
+    writers = (node for node in nodes if node.effect is Effect.WRITES)
+    return any(x.dtype is dtypes.resource for node in writers for x in node.inputs)
+
+
 class Hotness:
     """A region's counters, from which a policy decides."""
 
-    def __init__(self, nodes: int, has_run: bool) -> None:
-        self.nodes, self.has_run = nodes, has_run
+    def __init__(self, nodes: Sequence[Node], has_run: bool) -> None:
+        self.has_run, excess = has_run, len(nodes) / _MOST_NODES_COMPILED_EARLY
+        self.is_huge = excess > 1 and not (excess <= _LEEWAY_OF_TRAINING and updates_state(nodes))
         self.is_hot = has_run  # Its next shapes count as seen before.
         self.seconds_lost = BoundedCache[Hashable, float](_MOST_SHAPES_TIMED)  # for want of exact code
         self.seconds_without_code = 0.0
-        self.compile_seconds = max(nodes, 5) * _COMPILE_SECONDS_PER_NODE  # A guess, until it is measured.
+        self.compile_seconds = max(len(nodes), 5) * _COMPILE_SECONDS_PER_NODE  # until it is measured
         self.compilations = self.generalizations = self.declined_runs = 0
         self.has_answered = False  # natively
         self._general_since, self._short_lives = 0.0, 0
@@ -137,7 +148,7 @@ class TieringPolicy(NamedTuple):
             return True
         if purpose.get() is Purpose.REHEARSAL or not hotness.has_run:
             return False
-        is_first = hotness.generalizations == 0 and hotness.nodes <= _MOST_NODES_COMPILED_EARLY
+        is_first = hotness.generalizations == 0 and not hotness.is_huge
         return is_first or self._has_paid_for_general_code(hotness)
 
     def should_generalize(self, hotness: Hotness, shapes_seen: int) -> bool:
@@ -150,13 +161,13 @@ class TieringPolicy(NamedTuple):
         )
 
     def _has_paid_for_general_code(self, hotness: Hotness) -> bool:
-        is_eager = not self.is_patient and hotness.nodes <= _MOST_NODES_COMPILED_EARLY
+        is_eager = not (self.is_patient or hotness.is_huge)
         share = _SHARE_BEFORE_GENERALIZING if is_eager else 1
         return hotness.seconds_without_code >= share * hotness.compile_seconds
 
     def should_specialize(self, hotness: Hotness, key: Hashable, is_served: bool) -> bool:
         """Whether to compile a region for just these shapes, which general code may serve already."""
-        may_hurry = not (is_served or self.is_patient) and hotness.nodes <= _MOST_NODES_COMPILED_EARLY
+        may_hurry = not (is_served or self.is_patient or hotness.is_huge)
         if (self.compiles_ahead and not is_served) or (may_hurry and hotness.is_hot):
             return True
         if is_served and purpose.get() is Purpose.REHEARSAL and not determinism.is_enabled:
