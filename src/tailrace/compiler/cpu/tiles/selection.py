@@ -159,8 +159,9 @@ class CpuTiles:
 
     def _without_packing(self, product: Product, micro: MicroKernel) -> MicroKernel:
         """A matrix that stays in the cache is read almost as quickly where it lies."""
-        found = type(micro) is PlainKernel and product.right_in_memory()
-        if not found or product.n % micro.columns or typical(product.m) >= _ROWS_THAT_REPAY_PACKING:
+        if type(micro) is not PlainKernel or not (found := product.right_in_memory()):
+            return micro
+        if product.n % micro.columns or typical(product.m) >= _ROWS_THAT_REPAY_PACKING:
             return micro
         buffer, _, stride = found
         fits = typical(product.k) * stride * buffer.dtype.size <= self.target.cache_bytes
