@@ -242,20 +242,6 @@ def variables_are_made_on_first_use(tf, strategy, jit):
     return results.values, [v.values for v in made], tf.distribute.has_strategy()
 
 
-def keras_fits(tf, strategy, jit):
-    import keras  # It runs on whatever `tensorflow` is installed.
-
-    keras.utils.set_random_seed(1)
-    ids, layers = np.arange(14).reshape(7, 2) % 5, keras.layers
-    with strategy.scope():
-        stack = [layers.Embedding(5, 2), layers.BatchNormalization(), layers.Flatten(), layers.Dense(1)]
-        model = keras.Sequential([keras.Input((2,), dtype="int32"), *stack])
-        model.compile(keras.optimizers.SGD(0.01, 0.9), "mse", run_eagerly=jit is not tf.function)
-    history = model.fit(ids, noise(7), batch_size=4, shuffle=False, verbose=0).history
-    tf.random.set_seed(None)
-    return history["loss"], model.get_weights()
-
-
 def mistakes(tf, strategy, jit):
     def meet():
         return tf.distribute.get_replica_context().merge_call(lambda _: None)

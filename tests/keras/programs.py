@@ -208,3 +208,16 @@ def a_loop_of_ones_own(folder):
     tf.saved_model.save(model, str(folder / "saved"))
     loaded = tf.saved_model.load(str(folder / "saved"))
     return totals, loaded.signatures["serving_default"](tf.constant(x))
+
+
+@program
+def on_two_replicas(folder):
+    """The last batch is split unevenly."""
+    x, y = tokens()
+    strategy, results = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), []
+    for run_eagerly in (False, True):
+        with strategy.scope():
+            stack = layers.Embedding(20, 2), layers.BatchNormalization(), layers.Flatten()
+            model = classifier(x, *stack, optimizer=keras.optimizers.SGD(0.01, 0.9), run_eagerly=run_eagerly)
+        results.append(trained(model, x[:15], y[:15], shuffle=False))
+    return results

@@ -1,5 +1,7 @@
 """Keras's own TensorFlow back end gives TensorFlow's results on the stand-in, which must be installed."""
 
+from contextlib import nullcontext
+
 import pytest
 import tensorflow as tf
 
@@ -24,4 +26,5 @@ def test_an_error_in_a_layer_keeps_its_class_and_cause():
 def test_matches_tensorflow(name, jit, tmp_path, monkeypatch):
     monkeypatch.setenv("TAILRACE_JIT", jit)
     recorded = [decode(*x) for x in read_recording(programs.RECORDING)[name]]
-    assert_same_values(programs.outcome(name, tmp_path), recorded)
+    with tr.eager.Context(2).as_default() if name == "on_two_replicas" else nullcontext():
+        assert_same_values(programs.outcome(name, tmp_path), recorded)

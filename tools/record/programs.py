@@ -60,6 +60,7 @@ def record_keras():
         with tempfile.TemporaryDirectory() as folder:
             return [everyday.encode(x) for x in programs.outcome(name, folder)]
 
+    split_cpu(2)
     write_recording(programs.RECORDING, {name: outcome(name) for name in programs.PROGRAMS})
 
 
