@@ -1,6 +1,7 @@
 """No module takes part in an import circle. import-linter checks the order of the layers."""
 
 import ast
+import re
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -42,3 +43,9 @@ def test_a_circle_through_a_function_and_an_annotation_would_be_found(tmp_path):
     (package / "a.py").write_text("def f():\n    from demo import b\n")
     (package / "b.py").write_text("if TYPE_CHECKING:\n    from demo.a import f\n")
     assert import_graph(package) == {"demo.a": {"demo.b"}, "demo.b": {"demo.a"}}
+
+
+def test_no_module_reads_the_dims_of_a_tensor_shape():
+    """They may be `Dimension` objects. `lengths` has plain numbers."""
+    reading = re.compile(r"(\.shape|TensorShape\([^()]*\))\.dims\b")
+    assert not [path for path in PACKAGE.rglob("*.py") if reading.search(path.read_text("utf-8"))]

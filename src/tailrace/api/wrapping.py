@@ -114,7 +114,7 @@ def as_index(value: Any) -> Tensor:
     if type(value) is int:
         return index_constant(value)
     if isinstance(value, TensorShape):
-        value = value.dims or () if value else [None]
+        value = value.lengths or () if value else [None]
     if isinstance(value, list | tuple | range):
         if all(type(entry) is int for entry in value):
             return index_constant(tuple(value))

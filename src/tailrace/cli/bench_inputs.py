@@ -131,14 +131,14 @@ def _dense(key: str, spec: Spec) -> TensorSpec:
 
 
 def _least_shape(key: str, spec: Spec) -> list[range]:
-    if (dims := _dense(key, spec).shape.dims) is None:
+    if (dims := _dense(key, spec).shape.lengths) is None:
         raise invalid(f"the shape of input {key!r} is unknown", fix=f"give --shape {key}=... or --input")
     return [range(1, 2) if n is None else range(n, n + 1) for n in dims]
 
 
 def _largest(key: str, spec: Spec, choices: Sequence[range]) -> Array:
     """Each request takes the start of it."""
-    shape, dims = tuple(lengths[-1] for lengths in choices), _dense(key, spec).shape.dims
+    shape, dims = tuple(lengths[-1] for lengths in choices), _dense(key, spec).shape.lengths
     for axis, (n, lengths) in enumerate(zip(dims or (), choices, strict=False)):
         if n is not None and len(lengths) > 1:
             raise invalid(

@@ -86,7 +86,7 @@ def describe(options: Namespace) -> Report:
             for name, signature in model.signatures.items()
         },
         "variables": [
-            _tensor(v.name, v.dtype, v.shape.dims)
+            _tensor(v.name, v.dtype, v.shape.lengths)
             | {"trainable": v.trainable, "restored": v.is_initialized()}
             for v in model._loaded_from.reviver.variables
         ],
@@ -114,7 +114,7 @@ def _specs(specs: Mapping[str, Spec]) -> Report:
     def describe(spec: Spec) -> Report:
         names = " ".join(str(part.name) for part in components(spec))
         kind = {"kind": spec.kind} if isinstance(spec, CompositeSpec) else {}
-        return _tensor(names, spec.dtype, spec.shape.dims) | kind
+        return _tensor(names, spec.dtype, spec.shape.lengths) | kind
 
     return {key: describe(spec) for key, spec in specs.items()}
 

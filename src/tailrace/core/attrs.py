@@ -81,7 +81,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "bool": _only(bool, np.bool_),
     "string": _text,
     "type": dtypes.as_dtype,
-    "shape": lambda value: TensorShape(value).dims,
+    "shape": lambda value: TensorShape(value).lengths,
     "tensor": _tensor,
     "func": _function,
 }

@@ -4,8 +4,7 @@ A known one is also an `int`, so that it goes wherever a length does.
 """
 
 import operator
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
@@ -60,12 +59,6 @@ class _Known(Dimension, int):
 def dimension_value(dimension: Any) -> Any:
     """A number or None, whichever kind of shape the dimension came from."""
     return dimension.value if isinstance(dimension, Dimension) else dimension
-
-
-def as_seen_by_caller(dims: Sequence[int | None]) -> Any:
-    """For a method of TensorShape. tailrace's own code is written for plain lengths."""
-    is_ours = sys._getframe(2).f_globals.get("__name__", "").startswith("tailrace.")
-    return dims if is_ours else list(map(Dimension, dims))
 
 
 def _method(apply: Callable[[Any, Any], Any], finish: Callable[[Any], Any], swap: bool = False) -> Any:

@@ -11,7 +11,7 @@ from functools import reduce
 from itertools import zip_longest
 from typing import Any, TypeAlias, TypeGuard
 
-from tailrace.core.dimension import Dimension, as_seen_by_caller
+from tailrace.core.dimension import Dimension
 from tailrace.core.errors import InvalidArgumentError, invalid
 from tailrace.core.sizes import Size
 
@@ -166,9 +166,9 @@ def as_proto(shape: Shape) -> Any:
 class TensorShape:
     """A tensor's shape as TensorFlow's Python API presents it."""
 
-    __slots__ = ("_dims",)
+    __slots__ = ("lengths",)
 
-    _dims: Shape
+    lengths: Shape  # Plain numbers, whatever the two switches say. tailrace's own code reads these.
     gives_dimensions = False  # Whether an index gives a `Dimension`, as in TF1.
     lists_dimensions = False  # Whether `dims` is a list of them in any case, as in TF2.
 
@@ -178,25 +178,31 @@ class TensorShape:
                 if type(dim) is not int or dim < 0:
                     break
             else:
-                self._dims = dims
+                self.lengths = dims
                 return
         if isinstance(dims, TensorShape):
-            self._dims = dims._dims
+            self.lengths = dims.lengths
         elif dims is None or getattr(dims, "unknown_rank", False):
-            self._dims = None
+            self.lengths = None
         elif hasattr(dims, "unknown_rank"):  # A TensorShapeProto, perhaps TensorFlow's own.
-            self._dims = _checked(from_sizes, [dim.size for dim in dims.dim])  # type: ignore[union-attr]
+            self.lengths = _checked(from_sizes, [dim.size for dim in dims.dim])  # type: ignore[union-attr]
         else:
-            self._dims = _checked(from_sizes, dims if isinstance(dims, Iterable) else [dims])
+            self.lengths = _checked(from_sizes, dims if isinstance(dims, Iterable) else [dims])
 
     @property
-    def dims(self) -> Shape:
+    def dims(self) -> Sequence[object] | None:
         wraps = self.lists_dimensions or self.gives_dimensions
-        return as_seen_by_caller(self._dims) if wraps and self._dims is not None else self._dims
+        return list(map(Dimension, self.lengths)) if wraps and self.lengths is not None else self.lengths
+
+    _dims = property(lambda self: self.lengths)  # TensorFlow's name, which libraries read.
+
+    def length(self, axis: int) -> Dim:
+        """A plain number, or None if it is unknown."""
+        return None if self.lengths is None else self.lengths[axis]
 
     @property
     def rank(self) -> int | None:
-        return None if self._dims is None else len(self._dims)
+        return None if self.lengths is None else len(self.lengths)
 
     ndims = rank
 
@@ -204,19 +210,19 @@ class TensorShape:
         return list(self._ranked())
 
     def as_proto(self) -> Any:
-        return as_proto(self._dims)
+        return as_proto(self.lengths)
 
     def num_elements(self) -> Dim:
-        return size(self._dims)
+        return size(self.lengths)
 
     def is_fully_defined(self) -> bool:
-        return is_known(self._dims)
+        return is_known(self.lengths)
 
     def is_compatible_with(self, other: Any) -> bool:
-        return compatible(self._dims, TensorShape(other)._dims)
+        return compatible(self.lengths, TensorShape(other).lengths)
 
     def merge_with(self, other: Any) -> "TensorShape":
-        return TensorShape(_checked(merge, self._dims, TensorShape(other)._dims))
+        return TensorShape(_checked(merge, self.lengths, TensorShape(other).lengths))
 
     def most_specific_common_supertype(self, others: Sequence[Any]) -> "TensorShape | None":
         if not all(isinstance(other, TensorShape) for other in others):
@@ -224,13 +230,13 @@ class TensorShape:
         return reduce(TensorShape.most_specific_compatible_shape, others, self)
 
     def most_specific_compatible_shape(self, other: Any) -> "TensorShape":
-        return TensorShape(relax(self._dims, TensorShape(other)._dims))
+        return TensorShape(relax(self.lengths, TensorShape(other).lengths))
 
     def is_subtype_of(self, other: Any) -> bool:
-        return isinstance(other, TensorShape) and relax(self._dims, other._dims) == other._dims
+        return isinstance(other, TensorShape) and relax(self.lengths, other.lengths) == other.lengths
 
     def concatenate(self, other: Any) -> "TensorShape":
-        return TensorShape(concatenate(self._dims, TensorShape(other)._dims))
+        return TensorShape(concatenate(self.lengths, TensorShape(other).lengths))
 
     __add__ = concatenate
 
@@ -238,13 +244,13 @@ class TensorShape:
         return TensorShape(other).concatenate(self)
 
     def with_rank(self, rank: int | None) -> "TensorShape":
-        return self if rank is None else TensorShape(_checked(with_rank, self._dims, rank, "the tensor"))
+        return self if rank is None else TensorShape(_checked(with_rank, self.lengths, rank, "the tensor"))
 
     def with_rank_at_least(self, rank: int) -> "TensorShape":
-        return TensorShape(_checked(with_rank_at_least, self._dims, rank, "the tensor"))
+        return TensorShape(_checked(with_rank_at_least, self.lengths, rank, "the tensor"))
 
     def with_rank_at_most(self, rank: int) -> "TensorShape":
-        return TensorShape(_checked(with_rank_at_most, self._dims, rank, "the tensor"))
+        return TensorShape(_checked(with_rank_at_most, self.lengths, rank, "the tensor"))
 
     def assert_has_rank(self, rank: int) -> None:
         self.with_rank(rank)
@@ -256,45 +262,45 @@ class TensorShape:
         self.merge_with(other)
 
     def assert_is_fully_defined(self) -> None:
-        if not is_known(self._dims):
+        if not is_known(self.lengths):
             raise invalid(f"the shape {self} is not fully defined")
 
     def _ranked(self) -> Dims:
-        if self._dims is None:
+        if self.lengths is None:
             raise ValueError("the shape's rank is unknown")
-        return self._dims
+        return self.lengths
 
     def __len__(self) -> int:
         return len(self._ranked())
 
     def __bool__(self) -> bool:
-        return self._dims is not None
+        return self.lengths is not None
 
-    def __iter__(self) -> Iterator[Dim]:
-        return iter(as_seen_by_caller(self._ranked()) if self.gives_dimensions else self._ranked())
+    def __iter__(self) -> Iterator[Any]:
+        return map(Dimension, self._ranked()) if self.gives_dimensions else iter(self._ranked())
 
     def __getitem__(self, key: int | slice) -> Any:
         if isinstance(key, slice):
-            return self if self._dims is None else TensorShape(self._dims[key])
-        dim = None if self._dims is None else self._dims[key]
-        return as_seen_by_caller([dim])[0] if self.gives_dimensions else dim
+            return self if self.lengths is None else TensorShape(self.lengths[key])
+        dim = None if self.lengths is None else self.lengths[key]
+        return Dimension(dim) if self.gives_dimensions else dim
 
     def __eq__(self, other: Any) -> bool:
         if isinstance(other, TensorShape):
-            return self._dims == other._dims
+            return self.lengths == other.lengths
         if other is None:
-            return self._dims is None
+            return self.lengths is None
         is_vector = isinstance(other, list | tuple) or getattr(other, "ndim", None) == 1
-        return self._dims == tuple(other) if is_vector else NotImplemented
+        return self.lengths == tuple(other) if is_vector else NotImplemented
 
     def __hash__(self) -> int:
-        return hash(self._dims)
+        return hash(self.lengths)
 
     def __str__(self) -> str:
-        return "<unknown>" if self._dims is None else str(self._dims)
+        return "<unknown>" if self.lengths is None else str(self.lengths)
 
     def __repr__(self) -> str:
-        return f"TensorShape({None if self._dims is None else list(self._dims)})"
+        return f"TensorShape({None if self.lengths is None else list(self.lengths)})"
 
 
 def dimension_at_index(shape: TensorShape, index: int) -> Dimension:

@@ -91,7 +91,7 @@ class Operand(TensorLike):
 
     def set_shape(self, shape: Any) -> None:
         try:
-            shapes.merge(self.dims, TensorShape(shape).dims, "the tensor's shape and the one that is set")
+            shapes.merge(self.dims, TensorShape(shape).lengths, "the tensor's shape and the one that is set")
         except InvalidArgumentError as error:
             raise error.also(ValueError) from None
 
@@ -343,7 +343,7 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None 
     try:
         array = to_array(value, wanted)
         if shape is not None:
-            array = _filling(array, TensorShape(shape).dims)
+            array = _filling(array, TensorShape(shape).lengths)
     except InvalidArgumentError as error:
         raise error.also(TypeError, ValueError) from None
     return Tensor(array.copy(), wanted or dtypes.from_numpy(array.dtype))

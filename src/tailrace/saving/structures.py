@@ -131,9 +131,9 @@ def encode(value: Any) -> protos.StructuredValue:
     elif isinstance(value, TensorSpec):
         spec = proto.tensor_spec_value
         spec.name, spec.dtype = value.name or "", value.dtype.as_datatype_enum
-        spec.shape.CopyFrom(encode_shape(value.shape.dims))
+        spec.shape.CopyFrom(encode_shape(value.shape.lengths))
     elif isinstance(value, TensorShape):
-        proto.tensor_shape_value.CopyFrom(encode_shape(value.dims))
+        proto.tensor_shape_value.CopyFrom(encode_shape(value.lengths))
     elif isinstance(value, DType):
         proto.tensor_dtype_value = value.as_datatype_enum
     elif isinstance(value, Tensor):

@@ -65,7 +65,7 @@ def broadcast_dynamic_shape(shape_x: Any, shape_y: Any) -> Tensor:
 
 def broadcast_static_shape(shape_x: Any, shape_y: Any) -> TensorShape:
     with as_value_error("broadcast_static_shape"):
-        return TensorShape(shapes.broadcast(TensorShape(shape_x).dims, TensorShape(shape_y).dims))
+        return TensorShape(shapes.broadcast(TensorShape(shape_x).lengths, TensorShape(shape_y).lengths))
 
 
 def ensure_shape(x: Any, shape: Any, name: str | None = None) -> Tensor:

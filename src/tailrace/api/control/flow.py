@@ -158,7 +158,7 @@ def invariants_of(loop_vars: Any, leaves: Sequence[Any], given: Any) -> list[Sha
     if given is None:
         variables = nest.flatten(nest.flatten(loop_vars)[1].fill(leaves), expand_composites=False)[0]
         described = nest.flatten([as_parts(spec_of(x)) for x in variables])[0]
-        return [x.shape.dims for x in described if x is not None]
+        return [x.shape.lengths for x in described if x is not None]
     variables = nest.flatten(loop_vars, expand_composites=False)[0]
     declared = nest.flatten(given, expand_composites=False)[0]
     if len(declared) != len(variables):
@@ -169,7 +169,7 @@ def invariants_of(loop_vars: Any, leaves: Sequence[Any], given: Any) -> list[Sha
         if nest.is_nested(variable):  # The parts of a composite may change as they like.
             found += [shapes.unknown(_converted(x).ndim) for x in nest.flatten(variable)[0] if x is not None]  # type: ignore[union-attr]
         elif variable is not None:
-            found.append(TensorShape(shape.shape if isinstance(shape, TensorSpec) else shape).dims)
+            found.append(TensorShape(shape.shape if isinstance(shape, TensorSpec) else shape).lengths)
     return found
 
 

@@ -37,7 +37,7 @@ class _Rows:
             cause = "elems must be tensors of rank 1 or more"
             raise invalid(cause, "a list counts as a structure; use constant(list) for one tensor").at(place)
         with as_value_error(place):
-            known = reduce(shapes.merge_dim, (x.shape[0] for x in self.tensors))
+            known = reduce(shapes.merge_dim, (x.shape.length(0) for x in self.tensors))
         lengths = [
             length_of(x.row_splits, 0) - 1 if isinstance(x, RaggedTensor) else length_of(x, 0)
             for x in self.tensors
@@ -75,7 +75,7 @@ class _Results:
         return arrays
 
     def stacked(self, arrays: list[TensorArray], back_prop: bool) -> Any:
-        tensors = [array.stack_as(row.dims) for array, row in zip(arrays, self._row_shapes, strict=True)]
+        tensors = [array.stack_as(row.lengths) for array, row in zip(arrays, self._row_shapes, strict=True)]
         for x in tensors if isinstance(self._count, int) else ():
             x.set_shape(shapes.concatenate((self._count,), shapes.subshape(x.dims, 1)))
         return self._structure.fill(x if back_prop else raw.StopGradient(x) for x in tensors)
@@ -143,7 +143,7 @@ def _map_encoded(fn: Function, elems: Any, signature: Any, back_prop: bool, name
         return made.flatten(tuple(results))
 
     stacked = map_fn(step, whole.flatten(values, by_rows=True), made.types, back_prop=back_prop, name=name)
-    return wanted.fill(Layout(batched_spec(made.spec, stacked[0].shape[0])).pack(stacked))
+    return wanted.fill(Layout(batched_spec(made.spec, stacked[0].shape.length(0))).pack(stacked))
 
 
 def _map_to_ragged(fn: Function, rows: _Rows, signature: Any, back_prop: bool, name: str | None) -> Any:

@@ -57,7 +57,7 @@ class TensorArray(Composite):
             raise invalid("a TensorArray needs either a size or a flow")
         self._settings = _Settings(dtypes.as_dtype(dtype), bool(dynamic_size), infer_shape)
         if flow is None:
-            declared = shape_argument(TensorShape(element_shape).dims)
+            declared = shape_argument(TensorShape(element_shape).lengths)
             flow = raw.TensorListReserve(declared, _position(size), element_dtype=self.dtype, name=name)
         self.flow: Tensor = flow
         self._written: Shape = None  # What this code has learnt of the elements, beyond what the flow says.
@@ -116,7 +116,7 @@ class TensorArray(Composite):
         return raw.TensorListGather(self.flow, _position(indices), **self._element_arguments(), name=name)
 
     def stack(self, name: str | None = None) -> Tensor:
-        return self.stack_as(self.element_shape.dims, name)
+        return self.stack_as(self.element_shape.lengths, name)
 
     def stack_as(self, row: Shape, name: str | None = None) -> Tensor:
         """For a caller that knows the elements' shape. Eagerly, what no element settles is 0."""
@@ -126,7 +126,7 @@ class TensorArray(Composite):
 
     def concat(self, name: str | None = None) -> Tensor:
         """Along the elements' first axis."""
-        row = self.element_shape.dims
+        row = self.element_shape.lengths
         declared = shape_argument((None, *row[1:]) if row else None)
         no_lengths = convert_to_tensor([], dtypes.int64)
         return raw.TensorListConcatV2(self.flow, declared, no_lengths, element_dtype=self.dtype, name=name)[0]
@@ -187,7 +187,7 @@ class TensorArraySpec(CompositeSpec):
         return self.shape, self.dtype, self._settings.dynamic_size, self._settings.infer_shape
 
     def _key(self) -> tuple[Any, ...]:
-        return self.shape.dims, self._settings
+        return self.shape.lengths, self._settings
 
     def split(self, value: Any) -> Sequence[Any]:
         if not isinstance(value, TensorArray) or value.dtype is not self.dtype:
@@ -196,7 +196,7 @@ class TensorArraySpec(CompositeSpec):
 
     def join(self, parts: Sequence[Any]) -> TensorArray:
         array = TensorArray.__tf_unflatten__(self._settings, (parts[0],))
-        array._written = self.shape.dims
+        array._written = self.shape.lengths
         return array
 
     def parts_of(self, result: TensorArray) -> Sequence[Tensor]:

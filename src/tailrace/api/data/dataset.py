@@ -687,9 +687,13 @@ class DatasetV2(abc.Iterable[Any], Composite, Trackable):
         """Like `batch`, but a part whose shape is not fully known becomes a ragged tensor."""
 
         def as_ragged(spec: Any) -> Any:
-            if not isinstance(spec, TensorSpec) or spec.shape.dims is None or None not in spec.shape.dims:
+            if (
+                not isinstance(spec, TensorSpec)
+                or spec.shape.lengths is None
+                or None not in spec.shape.lengths
+            ):
                 return spec
-            levels = max(axis for axis, length in enumerate(spec.shape.dims) if length is None)
+            levels = max(axis for axis, length in enumerate(spec.shape.lengths) if length is None)
             return RaggedTensorSpec(spec.shape, spec.dtype, levels, row_splits_dtype)
 
         def made_ragged(spec: Any, part: Any) -> Any:

@@ -205,7 +205,7 @@ class Layout:
         self._specs, self._structure = nest.flatten(element_spec, expand_composites=False)
         self.flat = [x for spec in self._specs for x in _flat_specs(spec)]
         self.types = [x.dtype for x in self.flat]
-        self.shapes = [x.shape.dims for x in self.flat]
+        self.shapes = [x.shape.lengths for x in self.flat]
         self.is_dense = all(isinstance(spec, TensorSpec) for spec in self._specs)
 
     @property

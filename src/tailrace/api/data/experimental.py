@@ -218,7 +218,7 @@ def pad_to_cardinality(cardinality: int, mask_key: str = "valid") -> Transformat
         def zeros(part: Any) -> Tensor:
             if not (isinstance(part, TensorSpec) and part.shape.is_fully_defined()):
                 raise invalid(f"only tensors of a known shape can be padded, not {part!r}")
-            return raw.Fill(np.array(part.shape.dims, np.int64), padding.blank(part.dtype))
+            return raw.Fill(np.array(part.shape.lengths, np.int64), padding.blank(part.dtype))
 
         filler = DatasetV2.from_tensors({**map_parts(zeros, spec), mask_key: False}).repeat()
         return dataset.map(lambda element: {**element, mask_key: True}).concatenate(filler).take(cardinality)

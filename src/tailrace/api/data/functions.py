@@ -45,7 +45,7 @@ def traced(function: Callable[..., Any], element_spec: Any, role: str) -> Traced
         return py_function(run, tensors, gives[0].flat)
 
     name = f"Dataset_{role}_{getattr(function, '__name__', 'function')}"
-    statics = [Static(x.dtype, x.shape.dims) for x in takes.flat]
+    statics = [Static(x.dtype, x.shape.lengths) for x in takes.flat]
     for body in (run, run_in_python) if runs_eagerly else (run,):
         closure = copy_context().run(trace, name, body, statics)
     return Traced(closure.function, closure.captures, gives[0].spec)

@@ -57,8 +57,8 @@ class _Generated(Dataset):
             array = np.array(part, spec.dtype.numpy, order="C")
         else:
             array = convert_to_tensor(part, spec.dtype)._array
-        if array.shape != spec.shape.dims:
-            shapes.merge(array.shape, spec.shape.dims, "its shape and the declared one")
+        if array.shape != spec.shape.lengths:
+            shapes.merge(array.shape, spec.shape.lengths, "its shape and the declared one")
         return array
 
 

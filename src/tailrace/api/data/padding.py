@@ -27,7 +27,7 @@ def padded_shapes_for(element_spec: Any, padded_shapes: Any) -> list[Tensor]:
 
 
 def _padded_shape(spec: TensorSpec, given: Any) -> Tensor:
-    if isinstance(given, TensorShape | None) and (given := TensorShape(given).dims) is None:
+    if isinstance(given, TensorShape | None) and (given := TensorShape(given).lengths) is None:
         raise invalid("a component's rank is unknown", fix="give its shape in padded_shapes")
     if isinstance(given, Operand):
         vector = converted(given.as_tensor(), dtypes.int64)
@@ -36,7 +36,7 @@ def _padded_shape(spec: TensorSpec, given: Any) -> Tensor:
         vector = convert_to_tensor([-1 if n is None else n for n in lengths], dtypes.int64)
     if vector.ndim not in (1, None):
         raise invalid(f"a padded shape must be a vector, but has the shape {vector.shape}")
-    own, padded = spec.shape.dims, known_shape(vector)
+    own, padded = spec.shape.lengths, known_shape(vector)
     if own is not None and padded is not None and not _fits(own, padded):
         raise invalid(f"elements of the shape {shapes.show(own)} cannot be padded to {shapes.show(padded)}")
     return vector

@@ -32,7 +32,7 @@ class ForwardAccumulator(WithBlock["ForwardAccumulator"]):
                 raise invalid("a primal is named twice", fix="name it once, with the sum of its tangents")
             if is_differentiable(primal.dtype):
                 tangent = convert_to_tensor(direction, primal.dtype)
-                if not shapes.compatible(tangent.dims, primal.shape.dims):
+                if not shapes.compatible(tangent.dims, primal.shape.lengths):
                     raise invalid(f"a primal has the shape {primal.shape}, but its tangent {tangent.shape}")
                 self._tangents.attach(x, tangent)
 

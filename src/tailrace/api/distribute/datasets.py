@@ -118,7 +118,9 @@ def compute_batch_size(dataset: DatasetV2) -> Tensor:
 
 
 def _batch_size(dataset: DatasetV2) -> int | None:
-    lengths = {spec.shape[0] if spec.shape.rank else None for (spec,) in parts_of(dataset.element_spec)}
+    lengths = {
+        spec.shape.length(0) if spec.shape.rank else None for (spec,) in parts_of(dataset.element_spec)
+    }
     if len(lengths) == 1 and None not in lengths:
         return lengths.pop()
     variant = dataset._variant_tensor
@@ -145,8 +147,8 @@ def _shared(batch: Any, size: int | None, replicas: int) -> PerReplica:
 
 
 def _row_count(batch: Any) -> Any:
-    if batch.shape.rank and batch.shape[0] is not None:
-        return batch.shape[0]
+    if batch.shape.rank and batch.shape.length(0) is not None:
+        return batch.shape.length(0)
     if isinstance(batch, RaggedTensor):
         return batch.nrows(dtypes.int64)
     return (

@@ -105,7 +105,7 @@ def covers(general: shapes.Shape, particular: shapes.Shape) -> bool:
 
 def _leaf_covers(general: Leaf, particular: Leaf) -> bool:
     if isinstance(general, TensorSpec) and isinstance(particular, TensorSpec):
-        return general.dtype is particular.dtype and covers(general.shape.dims, particular.shape.dims)
+        return general.dtype is particular.dtype and covers(general.shape.lengths, particular.shape.lengths)
     if isinstance(general, Typed) and isinstance(particular, Typed):
         return particular.trace_type.is_subtype_of(general.trace_type)
     return general == particular
@@ -114,7 +114,7 @@ def _leaf_covers(general: Leaf, particular: Leaf) -> bool:
 def _relaxed_leaf(a: Leaf, b: Leaf) -> Leaf | None:
     if isinstance(a, TensorSpec) and isinstance(b, TensorSpec):
         return (
-            TensorSpec(shapes.relax(a.shape.dims, b.shape.dims), a.dtype, a.name)
+            TensorSpec(shapes.relax(a.shape.lengths, b.shape.lengths), a.dtype, a.name)
             if a.dtype is b.dtype
             else None
         )
@@ -216,10 +216,12 @@ def _conform(value: Any, expected: Any) -> Any:
     if isinstance(expected, TensorSpec):
         value = getattr(value, "handle", value) if expected.dtype is dtypes.resource else value
         given = value if isinstance(value, TensorSpec) else convert_to_tensor(value, expected.dtype)
-        if given.dtype is not expected.dtype or not shapes.compatible(expected.shape.dims, given.shape.dims):
+        if given.dtype is not expected.dtype or not shapes.compatible(
+            expected.shape.lengths, given.shape.lengths
+        ):
             raise InvalidArgumentError(
-                f"it is {given.dtype}{shapes.show(given.shape.dims)}, "
-                f"but must be {expected.dtype}{shapes.show(expected.shape.dims)}"
+                f"it is {given.dtype}{shapes.show(given.shape.lengths)}, "
+                f"but must be {expected.dtype}{shapes.show(expected.shape.lengths)}"
             )
         return given
     if isinstance(expected, TypeSpec):

@@ -261,7 +261,7 @@ class Function(GraphCallable):
         graph = Trace(self.name)
         created = graph.new_variables = []
         pairs = zip(pattern.specs, pattern.keywords(self.signature), strict=True)
-        params = [graph.parameter(Static(spec.dtype, spec.shape.dims), name) for spec, name in pairs]
+        params = [graph.parameter(Static(spec.dtype, spec.shape.lengths), name) for spec, name in pairs]
         graph.examples = {param.output: x for param, x in zip(params, examples, strict=False)}
         args, kwargs = split_arguments(self.signature, pattern.fill(params))
 

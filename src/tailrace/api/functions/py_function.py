@@ -163,7 +163,7 @@ def _outputs(described: Any) -> tuple[list[DType], list[Shape]]:
     listed = described if isinstance(described, list | tuple) else [described]
     specs = [x if isinstance(x, TensorSpec) else None for x in listed]
     types = [spec.dtype if spec else dtypes.as_dtype(x) for spec, x in zip(specs, listed, strict=True)]
-    return types, [spec.shape.dims if spec else None for spec in specs]
+    return types, [spec.shape.lengths if spec else None for spec in specs]
 
 
 def _lent(value: Array) -> Any:

@@ -79,7 +79,7 @@ def wrap_function(
 
     def argument(x: Any) -> Any:
         return (
-            graph.parameter(Static(x.dtype, x.shape.dims), x.name or "arg")
+            graph.parameter(Static(x.dtype, x.shape.lengths), x.name or "arg")
             if isinstance(x, TensorSpec)
             else x
         )

@@ -95,7 +95,7 @@ class TracingExecution(Execution):
     def add_parameter(self, dtype: Any, shape: Any = None) -> SymbolicTensor:
         """None or -1 stands for an unknown length."""
         self._check_open()
-        return self.graph.parameter(Static(dtypes.as_dtype(dtype), TensorShape(shape).dims), "input")
+        return self.graph.parameter(Static(dtypes.as_dtype(dtype), TensorShape(shape).lengths), "input")
 
     def own(self, x: Any) -> SymbolicTensor:
         if not isinstance(x, SymbolicTensor) or x.graph is not self.graph:

@@ -18,7 +18,7 @@ def adjust_jpeg_quality(
     """One image, encoded at a quality from 0 to 100 and decoded again."""
     x = as_tensor(image)
     file = raw.EncodeJpegVariableQuality(convert_image_dtype(x, dtypes.uint8, saturate=True), jpeg_quality)
-    decoded = raw.DecodeJpeg(file, channels=x.shape[-1], dct_method=dct_method)
+    decoded = raw.DecodeJpeg(file, channels=x.shape.length(-1), dct_method=dct_method)
     return convert_image_dtype(decoded, x.dtype, saturate=True, name=name)
 
 

@@ -30,7 +30,7 @@ _IN_SEQUENCE = (FixedLenSequenceFeature, VarLenFeature, RaggedFeature)
 
 
 def _known_shape(key: str, feature: Any) -> tuple[int, ...]:
-    if not shapes.is_known(dims := TensorShape(feature.shape).dims):
+    if not shapes.is_known(dims := TensorShape(feature.shape).lengths):
         raise invalid(f"the shape of feature {key!r} is not fully known", "use FixedLenSequenceFeature")
     return dims
 

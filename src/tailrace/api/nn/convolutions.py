@@ -237,7 +237,7 @@ def conv(
     x, filter = operators.operands(input, filter)
     spatial, is_first = rank_of(filter, "conv") - 2, data_format == "CHANNELS_FIRST"
     x.shape.assert_has_rank(batch_dims + spatial + 1)
-    channels, depth = x.shape[batch_dims if is_first else -1], filter.shape[-2]
+    channels, depth = x.shape.length(batch_dims if is_first else -1), filter.shape.length(-2)
     if channels is not None and depth is not None and channels != depth * groups:
         raise invalid(f"{channels} channels are not {groups} groups of the filter's {depth}").at("conv")
     layout = replace(AxisLayout.of(spatial, None), channels_first=is_first)

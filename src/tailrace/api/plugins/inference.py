@@ -21,7 +21,7 @@ class InputSpec(TensorShape):
     __slots__ = ("_static",)
 
     def __init__(self, static: Static) -> None:
-        self._dims, self._static = static.shape, static
+        self.lengths, self._static = static.shape, static
 
     @property
     def dtype(self) -> DType:
@@ -69,7 +69,7 @@ def _described(x: Any) -> tuple[DType | None, Static]:
     if isinstance(x, Operand):
         return x.dtype, getattr(x, "static", None) or Static(x.dtype, x.dims)
     try:
-        shape = TensorShape(getattr(x, "shape", x)).dims
+        shape = TensorShape(getattr(x, "shape", x)).lengths
     except (TypeError, ValueError):
         raise InvalidArgumentError(f"{x!r} is not a shape, a TensorSpec or a tensor") from None
     return getattr(x, "dtype", None), Static(getattr(x, "dtype", dtypes.float32), shape)

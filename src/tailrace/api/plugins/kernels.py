@@ -59,7 +59,7 @@ class ComputeContext:
 
     def allocate_output(self, index: int, shape: Any) -> Array:
         """Zeros, to be filled in before `compute` returns."""
-        dtype, dims = self.expected_output_dtype(index), TensorShape(shape).dims
+        dtype, dims = self.expected_output_dtype(index), TensorShape(shape).lengths
         if not shapes.is_known(dims):
             raise InvalidArgumentError(f"cannot allocate output {index} with the shape {shapes.show(dims)}")
         array = self._outputs[index] = np.array(blank(dims, dtype), order="C")

@@ -180,7 +180,7 @@ def _hashable(value: Any) -> Hashable:
 
 
 def _as_shape(result: Any) -> Shape:
-    dims = result.dims if isinstance(result, TensorShape) else result
+    dims = result.lengths if isinstance(result, TensorShape) else result
     dims = dims.tolist() if isinstance(dims, np.ndarray) else dims
     is_listed = isinstance(dims, list | tuple) and all(
         x is None or isinstance(x, int | np.integer) for x in dims
@@ -190,7 +190,7 @@ def _as_shape(result: Any) -> Shape:
             f"the shape function gave {result!r}, which is not a shape",
             fix="give a TensorShape, a list of lengths and None, or None if the rank is unknown",
         )
-    return TensorShape(dims).dims
+    return TensorShape(dims).lengths
 
 
 def _check_formula(formula: Any, dtype: dtypes.DType, what: str) -> None:

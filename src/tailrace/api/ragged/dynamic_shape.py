@@ -87,7 +87,7 @@ class DynamicRaggedShape(RaggedValue):
 
     @property
     def inner_rank(self) -> int | None:
-        return self.inner_shape.shape[0]
+        return self.inner_shape.shape.length(0)
 
     @property
     def rank(self) -> int | None:

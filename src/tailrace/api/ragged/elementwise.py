@@ -72,7 +72,7 @@ def _with_rank(x: Any, wanted: int) -> RaggedTensor:
 
 
 def _with_count(x: RaggedTensor, count: Tensor) -> RaggedTensor:
-    if x.shape[0] is not None and x.shape[0] == static_value(count):
+    if (rows := x.shape.length(0)) is not None and rows == static_value(count):
         return x
     return take(x, raw.Minimum(raw.Range(0, count, 1), count_rows(x) - 1))
 

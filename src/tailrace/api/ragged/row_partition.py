@@ -124,7 +124,7 @@ class RowPartition(nest.Composite):
 
     @property
     def static_nrows(self) -> int | None:
-        return None if (count := self.row_splits().shape[0]) is None else count - 1
+        return None if (count := self.row_splits().shape.length(0)) is None else count - 1
 
     @property
     def static_nvals(self) -> int | None:

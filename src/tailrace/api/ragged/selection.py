@@ -30,7 +30,7 @@ def gather_nd(
     params, indices = as_operand(params), as_operand(indices)
     if rank(indices) == 1:
         return gather_nd(params, indices[None])[0]
-    if (depth := indices.shape[-1]) is None or getattr(indices, "ragged_rank", 0) == rank(indices) - 1:
+    if (depth := indices.shape.length(-1)) is None or getattr(indices, "ragged_rank", 0) == rank(indices) - 1:
         raise invalid("the last axis of the indices must be dense, and of known length")
     if rank(indices) > 2:
         rows = with_levels(indices, rank(indices) - 2)

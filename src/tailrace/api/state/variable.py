@@ -125,7 +125,7 @@ class Variable(Operand, metaclass=_VariableClass):
         value = lifted(
             convert_to_tensor(initial_value() if callable(initial_value) else initial_value, dtype)
         )
-        declared = TensorShape(shape).dims if shape is not None else value.dims if validate_shape else None
+        declared = TensorShape(shape).lengths if shape is not None else value.dims if validate_shape else None
         with _creation_scope():
             value.set_shape(declared)
             self._create(name, value, declared, trainable is not False)

@@ -47,7 +47,7 @@ def on_values(function: Callable[[Tensor], Tensor], gradient: Gradient) -> Gradi
 
 def dense(gradient: Gradient, variable: Variable) -> Tensor:
     if isinstance(gradient, IndexedSlices):
-        rows = variable.shape[0] if variable.shape[:1].is_fully_defined() else raw.Shape(variable)[0]
+        rows = variable.shape.length(0) if variable.shape[:1].is_fully_defined() else raw.Shape(variable)[0]
         return raw.UnsortedSegmentSum(gradient.values, gradient.indices, rows)
     return gradient
 

@@ -36,7 +36,7 @@ class CompositeSpec(TypeSpec):
         return hash(self._key())
 
     def _key(self) -> tuple[Any, ...]:
-        return self.kind, self.shape.dims, *(part.dtype for part in self.components)
+        return self.kind, self.shape.lengths, *(part.dtype for part in self.components)
 
     def _serialize(self) -> tuple[Any, ...]:
         return self.shape, self.dtype, self.components
@@ -145,12 +145,12 @@ class RaggedTensorSpec(CompositeSpec):
             levels = (shape.rank or 0) - 1 if ragged_rank is None else ragged_rank
             if not 0 <= levels < limit:
                 raise invalid(
-                    f"a tensor of shape {shapes.show(shape.dims)} cannot have ragged_rank={ragged_rank}",
+                    f"a tensor of shape {shapes.show(shape.lengths)} cannot have ragged_rank={ragged_rank}",
                     fix="give a shape of known rank, and a ragged_rank below that rank",
                 )
-            rows = shape.dims[0] if shape.dims else None
+            rows = shape.lengths[0] if shape.lengths else None
             components = (
-                TensorSpec(shapes.concatenate((None,), shapes.subshape(shape.dims, levels + 1)), dtype),
+                TensorSpec(shapes.concatenate((None,), shapes.subshape(shape.lengths, levels + 1)), dtype),
                 TensorSpec([None if rows is None else rows + 1], row_splits_dtype),
                 *[TensorSpec([None], row_splits_dtype)] * (levels - 1),
             )[: levels + 1]
@@ -203,10 +203,10 @@ class RaggedTensorSpec(CompositeSpec):
             splits.append(list(accumulate(map(len, value), initial=0)))
             value = [item for row in value for item in row]
         inner = self.components[0].shape[1:]
-        return value or np.empty([0, *(n or 0 for n in inner.dims or ())], self.dtype.numpy), *splits
+        return value or np.empty([0, *(n or 0 for n in inner.lengths or ())], self.dtype.numpy), *splits
 
     def join(self, parts: Sequence[Any]) -> Any:
-        widths = (self.shape.dims or ())[1 : len(parts)]
+        widths = (self.shape.lengths or ())[1 : len(parts)]
         for width, splits in zip(widths, parts[1:], strict=False):
             if width is not None and type(splits) is Tensor and (np.diff(splits) != width).any():
                 raise InvalidArgumentError(

@@ -98,9 +98,9 @@ class RaggedTensor(RaggedValue):
 
     @property
     def shape(self) -> TensorShape:
-        (count,) = shapes.with_rank(self.row_splits.shape.dims, 1)
+        (count,) = shapes.with_rank(self.row_splits.shape.lengths, 1)
         outer = (None if count is None else count - 1, *self.widths)
-        return TensorShape(shapes.concatenate(outer, shapes.subshape(self.flat_values.shape.dims, 1)))
+        return TensorShape(shapes.concatenate(outer, shapes.subshape(self.flat_values.shape.lengths, 1)))
 
     def get_shape(self) -> TensorShape:
         return self.shape

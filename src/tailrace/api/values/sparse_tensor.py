@@ -100,7 +100,7 @@ class SparseTensor(nest.Composite):
         graph = current().graph  # In one that is not a function's, it must stay what a session is fed.
         if not self._declared or not isinstance(sizes, Tensor) or not (graph and graph.building_function):
             return sizes
-        if (dims := self.shape.dims or ()) == sizes.static.entries():
+        if (dims := self.shape.lengths or ()) == sizes.static.entries():
             return sizes
         return convert_to_tensor([sizes[k] if n is None else n for k, n in enumerate(dims)], dtypes.int64)
 
@@ -123,7 +123,7 @@ class SparseTensor(nest.Composite):
     def shape(self) -> TensorShape:
         sizes = positions(None, self._dense_shape)[1]
         if isinstance(sizes, TensorSpec):
-            known = shapes.unknown(shapes.size(sizes.shape.dims))
+            known = shapes.unknown(shapes.size(sizes.shape.lengths))
         else:
             known = convert_to_tensor(sizes).static.entries()
         return TensorShape(known).merge_with(self._declared)
@@ -132,7 +132,7 @@ class SparseTensor(nest.Composite):
         return self.shape
 
     def set_shape(self, shape: Any) -> None:
-        self._declared = self.shape.merge_with(shape).dims
+        self._declared = self.shape.merge_with(shape).lengths
 
     def with_values(self, new_values: Any) -> Self:
         return self.__tf_unflatten__(self._declared, (self._indices, new_values, self._dense_shape))
@@ -161,7 +161,7 @@ class SparseTensor(nest.Composite):
 
     def __tf_flatten__(self) -> tuple[Shape, tuple[Any, ...]]:
         """Only a description keeps its declared shape, for branches and turns may differ in theirs."""
-        dims = self.shape.dims if isinstance(self._dense_shape, TensorSpec) else None
+        dims = self.shape.lengths if isinstance(self._dense_shape, TensorSpec) else None
         return dims, (self.indices, self.values, self.dense_shape)
 
     @classmethod

@@ -111,7 +111,7 @@ def _aligned(serializations: Sequence[Any]) -> list[tuple[Any, ...]] | None:
 
 def _key(value: Any) -> Hashable:
     if isinstance(value, TensorShape):
-        return TensorShape, value.dims
+        return TensorShape, value.lengths
     if isinstance(value, np.ndarray):
         return np.ndarray, value.shape, _key(value.tolist())
     if isinstance(value, Mapping):

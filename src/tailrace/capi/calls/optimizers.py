@@ -132,7 +132,8 @@ def _export_properties(name: str, find: Callable[[GraphItem, str], Sequence[Tens
     def copy(properties: Properties, node: str, buffers: Pointer, room: int) -> None:
         for buffer, (dtype, shape) in zip(items(buffers, room), find(properties.item, node), strict=False):
             fill(
-                buffer, protos.TensorProperties(dtype=dtype.as_datatype_enum, shape=encode_shape(shape.dims))
+                buffer,
+                protos.TensorProperties(dtype=dtype.as_datatype_enum, shape=encode_shape(shape.lengths)),
             )
 
     export(f"{name}Size", measure)

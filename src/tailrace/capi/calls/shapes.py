@@ -49,7 +49,7 @@ def TFE_InferShapes(
     inferred = plugins.infer_shapes(op.name, list(map(_input, described, known)), **attrs)
     result[0] = allocated(lib.TF_NewShapeAndTypeList(len(inferred)))
     for k, shape in enumerate(inferred):
-        lib.TF_ShapeAndTypeListSetShape(result[0], k, lengths(shape.dims), _rank(shape.dims))
+        lib.TF_ShapeAndTypeListSetShape(result[0], k, lengths(shape.lengths), _rank(shape.lengths))
 
 
 def _input(described: Pointer, value: Pointer) -> Any:

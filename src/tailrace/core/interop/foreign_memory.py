@@ -57,7 +57,7 @@ def borrow(
     """The parts of the tensor that `tr.eager.wrap_memory` gives."""
     loan = _Loan(release)
     try:
-        dtype, dims = dtypes.as_dtype(dtype), TensorShape(shape).dims
+        dtype, dims = dtypes.as_dtype(dtype), TensorShape(shape).lengths
         if not dtype.size or not shapes.is_known(dims):
             raise InvalidArgumentError(f"plain memory cannot hold {dtype} of shape {shapes.show(dims)}")
         try:

@@ -107,7 +107,7 @@ class SymbolicTensor(Tensor):
         if self.graph.deferred is Deferred.BAD_SHAPES and not self.shape.is_compatible_with(shape):
             return
         super().set_shape(shape)
-        merged, (node, slot) = shapes.merge(self.dims, TensorShape(shape).dims), self.output
+        merged, (node, slot) = shapes.merge(self.dims, TensorShape(shape).lengths), self.output
         if merged != self.dims:
             node.statics = [replace(x, shape=merged) if k == slot else x for k, x in enumerate(node.statics)]
             node.promised_shapes = {**node.promised_shapes, slot: merged}

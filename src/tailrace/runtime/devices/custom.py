@@ -142,7 +142,7 @@ class CustomDevice(ABC):
     ) -> Tensor:
         """A tensor on this device. `release` gets the payload once, when the tensor's last user is gone."""
         port, dtype = self._registered(), dtypes.as_dtype(dtype)
-        dims = () if shape is _LAZY else (TensorShape(shape).dims,)
+        dims = () if shape is _LAZY else (TensorShape(shape).lengths,)
         tensor = CustomTensor(port, payload, dtype, *dims)
         if release:
             weakref.finalize(tensor, release, payload)
@@ -253,7 +253,7 @@ class _Port(ForeignDevice):
         return bool(self.call(self.device.shall_pin, DeviceOp(bound, inputs, "", self.context)))
 
     def dims_of(self, tensor: ForeignTensor) -> Shape:
-        return TensorShape(self.call(self.device.shape_of, tensor.payload)).dims
+        return TensorShape(self.call(self.device.shape_of, tensor.payload)).lengths
 
     def close(self) -> None:
         self._is_closed = True

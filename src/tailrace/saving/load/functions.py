@@ -146,8 +146,8 @@ class LoadedConcreteFunction(ConcreteFunction, Fallback):
         check_types(self.body, [*(specs[k] for k in order), *captures], results)
         function = with_reordered_params(self.body, sorted(range(len(order)), key=order.__getitem__))
         closure = _SavedClosure(function, captures, structure, [isinstance(x, TensorSpec) for x in leaves])
-        closure.shapes, closure.is_called_by_user = [spec.shape.dims for spec in results], True
-        closure.argument_shapes = [spec.shape.dims for spec in specs]
+        closure.shapes, closure.is_called_by_user = [spec.shape.lengths for spec in results], True
+        closure.argument_shapes = [spec.shape.lengths for spec in specs]
         closure.resume_setup = self.loaded.session.resume_setup
         return closure
 

@@ -39,6 +39,6 @@ def guesses(specs: Mapping[str, Spec]) -> Iterator[dict[str, Array]]:
 
 
 def _shape(key: str, spec: Spec, length: int) -> tuple[int, ...]:
-    if not isinstance(spec, TensorSpec) or (dims := spec.shape.dims) is None:
+    if not isinstance(spec, TensorSpec) or (dims := spec.shape.lengths) is None:
         raise invalid(f"input {key!r} is not a dense tensor of known rank")
     return tuple((length if axis else 1) if n is None else n for axis, n in enumerate(dims))

@@ -64,7 +64,7 @@ def _frozen(
 ) -> protos.GraphDef:
     closure = concrete.closure
     fed = [
-        placeholder(name, x.dtype, x.shape.dims)
+        placeholder(name, x.dtype, x.shape.lengths)
         for name, x in zip(inputs, concrete.pattern.specs, strict=True)
     ]
     arguments = [*fed, *map(_constant, closure.captures)]

@@ -295,7 +295,7 @@ class _Writer:
         definition, defaults = self.meta_graph.signature_def[key], serving.defaults_of(self.view.given[key])
         definition.method_name, fed = serving.method_of(self.view.given[key]), []
         for name, spec in sorted(concrete.structured_input_signature[1].items()):
-            attrs = {"dtype": spec.dtype, "shape": spec.shape.dims}
+            attrs = {"dtype": spec.dtype, "shape": spec.shape.lengths}
             if name in defaults:
                 definition.defaults[name].CopyFrom(encode_tensor(defaults[name], spec.dtype))
                 default = self.nodes.constant(f"{key}_{name}/default", defaults[name], spec.dtype)

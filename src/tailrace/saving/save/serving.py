@@ -97,7 +97,7 @@ def defaults_of(function: Any) -> Mapping[str, Array]:
 
 def tensor_info(spec: Any, names: Sequence[str]) -> protos.TensorInfo:
     """`names` are those of its tensors in the graph."""
-    info = protos.TensorInfo(dtype=spec.dtype.as_datatype_enum, tensor_shape=encode_shape(spec.shape.dims))
+    info = protos.TensorInfo(dtype=spec.dtype.as_datatype_enum, tensor_shape=encode_shape(spec.shape.lengths))
     if isinstance(spec, SparseTensorSpec):
         sparse = info.coo_sparse
         sparse.indices_tensor_name, sparse.values_tensor_name, sparse.dense_shape_tensor_name = names

@@ -34,7 +34,7 @@ def _is_dataset(value: Any) -> bool:
 
 def _has_unknown_length(value: Any) -> bool:
     """If its length is known, Python can go over its rows."""
-    return has_rows(value) and TensorShape(value.shape)[:1].dims in (None, (None,))
+    return has_rows(value) and TensorShape(value.shape)[:1].lengths in (None, (None,))
 
 
 def _number(dtype: DType, x: Any, base: int = 10) -> Any:

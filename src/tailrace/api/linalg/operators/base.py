@@ -129,7 +129,7 @@ class LinearOperator(Module, ImplicitMatrix, abc.ABC):
 
     @property
     def batch_shape(self) -> TensorShape:
-        return TensorShape(shapes.subshape(self.shape.dims, 0, -2))
+        return TensorShape(shapes.subshape(self.shape.lengths, 0, -2))
 
     @property
     def tensor_rank(self) -> int | None:
@@ -137,11 +137,11 @@ class LinearOperator(Module, ImplicitMatrix, abc.ABC):
 
     @property
     def range_dimension(self) -> int | None:
-        return (self.shape.dims or (None, None))[-2]
+        return self.shape.length(-2)
 
     @property
     def domain_dimension(self) -> int | None:
-        return (self.shape.dims or (None, None))[-1]
+        return self.shape.length(-1)
 
     def shape_tensor(self, name: str = "shape_tensor") -> Tensor:
         return as_index(self.shape) if self.shape.is_fully_defined() else self._shape_tensor()
@@ -179,9 +179,9 @@ class LinearOperator(Module, ImplicitMatrix, abc.ABC):
         self._check_input_dtype(x)
         x.shape.with_rank_at_least(1 if axis == -1 else 2)
         if (
-            self.shape.dims
-            and x.shape.dims
-            and not shapes.compatible((self.shape[own_axis],), (x.shape[axis],))
+            self.shape.lengths
+            and x.shape.lengths
+            and not shapes.compatible((self.shape.length(own_axis),), (x.shape.length(axis),))
         ):
             raise invalid(
                 f"{self.name} has shape {self.shape}, which does not suit an argument of shape {x.shape}"

@@ -169,7 +169,9 @@ class _Blocks(Structured):
         if any(piece.ndim is not None and piece.ndim < rank for piece in pieces):
             return []
         is_nested_list = not any(isinstance(piece, Operand | np.ndarray) for piece in x)
-        is_batch = is_nested_list and all(piece.shape[axis] == self.shape[own_axis] for piece in pieces)
+        is_batch = is_nested_list and all(
+            piece.shape.length(axis) == self.shape.length(own_axis) for piece in pieces
+        )
         return [] if is_batch else pieces
 
     def matmul(self, x: Any, adjoint: bool = False, adjoint_arg: bool = False, name: str = "matmul") -> Any:

@@ -221,8 +221,8 @@ class LinearOperatorIdentity(_Constant, _Diagonal):
 
     def _is_within(self, other: LinearOperator) -> bool:
         """Whether its batch adds nothing to the other's."""
-        own = self.batch_shape.dims
-        return own == () or (shapes.is_known(own) and own == other.batch_shape.dims)
+        own = self.batch_shape.lengths
+        return own == () or (shapes.is_known(own) and own == other.batch_shape.lengths)
 
 
 class LinearOperatorZeros(_Constant):

@@ -68,7 +68,8 @@ class Structured(LinearOperator):
         hints = {name: implied(parameters[name], facts.get(name), name) for name in HINTS}
         super().__init__(dtype, **hints, name=parameters["name"], parameters=parameters)
         batches = [
-            shapes.subshape(x.shape.with_rank_at_least(inner).dims, 0, -inner or None) for x, inner in parts
+            shapes.subshape(x.shape.with_rank_at_least(inner).lengths, 0, -inner or None)
+            for x, inner in parts
         ]
         with as_value_error(self.name):
             batch = reduce(shapes.broadcast, batches, self._own_batch())
