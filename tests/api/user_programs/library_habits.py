@@ -60,3 +60,7 @@ def signatures_keep_their_order(tf, jit):
     with tempfile.TemporaryDirectory() as folder:
         tf.saved_model.save(model, folder, dict.fromkeys("bca", model.f))
         return _texts(tf, tf.saved_model.load(folder).signatures)
+
+
+def a_symbolic_tensor_lacks_numpy(tf, jit):
+    return jit(lambda x: tf.constant(hasattr(x, "numpy")))(tf.ones(()))

@@ -55,11 +55,13 @@ class SymbolicTensor(Tensor):
             "or use cond and while_loop; print with tr.print; NumPy needs a value",
         ).also(OperatorNotAllowedInGraphError)
 
+    @property
     def numpy(self) -> Any:
+        """As in TensorFlow it lacks the method, which is how programs tell that it has no value."""
         try:
-            return super().numpy()
+            return self._array
         except InvalidArgumentError as error:
-            raise error.also(AttributeError) from None  # In TensorFlow, it lacks the method.
+            raise error.also(AttributeError) from None
 
     def _item(self) -> Any:
         """We know more constants than TensorFlow, and code may call `int` on any that it is told of."""
@@ -113,7 +115,7 @@ class SymbolicTensor(Tensor):
             node.promised_shapes = {**node.promised_shapes, slot: merged}
 
     def __format__(self, spec: str) -> str:
-        return repr(self)
+        return str(self)
 
     def __repr__(self) -> str:
         return f"<{printing.prefix}.Tensor {self.name!r} shape={self.shape} dtype={self.dtype}>"
