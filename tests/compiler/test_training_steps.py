@@ -123,3 +123,24 @@ def test_loops_whose_variables_and_lists_trade_values(seed):
 
     x = noise(4, 3, 5)
     assert_compiles(with_shapes(body, [x]), x)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_gradient_of_a_filter_with_few_outputs(machine, seed):
+    rng = random.Random(f"{machine} {seed}")
+    settings = {"padding": rng.choice(["SAME", "VALID"]), "dilations": [1, rng.choice([1, 2]), 1, 1]}
+    shape = [rng.randint(1, 3), rng.randint(1, 4), rng.choice([16, 21]), rng.randint(1, 4)]
+
+    def forward(x, filters):
+        return raw.Conv2D(x, filters, strides=[1, 1, 1, 1], **settings)
+
+    assert_gradients_compile(forward, noise(2, 7, 9, shape[2]), noise(*shape, seed=1))
+
+
+def test_an_infinite_pixel_spoils_only_the_taps_that_meet_it():
+    def body(x, dy):
+        return raw.Conv2DBackpropFilter(x, i32([2, 2, 16, 1]), dy, strides=[1, 1, 1, 1], padding="VALID")
+
+    x, dy = noise(1, 4, 4, 16), noise(1, 3, 3, 1)
+    x[0, 0, 0, 0] = np.inf
+    assert np.isfinite(Runner(body, [x, dy], "always")(x, dy)[0]).sum() == 63

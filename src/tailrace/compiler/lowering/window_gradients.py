@@ -29,12 +29,13 @@ from tailrace.compiler.lowering.windows import (
 )
 from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import Span, length_of, maximum, span, typical
+from tailrace.core.sizes import Span, is_symbolic, length_of, maximum, span, typical
 from tailrace.graph.nodes import Node
 from tailrace.ops.nn.windows import Window, split_axes
 
 _MOST_PHASES = 64
 _LONG_ROW = 16
+_FEW_OUTPUTS = 4
 _MOST_TAPS_IN_TURN = 16
 
 
@@ -185,6 +186,11 @@ def filter_gradient(b: Builder, node: Node, image: View, _: View, dy: View) -> V
     padded = b.zero_padded(image, w.all_pads)
     if depth == 1 < groups:
         return _depthwise_filter_gradient(b, padded, dy, w).reshape(shape)
+    has_few_outputs = (
+        not is_symbolic(depth, shape[-1]) and shape[-1] <= _FEW_OUTPUTS and depth >= 4 * _FEW_OUTPUTS
+    )
+    if has_few_outputs and groups == math.prod(w.strides) == 1 and dy.dtype.is_floating:
+        return _filter_gradient_across_channels(b, padded, dy, w)
     n, group, column, channel = Var(dy.shape[0]), Var(groups), Var(dy.shape[-1] // groups), Var(depth)
     place, tap = [Var(size) for size in w.output], [Var(size) for size in w.size]
     x = padded.at(
@@ -192,6 +198,17 @@ def filter_gradient(b: Builder, node: Node, image: View, _: View, dy: View) -> V
     )
     y = dy.at([n.index, *indices_of(place), group.index * column.extent + column.index])
     return contract(b, [*tap, channel, group, column], [n, *place], x, y).reshape(shape)
+
+
+def _filter_gradient_across_channels(b: Builder, padded: View, dy: View, w: Window) -> View:
+    """The window moves over dy instead, so that the image's channels fill the lanes. Strides are 1."""
+    b.require(padded.shape, lambda i: abs(padded.at(i)) < math.inf)  # An infinity would meet the margin.
+    reach = [(k - 1) * d for k, d in zip(w.size, w.dilations, strict=True)]
+    dy = b.zero_padded(dy, [(0, 0), *zip(reach, reach, strict=True), (0, 0)])
+    (n, *place, channel), tap, output = map(Var, padded.shape), [Var(k) for k in w.size], Var(dy.shape[-1])
+    source = [p.index - k.index * d + r for p, k, d, r in zip(place, tap, w.dilations, reach, strict=True)]
+    x, y = dy.at([n.index, *source, output.index]), padded.at(indices_of([n, *place, channel]))
+    return contract(b, [*tap, output, channel], [n, *place], x, y).move_axis(-1, -2)
 
 
 def _depthwise_filter_gradient(b: Builder, padded: View, dy: View, w: Window) -> View:
