@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -239,14 +240,26 @@ def test_a_saved_model_makes_its_dataset_again(tmp_path):
     assert loaded.total() == loaded.signatures["serving_default"]()["output_0"] == 18
 
 
-def test_a_loaded_model_may_not_write_a_cache(tmp_path):
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda path: next(iter(Dataset.range(1).cache(path / "new"))),
+        lambda path: next(iter(Dataset.range(1).snapshot(path / "new"))),
+        lambda path: Dataset.range(1).save(path / "new") or tr.constant(0),
+        lambda path: next(iter(Dataset.load(path / "old"))),
+    ],
+    ids=["cache", "snapshot", "save", "load"],
+)
+def test_a_loaded_model_stores_no_dataset_outside_its_sandbox(use, tmp_path):
+    Dataset.range(1).save(tmp_path / "old")
     model = tr.Module()
-    model.run = tr.function(
-        lambda: next(iter(Dataset.range(1).cache(tmp_path / "cache"))), input_signature=[]
-    )
-    tr.saved_model.save(model, tmp_path / "model")
-    with pytest.raises(tr.errors.PermissionDeniedError):
-        tr.saved_model.load(tmp_path / "model").run()
+    model.use = tr.function(lambda: use(tmp_path), input_signature=[])
+    tr.saved_model.save(model, tmp_path / "model", model.use)
+    loaded = tr.saved_model.load(tmp_path / "model")
+    for call in (loaded.use, tr.function(loaded.use), loaded.signatures["serving_default"]):
+        with pytest.raises(tr.errors.PermissionDeniedError):
+            call()
+    assert tr.saved_model.load(tmp_path / "model", allow_write=tmp_path).use() == 0
 
 
 def test_a_dataset_that_is_not_as_declared_is_refused():
@@ -256,3 +269,62 @@ def test_a_dataset_that_is_not_as_declared_is_refused():
     for read in (lambda: iter(lying).get_next(), lambda: next(iter(lying.map(tr.reduce_sum)))):
         with pytest.raises(tr.errors.InvalidArgumentError, match="takes 'float32'"):
             read()
+
+
+def test_snapshots_of_different_python_code_are_kept_apart(tmp_path):
+    def mapped(function):
+        return Dataset.range(2).map(lambda x: tr.numpy_function(function, [x], tr.int64))
+
+    spec = tr.TensorSpec([], tr.int64)
+    datasets = [
+        *(generated(lambda k=k: [k]) for k in (1, 2)),
+        *(Dataset.from_generator(range, output_signature=spec, args=[k]) for k in (2, 3)),
+        *map(mapped, (np.negative, np.square)),
+    ]
+    for dataset in datasets * 2:
+        assert list(dataset.snapshot(tmp_path)) == list(dataset)
+    assert len(list(tmp_path.iterdir())) == len(datasets)
+
+
+def test_threads_complete_no_cache_after_an_error(threads, tmp_path):
+    def failing():
+        yield from range(2)
+        raise ValueError
+
+    iterator = iter(generated(failing).cache(tmp_path / "a").prefetch(8))
+    assert [next(iterator), next(iterator)] == [0, 1]
+    with pytest.raises(tr.errors.OpError):
+        next(iterator)
+    eventually(lambda: not read_ahead._working)
+    assert not (tmp_path / "a.cache").exists()
+    assert list(iterator) == []
+
+
+def test_a_file_that_is_no_cache_is_refused(tmp_path):
+    (tmp_path / "a.cache").touch()
+    with pytest.raises(tr.errors.DataLossError):
+        list(Dataset.range(2).cache(tmp_path / "a"))
+
+
+def test_a_cache_does_not_hold_what_was_dropped_before_it(tmp_path):
+    (tmp_path / "lines").write_text(("x" * 1000 + "\n") * 4000)
+    dataset = tr.data.TextLineDataset(tmp_path / "lines").shard(100, 0).cache()
+    tracemalloc.start()
+    try:
+        assert len(list(dataset)) == 40
+        assert tracemalloc.get_traced_memory()[0] < 1e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_loaded_model_follows_no_link_out_of_a_saved_dataset(tmp_path):
+    Dataset.range(1).save(folder := tmp_path / "data")
+    model = tr.Module()
+    model.first = tr.function(lambda: next(iter(Dataset.load(folder))), input_signature=[])
+    tr.saved_model.save(model, tmp_path / "model")
+    loaded = tr.saved_model.load(tmp_path / "model", allow_read=folder)
+    assert loaded.first() == 0
+    (shard,) = folder.rglob("*.snapshot")
+    shard.symlink_to(shard.rename(tmp_path / "outside"))
+    with pytest.raises(tr.errors.PermissionDeniedError):
+        loaded.first()

@@ -24,6 +24,7 @@ from tailrace.graph.passes.driver import Pass
 from tailrace.graph.passes.prepare import prepare
 from tailrace.graph.passes.reachability import reachable
 from tailrace.graph.proto.exporter import Exporter
+from tailrace.graph.proto.importer import keeps_models_context
 from tailrace.graph.proto.merging import import_graph, own_copy
 
 _is_optimizing = ContextVar("is_optimizing", default=False)
@@ -188,7 +189,7 @@ class _Export(Pass):
     def _restore(self, node: Node) -> None:
         original, before, now = self._originals.get(node.name), self._written.get(node.name), node.as_saved
         if original is None or before is None or now is None or now.op != before.op:
-            if "context" in node.op.kernel_wants and not node.functions:
+            if keeps_models_context(node.op):
                 node.attrs = {**node.attrs, **self._sandbox}
         elif not node.functions and _public(now) == _public(before):
             vars(node).update(op_name=original.op_name, op=original.op, attrs=original.attrs)

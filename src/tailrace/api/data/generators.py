@@ -17,12 +17,17 @@ from tailrace.core.tensor import Tensor
 from tailrace.ops.data.cursors import Cursor, Element
 from tailrace.ops.data.datasets import Dataset
 
+_END = object()
+
 
 def generated(generator: Callable[..., Iterable[Any]], args: Sequence[Any], layout: Layout) -> Tensor:
     """Its variant tensor. Like any op that calls Python, the one that makes it cannot be saved."""
 
+    def start(*values: Any) -> Iterator[Any]:
+        return iter(generator(*values))
+
     def make(*values: Any) -> Tensor:
-        return Tensor(as_array(_Generated(lambda: generator(*values), layout)), dtypes.variant)
+        return Tensor(as_array(_Generated(start, values, layout)), dtypes.variant)
 
     variant = numpy_function(make, list(args), dtypes.variant)
     variant.set_shape(())
@@ -32,8 +37,11 @@ def generated(generator: Callable[..., Iterable[Any]], args: Sequence[Any], layo
 class _Generated(Dataset):
     is_repeatable = False
 
-    def __init__(self, start: Callable[[], Iterable[Any]], layout: Layout) -> None:
-        self.start, self._layout = start, layout
+    def __init__(self, start: Callable[..., Iterator[Any]], args: Sequence[Any], layout: Layout) -> None:
+        self.start, self.args, self._layout = start, args, layout
+
+    def ingredients(self) -> Sequence[object]:
+        return self.start, *map(np.asarray, self.args)
 
     def open(self) -> Cursor:
         return _Generator(self)
@@ -73,8 +81,8 @@ class _Generator(Cursor):
     def _following(self) -> Element | None:
         if self._items is None:
             self._items = iter(())  # If starting fails, that is the only element.
-            self._items = iter(self._dataset.start())
-        for item in self._items:
+            self._items = self._dataset.start(*self._dataset.args)
+        if (item := next(self._items, _END)) is not _END:
             return self._dataset.converted(item)
         self._items = iter(())
         return None

@@ -18,7 +18,7 @@ from tailrace.core.errors import (
     ResourceExhaustedError,
     UnimplementedError,
 )
-from tailrace.core.opdef import LABEL, Attrs, Effect
+from tailrace.core.opdef import LABEL, Attrs, Effect, OpDef
 from tailrace.core.resources import KernelContext
 from tailrace.formats.tensors import decode_shape, decode_tensor
 from tailrace.graph.build.graph import Graph
@@ -110,6 +110,14 @@ class ImportedLibrary(FunctionLibrary):
         return ()
 
 
+def keeps_models_context(op: OpDef) -> bool:
+    """Whether a loaded node uses its model's resources and file policy, whoever calls it.
+
+    A call, a branch or a loop only runs other nodes, and does that in its caller's context.
+    """
+    return "context" in op.kernel_wants and not (op.takes_functions and op.role)
+
+
 class ImportedNode(Node):
     is_as_saved = True
 
@@ -191,7 +199,7 @@ class ImportedNode(Node):
             attrs["shared_name"] = (
                 self.name if attrs.get("use_node_name_sharing", True) else self._scope + self.name
             )
-        if self.library.context and "context" in self.op.kernel_wants and not self.op.takes_functions:
+        if self.library.context and keeps_models_context(self.op):
             attrs["_context"] = self.library.context
         if "_gradient_op_type" in saved and not self.op.takes_functions:
             attrs["_gradient"] = self._custom_gradient

@@ -6,17 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tailrace.core.dtypes import DType
+from tailrace.core.errors import DataLossError
 from tailrace.core.resources import KernelContext
-from tailrace.formats import files
+from tailrace.formats import files, tfrecords
 from tailrace.formats.files import AnyPath
 from tailrace.formats.streams import OutputStream
-from tailrace.ops.data.cursors import Cursor, Element, State
+from tailrace.ops.data.cursors import Cursor, Element, State, detached
 from tailrace.ops.data.datasets import NAMED, Dataset, dataset_op
 from tailrace.ops.data.element_files import Recording, StoredElements, StoredOrRecorded, write_element
 from tailrace.ops.data.sources import Elements
 
 _CACHE = "input_dataset: variant, filename: string"
 _ENDING = ".cache"
+_HEADER = b"tailrace cache 1"  # A file's first record, with the version of its format.
 
 
 @dataset_op(f"{_CACHE}, cache: resource", name="CacheDatasetV2", is_stateful=True, **NAMED)
@@ -39,7 +41,11 @@ class CacheDataset(Dataset):
     def stored(self) -> Dataset | None:
         if self._path is None:
             return None if self.kept is None else Elements(self.kept)
-        return StoredElements([self._path], "", self.output_types) if files.is_file(self._path) else None
+        if not files.is_file(self._path):
+            return None
+        if next(tfrecords.records_in(self._path), None) != _HEADER:
+            raise DataLossError(f"{self._path} is not a cache that this tailrace reads", fix="remove it")
+        return StoredElements([self._path], "", self.output_types, len(tfrecords.framed(_HEADER)))
 
     def new_sink(self) -> "_ToMemory | _ToFile":
         return _ToMemory(self) if self._path is None else _ToFile(self._path, self.output_types)
@@ -54,7 +60,7 @@ class _ToMemory:
         self.seen: list[Element] = []
 
     def add(self, element: Element) -> None:
-        self.seen.append(element)
+        self.seen.append(detached(element))
         if len(self.seen) == self._dataset.cardinality:  # Nobody need ask for the end.
             self.finish()
 
@@ -98,6 +104,7 @@ class _ToFile:
         if self._stream is None:
             self._stream = OutputStream(self._draft)
             weakref.finalize(self, _abandon, self._stream, os.getpid())
+            self._stream.write(tfrecords.framed(_HEADER))
         return self._stream
 
     def add(self, element: Element) -> None:

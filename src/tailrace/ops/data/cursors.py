@@ -144,6 +144,11 @@ def bytes_in(element: Element) -> int:
     return sum(x.nbytes for x in element) + sum(map(len, texts))
 
 
+def detached(element: Element) -> Element:
+    """For keeping. A row would keep its whole block alive, also if the other rows have been dropped."""
+    return [x.copy() if getattr(x.base, "nbytes", 0) > x.nbytes else x for x in element]
+
+
 def rows_of(block: Block) -> list[Element]:
     return [[column[row, ...] for column in block] for row in range(len(block[0]))]
 

@@ -26,7 +26,7 @@ from tailrace.core.attrs import ANY, Attr
 from tailrace.core.caches import cached_property
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.eager_execution import jit
-from tailrace.core.errors import InvalidArgumentError, listing
+from tailrace.core.errors import InvalidArgumentError, UnimplementedError, listing
 from tailrace.core.opdef import Attrs, Effect, Kernel, OpDef, as_array
 from tailrace.core.registry import declare
 from tailrace.core.resources import KernelContext
@@ -169,6 +169,12 @@ class Dataset:
     def declared_shapes(self) -> Sequence[Shape]:
         """Of each component, as its op claims. The ops that do not say read scalars from files."""
         return self.recipe.attrs.get("output_shapes", [()]) if self.recipe else [None]
+
+    def ingredients(self) -> Sequence[object]:
+        """All that decides its elements, for its fingerprint."""
+        if self.recipe is None:
+            raise UnimplementedError(f"a {type(self).__name__} has no fingerprint")
+        return self.recipe.op.name, self.recipe.attrs, self.recipe.arguments
 
     def gatherer(self) -> Callable[[Array], Block] | None:
         """If its elements lie in memory and are `cardinality` many: what takes those at some positions."""

@@ -20,8 +20,14 @@ def write_element(stream: OutputStream, element: Element, types: Sequence[DType]
 
 
 class StoredElements(Dataset):
-    def __init__(self, paths: Sequence[AnyPath], compression: str, types: Sequence[DType]) -> None:
-        self.paths, self.compression, self.types = tuple(paths), compression, types
+    def __init__(
+        self, paths: Sequence[AnyPath], compression: str, types: Sequence[DType], start: int = 0
+    ) -> None:
+        """`start` is the offset of the first element in the first file."""
+        self.paths, self.compression, self.types, self.start = tuple(paths), compression, types, start
+
+    def ingredients(self) -> Sequence[object]:
+        return [*map(str, self.paths)]
 
     def open(self) -> Cursor:
         return _Stored(self)
@@ -31,7 +37,7 @@ class _Stored(Cursor):
     saved = ("file_number", "offset")
 
     def __init__(self, dataset: StoredElements) -> None:
-        self._dataset, self.file_number, self.offset = dataset, 0, 0
+        self._dataset, self.file_number, self.offset = dataset, 0, dataset.start
         self._records: Iterator[bytes] | None = None
 
     def next(self) -> Element | None:

@@ -1,8 +1,12 @@
 """A number that is the same, in any process, for datasets that were made alike."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from hashlib import blake2b
+from itertools import count
+from types import FunctionType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -16,10 +20,16 @@ from tailrace.ops.lookup.tables import Table
 from tailrace.ops.sparse.serialization import SparsePart
 
 _IRRELEVANT = ("metadata", "shared_name", "debug_name")
+_callback_numbers: WeakKeyDictionary[object, int] = WeakKeyDictionary()
+_numbers = count(1)
 
 
 def fingerprint(*values: Any) -> int:
-    """It covers the ops, their functions and their inputs, but not any Python code that they call."""
+    """It covers the ops, their functions and their inputs.
+
+    Python code cannot be compared. As in TensorFlow each use of it has a number, which differs from the
+    others in the process, and is the same when the program runs again.
+    """
     digest = blake2b(digest_size=8)
     waiting = [*values]
     while waiting:  # Concatenations may be nested too deeply to recurse into.
@@ -46,8 +56,8 @@ def _parts(value: Any) -> list[Any] | None:
             ]
         case np.ndarray():
             return [value.shape, *value.flat]
-        case Dataset(recipe=recipe) if recipe:
-            return [recipe.op.name, recipe.attrs, recipe.arguments]
+        case Dataset():
+            return [*value.ingredients()]
         case VariableState():
             return [value.value]
         case Table():
@@ -55,15 +65,22 @@ def _parts(value: Any) -> list[Any] | None:
                 return [*value.export()]
         case Ragged() | SparsePart() | Optional():
             return [*vars(value).values()]
-    return (
-        [*_structure(value)] if hasattr(value, "params") else [getattr(value, "name", type(value).__name__)]
-    )
+    if hasattr(value, "params"):
+        return [*_structure(value)]
+    if isinstance(value, FunctionType | partial):
+        return ["Python", _callback_numbers.get(value) or _callback_numbers.setdefault(value, next(_numbers))]
+    return [getattr(value, "name", type(value).__name__)]
 
 
 def _structure(function: Any) -> Iterator[Any]:
     numbers = {node: k for k, node in enumerate([*(x.node for x in function.params), *function.nodes])}
     for node in function.nodes:
-        yield node.op_name, node.attrs, [(numbers[x.node], x.slot) for x in node.inputs]
+        yield (
+            node.op_name,
+            node.attrs,
+            node.attrs.get("_callback"),
+            [(numbers[x.node], x.slot) for x in node.inputs],
+        )
     yield [(numbers[x.node], x.slot) for x in function.results]
 
 

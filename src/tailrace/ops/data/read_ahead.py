@@ -6,7 +6,8 @@ So the consumer makes its elements itself, and times that. Only if they are slow
 if they are now quick. If threads have slowed the consumer, as when all need the GIL, they get a long rest.
 
 The order never depends on any of this. No thread waits for the consumer: it returns to the pool when the
-buffer is full, or when the cursor has been dropped.
+buffer is full, or when the cursor has been dropped. Nor does one read past an error of the input: only the
+consumer knows whether the pass goes on, and one that reached the end would complete a cache with a gap in it.
 """
 
 import atexit
@@ -108,6 +109,7 @@ class _Buffer:
         self._input, self._work, self._pace = owner.input, owner.work, owner.pace
         self.slots: deque[_Slot] = deque()
         self.threads: set[object] = set()
+        self.has_failed = False  # The input has raised an error, and the consumer has not gone past it.
         self.is_queued = self.is_paused = self.was_forked = self._has_ended = False
         self._changed, self._pulling = Condition(), new_lock()
 
@@ -127,7 +129,8 @@ class _Buffer:
         return max(self._pace.room, self._pace.most_threads if self._work else 1)
 
     def _wants_more(self) -> bool:
-        is_stopped = self._has_ended or self.is_paused or self.is_cancelled or Pace.is_exiting
+        has_no_input = self._has_ended or self.has_failed
+        is_stopped = has_no_input or self.is_paused or self.is_cancelled or Pace.is_exiting
         return self._pace.lease > 0 and len(self.slots) < self.capacity and not is_stopped
 
     def start(self) -> None:
@@ -211,7 +214,7 @@ class _Buffer:
                 self.slots.append(slot := _Slot())
                 self._pace.lease -= 1
             outcome = self._attempt(self._input.next)
-            self._has_ended = outcome is None
+            self._has_ended, self.has_failed = outcome is None, isinstance(outcome, BaseException)
         if self._work and outcome is not None and not isinstance(outcome, BaseException):
             outcome = self._attempt(self._work, outcome)
         with self._changed:
@@ -260,6 +263,8 @@ class ReadAhead(Cursor):
             if isinstance(slot.outcome, BaseException):
                 raise slot.outcome
             return slot.outcome
+        if buffer:
+            buffer.has_failed = False
         began = perf_counter()
         if (element := self.input.next()) is None:
             return None

@@ -16,7 +16,17 @@ from tailrace.core.process.locks import new_lock
 from tailrace.core.process.with_blocks import call_with
 from tailrace.core.registry import declare
 from tailrace.ops.common.shape_functions import scalar_shape
-from tailrace.ops.data.cursors import Block, BlockCursor, Cursor, Element, Following, State, bytes_in, rows_of
+from tailrace.ops.data.cursors import (
+    Block,
+    BlockCursor,
+    Cursor,
+    Element,
+    Following,
+    State,
+    bytes_in,
+    detached,
+    rows_of,
+)
 from tailrace.ops.data.datasets import INFINITE, NAMED, UNKNOWN, Dataset, check_positive, dataset_op
 from tailrace.ops.random.philox import WORDS_PER_BLOCK, Philox, fresh
 
@@ -158,7 +168,7 @@ class _Shuffle(Following):
                 found = self.input.block(min(room, _MOST_ROWS_AT_ONCE))
                 elements += rows_of(found) if found else ()
             elif (found := self.input.next()) is not None:
-                elements.append(found)
+                elements.append(detached(found))
             self.has_drained = found is None
         if first == len(elements):
             return None

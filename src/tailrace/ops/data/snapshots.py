@@ -17,6 +17,7 @@ from tailrace.core.cancellation import check_cancelled
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import DataLossError, NotFoundError, UnimplementedError
 from tailrace.core.opdef import Effect, Kernel, as_array
+from tailrace.core.paths.file_policy import FilePolicy
 from tailrace.core.protos.data import SnapshotMetadataRecord
 from tailrace.core.registry import op
 from tailrace.core.resources import KernelContext
@@ -99,9 +100,16 @@ def _abandon(streams: dict[int, OutputStream], run: AnyPath, owner: int) -> None
         files.discard_folder(run)
 
 
-def _finished_run(folder: AnyPath) -> Any:
+def _permitted(path: AnyPath, folder: AnyPath, policy: FilePolicy) -> AnyPath:
+    """The folder may be read, but a link in it may lead anywhere."""
+    if not files.follow_links(path).is_relative_to(files.follow_links(folder)):  # type: ignore[arg-type]
+        policy.for_reading(os.fsencode(path))
+    return path
+
+
+def _finished_run(folder: AnyPath, policy: FilePolicy) -> Any:
     """Its metadata, or None."""
-    if not files.is_file(path := folder / _METADATA):
+    if not files.is_file(path := _permitted(folder / _METADATA, folder, policy)):
         return None
     record = protos.parse(SnapshotMetadataRecord, files.read_bytes(path), str(path))
     if not record.run_id.isalnum():
@@ -113,6 +121,7 @@ def _finished_run(folder: AnyPath) -> Any:
 
 def _read(
     folder: AnyPath,
+    policy: FilePolicy,
     record: Any,
     compression: str,
     types: Sequence[DType],
@@ -121,7 +130,8 @@ def _read(
     """What the reader makes of the dataset of the shards."""
 
     def inside(parent: AnyPath, ending: str) -> list[AnyPath]:
-        return [parent / name for name in sorted(files.all_names_in(parent)) if name.endswith(ending)]
+        names = sorted(files.all_names_in(_permitted(parent, folder, policy)))
+        return [_permitted(parent / name, folder, policy) for name in names if name.endswith(ending)]
 
     found = inside(folder / record.run_id, ".shard") if record.num_elements else []
     shards = [StoredElements(inside(shard, ".snapshot"), compression, types) for shard in found]
@@ -178,7 +188,7 @@ class LoadDataset(Dataset):
     def __post_init__(self) -> None:
         self.compression = _compression(self.compression)
         self._folder = files.as_path(self.context.files.for_reading(self.path))
-        if (record := _finished_run(self._folder)) is None:
+        if (record := _finished_run(self._folder, self.context.files)) is None:
             raise NotFoundError(
                 f"{self._folder} holds no saved dataset", fix="pass the path that save was given"
             )
@@ -189,7 +199,8 @@ class LoadDataset(Dataset):
 
     def open(self) -> Cursor:
         reader = self.reader_func.over(self.reader_func_other_args)
-        return _read(self._folder, self._record, self.compression, self.output_types, reader).open()
+        folder, policy = self._folder, self.context.files
+        return _read(folder, policy, self._record, self.compression, self.output_types, reader).open()
 
 
 @dataset_op(
@@ -233,8 +244,9 @@ class SnapshotDatasetV2(Dataset):
         return self.input_dataset.cardinality
 
     def stored(self) -> Dataset | None:
-        record, reader = _finished_run(self._folder), self.reader_func.over(self.reader_func_other_args)
-        return record and _read(self._folder, record, self.compression, self.output_types, reader)
+        folder, policy = self._folder, self.context.files
+        record, reader = _finished_run(folder, policy), self.reader_func.over(self.reader_func_other_args)
+        return record and _read(folder, policy, record, self.compression, self.output_types, reader)
 
     def new_sink(self) -> _Run:
         shard_of = self.shard_func.over(self.shard_func_other_args)

@@ -25,6 +25,9 @@ class Elements(Dataset):
     def _count(self) -> int:
         return len(self.elements)
 
+    def ingredients(self) -> Sequence[object]:
+        return self.elements
+
     def open(self) -> Cursor:
         return Listed(self.elements)
 
