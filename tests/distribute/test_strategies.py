@@ -76,3 +76,12 @@ def test_a_failure_unwinds_every_replica(failing, error, strategy):
 def test_a_strategy_that_is_lacking_cannot_be_made(name):
     with pytest.raises(tr.errors.UnimplementedError):
         getattr(tr.distribute, name)()
+
+
+def test_gathering_from_a_summed_variable_reads_the_sum(strategy):
+    with strategy.scope():
+        total = tr.Variable(
+            [1, 2], synchronization=tr.VariableSynchronization.ON_READ, aggregation=tr.VariableAggregation.SUM
+        )
+    assert tr.gather(total, 1) == total.gather_nd([1]) == total[1] == 4
+    assert strategy.experimental_local_results(strategy.run(lambda: tr.gather(total, 1))) == (2, 2)

@@ -2,12 +2,16 @@
 
 import gzip
 import random
+import signal
+import subprocess
+import sys
 
 import pytest
 
 import tailrace as tr
 from tailrace.api.io.records import tf_record_iterator
 from tailrace.formats import tfrecords
+from tailrace.storage.handles import WriteHandle
 
 KINDS = ["", "GZIP", "ZLIB"]
 
@@ -78,3 +82,40 @@ def test_bad_uses_of_a_writer(tmp_path):
         writer.write(tr.train.Example())
     with pytest.raises(tr.errors.FailedPreconditionError, match="closed"):
         writer.write(b"")
+
+
+FORKING = """
+import os, sys
+import tailrace as tr
+
+with tr.io.TFRecordWriter(*sys.argv[1:]) as writer:
+    for k in range(3000):
+        writer.write(b"%050d" % k)
+    if not os.fork():
+        writer.write(b"child")
+        sys.exit()
+    os.wait()
+"""
+
+
+@pytest.mark.parametrize(("kind", "extra"), [("", [b"child"]), ("GZIP", [])])
+def test_a_forked_child_repeats_none_of_its_parents_records(tmp_path, kind, extra):
+    command = [sys.executable, "-c", FORKING, tmp_path / "a", kind]
+    errors = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+    assert ("only the process that opened it" in errors) == bool(kind)
+    assert sorted(tfrecords.records_in(tmp_path / "a", kind)) == [b"%050d" % k for k in range(3000)] + extra
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_ctrl_c_loses_no_record_that_was_written(tmp_path, monkeypatch, kind):
+    def append_after_ctrl_c(*arguments):
+        monkeypatch.undo()
+        signal.raise_signal(signal.SIGINT)
+        WriteHandle.append(*arguments)
+
+    with tr.io.TFRecordWriter(tmp_path / "a", kind) as writer:
+        writer.write(b"one")
+        monkeypatch.setattr(WriteHandle, "append", append_after_ctrl_c)
+        with pytest.raises(KeyboardInterrupt):
+            writer.write(bytes(70_000))
+    assert list(tfrecords.records_in(tmp_path / "a", kind)) == [b"one", bytes(70_000)]

@@ -13,7 +13,6 @@ from tests.support.table_scripts import SCRIPTS
 # Held to recordings that are not of the op's own results, in the tests named.
 INDIRECT = {
     "MutableDenseHashTable": "test_unrecordable",
-    "CudnnRNN": "test_user_programs",  # It can only be traced.
     "SegmentSumV2": "test_unrecordable",
     "TopK": "test_unrecordable",
     "_FusedBatchNormEx": "test_fused",

@@ -147,7 +147,7 @@ class OpDef:
         self.kernel_wants = kernel.__code__.co_varnames[: kernel.__code__.co_argcount]
         self.effect, self.role = effect, role
         self.is_transient = is_transient  # Its effect ends with the run, as a check's does.
-        self.is_listed = is_listed  # It is not if only tailrace itself makes nodes of it.
+        self.is_listed = is_listed  # It is not if only tailrace makes nodes of it, or none can run.
         self.copies_across_devices = copies_across_devices  # Under any device policy.
         self.flags = flags  # Further fields of its OpDef message.
         # Inputs whose elements are only rearranged, so that a partly known shape vector can pass through.

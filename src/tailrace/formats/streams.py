@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 from tailrace.core.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
 from tailrace.core.paths.urls import Url
+from tailrace.core.process.locks import after_fork_in_child
+from tailrace.core.process.signals import uninterrupted
 from tailrace.formats import files
 from tailrace.formats.files import AnyPath
 
@@ -116,38 +118,71 @@ def read_blocks(path: AnyPath, compression: str = "", position: int = 0) -> Iter
 
 
 class _Sink:
-    """All that is needed to finish a file once its OutputStream has gone."""
+    """All that is needed to finish a file once its OutputStream has gone.
 
-    def __init__(self, handle: Any, deflater: Any) -> None:
-        self._handle, self._deflater, self._owner = handle, deflater, os.getpid()
-        self.pending = bytearray()
+    A forked child has a copy. It leaves what was pending to the parent, and never ends the file.
+    """
 
-    def drain(self, mode: int = zlib.Z_NO_FLUSH) -> None:
-        data, self.pending = self.pending, bytearray()
+    def __init__(self, path: AnyPath, deflater: Any) -> None:
+        from tailrace.storage import filesystem_for
+
+        self._handle = filesystem_for(name := os.fspath(path)).open_writer(name)
+        self._path, self._deflater, self._is_inherited = path, deflater, False
+        self._pending = bytearray()
+        _sinks.add(weakref.ref(self, _sinks.discard))
+
+    def inherit(self) -> None:
+        self._pending, self._is_inherited = bytearray(), True
+
+    def write(self, data: bytes) -> None:
+        if self._is_inherited and (self._deflater or isinstance(self._path, Url)):
+            raise FailedPreconditionError(
+                f"{self._path} is compressed or remote, so only the process that opened it can write to it",
+                fix="give each process a writer and a file of its own",
+            )
+        self._pending += data
+        # A child may end with `os._exit`, as those of `multiprocessing` do, so it keeps nothing waiting.
+        if self._is_inherited or len(self._pending) >= _FIRST_BLOCK_BYTES:
+            self._drain(zlib.Z_NO_FLUSH)
+
+    @uninterrupted
+    def _drain(self, mode: int) -> None:
+        data, self._pending = self._pending, bytearray()
         if self._deflater:
             data = self._deflater.compress(data) + self._deflater.flush(mode)
         self._handle.append(bytes(data))
+        if not isinstance(self._path, Url):  # A child would write the handle's buffer a second time.
+            self._handle.flush()
 
     def flush(self) -> None:
-        self.drain(zlib.Z_SYNC_FLUSH)
-        self._handle.flush()
+        if not self._is_inherited:
+            self._drain(zlib.Z_SYNC_FLUSH)
+            self._handle.flush()
 
     def finish(self) -> None:
+        if self._is_inherited:
+            self._handle.abandon()
+            return
         with self._handle:
-            self.drain(zlib.Z_FINISH)
+            self._drain(zlib.Z_FINISH)
 
-    def finish_unless_forked(self) -> None:
-        """A child that merely exits must not end its parent's stream."""
-        if os.getpid() == self._owner:
-            self.finish()
+
+_sinks: set[weakref.ref[_Sink]] = set()
+
+
+def _inherit_sinks() -> None:
+    for reference in list(_sinks):
+        if sink := reference():
+            sink.inherit()
+
+
+after_fork_in_child(_inherit_sinks)
 
 
 class OutputStream:
     """A new file. It is closed when it is dropped, or at exit. Only then does an object store show it all."""
 
     def __init__(self, path: AnyPath, compression: str = "", deflation: Deflation | None = None) -> None:
-        from tailrace.storage import filesystem_for
-
         self.path, deflater = path, None
         if compression:
             level, method, window, memory, strategy = deflation = deflation or Deflation()
@@ -156,8 +191,8 @@ class OutputStream:
                 deflater = zlib.compressobj(level, method, window, memory, strategy)
             except (ValueError, TypeError, OverflowError, zlib.error):
                 raise InvalidArgumentError(f"zlib refuses the options {deflation._asdict()}") from None
-        self._sink = _Sink(filesystem_for(name := os.fspath(path)).open_writer(name), deflater)
-        self._finish, self._is_closed = weakref.finalize(self, self._sink.finish_unless_forked), False
+        self._sink = _Sink(path, deflater)
+        self._finish, self._is_closed = weakref.finalize(self, self._sink.finish), False
 
     def _closed(self) -> FailedPreconditionError:
         return FailedPreconditionError(f"the writer of {self.path} is closed")
@@ -165,9 +200,7 @@ class OutputStream:
     def write(self, data: bytes) -> None:
         if self._is_closed:
             raise self._closed()
-        self._sink.pending += data
-        if len(self._sink.pending) >= _FIRST_BLOCK_BYTES:
-            self._sink.drain()
+        self._sink.write(data)
 
     def flush(self) -> None:
         """Let readers see all that has been written."""

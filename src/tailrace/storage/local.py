@@ -28,8 +28,10 @@ class Spool:
         self.path: str = f"{_OPEN_FILES}/{self.stream.fileno()}" if is_nameless else self.stream.name
 
     def close(self) -> None:
-        with suppress(OSError):  # What is still buffered is not wanted.
-            self.stream.close()
+        """What is still buffered is dropped. In a forked child, it is the parent's to write."""
+        with suppress(OSError):
+            self.stream.raw.close()  # type: ignore[attr-defined]
+        self.stream.close()
 
 
 class LocalReader(Reader):

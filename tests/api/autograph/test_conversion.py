@@ -236,3 +236,20 @@ def test_a_branch_does_not_see_what_the_other_changed_in_place():
 
     for x in (1, -1):
         np.testing.assert_array_equal(tr.function(extended)(tr.constant(x)), extended(x))
+
+
+def test_a_numpy_float_is_not_truncated_to_suit_the_other_branch():
+    with pytest.raises(TypeError, match="int32 after one branch, but float32"):
+        tr.function(lambda n: n if n > 5 else np.float32(2.5))(tr.constant(3))
+
+
+def test_a_constant_does_not_escape_from_a_branch_that_is_not_taken():
+    @tr.function
+    def count(n):
+        found = [tr.constant(0)]
+        if n > 5:
+            found.append(found.pop() + 1)
+        return found[0]
+
+    with pytest.raises(tr.errors.InvalidArgumentError, match="has no value outside it"):
+        count(tr.constant(3))

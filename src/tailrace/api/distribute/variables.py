@@ -17,7 +17,7 @@ from tailrace.api.distribute.strategy import Strategy, get_replica_context
 from tailrace.api.distribute.values import DistributedValues, PerReplica, select_replica
 from tailrace.api.state.creators import without_creators
 from tailrace.api.state.variable import Variable, VariableAggregation, VariableSynchronization
-from tailrace.core.dispatch import convert_to_tensor, converted
+from tailrace.core.dispatch import convert_to_tensor, converted, raw
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import invalid
 from tailrace.core.resources import VariableState
@@ -186,6 +186,16 @@ class SyncOnReadVariable(DistributedVariable):
     @property
     def _aggregation_on_read(self) -> VariableAggregation:
         return self.aggregation
+
+    def sparse_read(self, indices: Any, name: str | None = None) -> Tensor:
+        if self._active():
+            return super().sparse_read(indices, name)
+        return raw.GatherV2(self.as_tensor(), indices, 0, name=name)
+
+    def gather_nd(self, indices: Any, name: str | None = None) -> Tensor:
+        if self._active():
+            return super().gather_nd(indices, name)
+        return raw.GatherNd(self.as_tensor(), indices, name=name)
 
     def _write_whole(self, method: str, write: Callable[..., None], *value: Any) -> None:
         if self.aggregation is VariableAggregation.SUM:

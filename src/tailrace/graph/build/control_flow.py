@@ -58,23 +58,8 @@ def _with_common_index_types(closures: Sequence[Closure]) -> Sequence[Closure]:
     return [trace(closure.function.name, partial(widened, closure)) for closure in closures]
 
 
-def _with_wide_indices(closure: Closure) -> Closure:
-    """Branches may differ in the type of their IndexedSlices' indices."""
-
-    def widened(x: Any) -> Any:
-        if not isinstance(x, IndexedSlices):
-            return x
-        return IndexedSlices(x.values, dispatch.converted(x.indices, dtypes.int64), x.dense_shape)
-
-    return trace(
-        closure.function.name, lambda: nest.map_leaves(widened, closure(()), expand_composites=False)
-    )
-
-
 def select(selector: Tensor, closures: Sequence[Closure], stem: str, name: str | None = None) -> Any:
     """As `branch`, for bodies that have been traced."""
-    if len({tuple(x.dtype for x in closure.function.results) for closure in closures}) > 1:
-        closures = list(map(_with_wide_indices, closures))
     closures = _with_common_index_types(closures)
     first, captures = closures[0], _shared_captures(closures)
     functions = [closure.over(captures) for closure in closures]

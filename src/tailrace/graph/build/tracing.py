@@ -91,11 +91,18 @@ class Trace(Graph):
             return self.constant(Tensor(value, x.dtype))
         if id(x) not in self.captures:
             static = x.static
-            if static.value is not None and not is_differentiable(x.dtype):
+            if static.value is not None and not is_differentiable(x.dtype) and not self._encloses(x):
                 return self.constant(Tensor(static.value, x.dtype))
             static = static if isinstance(x, SymbolicTensor) else static.without_value()
             self.captures[id(x)] = x, self._placeholder(static, "capture")
         return self.captures[id(x)][1]
+
+    def _encloses(self, x: Tensor) -> bool:
+        """Whether it has escaped from one of this trace's branches or loops, which may never run."""
+        graph = x.graph if isinstance(x, SymbolicTensor) else None
+        while isinstance(graph, Trace) and graph is not self:
+            graph = graph.outer.graph
+        return graph is self
 
     def nodes_behind(self, items: Iterable[Any]) -> list[Node]:
         """A session runs only what is needed, so what waits for a node of its graph captures a sign of it."""

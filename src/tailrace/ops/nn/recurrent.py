@@ -336,8 +336,9 @@ class GRUBlockCellGrad:
     is_training=True,
 )
 class CudnnRNN:
-    """As in TensorFlow without a GPU, it can be traced, as libraries do for each device, but not run."""
+    """Libraries trace a version for each device, so it can be traced. A model that needs it lacks it."""
 
+    is_listed = False
     effect = Effect.READS
 
     @staticmethod

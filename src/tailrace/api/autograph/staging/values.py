@@ -29,7 +29,8 @@ def condition(value: Any, what: str) -> Tensor:
 def tensor_or_none(leaf: Any, like: Any = None) -> Tensor | None:
     """None for what no tensor can hold. A Python number takes the dtype of `like`, if it can."""
     try:
-        hint = like.dtype if isinstance(like, Operand) else None
+        # NumPy's numbers keep their own, since a hint would truncate them.
+        hint = like.dtype if isinstance(like, Operand) and not hasattr(leaf, "dtype") else None
         return None if leaf is None else convert_to_tensor(leaf, dtype_hint=hint)
     except (OpError, TypeError, ValueError):
         if isinstance(leaf, Operand):
