@@ -47,3 +47,12 @@ def test_damaged_graphs(seed):
             with suppress(tr.errors.OpError):
                 assert op.node_def.name == op.name and all(str(x.shape) for x in op.outputs)
         assert len(graph.as_graph_def().node) == len(graph_def.node)
+
+
+def test_a_model_lacks_an_op_that_can_only_be_traced(tmp_path):
+    module = tr.Module()
+    module.step = tr.function(lambda x: tr.raw_ops.CudnnRNN(x, x, x, tr.zeros(9))[0])
+    module.step.get_concrete_function(x := tr.zeros([1, 2, 2]))
+    tr.saved_model.save(module, tmp_path)
+    with pytest.raises(tr.errors.UnimplementedError, match="lacks: CudnnRNN"):
+        tr.load(tmp_path).step(x)

@@ -140,11 +140,7 @@ class ImportedNode(Node):
 
     @cached_property
     def is_stub(self) -> bool:
-        if registry.is_missing(self.op_name, self, ImportedNode._gain_op):
-            return True
-        # The ops that our own rewrites make trust their inputs, so no file may name them.
-        op = registry.lookup(self.op_name)
-        return not (op.is_listed or op.is_plugin)
+        return _is_lacking(self.op_name, self, ImportedNode._gain_op)
 
     @property
     def shown_op(self) -> str:
@@ -231,6 +227,14 @@ class ImportedNode(Node):
             raise InvalidArgumentError(f"its input is missing: {error.cause}").at(self.place) from None
 
 
+def _is_lacking(op_name: str, holder: Any, refresh: Callable[[Any], object]) -> bool:
+    """Also the ops that are not listed: those that our own rewrites make trust their inputs."""
+    if registry.is_missing(op_name, holder, refresh):
+        return True
+    op = registry.lookup(op_name)
+    return not (op.is_listed or op.is_plugin)
+
+
 def _names_functions(attr: Any) -> bool:
     return attr.HasField("func") or len(attr.list.func) > 0
 
@@ -289,7 +293,7 @@ class ImportedFunction(Function):
         if not output_name:
             return Output(node, 0)
         if position.isdecimal() and len(position) < 10:
-            if node.is_stub and registry.is_missing(node.op_name, self, ImportedFunction._forget_edges):
+            if node.is_stub and _is_lacking(node.op_name, self, ImportedFunction._forget_edges):
                 return Output(node, int(position))
             for slot, found in enumerate(node.output_names):
                 if found == output_name:
