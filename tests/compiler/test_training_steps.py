@@ -144,3 +144,15 @@ def test_an_infinite_pixel_spoils_only_the_taps_that_meet_it():
     x, dy = noise(1, 4, 4, 16), noise(1, 3, 3, 1)
     x[0, 0, 0, 0] = np.inf
     assert np.isfinite(Runner(body, [x, dy], "always")(x, dy)[0]).sum() == 63
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "padding"), [(2, 2, "VALID"), (2, 2, "SAME"), (3, 2, "SAME"), (2, 3, "VALID")]
+)
+def test_the_gradient_of_a_solid_max_pool_goes_to_every_tie(size, stride, padding):
+    def forward(x):
+        return raw.MaxPool3D(
+            x, ksize=[1, size, size, size, 1], strides=[1, *[stride] * 3, 1], padding=padding
+        )
+
+    assert_gradients_compile(forward, noise(2, 5, 4, 7, 3).round())

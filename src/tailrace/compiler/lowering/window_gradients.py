@@ -31,6 +31,7 @@ from tailrace.core import dtypes, expr
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import Span, is_symbolic, length_of, maximum, span, typical
 from tailrace.graph.nodes import Node
+from tailrace.ops.nn.pooling_gradients import TIE_3D
 from tailrace.ops.nn.windows import Window, split_axes
 
 _MOST_PHASES = 64
@@ -234,21 +235,34 @@ def _pool_gradient_fits(node: Node) -> bool:
     return pools_only_space(node) and math.prod(pool_settings(node)[1]) <= _MOST_PHASES
 
 
-def _spread(b: Builder, w: Window, shape: Sequence[int], dy: View, winners: View | None = None) -> View:
-    """Give each position the gradients of the windows that cover it, or of those in which it won."""
+def _spread(
+    b: Builder,
+    w: Window,
+    shape: Sequence[int],
+    dy: View,
+    winners: View | None = None,
+    image: View | None = None,
+) -> View:
+    """Give each position the gradients of the windows that cover it, or of those in which it won.
 
-    def share(dy: View, winners: View | None, at: Indices, tap: Indices) -> Expr:
+    A window's winner is the number of a tap or, if the image is given, a value that positions may tie with.
+    """
+
+    def share(dy: View, winners: View | None, at: Indices, tap: Indices, place: Indices) -> Expr:
         if winners is None:
             return dy.at(at)
+        if image:
+            return expr.select(abs(image.at([at[0], *place, at[-1]]) - winners.at(at)) < TIE_3D, dy.at(at), 0)
         return expr.select(expr.equal(winners.at(at), _tap_number(w, tap)), dy.at(at), 0)
 
-    if w.size == w.strides and dy.size:
+    if w.size == w.strides and dy.size and not (image and any(pad != 0 for pads in w.pads for pad in pads)):
         # The windows tile the image. Their taps are the inner loops, so each window is looked at once.
         window, tap = tuple(map(Var, dy.shape)), tuple(map(Var, w.size))
         at = indices_of(window)
         covered = [shape[0], *(n * k for n, k in zip(w.output, w.size, strict=True)), shape[-1]]
-        address = flatten([at[0], *tap_source(w, at[1:-1], indices_of(tap)), at[-1]], covered)
-        kernel = Kernel((*window, *tap), address, share(dy, winners, at, indices_of(tap)), (b.label,))
+        place = tap_source(w, at[1:-1], indices_of(tap))
+        address = flatten([at[0], *place, at[-1]], covered)
+        kernel = Kernel((*window, *tap), address, share(dy, winners, at, indices_of(tap), place), (b.label,))
         edges = zip(w.all_pads, shape, covered, strict=True)
         return b.pad(b.define(dy.dtype, covered, [kernel]), [(-pad, n + pad - m) for (pad, _), n, m in edges])
     margins = _margins(w, shape[1:-1])
@@ -256,8 +270,10 @@ def _spread(b: Builder, w: Window, shape: Sequence[int], dy: View, winners: View
 
     def part(phase: _Phase) -> View:
         def element(i: Indices) -> Expr:
+            place = [k * into.step + into.start for k, into in zip(i[1:-1], phase.into, strict=True)]
+
             def term(tap: Indices) -> Expr:
-                return share(*padded, [i[0], *phase.source(i[1:-1], tap), i[-1]], phase.original(tap))
+                return share(*padded, [i[0], *phase.source(i[1:-1], tap), i[-1]], phase.original(tap), place)
 
             return over_window("add", dy.dtype, phase.window.size, term)
 
@@ -298,6 +314,19 @@ def max_pool_gradient(b: Builder, node: Node, image: View, _: View, dy: View) ->
     w, shape = pool_window(node, image.shape), _image_shape(node)
     image = to_channels_last(node, image)
     return with_channels_last(node, dy, lambda dy: _spread(b, w, shape, dy, _winners(b, image, w)))
+
+
+@lowers(
+    "MaxPool3DGrad",
+    when=lambda node: all(x.dtype is dtypes.float32 for x in node.inputs),
+    fits=_pool_gradient_fits,
+    gain=Gain.ALWAYS,
+)
+def max_pool_3d_gradient(b: Builder, node: Node, image: View, maxima: View, dy: View) -> View:
+    """Every position that is close to a window's maximum takes its gradient."""
+    w, shape = pool_window(node, image.shape), _image_shape(node)
+    image, maxima = to_channels_last(node, image), to_channels_last(node, maxima)
+    return with_channels_last(node, dy, lambda dy: _spread(b, w, shape, dy, maxima, image))
 
 
 def _winners(b: Builder, image: View, w: Window) -> View:

@@ -36,7 +36,7 @@ from tailrace.ops.nn.windows import Window
 _Ints = tuple[int, ...]
 
 _ALL = slice(None)
-_TIE_3D = 1e-5
+TIE_3D = 1e-5
 _WINDOWS_IN_CACHE = 1 << 16
 _PLANAR, _SOLID = pooling.window_attrs("NHWC", "NCHW"), pooling.window_attrs("NDHWC", "NCDHW")
 _MAX_TYPE = REAL.default(dtypes.float32)
@@ -163,7 +163,7 @@ class MaxPool3DGrad:
             dx = np.zeros(x.shape, np.float32)
             for _, places, met in window.meetings(x) if _pooled_size(window, x) else ():
                 dx[met] += NUMPY_OPS.select(
-                    abs(x[met] - y[places]) < _TIE_3D, dy[places], np.zeros((), dx.dtype)
+                    abs(x[met] - y[places]) < TIE_3D, dy[places], np.zeros((), dx.dtype)
                 )
             return windows.from_channels_last(dx.astype(T.numpy, copy=False), data_format)
 

@@ -38,7 +38,7 @@ from tailrace.ops.nn.windows import Window
 _FEW_ROWS = 4
 _MANY_ROWS = 840  # a multiple of every micro-kernel's height
 _ROWS_THAT_HIDE_READING = 128
-_ROWS_THAT_REPAY_PACKING = 384
+_ROWS_THAT_REPAY_PACKING = 192
 _WEIGHTS_SHARING_THE_CACHE = 4  # at least, where the rows are few
 _PANEL_TYPES = (dtypes.int8, dtypes.uint8, dtypes.float16, dtypes.bfloat16, dtypes.int16)
 
