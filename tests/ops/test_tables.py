@@ -26,7 +26,7 @@ NOT_NATIVE = {
         reductions-EuclideanNorm_stays_int8 reductions-EuclideanNorm_of_nothing_in_int32
         reductions-mean_truncates_toward_zero reductions-mean_does_not_overflow reductions-mean_is_exact_in_*
         reductions-mean_count_exceeds_the_type reductions-norm_truncates_integers reductions-Arg*_of_bools
-        scattering-bools_are_ored shaping-bitcast_scalar_to_bytes shaping-bitcast_bytes_to_scalar
+        shaping-bitcast_scalar_to_bytes shaping-bitcast_bytes_to_scalar
         window_gradients-max_of_integers xla-update_bools shaping-bitcast_empty
         ragged-range_gathers_rounding segments-integer_mean_truncates segments-sum_wraps
         segments-lookup_integers resampling-nearest_grad_integers warping-transform_integers_truncate
