@@ -635,6 +635,40 @@ def script_overrides_gradients_and_devices(tf, folder):
         ]
 
 
+def script_draws_from_the_graphs_seed(tf, folder):
+    def draw():
+        return tf.random_uniform([])
+
+    tf.set_random_seed(1)
+    is_training = tf.placeholder_with_default(True, [])
+    drawn = [
+        tf.get_variable("w", [2, 2]),
+        tf.nn.dropout(tf.ones(6), 0.5),
+        *(tf.cond(is_training, draw, draw) for _ in range(2)),
+        tf.while_loop(lambda k, _: k < 2, lambda k, x: (k + 1, x + draw()), (0, 0.0))[1],
+        tf.data.make_one_shot_iterator(tf.data.Dataset.range(2).map(lambda _: draw()).batch(2)).get_next(),
+        draw(),
+    ]
+    with tf.Session() as session:
+        session.run(tf.global_variables_initializer())
+        return session.run(drawn)
+
+
+def script_passes_arguments_in_their_first_order(tf, folder):
+    image, none, one = tf.reshape(tf.range(8.0), [1, 2, 4, 1]), [[0, 0], [0, 0]], tf.ones(1)
+    found = [
+        blocks := tf.space_to_batch(image, none, 2),
+        tf.batch_to_space(blocks, none, 2),
+        tf.nn.space_to_batch(image, none, block_shape=2),
+        tf.nn.batch_norm_with_global_normalization(image, one, 3 * one, one, 2 * one, 1.0, True),
+        tf.while_loop(lambda k: k < 9, lambda k: k + 1, [0], None, 10, True, False, "loop", 3),
+        tf.random.stateless_multinomial([[0.0, 1.0]], 5, [1, 2], tf.int32),
+        tf.data.experimental.Counter(4).make_one_shot_iterator().get_next(),
+    ]
+    with tf.Session() as session:
+        return session.run(found)
+
+
 def script_counts_with_dimensions(tf, folder):
     x = tf.placeholder(tf.float32, [None, 6, 4])
     unknown, six = (tf.dimension_at_index(x.shape, k) for k in (0, 1))

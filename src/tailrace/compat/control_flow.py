@@ -50,8 +50,18 @@ def case(
 
 
 def while_loop(
-    cond: Any, body: Any, loop_vars: Any, *args: Any, return_same_structure: bool = False, **options: Any
+    cond: Any,
+    body: Any,
+    loop_vars: Any,
+    shape_invariants: Any = None,
+    parallel_iterations: int = 10,
+    back_prop: bool = True,
+    swap_memory: bool = False,
+    name: str | None = None,
+    maximum_iterations: Any = None,
+    return_same_structure: bool = False,
 ) -> Any:
     """A loop with one variable gives that alone, unless `return_same_structure`."""
-    final = tr.while_loop(cond, body, loop_vars, *args, **options)
+    options = shape_invariants, parallel_iterations, back_prop, swap_memory, maximum_iterations, name
+    final = tr.while_loop(cond, body, loop_vars, *options)
     return final[0] if len(final) == 1 and not return_same_structure else final

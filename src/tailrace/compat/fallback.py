@@ -32,12 +32,13 @@ _RENAMED = {
     "bytes": "input_bytes",
     "expand_nonconcat_dim": "expand_nonconcat_dims",
     "keep_dims": "keepdims",
+    "m": "mean",
     "msg": "message",
     "preferred_dtype": "dtype_hint",
     "seq_dim": "seq_axis",
-    "t": "x",
     "targets": "labels",
     "thresh": "threshold",
+    "v": "variance",
 }
 _WITHOUT_EFFECT = (
     *("data", "summarize"),  # They word the message of a failed assertion.
@@ -133,6 +134,7 @@ def _is_sharded(table: Any) -> bool:
 
 def _adapted(path: str, function: Callable[..., Any], parameters: Sequence[str]) -> Callable[..., Any]:
     accepted = inspect.signature(function).parameters
+    first = next(iter(accepted))  # TF1's `t` is always this one.
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -140,7 +142,7 @@ def _adapted(path: str, function: Callable[..., Any], parameters: Sequence[str])
             raise TypeError(f"{path} takes one value each for {', '.join(parameters)}")
         arguments: dict[str, Any] = {}
         for name, value in (dict(zip(parameters, args, strict=False)) | kwargs).items():
-            modern = name if name in accepted else _RENAMED.get(name, name)
+            modern = name if name in accepted else first if name == "t" else _RENAMED.get(name, name)
             if modern in accepted:
                 if arguments.get(modern) is not None and value is not None:
                     raise TypeError(f"{path} is given {modern!r} under two names")

@@ -10,6 +10,7 @@ from tailrace.api.v1.session_values import SparseTensorValue
 from tailrace.api.wrapping import check_choice
 from tailrace.core import dtypes, operators
 from tailrace.core.dispatch import raw
+from tailrace.core.errors import invalid
 from tailrace.core.naming import name_functions
 from tailrace.core.tensor import Tensor
 
@@ -86,6 +87,26 @@ def depth_to_space(input: Any, block_size: int, name: str | None = None, data_fo
     return tr.nn.depth_to_space(input, block_size, data_format, name)
 
 
+def _square_block(block_size: Any, block_shape: Any) -> list[Any]:
+    if (block_size is None) == (block_shape is None):
+        raise invalid("give either block_size or block_shape")
+    return [block_shape if block_size is None else block_size] * 2
+
+
+def space_to_batch(
+    input: Any, paddings: Any, block_size: Any = None, name: str | None = None, block_shape: Any = None
+) -> Tensor:
+    """Of images. The block is one number, under either name."""
+    return tr.space_to_batch(input, _square_block(block_size, block_shape), paddings, name)
+
+
+def batch_to_space(
+    input: Any, crops: Any, block_size: Any = None, name: str | None = None, block_shape: Any = None
+) -> Tensor:
+    """Of images. The block is one number, under either name."""
+    return tr.batch_to_space(input, _square_block(block_size, block_shape), crops, name)
+
+
 def batch_to_space_nd(input: Any, block_shape: Any, crops: Any, name: str | None = None) -> Tensor:
     return tr.batch_to_space(input, block_shape, crops, name)
 
@@ -106,6 +127,12 @@ def multinomial(
     logits: Any, num_samples: Any, seed: int | None = None, name: str | None = None, output_dtype: Any = None
 ) -> Tensor:
     return tr.random.categorical(logits, num_samples, output_dtype, seed, name)
+
+
+def stateless_multinomial(
+    logits: Any, num_samples: Any, seed: Any, output_dtype: Any = dtypes.int64, name: str | None = None
+) -> Tensor:
+    return tr.random.stateless_categorical(logits, num_samples, seed, output_dtype, name)
 
 
 def get_seed(op_seed: int | None) -> tuple[int, int] | tuple[None, None]:

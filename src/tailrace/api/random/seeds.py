@@ -5,6 +5,7 @@ import random
 import weakref
 from typing import Any
 
+from tailrace.api.v1.behavior import control_flow_v2_enabled
 from tailrace.core import eager_execution
 from tailrace.core.dispatch import raw
 from tailrace.core.process import determinism
@@ -49,6 +50,14 @@ def _seed_in(graph: Any) -> int | None:
     return _global.seed if graph is None else graph.seed
 
 
+def _numbering_graph(graph: Any) -> Any:
+    """TF1's branches and loops are part of the graph around them, so their ops get seeds of their own."""
+    outer = graph
+    while isinstance(outer, Trace) and outer.is_control_flow:
+        outer = outer.outer.graph
+    return graph if control_flow_v2_enabled() or outer is None or outer.building_function else outer
+
+
 def _whole(seed: Any) -> int:
     """As in TensorFlow, an op's seed may be a float."""
     return int(seed) if isinstance(seed, float) else operator.index(seed)
@@ -64,6 +73,7 @@ def seed_pair(op_seed: int | None) -> tuple[int, int]:
         if graph is None:
             op_seed = _global.eager_seeds.randint(0, _MODULUS)
         else:
+            graph = _numbering_graph(graph)
             op_seed = _ops_seeded[graph] = _ops_seeded.get(graph, -1) + 1
     first = DEFAULT_GLOBAL_SEED if seed is None else operator.index(seed)
     pair = first % _MODULUS, _whole(op_seed) % _MODULUS

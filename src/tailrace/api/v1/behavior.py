@@ -24,7 +24,7 @@ def _pair(holder: object, name: str, on: bool = True) -> tuple[Callable[[], None
 
 enable_resource_variables, disable_resource_variables = _pair(switches, "resource_variables")
 enable_v2_tensorshape, disable_v2_tensorshape = _pair(TensorShape, "gives_dimensions", on=False)
-# Branches and loops are functions either way, and give the same results.
+# Branches and loops are functions either way, and differ only in the seeds of their random ops.
 enable_control_flow_v2, disable_control_flow_v2 = _pair(switches, "control_flow_v2")
 
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from tailrace.api import data as modern
@@ -9,6 +10,7 @@ from tailrace.api import raw_ops
 from tailrace.api.data.dataset import DatasetV2, checked
 from tailrace.api.data.elements import Layout, are_compatible, legacy_spec, map_parts, map_specs
 from tailrace.api.data.iterator import Iterator as ModernIterator
+from tailrace.api.random.seeds import seed_pair
 from tailrace.api.values.composite import SparseTensor, SparseTensorSpec
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.compat import fallback
@@ -109,6 +111,7 @@ def make_one_shot_iterator(dataset: DatasetV2) -> Iterator:
     variant, layout = checked(dataset, "dataset")._variant_tensor, dataset._layout
     if not isinstance(variant, SymbolicTensor) or current().graph.building_function:
         return Iterator.over(variant, layout)
+    seed_pair(None)  # TensorFlow takes an op's seed here, and so later ops get the following ones.
     try:
         factory = trace("make_dataset", lambda: Replay({}, variant.graph).value(variant.output))
     except InvalidArgumentError as error:
@@ -140,10 +143,21 @@ for _name, _member in vars(DatasetV2).items():
         _adapted = _in_first_version(getattr(DatasetV2, _name))
         setattr(Dataset, _name, staticmethod(_adapted) if isinstance(_member, staticmethod) else _adapted)
 
-for _name in modern.__all__:
-    if isinstance(_source := getattr(modern, _name), type) and DatasetV2 in _source.__mro__[1:]:
-        globals()[_name] = type(
-            _name, (Dataset, _source), {"__module__": __name__, "__doc__": _source.__doc__}
-        )
 
+def _makers_in(namespace: Any) -> dict[str, Any]:
+    """Its functions and classes, made to give TF1's datasets."""
+    found = {}
+    for name in namespace.__all__:
+        if isinstance(maker := getattr(namespace, name), FunctionType):
+            found[name] = _in_first_version(maker)
+        elif isinstance(maker, type) and DatasetV2 in maker.__mro__[1:]:
+            found[name] = type(name, (Dataset, maker), {"__module__": __name__, "__doc__": maker.__doc__})
+    return found
+
+
+globals().update(_makers_in(modern))
+experimental = SimpleNamespace(
+    **{name: getattr(modern.experimental, name) for name in modern.experimental.__all__}
+    | _makers_in(modern.experimental)
+)
 __getattr__, __dir__ = fallback.names(globals())

@@ -4,6 +4,7 @@ from typing import Any
 
 import tailrace as tr
 from tailrace.compat import fallback
+from tailrace.compat.retired_functions import space_to_batch as space_to_batch
 from tailrace.compat.scopes import name_scope
 from tailrace.core.dispatch import raw
 from tailrace.core.errors import invalid

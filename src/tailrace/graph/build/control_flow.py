@@ -31,7 +31,9 @@ def _misfit(cause: str) -> InvalidArgumentError:
 
 def branch(selector: Tensor, bodies: Sequence[Callable[[], Any]], stem: str, name: str | None = None) -> Any:
     """What the chosen body returns. `stem` is If, with the true branch first, or Case."""
-    closures = [trace(f"{name or stem.lower()}_{k}", body) for k, body in enumerate(bodies)]
+    closures = [
+        trace(f"{name or stem.lower()}_{k}", body, is_control_flow=True) for k, body in enumerate(bodies)
+    ]
     return select(selector, closures, stem, name)
 
 
@@ -93,7 +95,7 @@ def loop(
     """The final state. The body is traced again, knowing less, until `statics` hold for every turn."""
     statics = statics or [x.static.without_value() for x in state]
     while True:
-        step = trace(f"{name or 'while'}_body", body, statics)
+        step = trace(f"{name or 'while'}_body", body, statics, is_control_flow=True)
         results = step.function.results
         if (gives := [x.dtype for x in results]) != (takes := [x.dtype for x in state]):
             raise _misfit(
@@ -103,7 +105,7 @@ def loop(
         if all(a.key() == b.key() for a, b in zip(statics, relaxed, strict=True)):
             break
         statics = relaxed
-    test = trace(f"{name or 'while'}_cond", cond, statics)
+    test = trace(f"{name or 'while'}_cond", cond, statics, is_control_flow=True)
     captures = _shared_captures([step, test])
     attrs = {"cond": test.over(captures), "body": step.over(captures, returns_them=True)}
     op = registry.lookup(_op_name("While", list(attrs.values())))

@@ -59,6 +59,7 @@ def _calling_line() -> tuple[str, int] | None:
 
 class Trace(Graph):
     building_function = True
+    is_control_flow = False  # Whether it is a branch, or a loop's body or condition.
 
     def __init__(self, name: str) -> None:
         super().__init__()
@@ -290,8 +291,11 @@ def call_op(function: Function) -> BoundOp:
     return BoundOp(op, op.bind({"f": function, "Tin": takes, "Tout": gives}))
 
 
-def trace(name: str, body: Callable[..., Any], statics: Sequence[Static] = ()) -> Closure:
+def trace(
+    name: str, body: Callable[..., Any], statics: Sequence[Static] = (), *, is_control_flow: bool = False
+) -> Closure:
     """The body as a function of parameters like these."""
     graph = Trace(name)
+    graph.is_control_flow = is_control_flow
     with graph.as_default():
         return graph.finish(body(*[graph.parameter(static) for static in statics]))

@@ -89,7 +89,8 @@ def _hypotenuse(x: Tensor, y: Tensor) -> Tensor:
     x, y = fabs(x), fabs(y)
     longer = raw.StopGradient(tf.maximum(x, y))
     unit = raw.SelectV2(tf.is_finite(longer) & (longer > 0), longer, 1)  # So that no square overflows.
-    return unit * tf.sqrt(tf.square(x / unit) + tf.square(y / unit))
+    length = unit * tf.sqrt(tf.square(x / unit) + tf.square(y / unit))
+    return raw.SelectV2(tf.is_inf(x) | tf.is_inf(y), math.inf, length)  # Also if the other is NaN.
 
 
 def _is_infinity(infinity: float) -> _Function:

@@ -101,7 +101,7 @@ class LinearOperator(Module, ImplicitMatrix, abc.ABC):
 
     @property
     def is_square(self) -> Hint:
-        rows, columns = self.range_dimension, self.domain_dimension
+        rows, columns = self.shape.length(-2), self.shape.length(-1)
         return implied(
             self._is_square, None if rows is None or columns is None else rows == columns, "is_square"
         )
@@ -136,12 +136,17 @@ class LinearOperator(Module, ImplicitMatrix, abc.ABC):
         return self.shape.rank
 
     @property
-    def range_dimension(self) -> int | None:
-        return self.shape.length(-2)
+    def range_dimension(self) -> Any:
+        return self._dimension(-2)
 
     @property
-    def domain_dimension(self) -> int | None:
-        return self.shape.length(-1)
+    def domain_dimension(self) -> Any:
+        return self._dimension(-1)
+
+    def _dimension(self, axis: int) -> Any:
+        """A `Dimension` wherever a shape's `dims` has those, as in TensorFlow."""
+        (dimension,) = TensorShape([self.shape.length(axis)]).dims or ()
+        return dimension
 
     def shape_tensor(self, name: str = "shape_tensor") -> Tensor:
         return as_index(self.shape) if self.shape.is_fully_defined() else self._shape_tensor()
@@ -160,7 +165,7 @@ class LinearOperator(Module, ImplicitMatrix, abc.ABC):
 
     def _length(self, axis: int) -> Any:
         """The number of rows for -2, or of columns for -1: an int where it is known, else a tensor."""
-        known = self.range_dimension if axis == -2 else self.domain_dimension
+        known = self.shape.length(axis)
         return self.shape_tensor()[axis] if known is None else known
 
     def _require_square(self, what: str) -> None:

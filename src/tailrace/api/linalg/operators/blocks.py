@@ -229,8 +229,8 @@ class LinearOperatorBlockDiag(_Blocks, _OfEach):
 
     def _linop_matmul(self, left_operator: LinearOperator, right_operator: LinearOperator) -> LinearOperator:
         if isinstance(right_operator, LinearOperatorBlockDiag):
-            sizes = [x.domain_dimension for x in self.operators]
-            if None not in sizes and sizes == [x.range_dimension for x in right_operator.operators]:
+            sizes = [x.shape.length(-1) for x in self.operators]
+            if None not in sizes and sizes == [x.shape.length(-2) for x in right_operator.operators]:
                 return LinearOperatorBlockDiag(
                     map(LinearOperator.__matmul__, self.operators, right_operator.operators)
                 )
