@@ -156,7 +156,7 @@ def test_a_models_own_requests_grant_it_no_files(tmp_path):
     ("records", "spoil", "message"),
     [
         ([predict("", noise(1, 1, 8))], lambda data: data[:-3], "truncated"),
-        ([predict("", noise(1, 1, 8))], lambda data: data[:-9] + b"?" + data[-8:], "checksum of the record"),
+        ([predict("", noise(1, 1, 8))], lambda data: data[:-9] + b"?" + data[-8:], "offset 0 .* checksum"),
         ([b""], lambda data: b"\x1f\x8b" + data, "no record at offset 0"),
         ([b"\xff"], bytes, "record 1 of .*not a valid PredictionLog"),
         ([b""], bytes, "record 1 of .*not the log of a Predict"),

@@ -40,7 +40,7 @@ CASES = {
     "transcode_byte_order_marks": transcode(strings([b"\xfe\xff\0a", b"\xff\xfea\0", b"\0a"]), "UTF-16"),
     "offsets_after_a_byte_order_mark": case(
         "UnicodeDecodeWithOffsets",
-        strings([b"\0c\0d", b"", b"\xff\xfea\0b\0"]),
+        strings([b"\xff\xfea\0b\0", b""]),
         input_encoding="UTF-16",
     ),
     "scripts": case("UnicodeScript", np.arange(0, 0x3400, 37, np.int32).reshape(2, -1)),

@@ -87,32 +87,34 @@ class Module(Trackable):
         while waiting:
             prefix, module, ancestors = waiting.pop()
             held, submodules = vars(module), []
-            for name in sorted(held.keys() - self._TF_MODULE_IGNORED_PROPERTIES, key=attribute_traversal_key):
-                for path, leaf in _leaves((*prefix, name), held[name], expand_composites):
-                    if id(leaf) in seen and not with_path:
-                        continue
-                    seen[id(leaf)] = leaf
-                    if predicate is None or predicate(leaf):
-                        yield (path, leaf) if with_path else leaf
-                    if recursive and isinstance(leaf, Module) and id(leaf) not in ancestors:
-                        submodules.append((path, leaf, (*ancestors, id(leaf))))
+            names = sorted(held.keys() - self._TF_MODULE_IGNORED_PROPERTIES, key=attribute_traversal_key)
+            for path, leaf in _leaves(prefix, [(name, held[name]) for name in names], expand_composites):
+                if id(leaf) in seen and not with_path:
+                    continue
+                seen[id(leaf)] = leaf
+                if predicate is None or predicate(leaf):
+                    yield (path, leaf) if with_path else leaf
+                if recursive and isinstance(leaf, Module) and id(leaf) not in ancestors:
+                    submodules.append((path, leaf, (*ancestors, id(leaf))))
             waiting += reversed(submodules)
+
+
+_NEVER_OPENED = (str, int, float, type(None), Variable, Module)  # The commonest come first, for speed.
 
 
 def _variables(module: Module) -> Iterator[Variable]:
     return module._flatten(predicate=lambda x: isinstance(x, Variable), expand_composites=True)
 
 
-def _leaves(path: _Path, value: Any, expand_composites: bool) -> Iterator[tuple[_Path, Any]]:
+def _leaves(
+    prefix: _Path, items: list[tuple[Any, Any]], expand_composites: bool, enclosing: tuple[int, ...] = ()
+) -> Iterator[tuple[_Path, Any]]:
     """Unlike `nest`, it takes containers that hold themselves, and keys that cannot be sorted."""
-    waiting: list[tuple[_Path, Any, tuple[Any, ...]]] = [(path, value, ())]
-    while waiting:
-        path, value, enclosing = waiting.pop()
-        if isinstance(value, Variable | Module) or not nest.is_nested(value, expand_composites):
-            yield path, value
-        elif not any(value is outer for outer in enclosing):
-            inside = (*enclosing, value)
-            waiting += [((*path, key), part, inside) for key, part in reversed(_items(value))]
+    for key, value in items:
+        if isinstance(value, _NEVER_OPENED) or not nest.is_nested(value, expand_composites):
+            yield (*prefix, key), value
+        elif id(value) not in enclosing:
+            yield from _leaves((*prefix, key), _items(value), expand_composites, (*enclosing, id(value)))
 
 
 def _items(container: Any) -> list[tuple[Any, Any]]:
