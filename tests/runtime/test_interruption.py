@@ -22,7 +22,10 @@ from tailrace.runtime.devices.context import dispatching
 from tailrace.runtime.jit.compiled_region import CompiledRegion
 from tests.support.moments import interrupted, on_another_thread, run_with
 
-pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+pytestmark = [
+    pytest.mark.stress,
+    pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning"),
+]
 
 
 class Counters:

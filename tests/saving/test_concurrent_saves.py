@@ -18,7 +18,7 @@ from tailrace.formats.checkpoint import bundle, reader, state, writer
 from tests.saving.test_crash_safety import manage, newest, restored, save, version, write
 
 FORK = multiprocessing.get_context("fork")
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+pytestmark = [pytest.mark.stress, pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")]
 
 
 def export(folder, number):

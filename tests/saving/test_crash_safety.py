@@ -12,6 +12,7 @@ from tailrace import errors
 from tests.support.checkpoint_programs import values
 from tests.support.interruptions import interrupt
 
+pytestmark = pytest.mark.stress
 CALLS = ("chmod", "fsync", "link", "listdir", "mkdir", "open", "replace", "unlink")
 
 

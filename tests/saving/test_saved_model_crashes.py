@@ -14,6 +14,7 @@ from tailrace.formats import folders
 from tailrace.saving.load import loaded_graph, restore
 from tests.support.interruptions import interrupt
 
+pytestmark = pytest.mark.stress
 CALLS = ("chmod", "fsync", "link", "listdir", "lstat", "mkdir", "open", "replace", "rmdir", "unlink")
 THEIRS = {
     "notes.txt": "mine",
