@@ -136,6 +136,35 @@ def test_the_calls_of_a_parallel_map_overlap(threads):
     assert list(dataset.as_numpy_iterator()) == list(range(7))
 
 
+def test_a_pipelines_threads_leave_the_native_pool_to_others():
+    """The pool starts its threads when a step is first shared."""
+    script = """if True:
+        import threading, tailrace as tr
+        from tailrace.compiler.cpu.runtime import pool
+        from tailrace.core.process.threads import POOL
+        from tailrace.ops.data import read_ahead
+
+        read_ahead.SECONDS_WORTH_A_THREAD = 0
+        large, ones, ran = tr.function(tr.tanh), tr.ones([512, 512]), threading.Event()
+
+        def elements():
+            yield 0
+            assert threading.current_thread() is not threading.main_thread()
+            large(ones)
+            ran.set()
+            yield 1
+
+        dataset = tr.data.Dataset.from_generator(elements, output_signature=tr.TensorSpec([], tr.int64))
+        next(iterator := iter(dataset.prefetch(1)))
+        assert ran.wait(30) and len(list(iterator)) == 1
+        print(pool._pool.threads)
+        POOL.submit(large, ones).result()
+        print(pool._pool.threads)
+    """
+    settings = os.environ | {"TAILRACE_JIT": "always", "TAILRACE_THREADS": "2"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=settings).split() == [b"1", b"2"]
+
+
 def test_the_datasets_of_a_parallel_interleave_are_read_at_once(threads):
     meet = meeting(threading.Barrier(2))
     dataset = Dataset.range(5).interleave(

@@ -1,8 +1,10 @@
 """How many threads one call may compute on, in native code and in BLAS alike."""
 
+import ctypes
 import importlib
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -13,6 +15,13 @@ from tailrace.core.process import blas, cgroups, extras
 MAX_THREADS = 256
 requested = 0  # by the program; 0 leaves it open
 _is_fixed = False
+
+# The key of a value that the C library keeps for each thread, so that native code can read it for itself.
+# Where it is set, a call computes on its own thread only.
+ALONE_KEY = ctypes.c_ulong()
+_libc = ctypes.PyDLL(None)
+if _failure := _libc.pthread_key_create(ctypes.byref(ALONE_KEY), None):
+    raise OSError(_failure, f"cannot make a thread-specific key: {os.strerror(_failure)}")
 
 
 def request(count: int) -> None:
@@ -39,6 +48,15 @@ def fix() -> None:
 def thread_count() -> int:
     """As requested, else TAILRACE_THREADS, else the process's processors, within its cgroup's quota."""
     return min(_chosen() or _processors(), MAX_THREADS)
+
+
+def run_alone(run: Callable[..., object], *arguments: Any) -> None:
+    """For work in the background. Its native code leaves the pool's threads to the rest of the program."""
+    try:
+        _libc.pthread_setspecific(ALONE_KEY, ctypes.c_void_p(1))
+        run(*arguments)
+    finally:
+        _libc.pthread_setspecific(ALONE_KEY, None)
 
 
 def load_numpy() -> None:

@@ -26,7 +26,7 @@ from tailrace.core.errors import (
     exception_type_from_error_code,
 )
 from tailrace.core.process.locks import Condition, after_fork_in_child, new_lock
-from tailrace.core.process.thread_limit import thread_count
+from tailrace.core.process.thread_limit import run_alone, thread_count
 from tailrace.core.process.threads import POOL
 from tailrace.ops.data.cursors import Cursor, Element, State, bytes_in
 from tailrace.ops.data.datasets import AUTOTUNE, NAMED, Dataset, Transparent, dataset_op
@@ -141,7 +141,7 @@ class _Buffer:
                 return
             most = min(pace.most_threads if self._work else 1, self.capacity)
             while len(self.threads) < most and len(pace.threads) < pace.most_threads:
-                if not POOL.try_submit(self._serve, token := object()):
+                if not POOL.try_submit(run_alone, self._serve, token := object()):
                     return
                 _working[token] = self
                 self.threads.add(token)  # If Ctrl-C comes before this, the thread leaves at once.

@@ -117,7 +117,8 @@ def bilinear(images: Array, size: Array, dtype: DTypeLike, *convention: bool) ->
     top, bottom = position.reshape(2, -1)
     rows = images.take(used, 1)
     sides = (rows.take(side, 2).astype(dtype, copy=False) for side in (left, right))
-    rows = mix(next(sides), next(sides), across[:, None])
+    # With a weight for each channel, NumPy's inner loop runs over a row and not over a pixel.
+    rows = mix(next(sides), next(sides), across[:, None].repeat(shape[3], 1))
     return mix(rows.take(top, 1), rows.take(bottom, 1), down[:, None, None])
 
 

@@ -36,6 +36,7 @@ POOL_OWNED, POOL_JOB, POOL_ASLEEP, POOL_MUTEX, POOL_CONDITION, POOL_CPYTHON, POO
     0, 7 * LINE_WORDS, LINE_WORDS
 )
 POOL_THREADS = POOL_CPYTHON + LINE_WORDS - 1  # how many have been started, with the caller
+POOL_ALONE_KEY = POOL_THREADS - 1
 SeatField = IntEnum("SeatField", "STATE NEXT END", start=0)
 CPYTHON_FUNCTIONS = ("PyEval_SaveThread", "PyEval_RestoreThread", "PyLong_FromLongLong")  # at POOL_CPYTHON
 
@@ -72,6 +73,7 @@ class Pool:
         words[:] = 0
         for k, name in enumerate(CPYTHON_FUNCTIONS):
             words[POOL_CPYTHON + k] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
+        words[POOL_ALONE_KEY] = thread_limit.ALONE_KEY.value
         libc = ctypes.CDLL(None)
         libc.pthread_mutex_init(ctypes.c_void_p(self.address + 8 * POOL_MUTEX), None)
         libc.pthread_cond_init(ctypes.c_void_p(self.address + 8 * POOL_CONDITION), None)

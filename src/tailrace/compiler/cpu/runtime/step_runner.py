@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from tailrace.compiler.cpu.runtime.pool import (
     LINE_WORDS,
+    POOL_ALONE_KEY,
     POOL_ASLEEP,
     POOL_CONDITION,
     POOL_JOB,
@@ -266,6 +267,8 @@ def _run(module: Module, target: Target) -> Code:
     sizes = slots.follow(SIZES)
     steps, pool = frame.follow(FrameField.STEPS), frame.follow(FrameField.POOL)
     restore = _set_float_mode(code, target)
+    is_alone = code.call(I64, "pthread_getspecific", pool[POOL_ALONE_KEY]).differs(0)
+    available = code.select(is_alone, code.integer(1), frame[FrameField.AVAILABLE])
     # While another call has the pool, this one runs alone.
     owns = Variable(code.constant(BIT, 0))
     arguments, times = Words(code.stack(I64, MOST_OPERANDS)), frame.follow(FrameField.TIMES)
@@ -288,7 +291,7 @@ def _run(module: Module, target: Target) -> Code:
             arguments[k] = slots[operands[k * 2]] + sizes[operands[k * 2 + 1]]
         units, cycles = sizes[step[StepField.UNITS]], sizes[step[StepField.CYCLES]].at_most(1 << 40)
         with code.when(action.equals(Action.RUN) & (units > 0)):
-            threads = (cycles // frame[FrameField.GRAIN]).at_most(units).at_most(frame[FrameField.AVAILABLE])
+            threads = (cycles // frame[FrameField.GRAIN]).at_most(units).at_most(available)
             with code.when(threads > pool[POOL_THREADS]):
                 frame[FrameField.NEXT], frame[FrameField.WANTED] = number, threads
                 leave_if(code.constant(BIT, 1), Status.SHORT_OF_THREADS)
