@@ -50,14 +50,20 @@ def cast_if_numpy(value: Any, dtype: DType | None) -> Any:
 
 
 def _default_dtype(value: Any, array: Array) -> DType:
+    """An array keeps its dtype. In a list, the first item sets the width of floats, and integers narrow."""
     dtype = dtypes.from_numpy(array.dtype)
+    if hasattr(value, "dtype") or hasattr(value, "__array__"):
+        return dtype
     first = value
     while isinstance(first, list | tuple) and first:
         first = first[0]
-    if hasattr(value, "dtype") or isinstance(first, np.ndarray | np.floating):
+    own = getattr(first, "dtype", None)
+    if own is dtype or (own is not None and not array.size):
         return dtype
-    if dtype is dtypes.int64 and np.array_equal(array, array.astype(np.int32)):
-        return dtypes.int32
+    if dtype.is_integer:
+        return dtypes.int32 if np.array_equal(array, array.astype(np.int32)) else dtype
+    if dtype.is_floating and isinstance(own, np.dtype) and dtypes.from_numpy(own).is_floating:
+        return dtypes.from_numpy(own)
     return dtypes.float32 if dtype is dtypes.float64 else dtype
 
 

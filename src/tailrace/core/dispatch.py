@@ -203,8 +203,11 @@ def _on_composites(op: OpDef, arguments: Sequence[Any], attrs: Attrs) -> Any:
     return NotImplemented
 
 
-def function_for(op_name: str) -> Callable[..., Any]:
-    """The op as a function that gives a tensor, a list, a tuple of flat outputs or None."""
+def function_for(op_name: str, with_other: Callable[[Any, Any], Any] | None = None) -> Callable[..., Any]:
+    """The op as a function that gives a tensor, a list, a tuple of flat outputs or None.
+
+    A binary operator passes `with_other` to take over if its right operand is not a plain tensor.
+    """
     known: dict[Hashable, BoundOp] = {}
 
     def generally(inputs: Sequence[Any], attrs: dict[str, Any], key: Hashable) -> Any:
@@ -236,6 +239,8 @@ def function_for(op_name: str) -> Callable[..., Any]:
         except (KeyError, TypeError) as miss:
             key, bound = key if type(miss) is KeyError else None, None
         if bound is None:
+            if with_other and type(y) is not Tensor:
+                return with_other(x, y)
             inputs = () if x is _ABSENT else (x,) if y is _ABSENT else (x, y, *more)
             return generally(inputs, attrs, key)
         scope, limit, a = current(), bound.limit, x._array

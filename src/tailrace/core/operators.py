@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor, function_for, raw
 from tailrace.core.indexing import get_item
@@ -10,6 +12,8 @@ from tailrace.core.nest import Composite
 from tailrace.core.tensor import Operand, Tensor
 
 _add_numbers, _divide, _multiply_matrices = map(function_for, ("AddV2", "RealDiv", "MatMul"))
+# If one of these does not suit an op, its own reflected operator would do no better.
+_PLAIN_OPERANDS = (Operand, np.ndarray, np.generic, int, float, complex, str, bytes, list, tuple)
 
 
 def operands(x: Any, y: Any) -> tuple[Tensor, Tensor]:
@@ -74,22 +78,39 @@ def _reflected(method: Callable[..., Tensor]) -> Callable[[Operand, Any], Tensor
     return lambda y, x: method(*operands(x, y))
 
 
+def _deferring(name: str, method: Callable[..., Tensor]) -> Callable[[Operand, Any], Any]:
+    """If the right operand cannot become a tensor, as a KerasTensor cannot, its own operator gets a turn."""
+
+    def operator(x: Operand, y: Any) -> Any:
+        try:
+            return method(x, y)
+        except (TypeError, ValueError):
+            if isinstance(y, _PLAIN_OPERANDS) or not hasattr(type(y), f"__r{name}__"):
+                raise
+            return NotImplemented
+
+    return operator
+
+
 def methods() -> dict[str, Any]:
+    op_names = {"sub": "Sub", "mul": "Mul", "floordiv": "FloorDiv", "mod": "FloorMod", "pow": "Pow"}
     arithmetic: dict[str, Callable[..., Tensor]] = {
+        **{name: function_for(op_name) for name, op_name in op_names.items()},
         "add": add,
-        "sub": function_for("Sub"),
-        "mul": function_for("Mul"),
         "truediv": true_divide,
-        "floordiv": function_for("FloorDiv"),
-        "mod": function_for("FloorMod"),
-        "pow": function_for("Pow"),
         "matmul": matrix_multiply,
         "and": _logical("LogicalAnd", "BitwiseAnd"),
         "or": _logical("LogicalOr", "BitwiseOr"),
         "xor": _exclusive_or,
     }
+    deferring = {name: _deferring(name, method) for name, method in arithmetic.items()}
+    # Two plain tensors have nobody to defer to, so the commonest operators spare them that call.
+    direct = {name: function_for(op_name, deferring[name]) for name, op_name in op_names.items()}
+    add_numbers = function_for("AddV2", deferring["add"])
     return {
-        **arithmetic,
+        **deferring,
+        **direct,
+        "add": lambda x, y: deferring["add"](x, y) if x.dtype is dtypes.string else add_numbers(x, y),
         **{f"r{name}": _reflected(method) for name, method in arithmetic.items()},
         "neg": function_for("Neg"),
         "abs": absolute,

@@ -24,7 +24,7 @@ def generated(generator: Callable[..., Iterable[Any]], args: Sequence[Any], layo
     """Its variant tensor. Like any op that calls Python, the one that makes it cannot be saved."""
 
     def start(*values: Any) -> Iterator[Any]:
-        return iter(generator(*values))
+        return iter(generator(*[x[()] if isinstance(x, np.ndarray) else x for x in values]))
 
     def make(*values: Any) -> Tensor:
         return Tensor(as_array(_Generated(start, values, layout)), dtypes.variant)

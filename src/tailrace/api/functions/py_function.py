@@ -136,7 +136,8 @@ def numpy_function(
         return results[0] if len(results) == 1 else results
 
     def callback(values: Sequence[Array]) -> list[Array]:
-        results = _listed(user_code.call("the function", func, *map(_lent, values)), len(types))
+        arguments = [value.copy() if value.ndim else value[()] for value in values]  # Scalars can be keys.
+        results = _listed(user_code.call("the function", func, *arguments), len(types))
         return [np.asarray(x) for x in map(_as_result, map(_owned, results, types), types, declared)]
 
     op = _NUMPY if stateful else _STATELESS_NUMPY

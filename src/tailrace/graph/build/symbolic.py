@@ -63,6 +63,12 @@ class SymbolicTensor(Tensor):
         except InvalidArgumentError as error:
             raise error.also(AttributeError) from None
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        try:
+            return self._array
+        except InvalidArgumentError as error:
+            raise error.also(NotImplementedError) from None
+
     def _item(self) -> Any:
         """We know more constants than TensorFlow, and code may call `int` on any that it is told of."""
         known = self.static.value
