@@ -31,7 +31,7 @@ from tensorflow.core.framework import graph_pb2
 from tensorflow.io import gfile
 from tensorflow.python.eager import context
 from tensorflow.python.framework import errors_impl, ops
-from tensorflow.python.ops import array_ops, math_ops
+from tensorflow.python.ops import array_ops, gen_math_ops, gen_nn_ops, math_ops
 
 assert tf.__version__ == v1.__version__ == tf.version.VERSION == "2.22.1" != tr.version.VERSION
 assert tf.nn.relu is v2.nn.relu is tr.nn.relu and tnp.ones is tr.experimental.numpy.ones
@@ -39,6 +39,8 @@ assert v1.Session is tr.compat.v1.Session and gfile.exists is tr.io.gfile.exists
 assert graph_pb2.GraphDef is v1.GraphDef and errors_impl.NotFoundError is tr.errors.NotFoundError
 assert context.executing_eagerly() and ops.get_default_graph is v1.get_default_graph
 assert math_ops.reduce_sum is tf.reduce_sum
+assert gen_nn_ops.relu_grad is tf.raw_ops.ReluGrad and gen_math_ops._sum is tf.raw_ops.Sum
+assert gen_nn_ops.relu is tf.nn.relu and not hasattr(gen_nn_ops, "rleu")
 assert array_ops.where is v1.where is not tf.where is array_ops.where_v2
 assert {"nn", "keras", "constant"} <= set(dir(tf)) and "keras" not in sys.modules
 
@@ -59,8 +61,12 @@ assert not hasattr(tf, "lite") and "lite" not in dir(tf) and not hasattr(tf.comp
 assert not hasattr(tf, "load") and not hasattr(tf, "Session")
 with pytest.raises(AttributeError, match="tensorflow.lite is left out of tailrace.*LiteRT"):
     tf.lite
+import tensorflow.lite as lite
+import tensorflow.tpu.experimental
+with pytest.raises(AttributeError, match="tensorflow.lite is left out of tailrace.*LiteRT"):
+    lite.Interpreter
 with pytest.raises(ImportError, match="tensorflow.tpu is left out"):
-    from tensorflow import tpu
+    from tensorflow.tpu import XLAOptions
 with pytest.raises(ImportError, match="private names"):
     import tensorflow.python.pywrap_tfe
 with pytest.raises(AttributeError, match="dtensor.Mesh is left out"):

@@ -6,12 +6,17 @@ from typing import Any
 from tailrace.api.control.device_scopes import executing_eagerly
 from tailrace.api.control.flow import cond
 from tailrace.api.values.inspection import get_static_value, is_tensor
+from tailrace.core import shapes
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.dispatch import raw
 from tailrace.core.process import determinism
 from tailrace.core.scope import wait_for_queue
+from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import DEFAULT_DEVICE, Tensor
 from tailrace.graph.build.symbolic import SymbolicTensor
+from tailrace.public.sysconfig import get_build_info
+
+build_info = get_build_info()
 
 
 class _EagerTensorClass(type):
@@ -49,6 +54,14 @@ def is_op_determinism_enabled() -> bool:
 
 def disable_op_determinism() -> None:
     determinism.is_enabled = False
+
+
+def as_shape(shape: Any) -> TensorShape:
+    return shape if isinstance(shape, TensorShape) else TensorShape(shape)
+
+
+def unknown_shape(rank: int | None = None) -> TensorShape:
+    return TensorShape(shapes.unknown(rank))
 
 
 def smart_cond(

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from tailrace_standin import class_names, lookup
@@ -47,8 +47,11 @@ class _Importer:
         try:
             value = lookup.find(rest)
         except lookup.LeftOutError as error:
-            # With its `name` set, `from a import b` would replace this message with Python's.
-            raise ModuleNotFoundError(str(error)) from None
+            if not lookup.is_public_module(rest):
+                # With its `name` set, `from a import b` would replace this message with Python's.
+                raise ModuleNotFoundError(str(error)) from None
+            # Libraries import such a module for a feature that few of their users reach. Its names raise.
+            value = SimpleNamespace()
         except AttributeError:
             return None
         return ModuleSpec(name, self, is_package=True) if lookup.is_namespace(value) else None  # type: ignore[arg-type]

@@ -44,6 +44,26 @@ def _private_modules() -> frozenset[str]:
     return frozenset(".".join(part[:k]) for part in parts for k in range(1, len(part)))
 
 
+def _is_generated(module: str) -> bool:
+    """Whether it is one of the modules that have a function for each op."""
+    package, _, name = module.rpartition(".")
+    return package == "python.ops" and name.startswith("gen_") and name.endswith("_ops")
+
+
+def is_public_module(path: str) -> bool:
+    """In TensorFlow."""
+    path = _canonical(path)
+    return path in _recorded() and path.partition(".")[0] not in _PRIVATE
+
+
+@functools.cache
+def _ops_by_letters() -> dict[str, str]:
+    """TensorFlow's generated modules spell `MatMul` as `mat_mul`, and `Sum` as `_sum`."""
+    from tailrace.ops.catalog import FAMILIES
+
+    return {name.lower(): name for names in FAMILIES.values() for name in names.split()}
+
+
 def _canonical(path: str) -> str:
     """Without the detours that lead back to the same names, such as `compat.v2`."""
     parts = path.split(".")
@@ -63,11 +83,13 @@ def find(path: str) -> Any:
         return pkgutil.resolve_name(ALIASES[path])
     parent, _, name = path.rpartition(".")
     is_private = path.partition(".")[0] in _PRIVATE
-    if path in EMPTY_MODULES or (is_private and path in _private_modules()):
+    if path in EMPTY_MODULES or (is_private and path in _private_modules()) or _is_generated(path):
         return _FOLDER
     theirs = _tensorflow_names(parent)
     if is_private and theirs.get(name):
         return find(theirs[name])
+    if _is_generated(parent) and (op := _ops_by_letters().get(name.replace("_", "").lower())):
+        return getattr(tailrace.raw_ops, op)
     holder = find(parent)
     # tailrace's own additions stay hidden, since programs tell TensorFlow's versions apart with hasattr.
     is_hidden = (name not in theirs and bool(theirs)) or (name.startswith("__") and name != "__version__")

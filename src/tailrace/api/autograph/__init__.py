@@ -7,7 +7,7 @@ from typing import Any
 
 from tailrace.api.autograph import experimental
 from tailrace.api.autograph.conversion import converted_code, tf_convert
-from tailrace.api.autograph.status import ControlStatus, Options, Status
+from tailrace.api.autograph.status import ControlStatus, Feature, Options, Status
 from tailrace.core.errors import InvalidArgumentError, invalid
 
 __all__ = ["experimental", "set_verbosity", "to_code", "to_graph", "trace"]
@@ -17,24 +17,24 @@ def to_graph(
     entity: Callable[..., Any], recursive: bool = True, experimental_optional_features: Any = None
 ) -> Callable[..., Any]:
     """The function or method, converted. It is not traced: it adds its ops to whichever graph calls it."""
-    if isinstance(cause := converted_code(_function_of(entity)), str):
+    options = Options.of(experimental_optional_features, recursive)
+    if isinstance(cause := converted_code(_function_of(entity), options), str):
         raise _refusal(entity, cause)
-    status = ControlStatus(Status.ENABLED, Options.of(experimental_optional_features, recursive))
-    return tf_convert(entity, status, user_requested=True)
+    return tf_convert(entity, ControlStatus(Status.ENABLED, options), user_requested=True)
 
 
 def to_code(
     entity: Callable[..., Any], recursive: bool = True, experimental_optional_features: Any = None
 ) -> str:
-    """The source of what `to_graph` gives, for reading. It is the same for all options."""
+    """The source of what `to_graph` gives, for reading."""
     from tailrace.api.autograph.syntax.rewriting import rewritten
     from tailrace.api.autograph.syntax.source import Unconvertible
 
-    Options.of(experimental_optional_features, recursive)
+    lists = Feature.LISTS in Options.of(experimental_optional_features, recursive).features
     function = _function_of(entity)
     try:
         return ast.unparse(
-            ast.fix_missing_locations(rewritten(function.__code__, function.__globals__).function)
+            ast.fix_missing_locations(rewritten(function.__code__, function.__globals__, lists).function)
         )
     except Unconvertible as cause:
         raise _refusal(entity, str(cause)) from None

@@ -17,6 +17,7 @@ from typing import Any
 from tailrace.api.autograph.status import (
     DISABLED,
     ControlStatus,
+    Feature,
     Options,
     Status,
     control_status_ctx,
@@ -44,7 +45,7 @@ _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENER
 _WRAPPER = with_status(DISABLED, print).__code__
 
 # By the identity of the original, since equal code may come from different files.
-_conversions: dict[int, CodeType | str | None] = {}
+_conversions: dict[tuple[int, bool], CodeType | str | None] = {}
 
 
 def converted(function: Callable[..., Any], by_default: bool = True) -> Callable[..., Any]:
@@ -84,7 +85,7 @@ def _convert(target: Any, options: Options, is_requested: bool = False) -> Any:
 def _convert_function(function: FunctionType, options: Options, is_requested: bool) -> FunctionType:
     if _is_left_alone(function, is_requested):
         return function
-    code = converted_code(function)
+    code = converted_code(function, options)
     if not isinstance(code, CodeType):
         return function
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
@@ -105,26 +106,27 @@ def _is_left_alone(function: FunctionType, is_requested: bool) -> bool:
     )
 
 
-def converted_code(function: FunctionType) -> CodeType | str | None:
+def converted_code(function: FunctionType, options: Options) -> CodeType | str | None:
     """Or why it cannot be converted, or None if that would change nothing."""
-    code = function.__code__
-    if id(code) not in _conversions:
-        conversion = _translate(code, function.__globals__)
-        weakref.finalize(code, _conversions.pop, id(code), None).atexit = False
-        _conversions[id(code)] = conversion
-    return _conversions[id(code)]
+    code, lists = function.__code__, Feature.LISTS in options.features
+    if (key := (id(code), lists)) not in _conversions:
+        conversion = _translate(code, function.__globals__, lists)
+        weakref.finalize(code, _conversions.pop, key, None).atexit = False
+        _conversions[key] = conversion
+    return _conversions[key]
 
 
-def _translate(code: CodeType, namespace: dict[str, Any]) -> CodeType | str | None:
+def _translate(code: CodeType, namespace: dict[str, Any], lists: bool) -> CodeType | str | None:
     if code.co_flags & _SUSPENDS:
         return "it is a generator or a coroutine"
-    if code is _WRAPPER or RUNTIME in code.co_freevars or _WORTH_CONVERTING.isdisjoint(code.co_code[::2]):
+    is_plain = not lists and _WORTH_CONVERTING.isdisjoint(code.co_code[::2])
+    if code is _WRAPPER or RUNTIME in code.co_freevars or is_plain:
         return None
     from tailrace.api.autograph.syntax.rewriting import rewritten
     from tailrace.api.autograph.syntax.source import Unconvertible
 
     try:
-        return rewritten(code, namespace).compiled()
+        return rewritten(code, namespace, lists).compiled()
     except Unconvertible as cause:
         return str(cause)
     except RecursionError:
@@ -156,7 +158,8 @@ def explain(error: OpError) -> None:
         if not f"{traceback.tb_frame.f_globals.get('__name__')}.".startswith("tailrace."):
             frame = traceback.tb_frame
         traceback = traceback.tb_next
-    if frame and isinstance(cause := _conversions.get(id(frame.f_code)), str):
+    tried = [_conversions.get((id(frame.f_code), lists)) for lists in (False, True)] if frame else []
+    if frame and (cause := next((x for x in tried if isinstance(x, str)), None)):
         error.fix = (
             f"AutoGraph could not convert {frame.f_code.co_name!r}, as {cause}; use cond and while_loop"
         )

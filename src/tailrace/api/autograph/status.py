@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from tailrace.core.errors import UnimplementedError, invalid
+from tailrace.core.errors import invalid
 from tailrace.core.process.with_blocks import call_with, setting
 
 
@@ -14,12 +14,12 @@ class Feature(Enum):
     """Conversions that are off unless asked for."""
 
     ALL = "ALL"
-    AUTO_CONTROL_DEPS = "AUTO_CONTROL_DEPS"
+    AUTO_CONTROL_DEPS = "AUTO_CONTROL_DEPS"  # Side effects keep their order in any case.
     ASSERT_STATEMENTS = "ASSERT_STATEMENTS"
     BUILTIN_FUNCTIONS = "BUILTIN_FUNCTIONS"
     EQUALITY_OPERATORS = "EQUALITY_OPERATORS"  # A tensor's `==` is an op in any case.
     LISTS = "LISTS"
-    NAME_SCOPES = "NAME_SCOPES"
+    NAME_SCOPES = "NAME_SCOPES"  # A hint: it would change only the names of inner nodes.
 
     @classmethod
     def all(cls) -> tuple["Feature", ...]:
@@ -29,9 +29,6 @@ class Feature(Enum):
     def all_but(cls, exclude: Any) -> tuple["Feature", ...]:
         excluded = exclude if isinstance(exclude, list | tuple | set) else [exclude]
         return tuple(x for x in cls if x not in excluded and x is not cls.ALL)
-
-
-_IMPLEMENTED = frozenset({Feature.ASSERT_STATEMENTS, Feature.BUILTIN_FUNCTIONS, Feature.EQUALITY_OPERATORS})
 
 
 @dataclass(frozen=True)
@@ -46,12 +43,7 @@ class Options:
         for feature in given:
             if not isinstance(feature, Feature):
                 raise invalid(f"{feature!r} is not an autograph.experimental.Feature")
-            if feature not in _IMPLEMENTED:
-                fix = "ask only for ASSERT_STATEMENTS, BUILTIN_FUNCTIONS and EQUALITY_OPERATORS"
-                raise UnimplementedError(f"AutoGraph's {feature} is not implemented", fix=fix).also(
-                    ValueError
-                )
-        return cls(recursive, frozenset(given))
+        return cls(recursive, frozenset(Feature if Feature.ALL in given else given))
 
 
 class Status(Enum):

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from tailrace.api.autograph.staging import branches, builtins, loops, state
+from tailrace.api.autograph.staging import branches, builtins, lists, loops, state
 from tailrace.api.autograph.status import Feature
 
 
@@ -12,6 +12,7 @@ def operators(features: frozenset[Feature]) -> dict[str, Any]:
     named: list[Any] = [
         *(state.State, state.Variable, state.Attribute, state.Item, state.local, state.result),
         *(branches.if_, branches.choose, branches.and_, branches.or_, branches.not_, branches.chain),
+        *(lists.readable, lists.updatable, lists.replaced),
         *(loops.while_, loops.for_),
     ]
     return {x.__name__: x for x in named} | {

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from tailrace.api.autograph.syntax import RESULT, RUNTIME
+from tailrace.core.tensor import Operand
 
 UNBOUND: Any = type("Unbound", (), {"__repr__": lambda _: "nothing"})()
 
@@ -84,6 +85,8 @@ class Attribute(_Part):
 
 class Item(_Part):
     def get(self) -> Any:
+        if isinstance(self._owner, Operand):  # It is replaced whole, if at all.
+            return UNBOUND
         try:
             return self._owner[self._key]
         except (LookupError, TypeError):

@@ -42,18 +42,18 @@ def _obstacle(function: Function) -> str | None:
     return "it is a coroutine" if isinstance(function, ast.AsyncFunctionDef) else None
 
 
-def rewritten(code: CodeType, namespace: dict[str, Any]) -> Source:
-    """The functions that it defines are rewritten with it."""
+def rewritten(code: CodeType, namespace: dict[str, Any], lists: bool) -> Source:
+    """The functions that it defines are rewritten with it. `lists` is for `Feature.LISTS`."""
     source = source_of(code, namespace)
     if cause := _obstacle(source.function):
         raise Unconvertible(cause)
-    _Rewriter(source.function, source.class_name).run()
+    _Rewriter(source.function, source.class_name, lists).run()
     return source
 
 
-def _rewrite_inner(function: Function, class_name: str | None) -> None:
+def _rewrite_inner(function: Function, class_name: str | None, lists: bool) -> None:
     if not _obstacle(function):
-        _Rewriter(function, class_name).run()
+        _Rewriter(function, class_name, lists).run()
 
 
 def _closures(body: Sequence[ast.AST]) -> Iterator[Any]:
@@ -88,9 +88,19 @@ def _path(node: ast.expr) -> list[str] | None:
     return None if None in steps else [*(text for step in steps for text in step or ()), ast.unparse(node)]
 
 
+def _updated_name(node: ast.AST) -> str | None:
+    """The `x` of `x.append`, or of an `x[i]` that is assigned to."""
+    match node:
+        case ast.Attribute(ast.Name(name), "append", ast.Load()) | ast.Subscript(
+            ast.Name(name), _, ast.Store()
+        ):
+            return name
+    return None
+
+
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, function: Function, class_name: str | None) -> None:
-        self._function, self._class_name = function, class_name
+    def __init__(self, function: Function, class_name: str | None, lists: bool) -> None:
+        self._function, self._class_name, self._lists = function, class_name, lists
         body = body_of(function)
         names, nodes = names_in(*body), list(in_scope(body))
         self._parameters = [x.arg for x in parameters(function)]
@@ -144,14 +154,15 @@ class _Rewriter(ast.NodeTransformer):
         if self._reads_its_frame:
             visible |= self._locals
         needs = {"onward": flow.needs.onward, "at_jump": flow.needs.at_jump, "elsewhere": visible}
-        places = [
-            runtime(
-                "Variable",
-                thunk(load(name)),
-                **{need: ast.Constant(True) for need, live in needs.items() if name in live},
-            )
-            for name in variables
-        ]
+
+        def place(name: str) -> ast.expr:
+            flags = {need: ast.Constant(True) for need, live in needs.items() if name in live}
+            return runtime("Variable", thunk(load(name)), **flags)
+
+        places = [*map(place, variables)]
+        if self._lists:
+            updated = {name for x in in_scope([node]) if (name := _updated_name(x))} - names.bound
+            places.append(ast.Starred(runtime("replaced", *map(place, sorted(updated))), ast.Load()))
         parts = {ast.unparse(x): x for x in names.parts}
         for text, part in sorted(parts.items()):
             if (path := _path(part)) and not {*variables, *parts}.intersection(path[:-1]):
@@ -220,6 +231,17 @@ class _Rewriter(ast.NodeTransformer):
         is_doubtful = self._flows and isinstance(node.ctx, ast.Load) and node.id in self._maybe_unbound
         return located(runtime("local", thunk(node)), node) if is_doubtful else node
 
+    def visit_Subscript(self, node: ast.Subscript | ast.Attribute) -> ast.expr:
+        name = _updated_name(node)
+        self.generic_visit(node)
+        if self._lists and name:
+            node.value = located(runtime("updatable", thunk(load(name))), node)
+        elif self._lists and isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load):
+            node.value = located(runtime("readable", node.value), node)
+        return node
+
+    visit_Attribute = visit_Subscript
+
     def visit_AugAssign(self, node: ast.AugAssign | ast.Delete) -> list[ast.AST]:
         targets = node.targets if isinstance(node, ast.Delete) else [node.target]
         doubtful = [x for x in targets if isinstance(x, ast.Name) and x.id in self._maybe_unbound]
@@ -286,7 +308,7 @@ class _Rewriter(ast.NodeTransformer):
         given = node.args
         given.defaults = [self.visit(x) for x in given.defaults]
         given.kw_defaults = [x and self.visit(x) for x in given.kw_defaults]
-        _rewrite_inner(node, self._class_name)
+        _rewrite_inner(node, self._class_name, self._lists)
         return node
 
     visit_FunctionDef = visit_AsyncFunctionDef = visit_Lambda
@@ -295,5 +317,5 @@ class _Rewriter(ast.NodeTransformer):
         """Only its methods change, since no lambda could see the names of its body."""
         for member in node.body:
             if isinstance(member, ast.FunctionDef):
-                _rewrite_inner(member, node.name)
+                _rewrite_inner(member, node.name, self._lists)
         return node
