@@ -36,13 +36,12 @@ INTRODUCTION = """\
 tailrace has these {count} ops. Each is also a function, `tr.raw_ops.NAME(...)`, with TensorFlow's
 argument names. [Differences from TensorFlow](differences.md) lists where results or errors differ.
 
-**Native** marks the ops that are [compiled](usage.md#compilation), for float32, float64, bool and integer
-tensors whose shapes do not depend on the data. It also marks ops that are eliminated before the graph runs.
-Unmarked ops run on NumPy, between the compiled parts of a model. There are three special cases:
+**Native** marks the ops that are [compiled](usage.md#compilation), though not always for every type, and those
+that are eliminated before the graph runs. Unmarked ops run on NumPy, between the compiled parts of a model.
+There are two special cases:
 
-- TopK runs on NumPy when it selects more than 128 elements.
 - The diagonal ops run on NumPy for a band of several diagonals.
-- A float32 RFFT of up to 2048 samples is compiled if only ComplexAbs, Real or Imag consumes its result.
+- Fourier transforms are compiled in single precision, for lengths of up to 2048.
 
 Under **Types**, *floats* are float16, bfloat16, float32 and float64; *reals* are floats and integers; and
 *numbers* are reals and complex types. `tools/document_ops.py` generates this page from the op registry.

@@ -16,7 +16,7 @@ from tailrace import api
 from tailrace.core import eager_execution
 from tailrace.runtime.jit.profile import profile
 from tests.support.cases import assert_close, noise
-from tools import document_api
+from tests.support.namespaces import NAMESPACES, public_names
 
 
 @pytest.fixture(autouse=True)
@@ -232,7 +232,7 @@ def test_saturate_cast_of_64_bit_integers():
 
 def test_public_functions_are_pickled_by_name():
     paths = [
-        *document_api.NAMESPACES,
+        *NAMESPACES,
         "lookup",
         "io.gfile",
         "config",
@@ -242,7 +242,7 @@ def test_public_functions_are_pickled_by_name():
         "compat.v1",
     ]
     namespaces = [tr, tr.compat.v1.ragged, tr.compat.v1.nn, *(attrgetter(path)(tr) for path in paths)]
-    values = [getattr(space, name) for space in namespaces for name in document_api.public_names(space)]
+    values = [getattr(space, name) for space in namespaces for name in public_names(space)]
     values += [tr.compat.v1.reduce_sum, tr.compat.v1.nn.softmax, tr.compat.v1.assert_equal]
     functions = list(filter(inspect.isfunction, values))
     assert len(functions) > 1000 and pickle.loads(pickle.dumps(functions)) == functions

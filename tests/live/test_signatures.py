@@ -5,7 +5,7 @@ import inspect
 import pytest
 
 import tailrace as tr
-from tools.document_api import NAMESPACES, public_names
+from tests.support.namespaces import NAMESPACES, public_names
 from tools.oracle import tf
 
 HOMES = (

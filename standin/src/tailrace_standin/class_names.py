@@ -16,7 +16,7 @@ _PATHS = (
 
 def rename() -> None:
     printing.prefix = "tf"
-    for path in filter(lookup._exists, _PATHS):
+    for path in _PATHS:
         kind = lookup.find(path)
         kind.__module__, _, kind.__name__ = f"tensorflow.{path}".rpartition(".")
         kind.__qualname__ = kind.__name__
