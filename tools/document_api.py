@@ -1,90 +1,77 @@
-"""Write docs/api.md from the public names. With --check, only say whether it is up to date."""
+"""Write docs/api.md, and the last section of docs/standing-in.md, from TensorFlow's public names.
 
-import inspect
+Usage: uv run --group test python -m tools.document_api [--check]
+"""
+
 import sys
 import textwrap
+from operator import attrgetter
 from pathlib import Path
 
 import tailrace as tr
 
-PAGE = Path(__file__).parents[1] / "docs" / "api.md"
-NAMESPACES = [
-    "audio",
-    "bitwise",
-    "debugging",
-    "image",
-    "io",
-    "linalg",
-    "math",
-    "nest",
-    "nn",
-    "quantization",
-    "ragged",
-    "random",
-    "sets",
-    "signal",
-    "sparse",
-    "strings",
-]
-INTRODUCTION = """\
-# Functions
+ROOT = Path(__file__).parents[1]
+sys.path.append(str(ROOT / "standin/src"))  # Installing the stand-in would rule out the real TensorFlow.
 
-tailrace has the following TensorFlow names, with the same arguments, defaults, results and gradients.
-A program that uses only these runs after `import tailrace as tf`. They work eagerly and inside
-`tr.function`. Every [op](ops.md) is also a function in `tr.raw_ops`.
-`tools/document_api.py` generates this page.
+from tailrace_standin import lookup  # noqa: E402
 
-```python
-import tailrace as tf
-
-tf.random.set_seed(1)  # The same seed produces the same numbers as in TensorFlow.
-x = tf.random.normal([8, 4])
-print(tf.reduce_mean(tf.nn.softmax(tf.matmul(x, x, transpose_b=True))))
-```
-
-## What differs
-
-- [Composites](composites.md) lists the functions that accept ragged and sparse tensors.
-- `hessians` needs known shapes.
-- `io.RaggedFeature` does not support `partitions`.
-- `str(tr.float32)` is `float32`, and tensors print as `tr.Tensor`.
-- `einsum` always chooses the contraction order of three or more operands greedily.
-- `vectorized_map` runs as a loop.
-- `tensordot`, `repeat`, `linspace`, batched `gather_nd`, `signal.frame` and string splitting need known ranks
-  while tracing; declare a rank with `ensure_shape`.
-- `tr.image` treats a tensor of unknown rank as a single image, and raises an error if it is a batch.
-- `saturate_cast` saturates when casting to and from 64-bit integers, where TensorFlow's overflows.
-- `norm` does not clamp a tiny sum of squares. TensorFlow's rounds a nonzero sum up to the smallest normal
-  number.
-- A list of objects that have `__tf_tensor__` is converted like a list of tensors.
-- A `TensorArray` element can be read and written any number of times, whatever `clear_after_read` says.
-- Convolution and pooling accept channels-first data on the CPU.
-- `Assert`, the `assert_*` functions and `print` return None, even in a traced function, where they run in
-  program order. In a [`tr.Graph`](graphs.md) they return an operation for a session to run.
-- Random numbers come from the Philox generator; ThreeFry is not supported.
-- `random.shuffle` has a gradient.
-- `TensorShape.dims` is a tuple of integers and None. It is a list of `Dimension` objects only under the
-  stand-in, or after `compat.v1.disable_v2_tensorshape`.
-"""
+V1 = "compat.v1"
+LISTS = "<!-- tools/document_api.py writes the rest of this page. -->\n"
 
 
-def public_names(namespace):
-    names = getattr(namespace, "__all__", None) or [name for name in dir(namespace) if name[0] != "_"]
-    return sorted((name for name in names if not inspect.ismodule(getattr(namespace, name))), key=str.lower)
+def listing(names, start="", indent=""):
+    words = ", ".join(f"`{name}`" for name in sorted(names, key=str.lower))
+    return textwrap.fill(words, 110, initial_indent=start, subsequent_indent=indent) + "\n"
 
 
-def section(title, namespace):
-    names = textwrap.fill(", ".join(f"`{name}`" for name in public_names(namespace)), 110)
-    return f"\n## {title}\n\n{names}\n"
+def present_names():
+    """Those of TF2, without the ones that only the stand-in has, such as `keras`."""
+    for module in lookup.public_modules():
+        if not module.startswith(V1) and (names := lookup.names_in(module)):
+            space = attrgetter(module)(tr) if module else tr
+            names = [x for x in names if x[0] != "_" and hasattr(space, x)]
+            if names := [x for x in names if not lookup.is_namespace(getattr(space, x))]:
+                yield f"\n## {f'tr.{module}'.rstrip('.')}\n\n{listing(names)}"
 
 
-def page():
-    sections = [section(f"tr.{name}", getattr(tr, name)) for name in NAMESPACES]
-    return INTRODUCTION + section("tr", tr) + "".join(sections)
+def left_out_names():
+    """A module that has none of its names counts as one name of its parent's."""
+    modules = lookup.public_modules()
+    left_out = {module: set(lookup.left_out_of(module)) for module in modules}
+    for module in modules:
+        if not lookup.names_in(module):
+            parent, _, name = module.rpartition(".")
+            del left_out[module]
+            left_out.get(parent, set()).add(name)
+
+    def rows(names_by_module):
+        return [
+            listing(names, f"- **{f'tf.{module}'.rstrip('.')}:** ", "  ")
+            for module, names in names_by_module.items()
+            if names
+        ]
+
+    yield "\n"
+    yield from rows({module: names for module, names in left_out.items() if not module.startswith(V1)})
+    yield f"\n`{V1}` also lacks these:\n\n"
+    yield from rows(
+        {
+            module: names - left_out.get(module.removeprefix(V1).lstrip("."), set())
+            for module, names in left_out.items()
+            if module.startswith(V1)
+        }
+    )
+
+
+def main():
+    for name, lists in (("docs/api.md", present_names), ("docs/standing-in.md", left_out_names)):
+        old = (ROOT / name).read_text("utf-8")
+        new = old[: old.index(LISTS)] + LISTS + "".join(lists())
+        if "--check" not in sys.argv:
+            (ROOT / name).write_text(new, "utf-8")
+        elif old != new:
+            sys.exit(f"{name} is out of date; run: uv run --group test python -m tools.document_api")
 
 
 if __name__ == "__main__":
-    if "--check" not in sys.argv:
-        PAGE.write_text(page(), "utf-8")
-    elif PAGE.read_text("utf-8") != page():
-        sys.exit("docs/api.md is out of date; run: uv run python -m tools.document_api")
+    main()
