@@ -36,12 +36,12 @@ INTRODUCTION = """\
 tailrace has these {count} ops. Each is also a function, `tr.raw_ops.NAME(...)`, with TensorFlow's
 argument names. [Differences from TensorFlow](differences.md) lists where results or errors differ.
 
-**Native** marks the ops that are [compiled](usage.md#compilation), though not always for every type, and those
-that are eliminated before the graph runs. Unmarked ops run on NumPy, between the compiled parts of a model.
-There are two special cases:
+**Native** marks the ops that are [compiled](usage.md#compilation), though not always for every type, and
+those that are eliminated before the graph runs. Unmarked ops run on NumPy, between the compiled parts of a
+model. There are two special cases:
 
 - The diagonal ops run on NumPy for a band of several diagonals.
-- Fourier transforms are compiled in single precision, for lengths of up to 2048.
+- Fourier transforms are compiled in single precision, for lengths of up to 2048 that have small factors.
 
 Under **Types**, *floats* are float16, bfloat16, float32 and float64; *reals* are floats and integers; and
 *numbers* are reals and complex types. `tools/document_ops.py` generates this page from the op registry.

@@ -52,8 +52,7 @@ def _is_generated(module: str) -> bool:
 
 def is_public_module(path: str) -> bool:
     """In TensorFlow."""
-    path = _canonical(path)
-    return path in _recorded() and path.partition(".")[0] not in _PRIVATE
+    return _canonical(path) in public_modules()
 
 
 @functools.cache
@@ -138,3 +137,13 @@ def _exists(path: str) -> bool:
     except AttributeError:
         return False
     return True
+
+
+def public_modules() -> list[str]:
+    """TensorFlow's, each before those that it holds."""
+    return sorted(module for module in _recorded() if module.partition(".")[0] not in _PRIVATE)
+
+
+def left_out_of(module: str) -> list[str]:
+    """The names in one of TensorFlow's public modules that `find` does not find."""
+    return sorted(_tensorflow_names(module).keys() - names_in(module))
