@@ -40,6 +40,9 @@ KERNEL_PARAMS = (PTR, I64, I64, PTR)
 Body: TypeAlias = Callable[[Value | None], None]  # It gets the mask of the lanes that exist, or None for all.
 _SUMMED_AT_ONCE = 32  # at the least. A long sum is taken in parts, which round less.
 _SHORT = 24  # operations
+# A processor may not prefetch for masked loads, and those of an image's pixels are all masked. One that has
+# just been decoded is seldom in the cache, and then resizing it would take three times as long.
+_BYTES_IN_A_PIXEL, _BYTES_AHEAD = 4, 2048
 
 
 class Workload(NamedTuple):
@@ -209,7 +212,9 @@ class Emitter:
             if spaced := self._spaced(buffer, index):
                 value = code.load_spaced(type, *spaced, mask)
             else:
-                value = code.load(type, self.address(buffer, index), mask)
+                value = code.load(type, address := self.address(buffer, index), mask)
+                if mask is not None and address.type == PTR and width * dtype.size <= _BYTES_IN_A_PIXEL:
+                    code.prefetch(code.offset(address, BYTE, _BYTES_AHEAD))
             return value.differs(0) if dtype.is_bool else value
         if op == "index":
             return self._index(node.data, Type("i64", width))
