@@ -136,6 +136,15 @@ def test_the_calls_of_a_parallel_map_overlap(threads):
     assert list(dataset.as_numpy_iterator()) == list(range(7))
 
 
+@pytest.mark.parametrize("from_blocks", [False, True])
+def test_a_large_batch_keeps_its_memory_while_it_is_held(from_blocks):
+    rows = np.random.default_rng(0).random((26, 1 << 16))
+    parts = Dataset.from_tensor_slices(rows).batch(3).unbatch()
+    source = parts if from_blocks else parts.filter(lambda _: True)
+    held = {k: batch[1:] for k, batch in enumerate(source.batch(4)) if k % 2 == 0}
+    assert len(held) == 4 and all(np.array_equal(x, rows[4 * k + 1 : 4 * k + 4]) for k, x in held.items())
+
+
 def test_a_pipelines_threads_leave_the_native_pool_to_others():
     """The pool starts its threads when a step is first shared."""
     script = """if True:

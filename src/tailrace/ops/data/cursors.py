@@ -15,6 +15,7 @@ from tailrace.core import shapes
 from tailrace.core.cancellation import check_cancelled
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from tailrace.core.process.memory import RECYCLED_FROM, recycled
 
 Element: TypeAlias = Sequence[Array]  # An array for each component. Nothing writes to it.
 Block: TypeAlias = Sequence[Array]  # The same, for at least one element.
@@ -161,7 +162,7 @@ def _stack(component: int, parts: Sequence[Array]) -> Array:
     first = parts[0]
     _check_alike(component, [x.shape for x in parts])
     if first.ndim:
-        return np.concatenate(parts).reshape(len(parts), *first.shape)
+        return _concatenated(parts).reshape(len(parts), *first.shape)
     return np.fromiter([x[()] for x in parts], first.dtype, len(parts))
 
 
@@ -171,7 +172,15 @@ def joined(blocks: Sequence[Block]) -> Block:
     columns = list(zip(*blocks, strict=True))
     for component, parts in enumerate(columns):
         _check_alike(component, [x.shape[1:] for x in parts])
-    return [np.concatenate(parts) for parts in columns]
+    return list(map(_concatenated, columns))
+
+
+def _concatenated(parts: Sequence[Array]) -> Array:
+    """Faulting in fresh pages for a batch of images can take longer than decoding them."""
+    first = parts[0]
+    if first.nbytes * len(parts) < RECYCLED_FROM or first.dtype.hasobject:
+        return np.concatenate(parts)
+    return np.concatenate(parts, out=recycled((sum(map(len, parts)), *first.shape[1:]), first.dtype))
 
 
 def _check_alike(component: int, found: list[tuple[int, ...]]) -> None:
