@@ -39,8 +39,11 @@ EXTRA = {
         SparseSegmentSumGrad SparseSegmentSumGradV2
     """,
 }
-# We mark these as having no gradient, where TensorFlow has a function.
-MARKED = {"that function gives only None": "Ceil Floor FloorDiv Rint Round TruncateDiv"}
+# We mark these as having no gradient, and TensorFlow does not.
+MARKED = {
+    "its function gives only None": "Ceil Floor FloorDiv Rint Round TruncateDiv",
+    "it marks their older forms": "DrawBoundingBoxesV2 ExtractGlimpseV2 StatelessSampleDistortedBoundingBox",
+}
 
 
 def listed(by_reason):

@@ -41,7 +41,7 @@ OTHER_CLASS = [
     ("UnsortedSegmentJoin", "the shape of segment_ids and the start"),
     ("Einsum", "must be equal, but are 0 and"),
     ("Range", "array is too big"),
-    ("EncodeJpeg", "sides are 1 to"),
+    ("EncodeJpeg(VariableQuality)?", "sides are 1 to"),
     ("EditDistance|SetSize|SparseReduce.*", "which is outside shape"),
     ("EditDistance", "must be sorted"),
     ("SparseSliceGrad", "are not in the input"),

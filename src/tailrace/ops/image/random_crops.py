@@ -84,7 +84,7 @@ def _sample(bits: Bits, attrs: Attrs, size: Array, boxes: Array, covered: Array 
     rows, columns, _ = size.tolist()
     if not (0 < rows < 2**31 and 0 < columns < 2**31):
         raise InvalidArgumentError(f"an image cannot have {rows} rows and {columns} columns")
-    if not covered >= 0 or ((boxes < 0) | (boxes > 1)).any():
+    if not (covered >= 0 and ((boxes >= 0) & (boxes <= 1)).all()):
         raise InvalidArgumentError(
             "min_object_covered must not be negative, and boxes must lie within [0, 1]"
         )
