@@ -7,6 +7,7 @@ from tailrace.api.control.device_scopes import executing_eagerly
 from tailrace.api.control.flow import cond
 from tailrace.api.values.inspection import get_static_value, is_tensor
 from tailrace.core import shapes
+from tailrace.core.build_info import BUILD_INFO
 from tailrace.core.device_spec import DeviceSpec
 from tailrace.core.dispatch import raw
 from tailrace.core.process import determinism
@@ -14,9 +15,8 @@ from tailrace.core.scope import wait_for_queue
 from tailrace.core.shapes import TensorShape
 from tailrace.core.tensor import DEFAULT_DEVICE, Tensor
 from tailrace.graph.build.symbolic import SymbolicTensor
-from tailrace.public.sysconfig import get_build_info
 
-build_info = get_build_info()
+build_info = dict(BUILD_INFO)
 
 
 class _EagerTensorClass(type):

@@ -1,5 +1,7 @@
 """`tr.sysconfig`."""
 
+from tailrace.core.build_info import BUILD_INFO
+
 
 def get_build_info() -> dict[str, bool]:
-    return {"is_cuda_build": False, "is_rocm_build": False, "is_tensorrt_build": False}
+    return dict(BUILD_INFO)
