@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any, ClassVar
 
+import numpy as np
+
 from tailrace.api.values.composite import RaggedTensorSpec, SparseTensorSpec, spec_of
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.api.values.type_spec import TypeSpec, register
@@ -84,11 +86,19 @@ def normalized(element: Any) -> Any:
     return map_parts(_normalized_part, element)
 
 
+def _shared_dtype(part: Any) -> Any:
+    """That of lists of arrays which all have one. Here, unlike in `constant`, their integers keep it."""
+    if not isinstance(part, list):
+        return dtypes.from_numpy(part.dtype) if isinstance(part, np.ndarray) else None
+    first = _shared_dtype(part[0]) if part else None
+    return first if first is not None and all(_shared_dtype(x) is first for x in part[1:]) else None
+
+
 def _normalized_part(part: Any) -> Any:
     if part is None or isinstance(part, nest.Composite):
         return part
     if not (isinstance(part, list) and part and all(isinstance(spec_of(x), HandleSpec) for x in part)):
-        return convert_to_tensor(part)
+        return convert_to_tensor(part, _shared_dtype(part) if isinstance(part, list) else None)
     layout = Layout(reduce(partial(common_spec, what="the list's datasets"), map(spec_of, part)))
     return Layout(batched_spec(layout.spec, len(part))).pack([raw.Pack([layout.flatten(x)[0] for x in part])])
 

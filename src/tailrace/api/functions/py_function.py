@@ -13,13 +13,15 @@ import numpy as np
 from tailrace.api.differentiation.gradients import GradientTape
 from tailrace.api.plugins import user_code
 from tailrace.api.plugins.gradients import is_inexact
+from tailrace.api.values.composite import as_parts
 from tailrace.api.values.tensor_spec import TensorSpec
-from tailrace.core import dispatch, dtypes, registry, shapes
+from tailrace.api.values.type_spec import TypeSpec
+from tailrace.core import dispatch, dtypes, nest, registry, shapes
 from tailrace.core.attrs import ANY
 from tailrace.core.bound_op import BoundOp
 from tailrace.core.dispatch import convert_to_tensor
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.errors import InvalidArgumentError, UnimplementedError
+from tailrace.core.errors import InvalidArgumentError, UnimplementedError, invalid
 from tailrace.core.opdef import Attrs, Effect, Kernel, OpDef, as_array
 from tailrace.core.scope import current
 from tailrace.core.shapes import Shape
@@ -93,18 +95,24 @@ for _op in _OPS:
 def py_function(func: Any = None, inp: Any = None, Tout: Any = None, name: str | None = None) -> Any:
     """Call `func` on eager tensors whenever this op runs. Gradients flow to `inp`.
 
-    `Tout` is a dtype or a TensorSpec, or a list of them for a list of results. With only that, it decorates.
+    `Tout` is a dtype or a TypeSpec, or a list of them for a list of results. With only that, it decorates.
+    Ragged and sparse tensors, and other composites, pass in both directions.
     """
     if func is None:
         return _decorator(py_function, inp, Tout=Tout, name=name)
-    inputs, (types, declared) = _inputs(func, inp), _outputs(Tout)
+    given = [x if isinstance(x, nest.Composite) else convert_to_tensor(x) for x in _inputs(func, inp)]
+    (inputs, arguments), specs = nest.flatten(given), _specs(Tout)
+    parts, results = nest.flatten(list(map(as_parts, specs)))
+    types, declared = [part.dtype for part in parts], [part.shape.lengths for part in parts]
     takes = [x.dtype for x in inputs]
 
     def forward(values: Sequence[Array]) -> list[Array]:
         xs = [Tensor(value.copy(), dtype) for value, dtype in zip(values, takes, strict=True)]
         with GradientTape(persistent=True, watch_accessed_variables=False) as tape:
             tape.watch(sources := list(filter(is_inexact, xs)))
-            ys = list(map(_as_result, _listed(func(*xs), len(types)), types, declared))
+            returned = _listed(func(*arguments.fill(xs)), len(specs))
+            flat = [y for pair in zip(returned, specs, strict=True) for y in _parts(*pair)]
+            ys = list(map(_as_result, flat, types, declared))
 
         def backward(dys: Mapping[int, Array]) -> list[Array]:
             seeds = [Tensor(dy, types[k]) for k, dy in dys.items()]
@@ -116,7 +124,8 @@ def py_function(func: Any = None, inp: Any = None, Tout: Any = None, name: str |
         return [*map(np.asarray, ys), as_array(receipt)]
 
     callback = functools.partial(user_code.call, "the function", forward)
-    return _packed(_EAGER.apply(callback, inputs, [*types, dtypes.string], name)[:-1], declared, Tout)
+    outputs = _EAGER.apply(callback, inputs, [*types, dtypes.string], name)[:-1]
+    return _packed(results.fill(_shaped(outputs, declared)), Tout)
 
 
 def numpy_function(
@@ -128,7 +137,10 @@ def numpy_function(
     """
     if func is None:
         return _decorator(numpy_function, inp, Tout=Tout, stateful=stateful, name=name)
-    inputs, (types, declared) = _inputs(func, inp), _outputs(Tout)
+    inputs, specs = list(map(convert_to_tensor, _inputs(func, inp))), _specs(Tout)
+    if not all(isinstance(spec, TensorSpec) for spec in specs):
+        raise invalid("numpy_function gives only dense tensors", fix="use py_function", also=TypeError)
+    types, declared = [spec.dtype for spec in specs], [spec.shape.lengths for spec in specs]
     if current().graph is None:  # As in TensorFlow, the results then decide their own types and count.
         result = func(*[_lent(np.asarray(x)) for x in inputs])
         listed = [] if result is None else result if isinstance(result, list | tuple) else [result]
@@ -141,30 +153,36 @@ def numpy_function(
         return [np.asarray(x) for x in map(_as_result, map(_owned, results, types), types, declared)]
 
     op = _NUMPY if stateful else _STATELESS_NUMPY
-    return _packed(op.apply(callback, inputs, types, name), declared, Tout)
+    return _packed(_shaped(op.apply(callback, inputs, types, name), declared), Tout)
 
 
 def _decorator(function: Callable[..., Any], inp: Any, **options: Any) -> Callable[..., Any]:
     if inp is not None:
         raise InvalidArgumentError("inp is given, but func is not").also(TypeError)
-    _outputs(options["Tout"])
+    _specs(options["Tout"])
     return lambda func: functools.wraps(func)(lambda *arguments: function(func, arguments, **options))
 
 
-def _inputs(func: Any, inp: Any) -> list[Tensor]:
-    if not callable(func) or not isinstance(inp, list | tuple):
+def _inputs(func: Any, inp: Any) -> list[Any]:
+    if not callable(func) or not (isinstance(inp, list | tuple) or getattr(inp, "ndim", None)):
         cause = f"expected a function and a list of inputs, but got {func!r} and a {type(inp).__name__}"
         raise InvalidArgumentError(cause).also(TypeError, ValueError)
-    return list(map(convert_to_tensor, inp))
+    return list(inp)
 
 
-def _outputs(described: Any) -> tuple[list[DType], list[Shape]]:
+def _specs(described: Any) -> list[Any]:
     if described is None:
         raise InvalidArgumentError("Tout is missing", fix="give each result's dtype").also(TypeError)
     listed = described if isinstance(described, list | tuple) else [described]
-    specs = [x if isinstance(x, TensorSpec) else None for x in listed]
-    types = [spec.dtype if spec else dtypes.as_dtype(x) for spec, x in zip(specs, listed, strict=True)]
-    return types, [spec.shape.lengths if spec else None for spec in specs]
+    return [x if isinstance(x, TypeSpec) else TensorSpec(None, x) for x in listed]
+
+
+def _parts(result: Any, spec: TypeSpec) -> list[Any]:
+    if isinstance(spec, TensorSpec):
+        return [result]
+    if not (isinstance(result, nest.Composite) and spec.is_compatible_with(result)):
+        raise InvalidArgumentError(f"the function's result, {result!r}, does not fit {spec!r}")
+    return nest.flatten(result)[0]
 
 
 def _lent(value: Array) -> Any:
@@ -187,7 +205,11 @@ def _as_result(value: Any, dtype: DType, shape: Shape) -> Tensor:
     return tensor
 
 
-def _packed(outputs: list[Tensor], declared: Sequence[Shape], described: Any) -> Any:
+def _shaped(outputs: list[Tensor], declared: Sequence[Shape]) -> list[Tensor]:
     for x, shape in zip(outputs, declared, strict=True):
         x.set_shape(shape)
-    return outputs if isinstance(described, list | tuple) else outputs[0]
+    return outputs
+
+
+def _packed(results: list[Any], described: Any) -> Any:
+    return results if isinstance(described, list | tuple) else results[0]
