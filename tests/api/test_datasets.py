@@ -324,18 +324,33 @@ def test_snapshots_of_different_python_code_are_kept_apart(tmp_path):
     assert len(list(tmp_path.iterdir())) == len(datasets)
 
 
-def test_threads_complete_no_cache_after_an_error(threads, tmp_path):
+def test_threads_complete_no_cache_after_an_error(threads):
     def failing():
         yield from range(2)
         raise ValueError
 
-    iterator = iter(generated(failing).cache(tmp_path / "a").prefetch(8))
-    assert [next(iterator), next(iterator)] == [0, 1]
-    with pytest.raises(tr.errors.OpError):
-        next(iterator)
-    eventually(lambda: not read_ahead._working)
-    assert not (tmp_path / "a.cache").exists()
-    assert list(iterator) == []
+    dataset = generated(failing).cache().prefetch(8)
+    for _ in range(2):
+        with pytest.raises(tr.errors.OpError):
+            list(dataset)
+        eventually(lambda: not read_ahead._working)
+
+
+@pytest.mark.parametrize("method", ["cache", "snapshot"])
+def test_a_pass_with_an_error_stores_nothing(method, tmp_path):
+    (tmp_path / "lines").write_text("a\n")
+    lines = tr.data.TextLineDataset([tmp_path / "lines", tmp_path / "missing"])
+    dataset = getattr(lines, method)(tmp_path / "a").map(tr.strings.upper).batch(4)
+    for _ in range(2):
+        with pytest.raises(tr.errors.NotFoundError):
+            list(dataset)
+
+
+def test_a_failed_save_leaves_the_earlier_dataset(tmp_path):
+    Dataset.range(2).save(tmp_path)
+    with pytest.raises(tr.errors.InvalidArgumentError):
+        Dataset.from_tensors(np.nan).map(lambda x: tr.debugging.check_numerics(x, "")).save(tmp_path)
+    assert list(Dataset.load(tmp_path)) == [0, 1]
 
 
 def test_a_file_that_is_no_cache_is_refused(tmp_path):

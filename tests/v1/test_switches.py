@@ -201,3 +201,9 @@ def test_python_state_is_kept_in_a_checkpoint(tmp_path):
     text.value = b"second"
     checkpoint.read(prefix).assert_consumed()
     assert text.value == b"first"
+
+
+def test_a_saver_keeps_a_checkpoint_whose_path_is_spelled_anew(tmp_path):
+    saver = v1.train.Saver({"w": tr.Variable(1.0)}, max_to_keep=1)
+    saver.save(None, f"{tmp_path}/m")
+    assert v1.train.checkpoint_exists(saver.save(None, f"{tmp_path}/./m"))

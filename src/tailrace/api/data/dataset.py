@@ -467,11 +467,11 @@ class DatasetV2(abc.Iterable[Any], Composite, Trackable):
         """Write the elements to a folder, for `load`. `shard_func` gives each one's file, as an int64."""
         refuse(checkpoint_args=checkpoint_args)
         shard = key_function(shard_func or (lambda *_: 0), self.element_spec, "shard_func")
-        persistence.write_spec(path, self.element_spec)
         attrs = {"compression": compression or "", "use_shard_func": shard_func is not None}
         raw.SaveDataset(
             self._variant_tensor, os.fspath(path), shard.captures, shard_func=shard.function, **attrs
         )
+        persistence.write_spec(path, self.element_spec)  # Last, so that a failure spares an earlier dataset.
 
     @staticmethod
     def load(

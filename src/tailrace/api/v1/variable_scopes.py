@@ -8,7 +8,7 @@ import enum
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -24,7 +24,7 @@ from tailrace.api.wrapping import refuse
 from tailrace.core import dtypes
 from tailrace.core.dispatch import convert_to_tensor
 from tailrace.core.errors import invalid
-from tailrace.core.process.with_blocks import WithBlock, block, setting
+from tailrace.core.process.with_blocks import WithBlock, set_to, setting
 from tailrace.core.scope import current
 from tailrace.core.shapes import TensorShape
 from tailrace.graph.build.node_scopes import changed, current_prefix, prefixed
@@ -113,14 +113,8 @@ def named_variables() -> dict[str, Variable] | None:
     return None if current().graph is None else variable_store().variables
 
 
-@block
-def keeping_eager_variables(variables: dict[str, Variable]) -> Iterator[None]:
-    outer = _eager_variables.get()
-    token = _eager_variables.set(variables if outer is None else outer)
-    try:
-        yield
-    finally:
-        _eager_variables.reset(token)
+def keeping_eager_variables(variables: dict[str, Variable]) -> AbstractContextManager[None]:
+    return set_to(_eager_variables, lambda outer: variables if outer is None else outer)
 
 
 def get_variable_scope() -> VariableScope:

@@ -55,6 +55,8 @@ class CacheDataset(Dataset):
 
 
 class _ToMemory:
+    survives_errors = True
+
     def __init__(self, dataset: CacheDataset) -> None:
         self._dataset = dataset
         self.seen: list[Element] = []
@@ -94,6 +96,8 @@ class _MemoryCache(StoredOrRecorded):
 
 class _ToFile:
     """The file gets its name only when it is whole, so passes and processes may fill one cache at once."""
+
+    survives_errors = False
 
     def __init__(self, path: AnyPath, types: Sequence[DType]) -> None:
         self._path, self._types = path, types

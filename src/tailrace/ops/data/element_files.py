@@ -67,6 +67,8 @@ class _Stored(Cursor):
 class Sink(Protocol):
     """It removes what it has written if it is dropped before it has finished."""
 
+    survives_errors: bool  # Files do not, since later runs would silently lack the element.
+
     def add(self, element: Element) -> None: ...
 
     def finish(self) -> None: ...
@@ -84,7 +86,9 @@ class Recording(Following):
         try:
             element = self.input.next()
         except OpError as error:
-            self.sink = None if isinstance(error, CancelledError) else sink
+            self.sink = (
+                sink if sink and sink.survives_errors and not isinstance(error, CancelledError) else None
+            )
             raise
         if sink and element is None:
             sink.finish()

@@ -55,6 +55,8 @@ def _compression(name: str) -> str:
 class _Run:
     """One writing of a folder."""
 
+    survives_errors = False
+
     def __init__(
         self,
         folder: AnyPath,
@@ -102,7 +104,7 @@ def _abandon(streams: dict[int, OutputStream], run: AnyPath, owner: int) -> None
 
 def _permitted(path: AnyPath, folder: AnyPath, policy: FilePolicy) -> AnyPath:
     """The folder may be read, but a link in it may lead anywhere."""
-    if not files.follow_links(path).is_relative_to(files.follow_links(folder)):  # type: ignore[arg-type]
+    if not files.follow_links(path).is_relative_to(files.follow_links(folder)):
         policy.for_reading(os.fsencode(path))
     return path
 

@@ -252,7 +252,7 @@ class Saver:
         for old, saved_at in retired:
             if saved_at > self._next_preserved:
                 self._next_preserved += self.saver_def.keep_checkpoint_every_n_hours * 3600
-            else:
+            elif os.path.abspath(old) != os.path.abspath(prefix):  # One path has many spellings.
                 checkpoint_files.remove_checkpoint(old, meta_graph_suffix=meta_graph_suffix)
 
     def restore(self, sess: Any, save_path: files.PathLike | None) -> None:
