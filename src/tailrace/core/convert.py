@@ -4,6 +4,7 @@ Floats may be rounded to a narrower float type. A conversion to an integer or bo
 exact. Text becomes UTF-8 bytes.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -49,15 +50,29 @@ def cast_if_numpy(value: Any, dtype: DType | None) -> Any:
         return value.astype(dtype.numpy)
 
 
+def joined_if_numpy(value: Any) -> Any:
+    """In a graph, a list of NumPy's integers keeps their dtype. Only int64 scalars count as Python's."""
+    first = _first_item(value)
+    if first is value or not isinstance(first, np.ndarray | np.integer) or isinstance(first, np.int64):
+        return value
+    with suppress(ValueError):  # Converting it says what is wrong.
+        if first.dtype.kind in "iu" and (joined := np.asarray(value)).dtype.kind in "iu":
+            return joined
+    return value
+
+
+def _first_item(value: Any) -> Any:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return value
+
+
 def _default_dtype(value: Any, array: Array) -> DType:
     """An array keeps its dtype. In a list, the first item sets the width of floats, and integers narrow."""
     dtype = dtypes.from_numpy(array.dtype)
     if hasattr(value, "dtype") or hasattr(value, "__array__"):
         return dtype
-    first = value
-    while isinstance(first, list | tuple) and first:
-        first = first[0]
-    own = getattr(first, "dtype", None)
+    own = getattr(_first_item(value), "dtype", None)
     if own is dtype or (own is not None and not array.size):
         return dtype
     if dtype.is_integer:

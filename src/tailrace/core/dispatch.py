@@ -14,7 +14,7 @@ import numpy as np
 
 from tailrace.core import conversion_functions, dtypes, registry
 from tailrace.core.bound_op import BoundOp
-from tailrace.core.convert import cast_if_numpy
+from tailrace.core.convert import cast_if_numpy, joined_if_numpy
 from tailrace.core.dtypes import DType
 from tailrace.core.eager_execution import failure, quiet
 from tailrace.core.errors import InvalidArgumentError, OpError, invalid, listing
@@ -128,10 +128,16 @@ def _to_tensor(value: Any, dtype: DType | None, name: str | None = None) -> Tens
     if (inner := _first_tensor(value, _DEEPEST_LIST)) is not None:
         own = inner.dtype if isinstance(inner, Operand) else _to_tensor(inner, dtype).dtype
         return _stacked(value, dtype or own, casts=dtype not in (None, own))
-    scope, made = current(), constant(cast_if_numpy(value, dtype), dtype)
-    return (
-        scope.graph.symbol(scope.graph.constant(made, name)) if name and scope.graph else scope.literal(made)
+    return literal(value, dtype, name)
+
+
+def literal(value: Any, dtype: DType | None, name: str | None = None, shape: Any = None) -> Tensor:
+    """A plain value as a tensor of the current scope."""
+    graph = (scope := current()).graph
+    made = constant(
+        joined_if_numpy(value) if graph and not dtype else cast_if_numpy(value, dtype), dtype, shape
     )
+    return graph.symbol(graph.constant(made, name)) if graph and name else scope.literal(made)
 
 
 def _stacked(value: Any, dtype: DType, casts: bool) -> Tensor:

@@ -19,8 +19,8 @@ _is_fixed = False
 # The key of a value that the C library keeps for each thread, so that native code can read it for itself.
 # Where it is set, a call computes on its own thread only.
 ALONE_KEY = ctypes.c_ulong()
-_libc = ctypes.PyDLL(None)
-if _failure := _libc.pthread_key_create(ctypes.byref(ALONE_KEY), None):
+_libc = ctypes.PyDLL(None) if os.name == "posix" else None  # Elsewhere there is no native code.
+if _libc and (_failure := _libc.pthread_key_create(ctypes.byref(ALONE_KEY), None)):
     raise OSError(_failure, f"cannot make a thread-specific key: {os.strerror(_failure)}")
 
 
@@ -53,10 +53,15 @@ def thread_count() -> int:
 def run_alone(run: Callable[..., object], *arguments: Any) -> None:
     """For work in the background. Its native code leaves the pool's threads to the rest of the program."""
     try:
-        _libc.pthread_setspecific(ALONE_KEY, ctypes.c_void_p(1))
+        _set_alone(True)
         run(*arguments)
     finally:
-        _libc.pthread_setspecific(ALONE_KEY, None)
+        _set_alone(False)
+
+
+def _set_alone(is_alone: bool) -> None:
+    if _libc:
+        _libc.pthread_setspecific(ALONE_KEY, ctypes.c_void_p(is_alone))
 
 
 def load_numpy() -> None:
