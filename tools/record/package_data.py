@@ -91,5 +91,6 @@ def record_lacking_ops():
     from tensorflow.python.client import pywrap_tf_session as c_api
 
     ops = OpList.FromString(c_api.TF_GetBuffer(c_api.TF_GetAllOpList())).op
-    lines = sorted(describe_outputs(op) for op in ops if registry.find(op.name) is None)
+    ours = registry.all_ops()
+    lines = sorted(describe_outputs(op) for op in ops if op.name not in ours)
     write_data("lacking_ops", lines)
