@@ -1,5 +1,6 @@
 """A `with` block ends however it is left, and freeing something never swallows Ctrl-C."""
 
+import subprocess
 import sys
 from contextlib import ExitStack
 
@@ -112,3 +113,9 @@ def test_memory_that_has_come_back_is_kept_only_up_to_a_limit(monkeypatch):
     monkeypatch.setattr(memory, "allocate", lambda size: made.append(size) or allocate(size))
     take_many()
     assert 32 << 20 <= (90 << 20) - sum(made) <= 64 << 20
+
+
+def test_a_block_that_is_never_left_ends_quietly_at_exit():
+    code = "import sys, tailrace as tr; sys.kept = tr.device('CPU:0'); sys.kept.__enter__()"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -6,6 +6,7 @@ it ends, however that is. So each statement gets an `__exit__` of its own, and i
 having returned, the block is closed then: before any `except` clause around the statement runs.
 """
 
+import atexit
 import threading
 from _thread import get_ident
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ _Value = TypeVar("_Value")
 _settings: list[tuple[ContextVar[Any], Any]] = []
 # Blocks that were entered without a `with` statement, as by an ExitStack, by their identity and thread.
 _entered_by_hand: dict[tuple[int, int], list[Any]] = {}
+atexit.register(_entered_by_hand.clear)  # Some are never left. They end while their modules still exist.
 
 
 class _Newest(threading.local):
