@@ -185,5 +185,6 @@ def test_bench(cli):
         "product 192x9x16" in kernel["kernel"] and kernel["gflops"] > 0 for kernel in report["kernels"]
     )
     assert "GFLOP/s" in cli("bench", MODEL, "--seconds", "0.01")
-    assert "LookupTableFindV2" in cli("bench", path_of("vocabulary"), "--seconds", "0.01")
+    mixed = cli("bench", path_of("vocabulary"), "--seconds", "0.01")
+    assert "None_Lookup" in mixed and "ReadFile" in mixed and "no back end" not in mixed
     assert "tile product" in cli("bench", MODEL, "--show", "kernels")

@@ -38,7 +38,7 @@ def test_tracing_then_calling():
     x = tracing.add_parameter(tr.float32, [-1, 2])
     (y,) = tracing.new_op("MatMul", "y").set_attr("transpose_a", True).execute([x, x])
     assert (y.dtype, y.shape.as_list(), x.shape.as_list()) == (tr.float32, [2, 2], [None, 2])
-    for wrong in (y.numpy, lambda: tracing.new_op("Neg", "n").execute([X])):
+    for wrong in (lambda: y.numpy(), lambda: tracing.new_op("Neg", "n").execute([X])):
         with pytest.raises(Invalid):
             wrong()
     assert eager.register_function(tracing.finalize([y, x])) == "f"

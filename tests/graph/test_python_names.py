@@ -97,5 +97,5 @@ def test_an_eager_variable_cannot_be_written_to_a_file():
 def test_a_name_whose_meaning_has_changed_is_refused():
     with pytest.raises(AttributeError, match="fractional_avg_pool"):
         v1.nn.fractional_avg_pool  # noqa: B018
-    with pytest.raises(tr.errors.UnimplementedError, match="block_size"):
-        v1.space_to_batch([[[[1]]]], [[0, 0], [0, 0]], 2)
+    with pytest.raises(tr.errors.UnimplementedError, match="shards"):
+        v1.nn.embedding_lookup([tr.ones([2, 2]), tr.ones([2, 2])], [0])

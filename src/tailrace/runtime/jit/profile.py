@@ -177,6 +177,8 @@ def profile(
     regions = [region for parts in partitions for region in parts.regions]
     compiles = executable.context.policy.compiles
     usual_reason = "the compiler has no back end for this platform" if compiles else "TAILRACE_JIT is never"
+    if partitions:  # A constant or a handle has no tier of its own.
+        usual_reason = "an interpreted op needs it"
     recorder = _Recorder(partitions, usual_reason, most_spans)
     try:
         for region in regions:
