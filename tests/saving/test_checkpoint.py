@@ -268,3 +268,14 @@ def test_large_tensors_come_back(tmp_path):
     large = np.arange(2**21 + 3, dtype=np.float32)
     prefix = Checkpoint(v=Variable(large)).write(tmp_path / "c")
     np.testing.assert_array_equal(tr.train.load_variable(prefix, "v/.ATTRIBUTES/VARIABLE_VALUE"), large)
+
+
+@pytest.mark.parametrize("kind", ["module", "checkpoint", "loaded"])
+def test_a_child_that_is_no_attribute_is_saved(kind, tmp_path):
+    holder = tr.train.Checkpoint() if kind == "checkpoint" else tr.Module()
+    if kind == "loaded":
+        tr.saved_model.save(holder, tmp_path / "model")
+        holder = tr.saved_model.load(tmp_path / "model")
+    holder._track_trackable(tr.Variable(2.0), "extra")
+    path = tr.train.Checkpoint(holder=holder).save(tmp_path / "checkpoint")
+    assert tr.train.load_variable(path, "holder/extra/.ATTRIBUTES/VARIABLE_VALUE") == 2

@@ -58,7 +58,8 @@ class Checkpoint(Trackable):
             self._save_counter = counter
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> Mapping[str, Any]:
-        children = {name: x for name, x in vars(self).items() if name not in ("_root", "_save_counter")}
+        own = super()._trackable_children()
+        children = {name: x for name, x in own.items() if name not in ("_root", "_save_counter")}
         return children | {"save_counter": self._save_counter}
 
     @property

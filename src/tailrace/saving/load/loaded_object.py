@@ -45,7 +45,8 @@ class LoadedObject(Trackable):
         return sorted({*super().__dir__(), *self._loaded_names})
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> Mapping[str, Any]:
-        return {name: self._loaded_child(name) for name in self._loaded_names} | vars(self)
+        saved = {name: self._loaded_child(name) for name in self._loaded_names}
+        return {**saved, **super()._trackable_children()}
 
     def _slot_variables(self) -> Iterable[Slot]:
         loaded, number = self._loaded_from, self._loaded_as
