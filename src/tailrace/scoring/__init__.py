@@ -1,0 +1,1 @@
+"""`tailrace score`: run a model on every row of some files."""

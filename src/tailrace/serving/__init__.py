@@ -1,0 +1,1 @@
+"""`tailrace serve`: a model server that speaks the protocols of TF Serving."""
