@@ -58,3 +58,12 @@ class Listening:
     host: str = "127.0.0.1"
     port: int | None = 0  # 0 takes any free one, and None none.
     tls: Tls | None = None
+
+
+@dataclass(frozen=True)
+class GrpcOptions:
+    socket_path: str | None = None  # of a Unix socket, which is served as well as the port
+    channel_arguments: tuple[tuple[str, str], ...] = ()
+    max_threads: int | None = None
+    outputs_as_tensor_content: bool = False
+    allows_reload: bool = False  # Whoever may reload the configuration can make the server read any model.
