@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace import __version__
+from tailrace.cli import score_options
 
 _INPUT_HELP = """\
 inputs:
@@ -117,8 +118,11 @@ def build_parser() -> argparse.ArgumentParser:
         "--cache", metavar="FOLDER", help="as TAILRACE_CACHE_DIR (default: the user's cache)"
     )
     compile_.add_argument("--cpu", metavar="NAME", help="compile for an older instruction set, such as avx2")
+    score = command("score", score_options.SUMMARY, model, score_options.EXAMPLES, score_options.MORE)
+    score_options.add_to(score)
     for sub in (run, bench, compile_):
         sub.add_argument("-i", "--input", action="append", default=[], metavar="NAME=VALUE", help="see below")
+    for sub in (run, bench, compile_, score):
         for verb in ("read", "write"):
             sub.add_argument(
                 f"--allow-{verb}",
