@@ -1,0 +1,76 @@
+"""What the readers of all formats have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from tailrace.core.dtypes import DType
+from tailrace.core.errors import InvalidArgumentError, listing
+from tailrace.scoring.blocks import Block, Field, Origin, RowShape
+
+CHUNK_BYTES = 1 << 20
+
+
+class ColumnType(NamedTuple):
+    """As far as the format states it. The shape is that of one row's value."""
+
+    dtype: DType | None = None
+    shape: RowShape | None = None
+
+
+class Chunk(NamedTuple):
+    """Whole rows that are not parsed yet. It can be pickled."""
+
+    data: Any
+    place: int  # Of the first row.
+    progress: float | None  # The share of the file that has been read with it, if that is known.
+
+
+Parser: TypeAlias = Callable[[Chunk], Block]
+
+
+def folded(name: str) -> str:
+    """Names that differ only in case, or in spaces, hyphens and underscores, are taken for one."""
+    return "_".join(name.casefold().replace("-", " ").replace("_", " ").split())
+
+
+class Source(ABC):
+    """An open file, or the images of a folder. It is read once, and then closed."""
+
+    format: str
+    origin: Origin
+    columns: dict[str, ColumnType]  # In the file's order, and as the file spells them.
+    main_column: str | None = None  # The one that is the row as a whole, where the format has that.
+    has_all_columns = True  # Otherwise they are those of the first rows, and later rows may have more.
+
+    @abstractmethod
+    def chunks(self, fields: Sequence[Field]) -> Iterator[Chunk]: ...
+
+    @abstractmethod
+    def parser(self, fields: Sequence[Field]) -> Parser:
+        """It can be pickled, and called from several threads at once."""
+
+    def blocks(self, fields: Sequence[Field]) -> Iterator[Block]:
+        return map(self.parser(fields), self.chunks(fields))
+
+    def close(self) -> None:  # noqa: B027
+        """Not every source holds something open."""
+
+    def find(self, name: str) -> str | None:
+        """The column that the name stands for."""
+        if name in self.columns:
+            return name
+        alike = [column for column in self.columns if folded(column) == folded(name)]
+        if len(alike) > 1:
+            raise InvalidArgumentError(
+                f"{name!r} could be any of the columns {listing(alike)}",
+                fix=f"name one of them exactly {name!r}",
+            ).at(self.origin.name)
+        return alike[0] if alike else None
+
+    def require(self, name: str) -> str:
+        if (found := self.find(name)) is None:
+            raise InvalidArgumentError(
+                f"there is no column {name!r}; the columns are {listing(self.columns)}"
+            ).at(self.origin.name)
+        return found
