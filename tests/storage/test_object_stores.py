@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 import traceback
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from email.utils import formatdate
 from types import SimpleNamespace
 
@@ -22,6 +22,7 @@ from tailrace.core import errors
 from tailrace.storage.stores import base, failures, loops, s3, s3_environment
 from tests.support.clusters import free_port
 from tests.support.fault_server import FaultServer
+from tests.support.moments import interrupted
 from tests.support.stored_models import read, write
 
 DATA = random.Random(3).randbytes(1000)
@@ -356,8 +357,28 @@ def test_a_failure_leaves_no_parts_to_pay_for(server, in_parts, kind, fault):
     assert (read("s3://b/g"), server.uploads) == (DATA[::-1], {})
 
 
+@pytest.fixture
+def press_ctrl_c():
+    """For another thread. It returns once the main thread has been interrupted, which happens only once."""
+    is_noticed = threading.Event()
+
+    def handler(*_):
+        if not is_noticed.is_set():
+            is_noticed.set()
+            raise KeyboardInterrupt
+
+    def press():
+        while not is_noticed.is_set():  # Python may miss a signal that comes just as a wait begins.
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            is_noticed.wait(1)
+
+    before = signal.signal(signal.SIGINT, handler)
+    yield press
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.parametrize("fault", [None, 503])
-def test_nor_does_ctrl_c(server, in_parts, fault):
+def test_nor_does_ctrl_c(server, in_parts, fault, press_ctrl_c):
     """S3 may store a part that arrives during the abort, so none may be under way or be tried again."""
     is_aborted, overtaken = threading.Event(), []
 
@@ -365,7 +386,7 @@ def test_nor_does_ctrl_c(server, in_parts, fault):
         if request.kind == "abort":
             is_aborted.set()
         elif request.query.get("partNumber") == "6":
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            press_ctrl_c()
             overtaken.append(is_aborted.wait(0.2))
             return fault
         return None
@@ -498,14 +519,14 @@ def test_a_request_on_its_clients_loop_is_refused(server, bucket):
         loops.run(on_loop(), loops.ours())
 
 
-def test_ctrl_c_ends_an_upload(server, bucket):
+def test_ctrl_c_ends_an_upload(server, bucket, press_ctrl_c):
     """Or a retry could land after a later save."""
     tasks = []
 
     def interrupt(request):
         if request.kind == "write":
             tasks.extend(asyncio.all_tasks(loops.ours()) - earlier)
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            press_ctrl_c()
             return "stall"
         return None
 
@@ -514,3 +535,23 @@ def test_ctrl_c_ends_an_upload(server, bucket):
         write(f"{bucket}/f", DATA)
     asyncio.run_coroutine_threadsafe(asyncio.wait(tasks), loop).result()
     assert any(task.cancelled() for task in tasks) and len(server.seen("write")) == 1
+
+
+def test_ctrl_c_at_any_moment_leaves_no_request_running(monkeypatch):
+    monkeypatch.setattr(loops, "_SECONDS_BETWEEN_SIGNAL_CHECKS", 0)
+    loop, never, requests = loops.ours(), asyncio.Event(), []
+    earlier = asyncio.all_tasks(loop)
+
+    def wait():
+        requests.append(never.wait())
+        loops.run(requests[-1], loop)
+
+    async def unfinished():
+        others = asyncio.all_tasks() - earlier - {asyncio.current_task()}
+        return others and (await asyncio.wait(others, timeout=20))[1]
+
+    with closing(interrupted(wait)) as moments:
+        for moment in itertools.islice(moments, 200):
+            assert not asyncio.run_coroutine_threadsafe(unfinished(), loop).result(), moment
+    for request in requests:
+        request.close()  # The first moments come before `run` has it.

@@ -2,13 +2,18 @@
 
 import asyncio
 import os
+import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any
 
 from tailrace.core.errors import FailedPreconditionError
+from tailrace.core.process.signals import uninterrupted
 from tailrace.core.process.threads import POOL, fulfil
+
+# Python does not notice a signal that comes just as a wait begins, until that wait ends.
+_SECONDS_BETWEEN_SIGNAL_CHECKS = 0.05
 
 
 class _OurThreads(ThreadPoolExecutor):
@@ -44,8 +49,22 @@ def run(coroutine: Coroutine[Any, Any, Any], loop: asyncio.AbstractEventLoop) ->
             "a request was made on the thread of its client's event loop, so it would wait for itself",
             fix="make it on another thread, such as with asyncio.to_thread",
         )
-    outcome = asyncio.run_coroutine_threadsafe(coroutine, loop)
+    started: list[Future[Any]] = []
+    ended = threading.Lock()
+    ended.acquire()
+
+    @uninterrupted
+    def start() -> None:
+        started.append(asyncio.run_coroutine_threadsafe(coroutine, loop))
+        started[0].add_done_callback(lambda _: ended.release())
+
     try:
-        return outcome.result()
+        start()
+        while not ended.acquire(timeout=_SECONDS_BETWEEN_SIGNAL_CHECKS):
+            pass
+        return started[0].result()
     finally:
-        outcome.cancel()
+        if started:
+            started[0].cancel()
+        else:
+            coroutine.close()
