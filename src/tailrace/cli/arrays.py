@@ -3,13 +3,11 @@
 In JSON, bytes that are not UTF-8 text are written {"b64": "..."}, as TensorFlow Serving does.
 """
 
-import base64
 import io
 import json
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,7 +16,7 @@ import numpy as np
 from tailrace.core import errors
 from tailrace.core.dtypes import Array
 from tailrace.core.paths import urls
-from tailrace.formats import files
+from tailrace.formats import files, json_tensors
 
 SUFFIXES = (".npy", ".npz", ".json")
 
@@ -49,11 +47,11 @@ def read_bytes(path: str) -> bytes:
 
 def parse_json(data: str | bytes, what: str) -> Any:
     def decode(members: dict[str, Any]) -> Any:
-        return base64.b64decode(members["b64"], validate=True) if list(members) == ["b64"] else members
+        return json_tensors.to_bytes(members) if list(members) == ["b64"] else members
 
     try:
         return json.loads(data, object_hook=decode)
-    except (ValueError, TypeError, RecursionError) as error:
+    except (ValueError, RecursionError, errors.InvalidArgumentError) as error:
         raise errors.InvalidArgumentError(
             f"{what} is not valid JSON: {error}",
             fix="write values as [[1, 2], [3, 4]], with text in double quotes",
@@ -79,16 +77,7 @@ def read(path: str) -> Any:
 
 
 def to_json(outputs: Mapping[str, Array]) -> str:
-    def encode(item: Any) -> Any:
-        if isinstance(item, complex):
-            return [item.real, item.imag]
-        if not isinstance(item, bytes):
-            raise errors.InvalidArgumentError("a handle or a list cannot be written as JSON")
-        with suppress(UnicodeDecodeError):
-            return item.decode()
-        return {"b64": base64.b64encode(item).decode()}
-
-    return json.dumps({name: array.tolist() for name, array in outputs.items()}, default=encode)
+    return json.dumps({name: json_tensors.to_python(array) for name, array in outputs.items()})
 
 
 def check_destination(path: str, count: int) -> None:

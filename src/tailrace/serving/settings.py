@@ -67,3 +67,13 @@ class GrpcOptions:
     max_threads: int | None = None
     outputs_as_tensor_content: bool = False
     allows_reload: bool = False  # Whoever may reload the configuration can make the server read any model.
+
+
+@dataclass(frozen=True)
+class RestOptions:
+    allows_cors: bool = False
+    metrics_path: str | None = None
+    seconds: float | None = None  # for a request, in place of Limits.seconds
+    header_seconds: float = 10.0  # for a TLS handshake, and for a request's headers
+    transfer_seconds: float = 60.0  # for a client to send a body, and to read an answer
+    idle_seconds: float = 650.0  # Longer than load balancers keep a connection, so that they close it first.

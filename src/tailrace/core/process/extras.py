@@ -18,9 +18,11 @@ _EXTRAS = {
     "gcsfs": ("gcs", "gcsfs"),
     "grpc": ("cluster", "grpcio"),
     "mpi4py": ("mpi", "mpi4py"),
+    "orjson": ("serve", "orjson"),
     "ray": ("ray", "ray"),
     "s3fs": ("s3", "s3fs"),
     "scipy": ("scipy", "scipy"),
+    "simdjson": ("serve", "pysimdjson"),
 }
 
 _late_import = new_lock()
