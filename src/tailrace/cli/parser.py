@@ -1,12 +1,11 @@
 """The options of every subcommand."""
 
 import argparse
-import math
 from collections.abc import Callable
 from typing import Any
 
 from tailrace import __version__
-from tailrace.cli import score_options
+from tailrace.cli import option_types, score_options, serve_options
 
 _INPUT_HELP = """\
 inputs:
@@ -32,19 +31,15 @@ _WARM_UP_HELP = """\
 """
 
 
-def _seconds(text: str) -> float:
-    try:
-        if 0 < float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+class _Command(argparse.ArgumentParser):
+    """Its `switches` are written `--name` or `--name=false`, and never take the next word as their value."""
 
+    def __init__(self, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self.switches: set[str] = set()
 
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a count")
-    return int(text)
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        return super().parse_known_args([f"{x}=true" if x in self.switches else x for x in args], namespace)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -54,7 +49,7 @@ def build_parser() -> argparse.ArgumentParser:
         epilog="See 'tailrace COMMAND --help' for a command's options and examples.",
     )
     parser.add_argument("--version", action="version", version=f"tailrace {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", parser_class=_Command)
 
     def command(
         name: str, summary: str, path_help: str, examples: list[str], more: str = ""
@@ -143,10 +138,12 @@ def build_parser() -> argparse.ArgumentParser:
     bench.add_argument(
         "--length", action="append", default=[], metavar="NAME=1:32", help="a length that shapes share"
     )
-    bench.add_argument("--seconds", type=_seconds, default=1.0, help="how long to measure (default: 1)")
+    bench.add_argument(
+        "--seconds", type=option_types.seconds, default=1.0, help="how long to measure (default: 1)"
+    )
     bench.add_argument(
         "--top",
-        type=_count,
+        type=option_types.count,
         default=20,
         metavar="N",
         help="list the N slowest in each table; 0 lists all in order",
@@ -161,6 +158,7 @@ def build_parser() -> argparse.ArgumentParser:
     bench.add_argument(
         "--show", choices=["graph", "kernels", "schedule", "llvm"], help="print this level of the compiler"
     )
+    serve_options.add_command(commands)
     _add_c_config(commands.add_parser)
     _add_worker(commands)
     return parser
@@ -189,16 +187,13 @@ def _add_worker(commands: Any) -> None:
     for verb in ("read", "write"):
         add(f"--allow-{verb}", action="append", default=[], metavar="PATH", help=f"let ops {verb} in here")
     add("--allow-plugins", action="store_true", help="let clients run the ops of installed plugins")
-    add("--memory-limit", type=_size, metavar="SIZE", help="such as 8G (default: 80%% of the machine)")
+    add(
+        "--memory-limit",
+        type=option_types.size,
+        metavar="SIZE",
+        help="such as 8G (default: 80%% of the machine)",
+    )
     add("--json", action="store_true", help="print its address as JSON, and errors as JSON too")
-
-
-def _size(text: str) -> int:
-    from tailrace.core.process.memory_budget import parse_size
-
-    if not (size := parse_size(text)):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size, such as 512M or 8G")
-    return size
 
 
 def _add_c_config(add_parser: Callable[..., argparse.ArgumentParser]) -> None:

@@ -52,6 +52,14 @@ def put_off_full_collection() -> None:
         gc.unfreeze()
 
 
+def exempt_all_so_far() -> None:
+    """For a long-running command, once it has made its imports: no later collection goes over those.
+
+    A cycle among these objects is never freed, so this must come before any model is loaded.
+    """
+    gc.freeze()
+
+
 def _resume_in_child() -> None:
     """The thread that would have done so may be gone."""
     if _is_paused:

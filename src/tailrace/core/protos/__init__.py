@@ -122,7 +122,7 @@ def parse_text_into(message: Any, data: bytes, what: str) -> Any:
     # The parser takes quadratic time over a run of escaped backslashes, but not over their octal form.
     data = data.replace(b"\\\\", rb"\134")
     try:
-        return text_format.Parse(data.decode(), message, descriptor_pool=_pool)
+        return text_format.Parse(data.decode("utf-8-sig"), message, descriptor_pool=_pool)
     # An unknown escape in a string is a warning, which the caller's filters may raise.
     except (text_format.ParseError, ValueError, RecursionError, DeprecationWarning) as error:
         reason = str(error)
