@@ -1,0 +1,128 @@
+"""From a body to JSON values, with no Python object for each number of a large tensor.
+
+simdjson reads standard JSON. The standard library reads TF Serving's additions to it, which are NaN, Infinity
+and strings that are not UTF-8, and finds the place of a mistake.
+"""
+
+import json
+import threading
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import simdjson
+
+from tailrace.core.errors import InvalidArgumentError
+from tailrace.formats.json_tensors import MOST_DIMENSIONS, excerpt
+
+BYTES_PER_VALUE = 64  # about what a parsed value takes
+_MOST_VALUES = 2**24 - 1  # simdjson cannot count a longer list.
+_SMALLEST_FOR_ARRAYS, _FEWEST_BYTES_PER_QUOTE = 2048, 128
+_LARGEST_FOR_KEPT_PARSER = 8 << 20  # A parser keeps buffers in proportion to its largest document.
+
+_kept = threading.local()
+
+
+class _Irregular(Exception):
+    """The document is better taken as Python's lists."""
+
+
+def parse(body: bytes, memory: int, with_arrays: bool = False) -> dict[str, Any]:
+    """`memory` bounds the bytes of the result. `with_arrays` lets lists of numbers come as arrays."""
+    size = len(body)
+    if size > (most := min(memory // BYTES_PER_VALUE, _MOST_VALUES)):
+        # An object takes as much memory as several numbers.
+        if _count(body, b",") + _count(body, b"[") + 3 * _count(body, b"{") > most:
+            raise InvalidArgumentError(
+                f"the body has more than {most} JSON values", fix="send fewer in each request, or use gRPC"
+            )
+    try:
+        parser = _parser() if size <= _LARGEST_FOR_KEPT_PARSER else simdjson.Parser()
+        if with_arrays and size >= max(_SMALLEST_FOR_ARRAYS, _FEWEST_BYTES_PER_QUOTE * _count(body, b'"')):
+            document = _with_arrays(parser.parse(body), _count(body, b"["))
+        else:
+            document = parser.parse(body, True)
+    except (ValueError, RuntimeError):
+        document = _parse_extended(body)
+    if type(document) is not dict:
+        raise InvalidArgumentError(f"JSON Value: {excerpt(document)} Is not object")
+    return document
+
+
+def _parser() -> simdjson.Parser:
+    if (parser := getattr(_kept, "parser", None)) is None:
+        parser = _kept.parser = simdjson.Parser()
+    return parser
+
+
+def _count(body: bytes, character: bytes) -> int:
+    if len(body) < _SMALLEST_FOR_ARRAYS:
+        return body.count(character)
+    return int(np.count_nonzero(np.frombuffer(body, np.uint8) == character[0]))
+
+
+def _with_arrays(root: Any, brackets: int) -> Any:
+    """simdjson flattens any nesting, so every list's length is checked here.
+
+    A list could still hide among an array's numbers. None does if each bracket in the text was met as a list.
+    """
+    lists: list[int] = []
+    try:
+        document = _convert(root, 0, lists)
+        if sum(lists) == brackets:
+            return document
+    except (_Irregular, TypeError, ValueError):
+        pass
+    if type(root) is simdjson.Array:
+        return root.as_list()
+    return root.as_dict() if type(root) is simdjson.Object else root
+
+
+def _convert(node: Any, depth: int, lists: list[int]) -> Any:
+    if depth > MOST_DIMENSIONS:
+        raise _Irregular
+    if type(node) is simdjson.Object:
+        # Only iteration gives values without converting them, and only a lookup by key in an object.
+        if len(keys := list(node)) != len(set(keys)) or len(keys) > 1000:
+            raise _Irregular
+        return {key: _convert(node[key], depth + 1, lists) for key in keys}
+    if type(node) is not simdjson.Array:
+        return node
+    shape, first = [], node
+    while type(first) is simdjson.Array and len(first):
+        shape.append(len(first))
+        first = first[0]
+    if type(first) not in (int, float):
+        lists.append(1)
+        return [_convert(item, depth + 1, lists) for item in node]
+    try:
+        numbers = np.frombuffer(node.as_buffer(of_type="i"), np.int64)
+    except TypeError:
+        numbers = np.frombuffer(node.as_buffer(of_type="d"), np.float64)
+    level: Any = [node]
+    lists.append(count := 1)
+    for axis in range(1, len(shape)):
+        level = chain.from_iterable(level)
+        if axis < len(shape) - 1:  # The innermost lists are the most, and need not be kept.
+            level = list(level)
+        if set(map(len, level)) != {shape[axis]}:
+            raise _Irregular
+        lists.append(count := count * shape[axis - 1])
+    return numbers.reshape(shape)
+
+
+def _parse_extended(body: bytes) -> Any:
+    if not body or body.isspace():
+        raise InvalidArgumentError("JSON Parse error: The document is empty")
+    text = body.decode(errors="surrogateescape")
+    try:
+        # Calls into Python let other threads run meanwhile.
+        return json.loads(text, parse_float=lambda word: float(word), parse_int=lambda word: int(word))
+    except json.JSONDecodeError as error:
+        offset = len(text[: error.pos].encode(errors="surrogateescape"))
+        cause = f"{error.msg.removesuffix(' at')} at offset: {offset}"
+    except RecursionError:
+        cause = "The lists and objects are nested too deeply"
+    except ValueError:
+        cause = "A number has too many digits"
+    raise InvalidArgumentError(f"JSON Parse error: {cause}")

@@ -1,0 +1,155 @@
+"""Listens for REST requests, on a thread and an event loop of its own."""
+
+import asyncio
+import logging
+import os
+import socket
+import ssl
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import Future
+from typing import Any
+
+from aiohttp import web
+
+from tailrace.cluster.security import Address
+from tailrace.core.errors import InvalidArgumentError, UnavailableError
+from tailrace.serving.manager import ModelManager
+from tailrace.serving.rest.connections import Connection, Connections
+from tailrace.serving.rest.handler import Handler
+from tailrace.serving.scheduler import Scheduler
+from tailrace.serving.settings import Limits, Listening, RestOptions, Tls
+
+if sys.platform == "win32":
+    from asyncio import new_event_loop
+else:
+    from uvloop import new_event_loop
+
+_BACKLOG = 2048
+_MOST_HEADERS, _LONGEST_HEADER = 64, 8190
+_SECONDS_BETWEEN_SWEEPS, _SECONDS_BETWEEN_SWEEPS_WHEN_DRAINING = 0.5, 0.01
+
+# aiohttp would log a traceback for each malformed request. The handler logs our own failures.
+_silent = logging.Logger("tailrace.serving.rest", logging.CRITICAL + 1)
+
+
+class RestServer:
+    def __init__(
+        self,
+        listening: Listening,
+        limits: Limits,
+        manager: ModelManager,
+        scheduler: Scheduler,
+        options: RestOptions | None = None,
+    ) -> None:
+        self._listening, self._limits, self._options = listening, limits, options or RestOptions()
+        self._manager, self._scheduler = manager, scheduler
+        self._tls = _tls_context(listening.tls) if listening.tls else None
+        self._thread: threading.Thread | None = None
+        self._drain_deadline: Future[float] = Future()
+        self.address: Address | None = None
+
+    def start(self) -> None:
+        if self._listening.port is None:
+            return
+        listener = _listen(Address(self._listening.host, self._listening.port))
+        self.address = address = Address(*listener.getsockname()[:2])
+        started: Future[None] = Future()
+
+        def run() -> None:
+            try:
+                with listener, asyncio.Runner(loop_factory=new_event_loop) as runner:
+                    runner.run(self._serve(listener, address, started))
+            except BaseException as error:
+                if started.done():
+                    raise
+                started.set_exception(error)
+
+        self._thread = threading.Thread(target=run, name="tailrace-rest", daemon=True)
+        self._thread.start()
+        started.result()
+
+    def drain(self, seconds: float) -> None:
+        """Stop accepting, and answer what has been sent. Connections that are left after `seconds` are cut."""
+        if self._thread is not None:
+            if not self._drain_deadline.done():
+                self._drain_deadline.set_result(time.monotonic() + seconds)
+            self._thread.join(seconds + 5)  # A call that runs on the loop cannot be interrupted.
+
+    async def _serve(self, listener: socket.socket, address: Address, started: Future[None]) -> None:
+        loop, options = asyncio.get_running_loop(), self._options
+        handler = Handler(address, self._limits, self._manager, self._scheduler, options)
+        http = web.Server(
+            handler.handle,
+            access_log=None,
+            logger=_silent,
+            auto_decompress=False,
+            keepalive_timeout=options.idle_seconds + options.transfer_seconds + options.header_seconds,
+            max_headers=_MOST_HEADERS,
+            max_line_size=_LONGEST_HEADER,
+            max_field_size=_LONGEST_HEADER,
+        )
+        handler.connections = connections = Connections(http, self._tls, self._limits.connections, options)
+        server = await loop.create_server(lambda: Connection(connections), sock=listener, backlog=_BACKLOG)
+        started.set_result(None)
+        told = asyncio.wrap_future(self._drain_deadline)
+        while not told.done():
+            await asyncio.wait([told], timeout=_SECONDS_BETWEEN_SWEEPS)
+            connections.close_overdue()
+        connections.is_draining = True
+        server.close()
+        while True:
+            await asyncio.sleep(_SECONDS_BETWEEN_SWEEPS_WHEN_DRAINING)
+            connections.close_overdue()
+            if not connections or time.monotonic() > told.result():
+                break
+        connections.abort_all()
+        await asyncio.sleep(0)
+        handler.close()
+
+
+def _listen(address: Address) -> socket.socket:
+    try:
+        found = socket.getaddrinfo(str(address.ip or address.host), address.port, type=socket.SOCK_STREAM)
+        family, *_, place = found[0]
+        is_dual = family == socket.AF_INET6 and place[0] == "::" and socket.has_dualstack_ipv6()
+        return socket.create_server(place, family=family, backlog=_BACKLOG, dualstack_ipv6=is_dual)
+    except (OSError, UnicodeError) as error:
+        cause = os.strerror(error.errno) if type(error) is OSError and error.errno else error
+        raise UnavailableError(
+            f"cannot listen for REST on {address}: {cause}", fix="choose another --rest_api_port or --host"
+        ) from None
+
+
+def _tls_context(tls: Tls) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.set_alpn_protocols(["http/1.1"])
+    try:
+        _load_chain(context, tls.key + b"\n" + tls.certificate)
+        if tls.client_authority is not None:
+            context.load_verify_locations(cadata=tls.client_authority.decode("ascii", "ignore"))
+            context.verify_mode = ssl.CERT_REQUIRED
+    except (ssl.SSLError, ValueError) as error:
+        raise InvalidArgumentError(
+            f"the TLS certificates cannot be used: {error}",
+            fix="give PEM text, with an unencrypted key that belongs to the certificate",
+        ) from None
+    return context
+
+
+def _load_chain(context: ssl.SSLContext, pem: bytes) -> None:
+    """The library reads a key only from a path. On Linux, that of a file in memory serves."""
+    file: Any
+    if sys.platform == "linux":
+        file = open(os.memfd_create("tls"), "wb")  # noqa: SIM115
+        path = f"/proc/self/fd/{file.fileno()}"
+    else:
+        file = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        path = file.name
+    with file:
+        file.write(pem)
+        file.flush()
+        context.load_cert_chain(path, password=b"")
