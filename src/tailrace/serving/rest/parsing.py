@@ -15,7 +15,7 @@ import simdjson
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.formats.json_tensors import MOST_DIMENSIONS, excerpt
 
-BYTES_PER_VALUE = 64  # about what a parsed value takes
+_BYTES_PER_VALUE = 64  # about what a parsed value takes
 _MOST_VALUES = 2**24 - 1  # simdjson cannot count a longer list.
 _SMALLEST_FOR_ARRAYS, _FEWEST_BYTES_PER_QUOTE = 2048, 128
 _LARGEST_FOR_KEPT_PARSER = 8 << 20  # A parser keeps buffers in proportion to its largest document.
@@ -30,12 +30,10 @@ class _Irregular(Exception):
 def parse(body: bytes, memory: int, with_arrays: bool = False) -> dict[str, Any]:
     """`memory` bounds the bytes of the result. `with_arrays` lets lists of numbers come as arrays."""
     size = len(body)
-    if size > (most := min(memory // BYTES_PER_VALUE, _MOST_VALUES)):
-        # An object takes as much memory as several numbers.
-        if _count(body, b",") + _count(body, b"[") + 3 * _count(body, b"{") > most:
-            raise InvalidArgumentError(
-                f"the body has more than {most} JSON values", fix="send fewer in each request, or use gRPC"
-            )
+    if size > (most := min(memory // _BYTES_PER_VALUE, _MOST_VALUES)) and _weigh(body) > most:
+        raise InvalidArgumentError(
+            f"the body has more than {most} JSON values", fix="send fewer in each request, or use gRPC"
+        )
     try:
         parser = _parser() if size <= _LARGEST_FOR_KEPT_PARSER else simdjson.Parser()
         if with_arrays and size >= max(_SMALLEST_FOR_ARRAYS, _FEWEST_BYTES_PER_QUOTE * _count(body, b'"')):
@@ -53,6 +51,11 @@ def _parser() -> simdjson.Parser:
     if (parser := getattr(_kept, "parser", None)) is None:
         parser = _kept.parser = simdjson.Parser()
     return parser
+
+
+def _weigh(body: bytes) -> int:
+    """At least the number of its values. An object takes the memory of several, and counts as such."""
+    return _count(body, b",") + _count(body, b"[") + 3 * _count(body, b"{")
 
 
 def _count(body: bytes, character: bytes) -> int:

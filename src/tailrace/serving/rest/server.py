@@ -72,7 +72,7 @@ class RestServer:
         started.result()
 
     def drain(self, seconds: float) -> None:
-        """Stop accepting, and answer what has been sent. Connections that are left after `seconds` are cut."""
+        """Stop accepting, and answer what has been sent. After `seconds`, cut the connections left."""
         if self._thread is not None:
             if not self._drain_deadline.done():
                 self._drain_deadline.set_result(time.monotonic() + seconds)
