@@ -23,7 +23,7 @@ DEFAULT_PATH = "/monitoring/prometheus/metrics"
 
 _MOST_SERIES_BY_PATH = 1000  # Every version has a path of its own, so the oldest are forgotten.
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
-_STATUSES = {code: name for name, code in vars(errors).items() if name[0] != "_" and type(code) is int}
+CODE_NAMES = {code: name for name, code in vars(errors).items() if name[0] != "_" and type(code) is int}
 
 _Labels = tuple[str, ...]
 _lock = new_lock()
@@ -116,7 +116,7 @@ def declare_model(name: str) -> None:
 def record_request(model: str, api: str, entrypoint: str, code: int, seconds: float) -> None:
     """`entrypoint` is REST or GRPC, and `code` is 0 or an `error_code`. Only a success is timed."""
     if code:
-        _requests.add((model if model in _models else "", _STATUSES[code]))
+        _requests.add((model if model in _models else "", CODE_NAMES[code]))
     else:
         _models.add(model)
         _requests.add((model, "OK"))
@@ -150,8 +150,8 @@ def record_load(path: str, has_succeeded: bool, seconds: float) -> None:
 
 
 def record_warm_up(path: str, code: int, records: int, seconds: float) -> None:
-    _warm_up_latency.add((path, _STATUSES[code]), int(seconds * 1e6))
-    _warm_up_records.add((path, _STATUSES[code]), records)
+    _warm_up_latency.add((path, CODE_NAMES[code]), int(seconds * 1e6))
+    _warm_up_records.add((path, CODE_NAMES[code]), records)
 
 
 def page() -> bytes:

@@ -12,6 +12,7 @@ from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.protos.serving import SignatureDefMap
 from tailrace.formats.json_tensors import is_bytes_name, to_pairs, to_python
 from tailrace.serving.inference import Classified
+from tailrace.serving.metrics import CODE_NAMES
 
 _NUMPY = orjson.OPT_SERIALIZE_NUMPY
 # The only float32 whose shortest digits give its neighbour to a client that reads them as a double first.
@@ -93,7 +94,11 @@ def _exactly(values: Any) -> orjson.Fragment:
 
 
 def status(response: Any) -> bytes:
-    return _indented(_fields(response))
+    document = _fields(response)
+    for version in document["model_version_status"]:
+        if "status" in version:
+            version["status"]["error_code"] = CODE_NAMES[version["status"]["error_code"]]
+    return _indented(document)
 
 
 def metadata(response: Any) -> bytes:
