@@ -1,13 +1,12 @@
 """What a worker lets its clients do: how much memory they may take, and which files and code they reach."""
 
-import gc
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from typing import Any
 
 from tailrace.core.errors import PermissionDeniedError, ResourceExhaustedError, invalid
 from tailrace.core.paths.file_policy import Sandbox
+from tailrace.core.process.memory import release_unused
 from tailrace.core.process.memory_budget import machine_memory
 from tailrace.graph.nodes import Node
 
@@ -78,11 +77,7 @@ def resident_bytes() -> int:
 
 
 def _after_tidying() -> int:
-    import ctypes
-
-    gc.collect()
-    with suppress(AttributeError, OSError, TypeError):
-        ctypes.CDLL(None).malloc_trim(0)
+    release_unused()
     return resident_bytes()
 
 

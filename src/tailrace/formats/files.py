@@ -151,6 +151,13 @@ def identity(path: Path) -> tuple[int, ...] | None:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
+def changed_at(path: Path) -> int:
+    """In nanoseconds: when the file was last written, renamed or given other rights. 0 if there is none."""
+    with suppress(OSError):
+        return os.stat(path).st_ctime_ns
+    return 0
+
+
 @_or_remote
 def revision(path: Path) -> Revision | None:
     """As it is now, whatever is cached. It changes when the file does, and is None if there is none."""

@@ -4,6 +4,7 @@ The C library gives large freed blocks back to the system, and faulting their pa
 can cost more than computing them.
 """
 
+import gc
 import math
 import mmap
 import sys
@@ -79,6 +80,15 @@ def keep_freed_arrays() -> None:
     """
     with suppress(MemoryError):
         np.empty(min(_LARGEST_IN_THE_HEAP, memory_budget.limit() // (2 * _SHARE_OF_BUDGET)), np.uint8)
+
+
+def release_unused() -> None:
+    """Collect all garbage, and have the C library give its free pages back to the system."""
+    import ctypes
+
+    gc.collect()
+    with suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def recycled(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
