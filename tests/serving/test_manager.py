@@ -32,7 +32,9 @@ class Pretended:
 
 def put(base, *versions, contents="whole"):
     for version in versions:
-        write_files(base / str(version), {"saved_model.pb": contents.encode(), "variables/variables.index": b""})
+        write_files(
+            base / str(version), {"saved_model.pb": contents.encode(), "variables/variables.index": b""}
+        )
 
 
 def config(*models):
@@ -98,7 +100,9 @@ def test_policies(tmp_path, manager, policy, expected):
 
 def test_only_numbered_folders_are_versions(tmp_path, manager):
     base = tmp_path / "base"
-    put(base, "00000123", "0007", "7", "temp-1900000000", "..data", ".200.tmp", "300.partial", "٤٠٠", "9" * 20)
+    put(
+        base, "00000123", "0007", "7", "temp-1900000000", "..data", ".200.tmp", "300.partial", "٤٠٠", "9" * 20
+    )
     put(tmp_path, "elsewhere")
     (base / "1700000000").symlink_to(tmp_path / "elsewhere")
     (base / "1800000000").symlink_to(tmp_path / "nowhere")
@@ -226,7 +230,11 @@ def test_what_is_not_found(tmp_path, manager):
     manager.poll()
     for ask, error, start in [
         (lambda: manager.find("n"), errors.NotFoundError, "Servable not found for request: Latest(n)"),
-        (lambda: manager.find("m", 0), errors.NotFoundError, "Servable not found for request: Specific(m, 0)"),
+        (
+            lambda: manager.find("m", 0),
+            errors.NotFoundError,
+            "Servable not found for request: Specific(m, 0)",
+        ),
         (lambda: manager.find(""), errors.InvalidArgumentError, "ModelSpec has no name specified."),
         (lambda: manager.find("m", label="1"), errors.InvalidArgumentError, "Unrecognized servable version"),
         (lambda: manager.status("n"), errors.NotFoundError, "Could not find any versions of model n"),
@@ -250,7 +258,9 @@ def test_labels(tmp_path, allows):
     assert manager.find("m", label="stable").version == 1
     give(label("stable", 2))
     assert [x.version for x in manager.status("m", label="stable").model_version_status] == [2]
-    with pytest.raises(errors.FailedPreconditionError, match="Request to assign label to version 3 of model m"):
+    with pytest.raises(
+        errors.FailedPreconditionError, match="Request to assign label to version 3 of model m"
+    ):
         give(label("stable", 3) if allows else label("canary", 3))
     assert manager.find("m", label="stable").version == 2
     if allows:

@@ -19,7 +19,9 @@ def save_version(folder, offset, words=WORDS):
     (vocabulary := folder.parent / "words.txt").write_text("".join(f"{word}\n" for word in words))
     module, index = tr.Module(), tr.lookup.TextFileIndex
     module.offset = tr.Variable(np.int64(offset))
-    lines = tr.lookup.TextFileInitializer(str(vocabulary), tr.string, index.WHOLE_LINE, tr.int64, index.LINE_NUMBER)
+    lines = tr.lookup.TextFileInitializer(
+        str(vocabulary), tr.string, index.WHOLE_LINE, tr.int64, index.LINE_NUMBER
+    )
     module.table = tr.lookup.StaticHashTable(lines, -1)
     serve = tr.function(
         lambda word: {"id": module.table.lookup(word) + module.offset},
@@ -27,7 +29,9 @@ def save_version(folder, offset, words=WORDS):
     )
     tr.saved_model.save(module, str(folder), signatures=serve)
     vocabulary.unlink()
-    return {x.relative_to(folder).as_posix(): x.read_bytes() for x in sorted(folder.rglob("*")) if x.is_file()}
+    return {
+        x.relative_to(folder).as_posix(): x.read_bytes() for x in sorted(folder.rglob("*")) if x.is_file()
+    }
 
 
 def write_files(folder, contents):
