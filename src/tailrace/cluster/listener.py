@@ -14,7 +14,7 @@ _MOST_CALLS = 2048  # Each has a thread, and TensorFlow makes one for each tenso
 _LARGEST_MESSAGE = (1 << 31) - 1
 
 
-class _Methods(grpc.GenericRpcHandler):  # type: ignore[misc]
+class Methods(grpc.GenericRpcHandler):  # type: ignore[misc]
     def __init__(self, handlers: Mapping[str, Any]) -> None:
         self._handlers = handlers
 
@@ -55,9 +55,9 @@ class Listener:
             "grpc.keepalive_time_ms": 120_000,  # So that the calls of a client which has vanished end.
             "grpc.keepalive_timeout_ms": 120_000,
         }
-        _check_free(address)
+        check_free(address)
         self._server = grpc.server(
-            POOL, [_Methods(handlers)], options=list(options.items()), maximum_concurrent_rpcs=_MOST_CALLS
+            POOL, [Methods(handlers)], options=list(options.items()), maximum_concurrent_rpcs=_MOST_CALLS
         )
         try:
             if credentials:
@@ -93,7 +93,7 @@ def _check_reachable(address: Address) -> None:
         )
 
 
-def _check_free(address: Address) -> None:
+def check_free(address: Address) -> None:
     """gRPC would not say why it cannot listen."""
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:

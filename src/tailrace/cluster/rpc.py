@@ -42,7 +42,9 @@ _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 
 def status_of(error: OpError) -> tuple[Any, str]:
-    text = error.message.encode(errors="replace")[:_LONGEST_DETAILS]
+    text = error.message.encode(errors="replace")
+    if len(text) > _LONGEST_DETAILS:
+        text = text[:_LONGEST_DETAILS] + b"...TRUNCATED"
     return _CODES[error.error_code], text.decode(errors="ignore")
 
 

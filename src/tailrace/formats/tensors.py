@@ -34,6 +34,8 @@ _FIELDS: dict[DType, tuple[str, type]] = {
     dtypes.float64: ("double_val", np.float64),
     dtypes.float16: ("half_val", np.int32),
     dtypes.bfloat16: ("half_val", np.int32),
+    dtypes.float8_e5m2: ("float8_val", bytes),
+    dtypes.float8_e4m3fn: ("float8_val", bytes),
     dtypes.complex64: ("scomplex_val", np.float32),
     dtypes.complex128: ("dcomplex_val", np.float64),
     dtypes.int64: ("int64_val", np.int64),
@@ -44,6 +46,7 @@ _FIELDS: dict[DType, tuple[str, type]] = {
     dtypes.resource: ("resource_handle_val", object),
     dtypes.variant: ("variant_val", object),
 }
+_FIELD_NUMBERS = {field.name: field.number for field in protos.TensorProto.DESCRIPTOR.fields}
 
 
 @dataclass(frozen=True)
@@ -120,12 +123,21 @@ def encode_tensor(array: Array, dtype: DType | None = None) -> protos.TensorProt
     return proto
 
 
+def listed_field(array: Array, dtype: DType) -> tuple[int, bytes]:
+    """The number and the packed contents of the field that lists a numeric dtype's values."""
+    field, item_type = _field_of(dtype)
+    if field == "half_val":
+        array = array.view(np.uint16)
+    is_raw = item_type in (np.float32, np.float64, np.bool_, bytes)
+    return _FIELD_NUMBERS[field], array.tobytes() if is_raw else varints.encode_array(array)
+
+
 def listed_values(proto: protos.TensorProto, dtype: DType, depth: int = 0) -> Array:
     """The values in the dtype's own field, as a vector, whatever the shape says."""
-    if dtype.is_floating and dtype.size == 1:
-        return np.frombuffer(proto.float8_val, dtype.numpy)
-    field, item_type = _FIELDS.get(dtype, ("int_val", np.int32))
+    field, item_type = _field_of(dtype)
     items = getattr(proto, field)
+    if item_type is bytes:
+        return np.frombuffer(items, dtype.numpy)
     if item_type is object:
         return _objects(items, dtype, depth)
     values: Array = np.array(items, item_type)
@@ -138,9 +150,16 @@ def listed_values(proto: protos.TensorProto, dtype: DType, depth: int = 0) -> Ar
     return values.view(dtype.numpy)
 
 
+def _field_of(dtype: DType) -> tuple[str, type]:
+    return _FIELDS.get(dtype, ("int_val", np.int32))
+
+
 def _decode(proto: protos.TensorProto, depth: int) -> Array:
-    dtype = dtypes.from_enum(proto.dtype)
-    shape = decode_array_shape(proto.tensor_shape)
+    return decode_values(proto, dtypes.from_enum(proto.dtype), decode_array_shape(proto.tensor_shape), depth)
+
+
+def decode_values(proto: protos.TensorProto, dtype: DType, shape: tuple[int, ...], depth: int = 0) -> Array:
+    """Like `decode_tensor`, for a caller that has already read the dtype and the shape, to check them."""
     count = math.prod(shape)
     if count and (content := proto.tensor_content):
         array = _unpack(content, dtype, count, depth).reshape(shape)

@@ -16,16 +16,12 @@ from aiohttp import web
 
 from tailrace.cluster.security import Address
 from tailrace.core.errors import InvalidArgumentError, UnavailableError
+from tailrace.serving.event_loops import new_event_loop
 from tailrace.serving.manager import ModelManager
 from tailrace.serving.rest.connections import Connection, Connections
 from tailrace.serving.rest.handler import Handler
 from tailrace.serving.scheduler import Scheduler
 from tailrace.serving.settings import Limits, Listening, RestOptions, Tls
-
-if sys.platform == "win32":
-    from asyncio import new_event_loop
-else:
-    from uvloop import new_event_loop
 
 _BACKLOG = 2048
 _MOST_HEADERS, _LONGEST_HEADER = 64, 8190

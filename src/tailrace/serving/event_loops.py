@@ -1,0 +1,10 @@
+"""The quickest event loop that this system has."""
+
+import sys
+
+if sys.platform == "win32":
+    from asyncio import new_event_loop
+else:
+    from uvloop import new_event_loop
+
+__all__ = ["new_event_loop"]
