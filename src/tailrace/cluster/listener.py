@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tailrace.cluster.rpc import grpc
-from tailrace.cluster.security import TLS, Address
+from tailrace.cluster.security import TLS, Address, check_free
 from tailrace.core.errors import PermissionDeniedError, UnavailableError, invalid
 from tailrace.core.process.threads import POOL
 
@@ -91,17 +91,3 @@ def _check_reachable(address: Address) -> None:
             fix=f"name this machine by its IP address, or give a worker --listen 0.0.0.0:{address.port} "
             f"(listen=... in Python); if only this machine calls it, use {Address(found[0], address.port)}",
         )
-
-
-def check_free(address: Address) -> None:
-    """gRPC would not say why it cannot listen."""
-    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-    try:
-        with socket.socket(family) as trial:
-            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            trial.bind((str(address.ip or address.host), address.port))
-    except OSError as error:
-        raise UnavailableError(
-            f"cannot listen on {address}: {error.strerror}",
-            fix="choose a free port on an address of this machine",
-        ) from None

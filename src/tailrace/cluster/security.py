@@ -3,10 +3,11 @@
 import ipaddress
 import os
 import re
+import socket
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tailrace.core.errors import InvalidArgumentError, NotFoundError, invalid
+from tailrace.core.errors import InvalidArgumentError, NotFoundError, UnavailableError, invalid
 from tailrace.core.process.extras import require
 
 _ADDRESS = re.compile(r"(?:grpc://)?(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]*)):(\d{1,5})", re.ASCII)
@@ -46,6 +47,20 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def check_free(address: Address) -> None:
+    """gRPC would not say why it cannot listen."""
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        with socket.socket(family) as trial:
+            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            trial.bind((str(address.ip or address.host), address.port))
+    except OSError as error:
+        raise UnavailableError(
+            f"cannot listen on {address}: {error.strerror}",
+            fix="choose a free port on an address of this machine",
+        ) from None
 
 
 @dataclass(frozen=True)

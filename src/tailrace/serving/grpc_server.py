@@ -13,8 +13,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from tailrace.cluster.listener import check_free
-from tailrace.cluster.security import Address
+from tailrace.cluster.security import Address, check_free
 from tailrace.core.errors import (
     CANCELLED,
     INTERNAL,

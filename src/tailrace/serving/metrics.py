@@ -21,7 +21,7 @@ from tailrace.core.process.locks import new_lock
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 DEFAULT_PATH = "/monitoring/prometheus/metrics"
 
-_MOST_SERIES_BY_PATH = 1000  # Every version has a path of its own, so the oldest are forgotten.
+_MOST_SERIES_BY_PATH = 256  # Every version has a path of its own, so the oldest are forgotten.
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 CODE_NAMES = {code: name for name, code in vars(errors).items() if name[0] != "_" and type(code) is int}
 
@@ -145,11 +145,13 @@ def record_batch(rows: int, padding: int = 0) -> None:
 
 
 def record_load(path: str, has_succeeded: bool, seconds: float) -> None:
+    path = errors.redact(path)
     _load_attempts.add((path, "success" if has_succeeded else "fail"))
     _load_latency.add((path,), int(seconds * 1e6))
 
 
 def record_warm_up(path: str, code: int, records: int, seconds: float) -> None:
+    path = errors.redact(path)
     _warm_up_latency.add((path, CODE_NAMES[code]), int(seconds * 1e6))
     _warm_up_records.add((path, CODE_NAMES[code]), records)
 

@@ -167,7 +167,7 @@ class ServedModel:
     def _list(self, source: Source) -> dict[int, str]:
         if self._polling.seconds <= 0 and self._listed and self._listed[0] == source:
             return self._listed[1]
-        found = _versions_at(source.base_path)
+        found = versions_at(source.base_path)
         found = {x: path for x, path in found.items() if source.only is None or x in source.only}
         if self._listed and self._listed[0] == source and found.keys() - self._listed[1].keys():
             self._has_seen_arrivals = True
@@ -410,7 +410,7 @@ class ServedModel:
                 self.statuses = {**self.statuses, version: ended}
 
 
-def _versions_at(base_path: str) -> dict[int, str]:
+def versions_at(base_path: str) -> dict[int, str]:
     """A base path that is itself a model has that as its version 1."""
     base = files.as_path(base_path)
 

@@ -23,6 +23,7 @@ _EXTRAS = {
     "s3fs": ("s3", "s3fs"),
     "scipy": ("scipy", "scipy"),
     "simdjson": ("serve", "pysimdjson"),
+    "uvloop": ("serve", "uvloop"),
 }
 
 _late_import = new_lock()
@@ -50,12 +51,13 @@ def _import_whole(module: str) -> Any:
     return importlib.import_module(module)
 
 
-def require(module: str, user: str = "this op") -> Any:
+def require(module: str, user: str = "this op", extra: str | None = None) -> Any:
+    """`extra` is the one to advise, where several install the module."""
     try:
         return import_module(module)
     except ImportError as error:
-        extra, package = _EXTRAS[module.partition(".")[0]]
+        usual, package = _EXTRAS[module.partition(".")[0]]
         raise FailedPreconditionError(
             f"{user} needs {package}, which cannot be imported ({error})",
-            fix=f"install tailrace with its [{extra}] extra, or run: pip install {package}",
+            fix=f"install tailrace with its [{extra or usual}] extra, or run: pip install {package}",
         ) from None

@@ -4,24 +4,21 @@ import asyncio
 import logging
 import os
 import socket
-import ssl
-import sys
-import tempfile
 import threading
 import time
 from concurrent.futures import Future
-from typing import Any
 
 from aiohttp import web
 
 from tailrace.cluster.security import Address
-from tailrace.core.errors import InvalidArgumentError, UnavailableError
+from tailrace.core.errors import UnavailableError
 from tailrace.serving.event_loops import new_event_loop
 from tailrace.serving.manager import ModelManager
 from tailrace.serving.rest.connections import Connection, Connections
 from tailrace.serving.rest.handler import Handler
 from tailrace.serving.scheduler import Scheduler
-from tailrace.serving.settings import Limits, Listening, RestOptions, Tls
+from tailrace.serving.settings import Limits, Listening, RestOptions
+from tailrace.serving.tls import server_context
 
 _BACKLOG = 2048
 _MOST_HEADERS, _LONGEST_HEADER = 64, 8190
@@ -42,7 +39,7 @@ class RestServer:
     ) -> None:
         self._listening, self._limits, self._options = listening, limits, options or RestOptions()
         self._manager, self._scheduler = manager, scheduler
-        self._tls = _tls_context(listening.tls) if listening.tls else None
+        self._tls = server_context(listening.tls) if listening.tls else None
         self._thread: threading.Thread | None = None
         self._drain_deadline: Future[float] = Future()
         self.address: Address | None = None
@@ -117,35 +114,3 @@ def _listen(address: Address) -> socket.socket:
         raise UnavailableError(
             f"cannot listen for REST on {address}: {cause}", fix="choose another --rest_api_port or --host"
         ) from None
-
-
-def _tls_context(tls: Tls) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.minimum_version = ssl.TLSVersion.TLSv1_2
-    context.set_alpn_protocols(["http/1.1"])
-    try:
-        _load_chain(context, tls.key + b"\n" + tls.certificate)
-        if tls.client_authority is not None:
-            context.load_verify_locations(cadata=tls.client_authority.decode("ascii", "ignore"))
-            context.verify_mode = ssl.CERT_REQUIRED
-    except (ssl.SSLError, ValueError) as error:
-        raise InvalidArgumentError(
-            f"the TLS certificates cannot be used: {error}",
-            fix="give PEM text, with an unencrypted key that belongs to the certificate",
-        ) from None
-    return context
-
-
-def _load_chain(context: ssl.SSLContext, pem: bytes) -> None:
-    """The library reads a key only from a path. On Linux, that of a file in memory serves."""
-    file: Any
-    if sys.platform == "linux":
-        file = open(os.memfd_create("tls"), "wb")  # noqa: SIM115
-        path = f"/proc/self/fd/{file.fileno()}"
-    else:
-        file = tempfile.NamedTemporaryFile()  # noqa: SIM115
-        path = file.name
-    with file:
-        file.write(pem)
-        file.flush()
-        context.load_cert_chain(path, password=b"")
