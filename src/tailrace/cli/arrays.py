@@ -17,6 +17,7 @@ from tailrace.core import errors
 from tailrace.core.dtypes import Array
 from tailrace.core.paths import urls
 from tailrace.formats import files, json_tensors
+from tailrace.formats.plain_arrays import storable
 
 SUFFIXES = (".npy", ".npz", ".json")
 
@@ -129,22 +130,9 @@ def _write_as(suffix: str, file: BinaryIO, outputs: Mapping[str, Array]) -> None
     if suffix == ".json":
         file.write(to_json(outputs).encode() + b"\n")
     elif suffix == ".npy":
-        np.save(file, _storable(*next(iter(outputs.items()))))
+        np.save(file, storable(*next(iter(outputs.items()))))
     else:
         with zipfile.ZipFile(file, "w") as archive:  # numpy.savez would take some names for its own options.
             for name, array in outputs.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, _storable(name, array))
-
-
-def _storable(name: str, array: Array) -> Array:
-    """In a form that NumPy reads back without pickles or other libraries."""
-    if array.dtype.isbuiltin == 2:  # bfloat16 and the like
-        return array.astype(np.float32)
-    if not array.dtype.hasobject:
-        return array
-    if not all(isinstance(item, bytes) and not item.endswith(b"\0") for item in array.flat):
-        raise errors.InvalidArgumentError(
-            f"NumPy's formats cannot hold output {name!r} exactly", fix="use .json"
-        )
-    return array.astype(bytes)
+                    np.save(member, storable(name, array))

@@ -1,10 +1,19 @@
-"""Progress bars on standard error, for as long as something large is being downloaded or uploaded."""
+"""Progress bars on standard error: for large downloads and uploads, and for the rows of a job."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TextColumn, TransferSpeedColumn
+from rich.progress import (
+    BarColumn,
+    DownloadColumn,
+    Progress,
+    TaskID,
+    TaskProgressColumn,
+    TextColumn,
+    TimeRemainingColumn,
+    TransferSpeedColumn,
+)
 
 from tailrace import storage
 from tailrace.cli import display
@@ -62,3 +71,19 @@ def showing_transfers() -> Iterator[None]:
             yield
     finally:
         bars.close()
+
+
+@contextmanager
+def showing_rows() -> Iterator[Callable[[int, float | None], None]]:
+    """It gives a function that takes the rows so far, and the share of the job if that is known."""
+    columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    progress = Progress(*columns, console=display.console(stderr=True), transient=True, redirect_stdout=False)
+
+    def update(rows: int, share: float | None) -> None:
+        rate = rows / max(progress.tasks[0].elapsed or 0, 1e-3)
+        done = f"{rows:,} rows, {rate:,.{0 if rate >= 10 else 1}f} a second"
+        progress.update(task, description=done, total=None if share is None else 1, completed=share)
+
+    with progress, storage.watching(lambda *_: None):  # Two displays would draw over each other.
+        task = progress.add_task("0 rows", total=None)
+        yield update

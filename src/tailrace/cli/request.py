@@ -3,6 +3,7 @@
 import os
 import re
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,28 +35,26 @@ def open_model(options: Namespace) -> Model:
     )
 
 
+def signature_of(model: Model, options: Namespace, fed: Sequence[str]) -> Signature:
+    """With --fetch, the tensors that are `fed` become its inputs."""
+    if options.fetch:
+        return signature_between("--fetch", model._loaded_from, fed, options.fetch)
+    return model.signatures[options.signature] if options.signature else model.default_signature
+
+
 def resolve(model: Model, options: Namespace) -> tuple[Signature, dict[str, Any]]:
     """The signature to call, and the inputs that were given for it."""
     given: list[tuple[str | None, Any]] = []
     for word in options.input:
         name, value = _split(word)
-        if (
-            isinstance(value, str)
-            and arrays.suffix_of(value) in arrays.SUFFIXES
-            and not value.startswith("@")
-        ):
+        if _is_file_of_values(value):
             content = arrays.read(value)
             if name is None and isinstance(content, dict):
                 given += [(key, _Loaded(item)) for key, item in content.items()]
                 continue
             value = _Loaded(_pick(content, name, value))
         given.append((name, value))
-    if options.fetch:
-        signature = signature_between(
-            "--fetch", model._loaded_from, [name for name, _ in given if name], options.fetch
-        )
-    else:
-        signature = model.signatures[options.signature] if options.signature else model.default_signature
+    signature = signature_of(model, options, [name for name, _ in given if name])
     inputs: dict[str, Any] = {}
     for name, value in given:
         key = key_of(signature, name)
@@ -81,6 +80,15 @@ def _split(word: str) -> tuple[str | None, Any]:
     name, equals, value = word.partition("=")
     is_whole = not equals or name.startswith(("[", '"', "@", "{")) or scheme_of(word) or os.path.isfile(word)
     return (None, word) if is_whole else (name.strip(), value)
+
+
+def single_value(word: str, name: str, spec: Spec) -> Any:
+    """What `--input NAME=WORD` would feed."""
+    return _pick(arrays.read(word), name, word) if _is_file_of_values(word) else _inline(word, spec)
+
+
+def _is_file_of_values(word: str) -> bool:
+    return arrays.suffix_of(word) in arrays.SUFFIXES and not word.startswith("@")
 
 
 def _pick(content: Any, name: str | None, path: str) -> Any:

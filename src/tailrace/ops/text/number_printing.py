@@ -39,7 +39,7 @@ def _put_sign(text: Bytes, at: int, is_negative: bool, flag: int) -> int:
     return _put(text, at, flag) if flag == ord("+") or flag == ord(" ") else at
 
 
-def _put_whole(text: Bytes, at: int, value: U64, fewest: int) -> int:
+def put_whole(text: Bytes, at: int, value: U64, fewest: int) -> int:
     count = bit_length(value) * 1233 >> 12  # It is near enough to log10(2).
     count += value >= _POWERS[count]
     stop = at + max(count, fewest)
@@ -80,8 +80,8 @@ def _put_fixed(text: Bytes, at: int, bits: int, places: int) -> int:
     digits, rest = multiply_high(fraction, _POWERS[places]), u64(fraction * _POWERS[places])
     digits += rest | digits & 1 > 1 << 63
     carries = digits == _POWERS[places]
-    at = _put(text, _put_whole(text, at, (mantissa >> point) + carries, 1), ord("."))
-    return _put_whole(text, at, u64(0) if carries else digits, places)
+    at = _put(text, put_whole(text, at, (mantissa >> point) + carries, 1), ord("."))
+    return put_whole(text, at, u64(0) if carries else digits, places)
 
 
 def _is_fixed_point(bits: int) -> bool:
@@ -109,7 +109,7 @@ def _put_finite(text: Bytes, at: int, bits: int, form: Format, scratch: Scratch)
         at = _put_digits(text, _put(text, at, ord(".")), digits, whole, whole + places)
     if has_exponent:
         at = _put_sign(text, _put(text, at, ord("e")), point < 1, ord("+"))
-        at = _put_whole(text, at, u64(abs(point - 1)), 2)
+        at = put_whole(text, at, u64(abs(point - 1)), 2)
     return at
 
 
@@ -118,7 +118,7 @@ def _put_number(text: Bytes, start: int, bits: U64, form: Format, scratch: Scrat
     is_negative = is_signed and bits >> 63 != 0
     body = _put_sign(text, start, is_negative, flag if is_signed else 0)
     if form.letter == ord("d") or not is_signed:
-        stop = _put_whole(text, body, (0 - bits) & MASK64 if is_negative else bits, 1)
+        stop = put_whole(text, body, (0 - bits) & MASK64 if is_negative else bits, 1)
     elif form.letter == ord("f") and 0 < form.precision <= 18 and _is_fixed_point(magnitude):
         stop = _put_fixed(text, body, magnitude, form.precision)
     elif magnitude < 0x7FF << 52:

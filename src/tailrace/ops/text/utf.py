@@ -7,7 +7,7 @@ from tailrace.core.strings import Packed
 SURROGATES = 0xD800
 
 
-def _character(text: Bytes, at: int) -> tuple[int, int]:
+def read_character(text: Bytes, at: int) -> tuple[int, int]:
     """The code point and its length. A malformed sequence ends before the first byte that does not fit."""
     lead = text[at]
     if lead < 0x80:
@@ -35,7 +35,7 @@ def decode_utf8(x: Packed, splits: Int64s, points: Int32s) -> int:
     for row in range(len(offsets) - 1):
         text, at = data[offsets[row] : offsets[row + 1]], 0
         while at < len(text):
-            point, length = _character(text, at)
+            point, length = read_character(text, at)
             points[count] = point
             count, at = count + 1, at + length
         splits[row + 1] = count

@@ -1,0 +1,175 @@
+"""tailrace score"""
+
+import dataclasses
+import json
+import signal
+import sys
+import threading
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+from tailrace.api.values.tensor_spec import TensorSpec
+from tailrace.cli import request
+from tailrace.core.convert import to_array
+from tailrace.core.errors import InvalidArgumentError, OpError, listing
+from tailrace.saving.load.signatures import Signature
+from tailrace.scoring.binding import Binder, Choices, ModelInputs
+from tailrace.scoring.job import Job, Runner, run_here
+from tailrace.scoring.outputs import column_names
+from tailrace.scoring.readers import ReadOptions, list_inputs
+from tailrace.scoring.scorer import Scorer
+from tailrace.scoring.writers.destination import Destination
+
+_MOST_BAD_ROWS_KEPT = 100
+
+
+def main(options: Namespace) -> None:
+    start = time.monotonic()
+    destination = Destination(options.output, options.output_format)
+    fields = {field.name for field in dataclasses.fields(ReadOptions)}
+    reading = ReadOptions(**{name: value for name, value in vars(options).items() if name in fields})
+    sources = list_inputs(options.sources, reading)
+    destination.refuse_among(entry.name for entry in sources)
+    runner = _runner(options.ray)
+    inputs, choices = _understand(options, destination)
+    scorer = Scorer(inputs.signature, choices.constants, options.batch_size, options.skip_bad_rows)
+    with ExitStack() as stack:
+        stack.enter_context(_exiting_on_termination())
+        report = _Report(options.json)
+        # A bar would be drawn over rows that go to the same terminal.
+        if sys.stderr.isatty() and not (options.json or (destination.is_stream and sys.stdout.isatty())):
+            from tailrace.cli.progress import showing_rows
+
+            report.show_progress = stack.enter_context(showing_rows())
+        job = Job(Binder(inputs, choices), scorer, destination, report)
+        job.run(sources, reading, runner)
+    report.summarize(job, destination, time.monotonic() - start)
+
+
+def _runner(ray_address: str | None) -> Runner:
+    if ray_address is None:
+        return run_here
+    from tailrace.scoring import ray_runner
+
+    ray_runner.require_ray()
+    return partial(ray_runner.run_on_ray, ray_address or None)
+
+
+def _understand(options: Namespace, destination: Destination) -> tuple[ModelInputs, Choices]:
+    named = [word.partition("=")[0] for word in (*options.columns, *options.constant) if "=" in word]
+    signature = _selected(request.signature_of(request.open_model(options), options, named), options.select)
+    written = [name for key, spec in signature.outputs.items() for name in column_names(key, spec)]
+    if destination.format == "npy" and (len(written) > 1 or options.key):
+        raise InvalidArgumentError(
+            f"a .npy file holds one array, but there are {listing([*(options.key or ()), *written])}",
+            fix="write .npz, or choose one output with --select",
+        )
+    inputs = ModelInputs(signature)
+    columns = _by_name(options.columns, inputs, "--columns NAME=COLUMNS")
+    constants = _by_name(options.constant, inputs, "--constant NAME=VALUE")
+    if both := [name for name in columns if name in constants]:
+        raise InvalidArgumentError(f"both --columns and --constant are given for {listing(both)}")
+    return inputs, Choices(columns, _values(constants, inputs), options.key, options.no_batch_axis)
+
+
+def _selected(signature: Signature, lists: list[str] | None) -> Signature:
+    every = signature.outputs
+    keys = [key for text in lists or every for key in ([text] if text in every else text.split(","))]
+    if not keys or any(key not in every for key in keys):
+        cause = f"there is no output {listing(key for key in keys if key not in every)}"
+        raise InvalidArgumentError(
+            cause if keys else "it has no outputs", fix=f"its outputs are {listing(every)}"
+        ).at(f"signature {signature.name!r}")
+    outputs = {key: every[key] for key in keys}
+    return Signature(signature.name, signature.loaded, signature.inputs, outputs, signature.defaults)
+
+
+def _by_name(words: Iterable[str], inputs: ModelInputs, usage: str) -> dict[str, str]:
+    """For inputs and features. A lone input's name may be left out."""
+    found: dict[str, str] = {}
+    for word in words:
+        name, equals, value = word.partition("=")
+        try:
+            if not (equals and inputs.feature(name)):
+                name = request.key_of(inputs.signature, name if equals else None)
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(error.cause, fix=f"use {usage} with {listing(inputs.names)}") from None
+        if name in found:
+            raise InvalidArgumentError(f"{usage.split()[0]} is given twice for {name!r}")
+        found[name] = value if equals else word
+    return found
+
+
+def _values(words: Mapping[str, str], inputs: ModelInputs) -> dict[str, Any]:
+    values = {}
+    for name, word in words.items():
+        feature = inputs.feature(name)
+        spec = TensorSpec([], feature.dtype) if feature else inputs.signature.inputs[name]
+        try:
+            value = request.single_value(word, name, spec)
+            values[name] = to_array(value, spec.dtype) if isinstance(spec, TensorSpec) else value
+        except OpError as error:
+            raise error.at(f"--constant {name}") from None
+    return values
+
+
+@contextmanager
+def _exiting_on_termination() -> Iterator[None]:
+    """By way of an exception, so that the output's draft is removed."""
+    with ExitStack() as stack:
+        for name in ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ():
+            if (number := getattr(signal, name, None)) and signal.getsignal(number) is signal.SIG_DFL:
+                stack.callback(signal.signal, number, signal.signal(number, lambda n, _: sys.exit(128 + n)))
+        yield
+
+
+class _Report:
+    """All of it goes to standard error, but for a JSON summary when the rows go to a file."""
+
+    def __init__(self, as_json: bool) -> None:
+        self._as_json = as_json
+        self._bad_rows: list[dict[str, Any]] = []
+        self.show_progress: Callable[[int, float | None], None] = lambda *_: None
+
+    def progress(self, rows: int, share: float | None) -> None:
+        self.show_progress(rows, share)
+
+    def note(self, text: str) -> None:
+        if not self._as_json:
+            _say(f"note: {text}")
+
+    def skipped(self, error: OpError) -> None:
+        *inner, row = error.places or [""]
+        cause = f"{' in '.join(inner)}: {error.cause}" if inner else error.cause
+        entry = {"row": row, "cause": cause, "fix": error.fix}
+        if len(self._bad_rows) < _MOST_BAD_ROWS_KEPT:
+            self._bad_rows.append(entry)
+        if self._as_json:
+            print(json.dumps({"skipped": entry}), file=sys.stderr)
+        else:
+            _say(f"skipped {row}: {cause}")
+
+    def summarize(self, job: Job, destination: Destination, seconds: float) -> None:
+        if self._as_json:
+            summary = {"output": destination.name, "rows": job.rows, "skipped_rows": job.skipped_rows}
+            summary |= {"seconds": round(seconds, 3), "notes": job.notes, "skipped": self._bad_rows}
+            print(json.dumps(summary), file=sys.stderr if destination.is_stream else sys.stdout)
+            return
+        skipped = f", and skipped {_rows(job.skipped_rows, 'bad row')}" if job.skipped_rows else ""
+        _say(f"Scored {_rows(job.rows, 'row')} into {destination.name} in {seconds:.1f} s{skipped}.")
+
+
+def _rows(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _say(line: str) -> None:
+    if not line.isprintable():
+        from tailrace.cli.display import printable
+
+        line = printable(line).replace("\n", "\\n")
+    print(line, file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Write tables of rows as a stream, in each of the output formats."""
