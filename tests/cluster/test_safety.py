@@ -1,6 +1,5 @@
 """What a worker refuses. Every address here is loopback, or in a namespace of the test's own."""
 
-import datetime
 import random
 import socket
 import sys
@@ -11,9 +10,6 @@ from contextlib import ExitStack, suppress
 import grpc
 import numpy as np
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 import tailrace as tr
 from tailrace import errors
@@ -21,6 +17,7 @@ from tailrace.cli import main
 from tailrace.cluster import wire
 from tailrace.cluster.rpc import EAGER, NATIVE, WORKER
 from tailrace.core.protos import cluster as messages
+from tests.support.certificates import certificates
 from tests.support.cluster_programs import A, B
 from tests.support.clusters import NO_NAMESPACE, definition, eventually, namespace, run_isolated
 
@@ -61,33 +58,6 @@ main(["worker", "--json", *sys.argv[1:]])
 def enqueue(cluster, device, *items):
     task = cluster.context.find(device).task
     return task.enqueue(messages.EnqueueRequest(context_id=task.context_id, queue=items))
-
-
-def certificates(folder):
-    """Gives what makes the TLS settings of one more holder, all under one new authority."""
-    folder.mkdir()
-    now, authority_key = datetime.datetime.now(datetime.UTC), ec.generate_private_key(ec.SECP256R1())
-
-    def issue(name, key, extension):
-        subject, issuer = (x509.Name.from_rfc4514_string(f"CN={x}") for x in (name, folder.name))
-        period = now - datetime.timedelta(1), now + datetime.timedelta(1)
-        builder = x509.CertificateBuilder(
-            issuer, subject, key.public_key(), x509.random_serial_number(), *period
-        )
-        signed = builder.add_extension(extension, critical=False).sign(authority_key, hashes.SHA256())
-        (path := folder / f"{name}.pem").write_bytes(signed.public_bytes(serialization.Encoding.PEM))
-        return path
-
-    authority = issue(folder.name, authority_key, x509.BasicConstraints(True, None))
-
-    def holder(name, server_name="workers"):
-        key, formats = ec.generate_private_key(ec.SECP256R1()), serialization
-        private = key.private_bytes(formats.Encoding.PEM, formats.PrivateFormat.PKCS8, formats.NoEncryption())
-        (path := folder / f"{name}.key").write_bytes(private)
-        names = x509.SubjectAlternativeName([x509.DNSName(name)])
-        return tr.cluster.TLS(issue(name, key, names), path, authority, server_name)
-
-    return holder
 
 
 @pytest.mark.skipif(not namespace(), reason=NO_NAMESPACE)

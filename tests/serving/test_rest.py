@@ -313,7 +313,7 @@ def test_mutated_bodies_get_an_answer_or_a_clean_refusal(server, count, caplog):
     with connect(server) as connection:
         for _ in range(count):
             api, seed = rng.choice(seeds)
-            body = bytearray(json.dumps(seed).encode() + b" " * rng.choice([0, 4000]))
+            body = bytearray(json.dumps(seed).encode() + b" " * rng.choice([0, 5000]))
             for _ in range(rng.randint(1, 2)):
                 at = rng.randrange(len(body.rstrip()))
                 body[at : at + rng.randint(0, 3)] = rng.choice(TOKENS)

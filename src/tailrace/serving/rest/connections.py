@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import socket
 import ssl
 import time
 from collections.abc import Callable
@@ -10,6 +11,9 @@ from typing import Any
 from tailrace.serving.scheduler import Request
 from tailrace.serving.settings import RestOptions
 
+BACKLOG = 2048
+
+_MOST_ACCEPTED_IN_A_TURN = 64
 _MOST_SURPLUS = 128  # So many more are kept for just long enough to be told that they are too many.
 _SURPLUS_SECONDS = 2.0
 _IDLE_SECONDS_WHEN_FULL = 5.0
@@ -18,111 +22,120 @@ _IDLE_SECONDS_WHEN_DRAINING = 0.5
 
 
 class Connections:
-    """Only the event loop's thread uses it."""
+    """It does the accepting, so that a connection counts from before its TLS handshake.
+
+    Only the event loop's thread uses it.
+    """
 
     def __init__(
-        self,
-        http: Callable[[], asyncio.Protocol],
-        tls: ssl.SSLContext | None,
-        most: int,
-        options: RestOptions,
+        self, listener: socket.socket, tls: ssl.SSLContext | None, most: int, options: RestOptions
     ) -> None:
-        self.http, self.tls, self.most, self.options = http, tls, most, options
+        self._listener, self._most, self.options = listener, most, options
+        self._tls: dict[str, Any] = (
+            {"ssl": tls, "ssl_handshake_timeout": options.header_seconds} if tls else {}
+        )
+        self._loop = asyncio.get_running_loop()
+        self._opening: set[asyncio.Task[None]] = set()
+        self._is_accepting = self.is_draining = False
         self.admitted: set[Connection] = set()
         self.surplus: set[Connection] = set()
-        self.is_draining = False
 
     def __len__(self) -> int:
         return len(self.admitted) + len(self.surplus)
 
-    def close_overdue(self) -> None:
+    def start(self, http: Callable[[], asyncio.Protocol]) -> None:
+        self._http = http
+        self._listener.setblocking(False)
+        self.sweep()
+
+    def sweep(self) -> None:
+        """Close those that are overdue. It is called every so often."""
         now, idle_seconds = time.monotonic(), self.options.idle_seconds
         if self.is_draining:
             idle_seconds = _IDLE_SECONDS_WHEN_DRAINING
-        elif len(self.admitted) >= self.most:
+        elif len(self.admitted) >= self._most:
             idle_seconds = min(idle_seconds, _IDLE_SECONDS_WHEN_FULL)
         for connection in [*self.admitted, *self.surplus]:
             if connection.deadline < now:
-                connection.transport.abort()
+                connection.abort()
             elif connection.idle_since + idle_seconds < now:
                 connection.close()
+        if not (self._is_accepting or self.is_draining):
+            self._is_accepting = True
+            self._loop.add_reader(self._listener.fileno(), self._accept, _MOST_ACCEPTED_IN_A_TURN)
+
+    def drain(self) -> None:
+        self._accept(BACKLOG)  # Their clients already take these to be open.
+        self._pause()
+        self._listener.close()
+        self.is_draining = True
 
     def abort_all(self) -> None:
         for connection in [*self.admitted, *self.surplus]:
-            connection.transport.abort()
+            connection.abort()
+
+    def _pause(self) -> None:
+        self._is_accepting = False
+        self._loop.remove_reader(self._listener.fileno())
+
+    def _accept(self, most: int) -> None:
+        for _ in range(most):
+            try:
+                accepted, _ = self._listener.accept()
+            except BlockingIOError:
+                return
+            except ConnectionError:
+                continue
+            except OSError:  # The process has no descriptor left. The next sweep tries again.
+                self._pause()
+                return
+            is_surplus = len(self.admitted) >= self._most
+            if is_surplus and len(self.surplus) >= _MOST_SURPLUS:
+                accepted.close()
+                continue
+            connection = Connection(self, self._http(), is_surplus)
+            (self.surplus if is_surplus else self.admitted).add(connection)
+            self._opening.add(task := self._loop.create_task(self._open(accepted, connection)))
+            task.add_done_callback(self._opening.discard)
+
+    async def _open(self, accepted: socket.socket, connection: "Connection") -> None:
+        try:
+            await self._loop.connect_accepted_socket(lambda: connection, accepted, **self._tls)
+        except OSError:
+            accepted.close()
+            connection.connection_lost(None)
 
 
 class Connection(asyncio.Protocol):
     """It stands between the socket and aiohttp's protocol, and passes everything on."""
 
-    transport: asyncio.Transport
-
-    def __init__(self, group: Connections) -> None:
-        self._group = group
-        self._http: asyncio.Protocol | None = None
-        self._early: list[bytes] = []  # What came with the end of a TLS handshake.
-        self._is_write_paused = self._is_busy = False
+    def __init__(self, group: Connections, http: asyncio.Protocol, is_surplus: bool) -> None:
+        self._group, self._http, self.is_surplus = group, http, is_surplus
+        self._transport: asyncio.Transport | None = None
+        self._is_write_paused = self._is_busy = self.is_lost = False
         self.deadline = self.idle_since = math.inf
-        self.is_surplus = self.is_lost = False
         self.call: Request | None = None
 
     def connection_made(self, transport: Any) -> None:
-        group, self.transport = self._group, transport
-        self.is_surplus = len(group.admitted) >= group.most
-        if self.is_surplus and len(group.surplus) >= _MOST_SURPLUS:
-            transport.abort()
-            return
-        (group.surplus if self.is_surplus else group.admitted).add(self)
-        self.allow(group.options.header_seconds)
-        self.idle_since = time.monotonic()
-        if group.tls is None:
-            self._start_http()
-        else:  # Begun here, and not by the listener, so that a connection counts during its handshake.
-            transport.pause_reading()
-            self._handshake = asyncio.ensure_future(self._start_tls(group.tls))
-
-    async def _start_tls(self, context: ssl.SSLContext) -> None:
-        try:
-            secure = await asyncio.get_running_loop().start_tls(
-                self.transport, self, context, server_side=True
-            )
-        except (OSError, RuntimeError):
-            secure = None
-        if secure is None or self.is_lost:
-            self.transport.abort()
-            self.connection_lost(None)
-            return
-        self.transport = secure
-        self._start_http()
-        if self._early:
-            self.data_received(b"".join(self._early))
-            self._early.clear()
-
-    def _start_http(self) -> None:
-        self._http = self._group.http()
-        self._http.connection_made(self.transport)
+        self._transport = transport
+        self.end_request()
+        self._http.connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
-        if self._http is None:
-            self._early.append(data)
-            return
         if self.idle_since != math.inf:
             self.idle_since = math.inf
-            self.deadline = min(self.deadline, time.monotonic() + self._group.options.header_seconds)
+            self.allow(self._group.options.header_seconds)
         self._http.data_received(data)
 
     def pause_writing(self) -> None:
         self._is_write_paused = True
-        if self._http is not None:
-            self._http.pause_writing()
+        self._http.pause_writing()
         if not self._is_busy:
-            self.idle_since = math.inf
-            self.allow(self._group.options.transfer_seconds)
+            self.end_request()
 
     def resume_writing(self) -> None:
         self._is_write_paused = False
-        if self._http is not None:
-            self._http.resume_writing()
+        self._http.resume_writing()
         if not self._is_busy:
             self.end_request()
 
@@ -132,9 +145,9 @@ class Connection(asyncio.Protocol):
         self._group.surplus.discard(self)
         if self.call is not None:
             self.call.abandon()
-        if (http := self._http) is not None:
-            self._http = None
-            http.connection_lost(exc)
+        if self._transport is not None:
+            self._transport = None
+            self._http.connection_lost(exc)
 
     def begin_request(self) -> None:
         """Its headers have come."""
@@ -147,7 +160,7 @@ class Connection(asyncio.Protocol):
         self.deadline = time.monotonic() + (min(seconds, _SURPLUS_SECONDS) if self.is_surplus else seconds)
 
     def end_request(self) -> None:
-        self._is_busy = False
+        self._is_busy, self.idle_since = False, math.inf
         if self._is_write_paused or self.is_surplus:
             self.allow(self._group.options.transfer_seconds)
         else:
@@ -157,4 +170,9 @@ class Connection(asyncio.Protocol):
         """What has been written is still sent, if the client takes it soon."""
         self.idle_since = math.inf
         self.allow(_SURPLUS_SECONDS)
-        self.transport.close()
+        if self._transport is not None:
+            self._transport.close()
+
+    def abort(self) -> None:
+        if self._transport is not None:
+            self._transport.abort()

@@ -43,11 +43,10 @@ _log = logging.getLogger("tailrace.serving")
 
 
 class Handler:
-    connections: Connections
-
     def __init__(
         self,
         address: Address,
+        connections: Connections,
         limits: Limits,
         manager: ModelManager,
         scheduler: Scheduler,
@@ -60,7 +59,7 @@ class Handler:
         self._loop = asyncio.get_running_loop()
         # With one thread, only one large body at a time takes the memory of its parsed form.
         self._converter = ThreadPoolExecutor(1, "tailrace-json")
-        self._quiet_until = 0.0
+        self._connections, self._quiet_until = connections, 0.0
 
     def close(self) -> None:
         self._converter.shutdown(wait=False, cancel_futures=True)
@@ -104,7 +103,7 @@ class Handler:
                 response = web.StreamResponse(status=status, headers=headers)
             else:
                 response = web.Response(body=body, status=status, headers=headers)
-            if self.connections.is_draining or connection.is_surplus or not request.content.is_eof():
+            if self._connections.is_draining or connection.is_surplus or not request.content.is_eof():
                 response.force_close()
             if is_large:
                 connection.allow(self._options.transfer_seconds)

@@ -14,13 +14,12 @@ from tailrace.cluster.security import Address
 from tailrace.core.errors import UnavailableError
 from tailrace.serving.event_loops import new_event_loop
 from tailrace.serving.manager import ModelManager
-from tailrace.serving.rest.connections import Connection, Connections
+from tailrace.serving.rest.connections import BACKLOG, Connections
 from tailrace.serving.rest.handler import Handler
 from tailrace.serving.scheduler import Scheduler
 from tailrace.serving.settings import Limits, Listening, RestOptions
 from tailrace.serving.tls import server_context
 
-_BACKLOG = 2048
 _MOST_HEADERS, _LONGEST_HEADER = 64, 8190
 _SECONDS_BETWEEN_SWEEPS, _SECONDS_BETWEEN_SWEEPS_WHEN_DRAINING = 0.5, 0.01
 
@@ -73,7 +72,8 @@ class RestServer:
 
     async def _serve(self, listener: socket.socket, address: Address, started: Future[None]) -> None:
         loop, options = asyncio.get_running_loop(), self._options
-        handler = Handler(address, self._limits, self._manager, self._scheduler, options)
+        connections = Connections(listener, self._tls, self._limits.connections, options)
+        handler = Handler(address, connections, self._limits, self._manager, self._scheduler, options)
         http = web.Server(
             handler.handle,
             access_log=None,
@@ -84,18 +84,16 @@ class RestServer:
             max_line_size=_LONGEST_HEADER,
             max_field_size=_LONGEST_HEADER,
         )
-        handler.connections = connections = Connections(http, self._tls, self._limits.connections, options)
-        server = await loop.create_server(lambda: Connection(connections), sock=listener, backlog=_BACKLOG)
+        connections.start(http)
         started.set_result(None)
         told = asyncio.wrap_future(self._drain_deadline)
         while not told.done():
             await asyncio.wait([told], timeout=_SECONDS_BETWEEN_SWEEPS)
-            connections.close_overdue()
-        connections.is_draining = True
-        server.close()
+            connections.sweep()
+        connections.drain()
         while True:
             await asyncio.sleep(_SECONDS_BETWEEN_SWEEPS_WHEN_DRAINING)
-            connections.close_overdue()
+            connections.sweep()
             if not connections or time.monotonic() > told.result():
                 break
         connections.abort_all()
@@ -108,7 +106,7 @@ def _listen(address: Address) -> socket.socket:
         found = socket.getaddrinfo(str(address.ip or address.host), address.port, type=socket.SOCK_STREAM)
         family, *_, place = found[0]
         is_dual = family == socket.AF_INET6 and place[0] == "::" and socket.has_dualstack_ipv6()
-        return socket.create_server(place, family=family, backlog=_BACKLOG, dualstack_ipv6=is_dual)
+        return socket.create_server(place, family=family, backlog=BACKLOG, dualstack_ipv6=is_dual)
     except (OSError, UnicodeError) as error:
         cause = os.strerror(error.errno) if type(error) is OSError and error.errno else error
         raise UnavailableError(
