@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from tailrace.core.errors import InvalidArgumentError, UnavailableError
+from tailrace.core.errors import InvalidArgumentError, ResourceExhaustedError, UnavailableError
 from tailrace.serving.rest.server import RestServer
 from tailrace.serving.scheduler import Scheduler
 from tailrace.serving.settings import Limits, Listening, RestOptions, Tls
@@ -42,14 +42,14 @@ class Counting(Scheduler):
 
     def __init__(self, limits):
         super().__init__(limits)
-        self.by_server = 0
+        self.by_server, self.most = 0, limits.held_bytes
 
     def reserve(self, size):
-        super().reserve(size)
+        if self.by_server + size > self.most:
+            raise ResourceExhaustedError("full")
         self.by_server += size
 
     def release(self, size):
-        super().release(size)
         self.by_server -= size
 
 

@@ -6,10 +6,11 @@ number is a pair. Nothing is coerced: true is not a number, and 1.0 is not an in
 A parser may give a regular list of numbers as an int64 or float64 array, at any depth.
 """
 
+import base64
 import binascii
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -30,7 +31,8 @@ _DTYPE_NAMES = {"float16": "half", "float32": "float", "float64": "double"}
 _REGULAR = "make the lists at each depth equally long"
 
 
-def to_array(value: Any, dtype: DType) -> Array:
+def to_array(value: Any, dtype: DType, b64decode: Callable[..., bytes] = base64.b64decode) -> Array:
+    """`b64decode` may be a quicker library's."""
     if dtype.is_complex:
         pairs = to_array(value, dtype.real_dtype)
         if pairs.shape[-1:] != (2,):
@@ -59,6 +61,8 @@ def to_array(value: Any, dtype: DType) -> Array:
         raise InvalidArgumentError(
             f"Encountered list at unexpected level: {len(shape)} expected < {len(shape)}", fix=_REGULAR
         )
+    if dtype is dtypes.string:
+        return np.fromiter(_strings(items, kinds, b64decode), object, len(items)).reshape(shape)
     return _vector(items, kinds, dtype).reshape(shape)
 
 
@@ -80,8 +84,6 @@ def _stack(items: list[Any], dtype: DType) -> Array | None:
 
 
 def _vector(items: list[Any], kinds: set[Any], dtype: DType) -> Array:
-    if dtype is dtypes.string:
-        return np.fromiter(_strings(items, kinds), object, len(items))
     allowed = _NUMBERS if dtype.is_floating else _BOOLEANS if dtype.is_bool else _INTEGERS
     if not kinds <= allowed:
         wrong = [item for item in items if type(item) not in allowed]
@@ -99,12 +101,12 @@ def _vector(items: list[Any], kinds: set[Any], dtype: DType) -> Array:
         raise _type_error(outside, dtype, f"keep values in {limits.min}..{limits.max}") from None
 
 
-def _strings(items: list[Any], kinds: set[Any]) -> list[bytes]:
+def _strings(items: list[Any], kinds: set[Any], b64decode: Callable[..., bytes]) -> list[bytes]:
     with suppress(KeyError, TypeError, ValueError):  # What is unusual or wrong is taken one at a time.
         if kinds == _TEXTS:
             return list(map(str.encode, items))
         if kinds == _OBJECTS and sum(map(len, items)) == len(items):
-            return [binascii.a2b_base64(item["b64"], strict_mode=True) for item in items]
+            return [b64decode(item["b64"], None, True) for item in items]
     return list(map(to_bytes, items))
 
 

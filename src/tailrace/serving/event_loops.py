@@ -3,7 +3,7 @@
 import sys
 
 if sys.platform == "win32":
-    from asyncio import new_event_loop
+    from asyncio import SelectorEventLoop as new_event_loop  # The default one cannot watch a socket.
 else:
     from uvloop import new_event_loop
 

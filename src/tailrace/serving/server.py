@@ -152,7 +152,7 @@ def _grpc_server() -> "type[GrpcServer]":
 
 
 def _rest_server() -> "type[RestServer]":
-    _require("aiohttp", "orjson", "simdjson")
+    _require("aiohttp", "orjson", "pybase64", "simdjson")
     from tailrace.serving.rest.server import RestServer
 
     return RestServer

@@ -19,6 +19,7 @@ _EXTRAS = {
     "grpc": ("cluster", "grpcio"),
     "mpi4py": ("mpi", "mpi4py"),
     "orjson": ("serve", "orjson"),
+    "pybase64": ("serve", "pybase64"),
     "ray": ("ray", "ray"),
     "s3fs": ("s3", "s3fs"),
     "scipy": ("scipy", "scipy"),

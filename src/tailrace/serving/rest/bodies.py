@@ -7,6 +7,7 @@ from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 
 from tailrace.core.errors import CancelledError, InvalidArgumentError
+from tailrace.serving.rest.parsing import Body
 from tailrace.serving.scheduler import Scheduler
 
 PIECE = 1 << 18  # So much is inflated or written before other connections have a turn.
@@ -38,7 +39,7 @@ class Transfer:
             self._scheduler.release(self._held)
             self._held = 0
 
-    async def read(self, most: int, seconds: float) -> bytes:
+    async def read(self, most: int, seconds: float) -> Body:
         request = self._request
         encoding = request.headers.get("Content-Encoding", "")
         if (is_gzip := _ENCODINGS.get(encoding.lower())) is None:
@@ -61,7 +62,7 @@ class Transfer:
         self.hold(len(body))
         return body
 
-    async def _read_pieces(self, most: int, is_gzip: bool) -> bytes:
+    async def _read_pieces(self, most: int, is_gzip: bool) -> Body:
         request = self._request
         if (declared := request.content_length or 0) > most:
             raise _too_large(most)
@@ -91,7 +92,7 @@ class Transfer:
                 raise zlib.error("something follows its end")
         if inflater is not None and not inflater.eof:
             raise zlib.error("it is cut short")
-        return bytes(body)
+        return body
 
     async def write(self, response: web.StreamResponse, body: bytes) -> None:
         """No faster than the client reads. The response, which an idle connection keeps, holds none of it."""

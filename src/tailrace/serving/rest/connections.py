@@ -16,6 +16,7 @@ BACKLOG = 2048
 _MOST_ACCEPTED_IN_A_TURN = 64
 _MOST_SURPLUS = 128  # So many more are kept for just long enough to be told that they are too many.
 _SURPLUS_SECONDS = 2.0
+_MOST_BYTES_AHEAD = 1 << 20  # of requests sent behind one that is not yet answered, which aiohttp keeps
 _IDLE_SECONDS_WHEN_FULL = 5.0
 # A client that was just answered may have its next request on the way, which a close would lose.
 _IDLE_SECONDS_WHEN_DRAINING = 0.5
@@ -114,6 +115,7 @@ class Connection(asyncio.Protocol):
         self._transport: asyncio.Transport | None = None
         self._is_write_paused = self._is_busy = self.is_lost = False
         self.deadline = self.idle_since = math.inf
+        self._bytes_ahead = 0
         self.call: Request | None = None
 
     def connection_made(self, transport: Any) -> None:
@@ -123,8 +125,13 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         if self.idle_since != math.inf:
-            self.idle_since = math.inf
+            self.idle_since, self._bytes_ahead = math.inf, 0
             self.allow(self._group.options.header_seconds)
+        elif self.call is not None or self._is_write_paused:
+            self._bytes_ahead += len(data)
+            if self._bytes_ahead > _MOST_BYTES_AHEAD:
+                self.abort()
+                return
         self._http.data_received(data)
 
     def pause_writing(self) -> None:

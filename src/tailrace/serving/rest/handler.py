@@ -23,6 +23,7 @@ from tailrace.serving.manager import ModelManager
 from tailrace.serving.rest import answers, origins, requests, routes
 from tailrace.serving.rest.bodies import Refusal, Transfer
 from tailrace.serving.rest.connections import Connection, Connections
+from tailrace.serving.rest.parsing import Body
 from tailrace.serving.scheduler import Scheduler
 from tailrace.serving.settings import Limits, RestOptions
 
@@ -37,6 +38,7 @@ _CORS = {
 # More than this is converted on another thread, and the event loop goes on.
 _MOST_BYTES_INLINE, _MOST_VALUES_INLINE = 1 << 18, 1 << 15
 _LARGEST_UNCOUNTED_ANSWER = 1 << 16
+_BYTES_PER_VALUE_WRITTEN = 16
 _SECONDS_BETWEEN_LOGS = 10.0
 
 _log = logging.getLogger("tailrace.serving")
@@ -144,15 +146,12 @@ class Handler:
         connection.call = None
         if error is not None:
             raise error
-        arrays = (
-            result.values() if type(result) is dict else result if isinstance(result, tuple) else [result]
-        )
-        if sum([array.size for array in arrays if array is not None]) <= _MOST_VALUES_INLINE:
+        if (count := _count_values(result)) <= _MOST_VALUES_INLINE:
             return encode(result)
-        transfer.hold(sum(array.nbytes for array in arrays if array is not None))
+        transfer.hold(count * _BYTES_PER_VALUE_WRITTEN)
         return await self._convert(connection, time.monotonic() + self._seconds, encode, result)
 
-    def _decode(self, route: routes.Route, body: bytes) -> requests.Decoded:
+    def _decode(self, route: routes.Route, body: Body) -> requests.Decoded:
         servable = self._manager.find(route.name, route.version, route.label)
         return _DECODERS[route.api](servable, body, self._limits.tensor_bytes)
 
@@ -188,6 +187,11 @@ class Handler:
             shown.status if isinstance(shown, Refusal) else routes.HTTP_STATUSES.get(shown.error_code, 500)
         )
         return status, shown.error_code, answers.error(shown.message)
+
+
+def _count_values(result: Any) -> int:
+    arrays = result.values() if type(result) is dict else result if isinstance(result, tuple) else [result]
+    return sum([array.size for array in arrays if array is not None])
 
 
 def _preflight(request: web.BaseRequest) -> bytes:

@@ -7,7 +7,7 @@ and strings that are not UTF-8, and finds the place of a mistake.
 import json
 import threading
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import simdjson
@@ -15,9 +15,12 @@ import simdjson
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.formats.json_tensors import MOST_DIMENSIONS, excerpt
 
+Body: TypeAlias = bytes | bytearray
+
 _BYTES_PER_VALUE = 64  # about what a parsed value takes
 _MOST_VALUES = 2**24 - 1  # simdjson cannot count a longer list.
-_SMALLEST_FOR_ARRAYS, _FEWEST_BYTES_PER_QUOTE = 2048, 128
+_SMALLEST_FOR_ARRAYS, _FEWEST_BYTES_PER_QUOTE = 4096, 128
+_MOST_KEYS_SEARCHED = 1000
 _LARGEST_FOR_KEPT_PARSER = 8 << 20  # A parser keeps buffers in proportion to its largest document.
 
 _kept = threading.local()
@@ -27,7 +30,7 @@ class _Irregular(Exception):
     """The document is better taken as Python's lists."""
 
 
-def parse(body: bytes, memory: int, with_arrays: bool = False) -> dict[str, Any]:
+def parse(body: Body, memory: int, with_arrays: bool = False) -> dict[str, Any]:
     """`memory` bounds the bytes of the result. `with_arrays` lets lists of numbers come as arrays."""
     size = len(body)
     if size > (most := min(memory // _BYTES_PER_VALUE, _MOST_VALUES)) and _weigh(body) > most:
@@ -53,12 +56,12 @@ def _parser() -> simdjson.Parser:
     return parser
 
 
-def _weigh(body: bytes) -> int:
+def _weigh(body: Body) -> int:
     """At least the number of its values. An object takes the memory of several, and counts as such."""
     return _count(body, b",") + _count(body, b"[") + 3 * _count(body, b"{")
 
 
-def _count(body: bytes, character: bytes) -> int:
+def _count(body: Body, character: bytes) -> int:
     if len(body) < _SMALLEST_FOR_ARRAYS:
         return body.count(character)
     return int(np.count_nonzero(np.frombuffer(body, np.uint8) == character[0]))
@@ -85,8 +88,8 @@ def _convert(node: Any, depth: int, lists: list[int]) -> Any:
     if depth > MOST_DIMENSIONS:
         raise _Irregular
     if type(node) is simdjson.Object:
-        # Only iteration gives values without converting them, and only a lookup by key in an object.
-        if len(keys := list(node)) != len(set(keys)) or len(keys) > 1000:
+        # Only a lookup leaves a value unconverted. It is a linear search, which stops at the first match.
+        if len(node) > _MOST_KEYS_SEARCHED or len(keys := list(node)) != len(set(keys)):
             raise _Irregular
         return {key: _convert(node[key], depth + 1, lists) for key in keys}
     if type(node) is not simdjson.Array:
@@ -114,7 +117,7 @@ def _convert(node: Any, depth: int, lists: list[int]) -> Any:
     return numbers.reshape(shape)
 
 
-def _parse_extended(body: bytes) -> Any:
+def _parse_extended(body: Body) -> Any:
     if not body or body.isspace():
         raise InvalidArgumentError("JSON Parse error: The document is empty")
     text = body.decode(errors="surrogateescape")

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from pybase64 import b64decode
 
 from tailrace.core import dtypes
 from tailrace.core.dtypes import Array, DType
@@ -15,7 +16,7 @@ from tailrace.formats.json_tensors import LISTS, excerpt, is_base64, to_array, t
 from tailrace.serving import inference
 from tailrace.serving.inference import Call
 from tailrace.serving.rest import answers
-from tailrace.serving.rest.parsing import parse
+from tailrace.serving.rest.parsing import Body, parse
 from tailrace.serving.servable import Servable
 
 # A call, and what writes its result.
@@ -25,7 +26,7 @@ _FEATURE_KINDS = {bool: "int64", int: "int64", float: "float", str: "bytes", dic
 _known_inputs: WeakKeyDictionary[Servable, dict[str, dict[str, DType]]] = WeakKeyDictionary()
 
 
-def predict(servable: Servable, body: bytes, memory: int) -> Decoded:
+def predict(servable: Servable, body: Body, memory: int) -> Decoded:
     document = parse(body, memory, with_arrays=True)
     name = _signature_name(document)
     inputs = _inputs(servable, name)
@@ -43,12 +44,12 @@ def predict(servable: Servable, body: bytes, memory: int) -> Decoded:
     )
 
 
-def classify(servable: Servable, body: bytes, memory: int) -> Decoded:
+def classify(servable: Servable, body: Body, memory: int) -> Decoded:
     document = parse(body, memory)
     return inference.classify(servable, _signature_name(document), _examples(document)), answers.classes
 
 
-def regress(servable: Servable, body: bytes, memory: int) -> Decoded:
+def regress(servable: Servable, body: Body, memory: int) -> Decoded:
     document = parse(body, memory)
     return inference.regress(servable, _signature_name(document), _examples(document)), answers.regressions
 
@@ -100,7 +101,7 @@ def _from_columns(columns: Any, inputs: Mapping[str, DType]) -> dict[str, Array]
                 f"Missing named input: {key} in 'inputs' object.", fix=f"give {listing(inputs)}"
             )
         try:
-            arrays[key] = to_array(columns[key], dtype)
+            arrays[key] = to_array(columns[key], dtype, b64decode)
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"{error.cause}, in input {key!r}", fix=error.fix) from None
     return arrays
@@ -143,7 +144,7 @@ def _in_row(index: int, key: str | None, cause: str, fix: str | None) -> Invalid
 
 def _column(rows: Any, dtype: DType, key: str | None) -> Array:
     try:
-        column = to_array(rows, dtype)
+        column = to_array(rows, dtype, b64decode)
     except InvalidArgumentError as error:
         raise _blame_row(rows, dtype, key) or error from None
     if not column.ndim:  # Two rows made one complex number.

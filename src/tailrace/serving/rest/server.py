@@ -71,7 +71,7 @@ class RestServer:
             self._thread.join(seconds + 5)  # A call that runs on the loop cannot be interrupted.
 
     async def _serve(self, listener: socket.socket, address: Address, started: Future[None]) -> None:
-        loop, options = asyncio.get_running_loop(), self._options
+        options = self._options
         connections = Connections(listener, self._tls, self._limits.connections, options)
         handler = Handler(address, connections, self._limits, self._manager, self._scheduler, options)
         http = web.Server(
