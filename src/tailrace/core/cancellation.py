@@ -45,3 +45,13 @@ def run_cancellably(sources: Sequence[Cancellable], run: Callable[..., _Result],
         return run(*arguments)
     finally:
         running.sources = outer
+
+
+def run_to_the_end(run: Callable[[], _Result]) -> _Result:
+    """Call `run`, whatever is cancelled meanwhile. It is for work that later calls share."""
+    outer = running.sources
+    try:
+        running.sources = ()
+        return run()
+    finally:
+        running.sources = outer

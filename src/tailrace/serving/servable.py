@@ -1,27 +1,57 @@
 """One loaded version of a model, as requests see it."""
 
-from collections.abc import Callable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from typing import Any
 
-from tailrace.core.dtypes import Array
+from tailrace.core.caches import BoundedCache
+from tailrace.core.process import background
+from tailrace.formats.tensors import decode_shape
+from tailrace.runtime.jit.tiering import TieringPolicy
 from tailrace.saving.load.model import load
+from tailrace.serving.endpoint import Endpoint, Names, Prepared, prepare
 from tailrace.serving.settings import Loading
+from tailrace.serving.warm_up import warm_up
 
+# Clients choose the outputs, and the order of the keys.
+_MOST_LATE_ENDPOINTS = 32
+_MOST_PLANS = 256
 
-class Endpoint:
-    """Computes some tensors of a graph from others. Requests with the same endpoint may share a batch."""
-
-    def __init__(self, run: Callable[[Sequence[Array]], list[Array]]) -> None:
-        self.run = run
+_loaded: "weakref.WeakSet[Servable]" = weakref.WeakSet()
 
 
 class Servable:
-    """It is loaded and warm. A request keeps it alive just by holding it."""
+    """It is loaded and warm. A request keeps it alive just by holding it, and nothing in it refers back."""
 
     def __init__(self, name: str, version: int, path: str, loading: Loading) -> None:
         self.name, self.version = name, version
-        self._model = load(path, loading.tags, allow_read=loading.allow_read, allow_write=loading.allow_write)
-        self.signature_defs: Mapping[str, Any] = self._model.file.meta_graph.signature_def
+        self.plans = BoundedCache[Hashable, Any](_MOST_PLANS)
+        self._warm: dict[tuple[Names, Names], Endpoint] = {}  # No choice of outputs can displace these.
+        self._late = BoundedCache[tuple[Names, Names], Endpoint](_MOST_LATE_ENDPOINTS)
+        self._is_warm = False
+        with background.sparing_other_threads():
+            self.signature_defs, self._prepare = self.open(path, loading)
+            warm_up(self, path, loading)
+        self._is_warm = True
+        _loaded.add(self)
 
-    def endpoint(self, feeds: tuple[str, ...], fetches: tuple[str, ...]) -> Endpoint:
-        return Endpoint(self._model.session.prepare(list(feeds), list(fetches)).call)
+    def open(
+        self, path: str, loading: Loading
+    ) -> tuple[Mapping[str, Any], Callable[[Names, Names], Prepared]]:
+        """The SignatureDefs, and what prepares feeds and fetches. Override it to use another runtime."""
+        model = load(path, loading.tags, allow_read=loading.allow_read, allow_write=loading.allow_write)
+        context = model._loaded_from.session.context
+        if _loaded:  # Another may be taking requests, which compiling on this thread would hold up.
+            context.policy = context.policy._replace(waits_for_helper=context.policy == TieringPolicy())
+        signatures = model._loaded_from.file.meta_graph.signature_def
+        inputs = (x for signature in signatures.values() for x in signature.inputs.values())
+        described = {x.name: decode_shape(x.tensor_shape) for x in inputs if x.HasField("tensor_shape")}
+        return dict(signatures), partial(prepare, model._loaded_from.session, described)
+
+    def endpoint(self, feeds: Names, fetches: Names) -> Endpoint:
+        key = feeds, fetches
+        if found := self._warm.get(key) or self._late.get(key):
+            return found
+        endpoint = Endpoint(partial(self._prepare, feeds, fetches))
+        return self._late.put(key, endpoint) if self._is_warm else self._warm.setdefault(key, endpoint)

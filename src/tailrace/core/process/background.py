@@ -17,7 +17,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -54,6 +54,11 @@ def _switching(seconds: float) -> Iterator[None]:
     finally:
         if sys.getswitchinterval() == ours:  # Otherwise the application has chosen its own meanwhile.
             sys.setswitchinterval(before)
+
+
+def sparing_other_threads() -> AbstractContextManager[None]:
+    """For long work in Python, which must hand over the GIL as soon as another thread wants it."""
+    return _switching(min(sys.getswitchinterval(), _SWITCH_SECONDS))
 
 
 class _Helper:
@@ -183,7 +188,7 @@ class _Worker:
             elif job := self._unfinished.get(future):
                 put_off_full_collection()
                 self._usual_interval = sys.getswitchinterval()
-                with _switching(min(self._usual_interval, _SWITCH_SECONDS)):
+                with sparing_other_threads():
                     fulfil(future, job, ())
                 del self._unfinished[future], job, future  # They may hold a whole model.
 

@@ -7,10 +7,12 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 from tailrace.core.errors import BadSetting, FailedPreconditionError, InvalidArgumentError, invalid
 from tailrace.core.process import blas, cgroups, extras
+
+_Result = TypeVar("_Result")
 
 MAX_THREADS = 256
 requested = 0  # by the program; 0 leaves it open
@@ -50,11 +52,11 @@ def thread_count() -> int:
     return min(_chosen() or _processors(), MAX_THREADS)
 
 
-def run_alone(run: Callable[..., object], *arguments: Any) -> None:
-    """For work in the background. Its native code leaves the pool's threads to the rest of the program."""
+def run_alone(run: Callable[..., _Result], *arguments: Any) -> _Result:
+    """For work beside other work. Its native code leaves the pool's threads to the rest of the program."""
     try:
         _set_alone(True)
-        run(*arguments)
+        return run(*arguments)
     finally:
         _set_alone(False)
 

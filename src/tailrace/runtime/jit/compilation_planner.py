@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeAlias, TypeVar
 from tailrace.compiler.ir.program import Program
 from tailrace.compiler.passes.specialize import NotCompilableError
 from tailrace.core.caches import BoundedCache
+from tailrace.core.cancellation import run_to_the_end
 from tailrace.core.dtypes import Array
 from tailrace.core.process import background
 from tailrace.core.process.locks import holding, new_lock
@@ -212,10 +213,12 @@ class CompilationPlanner(Generic[_Split]):
             yield found, True
 
     def _start(self, job: _Job) -> None:
-        if not self._policy.waits:
+        if not (waits := self._policy.waits) or self._policy.waits_for_helper:
             future = background.start(partial(self._attempt, job, partial(self._build, job, in_helper=True)))
             if not future.cancelled():
                 self._pending = job, future
+                if waits:
+                    self._collect()
                 return
         self._finish(job, self._attempt(job, partial(self._build, job, in_helper=False)))
 
@@ -245,7 +248,7 @@ class CompilationPlanner(Generic[_Split]):
     def _attempt(self, job: _Job, build: Callable[[], _Packed | None]) -> _Packed | _Failure[_Split] | None:
         """All of a job's slow work. It changes nothing that calls read."""
         try:
-            return build()
+            return run_to_the_end(build)  # Otherwise one cancelled call would leave the region without code.
         except NotCompilableError as error:
             refused, retry_at, is_refusal = {error.node: error.reason}, math.inf, True
         except Exception as error:

@@ -101,6 +101,7 @@ class TieringPolicy(NamedTuple):
     is_forced: bool = False  # It compiles on the first call, and raises the compiler's errors.
     is_patient: bool = False  # It compiles nothing until interpreting has cost as much as compiling would.
     is_blocking: bool = False  # The call that finds a program due compiles it.
+    waits_for_helper: bool = False  # A call that waits has the helper compile, which leaves the GIL free.
 
     @property
     def compiles_ahead(self) -> bool:

@@ -10,7 +10,7 @@ from tailrace.core.opdef import Effect
 from tailrace.core.paths.file_policy import strings_are_callers
 from tailrace.core.process.with_blocks import call_with
 from tailrace.formats.warm_up_requests import warm_up_requests
-from tailrace.graph.nodes import Node
+from tailrace.graph.nodes import Function, Node
 from tailrace.graph.passes.reachability import reachable
 from tailrace.saving.load.loaded_graph import LoadedGraph
 from tailrace.saving.load.made_up_inputs import guesses
@@ -97,8 +97,12 @@ def _call_with_guesses(signature: Signature) -> None:
 
 
 def changes_state(signature: Signature) -> bool:
-    """Whether a call may leave a trace: in a variable, a table, a file or a seeded random stream."""
-    return any(map(_leaves_a_trace, reachable(signature.executable(signature.inputs).function.roots, {})))
+    return leaves_a_trace(signature.executable(signature.inputs).function)
+
+
+def leaves_a_trace(function: Function) -> bool:
+    """Whether a call may: in a variable, a table, a file or a seeded random stream."""
+    return any(map(_leaves_a_trace, reachable(function.roots, {})))
 
 
 def _leaves_a_trace(node: Node) -> bool:
