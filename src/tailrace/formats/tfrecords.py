@@ -5,11 +5,11 @@ A length is never trusted with an allocation: a record is gathered from the bloc
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
 
-from tailrace.core.errors import DataLossError
+from tailrace.core.errors import DataLossError, ResourceExhaustedError
 from tailrace.formats import streams
 from tailrace.formats.checkpoint.checksums import extend, mask
 from tailrace.formats.files import AnyPath
@@ -50,9 +50,12 @@ def _split(data: bytes, lengths: dict[bytes, int]) -> tuple[list[bytes], int, in
     return records, at, _HEADER.size
 
 
-def _damaged(path: AnyPath, compression: str, offset: int, data: bytes, problem: str) -> DataLossError:
-    has_header = data.startswith(_header_of(int.from_bytes(data[:8], "little")))
-    if offset or has_header:
+def starts_with_record(data: bytes) -> bool:
+    return data.startswith(_header_of(int.from_bytes(data[:8], "little")))
+
+
+def _damaged(path: object, compression: str, offset: int, data: bytes, problem: str) -> DataLossError:
+    if offset or starts_with_record(data):
         return DataLossError(
             f"the record at offset {offset} of {path} is {problem}",
             fix="close the file's writer first, or copy the file again",
@@ -67,11 +70,18 @@ def _damaged(path: AnyPath, compression: str, offset: int, data: bytes, problem:
 
 def record_blocks(path: AnyPath, compression: str = "", offset: int = 0) -> Iterator[list[bytes]]:
     """The records from this offset on, some at a time."""
+    return split_records(streams.read_blocks(path, compression, offset), path, compression, offset)
+
+
+def split_records(
+    blocks: Iterable[bytes], path: object, compression: str, offset: int = 0, most_bytes: int | None = None
+) -> Iterator[list[bytes]]:
+    """The blocks are inflated already, and start at this offset. No longer record is gathered from several."""
     lengths: dict[bytes, int] = {}
     parts: list[bytes] = []
     held, needed = 0, _HEADER.size
     try:
-        for block in streams.read_blocks(path, compression, offset):
+        for block in blocks:
             parts.append(block)
             if (held := held + len(block)) < needed:
                 continue
@@ -81,6 +91,10 @@ def record_blocks(path: AnyPath, compression: str = "", offset: int = 0) -> Iter
                 yield records
             if following is None:
                 raise _damaged(path, compression, offset, parts[0], "corrupted: a checksum does not match")
+            if most_bytes is not None and following - FRAME_BYTES > most_bytes:
+                raise ResourceExhaustedError(
+                    f"the record at offset {offset} of {path} is longer than the limit of {most_bytes} bytes"
+                )
             needed = following
     except streams.Unfinished:
         if not offset:  # Otherwise the records vouch for themselves, as when a writer has only flushed.

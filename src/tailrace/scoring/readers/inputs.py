@@ -1,13 +1,168 @@
-from collections.abc import Sequence
+"""From the names on a command line, which may be folders or patterns, to the files that they stand for."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
 from typing import NamedTuple
 
+from tailrace.core.errors import InvalidArgumentError, NotFoundError, listing
+from tailrace.core.paths import urls
+from tailrace.core.paths.urls import Url
+from tailrace.formats import files
+from tailrace.formats.files import AnyPath
 from tailrace.scoring.readers.options import ReadOptions
+from tailrace.storage import filesystem_for, patterns
+
+STANDARD_INPUT = "-"
+
+_SUFFIXES = {
+    "csv": "csv",
+    "tsv": "tsv tab",
+    "jsonl": "jsonl ndjson json",
+    "text": "txt",
+    "tfrecord": "tfrecord tfrecords tfrec tfr",
+    "parquet": "parquet pq",
+    "npy": "npy",
+    "npz": "npz",
+    # Those that cannot be decoded are here too, to be refused and not passed over.
+    "images": "jpg jpeg jfif png gif bmp webp tif tiff heic heif avif jxl",
+}
+_FORMAT_OF = {suffix: format for format, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+_SUFFIX = re.compile(r"\.([a-z]+)(?:[-.]\d+(?:-of-\d+)?|\.gz|\.gzip|\.zlib|\.zz)*$")
+_COMPANIONS = re.compile(r"_.*|readme.*|licen[cs]e.*|thumbs\.db|desktop\.ini|.*\.crc", re.IGNORECASE)
 
 
 class Input(NamedTuple):
-    name: str
+    """A file, or some image files. It can be pickled."""
+
+    name: str  # To show. It has no secrets.
+    path: AnyPath | None  # None for standard input.
     size: int | None = None
+    format: str | None = None  # As far as the options or the name tell.
+    is_pipe: bool = False
+    images: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def format_of(name: str) -> str | None:
+    return _FORMAT_OF.get(match[1]) if (match := _SUFFIX.search(name.lower())) else None
 
 
 def list_inputs(names: Sequence[str], options: ReadOptions) -> list[Input]:
-    return [Input(name) for name in names]
+    """In the order given. The files of a folder or a pattern are sorted, and images in a row are one input."""
+    if list(names).count(STANDARD_INPUT) > 1:
+        raise InvalidArgumentError("standard input can be read only once")
+    found = [entry for name in names for match in _matches(name) for entry in _inputs(match, options)]
+    inputs: list[Input] = []
+    for is_image, group in groupby(found, lambda entry: len(entry.images) == 1):
+        entries = list(group)
+        if is_image and len(entries) > 1:
+            images = tuple(entry.images[0] for entry in entries)
+            name = f"the {len(images)} from {entries[0].name} on"
+            entries = [entries[0]._replace(name=name, images=images, size=None)]
+        inputs += entries
+    return inputs
+
+
+def _matches(name: str) -> list[str]:
+    """A name that exists is no pattern, whatever brackets it has."""
+    is_web = urls.scheme_of(name) in ("http", "https")
+    if is_web or not patterns.has_wildcards(name) or files.exists(files.as_path(name)):
+        return [name]
+    matches = sorted(filesystem_for(name).get_matching_paths(name))
+    if not name.startswith("./"):
+        matches = [match.removeprefix("./") for match in matches]
+    if not os.path.basename(name).startswith("."):
+        matches = [match for match in matches if not os.path.basename(match).startswith(".")]
+    if not os.path.basename(name).startswith("_"):
+        matches = [x for x in matches if not os.path.basename(x).startswith("_") or format_of(x)]
+    if not matches:
+        raise NotFoundError(f"no file matches {name!r}")
+    return matches
+
+
+def _inputs(name: str, options: ReadOptions) -> list[Input]:
+    if name == STANDARD_INPUT:
+        if options.input_format == "images":
+            raise InvalidArgumentError("images cannot come from standard input", fix="name their folder")
+        return [Input("standard input", None, format=options.input_format, is_pipe=True)]
+    path = files.as_path(name)
+    if not files.is_file(path) and files.is_folder(path):
+        return _folder(name, path, options)
+    return [_file(name, path, options)]
+
+
+def _shown(name: str, path: AnyPath) -> str:
+    return str(path) if isinstance(path, Url) else name
+
+
+def _file(name: str, path: AnyPath, options: ReadOptions) -> Input:
+    format = options.input_format or format_of(path.name)
+    if isinstance(path, Path):
+        with files.failing_to("read", Path(name)):
+            if not stat.S_ISREG(os.stat(path).st_mode):
+                return Input(name, path, None, format, is_pipe=True)
+    with files.open_file(path) as file:
+        return Input(_shown(name, path), path, file.size, format, images=(name,) * (format == "images"))
+
+
+def _files_below(folder: AnyPath, above: frozenset[AnyPath] = frozenset()) -> Iterator[str]:
+    """Sorted, and without hidden ones. Links are followed, but not round in a circle."""
+    if (real := files.follow_links(folder)) in above:
+        return
+    for name in sorted(name.rstrip("/") for name in files.all_names_in(folder)):
+        if name.startswith(".") or name == "__MACOSX":
+            continue
+        if (
+            format_of(name) != "images"
+            and not files.is_file(folder / name)
+            and files.is_folder(folder / name)
+        ):
+            yield from (f"{name}/{below}" for below in _files_below(folder / name, above | {real}))
+        else:
+            yield name
+
+
+def _folder(name: str, folder: AnyPath, options: ReadOptions) -> list[Input]:
+    by_format: dict[str | None, list[str]] = {}
+    for relative in _files_below(folder):
+        format = format_of(relative)
+        if format == "images" or not any(map(_COMPANIONS.fullmatch, relative.split("/"))):
+            by_format.setdefault(format, []).append(relative)
+    shown, format = _shown(name, folder), _chosen_format(by_format, options)
+    if format not in by_format:
+        kinds = f"; it has {listing(sorted(filter(None, by_format)))} files" if by_format else ""
+        fix = "choose with --input-format, or give a pattern such as 'FOLDER/*.csv'" if by_format else None
+        raise InvalidArgumentError(
+            f"cannot tell which files of the folder {shown} to read{kinds}"
+            if by_format
+            else f"the folder {shown} has no files",
+            fix=fix,
+        )
+    chosen = [urls.join(name, relative) for relative in by_format.pop(format)]
+    others = [relative for relatives in by_format.values() for relative in relatives]
+    notes = (f"other kinds of file in {shown} are ignored: {listing(others, 3)}",) if others else ()
+    if (options.input_format or format) == "images":
+        return [Input(shown, folder, None, "images", images=tuple(chosen), notes=notes)]
+    first, *rest = (_file(x, files.as_path(x), options) for x in chosen)
+    return [first._replace(notes=notes), *rest]
+
+
+def _chosen_format(by_format: dict[str | None, list[str]], options: ReadOptions) -> str | None:
+    """Images often lie beside a table of their labels. Two kinds of table leave a doubt."""
+    if options.input_format:
+        if options.input_format in by_format:
+            return options.input_format
+        return next(iter(by_format)) if len(by_format) == 1 else None
+    if by_format and max(by_format, key=lambda x: (len(by_format[x]), x == "images")) == "images":
+        return "images"
+    return (
+        next(iter(by_format))
+        if len(by_format) == 1
+        else ""
+        if len(set(by_format) - {None}) != 1
+        else next(filter(None, by_format))
+    )

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from tailrace.core import dtypes
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, listing
 from tailrace.scoring.blocks import Block, Field, Origin, RowShape
@@ -42,6 +43,7 @@ class Source(ABC):
     columns: dict[str, ColumnType]  # In the file's order, and as the file spells them.
     main_column: str | None = None  # The one that is the row as a whole, where the format has that.
     has_all_columns = True  # Otherwise they are those of the first rows, and later rows may have more.
+    notes: tuple[str, ...] = ()  # What was assumed, for the user to see. `parser` may add to them.
 
     @abstractmethod
     def chunks(self, fields: Sequence[Field]) -> Iterator[Chunk]: ...
@@ -74,3 +76,30 @@ class Source(ABC):
                 f"there is no column {name!r}; the columns are {listing(self.columns)}"
             ).at(self.origin.name)
         return found
+
+    def columns_of(self, field: Field) -> list[str]:
+        """Those that hold its value. There are none for an optional field that the file lacks."""
+        names = field.parts or (field.name,)
+        if field.is_optional and not any(map(self.find, names)):
+            return []
+        return [self.require(name) for name in names]
+
+    def typed_columns(self, fields: Sequence[Field]) -> dict[str, str]:
+        """The column for each name in the fields that has one, which must be of a suitable type."""
+        found = {}
+        for field in fields:
+            for name, column in zip(field.parts or [field.name], self.columns_of(field), strict=False):
+                self.check_type(column, field)
+                found[name] = column
+        return found
+
+    def check_type(self, column: str, field: Field) -> None:
+        found = self.columns[column].dtype
+        wanted = field.dtype or found
+        is_alike = found and wanted and (found is dtypes.string) == (wanted is dtypes.string)
+        if not (found and wanted and is_alike) or (found.is_complex and not wanted.is_complex):
+            raise InvalidArgumentError(
+                f"column {column!r} holds {found.name if found else 'neither plain numbers nor text'}"
+                + (f", but {wanted.name} is needed" if wanted else ""),
+                fix="convert the column, or choose another",
+            ).at(self.origin.name)
