@@ -76,7 +76,7 @@ def record_blocks(path: AnyPath, compression: str = "", offset: int = 0) -> Iter
 def split_records(
     blocks: Iterable[bytes], path: object, compression: str, offset: int = 0, most_bytes: int | None = None
 ) -> Iterator[list[bytes]]:
-    """The blocks are inflated already, and start at this offset. No longer record is gathered from several."""
+    """The blocks are inflated, and start at this offset. `most_bytes` limits a record that spans several."""
     lengths: dict[bytes, int] = {}
     parts: list[bytes] = []
     held, needed = 0, _HEADER.size

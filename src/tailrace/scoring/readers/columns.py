@@ -67,7 +67,7 @@ def fitted(found: Dims, wanted: RowShape) -> Dims | None:
 
 
 def shaped(field: Field, values: Values, found: Sequence[Dims], kinds: Array) -> Reading:
-    """`values` has the elements of the rows end to end. Row k has the shape `found[kinds[k]]`, or is MISSING."""
+    """`values` has the rows end to end. Row k has the shape `found[kinds[k]]`, or is MISSING."""
     rows, rank = len(kinds), len(field.shape)
     fits = [fitted(shape, field.shape) for shape in found]
     counts = np.array([*map(math.prod, found), 0], np.int64)[kinds]

@@ -163,8 +163,8 @@ def _check_is_header(data: bytes, row: Row) -> None:
     if number := next(filter(_NUMBER.fullmatch, row.cells), None):
         line = count_lines(data[: row.start]) + 1
         raise InvalidArgumentError(
-            f"line {line} seems to be data and not a header: it has the number {number.decode()}",
-            fix=f"pass --no-header, or --column-names A,B,...; if it is the header, pass --header-line {line}",
+            f"line {line} has the number {number.decode()}, so it does not seem to be a header",
+            fix=f"pass --no-header, or --column-names A,B,...; if it is one, pass --header-line {line}",
         )
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,7 @@ from tailrace.scoring.readers.text import Text, whole_lines, wrong_encoding
 _MISSING_NUMBERS = b"NA N/A n/a na #N/A <NA> NULL null Null None \\N".split()
 _NO_WORDS, _MISSING_WORDS = (columns.texts_of(words).packed() for words in ([], _MISSING_NUMBERS))
 _LONGEST_COPY_PAST_THE_END = 32
+_NUMBER_LIKE = re.compile(rb"(?i)\s*[-+]?([.,]?\d[\d.,]*(e[-+]?\d+)?|nan|inf|infinity|true|false)\s*")
 _MARKED_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?\d[\d.,'\s]*\d")
 
 
@@ -40,10 +42,11 @@ class CsvSource(Source):
             raise error.at(self.origin.name) from None
         self._delimiter, self._dialect = table.delimiter, csv_header.dialect_for(table.delimiter, options)
         if not (rows := table.rows[table.first :]):
-            raise InvalidArgumentError("the file is empty").at(self.origin.name)
+            self.columns, self.notes = {}, (f"{self.origin.name} is empty",)
+            return
         self._samples = [row.cells for row in rows[options.has_header :]]
         text.take(rows[0].start)
-        notes = [f"the header is on line {text.line}, and what is above it is ignored"] if table.first else []
+        notes = [f"the header of {self.origin.name} is on line {text.line}, and what is above it is ignored"] if table.first else []
         self.notes = tuple(notes)
         names = self._header(rows[0]) if options.has_header else self._numbered()
         self._width = len(names)
@@ -59,7 +62,10 @@ class CsvSource(Source):
             while (name := name or str(number + 1)) in self._numbers:
                 name += f" ({number + 1})"
             self._numbers[name] = number
-        self.columns = dict.fromkeys(self._numbers, ColumnType())
+        self.columns = {
+            name: _apparent_type([cells[number] for cells in self._samples if number < len(cells)])
+            for name, number in self._numbers.items()
+        }
 
     def _header(self, row: csv_header.Row) -> list[str]:
         try:
@@ -81,7 +87,7 @@ class CsvSource(Source):
         self._text.contents.close()
 
     def chunks(self, fields: Sequence[Field]) -> Iterator[Chunk]:
-        return self._text.chunks(self._whole_rows)
+        return self._text.chunks(self._whole_rows) if self.columns else iter(())
 
     def _whole_rows(self, data: bytes) -> int:
         size = whole_lines(data)
@@ -119,6 +125,15 @@ class CsvSource(Source):
             notation,
             [word.encode() for word in self._options.na_values],
         )
+
+
+def _apparent_type(cells: list[bytes]) -> ColumnType:
+    cells = [cell for cell in cells if cell and cell not in _MISSING_NUMBERS]
+    if cells and cells[0].startswith(b"["):
+        with suppress(ValueError, RecursionError):
+            return json_values.apparent_type([json.loads(cells[0])])
+    numbers = sum(bool(_NUMBER_LIKE.fullmatch(cell)) for cell in cells)
+    return ColumnType(dtypes.float32 if 2 * numbers >= len(cells) else dtypes.string, ())
 
 
 def _is_numeric(field: Field) -> bool:

@@ -52,7 +52,7 @@ def format_of(name: str) -> str | None:
 
 
 def list_inputs(names: Sequence[str], options: ReadOptions) -> list[Input]:
-    """In the order given. The files of a folder or a pattern are sorted, and images in a row are one input."""
+    """In the order given. A folder or a pattern is sorted, and a run of images is one input."""
     if list(names).count(STANDARD_INPUT) > 1:
         raise InvalidArgumentError("standard input can be read only once")
     found = [entry for name in names for match in _matches(name) for entry in _inputs(match, options)]
@@ -132,16 +132,8 @@ def _folder(name: str, folder: AnyPath, options: ReadOptions) -> list[Input]:
         format = format_of(relative)
         if format == "images" or not any(map(_COMPANIONS.fullmatch, relative.split("/"))):
             by_format.setdefault(format, []).append(relative)
-    shown, format = _shown(name, folder), _chosen_format(by_format, options)
-    if format not in by_format:
-        kinds = f"; it has {listing(sorted(filter(None, by_format)))} files" if by_format else ""
-        fix = "choose with --input-format, or give a pattern such as 'FOLDER/*.csv'" if by_format else None
-        raise InvalidArgumentError(
-            f"cannot tell which files of the folder {shown} to read{kinds}"
-            if by_format
-            else f"the folder {shown} has no files",
-            fix=fix,
-        )
+    shown = _shown(name, folder)
+    format = _chosen_format(by_format, shown, options)
     chosen = [urls.join(name, relative) for relative in by_format.pop(format)]
     others = [relative for relatives in by_format.values() for relative in relatives]
     notes = (f"other kinds of file in {shown} are ignored: {listing(others, 3)}",) if others else ()
@@ -151,18 +143,17 @@ def _folder(name: str, folder: AnyPath, options: ReadOptions) -> list[Input]:
     return [first._replace(notes=notes), *rest]
 
 
-def _chosen_format(by_format: dict[str | None, list[str]], options: ReadOptions) -> str | None:
-    """Images often lie beside a table of their labels. Two kinds of table leave a doubt."""
-    if options.input_format:
-        if options.input_format in by_format:
-            return options.input_format
-        return next(iter(by_format)) if len(by_format) == 1 else None
-    if by_format and max(by_format, key=lambda x: (len(by_format[x]), x == "images")) == "images":
-        return "images"
-    return (
-        next(iter(by_format))
-        if len(by_format) == 1
-        else ""
-        if len(set(by_format) - {None}) != 1
-        else next(filter(None, by_format))
+def _chosen_format(by_format: dict[str | None, list[str]], folder: str, options: ReadOptions) -> str | None:
+    """Images often lie beside a table of their labels, but two kinds of table leave a doubt."""
+    if not by_format:
+        raise NotFoundError(f"the folder {folder} has no files to read")
+    commonest = max(by_format, key=lambda format: (len(by_format[format]), format == "images"))
+    if options.input_format and options.input_format in by_format:
+        return options.input_format
+    known = sorted(filter(None, by_format))
+    if len(by_format) == 1 or commonest == "images" or known == [commonest]:
+        return commonest
+    raise InvalidArgumentError(
+        f"the folder {folder} has several kinds of file, such as {listing(x[0] for x in by_format.values())}",
+        fix="choose one kind with --input-format, or with a pattern such as 'FOLDER/*.csv'",
     )

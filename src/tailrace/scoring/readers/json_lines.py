@@ -26,6 +26,7 @@ from tailrace.scoring.readers.source import Chunk, ColumnType, Parser, Source, f
 from tailrace.scoring.readers.text import Text, count_lines, too_long, wrong_encoding
 
 _VALUE = "value"
+_SAMPLE_ROWS = 100
 _DECODER = json.JSONDecoder()
 _SPACE = re.compile(r"[ \t\r\n]*")
 _REQUEST = re.compile(rb'\s*\{\s*(?:"signature_name"\s*:\s*"[^"]*"\s*,\s*)?"instances"\s*:\s*\[')
@@ -154,7 +155,8 @@ class JsonSource(Source):
         chunks = _chunks_of(text)
         first = next((x for x in chunks if type(x.data) is list or x.data.strip()), None)
         if first is None:
-            raise InvalidArgumentError("the file has no rows").at(self.origin.name)
+            self.columns, self.notes, self._chunks = {}, (f"{self.origin.name} has no rows",), chunks
+            return
         self._chunks = chain([first], chunks)
         rows, _, _, unread = _rows_of(first)
         if not rows and unread:
@@ -162,9 +164,9 @@ class JsonSource(Source):
         objects = list(filter(_is_object, rows))
         if 2 * len(objects) >= len(rows):
             names = dict.fromkeys(chain.from_iterable(objects))
-            self.columns = {name: _type_of([row.get(name) for row in objects[:8]]) for name in names}
+            self.columns = {name: json_values.apparent_type(row.get(name) for row in objects[:_SAMPLE_ROWS]) for name in names}
         else:
-            self.columns, self.main_column = {_VALUE: _type_of(rows)}, _VALUE
+            self.columns, self.main_column = {_VALUE: json_values.apparent_type(rows)}, _VALUE
 
     def close(self) -> None:
         self._text.contents.close()
@@ -177,15 +179,6 @@ class JsonSource(Source):
             self.columns_of(field)
         names = {name: self.find(name) or name for field in fields for name in field.parts or [field.name]}
         return _Parser(self.origin, list(fields), names, self.main_column is None)
-
-
-def _type_of(values: Sequence[Any]) -> ColumnType:
-    """The shape of the first value, for an input whose rank the model leaves open."""
-    for value in islice((value for value in values if value is not None), 1):
-        for dtype in (dtypes.float64, dtypes.string, dtypes.bool_):
-            with suppress(OpError):
-                return ColumnType(None, (None,) * json_tensors.to_array(value, dtype).ndim)
-    return ColumnType()
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ and 1 for true. null is a missing value.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from tailrace.ops.common.numpy_extras import splits_of
 from tailrace.scoring.blocks import Field, Values
 from tailrace.scoring.readers import columns
 from tailrace.scoring.readers.columns import MISSING, Dims, Problems, Reading
+from tailrace.scoring.readers.source import ColumnType
 
 _EXACT_INTEGERS = 1 << 53
 
@@ -80,3 +81,16 @@ def read(field: Field, values: list[Any]) -> Reading:
         flat[(splits[rows][:, None] + np.arange(counts[rows[0]])).ravel()] = array.ravel()
     column, misfits = columns.shaped(field, _as_values(flat), list(found), kinds)
     return Reading(column, misfits | problems)
+
+
+def apparent_type(values: Iterable[Any]) -> ColumnType:
+    """That of the first value that has one, with float32 for any number."""
+    for value in values:
+        rank = 0
+        while type(value) is list:
+            value, rank = value[0] if value else None, rank + 1
+        if type(value) is str or json_tensors.is_base64(value):
+            return ColumnType(dtypes.string, (None,) * rank)
+        if isinstance(value, int | float):
+            return ColumnType(dtypes.float32, (None,) * rank)
+    return ColumnType()

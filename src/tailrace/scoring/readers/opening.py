@@ -20,18 +20,18 @@ from tailrace.scoring.readers.text import Text
 _SIGNATURES = {
     "npy": rb"\x93NUMPY",
     "parquet": rb"PAR1[\0-\x1f]",
-    "npz": rb"(?s)PK\3\4.{26}[^\0]{0,255}?\.npy",
+    "npz": rb"(?s)PK\x03\x04.{26}[^\0]{0,255}?\.npy",
 }
 _AS_CSV, _UNPACK = "save the sheet as CSV, in UTF-8", "unpack it first; only gzip is read as it is"
 _UNREADABLE = {
-    rb"(?s)PK\3\4.*?(\[Content_Types\]|xl/|opendocument)|\xd0\xcf\x11\xe0": (
+    rb"(?s)PK\x03\x04.*?(\[Content_Types\]|xl/|opendocument)|\xd0\xcf\x11\xe0": (
         "a spreadsheet's own file",
         _AS_CSV,
     ),
-    rb"PK\3\4": ("a ZIP archive", _UNPACK),
+    rb"PK\x03\x04": ("a ZIP archive", _UNPACK),
     rb"(?s).{257}ustar": ("a tar archive", _UNPACK),
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": ("compressed with bzip2, xz or zstd", _UNPACK),
-    rb"ARROW1\0|Obj\1|ORC\n|\x89HDF|\x80[\2-\5]": (
+    rb"ARROW1\0|Obj\x01|ORC\n|\x89HDF|\x80[\x02-\x05]": (
         "in a format that cannot be read",
         "save it as Parquet or CSV",
     ),
