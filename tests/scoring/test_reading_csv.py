@@ -5,6 +5,7 @@ import gzip
 import io
 import os
 import random
+import re
 from contextlib import closing
 
 import numpy as np
@@ -15,6 +16,7 @@ from tailrace.core.errors import DataLossError, InvalidArgumentError, ResourceEx
 from tailrace.scoring.blocks import Field
 from tailrace.scoring.readers import ReadOptions, list_inputs, open_source
 from tests.support.read_rows import read, read_all, rows_of
+from tests.support.routine_forms import routines_in
 
 FIELDS = [Field("id"), Field("age", tr.int32), Field("pay", tr.float32), Field("home town", tr.string)]
 PLAIN = "id,age,pay,home town\n007,34,1250.5,Zürich\n008,1,-0.125,NA\n"
@@ -51,6 +53,12 @@ SAME = {
     "utf16": (PLAIN, {"encoding": "utf-16"}),
     "cp1252": (PLAIN, {"encoding": "cp1252"}),
 }
+
+
+@pytest.fixture(autouse=True, params=["python", "draft", pytest.param("optimized", marks=pytest.mark.stress)])
+def form(request):
+    with routines_in(request.param):
+        yield
 
 
 @pytest.fixture
@@ -96,8 +104,7 @@ def test_a_bad_row_takes_no_other_along(name, last, save):
     text = PLAIN.replace("008", f"{line}\n008").replace(",NA\n", f",{last}\n")
     rows, refusals = read(save(text.encode(errors="surrogateescape")), FIELDS)
     assert (rows, list(refusals)) == ({2: ROWS[0], 4: ROWS[1]}, [3])
-    with pytest.raises(ValueError, match=message):
-        raise ValueError(refusals[3])
+    assert re.search(message, refusals[3])
 
 
 BAD_FILES = {
@@ -141,7 +148,12 @@ def test_a_cell_that_happens_to_be_a_name_is_not_the_header(save):
 
 def test_a_single_column_has_whole_lines(save):
     text = 'text\nwell, no\n"a ""b"""\n\n""\n5" nail\n'
-    assert read_all(save(text), [Field("text", tr.string)]) == [(b"well, no",), (b'a "b"',), (b"",), (b'5" nail',)]
+    assert read_all(save(text), [Field("text", tr.string)]) == [
+        (b"well, no",),
+        (b'a "b"',),
+        (b"",),
+        (b'5" nail',),
+    ]
 
 
 def test_missing_values_and_shapes(save):

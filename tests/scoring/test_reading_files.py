@@ -45,7 +45,9 @@ def test_arrays_are_read_some_rows_at_a_time(layout, tmp_path, monkeypatch):
         monkeypatch.setattr(f"tailrace.scoring.readers.arrays.{budget}", 150)
     x, names = np.arange(30.0).reshape(5, 2, 3), np.array(list("abcdé"))
     np.save(tmp_path / "x.npy", layout(x))
-    assert read_all(tmp_path / "x.npy", [Field("value", tr.int8, (2, 3, 1))]) == [(r.tolist(),) for r in x[..., None]]
+    assert read_all(tmp_path / "x.npy", [Field("value", tr.int8, (2, 3, 1))]) == [
+        (r.tolist(),) for r in x[..., None]
+    ]
     np.savez_compressed(tmp_path / "x.npz", x=layout(x), id=names, version=1)
     (tmp_path / "x.npz.gz").write_bytes(gzip.compress((tmp_path / "x.npz").read_bytes()))
     for name in ("x.npz", "x.npz.gz"):
@@ -113,12 +115,24 @@ def test_a_folder_of_images(tmp_path):
     png = tr.io.encode_png(pixels).numpy()
     (tmp_path / "a").mkdir()
     (tmp_path / "a" / "loop").symlink_to(tmp_path)
-    for name, data in {"a/2.PNG": png, "_1.png": png, "b.jpg": b"no", ".c.png": png, "labels.csv": b""}.items():
+    for name, data in {
+        "a/2.PNG": png,
+        "_1.png": png,
+        "b.jpg": b"no",
+        ".c.png": png,
+        "labels.csv": b"",
+    }.items():
         (tmp_path / name).write_bytes(data)
     paths = [bytes(tmp_path / name) for name in ("_1.png", "a/2.PNG", "b.jpg")]
-    assert read_all(tmp_path, [Field("path"), Field("image", tr.string)]) == list(zip(paths, [png, png, b"no"], strict=True))
+    assert read_all(tmp_path, [Field("path"), Field("image", tr.string)]) == list(
+        zip(paths, [png, png, b"no"], strict=True)
+    )
     resized = tr.image.resize(pixels, (4, 3)).numpy()
-    for pixel_range, expected in {None: resized / 255, "-1..1": resized / 127.5 - 1, "0..255": resized}.items():
+    for pixel_range, expected in {
+        None: resized / 255,
+        "-1..1": resized / 127.5 - 1,
+        "0..255": resized,
+    }.items():
         rows, refusals = read(tmp_path, [Field("image", tr.float32, (4, 3, 3))], pixel_range=pixel_range)
         assert rows == {1: (expected.tolist(),), 2: (expected.tolist(),)}
         assert "b.jpg" in refusals[3]
@@ -150,10 +164,11 @@ def test_folders_and_patterns_of_shards(tmp_path):
 
 
 def test_files_at_a_url():
-    with tr.io.gfile.GFile("ram://scoring-shards/a.csv", "w") as file:
+    tr.io.gfile.makedirs("memory://scoring-shards")
+    with tr.io.gfile.GFile("memory://scoring-shards/a.csv", "w") as file:
         file.write("x,y\n1,2\n")
     try:
-        for name in ("ram://scoring-shards", "ram://scoring-shards/*.csv"):
+        for name in ("memory://scoring-shards", "memory://scoring-shards/*.csv"):
             assert read_all(name, [Field("y", tr.int64)]) == [(2,)]
     finally:
-        tr.io.gfile.rmtree("ram://scoring-shards")
+        tr.io.gfile.rmtree("memory://scoring-shards")

@@ -77,7 +77,9 @@ def test_an_array_that_is_cut_short_is_an_error(text, save):
 
 
 def test_bare_rows_may_vary_in_shape(save):
-    rows, refusals = read(save("[[1, 2]]\n[]\n[[1], [2, 3]]\n[[3, 4], [5, 6]]\n"), [Field("value", tr.int8, (None, 2))])
+    rows, refusals = read(
+        save("[[1, 2]]\n[]\n[[1], [2, 3]]\n[[3, 4], [5, 6]]\n"), [Field("value", tr.int8, (None, 2))]
+    )
     assert (rows, list(refusals)) == ({1: ([[1, 2]],), 2: ([],), 4: ([[3, 4], [5, 6]],)}, [3])
 
 
@@ -92,4 +94,10 @@ def test_keys_keep_their_text(save):
     keys = ["1.10", '"1.10"', "123456789012345678901234567890", "null", "[1, 2]"]
     path = save("".join(f'{{"id": {key}}}\n' for key in keys))
     assert read_all(path, [Field("id")]) == [(None if x == "null" else x.strip('"').encode(),) for x in keys]
-    assert next(blocks_in(path, [Field("id")])).columns[0].is_literal.tolist() == [True, False, True, False, True]
+    assert next(blocks_in(path, [Field("id")])).columns[0].is_literal.tolist() == [
+        True,
+        False,
+        True,
+        False,
+        True,
+    ]

@@ -127,8 +127,6 @@ class ArraySource(Source):
         places = {name: self._places[name] for name in self.typed_columns(fields).values()}
         arrays = list(dict.fromkeys(array for array, _ in (places or self._places).values()))
         with _reading(self.origin.name):
-            for array in arrays:
-                array.check(self._limit)
             if len({array.shape[0] for array in arrays}) > 1:
                 counts = ", ".join(f"{name!r} has {array.shape[0]}" for name, (array, _) in places.items())
                 raise InvalidArgumentError(f"the arrays differ in their numbers of rows: {counts}")
@@ -146,6 +144,9 @@ class ArraySource(Source):
                     yield Chunk((stop - at, data), start + at + 1, (start + stop) / total)
 
     def parser(self, fields: Sequence[Field]) -> Parser:
+        with _reading(self.origin.name):
+            for name in {name for field in fields for name in self.columns_of(field)}:
+                self._places[name][0].check(self._limit)
         return partial(_parse, self.origin, list(fields), self.typed_columns(fields))
 
 

@@ -249,6 +249,8 @@ def _respell(text: Bytes, notation: Notation, plain: Bytes) -> int:
 @rare
 def _read_loosely(text: Bytes, number: int, scratch: Scratch, target: Bytes, index: int) -> int:
     """What TensorFlow would refuse, but can only mean one thing. An integer has eight bytes."""
+    if read_number(text, number, scratch, target, index):
+        return Status.READ
     if _spells(text, _TRUE) or _spells(text, _FALSE):
         read_number(_ONE_TEXT if len(text) == len(_TRUE) else _ZERO_TEXT, number, scratch, target, index)
         return Status.READ

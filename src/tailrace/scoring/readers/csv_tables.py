@@ -46,7 +46,11 @@ class CsvSource(Source):
             return
         self._samples = [row.cells for row in rows[options.has_header :]]
         text.take(rows[0].start)
-        notes = [f"the header of {self.origin.name} is on line {text.line}, and what is above it is ignored"] if table.first else []
+        notes = (
+            [f"the header of {self.origin.name} is on line {text.line}, and what is above it is ignored"]
+            if table.first
+            else []
+        )
         self.notes = tuple(notes)
         names = self._header(rows[0]) if options.has_header else self._numbered()
         self._width = len(names)

@@ -8,21 +8,19 @@ import codecs
 import json
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from tailrace.core import dtypes
 from tailrace.core.errors import InvalidArgumentError, OpError
 from tailrace.formats import json_tensors
 from tailrace.scoring.blocks import Block, Column, Field, Origin, Refusal
 from tailrace.scoring.readers import columns, json_values
 from tailrace.scoring.readers.columns import Reading
-from tailrace.scoring.readers.source import Chunk, ColumnType, Parser, Source, folded
+from tailrace.scoring.readers.source import Chunk, Parser, Source, folded
 from tailrace.scoring.readers.text import Text, count_lines, too_long, wrong_encoding
 
 _VALUE = "value"
@@ -164,7 +162,10 @@ class JsonSource(Source):
         objects = list(filter(_is_object, rows))
         if 2 * len(objects) >= len(rows):
             names = dict.fromkeys(chain.from_iterable(objects))
-            self.columns = {name: json_values.apparent_type(row.get(name) for row in objects[:_SAMPLE_ROWS]) for name in names}
+            self.columns = {
+                name: json_values.apparent_type(row.get(name) for row in objects[:_SAMPLE_ROWS])
+                for name in names
+            }
         else:
             self.columns, self.main_column = {_VALUE: json_values.apparent_type(rows)}, _VALUE
 

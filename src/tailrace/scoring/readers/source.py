@@ -13,7 +13,7 @@ CHUNK_BYTES = 1 << 20
 
 
 class ColumnType(NamedTuple):
-    """As the format states it, or for CSV and JSON as the first rows suggest. The shape is that of one row's value."""
+    """As the format states it, or for CSV and JSON as the first rows suggest. The shape is of one row."""
 
     dtype: DType | None = None
     shape: RowShape | None = None
