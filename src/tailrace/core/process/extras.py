@@ -20,6 +20,7 @@ _EXTRAS = {
     "mpi4py": ("mpi", "mpi4py"),
     "orjson": ("serve", "orjson"),
     "pybase64": ("serve", "pybase64"),
+    "pyarrow": ("parquet", "pyarrow"),
     "ray": ("ray", "ray"),
     "s3fs": ("s3", "s3fs"),
     "scipy": ("scipy", "scipy"),
