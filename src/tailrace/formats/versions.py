@@ -8,9 +8,11 @@ Nothing is cached, so asking again shows what has changed.
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+from tailrace.core.errors import PermissionDeniedError
 from tailrace.core.paths.urls import Url
 from tailrace.formats import files
 from tailrace.formats.checkpoint.locate import SAVED_MODEL_PREFIX
@@ -44,7 +46,10 @@ def versions_in(base: AnyPath) -> dict[int, AnyPath]:
 
 
 def folder_of(model: AnyPath) -> AnyPath:
-    return model.parent if files.is_file(model) else model
+    with suppress(PermissionDeniedError):  # Without the right to list, a bucket says that of a missing file.
+        if files.is_file(model):
+            return model.parent
+    return model
 
 
 def snapshot(path: files.PathLike) -> Snapshot:
@@ -71,7 +76,10 @@ def _names(model: AnyPath, folder: AnyPath) -> Iterator[str]:
 
 
 def _state(path: AnyPath) -> FileState | None:
-    if not (revision := files.revision(path)):
+    revision = None
+    with suppress(PermissionDeniedError):  # If the file is needed, loading will say so.
+        revision = files.revision(path)
+    if not revision:
         return None
     # Copying programs set a file's time of modification back, but cannot set this one.
     touched = files.changed_at(path) if isinstance(path, Path) else revision.modified

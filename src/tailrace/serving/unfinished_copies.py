@@ -45,7 +45,8 @@ def require_checkpoint(path: str, tags: Sequence[str]) -> None:
 
 
 def assets_in(snapshot: Snapshot) -> list[str]:
-    return [name for name in snapshot if name.startswith(f"{ASSETS_DIRECTORY}/")]
+    """Without hidden files, such as git and file browsers leave."""
+    return [name for name in snapshot if name.startswith(f"{ASSETS_DIRECTORY}/") and "/." not in name]
 
 
 def open_file_in(path: str, snapshot: Snapshot) -> str | None:
