@@ -104,9 +104,19 @@ def test_a_copy_that_pauses_anywhere(tmp_path, manager, saved, seed):
     assert answer(manager) == (2, 2)
 
 
-def test_a_vocabulary_that_was_cut_down_on_purpose_only_waits(tmp_path, manager):
-    save_version(tmp_path / "2", 2, WORDS[:100])
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (b"word0\nword1\n", "is only the start of"),
+        (b"other\nwor", "stops in the middle of a line"),
+        (b"other\n", "is much shorter"),
+    ],
+)
+def test_a_vocabulary_that_may_be_meant_as_it_is_only_waits(tmp_path, manager, saved, text, cause):
+    write_files(tmp_path / "2", saved[2])
+    write_files(tmp_path / "2", {VOCABULARY: text})
     assert manager.settle() == [1]
+    assert cause in manager.error_of(2)
     manager.after(DOUBT)
     assert manager.versions == [2]
 
@@ -116,13 +126,13 @@ def test_a_new_vocabulary_waits_for_its_writer_and_is_read_again_if_that_goes_on
     with open(tmp_path / "2" / VOCABULARY, "w") as stream:
         if not is_open_for_writing(tmp_path / "2" / VOCABULARY):
             pytest.skip("this filesystem has no leases")
-        print("another", *WORDS[1:100], sep="\n", file=stream, flush=True)
+        print("another", *WORDS[1:-1], sep="\n", file=stream, flush=True)
         manager.settle()
         manager.after(DOUBT)
         assert "still open for writing" in manager.error_of(2)
     assert manager.settle() == [2]
     with open(tmp_path / "2" / VOCABULARY, "a") as stream:
-        print(*WORDS[100:], sep="\n", file=stream)
+        print(WORDS[-1], file=stream)
     manager.settle()
     assert answer(manager) == (2, 2)
 
@@ -153,9 +163,10 @@ def test_a_model_that_is_served_by_its_own_path_follows_saves_but_not_mixtures(t
     save_version(tmp_path / "model", 8)
     manager.settle()
     assert answer(manager) == (1, 8)
-    write_files(tmp_path / "model", without(saved[2], VOCABULARY))
-    manager.settle()
-    assert answer(manager) == (1, 8)
+    for half in (without(saved[2], VOCABULARY), cut(VOCABULARY, 1001)(saved[2])):
+        write_files(tmp_path / "model", half)
+        manager.settle()
+        assert answer(manager) == (1, 8)
     write_files(tmp_path / "model", saved[2])
     manager.settle()
     assert answer(manager) == (1, 2)

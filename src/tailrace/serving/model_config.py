@@ -95,8 +95,6 @@ def _check_platform(model: Any) -> None:
 def _refuse_unknown_fields(*messages: Any) -> None:
     """A client may send those of a later TF Serving."""
     for message in messages:
-        for unknown in UnknownFieldSet(message):
-            raise UnimplementedError(
-                f"field {unknown.field_number} of {message.DESCRIPTOR.name} is not supported",
-                fix="leave it out",
-            )
+        if unknown := UnknownFieldSet(message):
+            field_name = f"field {unknown[0].field_number} of {message.DESCRIPTOR.name}"
+            raise UnimplementedError(f"{field_name} is not supported", fix="leave it out")

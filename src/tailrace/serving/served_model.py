@@ -29,7 +29,7 @@ from tailrace.serving.model_config import ModelChoice, Source
 from tailrace.serving.reclaimer import Reclaimer
 from tailrace.serving.servable import Servable
 from tailrace.serving.settings import Polling
-from tailrace.serving.unfinished_copies import Doubt
+from tailrace.serving.unfinished_copies import Doubt, Ending
 
 _log = logging.getLogger("tailrace.serving")
 
@@ -37,6 +37,7 @@ _MOST_ENDED = 32  # versions whose status is remembered
 _SETTLINGS_FOR_A_LAST_RESORT = 5  # How long a doubt holds up the only version that could serve.
 # A bucket charges for each request, so files there are checked less often the longer they have lain still.
 _SHARE_OF_STILL_TIME, _MOST_SECONDS_UNCHECKED = 0.1, 60.0
+_LEAST_RETRY_SECONDS = 0.1
 _PASSING = (errors.UnavailableError, errors.DeadlineExceededError, errors.AbortedError)
 
 
@@ -65,6 +66,7 @@ class _Candidate:
     error: OpError | None = None
     retry_at: float = -math.inf
     doubts: list[Doubt] | None = None
+    endings: Mapping[str, Ending] = field(default_factory=dict)
     last_note: str = ""
 
     def still_for(self, now: float) -> float:
@@ -225,8 +227,10 @@ class ServedModel:
         outcome = _Outcome.IS_PASSED_OVER
         try:
             candidate = self._look_at(version, found[version])
-            if self._is_at_rest(version, candidate, self._shared.clock()):
-                self._wake_at(candidate.retry_at if candidate.error else math.inf)
+            if self._is_loaded(version, candidate):
+                return _Outcome.SERVES
+            if self._shared.clock() < candidate.retry_at:
+                self._wake_at(candidate.retry_at)
             elif not self._has_settled(candidate):
                 self._set_status(version, ModelVersionStatus.START)
                 outcome = outcome if candidate.has_changed else _Outcome.SETTLES
@@ -278,14 +282,19 @@ class ServedModel:
         return left > 0
 
     def _doubts(self, version: int, candidate: _Candidate, found: Mapping[int, str]) -> list[Doubt]:
-        serving = self._serving
-        others = [serving[x].loaded_from.path for x in sorted(serving, reverse=True)]
-        others += [path for x, path in found.items() if x < version]
-        other = next((path for path in others if path != candidate.path), None)
-        doubts = [unfinished_copies.doubt_about_assets(candidate.path, candidate.snapshot, other)]
-        if version in serving and (before := serving[version].loaded_from).path == candidate.path:
-            doubts.append(unfinished_copies.doubt_about_overwrite(before.snapshot, candidate.snapshot))
-        return list(filter(None, doubts))
+        path, snapshot = candidate.path, candidate.snapshot
+        serving = [self._serving[x].loaded_from for x in sorted(self._serving, reverse=True)]
+        before = self._serving[version].loaded_from if version in self._serving else None
+        candidate.endings = endings = unfinished_copies.endings_of(path, snapshot)
+        if before and before.path == path:
+            overwrite = unfinished_copies.doubts_about_overwrite(before.snapshot, snapshot)
+            return [
+                *overwrite,
+                *unfinished_copies.doubts_about_assets(snapshot, endings, None, before.endings),
+            ]
+        other = serving[0].path if serving else next((found[x] for x in found if x < version), None)
+        served = serving[0].endings if serving else {}
+        return list(unfinished_copies.doubts_about_assets(snapshot, endings, other, served))
 
     def _hold(self, version: int, candidate: _Candidate, cause: str, until: str) -> None:
         reason = f"seems to be half copied, and waits {until}: {cause}"
@@ -325,7 +334,8 @@ class ServedModel:
         candidate.failures, candidate.error = candidate.failures + 1, error
         # An outage says nothing about the version, so it never uses up the retries.
         may_retry = not 0 <= polling.max_load_retries < candidate.failures or isinstance(error, files.OUTAGES)
-        candidate.retry_at = self._shared.clock() + polling.load_retry_seconds if may_retry else math.inf
+        pause = max(polling.load_retry_seconds, _LEAST_RETRY_SECONDS) if may_retry else math.inf
+        candidate.retry_at = self._shared.clock() + pause
         self._wake_at(candidate.retry_at)
         self._note(version, candidate, logging.ERROR, f"failed to load: {_one_line(error)}")
         self._set_status(version, ModelVersionStatus.LOADING if may_retry else ModelVersionStatus.END, error)

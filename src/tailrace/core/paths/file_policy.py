@@ -8,10 +8,11 @@ That goes for URLs too. The model sees them without credentials, which the check
 """
 
 import os
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property, partial
+from types import MappingProxyType
 from typing import TypeVar
 
 from tailrace.core.dtypes import Array
@@ -58,6 +59,8 @@ def keeping_fed_strings(run: Callable[..., _Result]) -> Callable[..., _Result]:
 
 class FilePolicy:
     """Allows everything. Each method gives the path to open, or raises PermissionDeniedError."""
+
+    kept: Mapping[bytes, bytes] = MappingProxyType({})  # Contents that ReadFile gives without looking.
 
     def for_reading(self, path: bytes) -> str:
         return _decode(path)

@@ -78,8 +78,9 @@ class ReadFile:
     @staticmethod
     def kernel(context: KernelContext) -> Kernel:
         def read(filename: Array) -> bytes:
-            path = files.as_path(context.files.for_reading(_path(filename, "filename")))
-            return files.read_bytes(path, verbatim=True)
+            if (name := _path(filename, "filename")) in context.files.kept:
+                return context.files.kept[name]
+            return files.read_bytes(files.as_path(context.files.for_reading(name)), verbatim=True)
 
         return read
 

@@ -18,6 +18,7 @@ from tailrace.ops.state.variables import variable_named_by
 from tailrace.runtime.interpreter import Interpreter
 from tailrace.runtime.sessions.session import Session
 
+NOT_STORED = "the checkpoint has no tensor"
 _RESTORE_OPS = ("Restore", "RestoreSlice", "RestoreV2")
 _ASSIGN_OPS = ("Assign", "AssignVariableOp")
 
@@ -78,7 +79,7 @@ def _stored_as(value: Output) -> tuple[str, str]:
 
 def _restore(state: VariableState, reader: CheckpointReader, name: str, spec: str) -> None:
     if not reader.has_tensor(name):
-        state.why_empty = f"the checkpoint has no tensor {name!r}"
+        state.why_empty = f"{NOT_STORED} {name!r}"
         return
     try:
         value = reader.restore(name, spec, state.dtype)
