@@ -13,7 +13,7 @@ import pytest
 import tailrace as tr
 from tailrace import storage
 from tailrace.formats.leases import is_open_for_writing
-from tailrace.serving import inference
+from tailrace.serving import inference, opening
 from tailrace.storage.stores import failures
 from tests.support import object_stores
 from tests.support.fault_server import FaultServer
@@ -65,8 +65,8 @@ def cut(name, size, is_preallocated=False):
 
 
 BROKEN = {
-    "no_variables_folder": (lambda x: without(x, INDEX, DATA), "variables.index does not exist"),
-    "no_index": (lambda x: without(x, INDEX), "variables.index does not exist"),
+    "no_variables_folder": (lambda x: without(x, INDEX, DATA), "but no checkpoint"),
+    "no_index": (lambda x: without(x, INDEX), "but no checkpoint"),
     "no_weights": (lambda x: without(x, DATA), "variables.data"),
     "no_graph": (lambda x: without(x, GRAPH), "holds no saved_model.pb"),
     "no_vocabulary": (lambda x: without(x, VOCABULARY), "words.txt does not exist"),
@@ -172,6 +172,36 @@ def test_a_model_that_is_served_by_its_own_path_follows_saves_but_not_mixtures(t
     assert answer(manager) == (1, 2)
 
 
+def test_an_asset_that_is_read_in_each_call_outlives_its_file(tmp_path):
+    (tmp_path / "note.txt").write_text("as saved")
+    module = tr.Module()
+    module.note = tr.saved_model.Asset(str(tmp_path / "note.txt"))
+    serve = tr.function(
+        lambda x: {"y": x + tr.io.read_file(module.note)}, input_signature=[tr.TensorSpec([None], tr.string)]
+    )
+    tr.saved_model.save(module, str(tmp_path / "1"), signatures=serve)
+    (manager := PolledByHand(tmp_path)).settle()
+    shutil.rmtree(tmp_path / "1")
+    call = inference.predict(manager.find("m"), "", {"x": np.array([b"just "], object)})
+    assert call.finish(call.endpoint.run(call.arguments))["y"].tolist() == [b"just as saved"]
+
+
+def test_the_variables_of_another_model_displace_nothing(tmp_path, manager, saved):
+    write_files(tmp_path / "2", saved[2])
+    tr.train.Checkpoint(other=tr.Variable(1)).write(str(tmp_path / "2/variables/variables"))
+    assert manager.settle() == [1]
+    assert "the checkpoint has no tensor" in manager.error_of(2)
+
+
+def test_a_graph_file_is_version_1(tmp_path):
+    with tr.Graph().as_default() as graph:
+        tr.add(tr.compat.v1.placeholder(tr.float32, [None], name="x"), 2.0, name="y")
+    (tmp_path / "frozen.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    (manager := PolledByHand(tmp_path / "frozen.pb")).poll()
+    call = inference.predict(manager.find("m", 1), "", {"x": np.ones(1, np.float32)})
+    assert call.finish(call.endpoint.run(call.arguments))["y"].tolist() == [3]
+
+
 def test_a_version_without_signatures_displaces_nothing(tmp_path, manager):
     tr.saved_model.save(tr.Module(), str(tmp_path / "2"))
     assert manager.settle() == [1]
@@ -190,7 +220,15 @@ def test_changes_lose_no_request_and_leave_nothing_behind(tmp_path, saved, monke
         call = inference.predict(servable, "", {"x": np.ones((1, 64), np.float32)})
         assert (call.finish(call.endpoint.run(call.arguments))["y"] == 64 * servable.version).all()
 
-    manager, weights = PolledByHand(tmp_path), []
+    def open_and_watch(*arguments):
+        loaded = open_model(*arguments)
+        weights.extend(
+            weakref.ref(state.value) for state in loaded.states.values() if state.value is not None
+        )
+        return loaded
+
+    manager, weights, open_model = PolledByHand(tmp_path), [], opening.open_model
+    monkeypatch.setattr(opening, "open_model", open_and_watch)
     for version in range(1, 5):
         module.kernel.assign(np.full((64, 64), version, np.float32))
         tr.saved_model.save(module, str(tmp_path / str(version)), signatures=serve)
@@ -198,7 +236,6 @@ def test_changes_lose_no_request_and_leave_nothing_behind(tmp_path, saved, monke
         assert manager.settle() == [version]
         for servable in [*under_way, manager.find("m")] * 3:
             ask(servable)
-        weights += [weakref.ref(x.value) for x in servable._model._loaded_from.states.values()]
     del under_way
     gc.collect()
     assert [ref() is not None for ref in weights] == [False, False, False, True]
@@ -226,7 +263,7 @@ def test_a_bucket_with_outages(bucket, saved, caplog):
     (manager := PolledByHand("s3://b/models/m")).settle()
     upload("002", without(saved[2], INDEX))
     manager.settle()
-    assert "variables.index does not exist" in manager.error_of(2)
+    assert "but no checkpoint" in manager.error_of(2)
     upload("002", {INDEX: saved[2][INDEX]})
     for kind in ("list", "head", "read"):
         bucket.fail(kind, then=403)

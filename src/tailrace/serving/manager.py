@@ -28,7 +28,6 @@ from tailrace.serving.model_config import config_for as config_for
 from tailrace.serving.servable import Servable
 from tailrace.serving.served_model import ServedModel, Shared
 from tailrace.serving.settings import Loading, Polling
-from tailrace.serving.unfinished_copies import require_checkpoint
 
 _log = logging.getLogger("tailrace.serving")
 
@@ -269,7 +268,6 @@ class ModelManager:
             self._require_open()
             started, has_succeeded = time.monotonic(), False
             try:
-                require_checkpoint(path, self._loading.tags)
                 servable = self._load(name, version, path, self._loading)
                 if not servable.signature_defs.keys() - INTERNAL_SIGNATURES:
                     raise errors.FailedPreconditionError(

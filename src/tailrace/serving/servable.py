@@ -9,7 +9,7 @@ from tailrace.core.caches import BoundedCache
 from tailrace.core.process import background
 from tailrace.formats.tensors import decode_shape
 from tailrace.runtime.jit.tiering import TieringPolicy
-from tailrace.saving.load.model import load
+from tailrace.serving import opening
 from tailrace.serving.endpoint import Endpoint, Names, Prepared, prepare
 from tailrace.serving.settings import Loading
 from tailrace.serving.warm_up import warm_up
@@ -40,14 +40,14 @@ class Servable:
         self, path: str, loading: Loading
     ) -> tuple[Mapping[str, Any], Callable[[Names, Names], Prepared]]:
         """The SignatureDefs, and what prepares feeds and fetches. Override it to use another runtime."""
-        model = load(path, loading.tags, allow_read=loading.allow_read, allow_write=loading.allow_write)
-        context = model._loaded_from.session.context
+        loaded = opening.open_model(path, loading)
+        context = loaded.session.context
         if _loaded:  # Another may be taking requests, which compiling on this thread would hold up.
             context.policy = context.policy._replace(waits_for_helper=context.policy == TieringPolicy())
-        signatures = model._loaded_from.file.meta_graph.signature_def
+        signatures = opening.signature_defs(loaded)
         inputs = (x for signature in signatures.values() for x in signature.inputs.values())
         described = {x.name: decode_shape(x.tensor_shape) for x in inputs if x.HasField("tensor_shape")}
-        return dict(signatures), partial(prepare, model._loaded_from.session, described)
+        return signatures, partial(prepare, loaded.session, described)
 
     def endpoint(self, feeds: Names, fetches: Names) -> Endpoint:
         key = feeds, fetches

@@ -1,11 +1,11 @@
 """Tell a version that is still being copied from a whole one.
 
 A checkpoint has checksums, and a SavedModel's graph gives its own length, so either fails to load if it is
-cut short. That leaves files that are missing, files of two different saves, and assets: half of a vocabulary
-loads, and gives wrong answers. For these there are only signs, of which some are certain.
+cut short. That leaves files of two different saves, and assets: half of a vocabulary loads, and gives
+wrong answers. For these there are only signs, of which some are certain.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from tailrace.core.errors import DataLossError, FailedPreconditionError, NotFoun
 from tailrace.formats import files
 from tailrace.formats.files import AnyPath
 from tailrace.formats.leases import is_open_for_writing
-from tailrace.formats.models import SAVED_MODEL_FILES, contains_saved_model, read_model
+from tailrace.formats.models import SAVED_MODEL_FILES
 from tailrace.formats.saved_model_names import ASSETS_DIRECTORY
 from tailrace.formats.versions import INDEX, Snapshot, folder_of
 
@@ -22,7 +22,6 @@ _BLOCK_BYTES = 512  # Programs copy in multiples of this.
 _COMPARED_BYTES = 4096
 _USUAL_SHRINKAGE = 0.9
 _UNREADABLE = (NotFoundError, DataLossError, PermissionDeniedError, FailedPreconditionError)
-_SAVED_STATE = ("VarHandleOp", "Variable", "Mutable")  # The last begins the names of tables.
 
 
 class Doubt(NamedTuple):
@@ -38,22 +37,6 @@ class Ending(NamedTuple):
     start: int
     data: bytes  # from `start`
     last_byte: bytes
-
-
-def require_checkpoint(path: str, tags: Sequence[str]) -> None:
-    """A SavedModel loads without one, but then lacks its weights, or has empty tables."""
-    folder = files.as_path(path)
-    with suppress(PermissionDeniedError):  # A bucket may say that of a missing file, and so will the load.
-        if files.is_file(folder / INDEX) or not contains_saved_model(folder):
-            return
-        model = read_model(folder, tags)
-        graph = model.meta_graph
-        has_state = any(node.op.startswith(_SAVED_STATE) for node in graph.graph_def.node)
-        if model.checkpoint is None and graph.saver_def.restore_op_name and has_state:
-            raise NotFoundError(
-                f"the model has variables, but {folder / INDEX} does not exist",
-                fix="copy the whole model, with its variables folder",
-            )
 
 
 def assets_in(snapshot: Snapshot) -> list[str]:

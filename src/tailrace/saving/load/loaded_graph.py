@@ -19,7 +19,7 @@ from tailrace.core.paths.urls import Url
 from tailrace.core.resources import VariableState
 from tailrace.core.tensor import Tensor
 from tailrace.formats.checkpoint.reader import CheckpointReader, load_checkpoint
-from tailrace.formats.files import PathLike
+from tailrace.formats.files import AnyPath, PathLike
 from tailrace.formats.models import ModelFile, asset_path
 from tailrace.formats.saved_model_names import ASSETS_KEY, LEGACY_INIT_OP_KEY, MAIN_OP_KEY
 from tailrace.graph.build.graph import Graph
@@ -196,8 +196,7 @@ class LoadedGraph(ABC):
         for tensor, filename in self.assets.items():
             path = asset_path(self.file, filename)
             self.sandbox.add_asset(os.fspath(path))
-            seen = path.bare if isinstance(path, Url) else path
-            paths[tensor.partition(":")[0]] = as_array(os.fsencode(seen))
+            paths[tensor.partition(":")[0]] = as_array(seen_by_the_graph(path))
         return paths
 
     def initialize(self, done: frozenset[str] = frozenset()) -> None:
@@ -226,6 +225,11 @@ class LoadedGraph(ABC):
     def assets(self) -> dict[str, str]:
         """The name of the file whose path each tensor holds."""
         return {asset.tensor_info.name: asset.filename for asset in assets_of(self.file.meta_graph)}
+
+
+def seen_by_the_graph(asset: AnyPath) -> bytes:
+    """Without a URL's credentials."""
+    return os.fsencode(asset.bare if isinstance(asset, Url) else asset)
 
 
 def init_op_names(meta_graph: protos.MetaGraphDef) -> list[str]:
