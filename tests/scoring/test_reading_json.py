@@ -49,7 +49,7 @@ def test_other_ways_of_saving_give_the_same_rows(name, save, monkeypatch):
 
 BAD_ROWS = {
     "cut": (FIRST[:-9], "not valid JSON"),
-    "two": (FIRST + FIRST, "More follows"),
+    "two": (FIRST + FIRST, "Extra data"),
     "deep": ("[" * 100_000, "not valid JSON"),
     "not_an_object": ("[1]", "not an object"),
     "null": (FIRST.replace("3", "null"), "no value"),
@@ -74,6 +74,13 @@ def test_a_bad_row_takes_no_other_along(name, save):
 def test_an_array_that_is_cut_short_is_an_error(text, save):
     with pytest.raises(InvalidArgumentError, match="line 3 of"):
         read(save(text), FIELDS)
+
+
+def test_broken_lines_that_would_mend_each_other_are_refused(save):
+    rows, refusals = read(
+        save('{"a": 0}\n{"a": 1, "b": [1\n2]}\n{"a": 2}, 5, {"a": 3}\n'), [Field("a", tr.int8)]
+    )
+    assert (list(rows), list(refusals)) == ([1], [2, 3, 4])
 
 
 def test_bare_rows_may_vary_in_shape(save):

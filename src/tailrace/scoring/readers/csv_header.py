@@ -19,7 +19,7 @@ from tailrace.scoring.readers.text import count_lines
 DELIMITERS = "\t;,|"  # Text has commas far more often than tabs, so a tie goes to the earlier.
 MOST_TITLE_ROWS = 100
 
-_SAMPLE_BYTES, _FEWEST_SAMPLE_ROWS = 1 << 14, 3
+_SAMPLE_BYTES, _FEWEST_SAMPLE_ROWS = 1 << 13, 3
 _EXCEL_HINT = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*(?:\r\n|\r|\n)', re.IGNORECASE)
 _NUMBER = re.compile(rb"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _GROUPED = re.compile(rb"[-+]?[1-9]\d{0,2}[.,]\d{3}")

@@ -6,11 +6,14 @@ rows cannot be found after a fault, so the first one ends the reading.
 
 import codecs
 import json
+import random
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -50,18 +53,30 @@ def _is_object(row: Any) -> bool:
     return type(row) is dict and not json_tensors.is_base64(row)
 
 
-def _rows_of(chunk: Chunk) -> tuple[list[Any], list[int], list[str], list[Refusal]]:
+def _all_at_once(lines: Sequence[bytes]) -> list[Any] | None:
+    """One call parses them twice as fast. A mark between them shows that each was one value, and whole."""
+    mark = random.SystemRandom().getrandbits(60)
+    with suppress(ValueError, RecursionError):
+        values = _DECODER.decode((b"[%b]" % (b",%d,\n" % mark).join(lines)).decode())
+        if len(values) == 2 * len(lines) - 1 and values[1::2].count(mark) == len(lines) - 1:
+            return values[::2]
+    return None
+
+
+def _rows_of(chunk: Chunk) -> tuple[list[Any], Sequence[int], Sequence[bytes], list[Refusal]]:
     """The values, their lines and their texts, and the lines that have none."""
+    if type(chunk.data) is tuple:
+        numbers, lines = chunk.data
+    else:
+        lines = chunk.data.splitlines()
+        numbers = range(chunk.place, chunk.place + len(lines))
+    if (rows := _all_at_once(lines)) is not None:
+        return rows, numbers, lines, []
     rows, places, texts, unread = [], [], [], []
-    is_spread = type(chunk.data) is list
-    decode = _DECODER.raw_decode
-    for place, line in chunk.data if is_spread else enumerate(chunk.data.splitlines(), chunk.place):
+    for place, line in zip(numbers, lines, strict=True):
         try:
-            if text := line.strip().removeprefix(codecs.BOM_UTF8).decode():
-                row, end = decode(text)
-                if text[end:] not in ("", ","):
-                    raise json.JSONDecodeError("More follows the value", text, end)
-                rows.append(row)
+            if text := line.strip().removeprefix(codecs.BOM_UTF8):
+                rows.append(_DECODER.decode((text := text.removesuffix(b",")).decode()))
                 places.append(place)
                 texts.append(text)
         except (ValueError, RecursionError) as error:
@@ -91,7 +106,7 @@ class _Document:
                 done, line, size = span[1], line + count_lines(gap + row), size + len(gap + row)
             chunk = text.take(size)
             if rows:
-                yield chunk._replace(data=rows)
+                yield chunk._replace(data=tuple(zip(*rows, strict=True)))
             if text.has_ended:
                 return
             if len(text.head) > text.limit:
@@ -151,7 +166,7 @@ class JsonSource(Source):
     def __init__(self, text: Text) -> None:
         self.origin, self._text = text.origin, text
         chunks = _chunks_of(text)
-        first = next((x for x in chunks if type(x.data) is list or x.data.strip()), None)
+        first = next((x for x in chunks if type(x.data) is tuple or x.data.strip()), None)
         if first is None:
             self.columns, self.notes, self._chunks = {}, (f"{self.origin.name} has no rows",), chunks
             return
@@ -206,7 +221,7 @@ class _Parser:
         if not self.has_objects:
             return rows if name == _VALUE else [None] * len(rows)
         try:
-            return [row[name] for row in rows]
+            return list(map(itemgetter(name), rows))
         except KeyError:
             alike = [x for x in set(chain.from_iterable(rows)) if x != name and folded(x) == folded(name)]
         values = [row.get(name) for row in rows]
@@ -214,13 +229,15 @@ class _Parser:
             values = [x if name in row else row.get(other, x) for x, row in zip(values, rows, strict=True)]
         return values
 
-    def _read(self, rows: list[Any], texts: list[str], field: Field) -> Reading:
+    def _read(self, rows: list[Any], texts: Sequence[bytes], field: Field) -> Reading:
         values = self._values(rows, name := self.names[field.name])
         if field.dtype:
             return json_values.read(field, values)
         if float in set(map(type, values)):
-            decode = json.JSONDecoder(parse_float=_Literal).raw_decode
-            written = self._values([row and decode(x)[0] for row, x in zip(rows, texts, strict=True)], name)
+            decode = json.JSONDecoder(parse_float=_Literal).decode
+            written = self._values(
+                [row and decode(x.decode()) for row, x in zip(rows, texts, strict=True)], name
+            )
             values = [new if type(new) is _Literal else old for old, new in zip(values, written, strict=True)]
         return Reading(_keys(values), {})
 
