@@ -14,6 +14,7 @@ import json
 import os
 import random
 import resource
+import selectors
 import socket
 import struct
 import subprocess
@@ -94,6 +95,12 @@ def post(body, path=f"{MODEL}:predict", length=None, headers=""):
     return f"POST {path} HTTP/1.1\r\nHost: a\r\n{headers}Content-Length: {length}\r\n\r\n".encode() + body
 
 
+def is_readable(connection, seconds):
+    with selectors.DefaultSelector() as selector:
+        selector.register(connection, selectors.EVENT_READ)
+        return bool(selector.select(seconds))
+
+
 def predict_request(signature="", key="x", shape=(1, 4), dtype=FLOAT, **values):
     tensor = {"dtype": dtype, "tensor_shape": {"dim": [{"size": n} for n in shape]}, **values}
     spec = {"name": "model", "signature_name": signature}
@@ -154,7 +161,7 @@ class Client:
     def _exchange(self, *parts, may_be_incomplete=False):
         with self._connect() as connection:
             self._send(connection, *parts)
-            if may_be_incomplete:
+            if may_be_incomplete and not is_readable(connection, 0.05):
                 with suppress(OSError):
                     connection.shutdown(socket.SHUT_WR)
             return self._answer(connection, "closed" if may_be_incomplete else "unanswered")
