@@ -7,7 +7,7 @@ import os
 import shlex
 import tempfile
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,6 @@ from tailrace.serving.servable import Servable
 from tailrace.serving.server import Server
 
 _LONGEST_INLINE = 1000  # characters of a body. A longer one goes in a file.
-_MOST_ELEMENTS = 1 << 20
 _LOOPBACKS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _ONLY_LOOPBACK = "Only this machine can connect. In a container, or for other machines, add --host 0.0.0.0"
 _log = logging.getLogger("tailrace.serving")
@@ -95,15 +94,15 @@ def _curl(server: Server, origin: str, servables: list[Servable]) -> list[str]:
             *["--cert", "CLIENT.pem", "--key", "CLIENT.key"] * bool(tls.client_authority),
         ]
     latest = [server.manager.find(x.name) for x in servables]
-    servable = next((x for x in latest if getattr(x, "sample", None)), latest[0])
+    servable = next((x for x in latest if x.sample), latest[0])
     url = f"{origin}/v1/models/{quote(servable.name, safe='')}"
-    if getattr(servable, "sample", None) and (data := _as_argument(*servable.sample)):
+    if servable.sample and (data := _as_argument(*servable.sample)):
         return [*command, f"{url}:predict", "-d", data]
     return [*command, f"{url}/metadata"]
 
 
-def _as_argument(signature: str, inputs: dict[str, Array]) -> str | None:
-    if sum(x.size for x in inputs.values()) > _MOST_ELEMENTS:
+def _as_argument(signature: str, inputs: Mapping[str, Array]) -> str | None:
+    if any(x.dtype.kind == "c" for x in inputs.values()):  # JSON has no form for them.
         return None
     named = {} if signature in ("", DEFAULT_SIGNATURE) else {"signature_name": signature}
     body = json.dumps({**named, "inputs": {key: _as_json(x) for key, x in inputs.items()}})

@@ -17,9 +17,9 @@ from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes, shapes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError, listing
+from tailrace.graph.passes.example_features import Feature, features_of
 from tailrace.saving.load.signatures import Signature
 from tailrace.scoring.blocks import Field, RowShape
-from tailrace.scoring.features import Feature, features_of
 from tailrace.scoring.readers import Source
 
 _CHANNEL_COUNTS = (1, 3, 4)

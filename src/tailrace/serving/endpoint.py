@@ -11,6 +11,7 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, OpError, ResourceExhaustedError, fresh
 from tailrace.core.process import determinism
 from tailrace.core.process.locks import new_lock
+from tailrace.graph.nodes import Function
 from tailrace.graph.passes.row_independence import why_rows_mix
 from tailrace.runtime.jit.executable import ArgumentSpec, CallingConvention, Executable
 from tailrace.runtime.jit.tiered_function import import_rules
@@ -34,6 +35,7 @@ class Prepared(NamedTuple):
     changes_state: bool = False  # If it is known to, a call is never repeated or shared.
     # Whether the size of the arguments now says how long a call takes, whatever their values.
     is_predictable: Callable[[], bool] = bool
+    function: Function | None = None  # Its parameters are the feeds.
 
 
 class Endpoint:
@@ -85,6 +87,7 @@ def prepare(session: Session, described: dict[str, shapes.Shape], feeds: Names, 
         declared if may_merge else None,
         changes_state,
         lambda: is_bounded and executable.is_one_program,
+        function,
     )
 
 

@@ -104,6 +104,14 @@ def whole_endpoint(servable: Served, signature_name: str) -> Endpoint:
     return servable.endpoint(plan.feeds, plan.fetches)
 
 
+def by_input_key(servable: Served, signature_name: str, per_feed: Sequence[_Result]) -> dict[str, _Result]:
+    """Something for each feed of that endpoint, such as its arguments, under the keys of a request."""
+    signature = predict_signature(servable, signature_name)
+    plan = _plan_prediction(signature, signature.inputs, ())
+    found = dict(zip(plan.keys, per_feed, strict=True))
+    return found | {one: found[other] for one, other in plan.twins}
+
+
 def classify(servable: Served, signature_name: str, examples: Array) -> Call[Classified]:
     return _single_task(servable, "Classify", _classification, signature_name, examples)
 

@@ -32,7 +32,7 @@ class Servable:
         self._is_warm = False
         with background.sparing_other_threads():
             self.signature_defs, self._prepare = self.open(path, loading)
-            warm_up(self, path, loading)
+            self.sample = warm_up(self, path, loading)
         self._is_warm = True
         _loaded.add(self)
 

@@ -2,9 +2,11 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tailrace.api.functions import warm_up as compiling
 from tailrace.api.values.tensor_spec import TensorSpec
@@ -16,7 +18,7 @@ from tailrace.formats.files import as_path
 from tailrace.formats.tensors import decode_shape, decode_tensor
 from tailrace.formats.warm_up_requests import logged_requests
 from tailrace.saving.load.loaded_graph import INTERNAL_SIGNATURES
-from tailrace.saving.load.made_up_inputs import guesses
+from tailrace.saving.load.made_up_inputs import guesses, made_up_example
 from tailrace.serving import inference, metrics
 from tailrace.serving.endpoint import Endpoint, usual_shape
 from tailrace.serving.inference import DEFAULT_SIGNATURE, Call, Served
@@ -25,6 +27,7 @@ from tailrace.serving.settings import Loading
 # They include compiling, and stop only a loop.
 _SECONDS_FOR_A_RECORD = 600.0
 _SECONDS_FOR_MADE_UP_INPUTS = 20.0
+_MOST_SAMPLE_BYTES = 4 << 20
 
 _log = logging.getLogger("tailrace.serving")
 
@@ -38,14 +41,30 @@ class _Timeout:
         return time.monotonic() > self._end
 
 
-def warm_up(servable: Served, path: str, loading: Loading) -> None:
+class Sample(NamedTuple):
+    """A Predict request that the model has answered."""
+
+    signature: str
+    inputs: Mapping[str, Array]
+
+
+def warm_up(servable: Served, path: str, loading: Loading) -> Sample | None:
     """It raises if the model cannot serve, or if one of its own warm-up requests fails."""
     endpoints = _prepare_signatures(servable)
-    warm = _replay(servable, path, loading.warm_up_iterations) if loading.replays_warm_up_requests else set()
+    warm = _replay(servable, path, loading.warm_up_iterations) if loading.replays_warm_up_requests else {}
     for name, endpoint in endpoints.items():
         if endpoint not in warm and not endpoint.prepare().changes_state:
-            warm.add(endpoint)
-            _call_with_made_up_inputs(servable, name)
+            warm[endpoint] = _call_with_made_up_inputs(servable, name, endpoint)
+    for name in sorted(endpoints, key=lambda name: name != DEFAULT_SIGNATURE):
+        if (arguments := warm.get(endpoints[name])) is not None and _is_small(arguments):
+            return Sample(name, inference.by_input_key(servable, name, arguments))
+    return None
+
+
+def _is_small(arguments: Sequence[Array]) -> bool:
+    """A sample is kept for as long as its version."""
+    texts = sum(len(text) for x in arguments if x.dtype.hasobject for text in x.flat)
+    return texts + sum(x.nbytes for x in arguments) <= _MOST_SAMPLE_BYTES
 
 
 def _prepare_signatures(servable: Served) -> dict[str, Endpoint]:
@@ -67,8 +86,9 @@ def _prepare_signatures(servable: Served) -> dict[str, Endpoint]:
     return endpoints
 
 
-def _replay(servable: Served, path: str, iterations: int) -> set[Endpoint]:
-    warm: set[Endpoint] = set()
+def _replay(servable: Served, path: str, iterations: int) -> dict[Endpoint, Sequence[Array] | None]:
+    """Gives the first arguments of each endpoint."""
+    warm: dict[Endpoint, Sequence[Array] | None] = {}
     start, code, records = time.monotonic(), OK, 0
     try:
         for kind, request, place in logged_requests(as_path(path)):
@@ -76,7 +96,7 @@ def _replay(servable: Served, path: str, iterations: int) -> set[Endpoint]:
                 call = _call_for(servable, kind, request)
                 for _ in range(iterations):
                     _run(call, _SECONDS_FOR_A_RECORD)
-                    warm.add(call.endpoint)
+                    warm.setdefault(call.endpoint, call.arguments)
             except OpError as error:
                 raise error.at(place) from None
             records += 1
@@ -100,26 +120,41 @@ def _call_for(servable: Served, kind: str, request: Any) -> Call[Any]:
     return make(servable, request.model_spec.signature_name, examples)
 
 
-def _call_with_made_up_inputs(servable: Served, name: str) -> None:
-    """If the model takes none of them, what is not compiled by then is compiled beside the first requests."""
+def _call_with_made_up_inputs(servable: Served, name: str, endpoint: Endpoint) -> Sequence[Array] | None:
+    """Gives the arguments that it took. If it takes none, the rest is compiled beside the first requests."""
     with suppress(OpError):
-        for inputs in _guesses(servable.signature_defs[name]):
+        for inputs in _guesses(servable.signature_defs[name], _examples(servable, name, endpoint)):
             call = inference.predict(servable, name, inputs)
             try:
                 _run(call, _SECONDS_FOR_MADE_UP_INPUTS)
-                return
+                return call.arguments
             except OpError as error:
                 if isinstance(error, DeadlineExceededError) or call.endpoint.prepare().is_predictable():
-                    return
+                    break
+    return None
 
 
-def _guesses(signature: Any) -> Iterator[Mapping[str, Array]]:
+def _examples(servable: Served, name: str, endpoint: Endpoint) -> dict[str, Array]:
+    """A value for each input that takes tf.Examples."""
+    if (function := endpoint.prepare().function) is None:
+        return {}
+    params = inference.by_input_key(servable, name, function.params)
+    found = {key: made_up_example(function, x) for key, x in params.items() if x.dtype is dtypes.string}
+    return {key: np.array(example, object) for key, example in found.items() if example}
+
+
+def _guesses(signature: Any, examples: Mapping[str, Array]) -> Iterator[Mapping[str, Array]]:
     specs = {}
     for key in sorted(set(signature.inputs) - set(signature.defaults)):
         info = signature.inputs[key]
         shape = usual_shape(decode_shape(info.tensor_shape) if info.HasField("tensor_shape") else None)
         specs[key] = TensorSpec(shape, dtypes.from_enum(info.dtype))
-    return guesses(specs)
+    for inputs in guesses(specs):
+        if examples:
+            yield inputs | {
+                key: np.full(inputs[key].shape, examples[key]) for key in inputs.keys() & examples
+            }
+        yield inputs
 
 
 def _run(call: Call[Any], seconds: float) -> None:

@@ -6,10 +6,11 @@ import numpy as np
 
 from tailrace.api.values.composite import Spec
 from tailrace.api.values.tensor_spec import TensorSpec
-from tailrace.core import dtypes, shapes
+from tailrace.core import dtypes, protos, shapes
 from tailrace.core.dispatch import raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import invalid
+from tailrace.graph.nodes import Function, Output
 
 # For unknown axes other than the batch. Some networks need large images, or multiples of their stride.
 _LENGTHS = (37, 96, 256)
@@ -36,6 +37,21 @@ def guesses(specs: Mapping[str, Spec]) -> Iterator[dict[str, Array]]:
     if strings := [key for key, spec in specs.items() if spec.dtype is dtypes.string]:
         picture = raw.EncodeJpeg(made_up("picture", dtypes.uint8, (_LENGTHS[-1], _LENGTHS[-1], 3))).numpy()
         yield inputs | {key: np.full(inputs[key].shape, np.array(picture, object)) for key in strings}
+
+
+def made_up_example(function: Function, param: Output) -> bytes | None:
+    """A tf.Example with every feature that the prepared function parses out of this input, if it does."""
+    from tailrace.formats.examples import KINDS, encode_feature
+    from tailrace.graph.passes.example_features import features_of
+
+    example = protos.Example()
+    for name, wanted in features_of(function, param).items():
+        if name.isprintable():
+            values = made_up(name, wanted.dtype, tuple(1 if n is None else n for n in wanted.shape))
+            if wanted.default is not None and wanted.default.size == values.size:
+                values = wanted.default
+            example.features.feature[name].MergeFromString(encode_feature(KINDS[wanted.dtype], values))
+    return example.SerializeToString(deterministic=True) or None
 
 
 def _shape(key: str, spec: Spec, length: int) -> tuple[int, ...]:

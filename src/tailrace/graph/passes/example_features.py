@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tailrace.core import dtypes
+from tailrace.core import dtypes, shapes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.opdef import OpRole
 from tailrace.graph.nodes import Function, Node, Output
 from tailrace.ops.io.examples import group_of, listed_keys
 from tailrace.ops.io.feature_columns import Layout
-from tailrace.scoring.blocks import RowShape
 
 _PARSERS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
 # Ops whose outputs hold their first input's strings, besides those that declare it.
@@ -20,7 +19,7 @@ _LIST_CARRIERS = ("TensorListFromTensor", "TensorListGetItem")
 class Feature(NamedTuple):
     key: bytes
     dtype: DType
-    shape: RowShape
+    shape: shapes.Dims
     is_required: bool
     default: Array | None = None  # If it has one, and that is a constant.
 
