@@ -33,7 +33,11 @@ def is_elementwise(step: Step) -> bool:
 @rule("StringJoin")
 def elementwise(step: Step, *inputs: Fact) -> list[Fact]:
     """Where an op demands equal shapes, a uniform length of 1 would suit only a batch of 1."""
-    broadcasts = step.node.op.shape is broadcast_shape or step.node.op_name in ("Equal", "NotEqual", "SelectV2")
+    broadcasts = step.node.op.shape is broadcast_shape or step.node.op_name in (
+        "Equal",
+        "NotEqual",
+        "SelectV2",
+    )
     axes = range(-max(x.rank for x in inputs), 0)
     if not step.attrs.get("incompatible_shape_error", True):
         lengths = ({x.shape[k] for x in inputs if x.rank >= -k} - {1} for k in axes)
@@ -44,8 +48,9 @@ def elementwise(step: Step, *inputs: Fact) -> list[Fact]:
 
 @rule("""
     AsString Bucketize CheckNumerics CheckNumericsV2 DecodeBase64 EncodeBase64 OnesLike RegexFullMatch
-    RegexReplace StaticRegexFullMatch StaticRegexReplace StringLength StringLower StringStrip StringToHashBucket
-    StringToHashBucketFast StringToHashBucketStrong StringToNumber StringUpper Substr ZerosLike
+    RegexReplace StaticRegexFullMatch StaticRegexReplace StringLength StringLower StringStrip
+    StringToHashBucket StringToHashBucketFast StringToHashBucketStrong StringToNumber StringUpper
+    Substr ZerosLike
 """)
 def _each_element(step: Step, x: Fact, *settings: Fact) -> list[Fact]:
     require(not any(setting.rank for setting in settings))
@@ -140,9 +145,11 @@ def _suppress(step: Step, boxes: Fact, *_: Fact) -> list[Fact]:
 
 @rule("All Any ArgMax ArgMin EuclideanNorm Max Mean Min Prod ReduceJoin Sum")
 def _reduce(step: Step, x: Fact, axes: Fact) -> list[Fact]:
-    if step.node.op_name == "All" and x.kind in (Kind.ROWS, Kind.ALL) and step.inferred[0].shape == ():
+    whole = {"All": Kind.ALL, "Max": Kind.MAX, "Min": Kind.MIN}.get(step.node.op_name)
+    is_exact = x.static.dtype.is_integer or x.static.dtype.is_bool
+    if whole and is_exact and x.kind in (Kind.ROWS, whole) and step.inferred[0].shape == ():
         step.expect(Kind.UNIFORM, axes)
-        return [Fact(step.inferred[0], Kind.ALL)]
+        return [Fact(step.inferred[0], whole)]
     labels = _all_but(x, axes.axes(x.rank))
     return step.mapped([labels], [k for k in labels if k is not None or step.attrs.get("keep_dims")])
 
@@ -151,6 +158,14 @@ def _reduce(step: Step, x: Fact, axes: Fact) -> list[Fact]:
 def _both(step: Step, *inputs: Fact) -> list[Fact] | None:
     are_conditions = all(x.kind in (Kind.ALL, Kind.UNIFORM) and not x.rank for x in inputs)
     return [Fact(step.inferred[0], Kind.ALL)] if are_conditions else None
+
+
+@rule("Greater GreaterEqual Less LessEqual")
+def _bound(step: Step, a: Fact, b: Fact) -> list[Fact] | None:
+    """A limit that the largest element keeps is one that all keep."""
+    low, high = (a, b) if step.node.op_name.startswith("Less") else (b, a)
+    is_limit = (low.kind, high.kind) in ((Kind.MAX, Kind.UNIFORM), (Kind.UNIFORM, Kind.MIN))
+    return [Fact(step.inferred[0], Kind.ALL)] if is_limit and not (a.rank or b.rank) else None
 
 
 @rule("Assert")
@@ -182,6 +197,12 @@ def _each_matrix(step: Step, x: Fact, *_: Fact) -> list[Fact]:
 def _reverse_sequences(step: Step, x: Fact, _: Fact) -> list[Fact]:
     labels = _all_but(x, [step.attrs["seq_dim"] % x.rank])
     return step.mapped([labels, [step.attrs["batch_dim"] % x.rank]], labels)
+
+
+@rule("DenseBincount")
+def _count_in_rows(step: Step, *_: Fact) -> list[Fact]:
+    require(step.inputs[0].rank == 2 and step.inputs[2].shape == (0,))
+    return step.mapped([[0, None]], [0, None])
 
 
 @rule("LowerBound UpperBound")
@@ -279,7 +300,9 @@ def _slice(step: Step, x: Fact, begin: Fact, size: Fact) -> list[Fact]:
 def slice_key(step: Step) -> tuple[Any, ...]:
     """The NumPy index of a StridedSlice. An unknown bound is some number that makes it take only a part."""
     step.expect(Kind.UNIFORM, *step.inputs[1:])
-    begin, end, strides = ([n if type(n) is int else 2 for n in step.unknowns.entries(x)] for x in step.inputs[1:])
+    begin, end, strides = (
+        [n if type(n) is int else 2 for n in step.unknowns.entries(x)] for x in step.inputs[1:]
+    )
     return strided_slice_key(begin, end, strides, read_masks(step.attrs))
 
 
@@ -351,7 +374,9 @@ def _tile(step: Step, x: Fact, multiples: Fact) -> list[Fact]:
 def reshaped(step: Step, old: Sequence[Any], new: Sequence[Any]) -> list[Any]:
     """The new lengths. A -1 stays unless it is sure to stand for a whole number."""
     if not all(surely_below(-1, n) for n in new):
-        require(all(surely_below(0, n) for n in new if step.unknowns.varies(n)), "may deduce a length from none")
+        require(
+            all(surely_below(0, n) for n in new if step.unknowns.varies(n)), "may deduce a length from none"
+        )
     others = math.prod(n for n in new if n != -1)
     is_open = -1 in new and others != 0 and all(n == -1 or surely_below(-1, n) for n in new)
     if is_open and is_multiple(math.prod(old), others):

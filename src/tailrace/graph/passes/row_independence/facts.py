@@ -42,6 +42,8 @@ class Kind(Enum):
     ENDS = "where the rows end"  # among `into[0]` entries
     SPLITS = "where the rows start"  # A zero, and then ENDS.
     ALL = "a condition on the whole batch"  # A scalar that is true if it is in every separate call.
+    MAX = "the batch's maximum"  # of integers
+    MIN = "the batch's minimum"
     LIST = "a list that depends on the batch"
     OPAQUE = "a result that may mix rows"
 
@@ -103,6 +105,9 @@ class Unknowns:
         self._varying: set[Hashable] = set()
         self.batch = self.count(least=1)
         self.blocks: dict[Any, Any] = {}  # What SpaceToBatchND made each of its counts from.
+        self.filled: dict[
+            Any, Any
+        ] = {}  # Each count of entries, once the batch's empty rows have gained one.
         self.turn: Any = None  # Inside a loop over the batch, the position of the row whose turn it is.
 
     def uniform(self, is_signed: bool = False) -> Any:

@@ -97,7 +97,9 @@ def _set(step: Step, items: Fact, index: Fact, x: Fact) -> list[Fact]:
     step.expect(Kind.UNIFORM if is_of_rows(items) else Kind.ROWS, x)
     require(items.declared is not None)
     _check(step, element := _element(x), items.declared or ())
-    length = None if step.attrs["resize_if_index_out_of_bounds"] and x.kind is Kind.ROWS else items.static.length
+    length = (
+        None if step.attrs["resize_if_index_out_of_bounds"] and x.kind is Kind.ROWS else items.static.length
+    )
     return _list(length, items.declared, _either_element(items.element, element))
 
 

@@ -34,7 +34,7 @@ class _RefusedError(Exception):
 
 
 def why_rows_mix(function: Function, shapes: Sequence[Shape]) -> str | None:
-    """None if calls of a prepared function, whose arguments have these shapes, may be merged. Else why not."""
+    """None if calls of a prepared function with arguments of these shapes may be merged, or else why not."""
     proof = _Proof()
     unknowns, arguments = proof.unknowns, []
     for x, shape in zip(function.params, shapes, strict=True):
@@ -71,7 +71,7 @@ def _either(a: Fact, b: Fact) -> Fact:
     static = a.static.relax(b.static)
     if a.kind is Kind.SIZES:
         require(static is a.static, "computes with the batch's size")
-    elif a.kind not in (Kind.UNIFORM, Kind.ALL):
+    elif a.kind not in (Kind.UNIFORM, Kind.ALL, Kind.MAX, Kind.MIN):
         require(static.shape is not None and a.length == b.length)
     return replace(a, static=static, declared=a.declared if a.declared == b.declared else None)
 
@@ -86,11 +86,14 @@ class _Proof:
 
     def call(self, function: Function, arguments: Sequence[Fact]) -> list[Fact]:
         facts = dict(zip(function.params, arguments, strict=True))
+        searches: dict[Output, Sequence[Fact]] = {}
         for node in function.nodes:
             try:
                 self._visits += 1
                 require(self._visits <= MAX_VISITS, "is in a graph that is too large to check")
                 outputs = self._visit(Step(node, [facts[x] for x in node.inputs], self.unknowns))
+                if node.op_name == "Where":  # A mask that is applied twice keeps the same entries.
+                    outputs = searches.setdefault(node.inputs[0], outputs)
             except UnprovedError as error:
                 raise _RefusedError(f"{node.place} {error}") from None
             except _RefusedError:
@@ -98,7 +101,9 @@ class _Proof:
             except Exception as error:  # Rules take a node to be well formed, and a file's need not be.
                 raise _RefusedError(f"{node.place} has inputs that cannot be checked") from error
             for slot, dtype in enumerate(node.dtypes):
-                facts[Output(node, slot)] = outputs[slot] if slot < len(outputs) else Fact(Static(dtype), Kind.OPAQUE)
+                facts[Output(node, slot)] = (
+                    outputs[slot] if slot < len(outputs) else Fact(Static(dtype), Kind.OPAQUE)
+                )
         return [facts[x] for x in function.results]
 
     def _visit(self, step: Step) -> Sequence[Fact]:
@@ -139,10 +144,7 @@ class _Proof:
             x.static if x.static.is_settled else replace(x.static, partial=known)
             for x, known in zip(inputs, entries, strict=True)
         ]
-        folded = fold_sizes(op, step.attrs, statics, step.inferred)
-        if not folded and op.name == "Greater" and not step.inferred[0].rank and unknowns.varies(*sum(entries, ())):
-            folded = [replace(step.inferred[0], partial=(unknowns.erratic(),))]  # For `sparse._last_row`.
-        return [unknowns.of_sizes(x) for x in folded]
+        return [unknowns.of_sizes(x) for x in fold_sizes(op, step.attrs, statics, step.inferred)]
 
     def _named(self, facts: Sequence[Fact]) -> list[Fact]:
         return [replace(x, static=self.unknowns.named(x.static)) for x in facts]
@@ -181,14 +183,21 @@ class _Proof:
         unknowns, body, cond = self.unknowns, step.attrs["body"], step.attrs["cond"]
         counters = {k for k, x in enumerate(step.inputs) if _is_number(x.static, 0) and _counts(body, k)}
         limits = {x for k, x in enumerate(cond.params) if _is_number(step.inputs[k].static, unknowns.batch)}
-        limits -= {x for x, before, after in zip(cond.params, body.params, body.results, strict=True) if before != after}
+        limits -= {
+            x
+            for x, before, after in zip(cond.params, body.params, body.results, strict=True)
+            if before != after
+        }
         if cond.targets or not _is_below(cond.results[0], {cond.params[k] for k in counters}, limits):
             return []
         require(unknowns.turn is None, "pairs each row with the others")
         turn = unknowns.turn = unknowns.erratic()
         state = [_scalar(x, turn) if k in counters else x for k, x in enumerate(step.inputs)]
         for x in state:
-            require(lists.is_of_rows(x) or x.kind in (Kind.UNIFORM, Kind.SIZES), "gives the whole batch to each row's turn")
+            require(
+                lists.is_of_rows(x) or x.kind in (Kind.UNIFORM, Kind.SIZES),
+                "gives the whole batch to each row's turn",
+            )
         results = self.call(body, state)
         unknowns.turn = None
         for k, (before, after) in enumerate(zip(state, results, strict=True)):
@@ -202,7 +211,8 @@ class _Proof:
 
 def _is_short(x: Static) -> bool:
     is_sure = x.dtype in INDEX_TYPES or (x.dtype.is_bool and (x.is_settled or not x.rank))
-    terms = [term for n in x.partial or () if isinstance(n, Size) for term in n.terms]
+    entries: Sequence[Any] = x.partial or ()
+    terms = [term for n in entries if isinstance(n, Size) for term in n.terms]
     is_simple = len(terms) <= _MOST_TERMS and all(len(term) <= _HIGHEST_DEGREE for term in terms)
     return is_sure and is_simple and x.rank in (0, 1, 2) and plain(x).without_value().entries() is not None
 
@@ -233,4 +243,5 @@ def _is_below(x: Output, counters: set[Output], limits: set[Output]) -> bool:
     node = x.node
     if node.op_name == "LogicalAnd":
         return all(_is_below(part, counters, limits) for part in node.inputs)
-    return node.op_name == "Less" and node.inputs[0] in counters and node.inputs[1] in limits
+    operands = {"Less": node.inputs, "Greater": node.inputs[::-1]}.get(node.op_name)
+    return operands is not None and operands[0] in counters and operands[1] in limits

@@ -50,6 +50,12 @@ def _rows_of(step: Step, ids: Fact, entries: Any, rank: int = 1) -> Any:
     return ids.into[0]
 
 
+def _rows_between(step: Step, splits: Fact, values: Fact) -> Any:
+    step.expect(Kind.SPLITS, splits)
+    require(splits.into == (_leading(step, values),))
+    return splits.length - 1
+
+
 @rule("ParseExample ParseExampleV2")
 def _parse(step: Step, records: Fact, names: Fact, *settings: Fact) -> list[Fact]:
     step.expect(Kind.UNIFORM, names, *settings)
@@ -74,6 +80,13 @@ def _parse(step: Step, records: Fact, names: Fact, *settings: Fact) -> list[Fact
 def _split(step: Step, texts: Fact, separator: Fact) -> list[Fact]:
     step.expect(Kind.UNIFORM, separator)
     return _sparse(step, (_leading(step, texts), step.unknowns.erratic()))
+
+
+@rule("StringNGrams")
+def _ngrams(step: Step, tokens: Fact, splits: Fact) -> list[Fact]:
+    require(not step.attrs["pad_width"], "pads an empty row only if another row has tokens")
+    count = step.unknowns.count()
+    return [step.rows((count,)), _splits(step, _rows_between(step, splits, tokens), count, 1)]
 
 
 @rule("SparseCross SparseCrossHashed SparseCrossV2")
@@ -170,6 +183,8 @@ def _reshape_sparse(step: Step, ids: Fact, old: Fact, new: Fact) -> list[Fact]:
 def _fill_empty_rows(step: Step, ids: Fact, values: Fact, size: Fact, default: Fact) -> list[Fact]:
     step.expect(Kind.UNIFORM, default)
     rows, count = _rows_of(step, ids, _leading(step, values), rank=2), step.unknowns.count()
+    if rows == step.unknowns.batch:  # Ids and their weights are filled one after the other.
+        count = step.unknowns.filled.setdefault(ids.length, count)
     require(step.unknowns.entries(size)[0] == rows)
     bounds = rows, *(step.unknowns.erratic() for _ in ids.into[1:])  # It fills even a width of zero.
     filled = step.rows((count, len(bounds)), kind=Kind.POSITIONS, into=bounds, is_full=True)
@@ -189,14 +204,12 @@ def _sparse_to_dense(step: Step, ids: Fact, size: Fact, values: Fact, default: F
 @rule("RaggedTensorToTensor")
 def _ragged_to_dense(step: Step, size: Fact, values: Fact, default: Fact, *partition: Fact) -> list[Fact]:
     step.expect(Kind.UNIFORM, default)
-    entries, types = _leading(step, values), tuple(step.attrs["row_partition_types"])
+    types = tuple(step.attrs["row_partition_types"])
     if types == ("ROW_SPLITS",):
-        step.expect(Kind.SPLITS, partition[0])
-        require(partition[0].into == (entries,))
-        rows = partition[0].length - 1
+        rows = _rows_between(step, partition[0], values)
     else:
         require(types == ("FIRST_DIM_SIZE", "VALUE_ROWIDS"), "has several ragged axes")
-        rows = _rows_of(step, partition[1], entries)
+        rows = _rows_of(step, partition[1], _leading(step, values))
         require(step.unknowns.entries(partition[0]) == (rows,))
     shape = step.unknowns.entries(size)
     require(size.rank == 1 and len(shape) > 1 and type(shape[1]) is int and shape[1] >= 0, _PADS)
@@ -212,7 +225,7 @@ def _ragged_to_dense(step: Step, size: Fact, values: Fact, default: Fact, *parti
 def _reduce_segments(step: Step, x: Fact, ids: Fact, count: Fact | None = None) -> list[Fact]:
     rows = _rows_of(step, ids, _leading(step, x))
     require(step.unknowns.entries(count) == (rows,) if count else ids.is_full, "may drop empty rows")
-    return [step.rows((rows, *x.shape[1:]))]
+    return [step.rows((rows, *x.shape[1:]), into=x.into if step.node.op_name.endswith("Sum") else ())]
 
 
 @rule("""
@@ -228,9 +241,22 @@ def _gather_and_reduce(step: Step, table: Fact, picks: Fact, *segments: Fact) ->
     return _reduce_segments(step, step.rows((picks.length, *table.shape[1:])), *segments)
 
 
+@rule("RaggedBincount")
+def _count_in_rows(step: Step, splits: Fact, values: Fact, size: Fact, weights: Fact) -> list[Fact]:
+    require(weights.shape == (0,))
+    return [step.rows((_rows_between(step, splits, values), *step.unknowns.entries(size)))]
+
+
+@rule("OnesLike")
+def _ones(step: Step, ids: Fact) -> list[Fact] | None:
+    """They are the lengths of rows with one entry each."""
+    return [step.rows(ids.shape, into=ids.shape)] if ids.kind is Kind.POSITIONS and ids.rank == 1 else None
+
+
 @rule("Bincount DenseBincount")
-def _row_lengths(step: Step, ids: Fact, size: Fact, weights: Fact) -> list[Fact]:
-    step.expect(Kind.POSITIONS, ids)
+def _row_lengths(step: Step, ids: Fact, size: Fact, weights: Fact) -> list[Fact] | None:
+    if ids.kind is not Kind.POSITIONS:
+        return None
     rows = _rows_of(step, ids, ids.length)
     require(step.unknowns.entries(size) == (rows,) and weights.shape == (0,))
     is_exact = step.node.dtypes[0] in INDEX_TYPES and not step.attrs.get("binary_output")
@@ -252,9 +278,20 @@ def _row_splits(step: Step, *inputs: Fact) -> list[Fact] | None:
     return [_splits(step, ends.length, *ends.into)]
 
 
-@rule("Max")
-def _last_row(step: Step, x: Fact, axes: Fact) -> list[Fact] | None:
-    """Counting the entries of each row starts with this, but the result cancels out."""
-    if x.kind is not Kind.POSITIONS or not axes.is_uniform or step.inferred[0].shape != ():
+@rule("Pad")
+def _padded_row_ends(step: Step, ends: Fact, amounts: Fact) -> list[Fact] | None:
+    is_splits = ends.kind is Kind.ENDS and amounts.constants() == [1, 0]
+    return [_splits(step, ends.length, *ends.into)] if is_splits else None
+
+
+@rule("Add AddV2 Greater Max Maximum")
+def _number_of_bins(step: Step, x: Fact, y: Fact) -> list[Fact] | None:
+    """`bincount` finds it from the data with these ops, which cannot fail, and clips it to a fixed one."""
+    sources = {"Max": Kind.POSITIONS, "Greater": Kind.SIZES}
+    if (
+        x.kind is not sources.get(step.node.op_name, Kind.MAX)
+        or not y.is_uniform
+        or step.inferred[0].shape != ()
+    ):
         return None
-    return [Fact(Static(x.static.dtype, (), partial=(step.unknowns.erratic(is_signed=True),)), Kind.SIZES)]
+    return [Fact(replace(step.inferred[0], partial=(step.unknowns.erratic(is_signed=True),)), Kind.SIZES)]
