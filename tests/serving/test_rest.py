@@ -26,6 +26,11 @@ from tests.support.rest_clients import (
 BODY, ANSWER = b'{"instances": [1.0, 2.0, 5.0]}', {"predictions": [2.5, 3.0, 4.5]}
 
 
+@pytest.fixture(autouse=True)
+def interpreted(monkeypatch, private_settings):
+    monkeypatch.setenv("TAILRACE_JIT", "never")
+
+
 @pytest.fixture(scope="module")
 def manager(tmp_path_factory):
     save_model((base := tmp_path_factory.mktemp("rest")) / "7")

@@ -30,6 +30,11 @@ from tests.support.rest_clients import (
 BODY, ANSWER = b'{"inputs": 2}', (200, {"outputs": 3})
 
 
+@pytest.fixture(autouse=True)
+def interpreted(monkeypatch, private_settings):
+    monkeypatch.setenv("TAILRACE_JIT", "never")
+
+
 @pytest.fixture(scope="module")
 def manager(tmp_path_factory):
     save_model((base := tmp_path_factory.mktemp("rest")) / "1")
@@ -176,9 +181,12 @@ def test_draining_answers_what_is_in_flight_and_closes_the_rest(manager):
 
 
 def test_our_own_failure_is_logged_and_not_shown(manager, caplog):
+    class Bug(Exception):
+        pass
+
     class Broken(Scheduler):
         def submit(self, *_):
-            raise KeyError("/secret/path")
+            raise Bug("/secret/path")
 
     with serving(manager, scheduler=Broken(Limits())) as server:
         for _ in range(2):

@@ -2,9 +2,11 @@
 
 import http.client
 import json
+import os
 import socket
 import time
 from contextlib import closing, contextmanager
+from unittest import mock
 
 import tailrace as tr
 from tailrace.serving.manager import ModelManager, config_for
@@ -43,8 +45,9 @@ def save_model(path):
 @contextmanager
 def managing(base_path):
     with closing(ModelManager(Loading(), Polling(seconds=0))) as manager:
-        manager.configure(config_for("m", str(base_path)))
-        manager.start()
+        with mock.patch.dict(os.environ, TAILRACE_JIT="never"):
+            manager.configure(config_for("m", str(base_path)))
+            manager.start()
         yield manager
 
 

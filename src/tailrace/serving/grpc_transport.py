@@ -8,7 +8,6 @@ while some are stalled, all of those but the oldest are cut off.
 """
 
 import asyncio
-import logging
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
@@ -21,14 +20,13 @@ from tailrace.cluster.listener import Methods
 from tailrace.cluster.rpc import grpc, status_of
 from tailrace.core.errors import (
     DeadlineExceededError,
-    InternalError,
     InvalidArgumentError,
     OpError,
     ResourceExhaustedError,
     UnavailableError,
 )
-from tailrace.core.kernel_errors import out_of_memory
 from tailrace.serving.event_loops import new_event_loop
+from tailrace.serving.failures import as_op_error
 from tailrace.serving.settings import Limits, Tls
 
 _Result = TypeVar("_Result")
@@ -40,15 +38,6 @@ Streaming = Callable[[bytes, Any], Awaitable[None]]
 _SECONDS_BETWEEN_SWEEPS = 0.05
 _STALLED_SECONDS = 0.1
 _GOODBYE_SECONDS = 1.0  # for the last answers to leave
-
-
-def as_op_error(error: Exception) -> OpError:
-    if isinstance(error, OpError):
-        return error
-    if isinstance(error, MemoryError):
-        return out_of_memory(error)
-    logging.getLogger("tailrace.serving").error("a gRPC call failed unexpectedly", exc_info=error)
-    return InternalError(f"the server failed on the request: {error!r}", fix="report this as a bug")
 
 
 class Transport:

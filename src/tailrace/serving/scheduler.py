@@ -22,18 +22,17 @@ from tailrace.core.dtypes import Array
 from tailrace.core.errors import (
     CancelledError,
     DeadlineExceededError,
-    InternalError,
     OpError,
     ResourceExhaustedError,
     UnavailableError,
 )
-from tailrace.core.kernel_errors import out_of_memory
 from tailrace.core.process.locks import Condition, new_lock
 from tailrace.core.process.thread_limit import run_alone, thread_count
 from tailrace.core.process.threads import POOL
 from tailrace.serving import metrics
 from tailrace.serving.batches import count_bytes, run_together
 from tailrace.serving.endpoint import Endpoint
+from tailrace.serving.failures import as_op_error
 from tailrace.serving.inference import Call
 from tailrace.serving.lanes import SHORT_SECONDS, AsConfigured, Batch, Done, Lane, Load, Policy, WhenBusy
 from tailrace.serving.lanes import Loop as Loop
@@ -388,13 +387,9 @@ def _deliver(answers: list[_Answer], here: Loop | None = None) -> None:
 
 def _as_answer(error: BaseException) -> OpError:
     """Without its traceback, which would keep the call's arrays."""
-    if isinstance(error, OpError):
-        error.__cause__ = error.__context__ = None
-        return error.with_traceback(None)
-    if isinstance(error, MemoryError):
-        return out_of_memory(error)
-    _log.error("a call failed", exc_info=error)
-    return InternalError(f"the call failed with {type(error).__name__}", fix="see the server's log")
+    answer = as_op_error(error)
+    answer.__cause__ = answer.__context__ = None
+    return answer.with_traceback(None)
 
 
 def _check_size(outputs: Sequence[Array], most: int) -> None:

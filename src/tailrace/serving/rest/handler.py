@@ -1,7 +1,6 @@
 """The course of one request: route, read, decode, call, encode and answer."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,11 +13,11 @@ from tailrace.core.errors import (
     CancelledError,
     DeadlineExceededError,
     FailedPreconditionError,
-    InternalError,
     OpError,
     ResourceExhaustedError,
 )
 from tailrace.serving import inference, metrics
+from tailrace.serving.failures import as_op_error
 from tailrace.serving.manager import ModelManager
 from tailrace.serving.rest import answers, origins, requests, routes
 from tailrace.serving.rest.bodies import Refusal, Transfer
@@ -30,6 +29,7 @@ from tailrace.serving.settings import Limits, RestOptions
 _Result = TypeVar("_Result")
 
 _DECODERS = {"predict": requests.predict, "classify": requests.classify, "regress": requests.regress}
+_HEADERS = {"Content-Type": "application/json", "Server": "tailrace"}
 _CORS = {
     "Access-Control-Allow-Origin": "*",
     "Access-Control-Allow-Methods": "POST, GET",
@@ -39,9 +39,6 @@ _CORS = {
 _MOST_BYTES_INLINE, _MOST_VALUES_INLINE = 1 << 18, 1 << 15
 _LARGEST_UNCOUNTED_ANSWER = 1 << 16
 _BYTES_PER_VALUE_WRITTEN = 16
-_SECONDS_BETWEEN_LOGS = 10.0
-
-_log = logging.getLogger("tailrace.serving")
 
 
 class Handler:
@@ -57,11 +54,11 @@ class Handler:
         self._limits, self._manager, self._scheduler, self._options = limits, manager, scheduler, options
         self._port, self._checks_origin = address.port, address.is_loopback and not options.allows_cors
         self._seconds = options.seconds or limits.seconds
-        self._headers = {"Content-Type": "application/json", **(_CORS if options.allows_cors else {})}
+        self._headers = _HEADERS | _CORS if options.allows_cors else _HEADERS
         self._loop = asyncio.get_running_loop()
         # With one thread, only one large body at a time takes the memory of its parsed form.
         self._converter = ThreadPoolExecutor(1, "tailrace-json")
-        self._connections, self._quiet_until = connections, 0.0
+        self._connections = connections
 
     def close(self) -> None:
         self._converter.shutdown(wait=False, cancel_futures=True)
@@ -83,7 +80,7 @@ class Handler:
                 if (method := request.method) == "OPTIONS":
                     body = _preflight(request)
                 elif method != "POST" and request.path == self._options.metrics_path:
-                    body, headers = metrics.page(), {"Content-Type": metrics.CONTENT_TYPE}
+                    body, headers = metrics.page(), _HEADERS | {"Content-Type": metrics.CONTENT_TYPE}
                 else:
                     if self._checks_origin and "Origin" in request.headers:
                         origins.check(request.headers, self._port)
@@ -97,7 +94,7 @@ class Handler:
                     transfer.release()
                     transfer.hold(len(body))
             except Exception as error:
-                status, code, body = self._report(error)
+                status, code, body = _report(error)
             if route is not None:
                 metrics.record_request(route.name, route.api, "REST", code, time.monotonic() - started)
             is_large = len(body) > _LARGEST_UNCOUNTED_ANSWER
@@ -170,23 +167,14 @@ class Handler:
 
         return await self._loop.run_in_executor(self._converter, if_still_wanted)
 
-    def _report(self, error: Exception) -> tuple[int, int, bytes]:
-        """The HTTP status, the error's code and the body."""
-        if isinstance(error, OpError):
-            shown = error
-        elif isinstance(error, MemoryError):
-            shown = ResourceExhaustedError("the server is out of memory", fix="try again later")
-        else:
-            shown = InternalError("the server failed to handle the request; its log has the details")
-            if (now := time.monotonic()) > self._quiet_until:
-                self._quiet_until = now + _SECONDS_BETWEEN_LOGS
-                _log.error("A REST request failed", exc_info=error)
-        # Its frames hold the body and the model, in a cycle that only the collector would free.
-        error.__traceback__ = error.__context__ = None
-        status = (
-            shown.status if isinstance(shown, Refusal) else routes.HTTP_STATUSES.get(shown.error_code, 500)
-        )
-        return status, shown.error_code, answers.error(shown.message)
+
+def _report(error: Exception) -> tuple[int, int, bytes]:
+    """The HTTP status, the error's code and the body."""
+    shown = as_op_error(error)
+    # Its frames hold the body and the model, in a cycle that only the collector would free.
+    error.__traceback__ = error.__context__ = None
+    status = shown.status if isinstance(shown, Refusal) else routes.HTTP_STATUSES.get(shown.error_code, 500)
+    return status, shown.error_code, answers.error(shown.message)
 
 
 def _count_values(result: Any) -> int:

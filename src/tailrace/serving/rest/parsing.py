@@ -20,6 +20,7 @@ Body: TypeAlias = bytes | bytearray
 _BYTES_PER_VALUE = 64  # about what a parsed value takes
 _MOST_VALUES = 2**24 - 1  # simdjson cannot count a longer list.
 _SMALLEST_FOR_ARRAYS, _FEWEST_BYTES_PER_QUOTE = 4096, 128
+_FEWEST_BYTES_PER_STEP = 64  # Many short lists apart are quicker as Python's.
 _MOST_KEYS_SEARCHED = 1000
 _LARGEST_FOR_KEPT_PARSER = 8 << 20  # A parser keeps buffers in proportion to its largest document.
 
@@ -40,7 +41,7 @@ def parse(body: Body, memory: int, with_arrays: bool = False) -> dict[str, Any]:
     try:
         parser = _parser() if size <= _LARGEST_FOR_KEPT_PARSER else simdjson.Parser()
         if with_arrays and size >= max(_SMALLEST_FOR_ARRAYS, _FEWEST_BYTES_PER_QUOTE * _count(body, b'"')):
-            document = _with_arrays(parser.parse(body), _count(body, b"["))
+            document = _with_arrays(parser.parse(body), _count(body, b"["), size // _FEWEST_BYTES_PER_STEP)
         else:
             document = parser.parse(body, True)
     except (ValueError, RuntimeError):
@@ -57,8 +58,8 @@ def _parser() -> simdjson.Parser:
 
 
 def _weigh(body: Body) -> int:
-    """At least the number of its values. An object takes the memory of several, and counts as such."""
-    return _count(body, b",") + _count(body, b"[") + 3 * _count(body, b"{")
+    """At least the number of its values. A list or an object counts as several, as it does in memory."""
+    return _count(body, b",") + 2 * _count(body, b"[") + 5 * _count(body, b"{")
 
 
 def _count(body: Body, character: bytes) -> int:
@@ -67,14 +68,14 @@ def _count(body: Body, character: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(body, np.uint8) == character[0]))
 
 
-def _with_arrays(root: Any, brackets: int) -> Any:
+def _with_arrays(root: Any, brackets: int, most_steps: int) -> Any:
     """simdjson flattens any nesting, so every list's length is checked here.
 
     A list could still hide among an array's numbers. None does if each bracket in the text was met as a list.
     """
     lists: list[int] = []
     try:
-        document = _convert(root, 0, lists)
+        document = _convert(root, 0, lists, most_steps)
         if sum(lists) == brackets:
             return document
     except (_Irregular, TypeError, ValueError):
@@ -84,14 +85,15 @@ def _with_arrays(root: Any, brackets: int) -> Any:
     return root.as_dict() if type(root) is simdjson.Object else root
 
 
-def _convert(node: Any, depth: int, lists: list[int]) -> Any:
-    if depth > MOST_DIMENSIONS:
+def _convert(node: Any, depth: int, lists: list[int], most_steps: int) -> Any:
+    """Each step adds the number of lists that it has met to `lists`."""
+    if depth > MOST_DIMENSIONS or len(lists) > most_steps:
         raise _Irregular
     if type(node) is simdjson.Object:
         # Only a lookup leaves a value unconverted. It is a linear search, which stops at the first match.
         if len(node) > _MOST_KEYS_SEARCHED or len(keys := list(node)) != len(set(keys)):
             raise _Irregular
-        return {key: _convert(node[key], depth + 1, lists) for key in keys}
+        return {key: _convert(node[key], depth + 1, lists, most_steps) for key in keys}
     if type(node) is not simdjson.Array:
         return node
     shape, first = [], node
@@ -100,7 +102,7 @@ def _convert(node: Any, depth: int, lists: list[int]) -> Any:
         first = first[0]
     if type(first) not in (int, float):
         lists.append(1)
-        return [_convert(item, depth + 1, lists) for item in node]
+        return [_convert(item, depth + 1, lists, most_steps) for item in node]
     try:
         numbers = np.frombuffer(node.as_buffer(of_type="i"), np.int64)
     except TypeError:

@@ -1,0 +1,24 @@
+"""What a client is told of a failure that is not an OpError, and so is no fault of its request."""
+
+import logging
+import time
+
+from tailrace.core.errors import InternalError, OpError
+from tailrace.core.kernel_errors import out_of_memory
+
+_SECONDS_BETWEEN_LOGS = 10.0  # A client that has found a bug could otherwise fill the log.
+
+_log = logging.getLogger("tailrace.serving")
+_quiet_until: dict[type, float] = {}
+
+
+def as_op_error(error: BaseException) -> OpError:
+    """The details, which may name the server's files, go only to the log."""
+    if isinstance(error, OpError):
+        return error
+    if isinstance(error, MemoryError):
+        return out_of_memory(error)
+    if (now := time.monotonic()) >= _quiet_until.get(type(error), now):
+        _quiet_until[type(error)] = now + _SECONDS_BETWEEN_LOGS
+        _log.error("a request failed unexpectedly", exc_info=error)
+    return InternalError(f"the request failed with {type(error).__name__}", fix="see the server's log")
