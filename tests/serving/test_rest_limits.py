@@ -181,12 +181,9 @@ def test_draining_answers_what_is_in_flight_and_closes_the_rest(manager):
 
 
 def test_our_own_failure_is_logged_and_not_shown(manager, caplog):
-    class Bug(Exception):
-        pass
-
     class Broken(Scheduler):
         def submit(self, *_):
-            raise Bug("/secret/path")
+            raise KeyError("/secret/path")
 
     with serving(manager, scheduler=Broken(Limits())) as server:
         for _ in range(2):

@@ -38,7 +38,7 @@ def to_array(value: Any, dtype: DType, b64decode: Callable[..., bytes] = base64.
         if pairs.shape[-1:] != (2,):
             raise _type_error(value, dtype, "write each complex number as [real, imaginary]")
         return pairs.view(dtype.numpy)[..., 0]
-    if not dtype.is_numpy_compatible:
+    if not dtype.size and dtype is not dtypes.string:
         raise UnimplementedError(f"Conversion of JSON Value: {excerpt(value)} to type: {dtype.name}")
     shape: list[int] = []
     items, kinds = [value], {type(value)}

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from traceback import walk_tb
 
 from tailrace.core.errors import InternalError, OpError
 from tailrace.core.kernel_errors import out_of_memory
@@ -9,7 +10,7 @@ from tailrace.core.kernel_errors import out_of_memory
 _SECONDS_BETWEEN_LOGS = 10.0  # A client that has found a bug could otherwise fill the log.
 
 _log = logging.getLogger("tailrace.serving")
-_quiet_until: dict[type, float] = {}
+_quiet_until: dict[tuple[object, ...], float] = {}  # by the lines that raised and passed it on
 
 
 def as_op_error(error: BaseException) -> OpError:
@@ -18,7 +19,8 @@ def as_op_error(error: BaseException) -> OpError:
         return error
     if isinstance(error, MemoryError):
         return out_of_memory(error)
-    if (now := time.monotonic()) >= _quiet_until.get(type(error), now):
-        _quiet_until[type(error)] = now + _SECONDS_BETWEEN_LOGS
+    lines = tuple((frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__))
+    if (now := time.monotonic()) >= _quiet_until.get(lines, now):
+        _quiet_until[lines] = now + _SECONDS_BETWEEN_LOGS
         _log.error("a request failed unexpectedly", exc_info=error)
     return InternalError(f"the request failed with {type(error).__name__}", fix="see the server's log")

@@ -1,5 +1,6 @@
 """The bodies of answers. A float has the fewest digits that give it back exactly."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -119,4 +120,6 @@ def _indented(document: Any) -> bytes:
 
 
 def error(message: str) -> bytes:
-    return orjson.dumps({"error": message[:_LONGEST_ERROR].encode(errors="backslashreplace").decode()})
+    """On one line, since JSON would show the breaks as escapes."""
+    line = re.sub(r"\.?\n  (cause|fix): +", r"; \1: ", message[:_LONGEST_ERROR])
+    return orjson.dumps({"error": line.encode(errors="backslashreplace").decode()})

@@ -122,7 +122,7 @@ def _convert(node: Any, depth: int, lists: list[int], most_steps: int) -> Any:
 def _parse_extended(body: Body) -> Any:
     if not body or body.isspace():
         raise InvalidArgumentError("JSON Parse error: The document is empty")
-    text = body.decode(errors="surrogateescape")
+    text = body.decode("utf-8-sig", "surrogateescape")
     try:
         # Calls into Python let other threads run meanwhile.
         return json.loads(text, parse_float=lambda word: float(word), parse_int=lambda word: int(word))
