@@ -2,7 +2,6 @@
 
 import json
 import os
-import struct
 from unittest import mock
 
 import numpy as np
@@ -12,10 +11,10 @@ import tailrace as tr
 from tailrace.cli import main
 from tailrace.core.process import determinism
 from tailrace.core.protos.serving import PredictionLog
-from tailrace.formats.checkpoint import checksums
 from tailrace.runtime.jit import tiering
 from tailrace.runtime.jit.compilation_planner import CompilationPlanner
 from tests.support.cases import assert_close, noise
+from tests.support.served_models import write_warm_up_requests
 from tests.support.tiers import native_answers
 
 pytestmark = pytest.mark.in_background
@@ -39,16 +38,6 @@ def saved(folder, root=None, **bodies):
     }
     tr.saved_model.save(root or tr.Module(), folder / "model", signatures=signatures)
     return folder / "model"
-
-
-def write_requests(model, *records):
-    def sealed(data):
-        return data + struct.pack("<I", checksums.mask(checksums.extend(0, data)))
-
-    (model / "assets.extra").mkdir()
-    path = model / "assets.extra" / "tf_serving_warmup_requests"
-    path.write_bytes(b"".join(sealed(struct.pack("<Q", len(x))) + sealed(x) for x in records))
-    return path
 
 
 def predict(signature, x):
@@ -136,7 +125,7 @@ def test_each_kind_of_warm_up_request_is_replayed(tmp_path):
     shared.examples.extend([b""] * 3)
     logs[2].multi_inference_log.request.tasks.add().model_spec.signature_name = "count"
     logs[2].multi_inference_log.request.input.example_list.examples.append(example.SerializeToString())
-    write_requests(path, predict("", noise(2, 3, 8)), *(log.SerializeToString() for log in logs))
+    write_warm_up_requests(path, predict("", noise(2, 3, 8)), *(log.SerializeToString() for log in logs))
     model = tr.load(path)
     assert model.warm_up() == ["serving_default", "count"]
     assert_close(model.seen.numpy(), 6 * np.abs(np.tanh(np.arange(8, dtype="f") @ WEIGHTS)).sum(), 1e-5)
@@ -146,7 +135,7 @@ def test_each_kind_of_warm_up_request_is_replayed(tmp_path):
 def test_a_models_own_requests_grant_it_no_files(tmp_path):
     (secret := tmp_path / "secret").write_text("hidden")
     path = saved(tmp_path, read=(tr.io.read_file, tr.TensorSpec([], tr.string, name="x")))
-    write_requests(path, predict("read", str(secret)))
+    write_warm_up_requests(path, predict("read", str(secret)))
     with pytest.raises(tr.errors.PermissionDeniedError):
         tr.load(path).warm_up()
     assert tr.load(path).warm_up(str(secret)) == ["read"]
@@ -167,7 +156,7 @@ def test_a_models_own_requests_grant_it_no_files(tmp_path):
 )
 def test_a_bad_warm_up_file_is_named(tmp_path, monkeypatch, records, spoil, message):
     monkeypatch.setenv("TAILRACE_JIT", "never")
-    file = write_requests(path := saved(tmp_path), *records)
+    file = write_warm_up_requests(path := saved(tmp_path), *records)
     file.write_bytes(spoil(file.read_bytes()))
     with pytest.raises(tr.errors.OpError, match=f"(?s){message}"):
         tr.load(path).warm_up()

@@ -2,9 +2,11 @@
 
 import http.client
 import json
+import struct
 from contextlib import closing
 
 import tailrace as tr
+from tailrace.formats.checkpoint import checksums
 
 
 def save_half_plus(path, offset=2.0):
@@ -15,6 +17,16 @@ def save_half_plus(path, offset=2.0):
         lambda x: {"y": x * 0.5 + module.offset}, input_signature=[tr.TensorSpec([None], tr.float32, "x")]
     )
     tr.saved_model.save(module, str(path), signatures=compute)
+    return path
+
+
+def write_warm_up_requests(model, *records):
+    def sealed(data):
+        return data + struct.pack("<I", checksums.mask(checksums.extend(0, data)))
+
+    (model / "assets.extra").mkdir(exist_ok=True)
+    path = model / "assets.extra" / "tf_serving_warmup_requests"
+    path.write_bytes(b"".join(sealed(struct.pack("<Q", len(x))) + sealed(x) for x in records))
     return path
 
 

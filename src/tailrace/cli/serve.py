@@ -27,6 +27,7 @@ def main(options: Namespace, load: "Load | None" = None) -> None:
         serve_options.refuse_unsupported(options)
         # Only now, since the first process of a container ignores a SIGTERM that has no handler yet.
         from tailrace.cli import serve_greeting, serve_settings
+        from tailrace.core.process.allocation_limit import limit_allocations
 
         server = serve_settings.server_for(options, load)
         try:
@@ -34,6 +35,7 @@ def main(options: Namespace, load: "Load | None" = None) -> None:
             server.load_models()
             signals.drain_seconds = server.drain_seconds
             server.listen()
+            limit_allocations()
             serve_greeting.greet(server, options)
             signals.wait()
             _log.info("Finishing the requests in flight, for up to %g seconds", server.drain_seconds)

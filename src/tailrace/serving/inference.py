@@ -68,7 +68,6 @@ class _PredictPlan(NamedTuple):
     fetches: Names
     keys: list[str]  # one for each feed
     defaults: dict[str, Array]  # of the inputs that are left out
-    twins: list[tuple[str, str]]  # keys of one tensor
     finish: Callable[[Sequence[Array]], dict[str, Array]]
 
 
@@ -89,11 +88,9 @@ def predict(
     if (plan := servable.plans.get(form)) is None:
         signature = predict_signature(servable, signature_name)
         plan = servable.plans.put(form, _plan_prediction(signature, inputs, output_filter))
-    feeds, fetches, keys, defaults, twins, finish = plan
+    feeds, fetches, keys, defaults, finish = plan
     if defaults:
         inputs = {**defaults, **inputs}
-    for one, other in twins:
-        _check_twins(one, other, inputs)
     return Call(servable, "Predict", servable.endpoint(feeds, fetches), [inputs[key] for key in keys], finish)
 
 
@@ -108,8 +105,10 @@ def by_input_key(servable: Served, signature_name: str, per_feed: Sequence[_Resu
     """Something for each feed of that endpoint, such as its arguments, under the keys of a request."""
     signature = predict_signature(servable, signature_name)
     plan = _plan_prediction(signature, signature.inputs, ())
-    found = dict(zip(plan.keys, per_feed, strict=True))
-    return found | {one: found[other] for one, other in plan.twins}
+    return {
+        key: per_feed[plan.feeds.index(_tensor_name(signature.inputs, key))]
+        for key in sorted(signature.inputs)
+    }
 
 
 def classify(servable: Served, signature_name: str, examples: Array) -> Call[Classified]:
@@ -186,7 +185,7 @@ def _plan_prediction(signature: Any, given: Collection[str], output_filter: Coll
             raise InvalidArgumentError(f"duplicate output tensor alias: {key}")
         wanted[key] = _tensor_name(signature.outputs, key)
     names = {key: _tensor_name(signature.inputs, key) for key in sorted(signature.inputs)}
-    key_of = {name: key for key, name in names.items()}
+    key_of = {name: key for key, name in names.items()}  # Of two keys for one tensor, the later counts.
     feeds, fetches = tuple(sorted(key_of)), tuple(sorted(set(wanted.values())))
     positions = [(key, fetches.index(name)) for key, name in wanted.items()]
     return _PredictPlan(
@@ -194,7 +193,6 @@ def _plan_prediction(signature: Any, given: Collection[str], output_filter: Coll
         fetches,
         [key_of[name] for name in feeds],
         {key: decode_tensor(signature.defaults[key]) for key in names if key not in given},
-        [(key, key_of[name]) for key, name in names.items() if key != key_of[name]],
         lambda outputs: {key: outputs[k] for key, k in positions},
     )
 
@@ -217,14 +215,6 @@ def _check_input_keys(signature: Any, given: set[str]) -> None:
         )
     if extra:
         raise InvalidArgumentError(f"Inputs contains invalid name. Sent extra: {_braced(extra)}.", fix=fix)
-
-
-def _check_twins(one: str, other: str, inputs: Mapping[str, Array]) -> None:
-    a, b = inputs[one], inputs[other]
-    if a.dtype != b.dtype or not np.array_equal(a, b, equal_nan=not a.dtype.hasobject):
-        raise InvalidArgumentError(
-            f"One tensor is fed more than once, as {one!r} and {other!r}", fix="send the same value for both"
-        )
 
 
 def _tensor_name(infos: Any, key: str) -> str:

@@ -20,6 +20,7 @@ from tailrace.formats.warm_up_requests import logged_requests
 from tailrace.saving.load.loaded_graph import INTERNAL_SIGNATURES
 from tailrace.saving.load.made_up_inputs import guesses, made_up_example
 from tailrace.serving import inference, metrics
+from tailrace.serving.batches import count_bytes
 from tailrace.serving.endpoint import Endpoint, usual_shape
 from tailrace.serving.inference import DEFAULT_SIGNATURE, Call, Served
 from tailrace.serving.settings import Loading
@@ -63,8 +64,7 @@ def warm_up(servable: Served, path: str, loading: Loading) -> Sample | None:
 
 def _is_small(arguments: Sequence[Array]) -> bool:
     """A sample is kept for as long as its version."""
-    texts = sum(len(text) for x in arguments if x.dtype.hasobject for text in x.flat)
-    return texts + sum(x.nbytes for x in arguments) <= _MOST_SAMPLE_BYTES
+    return count_bytes(arguments) <= _MOST_SAMPLE_BYTES
 
 
 def _prepare_signatures(servable: Served) -> dict[str, Endpoint]:
@@ -72,6 +72,8 @@ def _prepare_signatures(servable: Served) -> dict[str, Endpoint]:
     endpoints: dict[str, Endpoint] = {}
     failures: dict[str, OpError] = {}
     for name in sorted(servable.signature_defs.keys() - INTERNAL_SIGNATURES):
+        if not servable.signature_defs[name].outputs:
+            continue
         try:
             (endpoint := inference.whole_endpoint(servable, name)).prepare()
             endpoints[name] = endpoint
