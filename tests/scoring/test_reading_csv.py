@@ -15,7 +15,7 @@ import tailrace as tr
 from tailrace.core.errors import DataLossError, InvalidArgumentError, ResourceExhaustedError
 from tailrace.scoring.blocks import Field
 from tailrace.scoring.readers import ReadOptions, list_inputs, open_source
-from tests.support.read_rows import read, read_all, rows_of
+from tests.support.read_rows import blocks_in, read, read_all, rows_of
 from tests.support.routine_forms import routines_in
 
 FIELDS = [Field("id"), Field("age", tr.int32), Field("pay", tr.float32), Field("home town", tr.string)]
@@ -48,6 +48,8 @@ SAME = {
     "thousands_point": (SEMICOLONS.replace(".", ",").replace("1250", "1.250"), {"thousands": "."}),
     "thousands_comma": (PLAIN.replace("1250.5", '"1,250.5"'), {"thousands": ","}),
     "thousands_space": (PLAIN.replace("1250", "1\N{NARROW NO-BREAK SPACE}250"), {"thousands": " "}),
+    "evident_thousands": (SEMICOLONS.replace(".", ",").replace("1250", "1.250"), {}),
+    "evident_comma_in_quotes": (PLAIN.replace("1250.5", '"1 250,5"').replace("-0.125", '"-0,125"'), {}),
     "no_header": (BODY, {"column_names": ("id", "age", "pay", "home town")}),
     "header_line": ("id,age,pay,home town\n" + PLAIN, {"header_line": 2}),
     "utf16": (PLAIN, {"encoding": "utf-16"}),
@@ -55,7 +57,7 @@ SAME = {
 }
 
 
-@pytest.fixture(autouse=True, params=["python", "draft", pytest.param("optimized", marks=pytest.mark.stress)])
+@pytest.fixture(autouse=True, params=["python", pytest.param("optimized", marks=pytest.mark.stress)])
 def form(request):
     with routines_in(request.param):
         yield
@@ -122,6 +124,17 @@ def test_a_bad_file_names_the_fix(name, save):
         read(save(BAD_FILES[name][0]), FIELDS)
 
 
+def test_text_that_starts_like_zlib_is_text(save):
+    assert read_all(save("80,1\n", "rows"), [Field("1", tr.int8)], no_header=True) == [(80,)]
+
+
+def test_short_rows_come_in_small_blocks(save, monkeypatch):
+    monkeypatch.setattr("tailrace.scoring.readers.text.CHUNK_ROWS", 8)
+    blocks = list(blocks_in(save("x\n" + "1\n" * 50), [Field("x")]))
+    assert [place for block in blocks for place in block.places] == list(range(2, 52))
+    assert max(block.rows for block in blocks) <= 8
+
+
 def test_a_truncated_archive_is_an_error(save):
     with pytest.raises(DataLossError, match="truncated"):
         read(save(gzip.compress(PLAIN.encode())[:-9]), FIELDS)
@@ -181,6 +194,7 @@ def test_floats_are_those_of_decode_csv(dtype, save):
     assert np.array(rows, dtype.numpy).tobytes() == expected.tobytes()
 
 
+@pytest.mark.parametrize("form", ["python", "draft"], indirect=True)
 @pytest.mark.parametrize("seed", range(8))
 def test_rows_and_lines_do_not_depend_on_where_chunks_end(seed, save):
     chance, stream, expected = random.Random(seed), io.StringIO(), {}

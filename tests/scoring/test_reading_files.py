@@ -29,12 +29,13 @@ def example(**features):
 
 @pytest.mark.parametrize("compress", [bytes, gzip.compress, zlib.compress])
 def test_records_and_their_features(compress, tmp_path):
-    records = [example(id=[b"a"], x=[1, 2]), b"\x0a\x7f", example(x=[3]), example(x=[4, 5])]
+    records = [example(id=[b"a"], x=[1, 2]), example(x=[1.5]), example(x=[3]), example(x=[4, 5])]
     (path := tmp_path / "data-00000-of-00001").write_bytes(compress(b"".join(map(tfrecords.framed, records))))
     assert read_all(path, [Field("record", tr.string)]) == [(record,) for record in records]
     rows, refusals = read(path, [Field("id"), Field("x", tr.float32, (2,))])
     assert (rows, list(refusals)) == ({1: (b"a", [1, 2]), 4: (None, [4, 5])}, [2, 3])
     assert "record 3 of" in refusals[3]
+    assert read(path, [Field("x")])[0] == {1: (b"[1, 2]",), 3: (b"[3]",), 4: (b"[4, 5]",)}
     with pytest.raises(InvalidArgumentError, match="holds string, but int64"):
         read(path, [Field("id", tr.int64)])
 
@@ -74,7 +75,9 @@ def test_arrays_that_do_not_fit(tmp_path):
 
 def test_a_structured_array_has_columns(tmp_path):
     np.save(path := tmp_path / "x.npy", np.array([(1, [2, 3])], [("a", "i2"), ("b", "f4", 2)]))
-    assert read_all(path, [Field("b", tr.float32, (2,)), Field("a")]) == [([2, 3], 1)]
+    assert read_all(path, [Field("b", tr.float32, (2,)), Field("a"), Field("b")]) == [
+        ([2, 3], 1, b"[2.0, 3.0]")
+    ]
 
 
 def test_parquet(tmp_path):

@@ -13,7 +13,7 @@ from tests.support.read_rows import blocks_in, read, read_all
 FIELDS = [Field("id"), Field("n", tr.int32), Field("v", tr.float32, (2,)), Field("s", tr.string)]
 OBJECTS = [
     {"id": "007", "n": 3, "v": [1.5, -math.inf], "s": "é\u2028]"},
-    {"s": {"b64": "/w=="}, "v": [1, 2], "N": 4.0, "id": 8, "more": None},
+    {"s": {"b64": "/w=="}, "v": ["1", 2], "N": 4.0, "id": 8, "more": None},
 ]
 ROWS = [(b"007", 3, [1.5, -math.inf], "é\u2028]".encode()), (b"8", 4, [1, 2], b"\xff")]
 FIRST, SECOND = (json.dumps(x, ensure_ascii=False) for x in OBJECTS)
@@ -56,7 +56,7 @@ BAD_ROWS = {
     "absent": (FIRST.replace('"n"', '"m"'), "no value"),
     "fraction": (FIRST.replace("3", "3.5"), "3.5"),
     "too_large": (FIRST.replace("3", "2147483648"), "2147483648"),
-    "number_as_text": (FIRST.replace("3", '"3"'), "column 'n'"),
+    "text": (FIRST.replace("3", '"three"'), "column 'n'"),
     "shape": (FIRST.replace("1.5,", "1.5, 2,"), "shape [3], but [2]"),
 }
 

@@ -17,7 +17,7 @@ RowShape: TypeAlias = tuple[int | None, ...]
 class Field:
     """One value of each row.
 
-    Without a dtype it is a key: it comes as it is in the file, and never makes a row fail.
+    Without a dtype it is a key: one value as it is in the file, or several as the text of a JSON list.
     """
 
     name: str  # Of the file's column, unless there are `parts`.

@@ -19,11 +19,10 @@ from tailrace.core.strings import Strings
 from tailrace.scoring.blocks import Block, Field, Origin
 from tailrace.scoring.readers import columns
 from tailrace.scoring.readers.options import ReadOptions
-from tailrace.scoring.readers.source import CHUNK_BYTES, Chunk, ColumnType, Parser, Source
+from tailrace.scoring.readers.source import CHUNK_BYTES, CHUNK_ROWS, Chunk, ColumnType, Parser, Source
 from tailrace.scoring.readers.text import too_long
 
 _VALUE = "value"
-_MOST_ROWS = 1 << 16  # in a chunk
 _TRANSPOSED_BYTES = 1 << 25  # of a chunk that takes a read for each element of a row
 _DAMAGE = (ValueError, EOFError, SyntaxError, TokenError, NotImplementedError, zipfile.BadZipFile, zlib.error)
 
@@ -129,14 +128,17 @@ class ArraySource(Source):
         with _reading(self.origin.name):
             if len({array.shape[0] for array in arrays}) > 1:
                 counts = ", ".join(f"{name!r} has {array.shape[0]}" for name, (array, _) in places.items())
-                raise InvalidArgumentError(f"the arrays differ in their numbers of rows: {counts}")
+                raise InvalidArgumentError(
+                    f"the arrays differ in their numbers of rows: {counts}",
+                    fix="if some are not needed, leave them out of the keys with --key or --no-keys",
+                )
             budget = _TRANSPOSED_BYTES if any(array.is_transposed for array in arrays) else CHUNK_BYTES
             total, step = arrays[0].shape[0], max(budget // sum(array.row_bytes for array in arrays), 1)
             for start in range(0, total, step):
                 count = min(step, total - start)
                 read = {array: array.rows(start, count) for array in arrays}
-                for at in range(0, count, _MOST_ROWS):
-                    stop = min(at + _MOST_ROWS, count)
+                for at in range(0, count, CHUNK_ROWS):
+                    stop = min(at + CHUNK_ROWS, count)
                     data = {
                         name: (read[array][member] if member else read[array])[at:stop]
                         for name, (array, member) in places.items()
@@ -159,10 +161,13 @@ def _parse(origin: Origin, fields: list[Field], names: dict[str, str], chunk: Ch
         array = arrays[names[field.name]]
         if array.dtype.kind in "UMm":
             array = np.strings.encode(array.astype(str), "utf-8", "backslashreplace")
-        if array.dtype.kind == "S":
-            return columns.evenly_shaped(field, Strings.of(array.astype(object)))
-        array = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
-        return columns.converted(field, columns.evenly_shaped(field, array))
+        array = np.ascontiguousarray(
+            array, object if array.dtype.kind == "S" else array.dtype.newbyteorder("=")
+        )
+        if field.dtype is None and array.size != rows:
+            return columns.listed_keys(array)
+        values = Strings.of(array) if array.dtype.hasobject else array
+        return columns.converted(field, columns.evenly_shaped(field, values))
 
     readings = [columns.read_field(field, read) for field in fields]
     return columns.block_of(origin, np.arange(rows) + chunk.place, fields, readings)

@@ -1,7 +1,8 @@
 """From the values that a file holds to the columns of a block, by the same rules for every format."""
 
+import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
@@ -11,6 +12,7 @@ from tailrace.core import dtypes, shapes, strings
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
 from tailrace.core.strings import Strings
+from tailrace.formats import json_tensors
 from tailrace.ops.common.numpy_extras import splits_of
 from tailrace.scoring.blocks import Block, Column, Field, Origin, Refusal, RowShape, Values, take
 
@@ -104,6 +106,12 @@ def absent(field: Field, rows: int) -> Reading:
     return shaped(field, _blanks(field.dtype or dtypes.string, 0), [], np.full(rows, MISSING))
 
 
+def listed_keys(values: Iterable[Array], is_missing: Array | None = None) -> Reading:
+    """A key that has several values in each row is their list in JSON."""
+    texts = [json.dumps(json_tensors.to_python(x), ensure_ascii=False).encode() for x in values]
+    return Reading(Column(texts_of(texts), None, None, is_missing, np.ones(len(texts), np.bool_)), {})
+
+
 def check_plain(field: Field) -> None:
     if (dtype := field.dtype) and (dtype.is_complex or not dtype.is_numpy_compatible):
         raise UnimplementedError(f"{field.name!r} is {dtype.name}, which cannot be read from this format")
@@ -155,7 +163,7 @@ def no_value(name: str, dtype: DType | None) -> OpError:
 
 def of_parts(field: Field, values: Values, is_missing: Array, problems: Problems) -> Reading:
     """From a matrix with a column for each part. Only an optional value may lack parts, and then all."""
-    names, is_absent = field.parts or (field.name,), is_missing.all(axis=1)
+    names, is_absent = field.parts or (field.name,), np.logical_and.reduce(is_missing, axis=1)
     if field.parts:
         is_refused = is_missing.any(axis=1) & ~(is_absent & field.is_optional)
         for row in np.flatnonzero(is_refused).tolist():

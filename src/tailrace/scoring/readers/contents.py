@@ -3,8 +3,9 @@
 import os
 import select
 import time
+import zlib
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
 
@@ -54,7 +55,7 @@ def _regrouped(blocks: Iterable[bytes]) -> Iterator[bytes]:
         yield b"".join(parts)
 
 
-def peek(pieces: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
+def _peek(pieces: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
     """The first pieces as one, with at least so many bytes if there are as many, and all the pieces."""
     start = b""
     while len(start) < size and (piece := next(pieces, None)) is not None:
@@ -62,17 +63,29 @@ def peek(pieces: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
     return start, chain([start] if start else [], pieces)
 
 
+def _compression_of(start: bytes) -> str:
+    """Text that starts with "80" has a ZLIB header, so that counts only if records follow."""
+    compression = "" if tfrecords.starts_with_record(start) else streams.apparent_compression(start)
+    if compression != "ZLIB":
+        return compression
+    with suppress(zlib.error):
+        inflater = zlib.decompressobj()
+        if tfrecords.starts_with_record(inflater.decompress(start, tfrecords.FRAME_BYTES)) or inflater.eof:
+            return compression
+    return ""
+
+
 class Contents:
-    def __init__(self, entry: Input, may_be_zlib: bool) -> None:
+    """`start` is the first of the `pieces`."""
+
+    def __init__(self, entry: Input) -> None:
         self.entry, self._done = entry, 0
         self._stored = self._stored_pieces()
-        start, pieces = peek(self._stored, _MAGIC_BYTES)
-        self.compression = compression = streams.apparent_compression(start)
-        if tfrecords.starts_with_record(start) or (compression == "ZLIB" and not may_be_zlib):
-            self.compression = ""
+        start, pieces = _peek(self._stored, _MAGIC_BYTES)
+        self.compression = _compression_of(start)
         if self.compression:
             pieces = self._inflated(pieces)
-        self.start, self.pieces = peek(pieces if entry.is_pipe else _regrouped(pieces), 1)
+        self.start, self.pieces = _peek(pieces if entry.is_pipe else _regrouped(pieces), 1)
 
     @property
     def progress(self) -> float | None:

@@ -159,7 +159,7 @@ def whole_rows(data: Bytes, dialect: Dialect) -> int:
 def find_cells(
     data: Bytes, dialect: Dialect, header: Header, cells: Cells, lines: Int64s, faults: Int32s
 ) -> tuple[int, int]:
-    """Gives the numbers of rows and of faults. A fault is its row's first and last lines, and its cause.
+    """Gives the numbers of rows and of faults. A fault is its row's start, first and last lines, and cause.
 
     Empty rows are passed over. A row with a bad quote ends with its first line, so it takes no other along.
     """
@@ -187,7 +187,8 @@ def find_cells(
             lines[rows] = line
             rows += 1
         elif filled > 0:
-            faults[3 * failed], faults[3 * failed + 1], faults[3 * failed + 2] = line, line + breaks, count
+            fault = faults[4 * failed : 4 * failed + 4]
+            fault[0], fault[1], fault[2], fault[3] = first, line, line + breaks, count
             failed += 1
         at, line = next_line(data, at), line + breaks + 1
     return rows, failed

@@ -1,6 +1,6 @@
 """Find a CSV file's delimiter, its header and its way of writing numbers, from its first lines.
 
-Whatever is inferred here is checked on every row, so a wrong inference gives refusals and no wrong values.
+Only what cannot be read in two ways counts as evidence, and every row must then agree with the result.
 """
 
 import re
@@ -22,8 +22,13 @@ MOST_TITLE_ROWS = 100
 _SAMPLE_BYTES, _FEWEST_SAMPLE_ROWS = 1 << 13, 3
 _EXCEL_HINT = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*(?:\r\n|\r|\n)', re.IGNORECASE)
 _NUMBER = re.compile(rb"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_GROUPED = re.compile(rb"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_MARK = re.compile(rb"[-+]?(?:\d*|\d{1,3}(?:[.,' ]\d{3})+(?=[.,]\d\d?$))([.,])\d+(?:[eE][-+]?\d+)?")
+_TWO_WAYS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_FRACTION = re.compile(r"[-+]?\d*([.,])\d+(?:[eE][-+]?\d+)?")
+_IN_GROUPS = re.compile(
+    r"[-+]?[1-9]\d{0,2}(?P<thousands>[.,' ])(?:\d{2,3}(?P=thousands))*\d{3}"
+    r"(?:(?!(?P=thousands))(?P<decimal>[.,])\d+)?"
+)
+_OTHER_MARK = {".": ",", ",": "."}
 
 
 class Row(NamedTuple):
@@ -130,12 +135,12 @@ def locate(data: bytes, expected: Sequence[str], usual: str, options: ReadOption
         names = {folded(name) for name in expected} - {""}
         tops = tables if is_free else [x._replace(rows=x.rows[:1]) for x in tables]
         located = [_by_names(top, names) for top in tops]
-        best = max(range(len(tops)), key=lambda k: _rank(*located[k], usual))
+        best = max(range(len(tops)), key=lambda k: _rank(located[k], usual))
         count, found = located[best][0], tables[best]._replace(first=located[best][1].first)
     if not count:
         if len(options.column_names) > 1:
             tables = [x for x in tables if _has_width(x, len(options.column_names))] or tables
-        found = max((_by_widths(x, is_free) for x in tables), key=lambda x: _rank(*x, usual))[1]
+        _, found = max((_by_widths(x, is_free) for x in tables), key=lambda x: _rank(x, usual))
         if is_free and found.rows:
             _check_is_header(data, found.rows[found.first])
     if not given and options.has_header and found.rows and len(found.rows[found.first].cells) == 1:
@@ -153,8 +158,9 @@ def _has_width(table: Table, width: int) -> bool:
     return any(len(row.cells) == width for row in table.rows)
 
 
-def _rank(score: float, table: Table, usual: str) -> tuple[float, bool, bool]:
-    """In `1,5;2,5` both marks split every row alike, and the comma is the decimal one."""
+def _rank(scored: tuple[float, Table], usual: str) -> tuple[float, bool, bool]:
+    """A comma wins no tie: in `1,5;2,5` both marks split every row alike."""
+    score, table = scored
     is_split = bool(table.rows) and len(table.rows[table.first].cells) > 1
     return score, is_split, table.delimiter == usual != ","
 
@@ -168,12 +174,25 @@ def _check_is_header(data: bytes, row: Row) -> None:
         )
 
 
+def _marks_in(cell: bytes) -> tuple[str | None, str | None]:
+    """The decimal mark and the thousands mark, where the cell leaves no doubt about them."""
+    text = re.sub(r"\s", " ", cell.decode(errors="replace"))
+    if _TWO_WAYS.fullmatch(text):
+        return None, None
+    if found := _IN_GROUPS.fullmatch(text):
+        return found["decimal"] or _OTHER_MARK.get(found["thousands"]), found["thousands"]
+    return (found[1] if (found := _FRACTION.fullmatch(text)) else None), None
+
+
 def notation_of(samples: Iterable[bytes], delimiter: str | None, options: ReadOptions) -> Notation:
-    """`samples` are cells that should be numbers. Only one that cannot be read two ways counts."""
-    decimal = options.decimal or {".": ",", ",": "."}.get(options.thousands or "")
-    if not decimal and delimiter != ",":
-        found = (_MARK.fullmatch(cell) for cell in samples if not _GROUPED.fullmatch(cell))
-        marks = {match[1].decode() for match in found if match}
-        decimal = "." if "." in marks else "," if marks and delimiter else None
-    thousands = ord(options.thousands) if options.thousands else NONE
-    return Notation(ord(decimal or "."), thousands, not decimal and delimiter == ";")
+    """`samples` are cells that should each be a number."""
+    marks = {_marks_in(cell) for cell in samples if not cell.isdigit()}
+    decimals = {decimal for decimal, _ in marks if decimal}
+    decimal = options.decimal or _OTHER_MARK.get(options.thousands or "")
+    # Without a delimiter in the header, 1,5 may be two cells.
+    decimal = decimal or ("." if "." in decimals else "," if decimals and delimiter else None)
+    groupings = {thousands for _, thousands in marks if thousands and thousands != (decimal or ".")}
+    thousands = options.thousands or (groupings.pop() if len(groupings) == 1 and delimiter else None)
+    return Notation(
+        ord(decimal or "."), ord(thousands) if thousands else NONE, not decimal and delimiter == ";"
+    )

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,13 @@ from tailrace.scoring.readers import columns, csv_cells, csv_header, json_values
 from tailrace.scoring.readers.columns import Problems, Reading
 from tailrace.scoring.readers.csv_cells import NONE, Cells, Dialect, Fault, Header, Notation, Status
 from tailrace.scoring.readers.options import ReadOptions
-from tailrace.scoring.readers.source import Chunk, ColumnType, Parser, Source
-from tailrace.scoring.readers.text import Text, whole_lines, wrong_encoding
+from tailrace.scoring.readers.source import Chunk, ColumnType, Parser, Source, repeated_column
+from tailrace.scoring.readers.text import Text, count_lines, whole_lines, wrong_encoding
 
 # In a column of numbers. In one of text, NA may be Namibia.
 _MISSING_NUMBERS = b"NA N/A n/a na #N/A <NA> NULL null Null None \\N".split()
 _NO_WORDS, _MISSING_WORDS = (columns.texts_of(words).packed() for words in ([], _MISSING_NUMBERS))
-_LONGEST_COPY_PAST_THE_END = 32
+_LONGEST_COPY_PAST_THE_END, _SHOWN_BYTES = 32, 100
 _NUMBER_LIKE = re.compile(rb"(?i)\s*[-+]?([.,]?\d[\d.,]*(e[-+]?\d+)?|nan|inf|infinity|true|false)\s*")
 _MARKED_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?\d[\d.,'\s]*\d")
 
@@ -103,10 +104,7 @@ class CsvSource(Source):
         columns.check_plain(field)
         names = self.columns_of(field)
         if repeated := self._repeated.intersection(names):
-            raise InvalidArgumentError(
-                f"the header has the column {min(repeated)!r} more than once",
-                fix="rename all but one of them",
-            ).at(self.origin.name)
+            raise repeated_column(min(repeated)).at(self.origin.name)
         return [self._numbers[name] for name in names]
 
     def parser(self, fields: Sequence[Field]) -> Parser:
@@ -114,11 +112,17 @@ class CsvSource(Source):
         wanted = sorted({number for own in numbers for number in own})
         slots = np.full(self._width, -1, np.int64)
         slots[wanted] = np.arange(len(wanted))
-        numeric = {k for x, own in zip(fields, numbers, strict=True) if _is_numeric(x) for k in own}
+        numeric = {
+            k for x, own in zip(fields, numbers, strict=True) if _is_numeric(x) and not x.varies for k in own
+        }
         samples = (cell for cells in self._samples for k, cell in enumerate(cells) if k in numeric)
         notation = csv_header.notation_of(samples, self._delimiter, self._options)
-        # One row with an extra delimiter has probably slipped. If all have it, it is how they end.
-        most = max(self._width, min(map(len, self._samples), default=0))
+        given = self._options.decimal or self._options.thousands
+        if not given and (notation.decimal, notation.thousands) != (ord("."), NONE):
+            example = f"1{chr(notation.thousands) * (notation.thousands != NONE)}234{chr(notation.decimal)}5"
+            self.notes += (f"numbers in {self.origin.name} are written like {example}",)
+        # One row with an extra delimiter has probably slipped. If most have it, it is how they end.
+        most = max(self._width, median_low(map(len, self._samples or [[]])))
         return _Parser(
             self.origin,
             list(fields),
@@ -164,10 +168,10 @@ class _Parser:
     def __call__(self, chunk: Chunk) -> Block:
         text: bytes = chunk.data
         data = np.frombuffer(text, np.uint8)
-        most = len(text) // 2 + 1  # rows. Memory that is never written costs nothing.
+        most = count_lines(text) + 1
         room = min(most, len(text) // self.header.fewest + 1) + 1
         starts, stops = np.empty((2, room, self.width), np.int32)
-        lines, faults = np.empty(room, np.int64), np.empty((most, 3), np.int32)
+        lines, faults = np.empty(room, np.int64), np.empty((most, 4), np.int32)
         rows, failed = csv_cells.find_cells(
             data, self.dialect, self.header, Cells(starts, stops, self.width), lines, faults
         )
@@ -175,22 +179,25 @@ class _Parser:
         readings = [
             self._read(x, slots, data, cells) for x, slots in zip(self.fields, self.slots, strict=True)
         ]
-        unread = [
-            Refusal(chunk.place + first, self._fault(cause, chunk.place + last if last > first else None))
-            for first, last, cause in faults[:failed].tolist()
-        ]
+        unread = []
+        for start, first, last, cause in faults[:failed].tolist():
+            row = quote(text[start : start + _SHOWN_BYTES].splitlines()[0])
+            unread.append(
+                Refusal(chunk.place + first, self._fault(row, cause, last > first and chunk.place + last))
+            )
         places = lines[:rows] + chunk.place
         return columns.block_of(self.origin, places, self.fields, readings, _undecodable(text, cells), unread)
 
-    def _fault(self, cause: int, last_line: int | None) -> OpError:
+    def _fault(self, row: str, cause: int, last_line: int) -> OpError:
+        """The last line is 0 for a row of one."""
         if cause < 0:
             problem = "is never closed" if cause == Fault.UNCLOSED else "is not closed where the cell ends"
             return InvalidArgumentError(
-                f"a cell starts with a quote that {problem}",
+                f"a cell starts with a quote that {problem}: {row}",
                 fix='close it, and write each quote inside a cell as ""; if quotes are plain text in this '
                 "file, pass --no-quotes",
             )
-        cells = f"{cause} cell{'s' * (cause != 1)}, but the table has {self.header.fewest} columns"
+        cells = f"{cause} cell{'s' * (cause != 1)}, but the table has {self.header.fewest} columns: {row}"
         if last_line:
             return InvalidArgumentError(
                 f"the row, which goes on in quotes to line {last_line}, has {cells}",
@@ -198,7 +205,7 @@ class _Parser:
             )
         fix = "put each cell that contains the delimiter in quotes"
         return InvalidArgumentError(
-            f"the row has {cells}", fix=fix if cause > self.header.fewest else "add the cells that it lacks"
+            f"the row has {cells}", fix=fix if cause > self.header.fewest else "complete it, or remove it"
         )
 
     def _read(self, field: Field, slots: Array, data: Array, cells: Cells) -> Reading:

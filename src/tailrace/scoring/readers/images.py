@@ -14,7 +14,7 @@ import numpy as np
 from tailrace.api import io
 from tailrace.core import dtypes, shapes
 from tailrace.core.dtypes import Array
-from tailrace.core.errors import InvalidArgumentError, OpError
+from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OpError
 from tailrace.formats import files
 from tailrace.ops.image.resizing import bilinear
 from tailrace.scoring.blocks import Block, Field, Origin, Refusal
@@ -111,7 +111,7 @@ class _Parser:
             try:
                 rows.append(self._row(name, path))
                 places.append(place)
-            except files.OUTAGES:
+            except (*files.OUTAGES, FailedPreconditionError):  # Such as a decoder that is not installed.
                 raise
             except OpError as error:
                 refusals.append(Refusal(place, type(error)(error.cause, fix=error.fix).at(name)))

@@ -39,12 +39,17 @@ class Input(NamedTuple):
     """A file, or some image files. It can be pickled."""
 
     name: str  # To show. It has no secrets.
-    path: AnyPath | None  # None for standard input.
+    location: str | None  # An absolute path or a URL, or None for standard input.
     size: int | None = None
     format: str | None = None  # As far as the options or the name tell.
     is_pipe: bool = False
     images: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+
+    @property
+    def path(self) -> AnyPath | None:
+        """A new one each time, since a Url keeps the contents of a small file that was read through it."""
+        return files.as_path(self.location) if self.location else None
 
 
 def format_of(name: str) -> str | None:
@@ -104,9 +109,11 @@ def _file(name: str, path: AnyPath, options: ReadOptions) -> Input:
     if isinstance(path, Path):
         with files.failing_to("read", Path(name)):
             if not stat.S_ISREG(os.stat(path).st_mode):
-                return Input(name, path, None, format, is_pipe=True)
+                return Input(name, os.fspath(path), None, format, is_pipe=True)
     with files.open_file(path) as file:
-        return Input(_shown(name, path), path, file.size, format, images=(name,) * (format == "images"))
+        return Input(
+            _shown(name, path), os.fspath(path), file.size, format, images=(name,) * (format == "images")
+        )
 
 
 def _files_below(folder: AnyPath, above: frozenset[AnyPath] = frozenset()) -> Iterator[str]:
@@ -138,7 +145,7 @@ def _folder(name: str, folder: AnyPath, options: ReadOptions) -> list[Input]:
     others = [relative for relatives in by_format.values() for relative in relatives]
     notes = (f"other kinds of file in {shown} are ignored: {listing(others, 3)}",) if others else ()
     if (options.input_format or format) == "images":
-        return [Input(shown, folder, None, "images", images=tuple(chosen), notes=notes)]
+        return [Input(shown, os.fspath(folder), None, "images", images=tuple(chosen), notes=notes)]
     first, *rest = (_file(x, files.as_path(x), options) for x in chosen)
     return [first._replace(notes=notes), *rest]
 

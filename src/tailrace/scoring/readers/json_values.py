@@ -1,9 +1,11 @@
 """A column of parsed JSON values, one for each row, by the rules of the server's REST requests.
 
-Tables that were saved as JSON are less strict than those requests: 3.0 may stand for an integer, true for 1
-and 1 for true. null is a missing value.
+Tables that were saved as JSON are less strict than those requests: 3.0 may stand for an integer, true for 1,
+1 for true, and "12" for 12, as databases export large integers. null is a missing value.
 """
 
+import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -22,12 +24,15 @@ from tailrace.scoring.readers.columns import MISSING, Dims, Problems, Reading
 from tailrace.scoring.readers.source import ColumnType
 
 _EXACT_INTEGERS = 1 << 53
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,308})(\.[0-9]+)?([eE][-+]?[0-9]+)?|NaN|-?Infinity")
 
 
 def _loosened(value: Any, dtype: DType, depth: int = 0) -> Any:
     kind = type(value)
     if kind is list and depth < json_tensors.MOST_DIMENSIONS:
         return [_loosened(item, dtype, depth + 1) for item in value]
+    if kind is str and _NUMBER.fullmatch(value):
+        kind = type(value := json.loads(value))
     if kind is bool or (kind is float and value.is_integer() and abs(value) < _EXACT_INTEGERS):
         value = value if kind is float and dtype.is_floating else int(value)
     return bool(value) if dtype.is_bool and type(value) is int and value in (0, 1) else value

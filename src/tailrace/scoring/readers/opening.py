@@ -48,7 +48,7 @@ def open_source(entry: Input, options: ReadOptions, expected: Sequence[str] = ()
 
         source: Source = ImageSource(entry, options)
     else:
-        contents = Contents(entry, may_be_zlib=entry.format in ("tfrecord", None))
+        contents = Contents(entry)
         try:
             source = _open(contents, options, expected)
         except BaseException:

@@ -16,7 +16,7 @@ from tailrace.core.strings import Strings
 from tailrace.scoring.blocks import Block, Field, Origin, Values
 from tailrace.scoring.readers import columns
 from tailrace.scoring.readers.columns import MISSING, Problems, Reading
-from tailrace.scoring.readers.source import CHUNK_BYTES, Chunk, ColumnType, Parser, Source
+from tailrace.scoring.readers.source import CHUNK_BYTES, Chunk, ColumnType, Parser, Source, repeated_column
 
 _MOST_ROWS = 1 << 13  # in a chunk. The sizes in the file are those of encoded values, which may be far less.
 
@@ -92,6 +92,8 @@ class ParquetSource(Source):
         names = {}
         for field in fields:
             for name, column in zip(field.parts or [field.name], self.columns_of(field), strict=False):
+                if self._file.schema_arrow.get_field_index(column) < 0:
+                    raise repeated_column(column).at(self.origin.name)
                 names[name], kind = column, self._file.schema_arrow.field(column).type
                 if field.dtype and not _arrow().types.is_null(kind):
                     stored = self.columns[column].dtype

@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from tailrace.core import dtypes, protos
 from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError
+from tailrace.core.strings import unpacked
 from tailrace.formats import tfrecords
 from tailrace.ops.io.feature_columns import Layout
 from tailrace.ops.io.features import Request, Wanted
@@ -71,7 +72,13 @@ class RecordSource(Source):
                 key = names.setdefault(name, name)
                 if key != self.main_column:
                     stored[key] = self.columns.get(key, ColumnType()).dtype or _likely_kind(field.dtype)
-        return _Parser(self.origin, list(fields), names, stored)
+        return _Parser(
+            self.origin,
+            list(fields),
+            names,
+            stored,
+            {name for name, kind in self.columns.items() if kind.shape},
+        )
 
 
 def _likely_kind(dtype: DType | None) -> DType:
@@ -87,6 +94,7 @@ class _Parser:
     fields: list[Field]
     names: dict[str, str]
     stored: dict[str, DType]  # The features that are needed.
+    lists: set[str]  # Those that have several values in the first records.
 
     def __call__(self, chunk: Chunk) -> Block:
         records, places = columns.texts_of(chunk.data), np.arange(len(chunk.data)) + chunk.place
@@ -112,6 +120,8 @@ class _Parser:
                 return columns.evenly_shaped(field, records)
             values, splits = features[key]
             counts = np.diff(splits)
+            if field.dtype is None and key in self.lists:
+                return columns.listed_keys(np.split(unpacked(values), splits[1:])[:-1])
             lengths, kinds = np.unique(counts, return_inverse=True)
             if field.is_optional or not field.varies:  # ParseExample tells no empty list from none.
                 kinds[counts == 0] = MISSING

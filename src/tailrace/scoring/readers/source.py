@@ -9,7 +9,7 @@ from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, listing
 from tailrace.scoring.blocks import Block, Field, Origin, RowShape
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES, CHUNK_ROWS = 1 << 20, 1 << 15  # About the most, unless a single row is longer.
 
 
 class ColumnType(NamedTuple):
@@ -33,6 +33,10 @@ Parser: TypeAlias = Callable[[Chunk], Block]
 def folded(name: str) -> str:
     """Names that differ only in case, or in spaces, hyphens and underscores, are taken for one."""
     return "_".join(name.casefold().replace("-", " ").replace("_", " ").split())
+
+
+def repeated_column(name: str) -> InvalidArgumentError:
+    return InvalidArgumentError(f"the file has the column {name!r} more than once", fix="rename all but one")
 
 
 class Source(ABC):

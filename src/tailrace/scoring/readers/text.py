@@ -11,7 +11,7 @@ from tailrace.core.errors import InvalidArgumentError, OpError, ResourceExhauste
 from tailrace.scoring.blocks import Origin
 from tailrace.scoring.readers.contents import Contents
 from tailrace.scoring.readers.options import ReadOptions
-from tailrace.scoring.readers.source import CHUNK_BYTES, Chunk
+from tailrace.scoring.readers.source import CHUNK_BYTES, CHUNK_ROWS, Chunk
 
 # How many bytes at the start of some text, which may go on, are whole rows.
 Cut: TypeAlias = Callable[[bytes], int]
@@ -124,7 +124,10 @@ class Text:
         while self.head or not self.has_ended:
             window = self.head[: self.limit + 1]
             is_over = len(window) > self.limit
-            if self.has_ended and not is_over:
+            shares = count_lines(window) // CHUNK_ROWS + 1
+            if shares > 1 and (size := cut(window[: len(window) // shares])):
+                yield self.take(size)
+            elif self.has_ended and not is_over:
                 yield self.take(len(window))
             elif size := cut(window) or (first_line(window) if is_over else 0):
                 yield self.take(size)

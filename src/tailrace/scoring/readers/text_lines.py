@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from tailrace.core import dtypes
+from tailrace.core.errors import InvalidArgumentError
 from tailrace.scoring.blocks import Block, Field, Origin, Refusal
 from tailrace.scoring.readers import columns
 from tailrace.scoring.readers.source import Chunk, ColumnType, Parser, Source
@@ -28,6 +29,11 @@ class LineSource(Source):
         return self._text.chunks()
 
     def parser(self, fields: Sequence[Field]) -> Parser:
+        if any(field.dtype not in (None, dtypes.string) and self.find(field.name) for field in fields):
+            raise InvalidArgumentError(
+                "its lines are read as text, but numbers are needed",
+                fix="if it is a table, pass --input-format csv, and perhaps --no-header and --delimiter",
+            ).at(self.origin.name)
         return partial(_parse, self.origin, list(fields), self.typed_columns(fields))
 
 
