@@ -9,13 +9,13 @@ import time
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
 
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.cli import request
 from tailrace.core.convert import to_array
 from tailrace.core.errors import InvalidArgumentError, OpError, listing
+from tailrace.formats.files import as_path
 from tailrace.saving.load.signatures import Signature
 from tailrace.scoring.binding import Binder, Choices, ModelInputs
 from tailrace.scoring.job import Job, Runner, run_here
@@ -33,7 +33,7 @@ def main(options: Namespace) -> None:
     fields = {field.name for field in dataclasses.fields(ReadOptions)}
     reading = ReadOptions(**{name: value for name, value in vars(options).items() if name in fields})
     sources = list_inputs(options.sources, reading)
-    destination.refuse_among(entry.name for entry in sources)
+    destination.refuse_among(path for x in sources for path in [x.path, *map(as_path, x.images)])
     runner = _runner(options.ray)
     inputs, choices = _understand(options, destination)
     scorer = Scorer(inputs.signature, choices.constants, options.batch_size, options.skip_bad_rows)
@@ -53,10 +53,9 @@ def main(options: Namespace) -> None:
 def _runner(ray_address: str | None) -> Runner:
     if ray_address is None:
         return run_here
-    from tailrace.scoring import ray_runner
+    from tailrace.scoring.ray_runner import runner_for
 
-    ray_runner.require_ray()
-    return partial(ray_runner.run_on_ray, ray_address or None)
+    return runner_for(ray_address)
 
 
 def _understand(options: Namespace, destination: Destination) -> tuple[ModelInputs, Choices]:
@@ -172,4 +171,4 @@ def _say(line: str) -> None:
         from tailrace.cli.display import printable
 
         line = printable(line).replace("\n", "\\n")
-    print(line, file=sys.stderr)
+    sys.stderr.write(f"{line}\n")  # In one piece, since the reading thread has notes too.

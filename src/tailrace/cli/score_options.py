@@ -71,6 +71,13 @@ def _add_reading(group: "argparse._ArgumentGroup") -> None:
     add("--delimiter", "of CSV (default: whichever of , ; tab and | the header has)", metavar="CHARACTER")
     add("--no-header", "a CSV file starts with data, and its columns are 1, 2 and so on", action="store_true")
     add("--column-names", "the columns of a CSV file that has no header", metavar="A,B", type=names)
+    add(
+        "--header-line",
+        "the line of a CSV file that has its header, after any titles",
+        metavar="N",
+        type=positive,
+    )
+    add("--keep-spaces", "keep the spaces around unquoted text in CSV", action="store_true")
     add("--no-quotes", "a quotation mark in CSV is a character like any other", action="store_true")
     add("--decimal", "the decimal mark in CSV", choices=[".", ","], metavar="MARK")
     add("--thousands", "the character that groups digits in CSV", metavar="MARK")

@@ -73,7 +73,7 @@ class ModelInputs:
             key: found
             for key, spec in self.specs.items()
             if isinstance(spec, TensorSpec) and spec.dtype is dtypes.string
-            if (found := features_of(function, params[key]))
+            if (found := features_of(function, params[key])) is not None
         }
 
     @property
@@ -205,6 +205,11 @@ class _FileBinder:
         if main is not None and main not in self._used and (is_text or source.format != "tfrecord"):
             self._bind_input(key, spec, [main])
             return True
+        if key in self._features:
+            raise UnimplementedError(
+                f"input {key!r} takes SequenceExamples or other records that columns cannot make up",
+                fix=f"score a TFRecord file, or name a column of such records with --columns {key}=COLUMN",
+            )
         if self.binding.feeds:
             return False
         if any(source.find(name) is not None for name in earlier):

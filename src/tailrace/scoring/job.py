@@ -22,7 +22,7 @@ from tailrace.scoring.writers.destination import Destination
 from tailrace.scoring.writers.writer import Table, Writer
 
 _Item = TypeVar("_Item")
-_SECONDS_TO_END_A_READ = 1.0  # One of a pipe may never end.
+SECONDS_TO_END_A_READ = 1.0  # One of a pipe may never end.
 
 
 class Work(NamedTuple):
@@ -65,23 +65,29 @@ def _ahead(items: Iterator[_Item]) -> Generator[_Item, None, None]:
             future = POOL.submit(next, items, None)
             yield item
     finally:
-        wait([future], _SECONDS_TO_END_A_READ)
+        wait([future], SECONDS_TO_END_A_READ)
 
 
-def list_work(inputs: Sequence[Input], options: ReadOptions, binder: Binder) -> Generator[Work, None, None]:
-    sizes = [entry.size for entry in inputs]
-    total, done = 0 if None in sizes else sum(size or 0 for size in sizes), 0
-    for entry in inputs:
-        size, before = entry.size or 0, 0.0
+def _list_work(
+    inputs: Sequence[Input], options: ReadOptions, binder: Binder, note: Callable[[str], None]
+) -> Generator[Work, None, None]:
+    sizes = [entry.size or 0 for entry in inputs]
+    if any(entry.size is None for entry in inputs):
+        sizes = [len(entry.images) or 1 for entry in inputs]
+    total, done = 0 if any(entry.is_pipe for entry in inputs) else sum(sizes), 0
+    for entry, size in zip(inputs, sizes, strict=True):
+        before = 0.0
         with closing(open_source(entry, options, binder.expected_names)) as source:
-            if source.columns or next(source.chunks([]), None) is not None:  # An empty file has no header.
-                binding = binder.bind(source)
-                parser = source.parser(binding.fields)
-                for chunk in source.chunks(binding.fields):
-                    after = before if chunk.progress is None else chunk.progress
-                    span = ((done + before * size) / total, (done + after * size) / total) if total else None
-                    yield Work(binding, parser, chunk, span)
-                    before = after
+            is_empty = not source.columns and next(source.chunks([]), None) is None
+            binding = Binding([], {}, {}, []) if is_empty else binder.bind(source)
+            parser = source.parser(binding.fields)
+            for text in (*source.notes, *binding.notes):
+                note(text)
+            for chunk in () if is_empty else source.chunks(binding.fields):
+                after = before if chunk.progress is None else chunk.progress
+                span = ((done + before * size) / total, (done + after * size) / total) if total else None
+                yield Work(binding, parser, chunk, span)
+                before = after
         done += size
 
 
@@ -98,7 +104,7 @@ class Job:
                 if self._destination.is_stream:
                     stream.flush()
 
-            work = list_work(inputs, options, self._binder)
+            work = _list_work(inputs, options, self._binder, self._note)
             # Whatever is wrong with the first file shows before a cluster is started.
             first = [item for item in [next(work, None)] if item is not None]
             with closing(runner(self._scorer, chain(first, work))) as results:

@@ -89,7 +89,7 @@ class Scorer:
             keys = {name: block.columns[k] for name, k in binding.keys.items()}
             keys = keys if len(rows) == block.rows else {name: x.take(rows) for name, x in keys.items()}
             refusals.sort(key=lambda refusal: refusal.place)
-            notes = [*binding.notes, *batcher.notes]
+            notes = list(batcher.notes)
             yield Scored(len(rows), keys, outputs, refusals, notes, stop / block.rows if block.rows else 1)
 
 

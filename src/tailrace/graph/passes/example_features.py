@@ -11,6 +11,7 @@ from tailrace.ops.io.examples import group_of, listed_keys
 from tailrace.ops.io.feature_columns import Layout
 
 _PARSERS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
+_SEQUENCE_PARSERS = ("ParseSequenceExample", "ParseSequenceExampleV2", "ParseSingleSequenceExample")
 # Ops whose outputs hold their first input's strings, besides those that declare it.
 _CARRIERS = ("Identity", "EnsureShape", "Reshape", "Squeeze", "ExpandDims")
 _LIST_CARRIERS = ("TensorListFromTensor", "TensorListGetItem")
@@ -24,10 +25,12 @@ class Feature(NamedTuple):
     default: Array | None = None  # If it has one, and that is a constant.
 
 
-def features_of(function: Function, param: Output) -> dict[str, Feature]:
-    """By name. The function is a prepared one."""
+def features_of(function: Function, param: Output) -> dict[str, Feature] | None:
+    """By name, or None if the prepared function does not parse it. SequenceExamples give none."""
+    if not (parsers := list(_parsers(function, {param}))):
+        return None
     found: dict[str, Feature] = {}
-    for node in _parsers(function, {param}):
+    for node in parsers if all(node.op_name in _PARSERS for node in parsers) else ():
         for feature in _parsed_by(node):
             name = feature.key.decode(errors="surrogateescape")
             if name not in found or feature.is_required:
@@ -39,7 +42,7 @@ def _parsers(function: Function, records: set[Output]) -> Iterator[Node]:
     for node in function.nodes:
         if records.isdisjoint(node.inputs):
             continue
-        if node.op_name in _PARSERS:
+        if node.op_name in _PARSERS + _SEQUENCE_PARSERS:
             if node.inputs[0] in records:
                 yield node
         elif node.role in (OpRole.WHILE, OpRole.IF, OpRole.CASE):

@@ -66,11 +66,12 @@ class Destination:
             return
         raise kind(f"cannot write {self.name!r}: {cause}", fix="choose another --output")
 
-    def refuse_among(self, inputs: Iterable[str]) -> None:
+    def refuse_among(self, inputs: Iterable[files.AnyPath | None]) -> None:
+        """None stands for standard input."""
         if (own := _identity(self._path, sys.stdout)) is None:
             return
-        for name in inputs:
-            if own == _identity(None if name == "-" else files.as_path(name), sys.stdin):
+        for path in inputs:
+            if own == _identity(path, sys.stdin):
                 raise errors.InvalidArgumentError(
                     f"the output, {self.name!r}, is also an input",
                     fix="choose another --output, which no input's name, folder or pattern takes in",
