@@ -209,6 +209,13 @@ def test_status_and_metadata_show_default_values(server):
     assert signature["defaults"] == {}
 
 
+def test_a_client_reads_no_file_and_learns_no_folder(server, tmp_path, monkeypatch):
+    (tmp_path / "secret").write_text("hidden")
+    monkeypatch.chdir(tmp_path)
+    status, answer = ask(server, body={"signature_name": "read", "inputs": "secret"})
+    assert status == 403 and tmp_path.name not in answer["error"]
+
+
 def test_metrics(server):
     ask(server, body=BODY)
     status, headers, text = exchange(server, "/metrics")

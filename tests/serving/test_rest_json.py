@@ -45,7 +45,7 @@ def test_special_values_in_rows_leave_strings_alone():
     outputs = {
         "a": np.array([np.nan, 0.1], np.float32),
         "b": np.array([[-np.inf], [1]]),
-        "c": np.array([1, 2]),
+        "c": np.array([1, 2], np.longlong),
     }
     assert answers.rows({**outputs, "s": np.array([b"null", b"%b"], object)}) == (
         b'{"predictions":[{"a":NaN,"b":[-Infinity],"c":1,"s":"null"},{"a":0.1,"b":[1.0],"c":2,"s":"%b"}]}'

@@ -1,10 +1,10 @@
-"""What a client is told of a failure that is not an OpError, and so is no fault of its request."""
+"""What a client is told of a failure. Tracebacks and the server's folders are kept from it."""
 
 import logging
 import time
 from traceback import walk_tb
 
-from tailrace.core.errors import InternalError, OpError
+from tailrace.core.errors import InternalError, OpError, PermissionDeniedError
 from tailrace.core.kernel_errors import out_of_memory
 
 _SECONDS_BETWEEN_LOGS = 10.0  # A client that has found a bug could otherwise fill the log.
@@ -14,7 +14,8 @@ _quiet_until: dict[tuple[object, ...], float] = {}  # by the lines that raised a
 
 
 def as_op_error(error: BaseException) -> OpError:
-    """The details, which may name the server's files, go only to the log."""
+    if isinstance(error, PermissionDeniedError) and "--allow-" in (error.fix or ""):
+        error.fix = "the operator grants folders with --allow-read and --allow-write"
     if isinstance(error, OpError):
         return error
     if isinstance(error, MemoryError):

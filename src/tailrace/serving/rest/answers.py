@@ -75,16 +75,21 @@ def _writable(outputs: Mapping[str, Array]) -> list[Any]:
 
 
 def _dump(document: Any) -> bytes:
-    text = orjson.dumps(document, option=_NUMPY)
+    text = orjson.dumps(document, _to_number, _NUMPY)
     if b"null" in text or _AMBIGUOUS in text:
         # Without the option, the library hands each array and NumPy scalar back.
         return orjson.dumps(document, default=_exactly)
     return text
 
 
+def _to_number(scalar: Any) -> Any:
+    """The library knows only one of NumPy's two scalar types for 64-bit integers."""
+    return scalar.item()
+
+
 def _exactly(values: Any) -> orjson.Fragment:
     """The library writes null for NaN and the infinities."""
-    text = orjson.dumps(values, option=_NUMPY)
+    text = orjson.dumps(values, _to_number, _NUMPY)
     if values.dtype == np.float32:
         text = text.replace(_AMBIGUOUS, _UNAMBIGUOUS)
     if b"null" in text:

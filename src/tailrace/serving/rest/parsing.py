@@ -59,7 +59,7 @@ def _parser() -> simdjson.Parser:
 
 def _weigh(body: Body) -> int:
     """At least the number of its values. A list or an object counts as several, as it does in memory."""
-    return _count(body, b",") + 2 * _count(body, b"[") + 5 * _count(body, b"{")
+    return _count(body, b",") + 4 * _count(body, b"[") + 10 * _count(body, b"{")
 
 
 def _count(body: Body, character: bytes) -> int:
@@ -96,7 +96,8 @@ def _convert(node: Any, depth: int, lists: list[int], most_steps: int) -> Any:
         return {key: _convert(node[key], depth + 1, lists, most_steps) for key in keys}
     if type(node) is not simdjson.Array:
         return node
-    shape, first = [], node
+    shape: list[int] = []
+    first: Any = node
     while type(first) is simdjson.Array and len(first):
         shape.append(len(first))
         first = first[0]
