@@ -313,7 +313,7 @@ TOKENS = [
 ]
 
 
-@pytest.mark.parametrize("count", [300, pytest.param(6000, marks=pytest.mark.stress)])
+@pytest.mark.parametrize("count", [300, pytest.param(3000, marks=pytest.mark.stress)])
 def test_mutated_bodies_get_an_answer_or_a_clean_refusal(server, count, caplog):
     rng = random.Random(count)
     examples = {

@@ -126,5 +126,5 @@ def _indented(document: Any) -> bytes:
 
 def error(message: str) -> bytes:
     """On one line, since JSON would show the breaks as escapes."""
-    line = re.sub(r"\.?\n  (cause|fix): +", r"; \1: ", message[:_LONGEST_ERROR])
+    line = re.sub(r"(\.?)\n  (cause|fix): +", lambda m: f"{m[1] or ';'} {m[2]}: ", message[:_LONGEST_ERROR])
     return orjson.dumps({"error": line.encode(errors="backslashreplace").decode()})
