@@ -167,6 +167,32 @@ def test_a_refusal_begins_as_in_tf_serving(model, message):
     assert str(raised.value).startswith(message)
 
 
+def test_method_names_are_checked_on_request(tmp_path, interpreted):
+    def edit(meta_graph):
+        meta_graph.signature_def["odd"].method_name = "other"
+
+    regress = (lambda inputs: {"outputs": parsed(inputs)}, EXAMPLES)
+    servable = load(save(tmp_path, edit=edit, usual=regress, odd=regress), checks_method_names=True)
+    assert predict(servable, "usual", inputs=TWO) == {"outputs": [[1], [2]]}
+    with pytest.raises(errors.InvalidArgumentError, match=r"^Expected regression signature method_name"):
+        inference.regress(servable, "usual", TWO)
+    with pytest.raises(errors.InternalError, match=r"^Expected prediction signature .* Was: other"):
+        predict(servable, "odd", inputs=TWO)
+
+
+@pytest.mark.stress
+def test_overlapping_loads_leave_the_switch_interval_as_it_was():
+    script = """
+import sys
+from tailrace.core.process.background import sparing_other_threads
+before = sys.getswitchinterval()
+with sparing_other_threads(), sparing_other_threads():
+    assert sys.getswitchinterval() < before
+assert sys.getswitchinterval() == before
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
 def test_warm_code_serves_the_declared_shapes_and_others_are_still_right(tmp_path):
     def body(x):
         return {"y": tr.reduce_sum(x, -1) + tr.cast(tr.size(x), tr.float32)}

@@ -73,6 +73,7 @@ _HONOURED = (
     _Flag("saved_model_tags", str, "the meta graph (default: serve)", "A,B"),
     _Flag("enable_model_warmup", _switch, "replay each version's warm-up requests (default: true)"),
     _Flag("num_request_iterations_for_warmup", _integer, "replay each so many times"),
+    _Flag("enable_signature_method_name_check", _switch, "refuse a signature saved for another method"),
     _Flag("enable_batching", _switch, "promise that rows are independent, so any requests may share a call"),
     _Flag("batching_parameters_file", str, "its BatchingParameters", "FILE"),
     _Flag("monitoring_config_file", str, "a MonitoringConfig; with PATH, metrics are on already", "FILE"),
@@ -108,7 +109,6 @@ _REFUSED = (
     _Flag("platform_config_file", str, "its settings are taken only as flags, such as --enable_batching"),
     _Flag("prefer_tflite_model", _switch, "a model.tflite cannot be run, and may give other answers"),
     _Flag("mixed_precision", str, "a model computes in the dtypes that it was saved with"),
-    _Flag("enable_signature_method_name_check", _switch, "any signature that fits a request may answer it"),
     _Flag("enable_per_model_batching_parameters", _switch, "all models share --batching_parameters_file"),
 )
 

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from operator import length_hint
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def count_rows(arguments: Sequence[Array]) -> int:
 def count_bytes(arrays: Sequence[Array]) -> int:
     total = 0
     for x in arrays:
-        total += x.nbytes + sum(map(len, x.flat)) if x.dtype.hasobject else x.nbytes
+        total += x.nbytes + sum(map(length_hint, x.flat)) if x.dtype.hasobject else x.nbytes
     return total
 
 

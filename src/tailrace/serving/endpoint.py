@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tailrace.core import dtypes, registry, shapes
+from tailrace.core.cancellation import run_to_the_end
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, OpError, ResourceExhaustedError, fresh
 from tailrace.core.process import determinism
@@ -14,7 +15,7 @@ from tailrace.core.process.locks import new_lock
 from tailrace.graph.nodes import Function
 from tailrace.graph.passes.row_independence import why_rows_mix
 from tailrace.runtime.jit.executable import ArgumentSpec, CallingConvention, Executable
-from tailrace.runtime.jit.tiered_function import import_rules
+from tailrace.runtime.jit.tiered_function import GraphContext, import_rules
 from tailrace.runtime.sessions.session import Session
 from tailrace.saving.load.warm_up import leaves_a_trace
 from tailrace.serving.timings import Timings
@@ -55,7 +56,7 @@ class Endpoint:
             if self._failure:
                 raise fresh(self._failure)
             try:
-                self.prepared = self.prepared or self._prepare()
+                self.prepared = self.prepared or run_to_the_end(self._prepare)
             except OpError as error:
                 self._failure = None if isinstance(error, ResourceExhaustedError) else fresh(error)
                 raise
@@ -76,7 +77,9 @@ def prepare(session: Session, described: dict[str, shapes.Shape], feeds: Names, 
     declared = [usual_shape(x.shape, described.get(name)) for name, x in zip(feeds, specs, strict=True)]
     if not registry.optimizers:  # One of those may have relied on the shapes.
         specs = [ArgumentSpec(x.label, x.dtype) for x in specs]
-    executable = Executable(function, session.context, specs, _REMOTE, declared=declared)
+    context = GraphContext(sharing=session.context)  # The code of its loops and branches goes when it does.
+    context.policy = session.context.policy
+    executable = Executable(function, context, specs, _REMOTE, declared=declared)
     executable.rule_out_rehearsal()  # A client that repeats itself still waits for each answer.
     changes_state = leaves_a_trace(function)
     # The size of a batch may change the order of a sum, and so its last bits.

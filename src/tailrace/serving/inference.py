@@ -1,8 +1,7 @@
 """The rules of Predict, Classify, Regress, MultiInference and GetModelMetadata, for both protocols.
 
 Each function checks a decoded request and gives a Call, which the scheduler runs. None does slow work.
-The codes, and the start of each message, are TF Serving's, since clients match on them. As there by default,
-a signature's `method_name` is not checked.
+The codes, and the start of each message, are TF Serving's, since clients match on them.
 """
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
@@ -13,7 +12,13 @@ import numpy as np
 from tailrace.core import dtypes, protos
 from tailrace.core.caches import BoundedCache
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError, listing
+from tailrace.core.errors import (
+    FailedPreconditionError,
+    InternalError,
+    InvalidArgumentError,
+    UnimplementedError,
+    listing,
+)
 from tailrace.core.protos.serving import GetModelMetadataResponse, SignatureDefMap
 from tailrace.formats.tensors import decode_tensor
 from tailrace.formats.warm_up_requests import examples_of as examples_of
@@ -23,9 +28,10 @@ from tailrace.serving.endpoint import Endpoint, Names
 _Result = TypeVar("_Result")
 
 DEFAULT_SIGNATURE = "serving_default"
-CLASSIFY, REGRESS = "tensorflow/serving/classify", "tensorflow/serving/regress"
+PREDICT, CLASSIFY, REGRESS = (f"tensorflow/serving/{x}" for x in ("predict", "classify", "regress"))
 _METADATA_FIELD = "signature_def"
 _MOST_CHARACTERS_ECHOED = 200
+_WITHOUT_THE_CHECK = "choose another signature, or serve without --enable_signature_method_name_check"
 
 
 class Served(Protocol):
@@ -33,6 +39,7 @@ class Served(Protocol):
 
     name: str
     version: int
+    checks_method_names: bool
     signature_defs: Mapping[str, Any]
     plans: BoundedCache[Hashable, Any]  # for each form of request that has passed the checks
 
@@ -87,6 +94,12 @@ def predict(
     form = (signature_name, *inputs, None, *output_filter)
     if (plan := servable.plans.get(form)) is None:
         signature = predict_signature(servable, signature_name)
+        if servable.checks_method_names and signature.method_name not in (PREDICT, CLASSIFY, REGRESS):
+            raise InternalError(
+                "Expected prediction signature method_name to be one of "
+                f"{{{PREDICT}, {CLASSIFY}, {REGRESS}}}. Was: {signature.method_name}",
+                fix=_WITHOUT_THE_CHECK,
+            )
         plan = servable.plans.put(form, _plan_prediction(signature, inputs, output_filter))
     feeds, fetches, keys, defaults, finish = plan
     if defaults:
@@ -143,7 +156,9 @@ def multi_inference(
                 f"Unsupported signature method_name: {_echo(task.method_name)}",
                 fix=f"use {CLASSIFY} or {REGRESS}",
             )
-        planned[name] = (_classification if task.method_name == CLASSIFY else _regression)(signature)
+        planned[name] = (_classification if task.method_name == CLASSIFY else _regression)(
+            servable, signature
+        )
     return _call_tasks(servable, "MultiInference", list(planned.values()), examples, list)
 
 
@@ -227,11 +242,11 @@ def _tensor_name(infos: Any, key: str) -> str:
 
 
 def _single_task(
-    servable: Served, api: str, plan: Callable[[Any], _Task], signature_name: str, examples: Array
+    servable: Served, api: str, plan: Callable[[Served, Any], _Task], signature_name: str, examples: Array
 ) -> Call[Any]:
     if (task := servable.plans.get((plan, signature_name))) is None:
         missing = "No signature was found with the name: {}"
-        task = plan(_signature(servable, signature_name, InvalidArgumentError, missing))
+        task = plan(servable, _signature(servable, signature_name, InvalidArgumentError, missing))
         servable.plans.put((plan, signature_name), task)
     return _call_tasks(servable, api, [task], examples, next)
 
@@ -252,7 +267,8 @@ def _call_tasks(
     return Call(servable, api, servable.endpoint(feeds, fetches), [examples] * len(feeds), finish)
 
 
-def _classification(signature: Any) -> _Task:
+def _classification(servable: Served, signature: Any) -> _Task:
+    _check_method(servable, signature, "classification", CLASSIFY)
     _check(len(signature.inputs) == 1, "Expected one input Tensor.", signature)
     count = len(signature.outputs)
     _check(count in (1, 2), f"Expected one or two output Tensors, found {count}", signature)
@@ -264,13 +280,22 @@ def _classification(signature: Any) -> _Task:
     return _Task(_tensor_name(signature.inputs, "inputs"), fetches, _classified)
 
 
-def _regression(signature: Any) -> _Task:
+def _regression(servable: Served, signature: Any) -> _Task:
+    _check_method(servable, signature, "regression", REGRESS)
     _check(len(signature.inputs) == 1, "Expected one input Tensor.", signature)
     _check(len(signature.outputs) == 1, "Expected one output Tensor.", signature)
     _check("inputs" in signature.inputs, "No regression inputs found in SignatureDef", signature)
     _check("outputs" in signature.outputs, "No regression outputs found in SignatureDef", signature)
     fetches = {"outputs": _tensor_name(signature.outputs, "outputs")}
     return _Task(_tensor_name(signature.inputs, "inputs"), fetches, _regressed)
+
+
+def _check_method(servable: Served, signature: Any, kind: str, method: str) -> None:
+    if servable.checks_method_names and signature.method_name != method:
+        raise InvalidArgumentError(
+            f"Expected {kind} signature method_name to be {method}. Was: {signature.method_name}",
+            fix=_WITHOUT_THE_CHECK,
+        )
 
 
 def _check(is_met: bool, cause: str, signature: Any) -> None:

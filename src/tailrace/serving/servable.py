@@ -26,6 +26,7 @@ class Servable:
 
     def __init__(self, name: str, version: int, path: str, loading: Loading) -> None:
         self.name, self.version = name, version
+        self.checks_method_names = loading.checks_method_names
         self.plans = BoundedCache[Hashable, Any](_MOST_PLANS)
         self._warm: dict[tuple[Names, Names], Endpoint] = {}  # No choice of outputs can displace these.
         self._late = BoundedCache[tuple[Names, Names], Endpoint](_MOST_LATE_ENDPOINTS)

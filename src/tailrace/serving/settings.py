@@ -34,6 +34,7 @@ class Loading:
     allow_write: tuple[str, ...] = ()
     replays_warm_up_requests: bool = True
     warm_up_iterations: int = 1
+    checks_method_names: bool = False  # A signature answers only the kind of request that it was saved for.
 
 
 @dataclass(frozen=True)

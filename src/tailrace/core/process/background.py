@@ -31,6 +31,7 @@ _Result = TypeVar("_Result")
 _IDLE_SECONDS = 10.0
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 _SWITCH_SECONDS = 5e-5
+_ROUNDING = 5e-7  # Python cuts the interval down to whole microseconds, even one that it has just given.
 
 
 def _identity() -> tuple[str, int]:
@@ -47,13 +48,13 @@ _IDENTITY = _identity()
 def _switching(seconds: float) -> Iterator[None]:
     """How long a thread waits for the GIL. An interpreted call gives that up, and waits, at every op."""
     before = sys.getswitchinterval()
-    sys.setswitchinterval(seconds)
+    sys.setswitchinterval(seconds + _ROUNDING)
     ours = sys.getswitchinterval()
     try:
         yield
     finally:
         if sys.getswitchinterval() == ours:  # Otherwise the application has chosen its own meanwhile.
-            sys.setswitchinterval(before)
+            sys.setswitchinterval(before + _ROUNDING)
 
 
 def sparing_other_threads() -> AbstractContextManager[None]:
