@@ -78,12 +78,15 @@ def _list_work(
     for entry, size in zip(inputs, sizes, strict=True):
         before = 0.0
         with closing(open_source(entry, options, binder.expected_names)) as source:
-            is_empty = not source.columns and next(source.chunks([]), None) is None
-            binding = Binding([], {}, {}, []) if is_empty else binder.bind(source)
+            if not source.columns and next(source.chunks([]), None) is None:  # An empty file has no header.
+                for text in source.notes:
+                    note(text)
+                continue
+            binding = binder.bind(source)
             parser = source.parser(binding.fields)
             for text in (*source.notes, *binding.notes):
                 note(text)
-            for chunk in () if is_empty else source.chunks(binding.fields):
+            for chunk in source.chunks(binding.fields):
                 after = before if chunk.progress is None else chunk.progress
                 span = ((done + before * size) / total, (done + after * size) / total) if total else None
                 yield Work(binding, parser, chunk, span)
