@@ -68,7 +68,7 @@ ODD_VALUES = [
 def save_model(path):
     module = tr.Module()
     module.table = tr.Variable(np.arange(10, dtype=np.float32))
-    module.weights = tr.Variable(np.eye(1024, dtype=np.float32))
+    module.weights = tr.Variable(np.eye(384, dtype=np.float32))
 
     def signature(name, shape, dtype, compute):
         return tr.function(compute, input_signature=[tr.TensorSpec(shape, dtype, name)])
@@ -95,10 +95,10 @@ def post(body, path=f"{MODEL}:predict", length=None, headers=""):
     return f"POST {path} HTTP/1.1\r\nHost: a\r\n{headers}Content-Length: {length}\r\n\r\n".encode() + body
 
 
-def is_readable(connection, seconds):
+def wait_for_input(connection, seconds):
     with selectors.DefaultSelector() as selector:
         selector.register(connection, selectors.EVENT_READ)
-        return bool(selector.select(seconds))
+        selector.select(seconds)
 
 
 def predict_request(signature="", key="x", shape=(1, 4), dtype=FLOAT, **values):
@@ -161,7 +161,8 @@ class Client:
     def _exchange(self, *parts, may_be_incomplete=False):
         with self._connect() as connection:
             self._send(connection, *parts)
-            if may_be_incomplete and not is_readable(connection, 0.05):
+            if may_be_incomplete:
+                wait_for_input(connection, 0.05)
                 with suppress(OSError):
                     connection.shutdown(socket.SHUT_WR)
             return self._answer(connection, "closed" if may_be_incomplete else "unanswered")

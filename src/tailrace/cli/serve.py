@@ -32,6 +32,7 @@ def main(options: Namespace, load: "Load | None" = None) -> None:
         server = serve_settings.server_for(options, load)
         try:
             collector.exempt_all_so_far()
+            _log.info("Loading and compiling; the ports open once every model is ready")
             server.load_models()
             signals.drain_seconds = server.drain_seconds
             server.listen()
