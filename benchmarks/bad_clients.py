@@ -1,6 +1,6 @@
 """Check that a model server only ever refuses cleanly, and stays the same size, whatever its clients do.
 
-Usage: bad_clients.py [--seconds 600] [--seed 0] [--memory 2G] [OPTION OF tailrace serve]...
+Usage: bad_clients.py [--seconds 600] [--seed 0] [--memory 2G] [--only CLIENT]... [SERVER OPTION]...
 
 It starts its own `tailrace serve` on loopback, with a cap on its memory. Seeded clients send it malformed,
 oversized and deeply nested requests, drop connections, and offer more load than it can take, while a good
@@ -39,7 +39,10 @@ HANG_SECONDS = 60  # Twice the server's own limit for a request.
 BAD_CLIENTS, SAMPLES = 4, 10
 MODEL = "/v1/models/model"
 FLOAT, INT32, STRING = 1, 3, 7
-UNCLEAN = ("HTTP 5", "UNKNOWN", "INTERNAL", "DATA_LOSS", "hang", "wrong", "no connection", "unanswered")
+UNCLEAN = (
+    *("HTTP 5", "UNKNOWN", "INTERNAL", "DATA_LOSS", "CANCELLED", "UNAVAILABLE"),
+    *("hang", "wrong", "no connection", "unanswered"),
+)
 METHODS = [
     *(f"PredictionService/{x}" for x in ("Predict", "Classify", "Regress", "MultiInference")),
     "PredictionService/GetModelMetadata",
@@ -396,7 +399,8 @@ def size_of(server, moment):
 def misbehave(server, addresses, options):
     """Gives the outcomes and the longest turn of each kind of client, and the server's size over time."""
     stop, longest, sizes = threading.Event(), Counter(), [size_of(server, "before")]
-    roles = [(GOOD, 0.01), *[(BAD, 0)] * BAD_CLIENTS]
+    bad = {kind: weight for kind, weight in BAD.items() if not options.only or kind.__name__ in options.only}
+    roles = [(GOOD, 0.01), *[(bad, 0)] * BAD_CLIENTS]
     tallies = [defaultdict(Counter) for _ in roles]
     threads = [
         threading.Thread(
@@ -429,6 +433,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--memory", type=parse_size, default="2G", help="the cap on the server's data")
+    parser.add_argument("--only", action="append", choices=[kind.__name__ for kind in BAD])
     options, for_the_server = parser.parse_known_args()
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 8192), most_files))
