@@ -8,7 +8,7 @@ import weakref
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from tailrace.core.process.memory import release_unused
+from tailrace.core.process.memory import release_unused_in_all_threads
 
 _FIRST_PAUSE = 0.25  # Seconds in which requests end, and versions that retire together gather.
 _LONGEST_PAUSE = 600.0
@@ -54,5 +54,5 @@ class Reclaimer:
         with suppress(Empty):
             while True:
                 self._news.get_nowait()
-        release_unused()
+        release_unused_in_all_threads()
         self._retired.difference_update([ref for ref in list(self._retired) if ref() is None])

@@ -7,6 +7,7 @@ can cost more than computing them.
 import gc
 import math
 import mmap
+import os
 import sys
 import weakref
 from collections import deque
@@ -25,6 +26,8 @@ _MAPPED_FROM = 1 << 16
 _MOST_IDLE_BYTES = 64 << 20
 _SHARE_OF_BUDGET = 4
 _LARGEST_IN_THE_HEAP = 31 << 20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_MALLOC_SETTINGS = ("GLIBC_TUNABLES", "MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_")
 
 
 class _BlockLoan(weakref.ref[Array]):
@@ -79,7 +82,11 @@ def keep_freed_arrays() -> None:
     touched. Unlike `mallopt`, it leaves alone any limits that the user has set.
     """
     with suppress(MemoryError):
-        np.empty(min(_LARGEST_IN_THE_HEAP, memory_budget.limit() // (2 * _SHARE_OF_BUDGET)), np.uint8)
+        np.empty(_largest_kept(), np.uint8)
+
+
+def _largest_kept() -> int:
+    return min(_LARGEST_IN_THE_HEAP, memory_budget.limit() // (2 * _SHARE_OF_BUDGET))
 
 
 def release_unused() -> None:
@@ -89,6 +96,28 @@ def release_unused() -> None:
     gc.collect()
     with suppress(AttributeError, OSError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def release_unused_in_all_threads() -> None:
+    """`malloc_trim` spares the ends of other threads' heaps, which glibc cuts back only as blocks are freed.
+
+    So it is told to keep nothing meanwhile. That stops it adapting, and its limits are then fixed where
+    `keep_freed_arrays` would have left them. Limits that the user has set are left alone.
+    """
+    import ctypes
+    import platform
+
+    is_tuned = any(name in os.environ for name in _MALLOC_SETTINGS)
+    if is_tuned or platform.libc_ver()[0] != "glibc":
+        release_unused()
+        return
+    mallopt = ctypes.CDLL(None).mallopt
+    try:
+        mallopt(_M_MMAP_THRESHOLD, _largest_kept())
+        mallopt(_M_TRIM_THRESHOLD, 0)
+        release_unused()
+    finally:
+        mallopt(_M_TRIM_THRESHOLD, 2 * _largest_kept())
 
 
 def recycled(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

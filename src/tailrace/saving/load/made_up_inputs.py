@@ -45,7 +45,7 @@ def made_up_example(function: Function, param: Output) -> bytes | None:
     from tailrace.graph.passes.example_features import features_of
 
     example = protos.Example()
-    for name, wanted in features_of(function, param).items():
+    for name, wanted in (features_of(function, param) or {}).items():
         if name.isprintable():
             values = made_up(name, wanted.dtype, tuple(1 if n is None else n for n in wanted.shape))
             if wanted.default is not None and wanted.default.size == values.size:
