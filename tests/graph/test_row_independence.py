@@ -167,6 +167,10 @@ INDEPENDENT = [
     "tr.math.bincount(tr.cast(ids(x), tr.int32), minlength=3, maxlength=3, axis=-1)",
     "counted(parsed(x[:, 0], tr.io.RaggedFeature(tr.int64)), 4)",
     "tr.strings.ngrams(tr.strings.split(words(x[:, 0])), 2).to_tensor(shape=[None, 2])",
+    "tr.reverse_sequence(t, ids(x[:, 0], 4), 1)",
+    "tr.image.combined_non_max_suppression(tr.tile(t, [1, 1, 2])[:, :, None], t, 2, 3).nmsed_boxes",
+    "tr.nn.conv2d_transpose(t[:, None], weights(1, 2, 3, 2), [size(t), 1, size(t, 1), 3], 1)",
+    "tr.reshape(tr.searchsorted(weights(1, 2), tr.reshape(x, [1, -1])), tr.shape(x))",
     "recurrent(t, lambda state, step: tr.tanh(state @ weights(2, 2) + step))",
     "tr.map_fn(lambda row: row[tr.argmax(row)] - tr.reduce_mean(row), x)",
     "tr.cond(size(t, 1) > 1, lambda: x, lambda: -x)",
@@ -201,7 +205,8 @@ MIXED = {
     "checked(x, tr.Assert(tr.reduce_min(ids(x[:, 0])) < 1, [x]))": "Less",
     "tr.cond(tr.reduce_all(x > -3), lambda: x, lambda: -x)": "If",
     "repeated(x, lambda x: tr.reduce_all(x < 3), lambda x: x + 1)": "While",
-    "tr.scan(lambda total, row: total + row, x)": "",
+    "tr.map_fn(lambda row: row + tr.reduce_sum(x), x)": "While",
+    "tr.scan(lambda total, row: total + row, x, tr.zeros([3]))": "While",
     "tr.map_fn(lambda row: row[row > 0], x[:, :1])": "TensorListStack",
 }
 
@@ -256,7 +261,7 @@ tr.reverse(x, [a()])
 tr.nn.softmax(x)
 tr.math.top_k(x, n())[0]
 tr.linalg.band_part(x, 0, -1)
-tr.reverse_sequence(x, ids(y, 2), a() % r, a() % r)
+tr.reverse_sequence(x, tr.reduce_max(ids(y, 2), one(-1, [], [1, 2])), a() % r, one(0, a() % r))
 tr.searchsorted(tr.sort(one(y, u(2))), x)
 tr.matmul(*order(x, one(y, u(2), u())), one(True, False), one(True, False))
 raw.BatchMatMul(x=x, y=one(y, u(r)), adj_y=one(True, False))

@@ -125,6 +125,7 @@ def _stack(step: Step, items: Fact, shape: Fact) -> list[Fact] | None:
         return None
     _check(step, element, declared := _declared(step, shape))
     if element.is_uniform:
+        require(step.unknowns.turn is None, "pairs each row with the others")
         demanded = shapes.from_sizes(numbers_only(declared)) if declared else None
         element = Fact(replace(element.static, shape=shapes.merge(element.shape, demanded)))
         require(step.attrs.get("num_elements", -1) == -1, "fixes the batch's length")
