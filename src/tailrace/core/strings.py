@@ -19,6 +19,7 @@ Packed: TypeAlias = tuple[Int64s, Bytes]  # the offsets and the data
 
 # Strings longer than this on average are cheaper to share as objects than to copy.
 _LONGEST_COPIED = 256
+_LONGEST_COPIED_TWICE = 4096  # Slicing `bytes` is quicker than slicing an array, but needs a copy first.
 _FEWEST_FOR_SPLIT = _FEWEST_FOR_A_BYPASS = 256
 
 # Whether a large call should do without a routine, given whether its strings are objects already.
@@ -164,9 +165,9 @@ def _pack(objects: Array) -> Packed:
 
 def _unpack(offsets: Array, data: Array) -> Array:
     count, data = len(offsets) - 1, data[: offsets[-1]]
-    if len(data) > _LONGEST_COPIED * count:
+    if len(data) > _LONGEST_COPIED_TWICE * count:
         texts = [data[a:b].tobytes() for a, b in pairwise(offsets.tolist())]
-    elif count < _FEWEST_FOR_SPLIT or not data.all():
+    elif count < _FEWEST_FOR_SPLIT or len(data) > _LONGEST_COPIED * count or not data.all():
         whole = data.tobytes()
         texts = [whole[a:b] for a, b in pairwise(offsets.tolist())]
     else:  # With a NUL between the strings, one call makes them all.

@@ -12,6 +12,7 @@ from typing import BinaryIO, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from tailrace.core.errors import InvalidArgumentError, OpError, listing
 from tailrace.core.process.threads import POOL
+from tailrace.runtime.jit.routines import as_first_call
 from tailrace.scoring.binding import Binder, Binding
 from tailrace.scoring.blocks import Column
 from tailrace.scoring.readers import Chunk, Input, ReadOptions, open_source
@@ -168,7 +169,8 @@ def _write_behind(write: Callable[[Table], None], tables: Iterable[Table]) -> No
         for table in tables:
             if pending:
                 pending.result()
-            pending = POOL.submit(write, table)
+            # Left to the background, the writer's routines would stay in Python until the model is compiled.
+            pending = POOL.submit(write, table) if pending else POOL.submit(as_first_call, write, table)
         if pending:
             pending.result()
     finally:
