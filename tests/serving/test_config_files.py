@@ -53,7 +53,7 @@ def watched(file, monkeypatch):
     manager.close()
 
 
-@pytest.mark.parametrize(("encoding", "line_end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+@pytest.mark.parametrize(("encoding", "line_end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-8", "\r")])
 def test_batching_parameters(file, encoding, line_end):
     found = config_files.read_batching(file(BATCHING.replace("\n", line_end), encoding))
     assert found == Batching(128, 0, 1_000_000, 8, (32, 128), pad_variable_length_inputs=True)

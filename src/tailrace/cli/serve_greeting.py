@@ -30,11 +30,9 @@ _log = logging.getLogger("tailrace.serving")
 
 
 def greet(server: Server, options: Namespace) -> None:
-    with suppress(BrokenPipeError):  # Whoever waited for the first line may have gone.
-        if options.json:
-            print(json.dumps(_report(server)), flush=True)
-        else:
-            print(display.printable("\n".join(_lines(server, options))), flush=True)
+    lines = [json.dumps(_report(server))] if options.json else _lines(server, options)
+    with suppress(OSError):  # A reader that has gone is no reason to stop serving.
+        print(display.printable("\n".join(lines)), flush=True)
     if not options.host and (server.grpc_address or server.rest_address) and _is_in_a_container():
         _log.warning(
             "Nothing outside this container can connect, even to a published port: add --host 0.0.0.0"
@@ -65,7 +63,7 @@ def _report(server: Server) -> dict[str, Any]:
 
 def _lines(server: Server, options: Namespace) -> Iterator[str]:
     servables = server.manager.servables()
-    yield "Serving " + (", ".join(f"{x.name} (version {x.version})" for x in servables) or "no models")
+    yield "Serving " + (", ".join(f"{_in_url(x)} (version {x.version})" for x in servables) or "no models")
     with_tls, scheme = " with TLS" * bool(server.grpc.tls), "https" if server.rest.tls else "http"
     if server.grpc_address:
         yield f"  gRPC     {server.grpc_address}{with_tls}"
@@ -85,6 +83,10 @@ def _lines(server: Server, options: Namespace) -> Iterator[str]:
         yield f"\nTry it:\n  {shlex.join(_curl(server, origin, servables))}\n"
 
 
+def _in_url(servable: Servable) -> str:
+    return quote(servable.name, safe="")
+
+
 def _curl(server: Server, origin: str, servables: list[Servable]) -> list[str]:
     """A prediction if some inputs are known to work, and otherwise a request for the signatures."""
     command = ["curl"]
@@ -95,7 +97,7 @@ def _curl(server: Server, origin: str, servables: list[Servable]) -> list[str]:
         ]
     latest = [server.manager.find(x.name) for x in servables]
     servable = next((x for x in latest if x.sample), latest[0])
-    url = f"{origin}/v1/models/{quote(servable.name, safe='')}"
+    url = f"{origin}/v1/models/{_in_url(servable)}"
     if servable.sample and (data := _as_argument(*servable.sample)):
         return [*command, f"{url}:predict", "-d", data]
     return [*command, f"{url}/metadata"]

@@ -47,7 +47,7 @@ def read_bytes(path: str) -> bytes:
 
 def _parse(kind: Any, text: bytes, path: str) -> Any:
     try:
-        return protos.parse_text_into(kind(), text, path)
+        return protos.parse_text_into(kind(), b"\n".join(text.splitlines()), path)
     except InvalidArgumentError as error:
         cause = error.cause
     if kind is SSLConfig:  # The parser quotes the line, which may be the private key.
