@@ -38,6 +38,7 @@ from tailrace.serving.settings import GrpcOptions, Limits, Listening
 _PREDICTION, _MODEL = "/tensorflow.serving.PredictionService/", "/tensorflow.serving.ModelService/"
 _HEALTH = "/grpc.health.v1.Health/"
 _LARGEST_INTEGER = (1 << 31) - 1
+_UNASKED_BYTES = 256 << 10
 _POLL_SECONDS = 0.01
 _SMALL_ANSWER_BYTES = 1 << 16  # A client takes this much whether it reads or not.
 
@@ -267,6 +268,10 @@ def _channel_options(limits: Limits, options: GrpcOptions) -> dict[str, Any]:
         "grpc.so_reuseport": 0,
         "grpc.max_send_message_length": -1,
         "grpc.max_receive_message_length": min(limits.request_bytes, _LARGEST_INTEGER),
+        # Otherwise each call may send many megabytes before we have even seen it.
+        "grpc.http2.bdp_probe": 0,
+        "grpc.http2.lookahead_bytes": _UNASKED_BYTES,
+        "grpc.http2.max_frame_size": 1 << 20,
         "grpc.max_allowed_incoming_connections": limits.connections,
         "grpc.server_handshake_timeout_ms": 30_000,
         "grpc.keepalive_time_ms": 120_000,  # So that a client which has vanished frees its connection.

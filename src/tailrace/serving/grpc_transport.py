@@ -4,7 +4,7 @@ No call has a thread, so one that is idle or slow blocks no other.
 
 gRPC tells a request's size only once it is whole, and Python cannot set its memory quota. So the requests
 that are arriving are limited in number and in time, and if the process grows by more than `Limits.held_bytes`
-while some are stalled, all of those but the oldest are cut off.
+while many are arriving, all but the oldest few are cut off.
 """
 
 import asyncio
@@ -25,6 +25,7 @@ from tailrace.core.errors import (
     ResourceExhaustedError,
     UnavailableError,
 )
+from tailrace.core.process.memory import release_unused
 from tailrace.serving.event_loops import new_event_loop
 from tailrace.serving.failures import as_op_error
 from tailrace.serving.settings import Limits, Tls
@@ -36,7 +37,7 @@ Unary = Callable[[bytes, Any], Awaitable[bytes]]
 Streaming = Callable[[bytes, Any], Awaitable[None]]
 
 _SECONDS_BETWEEN_SWEEPS = 0.05
-_STALLED_SECONDS = 0.1
+_STALLED_SECONDS = 0.1  # A request that arrives sooner is never cut off for its memory.
 _GOODBYE_SECONDS = 1.0  # for the last answers to leave
 
 
@@ -53,7 +54,7 @@ class Transport:
         self._limits = limits
         self._arriving: dict[Any, float] = {}  # Contexts, with the moment at which each began, oldest first.
         self._aborting: set[asyncio.Task[None]] = set()
-        self._least_resident: int | None = None  # since requests began to stall
+        self._growth = _Growth(limits.held_bytes)
         self._is_sweeping = False
         # As streams of requests, since gRPC would otherwise wait for the one request out of our sight.
         handlers = {
@@ -151,15 +152,37 @@ class Transport:
         seconds = self._limits.seconds
         for context in self._older_than(seconds):
             self._cut_off(context, DeadlineExceededError(f"the request did not arrive within {seconds:g} s"))
-        if len(stalled := self._older_than(_STALLED_SECONDS)) < 2:
-            self._least_resident = None
-            return
-        resident = resident_bytes()
-        self._least_resident = min(resident, self._least_resident or resident)
-        if resident - self._least_resident > self._limits.held_bytes:
-            self._least_resident = None
-            for context in stalled[1:]:
+        spared = max(
+            1, self._limits.held_bytes // self._limits.request_bytes
+        )  # They fit, whatever their size.
+        if len(self._arriving) <= spared:
+            self._growth.stop()
+        elif self._growth.is_excessive() and (excess := self._older_than(_STALLED_SECONDS)[spared:]):
+            self._growth.stop()
+            for context in excess:
                 self._cut_off(context, _overloaded("the requests that are arriving take too much memory"))
+
+
+class _Growth:
+    """Of the process, from the first question after a `stop`."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._least, self._is_measuring = limit, resident_bytes(), False
+
+    def stop(self) -> None:
+        self._is_measuring = False
+
+    def is_excessive(self) -> bool:
+        resident = resident_bytes()
+        if not self._is_measuring:
+            if (
+                resident - self._least > self._limit // 2
+            ):  # Or each flood would start from the last one's peak.
+                release_unused()
+                resident = resident_bytes()
+            self._least, self._is_measuring = resident, True
+        self._least = min(self._least, resident)
+        return resident - self._least > self._limit
 
 
 async def _new_server(handlers: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
