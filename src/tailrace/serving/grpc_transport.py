@@ -28,6 +28,7 @@ from tailrace.core.errors import (
 from tailrace.core.process.memory import release_unused
 from tailrace.serving.event_loops import new_event_loop
 from tailrace.serving.failures import as_op_error
+from tailrace.serving.grpc_turns import Turns
 from tailrace.serving.settings import Limits, Tls
 
 _Result = TypeVar("_Result")
@@ -64,6 +65,7 @@ class Transport:
             },
         }
         self.loop = new_event_loop()
+        self.turns = Turns(self.loop, self._arriving)
         self._thread = threading.Thread(target=self.loop.run_forever, name="tailrace gRPC", daemon=True)
         self._thread.start()
         self._server = self.run(_new_server(handlers, options))
