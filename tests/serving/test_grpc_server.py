@@ -1,5 +1,6 @@
 """The gRPC services, on loopback, with a real manager and scheduler."""
 
+import asyncio
 import logging
 import queue
 import random
@@ -95,7 +96,10 @@ class HeldScheduler(Scheduler):
         self.abandon = self.abandoned.set
 
     def submit(self, call, loop, done, seconds=None):
-        self.held.put((seconds, lambda: loop.call_soon_threadsafe(Scheduler.submit, self, call, loop, done)))
+        real_loop = asyncio.get_running_loop()
+        self.held.put(
+            (seconds, lambda: loop.call_soon_threadsafe(Scheduler.submit, self, call, real_loop, done))
+        )
         return self
 
 
@@ -191,6 +195,11 @@ def test_classify_regress_and_both_at_once(client):
     ).results
     assert (first.model_spec, first.regression_result) == (regressed.model_spec, regressed.result)
     assert (second.model_spec, second.classification_result) == (classified.model_spec, classified.result)
+
+
+def test_concurrent_clients_each_get_their_own_answer(client):
+    calls = [client.begin_predict(*[x] * (1 + x % 3)) for x in range(100)]
+    assert [x.result().outputs["y"].float_val for x in calls] == [[2 * x] * (1 + x % 3) for x in range(100)]
 
 
 def test_status_and_metadata(client):

@@ -82,8 +82,14 @@ def decode_inputs(inputs: Mapping[str, Any], limits: Limits) -> dict[str, Array]
         check_name_size(len(key))
         try:
             proto = inputs[key]
-            dtype, shape = _dtype_and_shape(proto)
-            count = math.prod(filter(None, shape))  # A model may well drop an empty dimension.
+            if (dtype := _INPUT_DTYPES.get(proto.dtype)) is None:
+                raise InvalidArgumentError(
+                    f"a request cannot hold a tensor of dtype {protos.dtype_name(proto.dtype)}",
+                    fix="set the dtype that the model's metadata gives",
+                )
+            if len(described := proto.tensor_shape.SerializeToString()) > LONGEST_NAMES:
+                raise InvalidArgumentError(f"its shape takes more than {LONGEST_NAMES} bytes")
+            shape, count = _shape_and_count(described)
             if dtype.size:
                 room -= count * dtype.size
             elif (strings := strings + count) > MOST_FIELDS:
@@ -98,18 +104,16 @@ def decode_inputs(inputs: Mapping[str, Any], limits: Limits) -> dict[str, Array]
     return arrays
 
 
-def _dtype_and_shape(proto: Any) -> tuple[DType, tuple[int, ...]]:
-    if (dtype := _INPUT_DTYPES.get(proto.dtype)) is None:
-        raise InvalidArgumentError(
-            f"a request cannot hold a tensor of dtype {protos.dtype_name(proto.dtype)}",
-            fix="set the dtype that the model's metadata gives",
-        )
-    if len(dims := (described := proto.tensor_shape).dim) > _HIGHEST_RANK:
-        raise InvalidArgumentError(f"its rank is {len(dims)}, and the limit is {_HIGHEST_RANK}")
-    shape = tuple([dim.size for dim in dims])
-    if described.unknown_rank or (shape and min(shape) < 0):
+@lru_cache(1024)
+def _shape_and_count(described: bytes) -> tuple[tuple[int, ...], int]:
+    """The count leaves out empty dimensions, which a model may well drop."""
+    proto = protos.TensorShapeProto.FromString(described)
+    shape = tuple(dim.size for dim in proto.dim)
+    if len(shape) > _HIGHEST_RANK:
+        raise InvalidArgumentError(f"its rank is {len(shape)}, and the limit is {_HIGHEST_RANK}")
+    if proto.unknown_rank or min(shape, default=0) < 0:
         raise InvalidArgumentError("its shape must be fully known", fix="give the length of each dimension")
-    return dtype, shape
+    return shape, math.prod(filter(None, shape))
 
 
 def _too_large(shape: tuple[int, ...], limit: str) -> OpError:

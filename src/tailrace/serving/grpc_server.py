@@ -68,7 +68,7 @@ class GrpcServer:
         """Its health is NOT_SERVING until `set_ready`."""
         options, listening = _channel_options(self._limits, self._options), self._listening
         transport = Transport(self._methods(), {_HEALTH + "Watch": self._health.watch}, self._limits, options)
-        self._turns = transport.turns
+        self._loop, self._turns = transport.loop, transport.turns
         try:
             if listening.port is not None:
                 check_free(address := Address(listening.host, listening.port))
@@ -143,11 +143,10 @@ class GrpcServer:
             self._running -= 1
             self._scheduler.release(held)
             seconds = time.perf_counter() - began
-            # Once the answer is on its way.
-            asyncio.get_running_loop().call_soon(metrics.record_request, model, api, "GRPC", code, seconds)
+            self._loop.call_soon(metrics.record_request, model, api, "GRPC", code, seconds)  # after the send
 
     async def _schedule(self, call: inference.Call[Any], seconds: float | None) -> Any:
-        answer: asyncio.Future[Any] = asyncio.Future()
+        answer = self._loop.create_future()
         request = self._scheduler.submit(call, self._turns, partial(_settle, answer), seconds)
         self._turns.note_request()
         try:

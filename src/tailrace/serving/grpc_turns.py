@@ -1,8 +1,8 @@
 """The gRPC server's event loop, as the scheduler sees it.
 
 The scheduler merges the requests that come in one turn of a loop. But gRPC takes up only one call in each
-turn, and does not show how many more are ready. So here a turn lasts for as long as requests follow closely on
-each other. Until two have done so, it ends at once, and a lone client never waits.
+turn, and does not show how many more are ready. So here a turn lasts for as long as requests follow closely
+on each other. Until two have done so, it ends at once, and a lone client never waits.
 """
 
 from asyncio import AbstractEventLoop
