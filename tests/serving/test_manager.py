@@ -26,7 +26,7 @@ class Pretended:
     def __init__(self, name, version, path, loading):
         self.name, self.version, self.signature_defs = name, version, {"serving_default": None}
         self.contents = Path(path, "saved_model.pb").read_text()
-        if self.contents.startswith("broken"):
+        if not self.contents or self.contents.startswith("broken"):
             raise errors.DataLossError("it is broken")
 
 

@@ -1,5 +1,8 @@
 """Versions of a small model whose answers tell which one gave them, and a manager that is polled by hand."""
 
+import itertools
+import os
+
 import numpy as np
 
 import tailrace as tr
@@ -11,6 +14,8 @@ WORDS = [f"word{number}" for number in range(300)]
 VOCABULARY = "assets/words.txt"
 # In the manager's own time, which passes only when a test says so. The files' real ages are small beside it.
 SETTLE, RETRY, DOUBT = 1e4, 1e6, 1e8
+
+_moments = itertools.count(1)
 
 
 def save_version(folder, offset, words=WORDS):
@@ -38,6 +43,7 @@ def write_files(folder, contents):
     for name, data in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
+        os.utime(folder / name, (0, next(_moments)))  # The system's clock may not have ticked since the last.
 
 
 def offset_of(servable):

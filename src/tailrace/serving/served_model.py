@@ -316,6 +316,8 @@ class ServedModel:
             loaded = self._shared.load(self.name, version, candidate.path)
         except Exception as error:
             loaded = _bare(error)
+            if isinstance(loaded, errors.InternalError) and not candidate.failures:
+                _log.exception("model %s: loading version %d met a fault in the server", self.name, version)
         candidate.checked_at = -math.inf
         is_served = False
         try:
