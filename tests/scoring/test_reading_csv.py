@@ -41,6 +41,7 @@ SAME = {
     "trailing_in_rows_only": (PLAIN.replace(BODY, BODY.replace("\n", ",\n")), {}),
     "spaces": (PLAIN.replace(",", " , "), {}),
     "all_quoted": ("".join(f'"{x}"\n'.replace(",", '", "') for x in PLAIN.splitlines()), {}),
+    "commented_header": ("# " + PLAIN, {}),
     "header_case": ("ID,Age,PAY,Home_Town\n" + BODY, {}),
     "unwanted_duplicates": (PLAIN.replace("\n", ",x,x\n"), {}),
     "other_spellings": (PLAIN.replace("34", "3.4e1").replace(",1,-", ",TRUE,\N{MINUS SIGN}"), {}),
@@ -111,6 +112,8 @@ def test_a_bad_row_takes_no_other_along(name, last, save):
 
 BAD_FILES = {
     "no_header": (BODY.encode(), "--no-header"),
+    "title_or_header": (b"Report\n\nreview\ngood\n", "--header-line"),
+    "fence": (f"```csv\n{PLAIN}```".encode(), "code fence"),
     "duplicate": (PLAIN.replace("\n", ",age\n").encode(), "'age' more than once"),
     "no_column": (PLAIN.replace("pay", "wage").encode(), "no column 'pay'"),
     "utf16": (PLAIN.encode("utf-16"), "--encoding utf-16"),

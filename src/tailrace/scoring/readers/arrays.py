@@ -1,6 +1,7 @@
 """NumPy's .npy and .npz files, whose first axis counts the rows. They are never loaded whole."""
 
 import math
+import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -152,6 +153,10 @@ class ArraySource(Source):
         return partial(_parse, self.origin, list(fields), self.typed_columns(fields))
 
 
+def _highest_code(texts: Array) -> int:
+    return int(np.frombuffer(texts.tobytes(), f"{texts.dtype.byteorder}u4").max(initial=0))
+
+
 def _parse(origin: Origin, fields: list[Field], names: dict[str, str], chunk: Chunk) -> Block:
     rows, arrays = chunk.data
 
@@ -159,6 +164,8 @@ def _parse(origin: Origin, fields: list[Field], names: dict[str, str], chunk: Ch
         if field.name not in names:
             return columns.absent(field, rows)
         array = arrays[names[field.name]]
+        if array.dtype.kind == "U" and _highest_code(array) > sys.maxunicode:
+            raise DataLossError(f"the text of {field.name!r} is damaged").at(origin.name)
         if array.dtype.kind in "UMm":
             array = np.strings.encode(array.astype(str), "utf-8", "backslashreplace")
         array = np.ascontiguousarray(

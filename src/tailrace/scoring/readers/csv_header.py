@@ -10,6 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from tailrace.core.errors import InvalidArgumentError
+from tailrace.ops.text.string_arrays import quote
 from tailrace.scoring.readers import csv_cells
 from tailrace.scoring.readers.csv_cells import NONE, Dialect, Kind, Notation
 from tailrace.scoring.readers.options import ReadOptions
@@ -142,7 +143,7 @@ def locate(data: bytes, expected: Sequence[str], usual: str, options: ReadOption
             tables = [x for x in tables if _has_width(x, len(options.column_names))] or tables
         _, found = max((_by_widths(x, is_free) for x in tables), key=lambda x: _rank(x, usual))
         if is_free and found.rows:
-            _check_is_header(data, found.rows[found.first])
+            _check_is_header(data, found.rows[found.first :])
     if not given and options.has_header and found.rows and len(found.rows[found.first].cells) == 1:
         return _table(data, found.rows[found.first].start, None, options)
     return found
@@ -165,12 +166,19 @@ def _rank(scored: tuple[float, Table], usual: str) -> tuple[float, bool, bool]:
     return score, is_split, table.delimiter == usual != ","
 
 
-def _check_is_header(data: bytes, row: Row) -> None:
-    if number := next(filter(_NUMBER.fullmatch, row.cells), None):
-        line = count_lines(data[: row.start]) + 1
+def _check_is_header(data: bytes, rows: list[Row]) -> None:
+    """For a first row that has none of the expected names."""
+    line = count_lines(data[: rows[0].start]) + 1
+    if number := next(filter(_NUMBER.fullmatch, rows[0].cells), None):
         raise InvalidArgumentError(
             f"line {line} has the number {number.decode()}, so it does not seem to be a header",
             fix=f"pass --no-header, or --column-names A,B,...; if it is one, pass --header-line {line}",
+        )
+    is_apart = len(rows) > 2 and rows[0].stop < rows[1].start and rows[1].stop == rows[2].start
+    if len(rows[0].cells) == 1 and (is_apart or rows[0].cells[0].startswith(b"#")):
+        raise InvalidArgumentError(
+            f"line {line}, {quote(rows[0].cells[0])}, may be a title or the header of a single column",
+            fix="say which line is the header with --header-line, or name the column with --columns",
         )
 
 

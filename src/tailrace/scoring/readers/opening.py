@@ -88,6 +88,9 @@ def _open(contents: Contents, options: ReadOptions, expected: Sequence[str]) -> 
 
             return ParquetSource(name, partial(_as_stream, contents, True))
     text = Text(contents, options)
+    if text.head.startswith(b"```") and format != "text":
+        error = InvalidArgumentError("the file starts with a Markdown code fence", fix="remove the ``` lines")
+        raise error.at(name)
     if format == "jsonl" or (format is None and _JSON_START.match(text.head)):
         from tailrace.scoring.readers.json_lines import JsonSource
 

@@ -18,7 +18,8 @@ from tailrace.scoring.readers import columns
 from tailrace.scoring.readers.columns import MISSING, Problems, Reading
 from tailrace.scoring.readers.source import CHUNK_BYTES, Chunk, ColumnType, Parser, Source, repeated_column
 
-_MOST_ROWS = 1 << 13  # in a chunk. The sizes in the file are those of encoded values, which may be far less.
+_SAMPLE_ROWS, _MOST_ROWS = 64, 1 << 13
+_AGAIN = "write or copy it again"
 
 
 def _arrow(module: str = "pyarrow") -> Any:
@@ -31,9 +32,7 @@ def _reading(name: str) -> Iterator[None]:
     try:
         yield
     except (arrow.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise DataLossError(f"this cannot be read as Parquet: {error}", fix="write or copy it again").at(
-            name
-        ) from None
+        raise DataLossError(f"this cannot be read as Parquet: {error}", fix=_AGAIN).at(name) from None
 
 
 def _is_list(kind: Any) -> bool:
@@ -58,6 +57,11 @@ def _type_of(kind: Any) -> ColumnType:
     )
 
 
+def _decoded_bytes(batch: Any) -> int:
+    is_coded = _arrow().types.is_dictionary
+    return sum((x.dictionary_decode() if is_coded(x.type) else x).nbytes for x in batch.columns)
+
+
 class ParquetSource(Source):
     format = "parquet"
 
@@ -75,18 +79,18 @@ class ParquetSource(Source):
     def chunks(self, fields: Sequence[Field]) -> Iterator[Chunk]:
         names, place = list({name: None for x in fields for name in self.columns_of(x)}), 1
         with _reading(self.origin.name):
-            for number in range(self._file.num_row_groups):
-                group = self._file.metadata.row_group(number)
-                parts = map(group.column, range(group.num_columns))
-                size = sum(
-                    max(x.total_uncompressed_size, 4 * x.num_values)
-                    for x in parts
-                    if x.path_in_schema in names or x.path_in_schema.partition(".")[0] in names
-                )
-                rows = min(max(CHUNK_BYTES * group.num_rows // max(size, 1), 1), _MOST_ROWS)
-                for batch in self._file.iter_batches(rows, [number], names, use_threads=False):
-                    yield Chunk(batch, place, (place - 1 + batch.num_rows) / self._file.metadata.num_rows)
+            batches = partial(self._file.iter_batches, columns=names, use_threads=False)
+            # The sizes that the file states are those of encoded values, which may be far smaller.
+            if (sample := next(batches(_SAMPLE_ROWS), None)) is None:
+                return
+            rows = min(max(CHUNK_BYTES * sample.num_rows // max(_decoded_bytes(sample), 1), 1), _MOST_ROWS)
+            total = self._file.metadata.num_rows
+            for group in range(self._file.num_row_groups):
+                for batch in batches(rows, [group]):
+                    yield Chunk(batch, place, min((place - 1 + batch.num_rows) / max(total, 1), 1.0))
                     place += batch.num_rows
+        if place - 1 != total:
+            raise DataLossError(f"it has {place - 1} of its {total} rows", fix=_AGAIN).at(self.origin.name)
 
     def parser(self, fields: Sequence[Field]) -> Parser:
         names = {}

@@ -31,8 +31,11 @@ Parser: TypeAlias = Callable[[Chunk], Block]
 
 
 def folded(name: str) -> str:
-    """Names that differ only in case, or in spaces, hyphens and underscores, are taken for one."""
-    return "_".join(name.casefold().replace("-", " ").replace("_", " ").split())
+    """Names that differ only in case, or in spaces, hyphens and underscores, are taken for one.
+
+    So is a name with the "# " that `numpy.savetxt` puts before a header.
+    """
+    return "_".join(name.casefold().removeprefix("# ").replace("-", " ").replace("_", " ").split())
 
 
 def repeated_column(name: str) -> InvalidArgumentError:
