@@ -26,7 +26,7 @@ from tailrace.core.protos.serving import GetModelStatusRequest
 from tailrace.serving import metrics
 from tailrace.serving.settings import Batching, GrpcOptions, Limits, Listening, Loading, Polling, RestOptions
 from tests.support.certificates import certificates
-from tests.support.clusters import eventually
+from tests.support.clusters import ROOT, eventually
 from tests.support.served_models import fetch, predictions, save_half_plus
 
 ANY_PORTS = "--port=any", "--rest_api_port=any"
@@ -73,6 +73,12 @@ def test_tf_servings_flags_have_its_defaults(settings, half_plus_two):
     defaults = [GrpcOptions(), RestOptions(), Limits(), None, Loading(), Polling()]
     names = "grpc_options", "rest_options", "limits", "batching", "loading", "polling"
     assert [found[name] for name in names] == defaults
+
+
+def test_the_manual_lists_every_flag():
+    manual = (ROOT / "docs" / "serving.md").read_text(encoding="utf-8").partition("\n## Flags")[2]
+    flags = serve_options._HONOURED + serve_options._WITHOUT_EFFECT + serve_options._REFUSED
+    assert [flag.name for flag in flags if f"`{flag.name}`" not in manual] == []
 
 
 def test_each_flag_reaches_its_setting(settings, half_plus_two, monkeypatch):

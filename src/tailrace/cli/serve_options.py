@@ -81,7 +81,7 @@ _HONOURED = (
     _Flag("rest_api_timeout_in_ms", positive, "the time limit of a REST request (default: --timeout)"),
     _Flag("rest_api_enable_cors_support", _switch, "let web pages of any origin call the server"),
     _Flag("grpc_channel_arguments", _pairs, "options for gRPC itself", "NAME=VALUE,..."),
-    _Flag("grpc_max_threads", positive, "the most threads that handle gRPC requests"),
+    _Flag("grpc_max_threads", positive, "the most gRPC requests in progress (default: no limit)"),
     _Flag("enable_serialization_as_tensor_content", _switch, "put gRPC's outputs in tensor_content"),
     _Flag("tensorflow_intra_op_parallelism", _integer, "the threads of one call, as TAILRACE_THREADS"),
     _Flag("tensorflow_session_parallelism", _integer, "the same"),
