@@ -19,7 +19,7 @@ SHORT_SECONDS = 0.001  # Handing such a call to another thread would add much to
 _LONGEST_MERGED_SECONDS = 0.04  # A longer batch gains little, and all in it wait for its end.
 _SPARE_THREADS = 4  # of an endpoint, for when its calls are stuck
 _SECONDS_OF_PATIENCE, _TIMES_ITS_OWN_LENGTH = 0.25, 8
-_GAIN_WORTH_THE_POOL = 1.5
+_GAIN_WORTH_THE_POOL, _SECONDS_WORTH_THE_POOL = 1.5, 0.0002
 
 
 class Loop(Protocol):
@@ -162,11 +162,13 @@ class Policy(ABC):
 
     def prefers_one_core(self, batch: Batch) -> bool:
         """One call at a time has the pool. Calls side by side do better once they outnumber its gain."""
-        demand = len(batch.lane.running) + len(batch.lane.waiting)  # This batch is among them.
-        if demand < 2 or self._cores == 1:
+        if self._cores == 1:
             return False
-        gain = batch.lane.endpoint.timings.gain_of_pool(batch.size)
-        return demand >= min(gain or 0, self._cores)
+        gain = batch.lane.endpoint.timings.gain_of_pool(batch.size) or 1
+        if batch.expected <= SHORT_SECONDS:  # The pool's threads would spin for longer than they had helped.
+            return gain < _GAIN_WORTH_THE_POOL or batch.expected * (gain - 1) < _SECONDS_WORTH_THE_POOL
+        demand = len(batch.lane.running) + len(batch.lane.waiting)  # This batch is among them.
+        return demand >= max(min(gain, self._cores), 2)
 
 
 class WhenBusy(Policy):

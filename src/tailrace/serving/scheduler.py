@@ -194,6 +194,7 @@ class Scheduler:
             lane.remove(request)
         batch.started = now
         lane.running.append(batch)
+        batch.is_alone = self._policy.prefers_one_core(batch)
         lane.load.running += 1
         self._running += 1
         self._lanes[lane.endpoint] = self._lanes.pop(lane.endpoint)
@@ -215,7 +216,6 @@ class Scheduler:
             _deliver(self._end(batch, [(None, error()) for _ in batch.requests]))
 
     def _plan_for_thread(self, batch: Batch) -> None:
-        batch.is_alone = self._policy.prefers_one_core(batch)
         deadlines = [request.deadline for request in batch.requests]
         if len(deadlines) > 1:
             usual = _TIMES_EXPECTED * batch.expected
@@ -238,7 +238,7 @@ class Scheduler:
                     if self._lanes:
                         self._start_threads()
                     break
-            outcomes = self._execute(batch)
+            outcomes = run_alone(self._execute, batch) if batch.is_alone else self._execute(batch)
             seconds = monotonic() - now
             if not outcomes or outcomes[0][1] or seconds > _STALL_SECONDS:
                 batch.lane.endpoint.timings.wary_until = now + _WARINESS * seconds
