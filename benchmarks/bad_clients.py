@@ -17,7 +17,6 @@ import resource
 import selectors
 import socket
 import struct
-import subprocess
 import sys
 import tempfile
 import threading
@@ -28,6 +27,7 @@ from pathlib import Path
 
 import grpc
 import numpy as np
+import servers
 from measuring import megabytes, print_table
 
 import tailrace as tr
@@ -437,23 +437,12 @@ def main():
     options, for_the_server = parser.parse_known_args()
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 8192), most_files))
-    with tempfile.TemporaryDirectory() as folder, open(Path(folder, "log"), "w+") as log:
-        save_model(model := Path(folder, "model"))
-        command = ["-m", "tailrace", "serve", model, "--port=any", "--rest_api_port=any", "--json"]
-        with subprocess.Popen(
-            [sys.executable, *command, *for_the_server], stdout=subprocess.PIPE, stderr=log
-        ) as server:
-            try:
-                resource.prlimit(server.pid, resource.RLIMIT_DATA, (options.memory, options.memory))
-                if not (ready := server.stdout.readline()):
-                    sys.exit(Path(log.name).read_text())
-                outcomes, longest, sizes = misbehave(server, json.loads(ready), options)
-                has_survived = server.poll() is None
-                server.terminate()
-                server.wait(HANG_SECONDS)
-            finally:
-                server.kill()
-        logged = Path(log.name).read_text()
+    with tempfile.TemporaryDirectory() as folder:
+        save_model(folder)
+        with servers.serving(Path(folder), *for_the_server) as running:
+            resource.prlimit((server := running.process).pid, resource.RLIMIT_DATA, [options.memory] * 2)
+            outcomes, longest, sizes = misbehave(server, running._asdict(), options)
+            has_survived, logged = server.poll() is None, running.log.read_text()
 
     print_table(
         ["Client", "Outcomes", "Longest turn, s"],
