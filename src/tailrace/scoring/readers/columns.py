@@ -163,12 +163,13 @@ def no_value(name: str, dtype: DType | None) -> OpError:
 
 def of_parts(field: Field, values: Values, is_missing: Array, problems: Problems) -> Reading:
     """From a matrix with a column for each part. Only an optional value may lack parts, and then all."""
-    names, is_absent = field.parts or (field.name,), np.logical_and.reduce(is_missing, axis=1)
-    if field.parts:
+    is_absent = np.logical_and.reduce(is_missing, axis=1) if is_missing.any() else None
+    if field.parts and is_absent is not None:
         is_refused = is_missing.any(axis=1) & ~(is_absent & field.is_optional)
         for row in np.flatnonzero(is_refused).tolist():
-            problems.setdefault(row, no_value(names[is_missing[row].argmax()], field.dtype))
-    column, misfits = named(field.name, evenly_shaped(field, values, mask_or_none(is_absent)))
+            problems.setdefault(row, no_value(field.parts[is_missing[row].argmax()], field.dtype))
+        is_absent = mask_or_none(is_absent)
+    column, misfits = named(field.name, evenly_shaped(field, values, is_absent))
     return Reading(column, misfits | problems)
 
 

@@ -56,10 +56,11 @@ def dialect_for(delimiter: str | None, options: ReadOptions) -> Dialect:
 
 def _rows_in(data: bytes, at: int, dialect: Dialect) -> Iterator[Row]:
     """One with a bad quote is its first line, as one cell."""
+    view = memoryview(data)
     while at < len(data):
         first, cells = at, []
         while True:
-            start, stop, at, is_quoted = csv_cells.next_cell(data, at, dialect)
+            start, stop, at, is_quoted = csv_cells.next_cell(view, at, dialect)
             cells.append(data[start:stop].replace(b'""', b'"') if is_quoted else data[start:stop])
             if not 0 <= at < len(data) or dialect.kinds[data[at]] == Kind.LINE_END:
                 break
@@ -85,7 +86,11 @@ def _matches(row: Row, expected: Collection[str]) -> int:
 
 def _by_names(table: Table, expected: Collection[str]) -> tuple[int, Table]:
     """With the row that has most of the names as its header, and how many it has."""
-    counts = [_matches(row, expected) for row in table.rows]
+    counts = []
+    for row in table.rows:
+        counts.append(_matches(row, expected))
+        if counts[-1] == len(expected) or (counts[-1] == row.filled > 2):
+            break
     best = max(counts, default=0)
     if first := counts.index(best) if best else 0:
         header, above = table.rows[first], table.rows[first - 1]

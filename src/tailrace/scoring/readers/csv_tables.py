@@ -28,7 +28,7 @@ from tailrace.scoring.readers.text import Text, count_lines, whole_lines, wrong_
 # In a column of numbers. In one of text, NA may be Namibia.
 _MISSING_NUMBERS = b"NA N/A n/a na #N/A <NA> NULL null Null None \\N".split()
 _NO_WORDS, _MISSING_WORDS = (columns.texts_of(words).packed() for words in ([], _MISSING_NUMBERS))
-_LONGEST_COPY_PAST_THE_END, _SHOWN_BYTES = 32, 100
+_SHOWN_BYTES = 100
 _NUMBER_LIKE = re.compile(rb"(?i)\s*[-+]?([.,]?\d[\d.,]*(e[-+]?\d+)?|nan|inf|infinity|true|false)\s*")
 _MARKED_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?\d[\d.,'\s]*\d")
 
@@ -236,7 +236,7 @@ class _Parser:
 
     def _texts(self, slots: Array, data: Array, cells: Cells, missing: list[bytes]) -> tuple[Strings, Array]:
         status = np.empty((len(cells.starts), len(slots)), np.uint8)
-        size = int((cells.stops[:, slots] - cells.starts[:, slots]).sum()) + _LONGEST_COPY_PAST_THE_END
+        size = sum(int((cells.stops[:, slot] - cells.starts[:, slot]).sum()) for slot in slots.tolist())
         texts = np.empty(status.size + 1, np.int64), np.empty(size, np.uint8)
         words = columns.texts_of(missing).packed() if missing else _NO_WORDS
         csv_cells.copy_cells(status, data, cells, slots, self.dialect.quote, words, texts)

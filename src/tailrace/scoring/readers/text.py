@@ -29,15 +29,17 @@ def wrong_encoding(error: UnicodeDecodeError) -> OpError:
     )
 
 
+def _occurrences(pattern: bytes, data: bytes) -> int:
+    """Of one byte or two. NumPy counts five times as fast as `bytes` does, and without the GIL."""
+    size, code = len(pattern), int.from_bytes(pattern, "little")
+    views = (np.frombuffer(data, f"<u{size}", (len(data) - at) // size, at) for at in range(size))
+    return sum(int(np.count_nonzero(view == code)) for view in views)
+
+
 def count_lines(data: bytes) -> int:
     """Those that have their end."""
-    codes = np.frombuffer(data, np.uint8)  # NumPy counts five times as fast as `bytes`, and without the GIL.
-    is_end = codes == ord("\n")
-    if b"\r" in data:
-        is_return = codes == ord("\r")
-        is_end[1:] &= ~is_return[:-1]
-        is_end |= is_return
-    return int(np.count_nonzero(is_end))
+    count = _occurrences(b"\n", data)
+    return count + _occurrences(b"\r", data) - _occurrences(b"\r\n", data) if b"\r" in data else count
 
 
 def whole_lines(data: bytes) -> int:
