@@ -4,7 +4,8 @@ Usage: bad_clients.py [--seconds 600] [--seed 0] [--memory 2G] [--only CLIENT]..
 
 It starts its own `tailrace serve` on loopback, with a cap on its memory. Seeded clients send it malformed,
 oversized and deeply nested requests, drop connections, and offer more load than it can take, while a good
-client checks its answers. The exit status is 1 if anything was not clean.
+client checks its answers. The server's queue is shortened, so that a few clients can fill it. The exit status
+is 1 if anything was not clean.
 """
 
 import argparse
@@ -439,7 +440,7 @@ def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 8192), most_files))
     with tempfile.TemporaryDirectory() as folder:
         save_model(folder)
-        with servers.serving(Path(folder), *for_the_server) as running:
+        with servers.serving(Path(folder), "--max-waiting-requests=64", *for_the_server) as running:
             resource.prlimit((server := running.process).pid, resource.RLIMIT_DATA, [options.memory] * 2)
             outcomes, longest, sizes = misbehave(server, running._asdict(), options)
             has_survived, logged = server.poll() is None, running.log.read_text()
