@@ -39,6 +39,11 @@ def from_each_example(examples):
     return 2 * tr.map_fn(one, examples, fn_output_signature=tr.float32)
 
 
+def letters(line):
+    words = tr.strings.split(line, "-")
+    return {"nested": tr.strings.bytes_split(words), "sparse": words.to_sparse()}
+
+
 def from_sequences(records):
     return tr.io.parse_sequence_example(records, {"x": tr.io.FixedLenFeature([], tr.float32)})[0]
 
@@ -66,6 +71,9 @@ def model(tmp_path_factory):
         "counting": (lambda x: x + module.count.assign_add(1.0), spec([None])),
         "read": (lambda path: tr.io.read_file(path), spec([], tr.string)),
         "words": (lambda line: tr.strings.split(line).to_tensor(), strings),
+        "ragged": (lambda x: {"sum": tr.reduce_sum(x, 1), "twice": 2 * x}, tr.RaggedTensorSpec([None, None])),
+        "sparse": (lambda x: tr.sparse.reduce_sum(x, 1), tr.SparseTensorSpec([None, None])),
+        "letters": (letters, strings),
         "examples": (from_examples, strings),
         "each": (from_each_example, strings),
         "sequences": (from_sequences, strings),
@@ -120,6 +128,8 @@ def score(model, capsys, monkeypatch, tmp_path):
         ("x 1 2 3", "-s squeezed --batch-size 2", "output_0 2.0 4.0 6.0"),
         ("x 10 20 30", "-s counting", "output_0 11.0 22.0 33.0"),
         ("id,x a,1 b,2", "-s each", "id,output_0 a,2.0 b,4.0"),
+        ('x "[1,2]" [] [4]', "-s ragged", 'sum,twice 3.0,"[2.0,4.0]" 0.0,[] 4.0,[8.0]'),
+        ('x "[1,2]" [] [4]', "-s sparse", "output_0 3.0 0.0 4.0"),
         ("a,id,b", "-s two", "id,pair_0,pair_1,sum"),
         ("", "-s two", "pair_0,pair_1,sum"),
     ],
@@ -196,6 +206,19 @@ def test_an_output_is_not_padded_to_its_neighbours_length(score):
     Path("in.txt").write_text("a b\nc\n")
     done = score("", "-s words --output-format jsonl", inputs="in.txt")
     assert done.lines == ['{"output_0":["a","b"]}', '{"output_0":["c"]}']
+
+
+def test_ragged_and_sparse_outputs(score):
+    assert list(map(json.loads, score("line ab-c d", "-s letters --output-format jsonl").lines)) == [
+        {"nested": [["a", "b"], ["c"]], "sparse.indices": [0, 1], "sparse.values": ["ab", "c"]},
+        {"nested": [["d"]], "sparse.indices": [0], "sparse.values": ["d"]},
+    ]
+
+
+def test_an_image_that_the_model_refuses_is_named(score):
+    Path("photos").mkdir()
+    Path("photos/cat.png").write_bytes(b"not a path")
+    assert "in photos/cat.png" in score("", "-s read", inputs="photos", status=1).said
 
 
 def test_the_first_bad_row_stops_the_job_and_the_old_output_stays(score):

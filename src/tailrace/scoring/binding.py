@@ -41,6 +41,8 @@ class Feed(NamedTuple):
     key: str
     row_shape: RowShape
     has_batch_axis: bool
+    kind: str = "dense"  # Or "ragged" or "sparse".
+    parts: tuple[str, ...] = ()  # The inputs that take its components, if the signature has those instead.
 
 
 class Examples(NamedTuple):
@@ -117,6 +119,8 @@ class _FileBinder:
         specs = {key: spec for key, spec in binder.inputs.specs.items() if key not in self._choices.constants}
         if not specs:
             raise InvalidArgumentError("the model has no input left for the rows to feed")
+        parts = [part for key in list(specs) for part in self._bind_components(key)]
+        specs = {key: spec for key, spec in specs.items() if key not in parts}
         unbound = [key for key, spec in specs.items() if not self._bind_by_name(key, spec)]
         required = [key for key in unbound if key not in self._signature.defaults]
         if not (required or self.binding.feeds):
@@ -183,6 +187,25 @@ class _FileBinder:
         is_echoed = all(x is None or x[:1] in ((None,), shape[:1]) for x in outputs)
         has_axis = shape[0] in (None, 1) or is_echoed
         return [(shape[1:], True), *whole] if has_axis and not is_picture else whole
+
+    def _bind_components(self, key: str) -> tuple[str, ...]:
+        """TensorFlow 2 saves a ragged input as the inputs `x` and `x_1`, and a sparse one with `x_2`."""
+        inputs, parts = self._signature.inputs, (key, f"{key}_1", f"{key}_2")
+        if parts[1] not in inputs or parts[1] in self._choices.constants or self._columns_of(parts[1], None):
+            return ()
+        forms = [(inputs[x].dtype, inputs[x].shape.lengths) for x in parts if x in inputs]
+        columns = self._columns_of(key, None)
+        if len(columns) != 1 or forms[1][1] != (None,) or not (shape := forms[0][1]):
+            return ()
+        if forms[::2] == [(dtypes.int64, (None, 2)), (dtypes.int64, (2,))]:
+            feed, dtype = Feed(key, (None,), True, "sparse", parts), forms[1][0]
+        elif forms[1][0].is_integer and shape[0] is None and self._source.columns[columns[0]].shape:
+            feed, dtype = Feed(key, shape, True, "ragged", parts[:2]), forms[0][0]
+        else:
+            return ()
+        self.binding.feeds[feed] = self._add(_field(columns, dtype, feed.row_shape))
+        self._note(f"inputs {listing(feed.parts)} are taken for the parts of one {feed.kind} tensor")
+        return feed.parts
 
     def _bind_by_name(self, key: str, spec: Spec) -> bool:
         row_shape = self._layouts(spec)[0][0]
@@ -252,7 +275,8 @@ class _FileBinder:
             same_rank = (x for x in layouts if held and x[0] is not None and len(x[0]) == len(held))
             declared, has_axis = next(same_rank, layouts[0])
             shape = held if declared is None else declared
-        self.binding.feeds[Feed(key, shape, has_axis)] = self._add(_field(columns, spec.dtype, shape))
+        feed = Feed(key, shape, has_axis, "dense" if isinstance(spec, TensorSpec) else spec.kind)
+        self.binding.feeds[feed] = self._add(_field(columns, spec.dtype, shape))
 
     def _pass_records(self, key: str, spec: Spec, features: Mapping[str, Feature]) -> None:
         self._bind_input(key, spec, [str(self._source.main_column)])

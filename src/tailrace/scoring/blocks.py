@@ -1,5 +1,6 @@
 """What is asked of a file, and the blocks of typed rows that it is read into."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -69,9 +70,10 @@ def take(values: Values, positions: Array) -> Values:
 class Origin(NamedTuple):
     name: str  # Of the file, as it was given.
     unit: str  # What its places count, from 1: "line", "record", "row" or "image".
+    files: Mapping[int, str] | None = None  # By place, where each row is a file.
 
     def describe(self, place: int) -> str:
-        return f"{self.unit} {place} of {self.name}"
+        return self.files[place] if self.files else f"{self.unit} {place} of {self.name}"
 
 
 class Refusal(NamedTuple):

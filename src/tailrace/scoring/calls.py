@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.api.values.composite import RaggedTensorSpec, components
+from tailrace.api.values.composite import components
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import shapes
 from tailrace.core.dtypes import Array
@@ -45,8 +45,9 @@ class Calls:
     def __init__(self, signature: Signature, feeds: Sequence[Feed], constants: Mapping[str, Any]) -> None:
         self._signature, self.feeds = signature, feeds
         self._constants = {key: value for key, value in constants.items() if key in signature.inputs}
-        # The other inputs are never read. Those that are left out take their defaults.
-        self._executable = signature.executable([*(feed.key for feed in feeds), *self._constants])
+        # Any other input has a default, or is never read.
+        keys = [key for feed in feeds for key in feed.parts or [feed.key]]
+        self._executable = signature.executable([*keys, *self._constants])
         self._has_batch_axis = any(feed.has_batch_axis for feed in feeds)
         firsts = [
             (signature.inputs[x.key].shape.lengths or [None])[0] if x.has_batch_axis else 1 for x in feeds
@@ -71,9 +72,7 @@ class Calls:
     def keeps_rows_apart(self) -> bool:
         """Whether there is a proof of it."""
         specs = self._executable.specs
-        row_shapes = {
-            x.key: x.row_shape for x in self.feeds if isinstance(self._signature.inputs[x.key], TensorSpec)
-        }
+        row_shapes = {x.key: x.row_shape for x in self.feeds if x.kind == "dense"}
         if any(spec.label not in row_shapes for spec in specs):
             return False
         batch_shapes = [(self.fixed_batch, *row_shapes[spec.label]) for spec in specs]
@@ -101,7 +100,7 @@ class Calls:
         known: dict[str, Shape] = {
             feed.key: (batch, *shape) if feed.has_batch_axis else shape
             for feed, shape in zip(self.feeds, row_shapes, strict=True)
-            if isinstance(self._signature.inputs[feed.key], TensorSpec)
+            if feed.kind == "dense"
         }
         params = zip(function.params, self._executable.specs, strict=True)
         statics = {x: Static(spec.dtype, known.get(spec.label, spec.shape)) for x, spec in params}
@@ -123,10 +122,9 @@ class Calls:
         batch = self.fixed_batch or len(rows)
         # A batch of a fixed size is filled up with its last row.
         taken = rows if batch == len(rows) else np.pad(rows, (0, batch - len(rows)), "edge")
-        inputs = {
-            x.key: self._argument(x, column.take(taken)) for x, column in zip(self.feeds, fed, strict=True)
-        }
-        inputs |= {key: self._constant(key, value, batch) for key, value in self._constants.items()}
+        inputs = {key: self._constant(key, value, batch) for key, value in self._constants.items()}
+        for feed, column in zip(self.feeds, fed, strict=True):
+            inputs |= self._arguments(feed, column.take(taken))
         results = call_with(strings_are_callers, False, partial(self._signature, **inputs))
         outputs: dict[str, Column] = {}
         for output in self.outputs:
@@ -138,19 +136,22 @@ class Calls:
             outputs |= {name: x.take(np.arange(len(rows))) for name, x in own.items()} if is_padded else own
         return outputs
 
-    def _argument(self, feed: Feed, column: Column) -> Any:
-        spec, values = self._signature.inputs[feed.key], unpacked(column.values)
-        row_shapes = columns.row_shapes(column)
-        if isinstance(spec, TensorSpec):
+    def _arguments(self, feed: Feed, column: Column) -> dict[str, Any]:
+        values, row_shapes = unpacked(column.values), columns.row_shapes(column)
+        if feed.kind == "dense":
             batch = values.reshape(len(row_shapes), *row_shapes[0])
-            return batch if feed.has_batch_axis else batch[0, ...]
+            return {feed.key: batch if feed.has_batch_axis else batch[0, ...]}
         splits = columns.nested_splits(column)[0]
-        if isinstance(spec, RaggedTensorSpec):
+        if feed.kind == "ragged":
             flat = values.reshape(splits[-1], *row_shapes[row_shapes[:, 0].argmax(), 1:])
-            return SimpleNamespace(flat_values=flat, nested_row_splits=[splits])
-        indices, shape = sparse_rows(splits)
-        shape[1] = max(shape[1], (spec.shape.lengths or (0, 0))[1] or 0)
-        return SimpleNamespace(indices=indices, values=values.ravel(), dense_shape=shape)
+            parts, whole = [flat, splits], SimpleNamespace(flat_values=flat, nested_row_splits=[splits])
+        else:
+            indices, shape = sparse_rows(splits)
+            declared = None if feed.parts else self._signature.inputs[feed.key].shape.lengths
+            shape[1] = max(shape[1], (declared and declared[1]) or 0)
+            parts = [indices, values, shape]
+            whole = SimpleNamespace(indices=indices, values=values, dense_shape=shape)
+        return dict(zip(feed.parts, parts, strict=True)) if feed.parts else {feed.key: whole}
 
     def _constant(self, key: str, value: Any, batch: int) -> Any:
         """One row's value is repeated, if the input has a batch axis."""

@@ -67,11 +67,11 @@ class Output:
         return dict(zip(self.names, found, strict=True))
 
     def _dense(self, rows: Array) -> Column:
-        column = Column(_plain(rows))
+        column = Column(plain(rows))
         return column if rows.ndim == 1 or rows.shape[1:] == self.row_shape else columns.varying(column)
 
     def _ragged(self, flat: Array, nested_splits: list[Array]) -> Column:
-        values = _plain(flat)
+        values = plain(flat)
         nested = [splits.astype(np.int64) for splits in nested_splits]
         nested = nested if self.has_batch_axis else [np.array([0, len(nested[0]) - 1]), *nested]
         if len(nested) == 1:
@@ -87,7 +87,7 @@ class Output:
             indices, values = indices[order, 1:], values[order]
         return [
             _lists(indices[:, 0] if indices.shape[1] == 1 else indices, splits),
-            _lists(_plain(values), splits),
+            _lists(plain(values), splits),
         ]
 
 
@@ -98,7 +98,7 @@ def _lists(values: Values, splits: Array) -> Column:
     return Column(values.reshape((values.size,)), splits * math.prod(inner), row_shapes)
 
 
-def _plain(array: Array) -> Values:
+def plain(array: Array) -> Values:
     """In a type that every writer has. A complex number becomes a pair."""
     if array.dtype.hasobject:
         return Strings.of(array)

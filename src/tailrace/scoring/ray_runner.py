@@ -108,25 +108,23 @@ def _connect(ray: Any, address: str) -> None:
 
 def _dataset(ray: Any, scorer: Scorer, queue: Any) -> Any:
     """Each row is one pickled chunk, or one pickled portion of results."""
-    context = ray.data.DataContext.get_current().copy()
+    context = ray.data.DataContext.get_current()
     context.execution_options.preserve_order = True
     context.target_max_block_size = 1  # Each row moves on at once.
     context.enable_progress_bars = context.print_on_execution_start = False
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     signature = scorer.signature
     has_state = updates_state(signature.executable(signature.inputs).function.nodes)
-    actors = 1 if has_state else max(int(ray.cluster_resources().get("CPU", 1)), 1)
     # A reference that is pickled keeps its object alive, for any actor that is restarted.
     model = ray.cloudpickle.dumps(ray.put(pickle.dumps(scorer)))
-    with ray.data.DataContext.current(context):
-        chunks = ray.data.from_items([0]).map_batches(_receive, batch_size=None, fn_args=[queue], num_cpus=0)
-        return chunks.map_batches(
-            _Actor,
-            batch_size=None,
-            fn_constructor_args=[model],
-            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=actors),
-            num_cpus=1,
-        )
+    chunks = ray.data.from_items([0]).map_batches(_receive, batch_size=None, fn_args=[queue], num_cpus=0)
+    return chunks.map_batches(
+        _Actor,
+        batch_size=None,
+        fn_constructor_args=[model],
+        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=1 if has_state else None),
+        num_cpus=1,
+    )
 
 
 def _row(data: bytes) -> dict[str, Any]:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.core import dtypes, errors
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import OpError, listing
@@ -22,7 +21,7 @@ from tailrace.scoring.binding import Binding, Examples, Feed
 from tailrace.scoring.blocks import Block, Column, Refusal
 from tailrace.scoring.calls import Calls, LostBatchAxisError
 from tailrace.scoring.examples import encode_examples
-from tailrace.scoring.outputs import Output
+from tailrace.scoring.outputs import Output, plain
 
 # Those that a row can cause. Any other ends the job.
 _ROW_ERRORS = (
@@ -86,7 +85,7 @@ class Scorer:
             for row, error in failures.items():
                 place = int(block.places[row])
                 refusals.append(Refusal(place, error.at(block.origin.describe(place))))
-            keys = {name: block.columns[k] for name, k in binding.keys.items()}
+            keys = {name: _plain_key(block.columns[k]) for name, k in binding.keys.items()}
             keys = keys if len(rows) == block.rows else {name: x.take(rows) for name, x in keys.items()}
             refusals.sort(key=lambda refusal: refusal.place)
             notes = list(batcher.notes)
@@ -95,6 +94,10 @@ class Scorer:
 
 def _unpickled(signature: tuple[Any, ...], *rest: Any) -> Scorer:
     return Scorer(Signature(*signature), *rest)
+
+
+def _plain_key(column: Column) -> Column:
+    return column if isinstance(column.values, Strings) else column._replace(values=plain(column.values))
 
 
 def _fed_column(feed: Feed, source: int | Examples, block: Block) -> Column:
@@ -119,7 +122,6 @@ class _Batcher:
                 f"the model takes {fixed} row{'s' * (fixed > 1)} at a time, not {self._batch_size}",
                 fix="leave out --batch-size",
             )
-        self._dense = [isinstance(signature.inputs[feed.key], TensorSpec) for feed in calls.feeds]
         has_halves = any(x.dtype in (dtypes.float16, dtypes.bfloat16) for x in signature.outputs.values())
         self._rounding = _ROUNDING_OF_HALVES if has_halves else _ROUNDING
         batch = fixed or self._batch_size or calls.good_batch([feed.row_shape for feed in calls.feeds])
@@ -158,6 +160,8 @@ class _Batcher:
         if len(good) > len(pieces) and (name := self._output_that_mixes(fed, good, outputs)) is not None:
             reason = f"output {name!r} is random, or depends on the other rows of a batch"
             if self._batch_size is None:
+                if self._shared_portions > 1:
+                    self._go_alone(reason, "earlier rows shared batches, which --batch-size 1 prevents")
                 self._go_alone(reason)
                 return self.score(fed, rows)
             self._needs_checks = False
@@ -171,8 +175,8 @@ class _Batcher:
         """Of the rows whose dense values have the same shapes."""
         varying = [
             x.shapes[rows]
-            for x, dense in zip(fed, self._dense, strict=True)
-            if dense and x.shapes is not None
+            for x, feed in zip(fed, self.calls.feeds, strict=True)
+            if feed.kind == "dense" and x.shapes is not None
         ]
         if not varying or self._is_alone:
             return [rows]

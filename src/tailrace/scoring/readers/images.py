@@ -125,7 +125,8 @@ class _Parser:
                 readings.append(columns.shaped(field, columns.joined(values), found, np.arange(len(rows))))
             else:
                 readings.append(columns.evenly_shaped(field, columns.texts_of(values)))
-        block = columns.block_of(self.origin, np.array(places, np.int64), self.fields, readings)
+        origin = self.origin._replace(files=dict(enumerate((name for name, _ in chunk.data), chunk.place)))
+        block = columns.block_of(origin, np.array(places, np.int64), self.fields, readings)
         return block._replace(refusals=sorted(block.refusals + refusals, key=lambda x: x.place))
 
     def _row(self, name: str, path: files.AnyPath) -> list[Any]:

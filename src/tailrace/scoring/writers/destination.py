@@ -80,7 +80,8 @@ class Destination:
     def fill(self, write: Callable[[Writer, BinaryIO], None]) -> None:
         """If `write` raises, a file stays as it was."""
 
-        def fill_stream(stream: BinaryIO) -> None:
+        def fill_stream(raw: BinaryIO) -> None:
+            stream = raw
             try:
                 with ExitStack() as stack:
                     if self._is_gzip:
@@ -89,10 +90,13 @@ class Destination:
                     writer = stack.enter_context(closing(self._writer(stream)))
                     write(writer, stream)
                     writer.finish()
-                    stream.flush()
+                raw.flush()
             except BrokenPipeError:
                 raise
             except OSError:
+                if not self.is_stream:  # Or it would fail again as it closes, under the draft's name.
+                    with suppress(OSError):
+                        raw.close()
                 with files.failing_to("write", cast(Path, self.name)):
                     raise
 
