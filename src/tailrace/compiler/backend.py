@@ -8,12 +8,13 @@
 Every process that runs a graph imports this, so it imports the compiler's levels only for their types.
 """
 
+import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tailrace.core.dtypes import Array
-from tailrace.core.errors import InvalidArgumentError, listing
+from tailrace.core.errors import BadSetting, InvalidArgumentError, listing
 
 if TYPE_CHECKING:
     from tailrace.compiler.ir.kernels import Buffer, Kernel, KernelProgram
@@ -22,7 +23,17 @@ if TYPE_CHECKING:
     from tailrace.compiler.passes.schedule import Launch
     from tailrace.core.routines import Routine
 
-PRECISIONS = ("float32",)
+PRECISIONS = ("float32", "fast")
+
+
+def default_precision() -> str:
+    """The one that TAILRACE_PRECISION names."""
+    name = os.environ.get("TAILRACE_PRECISION") or "float32"
+    if name not in PRECISIONS:
+        raise InvalidArgumentError(f"TAILRACE_PRECISION is {name!r}", fix=f"use {listing(PRECISIONS)}").also(
+            BadSetting
+        )
+    return name
 
 
 @dataclass(frozen=True)

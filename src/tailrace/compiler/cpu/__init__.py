@@ -6,7 +6,7 @@ Its parts are imported when they are first used: a program from the cache needs 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tailrace.compiler.backend import CodeGenerator, CompileOptions, LoadedProgram
+from tailrace.compiler.backend import CodeGenerator, CompileOptions, LoadedProgram, default_precision
 from tailrace.compiler.cpu.target import TARGETS, host_architecture, host_target
 from tailrace.core.process.thread_limit import thread_count
 
@@ -23,7 +23,8 @@ class CpuBackend:
 
     def default_options(self) -> CompileOptions:
         # Rounded up to 2, 4, 8 and so on, so that similar machines and settings share cached programs.
-        return CompileOptions(threads=max(2, 1 << (thread_count() - 1).bit_length()))
+        threads = max(2, 1 << (thread_count() - 1).bit_length())
+        return CompileOptions(threads=threads, precision=default_precision())
 
     def target(self, options: CompileOptions) -> str:
         return options.target or host_target().name
