@@ -27,7 +27,7 @@ from tests.support.targets import compile_for
 
 
 def test_options_that_do_not_exist_are_refused():
-    with pytest.raises(errors.InvalidArgumentError, match="precision 'fast'"):
+    with pytest.raises(errors.InvalidArgumentError, match="precision 'int4'"):
         CompileOptions(precision="int4")
     with pytest.raises(errors.InvalidArgumentError, match="0 threads"):
         CompileOptions(threads=0)
