@@ -24,8 +24,8 @@ def unused_folders(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def private_settings(monkeypatch, unused_folders):
     """No test sees the user's settings or code cache, or another test's."""
-    for name in ("TAILRACE_JIT", "TAILRACE_CPU", "TAILRACE_THREADS", "TAILRACE_MEMORY_BUDGET"):
-        monkeypatch.delenv(name, raising=False)
+    for name in ("JIT", "CPU", "THREADS", "MEMORY_BUDGET", "PRECISION"):
+        monkeypatch.delenv(f"TAILRACE_{name}", raising=False)
     monkeypatch.setenv("TAILRACE_CACHE_DIR", str(next(unused_folders)))
 
 

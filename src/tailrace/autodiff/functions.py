@@ -54,11 +54,13 @@ class _LinearizedCall:
     """A function's forward and backward halves, for one choice of watched arguments."""
 
     def __init__(self, function: Function, statics: Sequence[Static], watched: Sequence[bool]) -> None:
-        self.statics = statics
+        self.statics, self._precision = statics, function.precision
         self._body = body = Linearized(function, statics, watched, extend)
         self._outputs = [*body.results, *body.kept_besides([*body.params, *body.results])]
         self._backward: dict[tuple[bool, ...], Closure] = {}
-        self.extension = Extension(call_op(body.trace.function(self._outputs)), (), self._gradients)
+        forward = body.trace.function(self._outputs)
+        forward.precision = self._precision
+        self.extension = Extension(call_op(forward), (), self._gradients)
 
     def _gradients(self, dys: Gradients, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Any:
         reached = tuple(dy is not None for dy in dys)
@@ -75,7 +77,9 @@ class _LinearizedCall:
             return self._body.backward(known, targets, values[len(symbols) :])
 
         statics = [*(x.static for x in symbols), *(gradient_static(x.static) for x in targets)]
-        return trace(f"{self._body.trace.name}_gradient", backward, statics)
+        closure = trace(f"{self._body.trace.name}_gradient", backward, statics)
+        closure.function.precision = self._precision
+        return closure
 
 
 def _extend_call(function: Function, inputs: Sequence[Tensor], watched: tuple[bool, ...]) -> Extension:

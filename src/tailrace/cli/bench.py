@@ -12,6 +12,7 @@ import numpy as np
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.cli import arrays, bench_report, display
 from tailrace.cli.bench_inputs import Requests
+from tailrace.cli.bench_precision import against_float32
 from tailrace.cli.request import open_model, resolve
 from tailrace.cli.trace import MOST_SPANS, write_trace
 from tailrace.core.convert import to_array
@@ -30,7 +31,7 @@ def main(options: Namespace) -> None:
     if options.trace is not None:
         _check_trace(options)
     start = time.perf_counter()
-    model = open_model(options)
+    model = open_model(options, options.precision)
     load_seconds = time.perf_counter() - start
     signature, given = resolve(model, options)
     requests = Requests(signature, given, options.shape, options.length)
@@ -39,7 +40,7 @@ def main(options: Namespace) -> None:
     for key, value in given.items():  # So that converting the inputs is not part of the latency.
         if isinstance(spec := signature.inputs[key], TensorSpec):
             requests.given[key] = to_array(value, spec.dtype)
-    warm_up = [call_with(purpose, why, _timed, signature, series) for why in _warm_up_calls(requests.vary)]
+    warm_up = _warm_up(signature, series, requests.vary)
     times: list[float] = []
     end = time.perf_counter() + (0 if options.show else options.seconds)
     series = iter(requests)
@@ -70,6 +71,7 @@ def main(options: Namespace) -> None:
         "inputs": requests.shapes,
         "cpu": next((native.program.target for native in found.programs), None),
         "threads": thread_count(),
+        "precision": signature.loaded.precision,
         "load_seconds": load_seconds,
         "first_call_seconds": first,
         "warm_up_seconds": sum(warm_up),
@@ -83,10 +85,18 @@ def main(options: Namespace) -> None:
         **bench_report.model_memory(executable.function, found),
         **bench_report.account(found),
     }
+    if signature.loaded.precision != "float32":
+        plain, _ = resolve(open_model(options, "float32"), options)
+        _warm_up(plain, iter(requests), requests.vary)
+        report["against_float32"] = against_float32(signature, plain, requests, options.seconds)
     if options.json:
         print(json.dumps(report, indent=2))
     else:
         bench_report.show(display.console(), report, options.top, options.by)
+
+
+def _warm_up(signature: Signature, series: Iterator[dict[str, Any]], shapes_vary: bool) -> list[float]:
+    return [call_with(purpose, why, _timed, signature, series) for why in _warm_up_calls(shapes_vary)]
 
 
 def _warm_up_calls(shapes_vary: bool) -> list[Purpose]:

@@ -105,6 +105,10 @@ def show(out: Console, report: Report, top: int, by: str) -> None:
     )
     display.heading(out, report["path"], f"{report['signature']}({', '.join(inputs)})")
     display.table(out, ["what", "value*", "note"], _overview(report))
+    if comparison := report.get("against_float32"):
+        out.print()
+        display.heading(out, "Fast precision", "against float32, on the same inputs")
+        display.table(out, ["what", "value*", "note"], _comparison(comparison))
     total = report["profiled_seconds"]
 
     def section(
@@ -137,6 +141,22 @@ def show(out: Console, report: Report, top: int, by: str) -> None:
             "Kernels", report["kernels"], ["runs>", "GFLOP/s>", "GB/s>", "layer*", "kernel"], _kernel_cells
         )
     section("Interpreted", report["interpreted"], ["runs>", "layer*", "op", "reason"], _node_cells)
+
+
+def _comparison(found: Report) -> list[tuple[str, Any, str]]:
+    if found["why_no_gain"]:
+        return [("gain", "none", found["why_no_gain"])]
+    times = f"{amount(found['seconds'], 's')} against {amount(found['float32_seconds'], 's')}, taking turns"
+    rows = [("gain", f"{found['gain']:.2f}x", times)]
+    for name, x in found["outputs"].items():
+        if x["why_unknown"]:
+            rows.append((f"error of {name}", "unknown", x["why_unknown"]))
+        elif x["relative_error"] is None:
+            rows.append((f"error of {name}", f"{x['share_changed']:.2%}", "of its elements differ"))
+        else:
+            note = f"of its norm; the largest difference is {x['largest_difference']:.2g}"
+            rows.append((f"error of {name}", f"{x['relative_error']:.1e}", note))
+    return rows
 
 
 def _layer_cells(x: Report) -> Sequence[Any]:

@@ -30,13 +30,14 @@ def main(options: Namespace) -> None:
         raise error.at("--cpu, which sets TAILRACE_CPU") if options.cpu else error from None
     cache.require_writable()
     start = time.perf_counter()
-    sources, failures = _warm_up(open_model(options), options)
+    sources, failures = _warm_up(model := open_model(options, options.precision), options)
     seconds = time.perf_counter() - start
     report = {
         "path": redact(options.path),
         "cache": str(cache.folder().absolute()),
         "cpu": target,
         "threads": wanted.threads,
+        "precision": (precision := model._loaded_from.precision),
         "seconds": seconds,
         "signatures": sources,
     }
@@ -45,9 +46,8 @@ def main(options: Namespace) -> None:
     elif sources and not options.json:
         out = display.console()
         took = display.amount(seconds, "s")
-        display.heading(
-            out, f"Compiled into {report['cache']}", f"{target}, {wanted.threads} threads, {took}"
-        )
+        how = target if precision == "float32" else f"{target}, {precision} precision"
+        display.heading(out, f"Compiled into {report['cache']}", f"{how}, {wanted.threads} threads, {took}")
         display.table(out, ["signature*", "inputs"], ((name, f"with {x}") for name, x in sources.items()))
     if failures:
         raise failures[0]

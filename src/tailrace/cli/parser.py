@@ -94,6 +94,7 @@ def build_parser() -> argparse.ArgumentParser:
             "my_model",
             "my_model --shape x=8,128 --by layer --trace trace.json",
             "my_model --length n=1:8 --length words=4:128 --shape ids=n,words --shape mask=n,words",
+            "my_model --input x=x.npy --precision fast",
             "my_model --show kernels",
         ],
         _INPUT_HELP + _SHAPE_HELP,
@@ -117,6 +118,7 @@ def build_parser() -> argparse.ArgumentParser:
     score_options.add_to(score)
     for sub in (run, bench, compile_):
         sub.add_argument("-i", "--input", action="append", default=[], metavar="NAME=VALUE", help="see below")
+        option_types.add_precision(sub)
     for sub in (run, bench, compile_, score):
         for verb in ("read", "write"):
             sub.add_argument(

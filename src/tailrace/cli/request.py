@@ -3,7 +3,7 @@
 import os
 import re
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,13 +25,14 @@ def tags_of(options: Namespace) -> list[str] | None:
     return None if options.tags is None else [tag.strip() for tag in options.tags.split(",") if tag.strip()]
 
 
-def open_model(options: Namespace) -> Model:
+def open_model(options: Namespace, precision: str | None = None) -> Model:
     return load(
         options.path,
         tags_of(options),
         checkpoint=options.checkpoint,
         allow_read=options.allow_read,
         allow_write=options.allow_write,
+        precision=precision,
     )
 
 
@@ -67,6 +68,26 @@ def resolve(model: Model, options: Namespace) -> tuple[Signature, dict[str, Any]
         except OpError as error:
             raise error.at(f"input {key!r}") from None
     return signature, inputs
+
+
+def output_names(signature: Signature) -> list[str]:
+    """A sparse or ragged output has one for each component."""
+    return [
+        key if isinstance(spec, TensorSpec) else f"{key}.{part}"
+        for key, spec in signature.outputs.items()
+        for part in ([""] if isinstance(spec, TensorSpec) else spec.component_names)
+    ]
+
+
+def flat_outputs(signature: Signature, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Call it, and give a tensor for each of its `output_names`."""
+    results = signature(**inputs)
+    parts = (
+        part
+        for key, spec in signature.outputs.items()
+        for part in ([results[key]] if isinstance(spec, TensorSpec) else spec.parts_of(results[key]))
+    )
+    return dict(zip(output_names(signature), parts, strict=True))
 
 
 class _Loaded:

@@ -5,29 +5,21 @@ from argparse import Namespace
 
 import numpy as np
 
-from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.cli import arrays
-from tailrace.cli.request import open_model, resolve
+from tailrace.cli.request import flat_outputs, open_model, output_names, resolve
 from tailrace.core import shapes
 from tailrace.core.errors import redact
+from tailrace.core.process.with_blocks import call_with
+from tailrace.runtime.jit.tiering import Purpose, purpose
 
 
 def main(options: Namespace) -> None:
-    signature, inputs = resolve(open_model(options), options)
-    names = [
-        key if isinstance(spec, TensorSpec) else f"{key}.{part}"
-        for key, spec in signature.outputs.items()
-        for part in ([""] if isinstance(spec, TensorSpec) else spec.component_names)
-    ]
+    signature, inputs = resolve(open_model(options, options.precision), options)
     if options.output:
-        arrays.check_destination(options.output, len(names))
-    results = signature(**inputs)
-    parts = (
-        part
-        for key, spec in signature.outputs.items()
-        for part in ([results[key]] if isinstance(spec, TensorSpec) else spec.parts_of(results[key]))
-    )
-    tensors = dict(zip(names, parts, strict=True))
+        arrays.check_destination(options.output, len(output_names(signature)))
+    # A first call is usually interpreted, in float32.
+    why = Purpose.ANSWER if signature.loaded.precision == "float32" else Purpose.WARM_UP
+    tensors = call_with(purpose, why, flat_outputs, signature, inputs)
     outputs = {name: np.asarray(tensor) for name, tensor in tensors.items()}
     if options.output:
         arrays.write(options.output, outputs)

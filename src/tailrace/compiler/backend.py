@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tailrace.core.dtypes import Array
-from tailrace.core.errors import BadSetting, InvalidArgumentError, listing
+from tailrace.core.errors import BadSetting, InvalidArgumentError, invalid, listing
 
 if TYPE_CHECKING:
     from tailrace.compiler.ir.kernels import Buffer, Kernel, KernelProgram
@@ -36,6 +36,12 @@ def default_precision() -> str:
     return name
 
 
+def checked_precision(name: str) -> str:
+    if not (isinstance(name, str) and name in PRECISIONS):
+        raise invalid(f"there is no precision {name!r}", fix=f"use {listing(PRECISIONS)}")
+    return name
+
+
 @dataclass(frozen=True)
 class CompileOptions:
     """What decides a program besides its function and arguments. It is part of the key in the cache."""
@@ -47,10 +53,7 @@ class CompileOptions:
     precision: str = "float32"  # of products of float32 tensors
 
     def __post_init__(self) -> None:
-        if self.precision not in PRECISIONS:
-            raise InvalidArgumentError(
-                f"there is no precision {self.precision!r}", fix=f"use {listing(PRECISIONS)}"
-            )
+        checked_precision(self.precision)
         if self.threads < 1:
             raise InvalidArgumentError(f"cannot compile for {self.threads} threads", fix="use 1 or more")
 
@@ -72,6 +75,9 @@ class Backend(Protocol):
 
     def older_targets(self, options: CompileOptions) -> Sequence[str]:
         """Those whose code runs wherever that of the options' target does, the best first."""
+
+    def gains_by_rounding(self, options: CompileOptions) -> bool:
+        """Whether the options' target has a fast precision. If not, that computes in float32."""
 
     def code_generator(self, options: CompileOptions) -> "CodeGenerator": ...
 

@@ -283,6 +283,7 @@ class Function:
     graph: Any = None  # that holds its nodes, if one does
     definition: Any = None  # The FunctionDef that it was read from, if it was.
     library: Any = None  # In which the names in that are looked up.
+    precision: str | None = None  # of a call from eager code. Within a graph, it has that graph's.
 
     def __init__(
         self, name: str, params: Sequence[Output], results: Sequence[Output], targets: Sequence[Node] = ()

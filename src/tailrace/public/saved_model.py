@@ -40,13 +40,16 @@ def load(
     *,
     allow_read: Sequence[PathLike] | PathLike = (),
     allow_write: Sequence[PathLike] | PathLike = (),
+    precision: str | None = None,
 ) -> model.Model:
     """As `tr.load`, but a saved attribute hides one of the model's own, such as `run`, with the same name."""
     if not isinstance(options, LoadOptions | None):
         raise invalid(f"options must be LoadOptions, not {options!r}", also=TypeError)
     chosen = None if tags is None else [tags] if isinstance(tags, str) else list(tags)
     try:
-        root = model.load(export_dir, chosen, allow_read=allow_read, allow_write=allow_write)
+        root = model.load(
+            export_dir, chosen, allow_read=allow_read, allow_write=allow_write, precision=precision
+        )
     except NotFoundError as error:
         if contains_saved_model(export_dir):  # What is missing is a tag set, or one of its files.
             raise error.also(ValueError, RuntimeError) from None

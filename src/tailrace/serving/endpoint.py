@@ -77,7 +77,8 @@ def prepare(session: Session, described: dict[str, shapes.Shape], feeds: Names, 
     declared = [usual_shape(x.shape, described.get(name)) for name, x in zip(feeds, specs, strict=True)]
     if not registry.optimizers:  # One of those may have relied on the shapes.
         specs = [ArgumentSpec(x.label, x.dtype) for x in specs]
-    context = GraphContext(sharing=session.context)  # The code of its loops and branches goes when it does.
+    # The code of its loops and branches goes when it does.
+    context = GraphContext(sharing=session.context, precision=session.context.precision)
     context.policy = session.context.policy
     executable = Executable(function, context, specs, _REMOTE, declared=declared)
     executable.rule_out_rehearsal()  # A client that repeats itself still waits for each answer.

@@ -18,6 +18,7 @@ from tailrace.api.functions.calls import CallCache, GraphCallable
 from tailrace.api.functions.concrete_function import ConcreteFunction
 from tailrace.api.functions.function_type import FunctionType
 from tailrace.api.values.type_spec import TypeSpec
+from tailrace.compiler.backend import checked_precision
 from tailrace.core import nest, printing, protos
 from tailrace.core.errors import InvalidArgumentError, OpError, invalid, listing
 from tailrace.core.process.locks import new_lock
@@ -68,6 +69,7 @@ class Function(GraphCallable):
         reduce_retracing: bool = False,
         autograph: ControlStatus = _CONVERTING,
         attributes: Mapping[str, Any] | None = None,
+        precision: str | None = None,
     ) -> None:
         if not callable(python_function):
             raise TypeError(f"{python_function!r} is not callable")
@@ -83,7 +85,7 @@ class Function(GraphCallable):
         self.name: str = getattr(python_function, "__name__", type(python_function).__name__)
         self.input_signature = None if input_signature is None else tuple(input_signature)
         self._reduce_retracing, self._autograph = reduce_retracing, autograph
-        self._attributes = attributes or {}
+        self._attributes, self._precision = attributes or {}, precision
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -181,7 +183,9 @@ class Function(GraphCallable):
                 return wrapper(tf_convert(find(), autograph, user_requested=True), args, kwargs)
 
             enclosed.__name__, enclosed.__signature__ = self.name, self.signature  # type: ignore[attr-defined]
-            traced = Function(enclosed, self.input_signature, self._reduce_retracing, autograph)
+            traced = Function(
+                enclosed, self.input_signature, self._reduce_retracing, autograph, precision=self._precision
+            )
             self._traces.enclosing[wrapper] = traced
         return self._traces.enclosing[wrapper]
 
@@ -250,6 +254,7 @@ class Function(GraphCallable):
                     fix="make variables outside the function, or only if they do not exist yet",
                 ).also(ValueError)
             traces.count += 1
+            closure.function.precision = self._precision
             concrete = ConcreteFunction(closure, self.signature, pattern)
             concrete.attributes = self._attributes
             if not closure.belongs_to_a_graph:
@@ -308,16 +313,19 @@ def function(
     experimental_relax_shapes: bool | None = None,
     experimental_compile: bool | None = None,
     experimental_follow_type_hints: bool | None = None,
+    *,
+    precision: str | None = None,
 ) -> Any:
     """Turn Python code into a graph that is compiled, as a decorator or a call.
 
     It is traced again for new dtypes, shapes, structures and Python values, unless `input_signature`
     covers them; `reduce_retracing` makes lengths unknown once they have varied. Every function is
     compiled, whatever `jit_compile` says. With `autograph`, Python's `if`, `while` and `for` become part of
-    the graph where they depend on a tensor.
+    the graph where they depend on a tensor. With `precision="fast"`, compiled products and convolutions round
+    their operands to 16 bits.
 
     `experimental_implements` and `experimental_attributes` are hints to other compilers, and only show in a
-    trace's `function_def`. The last three arguments are obsolete, as in TensorFlow.
+    trace's `function_def`. The three arguments after those are obsolete, as in TensorFlow.
     """
     attributes = dict(experimental_attributes or {})
     if unknown := [name for name in attributes if name not in _HINTS]:
@@ -336,5 +344,6 @@ def function(
         reduce_retracing=reduce_retracing or bool(experimental_relax_shapes),
         autograph=ControlStatus(Status.ENABLED, options) if autograph else DISABLED,
         attributes=attributes,
+        precision=None if precision is None else checked_precision(precision),
     )
     return decorate if func is None else decorate(func)

@@ -34,6 +34,9 @@ class CpuBackend:
         alike = [target for target in TARGETS.values() if target.architecture == own.architecture]
         return [target.name for target in alike if set(target.needs) < set(own.needs)]
 
+    def gains_by_rounding(self, options: CompileOptions) -> bool:
+        return TARGETS[self.target(options)].has_pair_products
+
     def code_generator(self, options: CompileOptions) -> CodeGenerator:
         from tailrace.compiler.cpu.generator import CpuCodeGenerator
 

@@ -264,7 +264,9 @@ class Closure:
         ]
         bound = self._call_op
         call = Node("", bound.op.name, [*params, *held], bound.attrs)
-        return Function(self.function.name, params, call.outputs, [call])
+        closed = Function(self.function.name, params, call.outputs, [call])
+        closed.precision = self.function.precision
+        return closed
 
     def over(self, captures: Sequence[Tensor], returns_them: bool = False) -> Function:
         """The function as one that takes these captures, among which are its own."""

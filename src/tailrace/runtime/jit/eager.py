@@ -39,7 +39,8 @@ def executable_for(function: Function, context: KernelContext, grants_files: boo
     convention = CallingConvention(
         _own_array, borrows_arrays=False, copies_results=False, grants_files=grants_files
     )
-    return Executable(prepared, GraphContext(sharing=context), specs, convention, declared=declared)
+    own = GraphContext(sharing=context, precision=function.precision)
+    return Executable(prepared, own, specs, convention, declared=declared)
 
 
 def _own_array(value: Any, dtype: DType) -> Array:

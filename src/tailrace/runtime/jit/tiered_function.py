@@ -3,10 +3,13 @@
 import sys
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, repeat
 from typing import TYPE_CHECKING
 
+from tailrace.compiler import backend_for
+from tailrace.compiler.backend import CompileOptions, checked_precision, default_precision
 from tailrace.core import shapes
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import UnimplementedError
@@ -23,7 +26,6 @@ from tailrace.runtime.jit.tiering import Purpose, TieringPolicy, default_policy,
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from tailrace.compiler.backend import CompileOptions
     from tailrace.runtime.jit.regions import PartitionedFunction
 
 _RULES = "tailrace.compiler.lowering"
@@ -98,7 +100,7 @@ class TieredFunction:
 
         pairs = zip(self.function.params, chain(self._declared, repeat(None)), strict=False)
         declared = [Static(x.dtype, shape) for x, shape in pairs]
-        host = Host(self.context, self._policy, self.context.options, self.context.promote)
+        host = Host(self.context, self._policy, self.context.compile_options(), self.context.promote)
         partitioned = self.partitioned or PartitionedFunction(
             Piece(self.function, self._fixed), host, declared.copy, has_run=self._seconds > 0
         )
@@ -149,8 +151,6 @@ def import_rules() -> None:
 def _can_compile(policy: TieringPolicy) -> bool:
     if not policy.compiles:
         return False
-    from tailrace.compiler import backend_for
-
     if not (is_supported := backend_for().supports_host()) and policy.is_forced:
         raise UnimplementedError("the compiler has no back end for this platform", fix="unset TAILRACE_JIT")
     return is_supported
@@ -159,13 +159,17 @@ def _can_compile(policy: TieringPolicy) -> bool:
 class GraphContext(KernelContext):
     """What the kernels of a graph run in. It holds the bodies of their loops and branches."""
 
-    def __init__(self, sharing: KernelContext | None = None) -> None:
+    def __init__(self, sharing: KernelContext | None = None, precision: str | None = None) -> None:
         super().__init__()
         if sharing:
             self.resources, self.files = sharing.resources, sharing.files
         self.policy = default_policy()
+        self.precision = default_precision() if precision is None else checked_precision(precision)
         self.options: CompileOptions | None = None  # None stands for the back end's defaults.
         self.bodies: dict[Function, TieredFunction] = {}
+
+    def compile_options(self) -> CompileOptions:
+        return self.options or replace(backend_for().default_options(), precision=self.precision)
 
     def function(self, function: Function) -> Callee:
         body = self._body(function)

@@ -145,6 +145,7 @@ class LoadedConcreteFunction(ConcreteFunction, Fallback):
         results = [leaf for leaf in leaves if isinstance(leaf, TensorSpec)]
         check_types(self.body, [*(specs[k] for k in order), *captures], results)
         function = with_reordered_params(self.body, sorted(range(len(order)), key=order.__getitem__))
+        function.precision = self.loaded.precision
         closure = _SavedClosure(function, captures, structure, [isinstance(x, TensorSpec) for x in leaves])
         closure.shapes, closure.is_called_by_user = [spec.shape.lengths for spec in results], True
         closure.argument_shapes = [spec.shape.lengths for spec in specs]

@@ -57,9 +57,12 @@ class LoadedGraph(ABC):
 
     root: Any  # the object that stands for the whole model
 
-    def __init__(self, file: ModelFile, sandbox: Sandbox, session: Session | None = None) -> None:
+    def __init__(
+        self, file: ModelFile, sandbox: Sandbox, session: Session | None = None, precision: str | None = None
+    ) -> None:
         self.file, self.session = file, session or Session(Graph(), is_loaded=True)
         self.graph = self.session.graph
+        self.precision = self.session.context.precision = precision or self.session.context.precision
         self.sandbox = self.session.context.files = sandbox
         self.functions = self._import()
         self.checkpoint: Any = None  # the prefix of the one that it was restored from

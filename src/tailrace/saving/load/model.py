@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from tailrace.compiler.backend import checked_precision
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import AbortedError, NotFoundError, OpError, listing
 from tailrace.core.paths.file_policy import Sandbox
@@ -41,15 +42,20 @@ def load(
     checkpoint: PathLike | None = None,
     allow_read: Iterable[PathLike] | PathLike = (),
     allow_write: Iterable[PathLike] | PathLike = (),
+    precision: str | None = None,
 ) -> "Model":
     """Load a SavedModel, a GraphDef (.pb or .pbtxt) or a .meta file, from a path or a URL.
 
     `tags` choose among a SavedModel's meta graphs. `checkpoint` gives the variables' values, in
     place of those saved with the model. The model's ops may read its own assets and checkpoint and
     files whose paths are fed to it; `allow_read` and `allow_write` name other files or folders.
+    With `precision="fast"`, compiled products and convolutions round their operands to 16 bits.
     """
     readable, writable = _paths(allow_read), _paths(allow_write)
-    return read_and_use(path, tags, lambda file: from_file(file, checkpoint, Sandbox(readable, writable)))
+    precision = None if precision is None else checked_precision(precision)
+    return read_and_use(
+        path, tags, lambda file: from_file(file, checkpoint, Sandbox(readable, writable), precision=precision)
+    )
 
 
 def read_and_use(path: PathLike, tags: Sequence[str] | None, use: Callable[[ModelFile], _Value]) -> _Value:
@@ -84,10 +90,15 @@ def _paths(given: Iterable[PathLike] | PathLike) -> list[str]:
 
 
 def from_file(
-    file: ModelFile, checkpoint: PathLike | None, sandbox: Sandbox, *, initialize: bool = True
+    file: ModelFile,
+    checkpoint: PathLike | None,
+    sandbox: Sandbox,
+    *,
+    initialize: bool = True,
+    precision: str | None = None,
 ) -> "Model":
     """Without `initialize`, the model's init op does not run."""
-    return set_up(file, lambda: LoadedModel(file, sandbox), checkpoint, initialize)
+    return set_up(file, lambda: LoadedModel(file, sandbox, precision=precision), checkpoint, initialize)
 
 
 def set_up(
@@ -111,8 +122,10 @@ class LoadedModel(LoadedGraph):
 
     root: "Model"
 
-    def __init__(self, file: ModelFile, sandbox: Sandbox, session: Session | None = None) -> None:
-        super().__init__(file, sandbox, session)
+    def __init__(
+        self, file: ModelFile, sandbox: Sandbox, session: Session | None = None, precision: str | None = None
+    ) -> None:
+        super().__init__(file, sandbox, session, precision)
         self._reviver: Reviver | None = None
         self._lock = new_lock()
         self.root = Model(self, 0 if self.objects.nodes else -1)
@@ -183,7 +196,7 @@ class _Unpickled(LoadedModel):
         from tailrace.saving.load import pickling
 
         self._assets = taken.assets
-        super().__init__(taken.parsed_file(), taken.sandbox)
+        super().__init__(taken.parsed_file(), taken.sandbox, precision=taken.precision)
         self.checkpoint = taken.checkpoint
         pickling.put_back(taken, self)
 

@@ -63,6 +63,7 @@ class Snapshot(NamedTuple):
     variables: dict[int, tuple[bool, _Held]]  # Those that have come to life, by their objects' numbers.
     created: dict[int, _Held]  # Tables that are not in the graph.
     must_initialize: bool  # A plugin's resources cannot be copied, so they are made again.
+    precision: str
 
     def parsed_file(self) -> ModelFile:
         graphs = [protos.parse(protos.MetaGraphDef, x, "the pickled model") for x in self.file.meta_graphs]
@@ -91,6 +92,7 @@ def snapshot(reviver: Reviver) -> Snapshot:
         {k: (x.trainable, held.get(x.state) or _Held.of(x.state)) for k, x in variables.items()},
         {k: _Held.of(x) for k, x in reviver.created().items() if isinstance(x, Table)},
         bool(loaded.session.unfinished_setup) or any(map(_is_a_plugins, resources)),
+        loaded.precision,
     )
 
 

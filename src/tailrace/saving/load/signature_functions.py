@@ -49,7 +49,7 @@ def closure_of(loaded: LoadedGraph, name: str, fed: Sequence[str], outputs: Mapp
     closure = Closure(
         modernized(function), [*objects.values(), *captures.values()], structure, [True] * len(leaves)
     )
-    closure.is_called_by_user = True
+    closure.is_called_by_user, closure.function.precision = True, loaded.precision
     return closure
 
 
@@ -94,7 +94,7 @@ def concrete_function_of(signature: Any) -> ConcreteFunction:
         return signature(**inputs)
 
     call.__name__ = signature.name
-    return TracedFunction(call).get_concrete_function(
+    return TracedFunction(call, precision=signature.loaded.precision).get_concrete_function(
         **{key: _named(key, x) for key, x in signature.inputs.items()}
     )
 
