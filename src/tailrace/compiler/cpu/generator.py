@@ -8,6 +8,7 @@ from tailrace.compiler.cpu.attention import pipeline_attention
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.codegen.loop_nests import emit_nest
 from tailrace.compiler.cpu.codegen.routine_calls import emit_call
+from tailrace.compiler.cpu.cost_model import SHARED_BYTES_A_CYCLE
 from tailrace.compiler.cpu.runtime.python_entry import runtime_code
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.base import CpuTile
@@ -22,8 +23,7 @@ from tailrace.compiler.passes.schedule import Launch
 from tailrace.compiler.routines.linking import linked
 from tailrace.core.sizes import is_symbolic, lowest, maximum, measured_in, minimum, typical
 
-_BYTES_A_CYCLE = 24  # from the shared cache
-_OWN_BYTES_A_CYCLE = 56  # from a core's own
+_OWN_BYTES_A_CYCLE = 56  # from a core's own cache
 _PASSED_BYTES_A_CYCLE = 12  # from another core's
 _CYCLE_PARTS = 256  # An element's cost is counted in so many parts of a cycle.
 
@@ -62,7 +62,7 @@ class CpuCodeGenerator:
         ops = dict.fromkeys(label.split()[0] for label in kernel.labels)
         is_in_loop = any(x.block.depth > 1 for x in (out, *kernel.reads))
         stays_close = is_in_loop and traffic <= self.target.cache_bytes // 2  # from turn to turn
-        rate = _OWN_BYTES_A_CYCLE if stays_close else _BYTES_A_CYCLE
+        rate = _OWN_BYTES_A_CYCLE if stays_close else SHARED_BYTES_A_CYCLE
         units, cycles = workload.units, max(typical(workload.cycles), traffic // rate)
         if stays_close:  # Threads would pass what each turn changes back and forth.
             changing = sum(
@@ -78,7 +78,7 @@ class CpuCodeGenerator:
             Action.RUN,
             symbol=symbol,
             units=units,
-            shares=workload.shares,
+            start_cycles=typical(workload.start_cycles),
             cycles=cycles,
             scratch_bytes=own_scratch,
             flops=tile.flops if tile else kernel.arithmetic,

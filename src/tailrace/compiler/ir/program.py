@@ -65,8 +65,10 @@ class Step:
     target: int = 0  # of a jump
     symbol: str = ""
     units: int = 1  # The kernel runs any range of these, on any thread.
-    shares: int = 1  # How many pieces each thread's range is best taken in.
     cycles: int = 0  # An estimate, for one core.
+    start_cycles: int = (
+        0  # What each further range of units adds, as by packing again what another has packed.
+    )
     scratch_bytes: int = 0  # for each thread, if its last operand is scratch memory of its own
     flops: int = 0
     traffic: int = 0  # bytes read and written
@@ -114,7 +116,7 @@ class Program:
         reference = table.reference
         for step in self.call:
             step.operands = [(slot, reference(offset)) for slot, offset in step.operands]
-            step.units, step.shares, step.cycles = map(reference, (step.units, step.shares, step.cycles))
+            step.units, step.cycles = reference(step.units), reference(step.cycles)
             step.scratch_bytes = reference(step.scratch_bytes)
             step.flops, step.traffic = typical(step.flops), typical(step.traffic)
         self.outputs = [(dtype, [*map(reference, shape)]) for dtype, shape in self.outputs]

@@ -50,7 +50,7 @@ class Workload(NamedTuple):
 
     units: int
     cycles: int
-    shares: int = 8
+    start_cycles: int = 0
     scratch_bytes: int = 0
 
 

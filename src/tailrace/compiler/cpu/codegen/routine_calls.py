@@ -13,7 +13,7 @@ from tailrace.core.expr import Expr
 from tailrace.core.sizes import typical
 
 _CYCLES_FOR_AN_ELEMENT = 4
-_SHARES = 2  # for each thread
+_CYCLES_TO_START = 1000
 _MOST_ELEMENTS_COUNTED = 1 << 14  # A larger operand is probably a table.
 
 
@@ -44,7 +44,7 @@ def emit_call(e: Emitter, flag: Buffer, call: RoutineCall, routine: LinkedRoutin
     if share := call.share:
         with code.when(outcome.equals(0)):
             code.store(outcome, place)
-        return Workload(share.units, share.cycles, _SHARES, scratch_bytes)
+        return Workload(share.units, share.cycles, _CYCLES_TO_START, scratch_bytes)
     code.store(outcome, place)
     elements = sum(min(typical(buffer.size), _MOST_ELEMENTS_COUNTED) for buffer in call.operands)
     return Workload(1, _CYCLES_FOR_AN_ELEMENT * elements, scratch_bytes=scratch_bytes)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import ascontiguousarray, empty
 
+from tailrace.compiler.cpu.cost_model import CYCLES_WORTH_A_THREAD
 from tailrace.compiler.cpu.runtime import workspaces
 from tailrace.compiler.cpu.runtime.heap import Heap
 from tailrace.compiler.cpu.runtime.packed_weights import PackedWeight, packed_weights
@@ -31,7 +32,7 @@ from tailrace.core.process.memory import RECYCLED_FROM, allocate, recycled
 from tailrace.core.process.thread_limit import thread_count
 from tailrace.core.tensor import FreshArrays
 
-_CYCLES_WORTH_A_THREAD = 4000
+_CYCLES_WORTH_A_THREAD = CYCLES_WORTH_A_THREAD
 _MOST_OWN_BYTES = 256 << 10  # A frame that needs more working memory borrows it for each call.
 _PAUSED = int(Status.PAUSED)
 
@@ -71,7 +72,8 @@ class LoadedProgram:
                 self.program.sizes.sections[step.target] if step.action == Action.MEASURE else step.target
             )
             records += [step.action, self._addresses.get(step.symbol, target)]
-            records += map(self._word, (step.units, step.shares, step.cycles, step.scratch_bytes))
+            records += map(self._word, (step.units, step.cycles, step.scratch_bytes))
+            records += [32 * (step.start_cycles + 100)]
             records += [len(step.operands), len(steps) * len(StepField) + len(operands)]
             operands += [number for slot, offset in step.operands for number in (slot, self._word(offset))]
         return np.array(records + operands, np.int64)

@@ -20,8 +20,10 @@ from tailrace.core.process.signals import uninterrupted
 
 # Python and the step runner share arrays of 64-bit words, with these fields.
 Status = IntEnum("Status", "DONE DEFERRED PAUSED SHORT_OF_THREADS SHORT_OF_MEMORY", start=0)
-# A step has its units, shares, cycles and offsets as the numbers of words in the area SIZES.
-StepField = IntEnum("StepField", "ACTION TARGET UNITS SHARES CYCLES SCRATCH_BYTES COUNT OPERANDS", start=0)
+# A step has its units, cycles and offsets as the numbers of words in the area SIZES.
+StepField = IntEnum(
+    "StepField", "ACTION TARGET UNITS CYCLES SCRATCH_BYTES PIECE_CYCLES COUNT OPERANDS", start=0
+)
 # A step gets a thread for each GRAIN of cycles, up to those AVAILABLE.
 # A frame ends with the address of each slot.
 FrameField = IntEnum(

@@ -151,7 +151,8 @@ def _share(module: Module, target: Target) -> Code:
     frame, step = Words(code.params[0]), Words(code.params[1])
     pool, sizes = frame.follow(FrameField.POOL), frame.follow(FrameField.SLOTS + SIZES)
     job, units, threads = pool.part(POOL_JOB), sizes[step[StepField.UNITS]], code.params[3]
-    pieces = threads * sizes[step[StepField.SHARES]]
+    own_cycles = sizes[step[StepField.CYCLES]] // threads
+    pieces = threads * (own_cycles // step[StepField.PIECE_CYCLES]).at_least(1).at_most(8)
     job[JobField.KERNEL], job[JobField.ARGUMENTS] = step[StepField.TARGET], code.params[2]
     job[JobField.THREADS], job[JobField.PIECE] = threads, (units + pieces - 1) // pieces
     job[JobField.SCRATCH], job[JobField.SCRATCH_BYTES] = code.params[4:]

@@ -15,6 +15,8 @@ from functools import partial
 import numpy as np
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
+from tailrace.compiler.cpu.codegen.work_split import choose_part, part_of, runs_of_grid
+from tailrace.compiler.cpu.cost_model import SHARED_BYTES_A_CYCLE
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.base import Epilogue, Rows, RowTile
 from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
@@ -49,6 +51,7 @@ from tailrace.core.sizes import (
 
 _ENOUGH_STRIPS = 8  # to hide the reading of a panel
 _SHARE_FOR_WEIGHTS, _SHARE_FOR_ROWS = 0.5, 0.3  # of the cache
+_BYTES_A_CYCLE = 60  # for reading a panel again, most of which the multiplying hides
 _MOST_TERMS = 800  # in a turn
 _STRIPS_THAT_HIDE_A_REMAINDER = 64
 
@@ -146,7 +149,7 @@ class Gemm(RowTile):
             within = (start - matrix * m).at_least(0), (stop - matrix * m).at_most(m)
             strips = Strips(e, out, kernel, self, within)
             scratch_bytes = self._emit_strips(e, strips)
-        return Workload(self.product.batches * m, self.cycles + strips.epilogue.cycles, 1, scratch_bytes)
+        return Workload(self.product.batches * m, self.cycles + strips.epilogue.cycles, 0, scratch_bytes)
 
     @abstractmethod
     def _emit_strips(self, e: Emitter, strips: "Strips") -> int:
@@ -233,12 +236,12 @@ class Strips:
 class InPlaceGemm(Gemm):
     """A thread takes a strip, from where it lies, past a group of panels."""
 
-    def _grouping(self, target: Target, panels: int) -> tuple[int, int]:
+    def _grouping(self, e: Emitter, panels: int) -> tuple[int, int]:
         """The number of groups, and the panels in each.
 
         Rows are swept once for each group, and the operand that is read again should stay cached.
         """
-        p, budget = self.product, target.cache_bytes // 2
+        p, budget = self.product, e.target.cache_bytes // 2
         batches, usual = typical(p.batches), typical(panels)
         fitting = usual
         if self.is_packed:
@@ -246,10 +249,19 @@ class InPlaceGemm(Gemm):
         row_bytes = typical(p.left.nbytes) / batches / typical(p.m)
         # Up to each number of rows, a group has so many panels.
         limits = [(min(typical(p.n) - 1, int(budget / row_bytes)), 1)]
-        limits += [(rows, self._widest(rows).panels) for rows in reversed(self.heights())]
-        per_group = ceil_div(usual, ceil_div(usual, fitting))
+        cycles = max(self.cycles, typical(self.panels.buffer.nbytes) // SHARED_BYTES_A_CYCLE)
+
+        def streams(most: int, count: int) -> Workload:
+            """Panels that are not side by side are read at about half the rate."""
+            return Workload(batches * ceil_div(usual, count), cycles if count == most else 2 * cycles)
+
+        for rows in reversed(self.heights()):
+            if (most := self._widest(rows).panels) > 1:
+                limits.append((rows, choose_part(most, e.threads, partial(streams, most))))
+        strips = batches * ceil_div(typical(p.m), self.micro.rows)
+        per_group = part_of(usual, ceil_div(usual, ceil_div(usual, fitting)), strips, cycles, e.threads)
         groups = ceil_div(panels, per_group)
-        for rows, size in limits[:1] + [limit for limit in limits[1:] if limit[1] > 1]:
+        for rows, size in limits:
             applies = minimum(maximum(rows + 1 - p.m, 0), 1)
             per_group += (size - per_group) * applies
             groups += (ceil_div(panels, size) - groups) * applies
@@ -265,7 +277,7 @@ class InPlaceGemm(Gemm):
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
         strips, panels = Strips(e, out, kernel, self), ceil_div(self.product.n, self.micro.columns)
-        groups, per_group = self._grouping(e.target, panels)
+        groups, per_group = self._grouping(e, panels)
         group, strip = Var(groups), Var(ceil_div(self.product.m, self.micro.rows))
         unit_vars = [*self.product.batch, group, strip]
         with e.code.loop(e.begin, e.end) as unit, e.scope(place := e.digits(unit, unit_vars)):
@@ -324,11 +336,15 @@ class PackedGemm(Gemm):
     def _strip_bytes(self) -> int:
         return self.micro.rows * self.micro.packed_row_length(self.product.k) * self.micro.operand.size
 
+    def _stays_cached(self, target: Target) -> bool:
+        """Whether the panels fit, and enough strips use them to repay the first reading."""
+        has_room = self.panels.buffer.nbytes <= target.cache_bytes * _SHARE_FOR_WEIGHTS
+        return has_room and typical(self.product.m) > (2 * _ENOUGH_STRIPS - 1) * self.micro.rows
+
     def _strips_per_block(self, target: Target) -> int:
         """At most. Weights that stay in the cache need no reuse; the rest are read once for each block."""
         strips = ceil_div(typical(self.product.m), self.micro.rows)
-        stay_cached = self.panels.buffer.nbytes <= target.cache_bytes * _SHARE_FOR_WEIGHTS
-        if stay_cached and strips >= 2 * _ENOUGH_STRIPS:
+        if self._stays_cached(target):
             return 1
         fitting = max(int(target.cache_bytes * _SHARE_FOR_ROWS) // self._strip_bytes, _ENOUGH_STRIPS)
         if is_symbolic(self.product.m):
@@ -336,41 +352,43 @@ class PackedGemm(Gemm):
         blocks = ceil_div(strips, fitting)
         return ceil_div(strips, blocks + blocks % 2 * (blocks > 1))
 
+    def _workload(self, target: Target, threads: int, per_block: int) -> Workload:
+        """Each block reads the panels again, and each thread packs the strips that it needs."""
+        micro, panels = self.micro, self.panels
+        strips = ceil_div(self.product.m, micro.rows)
+        reading = 0 if self._stays_cached(target) else panels.size * micro.operand.size // _BYTES_A_CYCLE
+        again = (ceil_div(typical(strips), per_block) - 1) * panels.number * reading
+        repacked = min(per_block, ceil_div(typical(strips) * panels.number, threads))
+        start = repacked * int(micro.cycles(micro.rows, 0, panels.depth)) + reading
+        return Workload(strips * panels.number, self.cycles + again, start)
+
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
-        strips = Strips(e, out, kernel, self)
-        scratch_bytes = self._emit_units(e, strips, e.begin, e.end)
-        blocks = ceil_div(ceil_div(self.product.m, self.micro.rows), self._strips_per_block(e.target))
-        # A share that starts within a block packs that block again.
-        shares = min(max(typical(blocks) // 4, 1), 8)
-        cycles = self.cycles + strips.epilogue.cycles
-        return Workload(blocks * self.panels.number, cycles, shares, scratch_bytes)
+        strips, workload = Strips(e, out, kernel, self), partial(self._workload, e.target, e.threads)
+        per_block = choose_part(self._strips_per_block(e.target), e.threads, workload)
+        scratch_bytes = self._emit_units(e, strips, per_block, e.begin, e.end)
+        units, cycles, start_cycles, _ = workload(per_block)
+        return Workload(units, cycles + strips.epilogue.cycles, start_cycles, scratch_bytes)
 
     def _emit_strips(self, e: Emitter, strips: Strips) -> int:
-        blocks = _ceil_div(strips.count, self._strips_per_block(e.target))
-        return self._emit_units(e, strips, 0, blocks * self.panels.number)
+        units = strips.count * self.panels.number
+        return self._emit_units(e, strips, self._strips_per_block(e.target), 0, units)
 
-    def _emit_units(self, e: Emitter, strips: Strips, begin: Int, end: Int) -> int:
-        """A unit is a block with one panel."""
-        code, micro, panels, per_block = e.code, self.micro, self.panels, self._strips_per_block(e.target)
+    def _emit_units(self, e: Emitter, strips: Strips, per_block: int, begin: Int, end: Int) -> int:
+        code, micro, panels = e.code, self.micro, self.panels
         # A long panel is taken in turns, which round less and keep what the strips share in the cache.
         depth = ceil_div(panels.depth, micro.group) * micro.group
         terms = ceil_div(depth, ceil_div(depth, _MOST_TERMS) * micro.group) * micro.group
         # Each strip has its sums, and then its packed rows.
         length = micro.rows * micro.columns + ceil_div(self._strip_bytes, micro.accumulator.size)
-        total = code.integer(strips.count)
-        even: Int = per_block
-        if per_block > 1 and is_symbolic(self.product.m):
-            blocks = total.ceil_div(per_block).at_least(1)
-            even = (total + blocks - 1) // blocks
-        with code.loop(begin, end) as unit, code.loop(0, ceil_div(depth, terms)) as turn:
-            first, p = unit // panels.number * even, unit % panels.number
-            count, panel = (total - first).at_most(even), panels.at(e, p)
+        grid = runs_of_grid(code, begin, end, strips.count, per_block, panels.number)
+        with grid as run, code.loop(0, ceil_div(depth, terms)) as turn:
+            p, panel = run.panel, panels.at(e, run.panel)
             start, stop = turn * terms, (turn * terms + terms).at_most(depth)
-            with code.loop(0, 1 if per_block == 1 else count) as s, e.scope():
-                first_row = strips.first_row(first + s)
+            with code.loop(run.start, run.stop) as s, e.scope():
+                first_row = strips.first_row(run.first_strip + s)
                 sums = code.offset(e.scratch, micro.vector, s * length)
                 room = code.offset(sums, micro.vector, micro.rows * micro.columns)
-                is_new = (unit.equals(begin) | p.equals(0)) & turn.equals(0)
+                is_new = (s < run.first_prepared) & turn.equals(0)
                 locate = partial(strips.find, first_row)
                 strip = micro.pack_strip(e, locate, panels, code.integer(0), room, is_new)
                 if per_block == 1:  # The first two panels each fetch half of the next strip.
@@ -382,7 +400,7 @@ class PackedGemm(Gemm):
                         code.offset(panel, type_of(micro.operand), stop * micro.columns),
                         panels.at(e, (p + 1) % panels.number),
                     )
-                    ahead = micro.prefetch_share(following, terms, s, count)
+                    ahead = micro.prefetch_share(following, terms, s - run.start, run.stop - run.start)
                 strips.by_height(
                     strips.height(first_row), lambda x: x.multiply(strip, panel, sums, ahead, (start, stop))
                 )

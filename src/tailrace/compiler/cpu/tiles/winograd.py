@@ -12,12 +12,13 @@ import itertools
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
+from tailrace.compiler.cpu.codegen.work_split import choose_part, even_block
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.base import Epilogue, Rows, RowTile
 from tailrace.compiler.cpu.tiles.gemm import runs
@@ -102,15 +103,37 @@ class Plan:
     def depth(self) -> int:
         return math.prod(self.taps.values()) * self.run
 
+    def _transforming(self, outputs: int) -> int:
+        """The cycles for a patch's inputs, and for so many of its outputs."""
+        taps, lanes = self.depth // self.run, self.micro.lanes
+        vectors = taps * ceil_div(self.run, lanes) + ceil_div(outputs, lanes)
+        return self.planes * 4 * vectors + 20 * (taps + 1)
+
     @property
     def cycles(self) -> float:
-        patches, lanes = typical(math.prod(self.grid)), self.micro.lanes
+        patches = typical(math.prod(self.grid))
         products = self.planes * self.micro.cycles(patches, self.outputs, self.depth)
-        taps, weights = self.depth // self.run, self.planes * self.depth * self.outputs
-        vectors = taps * ceil_div(self.run, lanes) + ceil_div(self.outputs, lanes)
-        transforming = patches * (self.planes * 4 * vectors + 20 * (taps + 1))
+        weights = self.planes * self.depth * self.outputs
         again = 0 if self.is_cached else (patches - 1) // self.block * weights * 4 / _SHARED_BYTES_A_CYCLE
-        return _with_memory(products, weights, again) + transforming
+        return _with_memory(products, weights, again) + patches * self._transforming(self.outputs)
+
+    @property
+    def workload(self) -> Workload:
+        """A unit is a block with one panel. A range that starts within a block transforms it again."""
+        blocks = ceil_div(math.prod(self.grid), self.block)
+        packing = self.planes * self.micro.cycles(self.block, 0, self.depth)
+        start = (self.block * self._transforming(0) + packing) * (1 - 1 / self.panels)
+        strips = ceil_div(typical(math.prod(self.grid)), self.micro.rows)
+        uneven = -strips % typical(blocks) / typical(blocks) * self.cycles / (strips * self.panels)
+        return Workload(blocks * self.panels, int(self.cycles), int(start + uneven))
+
+    def split_for(self, threads: int) -> "Plan":
+        def with_block(strips: int) -> Plan:
+            return replace(self, block=strips * self.micro.rows)
+
+        return with_block(
+            choose_part(self.block // self.micro.rows, threads, lambda n: with_block(n).workload)
+        )
 
 
 def _with_memory(cycles: float, weights: int, more: float = 0) -> float:
@@ -203,21 +226,30 @@ class Winograd(RowTile):
         return Rows(grid, [pixels, self.guard.admits(indices_of(grid))], [outputs])
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
-        return self._emit_units(e, out, kernel, (0, math.prod(self.plan.grid)), e.begin, e.end)
+        plan = self.plan.split_for(e.threads)
+        return self._emit_units(e, out, kernel, plan, (0, math.prod(self.plan.grid)), e.begin, e.end)
 
     def emit_rows(self, e: Emitter, out: Buffer, kernel: Kernel, start: Value, stop: Value) -> Workload:
         blocks = (stop - start).ceil_div(self.plan.block)
-        return self._emit_units(e, out, kernel, (start, stop), 0, blocks * self.plan.panels)
+        return self._emit_units(e, out, kernel, self.plan, (start, stop), 0, blocks * self.plan.panels)
 
     def _emit_units(
-        self, e: Emitter, out: Buffer, kernel: Kernel, patches: tuple[Int, Int], begin: Int, end: Int
+        self,
+        e: Emitter,
+        out: Buffer,
+        kernel: Kernel,
+        plan: Plan,
+        patches: tuple[Int, Int],
+        begin: Int,
+        end: Int,
     ) -> Workload:
-        """A unit is a block of these patches with one panel."""
-        code, plan, panels, (start, stop) = e.code, self.plan, self.plan.panels, patches
-        emitter = _BlockEmitter(e, self, Epilogue(e, out, kernel, float32, plan.micro.vectors), kernel)
+        code, panels, rows, (start, stop) = e.code, plan.panels, plan.micro.rows, patches
+        total = code.integer(stop) - start
+        emitter = _BlockEmitter(e, self, plan, Epilogue(e, out, kernel, float32, plan.micro.vectors), kernel)
         with code.loop(begin, end) as unit:
-            first, panel = unit // panels * plan.block + start, unit % panels
-            count = (code.integer(stop) - first).at_most(plan.block)
+            strip, strips = even_block(unit // panels, total.ceil_div(rows), total.ceil_div(plan.block))
+            first, panel = strip * rows + start, unit % panels
+            count = (code.integer(stop) - first).at_most(strips * rows)
             is_new = unit.equals(begin) | panel.equals(0)
             with code.when(is_new):
                 emitter.transform_inputs(first, count)
@@ -226,10 +258,7 @@ class Winograd(RowTile):
                 emitter.multiply(first, panel, admitted, is_new)
             with code.loop(0, count) as k:
                 emitter.finish(k, panel)
-        blocks = ceil_div(math.prod(plan.grid), plan.block)
-        # A share that starts within a block transforms that block again.
-        shares = 8 if panels == 1 else min(max(typical(blocks) // 8, 1), 8)
-        return Workload(blocks * panels, int(plan.cycles), shares, emitter.scratch_floats * 4)
+        return plan.workload._replace(scratch_bytes=emitter.scratch_floats * 4)
 
 
 def _times(matrix: View, x: View, axis: int) -> View:
@@ -247,9 +276,11 @@ def _times(matrix: View, x: View, axis: int) -> View:
 class _BlockEmitter:
     """Scratch memory holds inputs[plane][patch][depth], products[plane][patch][column] and a plain panel."""
 
-    def __init__(self, e: Emitter, winograd: Winograd, epilogue: Epilogue, kernel: Kernel) -> None:
+    def __init__(
+        self, e: Emitter, winograd: Winograd, plan: Plan, epilogue: Epilogue, kernel: Kernel
+    ) -> None:
         self.e, self.code, self.winograd, self.epilogue, self.kernel = e, e.code, winograd, epilogue, kernel
-        self.plan = plan = winograd.plan
+        self.plan = plan
         lanes = plan.micro.lanes
         stored = plan.depth - plan.run + ceil_div(plan.run, lanes) * lanes
         packed = ceil_div(plan.micro.packed_row_length(plan.depth) * plan.micro.operand.size, 4)
@@ -317,7 +348,7 @@ class _BlockEmitter:
                 code.store_at(row((strip * micro.rows + r).at_most(count - 1)), rows, r)
             return RowTable(rows, e.address(self.winograd.taps, ZERO), 1, plan.depth, 1)
 
-        pixels = self._patch(first + plan.block, code.integer(plan.depth // plan.run - 1))
+        pixels = self._patch(first + strips * micro.rows, code.integer(plan.depth // plan.run - 1))
         with code.loop(0, plan.planes) as plane, code.loop(0, strips) as strip:
             number, at = panel * plan.planes + plane, strip * (micro.rows * micro.columns)
             sums = code.offset(self.products, _FLOAT, plane * self.product_plane + at)
