@@ -15,6 +15,7 @@ INSTRUCTIONS = {
     "zen5": "vpdpbusd.512",
     "avx512vnni": "vpdpbusd.512",
     "avx512": "pmaddw.d.512",
+    "avxvnni": "vpdpbusd.256",
     "avx2": "avx2.pmadd.wd",
     "sse2": "sse2.pmadd.wd",
     "neon": "mul <4 x i32>",
@@ -37,7 +38,7 @@ def product(x, y):
     return raw.BatchMatMulV3(x, y, Tout="int32" if x.dtype.size == 1 else x.dtype)
 
 
-@pytest.mark.parametrize("cpu", sorted(set(TARGETS) - {"avx512vnni"}))
+@pytest.mark.parametrize("cpu", sorted(set(TARGETS) - {"avx512vnni", "avxvnni"}))
 def test_bytes_of_either_sign(cpu, monkeypatch):
     use_target(monkeypatch, cpu)
     shapes = [(7, 64, 37), (1, 61, 70), (13, 6, 16), (2, 35, 150)]

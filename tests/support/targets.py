@@ -42,6 +42,8 @@ def _call_without_x86(code, returns, function, *args):
         return total
     if "vpdpbusd" in function:
         (total, *factors), extensions, count = args, ("zext", "sext"), 4
+    elif "vpdpwssd" in function:
+        (total, *factors), extensions, count = args, ("sext", "sext"), 2
     else:
         total, factors, extensions, count = code.constant(returns, 0), args, ("sext", "sext"), 2
     terms = builder.Type(f"i{32 // count}", count * returns.lanes)

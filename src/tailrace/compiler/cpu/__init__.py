@@ -35,7 +35,7 @@ class CpuBackend:
         return [target.name for target in alike if set(target.needs) < set(own.needs)]
 
     def gains_by_rounding(self, options: CompileOptions) -> bool:
-        return TARGETS[self.target(options)].has_pair_products
+        return TARGETS[self.target(options)].gains_by_rounding
 
     def code_generator(self, options: CompileOptions) -> CodeGenerator:
         from tailrace.compiler.cpu.generator import CpuCodeGenerator

@@ -21,7 +21,9 @@ class Target:
     cache_bytes: int  # A core's L2, as is typical of these processors.
     has_spare_adders: bool = False  # Whether it can start two additions beside two multiply-adds.
     has_pair_products: bool = True  # Whether an instruction gives each lane two products of int16: pmaddwd.
-    has_byte_products: bool = False  # Whether one adds four products of bytes to each lane: VNNI.
+    has_byte_products: bool = (
+        False  # Whether one adds to each lane four products of bytes, or those two: VNNI.
+    )
     has_bfloat16_products: bool = False  # Whether one adds two products of bfloat16, as quickly as one.
 
     @property
@@ -33,9 +35,17 @@ class Target:
         return self.architecture == "aarch64" or "f16c" in self.needs
 
     @property
+    def gains_by_rounding(self) -> bool:
+        """Whether it has the int16 products of precision="fast". A strip needs a lane for each row."""
+        return self.has_pair_products and self.vector_bytes >= 32
+
+    @property
     def features(self) -> str:
         """For LLVM, what the code may use beyond the instructions of `cpu`."""
-        return ",".join(f"+{name}" for name in ("avx512vnni", "avx512bf16") if name in self.needs)
+        names = [name for name in ("avx512vnni", "avxvnni", "avx512bf16") if name in self.needs]
+        if any("vnni" in name for name in names):
+            names.append("fast-dpwssd")  # Else it splits that instruction in two.
+        return ",".join(f"+{name}" for name in names)
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.size, 4)
@@ -66,6 +76,17 @@ TARGETS = {
         ),
         Target("avx512vnni", "x86_64", "x86-64-v4", _VNNI, 64, 32, True, 1 << 20, has_byte_products=True),
         Target("avx512", "x86_64", "x86-64-v4", _V4, 64, 32, True, 1 << 20),
+        Target(
+            "avxvnni",
+            "x86_64",
+            "x86-64-v3",
+            (*_V3, "avxvnni"),
+            32,
+            16,
+            False,
+            1 << 20,
+            has_byte_products=True,
+        ),
         Target("avx2", "x86_64", "x86-64-v3", _V3, 32, 16, False, 512 << 10),
         Target("sse2", "x86_64", "x86-64", (), 16, 16, False, 256 << 10),
         Target("neon", "aarch64", "generic", (), 16, 32, False, 1 << 20, has_pair_products=False),

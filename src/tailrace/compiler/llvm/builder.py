@@ -196,6 +196,10 @@ class Code:
         type = value.type.of(element)
         return value if type == value.type else self.emit(type, f"{op} {value} to {type}")
 
+    def reinterpret(self, value: Value, type: Type) -> Value:
+        """The same bits, perhaps in other lanes."""
+        return value if type == value.type else self.emit(type, f"bitcast {value} to {type}")
+
     def splat(self, value: Value, lanes: int) -> Value:
         if value.type.lanes == lanes:
             return value
@@ -213,11 +217,11 @@ class Code:
             type, f"shufflevector {vector}, {vector.type} poison, {self.sequence(type.of('i32'), lanes)}"
         )
 
-    def shuffled(self, vector: Value, order: Sequence[int]) -> Value:
-        """A number past its last lane gives zero."""
+    def shuffled(self, vector: Value, order: Sequence[int], following: Value | None = None) -> Value:
+        """A number past its last lane gives one of the following vector's, or else zero."""
         type = Type(vector.type.element, len(order))
-        zeros, numbers = self.constant(vector.type, 0), self.sequence(type.of("i32"), order)
-        return self.emit(type, f"shufflevector {vector}, {zeros}, {numbers}")
+        rest, numbers = following or self.constant(vector.type, 0), self.sequence(type.of("i32"), order)
+        return self.emit(type, f"shufflevector {vector}, {rest}, {numbers}")
 
     def sum_of_lanes(self, vector: Value) -> Value:
         while (n := vector.type.lanes) > 1:
@@ -226,17 +230,16 @@ class Code:
             )
         return vector
 
-    def sums_of_lanes(self, vectors: Sequence[Value]) -> Value:
+    def sums_of_lanes(
+        self, vectors: Sequence[Value], add: Callable[[Value, Value], Value] = Value.__add__
+    ) -> Value:
         """Lane k is the sum of vector k's lanes. There may be fewer vectors than lanes."""
         type = vectors[0].type
         for step in (1 << k for k in range(type.lanes.bit_length() - 1)):
             # Two vectors are folded into one, and one bit of a lane's number says which it takes from.
             kept = [k + type.lanes * bool(k & step) for k in range(type.lanes)]
-            orders = [self.sequence(type.of("i32"), order) for order in (kept, [k ^ step for k in kept])]
             vectors = [
-                self.binary(
-                    "fadd", *(self.emit(type, f"shufflevector {a}, {b}, {order}") for order in orders)
-                )
+                add(self.shuffled(a, kept, b), self.shuffled(a, [k ^ step for k in kept], b))
                 for a, b in zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
             ]
         (sums,) = vectors

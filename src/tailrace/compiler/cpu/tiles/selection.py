@@ -11,6 +11,7 @@ from tailrace.compiler.cpu.tiles.few_outputs import convolve_by_taps, taps_as_ou
 from tailrace.compiler.cpu.tiles.gemm import Gemm, Product
 from tailrace.compiler.cpu.tiles.micro_kernels import choose_micro_kernel
 from tailrace.compiler.cpu.tiles.micro_kernels.dot_products import Words, in_words
+from tailrace.compiler.cpu.tiles.micro_kernels.int16 import Int16Kernel
 from tailrace.compiler.cpu.tiles.micro_kernels.interface import MicroKernel, ProductShape
 from tailrace.compiler.cpu.tiles.micro_kernels.plain import TERMS_IN_A_PART, PlainKernel
 from tailrace.compiler.cpu.tiles.scan import Scan
@@ -67,8 +68,8 @@ def _is_packed_for_a_loop_too(b: Builder, weight: Expr) -> bool:
 
 
 class CpuTiles:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, precision: str = "float32") -> None:
+        self.target, self.may_round = target, precision == "fast"
 
     def scan(self, b: Builder, x: View, combiner: str, *, exclusive: bool, reverse: bool) -> View:
         tile = Scan(b.in_memory(x), combiner, exclusive, reverse)
@@ -144,6 +145,8 @@ class CpuTiles:
         has_long_runs = not is_symbolic(count, step) and step == 1 and count >= _LONG_RUN
         may_pack_rows = has_long_runs and b.is_weight(y) and not product.batch
         narrow = self._panel_type(product, y) if b.is_weight(y) else None
+        if may_pack_rows and (rounding := self._rounding(product, x.dtype, narrow)):
+            return Gemm.of(b, product, rounding).result(b, dtype, axes)
         if typical(product.m) < _ROWS_THAT_HIDE_READING and (narrow or _is_packed_for_a_loop_too(b, y)):
             may_pack_rows = False
         micro = choose_micro_kernel(self.target, x.dtype, (product.m, product.n, product.k), may_pack_rows)
@@ -156,6 +159,16 @@ class CpuTiles:
             micro = self._without_packing(product, micro)
         sums = Gemm.of(b, product, micro).result(b, micro.accumulator, axes)
         return sums if sums.dtype is dtype else pointwise(b, lambda v: expr.cast(v, dtype), sums)
+
+    def _rounding(self, product: Product, dtype: DType, narrow: DType | None) -> MicroKernel | None:
+        """The number of rows has no say, so that a row's result does not depend on its batch."""
+        if not self.may_round or dtype is not dtypes.float32 or (narrow and narrow.size == 1):
+            return None
+        sizes = _MANY_ROWS, product.n, product.k
+        micro = Int16Kernel.instead_of(
+            choose_micro_kernel(self.target, dtype, sizes, True), self.target, sizes
+        )
+        return micro and _for_weights(product, lambda _: micro)
 
     def _without_packing(self, product: Product, micro: MicroKernel) -> MicroKernel:
         """A matrix that stays in the cache is read almost as quickly where it lies."""

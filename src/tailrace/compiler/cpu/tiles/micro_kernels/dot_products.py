@@ -23,8 +23,14 @@ _PAIRS_INSTRUCTIONS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmadd
 _TERMS_THAT_CANNOT_WRAP = 1 << 15  # of bytes
 
 
-def _as(value: Value, type: Type) -> Value:
-    return value if value.type == type else value.code.emit(type, f"bitcast {value} to {type}")
+def add_pair_products(total: Value, a: Value, b: Value, has_vnni: bool = False) -> Value:
+    """Each int32 of the total gains the products of its two int16: vpdpwssd, or pmaddwd and an addition."""
+    code, words = total.code, total.type
+    if has_vnni:
+        factors = (code.reinterpret(x, words) for x in (a, b))
+        return code.call(words, f"llvm.x86.avx512.vpdpwssd.{32 * words.lanes}", total, *factors)
+    factors = (code.reinterpret(x, Type("i16", 2 * words.lanes)) for x in (a, b))
+    return total + code.call(words, f"llvm.x86.{_PAIRS_INSTRUCTIONS[words.lanes]}", *factors)
 
 
 class TwoTermKernel(PlainKernel):
@@ -38,8 +44,7 @@ class TwoTermKernel(PlainKernel):
         return code.convert("zext" if self.operand.is_unsigned else "sext", terms, "i16")
 
     def _multiply_add(self, code: Code, left: Value, right: Value, total: Value) -> Value:
-        name = f"llvm.x86.{_PAIRS_INSTRUCTIONS[self.lanes]}"
-        return total + code.call(self.vector, name, _as(left, right.type), right)
+        return add_pair_products(total, left, right)
 
 
 class FourTermKernel(PlainKernel):
@@ -57,7 +62,7 @@ class Bfloat16Kernel(PlainKernel):
         return code.load_at(self.vector, panel, index)
 
     def _multiply_add(self, code: Code, left: Value, right: Value, total: Value) -> Value:
-        factors = (_as(x, Type("bfloat", 2 * self.lanes)) for x in (left, right))
+        factors = (code.reinterpret(x, Type("bfloat", 2 * self.lanes)) for x in (left, right))
         return code.call(self.vector, f"llvm.x86.avx512bf16.dpbf16ps.{32 * self.lanes}", total, *factors)
 
 

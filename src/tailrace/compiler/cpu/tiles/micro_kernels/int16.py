@@ -1,0 +1,193 @@
+"""The micro-kernel of precision="fast": floats rounded to block-scaled int16, and multiplied exactly.
+
+The depth is cut into blocks, and each block of a row or a column has a scale of its own: see `int16_scaling`.
+A word holds two terms, which one instruction multiplies and adds to a 32-bit sum. At a block's end the sums
+become floats, take the two scales, and are added to those of the blocks before.
+
+Where the processor has spare adders, two words of every three share one multiplication, as in `paired`.
+In integers that is exact. Sums may wrap on the way, but the true one fits, so it is what remains.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from tailrace.compiler.cpu.codegen.emitter import Emitter
+from tailrace.compiler.cpu.target import Target
+from tailrace.compiler.cpu.tiles.micro_kernels.dot_products import add_pair_products
+from tailrace.compiler.cpu.tiles.micro_kernels.int16_scaling import (
+    NOTES,
+    Blocks,
+    RoundedWeights,
+    Rounding,
+    round_rows,
+    term_shares,
+)
+from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
+    Locate,
+    MicroKernel,
+    Panels,
+    Prefetch,
+    ProductShape,
+    Terms,
+)
+from tailrace.compiler.llvm.builder import BYTE, I32, Code, Type, Value, Variable
+from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.views import View
+from tailrace.core.dtypes import float32, int16
+from tailrace.core.sizes import ceil_div, is_symbolic, typical
+
+_MOST_ROWS, _MOST_VECTORS = 8, 4
+_LATENCY = 4
+_CYCLES_FOR_THREE_WORDS = {False: 1.5, True: 1.07}  # of each sum, without and with pairs
+_WORTH_ROUNDING = 0.85  # of the time in float32
+_PREFETCHES = 3  # for each group of terms
+
+
+class _Rounded(NamedTuple):
+    address: Value
+    blocks: Blocks
+
+
+@dataclass(frozen=True)
+class Int16Kernel(MicroKernel):
+    has_vnni: bool = False
+    pairs: bool = False
+
+    group: ClassVar[int] = 6
+    packs_rows: ClassVar[bool] = True
+
+    @classmethod
+    def choose(cls, target: Target, sizes: ProductShape) -> "Int16Kernel":
+        lanes, has_vnni = target.lanes(float32), target.has_byte_products
+        pairs = has_vnni and target.has_spare_adders
+        # Besides the sums: a word or two of the panel and of a row, and what is made of them.
+        words, spare = (2, 4) if pairs else (1, 1 if has_vnni else 2)
+        candidates = [
+            cls(int16, float32, rows, vectors, lanes, has_vnni=has_vnni, pairs=pairs)
+            for rows in range(_MOST_ROWS, 0, -1)
+            for vectors in range(1, _MOST_VECTORS + 1)
+            if (rows + words) * vectors + spare <= target.registers
+        ]
+        return min(candidates, key=lambda micro: micro.cycles(*sizes))
+
+    @classmethod
+    def instead_of(cls, other: MicroKernel, target: Target, sizes: ProductShape) -> "Int16Kernel | None":
+        """The best shape, if it is clearly quicker."""
+        if not target.gains_by_rounding or is_symbolic(*sizes[1:]):
+            return None
+        best = cls.choose(target, sizes)
+        return best if best.cycles(*sizes) < _WORTH_ROUNDING * other.cycles(*sizes) else None
+
+    @property
+    def _rounding(self) -> Rounding:
+        return Rounding(self.lanes, self.has_vnni, self.pairs)
+
+    def cycles(self, rows: int, columns: int, depth: int) -> float:
+        blocks, sums = Blocks.of(depth), self.rows * self.vectors
+        loads = 3 * (self.rows + self.vectors) / 2
+        chain = _LATENCY * (2 if self.pairs else 3)
+        step = max(sums * _CYCLES_FOR_THREE_WORDS[self.pairs], loads, chain, 6 * self.vectors) + loads / 8
+        product = blocks.groups * step + 2 * sums + 25
+        rounding = self.rows * (3 * ceil_div(blocks.length, self.lanes) + 8) + 100
+        strip = blocks.number * (ceil_div(columns, self.columns) * product + rounding)
+        return ceil_div(typical(rows), self.rows) * strip
+
+    def pack(self, b: Builder, right: View, batch_rank: int = 0, planes: int = 1) -> Panels:
+        n = right.shape[-1]
+        matrices = right.reshape([planes, right.size // (planes * n), n])
+        return RoundedWeights(b, self._rounding, self.vectors, matrices).panels
+
+    def packed_row_length(self, depth: int) -> int:
+        return 2 * Blocks.of(depth).row_words
+
+    def pack_strip(
+        self, e: Emitter, locate: Locate, panels: Panels, plane: Value, room: Value, is_new: Value
+    ) -> _Rounded:
+        blocks = Blocks.of(panels.depth)
+        with e.code.when(is_new), e.scope():
+            shares = term_shares(e, panels, plane)
+            round_rows(self._rounding, self.rows, locate(), blocks, shares, room)
+        return _Rounded(room, blocks)
+
+    def multiply(
+        self,
+        strip: _Rounded,
+        panel: Value,
+        sums: Value,
+        prefetch: Prefetch | None = None,
+        terms: Terms = None,
+    ) -> None:
+        """A block belongs to the turn in which it starts."""
+        code, blocks, ahead = panel.code, strip.blocks, prefetch or Prefetch(panel, 0)
+        start, stop = (code.integer(k).ceil_div(blocks.length) for k in terms or (0, blocks.depth))
+        lengths = blocks.row_words, blocks.words, blocks.groups, start, stop.at_most(blocks.number)
+        name = f"int16_{self.rows}x{self.vectors}"
+        with code.when(start < blocks.number), code.when(start < stop):
+            code.call_shared(name, self._body, strip.address, panel, sums, *ahead, *lengths)
+
+    def _body(self, code: Code) -> None:
+        first_row, panel, out, first_upcoming, fetched, stride, block_words, groups, start, stop = code.params
+        words, halves = self.vector.of("i32"), Type("i16", 2 * self.lanes)
+        upcoming, step = Variable(first_upcoming), fetched * (self.group // _PREFETCHES)
+        weights = Variable(code.offset(panel, I32, start * (groups * 3 + NOTES) * self.columns))
+
+        def left(row: Value, k: Value, type: Type = halves) -> Value:
+            return code.reinterpret(code.splat(code.load_at(I32, row, k), self.lanes), type)
+
+        def right(k: int, type: Type = halves) -> list[Value]:
+            starts = range(k * self.columns, (k + 1) * self.columns, self.lanes)
+            return [code.load(type, code.offset(weights.get(), I32, at)) for at in starts]
+
+        def advance(count: int) -> None:
+            weights.set(code.offset(weights.get(), I32, count * self.columns))
+
+        def add(total: Variable, a: Value, b: Value) -> None:
+            total.set(add_pair_products(total.get(), a, b, self.has_vnni))
+
+        def plain_word(k: Value, factors: list[Value]) -> None:
+            for row, row_sums in zip(rows, sums, strict=True):
+                a = left(row, k)
+                for total, factor in zip(row_sums, factors, strict=True):
+                    add(total, a, factor)
+                    if not self.has_vnni:  # Else LLVM regroups the additions, and runs out of registers.
+                        code.keep_alive(total.get())
+
+        def paired_words(k: Value, firsts: list[Value], seconds: list[Value]) -> None:
+            for row, row_sums in zip(rows, sums, strict=True):
+                a1, a2 = left(row, k), left(row, k + groups)
+                for total, b1, b2 in zip(row_sums, firsts, seconds, strict=True):
+                    factors = a1 + b2, a2 + b1
+                    add(total, *factors)
+                    code.keep_alive(*factors)
+
+        with code.loop(start, stop) as block:
+            rows = [code.offset(first_row, I32, stride * r + block * block_words) for r in range(self.rows)]
+            sums = [[Variable(code.constant(words, 0)) for _ in range(self.vectors)] for _ in rows]
+            for row, row_sums in zip(rows, sums, strict=True) if self.pairs else ():
+                of_row = left(row, block_words - NOTES, words)
+                for total, of_column in zip(row_sums, right(0, words), strict=True):
+                    total.set(of_row + of_column)
+            advance(1)
+            with code.loop(0, groups) as k:
+                if self.pairs:
+                    paired_words(k, right(0), right(1))
+                for third in range(2 if self.pairs else 0, 3):
+                    plain_word(k + groups * third, right(third))
+                for _ in range(_PREFETCHES):
+                    code.prefetch(upcoming.get())
+                    upcoming.set(code.offset(upcoming.get(), BYTE, step))
+                advance(3)
+            for adds in (False, True):
+                with code.when(block > 0 if adds else block.equals(0)):
+                    scales = right(0, self.vector)
+                    for r, (row, row_sums) in enumerate(zip(rows, sums, strict=True)):
+                        of_row = left(row, block_words - 1, self.vector)
+                        for v, (total, scale) in enumerate(zip(row_sums, scales, strict=True)):
+                            place = code.offset(out, I32, r * self.columns + v * self.lanes)
+                            x = code.convert("sitofp", total.get(), "float") * scale
+                            x = code.fma(x, of_row, code.load(self.vector, place)) if adds else x * of_row
+                            code.store(x, place)
+            advance(1)
+
+    def __str__(self) -> str:
+        return f"int16 {super().__str__()}"

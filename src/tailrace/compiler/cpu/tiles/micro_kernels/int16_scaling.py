@@ -1,0 +1,295 @@
+"""Round both operands of the int16 micro-kernel, so that its sums cannot overflow. See `int16`.
+
+A block of a row or of a column is scaled to a Euclidean norm of at most `_NORM`. Rounding moves each of its
+512 elements or fewer by at most 1/2, and so the norm by under 12, and the floats that find the scale err by
+under 2 more. By Cauchy and Schwarz, the sum of two blocks' products is at most 46,314 ** 2 < 2 ** 31.
+
+First, each term's weights are divided by their *share*, which is their mean size, and its input is multiplied
+by that. An input that is large only because of its unit, or meets only zeros, thus harms no other.
+
+A block that holds NaN or an infinity gets NaN for its scale. Each function here takes its lengths at run
+time, so a program has one copy for all its layers.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
+from tailrace.compiler.cpu.tiles.base import CpuTile
+from tailrace.compiler.cpu.tiles.micro_kernels.dot_products import add_pair_products
+from tailrace.compiler.cpu.tiles.micro_kernels.interface import LINE_BYTES, Panels, RowTable
+from tailrace.compiler.ir.index import ZERO, Var
+from tailrace.compiler.ir.kernels import Buffer, Kernel
+from tailrace.compiler.llvm.builder import I32, I64, PTR, Code, Int, Type, Value, Variable, type_of
+from tailrace.compiler.lowering.builder import Builder
+from tailrace.compiler.lowering.elementwise import pointwise
+from tailrace.compiler.lowering.reductions import reduce_axes
+from tailrace.compiler.lowering.views import View
+from tailrace.core import expr
+from tailrace.core.dtypes import float32, int16
+from tailrace.core.expr import Expr
+from tailrace.core.sizes import ceil_div
+
+NOTES = 2  # words of a block: the correction for its pairs, and its scale
+_FLOAT = type_of(float32)
+_MOST_TERMS, _NORM = 512, 46_300
+_WORDS_IN_A_LINE = LINE_BYTES // 4
+_LEAST_SHARE, _LEAST_PEAK = 2.0**-60, 2.0**-110
+_SQUARES_FIT, _RESCUE = 2.0**50, 2.0**80  # The second brings any float within the first of 1.
+_ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in a float's low bits.
+_OPERATIONS = 12  # for each weight
+
+
+class Blocks(NamedTuple):
+    """Equal parts of the depth. Each is padded with zeros to three equal runs of words."""
+
+    depth: int
+    number: int
+    length: int
+
+    @classmethod
+    def of(cls, depth: int) -> "Blocks":
+        number = ceil_div(depth, _MOST_TERMS)
+        return cls(depth, number, ceil_div(depth, number))
+
+    @property
+    def groups(self) -> int:
+        """A group has a word from each run."""
+        return ceil_div(self.length, 6)
+
+    @property
+    def words(self) -> int:
+        """The room for a block of a row, whose notes end it."""
+        return ceil_div(3 * self.groups + NOTES, _WORDS_IN_A_LINE) * _WORDS_IN_A_LINE
+
+    @property
+    def row_words(self) -> int:
+        """An odd count of lines spreads rows over the cache."""
+        return self.number * self.words | _WORDS_IN_A_LINE
+
+
+class Rounding(NamedTuple):
+    """Emits what rows and columns have in common. A lane stands for a block of one of them."""
+
+    lanes: int
+    has_vnni: bool
+    pairs: bool
+
+    @property
+    def vector(self) -> Type:
+        return type_of(float32, self.lanes)
+
+    def rescue(self, peak: Value) -> Value:
+        """A factor after which the squares of values up to the peak neither overflow nor vanish."""
+        code, is_tiny = peak.code, (peak < 1 / _SQUARES_FIT) & (peak > 0)
+        usual = code.select(is_tiny, code.like(peak, _RESCUE), 1)
+        return code.select(peak > _SQUARES_FIT, code.like(peak, 1 / _RESCUE), usual)
+
+    def factor_and_scale(self, peak: Value, squares: Value, rescue: Value) -> tuple[Value, Value]:
+        """Into integers and back. The squares are those of the values times the rescue."""
+        code, largest = peak.code, (1 << (14 if self.pairs else 15)) - 1  # A pair adds two of them.
+        by_peak = code.like(peak, largest) / _larger(peak, code.like(peak, _LEAST_PEAK))
+        by_norm = code.like(peak, _NORM) / code.intrinsic("sqrt", squares) * rescue
+        factor = code.select(by_norm < by_peak, by_norm, by_peak)
+        return factor, code.select(squares < math.inf, code.like(peak, 1) / factor, math.nan)
+
+    def rounded(self, x: Value, factor: Value) -> Value:
+        """As int16, each followed by one that means nothing."""
+        return x.code.reinterpret(
+            x.code.fma(x, factor, x.code.like(x, _ROUNDER)), Type("i16", 2 * self.lanes)
+        )
+
+
+def _larger(a: Value, b: Value) -> Value:
+    return a.code.select(a > b, a, b)
+
+
+def _shares(b: Builder, matrices: View) -> View:
+    """Each finite column that is not all zeros has the same say."""
+
+    def relative(weight: Expr, peak: Expr) -> Expr:
+        ratio = abs(weight) / peak
+        return expr.select(ratio <= 1, ratio, 0)
+
+    def mean(total: Expr) -> Expr:
+        return expr.select(total > 0, expr.maximum(total / matrices.shape[2], _LEAST_SHARE), 0)
+
+    peaks = reduce_axes(b, "larger", View(float32, matrices.shape, lambda i: abs(matrices.at(i))), [1])
+    return pointwise(b, mean, reduce_axes(b, "add", pointwise(b, relative, matrices, peaks), [2]))
+
+
+class RoundedWeights(CpuTile):
+    """Matrices [batch, depth, n] as words [panel, batch, block, groups and notes, columns], then shares."""
+
+    flops = 0
+
+    def __init__(self, b: Builder, rounding: Rounding, vectors: int, matrices: View) -> None:
+        self.rounding, self.vectors, (self.batch, depth, self.n) = rounding, vectors, matrices.shape
+        self.blocks = blocks = Blocks.of(depth)
+        matrices, columns = b.stored(matrices), vectors * rounding.lanes
+        self.operands = [b.in_memory(matrices), b.in_memory(_shares(b, matrices))]
+        number = ceil_div(self.n, columns) * self.batch
+        size = 2 * blocks.number * (3 * blocks.groups + NOTES) * columns
+        packed = self.result(b, int16, [Var(number * size + 2 * self.batch * depth)])
+        self.panels = Panels(b.in_memory(packed), number, depth, size)
+
+    def __str__(self) -> str:
+        return "weights rounded to int16"
+
+    def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
+        code, blocks, columns = e.code, self.blocks, self.vectors * self.rounding.lanes
+        with code.loop(e.begin, e.end) as unit:
+            matrix, first = unit % self.batch, unit // self.batch * columns
+            plain, shares = (e.address(buffer, ZERO) for buffer in self.operands)
+            plain = code.offset(plain, _FLOAT, matrix * (blocks.depth * self.n) + first)
+            shares = code.offset(shares, _FLOAT, matrix * blocks.depth)
+            with code.when(first.equals(0)), code.loop(0, blocks.depth) as k:
+                code.store_at(code.load_at(_FLOAT, shares, k), term_shares(e, self.panels, matrix), k)
+            lengths = self.n, code.integer(self.n) - first, self.vectors, *blocks, blocks.groups
+            body = partial(_rounding_panel, rounding=self.rounding)
+            code.call_shared("round_panel", body, plain, shares, self.panels.at(e, unit), *lengths)
+        return Workload(self.panels.number, _OPERATIONS * out.size // self.rounding.lanes)
+
+
+def term_shares(e: Emitter, panels: Panels, matrix: Value) -> Value:
+    """The address of the factors for rows that meet this matrix."""
+    return e.code.offset(panels.at(e, e.code.integer(panels.number)), _FLOAT, matrix * panels.depth)
+
+
+def _rounding_panel(code: Code, rounding: Rounding) -> None:
+    plain, shares, panel, stride, n, vectors, depth, blocks, length, groups = code.params
+    lanes, vector, columns = rounding.lanes, rounding.vector, vectors * rounding.lanes
+    zero, copy = code.constant(vector, 0), code.stack(vector, _MOST_TERMS + 6)
+    interleaved = [k + half for k in range(0, 2 * lanes, 2) for half in (0, 2 * lanes)]
+
+    def weight(k: Value) -> Value:
+        return code.load_at(vector, copy, k * lanes)
+
+    with code.loop(0, blocks) as block, code.loop(0, vectors) as v:
+        first, mask = block * length, code.first_lanes(n - v * lanes, lanes)
+        count, peak, squares = (depth - first).at_most(length), Variable(zero), Variable(zero)
+        with code.loop(0, count) as k:
+            share = code.load_at(_FLOAT, shares, first + k)
+            inverse = code.select(share > 0, code.like(share, 1) / share, 0)
+            x = code.load_at(vector, plain, (first + k) * stride + v * lanes, mask) * code.splat(
+                inverse, lanes
+            )
+            code.store_at(x, copy, k * lanes)
+            peak.set(_larger(peak.get(), abs(x)))
+        with code.loop(count, groups * 6 + 1) as k:
+            code.store_at(zero, copy, k * lanes)
+        rescue = rounding.rescue(peak.get())
+        with code.loop(0, count) as k:
+            x = weight(k) * rescue
+            squares.set(code.fma(x, x, squares.get()))
+        factor, scale = rounding.factor_and_scale(peak.get(), squares.get(), rescue)
+        out = code.offset(panel, I32, block * (groups * 3 + NOTES) * columns + v * lanes)
+        own = Variable(nothing := code.constant(vector.of("i32"), 0))
+        with code.loop(0, groups) as group:
+            words = []
+            for third in range(3):
+                k = (groups * third + group) * 2
+                even, odd = (rounding.rounded(weight(at), factor) for at in (k, k + 1))
+                words.append(code.shuffled(even, interleaved, odd))
+                code.store(words[-1], code.offset(out, I32, (group * 3 + (third + 1)) * columns))
+            own.set(add_pair_products(own.get(), words[0], words[1], rounding.has_vnni))
+        code.store(nothing - own.get(), out)
+        code.store_at(scale, out, (groups * 3 + 1) * columns)
+
+
+def round_rows(
+    rounding: Rounding, height: int, rows: RowTable, blocks: Blocks, shares: Value, out: Value
+) -> None:
+    """Copy a strip to `out` in words. Its step is 1."""
+    body = partial(_rounding_rows, rounding=rounding, height=height)
+    lengths = *blocks, blocks.groups, blocks.words, blocks.row_words
+    out.code.call_shared(
+        f"round_{height}_rows", body, rows.addresses, rows.taps, rows.run, shares, out, *lengths
+    )
+
+
+def _each_vector(code: Code, count: Value, lanes: int, body: Callable[[Value, Value | None], None]) -> None:
+    """The body gets the first element of each, and a mask for the last if that is not whole."""
+    whole = count // lanes
+    with code.when(whole > 0), code.loop(0, whole) as v:
+        body(v * lanes, None)
+    with code.when(whole * lanes < count):
+        body(whole * lanes, code.first_lanes(count % lanes, lanes))
+
+
+def _rounding_rows(code: Code, rounding: Rounding, height: int) -> None:
+    row_table, taps, run, shares, out, depth, blocks, length, groups, block_words, stride = code.params
+    lanes, vector, rows = rounding.lanes, rounding.vector, range(height)
+    zero, room = code.constant(vector, 0), _MOST_TERMS + 3 * _WORDS_IN_A_LINE
+    copy = code.stack(_FLOAT, height * room)
+
+    def copied(r: int, k: Int) -> Value:
+        return code.offset(code.offset(copy, _FLOAT, k), _FLOAT, r * room)
+
+    def gather(first: Value, stop: Value) -> tuple[Value, Value]:
+        """Copy these terms, times their shares. Gives each row's peak and its sum of squares."""
+        peaks, squares = ([Variable(zero) for _ in rows] for _ in range(2))
+        sources = [code.load_at(PTR, row_table, r) for r in rows]
+
+        def take(k: Value, mask: Value | None) -> None:
+            share, source_at, copy_at = (
+                code.load_at(vector, shares, start + k, mask),
+                at + k,
+                start - first + k,
+            )
+            for r in rows:
+                x = code.load_at(vector, sources[r], source_at, mask) * share
+                code.store(x, copied(r, copy_at))
+                peaks[r].set(_larger(peaks[r].get(), abs(x)))
+                squares[r].set(code.fma(x, x, squares[r].get()))
+
+        with code.loop(first // run, (stop - 1) // run + 1) as tap:
+            start = (tap * run).at_least(first)
+            at = code.load_at(I64, taps, tap) + (start - tap * run)
+            _each_vector(code, (tap * run + run).at_most(stop) - start, lanes, take)
+        peak = code.sums_of_lanes([x.get() for x in peaks], _larger)
+        return peak, code.sums_of_lanes([x.get() for x in squares])
+
+    with code.loop(0, blocks) as block:
+        first, steps = block * length, (groups * 3).ceil_div(lanes)
+        stop = (first + length).at_most(depth)
+        peak, usual = gather(first, stop)
+        count, padded = stop - first, steps * (2 * lanes)
+        with code.when(count < padded), code.loop(0, (padded - count).ceil_div(lanes)) as v:
+            for r in rows:
+                code.store(zero, copied(r, count + v * lanes))
+
+        # From here a lane stands for a row.
+        rescue, squares = rounding.rescue(peak), Variable(usual)
+        with code.when(code.any_lane(rescue.differs(1))):
+            totals = [Variable(zero) for _ in rows]
+            with code.loop(0, steps * 2) as v:
+                for r, total in enumerate(totals):
+                    x = code.load(vector, copied(r, v * lanes)) * code.shuffled(rescue, [r] * lanes)
+                    total.set(code.fma(x, x, total.get()))
+            squares.set(code.select(rescue.equals(1), usual, code.sums_of_lanes([x.get() for x in totals])))
+        factor, scale = rounding.factor_and_scale(peak, squares.get(), rescue)
+        factors = [code.shuffled(factor, [r] * lanes) for r in rows]
+        places = [code.offset(out, I32, stride * r + block * block_words) for r in rows]
+        with code.loop(0, steps) as v:
+            for r in rows:
+                values = (code.load(vector, copied(r, v * (2 * lanes) + k)) for k in (0, lanes))
+                low, high = (rounding.rounded(x, factors[r]) for x in values)
+                code.store(
+                    code.shuffled(low, range(0, 4 * lanes, 2), high), code.offset(places[r], I32, v * lanes)
+                )
+        notes = {1: scale}
+        if rounding.pairs:
+            words = vector.of("i32")
+            corrections = [Variable(nothing := code.constant(words, 0)) for _ in rows]
+            with code.loop(0, groups.ceil_div(lanes)) as v:
+                mask = code.first_lanes(groups - v * lanes, lanes)
+                for place, total in zip(places, corrections, strict=True):
+                    a1, a2 = (code.load_at(words, place, at + v * lanes, mask) for at in (0, groups))
+                    total.set(add_pair_products(total.get(), a1, a2, rounding.has_vnni))
+            notes[2] = nothing - code.sums_of_lanes([total.get() for total in corrections])
+        for back, values_of_rows in notes.items():
+            for r in rows:
+                code.store_at(code.lanes_of(values_of_rows, range(r, r + 1)), places[r], block_words - back)
