@@ -40,7 +40,7 @@ class CpuCodeGenerator:
 
     def __init__(self, target: Target, options: CompileOptions) -> None:
         self.target, self.threads = target, max(options.threads, 2)  # Fewer units would gain nothing.
-        self.tiles = CpuTiles(target)
+        self.tiles = CpuTiles(target, options.precision)
         self.module, self._routines = Module(), dict[bytes, None]()
         self.scratch_bytes = self.prepare_scratch_bytes = 0
         self._nests: dict[Hashable, tuple[_Emitted, list[Buffer]]] = {}  # the first of each form

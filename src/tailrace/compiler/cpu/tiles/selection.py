@@ -68,7 +68,7 @@ def _is_packed_for_a_loop_too(b: Builder, weight: Expr) -> bool:
 
 
 class CpuTiles:
-    def __init__(self, target: Target, precision: str = "float32") -> None:
+    def __init__(self, target: Target, precision: str) -> None:
         self.target, self.may_round = target, precision == "fast"
 
     def scan(self, b: Builder, x: View, combiner: str, *, exclusive: bool, reverse: bool) -> View:
