@@ -16,9 +16,11 @@ from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.micro_kernels.dot_products import add_pair_products
 from tailrace.compiler.cpu.tiles.micro_kernels.int16_scaling import (
     NOTES,
+    WORDS_IN_A_LINE,
     Blocks,
     RoundedWeights,
     Rounding,
+    each_chunk,
     round_rows,
     term_shares,
 )
@@ -46,6 +48,7 @@ _PREFETCHES = 3  # for each group of terms
 class _Rounded(NamedTuple):
     address: Value
     blocks: Blocks
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,8 @@ class Int16Kernel(MicroKernel):
         return RoundedWeights(b, self._rounding, self.vectors, matrices).panels
 
     def packed_row_length(self, depth: int) -> int:
-        return 2 * Blocks.of(depth).row_words
+        blocks = Blocks.of(depth)
+        return 2 * blocks.number * blocks.row_words(self.lanes)
 
     def pack_strip(
         self, e: Emitter, locate: Locate, panels: Panels, plane: Value, room: Value, is_new: Value
@@ -107,7 +111,7 @@ class Int16Kernel(MicroKernel):
         with e.code.when(is_new), e.scope():
             shares = term_shares(e, panels, plane)
             round_rows(self._rounding, self.rows, locate(), blocks, shares, room)
-        return _Rounded(room, blocks)
+        return _Rounded(room, blocks, self.rows)
 
     def multiply(
         self,
@@ -120,19 +124,25 @@ class Int16Kernel(MicroKernel):
         """A block belongs to the turn in which it starts."""
         code, blocks, ahead = panel.code, strip.blocks, prefetch or Prefetch(panel, 0)
         start, stop = (code.integer(k).ceil_div(blocks.length) for k in terms or (0, blocks.depth))
-        lengths = blocks.row_words, blocks.words, blocks.groups, start, stop.at_most(blocks.number)
+        lengths = (
+            strip.rows,
+            strip.rows * blocks.row_words(self.lanes),
+            blocks.groups,
+            start,
+            stop.at_most(blocks.number),
+        )
         name = f"int16_{self.rows}x{self.vectors}"
         with code.when(start < blocks.number), code.when(start < stop):
             code.call_shared(name, self._body, strip.address, panel, sums, *ahead, *lengths)
 
     def _body(self, code: Code) -> None:
-        first_row, panel, out, first_upcoming, fetched, stride, block_words, groups, start, stop = code.params
+        strip, panel, out, first_upcoming, fetched, height, block_words, groups, start, stop = code.params
         words, halves = self.vector.of("i32"), Type("i16", 2 * self.lanes)
         upcoming, step = Variable(first_upcoming), fetched * (self.group // _PREFETCHES)
         weights = Variable(code.offset(panel, I32, start * (groups * 3 + NOTES) * self.columns))
 
-        def left(row: Value, k: Value, type: Type = halves) -> Value:
-            return code.reinterpret(code.splat(code.load_at(I32, row, k), self.lanes), type)
+        def left(source: Value, k: int, type: Type = halves) -> Value:
+            return code.reinterpret(code.splat(code.load_at(I32, source, k), self.lanes), type)
 
         def right(k: int, type: Type = halves) -> list[Value]:
             starts = range(k * self.columns, (k + 1) * self.columns, self.lanes)
@@ -144,44 +154,51 @@ class Int16Kernel(MicroKernel):
         def add(total: Variable, a: Value, b: Value) -> None:
             total.set(add_pair_products(total.get(), a, b, self.has_vnni))
 
-        def plain_word(k: Value, factors: list[Value]) -> None:
-            for row, row_sums in zip(rows, sums, strict=True):
-                a = left(row, k)
+        def plain_word(group: Value, third: int) -> None:
+            factors = right(third)
+            for r, row_sums in enumerate(sums):
+                a = left(group, (3 * r + third) * self.lanes)
                 for total, factor in zip(row_sums, factors, strict=True):
                     add(total, a, factor)
                     if not self.has_vnni:  # Else LLVM regroups the additions, and runs out of registers.
                         code.keep_alive(total.get())
 
-        def paired_words(k: Value, firsts: list[Value], seconds: list[Value]) -> None:
-            for row, row_sums in zip(rows, sums, strict=True):
-                a1, a2 = left(row, k), left(row, k + groups)
+        def paired_words(group: Value) -> None:
+            firsts, seconds = right(0), right(1)
+            for r, row_sums in enumerate(sums):
+                a1, a2 = (left(group, (3 * r + third) * self.lanes) for third in (0, 1))
                 for total, b1, b2 in zip(row_sums, firsts, seconds, strict=True):
                     factors = a1 + b2, a2 + b1
                     add(total, *factors)
                     code.keep_alive(*factors)
 
         with code.loop(start, stop) as block:
-            rows = [code.offset(first_row, I32, stride * r + block * block_words) for r in range(self.rows)]
-            sums = [[Variable(code.constant(words, 0)) for _ in range(self.vectors)] for _ in rows]
-            for row, row_sums in zip(rows, sums, strict=True) if self.pairs else ():
-                of_row = left(row, block_words - NOTES, words)
+            notes = code.offset(strip, I32, block * block_words)
+            sums = [
+                [Variable(code.constant(words, 0)) for _ in range(self.vectors)] for _ in range(self.rows)
+            ]
+            for r, row_sums in enumerate(sums) if self.pairs else ():
+                of_row = left(notes, NOTES * r, words)
                 for total, of_column in zip(row_sums, right(0, words), strict=True):
                     total.set(of_row + of_column)
             advance(1)
-            with code.loop(0, groups) as k:
-                if self.pairs:
-                    paired_words(k, right(0), right(1))
-                for third in range(2 if self.pairs else 0, 3):
-                    plain_word(k + groups * third, right(third))
-                for _ in range(_PREFETCHES):
-                    code.prefetch(upcoming.get())
-                    upcoming.set(code.offset(upcoming.get(), BYTE, step))
-                advance(3)
+            with each_chunk(groups, self.lanes) as (first, run):
+                chunk = code.offset(notes, I32, first * height * 3 + WORDS_IN_A_LINE)
+                with code.loop(0, run) as lane:
+                    group = code.offset(chunk, I32, lane)
+                    if self.pairs:
+                        paired_words(group)
+                    for third in range(2 if self.pairs else 0, 3):
+                        plain_word(group, third)
+                    for _ in range(_PREFETCHES):
+                        code.prefetch(upcoming.get())
+                        upcoming.set(code.offset(upcoming.get(), BYTE, step))
+                    advance(3)
             for adds in (False, True):
                 with code.when(block > 0 if adds else block.equals(0)):
                     scales = right(0, self.vector)
-                    for r, (row, row_sums) in enumerate(zip(rows, sums, strict=True)):
-                        of_row = left(row, block_words - 1, self.vector)
+                    for r, row_sums in enumerate(sums):
+                        of_row = left(notes, NOTES * r + 1, self.vector)
                         for v, (total, scale) in enumerate(zip(row_sums, scales, strict=True)):
                             place = code.offset(out, I32, r * self.columns + v * self.lanes)
                             x = code.convert("sitofp", total.get(), "float") * scale

@@ -12,7 +12,8 @@ time, so a program has one copy for all its layers.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -35,7 +36,7 @@ from tailrace.core.sizes import ceil_div
 NOTES = 2  # words of a block: the correction for its pairs, and its scale
 _FLOAT = type_of(float32)
 _MOST_TERMS, _NORM = 512, 46_300
-_WORDS_IN_A_LINE = LINE_BYTES // 4
+WORDS_IN_A_LINE = LINE_BYTES // 4
 _LEAST_SHARE, _LEAST_PEAK = 2.0**-60, 2.0**-110
 _SQUARES_FIT, _RESCUE = 2.0**50, 2.0**80  # The second brings any float within the first of 1.
 _ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in a float's low bits.
@@ -43,7 +44,11 @@ _OPERATIONS = 12  # for each weight
 
 
 class Blocks(NamedTuple):
-    """Equal parts of the depth. Each is padded with zeros to three equal runs of words."""
+    """Equal parts of the depth, each padded with zeros to whole groups of three words.
+
+    A block is cut in *chunks* of three runs, and a group has a word from each run. A run is a vector of words,
+    or less in the last chunk. A strip's block is a line of notes [row, note], and then [chunk, row, run, lane].
+    """
 
     depth: int
     number: int
@@ -56,18 +61,21 @@ class Blocks(NamedTuple):
 
     @property
     def groups(self) -> int:
-        """A group has a word from each run."""
         return ceil_div(self.length, 6)
 
-    @property
-    def words(self) -> int:
-        """The room for a block of a row, whose notes end it."""
-        return ceil_div(3 * self.groups + NOTES, _WORDS_IN_A_LINE) * _WORDS_IN_A_LINE
+    def row_words(self, lanes: int) -> int:
+        """The room for one block of one row."""
+        return (
+            ceil_div(3 * ceil_div(self.groups, lanes) * lanes + WORDS_IN_A_LINE, WORDS_IN_A_LINE)
+            * WORDS_IN_A_LINE
+        )
 
-    @property
-    def row_words(self) -> int:
-        """An odd count of lines spreads rows over the cache."""
-        return self.number * self.words | _WORDS_IN_A_LINE
+
+@contextmanager
+def each_chunk(groups: Value, lanes: int) -> Iterator[tuple[Value, Value]]:
+    """Yields its first group, and how many it has."""
+    with groups.code.loop(0, groups.ceil_div(lanes)) as chunk:
+        yield chunk * lanes, (groups - chunk * lanes).at_most(lanes)
 
 
 class Rounding(NamedTuple):
@@ -187,10 +195,10 @@ def _rounding_panel(code: Code, rounding: Rounding) -> None:
         factor, scale = rounding.factor_and_scale(peak.get(), squares.get(), rescue)
         out = code.offset(panel, I32, block * (groups * 3 + NOTES) * columns + v * lanes)
         own = Variable(nothing := code.constant(vector.of("i32"), 0))
-        with code.loop(0, groups) as group:
-            words = []
+        with each_chunk(groups, lanes) as (start, run), code.loop(0, run) as lane:
+            words, group = [], start + lane
             for third in range(3):
-                k = (groups * third + group) * 2
+                k = (start * 3 + run * third + lane) * 2
                 even, odd = (rounding.rounded(weight(at), factor) for at in (k, k + 1))
                 words.append(code.shuffled(even, interleaved, odd))
                 code.store(words[-1], code.offset(out, I32, (group * 3 + (third + 1)) * columns))
@@ -204,7 +212,7 @@ def round_rows(
 ) -> None:
     """Copy a strip to `out` in words. Its step is 1."""
     body = partial(_rounding_rows, rounding=rounding, height=height)
-    lengths = *blocks, blocks.groups, blocks.words, blocks.row_words
+    lengths = *blocks, blocks.groups, height * blocks.row_words(rounding.lanes)
     out.code.call_shared(
         f"round_{height}_rows", body, rows.addresses, rows.taps, rows.run, shares, out, *lengths
     )
@@ -220,9 +228,9 @@ def _each_vector(code: Code, count: Value, lanes: int, body: Callable[[Value, Va
 
 
 def _rounding_rows(code: Code, rounding: Rounding, height: int) -> None:
-    row_table, taps, run, shares, out, depth, blocks, length, groups, block_words, stride = code.params
+    row_table, taps, run, shares, out, depth, blocks, length, groups, block_words = code.params
     lanes, vector, rows = rounding.lanes, rounding.vector, range(height)
-    zero, room = code.constant(vector, 0), _MOST_TERMS + 3 * _WORDS_IN_A_LINE
+    zero, room = code.constant(vector, 0), _MOST_TERMS + 4 * WORDS_IN_A_LINE
     copy = code.stack(_FLOAT, height * room)
 
     def copied(r: int, k: Int) -> Value:
@@ -253,11 +261,11 @@ def _rounding_rows(code: Code, rounding: Rounding, height: int) -> None:
         return peak, code.sums_of_lanes([x.get() for x in squares])
 
     with code.loop(0, blocks) as block:
-        first, steps = block * length, (groups * 3).ceil_div(lanes)
+        first = block * length
         stop = (first + length).at_most(depth)
         peak, usual = gather(first, stop)
-        count, padded = stop - first, steps * (2 * lanes)
-        with code.when(count < padded), code.loop(0, (padded - count).ceil_div(lanes)) as v:
+        count, padded = stop - first, groups * 6
+        with code.loop(0, (padded - count) // lanes + 2) as v:
             for r in rows:
                 code.store(zero, copied(r, count + v * lanes))
 
@@ -265,31 +273,33 @@ def _rounding_rows(code: Code, rounding: Rounding, height: int) -> None:
         rescue, squares = rounding.rescue(peak), Variable(usual)
         with code.when(code.any_lane(rescue.differs(1))):
             totals = [Variable(zero) for _ in rows]
-            with code.loop(0, steps * 2) as v:
+            with code.loop(0, count.ceil_div(lanes)) as v:
                 for r, total in enumerate(totals):
                     x = code.load(vector, copied(r, v * lanes)) * code.shuffled(rescue, [r] * lanes)
                     total.set(code.fma(x, x, total.get()))
             squares.set(code.select(rescue.equals(1), usual, code.sums_of_lanes([x.get() for x in totals])))
         factor, scale = rounding.factor_and_scale(peak, squares.get(), rescue)
         factors = [code.shuffled(factor, [r] * lanes) for r in rows]
-        places = [code.offset(out, I32, stride * r + block * block_words) for r in rows]
-        with code.loop(0, steps) as v:
-            for r in rows:
-                values = (code.load(vector, copied(r, v * (2 * lanes) + k)) for k in (0, lanes))
-                low, high = (rounding.rounded(x, factors[r]) for x in values)
-                code.store(
-                    code.shuffled(low, range(0, 4 * lanes, 2), high), code.offset(places[r], I32, v * lanes)
-                )
-        notes = {1: scale}
-        if rounding.pairs:
-            words = vector.of("i32")
-            corrections = [Variable(nothing := code.constant(words, 0)) for _ in rows]
-            with code.loop(0, groups.ceil_div(lanes)) as v:
-                mask = code.first_lanes(groups - v * lanes, lanes)
-                for place, total in zip(places, corrections, strict=True):
-                    a1, a2 = (code.load_at(words, place, at + v * lanes, mask) for at in (0, groups))
-                    total.set(add_pair_products(total.get(), a1, a2, rounding.has_vnni))
-            notes[2] = nothing - code.sums_of_lanes([total.get() for total in corrections])
-        for back, values_of_rows in notes.items():
-            for r in rows:
-                code.store_at(code.lanes_of(values_of_rows, range(r, r + 1)), places[r], block_words - back)
+        notes = code.offset(out, I32, block * block_words)
+        corrections = [Variable(nothing := code.constant(vector.of("i32"), 0)) for _ in rows]
+        with each_chunk(groups, lanes) as (start, run):
+            chunk, mask = (
+                code.offset(notes, I32, start * (3 * height) + WORDS_IN_A_LINE),
+                code.first_lanes(run, lanes),
+            )
+            runs = [code.offset(copy, _FLOAT, (start * 3 + run * third) * 2) for third in range(3)]
+            for r, total in enumerate(corrections):
+                words = []
+                for third, terms in enumerate(runs):
+                    values = (code.load_at(vector, terms, r * room + k) for k in (0, lanes))
+                    low, high = (rounding.rounded(x, factors[r]) for x in values)
+                    words.append(
+                        code.reinterpret(code.shuffled(low, range(0, 4 * lanes, 2), high), nothing.type)
+                    )
+                    code.store_at(words[-1], chunk, (3 * r + third) * lanes)
+                if rounding.pairs:
+                    more = add_pair_products(total.get(), words[0], words[1], rounding.has_vnni)
+                    total.set(code.select(mask, more, total.get()))
+        correction = nothing - code.sums_of_lanes([total.get() for total in corrections])
+        by_row = [r + note * lanes for r in range(WORDS_IN_A_LINE // NOTES) for note in range(NOTES)]
+        code.store(code.shuffled(correction, by_row, code.reinterpret(scale, nothing.type)), notes)
