@@ -20,7 +20,6 @@ from tailrace.compiler.cpu.cost_model import SHARED_BYTES_A_CYCLE
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.base import Epilogue, Rows, RowTile
 from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
-    LINE_BYTES,
     MicroKernel,
     Panels,
     Prefetch,
@@ -31,7 +30,7 @@ from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Index, Var, combine, extents_of, position
 from tailrace.compiler.ir.kernels import Buffer, Kernel
 from tailrace.compiler.ir.scalar import Substitution
-from tailrace.compiler.llvm.builder import PTR, Int, Value, Variable, type_of
+from tailrace.compiler.llvm.builder import BYTE, PTR, Int, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.compiler.passes import loops
@@ -52,7 +51,6 @@ from tailrace.core.sizes import (
 _ENOUGH_STRIPS = 8  # to hide the reading of a panel
 _SHARE_FOR_WEIGHTS, _SHARE_FOR_ROWS = 0.5, 0.3  # of the cache
 _BYTES_A_CYCLE = 60  # for reading a panel again, most of which the multiplying hides
-_MOST_TERMS = 800  # in a turn
 _STRIPS_THAT_HIDE_A_REMAINDER = 64
 
 
@@ -184,6 +182,11 @@ class Strips:
     def _row_at(self, place: dict[Var, Value]) -> Value:
         with self._e.scope(place):
             return self._e.address(self._product.left, self._address)
+
+    def prefetch(self, first_row: Value, count: int, first_term: Value) -> Prefetch:
+        """Of so many rows, over all the turns. It takes them to lie one after the other."""
+        step = count * self._product.left.dtype.size
+        return Prefetch(self._e.code.offset(self.row(first_row), BYTE, first_term * step), step)
 
     def find(self, first_row: Value) -> RowTable:
         if not is_symbolic(*extents_of(self._vars[1:])):
@@ -375,11 +378,13 @@ class PackedGemm(Gemm):
 
     def _emit_units(self, e: Emitter, strips: Strips, per_block: int, begin: Int, end: Int) -> int:
         code, micro, panels = e.code, self.micro, self.panels
-        # A long panel is taken in turns, which round less and keep what the strips share in the cache.
-        depth = ceil_div(panels.depth, micro.group) * micro.group
-        terms = ceil_div(depth, ceil_div(depth, _MOST_TERMS) * micro.group) * micro.group
+        depth, terms = panels.depth, micro.turn_length(panels.depth)
         # Each strip has its sums, and then its packed rows.
         length = micro.rows * micro.columns + ceil_div(self._strip_bytes, micro.accumulator.size)
+        rows_are_far = (
+            typical(self.product.left.nbytes) > e.target.cache_bytes
+            and typical(self.product.m) > _ENOUGH_STRIPS * micro.rows
+        )
         grid = runs_of_grid(code, begin, end, strips.count, per_block, panels.number)
         with grid as run, code.loop(0, ceil_div(depth, terms)) as turn:
             p, panel = run.panel, panels.at(e, run.panel)
@@ -392,8 +397,8 @@ class PackedGemm(Gemm):
                 locate = partial(strips.find, first_row)
                 strip = micro.pack_strip(e, locate, panels, code.integer(0), room, is_new)
                 if per_block == 1:  # The first two panels each fetch half of the next strip.
-                    half = strips.row(first_row + (p.at_most(1) * (micro.rows // 2) + micro.rows))
-                    ahead = Prefetch(half, LINE_BYTES // micro.group)
+                    half = p.at_most(1) * (micro.rows // 2)
+                    ahead = strips.prefetch(first_row + half + micro.rows, ceil_div(micro.rows, 2), start)
                 else:
                     following = code.select(
                         stop < depth,
@@ -401,6 +406,10 @@ class PackedGemm(Gemm):
                         panels.at(e, (p + 1) % panels.number),
                     )
                     ahead = micro.prefetch_share(following, terms, s - run.start, run.stop - run.start)
+                    if rows_are_far:  # The next strip is then more worth fetching than the second panel.
+                        of_rows = strips.prefetch(first_row + micro.rows, micro.rows, start)
+                        both = zip(of_rows, ahead, strict=True)
+                        ahead = Prefetch(*(code.select(is_new, code.integer(x), y) for x, y in both))
                 strips.by_height(
                     strips.height(first_row), lambda x: x.multiply(strip, panel, sums, ahead, (start, stop))
                 )

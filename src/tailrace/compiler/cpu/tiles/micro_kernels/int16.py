@@ -39,6 +39,7 @@ from tailrace.core.dtypes import float32, int16
 from tailrace.core.sizes import ceil_div, is_symbolic, typical
 
 _MOST_ROWS, _MOST_VECTORS = 8, 4
+_MOST_BLOCKS = 4  # in a turn
 _LATENCY = 4
 _CYCLES_FOR_THREE_WORDS = {False: 1.5, True: 1.07}  # of each sum, without and with pairs
 _WORTH_ROUNDING = 0.85  # of the time in float32
@@ -104,6 +105,10 @@ class Int16Kernel(MicroKernel):
         blocks = Blocks.of(depth)
         return 2 * blocks.number * blocks.row_words(self.lanes)
 
+    def turn_length(self, depth: int) -> int:
+        blocks = Blocks.of(depth)
+        return ceil_div(blocks.number, ceil_div(blocks.number, _MOST_BLOCKS)) * blocks.length
+
     def pack_strip(
         self, e: Emitter, locate: Locate, panels: Panels, plane: Value, room: Value, is_new: Value
     ) -> _Rounded:
@@ -121,7 +126,6 @@ class Int16Kernel(MicroKernel):
         prefetch: Prefetch | None = None,
         terms: Terms = None,
     ) -> None:
-        """A block belongs to the turn in which it starts."""
         code, blocks, ahead = panel.code, strip.blocks, prefetch or Prefetch(panel, 0)
         start, stop = (code.integer(k).ceil_div(blocks.length) for k in terms or (0, blocks.depth))
         lengths = (
@@ -129,11 +133,10 @@ class Int16Kernel(MicroKernel):
             strip.rows * blocks.row_words(self.lanes),
             blocks.groups,
             start,
-            stop.at_most(blocks.number),
+            stop,
         )
         name = f"int16_{self.rows}x{self.vectors}"
-        with code.when(start < blocks.number), code.when(start < stop):
-            code.call_shared(name, self._body, strip.address, panel, sums, *ahead, *lengths)
+        code.call_shared(name, self._body, strip.address, panel, sums, *ahead, *lengths)
 
     def _body(self, code: Code) -> None:
         strip, panel, out, first_upcoming, fetched, height, block_words, groups, start, stop = code.params

@@ -46,8 +46,8 @@ _OPERATIONS = 12  # for each weight
 class Blocks(NamedTuple):
     """Equal parts of the depth, each padded with zeros to whole groups of three words.
 
-    A block is cut in *chunks* of three runs, and a group has a word from each run. A run is a vector of words,
-    or less in the last chunk. A strip's block is a line of notes [row, note], and then [chunk, row, run, lane].
+    A block is cut in *chunks* of three runs, and a group has a word from each run. A run is a vector of
+    words, or less in the last chunk. A strip's block is a line of notes, and then [chunk, row, run, lane].
     """
 
     depth: int

@@ -19,8 +19,10 @@ from tailrace.compiler.llvm.builder import BYTE, Code, Int, Type, Value, Variabl
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import View
 from tailrace.core.dtypes import DType
+from tailrace.core.sizes import ceil_div
 
 LINE_BYTES = 64
+_MOST_TERMS = 800  # in a turn
 
 ProductShape: TypeAlias = tuple[int, int, int]  # a product's rows, columns and depth
 Strip: TypeAlias = Any  # What `pack_strip` gives to `multiply`. For rows that are read in place, a RowTable.
@@ -104,6 +106,10 @@ class MicroKernel(ABC):
         """The operands that a row takes up once it is packed."""
         return 0
 
+    def turn_length(self, depth: int) -> int:
+        """A long panel is taken in turns, which round less and keep what the strips share in the cache."""
+        return ceil_div(depth, ceil_div(depth, _MOST_TERMS) * self.group) * self.group
+
     def pack_strip(
         self, e: Emitter, locate: Locate, panels: Panels, plane: Value, room: Value, is_new: Value
     ) -> Strip:
@@ -116,8 +122,8 @@ class MicroKernel(ABC):
     ) -> None:
         """Store the strip times the panel at `sums`, as [rows, columns].
 
-        A packed strip may be taken in turns, each a range of whole groups of `terms`. `sums` holds
-        what it has so far.
+        A packed strip may be taken in turns, each a range of `terms` as long as `turn_length` or up to the
+        depth. `sums` holds what it has so far.
         """
 
     def prefetch_share(self, following: Value, terms: int, strip: Value, strips: Int) -> Prefetch:

@@ -31,7 +31,6 @@ from tailrace.compiler.cpu.tiles.micro_kernels.paired_scaling import (
     NOTES,
     BalancedWeights,
     balance_rows,
-    in_threes,
     row_floats,
     row_scales,
 )
@@ -95,9 +94,9 @@ class PairedKernel(MicroKernel):
         prefetch: Prefetch | None = None,
         terms: Terms = None,
     ) -> None:
-        ahead, padded = prefetch or Prefetch(panel, 0), in_threes(strip.depth)
+        ahead = prefetch or Prefetch(panel, 0)
         name = f"pairs_{self.rows}x{self.vectors}"
-        lengths = row_floats(strip.depth, self.lanes), padded, *(terms or (0, padded))
+        lengths = row_floats(strip.depth, self.lanes), strip.depth, *(terms or (0, strip.depth))
         panel.code.call_shared(name, self._body, strip.address, panel, sums, *ahead, *lengths)
 
     def _body(self, code: Code) -> None:
@@ -141,7 +140,7 @@ class PairedKernel(MicroKernel):
             plain_term(k, right(code.offset(panel, _FLOAT, k * self.columns), NOTES))
         weights = Variable(code.offset(panel, _FLOAT, (start + NOTES) * self.columns))
         upcoming = Variable(first_upcoming)
-        with code.when(is_fit), code.loop(start // 3, stop // 3) as three:
+        with code.when(is_fit), code.loop(start // 3, stop.ceil_div(3)) as three:
             paired_terms(three * 3, right(weights.get(), 0), right(weights.get(), 1))
             plain_term(three * 3 + 2, right(weights.get(), 2))
             for _ in range(3):
