@@ -83,7 +83,7 @@ class Int16Kernel(MicroKernel):
         return best if best.cycles(*sizes) < _WORTH_ROUNDING * other.cycles(*sizes) else None
 
     @property
-    def _rounding(self) -> Rounding:
+    def rounding(self) -> Rounding:
         return Rounding(self.lanes, self.has_vnni, self.pairs)
 
     def cycles(self, rows: int, columns: int, depth: int) -> float:
@@ -99,7 +99,7 @@ class Int16Kernel(MicroKernel):
     def pack(self, b: Builder, right: View, batch_rank: int = 0, planes: int = 1) -> Panels:
         n = right.shape[-1]
         matrices = right.reshape([planes, right.size // (planes * n), n])
-        return RoundedWeights(b, self._rounding, self.vectors, matrices).panels
+        return RoundedWeights(b, self.rounding, self.vectors, matrices).panels
 
     def packed_row_length(self, depth: int) -> int:
         blocks = Blocks.of(depth)
@@ -115,8 +115,12 @@ class Int16Kernel(MicroKernel):
         blocks = Blocks.of(panels.depth)
         with e.code.when(is_new), e.scope():
             shares = term_shares(e, panels, plane)
-            round_rows(self._rounding, self.rows, locate(), blocks, shares, room)
-        return _Rounded(room, blocks, self.rows)
+            round_rows(self.rounding, self.rows, locate(), blocks, shares, room)
+        return self.strip_at(room, panels.depth)
+
+    def strip_at(self, room: Value, depth: int) -> _Rounded:
+        """One that has been rounded already."""
+        return _Rounded(room, Blocks.of(depth), self.rows)
 
     def multiply(
         self,

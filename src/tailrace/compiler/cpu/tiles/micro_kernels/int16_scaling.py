@@ -98,7 +98,7 @@ class Rounding(NamedTuple):
     def factor_and_scale(self, peak: Value, squares: Value, rescue: Value) -> tuple[Value, Value]:
         """Into integers and back. The squares are those of the values times the rescue."""
         code, largest = peak.code, (1 << (14 if self.pairs else 15)) - 1  # A pair adds two of them.
-        by_peak = code.like(peak, largest) / _larger(peak, code.like(peak, _LEAST_PEAK))
+        by_peak = code.like(peak, largest) / larger(peak, code.like(peak, _LEAST_PEAK))
         by_norm = code.like(peak, _NORM) / code.intrinsic("sqrt", squares) * rescue
         factor = code.select(by_norm < by_peak, by_norm, by_peak)
         return factor, code.select(squares < math.inf, code.like(peak, 1) / factor, math.nan)
@@ -110,11 +110,11 @@ class Rounding(NamedTuple):
         )
 
 
-def _larger(a: Value, b: Value) -> Value:
+def larger(a: Value, b: Value) -> Value:
     return a.code.select(a > b, a, b)
 
 
-def _shares(b: Builder, matrices: View) -> View:
+def shares_of(b: Builder, matrices: View) -> View:
     """Each finite column that is not all zeros has the same say."""
 
     def relative(weight: Expr, peak: Expr) -> Expr:
@@ -133,11 +133,14 @@ class RoundedWeights(CpuTile):
 
     flops = 0
 
-    def __init__(self, b: Builder, rounding: Rounding, vectors: int, matrices: View) -> None:
+    def __init__(
+        self, b: Builder, rounding: Rounding, vectors: int, matrices: View, shares: View | None = None
+    ) -> None:
+        """`shares` are [batch, depth, 1]. By default each matrix has its own."""
         self.rounding, self.vectors, (self.batch, depth, self.n) = rounding, vectors, matrices.shape
         self.blocks = blocks = Blocks.of(depth)
         matrices, columns = b.stored(matrices), vectors * rounding.lanes
-        self.operands = [b.in_memory(matrices), b.in_memory(_shares(b, matrices))]
+        self.operands = [b.in_memory(matrices), b.in_memory(shares or shares_of(b, matrices))]
         number = ceil_div(self.n, columns) * self.batch
         size = 2 * blocks.number * (3 * blocks.groups + NOTES) * columns
         packed = self.result(b, int16, [Var(number * size + 2 * self.batch * depth)])
@@ -185,7 +188,7 @@ def _rounding_panel(code: Code, rounding: Rounding) -> None:
                 inverse, lanes
             )
             code.store_at(x, copy, k * lanes)
-            peak.set(_larger(peak.get(), abs(x)))
+            peak.set(larger(peak.get(), abs(x)))
         with code.loop(count, groups * 6 + 1) as k:
             code.store_at(zero, copy, k * lanes)
         rescue = rounding.rescue(peak.get())
@@ -250,14 +253,14 @@ def _rounding_rows(code: Code, rounding: Rounding, height: int) -> None:
             for r in rows:
                 x = code.load_at(vector, sources[r], source_at, mask) * share
                 code.store(x, copied(r, copy_at))
-                peaks[r].set(_larger(peaks[r].get(), abs(x)))
+                peaks[r].set(larger(peaks[r].get(), abs(x)))
                 squares[r].set(code.fma(x, x, squares[r].get()))
 
         with code.loop(first // run, (stop - 1) // run + 1) as tap:
             start = (tap * run).at_least(first)
             at = code.load_at(I64, taps, tap) + (start - tap * run)
             _each_vector(code, (tap * run + run).at_most(stop) - start, lanes, take)
-        peak = code.sums_of_lanes([x.get() for x in peaks], _larger)
+        peak = code.sums_of_lanes([x.get() for x in peaks], larger)
         return peak, code.sums_of_lanes([x.get() for x in squares])
 
     with code.loop(0, blocks) as block:
