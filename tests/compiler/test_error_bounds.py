@@ -115,7 +115,7 @@ def compiled(monkeypatch):
         monkeypatch.setattr(loader, "allocate", lambda size: fenced([size], np.uint8))
         monkeypatch.setattr(paired, "_WORTH_PAIRING", np.inf)
 
-        def plan(target, image, filters, w, may_pair):
+        def plan(target, image, filters, w, may_pair, may_round):
             axes = method.transforms
             return axes and winograd.Plan.of(target, axes, image.shape[0], w, filters, may_pair)
 

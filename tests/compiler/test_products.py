@@ -32,7 +32,7 @@ def test_matmul(machine, m, k, n, dtype):
 def force_winograd(request, monkeypatch):
     """Takes the most planes, the fewest, or some others."""
 
-    def plan(target, image, filters, w, may_pair):
+    def plan(target, image, filters, w, may_pair, may_round):
         plans = [
             winograd.Plan.of(target, x, image.shape[0], w, filters, may_pair) for x in winograd.choices(w)
         ]

@@ -79,7 +79,7 @@ BODIES = {
 
 @pytest.fixture(params=["sse2", "zen5"])
 def is_paired(request, monkeypatch):
-    def plan(target, image, filters, w, is_weight):
+    def plan(target, image, filters, w, is_weight, may_round):
         axes = {0: Transform(4, 3), 1: Transform(2, 3)}
         fits = w.size == (3, 3) and w.strides == (1, 1)
         return winograd.Plan.of(target, axes, image.shape[0], w, filters, is_weight) if fits else None

@@ -267,6 +267,6 @@ class CpuTiles:
         if is_fixed and group == channels and (count := taps_as_outputs(filters, window, lanes)):
             return convolve_by_taps(b, image, filters, window, count)
         is_weight = b.is_weight(filters.at([Var(n).index for n in filters.shape]))
-        if plan := plan_winograd(self.target, image, filters, window, is_weight):
+        if plan := plan_winograd(self.target, image, filters, window, is_weight, self.may_round):
             return Winograd(b, self.target, plan, image, filters, window).result(b, image.dtype, axes)
         return None

@@ -6,6 +6,7 @@ intermediate tensors never leave its cache. Taps along any other axis count as m
 
 The transforms mix neighbouring pixels, so an outlier or a NaN would reach results whose windows do not hold
 it, and whole numbers would not stay exact. A patch that `winograd_guard` does not admit is summed plainly.
+In fast precision `winograd_rounding` takes the guard's place.
 """
 
 import itertools
@@ -23,9 +24,11 @@ from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.base import Epilogue, Rows, RowTile
 from tailrace.compiler.cpu.tiles.gemm import runs
 from tailrace.compiler.cpu.tiles.micro_kernels import choose_micro_kernel
+from tailrace.compiler.cpu.tiles.micro_kernels.int16 import Int16Kernel
 from tailrace.compiler.cpu.tiles.micro_kernels.interface import LINE_BYTES, MicroKernel, Prefetch, RowTable
 from tailrace.compiler.cpu.tiles.micro_kernels.plain import PlainKernel
 from tailrace.compiler.cpu.tiles.winograd_guard import PatchGuard
+from tailrace.compiler.cpu.tiles.winograd_rounding import RoundedPlanes, noise_gain
 from tailrace.compiler.cpu.tiles.winograd_transforms import (
     POINTS,
     Transform,
@@ -53,6 +56,8 @@ _MOST_PATCHES = 48
 _MOST_PLANES = 36  # More would round too much.
 _MOST_TAPS = 7
 _FEWEST_OUTPUTS = 8
+_MOST_NOISE_GAIN = 5.5  # in fast precision. That of F(4,3) along two axes is 4.8.
+_USUAL_BATCHES = (1, 4)
 _FLOAT = type_of(float32)
 
 
@@ -69,18 +74,30 @@ class Plan:
 
     @classmethod
     def of(
-        cls, target: Target, axes: dict[int, Transform], batch: int, w: Window, filters: View, is_weight: bool
+        cls,
+        target: Target,
+        axes: dict[int, Transform],
+        batch: int,
+        w: Window,
+        filters: View,
+        is_weight: bool,
+        rounds: bool = False,
     ) -> "Plan":
         grid = (batch, *(ceil_div(n, axes[a].m) if a in axes else n for a, n in enumerate(w.output)))
         taps, (run, outputs) = {a: n for a, n in enumerate(w.size) if a not in axes}, filters.shape[-2:]
         run *= taps.pop(len(w.size) - 1, 1) if w.dilations[-1] == 1 else 1
         patches, planes = math.prod(grid), math.prod(axis.points for axis in axes.values())
         depth = math.prod(taps.values()) * run
-        micro = choose_micro_kernel(target, float32, (patches, outputs, depth), is_weight)
+        sizes = patches, outputs, depth
+        micro = (
+            Int16Kernel.choose(target, sizes)
+            if rounds
+            else choose_micro_kernel(target, float32, sizes, is_weight)
+        )
         # Filters that stay in the cache need no reuse; the rest are read once for each block.
-        cached = planes * depth * outputs * 4 <= target.cache_bytes // 2
+        cached = planes * depth * outputs * micro.operand.size <= target.cache_bytes // 2
         share = _SHARE_IF_CACHED if cached else _SHARE_OTHERWISE
-        room = target.cache_bytes * share / (planes * (depth + micro.columns) * 4)
+        room = target.cache_bytes * share / (planes * (depth * micro.operand.size + micro.columns * 4))
         strips = ceil_div(typical(patches), micro.rows)
         most = max(int(min(room, _MOST_PATCHES * (1 if cached else 2))) // micro.rows, 1 if cached else 2)
         block = ceil_div(strips, ceil_div(strips, most)) * micro.rows
@@ -113,8 +130,8 @@ class Plan:
     def cycles(self) -> float:
         patches = typical(math.prod(self.grid))
         products = self.planes * self.micro.cycles(patches, self.outputs, self.depth)
-        weights = self.planes * self.depth * self.outputs
-        again = 0 if self.is_cached else (patches - 1) // self.block * weights * 4 / _SHARED_BYTES_A_CYCLE
+        weights = self.planes * self.depth * self.outputs * self.micro.operand.size
+        again = 0 if self.is_cached else (patches - 1) // self.block * weights / _SHARED_BYTES_A_CYCLE
         return _with_memory(products, weights, again) + patches * self._transforming(self.outputs)
 
     @property
@@ -136,9 +153,9 @@ class Plan:
         )
 
 
-def _with_memory(cycles: float, weights: int, more: float = 0) -> float:
+def _with_memory(cycles: float, weight_bytes: int, more: float = 0) -> float:
     """Computing and fetching overlap, but not fully."""
-    fetching = weights * 4 / _BYTES_A_CYCLE + more
+    fetching = weight_bytes / _BYTES_A_CYCLE + more
     return max(cycles, fetching) + min(cycles, fetching) / 3
 
 
@@ -156,7 +173,9 @@ def choices(w: Window) -> Iterator[dict[int, Transform]]:
                 yield axes
 
 
-def plan_winograd(target: Target, image: View, filters: View, w: Window, is_weight: bool) -> Plan | None:
+def plan_winograd(
+    target: Target, image: View, filters: View, w: Window, is_weight: bool, may_round: bool
+) -> Plan | None:
     """The best, if it clearly beats the direct method."""
     batch, channels, outputs = image.shape[0], image.shape[-1], filters.shape[-1]
     if is_symbolic(*filters.shape) or filters.shape[-2] != channels:
@@ -165,19 +184,27 @@ def plan_winograd(target: Target, image: View, filters: View, w: Window, is_weig
         return None
     # A batch that varies is often a single image, for which reading larger filters costs the most.
     batches = (1, typical(batch)) if is_symbolic(batch) else (batch,)
+    methods = [(axes, False) for axes in choices(w)]
+    if may_round := may_round and is_weight and target.gains_by_rounding:
+        batches = _USUAL_BATCHES  # So that an image is rounded alike in any batch.
+        methods += [(axes, True) for axes in choices(w) if noise_gain(axes) <= _MOST_NOISE_GAIN]
 
     def direct(images: int) -> float:
         problem = images * math.prod(w.output), outputs, math.prod(w.size) * channels
         micro = choose_micro_kernel(target, float32, problem, is_weight)
-        return _with_memory(micro.cycles(*problem), filters.size)
+        micro = (may_round and Int16Kernel.instead_of(micro, target, problem)) or micro
+        return _with_memory(micro.cycles(*problem), filters.size * micro.operand.size)
 
-    def for_an_image(axes: dict[int, Transform]) -> float:
-        return sum(Plan.of(target, axes, n, w, filters, is_weight).cycles / n for n in batches)
+    def plan(method: tuple[dict[int, Transform], bool], images: int) -> Plan:
+        return Plan.of(target, method[0], images, w, filters, is_weight, method[1])
 
-    best = min(choices(w), key=for_an_image, default=None)
+    def for_an_image(method: tuple[dict[int, Transform], bool]) -> float:
+        return sum(plan(method, n).cycles / n for n in batches)
+
+    best = min(methods, key=for_an_image, default=None)
     if best is None or for_an_image(best) >= 0.85 * sum(direct(n) / n for n in batches):
         return None
-    return Plan.of(target, best, batch, w, filters, is_weight)
+    return plan(best, batch)
 
 
 class Winograd(RowTile):
@@ -195,8 +222,15 @@ class Winograd(RowTile):
             pads[a + 1] = before, plan.grid[a + 1] * m + r - 1 - image.shape[a + 1] - before
         self.image = b.stored(b.zero_padded(image, pads))
         filters = b.stored(filters)
-        self.guard = PatchGuard(b, target, self.image, filters, window, plan.axes)
-        self.panels = plan.micro.pack(b, self._transformed(b, filters), planes=plan.planes)
+        self.guard: PatchGuard | RoundedPlanes
+        if isinstance(plan.micro, Int16Kernel):
+            self.guard = RoundedPlanes(
+                b, plan.micro, self.image, self._transformed(b, filters), window, plan.axes
+            )
+            self.panels = self.guard.panels
+        else:
+            self.guard = PatchGuard(b, target, self.image, filters, window, plan.axes)
+            self.panels = plan.micro.pack(b, self._transformed(b, filters), planes=plan.planes)
         self.pixels, self.filters = b.in_memory(self.image), b.in_memory(filters)
         steps = [d * step for d, step in zip(window.dilations, row_major(self.image.shape)[1:], strict=False)]
         # Those of a plain sum. The first is 0.
@@ -223,7 +257,8 @@ class Winograd(RowTile):
         place = tap_source(w, results, [Var(r).index for r in w.size])
         pixels = self.image.at([batch, *place, Var(self.image.shape[-1]).index])
         outputs = dict(zip(kernel.vars, [batch, *results], strict=False))
-        return Rows(grid, [pixels, self.guard.admits(indices_of(grid))], [outputs])
+        norms = [self.guard.admits(indices_of(grid))] if isinstance(self.guard, PatchGuard) else []
+        return Rows(grid, [pixels, *norms], [outputs])
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
         plan = self.plan.split_for(e.threads)
@@ -285,13 +320,17 @@ class _BlockEmitter:
         stored = plan.depth - plan.run + ceil_div(plan.run, lanes) * lanes
         packed = ceil_div(plan.micro.packed_row_length(plan.depth) * plan.micro.operand.size, 4)
         self.patch_floats = max(ceil_div(stored, lanes) * lanes, packed)  # Rows are packed where they lie.
+        staged = 0
+        if isinstance(winograd.guard, RoundedPlanes):
+            self.patch_floats, staged = packed, winograd.guard.stage_floats
         skew = LINE_BYTES // 4  # Keeps the planes out of one another's cache sets.
         self.input_plane = plan.block * self.patch_floats + skew
         self.product_plane = plan.block * plan.micro.columns + skew
         transformed = plan.planes * (self.input_plane + self.product_plane)
         self.plain_depth = winograd.filters.size // plan.outputs
-        self.scratch_floats = transformed + self.plain_depth * plan.micro.columns
-        self.plain_panel = self.code.offset(e.scratch, _FLOAT, transformed)
+        self.scratch_floats = transformed + staged + self.plain_depth * plan.micro.columns
+        self.stage = self.code.offset(e.scratch, _FLOAT, transformed)
+        self.plain_panel = self.code.offset(self.stage, _FLOAT, staged)
         self.products = self.code.offset(e.scratch, _FLOAT, plan.planes * self.input_plane)
         self.grid, self.transforms = [Var(n) for n in plan.grid], list(plan.axes.values())
         self.order = self.code.stack(I64, max(plan.block, 2))  # the block's patches, the admitted ones first
@@ -314,25 +353,44 @@ class _BlockEmitter:
         return self.e.address(self.winograd.pixels, flatten([*place, ZERO], self.winograd.image.shape))
 
     def transform_inputs(self, first: Value, count: Value) -> None:
-        e, code = self.e, self.code
+        code, guard = self.code, self.winograd.guard
         self.admitted.set(code.integer(0))
+        if isinstance(guard, RoundedPlanes):
+            guard.clear(code, self.stage)
         with code.loop(0, count) as k:
-            with e.scope(e.digits(first + k, self.grid)):
-                is_admitted = e.value(self.winograd.guard.admits(indices_of(self.grid)))
             slot = self.admitted.get()
+            is_admitted = self._take(first + k, slot)
             from_the_end = count - 1 - (k - slot)
             code.store_at(first + k, self.order, code.select(is_admitted, slot, from_the_end))
             with code.when(is_admitted):
-                self._transform_input(first + k, slot)
                 self.admitted.set(slot + 1)
 
-    def _transform_input(self, number: Value, k: Value) -> None:
+    def _take(self, number: Value, slot: Value) -> Value:
+        """Whether the patch is admitted. If so, it is then this row of each plane."""
+        e, code, guard, rows = self.e, self.code, self.winograd.guard, self.plan.micro.rows
+        if isinstance(guard, PatchGuard):
+            with e.scope(e.digits(number, self.grid)):
+                is_admitted = e.value(guard.admits(indices_of(self.grid)))
+            with code.when(is_admitted):
+                self._transform_input(
+                    number, code.offset(e.scratch, _FLOAT, slot * self.patch_floats), self.input_plane
+                )
+            return is_admitted
+        self._transform_input(number, self.stage, guard.stage_row, e.address(guard.shares, ZERO))
+        with e.scope(e.digits(number, self.grid)):
+            witness = e.value(guard.least_witness(indices_of(self.grid)))
+        strip = code.offset(e.scratch, _FLOAT, slot // rows * (rows * self.patch_floats))
+        return guard.round(e, self.stage, witness, (strip, self.input_plane), slot % rows)
+
+    def _transform_input(self, number: Value, row: Value, apart: int, factors: Value | None = None) -> None:
         code, plan = self.code, self.plan
         steps = [row_major(self.winograd.image.shape)[a + 1] for a in plan.axes]
         with code.loop(0, plan.depth // plan.run) as tap:
-            first = code.offset(self.e.scratch, _FLOAT, k * self.patch_floats + tap * plan.run)
-            patch, planes = self._patch(number, tap), (first, self.input_plane)
-            transform_input(code, self.transforms, plan.micro.vector, patch, steps, plan.run, planes)
+            patch, planes = self._patch(number, tap), (code.offset(row, _FLOAT, tap * plan.run), apart)
+            own = factors and code.offset(factors, _FLOAT, tap * plan.run)
+            transform_input(
+                code, self.transforms, plan.micro.vector, patch, steps, plan.run, planes, factors=own
+            )
 
     def multiply(self, first: Value, panel: Value, count: Value, is_new: Value) -> None:
         e, code, plan, micro = self.e, self.code, self.plan, self.plan.micro
@@ -352,7 +410,10 @@ class _BlockEmitter:
         with code.loop(0, plan.planes) as plane, code.loop(0, strips) as strip:
             number, at = panel * plan.planes + plane, strip * (micro.rows * micro.columns)
             sums = code.offset(self.products, _FLOAT, plane * self.product_plane + at)
-            rows = micro.pack_strip(e, find, filters, plane, row(strip * micro.rows), is_new)
+            if isinstance(micro, Int16Kernel):
+                rows = micro.strip_at(row(strip * micro.rows), plan.depth)
+            else:
+                rows = micro.pack_strip(e, find, filters, plane, row(strip * micro.rows), is_new)
             if plan.is_cached and not micro.packs_rows:  # The next block's pixels are more worth fetching.
                 part = plan.depth * LINE_BYTES // 4
                 ahead = Prefetch(code.offset(pixels, _FLOAT, (plane * strips + strip) * part))

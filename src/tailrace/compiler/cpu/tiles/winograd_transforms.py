@@ -53,31 +53,35 @@ def transform_input(
     channels: Int,
     planes: tuple[Value, int],
     is_result: bool = False,
+    factors: Value | None = None,
 ) -> None:
     """Spread a patch, whose axes have these steps, over evenly spaced planes. Whole vectors are stored.
 
     A patch of the result, as a gradient has, goes through the transpose of the output's transform.
+    Each channel is first multiplied by its factor, if there are any.
     """
     by_axis = [matrices(axis)[2].T if is_result else matrices(axis)[0] for axis in axes]
 
     def body(code: Code) -> None:
-        source, target, apart, count, *strides = code.params
+        source, target, apart, count, of_channels, *strides = code.params
         lanes = vector.lanes
         with code.loop(0, count.ceil_div(lanes)) as v:
             mask = code.first_lanes(count - v * lanes, lanes)
             corner = code.offset(source, _FLOAT, v * lanes)
             place = Variable(code.offset(target, _FLOAT, v * lanes))
+            factor = factors and code.load_at(vector, of_channels, v * lanes, mask)
 
             def read(at: Sequence[int]) -> Value:
                 address = corner
                 for k, stride in zip(at, strides, strict=True):
                     address = code.offset(address, _FLOAT, stride * k if k else 0)
-                return code.load(vector, address, mask)
+                pixel = code.load(vector, address, mask)
+                return pixel * factor if factor else pixel
 
             _along_axes(code, by_axis, read, _storing(code, place, apart))
 
-    name = _name("result_to_planes" if is_result else "to_planes", axes)
-    code.call_shared(name, body, patch, *planes, channels, *steps)
+    name = _name("result_to_planes" if is_result else "scaled_to_planes" if factors else "to_planes", axes)
+    code.call_shared(name, body, patch, *planes, channels, factors or patch, *steps)
 
 
 def transform_output(
