@@ -1,11 +1,12 @@
 """Round both operands of the int16 micro-kernel, so that its sums cannot overflow. See `int16`.
 
 A block of a row or of a column is scaled to a Euclidean norm of at most `_NORM`. Rounding moves each of its
-512 elements or fewer by at most 1/2, and so the norm by under 12, and the floats that find the scale err by
-under 2 more. By Cauchy and Schwarz, the sum of two blocks' products is at most 46,314 ** 2 < 2 ** 31.
+384 elements or fewer by at most 1/2, and so the norm by under 10, and the floats that find the scale err by
+under 2 more. By Cauchy and Schwarz, the sum of two blocks' products is at most 46,312 ** 2 < 2 ** 31.
 
-First, each term's weights are divided by their *share*, which is their mean size, and its input is multiplied
-by that. An input that is large only because of its unit, or meets only zeros, thus harms no other.
+First, each term's weights are divided by their *share*, and its input is multiplied by that. Shares are all
+alike, except where a term's weights are unusually small or large. An input that is large only because of its
+unit, or meets only zeros, thus harms no other.
 
 A block that holds NaN or an infinity gets NaN for its scale. Each function here takes its lengths at run
 time, so a program has one copy for all its layers.
@@ -35,7 +36,10 @@ from tailrace.core.sizes import ceil_div
 
 NOTES = 2  # words of a block: the correction for its pairs, and its scale
 _FLOAT = type_of(float32)
-_MOST_TERMS, _NORM = 512, 46_300
+_MOST_TERMS, _NORM = 384, 46_300
+_LARGEST, _USUAL_PEAK = (1 << 15) - 1, 4.5  # The second is a column's, in root mean squares.
+_SIZE_OF_A_BIAS = 1 / 32
+_USUAL_SPREAD = 4  # of the sizes of terms' weights, either way from their mean
 WORDS_IN_A_LINE = LINE_BYTES // 4
 _LEAST_SHARE, _LEAST_PEAK = 2.0**-60, 2.0**-110
 _SQUARES_FIT, _RESCUE = 2.0**50, 2.0**80  # The second brings any float within the first of 1.
@@ -95,10 +99,27 @@ class Rounding(NamedTuple):
         usual = code.select(is_tiny, code.like(peak, _RESCUE), 1)
         return code.select(peak > _SQUARES_FIT, code.like(peak, 1 / _RESCUE), usual)
 
-    def factor_and_scale(self, peak: Value, squares: Value, rescue: Value) -> tuple[Value, Value]:
+    def largest(self, length: Value) -> tuple[Value, Value]:
+        """What the integers of a row and of a column may reach, in blocks of this length.
+
+        A pair adds one of each. Rows have the outliers, so columns get only what they usually need.
+        """
+        code = length.code
+        whole = code.constant(self.vector, _LARGEST)
+        if not self.pairs:
+            return whole, whole
+        root = code.intrinsic("sqrt", code.splat(code.convert("sitofp", length, "float"), self.lanes))
+        usual = code.intrinsic("floor", code.like(root, _USUAL_PEAK * _NORM) / root)
+        of_column = code.select(usual < _LARGEST // 2, usual, _LARGEST // 2)
+        return whole - of_column, of_column
+
+    def factor_and_scale(
+        self, peak: Value, squares: Value, rescue: Value, largest: Value | None = None
+    ) -> tuple[Value, Value]:
         """Into integers and back. The squares are those of the values times the rescue."""
-        code, largest = peak.code, (1 << (14 if self.pairs else 15)) - 1  # A pair adds two of them.
-        by_peak = code.like(peak, largest) / larger(peak, code.like(peak, _LEAST_PEAK))
+        code = peak.code
+        largest = largest or code.like(peak, _LARGEST // 2 if self.pairs else _LARGEST)
+        by_peak = largest / larger(peak, code.like(peak, _LEAST_PEAK))
         by_norm = code.like(peak, _NORM) / code.intrinsic("sqrt", squares) * rescue
         factor = code.select(by_norm < by_peak, by_norm, by_peak)
         return factor, code.select(squares < math.inf, code.like(peak, 1) / factor, math.nan)
@@ -115,17 +136,35 @@ def larger(a: Value, b: Value) -> Value:
 
 
 def shares_of(b: Builder, matrices: View) -> View:
-    """Each finite column that is not all zeros has the same say."""
+    """Each finite column that is not all zeros has the same say.
+
+    Weights that all have one sign count as small. Such a term is a bias, and its input is often huge.
+    """
 
     def relative(weight: Expr, peak: Expr) -> Expr:
-        ratio = abs(weight) / peak
-        return expr.select(ratio <= 1, ratio, 0)
+        return expr.select(abs(weight / peak) <= 1, weight / peak, 0)
 
-    def mean(total: Expr) -> Expr:
-        return expr.select(total > 0, expr.maximum(total / matrices.shape[2], _LEAST_SHARE), 0)
+    def summed(term: Callable[[Expr, Expr], Expr]) -> View:
+        return reduce_axes(b, "add", pointwise(b, term, matrices, peaks), [2])
+
+    def beyond_usual(size: Expr, total: Expr) -> Expr:
+        mean = total / matrices.shape[1]
+        return size / expr.minimum(expr.maximum(size, mean / _USUAL_SPREAD), mean * _USUAL_SPREAD)
+
+    def share(size: Expr, total: Expr, largest: Expr) -> Expr:
+        at_most_one = beyond_usual(size, total) / beyond_usual(largest, total)
+        return expr.select(size > 0, expr.maximum(at_most_one, _LEAST_SHARE), 0)
 
     peaks = reduce_axes(b, "larger", View(float32, matrices.shape, lambda i: abs(matrices.at(i))), [1])
-    return pointwise(b, mean, reduce_axes(b, "add", pointwise(b, relative, matrices, peaks), [2]))
+    sizes = pointwise(
+        b,
+        lambda gross, net: gross - abs(net) * (1 - _SIZE_OF_A_BIAS),
+        summed(lambda *x: abs(relative(*x))),
+        summed(relative),
+    )
+    return pointwise(
+        b, share, sizes, *(reduce_axes(b, combiner, sizes, [1]) for combiner in ("add", "larger"))
+    )
 
 
 class RoundedWeights(CpuTile):
@@ -178,6 +217,7 @@ def _rounding_panel(code: Code, rounding: Rounding) -> None:
     def weight(k: Value) -> Value:
         return code.load_at(vector, copy, k * lanes)
 
+    _, largest = rounding.largest(length)
     with code.loop(0, blocks) as block, code.loop(0, vectors) as v:
         first, mask = block * length, code.first_lanes(n - v * lanes, lanes)
         count, peak, squares = (depth - first).at_most(length), Variable(zero), Variable(zero)
@@ -195,7 +235,7 @@ def _rounding_panel(code: Code, rounding: Rounding) -> None:
         with code.loop(0, count) as k:
             x = weight(k) * rescue
             squares.set(code.fma(x, x, squares.get()))
-        factor, scale = rounding.factor_and_scale(peak.get(), squares.get(), rescue)
+        factor, scale = rounding.factor_and_scale(peak.get(), squares.get(), rescue, largest)
         out = code.offset(panel, I32, block * (groups * 3 + NOTES) * columns + v * lanes)
         own = Variable(nothing := code.constant(vector.of("i32"), 0))
         with each_chunk(groups, lanes) as (start, run), code.loop(0, run) as lane:
@@ -263,6 +303,7 @@ def _rounding_rows(code: Code, rounding: Rounding, height: int) -> None:
         peak = code.sums_of_lanes([x.get() for x in peaks], larger)
         return peak, code.sums_of_lanes([x.get() for x in squares])
 
+    largest, _ = rounding.largest(length)
     with code.loop(0, blocks) as block:
         first = block * length
         stop = (first + length).at_most(depth)
@@ -281,7 +322,7 @@ def _rounding_rows(code: Code, rounding: Rounding, height: int) -> None:
                     x = code.load(vector, copied(r, v * lanes)) * code.shuffled(rescue, [r] * lanes)
                     total.set(code.fma(x, x, total.get()))
             squares.set(code.select(rescue.equals(1), usual, code.sums_of_lanes([x.get() for x in totals])))
-        factor, scale = rounding.factor_and_scale(peak, squares.get(), rescue)
+        factor, scale = rounding.factor_and_scale(peak, squares.get(), rescue, largest)
         factors = [code.shuffled(factor, [r] * lanes) for r in rows]
         notes = code.offset(out, I32, block * block_words)
         corrections = [Variable(nothing := code.constant(vector.of("i32"), 0)) for _ in rows]
