@@ -4,8 +4,9 @@ No name or text from a model ever reaches it: functions are numbered and values 
 """
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain, zip_longest
 from typing import NamedTuple, TypeAlias, Union
 
 from tailrace.core.dtypes import DType
@@ -161,6 +162,20 @@ class Code:
         lines, self._lines = self._lines, self._entry
         yield
         self._lines = lines
+
+    def interleave(self, parts: Iterable[Callable[[], object]]) -> None:
+        """Emit independent code, an instruction of each part in turn unless they branch.
+
+        A processor looks too few instructions ahead to overlap long chains that come one after another.
+        """
+        lines, streams = self._lines, list[list[str]]()
+        for part in parts:
+            streams.append([])
+            self._lines = streams[-1]
+            part()
+        self._lines = lines
+        branches = any(line.endswith(":") for line in chain(*streams))
+        lines += filter(None, chain(*(streams if branches else zip_longest(*streams))))
 
     def constant(self, type: Type, number: "float | Size") -> Value:
         if isinstance(number, Size):

@@ -7,6 +7,7 @@ work on weights out of calls and invariant work out of loops.
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -83,6 +84,7 @@ class Builder:
         self.counters: set[Buffer | None] = set()  # loop variables that step through the whole numbers
         self.streams: dict[object, View] = {}  # the position of each random op's, which changes in place
         self._padded: dict[object, list[tuple[Sequence[tuple[int, int]], View]]] = {}
+        self._interiors: dict[object, tuple[View, Sequence[tuple[int, int]]]] = {}  # of what zeros surround
 
     def buffer(self, dtype: DType, size: int, role: Role, block: Block | None = None) -> Buffer:
         return Buffer(self.label, dtype, size, role, block or self.block)
@@ -256,7 +258,19 @@ class Builder:
             for side in (span(kept.start), span(kept.stop, shape[axis])):
                 into = [*inner[:axis], side, *map(span, shape[axis + 1 :])]
                 pieces.append((into, fill.broadcast([length_of(r) for r in into])))
-        return self.assemble(shape, pieces[::-1])  # The interior comes last, so it is freshest in the cache.
+        padded = self.assemble(shape, pieces[::-1])  # The interior comes last, to be freshest in the cache.
+        stays = view.buffer and view.buffer.role is not Role.STATE
+        if stays and padded.buffer and fill.item() is expr.constant(0, view.dtype):
+            self._interiors[padded.buffer, padded.shape] = view, added
+        return padded
+
+    def unpadded(self, image: View, w: Window) -> tuple[View, Window]:
+        """If `pad` has put zeros around the image, its interior, and a window with those as padding."""
+        interior, added = self._interiors.get((image.buffer, image.shape), (None, ()))
+        if interior is None or any(n != 0 for n in (*added[0], *added[-1])):
+            return image, w
+        pads = ((a + c, z + y) for (a, z), (c, y) in zip(w.pads, added[1:-1], strict=True))
+        return interior, replace(w, pads=tuple(pads))
 
     def zero_padded(self, view: View, pads: Sequence[tuple[int, int]]) -> View:
         """A view that loads from the padded tensor. A copy with margins at least as wide may serve again."""
