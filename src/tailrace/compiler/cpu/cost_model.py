@@ -4,6 +4,7 @@ import math
 
 CYCLES_WORTH_A_THREAD = 4000
 LINE_TRANSFER_CYCLES = 300
+FAN_OUT = 4  # of the trees in which threads are woken and counted
 SHARED_BYTES_A_CYCLE = 24  # that a core reads from the shared cache
 
 

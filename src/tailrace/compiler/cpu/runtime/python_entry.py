@@ -6,7 +6,8 @@ For a small model, a call through ctypes and asking NumPy for each array's addre
 from functools import cache
 
 from tailrace.compiler.cpu.runtime.pool import CPYTHON_FUNCTIONS, POOL_CPYTHON, FrameField
-from tailrace.compiler.cpu.runtime.step_runner import Words, runner_module
+from tailrace.compiler.cpu.runtime.step_runner import runner_module
+from tailrace.compiler.cpu.runtime.words import Words
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.llvm import jit
 from tailrace.compiler.llvm.builder import I64, PTR, VOID, Code, Module, Value
