@@ -21,7 +21,7 @@ def block(language, start=""):
 def test_the_example_compiles_as_shown(level, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TAILRACE_CPU", "avx2")
-    monkeypatch.setattr("tailrace.compiler.cpu.thread_count", lambda: 2)
+    monkeypatch.setattr("tailrace.compiler.cpu.pool_size", lambda: 2)
     exec(block("python", "class Dense"), {"tr": tr})
     main(["bench", "dense", "--shape", "x=8,64", "--show", level])
     printed = capsys.readouterr().out.replace("StatefulPartitionedCall/", "")

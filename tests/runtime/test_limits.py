@@ -5,12 +5,13 @@ import os
 import platform
 import subprocess
 import sys
+from functools import cache
 
 import numpy as np
 import pytest
 
 import tailrace as tr
-from tailrace.core.process import blas, cgroups
+from tailrace.core.process import blas, cgroups, thread_limit, topology
 from tests.support.moments import interrupted
 
 _V1_MOUNTS = [("cpu,cpuacct", "cgroup", "rw,cpu,cpuacct"), ("memory", "cgroup", "rw,memory")]
@@ -81,6 +82,34 @@ def test_the_tightest_cgroup_limit_holds(monkeypatch, tmp_path, name):
 def test_without_cgroups_there_is_no_limit(monkeypatch, tmp_path):
     monkeypatch.setattr(cgroups, "_PROCESS", tmp_path)
     assert (cgroups.processors.__wrapped__(), cgroups.memory_bytes()) == (None, None)
+
+
+APART, ADJACENT = ["0,4", "1,5", "2,6", "3,7"] * 2, ["0-1", "0-1", "2-3", "2-3", "4", "5", "6", "7"]
+TOPOLOGIES = {  # each processor's siblings, the affinity, the quota, the setting, and the two counts
+    "two threads to a core": (APART, range(8), None, "", (8, 4)),
+    "affinity to siblings": (APART, {0, 4, 1}, None, "", (3, 2)),
+    "affinity to one thread of each": (APART, {4, 5, 6, 7}, None, "", (4, 4)),
+    "large and small cores": (ADJACENT, range(8), None, "", (8, 6)),
+    "quota": (APART, range(8), 3, "", (3, 3)),
+    "quota between": (APART, range(8), 6, "", (6, 4)),
+    "setting": (APART, range(8), 2, "7", (7, 7)),
+    "unknown": (["", ""], range(4), None, "", (4, 4)),
+}
+
+
+@pytest.mark.parametrize("name", TOPOLOGIES)
+def test_the_pool_has_a_thread_for_each_core(monkeypatch, tmp_path, name):
+    siblings, affinity, quota, setting, expected = TOPOLOGIES[name]
+    for processor, text in enumerate(siblings):
+        (folder := tmp_path / f"cpu{processor}/topology").mkdir(parents=True)
+        (folder / "thread_siblings_list").write_text(text + "\n")
+    monkeypatch.setattr(topology, "_PROCESSORS", tmp_path)
+    monkeypatch.setattr(topology, "_core_of", cache(topology._core_of.__wrapped__))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(affinity), raising=False)
+    monkeypatch.setattr(cgroups, "processors", lambda: quota)
+    monkeypatch.setattr(thread_limit, "requested", 0)
+    monkeypatch.setenv("TAILRACE_THREADS", setting)
+    assert (thread_limit.thread_count(), thread_limit.pool_size()) == expected
 
 
 def after_some_ops(ask, **env):

@@ -17,7 +17,7 @@ from tailrace.cli.request import open_model, resolve
 from tailrace.cli.trace import MOST_SPANS, write_trace
 from tailrace.core.convert import to_array
 from tailrace.core.errors import invalid, redact
-from tailrace.core.process.thread_limit import thread_count
+from tailrace.core.process.thread_limit import pool_size
 from tailrace.core.process.with_blocks import call_with
 from tailrace.runtime.jit.profile import profile
 from tailrace.runtime.jit.tiering import Purpose, purpose
@@ -70,7 +70,7 @@ def main(options: Namespace) -> None:
         "signature": signature.name,
         "inputs": requests.shapes,
         "cpu": next((native.program.target for native in found.programs), None),
-        "threads": thread_count(),
+        "threads": pool_size(),
         "precision": signature.loaded.precision,
         "load_seconds": load_seconds,
         "first_call_seconds": first,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tailrace.compiler.backend import CodeGenerator, CompileOptions, LoadedProgram, default_precision
 from tailrace.compiler.cpu.target import TARGETS, host_architecture, host_target
-from tailrace.core.process.thread_limit import thread_count
+from tailrace.core.process.thread_limit import pool_size
 
 if TYPE_CHECKING:
     from tailrace.compiler.ir.program import Program
@@ -23,7 +23,7 @@ class CpuBackend:
 
     def default_options(self) -> CompileOptions:
         # Rounded up to 2, 4, 8 and so on, so that similar machines and settings share cached programs.
-        threads = max(2, 1 << (thread_count() - 1).bit_length())
+        threads = max(2, 1 << (pool_size() - 1).bit_length())
         return CompileOptions(threads=threads, precision=default_precision())
 
     def target(self, options: CompileOptions) -> str:

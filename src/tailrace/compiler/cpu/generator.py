@@ -8,7 +8,7 @@ from tailrace.compiler.cpu.attention import pipeline_attention
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.codegen.loop_nests import emit_nest
 from tailrace.compiler.cpu.codegen.routine_calls import emit_call
-from tailrace.compiler.cpu.cost_model import SHARED_BYTES_A_CYCLE
+from tailrace.compiler.cpu.cost_model import OWN_BYTES_A_CYCLE, PASSED_BYTES_A_CYCLE, SHARED_BYTES_A_CYCLE
 from tailrace.compiler.cpu.runtime.python_entry import runtime_code
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.base import CpuTile
@@ -23,8 +23,6 @@ from tailrace.compiler.passes.schedule import Launch
 from tailrace.compiler.routines.linking import linked
 from tailrace.core.sizes import is_symbolic, lowest, maximum, measured_in, minimum, typical
 
-_OWN_BYTES_A_CYCLE = 56  # from a core's own cache
-_PASSED_BYTES_A_CYCLE = 12  # from another core's
 _CYCLE_PARTS = 256  # An element's cost is counted in so many parts of a cycle.
 
 
@@ -62,13 +60,13 @@ class CpuCodeGenerator:
         ops = dict.fromkeys(label.split()[0] for label in kernel.labels)
         is_in_loop = any(x.block.depth > 1 for x in (out, *kernel.reads))
         stays_close = is_in_loop and traffic <= self.target.cache_bytes // 2  # from turn to turn
-        rate = _OWN_BYTES_A_CYCLE if stays_close else SHARED_BYTES_A_CYCLE
+        rate = OWN_BYTES_A_CYCLE if stays_close else SHARED_BYTES_A_CYCLE
         units, cycles = workload.units, max(typical(workload.cycles), traffic // rate)
         if stays_close:  # Threads would pass what each turn changes back and forth.
             changing = sum(
                 typical(x.nbytes) for x in {out, *kernel.reads} if x.block.depth > 1 or x.role is Role.STATE
             )
-            cycles = max(cycles - min(changing, traffic) // _PASSED_BYTES_A_CYCLE, cycles // 8)
+            cycles = max(cycles - min(changing, traffic) // PASSED_BYTES_A_CYCLE, cycles // 8)
         if is_symbolic(kernel.size):  # A kernel that turns out to be empty has no units.
             units = units if (lowest(kernel.size) or 0) > 0 else units * minimum(kernel.size, 1)
             cycles = kernel.size * (typical(cycles) * _CYCLE_PARTS // typical(kernel.size)) // _CYCLE_PARTS

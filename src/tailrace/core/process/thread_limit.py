@@ -10,7 +10,7 @@ from functools import cache, partial
 from typing import Any, TypeVar
 
 from tailrace.core.errors import BadSetting, FailedPreconditionError, InvalidArgumentError, invalid
-from tailrace.core.process import blas, cgroups, extras
+from tailrace.core.process import blas, cgroups, extras, topology
 
 _Result = TypeVar("_Result")
 
@@ -50,6 +50,11 @@ def fix() -> None:
 def thread_count() -> int:
     """As requested, else TAILRACE_THREADS, else the process's processors, within its cgroup's quota."""
     return min(_chosen() or _processors(), MAX_THREADS)
+
+
+def pool_size() -> int:
+    """How many of those share a compiled step. By default one to a core, whose multipliers it can fill."""
+    return thread_count() if _chosen() else min(thread_count(), topology.core_count())
 
 
 def run_alone(run: Callable[..., _Result], *arguments: Any) -> _Result:
@@ -102,5 +107,5 @@ def _chosen() -> int:
 
 
 def _processors() -> int:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = len(topology.processors())
     return min(count, cgroups.processors() or count)

@@ -106,14 +106,14 @@ class Emitter:
 
     @contextmanager
     def iterations(
-        self, first: Value, count: Int, variables: Sequence[Var]
+        self, first: Value, count: Int, variables: Sequence[Var], in_runs: bool = False
     ) -> Iterator[tuple[Value, dict[Any, Value]]]:
         """Loop over at least one of them. Yields a counter from 0, and the variables.
 
-        Where lengths vary, the outer variables are found only once for each run of the innermost.
+        Where lengths vary, or if asked, the outer ones are found only once for each run of the innermost.
         """
         code, real = self.code, [var for var in variables if var.extent != 1]
-        if not is_symbolic(*extents_of(real[1:])):
+        if not (is_symbolic(*extents_of(real[1:])) or (in_runs and real[1:])):
             with code.loop(0, count) as k:
                 yield k, self.digits(first + k, variables)
             return

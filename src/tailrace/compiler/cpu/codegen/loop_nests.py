@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.codegen.row_reductions import Phases
+from tailrace.compiler.cpu.codegen.scatters import OwnedRows, disjoint_loops
 from tailrace.compiler.cpu.codegen.transposes import Square
 from tailrace.compiler.cpu.codegen.vectorize import Lanes, kernel_lanes, row_lanes
 from tailrace.compiler.ir import scalar
@@ -15,7 +16,7 @@ from tailrace.compiler.ir.program import aligned
 from tailrace.compiler.llvm.builder import Value
 from tailrace.compiler.passes import loops
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import ceil_div, is_multiple, sample, typical
+from tailrace.core.sizes import is_multiple, sample, typical
 
 # Units for each thread. An innermost loop is split only if there would be too few without it.
 _PLENTY_OF_UNITS, _ENOUGH_UNITS = 16, 4
@@ -31,14 +32,19 @@ def emit_nest(e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
     most = e.target.lanes(out.dtype)
     cycles = kernel.work // (min(lanes.width, most) if lanes else most if kernel.reduces else 1) // 2
     if (lanes is None or lanes.var is kernel.vars[-1]) and (phases := Phases.of(kernel, lanes is None)):
-        rows, block = math.prod(extents_of(phases.rows)), phases.slot.extent
-        used = _emit_phases(e, out, phases, e.begin * block, (e.end * block).at_most(rows))
-        return Workload(ceil_div(rows, block), cycles, scratch_bytes=used)
+        used = _emit_phases(e, out, phases, e.begin, e.end)
+        return Workload(math.prod(extents_of(phases.rows)), cycles, scratch_bytes=used)
     nest = _Nest(e, out, _blocked(kernel, lanes) if lanes else kernel, lanes)
-    shared = () if kernel.combiner else _shared_loops(nest.kernel, e.threads)
+    shared = disjoint_loops(kernel) if kernel.combiner else _shared_loops(nest.kernel, e.threads)
     e.hoist(nest.kernel.value)
-    with e.code.loop(e.begin, e.end) as unit:
-        nest.enter(e.digits(unit, shared), nest.kernel.vars[len(shared) :])
+    has_few_units = typical(math.prod(extents_of(shared))) < e.threads
+    if kernel.combiner and has_few_units and (owned := OwnedRows.of(out, kernel)):
+        with owned.turns(e) as place:
+            nest.enter(place, nest.kernel.vars[len(place) :])
+        return owned.workload(cycles)
+    is_innermost_shared = len(shared) == len(nest.kernel.vars)
+    with e.iterations(e.begin, e.end - e.begin, shared, in_runs=is_innermost_shared) as (_, place):
+        nest.enter(place, nest.kernel.vars[len(shared) :])
     return Workload(math.prod(extents_of(shared)), cycles)
 
 

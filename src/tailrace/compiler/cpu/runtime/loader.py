@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import ascontiguousarray, empty
 
-from tailrace.compiler.cpu.cost_model import CYCLES_WORTH_A_THREAD
+from tailrace.compiler.cpu.cost_model import CYCLES_WORTH_A_THREAD, piece_cycles
 from tailrace.compiler.cpu.runtime import workspaces
 from tailrace.compiler.cpu.runtime.heap import Heap
 from tailrace.compiler.cpu.runtime.packed_weights import PackedWeight, packed_weights
@@ -29,7 +29,7 @@ from tailrace.compiler.llvm import jit
 from tailrace.core.cancellation import check_cancelled
 from tailrace.core.dtypes import BY_NAME, Array
 from tailrace.core.process.memory import RECYCLED_FROM, allocate, recycled
-from tailrace.core.process.thread_limit import thread_count
+from tailrace.core.process.thread_limit import pool_size
 from tailrace.core.tensor import FreshArrays
 
 _CYCLES_WORTH_A_THREAD = CYCLES_WORTH_A_THREAD
@@ -40,7 +40,7 @@ _PAUSED = int(Status.PAUSED)
 class LoadedProgram:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.pool, self.available = pool_for(program), thread_count()
+        self.pool, self.available = pool_for(program), pool_size()
         self._library = jit.Library(program.code, TARGETS[program.target], program.routines)
         symbols = {step.symbol for step in (*program.prepare, *program.call) if step.action == Action.RUN}
         self._addresses = {symbol: self._library.address(symbol) for symbol in symbols}
@@ -73,7 +73,7 @@ class LoadedProgram:
             )
             records += [step.action, self._addresses.get(step.symbol, target)]
             records += map(self._word, (step.units, step.cycles, step.scratch_bytes))
-            records += [32 * (step.start_cycles + 100)]
+            records += [piece_cycles(step.start_cycles)]
             records += [len(step.operands), len(steps) * len(StepField) + len(operands)]
             operands += [number for slot, offset in step.operands for number in (slot, self._word(offset))]
         return np.array(records + operands, np.int64)
