@@ -32,9 +32,8 @@ def run(folder: Path, threads: int, seconds: float) -> dict[str, Any]:
     case = Case.read(folder)
     signature = tr.load(case.path, tags=case.spec["tags"]).signatures[case.spec["signature"]]
     request = dict(zip(case.spec["inputs"], case.inputs, strict=True))
-    with purpose(Purpose.REHEARSAL):
-        for _ in range(3):
-            outputs = signature(**request)
+    purpose.set(Purpose.REHEARSAL)  # Calls wait for code for exactly their shapes.
+    *_, outputs = (signature(**request) for _ in range(3))
     case.check([to_numpy(outputs[name].numpy()) for name in case.spec["outputs"]])
     times, end = [], time.perf_counter() + seconds
     while threads <= core_count() and (start := time.perf_counter()) < end:
