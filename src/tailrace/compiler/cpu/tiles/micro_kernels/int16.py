@@ -8,7 +8,8 @@ Where the processor has spare adders, two words of every three share one multipl
 In integers that is exact. Sums may wrap on the way, but the true one fits, so it is what remains.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter
@@ -16,12 +17,14 @@ from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.micro_kernels.dot_products import add_pair_products
 from tailrace.compiler.cpu.tiles.micro_kernels.int16_scaling import (
     NOTES,
+    VECTOR_CYCLES,
     WORDS_IN_A_LINE,
     Blocks,
     RoundedWeights,
     Rounding,
     each_chunk,
     round_rows,
+    shares_of,
     term_shares,
 )
 from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
@@ -56,6 +59,7 @@ class _Rounded(NamedTuple):
 class Int16Kernel(MicroKernel):
     has_vnni: bool = False
     pairs: bool = False
+    has_shares: bool = True  # They take too long to find for a right operand that changes.
 
     group: ClassVar[int] = 6
     packs_rows: ClassVar[bool] = True
@@ -75,18 +79,22 @@ class Int16Kernel(MicroKernel):
         return min(candidates, key=lambda micro: micro.cycles(*sizes))
 
     @classmethod
-    def instead_of(cls, other: MicroKernel, target: Target, sizes: ProductShape) -> "Int16Kernel | None":
+    def instead_of(
+        cls, other: MicroKernel, target: Target, sizes: ProductShape, is_weight: bool = True
+    ) -> "Int16Kernel | None":
         """The best shape, if it is clearly quicker."""
-        if not target.gains_by_rounding or is_symbolic(*sizes[1:]):
+        if not target.gains_by_rounding or (is_weight and is_symbolic(*sizes[1:])):
             return None
-        best = cls.choose(target, sizes)
-        return best if best.cycles(*sizes) < _WORTH_ROUNDING * other.cycles(*sizes) else None
+        best = replace(cls.choose(target, sizes), has_shares=is_weight)
+        packing = 0 if is_weight else VECTOR_CYCLES * typical(sizes[1] * sizes[2]) / best.lanes
+        return best if best.cycles(*sizes) + packing < _WORTH_ROUNDING * other.cycles(*sizes) else None
 
     @property
     def rounding(self) -> Rounding:
         return Rounding(self.lanes, self.has_vnni, self.pairs)
 
     def cycles(self, rows: int, columns: int, depth: int) -> float:
+        rows, columns, depth = map(typical, (rows, columns, depth))
         blocks, sums = Blocks.of(depth), self.rows * self.vectors
         loads = 3 * (self.rows + self.vectors) / 2
         chain = _LATENCY * (2 if self.pairs else 3)
@@ -94,12 +102,13 @@ class Int16Kernel(MicroKernel):
         product = blocks.groups * step + 2 * sums + 25
         rounding = self.rows * (3 * ceil_div(blocks.length, self.lanes) + 8) + 100
         strip = blocks.number * (ceil_div(columns, self.columns) * product + rounding)
-        return ceil_div(typical(rows), self.rows) * strip
+        return ceil_div(rows, self.rows) * strip
 
     def pack(self, b: Builder, right: View, batch_rank: int = 0, planes: int = 1) -> Panels:
-        n = right.shape[-1]
-        matrices = right.reshape([planes, right.size // (planes * n), n])
-        return RoundedWeights(b, self.rounding, self.vectors, matrices).panels
+        batch, (*depth, n) = math.prod(right.shape[:batch_rank]), right.shape[batch_rank:]
+        matrices = b.stored(right.reshape([batch * planes, math.prod(depth) // planes, n]))
+        shares = shares_of(b, matrices) if self.has_shares else None
+        return RoundedWeights(b, self.rounding, self.vectors, matrices, shares, planes).panels
 
     def packed_row_length(self, depth: int) -> int:
         blocks = Blocks.of(depth)
@@ -114,7 +123,7 @@ class Int16Kernel(MicroKernel):
     ) -> _Rounded:
         blocks = Blocks.of(panels.depth)
         with e.code.when(is_new), e.scope():
-            shares = term_shares(e, panels, plane)
+            shares = term_shares(e, panels, plane) if self.has_shares else None
             round_rows(self.rounding, self.rows, locate(), blocks, shares, room)
         return self.strip_at(room, panels.depth)
 

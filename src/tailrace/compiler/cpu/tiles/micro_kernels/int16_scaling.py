@@ -15,7 +15,8 @@ time, so a program has one copy for all its layers.
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
+from operator import mul
 from typing import NamedTuple
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
@@ -32,7 +33,7 @@ from tailrace.compiler.lowering.views import View
 from tailrace.core import expr
 from tailrace.core.dtypes import float32, int16
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import ceil_div
+from tailrace.core.sizes import ceil_div, typical
 
 NOTES = 2  # words of a block: the correction for its pairs, and its scale
 _FLOAT = type_of(float32)
@@ -44,7 +45,7 @@ WORDS_IN_A_LINE = LINE_BYTES // 4
 _LEAST_SHARE, _LEAST_PEAK = 2.0**-60, 2.0**-110
 _SQUARES_FIT, _RESCUE = 2.0**50, 2.0**80  # The second brings any float within the first of 1.
 _ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in a float's low bits.
-_OPERATIONS = 12  # for each weight
+VECTOR_CYCLES = 6  # to round a vector of a panel
 
 
 class Blocks(NamedTuple):
@@ -168,39 +169,49 @@ def shares_of(b: Builder, matrices: View) -> View:
 
 
 class RoundedWeights(CpuTile):
-    """Matrices [batch, depth, n] as words [panel, batch, block, groups and notes, columns], then shares."""
+    """Matrices [batch, depth, n] as panels of words [block, groups and notes, columns], and then any shares."""
 
     flops = 0
 
     def __init__(
-        self, b: Builder, rounding: Rounding, vectors: int, matrices: View, shares: View | None = None
+        self,
+        b: Builder,
+        rounding: Rounding,
+        vectors: int,
+        matrices: View,
+        shares: View | None,
+        planes: int = 0,
     ) -> None:
-        """`shares` are [batch, depth, 1]. By default each matrix has its own."""
-        self.rounding, self.vectors, (self.batch, depth, self.n) = rounding, vectors, matrices.shape
-        self.blocks = blocks = Blocks.of(depth)
-        matrices, columns = b.stored(matrices), vectors * rounding.lanes
-        self.operands = [b.in_memory(matrices), b.in_memory(shares or shares_of(b, matrices))]
-        number = ceil_div(self.n, columns) * self.batch
-        size = 2 * blocks.number * (3 * blocks.groups + NOTES) * columns
-        packed = self.result(b, int16, [Var(number * size + 2 * self.batch * depth)])
+        """`shares` are [batch, depth, 1]. So many matrices, or else all, have their panels interleaved."""
+        self.rounding, self.vectors, (batch, depth, self.n) = rounding, vectors, matrices.shape
+        self.blocks, self.planes, columns = Blocks.of(depth), planes or batch, vectors * rounding.lanes
+        self.operands = [b.in_memory(x) for x in (matrices, shares) if x]
+        number = ceil_div(self.n, columns) * batch
+        size = 2 * self.blocks.number * (3 * self.blocks.groups + NOTES) * columns
+        packed = self.result(b, int16, [Var(number * size + (2 * batch * depth if shares else 0))])
         self.panels = Panels(b.in_memory(packed), number, depth, size)
 
     def __str__(self) -> str:
-        return "weights rounded to int16"
+        return "rounding to int16"
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
         code, blocks, columns = e.code, self.blocks, self.vectors * self.rounding.lanes
         with code.loop(e.begin, e.end) as unit:
-            matrix, first = unit % self.batch, unit // self.batch * columns
-            plain, shares = (e.address(buffer, ZERO) for buffer in self.operands)
+            rest, across = unit // self.planes, ceil_div(self.n, columns)
+            matrix, first = rest // across * self.planes + unit % self.planes, rest % across * columns
+            plain, *shares = (e.address(buffer, ZERO) for buffer in self.operands)
             plain = code.offset(plain, _FLOAT, matrix * (blocks.depth * self.n) + first)
-            shares = code.offset(shares, _FLOAT, matrix * blocks.depth)
-            with code.when(first.equals(0)), code.loop(0, blocks.depth) as k:
-                code.store_at(code.load_at(_FLOAT, shares, k), term_shares(e, self.panels, matrix), k)
+            shares = [code.offset(x, _FLOAT, matrix * blocks.depth) for x in shares]
+            for given in shares:
+                with code.when(first.equals(0)), code.loop(0, blocks.depth) as k:
+                    code.store_at(code.load_at(_FLOAT, given, k), term_shares(e, self.panels, matrix), k)
             lengths = self.n, code.integer(self.n) - first, self.vectors, *blocks, blocks.groups
-            body = partial(_rounding_panel, rounding=self.rounding)
-            code.call_shared("round_panel", body, plain, shares, self.panels.at(e, unit), *lengths)
-        return Workload(self.panels.number, _OPERATIONS * out.size // self.rounding.lanes)
+            body, name = (
+                partial(_rounding_panel, rounding=self.rounding),
+                f"round_panel{'_by_shares' * len(shares)}",
+            )
+            code.call_shared(name, body, plain, self.panels.at(e, unit), *lengths, *shares)
+        return Workload(self.panels.number, VECTOR_CYCLES * typical(out.size) // self.rounding.lanes)
 
 
 def term_shares(e: Emitter, panels: Panels, matrix: Value) -> Value:
@@ -209,7 +220,7 @@ def term_shares(e: Emitter, panels: Panels, matrix: Value) -> Value:
 
 
 def _rounding_panel(code: Code, rounding: Rounding) -> None:
-    plain, shares, panel, stride, n, vectors, depth, blocks, length, groups = code.params
+    plain, panel, stride, n, vectors, depth, blocks, length, groups, *shares = code.params
     lanes, vector, columns = rounding.lanes, rounding.vector, vectors * rounding.lanes
     zero, copy = code.constant(vector, 0), code.stack(vector, _MOST_TERMS + 6)
     interleaved = [k + half for k in range(0, 2 * lanes, 2) for half in (0, 2 * lanes)]
@@ -220,22 +231,22 @@ def _rounding_panel(code: Code, rounding: Rounding) -> None:
     _, largest = rounding.largest(length)
     with code.loop(0, blocks) as block, code.loop(0, vectors) as v:
         first, mask = block * length, code.first_lanes(n - v * lanes, lanes)
-        count, peak, squares = (depth - first).at_most(length), Variable(zero), Variable(zero)
+        count, peak = (depth - first).at_most(length), Variable(zero)
         with code.loop(0, count) as k:
-            share = code.load_at(_FLOAT, shares, first + k)
-            inverse = code.select(share > 0, code.like(share, 1) / share, 0)
-            x = code.load_at(vector, plain, (first + k) * stride + v * lanes, mask) * code.splat(
-                inverse, lanes
-            )
+            x = code.load_at(vector, plain, (first + k) * stride + v * lanes, mask)
+            for share in (code.load_at(_FLOAT, given, first + k) for given in shares):
+                x *= code.splat(code.select(share > 0, code.like(share, 1) / share, 0), lanes)
             code.store_at(x, copy, k * lanes)
             peak.set(larger(peak.get(), abs(x)))
         with code.loop(count, groups * 6 + 1) as k:
             code.store_at(zero, copy, k * lanes)
-        rescue = rounding.rescue(peak.get())
-        with code.loop(0, count) as k:
-            x = weight(k) * rescue
-            squares.set(code.fma(x, x, squares.get()))
-        factor, scale = rounding.factor_and_scale(peak.get(), squares.get(), rescue, largest)
+        rescue, parts = rounding.rescue(peak.get()), [Variable(zero) for _ in range(6)]
+        with code.loop(0, groups) as group:
+            for term, part in enumerate(parts):
+                x = weight(group * 6 + term) * rescue
+                part.set(code.fma(x, x, part.get()))
+        squares = sum((part.get() for part in parts[1:]), parts[0].get())
+        factor, scale = rounding.factor_and_scale(peak.get(), squares, rescue, largest)
         out = code.offset(panel, I32, block * (groups * 3 + NOTES) * columns + v * lanes)
         own = Variable(nothing := code.constant(vector.of("i32"), 0))
         with each_chunk(groups, lanes) as (start, run), code.loop(0, run) as lane:
@@ -251,14 +262,13 @@ def _rounding_panel(code: Code, rounding: Rounding) -> None:
 
 
 def round_rows(
-    rounding: Rounding, height: int, rows: RowTable, blocks: Blocks, shares: Value, out: Value
+    rounding: Rounding, height: int, rows: RowTable, blocks: Blocks, shares: Value | None, out: Value
 ) -> None:
     """Copy a strip to `out` in words. Its step is 1."""
     body = partial(_rounding_rows, rounding=rounding, height=height)
     lengths = *blocks, blocks.groups, height * blocks.row_words(rounding.lanes)
-    out.code.call_shared(
-        f"round_{height}_rows", body, rows.addresses, rows.taps, rows.run, shares, out, *lengths
-    )
+    name, where = f"round_{height}_rows{'_by_shares' * bool(shares)}", (rows.addresses, rows.taps, rows.run)
+    out.code.call_shared(name, body, *where, out, *lengths, *filter(None, [shares]))
 
 
 def _each_vector(code: Code, count: Value, lanes: int, body: Callable[[Value, Value | None], None]) -> None:
@@ -271,7 +281,7 @@ def _each_vector(code: Code, count: Value, lanes: int, body: Callable[[Value, Va
 
 
 def _rounding_rows(code: Code, rounding: Rounding, height: int) -> None:
-    row_table, taps, run, shares, out, depth, blocks, length, groups, block_words = code.params
+    row_table, taps, run, out, depth, blocks, length, groups, block_words, *shares = code.params
     lanes, vector, rows = rounding.lanes, rounding.vector, range(height)
     zero, room = code.constant(vector, 0), _MOST_TERMS + 4 * WORDS_IN_A_LINE
     copy = code.stack(_FLOAT, height * room)
@@ -280,18 +290,15 @@ def _rounding_rows(code: Code, rounding: Rounding, height: int) -> None:
         return code.offset(code.offset(copy, _FLOAT, k), _FLOAT, r * room)
 
     def gather(first: Value, stop: Value) -> tuple[Value, Value]:
-        """Copy these terms, times their shares. Gives each row's peak and its sum of squares."""
+        """Copy these terms, times any shares. Gives each row's peak and its sum of squares."""
         peaks, squares = ([Variable(zero) for _ in rows] for _ in range(2))
         sources = [code.load_at(PTR, row_table, r) for r in rows]
 
         def take(k: Value, mask: Value | None) -> None:
-            share, source_at, copy_at = (
-                code.load_at(vector, shares, start + k, mask),
-                at + k,
-                start - first + k,
-            )
+            factors = [code.load_at(vector, given, start + k, mask) for given in shares]
+            source_at, copy_at = at + k, start - first + k
             for r in rows:
-                x = code.load_at(vector, sources[r], source_at, mask) * share
+                x = reduce(mul, factors, code.load_at(vector, sources[r], source_at, mask))
                 code.store(x, copied(r, copy_at))
                 peaks[r].set(larger(peaks[r].get(), abs(x)))
                 squares[r].set(code.fma(x, x, squares[r].get()))
