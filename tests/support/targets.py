@@ -14,13 +14,13 @@ from tailrace.graph.passes.prepare import prepare
 from tests.support.graphs import trace
 
 
-def compile_for(cpu, body, inputs, show=None, weights=(), threads=2):
-    """The inputs at the positions in `weights` are packed once."""
-    types = [dtypes.from_numpy(x.dtype) for x in inputs]
-    traced, _ = trace(body, *types)
+def compile_for(cpu, body, inputs, show=None, weights=(), threads=2, precision="float32"):
+    """The inputs at the positions in `weights` are packed once. A `Static` may stand for an input."""
+    statics = [x if isinstance(x, Static) else Static(dtypes.from_numpy(x.dtype), x.shape) for x in inputs]
+    traced, _ = trace(body, *(x.dtype for x in statics))
     function = prepare("f", {x: x.dtype for x in traced.params}, traced.results)
-    arguments = [ProgramArgument(Static(types[k], x.shape), k in weights) for k, x in enumerate(inputs)]
-    return compile_function(function, arguments, CompileOptions(cpu.name, threads), show)
+    arguments = [ProgramArgument(x, k in weights) for k, x in enumerate(statics)]
+    return compile_function(function, arguments, CompileOptions(cpu.name, threads, precision), show)
 
 
 _call = builder.Code.call

@@ -169,7 +169,7 @@ def shares_of(b: Builder, matrices: View) -> View:
 
 
 class RoundedWeights(CpuTile):
-    """Matrices [batch, depth, n] as panels of words [block, groups and notes, columns], and then any shares."""
+    """Matrices [batch, depth, n] as panels of words [block, groups and notes, columns], then any shares."""
 
     flops = 0
 
