@@ -56,8 +56,8 @@ def emit_nest_rows(e: Emitter, out: Buffer, kernel: Kernel, start: Value, stop: 
         used = _emit_phases(e, out, phases, start, stop)
     else:
         nest = _Nest(e, out, kernel, row_lanes(e.target, kernel) if kernel.vars else None)
-        with e.code.loop(start, stop) as row:
-            nest.enter(e.digits(row, rows), nest.kernel.vars[len(rows) :])
+        with e.iterations(start, stop - start, rows) as (_, place):
+            nest.enter(place, nest.kernel.vars[len(rows) :])
     return Workload(math.prod(extents_of(rows)), cycles, scratch_bytes=used)
 
 

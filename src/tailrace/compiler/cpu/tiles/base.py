@@ -1,5 +1,6 @@
 """What every kind of tile shares: its interface, and the epilogue that takes its results to memory."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -46,6 +47,21 @@ class Rows(NamedTuple):
     reads: Sequence[Expr] = ()  # An operand that none loads is needed whole.
     # The parts of a row, each as values for those of the kernel's variables that depend on the row's.
     parts: Sequence[Mapping[Var, Index]] = ({},)
+    cycles: int = 0  # for all of them, apart from the epilogue. With no estimate, it joins no chain.
+    height: int = 1  # It computes so many at once, and a row's rounding may depend on those beside it.
+    least: int = 1  # It is slower for a shorter range.
+    group_rank: int = 0  # So many of the variables number a batch's matrices, whose rows start afresh.
+
+    @property
+    def together(self) -> int:
+        """Every range starts at a multiple of this."""
+        return 1 if self.group_rank else self.height
+
+    @property
+    def groups(self) -> tuple[int, int]:
+        """How many there are, and the rows in each."""
+        extents = extents_of(self.vars)
+        return math.prod(extents[: self.group_rank]), math.prod(extents[self.group_rank :])
 
 
 class RowTile(CpuTile):

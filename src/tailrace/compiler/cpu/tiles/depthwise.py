@@ -15,7 +15,7 @@ from operator import and_
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.codegen.vectorize import Lanes
-from tailrace.compiler.cpu.codegen.work_split import even_block
+from tailrace.compiler.cpu.codegen.work_split import even_block, part_of
 from tailrace.compiler.cpu.tiles.base import Rows, RowTile, store_result
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Index, Var, flatten, indices_of
@@ -42,7 +42,7 @@ class Depthwise(RowTile):
 
     may_repeat = True
 
-    def __init__(self, b: Builder, image: View, filters: View, window: Window) -> None:
+    def __init__(self, b: Builder, lanes: int, image: View, filters: View, window: Window) -> None:
         """The image is [batch, *space, channels] and the filters are [*window, group, channels].
 
         The image may have a narrower type, and is then widened as it is read.
@@ -52,6 +52,7 @@ class Depthwise(RowTile):
         self.operands = [buffer for view in (self.image, self.filters) if (buffer := view.buffer)]
         self.shape = (image.shape[0], *window.output, image.shape[-1])
         self.flops = 2 * typical(math.prod(self.shape)) * math.prod(filters.shape[:-1])
+        self.cycles = self.flops // lanes // 3 + 1
 
     def __str__(self) -> str:
         return f"depthwise {'x'.join(map(str, self.window.size))} to {'x'.join(map(str, self.shape))}"
@@ -64,9 +65,8 @@ class Depthwise(RowTile):
     def rows(self, kernel: Kernel) -> Rows:
         batch, *place, channel = indices_of(kernel.vars)
         *line, _ = self.source(place, [Var(size).index for size in self.window.size])
-        return Rows(
-            kernel.vars[:-2], [self.image.at([batch, *line, Var(self.image.shape[-2]).index, channel])]
-        )
+        pixels = self.image.at([batch, *line, Var(self.image.shape[-2]).index, channel])
+        return Rows(kernel.vars[:-2], [pixels], cycles=self.cycles, least=_LOWEST_BAND)
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
         """A unit is a band of lines with one vector.
@@ -76,8 +76,8 @@ class Depthwise(RowTile):
         code, strips, lines = e.code, _Strips(e, out, kernel, self), math.prod(self.shape[:-2])
         teams = e.threads if typical(lines) >= _LOWEST_BAND * e.threads else 1
         height = ceil_div(typical(lines), ceil_div(typical(lines), _HIGHEST_BAND * teams) * teams)
-        bands = ceil_div(lines, max(height, _LOWEST_BAND))
         vectors = strips.lanes.vector.extent
+        bands = ceil_div(lines, part_of(lines, height, typical(vectors), strips.cycles, e.threads))
         with code.loop(e.begin // vectors, e.end.ceil_div(vectors)) as band:
             channels = (e.begin - band * vectors).at_least(0), (e.end - band * vectors).at_most(vectors)
             strips.emit(*even_block(band, lines, bands), *channels)
@@ -99,7 +99,7 @@ class _Strips:
             e.address(buffer, ZERO)
         self.lanes = Lanes.of(channel, e.target.lanes(tile.dtype))
         self._kernel, self._vector = self.lanes.split(kernel), type_of(tile.dtype, self.lanes.width)
-        self.cycles = (tile.flops // 3 + kernel.work // 3) // self.lanes.width
+        self.cycles = tile.cycles + kernel.work // self.lanes.width // 3
 
     def emit(self, top: Value, height: Value, first_vector: Int, stop_vector: Int) -> None:
         """A band of lines, for these vectors of channels."""

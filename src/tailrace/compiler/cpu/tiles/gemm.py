@@ -52,6 +52,7 @@ _ENOUGH_STRIPS = 8  # to hide the reading of a panel
 _SHARE_FOR_WEIGHTS, _SHARE_FOR_ROWS = 0.5, 0.3  # of the cache
 _BYTES_A_CYCLE = 60  # for reading a panel again, most of which the multiplying hides
 _STRIPS_THAT_HIDE_A_REMAINDER = 64
+_ROWS_THAT_REUSE_PANELS = 24
 
 
 class Product:
@@ -139,7 +140,9 @@ class Gemm(RowTile):
         return f"product {f'{p.batches}x' if p.batches != 1 else ''}{p.m}x{p.k}x{p.n} in {self.micro} tiles"
 
     def rows(self, kernel: Kernel) -> Rows:
-        return Rows([*self.product.batch, *self.product.row_vars(kernel)], [self.product.element])
+        p = self.product
+        rows = Rows([*p.batch, *p.row_vars(kernel)], [p.element], cycles=self.cycles, height=self.micro.rows)
+        return rows._replace(least=_ROWS_THAT_REUSE_PANELS, group_rank=len(p.batch) * (p.batches != 1))
 
     def emit_rows(self, e: Emitter, out: Buffer, kernel: Kernel, start: Value, stop: Value) -> Workload:
         code, batch, m = e.code, self.product.batch, self.product.m

@@ -263,7 +263,7 @@ class CpuTiles:
                 image = image.remap([*image.shape[:-1], outputs], lambda i: [*i[:-1], i[-1] // repeats])
             if is_stencil:
                 return stencil(b, image, filters, window)
-            return Depthwise(b, self._as_halves(image), filters, window).result(b, image.dtype, axes)
+            return Depthwise(b, lanes, self._as_halves(image), filters, window).result(b, image.dtype, axes)
         if is_fixed and group == channels and (count := taps_as_outputs(filters, window, lanes)):
             return convolve_by_taps(b, image, filters, window, count)
         is_weight = b.is_weight(filters.at([Var(n).index for n in filters.shape]))
