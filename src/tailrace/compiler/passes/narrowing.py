@@ -87,7 +87,7 @@ def _kept_by(node: Node) -> Part | None:
     """If it is a slice along one axis."""
     if node.op_name != "StridedSlice" or 0 in result_shape(node) or not (spans := selected_spans(node)):
         return None
-    shape = _shape(node.inputs[0])
+    shape = shape_of(node.inputs[0])
     cut = [axis for axis, n in enumerate(shape) if spans[axis] != span(n)]
     if len(cut) != 1 or spans[cut[0]].step != 1 or is_symbolic(length_of(spans[cut[0]])):
         return None
@@ -100,28 +100,28 @@ def _parts_of_inputs(node: Node, part: Part) -> list[Part | None] | None:
     shape = result_shape(node)
     if not gives_plain_tensors(node) or (axis := part.axis_in(shape)) is None:
         return None
-    if any(0 in _shape(x) for x in node.inputs):
+    if any(0 in shape_of(x) for x in node.inputs):
         return None
     if node.op_name in _RESHAPES:
-        is_placed = part.axis_in(_shape(node.inputs[0])) is not None
+        is_placed = part.axis_in(shape_of(node.inputs[0])) is not None
         return [part, *[None] * (len(node.inputs) - 1)] if is_placed else None
-    find = _AXES.get(node.op_name) or (_elementwise if rule_for(node) is RULES["elementwise"] else None)
+    find = _AXES.get(node.op_name) or (elementwise_axes if rule_for(node) is RULES["elementwise"] else None)
     if not (axes := find and find(node, axis)):
         return None
     within = part.inner // row_major(shape)[axis]
     return [
-        None if k is None or _shape(x)[k] == 1 else part._replace(inner=within * row_major(_shape(x))[k])
+        None if k is None or shape_of(x)[k] == 1 else part._replace(inner=within * row_major(shape_of(x))[k])
         for x, k in zip(node.inputs, axes, strict=True)
     ]
 
 
 def _aligned(node: Node, axis: int) -> Axes:
     """As broadcasting aligns them."""
-    places = (axis + len(_shape(x)) - len(result_shape(node)) for x in node.inputs)
+    places = (axis + len(shape_of(x)) - len(result_shape(node)) for x in node.inputs)
     return [k if k >= 0 else None for k in places]
 
 
-def _elementwise(node: Node, axis: int) -> Axes | None:
+def elementwise_axes(node: Node, axis: int) -> Axes | None:
     may_fail = node.dtypes[0].is_integer  # by dividing by zero
     return None if may_fail or node.attrs.get("data_format") == "NCHW" else _aligned(node, axis)
 
@@ -135,7 +135,7 @@ def _transpose(node: Node, axis: int) -> Axes:
 
 
 def _reduction(node: Node, axis: int) -> Axes:
-    rank = len(_shape(node.inputs[0]))
+    rank = len(shape_of(node.inputs[0]))
     reduced = distinct_axes(integers(node, 1), rank)
     return [[k for k in range(rank) if node.attrs["keep_dims"] or k not in reduced][axis], None]
 
@@ -146,11 +146,11 @@ def _matrix_product(node: Node, axis: int) -> Axes | None:
     if axis != rows:
         return _aligned(node, axis) if axis < rows else None
     is_transposed = node.attrs.get("transpose_a") or node.attrs.get("adj_x")
-    return [len(_shape(node.inputs[0])) - (1 if is_transposed else 2), None]
+    return [len(shape_of(node.inputs[0])) - (1 if is_transposed else 2), None]
 
 
 def _einsum(node: Node, axis: int) -> Axes | None:
-    terms, result = parse_einsum(node.attrs["equation"], [len(_shape(x)) for x in node.inputs])
+    terms, result = parse_einsum(node.attrs["equation"], [len(shape_of(x)) for x in node.inputs])
     label = result[axis]
     if any(term.count(label) > 1 for term in (*terms, result)):
         return None
@@ -158,7 +158,7 @@ def _einsum(node: Node, axis: int) -> Axes | None:
 
 
 _AXES: dict[str, Callable[[Node, int], Axes | None]] = {
-    **dict.fromkeys(("AddN", "BiasAdd"), _elementwise),
+    **dict.fromkeys(("AddN", "BiasAdd"), elementwise_axes),
     **dict.fromkeys(("Softmax", "LogSoftmax"), _along_rows),
     **dict.fromkeys(("Sum", "Mean", "Max", "Min"), _reduction),
     **dict.fromkeys(_MATRIX_PRODUCTS, _matrix_product),
@@ -167,24 +167,24 @@ _AXES: dict[str, Callable[[Node, int], Axes | None]] = {
 }
 
 
-def _shape(x: Output) -> tuple[Any, ...]:
+def shape_of(x: Output) -> tuple[Any, ...]:
     return tuple(x.static.shape or ())
 
 
 def _sliced(x: Output, part: Part) -> Output:
-    outer = math.prod(_shape(x)) // (part.length * part.inner)
+    outer = math.prod(shape_of(x)) // (part.length * part.inner)
     whole = _reshaped(x, (outer, part.length, part.inner))
     bounds = (0, part.start, 0), (0, part.start + part.kept, 0), (1, 1, 1)
     attrs = {"Index": dtypes.int64, "begin_mask": 0b101, "end_mask": 0b101}
-    taken = _node("StridedSlice", whole, bounds, (outer, part.kept, part.inner), attrs)
-    return _reshaped(taken, part.shape_in(_shape(x)))
+    taken = indexing_node("StridedSlice", whole, bounds, (outer, part.kept, part.inner), attrs)
+    return _reshaped(taken, part.shape_in(shape_of(x)))
 
 
 def _reshaped(x: Output, shape: tuple[int, ...]) -> Output:
-    return _node("Reshape", x, [shape], shape, {"Tshape": dtypes.int64})
+    return indexing_node("Reshape", x, [shape], shape, {"Tshape": dtypes.int64})
 
 
-def _node(
+def indexing_node(
     op: str, x: Output, lengths: Sequence[Sequence[int]], shape: tuple[int, ...], attrs: dict[str, Any]
 ) -> Output:
     name = f"{x.node.name}/part"
