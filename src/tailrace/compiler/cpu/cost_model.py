@@ -22,9 +22,14 @@ _CLAIM_CYCLES = 100
 _STARTS_IN_A_PIECE = 32
 
 
-def piece_cycles(start_cycles: int) -> int:
-    """The least work that a thread should take at a time, so that starting it costs little."""
-    return _STARTS_IN_A_PIECE * (start_cycles + _CLAIM_CYCLES)
+def piece_cycles(step: Step) -> int:
+    """The least work that a thread should take at a time, so that starting it costs little.
+
+    If the step resumes, only a thread that helps another has to start anew, and it would otherwise be idle.
+    """
+    return (
+        step.start_cycles * (4 if step.resumes else _STARTS_IN_A_PIECE) + _STARTS_IN_A_PIECE * _CLAIM_CYCLES
+    )
 
 
 def fork_and_join_cycles(threads: int) -> int:

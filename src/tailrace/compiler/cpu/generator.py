@@ -77,6 +77,7 @@ class CpuCodeGenerator:
             symbol=symbol,
             units=units,
             start_cycles=typical(workload.start_cycles),
+            resumes=workload.resumes,
             cycles=cycles,
             scratch_bytes=own_scratch,
             flops=tile.flops if tile else kernel.arithmetic,

@@ -69,6 +69,7 @@ class Step:
     start_cycles: int = (
         0  # What each further range of units adds, as by packing again what another has packed.
     )
+    resumes: bool = False  # Whether a range adds nothing if it follows on from its thread's last.
     scratch_bytes: int = 0  # for each thread, if its last operand is scratch memory of its own
     flops: int = 0
     traffic: int = 0  # bytes read and written

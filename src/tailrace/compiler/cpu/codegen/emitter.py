@@ -35,8 +35,9 @@ from tailrace.core.dtypes import DType
 from tailrace.core.expr import HALF_TYPES, Expr
 from tailrace.core.sizes import Size, ceil_div, is_symbolic, surely_below
 
-# A kernel takes its operands' addresses, a range of units and its thread's scratch memory.
-KERNEL_PARAMS = (PTR, I64, I64, PTR)
+# A kernel takes its operands' addresses, a range of units and its thread's scratch memory. Last comes the unit
+# from which that thread has run the step without a gap. What it has prepared since is still in that memory.
+KERNEL_PARAMS = (PTR, I64, I64, PTR, I64)
 Body: TypeAlias = Callable[[Value | None], None]  # It gets the mask of the lanes that exist, or None for all.
 _SUMMED_AT_ONCE = 32  # at the least. A long sum is taken in parts, which round less.
 _SHORT = 24  # operations
@@ -52,13 +53,14 @@ class Workload(NamedTuple):
     cycles: int
     start_cycles: int = 0
     scratch_bytes: int = 0
+    resumes: bool = False
 
 
 class Emitter:
     def __init__(self, module: Module, target: Target, threads: int) -> None:
         self.target, self.threads = target, threads
         self.code = Code(module, VOID, KERNEL_PARAMS)
-        self._operand_table, self.begin, self.end, self.scratch = self.code.params
+        self._operand_table, self.begin, self.end, self.scratch, self.since = self.code.params
         self._operands: dict[Buffer, tuple[Value, int]] = {}
         self._own: dict[Buffer, tuple[Value, Int]] = {}  # places in the thread's scratch memory
         self._known: dict[Any, Value] = {}  # variables, atoms and expressions in scope

@@ -55,11 +55,15 @@ class Run(NamedTuple):
 
 
 @contextmanager
-def runs_of_grid(code: Code, begin: Int, end: Int, strips: Int, per_block: int, panels: int) -> Iterator[Run]:
+def runs_of_grid(
+    code: Code, units: tuple[Int, Int, Int], strips: Int, per_block: int, panels: int
+) -> Iterator[Run]:
     """Loop over a range of units, each a strip with a panel, ordered by block, then panel, then strip.
 
     Threads can thus divide a product in both directions, and to within one call of the micro-kernel.
+    `units` are as a kernel takes them: since when the thread has had no gap, and the range.
     """
+    since, begin, end = units
     upcoming, blocks = Variable(code.integer(begin)), code.integer(strips).ceil_div(per_block)
     with code.forever() as done:
         unit = upcoming.get()
@@ -69,7 +73,7 @@ def runs_of_grid(code: Code, begin: Int, end: Int, strips: Int, per_block: int, 
         within = unit - first * panels
         panel, start = within // count, within % count
         stop = (start + end - unit).at_most(count)
-        prepared = code.select(panel.equals(0), count, (start + count + begin - unit).at_least(0))
+        prepared = code.select(panel.equals(0), count, (start + count + since - unit).at_least(0))
         yield Run(first, start, stop, prepared, panel)
         upcoming.set(unit + stop - start)
         code.jump_if(upcoming.get() >= end, done)

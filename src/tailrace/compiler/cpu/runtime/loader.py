@@ -73,7 +73,7 @@ class LoadedProgram:
             )
             records += [step.action, self._addresses.get(step.symbol, target)]
             records += map(self._word, (step.units, step.cycles, step.scratch_bytes))
-            records += [piece_cycles(step.start_cycles)]
+            records += [piece_cycles(step)]
             records += [len(step.operands), len(steps) * len(StepField) + len(operands)]
             operands += [number for slot, offset in step.operands for number in (slot, self._word(offset))]
         return np.array(records + operands, np.int64)

@@ -179,7 +179,7 @@ def _run(module: Module, target: Target) -> Code:
                     job.publish(JobField.AVAILABLE, available, "monotonic")
                     caller.share(team, seats.get(), pieces.at_least(1).at_most(MOST_PIECES))
             with code.when(seats.get() <= 1):
-                whole = arguments.address, 0, units, code.convert("inttoptr", scratch, "ptr")
+                whole = arguments.address, 0, units, code.convert("inttoptr", scratch, "ptr"), 0
                 code.call(VOID, step.pointer(StepField.TARGET), *whole)
             with code.when(profiling):
                 _record(times, number, started.get())

@@ -45,7 +45,6 @@ from tailrace.core.process.thread_limit import MAX_THREADS
 
 MOST_PIECES = 63  # of a seat
 _PIECES, _SEATS = MOST_PIECES + 1, 2 * MAX_THREADS  # The bases of the digits in a ticket and a seat's word.
-_CLAIMS_TO_FINISH = 4  # A claim takes this part of what is left, so early ones are long and the last short.
 _SPANS = [FAN_OUT**level for level in range(1, 8) if FAN_OUT**level < MAX_THREADS]  # the seats under a count
 _SPINS_BEFORE_SLEEP = 1 << 14
 _SPINS_BEFORE_YIELD = 1 << 10
@@ -194,19 +193,24 @@ def _drain(module: Module, target: Target) -> Code:
     pool, (board, word, number, thread, is_own) = Words(code.params[0]), code.params[1:]
     job, ticket, finished = _board(pool, board), _Ticket.of(word), Variable(code.integer(0))
     seat, total = job.part(number * LINE_WORDS + BOARD_SEATS), ticket.seats * ticket.pieces
+    since, reached = Variable(code.integer(0)), Variable(code.integer(-1))
     untouched = ticket.job * (_PIECES * _PIECES) + ticket.pieces
     with code.forever() as done:
         seen = seat.peek(SeatField.LEFT, "monotonic")
         left = code.select(seen // (_PIECES * _PIECES) < ticket.job, untouched, seen)
         front, back = left // _PIECES % _PIECES, left % _PIECES
         code.jump_if((left // (_PIECES * _PIECES) > ticket.job) | front.equals(back), done)
-        count = (back - front).ceil_div(_CLAIMS_TO_FINISH)
+        # Early claims are long and the last are short. A helper takes more, since each is a new start for it.
+        count = code.select(is_own, (back - front).ceil_div(4), (back - front).ceil_div(2))
         rest = code.select(is_own, left + count * _PIECES, left - count)
         with code.when(seat.swap(SeatField.LEFT, seen, rest)):
             first = number * ticket.pieces + code.select(is_own, front, back - count)
             begin, end = ((k * job[JobField.UNITS] + total - 1) // total for k in (first, first + count))
             scratch = code.offset(job.pointer(JobField.SCRATCH), BYTE, thread * job[JobField.SCRATCH_BYTES])
-            code.call(VOID, job.pointer(JobField.KERNEL), job.at(JobField.ARGUMENTS), begin, end, scratch)
+            since.set(code.select(begin.equals(reached.get()), since.get(), begin))
+            reached.set(end)
+            kernel, arguments = job.pointer(JobField.KERNEL), job.at(JobField.ARGUMENTS)
+            code.call(VOID, kernel, arguments, begin, end, scratch, since.get())
             finished.set(finished.get() + count)
     with code.forever() as done:
         code.jump_if(finished.get().equals(0), done)
