@@ -57,7 +57,9 @@ def run(folder: Path, threads: int, seconds: float) -> dict[str, Any]:
 def in_a_process(folder: Path, threads: int, seconds: float) -> dict[str, Any]:
     command = [sys.executable, __file__, str(folder), "--only", str(threads), "--seconds", str(seconds)]
     found: dict[str, Any] = json.loads(
-        subprocess.check_output(command, env=os.environ | {"TAILRACE_THREADS": str(threads)})
+        subprocess.check_output(
+            command, env=os.environ | {"TAILRACE_THREADS": str(threads), "TAILRACE_JIT": "always"}
+        )
     )
     return found | {"cycles": sum(shared for *_, shared in found["steps"])}
 

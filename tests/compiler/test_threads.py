@@ -37,10 +37,10 @@ NARROW = {
     "varying_product": (raw.MatMul, [noise(13, 300), noise(300, 1000)]),
     "short_outer_axis": (lambda x, y: raw.Tanh(x) * y, [noise(3, 30_001), noise(3, 1)]),
     "few_rows_normalised": (raw.Softmax, [noise(21, 1000)]),
-    "segment_sum": (lambda x, k: raw.UnsortedSegmentSum(x, k, 37), [noise(1500, 70), ids(1500, 37)]),
+    "segment_sum": (lambda x, k: raw.UnsortedSegmentSum(x, k, 37), [noise(2000, 70), ids(2000, 37)]),
     "repeated_updates": (
         raw.TensorScatterUpdate,
-        [noise(9, 5, 130), np.stack([ids(700, 9), ids(701, 5)[1:]], 1), noise(700, 130)],
+        [noise(9, 5, 130), np.stack([ids(1100, 9), ids(1101, 5)[1:]], 1), noise(1100, 130)],
     ),
     "resize_gradient": (raw.ResizeBilinearGrad, [noise(5, 31, 40, 35), noise(5, 9, 11, 35)]),
 }
@@ -82,7 +82,7 @@ def test_no_number_of_threads_changes_a_bit(monkeypatch, name, cpu):
 @pytest.fixture(scope="module")
 def counting():
     """Many short steps that add in place, so a piece that runs twice, never or too early shows."""
-    turns, inputs = 40, [np.zeros((300, 32), np.int32), ids(600, 300)[:, None]]
+    turns, inputs = 12, [np.zeros((300, 64), np.int32), ids(2100, 300)[:, None]]
 
     def body(table, rows):
         def turn(k, table, rows):

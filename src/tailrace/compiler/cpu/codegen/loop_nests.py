@@ -38,7 +38,7 @@ def emit_nest(e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
     shared = disjoint_loops(kernel) if kernel.combiner else _shared_loops(nest.kernel, e.threads)
     e.hoist(nest.kernel.value)
     has_few_units = typical(math.prod(extents_of(shared))) < e.threads
-    if kernel.combiner and has_few_units and (owned := OwnedRows.of(out, kernel)):
+    if kernel.combiner and has_few_units and (owned := OwnedRows.of(kernel)):
         with owned.turns(e) as place:
             nest.enter(place, nest.kernel.vars[len(place) :])
         return owned.workload(cycles)

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Index, Var, extents_of
-from tailrace.compiler.ir.kernels import Buffer, Kernel
+from tailrace.compiler.ir.kernels import Kernel
 from tailrace.compiler.llvm.builder import I64, Value, Variable
 from tailrace.core.sizes import is_multiple, sample, surely_below, typical
 
-_LEAST_ROW_BYTES = 128  # Shorter rows take little longer to combine than to look at, and share cache lines.
+_SHORTEST_ROW = 48  # elements. A core that reads only some of shorter rows fetches the others too.
+_FEWEST_ELEMENTS = 1 << 17  # Fewer are combined in one core's cache sooner than they are passed to another.
 _ROWS_AT_ONCE = 256
 _CYCLES_TO_LOOK = 2  # at a row's address
 
@@ -41,13 +42,17 @@ class OwnedRows:
     length: int
 
     @classmethod
-    def of(cls, out: Buffer, kernel: Kernel) -> "OwnedRows | None":
+    def of(cls, kernel: Kernel) -> "OwnedRows | None":
         address, depth = kernel.address, len(kernel.vars)
         while depth and address.stride(kernel.vars[depth - 1]) not in (None, 0):
             depth -= 1
         inner = kernel.vars[depth:]
         start = scalar.Substitution(dict.fromkeys(inner, ZERO)).index(address)
-        if not start.terms or math.prod(map(typical, extents_of(inner))) * out.dtype.size < _LEAST_ROW_BYTES:
+        is_small = (
+            typical(kernel.size) < _FEWEST_ELEMENTS
+            or math.prod(map(typical, extents_of(inner))) < _SHORTEST_ROW
+        )
+        if not start.terms or is_small:
             return None
         within, length = address - start, min((k for _, k in start.terms), key=sample)
         are_apart = all(is_multiple(k, length) for _, k in start.terms) and surely_below(-1, start.low)
