@@ -35,7 +35,7 @@ from tailrace.core.dtypes import DType
 from tailrace.core.expr import HALF_TYPES, Expr
 from tailrace.core.sizes import Size, ceil_div, is_symbolic, surely_below
 
-# A kernel takes its operands' addresses, a range of units and its thread's scratch memory. Last comes the unit
+# A kernel takes its operands' addresses, a range of units and its thread's scratch memory. Last is the unit
 # from which that thread has run the step without a gap. What it has prepared since is still in that memory.
 KERNEL_PARAMS = (PTR, I64, I64, PTR, I64)
 Body: TypeAlias = Callable[[Value | None], None]  # It gets the mask of the lanes that exist, or None for all.

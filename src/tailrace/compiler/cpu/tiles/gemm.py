@@ -366,20 +366,20 @@ class PackedGemm(Gemm):
         again = (ceil_div(typical(strips), per_block) - 1) * panels.number * reading
         repacked = min(per_block, ceil_div(typical(strips) * panels.number, threads))
         start = repacked * int(micro.cycles(micro.rows, 0, panels.depth)) + reading
-        return Workload(strips * panels.number, self.cycles + again, start)
+        return Workload(strips * panels.number, self.cycles + again, start, resumes=True)
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
         strips, workload = Strips(e, out, kernel, self), partial(self._workload, e.target, e.threads)
         per_block = choose_part(self._strips_per_block(e.target), e.threads, workload)
-        scratch_bytes = self._emit_units(e, strips, per_block, e.begin, e.end)
-        units, cycles, start_cycles, _ = workload(per_block)
-        return Workload(units, cycles + strips.epilogue.cycles, start_cycles, scratch_bytes)
+        scratch_bytes = self._emit_units(e, strips, per_block, (e.since, e.begin, e.end))
+        found = workload(per_block)
+        return found._replace(cycles=found.cycles + strips.epilogue.cycles, scratch_bytes=scratch_bytes)
 
     def _emit_strips(self, e: Emitter, strips: Strips) -> int:
         units = strips.count * self.panels.number
-        return self._emit_units(e, strips, self._strips_per_block(e.target), 0, units)
+        return self._emit_units(e, strips, self._strips_per_block(e.target), (0, 0, units))
 
-    def _emit_units(self, e: Emitter, strips: Strips, per_block: int, begin: Int, end: Int) -> int:
+    def _emit_units(self, e: Emitter, strips: Strips, per_block: int, units: tuple[Int, Int, Int]) -> int:
         code, micro, panels = e.code, self.micro, self.panels
         depth, terms = panels.depth, micro.turn_length(panels.depth)
         # Each strip has its sums, and then its packed rows.
@@ -388,7 +388,7 @@ class PackedGemm(Gemm):
             typical(self.product.left.nbytes) > e.target.cache_bytes
             and typical(self.product.m) > _ENOUGH_STRIPS * micro.rows
         )
-        grid = runs_of_grid(code, begin, end, strips.count, per_block, panels.number)
+        grid = runs_of_grid(code, units, strips.count, per_block, panels.number)
         with grid as run, code.loop(0, ceil_div(depth, terms)) as turn:
             p, panel = run.panel, panels.at(e, run.panel)
             start, stop = turn * terms, (turn * terms + terms).at_most(depth)
