@@ -2,6 +2,7 @@
 
 - A tensor that is copied in order to be changed, as a cache is to gain a row, is changed where it lies.
 - A loop computes a variable's next value straight into it, and copies a list's new element only once.
+- A tile's result takes the place of an operand that its epilogue is the last to read, as a residual sum does.
 - A result that other kernels read as well, as an optimizer's new moments are, is computed in its output.
 """
 
@@ -49,6 +50,7 @@ def update_in_place(program: KernelProgram) -> None:
                     _merge(statement.body, staged, commit)
             _read_originals(program, statement.body, moved)
     _compute_in_outputs(program, moved)
+    _overwrite_operands(program.call, moved)
 
 
 def _read_originals(program: KernelProgram, body: Block, moved: set[Buffer]) -> None:
@@ -108,6 +110,36 @@ def _compute_in_outputs(program: KernelProgram, moved: set[Buffer]) -> None:
                     buffer.home = copy.out
                 copy.kernels, copy.inherits = [], source
         changed_later.update(write.out.memory for write in _writes([copy]))
+
+
+def _overwrite_operands(block: Block, moved: set[Buffer]) -> None:
+    """Writing where it has just read spares a kernel the fetching of other memory, and the cache its room."""
+    writes = list(_writes(block.statements))
+    writers = Counter(write.out for write in writes)
+    shared = moved | {x for write in writes if write.out.home for x in (write.out, write.out.memory)}
+    last_reader = {x: statement for statement in block.statements for x in _needed_by(statement)}
+
+    def is_plain(x: Buffer) -> bool:
+        is_own = x.role is Role.TEMPORARY and x.block is block and writers[x] == 1 and x not in shared
+        return is_own and not measured_in(x.size)
+
+    for write in block.statements:
+        if isinstance(write, Write) and len(write.kernels) == 1 and is_plain(out := write.out):
+            (kernel,) = write.kernels
+            for x in kernel.reads if kernel.tile and not kernel.combiner else ():
+                is_spent = is_plain(x) and last_reader[x] is write
+                is_alike = (x.size, x.dtype.size) == (out.size, out.dtype.size)
+                if is_spent and is_alike and _reads_only_what_it_writes(kernel, x.memory):
+                    out.home = x.memory
+                    break
+
+
+def _needed_by(statement: Statement) -> Iterator[Buffer]:
+    for inner in statement.body.walk() if isinstance(statement, Loop | When) else ():
+        yield from steered_by(inner)
+    yield from steered_by(statement)
+    for write in _writes([statement]):
+        yield from (x for kernel in write.kernels for x in kernel.reads)
 
 
 def _copied_by(write: Write, role: Role = Role.STATE) -> Buffer | None:
