@@ -336,7 +336,11 @@ class InPlaceGemm(Gemm):
 
 
 class PackedGemm(Gemm):
-    """For one matrix. A thread packs a block of strips into scratch memory, and takes it past each panel."""
+    """A thread packs a block of strips into scratch memory, and takes it past each panel of their matrix."""
+
+    @property
+    def _panel_count(self) -> int:
+        return ceil_div(self.product.n, self.micro.columns)
 
     @property
     def _strip_bytes(self) -> int:
@@ -344,7 +348,8 @@ class PackedGemm(Gemm):
 
     def _stays_cached(self, target: Target) -> bool:
         """Whether the panels fit, and enough strips use them to repay the first reading."""
-        has_room = self.panels.buffer.nbytes <= target.cache_bytes * _SHARE_FOR_WEIGHTS
+        nbytes = typical(self.panels.buffer.nbytes) // typical(self.product.batches)
+        has_room = nbytes <= target.cache_bytes * _SHARE_FOR_WEIGHTS
         return has_room and typical(self.product.m) > (2 * _ENOUGH_STRIPS - 1) * self.micro.rows
 
     def _strips_per_block(self, target: Target) -> int:
@@ -352,7 +357,7 @@ class PackedGemm(Gemm):
         strips = ceil_div(typical(self.product.m), self.micro.rows)
         if self._stays_cached(target):
             return 1
-        fitting = max(int(target.cache_bytes * _SHARE_FOR_ROWS) // self._strip_bytes, _ENOUGH_STRIPS)
+        fitting = max(int(target.cache_bytes * _SHARE_FOR_ROWS) // typical(self._strip_bytes), _ENOUGH_STRIPS)
         if is_symbolic(self.product.m):
             return fitting
         blocks = ceil_div(strips, fitting)
@@ -361,22 +366,30 @@ class PackedGemm(Gemm):
     def _workload(self, target: Target, threads: int, per_block: int) -> Workload:
         """Each block reads the panels again, and each thread packs the strips that it needs."""
         micro, panels = self.micro, self.panels
-        strips = ceil_div(self.product.m, micro.rows)
-        reading = 0 if self._stays_cached(target) else panels.size * micro.operand.size // _BYTES_A_CYCLE
-        again = (ceil_div(typical(strips), per_block) - 1) * panels.number * reading
-        repacked = min(per_block, ceil_div(typical(strips) * panels.number, threads))
+        strips, count = ceil_div(self.product.m, micro.rows), typical(panels.number)
+        reading = (
+            0 if self._stays_cached(target) else typical(panels.size) * micro.operand.size // _BYTES_A_CYCLE
+        )
+        again = (ceil_div(typical(strips), per_block) - 1) * count * reading
+        repacked = min(per_block, ceil_div(typical(strips) * count, threads))
         start = repacked * int(micro.cycles(micro.rows, 0, panels.depth)) + reading
         return Workload(strips * panels.number, self.cycles + again, start, resumes=True)
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
         strips, workload = Strips(e, out, kernel, self), partial(self._workload, e.target, e.threads)
         per_block = choose_part(self._strips_per_block(e.target), e.threads, workload)
-        scratch_bytes = self._emit_units(e, strips, per_block, (e.since, e.begin, e.end))
+        each = ceil_div(self.product.m, self.micro.rows) * self._panel_count
+        matrices = (0, 1) if self.product.batches == 1 else (e.begin // each, e.end.ceil_div(each))
+        with e.code.loop(*matrices) as matrix, e.scope(e.digits(matrix, self.product.batch)):
+            since, begin, end = (
+                (x - matrix * each).at_least(0).at_most(each) for x in (e.since, e.begin, e.end)
+            )
+            scratch_bytes = self._emit_units(e, strips, per_block, (since, begin, end))
         found = workload(per_block)
         return found._replace(cycles=found.cycles + strips.epilogue.cycles, scratch_bytes=scratch_bytes)
 
     def _emit_strips(self, e: Emitter, strips: Strips) -> int:
-        units = strips.count * self.panels.number
+        units = strips.count * self._panel_count
         return self._emit_units(e, strips, self._strips_per_block(e.target), (0, 0, units))
 
     def _emit_units(self, e: Emitter, strips: Strips, per_block: int, units: tuple[Int, Int, Int]) -> int:
@@ -388,9 +401,10 @@ class PackedGemm(Gemm):
             typical(self.product.left.nbytes) > e.target.cache_bytes
             and typical(self.product.m) > _ENOUGH_STRIPS * micro.rows
         )
-        grid = runs_of_grid(code, units, strips.count, per_block, panels.number)
+        grid = runs_of_grid(code, units, strips.count, per_block, self._panel_count)
+        matrix = e.value(scalar.index_value(position(self.product.batch)))
         with grid as run, code.loop(0, ceil_div(depth, terms)) as turn:
-            p, panel = run.panel, panels.at(e, run.panel)
+            p, panel = run.panel, panels.at(e, number := matrix * self._panel_count + run.panel)
             start, stop = turn * terms, (turn * terms + terms).at_most(depth)
             with code.loop(run.start, run.stop) as s, e.scope():
                 first_row = strips.first_row(run.first_strip + s)
@@ -398,7 +412,7 @@ class PackedGemm(Gemm):
                 room = code.offset(sums, micro.vector, micro.rows * micro.columns)
                 is_new = (s < run.first_prepared) & turn.equals(0)
                 locate = partial(strips.find, first_row)
-                strip = micro.pack_strip(e, locate, panels, code.integer(0), room, is_new)
+                strip = micro.pack_strip(e, locate, panels, matrix, room, is_new)
                 if per_block == 1:  # The first two panels each fetch half of the next strip.
                     half = p.at_most(1) * (micro.rows // 2)
                     ahead = strips.prefetch(first_row + half + micro.rows, ceil_div(micro.rows, 2), start)
@@ -406,13 +420,16 @@ class PackedGemm(Gemm):
                     following = code.select(
                         stop < depth,
                         code.offset(panel, type_of(micro.operand), stop * micro.columns),
-                        panels.at(e, (p + 1) % panels.number),
+                        panels.at(e, number - p + (p + 1) % self._panel_count),
                     )
                     ahead = micro.prefetch_share(following, terms, s - run.start, run.stop - run.start)
                     if rows_are_far:  # The next strip is then more worth fetching than the second panel.
-                        of_rows = strips.prefetch(first_row + micro.rows, micro.rows, start)
-                        both = zip(of_rows, ahead, strict=True)
-                        ahead = Prefetch(*(code.select(is_new, code.integer(x), y) for x, y in both))
+                        ahead = ahead.unless(
+                            is_new, strips.prefetch(first_row + micro.rows, micro.rows, start)
+                        )
+                    ahead = ahead.unless(
+                        code.integer(strips.count).equals(1), micro.prefetch_near(panel, start)
+                    )
                 strips.by_height(
                     strips.height(first_row), lambda x: x.multiply(strip, panel, sums, ahead, (start, stop))
                 )

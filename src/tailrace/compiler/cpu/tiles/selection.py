@@ -33,7 +33,7 @@ from tailrace.compiler.lowering.views import View
 from tailrace.core import dtypes, expr
 from tailrace.core.dtypes import DType
 from tailrace.core.expr import Expr
-from tailrace.core.sizes import ceil_div, is_multiple, is_symbolic, typical
+from tailrace.core.sizes import ceil_div, is_multiple, is_symbolic, measured_in, typical
 from tailrace.ops.nn.windows import Window
 
 _FEW_ROWS = 4
@@ -145,7 +145,7 @@ class CpuTiles:
         has_long_runs = not is_symbolic(count, step) and step == 1 and count >= _LONG_RUN
         may_pack_rows = has_long_runs and b.is_weight(y) and not product.batch
         narrow = self._panel_type(product, y) if b.is_weight(y) else None
-        if may_pack_rows and (rounding := self._rounding(product, x.dtype, narrow)):
+        if not (narrow and narrow.size == 1) and (rounding := self._rounding(product, b.is_weight(y))):
             return Gemm.of(b, product, rounding).result(b, dtype, axes)
         if typical(product.m) < _ROWS_THAT_HIDE_READING and (narrow or _is_packed_for_a_loop_too(b, y)):
             may_pack_rows = False
@@ -160,15 +160,18 @@ class CpuTiles:
         sums = Gemm.of(b, product, micro).result(b, micro.accumulator, axes)
         return sums if sums.dtype is dtype else pointwise(b, lambda v: expr.cast(v, dtype), sums)
 
-    def _rounding(self, product: Product, dtype: DType, narrow: DType | None) -> MicroKernel | None:
-        """The number of rows has no say, so that a row's result does not depend on its batch."""
-        if not self.may_round or dtype is not dtypes.float32 or (narrow and narrow.size == 1):
+    def _rounding(self, product: Product, is_weight: bool) -> MicroKernel | None:
+        """For a weight the number of rows has no say, so that a row's result does not depend on its batch."""
+        (count, step), sizes = product.run, (_MANY_ROWS if is_weight else product.m, product.n, product.k)
+        if not self.may_round or product.right.dtype is not dtypes.float32 or measured_in(*sizes[1:]):
             return None
-        sizes = _MANY_ROWS, product.n, product.k
-        micro = Int16Kernel.instead_of(
-            choose_micro_kernel(self.target, dtype, sizes, True), self.target, sizes
-        )
-        return micro and _for_weights(product, lambda _: micro)
+        if is_symbolic(step) or step != 1 or typical(count) < _LONG_RUN:
+            return None
+        if product.batch and not is_weight:  # Attention needs its pipeline more.
+            return None
+        exact = choose_micro_kernel(self.target, dtypes.float32, sizes, is_weight and not product.batch)
+        micro = Int16Kernel.instead_of(exact, self.target, sizes, is_weight)
+        return _for_weights(product, lambda _: micro) if micro and is_weight else micro
 
     def _without_packing(self, product: Product, micro: MicroKernel) -> MicroKernel:
         """A matrix that stays in the cache is read almost as quickly where it lies."""

@@ -23,6 +23,7 @@ from tailrace.core.sizes import ceil_div
 
 LINE_BYTES = 64
 _MOST_TERMS = 800  # in a turn
+_NEAR_BYTES = 4096
 
 ProductShape: TypeAlias = tuple[int, int, int]  # a product's rows, columns and depth
 Strip: TypeAlias = Any  # What `pack_strip` gives to `multiply`. For rows that are read in place, a RowTable.
@@ -57,6 +58,11 @@ class Prefetch(NamedTuple):
 
     address: Value
     step: Int = LINE_BYTES  # for each term. A shorter one fetches a line in several turns, at a gentler rate.
+
+    def unless(self, condition: Value, other: "Prefetch") -> "Prefetch":
+        code = condition.code
+        address, step = (code.select(condition, code.integer(x), y) for x, y in zip(other, self, strict=True))
+        return Prefetch(address, step)
 
 
 @dataclass(frozen=True)
@@ -135,6 +141,11 @@ class MicroKernel(ABC):
         step = ((code.integer(strips) + (term_bytes - 1)) // strips).at_most(LINE_BYTES)
         start = (strip * step).at_most(code.integer(term_bytes) - step) * terms
         return Prefetch(code.offset(following, BYTE, start), step)
+
+    def prefetch_near(self, panel: Value, first_term: Value) -> Prefetch:
+        """A lone strip reads the panels in one stream, and does best to run just ahead of itself."""
+        term_bytes = self.columns * self.operand.size
+        return Prefetch(panel.code.offset(panel, BYTE, first_term * term_bytes + _NEAR_BYTES), term_bytes)
 
     def _add_stored(self, totals: Sequence[Variable], sums: Value, has_any: Value) -> None:
         with sums.code.when(has_any):
