@@ -24,3 +24,11 @@ def test_padding_counts_as_zeros_even_under_an_infinite_weight(machine, seed):
 
     found = assert_compiles(body, noise(2, *rng.integers(1, 20, 2).tolist(), channels))
     assert len(found.kernels) == 1 and "depthwise" in found.kernels[0].step.detail
+
+
+def test_a_single_pixel_takes_its_bias():
+    def body(x):
+        y = raw.DepthwiseConv2dNative(x, noise(3, 3, 21, 1), strides=[1] * 4, padding="SAME")
+        return raw.Relu(raw.BiasAdd(y, noise(21)))
+
+    assert_compiles(body, noise(1, 1, 1, 21))

@@ -57,7 +57,7 @@ def test_attention_is_a_pipeline_at_every_length():
         return tr.nn.softmax(tr.matmul(x, tr.sin(x), transpose_b=True)) @ tr.cos(x)
 
     program = assert_serves(attend, [3, 37], [16], [(1, 1), (2, 3), (1, 16), (3, 25), (2, 97), (1, 401)])
-    assert any("attention" in step.detail for step in program.call)
+    assert any("pipeline" in step.detail for step in program.call)
 
 
 def test_windows_over_an_image_of_any_size():

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tailrace.compiler.cpu import chains
 from tailrace.compiler.cpu.tiles import selection, winograd
 from tailrace.core.dispatch import raw
 from tests.support.cases import noise
@@ -147,7 +148,9 @@ def test_taps_become_outputs_where_there_are_few(machine, size, outputs, stride,
     ("heads", "queries", "keys", "depth"), [(6, 77, 101, 24), (1, 300, 130, 9), (40, 9, 100, 16)]
 )
 @pytest.mark.parametrize("by_einsum", [False, True])
-def test_attention_is_one_step(machine, heads, queries, keys, depth, by_einsum):
+def test_attention_is_one_step(machine, monkeypatch, heads, queries, keys, depth, by_einsum):
+    monkeypatch.setattr(chains, "_OWN_BYTES_A_CYCLE", 1)  # Else such small scores would not repay it.
+
     def attend(q, k, v, mask):
         if by_einsum:
             scores = raw.Einsum([k, q], equation="bkhd,bqhd->bhqk")
@@ -158,7 +161,7 @@ def test_attention_is_one_step(machine, heads, queries, keys, depth, by_einsum):
 
     inputs = [noise(2, n, heads, depth, seed=seed) / 2 for seed, n in enumerate((queries, keys, keys))]
     found = assert_compiles(attend, *inputs, noise(2, 1, queries, keys))
-    assert sum("attention" in detail for detail in details(found)) == 1
+    assert sum("pipeline" in detail for detail in details(found)) == 1
 
 
 def test_scores_that_are_wanted_or_read_across_rows_are_stored(machine):

@@ -1,19 +1,19 @@
-"""Each kind of tile as a stage of a pipeline, which must give what the separate steps give."""
+"""Chains of kernels as pipelines, which must give exactly what the separate steps give."""
 
 import numpy as np
 import pytest
 
-from tailrace.compiler.cpu import generator
+import tailrace as tr
+from tailrace.compiler.cpu import chains
 from tailrace.compiler.cpu.runtime import loader
-from tailrace.compiler.cpu.tiles import selection, winograd
+from tailrace.compiler.cpu.target import TARGETS
 from tailrace.compiler.cpu.tiles.micro_kernels import paired
-from tailrace.compiler.cpu.tiles.row_pipeline import merge_into_pipeline
-from tailrace.compiler.cpu.tiles.winograd_transforms import Transform
-from tailrace.compiler.ir.kernels import Role, Write
+from tailrace.compiler.cpu.tiles.row_pipeline import Cut
 from tailrace.core.dispatch import raw
+from tests.compiler.test_every_length import assert_serves
 from tests.support.cases import noise
 from tests.support.graphs import run_natively
-from tests.support.targets import use_target
+from tests.support.targets import compile_for, use_target
 
 
 def convolve(x, size, channels, outputs, stride=1, padding="SAME"):
@@ -34,119 +34,113 @@ def bottleneck(**how):
     return body
 
 
-def two_convolutions(x):
-    return convolve(raw.Relu(convolve(raw.Tanh(convolve(x, 1, 40, 33)), 3, 33, 35)), 3, 35, 21)
-
-
-def residual(x):
-    expanded = convolve(x, 1, 40, 48)
-    return raw.AddV2(expanded, convolve(depthwise(expanded, 3, 48), 1, 48, 48))
+def padded_convolutions(x):
+    return convolve(raw.Relu(convolve(x, 1, 40, 33)), 3, 33, 35, stride=2)
 
 
 def pooled(x):
-    window = {"ksize": [1, 3, 3, 1], "strides": [1, 2, 2, 1], "padding": "VALID"}
+    window = {"ksize": [1, 3, 3, 1], "strides": [1, 2, 2, 1], "padding": "SAME"}
     return depthwise(raw.MaxPool(convolve(x, 3, 40, 24, stride=2), **window), 3, 24)
 
 
-def scores(x):
-    return raw.MatMul(raw.Reshape(x, [-1, 40]), noise(40, 50) / 6)
+def two_branches(x):
+    return convolve(depthwise(x, 3, 40), 1, 40, 21) * convolve(x, 1, 40, 21)
 
 
-def transposed(x):
-    """Each row of the second product needs every row of the first."""
-    return raw.MatMul(raw.Relu(scores(x)), noise(2 * 23 * 13, 20) / 24, transpose_a=True)
+def normed(x):
+    hidden = raw.Softmax(depthwise(x, 7, 40))
+    return x + convolve(raw.Tanh(convolve(hidden, 1, 40, 64)), 1, 64, 40)
 
 
-def scans(x):
-    down_columns = raw.Cumsum(raw.Reshape(scores(x), [46, 13, 50]), 1)
-    return raw.MatMul(raw.Cumsum(raw.Reshape(down_columns, [-1, 50]), 1), noise(50, 20) / 7)
+def residual_within(x):
+    """Two kernels read the expansion, so it stays in memory."""
+    expanded = convolve(x, 1, 40, 48)
+    return expanded + convolve(depthwise(expanded, 3, 48), 1, 48, 48)
 
 
-# With the tiles that each must use.
+def reversed_lines(x):
+    return convolve(convolve(depthwise(x, 3, 40), 1, 40, 48)[:, ::-1], 1, 48, 21)
+
+
+# With the steps that each has as a pipeline.
 BODIES = {
-    "halo": (bottleneck(size=3), ["product", "depthwise"]),
-    "strided": (bottleneck(size=5, stride=2), ["product", "depthwise"]),
-    "dilated_without_padding": (bottleneck(size=3, padding="VALID", dilation=2), ["product", "depthwise"]),
-    "winograd": (two_convolutions, ["product", "norms of pixels", "winograd"]),
-    "residual": (residual, ["product", "depthwise"]),
-    "pooled": (pooled, ["product", "depthwise"]),
-    "softmax": (lambda x: raw.Softmax(scores(x)), ["product"]),
-    "transposed": (transposed, ["product"]),
-    "scans": (scans, ["product", "running add"]),
-    "top_k": (lambda x: raw.TopKV2(raw.Cast(scores(x), DstT="int32"), 3)[1], ["product", "top-k"]),
+    "halo": (bottleneck(size=3), 1),
+    "strided": (bottleneck(size=5, stride=2), 1),
+    "lines_skipped": (bottleneck(size=2, stride=3), 1),
+    "dilated_without_padding": (bottleneck(size=3, padding="VALID", dilation=2), 1),
+    "padded_convolutions": (padded_convolutions, 1),
+    "pooled": (pooled, 1),
+    "two_branches": (two_branches, 1),
+    "normed": (normed, 1),
+    "residual_within": (residual_within, 2),
+    "reversed_lines": (reversed_lines, 2),
 }
 
 
-@pytest.fixture(params=["sse2", "zen5"])
-def is_paired(request, monkeypatch):
-    def plan(target, image, filters, w, is_weight, may_round):
-        axes = {0: Transform(4, 3), 1: Transform(2, 3)}
-        fits = w.size == (3, 3) and w.strides == (1, 1)
-        return winograd.Plan.of(target, axes, image.shape[0], w, filters, is_weight) if fits else None
-
+@pytest.fixture
+def pipeline_with(monkeypatch, tmp_path):
+    """From the moment it is called, every chain is as long as can be, with blocks of so many units."""
     monkeypatch.setenv("TAILRACE_THREADS", "3")
     monkeypatch.setattr(loader, "_CYCLES_WORTH_A_THREAD", 1)
-    monkeypatch.setattr(paired, "_WORTH_PAIRING", np.inf)
-    monkeypatch.setattr(selection, "plan_winograd", plan)
-    return use_target(monkeypatch, request.param).has_spare_adders
+    monkeypatch.setattr(chains, "_LEAST_BYTES", 0)
 
+    def start(block_units):
+        def estimate(links, *_):
+            cut = Cut(links[-1].reader.rows.height, block_units, 0)
+            return block_units and chains._Chain(links, cut, len(links) ** 2)
 
-@pytest.fixture
-def pipeline_everything(monkeypatch, tmp_path):
-    """From the moment it is called. Gives the tiles that were merged."""
-
-    def start(block_rows):
-        merged = []
-
-        def merge(program):
-            writes = [s for s in program.call.statements if isinstance(s, Write)]
-            merged.extend(str(kernel.tile) for write in writes for kernel in write.kernels)
-            assert merge_into_pipeline(program, writes, "pipeline", block_rows)
-
-        monkeypatch.setattr(generator, "pipeline_attention", merge)
-        monkeypatch.setenv("TAILRACE_CACHE_DIR", str(tmp_path / f"blocks of {block_rows}"))
-        return merged
+        monkeypatch.setattr(chains, "_estimate", estimate)
+        monkeypatch.setenv("TAILRACE_CACHE_DIR", str(tmp_path / f"blocks of {block_units}"))
 
     return start
 
 
+@pytest.mark.parametrize(
+    ("target", "precision", "block_units"),
+    [
+        ("zen5", "float32", 1),
+        pytest.param("avx2", "fast", 5, marks=pytest.mark.other_machine),
+        pytest.param("sse2", "float32", 29, marks=pytest.mark.other_machine),
+    ],
+)
 @pytest.mark.parametrize("name", BODIES)
-def test_stages_give_what_separate_steps_do(is_paired, pipeline_everything, name):
-    (body, tiles), x = BODIES[name], noise(2, 23, 13, 40)
-    x[1, 7, 5, 3] = 1e4  # The guards send what it touches through plain sums.
+def test_stages_give_what_separate_steps_do(monkeypatch, pipeline_with, name, target, precision, block_units):
+    use_target(monkeypatch, target)
+    monkeypatch.setenv("TAILRACE_PRECISION", precision)
+    monkeypatch.setattr(paired, "_WORTH_PAIRING", np.inf)
+    (body, steps), x = BODIES[name], noise(2, 23, 13, 40)
+    x[1, 7, 5, 3] = 1e4  # The guards send the whole strip that it is in through plain sums.
+    pipeline_with(0)
     (want,), _ = run_natively(body, x)
-    for block_rows in (1, 29):
-        merged = pipeline_everything(block_rows)
-        (got,), found = run_natively(body, x)
-        assert len(found.kernels) == 1 and all(any(tile in text for text in merged) for tile in tiles)
-        assert any("paired" in text for text in merged) == is_paired
-        if is_paired:  # A strip with an outlier is summed plainly, and strips now start at other rows.
-            np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-2)
-        else:
-            np.testing.assert_array_equal(got, want)
+    pipeline_with(block_units)
+    (got,), found = run_natively(body, x)
+    assert len(found.kernels) == steps
+    np.testing.assert_array_equal(got, want)
 
 
-def test_passed_tensors_take_only_a_few_rows_of_memory(pipeline_everything):
-    x, row_bytes = noise(2, 200, 16, 40), 18 * 72 * 4
-    pipeline_everything(4 * 16)
-    _, found = run_natively(bottleneck(size=3), x)
-    (program,) = (native.program for native in found.programs)
-    # Four rows of the filter's results, and those with their halo. Between images there is more padding.
-    assert program.arena_bytes == 0 and program.scratch_bytes <= (4 + 6) * row_bytes + (16 << 10)
+@pytest.mark.parametrize("name", ["halo", "strided", "pooled"])
+def test_a_pipeline_serves_images_of_any_size(pipeline_with, name):
+    pipeline_with(2)
+    calls = [(1, 1, 1), (2, 2, 9), (3, 7, 3), (1, 8, 12), (2, 31, 30)]
+    program = assert_serves(BODIES[name][0], [3, 37, 41], [40], calls)
+    assert any("pipeline" in step.detail and "depthwise" in step.detail for step in program.call)
 
 
-def test_a_tensor_that_is_needed_elsewhere_is_not_passed(monkeypatch):
-    answers = []
-
-    def merge(program):
-        writes = [s for s in program.call.statements if isinstance(s, Write)]
-        assert writes[0].out.role is Role.TEMPORARY
-        answers.append(merge_into_pipeline(program, writes[:2], "pipeline", 8))
-
+def block_of_mobilenet(size, threads):
     def body(x):
-        hidden = scores(x)
-        return raw.MatMul(hidden, noise(50, 20)), raw.MatMul(hidden, noise(50, 30))
+        expanded = tr.nn.relu6(convolve(x, 1, 16, 96))
+        return convolve(tr.nn.relu6(depthwise(expanded, 3, 96)), 1, 96, 16)
 
-    monkeypatch.setattr(generator, "pipeline_attention", merge)
-    run_natively(body, noise(64, 40))
-    assert answers == [False]
+    program = compile_for(TARGETS["avx512"], body, [noise(1, *size, 16)], threads=threads)
+    return program, [step for step in program.call if step.symbol]
+
+
+def test_large_tensors_between_layers_take_only_a_few_lines_of_memory():
+    program, (step,) = block_of_mobilenet((600, 100), threads=2)
+    assert program.arena_bytes == 0 and program.scratch_bytes < 600 * 100 * 96 * 4 / 20 and step.units > 600
+
+
+def test_many_threads_do_not_repeat_the_halos_of_a_few_lines():
+    _, steps = block_of_mobilenet((28, 200), threads=16)
+    assert not any(step.detail.count("product") == 2 for step in steps)
+    assert min(step.units for step in steps) >= 16

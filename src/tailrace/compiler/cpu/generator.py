@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from tailrace.compiler.backend import CompileOptions
-from tailrace.compiler.cpu.attention import pipeline_attention
+from tailrace.compiler.cpu.chains import pipeline_chains
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.codegen.loop_nests import emit_nest
 from tailrace.compiler.cpu.codegen.routine_calls import emit_call
@@ -44,7 +44,7 @@ class CpuCodeGenerator:
         self._nests: dict[Hashable, tuple[_Emitted, list[Buffer]]] = {}  # the first of each form
 
     def optimize(self, program: KernelProgram) -> None:
-        pipeline_attention(program)
+        pipeline_chains(program, self.target, self.threads)
 
     def launch(self, out: Buffer, kernel: Kernel) -> Launch:
         tile = kernel.tile

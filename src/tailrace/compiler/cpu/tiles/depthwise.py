@@ -111,7 +111,9 @@ class _Strips:
 
             def descend(mask: Value | None) -> None:
                 self._fetch_ahead()
-                e.hoist(self._kernel.value)
+                for load in self._kernel.loads:  # as of a bias. A computed address may need the sums.
+                    if not load.data[1].computed:
+                        e.hoist(load)
                 with e.iterations(top, height, self._lines) as (_, line), e.scope(line):
                     self._store(self._sums(left, width, mask), first)
 
