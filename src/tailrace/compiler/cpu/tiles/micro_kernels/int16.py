@@ -46,6 +46,7 @@ _MOST_BLOCKS = 4  # in a turn
 _LATENCY = 4
 _CYCLES_FOR_THREE_WORDS = {False: 1.5, True: 1.07}  # of each sum, without and with pairs
 _WORTH_ROUNDING = 0.85  # of the time in float32
+_SHARE_FOR_A_MATRIX, _SLOWER_FROM_AFAR = 0.25, 4  # One that outgrows its share of the cache is slow to round.
 _PREFETCHES = 3  # for each group of terms
 
 
@@ -86,7 +87,9 @@ class Int16Kernel(MicroKernel):
         if not target.gains_by_rounding or (is_weight and is_symbolic(*sizes[1:])):
             return None
         best = replace(cls.choose(target, sizes), has_shares=is_weight)
-        packing = 0 if is_weight else VECTOR_CYCLES * typical(sizes[1] * sizes[2]) / best.lanes
+        elements = 0 if is_weight else typical(sizes[1] * sizes[2])
+        is_far = elements * float32.size > target.cache_bytes * _SHARE_FOR_A_MATRIX
+        packing = elements / best.lanes * VECTOR_CYCLES * (_SLOWER_FROM_AFAR if is_far else 1)
         return best if best.cycles(*sizes) + packing < _WORTH_ROUNDING * other.cycles(*sizes) else None
 
     @property
