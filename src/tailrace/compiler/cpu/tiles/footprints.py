@@ -27,11 +27,11 @@ class Footprint:
 
     @classmethod
     def of(cls, rows: Sequence[Var], addresses: Sequence[Index]) -> "Footprint | None":
-        """Unless the addresses move unevenly, backwards or at different rates."""
+        """Unless the addresses stand still, or move unevenly, backwards or at different rates."""
         rows = [var for var in rows if var.extent != 1]
         rates = [[address.stride(var) for var in rows] for address in addresses]
         strides = [stride for stride in rates[0] if stride is not None]
-        if len(strides) < len(rows) or any(other != strides for other in rates):
+        if len(strides) < len(rows) or 0 in strides or any(other != strides for other in rates):
             return None
         within = [*map(Substitution(dict.fromkeys(rows, ZERO)).index, addresses)]
         low, high = reduce(minimum, (x.low for x in within)), reduce(maximum, (x.high for x in within))
