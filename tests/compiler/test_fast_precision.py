@@ -178,6 +178,37 @@ def test_a_convolutions_blocks_cut_across_its_taps(cpu):
         assert found.max(initial=0) <= WORST, f"seed {seed}"
 
 
+@pytest.mark.parametrize("cpu", usual("zen5"))
+def test_batches_of_operands_that_change_in_every_length(cpu):
+    run = fast(cpu, tr.matmul, ("b2", "m200", "k200"), ("b2", "k200", "n200"), weights=())
+    for seed, (batch, m, k, n) in enumerate(
+        [(1, 1, 1, 1), (3, 9, 5, 33), (2, 130, 385, 49), (1, 7, 1541, 100)]
+    ):
+        x, w = hard_operands(seed, (batch, m, k), (batch, k, n))
+        for matrices in zip(run(x, w), x, w, strict=True):
+            assert errors(*matrices, is_weight=False).max(initial=0) <= WORST, f"seed {seed}"
+
+
+@pytest.mark.parametrize("cpu", usual("avx2"))
+def test_each_matrix_of_weights_has_its_own_balance(cpu):
+    x, w = normal(0, 3, 20, 200), normal(1, 3, 200, 70)
+    units = np.float32(np.where(np.eye(3, 200), 1e-9, 1))[:, None]
+    got = fast(cpu, tr.matmul, x.shape, w.shape)(x / units, w * units.swapaxes(1, 2))
+    np.testing.assert_allclose(got, x @ w, atol=0.02)
+
+
+@pytest.mark.parametrize("cpu", usual("zen5"))
+def test_attention_at_any_length(cpu):
+    def attend(q, k, v):
+        return tr.nn.softmax(tr.matmul(q, k, transpose_b=True) / 8) @ v
+
+    run = fast(cpu, attend, *[("b3", "n300", 64)] * 3, weights=(), rounded=2)
+    for batch, length in [(1, 1), (2, 7), (3, 97), (1, 401)]:
+        q, k, v = (normal(seed, batch, length, 64) for seed in range(3))
+        powers = np.exp(q @ k.swapaxes(1, 2) / 8)
+        np.testing.assert_allclose(run(q, k, v), powers / powers.sum(-1, keepdims=True) @ v, atol=1e-3)
+
+
 def test_assigned_weights_are_rounded_again(monkeypatch):
     monkeypatch.setenv("TAILRACE_JIT", "always")
     x, w = noise(9, 200), tr.Variable(noise(200, 96))

@@ -167,8 +167,6 @@ class CpuTiles:
             return None
         if is_symbolic(step) or step != 1 or typical(count) < _LONG_RUN:
             return None
-        if product.batch and not is_weight:  # Attention needs its pipeline more.
-            return None
         exact = choose_micro_kernel(self.target, dtypes.float32, sizes, is_weight and not product.batch)
         micro = Int16Kernel.instead_of(exact, self.target, sizes, is_weight)
         return _for_weights(product, lambda _: micro) if micro and is_weight else micro
