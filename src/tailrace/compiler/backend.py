@@ -17,7 +17,7 @@ from tailrace.core.dtypes import Array
 from tailrace.core.errors import BadSetting, InvalidArgumentError, invalid, listing
 
 if TYPE_CHECKING:
-    from tailrace.compiler.ir.kernels import Buffer, Kernel, KernelProgram
+    from tailrace.compiler.ir.kernels import KernelProgram, Write
     from tailrace.compiler.ir.program import Program
     from tailrace.compiler.lowering.builder import Tiles
     from tailrace.compiler.passes.schedule import Launch
@@ -106,8 +106,8 @@ class CodeGenerator(Protocol):
     def optimize(self, program: "KernelProgram") -> None:
         """Its own passes, which follow fusion."""
 
-    def launch(self, out: "Buffer", kernel: "Kernel") -> "Launch":
-        """Generate a kernel's code, and give the step that runs it."""
+    def launch(self, write: "Write") -> list["Launch"]:
+        """Generate its kernels' code, and give the steps that run them."""
 
     def text(self) -> str:
         """The code so far, for people to read."""

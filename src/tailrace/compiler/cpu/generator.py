@@ -9,12 +9,13 @@ from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.codegen.loop_nests import emit_nest
 from tailrace.compiler.cpu.codegen.routine_calls import emit_call
 from tailrace.compiler.cpu.cost_model import OWN_BYTES_A_CYCLE, PASSED_BYTES_A_CYCLE, SHARED_BYTES_A_CYCLE
+from tailrace.compiler.cpu.riders import with_riders
 from tailrace.compiler.cpu.runtime.python_entry import runtime_code
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.base import CpuTile
 from tailrace.compiler.cpu.tiles.selection import CpuTiles
 from tailrace.compiler.ir.kernel_forms import form_of
-from tailrace.compiler.ir.kernels import Buffer, Kernel, KernelProgram, Role
+from tailrace.compiler.ir.kernels import Buffer, Kernel, KernelProgram, Role, Write
 from tailrace.compiler.ir.program import Action, Program, Step, aligned
 from tailrace.compiler.ir.routine_call import RoutineCall
 from tailrace.compiler.llvm import jit
@@ -46,7 +47,14 @@ class CpuCodeGenerator:
     def optimize(self, program: KernelProgram) -> None:
         pipeline_chains(program, self.target, self.threads)
 
-    def launch(self, out: Buffer, kernel: Kernel) -> Launch:
+    def launch(self, write: Write) -> list[Launch]:
+        launches = [self._launch(write.out, kernel) for kernel in write.kernels]
+        if len(launches) < 2 or not write.out.block.depth:  # A pack's steps are known by their own code.
+            return launches
+        e = Emitter(self.module, self.target, self.threads)
+        return with_riders(e, write.out, dict(zip(write.kernels, launches, strict=True)))
+
+    def _launch(self, out: Buffer, kernel: Kernel) -> Launch:
         tile = kernel.tile
         symbol, text, workload, operands = self._emit(out, kernel) if tile else self._emit_once(out, kernel)
         own_scratch = aligned(workload.scratch_bytes) if measured_in(workload.scratch_bytes) else 0

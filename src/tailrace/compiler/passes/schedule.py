@@ -10,7 +10,6 @@ from tailrace.compiler.ir.kernels import (
     Buffer,
     Check,
     ExitUnless,
-    Kernel,
     KernelProgram,
     Loop,
     Measure,
@@ -57,7 +56,7 @@ class Stage:
 
 
 def schedule(
-    program: KernelProgram, emit: Callable[[Buffer, Kernel], Launch], sizes: SizeTableBuilder
+    program: KernelProgram, emit: Callable[[Write], list[Launch]], sizes: SizeTableBuilder
 ) -> Program:
     """All of the program but its code, which `emit` gathers."""
     prepare, call = (
@@ -109,7 +108,7 @@ def schedule(
 
 def _linearize(
     root: Block,
-    emit: Callable[[Buffer, Kernel], Launch],
+    emit: Callable[[Write], list[Launch]],
     sizes: SizeTableBuilder,
     outputs: Mapping[Buffer, tuple[str, list[int]]],
 ) -> Stage:
@@ -133,8 +132,8 @@ def _linearize(
             allocate(out, statement.extends_to * out.dtype.size, Purpose.EXTENSION)
         elif out.role is not Role.OUTPUT and (out in moved or measured_in(out.size)):
             allocate(out, out.nbytes, Purpose.BUFFER)
-        for kernel in statement.kernels:
-            if nbytes := (launch := emit(out, kernel)).step.scratch_bytes:
+        for launch in emit(statement):
+            if nbytes := launch.step.scratch_bytes:
                 allocate(
                     own := Buffer("scratch", dtypes.uint8, nbytes, Role.STATE, root), nbytes, Purpose.SCRATCH
                 )
