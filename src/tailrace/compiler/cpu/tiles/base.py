@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
@@ -96,7 +97,8 @@ class Epilogue:
         together = self.side_by_side(e.target, kernel, dtype, vectors)
         self.lanes = Lanes.of(kernel.vars[-1], together * e.target.lanes(dtype))
         self._most = vectors // together
-        self._kernel = self.lanes.split(kernel)
+        self._kernel, self._whole = self.lanes.split(kernel), kernel
+        self.is_short = sum(map(scalar.cost, kernel.nodes)) <= _LONG_EPILOGUE
         self.cycles = kernel.work // e.target.lanes(dtype) // 2
 
     @staticmethod
@@ -113,6 +115,21 @@ class Epilogue:
                 if vectors % count == 0 and fits and is_consecutive(kernel, lanes):
                     return count
         return 1
+
+    def store_vectors(self, place: dict[Any, Value], sums: Sequence[Value], part: Value) -> None:
+        """As `store_row`, from registers."""
+        e, lanes = self._e, Lanes.of(self._whole.vars[-1], sums[0].type.lanes)
+        kernel = lanes.split(self._whole)
+
+        def store(vector: Value, _: Value | None) -> None:
+            is_wider = lanes.width < vector.type.lanes
+            store_result(
+                e, self._out, kernel, e.code.lanes_of(vector, range(lanes.width)) if is_wider else vector
+            )
+
+        with e.scope(place):
+            for k, vector in enumerate(sums):
+                e.across(lanes, part * len(sums) + k, partial(store, vector))
 
     def store_row(self, place: dict[Any, Value], sums: Value, part: Value) -> None:
         """`sums` holds this part of a row's columns."""

@@ -173,6 +173,7 @@ class Strips:
         self.count = _ceil_div(within[1] - within[0] if within else product.m, micro.rows)
         kernel, merged = loops.merge_adjacent(kernel, product.row_vars(kernel), [product.row_address])
         self._address, self._vars = Substitution(merged).index(product.row_address), product.row_vars(kernel)
+        self._are_easily_found = not is_symbolic(*extents_of(self._vars[1:]))  # with no true division
         self.epilogue = Epilogue(e, out, kernel, micro.accumulator, micro.vectors)
 
     def first_row(self, strip: Value) -> Value:
@@ -191,11 +192,15 @@ class Strips:
         step = count * self._product.left.dtype.size
         return Prefetch(self._e.code.offset(self.row(first_row), BYTE, first_term * step), step)
 
-    def find(self, first_row: Value) -> RowTable:
-        if not is_symbolic(*extents_of(self._vars[1:])):
-            return self.find_rows(lambda r: first_row + r)
+    def find(self, first_row: Value, unrolled: bool = False) -> RowTable:
         code, most = self._e.code, self._micro.rows
+        if self._are_easily_found and not unrolled:
+            return self.find_rows(lambda r: first_row + r)
         rows, height = code.stack(PTR, max(most, 2)), code.integer(self.height(first_row))
+        if self._are_easily_found:
+            for k in range(most):
+                code.store_at(self.row(first_row + k), rows, k)
+            return self._table(rows)
         with self._e.iterations(first_row, height, self._vars) as (r, place):
             code.store_at(self._row_at(place), rows, r)
         with code.when(height < most), code.loop(height, most) as r:
@@ -229,6 +234,19 @@ class Strips:
     def store(self, first_row: Value, panel: Value, sums: Value) -> None:
         with self._e.iterations(first_row, self.height(first_row), self._vars) as (r, place):
             self._store_row(r, place, panel, sums)
+
+    def store_from_registers(self, first_row: Value, panel: Value, sums: Sequence[Sequence[Value]]) -> None:
+        """Given each row's vectors, which must all hold some column. Rows past the last repeat it."""
+        e, micro = self._e, self._micro
+        if self._are_easily_found and self.epilogue.is_short:
+            for r, row in enumerate(sums):
+                place = e.digits((first_row + r).at_most(self._stop - 1), self._vars)
+                self.epilogue.store_vectors(place, row, panel)
+            return
+        room = micro.room_for_sums(e.code)
+        for k, vector in enumerate(itertools.chain(*sums)):
+            e.code.store_at(vector, room, k * micro.lanes)
+        self.store(first_row, panel, room)
 
     def store_rows(self, number: Callable[[Value], Value], count: Int, panel: Value, sums: Value) -> None:
         with self._e.code.loop(0, count) as r:
