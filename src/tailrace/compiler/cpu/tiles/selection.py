@@ -43,7 +43,7 @@ _ROWS_THAT_REPAY_PACKING = 192
 _WEIGHTS_SHARING_THE_CACHE = 4  # at least, where the rows are few
 _PANEL_TYPES = (dtypes.int8, dtypes.uint8, dtypes.float16, dtypes.bfloat16, dtypes.int16)
 
-_LONG_RUN = 32
+_SHORT_RUN, _LONG_RUN = 12, 32
 _LEAST_VARYING = 16
 _CACHE_BYTES_PER_TERM = 1024  # of a sum that is split: a row of a panel, and room for the other operand
 _MOST_PARTIAL_RESULTS = 1 << 20
@@ -165,7 +165,7 @@ class CpuTiles:
         (count, step), sizes = product.run, (_MANY_ROWS if is_weight else product.m, product.n, product.k)
         if not self.may_round or product.right.dtype is not dtypes.float32 or measured_in(*sizes[1:]):
             return None
-        if is_symbolic(step) or step != 1 or typical(count) < _LONG_RUN:
+        if is_symbolic(step) or step != 1 or typical(count) < _SHORT_RUN or typical(product.k) < _LONG_RUN:
             return None
         exact = choose_micro_kernel(self.target, dtypes.float32, sizes, is_weight and not product.batch)
         micro = Int16Kernel.instead_of(exact, self.target, sizes, is_weight)

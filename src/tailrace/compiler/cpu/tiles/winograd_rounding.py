@@ -28,7 +28,7 @@ from tailrace.compiler.cpu.tiles.micro_kernels.int16_scaling import (
 from tailrace.compiler.cpu.tiles.winograd_transforms import Transform, matrices
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Index
-from tailrace.compiler.llvm.builder import I32, I64, Code, Type, Value, Variable, type_of
+from tailrace.compiler.llvm.builder import I32, I64, Code, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.reductions import over_window
 from tailrace.compiler.lowering.views import Indices, View
@@ -39,6 +39,7 @@ from tailrace.ops.nn.windows import Window
 
 _FLOAT = type_of(float32)
 _LEAST_WITNESS = 1 / 16  # of the norm of the patch's mean pixel
+_ALL_BUT_THE_SIGN, _LEAST_FLOAT = (1 << 31) - 1, 2.0**-126
 _SQUARES_FIT = 2.0**80  # Beyond it, or below its inverse, those of a patch may have overflowed or vanished.
 
 
@@ -120,27 +121,28 @@ class RoundedPlanes:
         together = max(n for n in range(1, most + 1) if self._planes % n == 0)
         # Padding must be as small as the terms, so where it is not zeros it counts.
         measured = ceil_div(blocks.length if blocks.number == 1 else 6 * blocks.groups, micro.lanes)
-        found = code.stack(_FLOAT, 2)
-        code.store(code.constant(Type("float", 2), 0), found)
+        code.store(code.constant(_FLOAT, 0), found := code.stack(_FLOAT))
         body = partial(_round, rounding=micro.rounding, planes=self._planes, together=together)
         with code.loop(0, blocks.number) as block:
             terms = code.offset(stage, _FLOAT, block * blocks.length)
             out = code.offset(strips[0], I32, block * (micro.rows * blocks.row_words(micro.lanes)))
-            lengths = self.stage_row, strips[1], micro.rows, measured, blocks.groups
-            code.call_shared(f"round_{self._planes}_planes", body, terms, out, row, found, *lengths)
-        squares, peak = (code.load_at(_FLOAT, found, k) for k in range(2))
+            lengths = self.stage_row, strips[1], micro.rows, measured, blocks.length, blocks.groups
+            code.call_shared(
+                f"round_{self._planes}_planes_{micro.rounding}", body, terms, out, row, found, *lengths
+            )
+        squares = code.load(_FLOAT, found)
         gain = math.prod(float((matrices(x)[0] ** 2).sum()) for x in self._axes.values())
-        fits = (squares < _SQUARES_FIT) & ((squares > 1 / _SQUARES_FIT) | peak.equals(0))
+        fits = (squares < _SQUARES_FIT) & ((squares > 1 / _SQUARES_FIT) | squares.equals(0))
         return fits & (squares * (_LEAST_WITNESS**2 / gain) <= witness)
 
 
 def _round(code: Code, rounding: Rounding, planes: int, together: int) -> None:
     """One block of each plane. All scales are found first, so that their latencies overlap."""
-    terms, out, row, found, stage_row, apart, height, measured, groups = code.params
+    terms, out, row, found, stage_row, apart, height, measured, length, groups = code.params
     lanes, vector, words = rounding.lanes, rounding.vector, rounding.vector.of("i32")
     zero, nothing = code.constant(vector, 0), code.constant(words, 0)
     factors, scales, notes = (code.stack(_FLOAT, planes + 2 * lanes) for _ in range(3))
-    all_squares, all_peaks = Variable(zero), Variable(zero)
+    all_squares, all_bits, (limits, _) = Variable(zero), Variable(nothing), rounding.limits(length)
 
     def rows_from(first: Value, step: Value) -> list[Value]:
         return [
@@ -156,18 +158,23 @@ def _round(code: Code, rounding: Rounding, planes: int, together: int) -> None:
             sources = rows_from(code.offset(terms, _FLOAT, first * stage_row + v * lanes), stage_row)
             for source, peak, total in zip(sources, peaks, squares, strict=True):
                 x = code.load(vector, source)
-                peak.set(larger(peak.get(), abs(x)))
+                if rounding.is_uneven:
+                    all_bits.set(all_bits.get() | code.reinterpret(x, words))
+                else:
+                    peak.set(larger(peak.get(), abs(x)))
                 total.set(code.fma(x, x, total.get()))
-        most = code.sums_of_lanes([x.get() for x in peaks], larger)
         sums = code.sums_of_lanes([x.get() for x in squares])
-        factor, scale = rounding.factor_and_scale(most, sums, code.constant(vector, 1))
+        most = zero if rounding.is_uneven else code.sums_of_lanes([x.get() for x in peaks], larger)
+        factor, scale = rounding.factor_and_scale(most, sums, code.constant(vector, 1), limits)
         code.store_at(factor, factors, first)
         code.store_at(scale, scales, first)
-        is_plane = code.first_lanes(together, lanes)
-        all_squares.set(all_squares.get() + code.select(is_plane, sums, 0))
-        all_peaks.set(all_peaks.get() + code.select(is_plane, most, 0))
-    for k, total in enumerate((all_squares, all_peaks)):
-        code.store_at(code.load_at(_FLOAT, found, k) + code.sum_of_lanes(total.get()), found, k)
+        all_squares.set(all_squares.get() + code.select(code.first_lanes(together, lanes), sums, 0))
+        all_bits.set(all_bits.get() | code.reinterpret(most, words))
+    has_any = code.any_lane((all_bits.get() & _ALL_BUT_THE_SIGN).differs(0))
+    least = code.select(
+        has_any, code.constant(_FLOAT, _LEAST_FLOAT), 0
+    )  # in case their squares have vanished
+    code.store(code.load(_FLOAT, found) + code.sum_of_lanes(all_squares.get()) + least, found)
 
     with code.loop(0, planes // together) as part:
         first = part * together

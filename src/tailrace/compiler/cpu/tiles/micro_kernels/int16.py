@@ -42,6 +42,7 @@ from tailrace.core.dtypes import float32, int16
 from tailrace.core.sizes import ceil_div, is_symbolic, typical
 
 _MOST_ROWS, _MOST_VECTORS = 8, 4
+_SHORT_SUM = 80  # terms. It would gain little by pairs, and has better use for their bit.
 _MOST_BLOCKS = 4  # in a turn
 _LATENCY = 4
 _CYCLES_FOR_THREE_WORDS = {False: 1.5, True: 1.07}  # of each sum, without and with pairs
@@ -60,19 +61,21 @@ class _Rounded(NamedTuple):
 class Int16Kernel(MicroKernel):
     has_vnni: bool = False
     pairs: bool = False
+    is_uneven: bool = False
     has_shares: bool = True  # They take too long to find for a right operand that changes.
 
     group: ClassVar[int] = 6
     packs_rows: ClassVar[bool] = True
 
     @classmethod
-    def choose(cls, target: Target, sizes: ProductShape) -> "Int16Kernel":
+    def choose(cls, target: Target, sizes: ProductShape, is_weight: bool = True) -> "Int16Kernel":
         lanes, has_vnni = target.lanes(float32), target.has_byte_products
-        pairs = has_vnni and target.has_spare_adders
+        is_short = is_weight and typical(sizes[2]) <= _SHORT_SUM
+        pairs = has_vnni and target.has_spare_adders and not is_short
         # Besides the sums: a word or two of the panel and of a row, and what is made of them.
         words, spare = (2, 4) if pairs else (1, 1 if has_vnni else 2)
         candidates = [
-            cls(int16, float32, rows, vectors, lanes, has_vnni=has_vnni, pairs=pairs)
+            cls(int16, float32, rows, vectors, lanes, has_vnni=has_vnni, pairs=pairs, is_uneven=is_short)
             for rows in range(_MOST_ROWS, 0, -1)
             for vectors in range(1, _MOST_VECTORS + 1)
             if (rows + words) * vectors + spare <= target.registers
@@ -86,7 +89,7 @@ class Int16Kernel(MicroKernel):
         """The best shape, if it is clearly quicker."""
         if not target.gains_by_rounding or (is_weight and is_symbolic(*sizes[1:])):
             return None
-        best = replace(cls.choose(target, sizes), has_shares=is_weight)
+        best = replace(cls.choose(target, sizes, is_weight), has_shares=is_weight)
         elements = 0 if is_weight else typical(sizes[1] * sizes[2])
         is_far = elements * float32.size > target.cache_bytes * _SHARE_FOR_A_MATRIX
         packing = elements / best.lanes * VECTOR_CYCLES * (_SLOWER_FROM_AFAR if is_far else 1)
@@ -94,7 +97,7 @@ class Int16Kernel(MicroKernel):
 
     @property
     def rounding(self) -> Rounding:
-        return Rounding(self.lanes, self.has_vnni, self.pairs)
+        return Rounding(self.lanes, self.has_vnni, self.pairs, self.is_uneven)
 
     def cycles(self, rows: int, columns: int, depth: int) -> float:
         rows, columns, depth = map(typical, (rows, columns, depth))
@@ -151,7 +154,7 @@ class Int16Kernel(MicroKernel):
             start,
             stop,
         )
-        name = f"int16_{self.rows}x{self.vectors}"
+        name = f"int16_{self.rows}x{self.vectors}{'_paired' * self.pairs}"
         code.call_shared(name, self._body, strip.address, panel, sums, *ahead, *lengths)
 
     def _body(self, code: Code) -> None:

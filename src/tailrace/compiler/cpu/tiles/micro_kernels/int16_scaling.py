@@ -4,6 +4,9 @@ A block of a row or of a column is scaled to a Euclidean norm of at most `_NORM`
 384 elements or fewer by at most 1/2, and so the norm by under 10, and the floats that find the scale err by
 under 2 more. By Cauchy and Schwarz, the sum of two blocks' products is at most 46,312 ** 2 < 2 ** 31.
 
+A short sum of weights has uneven norms instead, `_UNEVEN_NORMS`, whose product is no larger. One of its few
+inputs often dominates, so a row could not use more, and the error of that input's weight is in every result.
+
 First, each term's weights are divided by their *share*, and its input is multiplied by that. Shares are all
 alike, except where a term's weights are unusually small or large. An input that is large only because of its
 unit, or meets only zeros, thus harms no other.
@@ -38,6 +41,7 @@ from tailrace.core.sizes import ceil_div, typical
 NOTES = 2  # words of a block: the correction for its pairs, and its scale
 _FLOAT = type_of(float32)
 _MOST_TERMS, _NORM = 384, 46_300
+_UNEVEN_NORMS = 32_700, 65_400  # of a row and of a column
 _LARGEST, _USUAL_PEAK = (1 << 15) - 1, 4.5  # The second is a column's, in root mean squares.
 _SIZE_OF_A_BIAS = 1 / 32
 _USUAL_SPREAD = 4  # of the sizes of terms' weights, either way from their mean
@@ -83,12 +87,23 @@ def each_chunk(groups: Value, lanes: int) -> Iterator[tuple[Value, Value]]:
         yield chunk * lanes, (groups - chunk * lanes).at_most(lanes)
 
 
+class Limits(NamedTuple):
+    """What the integers of a block may reach."""
+
+    peak: Value
+    norm: int
+
+
 class Rounding(NamedTuple):
     """Emits what rows and columns have in common. A lane stands for a block of one of them."""
 
     lanes: int
     has_vnni: bool
     pairs: bool
+    is_uneven: bool  # If so, a row's norm limits its peak as well, and there are no pairs.
+
+    def __str__(self) -> str:
+        return "uneven" if self.is_uneven else "even"
 
     @property
     def vector(self) -> Type:
@@ -100,28 +115,28 @@ class Rounding(NamedTuple):
         usual = code.select(is_tiny, code.like(peak, _RESCUE), 1)
         return code.select(peak > _SQUARES_FIT, code.like(peak, 1 / _RESCUE), usual)
 
-    def largest(self, length: Value) -> tuple[Value, Value]:
-        """What the integers of a row and of a column may reach, in blocks of this length.
+    def limits(self, length: Value) -> tuple[Limits, Limits]:
+        """For a row and for a column, in blocks of this length.
 
         A pair adds one of each. Rows have the outliers, so columns get only what they usually need.
         """
         code = length.code
         whole = code.constant(self.vector, _LARGEST)
         if not self.pairs:
-            return whole, whole
+            of_rows, of_columns = _UNEVEN_NORMS if self.is_uneven else (_NORM, _NORM)
+            return Limits(whole, of_rows), Limits(whole, of_columns)
         root = code.intrinsic("sqrt", code.splat(code.convert("sitofp", length, "float"), self.lanes))
         usual = code.intrinsic("floor", code.like(root, _USUAL_PEAK * _NORM) / root)
         of_column = code.select(usual < _LARGEST // 2, usual, _LARGEST // 2)
-        return whole - of_column, of_column
+        return Limits(whole - of_column, _NORM), Limits(of_column, _NORM)
 
     def factor_and_scale(
-        self, peak: Value, squares: Value, rescue: Value, largest: Value | None = None
+        self, peak: Value, squares: Value, rescue: Value, limits: Limits
     ) -> tuple[Value, Value]:
         """Into integers and back. The squares are those of the values times the rescue."""
         code = peak.code
-        largest = largest or code.like(peak, _LARGEST // 2 if self.pairs else _LARGEST)
-        by_peak = largest / larger(peak, code.like(peak, _LEAST_PEAK))
-        by_norm = code.like(peak, _NORM) / code.intrinsic("sqrt", squares) * rescue
+        by_peak = limits.peak / larger(peak, code.like(peak, _LEAST_PEAK))
+        by_norm = code.like(peak, limits.norm) / code.intrinsic("sqrt", squares) * rescue
         factor = code.select(by_norm < by_peak, by_norm, by_peak)
         return factor, code.select(squares < math.inf, code.like(peak, 1) / factor, math.nan)
 
@@ -208,7 +223,7 @@ class RoundedWeights(CpuTile):
             lengths = self.n, code.integer(self.n) - first, self.vectors, *blocks, blocks.groups
             body, name = (
                 partial(_rounding_panel, rounding=self.rounding),
-                f"round_panel{'_by_shares' * len(shares)}",
+                f"round_panel_{self.rounding}{'_by_shares' * len(shares)}",
             )
             code.call_shared(name, body, plain, self.panels.at(e, unit), *lengths, *shares)
         return Workload(self.panels.number, VECTOR_CYCLES * typical(out.size) // self.rounding.lanes)
@@ -228,7 +243,7 @@ def _rounding_panel(code: Code, rounding: Rounding) -> None:
     def weight(k: Value) -> Value:
         return code.load_at(vector, copy, k * lanes)
 
-    _, largest = rounding.largest(length)
+    _, limits = rounding.limits(length)
     with code.loop(0, blocks) as block, code.loop(0, vectors) as v:
         first, mask = block * length, code.first_lanes(n - v * lanes, lanes)
         count, peak = (depth - first).at_most(length), Variable(zero)
@@ -246,7 +261,7 @@ def _rounding_panel(code: Code, rounding: Rounding) -> None:
                 x = weight(group * 6 + term) * rescue
                 part.set(code.fma(x, x, part.get()))
         squares = sum((part.get() for part in parts[1:]), parts[0].get())
-        factor, scale = rounding.factor_and_scale(peak.get(), squares, rescue, largest)
+        factor, scale = rounding.factor_and_scale(peak.get(), squares, rescue, limits)
         out = code.offset(panel, I32, block * (groups * 3 + NOTES) * columns + v * lanes)
         own = Variable(nothing := code.constant(vector.of("i32"), 0))
         with each_chunk(groups, lanes) as (start, run), code.loop(0, run) as lane:
@@ -267,7 +282,10 @@ def round_rows(
     """Copy a strip to `out` in words. Its step is 1."""
     body = partial(_rounding_rows, rounding=rounding, height=height)
     lengths = *blocks, blocks.groups, height * blocks.row_words(rounding.lanes)
-    name, where = f"round_{height}_rows{'_by_shares' * bool(shares)}", (rows.addresses, rows.taps, rows.run)
+    name, where = (
+        f"round_{height}_rows_{rounding}{'_by_shares' * bool(shares)}",
+        (rows.addresses, rows.taps, rows.run),
+    )
     out.code.call_shared(name, body, *where, out, *lengths, *filter(None, [shares]))
 
 
@@ -310,7 +328,7 @@ def _rounding_rows(code: Code, rounding: Rounding, height: int) -> None:
         peak = code.sums_of_lanes([x.get() for x in peaks], larger)
         return peak, code.sums_of_lanes([x.get() for x in squares])
 
-    largest, _ = rounding.largest(length)
+    limits, _ = rounding.limits(length)
     with code.loop(0, blocks) as block:
         first = block * length
         stop = (first + length).at_most(depth)
@@ -329,7 +347,7 @@ def _rounding_rows(code: Code, rounding: Rounding, height: int) -> None:
                     x = code.load(vector, copied(r, v * lanes)) * code.shuffled(rescue, [r] * lanes)
                     total.set(code.fma(x, x, total.get()))
             squares.set(code.select(rescue.equals(1), usual, code.sums_of_lanes([x.get() for x in totals])))
-        factor, scale = rounding.factor_and_scale(peak, squares.get(), rescue, largest)
+        factor, scale = rounding.factor_and_scale(peak, squares.get(), rescue, limits)
         factors = [code.shuffled(factor, [r] * lanes) for r in rows]
         notes = code.offset(out, I32, block * block_words)
         corrections = [Variable(nothing := code.constant(vector.of("i32"), 0)) for _ in rows]
