@@ -9,7 +9,7 @@ holds a *witness*, a pixel that is not much smaller than the patch's mean. One w
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter
@@ -28,7 +28,7 @@ from tailrace.compiler.cpu.tiles.micro_kernels.int16_scaling import (
 from tailrace.compiler.cpu.tiles.winograd_transforms import Transform, matrices
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Index
-from tailrace.compiler.llvm.builder import I32, I64, Code, Value, Variable, type_of
+from tailrace.compiler.llvm.builder import I32, I64, Code, Int, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.reductions import over_window
 from tailrace.compiler.lowering.views import Indices, View
@@ -144,25 +144,34 @@ def _round(code: Code, rounding: Rounding, planes: int, together: int) -> None:
     factors, scales, notes = (code.stack(_FLOAT, planes + 2 * lanes) for _ in range(3))
     all_squares, all_bits, (limits, _) = Variable(zero), Variable(nothing), rounding.limits(length)
 
-    def rows_from(first: Value, step: Value) -> list[Value]:
-        return [
-            *itertools.accumulate(
-                range(together - 1), lambda at, _: code.offset(at, I32, step), initial=first
-            )
-        ]
+    def each_plane(start: Value, step: Value) -> Iterator[Value]:
+        for _ in range(together):
+            yield start
+            start = code.offset(start, I32, step)
+
+    def sources(term: Value) -> Iterator[Value]:
+        return each_plane(code.offset(terms, _FLOAT, first * stage_row + term), stage_row)
+
+    def convert(word: Value, chunk: Value, third: Int) -> Iterator[Value]:
+        """A vector of each plane's words, from this one on, to this run of a chunk."""
+        at = ((chunk * height + row) * 3 + third) * lanes + WORDS_IN_A_LINE
+        targets = each_plane(code.offset(strips, I32, at), apart)
+        for k, (source, target) in enumerate(zip(sources(word * 2), targets, strict=True)):
+            factor = code.splat(code.load_at(_FLOAT, code.offset(factors, _FLOAT, first), k), lanes)
+            code.store(made := rounding.words(source, factor), target)
+            yield made
 
     with code.loop(0, planes // together) as part:
         first = part * together
         peaks, squares = ([Variable(zero) for _ in range(together)] for _ in range(2))
         with code.loop(0, measured) as v:
-            sources = rows_from(code.offset(terms, _FLOAT, first * stage_row + v * lanes), stage_row)
-            for source, peak, total in zip(sources, peaks, squares, strict=True):
-                x = code.load(vector, source)
+            loaded = (code.load(vector, source) for source in sources(v * lanes))
+            for x, peak, total in zip(loaded, peaks, squares, strict=True):
+                total.set(code.fma(x, x, total.get()))
                 if rounding.is_uneven:
                     all_bits.set(all_bits.get() | code.reinterpret(x, words))
                 else:
                     peak.set(larger(peak.get(), abs(x)))
-                total.set(code.fma(x, x, total.get()))
         sums = code.sums_of_lanes([x.get() for x in squares])
         most = zero if rounding.is_uneven else code.sums_of_lanes([x.get() for x in peaks], larger)
         factor, scale = rounding.factor_and_scale(most, sums, code.constant(vector, 1), limits)
@@ -170,36 +179,27 @@ def _round(code: Code, rounding: Rounding, planes: int, together: int) -> None:
         code.store_at(scale, scales, first)
         all_squares.set(all_squares.get() + code.select(code.first_lanes(together, lanes), sums, 0))
         all_bits.set(all_bits.get() | code.reinterpret(most, words))
+    # Values whose squares have vanished must not pass for zeros.
     has_any = code.any_lane((all_bits.get() & _ALL_BUT_THE_SIGN).differs(0))
-    least = code.select(
-        has_any, code.constant(_FLOAT, _LEAST_FLOAT), 0
-    )  # in case their squares have vanished
+    least = code.select(has_any, code.constant(_FLOAT, _LEAST_FLOAT), 0)
     code.store(code.load(_FLOAT, found) + code.sum_of_lanes(all_squares.get()) + least, found)
 
     with code.loop(0, planes // together) as part:
-        first = part * together
+        first, correction = part * together, nothing
         strips = code.offset(out, I32, first * apart)
-        corrections = [Variable(nothing) for _ in range(together)]
-        with each_chunk(groups, lanes) as (start, run):
-            mask = code.first_lanes(run, lanes)
-            sources = rows_from(code.offset(terms, _FLOAT, first * stage_row + start * 6), stage_row)
-            chunk = code.offset(strips, I32, (start * height + row * lanes) * 3 + WORDS_IN_A_LINE)
-            for k, (source, target, total) in enumerate(
-                zip(sources, rows_from(chunk, apart), corrections, strict=True)
-            ):
-                factor, made = code.splat(code.load_at(_FLOAT, factors, first + k), lanes), []
-                for third in range(3):
-                    at = code.offset(source, _FLOAT, run * (2 * third))
-                    low, high = (rounding.rounded(code.load_at(vector, at, j), factor) for j in (0, lanes))
-                    made.append(code.reinterpret(code.shuffled(low, range(0, 4 * lanes, 2), high), words))
-                    code.store_at(made[-1], target, third * lanes)
-                if rounding.pairs:
-                    more = add_pair_products(total.get(), made[0], made[1], rounding.has_vnni)
+        if rounding.pairs:
+            totals = [Variable(nothing) for _ in range(together)]
+            with each_chunk(groups, lanes) as (start, run):
+                runs = [convert(start * 3 + run * third, start // lanes, third) for third in range(3)]
+                mask = code.first_lanes(run, lanes)
+                for total, a1, a2, _ in zip(totals, *runs, strict=True):
+                    more = add_pair_products(total.get(), a1, a2, rounding.has_vnni)
                     total.set(code.select(mask, more, total.get()))
-        correction = (
-            nothing - code.sums_of_lanes([x.get() for x in corrections]) if rounding.pairs else nothing
-        )
+            correction -= code.sums_of_lanes([x.get() for x in totals])
+        else:
+            with code.loop(0, length.ceil_div(2 * lanes)) as v:
+                list(convert(v * lanes, v // 3, v % 3))
         by_row = [k + note * lanes for k in range(lanes) for note in range(NOTES)]
         code.store(code.shuffled(correction, by_row, code.load_at(words, scales, first)), notes)
-        for k, target in enumerate(rows_from(code.offset(strips, I32, row * NOTES), apart)):
+        for k, target in enumerate(each_plane(code.offset(strips, I32, row * NOTES), apart)):
             code.store(code.load_at(I64, notes, k), target)

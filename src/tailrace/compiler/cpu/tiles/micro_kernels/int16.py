@@ -176,19 +176,22 @@ class Int16Kernel(MicroKernel):
         def add(total: Variable, a: Value, b: Value) -> None:
             total.set(add_pair_products(total.get(), a, b, self.has_vnni))
 
-        def plain_word(group: Value, third: int) -> None:
-            factors = right(third)
+        def word(third: int) -> Value:
+            return code.offset(chunk, I32, self.rounding.word(self.lanes, lane, third))
+
+        def plain_word(third: int) -> None:
+            factors, source = right(third), word(third)
             for r, row_sums in enumerate(sums):
-                a = left(group, (3 * r + third) * self.lanes)
+                a = left(source, 3 * r * self.lanes)
                 for total, factor in zip(row_sums, factors, strict=True):
                     add(total, a, factor)
                     if not self.has_vnni:  # Else LLVM regroups the additions, and runs out of registers.
                         code.keep_alive(total.get())
 
-        def paired_words(group: Value) -> None:
-            firsts, seconds = right(0), right(1)
+        def paired_words() -> None:
+            firsts, seconds, sources = right(0), right(1), (word(0), word(1))
             for r, row_sums in enumerate(sums):
-                a1, a2 = (left(group, (3 * r + third) * self.lanes) for third in (0, 1))
+                a1, a2 = (left(source, 3 * r * self.lanes) for source in sources)
                 for total, b1, b2 in zip(row_sums, firsts, seconds, strict=True):
                     factors = a1 + b2, a2 + b1
                     add(total, *factors)
@@ -207,11 +210,10 @@ class Int16Kernel(MicroKernel):
             with each_chunk(groups, self.lanes) as (first, run):
                 chunk = code.offset(notes, I32, first * height * 3 + WORDS_IN_A_LINE)
                 with code.loop(0, run) as lane:
-                    group = code.offset(chunk, I32, lane)
                     if self.pairs:
-                        paired_words(group)
+                        paired_words()
                     for third in range(2 if self.pairs else 0, 3):
-                        plain_word(group, third)
+                        plain_word(third)
                     for _ in range(_PREFETCHES):
                         code.prefetch(upcoming.get())
                         upcoming.set(code.offset(upcoming.get(), BYTE, step))

@@ -57,6 +57,7 @@ class Blocks(NamedTuple):
 
     A block is cut in *chunks* of three runs, and a group has a word from each run. A run is a vector of
     words, or less in the last chunk. A strip's block is a line of notes, and then [chunk, row, run, lane].
+    Without pairs a group's words are neighbours instead, so a short row touches fewer lines.
     """
 
     depth: int
@@ -108,6 +109,16 @@ class Rounding(NamedTuple):
     @property
     def vector(self) -> Type:
         return type_of(float32, self.lanes)
+
+    def word(self, run: Int, group: Value, third: int) -> Value:
+        """The place of one of a group's words in a row's chunk, whose runs are so far apart."""
+        return group + group.code.integer(run) * third if self.pairs else group * 3 + third
+
+    def words(self, terms: Value, factor: Value) -> Value:
+        """A vector of them, from the floats at this address."""
+        code, lanes = terms.code, self.lanes
+        low, high = (self.rounded(code.load_at(self.vector, terms, k), factor) for k in (0, lanes))
+        return code.reinterpret(code.shuffled(low, range(0, 4 * lanes, 2), high), self.vector.of("i32"))
 
     def rescue(self, peak: Value) -> Value:
         """A factor after which the squares of values up to the peak neither overflow nor vanish."""
@@ -267,7 +278,7 @@ def _rounding_panel(code: Code, rounding: Rounding) -> None:
         with each_chunk(groups, lanes) as (start, run), code.loop(0, run) as lane:
             words, group = [], start + lane
             for third in range(3):
-                k = (start * 3 + run * third + lane) * 2
+                k = (start * 3 + rounding.word(run, lane, third)) * 2
                 even, odd = (rounding.rounded(weight(at), factor) for at in (k, k + 1))
                 words.append(code.shuffled(even, interleaved, odd))
                 code.store(words[-1], code.offset(out, I32, (group * 3 + (third + 1)) * columns))
@@ -356,15 +367,12 @@ def _rounding_rows(code: Code, rounding: Rounding, height: int) -> None:
                 code.offset(notes, I32, start * (3 * height) + WORDS_IN_A_LINE),
                 code.first_lanes(run, lanes),
             )
-            runs = [code.offset(copy, _FLOAT, (start * 3 + run * third) * 2) for third in range(3)]
+            apart = run if rounding.pairs else code.integer(lanes)
+            runs = [code.offset(copy, _FLOAT, (start * 3 + apart * third) * 2) for third in range(3)]
             for r, total in enumerate(corrections):
                 words = []
                 for third, terms in enumerate(runs):
-                    values = (code.load_at(vector, terms, r * room + k) for k in (0, lanes))
-                    low, high = (rounding.rounded(x, factors[r]) for x in values)
-                    words.append(
-                        code.reinterpret(code.shuffled(low, range(0, 4 * lanes, 2), high), nothing.type)
-                    )
+                    words.append(rounding.words(code.offset(terms, _FLOAT, r * room), factors[r]))
                     code.store_at(words[-1], chunk, (3 * r + third) * lanes)
                 if rounding.pairs:
                     more = add_pair_products(total.get(), words[0], words[1], rounding.has_vnni)
