@@ -381,9 +381,9 @@ class Code:
             f'call void asm sideeffect "", "{",".join("v" * len(vectors))}"({", ".join(map(str, vectors))})'
         )
 
-    def prefetch(self, address: Value) -> None:
-        """Into the second-level cache. Any address is safe."""
-        self.call(VOID, "llvm.prefetch.p0", address, *(self.constant(I32, n) for n in (0, 2, 1)))
+    def prefetch(self, address: Value, level: int = 2) -> None:
+        """Into the cache of that level. Any address is safe."""
+        self.call(VOID, "llvm.prefetch.p0", address, *(self.constant(I32, n) for n in (0, 4 - level, 1)))
 
     def label(self) -> str:
         return self._fresh("b")
