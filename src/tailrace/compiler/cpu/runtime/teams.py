@@ -214,7 +214,8 @@ def _drain(module: Module, target: Target) -> Code:
             finished.set(finished.get() + count)
     with code.forever() as done:
         code.jump_if(finished.get().equals(0), done)
-        _count(seat.part(SeatField.FINISHED), finished.get(), ticket.pieces, done)
+        with code.when(finished.get() < ticket.pieces):
+            _count(seat.part(SeatField.FINISHED), finished.get(), ticket.pieces, done)
         finished.set(code.integer(1))
         for span in _SPANS:
             with code.when(ticket.seats > span):
@@ -276,7 +277,6 @@ def _serve(module: Module, target: Target) -> Code:
             dealt.set(taken)
             served.set(code.integer(0))
         job = _board(pool, board.get())
-        code.prefetch(job.at(LINE_WORDS // 2))  # The arguments then arrive together with the ticket.
         word.set(job.peek(JobField.TICKET, "seq_cst"))
         return word.get().differs(served.get()) & (seat.get() < _Ticket.of(word.get()).seats)
 
