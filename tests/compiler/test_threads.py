@@ -33,6 +33,7 @@ NARROW = {
     "few_rows_by_weights": (raw.MatMul, [noise(49, 900), noise(900, 170)]),
     "some_rows_by_weights": (raw.MatMul, [noise(101, 1700), noise(1700, 100)]),
     "one_row_by_weights": (raw.MatMul, [noise(1, 700), noise(700, 2000)]),
+    "long_sum_by_weights": (raw.MatMul, [noise(2, 6000), noise(6000, 50)]),
     "winograd_weights": (conv, [noise(1, 27, 30, 64), noise(3, 3, 64, 96)]),
     "varying_product": (raw.MatMul, [noise(13, 300), noise(300, 1000)]),
     "short_outer_axis": (lambda x, y: raw.Tanh(x) * y, [noise(3, 30_001), noise(3, 1)]),

@@ -47,6 +47,7 @@ _SHORT_RUN, _LONG_RUN = 12, 32
 _LEAST_VARYING = 16
 _CACHE_BYTES_PER_TERM = 1024  # of a sum that is split: a row of a panel, and room for the other operand
 _MOST_PARTIAL_RESULTS = 1 << 20
+_FEW_COLUMNS, _WEIGHTS_IN_A_PART, _MOST_PARTS = 512, 1 << 14, 16
 _COST_OF_A_DOT_PRODUCT = 20  # Its loop and the folding of its lanes, in multiply-adds.
 
 
@@ -115,12 +116,15 @@ class CpuTiles:
         wanted = self.target.cache_bytes // _CACHE_BYTES_PER_TERM
         if not scalar.consecutive_run(x, depth)[1]:  # Each term of a transposed operand takes a cache line.
             wanted //= 2
-        if (
-            is_symbolic(length, size)
-            or length < 3 * wanted
-            or size > _MOST_PARTIAL_RESULTS
-            or b.is_invariant(y)
-        ):
+        if is_symbolic(length, size) or size > _MOST_PARTIAL_RESULTS:
+            return None
+        if b.is_invariant(y):  # Its panels suit the cache already, but threads may have too few to share.
+            columns = axes[-1].extent
+            is_narrow = size <= _FEW_ROWS * columns and columns <= min(_FEW_COLUMNS, length // 8)
+            if not (is_narrow and x.dtype.is_floating) or self.may_round:
+                return None
+            wanted = max(_WEIGHTS_IN_A_PART // columns, length // _MOST_PARTS)
+        if length < 3 * wanted:
             return None
         at = next(k for k in range(len(depth)) if math.prod(extents_of(depth[k + 1 :])) <= 2 * wanted)
         var, inner = depth[at], math.prod(extents_of(depth[at + 1 :]))
