@@ -190,6 +190,14 @@ def test_batches_of_operands_that_change_in_every_length(cpu):
 
 
 @pytest.mark.parametrize("cpu", usual("avx2"))
+def test_weights_that_are_stored_by_columns(cpu):
+    run = fast(cpu, lambda x, w: tr.matmul(x, w, transpose_b=True), (5, DEPTH), (COLUMNS, DEPTH))
+    for seed in range(SEEDS // 4):
+        x, w = hard_operands(seed, (5, DEPTH), (DEPTH, COLUMNS))
+        assert errors(run(x, np.ascontiguousarray(w.T)), x, w).max(initial=0) <= WORST, f"seed {seed}"
+
+
+@pytest.mark.parametrize("cpu", usual("avx2"))
 def test_each_matrix_of_weights_has_its_own_balance(cpu):
     x, w = normal(0, 3, 20, 200), normal(1, 3, 200, 70)
     units = np.float32(np.where(np.eye(3, 200), 1e-9, 1))[:, None]

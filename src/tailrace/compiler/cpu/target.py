@@ -42,10 +42,11 @@ class Target:
     @property
     def features(self) -> str:
         """For LLVM, what the code may use beyond the instructions of `cpu`."""
-        names = [name for name in ("avx512vnni", "avxvnni", "avx512bf16") if name in self.needs]
-        if any("vnni" in name for name in names):
-            names.append("fast-dpwssd")  # Else it splits that instruction in two.
-        return ",".join(f"+{name}" for name in names)
+        names = [name for name in self.needs if name in ("avx512vnni", "avxvnni", "avx512bf16")]
+        tuning = (
+            ["fast-dpwssd"] if any("vnni" in name for name in names) else []
+        )  # Else LLVM splits vpdpwssd.
+        return ",".join(f"+{name}" for name in (*names, *tuning))
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.size, 4)

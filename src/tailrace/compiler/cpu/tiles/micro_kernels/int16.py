@@ -23,6 +23,7 @@ from tailrace.compiler.cpu.tiles.micro_kernels.int16_scaling import (
     RoundedWeights,
     Rounding,
     each_chunk,
+    lies_by_columns,
     round_rows,
     shares_of,
     term_shares,
@@ -112,7 +113,9 @@ class Int16Kernel(MicroKernel):
 
     def pack(self, b: Builder, right: View, batch_rank: int = 0, planes: int = 1) -> Panels:
         batch, (*depth, n) = math.prod(right.shape[:batch_rank]), right.shape[batch_rank:]
-        matrices = b.stored(right.reshape([batch * planes, math.prod(depth) // planes, n]))
+        matrices = right.reshape([batch * planes, math.prod(depth) // planes, n])
+        if not lies_by_columns(matrices):
+            matrices = b.stored(matrices)
         shares = shares_of(b, matrices) if self.has_shares else None
         return RoundedWeights(b, self.rounding, self.vectors, matrices, shares, planes).panels
 

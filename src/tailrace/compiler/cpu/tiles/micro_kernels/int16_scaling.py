@@ -28,6 +28,7 @@ from tailrace.compiler.cpu.tiles.micro_kernels.dot_products import add_pair_prod
 from tailrace.compiler.cpu.tiles.micro_kernels.interface import LINE_BYTES, Panels, RowTable
 from tailrace.compiler.ir.index import ZERO, Var
 from tailrace.compiler.ir.kernels import Buffer, Kernel
+from tailrace.compiler.ir.scalar import consecutive_run
 from tailrace.compiler.llvm.builder import I32, I64, PTR, Code, Int, Type, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.elementwise import pointwise
@@ -194,6 +195,12 @@ def shares_of(b: Builder, matrices: View) -> View:
     )
 
 
+def lies_by_columns(matrices: View) -> bool:
+    """Whether the terms of each column of [batch, depth, n] are neighbours in memory."""
+    batch, term, column = (Var(n) for n in matrices.shape)
+    return bool(consecutive_run(matrices.at([batch.index, term.index, column.index]), [term])[1])
+
+
 class RoundedWeights(CpuTile):
     """Matrices [batch, depth, n] as panels of words [block, groups and notes, columns], then any shares."""
 
@@ -211,7 +218,9 @@ class RoundedWeights(CpuTile):
         """`shares` are [batch, depth, 1]. So many matrices, or else all, have their panels interleaved."""
         self.rounding, self.vectors, (batch, depth, self.n) = rounding, vectors, matrices.shape
         self.blocks, self.planes, columns = Blocks.of(depth), planes or batch, vectors * rounding.lanes
-        self.operands = [b.in_memory(x) for x in (matrices, shares) if x]
+        self.is_transposed = lies_by_columns(matrices)
+        source = matrices.move_axis(1, 2) if self.is_transposed else matrices
+        self.operands = [b.in_memory(x) for x in (source, shares) if x]
         number = ceil_div(self.n, columns) * batch
         size = 2 * self.blocks.number * (3 * self.blocks.groups + NOTES) * columns
         packed = self.result(b, int16, [Var(number * size + (2 * batch * depth if shares else 0))])
@@ -226,16 +235,19 @@ class RoundedWeights(CpuTile):
             rest, across = unit // self.planes, ceil_div(self.n, columns)
             matrix, first = rest // across * self.planes + unit % self.planes, rest % across * columns
             plain, *shares = (e.address(buffer, ZERO) for buffer in self.operands)
-            plain = code.offset(plain, _FLOAT, matrix * (blocks.depth * self.n) + first)
+            plain = code.offset(
+                plain,
+                _FLOAT,
+                matrix * (blocks.depth * self.n) + first * (blocks.depth if self.is_transposed else 1),
+            )
             shares = [code.offset(x, _FLOAT, matrix * blocks.depth) for x in shares]
             for given in shares:
                 with code.when(first.equals(0)), code.loop(0, blocks.depth) as k:
                     code.store_at(code.load_at(_FLOAT, given, k), term_shares(e, self.panels, matrix), k)
             lengths = self.n, code.integer(self.n) - first, self.vectors, *blocks, blocks.groups
-            body, name = (
-                partial(_rounding_panel, rounding=self.rounding),
-                f"round_panel_{self.rounding}{'_by_shares' * len(shares)}",
-            )
+            body = partial(_rounding_panel, rounding=self.rounding, is_transposed=self.is_transposed)
+            source = "columns" if self.is_transposed else "panel"
+            name = f"round_{source}_{self.rounding}{'_by_shares' * len(shares)}"
             code.call_shared(name, body, plain, self.panels.at(e, unit), *lengths, *shares)
         return Workload(self.panels.number, VECTOR_CYCLES * typical(out.size) // self.rounding.lanes)
 
@@ -245,21 +257,38 @@ def term_shares(e: Emitter, panels: Panels, matrix: Value) -> Value:
     return e.code.offset(panels.at(e, e.code.integer(panels.number)), _FLOAT, matrix * panels.depth)
 
 
-def _rounding_panel(code: Code, rounding: Rounding) -> None:
+def _rounding_panel(code: Code, rounding: Rounding, is_transposed: bool) -> None:
     plain, panel, stride, n, vectors, depth, blocks, length, groups, *shares = code.params
     lanes, vector, columns = rounding.lanes, rounding.vector, vectors * rounding.lanes
-    zero, copy = code.constant(vector, 0), code.stack(vector, _MOST_TERMS + 6)
+    zero, copy = code.constant(vector, 0), code.stack(vector, _MOST_TERMS + lanes)
     interleaved = [k + half for k in range(0, 2 * lanes, 2) for half in (0, 2 * lanes)]
 
     def weight(k: Value) -> Value:
         return code.load_at(vector, copy, k * lanes)
 
+    def transpose(column: Value, first: Value, count: Value) -> None:
+        """Into the copy. Columns past the last repeat it."""
+        starts = [(column + j).at_most(n - 1) * depth + first for j in range(lanes)]
+        with code.loop(0, count.ceil_div(lanes)) as square:
+            k = square * lanes
+            mask, sources = code.first_lanes(count - k, lanes), code.offset(plain, _FLOAT, k)
+            for j, x in enumerate(
+                code.transposed([code.load_at(vector, sources, at, mask) for at in starts])
+            ):
+                code.store_at(x, copy, (k + j) * lanes)
+
     _, limits = rounding.limits(length)
     with code.loop(0, blocks) as block, code.loop(0, vectors) as v:
         first, mask = block * length, code.first_lanes(n - v * lanes, lanes)
         count, peak = (depth - first).at_most(length), Variable(zero)
+        if is_transposed:
+            transpose(v * lanes, first, count)
         with code.loop(0, count) as k:
-            x = code.load_at(vector, plain, (first + k) * stride + v * lanes, mask)
+            x = (
+                weight(k)
+                if is_transposed
+                else code.load_at(vector, plain, (first + k) * stride + v * lanes, mask)
+            )
             for share in (code.load_at(_FLOAT, given, first + k) for given in shares):
                 x *= code.splat(code.select(share > 0, code.like(share, 1) / share, 0), lanes)
             code.store_at(x, copy, k * lanes)
