@@ -15,6 +15,7 @@ from tailrace.compiler.cpu.tiles.micro_kernels.int16 import Int16Kernel
 from tailrace.compiler.cpu.tiles.micro_kernels.interface import MicroKernel, ProductShape
 from tailrace.compiler.cpu.tiles.micro_kernels.plain import TERMS_IN_A_PART, PlainKernel
 from tailrace.compiler.cpu.tiles.scan import Scan
+from tailrace.compiler.cpu.tiles.short_products import FEWEST_ROWS, ShortGemm, ShortKernel
 from tailrace.compiler.cpu.tiles.sorting import Sort
 from tailrace.compiler.cpu.tiles.stencils import stencil
 from tailrace.compiler.cpu.tiles.top_k import TopK, keeps_leaders
@@ -149,8 +150,11 @@ class CpuTiles:
         has_long_runs = not is_symbolic(count, step) and step == 1 and count >= _LONG_RUN
         may_pack_rows = has_long_runs and b.is_weight(y) and not product.batch
         narrow = self._panel_type(product, y) if b.is_weight(y) else None
-        if not (narrow and narrow.size == 1) and (rounding := self._rounding(product, b.is_weight(y))):
+        short = ShortKernel.of(self.target, product) if b.is_weight(y) else None
+        if not (narrow and narrow.size == 1) and (rounding := self._rounding(product, b.is_weight(y), short)):
             return Gemm.of(b, product, rounding).result(b, dtype, axes)
+        if short and typical(product.m) >= FEWEST_ROWS:
+            return ShortGemm(b, product, short).result(b, dtype, axes)
         if typical(product.m) < _ROWS_THAT_HIDE_READING and (narrow or _is_packed_for_a_loop_too(b, y)):
             may_pack_rows = False
         micro = choose_micro_kernel(self.target, x.dtype, (product.m, product.n, product.k), may_pack_rows)
@@ -164,7 +168,7 @@ class CpuTiles:
         sums = Gemm.of(b, product, micro).result(b, micro.accumulator, axes)
         return sums if sums.dtype is dtype else pointwise(b, lambda v: expr.cast(v, dtype), sums)
 
-    def _rounding(self, product: Product, is_weight: bool) -> MicroKernel | None:
+    def _rounding(self, product: Product, is_weight: bool, short: MicroKernel | None) -> MicroKernel | None:
         """For a weight the number of rows has no say, so that a row's result does not depend on its batch."""
         (count, step), sizes = product.run, (_MANY_ROWS if is_weight else product.m, product.n, product.k)
         if not self.may_round or product.right.dtype is not dtypes.float32 or measured_in(*sizes[1:]):
@@ -172,7 +176,7 @@ class CpuTiles:
         if is_symbolic(step) or step != 1 or typical(count) < _SHORT_RUN or typical(product.k) < _LONG_RUN:
             return None
         exact = choose_micro_kernel(self.target, dtypes.float32, sizes, is_weight and not product.batch)
-        micro = Int16Kernel.instead_of(exact, self.target, sizes, is_weight)
+        micro = Int16Kernel.instead_of(short or exact, self.target, sizes, is_weight)
         return _for_weights(product, lambda _: micro) if micro and is_weight else micro
 
     def _without_packing(self, product: Product, micro: MicroKernel) -> MicroKernel:
