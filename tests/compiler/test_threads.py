@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -135,6 +137,30 @@ def test_a_step_starts_only_the_threads_that_it_is_worth_and_needs_none():
         b"True",
         b"True",
     ]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads other threads' clocks")
+def test_idle_workers_all_sleep_and_one_step_wakes_them_all(monkeypatch):
+    inputs = [noise(1 << 14)]
+    program = compile_for(host_target(), raw.Tanh, inputs, threads=64)
+    monkeypatch.setattr(loader, "pool_for", pool.Pool)  # One that no other test's threads are using.
+    others, run = set(threading.enumerate()), caller(monkeypatch, program, inputs, 23)
+    run()
+    workers = [x for x in set(threading.enumerate()) - others if x.name == "tailrace"]
+    clocks = [time.pthread_getcpuclockid(x.ident) for x in workers]
+
+    def once_still():
+        before, deadline = None, time.monotonic() + 60
+        while before != (before := [*map(time.clock_gettime_ns, clocks)]):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        return np.array(before)
+
+    asleep, deadline = once_still(), time.monotonic() + 60
+    run()
+    while not (once_still() > asleep).all():
+        assert time.monotonic() < deadline
+    assert len(workers) == 22
 
 
 def test_the_cost_model_counts_uneven_shares_and_barriers():

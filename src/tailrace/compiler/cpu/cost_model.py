@@ -40,12 +40,12 @@ def fork_and_join_cycles(threads: int) -> int:
     return transfers * _LINE_TRANSFER_CYCLES + threads * _CYCLES_FOR_A_WATCHER
 
 
-def threads_worth(units: int, cycles: int, threads: int) -> int:
+def threads_worth(units: int, cycles: float, threads: int) -> int:
     """As the step runner chooses, where so many are free."""
-    return max(min(threads, units, cycles // CYCLES_WORTH_A_THREAD), 1)
+    return max(min(threads, units, int(cycles) // CYCLES_WORTH_A_THREAD), 1)
 
 
-def shared_cycles(units: int, cycles: int, start_cycles: int, threads: int) -> float:
+def shared_cycles(units: int, cycles: float, start_cycles: float, threads: int) -> float:
     """For a `Step` with these numbers, until its last thread has finished."""
     if (threads := threads_worth(units, cycles, threads)) == 1:
         return cycles

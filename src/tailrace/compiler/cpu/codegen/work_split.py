@@ -19,8 +19,8 @@ def choose_part(most: int, threads: int, workload: Callable[[int], Workload]) ->
     """The longest part, from 1 to `most`, whose workload the threads finish about as soon as any other's."""
 
     def time(part: int) -> float:
-        found = workload(part)
-        return shared_cycles(*map(typical, (found.units, found.cycles, found.start_cycles)), threads)
+        units, cycles, start_cycles = map(typical, workload(part)[:3])
+        return shared_cycles(units, cycles, start_cycles, threads)
 
     # Every length up to 16, and then those that cut the longest in equal pieces.
     lengths = {*range(1, min(most, 16) + 1), *(ceil_div(most, k) for k in range(1, 4 * threads + 1))}

@@ -87,7 +87,7 @@ class Pool:
         boards = words[POOL_BOARDS:].reshape(BOARDS, BOARD_WORDS)
         boards[boards[:, JobField.TICKET] != 0] = 0
         for k, name in enumerate(CPYTHON_FUNCTIONS):
-            words[POOL_CPYTHON + k] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
+            words[POOL_CPYTHON + k] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
         words[POOL_ALONE_KEY] = thread_limit.ALONE_KEY.value
         for board in range(BOARDS):
             self._make_bed(board)
