@@ -116,7 +116,7 @@ def as_index(value: Any) -> Tensor:
     if isinstance(value, TensorShape):
         value = value.lengths or () if value else [None]
     if isinstance(value, list | tuple | range):
-        if all(type(entry) is int for entry in value):
+        if {int}.issuperset(map(type, value)):
             return index_constant(tuple(value))
         if any(entry is None for entry in value):
             cause = f"a shape or list of axes has an unknown entry: {list(value)}"

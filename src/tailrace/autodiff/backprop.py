@@ -82,11 +82,15 @@ def resolved(dx: Any, x: Tensor) -> Operand | None:
     dx = dx if isinstance(dx, Operand) else dx()
     if type(dx) is not Tensor and isinstance(dx, Tensor) and x.dtype is not dtypes.resource:
         dx.set_shape(x.dims)  # In a graph the input's shape is often better known.
-    return dx if is_differentiable(x.dtype) else None
+    return dx if x.dtype.is_floating or is_differentiable(x.dtype) else None
 
 
 def dense(gradient: Any) -> Any:
     return gradient.as_tensor() if isinstance(gradient, SparseGradient) else gradient
+
+
+def _passing_on(dys: Gradients, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Gradients:
+    return dys
 
 
 def declared_backward(bound: BoundOp) -> Backward | None:
@@ -97,7 +101,8 @@ def declared_backward(bound: BoundOp) -> Backward | None:
     if grad is None:
         return None
     if grad is passed_on:  # A sparse gradient stays so.
-        return lambda dys, inputs, outputs: dys
+        bound.backward = _passing_on
+        return bound.backward
     if for_node := getattr(grad, "for_node", None):  # It follows TensorFlow's convention.
         bound.backward = for_node(bound)
         return bound.backward
@@ -122,12 +127,13 @@ def declared_backward(bound: BoundOp) -> Backward | None:
     def generally(dys: Gradients, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Any]:
         arguments, result = op.group(attrs, inputs), {"result": per_argument(outputs)} if wants_result else {}
         dx = grad(per_argument(list(map(dense, dys))), *arguments, **result, **settings)
+        parts = dx if type(dx) is tuple else (dx,)
+        if not op.takes_lists:
+            return parts
         flat: list[Any] = []
-        for declared, given, part in zip(
-            op.inputs, arguments, dx if type(dx) is tuple else (dx,), strict=False
-        ):
+        for declared, given, part in zip(op.inputs, arguments, parts, strict=False):
             flat += (part or [None] * len(given)) if declared.is_list else [part]
         return flat
 
-    bound.backward = plainly if op.has_one_output and not any(a.is_list for a in op.inputs) else generally
+    bound.backward = plainly if op.has_one_output and not op.takes_lists else generally
     return bound.backward

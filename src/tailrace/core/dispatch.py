@@ -21,11 +21,12 @@ from tailrace.core.errors import InvalidArgumentError, OpError, invalid, listing
 from tailrace.core.nest import Composite
 from tailrace.core.opdef import Argument, Attrs, OpDef, as_array
 from tailrace.core.scope import PLAIN, current
-from tailrace.core.tensor import Operand, Tensor, constant, of_dtype, stands_for_tensor
+from tailrace.core.tensor import Operand, Tensor, VariableHandle, constant, of_dtype, stands_for_tensor
 
 _MOST_REMEMBERED = 512  # for each op
 _DEEPEST_LIST = 64
 _ABSENT: Any = object()
+_HOLD_INTEGERS = frozenset({dtypes.int32, dtypes.int64, dtypes.float32, dtypes.float64})
 
 _remembered: defaultdict[OpDef, dict[Hashable, BoundOp]] = defaultdict(dict)
 
@@ -48,6 +49,8 @@ def execute_grouped(op: OpDef, arguments: Sequence[Any], attrs: Attrs, name: str
 
 def grouped(bound: BoundOp, flat: Sequence[Any]) -> list[Any]:
     """One entry per output argument."""
+    if not bound.op.gives_lists:
+        return list(flat)
     rest = iter(flat)
     return [
         list(islice(rest, len(a.dtypes(bound.attrs)))) if a.is_list else next(rest) for a in bound.op.outputs
@@ -59,32 +62,35 @@ def bind(op: OpDef, arguments: Sequence[Any], attrs: Attrs) -> tuple[BoundOp, li
     try:
         if len(arguments) != len(op.inputs):
             raise InvalidArgumentError(f"expected the inputs {listing(a.name for a in op.inputs)}")
-        groups = _convert(op, arguments, attrs)
-        inputs = [x for group in groups for x in group]
-        known = _remembered[op]
-        key = _key(op, groups, inputs, attrs)
-        if (bound := known.get(key)) is None:
-            implied = op.attrs_from_inputs([[x.dtype for x in group] for group in groups])
+        declared, inputs = op.inputs, list(arguments)
+        key: list[Hashable] = []
+        if op.takes_lists:
+            groups = [list(x) if a.is_list else [x] for a, x in zip(declared, arguments, strict=True)]
+            declared = tuple([a for a, group in zip(declared, groups, strict=True) for _ in group])
+            inputs, key = [x for group in groups for x in group], [*map(len, groups)]
+        for x in inputs:  # For a few, loops are quicker than comprehensions.
+            if type(x) is not Tensor and type(x) is not VariableHandle:
+                _convert(op, declared, inputs, attrs)
+                break
+        for x in inputs:
+            key.append(x.dtype)
+        for name, value in attrs.items():
+            key += name, tuple(value) if type(value) is list else value
+        # What would keep a function or an array alive is not remembered.
+        known = {} if op.takes_functions else _remembered[op]
+        try:
+            bound = known.get(tuple(key))
+        except TypeError:
+            bound, key, known = None, [], {}
+        if bound is None:
+            typed = [(a, x.dtype) for a, x in zip(declared, inputs, strict=True)]
+            implied = op.attrs_from_inputs([[t for a, t in typed if a is own] for own in op.inputs])
             bound = BoundOp(op, op.bind(implied | dict(attrs)))
             op.check_inputs(bound.attrs, [x.dtype for x in inputs])
-            if key is not None:
-                _remember(known, key, bound)
+            _remember(known, tuple(key), bound)
     except OpError as error:
         raise (error.also(TypeError) if current().graph else error).at(f"op {op.name}") from None
     return bound, inputs
-
-
-def _key(op: OpDef, groups: Sequence[Sequence[Tensor]], inputs: Sequence[Tensor], attrs: Attrs) -> Hashable:
-    """None for what is not to be remembered, since it would keep a function or an array alive."""
-    if op.takes_functions:
-        return None
-    settings = [(name, tuple(value) if type(value) is list else value) for name, value in attrs.items()]
-    key = (*[x.dtype for x in inputs], *map(len, groups), *settings)
-    try:
-        hash(key)
-    except TypeError:
-        return None
-    return key
 
 
 def _remember(known: dict[Hashable, BoundOp], key: Hashable, bound: BoundOp) -> None:
@@ -102,7 +108,9 @@ def convert_to_tensor(
     An object with the method `__tf_tensor__` converts itself. See also
     `register_tensor_conversion_function`.
     """
-    wanted = None if dtype is None else dtypes.as_dtype(dtype)
+    if type(value) is Tensor and (dtype is None or dtype is value.dtype):
+        return value
+    wanted = dtype if dtype is None or type(dtype) is DType else dtypes.as_dtype(dtype)
     if wanted is None and dtype_hint is not None and not stands_for_tensor(value):
         try:
             return _to_tensor(value, dtypes.as_dtype(dtype_hint))
@@ -122,6 +130,8 @@ def _to_tensor(value: Any, dtype: DType | None, name: str | None = None) -> Tens
         if tensor is not NotImplemented:
             cause = f"converting a {type(value).__name__} gave a {type(tensor).__name__}, not a tensor"
             raise invalid(cause, fix="return convert_to_tensor(...)", also=TypeError).also(RuntimeError)
+    if not name and (tensor := _small_integers(value, dtype or dtypes.int32)) is not None:
+        return current().literal(tensor)
     if isinstance(value, Composite):
         error = InvalidArgumentError(f"expected a dense tensor, not a {type(value).__name__}")
         raise error.also(TypeError, ValueError)
@@ -129,6 +139,17 @@ def _to_tensor(value: Any, dtype: DType | None, name: str | None = None) -> Tens
         own = inner.dtype if isinstance(inner, Operand) else _to_tensor(inner, dtype).dtype
         return _stacked(value, dtype or own, casts=dtype not in (None, own))
     return literal(value, dtype, name)
+
+
+def _small_integers(value: Any, dtype: DType) -> Tensor | None:
+    """Axes, shapes and factors need none of the checks that `constant` makes."""
+    is_whole = type(value) is int or (type(value) in (list, tuple) and set(map(type, value)) == {int})
+    if not (is_whole and dtype in _HOLD_INTEGERS):
+        return None
+    try:
+        return Tensor(np.array(value, np.int32).astype(dtype.numpy, copy=False), dtype)
+    except OverflowError:
+        return None
 
 
 def literal(value: Any, dtype: DType | None, name: str | None = None, shape: Any = None) -> Tensor:
@@ -160,24 +181,21 @@ def _first_tensor(value: Any, depth: int) -> Any:
     return None
 
 
-def _convert(op: OpDef, arguments: Sequence[Any], attrs: Attrs) -> list[list[Any]]:
+def _convert(op: OpDef, declared: Sequence[Argument], values: list[Any], attrs: Attrs) -> None:
     """Make tensors of plain values, which take the type of the tensors beside them, or else of the first."""
-    groups = [list(x) if a.is_list else [x] for a, x in zip(op.inputs, arguments, strict=True)]
     beside: dict[Any, Any] = dict(attrs)
     plain = []
-    for argument, values in zip(op.inputs, groups, strict=True):
-        for k, value in enumerate(values):
-            if not isinstance(value, Operand):
-                plain.append((argument, values, k))
-            elif argument.is_reference or argument.type is dtypes.resource:
-                values[k] = getattr(value, "handle", value)
-            else:
-                values[k] = value.as_tensor()
-                beside.setdefault(argument.type, value.dtype)
-    for argument, values, k in plain:
-        values[k] = _plain_input(op, argument, values[k], beside)
-        beside.setdefault(argument.type, values[k].dtype)
-    return groups
+    for k, value in enumerate(values):
+        if not isinstance(value, Operand):
+            plain.append(k)
+        elif (argument := declared[k]).is_reference or argument.type is dtypes.resource:
+            values[k] = getattr(value, "handle", value)
+        else:
+            values[k] = value.as_tensor()
+            beside.setdefault(argument.type, value.dtype)
+    for k in plain:
+        values[k] = _plain_input(op, declared[k], values[k], beside)
+        beside.setdefault(declared[k].type, values[k].dtype)
 
 
 def _plain_input(op: OpDef, argument: Argument, value: Any, known: Attrs) -> Tensor:
@@ -217,18 +235,26 @@ def function_for(op_name: str, with_other: Callable[[Any, Any], Any] | None = No
     known: dict[Hashable, BoundOp] = {}
 
     def generally(inputs: Sequence[Any], attrs: dict[str, Any], key: Hashable) -> Any:
-        op, name = registry.lookup(op_name), attrs.pop("name", None)
-        named = [attrs.pop(a.name) for a in op.inputs[len(inputs) :] if a.name in attrs]
+        op = registry.find(op_name) or registry.lookup(op_name)
+        # Only a call that the key describes in full can take the short path next time.
+        is_repeatable = key and len(inputs) == len(op.inputs)
+        name, given = attrs.pop("name", None), {}
+        for argument in op.inputs[len(inputs) :]:
+            if argument.name in attrs:
+                inputs = (*inputs, attrs.pop(argument.name))
+        for attr, value in attrs.items():
+            if value is not None:
+                given[attr] = value
         try:
-            bound, flat = bind(op, [*inputs, *named], {k: v for k, v in attrs.items() if v is not None})
+            bound, flat = bind(op, inputs, given)
         except InvalidArgumentError:
-            if (result := _on_composites(op, [*inputs, *named], attrs)) is NotImplemented:
+            if (result := _on_composites(op, list(inputs), attrs)) is NotImplemented:
                 raise
             return result
-        outputs = apply(bound, flat, name)
+        outputs = current().handler(bound, flat, name)
         if not op.has_one_output:
             return list(outputs) if len(op.outputs) == 1 else tuple(outputs) or None
-        if key and not (name or named or op.takes_functions or any(a.is_list for a in op.inputs)):
+        if is_repeatable and not (op.takes_functions or op.takes_lists):
             _remember(known, key, bound)
         return outputs[0]
 
@@ -241,9 +267,9 @@ def function_for(op_name: str, with_other: Callable[[Any, Any], Any] | None = No
             elif y is _ABSENT:
                 key = (x.dtype, *attrs.items()) if attrs else x.dtype
         try:
-            bound = known[key]
-        except (KeyError, TypeError) as miss:
-            key, bound = key if type(miss) is KeyError else None, None
+            bound = known.get(key)
+        except TypeError:
+            key = bound = None
         if bound is None:
             if with_other and type(y) is not Tensor:
                 return with_other(x, y)
@@ -252,7 +278,7 @@ def function_for(op_name: str, with_other: Callable[[Any, Any], Any] | None = No
         scope, limit, a = current(), bound.limit, x._array
         if y is _ABSENT:
             if scope is not PLAIN or a.size >= limit:
-                return scope.handler(bound, (x,), None)[0]
+                return scope.handler(bound, (x,), attrs.get("name"))[0]
             try:
                 result = quiet().run(bound.kernel, a)  # type: ignore[arg-type]
             except Exception as error:
@@ -260,7 +286,7 @@ def function_for(op_name: str, with_other: Callable[[Any, Any], Any] | None = No
         else:
             b = y._array
             if scope is not PLAIN or a.size >= limit or b.size >= limit:
-                return scope.handler(bound, (x, y), None)[0]
+                return scope.handler(bound, (x, y), attrs.get("name"))[0]
             try:
                 result = quiet().run(bound.kernel, a, b)  # type: ignore[arg-type]
             except Exception as error:

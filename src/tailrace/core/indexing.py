@@ -11,7 +11,7 @@ from tailrace.core.scope import PLAIN, current
 from tailrace.core.tensor import Operand, Tensor
 
 _PLAIN_TERMS = frozenset({int, slice, type(None), type(...)})
-_INT32 = np.iinfo(np.int32)
+_INT32 = range(-(1 << 31), 1 << 31)
 
 
 def get_item(x: Operand, key: Any) -> Tensor:
@@ -51,17 +51,17 @@ def slice_arguments(key: Any) -> tuple[list[Tensor], dict[str, int]]:
         else:
             masks["shrink_axis_mask"] |= bit
             rows.append((index := _index(term), index + 1, 1))
-    is_wide = any(
-        x.dtype is dtypes.int64 if isinstance(x, Tensor) else not _INT32.min <= x <= _INT32.max
-        for row in rows
-        for x in row
-    )
+    columns = [[*column] for column in zip(*rows, strict=True)] or [[], [], []]
+    bounds = columns[0] + columns[1] + columns[2]
+    if set(map(type, bounds)) == {int} and min(bounds) in _INT32 and max(bounds) in _INT32:
+        return [current().literal(Tensor(np.array(x, np.int32), dtypes.int32)) for x in columns], masks
+    is_wide = any(x.dtype is dtypes.int64 if isinstance(x, Tensor) else x not in _INT32 for x in bounds)
     dtype = dtypes.int64 if is_wide else dtypes.int32
 
     def widened(x: Any) -> Any:
         return raw.Cast(x, DstT=dtype) if isinstance(x, Tensor) and x.dtype is not dtype else x
 
-    return [convert_to_tensor([widened(row[k]) for row in rows], dtype) for k in range(3)], masks
+    return [convert_to_tensor([*map(widened, column)], dtype) for column in columns], masks
 
 
 def _index(term: Any) -> Tensor | int:

@@ -33,6 +33,9 @@ op gives a default to each attribute that some version lacks.
 
 `grad` is written in other ops, on tensors that may be eager or symbolic: see `ops.common.gradients`.
 
+`is_brief` takes all the attributes, then the inputs of a large eager op. It says that native code would gain
+nothing on those, so that they stay with the kernel.
+
 Other facts, such as `effect` and `role`, are plain attributes of the class. Passes ask for those, and
 keep no lists of ops.
 """
@@ -127,6 +130,7 @@ class OpDef:
         shape: Callable[..., Any] | None = None,
         expr: Callable[..., Any] | None = None,
         grad: Callable[..., Any] | None = None,
+        is_brief: Callable[..., bool] | None = None,
         effect: Effect = Effect.NONE,
         is_transient: bool = False,
         role: OpRole | None = None,
@@ -145,6 +149,7 @@ class OpDef:
         self.outputs = self._parse(outputs)
         self.kernel, self.shape, self.expr, self.grad = kernel, shape, expr, grad
         self.kernel_wants = kernel.__code__.co_varnames[: kernel.__code__.co_argcount]
+        self.is_brief = is_brief
         self.effect, self.role = effect, role
         self.is_transient = is_transient  # Its effect ends with the run, as a check's does.
         self.is_listed = is_listed  # It is not if only tailrace makes nodes of it, or none can run.
@@ -154,7 +159,8 @@ class OpDef:
         self.moves = tuple(moves)
         has_references = any(argument.is_reference for argument in self.inputs)
         self.takes_packed = takes_packed or (role in (OpRole.IDENTITY, OpRole.SHAPE) and not has_references)
-        self._takes_lists = any(argument.is_list for argument in self.inputs)
+        self.takes_lists = any(argument.is_list for argument in self.inputs)
+        self.gives_lists = any(argument.is_list for argument in self.outputs)
         self.takes_functions = any("func" in attr.kind for attr in self.attrs.values())
         self.has_one_output = len(self.outputs) == 1 and not self.outputs[0].is_list
 
@@ -227,7 +233,7 @@ class OpDef:
 
     def group(self, attrs: Attrs, flat: Sequence[Any]) -> Sequence[Any]:
         """Flat inputs as one entry per argument."""
-        return picker(self._parts(attrs))(list(flat)) if self._takes_lists else flat
+        return picker(self._parts(attrs))(list(flat)) if self.takes_lists else flat
 
     def _parts(self, attrs: Attrs) -> list[Any]:
         """The position of each argument among the flat inputs, or the slice for a list."""
@@ -290,9 +296,9 @@ class OpDef:
             "node": attrs.get("_node"),
         }
         kernel = self.kernel(**{name: given[name] for name in self.kernel_wants if name in given})
-        if self._takes_lists:
+        if self.takes_lists:
             kernel = partial(_call_regrouped, kernel, picker(self._parts(attrs)))
-        is_flat = self.has_one_output or (len(self.outputs) > 1 and not any(a.is_list for a in self.outputs))
+        is_flat = self.has_one_output or (len(self.outputs) > 1 and not self.gives_lists)
         return kernel if is_flat else lambda *flat: self.flatten(kernel(*flat))
 
     def infer(self, attrs: Attrs, inputs: Sequence[Static]) -> list[Static]:

@@ -19,8 +19,9 @@ _PLAIN_OPERANDS = (Operand, np.ndarray, np.generic, int, float, complex, str, by
 def operands(x: Any, y: Any) -> tuple[Tensor, Tensor]:
     """Both as tensors. A plain value takes the other's dtype."""
     if isinstance(y, Operand) and not isinstance(x, Operand):
-        return operands(y, x)[::-1]
-    x = convert_to_tensor(x)
+        y = y.as_tensor()
+        return convert_to_tensor(x, y.dtype), y
+    x = x.as_tensor() if isinstance(x, Operand) else convert_to_tensor(x)
     return x, y.as_tensor() if isinstance(y, Operand) else convert_to_tensor(y, x.dtype)
 
 
@@ -41,10 +42,10 @@ def true_divide(x: Any, y: Any) -> Tensor:
 
 
 def matrix_multiply(x: Any, y: Any) -> Tensor:
-    if type(x) is Tensor is type(y) and x._array.ndim == 2 == y._array.ndim:
-        return _multiply_matrices(x, y)
-    x, y = operands(x, y)
-    is_batched = any(side.ndim is None or side.ndim > 2 for side in (x, y))
+    if not (type(x) is Tensor is type(y)):
+        x, y = operands(x, y)
+    left, right = x.dims, y.dims
+    is_batched = left is None or right is None or len(left) > 2 or len(right) > 2
     return raw.BatchMatMulV2(x, y) if is_batched else _multiply_matrices(x, y)
 
 

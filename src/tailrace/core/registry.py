@@ -18,7 +18,7 @@ from tailrace.core.process.signals import uninterrupted
 
 _Class = TypeVar("_Class", bound=type)
 _Holder = TypeVar("_Holder")
-_PARTS = ("kernel", "compute", "shape", "expr", "grad")
+_PARTS = ("kernel", "compute", "shape", "expr", "grad", "is_brief")
 _FACTS = ("effect", "is_transient", "role", "moves", "takes_packed", "is_listed", "copies_across_devices")
 
 _declared: dict[str, OpDef] = {}

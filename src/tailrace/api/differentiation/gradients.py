@@ -86,8 +86,8 @@ def _shaped_like(dy: Tensor, y: Tensor) -> Tensor:
 
 
 def _finished(found: Gradients, sources: Sequence[Tensor], unconnected: str) -> list[Any]:
-    if UnconnectedGradients(unconnected) is UnconnectedGradients.NONE:
-        return [g if isinstance(g, nest.Composite) else dense(g) for g in found]
+    if unconnected == "none" or UnconnectedGradients(unconnected) is UnconnectedGradients.NONE:
+        return [g if isinstance(g, (Tensor, nest.Composite)) else dense(g) for g in found]
     return [
         zero_gradient(x) if g is None else g
         for g, x in zip(_finished(found, (), "none"), sources, strict=True)
@@ -191,6 +191,11 @@ class GradientTape(WithBlock["GradientTape"]):
         if type(sources) is Tensor and unconnected == "none":  # As below, but a small problem is mostly this.
             (only,) = self._tape.gradients(targets, _seeds(targets, output_gradients), [sources])
             return only if type(only) is Tensor else _finished([only], [sources], unconnected)[0]
+        if type(sources) is list and set(map(type, sources)) == {Variable}:  # Nothing to take apart.
+            xs = [variable.handle for variable in sources]
+            return _finished(
+                self._tape.gradients(targets, _seeds(targets, output_gradients), xs), xs, unconnected
+            )
         leaves, structure = nest.flatten(sources)
         xs = list(map(watchable, leaves))
         found = self._tape.gradients(targets, _seeds(targets, output_gradients), xs)

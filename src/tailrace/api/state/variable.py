@@ -7,15 +7,17 @@ from abc import ABCMeta
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from enum import Enum
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from tailrace.api.control.graph_scopes import control_dependencies, last_operation
 from tailrace.api.state.creators import has_creators, through_creators, without_creators
 from tailrace.api.state.trackable import announce
-from tailrace.core import printing, shapes
+from tailrace.core import printing, registry, shapes
+from tailrace.core.bound_op import BoundOp
 from tailrace.core.conversion_functions import by_registered_function
 from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dtypes import DType
 from tailrace.core.errors import FailedPreconditionError, OpError, UnimplementedError, invalid
 from tailrace.core.indexing import get_item, slice_arguments
 from tailrace.core.opdef import as_array
@@ -43,6 +45,11 @@ class VariableSynchronization(Enum):
 
 class VariableAggregation(Enum):
     NONE, SUM, MEAN, ONLY_FIRST_REPLICA = range(4)
+
+
+@cache
+def _reading(dtype: DType) -> BoundOp:
+    return BoundOp(op := registry.lookup("ReadVariableOp"), op.bind({"dtype": dtype}))
 
 
 def _on_value(operator: str) -> Callable[..., Any]:
@@ -200,8 +207,10 @@ class Variable(Operand, metaclass=_VariableClass):
         return self.state.has_value()
 
     def as_tensor(self) -> Tensor:
-        if current() is PLAIN and self._is_local:
-            return Tensor(self._state.read(), self.dtype)
+        if self._is_local and (scope := current()).graph is None:
+            if scope is PLAIN:
+                return Tensor(self._state.read(), self.dtype)
+            return scope.handler(_reading(self.dtype), (self.handle,), None)[0]
         if not hasattr(self, "_state"):  # A subclass keeps its value in its own way.
             found = by_registered_function(self, None, None)
             return convert_to_tensor(self.read_value() if found is NotImplemented else found)

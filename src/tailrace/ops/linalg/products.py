@@ -19,7 +19,7 @@ from tailrace.core.caches import shape_cache
 from tailrace.core.dispatch import converted, function_for, raw
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, NotFoundError
-from tailrace.core.opdef import Kernel
+from tailrace.core.opdef import Attrs, Kernel
 from tailrace.core.process import blas
 from tailrace.core.registry import op
 from tailrace.core.shapes import Dim, Dims, Shape
@@ -32,6 +32,7 @@ from tailrace.ops.common.summation import SHORT_PRODUCT, matrix_product, total
 
 _TYPES = INEXACT | INDEX
 _BYTES = Types(dtypes.int8, dtypes.uint8)
+_BRIEF_PRODUCT = 1 << 17  # multiplications
 _BATCH_FLAGS = {"adj_x": False, "adj_y": False, "grad_x": False, "grad_y": False}
 
 
@@ -79,6 +80,11 @@ class MatMul:
             return a.dot(b) if is_small and a.size > 1 < b.size else _multiply(a, b)
 
         return widened(multiply, T)
+
+    @staticmethod
+    def is_brief(attrs: Attrs, a: Array, b: Array) -> bool:
+        rows = a.shape[attrs["transpose_a"]] if a.ndim == 2 else 0
+        return rows * b.size <= _BRIEF_PRODUCT and a.dtype.char in "fd"
 
     @staticmethod
     def grad(dy: Tensor, a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b: bool) -> Grads:

@@ -98,8 +98,8 @@ class SparseSoftmaxCrossEntropyWithLogits(Widened):
     def compute_wide(logits: Array, labels: Array) -> tuple[Array, Array]:
         SparseSoftmaxCrossEntropyWithLogits.shape(logits, labels)
         batch, classes = logits.shape
-        if (outside := (labels < 0) | (labels >= classes)).any():
-            at = outside.argmax()
+        if batch and not (labels[labels.argmin()] >= 0 and labels[labels.argmax()] < classes):
+            at = ((labels < 0) | (labels >= classes)).argmax()
             raise InvalidArgumentError(
                 f"labels[{at}] is {labels[at]}, but the logits have {classes} classes",
                 fix=f"keep labels in 0..{classes - 1}",

@@ -1,6 +1,6 @@
 """The native code that a region has, and the inline cache through which most calls reach it."""
 
-from collections.abc import Hashable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, MutableMapping, Sequence
 from typing import Any
 
 from tailrace.core.caches import BoundedCache
@@ -15,19 +15,25 @@ _MOST_GUARDS_CACHED = 1024
 _CALLS_BETWEEN_TIMINGS = 64
 
 
-class GeneralCall:
-    """General code with the lengths of one guard. It declines after some calls, so that one is timed."""
+class InterimCall:
+    """What answers a guard that lacks exact code. It declines after some calls, so that one is timed."""
 
-    __slots__ = ("_code", "_lengths", "calls")
+    __slots__ = ("_lengths", "_most", "_run", "calls")
 
-    def __init__(self, code: CompiledRegion, lengths: tuple[int, ...]) -> None:
-        self._code, self._lengths, self.calls = code, lengths, 0
+    def __init__(
+        self,
+        run: Callable[..., list[Array] | None],
+        lengths: tuple[int, ...] = (),
+        most: int = _CALLS_BETWEEN_TIMINGS,
+    ) -> None:
+        """`run` takes what `CompiledRegion.run` does."""
+        self._run, self._lengths, self._most, self.calls = run, lengths, most, 0
 
     def run(self, arguments: Sequence[Array]) -> list[Array] | None:
-        if self.calls >= _CALLS_BETWEEN_TIMINGS:
+        if self.calls >= self._most:
             return None
         self.calls += 1
-        return self._code.run(arguments, None, self._lengths)
+        return self._run(arguments, None, self._lengths)
 
 
 class _Charge:
@@ -46,7 +52,7 @@ class CodeTable:
 
     def __init__(self, earned: MutableMapping[Hashable, float]) -> None:
         """A guard whose code is evicted loses its entry in `earned`, and so must earn that code again."""
-        self.inline_cache = BoundedCache[Hashable, CompiledRegion | GeneralCall](_MOST_GUARDS_CACHED)
+        self.inline_cache = BoundedCache[Hashable, CompiledRegion | InterimCall](_MOST_GUARDS_CACHED)
         self._exact: dict[Hashable, CompiledRegion] = {}
         self._general: list[tuple[Hashable, CompiledRegion]] = []  # with their forms, the oldest first
         self._charges: dict[Hashable, _Charge] = {}
@@ -71,7 +77,7 @@ class CodeTable:
         return any(form == own for own, _ in self._general)
 
     def remember(self, key: Hashable, code: CompiledRegion, lengths: tuple[int, ...]) -> None:
-        self.inline_cache.put(key, GeneralCall(code, lengths) if lengths else code)
+        self.inline_cache.put(key, InterimCall(code.run, lengths) if lengths else code)
 
     def add_general(self, form: Hashable, code: CompiledRegion) -> None:
         self._general = [*self._general, (form, code)][-_MOST_GENERAL_PROGRAMS:]

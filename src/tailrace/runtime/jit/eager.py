@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from tailrace.core.bound_op import BoundOp
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import OpError
 from tailrace.core.opdef import Effect, Kernel
+from tailrace.core.process.memory import keep_freed_arrays
 from tailrace.core.resources import KernelContext
 from tailrace.core.shapes import Shape
 from tailrace.core.tensor import Tensor, constant
@@ -23,8 +22,6 @@ from tailrace.runtime.jit.executable import (
     with_graph_optimizers,
 )
 from tailrace.runtime.jit.tiered_function import GraphContext, import_rules
-
-_LARGE_FOR_A_UFUNC = 1 << 16  # NumPy makes one quick pass too, so only threads can gain.
 
 
 def executable_for(function: Function, context: KernelContext, grants_files: bool = False) -> Executable:
@@ -64,6 +61,7 @@ def vectorized(function: Function, rows: Sequence[Shape], others: Sequence[Shape
 
 def large_kernel(bound: BoundOp, plain: Kernel) -> Kernel | None:
     """The op as a function of its own, which is compiled for shapes on which NumPy has spent as long."""
+    keep_freed_arrays()
     import_rules()
     from tailrace.compiler.lowering.rules import Gain, constant_inputs, gain_of, obstacle
 
@@ -82,10 +80,10 @@ def large_kernel(bound: BoundOp, plain: Kernel) -> Kernel | None:
     fixed = [node.inputs.index(x) for x in constant_inputs(node)]
     function = Function(op.name, node.inputs, node.outputs)
     executable = Executable(function, context, policy=context.policy._replace(is_patient=True), fixed=fixed)
-    fewest = _LARGE_FOR_A_UFUNC if isinstance(plain, np.ufunc) else 0
+    is_brief, attrs = op.is_brief, bound.attrs
 
     def kernel(*inputs: Array) -> Any:
-        if fewest and max([x.size for x in inputs]) < fewest:
+        if is_brief and is_brief(attrs, *inputs):
             return plain(*inputs)
         try:
             results = executable.run(*inputs)

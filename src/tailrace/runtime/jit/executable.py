@@ -30,7 +30,7 @@ from tailrace.runtime.jit.tiered_function import GraphContext, TieredFunction
 from tailrace.runtime.jit.tiering import TieringPolicy
 
 if TYPE_CHECKING:
-    from tailrace.runtime.jit.code_table import GeneralCall
+    from tailrace.runtime.jit.code_table import InterimCall
     from tailrace.runtime.jit.compiled_region import CompiledRegion
 
 
@@ -95,7 +95,7 @@ class Executable(TieredFunction):
         self.run = self._run_first
         self.specs, self.convention = specs, convention
         # The code for each set of dtypes and shapes that has passed the specs, if one program does it all.
-        self.inline_cache: Mapping[Hashable, CompiledRegion | GeneralCall] = {}
+        self.inline_cache: Mapping[Hashable, CompiledRegion | InterimCall] = {}
         self._strings = [
             k for k, x in enumerate(specs) if x.dtype is dtypes.string and convention.grants_files
         ]

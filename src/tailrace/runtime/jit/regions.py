@@ -19,7 +19,7 @@ from tailrace.core.resources import KernelContext
 from tailrace.core.static import MAX_FOLDED_SIZE, Static
 from tailrace.graph.nodes import Function, Node
 from tailrace.runtime.interpreter import Interpreter
-from tailrace.runtime.jit.code_table import GeneralCall
+from tailrace.runtime.jit.code_table import InterimCall
 from tailrace.runtime.jit.compilation_planner import EVERY_CALL, CompilationPlanner
 from tailrace.runtime.jit.compilation_unit import CompilationUnit, variable_in
 from tailrace.runtime.jit.compiled_region import CompiledRegion
@@ -90,6 +90,11 @@ class PartitionedFunction:
         self.run = Interpreter(outer, host.context, {node: region.run for node, region in regions.items()})
 
 
+def _laid_out(run: Callable[..., list[Array]], arguments: Sequence[Array], *_: object) -> list[Array]:
+    """A view would put its cost off, and so never seem worth compiling."""
+    return [np.asarray(x, order="C") for x in run(*arguments)]
+
+
 class Region:
     def __init__(self, piece: Piece, host: Host, declared: _Declared, has_run: bool, depth: int) -> None:
         self._piece, self._host, self._policy, self._fixed = piece, host, host.policy, piece.fixed
@@ -116,8 +121,11 @@ class Region:
         for x in arguments:
             guard += x.dtype, x.shape
         if not self.is_guarded_by_shapes_alone:
-            guard += [arguments[k].tobytes() for k in self._fixed if arguments[k].size <= MAX_FOLDED_SIZE]
-            guard += [variable_in(arguments[k]) for k in self._handles]
+            for k in self._fixed:
+                if arguments[k].size <= MAX_FOLDED_SIZE:
+                    guard.append(arguments[k].tobytes())
+            for k in self._handles:
+                guard.append(variable_in(arguments[k]))
         key = tuple(guard)
         if (code := self.inline_cache.get(key)) is not None and not self.observer:
             try:
@@ -132,28 +140,34 @@ class Region:
         if planner.splits and (parts := planner.split_for(EVERY_CALL)):
             return parts.run(*arguments)
         planner.take_finished_code()
+        cached = self.inline_cache.pop(key, None)
+        calls = 1 + (
+            cached.calls if isinstance(cached, InterimCall) else 0
+        )  # that this one's time stands for
         call = CallShapes.of(
             arguments, self._fixed, tuple([variable_in(arguments[k]) for k in self._handles])
         )
-        if (results := self._run_native(key, call, arguments)) is not None:
+        if (results := self._run_native(key, call, arguments, calls)) is not None:
             return results
         is_served = planner.code.serves(key, call)
         if not (is_served or (split := planner.split_for(key))):
             planner.note_lack_of_code(key, call, arguments)
-            if (results := self._run_native(key, call, arguments)) is not None:
+            if (results := self._run_native(key, call, arguments, 1)) is not None:
                 return results
             is_served, split = planner.code.serves(key, call), planner.split_for(key)
         start = time.perf_counter()
         split = None if is_served else split or planner.split_for(call.form)
         if self.observer and not split:
             self.observer.interpreting(self._reason_to_interpret(is_served))
-        results = (split.run if split else self._interpret)(*arguments)
-        if self._policy.is_patient:  # A view would put its cost off, and so never seem worth compiling.
-            results = [np.asarray(x, order="C") for x in results]
+        run = split.run if split else self._interpret
+        results = _laid_out(run, arguments) if self._policy.is_patient else run(*arguments)
+        seconds = time.perf_counter() - start
         if is_served:
             planner.note_declined_run(partial(measuring_nodes, self._piece.function, self._fixed))
         else:
-            planner.note_run_without_code(key, call, time.perf_counter() - start)
+            planner.note_run_without_code(key, call, calls * seconds)
+            if not split and (untimed := self._policy.untimed_runs(seconds)):
+                self.inline_cache.put(key, InterimCall(partial(_laid_out, run), most=untimed))
         return results
 
     def _reason_to_interpret(self, is_served: bool) -> str:
@@ -163,8 +177,10 @@ class Region:
             return f"these shapes have no native code, and a general program was refused: {failure}"
         return "these shapes have no native code yet"
 
-    def _run_native(self, key: Hashable, call: CallShapes, arguments: Sequence[Array]) -> list[Array] | None:
-        planner, cached = self.planner, self.inline_cache.pop(key, None)
+    def _run_native(
+        self, key: Hashable, call: CallShapes, arguments: Sequence[Array], calls: int
+    ) -> list[Array] | None:
+        planner = self.planner
         for code, lengths in planner.code.candidates(key, call):
             start = time.perf_counter()
             try:
@@ -180,7 +196,6 @@ class Region:
                     return results
                 planner.code.remember(key, code, lengths)
                 if lengths:
-                    calls = 1 + (cached.calls if isinstance(cached, GeneralCall) else 0)
                     planner.note_general_run(key, call, arguments, calls * (time.perf_counter() - start))
                 return results
             if code.is_stale:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ascontiguousarray, empty
@@ -26,6 +26,7 @@ from tailrace.compiler.ir.program import (
 )
 from tailrace.compiler.ir.size_table import Word
 from tailrace.compiler.llvm import jit
+from tailrace.core.caches import BoundedCache
 from tailrace.core.cancellation import check_cancelled
 from tailrace.core.dtypes import BY_NAME, Array
 from tailrace.core.process.memory import RECYCLED_FROM, allocate, recycled
@@ -34,7 +35,18 @@ from tailrace.core.tensor import FreshArrays
 
 _CYCLES_WORTH_A_THREAD = CYCLES_WORTH_A_THREAD
 _MOST_OWN_BYTES = 256 << 10  # A frame that needs more working memory borrows it for each call.
+_MOST_WORDS_KEPT = 1 << 15  # in the layouts of recent calls
 _PAUSED = int(Status.PAUSED)
+
+
+class _Layout(NamedTuple):
+    """What follows from a call's lengths."""
+
+    sizes: Array
+    arena_bytes: int
+    scratch_bytes: int
+    outputs: list[tuple[tuple[int, ...], np.dtype[Any]]]
+    empty: Callable[..., Array]
 
 
 class LoadedProgram:
@@ -49,6 +61,7 @@ class LoadedProgram:
         self._constants: dict[int, int] = {}  # Their words follow those of the size table.
         self.prepare, self.call = self._table(program.prepare), self._table(program.call)
         self.words = np.array([*program.sizes.words, *self._constants], np.int64)
+        self.layouts = BoundedCache[tuple[int, ...], _Layout](_MOST_WORDS_KEPT // (len(self.words) + 256) + 1)
         self._instructions = np.array(program.sizes.instructions, np.int64)
         self.first_instruction = self._instructions.ctypes.data
         self.first_output = FIRST_ARRAY + len(program.packs) + len(program.weights) + len(program.inputs)
@@ -179,18 +192,25 @@ class _Frame:
         return workspace
 
     def lay_out(self, lengths: tuple[int, ...]) -> bool:
-        self.lengths, program = None, self.loaded.program
-        if not self.loaded.lay_out(self.sizes, self.address, lengths):
+        self.lengths = None
+        if layout := self.loaded.layouts.get(lengths):
+            self.sizes[:] = layout.sizes
+        elif self.loaded.lay_out(self.sizes, self.address, lengths):
+            layout = self.loaded.layouts.put(lengths, self._layout())
+        else:
             return False
-        self.reserve(self.value(program.arena_bytes), self.value(program.scratch_bytes), _MOST_OWN_BYTES)
-        self.outputs = [
-            (tuple(map(self.value, shape)), BY_NAME[dtype].numpy) for dtype, shape in program.outputs
-        ]
-        for k in self.loaded.late_outputs:
-            self.outputs[k] = (0,), self.outputs[k][1]
-        is_large = any(math.prod(shape) * dtype.itemsize >= RECYCLED_FROM for shape, dtype in self.outputs)
-        self.lengths, self.empty = lengths, recycled if is_large else empty
+        self.reserve(layout.arena_bytes, layout.scratch_bytes, _MOST_OWN_BYTES)
+        self.lengths, self.outputs, self.empty = lengths, layout.outputs, layout.empty
         return True
+
+    def _layout(self) -> _Layout:
+        program = self.loaded.program
+        outputs = [(tuple(map(self.value, shape)), BY_NAME[dtype].numpy) for dtype, shape in program.outputs]
+        for k in self.loaded.late_outputs:
+            outputs[k] = (0,), outputs[k][1]
+        is_large = any(math.prod(shape) * dtype.itemsize >= RECYCLED_FROM for shape, dtype in outputs)
+        arena, scratch = self.value(program.arena_bytes), self.value(program.scratch_bytes)
+        return _Layout(self.sizes.copy(), arena, scratch, outputs, recycled if is_large else empty)
 
     def finish(self, status: int, arrays: list[Array]) -> int:
         """Do what the step runner has come back for, until it is done or defers."""
