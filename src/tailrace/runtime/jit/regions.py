@@ -166,7 +166,7 @@ class Region:
             planner.note_declined_run(partial(measuring_nodes, self._piece.function, self._fixed))
         else:
             planner.note_run_without_code(key, call, calls * seconds)
-            if not split and (untimed := self._policy.untimed_runs(seconds)):
+            if not split and (untimed := self._policy.untimed_runs(planner.hotness, seconds)):
                 self.inline_cache.put(key, InterimCall(partial(_laid_out, run), most=untimed))
         return results
 

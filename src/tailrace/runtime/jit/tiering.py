@@ -39,7 +39,8 @@ _COMPILATIONS_IN_A_LONG_LIFE = 20
 _SHARE_BEFORE_GENERALIZING = 0.05
 _GAIN_OF_EXACT_SHAPES = 0.05  # over general code
 _SECONDS_BEFORE_TRYING_AGAIN = 60
-_SECONDS_BETWEEN_DECISIONS, _BRIEFEST_RUN = 1e-3, 1e-5
+_SHARE_BETWEEN_DECISIONS = 0.03  # of the time to compile
+_BRIEFEST_RUN = 1e-5  # seconds
 
 
 class Purpose(IntEnum):
@@ -178,9 +179,10 @@ class TieringPolicy(NamedTuple):
         due = 0.0 if is_early else hotness.compile_seconds
         return not determinism.is_enabled and hotness.seconds_lost.get(key, -math.inf) >= due
 
-    def untimed_runs(self, seconds: float) -> int:
+    def untimed_runs(self, hotness: Hotness, seconds: float) -> int:
         """How many more runs like this may be interpreted unseen. Deciding costs more than a brief one."""
-        return int(_SECONDS_BETWEEN_DECISIONS / max(seconds, _BRIEFEST_RUN)) if self.is_patient else 0
+        unseen = _SHARE_BETWEEN_DECISIONS * hotness.compile_seconds if self.is_patient else 0
+        return int(unseen / max(seconds, _BRIEFEST_RUN))
 
     def should_stop_measuring(self, hotness: Hotness) -> bool:
         """Whether to cut a region where its lengths depend on data. Its code has just declined a call."""
