@@ -151,7 +151,8 @@ class CpuTiles:
         may_pack_rows = has_long_runs and b.is_weight(y) and not product.batch
         narrow = self._panel_type(product, y) if b.is_weight(y) else None
         short = ShortKernel.of(self.target, product) if b.is_weight(y) else None
-        if not (narrow and narrow.size == 1) and (rounding := self._rounding(product, b.is_weight(y), short)):
+        is_bytes = self._narrowest(y, (dtypes.int8, dtypes.uint8))
+        if not is_bytes and (rounding := self._rounding(product, b.is_weight(y), short)):
             return Gemm.of(b, product, rounding).result(b, dtype, axes)
         if short and typical(product.m) >= FEWEST_ROWS:
             return ShortGemm(b, product, short).result(b, dtype, axes)
