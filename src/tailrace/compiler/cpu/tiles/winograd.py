@@ -28,7 +28,7 @@ from tailrace.compiler.cpu.tiles.micro_kernels.int16 import Int16Kernel
 from tailrace.compiler.cpu.tiles.micro_kernels.interface import LINE_BYTES, MicroKernel, Prefetch, RowTable
 from tailrace.compiler.cpu.tiles.micro_kernels.plain import PlainKernel
 from tailrace.compiler.cpu.tiles.winograd_guard import PatchGuard
-from tailrace.compiler.cpu.tiles.winograd_rounding import RoundedPlanes, noise_gain
+from tailrace.compiler.cpu.tiles.winograd_rounding import RoundedPlanes, noise_gain, rounding_cycles
 from tailrace.compiler.cpu.tiles.winograd_transforms import (
     POINTS,
     Transform,
@@ -97,7 +97,8 @@ class Plan:
         # Filters that stay in the cache need no reuse; the rest are read once for each block.
         cached = planes * depth * outputs * micro.operand.size <= target.cache_bytes // 2
         share = _SHARE_IF_CACHED if cached else _SHARE_OTHERWISE
-        room = target.cache_bytes * share / (planes * (depth * micro.operand.size + micro.columns * 4))
+        row_bytes = micro.packed_row_length(depth) * micro.operand.size if rounds else depth * 4
+        room = target.cache_bytes * share / (planes * (row_bytes + micro.columns * 4))
         strips = ceil_div(typical(patches), micro.rows)
         most = max(int(min(room, _MOST_PATCHES * (1 if cached else 2))) // micro.rows, 1 if cached else 2)
         block = ceil_div(strips, ceil_div(strips, most)) * micro.rows
@@ -126,10 +127,17 @@ class Plan:
         vectors = taps * ceil_div(self.run, lanes) + ceil_div(outputs, lanes)
         return self.planes * 4 * vectors + 20 * (taps + 1)
 
+    def _multiplying(self, patches: int, outputs: int) -> float:
+        """The cycles for so many, with the packing of their rows."""
+        cycles = self.micro.cycles(patches, outputs, self.depth)
+        if isinstance(self.micro, Int16Kernel):  # Its rows are rounded a patch at a time, which is quicker.
+            cycles += patches * rounding_cycles(self.micro, self.depth) - self.micro.cycles(patches, 0, self.depth)
+        return self.planes * cycles
+
     @property
     def cycles(self) -> float:
         patches = typical(math.prod(self.grid))
-        products = self.planes * self.micro.cycles(patches, self.outputs, self.depth)
+        products = self._multiplying(patches, self.outputs)
         weights = self.planes * self.depth * self.outputs * self.micro.operand.size
         again = 0 if self.is_cached else (patches - 1) // self.block * weights / _SHARED_BYTES_A_CYCLE
         return _with_memory(products, weights, again) + patches * self._transforming(self.outputs)
@@ -138,7 +146,7 @@ class Plan:
     def workload(self) -> Workload:
         """A unit is a block with one panel. A range that starts within a block transforms it again."""
         blocks = ceil_div(math.prod(self.grid), self.block)
-        packing = self.planes * self.micro.cycles(self.block, 0, self.depth)
+        packing = self._multiplying(self.block, 0)
         start = (self.block * self._transforming(0) + packing) * (1 - 1 / self.panels)
         strips = ceil_div(typical(math.prod(self.grid)), self.micro.rows)
         uneven = -strips % typical(blocks) / typical(blocks) * self.cycles / (strips * self.panels)

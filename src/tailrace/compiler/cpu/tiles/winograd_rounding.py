@@ -53,6 +53,11 @@ def noise_gain(axes: Mapping[int, Transform]) -> float:
     return math.sqrt(math.prod(map(along, axes.values())))
 
 
+def rounding_cycles(micro: Int16Kernel, depth: int) -> int:
+    """For one plane of one patch."""
+    return 2 * ceil_div(depth, micro.lanes) + 14 * Blocks.of(depth).number
+
+
 class RoundedPlanes:
     """A patch's floats are staged as [plane][term], and go from there to a row of each plane's strip."""
 
