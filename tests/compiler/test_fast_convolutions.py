@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tailrace as tr
+from tailrace.compiler.cpu.runtime import loader
 from tailrace.compiler.cpu.tiles import selection, winograd
 from tailrace.compiler.cpu.tiles.winograd_transforms import Transform
 from tests.support.targets import use_target
@@ -19,7 +20,10 @@ LAYERS = {
     "odd_lengths": ((2, 13, 10, 21), (3, 3, 21, 19), {0: F4, 1: F4}),
     "several_blocks": ((2, 6, 9, 179), (3, 3, 179, 9), {1: F4}),
     "small_patches": ((2, 7, 7, 112), (3, 3, 112, 40), {0: F2, 1: F2}),
-    "wide_filter": ((2, 5, 17, 8), (1, 5, 8, 8), {1: Transform(2, 5)}),
+    "wide_filter": ((2, 5, 17, 8), (1, 5, 8, 9), {1: Transform(2, 5)}),
+    "large_filter": ((1, 7, 9, 17), (5, 5, 17, 9), {0: Transform(2, 5), 1: Transform(2, 5)}),
+    "eight_points": ((2, 15, 4, 9), (7, 1, 9, 9), {0: Transform(2, 7)}),
+    "taps_in_one_run": ((2, 14, 6, 7), (3, 3, 7, 9), {0: Transform(6, 3)}),
 }
 
 
@@ -53,6 +57,7 @@ def images(rng, shape):
 def layer(monkeypatch, cpu, w, axes):
     use_target(monkeypatch, cpu)
     monkeypatch.setenv("TAILRACE_THREADS", "3")
+    monkeypatch.setattr(loader, "_CYCLES_WORTH_A_THREAD", 1)
     monkeypatch.setenv("TAILRACE_JIT", "blocking")
 
     def plan(target, image, filters, window, is_weight, may_round):
@@ -74,6 +79,7 @@ def test_the_error_is_in_proportion_to_each_window(cpu, name, monkeypatch):
     (shape, size, axes), rng = LAYERS[name], np.random.default_rng(0)
     w = np.float32(rng.standard_normal(size))
     w[..., 0] = np.abs(w[..., 0]) * (-1) ** np.indices(size[:3])[:2].sum(0)
+    w[..., 1] *= 1e6
     convolve = layer(monkeypatch, cpu, w, axes)(tr.TensorSpec(shape))
     tr.warm_up(convolve, np.zeros(shape, np.float32))
     for kind, image in images(rng, shape):

@@ -131,7 +131,9 @@ class Plan:
         """The cycles for so many, with the packing of their rows."""
         cycles = self.micro.cycles(patches, outputs, self.depth)
         if isinstance(self.micro, Int16Kernel):  # Its rows are rounded a patch at a time, which is quicker.
-            cycles += patches * rounding_cycles(self.micro, self.depth) - self.micro.cycles(patches, 0, self.depth)
+            cycles += patches * rounding_cycles(self.micro, self.depth) - self.micro.cycles(
+                patches, 0, self.depth
+            )
         return self.planes * cycles
 
     @property
@@ -150,7 +152,7 @@ class Plan:
         start = (self.block * self._transforming(0) + packing) * (1 - 1 / self.panels)
         strips = ceil_div(typical(math.prod(self.grid)), self.micro.rows)
         uneven = -strips % typical(blocks) / typical(blocks) * self.cycles / (strips * self.panels)
-        return Workload(blocks * self.panels, int(self.cycles), int(start + uneven))
+        return Workload(blocks * self.panels, int(self.cycles), int(start + uneven), resumes=True)
 
     def split_for(self, threads: int) -> "Plan":
         def with_block(strips: int) -> Plan:
@@ -270,11 +272,13 @@ class Winograd(RowTile):
 
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
         plan = self.plan.split_for(e.threads)
-        return self._emit_units(e, out, kernel, plan, (0, math.prod(self.plan.grid)), e.begin, e.end)
+        return self._emit_units(
+            e, out, kernel, plan, (0, math.prod(self.plan.grid)), (e.since, e.begin, e.end)
+        )
 
     def emit_rows(self, e: Emitter, out: Buffer, kernel: Kernel, start: Value, stop: Value) -> Workload:
         blocks = (stop - start).ceil_div(self.plan.block)
-        return self._emit_units(e, out, kernel, self.plan, (start, stop), 0, blocks * self.plan.panels)
+        return self._emit_units(e, out, kernel, self.plan, (start, stop), (0, 0, blocks * self.plan.panels))
 
     def _emit_units(
         self,
@@ -283,20 +287,19 @@ class Winograd(RowTile):
         kernel: Kernel,
         plan: Plan,
         patches: tuple[Int, Int],
-        begin: Int,
-        end: Int,
+        units: tuple[Int, Int, Int],
     ) -> Workload:
         code, panels, rows, (start, stop) = e.code, plan.panels, plan.micro.rows, patches
-        total = code.integer(stop) - start
+        total, (since, begin, end) = code.integer(stop) - start, units
         emitter = _BlockEmitter(e, self, plan, Epilogue(e, out, kernel, float32, plan.micro.vectors), kernel)
         with code.loop(begin, end) as unit:
             strip, strips = even_block(unit // panels, total.ceil_div(rows), total.ceil_div(plan.block))
             first, panel = strip * rows + start, unit % panels
             count = (code.integer(stop) - first).at_most(strips * rows)
-            is_new = unit.equals(begin) | panel.equals(0)
+            is_new = unit.equals(since) | panel.equals(0)
             with code.when(is_new):
                 emitter.transform_inputs(first, count)
-            admitted = emitter.admitted.get()
+            admitted = emitter.admitted()
             with code.when(admitted > 0):
                 emitter.multiply(first, panel, admitted, is_new)
             with code.loop(0, count) as k:
@@ -317,7 +320,7 @@ def _times(matrix: View, x: View, axis: int) -> View:
 
 
 class _BlockEmitter:
-    """Scratch memory holds inputs[plane][patch][depth], products[plane][patch][column] and a plain panel."""
+    """Scratch memory holds inputs[plane][patch][depth], products[plane][patch][column] and smaller parts."""
 
     def __init__(
         self, e: Emitter, winograd: Winograd, plan: Plan, epilogue: Epilogue, kernel: Kernel
@@ -336,14 +339,18 @@ class _BlockEmitter:
         self.product_plane = plan.block * plan.micro.columns + skew
         transformed = plan.planes * (self.input_plane + self.product_plane)
         self.plain_depth = winograd.filters.size // plan.outputs
-        self.scratch_floats = transformed + staged + self.plain_depth * plan.micro.columns
+        plain = self.plain_depth * plan.micro.columns
+        self.scratch_floats = transformed + staged + plain + 2 * (plan.block + 1)
         self.stage = self.code.offset(e.scratch, _FLOAT, transformed)
         self.plain_panel = self.code.offset(self.stage, _FLOAT, staged)
         self.products = self.code.offset(e.scratch, _FLOAT, plan.planes * self.input_plane)
         self.grid, self.transforms = [Var(n) for n in plan.grid], list(plan.axes.values())
-        self.order = self.code.stack(I64, max(plan.block, 2))  # the block's patches, the admitted ones first
-        self.admitted = Variable(self.code.integer(0))
+        # The block's patches, the admitted ones first, and then how many those are.
+        self.order = self.code.offset(self.plain_panel, _FLOAT, plain)
         self.plain_number = Variable(self.code.integer(-1))  # of the panel that lies in scratch memory
+
+    def admitted(self) -> Value:
+        return self.code.load_at(I64, self.order, self.plan.block)
 
     def _patch(self, number: Value, tap: Value) -> Value:
         """The address of its corner."""
@@ -362,16 +369,17 @@ class _BlockEmitter:
 
     def transform_inputs(self, first: Value, count: Value) -> None:
         code, guard = self.code, self.winograd.guard
-        self.admitted.set(code.integer(0))
+        admitted = Variable(code.integer(0))
         if isinstance(guard, RoundedPlanes):
             guard.clear(code, self.stage)
         with code.loop(0, count) as k:
-            slot = self.admitted.get()
+            slot = admitted.get()
             is_admitted = self._take(first + k, slot)
             from_the_end = count - 1 - (k - slot)
             code.store_at(first + k, self.order, code.select(is_admitted, slot, from_the_end))
             with code.when(is_admitted):
-                self.admitted.set(slot + 1)
+                admitted.set(slot + 1)
+        code.store_at(admitted.get(), self.order, self.plan.block)
 
     def _take(self, number: Value, slot: Value) -> Value:
         """Whether the patch is admitted. If so, it is then this row of each plane."""
@@ -461,10 +469,10 @@ class _BlockEmitter:
         pixels = code.stack(_FLOAT, ceil_div(math.prod(plan.patch), micro.rows) * micro.rows * micro.columns)
         number = code.load_at(I64, self.order, k)
         patch = e.digits(number, self.grid)
-        with code.when(k < self.admitted.get()):
+        with code.when(k < self.admitted()):
             planes = code.offset(self.products, _FLOAT, k * micro.columns), self.product_plane
             transform_output(code, self.transforms, micro.vector, planes, micro.columns, pixels)
-        with code.when(k >= self.admitted.get()):
+        with code.when(k >= self.admitted()):
             self._sum_plainly(patch, panel, pixels)
         place: dict[Any, Value] = {
             var: patch[at] for var, at in zip(self.kernel.vars, self.grid, strict=False)
