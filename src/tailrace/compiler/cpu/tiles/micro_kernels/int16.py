@@ -16,8 +16,8 @@ from tailrace.compiler.cpu.codegen.emitter import Emitter
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.micro_kernels.dot_products import add_pair_products
 from tailrace.compiler.cpu.tiles.micro_kernels.int16_scaling import (
+    ELEMENT_CYCLES,
     NOTES,
-    VECTOR_CYCLES,
     WORDS_IN_A_LINE,
     Blocks,
     RoundedWeights,
@@ -48,7 +48,7 @@ _MOST_BLOCKS = 4  # in a turn
 _LATENCY = 4
 _CYCLES_FOR_THREE_WORDS = {False: 1.5, True: 1.07}  # of each sum, without and with pairs
 _WORTH_ROUNDING = 0.85  # of the time in float32
-_SHARE_FOR_A_MATRIX, _SLOWER_FROM_AFAR = 0.25, 4  # One that outgrows its share of the cache is slow to round.
+_SHARE_FOR_A_MATRIX, _SLOWER_FROM_AFAR = 0.25, 1.7  # of the cache, and for rounding one that outgrows it
 _PREFETCHES = 3  # for each group of terms
 
 
@@ -93,7 +93,7 @@ class Int16Kernel(MicroKernel):
         best = replace(cls.choose(target, sizes, is_weight), has_shares=is_weight)
         elements = 0 if is_weight else typical(sizes[1] * sizes[2])
         is_far = elements * float32.size > target.cache_bytes * _SHARE_FOR_A_MATRIX
-        packing = elements / best.lanes * VECTOR_CYCLES * (_SLOWER_FROM_AFAR if is_far else 1)
+        packing = elements * ELEMENT_CYCLES * (_SLOWER_FROM_AFAR if is_far else 1)
         return best if best.cycles(*sizes) + packing < _WORTH_ROUNDING * other.cycles(*sizes) else None
 
     @property

@@ -50,7 +50,7 @@ WORDS_IN_A_LINE = LINE_BYTES // 4
 _LEAST_SHARE, _LEAST_PEAK = 2.0**-60, 2.0**-110
 _SQUARES_FIT, _RESCUE = 2.0**50, 2.0**80  # The second brings any float within the first of 1.
 _ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in a float's low bits.
-VECTOR_CYCLES = 6  # to round a vector of a panel
+ELEMENT_CYCLES = 0.9  # to round one of a panel
 
 
 class Blocks(NamedTuple):
@@ -249,7 +249,7 @@ class RoundedWeights(CpuTile):
             source = "columns" if self.is_transposed else "panel"
             name = f"round_{source}_{self.rounding}{'_by_shares' * len(shares)}"
             code.call_shared(name, body, plain, self.panels.at(e, unit), *lengths, *shares)
-        return Workload(self.panels.number, VECTOR_CYCLES * typical(out.size) // self.rounding.lanes)
+        return Workload(self.panels.number, int(ELEMENT_CYCLES * typical(out.size)))
 
 
 def term_shares(e: Emitter, panels: Panels, matrix: Value) -> Value:
