@@ -177,7 +177,7 @@ class CpuTiles:
         if is_symbolic(step) or step != 1 or typical(count) < _SHORT_RUN or typical(product.k) < _LONG_RUN:
             return None
         exact = choose_micro_kernel(self.target, dtypes.float32, sizes, is_weight and not product.batch)
-        micro = Int16Kernel.instead_of(short or exact, self.target, sizes, is_weight)
+        micro = Int16Kernel.instead_of(short or exact, self.target, sizes, is_weight, product.taps.size)
         return _for_weights(product, lambda _: micro) if micro and is_weight else micro
 
     def _without_packing(self, product: Product, micro: MicroKernel) -> MicroKernel:

@@ -45,7 +45,7 @@ from tailrace.core.sizes import ceil_div, is_symbolic, typical
 _MOST_ROWS, _MOST_VECTORS = 8, 4
 _SHORT_SUM = 80  # terms. It would gain little by pairs, and has better use for their bit.
 _MOST_BLOCKS = 4  # in a turn
-_LATENCY = 4
+_LATENCY, _CYCLES_FOR_A_RUN = 4, 6
 _CYCLES_FOR_THREE_WORDS = {False: 1.5, True: 1.07}  # of each sum, without and with pairs
 _WORTH_ROUNDING = 0.85  # of the time in float32
 _SHARE_FOR_A_MATRIX, _SLOWER_FROM_AFAR = 0.25, 1.7  # of the cache, and for rounding one that outgrows it
@@ -85,15 +85,16 @@ class Int16Kernel(MicroKernel):
 
     @classmethod
     def instead_of(
-        cls, other: MicroKernel, target: Target, sizes: ProductShape, is_weight: bool = True
+        cls, other: MicroKernel, target: Target, sizes: ProductShape, is_weight: bool = True, runs: int = 1
     ) -> "Int16Kernel | None":
-        """The best shape, if it is clearly quicker."""
+        """The best shape, if it is clearly quicker. A row lies in so many runs."""
         if not target.gains_by_rounding or (is_weight and is_symbolic(*sizes[1:])):
             return None
         best = replace(cls.choose(target, sizes, is_weight), has_shares=is_weight)
         elements = 0 if is_weight else typical(sizes[1] * sizes[2])
         is_far = elements * float32.size > target.cache_bytes * _SHARE_FOR_A_MATRIX
         packing = elements * ELEMENT_CYCLES * (_SLOWER_FROM_AFAR if is_far else 1)
+        packing += typical(sizes[0]) * (typical(runs) - 1) * _CYCLES_FOR_A_RUN
         return best if best.cycles(*sizes) + packing < _WORTH_ROUNDING * other.cycles(*sizes) else None
 
     @property
