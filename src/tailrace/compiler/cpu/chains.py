@@ -24,9 +24,7 @@ _LEAST_GAIN = 0.02  # of a chain's time
 _LEAST_BYTES = 32 << 10  # Smaller tensors stay in the first-level cache anyway.
 _BLOCK_BYTES = 64 << 10  # that a block passes on, unless a stage needs more rows to be quick
 _SHARE_OF_THE_CACHE = 0.5  # for windows, for weights, or for a thread's part of a tensor
-_OWN_BYTES_A_CYCLE = (
-    200  # What writing and reading a tensor in the second-level cache adds, since most is hidden.
-)
+_OWN_BYTES_A_CYCLE = 80  # of a trip through the second-level cache, which may be another core's
 _CYCLES_FOR_A_BLOCK = 150  # of each stage
 _UNITS_OF_A_STEP = 1 << 20  # By itself, a kernel is cut as finely as the threads need.
 _FEW_ELEMENTS = 1 << 14

@@ -23,7 +23,7 @@ from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Index, Var, extents_of
 from tailrace.compiler.ir.kernels import Buffer, Kernel
 from tailrace.compiler.ir.program import aligned
-from tailrace.compiler.llvm.builder import BYTE, PTR, Code, Value, Variable
+from tailrace.compiler.llvm.builder import BYTE, I64, PTR, Code, Value, Variable
 from tailrace.core.caches import cached_property
 from tailrace.core.expr import Expr
 from tailrace.core.sizes import ceil_div, maximum, surely_below
@@ -89,8 +89,9 @@ class _Window:
     def __init__(self, code: Code, link: Link, memory: Value, margin: int) -> None:
         """Its writers may go so far outside what is wanted of them."""
         self._code, self._link, self._memory, self._margin = code, link, memory, margin
-        self._base, self._written = Variable(code.integer(0)), Variable(code.integer(0))
-        self._done = [Variable(code.integer(0)) for _ in link.writers]
+        # The element at its start, the end of those that it holds, and the rows that each writer has done.
+        self.state = [Variable(code.integer(0)) for _ in range(2 + len(link.writers))]
+        self._base, self._written, *self._done = self.state
 
     @property
     def offset(self) -> Value:
@@ -168,6 +169,11 @@ class RowPipeline(CpuTile):
             _Window(code, link, code.offset(e.scratch, BYTE, place), margin)
             for link, place, (margin, _) in zip(self._links, places, sizes, strict=True)
         ]
+        state, saved = [x for window in windows for x in window.state], code.offset(e.scratch, BYTE, window_bytes)
+        window_bytes += aligned(8 * len(state))
+        with code.when(e.since < e.begin):
+            for k, variable in enumerate(state):
+                variable.set(code.load_at(I64, saved, k))
         groups, group_rows = self._last.rows.groups
         group_units, upcoming, workloads = ceil_div(group_rows, unit_rows), Variable(e.begin), []
         with code.forever() as end:
@@ -191,5 +197,8 @@ class RowPipeline(CpuTile):
                     )
             upcoming.set(upcoming.get() + count)
             code.jump_if(upcoming.get() >= e.end, end)
+        for k, variable in enumerate(state):
+            code.store_at(variable.get(), saved, k)
+        cycles = sum(x.cycles for x in workloads)
         scratch_bytes = window_bytes + reduce(maximum, (x.scratch_bytes for x in workloads))
-        return Workload(groups * group_units, sum(x.cycles for x in workloads), start_cycles, scratch_bytes)
+        return Workload(groups * group_units, cycles, start_cycles, scratch_bytes, resumes=True)
