@@ -15,7 +15,7 @@ from tailrace.compiler.cpu.cost_model import SHARED_BYTES_A_CYCLE, shared_cycles
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.base import RowTile
 from tailrace.compiler.cpu.tiles.row_pipeline import Cut, Link, RowPipeline, Stage
-from tailrace.compiler.ir.kernels import Block, Buffer, Kernel, KernelProgram, Role, Write
+from tailrace.compiler.ir.kernels import Block, Buffer, Kernel, KernelProgram, Move, Role, Write
 from tailrace.compiler.passes import loops
 from tailrace.core.sizes import ceil_div, is_symbolic, maximum, typical
 
@@ -63,20 +63,21 @@ class _Finder:
     def merge(self) -> None:
         """Of the chains that do not overlap, those that gain most together."""
         statements = self._block.statements
-        best: list[tuple[float, list[tuple[Write, Kernel, _Chain]]]] = [(0, [])]  # before each statement
+        best: list[tuple[float, list[tuple[int, Kernel, _Chain]]]] = [(0, [])]  # before each statement
         for at, write in enumerate(statements):
             options = [best[at]]
-            for kernel in write.kernels if isinstance(write, Write) else ():
-                for links in self._chains_ending_in(write.out, kernel, at):
+            for out, kernel in [(write.out, x) for x in write.kernels] if isinstance(write, Write) else ():
+                for links in self._chains_ending_in(out, kernel, at):
                     if chain := _estimate(links, self._target, self._threads):
                         gain, chosen = best[self._writes[links[0].buffer][0]]
-                        options.append((gain + chain.gain, [*chosen, (write, kernel, chain)]))
+                        options.append((gain + chain.gain, [*chosen, (at, kernel, chain)]))
             best.append(max(options, key=lambda option: option[0]))
         merged = set()
-        for write, kernel, chain in best[-1][1]:
-            write.kernels[write.kernels.index(kernel)] = RowPipeline(
-                chain.links, chain.cut
-            ).in_place_of_the_last()
+        for at, kernel, chain in best[-1][1]:
+            last = statements[at]
+            assert isinstance(last, Write)
+            pipeline = RowPipeline(chain.links, chain.cut)
+            last.kernels[last.kernels.index(kernel)] = pipeline.in_place_of_the_last()
             merged |= {self._writes[link.buffer][1] for link in chain.links}
         self._block.statements = [statement for statement in statements if statement not in merged]
 
@@ -102,13 +103,15 @@ class _Finder:
     def _may_be_delayed(self, at: int, end: int) -> bool:
         """Whether a write can run as late as another statement."""
         write, *later = self._block.statements[at : end + 1]
-        changed = {s.out for s in Block(0, later).walk() if isinstance(s, Write)}
+        passed = list(Block(0, later).walk())
+        changed = {s.out for s in passed if isinstance(s, Write | Move)}
+        changed |= {s.source for s in passed if isinstance(s, Move)}
         return isinstance(write, Write) and all(changed.isdisjoint(kernel.reads) for kernel in write.kernels)
 
     def _stage(self, out: Buffer, kernel: Kernel) -> Stage | None:
         if kernel not in self._stages:
             by_rows = self._by_rows(kernel)
-            self._stages[kernel] = by_rows and Stage(out, by_rows)
+            self._stages[kernel] = Stage(out, by_rows) if by_rows else None
         return self._stages[kernel]
 
     def _by_rows(self, kernel: Kernel) -> Kernel | None:
@@ -138,7 +141,7 @@ def _estimate(links: Sequence[Link], target: Target, threads: int) -> _Chain | N
     passed = sum(link.buffer.nbytes for link in links)
     # Every block reads all the weights, which a product by itself would divide among threads.
     weights = sum(x.nbytes for x in {x for s in tiles for x in s.kernel.reads if not x.block.depth})
-    if not tiles or not all(stage.rows.cycles for stage in tiles) or weights > min(room, typical(passed)):
+    if not tiles or weights > min(room, typical(passed)):
         return None
 
     unit_rows = math.lcm(*(stage.rows.height for stage in cycles if stage.count == last.count))
@@ -174,12 +177,12 @@ def _traffic_cycles(buffer: Buffer, room: int) -> float:
 def _halos(links: Sequence[Link], unit_rows: int) -> dict[Stage, float]:
     """About how many rows of each stage two neighbouring ranges both compute."""
     last = links[-1].reader
-    halos, granules = {last: 0.0}, {last: unit_rows}
+    halos, granules = {last: 0.0}, {last: float(unit_rows)}
     for buffer, writers, reader, read in reversed(links):
         advance = typical(buffer.size) / typical(reader.count)  # for each of the reader's rows
         shared = halos[reader] * advance + max(typical(read.width) - advance, 0)
         for stage, _ in writers:
-            granules[stage] = together = stage.rows.together
+            together = stage.rows.together
             size = typical(buffer.size) / typical(stage.count)
             is_aligned = granules[reader] * advance % (together * size) == 0
             granules[stage] = granules[reader] * advance / size if is_aligned else together

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.codegen.vectorize import Lanes, is_consecutive
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.ir import scalar
-from tailrace.compiler.ir.index import Index, Var, extents_of, position
+from tailrace.compiler.ir.index import Var, extents_of, position
 from tailrace.compiler.ir.kernels import Buffer, Kernel
 from tailrace.compiler.llvm.builder import Int, Value, type_of
 from tailrace.compiler.lowering.builder import Builder
@@ -41,14 +41,12 @@ class CpuTile(ABC):
 
 
 class Rows(NamedTuple):
-    """A tile's output as rows, and what each needs. A row may be a pixel, a line of them or a patch."""
+    """A tile's output as rows, and what each needs. A row may be a pixel or a line of them."""
 
     vars: Sequence[Var]  # A row is one setting of these, and rows are numbered with the first outermost.
     # Values that load what a row reads. Any other variable in them takes all its values.
     reads: Sequence[Expr] = ()  # An operand that none loads is needed whole.
-    # The parts of a row, each as values for those of the kernel's variables that depend on the row's.
-    parts: Sequence[Mapping[Var, Index]] = ({},)
-    cycles: int = 0  # for all of them, apart from the epilogue. With no estimate, it joins no chain.
+    cycles: int = 0  # for all of them, apart from the epilogue
     height: int = 1  # It computes so many at once, and a row's rounding may depend on those beside it.
     least: int = 1  # It is slower for a shorter range.
     group_rank: int = 0  # So many of the variables number a batch's matrices, whose rows start afresh.
@@ -74,10 +72,6 @@ class RowTile(CpuTile):
     @abstractmethod
     def emit_rows(self, e: Emitter, out: Buffer, kernel: Kernel, start: Value, stop: Value) -> Workload:
         """Emit a range that is not empty, touching only what `rows` declares. Cycles are for all rows."""
-
-    def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
-        """Unless a tile has a better way to share its work among threads, each row is a unit."""
-        return self.emit_rows(e, out, kernel, e.begin, e.end)
 
 
 def store_result(e: Emitter, out: Buffer, kernel: Kernel, result: Value) -> None:

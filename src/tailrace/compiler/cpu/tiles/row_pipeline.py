@@ -169,7 +169,10 @@ class RowPipeline(CpuTile):
             _Window(code, link, code.offset(e.scratch, BYTE, place), margin)
             for link, place, (margin, _) in zip(self._links, places, sizes, strict=True)
         ]
-        state, saved = [x for window in windows for x in window.state], code.offset(e.scratch, BYTE, window_bytes)
+        state, saved = (
+            [x for window in windows for x in window.state],
+            code.offset(e.scratch, BYTE, window_bytes),
+        )
         window_bytes += aligned(8 * len(state))
         with code.when(e.since < e.begin):
             for k, variable in enumerate(state):

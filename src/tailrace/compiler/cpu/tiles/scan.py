@@ -2,7 +2,7 @@
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.codegen.vectorize import Lanes
-from tailrace.compiler.cpu.tiles.base import Rows, RowTile, store_result
+from tailrace.compiler.cpu.tiles.base import CpuTile, store_result
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import position
 from tailrace.compiler.ir.kernels import Buffer, Kernel
@@ -20,7 +20,7 @@ def _joined(code: Code, lanes: list[Value]) -> Value:
     return vector
 
 
-class Scan(RowTile):
+class Scan(CpuTile):
     def __init__(self, source: Buffer, combiner: str, exclusive: bool, reverse: bool) -> None:
         self.source, self.combiner, self.exclusive, self.reverse = source, combiner, exclusive, reverse
         self.operands, self.flops = [source], typical(source.size)
@@ -28,18 +28,9 @@ class Scan(RowTile):
     def __str__(self) -> str:
         return f"running {self.combiner}"
 
-    def rows(self, kernel: Kernel) -> Rows:
-        return Rows(kernel.vars[:1], [scalar.load(self.source, position(kernel.vars))])
-
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
         emit = self._along_rows if kernel.vars[2].extent == 1 else self._down_columns
         return emit(e, out, kernel, e.begin, e.end)
-
-    def emit_rows(self, e: Emitter, out: Buffer, kernel: Kernel, start: Value, stop: Value) -> Workload:
-        if kernel.vars[2].extent == 1:
-            return self._along_rows(e, out, kernel, start, stop)
-        vectors = self._across_columns(e, kernel).vector.extent
-        return self._down_columns(e, out, kernel, start * vectors, stop * vectors)
 
     def _across_columns(self, e: Emitter, kernel: Kernel) -> Lanes:
         most, columns = e.target.lanes(self.source.dtype), kernel.vars[2]

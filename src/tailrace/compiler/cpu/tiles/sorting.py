@@ -13,7 +13,7 @@ import numpy as np
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.codegen.vectorize import Lanes
-from tailrace.compiler.cpu.tiles.base import Rows, RowTile, store_result
+from tailrace.compiler.cpu.tiles.base import CpuTile, store_result
 from tailrace.compiler.cpu.tiles.top_k import set_lanes
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Var, position
@@ -52,7 +52,7 @@ class _Entries(NamedTuple):
         at.code.store_at(place, self.places, at)
 
 
-class Sort(RowTile):
+class Sort(CpuTile):
     flops = 0
 
     def __init__(self, source: Buffer, length: int) -> None:
@@ -61,10 +61,7 @@ class Sort(RowTile):
     def __str__(self) -> str:
         return "top-k by sorting"
 
-    def rows(self, kernel: Kernel) -> Rows:
-        return Rows(kernel.vars[:1], [scalar.load(self.source, position([kernel.vars[0], Var(self.length)]))])
-
-    def emit_rows(self, e: Emitter, out: Buffer, kernel: Kernel, start: Value, stop: Value) -> Workload:
+    def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
         code, (row, rank), column = e.code, kernel.vars, Var(self.length)
         key = _key(scalar.load(self.source, position([row, column])))
         lanes, ranks = Lanes.of(column, e.target.lanes(key.dtype)), Lanes.of(rank, e.target.lanes(key.dtype))
@@ -100,7 +97,7 @@ class Sort(RowTile):
             places = code.load_at(Type(I32.element, ranks.width), entries.places, vector * ranks.width)
             store_result(e, out, ranks.split(kernel), places)
 
-        with code.loop(start, stop) as unit, e.scope({row: unit}):
+        with code.loop(e.begin, e.end) as unit, e.scope({row: unit}):
             bound, is_all = Variable(code.constant(type_of(key.dtype), 0)), count.equals(self.length)
             with code.when(is_all), e.scope():
                 bound.set(e.value(Expr("reduce", key.dtype, (key,), ("max", column))))

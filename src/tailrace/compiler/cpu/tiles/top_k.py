@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.codegen.vectorize import Lanes
-from tailrace.compiler.cpu.tiles.base import Rows, RowTile, store_result
+from tailrace.compiler.cpu.tiles.base import CpuTile, store_result
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import Var, position
 from tailrace.compiler.ir.kernels import Buffer, Kernel
@@ -39,7 +39,7 @@ def set_lanes(code: Code, mask: Value) -> Iterator[Value]:
         yield code.convert("zext", code.intrinsic("cttz", rest, code.constant(BIT, 1)), "i64")
 
 
-class TopK(RowTile):
+class TopK(CpuTile):
     flops = 0
 
     def __init__(self, source: Buffer, length: int) -> None:
@@ -48,9 +48,6 @@ class TopK(RowTile):
     def __str__(self) -> str:
         return "top-k"
 
-    def rows(self, kernel: Kernel) -> Rows:
-        return Rows(kernel.vars[:1], [scalar.load(self.source, position([kernel.vars[0], Var(self.length)]))])
-
     def _floor(self, row: Var, count: int) -> Expr:
         """No leader is below all of the last few. Without this, each element of a rising row would enter."""
         if typical(self.length) < 4 * count:
@@ -58,7 +55,7 @@ class TopK(RowTile):
         first = (row.index + 1) * self.length - count
         return scalar.reduce("min", self.source.dtype, count, lambda k: scalar.load(self.source, first + k))
 
-    def emit_rows(self, e: Emitter, out: Buffer, kernel: Kernel, start: Value, stop: Value) -> Workload:
+    def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
         code, dtype, (row, rank) = e.code, self.source.dtype, kernel.vars
         count, column = rank.extent, Var(self.length)
         ranks = Lanes.of(rank, 2 * count)
@@ -78,7 +75,7 @@ class TopK(RowTile):
             ):
                 leaders.insert(e.value(element), code.convert("trunc", place, "i32"))
 
-        with code.loop(start, stop) as unit, e.scope({row: unit}):
+        with code.loop(e.begin, e.end) as unit, e.scope({row: unit}):
             leaders = _Leaders(code, dtype, max(ranks.width, 2))
             floor = e.value(self._floor(row, count))
             with code.loop(0, lanes.vector.extent) as vector:

@@ -21,7 +21,7 @@ import numpy as np
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.codegen.work_split import choose_part, even_block
 from tailrace.compiler.cpu.target import Target
-from tailrace.compiler.cpu.tiles.base import Epilogue, Rows, RowTile
+from tailrace.compiler.cpu.tiles.base import CpuTile, Epilogue
 from tailrace.compiler.cpu.tiles.gemm import runs
 from tailrace.compiler.cpu.tiles.micro_kernels import choose_micro_kernel
 from tailrace.compiler.cpu.tiles.micro_kernels.int16 import Int16Kernel
@@ -39,7 +39,7 @@ from tailrace.compiler.cpu.tiles.winograd_transforms import (
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Index, Var, flatten, indices_of
 from tailrace.compiler.ir.kernels import Buffer, Kernel
-from tailrace.compiler.llvm.builder import I64, PTR, Int, Value, Variable, type_of
+from tailrace.compiler.llvm.builder import I64, PTR, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.compiler.lowering.windows import tap_source
@@ -217,7 +217,7 @@ def plan_winograd(
     return plan(best, batch)
 
 
-class Winograd(RowTile):
+class Winograd(CpuTile):
     """Its rows are its patches."""
 
     def __init__(
@@ -260,43 +260,16 @@ class Winograd(RowTile):
         order = [*plan.axes, *(a for a in range(filters.rank) if a not in plan.axes)]
         return filters.transpose(order).reshape([plan.planes, plan.depth, plan.outputs])
 
-    def rows(self, kernel: Kernel) -> Rows:
-        plan, w, grid = self.plan, self.window, [Var(n) for n in self.plan.grid]
-        batch, *space = indices_of(grid)
-        results = [at * m + Var(m).index for at, m in zip(space, plan.patch, strict=True)]
-        place = tap_source(w, results, [Var(r).index for r in w.size])
-        pixels = self.image.at([batch, *place, Var(self.image.shape[-1]).index])
-        outputs = dict(zip(kernel.vars, [batch, *results], strict=False))
-        norms = [self.guard.admits(indices_of(grid))] if isinstance(self.guard, PatchGuard) else []
-        return Rows(grid, [pixels, *norms], [outputs])
-
     def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
         plan = self.plan.split_for(e.threads)
-        return self._emit_units(
-            e, out, kernel, plan, (0, math.prod(self.plan.grid)), (e.since, e.begin, e.end)
-        )
-
-    def emit_rows(self, e: Emitter, out: Buffer, kernel: Kernel, start: Value, stop: Value) -> Workload:
-        blocks = (stop - start).ceil_div(self.plan.block)
-        return self._emit_units(e, out, kernel, self.plan, (start, stop), (0, 0, blocks * self.plan.panels))
-
-    def _emit_units(
-        self,
-        e: Emitter,
-        out: Buffer,
-        kernel: Kernel,
-        plan: Plan,
-        patches: tuple[Int, Int],
-        units: tuple[Int, Int, Int],
-    ) -> Workload:
-        code, panels, rows, (start, stop) = e.code, plan.panels, plan.micro.rows, patches
-        total, (since, begin, end) = code.integer(stop) - start, units
+        code, panels, rows = e.code, plan.panels, plan.micro.rows
+        total = code.integer(math.prod(plan.grid))
         emitter = _BlockEmitter(e, self, plan, Epilogue(e, out, kernel, float32, plan.micro.vectors), kernel)
-        with code.loop(begin, end) as unit:
+        with code.loop(e.begin, e.end) as unit:
             strip, strips = even_block(unit // panels, total.ceil_div(rows), total.ceil_div(plan.block))
-            first, panel = strip * rows + start, unit % panels
-            count = (code.integer(stop) - first).at_most(strips * rows)
-            is_new = unit.equals(since) | panel.equals(0)
+            first, panel = strip * rows, unit % panels
+            count = (total - first).at_most(strips * rows)
+            is_new = unit.equals(e.since) | panel.equals(0)
             with code.when(is_new):
                 emitter.transform_inputs(first, count)
             admitted = emitter.admitted()

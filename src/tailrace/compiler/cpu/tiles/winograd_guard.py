@@ -13,13 +13,13 @@ import numpy as np
 
 from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.target import Target
-from tailrace.compiler.cpu.tiles.base import Rows, RowTile
+from tailrace.compiler.cpu.tiles.base import CpuTile
 from tailrace.compiler.cpu.tiles.weight_statistics import WeightStatistics
 from tailrace.compiler.cpu.tiles.winograd_transforms import Transform, amplification
 from tailrace.compiler.ir import scalar
 from tailrace.compiler.ir.index import ZERO, Var, flatten
 from tailrace.compiler.ir.kernels import Buffer, Kernel
-from tailrace.compiler.llvm.builder import Code, Value, Variable, type_of
+from tailrace.compiler.llvm.builder import Code, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.reductions import over_window
 from tailrace.compiler.lowering.views import Indices, View
@@ -84,7 +84,7 @@ class PatchGuard:
         return over_window("and", dtypes.bool_, steps, is_wide) & (least < math.inf)
 
 
-class _PixelNorms(RowTile):
+class _PixelNorms(CpuTile):
     """Over each pixel's channels, scaled by their shares: the sum of the magnitudes, and of the squares."""
 
     flops = 0
@@ -103,21 +103,14 @@ class _PixelNorms(RowTile):
     def __str__(self) -> str:
         return "norms of pixels"
 
-    def rows(self, kernel: Kernel) -> Rows:
-        """A row is a group of pixels."""
-        (total, place), group, channels = kernel.vars, Var(self._groups), self._statistics.channels
-        pixel = group.index * (self._lanes // 2) + Var(self._lanes // 2).index
-        element = scalar.load(self.operands[0], pixel * channels + Var(channels).index)
-        return Rows([group], [element], [{total: ZERO + k, place: pixel} for k in range(2)])
-
-    def emit_rows(self, e: Emitter, out: Buffer, kernel: Kernel, start: Value, stop: Value) -> Workload:
+    def emit(self, e: Emitter, out: Buffer, kernel: Kernel) -> Workload:
         code, lanes, channels = e.code, self._lanes, self._statistics.channels
         has_tail = channels % lanes > 0
         name, body = f"pixel_norms_{has_tail:d}", partial(_norms, lanes=lanes, has_tail=has_tail)
         image, (shares, *_) = e.address(self.operands[0], ZERO), self._statistics.locate(e, code.integer(0))
         sums = e.address(out, ZERO)
         squares = code.offset(sums, _FLOAT, self._groups * (lanes // 2))
-        code.call_shared(name, body, image, shares, sums, squares, start, stop, self._pixels, channels)
+        code.call_shared(name, body, image, shares, sums, squares, e.begin, e.end, self._pixels, channels)
         return Workload(self._groups, typical(self._pixels) * (2 * ceil_div(channels, lanes) + 2))
 
 
