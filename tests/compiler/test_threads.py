@@ -10,11 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import tailrace as tr
 from tailrace.compiler import backend_for
 from tailrace.compiler.cpu import cost_model
 from tailrace.compiler.cpu.runtime import loader, pool
 from tailrace.compiler.cpu.target import host_target, host_targets
+from tailrace.compiler.ir.program import Action
 from tailrace.core.dispatch import raw
+from tests.compiler.test_every_length import assert_serves
 from tests.support.cases import noise
 from tests.support.graphs import Runner, while_loop
 from tests.support.targets import compile_for
@@ -80,6 +83,28 @@ def test_no_number_of_threads_changes_a_bit(monkeypatch, name, cpu):
     inputs, programs = NARROW[name][1], [compiled(name, n, host_targets()[cpu]) for n in (2, 64)]
     counts = (1, 2, 3, 4, 5, 16, 17, 33, 64)
     assert len({caller(monkeypatch, x, inputs, n)().tobytes() for x in programs for n in counts}) == 1
+
+
+@pytest.fixture
+def five_threads(monkeypatch):
+    monkeypatch.setattr(loader, "_CYCLES_WORTH_A_THREAD", 1)
+    monkeypatch.setenv("TAILRACE_THREADS", "5")
+
+
+def test_a_shared_segment_sum_serves_any_number_of_rows(five_threads):
+    def by_first_column(x):
+        return raw.UnsortedSegmentSum(x, tr.cast(tr.abs(x[:, 0]) * 64, tr.int32) % 29, 29)
+
+    program = assert_serves(by_first_column, [3000], [50], [[n] for n in (1, 2, 255, 256, 257, 1000)])
+    assert 29 in [step.units for step in program.call if step.start_cycles]
+
+
+def test_margins_are_filled_in_their_tensors_step(five_threads):
+    def padded(x):
+        return raw.Pad(raw.Tanh(x), [[1, 2], [2, 1], [0, 0]])
+
+    program = assert_serves(padded, [150, 140], [24], [(1, 1), (2, 9), (7, 3), (61, 40)])
+    assert sum(step.action == Action.RUN for step in program.call) == 1
 
 
 @pytest.fixture(scope="module")
