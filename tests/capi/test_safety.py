@@ -74,6 +74,10 @@ def test_repeated_runs_follow_their_inputs_and_variables(program, tmp_path):
     assert run_c(program, tmp_path, "repeated_runs") == PASSED
 
 
+def test_an_eager_op_behaves_alike_however_often_it_has_run(program, tmp_path):
+    assert run_c(program, tmp_path, "repeated_ops") == PASSED
+
+
 def test_a_write_in_place_changes_nothing_else(program, tmp_path):
     """ABI-2, RUN-4."""
     assert run_c(program, tmp_path, "writes_in_place") == PASSED

@@ -36,10 +36,12 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 NULL: Pointer = ffi.NULL
 implementations: dict[str, Callable[..., Any]] = {}  # by their C names
-_VOID_POINTER = ffi.typeof("void*")
-_addresses = itertools.count(1 << 16, 16)
-_objects: dict[Pointer, Any] = {}
-_texts: dict[Pointer, dict[str, Pointer]] = {}  # The C strings that last as long as each handle.
+VOID_POINTER = ffi.typeof("void*")
+addresses = itertools.count(1 << 16, 16)
+objects: dict[Pointer, Any] = {}
+texts: dict[Pointer, dict[str, Pointer]] = {}  # The C strings that last as long as each handle.
+# By the class of a record that C has made. Each puts the object that the record stands for in its place.
+replayers: dict[type, Callable[[Pointer, Any], None]] = {}
 
 
 def load(module: str, fingerprint: str) -> None:
@@ -58,16 +60,23 @@ def release(address: int) -> None:
 
 
 def new_handle(value: object) -> Pointer:
-    _objects[handle := ffi.cast(_VOID_POINTER, next(_addresses))] = value
+    objects[handle := ffi.cast(VOID_POINTER, next(addresses))] = value
     return handle
 
 
 def is_live(handle: Pointer) -> bool:
-    return handle in _objects
+    return handle in objects
+
+
+def _find(handle: Pointer) -> object:
+    if replay := replayers.get(type(value := objects.get(handle))):
+        replay(handle, value)
+        return objects.get(handle)
+    return value
 
 
 def lookup(kind: type[_Object], handle: Pointer) -> _Object:
-    if isinstance(value := _objects.get(handle), kind):
+    if isinstance(value := objects.get(handle), kind) or isinstance(value := _find(handle), kind):
         return value
     state = "null" if not handle else "deleted" if value is None else "something else"
     raise InvalidArgumentError(f"the {ffi.typeof(handle).item.cname.removeprefix('struct ')} is {state}")
@@ -75,17 +84,21 @@ def lookup(kind: type[_Object], handle: Pointer) -> _Object:
 
 def drop(handle: Pointer, kind: type[_Object]) -> _Object | None:
     """End a handle, and give its object. One that is null or has ended gives None."""
-    if not isinstance(_objects.get(handle), kind):
+    if not (isinstance(objects.get(handle), kind) or isinstance(_find(handle), kind)):
         return None
-    if _texts:
-        _texts.pop(handle, None)
-    return _objects.pop(handle, None)
+    if texts:
+        texts.pop(handle, None)
+    return objects.pop(handle, None)
 
 
 def text(pointer: Pointer) -> str:
     if not pointer:
         raise InvalidArgumentError("a string is null")
-    return ffi.string(pointer).decode("utf-8", "surrogateescape")
+    return decoded(ffi.string(pointer))
+
+
+def decoded(value: bytes) -> str:
+    return value.decode("utf-8", "surrogateescape")
 
 
 def encoded(value: str) -> bytes:
@@ -93,7 +106,7 @@ def encoded(value: str) -> bytes:
 
 
 def kept_text(owner: Pointer, value: str) -> Pointer:
-    kept = _texts.setdefault(owner, {})
+    kept = texts.setdefault(owner, {})
     return kept.get(value) or kept.setdefault(value, ffi.new("char[]", encoded(value)))
 
 
@@ -101,6 +114,10 @@ class Unfinished:
     """Something that is put together by calls that have no status. Their first error waits here."""
 
     error: OpError | None = None
+
+    def postpone(self, raised: BaseException) -> None:
+        self.error = self.error or _as_op_error(raised)
+        _free_locals(raised)
 
 
 # For the annotations that do not stand for handles. `values` adds more.
@@ -157,7 +174,7 @@ def export(name: str, function: Callable[..., Any], signature: Sequence[Any] = (
     *annotations, returns = signature or function.__annotations__.values()
     names: dict[str, Any] = {
         "function": function,
-        "find": _objects.get,
+        "find": objects.get,
         "lookup": lookup,
         "kept_text": kept_text,
     }
@@ -233,8 +250,8 @@ def _fail(declared: table.CFunction, result: Any, raised: BaseException, status:
     error = _as_op_error(raised)
     if status:
         set_status(status, error)
-    elif not declared.status and isinstance(target := _objects.get(first), Unfinished):
-        target.error = target.error or error
+    elif not declared.status and isinstance(target := _find(first), Unfinished):
+        target.postpone(raised)
     else:
         with suppress(Exception):
             print(f"libtensorflow: {declared.name}: {error}", file=sys.stderr)

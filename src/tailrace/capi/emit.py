@@ -1,7 +1,8 @@
 """From the table to C: the public headers, and the source of the library.
 
 Each function that Python implements has a small gate in C. The gate starts the interpreter, or sets the
-status to say why it could not, and then passes the call on through cffi.
+status to say why it could not, and then passes the call on through cffi, unless a `tr_try_` function
+of `native/deferred_ops.c` can answer it.
 """
 
 import io
@@ -19,7 +20,7 @@ TENSORFLOW_VERSION = "2.22.1"
 MODULE = "_tailrace_capi"
 _STRINGS = "tensorflow/core/platform/ctstring.h"
 _WIDTH = 110
-_SOURCES = ("shared.h", "structs.c", "tensors.c", "startup.c")
+_SOURCES = ("shared.h", "structs.c", "tensors.c", "startup.c", "deferred_ops.c")
 
 # What cffi must know of types that the table does not define.
 _FOREIGN_TYPES = "typedef struct { ...; } TF_TString; typedef int... TF_TString_Type;"
@@ -73,11 +74,12 @@ def library_source(python: str, search_path: Sequence[str], has_user_site: bool)
         "HAS_USER_SITE": int(has_user_site),
         "MODULES": ", ".join(map(_literal, table.modules())),
     }
+    tried = re.findall(r"bool tr_try_(\w+)", (NATIVE / "deferred_ops.c").read_text())
     parts = [
         *(f"#define TR_{name} {value}" for name, value in settings.items()),
         *(_include(header.path) for header in table.headers()),
         *((NATIVE / name).read_text() for name in _SOURCES),
-        *map(_gate, functions),
+        *(_gate(x, x.name in tried) for x in functions),
     ]
     builder.set_source(MODULE, "\n".join(parts), compiler_verbose=False)
     builder.embedding_init_code("")
@@ -101,13 +103,19 @@ def _declarations(implemented: Sequence[CFunction]) -> str:
     )
 
 
-def _gate(function: CFunction) -> str:
+def _gate(function: CFunction, is_tried: bool) -> str:
     entered = f"tr_enter({table.modules().index(function.module)}, {function.status or 'NULL'})"
-    call = f"py_{function.name}({', '.join(x.name for x in function.parameters)})"
-    if function.result == "void":
+    arguments, is_void = [x.name for x in function.parameters], function.result == "void"
+    call = f"py_{function.name}({', '.join(arguments)})"
+    if is_tried:
+        given = ", ".join(arguments if is_void else ["&tr_result", *arguments])
+        entered += f" && !TR_TRY(tr_try_{function.name}({given}))"
+    if is_void:
         body = f"if ({entered}) {call};"
     else:
-        body = f"{function.result} failed = {{{function.failure}}};\n  return {entered} ? {call} : failed;"
+        body = (
+            f"{function.result} tr_result = {{{function.failure}}};\n  return {entered} ? {call} : tr_result;"
+        )
     body = f"TR_UNWATCHED;\n  TR_TO_NEAREST;\n  {body}"
     source = f"static {function.prototype('py_')};\n{function.prototype()} {{\n  {body}\n}}"
     if alias := _MANGLED.get(function.name):

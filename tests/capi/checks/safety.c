@@ -134,6 +134,49 @@ static void writes_in_place(void) {
   EXPECT(first_of(x) == 2 && first_of(same) == 1 && first_of(read_variable(context, variable)) == 1);
 }
 
+// From its third time on, an op takes a shorter path. Each round must go as the first does.
+static void repeated_ops(void) {
+  TFE_Context* context = new_context(0);
+  TFE_TensorHandle *result, *matrix = handle_of(square()), *longer = handle_of(filled(3, 1));
+  for (int round = 0; round < 4; round++) {
+    TF_Tensor* tensor = real(round);
+    TFE_TensorHandle *x = TFE_NewTensorHandle(tensor, status), *doomed = handle_of(real(10));
+    TFE_TensorHandle* same = execute(new_op(context, "Identity", x, NULL));
+    TFE_Op* op = new_op(context, "Sub", doomed, x);
+    TFE_DeleteTensorHandle(doomed), TFE_Execute(op, &result, &(int){1}, status), OK();
+    *floats(tensor) = 7;
+    EXPECT(first_of(result) == 10 - round && first_of(same) == round);
+    TFE_OpAddInput(op, doomed, status), EXPECT_CODE(TF_INVALID_ARGUMENT);
+    EXPECT(TFE_OpGetFlatInputCount(op, status) == 0 && !strcmp(TFE_OpGetName(op, status), "Sub"));
+    TFE_DeleteOp(op), TFE_OpAddInput(op, x, status), EXPECT_CODE(TF_INVALID_ARGUMENT);
+
+    op = new_op(context, "MatMul", NULL, NULL);
+    for (int turn = 0; turn < 6; turn++) {  // Attributes outlast an execution.
+      if (turn % 3 == 0) TFE_OpSetAttrBool(op, "transpose_b", !turn);
+      TFE_OpAddInput(op, matrix, status), TFE_OpAddInput(op, matrix, status);
+      TFE_Execute(op, &result, &(int){1}, status), OK(), EXPECT(first_of(result) == (turn < 3 ? 5 : 7));
+    }
+    TFE_DeleteOp(op);
+
+    EXPECT(!execute(new_op(context, "Sub", matrix, longer))), EXPECT_CODE(TF_INVALID_ARGUMENT);
+    op = new_op(context, "Sub", x, matrix);
+    EXPECT(TFE_OpGetFlatInput(op, 1, status) == matrix && first_of(execute(op)) == 6);
+    op = new_op(context, "Sub", x, x);
+    TFE_Execute(op, &result, &(int){0}, status), EXPECT_CODE(TF_INVALID_ARGUMENT), TFE_DeleteOp(op);
+    op = new_op(context, "Sub", x, x), TFE_OpSetAttrInt(op, NULL, 1);
+    EXPECT(!execute(op)), EXPECT_CODE(TF_INVALID_ARGUMENT);
+    op = new_op(context, "MatMul", matrix, matrix), TFE_OpSetAttrInt(op, "transpose_b", 1);
+    EXPECT(!execute(op)), EXPECT_CODE(TF_INVALID_ARGUMENT);
+    TFE_Context* queued = new_context(1);  // It reports the error later.
+    result = execute(new_op(queued, "Sub", matrix, longer)), OK();
+    EXPECT(!TFE_TensorHandleResolve(result, status)), EXPECT_CODE(TF_INVALID_ARGUMENT);
+    TFE_Context* closed = new_context(0);
+    op = new_op(closed, "Sub", x, x), TFE_DeleteContext(closed);
+    EXPECT(!execute(op)), EXPECT_CODE(TF_FAILED_PRECONDITION);
+    EXPECT(!TFE_NewOp(closed, "Sub", status)), EXPECT_CODE(TF_INVALID_ARGUMENT);
+  }
+}
+
 static int freed;
 
 static void count_free(void* data, size_t length, void* argument) { __atomic_add_fetch(&freed, 1, __ATOMIC_RELAXED), free(data); }
@@ -392,6 +435,6 @@ int main(int argc, char** argv) {
 #define CHECK(name) if (!strcmp(argv[1], #name)) return name(), puts("passed"), 0
   CHECK(bad_handles); CHECK(writes_in_place); CHECK(deallocators); CHECK(threads); CHECK(deadline);
   CHECK(thread_options); CHECK(sandbox); CHECK(cluster); CHECK(plugins); CHECK(late_worker);
-  CHECK(unfinished_work); CHECK(repeated_runs); CHECK(one_thread); CHECK(rounding_mode);
+  CHECK(unfinished_work); CHECK(repeated_runs); CHECK(one_thread); CHECK(rounding_mode); CHECK(repeated_ops);
   return 2;
 }

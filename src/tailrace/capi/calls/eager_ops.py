@@ -38,7 +38,7 @@ class HeldOp(Op, Unfinished):
 
     def set_attr(self, name: str, value: Any, kind: str | None = None) -> Self:
         """What its inputs imply stands, as in TensorFlow: cppflow sets a default after adding them."""
-        is_implied = name in self._draft.inferred and self._inputs
+        is_implied = name in self.draft.inferred and self._inputs
         return self if is_implied else Op.set_attr(self, name, value, kind)
 
     def handle_of_input(self, index: int) -> Pointer:
@@ -64,11 +64,6 @@ ops.setter("TFE_OpSetCancellationManager", "manager", CancellationManager | None
 ops.method("TFE_OpGetFlatInput", "handle_of_input", int, gives=Pointer)
 ops.method("TFE_OpGetInputLength", "input_length", str, gives=int)
 ops.method("TFE_OpGetOutputLength", "output_length", str, gives=int)
-
-
-@exported
-def TFE_NewOp(context: HeldContext, name: str) -> HeldOp:
-    return HeldOp(name, context)
 
 
 @exported

@@ -25,5 +25,7 @@ static TF_Tensor* tr_lent_tensor(TF_DataType dtype, const int64_t* dims, int ran
 static void* tr_key_of(const TF_Tensor* tensor);
 // Another tensor on the same memory.
 static TF_Tensor* tr_share(const TF_Tensor* tensor);
+// Gives `deferred_ops.c` the address of a tuple of the objects that it needs, which must last.
+static void tr_share_objects(void* tuple);
 // Makes a copy of the bytes the buffer's own. False if there is no memory.
 static bool tr_fill_buffer(TF_Buffer* buffer, const void* data, size_t length);

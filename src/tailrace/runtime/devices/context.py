@@ -205,6 +205,19 @@ class Dispatcher(Scheduler):
         context.executors.add(executor)
         return executor.enqueue(keeping_fed_strings(run), bound, inputs, device.name)
 
+    def direct_state(self) -> eager_execution.EagerContext | None:
+        """What to run a pure op on, if that is all there is to do. It has plain inputs and names no device."""
+        context = self.chosen_context or DEFAULT_CONTEXT
+        if (
+            self.managers
+            or context.logs_placement
+            or eager_execution.foreign_router.is_provided
+            or (self.chosen_executor or context.executor).is_async
+            or (self.chosen_policy or context.device_policy) != "silent"
+        ):
+            return None
+        return context.plain_state
+
     def literal(self, tensor: Tensor) -> Tensor:
         made = self.context.select(current().device).literal(tensor)
         if isinstance(made, ForeignTensor) and made.dtype.is_integer and tensor._array.size <= MAX_RANK:

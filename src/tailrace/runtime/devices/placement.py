@@ -7,7 +7,7 @@ from tailrace.core.bound_op import BoundOp
 from tailrace.core.caches import BoundedCache
 from tailrace.core.cancellation import check_cancelled
 from tailrace.core.device_spec import DeviceSpec
-from tailrace.core.eager_execution import foreign_router
+from tailrace.core.eager_execution import EagerContext, foreign_router
 from tailrace.core.errors import (
     AlreadyExistsError,
     FailedPreconditionError,
@@ -16,7 +16,7 @@ from tailrace.core.errors import (
     listing,
 )
 from tailrace.core.process.locks import new_lock
-from tailrace.core.tensor import Tensor
+from tailrace.core.tensor import DEFAULT_DEVICE, Tensor
 from tailrace.runtime.devices.device import CpuDevice, Device, ForeignDevice
 
 _MOST_SELECTIONS_KEPT = 1024
@@ -30,6 +30,7 @@ class DeviceSet:
         self._foreign: tuple[ForeignDevice, ...] = ()
         self._changing = new_lock()  # Readers need none, since the tables are replaced whole.
         self._is_closed = False
+        self.plain_state: EagerContext | None = None  # of the first device, if its tensors are plain ones
 
     @property
     def devices(self) -> list[Device]:
@@ -74,6 +75,8 @@ class DeviceSet:
         self._devices = {device.name: device for device in devices}
         self._foreign = tuple(device for device in devices if isinstance(device, ForeignDevice))
         self._selected = BoundedCache(_MOST_SELECTIONS_KEPT)
+        first = self._devices.get(DEFAULT_DEVICE)
+        self.plain_state = first.state if isinstance(first, CpuDevice) and first is devices[0] else None
 
     def _check_open(self) -> None:
         if self._is_closed:

@@ -36,13 +36,13 @@ class Op:
             )
         self._device = "" if device == "" else _full_name(device)
         self.name, self._op = name, op
-        self._draft = blanks.get(op or name) or Draft.blank(op, name)
+        self.draft = blanks.get(op or name) or Draft.blank(op, name)
         self._inputs: list[Tensor] = []
         return self
 
     def discard_inputs(self) -> None:
         self._inputs = []
-        self._draft = self._draft.after.get(None) or self._draft.without_inputs()
+        self.draft = self.draft.after.get(None) or self.draft.without_inputs()
 
     @property
     def device(self) -> str:
@@ -59,33 +59,37 @@ class Op:
         return list(self._inputs)
 
     @property
+    def input_dtypes(self) -> list[DType]:
+        return [x.dtype for x in self._inputs]
+
+    @property
     def input_count(self) -> int:
         return len(self._inputs)
 
     @property
     def attrs(self) -> OpAttrs:
         """Those that have been set or inferred, without defaults."""
-        return self._draft.attrs.copy()
+        return self.draft.attrs.copy()
 
     def add_input(self, value: Any) -> Self:
         """Adding a list's members one by one ends inference: set the remaining type attributes yourself."""
-        tensor, draft = value if type(value) is Tensor else self._converted(value), self._draft
-        self._draft = draft.after.get(tensor.dtype) or draft.with_input(tensor.dtype)
+        tensor, draft = value if type(value) is Tensor else self._converted(value), self.draft
+        self.draft = draft.after.get(tensor.dtype) or draft.with_input(tensor.dtype)
         self._inputs.append(tensor)
         return self
 
     def add_input_list(self, values: Iterable[Any]) -> Self:
-        draft = self._draft
+        draft = self.draft
         if (argument := draft.upcoming) and not argument.is_list:
             raise InvalidArgumentError(f"input {argument.name!r} of op {self.name} is one tensor, not a list")
         tensors = [x if type(x) is Tensor else self._converted(x) for x in values]
         types = tuple([x.dtype for x in tensors])
-        self._draft = draft.after.get(types) or draft.with_input_list(types)
+        self.draft = draft.after.get(types) or draft.with_input_list(types)
         self._inputs += tensors
         return self
 
     def _converted(self, value: Any) -> Tensor:
-        draft, argument = self._draft, self._draft.upcoming
+        draft, argument = self.draft, self.draft.upcoming
         wanted = argument and argument.type
         if self._op is None and self.name in self.context.functions:
             params = self._function().params[len(self._inputs) :]
@@ -107,8 +111,8 @@ class Op:
         `kind`, such as "shape" or "list(int)", must be the declared one. An attribute that the op does not
         declare is kept but ignored, and its kind follows from the value unless it is given.
         """
-        draft, step = self._draft, attr_step(name, value, kind)
-        self._draft = (draft.after.get(step) if step else None) or draft.with_attr(name, value, kind)
+        draft, step = self.draft, attr_step(name, value, kind)
+        self.draft = (draft.after.get(step) if step else None) or draft.with_attr(name, value, kind)
         return self
 
     def set_attr_proto(self, name: str, serialized: bytes) -> Self:
@@ -120,7 +124,7 @@ class Op:
         """Add those that it lacks."""
         kinds = attrs.kinds if isinstance(attrs, OpAttrs) else {}
         for name, value in attrs.items():
-            if name not in self._draft.attrs:
+            if name not in self.draft.attrs:
                 self.set_attr(name, value, None if name in self._declared() else kinds.get(name))
         return self
 
@@ -155,19 +159,22 @@ class Op:
         if not (self._op and argument.is_list):
             return 1
         sizing = argument.count or argument.type
-        if (value := self._draft.attrs.get(sizing, self._op.attrs[sizing].default)) is REQUIRED:
+        if (value := self.draft.attrs.get(sizing, self._op.attrs[sizing].default)) is REQUIRED:
             raise NotFoundError(f"the length of {side} {name!r} is not known before {sizing!r} is set")
         return value if argument.count else len(value)
 
+    def known_binding(self) -> BoundOp | None:
+        """That of an earlier op with the same draft and dtypes."""
+        known = self.draft.bound
+        # While inference lasts, the draft has seen every input's dtype.
+        return known[0] if known and (self.draft.types is not None or known[1] == self.input_dtypes) else None
+
     def execute(self, max_outputs: int | None = None) -> list[Tensor]:
         """Its flat outputs. The inputs are consumed, even if it fails; the attributes stay."""
-        inputs, draft = self._inputs, self._draft
+        inputs, draft, bound = self._inputs, self.draft, self.known_binding()
         self.discard_inputs()
         try:
-            # While inference lasts, the draft has seen every input's dtype.
-            if (known := draft.bound) and (draft.types is not None or known[1] == [x.dtype for x in inputs]):
-                bound = known[0]
-            else:
+            if bound is None:
                 bound = self._bind(self._op, draft, inputs) if self._op else self._bind_call(inputs)
             if max_outputs is not None and len(bound.dtypes) > max_outputs:
                 raise InvalidArgumentError(f"it has {len(bound.dtypes)} outputs, but room for {max_outputs}")
@@ -217,7 +224,7 @@ class Op:
         return bound
 
     def __repr__(self) -> str:
-        return f"<Op {self.name} {dict(self._draft.attrs)} with {len(self._inputs)} inputs>"
+        return f"<Op {self.name} {dict(self.draft.attrs)} with {len(self._inputs)} inputs>"
 
 
 def _full_name(device: str) -> str:
