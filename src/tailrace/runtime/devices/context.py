@@ -206,7 +206,7 @@ class Dispatcher(Scheduler):
         return executor.enqueue(keeping_fed_strings(run), bound, inputs, device.name)
 
     def direct_state(self) -> eager_execution.EagerContext | None:
-        """What to run a pure op on, if that is all there is to do. It has plain inputs and names no device."""
+        """What a pure op runs on, if that is all there is to do. It has plain inputs and names no device."""
         context = self.chosen_context or DEFAULT_CONTEXT
         if (
             self.managers

@@ -5,6 +5,7 @@ packed in the background, and a later call only has to add it to the table.
 """
 
 import math
+import sys
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
@@ -87,9 +88,11 @@ class CompilationPlanner(Generic[_Split]):
         *,
         in_helper: bool = False,
     ) -> Program:
-        start = time.perf_counter()
+        start, modules = time.perf_counter(), len(sys.modules)
         program = self._unit.compile(wanted, show, in_helper=in_helper)
-        self.hotness.compile_seconds = time.perf_counter() - start
+        # Importing parts of the compiler takes ten times as long as compiling one op, and is not repeated.
+        if not (self._policy.is_patient and len(sys.modules) > modules):
+            self.hotness.compile_seconds = time.perf_counter() - start
         self.hotness.compilations += 1
         return program
 

@@ -40,6 +40,7 @@ _SHARE_BEFORE_GENERALIZING = 0.05
 _GAIN_OF_EXACT_SHAPES = 0.05  # over general code
 _SECONDS_BEFORE_TRYING_AGAIN = 60
 _SHARE_BETWEEN_DECISIONS = 0.03  # of the time to compile
+_SHARE_IN_A_LOOP = 0.25  # An op that has earned one program is likely to go on running.
 _BRIEFEST_RUN = 1e-5  # seconds
 
 
@@ -177,6 +178,8 @@ class TieringPolicy(NamedTuple):
             return True
         is_early = may_hurry and hotness.compilations < _EARLY_COMPILATIONS
         due = 0.0 if is_early else hotness.compile_seconds
+        if self.is_patient and hotness.compilations and not is_served:
+            due *= _SHARE_IN_A_LOOP
         return not determinism.is_enabled and hotness.seconds_lost.get(key, -math.inf) >= due
 
     def untimed_runs(self, hotness: Hotness, seconds: float) -> int:
