@@ -15,6 +15,7 @@ import tailrace as tr
 from tailrace.core.errors import DataLossError, InvalidArgumentError, ResourceExhaustedError
 from tailrace.scoring.blocks import Field
 from tailrace.scoring.readers import ReadOptions, list_inputs, open_source
+from tailrace.scoring.readers.text import count_lines
 from tests.support.read_rows import blocks_in, read, read_all, rows_of
 from tests.support.routine_forms import routines_in
 
@@ -229,3 +230,8 @@ def test_a_pipe_gives_its_rows_before_it_ends(first, second):
             assert rows_of(next(blocks)) == [(1,)]
             pipe.write(second)
             assert rows_of(next(blocks)) == [(3,)]
+
+
+def test_lines_are_counted_in_long_text():
+    data = bytes(random.Random(0).choices(b"a\r\n", k=9001)) + b"\n"
+    assert [count_lines(data[k:]) for k in range(2)] == [len(data[k:].splitlines()) for k in range(2)]

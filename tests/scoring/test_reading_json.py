@@ -70,8 +70,10 @@ def test_a_bad_row_takes_no_other_along(name, save):
     assert "line 3 of" in refusals[3]
 
 
-@pytest.mark.parametrize("text", [f"[\n{FIRST},\n{SECOND[:-1]}", f"[\n{FIRST},\n{SECOND}"])
-def test_an_array_that_is_cut_short_is_an_error(text, save):
+@pytest.mark.parametrize(
+    "text", [f"[\n{FIRST},\n{SECOND[:-1]}", f"[\n{FIRST},\n{SECOND}", f"[\n{FIRST}]\n{SECOND}"]
+)
+def test_an_array_that_does_not_end_with_its_file_is_an_error(text, save):
     with pytest.raises(InvalidArgumentError, match="line 3 of"):
         read(save(text), FIELDS)
 

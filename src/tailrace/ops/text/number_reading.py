@@ -216,7 +216,7 @@ def _read_hexadecimal(text: Bytes, number: int) -> int:
     return _float_bits(kept, unit, excess, number)
 
 
-def _spells(text: Bytes, word: Bytes) -> bool:
+def spells(text: Bytes, word: Bytes) -> bool:
     """In either case."""
     same = 0
     while same < min(len(text), len(word)) and text[same] | 32 == word[same]:
@@ -227,9 +227,9 @@ def _spells(text: Bytes, word: Bytes) -> bool:
 @rare
 def _read_word(text: Bytes, number: int) -> int:
     fraction, _, infinity = _format(number)
-    if _spells(text, _INF) or _spells(text, _INFINITY):
+    if spells(text, _INF) or spells(text, _INFINITY):
         return infinity
-    if not _spells(text[:3], _NAN) or (len(text) > 3 and (text[3] != ord("(") or text[-1] != ord(")"))):
+    if not spells(text[:3], _NAN) or (len(text) > 3 and (text[3] != ord("(") or text[-1] != ord(")"))):
         return -1
     for byte in text[4:-1]:
         if not (_is_digit(byte) or ord("a") <= byte | 32 <= ord("z") or byte == ord("_")):

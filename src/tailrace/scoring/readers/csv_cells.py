@@ -23,7 +23,7 @@ from tailrace.core.routines import (
 )
 from tailrace.core.strings import Packed
 from tailrace.ops.text.decimals import Scratch
-from tailrace.ops.text.number_reading import Number, read_number
+from tailrace.ops.text.number_reading import Number, read_number, spells
 
 NONE = 256  # In place of a character.
 QUOTE, _CR, _LF, _SPACE = b'"\r\n '
@@ -97,7 +97,7 @@ def _quoted(data: Bytes, start: int, kinds: Bytes) -> tuple[int, int]:
     if stop == len(data):
         return stop, Fault.UNCLOSED
     at = stop + 1
-    while at < len(data) and (kinds[data[at]] == Kind.PADDING):
+    while at < len(data) and kinds[data[at]] == Kind.PADDING:
         at += 1
     if at < len(data) and kinds[data[at]] == Kind.TEXT:
         return stop, Fault.AFTER_QUOTE
@@ -194,13 +194,6 @@ def find_cells(
     return rows, failed
 
 
-def _spells(text: Bytes, word: Bytes) -> bool:
-    same = 0
-    while same < min(len(text), len(word)) and text[same] | 32 == word[same]:
-        same += 1
-    return same == len(text) == len(word)
-
-
 def _is_among(text: Bytes, words: Packed) -> bool:
     offsets, data = words
     for index in range(len(offsets) - 1):  # noqa: SIM110  (A routine has no `any`.)
@@ -252,10 +245,10 @@ def _read_loosely(text: Bytes, number: int, scratch: Scratch, target: Bytes, ind
     """What TensorFlow would refuse, but can only mean one thing. An integer has eight bytes."""
     if read_number(text, number, scratch, target, index):
         return Status.READ
-    if _spells(text, _TRUE) or _spells(text, _FALSE):
+    if spells(text, _TRUE) or spells(text, _FALSE):
         read_number(_ONE_TEXT if len(text) == len(_TRUE) else _ZERO_TEXT, number, scratch, target, index)
         return Status.READ
-    if _spells(text, _NAN):
+    if spells(text, _NAN):
         return Status.MISSING
     if number > Number.FLOAT64 and read_number(text, Number.FLOAT64, scratch, target, index):
         value = float64_from_bits(load64(target, 8 * index))

@@ -31,6 +31,8 @@ _SAMPLE_ROWS = 100
 _DECODER = json.JSONDecoder()
 _SPACE = re.compile(r"[ \t\r\n]*")
 _REQUEST = re.compile(rb'\s*\{\s*(?:"signature_name"\s*:\s*"[^"]*"\s*,\s*)?"instances"\s*:\s*\[')
+_REQUEST_END = r'\]\s*(?:,\s*"signature_name"\s*:\s*"[^"]*"\s*)?\}'
+# A row may be a list too, but not of objects, and not over several lines.
 _ARRAY = re.compile(rb'\s*\[(?=\s*\{(?!\s*"b64")|[ \t]*[\r\n]|[^\r\n]*,[ \t]*[\r\n]|\s*\]\s*$)')
 _SPREAD_OBJECT = re.compile(rb'\s*(?=\{(?:[ \t]*[\r\n]|[^\r\n]*[,\[{][ \t]*[\r\n]+[ \t]*["\[\d]))')
 _LONGEST_TOKEN = len("-Infinity")
@@ -90,6 +92,7 @@ class _Document:
 
     def __init__(self, text: Text, closing: str) -> None:
         self._text, self._closing, self._is_first = text, closing, True
+        self._is_closed = False
 
     def chunks(self) -> Iterator[Chunk]:
         text = self._text
@@ -120,12 +123,14 @@ class _Document:
             if self._closing and head.startswith(",", at) and not self._is_first:
                 at = _after_space(head, at + 1)
             if self._closing and (closing := re.compile(self._closing).match(head, at)):
-                self._closing = ""
+                self._closing, self._is_closed = "", True
                 return closing.end(), closing.end()
             if at == len(head) and not self._closing:
                 return None
+            if self._is_closed:
+                raise json.JSONDecodeError("More follows the array of rows", head, at)
             end = _DECODER.raw_decode(head, at)[1]
-        except (ValueError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:  # The head may end within a row.
             at = getattr(error, "pos", at)
             is_cut = "Unterminated" in str(error) or len(head) - at <= _LONGEST_TOKEN or head[at] == "]"
             if is_cut and not self._text.has_ended:
@@ -145,8 +150,7 @@ def _after_space(text: str, at: int) -> int:
 def _chunks_of(text: Text) -> Iterator[Chunk]:
     while not text.has_ended and len(text.head) <= text.limit and not _shows_layout(text.head):
         text.read_on()
-    last = r'\]\s*(?:,\s*"signature_name"\s*:\s*"[^"]*"\s*)?\}'
-    for pattern, closing in ((_REQUEST, last), (_ARRAY, r"\]"), (_SPREAD_OBJECT, "")):
+    for pattern, closing in ((_REQUEST, _REQUEST_END), (_ARRAY, r"\]"), (_SPREAD_OBJECT, "")):
         if opening := pattern.match(text.head):
             text.take(opening.end())
             return _Document(text, closing).chunks()

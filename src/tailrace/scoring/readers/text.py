@@ -16,6 +16,7 @@ from tailrace.scoring.readers.source import CHUNK_BYTES, CHUNK_ROWS, Chunk
 # How many bytes at the start of some text, which may go on, are whole rows.
 Cut: TypeAlias = Callable[[bytes], int]
 
+_FEWEST_BYTES_FOR_NUMPY = 1 << 12
 _ENCODING_FIX = (
     "save the file as UTF-8, or name its encoding, such as --encoding cp1252 for Windows in western Europe "
     'and America, or --encoding utf-16 for what Excel calls "Unicode Text"'
@@ -31,6 +32,8 @@ def wrong_encoding(error: UnicodeDecodeError) -> OpError:
 
 def _occurrences(pattern: bytes, data: bytes) -> int:
     """Of one byte or two. NumPy counts five times as fast as `bytes` does, and without the GIL."""
+    if len(data) < _FEWEST_BYTES_FOR_NUMPY:
+        return data.count(pattern)
     size, code = len(pattern), int.from_bytes(pattern, "little")
     views = (np.frombuffer(data, f"<u{size}", (len(data) - at) // size, at) for at in range(size))
     return sum(int(np.count_nonzero(view == code)) for view in views)
@@ -66,18 +69,11 @@ class Text:
     """`head` is the start of what has not been taken yet, and `line` is the number of its first line."""
 
     def __init__(self, contents: Contents, options: ReadOptions) -> None:
-        self.origin, self.contents, self.limit = (
-            Origin(contents.entry.name, "line"),
-            contents,
-            options.max_row_bytes,
-        )
+        self.origin, self.contents = Origin(contents.entry.name, "line"), contents
+        self.limit = options.max_row_bytes
         self.head, self.line, self.has_ended = b"", 1, False
         self._pieces = self._recoded(options.encoding) if options.encoding else contents.pieces
-        while (
-            self.head.lstrip(codecs.BOM_UTF8) == b""
-            and len(self.head) <= len(codecs.BOM_UTF8)
-            and self.read_on()
-        ):
+        while codecs.BOM_UTF8.startswith(self.head) and self.read_on():
             pass
         self.head = self.head.removeprefix(codecs.BOM_UTF8)
         if self.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in self.head[:4]:
