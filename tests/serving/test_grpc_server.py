@@ -39,6 +39,7 @@ METHODS = {
     "HandleReloadConfigRequest": (MODEL, messages.ReloadConfigRequest, messages.ReloadConfigResponse),
     "Check": (HEALTH, StringValue, Int32Value),
 }
+ALONE = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
 WORDS = {"example_list": {"examples": [b"a", b"bcd"]}}
 
 
@@ -154,7 +155,7 @@ def serving(manager, limits=None, scheduler=Scheduler, listening=None, **options
         server.start()
         stack.callback(server.drain, 0)
         target = server.address.grpc_target if server.address else f"unix:{options['socket_path']}"
-        client = Client(stack.enter_context(grpc.insecure_channel(target)))
+        client = Client(stack.enter_context(grpc.insecure_channel(target, ALONE)))
         client.server, client.scheduler = server, scheduler
         yield client
 
@@ -392,7 +393,7 @@ def test_tls(manager, tmp_path, is_mutual):
         return [Path(x).read_bytes() for x in (holder.authority, holder.key, holder.certificate)]
 
     def code_with(*credentials):
-        name = [("grpc.ssl_target_name_override", "server")]
+        name = [("grpc.ssl_target_name_override", "server"), *ALONE]
         target = plain.server.address.grpc_target
         with grpc.secure_channel(target, grpc.ssl_channel_credentials(*credentials), name) as channel:
             return Client(channel).begin_predict(1).code()

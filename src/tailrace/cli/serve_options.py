@@ -70,7 +70,7 @@ _HONOURED = (
     _Flag("max_num_load_retries", count, "of a version that has not changed (default: 5)"),
     _Flag("load_retry_interval_micros", _integer, "between those (default: a minute)"),
     _Flag("allow_version_labels_for_unavailable_models", _switch, "let a new label name an unloaded version"),
-    _Flag("saved_model_tags", str, "the meta graph (default: serve)", "A,B"),
+    _Flag("saved_model_tags", str, "the meta graph (default: serve); a lone comma means no tags", "A,B"),
     _Flag("enable_model_warmup", _switch, "replay each version's warm-up requests (default: true)"),
     _Flag("num_request_iterations_for_warmup", _integer, "replay each so many times"),
     _Flag("enable_signature_method_name_check", _switch, "refuse a signature saved for another method"),

@@ -179,7 +179,7 @@ def _batching(options: Namespace) -> Batching | None:
 
 def _loading(options: Namespace) -> Loading:
     return Loading(
-        **_given(tags=options.saved_model_tags and tuple(options.saved_model_tags.split(","))),
+        **_given(tags=options.saved_model_tags and tuple(filter(None, options.saved_model_tags.split(",")))),
         allow_read=tuple(options.allow_read),
         allow_write=tuple(options.allow_write),
         replays_warm_up_requests=options.enable_model_warmup is not False,

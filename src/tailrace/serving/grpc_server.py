@@ -276,6 +276,7 @@ def _channel_options(limits: Limits, options: GrpcOptions) -> dict[str, Any]:
         "grpc.http2.max_frame_size": 1 << 20,
         "grpc.max_allowed_incoming_connections": limits.connections,
         "grpc.server_handshake_timeout_ms": 30_000,
+        "grpc.max_connection_idle_ms": 600_000,  # A client connects again by itself.
         "grpc.keepalive_time_ms": 120_000,  # So that a client which has vanished frees its connection.
     }
     for name, value in options.channel_arguments:

@@ -82,7 +82,7 @@ class Transport:
             credentials = grpc.ssl_server_credentials(pairs, authority, authority is not None)
             return self._server.add_secure_port(target, credentials)
         except (RuntimeError, ValueError):
-            fix = tls and "check the address, and that the TLS files are PEM and belong together"
+            fix = "check the address, and that the TLS files are PEM and belong together" if tls else None
             raise UnavailableError(f"cannot listen on {target}", fix=fix) from None
 
     def start(self) -> None:
