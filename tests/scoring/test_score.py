@@ -170,6 +170,12 @@ def test_later_files_are_matched_by_the_names_that_the_first_one_had(score):
     assert "input 'x' takes the columns 'a', 'b', 'c'" in done.said and "lacks them: 'extra'" in done.said
 
 
+def test_a_key_may_be_absent_from_the_first_rows_of_json(score):
+    Path("in.jsonl").write_text('{"k": 1}\n')
+    done = score("", "-s lookup --key id --output-format jsonl", inputs="in.jsonl")
+    assert done.lines == ['{"id":null,"output_0":10.0}'] and "have no column 'id'" in done.said
+
+
 def test_examples_are_built_from_columns_and_defaults_are_named(score):
     done = score('id,age,city,tags a,30,Oslo,"[1,2]" b,40,,', "-s examples")
     assert done.lines == ["id,place,total", "a,Oslo,33.5", "b,nowhere,40.5"]

@@ -114,7 +114,7 @@ class _FileBinder:
         self._signature, self._features = binder.inputs.signature, binder.inputs.features
         self.binding = Binding([], {}, {}, [])
         self._used: set[str] = set()
-        named_keys = [name for text in self._choices.keys or () for name in self._listed(text)]
+        named_keys = [name for text in self._choices.keys or () for name in self._listed(text, True)]
         self._named_keys = list(dict.fromkeys(named_keys))
         specs = {key: spec for key, spec in binder.inputs.specs.items() if key not in self._choices.constants}
         if not specs:
@@ -148,19 +148,22 @@ class _FileBinder:
             f"or give one value for all rows with --constant {name}=VALUE",
         )
 
-    def _listed(self, text: str) -> list[str]:
+    def _listed(self, text: str, may_come_later: bool = False) -> list[str]:
         """A column's own name may have a comma or a colon."""
         source, every = self._source, list(self._source.columns)
         if (whole := source.find(text)) is not None:
             return [whole]
         if "," in text:
-            return [name for piece in text.split(",") for name in self._listed(piece)]
+            return [name for piece in text.split(",") for name in self._listed(piece, may_come_later)]
         for at in (at for at, mark in enumerate(text) if mark == ":"):
             first, last = source.find(text[:at]), source.find(text[at + 1 :])
             if first is not None and last is not None:
                 if not (run := every[every.index(first) : every.index(last) + 1]):
                     raise InvalidArgumentError(f"column {first!r} comes after {last!r}, so {text!r} is empty")
                 return run
+        if may_come_later and not source.has_all_columns:
+            self._note(f"the first rows of {source.origin.name} have no column {text!r}")
+            return [text]
         return [source.require(text)]
 
     def _columns_of(self, name: str, size: int | None) -> list[str]:
