@@ -294,6 +294,7 @@ def test_a_url_is_replaced_only_by_a_whole_output(score, tmp_path):
     score("k 2 7", f"-s lookup -o {url}", status=1)
     with tr.io.gfile.GFile(url) as file:
         assert file.read() == "output_0\n10.0\n"
+    assert tr.io.gfile.listdir(f"memory://{tmp_path.name}") == ["out.csv"]
 
 
 @pytest.mark.stress

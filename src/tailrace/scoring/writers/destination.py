@@ -50,8 +50,8 @@ class Destination:
     def _require_writable(self, path: files.AnyPath) -> None:
         kind: type[errors.OpError] = errors.PermissionDeniedError
         if isinstance(path, Url):
-            if path.scheme not in ("http", "https"):
-                files.is_file(path)  # A wrong scheme, address or key shows now.
+            if not path.is_web:
+                _try_writing_beside(path)
                 return
             cause = "files on the web are read-only"
         elif files.is_folder(path):
@@ -135,6 +135,17 @@ class Destination:
             "tfrecord": records.RecordWriter,
         }
         return kinds[self.format](stream)
+
+
+def _try_writing_beside(url: Url) -> None:
+    """A store tells of a missing bucket or permission only when it is written to."""
+    trial = url.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        files.replace_bytes(trial, b"")
+    except errors.OpError as error:
+        raise error.at(f"a trial for the output {str(url)!r}") from None
+    finally:
+        files.discard(trial)
 
 
 def _is_stream(path: Path) -> bool:
