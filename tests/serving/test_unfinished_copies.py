@@ -137,6 +137,13 @@ def test_a_new_vocabulary_waits_for_its_writer_and_is_read_again_if_that_goes_on
     assert answer(manager) == (2, 2)
 
 
+def test_a_rollback_to_a_shorter_vocabulary_does_not_wait(tmp_path, manager, saved):
+    write_files(tmp_path / "2", saved[2] | {VOCABULARY: saved[2][VOCABULARY] + b"one more\n"})
+    assert manager.settle() == [2]
+    shutil.rmtree(tmp_path / "2")
+    assert manager.settle() == [1]
+
+
 def test_start_up_takes_the_newest_that_is_whole(tmp_path, saved):
     write_files(tmp_path / "1", saved[1])
     write_files(tmp_path / "2", cut(VOCABULARY, 512)(saved[2]))

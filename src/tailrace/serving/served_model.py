@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import partial
 from typing import Any
 
 from tailrace.core import errors
@@ -283,18 +284,17 @@ class ServedModel:
 
     def _doubts(self, version: int, candidate: _Candidate, found: Mapping[int, str]) -> list[Doubt]:
         path, snapshot = candidate.path, candidate.snapshot
-        serving = [self._serving[x].loaded_from for x in sorted(self._serving, reverse=True)]
-        before = self._serving[version].loaded_from if version in self._serving else None
-        candidate.endings = endings = unfinished_copies.endings_of(path, snapshot)
-        if before and before.path == path:
-            overwrite = unfinished_copies.doubts_about_overwrite(before.snapshot, snapshot)
-            return [
-                *overwrite,
-                *unfinished_copies.doubts_about_assets(snapshot, endings, None, before.endings),
-            ]
-        other = serving[0].path if serving else next((found[x] for x in found if x < version), None)
-        served = serving[0].endings if serving else {}
-        return list(unfinished_copies.doubts_about_assets(snapshot, endings, other, served))
+        candidate.endings = unfinished_copies.endings_of(path, snapshot)
+        compared_with = partial(unfinished_copies.doubts_about_assets, snapshot, candidate.endings)
+        if not self._serving:
+            return list(compared_with(next((found[x] for x in found if x < version), None), {}))
+        namesake = version if version in self._serving else max(self._serving)
+        served = self._serving[namesake].loaded_from
+        if served.path == path:
+            overwrite = unfinished_copies.doubts_about_overwrite(served.snapshot, snapshot)
+            return [*overwrite, *compared_with(None, served.endings)]
+        # An older vocabulary is often shorter, and a rollback must not wait because of that.
+        return [x for x in compared_with(served.path, served.endings) if x.is_certain or version >= namesake]
 
     def _hold(self, version: int, candidate: _Candidate, cause: str, until: str) -> None:
         reason = f"seems to be half copied, and waits {until}: {cause}"

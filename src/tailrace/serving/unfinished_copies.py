@@ -112,6 +112,6 @@ def _doubt_about(ours: Ending, other: Ending | None, was_written_last: bool) -> 
             return Doubt(f"stops in the middle of a line, unlike {other.place}")
         if ours.size % _BLOCK_BYTES == 0:
             return Doubt(f"stops at exactly {ours.size} bytes")
-    if other and was_written_last and ours.size < other.size * _USUAL_SHRINKAGE:
+    if other and was_written_last and max(ours.size, _BLOCK_BYTES) < other.size * _USUAL_SHRINKAGE:
         return Doubt(f"was written last, and is much shorter than {other.place}")
     return None
