@@ -38,7 +38,8 @@ def main(options: Namespace) -> None:
     inputs, choices = _understand(options, destination)
     scorer = Scorer(inputs.signature, choices.constants, options.batch_size, options.skip_bad_rows)
     with ExitStack() as stack:
-        stack.enter_context(_exiting_on_termination())
+        if not destination.is_stream:  # A pipe has no draft, and a write to it may never end.
+            stack.enter_context(_exiting_on_termination())
         report = _Report(options.json)
         # A bar would be drawn over rows that go to the same terminal.
         if sys.stderr.isatty() and not (options.json or (destination.is_stream and sys.stdout.isatty())):
@@ -150,7 +151,7 @@ class _Report:
         if self._as_json:
             print(json.dumps({"skipped": entry}), file=sys.stderr)
         else:
-            _say(f"skipped {row}: {cause}")
+            _say(f"skipped {row}: {cause}" + (f"; {error.fix}" if error.fix else ""))
 
     def summarize(self, job: Job, destination: Destination, seconds: float) -> None:
         if self._as_json:
