@@ -14,6 +14,6 @@ def storable(name: str, array: Array) -> Array:
         return array
     if not all(isinstance(item, bytes) and not item.endswith(b"\0") for item in array.flat):
         raise errors.InvalidArgumentError(
-            f"NumPy's formats cannot hold output {name!r} exactly", fix="write JSON instead"
+            f"NumPy's formats cannot hold output {name!r} exactly", fix="use .json, or .jsonl for scores"
         )
     return array.astype(bytes)
