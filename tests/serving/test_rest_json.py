@@ -35,6 +35,12 @@ def test_any_bits_come_back_exactly(dtype, padding):
             assert np.array_equal(found == found, is_number)
 
 
+def test_a_lack_of_memory_keeps_its_kind(monkeypatch):
+    monkeypatch.setattr(answers, "_exactly", lambda _: bytes(1 << 62))
+    with pytest.raises(MemoryError):
+        answers.columns({"y": np.float32([np.nan])})
+
+
 def test_floats_at_the_edges():
     edges = np.array([0x15AE43FD, 0x95AE43FD, 1, 0x80000000, 0x7F7FFFFF], np.uint32).view(np.float32)
     found = json.loads(answers.columns({"y": edges}))["outputs"]

@@ -39,6 +39,7 @@ _PREDICTION, _MODEL = "/tensorflow.serving.PredictionService/", "/tensorflow.ser
 _HEALTH = "/grpc.health.v1.Health/"
 _LARGEST_INTEGER = (1 << 31) - 1
 _UNASKED_BYTES = 256 << 10
+_MOST_UNSEEN_CALLS = 4096  # Each may hold that many bytes.
 _POLL_SECONDS = 0.01
 _SMALL_ANSWER_BYTES = 1 << 16  # A client takes this much whether it reads or not.
 
@@ -274,6 +275,9 @@ def _channel_options(limits: Limits, options: GrpcOptions) -> dict[str, Any]:
         "grpc.http2.bdp_probe": 0,
         "grpc.http2.lookahead_bytes": _UNASKED_BYTES,
         "grpc.http2.max_frame_size": 1 << 20,
+        # gRPC cancels calls that wait for our loop, by default from 1000, before our queue is full.
+        "grpc.server.max_pending_requests": _MOST_UNSEEN_CALLS,
+        "grpc.server.max_pending_requests_hard_limit": _MOST_UNSEEN_CALLS,
         "grpc.max_allowed_incoming_connections": limits.connections,
         "grpc.server_handshake_timeout_ms": 30_000,
         "grpc.max_connection_idle_ms": 600_000,  # A client connects again by itself.

@@ -78,7 +78,10 @@ def _dump(document: Any) -> bytes:
     text = orjson.dumps(document, _to_number, _NUMPY)
     if b"null" in text or _AMBIGUOUS in text:
         # Without the option, the library hands each array and NumPy scalar back.
-        return orjson.dumps(document, default=_exactly)
+        try:
+            return orjson.dumps(document, default=_exactly)
+        except orjson.JSONEncodeError as error:  # It wraps what that raises, such as a MemoryError.
+            raise error.__cause__ or error from None
     return text
 
 
