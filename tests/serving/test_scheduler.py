@@ -195,6 +195,20 @@ def test_bytes_are_held_from_reading_to_the_end_of_the_call():
         held.reserve(100)
 
 
+def test_a_huge_request_leaves_room_for_small_ones():
+    with Client(held_bytes=800) as client:
+        huge = Doubler()
+        answer = client.submit(huge(*[HELD] * 500))
+        client.turn()
+        huge.entered.get(timeout=120)
+        assert len(client.run(Doubler()(1))) == 1
+        with pytest.raises(errors.ResourceExhaustedError, match="overloaded"):
+            client.submit(Doubler()(*range(20)))
+        huge.gate.set()
+        client.wait(answer)
+        client.scheduler.reserve(800)
+
+
 def test_any_exception_becomes_an_answer(caplog):
     with Client() as client:
         with pytest.raises(errors.ResourceExhaustedError, match="out of memory"):

@@ -63,6 +63,8 @@ class Scheduler:
         self._loads: dict[object, Load] = {}  # by servable
         self._due: set[Loop] = set()  # Each will look at the lanes at the end of its turn.
         self._held = self._running = 0  # bytes, and batches
+        # A lone request may exceed the limit on held bytes, but must not shut out the small ones after it.
+        self._most_charged = limits.held_bytes * 7 // 8
         self._alarm, self._is_watching, self._is_draining = math.inf, False, False
 
     def reserve(self, size: int) -> None:
@@ -133,7 +135,7 @@ class Scheduler:
             self._lanes[call.endpoint], self._loads[call.servable] = lane, load
             load.lanes += 1
         lane.add(request)
-        self._held += request.size
+        self._held += min(request.size, self._most_charged)
 
     def _refusal(self, lane: Lane, request: Request) -> OpError | None:
         """Each servable has its own allowance, so a slow one cannot use up another's."""
@@ -168,7 +170,7 @@ class Scheduler:
             request.done = None
         if request in lane.waiting:
             lane.remove(request)
-            self._held -= request.size
+            self._held -= min(request.size, self._most_charged)
             self._forget_if_empty(lane)
 
     def _forget_if_empty(self, lane: Lane) -> None:
@@ -272,7 +274,7 @@ class Scheduler:
                 request.kind = False
                 again.append(request)
                 continue
-            self._held -= request.size
+            self._held -= min(request.size, self._most_charged)
             if request.done and outcomes:
                 answers.append((request.loop, request.done, *outcomes[k]))
                 request.done = None
