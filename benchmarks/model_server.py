@@ -33,7 +33,7 @@ from measuring import megabytes, print_table, time_jobs
 from servers import Running, running, serving
 from traffic import agree
 
-from tailrace.core import dtypes
+from tailrace.core import dtypes, errors
 from tailrace.core.protos.serving import PredictRequest, PredictResponse
 from tailrace.formats import json_tensors
 from tailrace.formats.tensors import decode_tensor, encode_tensor
@@ -57,6 +57,12 @@ def serve_with_tensorflow(*flags: str) -> None:
     from tailrace.serving.endpoint import Prepared
     from tailrace.serving.servable import Servable
 
+    def run(call: Callable[..., Any], arguments: list[np.ndarray]) -> Any:
+        try:
+            return call(*arguments)
+        except tf.errors.OpError as error:  # The warm-up may make up inputs that the model refuses.
+            raise errors.exception_type_from_error_code(error.error_code)(error.message) from None
+
     class TensorFlowServable(Servable):
         def open(self, path: str, loading: Any) -> Any:
             session = tf.compat.v1.Session(graph=tf.Graph())
@@ -65,7 +71,7 @@ def serve_with_tensorflow(*flags: str) -> None:
             def prepare(feeds: tuple[str, ...], fetches: tuple[str, ...]) -> Prepared:
                 # The public `make_callable` would add Python's work to each call.
                 call = session._make_callable_from_options(CallableOptions(feed=feeds, fetch=fetches))
-                return Prepared(lambda arguments: call(*arguments))
+                return Prepared(partial(run, call))
 
             return signatures, prepare
 
