@@ -54,8 +54,8 @@ def serve_with_tensorflow(*flags: str) -> None:
     from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
     from tailrace.cli import parser, serve
-    from tailrace.serving.endpoint import Prepared
-    from tailrace.serving.servable import Servable
+    from tailrace.serving.servables.endpoint import Prepared
+    from tailrace.serving.servables.servable import Servable
 
     def run(call: Callable[..., Any], arguments: list[np.ndarray]) -> Any:
         try:

@@ -18,7 +18,7 @@ import pytest
 
 import tailrace as tr
 from tailrace import cli
-from tailrace.cli import serve_greeting, serve_options, serve_settings
+from tailrace.cli import serve_banner, serve_options, serve_settings
 from tailrace.cli.parser import build_parser
 from tailrace.core.errors import OpError
 from tailrace.core.process import thread_limit
@@ -178,7 +178,7 @@ def test_the_printed_request_works(width, tmp_path, capsys):
     tr.saved_model.save(module, str(tmp_path), signatures={"it's $(odd)": compute})
     words = tmp_path, "--model_name=a b'\x1b"
     with serving(*words) as server:
-        serve_greeting.greet(server, parse(*words))
+        serve_banner.show(server, parse(*words))
         printed = capsys.readouterr().out
         curl, url, option, data = shlex.split(printed.partition("Try it:")[2])
         body = json.loads(Path(data[1:]).read_text() if width > 2 else data)
@@ -198,7 +198,7 @@ def test_a_model_of_examples_gets_a_request_with_its_features(tmp_path):
     )
     tr.saved_model.save(tr.Module(), str(tmp_path), signatures=compute)
     with serving(tmp_path, "--model_name=m", "--port=0") as server:
-        body = json.loads(serve_greeting._as_argument(*server.manager.find("m").sample))
+        body = json.loads(serve_banner._as_argument(*server.manager.find("m").sample))
         assert json.loads(fetch(server.rest_address, "/v1/models/m:predict", body)[1]) == {
             "outputs": [[1, 1]]
         }
@@ -256,7 +256,7 @@ _WITH_HELD_CALLS = """
 import sys
 from tailrace.cli import serve
 from tailrace.cli.parser import build_parser
-from tailrace.serving.servable import Servable
+from tailrace.serving.servables.servable import Servable
 
 def hold(moment):
     if moment == sys.argv[1]:
@@ -272,7 +272,7 @@ class Held(Servable):
             return Prepared(lambda xs: (xs[0].tolist() == [42] and hold("call"), run(xs))[1])
         return signatures, held
 
-from tailrace.serving.endpoint import Prepared
+from tailrace.serving.servables.endpoint import Prepared
 serve.main(build_parser().parse_args(["serve", *sys.argv[2:]]), Held)
 """
 

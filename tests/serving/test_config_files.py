@@ -7,8 +7,8 @@ import pytest
 from tailrace.core.errors import InvalidArgumentError, NotFoundError
 from tailrace.serving import config_files, metrics
 from tailrace.serving.config_files import ModelConfigFile, ModelConfigWatcher
-from tailrace.serving.manager import ModelManager
 from tailrace.serving.settings import Batching, Loading, Polling, Tls
+from tailrace.serving.versions.manager import ModelManager
 
 BATCHING = """\
 # As in TF Serving's guide

@@ -17,11 +17,11 @@ from google.protobuf.wrappers_pb2 import Int32Value, StringValue
 import tailrace as tr
 from tailrace.core.errors import UnavailableError
 from tailrace.core.protos import serving as messages
-from tailrace.serving import grpc_transport
-from tailrace.serving.grpc_server import GrpcServer
-from tailrace.serving.manager import ModelManager, config_for
-from tailrace.serving.scheduler import Scheduler
+from tailrace.serving.grpc import transport as grpc_transport
+from tailrace.serving.grpc.server import GrpcServer
+from tailrace.serving.scheduling.scheduler import Scheduler
 from tailrace.serving.settings import GrpcOptions, Limits, Listening, Loading, Polling, Tls
+from tailrace.serving.versions.manager import ModelManager, config_for
 from tests.support.certificates import certificates
 from tests.support.clusters import eventually
 

@@ -14,9 +14,9 @@ from google.protobuf import text_format
 
 from tailrace import errors
 from tailrace.core.protos.serving import ModelServerConfig
-from tailrace.serving import manager as manager_module
-from tailrace.serving.manager import ModelManager, config_for
 from tailrace.serving.settings import Loading, Polling
+from tailrace.serving.versions import manager as manager_module
+from tailrace.serving.versions.manager import ModelManager, config_for
 from tests.support.model_versions import RETRY, SETTLE, PolledByHand, write_files
 
 PATIENCE = 60

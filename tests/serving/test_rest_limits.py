@@ -11,7 +11,7 @@ import pytest
 
 from tailrace.core.errors import InvalidArgumentError, ResourceExhaustedError, UnavailableError
 from tailrace.serving.rest.server import RestServer
-from tailrace.serving.scheduler import Scheduler
+from tailrace.serving.scheduling.scheduler import Scheduler
 from tailrace.serving.settings import Limits, Listening, RestOptions, Tls
 from tests.support.certificates import certificates
 from tests.support.rest_clients import (

@@ -12,11 +12,11 @@ import pytest
 
 from tailrace import errors
 from tailrace.core.cancellation import check_cancelled
-from tailrace.serving import scheduler
-from tailrace.serving.endpoint import Endpoint, Prepared
-from tailrace.serving.inference import Call
+from tailrace.serving.scheduling import scheduler
+from tailrace.serving.servables.endpoint import Endpoint, Prepared
+from tailrace.serving.servables.inference import Call
+from tailrace.serving.servables.timings import Timings
 from tailrace.serving.settings import Batching
-from tailrace.serving.timings import Timings
 from tests.support.scheduled_calls import Client
 
 BAD, HELD, ENDLESS = -1, -2, -3

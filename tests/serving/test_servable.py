@@ -13,8 +13,8 @@ from tailrace.core import protos
 from tailrace.core.protos.serving import MultiInferenceRequest, PredictionLog
 from tailrace.runtime.jit.bounded_work import is_bounded
 from tailrace.runtime.jit.compilation_planner import CompilationPlanner
-from tailrace.serving import inference
-from tailrace.serving.servable import Servable
+from tailrace.serving.servables import inference
+from tailrace.serving.servables.servable import Servable
 from tailrace.serving.settings import Loading
 from tests.support.scheduled_calls import Client
 from tests.support.served_models import write_warm_up_requests

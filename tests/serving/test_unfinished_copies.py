@@ -13,7 +13,7 @@ import pytest
 import tailrace as tr
 from tailrace import storage
 from tailrace.formats.leases import is_open_for_writing
-from tailrace.serving import inference, opening
+from tailrace.serving.servables import inference, opening
 from tailrace.storage.stores import failures
 from tests.support import object_stores
 from tests.support.fault_server import FaultServer

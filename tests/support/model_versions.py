@@ -6,9 +6,9 @@ import os
 import numpy as np
 
 import tailrace as tr
-from tailrace.serving import inference
-from tailrace.serving.manager import ModelManager, config_for
+from tailrace.serving.servables import inference
 from tailrace.serving.settings import Loading, Polling
+from tailrace.serving.versions.manager import ModelManager, config_for
 
 WORDS = [f"word{number}" for number in range(300)]
 VOCABULARY = "assets/words.txt"

@@ -9,10 +9,10 @@ from contextlib import closing, contextmanager
 from unittest import mock
 
 import tailrace as tr
-from tailrace.serving.manager import ModelManager, config_for
 from tailrace.serving.rest.server import RestServer
-from tailrace.serving.scheduler import Scheduler
+from tailrace.serving.scheduling.scheduler import Scheduler
 from tailrace.serving.settings import Limits, Listening, Loading, Polling
+from tailrace.serving.versions.manager import ModelManager, config_for
 
 PATIENCE = 60
 PREDICT = "/v1/models/m:predict"

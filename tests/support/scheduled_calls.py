@@ -3,7 +3,7 @@
 from functools import partial
 from queue import SimpleQueue
 
-from tailrace.serving.scheduler import Scheduler
+from tailrace.serving.scheduling.scheduler import Scheduler
 from tailrace.serving.settings import Limits
 
 

@@ -26,7 +26,7 @@ def main(options: Namespace, load: "Load | None" = None) -> None:
     with _Signals() as signals, _logging():
         serve_options.refuse_unsupported(options)
         # Only now, since the first process of a container ignores a SIGTERM that has no handler yet.
-        from tailrace.cli import serve_greeting, serve_settings
+        from tailrace.cli import serve_banner, serve_settings
         from tailrace.core.process.allocation_limit import limit_allocations
 
         server = serve_settings.server_for(options, load)
@@ -37,7 +37,7 @@ def main(options: Namespace, load: "Load | None" = None) -> None:
             signals.drain_seconds = server.drain_seconds
             server.listen()
             limit_allocations()
-            serve_greeting.greet(server, options)
+            serve_banner.show(server, options)
             signals.wait()
             _log.info("Finishing the requests in flight, for up to %g seconds", server.drain_seconds)
         finally:

@@ -15,9 +15,7 @@ from tailrace.core.process import thread_limit
 from tailrace.formats import files
 from tailrace.formats.models import SAVED_MODEL_FILES
 from tailrace.serving import config_files, metrics
-from tailrace.serving.manager import config_for
-from tailrace.serving.servable import Servable
-from tailrace.serving.served_model import versions_at
+from tailrace.serving.servables.servable import Servable
 from tailrace.serving.server import DRAIN_SECONDS, Load, Server
 from tailrace.serving.settings import (
     Batching,
@@ -29,6 +27,8 @@ from tailrace.serving.settings import (
     RestOptions,
     Tls,
 )
+from tailrace.serving.versions.manager import config_for
+from tailrace.serving.versions.served_model import versions_at
 
 _GRPC_PORT, _REST_PORT = 8500, 8501
 _log = logging.getLogger("tailrace.serving")

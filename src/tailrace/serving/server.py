@@ -21,14 +21,14 @@ from tailrace.cluster.security import Address, check_free
 from tailrace.core.errors import InvalidArgumentError, UnavailableError
 from tailrace.core.process import extras
 from tailrace.serving.config_files import ModelConfigFile, ModelConfigWatcher
-from tailrace.serving.manager import ModelManager
-from tailrace.serving.scheduler import Scheduler
-from tailrace.serving.servable import Servable
+from tailrace.serving.scheduling.scheduler import Scheduler
+from tailrace.serving.servables.servable import Servable
 from tailrace.serving.settings import Batching, GrpcOptions, Limits, Listening, Loading, Polling, RestOptions
 from tailrace.serving.tls import server_context
+from tailrace.serving.versions.manager import ModelManager
 
 if TYPE_CHECKING:
-    from tailrace.serving.grpc_server import GrpcServer
+    from tailrace.serving.grpc.server import GrpcServer
     from tailrace.serving.rest.server import RestServer
 
 DRAIN_SECONDS = 20.0  # Kubernetes waits 30 before it kills.
@@ -146,7 +146,7 @@ def _check_ports(grpc: Listening, rest: Listening, options: GrpcOptions) -> None
 
 def _grpc_server() -> "type[GrpcServer]":
     _require("grpc")
-    from tailrace.serving.grpc_server import GrpcServer
+    from tailrace.serving.grpc.server import GrpcServer
 
     return GrpcServer
 

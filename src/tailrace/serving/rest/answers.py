@@ -12,8 +12,8 @@ from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.protos.serving import SignatureDefMap
 from tailrace.formats.json_tensors import is_bytes_name, to_pairs, to_python
-from tailrace.serving.inference import Classified
 from tailrace.serving.metrics import CODE_NAMES
+from tailrace.serving.servables.inference import Classified
 
 _NUMPY = orjson.OPT_SERIALIZE_NUMPY
 # The only float32 whose shortest digits give its neighbour to a client that reads them as a double first.

@@ -8,7 +8,7 @@ from aiohttp.http import HttpProcessingError
 
 from tailrace.core.errors import CancelledError, InvalidArgumentError
 from tailrace.serving.rest.parsing import Body
-from tailrace.serving.scheduler import Scheduler
+from tailrace.serving.scheduling.scheduler import Scheduler
 
 PIECE = 1 << 18  # So much is inflated or written before other connections have a turn.
 _ENCODINGS = {"identity": False, "": False, "gzip": True, "x-gzip": True}

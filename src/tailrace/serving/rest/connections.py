@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from tailrace.serving.scheduler import Request
+from tailrace.serving.scheduling.scheduler import Request
 from tailrace.serving.settings import RestOptions
 
 BACKLOG = 2048

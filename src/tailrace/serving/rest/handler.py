@@ -16,15 +16,16 @@ from tailrace.core.errors import (
     OpError,
     ResourceExhaustedError,
 )
-from tailrace.serving import inference, metrics
+from tailrace.serving import metrics
 from tailrace.serving.failures import as_op_error
-from tailrace.serving.manager import ModelManager
 from tailrace.serving.rest import answers, origins, requests, routes
 from tailrace.serving.rest.bodies import Refusal, Transfer
 from tailrace.serving.rest.connections import Connection, Connections
 from tailrace.serving.rest.parsing import Body
-from tailrace.serving.scheduler import Scheduler
+from tailrace.serving.scheduling.scheduler import Scheduler
+from tailrace.serving.servables import inference
 from tailrace.serving.settings import Limits, RestOptions
+from tailrace.serving.versions.manager import ModelManager
 
 _Result = TypeVar("_Result")
 

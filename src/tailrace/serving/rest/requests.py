@@ -13,11 +13,11 @@ from tailrace.core.errors import InvalidArgumentError, listing
 from tailrace.core.protos import Example
 from tailrace.core.protos.serving import ClassificationRequest
 from tailrace.formats.json_tensors import LISTS, excerpt, is_base64, to_array, to_bytes, type_name
-from tailrace.serving import inference
-from tailrace.serving.inference import Call
 from tailrace.serving.rest import answers
 from tailrace.serving.rest.parsing import Body, parse
-from tailrace.serving.servable import Servable
+from tailrace.serving.servables import inference
+from tailrace.serving.servables.inference import Call
+from tailrace.serving.servables.servable import Servable
 
 # A call, and what writes its result.
 Decoded: TypeAlias = tuple[Call[Any], Callable[[Any], bytes]]

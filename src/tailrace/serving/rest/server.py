@@ -13,12 +13,12 @@ from aiohttp import web
 from tailrace.cluster.security import Address
 from tailrace.core.errors import UnavailableError
 from tailrace.serving.event_loops import new_event_loop
-from tailrace.serving.manager import ModelManager
 from tailrace.serving.rest.connections import BACKLOG, Connections
 from tailrace.serving.rest.handler import Handler
-from tailrace.serving.scheduler import Scheduler
+from tailrace.serving.scheduling.scheduler import Scheduler
 from tailrace.serving.settings import Limits, Listening, RestOptions
 from tailrace.serving.tls import server_context
+from tailrace.serving.versions.manager import ModelManager
 
 _MOST_HEADERS, _LONGEST_HEADER = 64, 8190
 _SECONDS_BETWEEN_SWEEPS, _SECONDS_BETWEEN_SWEEPS_WHEN_DRAINING = 0.5, 0.01

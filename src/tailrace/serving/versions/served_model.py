@@ -25,12 +25,12 @@ from tailrace.core.protos.serving import ModelVersionStatus
 from tailrace.formats import files, versions
 from tailrace.formats.models import contains_saved_model
 from tailrace.formats.versions import Snapshot
-from tailrace.serving import unfinished_copies
-from tailrace.serving.model_config import ModelChoice, Source
-from tailrace.serving.reclaimer import Reclaimer
-from tailrace.serving.servable import Servable
+from tailrace.serving.servables.servable import Servable
 from tailrace.serving.settings import Polling
-from tailrace.serving.unfinished_copies import Doubt, Ending
+from tailrace.serving.versions import unfinished_copies
+from tailrace.serving.versions.model_config import ModelChoice, Source
+from tailrace.serving.versions.unfinished_copies import Doubt, Ending
+from tailrace.serving.versions.unloading import Reclaimer
 
 _log = logging.getLogger("tailrace.serving")
 

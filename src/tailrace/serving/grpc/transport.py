@@ -28,7 +28,7 @@ from tailrace.core.errors import (
 from tailrace.core.process.memory import release_unused
 from tailrace.serving.event_loops import new_event_loop
 from tailrace.serving.failures import as_op_error
-from tailrace.serving.grpc_turns import Turns
+from tailrace.serving.grpc.batch_window import Turns
 from tailrace.serving.settings import Limits, Tls
 
 _Result = TypeVar("_Result")

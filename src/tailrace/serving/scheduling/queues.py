@@ -10,9 +10,9 @@ from typing import Any, Protocol
 
 from tailrace.core import shapes
 from tailrace.core.errors import InvalidArgumentError, OpError, ResourceExhaustedError
-from tailrace.serving.batches import count_bytes, count_rows, most_rows_in_a_call
-from tailrace.serving.endpoint import Endpoint
-from tailrace.serving.inference import Call
+from tailrace.serving.scheduling.batches import count_bytes, count_rows, most_rows_in_a_call
+from tailrace.serving.servables.endpoint import Endpoint
+from tailrace.serving.servables.inference import Call
 from tailrace.serving.settings import Batching
 
 SHORT_SECONDS = 0.001  # Handing such a call to another thread would add much to its cost.

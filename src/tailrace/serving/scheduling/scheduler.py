@@ -30,13 +30,22 @@ from tailrace.core.process.locks import Condition, new_lock
 from tailrace.core.process.thread_limit import run_alone, thread_count
 from tailrace.core.process.threads import POOL
 from tailrace.serving import metrics
-from tailrace.serving.batches import count_bytes, run_together
-from tailrace.serving.endpoint import Endpoint
 from tailrace.serving.failures import as_op_error
-from tailrace.serving.inference import Call
-from tailrace.serving.lanes import SHORT_SECONDS, AsConfigured, Batch, Done, Lane, Load, Policy, WhenBusy
-from tailrace.serving.lanes import Loop as Loop
-from tailrace.serving.lanes import Request as Request
+from tailrace.serving.scheduling.batches import count_bytes, run_together
+from tailrace.serving.scheduling.queues import (
+    SHORT_SECONDS,
+    AsConfigured,
+    Batch,
+    Done,
+    Lane,
+    Load,
+    Policy,
+    WhenBusy,
+)
+from tailrace.serving.scheduling.queues import Loop as Loop
+from tailrace.serving.scheduling.queues import Request as Request
+from tailrace.serving.servables.endpoint import Endpoint
+from tailrace.serving.servables.inference import Call
 from tailrace.serving.settings import Batching, Limits
 
 _Outcome = tuple[Any, OpError | None]

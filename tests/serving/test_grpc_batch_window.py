@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tailrace.serving import grpc_turns
+from tailrace.serving.grpc import batch_window
 
 
 class Scene:
@@ -12,7 +12,7 @@ class Scene:
 
     def __init__(self):
         self.now, self.arriving, self.soon, self.waiting, self.batches = 1.0, {}, [], 0, []
-        self.turns = grpc_turns.Turns(SimpleNamespace(call_soon=self.soon.append), self.arriving)
+        self.turns = batch_window.Turns(SimpleNamespace(call_soon=self.soon.append), self.arriving)
 
     def submit(self):
         if not self.waiting:
@@ -32,7 +32,7 @@ class Scene:
 
 @pytest.fixture
 def scene(monkeypatch):
-    monkeypatch.setattr(grpc_turns, "monotonic", lambda: scene.now)
+    monkeypatch.setattr(batch_window, "monotonic", lambda: scene.now)
     scene = Scene()
     return scene
 

@@ -26,14 +26,16 @@ from tailrace.core.errors import (
     UnimplementedError,
 )
 from tailrace.core.protos import serving as messages
-from tailrace.serving import grpc_messages, inference, metrics
-from tailrace.serving.grpc_health import Health
-from tailrace.serving.grpc_messages import check_name_size, parse
-from tailrace.serving.grpc_transport import Transport, Unary, shutting_down
-from tailrace.serving.manager import ModelManager
-from tailrace.serving.scheduler import Scheduler
-from tailrace.serving.servable import Servable
+from tailrace.serving import metrics
+from tailrace.serving.grpc import codec
+from tailrace.serving.grpc.codec import check_name_size, parse
+from tailrace.serving.grpc.health import Health
+from tailrace.serving.grpc.transport import Transport, Unary, shutting_down
+from tailrace.serving.scheduling.scheduler import Scheduler
+from tailrace.serving.servables import inference
+from tailrace.serving.servables.servable import Servable
 from tailrace.serving.settings import GrpcOptions, Limits, Listening
+from tailrace.serving.versions.manager import ModelManager
 
 _PREDICTION, _MODEL = "/tensorflow.serving.PredictionService/", "/tensorflow.serving.ModelService/"
 _HEALTH = "/grpc.health.v1.Health/"
@@ -179,29 +181,29 @@ class GrpcServer:
         servable, signature = self._find(spec := request.model_spec), spec.signature_name
         if output_filter := request.output_filter[:]:
             check_name_size(max(map(len, output_filter)))
-        inputs = grpc_messages.decode_inputs(request.inputs, self._limits)
+        inputs = codec.decode_inputs(request.inputs, self._limits)
         as_content = self._options.outputs_as_tensor_content
         return (
             inference.predict(servable, signature, inputs, output_filter),
-            partial(grpc_messages.predict_response, servable, signature, as_content),
+            partial(codec.predict_response, servable, signature, as_content),
         )
 
     def _classify(self, request: Any) -> _Prepared:
         servable, signature = self._find(spec := request.model_spec), spec.signature_name
         call = inference.classify(servable, signature, inference.examples_of(request.input))
-        return call, partial(grpc_messages.classify_response, servable, signature)
+        return call, partial(codec.classify_response, servable, signature)
 
     def _regress(self, request: Any) -> _Prepared:
         servable, signature = self._find(spec := request.model_spec), spec.signature_name
         call = inference.regress(servable, signature, inference.examples_of(request.input))
-        return call, partial(grpc_messages.regress_response, servable, signature)
+        return call, partial(codec.regress_response, servable, signature)
 
     def _multi_inference(self, request: Any) -> _Prepared:
         servable = self._find(_spec_of(request))
         check_name_size(max(task.ByteSize() for task in request.tasks))
         call = inference.multi_inference(servable, request.tasks, inference.examples_of(request.input))
         signatures = [task.model_spec.signature_name for task in request.tasks]
-        return call, partial(grpc_messages.multi_inference_response, servable, signatures)
+        return call, partial(codec.multi_inference_response, servable, signatures)
 
     def _find(self, spec: Any) -> Servable:
         return self._manager.find(*_version_of(spec))

@@ -23,7 +23,7 @@ from tailrace.core.protos.serving import GetModelMetadataResponse, SignatureDefM
 from tailrace.formats.tensors import decode_tensor
 from tailrace.formats.warm_up_requests import examples_of as examples_of
 from tailrace.serving import metrics
-from tailrace.serving.endpoint import Endpoint, Names
+from tailrace.serving.servables.endpoint import Endpoint, Names
 
 _Result = TypeVar("_Result")
 

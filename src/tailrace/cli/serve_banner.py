@@ -19,8 +19,8 @@ from tailrace.cli import display
 from tailrace.cluster.security import Address
 from tailrace.core.dtypes import Array
 from tailrace.formats import files, json_tensors
-from tailrace.serving.inference import DEFAULT_SIGNATURE
-from tailrace.serving.servable import Servable
+from tailrace.serving.servables.inference import DEFAULT_SIGNATURE
+from tailrace.serving.servables.servable import Servable
 from tailrace.serving.server import Server
 
 _LONGEST_INLINE = 1000  # characters of a body. A longer one goes in a file.
@@ -29,7 +29,7 @@ _ONLY_LOOPBACK = "Only this machine can connect. In a container, or for other ma
 _log = logging.getLogger("tailrace.serving")
 
 
-def greet(server: Server, options: Namespace) -> None:
+def show(server: Server, options: Namespace) -> None:
     lines = [json.dumps(_report(server))] if options.json else _lines(server, options)
     with suppress(OSError):  # A reader that has gone is no reason to stop serving.
         print(display.printable("\n".join(lines)), flush=True)

@@ -18,7 +18,7 @@ from tailrace.runtime.jit.executable import ArgumentSpec, CallingConvention, Exe
 from tailrace.runtime.jit.tiered_function import GraphContext, import_rules
 from tailrace.runtime.sessions.session import Session
 from tailrace.saving.load.warm_up import leaves_a_trace
-from tailrace.serving.timings import Timings
+from tailrace.serving.servables.timings import Timings
 
 Names = tuple[str, ...]  # of tensors
 

@@ -17,8 +17,8 @@ from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import DataLossError, InvalidArgumentError, OpError
 from tailrace.core.protos import serving as messages
 from tailrace.formats import tensors, varints
-from tailrace.serving.inference import DEFAULT_SIGNATURE, Classified
-from tailrace.serving.servable import Servable
+from tailrace.serving.servables.inference import DEFAULT_SIGNATURE, Classified
+from tailrace.serving.servables.servable import Servable
 from tailrace.serving.settings import Limits
 
 MOST_FIELDS = 1 << 20  # Each string or example is one, and so is a packed list of any length.

@@ -9,10 +9,10 @@ from tailrace.core.caches import BoundedCache
 from tailrace.core.process import background
 from tailrace.formats.tensors import decode_shape
 from tailrace.runtime.jit.tiering import TieringPolicy
-from tailrace.serving import opening
-from tailrace.serving.endpoint import Endpoint, Names, Prepared, prepare
+from tailrace.serving.servables import opening
+from tailrace.serving.servables.endpoint import Endpoint, Names, Prepared, prepare
+from tailrace.serving.servables.warm_up import warm_up
 from tailrace.serving.settings import Loading
-from tailrace.serving.warm_up import warm_up
 
 # Clients choose the outputs, and the order of the keys.
 _MOST_LATE_ENDPOINTS = 32

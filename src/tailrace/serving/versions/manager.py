@@ -23,11 +23,11 @@ from tailrace.core.process.locks import Condition
 from tailrace.core.protos.serving import GetModelStatusResponse
 from tailrace.saving.load.loaded_graph import INTERNAL_SIGNATURES
 from tailrace.serving import metrics
-from tailrace.serving.model_config import ModelChoice, choices_in
-from tailrace.serving.model_config import config_for as config_for
-from tailrace.serving.servable import Servable
-from tailrace.serving.served_model import ServedModel, Shared
+from tailrace.serving.servables.servable import Servable
 from tailrace.serving.settings import Loading, Polling
+from tailrace.serving.versions.model_config import ModelChoice, choices_in
+from tailrace.serving.versions.model_config import config_for as config_for
+from tailrace.serving.versions.served_model import ServedModel, Shared
 
 _log = logging.getLogger("tailrace.serving")
 

@@ -10,7 +10,7 @@ from tailrace.core import dtypes, protos
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.protos import serving as messages
 from tailrace.formats import tensors, varints
-from tailrace.serving import grpc_messages
+from tailrace.serving.grpc import codec
 from tailrace.serving.settings import Limits
 
 NUMERIC = [x for x in dtypes.ALL if x.size]
@@ -22,13 +22,13 @@ def tensor(dtype, *sizes, **fields):
 
 
 def decoded(proto, **limits):
-    return grpc_messages.decode_inputs({"x": proto}, Limits(**limits))["x"]
+    return codec.decode_inputs({"x": proto}, Limits(**limits))["x"]
 
 
 def response(array, dtype, as_content=False):
     signature = protos.SignatureDef(outputs={"y": {"dtype": dtype.as_datatype_enum}})
     servable = SimpleNamespace(name="m", version=0, signature_defs={"serving_default": signature})
-    data = grpc_messages.predict_response(servable, "", as_content, {"y": array})
+    data = codec.predict_response(servable, "", as_content, {"y": array})
     return messages.PredictResponse.FromString(data)
 
 
@@ -105,22 +105,22 @@ def test_bad_inputs_are_refused(name):
 
 def test_the_limit_is_on_all_inputs_together():
     inputs = {"a": tensor(dtypes.float32, 20), "b": tensor(dtypes.float32, 5)}
-    assert len(grpc_messages.decode_inputs(inputs, Limits(tensor_bytes=100))) == 2
+    assert len(codec.decode_inputs(inputs, Limits(tensor_bytes=100))) == 2
     with pytest.raises(InvalidArgumentError, match="99 bytes"):
-        grpc_messages.decode_inputs(inputs, Limits(tensor_bytes=99))
+        codec.decode_inputs(inputs, Limits(tensor_bytes=99))
 
 
 def test_fields_are_counted_before_a_large_request_is_parsed(monkeypatch):
-    monkeypatch.setattr(grpc_messages, "MOST_FIELDS", 40)
+    monkeypatch.setattr(codec, "MOST_FIELDS", 40)
     request = messages.PredictRequest(inputs={"x": tensor(dtypes.float32, 500, float_val=range(500))})
-    assert grpc_messages.parse(type(request), request.SerializeToString()) == request
+    assert codec.parse(type(request), request.SerializeToString()) == request
     request.inputs["x"].variant_val.add(tensors=[{}] * 40)
     with pytest.raises(InvalidArgumentError, match="more than 40"):
-        grpc_messages.parse(type(request), request.SerializeToString())
+        codec.parse(type(request), request.SerializeToString())
 
 
 def test_damaged_requests_are_decoded_or_refused(monkeypatch):
-    monkeypatch.setattr(grpc_messages, "MOST_FIELDS", 60)
+    monkeypatch.setattr(codec, "MOST_FIELDS", 60)
     rng, refused = random.Random(0), 0
     inputs = {
         "a": tensor(dtypes.int64, 2, 3, int64_val=[-1, 300]),
@@ -131,7 +131,7 @@ def test_damaged_requests_are_decoded_or_refused(monkeypatch):
     whole = messages.PredictRequest(model_spec={"name": "m"}, inputs=inputs).SerializeToString(
         deterministic=True
     )
-    assert len(whole) > 2 * grpc_messages.MOST_FIELDS
+    assert len(whole) > 2 * codec.MOST_FIELDS
     for _ in range(3000):
         data = bytearray(whole)
         for _ in range(rng.randint(1, 2)):
@@ -140,8 +140,8 @@ def test_damaged_requests_are_decoded_or_refused(monkeypatch):
                 rng.choice([rng.randrange(256), rng.randrange(26)])
             ]
         try:
-            request = grpc_messages.parse(messages.PredictRequest, bytes(data))
-            arrays = grpc_messages.decode_inputs(request.inputs, Limits(tensor_bytes=1 << 16))
+            request = codec.parse(messages.PredictRequest, bytes(data))
+            arrays = codec.decode_inputs(request.inputs, Limits(tensor_bytes=1 << 16))
             assert sum(x.nbytes for x in arrays.values() if x.dtype != object) <= 1 << 16
         except InvalidArgumentError:
             refused += 1

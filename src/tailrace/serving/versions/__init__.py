@@ -1,0 +1,1 @@
+"""Finds, loads and retires the versions of each model."""
