@@ -103,6 +103,13 @@ def test_bad_inputs_are_refused(name):
         decoded(proto)
 
 
+def test_a_tiny_message_cannot_fill_more_than_a_request_may_hold():
+    assert decoded(tensor(dtypes.float32, 250, float_val=[1]), request_bytes=1000).nbytes == 1000
+    assert decoded(tensor(dtypes.int64, 900, int64_val=[1] * 900), request_bytes=1000).nbytes == 7200
+    with pytest.raises(InvalidArgumentError, match="exceed the limit"):
+        decoded(tensor(dtypes.float32, 500, float_val=[1]), request_bytes=1000)
+
+
 def test_the_limit_is_on_all_inputs_together():
     inputs = {"a": tensor(dtypes.float32, 20), "b": tensor(dtypes.float32, 5)}
     assert len(codec.decode_inputs(inputs, Limits(tensor_bytes=100))) == 2

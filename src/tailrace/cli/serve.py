@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
@@ -27,10 +27,13 @@ def main(options: Namespace, load: "Load | None" = None) -> None:
         serve_options.refuse_unsupported(options)
         # Only now, since the first process of a container ignores a SIGTERM that has no handler yet.
         from tailrace.cli import serve_banner, serve_settings
+        from tailrace.core.process import memory, thread_limit
         from tailrace.core.process.allocation_limit import limit_allocations
+        from tailrace.core.process.heap_trimming import HeapTrimmer
 
         server = serve_settings.server_for(options, load)
         try:
+            memory.limit_heaps(thread_limit.thread_count())
             collector.exempt_all_so_far()
             _log.info("Loading and compiling; the ports open once every model is ready")
             server.load_models()
@@ -38,7 +41,7 @@ def main(options: Namespace, load: "Load | None" = None) -> None:
             server.listen()
             limit_allocations()
             serve_banner.show(server, options)
-            signals.wait()
+            signals.wait(HeapTrimmer(server.limits.held_bytes // 2).check)
             _log.info("Finishing the requests in flight, for up to %g seconds", server.drain_seconds)
         finally:
             server.close()
@@ -69,11 +72,13 @@ class _Signals:
         self._is_ending = True
         self._received.put(number)
 
-    def wait(self) -> None:
+    def wait(self, each_second: Callable[[], None]) -> None:
         """From its return, the process ends in time, even if a call or a download never does."""
         while not self._is_ending:
             with suppress(Empty):
                 self._received.get(timeout=1)  # A signal that comes to another thread does not wake this one.
+            with suppress(MemoryError):
+                each_second()
         seconds = min((self.drain_seconds or 0) + _SECONDS_TO_EXIT, threading.TIMEOUT_MAX)
         watchdog = threading.Timer(seconds, os._exit, [0])
         watchdog.daemon = True

@@ -6,7 +6,7 @@ from typing import Any
 
 from tailrace.core.errors import PermissionDeniedError, ResourceExhaustedError, invalid
 from tailrace.core.paths.file_policy import Sandbox
-from tailrace.core.process.memory import release_unused
+from tailrace.core.process.memory import release_unused, resident_bytes
 from tailrace.core.process.memory_budget import machine_memory
 from tailrace.graph.nodes import Node
 
@@ -65,15 +65,6 @@ class MemoryLimit:
     def note(self, size: int) -> None:
         """This many bytes have been taken without asking."""
         self._unseen += size
-
-
-def resident_bytes() -> int:
-    """0 where the system does not tell."""
-    try:
-        with open("/proc/self/statm", "rb", buffering=0) as file:
-            return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    except OSError:
-        return 0
 
 
 def _after_tidying() -> int:

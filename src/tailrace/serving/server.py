@@ -56,7 +56,7 @@ class Server:
         load: Load = Servable,
     ) -> None:
         self.grpc, self.rest, self.drain_seconds = grpc, rest, drain_seconds
-        self.grpc_options, self.rest_options = grpc_options, rest_options
+        self.grpc_options, self.rest_options, self.limits = grpc_options, rest_options, limits
         _check_ports(grpc, rest, grpc_options)
         if grpc.tls:  # gRPC would find a fault only once it listens, and would not name it.
             server_context(grpc.tls)

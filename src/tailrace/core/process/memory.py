@@ -26,7 +26,7 @@ _MAPPED_FROM = 1 << 16
 _MOST_IDLE_BYTES = 64 << 20
 _SHARE_OF_BUDGET = 4
 _LARGEST_IN_THE_HEAP = 31 << 20
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _MALLOC_SETTINGS = ("GLIBC_TUNABLES", "MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_")
 
 
@@ -89,11 +89,36 @@ def _largest_kept() -> int:
     return min(_LARGEST_IN_THE_HEAP, memory_budget.limit() // (2 * _SHARE_OF_BUDGET))
 
 
+def resident_bytes() -> int:
+    """0 where the system does not tell."""
+    try:
+        with open("/proc/self/statm", "rb", buffering=0) as file:
+            return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    except OSError:
+        return 0
+
+
+def limit_heaps(count: int) -> None:
+    """Each of glibc's heaps keeps freed memory of its own, and it makes up to eight for each core."""
+    import ctypes
+    import platform
+
+    if platform.libc_ver()[0] == "glibc" and not {"GLIBC_TUNABLES", "MALLOC_ARENA_MAX"} & os.environ.keys():
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, count)
+
+
 def release_unused() -> None:
-    """Collect all garbage, and have the C library give its free pages back to the system."""
+    """Collect all garbage, and give the free memory back to the system."""
+    gc.collect()
+    release_freed()
+
+
+def release_freed() -> None:
+    """Only what is free already. Unlike a collection, this does not stop the other threads."""
     import ctypes
 
-    gc.collect()
+    for blocks in (*_returned.values(), _idle):
+        blocks.clear()
     with suppress(AttributeError, OSError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)
 

@@ -77,7 +77,7 @@ def check_name_size(size: int) -> None:
 def decode_inputs(inputs: Mapping[str, Any], limits: Limits) -> dict[str, Array]:
     if len(inputs) > MOST_INPUTS:
         raise InvalidArgumentError(f"the request has {len(inputs)} inputs, and the limit is {MOST_INPUTS}")
-    arrays, room, strings = {}, limits.tensor_bytes, 0
+    arrays, size, strings, most = {}, 0, 0, min(limits.tensor_bytes, limits.request_bytes)
     for key in inputs:
         check_name_size(len(key))
         try:
@@ -91,17 +91,23 @@ def decode_inputs(inputs: Mapping[str, Any], limits: Limits) -> dict[str, Array]
                 raise InvalidArgumentError(f"its shape takes more than {LONGEST_NAMES} bytes")
             shape, count = _shape_and_count(described)
             if dtype.size:
-                room -= count * dtype.size
+                size += count * dtype.size
             elif (strings := strings + count) > MOST_FIELDS:
                 raise _too_large(shape, f"{MOST_FIELDS} strings")
             elif 0 < (listed := len(proto.string_val)) < count:
-                room -= (count - listed) * len(proto.string_val[-1])
-            if room < 0:
-                raise _too_large(shape, f"{limits.tensor_bytes} bytes")
+                size += (count - listed) * len(proto.string_val[-1])
+            if size > most and size > (most := _most_decoded_bytes(inputs, limits)):
+                raise _too_large(shape, f"{most} bytes")
             arrays[key] = tensors.decode_values(proto, dtype, shape)
         except OpError as error:
             raise InvalidArgumentError(f"tensor parsing error: {key}: {error.cause}", fix=error.fix) from None
     return arrays
+
+
+def _most_decoded_bytes(inputs: Mapping[str, Any], limits: Limits) -> int:
+    """A byte on the wire makes at most eight. Filling a shape may add only what a request could have sent."""
+    sent = sum(proto.ByteSize() for proto in inputs.values())
+    return min(limits.tensor_bytes, 8 * sent + limits.request_bytes)
 
 
 @lru_cache(1024)

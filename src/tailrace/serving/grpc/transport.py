@@ -15,7 +15,6 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import Any, TypeVar
 
-from tailrace.cluster.limits import resident_bytes
 from tailrace.cluster.listener import Methods
 from tailrace.cluster.rpc import grpc, status_of
 from tailrace.core.errors import (
@@ -25,7 +24,7 @@ from tailrace.core.errors import (
     ResourceExhaustedError,
     UnavailableError,
 )
-from tailrace.core.process.memory import release_unused
+from tailrace.core.process.memory import release_unused, resident_bytes
 from tailrace.serving.event_loops import new_event_loop
 from tailrace.serving.failures import as_op_error
 from tailrace.serving.grpc.batch_window import Turns

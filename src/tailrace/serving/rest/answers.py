@@ -18,6 +18,7 @@ from tailrace.serving.servables.inference import Classified
 _NUMPY = orjson.OPT_SERIALIZE_NUMPY
 # The only float32 whose shortest digits give its neighbour to a client that reads them as a double first.
 _AMBIGUOUS, _UNAMBIGUOUS = b"7.038531e-26", b"7.0385307e-26"
+_SPECIAL_WORDS = np.array([b"-Infinity", b"NaN", b"Infinity"], object)  # so that no value needs its own
 _LONGEST_ERROR = 4096
 
 
@@ -97,8 +98,8 @@ def _exactly(values: Any) -> orjson.Fragment:
         text = text.replace(_AMBIGUOUS, _UNAMBIGUOUS)
     if b"null" in text:
         special = np.ravel(values)[~np.isfinite(np.ravel(values))]
-        words = np.where(np.isnan(special), b"NaN", np.where(special > 0, b"Infinity", b"-Infinity"))
-        text = text.replace(b"null", b"%b") % tuple(words.tolist())
+        words = _SPECIAL_WORDS[np.isnan(special) + np.uint8(2) * (special > 0)]
+        text = text.replace(b"null", b"%b") % tuple(words)
     return orjson.Fragment(text)
 
 

@@ -22,7 +22,7 @@ _MOST_VALUES = 2**24 - 1  # simdjson cannot count a longer list.
 _SMALLEST_FOR_ARRAYS, _FEWEST_BYTES_PER_QUOTE = 4096, 128
 _FEWEST_BYTES_PER_STEP = 64  # Many short lists apart are quicker as Python's.
 _MOST_KEYS_SEARCHED = 1000
-_LARGEST_FOR_KEPT_PARSER = 8 << 20  # A parser keeps buffers in proportion to its largest document.
+_LARGEST_FOR_KEPT_PARSER = 4 << 20  # A parser keeps buffers in proportion to its largest document.
 
 _kept = threading.local()
 
