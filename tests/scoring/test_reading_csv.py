@@ -42,6 +42,11 @@ SAME = {
     "trailing_in_rows_only": (PLAIN.replace(BODY, BODY.replace("\n", ",\n")), {}),
     "spaces": (PLAIN.replace(",", " , "), {}),
     "all_quoted": ("".join(f'"{x}"\n'.replace(",", '", "') for x in PLAIN.splitlines()), {}),
+    "joined_files": (PLAIN.replace("008", "\ufeffid,age,pay,home town\r\n008"), {}),
+    "totals": (PLAIN + "Total,35,1250.38,\n", {}),
+    "negative_in_brackets": (PLAIN.replace("-0.125", "(0.125)"), {}),
+    "trailing_minus": (SEMICOLONS.replace("-0.125", "0.125-").replace(".", ","), {}),
+    "full_width_digits": (PLAIN.replace("34", "\uff13\uff14"), {}),
     "commented_header": ("# " + PLAIN, {}),
     "header_case": ("ID,Age,PAY,Home_Town\n" + BODY, {}),
     "unwanted_duplicates": (PLAIN.replace("\n", ",x,x\n"), {}),
@@ -96,6 +101,8 @@ BAD_ROWS = {
     "fraction": ("9,1.5,2,Bern", "'1.5' is not a valid int32"),
     "too_large": ("9,2147483648,2,Bern", "not a valid int32"),
     "comma": ('9,1,"1,250",Bern', "'1,250' .*\n.*--thousands"),
+    "two_signs": ("9,1,(-2),Bern", "not a valid float32"),
+    "superscript": ("9,1,10\N{SUPERSCRIPT TWO},Bern", "not a valid float32"),
     "word": ("9,1,#DIV/0!,Bern", "'#DIV/0!' is not a valid float32"),
     "latin1": ("9,1,2,Z\udcfcrich", "--encoding"),
 }
@@ -171,6 +178,37 @@ def test_a_single_column_has_whole_lines(save):
         (b"",),
         (b'5" nail',),
     ]
+
+
+def test_a_key_keeps_its_spaces_unless_the_header_is_padded_too(save):
+    fields, body = [Field("b"), Field("b", tr.string)], '1, x \n2, "y" \n'
+    assert read_all(save("a,b\n" + body), fields) == [(b" x ", b"x"), (b"y", b"y")]
+    assert read_all(save("a, b\n" + body), fields) == [(b"x", b"x"), (b"y", b"y")]
+
+
+def test_the_header_within_a_cell_is_text(save):
+    assert read_all(save('a,b\n1,"x\na,b\ny"\n'), [Field("b")]) == [(b"x\na,b\ny",)]
+
+
+@pytest.mark.parametrize(
+    "value", [[1.0, -2.5, float("inf")], [[1.0, 2.0], [3.0, 4.0]], ["a b", "it's", '\\"é']]
+)
+def test_lists_as_python_and_numpy_print_them(value, save):
+    array, stream = np.array(value), io.StringIO()
+    printed = [[value], [array], [list(array) if array.ndim == 1 else value]]
+    csv.writer(stream).writerows([["v"], *printed])
+    is_text = array.dtype.kind == "U"
+    field = Field("v", tr.string if is_text else tr.float32, (None,) * array.ndim)
+    assert (
+        read_all(save(stream.getvalue()), [field])
+        == [([x.encode() for x in value] if is_text else value,)] * 3
+    )
+
+
+def test_a_list_that_is_cut_or_doubtful_is_refused(save):
+    cells = ["[1 ... 9]", "[1,5 2,5]", "[1,,2]", "[1 2", "[1] 2", "[1]]", "[1-2]", "[a]"]
+    rows, refusals = read(save("v\n" + "\n".join(cells)), [Field("v", tr.float32, (None,))])
+    assert not rows and len(refusals) == len(cells)
 
 
 def test_missing_values_and_shapes(save):

@@ -131,7 +131,8 @@ def score(model, capsys, monkeypatch, tmp_path):
         ('x "[1,2]" [] [4]', "-s ragged", 'sum,twice 3.0,"[2.0,4.0]" 0.0,[] 4.0,[8.0]'),
         ('x "[1,2]" [] [4]', "-s sparse", "output_0 3.0 0.0 4.0"),
         ("a,id,b", "-s two", "id,pair_0,pair_1,sum"),
-        ("", "-s two", "pair_0,pair_1,sum"),
+        (",a,b,c 7,1,2,3", "", "index,output_0 7,321.0"),
+        (",0,1,2 7,1,2,3", "", "index,output_0 7,321.0"),
     ],
 )
 def test_binding(score, rows, options, expected):
@@ -142,6 +143,8 @@ def test_binding(score, rows, options, expected):
     ("rows", "options", "words"),
     [
         ("id,a,b,c 5,1,2,3", "", "4 numeric columns: 'id', 'a', 'b', 'c'|--columns x=FIRST:LAST|--key"),
+        (",a,b 0,1,2", "", "takes 3 values|2 numeric columns: 'a', 'b'"),
+        ("", "-o out.csv", "in.csv is empty"),
         ("a,b 1,2", "--columns a:b", "shape [3]|2 columns"),
         ("a,b,c 1,2,3", "--columns c:a", "'c' comes after 'a'"),
         ("a,b,c 1,2,3", "--columns z=a:c", "no input 'z'|--columns"),
@@ -168,6 +171,35 @@ def test_later_files_are_matched_by_the_names_that_the_first_one_had(score):
     done = score("id,a,b,c u,1,2,3", inputs="in.csv more.csv")
     assert done.lines == ["id,output_0", "u,321.0", ",321.0"]
     assert "input 'x' takes the columns 'a', 'b', 'c'" in done.said and "lacks them: 'extra'" in done.said
+
+
+def test_a_later_file_that_does_not_fit_is_refused_before_any_row_is_scored(score):
+    Path("more.csv").write_text("a,c\n1,2\n")
+    done = score("a,b 1,2", "-s two", inputs="in.csv in.csv in.csv more.csv", status=1)
+    assert not done.out and "more.csv" in done.said
+
+
+def test_an_empty_file_among_others_is_passed_over(score):
+    Path("more.csv").write_text("k\n1\n")
+    assert score("", "-s lookup", inputs="in.csv more.csv").lines == ["output_0", "10.0"]
+
+
+def test_the_folders_of_a_partitioned_table_are_columns(score):
+    for folder in ("t/day=a%2Fb/b=01", "t/day=__HIVE_DEFAULT_PARTITION__/b=2.5"):
+        Path(folder).mkdir(parents=True)
+        Path(folder, "part-0.csv").write_text("a\n10\nbad\n20\n")
+    for inputs in ("t", "t/*/*/*.csv"):
+        done = score("", "-s two --select sum --skip-bad-rows", inputs=inputs)
+        assert done.lines == ["day,sum", ",12.5", ",22.5", "a/b,11.0", "a/b,21.0"]
+        assert "skipped line 3 of t/day=a%2Fb/b=01/part-0.csv" in done.said
+
+
+@pytest.mark.parametrize(
+    ("last", "rows", "note"), [("Total,4,6", 2, "left out"), ("Total,5,7", 3, "scored like any row")]
+)
+def test_totals_are_left_out_only_if_they_add_up(score, last, rows, note):
+    done = score(f"firm,a,b x,1,2 y,3,4 {last} ,,", "-s two")
+    assert len(done.lines) == 1 + rows and "line 4 of in.csv" in done.said and note in done.said
 
 
 def test_a_key_may_be_absent_from_the_first_rows_of_json(score):

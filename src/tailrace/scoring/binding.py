@@ -241,7 +241,7 @@ class _FileBinder:
         if any(source.find(name) is not None for name in earlier):
             self._bind_input(key, spec, list(map(source.require, earlier)))
             return True
-        free = [name for name in source.columns if name != main and name not in self._named_keys]
+        free = [name for name in source.columns if name not in (main, *self._named_keys, *source.row_labels)]
         alike = [x for x in free if (source.columns[x].dtype is dtypes.string) == is_text]
         sizes = [shapes.size(shape) for shape, _ in self._layouts(spec)]
         lists = [name for name in alike if source.columns[name].shape]
@@ -249,13 +249,13 @@ class _FileBinder:
             columns = lists
         elif len(alike) in sizes or len(free) in sizes or len(free) == 1:
             columns = alike if len(alike) in sizes else free
-        elif (size := sizes[0]) is not None and len(alike) > size:
+        elif (size := sizes[0]) is not None and (len(alike) > size or 1 < len(alike) < size):
             kind = "text" if is_text else "numeric"
             raise InvalidArgumentError(
                 f"input {key!r} takes {size} value{'s' * (size != 1)} from each row, but no column has its "
                 f"name, and there are {len(alike)} {kind} columns: {listing(alike)}",
                 fix=f"name the input's columns, as in --columns {key}={'A' if size == 1 else 'FIRST:LAST'}, "
-                "or name the others with --key",
+                + ("or name the others with --key" if len(alike) > size else "or add those that are lacking"),
             )
         else:
             return False

@@ -24,6 +24,7 @@ from tailrace.scoring.writers.writer import Table, Writer
 
 _Item = TypeVar("_Item")
 SECONDS_TO_END_A_READ = 1.0  # One of a pipe may never end.
+_MOST_FILES_CHECKED = 32  # They are spread over the inputs. A folder in a bucket may have many thousands.
 
 
 class Work(NamedTuple):
@@ -76,6 +77,7 @@ def _list_work(
     if any(entry.size is None for entry in inputs):
         sizes = [len(entry.images) or 1 for entry in inputs]
     total, done = 0 if any(entry.is_pipe for entry in inputs) else sum(sizes), 0
+    _check_columns(inputs, options, Binder(binder.inputs, binder.choices))
     for entry, size in zip(inputs, sizes, strict=True):
         before = 0.0
         with closing(open_source(entry, options, binder.expected_names)) as source:
@@ -92,7 +94,24 @@ def _list_work(
                 span = ((done + before * size) / total, (done + after * size) / total) if total else None
                 yield Work(binding, parser, chunk, span)
                 before = after
+            for text in source.notes:
+                note(text)
         done += size
+    if binder.keys is None:
+        raise InvalidArgumentError(
+            f"{inputs[0].name if len(inputs) == 1 else 'every input file'} is empty, so nothing is written",
+            fix="check the step that was to write it; a table with no rows still has its header",
+        )
+
+
+def _check_columns(inputs: Sequence[Input], options: ReadOptions, binder: Binder) -> None:
+    """So that a file that does not fit is refused now, and not after hours of work on those before it."""
+    if len(inputs) < 2 or any(entry.is_pipe for entry in inputs):
+        return
+    for entry in [*inputs[: -1 : len(inputs) // _MOST_FILES_CHECKED + 1], inputs[-1]]:
+        with closing(open_source(entry, options, binder.expected_names)) as source:
+            if source.columns:
+                source.parser(binder.bind(source).fields)
 
 
 class Job:

@@ -194,6 +194,16 @@ def find_cells(
     return rows, failed
 
 
+@routine_with_work(lambda cells, *_: cells.starts.size)
+def restore_padding(cells: Cells, data: Bytes, kinds: Bytes) -> None:
+    """A quote is not padding, so a cell in quotes stays as it is."""
+    for slot in range(len(cells.starts)):
+        while cells.starts[slot] > 0 and kinds[data[cells.starts[slot] - 1]] == Kind.PADDING:
+            cells.starts[slot] -= 1
+        while cells.stops[slot] < len(data) and kinds[data[cells.stops[slot]]] == Kind.PADDING:
+            cells.stops[slot] += 1
+
+
 def _is_among(text: Bytes, words: Packed) -> bool:
     offsets, data = words
     for index in range(len(offsets) - 1):  # noqa: SIM110  (A routine has no `any`.)

@@ -13,6 +13,7 @@ from tailrace.core.errors import InvalidArgumentError
 from tailrace.ops.text.string_arrays import quote
 from tailrace.scoring.readers import csv_cells
 from tailrace.scoring.readers.csv_cells import NONE, Dialect, Kind, Notation
+from tailrace.scoring.readers.csv_spellings import plain_number
 from tailrace.scoring.readers.options import ReadOptions
 from tailrace.scoring.readers.source import folded
 from tailrace.scoring.readers.text import count_lines
@@ -54,7 +55,7 @@ def dialect_for(delimiter: str | None, options: ReadOptions) -> Dialect:
     return csv_cells.dialect_of(delimiter, not options.no_quotes, options.keep_spaces)
 
 
-def _rows_in(data: bytes, at: int, dialect: Dialect) -> Iterator[Row]:
+def rows_in(data: bytes, at: int, dialect: Dialect) -> Iterator[Row]:
     """One with a bad quote is its first line, as one cell."""
     view = memoryview(data)
     while at < len(data):
@@ -73,7 +74,7 @@ def _rows_in(data: bytes, at: int, dialect: Dialect) -> Iterator[Row]:
 
 def _table(data: bytes, at: int, delimiter: str | None, options: ReadOptions) -> Table:
     rows: list[Row] = []
-    for row in islice(_rows_in(data, at, dialect_for(delimiter, options)), MOST_TITLE_ROWS + 2):
+    for row in islice(rows_in(data, at, dialect_for(delimiter, options)), MOST_TITLE_ROWS + 2):
         rows.append(row)
         if row.stop - at > _SAMPLE_BYTES and len(rows) > _FEWEST_SAMPLE_ROWS:
             break
@@ -156,7 +157,7 @@ def locate(data: bytes, expected: Sequence[str], usual: str, options: ReadOption
 
 def starts_with_names(data: bytes, expected: Sequence[str], options: ReadOptions) -> bool:
     names = {folded(name) for name in expected}
-    firsts = (next(_rows_in(data, 0, dialect_for(x, options)), None) for x in DELIMITERS)
+    firsts = (next(rows_in(data, 0, dialect_for(x, options)), None) for x in DELIMITERS)
     return any(row and _matches(row, names) >= min(len(row.cells), len(names), 2) > 0 for row in firsts)
 
 
@@ -174,7 +175,9 @@ def _rank(scored: tuple[float, Table], usual: str) -> tuple[float, bool, bool]:
 def _check_is_header(data: bytes, rows: list[Row]) -> None:
     """For a first row that has none of the expected names."""
     line = count_lines(data[: rows[0].start]) + 1
-    if number := next(filter(_NUMBER.fullmatch, rows[0].cells), None):
+    first, *rest = rows[0].cells
+    is_from_pandas = not first and len(rest) > 1 and rest == [b"%d" % k for k in range(len(rest))]
+    if not is_from_pandas and (number := next(filter(_NUMBER.fullmatch, rows[0].cells), None)):
         raise InvalidArgumentError(
             f"line {line} has the number {number.decode()}, so it does not seem to be a header",
             fix=f"pass --no-header, or --column-names A,B,...; if it is one, pass --header-line {line}",
@@ -189,7 +192,7 @@ def _check_is_header(data: bytes, rows: list[Row]) -> None:
 
 def _marks_in(cell: bytes) -> tuple[str | None, str | None]:
     """The decimal mark and the thousands mark, where the cell leaves no doubt about them."""
-    text = re.sub(r"\s", " ", cell.decode(errors="replace"))
+    text = re.sub(r"\s", " ", plain_number(cell).decode())
     if _TWO_WAYS.fullmatch(text):
         return None, None
     if found := _IN_GROUPS.fullmatch(text):

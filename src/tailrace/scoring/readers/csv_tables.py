@@ -1,6 +1,6 @@
 """CSV and TSV files."""
 
-import json
+import codecs
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -21,6 +21,7 @@ from tailrace.scoring.blocks import Block, Column, Field, Origin, Refusal
 from tailrace.scoring.readers import columns, csv_cells, csv_header, json_values
 from tailrace.scoring.readers.columns import Problems, Reading
 from tailrace.scoring.readers.csv_cells import NONE, Cells, Dialect, Fault, Header, Notation, Status
+from tailrace.scoring.readers.csv_spellings import list_in, plain_number
 from tailrace.scoring.readers.options import ReadOptions
 from tailrace.scoring.readers.source import Chunk, ColumnType, Parser, Source, repeated_column
 from tailrace.scoring.readers.text import Text, count_lines, whole_lines, wrong_encoding
@@ -29,7 +30,11 @@ from tailrace.scoring.readers.text import Text, count_lines, whole_lines, wrong_
 _MISSING_NUMBERS = b"NA N/A n/a na #N/A <NA> NULL null Null None \\N".split()
 _NO_WORDS, _MISSING_WORDS = (columns.texts_of(words).packed() for words in ([], _MISSING_NUMBERS))
 _SHOWN_BYTES = 100
+_ONLY_SLOT = np.zeros(1, np.int64)
 _NUMBER_LIKE = re.compile(rb"(?i)\s*[-+]?([.,]?\d[\d.,]*(e[-+]?\d+)?|nan|inf|infinity|true|false)\s*")
+_INDEX = re.compile(r"|Unnamed: 0(\.\d+)?")  # As pandas and R head it, and as pandas reads that back.
+_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal|итого|合計|合计|总计|합계):?")
+_LONGEST_TOTALS, _MOST_SUMS, _ROUNDING_OF_SUMS = 1 << 10, 8, 1e-3
 _MARKED_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?\d[\d.,'\s]*\d")
 
 
@@ -53,12 +58,16 @@ class CsvSource(Source):
             else []
         )
         self.notes = tuple(notes)
+        self._header_line = sample[rows[0].start : rows[0].stop].rstrip(b"\r\n") * options.has_header
         names = self._header(rows[0]) if options.has_header else self._numbered()
         self._width = len(names)
         while (
             len(names) > 1 and not names[-1] and not any(any(x[len(names) - 1 :]) for x in self._samples[:1])
         ):
             names.pop()
+        has_index = options.has_header and len(names) > 1 and _INDEX.fullmatch(names[0])
+        if has_index:
+            names[0] = names[0] or next(x for x in ("index", "row index", "") if x not in names[1:] or not x)
         self._numbers: dict[str, int] = {}
         self._repeated: set[str] = set()
         for number, name in enumerate(names):
@@ -71,6 +80,7 @@ class CsvSource(Source):
             name: _apparent_type([cells[number] for cells in self._samples if number < len(cells)])
             for name, number in self._numbers.items()
         }
+        self.row_labels = tuple(self.columns)[:1] if has_index else ()
 
     def _header(self, row: csv_header.Row) -> list[str]:
         try:
@@ -92,7 +102,36 @@ class CsvSource(Source):
         self._text.contents.close()
 
     def chunks(self, fields: Sequence[Field]) -> Iterator[Chunk]:
-        return self._text.chunks(self._whole_rows) if self.columns else iter(())
+        for number, chunk in enumerate(self._text.chunks(self._whole_rows) if self.columns else ()):
+            yield self._without_totals(chunk, is_first=not number)
+
+    def _without_totals(self, chunk: Chunk, is_first: bool) -> Chunk:
+        """A firm may be called Total, so a row is left out only if it adds up those above it."""
+        body = chunk.data.rstrip(b"\r\n \t" + (self._delimiter or "").encode())
+        start = max(body.rfind(b"\n"), body.rfind(b"\r")) + 1
+        row = next(csv_header.rows_in(body[start : start + _LONGEST_TOTALS], 0, self._dialect), None)
+        label = next(filter(None, row.cells)).decode(errors="replace") if row else ""
+        if not row or not _TOTAL.fullmatch(label.casefold()):
+            return chunk
+        filled = zip(self.columns, row.cells, strict=False)
+        if not (sums := [name for name, x in filled if re.search(rb"\d", x) and name not in self._repeated]):
+            return chunk
+        line = chunk.place + count_lines(body[:start])
+        if is_first and self._adds_up(chunk, line, sums[:_MOST_SUMS]):
+            self.notes += (f"{self.origin.describe(line)} holds totals, and is left out",)
+            return chunk._replace(data=body[:start])
+        self.notes += (f"{self.origin.describe(line)} starts with {label!r}, but is scored like any row",)
+        return chunk
+
+    def _adds_up(self, chunk: Chunk, line: int, names: list[str]) -> bool:
+        for name in names:
+            block = self._parser([Field(name, dtypes.float64)])(chunk)
+            values = np.asarray(block.columns[0].values)
+            if block.rows > 2 and block.places[-1] == line and values[-1]:
+                with np.errstate(all="ignore"):
+                    if abs(values[:-1].sum() / values[-1] - 1) < _ROUNDING_OF_SUMS:
+                        return True
+        return False
 
     def _whole_rows(self, data: bytes) -> int:
         size = whole_lines(data)
@@ -108,6 +147,14 @@ class CsvSource(Source):
         return [self._numbers[name] for name in names]
 
     def parser(self, fields: Sequence[Field]) -> Parser:
+        parser = self._parser(fields)
+        notation, given = parser.notation, self._options.decimal or self._options.thousands
+        if not given and (notation.decimal, notation.thousands) != (ord("."), NONE):
+            example = f"1{chr(notation.thousands) * (notation.thousands != NONE)}234{chr(notation.decimal)}5"
+            self.notes += (f"numbers in {self.origin.name} are written like {example}",)
+        return parser
+
+    def _parser(self, fields: Sequence[Field]) -> "_Parser":
         numbers = [self._numbers_of(field) for field in fields]
         wanted = sorted({number for own in numbers for number in own})
         slots = np.full(self._width, -1, np.int64)
@@ -117,10 +164,8 @@ class CsvSource(Source):
         }
         samples = (cell for cells in self._samples for k, cell in enumerate(cells) if k in numeric)
         notation = csv_header.notation_of(samples, self._delimiter, self._options)
-        given = self._options.decimal or self._options.thousands
-        if not given and (notation.decimal, notation.thousands) != (ord("."), NONE):
-            example = f"1{chr(notation.thousands) * (notation.thousands != NONE)}234{chr(notation.decimal)}5"
-            self.notes += (f"numbers in {self.origin.name} are written like {example}",)
+        mark = (self._delimiter or "").encode()
+        is_padded = bool(mark) and (mark + b" " in self._header_line or b" " + mark in self._header_line)
         # One row with an extra delimiter has probably slipped. If most have it, it is how they end.
         most = max(self._width, median_low(map(len, self._samples or [[]])))
         return _Parser(
@@ -132,6 +177,8 @@ class CsvSource(Source):
             len(wanted),
             notation,
             [word.encode() for word in self._options.na_values],
+            self._header_line if len(self.columns) > 1 else b"",
+            is_padded,
         )
 
 
@@ -139,8 +186,10 @@ def _apparent_type(cells: list[bytes]) -> ColumnType:
     cells = [cell for cell in cells if cell and cell not in _MISSING_NUMBERS]
     if cells and cells[0].startswith(b"["):
         with suppress(ValueError, RecursionError):
-            return json_values.apparent_type([json.loads(cells[0])])
-    numbers = sum(bool(_NUMBER_LIKE.fullmatch(cell)) for cell in cells)
+            return json_values.apparent_type([list_in(cells[0])])
+    numbers = sum(
+        bool(_NUMBER_LIKE.fullmatch(cell) or _NUMBER_LIKE.fullmatch(plain_number(cell))) for cell in cells
+    )
     return ColumnType(dtypes.float32 if 2 * numbers >= len(cells) else dtypes.string, ())
 
 
@@ -164,6 +213,8 @@ class _Parser:
     width: int
     notation: Notation
     na_values: list[bytes]
+    header_line: bytes  # Files that are joined end to end repeat it. Empty if it could be a row's data.
+    is_padded: bool  # Whether spaces around cells are the file's layout, as its header shows.
 
     def __call__(self, chunk: Chunk) -> Block:
         text: bytes = chunk.data
@@ -175,18 +226,30 @@ class _Parser:
         rows, failed = csv_cells.find_cells(
             data, self.dialect, self.header, Cells(starts, stops, self.width), lines, faults
         )
-        cells = Cells(starts[:rows], stops[:rows], self.width)
+        kept: slice | Array = slice(rows)
+        faults = faults[:failed]
+        if repeats := self._repeated_headers(text):
+            kept = np.flatnonzero(~np.isin(lines[:rows], repeats))
+            faults = faults[~np.isin(faults[:, 1], repeats)]
+        cells = Cells(starts[kept], stops[kept], self.width)
         readings = [
             self._read(x, slots, data, cells) for x, slots in zip(self.fields, self.slots, strict=True)
         ]
         unread = []
-        for start, first, last, cause in faults[:failed].tolist():
+        for start, first, last, cause in faults.tolist():
             row = quote(text[start : start + _SHOWN_BYTES].splitlines()[0])
             unread.append(
                 Refusal(chunk.place + first, self._fault(row, cause, last > first and chunk.place + last))
             )
-        places = lines[:rows] + chunk.place
+        places = lines[kept] + chunk.place
         return columns.block_of(self.origin, places, self.fields, readings, _undecodable(text, cells), unread)
+
+    def _repeated_headers(self, text: bytes) -> list[int]:
+        if not self.header_line or self.header_line not in text:
+            return []
+        return [
+            k for k, x in enumerate(text.splitlines()) if x.removeprefix(codecs.BOM_UTF8) == self.header_line
+        ]
 
     def _fault(self, row: str, cause: int, last_line: int) -> OpError:
         """The last line is 0 for a row of one."""
@@ -212,6 +275,9 @@ class _Parser:
         if not len(slots):
             return columns.absent(field, len(cells.starts))
         if field.dtype is None:
+            if not self.is_padded:  # A key must still match the file's, for a join.
+                cells, slots = Cells(cells.starts[:, slots], cells.stops[:, slots], 1), _ONLY_SLOT
+                csv_cells.restore_padding(cells, data, self.dialect.kinds)
             texts, _ = self._texts(slots, data, cells, [])
             return Reading(Column(texts.reshape((-1,))), {})
         problems: Problems = {}
@@ -221,6 +287,7 @@ class _Parser:
             values, status = self._texts(slots, data, cells, missing)
         else:
             values, status = self._numbers(field.dtype, slots, data, cells)
+            self._read_other_spellings(field.dtype, slots, data, cells, values, status)
             is_bad = status == Status.BAD
             for row in np.flatnonzero(is_bad.any(axis=1)).tolist() if is_bad.any() else ():
                 slot = slots[part := is_bad[row].argmax()]
@@ -264,6 +331,20 @@ class _Parser:
             status[is_wrong & (status == Status.READ)] = Status.BAD
         return values, status
 
+    def _read_other_spellings(
+        self, dtype: DType, slots: Array, data: Array, cells: Cells, values: Array, status: Array
+    ) -> None:
+        if not (is_bad := status == Status.BAD).any():
+            return
+        is_bad &= data.take(cells.starts[:, slots], mode="clip") != ord("[")
+        spans = zip(
+            cells.starts[:, slots][is_bad].tolist(), cells.stops[:, slots][is_bad].tolist(), strict=True
+        )
+        offsets, plain = columns.texts_of([plain_number(data[a:b].tobytes()) for a, b in spans]).packed()
+        bounds = offsets.astype(np.int32)[:, None]
+        again, outcomes = self._numbers(dtype, _ONLY_SLOT, plain, Cells(bounds[:-1], bounds[1:], 1))
+        values[is_bad], status[is_bad] = again[:, 0], outcomes[:, 0]
+
     def _not_a_number(self, cell: bytes, dtype: DType) -> OpError:
         text, cause = cell.decode(errors="replace"), f"{quote(cell)} is not a valid {dtype.name}"
         fix = "write a plain number; if this text means that there is none, name it in --na-values"
@@ -283,7 +364,7 @@ class _Parser:
 def _with_lists(
     field: Field, scalars: Any, status: Array, problems: Problems, texts: Strings, is_list: Array
 ) -> Reading:
-    """A column in which some cells hold a list, as JSON. Text may start with a bracket by chance."""
+    """A column in which some cells hold a list. Text may start with a bracket by chance."""
     if isinstance(scalars, Strings):
         values = [text.decode(errors="surrogateescape") for text in scalars.objects().flat]
     else:
@@ -292,11 +373,11 @@ def _with_lists(
         values[row] = None
     for row in np.flatnonzero(is_list).tolist():
         try:
-            values[row] = json.loads(cell := texts.objects()[row, 0])
+            values[row] = list_in(cell := texts.objects()[row, 0])
             problems.pop(row, None)
         except (ValueError, RecursionError):
             problems[row] = InvalidArgumentError(
-                f"{quote(cell)} is not a list in JSON", fix='write a list as [1, 2] or ["a", "b"]'
+                f"{quote(cell)} is not a list", fix='write a list as [1, 2] or ["a", "b"]'
             ).at(f"column {field.name!r}")
     column, others = columns.named(field.name, json_values.read(field, values))
     return Reading(column, others | problems)

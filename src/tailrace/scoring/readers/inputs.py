@@ -6,7 +6,8 @@ import stat
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+from urllib.parse import unquote
 
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, listing
 from tailrace.core.paths import urls
@@ -17,6 +18,8 @@ from tailrace.scoring.readers.options import ReadOptions
 from tailrace.storage import filesystem_for, patterns
 
 STANDARD_INPUT = "-"
+
+Partition: TypeAlias = tuple[tuple[str, str | None], ...]  # Columns, each with its one value or None.
 
 _SUFFIXES = {
     "csv": "csv",
@@ -34,6 +37,11 @@ _FORMAT_OF = {suffix: format for format, suffixes in _SUFFIXES.items() for suffi
 _SUFFIX = re.compile(r"\.([a-z]+)(?:[-.]\d+(?:-of-\d+)?|\.gz|\.gzip|\.zlib|\.zz)*$")
 _COMPANIONS = re.compile(r"_.*|readme.*|licen[cs]e.*|thumbs\.db|desktop\.ini|.*\.crc", re.IGNORECASE)
 
+_PARTITION_FOLDER, _NULL_PARTITION = (
+    re.compile(r"(?:^|(?<=/))([^/=]+)=([^/]*)/"),
+    "__HIVE_DEFAULT_PARTITION__",
+)
+
 
 class Input(NamedTuple):
     """A file, or some image files. It can be pickled."""
@@ -45,6 +53,7 @@ class Input(NamedTuple):
     is_pipe: bool = False
     images: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    partition: Partition = ()
 
     @property
     def path(self) -> AnyPath | None:
@@ -70,6 +79,12 @@ def list_inputs(names: Sequence[str], options: ReadOptions) -> list[Input]:
             entries = [entries[0]._replace(name=name, images=images, size=None)]
         inputs += entries
     return inputs
+
+
+def _partition(file: str) -> Partition:
+    """Of the folders NAME=VALUE on the way to it."""
+    found = _PARTITION_FOLDER.findall(file.replace(os.sep, "/"))
+    return tuple((unquote(name), None if x == _NULL_PARTITION else unquote(x)) for name, x in found)
 
 
 def _matches(name: str) -> list[str]:
@@ -111,9 +126,11 @@ def _file(name: str, path: AnyPath, options: ReadOptions) -> Input:
             if not stat.S_ISREG(os.stat(path).st_mode):
                 return Input(name, os.fspath(path), None, format, is_pipe=True)
     with files.open_file(path) as file:
-        return Input(
-            _shown(name, path), os.fspath(path), file.size, format, images=(name,) * (format == "images")
-        )
+        entry = Input(_shown(name, path), os.fspath(path), file.size, format)
+    if format == "images":
+        return entry._replace(images=(name,))
+    is_web = isinstance(path, Url) and path.is_web
+    return entry if is_web else entry._replace(partition=_partition(name))
 
 
 def _files_below(folder: AnyPath, above: frozenset[AnyPath] = frozenset()) -> Iterator[str]:

@@ -55,6 +55,10 @@ def open_source(entry: Input, options: ReadOptions, expected: Sequence[str] = ()
             contents.close()
             raise
     source.notes = (*entry.notes, *source.notes)
+    if entry.partition and source.columns:
+        from tailrace.scoring.readers.partitions import PartitionedSource
+
+        return PartitionedSource(source, entry.partition)
     return source
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import IO, Any
 
@@ -57,6 +57,12 @@ def _type_of(kind: Any) -> ColumnType:
     )
 
 
+def _index_columns(schema: Any) -> tuple[str, ...]:
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
+        return tuple(name for name in schema.pandas_metadata["index_columns"] if isinstance(name, str))
+    return ()
+
+
 def _decoded_bytes(batch: Any) -> int:
     is_coded = _arrow().types.is_dictionary
     return sum((x.dictionary_decode() if is_coded(x.type) else x).nbytes for x in batch.columns)
@@ -71,6 +77,7 @@ class ParquetSource(Source):
             reader = _arrow("pyarrow.parquet").ParquetFile
             self._file = stack.enter_context(reader(open(stack), buffer_size=CHUNK_BYTES, pre_buffer=False))
             self.columns = {column.name: _type_of(column.type) for column in self._file.schema_arrow}
+            self.row_labels = _index_columns(self._file.schema_arrow)
             self._stack = stack.pop_all()
 
     def close(self) -> None:
