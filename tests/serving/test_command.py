@@ -106,6 +106,11 @@ def test_each_flag_reaches_its_setting(settings, half_plus_two, monkeypatch):
     assert (threads, found["drain_seconds"]) == ([3], 4)
 
 
+def test_tf_servings_values_for_no_limit(settings, half_plus_two):
+    found = settings(half_plus_two, "--rest_api_timeout_in_ms=0", "--max_num_load_retries=-1")
+    assert (found["rest_options"].seconds, found["polling"].max_load_retries) == (None, -1)
+
+
 def test_flags_without_effect_are_named(settings, half_plus_two, caplog):
     caplog.set_level(logging.INFO)
     settings(half_plus_two, *(f"--{flag.name}=0" for flag in serve_options._WITHOUT_EFFECT))

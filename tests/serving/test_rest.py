@@ -9,6 +9,8 @@ import random
 import numpy as np
 import pytest
 
+from tailrace.core.errors import PermissionDeniedError
+from tailrace.serving.failures import as_op_error
 from tailrace.serving.settings import RestOptions
 from tests.support.rest_clients import (
     PREDICT,
@@ -99,6 +101,20 @@ def test_large_bodies_and_answers(server):
         status, answer = ask(server, body=body)
         assert status == 200
         np.testing.assert_array_equal(answer["predictions"], x / 2 + 2)
+
+
+def test_an_empty_answer_counts_by_its_lists(server):
+    assert ask(server, body={"signature_name": "zeros", "inputs": [2, 0, 9]}) == (200, {"outputs": [[], []]})
+    status, answer = ask(server, body={"signature_name": "zeros", "inputs": [10**11, 0]})
+    assert status == 429
+    assert "the limit is" in answer["error"]
+
+
+def test_only_advice_about_folders_is_kept_from_clients():
+    fixes = ["pass --allow-read /srv/models", "start it with --allow-reload"]
+    shown = [as_op_error(PermissionDeniedError("no", fix=fix)).fix for fix in fixes]
+    assert "/srv" not in shown[0]
+    assert shown[1] == fixes[1]
 
 
 def test_classify_and_regress(server):

@@ -1,5 +1,6 @@
 """Real models behind the rules of inference: what is checked, what is warm, and what a client may reach."""
 
+import json
 import subprocess
 import sys
 from unittest import mock
@@ -13,6 +14,7 @@ from tailrace.core import protos
 from tailrace.core.protos.serving import MultiInferenceRequest, PredictionLog
 from tailrace.runtime.jit.bounded_work import is_bounded
 from tailrace.runtime.jit.compilation_planner import CompilationPlanner
+from tailrace.serving.rest import requests
 from tailrace.serving.servables import inference
 from tailrace.serving.servables.servable import Servable
 from tailrace.serving.settings import Loading
@@ -22,6 +24,7 @@ from tests.support.tiers import native_answers
 
 PAIRS = tr.TensorSpec([None, 2], name="x")
 EXAMPLES = tr.TensorSpec([None], tr.string, name="inputs")
+ROWS = [[1, 2], [3, 4], [5, 6]]
 NUMBER = tr.TensorSpec([], tr.int64, name="x")
 
 
@@ -103,6 +106,34 @@ def test_a_filter_prunes_what_runs_and_a_default_fills_in(model):
         predict(model, x=f32([1, 2]))
 
 
+def test_a_failure_names_the_input_that_does_not_fit_the_signature(model):
+    def fix_for(x):
+        with pytest.raises(errors.InvalidArgumentError) as raised:
+            predict(model, x=x)
+        return raised.value.fix or ""
+
+    wanted = "give the input 'x' the signature's shape, [?, 2], rather than "
+    assert fix_for(f32([1, 2, 3])) == wanted + "[1, 3]"
+    assert fix_for(f32(1, 2)) == wanted + "[2]; a single row needs a list around it"
+    assert fix_for(np.zeros((3, 2))) == "send the input 'x' as float32"
+    assert "signature" not in fix_for(f32([1, 2]))
+
+
+@pytest.mark.parametrize(
+    ("body", "k"),
+    [
+        ({"inputs": ROWS}, 10),
+        ({"inputs": {"x": ROWS}}, 10),
+        ({"inputs": {"x": ROWS, "k": 3}}, 3),
+        ({"instances": ROWS}, 10),
+        ({"instances": [{"x": row} for row in ROWS]}, 10),
+    ],
+)
+def test_a_default_fills_in_over_rest_too(model, body, k):
+    call, _ = requests.predict(model, json.dumps(body).encode(), 1 << 20)
+    np.testing.assert_array_equal(answer(call)["y"], np.multiply(ROWS, k))
+
+
 def test_filters_cannot_fill_memory_or_displace_a_warm_endpoint(model):
     whole = inference.whole_endpoint(model, "")
     first = model.endpoint((), ("0",))
@@ -131,6 +162,7 @@ def test_classify_regress_and_both_at_once(model):
 X, TWO = f32([1, 2]), examples(1, 2)
 REFUSALS = {
     'Serving signature key "other" not found.': (inference.predict, "other", {"x": X}),
+    'Serving signature key "__saved_model_init_op" not': (inference.predict, "__saved_model_init_op", {}),
     "input size does not match signature: 3!=2": (inference.predict, "", {"x": X, "k": X, "z": X}),
     "Signature input alias: x(feed name": (inference.predict, "", {"k": X}),
     "Inputs contains invalid name": (inference.predict, "", {"x": X, "z": X}),

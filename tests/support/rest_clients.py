@@ -36,6 +36,7 @@ def save_model(path):
             lambda n, s: {"n": n, "text": s, "raw_bytes": s}, n=tr.TensorSpec(None, tr.int64), s=texts
         ),
         "total": signature(lambda x: {"y": tr.reduce_sum(x)}, x=floats),
+        "zeros": signature(lambda x: {"y": tr.zeros(x)}, x=tr.TensorSpec([None], tr.int64)),
         "read": signature(lambda x: {"y": tr.io.read_file(x)}, x=tr.TensorSpec([], tr.string)),
         "classify": signature(classify, inputs=texts),
         "regress": signature(lambda inputs: {"outputs": parsed(inputs) / 2 + 2}, inputs=texts),

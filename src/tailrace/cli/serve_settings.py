@@ -55,7 +55,7 @@ def server_for(options: Namespace, load: Load | None = None) -> Server:
         rest_options=RestOptions(
             allows_cors=bool(options.rest_api_enable_cors_support),
             metrics_path=_metrics_path(options, rest_port),
-            seconds=options.rest_api_timeout_in_ms and options.rest_api_timeout_in_ms / 1e3,
+            seconds=options.rest_api_timeout_in_ms / 1e3 if options.rest_api_timeout_in_ms else None,
         ),
         limits=_limits(options),
         batching=_batching(options),

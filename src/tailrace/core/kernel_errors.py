@@ -9,7 +9,8 @@ from tailrace.core.static import Static
 
 
 def out_of_memory(error: MemoryError) -> errors.OpError:
-    return errors.ResourceExhaustedError(f"out of memory: {error}", fix="use a smaller batch")
+    cause = f"out of memory: {error}" if str(error) else "out of memory"
+    return errors.ResourceExhaustedError(cause, fix="use a smaller batch")
 
 
 def explain(error: Exception, op: OpDef, attrs: Attrs, inputs: Sequence[Array]) -> errors.OpError:

@@ -1,6 +1,7 @@
 """What a client is told of a failure. Tracebacks and the server's folders are kept from it."""
 
 import logging
+import re
 import time
 from traceback import walk_tb
 
@@ -8,13 +9,14 @@ from tailrace.core.errors import InternalError, OpError, PermissionDeniedError
 from tailrace.core.kernel_errors import out_of_memory
 
 _SECONDS_BETWEEN_LOGS = 10.0  # A client that has found a bug could otherwise fill the log.
+_FOLDER_FLAG = re.compile("--allow-(read|write)")
 
 _log = logging.getLogger("tailrace.serving")
 _quiet_until: dict[tuple[object, ...], float] = {}  # by the lines that raised and passed it on
 
 
 def as_op_error(error: BaseException) -> OpError:
-    if isinstance(error, PermissionDeniedError) and "--allow-" in (error.fix or ""):
+    if isinstance(error, PermissionDeniedError) and _FOLDER_FLAG.search(error.fix or ""):
         error.fix = "the operator grants folders with --allow-read and --allow-write"
     if isinstance(error, OpError):
         return error

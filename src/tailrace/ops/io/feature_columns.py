@@ -76,9 +76,10 @@ def _key(plan: Plan, column: Column) -> str:
 
 
 def _wrong_kind(key: str, wanted: int, found: int) -> InvalidArgumentError:
-    names = {int(kind): f"a {kind.name.lower()}_list" for kind in Kind}
+    names = {int(kind): f"{'an' if kind is Kind.INT64 else 'a'} {kind.name.lower()}_list" for kind in Kind}
     return InvalidArgumentError(
-        f"feature {key} must be {names[wanted]}, but a record has {names.get(found, 'an unknown kind')}"
+        f"feature {key} must be {names[wanted]}, but a record has {names.get(found, 'an unknown kind')}",
+        fix="write floats with a point, as in 1.0" if (wanted, found) == (Kind.FLOAT, Kind.INT64) else None,
     )
 
 

@@ -1,6 +1,7 @@
 """The course of one request: route, read, decode, call, encode and answer."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -39,7 +40,7 @@ _CORS = {
 # More than this is converted on another thread, and the event loop goes on.
 _MOST_BYTES_INLINE, _MOST_VALUES_INLINE = 1 << 18, 1 << 15
 _LARGEST_UNCOUNTED_ANSWER = 1 << 16
-_BYTES_PER_VALUE_WRITTEN = 16
+_BYTES_PER_VALUE_WRITTEN, _VALUES_PER_LIST = 16, 5
 
 
 class Handler:
@@ -180,7 +181,12 @@ def _report(error: Exception) -> tuple[int, int, bytes]:
 
 def _count_values(result: Any) -> int:
     arrays = result.values() if type(result) is dict else result if isinstance(result, tuple) else [result]
-    return sum([array.size for array in arrays if array is not None])
+    return sum([array.size or _count_lists(array.shape) for array in arrays if array is not None])
+
+
+def _count_lists(shape: tuple[int, ...]) -> int:
+    """An empty tensor may be written as any number of empty lists."""
+    return _VALUES_PER_LIST * math.prod(shape[: shape.index(0)])
 
 
 def _preflight(request: web.BaseRequest) -> bytes:

@@ -1,7 +1,7 @@
 """From the body of a request to a call. Each message starts as TF Serving's does."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -23,7 +23,22 @@ from tailrace.serving.servables.servable import Servable
 Decoded: TypeAlias = tuple[Call[Any], Callable[[Any], bytes]]
 
 _FEATURE_KINDS = {bool: "int64", int: "int64", float: "float", str: "bytes", dict: "bytes"}
-_known_inputs: WeakKeyDictionary[Servable, dict[str, dict[str, DType]]] = WeakKeyDictionary()
+
+
+class _Inputs(NamedTuple):
+    every: dict[str, DType]
+    required: dict[str, DType]  # Those without a default.
+
+    def for_keys(self, given: Any) -> dict[str, DType]:
+        """Those to read from a request whose first row, or whose columns, are `given`."""
+        if len(self.required) == len(self.every):
+            return self.every
+        if not _is_named(given):
+            return self.required or self.every
+        return {key: dtype for key, dtype in self.every.items() if key in given or key in self.required}
+
+
+_known_inputs: WeakKeyDictionary[Servable, dict[str, _Inputs]] = WeakKeyDictionary()
 
 
 def predict(servable: Servable, body: Body, memory: int) -> Decoded:
@@ -64,17 +79,15 @@ def _signature_name(document: dict[str, Any]) -> str:
     return name if name.isascii() else to_bytes(name).decode(errors="replace")
 
 
-def _inputs(servable: Servable, name: str) -> dict[str, DType]:
+def _inputs(servable: Servable, name: str) -> _Inputs:
     if (known := _known_inputs.get(servable)) is None:
         known = _known_inputs[servable] = {}
     if (inputs := known.get(name)) is None:
-        if (key := name or inference.DEFAULT_SIGNATURE) not in servable.signature_defs:
-            raise InvalidArgumentError(
-                f'Serving signature name: "{key[:256]}" not found in signature def',
-                fix=f'set "signature_name" to one of {listing(sorted(servable.signature_defs))}',
-            )
-        described = inference.predict_signature(servable, name).inputs
-        inputs = known[name] = {key: dtypes.from_enum(described[key].dtype) for key in sorted(described)}
+        missing = 'Serving signature name: "{}" not found in signature def'
+        signature = inference.find_signature(servable, name, InvalidArgumentError, missing)
+        every = {key: dtypes.from_enum(signature.inputs[key].dtype) for key in sorted(signature.inputs)}
+        required = {key: dtype for key, dtype in every.items() if key not in signature.defaults}
+        inputs = known[name] = _Inputs(every, required)
     return inputs
 
 
@@ -86,11 +99,12 @@ def _check_single(inputs: Mapping[str, DType], cause: str) -> None:
     if len(inputs) != 1:
         raise InvalidArgumentError(
             f"{cause} as multiple input tensors required as per tensorinfo_map",
-            fix=f"name the inputs, which are {listing(inputs)}",
+            fix=f"name the inputs, which are {listing(inputs)}" if inputs else 'send {"inputs": {}}',
         )
 
 
-def _from_columns(columns: Any, inputs: Mapping[str, DType]) -> dict[str, Array]:
+def _from_columns(columns: Any, described: _Inputs) -> dict[str, Array]:
+    inputs = described.for_keys(columns)
     if not _is_named(columns):
         _check_single(inputs, "inputs is a plain value/list, but expecting an object")
         columns = dict.fromkeys(inputs, columns)
@@ -107,11 +121,12 @@ def _from_columns(columns: Any, inputs: Mapping[str, DType]) -> dict[str, Array]
     return arrays
 
 
-def _from_rows(document: dict[str, Any], inputs: Mapping[str, DType]) -> dict[str, Array]:
+def _from_rows(document: dict[str, Any], described: _Inputs) -> dict[str, Array]:
     if type(rows := document["instances"]) not in LISTS:
         raise _malformed(document, "Expecting 'instances' to be an list/array")
     if not len(rows):
         raise _malformed(document, "No values in 'instances' array")
+    inputs = described.for_keys(rows[0])
     if not _is_named(rows[0]):
         _check_single(inputs, "instances is a plain list, but expecting list of objects")
         return {key: _column(rows, dtype, None) for key, dtype in inputs.items()}

@@ -1,6 +1,6 @@
 """The part of a model's graph that a request runs, and what the scheduler may assume about it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from tailrace.core import dtypes, registry, shapes
 from tailrace.core.cancellation import run_to_the_end
 from tailrace.core.dtypes import Array, DType
-from tailrace.core.errors import InvalidArgumentError, OpError, ResourceExhaustedError, fresh
+from tailrace.core.errors import InvalidArgumentError, OpError, OutOfRangeError, ResourceExhaustedError, fresh
 from tailrace.core.process import determinism
 from tailrace.core.process.locks import new_lock
 from tailrace.graph.nodes import Function
@@ -25,6 +25,13 @@ Names = tuple[str, ...]  # of tensors
 # A remote client's strings name no files. Its arrays have been checked, and its results are only read.
 _REMOTE = CallingConvention(lambda array, _: array, copies_results=False, grants_files=False)
 _SHORT_NAMES = {"float16": "half", "float32": "float", "float64": "double"}
+
+
+class Input(NamedTuple):
+    """A feed as clients know it from a signature."""
+
+    key: str
+    shape: shapes.Shape
 
 
 class Prepared(NamedTuple):
@@ -66,15 +73,16 @@ class Endpoint:
         return (self.prepared or self.prepare()).run(arguments)
 
 
-def prepare(session: Session, described: dict[str, shapes.Shape], feeds: Names, fetches: Names) -> Prepared:
+def prepare(session: Session, described: Mapping[str, Input], feeds: Names, fetches: Names) -> Prepared:
     """As in TensorFlow's C++ session, dtypes are checked and shapes are not.
 
     A declared shape only tells the compiler which lengths to leave open: code is guarded by the shapes that
-    it is given. `described` has the signatures' shapes, for tensors of which the graph declares none.
+    it is given. The signatures' shapes serve for tensors of which the graph declares none.
     """
     checked = session.prepare(feeds, fetches)
     function, specs = checked.function, checked.specs
-    declared = [usual_shape(x.shape, described.get(name)) for name, x in zip(feeds, specs, strict=True)]
+    inputs = [described.get(name) or Input(name, None) for name in feeds]
+    declared = [usual_shape(spec.shape, x.shape) for spec, x in zip(specs, inputs, strict=True)]
     if not registry.optimizers:  # One of those may have relied on the shapes.
         specs = [ArgumentSpec(x.label, x.dtype) for x in specs]
     context = GraphContext(sharing=session.context)  # The code of its loops and branches goes when it does.
@@ -86,7 +94,7 @@ def prepare(session: Session, described: dict[str, shapes.Shape], feeds: Names, 
     may_merge = not (changes_state or determinism.is_enabled or why_rows_mix(function, declared))
     is_bounded = not changes_state and _is_bounded(executable)
     return Prepared(
-        partial(_call, executable, [x.dtype.numpy for x in specs]),
+        partial(_call, executable, inputs, [x.dtype.numpy for x in specs]),
         declared if may_merge else None,
         changes_state,
         lambda: is_bounded and executable.is_one_program,
@@ -108,15 +116,33 @@ def _is_bounded(executable: Executable) -> bool:
     return is_bounded(executable.function)
 
 
-def _call(executable: Executable, expected: list[np.dtype[Any]], arguments: Sequence[Array]) -> list[Array]:
+def _call(
+    executable: Executable, inputs: list[Input], expected: list[np.dtype[Any]], arguments: Sequence[Array]
+) -> list[Array]:
     if [x.dtype for x in arguments] != expected:
         k = next(k for k, x in enumerate(arguments) if x.dtype != expected[k])
         spec, given = executable.specs[k], dtypes.from_numpy(arguments[k].dtype)
         raise InvalidArgumentError(
             f"Expects arg[{k}] to be {_short(spec.dtype)} but {_short(given)} is provided",
-            fix=f"send the input that feeds {spec.label!r} as {spec.dtype.name}",
+            fix=f"send the input {inputs[k].key!r} as {spec.dtype.name}",
         )
-    return executable.call(arguments)
+    try:
+        return executable.call(arguments)
+    except (InvalidArgumentError, OutOfRangeError) as error:
+        error.fix = _wrong_shape(inputs, arguments) or error.fix
+        raise
+
+
+def _wrong_shape(inputs: list[Input], arguments: Sequence[Array]) -> str | None:
+    """It is the likely cause of a failure, which the graph finds only at some node far inside."""
+    for (key, shape), x in zip(inputs, arguments, strict=True):
+        if not shapes.compatible(shape, x.shape):
+            lacks_rows = shapes.compatible(shape, (1, *x.shape))
+            return (
+                f"give the input {key!r} the signature's shape, {shapes.show(shape)}, "
+                f"rather than {shapes.show(x.shape)}" + "; a single row needs a list around it" * lacks_rows
+            )
+    return None
 
 
 def _short(dtype: DType) -> str:

@@ -22,6 +22,7 @@ from tailrace.core.errors import (
 from tailrace.core.protos.serving import GetModelMetadataResponse, SignatureDefMap
 from tailrace.formats.tensors import decode_tensor
 from tailrace.formats.warm_up_requests import examples_of as examples_of
+from tailrace.saving.load.loaded_graph import INTERNAL_SIGNATURES
 from tailrace.serving import metrics
 from tailrace.serving.servables.endpoint import Endpoint, Names
 
@@ -85,7 +86,7 @@ class _Task(NamedTuple):
 
 
 def predict_signature(servable: Served, name: str) -> Any:
-    return _signature(servable, name, FailedPreconditionError, 'Serving signature key "{}" not found.')
+    return find_signature(servable, name, FailedPreconditionError, 'Serving signature key "{}" not found.')
 
 
 def predict(
@@ -150,7 +151,7 @@ def multi_inference(
         if (name := task.model_spec.signature_name or DEFAULT_SIGNATURE) in planned:
             raise InvalidArgumentError(f"Duplicate evaluation of signature: {name}")
         missing = "Requested signature not found in model graph: {}"
-        signature = _signature(servable, name, InvalidArgumentError, missing)
+        signature = find_signature(servable, name, InvalidArgumentError, missing)
         if task.method_name not in (CLASSIFY, REGRESS):
             raise UnimplementedError(
                 f"Unsupported signature method_name: {_echo(task.method_name)}",
@@ -180,10 +181,11 @@ def metadata(servable: Served, fields: Collection[str] = (_METADATA_FIELD,)) -> 
     return response
 
 
-def _signature(servable: Served, name: str, error: Callable[..., Exception], message: str) -> Any:
-    if (name := name or DEFAULT_SIGNATURE) not in servable.signature_defs:
-        public = sorted(x for x in servable.signature_defs if not x.startswith("__"))
-        raise error(message.format(_echo(name)), fix=f"the model has {listing(public)}")
+def find_signature(servable: Served, name: str, error: Callable[..., Exception], message: str) -> Any:
+    """Each API has its own error for a missing one."""
+    if (name := name or DEFAULT_SIGNATURE) not in servable.signature_defs or name in INTERNAL_SIGNATURES:
+        public = sorted(servable.signature_defs.keys() - INTERNAL_SIGNATURES)
+        raise error(message.format(_echo(name)), fix=f"set signature_name to one of {listing(public)}")
     return servable.signature_defs[name]
 
 
@@ -246,7 +248,7 @@ def _single_task(
 ) -> Call[Any]:
     if (task := servable.plans.get((plan, signature_name))) is None:
         missing = "No signature was found with the name: {}"
-        task = plan(servable, _signature(servable, signature_name, InvalidArgumentError, missing))
+        task = plan(servable, find_signature(servable, signature_name, InvalidArgumentError, missing))
         servable.plans.put((plan, signature_name), task)
     return _call_tasks(servable, api, [task], examples, next)
 

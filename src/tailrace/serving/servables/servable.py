@@ -10,7 +10,7 @@ from tailrace.core.process import background
 from tailrace.formats.tensors import decode_shape
 from tailrace.runtime.jit.tiering import TieringPolicy
 from tailrace.serving.servables import opening
-from tailrace.serving.servables.endpoint import Endpoint, Names, Prepared, prepare
+from tailrace.serving.servables.endpoint import Endpoint, Input, Names, Prepared, prepare
 from tailrace.serving.servables.warm_up import warm_up
 from tailrace.serving.settings import Loading
 
@@ -46,8 +46,11 @@ class Servable:
         if _loaded:  # Another may be taking requests, which compiling on this thread would hold up.
             context.policy = context.policy._replace(waits_for_helper=context.policy == TieringPolicy())
         signatures = opening.signature_defs(loaded)
-        inputs = (x for signature in signatures.values() for x in signature.inputs.values())
-        described = {x.name: decode_shape(x.tensor_shape) for x in inputs if x.HasField("tensor_shape")}
+        described = {
+            x.name: Input(key, decode_shape(x.tensor_shape) if x.HasField("tensor_shape") else None)
+            for signature in signatures.values()
+            for key, x in signature.inputs.items()
+        }
         return signatures, partial(prepare, loaded.session, described)
 
     def endpoint(self, feeds: Names, fetches: Names) -> Endpoint:
