@@ -72,6 +72,13 @@ def counted(rows, bins):
     )
 
 
+def by_entry(x, change):
+    """Each row's sum of what becomes of its positive elements, of which a request may have none."""
+    entries = positive(x)
+    changed = change(entries.values[:, None] * weights(1, 2))
+    return tr.math.unsorted_segment_sum(changed, entries.indices[:, 0], size(x))
+
+
 def through_unique(x, change):
     found, positions = tr.unique(ids(tr.reshape(x, [-1])))
     return tr.reshape(tr.gather(change(tr.cast(found, tr.float32), positions), positions), tr.shape(x))
@@ -93,12 +100,10 @@ def repeated(x, goes_on, change):
     return tr.while_loop(lambda k, x: (k < 3) & goes_on(x), lambda k, x: (k + 1, change(x)), (0, x))[1]
 
 
-def normalized(x, layout):
-    scale = tr.ones([size(x, layout.index("C"))])
-    empty = tr.constant([])
-    return raw.FusedBatchNormV3(
-        x=x, scale=scale, offset=scale, mean=empty, variance=empty, data_format=layout
-    )[0]
+def normalized(x, layout, averages=0):
+    scale, running = tr.ones([size(x, layout.index("C"))]), tr.ones([averages])
+    settings = {"data_format": layout, "exponential_avg_factor": 0.5 if averages else 1.0}
+    return raw.FusedBatchNormV3(x=x, scale=scale, offset=scale, mean=running, variance=running, **settings)[0]
 
 
 def dilated(x, change, blocks=(2, 2)):
@@ -132,6 +137,9 @@ def merges(executable, shapes, lengths, seed):
     requests = [
         [numbers.integers(-3, 4, (n, *shape)).astype(np.float32) for shape in shapes] for n in lengths
     ]
+    if seed % 3 == 2:  # A kernel that shared a sum or a maximum between rows would spread these.
+        for x in requests[0]:
+            x[...] = numbers.choice([np.nan, np.inf, -np.inf, 0], x.shape)
     alone = [outcome(executable, request) for request in requests]
     together = outcome(executable, [*map(np.concatenate, zip(*requests, strict=True))])
     if together is None or any(part is None for part in alone):
@@ -157,6 +165,12 @@ INDEPENDENT = [
     "tr.gather(x, tr.range(size(x)))",
     "embedded(x)",
     "through_unique(x, lambda found, _: found * 2)",
+    "by_entry(x, tr.nn.softmax)",
+    # An index that is out of range must not land in a neighbour's row.
+    "tr.gather(x, tr.cast(x[:, :1], tr.int32), batch_dims=1)",
+    "tr.one_hot(tr.cast(x, tr.int32), 2)",
+    "counted(parsed(x[:, 0], tr.io.RaggedFeature(tr.int64)), 2)",
+    "tr.compat.v1.sparse_to_dense(tr.where(x > 0), [tr.cast(size(x), tr.int64), 2], 1, 0, False)",
     "by_row(tr.math.unsorted_segment_sum, x, size(x))",
     "tr.strings.split(words(x[:, 0])).to_tensor(shape=[None, 2])",
     "parsed(x[:, 0], tr.io.RaggedFeature(tr.int64)).to_tensor(shape=[None, 2])",
@@ -194,6 +208,9 @@ MIXED = {
     "tr.tile(weights(2), [size(x)])": "Tile",
     "tr.gather(x, ids(x[:, 0], 2))": "GatherV2",
     "normalized(t[:, None], 'NHWC')": "FusedBatchNormV3",
+    "tr.reshape(normalized(tr.reshape(x, [1, -1, 3, 1]), 'NCHW', 2), [-1, 3])": "FusedBatchNormV3",
+    "tr.quantization.quantize_and_dequantize_v2(x, 0.0, 0.0)": "QuantizeAndDequantizeV4",
+    "x + tr.cast(tr.minimum(size(x), 2), tr.float32)": "Cast",
     "dilated(t, tr.abs, (2, 1))": "BatchToSpaceND",
     "x + tr.random.uniform([])": "RandomUniform",
     "tr.sparse.to_dense(parsed(x[:, 0], tr.io.VarLenFeature(tr.int64)))": "SparseToDense",
@@ -307,6 +324,7 @@ tr.math.bincount(tr.cast(ids(x), tr.int32), minlength=2, maxlength=one(None, 2, 
 tr.strings.ngrams(tr.strings.split(words(x)), 2, pad_values=one(None, '_')).to_tensor(shape=[None, 2]) == ''
 counted(parsed(x, tr.io.RaggedFeature(tr.int64)), m())
 through_unique(x, lambda found, _: inner()(found))
+by_entry(x, inner())
 tr.strings.length(tr.strings.split(words(x)).to_tensor(shape=[one(None, m()), one(None, m())]))
 parsed(x, tr.io.RaggedFeature(tr.int64)).to_tensor(shape=[None, one(None, n())])
 parsed(x, one(tr.io.FixedLenFeature([1], tr.int64, [7]), tr.io.FixedLenSequenceFeature([], tr.int64, True)))

@@ -96,6 +96,7 @@ def _each_image(step: Step, x: Fact, *_: Fact) -> list[Fact]:
     if step.attrs.get("is_training"):  # Keras's layer normalization puts the rows where the channels go.
         channels = step.attrs["data_format"].index("C")
         require(x.axis == channels, "normalizes by the batch's statistics")
+        require(all(average.shape == (0,) for average in step.inputs[3:]), "fixes the batch's length")
         labels = [k if k == channels else None for k in range(x.rank)]
         return step.mapped([labels, [channels], [channels]], labels)
     _check_images(step, x)
