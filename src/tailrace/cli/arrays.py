@@ -22,10 +22,10 @@ from tailrace.formats.plain_arrays import storable
 SUFFIXES = (".npy", ".npz", ".json")
 
 
-def _file_error(error: OSError, verb: str, path: object) -> errors.OpError:
+def _unreadable(error: OSError, path: str) -> errors.OpError:
     kinds = {FileNotFoundError: errors.NotFoundError, PermissionError: errors.PermissionDeniedError}
     kind = kinds.get(type(error), errors.FailedPreconditionError)
-    return kind(f"cannot {verb} {str(path)!r}: {error.strerror or error}")
+    return kind(f"cannot read {path!r}: {error.strerror or error}")
 
 
 def suffix_of(path: str) -> str:
@@ -43,7 +43,7 @@ def read_bytes(path: str) -> bytes:
     try:
         return _local(path).read_bytes()
     except OSError as error:
-        raise _file_error(error, "read", path) from None
+        raise _unreadable(error, path) from None
 
 
 def parse_json(data: str | bytes, what: str) -> Any:
@@ -68,7 +68,7 @@ def read(path: str) -> Any:
             loaded = np.load(file, allow_pickle=False)
             return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
     except OSError as error:
-        raise _file_error(error, "read", path) from None
+        raise _unreadable(error, path) from None
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         # NumPy's own advice here is to allow pickles, which would run whatever the file holds.
         cause = "it holds Python objects, or is not a NumPy file" if "pickle" in str(error) else str(error)
@@ -112,18 +112,7 @@ def write(path: str, outputs: Mapping[str, Array]) -> None:
 
 def write_with(path: str, fill: Callable[[BinaryIO], None]) -> None:
     """An existing file is replaced only once the new one is whole."""
-    if isinstance(url := files.as_path(path), urls.Url):
-        with files.draft(url, fill) as local:
-            files.duplicate(local, url)
-        return
-    destination = _local(path).resolve()
-    try:
-        with files.scratch_beside(destination) as scratch:
-            with scratch.open("xb") as file:
-                fill(file)
-            scratch.replace(destination)
-    except OSError as error:
-        raise _file_error(error, "write", path) from None
+    files.replace(files.follow_links(files.as_path(path if urls.is_remote(path) else _local(path))), fill)
 
 
 def _write_as(suffix: str, file: BinaryIO, outputs: Mapping[str, Array]) -> None:

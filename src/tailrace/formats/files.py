@@ -301,8 +301,8 @@ def is_replaceable(path: Path) -> bool:
 
 
 @_or_remote
-def replace_bytes(path: Path, data: bytes, *, beside: AnyPath | None = None) -> None:
-    """Whenever this is interrupted, the path holds all of the old contents or all of the new.
+def replace(path: Path, write: Callable[[BinaryIO], object], *, beside: AnyPath | None = None) -> None:
+    """Whenever this fails or is interrupted, the path holds all of the old contents or all of the new.
 
     `beside` is another file of the folder, after which to name the scratch file.
     """
@@ -310,9 +310,14 @@ def replace_bytes(path: Path, data: bytes, *, beside: AnyPath | None = None) -> 
         with create_file(scratch) as stream:
             if exists(path):
                 _require_regular(path, status := os.stat(path))
-                os.chmod(scratch, stat.S_IMODE(status.st_mode) & 0o777)
-            stream.write(data)
+                with suppress(OSError):  # Not every file system has permissions.
+                    os.chmod(scratch, stat.S_IMODE(status.st_mode) & 0o777)
+            write(stream)
         _rename_durably(scratch, path)
+
+
+def replace_bytes(path: AnyPath, data: bytes, *, beside: AnyPath | None = None) -> None:
+    replace(path, lambda stream: stream.write(data), beside=beside)
 
 
 @_or_remote

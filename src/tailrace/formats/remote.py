@@ -211,9 +211,10 @@ def duplicate(source: AnyPath, url: Url) -> None:
         context.run(filesystem_for(url).put_file, str(source), os.fspath(url))
 
 
-def replace_bytes(url: Url, data: bytes, *, beside: object = None) -> None:
-    with draft(url, lambda stream: stream.write(data)) as local:
+def replace(url: Url, write: Callable[[BinaryIO], object], *, beside: object = None) -> None:
+    with draft(url, write) as local:
         duplicate(local, url)
 
 
-overwrite_bytes = replace_bytes
+def overwrite_bytes(url: Url, data: bytes) -> None:
+    replace(url, lambda stream: stream.write(data))

@@ -3,7 +3,6 @@
 import gzip
 import os
 import re
-import shutil
 import stat
 import sys
 from collections.abc import Callable, Iterable
@@ -111,13 +110,7 @@ class Destination:
                 with suppress(OSError):  # It has been flushed, or has failed already.
                     stream.close()
         else:
-            with files.draft(path := files.follow_links(self._path), fill_stream) as draft:
-                if isinstance(path, Url):
-                    files.duplicate(draft, path)
-                    return
-                with suppress(OSError):
-                    shutil.copymode(path, draft)
-                files.rename(draft, path)
+            files.replace(files.follow_links(self._path), fill_stream)
 
     def _writer(self, stream: BinaryIO) -> Writer:
         from tailrace.scoring.writers import arrays, parquet, records, text
