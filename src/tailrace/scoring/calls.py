@@ -78,11 +78,6 @@ class Calls:
         batch_shapes = [(self.fixed_batch, *row_shapes[spec.label]) for spec in specs]
         return why_rows_mix(self._executable.function, batch_shapes) is None
 
-    @property
-    def output_bytes(self) -> int:
-        """About how many one row has."""
-        return 8 * sum(_guessed_size(output.row_shape) for output in self.outputs)
-
     def good_batch(self, row_shapes: Sequence[RowShape]) -> int:
         """As many rows as keep the model's largest tensor small, rounded down to a power of two."""
         if (size_class := self._size_class(row_shapes)) not in self._row_bytes:

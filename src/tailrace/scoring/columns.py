@@ -46,13 +46,15 @@ def varying(column: Column) -> Column:
 
 
 def concatenate(parts: Sequence[Column]) -> Column:
-    """They have one dtype and rank, and no missing values."""
+    """They have one dtype, and no missing values. Rows of a lower rank gain leading axes of length 1."""
     if len(parts) == 1:
         return parts[0]
     is_literal = None if parts[0].is_literal is None else np.ones(sum(map(count_rows, parts)), np.bool_)
     if all(x.splits is None and x.values.shape[1:] == parts[0].values.shape[1:] for x in parts):
         return Column(_joined([x.values for x in parts]), is_literal=is_literal)
-    shapes = np.concatenate(list(map(row_shapes, parts)))
+    own = list(map(row_shapes, parts))
+    rank = max(x.shape[1] for x in own)
+    shapes = np.concatenate([np.hstack([np.ones((len(x), rank - x.shape[1]), np.int64), x]) for x in own])
     return Column(_joined([varying(x).values for x in parts]), splits_of(shapes.prod(1)), shapes)
 
 

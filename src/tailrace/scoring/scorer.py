@@ -7,6 +7,7 @@ answers differ, all the rest are too.
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,9 +33,11 @@ _ROW_ERRORS = (
     errors.DataLossError,
     errors.ResourceExhaustedError,
 )
-_BATCHES_IN_A_PORTION, _PORTION_BYTES = 16, 8 << 20
+_BATCHES_IN_A_PORTION, _LONE_ROWS_IN_A_PORTION, _PORTION_BYTES = 16, 256, 8 << 20
 _ROWS_CHECKED, _SECONDS_FOR_A_CHECK = 8, 0.5
 _ROUNDING, _ROUNDING_OF_HALVES = 1e-4, 2e-2  # As shares of an output's largest value.
+_BATCH_ANYWAY = "to batch the rows anyway, give --batch-size"
+_FOUND_LATE = "earlier rows shared batches, which --batch-size 1 prevents"
 
 
 class Scored(NamedTuple):
@@ -76,9 +79,9 @@ class Scorer:
         batcher = self._batchers[feeds]
         fed = [_fed_column(feed, source, block) for feed, source in binding.feeds.items()]
         unread = np.array([refusal.place for refusal in block.refusals], np.int64)
-        reported = 0
-        for start in range(0, block.rows or 1, batcher.portion):
-            stop = min(start + batcher.portion, block.rows)
+        reported = stop = 0
+        while True:
+            start, stop = stop, min(stop + batcher.portion, block.rows)
             rows, outputs, failures = batcher.score(fed, np.arange(start, stop))
             due = len(unread) if stop == block.rows else int(unread.searchsorted(block.places[stop]))
             refusals, reported = block.refusals[reported:due], due
@@ -90,6 +93,8 @@ class Scorer:
             refusals.sort(key=lambda refusal: refusal.place)
             notes = list(batcher.notes)
             yield Scored(len(rows), keys, outputs, refusals, notes, stop / block.rows if block.rows else 1)
+            if stop == block.rows:
+                return
 
 
 def _unpickled(signature: tuple[Any, ...], *rest: Any) -> Scorer:
@@ -124,16 +129,25 @@ class _Batcher:
             )
         has_halves = any(x.dtype in (dtypes.float16, dtypes.bfloat16) for x in signature.outputs.values())
         self._rounding = _ROUNDING_OF_HALVES if has_halves else _ROUNDING
-        batch = fixed or self._batch_size or calls.good_batch([feed.row_shape for feed in calls.feeds])
-        wanted = _BATCHES_IN_A_PORTION * max(batch, calls.good_batch([x.row_shape for x in calls.feeds]))
-        self.portion = batch * max(min(wanted, _PORTION_BYTES // max(calls.output_bytes, 1)) // batch, 1)
+        good_batch = calls.good_batch([feed.row_shape for feed in calls.feeds])
+        self._usual_batch = fixed or self._batch_size or good_batch
+        self._longest_portion = _BATCHES_IN_A_PORTION * max(self._usual_batch, good_batch)
+        self._output_bytes: int | None = None  # Of a row, on average, in the last portion.
         self._is_alone = 1 in (fixed, self._batch_size)
         self._shared_portions, self._needs_checks = 0, not calls.updates_state  # A check is a call too.
         if calls.updates_state and self._batch_size is None:
-            self._go_alone("the model changes its variables as it runs")
+            self._go_alone("the model changes its variables as it runs", _BATCH_ANYWAY)
         self._require_batch_axes()
 
-    def _go_alone(self, reason: str, fix: str = "to batch the rows anyway, give --batch-size") -> None:
+    @property
+    def portion(self) -> int:
+        """How many rows to score next, in whole batches. The first few show how large outputs are."""
+        rows = _ROWS_CHECKED if self._output_bytes is None else _PORTION_BYTES // max(self._output_bytes, 1)
+        if self._is_alone:
+            return max(min(rows, self._longest_portion, _LONE_ROWS_IN_A_PORTION), 1)
+        return max(min(rows, self._longest_portion) // self._usual_batch, 1) * self._usual_batch
+
+    def _go_alone(self, reason: str, fix: str) -> None:
         if not self._is_alone:
             self._is_alone = True
             self.notes.append(f"{reason}, so each row is scored alone, which is slower; {fix}")
@@ -157,12 +171,13 @@ class _Batcher:
             return rows[:0], {}, failures
         good = np.concatenate([own for own, _ in pieces])
         outputs = {name: columns.concatenate([piece[name] for _, piece in pieces]) for name in pieces[0][1]}
+        self._output_bytes = sum(column.values.nbytes for column in outputs.values()) // len(good)
         if len(good) > len(pieces) and (name := self._output_that_mixes(fed, good, outputs)) is not None:
             reason = f"output {name!r} is random, or depends on the other rows of a batch"
+            self._require_batch_axes()  # A row alone may have shown that an output has none.
             if self._batch_size is None:
-                if self._shared_portions > 1:
-                    self._go_alone(reason, "earlier rows shared batches, which --batch-size 1 prevents")
-                self._go_alone(reason)
+                self._go_alone(reason, _BATCH_ANYWAY if self._shared_portions == 1 else _FOUND_LATE)
+            if self._is_alone:
                 return self.score(fed, rows)
             self._needs_checks = False
             self.notes.append(f"{reason}; without --batch-size, each row would be scored alone")
@@ -216,20 +231,24 @@ class _Batcher:
             return None
         deadline = time.monotonic() + _SECONDS_FOR_A_CHECK
         for at in np.unique(np.linspace(0, len(rows) - 1, _ROWS_CHECKED).astype(np.int64))[::-1]:
-            try:
-                alone = self.calls(fed, rows[at : at + 1])
-            except _ROW_ERRORS:  # It has no other answer than the one that it got in company.
-                continue
+            alone = self._without_others(fed, rows[at])
             for name, column in outputs.items():
-                if not _agrees(column, at, alone[name], self._rounding):
+                if alone is None or not _agrees(column, at, alone[name], self._rounding):
                     return name
             if time.monotonic() > deadline:
                 break
         return None
 
+    def _without_others(self, fed: Sequence[Column], row: int) -> dict[str, Column] | None:
+        """Some models fail on any batch of one, as after a bare `squeeze`. Those get the row twice."""
+        for copies in (1, 2):
+            with suppress(*_ROW_ERRORS, LostBatchAxisError):
+                return self.calls(fed, np.full(copies, row))
+        return None
+
 
 def _agrees(column: Column, row: int, alone: Column, rounding: float) -> bool:
-    own = column.take(np.array([row]))
+    own, alone = column.take(np.array([row])), alone.take(np.array([0]))
     if not np.array_equal(columns.row_shapes(own), columns.row_shapes(alone)):
         return False
     every, a, b = (unpacked(x.values).ravel() for x in (column, own, alone))

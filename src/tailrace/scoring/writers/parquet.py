@@ -12,6 +12,7 @@ from tailrace.scoring.blocks import Column
 from tailrace.scoring.writers.writer import Table, Writer, changed_column
 
 _ROW_GROUP_BYTES = 16 << 20
+_ARRAY_BYTES = 1 << 10  # What an array costs besides its values. A slow pipe gives one for each row.
 
 
 class ParquetWriter(Writer):
@@ -27,7 +28,7 @@ class ParquetWriter(Writer):
 
     def write(self, table: Table) -> None:
         self._waiting.append(self._arrow.table({name: self._array(x) for name, x in table.items()}))
-        self._waiting_bytes += self._waiting[-1].nbytes
+        self._waiting_bytes += self._waiting[-1].nbytes + len(table) * _ARRAY_BYTES
         if self._waiting_bytes >= _ROW_GROUP_BYTES:
             self._write_group()
 
