@@ -60,6 +60,8 @@ def model(tmp_path_factory):
             spec([None]),
             spec([None, 1]),
         ),
+        "pixels": (lambda x: tr.reduce_mean(x * 2, [1, 2, 3]), spec([None, 2, 2, 3])),
+        "rescaled": (lambda x: tr.reduce_mean(x[..., ::-1] / 127.5, [1, 2, 3]), spec([None, 2, 2, 3])),
         "lookup": (lambda k: tr.gather(place, k), spec([None], tr.int32)),
         "fixed": (lambda x: 2 * x, spec([4, 1])),
         "unbatched": (lambda x: tr.reduce_sum(x * place), spec([3])),
@@ -132,6 +134,9 @@ def score(model, capsys, monkeypatch, tmp_path):
         ('x "[1,2]" [] [4]', "-s sparse", "output_0 3.0 0.0 4.0"),
         ("a,id,b", "-s two", "id,pair_0,pair_1,sum"),
         (",a,b,c 7,1,2,3", "", "index,output_0 7,321.0"),
+        ("a,b,c 1,,3 NA,2,", "--fill 5", "output_0 351.0 525.0"),
+        ("a,b 1, ,2", "-s two --select sum --fill nan --fill b=4", "sum 5.0 nan"),
+        ("age,weight,city ,,x 1,2,", "-s examples --fill 7 --fill city=y", "place,total x,7.5 y,3.0"),
         (",0,1,2 7,1,2,3", "", "index,output_0 7,321.0"),
     ],
 )
@@ -144,6 +149,9 @@ def test_binding(score, rows, options, expected):
     [
         ("id,a,b,c 5,1,2,3", "", "4 numeric columns: 'id', 'a', 'b', 'c'|--columns x=FIRST:LAST|--key"),
         (",a,b 0,1,2", "", "takes 3 values|2 numeric columns: 'a', 'b'"),
+        ("k 1", "-s lookup --fill nan", "suits no input"),
+        ("k 1", "-s lookup --fill k=0.5", "--fill k"),
+        ("", "--input-format tfrecord", "in.csv is empty"),
         ("", "-o out.csv", "in.csv is empty"),
         ("a,b 1,2", "--columns a:b", "shape [3]|2 columns"),
         ("a,b,c 1,2,3", "--columns c:a", "'c' comes after 'a'"),
@@ -200,6 +208,34 @@ def test_the_folders_of_a_partitioned_table_are_columns(score):
 def test_totals_are_left_out_only_if_they_add_up(score, last, rows, note):
     done = score(f"firm,a,b x,1,2 y,3,4 {last} ,,", "-s two")
     assert len(done.lines) == 1 + rows and "line 4 of in.csv" in done.said and note in done.said
+
+
+@pytest.mark.parametrize("name", ["in.jsonl", "in.parquet"])
+def test_members_of_nested_columns_may_be_named(score, name):
+    rows = [{"user": {"id": "u", "last": {"k": 2}}}, {"user": None}]
+    Path("in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    if name == "in.parquet":
+        parquet = pytest.importorskip("pyarrow.parquet")
+        parquet.write_table(pytest.importorskip("pyarrow").Table.from_pylist(rows), name)
+    done = score("", "-s lookup --columns k=user.last.k --key user.id --fill 1", inputs=name)
+    assert done.lines == ["user.id,output_0", "u,100.0", ",10.0"]
+    assert "no column 'user.k'" in score("", "-s lookup --columns k=user.k", inputs=name, status=1).said
+
+
+def test_a_null_in_json_is_filled(score):
+    Path("in.jsonl").write_text('{"x": null}\n{"x": [1, 2, 3]}\n')
+    assert score("", "--fill 2", inputs="in.jsonl").lines == ["output_0", "222.0", "321.0"]
+
+
+@pytest.mark.parametrize("signature", ["pixels", "rescaled"])
+def test_pixels_are_scaled_only_once(score, signature):
+    Path("white.png").write_bytes(tr.io.encode_png(np.full((2, 2, 3), 255, np.uint8)).numpy())
+    assert score("", f"-s {signature} --no-keys", inputs="white.png").lines == ["output_0", "2.0"]
+
+
+def test_a_table_that_pandas_wrote_by_columns_names_the_fix(score):
+    Path("in.json").write_text('{"k": {"0": 1, "1": 2}}')
+    assert "orient='records'" in score("", "-s lookup", inputs="in.json", status=1).said
 
 
 def test_a_key_may_be_absent_from_the_first_rows_of_json(score):

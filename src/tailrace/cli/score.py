@@ -2,17 +2,21 @@
 
 import dataclasses
 import json
+import os
 import signal
 import sys
 import threading
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
+
+import numpy as np
 
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.cli import request
+from tailrace.core import dtypes
 from tailrace.core.convert import to_array
 from tailrace.core.errors import InvalidArgumentError, OpError, listing
 from tailrace.formats.files import as_path
@@ -21,6 +25,8 @@ from tailrace.scoring.binding import Binder, Choices, ModelInputs
 from tailrace.scoring.job import Job, Runner, run_here
 from tailrace.scoring.outputs import column_names
 from tailrace.scoring.readers import ReadOptions, list_inputs
+from tailrace.scoring.readers.columns import cast
+from tailrace.scoring.readers.inputs import format_of
 from tailrace.scoring.scorer import Scorer
 from tailrace.scoring.writers.destination import Destination
 
@@ -29,6 +35,10 @@ _MOST_BAD_ROWS_KEPT = 100
 
 def main(options: Namespace) -> None:
     start = time.monotonic()
+    if format_of(options.path) not in (None, "text", "jsonl") and os.path.isfile(options.path):
+        raise InvalidArgumentError(
+            f"{options.path} is not a model", fix="name the model first, then the input"
+        )
     destination = Destination(options.output, options.output_format)
     fields = {field.name for field in dataclasses.fields(ReadOptions)}
     reading = ReadOptions(**{name: value for name, value in vars(options).items() if name in fields})
@@ -73,7 +83,8 @@ def _understand(options: Namespace, destination: Destination) -> tuple[ModelInpu
     constants = _by_name(options.constant, inputs, "--constant NAME=VALUE")
     if both := [name for name in columns if name in constants]:
         raise InvalidArgumentError(f"both --columns and --constant are given for {listing(both)}")
-    return inputs, Choices(columns, _values(constants, inputs), options.key, options.no_batch_axis)
+    fills = _fills(options.fill, inputs)
+    return inputs, Choices(columns, _values(constants, inputs), options.key, options.no_batch_axis, fills)
 
 
 def _selected(signature: Signature, lists: list[str] | None) -> Signature:
@@ -115,6 +126,39 @@ def _values(words: Mapping[str, str], inputs: ModelInputs) -> dict[str, Any]:
         except OpError as error:
             raise error.at(f"--constant {name}") from None
     return values
+
+
+def _fills(words: list[str], inputs: ModelInputs) -> dict[str, float | bytes]:
+    """One without a name is for all the numbers that have no default and can hold it."""
+    fills: dict[str, float | bytes] = {}
+    for word in (word for word in words if "=" not in word):
+        for name in inputs.names:
+            feature = inputs.feature(name)
+            with suppress(OpError):
+                if not isinstance(fill := _fill(word, name, inputs), bytes) and (
+                    not feature or feature.is_required
+                ):
+                    fills[name] = fill
+        if not fills:
+            raise InvalidArgumentError(
+                f"--fill {word} suits no input of numbers",
+                fix=f"use --fill NAME=VALUE with {listing(inputs.names)}",
+            )
+    named = _by_name((word for word in words if "=" in word), inputs, "--fill NAME=VALUE")
+    return fills | {name: _fill(word, name, inputs) for name, word in named.items()}
+
+
+def _fill(word: str, name: str, inputs: ModelInputs) -> float | bytes:
+    dtype = (inputs.feature(name) or inputs.signature.inputs[name]).dtype
+    if dtype is dtypes.string:
+        return os.fsencode(word)
+    for number in (int, float):
+        with suppress(ValueError, OverflowError):
+            value, is_wrong = cast(np.array([number(word)], number), dtype)
+            if is_wrong is None:
+                fill: float = value.item()
+                return fill
+    raise InvalidArgumentError(f"--fill {name} needs a valid {dtype.name}, but is {word!r}")
 
 
 @contextmanager

@@ -20,6 +20,8 @@ columns:
   --columns x=a,b,c       several, in this order
   --columns x=f0:f12      all from f0 to f12
   --constant scale=0.5    one value for every row, written as for `tailrace run --input`
+  --fill city=unknown     the value for rows that have none; without a name, as in --fill nan,
+                          for every input of numbers that can hold it
 """
 
 
@@ -29,6 +31,7 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", required=True, metavar="FILE", help="a file or URL, or - for standard output")
     add("-c", "--columns", action="append", default=[], metavar="NAME=COLUMNS", help="see below")
     add("--constant", action="append", default=[], metavar="NAME=VALUE", help="see below")
+    add("--fill", action="append", default=[], metavar="[NAME=]VALUE", help="see below")
     keys = parser.add_mutually_exclusive_group()
     keys.add_argument(
         "-k",

@@ -7,7 +7,7 @@ input, is made only if there is no other way to fill that input, and the user is
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedErr
 from tailrace.graph.passes.example_features import Feature, features_of
 from tailrace.saving.load.signatures import Signature
 from tailrace.scoring.blocks import Field, RowShape
+from tailrace.scoring.pixel_scaling import takes_byte_range
 from tailrace.scoring.readers import Source
 
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -33,6 +34,7 @@ class Choices:
     constants: Mapping[str, Array] = field(default_factory=dict)  # Likewise.
     keys: Sequence[str] | None = None  # By default, the columns that the model does not use.
     no_batch_axis: bool = False
+    fills: Mapping[str, float | bytes] = field(default_factory=dict)  # For missing values, by name.
 
 
 class Feed(NamedTuple):
@@ -71,6 +73,12 @@ class ModelInputs:
             spec.label: x for spec, x in zip(executable.specs, function.params, strict=True) if x in read
         }
         self.specs = {key: spec for key, spec in signature.inputs.items() if key in params}
+        self.take_byte_range = {
+            key
+            for key, spec in self.specs.items()
+            if isinstance(spec, TensorSpec) and spec.dtype.is_floating and (spec.shape.rank or 0) > 2
+            if takes_byte_range(function, params[key])
+        }
         self.features = {
             key: found
             for key, spec in self.specs.items()
@@ -140,6 +148,14 @@ class _FileBinder:
         self._used.update(wanted.parts or [wanted.name])
         self.binding.fields.append(wanted)
         return len(self.binding.fields) - 1
+
+    def _add_for(self, name: str, wanted: Field) -> int:
+        """For an input or a feature."""
+        if (fill := self._choices.fills.get(name)) is not None and wanted.varies:
+            fill = None
+            self._note(f"--fill does not apply to {name!r}, whose length varies")
+        takes_byte_range = name in self._binder.inputs.take_byte_range
+        return self._add(replace(wanted, fill=fill, takes_byte_range=takes_byte_range))
 
     def _no_column(self, what: str, name: str) -> InvalidArgumentError:
         return InvalidArgumentError(
@@ -214,7 +230,8 @@ class _FileBinder:
         row_shape = self._layouts(spec)[0][0]
         columns = self._columns_of(key, shapes.size(row_shape))
         if (features := self._features.get(key)) and key not in self._choices.columns:
-            is_chosen = any(x in self._choices.columns or x in self._choices.constants for x in features)
+            chosen = {*self._choices.columns, *self._choices.constants, *self._choices.fills}
+            is_chosen = not chosen.isdisjoint(features)
             if self._source.format == "tfrecord" and not is_chosen:
                 self._pass_records(key, spec, features)
                 return True
@@ -279,7 +296,7 @@ class _FileBinder:
             declared, has_axis = next(same_rank, layouts[0])
             shape = held if declared is None else declared
         feed = Feed(key, shape, has_axis, "dense" if isinstance(spec, TensorSpec) else spec.kind)
-        self.binding.feeds[feed] = self._add(_field(columns, spec.dtype, shape))
+        self.binding.feeds[feed] = self._add_for(key, _field(columns, spec.dtype, shape))
 
     def _pass_records(self, key: str, spec: Spec, features: Mapping[str, Feature]) -> None:
         self._bind_input(key, spec, [str(self._source.main_column)])
@@ -299,8 +316,8 @@ class _FileBinder:
                     continue
             if len(columns) > 1 and not (shape := _fitted(shape, len(columns))):
                 raise _misfit(f"feature {name!r}", feature.shape, columns)
-            examples.fields[feature.key] = self._add(
-                _field(columns, feature.dtype, shape, not feature.is_required)
+            examples.fields[feature.key] = self._add_for(
+                name, _field(columns, feature.dtype, shape, not feature.is_required)
             )
         required = [name for name, feature in absent.items() if feature.is_required]
         if lacking := required or (list(absent) if len(absent) == len(features) else []):

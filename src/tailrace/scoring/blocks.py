@@ -26,6 +26,8 @@ class Field:
     shape: RowShape = ()  # Of one row's value. A length of None may differ from row to row.
     is_optional: bool = False  # Otherwise a row without a value is refused.
     parts: tuple[str, ...] = ()  # Columns that each hold one element of the value, in row-major order.
+    fill: float | bytes | None = None  # For each element of a fixed shape that a row lacks.
+    takes_byte_range: bool = False  # Whether the model is seen to scale it from 0..255, as pixels.
 
     @property
     def varies(self) -> bool:

@@ -157,12 +157,27 @@ def named(name: str, reading: Reading) -> Reading:
 
 
 def no_value(name: str, dtype: DType | None) -> OpError:
-    more = ", or NaN if the model expects that" if dtype and dtype.is_floating else ""
-    return InvalidArgumentError("there is no value", fix=f"fill in a value{more}").at(f"column {name!r}")
+    example = ", such as --fill nan if the model expects that" if dtype and dtype.is_floating else ""
+    fix = f"write one, or give one for all such rows with --fill INPUT=VALUE{example}"
+    return InvalidArgumentError("there is no value", fix=fix).at(f"column {name!r}")
+
+
+def _filled(field: Field, values: Values, is_missing: Array) -> Values:
+    """The mask is of the leading axes."""
+    fill = (
+        texts_of([field.fill])
+        if isinstance(field.fill, bytes)
+        else np.array([field.fill], dtype_of(values).numpy)
+    )
+    positions = np.arange(values.size).reshape(values.shape)
+    positions[is_missing] = values.size
+    return take(joined([values, fill]), positions)
 
 
 def of_parts(field: Field, values: Values, is_missing: Array, problems: Problems) -> Reading:
     """From a matrix with a column for each part. Only an optional value may lack parts, and then all."""
+    if field.parts and field.fill is not None and is_missing.any():
+        values, is_missing = _filled(field, values, is_missing), np.zeros_like(is_missing)
     is_absent = np.logical_and.reduce(is_missing, axis=1) if is_missing.any() else None
     if field.parts and is_absent is not None:
         is_refused = is_missing.any(axis=1) & ~(is_absent & field.is_optional)
@@ -198,13 +213,17 @@ def block_of(
 ) -> Block:
     """Without the bad rows. `broken` ones have a fault of their own, and `unread` ones are in no column."""
     problems = dict(broken or {})
+    columns = []
     for field, (column, own) in zip(fields, readings, strict=True):
         problems = own | problems
+        if column.is_missing is not None and field.fill is not None:
+            columns.append(Column(_filled(field, column.values, column.is_missing)))
+            continue
+        columns.append(column)
         if column.is_missing is not None and field.dtype and not field.is_optional:
             for row in np.flatnonzero(column.is_missing).tolist():
                 if row not in problems:
                     problems[row] = no_value(field.name, field.dtype)
-    columns = [reading.column for reading in readings]
     refusals = [*unread, *(Refusal(int(places[row]), error) for row, error in problems.items())]
     if problems:
         kept = np.delete(np.arange(len(places)), list(problems))

@@ -283,7 +283,7 @@ class _Parser:
         problems: Problems = {}
         values: Any
         if field.dtype is dtypes.string:
-            missing = [*self.na_values, *[b""] * field.is_optional]
+            missing = [*self.na_values, *[b""] * (field.is_optional or field.fill is not None)]
             values, status = self._texts(slots, data, cells, missing)
         else:
             values, status = self._numbers(field.dtype, slots, data, cells)

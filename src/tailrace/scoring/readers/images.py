@@ -20,7 +20,7 @@ from tailrace.ops.image.resizing import bilinear
 from tailrace.scoring.blocks import Block, Field, Origin, Refusal
 from tailrace.scoring.readers import columns
 from tailrace.scoring.readers.inputs import Input
-from tailrace.scoring.readers.options import PIXEL_RANGES, ReadOptions
+from tailrace.scoring.readers.options import ReadOptions
 from tailrace.scoring.readers.source import Chunk, ColumnType, Parser, Source
 from tailrace.scoring.readers.text import too_long
 
@@ -75,7 +75,9 @@ class ImageSource(Source):
 
     def parser(self, fields: Sequence[Field]) -> Parser:
         names = [next(iter(self.columns_of(field)), None) for field in fields]
-        pixel_range = self._options.pixel_range or PIXEL_RANGES[0]
+        pixel_range = self._options.pixel_range or (
+            "0..255" if any(field.takes_byte_range for field in fields) else "0..1"
+        )
         for field, name in zip(fields, names, strict=True):
             if name == _PATH:
                 self.check_type(name, field)
@@ -86,9 +88,10 @@ class ImageSource(Source):
     def _check_pixels(self, field: Field, dtype: dtypes.DType, pixel_range: str) -> None:
         _picture(field)
         if dtype.is_floating:
-            note = (
-                f"pixels are scaled to {pixel_range}; if the model expects another range, pass --pixel-range"
+            how = (
+                "left in 0..255, since the model scales them" if pixel_range == "0..255" else "scaled to 0..1"
             )
+            note = f"pixels are {how}; if the model expects another range, pass --pixel-range"
             if not self._options.pixel_range and note not in self.notes:
                 self.notes += (note,)
         elif not dtype.is_integer or dtype.max < 255 or self._options.pixel_range not in (None, "0..255"):

@@ -23,7 +23,7 @@ from tailrace.formats import json_tensors
 from tailrace.scoring.blocks import Block, Column, Field, Origin, Refusal
 from tailrace.scoring.readers import columns, json_values
 from tailrace.scoring.readers.columns import Reading
-from tailrace.scoring.readers.source import Chunk, Parser, Source, folded
+from tailrace.scoring.readers.source import Chunk, ColumnType, Parser, Source, folded
 from tailrace.scoring.readers.text import Text, count_lines, too_long, wrong_encoding
 
 _VALUE = "value"
@@ -53,6 +53,19 @@ def _invalid(error: Exception, fix: str) -> OpError:
 
 def _is_object(row: Any) -> bool:
     return type(row) is dict and not json_tensors.is_base64(row)
+
+
+def _member(value: Any, path: list[str]) -> Any:
+    for name in path:
+        value = value.get(name) if type(value) is dict else None
+    return value
+
+
+def _is_data_frame(row: dict[str, Any]) -> bool:
+    """As `to_json` writes one by default, or with orient="split"."""
+    return list(row) == ["columns", "index", "data"] or (
+        bool(row) and all(_is_object(x) and "0" in x for x in row.values())
+    )
 
 
 def _all_at_once(lines: Sequence[bytes]) -> list[Any] | None:
@@ -169,6 +182,7 @@ class JsonSource(Source):
 
     def __init__(self, text: Text) -> None:
         self.origin, self._text = text.origin, text
+        self._samples: list[Any] = []
         chunks = _chunks_of(text)
         first = next((x for x in chunks if type(x.data) is tuple or x.data.strip()), None)
         if first is None:
@@ -179,14 +193,23 @@ class JsonSource(Source):
         if not rows and unread:
             raise unread[0].error.at(self.origin.describe(unread[0].place))
         objects = list(filter(_is_object, rows))
+        self._samples = objects[:_SAMPLE_ROWS]
+        if len(rows) == len(objects) == 1 and _is_data_frame(objects[0]):
+            raise InvalidArgumentError(
+                "the file holds a table by its columns, not by its rows",
+                fix="in pandas, write it with to_json(orient='records', lines=True)",
+            ).at(self.origin.name)
         if 2 * len(objects) >= len(rows):
             names = dict.fromkeys(chain.from_iterable(objects))
             self.columns = {
-                name: json_values.apparent_type(row.get(name) for row in objects[:_SAMPLE_ROWS])
-                for name in names
+                name: json_values.apparent_type(row.get(name) for row in self._samples) for name in names
             }
         else:
             self.columns, self.main_column = {_VALUE: json_values.apparent_type(rows)}, _VALUE
+
+    def _member_type(self, path: list[str]) -> ColumnType | None:
+        values = [x for row in self._samples if (x := _member(row, path)) is not None]
+        return json_values.apparent_type(values) if values else None
 
     def close(self) -> None:
         self._text.contents.close()
@@ -229,6 +252,8 @@ class _Parser:
         except KeyError:
             alike = [x for x in set(chain.from_iterable(rows)) if x != name and folded(x) == folded(name)]
         values = [row.get(name) for row in rows]
+        if len(path := name.split(".")) > 1:
+            values = [_member(row, path) if x is None else x for x, row in zip(values, rows, strict=True)]
         for other in sorted(set(alike) - set(self.names.values())):
             values = [x if name in row else row.get(other, x) for x, row in zip(values, rows, strict=True)]
         return values

@@ -78,7 +78,10 @@ def _binary_format(contents: Contents) -> str | None:
 def _open(contents: Contents, options: ReadOptions, expected: Sequence[str]) -> Source:
     """Each reader is imported only when it is needed."""
     name = contents.entry.name
-    match format := _binary_format(contents) or contents.entry.format:
+    format = _binary_format(contents) or contents.entry.format
+    if not contents.start and format in ("tfrecord", "text"):
+        format = None  # It is then an empty table, which has no columns.
+    match format:
         case "tfrecord":
             from tailrace.scoring.readers.records import RecordSource
 

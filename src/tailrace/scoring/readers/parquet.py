@@ -77,14 +77,25 @@ class ParquetSource(Source):
             reader = _arrow("pyarrow.parquet").ParquetFile
             self._file = stack.enter_context(reader(open(stack), buffer_size=CHUNK_BYTES, pre_buffer=False))
             self.columns = {column.name: _type_of(column.type) for column in self._file.schema_arrow}
+            self._types = {column.name: column.type for column in self._file.schema_arrow}
+            self._roots: dict[str, str] = {}  # Of the members of structs that have been asked for.
             self.row_labels = _index_columns(self._file.schema_arrow)
             self._stack = stack.pop_all()
+
+    def _member_type(self, path: list[str]) -> ColumnType | None:
+        kind = self._types.get(path[0])
+        for name in path[1:]:
+            if kind is None or not _arrow().types.is_struct(kind) or kind.get_field_index(name) < 0:
+                return None
+            kind = kind.field(name).type
+        self._types[".".join(path)], self._roots[".".join(path)] = kind, path[0]
+        return _type_of(kind)
 
     def close(self) -> None:
         self._stack.close()
 
     def chunks(self, fields: Sequence[Field]) -> Iterator[Chunk]:
-        names, place = list({name: None for x in fields for name in self.columns_of(x)}), 1
+        names, place = list({self._roots.get(x, x): None for own in fields for x in self.columns_of(own)}), 1
         with _reading(self.origin.name):
             batches = partial(self._file.iter_batches, columns=names, use_threads=False)
             # The sizes that the file states are those of encoded values, which may be far smaller.
@@ -103,9 +114,9 @@ class ParquetSource(Source):
         names = {}
         for field in fields:
             for name, column in zip(field.parts or [field.name], self.columns_of(field), strict=False):
-                if self._file.schema_arrow.get_field_index(column) < 0:
+                if self._file.schema_arrow.get_field_index(self._roots.get(column, column)) < 0:
                     raise repeated_column(column).at(self.origin.name)
-                names[name], kind = column, self._file.schema_arrow.field(column).type
+                names[name], kind = column, self._types[column]
                 if field.dtype and not _arrow().types.is_null(kind):
                     stored = self.columns[column].dtype
                     # A code, such as that of a district, has only one way to be written.
@@ -116,7 +127,9 @@ class ParquetSource(Source):
 
 def _parse(origin: Origin, fields: list[Field], names: dict[str, str], chunk: Chunk) -> Block:
     def read(field: Field) -> Reading:
-        if field.name not in names or _arrow().types.is_null((array := batch[names[field.name]]).type):
+        if field.name not in names or _arrow().types.is_null(
+            (array := _column(batch, names[field.name])).type
+        ):
             return columns.absent(field, batch.num_rows)
         return columns.converted(field, _read(field, getattr(array, "storage", array)))
 
@@ -124,6 +137,13 @@ def _parse(origin: Origin, fields: list[Field], names: dict[str, str], chunk: Ch
     with _reading(origin.name):
         readings = [columns.read_field(field, read) for field in fields]
     return columns.block_of(origin, np.arange(batch.num_rows) + chunk.place, fields, readings)
+
+
+def _column(batch: Any, name: str) -> Any:
+    if name in batch.schema.names:
+        return batch[name]
+    root, *path = name.split(".")
+    return _arrow("pyarrow.compute").struct_field(batch[root], path)
 
 
 def _nulls(array: Any) -> Array | None:

@@ -76,7 +76,14 @@ class Source(ABC):
                 f"{name!r} could be any of the columns {listing(alike)}",
                 fix=f"name one of them exactly {name!r}",
             ).at(self.origin.name)
+        if not alike and "." in name and (found := self._member_type(name.split("."))) is not None:
+            self.columns[name] = found
+            return name
         return alike[0] if alike else None
+
+    def _member_type(self, path: list[str]) -> ColumnType | None:
+        """A member of a nested column becomes a column once it is asked for, as `user.age`."""
+        return None
 
     def require(self, name: str) -> str:
         if (found := self.find(name)) is None:
