@@ -73,6 +73,11 @@ def test_arrays_that_do_not_fit(tmp_path):
         read(path, [Field("a", tr.int64), Field("b")])
 
 
+def test_the_names_in_an_archive_may_have_slashes(tmp_path):
+    np.savez(path := tmp_path / "x.npz", **{"query/ids": [1], "document/ids": [2]})
+    assert read_all(path, [Field("query/ids", tr.int64), Field("document/ids", tr.int64)]) == [(1, 2)]
+
+
 def test_a_structured_array_has_columns(tmp_path):
     np.save(path := tmp_path / "x.npy", np.array([(1, [2, 3])], [("a", "i2"), ("b", "f4", 2)]))
     assert read_all(path, [Field("b", tr.float32, (2,)), Field("a"), Field("b")]) == [

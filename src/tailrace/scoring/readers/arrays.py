@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
 
@@ -108,8 +107,8 @@ class ArraySource(Source):
                 arrays = {_VALUE: _Stored(stream)}
             else:
                 archive = stack.enter_context(zipfile.ZipFile(stream))
-                members = [x for x in archive.namelist() if x.endswith(".npy")]
-                arrays = {Path(x).stem: _Stored(stack.enter_context(archive.open(x))) for x in members}
+                members = {x.removesuffix(".npy"): x for x in archive.namelist() if x.endswith(".npy")}
+                arrays = {key: _Stored(stack.enter_context(archive.open(x))) for key, x in members.items()}
             self._places: dict[str, tuple[_Stored, str | None]] = {}
             self.columns = {}
             for key, array in arrays.items():

@@ -105,9 +105,7 @@ class Unknowns:
         self._varying: set[Hashable] = set()
         self.batch = self.count(least=1)
         self.blocks: dict[Any, Any] = {}  # What SpaceToBatchND made each of its counts from.
-        self.filled: dict[
-            Any, Any
-        ] = {}  # Each count of entries, once the batch's empty rows have gained one.
+        self.filled: dict[Any, Any] = {}  # What SparseFillEmptyRows makes of each count of entries.
         self.turn: Any = None  # Inside a loop over the batch, the position of the row whose turn it is.
 
     def uniform(self, is_signed: bool = False) -> Any:
