@@ -187,6 +187,11 @@ def test_a_later_file_that_does_not_fit_is_refused_before_any_row_is_scored(scor
     assert not done.out and "more.csv" in done.said
 
 
+def test_a_later_file_with_other_names_is_not_read_by_position(score):
+    Path("more.csv").write_text("p,q,r\n1,2,3\n")
+    assert "'a', 'b', 'c' of an earlier file" in score("a,b,c 1,2,3", inputs="in.csv more.csv", status=1).said
+
+
 def test_an_empty_file_among_others_is_passed_over(score):
     Path("more.csv").write_text("k\n1\n")
     assert score("", "-s lookup", inputs="in.csv more.csv").lines == ["output_0", "10.0"]

@@ -276,6 +276,12 @@ class _FileBinder:
             )
         else:
             return False
+        if len(earlier) > 1 and len(columns) > 1:
+            raise InvalidArgumentError(
+                f"input {key!r} took the columns {_run_of(earlier)} of an earlier file, but this one has "
+                f"{_run_of(columns)}",
+                fix="give the columns the same names in every file, or score this one apart",
+            )
         self._bind_input(key, spec, columns)
         self._binder.unnamed_columns = columns
         self._note(f"input {key!r} takes the column{_plural(columns)} {_run_of(columns)}")
