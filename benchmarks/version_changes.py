@@ -15,16 +15,16 @@ import os
 import random
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import servers
 from measuring import megabytes, print_table
 
 import tailrace as tr
@@ -136,19 +136,6 @@ def keep_asking(connect: Callable[[str], Ask], address: str, latest: Any, stop: 
     results.put((connect.__name__, spans, lost, wrong))
 
 
-@contextmanager
-def serving(base: Path) -> Iterator[dict[str, Any]]:
-    """The server's addresses and process id. It starts with an empty cache of compiled code."""
-    flags = ["--model_name=model", f"--model_base_path={base}", "--port=any", "--rest_api_port=any", "--json"]
-    environment = os.environ | {"TAILRACE_CACHE_DIR": str(base.with_name("cache"))}
-    command = [sys.executable, "-m", "tailrace", "serve", *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as server:
-        try:
-            yield json.loads(server.stdout.readline())
-        finally:
-            server.terminate()
-
-
 def compiler_megabytes(server: int) -> float:
     """Of its helper process, if that is running."""
     total = 0.0
@@ -192,18 +179,20 @@ def main(changes: int = 50) -> int:
         (base := Path(folder, "model")).mkdir()
         save(draft := Path(folder, "draft"), 1)
         copy(draft, base / "1", None)
-        with serving(base) as server:
+        with servers.serving(base) as server:
             latest = [context.RawValue("q", 0), context.RawValue("q", 0)]
-            for connect, key, seen in zip((rest_client, grpc_client), ("rest", "grpc"), latest, strict=True):
-                arguments = connect, server[key], seen, stop, results
+            for connect, address, seen in zip(
+                (rest_client, grpc_client), (server.rest, server.grpc), latest, strict=True
+            ):
+                arguments = connect, address, seen, stop, results
                 context.Process(target=keep_asking, args=arguments, daemon=True).start()
             wait_for(1, latest)
             time.sleep(PAUSE_SECONDS)
             calm_until = time.monotonic()
-            memory = change_versions(base, changes, latest, server["pid"])
+            memory = change_versions(base, changes, latest, server.pid)
             stop.set()
             clients = sorted(results.get(timeout=MOST_SECONDS) for _ in latest)
-            peak = megabytes("VmHWM", str(server["pid"]))
+            peak = megabytes("VmHWM", str(server.pid))
 
     def milliseconds(spans: list[Span], is_calm: bool) -> list[float]:
         times = [1e3 * (end - start) for start, end in spans if (end < calm_until) == is_calm]

@@ -195,6 +195,35 @@ def test_the_printed_request_works(width, tmp_path, capsys):
     assert "\x1b" not in printed
 
 
+def test_each_version_may_bring_its_batching_parameters(tmp_path):
+    for name in ("own", "plain"):
+        save_half_plus(tmp_path / name / "1")
+    (tmp_path / "own" / "1" / "batching_params.pbtxt").write_text("max_batch_size { value: 2 }")
+    (shared := tmp_path / "shared").write_text("max_batch_size { value: 1 } num_batch_threads { value: 3 }")
+    (config := tmp_path / "models").write_text(config_of(own=tmp_path / "own", plain=tmp_path / "plain"))
+    flags = "--enable_batching", "--enable_per_model_batching_parameters", "--port=0"
+    with serving(f"--model_config_file={config}", f"--batching_parameters_file={shared}", *flags) as server:
+        assert server.manager.find("own").batching == Batching(max_batch_size=2, num_batch_threads=3)
+        assert predictions(server.rest_address, "own", [0, 2]) == [2, 3]
+        assert predictions(server.rest_address, "plain", [0, 2, 4]) == [2, 3, 4]
+        status, answer = fetch(server.rest_address, "/v1/models/own:predict", {"instances": [0, 2, 4]})
+        assert status == 400 and b"maximum input batch size 2" in answer
+
+
+def test_the_rest_timeout_ends_a_call_that_never_would(tmp_path, monkeypatch):
+    def count_down(n):
+        return {"y": tr.while_loop(lambda x: tr.not_equal(x, 0), lambda x: [x - 2], [n])[0]}
+
+    compute = tr.function(count_down, input_signature=[tr.TensorSpec([], tr.int64)])
+    tr.saved_model.save(tr.Module(), str(tmp_path), signatures=compute)
+    words = ["--model_name=m", "--port=0", "--rest_api_timeout_in_ms=50", "--timeout=600"]
+    monkeypatch.setattr("tailrace.serving.servables.servable.warm_up", lambda *_: None)  # It might not end.
+    with serving(tmp_path, *words) as server:
+        status, answer = fetch(server.rest_address, "/v1/models/m:predict", {"inputs": 1})
+        assert status == 504 and b"0.05 seconds ran out" in answer
+        assert server.scheduler.drain(120)  # The loop was stopped.
+
+
 def test_a_model_of_examples_gets_a_request_with_its_features(tmp_path):
     features = {"n": tr.io.FixedLenFeature([2], tr.int64), "word": tr.io.FixedLenFeature([], tr.string)}
     compute = tr.function(

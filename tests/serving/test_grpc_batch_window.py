@@ -12,13 +12,13 @@ class Scene:
 
     def __init__(self):
         self.now, self.arriving, self.soon, self.waiting, self.batches = 1.0, {}, [], 0, []
-        self.turns = batch_window.Turns(SimpleNamespace(call_soon=self.soon.append), self.arriving)
+        self.window = batch_window.BatchWindow(SimpleNamespace(call_soon=self.soon.append), self.arriving)
 
     def submit(self):
         if not self.waiting:
-            self.turns.call_soon(self.run)
+            self.window.call_soon(self.run)
         self.waiting += 1
-        self.turns.note_request()
+        self.window.note_request()
 
     def run(self):
         self.batches.append(self.waiting)
@@ -44,7 +44,7 @@ def test_a_lone_client_never_waits_even_beside_a_silent_call(scene):
         assert scene.batches == [1] * count
 
 
-def test_a_crowd_shares_turns_of_bounded_length_until_it_has_gone(scene):
+def test_a_crowd_shares_windows_of_bounded_length_until_it_has_gone(scene):
     scene.arriving["other"] = scene.now
     for _ in range(40):
         scene.submit()

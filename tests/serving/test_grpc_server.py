@@ -362,7 +362,7 @@ def test_a_request_must_arrive_in_time(manager):
 
 def test_stalled_requests_are_cut_off_if_memory_grows(manager, monkeypatch):
     monkeypatch.setattr(grpc_transport, "resident_bytes", iter(range(1, 1 << 60, 1 << 30)).__next__)
-    monkeypatch.setattr(grpc_transport, "release_unused", lambda: None)
+    monkeypatch.setattr(grpc_transport, "release_freed", lambda: None)
     with serving(manager, Limits(seconds=600, held_bytes=1 << 20)) as client, client.silent_calls(3) as calls:
         assert eventually(lambda: sum(x.done() for x in calls) == 2)
         assert all("too much memory" in x.details() for x in calls if x.done())

@@ -23,7 +23,7 @@ BAD, HELD, ENDLESS = -1, -2, -3
 
 
 class Instant(Timings):
-    """Whatever the machine's load, every call counts as short."""
+    """Whatever the machine's totals, every call counts as short."""
 
     def expected(self, size):
         return 1e-6
@@ -32,7 +32,7 @@ class Instant(Timings):
 class Doubler:
     """A servable. It notes each call's input and thread, and acts on the three special values."""
 
-    name = "doubler"
+    name, batching = "doubler", None
 
     def __init__(self, is_proved=True, is_predictable=False, changes_state=False, compute=lambda x: 2 * x):
         calls, threads, entered, gate = [], [], SimpleQueue(), threading.Event()
@@ -42,7 +42,7 @@ class Doubler:
             calls.append((x := arguments[0]).tolist())
             threads.append(threading.current_thread())
             if (x == BAD).any():
-                raise errors.InvalidArgumentError("a bad row")
+                raise errors.InvalidArgumentError(f"a bad row in {x.tolist()}")
             if (x == HELD).any():
                 entered.put(None)
                 assert gate.wait(120)
@@ -68,11 +68,11 @@ class Doubler:
 
 @pytest.fixture(autouse=True)
 def unhurried(monkeypatch):
-    monkeypatch.setattr(scheduler, "_SECONDS_OF_A_TURN", 600)
-    monkeypatch.setattr(scheduler, "_SECONDS_BEFORE_PARTING", 600)
+    monkeypatch.setattr(scheduler, "_MOST_INLINE_SECONDS", 600)
+    monkeypatch.setattr(scheduler, "_SECONDS_BEFORE_SPLITTING", 600)
 
 
-def test_requests_of_one_turn_and_one_width_share_a_call():
+def test_requests_of_one_iteration_and_one_width_share_a_call():
     with Client() as client:
         model = Doubler()
         results = client.together([model(1), model([2, 3]), model(4, 5)])
@@ -122,11 +122,12 @@ def test_bad_requests_fail_alone_and_nothing_runs_more_than_twice(batching, is_p
         results = client.together(map(model, values))
     assert results[::2] == [[[2]], [[4]], [[6]]]
     assert all(isinstance(x, errors.InvalidArgumentError) for x in results[1::2])
+    assert [x.cause for x in results[1::2]] == [f"a bad row in {[[BAD]]}"] * 2  # It quotes no neighbour.
     assert sum(map(len, model.calls)) == 2 * len(values)
 
 
 def test_an_endless_request_neither_fails_nor_blocks_its_neighbours(monkeypatch):
-    monkeypatch.setattr(scheduler, "_SECONDS_BEFORE_PARTING", 0.01)
+    monkeypatch.setattr(scheduler, "_SECONDS_BEFORE_SPLITTING", 0.01)
     with Client() as client:
         model = Doubler()
         endless, good = client.submit(model(ENDLESS)), client.submit(model(1))
@@ -266,6 +267,18 @@ def test_batches_are_padded_to_an_allowed_size_and_to_one_width():
         with pytest.raises(errors.FailedPreconditionError, match="has 0 dimensions"):
             client.run(Doubler(compute=np.sum)(1))
     assert model.calls == [[[1, 2, 3], [4, 4, 4], [5, 4, 4], [5, 4, 4]], [[7], [7]]]
+
+
+def test_a_model_may_have_batching_of_its_own():
+    own, plain = Doubler(is_proved=False), Doubler(is_proved=False)
+    own.batching = Batching(max_batch_size=4, allowed_batch_sizes=(4,), num_batch_threads=1)
+    with Client() as client:
+        held = plain.hold(client)  # It does not take the one thread for batches.
+        assert client.together([own(1), own(2)]) == [[[2]], [[4]]]
+        plain.gate.set()
+        client.wait(held)
+        assert len(client.run(plain(*range(5)))) == 5
+    assert own.calls == [[[1], [2], [2], [2]]]
 
 
 def test_a_large_request_is_split_or_refused():

@@ -76,6 +76,7 @@ _HONOURED = (
     _Flag("enable_signature_method_name_check", _switch, "refuse a signature saved for another method"),
     _Flag("enable_batching", _switch, "promise that rows are independent, so any requests may share a call"),
     _Flag("batching_parameters_file", str, "its BatchingParameters", "FILE"),
+    _Flag("enable_per_model_batching_parameters", _switch, "use each version's batching_params.pbtxt"),
     _Flag("monitoring_config_file", str, "a MonitoringConfig; with PATH, metrics are on already", "FILE"),
     _Flag("ssl_config_file", str, "an SSLConfig, for both gRPC and REST", "FILE"),
     _Flag("rest_api_timeout_in_ms", count, "the time limit of a REST request (default or 0: --timeout)"),
@@ -109,7 +110,6 @@ _REFUSED = (
     _Flag("platform_config_file", str, "its settings are taken only as flags, such as --enable_batching"),
     _Flag("prefer_tflite_model", _switch, "a model.tflite cannot be run, and may give other answers"),
     _Flag("mixed_precision", str, "a model computes in the dtypes that it was saved with"),
-    _Flag("enable_per_model_batching_parameters", _switch, "all models share --batching_parameters_file"),
 )
 
 

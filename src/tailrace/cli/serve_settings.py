@@ -41,6 +41,10 @@ def server_for(options: Namespace, load: Load | None = None) -> Server:
     _limit_threads(options)
     host, tls = _host(options.host), _tls(options)
     rest_port = _port(options.rest_api_port, _REST_PORT if options.path else 0)
+    batching, loading = _batching(options), _loading(options)
+    if batching and options.enable_per_model_batching_parameters:
+        loading = replace(loading, reads_batching=True, batch_threads=batching.num_batch_threads)
+        batching = None
     return Server(
         _config(options),
         grpc=Listening(host, _port(options.port, _GRPC_PORT), tls),
@@ -58,8 +62,8 @@ def server_for(options: Namespace, load: Load | None = None) -> Server:
             seconds=options.rest_api_timeout_in_ms / 1e3 if options.rest_api_timeout_in_ms else None,
         ),
         limits=_limits(options),
-        batching=_batching(options),
-        loading=_loading(options),
+        batching=batching,
+        loading=loading,
         polling=_polling(options),
         drain_seconds=options.drain_seconds or DRAIN_SECONDS,
         load=load or Servable,
@@ -168,6 +172,8 @@ def _limits(options: Namespace) -> Limits:
 
 
 def _batching(options: Namespace) -> Batching | None:
+    if options.enable_per_model_batching_parameters and not options.enable_batching:
+        _log.info("--enable_per_model_batching_parameters has no effect without --enable_batching")
     if not options.batching_parameters_file:
         return Batching() if options.enable_batching else None
     if not options.enable_batching:

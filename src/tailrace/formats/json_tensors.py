@@ -174,6 +174,11 @@ def _from_bytes(item: Any, as_base64: bool) -> Any:
     return {"b64": binascii.b2a_base64(item, newline=False).decode()}
 
 
+def cpp_name(dtype: DType) -> str:
+    """As TF Serving's messages have it."""
+    return _DTYPE_NAMES.get(dtype.name, dtype.name)
+
+
 def type_name(value: Any) -> str:
     return str(value) if type(value) is bool else _TYPE_NAMES.get(type(value), "Array")
 
@@ -207,7 +212,7 @@ def _pieces(value: Any) -> Iterator[str]:
 def _type_error(value: Any, dtype: DType, fix: str | None = None) -> InvalidArgumentError:
     if type(value) is float and dtype.is_integer and math.isfinite(value):
         fix = "write an integer, with no point or exponent"
-    name = _DTYPE_NAMES.get(dtype.name, dtype.name)
+    name = cpp_name(dtype)
     return InvalidArgumentError(
         f"JSON Value: {excerpt(value)} Type: {type_name(value)} is not of expected type: {name}", fix=fix
     )

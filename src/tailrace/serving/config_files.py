@@ -1,10 +1,11 @@
 """TF Serving's configuration files, which are messages in protobuf's text format, local or at a URL."""
 
 import logging
+import os
 import re
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +13,7 @@ from tailrace.core import protos
 from tailrace.core.errors import InvalidArgumentError, OpError, redact
 from tailrace.core.protos.serving import BatchingParameters, ModelServerConfig, MonitoringConfig, SSLConfig
 from tailrace.formats import files
+from tailrace.formats.versions import folder_of
 from tailrace.serving import metrics
 from tailrace.serving.settings import Batching, Tls
 
@@ -84,6 +86,14 @@ def read_batching(path: str) -> Batching:
             fix=f"set max_batch_size {{ value: {sizes[-1]} }}",
         ).at(path)
     return batching
+
+
+def read_model_batching(model: str, threads: int | None) -> Batching | None:
+    """A version's own parameters, if it has any. As in TF Serving, it cannot choose the number of threads."""
+    file = folder_of(files.as_path(model)) / "batching_params.pbtxt"
+    if not files.is_file(file):
+        return None
+    return replace(read_batching(os.fspath(file)), num_batch_threads=threads)
 
 
 def read_metrics_path(path: str) -> str | None:

@@ -5,7 +5,13 @@ import re
 import time
 from traceback import walk_tb
 
-from tailrace.core.errors import InternalError, OpError, PermissionDeniedError
+from tailrace.core.errors import (
+    InternalError,
+    OpError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    UnavailableError,
+)
 from tailrace.core.kernel_errors import out_of_memory
 
 _SECONDS_BETWEEN_LOGS = 10.0  # A client that has found a bug could otherwise fill the log.
@@ -13,6 +19,14 @@ _FOLDER_FLAG = re.compile("--allow-(read|write)")
 
 _log = logging.getLogger("tailrace.serving")
 _quiet_until: dict[tuple[object, ...], float] = {}  # by the lines that raised and passed it on
+
+
+def overloaded(cause: str) -> OpError:
+    return ResourceExhaustedError(f"the server is overloaded: {cause}", fix="try again later")
+
+
+def shutting_down() -> OpError:
+    return UnavailableError("the server is shutting down", fix="send the request to another")
 
 
 def as_op_error(error: BaseException) -> OpError:

@@ -137,11 +137,13 @@ def record_queuing(seconds: float) -> None:
     _queuing_latency.add(("",), int(seconds * 1e6))
 
 
-def record_batch(rows: int, padding: int = 0) -> None:
+def record_batch(rows: int, padding: int | None = None) -> None:
+    """`padding` is given only for an allowed size, since each size makes a series."""
     _batches.add(())
     _input_batch_size.add((), rows)
-    _processed_batch_size.add((), rows + padding)
-    _padding_size.add((str(rows + padding),), padding)
+    _processed_batch_size.add((), rows + (padding or 0))
+    if padding is not None:
+        _padding_size.add((str(rows + padding),), padding)
 
 
 def record_load(path: str, has_succeeded: bool, seconds: float) -> None:

@@ -12,6 +12,11 @@ class Limits:
     connections: int = 1024
     seconds: float = 30.0  # for a request with no deadline of its own
 
+    @property
+    def most_charged(self) -> int:
+        """A lone request or answer may exceed `held_bytes`, but must not shut out the small ones after it."""
+        return self.held_bytes * 7 // 8
+
 
 @dataclass(frozen=True)
 class Batching:
@@ -35,6 +40,8 @@ class Loading:
     replays_warm_up_requests: bool = True
     warm_up_iterations: int = 1
     checks_method_names: bool = False  # A signature answers only the kind of request that it was saved for.
+    reads_batching: bool = False  # from each version's batching_params.pbtxt
+    batch_threads: int | None = None  # that those versions share
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any
 from google.protobuf.wrappers_pb2 import Int32Value, StringValue
 
 from tailrace.core.errors import NotFoundError, ResourceExhaustedError, listing
+from tailrace.serving.failures import shutting_down
 from tailrace.serving.grpc.codec import check_name_size, parse
-from tailrace.serving.grpc.transport import shutting_down
 
 # On the wire, its request is a StringValue and its response an Int32Value.
 _SERVING, _NOT_SERVING, _SERVICE_UNKNOWN = (Int32Value(value=x).SerializeToString() for x in (1, 2, 3))

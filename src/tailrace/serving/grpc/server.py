@@ -16,7 +16,6 @@ from urllib.parse import quote
 from tailrace.cluster.security import Address, check_free
 from tailrace.core.errors import (
     CANCELLED,
-    INTERNAL,
     OK,
     InvalidArgumentError,
     OpError,
@@ -27,10 +26,11 @@ from tailrace.core.errors import (
 )
 from tailrace.core.protos import serving as messages
 from tailrace.serving import metrics
+from tailrace.serving.failures import as_op_error, shutting_down
 from tailrace.serving.grpc import codec
 from tailrace.serving.grpc.codec import check_name_size, parse
 from tailrace.serving.grpc.health import Health
-from tailrace.serving.grpc.transport import Transport, Unary, shutting_down
+from tailrace.serving.grpc.transport import Transport, Unary
 from tailrace.serving.scheduling.scheduler import Scheduler
 from tailrace.serving.servables import inference
 from tailrace.serving.servables.servable import Servable
@@ -40,8 +40,8 @@ from tailrace.serving.versions.manager import ModelManager
 _PREDICTION, _MODEL = "/tensorflow.serving.PredictionService/", "/tensorflow.serving.ModelService/"
 _HEALTH = "/grpc.health.v1.Health/"
 _LARGEST_INTEGER = (1 << 31) - 1
-_UNASKED_BYTES = 256 << 10
-_MOST_UNSEEN_CALLS = 4096  # Each may hold that many bytes.
+_LOOKAHEAD_BYTES = 256 << 10
+_MOST_PENDING_CALLS = 4096  # Each may hold that many bytes.
 _POLL_SECONDS = 0.01
 _SMALL_ANSWER_BYTES = 1 << 16  # A client takes this much whether it reads or not.
 
@@ -71,7 +71,7 @@ class GrpcServer:
         """Its health is NOT_SERVING until `set_ready`."""
         options, listening = _channel_options(self._limits, self._options), self._listening
         transport = Transport(self._methods(), {_HEALTH + "Watch": self._health.watch}, self._limits, options)
-        self._loop, self._turns = transport.loop, transport.turns
+        self._loop, self._window = transport.loop, transport.window
         try:
             if listening.port is not None:
                 check_free(address := Address(listening.host, listening.port))
@@ -140,7 +140,7 @@ class GrpcServer:
             code = OK
             return response
         except Exception as failure:
-            code = failure.error_code if isinstance(failure, OpError) else INTERNAL
+            code = as_op_error(failure).error_code
             raise
         finally:
             self._running -= 1
@@ -150,8 +150,8 @@ class GrpcServer:
 
     async def _schedule(self, call: inference.Call[Any], seconds: float | None) -> Any:
         answer = self._loop.create_future()
-        request = self._scheduler.submit(call, self._turns, partial(_settle, answer), seconds)
-        self._turns.note_request()
+        request = self._scheduler.submit(call, self._window, partial(_settle, answer), seconds)
+        self._window.note_request()
         try:
             return await answer
         except asyncio.CancelledError:
@@ -160,7 +160,7 @@ class GrpcServer:
 
     def _hold_until_sent(self, size: int, context: Any) -> None:
         """Answers that their clients do not read would otherwise pile up."""
-        self._scheduler.reserve(size := min(size, self._limits.request_bytes))
+        self._scheduler.reserve(size := min(size, self._limits.most_charged))
         self._sending += 1
 
         def release(_: Any) -> None:
@@ -275,11 +275,11 @@ def _channel_options(limits: Limits, options: GrpcOptions) -> dict[str, Any]:
         "grpc.max_receive_message_length": min(limits.request_bytes, _LARGEST_INTEGER),
         # Otherwise each call may send many megabytes before we have even seen it.
         "grpc.http2.bdp_probe": 0,
-        "grpc.http2.lookahead_bytes": _UNASKED_BYTES,
+        "grpc.http2.lookahead_bytes": _LOOKAHEAD_BYTES,
         "grpc.http2.max_frame_size": 1 << 20,
         # gRPC cancels calls that wait for our loop, by default from 1000, before our queue is full.
-        "grpc.server.max_pending_requests": _MOST_UNSEEN_CALLS,
-        "grpc.server.max_pending_requests_hard_limit": _MOST_UNSEEN_CALLS,
+        "grpc.server.max_pending_requests": _MOST_PENDING_CALLS,
+        "grpc.server.max_pending_requests_hard_limit": _MOST_PENDING_CALLS,
         "grpc.max_allowed_incoming_connections": limits.connections,
         "grpc.server_handshake_timeout_ms": 30_000,
         "grpc.max_connection_idle_ms": 600_000,  # A client connects again by itself.

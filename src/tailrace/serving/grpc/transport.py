@@ -21,13 +21,12 @@ from tailrace.core.errors import (
     DeadlineExceededError,
     InvalidArgumentError,
     OpError,
-    ResourceExhaustedError,
     UnavailableError,
 )
-from tailrace.core.process.memory import release_unused, resident_bytes
+from tailrace.core.process.memory import release_freed, resident_bytes
 from tailrace.serving.event_loops import new_event_loop
-from tailrace.serving.failures import as_op_error
-from tailrace.serving.grpc.batch_window import Turns
+from tailrace.serving.failures import as_op_error, overloaded, shutting_down
+from tailrace.serving.grpc.batch_window import BatchWindow
 from tailrace.serving.settings import Limits, Tls
 
 _Result = TypeVar("_Result")
@@ -38,7 +37,7 @@ Streaming = Callable[[bytes, Any], Awaitable[None]]
 
 _SECONDS_BETWEEN_SWEEPS = 0.05
 _STALLED_SECONDS = 0.1  # A request that arrives sooner is never cut off for its memory.
-_GOODBYE_SECONDS = 1.0  # for the last answers to leave
+_GRACE_SECONDS = 1.0  # for the last answers to leave
 
 
 class Transport:
@@ -64,7 +63,7 @@ class Transport:
             },
         }
         self.loop = new_event_loop()
-        self.turns = Turns(self.loop, self._arriving)
+        self.window = BatchWindow(self.loop, self._arriving)
         self._thread = threading.Thread(target=self.loop.run_forever, name="tailrace gRPC", daemon=True)
         self._thread.start()
         self._server = self.run(_new_server(handlers, options))
@@ -98,9 +97,9 @@ class Transport:
         await self._server.start()  # gRPC frees only the ports of a server that has started.
         for context in list(self._arriving):
             self._cut_off(context, shutting_down())
-        await self._server.stop(_GOODBYE_SECONDS)
+        await self._server.stop(_GRACE_SECONDS)
         if others := asyncio.all_tasks() - {asyncio.current_task()}:
-            await asyncio.wait(others, timeout=_GOODBYE_SECONDS)
+            await asyncio.wait(others, timeout=_GRACE_SECONDS)
         del self._server
 
     def _serving(self, handler: Unary | Streaming) -> Callable[..., Awaitable[bytes]]:
@@ -108,7 +107,7 @@ class Transport:
 
         async def serve(_: AsyncIterator[bytes], context: Any) -> Any:
             if len(arriving) >= most:  # The oldest makes room, so that idle calls cannot keep others out.
-                self._cut_off(next(iter(arriving)), _overloaded("too many requests are still arriving"))
+                self._cut_off(next(iter(arriving)), overloaded("too many requests are still arriving"))
             arriving[context] = time.monotonic()
             if not self._is_sweeping:
                 self._sweep_soon()
@@ -153,15 +152,14 @@ class Transport:
         seconds = self._limits.seconds
         for context in self._older_than(seconds):
             self._cut_off(context, DeadlineExceededError(f"the request did not arrive within {seconds:g} s"))
-        spared = max(
-            1, self._limits.held_bytes // self._limits.request_bytes
-        )  # They fit, whatever their size.
+        # So many fit, whatever their size.
+        spared = max(1, self._limits.held_bytes // self._limits.request_bytes)
         if len(self._arriving) <= spared:
             self._growth.stop()
         elif self._growth.is_excessive() and (excess := self._older_than(_STALLED_SECONDS)[spared:]):
             self._growth.stop()
             for context in excess:
-                self._cut_off(context, _overloaded("the requests that are arriving take too much memory"))
+                self._cut_off(context, overloaded("the requests that are arriving take too much memory"))
 
 
 class _Growth:
@@ -176,10 +174,8 @@ class _Growth:
     def is_excessive(self) -> bool:
         resident = resident_bytes()
         if not self._is_measuring:
-            if (
-                resident - self._least > self._limit // 2
-            ):  # Or each flood would start from the last one's peak.
-                release_unused()
+            if resident - self._least > self._limit // 2:
+                release_freed()  # Or each flood would start from the last one's peak.
                 resident = resident_bytes()
             self._least, self._is_measuring = resident, True
         self._least = min(self._least, resident)
@@ -199,11 +195,3 @@ def _set_status(context: Any, error: OpError) -> None:
 async def _abort(context: Any, error: OpError) -> None:
     with suppress(grpc.aio.BaseError):  # It always raises.
         await context.abort(*status_of(error))
-
-
-def _overloaded(cause: str) -> OpError:
-    return ResourceExhaustedError(f"the server is overloaded: {cause}", fix="try again later")
-
-
-def shutting_down() -> OpError:
-    return UnavailableError("the server is shutting down", fix="send the request to another")

@@ -69,9 +69,9 @@ class Transfer:
         # Only bytes that have come are held, so that a promise costs other clients nothing.
         self.hold(declared)
         self.release()
-        if request.headers.get("Expect", "").lower() == "100-continue" and request.version >= HttpVersion11:
-            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            request.writer.output_size = 0  # The answer itself has not begun.
+        is_waiting = request.headers.get("Expect", "").lower() == "100-continue"
+        if is_waiting and request.version >= HttpVersion11 and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         body, received = bytearray(), 0
         inflater = zlib.decompressobj(zlib.MAX_WBITS | 16) if is_gzip else None
         while data := await request.content.readany():

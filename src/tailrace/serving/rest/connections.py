@@ -8,12 +8,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from tailrace.serving.scheduling.scheduler import Request
+from tailrace.serving.scheduling.queues import Request
 from tailrace.serving.settings import RestOptions
 
 BACKLOG = 2048
 
-_MOST_ACCEPTED_IN_A_TURN = 64
+_MOST_ACCEPTED_AT_ONCE = 64
 _MOST_SURPLUS = 128  # So many more are kept for just long enough to be told that they are too many.
 _SURPLUS_SECONDS = 2.0
 _MOST_BYTES_AHEAD = 1 << 20  # of requests sent behind one that is not yet answered, which aiohttp keeps
@@ -63,7 +63,7 @@ class Connections:
                 connection.close()
         if not (self._is_accepting or self.is_draining):
             self._is_accepting = True
-            self._loop.add_reader(self._listener.fileno(), self._accept, _MOST_ACCEPTED_IN_A_TURN)
+            self._loop.add_reader(self._listener.fileno(), self._accept, _MOST_ACCEPTED_AT_ONCE)
 
     def drain(self) -> None:
         self._accept(BACKLOG)  # Their clients already take these to be open.

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from pybase64 import b64decode
@@ -36,9 +35,6 @@ class _Inputs(NamedTuple):
         if not _is_named(given):
             return self.required or self.every
         return {key: dtype for key, dtype in self.every.items() if key in given or key in self.required}
-
-
-_known_inputs: WeakKeyDictionary[Servable, dict[str, _Inputs]] = WeakKeyDictionary()
 
 
 def predict(servable: Servable, body: Body, memory: int) -> Decoded:
@@ -80,14 +76,12 @@ def _signature_name(document: dict[str, Any]) -> str:
 
 
 def _inputs(servable: Servable, name: str) -> _Inputs:
-    if (known := _known_inputs.get(servable)) is None:
-        known = _known_inputs[servable] = {}
-    if (inputs := known.get(name)) is None:
+    if (inputs := servable.plans.get((_Inputs, name))) is None:
         missing = 'Serving signature name: "{}" not found in signature def'
         signature = inference.find_signature(servable, name, InvalidArgumentError, missing)
         every = {key: dtypes.from_enum(signature.inputs[key].dtype) for key in sorted(signature.inputs)}
         required = {key: dtype for key, dtype in every.items() if key not in signature.defaults}
-        inputs = known[name] = _Inputs(every, required)
+        inputs = servable.plans.put((_Inputs, name), _Inputs(every, required))
     return inputs
 
 

@@ -1,9 +1,8 @@
-"""Join the arguments of several requests along their first axis, make one call, and part its results."""
+"""Join the arguments of several requests along their first axis, make one call, and split its results."""
 
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from operator import length_hint
 
 import numpy as np
 
@@ -22,13 +21,6 @@ def count_rows(arguments: Sequence[Array]) -> int:
         if not (x.ndim and x.size and len(x) == rows):
             return 0
     return rows
-
-
-def count_bytes(arrays: Sequence[Array]) -> int:
-    total = 0
-    for x in arrays:
-        total += x.nbytes + sum(map(length_hint, x.flat)) if x.dtype.hasobject else x.nbytes
-    return total
 
 
 def most_rows_in_a_call(batching: Batching) -> int:
@@ -82,7 +74,7 @@ def _run_padded(
     size = allowed[k] if (k := bisect_left(allowed, rows)) < len(allowed) else rows
     if size > rows:
         arguments = [np.concatenate([x, x[-1:].repeat(size - rows, 0)]) for x in arguments]
-    metrics.record_batch(rows, size - rows)
+    metrics.record_batch(rows, size - rows if size in allowed else None)
     outputs = run(arguments)
     if size == rows and not is_shared:
         return outputs

@@ -1,12 +1,13 @@
 """Decides when and where each call runs, and refuses those that there is no room for.
 
-Requests wait in their endpoint's lane until the end of their event loop's turn, so those that came together
-can share a batch. A batch that is sure to be short then runs on the loop itself. Any other gets a thread,
-which goes on to the next batch when it is done. Another thread watches the time, and wakes only when
-something may be due. Each request is answered exactly once, by whoever takes its `done`.
+Requests wait in their endpoint's queue until their event loop's iteration ends, so those that came together
+can share a batch. A batch that is sure to be short then runs inline, on the loop. Any other gets a thread,
+which goes on to the next batch when it is done. A timer thread wakes only when something may be due. Each
+request is answered exactly once, by whoever takes its `done`.
 
 If a merged call fails or overruns, its requests run again one by one. So a bad request never fails its
-neighbours, and no request runs more than twice.
+neighbours, and no request runs more than twice. The merged call's error is dropped, since it may quote any
+client's data.
 """
 
 import logging
@@ -24,38 +25,27 @@ from tailrace.core.errors import (
     DeadlineExceededError,
     OpError,
     ResourceExhaustedError,
-    UnavailableError,
 )
 from tailrace.core.process.locks import Condition, new_lock
 from tailrace.core.process.thread_limit import run_alone, thread_count
 from tailrace.core.process.threads import POOL
 from tailrace.serving import metrics
-from tailrace.serving.failures import as_op_error
-from tailrace.serving.scheduling.batches import count_bytes, run_together
-from tailrace.serving.scheduling.queues import (
-    SHORT_SECONDS,
-    AsConfigured,
-    Batch,
-    Done,
-    Lane,
-    Load,
-    Policy,
-    WhenBusy,
-)
-from tailrace.serving.scheduling.queues import Loop as Loop
-from tailrace.serving.scheduling.queues import Request as Request
-from tailrace.serving.servables.endpoint import Endpoint
+from tailrace.serving.failures import as_op_error, overloaded, shutting_down
+from tailrace.serving.scheduling.batches import run_together
+from tailrace.serving.scheduling.policies import ConfiguredQueue, OpportunisticQueue
+from tailrace.serving.scheduling.queues import SHORT_SECONDS, Batch, Done, Loop, Queue, Request, Totals
+from tailrace.serving.servables.endpoint import Endpoint, count_bytes
 from tailrace.serving.servables.inference import Call
 from tailrace.serving.settings import Batching, Limits
 
 _Outcome = tuple[Any, OpError | None]
 _Answer = tuple[Loop, Done, Any, OpError | None]
 
-_SECONDS_OF_A_TURN = 2 * SHORT_SECONDS  # that a loop may spend on calls
+_MOST_INLINE_SECONDS = 2 * SHORT_SECONDS  # that a loop may spend on calls in one iteration
 # After a call on a loop fails or stalls, its endpoint keeps off the loop for so many times as long.
-_WARINESS, _STALL_SECONDS = 20, 0.05
-# A merged call may hold a request that never ends. It is parted after this long, and so many times its due.
-_SECONDS_BEFORE_PARTING, _TIMES_EXPECTED = 1.0, 20
+_BACKOFF_FACTOR, _STALL_SECONDS = 20, 0.05
+# A merged call may hold a request that never ends. It is split after this long, and so many times its due.
+_SECONDS_BEFORE_SPLITTING, _TIMES_EXPECTED = 1.0, 20
 _SECONDS_BETWEEN_EXPIRIES = 0.002
 _LONGEST_SLEEP = 3600.0  # A client may give a deadline that no lock could wait for.
 
@@ -64,16 +54,15 @@ _log = logging.getLogger("tailrace.serving")
 
 class Scheduler:
     def __init__(self, limits: Limits, batching: Batching | None = None) -> None:
-        self._limits, self._batching, cores = limits, batching, thread_count()
-        self._policy: Policy = AsConfigured(cores, batching) if batching else WhenBusy(cores)
+        """`batching` is for the servables that have none of their own."""
+        self._limits, self._batching, self._cores = limits, batching, thread_count()
         self._lock = new_lock()
         self._alarm_changed, self._emptied = Condition(self._lock), Condition(self._lock)
-        self._lanes: dict[Endpoint, Lane] = {}  # The one that was served last comes last.
-        self._loads: dict[object, Load] = {}  # by servable
-        self._due: set[Loop] = set()  # Each will look at the lanes at the end of its turn.
-        self._held = self._running = 0  # bytes, and batches
-        # A lone request may exceed the limit on held bytes, but must not shut out the small ones after it.
-        self._most_charged = limits.held_bytes * 7 // 8
+        self._queues: dict[Endpoint, Queue] = {}  # The one that was served last comes last.
+        self._totals: dict[object, Totals] = {}  # by servable
+        self._due: set[Loop] = set()  # Each will look at the queues when its iteration ends.
+        self._held = self._running = 0  # bytes, and the batches of configured queues
+        self._most_charged = limits.most_charged
         self._alarm, self._is_watching, self._is_draining = math.inf, False, False
 
     def reserve(self, size: int) -> None:
@@ -97,26 +86,27 @@ class Scheduler:
             if loop in self._due:
                 return request
             self._due.add(loop)
-        loop.call_soon(self._end_turn, loop)
+        loop.call_soon(self._dispatch, loop)
         return request
 
     def drain(self, seconds: float) -> bool:
         """Refuse new requests, and wait for the others. False if some are left."""
         with self._lock:
             self._is_draining = True
-            self._policy.hurry()
+            for queue in self._queues.values():
+                queue.flush()
             self._start_threads()
-            return self._emptied.wait_for(lambda: not self._lanes, max(seconds, 0))
+            return self._emptied.wait_for(lambda: not self._queues, max(seconds, 0))
 
     def close(self) -> None:
         """Answer whatever is left with UnavailableError, and cancel its calls."""
         answers: list[_Answer] = []
         with self._lock:
             self._is_draining = True
-            for lane in list(self._lanes.values()):
-                for request in lane.requests():
-                    self._give_up(lane, request, _shutting_down(), answers)
-                for batch in lane.running:
+            for queue in list(self._queues.values()):
+                for request in queue.requests():
+                    self._give_up(queue, request, shutting_down(), answers)
+                for batch in queue.running:
                     batch.is_cancelled = True
             self._alarm = 0.0
             self._alarm_changed.notify()
@@ -127,67 +117,68 @@ class Scheduler:
     def _admit(self, request: Request) -> None:
         call, limits = request.call, self._limits
         if self._is_draining:
-            raise _shutting_down()
+            raise shutting_down()
         if request.deadline <= request.arrived:
             raise _late(request, "before it could be queued")
         if request.size > limits.tensor_bytes:
             raise _too_large("inputs", request.size, limits.tensor_bytes)
-        if self._lanes and self._held + request.size > limits.held_bytes:
+        if self._queues and self._held + request.size > limits.held_bytes:
             raise self._lack_of_room(request.size)
-        load = self._loads.get(call.servable) or Load()
-        lane = self._lanes.get(call.endpoint) or Lane(call.endpoint, call.servable, load)
-        if self._refusal(lane, request):
-            self._start_threads()  # Some may be waiting only for the end of this turn.
-            if refusals := [*filter(None, [self._refusal(lane, request)])]:
+        queue = self._queues.get(call.endpoint) or self._new_queue(call)
+        if self._refusal(queue, request):
+            self._start_threads()  # Some may be waiting only for the end of this iteration.
+            if refusals := [*filter(None, [self._refusal(queue, request)])]:
                 raise refusals.pop()  # A local name would make a cycle, and so keep the arguments.
-        if call.endpoint not in self._lanes:
-            self._lanes[call.endpoint], self._loads[call.servable] = lane, load
-            load.lanes += 1
-        lane.add(request)
+        if call.endpoint not in self._queues:
+            self._queues[call.endpoint], self._totals[call.servable] = queue, queue.totals
+            queue.totals.queues += 1
+        queue.add(request)
         self._held += min(request.size, self._most_charged)
 
-    def _refusal(self, lane: Lane, request: Request) -> OpError | None:
+    def _new_queue(self, call: Call[Any]) -> Queue:
+        totals = self._totals.get(servable := call.servable) or Totals()
+        if batching := servable.batching or self._batching:
+            return ConfiguredQueue(call.endpoint, servable, totals, self._cores, batching)
+        return OpportunisticQueue(call.endpoint, servable, totals, self._cores)
+
+    def _refusal(self, queue: Queue, request: Request) -> OpError | None:
         """Each servable has its own allowance, so a slow one cannot use up another's."""
-        if lane.load.waiting >= max(self._limits.waiting_requests, 1):
-            return ResourceExhaustedError(
-                f"the server is overloaded: {lane.load.waiting} requests for this model are waiting",
-                fix="try again later",
-            )
-        return self._policy.refusal(lane, request)
+        if queue.totals.waiting >= max(self._limits.waiting_requests, 1):
+            return overloaded(f"{queue.totals.waiting} requests for this model are waiting")
+        return queue.refusal(request)
 
     def _lack_of_room(self, size: int) -> OpError:
-        return ResourceExhaustedError(
-            f"the server is overloaded: requests hold {self._held} bytes, this one needs {size}, "
-            f"and the limit is {self._limits.held_bytes}",
-            fix="try again later",
+        return overloaded(
+            f"requests hold {self._held} bytes, this one needs {size}, "
+            f"and the limit is {self._limits.held_bytes}"
         )
 
     def _withdraw(self, request: Request) -> None:
         answers: list[_Answer] = []
         with self._lock:
             if request.done:
-                lane = self._lanes[request.call.endpoint]
-                self._give_up(lane, request, CancelledError("the client has gone"), answers)
-                for batch in lane.running:  # Half of an update would be worse than a wasted one.
-                    batch.is_cancelled |= not (lane.changes_state or any(x.done for x in batch.requests))
+                queue = self._queues[request.call.endpoint]
+                self._give_up(queue, request, CancelledError("the client has gone"), answers)
+                for batch in queue.running:  # Half of an update would be worse than a wasted one.
+                    batch.is_cancelled |= not (queue.changes_state or any(x.done for x in batch.requests))
         _deliver(answers)
 
-    def _give_up(self, lane: Lane, request: Request, error: OpError, answers: list[_Answer]) -> None:
+    def _give_up(self, queue: Queue, request: Request, error: OpError, answers: list[_Answer]) -> None:
         """If it is running, its bytes are held until that ends."""
         if request.done:
             answers.append((request.loop, request.done, None, error))
             request.done = None
-        if request in lane.waiting:
-            lane.remove(request)
+        if request in queue.waiting:
+            queue.remove(request)
             self._held -= min(request.size, self._most_charged)
-            self._forget_if_empty(lane)
+            self._forget_if_empty(queue)
 
-    def _forget_if_empty(self, lane: Lane) -> None:
-        if not (lane.waiting or lane.running):
-            del self._lanes[lane.endpoint]
-            lane.load.lanes -= 1
-            if not lane.load.lanes:
-                del self._loads[lane.servable]
+    def _forget_if_empty(self, queue: Queue) -> None:
+        if not (queue.waiting or queue.running):
+            del self._queues[queue.endpoint]
+            queue.totals.queues -= 1
+            if not queue.totals.queues:
+                del self._totals[queue.servable]
             if self._is_draining:
                 self._emptied.notify_all()
 
@@ -195,30 +186,30 @@ class Scheduler:
 
     def _next_batch(self, now: float) -> Batch | None:
         """Start one, if any may."""
-        for lane in self._lanes.values():
-            if lane.waiting and self._policy.starts_at(lane, self._running, now) <= now:
+        for queue in self._queues.values():
+            if queue.waiting and queue.starts_at(self._running, now) <= now:
                 break
         else:
             return None
-        batch = self._policy.next_batch(lane, now)
+        batch = queue.next_batch(now)
         for request in batch.requests:
-            lane.remove(request)
+            queue.remove(request)
         batch.started = now
-        lane.running.append(batch)
-        batch.is_alone = self._policy.prefers_one_core(batch)
-        lane.load.running += 1
-        self._running += 1
-        self._lanes[lane.endpoint] = self._lanes.pop(lane.endpoint)
+        queue.running.append(batch)
+        batch.is_serial = queue.prefers_one_core(batch)
+        queue.totals.running += 1
+        self._running += queue.batching is not None
+        self._queues[queue.endpoint] = self._queues.pop(queue.endpoint)
         return batch
 
     def _start_threads(self) -> None:
         """For all the batches that may start now."""
         while batch := self._next_batch(monotonic()):
             self._hand_over(batch)
-        for lane in self._lanes.values():
-            if lane.waiting:
-                self._wake_by(self._policy.starts_at(lane, self._running, monotonic()))
-                self._wake_by(lane.first_deadline)
+        for queue in self._queues.values():
+            if queue.waiting:
+                self._wake_by(queue.starts_at(self._running, monotonic()))
+                self._wake_by(queue.first_deadline)
 
     def _hand_over(self, batch: Batch) -> None:
         self._plan_for_thread(batch)
@@ -231,10 +222,10 @@ class Scheduler:
         if len(deadlines) > 1:
             usual = _TIMES_EXPECTED * batch.expected
             spare = (max(deadlines) - batch.started) / 2
-            batch.part_at = batch.started + min(max(_SECONDS_BEFORE_PARTING, usual), spare)
-        self._wake_by(min(batch.part_at, *deadlines))
+            batch.split_at = batch.started + min(max(_SECONDS_BEFORE_SPLITTING, usual), spare)
+        self._wake_by(min(batch.split_at, *deadlines))
 
-    def _end_turn(self, loop: Loop) -> None:
+    def _dispatch(self, loop: Loop) -> None:
         answers: list[_Answer] = []
         batch, outcomes, start = None, None, monotonic()
         while True:
@@ -246,13 +237,13 @@ class Scheduler:
                 while (batch := self._next_batch(now := monotonic())) and not _is_short(batch, now, start):
                     self._hand_over(batch)
                 if not batch:
-                    if self._lanes:
+                    if self._queues:
                         self._start_threads()
                     break
-            outcomes = run_alone(self._execute, batch) if batch.is_alone else self._execute(batch)
+            outcomes = run_alone(self._execute, batch) if batch.is_serial else self._execute(batch)
             seconds = monotonic() - now
             if not outcomes or outcomes[0][1] or seconds > _STALL_SECONDS:
-                batch.lane.endpoint.timings.wary_until = now + _WARINESS * seconds
+                batch.queue.endpoint.timings.backoff_until = now + _BACKOFF_FACTOR * seconds
         _deliver(answers, loop)
 
     def _work(self, first: list[Batch]) -> None:
@@ -260,7 +251,7 @@ class Scheduler:
         batch: Batch | None = first.pop()
         while batch:
             try:
-                run = partial(run_alone, self._execute) if batch.is_alone else self._execute
+                run = partial(run_alone, self._execute) if batch.is_serial else self._execute
                 outcomes = run_cancellably([batch], run, batch)
             except CancelledError:  # before it began
                 outcomes = None
@@ -274,13 +265,13 @@ class Scheduler:
 
     def _end(self, batch: Batch, outcomes: Sequence[_Outcome] | None) -> list[_Answer]:
         """Without outcomes, the requests that are still wanted go back to the front, each to run alone."""
-        lane, answers, again = batch.lane, list[_Answer](), []
-        lane.running.remove(batch)
-        lane.load.running -= 1
-        self._running -= 1
+        queue, answers, again = batch.queue, list[_Answer](), []
+        queue.running.remove(batch)
+        queue.totals.running -= 1
+        self._running -= queue.batching is not None
         for k, request in enumerate(batch.requests):
             if request.done and not outcomes:
-                request.kind = False
+                request.batch_key = False
                 again.append(request)
                 continue
             self._held -= min(request.size, self._most_charged)
@@ -288,23 +279,21 @@ class Scheduler:
                 answers.append((request.loop, request.done, *outcomes[k]))
                 request.done = None
         if again:
-            lane.put_first(again)
-        self._forget_if_empty(lane)
+            queue.put_first(again)
+        self._forget_if_empty(queue)
         return answers
 
     # Running a batch, without the lock.
 
     def _execute(self, batch: Batch) -> list[_Outcome] | None:
         """It never raises. None means that the requests must run one by one."""
-        requests, endpoint, most = batch.requests, batch.lane.endpoint, self._limits.tensor_bytes
-        first, start = requests[0], monotonic()
+        requests, endpoint, most = batch.requests, batch.queue.endpoint, self._limits.tensor_bytes
+        first, batching, start = requests[0], batch.queue.batching, monotonic()
         if len(requests) == 1 and first.deadline <= batch.started:
             return [(None, _late(first, "while it waited"))]
         try:
-            if len(requests) > 1 or (self._batching and first.rows and not endpoint.prepare().changes_state):
-                results = run_together(
-                    endpoint.run, [x.call.arguments for x in requests], self._batching, most
-                )
+            if len(requests) > 1 or (batching and first.rows and not endpoint.prepare().changes_state):
+                results = run_together(endpoint.run, [x.call.arguments for x in requests], batching, most)
             else:
                 metrics.record_batch(first.rows or 1)
                 results = [endpoint.run(first.call.arguments)]
@@ -312,7 +301,7 @@ class Scheduler:
             return [(None, _as_answer(error))] if len(requests) == 1 else None
         seconds = monotonic() - start
         if batch.size:
-            endpoint.timings.note(batch.size, seconds, batch.is_alone)
+            endpoint.timings.note(batch.size, seconds, batch.is_serial)
         outcomes: list[_Outcome] = []
         for request, outputs in zip(requests, results, strict=True):
             metrics.record_queuing(start - request.arrived)
@@ -324,7 +313,7 @@ class Scheduler:
                 outcomes.append((None, _as_answer(error)))
         return outcomes
 
-    # Watching the time.
+    # The timer thread.
 
     def _wake_by(self, time: float) -> None:
         if time < self._alarm:
@@ -353,29 +342,29 @@ class Scheduler:
     def _expire(self, now: float) -> list[_Answer]:
         answers: list[_Answer] = []
         soon = now + _SECONDS_BETWEEN_EXPIRIES
-        for lane in list(self._lanes.values()):
-            for request in lane.requests():
+        for queue in list(self._queues.values()):
+            for request in queue.requests():
                 if request.deadline <= now and request.done:
-                    stage = "while it waited" if request in lane.waiting else "while the model ran"
-                    self._give_up(lane, request, _late(request, stage), answers)
-            lane.first_deadline = max(min((x.deadline for x in lane.waiting), default=math.inf), soon)
-            for batch in lane.running:
+                    stage = "while it waited" if request in queue.waiting else "while the model ran"
+                    self._give_up(queue, request, _late(request, stage), answers)
+            queue.first_deadline = max(min((x.deadline for x in queue.waiting), default=math.inf), soon)
+            for batch in queue.running:
                 # One that changes state goes on until its deadline, even if its client has gone.
                 ends = [
-                    x.deadline for x in batch.requests if x.deadline > now and (x.done or lane.changes_state)
+                    x.deadline for x in batch.requests if x.deadline > now and (x.done or queue.changes_state)
                 ]
-                batch.is_cancelled |= not ends or batch.part_at <= now
+                batch.is_cancelled |= not ends or batch.split_at <= now
                 if ends:
-                    self._wake_by(max(min(math.inf if batch.is_cancelled else batch.part_at, *ends), soon))
+                    self._wake_by(max(min(math.inf if batch.is_cancelled else batch.split_at, *ends), soon))
         return answers
 
 
-def _is_short(batch: Batch, now: float, start_of_turn: float) -> bool:
+def _is_short(batch: Batch, now: float, start: float) -> bool:
     """Whether an event loop may run it."""
-    endpoint = batch.lane.endpoint
-    if batch.expected > SHORT_SECONDS or now - start_of_turn > _SECONDS_OF_A_TURN:
+    endpoint = batch.queue.endpoint
+    if batch.expected > SHORT_SECONDS or now - start > _MOST_INLINE_SECONDS:
         return False
-    return now >= endpoint.timings.wary_until and bool(
+    return now >= endpoint.timings.backoff_until and bool(
         endpoint.prepared and endpoint.prepared.is_predictable()
     )
 
@@ -420,7 +409,3 @@ def _too_large(what: str, size: int, most: int) -> OpError:
 def _late(request: Request, stage: str) -> OpError:
     seconds = max(request.deadline - request.arrived, 0)
     return DeadlineExceededError(f"Deadline exceeded: the request's {seconds:.3g} seconds ran out {stage}")
-
-
-def _shutting_down() -> OpError:
-    return UnavailableError("the server is shutting down", fix="try another")

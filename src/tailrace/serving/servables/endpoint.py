@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import length_hint
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tailrace.core import dtypes, registry, shapes
 from tailrace.core.cancellation import run_to_the_end
-from tailrace.core.dtypes import Array, DType
+from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError, OpError, OutOfRangeError, ResourceExhaustedError, fresh
 from tailrace.core.process import determinism
 from tailrace.core.process.locks import new_lock
+from tailrace.formats.json_tensors import cpp_name
 from tailrace.graph.nodes import Function
 from tailrace.graph.passes.row_independence import why_rows_mix
 from tailrace.runtime.jit.executable import ArgumentSpec, CallingConvention, Executable
@@ -24,7 +26,6 @@ Names = tuple[str, ...]  # of tensors
 
 # A remote client's strings name no files. Its arrays have been checked, and its results are only read.
 _REMOTE = CallingConvention(lambda array, _: array, copies_results=False, grants_files=False)
-_SHORT_NAMES = {"float16": "half", "float32": "float", "float64": "double"}
 
 
 class Input(NamedTuple):
@@ -102,6 +103,13 @@ def prepare(session: Session, described: Mapping[str, Input], feeds: Names, fetc
     )
 
 
+def count_bytes(arrays: Sequence[Array]) -> int:
+    total = 0
+    for x in arrays:
+        total += x.nbytes + sum(map(length_hint, x.flat)) if x.dtype.hasobject else x.nbytes
+    return total
+
+
 def usual_shape(*declared: shapes.Shape) -> shapes.Dims:
     """An input of unknown rank is most often a list of examples."""
     return next((shape for shape in declared if shape is not None), (None,))
@@ -123,7 +131,7 @@ def _call(
         k = next(k for k, x in enumerate(arguments) if x.dtype != expected[k])
         spec, given = executable.specs[k], dtypes.from_numpy(arguments[k].dtype)
         raise InvalidArgumentError(
-            f"Expects arg[{k}] to be {_short(spec.dtype)} but {_short(given)} is provided",
+            f"Expects arg[{k}] to be {cpp_name(spec.dtype)} but {cpp_name(given)} is provided",
             fix=f"send the input {inputs[k].key!r} as {spec.dtype.name}",
         )
     try:
@@ -143,7 +151,3 @@ def _wrong_shape(inputs: list[Input], arguments: Sequence[Array]) -> str | None:
                 f"rather than {shapes.show(x.shape)}" + "; a single row needs a list around it" * lacks_rows
             )
     return None
-
-
-def _short(dtype: DType) -> str:
-    return _SHORT_NAMES.get(dtype.name, dtype.name)

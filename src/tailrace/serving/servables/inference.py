@@ -20,16 +20,20 @@ from tailrace.core.errors import (
     listing,
 )
 from tailrace.core.protos.serving import GetModelMetadataResponse, SignatureDefMap
+from tailrace.formats import saved_model_names
 from tailrace.formats.tensors import decode_tensor
 from tailrace.formats.warm_up_requests import examples_of as examples_of
 from tailrace.saving.load.loaded_graph import INTERNAL_SIGNATURES
 from tailrace.serving import metrics
 from tailrace.serving.servables.endpoint import Endpoint, Names
+from tailrace.serving.settings import Batching
 
 _Result = TypeVar("_Result")
 
-DEFAULT_SIGNATURE = "serving_default"
-PREDICT, CLASSIFY, REGRESS = (f"tensorflow/serving/{x}" for x in ("predict", "classify", "regress"))
+DEFAULT_SIGNATURE = saved_model_names.DEFAULT_SERVING_SIGNATURE_DEF_KEY
+PREDICT = saved_model_names.PREDICT_METHOD_NAME
+CLASSIFY = saved_model_names.CLASSIFY_METHOD_NAME
+REGRESS = saved_model_names.REGRESS_METHOD_NAME
 _METADATA_FIELD = "signature_def"
 _MOST_CHARACTERS_ECHOED = 200
 _WITHOUT_THE_CHECK = "choose another signature, or serve without --enable_signature_method_name_check"
@@ -41,6 +45,7 @@ class Served(Protocol):
     name: str
     version: int
     checks_method_names: bool
+    batching: Batching | None  # if it has its own
     signature_defs: Mapping[str, Any]
     plans: BoundedCache[Hashable, Any]  # for each form of request that has passed the checks
 

@@ -9,6 +9,7 @@ from tailrace.core.caches import BoundedCache
 from tailrace.core.process import background
 from tailrace.formats.tensors import decode_shape
 from tailrace.runtime.jit.tiering import TieringPolicy
+from tailrace.serving.config_files import read_model_batching
 from tailrace.serving.servables import opening
 from tailrace.serving.servables.endpoint import Endpoint, Input, Names, Prepared, prepare
 from tailrace.serving.servables.warm_up import warm_up
@@ -27,6 +28,7 @@ class Servable:
     def __init__(self, name: str, version: int, path: str, loading: Loading) -> None:
         self.name, self.version = name, version
         self.checks_method_names = loading.checks_method_names
+        self.batching = read_model_batching(path, loading.batch_threads) if loading.reads_batching else None
         self.plans = BoundedCache[Hashable, Any](_MOST_PLANS)
         self._warm: dict[tuple[Names, Names], Endpoint] = {}  # No choice of outputs can displace these.
         self._late = BoundedCache[tuple[Names, Names], Endpoint](_MOST_LATE_ENDPOINTS)

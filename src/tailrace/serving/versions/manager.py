@@ -37,7 +37,7 @@ _LONGEST_WAIT = 0.5  # A signal's handler may close the manager just before its 
 _SECONDS_TO_STOP = 2.0  # A load cannot be interrupted, and must not hold up the exit.
 
 
-class _LoadTurns:
+class _LoadSlots:
     """Loads take memory, and the GIL from requests, so few run at once. One that is slow stops counting."""
 
     def __init__(self) -> None:
@@ -52,12 +52,12 @@ class _LoadTurns:
                 if len(left) < _LOADS_AT_ONCE:
                     break
                 self._changed.wait(min(left))
-            self._slow_from[turn := object()] = time.monotonic() + _SLOW_LOAD_SECONDS
+            self._slow_from[slot := object()] = time.monotonic() + _SLOW_LOAD_SECONDS
         try:
             yield
         finally:
             with self._changed:
-                del self._slow_from[turn]
+                del self._slow_from[slot]
                 self._changed.notify_all()
 
 
@@ -70,8 +70,8 @@ class ModelManager:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._loading, self._polling, self._load = loading, polling, load
-        self._shared = Shared(polling, self._load_in_turn, clock)
-        self._turns = _LoadTurns()
+        self._shared = Shared(polling, self._load_in_a_slot, clock)
+        self._slots = _LoadSlots()
         self._models: Mapping[str, ServedModel] = {}
         self._added: list[str] = []  # by the last change of configuration
         self._removed: dict[str, Mapping[int, Any]] = {}  # The statuses of their versions.
@@ -193,7 +193,7 @@ class ModelManager:
             self._require_open()
             if not self._is_running:
                 self._is_running = True
-                self._shared.reclaimer.start()
+                self._shared.unloader.start()
                 self._start_polling(self._models)
         self._wait_for(lambda: self._models, None)
 
@@ -232,7 +232,7 @@ class ModelManager:
             for model in models.values():
                 self._remove(model)
             self._shared.changed.notify_all()
-        self._shared.reclaimer.stop()
+        self._shared.unloader.stop()
         end = time.monotonic() + _SECONDS_TO_STOP
         for thread in self._threads:
             thread.join(max(end - time.monotonic(), 0))
@@ -263,8 +263,8 @@ class ModelManager:
             if alarm.wait(min(seconds, threading.TIMEOUT_MAX)):
                 alarm.clear()
 
-    def _load_in_turn(self, name: str, version: int, path: str) -> Servable:
-        with self._turns.take():
+    def _load_in_a_slot(self, name: str, version: int, path: str) -> Servable:
+        with self._slots.take():
             self._require_open()
             started, has_succeeded = time.monotonic(), False
             try:

@@ -30,7 +30,7 @@ from tailrace.serving.settings import Polling
 from tailrace.serving.versions import unfinished_copies
 from tailrace.serving.versions.model_config import ModelChoice, Source
 from tailrace.serving.versions.unfinished_copies import Doubt, Ending
-from tailrace.serving.versions.unloading import Reclaimer
+from tailrace.serving.versions.unloading import Unloader
 
 _log = logging.getLogger("tailrace.serving")
 
@@ -50,7 +50,7 @@ class Shared:
     load: Callable[[str, int, str], Servable]
     clock: Callable[[], float]
     changed: Condition = field(default_factory=Condition)
-    reclaimer: Reclaimer = field(default_factory=Reclaimer)
+    unloader: Unloader = field(default_factory=Unloader)
 
 
 @dataclass
@@ -329,7 +329,7 @@ class ServedModel:
                 is_served = self._serve(version, _Serving(loaded, candidate), source, started)
         finally:
             if not is_served:
-                self._shared.reclaimer.request()
+                self._shared.unloader.request()
 
     def _fail(self, version: int, candidate: _Candidate, error: OpError) -> None:
         polling = self._polling
@@ -350,7 +350,7 @@ class ServedModel:
             self._publish({**self._serving, version: new})
             self._put_status(version, ModelVersionStatus.AVAILABLE)
             if old:
-                self._shared.reclaimer.retire(old.servable)
+                self._shared.unloader.retire(old.servable)
         verb = "has changed, and was loaded again" if old else "is serving, loaded"
         place, seconds = errors.redact(new.loaded_from.path), self._shared.clock() - started
         _log.info("model %s: version %d %s from %s in %.2f s", self.name, version, verb, place, seconds)
@@ -362,7 +362,7 @@ class ServedModel:
         self._publish({x: serving for x, serving in self._serving.items() if x in kept})
         for version, serving in retired.items():
             self._put_status(version, ModelVersionStatus.END)
-            self._shared.reclaimer.retire(serving.servable)
+            self._shared.unloader.retire(serving.servable)
             _log.info("model %s: version %d is unloaded", self.name, version)
         for label, version in self.choice.labels.items():
             if version in retired and not self.is_removed:

@@ -14,12 +14,12 @@ _FIRST_PAUSE = 0.25  # Seconds in which requests end, and versions that retire t
 _LONGEST_PAUSE = 600.0
 
 
-class Reclaimer:
+class Unloader:
     def __init__(self) -> None:
         self._retired: set[weakref.ref[object]] = set()
         self._news: SimpleQueue[object] = SimpleQueue()  # A weak reference's callback may put to it.
         self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="tailrace-reclaimer", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="tailrace-unloader", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
