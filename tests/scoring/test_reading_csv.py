@@ -273,3 +273,9 @@ def test_a_pipe_gives_its_rows_before_it_ends(first, second):
 def test_lines_are_counted_in_long_text():
     data = bytes(random.Random(0).choices(b"a\r\n", k=9001)) + b"\n"
     assert [count_lines(data[k:]) for k in range(2)] == [len(data[k:].splitlines()) for k in range(2)]
+
+
+def test_a_row_of_missing_values_keeps_its_place_if_it_can_be_scored_and_has_no_key(save):
+    path, optional = save("a,b\n1,2\n,\n\n3,4\n"), Field("a", tr.int64, is_optional=True)
+    assert read_all(path, [optional, Field("b", tr.int64, fill=7)]) == [(1, 2), (None, 7), (3, 4)]
+    assert read_all(path, [optional, Field("b")]) == [(1, b"2"), (3, b"4")]

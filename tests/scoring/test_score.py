@@ -17,7 +17,6 @@ import tailrace as tr
 from tailrace.cli import main
 from tailrace.scoring import calls
 from tailrace.scoring.writers import text
-from tests.support.clusters import eventually
 
 
 def from_examples(examples):
@@ -69,6 +68,10 @@ def model(tmp_path_factory):
         "lengths": (lambda x: {"mean": tr.reduce_mean(x, 1), "twice": 2 * x}, spec([None, None])),
         "scaled": (lambda x, scale: x * scale, spec([None]), spec([])),
         "centred": (lambda x: x - tr.reduce_mean(x), spec([None])),
+        "positive": (lambda x: x[x > 0], spec([None, 3])),
+        "neighbour": (lambda x, k: tr.gather(x, k), spec([None]), spec([None], tr.int32)),
+        "never_one": (lambda x: tr.squeeze(x)[:, 0], spec([None, 2])),
+        "long": (lambda n: tr.zeros([n[0]]), spec([1], tr.int32)),
         "squeezed": (lambda x: tr.squeeze(2 * x), spec([None, 1])),
         "counting": (lambda x: x + module.count.assign_add(1.0), spec([None])),
         "read": (lambda path: tr.io.read_file(path), spec([], tr.string)),
@@ -128,6 +131,8 @@ def score(model, capsys, monkeypatch, tmp_path):
         ("x,scale 1,2 3,4", "-s scaled", "output_0 2.0 12.0"),
         ("x 1 3", "-s scaled --constant scale=2", "output_0 2.0 6.0"),
         ("x 1 2 3", "-s squeezed --batch-size 2", "output_0 2.0 4.0 6.0"),
+        ("a,b,c 1,0,0 1,2,0", "-s positive --batch-size 1", 'output_0 [1.0] "[1.0,2.0]"'),
+        ("a,b 1,2 3,4", "-s never_one", "output_0 1.0 3.0"),
         ("x 10 20 30", "-s counting", "output_0 11.0 22.0 33.0"),
         ("id,x a,1 b,2", "-s each", "id,output_0 a,2.0 b,4.0"),
         ('x "[1,2]" [] [4]', "-s ragged", 'sum,twice 3.0,"[2.0,4.0]" 0.0,[] 4.0,[8.0]'),
@@ -281,6 +286,23 @@ def test_a_model_that_mixes_rows_gets_them_alone_unless_batches_are_asked_for(sc
     assert batched.lines[1:] == ["-1.0", "1.0"] and "depends on the other rows" in batched.said
 
 
+@pytest.mark.parametrize("rows", ["x,k 10,1 20,1", "x,k 10,2 20,2 30,2"])
+def test_a_row_that_fails_alone_does_not_get_a_neighbours_answer(score, rows):
+    assert "line 2 of in.csv" in score(rows, "-s neighbour", status=1).said
+
+
+def test_an_output_whose_length_fits_the_batch_by_chance_is_not_cut_into_rows(score):
+    done = score("a,b,c" + " 1,2,0 0,0,0" * 8, "-s positive --batch-size 2")
+    assert done.lines[1:] == ['"[1.0,2.0]"', "[]"] * 8 and "no batch axis" in done.said
+
+
+def test_large_outputs_of_an_unknown_size_are_written_a_few_at_a_time(score, monkeypatch):
+    counts = []
+    monkeypatch.setattr(text.CsvWriter, "write", lambda _, table: counts.append(table["id"].values.size))
+    score("id,n" + " a,1000000" * 20, "-s long")
+    assert counts == [8, *[2] * 6]
+
+
 def test_an_output_is_not_padded_to_its_neighbours_length(score):
     Path("in.txt").write_text("a b\nc\n")
     done = score("", "-s words --output-format jsonl", inputs="in.txt")
@@ -339,6 +361,14 @@ def test_a_link_is_written_through_and_permissions_stay(score):
     assert np.load("real.npy").tolist() == [10, 100] and Path("real.npy").stat().st_mode & 0o777 == 0o600
 
 
+def test_the_draft_of_a_private_file_is_private(score, monkeypatch):
+    drafts = []
+    monkeypatch.setattr(text.CsvWriter, "write", lambda *_: drafts.extend(map(os.stat, Path().glob(".*"))))
+    Path("out.csv").touch(0o600)
+    score("k 1", "-s lookup -o out.csv")
+    assert [status.st_mode & 0o777 for status in drafts] == [0o600]
+
+
 def test_a_full_disk_leaves_no_litter(score, monkeypatch):
     def write(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -379,10 +409,13 @@ def test_a_signal_leaves_the_old_output_and_no_litter(model, tmp_path, number):
     def as_at_a_terminal():
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    with subprocess.Popen(command, stdin=subprocess.PIPE, preexec_fn=as_at_a_terminal) as process:
-        process.stdin.write(b"k\n" + b"1\n" * 600_000)
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*command, "--skip-bad-rows"], preexec_fn=as_at_a_terminal, **pipes) as process:
+        process.stdin.write(b"k\n1\n7\n")
         process.stdin.flush()
-        eventually(lambda: len(os.listdir(tmp_path)) == 2)
+        # It then waits for more rows. During an import, Python may swallow a signal's exception.
+        assert any(b"skipped" in line for line in process.stderr)
+        assert len(os.listdir(tmp_path)) == 2
         process.send_signal(number)
         assert process.wait(60) == 128 + number
     assert output.read_text() == "old" and os.listdir(tmp_path) == ["out.csv"]

@@ -1,6 +1,6 @@
 """What is asked of a file, and the blocks of typed rows that it is read into."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import OpError
-from tailrace.core.strings import Strings
+from tailrace.core.strings import Strings, concatenate
 
 Values: TypeAlias = Array | Strings
 RowShape: TypeAlias = tuple[int | None, ...]
@@ -67,6 +67,17 @@ class Column(NamedTuple):
 def take(values: Values, positions: Array) -> Values:
     """Along the first axis."""
     return values.take(values.positions()[positions]) if isinstance(values, Strings) else values[positions]
+
+
+def strings_of(texts: Sequence[bytes]) -> Strings:
+    return Strings.of(np.fromiter(texts, object, len(texts)))
+
+
+def joined(parts: Sequence[Values]) -> Values:
+    """All their elements as one vector."""
+    if texts := [part for part in parts if isinstance(part, Strings)]:
+        return concatenate(texts)
+    return np.concatenate([part.reshape((-1,)) for part in parts])
 
 
 class Origin(NamedTuple):

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tailrace.core import strings
 from tailrace.core.dtypes import Array
-from tailrace.core.strings import Strings
 from tailrace.ops.common.numpy_extras import splits_of
-from tailrace.scoring.blocks import Column, Values
+from tailrace.scoring.blocks import Column, joined
 
 
 def count_rows(column: Column) -> int:
@@ -49,16 +47,11 @@ def concatenate(parts: Sequence[Column]) -> Column:
     """They have one dtype, and no missing values. Rows of a lower rank gain leading axes of length 1."""
     if len(parts) == 1:
         return parts[0]
-    is_literal = None if parts[0].is_literal is None else np.ones(sum(map(count_rows, parts)), np.bool_)
-    if all(x.splits is None and x.values.shape[1:] == parts[0].values.shape[1:] for x in parts):
-        return Column(_joined([x.values for x in parts]), is_literal=is_literal)
+    rows, row_shape = sum(map(count_rows, parts)), parts[0].values.shape[1:]
+    is_literal = None if parts[0].is_literal is None else np.ones(rows, np.bool_)
+    if all(x.splits is None and x.values.shape[1:] == row_shape for x in parts):
+        return Column(joined([x.values for x in parts]).reshape((rows, *row_shape)), is_literal=is_literal)
     own = list(map(row_shapes, parts))
     rank = max(x.shape[1] for x in own)
     shapes = np.concatenate([np.hstack([np.ones((len(x), rank - x.shape[1]), np.int64), x]) for x in own])
-    return Column(_joined([varying(x).values for x in parts]), splits_of(shapes.prod(1)), shapes)
-
-
-def _joined(parts: Sequence[Values]) -> Values:
-    if texts := [x for x in parts if isinstance(x, Strings)]:
-        return strings.concatenate(texts).reshape((sum(x.shape[0] for x in texts), *texts[0].shape[1:]))
-    return np.concatenate([x for x in parts if not isinstance(x, Strings)])
+    return Column(joined([x.values for x in parts]), splits_of(shapes.prod(1)), shapes)

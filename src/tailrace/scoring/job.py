@@ -14,11 +14,10 @@ from tailrace.core.errors import InvalidArgumentError, OpError, listing
 from tailrace.core.process.threads import POOL
 from tailrace.runtime.jit.routines import as_first_call
 from tailrace.scoring.binding import Binder, Binding
-from tailrace.scoring.blocks import Column
+from tailrace.scoring.blocks import Column, strings_of
 from tailrace.scoring.readers import Chunk, Input, ReadOptions, open_source
 from tailrace.scoring.readers.source import Parser
 from tailrace.scoring.scorer import Scored, Scorer
-from tailrace.scoring.writers.cells import strings_of
 from tailrace.scoring.writers.destination import Destination
 from tailrace.scoring.writers.writer import Table, Writer
 

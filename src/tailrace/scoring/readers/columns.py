@@ -8,13 +8,24 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tailrace.core import dtypes, shapes, strings
+from tailrace.core import dtypes, shapes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
 from tailrace.core.strings import Strings
 from tailrace.formats import json_tensors
 from tailrace.ops.common.numpy_extras import splits_of
-from tailrace.scoring.blocks import Block, Column, Field, Origin, Refusal, RowShape, Values, take
+from tailrace.scoring.blocks import (
+    Block,
+    Column,
+    Field,
+    Origin,
+    Refusal,
+    RowShape,
+    Values,
+    joined,
+    strings_of,
+    take,
+)
 
 Problems: TypeAlias = dict[int, OpError]  # By the row's number in its chunk.
 Dims: TypeAlias = tuple[int, ...]
@@ -31,17 +42,6 @@ class Reading(NamedTuple):
 
 def mask_or_none(mask: Array) -> Array | None:
     return mask if mask.any() else None
-
-
-def texts_of(items: Sequence[bytes]) -> Strings:
-    return Strings.of(np.fromiter(items, object, len(items)))
-
-
-def joined(parts: Sequence[Values]) -> Values:
-    """All their elements as one vector."""
-    if texts := [part for part in parts if isinstance(part, Strings)]:
-        return strings.concatenate(texts)
-    return np.concatenate([part.reshape((-1,)) for part in parts])
 
 
 def _blanks(dtype: DType, count: int) -> Values:
@@ -109,7 +109,7 @@ def absent(field: Field, rows: int) -> Reading:
 def listed_keys(values: Iterable[Array], is_missing: Array | None = None) -> Reading:
     """A key that has several values in each row is their list in JSON."""
     texts = [json.dumps(json_tensors.to_python(x), ensure_ascii=False).encode() for x in values]
-    return Reading(Column(texts_of(texts), None, None, is_missing, np.ones(len(texts), np.bool_)), {})
+    return Reading(Column(strings_of(texts), None, None, is_missing, np.ones(len(texts), np.bool_)), {})
 
 
 def check_plain(field: Field) -> None:
@@ -165,7 +165,7 @@ def no_value(name: str, dtype: DType | None) -> OpError:
 def _filled(field: Field, values: Values, is_missing: Array) -> Values:
     """The mask is of the leading axes."""
     fill = (
-        texts_of([field.fill])
+        strings_of([field.fill])
         if isinstance(field.fill, bytes)
         else np.array([field.fill], dtype_of(values).numpy)
     )

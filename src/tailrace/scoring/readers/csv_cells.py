@@ -58,6 +58,7 @@ class Header(NamedTuple):
     slots: Int64s  # For each column: its number among those that are wanted, or -1.
     fewest: int  # cells in a row
     most: int  # Those beyond the columns must be empty.
+    keeps_empty_rows: bool  # Whether a line of nothing but delimiters is a row.
 
 
 class Cells(NamedTuple):
@@ -161,7 +162,7 @@ def find_cells(
 ) -> tuple[int, int]:
     """Gives the numbers of rows and of faults. A fault is its row's start, first and last lines, and cause.
 
-    Empty rows are passed over. A row with a bad quote ends with its first line, so it takes no other along.
+    Blank lines are passed over. A row with a bad quote ends with its first line, so it takes no other along.
     """
     at, line, rows, failed = 0, 0, 0, 0
     while at < len(data):
@@ -183,7 +184,8 @@ def find_cells(
             at += 1
         if at < 0:
             count, filled, breaks, at = at, 1, 0, first
-        if filled > 0 and header.fewest <= count <= header.most and filled <= len(header.slots):
+        is_row = filled > 0 or (header.keeps_empty_rows and count > 1)
+        if is_row and header.fewest <= count <= header.most and filled <= len(header.slots):
             lines[rows] = line
             rows += 1
         elif filled > 0:

@@ -17,7 +17,7 @@ from tailrace.core.strings import Strings
 from tailrace.ops.text.decimals import new_scratch
 from tailrace.ops.text.number_reading import Number
 from tailrace.ops.text.string_arrays import quote
-from tailrace.scoring.blocks import Block, Column, Field, Origin, Refusal
+from tailrace.scoring.blocks import Block, Column, Field, Origin, Refusal, strings_of
 from tailrace.scoring.readers import columns, csv_cells, csv_header, json_values
 from tailrace.scoring.readers.columns import Problems, Reading
 from tailrace.scoring.readers.csv_cells import NONE, Cells, Dialect, Fault, Header, Notation, Status
@@ -28,7 +28,7 @@ from tailrace.scoring.readers.text import Text, count_lines, whole_lines, wrong_
 
 # In a column of numbers. In one of text, NA may be Namibia.
 _MISSING_NUMBERS = b"NA N/A n/a na #N/A <NA> NULL null Null None \\N".split()
-_NO_WORDS, _MISSING_WORDS = (columns.texts_of(words).packed() for words in ([], _MISSING_NUMBERS))
+_NO_WORDS, _MISSING_WORDS = (strings_of(words).packed() for words in ([], _MISSING_NUMBERS))
 _SHOWN_BYTES = 100
 _ONLY_SLOT = np.zeros(1, np.int64)
 _NUMBER_LIKE = re.compile(rb"(?i)\s*[-+]?([.,]?\d[\d.,]*(e[-+]?\d+)?|nan|inf|infinity|true|false)\s*")
@@ -168,12 +168,14 @@ class CsvSource(Source):
         is_padded = bool(mark) and (mark + b" " in self._header_line or b" " + mark in self._header_line)
         # One row with an extra delimiter has probably slipped. If most have it, it is how they end.
         most = max(self._width, median_low(map(len, self._samples or [[]])))
+        # Without keys, only its position ties an answer to its row. So keep every row that can have one.
+        keeps_empty_rows = all(x.dtype and (x.is_optional or x.fill is not None) for x in fields)
         return _Parser(
             self.origin,
             list(fields),
             [slots[own] for own in numbers],
             self._dialect,
-            Header(slots, len(self.columns), most),
+            Header(slots, len(self.columns), most, keeps_empty_rows),
             len(wanted),
             notation,
             [word.encode() for word in self._options.na_values],
@@ -305,14 +307,14 @@ class _Parser:
         status = np.empty((len(cells.starts), len(slots)), np.uint8)
         size = sum(int((cells.stops[:, slot] - cells.starts[:, slot]).sum()) for slot in slots.tolist())
         texts = np.empty(status.size + 1, np.int64), np.empty(size, np.uint8)
-        words = columns.texts_of(missing).packed() if missing else _NO_WORDS
+        words = strings_of(missing).packed() if missing else _NO_WORDS
         csv_cells.copy_cells(status, data, cells, slots, self.dialect.quote, words, texts)
         return Strings(*texts, status.shape), status
 
     def _numbers(self, dtype: DType, slots: Array, data: Array, cells: Cells) -> tuple[Array, Array]:
         status, number = np.empty((len(cells.starts), len(slots)), np.uint8), _read_as(dtype)
         wide = np.zeros(status.shape, number.name.lower())
-        words = columns.texts_of(self.na_values).packed() if self.na_values else _NO_WORDS
+        words = strings_of(self.na_values).packed() if self.na_values else _NO_WORDS
         csv_cells.read_cells(
             status,
             data,
@@ -340,7 +342,7 @@ class _Parser:
         spans = zip(
             cells.starts[:, slots][is_bad].tolist(), cells.stops[:, slots][is_bad].tolist(), strict=True
         )
-        offsets, plain = columns.texts_of([plain_number(data[a:b].tobytes()) for a, b in spans]).packed()
+        offsets, plain = strings_of([plain_number(data[a:b].tobytes()) for a, b in spans]).packed()
         bounds = offsets.astype(np.int32)[:, None]
         again, outcomes = self._numbers(dtype, _ONLY_SLOT, plain, Cells(bounds[:-1], bounds[1:], 1))
         values[is_bad], status[is_bad] = again[:, 0], outcomes[:, 0]

@@ -17,7 +17,7 @@ from tailrace.core.dtypes import Array
 from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, OpError
 from tailrace.formats import files
 from tailrace.ops.image.resizing import bilinear
-from tailrace.scoring.blocks import Block, Field, Origin, Refusal
+from tailrace.scoring.blocks import Block, Field, Origin, Refusal, joined, strings_of
 from tailrace.scoring.readers import columns
 from tailrace.scoring.readers.inputs import Input
 from tailrace.scoring.readers.options import ReadOptions
@@ -125,9 +125,9 @@ class _Parser:
                 readings.append(columns.absent(field, len(rows)))
             elif _is_decoded(field):
                 found = [value.shape for value in values]
-                readings.append(columns.shaped(field, columns.joined(values), found, np.arange(len(rows))))
+                readings.append(columns.shaped(field, joined(values), found, np.arange(len(rows))))
             else:
-                readings.append(columns.evenly_shaped(field, columns.texts_of(values)))
+                readings.append(columns.evenly_shaped(field, strings_of(values)))
         origin = self.origin._replace(files=dict(enumerate((name for name, _ in chunk.data), chunk.place)))
         block = columns.block_of(origin, np.array(places, np.int64), self.fields, readings)
         return block._replace(refusals=sorted(block.refusals + refusals, key=lambda x: x.place))

@@ -20,7 +20,7 @@ import numpy as np
 
 from tailrace.core.errors import InvalidArgumentError, OpError
 from tailrace.formats import json_tensors
-from tailrace.scoring.blocks import Block, Column, Field, Origin, Refusal
+from tailrace.scoring.blocks import Block, Column, Field, Origin, Refusal, strings_of
 from tailrace.scoring.readers import columns, json_values
 from tailrace.scoring.readers.columns import Reading
 from tailrace.scoring.readers.source import Chunk, ColumnType, Parser, Source, folded
@@ -282,5 +282,5 @@ def _keys(values: list[Any]) -> Column:
         ]
     is_missing = np.array([x is None for x in values]) if type(None) in kinds else None
     is_literal = None if kinds <= {str} else np.array([type(x) is not str and x is not None for x in values])
-    encoded = columns.texts_of([text.encode(errors="backslashreplace") for text in texts])
+    encoded = strings_of([text.encode(errors="backslashreplace") for text in texts])
     return Column(encoded, is_missing=is_missing, is_literal=is_literal)

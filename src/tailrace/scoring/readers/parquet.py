@@ -13,7 +13,7 @@ from tailrace.core.dtypes import Array
 from tailrace.core.errors import DataLossError, InvalidArgumentError
 from tailrace.core.process import extras
 from tailrace.core.strings import Strings
-from tailrace.scoring.blocks import Block, Field, Origin, Values
+from tailrace.scoring.blocks import Block, Field, Origin, Values, strings_of
 from tailrace.scoring.readers import columns
 from tailrace.scoring.readers.columns import MISSING, Problems, Reading
 from tailrace.scoring.readers.source import CHUNK_BYTES, Chunk, ColumnType, Parser, Source, repeated_column
@@ -168,7 +168,7 @@ def _flat(field: Field, array: Any) -> Values:
     array = array.cast(arrow.large_binary())
     _, bounds, data = array.buffers()
     if not len(array):
-        return columns.texts_of([])
+        return strings_of([])
     offsets = np.frombuffer(bounds, np.int64)[array.offset : array.offset + len(array) + 1]
     return Strings(offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] :])
 
@@ -177,7 +177,7 @@ def _read(field: Field, array: Any) -> Reading:
     is_missing = _nulls(array)
     if field.dtype is None and _arrow().types.is_nested(array.type):
         texts = [json.dumps(x, ensure_ascii=False, default=str).encode() for x in array.to_pylist()]
-        column = columns.evenly_shaped(field, columns.texts_of(texts), is_missing).column
+        column = columns.evenly_shaped(field, strings_of(texts), is_missing).column
         return Reading(column._replace(is_literal=np.ones(len(array), np.bool_)), {})
     if not _is_list(array.type):
         return columns.evenly_shaped(field, _flat(field, array), is_missing)

@@ -14,7 +14,7 @@ from tailrace.core.strings import unpacked
 from tailrace.formats import tfrecords
 from tailrace.ops.io.feature_columns import Layout
 from tailrace.ops.io.features import Request, Wanted
-from tailrace.scoring.blocks import Block, Field, Origin, Refusal
+from tailrace.scoring.blocks import Block, Field, Origin, Refusal, strings_of
 from tailrace.scoring.readers import columns
 from tailrace.scoring.readers.columns import MISSING, Reading
 from tailrace.scoring.readers.contents import Contents
@@ -97,7 +97,7 @@ class _Parser:
     lists: set[str]  # Those that have several values in the first records.
 
     def __call__(self, chunk: Chunk) -> Block:
-        records, places = columns.texts_of(chunk.data), np.arange(len(chunk.data)) + chunk.place
+        records, places = strings_of(chunk.data), np.arange(len(chunk.data)) + chunk.place
         wanted = [
             Wanted(key.encode(), dtype, Layout.RAGGED, False, splits=np.dtype(np.int64))
             for key, dtype in self.stored.items()
@@ -135,7 +135,7 @@ class _Parser:
 
 def _unparsable(request: Request, records: list[bytes], place: int) -> Iterator[Refusal]:
     try:
-        request.parse(columns.texts_of(records))
+        request.parse(strings_of(records))
     except InvalidArgumentError as error:
         if half := len(records) // 2:
             yield from _unparsable(request, records[:half], place)

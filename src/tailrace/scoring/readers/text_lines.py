@@ -7,7 +7,7 @@ import numpy as np
 
 from tailrace.core import dtypes
 from tailrace.core.errors import InvalidArgumentError
-from tailrace.scoring.blocks import Block, Field, Origin, Refusal
+from tailrace.scoring.blocks import Block, Field, Origin, Refusal, strings_of
 from tailrace.scoring.readers import columns
 from tailrace.scoring.readers.source import Chunk, ColumnType, Parser, Source
 from tailrace.scoring.readers.text import Text, wrong_encoding
@@ -50,7 +50,7 @@ def _parse(origin: Origin, fields: list[Field], names: dict[str, str], chunk: Ch
     def read(field: Field) -> columns.Reading:
         if field.name not in names:
             return columns.absent(field, len(lines))
-        return columns.evenly_shaped(field, columns.texts_of(lines))
+        return columns.evenly_shaped(field, strings_of(lines))
 
     readings = [columns.read_field(field, read) for field in fields]
     return columns.block_of(origin, np.array(places, np.int64), fields, readings, unread=unread)

@@ -8,16 +8,12 @@ import numpy as np
 from tailrace.core.dtypes import Array
 from tailrace.core.routines import Bools, Bytes, Int64s, append, routine
 from tailrace.core.strings import Packed, Strings, concatenate
-from tailrace.ops.text.string_arrays import vector_of
 from tailrace.ops.text.utf import SURROGATES, read_character
+from tailrace.scoring.blocks import strings_of
 
 _FORMULA_STARTS = (ord("="), ord("+"), ord("-"), ord("@"), ord("\t"), ord("\r"))
 _HEX_DIGITS = b"0123456789abcdef"
 _SHORT_ESCAPES = bytes(dict(zip(b"\b\t\n\f\r", b"btnfr", strict=True)).get(byte, 0) for byte in range(32))
-
-
-def strings_of(texts: Sequence[bytes]) -> Strings:
-    return Strings.of(vector_of(texts, len(texts)))
 
 
 def _room(count: int, size: int) -> Packed:

@@ -9,7 +9,7 @@ import numpy as np
 from tailrace.core.dtypes import Array
 from tailrace.core.strings import Strings, concatenate
 from tailrace.scoring import columns
-from tailrace.scoring.blocks import Column, Values
+from tailrace.scoring.blocks import Column, Values, strings_of
 from tailrace.scoring.writers import cells
 from tailrace.scoring.writers.numerals import print_numbers
 from tailrace.scoring.writers.writer import Table, Writer, changed_column, encoded
@@ -43,7 +43,7 @@ def _or_else(texts: Strings, is_missing: Array | None, text: bytes) -> Strings:
 
 class JsonLinesWriter(Writer):
     def write(self, table: Table) -> None:
-        names = cells.json_strings(cells.strings_of([x.encode(errors="backslashreplace") for x in table]))
+        names = cells.json_strings(strings_of([x.encode(errors="backslashreplace") for x in table]))
         between = [b"%s%s:" % (b"," if k else b"{", name) for k, name in enumerate(names.objects())]
         values = [_or_else(_json_values(column), column.is_missing, b"null") for column in table.values()]
         self._stream.write(cells.lines(values, [*between, b"}\n"]))
@@ -60,7 +60,7 @@ class CsvWriter(Writer):
     def write(self, table: Table) -> None:
         if not self._spreads:
             self._spreads = {name: _spread(column) for name, column in table.items()}
-            names = cells.csv_cells(cells.strings_of(list(map(encoded, self._header()))), self._delimiter)
+            names = cells.csv_cells(strings_of(list(map(encoded, self._header()))), self._delimiter)
             self._stream.write(self._delimiter.join(names.objects()) + b"\n")
         texts = [self._cells(name, column) for name, column in table.items()]
         if len(texts) == 1 and not (lengths := np.diff(texts[0].packed()[0])).all():
