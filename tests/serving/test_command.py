@@ -106,6 +106,10 @@ def test_each_flag_reaches_its_setting(settings, half_plus_two, monkeypatch):
     assert (threads, found["drain_seconds"]) == ([3], 4)
 
 
+def test_tf_servings_flags_may_have_dashes():
+    assert parse("--rest-api-port", 1, "--enable-batching") == parse("--rest_api_port=1", "--enable_batching")
+
+
 def test_tf_servings_values_for_no_limit(settings, half_plus_two):
     found = settings(half_plus_two, "--rest_api_timeout_in_ms=0", "--max_num_load_retries=-1")
     assert (found["rest_options"].seconds, found["polling"].max_load_retries) == (None, -1)
@@ -141,6 +145,7 @@ def test_bad_usage(flag, capsys):
         ("{empty}/nothing", "nothing does not exist"),
         ("--model_base_path={empty}/nothing", "nothing does not exist"),
         ("{empty}", "no SavedModel"),
+        ("{model}/..", "one of the folders inside it ('half_plus_two')"),
         ("--model_config_file={empty}/nothing", "cannot read"),
         ("--model_base_path={model} --enable_batching false", "after ="),
         ("{model} --batching_parameters_file=b", "add --enable_batching"),

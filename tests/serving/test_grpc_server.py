@@ -18,6 +18,7 @@ import tailrace as tr
 from tailrace.core.errors import UnavailableError
 from tailrace.core.protos import serving as messages
 from tailrace.serving.grpc import transport as grpc_transport
+from tailrace.serving.grpc.hang_up import hang_up
 from tailrace.serving.grpc.server import GrpcServer
 from tailrace.serving.scheduling.scheduler import Scheduler
 from tailrace.serving.settings import GrpcOptions, Limits, Listening, Loading, Polling, Tls
@@ -306,6 +307,18 @@ def test_health_follows_the_server_and_draining_finishes_calls(manager):
         assert call.result().outputs["y"].float_val == [8]
         draining.result()
         assert watch.code() == Code.UNAVAILABLE
+
+
+@pytest.mark.skipif(not Path("/dev/fd").is_dir(), reason="descriptors cannot be listed")
+def test_a_hang_up_is_unavailable_to_the_clients_of_that_server_only(manager):
+    with serving(manager, scheduler=HeldScheduler) as one, serving(manager, scheduler=HeldScheduler) as other:
+        calls = one.begin_predict(1), other.begin_predict(1)
+        one.scheduler.held.get(timeout=60)
+        _, let_go = other.scheduler.held.get(timeout=60)
+        hang_up(one.server.address.port, None)
+        assert calls[0].code() == Code.UNAVAILABLE
+        let_go()
+        assert calls[1].result().outputs["y"].float_val == [2]
 
 
 def test_deadlines_and_cancellation_reach_the_scheduler(manager):

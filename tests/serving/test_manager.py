@@ -327,6 +327,16 @@ def test_start_up_fails_only_if_nothing_loads(tmp_path, threaded, seconds):
     assert manager.find("m").version == 1
 
 
+def test_labels_at_start_up_are_checked_once_the_versions_have_loaded(tmp_path, threaded):
+    put(tmp_path, 1, 2)
+    (manager := threaded(model(tmp_path, label("stable", 1), policy="all {}"))).start()
+    assert manager.find("m", label="stable").version == 1
+    with pytest.raises(errors.FailedPreconditionError, match="assign label to version 1 of model new"):
+        manager.configure(config(model(tmp_path, label("stable", 1), name="new")))
+    with pytest.raises(errors.FailedPreconditionError, match="assign label to version 1 of model m"):
+        threaded(model(tmp_path, label("stable", 1))).start()
+
+
 def test_start_up_waits_for_the_first_version_and_through_its_copy(tmp_path, threaded, caplog):
     manager = threaded(model(tmp_path / "later"))
     with ThreadPoolExecutor() as pool:

@@ -270,6 +270,14 @@ def test_only_a_models_own_requests_change_its_state_or_fail_its_load(tmp_path, 
     assert predict(load(path, replays_warm_up_requests=False), "add", x=zero) == {"y": 0}
 
 
+def test_the_log_says_why_a_signature_stays_cold(tmp_path, interpreted, caplog):
+    caplog.set_level("INFO")
+    servable = load(save(tmp_path, serving_default=(lambda x: {"y": tr.strings.to_number(x)}, EXAMPLES)))
+    assert servable.sample is None
+    assert "took no made-up inputs" in caplog.text
+    assert "StringToNumber" in caplog.text
+
+
 def test_a_missing_op_fails_the_load_unless_the_default_signature_does_without(tmp_path, interpreted):
     def edit(meta_graph):
         for function in meta_graph.graph_def.library.function:

@@ -129,9 +129,11 @@ def add_command(commands: Any) -> None:
     for flag in (*_HONOURED, *_WITHOUT_EFFECT, *_REFUSED):
         shown = flag.text if flag in _HONOURED else SUPPRESS
         metavar = "" if flag.parse is _switch else flag.metavar
-        add(f"--{flag.name}", type=_unless_empty(flag.parse), metavar=metavar, help=shown)
-        if flag.parse is _switch:
-            parser.switches.add(f"--{flag.name}")
+        # Our own options have dashes, so these may too.
+        for name, text in ({flag.name.replace("_", "-"): SUPPRESS} | {flag.name: shown}).items():
+            add(f"--{name}", dest=flag.name, type=_unless_empty(flag.parse), metavar=metavar, help=text)
+            if flag.parse is _switch:
+                parser.switches.add(f"--{name}")
 
 
 def _add_our_own(parser: ArgumentParser) -> None:

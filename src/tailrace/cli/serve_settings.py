@@ -31,6 +31,7 @@ from tailrace.serving.versions.manager import config_for
 from tailrace.serving.versions.served_model import versions_at
 
 _GRPC_PORT, _REST_PORT = 8500, 8501
+_MOST_FOLDERS_SEARCHED = 20
 _log = logging.getLogger("tailrace.serving")
 
 
@@ -96,12 +97,24 @@ def _config(options: Namespace) -> Any:
         )
     _require_folder(options.path)
     if not versions_at(options.path):
-        raise NotFoundError(
-            f"there is no SavedModel in {options.path}",
-            fix="give the folder that holds saved_model.pb, or the one above its numbered versions; "
-            "to wait for a first version, give the folder as --model_base_path",
-        )
+        raise NotFoundError(f"there is no SavedModel in {options.path}", fix=_where_models_are(options.path))
     return config_for(options.model_name or _name_of(options.path), options.path)
+
+
+def _where_models_are(path: str) -> str:
+    folder = files.as_path(path)
+    names = files.names_in(folder)[:_MOST_FOLDERS_SEARCHED]
+    if inner := [
+        name for name in names if files.is_folder(folder / name) and versions_at(f"{folder / name}")
+    ]:
+        return (
+            f"give one of the folders inside it ({listing(inner, most=5)}), or list them in a "
+            "--model_config_file; if they are versions of one model, name them 1, 2 and so on"
+        )
+    return (
+        "give the folder that holds saved_model.pb, or the one above its numbered versions; "
+        "to wait for a first version, give the folder as --model_base_path"
+    )
 
 
 def _require_folder(path: str) -> None:

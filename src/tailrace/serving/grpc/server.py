@@ -4,6 +4,7 @@ Only inference counts against the scheduler's limits, so health and status are a
 """
 
 import asyncio
+import math
 import os
 import re
 import socket
@@ -29,6 +30,7 @@ from tailrace.serving import metrics
 from tailrace.serving.failures import as_op_error, shutting_down
 from tailrace.serving.grpc import codec
 from tailrace.serving.grpc.codec import check_name_size, parse
+from tailrace.serving.grpc.hang_up import hang_up
 from tailrace.serving.grpc.health import Health
 from tailrace.serving.grpc.transport import Transport, Unary
 from tailrace.serving.scheduling.scheduler import Scheduler
@@ -43,6 +45,7 @@ _LARGEST_INTEGER = (1 << 31) - 1
 _LOOKAHEAD_BYTES = 256 << 10
 _MOST_PENDING_CALLS = 4096  # Each may hold that many bytes.
 _POLL_SECONDS = 0.01
+_QUIET_SECONDS = 0.1  # After so long without a call, none is likely to be on its way.
 _SMALL_ANSWER_BYTES = 1 << 16  # A client takes this much whether it reads or not.
 
 # A call for the scheduler, and what makes the response from its result.
@@ -65,7 +68,7 @@ class GrpcServer:
         self._transport: Transport | None = None
         self._most_running = self._options.max_threads or _LARGEST_INTEGER
         self._running = self._sending = 0
-        self._is_draining = False
+        self._is_draining, self._last_call = False, -math.inf
 
     def start(self) -> None:
         """Its health is NOT_SERVING until `set_ready`."""
@@ -104,6 +107,11 @@ class GrpcServer:
         while (self._running or self._sending) and time.monotonic() < end:
             await asyncio.sleep(_POLL_SECONDS)
         self._health.end_watches()
+        if time.perf_counter() - (last_call := self._last_call) < _QUIET_SECONDS:
+            await asyncio.sleep(min(_QUIET_SECONDS, seconds))  # The last answers leave meanwhile.
+            if self._last_call > last_call:
+                path = self._options.socket_path
+                hang_up(self.address and self.address.port, path and os.path.abspath(path))
 
     def _methods(self) -> dict[str, Unary]:
         inferences = {
@@ -124,7 +132,7 @@ class GrpcServer:
         self, api: str, cls: Any, prepare: Callable[[Any], _Prepared], data: bytes, context: Any
     ) -> bytes:
         began, model, held, code = time.perf_counter(), "", 0, CANCELLED
-        self._running += 1
+        self._running, self._last_call = self._running + 1, began
         try:
             if self._is_draining or self._running > self._most_running:
                 raise self._refusal()
@@ -135,7 +143,7 @@ class GrpcServer:
             call, encode = prepare(request)
             del request  # It holds one more copy of the inputs.
             response = encode(await self._schedule(call, context.time_remaining()))
-            if len(response) > _SMALL_ANSWER_BYTES:
+            if len(response) > _SMALL_ANSWER_BYTES or self._is_draining:
                 self._hold_until_sent(len(response), context)
             code = OK
             return response

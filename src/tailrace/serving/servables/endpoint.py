@@ -145,9 +145,9 @@ def _wrong_shape(inputs: list[Input], arguments: Sequence[Array]) -> str | None:
     """It is the likely cause of a failure, which the graph finds only at some node far inside."""
     for (key, shape), x in zip(inputs, arguments, strict=True):
         if not shapes.compatible(shape, x.shape):
-            lacks_rows = shapes.compatible(shape, (1, *x.shape))
-            return (
-                f"give the input {key!r} the signature's shape, {shapes.show(shape)}, "
-                f"rather than {shapes.show(x.shape)}" + "; a single row needs a list around it" * lacks_rows
-            )
+            wanted, given = shapes.show(shape), shapes.show(x.shape)
+            fix = f"give the input {key!r} the signature's shape, {wanted}, rather than {given}"
+            if shapes.compatible(shape, (1, *x.shape)):
+                return f"{fix}; a single row needs a list around it"
+            return fix if shape else f'{fix}; in JSON, a scalar goes under "inputs", not "instances"'
     return None

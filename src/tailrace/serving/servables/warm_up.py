@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,15 +124,24 @@ def _call_for(servable: Served, kind: str, request: Any) -> Call[Any]:
 
 def _call_with_made_up_inputs(servable: Served, name: str, endpoint: Endpoint) -> Sequence[Array] | None:
     """Gives the arguments that it took. If it takes none, the rest is compiled beside the first requests."""
-    with suppress(OpError):
+    reason = ""
+    try:
         for inputs in _guesses(servable.signature_defs[name], _examples(servable, name, endpoint)):
             call = inference.predict(servable, name, inputs)
             try:
                 _run(call, _SECONDS_FOR_MADE_UP_INPUTS)
                 return call.arguments
             except OpError as error:
+                reason = error.message
                 if isinstance(error, DeadlineExceededError) or call.endpoint.prepare().is_predictable():
                     break
+    except OpError as error:
+        reason = error.message
+    _log.info(
+        "model %s: version %d took no made-up inputs for signature %r, so its first requests may be slow "
+        "unless it has warm-up requests. The last were refused by %s",
+        *(servable.name, servable.version, name, reason),
+    )
     return None
 
 

@@ -77,7 +77,7 @@ class ModelManager:
         self._removed: dict[str, Mapping[int, Any]] = {}  # The statuses of their versions.
         self._threads: list[threading.Thread] = []
         self._alarms: dict[str, threading.Event] = {}  # Each has its model polled at once.
-        self._is_running = self._is_closed = False
+        self._is_running = self._has_started = self._is_closed = False
 
     # For requests
 
@@ -141,7 +141,9 @@ class ModelManager:
             if choices == {name: model.choice for name, model in before.items()}:
                 return
             for name, choice in choices.items():
-                self._check_labels(name, choice)
+                # At start-up no version serves yet, so `start` checks the labels once they have loaded.
+                if self._has_started or (name in before and before[name].has_started):
+                    self._check_labels(name, choice)
             self._added = [name for name in choices if name not in before]
             self._models = {name: self._model_for(name, choice) for name, choice in choices.items()}
             for name in before.keys() - choices.keys():
@@ -195,7 +197,10 @@ class ModelManager:
                 self._is_running = True
                 self._shared.unloader.start()
                 self._start_polling(self._models)
-        self._wait_for(lambda: self._models, None)
+            self._wait_for(lambda: self._models, None)
+            for name, model in self._models.items():
+                self._check_labels(name, model.choice)
+            self._has_started = True
 
     def wait_until_available(self, seconds: float | None = None) -> None:
         """As `start` waits, for the models that the last configuration added."""
