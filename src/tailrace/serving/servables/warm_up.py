@@ -19,9 +19,8 @@ from tailrace.formats.warm_up_requests import logged_requests
 from tailrace.saving.load.loaded_graph import INTERNAL_SIGNATURES
 from tailrace.saving.load.made_up_inputs import guesses, made_up_example
 from tailrace.serving import metrics
-from tailrace.serving.scheduling.batches import count_bytes
 from tailrace.serving.servables import inference
-from tailrace.serving.servables.endpoint import Endpoint, usual_shape
+from tailrace.serving.servables.endpoint import Endpoint, count_bytes, usual_shape
 from tailrace.serving.servables.inference import DEFAULT_SIGNATURE, Call, Served
 from tailrace.serving.settings import Loading
 
