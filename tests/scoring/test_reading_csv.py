@@ -279,3 +279,8 @@ def test_a_row_of_missing_values_keeps_its_place_if_it_can_be_scored_and_has_no_
     path, optional = save("a,b\n1,2\n,\n\n3,4\n"), Field("a", tr.int64, is_optional=True)
     assert read_all(path, [optional, Field("b", tr.int64, fill=7)]) == [(1, 2), (None, 7), (3, 4)]
     assert read_all(path, [optional, Field("b")]) == [(1, b"2"), (3, b"4")]
+
+
+def test_a_firm_called_total_is_kept_though_one_of_its_columns_adds_up(save):
+    path = save("firm,staff,sales,is_listed\nShell,9,30,1\nAral,2,4,0\nTotal,7,21,1\n")
+    assert read_all(path, [Field("firm")]) == [(b"Shell",), (b"Aral",), (b"Total",)]

@@ -1,14 +1,13 @@
 """tailrace score"""
 
 import dataclasses
-import json
 import os
 import signal
 import sys
 import threading
 import time
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -16,6 +15,7 @@ import numpy as np
 
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.cli import request
+from tailrace.cli.score_report import Report
 from tailrace.core import dtypes
 from tailrace.core.convert import to_array
 from tailrace.core.errors import InvalidArgumentError, OpError, listing
@@ -25,12 +25,10 @@ from tailrace.scoring.binding import Binder, Choices, ModelInputs
 from tailrace.scoring.job import Job, Runner, run_here
 from tailrace.scoring.outputs import column_names
 from tailrace.scoring.readers import ReadOptions, list_inputs
-from tailrace.scoring.readers.columns import cast
+from tailrace.scoring.readers.conversion import cast
 from tailrace.scoring.readers.inputs import format_of
 from tailrace.scoring.scorer import Scorer
 from tailrace.scoring.writers.destination import Destination
-
-_MOST_BAD_ROWS_KEPT = 100
 
 
 def main(options: Namespace) -> None:
@@ -50,7 +48,7 @@ def main(options: Namespace) -> None:
     with ExitStack() as stack:
         if not destination.is_stream:  # A pipe has no draft, and a write to it may never end.
             stack.enter_context(_exiting_on_termination())
-        report = _Report(options.json)
+        report = Report(options.json)
         # A bar would be drawn over rows that go to the same terminal.
         if sys.stderr.isatty() and not (options.json or (destination.is_stream and sys.stdout.isatty())):
             from tailrace.cli.progress import showing_rows
@@ -169,51 +167,3 @@ def _exiting_on_termination() -> Iterator[None]:
             if (number := getattr(signal, name, None)) and signal.getsignal(number) is signal.SIG_DFL:
                 stack.callback(signal.signal, number, signal.signal(number, lambda n, _: sys.exit(128 + n)))
         yield
-
-
-class _Report:
-    """All of it goes to standard error, but for a JSON summary when the rows go to a file."""
-
-    def __init__(self, as_json: bool) -> None:
-        self._as_json = as_json
-        self._bad_rows: list[dict[str, Any]] = []
-        self.show_progress: Callable[[int, float | None], None] = lambda *_: None
-
-    def progress(self, rows: int, share: float | None) -> None:
-        self.show_progress(rows, share)
-
-    def note(self, text: str) -> None:
-        if not self._as_json:
-            _say(f"note: {text}")
-
-    def skipped(self, error: OpError) -> None:
-        *inner, row = error.places or [""]
-        cause = f"{' in '.join(inner)}: {error.cause}" if inner else error.cause
-        entry = {"row": row, "cause": cause, "fix": error.fix}
-        if len(self._bad_rows) < _MOST_BAD_ROWS_KEPT:
-            self._bad_rows.append(entry)
-        if self._as_json:
-            print(json.dumps({"skipped": entry}), file=sys.stderr)
-        else:
-            _say(f"skipped {row}: {cause}" + (f"; {error.fix}" if error.fix else ""))
-
-    def summarize(self, job: Job, destination: Destination, seconds: float) -> None:
-        if self._as_json:
-            summary = {"output": destination.name, "rows": job.rows, "skipped_rows": job.skipped_rows}
-            summary |= {"seconds": round(seconds, 3), "notes": job.notes, "skipped": self._bad_rows}
-            print(json.dumps(summary), file=sys.stderr if destination.is_stream else sys.stdout)
-            return
-        skipped = f", and skipped {_rows(job.skipped_rows, 'bad row')}" if job.skipped_rows else ""
-        _say(f"Scored {_rows(job.rows, 'row')} into {destination.name} in {seconds:.1f} s{skipped}.")
-
-
-def _rows(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _say(line: str) -> None:
-    if not line.isprintable():
-        from tailrace.cli.display import printable
-
-        line = printable(line).replace("\n", "\\n")
-    sys.stderr.write(f"{line}\n")  # In one piece, since the reading thread has notes too.

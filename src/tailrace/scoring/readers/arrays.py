@@ -17,7 +17,7 @@ from tailrace.core.dtypes import Array
 from tailrace.core.errors import DataLossError, InvalidArgumentError, OpError
 from tailrace.core.strings import Strings
 from tailrace.scoring.blocks import Block, Field, Origin
-from tailrace.scoring.readers import columns
+from tailrace.scoring.readers import conversion
 from tailrace.scoring.readers.options import ReadOptions
 from tailrace.scoring.readers.source import CHUNK_BYTES, CHUNK_ROWS, Chunk, ColumnType, Parser, Source
 from tailrace.scoring.readers.text import too_long
@@ -159,9 +159,9 @@ def _highest_code(texts: Array) -> int:
 def _parse(origin: Origin, fields: list[Field], names: dict[str, str], chunk: Chunk) -> Block:
     rows, arrays = chunk.data
 
-    def read(field: Field) -> columns.Reading:
+    def read(field: Field) -> conversion.Reading:
         if field.name not in names:
-            return columns.absent(field, rows)
+            return conversion.absent(field, rows)
         array = arrays[names[field.name]]
         if array.dtype.kind == "U" and _highest_code(array) > sys.maxunicode:
             raise DataLossError(f"the text of {field.name!r} is damaged").at(origin.name)
@@ -171,9 +171,9 @@ def _parse(origin: Origin, fields: list[Field], names: dict[str, str], chunk: Ch
             array, object if array.dtype.kind == "S" else array.dtype.newbyteorder("=")
         )
         if field.dtype is None and array.size != rows:
-            return columns.listed_keys(array)
+            return conversion.listed_keys(array)
         values = Strings.of(array) if array.dtype.hasobject else array
-        return columns.converted(field, columns.evenly_shaped(field, values))
+        return conversion.converted(field, conversion.evenly_shaped(field, values))
 
-    readings = [columns.read_field(field, read) for field in fields]
-    return columns.block_of(origin, np.arange(rows) + chunk.place, fields, readings)
+    readings = [conversion.read_field(field, read) for field in fields]
+    return conversion.block_of(origin, np.arange(rows) + chunk.place, fields, readings)

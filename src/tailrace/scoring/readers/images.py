@@ -18,7 +18,7 @@ from tailrace.core.errors import FailedPreconditionError, InvalidArgumentError, 
 from tailrace.formats import files
 from tailrace.ops.image.resizing import bilinear
 from tailrace.scoring.blocks import Block, Field, Origin, Refusal, joined, strings_of
-from tailrace.scoring.readers import columns
+from tailrace.scoring.readers import conversion
 from tailrace.scoring.readers.inputs import Input
 from tailrace.scoring.readers.options import ReadOptions
 from tailrace.scoring.readers.source import Chunk, ColumnType, Parser, Source
@@ -122,14 +122,14 @@ class _Parser:
         for index, (field, column) in enumerate(zip(self.fields, self.names, strict=True)):
             values = [row[index] for row in rows]
             if column is None or not rows:
-                readings.append(columns.absent(field, len(rows)))
+                readings.append(conversion.absent(field, len(rows)))
             elif _is_decoded(field):
                 found = [value.shape for value in values]
-                readings.append(columns.shaped(field, joined(values), found, np.arange(len(rows))))
+                readings.append(conversion.shaped(field, joined(values), found, np.arange(len(rows))))
             else:
-                readings.append(columns.evenly_shaped(field, strings_of(values)))
+                readings.append(conversion.evenly_shaped(field, strings_of(values)))
         origin = self.origin._replace(files=dict(enumerate((name for name, _ in chunk.data), chunk.place)))
-        block = columns.block_of(origin, np.array(places, np.int64), self.fields, readings)
+        block = conversion.block_of(origin, np.array(places, np.int64), self.fields, readings)
         return block._replace(refusals=sorted(block.refusals + refusals, key=lambda x: x.place))
 
     def _row(self, name: str, path: files.AnyPath) -> list[Any]:

@@ -21,8 +21,8 @@ import numpy as np
 from tailrace.core.errors import InvalidArgumentError, OpError
 from tailrace.formats import json_tensors
 from tailrace.scoring.blocks import Block, Column, Field, Origin, Refusal, strings_of
-from tailrace.scoring.readers import columns, json_values
-from tailrace.scoring.readers.columns import Reading
+from tailrace.scoring.readers import conversion, json_values
+from tailrace.scoring.readers.conversion import Reading
 from tailrace.scoring.readers.source import Chunk, ColumnType, Parser, Source, folded
 from tailrace.scoring.readers.text import Text, count_lines, too_long, wrong_encoding
 
@@ -239,8 +239,8 @@ class _Parser:
                 if type(row) is not dict:
                     cause = f"{json_tensors.excerpt(row)} is not an object, as the other rows are"
                     rows[index], broken[index] = {}, InvalidArgumentError(cause)
-        readings = [columns.read_field(x, partial(self._read, rows, texts)) for x in self.fields]
-        return columns.block_of(
+        readings = [conversion.read_field(x, partial(self._read, rows, texts)) for x in self.fields]
+        return conversion.block_of(
             self.origin, np.array(places, np.int64), self.fields, readings, broken, unread
         )
 

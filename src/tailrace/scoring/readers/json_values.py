@@ -19,8 +19,8 @@ from tailrace.core.strings import Strings
 from tailrace.formats import json_tensors
 from tailrace.ops.common.numpy_extras import splits_of
 from tailrace.scoring.blocks import Field, Values
-from tailrace.scoring.readers import columns
-from tailrace.scoring.readers.columns import MISSING, Dims, Problems, Reading
+from tailrace.scoring.readers import conversion
+from tailrace.scoring.readers.conversion import MISSING, Dims, Problems, Reading
 from tailrace.scoring.readers.source import ColumnType
 
 _EXACT_INTEGERS = 1 << 53
@@ -68,7 +68,7 @@ def _alike(
 def read(field: Field, values: list[Any]) -> Reading:
     dtype = field.dtype or dtypes.string
     try:
-        return columns.evenly_shaped(field, _as_values(json_tensors.to_array(values, dtype)))
+        return conversion.evenly_shaped(field, _as_values(json_tensors.to_array(values, dtype)))
     except InvalidArgumentError:
         by_length = defaultdict[int, list[int]](list)
     for row, value in enumerate(values):
@@ -84,7 +84,7 @@ def read(field: Field, values: list[Any]) -> Reading:
     flat = np.empty(splits[-1], dtype.numpy)
     for rows, array in groups:
         flat[(splits[rows][:, None] + np.arange(counts[rows[0]])).ravel()] = array.ravel()
-    column, misfits = columns.shaped(field, _as_values(flat), list(found), kinds)
+    column, misfits = conversion.shaped(field, _as_values(flat), list(found), kinds)
     return Reading(column, misfits | problems)
 
 

@@ -14,8 +14,8 @@ from tailrace.core.errors import DataLossError, InvalidArgumentError
 from tailrace.core.process import extras
 from tailrace.core.strings import Strings
 from tailrace.scoring.blocks import Block, Field, Origin, Values, strings_of
-from tailrace.scoring.readers import columns
-from tailrace.scoring.readers.columns import MISSING, Problems, Reading
+from tailrace.scoring.readers import conversion
+from tailrace.scoring.readers.conversion import MISSING, Problems, Reading
 from tailrace.scoring.readers.source import CHUNK_BYTES, Chunk, ColumnType, Parser, Source, repeated_column
 
 _SAMPLE_ROWS, _MOST_ROWS = 64, 1 << 13
@@ -130,13 +130,13 @@ def _parse(origin: Origin, fields: list[Field], names: dict[str, str], chunk: Ch
         if field.name not in names or _arrow().types.is_null(
             (array := _column(batch, names[field.name])).type
         ):
-            return columns.absent(field, batch.num_rows)
-        return columns.converted(field, _read(field, getattr(array, "storage", array)))
+            return conversion.absent(field, batch.num_rows)
+        return conversion.converted(field, _read(field, getattr(array, "storage", array)))
 
     batch = chunk.data
     with _reading(origin.name):
-        readings = [columns.read_field(field, read) for field in fields]
-    return columns.block_of(origin, np.arange(batch.num_rows) + chunk.place, fields, readings)
+        readings = [conversion.read_field(field, read) for field in fields]
+    return conversion.block_of(origin, np.arange(batch.num_rows) + chunk.place, fields, readings)
 
 
 def _column(batch: Any, name: str) -> Any:
@@ -177,10 +177,10 @@ def _read(field: Field, array: Any) -> Reading:
     is_missing = _nulls(array)
     if field.dtype is None and _arrow().types.is_nested(array.type):
         texts = [json.dumps(x, ensure_ascii=False, default=str).encode() for x in array.to_pylist()]
-        column = columns.evenly_shaped(field, strings_of(texts), is_missing).column
+        column = conversion.evenly_shaped(field, strings_of(texts), is_missing).column
         return Reading(column._replace(is_literal=np.ones(len(array), np.bool_)), {})
     if not _is_list(array.type):
-        return columns.evenly_shaped(field, _flat(field, array), is_missing)
+        return conversion.evenly_shaped(field, _flat(field, array), is_missing)
     rows, compute, lengths = len(array), _arrow("pyarrow.compute"), []
     owners, is_uneven = np.arange(rows), np.zeros(rows, np.bool_)
     while _is_list(array.type):
@@ -200,7 +200,7 @@ def _read(field: Field, array: Any) -> Reading:
         found, kinds = np.unique(table, axis=0, return_inverse=True)
     if is_missing is not None:
         kinds[is_missing] = MISSING
-    column, problems = columns.shaped(field, _flat(field, array), list(map(tuple, found.tolist())), kinds)
+    column, problems = conversion.shaped(field, _flat(field, array), list(map(tuple, found.tolist())), kinds)
     uneven: Problems = {
         row: InvalidArgumentError("the list has a null in it, or lists of different lengths")
         for row in np.flatnonzero(is_uneven).tolist()

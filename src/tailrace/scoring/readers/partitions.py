@@ -10,7 +10,7 @@ import numpy as np
 from tailrace.core import dtypes
 from tailrace.core.errors import listing
 from tailrace.scoring.blocks import Block, Field
-from tailrace.scoring.readers import columns, json_values
+from tailrace.scoring.readers import conversion, json_values
 from tailrace.scoring.readers.inputs import Partition
 from tailrace.scoring.readers.source import Chunk, ColumnType, Parser, Source
 
@@ -58,13 +58,13 @@ def _parse(parse: Parser, fields: list[Field], values: dict[Field, Any], chunk: 
     block = parse(chunk)
     own = iter(block.columns)
 
-    def repeated(field: Field) -> columns.Reading:
-        column, problems = columns.named(field.name, json_values.read(field, [values[field]]))
+    def repeated(field: Field) -> conversion.Reading:
+        column, problems = conversion.named(field.name, json_values.read(field, [values[field]]))
         if problems:
             raise problems[0].at(f"the folder of {block.origin.name}")
-        return columns.Reading(column.take(np.zeros(block.rows, np.int64)), {})
+        return conversion.Reading(column.take(np.zeros(block.rows, np.int64)), {})
 
-    readings = [repeated(x) if x in values else columns.Reading(next(own), {}) for x in fields]
-    whole = columns.block_of(block.origin, block.places, fields, readings)
+    readings = [repeated(x) if x in values else conversion.Reading(next(own), {}) for x in fields]
+    whole = conversion.block_of(block.origin, block.places, fields, readings)
     refusals = sorted(block.refusals + whole.refusals, key=lambda refusal: refusal.place)
     return whole._replace(refusals=refusals)

@@ -15,9 +15,9 @@ from tailrace.formats import tfrecords
 from tailrace.ops.io.feature_columns import Layout
 from tailrace.ops.io.features import Request, Wanted
 from tailrace.scoring.blocks import Block, Field, Origin, Refusal, strings_of
-from tailrace.scoring.readers import columns
-from tailrace.scoring.readers.columns import MISSING, Reading
+from tailrace.scoring.readers import conversion
 from tailrace.scoring.readers.contents import Contents
+from tailrace.scoring.readers.conversion import MISSING, Reading
 from tailrace.scoring.readers.options import ReadOptions
 from tailrace.scoring.readers.source import Chunk, ColumnType, Parser, Source
 
@@ -117,20 +117,20 @@ class _Parser:
 
         def read(field: Field) -> Reading:
             if (key := self.names[field.name]) not in features:
-                return columns.evenly_shaped(field, records)
+                return conversion.evenly_shaped(field, records)
             values, splits = features[key]
             counts = np.diff(splits)
             if field.dtype is None and key in self.lists:
-                return columns.listed_keys(np.split(unpacked(values), splits[1:])[:-1])
+                return conversion.listed_keys(np.split(unpacked(values), splits[1:])[:-1])
             lengths, kinds = np.unique(counts, return_inverse=True)
             if field.is_optional or not field.varies:  # ParseExample tells no empty list from none.
                 kinds[counts == 0] = MISSING
-            return columns.converted(
-                field, columns.shaped(field, values, [(x,) for x in lengths.tolist()], kinds)
+            return conversion.converted(
+                field, conversion.shaped(field, values, [(x,) for x in lengths.tolist()], kinds)
             )
 
-        readings = [columns.read_field(field, read) for field in self.fields]
-        return columns.block_of(self.origin, places, self.fields, readings, unread=unread)
+        readings = [conversion.read_field(field, read) for field in self.fields]
+        return conversion.block_of(self.origin, places, self.fields, readings, unread=unread)
 
 
 def _unparsable(request: Request, records: list[bytes], place: int) -> Iterator[Refusal]:

@@ -8,7 +8,7 @@ import numpy as np
 from tailrace.core import dtypes
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.scoring.blocks import Block, Field, Origin, Refusal, strings_of
-from tailrace.scoring.readers import columns
+from tailrace.scoring.readers import conversion
 from tailrace.scoring.readers.source import Chunk, ColumnType, Parser, Source
 from tailrace.scoring.readers.text import Text, wrong_encoding
 
@@ -47,10 +47,10 @@ def _parse(origin: Origin, fields: list[Field], names: dict[str, str], chunk: Ch
         except UnicodeDecodeError as error:
             unread.append(Refusal(place, wrong_encoding(error)))
 
-    def read(field: Field) -> columns.Reading:
+    def read(field: Field) -> conversion.Reading:
         if field.name not in names:
-            return columns.absent(field, len(lines))
-        return columns.evenly_shaped(field, strings_of(lines))
+            return conversion.absent(field, len(lines))
+        return conversion.evenly_shaped(field, strings_of(lines))
 
-    readings = [columns.read_field(field, read) for field in fields]
-    return columns.block_of(origin, np.array(places, np.int64), fields, readings, unread=unread)
+    readings = [conversion.read_field(field, read) for field in fields]
+    return conversion.block_of(origin, np.array(places, np.int64), fields, readings, unread=unread)
