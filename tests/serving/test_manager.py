@@ -294,7 +294,6 @@ def test_a_bad_configuration_changes_nothing(tmp_path, manager, cause):
     with pytest.raises(errors.OpError, match=cause):
         manager.configure(BAD_CONFIGS[cause])
     assert manager.settle() == [1]
-    assert manager.is_ready
 
 
 def test_request_logging_is_named_once(tmp_path, manager, caplog):
@@ -345,10 +344,10 @@ def test_start_up_waits_for_the_first_version_and_through_its_copy(tmp_path, thr
             wait_until(lambda: "No versions of servable m found under base path" in caplog.text)
             put(tmp_path / "later", 1, contents="broken")
             wait_until(lambda: "failed to load" in caplog.text)
-            assert not manager.is_ready
+            assert not (starting.done() or manager.servables())
             put(tmp_path / "later", 1)
             starting.result(PATIENCE)
-            assert manager.is_ready
+            assert manager.find("m").version == 1
         finally:
             manager.close()
 

@@ -50,7 +50,7 @@ class Polling:
     max_load_retries: int = 5
     load_retry_seconds: float = 60.0
     allows_labels_for_unavailable: bool = False
-    settle_seconds: float = 1.0  # for which a version's files must lie still before it is loaded
+    settle_seconds: float = 1.0  # for which a version's files must stay unchanged before it is loaded
     doubt_seconds: float = 60.0  # the same, if they show a sign of an unfinished copy
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from tailrace.core.dtypes import Array
 from tailrace.core.errors import FailedPreconditionError, ResourceExhaustedError
 from tailrace.serving import metrics
-from tailrace.serving.servables.endpoint import count_bytes as count_bytes
 from tailrace.serving.settings import Batching
 
 _Run = Callable[[Sequence[Array]], Sequence[Array]]

@@ -76,7 +76,7 @@ class ModelManager:
         self._added: list[str] = []  # by the last change of configuration
         self._removed: dict[str, Mapping[int, Any]] = {}  # The statuses of their versions.
         self._threads: list[threading.Thread] = []
-        self._alarms: dict[str, threading.Event] = {}  # Each has its model polled at once.
+        self._wakeups: dict[str, threading.Event] = {}  # Each has its model polled at once.
         self._is_running = self._has_started = self._is_closed = False
 
     # For requests
@@ -126,10 +126,6 @@ class ModelManager:
         every = (model.routes for model in self._models.values())
         return [x[key] for x in every for key in sorted((k for k in x if isinstance(k, int)), reverse=True)]
 
-    @property
-    def is_ready(self) -> bool:
-        return not self._is_closed and all(model.routes for model in self._models.values())
-
     # For the operator
 
     def configure(self, config: Any) -> None:
@@ -177,8 +173,8 @@ class ModelManager:
             labels = (f"{label} is version {version}" for label, version in sorted(choice.labels.items()))
             _log.info("model %s: %s", name, ", ".join(labels) or "it has no labels now")
         model.choose(choice)
-        if alarm := self._alarms.get(name):
-            alarm.set()
+        if wakeup := self._wakeups.get(name):
+            wakeup.set()
         return model
 
     def _remove(self, model: ServedModel) -> None:
@@ -186,8 +182,8 @@ class ModelManager:
         self._removed[model.name] = model.statuses
         if len(self._removed) > _MOST_REMOVED:
             del self._removed[next(iter(self._removed))]
-        if alarm := self._alarms.pop(model.name, None):
-            alarm.set()
+        if wakeup := self._wakeups.pop(model.name, None):
+            wakeup.set()
 
     def start(self) -> None:
         """Start polling, and wait until every model serves. If nothing of one loads, raise the cause."""
@@ -251,13 +247,13 @@ class ModelManager:
     def _start_polling(self, names: Iterable[str]) -> None:
         self._threads = [thread for thread in self._threads if thread.is_alive()]
         for name in names:
-            alarm = self._alarms[name] = threading.Event()
-            arguments = self._models[name], alarm
+            wakeup = self._wakeups[name] = threading.Event()
+            arguments = self._models[name], wakeup
             thread = threading.Thread(None, self._keep_polling, "tailrace-versions", arguments, daemon=True)
             thread.start()
             self._threads.append(thread)
 
-    def _keep_polling(self, model: ServedModel, alarm: threading.Event) -> None:
+    def _keep_polling(self, model: ServedModel, wakeup: threading.Event) -> None:
         period = self._polling.seconds if self._polling.seconds > 0 else math.inf
         while not model.is_removed:
             try:
@@ -265,8 +261,8 @@ class ModelManager:
             except Exception:  # Such as a lack of memory. It must not end the model's updates.
                 _log.exception("model %s: a look at its versions failed", model.name)
                 seconds = max(self._polling.load_retry_seconds, 1.0)
-            if alarm.wait(min(seconds, threading.TIMEOUT_MAX)):
-                alarm.clear()
+            if wakeup.wait(min(seconds, threading.TIMEOUT_MAX)):
+                wakeup.clear()
 
     def _load_in_a_slot(self, name: str, version: int, path: str) -> Servable:
         with self._slots.take():

@@ -35,11 +35,11 @@ from tailrace.serving.versions.unloading import Unloader
 _log = logging.getLogger("tailrace.serving")
 
 _MOST_ENDED = 32  # versions whose status is remembered
-_SETTLINGS_FOR_A_LAST_RESORT = 5  # How long a doubt holds up the only version that could serve.
-# A bucket charges for each request, so files there are checked less often the longer they have lain still.
-_SHARE_OF_STILL_TIME, _MOST_SECONDS_UNCHECKED = 0.1, 60.0
+_SETTLE_PERIODS_IF_SOLE = 5  # How long a doubt holds up the only version that could serve.
+# A bucket charges for each request, so files there are checked less often the longer they stay unchanged.
+_SHARE_OF_UNCHANGED_TIME, _MOST_SECONDS_UNCHECKED = 0.1, 60.0
 _LEAST_RETRY_SECONDS = 0.1
-_PASSING = (errors.UnavailableError, errors.DeadlineExceededError, errors.AbortedError)
+_TRANSIENT = (errors.UnavailableError, errors.DeadlineExceededError, errors.AbortedError)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class _Candidate:
     endings: Mapping[str, Ending] = field(default_factory=dict)
     last_note: str = ""
 
-    def still_for(self, now: float) -> float:
+    def unchanged_for(self, now: float) -> float:
         return self.age + now - self.seen_at
 
 
@@ -131,14 +131,14 @@ class ServedModel:
             found = self._list(source)
         except OpError as error:
             self._warn(f"cannot list its versions: {_one_line(error)}")
-            if not isinstance(error, _PASSING) or self._polling.seconds <= 0:
+            if not isinstance(error, _TRANSIENT) or self._polling.seconds <= 0:
                 self._give_up(error)
             return math.inf
         most, settling = source.most or len(found), 0
         visited: list[int] = []
         taken: list[int] = []
         for version in found:
-            if len(taken) == most or self._is_overtaken(source):
+            if len(taken) == most or self._is_superseded(source):
                 break
             # One that is on its way already goes on, or a stream of new versions would let none through.
             if len(taken) + settling < most or version in self._candidates:
@@ -148,7 +148,7 @@ class ServedModel:
                 settling += outcome is _Outcome.SETTLES
         self._candidates = {x: self._candidates[x] for x in visited if x in self._candidates}
         with self._shared.changed:
-            if self._is_overtaken(source):
+            if self._is_superseded(source):
                 return 0.0
             self._end_all_but(visited)
             if taken and (len(taken) == most or not settling):
@@ -159,7 +159,7 @@ class ServedModel:
             self._give_up_if_hopeless(visited)
         return max(self._due - self._shared.clock(), 0.0)
 
-    def _is_overtaken(self, source: Source) -> bool:
+    def _is_superseded(self, source: Source) -> bool:
         return self.is_removed or self.choice.source != source
 
     def _wake_at(self, moment: float) -> None:
@@ -200,7 +200,7 @@ class ServedModel:
     def _look_at(self, version: int, path: str) -> _Candidate:
         now, known = self._shared.clock(), self._candidates.get(version)
         if known and known.path == path and urls.is_remote(path) and self._is_at_rest(version, known, now):
-            rest = min((now - known.seen_at) * _SHARE_OF_STILL_TIME, _MOST_SECONDS_UNCHECKED)
+            rest = min((now - known.seen_at) * _SHARE_OF_UNCHANGED_TIME, _MOST_SECONDS_UNCHECKED)
             if now < known.checked_at + rest:
                 return known
         snapshot = versions.snapshot(path)
@@ -253,7 +253,7 @@ class ServedModel:
         if self.has_started:  # The store's clock may differ from ours, so only what we have seen counts.
             left = candidate.seen_at + self._polling.settle_seconds - now
         elif candidate.has_changed or unfinished_copies.assets_in(candidate.snapshot):
-            left = self._polling.settle_seconds - candidate.still_for(now)
+            left = self._polling.settle_seconds - candidate.unchanged_for(now)
         else:  # It displaces nothing, and fails to load unless it is whole.
             left = 0.0
         if left > 0:
@@ -276,9 +276,9 @@ class ServedModel:
             return True
         seconds = polling.doubt_seconds
         if not self._serving and len(found) == 1:
-            seconds = min(seconds, _SETTLINGS_FOR_A_LAST_RESORT * polling.settle_seconds)
-        if (left := seconds - candidate.still_for(now)) > 0:
-            self._hold(version, candidate, cause, f"until its files have lain still for {seconds:g} s")
+            seconds = min(seconds, _SETTLE_PERIODS_IF_SOLE * polling.settle_seconds)
+        if (left := seconds - candidate.unchanged_for(now)) > 0:
+            self._hold(version, candidate, cause, f"until its files have been unchanged for {seconds:g} s")
             self._wake_at(now + left)
         return left > 0
 
@@ -344,7 +344,7 @@ class ServedModel:
 
     def _serve(self, version: int, new: _Serving, source: Source, started: float) -> bool:
         with self._shared.changed:
-            if self._is_overtaken(source):
+            if self._is_superseded(source):
                 return False
             old, new.loaded_from.error = self._serving.get(version), None
             self._publish({**self._serving, version: new})
@@ -373,17 +373,17 @@ class ServedModel:
     # Start-up
 
     def _give_up_if_hopeless(self, visited: list[int]) -> None:
-        """Files that were there from the start, lie still and do not load are not a copy in progress."""
+        """Files that were there from the start, stay unchanged and do not load are not a copy in progress."""
         now, causes = self._shared.clock(), []
         for version in visited:
             candidate = self._candidates[version]
             certain = [errors.DataLossError(x.cause) for x in candidate.doubts or () if x.is_certain]
             if not (cause := candidate.error or next(iter(certain), None)):
                 return
-            may_pass = self._has_seen_arrivals or isinstance(cause, _PASSING)
-            if may_pass and candidate.retry_at < math.inf and self._polling.seconds > 0:
+            is_transient = self._has_seen_arrivals or isinstance(cause, _TRANSIENT)
+            if is_transient and candidate.retry_at < math.inf and self._polling.seconds > 0:
                 return
-            if (left := self._polling.settle_seconds - candidate.still_for(now)) > 0:
+            if (left := self._polling.settle_seconds - candidate.unchanged_for(now)) > 0:
                 self._wake_at(now + left)
                 return
             causes.append(errors.fresh(cause).at(f"version {version}"))
