@@ -4,6 +4,7 @@ import asyncio
 import logging
 import queue
 import random
+import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -309,7 +310,7 @@ def test_health_follows_the_server_and_draining_finishes_calls(manager):
         assert watch.code() == Code.UNAVAILABLE
 
 
-@pytest.mark.skipif(not Path("/dev/fd").is_dir(), reason="descriptors cannot be listed")
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux")
 def test_a_hang_up_is_unavailable_to_the_clients_of_that_server_only(manager):
     with serving(manager, scheduler=HeldScheduler) as one, serving(manager, scheduler=HeldScheduler) as other:
         calls = one.begin_predict(1), other.begin_predict(1)
