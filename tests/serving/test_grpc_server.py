@@ -22,10 +22,11 @@ from tailrace.serving.grpc import transport as grpc_transport
 from tailrace.serving.grpc.hang_up import hang_up
 from tailrace.serving.grpc.server import GrpcServer
 from tailrace.serving.scheduling.scheduler import Scheduler
-from tailrace.serving.settings import GrpcOptions, Limits, Listening, Loading, Polling, Tls
-from tailrace.serving.versions.manager import ModelManager, config_for
+from tailrace.serving.settings import GrpcOptions, Limits, Listening, Tls
+from tailrace.serving.versions.manager import config_for
 from tests.support.certificates import certificates
 from tests.support.clusters import eventually
+from tests.support.rest_clients import managing
 
 Code = grpc.StatusCode
 PREDICTION, MODEL = "/tensorflow.serving.PredictionService/", "/tensorflow.serving.ModelService/"
@@ -127,19 +128,6 @@ def save_model(path):
 def base_path(tmp_path_factory):
     save_model((folder := tmp_path_factory.mktemp("grpc")) / "7")
     return str(folder)
-
-
-@contextmanager
-def managing(base_path):
-    manager = ModelManager(Loading(), Polling(seconds=0))
-    try:
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("TAILRACE_JIT", "never")
-            manager.configure(config_for("m", base_path))
-            manager.start()
-        yield manager
-    finally:
-        manager.close()
 
 
 @pytest.fixture(scope="module")
