@@ -137,7 +137,7 @@ def merges(executable, shapes, lengths, seed):
     requests = [
         [numbers.integers(-3, 4, (n, *shape)).astype(np.float32) for shape in shapes] for n in lengths
     ]
-    if seed % 3 == 2:  # A kernel that shared a sum or a maximum between rows would spread these.
+    if is_poisoned := seed % 3 == 2:  # A sum or a maximum that rows shared would spread these.
         for x in requests[0]:
             x[...] = numbers.choice([np.nan, np.inf, -np.inf, 0], x.shape)
     alone = [outcome(executable, request) for request in requests]
@@ -148,7 +148,8 @@ def merges(executable, shapes, lengths, seed):
         return False
     if len(together) != sum(lengths) or together.dtype == object:
         return np.array_equal(together, np.concatenate(alone))
-    return np.allclose(together, np.concatenate(alone), rtol=1e-3, atol=1e-3, equal_nan=True)
+    start = lengths[0] if is_poisoned else 0  # What becomes of an infinity itself may depend on the kernel.
+    return np.allclose(together[start:], np.concatenate(alone)[start:], rtol=1e-3, atol=1e-3, equal_nan=True)
 
 
 BATCHES = [(1, 1), (1, 2), (3, 1, 2), (2, 2), (3, 3)]
