@@ -142,6 +142,7 @@ def score(model, capsys, monkeypatch, tmp_path):
         ("a,b,c 1,,3 NA,2,", "--fill 5", "output_0 351.0 525.0"),
         ("a,b 1, ,2", "-s two --select sum --fill nan --fill b=4", "sum 5.0 nan"),
         ("age,weight,city ,,x 1,2,", "-s examples --fill 7 --fill city=y", "place,total x,7.5 y,3.0"),
+        ("Who,Sizes,, n,a,b,c u,1,2,3", "", "n,output_0 u,321.0"),
         (",0,1,2 7,1,2,3", "", "index,output_0 7,321.0"),
     ],
 )
@@ -195,6 +196,11 @@ def test_a_later_file_that_does_not_fit_is_refused_before_any_row_is_scored(scor
 def test_a_later_file_with_other_names_is_not_read_by_position(score):
     Path("more.csv").write_text("p,q,r\n1,2,3\n")
     assert "'a', 'b', 'c' of an earlier file" in score("a,b,c 1,2,3", inputs="in.csv more.csv", status=1).said
+
+
+def test_a_part_that_is_only_a_header_settles_nothing(score):
+    Path("more.csv").write_text("n,a,b,c\nu,1,2,3\n")
+    assert score("n,a,b,c", inputs="in.csv more.csv in.csv").lines == ["n,output_0", "u,321.0"]
 
 
 def test_an_empty_file_among_others_is_passed_over(score):

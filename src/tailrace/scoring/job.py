@@ -84,6 +84,8 @@ def _list_work(
                 for text in source.notes:
                     note(text)
                 continue
+            if source.is_only_header and (binder.keys is not None or entry is not inputs[-1]):
+                continue
             binding = binder.bind(source)
             parser = source.parser(binding.fields)
             for text in (*source.notes, *binding.notes):
@@ -109,7 +111,7 @@ def _check_columns(inputs: Sequence[Input], options: ReadOptions, binder: Binder
         return
     for entry in [*inputs[: -1 : len(inputs) // _MOST_FILES_CHECKED + 1], inputs[-1]]:
         with closing(open_source(entry, options, binder.expected_names)) as source:
-            if source.columns:
+            if source.columns and not source.is_only_header:
                 source.parser(binder.bind(source).fields)
 
 

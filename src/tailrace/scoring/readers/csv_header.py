@@ -113,13 +113,23 @@ def _by_widths(table: Table, may_have_titles: bool) -> tuple[float, Table]:
         row, below = table.rows[first : first + 2]
         is_apart = row.stop < below.start and len(row.cells) != width
         is_title = row.filled == 1 and (len(row.cells) != 2 or width != 2 or not row.cells[1])
-        if not (is_title or is_apart or 2 * len(row.cells) <= width):
+        if not (
+            is_title or is_apart or _spans_names(table.rows[first : first + 3]) or 2 * len(row.cells) <= width
+        ):
             break
         first += 1
     # If no later row looks like a header, the first is one, of a single column.
     if first and (first + 1 == len(table.rows) or any(map(_NUMBER.fullmatch, table.rows[first].cells))):
         return 0.0, table
     return widths[width] / len(table.rows), table._replace(first=first)
+
+
+def _spans_names(rows: list[Row]) -> bool:
+    """Whether the first has merged cells over groups of the second's names, and the third has numbers."""
+    if len(rows) < 3 or all(rows[0].cells[1:-1]) or rows[1].filled < len(rows[0].cells):
+        return False
+    second, third = (any(map(_NUMBER.fullmatch, row.cells)) for row in rows[1:])
+    return third and not second and len(set(rows[1].cells)) == len(rows[1].cells)
 
 
 def _line_start(data: bytes, line: int) -> int:

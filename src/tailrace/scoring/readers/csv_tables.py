@@ -63,6 +63,7 @@ class CsvSource(Source):
             name: _apparent_type([cells[number] for cells in self._samples if number < len(cells)])
             for name, number in self._numbers.items()
         }
+        self.is_only_header = text.has_ended and not text.head.strip()
         self.row_labels = tuple(self.columns)[:1] if has_index else ()
 
     def _header(self, row: csv_header.Row) -> list[str]:

@@ -25,6 +25,7 @@ class PartitionedSource(Source):
         self.format, self.origin, self.notes = file.format, file.origin, file.notes
         self.main_column, self.has_all_columns = file.main_column, file.has_all_columns
         self.columns = file.columns | dict.fromkeys(self._values, ColumnType(dtypes.string, ()))
+        self.is_only_header = file.is_only_header
         self.row_labels = (*file.row_labels, *self._values)
 
     def close(self) -> None:

@@ -49,6 +49,7 @@ class Source(ABC):
     origin: Origin
     columns: dict[str, ColumnType]  # In the file's order, and as the file spells them.
     main_column: str | None = None  # The one that is the row as a whole, where the format has that.
+    is_only_header = False  # Its columns then have no rows to show their types.
     row_labels: tuple[str, ...] = ()  # Such as the index of pandas. They feed a model only by name.
     has_all_columns = True  # Otherwise they are those of the first rows, and later rows may have more.
     notes: tuple[str, ...] = ()  # What was assumed, for the user to see. Reading may add to them.
