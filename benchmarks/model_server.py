@@ -60,8 +60,8 @@ def serve_with_tensorflow(*flags: str) -> None:
     def run(call: Callable[..., Any], arguments: list[np.ndarray]) -> Any:
         try:
             return call(*arguments)
-        except tf.errors.OpError as error:  # The warm-up may make up inputs that the model refuses.
-            raise errors.exception_type_from_error_code(error.error_code)(error.message) from None
+        except (tf.errors.OpError, UnicodeDecodeError) as error:  # The warm-up makes up inputs to try.
+            raise errors.InvalidArgumentError(str(error)) from None
 
     class TensorFlowServable(Servable):
         def open(self, path: str, loading: Any) -> Any:
