@@ -33,7 +33,7 @@ from measuring import megabytes, print_table, time_jobs
 from servers import Running, running, serving
 from traffic import agree
 
-from tailrace.core import dtypes
+from tailrace.core import dtypes, errors
 from tailrace.core.protos.serving import PredictRequest, PredictResponse
 from tailrace.formats import json_tensors
 from tailrace.formats.tensors import decode_tensor, encode_tensor
@@ -54,8 +54,14 @@ def serve_with_tensorflow(*flags: str) -> None:
     from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
     from tailrace.cli import parser, serve
-    from tailrace.serving.endpoint import Prepared
-    from tailrace.serving.servable import Servable
+    from tailrace.serving.servables.endpoint import Prepared
+    from tailrace.serving.servables.servable import Servable
+
+    def run(call: Callable[..., Any], arguments: list[np.ndarray]) -> Any:
+        try:
+            return call(*arguments)
+        except (tf.errors.OpError, UnicodeDecodeError) as error:  # The warm-up makes up inputs to try.
+            raise errors.InvalidArgumentError(str(error)) from None
 
     class TensorFlowServable(Servable):
         def open(self, path: str, loading: Any) -> Any:
@@ -65,7 +71,7 @@ def serve_with_tensorflow(*flags: str) -> None:
             def prepare(feeds: tuple[str, ...], fetches: tuple[str, ...]) -> Prepared:
                 # The public `make_callable` would add Python's work to each call.
                 call = session._make_callable_from_options(CallableOptions(feed=feeds, fetch=fetches))
-                return Prepared(lambda arguments: call(*arguments))
+                return Prepared(partial(run, call))
 
             return signatures, prepare
 

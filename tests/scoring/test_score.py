@@ -17,7 +17,6 @@ import tailrace as tr
 from tailrace.cli import main
 from tailrace.scoring import calls
 from tailrace.scoring.writers import text
-from tests.support.clusters import eventually
 
 
 def from_examples(examples):
@@ -60,6 +59,8 @@ def model(tmp_path_factory):
             spec([None]),
             spec([None, 1]),
         ),
+        "pixels": (lambda x: tr.reduce_mean(x * 2, [1, 2, 3]), spec([None, 2, 2, 3])),
+        "rescaled": (lambda x: tr.reduce_mean(x[..., ::-1] / 127.5, [1, 2, 3]), spec([None, 2, 2, 3])),
         "lookup": (lambda k: tr.gather(place, k), spec([None], tr.int32)),
         "fixed": (lambda x: 2 * x, spec([4, 1])),
         "unbatched": (lambda x: tr.reduce_sum(x * place), spec([3])),
@@ -67,6 +68,10 @@ def model(tmp_path_factory):
         "lengths": (lambda x: {"mean": tr.reduce_mean(x, 1), "twice": 2 * x}, spec([None, None])),
         "scaled": (lambda x, scale: x * scale, spec([None]), spec([])),
         "centred": (lambda x: x - tr.reduce_mean(x), spec([None])),
+        "positive": (lambda x: x[x > 0], spec([None, 3])),
+        "neighbour": (lambda x, k: tr.gather(x, k), spec([None]), spec([None], tr.int32)),
+        "never_one": (lambda x: tr.squeeze(x)[:, 0], spec([None, 2])),
+        "long": (lambda n: tr.zeros([n[0]]), spec([1], tr.int32)),
         "squeezed": (lambda x: tr.squeeze(2 * x), spec([None, 1])),
         "counting": (lambda x: x + module.count.assign_add(1.0), spec([None])),
         "read": (lambda path: tr.io.read_file(path), spec([], tr.string)),
@@ -126,12 +131,19 @@ def score(model, capsys, monkeypatch, tmp_path):
         ("x,scale 1,2 3,4", "-s scaled", "output_0 2.0 12.0"),
         ("x 1 3", "-s scaled --constant scale=2", "output_0 2.0 6.0"),
         ("x 1 2 3", "-s squeezed --batch-size 2", "output_0 2.0 4.0 6.0"),
+        ("a,b,c 1,0,0 1,2,0", "-s positive --batch-size 1", 'output_0 [1.0] "[1.0,2.0]"'),
+        ("a,b 1,2 3,4", "-s never_one", "output_0 1.0 3.0"),
         ("x 10 20 30", "-s counting", "output_0 11.0 22.0 33.0"),
         ("id,x a,1 b,2", "-s each", "id,output_0 a,2.0 b,4.0"),
         ('x "[1,2]" [] [4]', "-s ragged", 'sum,twice 3.0,"[2.0,4.0]" 0.0,[] 4.0,[8.0]'),
         ('x "[1,2]" [] [4]', "-s sparse", "output_0 3.0 0.0 4.0"),
         ("a,id,b", "-s two", "id,pair_0,pair_1,sum"),
-        ("", "-s two", "pair_0,pair_1,sum"),
+        (",a,b,c 7,1,2,3", "", "index,output_0 7,321.0"),
+        ("a,b,c 1,,3 NA,2,", "--fill 5", "output_0 351.0 525.0"),
+        ("a,b 1, ,2", "-s two --select sum --fill nan --fill b=4", "sum 5.0 nan"),
+        ("age,weight,city ,,x 1,2,", "-s examples --fill 7 --fill city=y", "place,total x,7.5 y,3.0"),
+        ("Who,Sizes,, n,a,b,c u,1,2,3", "", "n,output_0 u,321.0"),
+        (",0,1,2 7,1,2,3", "", "index,output_0 7,321.0"),
     ],
 )
 def test_binding(score, rows, options, expected):
@@ -142,6 +154,11 @@ def test_binding(score, rows, options, expected):
     ("rows", "options", "words"),
     [
         ("id,a,b,c 5,1,2,3", "", "4 numeric columns: 'id', 'a', 'b', 'c'|--columns x=FIRST:LAST|--key"),
+        (",a,b 0,1,2", "", "takes 3 values|2 numeric columns: 'a', 'b'"),
+        ("k 1", "-s lookup --fill nan", "suits no input"),
+        ("k 1", "-s lookup --fill k=0.5", "--fill k"),
+        ("", "--input-format tfrecord", "in.csv is empty"),
+        ("", "-o out.csv", "in.csv is empty"),
         ("a,b 1,2", "--columns a:b", "shape [3]|2 columns"),
         ("a,b,c 1,2,3", "--columns c:a", "'c' comes after 'a'"),
         ("a,b,c 1,2,3", "--columns z=a:c", "no input 'z'|--columns"),
@@ -168,6 +185,79 @@ def test_later_files_are_matched_by_the_names_that_the_first_one_had(score):
     done = score("id,a,b,c u,1,2,3", inputs="in.csv more.csv")
     assert done.lines == ["id,output_0", "u,321.0", ",321.0"]
     assert "input 'x' takes the columns 'a', 'b', 'c'" in done.said and "lacks them: 'extra'" in done.said
+
+
+def test_a_later_file_that_does_not_fit_is_refused_before_any_row_is_scored(score):
+    Path("more.csv").write_text("a,c\n1,2\n")
+    done = score("a,b 1,2", "-s two", inputs="in.csv in.csv in.csv more.csv", status=1)
+    assert not done.out and "more.csv" in done.said
+
+
+def test_a_later_file_with_other_names_is_not_read_by_position(score):
+    Path("more.csv").write_text("p,q,r\n1,2,3\n")
+    assert "'a', 'b', 'c' of an earlier file" in score("a,b,c 1,2,3", inputs="in.csv more.csv", status=1).said
+
+
+def test_a_part_that_is_only_a_header_settles_nothing(score):
+    Path("more.csv").write_text("n,a,b,c\nu,1,2,3\n")
+    assert score("n,a,b,c", inputs="in.csv more.csv in.csv").lines == ["n,output_0", "u,321.0"]
+
+
+def test_an_empty_file_among_others_is_passed_over(score):
+    Path("more.csv").write_text("k\n1\n")
+    assert score("", "-s lookup", inputs="in.csv more.csv").lines == ["output_0", "10.0"]
+
+
+def test_the_folders_of_a_partitioned_table_are_columns(score):
+    for folder in ("t/day=a%2Fb/b=01", "t/day=__HIVE_DEFAULT_PARTITION__/b=2.5"):
+        Path(folder).mkdir(parents=True)
+        Path(folder, "part-0.csv").write_text("a\n10\nbad\n20\n")
+    for inputs in ("t", "t/*/*/*.csv"):
+        done = score("", "-s two --select sum --skip-bad-rows", inputs=inputs)
+        assert done.lines == ["day,sum", ",12.5", ",22.5", "a/b,11.0", "a/b,21.0"]
+        assert "skipped line 3 of t/day=a%2Fb/b=01/part-0.csv" in done.said
+
+
+@pytest.mark.parametrize(
+    ("last", "rows", "note"), [("Total,4,6", 2, "left out"), ("Total,5,7", 3, "scored like any row")]
+)
+def test_totals_are_left_out_only_if_they_add_up(score, last, rows, note):
+    done = score(f"firm,a,b x,1,2 y,3,4 {last} ,,", "-s two")
+    assert len(done.lines) == 1 + rows and "line 4 of in.csv" in done.said and note in done.said
+
+
+@pytest.mark.parametrize("name", ["in.jsonl", "in.parquet"])
+def test_members_of_nested_columns_may_be_named(score, name):
+    rows = [{"user": {"id": "u", "last": {"k": 2}}}, {"user": None}]
+    Path("in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    if name == "in.parquet":
+        parquet = pytest.importorskip("pyarrow.parquet")
+        parquet.write_table(pytest.importorskip("pyarrow").Table.from_pylist(rows), name)
+    done = score("", "-s lookup --columns k=user.last.k --key user.id --fill 1", inputs=name)
+    assert done.lines == ["user.id,output_0", "u,100.0", ",10.0"]
+    assert "no column 'user.k'" in score("", "-s lookup --columns k=user.k", inputs=name, status=1).said
+
+
+def test_a_null_in_json_is_filled(score):
+    Path("in.jsonl").write_text('{"x": null}\n{"x": [1, 2, 3]}\n')
+    assert score("", "--fill 2", inputs="in.jsonl").lines == ["output_0", "222.0", "321.0"]
+
+
+@pytest.mark.parametrize("signature", ["pixels", "rescaled"])
+def test_pixels_are_scaled_only_once(score, signature):
+    Path("white.png").write_bytes(tr.io.encode_png(np.full((2, 2, 3), 255, np.uint8)).numpy())
+    assert score("", f"-s {signature} --no-keys", inputs="white.png").lines == ["output_0", "2.0"]
+
+
+def test_a_table_that_pandas_wrote_by_columns_names_the_fix(score):
+    Path("in.json").write_text('{"k": {"0": 1, "1": 2}}')
+    assert "orient='records'" in score("", "-s lookup", inputs="in.json", status=1).said
+
+
+def test_a_key_may_be_absent_from_the_first_rows_of_json(score):
+    Path("in.jsonl").write_text('{"k": 1}\n')
+    done = score("", "-s lookup --key id --output-format jsonl", inputs="in.jsonl")
+    assert done.lines == ['{"id":null,"output_0":10.0}'] and "have no column 'id'" in done.said
 
 
 def test_examples_are_built_from_columns_and_defaults_are_named(score):
@@ -200,6 +290,23 @@ def test_a_model_that_mixes_rows_gets_them_alone_unless_batches_are_asked_for(sc
     alone, batched = score("x 1 3", "-s centred"), score("x 1 3", "-s centred --batch-size 2")
     assert alone.lines[1:] == ["0.0", "0.0"] and "each row is scored alone" in alone.said
     assert batched.lines[1:] == ["-1.0", "1.0"] and "depends on the other rows" in batched.said
+
+
+@pytest.mark.parametrize("rows", ["x,k 10,1 20,1", "x,k 10,2 20,2 30,2"])
+def test_a_row_that_fails_alone_does_not_get_a_neighbours_answer(score, rows):
+    assert "line 2 of in.csv" in score(rows, "-s neighbour", status=1).said
+
+
+def test_an_output_whose_length_fits_the_batch_by_chance_is_not_cut_into_rows(score):
+    done = score("a,b,c" + " 1,2,0 0,0,0" * 8, "-s positive --batch-size 2")
+    assert done.lines[1:] == ['"[1.0,2.0]"', "[]"] * 8 and "no batch axis" in done.said
+
+
+def test_large_outputs_of_an_unknown_size_are_written_a_few_at_a_time(score, monkeypatch):
+    counts = []
+    monkeypatch.setattr(text.CsvWriter, "write", lambda _, table: counts.append(table["id"].values.size))
+    score("id,n" + " a,1000000" * 20, "-s long")
+    assert counts == [8, *[2] * 6]
 
 
 def test_an_output_is_not_padded_to_its_neighbours_length(score):
@@ -260,6 +367,14 @@ def test_a_link_is_written_through_and_permissions_stay(score):
     assert np.load("real.npy").tolist() == [10, 100] and Path("real.npy").stat().st_mode & 0o777 == 0o600
 
 
+def test_the_draft_of_a_private_file_is_private(score, monkeypatch):
+    drafts = []
+    monkeypatch.setattr(text.CsvWriter, "write", lambda *_: drafts.extend(map(os.stat, Path().glob(".*"))))
+    Path("out.csv").touch(0o600)
+    score("k 1", "-s lookup -o out.csv")
+    assert [status.st_mode & 0o777 for status in drafts] == [0o600]
+
+
 def test_a_full_disk_leaves_no_litter(score, monkeypatch):
     def write(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -288,6 +403,7 @@ def test_a_url_is_replaced_only_by_a_whole_output(score, tmp_path):
     score("k 2 7", f"-s lookup -o {url}", status=1)
     with tr.io.gfile.GFile(url) as file:
         assert file.read() == "output_0\n10.0\n"
+    assert tr.io.gfile.listdir(f"memory://{tmp_path.name}") == ["out.csv"]
 
 
 @pytest.mark.stress
@@ -299,10 +415,13 @@ def test_a_signal_leaves_the_old_output_and_no_litter(model, tmp_path, number):
     def as_at_a_terminal():
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    with subprocess.Popen(command, stdin=subprocess.PIPE, preexec_fn=as_at_a_terminal) as process:
-        process.stdin.write(b"k\n" + b"1\n" * 600_000)
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*command, "--skip-bad-rows"], preexec_fn=as_at_a_terminal, **pipes) as process:
+        process.stdin.write(b"k\n1\n7\n")
         process.stdin.flush()
-        eventually(lambda: len(os.listdir(tmp_path)) == 2)
+        # It then waits for more rows. During an import, Python may swallow a signal's exception.
+        assert any(b"skipped" in line for line in process.stderr)
+        assert len(os.listdir(tmp_path)) == 2
         process.send_signal(number)
         assert process.wait(60) == 128 + number
     assert output.read_text() == "old" and os.listdir(tmp_path) == ["out.csv"]

@@ -18,7 +18,7 @@ import pytest
 
 import tailrace as tr
 from tailrace import cli
-from tailrace.cli import serve_greeting, serve_options, serve_settings
+from tailrace.cli import serve_banner, serve_options, serve_settings
 from tailrace.cli.parser import build_parser
 from tailrace.core.errors import OpError
 from tailrace.core.process import thread_limit
@@ -106,6 +106,15 @@ def test_each_flag_reaches_its_setting(settings, half_plus_two, monkeypatch):
     assert (threads, found["drain_seconds"]) == ([3], 4)
 
 
+def test_tf_servings_flags_may_have_dashes():
+    assert parse("--rest-api-port", 1, "--enable-batching") == parse("--rest_api_port=1", "--enable_batching")
+
+
+def test_tf_servings_values_for_no_limit(settings, half_plus_two):
+    found = settings(half_plus_two, "--rest_api_timeout_in_ms=0", "--max_num_load_retries=-1")
+    assert (found["rest_options"].seconds, found["polling"].max_load_retries) == (None, -1)
+
+
 def test_flags_without_effect_are_named(settings, half_plus_two, caplog):
     caplog.set_level(logging.INFO)
     settings(half_plus_two, *(f"--{flag.name}=0" for flag in serve_options._WITHOUT_EFFECT))
@@ -136,6 +145,7 @@ def test_bad_usage(flag, capsys):
         ("{empty}/nothing", "nothing does not exist"),
         ("--model_base_path={empty}/nothing", "nothing does not exist"),
         ("{empty}", "no SavedModel"),
+        ("{model}/..", "one of the folders inside it ('half_plus_two')"),
         ("--model_config_file={empty}/nothing", "cannot read"),
         ("--model_base_path={model} --enable_batching false", "after ="),
         ("{model} --batching_parameters_file=b", "add --enable_batching"),
@@ -178,7 +188,7 @@ def test_the_printed_request_works(width, tmp_path, capsys):
     tr.saved_model.save(module, str(tmp_path), signatures={"it's $(odd)": compute})
     words = tmp_path, "--model_name=a b'\x1b"
     with serving(*words) as server:
-        serve_greeting.greet(server, parse(*words))
+        serve_banner.show(server, parse(*words))
         printed = capsys.readouterr().out
         curl, url, option, data = shlex.split(printed.partition("Try it:")[2])
         body = json.loads(Path(data[1:]).read_text() if width > 2 else data)
@@ -190,6 +200,35 @@ def test_the_printed_request_works(width, tmp_path, capsys):
     assert "\x1b" not in printed
 
 
+def test_each_version_may_bring_its_batching_parameters(tmp_path):
+    for name in ("own", "plain"):
+        save_half_plus(tmp_path / name / "1")
+    (tmp_path / "own" / "1" / "batching_params.pbtxt").write_text("max_batch_size { value: 2 }")
+    (shared := tmp_path / "shared").write_text("max_batch_size { value: 1 } num_batch_threads { value: 3 }")
+    (config := tmp_path / "models").write_text(config_of(own=tmp_path / "own", plain=tmp_path / "plain"))
+    flags = "--enable_batching", "--enable_per_model_batching_parameters", "--port=0"
+    with serving(f"--model_config_file={config}", f"--batching_parameters_file={shared}", *flags) as server:
+        assert server.manager.find("own").batching == Batching(max_batch_size=2, num_batch_threads=3)
+        assert predictions(server.rest_address, "own", [0, 2]) == [2, 3]
+        assert predictions(server.rest_address, "plain", [0, 2, 4]) == [2, 3, 4]
+        status, answer = fetch(server.rest_address, "/v1/models/own:predict", {"instances": [0, 2, 4]})
+        assert status == 400 and b"maximum input batch size 2" in answer
+
+
+def test_the_rest_timeout_ends_a_call_that_never_would(tmp_path, monkeypatch):
+    def count_down(n):
+        return {"y": tr.while_loop(lambda x: tr.not_equal(x, 0), lambda x: [x - 2], [n])[0]}
+
+    compute = tr.function(count_down, input_signature=[tr.TensorSpec([], tr.int64)])
+    tr.saved_model.save(tr.Module(), str(tmp_path), signatures=compute)
+    words = ["--model_name=m", "--port=0", "--rest_api_timeout_in_ms=50", "--timeout=600"]
+    monkeypatch.setattr("tailrace.serving.servables.servable.warm_up", lambda *_: None)  # It might not end.
+    with serving(tmp_path, *words) as server:
+        status, answer = fetch(server.rest_address, "/v1/models/m:predict", {"inputs": 1})
+        assert status == 504 and b"0.05 seconds ran out" in answer
+        assert server.scheduler.drain(120)  # The loop was stopped.
+
+
 def test_a_model_of_examples_gets_a_request_with_its_features(tmp_path):
     features = {"n": tr.io.FixedLenFeature([2], tr.int64), "word": tr.io.FixedLenFeature([], tr.string)}
     compute = tr.function(
@@ -198,7 +237,7 @@ def test_a_model_of_examples_gets_a_request_with_its_features(tmp_path):
     )
     tr.saved_model.save(tr.Module(), str(tmp_path), signatures=compute)
     with serving(tmp_path, "--model_name=m", "--port=0") as server:
-        body = json.loads(serve_greeting._as_argument(*server.manager.find("m").sample))
+        body = json.loads(serve_banner._as_argument(*server.manager.find("m").sample))
         assert json.loads(fetch(server.rest_address, "/v1/models/m:predict", body)[1]) == {
             "outputs": [[1, 1]]
         }
@@ -256,7 +295,7 @@ _WITH_HELD_CALLS = """
 import sys
 from tailrace.cli import serve
 from tailrace.cli.parser import build_parser
-from tailrace.serving.servable import Servable
+from tailrace.serving.servables.servable import Servable
 
 def hold(moment):
     if moment == sys.argv[1]:
@@ -272,7 +311,7 @@ class Held(Servable):
             return Prepared(lambda xs: (xs[0].tolist() == [42] and hold("call"), run(xs))[1])
         return signatures, held
 
-from tailrace.serving.endpoint import Prepared
+from tailrace.serving.servables.endpoint import Prepared
 serve.main(build_parser().parse_args(["serve", *sys.argv[2:]]), Held)
 """
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import queue
 import random
+import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -17,13 +18,15 @@ from google.protobuf.wrappers_pb2 import Int32Value, StringValue
 import tailrace as tr
 from tailrace.core.errors import UnavailableError
 from tailrace.core.protos import serving as messages
-from tailrace.serving import grpc_transport
-from tailrace.serving.grpc_server import GrpcServer
-from tailrace.serving.manager import ModelManager, config_for
-from tailrace.serving.scheduler import Scheduler
-from tailrace.serving.settings import GrpcOptions, Limits, Listening, Loading, Polling, Tls
+from tailrace.serving.grpc import transport as grpc_transport
+from tailrace.serving.grpc.hang_up import hang_up
+from tailrace.serving.grpc.server import GrpcServer
+from tailrace.serving.scheduling.scheduler import Scheduler
+from tailrace.serving.settings import GrpcOptions, Limits, Listening, Tls
+from tailrace.serving.versions.manager import config_for
 from tests.support.certificates import certificates
 from tests.support.clusters import eventually
+from tests.support.rest_clients import managing
 
 Code = grpc.StatusCode
 PREDICTION, MODEL = "/tensorflow.serving.PredictionService/", "/tensorflow.serving.ModelService/"
@@ -39,6 +42,7 @@ METHODS = {
     "HandleReloadConfigRequest": (MODEL, messages.ReloadConfigRequest, messages.ReloadConfigResponse),
     "Check": (HEALTH, StringValue, Int32Value),
 }
+ALONE = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
 WORDS = {"example_list": {"examples": [b"a", b"bcd"]}}
 
 
@@ -126,19 +130,6 @@ def base_path(tmp_path_factory):
     return str(folder)
 
 
-@contextmanager
-def managing(base_path):
-    manager = ModelManager(Loading(), Polling(seconds=0))
-    try:
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("TAILRACE_JIT", "never")
-            manager.configure(config_for("m", base_path))
-            manager.start()
-        yield manager
-    finally:
-        manager.close()
-
-
 @pytest.fixture(scope="module")
 def manager(base_path):
     with managing(base_path) as manager:
@@ -154,7 +145,7 @@ def serving(manager, limits=None, scheduler=Scheduler, listening=None, **options
         server.start()
         stack.callback(server.drain, 0)
         target = server.address.grpc_target if server.address else f"unix:{options['socket_path']}"
-        client = Client(stack.enter_context(grpc.insecure_channel(target)))
+        client = Client(stack.enter_context(grpc.insecure_channel(target, ALONE)))
         client.server, client.scheduler = server, scheduler
         yield client
 
@@ -307,6 +298,18 @@ def test_health_follows_the_server_and_draining_finishes_calls(manager):
         assert watch.code() == Code.UNAVAILABLE
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux")
+def test_a_hang_up_is_unavailable_to_the_clients_of_that_server_only(manager):
+    with serving(manager, scheduler=HeldScheduler) as one, serving(manager, scheduler=HeldScheduler) as other:
+        calls = one.begin_predict(1), other.begin_predict(1)
+        one.scheduler.held.get(timeout=60)
+        _, let_go = other.scheduler.held.get(timeout=60)
+        hang_up(one.server.address.port, None)
+        assert calls[0].code() == Code.UNAVAILABLE
+        let_go()
+        assert calls[1].result().outputs["y"].float_val == [2]
+
+
 def test_deadlines_and_cancellation_reach_the_scheduler(manager):
     with serving(manager, scheduler=HeldScheduler) as client:
         endless = client.begin_predict(1, timeout=None)
@@ -361,7 +364,7 @@ def test_a_request_must_arrive_in_time(manager):
 
 def test_stalled_requests_are_cut_off_if_memory_grows(manager, monkeypatch):
     monkeypatch.setattr(grpc_transport, "resident_bytes", iter(range(1, 1 << 60, 1 << 30)).__next__)
-    monkeypatch.setattr(grpc_transport, "release_unused", lambda: None)
+    monkeypatch.setattr(grpc_transport, "release_freed", lambda: None)
     with serving(manager, Limits(seconds=600, held_bytes=1 << 20)) as client, client.silent_calls(3) as calls:
         assert eventually(lambda: sum(x.done() for x in calls) == 2)
         assert all("too much memory" in x.details() for x in calls if x.done())
@@ -392,7 +395,7 @@ def test_tls(manager, tmp_path, is_mutual):
         return [Path(x).read_bytes() for x in (holder.authority, holder.key, holder.certificate)]
 
     def code_with(*credentials):
-        name = [("grpc.ssl_target_name_override", "server")]
+        name = [("grpc.ssl_target_name_override", "server"), *ALONE]
         target = plain.server.address.grpc_target
         with grpc.secure_channel(target, grpc.ssl_channel_credentials(*credentials), name) as channel:
             return Client(channel).begin_predict(1).code()

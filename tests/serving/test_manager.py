@@ -14,9 +14,9 @@ from google.protobuf import text_format
 
 from tailrace import errors
 from tailrace.core.protos.serving import ModelServerConfig
-from tailrace.serving import manager as manager_module
-from tailrace.serving.manager import ModelManager, config_for
 from tailrace.serving.settings import Loading, Polling
+from tailrace.serving.versions import manager as manager_module
+from tailrace.serving.versions.manager import ModelManager, config_for
 from tests.support.model_versions import RETRY, SETTLE, PolledByHand, write_files
 
 PATIENCE = 60
@@ -294,7 +294,6 @@ def test_a_bad_configuration_changes_nothing(tmp_path, manager, cause):
     with pytest.raises(errors.OpError, match=cause):
         manager.configure(BAD_CONFIGS[cause])
     assert manager.settle() == [1]
-    assert manager.is_ready
 
 
 def test_request_logging_is_named_once(tmp_path, manager, caplog):
@@ -327,6 +326,16 @@ def test_start_up_fails_only_if_nothing_loads(tmp_path, threaded, seconds):
     assert manager.find("m").version == 1
 
 
+def test_labels_at_start_up_are_checked_once_the_versions_have_loaded(tmp_path, threaded):
+    put(tmp_path, 1, 2)
+    (manager := threaded(model(tmp_path, label("stable", 1), policy="all {}"))).start()
+    assert manager.find("m", label="stable").version == 1
+    with pytest.raises(errors.FailedPreconditionError, match="assign label to version 1 of model new"):
+        manager.configure(config(model(tmp_path, label("stable", 1), name="new")))
+    with pytest.raises(errors.FailedPreconditionError, match="assign label to version 1 of model m"):
+        threaded(model(tmp_path, label("stable", 1))).start()
+
+
 def test_start_up_waits_for_the_first_version_and_through_its_copy(tmp_path, threaded, caplog):
     manager = threaded(model(tmp_path / "later"))
     with ThreadPoolExecutor() as pool:
@@ -335,10 +344,10 @@ def test_start_up_waits_for_the_first_version_and_through_its_copy(tmp_path, thr
             wait_until(lambda: "No versions of servable m found under base path" in caplog.text)
             put(tmp_path / "later", 1, contents="broken")
             wait_until(lambda: "failed to load" in caplog.text)
-            assert not manager.is_ready
+            assert not (starting.done() or manager.servables())
             put(tmp_path / "later", 1)
             starting.result(PATIENCE)
-            assert manager.is_ready
+            assert manager.find("m").version == 1
         finally:
             manager.close()
 

@@ -13,7 +13,7 @@ import pytest
 import tailrace as tr
 from tailrace import storage
 from tailrace.formats.leases import is_open_for_writing
-from tailrace.serving import inference, opening
+from tailrace.serving.servables import inference, opening
 from tailrace.storage.stores import failures
 from tests.support import object_stores
 from tests.support.fault_server import FaultServer
@@ -135,6 +135,13 @@ def test_a_new_vocabulary_waits_for_its_writer_and_is_read_again_if_that_goes_on
         print(WORDS[-1], file=stream)
     manager.settle()
     assert answer(manager) == (2, 2)
+
+
+def test_a_rollback_to_a_shorter_vocabulary_does_not_wait(tmp_path, manager, saved):
+    write_files(tmp_path / "2", saved[2] | {VOCABULARY: saved[2][VOCABULARY] + b"one more\n"})
+    assert manager.settle() == [2]
+    shutil.rmtree(tmp_path / "2")
+    assert manager.settle() == [1]
 
 
 def test_start_up_takes_the_newest_that_is_whole(tmp_path, saved):

@@ -1,18 +1,22 @@
 """tailrace score"""
 
 import dataclasses
-import json
+import os
 import signal
 import sys
 import threading
 import time
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
+
+import numpy as np
 
 from tailrace.api.values.tensor_spec import TensorSpec
 from tailrace.cli import request
+from tailrace.cli.score_report import Report
+from tailrace.core import dtypes
 from tailrace.core.convert import to_array
 from tailrace.core.errors import InvalidArgumentError, OpError, listing
 from tailrace.formats.files import as_path
@@ -21,14 +25,18 @@ from tailrace.scoring.binding import Binder, Choices, ModelInputs
 from tailrace.scoring.job import Job, Runner, run_here
 from tailrace.scoring.outputs import column_names
 from tailrace.scoring.readers import ReadOptions, list_inputs
+from tailrace.scoring.readers.conversion import cast
+from tailrace.scoring.readers.inputs import format_of
 from tailrace.scoring.scorer import Scorer
 from tailrace.scoring.writers.destination import Destination
-
-_MOST_BAD_ROWS_KEPT = 100
 
 
 def main(options: Namespace) -> None:
     start = time.monotonic()
+    if format_of(options.path) not in (None, "text", "jsonl") and os.path.isfile(options.path):
+        raise InvalidArgumentError(
+            f"{options.path} is not a model", fix="name the model first, then the input"
+        )
     destination = Destination(options.output, options.output_format)
     fields = {field.name for field in dataclasses.fields(ReadOptions)}
     reading = ReadOptions(**{name: value for name, value in vars(options).items() if name in fields})
@@ -38,8 +46,9 @@ def main(options: Namespace) -> None:
     inputs, choices = _understand(options, destination)
     scorer = Scorer(inputs.signature, choices.constants, options.batch_size, options.skip_bad_rows)
     with ExitStack() as stack:
-        stack.enter_context(_exiting_on_termination())
-        report = _Report(options.json)
+        if not destination.is_stream:  # A pipe has no draft, and a write to it may never end.
+            stack.enter_context(_exiting_on_termination())
+        report = Report(options.json)
         # A bar would be drawn over rows that go to the same terminal.
         if sys.stderr.isatty() and not (options.json or (destination.is_stream and sys.stdout.isatty())):
             from tailrace.cli.progress import showing_rows
@@ -72,7 +81,8 @@ def _understand(options: Namespace, destination: Destination) -> tuple[ModelInpu
     constants = _by_name(options.constant, inputs, "--constant NAME=VALUE")
     if both := [name for name in columns if name in constants]:
         raise InvalidArgumentError(f"both --columns and --constant are given for {listing(both)}")
-    return inputs, Choices(columns, _values(constants, inputs), options.key, options.no_batch_axis)
+    fills = _fills(options.fill, inputs)
+    return inputs, Choices(columns, _values(constants, inputs), options.key, options.no_batch_axis, fills)
 
 
 def _selected(signature: Signature, lists: list[str] | None) -> Signature:
@@ -116,6 +126,39 @@ def _values(words: Mapping[str, str], inputs: ModelInputs) -> dict[str, Any]:
     return values
 
 
+def _fills(words: list[str], inputs: ModelInputs) -> dict[str, float | bytes]:
+    """One without a name is for all the numbers that have no default and can hold it."""
+    fills: dict[str, float | bytes] = {}
+    for word in (word for word in words if "=" not in word):
+        for name in inputs.names:
+            feature = inputs.feature(name)
+            with suppress(OpError):
+                if not isinstance(fill := _fill(word, name, inputs), bytes) and (
+                    not feature or feature.is_required
+                ):
+                    fills[name] = fill
+        if not fills:
+            raise InvalidArgumentError(
+                f"--fill {word} suits no input of numbers",
+                fix=f"use --fill NAME=VALUE with {listing(inputs.names)}",
+            )
+    named = _by_name((word for word in words if "=" in word), inputs, "--fill NAME=VALUE")
+    return fills | {name: _fill(word, name, inputs) for name, word in named.items()}
+
+
+def _fill(word: str, name: str, inputs: ModelInputs) -> float | bytes:
+    dtype = (inputs.feature(name) or inputs.signature.inputs[name]).dtype
+    if dtype is dtypes.string:
+        return os.fsencode(word)
+    for number in (int, float):
+        with suppress(ValueError, OverflowError):
+            value, is_wrong = cast(np.array([number(word)], number), dtype)
+            if is_wrong is None:
+                fill: float = value.item()
+                return fill
+    raise InvalidArgumentError(f"--fill {name} needs a valid {dtype.name}, but is {word!r}")
+
+
 @contextmanager
 def _exiting_on_termination() -> Iterator[None]:
     """By way of an exception, so that the output's draft is removed."""
@@ -124,51 +167,3 @@ def _exiting_on_termination() -> Iterator[None]:
             if (number := getattr(signal, name, None)) and signal.getsignal(number) is signal.SIG_DFL:
                 stack.callback(signal.signal, number, signal.signal(number, lambda n, _: sys.exit(128 + n)))
         yield
-
-
-class _Report:
-    """All of it goes to standard error, but for a JSON summary when the rows go to a file."""
-
-    def __init__(self, as_json: bool) -> None:
-        self._as_json = as_json
-        self._bad_rows: list[dict[str, Any]] = []
-        self.show_progress: Callable[[int, float | None], None] = lambda *_: None
-
-    def progress(self, rows: int, share: float | None) -> None:
-        self.show_progress(rows, share)
-
-    def note(self, text: str) -> None:
-        if not self._as_json:
-            _say(f"note: {text}")
-
-    def skipped(self, error: OpError) -> None:
-        *inner, row = error.places or [""]
-        cause = f"{' in '.join(inner)}: {error.cause}" if inner else error.cause
-        entry = {"row": row, "cause": cause, "fix": error.fix}
-        if len(self._bad_rows) < _MOST_BAD_ROWS_KEPT:
-            self._bad_rows.append(entry)
-        if self._as_json:
-            print(json.dumps({"skipped": entry}), file=sys.stderr)
-        else:
-            _say(f"skipped {row}: {cause}")
-
-    def summarize(self, job: Job, destination: Destination, seconds: float) -> None:
-        if self._as_json:
-            summary = {"output": destination.name, "rows": job.rows, "skipped_rows": job.skipped_rows}
-            summary |= {"seconds": round(seconds, 3), "notes": job.notes, "skipped": self._bad_rows}
-            print(json.dumps(summary), file=sys.stderr if destination.is_stream else sys.stdout)
-            return
-        skipped = f", and skipped {_rows(job.skipped_rows, 'bad row')}" if job.skipped_rows else ""
-        _say(f"Scored {_rows(job.rows, 'row')} into {destination.name} in {seconds:.1f} s{skipped}.")
-
-
-def _rows(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _say(line: str) -> None:
-    if not line.isprintable():
-        from tailrace.cli.display import printable
-
-        line = printable(line).replace("\n", "\\n")
-    sys.stderr.write(f"{line}\n")  # In one piece, since the reading thread has notes too.

@@ -67,18 +67,19 @@ _HONOURED = (
     _Flag("model_config_file", str, "a ModelServerConfig, which lists models and their versions", "FILE"),
     _Flag("model_config_file_poll_wait_seconds", _integer, "read that again this often (default: never)"),
     _Flag("file_system_poll_wait_seconds", count, "look for versions this often (default: 1); 0 looks once"),
-    _Flag("max_num_load_retries", count, "of a version that has not changed (default: 5)"),
+    _Flag("max_num_load_retries", _integer, "of an unchanged version (default: 5); -1 is no limit"),
     _Flag("load_retry_interval_micros", _integer, "between those (default: a minute)"),
     _Flag("allow_version_labels_for_unavailable_models", _switch, "let a new label name an unloaded version"),
-    _Flag("saved_model_tags", str, "the meta graph (default: serve)", "A,B"),
+    _Flag("saved_model_tags", str, "the meta graph (default: serve); a lone comma means no tags", "A,B"),
     _Flag("enable_model_warmup", _switch, "replay each version's warm-up requests (default: true)"),
     _Flag("num_request_iterations_for_warmup", _integer, "replay each so many times"),
     _Flag("enable_signature_method_name_check", _switch, "refuse a signature saved for another method"),
     _Flag("enable_batching", _switch, "promise that rows are independent, so any requests may share a call"),
     _Flag("batching_parameters_file", str, "its BatchingParameters", "FILE"),
+    _Flag("enable_per_model_batching_parameters", _switch, "use each version's batching_params.pbtxt"),
     _Flag("monitoring_config_file", str, "a MonitoringConfig; with PATH, metrics are on already", "FILE"),
     _Flag("ssl_config_file", str, "an SSLConfig, for both gRPC and REST", "FILE"),
-    _Flag("rest_api_timeout_in_ms", positive, "the time limit of a REST request (default: --timeout)"),
+    _Flag("rest_api_timeout_in_ms", count, "the time limit of a REST request (default or 0: --timeout)"),
     _Flag("rest_api_enable_cors_support", _switch, "let web pages of any origin call the server"),
     _Flag("grpc_channel_arguments", _pairs, "options for gRPC itself", "NAME=VALUE,..."),
     _Flag("grpc_max_threads", positive, "the most gRPC requests in progress (default: no limit)"),
@@ -109,7 +110,6 @@ _REFUSED = (
     _Flag("platform_config_file", str, "its settings are taken only as flags, such as --enable_batching"),
     _Flag("prefer_tflite_model", _switch, "a model.tflite cannot be run, and may give other answers"),
     _Flag("mixed_precision", str, "a model computes in the dtypes that it was saved with"),
-    _Flag("enable_per_model_batching_parameters", _switch, "all models share --batching_parameters_file"),
 )
 
 
@@ -129,9 +129,11 @@ def add_command(commands: Any) -> None:
     for flag in (*_HONOURED, *_WITHOUT_EFFECT, *_REFUSED):
         shown = flag.text if flag in _HONOURED else SUPPRESS
         metavar = "" if flag.parse is _switch else flag.metavar
-        add(f"--{flag.name}", type=_unless_empty(flag.parse), metavar=metavar, help=shown)
-        if flag.parse is _switch:
-            parser.switches.add(f"--{flag.name}")
+        # Our own options have dashes, so these may too.
+        for name, text in ({flag.name.replace("_", "-"): SUPPRESS} | {flag.name: shown}).items():
+            add(f"--{name}", dest=flag.name, type=_unless_empty(flag.parse), metavar=metavar, help=text)
+            if flag.parse is _switch:
+                parser.switches.add(f"--{name}")
 
 
 def _add_our_own(parser: ArgumentParser) -> None:

@@ -15,9 +15,7 @@ from tailrace.core.process import thread_limit
 from tailrace.formats import files
 from tailrace.formats.models import SAVED_MODEL_FILES
 from tailrace.serving import config_files, metrics
-from tailrace.serving.manager import config_for
-from tailrace.serving.servable import Servable
-from tailrace.serving.served_model import versions_at
+from tailrace.serving.servables.servable import Servable
 from tailrace.serving.server import DRAIN_SECONDS, Load, Server
 from tailrace.serving.settings import (
     Batching,
@@ -29,8 +27,11 @@ from tailrace.serving.settings import (
     RestOptions,
     Tls,
 )
+from tailrace.serving.versions.manager import config_for
+from tailrace.serving.versions.served_model import versions_at
 
 _GRPC_PORT, _REST_PORT = 8500, 8501
+_MOST_FOLDERS_SEARCHED = 20
 _log = logging.getLogger("tailrace.serving")
 
 
@@ -41,6 +42,10 @@ def server_for(options: Namespace, load: Load | None = None) -> Server:
     _limit_threads(options)
     host, tls = _host(options.host), _tls(options)
     rest_port = _port(options.rest_api_port, _REST_PORT if options.path else 0)
+    batching, loading = _batching(options), _loading(options)
+    if batching and options.enable_per_model_batching_parameters:
+        loading = replace(loading, reads_batching=True, batch_threads=batching.num_batch_threads)
+        batching = None
     return Server(
         _config(options),
         grpc=Listening(host, _port(options.port, _GRPC_PORT), tls),
@@ -55,11 +60,11 @@ def server_for(options: Namespace, load: Load | None = None) -> Server:
         rest_options=RestOptions(
             allows_cors=bool(options.rest_api_enable_cors_support),
             metrics_path=_metrics_path(options, rest_port),
-            seconds=options.rest_api_timeout_in_ms and options.rest_api_timeout_in_ms / 1e3,
+            seconds=options.rest_api_timeout_in_ms / 1e3 if options.rest_api_timeout_in_ms else None,
         ),
         limits=_limits(options),
-        batching=_batching(options),
-        loading=_loading(options),
+        batching=batching,
+        loading=loading,
         polling=_polling(options),
         drain_seconds=options.drain_seconds or DRAIN_SECONDS,
         load=load or Servable,
@@ -92,12 +97,24 @@ def _config(options: Namespace) -> Any:
         )
     _require_folder(options.path)
     if not versions_at(options.path):
-        raise NotFoundError(
-            f"there is no SavedModel in {options.path}",
-            fix="give the folder that holds saved_model.pb, or the one above its numbered versions; "
-            "to wait for a first version, give the folder as --model_base_path",
-        )
+        raise NotFoundError(f"there is no SavedModel in {options.path}", fix=_where_models_are(options.path))
     return config_for(options.model_name or _name_of(options.path), options.path)
+
+
+def _where_models_are(path: str) -> str:
+    folder = files.as_path(path)
+    names = files.names_in(folder)[:_MOST_FOLDERS_SEARCHED]
+    if inner := [
+        name for name in names if files.is_folder(folder / name) and versions_at(f"{folder / name}")
+    ]:
+        return (
+            f"give one of the folders inside it ({listing(inner, most=5)}), or list them in a "
+            "--model_config_file; if they are versions of one model, name them 1, 2 and so on"
+        )
+    return (
+        "give the folder that holds saved_model.pb, or the one above its numbered versions; "
+        "to wait for a first version, give the folder as --model_base_path"
+    )
 
 
 def _require_folder(path: str) -> None:
@@ -168,6 +185,8 @@ def _limits(options: Namespace) -> Limits:
 
 
 def _batching(options: Namespace) -> Batching | None:
+    if options.enable_per_model_batching_parameters and not options.enable_batching:
+        _log.info("--enable_per_model_batching_parameters has no effect without --enable_batching")
     if not options.batching_parameters_file:
         return Batching() if options.enable_batching else None
     if not options.enable_batching:
@@ -179,7 +198,7 @@ def _batching(options: Namespace) -> Batching | None:
 
 def _loading(options: Namespace) -> Loading:
     return Loading(
-        **_given(tags=options.saved_model_tags and tuple(options.saved_model_tags.split(","))),
+        **_given(tags=options.saved_model_tags and tuple(filter(None, options.saved_model_tags.split(",")))),
         allow_read=tuple(options.allow_read),
         allow_write=tuple(options.allow_write),
         replays_warm_up_requests=options.enable_model_warmup is not False,

@@ -7,7 +7,7 @@ input, is made only if there is no other way to fill that input, and the user is
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedErr
 from tailrace.graph.passes.example_features import Feature, features_of
 from tailrace.saving.load.signatures import Signature
 from tailrace.scoring.blocks import Field, RowShape
+from tailrace.scoring.pixel_scaling import takes_byte_range
 from tailrace.scoring.readers import Source
 
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -33,6 +34,7 @@ class Choices:
     constants: Mapping[str, Array] = field(default_factory=dict)  # Likewise.
     keys: Sequence[str] | None = None  # By default, the columns that the model does not use.
     no_batch_axis: bool = False
+    fills: Mapping[str, float | bytes] = field(default_factory=dict)  # For missing values, by name.
 
 
 class Feed(NamedTuple):
@@ -71,6 +73,12 @@ class ModelInputs:
             spec.label: x for spec, x in zip(executable.specs, function.params, strict=True) if x in read
         }
         self.specs = {key: spec for key, spec in signature.inputs.items() if key in params}
+        self.take_byte_range = {
+            key
+            for key, spec in self.specs.items()
+            if isinstance(spec, TensorSpec) and spec.dtype.is_floating and (spec.shape.rank or 0) > 2
+            if takes_byte_range(function, params[key])
+        }
         self.features = {
             key: found
             for key, spec in self.specs.items()
@@ -114,7 +122,7 @@ class _FileBinder:
         self._signature, self._features = binder.inputs.signature, binder.inputs.features
         self.binding = Binding([], {}, {}, [])
         self._used: set[str] = set()
-        named_keys = [name for text in self._choices.keys or () for name in self._listed(text)]
+        named_keys = [name for text in self._choices.keys or () for name in self._listed(text, True)]
         self._named_keys = list(dict.fromkeys(named_keys))
         specs = {key: spec for key, spec in binder.inputs.specs.items() if key not in self._choices.constants}
         if not specs:
@@ -141,6 +149,14 @@ class _FileBinder:
         self.binding.fields.append(wanted)
         return len(self.binding.fields) - 1
 
+    def _add_for(self, name: str, wanted: Field) -> int:
+        """For an input or a feature."""
+        if (fill := self._choices.fills.get(name)) is not None and wanted.varies:
+            fill = None
+            self._note(f"--fill does not apply to {name!r}, whose length varies")
+        takes_byte_range = name in self._binder.inputs.take_byte_range
+        return self._add(replace(wanted, fill=fill, takes_byte_range=takes_byte_range))
+
     def _no_column(self, what: str, name: str) -> InvalidArgumentError:
         return InvalidArgumentError(
             f"there is no column for {what}; the columns are {listing(self._source.columns)}",
@@ -148,19 +164,22 @@ class _FileBinder:
             f"or give one value for all rows with --constant {name}=VALUE",
         )
 
-    def _listed(self, text: str) -> list[str]:
+    def _listed(self, text: str, may_come_later: bool = False) -> list[str]:
         """A column's own name may have a comma or a colon."""
         source, every = self._source, list(self._source.columns)
         if (whole := source.find(text)) is not None:
             return [whole]
         if "," in text:
-            return [name for piece in text.split(",") for name in self._listed(piece)]
+            return [name for piece in text.split(",") for name in self._listed(piece, may_come_later)]
         for at in (at for at, mark in enumerate(text) if mark == ":"):
             first, last = source.find(text[:at]), source.find(text[at + 1 :])
             if first is not None and last is not None:
                 if not (run := every[every.index(first) : every.index(last) + 1]):
                     raise InvalidArgumentError(f"column {first!r} comes after {last!r}, so {text!r} is empty")
                 return run
+        if may_come_later and not source.has_all_columns:
+            self._note(f"the first rows of {source.origin.name} have no column {text!r}")
+            return [text]
         return [source.require(text)]
 
     def _columns_of(self, name: str, size: int | None) -> list[str]:
@@ -211,7 +230,8 @@ class _FileBinder:
         row_shape = self._layouts(spec)[0][0]
         columns = self._columns_of(key, shapes.size(row_shape))
         if (features := self._features.get(key)) and key not in self._choices.columns:
-            is_chosen = any(x in self._choices.columns or x in self._choices.constants for x in features)
+            chosen = {*self._choices.columns, *self._choices.constants, *self._choices.fills}
+            is_chosen = not chosen.isdisjoint(features)
             if self._source.format == "tfrecord" and not is_chosen:
                 self._pass_records(key, spec, features)
                 return True
@@ -238,7 +258,7 @@ class _FileBinder:
         if any(source.find(name) is not None for name in earlier):
             self._bind_input(key, spec, list(map(source.require, earlier)))
             return True
-        free = [name for name in source.columns if name != main and name not in self._named_keys]
+        free = [name for name in source.columns if name not in (main, *self._named_keys, *source.row_labels)]
         alike = [x for x in free if (source.columns[x].dtype is dtypes.string) == is_text]
         sizes = [shapes.size(shape) for shape, _ in self._layouts(spec)]
         lists = [name for name in alike if source.columns[name].shape]
@@ -246,16 +266,22 @@ class _FileBinder:
             columns = lists
         elif len(alike) in sizes or len(free) in sizes or len(free) == 1:
             columns = alike if len(alike) in sizes else free
-        elif (size := sizes[0]) is not None and len(alike) > size:
+        elif (size := sizes[0]) is not None and (len(alike) > size or 1 < len(alike) < size):
             kind = "text" if is_text else "numeric"
             raise InvalidArgumentError(
                 f"input {key!r} takes {size} value{'s' * (size != 1)} from each row, but no column has its "
                 f"name, and there are {len(alike)} {kind} columns: {listing(alike)}",
                 fix=f"name the input's columns, as in --columns {key}={'A' if size == 1 else 'FIRST:LAST'}, "
-                "or name the others with --key",
+                + ("or name the others with --key" if len(alike) > size else "or add those that are lacking"),
             )
         else:
             return False
+        if len(earlier) > 1 and len(columns) > 1:
+            raise InvalidArgumentError(
+                f"input {key!r} took the columns {_run_of(earlier)} of an earlier file, but this one has "
+                f"{_run_of(columns)}",
+                fix="give the columns the same names in every file, or score this one apart",
+            )
         self._bind_input(key, spec, columns)
         self._binder.unnamed_columns = columns
         self._note(f"input {key!r} takes the column{_plural(columns)} {_run_of(columns)}")
@@ -276,7 +302,7 @@ class _FileBinder:
             declared, has_axis = next(same_rank, layouts[0])
             shape = held if declared is None else declared
         feed = Feed(key, shape, has_axis, "dense" if isinstance(spec, TensorSpec) else spec.kind)
-        self.binding.feeds[feed] = self._add(_field(columns, spec.dtype, shape))
+        self.binding.feeds[feed] = self._add_for(key, _field(columns, spec.dtype, shape))
 
     def _pass_records(self, key: str, spec: Spec, features: Mapping[str, Feature]) -> None:
         self._bind_input(key, spec, [str(self._source.main_column)])
@@ -296,8 +322,8 @@ class _FileBinder:
                     continue
             if len(columns) > 1 and not (shape := _fitted(shape, len(columns))):
                 raise _misfit(f"feature {name!r}", feature.shape, columns)
-            examples.fields[feature.key] = self._add(
-                _field(columns, feature.dtype, shape, not feature.is_required)
+            examples.fields[feature.key] = self._add_for(
+                name, _field(columns, feature.dtype, shape, not feature.is_required)
             )
         required = [name for name, feature in absent.items() if feature.is_required]
         if lacking := required or (list(absent) if len(absent) == len(features) else []):

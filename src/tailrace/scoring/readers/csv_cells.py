@@ -23,7 +23,7 @@ from tailrace.core.routines import (
 )
 from tailrace.core.strings import Packed
 from tailrace.ops.text.decimals import Scratch
-from tailrace.ops.text.number_reading import Number, read_number
+from tailrace.ops.text.number_reading import Number, read_number, spells
 
 NONE = 256  # In place of a character.
 QUOTE, _CR, _LF, _SPACE = b'"\r\n '
@@ -58,6 +58,7 @@ class Header(NamedTuple):
     slots: Int64s  # For each column: its number among those that are wanted, or -1.
     fewest: int  # cells in a row
     most: int  # Those beyond the columns must be empty.
+    keeps_empty_rows: bool  # Whether a line of nothing but delimiters is a row.
 
 
 class Cells(NamedTuple):
@@ -97,7 +98,7 @@ def _quoted(data: Bytes, start: int, kinds: Bytes) -> tuple[int, int]:
     if stop == len(data):
         return stop, Fault.UNCLOSED
     at = stop + 1
-    while at < len(data) and (kinds[data[at]] == Kind.PADDING):
+    while at < len(data) and kinds[data[at]] == Kind.PADDING:
         at += 1
     if at < len(data) and kinds[data[at]] == Kind.TEXT:
         return stop, Fault.AFTER_QUOTE
@@ -161,7 +162,7 @@ def find_cells(
 ) -> tuple[int, int]:
     """Gives the numbers of rows and of faults. A fault is its row's start, first and last lines, and cause.
 
-    Empty rows are passed over. A row with a bad quote ends with its first line, so it takes no other along.
+    Blank lines are passed over. A row with a bad quote ends with its first line, so it takes no other along.
     """
     at, line, rows, failed = 0, 0, 0, 0
     while at < len(data):
@@ -183,7 +184,8 @@ def find_cells(
             at += 1
         if at < 0:
             count, filled, breaks, at = at, 1, 0, first
-        if filled > 0 and header.fewest <= count <= header.most and filled <= len(header.slots):
+        is_row = filled > 0 or (header.keeps_empty_rows and count > 1)
+        if is_row and header.fewest <= count <= header.most and filled <= len(header.slots):
             lines[rows] = line
             rows += 1
         elif filled > 0:
@@ -194,11 +196,14 @@ def find_cells(
     return rows, failed
 
 
-def _spells(text: Bytes, word: Bytes) -> bool:
-    same = 0
-    while same < min(len(text), len(word)) and text[same] | 32 == word[same]:
-        same += 1
-    return same == len(text) == len(word)
+@routine_with_work(lambda cells, *_: cells.starts.size)
+def restore_padding(cells: Cells, data: Bytes, kinds: Bytes) -> None:
+    """A quote is not padding, so a cell in quotes stays as it is."""
+    for slot in range(len(cells.starts)):
+        while cells.starts[slot] > 0 and kinds[data[cells.starts[slot] - 1]] == Kind.PADDING:
+            cells.starts[slot] -= 1
+        while cells.stops[slot] < len(data) and kinds[data[cells.stops[slot]]] == Kind.PADDING:
+            cells.stops[slot] += 1
 
 
 def _is_among(text: Bytes, words: Packed) -> bool:
@@ -252,10 +257,10 @@ def _read_loosely(text: Bytes, number: int, scratch: Scratch, target: Bytes, ind
     """What TensorFlow would refuse, but can only mean one thing. An integer has eight bytes."""
     if read_number(text, number, scratch, target, index):
         return Status.READ
-    if _spells(text, _TRUE) or _spells(text, _FALSE):
+    if spells(text, _TRUE) or spells(text, _FALSE):
         read_number(_ONE_TEXT if len(text) == len(_TRUE) else _ZERO_TEXT, number, scratch, target, index)
         return Status.READ
-    if _spells(text, _NAN):
+    if spells(text, _NAN):
         return Status.MISSING
     if number > Number.FLOAT64 and read_number(text, Number.FLOAT64, scratch, target, index):
         value = float64_from_bits(load64(target, 8 * index))

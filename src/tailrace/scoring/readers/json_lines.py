@@ -20,10 +20,10 @@ import numpy as np
 
 from tailrace.core.errors import InvalidArgumentError, OpError
 from tailrace.formats import json_tensors
-from tailrace.scoring.blocks import Block, Column, Field, Origin, Refusal
-from tailrace.scoring.readers import columns, json_values
-from tailrace.scoring.readers.columns import Reading
-from tailrace.scoring.readers.source import Chunk, Parser, Source, folded
+from tailrace.scoring.blocks import Block, Column, Field, Origin, Refusal, strings_of
+from tailrace.scoring.readers import conversion, json_values
+from tailrace.scoring.readers.conversion import Reading
+from tailrace.scoring.readers.source import Chunk, ColumnType, Parser, Source, folded
 from tailrace.scoring.readers.text import Text, count_lines, too_long, wrong_encoding
 
 _VALUE = "value"
@@ -31,6 +31,8 @@ _SAMPLE_ROWS = 100
 _DECODER = json.JSONDecoder()
 _SPACE = re.compile(r"[ \t\r\n]*")
 _REQUEST = re.compile(rb'\s*\{\s*(?:"signature_name"\s*:\s*"[^"]*"\s*,\s*)?"instances"\s*:\s*\[')
+_REQUEST_END = r'\]\s*(?:,\s*"signature_name"\s*:\s*"[^"]*"\s*)?\}'
+# A row may be a list too, but not of objects, and not over several lines.
 _ARRAY = re.compile(rb'\s*\[(?=\s*\{(?!\s*"b64")|[ \t]*[\r\n]|[^\r\n]*,[ \t]*[\r\n]|\s*\]\s*$)')
 _SPREAD_OBJECT = re.compile(rb'\s*(?=\{(?:[ \t]*[\r\n]|[^\r\n]*[,\[{][ \t]*[\r\n]+[ \t]*["\[\d]))')
 _LONGEST_TOKEN = len("-Infinity")
@@ -51,6 +53,19 @@ def _invalid(error: Exception, fix: str) -> OpError:
 
 def _is_object(row: Any) -> bool:
     return type(row) is dict and not json_tensors.is_base64(row)
+
+
+def _member(value: Any, path: list[str]) -> Any:
+    for name in path:
+        value = value.get(name) if type(value) is dict else None
+    return value
+
+
+def _is_data_frame(row: dict[str, Any]) -> bool:
+    """As `to_json` writes one by default, or with orient="split"."""
+    return list(row) == ["columns", "index", "data"] or (
+        bool(row) and all(_is_object(x) and "0" in x for x in row.values())
+    )
 
 
 def _all_at_once(lines: Sequence[bytes]) -> list[Any] | None:
@@ -90,6 +105,7 @@ class _Document:
 
     def __init__(self, text: Text, closing: str) -> None:
         self._text, self._closing, self._is_first = text, closing, True
+        self._is_closed = False
 
     def chunks(self) -> Iterator[Chunk]:
         text = self._text
@@ -120,12 +136,14 @@ class _Document:
             if self._closing and head.startswith(",", at) and not self._is_first:
                 at = _after_space(head, at + 1)
             if self._closing and (closing := re.compile(self._closing).match(head, at)):
-                self._closing = ""
+                self._closing, self._is_closed = "", True
                 return closing.end(), closing.end()
             if at == len(head) and not self._closing:
                 return None
+            if self._is_closed:
+                raise json.JSONDecodeError("More follows the array of rows", head, at)
             end = _DECODER.raw_decode(head, at)[1]
-        except (ValueError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:  # The head may end within a row.
             at = getattr(error, "pos", at)
             is_cut = "Unterminated" in str(error) or len(head) - at <= _LONGEST_TOKEN or head[at] == "]"
             if is_cut and not self._text.has_ended:
@@ -145,8 +163,7 @@ def _after_space(text: str, at: int) -> int:
 def _chunks_of(text: Text) -> Iterator[Chunk]:
     while not text.has_ended and len(text.head) <= text.limit and not _shows_layout(text.head):
         text.read_on()
-    last = r'\]\s*(?:,\s*"signature_name"\s*:\s*"[^"]*"\s*)?\}'
-    for pattern, closing in ((_REQUEST, last), (_ARRAY, r"\]"), (_SPREAD_OBJECT, "")):
+    for pattern, closing in ((_REQUEST, _REQUEST_END), (_ARRAY, r"\]"), (_SPREAD_OBJECT, "")):
         if opening := pattern.match(text.head):
             text.take(opening.end())
             return _Document(text, closing).chunks()
@@ -165,6 +182,7 @@ class JsonSource(Source):
 
     def __init__(self, text: Text) -> None:
         self.origin, self._text = text.origin, text
+        self._samples: list[Any] = []
         chunks = _chunks_of(text)
         first = next((x for x in chunks if type(x.data) is tuple or x.data.strip()), None)
         if first is None:
@@ -175,14 +193,23 @@ class JsonSource(Source):
         if not rows and unread:
             raise unread[0].error.at(self.origin.describe(unread[0].place))
         objects = list(filter(_is_object, rows))
+        self._samples = objects[:_SAMPLE_ROWS]
+        if len(rows) == len(objects) == 1 and _is_data_frame(objects[0]):
+            raise InvalidArgumentError(
+                "the file holds a table by its columns, not by its rows",
+                fix="in pandas, write it with to_json(orient='records', lines=True)",
+            ).at(self.origin.name)
         if 2 * len(objects) >= len(rows):
             names = dict.fromkeys(chain.from_iterable(objects))
             self.columns = {
-                name: json_values.apparent_type(row.get(name) for row in objects[:_SAMPLE_ROWS])
-                for name in names
+                name: json_values.apparent_type(row.get(name) for row in self._samples) for name in names
             }
         else:
             self.columns, self.main_column = {_VALUE: json_values.apparent_type(rows)}, _VALUE
+
+    def _member_type(self, path: list[str]) -> ColumnType | None:
+        values = [x for row in self._samples if (x := _member(row, path)) is not None]
+        return json_values.apparent_type(values) if values else None
 
     def close(self) -> None:
         self._text.contents.close()
@@ -212,8 +239,8 @@ class _Parser:
                 if type(row) is not dict:
                     cause = f"{json_tensors.excerpt(row)} is not an object, as the other rows are"
                     rows[index], broken[index] = {}, InvalidArgumentError(cause)
-        readings = [columns.read_field(x, partial(self._read, rows, texts)) for x in self.fields]
-        return columns.block_of(
+        readings = [conversion.read_field(x, partial(self._read, rows, texts)) for x in self.fields]
+        return conversion.block_of(
             self.origin, np.array(places, np.int64), self.fields, readings, broken, unread
         )
 
@@ -225,6 +252,8 @@ class _Parser:
         except KeyError:
             alike = [x for x in set(chain.from_iterable(rows)) if x != name and folded(x) == folded(name)]
         values = [row.get(name) for row in rows]
+        if len(path := name.split(".")) > 1:
+            values = [_member(row, path) if x is None else x for x, row in zip(values, rows, strict=True)]
         for other in sorted(set(alike) - set(self.names.values())):
             values = [x if name in row else row.get(other, x) for x, row in zip(values, rows, strict=True)]
         return values
@@ -253,5 +282,5 @@ def _keys(values: list[Any]) -> Column:
         ]
     is_missing = np.array([x is None for x in values]) if type(None) in kinds else None
     is_literal = None if kinds <= {str} else np.array([type(x) is not str and x is not None for x in values])
-    encoded = columns.texts_of([text.encode(errors="backslashreplace") for text in texts])
+    encoded = strings_of([text.encode(errors="backslashreplace") for text in texts])
     return Column(encoded, is_missing=is_missing, is_literal=is_literal)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import IO, Any
 
@@ -13,9 +13,9 @@ from tailrace.core.dtypes import Array
 from tailrace.core.errors import DataLossError, InvalidArgumentError
 from tailrace.core.process import extras
 from tailrace.core.strings import Strings
-from tailrace.scoring.blocks import Block, Field, Origin, Values
-from tailrace.scoring.readers import columns
-from tailrace.scoring.readers.columns import MISSING, Problems, Reading
+from tailrace.scoring.blocks import Block, Field, Origin, Values, strings_of
+from tailrace.scoring.readers import conversion
+from tailrace.scoring.readers.conversion import MISSING, Problems, Reading
 from tailrace.scoring.readers.source import CHUNK_BYTES, Chunk, ColumnType, Parser, Source, repeated_column
 
 _SAMPLE_ROWS, _MOST_ROWS = 64, 1 << 13
@@ -57,6 +57,12 @@ def _type_of(kind: Any) -> ColumnType:
     )
 
 
+def _index_columns(schema: Any) -> tuple[str, ...]:
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
+        return tuple(name for name in schema.pandas_metadata["index_columns"] if isinstance(name, str))
+    return ()
+
+
 def _decoded_bytes(batch: Any) -> int:
     is_coded = _arrow().types.is_dictionary
     return sum((x.dictionary_decode() if is_coded(x.type) else x).nbytes for x in batch.columns)
@@ -71,13 +77,25 @@ class ParquetSource(Source):
             reader = _arrow("pyarrow.parquet").ParquetFile
             self._file = stack.enter_context(reader(open(stack), buffer_size=CHUNK_BYTES, pre_buffer=False))
             self.columns = {column.name: _type_of(column.type) for column in self._file.schema_arrow}
+            self._types = {column.name: column.type for column in self._file.schema_arrow}
+            self._roots: dict[str, str] = {}  # Of the members of structs that have been asked for.
+            self.row_labels = _index_columns(self._file.schema_arrow)
             self._stack = stack.pop_all()
+
+    def _member_type(self, path: list[str]) -> ColumnType | None:
+        kind = self._types.get(path[0])
+        for name in path[1:]:
+            if kind is None or not _arrow().types.is_struct(kind) or kind.get_field_index(name) < 0:
+                return None
+            kind = kind.field(name).type
+        self._types[".".join(path)], self._roots[".".join(path)] = kind, path[0]
+        return _type_of(kind)
 
     def close(self) -> None:
         self._stack.close()
 
     def chunks(self, fields: Sequence[Field]) -> Iterator[Chunk]:
-        names, place = list({name: None for x in fields for name in self.columns_of(x)}), 1
+        names, place = list({self._roots.get(x, x): None for own in fields for x in self.columns_of(own)}), 1
         with _reading(self.origin.name):
             batches = partial(self._file.iter_batches, columns=names, use_threads=False)
             # The sizes that the file states are those of encoded values, which may be far smaller.
@@ -96,9 +114,9 @@ class ParquetSource(Source):
         names = {}
         for field in fields:
             for name, column in zip(field.parts or [field.name], self.columns_of(field), strict=False):
-                if self._file.schema_arrow.get_field_index(column) < 0:
+                if self._file.schema_arrow.get_field_index(self._roots.get(column, column)) < 0:
                     raise repeated_column(column).at(self.origin.name)
-                names[name], kind = column, self._file.schema_arrow.field(column).type
+                names[name], kind = column, self._types[column]
                 if field.dtype and not _arrow().types.is_null(kind):
                     stored = self.columns[column].dtype
                     # A code, such as that of a district, has only one way to be written.
@@ -109,14 +127,23 @@ class ParquetSource(Source):
 
 def _parse(origin: Origin, fields: list[Field], names: dict[str, str], chunk: Chunk) -> Block:
     def read(field: Field) -> Reading:
-        if field.name not in names or _arrow().types.is_null((array := batch[names[field.name]]).type):
-            return columns.absent(field, batch.num_rows)
-        return columns.converted(field, _read(field, getattr(array, "storage", array)))
+        if field.name not in names or _arrow().types.is_null(
+            (array := _column(batch, names[field.name])).type
+        ):
+            return conversion.absent(field, batch.num_rows)
+        return conversion.converted(field, _read(field, getattr(array, "storage", array)))
 
     batch = chunk.data
     with _reading(origin.name):
-        readings = [columns.read_field(field, read) for field in fields]
-    return columns.block_of(origin, np.arange(batch.num_rows) + chunk.place, fields, readings)
+        readings = [conversion.read_field(field, read) for field in fields]
+    return conversion.block_of(origin, np.arange(batch.num_rows) + chunk.place, fields, readings)
+
+
+def _column(batch: Any, name: str) -> Any:
+    if name in batch.schema.names:
+        return batch[name]
+    root, *path = name.split(".")
+    return _arrow("pyarrow.compute").struct_field(batch[root], path)
 
 
 def _nulls(array: Any) -> Array | None:
@@ -141,7 +168,7 @@ def _flat(field: Field, array: Any) -> Values:
     array = array.cast(arrow.large_binary())
     _, bounds, data = array.buffers()
     if not len(array):
-        return columns.texts_of([])
+        return strings_of([])
     offsets = np.frombuffer(bounds, np.int64)[array.offset : array.offset + len(array) + 1]
     return Strings(offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] :])
 
@@ -150,10 +177,10 @@ def _read(field: Field, array: Any) -> Reading:
     is_missing = _nulls(array)
     if field.dtype is None and _arrow().types.is_nested(array.type):
         texts = [json.dumps(x, ensure_ascii=False, default=str).encode() for x in array.to_pylist()]
-        column = columns.evenly_shaped(field, columns.texts_of(texts), is_missing).column
+        column = conversion.evenly_shaped(field, strings_of(texts), is_missing).column
         return Reading(column._replace(is_literal=np.ones(len(array), np.bool_)), {})
     if not _is_list(array.type):
-        return columns.evenly_shaped(field, _flat(field, array), is_missing)
+        return conversion.evenly_shaped(field, _flat(field, array), is_missing)
     rows, compute, lengths = len(array), _arrow("pyarrow.compute"), []
     owners, is_uneven = np.arange(rows), np.zeros(rows, np.bool_)
     while _is_list(array.type):
@@ -173,7 +200,7 @@ def _read(field: Field, array: Any) -> Reading:
         found, kinds = np.unique(table, axis=0, return_inverse=True)
     if is_missing is not None:
         kinds[is_missing] = MISSING
-    column, problems = columns.shaped(field, _flat(field, array), list(map(tuple, found.tolist())), kinds)
+    column, problems = conversion.shaped(field, _flat(field, array), list(map(tuple, found.tolist())), kinds)
     uneven: Problems = {
         row: InvalidArgumentError("the list has a null in it, or lists of different lengths")
         for row in np.flatnonzero(is_uneven).tolist()

@@ -49,8 +49,10 @@ class Source(ABC):
     origin: Origin
     columns: dict[str, ColumnType]  # In the file's order, and as the file spells them.
     main_column: str | None = None  # The one that is the row as a whole, where the format has that.
+    is_only_header = False  # Its columns then have no rows to show their types.
+    row_labels: tuple[str, ...] = ()  # Such as the index of pandas. They feed a model only by name.
     has_all_columns = True  # Otherwise they are those of the first rows, and later rows may have more.
-    notes: tuple[str, ...] = ()  # What was assumed, for the user to see. `parser` may add to them.
+    notes: tuple[str, ...] = ()  # What was assumed, for the user to see. Reading may add to them.
 
     @abstractmethod
     def chunks(self, fields: Sequence[Field]) -> Iterator[Chunk]: ...
@@ -75,7 +77,14 @@ class Source(ABC):
                 f"{name!r} could be any of the columns {listing(alike)}",
                 fix=f"name one of them exactly {name!r}",
             ).at(self.origin.name)
+        if not alike and "." in name and (found := self._member_type(name.split("."))) is not None:
+            self.columns[name] = found
+            return name
         return alike[0] if alike else None
+
+    def _member_type(self, path: list[str]) -> ColumnType | None:
+        """A member of a nested column becomes a column once it is asked for, as `user.age`."""
+        return None
 
     def require(self, name: str) -> str:
         if (found := self.find(name)) is None:

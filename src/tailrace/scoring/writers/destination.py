@@ -3,7 +3,6 @@
 import gzip
 import os
 import re
-import shutil
 import stat
 import sys
 from collections.abc import Callable, Iterable
@@ -50,8 +49,8 @@ class Destination:
     def _require_writable(self, path: files.AnyPath) -> None:
         kind: type[errors.OpError] = errors.PermissionDeniedError
         if isinstance(path, Url):
-            if path.scheme not in ("http", "https"):
-                files.is_file(path)  # A wrong scheme, address or key shows now.
+            if not path.is_web:
+                _try_writing_beside(path)
                 return
             cause = "files on the web are read-only"
         elif files.is_folder(path):
@@ -111,13 +110,7 @@ class Destination:
                 with suppress(OSError):  # It has been flushed, or has failed already.
                     stream.close()
         else:
-            with files.draft(path := files.follow_links(self._path), fill_stream) as draft:
-                if isinstance(path, Url):
-                    files.duplicate(draft, path)
-                    return
-                with suppress(OSError):
-                    shutil.copymode(path, draft)
-                files.rename(draft, path)
+            files.replace(files.follow_links(self._path), fill_stream)
 
     def _writer(self, stream: BinaryIO) -> Writer:
         from tailrace.scoring.writers import arrays, parquet, records, text
@@ -135,6 +128,17 @@ class Destination:
             "tfrecord": records.RecordWriter,
         }
         return kinds[self.format](stream)
+
+
+def _try_writing_beside(url: Url) -> None:
+    """A store tells of a missing bucket or permission only when it is written to."""
+    trial = url.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        files.replace_bytes(trial, b"")
+    except errors.OpError as error:
+        raise error.at(f"a trial for the output {str(url)!r}") from None
+    finally:
+        files.discard(trial)
 
 
 def _is_stream(path: Path) -> bool:

@@ -12,12 +12,13 @@ from tailrace.core.dtypes import Array
 from tailrace.core.errors import InvalidArgumentError
 from tailrace.core.protos.serving import SignatureDefMap
 from tailrace.formats.json_tensors import is_bytes_name, to_pairs, to_python
-from tailrace.serving.inference import Classified
 from tailrace.serving.metrics import CODE_NAMES
+from tailrace.serving.servables.inference import Classified
 
 _NUMPY = orjson.OPT_SERIALIZE_NUMPY
 # The only float32 whose shortest digits give its neighbour to a client that reads them as a double first.
 _AMBIGUOUS, _UNAMBIGUOUS = b"7.038531e-26", b"7.0385307e-26"
+_SPECIAL_WORDS = np.array([b"-Infinity", b"NaN", b"Infinity"], object)  # so that no value needs its own
 _LONGEST_ERROR = 4096
 
 
@@ -78,7 +79,10 @@ def _dump(document: Any) -> bytes:
     text = orjson.dumps(document, _to_number, _NUMPY)
     if b"null" in text or _AMBIGUOUS in text:
         # Without the option, the library hands each array and NumPy scalar back.
-        return orjson.dumps(document, default=_exactly)
+        try:
+            return orjson.dumps(document, default=_exactly)
+        except orjson.JSONEncodeError as error:  # It wraps what that raises, such as a MemoryError.
+            raise error.__cause__ or error from None
     return text
 
 
@@ -94,8 +98,8 @@ def _exactly(values: Any) -> orjson.Fragment:
         text = text.replace(_AMBIGUOUS, _UNAMBIGUOUS)
     if b"null" in text:
         special = np.ravel(values)[~np.isfinite(np.ravel(values))]
-        words = np.where(np.isnan(special), b"NaN", np.where(special > 0, b"Infinity", b"-Infinity"))
-        text = text.replace(b"null", b"%b") % tuple(words.tolist())
+        words = _SPECIAL_WORDS[np.isnan(special) + np.uint8(2) * (special > 0)]
+        text = text.replace(b"null", b"%b") % tuple(words)
     return orjson.Fragment(text)
 
 

@@ -8,7 +8,7 @@ from aiohttp.http import HttpProcessingError
 
 from tailrace.core.errors import CancelledError, InvalidArgumentError
 from tailrace.serving.rest.parsing import Body
-from tailrace.serving.scheduler import Scheduler
+from tailrace.serving.scheduling.scheduler import Scheduler
 
 PIECE = 1 << 18  # So much is inflated or written before other connections have a turn.
 _ENCODINGS = {"identity": False, "": False, "gzip": True, "x-gzip": True}
@@ -69,9 +69,9 @@ class Transfer:
         # Only bytes that have come are held, so that a promise costs other clients nothing.
         self.hold(declared)
         self.release()
-        if request.headers.get("Expect", "").lower() == "100-continue" and request.version >= HttpVersion11:
-            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            request.writer.output_size = 0  # The answer itself has not begun.
+        is_waiting = request.headers.get("Expect", "").lower() == "100-continue"
+        if is_waiting and request.version >= HttpVersion11 and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         body, received = bytearray(), 0
         inflater = zlib.decompressobj(zlib.MAX_WBITS | 16) if is_gzip else None
         while data := await request.content.readany():

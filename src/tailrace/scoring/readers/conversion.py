@@ -8,13 +8,24 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tailrace.core import dtypes, shapes, strings
+from tailrace.core import dtypes, shapes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import InvalidArgumentError, OpError, UnimplementedError
 from tailrace.core.strings import Strings
 from tailrace.formats import json_tensors
 from tailrace.ops.common.numpy_extras import splits_of
-from tailrace.scoring.blocks import Block, Column, Field, Origin, Refusal, RowShape, Values, take
+from tailrace.scoring.blocks import (
+    Block,
+    Column,
+    Field,
+    Origin,
+    Refusal,
+    RowShape,
+    Values,
+    joined,
+    strings_of,
+    take,
+)
 
 Problems: TypeAlias = dict[int, OpError]  # By the row's number in its chunk.
 Dims: TypeAlias = tuple[int, ...]
@@ -31,17 +42,6 @@ class Reading(NamedTuple):
 
 def mask_or_none(mask: Array) -> Array | None:
     return mask if mask.any() else None
-
-
-def texts_of(items: Sequence[bytes]) -> Strings:
-    return Strings.of(np.fromiter(items, object, len(items)))
-
-
-def joined(parts: Sequence[Values]) -> Values:
-    """All their elements as one vector."""
-    if texts := [part for part in parts if isinstance(part, Strings)]:
-        return strings.concatenate(texts)
-    return np.concatenate([part.reshape((-1,)) for part in parts])
 
 
 def _blanks(dtype: DType, count: int) -> Values:
@@ -109,7 +109,7 @@ def absent(field: Field, rows: int) -> Reading:
 def listed_keys(values: Iterable[Array], is_missing: Array | None = None) -> Reading:
     """A key that has several values in each row is their list in JSON."""
     texts = [json.dumps(json_tensors.to_python(x), ensure_ascii=False).encode() for x in values]
-    return Reading(Column(texts_of(texts), None, None, is_missing, np.ones(len(texts), np.bool_)), {})
+    return Reading(Column(strings_of(texts), None, None, is_missing, np.ones(len(texts), np.bool_)), {})
 
 
 def check_plain(field: Field) -> None:
@@ -157,12 +157,27 @@ def named(name: str, reading: Reading) -> Reading:
 
 
 def no_value(name: str, dtype: DType | None) -> OpError:
-    more = ", or NaN if the model expects that" if dtype and dtype.is_floating else ""
-    return InvalidArgumentError("there is no value", fix=f"fill in a value{more}").at(f"column {name!r}")
+    example = ", such as --fill nan if the model expects that" if dtype and dtype.is_floating else ""
+    fix = f"write one, or give one for all such rows with --fill INPUT=VALUE{example}"
+    return InvalidArgumentError("there is no value", fix=fix).at(f"column {name!r}")
+
+
+def _filled(field: Field, values: Values, is_missing: Array) -> Values:
+    """The mask is of the leading axes."""
+    fill = (
+        strings_of([field.fill])
+        if isinstance(field.fill, bytes)
+        else np.array([field.fill], dtype_of(values).numpy)
+    )
+    positions = np.arange(values.size).reshape(values.shape)
+    positions[is_missing] = values.size
+    return take(joined([values, fill]), positions)
 
 
 def of_parts(field: Field, values: Values, is_missing: Array, problems: Problems) -> Reading:
     """From a matrix with a column for each part. Only an optional value may lack parts, and then all."""
+    if field.parts and field.fill is not None and is_missing.any():
+        values, is_missing = _filled(field, values, is_missing), np.zeros_like(is_missing)
     is_absent = np.logical_and.reduce(is_missing, axis=1) if is_missing.any() else None
     if field.parts and is_absent is not None:
         is_refused = is_missing.any(axis=1) & ~(is_absent & field.is_optional)
@@ -198,13 +213,17 @@ def block_of(
 ) -> Block:
     """Without the bad rows. `broken` ones have a fault of their own, and `unread` ones are in no column."""
     problems = dict(broken or {})
+    columns = []
     for field, (column, own) in zip(fields, readings, strict=True):
         problems = own | problems
+        if column.is_missing is not None and field.fill is not None:
+            columns.append(Column(_filled(field, column.values, column.is_missing)))
+            continue
+        columns.append(column)
         if column.is_missing is not None and field.dtype and not field.is_optional:
             for row in np.flatnonzero(column.is_missing).tolist():
                 if row not in problems:
                     problems[row] = no_value(field.name, field.dtype)
-    columns = [reading.column for reading in readings]
     refusals = [*unread, *(Refusal(int(places[row]), error) for row, error in problems.items())]
     if problems:
         kept = np.delete(np.arange(len(places)), list(problems))

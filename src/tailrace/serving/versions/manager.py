@@ -23,11 +23,11 @@ from tailrace.core.process.locks import Condition
 from tailrace.core.protos.serving import GetModelStatusResponse
 from tailrace.saving.load.loaded_graph import INTERNAL_SIGNATURES
 from tailrace.serving import metrics
-from tailrace.serving.model_config import ModelChoice, choices_in
-from tailrace.serving.model_config import config_for as config_for
-from tailrace.serving.servable import Servable
-from tailrace.serving.served_model import ServedModel, Shared
+from tailrace.serving.servables.servable import Servable
 from tailrace.serving.settings import Loading, Polling
+from tailrace.serving.versions.model_config import ModelChoice, choices_in
+from tailrace.serving.versions.model_config import config_for as config_for
+from tailrace.serving.versions.served_model import ServedModel, Shared
 
 _log = logging.getLogger("tailrace.serving")
 
@@ -37,7 +37,7 @@ _LONGEST_WAIT = 0.5  # A signal's handler may close the manager just before its 
 _SECONDS_TO_STOP = 2.0  # A load cannot be interrupted, and must not hold up the exit.
 
 
-class _LoadTurns:
+class _LoadSlots:
     """Loads take memory, and the GIL from requests, so few run at once. One that is slow stops counting."""
 
     def __init__(self) -> None:
@@ -52,12 +52,12 @@ class _LoadTurns:
                 if len(left) < _LOADS_AT_ONCE:
                     break
                 self._changed.wait(min(left))
-            self._slow_from[turn := object()] = time.monotonic() + _SLOW_LOAD_SECONDS
+            self._slow_from[slot := object()] = time.monotonic() + _SLOW_LOAD_SECONDS
         try:
             yield
         finally:
             with self._changed:
-                del self._slow_from[turn]
+                del self._slow_from[slot]
                 self._changed.notify_all()
 
 
@@ -70,14 +70,14 @@ class ModelManager:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._loading, self._polling, self._load = loading, polling, load
-        self._shared = Shared(polling, self._load_in_turn, clock)
-        self._turns = _LoadTurns()
+        self._shared = Shared(polling, self._load_in_a_slot, clock)
+        self._slots = _LoadSlots()
         self._models: Mapping[str, ServedModel] = {}
         self._added: list[str] = []  # by the last change of configuration
         self._removed: dict[str, Mapping[int, Any]] = {}  # The statuses of their versions.
         self._threads: list[threading.Thread] = []
-        self._alarms: dict[str, threading.Event] = {}  # Each has its model polled at once.
-        self._is_running = self._is_closed = False
+        self._wakeups: dict[str, threading.Event] = {}  # Each has its model polled at once.
+        self._is_running = self._has_started = self._is_closed = False
 
     # For requests
 
@@ -126,10 +126,6 @@ class ModelManager:
         every = (model.routes for model in self._models.values())
         return [x[key] for x in every for key in sorted((k for k in x if isinstance(k, int)), reverse=True)]
 
-    @property
-    def is_ready(self) -> bool:
-        return not self._is_closed and all(model.routes for model in self._models.values())
-
     # For the operator
 
     def configure(self, config: Any) -> None:
@@ -141,7 +137,9 @@ class ModelManager:
             if choices == {name: model.choice for name, model in before.items()}:
                 return
             for name, choice in choices.items():
-                self._check_labels(name, choice)
+                # At start-up no version serves yet, so `start` checks the labels once they have loaded.
+                if self._has_started or (name in before and before[name].has_started):
+                    self._check_labels(name, choice)
             self._added = [name for name in choices if name not in before]
             self._models = {name: self._model_for(name, choice) for name, choice in choices.items()}
             for name in before.keys() - choices.keys():
@@ -175,8 +173,8 @@ class ModelManager:
             labels = (f"{label} is version {version}" for label, version in sorted(choice.labels.items()))
             _log.info("model %s: %s", name, ", ".join(labels) or "it has no labels now")
         model.choose(choice)
-        if alarm := self._alarms.get(name):
-            alarm.set()
+        if wakeup := self._wakeups.get(name):
+            wakeup.set()
         return model
 
     def _remove(self, model: ServedModel) -> None:
@@ -184,8 +182,8 @@ class ModelManager:
         self._removed[model.name] = model.statuses
         if len(self._removed) > _MOST_REMOVED:
             del self._removed[next(iter(self._removed))]
-        if alarm := self._alarms.pop(model.name, None):
-            alarm.set()
+        if wakeup := self._wakeups.pop(model.name, None):
+            wakeup.set()
 
     def start(self) -> None:
         """Start polling, and wait until every model serves. If nothing of one loads, raise the cause."""
@@ -193,9 +191,12 @@ class ModelManager:
             self._require_open()
             if not self._is_running:
                 self._is_running = True
-                self._shared.reclaimer.start()
+                self._shared.unloader.start()
                 self._start_polling(self._models)
-        self._wait_for(lambda: self._models, None)
+            self._wait_for(lambda: self._models, None)
+            for name, model in self._models.items():
+                self._check_labels(name, model.choice)
+            self._has_started = True
 
     def wait_until_available(self, seconds: float | None = None) -> None:
         """As `start` waits, for the models that the last configuration added."""
@@ -232,7 +233,7 @@ class ModelManager:
             for model in models.values():
                 self._remove(model)
             self._shared.changed.notify_all()
-        self._shared.reclaimer.stop()
+        self._shared.unloader.stop()
         end = time.monotonic() + _SECONDS_TO_STOP
         for thread in self._threads:
             thread.join(max(end - time.monotonic(), 0))
@@ -246,13 +247,13 @@ class ModelManager:
     def _start_polling(self, names: Iterable[str]) -> None:
         self._threads = [thread for thread in self._threads if thread.is_alive()]
         for name in names:
-            alarm = self._alarms[name] = threading.Event()
-            arguments = self._models[name], alarm
+            wakeup = self._wakeups[name] = threading.Event()
+            arguments = self._models[name], wakeup
             thread = threading.Thread(None, self._keep_polling, "tailrace-versions", arguments, daemon=True)
             thread.start()
             self._threads.append(thread)
 
-    def _keep_polling(self, model: ServedModel, alarm: threading.Event) -> None:
+    def _keep_polling(self, model: ServedModel, wakeup: threading.Event) -> None:
         period = self._polling.seconds if self._polling.seconds > 0 else math.inf
         while not model.is_removed:
             try:
@@ -260,11 +261,11 @@ class ModelManager:
             except Exception:  # Such as a lack of memory. It must not end the model's updates.
                 _log.exception("model %s: a look at its versions failed", model.name)
                 seconds = max(self._polling.load_retry_seconds, 1.0)
-            if alarm.wait(min(seconds, threading.TIMEOUT_MAX)):
-                alarm.clear()
+            if wakeup.wait(min(seconds, threading.TIMEOUT_MAX)):
+                wakeup.clear()
 
-    def _load_in_turn(self, name: str, version: int, path: str) -> Servable:
-        with self._turns.take():
+    def _load_in_a_slot(self, name: str, version: int, path: str) -> Servable:
+        with self._slots.take():
             self._require_open()
             started, has_succeeded = time.monotonic(), False
             try:

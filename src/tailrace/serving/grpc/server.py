@@ -4,6 +4,7 @@ Only inference counts against the scheduler's limits, so health and status are a
 """
 
 import asyncio
+import math
 import os
 import re
 import socket
@@ -16,7 +17,6 @@ from urllib.parse import quote
 from tailrace.cluster.security import Address, check_free
 from tailrace.core.errors import (
     CANCELLED,
-    INTERNAL,
     OK,
     InvalidArgumentError,
     OpError,
@@ -26,20 +26,26 @@ from tailrace.core.errors import (
     UnimplementedError,
 )
 from tailrace.core.protos import serving as messages
-from tailrace.serving import grpc_messages, inference, metrics
-from tailrace.serving.grpc_health import Health
-from tailrace.serving.grpc_messages import check_name_size, parse
-from tailrace.serving.grpc_transport import Transport, Unary, shutting_down
-from tailrace.serving.manager import ModelManager
-from tailrace.serving.scheduler import Scheduler
-from tailrace.serving.servable import Servable
+from tailrace.serving import metrics
+from tailrace.serving.failures import as_op_error, shutting_down
+from tailrace.serving.grpc import codec
+from tailrace.serving.grpc.codec import check_name_size, parse
+from tailrace.serving.grpc.hang_up import hang_up
+from tailrace.serving.grpc.health import Health
+from tailrace.serving.grpc.transport import Transport, Unary
+from tailrace.serving.scheduling.scheduler import Scheduler
+from tailrace.serving.servables import inference
+from tailrace.serving.servables.servable import Servable
 from tailrace.serving.settings import GrpcOptions, Limits, Listening
+from tailrace.serving.versions.manager import ModelManager
 
 _PREDICTION, _MODEL = "/tensorflow.serving.PredictionService/", "/tensorflow.serving.ModelService/"
 _HEALTH = "/grpc.health.v1.Health/"
 _LARGEST_INTEGER = (1 << 31) - 1
-_UNASKED_BYTES = 256 << 10
+_LOOKAHEAD_BYTES = 256 << 10
+_MOST_PENDING_CALLS = 4096  # Each may hold that many bytes.
 _POLL_SECONDS = 0.01
+_QUIET_SECONDS = 0.1  # After so long without a call, none is likely to be on its way.
 _SMALL_ANSWER_BYTES = 1 << 16  # A client takes this much whether it reads or not.
 
 # A call for the scheduler, and what makes the response from its result.
@@ -62,13 +68,13 @@ class GrpcServer:
         self._transport: Transport | None = None
         self._most_running = self._options.max_threads or _LARGEST_INTEGER
         self._running = self._sending = 0
-        self._is_draining = False
+        self._is_draining, self._last_call = False, -math.inf
 
     def start(self) -> None:
         """Its health is NOT_SERVING until `set_ready`."""
         options, listening = _channel_options(self._limits, self._options), self._listening
         transport = Transport(self._methods(), {_HEALTH + "Watch": self._health.watch}, self._limits, options)
-        self._loop, self._turns = transport.loop, transport.turns
+        self._loop, self._window = transport.loop, transport.window
         try:
             if listening.port is not None:
                 check_free(address := Address(listening.host, listening.port))
@@ -101,6 +107,11 @@ class GrpcServer:
         while (self._running or self._sending) and time.monotonic() < end:
             await asyncio.sleep(_POLL_SECONDS)
         self._health.end_watches()
+        if time.perf_counter() - (last_call := self._last_call) < _QUIET_SECONDS:
+            await asyncio.sleep(min(_QUIET_SECONDS, seconds))  # The last answers leave meanwhile.
+            if self._last_call > last_call:
+                path = self._options.socket_path
+                hang_up(self.address and self.address.port, path and os.path.abspath(path))
 
     def _methods(self) -> dict[str, Unary]:
         inferences = {
@@ -121,7 +132,7 @@ class GrpcServer:
         self, api: str, cls: Any, prepare: Callable[[Any], _Prepared], data: bytes, context: Any
     ) -> bytes:
         began, model, held, code = time.perf_counter(), "", 0, CANCELLED
-        self._running += 1
+        self._running, self._last_call = self._running + 1, began
         try:
             if self._is_draining or self._running > self._most_running:
                 raise self._refusal()
@@ -132,12 +143,12 @@ class GrpcServer:
             call, encode = prepare(request)
             del request  # It holds one more copy of the inputs.
             response = encode(await self._schedule(call, context.time_remaining()))
-            if len(response) > _SMALL_ANSWER_BYTES:
+            if len(response) > _SMALL_ANSWER_BYTES or self._is_draining:
                 self._hold_until_sent(len(response), context)
             code = OK
             return response
         except Exception as failure:
-            code = failure.error_code if isinstance(failure, OpError) else INTERNAL
+            code = as_op_error(failure).error_code
             raise
         finally:
             self._running -= 1
@@ -147,8 +158,8 @@ class GrpcServer:
 
     async def _schedule(self, call: inference.Call[Any], seconds: float | None) -> Any:
         answer = self._loop.create_future()
-        request = self._scheduler.submit(call, self._turns, partial(_settle, answer), seconds)
-        self._turns.note_request()
+        request = self._scheduler.submit(call, self._window, partial(_settle, answer), seconds)
+        self._window.note_request()
         try:
             return await answer
         except asyncio.CancelledError:
@@ -157,7 +168,7 @@ class GrpcServer:
 
     def _hold_until_sent(self, size: int, context: Any) -> None:
         """Answers that their clients do not read would otherwise pile up."""
-        self._scheduler.reserve(size := min(size, self._limits.request_bytes))
+        self._scheduler.reserve(size := min(size, self._limits.most_charged))
         self._sending += 1
 
         def release(_: Any) -> None:
@@ -178,29 +189,29 @@ class GrpcServer:
         servable, signature = self._find(spec := request.model_spec), spec.signature_name
         if output_filter := request.output_filter[:]:
             check_name_size(max(map(len, output_filter)))
-        inputs = grpc_messages.decode_inputs(request.inputs, self._limits)
+        inputs = codec.decode_inputs(request.inputs, self._limits)
         as_content = self._options.outputs_as_tensor_content
         return (
             inference.predict(servable, signature, inputs, output_filter),
-            partial(grpc_messages.predict_response, servable, signature, as_content),
+            partial(codec.predict_response, servable, signature, as_content),
         )
 
     def _classify(self, request: Any) -> _Prepared:
         servable, signature = self._find(spec := request.model_spec), spec.signature_name
         call = inference.classify(servable, signature, inference.examples_of(request.input))
-        return call, partial(grpc_messages.classify_response, servable, signature)
+        return call, partial(codec.classify_response, servable, signature)
 
     def _regress(self, request: Any) -> _Prepared:
         servable, signature = self._find(spec := request.model_spec), spec.signature_name
         call = inference.regress(servable, signature, inference.examples_of(request.input))
-        return call, partial(grpc_messages.regress_response, servable, signature)
+        return call, partial(codec.regress_response, servable, signature)
 
     def _multi_inference(self, request: Any) -> _Prepared:
         servable = self._find(_spec_of(request))
         check_name_size(max(task.ByteSize() for task in request.tasks))
         call = inference.multi_inference(servable, request.tasks, inference.examples_of(request.input))
         signatures = [task.model_spec.signature_name for task in request.tasks]
-        return call, partial(grpc_messages.multi_inference_response, servable, signatures)
+        return call, partial(codec.multi_inference_response, servable, signatures)
 
     def _find(self, spec: Any) -> Servable:
         return self._manager.find(*_version_of(spec))
@@ -272,10 +283,14 @@ def _channel_options(limits: Limits, options: GrpcOptions) -> dict[str, Any]:
         "grpc.max_receive_message_length": min(limits.request_bytes, _LARGEST_INTEGER),
         # Otherwise each call may send many megabytes before we have even seen it.
         "grpc.http2.bdp_probe": 0,
-        "grpc.http2.lookahead_bytes": _UNASKED_BYTES,
+        "grpc.http2.lookahead_bytes": _LOOKAHEAD_BYTES,
         "grpc.http2.max_frame_size": 1 << 20,
+        # gRPC cancels calls that wait for our loop, by default from 1000, before our queue is full.
+        "grpc.server.max_pending_requests": _MOST_PENDING_CALLS,
+        "grpc.server.max_pending_requests_hard_limit": _MOST_PENDING_CALLS,
         "grpc.max_allowed_incoming_connections": limits.connections,
         "grpc.server_handshake_timeout_ms": 30_000,
+        "grpc.max_connection_idle_ms": 600_000,  # A client connects again by itself.
         "grpc.keepalive_time_ms": 120_000,  # So that a client which has vanished frees its connection.
     }
     for name, value in options.channel_arguments:

@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import partial
 from typing import Any
 
 from tailrace.core import errors
@@ -24,21 +25,21 @@ from tailrace.core.protos.serving import ModelVersionStatus
 from tailrace.formats import files, versions
 from tailrace.formats.models import contains_saved_model
 from tailrace.formats.versions import Snapshot
-from tailrace.serving import unfinished_copies
-from tailrace.serving.model_config import ModelChoice, Source
-from tailrace.serving.reclaimer import Reclaimer
-from tailrace.serving.servable import Servable
+from tailrace.serving.servables.servable import Servable
 from tailrace.serving.settings import Polling
-from tailrace.serving.unfinished_copies import Doubt, Ending
+from tailrace.serving.versions import unfinished_copies
+from tailrace.serving.versions.model_config import ModelChoice, Source
+from tailrace.serving.versions.unfinished_copies import Doubt, Ending
+from tailrace.serving.versions.unloading import Unloader
 
 _log = logging.getLogger("tailrace.serving")
 
 _MOST_ENDED = 32  # versions whose status is remembered
-_SETTLINGS_FOR_A_LAST_RESORT = 5  # How long a doubt holds up the only version that could serve.
-# A bucket charges for each request, so files there are checked less often the longer they have lain still.
-_SHARE_OF_STILL_TIME, _MOST_SECONDS_UNCHECKED = 0.1, 60.0
+_SETTLE_PERIODS_IF_SOLE = 5  # How long a doubt holds up the only version that could serve.
+# A bucket charges for each request, so files there are checked less often the longer they stay unchanged.
+_SHARE_OF_UNCHANGED_TIME, _MOST_SECONDS_UNCHECKED = 0.1, 60.0
 _LEAST_RETRY_SECONDS = 0.1
-_PASSING = (errors.UnavailableError, errors.DeadlineExceededError, errors.AbortedError)
+_TRANSIENT = (errors.UnavailableError, errors.DeadlineExceededError, errors.AbortedError)
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Shared:
     load: Callable[[str, int, str], Servable]
     clock: Callable[[], float]
     changed: Condition = field(default_factory=Condition)
-    reclaimer: Reclaimer = field(default_factory=Reclaimer)
+    unloader: Unloader = field(default_factory=Unloader)
 
 
 @dataclass
@@ -69,7 +70,7 @@ class _Candidate:
     endings: Mapping[str, Ending] = field(default_factory=dict)
     last_note: str = ""
 
-    def still_for(self, now: float) -> float:
+    def unchanged_for(self, now: float) -> float:
         return self.age + now - self.seen_at
 
 
@@ -130,14 +131,14 @@ class ServedModel:
             found = self._list(source)
         except OpError as error:
             self._warn(f"cannot list its versions: {_one_line(error)}")
-            if not isinstance(error, _PASSING) or self._polling.seconds <= 0:
+            if not isinstance(error, _TRANSIENT) or self._polling.seconds <= 0:
                 self._give_up(error)
             return math.inf
         most, settling = source.most or len(found), 0
         visited: list[int] = []
         taken: list[int] = []
         for version in found:
-            if len(taken) == most or self._is_overtaken(source):
+            if len(taken) == most or self._is_superseded(source):
                 break
             # One that is on its way already goes on, or a stream of new versions would let none through.
             if len(taken) + settling < most or version in self._candidates:
@@ -147,7 +148,7 @@ class ServedModel:
                 settling += outcome is _Outcome.SETTLES
         self._candidates = {x: self._candidates[x] for x in visited if x in self._candidates}
         with self._shared.changed:
-            if self._is_overtaken(source):
+            if self._is_superseded(source):
                 return 0.0
             self._end_all_but(visited)
             if taken and (len(taken) == most or not settling):
@@ -158,7 +159,7 @@ class ServedModel:
             self._give_up_if_hopeless(visited)
         return max(self._due - self._shared.clock(), 0.0)
 
-    def _is_overtaken(self, source: Source) -> bool:
+    def _is_superseded(self, source: Source) -> bool:
         return self.is_removed or self.choice.source != source
 
     def _wake_at(self, moment: float) -> None:
@@ -199,7 +200,7 @@ class ServedModel:
     def _look_at(self, version: int, path: str) -> _Candidate:
         now, known = self._shared.clock(), self._candidates.get(version)
         if known and known.path == path and urls.is_remote(path) and self._is_at_rest(version, known, now):
-            rest = min((now - known.seen_at) * _SHARE_OF_STILL_TIME, _MOST_SECONDS_UNCHECKED)
+            rest = min((now - known.seen_at) * _SHARE_OF_UNCHANGED_TIME, _MOST_SECONDS_UNCHECKED)
             if now < known.checked_at + rest:
                 return known
         snapshot = versions.snapshot(path)
@@ -252,7 +253,7 @@ class ServedModel:
         if self.has_started:  # The store's clock may differ from ours, so only what we have seen counts.
             left = candidate.seen_at + self._polling.settle_seconds - now
         elif candidate.has_changed or unfinished_copies.assets_in(candidate.snapshot):
-            left = self._polling.settle_seconds - candidate.still_for(now)
+            left = self._polling.settle_seconds - candidate.unchanged_for(now)
         else:  # It displaces nothing, and fails to load unless it is whole.
             left = 0.0
         if left > 0:
@@ -275,26 +276,25 @@ class ServedModel:
             return True
         seconds = polling.doubt_seconds
         if not self._serving and len(found) == 1:
-            seconds = min(seconds, _SETTLINGS_FOR_A_LAST_RESORT * polling.settle_seconds)
-        if (left := seconds - candidate.still_for(now)) > 0:
-            self._hold(version, candidate, cause, f"until its files have lain still for {seconds:g} s")
+            seconds = min(seconds, _SETTLE_PERIODS_IF_SOLE * polling.settle_seconds)
+        if (left := seconds - candidate.unchanged_for(now)) > 0:
+            self._hold(version, candidate, cause, f"until its files have been unchanged for {seconds:g} s")
             self._wake_at(now + left)
         return left > 0
 
     def _doubts(self, version: int, candidate: _Candidate, found: Mapping[int, str]) -> list[Doubt]:
         path, snapshot = candidate.path, candidate.snapshot
-        serving = [self._serving[x].loaded_from for x in sorted(self._serving, reverse=True)]
-        before = self._serving[version].loaded_from if version in self._serving else None
-        candidate.endings = endings = unfinished_copies.endings_of(path, snapshot)
-        if before and before.path == path:
-            overwrite = unfinished_copies.doubts_about_overwrite(before.snapshot, snapshot)
-            return [
-                *overwrite,
-                *unfinished_copies.doubts_about_assets(snapshot, endings, None, before.endings),
-            ]
-        other = serving[0].path if serving else next((found[x] for x in found if x < version), None)
-        served = serving[0].endings if serving else {}
-        return list(unfinished_copies.doubts_about_assets(snapshot, endings, other, served))
+        candidate.endings = unfinished_copies.endings_of(path, snapshot)
+        compared_with = partial(unfinished_copies.doubts_about_assets, snapshot, candidate.endings)
+        if not self._serving:
+            return list(compared_with(next((found[x] for x in found if x < version), None), {}))
+        namesake = version if version in self._serving else max(self._serving)
+        served = self._serving[namesake].loaded_from
+        if served.path == path:
+            overwrite = unfinished_copies.doubts_about_overwrite(served.snapshot, snapshot)
+            return [*overwrite, *compared_with(None, served.endings)]
+        # An older vocabulary is often shorter, and a rollback must not wait because of that.
+        return [x for x in compared_with(served.path, served.endings) if x.is_certain or version >= namesake]
 
     def _hold(self, version: int, candidate: _Candidate, cause: str, until: str) -> None:
         reason = f"seems to be half copied, and waits {until}: {cause}"
@@ -329,7 +329,7 @@ class ServedModel:
                 is_served = self._serve(version, _Serving(loaded, candidate), source, started)
         finally:
             if not is_served:
-                self._shared.reclaimer.request()
+                self._shared.unloader.request()
 
     def _fail(self, version: int, candidate: _Candidate, error: OpError) -> None:
         polling = self._polling
@@ -344,13 +344,13 @@ class ServedModel:
 
     def _serve(self, version: int, new: _Serving, source: Source, started: float) -> bool:
         with self._shared.changed:
-            if self._is_overtaken(source):
+            if self._is_superseded(source):
                 return False
             old, new.loaded_from.error = self._serving.get(version), None
             self._publish({**self._serving, version: new})
             self._put_status(version, ModelVersionStatus.AVAILABLE)
             if old:
-                self._shared.reclaimer.retire(old.servable)
+                self._shared.unloader.retire(old.servable)
         verb = "has changed, and was loaded again" if old else "is serving, loaded"
         place, seconds = errors.redact(new.loaded_from.path), self._shared.clock() - started
         _log.info("model %s: version %d %s from %s in %.2f s", self.name, version, verb, place, seconds)
@@ -362,7 +362,7 @@ class ServedModel:
         self._publish({x: serving for x, serving in self._serving.items() if x in kept})
         for version, serving in retired.items():
             self._put_status(version, ModelVersionStatus.END)
-            self._shared.reclaimer.retire(serving.servable)
+            self._shared.unloader.retire(serving.servable)
             _log.info("model %s: version %d is unloaded", self.name, version)
         for label, version in self.choice.labels.items():
             if version in retired and not self.is_removed:
@@ -373,17 +373,17 @@ class ServedModel:
     # Start-up
 
     def _give_up_if_hopeless(self, visited: list[int]) -> None:
-        """Files that were there from the start, lie still and do not load are not a copy in progress."""
+        """Files that were there from the start, stay unchanged and do not load are not a copy in progress."""
         now, causes = self._shared.clock(), []
         for version in visited:
             candidate = self._candidates[version]
             certain = [errors.DataLossError(x.cause) for x in candidate.doubts or () if x.is_certain]
             if not (cause := candidate.error or next(iter(certain), None)):
                 return
-            may_pass = self._has_seen_arrivals or isinstance(cause, _PASSING)
-            if may_pass and candidate.retry_at < math.inf and self._polling.seconds > 0:
+            is_transient = self._has_seen_arrivals or isinstance(cause, _TRANSIENT)
+            if is_transient and candidate.retry_at < math.inf and self._polling.seconds > 0:
                 return
-            if (left := self._polling.settle_seconds - candidate.still_for(now)) > 0:
+            if (left := self._polling.settle_seconds - candidate.unchanged_for(now)) > 0:
                 self._wake_at(now + left)
                 return
             causes.append(errors.fresh(cause).at(f"version {version}"))

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,10 +18,10 @@ from tailrace.formats.tensors import decode_shape, decode_tensor
 from tailrace.formats.warm_up_requests import logged_requests
 from tailrace.saving.load.loaded_graph import INTERNAL_SIGNATURES
 from tailrace.saving.load.made_up_inputs import guesses, made_up_example
-from tailrace.serving import inference, metrics
-from tailrace.serving.batches import count_bytes
-from tailrace.serving.endpoint import Endpoint, usual_shape
-from tailrace.serving.inference import DEFAULT_SIGNATURE, Call, Served
+from tailrace.serving import metrics
+from tailrace.serving.servables import inference
+from tailrace.serving.servables.endpoint import Endpoint, count_bytes, usual_shape
+from tailrace.serving.servables.inference import DEFAULT_SIGNATURE, Call, Served
 from tailrace.serving.settings import Loading
 
 # They include compiling, and stop only a loop.
@@ -124,15 +123,24 @@ def _call_for(servable: Served, kind: str, request: Any) -> Call[Any]:
 
 def _call_with_made_up_inputs(servable: Served, name: str, endpoint: Endpoint) -> Sequence[Array] | None:
     """Gives the arguments that it took. If it takes none, the rest is compiled beside the first requests."""
-    with suppress(OpError):
+    reason = ""
+    try:
         for inputs in _guesses(servable.signature_defs[name], _examples(servable, name, endpoint)):
             call = inference.predict(servable, name, inputs)
             try:
                 _run(call, _SECONDS_FOR_MADE_UP_INPUTS)
                 return call.arguments
             except OpError as error:
+                reason = error.message
                 if isinstance(error, DeadlineExceededError) or call.endpoint.prepare().is_predictable():
                     break
+    except OpError as error:
+        reason = error.message
+    _log.info(
+        "model %s: version %d took no made-up inputs for signature %r, so its first requests may be slow "
+        "unless it has warm-up requests. The last were refused by %s",
+        *(servable.name, servable.version, name, reason),
+    )
     return None
 
 

@@ -9,10 +9,11 @@ from tailrace.core.caches import BoundedCache
 from tailrace.core.process import background
 from tailrace.formats.tensors import decode_shape
 from tailrace.runtime.jit.tiering import TieringPolicy
-from tailrace.serving import opening
-from tailrace.serving.endpoint import Endpoint, Names, Prepared, prepare
+from tailrace.serving.config_files import read_model_batching
+from tailrace.serving.servables import opening
+from tailrace.serving.servables.endpoint import Endpoint, Input, Names, Prepared, prepare
+from tailrace.serving.servables.warm_up import warm_up
 from tailrace.serving.settings import Loading
-from tailrace.serving.warm_up import warm_up
 
 # Clients choose the outputs, and the order of the keys.
 _MOST_LATE_ENDPOINTS = 32
@@ -27,6 +28,7 @@ class Servable:
     def __init__(self, name: str, version: int, path: str, loading: Loading) -> None:
         self.name, self.version = name, version
         self.checks_method_names = loading.checks_method_names
+        self.batching = read_model_batching(path, loading.batch_threads) if loading.reads_batching else None
         self.plans = BoundedCache[Hashable, Any](_MOST_PLANS)
         self._warm: dict[tuple[Names, Names], Endpoint] = {}  # No choice of outputs can displace these.
         self._late = BoundedCache[tuple[Names, Names], Endpoint](_MOST_LATE_ENDPOINTS)
@@ -46,8 +48,11 @@ class Servable:
         if _loaded:  # Another may be taking requests, which compiling on this thread would hold up.
             context.policy = context.policy._replace(waits_for_helper=context.policy == TieringPolicy())
         signatures = opening.signature_defs(loaded)
-        inputs = (x for signature in signatures.values() for x in signature.inputs.values())
-        described = {x.name: decode_shape(x.tensor_shape) for x in inputs if x.HasField("tensor_shape")}
+        described = {
+            x.name: Input(key, decode_shape(x.tensor_shape) if x.HasField("tensor_shape") else None)
+            for signature in signatures.values()
+            for key, x in signature.inputs.items()
+        }
         return signatures, partial(prepare, loaded.session, described)
 
     def endpoint(self, feeds: Names, fetches: Names) -> Endpoint:

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tailrace.serving import grpc_turns
+from tailrace.serving.grpc import batch_window
 
 
 class Scene:
@@ -12,13 +12,13 @@ class Scene:
 
     def __init__(self):
         self.now, self.arriving, self.soon, self.waiting, self.batches = 1.0, {}, [], 0, []
-        self.turns = grpc_turns.Turns(SimpleNamespace(call_soon=self.soon.append), self.arriving)
+        self.window = batch_window.BatchWindow(SimpleNamespace(call_soon=self.soon.append), self.arriving)
 
     def submit(self):
         if not self.waiting:
-            self.turns.call_soon(self.run)
+            self.window.call_soon(self.run)
         self.waiting += 1
-        self.turns.note_request()
+        self.window.note_request()
 
     def run(self):
         self.batches.append(self.waiting)
@@ -32,7 +32,7 @@ class Scene:
 
 @pytest.fixture
 def scene(monkeypatch):
-    monkeypatch.setattr(grpc_turns, "monotonic", lambda: scene.now)
+    monkeypatch.setattr(batch_window, "monotonic", lambda: scene.now)
     scene = Scene()
     return scene
 
@@ -44,7 +44,7 @@ def test_a_lone_client_never_waits_even_beside_a_silent_call(scene):
         assert scene.batches == [1] * count
 
 
-def test_a_crowd_shares_turns_of_bounded_length_until_it_has_gone(scene):
+def test_a_crowd_shares_windows_of_bounded_length_until_it_has_gone(scene):
     scene.arriving["other"] = scene.now
     for _ in range(40):
         scene.submit()
