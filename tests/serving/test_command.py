@@ -93,7 +93,7 @@ def test_each_flag_reaches_its_setting(settings, half_plus_two, monkeypatch):
             --enable_serialization_as_tensor_content=true --allow-reload --tensorflow_session_parallelism=2
             --tensorflow_intra_op_parallelism=3 --max-request-bytes 1G --max-tensor-bytes 1K --timeout 2
             --max-waiting-requests 5 --max-connections 6 --drain-seconds 4 --use_alts_credentials=false
-            --enable_batching"""
+            --enable_batching --precision fast"""
         ),
         half_plus_two,
     )
@@ -101,7 +101,7 @@ def test_each_flag_reaches_its_setting(settings, half_plus_two, monkeypatch):
     assert found["grpc_options"] == GrpcOptions("s", (("a", "1"), ("b", "c=d")), 7, True, True)
     assert found["rest_options"] == RestOptions(True, metrics.DEFAULT_PATH, 1.5)
     assert found["limits"] == Limits(1 << 30, 1 << 10, 2 << 30, 5, 6, 2)
-    assert found["loading"] == Loading(("serve", "gpu"), ("a",), (), False, 3)
+    assert found["loading"] == Loading(("serve", "gpu"), ("a",), (), False, 3, precision="fast")
     assert (found["polling"], found["batching"]) == (Polling(0, 0, 0, True), Batching())
     assert (threads, found["drain_seconds"]) == ([3], 4)
 

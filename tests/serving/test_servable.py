@@ -15,7 +15,7 @@ from tailrace.core.protos.serving import MultiInferenceRequest, PredictionLog
 from tailrace.runtime.jit.bounded_work import is_bounded
 from tailrace.runtime.jit.compilation_planner import CompilationPlanner
 from tailrace.serving.rest import requests
-from tailrace.serving.servables import inference
+from tailrace.serving.servables import endpoint, inference
 from tailrace.serving.servables.servable import Servable
 from tailrace.serving.settings import Loading
 from tests.support.scheduled_calls import Client
@@ -376,3 +376,11 @@ np.empty(1 << 29, np.uint8)
 pytest.raises(MemoryError, np.empty, 1 << 31, np.uint8)
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
+def test_each_servable_compiles_in_its_own_precision(tmp_path):
+    path = save(tmp_path, serving_default=(lambda x: {"y": x + 1}, PAIRS))
+    for precision in ("fast", "float32"):
+        with mock.patch.object(endpoint, "Executable", wraps=endpoint.Executable) as made:
+            load(path, precision=precision)
+        assert {call.args[1].precision for call in made.call_args_list} == {precision}

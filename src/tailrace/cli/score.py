@@ -69,7 +69,8 @@ def _runner(ray_address: str | None) -> Runner:
 
 def _understand(options: Namespace, destination: Destination) -> tuple[ModelInputs, Choices]:
     named = [word.partition("=")[0] for word in (*options.columns, *options.constant) if "=" in word]
-    signature = _selected(request.signature_of(request.open_model(options), options, named), options.select)
+    model = request.open_model(options, options.precision)
+    signature = _selected(request.signature_of(model, options, named), options.select)
     written = [name for key, spec in signature.outputs.items() for name in column_names(key, spec)]
     if destination.format == "npy" and (len(written) > 1 or options.key):
         raise InvalidArgumentError(

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from tailrace.cli.option_types import positive, size
+from tailrace.cli.option_types import add_precision, positive, size
 
 SUMMARY = "run a model on every row of some files, and save its outputs"
 EXAMPLES = [
@@ -32,6 +32,7 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     add("-c", "--columns", action="append", default=[], metavar="NAME=COLUMNS", help="see below")
     add("--constant", action="append", default=[], metavar="NAME=VALUE", help="see below")
     add("--fill", action="append", default=[], metavar="[NAME=]VALUE", help="see below")
+    add_precision(parser)
     keys = parser.add_mutually_exclusive_group()
     keys.add_argument(
         "-k",

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tailrace import __version__
-from tailrace.cli.option_types import count, positive, seconds, size
+from tailrace.cli.option_types import add_precision, count, positive, seconds, size
 from tailrace.core.errors import UnimplementedError
 
 ANY_PORT = "any"
@@ -109,7 +109,7 @@ _REFUSED = (
     _Flag("use_alts_credentials", _switch, "connections are secured by TLS only, as with --tls-cert"),
     _Flag("platform_config_file", str, "its settings are taken only as flags, such as --enable_batching"),
     _Flag("prefer_tflite_model", _switch, "a model.tflite cannot be run, and may give other answers"),
-    _Flag("mixed_precision", str, "a model computes in the dtypes that it was saved with"),
+    _Flag("mixed_precision", str, "it is bfloat16; --precision fast multiplies in 16 bits more exactly"),
 )
 
 
@@ -149,6 +149,7 @@ def _add_our_own(parser: ArgumentParser) -> None:
     add("--allow-reload", action="store_true", help="let gRPC clients replace the list of models")
     add("--drain-seconds", type=seconds, metavar="S", help="to finish requests after SIGTERM (default: 20)")
     add("--json", action="store_true", help="print its addresses as JSON, and errors as JSON too")
+    add_precision(parser)
     add = parser.add_argument_group("limits").add_argument
     add("--max-request-bytes", type=size, metavar="SIZE", help="of one body or message (default: 64M)")
     add("--max-tensor-bytes", type=size, metavar="SIZE", help="of a request's decoded inputs (default: 1G)")

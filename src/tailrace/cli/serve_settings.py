@@ -204,6 +204,7 @@ def _loading(options: Namespace) -> Loading:
         replays_warm_up_requests=options.enable_model_warmup is not False,
         warm_up_iterations=max(1, options.num_request_iterations_for_warmup or 1),
         checks_method_names=bool(options.enable_signature_method_name_check),
+        precision=options.precision,
     )
 
 

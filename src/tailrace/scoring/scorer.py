@@ -35,7 +35,7 @@ _ROW_ERRORS = (
 )
 _BATCHES_IN_A_PORTION, _LONE_ROWS_IN_A_PORTION, _PORTION_BYTES = 16, 256, 8 << 20
 _ROWS_CHECKED, _SECONDS_FOR_A_CHECK = 8, 0.5
-_ROUNDING, _ROUNDING_OF_HALVES = 1e-4, 2e-2  # As shares of an output's largest value.
+_ROUNDING, _ROUNDING_IN_16_BITS = 1e-4, 2e-2  # As shares of an output's largest value.
 _BATCH_ANYWAY = "to batch the rows anyway, give --batch-size"
 _FOUND_LATE = "earlier rows shared batches, which --batch-size 1 prevents"
 
@@ -128,7 +128,8 @@ class _Batcher:
                 fix="leave out --batch-size",
             )
         has_halves = any(x.dtype in (dtypes.float16, dtypes.bfloat16) for x in signature.outputs.values())
-        self._rounding = _ROUNDING_OF_HALVES if has_halves else _ROUNDING
+        is_coarse = has_halves or signature.loaded.precision != "float32"
+        self._rounding = _ROUNDING_IN_16_BITS if is_coarse else _ROUNDING
         good_batch = calls.good_batch([feed.row_shape for feed in calls.feeds])
         self._usual_batch = fixed or self._batch_size or good_batch
         self._longest_portion = _BATCHES_IN_A_PORTION * max(self._usual_batch, good_batch)

@@ -42,6 +42,7 @@ class Loading:
     checks_method_names: bool = False  # A signature answers only the kind of request that it was saved for.
     reads_batching: bool = False  # from each version's batching_params.pbtxt
     batch_threads: int | None = None  # that those versions share
+    precision: str | None = None  # None leaves it to TAILRACE_PRECISION.
 
 
 @dataclass(frozen=True)

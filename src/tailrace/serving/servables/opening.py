@@ -26,7 +26,13 @@ def open_model(path: str, loading: Loading) -> LoadedModel:
     # A graph file has no tags, and nothing to choose from.
     is_graph_file = (place := files.as_path(path)).name not in SAVED_MODEL_FILES and folder_of(place) != place
     tags = None if is_graph_file and loading.tags == Loading.tags else loading.tags
-    loaded = load(path, tags, allow_read=loading.allow_read, allow_write=loading.allow_write)._loaded_from
+    loaded = load(
+        path,
+        tags,
+        allow_read=loading.allow_read,
+        allow_write=loading.allow_write,
+        precision=loading.precision,
+    )._loaded_from
     _require_restored(loaded)
     _keep_assets(loaded)
     return loaded
