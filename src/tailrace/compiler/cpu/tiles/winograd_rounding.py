@@ -80,9 +80,9 @@ class RoundedPlanes:
         self.panels = RoundedWeights(b, micro.rounding, micro.vectors, filters, for_each_plane).panels
         self.shares = b.in_memory(self._shares)
         self.operands = [self.shares]
-        self._blocks = Blocks.of(depth)
+        self._blocks = blocks = Blocks.of(depth)
         # A block's padding reaches past the depth, and a chunk's last vector further still.
-        self.stage_row = (ceil_div(depth + 6, micro.lanes) + 2) * micro.lanes
+        self.stage_row = (ceil_div(blocks.number * blocks.length + 6, micro.lanes) + 2) * micro.lanes
         self.stage_floats = self._planes * self.stage_row
 
     def least_witness(self, patch: Indices) -> Expr:
