@@ -1,8 +1,10 @@
 """Backward ops and variable updates in native code, against the interpreter."""
 
+import itertools
 import math
 import random
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from tailrace.compiler.cpu.tiles import selection
 from tailrace.core import eager_execution
 from tailrace.core.dispatch import raw
 from tailrace.core.process import memory
-from tailrace.runtime.jit import tiering
+from tailrace.runtime.jit import regions, tiering
 from tailrace.runtime.jit.compilation_planner import CompilationPlanner
 from tailrace.runtime.jit.profile import profile
 from tests.support.cases import assert_close, i32, noise
@@ -288,6 +290,43 @@ def test_large_eager_ops_are_compiled_once_that_pays(monkeypatch):
     assert len(compiled) == 1
     with pytest.raises(tr.errors.InvalidArgumentError, match="op AddV2"):
         tr.constant(np.zeros(1 << 17)) + tr.constant(np.zeros(3))
+
+
+def test_eager_steps_keep_their_values_and_errors_as_their_ops_are_compiled(monkeypatch):
+    monkeypatch.setattr(tiering, "_COMPILE_SECONDS_PER_NODE", 0.0)
+    value, change = (noise(257, 259, seed=seed).astype(np.float64) for seed in (1, 2))
+    variable, logits, labels = tr.Variable(value), noise(37, 11).astype(np.float64), np.arange(37) % 11
+    losses = np.log(np.exp(logits).sum(1)) - logits[np.arange(37), labels]
+    for _ in range(4):
+        before = variable.value()
+        variable.assign_sub(change).assign_add(2 * change)
+        np.testing.assert_array_equal(before.numpy(), value)
+        np.testing.assert_array_equal(variable.numpy(), value := value - change + 2 * change)
+        with pytest.raises(tr.errors.InvalidArgumentError, match="shapes of the variable and of the update"):
+            raw.AssignSubVariableOp(variable.handle, change[:1])
+        assert_close(tr.nn.sparse_softmax_cross_entropy_with_logits(labels, logits).numpy(), losses)
+        with pytest.raises(tr.errors.InvalidArgumentError, match=r"labels\[10\] is 11"):
+            tr.nn.sparse_softmax_cross_entropy_with_logits(labels + 1, logits)
+
+
+def test_an_eager_op_is_compiled_although_most_of_its_calls_are_not_timed(monkeypatch):
+    ticks, decisions, compiled = itertools.count(), [], []
+    monkeypatch.setattr(regions, "time", SimpleNamespace(perf_counter=lambda: next(ticks) * 2e-5))
+
+    def counted(method, calls):
+        def call(planner, *args, **how):
+            calls.extend(node for node in planner._nodes if node.attrs.get("alpha") == 0.4375)
+            return method(planner, *args, **how)
+
+        return call
+
+    for name, calls in (("note_lack_of_code", decisions), ("compile", compiled)):
+        monkeypatch.setattr(CompilationPlanner, name, counted(getattr(CompilationPlanner, name), calls))
+    x = noise(7, eager_execution.LARGE // 7 + 2)
+    for _ in range(600):
+        assert_close(raw.LeakyRelu(x, alpha=0.4375).numpy(), np.where(x > 0, x, x * np.float32(0.4375)))
+    assert len(compiled) == 1
+    assert len(decisions) < 60
 
 
 def test_memory_is_used_again_only_when_no_view_of_it_is_left():

@@ -123,7 +123,7 @@ def _to_tensor(value: Any, dtype: DType | None, name: str | None = None) -> Tens
     if isinstance(value, Operand):
         return value.as_tensor()
     if type(value) is float and dtype is dtypes.float32:
-        return current().literal(Tensor(quiet().run(np.array, value, np.float32), dtype))
+        return float_literal(value)
     if stands_for_tensor(value):
         if isinstance(tensor := conversion_functions.convert(value, dtype, name), Operand):
             return tensor.as_tensor()
@@ -139,6 +139,11 @@ def _to_tensor(value: Any, dtype: DType | None, name: str | None = None) -> Tens
         own = inner.dtype if isinstance(inner, Operand) else _to_tensor(inner, dtype).dtype
         return _stacked(value, dtype or own, casts=dtype not in (None, own))
     return literal(value, dtype, name)
+
+
+def float_literal(value: float) -> Tensor:
+    """A float32 constant of the current scope."""
+    return current().literal(Tensor(quiet().run(np.array, value, np.float32), dtypes.float32))
 
 
 def _small_integers(value: Any, dtype: DType) -> Tensor | None:

@@ -21,7 +21,7 @@ from tailrace.core.tensor import Tensor, string_tensor
 
 # From this many elements in one input, native code is worth the cost of calling it.
 LARGE = 1 << 12
-_LARGE_FOR_A_UFUNC = 1 << 16  # NumPy makes one quick pass too, so only threads can gain.
+LARGE_FOR_A_UFUNC = 1 << 16  # NumPy makes one quick pass too, so only threads can gain.
 
 # Running in a copy of this silences NumPy's warnings at a tenth of the cost of np.errstate.
 _silenced = Variables()
@@ -119,7 +119,7 @@ def _ready(bound: BoundOp, arrays: Sequence[Array], context: KernelContext) -> K
     kernel = bound.kernel or quiet().run(bound.op.instantiate, bound.attrs, context)
     if "context" in bound.op.kernel_wants:  # It may stand for a resource that each call makes anew.
         return keeping_fed_strings(kernel) if bound.op.takes_functions else kernel
-    large = _LARGE_FOR_A_UFUNC if isinstance(kernel, np.ufunc) else LARGE
+    large = bound.op.large_from or (LARGE_FOR_A_UFUNC if isinstance(kernel, np.ufunc) else LARGE)
     bound.kernel, bound.limit = kernel, large
     if any(array.size >= large for array in arrays):
         bound.large_kernel = jit.get().large_kernel(bound, kernel) if jit.is_provided else None

@@ -1,17 +1,26 @@
 """`tensor[key]`, as the op StridedSlice or, for a mask, as a gather."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tailrace.core import dtypes, shapes
+from tailrace.core.caches import BoundedCache
 from tailrace.core.dispatch import convert_to_tensor, raw
+from tailrace.core.dtypes import DType
 from tailrace.core.errors import InvalidArgumentError, invalid
 from tailrace.core.scope import PLAIN, current
-from tailrace.core.tensor import Operand, Tensor
+from tailrace.core.tensor import Operand, Tensor, constant
 
 _PLAIN_TERMS = frozenset({int, slice, type(None), type(...)})
+_PLAIN_PARTS = frozenset({int, object, type(None), type(...)})
+_SLICE = object()  # It comes before the three parts of one, which cannot be hashed itself.
 _INT32 = range(-(1 << 31), 1 << 31)
+_MOST_ENCODINGS = 1024
+
+_Encoding: TypeAlias = tuple[list[Tensor], dict[str, int]]
+_encodings = BoundedCache[tuple[Any, ...], _Encoding](_MOST_ENCODINGS)  # of keys that hold no tensor
 
 
 def get_item(x: Operand, key: Any) -> Tensor:
@@ -34,11 +43,24 @@ def _is_mask(key: Any) -> bool:
     return isinstance(key, bool) or (isinstance(key, Operand | np.ndarray) and key.dtype == np.bool_)
 
 
-def slice_arguments(key: Any) -> tuple[list[Tensor], dict[str, int]]:
+def slice_arguments(key: Any) -> _Encoding:
     """Begin, end and strides, and the masks, that mean the key."""
+    terms = key if isinstance(key, tuple | list) else (key,)
+    form: list[Any] = []
+    for term in terms:
+        form += (_SLICE, term.start, term.stop, term.step) if type(term) is slice else (term,)
+    if not _PLAIN_PARTS.issuperset(map(type, form)):
+        return _encoded(terms, convert_to_tensor)
+    if (known := _encodings.get(hashable := tuple(form))) is None:
+        known = _encodings.put(hashable, _encoded(terms, constant))
+    literal = current().literal
+    return [literal(Tensor(x._array, x.dtype)) for x in known[0]], known[1].copy()
+
+
+def _encoded(terms: Sequence[Any], convert: Callable[[Any, DType], Tensor]) -> _Encoding:
     masks = dict.fromkeys(("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"), 0)
     rows: list[tuple[Any, Any, Any]] = []
-    for position, term in enumerate(key if isinstance(key, tuple | list) else (key,)):
+    for position, term in enumerate(terms):
         bit = 1 << position
         if isinstance(term, slice):
             masks["begin_mask"] |= bit * (term.start is None)
@@ -51,17 +73,15 @@ def slice_arguments(key: Any) -> tuple[list[Tensor], dict[str, int]]:
         else:
             masks["shrink_axis_mask"] |= bit
             rows.append((index := _index(term), index + 1, 1))
-    columns = [[*column] for column in zip(*rows, strict=True)] or [[], [], []]
-    bounds = columns[0] + columns[1] + columns[2]
-    if set(map(type, bounds)) == {int} and min(bounds) in _INT32 and max(bounds) in _INT32:
-        return [current().literal(Tensor(np.array(x, np.int32), dtypes.int32)) for x in columns], masks
-    is_wide = any(x.dtype is dtypes.int64 if isinstance(x, Tensor) else x not in _INT32 for x in bounds)
+    is_wide = any(
+        x.dtype is dtypes.int64 if isinstance(x, Tensor) else x not in _INT32 for row in rows for x in row
+    )
     dtype = dtypes.int64 if is_wide else dtypes.int32
 
     def widened(x: Any) -> Any:
         return raw.Cast(x, DstT=dtype) if isinstance(x, Tensor) and x.dtype is not dtype else x
 
-    return [convert_to_tensor([*map(widened, column)], dtype) for column in columns], masks
+    return [convert([widened(row[k]) for row in rows], dtype) for k in range(3)], masks
 
 
 def _index(term: Any) -> Tensor | int:

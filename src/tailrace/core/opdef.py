@@ -33,8 +33,8 @@ op gives a default to each attribute that some version lacks.
 
 `grad` is written in other ops, on tensors that may be eager or symbolic: see `ops.common.gradients`.
 
-`is_brief` takes all the attributes, then the inputs of a large eager op. It says that native code would gain
-nothing on those, so that they stay with the kernel.
+An eager op may be compiled if an input is large. `large_from` replaces the usual number of elements for that.
+`is_brief` takes all the attributes and then large inputs, and says that native code gains nothing on them.
 
 Other facts, such as `effect` and `role`, are plain attributes of the class. Passes ask for those, and
 keep no lists of ops.
@@ -130,6 +130,7 @@ class OpDef:
         shape: Callable[..., Any] | None = None,
         expr: Callable[..., Any] | None = None,
         grad: Callable[..., Any] | None = None,
+        large_from: int | None = None,
         is_brief: Callable[..., bool] | None = None,
         effect: Effect = Effect.NONE,
         is_transient: bool = False,
@@ -149,7 +150,7 @@ class OpDef:
         self.outputs = self._parse(outputs)
         self.kernel, self.shape, self.expr, self.grad = kernel, shape, expr, grad
         self.kernel_wants = kernel.__code__.co_varnames[: kernel.__code__.co_argcount]
-        self.is_brief = is_brief
+        self.large_from, self.is_brief = large_from, is_brief
         self.effect, self.role = effect, role
         self.is_transient = is_transient  # Its effect ends with the run, as a check's does.
         self.is_listed = is_listed  # It is not if only tailrace makes nodes of it, or none can run.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tailrace.core import dtypes
-from tailrace.core.dispatch import convert_to_tensor, function_for, raw
+from tailrace.core.dispatch import convert_to_tensor, float_literal, function_for, raw
 from tailrace.core.indexing import get_item
 from tailrace.core.nest import Composite
 from tailrace.core.tensor import Operand, Tensor
@@ -18,6 +18,8 @@ _PLAIN_OPERANDS = (Operand, np.ndarray, np.generic, int, float, complex, str, by
 
 def operands(x: Any, y: Any) -> tuple[Tensor, Tensor]:
     """Both as tensors. A plain value takes the other's dtype."""
+    if type(x) is float and type(y) is Tensor and y.dtype is dtypes.float32:
+        return float_literal(x), y
     if isinstance(y, Operand) and not isinstance(x, Operand):
         y = y.as_tensor()
         return convert_to_tensor(x, y.dtype), y
@@ -84,6 +86,10 @@ def _deferring(name: str, method: Callable[..., Tensor]) -> Callable[[Operand, A
 
     def operator(x: Operand, y: Any) -> Any:
         try:
+            if type(x) is Tensor and type(y) is not Tensor and isinstance(y, Operand):
+                return method(x, y.as_tensor())  # The op then takes its short path.
+            if type(y) is float and type(x) is Tensor and x.dtype is dtypes.float32:
+                return method(x, float_literal(y))
             return method(x, y)
         except (TypeError, ValueError):
             if isinstance(y, _PLAIN_OPERANDS) or not hasattr(type(y), f"__r{name}__"):

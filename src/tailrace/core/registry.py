@@ -19,7 +19,10 @@ from tailrace.core.process.signals import uninterrupted
 _Class = TypeVar("_Class", bound=type)
 _Holder = TypeVar("_Holder")
 _PARTS = ("kernel", "compute", "shape", "expr", "grad", "is_brief")
-_FACTS = ("effect", "is_transient", "role", "moves", "takes_packed", "is_listed", "copies_across_devices")
+_FACTS = (
+    *("effect", "is_transient", "role", "moves", "takes_packed", "is_listed", "copies_across_devices"),
+    "large_from",
+)
 
 _declared: dict[str, OpDef] = {}
 _declarers: dict[str, ModuleType | None] = {}  # the module whose import declared each op

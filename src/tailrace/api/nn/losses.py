@@ -42,10 +42,11 @@ def _precise(logits: Tensor) -> Tensor:
 def sparse_softmax_cross_entropy_with_logits(labels: Any, logits: Any, name: str | None = None) -> Tensor:
     """Each label is the number of a class. The logits have one more axis, the last."""
     labels, logits = as_tensor(labels), as_tensor(logits)
-    outer = shapes.subshape(logits.dims, 0, -1)
-    if logits.dims == () or not shapes.compatible(labels.dims, outer):
+    dims = logits.dims
+    outer = None if dims is None else dims[:-1]
+    if dims == () or not (labels.dims == outer or shapes.compatible(labels.dims, outer)):
         raise invalid(f"labels of shape {labels.shape} need logits with one more axis, not {logits.shape}")
-    if logits.ndim == 2:
+    if dims and len(dims) == 2:
         losses = raw.SparseSoftmaxCrossEntropyWithLogits(_precise(logits), labels, name=name)[0]
         return converted(losses, logits.dtype)
     if not shapes.is_known(outer) or not shapes.is_known(labels.dims):

@@ -48,8 +48,12 @@ class VariableAggregation(Enum):
 
 
 @cache
-def _reading(dtype: DType) -> BoundOp:
-    return BoundOp(op := registry.lookup("ReadVariableOp"), op.bind({"dtype": dtype}))
+def _bound(op_name: str, dtype: DType, **attrs: Any) -> BoundOp:
+    """An op on a variable. An eager one needs no more checks than this."""
+    try:
+        return BoundOp(op := registry.lookup(op_name), op.bind({"dtype": dtype, **attrs}))
+    except OpError as error:
+        raise error.at(f"op {op_name}") from None
 
 
 def _on_value(operator: str) -> Callable[..., Any]:
@@ -210,7 +214,7 @@ class Variable(Operand, metaclass=_VariableClass):
         if self._is_local and (scope := current()).graph is None:
             if scope is PLAIN:
                 return Tensor(self._state.read(), self.dtype)
-            return scope.handler(_reading(self.dtype), (self.handle,), None)[0]
+            return scope.handler(_bound("ReadVariableOp", self.dtype), (self.handle,), None)[0]
         if not hasattr(self, "_state"):  # A subclass keeps its value in its own way.
             found = by_registered_function(self, None, None)
             return convert_to_tensor(self.read_value() if found is NotImplemented else found)
@@ -229,21 +233,29 @@ class Variable(Operand, metaclass=_VariableClass):
     def assign(
         self, value: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
     ) -> Any:
-        declared, value = self._state.shape, self._fitting(value)
-        raw.AssignVariableOp(self.handle, value, validate_shape=shapes.is_known(declared), name=name)
+        self._run_assignment(
+            "AssignVariableOp", value, name, validate_shape=shapes.is_known(self._state.shape)
+        )
         return self._updated(read_value)
 
     def assign_add(
         self, delta: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
     ) -> Any:
-        raw.AssignAddVariableOp(self.handle, self._fitting(delta), name=name)
+        self._run_assignment("AssignAddVariableOp", delta, name)
         return self._updated(read_value)
 
     def assign_sub(
         self, delta: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
     ) -> Any:
-        raw.AssignSubVariableOp(self.handle, self._fitting(delta), name=name)
+        self._run_assignment("AssignSubVariableOp", delta, name)
         return self._updated(read_value)
+
+    def _run_assignment(self, op_name: str, value: Any, name: str | None, **attrs: Any) -> None:
+        tensor = self._fitting(value)
+        if self._is_local and (scope := current()).graph is None:
+            scope.handler(_bound(op_name, self.dtype, **attrs), (self.handle, tensor), name)
+        else:
+            getattr(raw, op_name)(self.handle, tensor, **attrs, name=name)
 
     def _fitting(self, value: Any) -> Tensor:
         try:

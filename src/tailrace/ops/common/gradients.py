@@ -94,6 +94,8 @@ def unbroadcast(gradient: Tensor, x: Tensor) -> Tensor:
     if whole == own and None not in own:
         return gradient
     extra = len(whole) - len(own)
+    if whole[extra:] == own and None not in own:  # as for a bias
+        return raw.Sum(gradient, integers(range(extra)))
     pairs = list(zip(own, whole[extra:], strict=True))
     if any(dim is None and other != 1 for dim, other in pairs):  # It may turn out to be 1.
         return _unbroadcast_at_run_time(gradient, x)

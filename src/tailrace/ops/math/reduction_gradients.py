@@ -15,10 +15,10 @@ from tailrace.ops.common.shape_arithmetic import as_scalar, count_to, rank_of
 
 def _known_axes(x: Tensor, axes: Tensor) -> list[int] | None:
     """In order, and counted from the front if the rank is known."""
-    value, rank = axes.static.value, x.ndim
+    value, rank = axes._array if type(axes) is Tensor else axes.static.value, x.ndim
     if value is None:
         return None
-    return sorted(axis % rank if rank else axis for axis in value.ravel().tolist())
+    return sorted([axis % rank if rank else axis for axis in value.ravel().tolist()])
 
 
 def _is_reduced(x: Tensor, axes: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ def of_sum(dy: Tensor, x: Tensor, axes: Tensor, *, keep_dims: bool) -> Grads:
 def _count(x: Tensor, axes: Tensor, like: Tensor) -> Tensor:
     """How many elements each result stands for, but at least 1."""
     listed, dims = _known_axes(x, axes), x.dims
-    lengths = None if listed is None or dims is None else tuple(dims[axis] for axis in listed)
+    lengths = None if listed is None or dims is None else tuple(map(dims.__getitem__, listed))
     if shapes.is_known(lengths):
         return number(max(math.prod(lengths), 1), like)
     one = integers(1, dtypes.int64)

@@ -86,7 +86,7 @@ def _min(x: Array, axes: Axes, keep_dims: bool) -> Array:
 
 
 def _mean(x: Array, axes: Axes, keep_dims: bool) -> Array:
-    count = math.prod(x.shape[axis] for axis in axes)
+    count = math.prod(map(x.shape.__getitem__, axes))
     if x.dtype.kind not in "iu":
         return total(x, axes, keep_dims) / count
     # Integers are summed in 64 bits, and the mean of none is 0.

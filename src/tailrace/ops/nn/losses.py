@@ -20,6 +20,7 @@ from tailrace.ops.common.summation import row_totals
 from tailrace.ops.nn.activations import softmax_gradient
 
 _FEW_CLASSES = 32
+_WORTH_ONE_PASS = 256  # logits. NumPy makes a dozen.
 
 Upstream: TypeAlias = tuple[Tensor | None, Tensor | None]
 
@@ -55,6 +56,8 @@ def _dense_shape(features: Shape, labels: Shape) -> Dims:
 class SoftmaxCrossEntropyWithLogits(Widened):
     """The gradient assumes that each row of labels sums to 1."""
 
+    large_from = _WORTH_ONE_PASS
+
     @staticmethod
     def shape(features: Static, labels: Static) -> tuple[Shape, Shape]:
         shape = _dense_shape(features.shape, labels.shape)
@@ -85,6 +88,8 @@ class SoftmaxCrossEntropyWithLogits(Widened):
 
 @op("features: T, labels: Tlabels -> loss: T, backprop: T", T=FLOATS, Tlabels=INDEX.default(dtypes.int64))
 class SparseSoftmaxCrossEntropyWithLogits(Widened):
+    large_from = _WORTH_ONE_PASS
+
     @staticmethod
     def shape(logits: Array | Static, labels: Array | Static) -> tuple[Shape, Shape]:
         batch, classes = shapes.with_rank(logits.shape, 2, "the logits")

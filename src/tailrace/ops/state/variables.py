@@ -9,6 +9,7 @@ import numpy as np
 from tailrace.core import dtypes, shapes
 from tailrace.core.attrs import ANY, INDEX, NUMBERS, Attr
 from tailrace.core.dtypes import Array, DType
+from tailrace.core.eager_execution import LARGE_FOR_A_UFUNC
 from tailrace.core.errors import InvalidArgumentError, NotFoundError, UnimplementedError
 from tailrace.core.opdef import Attrs, Effect, Kernel, OpDef, OpRole, as_array
 from tailrace.core.registry import declare, op
@@ -158,10 +159,10 @@ def same_variable(handle: Static, *_: Static) -> Static:
 
 
 def _declare_assignment(
-    name: str, kernel: Callable[..., Kernel], on_handle: Attrs, on_reference: Attrs
+    name: str, kernel: Callable[..., Kernel], on_handle: Attrs, on_reference: Attrs, **facts: Any
 ) -> None:
     """`use_locking` changes nothing: every update takes the variable's lock."""
-    parts: dict[str, Any] = {"kernel": kernel, "effect": Effect.WRITES, "role": OpRole.ASSIGNMENT}
+    parts: dict[str, Any] = {"kernel": kernel, "effect": Effect.WRITES, "role": OpRole.ASSIGNMENT, **facts}
     declare(f"{name}VariableOp", "resource: resource, value: dtype ->", on_handle, **parts)
     signature = "ref: Ref(T), value: T -> output_ref: Ref(T)"
     declare(name, signature, on_reference, shape=same_variable, grad=no_gradient, **parts)
@@ -177,15 +178,23 @@ def _assigner(validate_shape: bool, attrs: Attrs) -> Kernel:
     return store
 
 
-def _declare_update(name: str, combine: Callable[[Array, Array], Any]) -> None:
+def accumulator(dtype: DType, combine: Kernel) -> Kernel:
+    """The kernel that combines a variable with a change of its shape."""
+
     def updated(value: Array, change: Array) -> Any:
-        shapes.merge(value.shape, change.shape, "the shapes of the variable and of the update")
+        if value.shape != change.shape:
+            shapes.merge(value.shape, change.shape, "the shapes of the variable and of the update")
         return combine(value, change)
 
-    def kernel(attrs: Attrs) -> Kernel:
-        return updater(attrs.get("dtype") or attrs["T"], updated)
+    return updater(dtype, updated)
 
-    _declare_assignment(name, kernel, {"dtype": NUMBERS}, {"T": NUMBERS, "use_locking": False})
+
+def _declare_update(name: str, combine: Kernel) -> None:
+    def kernel(attrs: Attrs) -> Kernel:
+        return accumulator(attrs.get("dtype") or attrs["T"], combine)
+
+    on_reference = {"T": NUMBERS, "use_locking": False}
+    _declare_assignment(name, kernel, {"dtype": NUMBERS}, on_reference, large_from=LARGE_FOR_A_UFUNC)
 
 
 _declare_update("AssignAdd", np.add)

@@ -1,12 +1,14 @@
 """What the runtime lends to eager code: calls of functions, and compiled kernels for large inputs."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+from tailrace.core import registry
 from tailrace.core.bound_op import BoundOp
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import OpError
-from tailrace.core.opdef import Effect, Kernel
+from tailrace.core.opdef import Effect, Kernel, OpDef
 from tailrace.core.process.memory import keep_freed_arrays
 from tailrace.core.resources import KernelContext
 from tailrace.core.shapes import Shape
@@ -22,6 +24,8 @@ from tailrace.runtime.jit.executable import (
     with_graph_optimizers,
 )
 from tailrace.runtime.jit.tiered_function import GraphContext, import_rules
+
+_ARITHMETIC_OF_UPDATES = {"AssignAddVariableOp": "AddV2", "AssignSubVariableOp": "Sub"}
 
 
 def executable_for(function: Function, context: KernelContext, grants_files: bool = False) -> Executable:
@@ -59,8 +63,23 @@ def vectorized(function: Function, rows: Sequence[Shape], others: Sequence[Shape
     return vectorize.vectorized(function, rows, others)
 
 
+def _large_update(arithmetic: OpDef, dtype: DType) -> Kernel | None:
+    from tailrace.ops.state.variables import accumulator
+
+    attrs = arithmetic.bind({"T": dtype})
+    combine = large_kernel(BoundOp(arithmetic, attrs), arithmetic.instantiate(attrs))
+    return None if combine is None else partial(_without_results, accumulator(dtype, combine))
+
+
+def _without_results(kernel: Kernel, *inputs: Array) -> list[Array]:
+    kernel(*inputs)
+    return []
+
+
 def large_kernel(bound: BoundOp, plain: Kernel) -> Kernel | None:
     """The op as a function of its own, which is compiled for shapes on which NumPy has spent as long."""
+    if name := _ARITHMETIC_OF_UPDATES.get(bound.op.name):
+        return _large_update(registry.lookup(name), bound.attrs["dtype"])
     keep_freed_arrays()
     import_rules()
     from tailrace.compiler.lowering.rules import Gain, constant_inputs, gain_of, obstacle
