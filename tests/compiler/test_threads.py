@@ -22,6 +22,7 @@ from tests.support.cases import noise
 from tests.support.graphs import Runner, while_loop
 from tests.support.targets import compile_for
 
+CPUS = [name for k, name in enumerate(host_targets()) if k == 0 or name == "avx2"]
 SAME = {"strides": [1, 1, 1, 1], "padding": "SAME"}
 
 
@@ -52,10 +53,12 @@ NARROW = {
 }
 
 
-def compiled(name, threads, cpu=None):
+def compiled(name, threads, cpu=None, precision="float32"):
     body, inputs = NARROW[name]
     weights = [len(inputs) - 1] if name.endswith("weights") else []
-    return compile_for(cpu or host_target(), body, inputs, weights=weights, threads=threads)
+    return compile_for(
+        cpu or host_target(), body, inputs, weights=weights, threads=threads, precision=precision
+    )
 
 
 def caller(monkeypatch, program, inputs, threads):
@@ -77,10 +80,10 @@ def test_narrow_work_is_split_and_gives_the_same_bits(monkeypatch, name):
 
 
 @pytest.mark.other_machine
-@pytest.mark.parametrize("cpu", [name for name in host_targets() if name in (host_target().name, "avx2")])
+@pytest.mark.parametrize(("cpu", "precision"), [(cpu, "float32") for cpu in CPUS] + [(CPUS[0], "fast")])
 @pytest.mark.parametrize("name", NARROW)
-def test_no_number_of_threads_changes_a_bit(monkeypatch, name, cpu):
-    inputs, programs = NARROW[name][1], [compiled(name, n, host_targets()[cpu]) for n in (2, 64)]
+def test_no_number_of_threads_changes_a_bit(monkeypatch, name, cpu, precision):
+    inputs, programs = NARROW[name][1], [compiled(name, n, host_targets()[cpu], precision) for n in (2, 64)]
     counts = (1, 2, 3, 4, 5, 16, 17, 33, 64)
     assert len({caller(monkeypatch, x, inputs, n)().tobytes() for x in programs for n in counts}) == 1
 
