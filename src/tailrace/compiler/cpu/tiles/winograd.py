@@ -43,7 +43,7 @@ from tailrace.compiler.llvm.builder import I64, PTR, Value, Variable, type_of
 from tailrace.compiler.lowering.builder import Builder
 from tailrace.compiler.lowering.views import Indices, View
 from tailrace.compiler.lowering.windows import tap_source
-from tailrace.core.dtypes import float32
+from tailrace.core.dtypes import float32, int16
 from tailrace.core.expr import Expr
 from tailrace.core.shapes import row_major
 from tailrace.core.sizes import ceil_div, is_multiple, is_symbolic, typical
@@ -57,6 +57,7 @@ _MOST_PLANES = 36  # More would round too much.
 _MOST_TAPS = 7
 _FEWEST_OUTPUTS = 8
 _MOST_NOISE_GAIN = 5.5  # in fast precision. That of F(4,3) along two axes is 4.8.
+_PRICE_OF_NOISE = 0.12
 _USUAL_BATCHES = (1, 4)
 _FLOAT = type_of(float32)
 
@@ -194,10 +195,8 @@ def plan_winograd(
         return None
     # A batch that varies is often a single image, for which reading larger filters costs the most.
     batches = (1, typical(batch)) if is_symbolic(batch) else (batch,)
-    methods = [(axes, False) for axes in choices(w)]
     if may_round := may_round and is_weight and target.gains_by_rounding:
         batches = _USUAL_BATCHES  # So that an image is rounded alike in any batch.
-        methods += [(axes, True) for axes in choices(w) if noise_gain(axes) <= _MOST_NOISE_GAIN]
 
     def direct(images: int) -> float:
         problem = images * math.prod(w.output), outputs, math.prod(w.size) * channels
@@ -211,6 +210,14 @@ def plan_winograd(
     def for_an_image(method: tuple[dict[int, Transform], bool]) -> float:
         return sum(plan(method, n).cycles / n for n in batches)
 
+    def with_noise(method: tuple[dict[int, Transform], bool]) -> float:
+        """For large filters, a larger transform must repay its error and their room in the shared cache."""
+        is_large = filters.size * int16.size > target.cache_bytes
+        return for_an_image(method) * (1 + is_large * _PRICE_OF_NOISE * noise_gain(method[0]))
+
+    methods = [(axes, False) for axes in choices(w)]
+    rounded = [(axes, True) for axes in choices(w) if may_round and noise_gain(axes) <= _MOST_NOISE_GAIN]
+    methods += sorted(rounded, key=with_noise)[:1]
     best = min(methods, key=for_an_image, default=None)
     if best is None or for_an_image(best) >= 0.85 * sum(direct(n) / n for n in batches):
         return None
