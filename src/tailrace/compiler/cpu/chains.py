@@ -144,7 +144,9 @@ def _estimate(links: Sequence[Link], target: Target, threads: int) -> _Chain | N
     if not tiles or weights > min(room, typical(passed)):
         return None
 
-    unit_rows = math.lcm(*(stage.rows.height for stage in cycles if stage.count == last.count))
+    # Other stages round their ranges to whole strips, but those of a batch's matrices cannot.
+    batched = (stage.rows.height for stage in cycles if stage.rows.group_rank and stage.count == last.count)
+    unit_rows = math.lcm(last.rows.height, *batched)
     groups, group_rows = last.rows.groups
     units = groups * ceil_div(group_rows, unit_rows)
     wanted = max(ceil_div(stage.rows.least * typical(units), typical(stage.count)) for stage in cycles)
