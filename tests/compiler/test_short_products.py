@@ -14,7 +14,7 @@ def for_any_rows(monkeypatch):
     monkeypatch.setattr(selection, "FEWEST_ROWS", 1)
 
 
-@pytest.mark.parametrize(("k", "n"), [(5, 3), (27, 32), (16, 91), (34, 4), (32, 16), (96, 20), (70, 12)])
+@pytest.mark.parametrize(("k", "n"), [(5, 3), (27, 32), (16, 93), (34, 4), (32, 16), (96, 20), (70, 12)])
 def test_a_residual_is_added_once_to_a_row_that_is_repeated(machine, k, n):
     def body(x, y):
         hidden = raw.Relu(raw.MatMul(x, noise(k, n)) + noise(n))
