@@ -1,12 +1,16 @@
 """Products whose loop is emitted in place, with tails in every direction."""
 
+import numpy as np
 import pytest
 
+from tailrace.compiler import backend_for
+from tailrace.compiler.cpu.target import host_target
 from tailrace.compiler.cpu.tiles import selection
 from tailrace.core.dispatch import raw
 from tests.compiler.test_every_length import assert_serves
 from tests.support.cases import noise
 from tests.support.graphs import assert_compiles
+from tests.support.targets import compile_for
 
 
 @pytest.fixture(autouse=True)
@@ -31,3 +35,12 @@ def test_a_stem_serves_images_of_any_size(channels, outputs):
 
     program = assert_serves(stem, [3, 37, 41], [channels], [(1, 1, 1), (2, 2, 9), (1, 17, 11)])
     assert any("short" in step.detail or "folded" in step.detail for step in program.call)
+
+
+def test_a_long_sum_of_few_weights_keeps_its_small_terms(machine):
+    """Each is too small to change the first, so one chain of additions would lose them all."""
+    x, w = np.full((16, 5120), 0.99 * 2.0**-24, np.float32), np.ones((5120, 2), np.float32)
+    x[:, :2] = 1
+    program = compile_for(host_target(), raw.MatMul, [x, w], weights=[1])
+    (got,) = backend_for().load(program).bind([w]).run([x])
+    np.testing.assert_allclose(got, np.float64(x) @ w, rtol=1024 * 2.0**-23)

@@ -9,7 +9,7 @@ from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.codegen.loop_nests import emit_nest
 from tailrace.compiler.cpu.codegen.routine_calls import emit_call
 from tailrace.compiler.cpu.cost_model import OWN_BYTES_A_CYCLE, PASSED_BYTES_A_CYCLE, SHARED_BYTES_A_CYCLE
-from tailrace.compiler.cpu.riders import with_riders
+from tailrace.compiler.cpu.horizontal_fusion import fuse_horizontally
 from tailrace.compiler.cpu.runtime.python_entry import runtime_code
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.base import CpuTile
@@ -52,7 +52,7 @@ class CpuCodeGenerator:
         if len(launches) < 2 or not write.out.block.depth:  # A pack's steps are known by their own code.
             return launches
         e = Emitter(self.module, self.target, self.threads)
-        return with_riders(e, write.out, dict(zip(write.kernels, launches, strict=True)))
+        return fuse_horizontally(e, write.out, dict(zip(write.kernels, launches, strict=True)))
 
     def _launch(self, out: Buffer, kernel: Kernel) -> Launch:
         tile = kernel.tile

@@ -21,9 +21,7 @@ class Target:
     cache_bytes: int  # A core's L2, as is typical of these processors.
     has_spare_adders: bool = False  # Whether it can start two additions beside two multiply-adds.
     has_pair_products: bool = True  # Whether an instruction gives each lane two products of int16: pmaddwd.
-    has_byte_products: bool = (
-        False  # Whether one adds to each lane four products of bytes, or those two: VNNI.
-    )
+    has_byte_products: bool = False  # Whether one adds those two, or four of bytes, to each lane: VNNI.
     has_bfloat16_products: bool = False  # Whether one adds two products of bfloat16, as quickly as one.
 
     @property
@@ -43,10 +41,9 @@ class Target:
     def features(self) -> str:
         """For LLVM, what the code may use beyond the instructions of `cpu`."""
         names = [name for name in self.needs if name in ("avx512vnni", "avxvnni", "avx512bf16")]
-        tuning = (
-            ["fast-dpwssd"] if any("vnni" in name for name in names) else []
-        )  # Else LLVM splits vpdpwssd.
-        return ",".join(f"+{name}" for name in (*names, *tuning))
+        if any("vnni" in name for name in names):
+            names.append("fast-dpwssd")  # Else LLVM splits vpdpwssd.
+        return ",".join(f"+{name}" for name in names)
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.size, 4)

@@ -66,9 +66,7 @@ class Step:
     symbol: str = ""
     units: int = 1  # The kernel runs any range of these, on any thread.
     cycles: int = 0  # An estimate, for one core.
-    start_cycles: int = (
-        0  # What each further range of units adds, as by packing again what another has packed.
-    )
+    start_cycles: int = 0  # What each further range of units adds, as by packing an operand again.
     resumes: bool = False  # Whether a range adds nothing if it follows on from its thread's last.
     scratch_bytes: int = 0  # for each thread, if its last operand is scratch memory of its own
     flops: int = 0

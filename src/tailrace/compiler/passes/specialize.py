@@ -25,7 +25,7 @@ from tailrace.compiler.passes.changing_shapes import LoopState, after_branch
 from tailrace.compiler.passes.measuring import MeasuringPass
 from tailrace.compiler.passes.narrowing import narrow_to_slices
 from tailrace.compiler.passes.sparse_lookups import skipped_step, steps_before_sums
-from tailrace.compiler.passes.thinning import thin_to_strides
+from tailrace.compiler.passes.stride_propagation import propagate_strides
 from tailrace.core import shapes
 from tailrace.core.dtypes import Array, DType
 from tailrace.core.errors import OpError
@@ -72,7 +72,7 @@ def specialize(
         # A stream advances even if these shapes leave its numbers unused.
         if (draw := specializer.last_draw) and draw not in in_order(special.roots):
             special.targets = [*special.targets, draw]
-        special = thin_to_strides(narrow_to_slices(special))
+        special = propagate_strides(narrow_to_slices(special))
     special.derived[OWN_GUARDS] = own_guards
     return special
 

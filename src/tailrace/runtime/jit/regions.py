@@ -141,9 +141,8 @@ class Region:
             return parts.run(*arguments)
         planner.take_finished_code()
         cached = self.inline_cache.pop(key, None)
-        calls = 1 + (
-            cached.calls if isinstance(cached, InterimCall) else 0
-        )  # that this one's time stands for
+        # This call's time stands for the untimed ones before it too.
+        calls = 1 + (cached.calls if isinstance(cached, InterimCall) else 0)
         call = CallShapes.of(
             arguments, self._fixed, tuple([variable_in(arguments[k]) for k in self._handles])
         )

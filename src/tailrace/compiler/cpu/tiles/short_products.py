@@ -13,7 +13,7 @@ from tailrace.compiler.cpu.codegen.emitter import Emitter, Workload
 from tailrace.compiler.cpu.target import Target
 from tailrace.compiler.cpu.tiles.gemm import Gemm, Product, Strips
 from tailrace.compiler.cpu.tiles.micro_kernels.interface import Panels, RowTable
-from tailrace.compiler.cpu.tiles.micro_kernels.plain import PlainKernel
+from tailrace.compiler.cpu.tiles.micro_kernels.plain import TERMS_IN_A_PART, PlainKernel
 from tailrace.compiler.ir.kernels import Buffer, Kernel
 from tailrace.compiler.llvm.builder import I64, PTR, Int, Type, Value, Variable
 from tailrace.compiler.lowering.builder import Builder
@@ -24,6 +24,7 @@ from tailrace.core.sizes import ceil_div, is_multiple, is_symbolic
 FEWEST_ROWS = 512  # that repay the longer code
 _MOST_WEIGHT_BYTES = 40 << 10  # They stay in the first-level cache.
 _LONGEST_SUM = 48  # unless it is folded
+_LONGEST_FOLDED_SUM = 2 * TERMS_IN_A_PART  # Each half is added up in one part, which must not round too much.
 _MOST_ROWS, _FEWEST_FOLDED_ROWS = 8, 4
 _MOST_SUMS = 16  # More would not overlap with the next strip's.
 _WORTH_A_WORSE_SHAPE = 1.1
@@ -46,8 +47,8 @@ class ShortKernel(PlainKernel):
             return min((target.registers - cls.spare_registers) // width - 1, _MOST_ROWS)
 
         vectors, folded = ceil_div(n, lanes), ceil_div(2 * n, lanes)
-        may_fold = step == 1 and run % 2 == 0 and k >= 2 * lanes and height(folded) >= _FEWEST_FOLDED_ROWS
-        if may_fold and (vectors == 1 or folded % 2):
+        may_fold = step == 1 and run % 2 == 0 and 2 * lanes <= k <= _LONGEST_FOLDED_SUM
+        if may_fold and height(folded) >= _FEWEST_FOLDED_ROWS and (vectors == 1 or folded % 2):
             return cls(float32, float32, height(folded), vectors, lanes, folded_vectors=folded)
         shapes = [
             cls(float32, float32, rows, width, lanes)
@@ -89,7 +90,7 @@ class ShortKernel(PlainKernel):
                 for row, row_totals in zip(rows, totals, strict=True):
                     address = code.offset(row, self.vector, first + k * (fold * strip.step))
                     spread = code.splat(code.load(terms, address), self.lanes // fold)
-                    left = code.emit(self.vector, f"bitcast {spread} to {self.vector}")
+                    left = code.reinterpret(spread, self.vector)
                     for total, factor in zip(row_totals, right, strict=True):
                         total.set(code.fma(left, factor, total.get()))
         sums = [[total.get() for total in row] for row in totals]
@@ -98,9 +99,8 @@ class ShortKernel(PlainKernel):
         return [[self._added(row[v : v + 2]) for v in range(0, width, 2)] for row in sums]
 
     def _added(self, halves: list[Value]) -> Value:
-        code, vector = halves[0].code, self.vector
-        orders = (code.sequence(vector.of("i32"), range(start, 2 * self.lanes, 2)) for start in (0, 1))
-        even, odd = (code.emit(vector, f"shufflevector {halves[0]}, {halves[-1]}, {x}") for x in orders)
+        first, last = halves[0], halves[-1]
+        even, odd = (first.code.shuffled(first, range(k, 2 * self.lanes, 2), last) for k in (0, 1))
         return even + odd
 
     def __str__(self) -> str:

@@ -372,7 +372,7 @@ class _BlockEmitter:
                     number, code.offset(e.scratch, _FLOAT, slot * self.patch_floats), self.input_plane
                 )
             return is_admitted
-        self._transform_input(number, self.stage, guard.stage_row, e.address(guard.shares, ZERO))
+        self._transform_input(number, self.stage, guard.stage_row, e.address(guard.smoothing, ZERO))
         with e.scope(e.digits(number, self.grid)):
             witness = e.value(guard.least_witness(indices_of(self.grid)))
         strip = code.offset(e.scratch, _FLOAT, slot // rows * (rows * self.patch_floats))

@@ -23,7 +23,7 @@ from tailrace.compiler.cpu.tiles.micro_kernels.int16_scaling import (
     Rounding,
     each_chunk,
     larger,
-    shares_of,
+    smoothing_factors,
 )
 from tailrace.compiler.cpu.tiles.winograd_transforms import Transform, matrices
 from tailrace.compiler.ir import scalar
@@ -73,13 +73,13 @@ class RoundedPlanes:
         """The image is padded to whole patches. The filters are transformed, as [plane, depth, outputs]."""
         self._micro, self._image, self._window, self._axes = micro, image, w, axes
         filters, (self._planes, depth, outputs) = b.stored(filters), filters.shape
-        self._shares = b.stored(
-            shares_of(b, filters.move_axis(0, 1).reshape([1, depth, self._planes * outputs]))
+        self._smoothing = b.stored(
+            smoothing_factors(b, filters.move_axis(0, 1).reshape([1, depth, self._planes * outputs]))
         )
-        for_each_plane = self._shares.reshape([1, depth, 1]).broadcast([self._planes, depth, 1])
+        for_each_plane = self._smoothing.reshape([1, depth, 1]).broadcast([self._planes, depth, 1])
         self.panels = RoundedWeights(b, micro.rounding, micro.vectors, filters, for_each_plane).panels
-        self.shares = b.in_memory(self._shares)
-        self.operands = [self.shares]
+        self.smoothing = b.in_memory(self._smoothing)
+        self.operands = [self.smoothing]
         self._blocks = blocks = Blocks.of(depth)
         # A block's padding reaches past the depth, and a chunk's last vector further still.
         self.stage_row = (ceil_div(blocks.number * blocks.length + 6, micro.lanes) + 2) * micro.lanes
@@ -89,7 +89,7 @@ class RoundedPlanes:
         """Its sum of squares, for the patch at this place in the batch and the grid."""
         w, (batch, *grid), channels = self._window, patch, self._image.shape[-1]
         others = [a for a in range(len(w.size)) if a not in self._axes]
-        shares = self._shares.reshape([*(w.size[a] for a in others), channels])
+        smoothing = self._smoothing.reshape([*(w.size[a] for a in others), channels])
 
         def places(a: int) -> list[Index]:
             """The last patch may reach past the result, into padding that no wanted window holds."""
@@ -103,10 +103,10 @@ class RoundedPlanes:
                 place |= {
                     a: grid[a] * w.strides[a] + k * w.dilations[a] for a, k in zip(others, i, strict=False)
                 }
-                x = self._image.at([batch, *(place[a] for a in sorted(place)), i[-1]]) * shares.at(i)
+                x = self._image.at([batch, *(place[a] for a in sorted(place)), i[-1]]) * smoothing.at(i)
                 return x * x
 
-            return over_window("add", float32, shares.shape, term)
+            return over_window("add", float32, smoothing.shape, term)
 
         return scalar.fold("min", [*map(squares, itertools.product(*map(places, self._axes)))])
 

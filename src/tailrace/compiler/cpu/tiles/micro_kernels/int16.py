@@ -25,8 +25,8 @@ from tailrace.compiler.cpu.tiles.micro_kernels.int16_scaling import (
     each_chunk,
     lies_by_columns,
     round_rows,
-    shares_of,
-    term_shares,
+    smoothing_factors,
+    stored_smoothing,
 )
 from tailrace.compiler.cpu.tiles.micro_kernels.interface import (
     Locate,
@@ -63,7 +63,7 @@ class Int16Kernel(MicroKernel):
     has_vnni: bool = False
     pairs: bool = False
     is_uneven: bool = False
-    has_shares: bool = True  # They take too long to find for a right operand that changes.
+    is_smoothed: bool = True  # The factors take too long to find for a right operand that changes.
 
     group: ClassVar[int] = 6
     packs_rows: ClassVar[bool] = True
@@ -90,7 +90,7 @@ class Int16Kernel(MicroKernel):
         """The best shape, if it is clearly quicker. A row lies in so many runs."""
         if not target.gains_by_rounding or (is_weight and is_symbolic(*sizes[1:])):
             return None
-        best = replace(cls.choose(target, sizes, is_weight), has_shares=is_weight)
+        best = replace(cls.choose(target, sizes, is_weight), is_smoothed=is_weight)
         elements = 0 if is_weight else typical(sizes[1] * sizes[2])
         is_far = elements * float32.size > target.cache_bytes * _SHARE_FOR_A_MATRIX
         packing = elements * ELEMENT_CYCLES * (_SLOWER_FROM_AFAR if is_far else 1)
@@ -117,8 +117,8 @@ class Int16Kernel(MicroKernel):
         matrices = right.reshape([batch * planes, math.prod(depth) // planes, n])
         if not lies_by_columns(matrices):
             matrices = b.stored(matrices)
-        shares = shares_of(b, matrices) if self.has_shares else None
-        return RoundedWeights(b, self.rounding, self.vectors, matrices, shares, planes).panels
+        smoothing = smoothing_factors(b, matrices) if self.is_smoothed else None
+        return RoundedWeights(b, self.rounding, self.vectors, matrices, smoothing, planes).panels
 
     def packed_row_length(self, depth: int) -> int:
         blocks = Blocks.of(depth)
@@ -133,8 +133,8 @@ class Int16Kernel(MicroKernel):
     ) -> _Rounded:
         blocks = Blocks.of(panels.depth)
         with e.code.when(is_new), e.scope():
-            shares = term_shares(e, panels, plane) if self.has_shares else None
-            round_rows(self.rounding, self.rows, locate(), blocks, shares, room)
+            smoothing = stored_smoothing(e, panels, plane) if self.is_smoothed else None
+            round_rows(self.rounding, self.rows, locate(), blocks, smoothing, room)
         return self.strip_at(room, panels.depth)
 
     def strip_at(self, room: Value, depth: int) -> _Rounded:

@@ -7,9 +7,9 @@ under 2 more. By Cauchy and Schwarz, the sum of two blocks' products is at most 
 A short sum of weights has uneven norms instead, `_UNEVEN_NORMS`, whose product is no larger. One of its few
 inputs often dominates, so a row could not use more, and the error of that input's weight is in every result.
 
-First, each term's weights are divided by their *share*, and its input is multiplied by that. Shares are all
-alike, except where a term's weights are unusually small or large. An input that is large only because of its
-unit, or meets only zeros, thus harms no other.
+First, each term's weights are divided by a *smoothing factor*, and its input is multiplied by that, as in
+SmoothQuant. The factors are all alike, except where a term's weights are unusually small or large. An input
+that is large only because of its unit, or meets only zeros, thus harms no other.
 
 A block that holds NaN or an infinity gets NaN for its scale. Each function here takes its lengths at run
 time, so a program has one copy for all its layers.
@@ -47,7 +47,7 @@ _LARGEST, _USUAL_PEAK = (1 << 15) - 1, 4.5  # The second is a column's, in root 
 _SIZE_OF_A_BIAS = 1 / 32
 _USUAL_SPREAD = 4  # of the sizes of terms' weights, either way from their mean
 WORDS_IN_A_LINE = LINE_BYTES // 4
-_LEAST_SHARE, _LEAST_PEAK = 2.0**-60, 2.0**-110
+_LEAST_SMOOTHING, _LEAST_PEAK = 2.0**-60, 2.0**-110
 _SQUARES_FIT, _RESCUE = 2.0**50, 2.0**80  # The second brings any float within the first of 1.
 _ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in a float's low bits.
 ELEMENT_CYCLES = 0.9  # to round one of a panel
@@ -163,8 +163,8 @@ def larger(a: Value, b: Value) -> Value:
     return a.code.select(a > b, a, b)
 
 
-def shares_of(b: Builder, matrices: View) -> View:
-    """Each finite column that is not all zeros has the same say.
+def smoothing_factors(b: Builder, matrices: View) -> View:
+    """One for each term. Each finite column that is not all zeros has the same say.
 
     Weights that all have one sign count as small. Such a term is a bias, and its input is often huge.
     """
@@ -179,9 +179,9 @@ def shares_of(b: Builder, matrices: View) -> View:
         mean = total / matrices.shape[1]
         return size / expr.minimum(expr.maximum(size, mean / _USUAL_SPREAD), mean * _USUAL_SPREAD)
 
-    def share(size: Expr, total: Expr, largest: Expr) -> Expr:
+    def factor(size: Expr, total: Expr, largest: Expr) -> Expr:
         at_most_one = beyond_usual(size, total) / beyond_usual(largest, total)
-        return expr.select(size > 0, expr.maximum(at_most_one, _LEAST_SHARE), 0)
+        return expr.select(size > 0, expr.maximum(at_most_one, _LEAST_SMOOTHING), 0)
 
     peaks = reduce_axes(b, "larger", View(float32, matrices.shape, lambda i: abs(matrices.at(i))), [1])
     sizes = pointwise(
@@ -191,7 +191,7 @@ def shares_of(b: Builder, matrices: View) -> View:
         summed(relative),
     )
     return pointwise(
-        b, share, sizes, *(reduce_axes(b, combiner, sizes, [1]) for combiner in ("add", "larger"))
+        b, factor, sizes, *(reduce_axes(b, combiner, sizes, [1]) for combiner in ("add", "larger"))
     )
 
 
@@ -202,7 +202,7 @@ def lies_by_columns(matrices: View) -> bool:
 
 
 class RoundedWeights(CpuTile):
-    """Matrices [batch, depth, n] as panels of words [block, groups and notes, columns], then any shares."""
+    """Matrices [batch, depth, n] as panels of words [block, groups and notes, columns], and any smoothing."""
 
     flops = 0
 
@@ -212,18 +212,18 @@ class RoundedWeights(CpuTile):
         rounding: Rounding,
         vectors: int,
         matrices: View,
-        shares: View | None,
+        smoothing: View | None,
         planes: int = 0,
     ) -> None:
-        """`shares` are [batch, depth, 1]. So many matrices, or else all, have their panels interleaved."""
+        """`smoothing` is [batch, depth, 1]. So many matrices, or else all, have interleaved panels."""
         self.rounding, self.vectors, (batch, depth, self.n) = rounding, vectors, matrices.shape
         self.blocks, self.planes, columns = Blocks.of(depth), planes or batch, vectors * rounding.lanes
         self.is_transposed = lies_by_columns(matrices)
         source = matrices.move_axis(1, 2) if self.is_transposed else matrices
-        self.operands = [b.in_memory(x) for x in (source, shares) if x]
+        self.operands = [b.in_memory(x) for x in (source, smoothing) if x]
         number = ceil_div(self.n, columns) * batch
         size = 2 * self.blocks.number * (3 * self.blocks.groups + NOTES) * columns
-        packed = self.result(b, int16, [Var(number * size + (2 * batch * depth if shares else 0))])
+        packed = self.result(b, int16, [Var(number * size + (2 * batch * depth if smoothing else 0))])
         self.panels = Panels(b.in_memory(packed), number, depth, size)
 
     def __str__(self) -> str:
@@ -234,31 +234,31 @@ class RoundedWeights(CpuTile):
         with code.loop(e.begin, e.end) as unit:
             rest, across = unit // self.planes, ceil_div(self.n, columns)
             matrix, first = rest // across * self.planes + unit % self.planes, rest % across * columns
-            plain, *shares = (e.address(buffer, ZERO) for buffer in self.operands)
+            plain, *smoothing = (e.address(buffer, ZERO) for buffer in self.operands)
             plain = code.offset(
                 plain,
                 _FLOAT,
                 matrix * (blocks.depth * self.n) + first * (blocks.depth if self.is_transposed else 1),
             )
-            shares = [code.offset(x, _FLOAT, matrix * blocks.depth) for x in shares]
-            for given in shares:
+            smoothing = [code.offset(x, _FLOAT, matrix * blocks.depth) for x in smoothing]
+            for given in smoothing:
                 with code.when(first.equals(0)), code.loop(0, blocks.depth) as k:
-                    code.store_at(code.load_at(_FLOAT, given, k), term_shares(e, self.panels, matrix), k)
+                    code.store_at(code.load_at(_FLOAT, given, k), stored_smoothing(e, self.panels, matrix), k)
             lengths = self.n, code.integer(self.n) - first, self.vectors, *blocks, blocks.groups
             body = partial(_rounding_panel, rounding=self.rounding, is_transposed=self.is_transposed)
             source = "columns" if self.is_transposed else "panel"
-            name = f"round_{source}_{self.rounding}{'_by_shares' * len(shares)}"
-            code.call_shared(name, body, plain, self.panels.at(e, unit), *lengths, *shares)
+            name = f"round_{source}_{self.rounding}{'_smoothed' * len(smoothing)}"
+            code.call_shared(name, body, plain, self.panels.at(e, unit), *lengths, *smoothing)
         return Workload(self.panels.number, int(ELEMENT_CYCLES * typical(out.size)))
 
 
-def term_shares(e: Emitter, panels: Panels, matrix: Value) -> Value:
+def stored_smoothing(e: Emitter, panels: Panels, matrix: Value) -> Value:
     """The address of the factors for rows that meet this matrix."""
     return e.code.offset(panels.at(e, e.code.integer(panels.number)), _FLOAT, matrix * panels.depth)
 
 
 def _rounding_panel(code: Code, rounding: Rounding, is_transposed: bool) -> None:
-    plain, panel, stride, n, vectors, depth, blocks, length, groups, *shares = code.params
+    plain, panel, stride, n, vectors, depth, blocks, length, groups, *smoothing = code.params
     lanes, vector, columns = rounding.lanes, rounding.vector, vectors * rounding.lanes
     zero, copy = code.constant(vector, 0), code.stack(vector, _MOST_TERMS + lanes)
     interleaved = [k + half for k in range(0, 2 * lanes, 2) for half in (0, 2 * lanes)]
@@ -289,8 +289,8 @@ def _rounding_panel(code: Code, rounding: Rounding, is_transposed: bool) -> None
                 if is_transposed
                 else code.load_at(vector, plain, (first + k) * stride + v * lanes, mask)
             )
-            for share in (code.load_at(_FLOAT, given, first + k) for given in shares):
-                x *= code.splat(code.select(share > 0, code.like(share, 1) / share, 0), lanes)
+            for divisor in (code.load_at(_FLOAT, given, first + k) for given in smoothing):
+                x *= code.splat(code.select(divisor > 0, code.like(divisor, 1) / divisor, 0), lanes)
             code.store_at(x, copy, k * lanes)
             peak.set(larger(peak.get(), abs(x)))
         with code.loop(count, groups * 6 + 1) as k:
@@ -317,16 +317,16 @@ def _rounding_panel(code: Code, rounding: Rounding, is_transposed: bool) -> None
 
 
 def round_rows(
-    rounding: Rounding, height: int, rows: RowTable, blocks: Blocks, shares: Value | None, out: Value
+    rounding: Rounding, height: int, rows: RowTable, blocks: Blocks, smoothing: Value | None, out: Value
 ) -> None:
     """Copy a strip to `out` in words. Its step is 1."""
     body = partial(_rounding_rows, rounding=rounding, height=height)
     lengths = *blocks, blocks.groups, height * blocks.row_words(rounding.lanes)
     name, where = (
-        f"round_{height}_rows_{rounding}{'_by_shares' * bool(shares)}",
+        f"round_{height}_rows_{rounding}{'_smoothed' * bool(smoothing)}",
         (rows.addresses, rows.taps, rows.run),
     )
-    out.code.call_shared(name, body, *where, out, *lengths, *filter(None, [shares]))
+    out.code.call_shared(name, body, *where, out, *lengths, *filter(None, [smoothing]))
 
 
 def _each_vector(code: Code, count: Value, lanes: int, body: Callable[[Value, Value | None], None]) -> None:
@@ -339,7 +339,7 @@ def _each_vector(code: Code, count: Value, lanes: int, body: Callable[[Value, Va
 
 
 def _rounding_rows(code: Code, rounding: Rounding, height: int) -> None:
-    row_table, taps, run, out, depth, blocks, length, groups, block_words, *shares = code.params
+    row_table, taps, run, out, depth, blocks, length, groups, block_words, *smoothing = code.params
     lanes, vector, rows = rounding.lanes, rounding.vector, range(height)
     zero, room = code.constant(vector, 0), _MOST_TERMS + 4 * WORDS_IN_A_LINE
     copy = code.stack(_FLOAT, height * room)
@@ -348,12 +348,12 @@ def _rounding_rows(code: Code, rounding: Rounding, height: int) -> None:
         return code.offset(code.offset(copy, _FLOAT, k), _FLOAT, r * room)
 
     def gather(first: Value, stop: Value) -> tuple[Value, Value]:
-        """Copy these terms, times any shares. Gives each row's peak and its sum of squares."""
+        """Copy these terms, with any smoothing. Gives each row's peak and its sum of squares."""
         peaks, squares = ([Variable(zero) for _ in rows] for _ in range(2))
         sources = [code.load_at(PTR, row_table, r) for r in rows]
 
         def take(k: Value, mask: Value | None) -> None:
-            factors = [code.load_at(vector, given, start + k, mask) for given in shares]
+            factors = [code.load_at(vector, given, start + k, mask) for given in smoothing]
             source_at, copy_at = at + k, start - first + k
             for r in rows:
                 x = reduce(mul, factors, code.load_at(vector, sources[r], source_at, mask))

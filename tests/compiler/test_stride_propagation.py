@@ -65,6 +65,8 @@ def test_only_the_pixels_that_are_read_are_computed(name, monkeypatch):
     got, flops = arithmetic(body, x)
     np.testing.assert_allclose(got, Runner(body, [x], "never")(x)[0], atol=1e-4)
     if left < 1:
-        monkeypatch.setattr("tailrace.compiler.passes.specialize.thin_to_strides", lambda function: function)
+        monkeypatch.setattr(
+            "tailrace.compiler.passes.specialize.propagate_strides", lambda function: function
+        )
         monkeypatch.setattr("tailrace.compiler.cache.read", lambda *_: None)
         assert flops <= left * arithmetic(body, x)[1]

@@ -1,7 +1,7 @@
-"""Let the small kernels that fill a buffer ride with its large one, as margins do with their tensor.
+"""Run the small kernels that fill a buffer in the step of its main one, as margins with their tensor.
 
 Alone, each would be a step on one thread while the others wait, and would write among their data. Instead,
-each thread does the same part of a rider as of the large kernel, its carrier.
+each thread does the same part of a small kernel as of the main one.
 """
 
 from collections.abc import Sequence
@@ -15,53 +15,51 @@ from tailrace.compiler.llvm.builder import PTR, VOID
 from tailrace.compiler.passes.schedule import Launch
 from tailrace.core.sizes import lowest, measured_in, sample, typical
 
-_LEAST_CYCLES = 8 * CYCLES_WORTH_A_THREAD  # of a carrier, which is then shared with or without its riders
+_LEAST_CYCLES = 8 * CYCLES_WORTH_A_THREAD  # of a main kernel, which is then shared even by itself
 
 
-def with_riders(e: Emitter, out: Buffer, launches: dict[Kernel, Launch]) -> list[Launch]:
-    """For the kernels of one `Write`. If some ride, their step's function is emitted."""
+def fuse_horizontally(e: Emitter, out: Buffer, launches: dict[Kernel, Launch]) -> list[Launch]:
+    """For the kernels of one `Write`. If some are fused, their step's function is emitted."""
 
     def is_shared(kernel: Kernel) -> bool:
         step = launches[kernel].step
         return threads_worth(typical(step.units), typical(step.cycles), 2) > 1
 
-    def may_ride(kernel: Kernel) -> bool:
-        """It must leave the carrier's scratch memory alone."""
+    def may_join(kernel: Kernel) -> bool:
+        """It must leave the main kernel's scratch memory alone."""
         units = launches[kernel].step.units
         return (
             not (kernel.tile or kernel.reduces or measured_in(units) or is_shared(kernel))
             and sample(units) > 0
         )
 
-    carrier = max(launches, key=lambda kernel: typical(launches[kernel].step.cycles))
-    riders = [kernel for kernel in launches if kernel is not carrier and may_ride(kernel)]
-    group = [launches[kernel] for kernel in (carrier, *riders)]
-    may_carry = (
-        is_shared(carrier)
-        and typical(group[0].step.cycles) >= _LEAST_CYCLES
-        and (lowest(carrier.size) or 0) > 0
+    main = max(launches, key=lambda kernel: typical(launches[kernel].step.cycles))
+    small = [kernel for kernel in launches if kernel is not main and may_join(kernel)]
+    group = [launches[kernel] for kernel in (main, *small)]
+    is_large = (
+        is_shared(main) and typical(group[0].step.cycles) >= _LEAST_CYCLES and (lowest(main.size) or 0) > 0
     )
     in_any_order = not any(k.combiner or any(x.memory is out.memory for x in k.reads) for k in launches)
     fits = not group[0].step.scratch_bytes and sum(len(x.operands) for x in group) < MOST_OPERANDS
-    if not (riders and may_carry and in_any_order and fits):
+    if not (small and is_large and in_any_order and fits):
         return list(launches.values())
-    return [_joined(e, group), *(launches[k] for k in launches if k is not carrier and k not in riders)]
+    return [_fused(e, group), *(launches[k] for k in launches if k is not main and k not in small)]
 
 
-def _joined(e: Emitter, group: Sequence[Launch]) -> Launch:
+def _fused(e: Emitter, group: Sequence[Launch]) -> Launch:
     code, steps = e.code, [launch.step for launch in group]
     total, *counts = (code.integer(step.units) for step in steps)
     table, operands = code.params[0], [*e.operands, *group[0].operands]
     code.call(
         VOID, steps[0].symbol, code.offset(table, PTR, len(e.operands)), e.begin, e.end, e.scratch, e.since
     )
-    for rider, count in zip(group[1:], counts, strict=True):
+    for launch, count in zip(group[1:], counts, strict=True):
         begin, end = (unit * count // total for unit in (e.begin, e.end))
         with code.when(begin < end):
             code.call(
-                VOID, rider.step.symbol, code.offset(table, PTR, len(operands)), begin, end, e.scratch, begin
+                VOID, launch.step.symbol, code.offset(table, PTR, len(operands)), begin, end, e.scratch, begin
             )
-        operands += rider.operands
+        operands += launch.operands
     code.finish()
     cycles, traffic = sum(step.cycles for step in steps), sum(step.traffic for step in steps)
     return Launch(

@@ -26,30 +26,30 @@ _BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 _EVERY_PIXEL = (1, 1, 1, 1)
 
 
-def thin_to_strides(function: Function) -> Function:
+def propagate_strides(function: Function) -> Function:
     """For a specialised function, whose nodes it changes."""
     needs: defaultdict[Output, set[Steps | None]] = defaultdict(set, {x: {None} for x in function.results})
     plans: dict[Node, tuple[Steps, list[Steps | None]]] = {}  # the result's steps, and the inputs'
     for node in reversed(function.nodes):
         wanted = needs[Output(node, 0)]
         steps = (next(iter(wanted)) if len(wanted) == 1 else None) or _EVERY_PIXEL
-        if (steps != _EVERY_PIXEL or node.op_name in _CONVOLUTIONS) and (needed := _of_inputs(node, steps)):
-            plans[node] = steps, [None if x == _EVERY_PIXEL else x for x in needed]
+        if (steps != _EVERY_PIXEL or node.op_name in _CONVOLUTIONS) and (found := _of_inputs(node, steps)):
+            plans[node] = steps, [None if x == _EVERY_PIXEL else x for x in found]
         for x, need in zip_longest(node.inputs, plans[node][1] if node in plans else ()):
             needs[x].add(need)
-    thinned = {node for node, (steps, _) in plans.items() if steps != _EVERY_PIXEL}
-    if not any(node.op_name in _CONVOLUTIONS for node in thinned):
+    subsampled = {node for node, (steps, _) in plans.items() if steps != _EVERY_PIXEL}
+    if not any(node.op_name in _CONVOLUTIONS for node in subsampled):
         return function  # Fusion spares other work by itself.
     for node, (steps, needed) in plans.items():  # Readers come first, so each finds its inputs' shapes whole.
-        statics = [Static(node.dtypes[0], _thinned(result_shape(node), steps)), *node.statics[1:]]
+        statics = [Static(node.dtypes[0], _subsampled(result_shape(node), steps)), *node.statics[1:]]
         if node.op_name not in _CONVOLUTIONS:
             node.inputs = [
-                x if need is None or x.node in thinned else _sliced(x, need)
+                x if need is None or x.node in subsampled else _sliced(x, need)
                 for x, need in zip_longest(node.inputs, needed)
             ]
-        elif needed[0] and node.inputs[0].node in thinned:
+        elif needed[0] and node.inputs[0].node in subsampled:
             _set_strides(node, _EVERY_PIXEL)
-        elif node in thinned:
+        elif node in subsampled:
             _set_strides(node, tuple(map(mul, node.attrs["strides"], steps)))
         node.statics = statics
     return Function(function.name, function.params, function.results, function.targets)
@@ -81,7 +81,7 @@ def _in_four_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
     return (1,) * (4 - len(shape)) + shape
 
 
-def _thinned(shape: tuple[int, ...], steps: Steps) -> tuple[int, ...]:
+def _subsampled(shape: tuple[int, ...], steps: Steps) -> tuple[int, ...]:
     return tuple(map(ceil_div, shape, steps[4 - len(shape) :]))
 
 
@@ -100,4 +100,4 @@ def _sliced(x: Output, steps: Steps) -> Output:
     rank = len(shape_of(x))
     attrs = {"Index": dtypes.int64, "begin_mask": 2**rank - 1, "end_mask": 2**rank - 1}
     bounds = (0,) * rank, (0,) * rank, steps[4 - rank :]
-    return indexing_node("StridedSlice", x, bounds, _thinned(shape_of(x), steps), attrs)
+    return indexing_node("StridedSlice", x, bounds, _subsampled(shape_of(x), steps), attrs)
