@@ -1,7 +1,7 @@
 """Convolutions, pooling and patches, channels last and for any number of spatial axes.
 
 Padding is made real, so that windows need no bounds checks. It costs little, because fusion has the
-layer before write straight into the padded tensor.
+layer before write straight into the padded tensor. The depthwise tile does without.
 """
 
 import math
