@@ -38,7 +38,7 @@ class Peer:
     @classmethod
     def of_runtime(cls, runtime: str, folder: Path, *arguments: object, **variables: str) -> "Peer":
         """Start this script again: in this Python for tailrace, or else in that of setup.sh's `folder`."""
-        is_ours = runtime == "tailrace"
+        is_ours = runtime.startswith("tailrace")
         python = sys.executable if is_ours else folder / "venv/bin/python"
         return cls(python, sys.argv[0], SERVE, runtime, *arguments, is_quiet=not is_ours, **variables)
 
