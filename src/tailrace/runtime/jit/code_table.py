@@ -1,7 +1,7 @@
 """The native code that a region has, and the inline cache through which most calls reach it."""
 
-from collections.abc import Callable, Hashable, Iterator, MutableMapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterator, MutableMapping, Sequence
+from typing import Any, Protocol
 
 from tailrace.core.caches import BoundedCache
 from tailrace.core.dtypes import Array
@@ -15,25 +15,27 @@ _MOST_GUARDS_CACHED = 1024
 _CALLS_BETWEEN_TIMINGS = 64
 
 
+class _Runnable(Protocol):
+    def run(
+        self, arguments: Sequence[Array], times: None, lengths: tuple[int, ...], /
+    ) -> list[Array] | None: ...
+
+
 class InterimCall:
     """What answers a guard that lacks exact code. It declines after some calls, so that one is timed."""
 
-    __slots__ = ("_lengths", "_most", "_run", "calls")
+    __slots__ = ("_code", "_lengths", "_most", "calls")
 
     def __init__(
-        self,
-        run: Callable[..., list[Array] | None],
-        lengths: tuple[int, ...] = (),
-        most: int = _CALLS_BETWEEN_TIMINGS,
+        self, code: _Runnable, lengths: tuple[int, ...] = (), most: int = _CALLS_BETWEEN_TIMINGS
     ) -> None:
-        """`run` takes what `CompiledRegion.run` does."""
-        self._run, self._lengths, self._most, self.calls = run, lengths, most, 0
+        self._code, self._lengths, self._most, self.calls = code, lengths, most, 0
 
     def run(self, arguments: Sequence[Array]) -> list[Array] | None:
         if self.calls >= self._most:
             return None
         self.calls += 1
-        return self._run(arguments, None, self._lengths)
+        return self._code.run(arguments, None, self._lengths)
 
 
 class _Charge:
@@ -77,7 +79,7 @@ class CodeTable:
         return any(form == own for own, _ in self._general)
 
     def remember(self, key: Hashable, code: CompiledRegion, lengths: tuple[int, ...]) -> None:
-        self.inline_cache.put(key, InterimCall(code.run, lengths) if lengths else code)
+        self.inline_cache.put(key, InterimCall(code, lengths) if lengths else code)
 
     def add_general(self, form: Hashable, code: CompiledRegion) -> None:
         self._general = [*self._general, (form, code)][-_MOST_GENERAL_PROGRAMS:]

@@ -90,9 +90,13 @@ class PartitionedFunction:
         self.run = Interpreter(outer, host.context, {node: region.run for node, region in regions.items()})
 
 
-def _laid_out(run: Callable[..., list[Array]], arguments: Sequence[Array], *_: object) -> list[Array]:
-    """A view would put its cost off, and so never seem worth compiling."""
-    return [np.asarray(x, order="C") for x in run(*arguments)]
+class _LaidOut(NamedTuple):
+    """Its results are contiguous. A view would put its cost off, and so never seem worth compiling."""
+
+    interpret: Callable[..., list[Array]]
+
+    def run(self, arguments: Sequence[Array], *_: object) -> list[Array]:
+        return [np.asarray(x, order="C") for x in self.interpret(*arguments)]
 
 
 class Region:
@@ -159,14 +163,14 @@ class Region:
         if self.observer and not split:
             self.observer.interpreting(self._reason_to_interpret(is_served))
         run = split.run if split else self._interpret
-        results = _laid_out(run, arguments) if self._policy.is_patient else run(*arguments)
+        results = _LaidOut(run).run(arguments) if self._policy.is_patient else run(*arguments)
         seconds = time.perf_counter() - start
         if is_served:
             planner.note_declined_run(partial(measuring_nodes, self._piece.function, self._fixed))
         else:
             planner.note_run_without_code(key, call, calls * seconds)
             if not split and (untimed := self._policy.untimed_runs(planner.hotness, seconds)):
-                self.inline_cache.put(key, InterimCall(partial(_laid_out, run), most=untimed))
+                self.inline_cache.put(key, InterimCall(_LaidOut(run), most=untimed))
         return results
 
     def _reason_to_interpret(self, is_served: bool) -> str:

@@ -51,7 +51,7 @@ class Depthwise(RowTile):
         self.image, self.filters, self.dtype = b.stored(image), b.stored(filters), filters.dtype
         self.operands = [buffer for view in (self.image, self.filters) if (buffer := view.buffer)]
         self.shape = (image.shape[0], *window.output, image.shape[-1])
-        self.flops = 2 * typical(math.prod(self.shape)) * math.prod(filters.shape[:-1])
+        self.flops = 2 * typical(math.prod(self.shape) * math.prod(filters.shape[:-1]))
         self.cycles = self.flops // lanes // 3 + 1
 
     def __str__(self) -> str:
