@@ -53,7 +53,7 @@ def test_a_peer_that_ends_is_noticed():
 def test_a_failing_peer_ends_the_job(job, error):
     finished = launch(2, JOBS, job)
     assert finished.returncode and error in finished.stderr
-    assert "timeout reached" not in finished.stdout + finished.stderr
+    assert "TIMED OUT" not in finished.stdout + finished.stderr
 
 
 @pytest.fixture(scope="module")

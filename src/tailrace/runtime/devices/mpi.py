@@ -41,6 +41,7 @@ from tailrace.ops.control.collective_groups import (
 _DESCRIPTION_BYTES, _DIGEST_BYTES, _NOTICE_BYTES = 175, 16, 4096
 _HEADER_BYTES = 1 + _DIGEST_BYTES + _DESCRIPTION_BYTES
 _MOST_BYTES = 1 << 28  # in one call, whose counts may be limited to 32 bits
+_SECONDS_FOR_OUTPUT = 1.0  # On an abort, the launcher drops whatever it has not yet passed on.
 _SECONDS_BEFORE_YIELDING, _SECONDS_SPUN, _LONGEST_SLEEP = 0.00005, 0.002, 0.005
 
 
@@ -165,6 +166,7 @@ class MpiPeers:
         if isinstance(self._failure, DeadlineExceededError):  # Finalizing would wait for the stuck one.
             print("tailrace: ending the MPI job, since a process did not answer", file=sys.stderr, flush=True)
             sys.stdout.flush()
+            time.sleep(_SECONDS_FOR_OUTPUT)
             self._mpi.COMM_WORLD.Abort(1)
         if not self._failure:
             self._tell(self._done)
