@@ -12,8 +12,10 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import repeat
+from pathlib import Path
 from typing import TypeVar
 
 TURNS = 5
@@ -68,6 +70,16 @@ def megabytes(field: str = "VmHWM", process: str = "self") -> float:
     """A process's peak resident memory, or with "VmRSS" its present one."""
     with open(f"/proc/{process}/status") as status:
         return sum(int(line.split()[1]) for line in status if line.startswith(f"{field}:")) / 1024
+
+
+def children_megabytes(parent: int, field: str = "VmHWM") -> float:
+    """The same for all of a process's children, such as the helper in which tailrace compiles."""
+    total = 0.0
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with suppress(OSError):  # It has just ended.
+            if f"\nPPid:\t{parent}\n".encode() in status.read_bytes():
+                total += megabytes(field, status.parent.name)
+    return total
 
 
 def figure(value: object) -> str:

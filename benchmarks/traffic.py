@@ -22,7 +22,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from measuring import megabytes, print_table
+from measuring import children_megabytes, megabytes, print_table
 from peers import Peer, PeerEndedError, run_script
 
 Answer = Callable[[dict[str, np.ndarray]], np.ndarray]
@@ -77,15 +77,6 @@ def agree(got: np.ndarray, want: np.ndarray, tolerance: float) -> bool:
     return bool(np.abs(got - want).max(initial=0) <= tolerance * np.abs(want).max(initial=0))
 
 
-def helper_megabytes() -> float:
-    total = 0.0
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):  # It has just ended.
-            if f"\nPPid:\t{os.getpid()}\n" in (process / "status").read_text():
-                total += megabytes(process=process.name)
-    return total
-
-
 class Contender:
     def __init__(self, runtime: str, folder: str) -> None:
         self.runtime, self.folder = runtime, Path(folder)
@@ -101,7 +92,7 @@ class Contender:
             seconds.append(time.perf_counter() - start)
             keep(result)
             if start > next_look:
-                self.helper_mb = max(self.helper_mb, helper_megabytes())
+                self.helper_mb = max(self.helper_mb, children_megabytes(os.getpid()))
                 next_look = start + SECONDS_BETWEEN_LOOKS
         return seconds
 

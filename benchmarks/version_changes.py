@@ -19,13 +19,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import servers
-from measuring import megabytes, print_table
+from measuring import children_megabytes, megabytes, print_table
 
 import tailrace as tr
 
@@ -136,16 +135,6 @@ def keep_asking(connect: Callable[[str], Ask], address: str, latest: Any, stop: 
     results.put((connect.__name__, spans, lost, wrong))
 
 
-def compiler_megabytes(server: int) -> float:
-    """Of its helper process, if that is running."""
-    total = 0.0
-    for status in Path("/proc").glob("[0-9]*/status"):
-        with suppress(OSError):
-            if f"\nPPid:\t{server}\n".encode() in status.read_bytes():
-                total += megabytes("VmRSS", status.parent.name)
-    return total
-
-
 def wait_for(version: int, latest: list[Any]) -> None:
     end = time.monotonic() + MOST_SECONDS
     while any(seen.value != version for seen in latest):
@@ -168,7 +157,7 @@ def change_versions(base: Path, changes: int, latest: list[Any], server: int) ->
         if len(kept) > 2:
             shutil.rmtree(base / str(kept.pop(0)))
         time.sleep(REST_SECONDS)
-        memory.append((megabytes("VmRSS", str(server)), compiler_megabytes(server)))
+        memory.append((megabytes("VmRSS", str(server)), children_megabytes(server, "VmRSS")))
     return memory
 
 
