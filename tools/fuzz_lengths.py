@@ -70,7 +70,7 @@ def check(seed, report):
     faulthandler.dump_traceback_later(MOST_SECONDS, exit=True)
     compile_soon(seed, served := Counter())
     if seed % 5 == 0:  # Threads share even the smallest step.
-        loader._CYCLES_WORTH_A_THREAD = 1
+        loader.CYCLES_WORTH_A_THREAD = 1
     family = measured_lengths if seed % 3 else changing_lengths
     inputs, program = family.calls(seed), family.program(seed)
     os.environ["TAILRACE_JIT"] = "never"

@@ -20,5 +20,5 @@ def machine(request, monkeypatch):
     cpu, threads = request.param
     monkeypatch.setenv("TAILRACE_CPU", cpu)
     monkeypatch.setenv("TAILRACE_THREADS", str(threads))
-    monkeypatch.setattr(loader, "_CYCLES_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(loader, "CYCLES_WORTH_A_THREAD", 1)
     return request.param_index

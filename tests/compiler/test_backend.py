@@ -81,7 +81,7 @@ def layers(x):
 @pytest.mark.parametrize("seed", [None, *range(8)])
 def test_results_depend_on_no_thread_count(monkeypatch, seed):
     """Neither on the one that a program is compiled for, nor on the one that it runs with."""
-    monkeypatch.setattr(loader, "_CYCLES_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(loader, "CYCLES_WORTH_A_THREAD", 1)
     body = layers if seed is None else RandomGraph(seed)
     inputs, results = [noise(1, 20, 32, 32)] if seed is None else body.inputs, []
     for compiled_for, run_with in ((1, 1), (64, 1), (1, 5), (64, 5)):

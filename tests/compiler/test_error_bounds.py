@@ -111,7 +111,7 @@ def compiled(monkeypatch):
         method = METHODS[name]
         target = use_target(monkeypatch, cpu)
         monkeypatch.setenv("TAILRACE_THREADS", "2")
-        monkeypatch.setattr(loader, "_CYCLES_WORTH_A_THREAD", 1)
+        monkeypatch.setattr(loader, "CYCLES_WORTH_A_THREAD", 1)
         monkeypatch.setattr(loader, "allocate", lambda size: fenced([size], np.uint8))
         monkeypatch.setattr(paired, "_WORTH_PAIRING", np.inf)
 

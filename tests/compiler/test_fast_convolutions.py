@@ -57,7 +57,7 @@ def images(rng, shape):
 def layer(monkeypatch, cpu, w, axes):
     use_target(monkeypatch, cpu)
     monkeypatch.setenv("TAILRACE_THREADS", "3")
-    monkeypatch.setattr(loader, "_CYCLES_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(loader, "CYCLES_WORTH_A_THREAD", 1)
     monkeypatch.setenv("TAILRACE_JIT", "blocking")
 
     def plan(target, image, filters, window, is_weight, may_round):

@@ -17,7 +17,7 @@ M, K, N = 45, 200, 100
 def always_paired(request, monkeypatch):
     use_target(monkeypatch, "zen5")
     monkeypatch.setenv("TAILRACE_THREADS", str(request.param))
-    monkeypatch.setattr(loader, "_CYCLES_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(loader, "CYCLES_WORTH_A_THREAD", 1)
     monkeypatch.setattr(paired, "_WORTH_PAIRING", np.inf)
 
 

@@ -81,7 +81,7 @@ BODIES = {
 def pipeline_with(monkeypatch, tmp_path):
     """From the moment it is called, every chain is as long as can be, with blocks of so many units."""
     monkeypatch.setenv("TAILRACE_THREADS", "3")
-    monkeypatch.setattr(loader, "_CYCLES_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(loader, "CYCLES_WORTH_A_THREAD", 1)
     monkeypatch.setattr(chains, "_LEAST_BYTES", 0)
 
     def start(block_units):

@@ -63,7 +63,7 @@ def compiled(name, threads, cpu=None, precision="float32"):
 
 def caller(monkeypatch, program, inputs, threads):
     """It shares even the smallest step."""
-    monkeypatch.setattr(loader, "_CYCLES_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(loader, "CYCLES_WORTH_A_THREAD", 1)
     monkeypatch.setenv("TAILRACE_THREADS", str(threads))
     bound = backend_for().load(program).bind([inputs[k] for k in program.weights])
     return lambda: bound.run([inputs[k] for k in program.inputs])[0]
@@ -90,7 +90,7 @@ def test_no_number_of_threads_changes_a_bit(monkeypatch, name, cpu, precision):
 
 @pytest.fixture
 def five_threads(monkeypatch):
-    monkeypatch.setattr(loader, "_CYCLES_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(loader, "CYCLES_WORTH_A_THREAD", 1)
     monkeypatch.setenv("TAILRACE_THREADS", "5")
 
 

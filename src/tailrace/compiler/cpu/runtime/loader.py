@@ -33,7 +33,6 @@ from tailrace.core.process.memory import RECYCLED_FROM, allocate, recycled
 from tailrace.core.process.thread_limit import pool_size
 from tailrace.core.tensor import FreshArrays
 
-_CYCLES_WORTH_A_THREAD = CYCLES_WORTH_A_THREAD
 _MOST_OWN_BYTES = 256 << 10  # A frame that needs more working memory borrows it for each call.
 _MOST_WORDS_KEPT = 1 << 15  # in the layouts of recent calls
 _PAUSED = int(Status.PAUSED)
@@ -153,7 +152,7 @@ class _Frame:
         words[FrameField.POOL], words[FrameField.FIRST_PASSED] = loaded.pool.address, len(slots)
         words[FrameField.STEPS], words[FrameField.AVAILABLE] = loaded.call.ctypes.data, loaded.available
         words[FrameField.GRAIN], words[FrameField.INSTRUCTIONS] = (
-            _CYCLES_WORTH_A_THREAD,
+            CYCLES_WORTH_A_THREAD,
             loaded.first_instruction,
         )
         self.heap = Heap(words[FrameField.SLOTS :], program.heap_slots) if program.heap_slots else None
